@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := $(sort $(shell find engine activities workflows client worker testing cli -name '*.py'))
+
+.PHONY: install check test demo
+
+# A strict editable install links each file, so it is made again when the list of files changes.
+install: .venv/dependencies
+	@echo '$(SOURCES)' | cmp -s - .venv/sources && test -d build || { \
+	  $(BIN)/pip install --quiet --no-deps --editable . --config-settings editable_mode=strict && \
+	  echo '$(SOURCES)' > .venv/sources; }
+
+.venv/dependencies: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]' --config-settings editable_mode=strict
+	@echo '$(SOURCES)' > .venv/sources
+	@touch $@
+
+check: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: install
+	$(BIN)/pytest --numprocesses 2
+
+demo: install
+	$(BIN)/python examples/demo.py

@@ -1,0 +1,1 @@
+"""Talks to a pool. Nothing here is public yet."""

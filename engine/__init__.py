@@ -1,0 +1,1 @@
+"""Every decision, as pure code. Time and seeds are arguments."""

@@ -1,0 +1,13 @@
+"""The one family of errors that users see."""
+
+
+class MulliganError(Exception):
+    """Something that the user can act on. Its text is the whole report."""
+
+
+class InputError(MulliganError):
+    """A file, flag or name is wrong. Nothing was changed."""
+
+
+class UnavailableError(MulliganError):
+    """The server, a control worker or a node did not answer."""

@@ -1,0 +1,54 @@
+"""The base of everything that is stored in Temporal or printed as JSON."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, PlainSerializer
+from pydantic.alias_generators import to_camel
+
+# Temporal refuses a payload over 2 MiB and warns from 512 KiB.
+BATCH_BYTES = 400_000
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        frozen=True,
+        allow_inf_nan=False,
+    )
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def _whole_if_possible(number: float) -> float | int:
+    return int(number) if number == int(number) else number
+
+
+Moment = Annotated[AwareDatetime, PlainSerializer(timestamp, when_used="json")]
+Number = Annotated[float, PlainSerializer(_whole_if_possible, when_used="json")]
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def first_batch(items: Iterable[M], most: int) -> list[M]:
+    """As many of the first items as go in one payload, and always the very first."""
+    batch: list[M] = []
+    size = 0
+    for item in items:
+        size += len(item.model_dump_json())
+        if batch and (size > BATCH_BYTES or len(batch) == most):
+            break
+        batch.append(item)
+    return batch

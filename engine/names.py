@@ -1,0 +1,58 @@
+"""The names that Temporal knows. Running workflows and stored histories depend on every one."""
+
+DEFAULT_POOL = "default"
+
+JOB_WORKFLOW = "JobWorkflow"
+ARRAY_WORKFLOW = "ArrayWorkflow"
+POOL_WORKFLOW = "PoolWorkflow"
+ROUND_WORKFLOW = "RoundWorkflow"
+NODE_WORKFLOW = "NodeWorkflow"
+CONFIG_WORKFLOW = "ConfigWorkflow"
+LOG_WORKFLOW = "LogWorkflow"
+
+RUN_ATTEMPT = "run_attempt"
+STOP_ATTEMPT = "stop_attempt"
+READ_LOG = "read_log"
+KEEP_ALIVE = "keep_alive"
+
+INBOX_SIGNAL = "inbox"
+ANSWER_SIGNAL = "answer"
+ENDED_SIGNAL = "ended"
+REPRIORITIZE_SIGNAL = "reprioritize"
+RECORD_QUERY = "record"
+FLEET_QUERY = "fleet"
+
+CONFIG_MEMO = "config"
+RECORD_MEMO = "record"
+
+
+def job_task_queue(pool: str) -> str:
+    return f"mulligan.{pool}.jobs"
+
+
+def pool_task_queue(pool: str) -> str:
+    return f"mulligan.{pool}.pool"
+
+
+def node_task_queue(pool: str, node: str) -> str:
+    return f"mulligan.{pool}.node.{node}"
+
+
+def pool_id(pool: str) -> str:
+    return f"mulligan.{pool}.pool"
+
+
+def config_id(pool: str) -> str:
+    return f"mulligan.{pool}.config"
+
+
+def node_id(pool: str, node: str) -> str:
+    return f"mulligan.{pool}.node.{node}"
+
+
+def round_id(pool: str, number: int, pool_run: str) -> str:
+    return f"mulligan.{pool}.round.{number}.{pool_run[-6:]}"
+
+
+def index_id(array: str, index: int) -> str:
+    return f"{array}.{index}"

@@ -1,0 +1,1 @@
+"""One pool's state machine and the messages that drive it."""

@@ -1,0 +1,311 @@
+"""The pool: events and the time go in, instructions come out."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from mulligan.engine.model import first_batch
+from mulligan.engine.pool.messages import (
+    Answer,
+    Ask,
+    CancelSet,
+    Configured,
+    Drain,
+    Failed,
+    Grant,
+    Idle,
+    Message,
+    NodeNews,
+    Notice,
+    NoticeKind,
+    Planned,
+    Receipt,
+    Running,
+)
+from mulligan.engine.pool.rounds import RoundQueue
+from mulligan.engine.retry.evaluate import Rulebook
+from mulligan.engine.retry.plan import Plan
+from mulligan.engine.retry.round import RoundInput, RoundResult, plan_alone
+from mulligan.engine.scheduling.backlog import Lane, Line, Obstacle
+from mulligan.engine.scheduling.bookings import Booking
+from mulligan.engine.scheduling.fit import Question, Verdict
+from mulligan.engine.scheduling.scheduler import Scheduler
+from mulligan.engine.spec.config import Config
+
+MOST_WAITING = 50_000
+MOST_REMEMBERED = 2_000
+AUDIT_INTERVAL = 120.0
+_MOST_STEPS = 1_000
+_MOST_ANSWERS = 200
+_MOST_AUDITED = 500
+_MOST_PLANNED_ALONE = 10
+
+
+@dataclass
+class Instructions:
+    deliver: list[Answer] = field(default_factory=list)
+    start_round: RoundInput | None = None
+    # Jobs to look up, in case they were terminated and so never reported.
+    audit: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    wake_at: float | None = None
+
+
+class Pool:
+    def __init__(self, name: str, config: Config, most_waiting: int = MOST_WAITING) -> None:
+        self.name = name
+        self.scheduler = Scheduler(config)
+        self.rounds = RoundQueue()
+        self.most_waiting = most_waiting
+        # The sequence number and attempt last heard, of jobs that are here and of those that just left.
+        self.heard: dict[str, tuple[int, int]] = {}
+        self.remembered: OrderedDict[str, int] = OrderedDict()
+        self.node_sequences: dict[str, int] = {}
+        # A newer answer to a job replaces an older one that has not gone out.
+        self.answers: OrderedDict[str, Answer] = OrderedDict()
+        self.next_audit = 0.0
+        self.audit_cursor = ""
+        self._in_flight: list[Answer] = []
+        self._verdicts: dict[Line, Verdict] = {}
+        self._fleet_changed_in_round = False
+        self._forget_at: float | None = 0.0
+
+    @property
+    def config(self) -> Config:
+        return self.scheduler.config
+
+    @property
+    def is_quiet(self) -> bool:
+        """No round or delivery is under way, so a snapshot would miss nothing."""
+        return not self._in_flight and self.rounds.current is None
+
+    def hear(self, message: Message, now: float) -> None:
+        match message:
+            case Configured():
+                if message.config.version > self.config.version:
+                    self.scheduler.configure(message.config)
+                    self._fleet_changed()
+            case NodeNews():
+                self._hear_node(message, now)
+            case Drain():
+                node = self.scheduler.fleet.nodes.get(message.node)
+                for job in node.jobs if node else ():
+                    self._notify(job, "drain")
+            case CancelSet():
+                self._cancel_set(message)
+            case _:
+                self._hear_job(message, now)
+
+    def step(self, now: float, *, winding_down: bool = False) -> Instructions:
+        """While winding down, nothing new starts, so the pool becomes quiet."""
+        todo = Instructions()
+        if winding_down:
+            return todo
+        self._forget_absent_nodes(now)
+        self._plan_orphans(todo)
+        for booking in self.scheduler.place(now, _MOST_STEPS):
+            self._grant(booking)
+        self._apply_verdicts()
+        if self._round_wanted() and now >= self.rounds.due_at(self.config):
+            unplaced = (Question(queue=line.queue.name, shape=line.shape) for line in self.scheduler.misfits)
+            todo.start_round = self.rounds.start(self.name, self.config, unplaced, now)
+            self._fleet_changed_in_round = False
+        if self.answers and not self._in_flight:
+            todo.deliver = self._in_flight = first_batch(self.answers.values(), _MOST_ANSWERS)
+            for answer in self._in_flight:
+                del self.answers[answer.job]
+        todo.audit = self._audit(now)
+        todo.wake_at = self._wake_at(now)
+        return todo
+
+    def delivered(self, receipt: Receipt) -> None:
+        sent, self._in_flight = self._in_flight, []
+        for answer in sent:
+            if answer.job in receipt.undelivered:
+                self.answers.setdefault(answer.job, answer)
+        self.gone(receipt.gone)
+
+    def gone(self, jobs: tuple[str, ...]) -> None:
+        for job in jobs:
+            self._dismiss(job)
+            self.answers.pop(job, None)
+
+    def round_finished(self, result: RoundResult | None) -> None:
+        """With no result, the round itself failed."""
+        work = self.rounds.current
+        assert work
+        for plan in result.plans if result else ():
+            if self.rounds.in_round.pop(plan.job, None):
+                self._send_plan(plan)
+        self.rounds.finish()
+        if result and not self._fleet_changed_in_round:
+            for question, verdict in zip(work.unplaced, result.unplaced, strict=True):
+                line = self.scheduler.backlog.lines.get((question.queue, question.shape.key))
+                if line and verdict and not verdict.fits and line in self.scheduler.misfits:
+                    del self.scheduler.misfits[line]
+                    self._verdicts[line] = verdict
+                    if verdict.may_wait:
+                        for job in _jobs_in(line.lanes.values()):
+                            self._notify(job, "waiting", verdict.message)
+
+    def shed(self, count: int) -> None:
+        """Sends the last waiting jobs outside to wait, and admits none in their place."""
+        waiters = sorted(self.scheduler.backlog.waiters.values(), key=lambda waiter: waiter.rank)
+        for waiter in waiters[-count:]:
+            self._turn_away(waiter.job)
+        self.most_waiting = len(self.scheduler.backlog.waiters)
+
+    def _hear_job(self, message: Ask | Running | Failed | Idle, now: float) -> None:
+        job = message.job
+        last_sequence, last_attempt = self.heard.get(job) or (self.remembered.get(job, -1), 0)
+        if message.sequence <= last_sequence:
+            return
+        self.remembered.pop(job, None)
+        self.heard[job] = message.sequence, message.attempt
+        booking = self.scheduler.bookings.get(job) if message.attempt == last_attempt else None
+        if message.attempt != last_attempt or not isinstance(message, Failed):
+            self.rounds.drop(job)
+        match message:
+            case Ask() if booking:
+                if job not in self.answers:
+                    self._grant(booking)
+            case Ask():
+                self._admit(message, now)
+            case Running():
+                if not booking or booking.seats != message.seats:
+                    self.scheduler.recover(
+                        Booking(job, message.queue, message.job_set, message.resources, message.seats, now)
+                    )
+            case Failed():
+                self.scheduler.remove(job)
+                if not self.rounds.case_of(job):
+                    self.rounds.gathered[job] = message.case
+            case Idle():
+                self.gone((job,))
+
+    def _admit(self, ask: Ask, now: float) -> None:
+        waiters = self.scheduler.backlog.waiters
+        if ask.job not in waiters and len(waiters) >= self.most_waiting:
+            self._turn_away(ask.job)
+            return
+        line = self.scheduler.add(ask.job, ask.queue, ask.job_set, ask.shape, ask.priority, ask.age, now)
+        if (verdict := self._verdicts.get(line)) and verdict.may_wait:
+            self._notify(ask.job, "waiting", verdict.message)
+
+    def _turn_away(self, job: str) -> None:
+        self._notify(job, "full")
+        self._dismiss(job)
+
+    def _dismiss(self, job: str) -> None:
+        self.scheduler.remove(job)
+        self.rounds.drop(job)
+        if heard := self.heard.pop(job, None):
+            self.remembered[job] = heard[0]
+            if len(self.remembered) > MOST_REMEMBERED:
+                self.remembered.popitem(last=False)
+
+    def _cancel_set(self, order: CancelSet) -> None:
+        for (queue, name), job_set in list(self.scheduler.backlog.job_sets.items()):
+            if name == order.job_set and order.queue in (None, queue):
+                for job in _jobs_in(job_set.lanes.values()):
+                    self._notify(job, "cancel")
+                    self._dismiss(job)
+
+    def _hear_node(self, news: NodeNews, now: float) -> None:
+        name = news.spec.name
+        if news.sequence <= self.node_sequences.get(name, -1):
+            return
+        self.node_sequences.pop(name, None)
+        self.node_sequences[name] = news.sequence
+        if len(self.node_sequences) > len(self.scheduler.fleet.nodes) + MOST_REMEMBERED:
+            del self.node_sequences[next(iter(self.node_sequences))]
+        node = self.scheduler.fleet.node(name)
+        node.address = news.address
+        spec = None if news.state == "gone" else news.spec
+        away_since = (node.away_since or now) if news.state == "away" else None
+        if not spec or (spec, away_since) != (node.spec, node.away_since):
+            self.scheduler.set_node(name, spec, away_since)
+            self._fleet_changed()
+
+    def _fleet_changed(self) -> None:
+        self._verdicts.clear()
+        self._fleet_changed_in_round = True
+        self._forget_at = 0.0
+
+    def _forget_absent_nodes(self, now: float) -> None:
+        if self._forget_at is None or now < self._forget_at:
+            return
+        deadlines = []
+        for node in list(self.scheduler.fleet.nodes.values()):
+            if node.spec and node.away_since is not None:
+                deadline = node.away_since + self.config.settings.forget_nodes_after
+                if deadline > now:
+                    deadlines.append(deadline)
+                else:
+                    self.scheduler.set_node(node.name, None)
+                    self._fleet_changed()
+        self._forget_at = min(deadlines, default=None)
+
+    def _apply_verdicts(self) -> None:
+        for line, verdict in list(self._verdicts.items()):
+            if not verdict.may_wait and line.obstacle is Obstacle.FLEET:
+                for job in _jobs_in(line.lanes.values()):
+                    self._notify(job, "unschedulable", verdict.message)
+                    self._dismiss(job)
+            if not line.lanes:
+                del self._verdicts[line]
+
+    def _plan_orphans(self, todo: Instructions) -> None:
+        for case in self.rounds.take_orphans(_MOST_PLANNED_ALONE):
+            todo.warnings.append(f"The round gave no plan for job {case.job}. Planning it alone.")
+            self._send_plan(plan_alone(case, Rulebook.covering([case], self.config), self.scheduler.view()))
+
+    def _round_wanted(self) -> bool:
+        return self.rounds.current is None and bool(self.rounds.gathered or self.scheduler.misfits)
+
+    def _audit(self, now: float) -> list[str]:
+        bookings = self.scheduler.bookings
+        if not bookings:
+            self.next_audit = 0.0
+        elif not self.next_audit:
+            self.next_audit = now + AUDIT_INTERVAL
+        elif now >= self.next_audit:
+            old = (job for job, booking in bookings.items() if now - booking.since >= AUDIT_INTERVAL / 2)
+            jobs = sorted(job for job in old if job > self.audit_cursor)[:_MOST_AUDITED]
+            more = len(jobs) == _MOST_AUDITED
+            self.audit_cursor = jobs[-1] if more else ""
+            self.next_audit = now + (AUDIT_INTERVAL / 12 if more else AUDIT_INTERVAL)
+            return jobs
+        return []
+
+    def _wake_at(self, now: float) -> float | None:
+        if self.scheduler.pass_unfinished or self.rounds.orphans:
+            return now
+        times = (
+            self.scheduler.backlog.next_deadline,
+            self.rounds.due_at(self.config) if self._round_wanted() else None,
+            self._forget_at,
+            self.next_audit or None,
+        )
+        return min((time for time in times if time is not None), default=None)
+
+    def _grant(self, booking: Booking) -> None:
+        self.answers[booking.job] = Grant(
+            job=booking.job,
+            attempt=self.heard[booking.job][1],
+            seats=booking.seats,
+            first_address=self.scheduler.fleet.nodes[booking.seats[0].node].address,
+            config_version=self.config.version,
+            node_lost_after=self.config.settings.node_lost_after,
+        )
+
+    def _send_plan(self, plan: Plan) -> None:
+        self.answers[plan.job] = Planned(job=plan.job, attempt=plan.attempt, plan=plan)
+        self._dismiss(plan.job)
+
+    def _notify(self, job: str, kind: NoticeKind, message: str | None = None) -> None:
+        self.answers[job] = Notice(job=job, attempt=self.heard[job][1], kind=kind, message=message)
+
+
+def _jobs_in(lanes: Iterable[Lane]) -> list[str]:
+    return [job for lane in lanes for _, _, job in lane.order]

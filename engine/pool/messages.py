@@ -1,0 +1,126 @@
+"""What the pool hears, and what it answers.
+
+A job's message states all that the job now wants or holds, and carries a sequence number that only
+grows. The pool keeps the highest, so a message that repeats or comes late changes nothing.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mulligan.engine.model import Model
+from mulligan.engine.retry.plan import Case, Plan
+from mulligan.engine.scheduling.bookings import Seat
+from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.spec.quantities import Amounts
+
+
+class Statement(Model):
+    job: str
+    sequence: int
+    attempt: int
+
+
+class Ask(Statement):
+    kind: Literal["ask"] = "ask"
+    queue: str
+    job_set: str
+    shape: Shape
+    priority: float
+    age: int
+
+
+class Running(Statement):
+    kind: Literal["running"] = "running"
+    queue: str
+    job_set: str
+    resources: Amounts
+    seats: tuple[Seat, ...]
+
+
+class Failed(Statement):
+    kind: Literal["failed"] = "failed"
+    case: Case
+
+
+class Idle(Statement):
+    """The job holds nothing and wants nothing: it has ended, or sleeps its delay."""
+
+    kind: Literal["idle"] = "idle"
+
+
+class NodeNews(Model):
+    kind: Literal["node"] = "node"
+    sequence: int
+    state: Literal["up", "away", "gone"]
+    spec: NodeSpec
+    address: str = ""
+
+
+class Configured(Model):
+    kind: Literal["configured"] = "configured"
+    config: Config
+
+
+class Drain(Model):
+    kind: Literal["drain"] = "drain"
+    node: str
+
+
+class CancelSet(Model):
+    kind: Literal["cancel-set"] = "cancel-set"
+    queue: str | None = None
+    job_set: str
+
+
+Message = Annotated[
+    Ask | Running | Failed | Idle | NodeNews | Configured | Drain | CancelSet, Field(discriminator="kind")
+]
+
+
+class Inbox(Model):
+    format: Literal[1] = 1
+    messages: tuple[Message, ...]
+
+
+class Reply(Model):
+    job: str
+    attempt: int
+
+
+class Grant(Reply):
+    kind: Literal["grant"] = "grant"
+    seats: tuple[Seat, ...]
+    first_address: str
+    config_version: int
+    node_lost_after: float
+
+
+class Planned(Reply):
+    kind: Literal["plan"] = "plan"
+    plan: Plan
+
+
+NoticeKind = Literal["waiting", "full", "unschedulable", "drain", "cancel"]
+
+
+class Notice(Reply):
+    """`waiting` says why. `full` asks the job to try later. The others end the wait or the attempt."""
+
+    kind: NoticeKind
+    message: str | None = None
+
+
+Answer = Annotated[Grant | Planned | Notice, Field(discriminator="kind")]
+
+
+class Delivery(Model):
+    format: Literal[1] = 1
+    answers: tuple[Answer, ...]
+
+
+class Receipt(Model):
+    gone: tuple[str, ...] = ()
+    undelivered: tuple[str, ...] = ()

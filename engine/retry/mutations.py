@@ -1,0 +1,44 @@
+"""How a rule changes the next attempt."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+from mulligan.engine.retry.plan import Terms
+from mulligan.engine.spec.durations import LONGEST, format_duration
+from mulligan.engine.spec.policy import MemoryBump, Mutate, TimeLimitBump
+from mulligan.engine.spec.quantities import LARGEST, describe_memory
+
+
+class Mutation(NamedTuple):
+    terms: Terms
+    clamp_to_fit: bool = False
+    # Set when a retry would only repeat the failure, because what should grow cannot.
+    exhausted: str | None = None
+
+
+def grow_memory(memory: int, bump: MemoryBump) -> int:
+    # Through its decimal text, a factor of 1.1 is eleven tenths and not the float just above.
+    grown = math.ceil(memory * Fraction(str(bump.factor))) if bump.factor else memory + (bump.static or 0)
+    return max(memory, min(grown, bump.max if isinstance(bump.max, int) else LARGEST))
+
+
+def grow_time_limit(limit: float, bump: TimeLimitBump) -> float:
+    grown = math.ceil(round(min(limit * bump.factor, LONGEST) * 1000, 3)) / 1000 if bump.factor else limit + (bump.static or 0)
+    return max(limit, min(grown, bump.max or LONGEST))
+
+
+def grow(terms: Terms, mutate: Mutate, condition: str | None) -> Mutation:
+    memory_bump = mutate.resources.memory if mutate.resources else None
+    grown = terms
+    stuck: dict[str, str] = {}
+    if memory_bump:
+        grown = grown.but(shape=terms.shape.with_memory(grow_memory(terms.shape.memory, memory_bump)))
+        if grown.shape.memory == terms.shape.memory:
+            stuck["OOMKilled"] = f"Its memory, {describe_memory(terms.shape.memory)}, is at the rule's max."
+    if mutate.time_limit and terms.time_limit:
+        grown = grown.but(time_limit=grow_time_limit(terms.time_limit, mutate.time_limit))
+        if grown.time_limit == terms.time_limit:
+            stuck["DeadlineExceeded"] = f"Its time limit, {format_duration(terms.time_limit)}, is at the rule's max."
+    exhausted = " ".join(stuck.values()) if grown == terms else stuck.get(condition or "")
+    return Mutation(grown, bool(memory_bump and memory_bump.max == "fit"), exhausted or None)

@@ -1,0 +1,76 @@
+"""A failure as the policy engine sees it, and the engine's answer."""
+
+from enum import StrEnum
+
+from pydantic import Field
+
+from mulligan.engine.model import Model
+from mulligan.engine.retry.failure import Failure
+from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.policy import Backoff
+
+
+class Decision(StrEnum):
+    RETRY = "retry"
+    REQUEUE = "requeue"
+    FAIL_FAST = "fail_fast"
+    FAIL_GLOBAL_LIMIT = "fail_global_limit"
+    FAIL_RULE = "fail_rule"
+    FAIL_DEFAULT = "fail_default"
+    FAIL_POLICY_LIMIT = "fail_policy_limit"
+    FAIL_RULE_LIMIT = "fail_rule_limit"
+    FAIL_MUTATION_LIMIT = "fail_mutation_limit"
+    FAIL_MEMORY_UNSCHEDULABLE = "fail_memory_unschedulable"
+    FAIL_AFFINITY_UNSCHEDULABLE = "fail_affinity_unschedulable"
+    FAIL_RETURN_LIMIT = "fail_return_limit"
+
+
+class Terms(Model):
+    """What the next attempt gets: the spec with every mutation so far."""
+
+    shape: Shape
+    time_limit: float | None = None
+
+
+class Spent(Model):
+    retries: int = 0
+    delayed_retries: int = 0
+    # By "policy#position".
+    by_rule: dict[str, int] = Field(default_factory=dict)
+
+
+class Case(Model):
+    job: str
+    attempt: int
+    queue: str
+    failure: Failure
+    terms: Terms
+    spent: Spent = Spent()
+    tried_nodes: tuple[str, ...] = ()
+    policy: str | None = None
+    backoff: Backoff | None = None
+    fail_fast: bool = False
+
+
+class Plan(Model):
+    job: str
+    attempt: int
+    decision: Decision
+    terms: Terms
+    spent: Spent
+    delay: float | None = None
+    policy: str | None = None
+    message: str | None = None
+    round: str | None = None
+
+
+def final_plan(case: Case, decision: Decision, policy: str | None, message: str | None) -> Plan:
+    return Plan(
+        job=case.job,
+        attempt=case.attempt,
+        decision=decision,
+        terms=case.terms,
+        spent=case.spent,
+        policy=policy,
+        message=message,
+    )

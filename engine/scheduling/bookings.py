@@ -1,0 +1,22 @@
+"""Capacity that a job has been granted."""
+
+from typing import NamedTuple
+
+from mulligan.engine.spec.quantities import Amounts
+
+
+class Seat(NamedTuple):
+    """Where one replica runs."""
+
+    node: str
+    gpus: tuple[int, ...] = ()
+
+
+class Booking(NamedTuple):
+    job: str
+    queue: str
+    job_set: str
+    # Of each seat.
+    resources: Amounts
+    seats: tuple[Seat, ...]
+    since: float

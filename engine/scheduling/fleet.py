@@ -1,0 +1,117 @@
+"""The nodes, and what is booked on them."""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import count, islice
+
+from mulligan.engine.scheduling.fit import copies, mismatch
+from mulligan.engine.scheduling.node_index import NodeIndex, Position, position
+from mulligan.engine.scheduling.queues import add_to
+from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.spec.quantities import Amounts
+
+_MOST_INDEXES = 256
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """A node that is forgotten, or was never seen, has no spec. It stays only while jobs claim it."""
+
+    name: str
+    spec: NodeSpec | None = None
+    address: str = ""
+    away_since: float | None = None
+    cordoned: bool = False
+    # Capacity less bookings and holds. A hold can take it below zero.
+    free: Amounts = field(default_factory=dict)
+    gpus_in_use: list[int] = field(default_factory=list)
+    jobs: dict[str, int] = field(default_factory=dict)
+    indexes: list[NodeIndex] = field(default_factory=list)
+    indexed_at: Position = (0, 0, 0)
+
+    @property
+    def is_open(self) -> bool:
+        return self.spec is not None and self.away_since is None and not self.cordoned
+
+    def idle_gpus(self, wanted: int) -> tuple[int, ...]:
+        return tuple(islice((index for index in count() if index not in self.gpus_in_use), wanted))
+
+
+def suits(shape: Shape, node: Node) -> bool:
+    spec = node.spec
+    return bool(spec and node.is_open and shape.resources.keys() <= spec.resources.keys() and not mismatch(shape, spec))
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.open_total: Amounts = {}
+        self.freed: dict[Node, None] = {}
+        self._indexes: dict[Hashable, tuple[Shape, NodeIndex]] = {}
+
+    @property
+    def specs(self) -> Iterable[NodeSpec]:
+        return (node.spec for node in self.nodes.values() if node.spec)
+
+    def node(self, name: str) -> Node:
+        if name not in self.nodes:
+            self.nodes[name] = Node(name)
+        return self.nodes[name]
+
+    def update(self, node: Node, spec: NodeSpec | None, *, away_since: float | None, cordoned: bool) -> None:
+        for index in node.indexes:
+            index.remove(node.name, node.indexed_at)
+        self._count_capacity(node, -1)
+        node.spec, node.away_since, node.cordoned = spec, away_since, cordoned
+        self._count_capacity(node, +1)
+        node.indexed_at = position(node.free)
+        node.indexes = [index for shape, index in self._indexes.values() if suits(shape, node)]
+        for index in node.indexes:
+            index.add(node.name, node.indexed_at)
+        self.drop_if_unused(node)
+
+    def _count_capacity(self, node: Node, times: int) -> None:
+        if node.spec:
+            add_to(node.free, node.spec.resources, times)
+            add_to(self.open_total, node.spec.resources, times * node.is_open)
+
+    def drop_if_unused(self, node: Node) -> None:
+        if not node.spec and not node.jobs:
+            del self.nodes[node.name]
+
+    def take(self, node: Node, amounts: Mapping[str, int], times: int = 1) -> None:
+        """Negative `times` gives back."""
+        add_to(node.free, amounts, -times)
+        old, node.indexed_at = node.indexed_at, position(node.free)
+        for index in node.indexes:
+            index.remove(node.name, old)
+            index.add(node.name, node.indexed_at)
+        if times < 0:
+            self.freed[node] = None
+
+    def find_room(self, shape: Shape, avoid: Collection[str]) -> list[Node] | None:
+        """One node per replica, or None if they do not all fit now."""
+        found: list[Node] = []
+        for name in self._index(shape).with_room(position(shape.resources)):
+            if name not in avoid:
+                node = self.nodes[name]
+                found += [node] * min(copies(shape.resources, node.free), shape.replicas - len(found))
+                if len(found) == shape.replicas:
+                    return found
+        return None
+
+    def _index(self, shape: Shape) -> NodeIndex:
+        constraints = shape.constraints
+        if constraints not in self._indexes:
+            if len(self._indexes) == _MOST_INDEXES:
+                self._indexes.clear()
+                for node in self.nodes.values():
+                    node.indexes = []
+            index = NodeIndex()
+            self._indexes[constraints] = shape, index
+            for node in self.nodes.values():
+                if suits(shape, node):
+                    node.indexes.append(index)
+                    index.add(node.name, node.indexed_at)
+        return self._indexes[constraints][1]

@@ -1,0 +1,146 @@
+"""The queue tree: usage, limits and the fair order."""
+
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+
+from sortedcontainers import SortedList
+
+from mulligan.engine.scheduling.histogram import PriorityHistogram
+from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.quantities import Amounts
+
+# Lower goes first: the job set's most urgent priority, then the job's priority, age and id.
+Rank = tuple[float, float, int, str]
+
+WHOLE_FLEET = 10**12
+_FACTOR_SCALE = 10**6
+
+
+def add_to(amounts: Amounts, change: Mapping[str, int], times: int = 1) -> None:
+    for resource, amount in change.items():
+        amounts[resource] = amounts.get(resource, 0) + amount * times
+
+
+class Queue:
+    """A queue's own jobs sit in a leaf beneath it, which shares with its child queues at weight 1."""
+
+    def __init__(self, name: str, parent: "Queue | None", *, is_leaf: bool = False) -> None:
+        self.name = name
+        self.parent = parent
+        self.is_leaf = is_leaf
+        self.path: list[Queue] = [self, *parent.path] if parent else []
+        self.limit: Amounts = {}
+        self.factor = _FACTOR_SCALE
+        self.used: Amounts = {}
+        self.held: Amounts = {}
+        self.share: int | None = None
+        self.last_turn = 0
+        self.waiting = 0
+        self.running = 0
+        self.tops = PriorityHistogram()
+        self.contenders: dict[Queue, None] = {}
+        self.ready: SortedList[Rank] = SortedList()
+        self.backoff = (0, 0.0)
+
+    def short_of(self, demand: Mapping[str, int]) -> Iterator[tuple["Queue", str]]:
+        """Each limit, here or above, that the demand would pass."""
+        for queue in self.path:
+            for resource, limit in queue.limit.items():
+                amount = demand.get(resource)
+                if amount and queue.used.get(resource, 0) + queue.held.get(resource, 0) + amount > limit:
+                    yield queue, resource
+
+    def move_top(self, old: float | None, new: float | None) -> None:
+        """A job set's most urgent priority changed. It goes up only as far as it changes a top."""
+        for queue in self.path:
+            before = queue.tops.top
+            if not queue.tops.move(old, new):
+                return
+            old, new = before, queue.tops.top
+
+    def move_rank(self, old: Rank | None, new: Rank | None) -> None:
+        if old:
+            self.ready.remove(old)
+        if new:
+            self.ready.add(new)
+        if old and new:
+            return
+        for queue in self.path:
+            assert queue.parent
+            if queue.ready or queue.contenders:
+                queue.parent.contenders[queue] = None
+            else:
+                queue.parent.contenders.pop(queue, None)
+
+
+class QueueTree:
+    def __init__(self, config: Config) -> None:
+        self.root = Queue("", None)
+        self.branches: dict[str, Queue] = {}
+        self.leaves: dict[str, Queue] = {}
+        self._config = config
+        self._fleet_total: Amounts = {}
+        self._turn = 0
+
+    def leaf(self, name: str) -> Queue:
+        if name not in self.leaves:
+            self.leaves[name] = Queue(name, self.branch(name), is_leaf=True)
+            self.leaves[name].backoff = self._config.backoff_of(name)
+        return self.leaves[name]
+
+    def branch(self, name: str) -> Queue:
+        if name not in self.branches:
+            parent = name.rpartition(".")[0]
+            self.branches[name] = Queue(name, self.branch(parent) if parent else self.root)
+            self._read_spec(self.branches[name])
+        return self.branches[name]
+
+    def configure(self, config: Config) -> None:
+        self._config = config
+        for queue in self.branches.values():
+            self._read_spec(queue)
+        for leaf in self.leaves.values():
+            leaf.backoff = config.backoff_of(leaf.name)
+
+    def _read_spec(self, queue: Queue) -> None:
+        spec = self._config.queues.get(queue.name)
+        queue.limit = spec.max_resources if spec else {}
+        queue.factor = round(Fraction(spec.priority_factor if spec else 1) * _FACTOR_SCALE)
+
+    def resize(self, fleet_total: Amounts) -> None:
+        self._fleet_total = fleet_total
+        for queue in (*self.branches.values(), *self.leaves.values()):
+            queue.share = None
+
+    def charge(self, leaf: Queue, demand: Amounts, times: int) -> None:
+        self._turn += 1
+        for queue in leaf.path:
+            add_to(queue.used, demand, times)
+            queue.running += times
+            queue.share = None
+            if times > 0:
+                queue.last_turn = self._turn
+
+    def dominant_share(self, queue: Queue) -> int:
+        """In parts of WHOLE_FLEET."""
+        if queue.share is None:
+            total = self._fleet_total
+            shares = (used * WHOLE_FLEET // total[each] for each, used in queue.used.items() if total.get(each))
+            queue.share = max(shares, default=0)
+        return queue.share
+
+    def _standing(self, queue: Queue) -> tuple[int, float, int, str]:
+        return self.dominant_share(queue) * queue.factor, queue.tops.top or 0, queue.last_turn, queue.name
+
+    def next_job(self) -> str | None:
+        queue = self.root
+        while contenders := queue.contenders:
+            queue = next(iter(contenders)) if len(contenders) == 1 else min(contenders, key=self._standing)
+        return queue.ready[0][-1] if queue.ready else None
+
+    def goes_before(self, one: Queue, other: Queue) -> bool:
+        """Whether the first leaf is further below its fair share, where the two part ways."""
+        for mine, theirs in zip(reversed(one.path), reversed(other.path), strict=False):
+            if mine is not theirs:
+                return self._standing(mine) < self._standing(theirs)
+        return False

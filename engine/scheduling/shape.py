@@ -1,0 +1,55 @@
+"""All that placement needs to know about a job."""
+
+from collections.abc import Hashable
+
+from pydantic import Field
+
+from mulligan.engine.model import Model
+from mulligan.engine.spec.node import Toleration
+from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_amounts
+
+
+class Shape(Model):
+    resources: Amounts
+    replicas: int = 1
+    selector: dict[str, str] = Field(default_factory=dict)
+    tolerations: tuple[Toleration, ...] = ()
+    needs_containers: bool = False
+    avoid: tuple[str, ...] = ()
+    rather_avoid: tuple[str, ...] = ()
+
+    @property
+    def memory(self) -> int:
+        return self.resources[MEMORY]
+
+    @property
+    def total(self) -> Amounts:
+        return {resource: amount * self.replicas for resource, amount in self.resources.items()}
+
+    @property
+    def constraints(self) -> Hashable:
+        """Equal for shapes that suit the same nodes, sizes and avoided nodes aside."""
+        return (
+            frozenset(self.selector.items()),
+            frozenset(self.tolerations),
+            self.needs_containers,
+            frozenset(self.resources),
+        )
+
+    @property
+    def key(self) -> Hashable:
+        """The scheduling key: jobs of one queue and key get one answer to any question of fit."""
+        return (
+            self.constraints,
+            frozenset(self.resources.items()),
+            self.replicas,
+            frozenset(self.avoid),
+            frozenset(self.rather_avoid),
+        )
+
+    def with_memory(self, memory: int) -> "Shape":
+        return self.but(resources=self.resources | {MEMORY: memory})
+
+    def describe(self) -> str:
+        each = describe_amounts(self.resources)
+        return f"{self.replicas} replicas of {each}" if self.replicas > 1 else each

@@ -1,0 +1,1 @@
+"""What users write: jobs, policies, queues, nodes and settings."""

@@ -1,0 +1,145 @@
+"""What all specs share: strict field names, and errors that give the cause and the fix."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, Any, ClassVar
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from mulligan.engine.model import Model
+from mulligan.engine.spec.source import Path, Problem, is_absent
+
+AS_WRITTEN = "as written"
+
+
+class SpecError(ValueError):
+    """Problems that lie at given places inside the value being checked."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__("; ".join(problem.message for problem in problems))
+        self.problems = problems
+
+
+def error_at(*path: str | int, message: str) -> SpecError:
+    return SpecError(Problem(path, message))
+
+
+def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    by_lower_case = {each.lower(): each for each in known}
+    if nearest := difflib.get_close_matches(name.lower()[:100], by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    return otherwise or f"Use one of: {', '.join(list(by_lower_case.values())[:30])}."
+
+
+class Spec(Model):
+    model_config = ConfigDict(extra="forbid")
+
+    # Names kept for features that are not built. They are refused, never ignored.
+    reserved: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_field_names(cls, data: Any, info: ValidationInfo) -> Any:
+        if info.context != AS_WRITTEN or not isinstance(data, dict):
+            return data
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        problems = [
+            Problem((key,), f"this version does not support {key!r}. Remove it.")
+            if key in cls.reserved
+            else Problem((key,), f"unknown field {key!r}. {suggest(key, known)}")
+            for key in data
+            if key not in known
+        ]
+        if problems:
+            raise SpecError(*problems)
+        return {key: value for key, value in data.items() if not is_absent(value)}
+
+
+_EXPECTED = {
+    "bool": "true or false",
+    "dict": "a mapping, such as {key: value}",
+    "float": "a number",
+    "int": "a whole number",
+    "list": "a list, such as [a, b]",
+    "model": "a mapping, such as {key: value}",
+    "string": "text",
+    "tuple": "a list, such as [a, b]",
+}
+
+
+def _found(value: object) -> str:
+    if isinstance(value, dict):
+        return "a mapping"
+    return "a list" if isinstance(value, list) else repr(value)[:60]
+
+
+def _message(error: ErrorDetails) -> str:
+    subject, _, fault = error["type"].partition("_")
+    if subject == "missing":
+        return "it is required. Add it."
+    if subject == "value":
+        return str(error["ctx"]["error"])
+    if subject in _EXPECTED and fault in ("type", "parsing"):
+        return f"found {_found(error['input'])}. Write {_EXPECTED[subject]}."
+    wanted = re.sub(r"^\w+ should", "It should", error["msg"]).replace(" after validation", "")
+    return f"found {_found(error['input'])}. {wanted}."
+
+
+def problems_of(failure: ValidationError) -> Iterator[Problem]:
+    for error in failure.errors(include_url=False):
+        path: Path = tuple(step for step in error["loc"] if step != "[key]")
+        cause = error.get("ctx", {}).get("error")
+        if isinstance(cause, SpecError):
+            yield from (Problem((*path, *each.path), each.message) for each in cause.problems)
+        else:
+            yield Problem(path, _message(error))
+
+
+def any_case(*choices: str) -> BeforeValidator:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    return BeforeValidator(lambda value: by_lower_case.get(str(value).lower(), value))
+
+
+def _named(pattern: str, most: int, allowed: str) -> Callable[[str], str]:
+    compiled = re.compile(pattern)
+
+    def check(name: str) -> str:
+        if not 0 < len(name.encode()) <= most:
+            raise ValueError(f"a name here takes 1 to {most} bytes, and this has {len(name.encode())}.")
+        if not compiled.fullmatch(name):
+            raise ValueError(f"{name!r} is not a valid name. Use {allowed}.")
+        return name
+
+    return check
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("a process cannot be given a NUL character. Remove it.")
+    return text
+
+
+check_pool_name = _named(r"(?a)\w[\w-]*", 40, "letters, digits, '-' and '_'")
+check_node_name = _named(r"(?a)\w[\w.-]*", 100, "letters, digits, '.', '-' and '_'")
+_PRINTABLE = r"[^\x00-\x1f\x7f-\x9f]"
+_QUEUE_LEVEL = r"[^\x00-\x20\x7f-\x9f.]+"
+
+Name = Annotated[str, AfterValidator(_named(f"{_PRINTABLE}+", 200, "one line of printable text"))]
+PoolName = Annotated[str, AfterValidator(check_pool_name)]
+NodeName = Annotated[str, AfterValidator(check_node_name)]
+QueueName = Annotated[
+    str,
+    AfterValidator(
+        _named(rf"{_QUEUE_LEVEL}(\.{_QUEUE_LEVEL})*", 200, "words without spaces, joined by single dots")
+    ),
+]
+Argument = Annotated[str, AfterValidator(_without_nul)]

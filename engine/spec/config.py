@@ -1,0 +1,163 @@
+"""A pool's whole configuration, and the changes that keep it consistent."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import Field
+
+from mulligan.engine.errors import InputError
+from mulligan.engine.model import Model
+from mulligan.engine.spec.base import suggest
+from mulligan.engine.spec.categories import ErrorCategories
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.policy import BUILT_IN_POLICY, RetryPolicy
+from mulligan.engine.spec.queue import DEFAULT_QUEUE, QueueSpec, lineage
+from mulligan.engine.spec.settings import Settings
+from mulligan.engine.spec.source import Problem
+
+MOST_CONFIG_BYTES = 512 * 1024
+KEPT_CATEGORY_VERSIONS = 8
+DEFAULT_BACKOFF_DELAY = 30.0
+
+Document = Settings | ErrorCategories | RetryPolicy | QueueSpec
+
+
+class Removal(Model):
+    kind: Literal["policy", "queue", "settings", "categories"]
+    name: str = ""
+
+
+class Change(Model):
+    """Applied whole or not at all. Each document replaces the one of its kind and name."""
+
+    settings: Settings | None = None
+    categories: ErrorCategories | None = None
+    policies: tuple[RetryPolicy, ...] = ()
+    queues: tuple[QueueSpec, ...] = ()
+    removals: tuple[Removal, ...] = ()
+    cordons: dict[str, bool] = Field(default_factory=dict)
+
+    @property
+    def documents(self) -> list[Document]:
+        return [each for each in (self.settings, self.categories, *self.policies, *self.queues) if each]
+
+
+class Config(Model):
+    format: Literal[1] = 1
+    version: int = 0
+    settings: Settings = Settings()
+    categories: ErrorCategories = ErrorCategories()
+    policies: dict[str, RetryPolicy] = Field(default_factory=dict)
+    queues: dict[str, QueueSpec] = Field(default_factory=dict)
+    cordoned: tuple[str, ...] = ()
+    # By the last version that used them. A running attempt is judged by the categories of its grant.
+    earlier_categories: dict[int, ErrorCategories] = Field(default_factory=dict)
+
+    @property
+    def all_policies(self) -> dict[str, RetryPolicy]:
+        return {BUILT_IN_POLICY.name: BUILT_IN_POLICY} | self.policies
+
+    @property
+    def all_queues(self) -> dict[str, QueueSpec]:
+        return {DEFAULT_QUEUE: QueueSpec(name=DEFAULT_QUEUE)} | self.queues
+
+    def categories_at(self, version: int) -> ErrorCategories:
+        later = [last for last in self.earlier_categories if last >= version]
+        return self.earlier_categories[min(later)] if later else self.categories
+
+    def declared_lineage(self, queue: str) -> list[QueueSpec]:
+        return [self.queues[name] for name in lineage(queue) if name in self.queues]
+
+    def policy_names_of(self, queue: str) -> tuple[str, ...]:
+        inherited = (each.retry_policies for each in self.declared_lineage(queue) if each.retry_policies)
+        return next(inherited, (self.settings.default_policy_name,))
+
+    def backoff_of(self, queue: str) -> tuple[int, float]:
+        """How many of a job set's jobs must fail to place, and how long the set is then skipped."""
+        levels = [each.properties for each in self.declared_lineage(queue) if each.properties]
+        return (
+            next((each.backoff_after for each in levels if each.backoff_after is not None), 0),
+            next((each.backoff_delay for each in levels if each.backoff_delay), DEFAULT_BACKOFF_DELAY),
+        )
+
+    def broken_references(self, subject: Document | JobSpec) -> Iterator[Problem]:
+        match subject:
+            case Settings():
+                yield from self._missing_policy(subject.default_policy_name, "defaultPolicyName")
+            case QueueSpec():
+                for position, name in enumerate(subject.retry_policies):
+                    yield from self._missing_policy(name, "retryPolicies", position)
+            case JobSpec():
+                if subject.retry_policy:
+                    yield from self._missing_policy(subject.retry_policy, "retryPolicy")
+                if subject.queue != DEFAULT_QUEUE and subject.queue not in self.queues:
+                    fix = suggest(subject.queue, self.all_queues, "Apply a Queue of that name first.")
+                    yield Problem(("queue",), f"there is no queue {subject.queue!r}. {fix}")
+
+    def _missing_policy(self, name: str, *path: str | int) -> Iterator[Problem]:
+        if name not in self.all_policies:
+            fix = suggest(name, self.all_policies, "Apply a RetryPolicy of that name first.")
+            yield Problem(path, f"there is no retry policy {name!r}. {fix}")
+
+    def merged(self, change: Change) -> "Config":
+        cordons = dict.fromkeys(self.cordoned, True) | change.cordons
+        return self.but(
+            settings=change.settings or self.settings,
+            categories=change.categories or self.categories,
+            policies=self.policies | {policy.name: policy for policy in change.policies},
+            queues=self.queues | {queue.name: queue for queue in change.queues},
+            cordoned=tuple(sorted(node for node, cordoned in cordons.items() if cordoned)),
+        )
+
+    def changed(self, change: Change) -> "Config":
+        """The next version, or this one if nothing differs. Raises InputError if it would be unsound."""
+        after = self.merged(change)
+        for removal in change.removals:
+            after = after._without(removal)
+        for document in change.documents:
+            for problem in after.broken_references(document):
+                raise InputError(problem.message)
+        if after == self:
+            return self
+        if len(after.but(earlier_categories={}).model_dump_json().encode()) > MOST_CONFIG_BYTES:
+            raise InputError("the pool's configuration would be over 512 KiB. Delete what is unused.")
+        earlier = self.earlier_categories
+        if after.categories != self.categories:
+            earlier = _most_recent(earlier | {self.version: self.categories})
+        return after.but(version=self.version + 1, earlier_categories=earlier)
+
+    def _without(self, removal: Removal) -> "Config":
+        name = removal.name
+        match removal.kind:
+            case "settings":
+                return self.but(settings=Settings())
+            case "categories":
+                return self.but(categories=ErrorCategories())
+            case "queue":
+                _require(name, "queue", self.queues, DEFAULT_QUEUE)
+                return self.but(queues={key: each for key, each in self.queues.items() if key != name})
+            case "policy":
+                _require(name, "retry policy", self.policies, BUILT_IN_POLICY.name)
+                users = [f"queue {each.name}" for each in self.queues.values() if name in each.retry_policies]
+                users += ["the settings"] if self.settings.default_policy_name == name else []
+                if users and name != BUILT_IN_POLICY.name:
+                    raise InputError(f"policy {name!r} is in use by {', '.join(users)}. Change that first.")
+                return self.but(policies={key: each for key, each in self.policies.items() if key != name})
+
+
+def _require(name: str, kind: str, declared: dict[str, QueueSpec] | dict[str, RetryPolicy], built_in: str) -> None:
+    if name not in declared:
+        if name == built_in:
+            raise InputError(f"the {kind} {name!r} is built in and cannot be deleted.")
+        raise InputError(f"there is no {kind} {name!r}. {suggest(name, declared, 'Nothing was deleted.')}")
+
+
+def _most_recent(versions: dict[int, ErrorCategories]) -> dict[int, ErrorCategories]:
+    kept: dict[int, ErrorCategories] = {}
+    size = 0
+    for version in sorted(versions, reverse=True)[:KEPT_CATEGORY_VERSIONS]:
+        size += len(versions[version].model_dump_json())
+        if size > MOST_CONFIG_BYTES:
+            break
+        kept[version] = versions[version]
+    return kept

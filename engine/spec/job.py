@@ -1,0 +1,98 @@
+"""A job as its owner submitted it. Retries never change it."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PlainValidator, field_validator, model_validator
+
+from mulligan.engine.model import Number
+from mulligan.engine.spec.base import Argument, Name, QueueName, Spec, error_at
+from mulligan.engine.spec.durations import Duration, PositiveDuration
+from mulligan.engine.spec.node import Labels, Toleration
+from mulligan.engine.spec.policy import Backoff
+from mulligan.engine.spec.quantities import CPU, MEBIBYTE, MEMORY, Amounts
+from mulligan.engine.spec.queue import DEFAULT_QUEUE
+from mulligan.engine.spec.resources import Resources
+
+DEFAULT_RESOURCES = {CPU: 1000, MEMORY: 512 * MEBIBYTE}
+MOST_SPEC_BYTES = 256 * 1024
+MOST_INDICES = 1_000_000
+MOST_REPLICAS = 256
+
+
+def _parse_command(value: object) -> str | tuple[str, ...]:
+    words = [value] if isinstance(value, str) else value
+    if not isinstance(words, list | tuple) or not words or words[0] == "":
+        raise ValueError("write a list, such as [python, train.py], or one string for `sh -c`.")
+    for position, word in enumerate(words):
+        if not isinstance(word, str) or "\0" in word:
+            raise error_at(position, message="an argument is text without NUL. Put it in quotes.")
+    return str(value) if isinstance(value, str) else tuple(map(str, words))
+
+
+Command = Annotated[str | tuple[str, ...], PlainValidator(_parse_command)]
+Priority = Annotated[Number, Field(ge=-1e15, le=1e15)]
+
+
+def argv(command: str | tuple[str, ...]) -> list[str]:
+    return ["sh", "-c", command] if isinstance(command, str) else list(command)
+
+
+class JobSpec(Spec):
+    reserved = ("template", "init", "startWindow", "pack", "after", "schedule", "keepRunningOffline")
+
+    name: Name = "job"
+    queue: QueueName = DEFAULT_QUEUE
+    job_set_id: Name | None = None
+    command: Command | None = None
+    resources: Resources = Field(default_factory=DEFAULT_RESOURCES.copy)
+    priority: Priority = 0
+    time_limit: PositiveDuration | None = None
+    grace_period: Duration = 10.0
+    env: dict[Argument, Argument] = Field(default_factory=dict)
+    working_dir: Argument | None = None
+    node_selector: Labels = Field(default_factory=dict)
+    tolerations: Annotated[tuple[Toleration, ...], Field(max_length=32)] = ()
+    image: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    client_id: Name | None = None
+    fail_fast: bool = False
+    retry_policy: Name | None = None
+    backoff: Backoff | None = None
+    replicas: Annotated[int, Field(ge=1, le=MOST_REPLICAS)] = 1
+    array: Annotated[int, Field(ge=1, le=MOST_INDICES)] | None = None
+    max_parallel: Annotated[int, Field(ge=1)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_after_its_program(cls, data: Any) -> Any:
+        if isinstance(data, dict) and not data.get("name") and (command := data.get("command")):
+            first = str(command[0] if isinstance(command, list | tuple) else command)
+            if program := re.match(r"\s*(?:\S*/)?([\w.+-]{1,50})", first[:1000]):
+                return {**data, "name": program[1]}
+        return data
+
+    @field_validator("resources")
+    @classmethod
+    def _with_defaults(cls, resources: Amounts) -> Amounts:
+        if resources.get(MEMORY, MEBIBYTE) < MEBIBYTE:
+            raise error_at(MEMORY, message=f"no job runs in {resources[MEMORY]} bytes. Give a unit, as in 512Mi.")
+        given = {resource: amount for resource, amount in resources.items() if amount or resource == CPU}
+        return DEFAULT_RESOURCES | given
+
+    @field_validator("env")
+    @classmethod
+    def _valid_variable_names(cls, env: dict[str, str]) -> dict[str, str]:
+        for name in env:
+            if not re.fullmatch(r"[^=-][^=]*", name):
+                raise error_at(name, message="a variable's name cannot be empty, start with '-' or hold '='.")
+        return env
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if self.command is None and self.image is None:
+            raise ValueError("the job has no command. Add one, such as `command: [python, train.py]`.")
+        if self.max_parallel and not self.array:
+            raise error_at("maxParallel", message="it limits an array. Add `array: N`, or remove it.")
+        if (size := len(self.model_dump_json().encode())) > MOST_SPEC_BYTES:
+            raise ValueError(f"the job takes {size // 1024} KiB, over the limit of 256 KiB. Move data to files.")
+        return self

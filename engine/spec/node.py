@@ -1,0 +1,59 @@
+"""Nodes, their taints, and the tolerations that answer them."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from mulligan.engine.spec.base import Name, NodeName, Spec, any_case, error_at
+from mulligan.engine.spec.quantities import GPU, Amounts
+from mulligan.engine.spec.resources import Resources
+
+MOST_GPUS = 1024
+
+Effect = Annotated[
+    Literal["NoSchedule", "PreferNoSchedule", "NoExecute"],
+    any_case("NoSchedule", "PreferNoSchedule", "NoExecute"),
+]
+LabelValue = Annotated[str, Field(max_length=200)]
+Labels = Annotated[dict[Name, LabelValue], Field(max_length=64)]
+
+
+class Taint(Spec):
+    key: Name
+    value: LabelValue = ""
+    effect: Effect = "NoSchedule"
+
+
+class Toleration(Spec):
+    key: LabelValue = ""
+    operator: Annotated[Literal["Equal", "Exists"], any_case("Equal", "Exists")] = "Equal"
+    value: LabelValue = ""
+    effect: Effect | None = None
+
+    @model_validator(mode="after")
+    def _has_a_key_to_compare(self) -> Self:
+        if self.operator == "Equal" and not self.key:
+            raise ValueError("a toleration needs a key. To tolerate every taint, write {operator: Exists}.")
+        return self
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.key in ("", taint.key)
+            and self.effect in (None, taint.effect)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+class NodeSpec(Spec):
+    name: NodeName
+    resources: Resources = Field(default_factory=dict)
+    labels: Labels = Field(default_factory=dict)
+    taints: Annotated[tuple[Taint, ...], Field(max_length=32)] = ()
+    ignore_images: bool = False
+
+    @field_validator("resources")
+    @classmethod
+    def _gpus_can_be_listed(cls, resources: Amounts) -> Amounts:
+        if resources.get(GPU, 0) > MOST_GPUS:
+            raise error_at(GPU, message=f"a node has at most {MOST_GPUS} GPUs.")
+        return resources

@@ -1,0 +1,135 @@
+"""Retry policies: which failures get another try, after how long, and with what changed."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
+
+from mulligan.engine.model import Number
+from mulligan.engine.spec.base import Name, Spec, any_case, error_at
+from mulligan.engine.spec.categories import INTERNAL, Conditions, ExitCodes
+from mulligan.engine.spec.durations import Duration, PositiveDuration
+from mulligan.engine.spec.quantities import Memory, format_memory, parse_memory
+
+Action = Annotated[Literal["Retry", "Fail"], any_case("Retry", "Fail")]
+Growth = Annotated[Literal["exponential", "linear", "none"], any_case("exponential", "linear", "none")]
+Count = Annotated[int, Field(ge=0)]
+
+
+def _grows(factor: float) -> float:
+    if factor <= 1:
+        raise ValueError(f"a factor of {factor:g} grows nothing. Use a factor above 1, such as 2.")
+    return factor
+
+
+def _parse_ceiling(value: object) -> int | Literal["fit"]:
+    return "fit" if str(value).lower() == "fit" else parse_memory(value)
+
+
+def _parse_avoidance(value: object) -> bool | Literal["prefer"]:
+    match str(value).lower():
+        case "prefer":
+            return "prefer"
+        case "true" | "false" as word:
+            return word == "true"
+    raise ValueError(f"found {value!r}. Write true, false or prefer.")
+
+
+Factor = Annotated[Number, AfterValidator(_grows)]
+MemoryCeiling = Annotated[
+    int | Literal["fit"],
+    PlainValidator(_parse_ceiling),
+    PlainSerializer(lambda most: most if most == "fit" else format_memory(most), when_used="json"),
+]
+
+
+class Backoff(Spec):
+    """A field left out is taken from the next level: job, rule, policy, then the defaults."""
+
+    initial_delay: Duration | None = None
+    growth: Growth | None = None
+    factor: Annotated[Number, Field(ge=1)] | None = None
+    max_delay: Duration | None = None
+    jitter: Annotated[Number, Field(ge=0, le=1)] | None = None
+
+
+class _Bump(Spec):
+    factor: Factor | None = None
+    static: float | None = None
+
+    @model_validator(mode="after")
+    def _grows_in_one_way(self) -> Self:
+        if (self.factor is None) == (self.static is None):
+            raise ValueError("give either factor or static, such as {factor: 2}.")
+        if self.static == 0:
+            raise error_at("static", message="a step of zero grows nothing. Use a larger one.")
+        return self
+
+
+class MemoryBump(_Bump):
+    static: Memory | None = None
+    max: MemoryCeiling | None = None
+
+
+class TimeLimitBump(_Bump):
+    static: Duration | None = None
+    max: PositiveDuration | None = None
+
+
+class ResourceBumps(Spec):
+    memory: MemoryBump | None = None
+
+
+class Affinity(Spec):
+    avoid_same_node: Annotated[bool | Literal["prefer"], PlainValidator(_parse_avoidance)] = False
+
+
+class Mutate(Spec):
+    resources: ResourceBumps | None = None
+    time_limit: TimeLimitBump | None = None
+    affinity: Affinity | None = None
+
+
+class Rule(Spec):
+    action: Action
+    on_category: Name | None = None
+    on_subcategory: Name | None = None
+    on_exit_codes: ExitCodes | None = None
+    on_conditions: Conditions | None = None
+    retry_limit: Count | None = None
+    backoff: Backoff | None = None
+    mutate: Mutate | None = None
+
+    @model_validator(mode="after")
+    def _matches_something(self) -> Self:
+        if not (self.on_category or self.on_subcategory or self.on_exit_codes or self.on_conditions):
+            raise ValueError(
+                "this rule tests nothing. Add onCategory, onSubcategory, onExitCodes or onConditions, "
+                "or use the policy's defaultAction."
+            )
+        return self
+
+
+class RetryPolicy(Spec):
+    reserved = ("cooldown", "learnMemory")
+
+    name: Name
+    retry_limit: Count = 0
+    default_action: Action = "Fail"
+    backoff: Backoff | None = None
+    immediate_retries: Count = 0
+    rules: Annotated[tuple[Rule, ...], Field(max_length=200)] = ()
+
+
+# It tests the condition, so it still works when a user's categories give an OOM another name.
+BUILT_IN_POLICY = RetryPolicy(
+    name="default",
+    retry_limit=20,
+    rules=(
+        Rule(
+            action="Retry",
+            on_conditions=("OOMKilled",),
+            mutate=Mutate(resources=ResourceBumps(memory=MemoryBump(factor=2, max="fit"))),
+        ),
+        Rule(action="Retry", on_category=INTERNAL),
+    ),
+)

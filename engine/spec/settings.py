@@ -1,0 +1,30 @@
+"""A pool's settings."""
+
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from mulligan.engine.spec.base import Name, Spec
+from mulligan.engine.spec.durations import Duration
+
+SHORTEST_LEASE = 5.0
+
+
+class Settings(Spec):
+    reserved = ("quarantine",)
+
+    # Every attempt is in the job's record, and the record is one payload.
+    global_max_retries: Annotated[int, Field(ge=0, le=1000)] = 20
+    default_policy_name: Name = "default"
+    round_interval: Duration = 1.0
+    node_lost_after: Duration = 600.0
+    forget_nodes_after: Duration = 3600.0
+    wait_for_nodes: bool = False
+    reserve_after: Duration = 60.0
+
+    @field_validator("node_lost_after")
+    @classmethod
+    def _outlasts_a_few_heartbeats(cls, seconds: float) -> float:
+        if seconds < SHORTEST_LEASE:
+            raise ValueError(f"healthy nodes would be taken for lost. Use {SHORTEST_LEASE:g}s or more.")
+        return seconds

@@ -1,0 +1,76 @@
+"""A parsed file that remembers its lines.
+
+Every scalar stays the text that was typed, so `007` and `1.10` reach a command unchanged. The field
+that receives a scalar decides what it means.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Path = tuple[str | int, ...]
+
+
+class Text(str):
+    line = 0
+
+
+class Null(Text):
+    """`null`, `~` or nothing: an absent field, but text in a command or an environment."""
+
+
+class Table(dict[str, Any]):
+    line = 0
+
+
+def is_absent(value: object) -> bool:
+    return value is None or isinstance(value, Null)
+
+
+def copy_of(tree: Any) -> Any:
+    if isinstance(tree, Table):
+        table = Table((key, copy_of(value)) for key, value in tree.items())
+        table.line = tree.line
+        return table
+    return [copy_of(item) for item in tree] if isinstance(tree, list) else tree
+
+
+def line_of(tree: object, path: Sequence[str | int]) -> int:
+    """The line of the deepest part of the path that is there."""
+    line = getattr(tree, "line", 0)
+    for step in path:
+        key: object = None
+        if isinstance(tree, dict) and step in tree:
+            key, tree = next(key for key in tree if key == step), tree[step]
+        elif isinstance(tree, list) and isinstance(step, int) and step < len(tree):
+            tree = tree[step]
+        else:
+            break
+        line = getattr(key, "line", 0) or getattr(tree, "line", 0) or line
+    return line
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: Path
+    message: str
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a document or a job was written. Flags have no file."""
+
+    file: str = ""
+    tree: object = None
+    path: Path = ()
+
+    def inside(self, *steps: str | int) -> "Origin":
+        return Origin(self.file, self.tree, (*self.path, *steps))
+
+    def place(self, *steps: str | int) -> str:
+        return self.file and f"{self.file}:{line_of(self.tree, (*self.path, *steps))}"
+
+    def explain(self, problem: Problem) -> str:
+        path = (*self.path, *problem.path)
+        field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+        return ": ".join(part for part in (self.place(*problem.path), field, problem.message) if part)

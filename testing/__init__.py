@@ -1,0 +1,1 @@
+"""Real workflows on a time-skipping server. Nothing here is public yet."""

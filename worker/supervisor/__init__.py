@@ -1,0 +1,1 @@
+"""The process that watches one attempt, and outlives the agent."""

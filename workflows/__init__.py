@@ -1,0 +1,1 @@
+"""Durable shells: they wait, call the engine, and do what it says."""
