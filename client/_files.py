@@ -66,7 +66,9 @@ def parse(file: str, content: bytes) -> Iterator[object]:
 
 
 def _too_deep(file: str, line: int) -> InputError:
-    return InputError(f"{file}:{line}: values nest over {MOST_DEPTH} deep, or an alias holds itself. Flatten them.")
+    return InputError(
+        f"{file}:{line}: values nest over {MOST_DEPTH} deep, or an alias holds itself. Flatten them."
+    )
 
 
 class _TreeBuilder:
@@ -79,15 +81,23 @@ class _TreeBuilder:
         self._values += values
         self._characters += characters
         if self._values > MOST_VALUES or self._characters > MOST_CHARACTERS:
-            raise self._error(node, "with its aliases written out, the file is too large. Split it, or use an array.")
+            raise self._error(
+                node, "with its aliases written out, the file is too large. Split it, or use an array."
+            )
         return self._build(node)
 
-    def _measure(self, node: Node, known: dict[int, tuple[int, int, int]], depth: int) -> tuple[int, int, int]:
+    def _measure(
+        self, node: Node, known: dict[int, tuple[int, int, int]], depth: int
+    ) -> tuple[int, int, int]:
         """Values, characters and height once aliases are written out, without writing them out."""
         if isinstance(node, ScalarNode):
             return 1, len(node.value), 0
         if depth <= MOST_DEPTH and id(node) not in known:
-            children = [each for pair in node.value for each in pair] if isinstance(node, MappingNode) else node.value
+            children = (
+                [each for pair in node.value for each in pair]
+                if isinstance(node, MappingNode)
+                else node.value
+            )
             sizes = [(1, 0, 0)] + [self._measure(child, known, depth + 1) for child in children]
             values, characters, heights = zip(*sizes, strict=True)
             known[id(node)] = sum(values), sum(characters), max(heights) + 1
@@ -123,7 +133,9 @@ class _TreeBuilder:
             if str(key_node.tag).endswith(":merge"):
                 merged += value if isinstance(value, list) else [value]
             elif key in table:
-                raise self._error(key_node, f"{key!r} is given twice. Keep one, or part documents with `---`.")
+                raise self._error(
+                    key_node, f"{key!r} is given twice. Keep one, or part documents with `---`."
+                )
             else:
                 table[key] = value
         for defaults in merged:

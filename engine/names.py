@@ -24,6 +24,11 @@ FLEET_QUERY = "fleet"
 
 CONFIG_MEMO = "config"
 RECORD_MEMO = "record"
+POLICY_MEMO = "retryPolicy"
+AGENT_MEMO = "agent"
+SUMMARY_MEMO = "summary"
+
+STILL_LOADING = "The pool is still loading."
 
 
 def job_task_queue(pool: str) -> str:

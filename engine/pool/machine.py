@@ -96,11 +96,8 @@ class Pool:
             case _:
                 self._hear_job(message, now)
 
-    def step(self, now: float, *, winding_down: bool = False) -> Instructions:
-        """While winding down, nothing new starts, so the pool becomes quiet."""
+    def step(self, now: float) -> Instructions:
         todo = Instructions()
-        if winding_down:
-            return todo
         self._forget_absent_nodes(now)
         self._plan_orphans(todo)
         for booking in self.scheduler.place(now, _MOST_STEPS):
@@ -110,10 +107,7 @@ class Pool:
             unplaced = (Question(queue=line.queue.name, shape=line.shape) for line in self.scheduler.misfits)
             todo.start_round = self.rounds.start(self.name, self.config, unplaced, now)
             self._fleet_changed_in_round = False
-        if self.answers and not self._in_flight:
-            todo.deliver = self._in_flight = first_batch(self.answers.values(), _MOST_ANSWERS)
-            for answer in self._in_flight:
-                del self.answers[answer.job]
+        todo.deliver = self._next_delivery()
         todo.audit = self._audit(now)
         todo.wake_at = self._wake_at(now)
         return todo
@@ -148,12 +142,24 @@ class Pool:
                         for job in _jobs_in(line.lanes.values()):
                             self._notify(job, "waiting", verdict.message)
 
-    def shed(self, count: int) -> None:
-        """Sends the last waiting jobs outside to wait, and admits none in their place."""
-        waiters = sorted(self.scheduler.backlog.waiters.values(), key=lambda waiter: waiter.rank)
-        for waiter in waiters[-count:]:
-            self._turn_away(waiter.job)
-        self.most_waiting = len(self.scheduler.backlog.waiters)
+    def shrink(self, now: float) -> Instructions:
+        """For a state too large to save: sends the last waiting jobs outside, and admits none in their place."""
+        if not self.answers and not self.scheduler.backlog.waiters:
+            return self.step(now)
+        if not self.answers:
+            waiters = sorted(self.scheduler.backlog.waiters.values(), key=lambda waiter: waiter.rank)
+            self.most_waiting = len(waiters) * 4 // 5
+            for waiter in waiters[self.most_waiting :]:
+                self._turn_away(waiter.job)
+        return Instructions(deliver=self._next_delivery(), wake_at=now)
+
+    def _next_delivery(self) -> list[Answer]:
+        if self._in_flight:
+            return []
+        self._in_flight = first_batch(self.answers.values(), _MOST_ANSWERS)
+        for answer in self._in_flight:
+            del self.answers[answer.job]
+        return self._in_flight
 
     def _hear_job(self, message: Ask | Running | Failed | Idle, now: float) -> None:
         job = message.job
@@ -220,7 +226,7 @@ class Pool:
         if len(self.node_sequences) > len(self.scheduler.fleet.nodes) + MOST_REMEMBERED:
             del self.node_sequences[next(iter(self.node_sequences))]
         node = self.scheduler.fleet.node(name)
-        node.address = news.address
+        node.address, node.agent = news.address, news.agent
         spec = None if news.state == "gone" else news.spec
         away_since = (node.away_since or now) if news.state == "away" else None
         if not spec or (spec, away_since) != (node.spec, node.away_since):
@@ -290,11 +296,13 @@ class Pool:
         return min((time for time in times if time is not None), default=None)
 
     def _grant(self, booking: Booking) -> None:
+        nodes = [self.scheduler.fleet.nodes[seat.node] for seat in booking.seats]
         self.answers[booking.job] = Grant(
             job=booking.job,
             attempt=self.heard[booking.job][1],
             seats=booking.seats,
-            first_address=self.scheduler.fleet.nodes[booking.seats[0].node].address,
+            agents=tuple(node.agent for node in nodes),
+            first_address=nodes[0].address,
             config_version=self.config.version,
             node_lost_after=self.config.settings.node_lost_after,
         )

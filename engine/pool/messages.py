@@ -57,6 +57,7 @@ class NodeNews(Model):
     state: Literal["up", "away", "gone"]
     spec: NodeSpec
     address: str = ""
+    agent: str = ""
 
 
 class Configured(Model):
@@ -93,6 +94,8 @@ class Reply(Model):
 class Grant(Reply):
     kind: Literal["grant"] = "grant"
     seats: tuple[Seat, ...]
+    # The agent behind each seat. Another that takes over its name does not have its processes.
+    agents: tuple[str, ...]
     first_address: str
     config_version: int
     node_lost_after: float

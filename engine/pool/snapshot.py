@@ -44,6 +44,7 @@ class _Line(Model):
 class _Node(Model):
     spec: NodeSpec
     address: str
+    agent: str
     away_since: float | None
 
 
@@ -89,7 +90,7 @@ def save(pool: Pool) -> bytes:
         format=1,
         config=pool.config,
         nodes=[
-            _Node(spec=node.spec, address=node.address, away_since=node.away_since)
+            _Node(spec=node.spec, address=node.address, agent=node.agent, away_since=node.away_since)
             for node in scheduler.fleet.nodes.values()
             if node.spec
         ],
@@ -104,7 +105,9 @@ def save(pool: Pool) -> bytes:
             )
             for line in backlog.lines.values()
         ],
-        backoffs=[(*key, each.backoff_deadline) for key, each in backlog.job_sets.items() if each.backoff_deadline],
+        backoffs=[
+            (*key, each.backoff_deadline) for key, each in backlog.job_sets.items() if each.backoff_deadline
+        ],
         reservations=[
             (each.waiter.job, {node.name: replicas for node, replicas in each.nodes.items()})
             for each in scheduler.reservations.values()
@@ -128,7 +131,8 @@ def restore(name: str, saved: bytes, most_waiting: int = MOST_WAITING) -> Iterat
     scheduler, backlog = pool.scheduler, pool.scheduler.backlog
     for node in snapshot.nodes:
         scheduler.set_node(node.spec.name, node.spec, node.away_since)
-        scheduler.fleet.nodes[node.spec.name].address = node.address
+        restored = scheduler.fleet.nodes[node.spec.name]
+        restored.address, restored.agent = node.address, node.agent
     for count, _ in enumerate(_restore_jobs(snapshot, pool), 1):
         if count % _JOBS_PER_SLICE == 0:
             yield None
@@ -160,7 +164,13 @@ def _restore_jobs(snapshot: _Snapshot, pool: Pool) -> Iterator[None]:
         if saved.stalled:
             backlog.stalled[line] = None
         for lane in saved.lanes:
-            columns = lane.jobs, lane.priorities, accumulate(lane.age_steps), accumulate(lane.sequence_steps), lane.attempts
+            columns = (
+                lane.jobs,
+                lane.priorities,
+                accumulate(lane.age_steps),
+                accumulate(lane.sequence_steps),
+                lane.attempts,
+            )
             for job, priority, age, sequence, attempt in zip(*columns, strict=True):
                 backlog.add(job, line, lane.job_set, priority, age)
                 pool.heard[job] = sequence, attempt

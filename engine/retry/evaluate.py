@@ -62,13 +62,17 @@ def evaluate(case: Case, rulebook: Rulebook) -> Evaluation:
     if case.fail_fast:
         return fail(Decision.FAIL_FAST, "The job has failFast set.")
     if spent.retries >= rulebook.global_max_retries:
-        return fail(Decision.FAIL_GLOBAL_LIMIT, f"The pool's globalMaxRetries is {rulebook.global_max_retries}.")
+        return fail(
+            Decision.FAIL_GLOBAL_LIMIT, f"The pool's globalMaxRetries is {rulebook.global_max_retries}."
+        )
     if rule and rule.action == "Fail":
         return fail(Decision.FAIL_RULE, f"A rule of policy {policy.name} says not to retry this.")
     if not rule and policy.default_action == "Fail":
         return fail(Decision.FAIL_DEFAULT, f"No rule of policy {policy.name} retries this.")
     if spent.retries >= policy.retry_limit:
-        return fail(Decision.FAIL_POLICY_LIMIT, f"Policy {policy.name} has a retryLimit of {policy.retry_limit}.")
+        return fail(
+            Decision.FAIL_POLICY_LIMIT, f"Policy {policy.name} has a retryLimit of {policy.retry_limit}."
+        )
     if rule and rule.retry_limit is not None and spent.by_rule.get(rule_id, 0) >= rule.retry_limit:
         return fail(Decision.FAIL_RULE_LIMIT, f"The matching rule has a retryLimit of {rule.retry_limit}.")
     if mutation.exhausted:

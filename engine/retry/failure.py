@@ -33,7 +33,9 @@ def internal_failure(ending: Ending, exit_code: int | None = None) -> Failure:
     return Failure(category=INTERNAL, subcategory=ending.value, exit_code=exit_code)
 
 
-def categorize(ending: Ending, exit_code: int | None, stderr_tail: str, rules: ErrorCategories) -> Failure | None:
+def categorize(
+    ending: Ending, exit_code: int | None, stderr_tail: str, rules: ErrorCategories
+) -> Failure | None:
     """None if the attempt succeeded, or was stopped by its owner or for a peer's fault."""
     if ending in (Ending.CANCELLED, Ending.ABANDONED) or (ending, exit_code) == (Ending.EXITED, 0):
         return None

@@ -24,7 +24,11 @@ def grow_memory(memory: int, bump: MemoryBump) -> int:
 
 
 def grow_time_limit(limit: float, bump: TimeLimitBump) -> float:
-    grown = math.ceil(round(min(limit * bump.factor, LONGEST) * 1000, 3)) / 1000 if bump.factor else limit + (bump.static or 0)
+    grown = (
+        math.ceil(round(min(limit * bump.factor, LONGEST) * 1000, 3)) / 1000
+        if bump.factor
+        else limit + (bump.static or 0)
+    )
     return max(limit, min(grown, bump.max or LONGEST))
 
 
@@ -39,6 +43,8 @@ def grow(terms: Terms, mutate: Mutate, condition: str | None) -> Mutation:
     if mutate.time_limit and terms.time_limit:
         grown = grown.but(time_limit=grow_time_limit(terms.time_limit, mutate.time_limit))
         if grown.time_limit == terms.time_limit:
-            stuck["DeadlineExceeded"] = f"Its time limit, {format_duration(terms.time_limit)}, is at the rule's max."
+            stuck["DeadlineExceeded"] = (
+                f"Its time limit, {format_duration(terms.time_limit)}, is at the rule's max."
+            )
     exhausted = " ".join(stuck.values()) if grown == terms else stuck.get(condition or "")
     return Mutation(grown, bool(memory_bump and memory_bump.max == "fit"), exhausted or None)

@@ -41,7 +41,9 @@ class Probe:
         return self._verdicts.get(_class_of(question))
 
 
-def answer_in_time(questions: Sequence[Question], fleet: FleetView, clock: Callable[[], float]) -> list[Verdict | None]:
+def answer_in_time(
+    questions: Sequence[Question], fleet: FleetView, clock: Callable[[], float]
+) -> list[Verdict | None]:
     """One call. The budget per queue keeps one queue's many shapes from using up the others' time."""
     verdicts: list[Verdict | None] = []
     used: dict[str, float] = {}

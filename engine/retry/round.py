@@ -60,7 +60,11 @@ class Round:
         for job, question in grown.items():
             self._apply_memory_verdict(job, probe.verdict(question))
 
-        moving = {job: self._question_of_moving(job) for job in self._retries() if self._evaluations[job].avoid_same_node}
+        moving = {
+            job: self._question_of_moving(job)
+            for job in self._retries()
+            if self._evaluations[job].avoid_same_node
+        }
         yield "nodes", (probe := self._gate(moving))
         for job, question in moving.items():
             self._apply_node_verdict(job, question.shape, probe.verdict(question))

@@ -123,7 +123,9 @@ class Backlog:
         """The line's first ask, even if its job set is in backoff."""
         if line.ready:
             return self.waiters[line.ready[0][-1]]
-        return min((self.waiters[lane.order[0][-1]] for lane in line.lanes.values()), key=lambda each: each.rank)
+        return min(
+            (self.waiters[lane.order[0][-1]] for lane in line.lanes.values()), key=lambda each: each.rank
+        )
 
     def park(self, line: Line, obstacle: Obstacle) -> None:
         line.obstacle = obstacle

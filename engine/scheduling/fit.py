@@ -36,7 +36,9 @@ def mismatch(shape: Shape, node: NodeSpec) -> str | None:
         if node.labels.get(label) != value:
             return f"lacks the label {label}={value}"
     for taint in node.taints:
-        if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in shape.tolerations):
+        if taint.effect != "PreferNoSchedule" and not any(
+            each.tolerates(taint) for each in shape.tolerations
+        ):
             return f"has the taint {taint.key}"
     if shape.needs_containers and not node.ignore_images:
         return "runs no containers and was not started with --ignore-images"
@@ -77,7 +79,9 @@ def judge(question: Question, fleet: FleetView) -> Verdict:
     suitable = [node for node in fleet.nodes if node.name not in shape.avoid and not mismatch(shape, node)]
     most = _most_memory_on(shape, suitable) or (LARGEST if patient else 0)
     for _, limit in limits:
-        others_fit = all(amount <= limit.get(each, amount) for each, amount in shape.total.items() if each != MEMORY)
+        others_fit = all(
+            amount <= limit.get(each, amount) for each, amount in shape.total.items() if each != MEMORY
+        )
         most = min(most, limit.get(MEMORY, LARGEST) // shape.replicas if others_fit else 0)
     return Verdict(
         fits=False,
@@ -108,7 +112,11 @@ def _shortage(shape: Shape, suitable: list[NodeSpec], fleet: FleetView) -> str:
         )
     if members := sum(copies(shape.resources, node.resources) for node in suitable):
         return f"the suitable nodes together hold only {members}"
-    most = {resource: max(node.resources.get(resource, 0) for node in suitable) for resource in shape.resources}
-    if short := [describe_amount(each, amount) for each, amount in most.items() if amount < shape.resources[each]]:
+    most = {
+        resource: max(node.resources.get(resource, 0) for node in suitable) for resource in shape.resources
+    }
+    if short := [
+        describe_amount(each, amount) for each, amount in most.items() if amount < shape.resources[each]
+    ]:
         return f"the most on a suitable node is {' and '.join(short)}"
     return "no one node has all of that"

@@ -21,6 +21,7 @@ class Node:
     name: str
     spec: NodeSpec | None = None
     address: str = ""
+    agent: str = ""
     away_since: float | None = None
     cordoned: bool = False
     # Capacity less bookings and holds. A hold can take it below zero.
@@ -40,7 +41,12 @@ class Node:
 
 def suits(shape: Shape, node: Node) -> bool:
     spec = node.spec
-    return bool(spec and node.is_open and shape.resources.keys() <= spec.resources.keys() and not mismatch(shape, spec))
+    return bool(
+        spec
+        and node.is_open
+        and shape.resources.keys() <= spec.resources.keys()
+        and not mismatch(shape, spec)
+    )
 
 
 class Fleet:

@@ -121,16 +121,18 @@ class QueueTree:
             if times > 0:
                 queue.last_turn = self._turn
 
-    def dominant_share(self, queue: Queue) -> int:
-        """In parts of WHOLE_FLEET."""
-        if queue.share is None:
-            total = self._fleet_total
-            shares = (used * WHOLE_FLEET // total[each] for each, used in queue.used.items() if total.get(each))
-            queue.share = max(shares, default=0)
-        return queue.share
+    def measure_share(self, queue: Queue) -> int:
+        """The queue's largest share of any resource, in parts of WHOLE_FLEET."""
+        total = self._fleet_total
+        return max(
+            (used * WHOLE_FLEET // total[each] for each, used in queue.used.items() if total.get(each)),
+            default=0,
+        )
 
     def _standing(self, queue: Queue) -> tuple[int, float, int, str]:
-        return self.dominant_share(queue) * queue.factor, queue.tops.top or 0, queue.last_turn, queue.name
+        if queue.share is None:
+            queue.share = self.measure_share(queue)
+        return queue.share * queue.factor, queue.tops.top or 0, queue.last_turn, queue.name
 
     def next_job(self) -> str | None:
         queue = self.root

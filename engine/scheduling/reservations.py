@@ -56,7 +56,12 @@ class Reservation:
 
 
 def could_host(node: Node, shape: Shape, avoid: Collection[str]) -> bool:
-    return bool(node.spec and copies(shape.resources, node.spec.resources) and node.name not in avoid and suits(shape, node))
+    return bool(
+        node.spec
+        and copies(shape.resources, node.spec.resources)
+        and node.name not in avoid
+        and suits(shape, node)
+    )
 
 
 def choose_nodes(
@@ -65,7 +70,9 @@ def choose_nodes(
     """The nodes likely to have room soonest, or None if the open nodes could not hold the shape."""
 
     def shortfall(node: Node) -> tuple[int, str]:
-        lacking = ((need - node.free.get(each, 0)) * 1000 // need for each, need in shape.resources.items() if need)
+        lacking = (
+            (need - node.free.get(each, 0)) * 1000 // need for each, need in shape.resources.items() if need
+        )
         return max(0, *lacking), node.name
 
     hosts = (node for node in fleet.nodes.values() if could_host(node, shape, avoid))

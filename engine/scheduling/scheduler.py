@@ -27,6 +27,7 @@ class Scheduler:
         self.backlog = Backlog()
         self.fleet = Fleet()
         self.bookings: dict[str, Booking] = {}
+        self.running_by_set: dict[tuple[str, str], int] = {}
         self.reservations: dict[Line, Reservation] = {}
         # Lines found to fit nowhere since the caller last emptied this.
         self.misfits: dict[Line, None] = {}
@@ -58,14 +59,22 @@ class Scheduler:
     def view(self) -> FleetView:
         return FleetView(
             nodes=tuple(self.fleet.specs),
-            limits={name: queue.max_resources for name, queue in self.config.queues.items() if queue.max_resources},
+            limits={
+                name: queue.max_resources for name, queue in self.config.queues.items() if queue.max_resources
+            },
             wait_for_nodes=self.config.settings.wait_for_nodes,
         )
 
-    def add(self, job: str, queue: str, job_set: str, shape: Shape, priority: float, age: int, now: float) -> Line:
+    def add(
+        self, job: str, queue: str, job_set: str, shape: Shape, priority: float, age: int, now: float
+    ) -> Line:
         """Replaces whatever the job held or asked for."""
         waiter = self.backlog.waiters.get(job)
-        if waiter and (waiter.lane.line.key, waiter.lane.job_set.name, waiter.age) == ((queue, shape.key), job_set, age):
+        if waiter and (waiter.lane.line.key, waiter.lane.job_set.name, waiter.age) == (
+            (queue, shape.key),
+            job_set,
+            age,
+        ):
             self.backlog.reprioritize(waiter, priority)
             return waiter.lane.line
         self.remove(job)
@@ -126,9 +135,17 @@ class Scheduler:
                 for queue in line.queue.path
                 for resource, amount in line.total.items()
             )
-            fitting = (avoid for avoid in choices if holds_all(shape.but(avoid=avoid), self._counted(self.fleet.specs)))
+            fitting = (
+                avoid
+                for avoid in choices
+                if holds_all(shape.but(avoid=avoid), self._counted(self.fleet.specs))
+            )
             self._ever_fits[line] = next(fitting, None) if within_limits else None
         return self._ever_fits[line]
+
+    def known_avoidance(self, line: Line) -> tuple[str, ...]:
+        """As `avoided_by`, from what is already known."""
+        return self._ever_fits.get(line) or line.shape.avoid
 
     def _counted(self, nodes: Iterable[NodeSpec]) -> Iterable[NodeSpec]:
         for number, node in enumerate(nodes, 1):
@@ -196,7 +213,9 @@ class Scheduler:
         if self._overdue is None:
             since = now - self.config.settings.reserve_after
             overdue = (line for line in self.backlog.stalled if line.moved_at <= since)
-            self._overdue = list(islice((each for each in overdue if each.obstacle is not Obstacle.FLEET), _MOST_OVERDUE))
+            self._overdue = list(
+                islice((each for each in overdue if each.obstacle is not Obstacle.FLEET), _MOST_OVERDUE)
+            )
         for line in self._overdue:
             if line not in self.reservations and self._is_passed(line, passer, room):
                 self._steps += len(self.fleet.nodes) // _NODES_PER_STEP
@@ -248,6 +267,10 @@ class Scheduler:
     def _charge(self, booking: Booking, times: int) -> None:
         total = {resource: amount * len(booking.seats) for resource, amount in booking.resources.items()}
         self.queues.charge(self.queues.leaf(booking.queue), total, times)
+        key = booking.queue, booking.job_set
+        self.running_by_set[key] = self.running_by_set.get(key, 0) + times
+        if not self.running_by_set[key]:
+            del self.running_by_set[key]
 
     def _stop_waiting(self, waiter: Waiter) -> None:
         line = waiter.lane.line

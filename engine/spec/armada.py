@@ -95,7 +95,12 @@ def rewrite_categories(document: dict[str, Any], no_effect: NoEffect) -> None:
             _drop_empty(rule, "subcategory")
             if "onPodError" in rule or "onPodEvents" in rule:
                 about_pods.append(position)
-            _drop(rule, "containerName onPodError onPodEvents", ("categories", number, "rules", position), no_effect)
+            _drop(
+                rule,
+                "containerName onPodError onPodEvents",
+                ("categories", number, "rules", position),
+                no_effect,
+            )
         for position in reversed(about_pods):
             del category["rules"][position]
 
@@ -132,7 +137,12 @@ def rewrite_job(job: dict[str, Any], no_effect: NoEffect) -> dict[str, Any]:
 
 def _rewrite_pod(job: dict[str, Any], pod: object, path: Path, no_effect: NoEffect) -> None:
     containers = pod.get("containers") if isinstance(pod, dict) else None
-    if not (isinstance(pod, dict) and isinstance(containers, list) and containers and isinstance(containers[0], dict)):
+    if not (
+        isinstance(pod, dict)
+        and isinstance(containers, list)
+        and containers
+        and isinstance(containers[0], dict)
+    ):
         raise error_at(*path, message="a pod needs a list of containers. Add one.")
     del pod["containers"]
     if len(containers) > 1:
@@ -164,9 +174,13 @@ def _container_fields(container: dict[str, Any], path: Path, no_effect: NoEffect
             name = variable.pop("name")
             env[name] = variable.pop("value", "")
             _refuse_leftovers(variable, "name value valueFrom", where)
-    resources = _container_resources(_take(container, "resources", dict, path), (*path, "resources"), no_effect)
+    resources = _container_resources(
+        _take(container, "resources", dict, path), (*path, "resources"), no_effect
+    )
     _refuse_leftovers(container, f"name image workingDir command args env resources {_CONTAINER}", path)
-    return fields | {key: value for key, value in (("command", command), ("env", env), ("resources", resources)) if value}
+    return fields | {
+        key: value for key, value in (("command", command), ("env", env), ("resources", resources)) if value
+    }
 
 
 def _container_resources(resources: dict[str, Any], path: Path, no_effect: NoEffect) -> dict[str, Any]:

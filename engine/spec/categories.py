@@ -42,7 +42,9 @@ class Pattern(Spec):
             _compile(pattern)
         except re2.error as error:
             cause = error.args[0].decode(errors="replace")
-            raise ValueError(f"{cause}. Patterns use RE2, which has no look-around or back-references.") from None
+            raise ValueError(
+                f"{cause}. Patterns use RE2, which has no look-around or back-references."
+            ) from None
         return pattern
 
     def match(self, text: str) -> bool:
@@ -59,7 +61,9 @@ class CategoryRule(Spec):
     @model_validator(mode="after")
     def _matches_something(self) -> Self:
         if not (self.on_exit_codes or self.on_termination_message or self.on_conditions):
-            raise ValueError("this rule tests nothing. Add onExitCodes, onTerminationMessage or onConditions.")
+            raise ValueError(
+                "this rule tests nothing. Add onExitCodes, onTerminationMessage or onConditions."
+            )
         return self
 
 

@@ -145,7 +145,9 @@ class Config(Model):
                 return self.but(policies={key: each for key, each in self.policies.items() if key != name})
 
 
-def _require(name: str, kind: str, declared: dict[str, QueueSpec] | dict[str, RetryPolicy], built_in: str) -> None:
+def _require(
+    name: str, kind: str, declared: dict[str, QueueSpec] | dict[str, RetryPolicy], built_in: str
+) -> None:
     if name not in declared:
         if name == built_in:
             raise InputError(f"the {kind} {name!r} is built in and cannot be deleted.")

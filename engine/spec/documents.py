@@ -181,10 +181,15 @@ class Bundle:
         known = (*_SET_FIELDS, "jobs")
         if unknown := [key for key in tree if key not in known]:
             fix = "Add a kind, or list jobs under `jobs:`."
-            self._fail(origin, *(Problem((key,), f"unknown field {key!r}. {suggest(key, known, fix)}") for key in unknown))
+            self._fail(
+                origin,
+                *(Problem((key,), f"unknown field {key!r}. {suggest(key, known, fix)}") for key in unknown),
+            )
             return
         if not isinstance(tree.get("jobs"), list):
-            self._fail(origin, Problem(("jobs",), "a job set needs a list of jobs. Start each with `- name:`."))
+            self._fail(
+                origin, Problem(("jobs",), "a job set needs a list of jobs. Start each with `- name:`.")
+            )
             return
         shared = {key: tree[key] for key in _SET_FIELDS if key in tree}
         gangs: dict[str, list[tuple[JobSpec, Origin, object]]] = {}
@@ -192,13 +197,17 @@ class Bundle:
             place = origin.inside("jobs", position)
             job, gang = self._read_job(fields, shared, place)
             if job and armada.GANG_ID in gang:
-                gangs.setdefault(str(gang[armada.GANG_ID]), []).append((job, place, gang.get(armada.GANG_SIZE)))
+                gangs.setdefault(str(gang[armada.GANG_ID]), []).append(
+                    (job, place, gang.get(armada.GANG_SIZE))
+                )
             elif job:
                 self.jobs.append((job, place))
         for name, members in gangs.items():
             self._add_gang(name, members)
 
-    def _read_job(self, fields: object, shared: dict[str, Any], origin: Origin) -> tuple[JobSpec | None, dict[str, Any]]:
+    def _read_job(
+        self, fields: object, shared: dict[str, Any], origin: Origin
+    ) -> tuple[JobSpec | None, dict[str, Any]]:
         if not isinstance(fields, dict):
             self._fail(origin, Problem((), "a job is a mapping, such as {name: train, command: ./train}."))
             return None, {}

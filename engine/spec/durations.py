@@ -39,5 +39,7 @@ def _positive(seconds: float) -> float:
     return seconds
 
 
-Duration = Annotated[float, PlainValidator(parse_duration), PlainSerializer(format_duration, when_used="json")]
+Duration = Annotated[
+    float, PlainValidator(parse_duration), PlainSerializer(format_duration, when_used="json")
+]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PlainValidator, field_validator, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, field_validator, model_validator
 
 from mulligan.engine.model import Number
 from mulligan.engine.spec.base import Argument, Name, QueueName, Spec, error_at
@@ -30,12 +30,14 @@ def _parse_command(value: object) -> str | tuple[str, ...]:
     return str(value) if isinstance(value, str) else tuple(map(str, words))
 
 
-Command = Annotated[str | tuple[str, ...], PlainValidator(_parse_command)]
+Command = Annotated[
+    str | tuple[str, ...], PlainValidator(_parse_command), PlainSerializer(lambda words: words)
+]
 Priority = Annotated[Number, Field(ge=-1e15, le=1e15)]
 
 
 def argv(command: str | tuple[str, ...]) -> list[str]:
-    return ["sh", "-c", command] if isinstance(command, str) else list(command)
+    return ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
 
 
 class JobSpec(Spec):
@@ -75,7 +77,9 @@ class JobSpec(Spec):
     @classmethod
     def _with_defaults(cls, resources: Amounts) -> Amounts:
         if resources.get(MEMORY, MEBIBYTE) < MEBIBYTE:
-            raise error_at(MEMORY, message=f"no job runs in {resources[MEMORY]} bytes. Give a unit, as in 512Mi.")
+            raise error_at(
+                MEMORY, message=f"no job runs in {resources[MEMORY]} bytes. Give a unit, as in 512Mi."
+            )
         given = {resource: amount for resource, amount in resources.items() if amount or resource == CPU}
         return DEFAULT_RESOURCES | given
 
@@ -94,5 +98,7 @@ class JobSpec(Spec):
         if self.max_parallel and not self.array:
             raise error_at("maxParallel", message="it limits an array. Add `array: N`, or remove it.")
         if (size := len(self.model_dump_json().encode())) > MOST_SPEC_BYTES:
-            raise ValueError(f"the job takes {size // 1024} KiB, over the limit of 256 KiB. Move data to files.")
+            raise ValueError(
+                f"the job takes {size // 1024} KiB, over the limit of 256 KiB. Move data to files."
+            )
         return self

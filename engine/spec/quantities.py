@@ -22,7 +22,9 @@ _KUBERNETES: dict[str, int | Fraction] = {"": 1, "m": Fraction(1, 1000), **_BINA
 _BYTES = {"b": 1} | {
     unit[0].lower() + ending: size for unit, size in _BINARY.items() for ending in ("i", "b", "ib")
 }
-_QUANTITY = re.compile(r"\+?((?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][+-]?\d{1,2})?)\s*([A-Za-z]*)", re.ASCII)
+_QUANTITY = re.compile(
+    r"\+?((?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][+-]?\d{1,2})?)\s*([A-Za-z]*)", re.ASCII
+)
 
 
 def _split(value: object, examples: str) -> tuple[str, str]:

@@ -20,7 +20,9 @@ _SLIPS = {"cpus": CPU, "cores": CPU, "mem": MEMORY, "ram": MEMORY, "gpus": GPU} 
 
 def _parse(written: object) -> Amounts:
     if not isinstance(written, dict) or len(written) > MOST_RESOURCES:
-        raise ValueError(f"write a mapping of up to {MOST_RESOURCES} resources, such as {{cpu: 1, memory: 1Gi}}.")
+        raise ValueError(
+            f"write a mapping of up to {MOST_RESOURCES} resources, such as {{cpu: 1, memory: 1Gi}}."
+        )
     amounts: Amounts = {}
     for key, value in written.items():
         resource = _SYNONYMS.get(key, str(key))

@@ -1,0 +1,266 @@
+"""Runs attempts on this node. Called again for the same attempt, it attaches or reads the recorded end."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.service import RPCError
+
+from mulligan.activities import calls
+from mulligan.activities.attempt_dir import AttemptDir, Launch, Result, read_json, write_json
+from mulligan.activities.heartbeat import Beat, beat
+from mulligan.activities.node_dirs import NodeDirs
+from mulligan.activities.supervision import is_supervised, start_supervisor, supervisor_exit
+from mulligan.engine import names
+from mulligan.engine.job.orders import (
+    AttemptId,
+    Order,
+    Outcome,
+    StopOrder,
+    heartbeat_interval,
+    lease_length,
+    without_result,
+)
+from mulligan.engine.job.record import JobRecord, State
+from mulligan.engine.model import Model, moment
+from mulligan.engine.retry.failure import Ending, categorize
+from mulligan.engine.scheduling.fit import copies
+from mulligan.engine.scheduling.queues import add_to
+from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.job import argv
+from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.spec.quantities import MEMORY, Amounts
+
+_NO_COMMAND = "echo 'This node ignores images, and the job gives no command.' >&2; exit 127"
+
+
+@dataclass(frozen=True)
+class NodeSetup:
+    pool: str
+    spec: NodeSpec
+    agent: str
+    dirs: NodeDirs
+    cgroup_parent: str | None
+    log_limit: int
+    # What a job inherits, given the caller named in its envelope.
+    environment: Callable[[str | None], Mapping[str, str]]
+
+
+class _LiveEntry(Model):
+    id: AttemptId
+    resources: Amounts
+    task_token: str
+
+
+def _detached() -> ApplicationError:
+    return ApplicationError(
+        "The agent let go of the attempt, which runs on.",
+        type="Detached",
+        category=ApplicationErrorCategory.BENIGN,
+    )
+
+
+class AttemptActivities:
+    def __init__(self, client: Client, setup: NodeSetup) -> None:
+        self._client = client
+        self._setup = setup
+        self._dirs = setup.dirs
+        self._config = Config()
+        self._closing = False
+        self._live: dict[AttemptId, Amounts] = {}
+
+    async def recover(self) -> None:
+        """Fails the last agent's calls, so that jobs call again now and not after a timeout."""
+        self._dirs.live.mkdir(parents=True, exist_ok=True)
+        for path in self._dirs.live.glob("*.json"):
+            if fields := read_json(path):
+                entry = _LiveEntry.model_validate(fields)
+                self._live[entry.id] = entry.resources
+                call = self._client.get_async_activity_handle(task_token=bytes.fromhex(entry.task_token))
+                with suppress(RPCError):
+                    await call.fail(_detached())
+            if not fields or self._dirs.attempt(entry.id).result.exists():
+                path.unlink()
+
+    @property
+    def running(self) -> list[AttemptId]:
+        self._live = {
+            each: held for each, held in self._live.items() if is_supervised(self._dirs.attempt(each))
+        }
+        return list(self._live)
+
+    async def stop_all(self, ending: Ending) -> None:
+        self._closing = True
+        for attempt in self.running:
+            await self.stop(StopOrder(id=attempt, ending=ending))
+        for attempt in self.running:
+            await supervisor_exit(self._dirs.attempt(attempt))
+
+    @activity.defn(name=names.STOP_ATTEMPT)
+    async def stop(self, order: StopOrder) -> None:
+        """It may come before the attempt does, which then never starts."""
+        folder = self._dirs.attempt(order.id)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        if not folder.stop.exists():
+            write_json(folder.stop, order.ending.value)
+
+    @activity.defn(name=names.RUN_ATTEMPT)
+    async def run(self, order: Order) -> Outcome:
+        try:
+            return await self._run(order)
+        except asyncio.CancelledError:
+            raise _detached() from None
+
+    async def _run(self, order: Order) -> Outcome:
+        if order.agent != self._setup.agent:
+            return await self._disown(order)
+        folder = self._dirs.attempt(order.id)
+        lease_from = time.monotonic()
+        # A call that was held up, as in a frozen agent, may be one that the job has given up.
+        if (
+            order.is_repeat
+            or abs(time.time() - activity.info().started_time.timestamp()) > order.node_lost_after / 20
+        ):
+            lease_from = await self._heard(order)
+        if refusal := self._start_or_attach(order, folder, lease_from):
+            return without_result(Ending.RETURNED, f"Node {order.node} could not take the job: {refusal}.")
+        outcome = asyncio.create_task(self._outcome(order, folder))
+        try:
+            while not (await asyncio.wait([outcome], timeout=heartbeat_interval(order.node_lost_after)))[0]:
+                self._renew(order, folder, await self._heard(order))
+        finally:
+            outcome.cancel()
+        self._live.pop(order.id, None)
+        self._dirs.live_entry(order.id).unlink(missing_ok=True)
+        return outcome.result()
+
+    def _start_or_attach(self, order: Order, folder: AttemptDir, lease_from: float) -> str | None:
+        """It never awaits, so two calls for one attempt cannot both start it. Returns why it refused."""
+        is_new = not (is_supervised(folder) or folder.started.exists() or folder.result.exists())
+        if is_new and self._closing:
+            return "it is shutting down"
+        if is_new and not self._has_room(order):
+            return "it has no room"
+        try:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            self._renew(order, folder, lease_from)
+            entry = _LiveEntry(
+                id=order.id, resources=order.resources, task_token=activity.info().task_token.hex()
+            )
+            write_json(self._dirs.live_entry(order.id), entry.model_dump(mode="json"))
+            if is_new:
+                write_json(folder.launch, self._launch(order, folder))
+                start_supervisor(folder)
+        except OSError as error:
+            if is_new:
+                return str(error)
+        self._live[order.id] = order.resources
+        return None
+
+    def _has_room(self, order: Order) -> bool:
+        def fits_beside(attempts: Iterable[AttemptId]) -> bool:
+            free = dict(self._setup.spec.resources)
+            for attempt in attempts:
+                add_to(free, self._live[attempt], -1)
+            return copies(order.resources, free) > 0
+
+        # Only when it looks full is it worth finding out which attempts ended unreported.
+        return fits_beside(self._live) or fits_beside(self.running)
+
+    def _launch(self, order: Order, folder: AttemptDir) -> Launch:
+        scratch, checkpoint = folder.path / "work", self._dirs.checkpoint(order.id)
+        scratch.mkdir(exist_ok=True)
+        checkpoint.mkdir(parents=True, exist_ok=True)
+        inherited = self._setup.environment(order.caller)
+        env = {
+            name: value
+            for name, value in inherited.items()
+            if not name.startswith(("TEMPORAL_", "MULLIGAN_"))
+        }
+        own = order.environment(str(checkpoint))
+        # The pool numbers a node's GPUs from 0. An agent that was given some of the machine's keeps to those.
+        if (
+            len(devices := env.get("CUDA_VISIBLE_DEVICES", "").split(",")) > max(order.gpus, default=0)
+            and devices[0]
+        ):
+            own["CUDA_VISIBLE_DEVICES"] = ",".join(devices[gpu] for gpu in order.gpus)
+        return Launch(
+            argv=argv(order.spec.command or _NO_COMMAND),
+            env=env | own,
+            cwd=str(scratch / (order.spec.working_dir or "")),
+            memory=order.resources[MEMORY],
+            time_limit=order.time_limit,
+            grace_period=order.spec.grace_period,
+            cgroup_parent=self._setup.cgroup_parent,
+            log_dir=str(self._dirs.log(order.id)),
+            log_limit=self._setup.log_limit,
+        )
+
+    def _renew(self, order: Order, folder: AttemptDir, heard_at: float) -> None:
+        write_json(folder.lease, heard_at + lease_length(order.node_lost_after))
+
+    async def _heard(self, order: Order) -> float:
+        """Heartbeats until the server takes one, and returns when that one was sent."""
+        interval = heartbeat_interval(order.node_lost_after)
+        while True:
+            sent_at = time.monotonic()
+            match await beat(self._client, interval):
+                case Beat.HEARD:
+                    return sent_at
+                case Beat.DISOWNED:
+                    await self._stop_if_unwanted(order)
+                    raise _detached()
+            await asyncio.sleep(min(interval, 1))
+
+    async def _stop_if_unwanted(self, order: Order) -> None:
+        """A call that merely timed out is made again. When in doubt, the lease decides."""
+        with suppress(RPCError, WorkflowQueryFailedError):
+            if await calls.is_open(self._client, order.id.job):
+                job = self._client.get_workflow_handle(order.id.job)
+                record = await job.query(
+                    names.RECORD_QUERY, result_type=JobRecord, rpc_timeout=timedelta(seconds=10)
+                )
+                if (record.state, len(record.attempts)) == (State.RUNNING, order.id.number):
+                    return
+            await self.stop(StopOrder(id=order.id, ending=Ending.CANCELLED))
+            self._dirs.live_entry(order.id).unlink(missing_ok=True)
+
+    async def _disown(self, order: Order) -> Outcome:
+        message = f"Another agent has taken over the name {order.node}."
+        if not order.is_repeat:
+            return without_result(Ending.RETURNED, message)
+        # The attempt may run on under the former agent until its lease ends.
+        safe_at = time.monotonic() + order.node_lost_after
+        while await self._heard(order) < safe_at:
+            await asyncio.sleep(heartbeat_interval(order.node_lost_after))
+        return without_result(Ending.LOST, message)
+
+    async def _outcome(self, order: Order, folder: AttemptDir) -> Outcome:
+        await supervisor_exit(folder)
+        if not read_json(folder.result) and not is_supervised(folder):
+            # A second supervisor kills what the first left behind, and records the loss.
+            start_supervisor(folder)
+        await supervisor_exit(folder)
+        result: Result | None = read_json(folder.result)
+        if not result:
+            return without_result(Ending.LOST, f"The supervisor failed. See {folder.errors} on {order.node}.")
+        ending, exit_code = Ending(result["ending"]), result["exit_code"]
+        if (ending, exit_code) != (Ending.EXITED, 0) and self._config.version < order.config_version:
+            self._config = await calls.read_config(self._client, self._setup.pool)
+        categories = self._config.categories_at(order.config_version)
+        return Outcome(
+            ending=ending,
+            failure=categorize(ending, exit_code, result["stderr_tail"], categories),
+            exit_code=exit_code,
+            peak_memory=result["peak_memory"],
+            enforcement=result["enforcement"],
+            message=result["message"],
+            started_at=moment(result["started_at"]) if result["started_at"] else None,
+            finished_at=moment(result["finished_at"]),
+        )

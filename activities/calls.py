@@ -1,0 +1,112 @@
+"""Calls to Temporal that both activities and the client make."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.common import TypedSearchAttributes, WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from mulligan.activities.attributes import attributes_of
+from mulligan.engine import names
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.machine import first_record
+from mulligan.engine.pool.messages import Inbox, Message
+from mulligan.engine.spec.config import Config
+
+_CALLS_AT_ONCE = 12
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def is_gone(error: BaseException) -> bool:
+    """By status code, because servers word it differently."""
+    return isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND
+
+
+async def for_each(
+    items: Iterable[T], call: Callable[[T], Awaitable[R]], at_once: int = _CALLS_AT_ONCE
+) -> list[R]:
+    """The results in order. Calls start in order, a few at a time, and the first error ends them."""
+    results: dict[int, R] = {}
+    remaining = enumerate(items)
+
+    async def work() -> None:
+        for position, item in remaining:
+            results[position] = await call(item)
+
+    workers = [asyncio.create_task(work()) for _ in range(at_once)]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+    return [results[position] for position in range(len(results))]
+
+
+async def describe(client: Client, workflow_id: str) -> WorkflowExecutionDescription | None:
+    try:
+        return await client.get_workflow_handle(workflow_id).describe()
+    except RPCError as error:
+        if is_gone(error):
+            return None
+        raise
+
+
+async def is_open(client: Client, workflow_id: str) -> bool:
+    found = await describe(client, workflow_id)
+    return bool(
+        found and found.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+    )
+
+
+async def if_open(call: Awaitable[object]) -> bool:
+    """Makes a call on a workflow, and says whether the workflow was there to take it."""
+    try:
+        await call
+    except RPCError as error:
+        if is_gone(error):
+            return False
+        raise
+    return True
+
+
+async def read_config(client: Client, pool: str) -> Config:
+    """From the workflow's memo, which needs no worker and outlasts a termination."""
+    found = await describe(client, names.config_id(pool))
+    return await found.memo_value(names.CONFIG_MEMO, Config(), type_hint=Config) if found else Config()
+
+
+async def tell_pool(client: Client, pool: str, messages: Iterable[Message]) -> None:
+    await client.start_workflow(
+        names.POOL_WORKFLOW,
+        pool,
+        id=names.pool_id(pool),
+        task_queue=names.pool_task_queue(pool),
+        start_signal=names.INBOX_SIGNAL,
+        start_signal_args=[Inbox(messages=tuple(messages))],
+    )
+
+
+async def start_job(client: Client, job_id: str, envelope: Envelope) -> bool:
+    """False if a job of this id exists already, open or closed."""
+    assert envelope.submitted_at
+    is_array = envelope.spec.array is not None and envelope.index is None
+    try:
+        await client.start_workflow(
+            names.ARRAY_WORKFLOW if is_array else names.JOB_WORKFLOW,
+            envelope.as_input(),
+            id=job_id,
+            task_queue=names.job_task_queue(envelope.pool),
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            search_attributes=TypedSearchAttributes(
+                attributes_of(envelope.pool, first_record(job_id, envelope, 0))
+            ),
+            memo={names.POLICY_MEMO: envelope.spec.retry_policy} if envelope.spec.retry_policy else None,
+        )
+    except WorkflowAlreadyStartedError:
+        return False
+    return True

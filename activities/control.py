@@ -1,0 +1,157 @@
+"""The control worker's effects: posting, delivering, probing and feeding arrays."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from mulligan.activities import calls
+from mulligan.activities.outbox import Outbox
+from mulligan.engine import names
+from mulligan.engine.job.array import IndexEnded
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.model import Model
+from mulligan.engine.pool.messages import Answer, Delivery, Message, Receipt
+from mulligan.engine.retry.probe import CALL_SECONDS, answer_in_time
+from mulligan.engine.scheduling.fit import FleetView, Question, Verdict
+from mulligan.engine.spec.config import Config
+
+_SIGNAL_TIMEOUT = timedelta(seconds=10)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Letter(Model):
+    pool: str
+    message: Message
+
+
+class ProbeCall(Model):
+    pool: str
+    questions: tuple[Question, ...]
+
+
+class Report(Model):
+    array: str
+    ended: IndexEnded
+
+
+class Indices(Model):
+    envelope: Envelope
+    indices: tuple[int, ...]
+
+
+class Reprioritization(Model):
+    jobs: tuple[str, ...]
+    priority: float
+
+
+async def _for_each(items: Iterable[T], call: Callable[[T], Awaitable[R]]) -> list[R]:
+    async def with_heartbeat(item: T) -> R:
+        result = await call(item)
+        activity.heartbeat()
+        return result
+
+    return await calls.for_each(items, with_heartbeat)
+
+
+class ControlActivities:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._outbox: Outbox[Message] = Outbox(partial(calls.tell_pool, client))
+        self._array_outbox: Outbox[IndexEnded] = Outbox(self._tell_array)
+
+    def all(self) -> list[Callable[..., Any]]:
+        return [
+            self.post,
+            self.deliver,
+            self.find_gone,
+            self.load_config,
+            self.probe,
+            self.probe_unplaced,
+            self.report,
+            self.start_indices,
+            self.cancel_jobs,
+            self.reprioritize_jobs,
+        ]
+
+    @activity.defn
+    async def post(self, letter: Letter) -> None:
+        await self._outbox.post(letter.pool, letter.message)
+
+    @activity.defn
+    async def deliver(self, delivery: Delivery) -> Receipt:
+        """Each job has its own outcome, so one that is closed or stuck holds up no other."""
+        gone: list[str] = []
+        undelivered: list[str] = []
+
+        async def send(answer: Answer) -> None:
+            try:
+                job = self._client.get_workflow_handle(answer.job)
+                await job.signal(names.ANSWER_SIGNAL, answer, rpc_timeout=_SIGNAL_TIMEOUT)
+            except RPCError as error:
+                (gone if calls.is_gone(error) else undelivered).append(answer.job)
+
+        await _for_each(delivery.answers, send)
+        return Receipt(gone=tuple(gone), undelivered=tuple(undelivered))
+
+    @activity.defn
+    async def find_gone(self, jobs: list[str]) -> list[str]:
+        still_open = await _for_each(jobs, partial(calls.is_open, self._client))
+        return [job for job, is_open in zip(jobs, still_open, strict=True) if not is_open]
+
+    @activity.defn
+    async def load_config(self, pool: str) -> Config:
+        return await calls.read_config(self._client, pool)
+
+    @activity.defn
+    async def probe(self, call: ProbeCall) -> list[Verdict | None]:
+        pool = self._client.get_workflow_handle(names.pool_id(call.pool))
+        fleet = await pool.query(
+            names.FLEET_QUERY, result_type=FleetView, rpc_timeout=timedelta(seconds=CALL_SECONDS)
+        )
+        return await asyncio.to_thread(answer_in_time, call.questions, fleet, time.monotonic)
+
+    @activity.defn
+    async def probe_unplaced(self, call: ProbeCall) -> list[Verdict | None]:
+        """The same probe under another name, so that a round's history tells the two uses apart."""
+        return await self.probe(call)
+
+    @activity.defn
+    async def report(self, report: Report) -> None:
+        await self._array_outbox.post(report.array, report.ended)
+
+    async def _tell_array(self, array: str, ended: list[IndexEnded]) -> None:
+        await calls.if_open(self._client.get_workflow_handle(array).signal(names.ENDED_SIGNAL, ended))
+
+    @activity.defn
+    async def start_indices(self, batch: Indices) -> None:
+        async def start(index: int) -> None:
+            assert batch.envelope.array
+            envelope = batch.envelope.but(index=index, position=index - batch.indices[0])
+            await calls.start_job(self._client, names.index_id(batch.envelope.array, index), envelope)
+
+        await _for_each(batch.indices, start)
+
+    @activity.defn
+    async def cancel_jobs(self, jobs: list[str]) -> None:
+        async def cancel(job: str) -> None:
+            await calls.if_open(self._client.get_workflow_handle(job).cancel())
+
+        await _for_each(jobs, cancel)
+
+    @activity.defn
+    async def reprioritize_jobs(self, change: Reprioritization) -> None:
+        async def signal(job: str) -> None:
+            await calls.if_open(
+                self._client.get_workflow_handle(job).signal(names.REPRIORITIZE_SIGNAL, change.priority)
+            )
+
+        await _for_each(change.jobs, signal)

@@ -1,0 +1,27 @@
+"""A heartbeat whose success is known. The SDK's own only logs a failure, and a lease cannot rest on that."""
+
+from datetime import timedelta
+from enum import Enum, auto
+
+from temporalio import activity
+from temporalio.client import AsyncActivityCancelledError, Client
+from temporalio.service import RPCError
+
+from mulligan.activities.calls import is_gone
+
+
+class Beat(Enum):
+    HEARD = auto()
+    UNHEARD = auto()
+    DISOWNED = auto()
+
+
+async def beat(client: Client, timeout: float) -> Beat:
+    this = client.get_async_activity_handle(task_token=activity.info().task_token)
+    try:
+        await this.heartbeat(rpc_timeout=timedelta(seconds=timeout))
+    except AsyncActivityCancelledError:
+        return Beat.DISOWNED
+    except RPCError as error:
+        return Beat.DISOWNED if is_gone(error) else Beat.UNHEARD
+    return Beat.HEARD

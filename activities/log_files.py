@@ -1,0 +1,62 @@
+"""An attempt's log on disk: both streams in one plain file, and beside it the offsets where they switch."""
+
+from array import array
+from bisect import bisect_right
+from contextlib import suppress
+from pathlib import Path
+
+DEFAULT_LOG_LIMIT = 64 << 20
+_MOST_TAIL = 256 << 10
+
+
+class LogWriter:
+    """Past the limit it keeps the start and the end, where a job says why it died."""
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._log = (folder / "log").open("wb", buffering=0)
+        self._switches = (folder / "log.switches").open("wb", buffering=0)
+        self._tail_limit = min(_MOST_TAIL, limit // 2)
+        self._head_limit = limit - self._tail_limit
+        self._size = self._overflow = 0
+        self._tail = b""
+        self._on_stderr = False
+
+    def write(self, data: bytes, *, is_stderr: bool) -> None:
+        room = 0 if self._overflow else max(self._head_limit - self._size, 0)
+        if head := data[:room]:
+            self._append(head, is_stderr)
+        if rest := data[room:]:
+            self._overflow += len(rest)
+            self._tail = (self._tail + rest)[-self._tail_limit :]
+
+    def close(self) -> None:
+        if dropped := self._overflow - len(self._tail):
+            self._append(
+                f"\n[mulligan: {dropped} bytes left out here, past the log's size limit]\n".encode(), True
+            )
+        self._append(self._tail, self._on_stderr)
+        self._log.close()
+        self._switches.close()
+
+    def _append(self, data: bytes, is_stderr: bool) -> None:
+        # A full disk costs the job its log, not its life.
+        with suppress(OSError):
+            if is_stderr != self._on_stderr:
+                self._switches.write(array("Q", [self._size]).tobytes())
+                self._on_stderr = is_stderr
+            self._size += self._log.write(data)
+
+
+def read_log(folder: Path, offset: int, most: int) -> tuple[bytes, list[int]]:
+    """Bytes from the offset, and the positions in them where the stream switches, starting on stdout."""
+    try:
+        with (folder / "log").open("rb") as log:
+            log.seek(offset)
+            data = log.read(most)
+        raw = (folder / "log.switches").read_bytes() if data else b""
+    except FileNotFoundError:
+        return b"", []
+    switches = array("Q", raw[: len(raw) // 8 * 8])
+    first, last = bisect_right(switches, offset), bisect_right(switches, offset + len(data))
+    return data, [0] * (first % 2) + [switch - offset for switch in switches[first:last]]

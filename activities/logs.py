@@ -1,0 +1,57 @@
+"""Serves a node's logs to readers on other machines."""
+
+import asyncio
+import time
+from typing import Literal
+
+from pydantic import ConfigDict
+from temporalio import activity
+
+from mulligan.activities.log_files import read_log
+from mulligan.activities.node_dirs import NodeDirs
+from mulligan.engine import names
+from mulligan.engine.job.orders import AttemptId
+from mulligan.engine.model import Model
+
+LONGEST_WAIT = 10.0
+# Small enough for one payload even if the stream switches at every byte.
+_CHUNK_BYTES = 192 << 10
+_POLL_INTERVAL = 0.05
+
+
+class LogRequest(Model):
+    format: Literal[1] = 1
+    pool: str
+    node: str
+    id: AttemptId
+    offset: int = 0
+    wait: float = 0
+
+
+class LogChunk(Model):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    found: bool
+    data: bytes
+    switches: list[int]
+
+
+async def read_chunk(dirs: NodeDirs, request: LogRequest) -> LogChunk:
+    """Waits for data as long as the request allows, but not once the attempt has ended."""
+    folder, result = dirs.log(request.id), dirs.attempt(request.id).result
+    give_up = time.monotonic() + min(request.wait, LONGEST_WAIT)
+    while True:
+        has_ended = result.exists()
+        data, switches = await asyncio.to_thread(read_log, folder, request.offset, _CHUNK_BYTES)
+        if data or has_ended or time.monotonic() >= give_up:
+            return LogChunk(found=(folder / "log").exists(), data=data, switches=switches)
+        await asyncio.sleep(_POLL_INTERVAL)
+
+
+class LogActivities:
+    def __init__(self, dirs: NodeDirs) -> None:
+        self._dirs = dirs
+
+    @activity.defn(name=names.READ_LOG)
+    async def read(self, request: LogRequest) -> LogChunk:
+        return await read_chunk(self._dirs, request)

@@ -1,0 +1,64 @@
+"""Where a node keeps things. No id or name can lead outside these folders."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from mulligan.activities.attempt_dir import AttemptDir
+from mulligan.engine.job.orders import AttemptId
+from mulligan.engine.model import timestamp
+
+
+def mulligan_home() -> Path:
+    return (
+        Path(os.environ.get("MULLIGAN_HOME") or platformdirs.user_data_dir("mulligan"))
+        .expanduser()
+        .absolute()
+    )
+
+
+def _safe(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]|^\.", "_", text)
+
+
+def _job_folder(attempt: AttemptId) -> str:
+    digest = hashlib.sha256(f"{attempt.job}@{timestamp(attempt.submitted_at)}".encode()).hexdigest()
+    return f"{_safe(attempt.job)[:60]}-{digest[:12]}"
+
+
+def _attempt_folder(attempt: AttemptId) -> str:
+    return f"{attempt.number}.{attempt.rank}" if attempt.rank else str(attempt.number)
+
+
+@dataclass(frozen=True)
+class NodeDirs:
+    root: Path
+    shared: Path | None = None
+
+    @classmethod
+    def of(cls, home: Path, pool: str, node: str, shared: Path | None = None) -> "NodeDirs":
+        return cls(home / "nodes" / _safe(pool) / _safe(node), shared and shared / _safe(pool))
+
+    @property
+    def live(self) -> Path:
+        """One file for each attempt whose end has not been reported."""
+        return self.root / "live"
+
+    def live_entry(self, attempt: AttemptId) -> Path:
+        return self.live / f"{_job_folder(attempt)}-{_attempt_folder(attempt)}.json"
+
+    def attempt(self, attempt: AttemptId) -> AttemptDir:
+        return AttemptDir(self.root / "jobs" / _job_folder(attempt) / _attempt_folder(attempt))
+
+    def log(self, attempt: AttemptId) -> Path:
+        return self._lasting(attempt) / _attempt_folder(attempt)
+
+    def checkpoint(self, attempt: AttemptId) -> Path:
+        return self._lasting(attempt) / "checkpoint"
+
+    def _lasting(self, attempt: AttemptId) -> Path:
+        return (self.shared or self.root) / "jobs" / _job_folder(attempt)

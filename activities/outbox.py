@@ -1,0 +1,55 @@
+"""Turns many jobs' messages into few signals."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
+
+from mulligan.engine.model import first_batch
+
+SIGNAL_INTERVAL = 0.2
+_MOST_MESSAGES = 500
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Outbox(Generic[M]):
+    """Per recipient, it sends at once when idle and then at most once an interval."""
+
+    def __init__(self, send: Callable[[str, list[M]], Awaitable[object]]) -> None:
+        self._send = send
+        self._waiting: dict[str, list[tuple[M, asyncio.Future[None]]]] = {}
+        self._senders: set[asyncio.Task[None]] = set()
+
+    async def post(self, recipient: str, message: M) -> None:
+        """Returns once the message is durable."""
+        sent = asyncio.get_running_loop().create_future()
+        if recipient not in self._waiting:
+            self._waiting[recipient] = []
+            sender = asyncio.create_task(self._send_all(recipient))
+            self._senders.add(sender)
+            sender.add_done_callback(self._senders.discard)
+        self._waiting[recipient].append((message, sent))
+        await sent
+
+    async def _send_all(self, recipient: str) -> None:
+        waiting, clock = self._waiting[recipient], asyncio.get_running_loop().time
+        while waiting:
+            next_at = clock() + SIGNAL_INTERVAL
+            messages = first_batch((message for message, _ in waiting), _MOST_MESSAGES)
+            failure = None
+            try:
+                await self._send(recipient, messages)
+            except Exception as error:
+                failure = error
+            for _, sent in waiting[: len(messages)]:
+                if sent.done():
+                    continue
+                if failure:
+                    sent.set_exception(failure)
+                else:
+                    sent.set_result(None)
+            del waiting[: len(messages)]
+            await asyncio.sleep(next_at - clock())
+        del self._waiting[recipient]

@@ -1,0 +1,353 @@
+"""Every command's flags and help. The work is elsewhere, and is imported only when it runs."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from mulligan.engine.errors import InputError
+from mulligan.engine.names import DEFAULT_POOL
+
+app = typer.Typer(
+    help="A durable batch scheduler that gives each failure the right second try.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _pool_name(name: str) -> str:
+    from mulligan.engine.spec.base import check_pool_name
+
+    try:
+        return check_pool_name(name)
+    except ValueError as error:
+        raise InputError(f"--pool: {error}") from None
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"mulligan {version('mulligan')}")
+        raise typer.Exit
+
+
+Pool = Annotated[
+    str, Option(envvar="MULLIGAN_POOL", callback=_pool_name, metavar="NAME", help="The pool to use.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else on standard output.")]
+Files = Annotated[
+    list[str] | None,
+    Option("--file", "-f", metavar="FILE", help="A YAML or JSON file, or - for standard input."),
+]
+MoreFiles = Annotated[list[str] | None, Argument(metavar="[FILE]...", help="More files.", show_default=False)]
+JobId = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
+JobIds = Annotated[
+    list[str] | None, Argument(metavar="[JOB]...", help="Ids of jobs or arrays.", show_default=False)
+]
+JobSet = Annotated[str | None, Option("--set", metavar="ID", help="Every job of this job set.")]
+InQueue = Annotated[str | None, Option(metavar="NAME", help="Only in this queue.")]
+Nodes = Annotated[list[str], Argument(metavar="NODE...", help="Names of nodes.")]
+Limit = Annotated[int, Option(min=1, max=10_000_000, metavar="N", help="List at most this many.")]
+Cpu = Annotated[str | None, Option(metavar="N", help="Cores, such as 2 or 500m.")]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="Memory, such as 512Mi or 4Gi.")]
+Gpu = Annotated[str | None, Option(metavar="N", help="GPUs.")]
+
+
+class StateName(StrEnum):
+    QUEUED = "Queued"
+    RUNNING = "Running"
+    BACKOFF = "Backoff"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    CANCELLED = "Cancelled"
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", show_default=False)] = None,
+    files: Files = None,
+    cpu: Cpu = None,
+    memory: Memory = None,
+    gpu: Gpu = None,
+    time_limit: Annotated[str | None, Option(metavar="TIME", help="Per attempt, such as 90s or 2h.")] = None,
+    name: Annotated[str | None, Option(metavar="TEXT", help="The job's name.")] = None,
+    queue: Annotated[str | None, Option(metavar="NAME", help="The job's queue.")] = None,
+    retry_policy: Annotated[
+        str | None, Option(metavar="NAME", help="A policy that has been applied.")
+    ] = None,
+    priority: Annotated[str | None, Option(metavar="N", help="Lower runs first.")] = None,
+    env: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A variable for the job.")] = None,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Run a command or files of jobs, and wait. Starts all it needs.
+
+    \b
+    mulligan run --memory 64Mi -- python train.py
+    mulligan run -f sweep.yaml
+    """
+    from mulligan.cli import flags, running, session
+
+    fields = flags.given(
+        resources=flags.given(cpu=cpu, memory=memory, gpu=gpu),
+        timeLimit=time_limit,
+        name=name,
+        queue=queue,
+        retryPolicy=retry_policy,
+        priority=priority,
+        env=flags.pairs("--env", env),
+    )
+    session.execute(running.run(files or [], command or [], fields, pool, as_json=as_json))
+
+
+@app.command()
+def up(more: MoreFiles = None, files: Files = None, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+    """Run Temporal, its UI, the control worker and local nodes, until Ctrl-C."""
+    from mulligan.cli import serving, session
+
+    session.execute(serving.up((files or []) + (more or []), pool, as_json=as_json), serves=True)
+
+
+@app.command()
+def worker(pool: Pool = DEFAULT_POOL) -> None:
+    """Run a pool's control worker against a Temporal server."""
+    from mulligan.cli import serving, session
+
+    session.execute(serving.worker(pool), serves=True)
+
+
+@app.command()
+def node(
+    name: Annotated[str | None, Option(metavar="TEXT", help="The node's name. Default: the host's.")] = None,
+    file: Annotated[
+        str | None, Option("--file", "-f", metavar="FILE", help="Take the Node from this file.")
+    ] = None,
+    cpu: Cpu = None,
+    memory: Memory = None,
+    gpu: Gpu = None,
+    resource: Annotated[
+        list[str] | None, Option(metavar="NAME=N", help="Any other countable resource.")
+    ] = None,
+    label: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A label for selectors.")] = None,
+    taint: Annotated[
+        list[str] | None, Option(metavar="KEY[=VALUE][:EFFECT]", help="Keeps other jobs off.")
+    ] = None,
+    ignore_images: Annotated[
+        bool, Option("--ignore-images", help="Run jobs that name an image as plain processes.")
+    ] = False,
+    shared_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="A shared folder for logs and checkpoints.")
+    ] = None,
+    log_limit: Annotated[str, Option(metavar="SIZE", help="The most that one attempt's log keeps.")] = "64Mi",
+    address: Annotated[
+        str | None, Option(metavar="HOST", help="Where a gang's replicas reach this node.")
+    ] = None,
+    pool: Pool = DEFAULT_POOL,
+) -> None:
+    """Offer this machine to a pool. What is not given is measured."""
+    from mulligan.cli import flags, serving, session
+
+    fields = flags.given(
+        resources=flags.given(cpu=cpu, memory=memory, gpu=gpu) | flags.pairs("--resource", resource),
+        labels=flags.pairs("--label", label),
+        taints=[flags.taint(each) for each in taint or ()],
+        ignoreImages=ignore_images,
+    )
+    spec = flags.node_spec(name, file, fields)
+    session.execute(serving.node(spec, pool, shared_dir, flags.log_limit(log_limit), address), serves=True)
+
+
+@app.command()
+def apply(
+    more: MoreFiles = None, files: Files = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
+) -> None:
+    """Apply settings, queues, policies and error categories: all of them, or none."""
+    from mulligan.cli import configuring, session
+
+    session.execute(configuring.apply((files or []) + (more or []), pool, as_json=as_json))
+
+
+@app.command()
+def get(
+    kind: Annotated[str, Argument(help="settings, categories, policies, queues, jobsets or usage.")] = "all",
+    name: Annotated[str | None, Argument(help="Only the one with this name.")] = None,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Print configuration in the form that `apply` reads, or the state of job sets and queues."""
+    from mulligan.cli import configuring, session
+
+    session.execute(configuring.get(kind, name, pool, as_json=as_json))
+
+
+@app.command()
+def delete(
+    kind: Annotated[str, Argument(help="policy, queue, settings or categories.")],
+    name: Annotated[str | None, Argument(help="The policy's or queue's name.")] = None,
+    pool: Pool = DEFAULT_POOL,
+) -> None:
+    """Delete a policy or queue that is not in use, or reset the settings or categories."""
+    from mulligan.cli import configuring, session
+
+    session.execute(configuring.delete(kind, name, pool))
+
+
+@app.command()
+def submit(
+    more: MoreFiles = None, files: Files = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
+) -> None:
+    """Submit the jobs in files, and print their ids."""
+    from mulligan.cli import jobs, session
+
+    session.execute(jobs.submit((files or []) + (more or []), pool, as_json=as_json))
+
+
+@app.command()
+def wait(
+    ids: JobIds = None,
+    job_set: JobSet = None,
+    queue: InQueue = None,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Wait for jobs to end. Exits with 0 if all succeeded, and 1 if not."""
+    from mulligan.cli import jobs, session
+
+    session.execute(jobs.wait(jobs.Targets(ids or [], job_set, queue), pool, as_json=as_json))
+
+
+@app.command()
+def cancel(
+    ids: JobIds = None,
+    job_set: JobSet = None,
+    queue: InQueue = None,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Cancel jobs, arrays or a job set."""
+    from mulligan.cli import jobs, session
+
+    session.execute(jobs.cancel(jobs.Targets(ids or [], job_set, queue), pool, as_json=as_json))
+
+
+@app.command()
+def reprioritize(
+    priority: Annotated[str, Option(metavar="N", help="The new priority. Lower runs first.")],
+    ids: JobIds = None,
+    job_set: JobSet = None,
+    queue: InQueue = None,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Change the priority of jobs, arrays or a job set."""
+    from mulligan.cli import flags, jobs, session
+
+    targets = jobs.Targets(ids or [], job_set, queue)
+    session.execute(jobs.reprioritize(targets, flags.priority(priority), pool, as_json=as_json))
+
+
+@app.command()
+def ls(
+    job_set: JobSet = None,
+    queue: InQueue = None,
+    name: Annotated[str | None, Option(metavar="TEXT", help="Only jobs of this name.")] = None,
+    state: Annotated[StateName | None, Option(case_sensitive=False, help="Only jobs in this state.")] = None,
+    limit: Limit = 100,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """List jobs: the unfinished first, then the latest."""
+    from mulligan.cli import looking, session
+
+    selection = looking.Selection(queue, job_set, name, looking.State(state) if state else None)
+    session.execute(looking.ls(selection, limit, pool, as_json=as_json))
+
+
+@app.command()
+def show(job: JobId, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+    """Show a job and each of its attempts."""
+    from mulligan.cli import looking, session
+
+    session.execute(looking.show(job, pool, as_json=as_json))
+
+
+@app.command()
+def logs(
+    job: JobId,
+    attempt: Annotated[
+        int | None, Option(min=1, metavar="N", help="This attempt. Default: the latest.")
+    ] = None,
+    rank: Annotated[int, Option(min=0, metavar="N", help="This replica of a gang.")] = 0,
+    follow: Annotated[
+        bool, Option("--follow", "-f", help="Go on until the job, or the given attempt, ends.")
+    ] = False,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Print an attempt's output."""
+    from mulligan.cli import looking, session
+
+    session.execute(looking.logs(job, attempt, rank, pool, follow=follow, as_json=as_json))
+
+
+@app.command()
+def why(job: JobId, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+    """Say why a job is waiting."""
+    from mulligan.cli import looking, session
+
+    session.execute(looking.why(job, pool, as_json=as_json))
+
+
+@app.command()
+def rounds(limit: Limit = 20, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+    """List the latest planning rounds."""
+    from mulligan.cli import fleet, session
+
+    session.execute(fleet.rounds(limit, pool, as_json=as_json))
+
+
+@app.command()
+def nodes(pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+    """List nodes and what is in use on them."""
+    from mulligan.cli import fleet, session
+
+    session.execute(fleet.nodes(pool, as_json=as_json))
+
+
+@app.command()
+def cordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
+    """Give nodes no new jobs. Running ones go on."""
+    from mulligan.cli import fleet, session
+
+    session.execute(fleet.cordon(names, pool, cordoned=True))
+
+
+@app.command()
+def uncordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
+    """Let nodes take jobs again."""
+    from mulligan.cli import fleet, session
+
+    session.execute(fleet.cordon(names, pool, cordoned=False))
+
+
+@app.command()
+def drain(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
+    """Cordon nodes, requeue their jobs at no cost in budget, and wait until they are empty."""
+    from mulligan.cli import fleet, session
+
+    session.execute(fleet.drain(names, pool))

@@ -1,0 +1,135 @@
+"""`apply`, `get` and `delete`."""
+
+import sys
+from typing import Any, Literal
+
+from ruamel.yaml import YAML
+
+from mulligan.activities import calls
+from mulligan.cli import fleet, inputs
+from mulligan.cli.session import pool_named
+from mulligan.cli.terminal import print_json, say, tell
+from mulligan.client._jobs import JobClient, Selection
+from mulligan.client._pool import PoolClient
+from mulligan.engine.errors import InputError
+from mulligan.engine.spec.base import suggest
+from mulligan.engine.spec.config import Change, Document, Removal
+from mulligan.engine.spec.documents import Bundle, kind_of, title_of
+
+ConfigKind = Literal["policy", "queue", "settings", "categories"]
+
+_CONFIG_KINDS: dict[str, ConfigKind] = {
+    "settings": "settings",
+    "categories": "categories",
+    "errorcategories": "categories",
+    "policy": "policy",
+    "policies": "policy",
+    "retrypolicy": "policy",
+    "retrypolicies": "policy",
+    "queue": "queue",
+    "queues": "queue",
+}
+_STATES = {"jobsets": fleet.job_sets, "jobset": fleet.job_sets, "usage": fleet.usage}
+
+
+def _plain(kind: str) -> str:
+    return kind.lower().replace("-", "")
+
+
+def _config_kind(kind: str, *others: str) -> ConfigKind:
+    if _plain(kind) not in _CONFIG_KINDS:
+        raise InputError(
+            f"unknown kind {kind!r}. "
+            f"{suggest(kind, ['settings', 'categories', 'policies', 'queues', *others])}"
+        )
+    return _CONFIG_KINDS[_plain(kind)]
+
+
+async def apply_and_tell(pool: PoolClient, bundle: Bundle) -> None:
+    if documents := bundle.change.documents:
+        await pool.change(bundle.change)
+        tell(f"Applied {', '.join(map(title_of, documents))}. This stays applied in pool {pool.name}.")
+
+
+async def apply(files: list[str], pool: str, *, as_json: bool) -> None:
+    bundle = inputs.read(files, config=True)
+    if not (documents := bundle.change.documents):
+        where = ", ".join(files) or "no file given"
+        raise InputError(
+            f"{where}: there is nothing to apply. Give -f a file with Settings, "
+            "Queue, RetryPolicy or ErrorCategories."
+        )
+    async with pool_named(pool) as client:
+        bundle.check_config(await client.config())
+        await client.change(bundle.change)
+    if as_json:
+        print_json(
+            {"applied": [{"kind": kind_of(each), "name": getattr(each, "name", None)} for each in documents]}
+        )
+    else:
+        say("\n".join(f"{title_of(each)} applied" for each in documents))
+
+
+async def get(kind: str, name: str | None, pool: str, *, as_json: bool) -> None:
+    if state := _STATES.get(_plain(kind)):
+        return await state(name, pool, as_json=as_json)
+    wanted = None if kind == "all" else _config_kind(kind, "jobsets", "usage")
+    async with pool_named(pool) as client:
+        config = await client.config()
+    sections: dict[ConfigKind, tuple[str, list[Document]]] = {
+        "settings": ("settings", [config.settings]),
+        "categories": ("categories", [config.categories]),
+        "policy": ("policies", list(config.all_policies.values())),
+        "queue": ("queues", list(config.all_queues.values())),
+    }
+    chosen = dict([sections[wanted]] if wanted else sections.values())
+    if name:
+        known = {
+            each.name: each for documents in chosen.values() for each in documents if hasattr(each, "name")
+        }
+        if name not in known:
+            raise InputError(
+                f"there is no {wanted or 'document'} {name!r}. "
+                f"{suggest(name, known, 'Leave the name out to see all.')}"
+            )
+        chosen = {key: [known[name]] for key, documents in chosen.items() if known[name] in documents}
+    written = {key: list(map(_as_written, documents)) for key, documents in chosen.items()}
+    if as_json:
+        print_json(
+            {key: each[0] if key in ("settings", "categories") else each for key, each in written.items()}
+        )
+    else:
+        YAML().dump_all([each for documents in written.values() for each in documents], sys.stdout)
+    return None
+
+
+def _as_written(document: Document) -> dict[str, Any]:
+    return {"kind": kind_of(document)} | document.model_dump(mode="json", exclude_none=True)
+
+
+async def delete(kind: str, name: str | None, pool: str) -> None:
+    removal = Removal(kind=_config_kind(kind), name=name or "")
+    if bool(name) != (removal.kind in ("policy", "queue")):
+        raise InputError(f"`delete {kind}` takes {'no' if name else 'a'} name.")
+    change = Change(removals=(removal,))
+    async with pool_named(pool) as client:
+        after = (await client.config()).changed(change)
+        if user := await _job_that_needs(
+            removal,
+            JobClient(client),
+            still_there=name in (after.all_policies if removal.kind == "policy" else after.all_queues),
+        ):
+            raise InputError(f"{removal.kind} {name!r} is in use by job {user}. Wait for it, or cancel it.")
+        await client.change(change)
+    say(f"{removal.kind} {name} deleted" if name else f"{removal.kind} reset")
+
+
+async def _job_that_needs(removal: Removal, jobs: JobClient, *, still_there: bool) -> str | None:
+    """What is built in takes the place of a deleted document of its name."""
+    if removal.kind == "policy" and not still_there:
+        return await jobs.user_of_policy(removal.name)
+    if removal.kind == "queue" and not still_there:
+        async for job in jobs.listings(Selection(queue=removal.name, unfinished=True)):
+            if await calls.is_open(jobs.pool.client, job.id):
+                return job.id
+    return None

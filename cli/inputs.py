@@ -1,0 +1,26 @@
+"""Reads a command's files, and says which parts of them the command will not use."""
+
+from mulligan.cli.terminal import warn
+from mulligan.client._files import read_files
+from mulligan.engine.errors import InputError
+from mulligan.engine.spec.documents import Bundle
+
+
+def read(files: list[str], *, jobs: bool = False, config: bool = False, nodes: bool = False) -> Bundle:
+    bundle = read_files(files)
+    for warning in bundle.warnings:
+        warn(warning)
+    if bundle.jobs and not jobs:
+        warn("the jobs were not submitted. Use `mulligan submit` or `mulligan run -f` for those.")
+    if bundle.change.documents and not config:
+        warn("the configuration was not applied. Use `mulligan apply` or `mulligan run -f` for that.")
+    if bundle.nodes and not nodes:
+        warn("the nodes were not started. Use `mulligan node -f` or `mulligan up -f` for those.")
+    return bundle
+
+
+def require_jobs(bundle: Bundle, files: list[str]) -> None:
+    if not bundle.jobs:
+        raise InputError(
+            f"{', '.join(files) or 'no file given'}: there are no jobs. List them under `jobs:` in a file."
+        )

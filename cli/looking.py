@@ -1,0 +1,188 @@
+"""The commands that read jobs: `ls`, `show`, `logs` and `why`."""
+
+from datetime import datetime, timedelta
+
+from mulligan.cli import story
+from mulligan.cli.following import Follower, to_stdout
+from mulligan.cli.session import pool_named
+from mulligan.cli.terminal import print_json, print_table, say, tell
+from mulligan.client._jobs import JobClient, Selection
+from mulligan.client._logs import Output, read_log
+from mulligan.engine import names
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, State
+from mulligan.engine.model import timestamp
+from mulligan.engine.spec.durations import format_duration
+from mulligan.engine.spec.quantities import describe_memory
+
+__all__ = ["Selection", "State", "logs", "ls", "show", "why"]
+
+
+def _clock(moment: datetime | None) -> str | None:
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S") if moment else None
+
+
+async def ls(selection: Selection, limit: int, pool: str, *, as_json: bool) -> None:
+    async with pool_named(pool) as client:
+        listed = [each async for each in JobClient(client).listings(selection, limit + 1)]
+    if as_json:
+        print_json({"jobs": listed[:limit]})
+    else:
+        print_table(
+            ["ID", "NAME", "QUEUE", "SET", "STATE", "ATTEMPTS", "LAST FAILURE", "SUBMITTED"],
+            (
+                [
+                    job.id,
+                    job.name,
+                    job.queue,
+                    job.job_set_id,
+                    job.state,
+                    "array" if job.is_array else job.attempt_count,
+                    job.last_category,
+                    _clock(job.submitted_at),
+                ]
+                for job in listed[:limit]
+            ),
+        )
+    if len(listed) > limit:
+        tell(f"There are more than {limit}. Raise --limit, or narrow the list.")
+
+
+async def show(job: str, pool: str, *, as_json: bool) -> None:
+    async with pool_named(pool) as client:
+        record = await JobClient(client).record(job)
+    if as_json:
+        print_json(record)
+        return
+    facts = {
+        "Job": record.id,
+        "Name": story.label(record),
+        "Queue": record.queue,
+        "Job set": record.job_set_id,
+        "Priority": f"{record.priority:g}",
+        "Submitted": _clock(record.submitted_at),
+        "State": f"{record.state} ({record.reason})" if record.reason else record.state,
+        "Message": record.message,
+    }
+    if isinstance(record, ArrayRecord):
+        facts["Jobs"] = f"{record.size}, named {record.id}.INDEX"
+        facts["So far"] = (
+            f"{record.started} made, {record.succeeded} succeeded, "
+            f"{record.failed} failed, {record.cancelled} cancelled"
+        )
+    say("\n".join(f"{name:<10} {value}" for name, value in facts.items() if value))
+    if isinstance(record, JobRecord) and record.attempts:
+        say("")
+        headings = [
+            "ATTEMPT",
+            "NODE",
+            "MEMORY",
+            "PEAK",
+            "STARTED",
+            "TOOK",
+            "EXIT",
+            "CATEGORY",
+            "DECISION",
+            "DELAY",
+            "NOTE",
+        ]
+        print_table(headings, map(_attempt_row, record.attempts))
+
+
+def _attempt_row(attempt: Attempt) -> list[object]:
+    start, end = attempt.started_at, attempt.finished_at
+    took = (end - start).total_seconds() if start and end else None
+    watchdog = " (watchdog)" if attempt.memory_enforcement == "watchdog" else ""
+    return [
+        attempt.number,
+        ",".join(dict.fromkeys(replica.node for replica in attempt.replicas))
+        if attempt.replicas
+        else attempt.node,
+        describe_memory(attempt.memory_bytes) + watchdog,
+        describe_memory(attempt.peak_memory_bytes) if attempt.peak_memory_bytes else None,
+        _clock(attempt.started_at),
+        None if took is None else format_duration(max(round(took, 2), 0)),
+        attempt.exit_code,
+        story.category(attempt),
+        attempt.decision,
+        format_duration(attempt.delay_seconds) if attempt.delay_seconds else None,
+        attempt.message,
+    ]
+
+
+async def _one_job(jobs: JobClient, job: str) -> JobRecord:
+    record = await jobs.record(job)
+    if isinstance(record, ArrayRecord):
+        raise InputError(f"{job} is an array. Name one of its jobs, such as {names.index_id(job, 0)}.")
+    return record
+
+
+async def logs(job: str, attempt: int | None, rank: int, pool: str, *, follow: bool, as_json: bool) -> None:
+    gathered: list[Output] = []
+    sink = gathered.append if as_json else to_stdout
+    async with pool_named(pool) as client:
+        jobs = JobClient(client)
+        record = await _one_job(jobs, job)
+        if follow and not attempt:
+            await Follower(jobs).one(job, sink, first=len(record.attempts) or 1, rank=rank)
+        elif record.attempts or attempt:
+            attempt = attempt or len(record.attempts)
+            async for output in read_log(jobs, record, attempt, rank, follow=follow):
+                sink(output)
+        else:
+            tell(f"Job {job} has not run, so it has no log.")
+    if as_json:
+        print_json(
+            {
+                "id": job,
+                "attempt": attempt,
+                "text": b"".join(each.data for each in gathered).decode(errors="replace"),
+            }
+        )
+
+
+async def why(job: str, pool: str, *, as_json: bool) -> None:
+    async with pool_named(pool) as client:
+        jobs = JobClient(client)
+        record = await jobs.record(job)
+        found = await (await jobs.pool_of(job)).why(job) if record.state is State.QUEUED else []
+    reasons = [reason.model_dump(mode="json") | {"text": reason.words()} for reason in found] or [
+        _own_reason(record)
+    ]
+    if as_json:
+        print_json({"id": job, "state": record.state, "reasons": reasons})
+    else:
+        say("\n".join([f"{job} is {record.state}.", *(f"- {reason['text']}" for reason in reasons)]))
+
+
+def _own_reason(record: JobRecord | ArrayRecord) -> dict[str, str]:
+    """What the job knows without the pool."""
+    if record.state.is_final:
+        return {"kind": "ended", "text": f"It has ended: {story.ending(record)}"}
+    if isinstance(record, ArrayRecord):
+        unfinished = record.started - record.succeeded - record.failed - record.cancelled
+        example = names.index_id(record.id, max(record.started - 1, 0))
+        text = (
+            f"It is an array with {unfinished} jobs unfinished and {record.size - record.started} "
+            f"still to make. Ask about one, such as {example}."
+        )
+        return {"kind": "array", "text": text}
+    if record.state is State.QUEUED:
+        return {
+            "kind": "outside-pool",
+            "text": record.message or "The pool has yet to take it in, or is placing it now.",
+        }
+    last = record.attempts[-1]
+    if record.state is State.RUNNING:
+        return {"kind": "running", "text": f"Attempt {last.number} is running on {last.node}."}
+    if last.finished_at and last.delay_seconds:
+        until = timestamp(last.finished_at + timedelta(seconds=last.delay_seconds))
+        return {
+            "kind": "delay",
+            "until": until,
+            "text": f"Its {story.what_happened(last)} Its delay lasts until about {until}.",
+        }
+    return {
+        "kind": "planning",
+        "text": f"Its {story.what_happened(last)} The next round will decide what follows.",
+    }

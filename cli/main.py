@@ -1,0 +1,26 @@
+"""The `mulligan` program. Only a command that runs imports Temporal, so help is quick."""
+
+import os
+import sys
+
+from mulligan.cli.commands import app
+from mulligan.cli.terminal import tell
+from mulligan.engine.errors import InputError, MulliganError
+
+BAD_INPUT = 2
+UNAVAILABLE = 3
+
+
+def main() -> None:
+    try:
+        app()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (MulliganError, OSError) as error:
+        tell(
+            f"{error.filename}: {error.strerror}"
+            if isinstance(error, OSError) and error.filename
+            else str(error)
+        )
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else UNAVAILABLE)

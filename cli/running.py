@@ -1,0 +1,108 @@
+"""`mulligan run`."""
+
+import asyncio
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from mulligan.activities import calls
+from mulligan.activities.node_dirs import mulligan_home
+from mulligan.cli import inputs
+from mulligan.cli.configuring import apply_and_tell
+from mulligan.cli.following import Follower, conclude, to_own_streams, to_stderr
+from mulligan.cli.session import pool_named, unless
+from mulligan.cli.terminal import count, tell
+from mulligan.client._connect import configured_server, connect_to, plain_errors
+from mulligan.client._jobs import JobClient, Submission, prepare
+from mulligan.client._pool import PoolClient
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.record import JobRecord
+from mulligan.engine.spec.documents import Bundle, from_flags
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.source import Origin
+from mulligan.worker.embedded.guest import Request, staying
+
+_UNDECODED = re.compile("[\\udc80-\\udcff]")
+
+
+async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: str, *, as_json: bool) -> int:
+    on_fleet = configured_server() is not None
+    bundle = _bundle(files, words, fields, on_fleet=on_fleet)
+    specs = [spec for spec, _ in bundle.jobs]
+    if on_fleet:
+        async with pool_named(pool) as client:
+            return await _run(
+                JobClient(client), bundle, prepare(pool, specs), streams=not files, as_json=as_json
+            )
+    request = Request(command="run", pool=pool, nodes=tuple(bundle.nodes), env=portable_environment())
+    async with staying(mulligan_home(), request, tell) as guest:
+        temporal = await connect_to({"target_host": guest.stack.address})
+        submissions = prepare(pool, [in_callers_directory(spec) for spec in specs], guest.name)
+        guest.answer_for([each.id for each in submissions if not each.envelope.spec.client_id])
+        with plain_errors(temporal):
+            work = _run(
+                JobClient(PoolClient(temporal, pool)), bundle, submissions, streams=not files, as_json=as_json
+            )
+            status = await unless(guest.watch_stack(), work)
+        guest.answer_for([])
+        return status
+
+
+def portable_environment() -> dict[str, str]:
+    """Without the variables whose bytes are not text, which JSON cannot carry."""
+    return {name: value for name, value in os.environ.items() if not _UNDECODED.search(name + value)}
+
+
+def in_callers_directory(spec: JobSpec) -> JobSpec:
+    return spec.but(working_dir=str(Path.cwd() / (spec.working_dir or "")))
+
+
+def _bundle(files: list[str], words: list[str], fields: dict[str, Any], *, on_fleet: bool) -> Bundle:
+    if files:
+        if fields:
+            raise InputError(
+                "flags such as --memory are for a command after `--`. With -f, write them in the file."
+            )
+        bundle = inputs.read(files + words, jobs=True, config=True, nodes=not on_fleet)
+        inputs.require_jobs(bundle, files + words)
+        return bundle
+    if not words:
+        raise InputError("there is nothing to run. Give a command after `--`, or a file with -f.")
+    return Bundle(jobs=[(from_flags(JobSpec, fields | {"command": words}), Origin())])
+
+
+async def _run(
+    jobs: JobClient, bundle: Bundle, submissions: list[Submission], *, streams: bool, as_json: bool
+) -> int:
+    config = await jobs.pool.config()
+    bundle.check_jobs(bundle.check_config(config))
+    await apply_and_tell(jobs.pool, bundle)
+    ids = list(dict.fromkeys(each.id for each in submissions))
+    follower = Follower(jobs)
+    # A job that its clientId had already made is another run's, and is not ours to cancel.
+    others = {
+        each.id
+        for each in submissions
+        if each.envelope.spec.client_id and await calls.describe(jobs.pool.client, each.id)
+    }
+    try:
+        await jobs.submit(submissions)
+        if streams:
+            records = [await follower.one(ids[0], to_stderr if as_json else to_own_streams)]
+        else:
+            records = await follower.all(ids, with_indices=as_json)
+    except (asyncio.CancelledError, BrokenPipeError):
+        await _cancel(jobs, [each for each in ids if each not in others])
+        raise
+    status = await conclude(jobs, records, as_json=as_json)
+    if status and streams and isinstance(record := records[0], JobRecord) and record.attempts:
+        return record.attempts[-1].exit_code or 1
+    return status
+
+
+async def _cancel(jobs: JobClient, ids: list[str]) -> None:
+    stopping = [job for job, was_open in zip(ids, await jobs.cancel(ids), strict=True) if was_open]
+    if stopping:
+        tell(f"Cancelling {count(len(stopping), 'job')}. Press Ctrl-C again to leave without waiting.")
+        await calls.for_each(stopping, jobs.wait)

@@ -1,0 +1,71 @@
+"""A job's record, in words."""
+
+from mulligan.cli.terminal import count
+from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, State
+from mulligan.engine.retry.plan import Decision
+from mulligan.engine.spec.durations import format_duration
+from mulligan.engine.spec.quantities import describe_memory
+
+
+def label(record: JobRecord | ArrayRecord) -> str:
+    index = record.index if isinstance(record, JobRecord) else None
+    return record.name if index is None else f"{record.name}[{index}]"
+
+
+def category(attempt: Attempt) -> str:
+    return "/".join(filter(None, (attempt.category, attempt.subcategory)))
+
+
+def what_happened(attempt: Attempt) -> str:
+    match attempt.category, attempt.subcategory:
+        case "oom", _:
+            cause = f"was killed at its memory limit of {describe_memory(attempt.memory_bytes)}"
+        case "timeout", _ if attempt.time_limit_seconds:
+            cause = f"passed its time limit of {format_duration(attempt.time_limit_seconds)}"
+        case "internal", "drained":
+            cause = "was stopped because its node is being drained"
+        case "internal", "lease-expired":
+            cause = "was lost"
+        case "internal", "lease-returned":
+            cause = "was handed back"
+        case _:
+            cause = f"exited with {attempt.exit_code}"
+    return f"attempt {attempt.number} on {attempt.node} {cause} ({category(attempt)})."
+
+
+def setback(attempt: Attempt) -> str:
+    """Of an attempt that will be followed by another."""
+    verb = "Requeued" if attempt.decision is Decision.REQUEUE else "Retrying"
+    when = (
+        f" in {format_duration(round(attempt.delay_seconds, 1) or attempt.delay_seconds)}"
+        if attempt.delay_seconds
+        else ""
+    )
+    return " ".join(filter(None, (what_happened(attempt), attempt.message, f"{verb}{when}.")))
+
+
+def new_try(attempt: Attempt, before: Attempt) -> str:
+    terms = [describe_memory(attempt.memory_bytes)]
+    if attempt.time_limit_seconds and attempt.time_limit_seconds != before.time_limit_seconds:
+        terms.append(f"a time limit of {format_duration(attempt.time_limit_seconds)}")
+    return f"attempt {attempt.number} runs on {attempt.node} with {' and '.join(terms)}."
+
+
+def ending(record: JobRecord | ArrayRecord) -> str:
+    if isinstance(record, ArrayRecord):
+        return record.message or f"all {count(record.size, 'job')} succeeded."
+    if record.state is State.SUCCEEDED:
+        last = record.attempts[-1]
+        peak = (
+            f", using {describe_memory(last.peak_memory_bytes)} of {describe_memory(last.memory_bytes)}"
+            if last.peak_memory_bytes
+            else ""
+        )
+        return f"succeeded on attempt {last.number}{peak}."
+    if record.state is State.CANCELLED:
+        return record.message or "cancelled."
+    final = record.attempts and record.attempts[-1].decision == record.reason
+    return (
+        f"{what_happened(record.attempts[-1]) + ' ' if final else ''}Failed ({record.reason}). "
+        f"{record.message}"
+    )

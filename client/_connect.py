@@ -1,0 +1,109 @@
+"""Finds the Temporal server and connects to it."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.client import Client
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.envconfig import ClientConfigProfile, ClientConnectConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from mulligan.activities import attributes
+from mulligan.activities.node_dirs import mulligan_home
+from mulligan.client._stack import StackFiles
+from mulligan.engine.errors import InputError, UnavailableError
+
+CONNECT_SECONDS = 5.0
+_REGISTER_SECONDS = 60.0
+
+
+def configured_server() -> ClientConnectConfig | None:
+    """From TEMPORAL_ADDRESS and its kin, or a profile, as for any Temporal tool."""
+    try:
+        config = ClientConfigProfile.load().to_client_connect_config()
+    except (RuntimeError, OSError) as error:
+        raise InputError(f"cannot read Temporal's connection settings: {error}") from None
+    return config if "target_host" in config else None
+
+
+async def connect() -> Client:
+    if config := configured_server():
+        return await connect_to(config)
+    if stack := StackFiles(mulligan_home()).running_at():
+        return await connect_to({"target_host": stack.address})
+    raise UnavailableError(
+        f"no Temporal server is configured, and no embedded stack runs in {mulligan_home()}. "
+        "Start one with `mulligan up`, or set TEMPORAL_ADDRESS."
+    )
+
+
+async def connect_to(config: ClientConnectConfig) -> Client:
+    try:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            return await Client.connect(**config, data_converter=pydantic_data_converter)
+    except (RuntimeError, ValueError, TimeoutError) as error:
+        said = "connection refused" if "ConnectionRefused" in str(error) else str(error) or "no answer"
+        raise UnavailableError(
+            f"cannot reach Temporal at {config['target_host']}: {said}. "
+            "Check that it runs, and check TEMPORAL_ADDRESS."
+        ) from None
+
+
+def address_of(client: Client) -> str:
+    return client.service_client.config.target_host
+
+
+@contextmanager
+def plain_errors(client: Client) -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        raise UnavailableError(
+            f"Temporal at {address_of(client)} answered: {error.message or error.status.name}"
+        ) from None
+
+
+async def register_attributes(client: Client) -> None:
+    if await _has_attributes(client):
+        return
+    await _add_attributes(client)
+    give_up = time.monotonic() + _REGISTER_SECONDS
+    while not await _has_attributes(client):
+        if time.monotonic() > give_up:
+            raise UnavailableError(
+                f"Temporal at {address_of(client)} does not accept Mulligan's search attributes."
+            )
+        await asyncio.sleep(0.2)
+
+
+async def _has_attributes(client: Client) -> bool:
+    try:
+        await client.count_workflows(
+            " AND ".join(f"{key.name} IS NULL" for key in attributes.ALL) + " AND WorkflowId = '-'"
+        )
+    except RPCError as error:
+        if error.status == RPCStatusCode.INVALID_ARGUMENT:
+            return False
+        raise
+    return True
+
+
+async def _add_attributes(client: Client) -> None:
+    kinds = {key.name: IndexedValueType.ValueType(key.indexed_value_type) for key in attributes.ALL}
+    try:
+        await client.operator_service.add_search_attributes(
+            AddSearchAttributesRequest(namespace=client.namespace, search_attributes=kinds)
+        )
+    except RPCError as error:
+        if error.status != RPCStatusCode.ALREADY_EXISTS:
+            wanted = ", ".join(
+                f"{key.name} ({key.indexed_value_type.name.title()})" for key in attributes.ALL
+            )
+            raise UnavailableError(
+                f"cannot add search attributes to namespace {client.namespace} at {address_of(client)}: "
+                f"{error.message}. Have its administrator add {wanted}."
+            ) from None

@@ -1,0 +1,210 @@
+"""Submits jobs, reads them, and stops them."""
+
+import asyncio
+import base64
+import hashlib
+import os
+import re
+import time
+import unicodedata
+from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
+
+from temporalio.client import WorkflowExecution, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.exceptions import ApplicationError
+
+from mulligan.activities import attributes, calls
+from mulligan.client._connect import register_attributes
+from mulligan.client._pool import PoolClient, quoted
+from mulligan.engine import names
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.record import ArrayRecord, JobRecord, State
+from mulligan.engine.model import Model, Moment, moment
+from mulligan.engine.pool.messages import CancelSet
+from mulligan.engine.spec.job import JobSpec
+
+Record = JobRecord | ArrayRecord
+
+_RECORD_TYPES: dict[str, type[Record]] = {names.JOB_WORKFLOW: JobRecord, names.ARRAY_WORKFLOW: ArrayRecord}
+_INDEX_SECONDS = 10.0
+_TERMINATED = "The job was terminated in Temporal."
+
+
+class Submission(NamedTuple):
+    id: str
+    envelope: Envelope
+
+
+class Listing(Model):
+    """One line of `ls`. This is JSON that users read."""
+
+    id: str
+    name: str | None
+    queue: str | None
+    job_set_id: str | None
+    state: State
+    is_array: bool
+    attempt_count: int
+    last_category: str | None
+    submitted_at: Moment
+
+
+class Selection(NamedTuple):
+    queue: str | None = None
+    job_set: str | None = None
+    name: str | None = None
+    state: State | None = None
+    unfinished: bool = False
+
+
+def _letters(data: bytes, count: int) -> str:
+    return base64.b32encode(data).decode().lower()[:count]
+
+
+def _job_id(pool: str, spec: JobSpec) -> str:
+    if spec.client_id:
+        return "job-" + _letters(
+            hashlib.sha256("\0".join((pool, spec.queue, spec.client_id)).encode()).digest(), 20
+        )
+    plain = unicodedata.normalize("NFKD", spec.name).encode("ascii", "ignore").decode().lower()
+    return f"{re.sub('[^a-z0-9]+', '-', plain)[:24].strip('-') or 'job'}-{_letters(os.urandom(10), 10)}"
+
+
+def prepare(pool: str, specs: Sequence[JobSpec], caller: str | None = None) -> list[Submission]:
+    """Ids are known before anything is sent, so an interrupted submission can be undone."""
+    job_set, now = f"set-{_letters(os.urandom(5), 8)}", moment(int(time.time() * 1000) / 1000)
+    return [
+        Submission(
+            _job_id(pool, spec),
+            Envelope(
+                pool=pool,
+                spec=spec.but(job_set_id=spec.job_set_id or job_set),
+                submitted_at=now,
+                position=position,
+                caller=caller,
+            ),
+        )
+        for position, spec in enumerate(specs)
+    ]
+
+
+class JobClient:
+    def __init__(self, pool: PoolClient) -> None:
+        self.pool = pool
+        self._client = pool.client
+
+    async def submit(self, submissions: Sequence[Submission]) -> list[bool]:
+        """False for each job that its clientId had already made."""
+        await register_attributes(self._client)
+        return await calls.for_each(submissions, lambda each: calls.start_job(self._client, *each))
+
+    async def until_listed(self, job_ids: Sequence[str]) -> None:
+        """Gives Temporal's index a moment to catch up, so that a command on the job set finds these."""
+        latest = set(job_ids[-100:])
+        query = f"WorkflowId IN ({', '.join(map(quoted, latest))})"
+        give_up = time.monotonic() + _INDEX_SECONDS
+        while (await self._client.count_workflows(query)).count < len(latest) and time.monotonic() < give_up:
+            await asyncio.sleep(0.1)
+
+    async def pool_of(self, job_id: str) -> PoolClient:
+        """An id names one job in the whole namespace, whichever pool was asked for."""
+        found = await self.find(job_id)
+        return PoolClient(self._client, found.typed_search_attributes.get(attributes.POOL) or self.pool.name)
+
+    async def find(self, job_id: str) -> WorkflowExecution:
+        found = await calls.describe(self._client, job_id) if 0 < len(job_id.encode()) <= 255 else None
+        if not found or found.workflow_type not in _RECORD_TYPES:
+            raise InputError(f"there is no job {job_id!r}. See `mulligan ls` for ids.")
+        return found
+
+    async def record(self, job_id: str) -> Record:
+        found = await self.find(job_id)
+        if found.close_time and found.status != WorkflowExecutionStatus.CONTINUED_AS_NEW:
+            return await self._final_record(job_id, _RECORD_TYPES[found.workflow_type])
+        record: Record = await self.pool.query(job_id, names.RECORD_QUERY, _RECORD_TYPES[found.workflow_type])
+        return record
+
+    async def wait(self, job_id: str) -> Record:
+        return await self._final_record(job_id, _RECORD_TYPES[(await self.find(job_id)).workflow_type])
+
+    async def _final_record(self, job_id: str, kind: type[Record]) -> Record:
+        record: Record | None
+        try:
+            record = await self._client.get_workflow_handle(job_id, result_type=kind).result()
+        except WorkflowFailureError as error:
+            if isinstance(error.cause, ApplicationError):
+                if not error.cause.details:
+                    raise InputError(f"{job_id}: {error.cause.message}") from None
+                return kind.model_validate(error.cause.details[0])
+            record = await (await self.find(job_id)).memo_value(names.RECORD_MEMO, None, type_hint=kind)
+        if record is None:
+            last: Record = await self.pool.query(job_id, names.RECORD_QUERY, kind)
+            return last.but(state=State.CANCELLED, message=_TERMINATED)
+        return record
+
+    async def cancel(self, job_ids: Sequence[str]) -> list[bool]:
+        """False for each job that had already ended. The last goes first, as it is the likeliest to be waiting."""
+
+        async def cancel(job_id: str) -> bool:
+            handle = self._client.get_workflow_handle(job_id)
+            return await calls.is_open(self._client, job_id) and await calls.if_open(handle.cancel())
+
+        return (await calls.for_each(reversed(job_ids), cancel))[::-1]
+
+    async def cancel_waiting(self, job_set: str, queue: str | None) -> None:
+        """The pool drops them in one step, so none starts while the rest of the set is being cancelled."""
+        await calls.tell_pool(self._client, self.pool.name, [CancelSet(queue=queue, job_set=job_set)])
+
+    async def reprioritize(self, job_ids: Sequence[str], priority: float) -> list[bool]:
+        """False for each job that had already ended."""
+        handles = map(self._client.get_workflow_handle, job_ids)
+        return await calls.for_each(
+            handles, lambda job: calls.if_open(job.signal(names.REPRIORITIZE_SIGNAL, priority))
+        )
+
+    async def user_of_policy(self, policy: str) -> str | None:
+        async for found in self._search(Selection(unfinished=True)):
+            if await found.memo_value(names.POLICY_MEMO, None) == policy and await calls.is_open(
+                self._client, found.id
+            ):
+                return found.id
+        return None
+
+    async def listings(self, selection: Selection, most: int | None = None) -> AsyncIterator[Listing]:
+        """Unfinished jobs first, then the latest. Temporal's index may lag a moment behind."""
+        async for found in self._search(selection, most):
+            known = found.typed_search_attributes
+            state = State(known.get(attributes.STATE) or State.QUEUED)
+            yield Listing(
+                id=found.id,
+                name=known.get(attributes.NAME),
+                queue=known.get(attributes.QUEUE),
+                job_set_id=known.get(attributes.JOB_SET),
+                state=State.CANCELLED if found.close_time and not state.is_final else state,
+                is_array=found.workflow_type == names.ARRAY_WORKFLOW,
+                attempt_count=known.get(attributes.ATTEMPTS) or 0,
+                last_category=known.get(attributes.CATEGORY),
+                submitted_at=found.start_time,
+            )
+
+    async def _search(
+        self, selection: Selection, most: int | None = None
+    ) -> AsyncIterator[WorkflowExecution]:
+        await register_attributes(self._client)
+        wanted = {
+            attributes.POOL: self.pool.name,
+            attributes.QUEUE: selection.queue,
+            attributes.JOB_SET: selection.job_set,
+            attributes.NAME: selection.name,
+        }
+        clauses = [f"{key.name} = {quoted(value)}" for key, value in wanted.items() if value is not None]
+        is_open = selection.unfinished or (selection.state and not selection.state.is_final)
+        clauses.append("ExecutionStatus = 'Running'" if is_open else "ExecutionStatus != 'ContinuedAsNew'")
+        if selection.state:
+            terminated = " OR ExecutionStatus = 'Terminated'" * (selection.state is State.CANCELLED)
+            clauses.append(f"({attributes.STATE.name} = '{selection.state}'{terminated})")
+        async for found in self._client.list_workflows(
+            " AND ".join(clauses), limit=most, page_size=min(most or 1000, 1000)
+        ):
+            yield found

@@ -1,0 +1,102 @@
+"""Reads an attempt's log: from disk if its node is this machine, else from the node through Temporal."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from datetime import timedelta
+from itertools import pairwise
+from typing import NamedTuple
+
+from temporalio.client import WorkflowFailureError
+
+from mulligan.activities.logs import LONGEST_WAIT, LogChunk, LogRequest, read_chunk
+from mulligan.activities.node_dirs import NodeDirs, mulligan_home
+from mulligan.client._jobs import JobClient
+from mulligan.engine import names
+from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.job.orders import AttemptId
+from mulligan.engine.job.record import Attempt, JobRecord
+from mulligan.workflows.log import LogWorkflow
+
+_LOCAL_WAIT = 1.0
+_OTHER_NODES_ASKED = 3
+
+
+class Output(NamedTuple):
+    data: bytes
+    is_stderr: bool
+
+
+def _node_of(attempt: Attempt, rank: int) -> str:
+    nodes = [replica.node for replica in attempt.replicas] if attempt.replicas else [attempt.node]
+    if not 0 <= rank < len(nodes):
+        raise InputError(
+            f"attempt {attempt.number} has no rank {rank}. Its ranks run from 0 to {len(nodes) - 1}."
+        )
+    return nodes[rank]
+
+
+async def read_log(
+    jobs: JobClient, record: JobRecord, number: int, rank: int, *, follow: bool
+) -> AsyncIterator[Output]:
+    if not 1 <= number <= len(record.attempts):
+        raise InputError(f"job {record.id} has no attempt {number}. It has had {len(record.attempts)}.")
+    attempt = record.attempts[number - 1]
+    request = LogRequest(
+        pool=(await jobs.pool_of(record.id)).name,
+        node=_node_of(attempt, rank),
+        id=AttemptId(job=record.id, submitted_at=record.submitted_at, number=number, rank=rank),
+    )
+    while True:
+        more_may_come = follow and not attempt.finished_at and not record.state.is_final
+        try:
+            chunk = await _fetch(jobs, request.but(wait=LONGEST_WAIT * more_may_come))
+        except UnavailableError:
+            if not more_may_come:
+                raise
+            chunk = LogChunk(found=False, data=b"", switches=[])
+        for turn, (start, end) in enumerate(pairwise([0, *chunk.switches, len(chunk.data)])):
+            if end > start:
+                yield Output(chunk.data[start:end], is_stderr=turn % 2 == 1)
+        request = request.but(offset=request.offset + len(chunk.data))
+        if not chunk.data:
+            if not more_may_come:
+                return
+            await asyncio.sleep(0.05)
+            latest = await jobs.record(record.id)
+            assert isinstance(latest, JobRecord)
+            record, attempt = latest, latest.attempts[number - 1]
+
+
+async def _fetch(jobs: JobClient, request: LogRequest) -> LogChunk:
+    local = NodeDirs.of(mulligan_home(), request.pool, request.node)
+    if os.access(local.root, os.R_OK):
+        has_log = (local.log(request.id) / "log").exists()
+        chunk = await read_chunk(
+            local, request if has_log else request.but(wait=min(request.wait, _LOCAL_WAIT))
+        )
+        if chunk.found:
+            return chunk
+    if remote := await _ask_node(jobs, request):
+        return remote
+    # With a shared folder, any node has the log.
+    others = [
+        node.name for node in await jobs.pool.nodes() if node.state != "Away" and node.name != request.node
+    ]
+    for node in others[:_OTHER_NODES_ASKED]:
+        if (remote := await _ask_node(jobs, request.but(node=node, wait=0))) and remote.found:
+            return remote
+    raise UnavailableError(f"node {request.node} has the log, and does not answer. Start its agent again.")
+
+
+async def _ask_node(jobs: JobClient, request: LogRequest) -> LogChunk | None:
+    try:
+        return await jobs.pool.client.execute_workflow(
+            LogWorkflow.run,
+            request,
+            id=f"mulligan.{request.pool}.log.{os.urandom(8).hex()}",
+            task_queue=names.job_task_queue(request.pool),
+            execution_timeout=timedelta(seconds=request.wait + 15),
+        )
+    except WorkflowFailureError:
+        return None

@@ -1,0 +1,135 @@
+"""Configures a pool, and reads its state."""
+
+import asyncio
+from datetime import timedelta
+from typing import Any
+
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client, WorkflowQueryFailedError, WorkflowUpdateFailedError
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
+from mulligan.activities import calls
+from mulligan.client._connect import address_of
+from mulligan.engine import names
+from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.pool.messages import Drain
+from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus
+from mulligan.engine.retry.round import RoundSummary
+from mulligan.engine.scheduling.reasons import Reason
+from mulligan.engine.spec.base import suggest
+from mulligan.engine.spec.config import Change, Config
+from mulligan.workflows.config import ConfigWorkflow
+
+_ANSWER_SECONDS = 10.0
+_BUSY_TRIES = 40
+_NO_WORKER = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.FAILED_PRECONDITION)
+
+
+def quoted(text: str) -> str:
+    """For a visibility query."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+class PoolClient:
+    def __init__(self, client: Client, name: str) -> None:
+        self.client = client
+        self.name = name
+
+    async def config(self) -> Config:
+        return await calls.read_config(self.client, self.name)
+
+    async def change(self, change: Change) -> None:
+        config = await self.config()
+        handle = await self.client.start_workflow(
+            ConfigWorkflow.run,
+            args=[self.name, config],
+            id=names.config_id(self.name),
+            task_queue=names.job_task_queue(self.name),
+            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+            memo={names.CONFIG_MEMO: config},
+        )
+        # An update that timed out for want of a worker might still be applied later. A query cannot.
+        await self.query(handle.id, "version", int)
+        try:
+            await self.client.get_workflow_handle(handle.id).execute_update(ConfigWorkflow.change, change)
+        except WorkflowUpdateFailedError as error:
+            raise InputError(
+                error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
+            ) from None
+
+    async def cordon(self, nodes: list[str], *, cordoned: bool) -> None:
+        known = [node.name for node in await self.nodes()] + list((await self.config()).cordoned)
+        for node in nodes:
+            if node not in known:
+                raise InputError(
+                    f"there is no node {node!r}. {suggest(node, known, 'See `mulligan nodes`.')}"
+                )
+        await self.change(Change(cordons=dict.fromkeys(nodes, cordoned)))
+
+    async def drain(self, nodes: list[str]) -> None:
+        await self.cordon(nodes, cordoned=True)
+        await calls.tell_pool(self.client, self.name, [Drain(node=node) for node in nodes])
+
+    async def nodes(self) -> list[NodeStatus]:
+        return await self._ask("nodes", list[NodeStatus])
+
+    async def queues(self) -> list[QueueStatus]:
+        return await self._ask("queues", list[QueueStatus])
+
+    async def job_sets(self) -> list[JobSetStatus]:
+        return await self._ask("job_sets", list[JobSetStatus])
+
+    async def why(self, job: str) -> list[Reason]:
+        return await self._ask("why", list[Reason], job)
+
+    async def rounds(self, most: int) -> list[RoundSummary]:
+        """The latest first."""
+        query = (
+            f"WorkflowType = '{names.ROUND_WORKFLOW}' AND ExecutionStatus = 'Completed' "
+            f"AND TaskQueue = {quoted(names.pool_task_queue(self.name))}"
+        )
+        return [
+            await found.memo_value(names.SUMMARY_MEMO, type_hint=RoundSummary)
+            async for found in self.client.list_workflows(query, limit=most, page_size=min(most, 1000))
+        ]
+
+    async def round(self, round_id: str) -> RoundSummary | None:
+        """None once Temporal has forgotten it."""
+        found = await calls.describe(self.client, round_id)
+        return await found.memo_value(names.SUMMARY_MEMO, None, type_hint=RoundSummary) if found else None
+
+    async def has_worker(self) -> bool:
+        """Whether one has been seen in the last few minutes."""
+        queue = TaskQueue(name=names.job_task_queue(self.name))
+        request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=queue)
+        return bool((await self.client.workflow_service.describe_task_queue(request)).pollers)
+
+    async def _ask(self, query: str, result_type: Any, *args: object) -> list[Any]:
+        if not await calls.is_open(self.client, names.pool_id(self.name)):
+            return []
+        answer: list[Any] = await self.query(names.pool_id(self.name), query, result_type, *args)
+        return answer
+
+    async def query(self, workflow_id: str, query: str, result_type: Any, *args: object) -> Any:
+        handle = self.client.get_workflow_handle(workflow_id)
+        for _ in range(_BUSY_TRIES):
+            try:
+                return await handle.query(
+                    query, args=args, result_type=result_type, rpc_timeout=timedelta(seconds=_ANSWER_SECONDS)
+                )
+            except WorkflowQueryFailedError as error:
+                if names.STILL_LOADING not in error.message:
+                    raise UnavailableError(f"{workflow_id} could not answer: {error.message}") from None
+            except RPCError as error:
+                if error.status in _NO_WORKER:
+                    break
+                if error.status != RPCStatusCode.RESOURCE_EXHAUSTED:
+                    raise
+            await asyncio.sleep(0.25)
+        raise UnavailableError(
+            f"no control worker answered for pool {self.name} at {address_of(self.client)}. "
+            f"Start one with `mulligan worker --pool {self.name}`."
+        )

@@ -1,0 +1,56 @@
+"""The files by which commands find the embedded stack. A held lock, never a pid, shows that it runs."""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import Literal
+
+from mulligan.activities.attempt_dir import read_json
+from mulligan.engine.model import Model
+
+
+class StackAddress(Model):
+    format: Literal[1] = 1
+    address: str
+    ui: str
+
+
+def try_lock(path: Path) -> int | None:
+    """A descriptor that holds the lock until it is closed, or None if another holds it."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    return False
+
+
+class StackFiles:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.database = home / "temporal.db"
+        self.folder = home / "stack"
+        self.lock = self.folder / "lock"
+        # Held by a guest as it enters and by the stack as it stops, so that the two never cross.
+        self.door = self.folder / "door"
+        self.guests = self.folder / "guests"
+        self.address = self.folder / "address.json"
+        self.server = self.folder / "server.json"
+        self.log = self.folder / "stack.log"
+        self.server_log = self.folder / "temporal.log"
+
+    def running_at(self) -> StackAddress | None:
+        fields = is_locked(self.lock) and read_json(self.address)
+        return StackAddress.model_validate(fields) if fields else None

@@ -1,0 +1,78 @@
+"""An array: it makes its indices into jobs, a window at a time."""
+
+from mulligan.engine.job.envelope import ArrayProgress, Envelope
+from mulligan.engine.job.machine import first_record
+from mulligan.engine.job.record import ArrayRecord, State
+from mulligan.engine.model import Model, moment
+
+DEFAULT_WINDOW = 1_000
+WIDEST_WINDOW = 10_000
+_MOST_STARTED_AT_ONCE = 200
+
+
+class IndexEnded(Model):
+    index: int
+    state: State
+
+
+class Array:
+    def __init__(self, array_id: str, envelope: Envelope, now: float) -> None:
+        spec, job = envelope.spec, first_record(array_id, envelope, now)
+        progress = envelope.array_progress or ArrayProgress(
+            record=ArrayRecord(
+                id=array_id,
+                name=job.name,
+                queue=job.queue,
+                job_set_id=job.job_set_id,
+                priority=job.priority,
+                submitted_at=job.submitted_at,
+                size=spec.array or 1,
+            )
+        )
+        self._envelope = envelope
+        self._window = min(spec.max_parallel or DEFAULT_WINDOW, WIDEST_WINDOW)
+        self.record = progress.record
+        self.unfinished = dict.fromkeys(progress.unfinished)
+        self.is_cancelled = False
+
+    @property
+    def startable(self) -> range:
+        room = 0 if self.is_cancelled else min(self._window - len(self.unfinished), _MOST_STARTED_AT_ONCE)
+        return range(self.record.started, min(self.record.started + room, self.record.size))
+
+    def start(self) -> range:
+        indices = self.startable
+        self.unfinished |= dict.fromkeys(indices)
+        self.record = self.record.but(started=indices.stop)
+        return indices
+
+    def envelope_for_indices(self, now: float) -> Envelope:
+        spec = self._envelope.spec.but(priority=self.record.priority, job_set_id=self.record.job_set_id)
+        submitted_at = moment(int(now * 1000) / 1000)
+        return self._envelope.but(
+            spec=spec, array=self.record.id, submitted_at=submitted_at, array_progress=None
+        )
+
+    def hear(self, ended: IndexEnded) -> None:
+        if ended.index in self.unfinished:
+            del self.unfinished[ended.index]
+            counter = ended.state.value.lower()
+            self.record = self.record.but(**{counter: getattr(self.record, counter) + 1})
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+
+    def continuation(self) -> Envelope:
+        return self._envelope.but(
+            array_progress=ArrayProgress(record=self.record, unfinished=tuple(self.unfinished))
+        )
+
+    def final_record(self) -> ArrayRecord:
+        record = self.record.but(cancelled=self.record.size - self.record.succeeded - self.record.failed)
+        if record.succeeded == record.size:
+            return record.but(state=State.SUCCEEDED)
+        message = f"Of {record.size} jobs, {record.failed} failed and {record.cancelled} were cancelled."
+        return record.but(
+            state=State.FAILED if record.failed and not self.is_cancelled else State.CANCELLED,
+            message=message,
+        )

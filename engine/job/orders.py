@@ -1,0 +1,89 @@
+"""What a job asks of a node, and what the node reports."""
+
+from typing import Literal
+
+from mulligan.engine.model import Model, Moment
+from mulligan.engine.retry.failure import Ending, Failure, internal_failure
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.quantities import CPU, MEMORY, Amounts
+
+_LONGEST_SILENCE = 60.0
+
+
+def silence_limit(node_lost_after: float) -> float:
+    """How long a node may go without a heartbeat before we act on it."""
+    return min(_LONGEST_SILENCE, node_lost_after / 2)
+
+
+def heartbeat_interval(node_lost_after: float) -> float:
+    return silence_limit(node_lost_after) / 3
+
+
+def lease_length(node_lost_after: float) -> float:
+    """A node kills an attempt this long after its last heartbeat, which is before the job gives it up."""
+    return node_lost_after * 0.9
+
+
+class AttemptId(Model):
+    job: str
+    # Temporal lets an id be used again. With the time, it names one job for good.
+    submitted_at: Moment
+    number: int
+    rank: int = 0
+
+
+class Order(Model):
+    format: Literal[1] = 1
+    id: AttemptId
+    pool: str
+    spec: JobSpec
+    index: int | None = None
+    caller: str | None = None
+    node: str
+    agent: str
+    resources: Amounts
+    gpus: tuple[int, ...] = ()
+    first_address: str
+    time_limit: float | None = None
+    config_version: int
+    node_lost_after: float
+    is_repeat: bool = False
+
+    def environment(self, checkpoint_dir: str) -> dict[str, str]:
+        variables: dict[str, object] = {
+            "MULLIGAN_JOB_ID": self.id.job,
+            "MULLIGAN_ATTEMPT": self.id.number,
+            "MULLIGAN_NODE": self.node,
+            "MULLIGAN_MEMORY_BYTES": self.resources[MEMORY],
+            "MULLIGAN_CPU": f"{self.resources[CPU] / 1000:.3f}".rstrip("0").rstrip("."),
+            "MULLIGAN_CHECKPOINT_DIR": checkpoint_dir,
+            "MULLIGAN_RANK": self.id.rank,
+            "MULLIGAN_REPLICAS": self.spec.replicas,
+            "MULLIGAN_LEADER_ADDRESS": self.first_address,
+            "CUDA_VISIBLE_DEVICES": ",".join(map(str, self.gpus)),
+        }
+        if self.index is not None:
+            variables["MULLIGAN_INDEX"] = self.index
+        return self.spec.env | {name: str(value) for name, value in variables.items()}
+
+
+class StopOrder(Model):
+    format: Literal[1] = 1
+    id: AttemptId
+    ending: Ending
+
+
+class Outcome(Model):
+    format: Literal[1] = 1
+    ending: Ending
+    failure: Failure | None = None
+    exit_code: int | None = None
+    peak_memory: int | None = None
+    enforcement: str | None = None
+    message: str | None = None
+    started_at: Moment | None = None
+    finished_at: Moment | None = None
+
+
+def without_result(ending: Literal[Ending.RETURNED, Ending.LOST], message: str) -> Outcome:
+    return Outcome(ending=ending, failure=internal_failure(ending), message=message)

@@ -1,0 +1,81 @@
+"""What is known of a job. This is the JSON that users read, so a field here is permanent."""
+
+from enum import StrEnum
+
+from mulligan.engine.model import Model, Moment, Number
+from mulligan.engine.retry.plan import Decision
+
+
+class State(StrEnum):
+    QUEUED = "Queued"
+    RUNNING = "Running"
+    BACKOFF = "Backoff"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    CANCELLED = "Cancelled"
+
+    @property
+    def is_final(self) -> bool:
+        return self in (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+
+
+class Replica(Model):
+    rank: int
+    node: str
+    exit_code: int | None = None
+    peak_memory_bytes: int | None = None
+    started_at: Moment | None = None
+    finished_at: Moment | None = None
+
+
+class Attempt(Model):
+    number: int
+    node: str
+    memory_bytes: int
+    peak_memory_bytes: int | None = None
+    memory_enforcement: str | None = None
+    time_limit_seconds: Number | None = None
+    start_window_seconds: Number | None = None
+    exit_code: int | None = None
+    category: str | None = None
+    subcategory: str | None = None
+    message: str | None = None
+    decision: Decision | None = None
+    delay_seconds: Number | None = None
+    policy: str | None = None
+    round: str | None = None
+    started_at: Moment | None = None
+    finished_at: Moment | None = None
+    replicas: tuple[Replica, ...] | None = None
+
+
+class JobRecord(Model):
+    id: str
+    name: str
+    index: int | None = None
+    queue: str
+    job_set_id: str
+    priority: Number = 0
+    state: State = State.QUEUED
+    reason: str | None = None
+    message: str | None = None
+    submitted_at: Moment
+    attempts: tuple[Attempt, ...] = ()
+
+
+class ArrayRecord(Model):
+    id: str
+    name: str
+    queue: str
+    job_set_id: str
+    priority: Number = 0
+    state: State = State.RUNNING
+    reason: str | None = None
+    message: str | None = None
+    submitted_at: Moment
+    size: int
+    # Indices below this have been made into jobs.
+    started: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0

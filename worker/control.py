@@ -1,0 +1,70 @@
+"""The control worker: it runs a pool's workflows."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import timedelta
+from typing import Any
+
+from temporalio.client import Client
+from temporalio.worker import Worker
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from mulligan.activities.control import ControlActivities
+from mulligan.engine import names
+from mulligan.workflows.array import ArrayWorkflow
+from mulligan.workflows.config import ConfigWorkflow
+from mulligan.workflows.job import JobWorkflow
+from mulligan.workflows.log import LogWorkflow
+from mulligan.workflows.node import NodeWorkflow
+from mulligan.workflows.pool import PoolWorkflow
+from mulligan.workflows.round import RoundWorkflow
+
+# A job holds a task slot while its message waits in the outbox, so this is also the largest batch.
+_JOB_TASKS_AT_ONCE = 200
+_CACHED_JOBS = 2_000
+
+
+def sandbox() -> SandboxedWorkflowRunner:
+    """Our modules keep no state, so importing them again for every workflow would only cost time."""
+    return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("mulligan"))
+
+
+def control_workers(
+    client: Client, pool: str, activities: Sequence[Callable[..., Any]] | None = None
+) -> list[Worker]:
+    """The pool has a worker to itself, or thousands of jobs would evict it from the cache."""
+    effects = activities or ControlActivities(client).all()
+
+    def worker(task_queue: str, workflows: list[type], tasks: int, cached: int) -> Worker:
+        return Worker(
+            client,
+            task_queue=task_queue,
+            workflows=workflows,
+            activities=effects,
+            workflow_runner=sandbox(),
+            max_concurrent_workflow_tasks=tasks,
+            max_concurrent_local_activities=tasks * 2,
+            max_cached_workflows=cached,
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+            graceful_shutdown_timeout=timedelta(seconds=2),
+        )
+
+    per_job = [JobWorkflow, ArrayWorkflow, NodeWorkflow, ConfigWorkflow, LogWorkflow]
+    return [
+        worker(names.job_task_queue(pool), per_job, _JOB_TASKS_AT_ONCE, _CACHED_JOBS),
+        worker(names.pool_task_queue(pool), [PoolWorkflow, RoundWorkflow], 10, 20),
+    ]
+
+
+@asynccontextmanager
+async def running(workers: Sequence[Worker]) -> AsyncIterator[None]:
+    """They stop side by side, and a worker that fails takes the body down with it."""
+    async with AsyncExitStack() as stack:
+        for worker in workers:
+            await stack.enter_async_context(worker)
+        await asyncio.sleep(0)
+        try:
+            yield
+        finally:
+            await asyncio.gather(*(worker.shutdown() for worker in workers))

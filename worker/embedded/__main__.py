@@ -1,0 +1,194 @@
+"""The embedded stack's process: `python -m mulligan.worker.embedded HOME TEMPORAL`. Guests start it."""
+
+import asyncio
+import logging
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+from mulligan.activities import calls
+from mulligan.activities.attempt_dir import read_json, write_json
+from mulligan.client._jobs import JobClient
+from mulligan.client._pool import PoolClient
+from mulligan.client._stack import StackFiles, try_lock
+from mulligan.engine.errors import InputError, MulliganError, UnavailableError
+from mulligan.engine.spec.node import NodeSpec
+from mulligan.worker.control import control_workers, running
+from mulligan.worker.embedded.guest import POLL_INTERVAL, GuestFiles, Reply, Request, guests_of
+from mulligan.worker.embedded.hosting import HostedPool
+from mulligan.worker.embedded.server import Server, dev_server
+from mulligan.worker.machine import cgroup_parent, with_machine_defaults
+
+DEFAULT_NODE = NodeSpec(name="local")
+_CANCEL_SECONDS = 20
+
+log = logging.getLogger("mulligan.stack")
+
+
+class Stack:
+    def __init__(self, files: StackFiles, server: Server, resources: AsyncExitStack) -> None:
+        self._files = files
+        self._server = server
+        self._resources = resources
+        self._cgroup_parent = cgroup_parent(os.getppid())
+        self._pools: dict[str, HostedPool] = {}
+        self._requests: dict[str, Request] = {}
+        self._admitted: set[str] = set()
+
+    async def serve(self) -> None:
+        """Returns, with the door shut, once no guest is left."""
+        while True:
+            if self._server.process.poll() is not None:
+                raise UnavailableError(f"the Temporal server has stopped. See {self._files.server_log}.")
+            guests = guests_of(self._files)
+            departed = [guest for guest in guests if not guest.is_present]
+            for guest in departed:
+                await self._see_off(guest)
+            if len(departed) == len(guests) and self._shut_door():
+                _remove(departed)
+                return
+            await self._admit([guest for guest in guests if guest not in departed])
+            for name, pool in self._pools.items():
+                await pool.retire_all_but(await self._keep_nodes(name))
+            _remove(departed)
+            await asyncio.sleep(POLL_INTERVAL * 2)
+
+    def _shut_door(self) -> bool:
+        """It stays shut until this process ends."""
+        if (door := try_lock(self._files.door)) is None:
+            return False
+        if any(guest.is_present for guest in guests_of(self._files)):
+            os.close(door)
+            return False
+        return True
+
+    async def _see_off(self, guest: GuestFiles) -> None:
+        request = _read_request(guest)
+        if request and request.jobs:
+            log.warning("A run ended without its jobs. Cancelling them.")
+            await self._pool(request.pool)
+            jobs = JobClient(PoolClient(self._server.client, request.pool))
+            cancelled = [
+                job
+                for job, was_open in zip(request.jobs, await jobs.cancel(request.jobs), strict=True)
+                if was_open
+            ]
+            if guest.folder.name in self._admitted:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_CANCEL_SECONDS):
+                        await calls.for_each(cancelled, jobs.wait)
+        self._requests.pop(guest.folder.name, None)
+        self._admitted.discard(guest.folder.name)
+
+    async def _admit(self, guests: list[GuestFiles]) -> None:
+        for guest in guests:
+            name = guest.folder.name
+            if name in self._admitted or not (request := _read_request(guest)):
+                continue
+            self._requests[name] = request
+            try:
+                reply = await self._try_to_admit(name, request)
+            except InputError as error:
+                self._admitted.discard(name)
+                reply = Reply(state="refused", message=str(error))
+            write_json(guest.reply, reply.model_dump())
+
+    async def _try_to_admit(self, guest: str, request: Request) -> Reply:
+        pool = await self._pool(request.pool)
+        kept_up = {
+            spec.name
+            for each in self._guests_of(request.pool)
+            if each.command == "up"
+            for spec in each.nodes or (DEFAULT_NODE,)
+        }
+        for spec in map(with_machine_defaults, self._nodes_of(request)):
+            if spec.name in pool.nodes and pool.nodes[spec.name].spec != spec:
+                if spec.name in kept_up:
+                    raise InputError(
+                        f"`mulligan up` runs a different node named {spec.name}. "
+                        "Rename this one, or remove it."
+                    )
+                return Reply(
+                    state="waiting",
+                    message=f"Waiting for another run, which has a different node named {spec.name}.",
+                )
+        self._admitted.add(guest)
+        await self._keep_nodes(request.pool)
+        return Reply(state="ready")
+
+    def _guests_of(self, pool: str) -> list[Request]:
+        return [
+            request
+            for name, request in self._requests.items()
+            if name in self._admitted and request.pool == pool
+        ]
+
+    def _nodes_of(self, request: Request) -> tuple[NodeSpec, ...]:
+        """A run that declares no nodes uses those of `up`, if there is one."""
+        borrows = request.command == "run" and any(
+            each.command == "up" for each in self._guests_of(request.pool)
+        )
+        return request.nodes or (() if borrows else (DEFAULT_NODE,))
+
+    async def _keep_nodes(self, pool: str) -> set[str]:
+        hosted = self._pools[pool]
+        wanted = {spec.name: spec for request in self._guests_of(pool) for spec in self._nodes_of(request)}
+        absent = [
+            spec
+            for name, spec in wanted.items()
+            if name not in hosted.nodes or not hosted.nodes[name].staying
+        ]
+        for spec in absent:
+            await hosted.start(with_machine_defaults(spec))
+        await asyncio.gather(*(hosted.nodes[spec.name].join() for spec in absent))
+        return set(wanted)
+
+    async def _pool(self, name: str) -> HostedPool:
+        if name not in self._pools:
+            client = self._server.client
+            await self._resources.enter_async_context(running(control_workers(client, name)))
+            pool = self._pools[name] = HostedPool(
+                PoolClient(client, name), self._files.home, self._cgroup_parent, self._environment
+            )
+            self._resources.push_async_callback(pool.close)
+            await pool.forget_stale_nodes()
+        return self._pools[name]
+
+    def _environment(self, caller: str | None) -> Mapping[str, str]:
+        return self._requests[caller].env if caller in self._requests else os.environ
+
+
+def _read_request(guest: GuestFiles) -> Request | None:
+    fields = read_json(guest.request)
+    return Request.model_validate(fields) if fields else None
+
+
+def _remove(guests: list[GuestFiles]) -> None:
+    for guest in guests:
+        shutil.rmtree(guest.folder, ignore_errors=True)
+
+
+async def main(files: StackFiles, program: str) -> None:
+    task = asyncio.current_task()
+    assert task
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    try:
+        async with dev_server(program, files) as server, AsyncExitStack() as resources:
+            write_json(files.address, server.where.model_dump())
+            await Stack(files, server, resources).serve()
+    except MulliganError as error:
+        log.error("%s", error)
+        for guest in guests_of(files):
+            write_json(guest.reply, Reply(state="failed", message=str(error)).model_dump())
+    finally:
+        files.address.unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    with suppress(asyncio.CancelledError):
+        asyncio.run(main(StackFiles(Path(sys.argv[1])), sys.argv[2]))

@@ -1,0 +1,60 @@
+"""Finds the `temporal` program, and installs conda-forge's build if there is none."""
+
+import asyncio
+import fcntl
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+from mulligan.engine.errors import UnavailableError
+
+VERSION = "1.7.0"
+
+
+async def temporal_program(tell: Callable[[str], None]) -> str:
+    if found := shutil.which("temporal"):
+        return found
+    program = platformdirs.user_cache_path("mulligan") / f"temporal-{VERSION}"
+    if not program.exists():
+        tell(f"Installing Temporal CLI {VERSION} from conda-forge into {program.parent}. This happens once.")
+        # The installer's threads outlive its work, so it gets a process of its own.
+        installer = await asyncio.create_subprocess_exec(
+            sys.executable,
+            "-P",
+            "-m",
+            __name__,
+            program,
+            stdout=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.PIPE,
+        )
+        _, errors = await installer.communicate()
+        if not program.exists():
+            cause = errors.decode(errors="replace").strip().rpartition("\n")[2]
+            raise UnavailableError(
+                f"could not install Temporal ({cause}). Install the Temporal CLI and put it on PATH."
+            )
+    return str(program)
+
+
+async def _install(program: Path) -> None:
+    from rattler import VirtualPackage, install, solve
+
+    records = await solve(
+        ["conda-forge"], [f"temporalio-cli =={VERSION}"], virtual_packages=VirtualPackage.detect()
+    )
+    with tempfile.TemporaryDirectory(dir=program.parent) as prefix:
+        await install(records, target_prefix=prefix, show_progress=False)
+        Path(prefix, "bin", "temporal").replace(program)
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1])
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with (target.parent / "install.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not target.exists():
+            asyncio.run(_install(target))

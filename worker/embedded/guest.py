@@ -1,0 +1,166 @@
+"""A command's stay on the embedded stack. The first guest starts the stack, and the last one stops it."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Literal, NoReturn
+
+from mulligan.activities.attempt_dir import read_json, write_json
+from mulligan.client._stack import StackAddress, StackFiles, is_locked, try_lock
+from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.model import Model
+from mulligan.engine.spec.node import NodeSpec
+from mulligan.worker.embedded.binary import temporal_program
+from mulligan.worker.machine import wants_watchdog
+
+POLL_INTERVAL = 0.03
+_MOST_LOG_BYTES = 4 << 20
+
+
+class Request(Model):
+    format: Literal[1] = 1
+    command: Literal["run", "up"]
+    pool: str
+    nodes: tuple[NodeSpec, ...]
+    # For the guest's jobs. It stays in a private folder, and never enters Temporal's history.
+    env: dict[str, str]
+    # To cancel if the guest is killed.
+    jobs: tuple[str, ...] = ()
+
+
+class Reply(Model):
+    state: Literal["ready", "waiting", "refused", "failed"]
+    message: str = ""
+
+
+class GuestFiles:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.lock = folder / "lock"
+        self.request = folder / "request.json"
+        self.reply = folder / "reply.json"
+
+    @property
+    def is_present(self) -> bool:
+        return is_locked(self.lock)
+
+
+def guests_of(files: StackFiles) -> list[GuestFiles]:
+    """In order of arrival."""
+    return [GuestFiles(folder) for folder in sorted(files.guests.glob("[!.]*"))]
+
+
+class Guest:
+    def __init__(self, files: StackFiles, request: Request) -> None:
+        self._stack = files
+        self._request = request
+        self.name = f"{time.time_ns():020}-{os.urandom(8).hex()}"
+        self._files = GuestFiles(files.guests / self.name)
+        self._lock: int | None = None
+        self._daemon: subprocess.Popen[bytes] | None = None
+
+    @property
+    def stack(self) -> StackAddress:
+        return self._stack.running_at() or self._stack_died()
+
+    def answer_for(self, jobs: Sequence[str]) -> None:
+        write_json(self._files.request, self._request.but(jobs=tuple(jobs)).model_dump(mode="json"))
+
+    async def watch_stack(self) -> NoReturn:
+        while is_locked(self._stack.lock):
+            await asyncio.sleep(0.25)
+        self._stack_died()
+
+    async def enter(self, tell: Callable[[str], None]) -> None:
+        wants_watchdog()
+        self._stack.home.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._stack.guests.mkdir(parents=True, exist_ok=True)
+        self._stack.guests.chmod(0o700)
+        door = await _take(self._stack.door)
+        try:
+            program = None if is_locked(self._stack.lock) else await temporal_program(tell)
+            self._sign_in()
+            if program:
+                self._start_stack(program, await _take(self._stack.lock))
+        finally:
+            os.close(door)
+        await self._until_admitted(tell)
+
+    async def leave(self) -> None:
+        """Returns when our nodes have left and, if we were the last guest, when the stack has stopped."""
+        if self._lock is None:
+            return
+        os.close(self._lock)
+        while is_locked(self._stack.lock):
+            if not self._files.folder.exists() and any(each.is_present for each in guests_of(self._stack)):
+                return
+            await asyncio.sleep(POLL_INTERVAL)
+        if self._daemon:
+            self._daemon.poll()
+
+    def _sign_in(self) -> None:
+        draft = GuestFiles(self._stack.guests / f".{self.name}")
+        draft.folder.mkdir()
+        self._lock = try_lock(draft.lock)
+        write_json(draft.request, self._request.model_dump(mode="json"))
+        draft.folder.rename(self._files.folder)
+
+    def _start_stack(self, program: str, lock: int) -> None:
+        self._stack.address.unlink(missing_ok=True)
+        log = self._stack.log
+        try:
+            with log.open("wb" if log.exists() and log.stat().st_size > _MOST_LOG_BYTES else "ab") as output:
+                self._daemon = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "mulligan.worker.embedded", self._stack.home, program],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    cwd=self._stack.folder,
+                    env={
+                        name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")
+                    },
+                    pass_fds=[lock],
+                    start_new_session=True,
+                )
+        finally:
+            os.close(lock)
+
+    async def _until_admitted(self, tell: Callable[[str], None]) -> None:
+        told = None
+        while True:
+            is_running = is_locked(self._stack.lock)
+            reply = Reply.model_validate(read_json(self._files.reply) or {"state": "waiting"})
+            if reply.state in ("refused", "failed"):
+                raise (InputError if reply.state == "refused" else UnavailableError)(reply.message)
+            if not is_running:
+                self._stack_died()
+            if reply.state == "ready":
+                return
+            if reply.message and reply.message != told:
+                tell(told := reply.message)
+            await asyncio.sleep(POLL_INTERVAL)
+
+    def _stack_died(self) -> NoReturn:
+        raise UnavailableError(f"the embedded stack has stopped. See {self._stack.log}.")
+
+
+async def _take(path: Path) -> int:
+    while (lock := try_lock(path)) is None:
+        await asyncio.sleep(POLL_INTERVAL)
+    return lock
+
+
+@asynccontextmanager
+async def staying(home: Path, request: Request, tell: Callable[[str], None]) -> AsyncIterator[Guest]:
+    """The guest's nodes are in the pool before the body starts."""
+    guest = Guest(StackFiles(home), request)
+    try:
+        await guest.enter(tell)
+        yield guest
+    finally:
+        await guest.leave()

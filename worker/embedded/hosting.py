@@ -1,0 +1,103 @@
+"""One pool on the embedded stack: its control worker, and the nodes that its guests want."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from mulligan.activities import calls
+from mulligan.activities.node_dirs import NodeDirs
+from mulligan.client._pool import PoolClient
+from mulligan.engine.pool.messages import NodeNews
+from mulligan.engine.retry.failure import Ending
+from mulligan.engine.spec.node import NodeSpec
+from mulligan.worker.agent import Agent, AgentOptions, serving
+
+_MARKER = "embedded"
+_LEAVE_SECONDS = 10
+
+
+@dataclass
+class HostedNode:
+    spec: NodeSpec
+    agent: Agent
+    resources: AsyncExitStack
+    staying: asyncio.Task[None] | None = None
+
+    async def join(self) -> None:
+        if not self.staying:
+            self.staying = asyncio.create_task(self.agent.presence.stay())
+            await self.agent.presence.until_joined(self.staying)
+
+    async def leave(self) -> None:
+        if self.staying:
+            self.agent.presence.leave()
+            staying, self.staying = self.staying, None
+            with suppress(TimeoutError):
+                await asyncio.wait_for(staying, _LEAVE_SECONDS)
+
+
+class HostedPool:
+    def __init__(
+        self,
+        pool: PoolClient,
+        home: Path,
+        cgroup_parent: str | None,
+        environment: Callable[[str | None], Mapping[str, str]],
+    ) -> None:
+        self._pool = pool
+        self._home = home
+        self._cgroup_parent = cgroup_parent
+        self._environment = environment
+        self.nodes: dict[str, HostedNode] = {}
+        self._next_look = 0.0
+
+    async def forget_stale_nodes(self) -> None:
+        """Those of a stack that was killed."""
+        for marker in self._marker("any").parent.parent.glob(f"*/{_MARKER}"):
+            await self._forget(NodeSpec(name=marker.parent.name))
+
+    async def start(self, spec: NodeSpec) -> None:
+        if spec.name not in self.nodes:
+            resources = AsyncExitStack()
+            options = AgentOptions(
+                pool=self._pool.name,
+                spec=spec,
+                home=self._home,
+                cgroup_parent=self._cgroup_parent,
+                address="127.0.0.1",
+                environment=self._environment,
+            )
+            agent = await resources.enter_async_context(serving(self._pool.client, options))
+            self.nodes[spec.name] = HostedNode(spec, agent, resources)
+            self._marker(spec.name).touch()
+
+    async def retire_all_but(self, wanted: set[str]) -> None:
+        """A node that runs another guest's job takes no new ones, and goes when that job ends."""
+        unwanted = [node for name, node in self.nodes.items() if name not in wanted]
+        if any(node.staying for node in unwanted) or (unwanted and time.monotonic() >= self._next_look):
+            self._next_look = time.monotonic() + 1
+            await asyncio.gather(*(node.leave() for node in unwanted))
+            busy = {status.name for status in await self._pool.nodes() if status.jobs}
+            await asyncio.gather(*(self._close(node) for node in unwanted if node.spec.name not in busy))
+
+    async def close(self) -> None:
+        """Running jobs are drained, and go on at the next start."""
+        await asyncio.gather(*(node.leave() for node in self.nodes.values()))
+        await asyncio.gather(*map(self._close, list(self.nodes.values())))
+
+    async def _close(self, node: HostedNode) -> None:
+        await node.agent.attempts.stop_all(Ending.DRAINED)
+        await node.resources.aclose()
+        del self.nodes[node.spec.name]
+        await self._forget(node.spec)
+
+    async def _forget(self, spec: NodeSpec) -> None:
+        news = NodeNews(sequence=int(time.time() * 1000), state="gone", spec=spec)
+        await calls.tell_pool(self._pool.client, self._pool.name, [news])
+        self._marker(spec.name).unlink(missing_ok=True)
+
+    def _marker(self, node: str) -> Path:
+        return NodeDirs.of(self._home, self._pool.name, node).root / _MARKER

@@ -1,0 +1,103 @@
+"""A node's membership of its pool."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from temporalio import activity
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError
+
+from mulligan.activities import calls
+from mulligan.activities.heartbeat import Beat, beat
+from mulligan.engine import names
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.orders import heartbeat_interval
+from mulligan.engine.spec.node import NodeSpec
+from mulligan.workflows.node import NodeWorkflow, Stay
+
+log = logging.getLogger(__name__)
+
+
+class Presence:
+    """Keeps the node in its pool, and joins again whenever a stay ends without our wish."""
+
+    def __init__(self, client: Client, pool: str, spec: NodeSpec, address: str, agent: str) -> None:
+        self._client = client
+        self._stay = Stay(pool=pool, spec=spec, address=address, agent=agent, node_lost_after=0)
+        self._id = names.node_id(pool, spec.name)
+        self._leaving = asyncio.Event()
+        self._joined = asyncio.Event()
+
+    async def stay(self) -> None:
+        """Until `leave` is called."""
+        self._leaving.clear()
+        while not self._leaving.is_set():
+            try:
+                await self._join()
+                with suppress(WorkflowFailureError):
+                    await self._client.get_workflow_handle(self._id).result()
+            except RPCError as error:
+                log.warning("Node %s cannot reach Temporal: %s", self._stay.spec.name, error.message)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._leaving.wait(), 2)
+            self._joined.clear()
+
+    async def until_joined(self, staying: asyncio.Task[None]) -> None:
+        """Raises whatever keeps `staying` from joining."""
+        joined = asyncio.create_task(self._joined.wait())
+        try:
+            await asyncio.wait([joined, staying], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            joined.cancel()
+        if staying.done():
+            staying.result()
+
+    def leave(self) -> None:
+        self._leaving.set()
+
+    async def check_name(self) -> bool:
+        """Raises if another agent has the name. Returns whether an earlier stay of ours is still open."""
+        holder = await calls.describe(self._client, self._id)
+        if not holder or holder.close_time:
+            return False
+        if await holder.memo_value(names.AGENT_MEMO, None) != self._stay.agent:
+            raise InputError(
+                f"pool {self._stay.pool} already has a node named {self._stay.spec.name}. "
+                "Choose another name, or stop that agent."
+            )
+        return True
+
+    async def _join(self) -> None:
+        stay = self._stay.but(
+            node_lost_after=(await calls.read_config(self._client, self._stay.pool)).settings.node_lost_after
+        )
+        is_ours = await self.check_name()
+        try:
+            await self._client.start_workflow(
+                NodeWorkflow.run,
+                stay,
+                id=self._id,
+                task_queue=names.job_task_queue(stay.pool),
+                id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING
+                if is_ours
+                else WorkflowIDConflictPolicy.FAIL,
+                memo={names.AGENT_MEMO: stay.agent},
+            )
+        except WorkflowAlreadyStartedError:
+            await self.check_name()
+
+    @activity.defn(name=names.KEEP_ALIVE)
+    async def keep_alive(self, stay: Stay) -> None:
+        if stay.agent != self._stay.agent:
+            return
+        self._joined.set()
+        interval = heartbeat_interval(stay.node_lost_after)
+        while not self._leaving.is_set():
+            try:
+                await asyncio.wait_for(self._leaving.wait(), interval)
+            except TimeoutError:
+                if await beat(self._client, interval) is Beat.DISOWNED:
+                    return

@@ -1,0 +1,128 @@
+"""Runs one attempt and records its end: `python -m mulligan.worker.supervisor FOLDER`."""
+
+import errno
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from mulligan.activities.attempt_dir import AttemptDir, Launch, Result, read_json, write_json
+from mulligan.activities.log_files import LogWriter
+from mulligan.worker.supervisor.cgroups import Cgroup
+from mulligan.worker.supervisor.launcher import GatedCommand
+from mulligan.worker.supervisor.watch import Limit, Watch, reason_to_stop, signal_all
+
+# Errors that are the job's own fault, with the exit codes that a shell gives them.
+_CANNOT_EXECUTE = {
+    errno.ENOENT: 127,
+    errno.ENOTDIR: 126,
+    errno.EACCES: 126,
+    errno.E2BIG: 126,
+    errno.ENAMETOOLONG: 126,
+}
+_MESSAGES = {"lease-expired": "The node lost touch with Temporal, and killed the attempt."}
+
+
+def _result(ending: str, message: str | None = None) -> Result:
+    return Result(
+        format=1,
+        ending=ending,
+        exit_code=None,
+        peak_memory=None,
+        enforcement=None,
+        stderr_tail="",
+        message=message or _MESSAGES.get(ending),
+        started_at=None,
+        finished_at=time.time(),
+    )
+
+
+def _make_limit(launch: Launch) -> Limit:
+    if launch["cgroup_parent"]:
+        cgroup = Cgroup(Path(launch["cgroup_parent"], f"mulligan-{os.urandom(8).hex()}"))
+        cgroup.create(launch["memory"])
+        return cgroup
+    from mulligan.worker.supervisor.watchdog import Watchdog
+
+    return Watchdog(launch["memory"])
+
+
+def _kill_everything(limit: Limit) -> None:
+    while signal_all(limit, signal.SIGKILL):
+        time.sleep(0.01)
+    limit.close()
+
+
+def _clean_up(started: dict[str, Any]) -> Result:
+    if cgroup := started.get("cgroup"):
+        _kill_everything(Cgroup(Path(cgroup)))
+    elif started:
+        from mulligan.worker.supervisor.watchdog import Watchdog
+
+        watchdog = Watchdog(0)
+        watchdog.adopt(started["pid"], started["at"])
+        _kill_everything(watchdog)
+    result = _result("lease-expired", "The attempt's supervisor was killed, or its machine restarted.")
+    result["started_at"] = started.get("at")
+    return result
+
+
+def _run(folder: AttemptDir, launch: Launch, limit: Limit, log: LogWriter) -> Result:
+    (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
+    watch = Watch(folder, launch, limit, log, (stdout, stderr))
+    started_at = time.time()
+    try:
+        command = GatedCommand(launch, stdout_end, stderr_end)
+    except OSError as error:
+        if error.errno not in _CANNOT_EXECUTE:
+            raise
+        result = _result("exited", f"Cannot start in {launch['cwd']}: {error.strerror}.")
+        result["exit_code"], result["stderr_tail"] = _CANNOT_EXECUTE[error.errno], result["message"] or ""
+        log.write(f"mulligan: {result['message']}\n".encode(errors="replace"), is_stderr=True)
+        return result
+    os.close(stdout_end)
+    os.close(stderr_end)
+    limit.admit(command.pid)
+    cgroup = str(limit.path) if isinstance(limit, Cgroup) else None
+    write_json(folder.started, {"pid": command.pid, "at": started_at, "cgroup": cgroup})
+    command.release()
+    watch.until_gone(command.pid)
+
+    assert watch.ending
+    peak = max(watch.peak_memory, launch["memory"]) if watch.ending == "oom" else watch.peak_memory
+    result = _result(watch.ending)
+    result["exit_code"], result["enforcement"], result["started_at"] = watch.exit_code, limit.name, started_at
+    result["peak_memory"] = min(peak, launch["memory"]) if limit.kills_at_limit else peak
+    result["stderr_tail"] = watch.stderr_tail.decode(errors="replace")
+    return result
+
+
+def supervise(folder: AttemptDir) -> Result:
+    if folder.started.exists():
+        return _clean_up(read_json(folder.started) or {})
+    launch: Launch | None = read_json(folder.launch)
+    # It holds the job's environment, which should not stay on disk.
+    folder.launch.unlink(missing_ok=True)
+    reason = reason_to_stop(folder)
+    if not launch or reason == "lease-expired":
+        return _result("lease-returned", "The node did not get to start the job.")
+    if reason:
+        return _result(reason)
+    try:
+        log, limit = LogWriter(Path(launch["log_dir"]), launch["log_limit"]), _make_limit(launch)
+        try:
+            return _run(folder, launch, limit, log)
+        finally:
+            _kill_everything(limit)
+            log.close()
+    except OSError as error:
+        return _result(
+            "lease-expired" if folder.started.exists() else "lease-returned", f"The node failed: {error}."
+        )
+
+
+if __name__ == "__main__":
+    attempt = AttemptDir(Path(sys.argv[1]))
+    write_json(attempt.result, supervise(attempt))

@@ -1,0 +1,63 @@
+"""Starts a command, held at a gate until it is under its limit."""
+
+import ctypes
+import os
+import re
+import socket
+import subprocess
+import sys
+
+from mulligan.activities.attempt_dir import Launch
+
+_PR_SET_CHILD_SUBREAPER = 36
+_GATE = 'echo $$ >&0; read -r _ || exit; exec "$@" </dev/null'
+_HAS_SUBREAPER = sys.platform == "linux"
+
+
+class GatedCommand:
+    """On Linux a throwaway shell forks the command, and dies to make it our child.
+
+    A process inherits the `ru_maxrss` of the one that forked it, and a shell's is far below Python's.
+    """
+
+    def __init__(self, launch: Launch, stdout: int, stderr: int) -> None:
+        # A shell drops the variables whose names it could not use itself.
+        odd = [
+            f"{name}={value}"
+            for name, value in launch["env"].items()
+            if not re.fullmatch(r"(?a)(?!\d)\w+", name)
+        ]
+        command = ["/usr/bin/env", *odd, *launch["argv"]] if odd else launch["argv"]
+        if _HAS_SUBREAPER:
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            shell = ["/bin/sh", "-c", '/bin/sh -c "$0" mulligan "$@"; exit', _GATE]
+        else:
+            shell = ["/bin/sh", "-c", _GATE, "mulligan"]
+        self._gate, theirs = socket.socketpair()
+        with theirs:
+            self._shell = subprocess.Popen(
+                [*shell, *command],
+                env=launch["env"],
+                cwd=launch["cwd"],
+                stdin=theirs.fileno(),
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        with self._gate.makefile("rb") as reader:
+            line = reader.readline()
+        if not line:
+            raise ChildProcessError("the launcher could not fork")
+        self.pid = int(line)
+        if _HAS_SUBREAPER:
+            self._shell.kill()
+            self._shell.wait()
+
+    def release(self) -> None:
+        with self._gate:
+            self._gate.sendall(b"\n")
+
+
+def exit_code_of(status: int) -> int:
+    code = os.waitstatus_to_exitcode(status)
+    return code if code >= 0 else 128 - code

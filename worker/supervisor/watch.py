@@ -1,0 +1,132 @@
+"""Watches one running command until nothing of it is left."""
+
+import os
+import selectors
+import signal
+import sys
+import time
+from contextlib import suppress
+from typing import Protocol
+
+from mulligan.activities.attempt_dir import AttemptDir, Launch, read_json
+from mulligan.activities.log_files import LogWriter
+from mulligan.worker.supervisor.launcher import exit_code_of
+
+STDERR_TAIL_BYTES = 4096
+_FIRST_TICK = 0.01
+_SLOWEST_TICK = 0.1
+_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class Limit(Protocol):
+    name: str
+    kills_at_limit: bool
+
+    def admit(self, pid: int) -> None: ...
+    def pids(self) -> list[int]: ...
+    def memory(self) -> int: ...
+    def ran_out(self) -> bool: ...
+    def close(self) -> None: ...
+
+
+def signal_all(limit: Limit, number: signal.Signals) -> bool:
+    """Returns whether there was anything to signal."""
+    pids = limit.pids()
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+    return bool(pids)
+
+
+def reason_to_stop(folder: AttemptDir) -> str | None:
+    if time.monotonic() >= (read_json(folder.lease) or 0):
+        return "lease-expired"
+    reason: str | None = read_json(folder.stop)
+    return reason
+
+
+class Watch:
+    def __init__(
+        self, folder: AttemptDir, launch: Launch, limit: Limit, log: LogWriter, pipes: tuple[int, int]
+    ) -> None:
+        self._folder, self._launch, self._limit, self._log = folder, launch, limit, log
+        self._stderr = pipes[1]
+        self.ending: str | None = None
+        self.exit_code: int | None = None
+        self.peak_memory = 0
+        self.stderr_tail = b""
+        self._kill_at = float("inf")
+        self._told_to_quit = False
+        self._alarm, bell = os.pipe()
+        self._selector = selectors.DefaultSelector()
+        for pipe in (*pipes, self._alarm):
+            self._selector.register(pipe, selectors.EVENT_READ)
+        os.set_blocking(bell, False)
+        signal.set_wakeup_fd(bell, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, self._quit)
+
+    def until_gone(self, command: int) -> None:
+        began = next_look = time.monotonic()
+        while True:
+            self._pump(max(next_look - time.monotonic(), 0))
+            self._reap(command)
+            now = time.monotonic()
+            if self.exit_code is not None and self.ending is None:
+                self._end("oom" if self._limit.ran_out() else "exited", grace=0)
+                next_look = now
+            if now >= next_look:
+                next_look = now + min(_FIRST_TICK + (now - began) / 50, _SLOWEST_TICK)
+                self._look(now - began)
+                alive = signal_all(self._limit, signal.SIGKILL) if time.monotonic() >= self._kill_at else None
+                if self.exit_code is not None and not (self._limit.pids() if alive is None else alive):
+                    break
+        self._reap(command)
+        # A process outside the attempt may have been handed a pipe, so this does not wait for their end.
+        for _ in range(64):
+            if not self._pump(0):
+                break
+
+    def _look(self, elapsed: float) -> None:
+        self.peak_memory = max(self.peak_memory, self._limit.memory())
+        time_limit, grace = self._launch["time_limit"], self._launch["grace_period"]
+        if self._limit.ran_out():
+            self._end("oom", grace=0)
+        if reason := reason_to_stop(self._folder):
+            self._end(reason, grace=0 if reason == "lease-expired" else grace)
+        elif self._told_to_quit:
+            self._end("drained", grace=grace)
+        elif time_limit and elapsed >= time_limit:
+            self._end("timeout", grace=grace)
+
+    def _end(self, ending: str, *, grace: float) -> None:
+        """The first cause is the one recorded. A later one can only shorten the grace."""
+        if self.ending is None:
+            self.ending = ending
+            if grace:
+                signal_all(self._limit, signal.SIGTERM)
+        self._kill_at = min(self._kill_at, time.monotonic() + grace)
+
+    def _quit(self, *_: object) -> None:
+        self._told_to_quit = True
+
+    def _pump(self, timeout: float) -> bool:
+        ready = self._selector.select(timeout)
+        for key, _ in ready:
+            data = os.read(key.fd, 1 << 16)
+            if not data:
+                self._selector.unregister(key.fd)
+            elif key.fd != self._alarm:
+                self._log.write(data, is_stderr=key.fd == self._stderr)
+                if key.fd == self._stderr:
+                    self.stderr_tail = (self.stderr_tail + data)[-STDERR_TAIL_BYTES:]
+        return bool(ready)
+
+    def _reap(self, command: int) -> None:
+        with suppress(ChildProcessError):
+            while (child := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, usage = child
+                # This catches a spike that came and went between two samples.
+                self.peak_memory = max(self.peak_memory, usage.ru_maxrss * _MAXRSS_UNIT)
+                if pid == command and self.exit_code is None:
+                    self.exit_code = exit_code_of(status)

@@ -1,0 +1,125 @@
+"""One array. Its jobs report to it by signal, so it can continue as new while they run."""
+
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio import workflow
+
+from mulligan.activities.control import ControlActivities, Indices, Reprioritization
+from mulligan.engine import names
+from mulligan.engine.job.array import Array, IndexEnded
+from mulligan.engine.job.record import ArrayRecord, State
+from mulligan.workflows.common import (
+    UNTIL_DONE,
+    conclude,
+    heeding_cancellation,
+    history_is_long,
+    open_envelope,
+    publish,
+    wait_until,
+)
+
+_AUDIT_INTERVAL = 300.0
+_JOBS_A_CALL = 1_000
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+
+@workflow.defn(name=names.ARRAY_WORKFLOW)
+class ArrayWorkflow:
+    @workflow.init
+    def __init__(self, envelope: Any) -> None:
+        opened = open_envelope(envelope)
+        self._pool = opened.pool
+        self._array = Array(workflow.info().workflow_id, opened, workflow.time())
+        self._told_priority = self._array.record.priority
+        self._told_to_cancel = False
+
+    @workflow.run
+    async def run(self, envelope: Any) -> ArrayRecord:
+        array = self._array
+        publish(self._pool, array.record)
+        await heeding_cancellation(self._feed(), array.cancel)
+        if array.unfinished or array.startable:
+            workflow.continue_as_new(array.continuation().as_input())
+        array.record = array.final_record()
+        publish(self._pool, array.record)
+        return conclude(array.record)
+
+    @workflow.signal(name=names.ENDED_SIGNAL)
+    def ended(self, indices: list[IndexEnded]) -> None:
+        for each in indices:
+            self._array.hear(each)
+
+    @workflow.signal(name=names.REPRIORITIZE_SIGNAL)
+    def reprioritize(self, priority: float) -> None:
+        self._array.record = self._array.record.but(priority=priority)
+
+    @workflow.query(name=names.RECORD_QUERY)
+    def record(self) -> ArrayRecord:
+        return self._array.record
+
+    async def _feed(self) -> None:
+        """Returns when every job has ended, or it is time to continue as new."""
+        array, audit_at = self._array, workflow.time() + _AUDIT_INTERVAL
+        while array.unfinished or array.startable:
+            if self._must_cancel():
+                self._told_to_cancel = True
+                # The last first, so that no waiting job takes the place of one that was just stopped.
+                for jobs in reversed(self._unfinished_jobs()):
+                    await _call(ControlActivities.cancel_jobs, list(reversed(jobs)))
+            elif self._must_reprioritize():
+                self._told_priority = priority = array.record.priority
+                for jobs in self._unfinished_jobs():
+                    await _call(
+                        ControlActivities.reprioritize_jobs,
+                        Reprioritization(jobs=tuple(jobs), priority=priority),
+                    )
+            elif history_is_long() and not array.is_cancelled:
+                await self._audit()
+                if not (self._must_cancel() or self._must_reprioritize()):
+                    return
+            elif array.startable:
+                batch = Indices(
+                    envelope=array.envelope_for_indices(workflow.time()), indices=tuple(array.start())
+                )
+                await _call(ControlActivities.start_indices, batch)
+            elif not await wait_until(self._has_work, audit_at):
+                await self._audit()
+                audit_at = workflow.time() + _AUDIT_INTERVAL
+
+    def _must_cancel(self) -> bool:
+        return self._array.is_cancelled and not self._told_to_cancel
+
+    def _must_reprioritize(self) -> bool:
+        return self._array.record.priority != self._told_priority
+
+    def _has_work(self) -> bool:
+        return (
+            bool(self._array.startable)
+            or not self._array.unfinished
+            or self._must_cancel()
+            or self._must_reprioritize()
+        )
+
+    def _unfinished_jobs(self) -> list[dict[str, int]]:
+        pairs = [(names.index_id(self._array.record.id, index), index) for index in self._array.unfinished]
+        return [dict(pairs[first : first + _JOBS_A_CALL]) for first in range(0, len(pairs), _JOBS_A_CALL)]
+
+    async def _audit(self) -> None:
+        """A job reports before it closes, so one that closed without a report was terminated."""
+        for jobs in self._unfinished_jobs():
+            for job in await _call(ControlActivities.find_gone, list(jobs)):
+                self._array.hear(IndexEnded(index=jobs[job], state=State.CANCELLED))
+
+
+async def _call(method: Callable[[ControlActivities, A], Awaitable[R]], argument: A) -> R:
+    return await workflow.execute_activity_method(
+        method,
+        argument,
+        start_to_close_timeout=timedelta(minutes=10),
+        heartbeat_timeout=timedelta(seconds=30),
+        retry_policy=UNTIL_DONE,
+    )

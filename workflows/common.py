@@ -1,0 +1,111 @@
+"""What several workflows do alike."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from mulligan.activities.attributes import attributes_of
+from mulligan.activities.control import ControlActivities, Letter
+from mulligan.engine import names
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.record import ArrayRecord, JobRecord, State
+from mulligan.engine.pool.messages import Message
+from mulligan.engine.spec.base import problems_of
+from mulligan.engine.spec.source import Origin
+
+ONCE = RetryPolicy(maximum_attempts=1)
+UNTIL_DONE = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=10))
+# Temporal wants a limit on every activity. This one is never meant to be reached.
+NO_LIMIT = timedelta(days=3660)
+MOST_EVENTS = 2_000
+_MOST_HISTORY_BYTES = 8 << 20
+
+T = TypeVar("T")
+Record = TypeVar("Record", JobRecord, ArrayRecord)
+
+
+async def post(pool: str, message: Message) -> None:
+    await workflow.execute_local_activity_method(
+        ControlActivities.post,
+        Letter(pool=pool, message=message),
+        start_to_close_timeout=timedelta(seconds=60),
+        retry_policy=UNTIL_DONE,
+    )
+
+
+async def wait_until(
+    condition: Callable[[], object], deadline: float | None, summary: str | None = None
+) -> bool:
+    """False if the deadline came first. With the condition already true, it starts no timer."""
+    if not condition():
+        timeout = None if deadline is None else max(deadline - workflow.time(), 0.001)
+        with suppress(TimeoutError):
+            await workflow.wait_condition(lambda: bool(condition()), timeout=timeout, timeout_summary=summary)
+    return bool(condition())
+
+
+async def heeding_cancellation(work: Awaitable[T], on_cancel: Callable[[], None]) -> T:
+    """Turns a cancellation into a call, so that it never lands in the middle of an effect."""
+    task = asyncio.ensure_future(work)
+    while not task.done():
+        try:
+            await workflow.wait_condition(task.done)
+        except asyncio.CancelledError:
+            on_cancel()
+    return task.result()
+
+
+def history_is_long(most_events: int = MOST_EVENTS) -> bool:
+    info = workflow.info()
+    return (
+        info.get_current_history_length() >= most_events
+        or info.get_current_history_size() >= _MOST_HISTORY_BYTES
+        or info.is_continue_as_new_suggested()
+    )
+
+
+def open_envelope(fields: object) -> Envelope:
+    """Bad input fails the workflow. Left to the SDK, it would fail the task again and again."""
+    try:
+        return Envelope.model_validate(fields)
+    except ValidationError as failure:
+        message = " ".join(map(Origin().explain, problems_of(failure)))
+        raise ApplicationError(
+            f"Invalid job: {message[:4000]}", type="InvalidJob", non_retryable=True
+        ) from None
+
+
+def publish(pool: str, record: JobRecord | ArrayRecord) -> None:
+    current = workflow.info().typed_search_attributes
+    changes: list[Any] = [
+        pair.key.value_set(pair.value)
+        for pair in attributes_of(pool, record)
+        if current.get(pair.key) != pair.value
+    ]
+    if changes:
+        workflow.upsert_search_attributes(changes)
+
+
+def conclude(record: Record) -> Record:
+    """Ends the workflow as the job ended, with the record still readable."""
+    if record.state is State.FAILED:
+        raise ApplicationError(
+            record.message or "The job failed.",
+            record,
+            type=record.reason,
+            non_retryable=True,
+            category=ApplicationErrorCategory.BENIGN,
+        )
+    if record.state is State.CANCELLED:
+        # A cancelled workflow has no result to carry the record.
+        workflow.upsert_memo({names.RECORD_MEMO: record})
+        if workflow.cancellation_reason() is not None:
+            raise asyncio.CancelledError
+    return record

@@ -1,0 +1,48 @@
+"""A pool's configuration, apart from its working state."""
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+
+from mulligan.engine import names
+from mulligan.engine.errors import InputError
+from mulligan.engine.pool.messages import Configured
+from mulligan.engine.spec.config import Change, Config
+from mulligan.workflows.common import history_is_long, post
+
+REFUSED = "ChangeRefused"
+
+
+@workflow.defn(name=names.CONFIG_WORKFLOW)
+class ConfigWorkflow:
+    @workflow.init
+    def __init__(self, pool: str, config: Config) -> None:
+        self._pool = pool
+        self._config = config
+
+    @workflow.run
+    async def run(self, pool: str, config: Config) -> None:
+        await workflow.wait_condition(lambda: history_is_long() and workflow.all_handlers_finished())
+        workflow.continue_as_new(args=[pool, self._config], memo={names.CONFIG_MEMO: self._config})
+
+    @workflow.update
+    async def change(self, change: Change) -> int:
+        """Returns once the pool has been told, so a job submitted next is placed under the new version."""
+        self._config = self._changed(change)
+        workflow.upsert_memo({names.CONFIG_MEMO: self._config})
+        version = self._config.version
+        await post(self._pool, Configured(config=self._config.but(earlier_categories={})))
+        return version
+
+    @change.validator
+    def validate(self, change: Change) -> None:
+        self._changed(change)
+
+    @workflow.query
+    def version(self) -> int:
+        return self._config.version
+
+    def _changed(self, change: Change) -> Config:
+        try:
+            return self._config.changed(change)
+        except InputError as error:
+            raise ApplicationError(str(error), type=REFUSED) from None

@@ -1,0 +1,180 @@
+"""One job. Its result is the job's record."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, TimeoutType
+from temporalio.exceptions import TimeoutError as ActivityTimeoutError
+
+from mulligan.activities.control import ControlActivities, Report
+from mulligan.engine import names
+from mulligan.engine.job.array import IndexEnded
+from mulligan.engine.job.machine import Job, Phase
+from mulligan.engine.job.orders import Order, Outcome, StopOrder, silence_limit, without_result
+from mulligan.engine.job.record import JobRecord
+from mulligan.engine.pool.messages import Answer
+from mulligan.engine.retry.failure import Ending
+from mulligan.engine.spec.durations import format_duration
+from mulligan.engine.spec.quantities import MEMORY, describe_memory
+from mulligan.workflows.common import (
+    NO_LIMIT,
+    ONCE,
+    UNTIL_DONE,
+    conclude,
+    heeding_cancellation,
+    history_is_long,
+    open_envelope,
+    post,
+    publish,
+    wait_until,
+)
+
+_PICK_UP_SECONDS = 30.0
+
+
+@workflow.defn(name=names.JOB_WORKFLOW)
+class JobWorkflow:
+    @workflow.init
+    def __init__(self, envelope: Any) -> None:
+        self._envelope = open_envelope(envelope)
+        self._pool = self._envelope.pool
+        self._job = Job(workflow.info().workflow_id, self._envelope, workflow.time())
+        self._stops: list[asyncio.Task[None]] = []
+
+    @workflow.run
+    async def run(self, envelope: Any) -> JobRecord:
+        await heeding_cancellation(self._live(), self._job.cancel)
+        record = self._job.record
+        if not record.state.is_final:
+            workflow.continue_as_new(self._job.continuation().as_input())
+        return conclude(record)
+
+    @workflow.signal(name=names.ANSWER_SIGNAL)
+    def answer(self, answer: Answer) -> None:
+        self._job.hear(answer, workflow.time())
+
+    @workflow.signal(name=names.REPRIORITIZE_SIGNAL)
+    def reprioritize(self, priority: float) -> None:
+        self._job.reprioritize(priority)
+
+    @workflow.query(name=names.RECORD_QUERY)
+    def record(self) -> JobRecord:
+        return self._job.record
+
+    async def _live(self) -> None:
+        """Returns when the job has ended, or should continue as new."""
+        job = self._job
+        unreported = self._envelope.array
+        while job.phase is not Phase.ENDED or job.has_news or unreported:
+            publish(self._pool, job.record)
+            if job.phase is Phase.RUNNING:
+                await self._run_attempt()
+            elif job.has_news:
+                await post(self._pool, job.statement(workflow.time()))
+            elif job.phase is Phase.ENDED and unreported:
+                await _report(unreported, job.record)
+                unreported = None
+            elif job.phase is Phase.ASKING and history_is_long():
+                return
+            else:
+                await self._wait()
+
+    async def _wait(self) -> None:
+        job = self._job
+        before, summary = (job.phase, job.wake_at), None
+        if job.phase is Phase.SLEEPING and job.record.attempts:
+            summary = f"requeue delay {format_duration(job.record.attempts[-1].delay_seconds or 0)}"
+        if not await wait_until(
+            lambda: job.has_news or (job.phase, job.wake_at) != before, job.wake_at, summary
+        ):
+            job.wake()
+
+    async def _run_attempt(self) -> None:
+        job, orders = self._job, self._job.orders()
+        replicas = [asyncio.create_task(self._run_replica(order)) for order in orders]
+        stopping = False
+
+        def ended() -> bool:
+            return all(replica.done() for replica in replicas)
+
+        def must_stop() -> bool:
+            return job.stop_as is not None and not stopping
+
+        while True:
+            await workflow.wait_condition(lambda: ended() or job.has_news or must_stop())
+            if ended():
+                break
+            if job.stop_as and not stopping:
+                stopping = True
+                running = [order for order in orders if order.id.rank not in job.outcomes]
+                self._stops = [asyncio.create_task(_stop(order, job.stop_as)) for order in running]
+            else:
+                await post(self._pool, job.statement(workflow.time()))
+        await asyncio.gather(*replicas)
+
+    async def _run_replica(self, order: Order) -> None:
+        outcome = await _outcome_of(order)
+        self._job.replica_ended(order.id.rank, outcome, workflow.time())
+
+
+async def _report(array: str, record: JobRecord) -> None:
+    await workflow.execute_local_activity_method(
+        ControlActivities.report,
+        Report(array=array, ended=IndexEnded(index=record.index or 0, state=record.state)),
+        start_to_close_timeout=timedelta(seconds=60),
+        retry_policy=UNTIL_DONE,
+    )
+
+
+def _node_queue(order: Order) -> str:
+    return names.node_task_queue(order.pool, order.node)
+
+
+async def _outcome_of(order: Order) -> Outcome:
+    """A call that fails is made again, and attaches. Only a node that takes no call is lost."""
+    silence = silence_limit(order.node_lost_after)
+    patience, errors = min(_PICK_UP_SECONDS, order.node_lost_after), 0
+    while True:
+        try:
+            outcome: Outcome = await workflow.execute_activity(
+                names.RUN_ATTEMPT,
+                order,
+                result_type=Outcome,
+                task_queue=_node_queue(order),
+                schedule_to_start_timeout=timedelta(seconds=patience),
+                start_to_close_timeout=NO_LIMIT,
+                heartbeat_timeout=timedelta(seconds=silence),
+                retry_policy=ONCE,
+                summary=(
+                    f"attempt {order.id.number} on node {order.node}, "
+                    f"{describe_memory(order.resources[MEMORY])}"
+                ),
+            )
+            return outcome
+        except ActivityError as error:
+            timeout = error.cause.type if isinstance(error.cause, ActivityTimeoutError) else None
+        if timeout is TimeoutType.SCHEDULE_TO_START:
+            if order.is_repeat:
+                lost_after = format_duration(order.node_lost_after)
+                return without_result(Ending.LOST, f"Node {order.node} was silent for {lost_after}.")
+            return without_result(Ending.RETURNED, f"Node {order.node} did not pick the job up.")
+        order, patience = order.but(is_repeat=True), order.node_lost_after - (silence if timeout else 0)
+        errors = 0 if timeout else errors + 1
+        if errors > 2:
+            await workflow.sleep(min(errors, silence / 2))
+
+
+async def _stop(order: Order, ending: Ending) -> None:
+    """If this never arrives, the node is lost, and the attempt's lease stops it."""
+    with suppress(ActivityError):
+        await workflow.execute_activity(
+            names.STOP_ATTEMPT,
+            StopOrder(id=order.id, ending=ending),
+            task_queue=_node_queue(order),
+            schedule_to_close_timeout=timedelta(seconds=order.node_lost_after * 2 + _PICK_UP_SECONDS),
+            start_to_close_timeout=timedelta(seconds=10),
+            retry_policy=UNTIL_DONE,
+        )
