@@ -144,7 +144,7 @@ class JobClient:
         return record
 
     async def cancel(self, job_ids: Sequence[str]) -> list[bool]:
-        """False for each job that had already ended. The last goes first, as it is the likeliest to be waiting."""
+        """False for each job that had already ended. The last, likeliest to be waiting, goes first."""
 
         async def cancel(job_id: str) -> bool:
             handle = self._client.get_workflow_handle(job_id)

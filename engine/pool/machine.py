@@ -143,7 +143,7 @@ class Pool:
                             self._notify(job, "waiting", verdict.message)
 
     def shrink(self, now: float) -> Instructions:
-        """For a state too large to save: sends the last waiting jobs outside, and admits none in their place."""
+        """For a state too large to save: sends the last waiting jobs outside, and admits no more."""
         if not self.answers and not self.scheduler.backlog.waiters:
             return self.step(now)
         if not self.answers:

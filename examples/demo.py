@@ -1,0 +1,46 @@
+"""Four failures, and the second try that each one gets. Run it with `make demo`."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+MULLIGAN = Path(sys.executable).with_name("mulligan")
+
+
+def run(title, home, *arguments):
+    print(f"\n== {title}\n$ mulligan run {shlex.join(arguments)}", flush=True)
+    env = {name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")}
+    env |= {"MULLIGAN_HOME": home, "PATH": f"{MULLIGAN.parent}{os.pathsep}{env['PATH']}"}
+    done = subprocess.run(
+        [MULLIGAN, "run", "--json", *arguments],
+        cwd=Path(__file__).with_name("demo"),
+        env=env,
+        stdout=subprocess.PIPE,
+    )
+    if done.returncode:
+        sys.exit(f"That run should have succeeded, and exited with {done.returncode}.")
+    return json.loads(done.stdout)
+
+
+def of_attempts(report, field):
+    return [attempt[field] for attempt in report["jobs"][0]["attempts"]]
+
+
+with tempfile.TemporaryDirectory() as home:
+    report = run("A job runs out of memory", home, "--memory", "32Mi", "--", "python", "hungry.py", "100")
+    sizes = " -> ".join(f"{size >> 20}Mi" for size in of_attempts(report, "memoryBytes"))
+    print(f"Memory: {sizes} (enforced by {of_attempts(report, 'memoryEnforcement')[0]})")
+
+    report = run("A passing fault gets a growing delay", home, "-f", "delay.yaml")
+    print("Delays:", " -> ".join(f"{delay}s" for delay in of_attempts(report, "delaySeconds")[:-1]))
+
+    report = run("A retry moves to another node", home, "-f", "bad-node.yaml")
+    print("Nodes:", " -> ".join(of_attempts(report, "node")))
+
+    rounds = run("Many jobs fail at once", home, "-f", "mass-failure.yaml")["rounds"]
+    failures, calls = (sum(each[field] for each in rounds) for field in ("failures", "probeCalls"))
+    print(f"Planned: {failures} failures in {len(rounds)} rounds, with {calls} probe calls in all")
