@@ -70,7 +70,7 @@ def plain_errors(client: Client) -> Iterator[None]:
 async def register_attributes(client: Client) -> None:
     if await _has_attributes(client):
         return
-    await _add_attributes(client)
+    await add_attributes(client)
     give_up = time.monotonic() + _REGISTER_SECONDS
     while not await _has_attributes(client):
         if time.monotonic() > give_up:
@@ -92,7 +92,7 @@ async def _has_attributes(client: Client) -> bool:
     return True
 
 
-async def _add_attributes(client: Client) -> None:
+async def add_attributes(client: Client) -> None:
     kinds = {key.name: IndexedValueType.ValueType(key.indexed_value_type) for key in attributes.ALL}
     try:
         await client.operator_service.add_search_attributes(

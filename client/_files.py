@@ -12,7 +12,7 @@ from ruamel.yaml.reader import ReaderError
 
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.documents import Bundle
-from mulligan.engine.spec.source import Null, Table, Text
+from mulligan.engine.spec.source import Items, Null, Table, Text
 
 MOST_FILE_BYTES = 16 << 20
 MOST_VALUES = 3_000_000
@@ -110,7 +110,9 @@ class _TreeBuilder:
             return self._text(node)
         if isinstance(node, MappingNode):
             return self._table(node)
-        return [self._build(item) for item in node.value]
+        items = Items(map(self._build, node.value))
+        items.line = node.start_mark.line + 1
+        return items
 
     def _text(self, node: ScalarNode) -> Text:
         try:

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError
+from temporalio.exceptions import ActivityError, CancelledError
 
 from mulligan.activities.control import ControlActivities, ProbeCall
 from mulligan.engine import names
@@ -41,5 +41,7 @@ async def _call(gate: Gate, call: ProbeCall) -> list[Verdict | None]:
             summary=f"{gate} gate, {len(call.questions)} shapes",
         )
     except ActivityError as error:
+        if isinstance(error.cause, CancelledError):
+            raise
         workflow.logger.warning("A probe failed: %s", error.cause)
         return []

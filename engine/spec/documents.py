@@ -124,7 +124,7 @@ class Bundle:
 
     def _fail_job(self, origin: Origin, problem: Problem) -> None:
         written_on_the_set = bool(problem.path) and problem.path[0] in _SET_FIELDS
-        self._fail(Origin(origin.file, origin.tree) if written_on_the_set else origin, problem)
+        self._fail((origin.document or origin) if written_on_the_set else origin, problem)
 
     def _no_effect(self, origin: Origin) -> armada.NoEffect:
         def warn(path: Path) -> None:
@@ -194,7 +194,7 @@ class Bundle:
         shared = {key: tree[key] for key in _SET_FIELDS if key in tree}
         gangs: dict[str, list[tuple[JobSpec, Origin, object]]] = {}
         for position, fields in enumerate(tree["jobs"]):
-            place = origin.inside("jobs", position)
+            place = origin.inside(fields, "jobs", position)
             job, gang = self._read_job(fields, shared, place)
             if job and armada.GANG_ID in gang:
                 gangs.setdefault(str(gang[armada.GANG_ID]), []).append(
@@ -215,7 +215,7 @@ class Bundle:
             if key in fields:
                 self._fail(origin, Problem((key,), "it belongs to the job set. Move it up, beside `jobs:`."))
         # Rewriting takes fields away, and an error in one of those needs the lines as they were.
-        as_written = Origin(origin.file, copy_of(fields))
+        as_written = origin.inside(copy_of(fields))
         try:
             gang = armada.rewrite_job(fields, self._no_effect(as_written))
         except SpecError as error:

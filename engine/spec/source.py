@@ -23,16 +23,25 @@ class Table(dict[str, Any]):
     line = 0
 
 
+class Items(list[Any]):
+    line = 0
+
+
 def is_absent(value: object) -> bool:
     return value is None or isinstance(value, Null)
 
 
 def copy_of(tree: Any) -> Any:
-    if isinstance(tree, Table):
-        table = Table((key, copy_of(value)) for key, value in tree.items())
-        table.line = tree.line
-        return table
-    return [copy_of(item) for item in tree] if isinstance(tree, list) else tree
+    """Of the containers alone."""
+    if not isinstance(tree, Table | Items):
+        return tree
+    copied = (
+        Table((key, copy_of(each)) for key, each in tree.items())
+        if isinstance(tree, Table)
+        else Items(map(copy_of, tree))
+    )
+    copied.line = tree.line
+    return copied
 
 
 def line_of(tree: object, path: Sequence[str | int]) -> int:
@@ -62,13 +71,15 @@ class Origin:
 
     file: str = ""
     tree: object = None
+    # From the document down to `tree`.
     path: Path = ()
+    document: "Origin | None" = None
 
-    def inside(self, *steps: str | int) -> "Origin":
-        return Origin(self.file, self.tree, (*self.path, *steps))
+    def inside(self, tree: object, *steps: str | int) -> "Origin":
+        return Origin(self.file, tree, (*self.path, *steps), self.document or self)
 
     def place(self, *steps: str | int) -> str:
-        return self.file and f"{self.file}:{line_of(self.tree, (*self.path, *steps))}"
+        return self.file and f"{self.file}:{line_of(self.tree, steps)}"
 
     def explain(self, problem: Problem) -> str:
         path = (*self.path, *problem.path)

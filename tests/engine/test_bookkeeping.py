@@ -1,0 +1,291 @@
+"""A seeded random walk over the pool's every entry point, with a full rescan after each step."""
+
+import random
+from collections import Counter
+from itertools import count
+
+from mulligan.engine.pool import snapshot
+from mulligan.engine.pool.machine import MOST_WAITING, Pool
+from mulligan.engine.pool.messages import Ask, CancelSet, Configured, Failed, Idle, NodeNews, Receipt, Running
+from mulligan.engine.scheduling.bookings import Seat
+from mulligan.engine.scheduling.fit import copies
+from mulligan.engine.spec.config import Change, Config
+from mulligan.engine.spec.queue import lineage
+from support.cases import case
+from support.invariants import check_scheduler
+from support.specs import GI, config_of, node, shape
+from support.world import planned, restored
+
+CONFIG = config_of("""
+    {kind: Settings, reserveAfter: 8s, forgetNodesAfter: 20s}
+    ---
+    {kind: Queue, name: lab, maxResources: {cpu: 7, gpu: 2}}
+    ---
+    {kind: Queue, name: lab.x, properties: {application.unschedasks.backoff: 3, application.unschedasks.backoff.delay: 5s}}
+""")
+NODES = [node("a", cpu=4), node("b", cpu=4, labels={"zone": "east"}), node("g", cpu=6, gpu=3)]
+SHAPES = [shape(), shape(), shape(memory=GI), shape(cpu=4), shape(gpu=1), shape(gpu=2), shape(replicas=3), shape(cpu=99),
+          shape(selector={"zone": "east"}), shape(avoid=("a",)), shape(rather_avoid=("g",))]  # fmt: skip
+QUEUES = ["default", "lab", "lab.x", "lab.y"]
+
+
+class Walk:
+    def __init__(self, seed, reached):
+        self.random, self.reached = random.Random(seed), reached
+        self.pool, self.now, self.numbers = Pool("p", CONFIG), 1000.0, count(1)
+        self.asks = {}
+        # The jobs that should be waiting or running, kept without the pool's help.
+        self.present = set()
+        for spec in NODES:
+            self.hear(NodeNews(sequence=next(self.numbers), state="up", spec=spec))
+
+    @property
+    def scheduler(self):
+        return self.pool.scheduler
+
+    def hear(self, message):
+        self.pool.hear(message, self.now)
+
+    def pick(self, jobs):
+        return self.random.choice(sorted(jobs)) if jobs else None
+
+    def ask(self, job, **changes):
+        self.asks[job] = self.asks[job].but(sequence=next(self.numbers), **changes)
+        self.present.add(job)
+        self.hear(self.asks[job])
+
+    def add(self):
+        age, choose = next(self.numbers), self.random.choice
+        job = f"j{age}"
+        self.asks[job] = Ask(
+            job=job,
+            sequence=0,
+            attempt=1,
+            queue=choose(QUEUES),
+            job_set=choose("st"),
+            shape=choose(SHAPES),
+            priority=choose([0, 0, 1, 2]),
+            age=age,
+        )
+        self.ask(job)
+
+    def replace(self):
+        if job := self.pick(self.scheduler.backlog.waiters):
+            job_set = self.scheduler.backlog.waiters[job].lane.job_set
+            top = job_set.priorities.top
+            self.ask(job, priority=self.random.choice([-1, 0, 1, 3]))
+            self.reached["a replacement emptied the top band"] += job_set.priorities.top > top
+
+    def place(self):
+        self.now += self.random.choice([0, 1, 4])
+        scheduler = self.scheduler
+        before = set(scheduler.bookings)
+        reserved = {each.waiter.job for each in scheduler.reservations.values()}
+        deadlines = {
+            each: each.backoff_deadline
+            for each in scheduler.backlog.job_sets.values()
+            if each.backoff_deadline
+        }
+        known = sum(bool(each.spec) for each in scheduler.fleet.nodes.values())
+        todo = self.pool.step(self.now)
+        for job in scheduler.bookings.keys() - before:
+            self.check_grant(scheduler.bookings[job])
+        self.check_nothing_that_fits_waits()
+        self.reached["a reservation was met"] += len(reserved & scheduler.bookings.keys())
+        self.reached["a backoff ended"] += any(
+            each.backoff_deadline != deadline for each, deadline in deadlines.items()
+        )
+        self.reached["a node was forgotten"] += (
+            sum(bool(each.spec) for each in scheduler.fleet.nodes.values()) < known
+        )
+        if todo.start_round:
+            self.pool.round_finished(planned(todo.start_round, scheduler.view()))
+        for answer in [*todo.deliver, *self.pool.answers.values()]:
+            if (
+                answer.kind == "unschedulable"
+                and answer.attempt == self.asks[answer.job].attempt
+                and answer.job not in self.pool.heard
+            ):
+                self.reached["a shape was refused"] += 1
+                self.present.discard(answer.job)
+        self.pool.delivered(Receipt())
+
+    def check_grant(self, booking):
+        wanted = self.asks[booking.job].shape
+        for seat in booking.seats:
+            host = self.scheduler.fleet.nodes[seat.node]
+            used = Counter()
+            for job, replicas in host.jobs.items():
+                used.update(
+                    {
+                        resource: amount * replicas
+                        for resource, amount in self.scheduler.bookings[job].resources.items()
+                    }
+                )
+            assert (
+                host.is_open
+                and seat.node not in wanted.avoid
+                and wanted.selector.items() <= host.spec.labels.items()
+            )
+            assert all(used[resource] <= host.spec.resources[resource] for resource in booking.resources)
+            assert all(host.gpus_in_use.count(gpu) == 1 and gpu < 3 for gpu in seat.gpus)
+        for queue in (self.scheduler.queues.branches[name] for name in lineage(booking.queue)):
+            assert all(
+                queue.used[resource] <= most
+                for resource, most in queue.limit.items()
+                if resource in booking.resources
+            )
+
+    def check_nothing_that_fits_waits(self):
+        for line in self.scheduler.backlog.lines.values():
+            wanted = line.shape
+            hosts = [
+                each
+                for each in self.scheduler.fleet.nodes.values()
+                if each.is_open and wanted.selector.items() <= each.spec.labels.items()
+            ]
+            room = sum(
+                copies(wanted.resources, each.free)
+                for each in hosts
+                if each.name not in wanted.avoid + wanted.rather_avoid
+            )
+            assert room < wanted.replicas or not line.ready or any(line.queue.short_of(line.total))
+
+    def hand_back(self):
+        if job := self.pick(self.scheduler.bookings):
+            self.ask(job, attempt=self.asks[job].attempt + 1)
+
+    def hand_back_after_removal(self):
+        if job := self.pick(self.pool.remembered.keys() - self.present):
+            self.reached["a stale ask came after removal"] += 1
+            self.hear(self.asks[job])
+
+    def recover_as_running(self):
+        if (job := self.pick(self.scheduler.backlog.waiters)) and (ask := self.asks[job]).shape.resources[
+            "cpu"
+        ] == 1000:
+            self.reached["a waiting job turned out to run"] += 1
+            seats = (Seat(self.random.choice(["a", "b", "stranger"])),) * ask.shape.replicas
+            self.hear(
+                Running(
+                    job=job,
+                    sequence=next(self.numbers),
+                    attempt=ask.attempt,
+                    queue=ask.queue,
+                    job_set=ask.job_set,
+                    resources=ask.shape.resources,
+                    seats=seats,
+                )
+            )
+
+    def remove(self, among=None):
+        if job := self.pick(self.present if among is None else among):
+            self.reached["a reserved job was removed"] += any(
+                each.waiter.job == job for each in self.scheduler.reservations.values()
+            )
+            self.present.remove(job)
+            self.hear(Idle(job=job, sequence=next(self.numbers), attempt=self.asks[job].attempt))
+
+    def finish(self):
+        self.remove(self.scheduler.bookings)
+
+    def remove_all(self):
+        queue, job_set = self.random.choice(QUEUES), self.random.choice("st")
+        if found := self.scheduler.backlog.job_sets.get((queue, job_set)):
+            self.reached["a set in backoff was removed"] += found.backoff_deadline is not None
+        self.present -= {
+            job
+            for job in self.scheduler.backlog.waiters
+            if (self.asks[job].queue, self.asks[job].job_set) == (queue, job_set)
+        }
+        self.hear(CancelSet(queue=queue, job_set=job_set))
+
+    def fail_the_set(self):
+        job_set = self.random.choice("st")
+        for job in [job for job, booking in self.scheduler.bookings.items() if booking.job_set == job_set]:
+            self.reached["a set's running jobs failed"] += 1
+            self.present.remove(job)
+            attempt = self.asks[job].attempt
+            self.hear(
+                Failed(job=job, sequence=next(self.numbers), attempt=attempt, case=case(job, attempt=attempt))
+            )
+
+    def change_a_node(self):
+        spec, state = self.random.choice(NODES), self.random.choice(["up", "up", "up", "away", "gone"])
+        if state != "up" and (found := self.scheduler.fleet.nodes.get(spec.name)):
+            self.reached["a held node was lost"] += any(
+                found in each.nodes for each in self.scheduler.reservations.values()
+            )
+            self.reached["a busy node was lost"] += bool(found.jobs)
+        self.hear(NodeNews(sequence=next(self.numbers), state=state, spec=spec))
+
+    def cordon(self):
+        self.hear(
+            Configured(config=self.pool.config.changed(Change(cordons={"a": self.random.random() < 0.3})))
+        )
+
+    def snapshot_and_restore(self):
+        self.reached["a reservation was restored"] += bool(self.scheduler.reservations)
+        self.reached["a backoff was restored"] += any(
+            each.backoff_deadline for each in self.scheduler.backlog.job_sets.values()
+        )
+        before, self.pool = summary(self.pool), restored(self.pool)
+        assert summary(self.pool) == before
+
+
+def summary(pool):
+    scheduler = pool.scheduler
+    return (
+        {job: (each.rank, each.lane.line.key, each.lane.job_set.backoff_deadline) for job, each in scheduler.backlog.waiters.items()},
+        [(each.waiter.job, {held.name: count for held, count in each.nodes.items()}) for each in scheduler.reservations.values()],
+        {name: (each.spec, each.away_since, each.cordoned) for name, each in scheduler.fleet.nodes.items()},
+        scheduler.bookings, pool.heard, pool.remembered, pool.answers, pool.rounds.cases, pool.config,
+    )  # fmt: skip
+
+
+WEIGHTS = {
+    Walk.add: 26, Walk.place: 24, Walk.finish: 14, Walk.replace: 8, Walk.hand_back: 4, Walk.hand_back_after_removal: 3, Walk.remove: 5,
+    Walk.recover_as_running: 2, Walk.remove_all: 2, Walk.fail_the_set: 1, Walk.change_a_node: 3, Walk.cordon: 1, Walk.snapshot_and_restore: 2,
+}  # fmt: skip
+
+
+def test_the_bookkeeping_equals_a_rescan_after_every_step():
+    reached = Counter()
+    for seed in range(20):
+        walk = Walk(seed, reached)
+        for step in walk.random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=500):
+            step(walk)
+            check_scheduler(walk.scheduler)
+            assert walk.scheduler.backlog.waiters.keys() | walk.scheduler.bookings.keys() == walk.present
+    assert len(reached) == 14
+    assert min(reached.values()) >= 3, reached
+
+
+def crowded(job_id):
+    pool, ids = Pool("p", Config()), random.Random(1)
+    for number in range(MOST_WAITING + 10):
+        ask = Ask(job=job_id(ids), sequence=1_800_000_000_000 + number * 9 + ids.randrange(99), attempt=1, queue="default",
+                  job_set=f"s{number % 50}", shape=SHAPES[number % 4], priority=number % 3, age=1_800_000_000_000_000 + number)  # fmt: skip
+        pool.hear(ask, 0)
+    return pool
+
+
+def test_a_full_pool_fits_in_one_payload_and_turns_the_rest_away():
+    pool = crowded(lambda ids: f"train-{ids.getrandbits(50):013x}")
+    assert [answer.kind for answer in pool.answers.values()] == ["full"] * 10
+    assert len(snapshot.save(pool)) <= snapshot.MOST_SNAPSHOT_BYTES
+    assert summary(restored(pool)) == summary(pool)
+
+
+def test_a_pool_too_large_to_save_sends_its_least_urgent_jobs_outside():
+    pool = crowded(lambda ids: f"{ids.getrandbits(220):x}")
+    everyone, told = {*pool.heard, *pool.answers}, set()
+    assert len(snapshot.save(pool)) > snapshot.MOST_SNAPSHOT_BYTES
+    while len(snapshot.save(pool)) > snapshot.MOST_SNAPSHOT_BYTES:
+        while delivery := pool.shrink(0).deliver:
+            told |= {answer.job for answer in delivery if answer.kind == "full"}
+            pool.delivered(Receipt())
+            if not pool.answers:
+                break
+    assert told | pool.scheduler.backlog.waiters.keys() == everyone
+    assert sum(each.priority == 0 for each in pool.scheduler.backlog.waiters.values()) == 16_667

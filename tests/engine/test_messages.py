@@ -1,0 +1,129 @@
+import pytest
+
+from mulligan.engine.job.machine import MOST_RETURNS, Phase
+from mulligan.engine.pool.messages import Drain
+from support.specs import MI, load
+from support.world import World
+
+FLEET = """
+    {kind: Node, name: a, resources: {cpu: 2, memory: 1Gi}}
+    ---
+    {kind: Node, name: b, resources: {cpu: 2, memory: 1Gi}}
+    ---
+    kind: RetryPolicy
+    name: default
+    retryLimit: 3
+    backoff: {initialDelay: 5s}
+    rules:
+      - {action: Retry, onCategory: oom, mutate: {resources: {memory: {factor: 2}}}}
+      - {action: Retry, onExitCodes: {values: [75]}}
+"""
+
+
+def jobs(*entries):
+    return "jobs: [" + ", ".join(f"{{command: x, {entry}}}" for entry in entries) + "]"
+
+
+MIXED = jobs(
+    *(
+        f"name: {kind}{n}, resources: {{memory: 64Mi}}"
+        for kind in ("fine", "hungry", "flaky", "hopeless")
+        for n in range(3)
+    ),
+    "name: flaky-gang, replicas: 3, resources: {memory: 64Mi}",
+    "name: giant, resources: {memory: 9Gi}",
+)
+
+
+def mixed(order):
+    name = order.spec.name
+    if name.startswith("hungry") and order.resources["memory"] < 200 * MI:
+        return "oom", 137, 2
+    fails = name.startswith("hopeless") or (
+        name.startswith("flaky") and order.id.number == 1 and order.id.rank == 0
+    )
+    return "exited", 75 if fails else 0, 2 if fails else 4
+
+
+def story(record):
+    return (
+        record.state,
+        record.reason,
+        [(each.memory_bytes, each.exit_code, each.decision, each.delay_seconds) for each in record.attempts],
+    )
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_every_message_twice_or_late_changes_no_outcome_and_leaks_nothing(seed):
+    calm = World(load(FLEET, MIXED), mixed).run()
+    world = World(load(FLEET, MIXED), mixed, seed=seed)
+    assert {name: story(each) for name, each in world.run().items()} == {
+        name: story(each) for name, each in calm.items()
+    }
+    assert (world.pool.scheduler.bookings, world.pool.scheduler.backlog.waiters, world.pool.heard) == (
+        {},
+        {},
+        {},
+    )
+    assert [calm[name].reason for name in ("hungry0", "hopeless0", "giant")] == [
+        None,
+        "fail_policy_limit",
+        "unschedulable",
+    ]
+
+
+def test_a_message_older_than_the_pools_memory_leaks_nothing():
+    world = World(load(FLEET, jobs("name: flaky, backoff: {initialDelay: 5m}")), mixed)
+    job = world.jobs["flaky"]
+    stale = job.statement(world.now)
+    job.has_news = True
+    while job.phase is not Phase.SLEEPING or job.has_news or world.mail:
+        world.tick()
+    world.pool.remembered.clear()
+    world.pool.hear(stale, world.now)
+    world.tick()
+    assert "flaky" in world.pool.scheduler.bookings
+    for _ in range(3):
+        world.tick()
+    assert (job.phase, world.pool.scheduler.bookings) == (Phase.SLEEPING, {})
+
+
+def test_jobs_past_the_pools_limit_wait_outside_and_none_is_lost():
+    world = World(load(FLEET, jobs(*(f"name: fine{n}" for n in range(20)))), mixed, most_waiting=3)
+    for _ in range(3):
+        world.tick()
+        assert len(world.pool.scheduler.backlog.waiters) <= 3
+    assert sum("full" in (job.record.message or "") for job in world.jobs.values()) == 17
+    assert {record.state for record in world.run().values()} == {"Succeeded"}
+
+
+def test_a_drained_attempt_costs_no_budget_even_with_fail_fast():
+    world = World(load(FLEET, jobs("name: fine, failFast: true")), mixed)
+    while not world.orders:
+        world.tick()
+    world.pool.hear(Drain(node=world.orders[0].node), world.now)
+    first, second = world.run()["fine"].attempts
+    assert (first.subcategory, first.decision, second.exit_code) == ("drained", "requeue", 0)
+
+
+def test_repeated_returns_are_delayed_and_bounded():
+    record = World(load(FLEET, jobs("name: x")), lambda order: ("lease-returned", None, 0)).run()["x"]
+    delays = [attempt.delay_seconds for attempt in record.attempts]
+    assert (record.reason, len(delays), delays[0]) == ("fail_return_limit", MOST_RETURNS + 1, 0)
+    assert 0 < delays[1] < delays[2] < delays[-2] <= 60
+
+
+def test_a_job_leaves_a_node_that_keeps_handing_it_back():
+    world = World(
+        load(FLEET, jobs("name: x")),
+        lambda order: ("lease-returned", None, 0) if order.node == "a" else ("exited", 0, 0),
+    )
+    assert [attempt.node for attempt in world.run()["x"].attempts] == ["a", "a", "b"]
+
+
+def test_with_no_nodes_a_job_waits_and_says_so():
+    world = World(load(jobs("name: x")), mixed)
+    for _ in range(5):
+        world.tick()
+    record = world.jobs["x"].record
+    assert (record.state, "the pool has no nodes" in record.message) == ("Queued", True)

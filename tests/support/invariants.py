@@ -1,0 +1,98 @@
+"""Compares all that the scheduler keeps step by step with a full rescan."""
+
+from collections import Counter, defaultdict
+
+from mulligan.engine.scheduling.fleet import suits
+from mulligan.engine.scheduling.node_index import position
+from mulligan.engine.spec.queue import lineage
+
+
+def _nonzero(amounts):
+    return {resource: amount for resource, amount in amounts.items() if amount}
+
+
+def check_scheduler(scheduler):
+    assert not scheduler.backlog.waiters.keys() & scheduler.bookings.keys()
+    _check_priorities(scheduler)
+    _check_order(scheduler)
+    _check_nodes(scheduler)
+    _check_queue_usage(scheduler)
+
+
+def _check_priorities(scheduler):
+    by_set, by_queue = defaultdict(Counter), defaultdict(list)
+    for waiter in scheduler.backlog.waiters.values():
+        job_set = waiter.lane.job_set
+        by_set[job_set.queue.name, job_set.name][waiter.priority] += 1
+        for name in lineage(job_set.queue.name):
+            by_queue[name].append(waiter.priority)
+    assert by_set.keys() == scheduler.backlog.job_sets.keys()
+    for key, job_set in scheduler.backlog.job_sets.items():
+        assert (job_set.priorities.counts, job_set.priorities.top, job_set.waiting) == (
+            by_set[key],
+            min(by_set[key]),
+            by_set[key].total(),
+        )
+    for name, leaf in scheduler.queues.leaves.items():
+        assert leaf.tops.counts == Counter(min(counts) for key, counts in by_set.items() if key[0] == name)
+    for name, queue in scheduler.queues.branches.items():
+        assert (queue.tops.top, queue.waiting) == (min(by_queue[name], default=None), len(by_queue[name]))
+
+
+def _check_order(scheduler):
+    firsts = {}
+    for waiter in scheduler.backlog.waiters.values():
+        line = waiter.lane.line
+        assert scheduler.backlog.lines[line.key] is line
+        if not line.obstacle and waiter.lane.job_set.backoff_deadline is None:
+            firsts[line] = min(waiter.rank, firsts.get(line, waiter.rank))
+    for leaf in scheduler.queues.leaves.values():
+        assert list(leaf.ready) == sorted(rank for line, rank in firsts.items() if line.queue is leaf)
+        assert (leaf in leaf.parent.contenders) == bool(leaf.ready)
+    assert (scheduler.queues.next_job() is None) == (not firsts)
+    assert set(scheduler.backlog.parked) == {
+        line for line in scheduler.backlog.lines.values() if line.obstacle
+    }
+
+
+def _check_nodes(scheduler):
+    nodes = scheduler.fleet.nodes
+    free = {name: Counter(node.spec.resources if node.spec else {}) for name, node in nodes.items()}
+    gpus, seats = defaultdict(list), defaultdict(Counter)
+    for booking in scheduler.bookings.values():
+        for seat in booking.seats:
+            free[seat.node].subtract(booking.resources)
+            gpus[seat.node] += seat.gpus
+            seats[seat.node][booking.job] += 1
+    for reservation in scheduler.reservations.values():
+        assert scheduler.backlog.waiters[reservation.waiter.job] is reservation.waiter
+        for node, replicas in reservation.nodes.items():
+            free[node.name].subtract(
+                {resource: amount * replicas for resource, amount in reservation.held_on_nodes.items()}
+            )
+    for name, node in nodes.items():
+        assert (_nonzero(node.free), sorted(node.gpus_in_use), node.jobs) == (
+            _nonzero(free[name]),
+            sorted(gpus[name]),
+            seats[name],
+        )
+        assert node.spec or node.jobs
+    for shape, index in scheduler.fleet._indexes.values():
+        expected = sorted((position(node.free), name) for name, node in nodes.items() if suits(shape, node))
+        assert list(index.with_room((0, 0, 0))) == [name for _, name in expected]
+
+
+def _check_queue_usage(scheduler):
+    used, held = defaultdict(Counter), defaultdict(Counter)
+    for booking in scheduler.bookings.values():
+        for name in lineage(booking.queue):
+            for _ in booking.seats:
+                used[name].update(booking.resources)
+    for line, reservation in scheduler.reservations.items():
+        for name in lineage(line.queue.name):
+            held[name].update(reservation.held_in_queue)
+    for name, queue in scheduler.queues.branches.items():
+        assert (_nonzero(queue.used), _nonzero(queue.held)) == (_nonzero(used[name]), _nonzero(held[name]))
+    assert scheduler.running_by_set == Counter(
+        (each.queue, each.job_set) for each in scheduler.bookings.values()
+    )

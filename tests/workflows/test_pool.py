@@ -1,0 +1,87 @@
+"""The pool's shell, on the time-skipping server."""
+
+import pytest
+from temporalio import activity
+
+from mulligan.activities.control import ControlActivities, Letter
+from mulligan.engine import names
+from mulligan.engine.errors import InputError
+from mulligan.engine.pool.messages import Delivery, Receipt
+from mulligan.engine.spec.config import Change, Removal
+from mulligan.testing._fleet import scripted_fleet
+from mulligan.testing._scripted import Behaviour
+from support.histories import run_id_of
+from support.specs import MI, load
+
+ONE_SLOT = "{kind: Node, name: a, resources: {cpu: 1, memory: 1Gi}}"
+POOL = names.pool_id("default")
+
+
+def jobs(count):
+    return "jobs: [" + "{command: x, resources: {memory: 64Mi}}, " * count + "]"
+
+
+class Echo(ControlActivities):
+    """Sends everything twice, and each earlier message once more after it."""
+
+    def __init__(self, client):
+        super().__init__(client)
+        self.earlier, self.earlier_answers = {}, ()
+
+    @activity.defn
+    async def post(self, letter: Letter):
+        job = getattr(letter.message, "job", None)
+        for each in (letter, letter, self.earlier.get(job, letter)):
+            await super().post(each)
+        self.earlier[job] = letter
+
+    @activity.defn
+    async def deliver(self, delivery: Delivery) -> Receipt:
+        receipt = await super().deliver(delivery)
+        await super().deliver(Delivery(answers=delivery.answers + self.earlier_answers))
+        self.earlier_answers = delivery.answers
+        return receipt
+
+
+async def test_messages_that_come_twice_or_late_change_no_outcome():
+    async with scripted_fleet(lambda order: Behaviour(needs_memory=200 * MI), Echo) as fleet:
+        records = await fleet.finish(
+            await fleet.load(load("{kind: Node, name: a, resources: {cpu: 3, memory: 1Gi}}", jobs(5)))
+        )
+        await fleet.until(fleet.pool.nodes, lambda nodes: nodes[0].used == {"cpu": "0", "memory": "0"})
+    assert [[each.memory_bytes // MI for each in record.attempts] for record in records] == [
+        [64, 128, 256]
+    ] * 5
+    assert len(fleet.attempts.orders) == 15
+
+
+async def test_a_terminated_job_holds_up_no_other():
+    async with scripted_fleet(lambda order: Behaviour()) as fleet:
+        first, second = await fleet.load(load(jobs(2)))
+        await fleet.until(fleet.pool.job_sets, lambda sets: sets and sets[0].waiting == 2)
+        await fleet.client.get_workflow_handle(first).terminate()
+        await fleet.load(load(ONE_SLOT))
+        assert [record.state for record in await fleet.finish([second])] == ["Succeeded"]
+
+
+async def test_the_configuration_outlasts_the_pool():
+    async with scripted_fleet(lambda order: Behaviour()) as fleet:
+        await fleet.load(load("{kind: Queue, name: default, maxResources: {memory: 1Mi}}"))
+        before = await run_id_of(fleet.client, POOL)
+        await fleet.client.get_workflow_handle(POOL).terminate()
+        [record] = await fleet.finish(await fleet.load(load(ONE_SLOT, jobs(1))))
+        assert await run_id_of(fleet.client, POOL) != before
+    assert "queue default is limited to 1Mi memory" in record.message
+
+
+async def test_an_unsound_change_is_refused_whole():
+    async with scripted_fleet(lambda order: Behaviour()) as fleet:
+        await fleet.load(load("{kind: RetryPolicy, name: p}", "{kind: Queue, name: q, retryPolicies: [p]}"))
+        change = Change(
+            queues=load("{kind: Queue, name: new}").change.queues,
+            removals=(Removal(kind="policy", name="p"),),
+        )
+        with pytest.raises(InputError, match="in use by queue q"):
+            await fleet.pool.change(change)
+        config = await fleet.pool.config()
+    assert (config.version, list(config.queues), list(config.policies)) == (1, ["q"], ["p"])
