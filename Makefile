@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(sort $(shell find engine activities workflows client worker testing cli -name '*.py'))
 
-.PHONY: install check test demo
+.PHONY: install check test demo bench
 
 # A strict editable install links each file, so it is made again when the list of files changes.
 install: .venv/dependencies
@@ -27,3 +27,6 @@ test: install
 
 demo: install
 	$(BIN)/python examples/demo.py
+
+bench: install
+	$(BIN)/python benchmarks/placement.py

@@ -13,6 +13,7 @@ class Launch(TypedDict):
     argv: list[str]
     env: dict[str, str]
     cwd: str
+    umask: int
     memory: int
     time_limit: float | None
     grace_period: float

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,6 +15,7 @@ from temporalio.service import RPCError
 from mulligan.activities import calls
 from mulligan.activities.attempt_dir import AttemptDir, Launch, Result, read_json, write_json
 from mulligan.activities.heartbeat import Beat, beat
+from mulligan.activities.inheritance import Inheritance, wants_watchdog
 from mulligan.activities.node_dirs import NodeDirs
 from mulligan.activities.supervision import is_supervised, start_supervisor, supervisor_exit
 from mulligan.engine import names
@@ -23,6 +24,7 @@ from mulligan.engine.job.orders import (
     Order,
     Outcome,
     StopOrder,
+    first_call_limit,
     heartbeat_interval,
     lease_length,
     without_result,
@@ -49,7 +51,9 @@ class NodeSetup:
     cgroup_parent: str | None
     log_limit: int
     # What a job inherits, given the caller named in its envelope.
-    environment: Callable[[str | None], Mapping[str, str]]
+    inheritance: Callable[[str | None], Inheritance]
+    # Told each attempt's nodeLostAfter, which is how the agent learns of a change.
+    hear_lease: Callable[[float], None]
 
 
 class _LiveEntry(Model):
@@ -111,13 +115,17 @@ class AttemptActivities:
             write_json(folder.stop, order.ending.value)
 
     @activity.defn(name=names.RUN_ATTEMPT)
-    async def run(self, order: Order) -> Outcome:
+    async def run(self, order: Order) -> Outcome | None:
+        """None asks to be called again: the attempt has outlasted its first call."""
         try:
             return await self._run(order)
         except asyncio.CancelledError:
+            if not activity.is_worker_shutdown():
+                await self._stop_if_unwanted(order)
             raise _detached() from None
 
-    async def _run(self, order: Order) -> Outcome:
+    async def _run(self, order: Order) -> Outcome | None:
+        self._setup.hear_lease(order.node_lost_after)
         if order.agent != self._setup.agent:
             return await self._disown(order)
         folder = self._dirs.attempt(order.id)
@@ -131,8 +139,15 @@ class AttemptActivities:
         if refusal := self._start_or_attach(order, folder, lease_from):
             return without_result(Ending.RETURNED, f"Node {order.node} could not take the job: {refusal}.")
         outcome = asyncio.create_task(self._outcome(order, folder))
+        interval = (
+            heartbeat_interval(order.node_lost_after)
+            if order.is_repeat
+            else first_call_limit(order.node_lost_after) * 2 / 3
+        )
         try:
-            while not (await asyncio.wait([outcome], timeout=heartbeat_interval(order.node_lost_after)))[0]:
+            while not (await asyncio.wait([outcome], timeout=interval))[0]:
+                if not order.is_repeat:
+                    return None
                 self._renew(order, folder, await self._heard(order))
         finally:
             outcome.cancel()
@@ -177,10 +192,10 @@ class AttemptActivities:
         scratch, checkpoint = folder.path / "work", self._dirs.checkpoint(order.id)
         scratch.mkdir(exist_ok=True)
         checkpoint.mkdir(parents=True, exist_ok=True)
-        inherited = self._setup.environment(order.caller)
+        inherited = self._setup.inheritance(order.caller)
         env = {
             name: value
-            for name, value in inherited.items()
+            for name, value in inherited.env.items()
             if not name.startswith(("TEMPORAL_", "MULLIGAN_"))
         }
         own = order.environment(str(checkpoint))
@@ -197,7 +212,8 @@ class AttemptActivities:
             memory=order.resources[MEMORY],
             time_limit=order.time_limit,
             grace_period=order.spec.grace_period,
-            cgroup_parent=self._setup.cgroup_parent,
+            umask=inherited.umask,
+            cgroup_parent=None if wants_watchdog(inherited.env) else self._setup.cgroup_parent,
             log_dir=str(self._dirs.log(order.id)),
             log_limit=self._setup.log_limit,
         )

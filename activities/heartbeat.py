@@ -17,6 +17,8 @@ class Beat(Enum):
 
 
 async def beat(client: Client, timeout: float) -> Beat:
+    # The worker keeps its own timer, and cancels an activity that never heartbeats through it.
+    activity.heartbeat()
     this = client.get_async_activity_handle(task_token=activity.info().task_token)
     try:
         await this.heartbeat(rpc_timeout=timedelta(seconds=timeout))

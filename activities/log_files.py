@@ -1,5 +1,6 @@
 """An attempt's log on disk: both streams in one plain file, and beside it the offsets where they switch."""
 
+import re
 from array import array
 from bisect import bisect_right
 from contextlib import suppress
@@ -19,7 +20,9 @@ class LogWriter:
         self._tail_limit = min(_MOST_TAIL, limit // 2)
         self._head_limit = limit - self._tail_limit
         self._size = self._overflow = 0
-        self._tail = b""
+        self._tail = bytearray()
+        # One byte for each of the tail's: 1 if it came from standard error.
+        self._tail_streams = bytearray()
         self._on_stderr = False
 
     def write(self, data: bytes, *, is_stderr: bool) -> None:
@@ -27,15 +30,21 @@ class LogWriter:
         if head := data[:room]:
             self._append(head, is_stderr)
         if rest := data[room:]:
+            if self._overflow <= self._tail_limit < self._overflow + len(rest):
+                self._append(
+                    b"\n[mulligan: the log is at its size limit. Its end follows when the attempt ends.]\n",
+                    True,
+                )
             self._overflow += len(rest)
-            self._tail = (self._tail + rest)[-self._tail_limit :]
+            self._tail += rest
+            self._tail_streams += bytes([is_stderr]) * len(rest)
+            del self._tail[: -self._tail_limit], self._tail_streams[: -self._tail_limit]
 
     def close(self) -> None:
         if dropped := self._overflow - len(self._tail):
-            self._append(
-                f"\n[mulligan: {dropped} bytes left out here, past the log's size limit]\n".encode(), True
-            )
-        self._append(self._tail, self._on_stderr)
+            self._append(f"[mulligan: {dropped} bytes left out.]\n".encode(), True)
+        for run in re.finditer(b"\0+|\1+", self._tail_streams):
+            self._append(bytes(self._tail[run.start() : run.end()]), run[0][0] == 1)
         self._log.close()
         self._switches.close()
 

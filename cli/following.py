@@ -75,7 +75,7 @@ class Follower:
         """With a sink, it also streams the output of each attempt from the given one on."""
         ending = asyncio.create_task(self._patiently(lambda: self._jobs.wait(job_id)))
         begun = told = first - 1
-        pause, message = _FIRST_PAUSE, None
+        pause, message, explained = _FIRST_PAUSE, None, -1
         try:
             while True:
                 record = (
@@ -101,6 +101,16 @@ class Follower:
                 else:
                     if record.message and record.message != message:
                         tell(prefix + record.message)
+                    elif (
+                        sink
+                        and record.state is State.QUEUED
+                        and not record.message
+                        and pause > 1
+                        and explained < begun
+                    ):
+                        explained = begun
+                        for reason in await self._patiently(lambda: self._jobs.pool.why(job_id)):
+                            tell(f"Waiting. {reason.words()}")
                     message, pause = record.message, min(pause * 1.2, _LONGEST_PAUSE)
                     await asyncio.wait([ending], timeout=pause)
         finally:

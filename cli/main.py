@@ -5,7 +5,7 @@ import sys
 
 from mulligan.cli.commands import app
 from mulligan.cli.terminal import tell
-from mulligan.engine.errors import InputError, MulliganError
+from mulligan.engine.errors import InputError, MulliganError, is_text
 
 BAD_INPUT = 2
 UNAVAILABLE = 3
@@ -13,6 +13,9 @@ UNAVAILABLE = 3
 
 def main() -> None:
     try:
+        for word in sys.argv[1:]:
+            if not is_text(word):
+                raise InputError(f"the argument {word} is not UTF-8 text. Rename it, or put it in a script.")
         app()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

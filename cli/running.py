@@ -1,12 +1,12 @@
 """`mulligan run`."""
 
 import asyncio
-import os
-import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from mulligan.activities import calls
+from mulligan.activities.inheritance import Inheritance
 from mulligan.activities.node_dirs import mulligan_home
 from mulligan.cli import inputs
 from mulligan.cli.configuring import apply_and_tell
@@ -23,8 +23,6 @@ from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
 from mulligan.worker.embedded.guest import Request, staying
 
-_UNDECODED = re.compile("[\\udc80-\\udcff]")
-
 
 async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: str, *, as_json: bool) -> int:
     on_fleet = configured_server() is not None
@@ -35,23 +33,24 @@ async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: 
             return await _run(
                 JobClient(client), bundle, prepare(pool, specs), streams=not files, as_json=as_json
             )
-    request = Request(command="run", pool=pool, nodes=tuple(bundle.nodes), env=portable_environment())
+    request = Request(
+        command="run", pool=pool, nodes=tuple(bundle.nodes), inheritance=Inheritance.of_this_process()
+    )
     async with staying(mulligan_home(), request, tell) as guest:
         temporal = await connect_to({"target_host": guest.stack.address})
         submissions = prepare(pool, [in_callers_directory(spec) for spec in specs], guest.name)
-        guest.answer_for([each.id for each in submissions if not each.envelope.spec.client_id])
         with plain_errors(temporal):
             work = _run(
-                JobClient(PoolClient(temporal, pool)), bundle, submissions, streams=not files, as_json=as_json
+                JobClient(PoolClient(temporal, pool)),
+                bundle,
+                submissions,
+                guest.answer_for,
+                streams=not files,
+                as_json=as_json,
             )
             status = await unless(guest.watch_stack(), work)
         guest.answer_for([])
         return status
-
-
-def portable_environment() -> dict[str, str]:
-    """Without the variables whose bytes are not text, which JSON cannot carry."""
-    return {name: value for name, value in os.environ.items() if not _UNDECODED.search(name + value)}
 
 
 def in_callers_directory(spec: JobSpec) -> JobSpec:
@@ -69,11 +68,17 @@ def _bundle(files: list[str], words: list[str], fields: dict[str, Any], *, on_fl
         return bundle
     if not words:
         raise InputError("there is nothing to run. Give a command after `--`, or a file with -f.")
-    return Bundle(jobs=[(from_flags(JobSpec, fields | {"command": words}), Origin())])
+    return Bundle(jobs=[(from_flags(JobSpec, fields | {"command": words}), Origin(names_flags=True))])
 
 
 async def _run(
-    jobs: JobClient, bundle: Bundle, submissions: list[Submission], *, streams: bool, as_json: bool
+    jobs: JobClient,
+    bundle: Bundle,
+    submissions: list[Submission],
+    note_own: Callable[[list[str]], None] = lambda _: None,
+    *,
+    streams: bool,
+    as_json: bool,
 ) -> int:
     config = await jobs.pool.config()
     bundle.check_jobs(bundle.check_config(config))
@@ -86,6 +91,8 @@ async def _run(
         for each in submissions
         if each.envelope.spec.client_id and await calls.describe(jobs.pool.client, each.id)
     }
+    own = [each for each in ids if each not in others]
+    note_own(own)
     try:
         await jobs.submit(submissions)
         if streams:
@@ -93,7 +100,7 @@ async def _run(
         else:
             records = await follower.all(ids, with_indices=as_json)
     except (asyncio.CancelledError, BrokenPipeError):
-        await _cancel(jobs, [each for each in ids if each not in others])
+        await _cancel(jobs, own)
         raise
     status = await conclude(jobs, records, as_json=as_json)
     if status and streams and isinstance(record := records[0], JobRecord) and record.attempts:

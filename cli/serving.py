@@ -6,10 +6,10 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
+from mulligan.activities.inheritance import Inheritance, wants_watchdog
 from mulligan.activities.node_dirs import mulligan_home
 from mulligan.cli import inputs
 from mulligan.cli.configuring import apply_and_tell
-from mulligan.cli.running import portable_environment
 from mulligan.cli.session import pool_named
 from mulligan.cli.terminal import count, print_json, say, tell, warn
 from mulligan.client._connect import (
@@ -39,7 +39,9 @@ async def up(files: list[str], pool: str, *, as_json: bool) -> None:
             f"other commands will use {server['target_host']}, "
             "not this stack, until you unset TEMPORAL_ADDRESS."
         )
-    request = Request(command="up", pool=pool, nodes=tuple(bundle.nodes), env=portable_environment())
+    request = Request(
+        command="up", pool=pool, nodes=tuple(bundle.nodes), inheritance=Inheritance.of_this_process()
+    )
     async with staying(mulligan_home(), request, tell) as guest:
         stack = guest.stack
         client = PoolClient(await connect_to({"target_host": stack.address}), pool)
@@ -73,11 +75,13 @@ async def node(
     logging.basicConfig(format=_LOG_FORMAT)
     if shared_dir and not shared_dir.is_dir():
         raise InputError(f"--shared-dir: {shared_dir} is not a folder. Mount or make it first.")
+    own = Inheritance.of_this_process()
     options = AgentOptions(
         pool=pool,
         spec=with_machine_defaults(spec),
         home=mulligan_home(),
-        cgroup_parent=cgroup_parent(),
+        cgroup_parent=None if wants_watchdog(own.env) else cgroup_parent(),
+        inheritance=lambda _: own,
         address=address or socket.gethostname(),
         shared_dir=shared_dir and shared_dir.absolute(),
         log_limit=log_limit,

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfigProfile, ClientConnectConfig
@@ -32,7 +33,12 @@ def configured_server() -> ClientConnectConfig | None:
 
 async def connect() -> Client:
     if config := configured_server():
-        return await connect_to(config)
+        client = await connect_to(config)
+        with plain_errors(client):
+            await client.workflow_service.describe_namespace(
+                DescribeNamespaceRequest(namespace=client.namespace)
+            )
+        return client
     if stack := StackFiles(mulligan_home()).running_at():
         return await connect_to({"target_host": stack.address})
     raise UnavailableError(

@@ -178,13 +178,13 @@ class JobClient:
             state = State(known.get(attributes.STATE) or State.QUEUED)
             yield Listing(
                 id=found.id,
-                name=known.get(attributes.NAME),
-                queue=known.get(attributes.QUEUE),
-                job_set_id=known.get(attributes.JOB_SET),
+                name=attributes.unescaped(known.get(attributes.NAME)),
+                queue=attributes.unescaped(known.get(attributes.QUEUE)),
+                job_set_id=attributes.unescaped(known.get(attributes.JOB_SET)),
                 state=State.CANCELLED if found.close_time and not state.is_final else state,
                 is_array=found.workflow_type == names.ARRAY_WORKFLOW,
                 attempt_count=known.get(attributes.ATTEMPTS) or 0,
-                last_category=known.get(attributes.CATEGORY),
+                last_category=attributes.unescaped(known.get(attributes.CATEGORY)),
                 submitted_at=found.start_time,
             )
 
@@ -198,7 +198,11 @@ class JobClient:
             attributes.JOB_SET: selection.job_set,
             attributes.NAME: selection.name,
         }
-        clauses = [f"{key.name} = {quoted(value)}" for key, value in wanted.items() if value is not None]
+        clauses = [
+            f"{key.name} = {quoted(attributes.escaped(value)[:255])}"
+            for key, value in wanted.items()
+            if value is not None
+        ]
         is_open = selection.unfinished or (selection.state and not selection.state.is_final)
         clauses.append("ExecutionStatus = 'Running'" if is_open else "ExecutionStatus != 'ContinuedAsNew'")
         if selection.state:

@@ -11,3 +11,8 @@ class InputError(MulliganError):
 
 class UnavailableError(MulliganError):
     """The server, a control worker or a node did not answer."""
+
+
+def is_text(word: str) -> bool:
+    """Python passes on the bytes of an argument or variable that are not UTF-8 as lone surrogates."""
+    return not any("\udc80" <= character <= "\udcff" for character in word)

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -13,6 +13,7 @@ from temporalio.worker import Worker
 
 from mulligan.activities.attempt_dir import read_json, write_json
 from mulligan.activities.attempts import AttemptActivities, NodeSetup
+from mulligan.activities.inheritance import Inheritance
 from mulligan.activities.log_files import DEFAULT_LOG_LIMIT
 from mulligan.activities.logs import LogActivities
 from mulligan.activities.node_dirs import NodeDirs
@@ -32,10 +33,10 @@ class AgentOptions:
     spec: NodeSpec
     home: Path
     cgroup_parent: str | None
+    inheritance: Callable[[str | None], Inheritance]
     address: str = field(default_factory=socket.gethostname)
     shared_dir: Path | None = None
     log_limit: int = DEFAULT_LOG_LIMIT
-    environment: Callable[[str | None], Mapping[str, str]] = lambda _: os.environ
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ async def serving(client: Client, options: AgentOptions) -> AsyncIterator[Agent]
         )
     try:
         agent = _identity(dirs)
+        presence = Presence(client, options.pool, options.spec, options.address, agent)
         setup = NodeSetup(
             options.pool,
             options.spec,
@@ -64,12 +66,10 @@ async def serving(client: Client, options: AgentOptions) -> AsyncIterator[Agent]
             dirs,
             options.cgroup_parent,
             options.log_limit,
-            options.environment,
+            options.inheritance,
+            presence.hear_lease,
         )
-        attempts, presence = (
-            AttemptActivities(client, setup),
-            Presence(client, options.pool, options.spec, options.address, agent),
-        )
+        attempts = AttemptActivities(client, setup)
         await presence.check_name()
         await attempts.recover()
         worker = Worker(

@@ -5,12 +5,9 @@ from pathlib import Path
 
 import psutil
 
-from mulligan.engine.errors import InputError
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, GPU, MEBIBYTE, MEMORY
 from mulligan.worker.supervisor.cgroups import find_cgroup_parent
-
-ENFORCEMENT_VARIABLE = "MULLIGAN_ENFORCEMENT"
 
 
 def with_machine_defaults(spec: NodeSpec) -> NodeSpec:
@@ -28,17 +25,8 @@ def _gpu_count() -> int:
     return present if visible is None else min(present, len([each for each in visible.split(",") if each]))
 
 
-def wants_watchdog() -> bool:
-    choice = os.environ.get(ENFORCEMENT_VARIABLE) or "auto"
-    if choice not in ("auto", "watchdog"):
-        raise InputError(f"{ENFORCEMENT_VARIABLE} is {choice!r}. Set it to auto or watchdog.")
-    return choice == "watchdog"
-
-
 def cgroup_parent(*also_ours: int) -> str | None:
-    """None means that the watchdog enforces memory limits."""
-    if wants_watchdog():
-        return None
+    """None means that only the watchdog can enforce memory limits."""
     ours = [os.getpid(), *also_ours, *(child.pid for child in psutil.Process().children(recursive=True))]
     parent = find_cgroup_parent(ours)
     return str(parent) if parent else None

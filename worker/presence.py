@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable
 from contextlib import suppress
 
 from temporalio import activity
@@ -14,11 +15,23 @@ from mulligan.activities import calls
 from mulligan.activities.heartbeat import Beat, beat
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.orders import heartbeat_interval
+from mulligan.engine.job.orders import heartbeat_interval, silence_limit
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.node import NodeWorkflow, Stay
 
 log = logging.getLogger(__name__)
+
+
+async def _first_of(*waits: Awaitable[object]) -> None:
+    """Returns or raises as the first to finish does."""
+    tasks = [asyncio.ensure_future(each) for each in waits]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 class Presence:
@@ -30,6 +43,7 @@ class Presence:
         self._id = names.node_id(pool, spec.name)
         self._leaving = asyncio.Event()
         self._joined = asyncio.Event()
+        self._outdated = asyncio.Event()
 
     async def stay(self) -> None:
         """Until `leave` is called."""
@@ -38,7 +52,9 @@ class Presence:
             try:
                 await self._join()
                 with suppress(WorkflowFailureError):
-                    await self._client.get_workflow_handle(self._id).result()
+                    await _first_of(
+                        self._client.get_workflow_handle(self._id).result(), self._outdated.wait()
+                    )
             except RPCError as error:
                 log.warning("Node %s cannot reach Temporal: %s", self._stay.spec.name, error.message)
                 with suppress(TimeoutError):
@@ -47,13 +63,12 @@ class Presence:
 
     async def until_joined(self, staying: asyncio.Task[None]) -> None:
         """Raises whatever keeps `staying` from joining."""
-        joined = asyncio.create_task(self._joined.wait())
-        try:
-            await asyncio.wait([joined, staying], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            joined.cancel()
-        if staying.done():
-            staying.result()
+        await _first_of(self._joined.wait(), asyncio.shield(staying))
+
+    def hear_lease(self, node_lost_after: float) -> None:
+        """A stay's timeout is fixed, so a new setting takes a new stay."""
+        if silence_limit(node_lost_after) != silence_limit(self._stay.node_lost_after):
+            self._outdated.set()
 
     def leave(self) -> None:
         self._leaving.set()
@@ -71,7 +86,8 @@ class Presence:
         return True
 
     async def _join(self) -> None:
-        stay = self._stay.but(
+        self._outdated.clear()
+        stay = self._stay = self._stay.but(
             node_lost_after=(await calls.read_config(self._client, self._stay.pool)).settings.node_lost_after
         )
         is_ours = await self.check_name()
@@ -95,9 +111,11 @@ class Presence:
             return
         self._joined.set()
         interval = heartbeat_interval(stay.node_lost_after)
-        while not self._leaving.is_set():
-            try:
-                await asyncio.wait_for(self._leaving.wait(), interval)
-            except TimeoutError:
-                if await beat(self._client, interval) is Beat.DISOWNED:
-                    return
+        # The worker cancels this when the stay has been replaced, which is no failure.
+        with suppress(asyncio.CancelledError):
+            while not self._leaving.is_set():
+                try:
+                    await asyncio.wait_for(self._leaving.wait(), interval)
+                except TimeoutError:
+                    if await beat(self._client, interval) is Beat.DISOWNED:
+                        return

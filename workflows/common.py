@@ -62,10 +62,10 @@ async def heeding_cancellation(work: Awaitable[T], on_cancel: Callable[[], None]
     return task.result()
 
 
-def history_is_long(most_events: int = MOST_EVENTS) -> bool:
+def history_is_long() -> bool:
     info = workflow.info()
     return (
-        info.get_current_history_length() >= most_events
+        info.get_current_history_length() >= MOST_EVENTS
         or info.get_current_history_size() >= _MOST_HISTORY_BYTES
         or info.is_continue_as_new_suggested()
     )

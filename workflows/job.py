@@ -13,7 +13,14 @@ from mulligan.activities.control import ControlActivities, Report
 from mulligan.engine import names
 from mulligan.engine.job.array import IndexEnded
 from mulligan.engine.job.machine import Job, Phase
-from mulligan.engine.job.orders import Order, Outcome, StopOrder, silence_limit, without_result
+from mulligan.engine.job.orders import (
+    Order,
+    Outcome,
+    StopOrder,
+    first_call_limit,
+    silence_limit,
+    without_result,
+)
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pool.messages import Answer
 from mulligan.engine.retry.failure import Ending
@@ -33,6 +40,7 @@ from mulligan.workflows.common import (
 )
 
 _PICK_UP_SECONDS = 30.0
+_MAYBE_OUTCOME: Any = Outcome | None
 
 
 @workflow.defn(name=names.JOB_WORKFLOW)
@@ -134,26 +142,29 @@ def _node_queue(order: Order) -> str:
 
 
 async def _outcome_of(order: Order) -> Outcome:
-    """A call that fails is made again, and attaches. Only a node that takes no call is lost."""
+    """A call that fails or has no outcome yet is made again, and attaches. Only a node that takes no call is lost."""
     silence = silence_limit(order.node_lost_after)
     patience, errors = min(_PICK_UP_SECONDS, order.node_lost_after), 0
     while True:
+        limit = timedelta(seconds=silence if order.is_repeat else first_call_limit(order.node_lost_after))
+        timeout = None
         try:
-            outcome: Outcome = await workflow.execute_activity(
+            outcome: Outcome | None = await workflow.execute_activity(
                 names.RUN_ATTEMPT,
                 order,
-                result_type=Outcome,
+                result_type=_MAYBE_OUTCOME,
                 task_queue=_node_queue(order),
                 schedule_to_start_timeout=timedelta(seconds=patience),
-                start_to_close_timeout=NO_LIMIT,
-                heartbeat_timeout=timedelta(seconds=silence),
+                start_to_close_timeout=NO_LIMIT if order.is_repeat else limit,
+                heartbeat_timeout=limit if order.is_repeat else None,
                 retry_policy=ONCE,
                 summary=(
                     f"attempt {order.id.number} on node {order.node}, "
                     f"{describe_memory(order.resources[MEMORY])}"
                 ),
             )
-            return outcome
+            if outcome:
+                return outcome
         except ActivityError as error:
             timeout = error.cause.type if isinstance(error.cause, ActivityTimeoutError) else None
         if timeout is TimeoutType.SCHEDULE_TO_START:
@@ -161,7 +172,10 @@ async def _outcome_of(order: Order) -> Outcome:
                 lost_after = format_duration(order.node_lost_after)
                 return without_result(Ending.LOST, f"Node {order.node} was silent for {lost_after}.")
             return without_result(Ending.RETURNED, f"Node {order.node} did not pick the job up.")
-        order, patience = order.but(is_repeat=True), order.node_lost_after - (silence if timeout else 0)
+        order, patience = (
+            order.but(is_repeat=True),
+            order.node_lost_after - (limit.total_seconds() if timeout else 0),
+        )
         errors = 0 if timeout else errors + 1
         if errors > 2:
             await workflow.sleep(min(errors, silence / 2))

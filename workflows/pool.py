@@ -19,7 +19,7 @@ from mulligan.engine.retry.round import RoundInput
 from mulligan.engine.scheduling.fit import FleetView
 from mulligan.engine.scheduling.reasons import Reason, reasons_for
 from mulligan.engine.spec.config import Config
-from mulligan.workflows.common import MOST_EVENTS, ONCE, UNTIL_DONE, history_is_long, wait_until
+from mulligan.workflows.common import ONCE, UNTIL_DONE, history_is_long, wait_until
 from mulligan.workflows.round import RoundWorkflow
 
 _MOST_MESSAGES_A_TASK = 3_000
@@ -30,7 +30,7 @@ _BREATH = 0.001
 @workflow.defn(name=names.POOL_WORKFLOW)
 class PoolWorkflow:
     @workflow.init
-    def __init__(self, name: str, saved: bytes | None = None, most_events: int = MOST_EVENTS) -> None:
+    def __init__(self, name: str, saved: bytes | None = None) -> None:
         self._pool = Pool(name, Config())
         self._is_loaded = False
         self._inbox: deque[Message] = deque()
@@ -38,18 +38,18 @@ class PoolWorkflow:
         self._alarm: tuple[float, asyncio.Task[None]] | None = None
 
     @workflow.run
-    async def run(self, name: str, saved: bytes | None = None, most_events: int = MOST_EVENTS) -> None:
+    async def run(self, name: str, saved: bytes | None = None) -> None:
         await self._load(name, saved)
         while True:
             await self._read_inbox()
             self._collect_effects()
-            if not history_is_long(most_events):
+            if not history_is_long():
                 self._carry_out(self._pool.step(workflow.time()))
             elif self._pool.is_quiet:
                 # Nothing awaits between reading the inbox and here, so no message is left behind.
                 saved = snapshot.save(self._pool)
                 if len(saved) <= snapshot.MOST_SNAPSHOT_BYTES:
-                    workflow.continue_as_new(args=[name, saved, most_events])
+                    workflow.continue_as_new(args=[name, saved])
                 self._carry_out(self._pool.shrink(workflow.time()))
             await wait_until(lambda: self._inbox or any(each.done() for each in self._effects), None)
 

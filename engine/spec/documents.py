@@ -42,7 +42,7 @@ def title_of(document: Document | NodeSpec) -> str:
 
 def from_flags(model: type[S], flags: dict[str, Any]) -> S:
     bundle = Bundle()
-    spec = bundle.validate(model, flags, Origin())
+    spec = bundle.validate(model, flags, Origin(names_flags=True))
     bundle.raise_errors()
     assert spec is not None
     return spec

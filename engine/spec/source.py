@@ -4,6 +4,7 @@ Every scalar stays the text that was typed, so `007` and `1.10` reach a command 
 that receives a scalar decides what it means.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -74,6 +75,7 @@ class Origin:
     # From the document down to `tree`.
     path: Path = ()
     document: "Origin | None" = None
+    names_flags: bool = False
 
     def inside(self, tree: object, *steps: str | int) -> "Origin":
         return Origin(self.file, tree, (*self.path, *steps), self.document or self)
@@ -84,4 +86,7 @@ class Origin:
     def explain(self, problem: Problem) -> str:
         path = (*self.path, *problem.path)
         field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+        if self.names_flags and path and path[0] != "command":
+            name = path[-1] if path[0] == "resources" and path[-1] in ("cpu", "memory", "gpu") else path[0]
+            field = "--" + re.sub("[A-Z]", r"-\g<0>", str(name)).lower().removesuffix("s")
         return ": ".join(part for part in (self.place(*problem.path), field, problem.message) if part)

@@ -6,12 +6,12 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from mulligan.activities import calls
 from mulligan.activities.attempt_dir import read_json, write_json
+from mulligan.activities.inheritance import Inheritance
 from mulligan.client._jobs import JobClient
 from mulligan.client._pool import PoolClient
 from mulligan.client._stack import StackFiles, try_lock
@@ -152,14 +152,17 @@ class Stack:
             client = self._server.client
             await self._resources.enter_async_context(running(control_workers(client, name)))
             pool = self._pools[name] = HostedPool(
-                PoolClient(client, name), self._files.home, self._cgroup_parent, self._environment
+                PoolClient(client, name), self._files.home, self._cgroup_parent, self._inheritance
             )
             self._resources.push_async_callback(pool.close)
             await pool.forget_stale_nodes()
         return self._pools[name]
 
-    def _environment(self, caller: str | None) -> Mapping[str, str]:
-        return self._requests[caller].env if caller in self._requests else os.environ
+    def _inheritance(self, caller: str | None) -> Inheritance:
+        """A job that no present `run` stands behind inherits from `up`."""
+        up = (each for each in self._requests.values() if each.command == "up")
+        request = self._requests.get(caller or "") or next(up, None)
+        return request.inheritance if request else Inheritance.of_this_process()
 
 
 def _read_request(guest: GuestFiles) -> Request | None:

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Literal, NoReturn
 
 from mulligan.activities.attempt_dir import read_json, write_json
+from mulligan.activities.inheritance import Inheritance
 from mulligan.client._stack import StackAddress, StackFiles, is_locked, try_lock
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.model import Model
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.embedded.binary import temporal_program
-from mulligan.worker.machine import wants_watchdog
+from mulligan.worker.embedded.server import end_orphan
 
 POLL_INTERVAL = 0.03
 _MOST_LOG_BYTES = 4 << 20
@@ -28,7 +29,7 @@ class Request(Model):
     pool: str
     nodes: tuple[NodeSpec, ...]
     # For the guest's jobs. It stays in a private folder, and never enters Temporal's history.
-    env: dict[str, str]
+    inheritance: Inheritance
     # To cancel if the guest is killed.
     jobs: tuple[str, ...] = ()
 
@@ -77,7 +78,6 @@ class Guest:
         self._stack_died()
 
     async def enter(self, tell: Callable[[str], None]) -> None:
-        wants_watchdog()
         self._stack.home.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._stack.guests.mkdir(parents=True, exist_ok=True)
         self._stack.guests.chmod(0o700)
@@ -102,6 +102,10 @@ class Guest:
             await asyncio.sleep(POLL_INTERVAL)
         if self._daemon:
             self._daemon.poll()
+        if (door := try_lock(self._stack.door)) is not None:
+            if not is_locked(self._stack.lock):
+                end_orphan(self._stack)
+            os.close(door)
 
     def _sign_in(self) -> None:
         draft = GuestFiles(self._stack.guests / f".{self.name}")

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from mulligan.activities import calls
+from mulligan.activities.inheritance import Inheritance
 from mulligan.activities.node_dirs import NodeDirs
 from mulligan.client._pool import PoolClient
 from mulligan.engine.pool.messages import NodeNews
@@ -45,12 +46,12 @@ class HostedPool:
         pool: PoolClient,
         home: Path,
         cgroup_parent: str | None,
-        environment: Callable[[str | None], Mapping[str, str]],
+        inheritance: Callable[[str | None], Inheritance],
     ) -> None:
         self._pool = pool
         self._home = home
         self._cgroup_parent = cgroup_parent
-        self._environment = environment
+        self._inheritance = inheritance
         self.nodes: dict[str, HostedNode] = {}
         self._next_look = 0.0
 
@@ -68,7 +69,7 @@ class HostedPool:
                 home=self._home,
                 cgroup_parent=self._cgroup_parent,
                 address="127.0.0.1",
-                environment=self._environment,
+                inheritance=self._inheritance,
             )
             agent = await resources.enter_async_context(serving(self._pool.client, options))
             self.nodes[spec.name] = HostedNode(spec, agent, resources)

@@ -43,7 +43,7 @@ class Server:
 
 @asynccontextmanager
 async def dev_server(program: str, files: StackFiles) -> AsyncIterator[Server]:
-    _end_orphan(files)
+    end_orphan(files)
     # Another program may take a free port before the server does.
     for _ in range(_START_TRIES):
         port, ui_port = _free_ports(2)
@@ -90,7 +90,7 @@ def _free_ports(count: int) -> list[int]:
         ]
 
 
-def _end_orphan(files: StackFiles) -> None:
+def end_orphan(files: StackFiles) -> None:
     """A stack that was killed leaves its server behind, and two must never share a database."""
     if orphan := read_json(files.server):
         with suppress(psutil.Error):

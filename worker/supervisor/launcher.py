@@ -39,6 +39,7 @@ class GatedCommand:
                 [*shell, *command],
                 env=launch["env"],
                 cwd=launch["cwd"],
+                umask=launch["umask"],
                 stdin=theirs.fileno(),
                 stdout=stdout,
                 stderr=stderr,

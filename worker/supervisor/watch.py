@@ -15,6 +15,7 @@ from mulligan.worker.supervisor.launcher import exit_code_of
 STDERR_TAIL_BYTES = 4096
 _FIRST_TICK = 0.01
 _SLOWEST_TICK = 0.1
+_MOST_CPU_SHARE = 0.05
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -76,8 +77,10 @@ class Watch:
                 self._end("oom" if self._limit.ran_out() else "exited", grace=0)
                 next_look = now
             if now >= next_look:
-                next_look = now + min(_FIRST_TICK + (now - began) / 50, _SLOWEST_TICK)
+                cpu_before = time.process_time()
                 self._look(now - began)
+                affordable = min((time.process_time() - cpu_before) / _MOST_CPU_SHARE, 1)
+                next_look = now + max(min(_FIRST_TICK + (now - began) / 50, _SLOWEST_TICK), affordable)
                 alive = signal_all(self._limit, signal.SIGKILL) if time.monotonic() >= self._kill_at else None
                 if self.exit_code is not None and not (self._limit.pids() if alive is None else alive):
                     break

@@ -1,0 +1,129 @@
+"""`worker` and `node` as separate processes, each with its own home, against a bare Temporal server."""
+
+import asyncio
+import signal
+from contextlib import ExitStack
+
+import pytest
+
+from mulligan.client._connect import connect_to
+from support.histories import activities_in
+from support.program import mulligan_in
+from support.server import bare_server
+from support.waiting import is_alive, pid_in, until
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    with bare_server(tmp_path_factory.mktemp("server")) as found:
+        yield found
+
+
+@pytest.fixture
+def machine(address, tmp_path):
+    """Makes machines that share one new pool, whose worker is already running."""
+    with ExitStack() as machines:
+
+        def make(name):
+            return machines.enter_context(
+                mulligan_in(tmp_path / name, TEMPORAL_ADDRESS=address, MULLIGAN_POOL=tmp_path.name)
+            )
+
+        make("control").start("worker", until_said="Ready")
+        yield make
+
+
+def test_an_agent_that_is_killed_and_restarted_attaches_to_its_job(machine, tmp_path):
+    user, host = machine("user"), machine("host")
+    agent = host.start("node", "--name", "a", until_said="Ready")
+    [job] = user.submit(
+        {
+            "jobs": [
+                {
+                    "command": f"echo $$ >> {tmp_path}/pid; pwd; until [ -e {tmp_path}/go ]; do sleep 0.05; done; seq 100000"
+                }
+            ]
+        }
+    )
+    pid_in(tmp_path / "pid")
+    assert "already has a node named a" in machine("other")("node", "--name", "a", status=2).stderr
+    agent.kill()
+    agent.wait()
+    host.start("node", "--name", "a", until_said="Ready")
+    (tmp_path / "go").touch()
+    assert (
+        len(user.json("wait", job)["jobs"][0]["attempts"]) == len((tmp_path / "pid").read_text().split()) == 1
+    )
+    scratch, *numbers = user("logs", job).stdout.split()
+    assert scratch.startswith(str(host.home)) and numbers == [str(number + 1) for number in range(100_000)]
+
+
+def test_a_frozen_node_kills_its_attempt_before_the_job_runs_elsewhere(machine, tmp_path):
+    user, flags = machine("user"), ["--shared-dir", str(tmp_path), "--cpu"]
+    frozen = machine("a").start("node", "--name", "a", *flags, "1", until_said="Ready")
+    machine("b").start("node", "--name", "b", *flags, "2", until_said="Ready")
+    user("apply", "-f", user.file("{kind: Settings, nodeLostAfter: 12s}"))
+    user("run", "--", "true")
+    work = f"echo on $MULLIGAN_NODE; [ -s saved ] || {{ echo $$ | tee saved > {tmp_path}/pid; sleep 600; }}"
+    [job] = user.submit(
+        {
+            "jobs": [
+                {
+                    "command": [
+                        "sh",
+                        "-c",
+                        'cd "$MULLIGAN_CHECKPOINT_DIR" && exec flock -n lock sh -c "$0"',
+                        work,
+                    ]
+                }
+            ]
+        }
+    )
+    pid_in(tmp_path / "pid")
+    frozen.send_signal(signal.SIGSTOP)
+    try:
+        attempts = user.json("wait", job)["jobs"][0]["attempts"]
+        assert [(each["node"], each["subcategory"]) for each in attempts] == [
+            ("a", "lease-expired"),
+            ("b", None),
+        ]
+        assert user("logs", job, "--attempt", "1").stdout == "on a\n"
+        assert [node["state"] for node in user.json("nodes")["nodes"]] == ["Away", "Ready"]
+    finally:
+        frozen.send_signal(signal.SIGCONT)
+    until(lambda: user.json("nodes")["nodes"][0]["state"] == "Ready")
+
+
+def test_a_healthy_node_and_a_long_attempt_outlast_their_heartbeat_timeouts(machine, address):
+    user = machine("user")
+    user("apply", "-f", user.file("{kind: Settings, nodeLostAfter: 12s}"))
+    agent = machine("host").start("node", "--name", "a", until_said="Ready")
+    [job] = user.json("run", "--", "sleep", "20")["jobs"]
+
+    async def calls():
+        return await activities_in(await connect_to({"target_host": address}), job["id"])
+
+    assert (asyncio.run(calls()), len(agent.said().splitlines())) == (["run_attempt"] * 2, 1), agent.said()
+
+
+def test_a_terminated_jobs_process_is_stopped(machine, address, tmp_path):
+    user = machine("user")
+    user("apply", "-f", user.file("{kind: Settings, nodeLostAfter: 30s}"))
+    machine("host").start("node", "--name", "a", until_said="Ready")
+    [job] = user.submit(
+        {
+            "jobs": [
+                {
+                    "command": f"trap 'touch {tmp_path}/warned' TERM; echo $$ > {tmp_path}/pid; sleep 600 & wait"
+                }
+            ]
+        }
+    )
+    pid = pid_in(tmp_path / "pid")
+
+    async def terminate():
+        await (await connect_to({"target_host": address})).get_workflow_handle(job).terminate()
+
+    asyncio.run(terminate())
+    until(lambda: not is_alive(pid))
+    assert (user.json("show", job)["state"], (tmp_path / "warned").exists()) == ("Cancelled", True)

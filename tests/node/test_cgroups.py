@@ -1,0 +1,66 @@
+"""Finding and preparing cgroups. The v2 tests use plain files that stand in for the kernel's."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from mulligan.activities.node_dirs import NodeDirs
+from mulligan.engine.job.orders import AttemptId
+from mulligan.worker.supervisor.cgroups import Cgroup, delegate, own_memory_cgroup
+
+V2 = "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:9 - cgroup2 cgroup2 rw,nsdelegate"
+V1 = "35 25 0:30 /docker/x /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory"
+
+
+@pytest.mark.parametrize(
+    ("memberships", "mounts", "expected"),
+    [
+        ("0::/user.slice/a.scope", V2, "/sys/fs/cgroup/user.slice/a.scope"),
+        ("4:memory:/docker/x/job\n0::/", f"{V2}\n{V1}", "/sys/fs/cgroup/memory/job"),
+        ("4:memory:/elsewhere", V1, None),
+        ("0::/../outside", V2, None),
+    ],
+)
+def test_our_own_cgroup_is_found_and_no_other(memberships, mounts, expected):
+    assert own_memory_cgroup(memberships, mounts) == (expected and Path(expected))
+
+
+@pytest.fixture
+def scope(tmp_path):
+    for name, content in {"controllers": "cpu memory", "subtree_control": "", "procs": "12\n"}.items():
+        (tmp_path / f"cgroup.{name}").write_text(content)
+    return tmp_path
+
+
+def test_under_v2_our_processes_step_down_into_a_leaf(scope):
+    assert delegate(scope, [12]) == scope
+    assert (
+        (scope / "mulligan-agent/cgroup.procs").read_text(),
+        (scope / "cgroup.subtree_control").read_text(),
+    ) == ("12", "+memory")
+
+
+def test_under_v2_a_strangers_process_is_never_moved(scope):
+    with pytest.raises(PermissionError):
+        delegate(scope, [13])
+    assert not (scope / "mulligan-agent").exists()
+
+
+def test_under_v2_the_counters_are_read_without_page_cache(scope):
+    cgroup = Cgroup(scope / "attempt")
+    cgroup.create(1000)
+    (cgroup.path / "memory.stat").write_text("anon 300\nfile 600\nshmem 20\n")
+    (cgroup.path / "memory.events").write_text("max 4\noom 1\noom_kill 1\n")
+    assert ((cgroup.path / "memory.max").read_text(), cgroup.memory(), cgroup.ran_out()) == (
+        "1000",
+        320,
+        True,
+    )
+
+
+@pytest.mark.parametrize("job", ["..", "../../etc", "/etc/passwd", "a\0b", "é" * 255])
+def test_no_id_leads_outside_the_nodes_folder(tmp_path, job):
+    dirs = NodeDirs.of(tmp_path, "p", "n")
+    attempt = AttemptId(job=job, submitted_at=datetime.now(UTC), number=1)
+    assert dirs.log(attempt).resolve().parent.parent == dirs.root.resolve() / "jobs"

@@ -1,0 +1,159 @@
+"""Real processes under real limits, kept by the kernel and by the watchdog."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from mulligan.activities.attempt_dir import AttemptDir, read_json, write_json
+from mulligan.activities.log_files import read_log
+from mulligan.activities.supervision import is_supervised, start_supervisor
+from mulligan.engine.spec.job import argv
+from mulligan.worker.supervisor.cgroups import find_cgroup_parent
+from support.program import hog
+from support.specs import MI
+from support.waiting import is_alive, pid_in, until
+
+STUBBORN = (
+    "setsid sh -c 'trap \"\" TERM; echo $$ > pid; exec sleep 600' & until [ -s pid ]; do sleep 0.01; done"
+)
+
+
+class Attempt:
+    def __init__(self, path, cgroup_parent):
+        self.path, self.folder, self.cgroup_parent = path, AttemptDir(path), cgroup_parent
+
+    def start(self, command, **launch):
+        write_json(self.folder.lease, time.monotonic() + 200)
+        defaults = {"argv": argv(command), "env": {"PATH": os.environ["PATH"]}, "cwd": str(self.path), "memory": 64 * MI, "time_limit": None, "umask": 0o22,
+                    "grace_period": 0.2, "cgroup_parent": self.cgroup_parent, "log_dir": str(self.path), "log_limit": MI}  # fmt: skip
+        write_json(self.folder.launch, defaults | launch)
+        start_supervisor(self.folder)
+        return self
+
+    def result(self):
+        until(lambda: not is_supervised(self.folder))
+        assert self.folder.errors.read_text() == ""
+        if cgroup := (read_json(self.folder.started) or {}).get("cgroup"):
+            assert not Path(cgroup).exists()
+        return read_json(self.folder.result)
+
+    def ending(self):
+        result = self.result()
+        return result["ending"], result["exit_code"]
+
+
+@pytest.fixture(params=["cgroup", "watchdog"])
+def attempt(request, tmp_path):
+    parent = find_cgroup_parent([]) if request.param == "cgroup" else None
+    if request.param == "cgroup" and not parent:
+        pytest.skip("no cgroup can be made here")
+    return Attempt(tmp_path, parent and str(parent))
+
+
+def test_a_job_over_its_limit_is_an_oom_whatever_its_exit_code(attempt):
+    result = attempt.start(["sh", "-c", '"$@"; exit 0', "sh", *hog(100)]).result()
+    assert (result["ending"], result["enforcement"].startswith("cgroup")) == (
+        "oom",
+        bool(attempt.cgroup_parent),
+    )
+    assert result["peak_memory"] >= 64 * MI
+
+
+def test_exit_code_137_proves_nothing(attempt):
+    assert attempt.start("echo out of memory >&2; kill -9 $$").ending() == ("exited", 137)
+    assert attempt.result()["stderr_tail"] == "out of memory\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "least", "most"),
+    [
+        (["true"], 0, 6),
+        ("dd if=/dev/zero of=/dev/null bs=40M count=1; true", 40, 48),
+        ("dd if=/dev/zero of=big bs=1M count=40; cat big >/dev/null; sleep 0.2", 0, 12),
+    ],
+    ids=["nothing inherited", "a brief spike", "no page cache"],
+)
+def test_the_peak_is_what_the_job_needed(attempt, command, least, most):
+    assert least * MI < attempt.start(command).result()["peak_memory"] < most * MI
+
+
+def test_the_time_limit_sends_term_and_then_kills_the_whole_tree(attempt):
+    attempt.start(
+        f"trap 'touch warned; exit 0' TERM; {STUBBORN}; sleep 600 & wait", time_limit=3, grace_period=2
+    )
+    pid = pid_in(attempt.path / "pid")
+    assert attempt.ending() == ("timeout", 0)
+    assert (attempt.path / "warned").exists() and not is_alive(pid)
+
+
+def test_what_the_command_left_running_is_killed(attempt):
+    assert attempt.start(STUBBORN).ending() == ("exited", 0)
+    assert not is_alive(pid_in(attempt.path / "pid"))
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "ending"),
+    [("stop", "cancelled", ("cancelled", 143)), ("lease", 0, ("lease-expired", 137))],
+)
+def test_it_stops_when_told_or_when_its_lease_ends(attempt, file, content, ending):
+    attempt.start("echo $$ > pid; exec sleep 600", grace_period=60)
+    pid_in(attempt.path / "pid")
+    write_json(getattr(attempt.folder, file), content)
+    assert attempt.ending() == ending
+
+
+def test_a_stop_that_comes_first_keeps_the_command_from_starting(attempt):
+    write_json(attempt.folder.stop, "cancelled")
+    assert attempt.start("touch ran").ending() == ("cancelled", None)
+    assert not (attempt.path / "ran").exists()
+
+
+def test_a_second_supervisor_kills_what_a_killed_one_left_and_starts_nothing(attempt):
+    attempt.start("echo $$ >> pid; exec sleep 600")
+    pid = pid_in(attempt.path / "pid")
+    os.kill(psutil.Process(pid).ppid(), signal.SIGKILL)
+    until(lambda: not is_supervised(attempt.folder))
+    assert attempt.start("echo again >> pid").ending() == ("lease-expired", None)
+    assert not is_alive(pid_in(attempt.path / "pid"))
+
+
+@pytest.mark.parametrize(
+    ("command", "launch", "exit_code"),
+    [(["no-such-program"], {}, 127), (["/etc/passwd"], {}, 126), (["true"], {"cwd": "/no/such"}, 127)],
+)
+def test_a_command_that_cannot_be_executed_is_an_ordinary_failure(attempt, command, launch, exit_code):
+    assert attempt.start(command, **launch).ending() == ("exited", exit_code)
+    assert (attempt.path / "log").read_text()
+
+
+def test_arguments_and_variables_arrive_untouched(attempt):
+    env = {"PATH": os.environ["PATH"], "a.b": "$(touch ran)"}
+    attempt.start(["printenv", "a.b", "; touch ran"], env=env).result()
+    assert ((attempt.path / "log").read_text(), (attempt.path / "ran").exists()) == ("$(touch ran)\n", False)
+    assert not attempt.folder.launch.exists()
+
+
+def test_a_log_past_its_limit_keeps_its_start_and_its_end(attempt):
+    assert attempt.start("echo first; yes | head -c 5000000; echo last", log_limit=10_000).ending() == (
+        "exited",
+        0,
+    )
+    log = (attempt.path / "log").read_text()
+    assert log.startswith("first\n") and log.endswith("last\n") and "4990011 bytes left out" in log
+    assert len(log) < 10_200
+    assert read_log(attempt.path, 0, MI)[1] == [5000, len(log) - 5000]
+
+
+def test_the_log_knows_which_stream_each_byte_came_from(attempt):
+    attempt.start(
+        "for text in aa bbb c; do [ $text = bbb ] && printf $text >&2 || printf $text; until grep -q $text log; do :; done; done"
+    ).result()
+    assert [read_log(attempt.path, offset, 99) for offset in (0, 3, 5)] == [
+        (b"aabbbc", [2, 5]),
+        (b"bbc", [0, 2]),
+        (b"c", []),
+    ]
