@@ -10,7 +10,9 @@ from typing import Any, TypedDict
 
 
 class Launch(TypedDict):
-    argv: list[str]
+    # The init commands, and last the job's own.
+    commands: list[list[str]]
+    start_window: float
     env: dict[str, str]
     cwd: str
     umask: int

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import NoReturn
 
 from temporalio import activity
 from temporalio.client import Client, WorkflowQueryFailedError
@@ -39,6 +40,7 @@ from mulligan.engine.spec.job import argv
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import MEMORY, Amounts
 
+_ORPHAN_INTERVAL = 3.0
 _NO_COMMAND = "echo 'This node ignores images, and the job gives no command.' >&2; exit 127"
 
 
@@ -76,6 +78,7 @@ class AttemptActivities:
         self._setup = setup
         self._dirs = setup.dirs
         self._config = Config()
+        self._calls: list[AttemptId] = []
         self._closing = False
         self._live: dict[AttemptId, Amounts] = {}
 
@@ -99,6 +102,30 @@ class AttemptActivities:
         }
         return list(self._live)
 
+    async def stop_orphans(self) -> NoReturn:
+        """Stops the attempts that no call attends and no job wants. In doubt, the lease decides."""
+        unattended: set[AttemptId] = set()
+        while True:
+            await asyncio.sleep(_ORPHAN_INTERVAL)
+            earlier, unattended = unattended, self._live.keys() - self._calls
+            for attempt in earlier & unattended:
+                with suppress(RPCError, WorkflowQueryFailedError, OSError):
+                    if not await self._is_wanted(attempt):
+                        await self.stop(StopOrder(id=attempt, ending=Ending.CANCELLED))
+                        if not is_supervised(self._dirs.attempt(attempt)):
+                            self._forget(attempt)
+
+    async def _is_wanted(self, attempt: AttemptId) -> bool:
+        if not await calls.is_open(self._client, attempt.job):
+            return False
+        job = self._client.get_workflow_handle(attempt.job)
+        record = await job.query(names.RECORD_QUERY, result_type=JobRecord, rpc_timeout=timedelta(seconds=10))
+        return (record.state, len(record.attempts)) == (State.RUNNING, attempt.number)
+
+    def _forget(self, attempt: AttemptId) -> None:
+        self._live.pop(attempt, None)
+        self._dirs.live_entry(attempt).unlink(missing_ok=True)
+
     async def stop_all(self, ending: Ending) -> None:
         self._closing = True
         for attempt in self.running:
@@ -117,12 +144,13 @@ class AttemptActivities:
     @activity.defn(name=names.RUN_ATTEMPT)
     async def run(self, order: Order) -> Outcome | None:
         """None asks to be called again: the attempt has outlasted its first call."""
+        self._calls.append(order.id)
         try:
             return await self._run(order)
         except asyncio.CancelledError:
-            if not activity.is_worker_shutdown():
-                await self._stop_if_unwanted(order)
             raise _detached() from None
+        finally:
+            self._calls.remove(order.id)
 
     async def _run(self, order: Order) -> Outcome | None:
         self._setup.hear_lease(order.node_lost_after)
@@ -151,8 +179,7 @@ class AttemptActivities:
                 self._renew(order, folder, await self._heard(order))
         finally:
             outcome.cancel()
-        self._live.pop(order.id, None)
-        self._dirs.live_entry(order.id).unlink(missing_ok=True)
+        self._forget(order.id)
         return outcome.result()
 
     def _start_or_attach(self, order: Order, folder: AttemptDir, lease_from: float) -> str | None:
@@ -206,7 +233,8 @@ class AttemptActivities:
         ):
             own["CUDA_VISIBLE_DEVICES"] = ",".join(devices[gpu] for gpu in order.gpus)
         return Launch(
-            argv=argv(order.spec.command or _NO_COMMAND),
+            commands=[argv(each) for each in (*order.spec.init, order.spec.command or _NO_COMMAND)],
+            start_window=order.start_window,
             env=env | own,
             cwd=str(scratch / (order.spec.working_dir or "")),
             memory=order.resources[MEMORY],
@@ -230,22 +258,8 @@ class AttemptActivities:
                 case Beat.HEARD:
                     return sent_at
                 case Beat.DISOWNED:
-                    await self._stop_if_unwanted(order)
                     raise _detached()
             await asyncio.sleep(min(interval, 1))
-
-    async def _stop_if_unwanted(self, order: Order) -> None:
-        """A call that merely timed out is made again. When in doubt, the lease decides."""
-        with suppress(RPCError, WorkflowQueryFailedError):
-            if await calls.is_open(self._client, order.id.job):
-                job = self._client.get_workflow_handle(order.id.job)
-                record = await job.query(
-                    names.RECORD_QUERY, result_type=JobRecord, rpc_timeout=timedelta(seconds=10)
-                )
-                if (record.state, len(record.attempts)) == (State.RUNNING, order.id.number):
-                    return
-            await self.stop(StopOrder(id=order.id, ending=Ending.CANCELLED))
-            self._dirs.live_entry(order.id).unlink(missing_ok=True)
 
     async def _disown(self, order: Order) -> Outcome:
         message = f"Another agent has taken over the name {order.node}."

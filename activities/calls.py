@@ -11,8 +11,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from mulligan.activities.attributes import attributes_of
 from mulligan.engine import names
+from mulligan.engine.job.beginning import first_record
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.machine import first_record
 from mulligan.engine.pool.messages import Inbox, Message
 from mulligan.engine.spec.config import Config
 

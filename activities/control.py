@@ -13,6 +13,7 @@ from temporalio.service import RPCError
 
 from mulligan.activities import calls
 from mulligan.activities.outbox import Outbox
+from mulligan.activities.retrying import retry_job
 from mulligan.engine import names
 from mulligan.engine.job.array import IndexEnded
 from mulligan.engine.job.envelope import Envelope
@@ -48,6 +49,11 @@ class Indices(Model):
     indices: tuple[int, ...]
 
 
+class Retries(Model):
+    jobs: tuple[str, ...]
+    failed_by: float
+
+
 class Reprioritization(Model):
     jobs: tuple[str, ...]
     priority: float
@@ -79,6 +85,7 @@ class ControlActivities:
             self.report,
             self.start_indices,
             self.cancel_jobs,
+            self.retry_jobs,
             self.reprioritize_jobs,
         ]
 
@@ -155,3 +162,7 @@ class ControlActivities:
             )
 
         await _for_each(change.jobs, signal)
+
+    @activity.defn
+    async def retry_jobs(self, retries: Retries) -> None:
+        await _for_each(retries.jobs, lambda job: retry_job(self._client, job, retries.failed_by))

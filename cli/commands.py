@@ -1,13 +1,29 @@
 """Every command's flags and help. The work is elsewhere, and is imported only when it runs."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from mulligan.engine.errors import InputError
+from mulligan.cli.options import (
+    Cpu,
+    Files,
+    Gpu,
+    InQueue,
+    JobId,
+    JobIds,
+    JobSet,
+    Json,
+    Limit,
+    Memory,
+    MoreFiles,
+    Nodes,
+    Pool,
+    StateName,
+    TemplateName,
+    TimeLimit,
+)
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer(
@@ -20,52 +36,12 @@ app = typer.Typer(
 )
 
 
-def _pool_name(name: str) -> str:
-    from mulligan.engine.spec.base import check_pool_name
-
-    try:
-        return check_pool_name(name)
-    except ValueError as error:
-        raise InputError(f"--pool: {error}") from None
-
-
 def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
         print(f"mulligan {version('mulligan')}")
         raise typer.Exit
-
-
-Pool = Annotated[
-    str, Option(envvar="MULLIGAN_POOL", callback=_pool_name, metavar="NAME", help="The pool to use.")
-]
-Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else on standard output.")]
-Files = Annotated[
-    list[str] | None,
-    Option("--file", "-f", metavar="FILE", help="A YAML or JSON file, or - for standard input."),
-]
-MoreFiles = Annotated[list[str] | None, Argument(metavar="[FILE]...", help="More files.", show_default=False)]
-JobId = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
-JobIds = Annotated[
-    list[str] | None, Argument(metavar="[JOB]...", help="Ids of jobs or arrays.", show_default=False)
-]
-JobSet = Annotated[str | None, Option("--set", metavar="ID", help="Every job of this job set.")]
-InQueue = Annotated[str | None, Option(metavar="NAME", help="Only in this queue.")]
-Nodes = Annotated[list[str], Argument(metavar="NODE...", help="Names of nodes.")]
-Limit = Annotated[int, Option(min=1, max=10_000_000, metavar="N", help="List at most this many.")]
-Cpu = Annotated[str | None, Option(metavar="N", help="Cores, such as 2 or 500m.")]
-Memory = Annotated[str | None, Option(metavar="SIZE", help="Memory, such as 512Mi or 4Gi.")]
-Gpu = Annotated[str | None, Option(metavar="N", help="GPUs.")]
-
-
-class StateName(StrEnum):
-    QUEUED = "Queued"
-    RUNNING = "Running"
-    BACKOFF = "Backoff"
-    SUCCEEDED = "Succeeded"
-    FAILED = "Failed"
-    CANCELLED = "Cancelled"
 
 
 @app.callback()
@@ -84,7 +60,7 @@ def run(
     cpu: Cpu = None,
     memory: Memory = None,
     gpu: Gpu = None,
-    time_limit: Annotated[str | None, Option(metavar="TIME", help="Per attempt, such as 90s or 2h.")] = None,
+    time_limit: TimeLimit = None,
     name: Annotated[str | None, Option(metavar="TEXT", help="The job's name.")] = None,
     queue: Annotated[str | None, Option(metavar="NAME", help="The job's queue.")] = None,
     retry_policy: Annotated[
@@ -169,7 +145,9 @@ def node(
         ignoreImages=ignore_images,
     )
     spec = flags.node_spec(name, file, fields)
-    session.execute(serving.node(spec, pool, shared_dir, flags.log_limit(log_limit), address), serves=True)
+    session.execute(
+        serving.node(spec, pool, shared_dir, flags.memory("--log-limit", log_limit), address), serves=True
+    )
 
 
 @app.command()
@@ -262,6 +240,20 @@ def reprioritize(
 
 
 @app.command()
+def retry(
+    ids: JobIds = None,
+    job_set: JobSet = None,
+    queue: InQueue = None,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Run failed jobs again, with a fresh budget and the size that they had grown to."""
+    from mulligan.cli import jobs, session
+
+    session.execute(jobs.retry(jobs.Targets(ids or [], job_set, queue), pool, as_json=as_json))
+
+
+@app.command()
 def ls(
     job_set: JobSet = None,
     queue: InQueue = None,
@@ -339,7 +331,7 @@ def cordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
 
 @app.command()
 def uncordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
-    """Let nodes take jobs again."""
+    """Let nodes take jobs again, after a cordon or a quarantine."""
     from mulligan.cli import fleet, session
 
     session.execute(fleet.cordon(names, pool, cordoned=False))
@@ -351,3 +343,79 @@ def drain(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
     from mulligan.cli import fleet, session
 
     session.execute(fleet.drain(names, pool))
+
+
+@app.command()
+def stats(
+    template: TemplateName = None, queue: InQueue = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
+) -> None:
+    """Show each template's record, and its memory peaks against its request."""
+    from mulligan.cli import session, templates
+
+    session.execute(templates.stats(template, queue, pool, as_json=as_json))
+
+
+cooldown = typer.Typer(help="End cooldowns.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(cooldown, name="cooldown")
+
+
+@cooldown.command()
+def clear(
+    template: TemplateName = None, queue: InQueue = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
+) -> None:
+    """Forget a template's recent failures, or every template's, and wake the jobs that they delay."""
+    from mulligan.cli import session, templates
+
+    session.execute(templates.clear_cooldown(template, queue, pool, as_json=as_json))
+
+
+@app.command()
+def explain(
+    failures: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[FAILURE]...",
+            help=(
+                "oom, timeout, exit:CODE, exit:CODE:STDERR, lease-expired, "
+                "lease-returned, drained or start-timeout."
+            ),
+            show_default=False,
+        ),
+    ] = None,
+    files: Files = None,
+    policy: Annotated[
+        str | None, Option(metavar="NAME", help="Default: the files' one policy, else the built-in.")
+    ] = None,
+    queue: Annotated[str | None, Option(metavar="NAME", help="Use this queue's policies and limits.")] = None,
+    memory: Memory = None,
+    time_limit: TimeLimit = None,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Show what a policy would do with a series of failures. Needs no server.
+
+    \b
+    mulligan explain -f policy.yaml --memory 1Gi oom oom exit:75
+    """
+    from mulligan.cli import flags, foreseeing
+
+    fields = flags.given(
+        retryPolicy=policy, queue=queue, resources=flags.given(memory=memory), timeLimit=time_limit
+    )
+    foreseeing.explain(files or [], failures or [], fields, as_json=as_json)
+
+
+@app.command()
+def simulate(
+    trace: Annotated[str, Argument(metavar="TRACE", help="A CSV trace, or a trace file of Nextflow.")],
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw it, as PNG, SVG or PDF.")] = None,
+    requested: Annotated[
+        str | None, Option(metavar="SIZE", help="The request of a Nextflow task that has none.")
+    ] = None,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Replay a trace with learned memory, beside the sizes as requested. Needs no server."""
+    from mulligan.cli import foreseeing
+
+    foreseeing.simulate(trace, requested, plot, as_json=as_json)

@@ -60,7 +60,7 @@ async def apply(files: list[str], pool: str, *, as_json: bool) -> None:
             "Queue, RetryPolicy or ErrorCategories."
         )
     async with pool_named(pool) as client:
-        bundle.check_config(await client.config())
+        inputs.check_config(bundle, await client.config())
         await client.change(bundle.change)
     if as_json:
         print_json(

@@ -11,7 +11,7 @@ from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import parse_memory
 
-_SMALLEST_LOG = 1024
+_SMALLEST_SIZE = 1024
 
 
 def given(**fields: Any) -> dict[str, Any]:
@@ -35,14 +35,14 @@ def priority(text: str) -> float:
     return from_flags(JobSpec, {"command": "true", "priority": text}).priority
 
 
-def log_limit(text: str) -> int:
+def memory(flag: str, text: str) -> int:
     try:
-        limit = parse_memory(text)
+        size = parse_memory(text)
     except ValueError as error:
-        raise InputError(f"--log-limit: {error}") from None
-    if limit < _SMALLEST_LOG:
-        raise InputError(f"--log-limit: {limit} bytes would keep next to nothing. Give a unit, as in 64Mi.")
-    return limit
+        raise InputError(f"{flag}: {error}") from None
+    if size < _SMALLEST_SIZE:
+        raise InputError(f"{flag}: {size} bytes is next to nothing. Give a unit, as in 64Mi.")
+    return size
 
 
 def node_spec(name: str | None, file: str | None, fields: dict[str, Any]) -> NodeSpec:

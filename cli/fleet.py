@@ -28,7 +28,7 @@ async def nodes(pool: str, *, as_json: bool) -> None:
         print_json({"nodes": found})
         return
     print_table(
-        ["NAME", "STATE", "JOBS", "CPU", "MEMORY", "OTHER", "LABELS", "TAINTS"],
+        ["NAME", "STATE", "JOBS", "CPU", "MEMORY", "OTHER", "LABELS", "TAINTS", "REASON"],
         (
             [
                 node.name,
@@ -43,6 +43,7 @@ async def nodes(pool: str, *, as_json: bool) -> None:
                 ",".join(
                     f"{each.key}{'=' * bool(each.value)}{each.value}:{each.effect}" for each in node.taints
                 ),
+                node.quarantined_until and f"Until {timestamp(node.quarantined_until)}: {node.reason}",
             ]
             for node in found
         ),

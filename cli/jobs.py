@@ -8,9 +8,11 @@ from mulligan.cli.following import Follower, conclude
 from mulligan.cli.running import in_callers_directory
 from mulligan.cli.session import pool_named
 from mulligan.cli.terminal import count, print_json, say, tell, warn
+from mulligan.client import _retry
 from mulligan.client._connect import configured_server
 from mulligan.client._jobs import JobClient, Selection, prepare
 from mulligan.engine.errors import InputError
+from mulligan.engine.job.record import State
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,25 @@ async def reprioritize(targets: Targets, priority: float, pool: str, *, as_json:
         jobs = JobClient(client)
         ids = await targets.resolve(jobs, unfinished=True)
         _report("reprioritized", ids, await jobs.reprioritize(ids, priority), as_json=as_json)
+
+
+async def retry(targets: Targets, pool: str, *, as_json: bool) -> None:
+    async with pool_named(pool) as client:
+        jobs = JobClient(client)
+        ids = await targets.resolve(jobs, unfinished=False)
+        if targets.job_set:
+            ids = [
+                each.id
+                async for each in jobs.listings(Selection(targets.queue, targets.job_set, state=State.FAILED))
+                if not each.is_array
+            ]
+        retried = await _retry.retry(jobs, ids)
+    if as_json:
+        print_json({"retried": retried})
+    elif retried:
+        say("\n".join(f"{job} retried" for job in retried))
+    if not retried:
+        tell("Only failed jobs are retried, and there were none.")
 
 
 def _report(verb: str, ids: list[str], were_open: list[bool], *, as_json: bool) -> None:

@@ -87,6 +87,12 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
             "NOTE",
         ]
         print_table(headings, map(_attempt_row, record.attempts))
+        for attempt in record.attempts:
+            if attempt.memory_reason:
+                say(
+                    f"Attempt {attempt.number} got {describe_memory(attempt.memory_bytes)}. "
+                    f"{attempt.memory_reason}"
+                )
 
 
 def _attempt_row(attempt: Attempt) -> list[object]:
@@ -172,6 +178,8 @@ def _own_reason(record: JobRecord | ArrayRecord) -> dict[str, str]:
             "kind": "outside-pool",
             "text": record.message or "The pool has yet to take it in, or is placing it now.",
         }
+    if record.state is State.BACKOFF and record.message:
+        return {"kind": "cooldown", "text": f"{record.message} `mulligan cooldown clear` ends that."}
     last = record.attempts[-1]
     if record.state is State.RUNNING:
         return {"kind": "running", "text": f"Attempt {last.number} is running on {last.node}."}

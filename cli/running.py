@@ -81,7 +81,7 @@ async def _run(
     as_json: bool,
 ) -> int:
     config = await jobs.pool.config()
-    bundle.check_jobs(bundle.check_config(config))
+    bundle.check_jobs(inputs.check_config(bundle, config))
     await apply_and_tell(jobs.pool, bundle)
     ids = list(dict.fromkeys(each.id for each in submissions))
     follower = Follower(jobs)

@@ -46,7 +46,7 @@ async def up(files: list[str], pool: str, *, as_json: bool) -> None:
         stack = guest.stack
         client = PoolClient(await connect_to({"target_host": stack.address}), pool)
         with plain_errors(client.client):
-            bundle.check_config(await client.config())
+            inputs.check_config(bundle, await client.config())
             await apply_and_tell(client, bundle)
             nodes = [node.name for node in await client.nodes()]
         if as_json:

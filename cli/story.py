@@ -24,6 +24,8 @@ def what_happened(attempt: Attempt) -> str:
             cause = f"passed its time limit of {format_duration(attempt.time_limit_seconds)}"
         case "internal", "drained":
             cause = "was stopped because its node is being drained"
+        case "internal", "start-timeout" if attempt.start_window_seconds:
+            cause = f"did not start within {format_duration(attempt.start_window_seconds)}"
         case "internal", "lease-expired":
             cause = "was lost"
         case "internal", "lease-returned":
@@ -48,6 +50,8 @@ def new_try(attempt: Attempt, before: Attempt) -> str:
     terms = [describe_memory(attempt.memory_bytes)]
     if attempt.time_limit_seconds and attempt.time_limit_seconds != before.time_limit_seconds:
         terms.append(f"a time limit of {format_duration(attempt.time_limit_seconds)}")
+    if attempt.start_window_seconds and attempt.start_window_seconds != before.start_window_seconds:
+        terms.append(f"{format_duration(attempt.start_window_seconds)} to start")
     return f"attempt {attempt.number} runs on {attempt.node} with {' and '.join(terms)}."
 
 

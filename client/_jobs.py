@@ -8,9 +8,10 @@ import re
 import time
 import unicodedata
 from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
-from temporalio.client import WorkflowExecution, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.client import WorkflowExecution, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
 from temporalio.exceptions import ApplicationError
 
 from mulligan.activities import attributes, calls
@@ -21,7 +22,7 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import ArrayRecord, JobRecord, State
 from mulligan.engine.model import Model, Moment, moment
-from mulligan.engine.pool.messages import CancelSet
+from mulligan.engine.pool.messages import CancelSet, ClearCooldown
 from mulligan.engine.spec.job import JobSpec
 
 Record = JobRecord | ArrayRecord
@@ -56,6 +57,7 @@ class Selection(NamedTuple):
     name: str | None = None
     state: State | None = None
     unfinished: bool = False
+    array: str | None = None
 
 
 def _letters(data: bytes, count: int) -> str:
@@ -87,6 +89,10 @@ def prepare(pool: str, specs: Sequence[JobSpec], caller: str | None = None) -> l
         )
         for position, spec in enumerate(specs)
     ]
+
+
+async def _end_cooldown(templates: list[str], job: WorkflowHandle[Any, Any]) -> bool:
+    return await calls.if_open(job.signal(names.END_COOLDOWN_SIGNAL, templates))
 
 
 class JobClient:
@@ -163,6 +169,21 @@ class JobClient:
             handles, lambda job: calls.if_open(job.signal(names.REPRIORITIZE_SIGNAL, priority))
         )
 
+    async def clear_cooldowns(self, templates: Sequence[tuple[str, str]]) -> None:
+        """By queue and name. Jobs that sleep because of one go on at once."""
+        await calls.tell_pool(
+            self._client,
+            self.pool.name,
+            [ClearCooldown(queue=queue, template=name) for queue, name in templates],
+        )
+        for queue in dict.fromkeys(queue for queue, _ in templates):
+            cleared = [name for each, name in templates if each == queue]
+            sleepers = [
+                self._client.get_workflow_handle(job.id)
+                async for job in self.listings(Selection(queue, state=State.BACKOFF))
+            ]
+            await calls.for_each(sleepers, partial(_end_cooldown, cleared))
+
     async def user_of_policy(self, policy: str) -> str | None:
         async for found in self._search(Selection(unfinished=True)):
             if await found.memo_value(names.POLICY_MEMO, None) == policy and await calls.is_open(
@@ -205,10 +226,24 @@ class JobClient:
         ]
         is_open = selection.unfinished or (selection.state and not selection.state.is_final)
         clauses.append("ExecutionStatus = 'Running'" if is_open else "ExecutionStatus != 'ContinuedAsNew'")
+        if selection.array:
+            clauses.append(f"WorkflowId STARTS_WITH {quoted(selection.array + '.')}")
         if selection.state:
             terminated = " OR ExecutionStatus = 'Terminated'" * (selection.state is State.CANCELLED)
             clauses.append(f"({attributes.STATE.name} = '{selection.state}'{terminated})")
+        seen: set[str] = set()
         async for found in self._client.list_workflows(
-            " AND ".join(clauses), limit=most, page_size=min(most or 1000, 1000)
+            " AND ".join(clauses), page_size=min(most or 1000, 1000)
         ):
-            yield found
+            if found.id not in seen and (not selection.state or await self._is_latest(found)):
+                seen.add(found.id)
+                yield found
+                if len(seen) == most:
+                    return
+
+    async def _is_latest(self, run: WorkflowExecution) -> bool:
+        """A job that was retried has several runs, and the earlier ones stay listed as they ended."""
+        if run.status not in (WorkflowExecutionStatus.FAILED, WorkflowExecutionStatus.CANCELED):
+            return True
+        latest = await calls.describe(self._client, run.id)
+        return not latest or latest.run_id == run.run_id

@@ -1,6 +1,7 @@
 """Configures a pool, and reads its state."""
 
 import asyncio
+import time
 from datetime import timedelta
 from typing import Any
 
@@ -15,8 +16,8 @@ from mulligan.activities import calls
 from mulligan.client._connect import address_of
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, UnavailableError
-from mulligan.engine.pool.messages import Drain
-from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus
+from mulligan.engine.pool.messages import Drain, LiftQuarantine
+from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
 from mulligan.engine.retry.round import RoundSummary
 from mulligan.engine.scheduling.reasons import Reason
 from mulligan.engine.spec.base import suggest
@@ -68,6 +69,8 @@ class PoolClient:
                     f"there is no node {node!r}. {suggest(node, known, 'See `mulligan nodes`.')}"
                 )
         await self.change(Change(cordons=dict.fromkeys(nodes, cordoned)))
+        if not cordoned:
+            await calls.tell_pool(self.client, self.name, [LiftQuarantine(node=node) for node in nodes])
 
     async def drain(self, nodes: list[str]) -> None:
         await self.cordon(nodes, cordoned=True)
@@ -81,6 +84,9 @@ class PoolClient:
 
     async def job_sets(self) -> list[JobSetStatus]:
         return await self._ask("job_sets", list[JobSetStatus])
+
+    async def templates(self, now: float | None = None) -> list[TemplateStatus]:
+        return await self._ask("templates", list[TemplateStatus], now or time.time())
 
     async def why(self, job: str) -> list[Reason]:
         return await self._ask("why", list[Reason], job)

@@ -19,6 +19,8 @@ INBOX_SIGNAL = "inbox"
 ANSWER_SIGNAL = "answer"
 ENDED_SIGNAL = "ended"
 REPRIORITIZE_SIGNAL = "reprioritize"
+END_COOLDOWN_SIGNAL = "end_cooldown"
+RETRY_SIGNAL = "retry"
 RECORD_QUERY = "record"
 FLEET_QUERY = "fleet"
 

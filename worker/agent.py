@@ -1,5 +1,6 @@
 """The node agent: it keeps a node in its pool, and runs the attempts that are granted to it."""
 
+import asyncio
 import os
 import socket
 from collections.abc import AsyncIterator, Callable
@@ -80,7 +81,11 @@ async def serving(client: Client, options: AgentOptions) -> AsyncIterator[Agent]
             graceful_shutdown_timeout=timedelta(seconds=1),
         )
         async with running([worker]):
-            yield Agent(presence, attempts)
+            orphans = asyncio.create_task(attempts.stop_orphans())
+            try:
+                yield Agent(presence, attempts)
+            finally:
+                orphans.cancel()
     finally:
         os.close(lock)
 

@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from temporalio import workflow
 
-from mulligan.activities.control import ControlActivities, Indices, Reprioritization
+from mulligan.activities.control import ControlActivities, Indices, Reprioritization, Retries
 from mulligan.engine import names
-from mulligan.engine.job.array import Array, IndexEnded
+from mulligan.engine.job.array import Array, IndexEnded, RetryIndices
 from mulligan.engine.job.record import ArrayRecord, State
 from mulligan.workflows.common import (
     UNTIL_DONE,
@@ -42,7 +42,7 @@ class ArrayWorkflow:
         array = self._array
         publish(self._pool, array.record)
         await heeding_cancellation(self._feed(), array.cancel)
-        if array.unfinished or array.startable:
+        if not array.is_finished:
             workflow.continue_as_new(array.continuation().as_input())
         array.record = array.final_record()
         publish(self._pool, array.record)
@@ -57,6 +57,10 @@ class ArrayWorkflow:
     def reprioritize(self, priority: float) -> None:
         self._array.record = self._array.record.but(priority=priority)
 
+    @workflow.signal(name=names.RETRY_SIGNAL)
+    def retry(self, request: RetryIndices) -> None:
+        self._array.retry(request)
+
     @workflow.query(name=names.RECORD_QUERY)
     def record(self) -> ArrayRecord:
         return self._array.record
@@ -64,7 +68,7 @@ class ArrayWorkflow:
     async def _feed(self) -> None:
         """Returns when every job has ended, or it is time to continue as new."""
         array, audit_at = self._array, workflow.time() + _AUDIT_INTERVAL
-        while array.unfinished or array.startable:
+        while not array.is_finished:
             if self._must_cancel():
                 self._told_to_cancel = True
                 # The last first, so that no waiting job takes the place of one that was just stopped.
@@ -81,6 +85,11 @@ class ArrayWorkflow:
                 await self._audit()
                 if not (self._must_cancel() or self._must_reprioritize()):
                     return
+            elif array.can_retry:
+                jobs = {names.index_id(array.record.id, index): index for index in array.take_retries()}
+                await _call(
+                    ControlActivities.retry_jobs, Retries(jobs=tuple(jobs), failed_by=array.retry_up_to)
+                )
             elif array.startable:
                 batch = Indices(
                     envelope=array.envelope_for_indices(workflow.time()), indices=tuple(array.start())
@@ -99,6 +108,7 @@ class ArrayWorkflow:
     def _has_work(self) -> bool:
         return (
             bool(self._array.startable)
+            or self._array.can_retry
             or not self._array.unfinished
             or self._must_cancel()
             or self._must_reprioritize()

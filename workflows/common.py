@@ -93,12 +93,13 @@ def publish(pool: str, record: JobRecord | ArrayRecord) -> None:
         workflow.upsert_search_attributes(changes)
 
 
-def conclude(record: Record) -> Record:
+def conclude(record: Record, *for_a_retry: object) -> Record:
     """Ends the workflow as the job ended, with the record still readable."""
     if record.state is State.FAILED:
         raise ApplicationError(
             record.message or "The job failed.",
             record,
+            *for_a_retry,
             type=record.reason,
             non_retryable=True,
             category=ApplicationErrorCategory.BENIGN,

@@ -57,8 +57,8 @@ class JobWorkflow:
         await heeding_cancellation(self._live(), self._job.cancel)
         record = self._job.record
         if not record.state.is_final:
-            workflow.continue_as_new(self._job.continuation().as_input())
-        return conclude(record)
+            workflow.continue_as_new(self._envelope.but(progress=self._job.progress).as_input())
+        return conclude(record, self._job.progress.terms)
 
     @workflow.signal(name=names.ANSWER_SIGNAL)
     def answer(self, answer: Answer) -> None:
@@ -67,6 +67,10 @@ class JobWorkflow:
     @workflow.signal(name=names.REPRIORITIZE_SIGNAL)
     def reprioritize(self, priority: float) -> None:
         self._job.reprioritize(priority)
+
+    @workflow.signal(name=names.END_COOLDOWN_SIGNAL)
+    def end_cooldown(self, templates: list[str]) -> None:
+        self._job.end_cooldown(templates, workflow.time())
 
     @workflow.query(name=names.RECORD_QUERY)
     def record(self) -> JobRecord:
@@ -93,8 +97,8 @@ class JobWorkflow:
     async def _wait(self) -> None:
         job = self._job
         before, summary = (job.phase, job.wake_at), None
-        if job.phase is Phase.SLEEPING and job.record.attempts:
-            summary = f"requeue delay {format_duration(job.record.attempts[-1].delay_seconds or 0)}"
+        if job.phase is Phase.SLEEPING:
+            summary = f"requeue delay {format_duration(job.progress.rested)}"
         if not await wait_until(
             lambda: job.has_news or (job.phase, job.wake_at) != before, job.wake_at, summary
         ):
@@ -142,7 +146,7 @@ def _node_queue(order: Order) -> str:
 
 
 async def _outcome_of(order: Order) -> Outcome:
-    """A call that fails or has no outcome yet is made again, and attaches. Only a node that takes no call is lost."""
+    """A call with no outcome is made again, and attaches. Only a node that takes no call is lost."""
     silence = silence_limit(order.node_lost_after)
     patience, errors = min(_PICK_UP_SECONDS, order.node_lost_after), 0
     while True:

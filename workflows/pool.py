@@ -63,7 +63,7 @@ class PoolWorkflow:
 
     @workflow.query
     def nodes(self) -> list[status.NodeStatus]:
-        return status.node_statuses(self._loaded.scheduler)
+        return status.node_statuses(self._loaded.lessons)
 
     @workflow.query
     def queues(self) -> list[status.QueueStatus]:
@@ -72,6 +72,10 @@ class PoolWorkflow:
     @workflow.query
     def job_sets(self) -> list[status.JobSetStatus]:
         return status.job_set_statuses(self._loaded.scheduler)
+
+    @workflow.query
+    def templates(self, now: float) -> list[status.TemplateStatus]:
+        return status.template_statuses(self._loaded.lessons.experience, now)
 
     @workflow.query
     def why(self, job: str) -> list[Reason]:
@@ -160,7 +164,7 @@ class PoolWorkflow:
                 id=names.round_id(work.pool, self._pool.rounds.number, workflow.info().run_id),
                 execution_timeout=timedelta(minutes=3),
             )
-        self._pool.round_finished(result)
+        self._pool.round_finished(result, workflow.time())
 
     async def _audit(self, jobs: list[str]) -> None:
         with suppress(ActivityError):

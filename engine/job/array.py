@@ -1,7 +1,9 @@
 """An array: it makes its indices into jobs, a window at a time."""
 
+from itertools import islice
+
+from mulligan.engine.job.beginning import first_record
 from mulligan.engine.job.envelope import ArrayProgress, Envelope
-from mulligan.engine.job.machine import first_record
 from mulligan.engine.job.record import ArrayRecord, State
 from mulligan.engine.model import Model, moment
 
@@ -13,6 +15,11 @@ _MOST_STARTED_AT_ONCE = 200
 class IndexEnded(Model):
     index: int
     state: State
+
+
+class RetryIndices(Model):
+    indices: tuple[int, ...]
+    failed_by: float
 
 
 class Array:
@@ -33,11 +40,40 @@ class Array:
         self._window = min(spec.max_parallel or DEFAULT_WINDOW, WIDEST_WINDOW)
         self.record = progress.record
         self.unfinished = dict.fromkeys(progress.unfinished)
+        self.retries = dict.fromkeys(progress.retries)
+        self.retry_up_to = progress.retry_up_to
+        self._makes_jobs = progress.makes_jobs
         self.is_cancelled = False
 
     @property
+    def _room(self) -> int:
+        return 0 if self.is_cancelled else min(self._window - len(self.unfinished), _MOST_STARTED_AT_ONCE)
+
+    @property
+    def can_retry(self) -> bool:
+        return bool(self.retries) and self._room > 0
+
+    @property
+    def is_finished(self) -> bool:
+        return not (self.unfinished or self.startable or self.can_retry)
+
+    def retry(self, request: RetryIndices) -> None:
+        new = [
+            index for index in request.indices if index not in self.unfinished and index not in self.retries
+        ]
+        self.retries |= dict.fromkeys(new)
+        self.retry_up_to = max(self.retry_up_to, request.failed_by)
+        self.record = self.record.but(failed=self.record.failed - len(new))
+
+    def take_retries(self) -> list[int]:
+        indices = list(islice(self.retries, self._room))
+        for index in indices:
+            self.unfinished[index] = self.retries.pop(index)
+        return indices
+
+    @property
     def startable(self) -> range:
-        room = 0 if self.is_cancelled else min(self._window - len(self.unfinished), _MOST_STARTED_AT_ONCE)
+        room = self._room * self._makes_jobs
         return range(self.record.started, min(self.record.started + room, self.record.size))
 
     def start(self) -> range:
@@ -64,11 +100,18 @@ class Array:
 
     def continuation(self) -> Envelope:
         return self._envelope.but(
-            array_progress=ArrayProgress(record=self.record, unfinished=tuple(self.unfinished))
+            array_progress=ArrayProgress(
+                record=self.record,
+                unfinished=tuple(self.unfinished),
+                retries=tuple(self.retries),
+                retry_up_to=self.retry_up_to,
+                makes_jobs=self._makes_jobs,
+            )
         )
 
     def final_record(self) -> ArrayRecord:
-        record = self.record.but(cancelled=self.record.size - self.record.succeeded - self.record.failed)
+        failed = self.record.failed + len(self.retries)
+        record = self.record.but(failed=failed, cancelled=self.record.size - self.record.succeeded - failed)
         if record.succeeded == record.size:
             return record.but(state=State.SUCCEEDED)
         message = f"Of {record.size} jobs, {record.failed} failed and {record.cancelled} were cancelled."
@@ -76,3 +119,8 @@ class Array:
             state=State.FAILED if record.failed and not self.is_cancelled else State.CANCELLED,
             message=message,
         )
+
+
+def reopened(record: ArrayRecord) -> ArrayProgress:
+    """An array that has ended, ready to be told which of its jobs to retry."""
+    return ArrayProgress(record=record.but(state=State.RUNNING, message=None), makes_jobs=False)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.retry.plan import Spent, Terms
+from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.base import PoolName
 from mulligan.engine.spec.job import JobSpec
 
@@ -18,12 +19,20 @@ class Progress(Model):
     tried_nodes: tuple[str, ...] = ()
     # The nodes that handed the job back since it last ran.
     returns: tuple[str, ...] = ()
+    # Set until a policy has planned a failure. From then on, the policy sizes the job.
+    sizing: Sizing | None = None
+    rested: float = 0
     sequence: int = 0
 
 
 class ArrayProgress(Model):
     record: ArrayRecord
     unfinished: tuple[int, ...] = ()
+    retries: tuple[int, ...] = ()
+    # Jobs that failed by this time are the ones to retry. One that has failed again since stays failed.
+    retry_up_to: float = 0
+    # False once it has been cancelled. A retry does not bring back the indices that were never made.
+    makes_jobs: bool = True
 
 
 class Envelope(Model):

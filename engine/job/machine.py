@@ -2,22 +2,24 @@
 
 from enum import Enum, auto
 
+from mulligan.engine.job.beginning import first_record, first_terms
 from mulligan.engine.job.ending import deciding_rank, ended
 from mulligan.engine.job.envelope import Envelope, Progress
 from mulligan.engine.job.orders import AttemptId, Order, Outcome
-from mulligan.engine.job.record import Attempt, JobRecord, Replica, State
+from mulligan.engine.job.record import Attempt, Replica, State
+from mulligan.engine.job.reporting import report_of
+from mulligan.engine.learning.report import AttemptReport, Result
 from mulligan.engine.model import moment
-from mulligan.engine.pool.messages import Answer, Ask, Failed, Grant, Idle, Notice, Planned, Running
+from mulligan.engine.pool.messages import Answer, Ask, CoolDown, Failed, Grant, Idle, Notice, Planned, Running
 from mulligan.engine.retry.delay import Schedule
-from mulligan.engine.retry.failure import Ending
-from mulligan.engine.retry.plan import Case, Decision, Plan, Terms, final_plan
-from mulligan.engine.scheduling.shape import Shape
-from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.retry.failure import Ending, Failure
+from mulligan.engine.retry.plan import Case, Decision, Plan
+from mulligan.engine.retry.requeue import after_return, after_slow_start, requeue
+from mulligan.engine.scheduling.shape import Shape, Sizing
+from mulligan.engine.spec.quantities import MEMORY, describe_memory
 
-MOST_RETURNS = 10
 UNSCHEDULABLE = "unschedulable"
 _MOST_REPLICAS_RECORDED = 2_500
-_AFTER_RETURN = Schedule(initial_delay=1, max_delay=60)
 _AFTER_FULL_POOL = Schedule(initial_delay=30, max_delay=600, jitter=0.5)
 # A pool that was terminated has lost our message, and nothing tells us so.
 _REMINDERS = Schedule(initial_delay=900, max_delay=7200, jitter=0.3)
@@ -31,40 +33,22 @@ class Phase(Enum):
     ENDED = auto()
 
 
-def first_terms(spec: JobSpec) -> Terms:
-    shape = Shape(
-        resources=spec.resources,
-        replicas=spec.replicas,
-        selector=spec.node_selector,
-        tolerations=spec.tolerations,
-        needs_containers=spec.image is not None,
-    )
-    return Terms(shape=shape, time_limit=spec.time_limit)
-
-
-def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
-    spec = envelope.spec
-    return JobRecord(
-        id=job_id,
-        name=spec.name,
-        index=envelope.index,
-        queue=spec.queue,
-        job_set_id=spec.job_set_id or job_id,
-        priority=spec.priority,
-        submitted_at=envelope.submitted_at or moment(int(now * 1000) / 1000),
-    )
-
-
 class Job:
     def __init__(self, job_id: str, envelope: Envelope, now: float) -> None:
         self._envelope = envelope
         self._spec = envelope.spec
         progress = envelope.progress or Progress(
-            record=first_record(job_id, envelope, now), terms=first_terms(self._spec)
+            record=first_record(job_id, envelope, now),
+            terms=first_terms(self._spec),
+            sizing=Sizing(template=self._spec.template_name),
         )
         self.record = progress.record
         self._terms, self._spent, self._sequence = progress.terms, progress.spent, progress.sequence
         self._tried_nodes, self._returns = progress.tried_nodes, progress.returns
+        self._sizing, self._rested = progress.sizing, progress.rested
+        # When a cooldown began to hold the job, and the delay that it would have had without.
+        self._cooling: tuple[float, float] | None = None
+        self._report: AttemptReport | None = None
         self.phase = Phase.ASKING
         self.has_news = True
         self.wake_at: float | None = None
@@ -74,19 +58,24 @@ class Job:
         self._case: Case | None = None
         self._reminders = self._refusals = 0
 
-    def continuation(self) -> Envelope:
-        assert self.phase is Phase.ASKING
-        progress = Progress(
+    @property
+    def progress(self) -> Progress:
+        return Progress(
             record=self.record,
             terms=self._terms,
             spent=self._spent,
             tried_nodes=self._tried_nodes,
             returns=self._returns,
+            sizing=self._sizing,
+            rested=self._rested,
             sequence=self._sequence,
         )
-        return self._envelope.but(progress=progress)
 
     def statement(self, now: float) -> Ask | Running | Failed | Idle:
+        report, self._report = self._report, None
+        return self._state(now).but(report=report)
+
+    def _state(self, now: float) -> Ask | Running | Failed | Idle:
         """Sequence numbers follow the clock, so they also grow across jobs that reuse an id."""
         self.has_news = False
         self._sequence = sequence = max(self._sequence + 1, int(now * 1000))
@@ -109,6 +98,9 @@ class Job:
                     job_set=job_set,
                     shape=self._shape_to_ask_for(),
                     priority=self.record.priority,
+                    template=self._spec.template_name,
+                    policy=self._spec.retry_policy,
+                    rested=self._rested,
                     age=round(self.record.submitted_at.timestamp() * 1000) * 1000 + self._envelope.position,
                 )
             case Phase.RUNNING if self._grant:
@@ -118,7 +110,7 @@ class Job:
                     attempt=attempt,
                     queue=queue,
                     job_set=job_set,
-                    resources=self._terms.shape.resources,
+                    resources=self._terms.shape.with_memory(self._grant.memory).resources,
                     seats=self._grant.seats,
                 )
             case Phase.PLANNING if self._case:
@@ -135,6 +127,8 @@ class Job:
                 self.has_news = True
             case Planned() if current and self.phase is Phase.PLANNING:
                 self._follow(answer.plan, now)
+            case CoolDown() if current and self.phase is Phase.ASKING:
+                self._sleep(answer.delay, 0, now)
             case Notice(kind="cancel"):
                 self.cancel()
             case Notice(kind="drain") if current and self.phase is Phase.RUNNING:
@@ -162,6 +156,14 @@ class Job:
             self.record = self.record.but(priority=priority)
             self.has_news |= self.phase is Phase.ASKING
 
+    def end_cooldown(self, templates: list[str], now: float) -> None:
+        if self.phase is Phase.SLEEPING and self._cooling and self._spec.template_name in templates:
+            (since, own_delay), self._cooling = self._cooling, None
+            self.wake_at, self._rested = max(now, since + own_delay), 0
+            self.record = self.record.but(message=None)
+            if self.record.attempts and (last := self.record.attempts[-1]).delay_seconds:
+                self._amend(last.but(delay_seconds=min(last.delay_seconds, round(self.wake_at - since, 3))))
+
     def orders(self) -> list[Order]:
         grant = self._grant
         assert grant
@@ -176,7 +178,8 @@ class Job:
                 caller=self._envelope.caller,
                 node=seat.node,
                 agent=agent,
-                resources=self._terms.shape.resources,
+                resources=self._terms.shape.with_memory(grant.memory).resources,
+                start_window=self._terms.start_window,
                 gpus=seat.gpus,
                 first_address=grant.first_address,
                 time_limit=self._terms.time_limit,
@@ -201,7 +204,7 @@ class Job:
     def _shape_to_ask_for(self) -> Shape:
         shape = self._terms.shape
         unwilling = {node for node in self._returns if self._returns.count(node) > 1}
-        return shape.but(rather_avoid=tuple(sorted({*shape.rather_avoid, *unwilling})))
+        return shape.but(rather_avoid=tuple(sorted({*shape.rather_avoid, *unwilling})), sizing=self._sizing)
 
     def _enter(
         self,
@@ -231,7 +234,9 @@ class Job:
         attempt = Attempt(
             number=grant.attempt,
             node=grant.seats[0].node,
-            memory_bytes=self._terms.shape.memory,
+            memory_bytes=grant.memory,
+            memory_reason=grant.memory_reason or self._growth(),
+            start_window_seconds=self._terms.start_window,
             time_limit_seconds=self._terms.time_limit,
             started_at=moment(now),
             replicas=replicas if len(replicas) > 1 else None,
@@ -241,28 +246,50 @@ class Job:
             attempts[oldest] = attempts[oldest].but(replicas=None)
         self.record = self.record.but(attempts=tuple(attempts))
         self._grant, self.outcomes, self.stop_as, self._refusals = grant, {}, None, 0
+        self._rested = 0
         self._enter(Phase.RUNNING, State.RUNNING)
         self.has_news = False
+
+    def _growth(self) -> str | None:
+        last = self.record.attempts[-1] if self.record.attempts else None
+        if (
+            last
+            and last.policy
+            and self._spec.resources[MEMORY] != self._terms.shape.memory > last.memory_bytes
+        ):
+            return f"Grown from {describe_memory(last.memory_bytes)} by policy {last.policy}."
+        return None
 
     def _finish(self, nodes: list[str], now: float) -> None:
         rank = deciding_rank(self.outcomes)
         outcome, node = self.outcomes[rank], nodes[rank]
         self._amend(ended(self.record.attempts[-1], self.outcomes, rank, node))
+        result: Result = "Stopped"
         if all((each.ending, each.exit_code) == (Ending.EXITED, 0) for each in self.outcomes.values()):
+            result = "Succeeded"
             self._enter(Phase.ENDED, State.SUCCEEDED)
-            return
-        if self.stop_as is Ending.CANCELLED or not outcome.failure:
+        elif self.stop_as is Ending.CANCELLED or not outcome.failure:
             self._enter(Phase.ENDED, State.CANCELLED)
-            return
-        self._returns = (*self._returns, node) if outcome.ending is Ending.RETURNED else ()
-        costs_budget = outcome.ending not in (Ending.RETURNED, Ending.DRAINED)
-        if costs_budget and node not in self._tried_nodes:
-            self._tried_nodes += (node,)
-        self._case = Case(
+        elif plan := self._free_requeue(outcome.ending, self._case_of(outcome.failure), node):
+            self._follow(plan, now)
+        else:
+            result = "Failed"
+            self._tried_nodes = tuple(dict.fromkeys((*self._tried_nodes, node)))
+            # A size learned downwards may be what broke the job, so a retry gets at least the request.
+            memory = max(self._terms.shape.memory, self.record.attempts[-1].memory_bytes)
+            self._terms, self._sizing = self._terms.but(shape=self._terms.shape.with_memory(memory)), None
+            self._case = self._case_of(outcome.failure)
+            self._enter(Phase.PLANNING, State.BACKOFF)
+        if outcome.ending is not Ending.RETURNED:
+            self._report = report_of(self.record, self._spec, result, ran_out=outcome.ending is Ending.OOM)
+
+    def _case_of(self, failure: Failure) -> Case:
+        return Case(
             job=self.record.id,
             attempt=self._attempt,
             queue=self.record.queue,
-            failure=outcome.failure,
+            template=self._spec.template_name,
+            failure=failure,
             terms=self._terms,
             spent=self._spent,
             tried_nodes=self._tried_nodes,
@@ -270,34 +297,52 @@ class Job:
             backoff=self._spec.backoff,
             fail_fast=self._spec.fail_fast,
         )
-        if costs_budget:
-            self._enter(Phase.PLANNING, State.BACKOFF)
-        else:
-            self._follow(self._requeue(self._case), now)
-            self.has_news = True
 
-    def _requeue(self, case: Case) -> Plan:
-        returns = len(self._returns)
-        if returns > MOST_RETURNS:
-            return final_plan(
-                case, Decision.FAIL_RETURN_LIMIT, None, f"Nodes handed it back {returns} times in a row."
-            )
-        delay = _AFTER_RETURN.delay(returns - 1, case.job) if returns > 1 else 0
-        return final_plan(case, Decision.REQUEUE, None, None).but(delay=delay)
+    def _free_requeue(self, ending: Ending, case: Case, node: str) -> Plan | None:
+        self._returns = (*self._returns, node) if ending is Ending.RETURNED else ()
+        granted = self.record.attempts[-1].memory_bytes
+        match ending:
+            case Ending.DRAINED:
+                return requeue(case)
+            case Ending.RETURNED:
+                return after_return(case, len(self._returns))
+            case Ending.START_TIMEOUT:
+                return after_slow_start(case, self._spec.start_window)
+            case Ending.OOM if self._sizing and granted < self._terms.shape.memory:
+                self._sizing = self._sizing.after_miss(granted)
+                return requeue(case)
+        return None
 
     def _follow(self, plan: Plan, now: float) -> None:
         last = self.record.attempts[-1]
         self._amend(
-            last.but(decision=plan.decision, delay_seconds=plan.delay, policy=plan.policy, round=plan.round)
+            last.but(
+                decision=plan.decision,
+                delay_seconds=plan.delay,
+                policy=plan.policy,
+                rule=plan.rule,
+                retries_left=plan.retries_left,
+                round=plan.round,
+            )
         )
         self._terms, self._spent = plan.terms, plan.spent
         if plan.decision not in (Decision.RETRY, Decision.REQUEUE):
             message = " ".join(filter(None, (last.message, plan.message)))
             self._enter(Phase.ENDED, State.FAILED, reason=plan.decision.value, message=message)
         elif plan.delay:
-            self._enter(Phase.SLEEPING, State.BACKOFF, wake_at=now + plan.delay)
+            self._sleep(plan.delay, plan.own_delay, now)
         else:
             self._enter(Phase.ASKING, State.QUEUED)
+
+    def _sleep(self, delay: float, without_cooldown: float | None, now: float) -> None:
+        cooling = without_cooldown is not None
+        message = (
+            f"Template {self._spec.template_name} is cooling down after repeated failures."
+            if cooling
+            else None
+        )
+        self._enter(Phase.SLEEPING, State.BACKOFF, message=message, wake_at=now + delay)
+        self._rested, self._cooling = delay, None if without_cooldown is None else (now, without_cooldown)
 
     def _amend(self, last: Attempt) -> None:
         self.record = self.record.but(attempts=(*self.record.attempts[:-1], last))

@@ -17,7 +17,7 @@ def silence_limit(node_lost_after: float) -> float:
 
 
 def first_call_limit(node_lost_after: float) -> float:
-    """A busy server can record a call as taken that never reaches the node. A short first call finds out soon."""
+    """A busy server can record a call as taken that never reaches the node. A short one finds out soon."""
     return min(_LONGEST_FIRST_CALL, silence_limit(node_lost_after))
 
 
@@ -51,6 +51,7 @@ class Order(Model):
     gpus: tuple[int, ...] = ()
     first_address: str
     time_limit: float | None = None
+    start_window: float
     config_version: int
     node_lost_after: float
     is_repeat: bool = False

@@ -32,6 +32,7 @@ class Attempt(Model):
     number: int
     node: str
     memory_bytes: int
+    memory_reason: str | None = None
     peak_memory_bytes: int | None = None
     memory_enforcement: str | None = None
     time_limit_seconds: Number | None = None
@@ -43,6 +44,8 @@ class Attempt(Model):
     decision: Decision | None = None
     delay_seconds: Number | None = None
     policy: str | None = None
+    rule: int | None = None
+    retries_left: int | None = None
     round: str | None = None
     started_at: Moment | None = None
     finished_at: Moment | None = None

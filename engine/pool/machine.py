@@ -4,16 +4,21 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from mulligan.engine.learning.experience import Experience
 from mulligan.engine.model import first_batch
+from mulligan.engine.pool.lessons import Lessons
 from mulligan.engine.pool.messages import (
     Answer,
     Ask,
     CancelSet,
+    ClearCooldown,
     Configured,
+    CoolDown,
     Drain,
     Failed,
     Grant,
     Idle,
+    LiftQuarantine,
     Message,
     NodeNews,
     Notice,
@@ -24,13 +29,13 @@ from mulligan.engine.pool.messages import (
 )
 from mulligan.engine.pool.rounds import RoundQueue
 from mulligan.engine.retry.evaluate import Rulebook
-from mulligan.engine.retry.plan import Plan
-from mulligan.engine.retry.round import RoundInput, RoundResult, plan_alone
+from mulligan.engine.retry.plan import Case, Plan
+from mulligan.engine.retry.round import RoundInput, RoundResult, plan_now
 from mulligan.engine.scheduling.backlog import Lane, Line, Obstacle
 from mulligan.engine.scheduling.bookings import Booking
 from mulligan.engine.scheduling.fit import Question, Verdict
-from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.quantities import MEMORY
 
 MOST_WAITING = 50_000
 MOST_REMEMBERED = 2_000
@@ -52,9 +57,16 @@ class Instructions:
 
 
 class Pool:
-    def __init__(self, name: str, config: Config, most_waiting: int = MOST_WAITING) -> None:
+    def __init__(
+        self,
+        name: str,
+        config: Config,
+        most_waiting: int = MOST_WAITING,
+        experience: Experience | None = None,
+    ) -> None:
         self.name = name
-        self.scheduler = Scheduler(config)
+        self.lessons = Lessons(config, experience or Experience())
+        self.scheduler = self.lessons.scheduler
         self.rounds = RoundQueue()
         self.most_waiting = most_waiting
         # The sequence number and attempt last heard, of jobs that are here and of those that just left.
@@ -93,18 +105,27 @@ class Pool:
                     self._notify(job, "drain")
             case CancelSet():
                 self._cancel_set(message)
+            case LiftQuarantine():
+                self.lessons.lift_quarantine(message.node, now)
+            case ClearCooldown():
+                self.lessons.clear_cooldown(message, now)
             case _:
+                for job, delay in (
+                    self.lessons.hear(message.job, message.report, now) if message.report else ()
+                ):
+                    self._cool_down(job, delay)
                 self._hear_job(message, now)
 
     def step(self, now: float) -> Instructions:
         todo = Instructions()
         self._forget_absent_nodes(now)
-        self._plan_orphans(todo)
+        self.lessons.release_nodes(now)
+        self._plan_orphans(todo, now)
         for booking in self.scheduler.place(now, _MOST_STEPS):
             self._grant(booking)
         self._apply_verdicts()
         if self._round_wanted() and now >= self.rounds.due_at(self.config):
-            unplaced = (Question(queue=line.queue.name, shape=line.shape) for line in self.scheduler.misfits)
+            unplaced = (Question(queue=line.queue.name, shape=line.asked) for line in self.scheduler.misfits)
             todo.start_round = self.rounds.start(self.name, self.config, unplaced, now)
             self._fleet_changed_in_round = False
         todo.deliver = self._next_delivery()
@@ -124,13 +145,13 @@ class Pool:
             self._dismiss(job)
             self.answers.pop(job, None)
 
-    def round_finished(self, result: RoundResult | None) -> None:
+    def round_finished(self, result: RoundResult | None, now: float) -> None:
         """With no result, the round itself failed."""
         work = self.rounds.current
         assert work
         for plan in result.plans if result else ():
-            if self.rounds.in_round.pop(plan.job, None):
-                self._send_plan(plan)
+            if case := self.rounds.in_round.pop(plan.job, None):
+                self._send_plan(plan, case, now)
         self.rounds.finish()
         if result and not self._fleet_changed_in_round:
             for question, verdict in zip(work.unplaced, result.unplaced, strict=True):
@@ -194,7 +215,12 @@ class Pool:
         if ask.job not in waiters and len(waiters) >= self.most_waiting:
             self._turn_away(ask.job)
             return
-        line = self.scheduler.add(ask.job, ask.queue, ask.job_set, ask.shape, ask.priority, ask.age, now)
+        if delay := self.lessons.owed_delay(ask, now):
+            self._cool_down(ask.job, delay)
+            return
+        line = self.scheduler.add(
+            ask.job, ask.queue, ask.job_set, self.lessons.shape_for(ask), ask.priority, ask.age, now
+        )
         if (verdict := self._verdicts.get(line)) and verdict.may_wait:
             self._notify(ask.job, "waiting", verdict.message)
 
@@ -202,7 +228,12 @@ class Pool:
         self._notify(job, "full")
         self._dismiss(job)
 
+    def _cool_down(self, job: str, delay: float) -> None:
+        self.answers[job] = CoolDown(job=job, attempt=self.heard[job][1], delay=delay)
+        self._dismiss(job)
+
     def _dismiss(self, job: str) -> None:
+        self.lessons.coolable.pop(job, None)
         self.scheduler.remove(job)
         self.rounds.drop(job)
         if heard := self.heard.pop(job, None):
@@ -228,6 +259,8 @@ class Pool:
         node = self.scheduler.fleet.node(name)
         node.address, node.agent = news.address, news.agent
         spec = None if news.state == "gone" else news.spec
+        if not spec:
+            self.lessons.forget_node(name)
         away_since = (node.away_since or now) if news.state == "away" else None
         if not spec or (spec, away_since) != (node.spec, node.away_since):
             self.scheduler.set_node(name, spec, away_since)
@@ -249,6 +282,7 @@ class Pool:
                     deadlines.append(deadline)
                 else:
                     self.scheduler.set_node(node.name, None)
+                    self.lessons.forget_node(node.name)
                     self._fleet_changed()
         self._forget_at = min(deadlines, default=None)
 
@@ -261,10 +295,11 @@ class Pool:
             if not line.lanes:
                 del self._verdicts[line]
 
-    def _plan_orphans(self, todo: Instructions) -> None:
+    def _plan_orphans(self, todo: Instructions, now: float) -> None:
         for case in self.rounds.take_orphans(_MOST_PLANNED_ALONE):
             todo.warnings.append(f"The round gave no plan for job {case.job}. Planning it alone.")
-            self._send_plan(plan_alone(case, Rulebook.covering([case], self.config), self.scheduler.view()))
+            alone = RoundInput(pool=self.name, rulebook=Rulebook.covering([case], self.config), cases=(case,))
+            self._send_plan(plan_now(alone, self.scheduler.view()).plans[0], case, now)
 
     def _round_wanted(self) -> bool:
         return self.rounds.current is None and bool(self.rounds.gathered or self.scheduler.misfits)
@@ -291,6 +326,7 @@ class Pool:
             self.scheduler.backlog.next_deadline,
             self.rounds.due_at(self.config) if self._round_wanted() else None,
             self._forget_at,
+            self.lessons.next_release,
             self.next_audit or None,
         )
         return min((time for time in times if time is not None), default=None)
@@ -302,12 +338,15 @@ class Pool:
             attempt=self.heard[booking.job][1],
             seats=booking.seats,
             agents=tuple(node.agent for node in nodes),
+            memory=booking.resources[MEMORY],
+            memory_reason=self.lessons.memory_reason(booking),
             first_address=nodes[0].address,
             config_version=self.config.version,
             node_lost_after=self.config.settings.node_lost_after,
         )
 
-    def _send_plan(self, plan: Plan) -> None:
+    def _send_plan(self, plan: Plan, case: Case, now: float) -> None:
+        plan = self.lessons.finish(plan, case, now)
         self.answers[plan.job] = Planned(job=plan.job, attempt=plan.attempt, plan=plan)
         self._dismiss(plan.job)
 

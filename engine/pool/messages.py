@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.model import Model
 from mulligan.engine.retry.plan import Case, Plan
 from mulligan.engine.scheduling.bookings import Seat
@@ -21,6 +22,8 @@ class Statement(Model):
     job: str
     sequence: int
     attempt: int
+    # On the first statement after an attempt has ended.
+    report: AttemptReport | None = None
 
 
 class Ask(Statement):
@@ -30,6 +33,10 @@ class Ask(Statement):
     shape: Shape
     priority: float
     age: int
+    template: str = ""
+    policy: str | None = None
+    # The delay that the job has just slept.
+    rested: float = 0
 
 
 class Running(Statement):
@@ -76,8 +83,29 @@ class CancelSet(Model):
     job_set: str
 
 
+class LiftQuarantine(Model):
+    kind: Literal["lift-quarantine"] = "lift-quarantine"
+    node: str
+
+
+class ClearCooldown(Model):
+    kind: Literal["clear-cooldown"] = "clear-cooldown"
+    queue: str
+    template: str
+
+
 Message = Annotated[
-    Ask | Running | Failed | Idle | NodeNews | Configured | Drain | CancelSet, Field(discriminator="kind")
+    Ask
+    | Running
+    | Failed
+    | Idle
+    | NodeNews
+    | Configured
+    | Drain
+    | CancelSet
+    | LiftQuarantine
+    | ClearCooldown,
+    Field(discriminator="kind"),
 ]
 
 
@@ -97,6 +125,8 @@ class Grant(Reply):
     # The agent behind each seat. Another that takes over its name does not have its processes.
     agents: tuple[str, ...]
     first_address: str
+    memory: int
+    memory_reason: str | None = None
     config_version: int
     node_lost_after: float
 
@@ -116,7 +146,12 @@ class Notice(Reply):
     message: str | None = None
 
 
-Answer = Annotated[Grant | Planned | Notice, Field(discriminator="kind")]
+class CoolDown(Reply):
+    kind: Literal["cool-down"] = "cool-down"
+    delay: float
+
+
+Answer = Annotated[Grant | CoolDown | Planned | Notice, Field(discriminator="kind")]
 
 
 class Delivery(Model):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import Literal
 
+from mulligan.engine.learning.experience import Experience
 from mulligan.engine.model import Model
 from mulligan.engine.pool.machine import MOST_WAITING, Pool
 from mulligan.engine.pool.messages import Answer
@@ -31,6 +32,7 @@ class _Lane(Model):
     age_steps: list[int]
     sequence_steps: list[int]
     attempts: list[int]
+    coolable: list[str | None]
 
 
 class _Line(Model):
@@ -60,6 +62,7 @@ class _Snapshot(Model):
     cases: list[tuple[Case, int]]
     answers: list[Answer]
     remembered: dict[str, int]
+    experience: Experience
     round_number: int
     last_round_start: float
     next_audit: float
@@ -80,6 +83,7 @@ def _saved_lane(lane: Lane, pool: Pool) -> _Lane:
         age_steps=_steps(ages),
         sequence_steps=_steps(sequences),
         attempts=attempts,
+        coolable=[pool.lessons.coolable.get(job) for job in jobs],
     )
 
 
@@ -98,7 +102,7 @@ def save(pool: Pool) -> bytes:
         lines=[
             _Line(
                 queue=line.queue.name,
-                shape=line.shape,
+                shape=line.asked,
                 moved_at=line.moved_at,
                 stalled=line in backlog.stalled,
                 lanes=[_saved_lane(lane, pool) for lane in line.lanes.values()],
@@ -116,6 +120,7 @@ def save(pool: Pool) -> bytes:
         cases=[(case, pool.heard[case.job][0]) for case in pool.rounds.cases],
         answers=list(pool.answers.values()),
         remembered=pool.remembered,
+        experience=pool.lessons.experience,
         round_number=pool.rounds.number,
         last_round_start=pool.rounds.last_start,
         next_audit=pool.next_audit,
@@ -127,7 +132,7 @@ def save(pool: Pool) -> bytes:
 def restore(name: str, saved: bytes, most_waiting: int = MOST_WAITING) -> Iterator[Pool | None]:
     """Yields None between slices of the work, so that the caller can pause, and the pool at the end."""
     snapshot = _Snapshot.model_validate_json(zlib.decompress(saved))
-    pool = Pool(name, snapshot.config, most_waiting)
+    pool = Pool(name, snapshot.config, most_waiting, snapshot.experience)
     scheduler, backlog = pool.scheduler, pool.scheduler.backlog
     for node in snapshot.nodes:
         scheduler.set_node(node.spec.name, node.spec, node.away_since)
@@ -164,6 +169,9 @@ def _restore_jobs(snapshot: _Snapshot, pool: Pool) -> Iterator[None]:
         if saved.stalled:
             backlog.stalled[line] = None
         for lane in saved.lanes:
+            pool.lessons.coolable |= {
+                job: name for job, name in zip(lane.jobs, lane.coolable, strict=True) if name
+            }
             columns = (
                 lane.jobs,
                 lane.priorities,

@@ -2,10 +2,15 @@
 
 from typing import Literal
 
+from mulligan.engine.learning.experience import Experience
+from mulligan.engine.learning.quarantine import Standing
+from mulligan.engine.learning.template import NO_INDEX, Template
 from mulligan.engine.model import Model, Moment, Number, moment
+from mulligan.engine.pool.lessons import Lessons
 from mulligan.engine.scheduling.fleet import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET, add_to
 from mulligan.engine.scheduling.scheduler import Scheduler
+from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.node import Taint
 from mulligan.engine.spec.quantities import Amounts
 from mulligan.engine.spec.resources import format_resources
@@ -15,7 +20,9 @@ MOST_JOB_SETS_LISTED = 5_000
 
 class NodeStatus(Model):
     name: str
-    state: Literal["Ready", "Cordoned", "Away"]
+    state: Literal["Ready", "Cordoned", "Quarantined", "Away"]
+    reason: str | None
+    quarantined_until: Moment | None
     resources: dict[str, str]
     used: dict[str, str]
     jobs: int
@@ -42,18 +49,76 @@ class JobSetStatus(Model):
     backoff_deadline: Moment | None = None
 
 
-def node_statuses(scheduler: Scheduler) -> list[NodeStatus]:
-    return [_node_status(node, scheduler) for _, node in sorted(scheduler.fleet.nodes.items()) if node.spec]
+class TemplateStatus(Model):
+    queue: str
+    template: str
+    attempts: int
+    successes: int
+    failures: int
+    mean_run_seconds: Number | None
+    last_finished_at: Moment
+    last_state: str | None
+    retries_in_a_row: int
+    # By index. Jobs outside arrays are under "".
+    failure_times: dict[str, list[Moment]]
+    cooldown_until: Moment | None
+    requested_bytes: int
+    learned_bytes: int | None
+    peak_bytes: list[int]
 
 
-def _node_status(node: Node, scheduler: Scheduler) -> NodeStatus:
+def template_statuses(experience: Experience, now: float) -> list[TemplateStatus]:
+    return [_template_status(template, now) for _, template in sorted(experience.templates.items())]
+
+
+def _template_status(template: Template, now: float) -> TemplateStatus:
+    ran, until = template.successes + template.failures, template.cooling_until(now)
+    return TemplateStatus(
+        queue=template.queue,
+        template=template.name,
+        attempts=template.attempts,
+        successes=template.successes,
+        failures=template.failures,
+        mean_run_seconds=round(template.total_seconds / ran, 3) if ran else None,
+        last_finished_at=moment(template.last_finish),
+        last_state=template.last_result,
+        retries_in_a_row=template.retries_in_a_row,
+        failure_times={
+            "" if index == NO_INDEX else str(index): list(map(moment, times))
+            for index, times in template.failure_times.items()
+        },
+        cooldown_until=moment(until) if until else None,
+        requested_bytes=template.request,
+        learned_bytes=template.size(template.request, Sizing(template=template.name))
+        if template.samples
+        else None,
+        peak_bytes=[sample.peak for sample in template.samples],
+    )
+
+
+def node_statuses(lessons: Lessons) -> list[NodeStatus]:
+    return [
+        _node_status(node, lessons) for _, node in sorted(lessons.scheduler.fleet.nodes.items()) if node.spec
+    ]
+
+
+def _node_status(node: Node, lessons: Lessons) -> NodeStatus:
     assert node.spec
     used: Amounts = dict.fromkeys(node.spec.resources, 0)
     for job, replicas in node.jobs.items():
-        add_to(used, scheduler.bookings[job].resources, replicas)
+        add_to(used, lessons.scheduler.bookings[job].resources, replicas)
+    standing = lessons.experience.standings.nodes.get(node.name) or Standing()
     return NodeStatus(
         name=node.name,
-        state="Away" if node.away_since is not None else "Cordoned" if node.cordoned else "Ready",
+        state="Away"
+        if node.away_since is not None
+        else "Cordoned"
+        if node.cordoned
+        else "Quarantined"
+        if standing.until
+        else "Ready",
+        reason=standing.reason if standing.until else None,
+        quarantined_until=moment(standing.until) if standing.until else None,
         resources=format_resources(node.spec.resources),
         used=format_resources(used),
         jobs=len(node.jobs),

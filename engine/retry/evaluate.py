@@ -7,7 +7,7 @@ from mulligan.engine.model import Model
 from mulligan.engine.retry.delay import merge_backoffs
 from mulligan.engine.retry.failure import Ending, Failure
 from mulligan.engine.retry.mutations import Mutation, grow
-from mulligan.engine.retry.plan import Case, Decision, Plan, Spent, final_plan
+from mulligan.engine.retry.plan import Case, Decision, Plan, final_plan
 from mulligan.engine.spec.categories import INTERNAL
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.policy import Mutate, RetryPolicy, Rule
@@ -51,13 +51,14 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(case: Case, rulebook: Rulebook) -> Evaluation:
-    policy, rule, rule_id = _first_match(case.failure, rulebook.policies_for(case))
+    policy, position = _first_match(case.failure, rulebook.policies_for(case))
+    rule, rule_id = None if position is None else policy.rules[position], f"{policy.name}#{position}"
     spent = case.spent
     mutate = rule.mutate if rule and rule.mutate and not _node_was_lost(case.failure) else Mutate()
     mutation = grow(case.terms, mutate, case.failure.condition)
 
     def fail(decision: Decision, message: str) -> Evaluation:
-        return Evaluation(final_plan(case, decision, policy.name, message))
+        return Evaluation(final_plan(case, decision, policy.name, message).but(rule=position))
 
     if case.fail_fast:
         return fail(Decision.FAIL_FAST, "The job has failFast set.")
@@ -77,8 +78,11 @@ def evaluate(case: Case, rulebook: Rulebook) -> Evaluation:
         return fail(Decision.FAIL_RULE_LIMIT, f"The matching rule has a retryLimit of {rule.retry_limit}.")
     if mutation.exhausted:
         return fail(Decision.FAIL_MUTATION_LIMIT, mutation.exhausted)
+    left = [min(rulebook.global_max_retries, policy.retry_limit) - spent.retries]
+    if rule and rule.retry_limit is not None:
+        left.append(rule.retry_limit - spent.by_rule.get(rule_id, 0))
     return Evaluation(
-        _retry(case, policy, rule, rule_id, mutation),
+        _retry(case, policy, rule, rule_id, mutation).but(rule=position, retries_left=min(left) - 1),
         mutation.clamp_to_fit,
         mutate.affinity.avoid_same_node if mutate.affinity else False,
     )
@@ -94,7 +98,7 @@ def _retry(case: Case, policy: RetryPolicy, rule: Rule | None, rule_id: str, mut
         attempt=case.attempt,
         decision=Decision.RETRY,
         terms=mutation.terms,
-        spent=Spent(
+        spent=spent.but(
             retries=spent.retries + 1,
             delayed_retries=spent.delayed_retries + bool(schedule),
             by_rule=spent.by_rule | ({rule_id: spent.by_rule.get(rule_id, 0) + 1} if rule else {}),
@@ -104,12 +108,12 @@ def _retry(case: Case, policy: RetryPolicy, rule: Rule | None, rule_id: str, mut
     )
 
 
-def _first_match(failure: Failure, policies: list[RetryPolicy]) -> tuple[RetryPolicy, Rule | None, str]:
+def _first_match(failure: Failure, policies: list[RetryPolicy]) -> tuple[RetryPolicy, int | None]:
     for policy in policies:
         for position, rule in enumerate(policy.rules):
             if _matches(rule, failure):
-                return policy, rule, f"{policy.name}#{position}"
-    return policies[0], None, ""
+                return policy, position
+    return policies[0], None
 
 
 def _matches(rule: Rule, failure: Failure) -> bool:

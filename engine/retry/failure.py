@@ -15,6 +15,7 @@ class Ending(StrEnum):
     ABANDONED = "abandoned"
     DRAINED = "drained"
     RETURNED = "lease-returned"
+    START_TIMEOUT = "start-timeout"
     LOST = "lease-expired"
 
 
@@ -40,7 +41,7 @@ def categorize(
     if ending in (Ending.CANCELLED, Ending.ABANDONED) or (ending, exit_code) == (Ending.EXITED, 0):
         return None
     # The exit code of a process that we stopped says nothing about the job, so no user's rule sees it.
-    if ending in (Ending.DRAINED, Ending.RETURNED, Ending.LOST):
+    if ending in (Ending.DRAINED, Ending.RETURNED, Ending.START_TIMEOUT, Ending.LOST):
         return internal_failure(ending, exit_code)
     built_in, condition = _BUILT_IN.get(ending, (None, None))
     failure = Failure(

@@ -22,6 +22,7 @@ class Decision(StrEnum):
     FAIL_MUTATION_LIMIT = "fail_mutation_limit"
     FAIL_MEMORY_UNSCHEDULABLE = "fail_memory_unschedulable"
     FAIL_AFFINITY_UNSCHEDULABLE = "fail_affinity_unschedulable"
+    FAIL_START_LIMIT = "fail_start_limit"
     FAIL_RETURN_LIMIT = "fail_return_limit"
 
 
@@ -30,11 +31,13 @@ class Terms(Model):
 
     shape: Shape
     time_limit: float | None = None
+    start_window: float = 300
 
 
 class Spent(Model):
     retries: int = 0
     delayed_retries: int = 0
+    slow_starts: int = 0
     # By "policy#position".
     by_rule: dict[str, int] = Field(default_factory=dict)
 
@@ -43,6 +46,7 @@ class Case(Model):
     job: str
     attempt: int
     queue: str
+    template: str
     failure: Failure
     terms: Terms
     spent: Spent = Spent()
@@ -59,7 +63,11 @@ class Plan(Model):
     terms: Terms
     spent: Spent
     delay: float | None = None
+    # Set when a cooldown lengthened the delay.
+    own_delay: float | None = None
     policy: str | None = None
+    rule: int | None = None
+    retries_left: int | None = None
     message: str | None = None
     round: str | None = None
 

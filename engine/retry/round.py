@@ -126,11 +126,15 @@ class Round:
         self._plans[job] = plan.but(terms=plan.terms.but(shape=shape))
 
     def _fail(self, job: str, decision: Decision, verdict: Verdict) -> None:
-        self._plans[job] = final_plan(self._cases[job], decision, self._plans[job].policy, verdict.message)
+        plan = self._plans[job]
+        self._plans[job] = final_plan(self._cases[job], decision, plan.policy, verdict.message).but(
+            rule=plan.rule
+        )
 
 
-def plan_alone(case: Case, rulebook: Rulebook, fleet: FleetView) -> Plan:
-    alone = Round(RoundInput(pool="", rulebook=rulebook, cases=(case,)))
-    for _, probe in alone.probes():
+def plan_now(work: RoundInput, fleet: FleetView) -> RoundResult:
+    """A round with the fleet at hand, so no probe leaves the caller."""
+    planning = Round(work)
+    for _, probe in planning.probes():
         probe.record([judge(question, fleet) for question in probe.open_questions])
-    return alone.result("").plans[0]
+    return planning.result("")

@@ -37,8 +37,10 @@ class JobSet:
 @dataclass(slots=True, eq=False)
 class Line:
     queue: Queue
-    shape: Shape
+    asked: Shape
     key: Hashable
+    # As asked, but for memory that has been learned.
+    shape: Shape
     total: Amounts
     # When it last placed a job, or began.
     moved_at: float
@@ -82,7 +84,7 @@ class Backlog:
     def line(self, queue: Queue, shape: Shape, now: float) -> Line:
         key = (queue.name, shape.key)
         if key not in self.lines:
-            self.lines[key] = Line(queue, shape, key, shape.total, now)
+            self.lines[key] = Line(queue, shape, key, shape, shape.total, now)
         return self.lines[key]
 
     def add(self, job: str, line: Line, set_name: str, priority: float, age: int) -> None:

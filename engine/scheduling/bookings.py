@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.quantities import Amounts
 
 
@@ -20,3 +21,5 @@ class Booking(NamedTuple):
     resources: Amounts
     seats: tuple[Seat, ...]
     since: float
+    # Kept only if the memory was learned.
+    asked: Shape | None = None

@@ -143,7 +143,7 @@ def _limits(waiter: Waiter, scheduler: Scheduler) -> Iterator[OverLimit]:
 def _room(waiter: Waiter, scheduler: Scheduler) -> Iterator[NoRoom]:
     line = waiter.lane.line
     nodes = [node for node in scheduler.fleet.nodes.values() if node.spec]
-    avoid = scheduler.known_avoidance(line)
+    avoid = scheduler.prospects.known.get(line) or line.shape.avoid
     causes: Counter[str] = Counter()
     places = 0
     for node in nodes:
@@ -176,7 +176,13 @@ def _unfit(node: Node, line: Line, avoid: tuple[str, ...]) -> str | None:
         return "is away"
     if node.cordoned:
         return "is cordoned"
-    return "was already tried" if node.name in avoid else mismatch(line.shape, node.spec)
+    if node.name in avoid:
+        return (
+            "was already tried"
+            if node.name in line.shape.avoid + line.shape.rather_avoid
+            else "is in quarantine"
+        )
+    return mismatch(line.shape, node.spec)
 
 
 def _behind(waiter: Waiter, scheduler: Scheduler) -> Iterator[Behind]:

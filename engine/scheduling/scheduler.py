@@ -1,12 +1,12 @@
 """Places waiting jobs on nodes."""
 
-from collections.abc import Collection, Iterable
 from itertools import islice
 
 from mulligan.engine.scheduling.backlog import Backlog, Line, Obstacle, Waiter
 from mulligan.engine.scheduling.bookings import Booking, Seat
-from mulligan.engine.scheduling.fit import FleetView, holds_all
+from mulligan.engine.scheduling.fit import FleetView
 from mulligan.engine.scheduling.fleet import Fleet, Node
+from mulligan.engine.scheduling.prospects import Prospects, Sizer
 from mulligan.engine.scheduling.queues import QueueTree
 from mulligan.engine.scheduling.reservations import Reservation, choose_nodes, could_host
 from mulligan.engine.scheduling.shape import Shape
@@ -21,7 +21,7 @@ _NODES_PER_STEP = 25
 
 
 class Scheduler:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, sizer: Sizer = lambda _, shape: shape.memory) -> None:
         self.config = config
         self.queues = QueueTree(config)
         self.backlog = Backlog()
@@ -32,10 +32,11 @@ class Scheduler:
         # Lines found to fit nowhere since the caller last emptied this.
         self.misfits: dict[Line, None] = {}
         self.pass_unfinished = False
-        self._ever_fits: dict[Line, tuple[str, ...] | None] = {}
+        self.prospects = Prospects(self.fleet, sizer)
+        # Queues and templates whose learned size may have changed.
+        self.relearned: set[tuple[str, str]] = set()
         self._overdue: list[Line] | None = None
         self._fleet_changed = False
-        self._steps = 0
 
     def configure(self, config: Config) -> None:
         self.config = config
@@ -54,6 +55,10 @@ class Scheduler:
             if node in reservation.nodes:
                 self._end_reservation(line)
         self.fleet.update(node, spec, away_since=away_since, cordoned=name in self.config.cordoned)
+        self._fleet_changed = True
+
+    def quarantine(self, nodes: tuple[str, ...]) -> None:
+        self.prospects.quarantined = nodes
         self._fleet_changed = True
 
     def view(self) -> FleetView:
@@ -107,13 +112,17 @@ class Scheduler:
 
     def place(self, now: float, most_steps: int) -> list[Booking]:
         """One pass, or as much of one as the steps allow."""
-        self._steps, self._overdue = 0, None
+        self._overdue = None
         self._notice_fleet_changes()
+        self._resize_lines()
         self.backlog.end_backoffs(now)
         placed = self._serve_reservations(now)
         self._wake_lines()
-        while (job := self.queues.next_job()) is not None and self._steps < most_steps:
-            self._steps += 1
+        steps = self.prospects.nodes_seen = 0
+        while (
+            job := self.queues.next_job()
+        ) and steps + self.prospects.nodes_seen // _NODES_PER_STEP < most_steps:
+            steps += 1
             waiter = self.backlog.waiters[job]
             room = self._find_room(waiter.lane.line)
             if isinstance(room, Obstacle):
@@ -125,42 +134,24 @@ class Scheduler:
             self.backlog.begin_backoffs(now)
         return placed
 
-    def avoided_by(self, line: Line) -> Collection[str] | None:
-        """The nodes that the line keeps off, or None if it could never fit."""
-        if line not in self._ever_fits:
-            shape = line.shape
-            choices = dict.fromkeys([shape.avoid + shape.rather_avoid, shape.avoid])
-            within_limits = all(
-                amount <= queue.limit.get(resource, amount)
-                for queue in line.queue.path
-                for resource, amount in line.total.items()
-            )
-            fitting = (
-                avoid
-                for avoid in choices
-                if holds_all(shape.but(avoid=avoid), self._counted(self.fleet.specs))
-            )
-            self._ever_fits[line] = next(fitting, None) if within_limits else None
-        return self._ever_fits[line]
-
-    def known_avoidance(self, line: Line) -> tuple[str, ...]:
-        """As `avoided_by`, from what is already known."""
-        return self._ever_fits.get(line) or line.shape.avoid
-
-    def _counted(self, nodes: Iterable[NodeSpec]) -> Iterable[NodeSpec]:
-        for number, node in enumerate(nodes, 1):
-            self._steps += number % _NODES_PER_STEP == 0
-            yield node
-
     def _notice_fleet_changes(self) -> None:
         if not self._fleet_changed:
             return
         self._fleet_changed = False
-        self._ever_fits.clear()
+        self.prospects.known.clear()
         self.misfits.clear()
         self.queues.resize(self.fleet.open_total)
         for line in list(self.backlog.parked):
             self.backlog.wake(line)
+
+    def _resize_lines(self) -> None:
+        for line in self.backlog.lines.values() if self.relearned else ():
+            if line.asked.sizing and (line.queue.name, line.asked.sizing.template) in self.relearned:
+                self.prospects.known.pop(line, None)
+                self.misfits.pop(line, None)
+                if line.obstacle:
+                    self.backlog.wake(line)
+        self.relearned.clear()
 
     def _serve_reservations(self, now: float) -> list[Booking]:
         """Oldest first, each seeing only the holds of older ones, so none can block another for good."""
@@ -169,7 +160,8 @@ class Scheduler:
             reservation.let_go(self.fleet)
         for line, reservation in list(self.reservations.items()):
             room = self._find_room(line)
-            if room is Obstacle.FLEET:
+            avoid = self.prospects.avoided_by(line)
+            if avoid is None or not all(could_host(node, line.shape, avoid) for node in reservation.nodes):
                 self._end_reservation(line)
             elif isinstance(room, Obstacle) or reservation.waiter.lane.job_set.backoff_deadline is not None:
                 reservation.hold(self.fleet)
@@ -194,7 +186,7 @@ class Scheduler:
                 self.backlog.wake(line)
 
     def _find_room(self, line: Line) -> list[Node] | Obstacle:
-        if (avoid := self.avoided_by(line)) is None:
+        if (avoid := self.prospects.avoided_by(line)) is None:
             return Obstacle.FLEET
         if any(line.queue.short_of(line.total)):
             return Obstacle.LIMIT
@@ -218,8 +210,10 @@ class Scheduler:
             )
         for line in self._overdue:
             if line not in self.reservations and self._is_passed(line, passer, room):
-                self._steps += len(self.fleet.nodes) // _NODES_PER_STEP
-                nodes = choose_nodes(line.shape, self.avoided_by(line) or (), self.fleet, self.bookings, now)
+                self.prospects.nodes_seen += len(self.fleet.nodes)
+                nodes = choose_nodes(
+                    line.shape, self.prospects.avoided_by(line) or (), self.fleet, self.bookings, now
+                )
                 self._overdue.remove(line)
                 if nodes:
                     self.reservations[line] = Reservation(self.backlog.first_of(line), nodes)
@@ -236,7 +230,7 @@ class Scheduler:
                 return False
         elif self.queues.goes_before(passing.queue, line.queue):
             return False
-        if (avoid := self.avoided_by(line)) is None:
+        if (avoid := self.prospects.avoided_by(line)) is None:
             return False
         if limits := list(line.queue.short_of(line.total)):
             return any(queue in passing.queue.path and passing.total.get(each) for queue, each in limits)
@@ -251,7 +245,15 @@ class Scheduler:
         for node in room:
             seats.append(Seat(node.name, node.idle_gpus(resources[GPU]) if GPU in resources else ()))
             self._sit(node, waiter.job, resources, seats[-1])
-        booking = Booking(waiter.job, line.queue.name, waiter.lane.job_set.name, resources, tuple(seats), now)
+        booking = Booking(
+            waiter.job,
+            line.queue.name,
+            waiter.lane.job_set.name,
+            resources,
+            tuple(seats),
+            now,
+            line.asked if line.asked.sizing else None,
+        )
         self.bookings[waiter.job] = booking
         self._charge(booking, +1)
         line.moved_at = now
@@ -278,7 +280,7 @@ class Scheduler:
             self._end_reservation(line)
         self.backlog.remove(waiter.job)
         if not line.lanes:
-            self._ever_fits.pop(line, None)
+            self.prospects.known.pop(line, None)
             self.misfits.pop(line, None)
 
     def _end_reservation(self, line: Line) -> None:

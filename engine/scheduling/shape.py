@@ -9,6 +9,17 @@ from mulligan.engine.spec.node import Toleration
 from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_amounts
 
 
+class Sizing(Model):
+    """Lets the pool choose the memory from the template's history."""
+
+    template: str
+    misses: int = 0
+    too_small: int = 0
+
+    def after_miss(self, size: int) -> "Sizing":
+        return self.but(misses=self.misses + 1, too_small=size)
+
+
 class Shape(Model):
     resources: Amounts
     replicas: int = 1
@@ -17,6 +28,7 @@ class Shape(Model):
     needs_containers: bool = False
     avoid: tuple[str, ...] = ()
     rather_avoid: tuple[str, ...] = ()
+    sizing: Sizing | None = None
 
     @property
     def memory(self) -> int:
@@ -45,6 +57,7 @@ class Shape(Model):
             self.replicas,
             frozenset(self.avoid),
             frozenset(self.rather_avoid),
+            self.sizing,
         )
 
     def with_memory(self, memory: int) -> "Shape":

@@ -10,7 +10,7 @@ from mulligan.engine.model import Model
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.policy import BUILT_IN_POLICY, RetryPolicy
+from mulligan.engine.spec.policy import BUILT_IN_POLICY, Cooldown, RetryPolicy
 from mulligan.engine.spec.queue import DEFAULT_QUEUE, QueueSpec, lineage
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Problem
@@ -71,6 +71,13 @@ class Config(Model):
     def policy_names_of(self, queue: str) -> tuple[str, ...]:
         inherited = (each.retry_policies for each in self.declared_lineage(queue) if each.retry_policies)
         return next(inherited, (self.settings.default_policy_name,))
+
+    def policies_of(self, queue: str, own: str | None) -> list[RetryPolicy]:
+        known = self.all_policies
+        return [known[own]] if own and own in known else [known[name] for name in self.policy_names_of(queue)]
+
+    def cooldown_of(self, queue: str, own: str | None) -> Cooldown | None:
+        return next((policy.cooldown for policy in self.policies_of(queue, own) if policy.cooldown), None)
 
     def backoff_of(self, queue: str) -> tuple[int, float]:
         """How many of a job set's jobs must fail to place, and how long the set is then skipped."""

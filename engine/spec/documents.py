@@ -100,6 +100,9 @@ class Bundle:
         self.raise_errors()
         return config.changed(self.change)
 
+    def origin_of(self, document: Document) -> Origin | None:
+        return self._declared.get(title_of(document), (None, None))[1]
+
     def check_jobs(self, config: Config) -> None:
         for job, origin in self.jobs:
             for problem in config.broken_references(job):

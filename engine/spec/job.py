@@ -9,7 +9,7 @@ from mulligan.engine.model import Number
 from mulligan.engine.spec.base import Argument, Name, QueueName, Spec, error_at
 from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.node import Labels, Toleration
-from mulligan.engine.spec.policy import Backoff
+from mulligan.engine.spec.policy import Backoff, Growth
 from mulligan.engine.spec.quantities import CPU, MEBIBYTE, MEMORY, Amounts
 from mulligan.engine.spec.queue import DEFAULT_QUEUE
 from mulligan.engine.spec.resources import Resources
@@ -40,13 +40,27 @@ def argv(command: str | tuple[str, ...]) -> list[str]:
     return ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
 
 
+class StartWindow(Spec):
+    initial: PositiveDuration = 300.0
+    growth: Growth = "exponential"
+    max: PositiveDuration | None = None
+    limit: Annotated[int, Field(ge=0, le=100)] = 5
+
+    @property
+    def first(self) -> float:
+        return min(self.initial, self.max or self.initial)
+
+
 class JobSpec(Spec):
-    reserved = ("template", "init", "startWindow", "pack", "after", "schedule", "keepRunningOffline")
+    reserved = ("pack", "after", "schedule", "keepRunningOffline")
 
     name: Name = "job"
     queue: QueueName = DEFAULT_QUEUE
     job_set_id: Name | None = None
+    template: Name | None = None
     command: Command | None = None
+    init: Annotated[tuple[Command, ...], Field(max_length=64)] = ()
+    start_window: StartWindow = StartWindow()
     resources: Resources = Field(default_factory=DEFAULT_RESOURCES.copy)
     priority: Priority = 0
     time_limit: PositiveDuration | None = None
@@ -63,6 +77,15 @@ class JobSpec(Spec):
     replicas: Annotated[int, Field(ge=1, le=MOST_REPLICAS)] = 1
     array: Annotated[int, Field(ge=1, le=MOST_INDICES)] | None = None
     max_parallel: Annotated[int, Field(ge=1)] | None = None
+
+    @property
+    def template_name(self) -> str:
+        return self.template or self.name
+
+    @field_validator("init", mode="before")
+    @classmethod
+    def _one_string_is_one_command(cls, commands: object) -> object:
+        return [commands] if isinstance(commands, str) else commands
 
     @model_validator(mode="before")
     @classmethod

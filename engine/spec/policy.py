@@ -109,17 +109,25 @@ class Rule(Spec):
         return self
 
 
-class RetryPolicy(Spec):
-    reserved = ("cooldown", "learnMemory")
+class Cooldown(Spec):
+    after_failures: Annotated[int, Field(ge=1, le=20)] = 3
+    within: PositiveDuration = 600.0
+    delay: PositiveDuration = 120.0
+    expires_after: PositiveDuration = 300.0
 
+
+class RetryPolicy(Spec):
     name: Name
     retry_limit: Count = 0
     default_action: Action = "Fail"
     backoff: Backoff | None = None
     immediate_retries: Count = 0
+    cooldown: Cooldown | None = None
+    learn_memory: bool = False
     rules: Annotated[tuple[Rule, ...], Field(max_length=200)] = ()
 
 
+DOUBLING = MemoryBump(factor=2, max="fit")
 # It tests the condition, so it still works when a user's categories give an OOM another name.
 BUILT_IN_POLICY = RetryPolicy(
     name="default",
@@ -128,7 +136,7 @@ BUILT_IN_POLICY = RetryPolicy(
         Rule(
             action="Retry",
             on_conditions=("OOMKilled",),
-            mutate=Mutate(resources=ResourceBumps(memory=MemoryBump(factor=2, max="fit"))),
+            mutate=Mutate(resources=ResourceBumps(memory=DOUBLING)),
         ),
         Rule(action="Retry", on_category=INTERNAL),
     ),

@@ -5,14 +5,17 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from mulligan.engine.spec.base import Name, Spec
-from mulligan.engine.spec.durations import Duration
+from mulligan.engine.spec.durations import Duration, PositiveDuration
 
 SHORTEST_LEASE = 5.0
 
 
-class Settings(Spec):
-    reserved = ("quarantine",)
+class Quarantine(Spec):
+    after_jobs: Annotated[int, Field(ge=0, le=100)] = 3
+    duration: PositiveDuration = 600.0
 
+
+class Settings(Spec):
     # Every attempt is in the job's record, and the record is one payload.
     global_max_retries: Annotated[int, Field(ge=0, le=1000)] = 20
     default_policy_name: Name = "default"
@@ -21,6 +24,7 @@ class Settings(Spec):
     forget_nodes_after: Duration = 3600.0
     wait_for_nodes: bool = False
     reserve_after: Duration = 60.0
+    quarantine: Quarantine = Quarantine()
 
     @field_validator("node_lost_after")
     @classmethod

@@ -108,7 +108,6 @@ def test_a_healthy_node_and_a_long_attempt_outlast_their_heartbeat_timeouts(mach
 
 def test_a_terminated_jobs_process_is_stopped(machine, address, tmp_path):
     user = machine("user")
-    user("apply", "-f", user.file("{kind: Settings, nodeLostAfter: 30s}"))
     machine("host").start("node", "--name", "a", until_said="Ready")
     [job] = user.submit(
         {

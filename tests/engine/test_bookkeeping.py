@@ -7,6 +7,7 @@ from itertools import count
 from mulligan.engine.pool import snapshot
 from mulligan.engine.pool.machine import MOST_WAITING, Pool
 from mulligan.engine.pool.messages import Ask, CancelSet, Configured, Failed, Idle, NodeNews, Receipt, Running
+from mulligan.engine.retry.round import plan_now
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.fit import copies
 from mulligan.engine.spec.config import Change, Config
@@ -14,7 +15,7 @@ from mulligan.engine.spec.queue import lineage
 from support.cases import case
 from support.invariants import check_scheduler
 from support.specs import GI, config_of, node, shape
-from support.world import planned, restored
+from support.world import restored
 
 CONFIG = config_of("""
     {kind: Settings, reserveAfter: 8s, forgetNodesAfter: 20s}
@@ -99,7 +100,7 @@ class Walk:
             sum(bool(each.spec) for each in scheduler.fleet.nodes.values()) < known
         )
         if todo.start_round:
-            self.pool.round_finished(planned(todo.start_round, scheduler.view()))
+            self.pool.round_finished(plan_now(todo.start_round, scheduler.view()), self.now)
         for answer in [*todo.deliver, *self.pool.answers.values()]:
             if (
                 answer.kind == "unschedulable"

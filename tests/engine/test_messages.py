@@ -1,7 +1,8 @@
 import pytest
 
-from mulligan.engine.job.machine import MOST_RETURNS, Phase
+from mulligan.engine.job.machine import Phase
 from mulligan.engine.pool.messages import Drain
+from mulligan.engine.retry.requeue import MOST_RETURNS
 from support.specs import MI, load
 from support.world import World
 

@@ -26,9 +26,9 @@ class Attempt:
     def __init__(self, path, cgroup_parent):
         self.path, self.folder, self.cgroup_parent = path, AttemptDir(path), cgroup_parent
 
-    def start(self, command, **launch):
+    def start(self, *commands, **launch):
         write_json(self.folder.lease, time.monotonic() + 200)
-        defaults = {"argv": argv(command), "env": {"PATH": os.environ["PATH"]}, "cwd": str(self.path), "memory": 64 * MI, "time_limit": None, "umask": 0o22,
+        defaults = {"commands": list(map(argv, commands)), "start_window": 300, "env": {"PATH": os.environ["PATH"]}, "cwd": str(self.path), "memory": 64 * MI, "time_limit": None, "umask": 0o22,
                     "grace_period": 0.2, "cgroup_parent": self.cgroup_parent, "log_dir": str(self.path), "log_limit": MI}  # fmt: skip
         write_json(self.folder.launch, defaults | launch)
         start_supervisor(self.folder)

@@ -12,7 +12,10 @@ from support.specs import MI, shape
 def case(job="j", ending=Ending.OOM, exit_code=137, memory=64 * MI, time_limit=None, **fields):
     failure = categorize(ending, exit_code, "", ErrorCategories())
     terms = Terms(shape=shape(memory=memory), time_limit=time_limit)
-    return Case(**{"job": job, "attempt": 1, "queue": "default", "failure": failure, "terms": terms} | fields)
+    return Case(
+        **{"job": job, "attempt": 1, "queue": "default", "template": "t", "failure": failure, "terms": terms}
+        | fields
+    )
 
 
 def view(config, *nodes):

@@ -9,8 +9,7 @@ from mulligan.engine.pool import snapshot
 from mulligan.engine.pool.machine import Pool
 from mulligan.engine.pool.messages import NodeNews, Receipt
 from mulligan.engine.retry.failure import Ending, categorize
-from mulligan.engine.retry.round import Round
-from mulligan.engine.scheduling.fit import judge
+from mulligan.engine.retry.round import plan_now
 from mulligan.engine.spec.config import Config
 from support.invariants import check_scheduler
 
@@ -18,13 +17,6 @@ from support.invariants import check_scheduler
 def restored(pool, **options):
     *_, copy = snapshot.restore(pool.name, snapshot.save(pool), **options)
     return copy
-
-
-def planned(work, fleet):
-    planning = Round(work)
-    for _, probe in planning.probes():
-        probe.record([judge(question, fleet) for question in probe.open_questions])
-    return planning.result("round")
 
 
 class World:
@@ -68,7 +60,7 @@ class World:
             (self.jobs[job] if job else self.pool).hear(message, self.now)
         todo = self.pool.step(self.now)
         if todo.start_round:
-            self.pool.round_finished(planned(todo.start_round, self.pool.scheduler.view()))
+            self.pool.round_finished(plan_now(todo.start_round, self.pool.scheduler.view()), self.now)
         if todo.deliver:
             gone = tuple(each.job for each in todo.deliver if self._is_closed(each.job))
             for answer in todo.deliver:

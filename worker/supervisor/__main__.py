@@ -1,6 +1,5 @@
 """Runs one attempt and records its end: `python -m mulligan.worker.supervisor FOLDER`."""
 
-import errno
 import os
 import signal
 import sys
@@ -11,17 +10,9 @@ from typing import Any
 from mulligan.activities.attempt_dir import AttemptDir, Launch, Result, read_json, write_json
 from mulligan.activities.log_files import LogWriter
 from mulligan.worker.supervisor.cgroups import Cgroup
-from mulligan.worker.supervisor.launcher import GatedCommand
+from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
 from mulligan.worker.supervisor.watch import Limit, Watch, reason_to_stop, signal_all
 
-# Errors that are the job's own fault, with the exit codes that a shell gives them.
-_CANNOT_EXECUTE = {
-    errno.ENOENT: 127,
-    errno.ENOTDIR: 126,
-    errno.EACCES: 126,
-    errno.E2BIG: 126,
-    errno.ENAMETOOLONG: 126,
-}
 _MESSAGES = {"lease-expired": "The node lost touch with Temporal, and killed the attempt."}
 
 
@@ -62,7 +53,7 @@ def _clean_up(started: dict[str, Any]) -> Result:
         from mulligan.worker.supervisor.watchdog import Watchdog
 
         watchdog = Watchdog(0)
-        watchdog.adopt(started["pid"], started["at"])
+        watchdog.adopt(started["pid"], started["born"])
         _kill_everything(watchdog)
     result = _result("lease-expired", "The attempt's supervisor was killed, or its machine restarted.")
     result["started_at"] = started.get("at")
@@ -73,22 +64,24 @@ def _run(folder: AttemptDir, launch: Launch, limit: Limit, log: LogWriter) -> Re
     (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
     watch = Watch(folder, launch, limit, log, (stdout, stderr))
     started_at = time.time()
+
+    def start(argv: list[str]) -> int:
+        command = GatedCommand(argv, launch, stdout_end, stderr_end)
+        limit.admit(command.pid)
+        cgroup = str(limit.path) if isinstance(limit, Cgroup) else None
+        write_json(
+            folder.started, {"pid": command.pid, "born": time.time(), "at": started_at, "cgroup": cgroup}
+        )
+        command.release()
+        return command.pid
+
     try:
-        command = GatedCommand(launch, stdout_end, stderr_end)
-    except OSError as error:
-        if error.errno not in _CANNOT_EXECUTE:
-            raise
-        result = _result("exited", f"Cannot start in {launch['cwd']}: {error.strerror}.")
-        result["exit_code"], result["stderr_tail"] = _CANNOT_EXECUTE[error.errno], result["message"] or ""
-        log.write(f"mulligan: {result['message']}\n".encode(errors="replace"), is_stderr=True)
+        watch.until_gone(start)
+    except CannotExecuteError as error:
+        result = _result("exited", str(error))
+        result["exit_code"], result["stderr_tail"] = error.exit_code, str(error)
+        log.write(f"mulligan: {error}\n".encode(errors="replace"), is_stderr=True)
         return result
-    os.close(stdout_end)
-    os.close(stderr_end)
-    limit.admit(command.pid)
-    cgroup = str(limit.path) if isinstance(limit, Cgroup) else None
-    write_json(folder.started, {"pid": command.pid, "at": started_at, "cgroup": cgroup})
-    command.release()
-    watch.until_gone(command.pid)
 
     assert watch.ending
     peak = max(watch.peak_memory, launch["memory"]) if watch.ending == "oom" else watch.peak_memory

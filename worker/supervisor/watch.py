@@ -5,6 +5,7 @@ import selectors
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
@@ -52,6 +53,7 @@ class Watch:
     ) -> None:
         self._folder, self._launch, self._limit, self._log = folder, launch, limit, log
         self._stderr = pipes[1]
+        self._commands = list(launch["commands"])
         self.ending: str | None = None
         self.exit_code: int | None = None
         self.peak_memory = 0
@@ -67,12 +69,16 @@ class Watch:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, self._quit)
 
-    def until_gone(self, command: int) -> None:
+    def until_gone(self, start: Callable[[list[str]], int]) -> None:
+        """Runs the commands one after another. Each is timed from its own start."""
+        command = start(self._commands.pop(0))
         began = next_look = time.monotonic()
         while True:
             self._pump(max(next_look - time.monotonic(), 0))
             self._reap(command)
             now = time.monotonic()
+            if (self.exit_code, self.ending) == (0, None) and self._commands and not self._limit.ran_out():
+                self.exit_code, command, began, next_look = None, start(self._commands.pop(0)), now, now
             if self.exit_code is not None and self.ending is None:
                 self._end("oom" if self._limit.ran_out() else "exited", grace=0)
                 next_look = now
@@ -99,6 +105,9 @@ class Watch:
             self._end(reason, grace=0 if reason == "lease-expired" else grace)
         elif self._told_to_quit:
             self._end("drained", grace=grace)
+        elif self._commands:
+            if elapsed >= self._launch["start_window"]:
+                self._end("start-timeout", grace=grace)
         elif time_limit and elapsed >= time_limit:
             self._end("timeout", grace=grace)
 

@@ -1,0 +1,58 @@
+"""Gives a failed job a new run of its workflow, under the same id."""
+
+import math
+
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.common import TypedSearchAttributes, WorkflowIDReusePolicy
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+
+from mulligan.activities import calls
+from mulligan.activities.attributes import attributes_of
+from mulligan.engine import names
+from mulligan.engine.job.beginning import fresh_start
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.record import JobRecord
+from mulligan.engine.retry.plan import Terms
+
+
+async def envelope_of(client: Client, workflow_id: str) -> Envelope:
+    first = await anext(client.get_workflow_handle(workflow_id).fetch_history_events(page_size=1))
+    [fields] = await client.data_converter.decode(
+        first.workflow_execution_started_event_attributes.input.payloads
+    )
+    return Envelope.model_validate(fields)
+
+
+async def retry_job(client: Client, job_id: str, failed_by: float = math.inf) -> bool:
+    """False unless the job had failed by that time. So a call that is repeated retries it only once."""
+    found = await calls.describe(client, job_id)
+    if not (found and found.status == WorkflowExecutionStatus.FAILED and found.close_time):
+        return False
+    details = await _failure_details(client, job_id, found.run_id)
+    if found.close_time.timestamp() > failed_by or not details:
+        return False
+    progress = fresh_start(JobRecord.model_validate(details[0]), Terms.model_validate(details[1]))
+    envelope = (await envelope_of(client, job_id)).but(progress=progress)
+    try:
+        await client.start_workflow(
+            names.JOB_WORKFLOW,
+            envelope.as_input(),
+            id=job_id,
+            task_queue=found.task_queue,
+            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
+            search_attributes=TypedSearchAttributes(attributes_of(envelope.pool, progress.record)),
+            memo=await found.memo(),
+        )
+    except WorkflowAlreadyStartedError:
+        return False
+    return True
+
+
+async def _failure_details(client: Client, job_id: str, run_id: str) -> list[object]:
+    """Empty for a job whose input was invalid."""
+    try:
+        await client.get_workflow_handle(job_id, run_id=run_id).result()
+    except WorkflowFailureError as error:
+        if isinstance(error.cause, ApplicationError):
+            return list(error.cause.details)
+    return []

@@ -1,0 +1,161 @@
+"""`explain` and `simulate`, which need no server."""
+
+from pathlib import Path
+from typing import Any
+
+from mulligan.cli import inputs, story
+from mulligan.cli.flags import memory
+from mulligan.cli.plot import plot
+from mulligan.cli.terminal import count, print_json, print_table, say, tell, warn
+from mulligan.client._traces import read_trace
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.record import Attempt, JobRecord, State
+from mulligan.engine.learning.replay import replay
+from mulligan.engine.pool.rehearsal import parse_mishap, rehearse
+from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.documents import Bundle, from_flags
+from mulligan.engine.spec.durations import format_duration
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.quantities import describe_memory
+from mulligan.engine.spec.source import Origin
+
+_MOST_TEMPLATES_PRINTED = 20
+_NEXT = ("number", "node", "memoryBytes", "timeLimitSeconds", "startWindowSeconds")
+_DECIDED = (
+    *_NEXT,
+    "exitCode",
+    "category",
+    "subcategory",
+    "policy",
+    "rule",
+    "decision",
+    "delaySeconds",
+    "retriesLeft",
+)
+
+
+def explain(files: list[str], words: list[str], fields: dict[str, Any], *, as_json: bool) -> None:
+    mishaps = list(map(parse_mishap, words))
+    bundle = inputs.read(files, jobs=True, config=True, nodes=True)
+    config = bundle.check_config(Config())
+    doubts = inputs.doubts(bundle, config)
+    if "retryPolicy" not in fields and "queue" not in fields and (policies := bundle.change.policies):
+        if len(policies) > 1 and mishaps:
+            raise InputError(
+                "the files have several policies. Choose with --policy: "
+                f"{', '.join(each.name for each in policies)}."
+            )
+        fields = fields | {"retryPolicy": policies[0].name}
+    spec = from_flags(JobSpec, fields | {"command": "job"})
+    Bundle(jobs=[(spec, Origin())]).check_jobs(config)
+    nodes = [
+        node.but(resources={"cpu": 1 << 60, "memory": 1 << 60} | node.resources) for node in bundle.nodes
+    ]
+    record = rehearse(spec, config, nodes, mishaps)
+    decided = [each for each in record.attempts if each.finished_at]
+    following = record.attempts[-1] if record.state is State.RUNNING else None
+    if as_json:
+        print_json(
+            {
+                "attempts": [_fields(each, _DECIDED) for each in decided],
+                "next": following and _fields(following, _NEXT),
+                "state": record.state,
+                "reason": record.reason,
+                "message": record.message,
+                "warnings": doubts,
+            }
+        )
+        return
+    for doubt in doubts:
+        warn(doubt)
+    if decided:
+        headings = [
+            "ATTEMPT",
+            "NODE",
+            "MEMORY",
+            "TIME LIMIT",
+            "CATEGORY",
+            "RULE",
+            "DECISION",
+            "DELAY",
+            "RETRIES LEFT",
+        ]
+        print_table(headings, map(_explained, decided))
+    say(_verdict(record, following))
+    if unused := len(mishaps) - len(decided):
+        tell(f"The job never comes to the last {count(unused, 'failure')}.")
+
+
+def _fields(attempt: Attempt, names: tuple[str, ...]) -> dict[str, Any]:
+    dumped = attempt.model_dump(mode="json")
+    return {name: dumped[name] for name in names}
+
+
+def _explained(attempt: Attempt) -> list[object]:
+    rule = "defaultAction" if attempt.rule is None else f"rules[{attempt.rule}]"
+    return [
+        attempt.number,
+        attempt.node,
+        describe_memory(attempt.memory_bytes),
+        attempt.time_limit_seconds and format_duration(attempt.time_limit_seconds),
+        story.category(attempt),
+        attempt.policy and f"{attempt.policy} {rule}",
+        attempt.decision,
+        None if attempt.delay_seconds is None else format_duration(attempt.delay_seconds),
+        attempt.retries_left,
+    ]
+
+
+def _verdict(record: JobRecord, following: Attempt | None) -> str:
+    if following:
+        limit = (
+            f" and a time limit of {format_duration(following.time_limit_seconds)}"
+            if following.time_limit_seconds
+            else ""
+        )
+        return (
+            f"Attempt {following.number} would run on {following.node} with "
+            f"{describe_memory(following.memory_bytes)}{limit}."
+        )
+    if record.state is State.FAILED:
+        return f"The job would fail ({record.reason}). {record.message}"
+    return (
+        "The job would succeed."
+        if record.state is State.SUCCEEDED
+        else f"The job would wait. {record.message}"
+    )
+
+
+def simulate(file: str, requested: str | None, picture: Path | None, *, as_json: bool) -> None:
+    trace = read_trace(file, memory("--requested", requested) if requested else None)
+    whole, by_name = replay(trace.rows)
+    templates = dict(sorted(by_name.items(), key=lambda item: -item[1].requested_bytes * item[1].seconds))
+    if picture:
+        plot(picture, whole, templates)
+    if as_json:
+        listed = [{"template": name} | each.model_dump(mode="json") for name, each in templates.items()]
+        print_json(whole.model_dump(mode="json") | {"skipped": trace.skipped, "templates": listed})
+        return
+    print_table(
+        ["TEMPLATE", "JOBS", "REQUESTED", "GRANTED", "USED", "EFFICIENCY", "OOM RATE"],
+        (
+            [
+                name,
+                each.jobs,
+                *map(describe_memory, (each.requested_bytes, each.granted_bytes, each.used_bytes)),
+                f"{each.efficiency:.1%}",
+                f"{each.oom_rate:.1%}",
+            ]
+            for name, each in list(templates.items())[:_MOST_TEMPLATES_PRINTED]
+        ),
+    )
+    if (more := len(templates) - _MOST_TEMPLATES_PRINTED) > 0:
+        say(f"and {more} more, which --json lists")
+    saving = 1 - whole.granted_bytes / whole.requested_bytes
+    say(
+        f"\n{count(whole.jobs, 'job')}{f', and {trace.skipped} rows skipped' * bool(trace.skipped)}\n"
+        f"As requested: efficiency {whole.requested_efficiency:.1%}, "
+        f"OOM rate {whole.requested_oom_rate:.1%}\n"
+        f"Learned:      efficiency {whole.efficiency:.1%}, OOM rate {whole.oom_rate:.1%}\n"
+        f"Learning holds {abs(saving):.0%} {'less' if saving >= 0 else 'more'} memory over time."
+    )

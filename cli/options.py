@@ -1,0 +1,52 @@
+"""The flags and arguments that several commands share."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mulligan.engine.errors import InputError
+
+
+def _pool_name(name: str) -> str:
+    from mulligan.engine.spec.base import check_pool_name
+
+    try:
+        return check_pool_name(name)
+    except ValueError as error:
+        raise InputError(f"--pool: {error}") from None
+
+
+Pool = Annotated[
+    str, Option(envvar="MULLIGAN_POOL", callback=_pool_name, metavar="NAME", help="The pool to use.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else on standard output.")]
+Files = Annotated[
+    list[str] | None,
+    Option("--file", "-f", metavar="FILE", help="A YAML or JSON file, or - for standard input."),
+]
+MoreFiles = Annotated[list[str] | None, Argument(metavar="[FILE]...", help="More files.", show_default=False)]
+JobId = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
+JobIds = Annotated[
+    list[str] | None, Argument(metavar="[JOB]...", help="Ids of jobs or arrays.", show_default=False)
+]
+JobSet = Annotated[str | None, Option("--set", metavar="ID", help="Every job of this job set.")]
+InQueue = Annotated[str | None, Option(metavar="NAME", help="Only in this queue.")]
+Nodes = Annotated[list[str], Argument(metavar="NODE...", help="Names of nodes.")]
+Limit = Annotated[int, Option(min=1, max=10_000_000, metavar="N", help="List at most this many.")]
+Cpu = Annotated[str | None, Option(metavar="N", help="Cores, such as 2 or 500m.")]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="Memory, such as 512Mi or 4Gi.")]
+Gpu = Annotated[str | None, Option(metavar="N", help="GPUs.")]
+TimeLimit = Annotated[str | None, Option(metavar="TIME", help="Per attempt, such as 90s or 2h.")]
+TemplateName = Annotated[
+    str | None, Argument(metavar="[TEMPLATE]", help="Only this template.", show_default=False)
+]
+
+
+class StateName(StrEnum):
+    QUEUED = "Queued"
+    RUNNING = "Running"
+    BACKOFF = "Backoff"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    CANCELLED = "Cancelled"

@@ -1,0 +1,100 @@
+"""`stats` and `cooldown clear`."""
+
+from collections import Counter
+
+from mulligan.cli.session import pool_named
+from mulligan.cli.terminal import print_json, print_table, say, tell
+from mulligan.client._jobs import JobClient
+from mulligan.client._pool import PoolClient
+from mulligan.engine.errors import InputError
+from mulligan.engine.model import timestamp
+from mulligan.engine.pool.status import TemplateStatus
+from mulligan.engine.spec.base import suggest
+from mulligan.engine.spec.durations import format_duration
+from mulligan.engine.spec.quantities import describe_memory
+
+_MOST_HISTOGRAMS = 5
+_BAR_WIDTH = 40
+
+
+async def _matching(client: PoolClient, name: str | None, queue: str | None) -> list[TemplateStatus]:
+    known = [each for each in await client.templates() if queue in (None, each.queue)]
+    found = [each for each in known if name in (None, each.template)]
+    if name and not found:
+        fix = suggest(
+            name, (each.template for each in known), "A template appears once one of its attempts has ended."
+        )
+        raise InputError(f"there is no template {name!r}. {fix}")
+    return found
+
+
+async def stats(name: str | None, queue: str | None, pool: str, *, as_json: bool) -> None:
+    async with pool_named(pool) as client:
+        found = await _matching(client, name, queue)
+    if as_json:
+        print_json({"templates": found})
+        return
+    print_table(
+        [
+            "QUEUE",
+            "TEMPLATE",
+            "ATTEMPTS",
+            "SUCCESSES",
+            "MEAN TIME",
+            "LAST",
+            "FINISHED",
+            "RETRIES IN A ROW",
+            "COOLING UNTIL",
+        ],
+        (
+            [
+                each.queue,
+                each.template,
+                each.attempts,
+                each.successes,
+                None if each.mean_run_seconds is None else format_duration(round(each.mean_run_seconds, 2)),
+                each.last_state,
+                timestamp(each.last_finished_at),
+                each.retries_in_a_row,
+                each.cooldown_until and timestamp(each.cooldown_until),
+            ]
+            for each in found
+        ),
+    )
+    measured = sorted((each for each in found if each.peak_bytes), key=lambda each: -each.attempts)
+    for template in measured[:_MOST_HISTOGRAMS]:
+        say(f"\n{histogram(template)}")
+    if len(measured) > _MOST_HISTOGRAMS:
+        tell("Name a template to see its memory peaks.")
+
+
+def histogram(template: TemplateStatus) -> str:
+    """Peaks in tenths of the request. The last band holds all that were over it."""
+    request = template.requested_bytes
+    bands = Counter(min(max(peak - 1, 0) * 10 // request, 10) for peak in template.peak_bytes)
+    lines = [
+        f"Memory peaks of {template.template} in {template.queue}, "
+        f"against its request of {describe_memory(request)}"
+        f" (the learned size is {describe_memory(template.learned_bytes or request)}):"
+    ]
+    for band in range(11 if bands[10] else 10):
+        label = (
+            f"up to {describe_memory(request * (band + 1) // 10)}"
+            if band < 10
+            else f"over {describe_memory(request)}"
+        )
+        bar = "#" * -(-bands[band] * _BAR_WIDTH // max(bands.values()))
+        lines.append(f"  {label:>14} |{bar} {bands[band] or ''}".rstrip())
+    return "\n".join(lines)
+
+
+async def clear_cooldown(name: str | None, queue: str | None, pool: str, *, as_json: bool) -> None:
+    async with pool_named(pool) as client:
+        found = [each for each in await _matching(client, name, queue) if name or each.failure_times]
+        await JobClient(client).clear_cooldowns([(each.queue, each.template) for each in found])
+    if as_json:
+        print_json({"cleared": [{"queue": each.queue, "template": each.template} for each in found]})
+    elif found:
+        say("\n".join(f"{each.template} in {each.queue} cleared" for each in found))
+    else:
+        tell("No template has failures to clear.")

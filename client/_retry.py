@@ -1,0 +1,67 @@
+"""Gives failed jobs a fresh budget."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from temporalio.client import WorkflowExecutionStatus
+
+from mulligan.activities import calls
+from mulligan.activities.retrying import envelope_of, retry_job
+from mulligan.client._jobs import JobClient, Selection
+from mulligan.engine import names
+from mulligan.engine.job.array import RetryIndices, reopened
+from mulligan.engine.job.record import ArrayRecord, State
+
+_INDICES_A_SIGNAL = 20_000
+
+
+async def retry(jobs: JobClient, ids: Sequence[str]) -> list[str]:
+    """An array stands for its failed jobs. Returns the jobs that will run again."""
+    client = jobs.pool.client
+    failed: dict[str, None] = {}
+    for found in await calls.for_each(ids, jobs.find):
+        if found.workflow_type == names.ARRAY_WORKFLOW:
+            members = JobClient(await jobs.pool_of(found.id)).listings(
+                Selection(state=State.FAILED, array=found.id)
+            )
+            failed |= {each.id: None async for each in members}
+        else:
+            failed[found.id] = None
+    by_array: dict[str, dict[int, float]] = defaultdict(dict)
+
+    async def start(job_id: str) -> bool:
+        found = await jobs.find(job_id)
+        if found.status != WorkflowExecutionStatus.FAILED or not found.close_time:
+            return False
+        envelope = await envelope_of(client, job_id)
+        if envelope.array and envelope.index is not None and await calls.describe(client, envelope.array):
+            by_array[envelope.array][envelope.index] = found.close_time.timestamp()
+            return True
+        return await retry_job(client, job_id)
+
+    started = await calls.for_each(failed, start)
+    for array, failed_at in by_array.items():
+        await _tell_array(jobs, array, failed_at)
+    return [job for job, is_started in zip(failed, started, strict=True) if is_started]
+
+
+async def _tell_array(jobs: JobClient, array: str, failed_at: dict[int, float]) -> None:
+    """The array restarts its own jobs, so that its counts stay right and maxParallel holds."""
+    client, indices = jobs.pool.client, sorted(failed_at)
+    for first in range(0, len(indices), _INDICES_A_SIGNAL):
+        request = RetryIndices(
+            indices=tuple(indices[first : first + _INDICES_A_SIGNAL]), failed_by=max(failed_at.values())
+        )
+        if await calls.if_open(client.get_workflow_handle(array).signal(names.RETRY_SIGNAL, request)):
+            continue
+        record, found = await jobs.record(array), await jobs.find(array)
+        assert isinstance(record, ArrayRecord)
+        envelope = (await envelope_of(client, array)).but(array_progress=reopened(record))
+        await client.start_workflow(
+            names.ARRAY_WORKFLOW,
+            envelope.as_input(),
+            id=array,
+            task_queue=found.task_queue,
+            start_signal=names.RETRY_SIGNAL,
+            start_signal_args=[request],
+        )

@@ -1,0 +1,40 @@
+"""Where a job starts from: its spec, or the end of its last life."""
+
+from mulligan.engine.job.envelope import Envelope, Progress
+from mulligan.engine.job.record import JobRecord, State
+from mulligan.engine.model import moment
+from mulligan.engine.retry.plan import Terms
+from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.job import JobSpec
+
+
+def first_terms(spec: JobSpec) -> Terms:
+    shape = Shape(
+        resources=spec.resources,
+        replicas=spec.replicas,
+        selector=spec.node_selector,
+        tolerations=spec.tolerations,
+        needs_containers=spec.image is not None,
+    )
+    return Terms(shape=shape, time_limit=spec.time_limit, start_window=spec.start_window.first)
+
+
+def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
+    spec = envelope.spec
+    return JobRecord(
+        id=job_id,
+        name=spec.name,
+        index=envelope.index,
+        queue=spec.queue,
+        job_set_id=spec.job_set_id or job_id,
+        priority=spec.priority,
+        submitted_at=envelope.submitted_at or moment(int(now * 1000) / 1000),
+    )
+
+
+def fresh_start(record: JobRecord, terms: Terms) -> Progress:
+    """For a failed job: a new budget, the size that it had grown to, and every node open again."""
+    return Progress(
+        record=record.but(state=State.QUEUED, reason=None, message=None),
+        terms=terms.but(shape=terms.shape.but(avoid=(), rather_avoid=())),
+    )

@@ -1,0 +1,39 @@
+"""Makes the pool's report from a job's last attempt."""
+
+from mulligan.engine.job.record import Attempt, JobRecord
+from mulligan.engine.learning.report import AttemptReport, Result
+from mulligan.engine.retry.plan import Decision
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.quantities import MEMORY
+
+
+def _finish(attempt: Attempt) -> float:
+    return attempt.finished_at.timestamp() if attempt.finished_at else 0
+
+
+def report_of(record: JobRecord, spec: JobSpec, result: Result, *, ran_out: bool) -> AttemptReport:
+    *earlier, last = record.attempts
+    nodes = tuple(dict.fromkeys(each.node for each in last.replicas)) if last.replicas else (last.node,)
+    blames = {
+        each.node: _finish(each)
+        for each in earlier
+        if each.decision
+        not in (None, Decision.REQUEUE, Decision.FAIL_START_LIMIT, Decision.FAIL_RETURN_LIMIT)
+        and each.node not in nodes
+        and (each.memory_bytes, each.time_limit_seconds) == (last.memory_bytes, last.time_limit_seconds)
+    }
+    return AttemptReport(
+        queue=record.queue,
+        template=spec.template_name,
+        policy=spec.retry_policy,
+        index=record.index,
+        attempt=last.number,
+        result=result,
+        finished_at=_finish(last),
+        seconds=max(_finish(last) - last.started_at.timestamp(), 0) if last.started_at else 0,
+        request=spec.resources[MEMORY],
+        peak=last.peak_memory_bytes,
+        outgrew=last.memory_bytes if ran_out and not earlier else None,
+        nodes=nodes if result == "Succeeded" else (),
+        blames=blames if result == "Succeeded" else {},
+    )

@@ -1,0 +1,53 @@
+"""All that a pool has learned, within fixed bounds."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+from mulligan.engine.learning.quarantine import NodeStandings
+from mulligan.engine.learning.report import AttemptReport
+from mulligan.engine.learning.template import Template
+from mulligan.engine.spec.policy import Cooldown
+
+MOST_TEMPLATES = 500
+_MOST_FAILING_INDICES = 5_000
+_MOST_COUNTED = 5_000
+
+
+@dataclass(slots=True)
+class Experience:
+    # The one that was least lately used comes first.
+    templates: dict[str, Template] = field(default_factory=dict)
+    standings: NodeStandings = field(default_factory=NodeStandings)
+    # Digests of what has been counted, oldest first.
+    counted: dict[str, None] = field(default_factory=dict)
+
+    def template(self, queue: str, name: str) -> Template | None:
+        return self.templates.get(f"{queue} {name}")
+
+    def is_new(self, *event: object) -> bool:
+        digest = hashlib.blake2s(repr(event).encode(), digest_size=6).hexdigest()
+        if digest in self.counted:
+            return False
+        self.counted[digest] = None
+        if len(self.counted) > _MOST_COUNTED:
+            del self.counted[next(iter(self.counted))]
+        return True
+
+    def record(self, report: AttemptReport, cooldown: Cooldown | None) -> Template:
+        key = f"{report.queue} {report.template}"
+        template = self.templates.pop(key, Template(report.queue, report.template))
+        self.templates[key] = template
+        template.record(report, cooldown)
+        if len(self.templates) > MOST_TEMPLATES:
+            del self.templates[self._least_missed()]
+        if report.result == "Failed":
+            excess = sum(len(each.failure_times) for each in self.templates.values()) - _MOST_FAILING_INDICES
+            if excess > 0:
+                oldest = next(each for each in self.templates.values() if each.failure_times).failure_times
+                del oldest[next(iter(oldest))]
+        return template
+
+    def _least_missed(self) -> str:
+        """A flood of names that are each used once must not wash out the templates that recur."""
+        older = list(self.templates)[: MOST_TEMPLATES * 4 // 5]
+        return next((key for key in older if self.templates[key].attempts == 1), older[0])

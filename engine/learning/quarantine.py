@@ -1,0 +1,57 @@
+"""Finds the nodes that fail jobs which then succeed elsewhere."""
+
+from dataclasses import dataclass, field
+
+from mulligan.engine.learning.report import AttemptReport
+from mulligan.engine.spec.settings import Quarantine
+
+
+@dataclass(slots=True)
+class Standing:
+    # When each blaming job failed there. Failures up to `forgiven_at` do not count.
+    blames: dict[str, float] = field(default_factory=dict)
+    forgiven_at: float = 0
+    until: float | None = None
+
+    @property
+    def reason(self) -> str:
+        jobs = list(self.blames)
+        return (
+            f"{', '.join(jobs[:3])}{f' and {len(jobs) - 3} more' * (len(jobs) > 3)} "
+            "failed here and then succeeded elsewhere."
+        )
+
+    def forgive(self, at: float) -> None:
+        self.forgiven_at = max(self.forgiven_at, at)
+        self.blames = {job: time for job, time in self.blames.items() if time > at}
+
+
+@dataclass(slots=True)
+class NodeStandings:
+    nodes: dict[str, Standing] = field(default_factory=dict)
+
+    @property
+    def quarantined(self) -> dict[str, float]:
+        return {name: each.until for name, each in self.nodes.items() if each.until is not None}
+
+    def record(self, job: str, report: AttemptReport, rule: Quarantine, now: float) -> bool:
+        """Returns whether a node went into quarantine."""
+        for name in report.nodes:
+            if (standing := self._of(name)).until is None:
+                standing.forgive(report.finished_at)
+        changed = False
+        for name, failed_at in report.blames.items() if rule.after_jobs else ():
+            standing = self._of(name)
+            if standing.until is None and failed_at > standing.forgiven_at:
+                standing.blames[job] = failed_at
+                if len(standing.blames) >= rule.after_jobs:
+                    standing.until, changed = now + rule.duration, True
+        return changed
+
+    def lift(self, name: str, now: float) -> None:
+        self.nodes[name] = Standing(forgiven_at=now)
+
+    def _of(self, name: str) -> Standing:
+        if name not in self.nodes:
+            self.nodes[name] = Standing()
+        return self.nodes[name]

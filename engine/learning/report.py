@@ -1,0 +1,26 @@
+"""What a job tells the pool about an attempt that has ended."""
+
+from typing import Literal
+
+from mulligan.engine.model import Model
+
+# "Stopped" is by us: a cancel, a drain, a missed start window, or a size that we guessed too low.
+Result = Literal["Succeeded", "Failed", "Stopped"]
+
+
+class AttemptReport(Model):
+    queue: str
+    template: str
+    policy: str | None = None
+    index: int | None = None
+    attempt: int
+    result: Result
+    finished_at: float
+    seconds: float
+    request: int
+    peak: int | None = None
+    # Set when a job's first attempt ran out of this much memory.
+    outgrew: int | None = None
+    # With a success: where it ran, and when it had failed on other nodes under the same terms.
+    nodes: tuple[str, ...] = ()
+    blames: dict[str, float]

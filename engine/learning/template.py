@@ -1,0 +1,119 @@
+"""One template's statistics. Attempts may be reported in any order."""
+
+from bisect import insort
+from dataclasses import dataclass, field
+
+from mulligan.engine.learning.report import AttemptReport, Result
+from mulligan.engine.learning.sizing import MOST_SAMPLES, Sample, choose_size, relevant, sample_of
+from mulligan.engine.scheduling.shape import Sizing
+from mulligan.engine.spec.policy import Cooldown
+from mulligan.engine.spec.quantities import describe_memory
+
+MOST_INDICES = 1_000
+NO_INDEX = -1
+_FAILURES_KEPT = 3
+
+
+@dataclass(slots=True)
+class Template:
+    queue: str
+    name: str
+    attempts: int = 0
+    successes: int = 0
+    failures: int = 0
+    # Of successes and failures.
+    total_seconds: float = 0
+    last_finish: float = 0
+    last_result: Result | None = None
+    retries_in_a_row: int = 0
+    request: int = 0
+    samples: list[Sample] = field(default_factory=list)
+    outgrown: int = 0
+    # By index, the one that failed longest ago first.
+    failure_times: dict[int, list[float]] = field(default_factory=dict)
+    last_failure: float = 0
+    # Failures up to here no longer count: a success or an operator cleared them.
+    cleared_at: float = 0
+    cooldown: Cooldown | None = None
+
+    def record(self, report: AttemptReport, cooldown: Cooldown | None) -> None:
+        self.attempts += 1
+        if report.finished_at >= self.last_finish:
+            self.last_finish, self.last_result, self.request = (
+                report.finished_at,
+                report.result,
+                report.request,
+            )
+            if report.result != "Failed":
+                self.retries_in_a_row = 0
+        self.outgrown = max(self.outgrown, report.outgrew or 0)
+        if report.result == "Succeeded":
+            self.successes += 1
+            self.total_seconds += report.seconds
+            self.clear(report.finished_at)
+            if report.peak:
+                self.samples = [
+                    *self.samples[1 - MOST_SAMPLES :],
+                    sample_of(report.peak, report.seconds, report.request),
+                ]
+        elif report.result == "Failed":
+            self.failures += 1
+            self.total_seconds += report.seconds
+            if report.finished_at > self.cleared_at:
+                self._record_failure(
+                    NO_INDEX if report.index is None else report.index, report.finished_at, cooldown
+                )
+
+    def clear(self, at: float) -> None:
+        self.cleared_at = max(self.cleared_at, at)
+        later = {index: [time for time in times if time > at] for index, times in self.failure_times.items()}
+        self.failure_times = {index: times for index, times in later.items() if times}
+        if self.cooldown and not any(
+            _in_a_row(times, self.cooldown) for times in self.failure_times.values()
+        ):
+            self.cooldown = None
+
+    def cooling_until(self, now: float) -> float | None:
+        until = self.last_failure + self.cooldown.expires_after if self.cooldown else 0
+        return until if until > now else None
+
+    def cooldown_delay(self, now: float) -> float:
+        return self.cooldown.delay if self.cooldown and self.cooling_until(now) else 0
+
+    def size(self, request: int, sizing: Sizing) -> int:
+        if not self.samples and not sizing.misses and self.outgrown >= request:
+            return self.outgrown * 2
+        return choose_size(self.samples, request, sizing)
+
+    def size_reason(self, size: int, request: int, sizing: Sizing) -> str:
+        asked = f"The job asked for {describe_memory(request)}."
+        if sizing.misses:
+            return f"Grown, because our guess of {describe_memory(sizing.too_small)} was too small. {asked}"
+        if size == request:
+            return "As requested. The template's history gives no better size."
+        if not (peaks := [each.peak for each in relevant(self.samples, request)]):
+            return (
+                f"An earlier job of template {self.name} ran out of {describe_memory(self.outgrown)}. {asked}"
+            )
+        span = " to ".join(dict.fromkeys(map(describe_memory, (min(peaks), max(peaks)))))
+        runs = "1 run" if len(peaks) == 1 else f"{len(peaks)} runs"
+        return f"Learned from {runs} of template {self.name}, which peaked at {span}. {asked}"
+
+    def _record_failure(self, index: int, at: float, cooldown: Cooldown | None) -> None:
+        if not self.cooling_until(at):
+            self.cooldown = None
+        self.last_failure = max(self.last_failure, at)
+        times = self.failure_times[index] = self.failure_times.pop(index, [])
+        insort(times, at)
+        del times[: -max(_FAILURES_KEPT, cooldown.after_failures if cooldown else 0)]
+        if len(self.failure_times) > MOST_INDICES:
+            del self.failure_times[next(iter(self.failure_times))]
+        if cooldown and _in_a_row(times, cooldown):
+            self.cooldown = cooldown
+
+
+def _in_a_row(times: list[float], cooldown: Cooldown) -> bool:
+    return (
+        len(times) >= cooldown.after_failures
+        and times[-1] - times[-cooldown.after_failures] <= cooldown.within
+    )

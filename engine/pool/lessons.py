@@ -1,0 +1,116 @@
+"""Brings what the pool has learned to bear on sizes, delays and nodes."""
+
+from mulligan.engine.learning.experience import Experience
+from mulligan.engine.learning.report import AttemptReport
+from mulligan.engine.learning.template import Template
+from mulligan.engine.pool.messages import Ask, ClearCooldown
+from mulligan.engine.retry.plan import Case, Decision, Plan
+from mulligan.engine.scheduling.bookings import Booking
+from mulligan.engine.scheduling.scheduler import Scheduler
+from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.quantities import MEMORY
+
+
+class Lessons:
+    def __init__(self, config: Config, experience: Experience) -> None:
+        self.experience = experience
+        self.scheduler = Scheduler(config, self._size)
+        # The template of each waiting job whose policy has a cooldown.
+        self.coolable: dict[str, str] = {}
+        self.next_release: float | None = None
+        self._review_quarantine()
+
+    def hear(self, job: str, report: AttemptReport, now: float) -> list[tuple[str, float]]:
+        """Returns the waiting jobs that must now cool down, and for how long."""
+        if not self.experience.is_new(job, report.attempt, report.finished_at):
+            return []
+        config = self.scheduler.config
+        if self.experience.standings.record(job, report, config.settings.quarantine, now):
+            self._review_quarantine()
+        was_cooling = self._delay(report.queue, report.template, now)
+        template = self.experience.record(report, config.cooldown_of(report.queue, report.policy))
+        if report.result == "Succeeded" or report.outgrew:
+            self.scheduler.relearned.add((report.queue, report.template))
+        if was_cooling or not (delay := template.cooldown_delay(now)):
+            return []
+        waiters = self.scheduler.backlog.waiters
+        return [
+            (each, delay)
+            for each, name in self.coolable.items()
+            if name == template.name
+            and each in waiters
+            and waiters[each].lane.line.queue.name == template.queue
+        ]
+
+    def owed_delay(self, ask: Ask, now: float) -> float:
+        """A job that has yet to sleep its template's cooldown does so before it may wait."""
+        if not self.scheduler.config.cooldown_of(ask.queue, ask.policy):
+            self.coolable.pop(ask.job, None)
+            return 0
+        self.coolable[ask.job] = ask.template
+        delay = self._delay(ask.queue, ask.template, now)
+        return delay if delay > ask.rested else 0
+
+    def shape_for(self, ask: Ask) -> Shape:
+        learns = any(
+            policy.learn_memory for policy in self.scheduler.config.policies_of(ask.queue, ask.policy)
+        )
+        return ask.shape if learns else ask.shape.but(sizing=None)
+
+    def memory_reason(self, booking: Booking) -> str | None:
+        if not (asked := booking.asked) or not asked.sizing:
+            return None
+        template = self.experience.template(booking.queue, asked.sizing.template) or Template("", "")
+        return template.size_reason(booking.resources[MEMORY], asked.memory, asked.sizing)
+
+    def finish(self, plan: Plan, case: Case, now: float) -> Plan:
+        """Counts the decision, and lengthens a retry's delay if its template is cooling down."""
+        if not (template := self.experience.template(case.queue, case.template)):
+            return plan
+        if self.experience.is_new(plan.job, plan.attempt):
+            template.retries_in_a_row = (
+                template.retries_in_a_row + 1 if plan.decision is Decision.RETRY else 0
+            )
+        delay = (
+            template.cooldown_delay(now) if self.scheduler.config.cooldown_of(case.queue, case.policy) else 0
+        )
+        return (
+            plan.but(delay=delay, own_delay=plan.delay)
+            if plan.delay is not None and delay > plan.delay
+            else plan
+        )
+
+    def clear_cooldown(self, order: ClearCooldown, now: float) -> None:
+        if template := self.experience.template(order.queue, order.template):
+            template.clear(max(now, template.last_failure))
+
+    def lift_quarantine(self, node: str, now: float) -> None:
+        if node in self.experience.standings.nodes:
+            self.experience.standings.lift(node, now)
+            self._review_quarantine()
+
+    def release_nodes(self, now: float) -> None:
+        is_off = not self.scheduler.config.settings.quarantine.after_jobs
+        if self.next_release is not None and (now >= self.next_release or is_off):
+            for node, until in self.experience.standings.quarantined.items():
+                if now >= until or is_off:
+                    self.lift_quarantine(node, now)
+
+    def forget_node(self, node: str) -> None:
+        if self.experience.standings.nodes.pop(node, None):
+            self._review_quarantine()
+
+    def _review_quarantine(self) -> None:
+        quarantined = self.experience.standings.quarantined
+        self.scheduler.quarantine(tuple(quarantined))
+        self.next_release = min(quarantined.values(), default=None)
+
+    def _delay(self, queue: str, name: str, now: float) -> float:
+        template = self.experience.template(queue, name)
+        return template.cooldown_delay(now) if template else 0
+
+    def _size(self, queue: str, asked: Shape) -> int:
+        assert asked.sizing
+        template = self.experience.template(queue, asked.sizing.template)
+        return template.size(asked.memory, asked.sizing) if template else asked.memory

@@ -1,0 +1,86 @@
+"""Finds what a policy says and can never do."""
+
+from collections.abc import Iterator
+
+from mulligan.engine.retry.failure import Ending, Failure, internal_failure
+from mulligan.engine.spec.base import suggest
+from mulligan.engine.spec.categories import INTERNAL, OOM, TIMEOUT, ErrorCategories, ExitCodes
+from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.policy import RetryPolicy, Rule
+from mulligan.engine.spec.source import Problem
+
+_NEVER_PLANNED = (Ending.DRAINED, Ending.RETURNED, Ending.START_TIMEOUT)
+_EXIT_CODES = frozenset(range(1, 256))
+
+
+def doubts_about(policy: RetryPolicy, config: Config) -> Iterator[Problem]:
+    cap = config.settings.global_max_retries
+    if policy.retry_limit > cap:
+        yield Problem(
+            ("retryLimit",), f"{policy.retry_limit} is above globalMaxRetries, so only {cap} apply."
+        )
+    producible = _producible(config.categories)
+    for position, rule in enumerate(policy.rules):
+        if doubt := _unmatchable(rule, producible) or _shadowed(rule, policy.rules[:position]):
+            yield Problem(("rules", position), f"this rule can never match: {doubt}")
+        elif rule.retry_limit and rule.retry_limit > cap:
+            yield Problem(
+                ("rules", position, "retryLimit"),
+                f"{rule.retry_limit} is above globalMaxRetries, so at most {cap} apply.",
+            )
+
+
+def _producible(rules: ErrorCategories) -> list[Failure]:
+    """Each category, subcategory and condition that can go together."""
+    failures = [
+        Failure(category=OOM, condition="OOMKilled"),
+        Failure(category=TIMEOUT, condition="DeadlineExceeded"),
+        Failure(category=rules.default_category, subcategory=rules.default_subcategory),
+        internal_failure(Ending.LOST),
+    ]
+    return failures + [
+        Failure(category=category.name, subcategory=rule.subcategory, condition=condition)
+        for category in (rules.categories if rules.enabled else ())
+        for rule in category.rules
+        for condition in rule.on_conditions or (None, "OOMKilled", "DeadlineExceeded")
+    ]
+
+
+def _unmatchable(rule: Rule, failures: list[Failure]) -> str | None:
+    if rule.on_category in (None, INTERNAL) and rule.on_subcategory in _NEVER_PLANNED:
+        return f"{INTERNAL}/{rule.on_subcategory} is requeued without asking a policy."
+    in_category = [each for each in failures if rule.on_category in (None, each.category)]
+    if not in_category:
+        return (
+            f"nothing produces the category {rule.on_category!r}. "
+            f"{suggest(str(rule.on_category), (each.category for each in failures))}"
+        )
+    if not (left := [each for each in in_category if rule.on_subcategory in (None, each.subcategory)]):
+        return f"nothing produces the subcategory {rule.on_subcategory!r} there."
+    if rule.on_conditions and not any(each.condition in rule.on_conditions for each in left):
+        return f"no such failure has the condition {' or '.join(rule.on_conditions)}."
+    if rule.on_exit_codes and not _codes(rule.on_exit_codes):
+        return "a failure's exit code is from 1 to 255."
+    return None
+
+
+def _codes(test: ExitCodes) -> frozenset[int]:
+    return frozenset(filter(test.match, _EXIT_CODES))
+
+
+def _shadowed(rule: Rule, earlier: tuple[Rule, ...]) -> str | None:
+    for position, other in enumerate(earlier):
+        if (
+            other.on_category in (None, rule.on_category)
+            and other.on_subcategory in (None, rule.on_subcategory)
+            and (
+                not other.on_exit_codes
+                or (rule.on_exit_codes and _codes(rule.on_exit_codes) <= _codes(other.on_exit_codes))
+            )
+            and (
+                not other.on_conditions
+                or (rule.on_conditions and set(rule.on_conditions) <= set(other.on_conditions))
+            )
+        ):
+            return f"rules[{position}] takes all that it would. Put the narrower rule first."
+    return None

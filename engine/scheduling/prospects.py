@@ -1,0 +1,64 @@
+"""For each line: how much memory it gets, and which nodes it keeps off. Kept until things change."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from mulligan.engine.scheduling.backlog import Line
+from mulligan.engine.scheduling.fit import FleetView, Question, holds_all, judge
+from mulligan.engine.scheduling.fleet import Fleet
+from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.node import NodeSpec
+
+# From a queue and a shape with a sizing, to memory.
+Sizer = Callable[[str, Shape], int]
+
+
+class Prospects:
+    def __init__(self, fleet: Fleet, sizer: Sizer) -> None:
+        self._fleet = fleet
+        self._sizer = sizer
+        self.quarantined: tuple[str, ...] = ()
+        self.known: dict[Line, tuple[str, ...] | None] = {}
+        self.nodes_seen = 0
+
+    def avoided_by(self, line: Line) -> Collection[str] | None:
+        """None if the line could never fit."""
+        if line not in self.known:
+            for shape in self._sizes(line):
+                line.shape, line.total = shape, shape.total
+                self.known[line] = self._avoidance(line)
+                if self.known[line] is not None:
+                    break
+        return self.known[line]
+
+    def _sizes(self, line: Line) -> Iterable[Shape]:
+        """The learned size, else the most that can be placed, else the size that was asked for."""
+        asked = line.asked
+        if asked.sizing:
+            yield (learned := asked.with_memory(self._sizer(line.queue.name, asked)))
+            if learned.memory > asked.memory:
+                limits = {queue.name: queue.limit for queue in line.queue.path}
+                view = FleetView(nodes=tuple(self._counted(self._fleet.specs)), limits=limits)
+                most = judge(Question(queue=line.queue.name, shape=learned), view).most_memory
+                yield asked.with_memory(max(most or 0, asked.memory))
+        yield asked
+
+    def _avoidance(self, line: Line) -> tuple[str, ...] | None:
+        """Wishes are dropped until the shape could fit. Only an open node spares a quarantined one."""
+        shape = line.shape
+        for queue in line.queue.path:
+            if any(amount > queue.limit.get(resource, amount) for resource, amount in line.total.items()):
+                return None
+        choices = dict.fromkeys([shape.avoid + shape.rather_avoid, shape.avoid])
+        for avoid in choices if self.quarantined else ():
+            open_nodes = (node.spec for node in self._fleet.nodes.values() if node.spec and node.is_open)
+            if holds_all(shape.but(avoid=avoid + self.quarantined), self._counted(open_nodes)):
+                return avoid + self.quarantined
+        fitting = (
+            avoid for avoid in choices if holds_all(shape.but(avoid=avoid), self._counted(self._fleet.specs))
+        )
+        return next(fitting, None)
+
+    def _counted(self, nodes: Iterable[NodeSpec]) -> Iterable[NodeSpec]:
+        for node in nodes:
+            self.nodes_seen += 1
+            yield node
