@@ -3,6 +3,7 @@
 usage: python benchmarks/placement.py
 """
 
+import gc
 import random
 import statistics
 import time
@@ -50,6 +51,7 @@ def submit(scheduler, jobs, shapes):
 
 
 def timed(work):
+    gc.collect()
     began = time.process_time()
     work()
     return time.process_time() - began

@@ -42,9 +42,11 @@ def relevant(samples: Sequence[Sample], request: int) -> Sequence[Sample]:
 
 def choose_size(samples: Sequence[Sample], request: int, sizing: Sizing) -> int:
     """Samples come oldest first. After a miss the size grows, and stops at the request."""
-    size = _least_waste(relevant(samples, request), sizing.too_small)
+    samples = relevant(samples, request)
+    size = _least_waste(samples, sizing.too_small) or 0
     if not sizing.misses:
-        return size or request
+        request_held_all = all(each.peak <= request for each in samples)
+        return min(size or request, request) if request_held_all else size
     if sizing.misses >= MOST_MISSES:
         return request
     grown = max(size or sizing.too_small * _BLIND_GROWTH**sizing.misses, sizing.too_small * _LEAST_GROWTH)

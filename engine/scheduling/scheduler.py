@@ -4,7 +4,7 @@ from itertools import islice
 
 from mulligan.engine.scheduling.backlog import Backlog, Line, Obstacle, Waiter
 from mulligan.engine.scheduling.bookings import Booking, Seat
-from mulligan.engine.scheduling.fit import FleetView
+from mulligan.engine.scheduling.fit import FleetView, copies
 from mulligan.engine.scheduling.fleet import Fleet, Node
 from mulligan.engine.scheduling.prospects import Prospects, Sizer
 from mulligan.engine.scheduling.queues import QueueTree
@@ -12,7 +12,7 @@ from mulligan.engine.scheduling.reservations import Reservation, choose_nodes, c
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.engine.spec.quantities import GPU, Amounts
+from mulligan.engine.spec.quantities import CPU, GPU, Amounts
 
 MOST_RESERVATIONS = 32
 _MOST_OVERDUE = 128
@@ -178,9 +178,10 @@ class Scheduler:
             for resource, amount in node.free.items():
                 most_free[resource] = max(amount, most_free.get(resource, 0))
         self.fleet.freed.clear()
+        offered = {resource for resource, amount in most_free.items() if amount > 0} | {CPU}
         for line in list(self.backlog.parked):
             if line.obstacle is Obstacle.ROOM:
-                if all(need <= most_free.get(resource, 0) for resource, need in line.shape.resources.items()):
+                if offered.issuperset(line.total) and copies(line.shape.resources, most_free):
                     self.backlog.wake(line)
             elif line.obstacle is Obstacle.LIMIT and not any(line.queue.short_of(line.total)):
                 self.backlog.wake(line)
