@@ -74,7 +74,7 @@ def _steps(numbers: list[int]) -> list[int]:
 
 
 def _saved_lane(lane: Lane, pool: Pool) -> _Lane:
-    priorities, ages, jobs = map(list, zip(*lane.order, strict=True))
+    priorities, ages, jobs = map(list, zip(*sorted(lane.order), strict=True))
     sequences, attempts = map(list, zip(*(pool.heard[job] for job in jobs), strict=True))
     return _Lane(
         job_set=lane.job_set.name,

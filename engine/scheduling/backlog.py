@@ -12,6 +12,7 @@ from enum import Enum, auto
 from sortedcontainers import SortedList
 
 from mulligan.engine.scheduling.histogram import PriorityHistogram
+from mulligan.engine.scheduling.order import Order, Place
 from mulligan.engine.scheduling.queues import Queue, Rank
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.quantities import Amounts
@@ -54,7 +55,7 @@ class Line:
 class Lane:
     job_set: JobSet
     line: Line
-    order: SortedList[tuple[float, int, str]] = field(default_factory=SortedList)
+    order: Order = field(default_factory=Order)
     rank: Rank | None = None
 
 
@@ -64,6 +65,7 @@ class Waiter:
     priority: float
     age: int
     lane: Lane
+    place: Place
 
     @property
     def rank(self) -> Rank:
@@ -93,23 +95,21 @@ class Backlog:
             job_set = self.job_sets[queue.name, set_name] = JobSet(queue, set_name)
         if not (lane := job_set.lanes.get(line)):
             lane = job_set.lanes[line] = line.lanes[job_set] = Lane(job_set, line)
-        self.waiters[job] = Waiter(job, priority, age, lane)
-        lane.order.add((priority, age, job))
+        self.waiters[job] = Waiter(job, priority, age, lane, lane.order.add((priority, age, job)))
         self._count(lane, None, priority)
         if queue.backoff[0]:
             self._may_back_off[job_set] = None
 
     def reprioritize(self, waiter: Waiter, priority: float) -> None:
         old, waiter.priority = waiter.priority, priority
-        waiter.lane.order.remove((old, waiter.age, waiter.job))
-        waiter.lane.order.add((priority, waiter.age, waiter.job))
+        waiter.lane.order.change(waiter.place, (priority, waiter.age, waiter.job))
         self._count(waiter.lane, old, priority)
 
     def remove(self, job: str) -> None:
         waiter = self.waiters.pop(job)
         lane = waiter.lane
         job_set, line = lane.job_set, lane.line
-        lane.order.remove((waiter.priority, waiter.age, job))
+        lane.order.remove(waiter.place)
         self._count(lane, waiter.priority, None)
         if not lane.order:
             del job_set.lanes[line], line.lanes[job_set]
@@ -126,7 +126,7 @@ class Backlog:
         if line.ready:
             return self.waiters[line.ready[0][-1]]
         return min(
-            (self.waiters[lane.order[0][-1]] for lane in line.lanes.values()), key=lambda each: each.rank
+            (self.waiters[lane.order.first[-1]] for lane in line.lanes.values()), key=lambda each: each.rank
         )
 
     def park(self, line: Line, obstacle: Obstacle) -> None:
@@ -188,7 +188,7 @@ class Backlog:
         top = lane.job_set.priorities.top
         rank = None
         if lane.order and top is not None and lane.job_set.backoff_deadline is None:
-            rank = (top, *lane.order[0])
+            rank = (top, *lane.order.first)
         if rank != lane.rank:
             if lane.rank:
                 lane.line.ready.remove(lane.rank)

@@ -196,7 +196,9 @@ def _behind(waiter: Waiter, scheduler: Scheduler) -> Iterator[Behind]:
     ]
     if lanes:
         ahead = sum(
-            len(lane.order) if lane.job_set.priorities.top != rank[0] else lane.order.bisect_left(rank[1:])
+            len(lane.order)
+            if lane.job_set.priorities.top != rank[0]
+            else sum(entry < rank[1:] for entry in lane.order)
             for lane in lanes
         )
         yield Behind(queue=queue.name, jobs=ahead, first=min(lane.rank for lane in lanes if lane.rank)[-1])

@@ -160,3 +160,54 @@ def test_a_drained_job_waits_for_its_node_and_runs_again_at_no_cost(mulligan):
         "requeue",
         0,
     )
+
+
+def test_retry_runs_only_the_failed_jobs_again_with_a_fresh_budget_and_their_grown_size(mulligan):
+    rule = "{action: Retry, onExitCodes: {values: [1]}, mutate: {resources: {memory: {factor: 2}}}}"
+    mulligan(
+        "apply", "-f", mulligan.file(f"{{kind: RetryPolicy, name: once, retryLimit: 1, rules: [{rule}]}}")
+    )
+    job = {
+        "command": '[ "$MULLIGAN_INDEX" = 0 ] || [ $MULLIGAN_ATTEMPT = 4 ]',
+        "retryPolicy": "once",
+        "resources": {"memory": "8Mi"},
+    }
+    single, array = mulligan.submit({"jobSetId": "second", "jobs": [job, job | {"array": 3}]})
+    mulligan("wait", "--set", "second", status=1)
+    until(lambda: len(mulligan.json("ls", "--set", "second", "--state", "failed")["jobs"]) == 4)
+    assert sorted(mulligan.json("retry", "--set", "second")["retried"]) == sorted(
+        [single, f"{array}.1", f"{array}.2"]
+    )
+    sizes = [
+        [each["memoryBytes"] >> 20 for each in job["attempts"]]
+        for job in mulligan.json("wait", single, array)["jobs"]
+    ]
+    assert sizes == [[8, 16, 16, 32], [8], [8, 16, 16, 32], [8, 16, 16, 32]]
+    until(
+        lambda: [job["state"] for job in mulligan.json("ls", "--set", "second")["jobs"]] == ["Succeeded"] * 5
+    )
+    assert mulligan.json("ls", "--set", "second", "--state", "failed") == {"jobs": []}
+
+
+def test_clearing_a_cooldown_wakes_its_job_and_stats_tell_the_story(mulligan):
+    policy = "{kind: RetryPolicy, name: cool, retryLimit: 1, defaultAction: Retry, cooldown: {afterFailures: 1, delay: 1h}, rules: [{action: Fail, onCategory: ooom}]}"
+    assert "nothing produces the category 'ooom'" in mulligan("apply", "-f", mulligan.file(policy)).stderr
+    [job] = mulligan.submit(
+        {"jobs": [{"template": "loop", "command": "[ $MULLIGAN_ATTEMPT = 2 ]", "retryPolicy": "cool"}]}
+    )
+    until(
+        lambda: (
+            "cooling down" in mulligan("why", job).stdout
+            and job in mulligan("ls", "--state", "backoff").stdout
+        )
+    )
+    mulligan("cooldown", "clear", "loop")
+    mulligan("wait", job)
+    [stats] = mulligan.json("stats", "loop")["templates"]
+    assert (stats["attempts"], stats["successes"], stats["lastState"], stats["retriesInARow"]) == (
+        2,
+        1,
+        "Succeeded",
+        0,
+    )
+    assert "up to 51.2Mi |" + "#" * 40 + " 1" in mulligan("stats", "loop").stdout

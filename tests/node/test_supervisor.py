@@ -157,3 +157,17 @@ def test_the_log_knows_which_stream_each_byte_came_from(attempt):
         (b"bbc", [0, 2]),
         (b"c", []),
     ]
+
+
+def test_each_init_command_has_the_start_window_and_the_command_its_time_limit(attempt):
+    inits = [f"sleep 1; echo {number}" for number in range(4)]
+    assert attempt.start(*inits, "echo ran", start_window=3.5, time_limit=3.5).ending() == ("exited", 0)
+    assert (attempt.path / "log").read_text().split() == ["0", "1", "2", "3", "ran"]
+
+
+@pytest.mark.parametrize(
+    ("init", "window", "ending"), [("sleep 600", 0.3, ("start-timeout", 143)), ("exit 3", 300, ("exited", 3))]
+)
+def test_after_an_init_command_that_hangs_or_fails_the_command_does_not_run(attempt, init, window, ending):
+    assert attempt.start(init, "touch ran", start_window=window).ending() == ending
+    assert not (attempt.path / "ran").exists()

@@ -1,0 +1,69 @@
+"""Jobs by priority and age."""
+
+from collections.abc import Iterator
+
+Entry = tuple[float, int, str]
+
+
+class Place:
+    """Where an entry lies in its heap, kept by the heap."""
+
+    __slots__ = ("at", "entry")
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.at = 0
+
+
+class Order:
+    """A binary heap whose entries know their place.
+
+    Most entries lie near the leaves, so changing or removing one takes a step or two on average. A sorted
+    list would take a search, whose cache misses grow with the backlog.
+    """
+
+    __slots__ = ("_heap",)
+
+    def __init__(self) -> None:
+        self._heap: list[Place] = []
+
+    def __len__(self) -> int:
+        return len(self._heap)
+
+    def __iter__(self) -> Iterator[Entry]:
+        """In no useful order."""
+        return (place.entry for place in self._heap)
+
+    @property
+    def first(self) -> Entry:
+        return self._heap[0].entry
+
+    def add(self, entry: Entry) -> Place:
+        place = Place(entry)
+        self._heap.append(place)
+        self._rise(place, len(self._heap) - 1)
+        return place
+
+    def change(self, place: Place, entry: Entry) -> None:
+        move = self._rise if entry < place.entry else self._sink
+        place.entry = entry
+        move(place, place.at)
+
+    def remove(self, place: Place) -> None:
+        if (last := self._heap.pop()) is not place:
+            (self._rise if last.entry < place.entry else self._sink)(last, place.at)
+
+    def _rise(self, place: Place, at: int) -> None:
+        heap = self._heap
+        while at and place.entry < (parent := heap[(at - 1) // 2]).entry:
+            heap[at], parent.at, at = parent, at, parent.at
+        heap[at], place.at = place, at
+
+    def _sink(self, place: Place, at: int) -> None:
+        heap = self._heap
+        while (left := 2 * at + 1) < len(heap):
+            child = heap[left + (left + 1 < len(heap) and heap[left + 1].entry < heap[left].entry)]
+            if place.entry < child.entry:
+                break
+            heap[at], child.at, at = child, at, child.at
+        heap[at], place.at = place, at

@@ -1,0 +1,98 @@
+import pytest
+
+from mulligan.engine.errors import InputError
+from mulligan.engine.pool.rehearsal import parse_mishap, rehearse
+from mulligan.engine.retry.lint import doubts_about
+from mulligan.engine.spec.config import Config
+from support.specs import MI, config_of, load
+
+CATEGORIES = (
+    "categories: [{name: flaky, rules: [{onTerminationMessage: {pattern: reset}, subcategory: net}]}]"
+)
+
+
+def attempts(failures, *documents, job=""):
+    bundle = load(*documents, f"jobs: [{{command: x, {job}}}]")
+    return rehearse(
+        bundle.jobs[0][0],
+        bundle.check_config(Config()),
+        bundle.nodes,
+        list(map(parse_mishap, failures.split())),
+    ).attempts
+
+
+def test_each_failure_gets_its_rule_size_delay_and_budget():
+    policy = """{kind: RetryPolicy, name: default, retryLimit: 4, backoff: {jitter: 0}, rules: [
+        {action: Retry, onCategory: oom, mutate: {resources: {memory: {factor: 2, max: fit}}}},
+        {action: Retry, onCategory: flaky, retryLimit: 1}]}"""
+    made = attempts(
+        "oom drained oom exit:1:reset exit:1:reset oom",
+        CATEGORIES,
+        policy,
+        "{kind: Node, name: a, resources: {cpu: 1, memory: 1500Mi}}",
+    )
+    assert [
+        (each.memory_bytes // MI, each.rule, each.decision, each.delay_seconds, each.retries_left)
+        for each in made
+    ] == [
+        (512, 0, "retry", 10, 3),
+        (1024, None, "requeue", 0, None),
+        (1024, 0, "retry", 20, 2),
+        (1500, 1, "retry", 40, 0),
+        (1500, 1, "fail_rule_limit", None, None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("window", "seconds"),
+    [
+        ("{limit: 3}", [300, 600, 1200, 2400]),
+        ("{growth: linear, max: 12m, limit: 3}", [300, 600, 720, 720]),
+        ("{growth: none, limit: 1}", [300, 300]),
+    ],
+)
+def test_the_start_window_grows_as_told_up_to_its_limit(window, seconds):
+    made = attempts("start-timeout " * 9, job=f"failFast: true, startWindow: {window}")
+    assert ([each.start_window_seconds for each in made], made[-1].decision) == (seconds, "fail_start_limit")
+
+
+def test_an_unknown_failure_is_refused():
+    with pytest.raises(InputError, match="Did you mean 'timeout'"):
+        parse_mishap("timout")
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ("retryLimit: 21", "above globalMaxRetries"),
+        ("rules: [{action: Retry, onCategory: oom, retryLimit: 99}]", "above globalMaxRetries"),
+        (
+            "rules: [{action: Retry, onCategory: flakey}]",
+            "nothing produces the category 'flakey'. Did you mean 'flaky'?",
+        ),
+        (
+            "rules: [{action: Retry, onCategory: flaky, onSubcategory: disk}]",
+            "nothing produces the subcategory",
+        ),
+        ("rules: [{action: Fail, onCategory: internal, onSubcategory: drained}]", "without asking a policy"),
+        ("rules: [{action: Retry, onCategory: timeout, onConditions: [OOMKilled]}]", "condition OOMKilled"),
+        ("rules: [{action: Retry, onExitCodes: {values: [0]}}]", "from 1 to 255"),
+        (
+            "rules: [{action: Retry, onCategory: flaky}, {action: Fail, onCategory: flaky, onSubcategory: net}]",
+            "rules[0] takes all",
+        ),
+        (
+            "rules: [{action: Retry, onExitCodes: {operator: NotIn, values: [1]}}, {action: Fail, onExitCodes: {values: [2]}}]",
+            "rules[0] takes all",
+        ),
+        (
+            "rules: [{action: Fail, onCategory: flaky, onSubcategory: net}, {action: Retry, onCategory: flaky}, {action: Retry, onCategory: internal}]",
+            None,
+        ),
+    ],
+)
+def test_what_a_policy_can_never_do_is_pointed_out(fields, said):
+    config = config_of(CATEGORIES, f"{{kind: RetryPolicy, name: p, {fields}}}")
+    assert [said in each.message for each in doubts_about(config.policies["p"], config)] == (
+        [True] if said else []
+    )
