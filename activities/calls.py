@@ -13,6 +13,7 @@ from mulligan.activities.attributes import attributes_of
 from mulligan.engine import names
 from mulligan.engine.job.beginning import first_record
 from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.model import timestamp
 from mulligan.engine.pool.messages import Inbox, Message
 from mulligan.engine.spec.config import Config
 
@@ -105,7 +106,10 @@ async def start_job(client: Client, job_id: str, envelope: Envelope) -> bool:
             search_attributes=TypedSearchAttributes(
                 attributes_of(envelope.pool, first_record(job_id, envelope, 0))
             ),
-            memo={names.POLICY_MEMO: envelope.spec.retry_policy} if envelope.spec.retry_policy else None,
+            memo={
+                names.SUBMITTED_MEMO: timestamp(envelope.submitted_at),
+                names.POLICY_MEMO: envelope.spec.retry_policy,
+            },
         )
     except WorkflowAlreadyStartedError:
         return False

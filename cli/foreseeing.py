@@ -98,7 +98,9 @@ def _explained(attempt: Attempt) -> list[object]:
         attempt.node,
         describe_memory(attempt.memory_bytes),
         attempt.time_limit_seconds and format_duration(attempt.time_limit_seconds),
-        story.category(attempt),
+        story.category(attempt)
+        + f" after {format_duration(attempt.start_window_seconds or 0)}"
+        * (attempt.subcategory == "start-timeout"),
         attempt.policy and f"{attempt.policy} {rule}",
         attempt.decision,
         None if attempt.delay_seconds is None else format_duration(attempt.delay_seconds),
@@ -151,9 +153,10 @@ def simulate(file: str, requested: str | None, picture: Path | None, *, as_json:
     )
     if (more := len(templates) - _MOST_TEMPLATES_PRINTED) > 0:
         say(f"and {more} more, which --json lists")
+    skipped = f", and {count(trace.skipped, 'row')} skipped" if trace.skipped else ""
     saving = 1 - whole.granted_bytes / whole.requested_bytes
     say(
-        f"\n{count(whole.jobs, 'job')}{f', and {trace.skipped} rows skipped' * bool(trace.skipped)}\n"
+        f"\n{count(whole.jobs, 'job')}{skipped}\n"
         f"As requested: efficiency {whole.requested_efficiency:.1%}, "
         f"OOM rate {whole.requested_oom_rate:.1%}\n"
         f"Learned:      efficiency {whole.efficiency:.1%}, OOM rate {whole.oom_rate:.1%}\n"

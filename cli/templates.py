@@ -75,7 +75,7 @@ def histogram(template: TemplateStatus) -> str:
     lines = [
         f"Memory peaks of {template.template} in {template.queue}, "
         f"against its request of {describe_memory(request)}"
-        f" (the learned size is {describe_memory(template.learned_bytes or request)}):"
+        f" (learnMemory gives {describe_memory(template.learned_bytes or request)}):"
     ]
     for band in range(11 if bands[10] else 10):
         label = (
@@ -90,11 +90,13 @@ def histogram(template: TemplateStatus) -> str:
 
 async def clear_cooldown(name: str | None, queue: str | None, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
-        found = [each for each in await _matching(client, name, queue) if name or each.failure_times]
-        await JobClient(client).clear_cooldowns([(each.queue, each.template) for each in found])
+        # A template whose cooldown has ended may still have jobs asleep.
+        matching = await _matching(client, name, queue)
+        await JobClient(client).clear_cooldowns([(each.queue, each.template) for each in matching])
+    found = [each for each in matching if each.cooldown_until]
     if as_json:
         print_json({"cleared": [{"queue": each.queue, "template": each.template} for each in found]})
     elif found:
         say("\n".join(f"{each.template} in {each.queue} cleared" for each in found))
     else:
-        tell("No template has failures to clear.")
+        tell("No cooldown was under way. Jobs that an earlier one delayed have been woken.")

@@ -206,7 +206,7 @@ class JobClient:
                 is_array=found.workflow_type == names.ARRAY_WORKFLOW,
                 attempt_count=known.get(attributes.ATTEMPTS) or 0,
                 last_category=attributes.unescaped(known.get(attributes.CATEGORY)),
-                submitted_at=found.start_time,
+                submitted_at=await found.memo_value(names.SUBMITTED_MEMO, found.start_time),
             )
 
     async def _search(

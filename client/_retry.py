@@ -62,6 +62,7 @@ async def _tell_array(jobs: JobClient, array: str, failed_at: dict[int, float]) 
             envelope.as_input(),
             id=array,
             task_queue=found.task_queue,
+            memo=await found.memo(),
             start_signal=names.RETRY_SIGNAL,
             start_signal_args=[request],
         )

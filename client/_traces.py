@@ -1,7 +1,6 @@
 """Reads a memory trace: our four columns, or Nextflow's trace file."""
 
 import csv
-import math
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,9 +9,10 @@ from typing import NamedTuple, TextIO, TypeVar
 from mulligan.engine.errors import InputError
 from mulligan.engine.learning.replay import Row
 from mulligan.engine.spec.durations import parse_duration
-from mulligan.engine.spec.quantities import parse_memory
+from mulligan.engine.spec.quantities import MEBIBYTE, parse_memory
 
 MOST_ROWS = 1_000_000
+_LARGEST_NUMBER = 1e12
 _OURS = ("template", "requested_bytes", "peak_bytes", "seconds")
 _FINISHED = ("COMPLETED", "CACHED")
 _UNMEASURED = ("", "-")
@@ -107,9 +107,17 @@ def _check_columns(place: str, columns: list[str], requested: int | None) -> boo
 
 
 def _number(text: str) -> float:
-    if not re.fullmatch(r"\d+\.?\d*([eE][+-]?\d+)?", text, re.ASCII) or not math.isfinite(float(text)):
-        raise ValueError(f"{text!r} is not a number of zero or more. Write it like 78.3, with no separators.")
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", text, re.ASCII) or float(text) > _LARGEST_NUMBER:
+        raise ValueError(
+            f"{text!r} is not a number of zero or more, or is far too large. Write it like 78.3."
+        )
     return float(text)
+
+
+def _request(text: str) -> int:
+    if 0 < (size := _memory(text)) < MEBIBYTE:
+        raise ValueError(f"no job runs in {size} bytes. Write bytes, or give a unit, as in 8Gi.")
+    return size
 
 
 def _name(text: str) -> str:
@@ -121,19 +129,31 @@ def _name(text: str) -> str:
 def _our_row(line: _Line) -> Row:
     return Row(
         line.read("template", _name),
-        line.read("requested_bytes", parse_memory),
-        line.read("peak_bytes", parse_memory),
+        line.read("requested_bytes", _request),
+        line.read("peak_bytes", _memory),
         line.read("seconds", _number),
     )
 
 
-def _nextflow_memory(text: str) -> int:
+def _memory(text: str) -> int:
     return 0 if text in _UNMEASURED else parse_memory(text)
 
 
 def _nextflow_time(text: str) -> float:
     """A raw trace counts milliseconds."""
-    return 0 if text in _UNMEASURED else int(text) / 1000 if text.isdecimal() else parse_duration(text)
+    return (
+        0 if text in _UNMEASURED else _number(text) / 1000 if text[-1].isdecimal() else parse_duration(text)
+    )
+
+
+def _nextflow_moment(text: str) -> str:
+    """Both of Nextflow's own forms sort as text."""
+    if text not in _UNMEASURED and not re.fullmatch(r"\d{13}|\d{4}-\d\d-\d\d[ T]\d\d:\d\d.*", text):
+        raise ValueError(
+            f"{text!r} is not like 2026-01-31 09:00:00. Use Nextflow's own file, "
+            "or drop start and submit to keep this order."
+        )
+    return text
 
 
 def _nextflow_entry(line: _Line, requested: int | None) -> tuple[str, Row | None]:
@@ -142,11 +162,12 @@ def _nextflow_entry(line: _Line, requested: int | None) -> tuple[str, Row | None
         return "", None
     # A task's name is its process, then its tag in brackets.
     template = line.read("process" if "process" in cells else "name", _name).partition(" (")[0]
-    request = line.read("memory", _nextflow_memory) if "memory" in cells else 0
+    request = line.read("memory", _request) if "memory" in cells else 0
     row = Row(
         template,
         request or requested or 0,
-        line.read("peak_rss", _nextflow_memory),
+        line.read("peak_rss", _memory),
         line.read("realtime", _nextflow_time),
     )
-    return cells.get("start") or cells.get("submit") or "", row
+    order = next((column for column in ("start", "submit") if column in cells), None)
+    return line.read(order, _nextflow_moment) if order else "", row

@@ -27,6 +27,7 @@ FLEET_QUERY = "fleet"
 CONFIG_MEMO = "config"
 RECORD_MEMO = "record"
 POLICY_MEMO = "retryPolicy"
+SUBMITTED_MEMO = "submittedAt"
 AGENT_MEMO = "agent"
 SUMMARY_MEMO = "summary"
 

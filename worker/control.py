@@ -20,6 +20,8 @@ from mulligan.workflows.node import NodeWorkflow
 from mulligan.workflows.pool import PoolWorkflow
 from mulligan.workflows.round import RoundWorkflow
 
+JOB_WORKFLOWS: list[type] = [JobWorkflow, ArrayWorkflow, NodeWorkflow, ConfigWorkflow, LogWorkflow]
+POOL_WORKFLOWS: list[type] = [PoolWorkflow, RoundWorkflow]
 # A job holds a task slot while its message waits in the outbox, so this is also the largest batch.
 _JOB_TASKS_AT_ONCE = 200
 _CACHED_JOBS = 2_000
@@ -50,10 +52,9 @@ def control_workers(
             graceful_shutdown_timeout=timedelta(seconds=2),
         )
 
-    per_job = [JobWorkflow, ArrayWorkflow, NodeWorkflow, ConfigWorkflow, LogWorkflow]
     return [
-        worker(names.job_task_queue(pool), per_job, _JOB_TASKS_AT_ONCE, _CACHED_JOBS),
-        worker(names.pool_task_queue(pool), [PoolWorkflow, RoundWorkflow], 10, 20),
+        worker(names.job_task_queue(pool), JOB_WORKFLOWS, _JOB_TASKS_AT_ONCE, _CACHED_JOBS),
+        worker(names.pool_task_queue(pool), POOL_WORKFLOWS, 10, 20),
     ]
 
 

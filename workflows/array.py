@@ -34,7 +34,7 @@ class ArrayWorkflow:
         opened = open_envelope(envelope)
         self._pool = opened.pool
         self._array = Array(workflow.info().workflow_id, opened, workflow.time())
-        self._told_priority = self._array.record.priority
+        self._must_reprioritize = False
         self._told_to_cancel = False
 
     @workflow.run
@@ -56,6 +56,7 @@ class ArrayWorkflow:
     @workflow.signal(name=names.REPRIORITIZE_SIGNAL)
     def reprioritize(self, priority: float) -> None:
         self._array.record = self._array.record.but(priority=priority)
+        self._must_reprioritize = True
 
     @workflow.signal(name=names.RETRY_SIGNAL)
     def retry(self, request: RetryIndices) -> None:
@@ -74,8 +75,8 @@ class ArrayWorkflow:
                 # The last first, so that no waiting job takes the place of one that was just stopped.
                 for jobs in reversed(self._unfinished_jobs()):
                     await _call(ControlActivities.cancel_jobs, list(reversed(jobs)))
-            elif self._must_reprioritize():
-                self._told_priority = priority = array.record.priority
+            elif self._must_reprioritize:
+                self._must_reprioritize, priority = False, array.record.priority
                 for jobs in self._unfinished_jobs():
                     await _call(
                         ControlActivities.reprioritize_jobs,
@@ -83,7 +84,7 @@ class ArrayWorkflow:
                     )
             elif history_is_long() and not array.is_cancelled:
                 await self._audit()
-                if not (self._must_cancel() or self._must_reprioritize()):
+                if not (self._must_cancel() or self._must_reprioritize):
                     return
             elif array.can_retry:
                 jobs = {names.index_id(array.record.id, index): index for index in array.take_retries()}
@@ -102,16 +103,13 @@ class ArrayWorkflow:
     def _must_cancel(self) -> bool:
         return self._array.is_cancelled and not self._told_to_cancel
 
-    def _must_reprioritize(self) -> bool:
-        return self._array.record.priority != self._told_priority
-
     def _has_work(self) -> bool:
         return (
             bool(self._array.startable)
             or self._array.can_retry
             or not self._array.unfinished
             or self._must_cancel()
-            or self._must_reprioritize()
+            or self._must_reprioritize
         )
 
     def _unfinished_jobs(self) -> list[dict[str, int]]:

@@ -19,7 +19,7 @@ class Progress(Model):
     tried_nodes: tuple[str, ...] = ()
     # The nodes that handed the job back since it last ran.
     returns: tuple[str, ...] = ()
-    # Set until a policy has planned a failure. From then on, the policy sizes the job.
+    # Set while the pool may size the job. After that its policy does.
     sizing: Sizing | None = None
     rested: float = 0
     sequence: int = 0

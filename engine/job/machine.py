@@ -126,8 +126,10 @@ class Job:
                 # The pool may have booked capacity that we will not use.
                 self.has_news = True
             case Planned() if current and self.phase is Phase.PLANNING:
+                self._sizing = self._sizing_after(answer.plan)
                 self._follow(answer.plan, now)
             case CoolDown() if current and self.phase is Phase.ASKING:
+                self._lengthen_delay(answer.delay)
                 self._sleep(answer.delay, 0, now)
             case Notice(kind="cancel"):
                 self.cancel()
@@ -159,10 +161,10 @@ class Job:
     def end_cooldown(self, templates: list[str], now: float) -> None:
         if self.phase is Phase.SLEEPING and self._cooling and self._spec.template_name in templates:
             (since, own_delay), self._cooling = self._cooling, None
-            self.wake_at, self._rested = max(now, since + own_delay), 0
+            self.wake_at = max(now, since + own_delay)
+            self._lengthen_delay(self.wake_at - since - self._rested)
+            self._rested = 0
             self.record = self.record.but(message=None)
-            if self.record.attempts and (last := self.record.attempts[-1]).delay_seconds:
-                self._amend(last.but(delay_seconds=min(last.delay_seconds, round(self.wake_at - since, 3))))
 
     def orders(self) -> list[Order]:
         grant = self._grant
@@ -277,7 +279,7 @@ class Job:
             self._tried_nodes = tuple(dict.fromkeys((*self._tried_nodes, node)))
             # A size learned downwards may be what broke the job, so a retry gets at least the request.
             memory = max(self._terms.shape.memory, self.record.attempts[-1].memory_bytes)
-            self._terms, self._sizing = self._terms.but(shape=self._terms.shape.with_memory(memory)), None
+            self._terms = self._terms.but(shape=self._terms.shape.with_memory(memory))
             self._case = self._case_of(outcome.failure)
             self._enter(Phase.PLANNING, State.BACKOFF)
         if outcome.ending is not Ending.RETURNED:
@@ -313,6 +315,16 @@ class Job:
                 return requeue(case)
         return None
 
+    def _sizing_after(self, plan: Plan) -> Sizing | None:
+        """The policy takes over, but a first move to another node keeps its size, to test the node."""
+        last, shape = self.record.attempts[-1], plan.terms.shape
+        only_moves = (
+            last.node in shape.avoid + shape.rather_avoid and shape.memory == self._terms.shape.memory
+        )
+        if self._sizing and not self._spent.retries and only_moves and last.memory_bytes < shape.memory:
+            return self._sizing.but(pinned=last.memory_bytes)
+        return None
+
     def _follow(self, plan: Plan, now: float) -> None:
         last = self.record.attempts[-1]
         self._amend(
@@ -343,6 +355,10 @@ class Job:
         )
         self._enter(Phase.SLEEPING, State.BACKOFF, message=message, wake_at=now + delay)
         self._rested, self._cooling = delay, None if without_cooldown is None else (now, without_cooldown)
+
+    def _lengthen_delay(self, seconds: float) -> None:
+        if self.record.attempts and (last := self.record.attempts[-1]).delay_seconds is not None:
+            self._amend(last.but(delay_seconds=max(round(last.delay_seconds + seconds, 3), 0)))
 
     def _amend(self, last: Attempt) -> None:
         self.record = self.record.but(attempts=(*self.record.attempts[:-1], last))

@@ -1,5 +1,7 @@
 """Makes the pool's report from a job's last attempt."""
 
+from itertools import takewhile
+
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.learning.report import AttemptReport, Result
 from mulligan.engine.retry.plan import Decision
@@ -14,11 +16,12 @@ def _finish(attempt: Attempt) -> float:
 def report_of(record: JobRecord, spec: JobSpec, result: Result, *, ran_out: bool) -> AttemptReport:
     *earlier, last = record.attempts
     nodes = tuple(dict.fromkeys(each.node for each in last.replicas)) if last.replicas else (last.node,)
+    # A failure before `mulligan retry` blames no node: its owner has likely mended something since.
+    this_life = takewhile(lambda each: each.decision in (Decision.RETRY, Decision.REQUEUE), reversed(earlier))
     blames = {
         each.node: _finish(each)
-        for each in earlier
-        if each.decision
-        not in (None, Decision.REQUEUE, Decision.FAIL_START_LIMIT, Decision.FAIL_RETURN_LIMIT)
+        for each in reversed(list(this_life))
+        if each.decision is Decision.RETRY
         and each.node not in nodes
         and (each.memory_bytes, each.time_limit_seconds) == (last.memory_bytes, last.time_limit_seconds)
     }

@@ -82,11 +82,15 @@ class Template:
 
     def size(self, request: int, sizing: Sizing) -> int:
         if not self.samples and not sizing.misses and self.outgrown >= request:
-            return self.outgrown * 2
-        return choose_size(self.samples, request, sizing)
+            size = self.outgrown * 2
+        else:
+            size = choose_size(self.samples, request, sizing)
+        return sizing.pinned or min(size, max(sizing.most or size, request))
 
     def size_reason(self, size: int, request: int, sizing: Sizing) -> str:
         asked = f"The job asked for {describe_memory(request)}."
+        if sizing.pinned:
+            return f"As before, since the node may have been at fault. {asked}"
         if sizing.misses:
             return f"Grown, because our guess of {describe_memory(sizing.too_small)} was too small. {asked}"
         if size == request:

@@ -4,6 +4,7 @@ from mulligan.engine.learning.experience import Experience
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import Template
 from mulligan.engine.pool.messages import Ask, ClearCooldown
+from mulligan.engine.retry.mutations import memory_ceiling
 from mulligan.engine.retry.plan import Case, Decision, Plan
 from mulligan.engine.scheduling.bookings import Booking
 from mulligan.engine.scheduling.scheduler import Scheduler
@@ -53,10 +54,10 @@ class Lessons:
         return delay if delay > ask.rested else 0
 
     def shape_for(self, ask: Ask) -> Shape:
-        learns = any(
-            policy.learn_memory for policy in self.scheduler.config.policies_of(ask.queue, ask.policy)
-        )
-        return ask.shape if learns else ask.shape.but(sizing=None)
+        policies = self.scheduler.config.policies_of(ask.queue, ask.policy)
+        if not (ask.shape.sizing and any(policy.learn_memory for policy in policies)):
+            return ask.shape.but(sizing=None)
+        return ask.shape.but(sizing=ask.shape.sizing.but(most=memory_ceiling(policies)))
 
     def memory_reason(self, booking: Booking) -> str | None:
         if not (asked := booking.asked) or not asked.sizing:

@@ -38,6 +38,7 @@ from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.quantities import MEMORY
 
 MOST_WAITING = 50_000
+MOST_SHAPES = 5_000
 MOST_REMEMBERED = 2_000
 AUDIT_INTERVAL = 120.0
 _MOST_STEPS = 1_000
@@ -168,7 +169,7 @@ class Pool:
         if not self.answers and not self.scheduler.backlog.waiters:
             return self.step(now)
         if not self.answers:
-            waiters = sorted(self.scheduler.backlog.waiters.values(), key=lambda waiter: waiter.rank)
+            waiters = sorted(self.scheduler.backlog.waiters.values(), key=lambda waiter: waiter.place.entry)
             self.most_waiting = len(waiters) * 4 // 5
             for waiter in waiters[self.most_waiting :]:
                 self._turn_away(waiter.job)
@@ -211,16 +212,17 @@ class Pool:
                 self.gone((job,))
 
     def _admit(self, ask: Ask, now: float) -> None:
-        waiters = self.scheduler.backlog.waiters
-        if ask.job not in waiters and len(waiters) >= self.most_waiting:
+        backlog, shape = self.scheduler.backlog, self.lessons.shape_for(ask)
+        one_shape_too_many = len(backlog.lines) >= MOST_SHAPES and (ask.queue, shape.key) not in backlog.lines
+        if ask.job not in backlog.waiters and (
+            len(backlog.waiters) >= self.most_waiting or one_shape_too_many
+        ):
             self._turn_away(ask.job)
             return
         if delay := self.lessons.owed_delay(ask, now):
             self._cool_down(ask.job, delay)
             return
-        line = self.scheduler.add(
-            ask.job, ask.queue, ask.job_set, self.lessons.shape_for(ask), ask.priority, ask.age, now
-        )
+        line = self.scheduler.add(ask.job, ask.queue, ask.job_set, shape, ask.priority, ask.age, now)
         if (verdict := self._verdicts.get(line)) and verdict.may_wait:
             self._notify(ask.job, "waiting", verdict.message)
 

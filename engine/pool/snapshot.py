@@ -57,7 +57,7 @@ class _Snapshot(Model):
     node_sequences: dict[str, int]
     lines: list[_Line]
     backoffs: list[tuple[str, str, float]]
-    reservations: list[tuple[str, dict[str, int]]]
+    reservations: list[tuple[str, dict[str, int], float, float]]
     bookings: list[tuple[Booking, int, int]]
     cases: list[tuple[Case, int]]
     answers: list[Answer]
@@ -113,7 +113,12 @@ def save(pool: Pool) -> bytes:
             (*key, each.backoff_deadline) for key, each in backlog.job_sets.items() if each.backoff_deadline
         ],
         reservations=[
-            (each.waiter.job, {node.name: replicas for node, replicas in each.nodes.items()})
+            (
+                each.waiter.job,
+                {node.name: replicas for node, replicas in each.nodes.items()},
+                each.made_at,
+                each.review_at,
+            )
             for each in scheduler.reservations.values()
         ],
         bookings=[(booking, *pool.heard[job]) for job, booking in scheduler.bookings.items()],
@@ -143,10 +148,10 @@ def restore(name: str, saved: bytes, most_waiting: int = MOST_WAITING) -> Iterat
             yield None
     for queue, job_set, deadline in snapshot.backoffs:
         backlog.back_off(backlog.job_sets[queue, job_set], deadline)
-    for job, nodes in snapshot.reservations:
+    for job, nodes, made_at, review_at in snapshot.reservations:
         waiter = backlog.waiters[job]
         held = {scheduler.fleet.nodes[node]: replicas for node, replicas in nodes.items()}
-        scheduler.reservations[waiter.lane.line] = Reservation(waiter, held)
+        scheduler.reservations[waiter.lane.line] = Reservation(waiter, held, made_at, review_at)
     for case, sequence in snapshot.cases:
         pool.rounds.gathered[case.job] = case
         pool.heard[case.job] = sequence, case.attempt

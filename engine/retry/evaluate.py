@@ -111,12 +111,12 @@ def _retry(case: Case, policy: RetryPolicy, rule: Rule | None, rule_id: str, mut
 def _first_match(failure: Failure, policies: list[RetryPolicy]) -> tuple[RetryPolicy, int | None]:
     for policy in policies:
         for position, rule in enumerate(policy.rules):
-            if _matches(rule, failure):
+            if matches(rule, failure):
                 return policy, position
     return policies[0], None
 
 
-def _matches(rule: Rule, failure: Failure) -> bool:
+def matches(rule: Rule, failure: Failure) -> bool:
     return (
         rule.on_category in (None, failure.category)
         and rule.on_subcategory in (None, failure.subcategory)

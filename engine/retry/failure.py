@@ -30,8 +30,8 @@ class Failure(Model):
     hint: str | None = None
 
 
-def internal_failure(ending: Ending, exit_code: int | None = None) -> Failure:
-    return Failure(category=INTERNAL, subcategory=ending.value, exit_code=exit_code)
+def internal_failure(ending: Ending) -> Failure:
+    return Failure(category=INTERNAL, subcategory=ending.value)
 
 
 def categorize(
@@ -42,7 +42,7 @@ def categorize(
         return None
     # The exit code of a process that we stopped says nothing about the job, so no user's rule sees it.
     if ending in (Ending.DRAINED, Ending.RETURNED, Ending.START_TIMEOUT, Ending.LOST):
-        return internal_failure(ending, exit_code)
+        return internal_failure(ending)
     built_in, condition = _BUILT_IN.get(ending, (None, None))
     failure = Failure(
         category=built_in or rules.default_category,

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 
+from mulligan.engine.retry.evaluate import matches
 from mulligan.engine.retry.failure import Ending, Failure, internal_failure
 from mulligan.engine.spec.base import suggest
-from mulligan.engine.spec.categories import INTERNAL, OOM, TIMEOUT, ErrorCategories, ExitCodes
+from mulligan.engine.spec.categories import INTERNAL, OOM, TIMEOUT, ErrorCategories
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.policy import RetryPolicy, Rule
 from mulligan.engine.spec.source import Problem
 
 _NEVER_PLANNED = (Ending.DRAINED, Ending.RETURNED, Ending.START_TIMEOUT)
-_EXIT_CODES = frozenset(range(1, 256))
+_EXIT_CODES = frozenset(range(256))
 
 
 def doubts_about(policy: RetryPolicy, config: Config) -> Iterator[Problem]:
@@ -20,8 +21,9 @@ def doubts_about(policy: RetryPolicy, config: Config) -> Iterator[Problem]:
             ("retryLimit",), f"{policy.retry_limit} is above globalMaxRetries, so only {cap} apply."
         )
     producible = _producible(config.categories)
+    caught = [_catches(rule, producible) for rule in policy.rules]
     for position, rule in enumerate(policy.rules):
-        if doubt := _unmatchable(rule, producible) or _shadowed(rule, policy.rules[:position]):
+        if doubt := _unmatchable(rule, producible) or _shadowed(caught[position], caught[:position]):
             yield Problem(("rules", position), f"this rule can never match: {doubt}")
         elif rule.retry_limit and rule.retry_limit > cap:
             yield Problem(
@@ -59,28 +61,34 @@ def _unmatchable(rule: Rule, failures: list[Failure]) -> str | None:
         return f"nothing produces the subcategory {rule.on_subcategory!r} there."
     if rule.on_conditions and not any(each.condition in rule.on_conditions for each in left):
         return f"no such failure has the condition {' or '.join(rule.on_conditions)}."
-    if rule.on_exit_codes and not _codes(rule.on_exit_codes):
-        return "a failure's exit code is from 1 to 255."
     return None
 
 
-def _codes(test: ExitCodes) -> frozenset[int]:
-    return frozenset(filter(test.match, _EXIT_CODES))
+def _codes(rule: Rule) -> frozenset[int]:
+    return frozenset(filter(rule.on_exit_codes.match, _EXIT_CODES)) if rule.on_exit_codes else _EXIT_CODES
 
 
-def _shadowed(rule: Rule, earlier: tuple[Rule, ...]) -> str | None:
-    for position, other in enumerate(earlier):
-        if (
-            other.on_category in (None, rule.on_category)
-            and other.on_subcategory in (None, rule.on_subcategory)
-            and (
-                not other.on_exit_codes
-                or (rule.on_exit_codes and _codes(rule.on_exit_codes) <= _codes(other.on_exit_codes))
-            )
-            and (
-                not other.on_conditions
-                or (rule.on_conditions and set(rule.on_conditions) <= set(other.on_conditions))
-            )
-        ):
-            return f"rules[{position}] takes all that it would. Put the narrower rule first."
+def _catches(rule: Rule, failures: list[Failure]) -> dict[Failure, frozenset[int]]:
+    """The exit codes with which the rule matches each failure. 0 stands for having none."""
+    codes, by_kind = _codes(rule), rule.but(on_exit_codes=None)
+    caught = {
+        each: codes & {0} if each.category == INTERNAL else codes
+        for each in failures
+        if matches(by_kind, each)
+    }
+    return {each: codes for each, codes in caught.items() if codes}
+
+
+def _shadowed(
+    caught: dict[Failure, frozenset[int]], earlier: list[dict[Failure, frozenset[int]]]
+) -> str | None:
+    if not caught:
+        return "no such failure has one of those exit codes, which run from 1 to 255."
+    takers = []
+    for position, taken in enumerate(earlier):
+        left = {each: codes - taken.get(each, frozenset()) for each, codes in caught.items()}
+        if left != caught:
+            takers.append(f"rules[{position}]")
+        if not any((caught := left).values()):
+            return f"all that it would match goes to {' and '.join(takers)}. Put the narrower rule first."
     return None

@@ -1,12 +1,13 @@
 """How a rule changes the next attempt."""
 
 import math
+from collections.abc import Iterable
 from fractions import Fraction
 from typing import NamedTuple
 
 from mulligan.engine.retry.plan import Terms
 from mulligan.engine.spec.durations import LONGEST, format_duration
-from mulligan.engine.spec.policy import MemoryBump, Mutate, TimeLimitBump
+from mulligan.engine.spec.policy import MemoryBump, Mutate, RetryPolicy, TimeLimitBump
 from mulligan.engine.spec.quantities import LARGEST, describe_memory
 
 
@@ -48,3 +49,11 @@ def grow(terms: Terms, mutate: Mutate, condition: str | None) -> Mutation:
             )
     exhausted = " ".join(stuck.values()) if grown == terms else stuck.get(condition or "")
     return Mutation(grown, bool(memory_bump and memory_bump.max == "fit"), exhausted or None)
+
+
+def memory_ceiling(policies: Iterable[RetryPolicy]) -> int | None:
+    """The most that the policies would ever grow a job to, if they name a figure."""
+    mutations = (rule.mutate for policy in policies for rule in policy.rules if rule.mutate)
+    ceilings = [each.resources.memory.max for each in mutations if each.resources and each.resources.memory]
+    figures = [each for each in ceilings if isinstance(each, int)]
+    return max(figures) if figures and figures == ceilings else None

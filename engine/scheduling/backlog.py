@@ -5,7 +5,7 @@ is one job set's part of a line. Each level shows the next only the rank of its 
 """
 
 import heapq
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -29,6 +29,8 @@ class Obstacle(Enum):
 class JobSet:
     queue: Queue
     name: str
+    # The top priority by which its lanes are ranked. See `Backlog.rerank`.
+    ranked_as: float
     waiting: int = 0
     priorities: PriorityHistogram = field(default_factory=PriorityHistogram)
     lanes: dict["Line", "Lane"] = field(default_factory=dict)
@@ -69,7 +71,7 @@ class Waiter:
 
     @property
     def rank(self) -> Rank:
-        return self.lane.job_set.priorities.top or 0, self.priority, self.age, self.job
+        return self.lane.job_set.ranked_as, self.priority, self.age, self.job
 
 
 class Backlog:
@@ -80,6 +82,8 @@ class Backlog:
         self.parked: dict[Line, None] = {}
         # Lines that failed to place and have not placed since, even if they are no longer parked.
         self.stalled: dict[Line, None] = {}
+        self._outdated: dict[JobSet, None] = {}
+        self._lone: dict[Queue, JobSet] = {}
         self._may_back_off: dict[JobSet, None] = {}
         self._deadlines: list[tuple[float, str, str]] = []
 
@@ -92,7 +96,9 @@ class Backlog:
     def add(self, job: str, line: Line, set_name: str, priority: float, age: int) -> None:
         queue = line.queue
         if not (job_set := self.job_sets.get((queue.name, set_name))):
-            job_set = self.job_sets[queue.name, set_name] = JobSet(queue, set_name)
+            job_set = self.job_sets[queue.name, set_name] = JobSet(queue, set_name, priority)
+            if lone := self._lone.pop(queue, None):
+                self._outdated[lone] = None
         if not (lane := job_set.lanes.get(line)):
             lane = job_set.lanes[line] = line.lanes[job_set] = Lane(job_set, line)
         self.waiters[job] = Waiter(job, priority, age, lane, lane.order.add((priority, age, job)))
@@ -120,6 +126,26 @@ class Backlog:
         if not job_set.lanes:
             del self.job_sets[job_set.queue.name, job_set.name]
             self._may_back_off.pop(job_set, None)
+            self._outdated.pop(job_set, None)
+            self._lone.pop(job_set.queue, None)
+
+    def rerank(self) -> int:
+        """Ranks one job set whose top has changed. Returns the work that took, or 0 if none was left.
+
+        It waits until the order is needed. For a set with no rival in its queue, it never is.
+        """
+        if not self._outdated:
+            return 0
+        job_set, _ = self._outdated.popitem()
+        top, tops = job_set.priorities.top, job_set.queue.tops.counts
+        if top is None or top == job_set.ranked_as:
+            return 1
+        if tops == {top: 1}:
+            self._lone[job_set.queue] = job_set
+            return 1
+        job_set.ranked_as = top
+        self._rank_set(job_set)
+        return len(job_set.lanes)
 
     def first_of(self, line: Line) -> Waiter:
         """The line's first ask, even if its job set is in backoff."""
@@ -139,8 +165,11 @@ class Backlog:
         del self.parked[line]
         self._rank_line(line)
 
-    def review_backoffs(self) -> None:
-        self._may_back_off = dict.fromkeys(self.job_sets.values())
+    def review_backoffs(self, queues: Collection[Queue]) -> None:
+        """Their properties have changed, so their job sets are judged anew."""
+        for job_set in self.job_sets.values():
+            if job_set.queue in queues:
+                self._end_backoff(job_set)
 
     def begin_backoffs(self, now: float) -> None:
         """Called when a pass has placed all it can, so every job that still waits has failed to place."""
@@ -159,9 +188,12 @@ class Backlog:
         while self._deadlines and self._deadlines[0][0] <= now:
             deadline, queue, name = heapq.heappop(self._deadlines)
             if (job_set := self.job_sets.get((queue, name))) and job_set.backoff_deadline == deadline:
-                job_set.backoff_deadline = None
-                self._may_back_off[job_set] = None
-                self._rank_set(job_set)
+                self._end_backoff(job_set)
+
+    def _end_backoff(self, job_set: JobSet) -> None:
+        job_set.backoff_deadline = None
+        self._may_back_off[job_set] = None
+        self._rank_set(job_set)
 
     @property
     def next_deadline(self) -> float | None:
@@ -176,19 +208,17 @@ class Backlog:
         top = job_set.priorities.top
         if job_set.priorities.move(old, new):
             job_set.queue.move_top(top, job_set.priorities.top)
-            self._rank_set(job_set)
-        else:
-            self._rank_lane(lane)
+            self._outdated[job_set] = None
+        self._rank_lane(lane)
 
     def _rank_set(self, job_set: JobSet) -> None:
         for lane in job_set.lanes.values():
             self._rank_lane(lane)
 
     def _rank_lane(self, lane: Lane) -> None:
-        top = lane.job_set.priorities.top
         rank = None
-        if lane.order and top is not None and lane.job_set.backoff_deadline is None:
-            rank = (top, *lane.order.first)
+        if lane.order and lane.job_set.backoff_deadline is None:
+            rank = (lane.job_set.ranked_as, *lane.order.first)
         if rank != lane.rank:
             if lane.rank:
                 lane.line.ready.remove(lane.rank)

@@ -1,26 +1,33 @@
 """Counts of waiting priorities."""
 
+import heapq
+
 
 class PriorityHistogram:
-    """Constant time, unless the most urgent band empties. That costs one look at each band."""
+    """Constant time, unless a band opens or the top band empties. Those cost the logarithm of the bands."""
 
-    __slots__ = ("counts", "top")
+    __slots__ = ("_bands", "counts", "top")
 
     def __init__(self) -> None:
         self.counts: dict[float, int] = {}
         self.top: float | None = None
+        # A heap. A band that has emptied stays in it until it comes to the top, or such bands are many.
+        self._bands: list[float] = []
 
     def move(self, old: float | None, new: float | None) -> bool:
         """Moves one count. None is outside the histogram. Returns whether the top changed."""
-        before = self.top
+        counts, bands = self.counts, self._bands
         if new is not None:
-            self.counts[new] = self.counts.get(new, 0) + 1
-            if self.top is None or new < self.top:
-                self.top = new
+            if new not in counts:
+                heapq.heappush(bands, new)
+            counts[new] = counts.get(new, 0) + 1
         if old is not None:
-            self.counts[old] -= 1
-            if not self.counts[old]:
-                del self.counts[old]
-                if old == self.top:
-                    self.top = min(self.counts, default=None)
+            counts[old] -= 1
+            if not counts[old]:
+                del counts[old]
+                if len(bands) > 2 * len(counts) + 8:
+                    bands[:] = sorted(counts)
+                while bands and bands[0] not in counts:
+                    heapq.heappop(bands)
+        before, self.top = self.top, bands[0] if bands else None
         return self.top != before

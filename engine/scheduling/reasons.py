@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mulligan.engine.model import Model, Moment, Number, moment, timestamp
-from mulligan.engine.scheduling.backlog import Line, Waiter
+from mulligan.engine.scheduling.backlog import Line, Obstacle, Waiter
 from mulligan.engine.scheduling.fit import Question, copies, judge, mismatch
 from mulligan.engine.scheduling.fleet import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET
@@ -197,7 +197,7 @@ def _behind(waiter: Waiter, scheduler: Scheduler) -> Iterator[Behind]:
     if lanes:
         ahead = sum(
             len(lane.order)
-            if lane.job_set.priorities.top != rank[0]
+            if lane.job_set.ranked_as != rank[0]
             else sum(entry < rank[1:] for entry in lane.order)
             for lane in lanes
         )
@@ -206,12 +206,14 @@ def _behind(waiter: Waiter, scheduler: Scheduler) -> Iterator[Behind]:
 
 def _over_share(line: Line, scheduler: Scheduler) -> Iterator[OverShare]:
     tree = scheduler.queues
+    able = (
+        each
+        for each in scheduler.backlog.lines.values()
+        if each.ready and each.obstacle in (None, Obstacle.ROOM)
+    )
+    contending = dict.fromkeys(queue for each in (line, *able) for queue in each.queue.path)
     for queue in reversed(line.queue.path):
-        rivals = (
-            each
-            for each in (*tree.branches.values(), *tree.leaves.values())
-            if each.parent is queue.parent and each.waiting
-        )
+        rivals = (each for each in contending if each.parent is queue.parent)
         first = min(rivals, key=lambda each: (tree.measure_share(each) * each.factor, each is not queue))
         if first is not queue:
             yield OverShare(

@@ -13,6 +13,8 @@ from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.quantities import CPU, MEMORY, Amounts
 
 _NODES_COMPARED = 32
+# Another node must look this many times better than one that is already being emptied.
+_LOYALTY = 4
 
 
 def scarce_part(amounts: Mapping[str, int]) -> Amounts:
@@ -24,6 +26,8 @@ class Reservation:
     waiter: Waiter
     # Replicas per node.
     nodes: dict[Node, int]
+    made_at: float
+    review_at: float
     held_on_nodes: Amounts = field(default_factory=dict)
     held_in_queue: Amounts = field(default_factory=dict)
 
@@ -43,6 +47,15 @@ class Reservation:
                 if not any(line.queue.short_of(line.total)):
                     self.held_on_nodes = line.shape.resources
         self._count(fleet, +1)
+
+    def review(
+        self, avoid: Collection[str], fleet: Fleet, bookings: Mapping[str, Booking], now: float
+    ) -> None:
+        """Chooses again, in case a long job is in the way. Reviews thin out, so it cannot wander for ever."""
+        self.nodes = (
+            choose_nodes(self.waiter.lane.line.shape, avoid, fleet, bookings, now, self.nodes) or self.nodes
+        )
+        self.review_at = now + (now - self.made_at)
 
     def let_go(self, fleet: Fleet) -> None:
         self._count(fleet, -1)
@@ -65,7 +78,12 @@ def could_host(node: Node, shape: Shape, avoid: Collection[str]) -> bool:
 
 
 def choose_nodes(
-    shape: Shape, avoid: Collection[str], fleet: Fleet, bookings: Mapping[str, Booking], now: float
+    shape: Shape,
+    avoid: Collection[str],
+    fleet: Fleet,
+    bookings: Mapping[str, Booking],
+    now: float,
+    held: Collection[Node] = (),
 ) -> dict[Node, int] | None:
     """The nodes likely to have room soonest, or None if the open nodes could not hold the shape."""
 
@@ -78,7 +96,9 @@ def choose_nodes(
     hosts = (node for node in fleet.nodes.values() if could_host(node, shape, avoid))
     nearest = heapq.nsmallest(_NODES_COMPARED + shape.replicas, hosts, key=shortfall)
     places = [
-        (wait, shortfall(node), node) for node in nearest for wait in _waits(node, shape, bookings, now)
+        (wait / (_LOYALTY if node in held else 1), shortfall(node), node)
+        for node in nearest
+        for wait in _waits(node, shape, bookings, now)
     ]
     if len(places) < shape.replicas:
         return None

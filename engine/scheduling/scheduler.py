@@ -1,5 +1,7 @@
 """Places waiting jobs on nodes."""
 
+from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
 
 from mulligan.engine.scheduling.backlog import Backlog, Line, Obstacle, Waiter
@@ -8,16 +10,18 @@ from mulligan.engine.scheduling.fit import FleetView, copies
 from mulligan.engine.scheduling.fleet import Fleet, Node
 from mulligan.engine.scheduling.prospects import Prospects, Sizer
 from mulligan.engine.scheduling.queues import QueueTree
-from mulligan.engine.scheduling.reservations import Reservation, choose_nodes, could_host
+from mulligan.engine.scheduling.reservations import Reservation, choose_nodes, could_host, scarce_part
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, GPU, Amounts
 
-MOST_RESERVATIONS = 32
+# For jobs that need GPUs or the like, which may wait long without holding cpu. As many again for the rest.
+MOST_RESERVATIONS = 16
 _MOST_OVERDUE = 128
-# A pass is bounded in steps. Looking at this many nodes counts as one.
+# A pass is bounded in steps. Looking at this many nodes or lanes counts as one.
 _NODES_PER_STEP = 25
+_LANES_PER_STEP = 10
 
 
 class Scheduler:
@@ -40,8 +44,9 @@ class Scheduler:
 
     def configure(self, config: Config) -> None:
         self.config = config
+        before = {leaf: leaf.backoff for leaf in self.queues.leaves.values()}
         self.queues.configure(config)
-        self.backlog.review_backoffs()
+        self.backlog.review_backoffs({leaf for leaf, backoff in before.items() if leaf.backoff != backoff})
         cordoned = set(config.cordoned)
         for node in list(self.fleet.nodes.values()):
             if node.cordoned != (node.name in cordoned):
@@ -119,20 +124,26 @@ class Scheduler:
         placed = self._serve_reservations(now)
         self._wake_lines()
         steps = self.prospects.nodes_seen = 0
-        while (
-            job := self.queues.next_job()
-        ) and steps + self.prospects.nodes_seen // _NODES_PER_STEP < most_steps:
+        self.pass_unfinished = True
+        while self.pass_unfinished and steps + self.prospects.nodes_seen // _NODES_PER_STEP < most_steps:
             steps += 1
-            waiter = self.backlog.waiters[job]
-            room = self._find_room(waiter.lane.line)
-            if isinstance(room, Obstacle):
-                self._park(waiter.lane.line, room)
-            elif not self._reserve_ahead_of(waiter, room, now):
-                placed.append(self._start(waiter, room, now))
-        self.pass_unfinished = job is not None
+            if lanes := self.backlog.rerank():
+                steps += lanes // _LANES_PER_STEP
+            elif job := self.queues.next_job():
+                placed += self._try(self.backlog.waiters[job], now)
+            else:
+                self.pass_unfinished = False
         if not self.pass_unfinished:
             self.backlog.begin_backoffs(now)
         return placed
+
+    def _try(self, waiter: Waiter, now: float) -> list[Booking]:
+        room = self._find_room(waiter.lane.line)
+        if isinstance(room, Obstacle):
+            self._park(waiter.lane.line, room)
+        elif not self._reserve_ahead_of(waiter, room, now):
+            return [self._start(waiter, room, now)]
+        return []
 
     def _notice_fleet_changes(self) -> None:
         if not self._fleet_changed:
@@ -164,6 +175,8 @@ class Scheduler:
             if avoid is None or not all(could_host(node, line.shape, avoid) for node in reservation.nodes):
                 self._end_reservation(line)
             elif isinstance(room, Obstacle) or reservation.waiter.lane.job_set.backoff_deadline is not None:
+                if now >= reservation.review_at:
+                    reservation.review(avoid, self.fleet, self.bookings, now)
                 reservation.hold(self.fleet)
             else:
                 placed.append(self._start(reservation.waiter, room, now))
@@ -201,33 +214,45 @@ class Scheduler:
 
     def _reserve_ahead_of(self, passer: Waiter, room: list[Node], now: float) -> bool:
         """A job earns a reservation when it is overdue and another is about to pass it."""
-        if len(self.reservations) >= MOST_RESERVATIONS:
-            return False
         if self._overdue is None:
-            since = now - self.config.settings.reserve_after
-            overdue = (line for line in self.backlog.stalled if line.moved_at <= since)
-            self._overdue = list(
-                islice((each for each in overdue if each.obstacle is not Obstacle.FLEET), _MOST_OVERDUE)
-            )
+            self._overdue = list(islice(self._lines_due_a_reservation(now), _MOST_OVERDUE))
         for line in self._overdue:
-            if line not in self.reservations and self._is_passed(line, passer, room):
+            if self._is_passed(line, passer, room):
                 self.prospects.nodes_seen += len(self.fleet.nodes)
                 nodes = choose_nodes(
                     line.shape, self.prospects.avoided_by(line) or (), self.fleet, self.bookings, now
                 )
                 self._overdue.remove(line)
                 if nodes:
-                    self.reservations[line] = Reservation(self.backlog.first_of(line), nodes)
+                    self._overdue = None
+                    self.reservations[line] = Reservation(
+                        self.backlog.first_of(line),
+                        nodes,
+                        now,
+                        now + max(self.config.settings.reserve_after, 1),
+                    )
                     self.reservations[line].hold(self.fleet)
                 return True
         return False
+
+    def _lines_due_a_reservation(self, now: float) -> Iterator[Line]:
+        since = now - self.config.settings.reserve_after
+        held = Counter(bool(scarce_part(line.total)) for line in self.reservations)
+        for line in self.backlog.stalled:
+            is_due = line.moved_at <= since and line.obstacle is not Obstacle.FLEET
+            if (
+                is_due
+                and line not in self.reservations
+                and held[bool(scarce_part(line.total))] < MOST_RESERVATIONS
+            ):
+                yield line
 
     def _is_passed(self, line: Line, passer: Waiter, room: list[Node]) -> bool:
         passing = passer.lane.line
         if line is passing or line.rank or line not in self.backlog.stalled:
             return False
         if line.queue is passing.queue:
-            if passer.rank[:2] < self.backlog.first_of(line).rank[:2]:
+            if passer.priority < self.backlog.first_of(line).priority:
                 return False
         elif self.queues.goes_before(passing.queue, line.queue):
             return False

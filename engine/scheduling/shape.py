@@ -15,9 +15,13 @@ class Sizing(Model):
     template: str
     misses: int = 0
     too_small: int = 0
+    # A learned size to try again as it was, on another node.
+    pinned: int | None = None
+    # The most that the job's policy would grow it to.
+    most: int | None = None
 
     def after_miss(self, size: int) -> "Sizing":
-        return self.but(misses=self.misses + 1, too_small=size)
+        return self.but(misses=self.misses + 1, too_small=size, pinned=None)
 
 
 class Shape(Model):

@@ -137,6 +137,8 @@ def test_a_set_can_be_reprioritized_explained_and_cancelled_with_its_arrays(mull
     until(stuck, [(4, 5)].__eq__)
     mulligan("reprioritize", "--set", "stuck", "--priority", "-2")
     until(stuck, [(4, -2)].__eq__)
+    mulligan("reprioritize", f"{array}.2", "--priority", "9")
+    mulligan("reprioritize", array, "--priority", "-2")
     until(lambda: mulligan.json("show", f"{array}.2")["priority"] == -2)
     assert "lacks the label name=none" in mulligan("why", single).stdout
     mulligan("cancel", "--set", "stuck")

@@ -237,7 +237,7 @@ class Walk:
 def summary(pool):
     scheduler = pool.scheduler
     return (
-        {job: (each.rank, each.lane.line.key, each.lane.job_set.backoff_deadline) for job, each in scheduler.backlog.waiters.items()},
+        {job: (each.priority, each.age, each.lane.line.key, each.lane.job_set.backoff_deadline) for job, each in scheduler.backlog.waiters.items()},
         [(each.waiter.job, {held.name: count for held, count in each.nodes.items()}) for each in scheduler.reservations.values()],
         {name: (each.spec, each.away_since, each.cordoned) for name, each in scheduler.fleet.nodes.items()},
         scheduler.bookings, pool.heard, pool.remembered, pool.answers, pool.rounds.cases, pool.config,

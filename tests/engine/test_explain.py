@@ -6,9 +6,7 @@ from mulligan.engine.retry.lint import doubts_about
 from mulligan.engine.spec.config import Config
 from support.specs import MI, config_of, load
 
-CATEGORIES = (
-    "categories: [{name: flaky, rules: [{onTerminationMessage: {pattern: reset}, subcategory: net}]}]"
-)
+CATEGORIES = "categories: [{name: flaky, rules: [{onTerminationMessage: {pattern: reset}, subcategory: net}, {onExitCodes: {values: [75]}}]}]"
 
 
 def attempts(failures, *documents, job=""):
@@ -64,6 +62,11 @@ def test_an_unknown_failure_is_refused():
 @pytest.mark.parametrize(
     ("fields", "said"),
     [
+        (
+            "rules: [{action: Retry, onExitCodes: {values: [1]}}, {action: Fail, onExitCodes: {values: [2]}}, {action: Fail, onExitCodes: {values: [1, 2]}}]",
+            "rules[0] and rules[1]",
+        ),
+        ("rules: [{action: Retry, onCategory: internal, onExitCodes: {values: [1]}}]", "exit codes"),
         ("retryLimit: 21", "above globalMaxRetries"),
         ("rules: [{action: Retry, onCategory: oom, retryLimit: 99}]", "above globalMaxRetries"),
         (
@@ -79,11 +82,11 @@ def test_an_unknown_failure_is_refused():
         ("rules: [{action: Retry, onExitCodes: {values: [0]}}]", "from 1 to 255"),
         (
             "rules: [{action: Retry, onCategory: flaky}, {action: Fail, onCategory: flaky, onSubcategory: net}]",
-            "rules[0] takes all",
+            "goes to rules[0].",
         ),
         (
             "rules: [{action: Retry, onExitCodes: {operator: NotIn, values: [1]}}, {action: Fail, onExitCodes: {values: [2]}}]",
-            "rules[0] takes all",
+            "goes to rules[0].",
         ),
         (
             "rules: [{action: Fail, onCategory: flaky, onSubcategory: net}, {action: Retry, onCategory: flaky}, {action: Retry, onCategory: internal}]",
@@ -96,3 +99,8 @@ def test_what_a_policy_can_never_do_is_pointed_out(fields, said):
     assert [said in each.message for each in doubts_about(config.policies["p"], config)] == (
         [True] if said else []
     )
+
+
+def test_a_requeue_during_a_cooldown_shows_the_wait():
+    policy = "{kind: RetryPolicy, name: default, retryLimit: 9, defaultAction: Retry, cooldown: {afterFailures: 2}}"
+    assert [each.delay_seconds for each in attempts("exit:1 exit:1 drained", policy)] == [0, 120, 120, None]

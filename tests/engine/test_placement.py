@@ -5,7 +5,7 @@ import pytest
 from mulligan.engine.spec.config import Change
 from mulligan.engine.spec.node import Taint, Toleration
 from support.fleets import Simulation
-from support.specs import GI, node, shape
+from support.specs import GI, config_of, node, shape
 
 BACKOFF = "{kind: Queue, name: default, properties: {application.unschedasks.backoff: 2, application.unschedasks.backoff.delay: 30s}}"
 
@@ -258,3 +258,76 @@ def test_why_counts_nodes_by_what_they_lack_and_names_who_is_ahead():
         "behind": "It is behind 2 jobs in queue default. The first is first.",
         "fair-share": "Queue rival goes first: it uses 0% of the fleet and default uses 50%, which is more for its weight.",
     }
+
+
+def test_many_blocked_gpu_jobs_leave_a_reservation_for_a_big_cpu_job():
+    simulation = Simulation([node("a", cpu=9, gpu=1)])
+    simulation.submit("training", shape(gpu=1))
+    staggered(simulation)
+    for number in range(150):
+        simulation.submit(f"blocked{number}", shape(gpu=1, memory=GI + number))
+    simulation.submit("big", shape(cpu=8))
+    simulation.run(72, stream(simulation))
+    assert "big" in simulation.started
+
+
+def test_a_blocked_urgent_job_does_not_let_its_set_starve_a_big_one():
+    simulation = Simulation([node("a"), node("g", cpu=0, gpu=1)])
+    staggered(simulation)
+    simulation.submit("urgent", shape(cpu=0, gpu=2), priority=-1)
+    simulation.submit("big", shape(cpu=8), job_set="other")
+    simulation.run(72, stream(simulation, priority=5))
+    assert "big" in simulation.started
+
+
+@pytest.mark.parametrize("arrival", range(52, 61))
+def test_a_reservation_leaves_a_node_where_a_long_job_is_in_the_way(arrival):
+    simulation = Simulation([node("a"), node("b")])
+    staggered(simulation, 16)
+    simulation.submit("big", shape(cpu=8))
+    simulation.run(arrival, stream(simulation))
+    simulation.submit("week-long", shape(), priority=-1)
+    simulation.run(135 - arrival, stream(simulation))
+    assert "big" in simulation.started
+
+
+def test_a_reservation_does_not_wander_for_ever_among_long_jobs():
+    simulation = Simulation(
+        [node(f"n{number}", cpu=2) for number in range(6)], "{kind: Settings, reserveAfter: 5s}"
+    )
+    for number in range(120):
+        simulation.submit(f"small{number}", shape(), 200 + number * 37 % 100)
+    simulation.place()
+    simulation.submit("big", shape(cpu=2))
+    simulation.run(1300)
+    assert "big" in simulation.started and "small119" not in simulation.started
+
+
+def test_turning_backoff_off_releases_a_set():
+    simulation = Simulation([node("a", cpu=1)], BACKOFF)
+    for number in range(3):
+        simulation.submit(f"j{number}", shape(), 1)
+    simulation.run(3)
+    simulation.scheduler.configure(config_of())
+    assert simulation.place() == ["j1"]
+
+
+@pytest.mark.parametrize(("sets", "passes"), [(1, range(1, 6)), (2, range(10, 1000))])
+def test_reranking_a_set_of_many_shapes_counts_towards_a_pass_and_a_lone_set_needs_none(sets, passes):
+    simulation = Simulation([node("a", cpu=1000, memory="1Ti")])
+    for number in range(1000):
+        simulation.submit(
+            f"j{number}", shape(memory=GI + number), job_set=f"s{number % sets}", priority=number
+        )
+    batches = list(iter(lambda: simulation.scheduler.place(0, 500), []))
+    assert [booking.job for batch in batches for booking in batch] == [f"j{number}" for number in range(1000)]
+    assert len(batches) in passes
+
+
+def test_why_does_not_blame_a_queue_that_is_at_its_limit():
+    simulation = Simulation([node("a", cpu=4)], "{kind: Queue, name: capped, maxResources: {cpu: 1}}")
+    for number in range(4):
+        simulation.submit(f"c{number}", shape(), queue="capped")
+        simulation.submit(f"d{number}", shape())
+    simulation.place()
+    assert set(simulation.why("d3")) == {"no-room"}

@@ -57,12 +57,14 @@ def test_tasks_that_failed_or_were_not_measured_are_skipped_and_counted(read):
     [
         ("template,peak_bytes,seconds\na,1,1", ":1: the column requested_bytes is missing"),
         ("name\trealtime\tpeak_rss\nA\t1s\t1 GB", ":1: the column memory is missing"),
-        (CLEAN + "a,1,lots,1", ":4: peak_bytes: 'lots' is not a quantity"),
-        (CLEAN + "a,1,1,-1", ":4: seconds: '-1' is not a number"),
-        (CLEAN + "a,1,1,nan", ":4: seconds"),
+        (CLEAN + "a,1Gi,lots,1", ":4: peak_bytes: 'lots' is not a quantity"),
+        (CLEAN + "a,1Gi,1,-1", ":4: seconds: '-1' is not a number"),
+        (CLEAN + "a,1Gi,1,1e308", ":4: seconds"),
         (CLEAN + "a,1,1,1,5", ":4: the row has more cells"),
-        (CLEAN + "a,1", ":4: the row ends before its peak_bytes"),
+        (CLEAN + "a,1Gi", ":4: the row ends before its peak_bytes"),
         (HEADER, "no row"),
+        (CLEAN + "a,8,2.5,10", ":4: requested_bytes: no job runs in 8 bytes"),
+        (NEXTFLOW + "1\tA\tCOMPLETED\t1/2/2026 9:00\t1s\t1 GB\t1 GB", ":2: submit: "),
     ],
 )
 def test_a_missing_column_or_bad_value_is_named_with_its_line(read, text, said):

@@ -170,4 +170,5 @@ def test_each_init_command_has_the_start_window_and_the_command_its_time_limit(a
 )
 def test_after_an_init_command_that_hangs_or_fails_the_command_does_not_run(attempt, init, window, ending):
     assert attempt.start(init, "touch ran", start_window=window).ending() == ending
+    assert "init command 1" in attempt.result()["message"]
     assert not (attempt.path / "ran").exists()

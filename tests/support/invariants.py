@@ -40,7 +40,12 @@ def _check_priorities(scheduler):
 
 
 def _check_order(scheduler):
-    firsts = {}
+    backlog, firsts = scheduler.backlog, {}
+    for job_set in backlog.job_sets.values():
+        has_rival = any(
+            each is not job_set and each.queue is job_set.queue for each in backlog.job_sets.values()
+        )
+        assert job_set.ranked_as == job_set.priorities.top or job_set in backlog._outdated or not has_rival
     for waiter in scheduler.backlog.waiters.values():
         line = waiter.lane.line
         assert scheduler.backlog.lines[line.key] is line

@@ -3,6 +3,7 @@
 import pytest
 
 from mulligan.activities import calls
+from mulligan.activities.retrying import retry_job
 from mulligan.engine.job.record import State
 from mulligan.engine.pool.messages import Drain
 from mulligan.engine.retry.failure import Ending
@@ -152,6 +153,49 @@ async def test_a_learned_size_never_exceeds_what_can_be_placed():
             await fleet.load(load(jobs("command: 4000Mi, resources: {memory: 1Gi}")))
         )
     assert [each.memory_bytes for each in record.attempts] == [4 * GI]
+
+
+async def test_a_learned_size_stays_within_the_policys_max():
+    rule = "{action: Retry, onCategory: oom, mutate: {resources: {memory: {factor: 2, max: 100Mi}}}}"
+    async with scripted_fleet(by_command) as fleet:
+        await fleet.load(
+            load(ONE_SLOT, f"{{kind: RetryPolicy, name: default, learnMemory: true, rules: [{rule}]}}")
+        )
+        leaky = load(jobs("command: 9999Mi, resources: {memory: 64Mi}"))
+        records = [(await fleet.finish(await fleet.load(leaky)))[0] for _ in range(3)]
+    assert [record.attempts[0].memory_bytes // MI for record in records] == [64, 100, 100]
+
+
+async def test_jobs_of_a_learned_size_still_expose_a_bad_node():
+    rule = "{action: Retry, onExitCodes: {values: [1]}, mutate: {affinity: {avoidSameNode: true}}}"
+    async with scripted_fleet(
+        lambda order: Behaviour(exit_code=int(order.node == "a"), needs_memory=MI)
+    ) as fleet:
+        await fleet.finish(
+            await fleet.load(
+                load(
+                    ROOMY,
+                    f"{{kind: RetryPolicy, name: default, retryLimit: 1, learnMemory: true, rules: [{rule}]}}",
+                    jobs("command: x"),
+                )
+            )
+        )
+        await fleet.load(load(ONE_SLOT))
+        for _ in range(3):
+            [record] = await fleet.finish(await fleet.load(load(jobs("command: x"))))
+        assert [each.state for each in await fleet.pool.nodes()] == ["Quarantined", "Ready"]
+    assert [each.memory_bytes // MI for each in record.attempts] == [66, 66]
+
+
+async def test_failures_from_before_a_manual_retry_blame_no_node():
+    async with scripted_fleet(lambda order: Behaviour(exit_code=int(order.id.number == 1))) as fleet:
+        ids = await fleet.load(load(ONE_SLOT, jobs(*["command: x"] * 3)))
+        await fleet.finish(ids)
+        await fleet.load(load(ROOMY))
+        await fleet.pool.cordon(["a"], cordoned=True)
+        assert [await retry_job(fleet.client, job) for job in ids] == [True] * 3
+        assert [record.attempts[1].node for record in await fleet.finish(ids)] == ["b"] * 3
+        assert [each.reason for each in await fleet.pool.nodes()] == [None, None]
 
 
 async def test_a_bad_node_is_quarantined_used_only_as_a_last_resort_and_tried_again():

@@ -85,7 +85,9 @@ def _run(folder: AttemptDir, launch: Launch, limit: Limit, log: LogWriter) -> Re
 
     assert watch.ending
     peak = max(watch.peak_memory, launch["memory"]) if watch.ending == "oom" else watch.peak_memory
-    result = _result(watch.ending)
+    result = _result(
+        watch.ending, f"That was in init command {init}." if (init := watch.unfinished_init) else None
+    )
     result["exit_code"], result["enforcement"], result["started_at"] = watch.exit_code, limit.name, started_at
     result["peak_memory"] = min(peak, launch["memory"]) if limit.kills_at_limit else peak
     result["stderr_tail"] = watch.stderr_tail.decode(errors="replace")

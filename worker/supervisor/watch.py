@@ -69,6 +69,11 @@ class Watch:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, self._quit)
 
+    @property
+    def unfinished_init(self) -> int | None:
+        """Its number, from 1."""
+        return len(self._launch["commands"]) - len(self._commands) if self._commands else None
+
     def until_gone(self, start: Callable[[list[str]], int]) -> None:
         """Runs the commands one after another. Each is timed from its own start."""
         command = start(self._commands.pop(0))

@@ -1,0 +1,96 @@
+"""Records what this version stores, for every later version to read: `python tests/stored/record.py NAME`.
+
+Run it before a release that changes a workflow or a stored model. Never record over an earlier release's files.
+"""
+
+import asyncio
+import gzip
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from mulligan.client._connect import connect_to
+from mulligan.engine.pool import snapshot
+from support.program import mulligan_in
+from support.server import bare_server
+from support.stored import busy_world
+from support.waiting import until
+
+CONFIG = """
+    kind: RetryPolicy
+    name: default
+    retryLimit: 2
+    learnMemory: true
+    backoff: {initialDelay: 200ms}
+    cooldown: {afterFailures: 2, delay: 1s}
+    rules:
+      - {action: Retry, onCategory: oom, mutate: {resources: {memory: {factor: 2, max: fit}}, affinity: {avoidSameNode: prefer}}}
+      - {action: Retry, onExitCodes: {values: [75]}}
+"""
+JOBS = """
+    jobSetId: recorded
+    jobs:
+      - {name: hungry, command: dd if=/dev/zero bs=24M count=1 | sleep 1, resources: {memory: 16Mi}, array: 3, maxParallel: 1}
+      - {name: flaky, command: '[ $MULLIGAN_ATTEMPT = 4 ] || exit 75', array: 1}
+      - {name: gang, command: '[ $MULLIGAN_ATTEMPT$MULLIGAN_RANK = 10 ] && exit 75; sleep 1', replicas: 3}
+      - {name: slow, command: 'true', init: [sleep 1.5], startWindow: {initial: 1s}}
+      - {name: long, command: sleep 10}
+      - {name: giant, command: 'true', resources: {memory: 1Ti}}
+"""
+
+
+async def histories(address):
+    client = await connect_to({"target_host": address})
+    found = []
+    async for history in client.list_workflows().map_histories():
+        found.append({"id": history.workflow_id, "history": without_hosts(history.to_json_dict())})
+    return found
+
+
+def without_hosts(value):
+    if isinstance(value, dict):
+        return {
+            key: without_hosts(each) for key, each in value.items() if key not in ("identity", "stackTrace")
+        }
+    return list(map(without_hosts, value)) if isinstance(value, list) else value
+
+
+def exercise(folder, address):
+    with (
+        mulligan_in(folder / "host", TEMPORAL_ADDRESS=address) as host,
+        mulligan_in(folder / "user", TEMPORAL_ADDRESS=address) as user,
+    ):
+        host.start("worker", until_said="Ready")
+        for name in "ab":
+            host.start(
+                "node", "--name", name, "--cpu", "3", "--memory", "4Gi", "--address", name, until_said="Ready"
+            )
+        user("apply", "-f", user.file(CONFIG))
+        *_, long, _ = user.submit(JOBS)
+        user("wait", "--set", "recorded", status=1)
+        user("retry", "--set", "recorded")
+        user("wait", "--set", "recorded", status=1)
+        user("logs", long)
+        running, waiting = user.submit(
+            "jobs: [{command: sleep 600, replicas: 6}, {command: 'true', priority: 1}]"
+        )
+        user.until_state(running, "Running")
+        user("reprioritize", waiting, "--priority", "2")
+        user("drain", "a", "b")
+        user("cancel", running)
+        user.until_state(running, "Cancelled")
+        user.submit("jobs: [{command: 'true', array: 9, maxParallel: 2}]")
+        until(lambda: len(user.json("ls", "--state", "queued")["jobs"]) >= 2)
+        return asyncio.run(histories(address))
+
+
+if __name__ == "__main__":
+    target = Path(__file__).with_name(sys.argv[1])
+    target.mkdir()
+    with tempfile.TemporaryDirectory() as scratch, bare_server(Path(scratch)) as server:
+        recorded = exercise(Path(scratch), server)
+    (target / "histories.json.gz").write_bytes(gzip.compress(json.dumps(recorded).encode(), mtime=0))
+    (target / "pool.snapshot").write_bytes(snapshot.save(busy_world().pool))

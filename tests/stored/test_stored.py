@@ -1,0 +1,48 @@
+"""What each release stored still opens whole."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from temporalio.client import WorkflowHistory
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.worker import Replayer
+
+from mulligan.engine.pool import snapshot
+from mulligan.worker.control import JOB_WORKFLOWS, POOL_WORKFLOWS, sandbox
+from support.invariants import check_scheduler
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/pool.snapshot"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def release(request):
+    return request.param
+
+
+async def test_every_kind_of_history_replays(release):
+    replayer = Replayer(
+        workflows=JOB_WORKFLOWS + POOL_WORKFLOWS,
+        workflow_runner=sandbox(),
+        data_converter=pydantic_data_converter,
+    )
+    kinds = set()
+    for recorded in json.loads(gzip.decompress((release / "histories.json.gz").read_bytes())):
+        history = WorkflowHistory.from_json(recorded["id"], recorded["history"])
+        kinds.add(history.events[0].workflow_execution_started_event_attributes.workflow_type.name)
+        await replayer.replay_workflow(history)
+    assert kinds >= {f"{kind}Workflow" for kind in ("Job", "Array", "Pool", "Round", "Node", "Config", "Log")}
+
+
+def test_the_pools_snapshot_opens_whole(release):
+    *_, pool = snapshot.restore("p", (release / "pool.snapshot").read_bytes())
+    scheduler = pool.scheduler
+    check_scheduler(scheduler)
+    assert (sorted(scheduler.backlog.waiters), scheduler.bookings["long"].seats) == (
+        ["big", "passer", "wide0", "wide1"],
+        (("a", (0,)),),
+    )
+    assert [case.job for case in pool.rounds.cases] == ["failing"]
+    assert scheduler.reservations and scheduler.backlog.next_deadline
+    assert pool.lessons.experience.template("default", "failing").cooldown.after_failures == 2
