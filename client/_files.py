@@ -24,7 +24,9 @@ def read_files(files: Iterable[str]) -> Bundle:
     bundle = Bundle()
     for file in files:
         label = "standard input" if file == "-" else file
-        for tree in parse(label, _read(file)):
+        if not (trees := list(parse(label, _read(file)))):
+            raise InputError(f"{label}: the file is empty. Check that it was saved, or leave it out.")
+        for tree in trees:
             bundle.add(label, tree)
     bundle.raise_errors()
     return bundle

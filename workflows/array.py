@@ -41,7 +41,7 @@ class ArrayWorkflow:
     async def run(self, envelope: Any) -> ArrayRecord:
         array = self._array
         publish(self._pool, array.record)
-        await heeding_cancellation(self._feed(), array.cancel)
+        await heeding_cancellation(self._feed, array.cancel)
         if not array.is_finished:
             workflow.continue_as_new(array.continuation().as_input())
         array.record = array.final_record()

@@ -27,7 +27,6 @@ NO_LIMIT = timedelta(days=3660)
 MOST_EVENTS = 2_000
 _MOST_HISTORY_BYTES = 8 << 20
 
-T = TypeVar("T")
 Record = TypeVar("Record", JobRecord, ArrayRecord)
 
 
@@ -51,15 +50,21 @@ async def wait_until(
     return bool(condition())
 
 
-async def heeding_cancellation(work: Awaitable[T], on_cancel: Callable[[], None]) -> T:
-    """Turns a cancellation into a call, so that it never lands in the middle of an effect."""
-    task = asyncio.ensure_future(work)
+async def heeding_cancellation(work: Callable[[], Awaitable[None]], on_cancel: Callable[[], None]) -> None:
+    """Turns a cancellation into a call, so that it never lands in the middle of an effect.
+
+    One that comes just as the work returns would be lost at continue-as-new, so the work then runs again.
+    """
+    task = asyncio.ensure_future(work())
     while not task.done():
         try:
             await workflow.wait_condition(task.done)
         except asyncio.CancelledError:
             on_cancel()
-    return task.result()
+            if task.done():
+                task.result()
+                task = asyncio.ensure_future(work())
+    task.result()
 
 
 def history_is_long() -> bool:

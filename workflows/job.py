@@ -54,7 +54,7 @@ class JobWorkflow:
 
     @workflow.run
     async def run(self, envelope: Any) -> JobRecord:
-        await heeding_cancellation(self._live(), self._job.cancel)
+        await heeding_cancellation(self._live, self._job.cancel)
         record = self._job.record
         if not record.state.is_final:
             workflow.continue_as_new(self._envelope.but(progress=self._job.progress).as_input())

@@ -1,5 +1,6 @@
 """One stay of a node in its pool. It ends when the agent leaves or falls silent."""
 
+import asyncio
 from contextlib import suppress
 from datetime import timedelta
 from typing import Literal
@@ -29,7 +30,8 @@ class NodeWorkflow:
     @workflow.run
     async def run(self, stay: Stay) -> None:
         # Only the agent can end a stay. Were the pool not told, it would trust the node for ever.
-        await heeding_cancellation(self._stay(stay), lambda: None)
+        staying = asyncio.create_task(self._stay(stay))
+        await heeding_cancellation(lambda: staying, lambda: None)
 
     async def _stay(self, stay: Stay) -> None:
         joined = int(workflow.time() * 1000)

@@ -149,6 +149,12 @@ def test_input_past_a_limit_is_refused(tmp_path, content, said):
         read_files([str(tmp_path / "big.yaml")])
 
 
+def test_an_empty_file_is_refused(tmp_path):
+    (tmp_path / "empty.yaml").write_text("# nothing yet\n---\n")
+    with pytest.raises(InputError, match="empty"):
+        read_files([str(tmp_path / "empty.yaml")])
+
+
 def test_a_file_that_is_not_text_is_refused():
     with pytest.raises(InputError, match=r"test.yaml:2: not text.*UTF-8"):
         load("jobs:\n- command: echo é".encode("latin-1"))
