@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(sort $(shell find engine activities workflows client worker testing cli -name '*.py'))
 
+# Every attempt and command starts Python, which would otherwise compile our modules each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install check test demo bench
 
 # A strict editable install links each file, so it is made again when the list of files changes.

@@ -22,8 +22,9 @@ from mulligan.workflows.round import RoundWorkflow
 
 JOB_WORKFLOWS: list[type] = [JobWorkflow, ArrayWorkflow, NodeWorkflow, ConfigWorkflow, LogWorkflow]
 POOL_WORKFLOWS: list[type] = [PoolWorkflow, RoundWorkflow]
-# A job holds a task slot while its message waits in the outbox, so this is also the largest batch.
-_JOB_TASKS_AT_ONCE = 200
+# A job holds a task slot while its message waits in the outbox, so this is also the largest batch. More
+# slots only deepen the server's queue, until tasks time out.
+_JOB_TASKS_AT_ONCE = 40
 _CACHED_JOBS = 2_000
 
 

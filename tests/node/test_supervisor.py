@@ -73,7 +73,11 @@ def test_exit_code_137_proves_nothing(attempt):
     [
         (["true"], 0, 6),
         ("dd if=/dev/zero of=/dev/null bs=40M count=1; true", 40, 48),
-        ("dd if=/dev/zero of=big bs=1M count=40; cat big >/dev/null; sleep 0.2", 0, 12),
+        (  # /tmp may be a tmpfs, whose files are memory that the job does need.
+            "f=$(mktemp -p /var/tmp); dd if=/dev/zero of=$f bs=1M count=40; cat $f >/dev/null; sleep 0.2; rm $f",
+            0,
+            12,
+        ),
     ],
     ids=["nothing inherited", "a brief spike", "no page cache"],
 )
