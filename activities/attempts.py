@@ -30,7 +30,8 @@ from mulligan.engine.job.orders import (
     lease_length,
     without_result,
 )
-from mulligan.engine.job.record import JobRecord, State
+from mulligan.engine.job.record import JobRecord
+from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, moment
 from mulligan.engine.retry.failure import Ending, categorize
 from mulligan.engine.scheduling.fit import copies

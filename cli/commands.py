@@ -20,10 +20,10 @@ from mulligan.cli.options import (
     MoreFiles,
     Nodes,
     Pool,
-    StateName,
     TemplateName,
     TimeLimit,
 )
+from mulligan.engine.job.state import State
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer(
@@ -258,7 +258,7 @@ def ls(
     job_set: JobSet = None,
     queue: InQueue = None,
     name: Annotated[str | None, Option(metavar="TEXT", help="Only jobs of this name.")] = None,
-    state: Annotated[StateName | None, Option(case_sensitive=False, help="Only jobs in this state.")] = None,
+    state: Annotated[State | None, Option(case_sensitive=False, help="Only jobs in this state.")] = None,
     limit: Limit = 100,
     pool: Pool = DEFAULT_POOL,
     as_json: Json = False,
@@ -266,7 +266,7 @@ def ls(
     """List jobs: the unfinished first, then the latest."""
     from mulligan.cli import looking, session
 
-    selection = looking.Selection(queue, job_set, name, looking.State(state) if state else None)
+    selection = looking.Selection(queue, job_set, name, state)
     session.execute(looking.ls(selection, limit, pool, as_json=as_json))
 
 

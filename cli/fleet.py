@@ -3,10 +3,11 @@
 import asyncio
 
 from mulligan.cli.session import pool_named
-from mulligan.cli.terminal import count, print_json, print_table, say, tell
+from mulligan.cli.terminal import print_json, print_table, say, tell
 from mulligan.engine.model import timestamp
 from mulligan.engine.pool.status import NodeStatus
 from mulligan.engine.spec.quantities import CPU, MEMORY, describe_memory, parse_memory
+from mulligan.engine.words import count
 
 
 def _amount(resource: str, written: str) -> str:

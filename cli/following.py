@@ -10,14 +10,16 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from mulligan.activities import calls
 from mulligan.cli import story
-from mulligan.cli.terminal import count, print_json, tell, warn
+from mulligan.cli.terminal import print_json, tell, warn
 from mulligan.client._connect import address_of
 from mulligan.client._jobs import JobClient, Record
 from mulligan.client._logs import Output, read_log
 from mulligan.engine import names
 from mulligan.engine.errors import UnavailableError
-from mulligan.engine.job.record import ArrayRecord, JobRecord, State
+from mulligan.engine.job.record import ArrayRecord, JobRecord
+from mulligan.engine.job.state import State
 from mulligan.engine.retry.plan import Decision
+from mulligan.engine.words import count
 
 # Up to this many jobs are each polled and told of in full. Beyond it, only those that do not succeed are.
 MOST_NARRATED = 20

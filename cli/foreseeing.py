@@ -6,10 +6,11 @@ from typing import Any
 from mulligan.cli import inputs, story
 from mulligan.cli.flags import memory
 from mulligan.cli.plot import plot
-from mulligan.cli.terminal import count, print_json, print_table, say, tell, warn
+from mulligan.cli.terminal import print_json, print_table, say, tell, warn
 from mulligan.client._traces import read_trace
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.record import Attempt, JobRecord, State
+from mulligan.engine.job.record import Attempt, JobRecord
+from mulligan.engine.job.state import State
 from mulligan.engine.learning.replay import replay
 from mulligan.engine.pool.rehearsal import parse_mishap, rehearse
 from mulligan.engine.spec.config import Config
@@ -18,6 +19,7 @@ from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.spec.source import Origin
+from mulligan.engine.words import count
 
 _MOST_TEMPLATES_PRINTED = 20
 _NEXT = ("number", "node", "memoryBytes", "timeLimitSeconds", "startWindowSeconds")

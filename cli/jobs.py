@@ -7,12 +7,13 @@ from mulligan.cli import inputs
 from mulligan.cli.following import Follower, conclude
 from mulligan.cli.running import in_callers_directory
 from mulligan.cli.session import pool_named
-from mulligan.cli.terminal import count, print_json, say, tell, warn
+from mulligan.cli.terminal import print_json, say, tell, warn
 from mulligan.client import _retry
 from mulligan.client._connect import configured_server
 from mulligan.client._jobs import JobClient, Selection, prepare
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.record import State
+from mulligan.engine.job.state import State
+from mulligan.engine.words import count
 
 
 @dataclass(frozen=True)

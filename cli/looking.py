@@ -10,12 +10,13 @@ from mulligan.client._jobs import JobClient, Selection
 from mulligan.client._logs import Output, read_log
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, State
+from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
+from mulligan.engine.job.state import State
 from mulligan.engine.model import timestamp
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import describe_memory
 
-__all__ = ["Selection", "State", "logs", "ls", "show", "why"]
+__all__ = ["Selection", "logs", "ls", "show", "why"]
 
 
 def _clock(moment: datetime | None) -> str | None:

@@ -1,6 +1,5 @@
 """The flags and arguments that several commands share."""
 
-from enum import StrEnum
 from typing import Annotated
 
 from typer import Argument, Option
@@ -41,12 +40,3 @@ TimeLimit = Annotated[str | None, Option(metavar="TIME", help="Per attempt, such
 TemplateName = Annotated[
     str | None, Argument(metavar="[TEMPLATE]", help="Only this template.", show_default=False)
 ]
-
-
-class StateName(StrEnum):
-    QUEUED = "Queued"
-    RUNNING = "Running"
-    BACKOFF = "Backoff"
-    SUCCEEDED = "Succeeded"
-    FAILED = "Failed"
-    CANCELLED = "Cancelled"

@@ -12,7 +12,7 @@ from mulligan.cli import inputs
 from mulligan.cli.configuring import apply_and_tell
 from mulligan.cli.following import Follower, conclude, to_own_streams, to_stderr
 from mulligan.cli.session import pool_named, unless
-from mulligan.cli.terminal import count, tell
+from mulligan.cli.terminal import tell
 from mulligan.client._connect import configured_server, connect_to, plain_errors
 from mulligan.client._jobs import JobClient, Submission, prepare
 from mulligan.client._pool import PoolClient
@@ -21,6 +21,7 @@ from mulligan.engine.job.record import JobRecord
 from mulligan.engine.spec.documents import Bundle, from_flags
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
+from mulligan.engine.words import count
 from mulligan.worker.embedded.guest import Request, staying
 
 

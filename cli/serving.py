@@ -11,7 +11,7 @@ from mulligan.activities.node_dirs import mulligan_home
 from mulligan.cli import inputs
 from mulligan.cli.configuring import apply_and_tell
 from mulligan.cli.session import pool_named
-from mulligan.cli.terminal import count, print_json, say, tell, warn
+from mulligan.cli.terminal import print_json, say, tell, warn
 from mulligan.client._connect import (
     address_of,
     configured_server,
@@ -23,6 +23,7 @@ from mulligan.client._pool import PoolClient
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import describe_amounts
+from mulligan.engine.words import count
 from mulligan.worker.agent import AgentOptions, serving
 from mulligan.worker.control import control_workers, running
 from mulligan.worker.embedded.guest import Request, staying

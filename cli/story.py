@@ -1,10 +1,11 @@
 """A job's record, in words."""
 
-from mulligan.cli.terminal import count
-from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, State
+from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
+from mulligan.engine.job.state import State
 from mulligan.engine.retry.plan import Decision
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import describe_memory
+from mulligan.engine.words import count
 
 
 def label(record: JobRecord | ArrayRecord) -> str:

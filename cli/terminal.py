@@ -45,7 +45,3 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
                 cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
             ).rstrip()
         )
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -20,8 +20,9 @@ from mulligan.client._pool import PoolClient, quoted
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.record import ArrayRecord, JobRecord, State
-from mulligan.engine.model import Model, Moment, moment
+from mulligan.engine.job.record import ArrayRecord, JobRecord
+from mulligan.engine.job.state import State
+from mulligan.engine.model import Model, Moment, stored_moment
 from mulligan.engine.pool.messages import CancelSet, ClearCooldown
 from mulligan.engine.spec.job import JobSpec
 
@@ -75,7 +76,7 @@ def _job_id(pool: str, spec: JobSpec) -> str:
 
 def prepare(pool: str, specs: Sequence[JobSpec], caller: str | None = None) -> list[Submission]:
     """Ids are known before anything is sent, so an interrupted submission can be undone."""
-    job_set, now = f"set-{_letters(os.urandom(5), 8)}", moment(int(time.time() * 1000) / 1000)
+    job_set, now = f"set-{_letters(os.urandom(5), 8)}", stored_moment(time.time())
     return [
         Submission(
             _job_id(pool, spec),

@@ -10,7 +10,8 @@ from mulligan.activities.retrying import envelope_of, retry_job
 from mulligan.client._jobs import JobClient, Selection
 from mulligan.engine import names
 from mulligan.engine.job.array import RetryIndices, reopened
-from mulligan.engine.job.record import ArrayRecord, State
+from mulligan.engine.job.record import ArrayRecord
+from mulligan.engine.job.state import State
 
 _INDICES_A_SIGNAL = 20_000
 

@@ -32,6 +32,11 @@ def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
+def stored_moment(seconds: float) -> datetime:
+    """In whole milliseconds, so that it is the same after being stored."""
+    return moment(int(seconds * 1000) / 1000)
+
+
 def _whole_if_possible(number: float) -> float | int:
     return int(number) if number == int(number) else number
 

@@ -9,7 +9,8 @@ from temporalio import workflow
 from mulligan.activities.control import ControlActivities, Indices, Reprioritization, Retries
 from mulligan.engine import names
 from mulligan.engine.job.array import Array, IndexEnded, RetryIndices
-from mulligan.engine.job.record import ArrayRecord, State
+from mulligan.engine.job.record import ArrayRecord
+from mulligan.engine.job.state import State
 from mulligan.workflows.common import (
     UNTIL_DONE,
     conclude,

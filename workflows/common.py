@@ -15,7 +15,8 @@ from mulligan.activities.attributes import attributes_of
 from mulligan.activities.control import ControlActivities, Letter
 from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.record import ArrayRecord, JobRecord, State
+from mulligan.engine.job.record import ArrayRecord, JobRecord
+from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Message
 from mulligan.engine.spec.base import problems_of
 from mulligan.engine.spec.source import Origin

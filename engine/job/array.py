@@ -4,8 +4,9 @@ from itertools import islice
 
 from mulligan.engine.job.beginning import first_record
 from mulligan.engine.job.envelope import ArrayProgress, Envelope
-from mulligan.engine.job.record import ArrayRecord, State
-from mulligan.engine.model import Model, moment
+from mulligan.engine.job.record import ArrayRecord
+from mulligan.engine.job.state import State
+from mulligan.engine.model import Model, stored_moment
 
 DEFAULT_WINDOW = 1_000
 WIDEST_WINDOW = 10_000
@@ -84,7 +85,7 @@ class Array:
 
     def envelope_for_indices(self, now: float) -> Envelope:
         spec = self._envelope.spec.but(priority=self.record.priority, job_set_id=self.record.job_set_id)
-        submitted_at = moment(int(now * 1000) / 1000)
+        submitted_at = stored_moment(now)
         return self._envelope.but(
             spec=spec, array=self.record.id, submitted_at=submitted_at, array_progress=None
         )

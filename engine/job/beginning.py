@@ -1,8 +1,9 @@
 """Where a job starts from: its spec, or the end of its last life."""
 
 from mulligan.engine.job.envelope import Envelope, Progress
-from mulligan.engine.job.record import JobRecord, State
-from mulligan.engine.model import moment
+from mulligan.engine.job.record import JobRecord
+from mulligan.engine.job.state import State
+from mulligan.engine.model import stored_moment
 from mulligan.engine.retry.plan import Terms
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.job import JobSpec
@@ -28,7 +29,7 @@ def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
         queue=spec.queue,
         job_set_id=spec.job_set_id or job_id,
         priority=spec.priority,
-        submitted_at=envelope.submitted_at or moment(int(now * 1000) / 1000),
+        submitted_at=envelope.submitted_at or stored_moment(now),
     )
 
 

@@ -6,8 +6,9 @@ from mulligan.engine.job.beginning import first_record, first_terms
 from mulligan.engine.job.ending import deciding_rank, ended
 from mulligan.engine.job.envelope import Envelope, Progress
 from mulligan.engine.job.orders import AttemptId, Order, Outcome
-from mulligan.engine.job.record import Attempt, Replica, State
+from mulligan.engine.job.record import Attempt, Replica
 from mulligan.engine.job.reporting import report_of
+from mulligan.engine.job.state import State
 from mulligan.engine.learning.report import AttemptReport, Result
 from mulligan.engine.model import moment
 from mulligan.engine.pool.messages import Answer, Ask, CoolDown, Failed, Grant, Idle, Notice, Planned, Running

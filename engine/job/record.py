@@ -1,22 +1,8 @@
 """What is known of a job. This is the JSON that users read, so a field here is permanent."""
 
-from enum import StrEnum
-
+from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, Moment, Number
 from mulligan.engine.retry.plan import Decision
-
-
-class State(StrEnum):
-    QUEUED = "Queued"
-    RUNNING = "Running"
-    BACKOFF = "Backoff"
-    SUCCEEDED = "Succeeded"
-    FAILED = "Failed"
-    CANCELLED = "Cancelled"
-
-    @property
-    def is_final(self) -> bool:
-        return self in (State.SUCCEEDED, State.FAILED, State.CANCELLED)
 
 
 class Replica(Model):

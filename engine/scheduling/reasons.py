@@ -13,10 +13,7 @@ from mulligan.engine.scheduling.fleet import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.spec.quantities import describe_amount, format_amount
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+from mulligan.engine.words import count
 
 
 class NeverFits(Model):
@@ -63,7 +60,7 @@ class NoRoom(Model):
     causes: dict[str, int]
 
     def words(self) -> str:
-        causes = "; ".join(f"{count} of {self.nodes} {cause}" for cause, count in self.causes.items())
+        causes = "; ".join(f"{number} of {self.nodes} {cause}" for cause, number in self.causes.items())
         return f"The nodes have no room for it: {causes}."
 
 
@@ -74,7 +71,7 @@ class Behind(Model):
     first: str
 
     def words(self) -> str:
-        return f"It is behind {_count(self.jobs, 'job')} in queue {self.queue}. The first is {self.first}."
+        return f"It is behind {count(self.jobs, 'job')} in queue {self.queue}. The first is {self.first}."
 
 
 class OverShare(Model):

@@ -4,7 +4,7 @@ import pytest
 
 from mulligan.activities import calls
 from mulligan.activities.retrying import retry_job
-from mulligan.engine.job.record import State
+from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Drain
 from mulligan.engine.retry.failure import Ending
 from mulligan.testing._fleet import scripted_fleet

@@ -11,7 +11,7 @@ from temporalio.exceptions import ApplicationError
 from mulligan.activities import calls
 from mulligan.activities.control import ControlActivities, ProbeCall
 from mulligan.engine import names
-from mulligan.engine.job.record import State
+from mulligan.engine.job.state import State
 from mulligan.engine.retry.failure import Ending
 from mulligan.testing._fleet import scripted_fleet
 from mulligan.testing._scripted import Behaviour

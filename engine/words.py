@@ -1,0 +1,5 @@
+"""Wording that the engine's messages and the commands share."""
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
