@@ -18,6 +18,7 @@ from mulligan.activities.attempt_dir import AttemptDir, Launch, Result, read_jso
 from mulligan.activities.heartbeat import Beat, beat
 from mulligan.activities.inheritance import Inheritance, wants_watchdog
 from mulligan.activities.node_dirs import NodeDirs
+from mulligan.activities.result_file import with_value_in
 from mulligan.activities.supervision import is_supervised, start_supervisor, supervisor_exit
 from mulligan.engine import names
 from mulligan.engine.job.orders import (
@@ -219,6 +220,7 @@ class AttemptActivities:
     def _launch(self, order: Order, folder: AttemptDir) -> Launch:
         scratch, checkpoint = folder.path / "work", self._dirs.checkpoint(order.id)
         scratch.mkdir(exist_ok=True)
+        folder.value.parent.mkdir(exist_ok=True)
         checkpoint.mkdir(parents=True, exist_ok=True)
         inherited = self._setup.inheritance(order.caller)
         env = {
@@ -226,7 +228,7 @@ class AttemptActivities:
             for name, value in inherited.env.items()
             if not name.startswith(("TEMPORAL_", "MULLIGAN_"))
         }
-        own = order.environment(str(checkpoint))
+        own = order.environment(str(checkpoint), str(folder.value))
         # The pool numbers a node's GPUs from 0. An agent that was given some of the machine's keeps to those.
         if (
             len(devices := env.get("CUDA_VISIBLE_DEVICES", "").split(",")) > max(order.gpus, default=0)
@@ -285,7 +287,7 @@ class AttemptActivities:
         if (ending, exit_code) != (Ending.EXITED, 0) and self._config.version < order.config_version:
             self._config = await calls.read_config(self._client, self._setup.pool)
         categories = self._config.categories_at(order.config_version)
-        return Outcome(
+        outcome = Outcome(
             ending=ending,
             failure=categorize(ending, exit_code, result["stderr_tail"], categories),
             exit_code=exit_code,
@@ -295,3 +297,4 @@ class AttemptActivities:
             started_at=moment(result["started_at"]) if result["started_at"] else None,
             finished_at=moment(result["finished_at"]),
         )
+        return with_value_in(folder.value, outcome) if outcome.succeeded and not order.id.rank else outcome

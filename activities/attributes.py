@@ -1,12 +1,17 @@
-"""The search attributes by which jobs are listed, here and in the Temporal UI."""
+"""The search attributes and the memo by which jobs are listed, here and in the Temporal UI."""
 
 import re
 from typing import Any
 from urllib.parse import unquote
 
+from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 from temporalio.common import SearchAttributeKey, SearchAttributePair
 
-from mulligan.engine.job.record import ArrayRecord, JobRecord
+from mulligan.engine import names
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.record import Record
+from mulligan.engine.job.state import State
+from mulligan.engine.model import timestamp
 
 POOL = SearchAttributeKey.for_keyword("MulliganPool")
 QUEUE = SearchAttributeKey.for_keyword("MulliganQueue")
@@ -27,8 +32,8 @@ def unescaped(text: str | None) -> str | None:
     return text and unquote(text)
 
 
-def attributes_of(pool: str, record: JobRecord | ArrayRecord) -> list[SearchAttributePair[Any]]:
-    attempts = record.attempts if isinstance(record, JobRecord) else ()
+def attributes_of(pool: str, record: Record) -> list[SearchAttributePair[Any]]:
+    attempts = record.attempts
     category = next((attempt.category for attempt in reversed(attempts) if attempt.category), None)
     values = (pool, record.queue, record.job_set_id, record.name, record.state.value, category, len(attempts))
     return [
@@ -36,3 +41,19 @@ def attributes_of(pool: str, record: JobRecord | ArrayRecord) -> list[SearchAttr
         for key, value in zip(ALL, values, strict=True)
         if value is not None
     ]
+
+
+def memo_of(envelope: Envelope) -> dict[str, str | None]:
+    submitted = {names.SUBMITTED_MEMO: timestamp(envelope.submitted_at)} if envelope.submitted_at else {}
+    return {**submitted, names.POLICY_MEMO: envelope.spec.retry_policy}
+
+
+def state_of(run: WorkflowExecution) -> State:
+    """A job that closed without saying so was terminated, or refused its input."""
+    state = State(run.typed_search_attributes.get(STATE) or State.QUEUED)
+    if state.is_final or run.status in (
+        WorkflowExecutionStatus.RUNNING,
+        WorkflowExecutionStatus.CONTINUED_AS_NEW,
+    ):
+        return state
+    return State.FAILED if run.status is WorkflowExecutionStatus.FAILED else State.CANCELLED

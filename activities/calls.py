@@ -4,16 +4,18 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
+from temporalio.api.history.v1 import WorkflowExecutionStartedEventAttributes
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.common import TypedSearchAttributes, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from mulligan.activities.attributes import attributes_of
+from mulligan.activities.attributes import attributes_of, memo_of
 from mulligan.engine import names
 from mulligan.engine.job.beginning import first_record
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.model import timestamp
+from mulligan.engine.pages import job as job_page
+from mulligan.engine.pages import markdown
 from mulligan.engine.pool.messages import Inbox, Message
 from mulligan.engine.spec.config import Config
 
@@ -57,6 +59,11 @@ async def describe(client: Client, workflow_id: str) -> WorkflowExecutionDescrip
         raise
 
 
+async def start_of(client: Client, workflow_id: str) -> WorkflowExecutionStartedEventAttributes:
+    first = await anext(client.get_workflow_handle(workflow_id).fetch_history_events(page_size=1))
+    return first.workflow_execution_started_event_attributes
+
+
 async def is_open(client: Client, workflow_id: str) -> bool:
     found = await describe(client, workflow_id)
     return bool(
@@ -87,6 +94,7 @@ async def tell_pool(client: Client, pool: str, messages: Iterable[Message]) -> N
         pool,
         id=names.pool_id(pool),
         task_queue=names.pool_task_queue(pool),
+        static_summary=f"Pool {markdown.text(pool)}",
         start_signal=names.INBOX_SIGNAL,
         start_signal_args=[Inbox(messages=tuple(messages))],
     )
@@ -94,11 +102,9 @@ async def tell_pool(client: Client, pool: str, messages: Iterable[Message]) -> N
 
 async def start_job(client: Client, job_id: str, envelope: Envelope) -> bool:
     """False if a job of this id exists already, open or closed."""
-    assert envelope.submitted_at
-    is_array = envelope.spec.array is not None and envelope.index is None
     try:
         await client.start_workflow(
-            names.ARRAY_WORKFLOW if is_array else names.JOB_WORKFLOW,
+            envelope.workflow_type,
             envelope.as_input(),
             id=job_id,
             task_queue=names.job_task_queue(envelope.pool),
@@ -106,10 +112,8 @@ async def start_job(client: Client, job_id: str, envelope: Envelope) -> bool:
             search_attributes=TypedSearchAttributes(
                 attributes_of(envelope.pool, first_record(job_id, envelope, 0))
             ),
-            memo={
-                names.SUBMITTED_MEMO: timestamp(envelope.submitted_at),
-                names.POLICY_MEMO: envelope.spec.retry_policy,
-            },
+            memo=memo_of(envelope),
+            static_summary=job_page.summary(envelope),
         )
     except WorkflowAlreadyStartedError:
         return False

@@ -11,17 +11,21 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from mulligan.activities import calls
+from mulligan.activities import attributes, calls
 from mulligan.activities.outbox import Outbox
 from mulligan.activities.retrying import retry_job
 from mulligan.engine import names
 from mulligan.engine.job.array import IndexEnded
+from mulligan.engine.job.awaiting import PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
 from mulligan.engine.pool.messages import Answer, Delivery, Message, Receipt
 from mulligan.engine.retry.probe import CALL_SECONDS, answer_in_time
 from mulligan.engine.scheduling.fit import FleetView, Question, Verdict
+from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.source import Origin
 
 _SIGNAL_TIMEOUT = timedelta(seconds=10)
 
@@ -52,6 +56,11 @@ class Indices(Model):
 class Retries(Model):
     jobs: tuple[str, ...]
     failed_by: float
+
+
+class Tidings(Model):
+    followers: tuple[str, ...]
+    ended: PredecessorEnded
 
 
 class Reprioritization(Model):
@@ -87,6 +96,9 @@ class ControlActivities:
             self.cancel_jobs,
             self.retry_jobs,
             self.reprioritize_jobs,
+            self.vet,
+            self.find_ended,
+            self.tell_followers,
         ]
 
     @activity.defn
@@ -166,3 +178,34 @@ class ControlActivities:
     @activity.defn
     async def retry_jobs(self, retries: Retries) -> None:
         await _for_each(retries.jobs, lambda job: retry_job(self._client, job, retries.failed_by))
+
+    @activity.defn
+    async def vet(self, envelope: Envelope) -> tuple[str | None, str | None]:
+        """What is wrong with a job, and who started it."""
+        if (queue := activity.info().task_queue) != names.job_task_queue(envelope.pool):
+            return f"pool: {queue} is not the task queue of pool {envelope.pool}. Name its pool.", None
+        problems = (await calls.read_config(self._client, envelope.pool)).broken_references(envelope.spec)
+        start = await calls.start_of(self._client, str(activity.info().workflow_id))
+        parent = start.parent_workflow_execution.workflow_id
+        starter = as_name(f"workflow {parent}" if parent else start.identity)
+        return " ".join(map(Origin(path=("spec",)).explain, problems)) or None, starter or None
+
+    @activity.defn
+    async def find_ended(self, jobs: list[str]) -> list[PredecessorEnded]:
+        async def state_of(job: str) -> State:
+            """A job publishes its end before it tells its followers, so one of the two reaches them."""
+            if not (found := await calls.describe(self._client, job)):
+                return State.CANCELLED
+            return attributes.state_of(found)
+
+        states = zip(jobs, await _for_each(jobs, state_of), strict=True)
+        return [PredecessorEnded(job=job, state=state) for job, state in states if state.is_final]
+
+    @activity.defn
+    async def tell_followers(self, tidings: Tidings) -> None:
+        async def tell(job: str) -> None:
+            await calls.if_open(
+                self._client.get_workflow_handle(job).signal(names.PREDECESSOR_SIGNAL, tidings.ended)
+            )
+
+        await _for_each(tidings.followers, tell)

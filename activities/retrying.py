@@ -10,17 +10,15 @@ from mulligan.activities import calls
 from mulligan.activities.attributes import attributes_of
 from mulligan.engine import names
 from mulligan.engine.job.beginning import fresh_start
-from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.envelope import Envelope, open_input
 from mulligan.engine.job.record import JobRecord
+from mulligan.engine.pages import job as job_page
 from mulligan.engine.retry.plan import Terms
 
 
 async def envelope_of(client: Client, workflow_id: str) -> Envelope:
-    first = await anext(client.get_workflow_handle(workflow_id).fetch_history_events(page_size=1))
-    [fields] = await client.data_converter.decode(
-        first.workflow_execution_started_event_attributes.input.payloads
-    )
-    return Envelope.model_validate(fields)
+    start = await calls.start_of(client, workflow_id)
+    return open_input(await client.data_converter.decode(start.input.payloads), start.workflow_type.name)
 
 
 async def retry_job(client: Client, job_id: str, failed_by: float = math.inf) -> bool:
@@ -42,6 +40,7 @@ async def retry_job(client: Client, job_id: str, failed_by: float = math.inf) ->
             id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
             search_attributes=TypedSearchAttributes(attributes_of(envelope.pool, progress.record)),
             memo=await found.memo(),
+            static_summary=job_page.summary(envelope),
         )
     except WorkflowAlreadyStartedError:
         return False

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from mulligan.cli.examples import examples
 from mulligan.cli.options import (
     Cpu,
     Files,
@@ -16,7 +17,10 @@ from mulligan.cli.options import (
     JobSet,
     Json,
     Limit,
+    LogFormat,
+    LogLevel,
     Memory,
+    Metrics,
     MoreFiles,
     Nodes,
     Pool,
@@ -27,9 +31,9 @@ from mulligan.engine.job.state import State
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer(
+    epilog=examples("mulligan"),
     help="A durable batch scheduler that gives each failure the right second try.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
@@ -53,7 +57,7 @@ def root(
     pass
 
 
-@app.command()
+@app.command(epilog=examples("run"))
 def run(
     command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", show_default=False)] = None,
     files: Files = None,
@@ -71,12 +75,7 @@ def run(
     pool: Pool = DEFAULT_POOL,
     as_json: Json = False,
 ) -> None:
-    """Run a command or files of jobs, and wait. Starts all it needs.
-
-    \b
-    mulligan run --memory 64Mi -- python train.py
-    mulligan run -f sweep.yaml
-    """
+    """Run a command or files of jobs, and wait. Starts all it needs."""
     from mulligan.cli import flags, running, session
 
     fields = flags.given(
@@ -91,23 +90,38 @@ def run(
     session.execute(running.run(files or [], command or [], fields, pool, as_json=as_json))
 
 
-@app.command()
-def up(more: MoreFiles = None, files: Files = None, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+@app.command(epilog=examples("up"))
+def up(
+    more: MoreFiles = None,
+    files: Files = None,
+    metrics: Metrics = None,
+    log_format: LogFormat = "text",
+    log_level: LogLevel = "info",
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
     """Run Temporal, its UI, the control worker and local nodes, until Ctrl-C."""
-    from mulligan.cli import serving, session
+    from mulligan.cli import flags, serving, session
 
-    session.execute(serving.up((files or []) + (more or []), pool, as_json=as_json), serves=True)
+    observing = flags.observing(log_format, log_level, metrics)
+    session.execute(serving.up((files or []) + (more or []), pool, observing, as_json=as_json), serves=True)
 
 
-@app.command()
-def worker(pool: Pool = DEFAULT_POOL) -> None:
+@app.command(epilog=examples("worker"))
+def worker(
+    metrics: Metrics = None,
+    log_format: LogFormat = "text",
+    log_level: LogLevel = "info",
+    pool: Pool = DEFAULT_POOL,
+) -> None:
     """Run a pool's control worker against a Temporal server."""
-    from mulligan.cli import serving, session
+    from mulligan.cli import flags, serving, session
 
-    session.execute(serving.worker(pool), serves=True)
+    observing = flags.observing(log_format, log_level, metrics)
+    session.execute(serving.worker(pool, observing), serves=True, observed=True)
 
 
-@app.command()
+@app.command(epilog=examples("node"))
 def node(
     name: Annotated[str | None, Option(metavar="TEXT", help="The node's name. Default: the host's.")] = None,
     file: Annotated[
@@ -133,6 +147,9 @@ def node(
     address: Annotated[
         str | None, Option(metavar="HOST", help="Where a gang's replicas reach this node.")
     ] = None,
+    metrics: Metrics = None,
+    log_format: LogFormat = "text",
+    log_level: LogLevel = "info",
     pool: Pool = DEFAULT_POOL,
 ) -> None:
     """Offer this machine to a pool. What is not given is measured."""
@@ -146,11 +163,20 @@ def node(
     )
     spec = flags.node_spec(name, file, fields)
     session.execute(
-        serving.node(spec, pool, shared_dir, flags.memory("--log-limit", log_limit), address), serves=True
+        serving.node(
+            spec,
+            pool,
+            shared_dir,
+            flags.memory("--log-limit", log_limit),
+            address,
+            flags.observing(log_format, log_level, metrics),
+        ),
+        serves=True,
+        observed=True,
     )
 
 
-@app.command()
+@app.command(epilog=examples("apply"))
 def apply(
     more: MoreFiles = None, files: Files = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
 ) -> None:
@@ -160,9 +186,11 @@ def apply(
     session.execute(configuring.apply((files or []) + (more or []), pool, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("get"))
 def get(
-    kind: Annotated[str, Argument(help="settings, categories, policies, queues, jobsets or usage.")] = "all",
+    kind: Annotated[
+        str, Argument(help="settings, categories, policies, queues, schedules, jobsets or usage.")
+    ] = "all",
     name: Annotated[str | None, Argument(help="Only the one with this name.")] = None,
     pool: Pool = DEFAULT_POOL,
     as_json: Json = False,
@@ -173,19 +201,28 @@ def get(
     session.execute(configuring.get(kind, name, pool, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("delete"))
 def delete(
-    kind: Annotated[str, Argument(help="policy, queue, settings or categories.")],
-    name: Annotated[str | None, Argument(help="The policy's or queue's name.")] = None,
+    kind: Annotated[str, Argument(help="policy, queue, schedule, settings or categories.")],
+    name: Annotated[str | None, Argument(help="Its name.")] = None,
     pool: Pool = DEFAULT_POOL,
 ) -> None:
-    """Delete a policy or queue that is not in use, or reset the settings or categories."""
+    """Delete a schedule, or a policy or queue that is not in use, or reset the settings or categories."""
     from mulligan.cli import configuring, session
 
     session.execute(configuring.delete(kind, name, pool))
 
 
-@app.command()
+@app.command(epilog=examples("schema"))
+def schema(pool: Pool = DEFAULT_POOL, as_json: Json = True) -> None:
+    """Print the JSON Schema of files, for editors. Needs no server."""
+    from mulligan.cli.terminal import print_json
+    from mulligan.engine.spec.schema import json_schema
+
+    print_json(json_schema())
+
+
+@app.command(epilog=examples("submit"))
 def submit(
     more: MoreFiles = None, files: Files = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
 ) -> None:
@@ -195,7 +232,7 @@ def submit(
     session.execute(jobs.submit((files or []) + (more or []), pool, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("wait"))
 def wait(
     ids: JobIds = None,
     job_set: JobSet = None,
@@ -209,7 +246,7 @@ def wait(
     session.execute(jobs.wait(jobs.Targets(ids or [], job_set, queue), pool, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("cancel"))
 def cancel(
     ids: JobIds = None,
     job_set: JobSet = None,
@@ -223,7 +260,7 @@ def cancel(
     session.execute(jobs.cancel(jobs.Targets(ids or [], job_set, queue), pool, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("reprioritize"))
 def reprioritize(
     priority: Annotated[str, Option(metavar="N", help="The new priority. Lower runs first.")],
     ids: JobIds = None,
@@ -239,7 +276,7 @@ def reprioritize(
     session.execute(jobs.reprioritize(targets, flags.priority(priority), pool, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("retry"))
 def retry(
     ids: JobIds = None,
     job_set: JobSet = None,
@@ -253,7 +290,7 @@ def retry(
     session.execute(jobs.retry(jobs.Targets(ids or [], job_set, queue), pool, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("ls"))
 def ls(
     job_set: JobSet = None,
     queue: InQueue = None,
@@ -270,7 +307,7 @@ def ls(
     session.execute(looking.ls(selection, limit, pool, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("show"))
 def show(job: JobId, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
     """Show a job and each of its attempts."""
     from mulligan.cli import looking, session
@@ -278,7 +315,7 @@ def show(job: JobId, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
     session.execute(looking.show(job, pool, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("logs"))
 def logs(
     job: JobId,
     attempt: Annotated[
@@ -297,7 +334,7 @@ def logs(
     session.execute(looking.logs(job, attempt, rank, pool, follow=follow, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("why"))
 def why(job: JobId, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
     """Say why a job is waiting."""
     from mulligan.cli import looking, session
@@ -305,7 +342,22 @@ def why(job: JobId, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
     session.execute(looking.why(job, pool, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("top"))
+def top(
+    interval: Annotated[float, Option(min=0.2, max=3600, metavar="SECONDS", help="Between looks.")] = 2,
+    once: Annotated[
+        bool, Option("--once", help="Print one view, as it does when not on a terminal.")
+    ] = False,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Watch queues, nodes and the latest retry decisions."""
+    from mulligan.cli import session, top
+
+    session.execute(top.top(pool, interval, once=once, as_json=as_json), serves=True)
+
+
+@app.command(epilog=examples("rounds"))
 def rounds(limit: Limit = 20, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
     """List the latest planning rounds."""
     from mulligan.cli import fleet, session
@@ -313,7 +365,7 @@ def rounds(limit: Limit = 20, pool: Pool = DEFAULT_POOL, as_json: Json = False) 
     session.execute(fleet.rounds(limit, pool, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("nodes"))
 def nodes(pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
     """List nodes and what is in use on them."""
     from mulligan.cli import fleet, session
@@ -321,7 +373,7 @@ def nodes(pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
     session.execute(fleet.nodes(pool, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("cordon"))
 def cordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
     """Give nodes no new jobs. Running ones go on."""
     from mulligan.cli import fleet, session
@@ -329,7 +381,7 @@ def cordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
     session.execute(fleet.cordon(names, pool, cordoned=True))
 
 
-@app.command()
+@app.command(epilog=examples("uncordon"))
 def uncordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
     """Let nodes take jobs again, after a cordon or a quarantine."""
     from mulligan.cli import fleet, session
@@ -337,7 +389,7 @@ def uncordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
     session.execute(fleet.cordon(names, pool, cordoned=False))
 
 
-@app.command()
+@app.command(epilog=examples("drain"))
 def drain(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
     """Cordon nodes, requeue their jobs at no cost in budget, and wait until they are empty."""
     from mulligan.cli import fleet, session
@@ -345,7 +397,7 @@ def drain(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
     session.execute(fleet.drain(names, pool))
 
 
-@app.command()
+@app.command(epilog=examples("stats"))
 def stats(
     template: TemplateName = None, queue: InQueue = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
 ) -> None:
@@ -359,7 +411,7 @@ cooldown = typer.Typer(help="End cooldowns.", no_args_is_help=True, rich_markup_
 app.add_typer(cooldown, name="cooldown")
 
 
-@cooldown.command()
+@cooldown.command(epilog=examples("clear"))
 def clear(
     template: TemplateName = None, queue: InQueue = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
 ) -> None:
@@ -369,7 +421,7 @@ def clear(
     session.execute(templates.clear_cooldown(template, queue, pool, as_json=as_json))
 
 
-@app.command()
+@app.command(epilog=examples("explain"))
 def explain(
     failures: Annotated[
         list[str] | None,
@@ -392,11 +444,7 @@ def explain(
     pool: Pool = DEFAULT_POOL,
     as_json: Json = False,
 ) -> None:
-    """Show what a policy would do with a series of failures. Needs no server.
-
-    \b
-    mulligan explain -f policy.yaml --memory 1Gi oom oom exit:75
-    """
+    """Show what a policy would do with a series of failures. Needs no server."""
     from mulligan.cli import flags, foreseeing
 
     fields = flags.given(
@@ -405,7 +453,7 @@ def explain(
     foreseeing.explain(files or [], failures or [], fields, as_json=as_json)
 
 
-@app.command()
+@app.command(epilog=examples("simulate"))
 def simulate(
     trace: Annotated[str, Argument(metavar="TRACE", help="A CSV trace, or a trace file of Nextflow.")],
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw it, as PNG, SVG or PDF.")] = None,

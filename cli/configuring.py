@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 from ruamel.yaml import YAML
 
-from mulligan.activities import calls
 from mulligan.cli import fleet, inputs
 from mulligan.cli.session import pool_named
 from mulligan.cli.terminal import print_json, say, tell
-from mulligan.client._jobs import JobClient, Selection
+from mulligan.client import _schedules
+from mulligan.client._jobs import JobClient
 from mulligan.client._pool import PoolClient
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.base import suggest
@@ -29,7 +29,13 @@ _CONFIG_KINDS: dict[str, ConfigKind] = {
     "queue": "queue",
     "queues": "queue",
 }
-_STATES = {"jobsets": fleet.job_sets, "jobset": fleet.job_sets, "usage": fleet.usage}
+_STATES = {
+    "jobsets": fleet.job_sets,
+    "jobset": fleet.job_sets,
+    "usage": fleet.usage,
+    "schedules": fleet.schedules,
+    "schedule": fleet.schedules,
+}
 
 
 def _plain(kind: str) -> str:
@@ -73,7 +79,7 @@ async def apply(files: list[str], pool: str, *, as_json: bool) -> None:
 async def get(kind: str, name: str | None, pool: str, *, as_json: bool) -> None:
     if state := _STATES.get(_plain(kind)):
         return await state(name, pool, as_json=as_json)
-    wanted = None if kind == "all" else _config_kind(kind, "jobsets", "usage")
+    wanted = None if kind == "all" else _config_kind(kind, "jobsets", "usage", "schedules")
     async with pool_named(pool) as client:
         config = await client.config()
     sections: dict[ConfigKind, tuple[str, list[Document]]] = {
@@ -108,28 +114,41 @@ def _as_written(document: Document) -> dict[str, Any]:
 
 
 async def delete(kind: str, name: str | None, pool: str) -> None:
-    removal = Removal(kind=_config_kind(kind), name=name or "")
+    if _plain(kind) in ("schedule", "schedules"):
+        return await _delete_schedule(name, pool)
+    removal = Removal(kind=_config_kind(kind, "schedule"), name=name or "")
     if bool(name) != (removal.kind in ("policy", "queue")):
         raise InputError(f"`delete {kind}` takes {'no' if name else 'a'} name.")
     change = Change(removals=(removal,))
     async with pool_named(pool) as client:
         after = (await client.config()).changed(change)
-        if user := await _job_that_needs(
+        if user := await _user_of(
             removal,
             JobClient(client),
             still_there=name in (after.all_policies if removal.kind == "policy" else after.all_queues),
         ):
-            raise InputError(f"{removal.kind} {name!r} is in use by job {user}. Wait for it, or cancel it.")
+            raise InputError(f"{removal.kind} {name!r} is in use by {user}")
         await client.change(change)
     say(f"{removal.kind} {name} deleted" if name else f"{removal.kind} reset")
+    return None
 
 
-async def _job_that_needs(removal: Removal, jobs: JobClient, *, still_there: bool) -> str | None:
+async def _delete_schedule(name: str | None, pool: str) -> None:
+    if not name:
+        raise InputError("`delete schedule` takes a name. See `mulligan get schedules`.")
+    async with pool_named(pool) as client:
+        await _schedules.delete(client.client, pool, name)
+    say(f"schedule {name} deleted")
+
+
+async def _user_of(removal: Removal, jobs: JobClient, *, still_there: bool) -> str | None:
     """What is built in takes the place of a deleted document of its name."""
-    if removal.kind == "policy" and not still_there:
-        return await jobs.user_of_policy(removal.name)
-    if removal.kind == "queue" and not still_there:
-        async for job in jobs.listings(Selection(queue=removal.name, unfinished=True)):
-            if await calls.is_open(jobs.pool.client, job.id):
-                return job.id
+    if still_there or not removal.name:
+        return None
+    is_policy = removal.kind == "policy"
+    if job := await (jobs.user_of_policy if is_policy else jobs.user_of_queue)(removal.name):
+        return f"job {job}. Wait for it, or cancel it."
+    for schedule in await _schedules.listings(jobs.pool.client, jobs.pool.name):
+        if removal.name == (schedule.retry_policy if is_policy else schedule.queue):
+            return f"schedule {schedule.name}. Delete that first."
     return None

@@ -2,7 +2,7 @@
 
 import re
 import socket
-from typing import Any
+from typing import Any, Literal
 
 from mulligan.client._files import read_files
 from mulligan.engine.errors import InputError
@@ -10,6 +10,7 @@ from mulligan.engine.spec.documents import from_flags
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import parse_memory
+from mulligan.worker.observing import Observing, metrics_address
 
 _SMALLEST_SIZE = 1024
 
@@ -66,3 +67,11 @@ def node_spec(name: str | None, file: str | None, fields: dict[str, Any]) -> Nod
             else value
         )
     return from_flags(NodeSpec, written)
+
+
+def observing(log_format: Literal["text", "json"], log_level: str, metrics: str | None) -> Observing:
+    return Observing(
+        log_format=log_format,
+        log_level=log_level,
+        metrics=None if metrics is None else metrics_address(metrics),
+    )

@@ -1,21 +1,14 @@
-"""The commands about the pool itself: its nodes, rounds, job sets and queues."""
+"""The commands about the pool itself: its nodes, rounds, job sets, queues and schedules."""
 
 import asyncio
 
 from mulligan.cli.session import pool_named
 from mulligan.cli.terminal import print_json, print_table, say, tell
+from mulligan.client import _schedules
 from mulligan.engine.model import timestamp
-from mulligan.engine.pool.status import NodeStatus
-from mulligan.engine.spec.quantities import CPU, MEMORY, describe_memory, parse_memory
+from mulligan.engine.pool.status import in_use, shown
+from mulligan.engine.spec.quantities import CPU, MEMORY
 from mulligan.engine.words import count
-
-
-def _amount(resource: str, written: str) -> str:
-    return describe_memory(parse_memory(written)) if resource == MEMORY else written
-
-
-def _in_use(node: NodeStatus, resource: str) -> str:
-    return f"{_amount(resource, node.used[resource])}/{_amount(resource, node.resources[resource])}"
 
 
 def _priority(value: float | None) -> str | None:
@@ -35,10 +28,10 @@ async def nodes(pool: str, *, as_json: bool) -> None:
                 node.name,
                 node.state,
                 node.jobs,
-                _in_use(node, CPU),
-                _in_use(node, MEMORY),
+                in_use(node, CPU),
+                in_use(node, MEMORY),
                 ",".join(
-                    f"{each}={_in_use(node, each)}" for each in node.resources if each not in (CPU, MEMORY)
+                    f"{each}={in_use(node, each)}" for each in node.resources if each not in (CPU, MEMORY)
                 ),
                 ",".join(f"{key}={value}" for key, value in node.labels.items()),
                 ",".join(
@@ -110,7 +103,29 @@ async def usage(name: str | None, pool: str, *, as_json: bool) -> None:
                 each.running,
                 f"{each.dominant_share:.0%}",
                 _priority(each.top_priority),
-                ",".join(f"{resource}={_amount(resource, used)}" for resource, used in each.used.items()),
+                ",".join(f"{resource}={shown(resource, used)}" for resource, used in each.used.items()),
+            ]
+            for each in found
+        ),
+    )
+
+
+async def schedules(name: str | None, pool: str, *, as_json: bool) -> None:
+    async with pool_named(pool) as client:
+        found = [each for each in await _schedules.listings(client.client, pool) if name in (None, each.name)]
+    if as_json:
+        print_json({"schedules": found})
+        return
+    print_table(
+        ["NAME", "SCHEDULE", "QUEUE", "SET", "NEXT RUN", "LAST JOB"],
+        (
+            [
+                each.name,
+                each.schedule,
+                each.queue,
+                each.job_set_id,
+                "paused" if each.paused else each.next_run_at and timestamp(each.next_run_at),
+                each.last_job_id,
             ]
             for each in found
         ),

@@ -1,41 +1,34 @@
 """Follows jobs to their end, and tells what happens on the way."""
 
-import asyncio
+import math
 import sys
+import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
 
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import RPCError
 
 from mulligan.activities import calls
-from mulligan.cli import story
+from mulligan.cli.progress import Tally, meter, states_in
 from mulligan.cli.terminal import print_json, tell, warn
-from mulligan.client._connect import address_of
-from mulligan.client._jobs import JobClient, Record
+from mulligan.client._jobs import JobClient
 from mulligan.client._logs import Output, read_log
+from mulligan.client._watching import Watcher
 from mulligan.engine import names
 from mulligan.engine.errors import UnavailableError
-from mulligan.engine.job.record import ArrayRecord, JobRecord
+from mulligan.engine.job import story
+from mulligan.engine.job.events import Event, Narrator
+from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
-from mulligan.engine.retry.plan import Decision
 from mulligan.engine.words import count
 
 # Up to this many jobs are each polled and told of in full. Beyond it, only those that do not succeed are.
 MOST_NARRATED = 20
 _MOST_INDICES_TOLD = 1_000
 _WAITS_AT_ONCE = 32
-_FIRST_PAUSE = 0.05
-_LONGEST_PAUSE = 5.0
-_PASSING = (
-    RPCStatusCode.UNAVAILABLE,
-    RPCStatusCode.UNKNOWN,
-    RPCStatusCode.CANCELLED,
-    RPCStatusCode.DEADLINE_EXCEEDED,
-    RPCStatusCode.RESOURCE_EXHAUSTED,
-)
+_UNEXPLAINED_SECONDS = 5.0
 
-T = TypeVar("T")
 Sink = Callable[[Output], None]
 
 
@@ -56,14 +49,15 @@ def to_stdout(output: Output) -> None:
 class Follower:
     def __init__(self, jobs: JobClient) -> None:
         self._jobs = jobs
-        self._trouble = ""
+        self._watcher = Watcher(jobs, warn)
 
     async def all(self, ids: Sequence[str], *, with_indices: bool) -> list[Record]:
         """An array is replaced by its jobs where that is asked for, or cheap and of interest."""
         narrated = len(ids) <= MOST_NARRATED
 
         async def follow(job_id: str) -> list[Record]:
-            record = await (self.one(job_id) if narrated else self._quietly(job_id))
+            record = await (self.one(job_id, see=tally.see) if narrated else self._quietly(job_id))
+            tally.see(record)
             if isinstance(record, JobRecord):
                 return [record]
             if not (with_indices or (record.failed and record.size <= _MOST_INDICES_TOLD)):
@@ -71,56 +65,39 @@ class Follower:
             indices = (names.index_id(record.id, index) for index in range(record.started))
             return [*await calls.for_each(indices, self._quietly), *_never_started(record)]
 
-        return [record for group in await calls.for_each(ids, follow, _WAITS_AT_ONCE) for record in group]
+        with meter("ended") as show:
+            tally = Tally(len(ids), show)
+            show(0, len(ids))
+            return [record for group in await calls.for_each(ids, follow, _WAITS_AT_ONCE) for record in group]
 
-    async def one(self, job_id: str, sink: Sink | None = None, *, first: int = 1, rank: int = 0) -> Record:
+    async def one(
+        self,
+        job_id: str,
+        sink: Sink | None = None,
+        *,
+        first: int = 1,
+        rank: int = 0,
+        see: Callable[[Record], None] = lambda _: None,
+    ) -> Record:
         """With a sink, it also streams the output of each attempt from the given one on."""
-        ending = asyncio.create_task(self._patiently(lambda: self._jobs.wait(job_id)))
-        begun = told = first - 1
-        pause, message, explained = _FIRST_PAUSE, None, -1
-        try:
-            while True:
-                record = (
-                    ending.result()
-                    if ending.done()
-                    else await self._patiently(lambda: self._jobs.record(job_id))
-                )
-                prefix = "" if sink else f"{story.label(record)}: "
-                attempts = record.attempts if isinstance(record, JobRecord) else ()
-                if told < begun and attempts[told].decision in (Decision.RETRY, Decision.REQUEUE):
-                    tell(prefix + story.setback(attempts[told]))
-                    told += 1
-                elif begun < len(attempts):
-                    if begun >= first:
-                        tell(prefix + story.new_try(attempts[begun], attempts[begun - 1]))
-                    begun, pause = begun + 1, _FIRST_PAUSE
-                    if sink and isinstance(record, JobRecord):
-                        await self._stream(record, begun, rank, sink)
-                elif record.state.is_final:
-                    if not sink or record.state is not State.SUCCEEDED or len(attempts) > 1:
-                        tell(prefix + story.ending(record))
-                    return record
-                else:
-                    if record.message and record.message != message:
-                        tell(prefix + record.message)
-                    elif (
-                        sink
-                        and record.state is State.QUEUED
-                        and not record.message
-                        and pause > 1
-                        and explained < begun
-                    ):
-                        explained = begun
-                        for reason in await self._patiently(lambda: self._jobs.pool.why(job_id)):
-                            tell(f"Waiting. {reason.words()}")
-                    message, pause = record.message, min(pause * 1.2, _LONGEST_PAUSE)
-                    await asyncio.wait([ending], timeout=pause)
-        finally:
-            ending.cancel()
+        narrator, explain_at = Narrator(first), time.monotonic() + _UNEXPLAINED_SECONDS
+        async with aclosing(self._watcher.records(job_id)) as records:
+            async for record in records:
+                see(record)
+                for event in narrator.read(record):
+                    if _is_news(event, first, streams=bool(sink)):
+                        tell(event.message if sink else f"{story.label(record)}: {event.message}")
+                    if sink and event.kind == "started" and event.attempt and isinstance(record, JobRecord):
+                        await self._stream(record, event.attempt.number, rank, sink)
+                if not sink or record.state is not State.QUEUED or record.message:
+                    explain_at = time.monotonic() + _UNEXPLAINED_SECONDS
+                elif time.monotonic() >= explain_at:
+                    explain_at = math.inf
+                    for reason in await self._watcher.patiently(lambda: self._jobs.pool.why(job_id)):
+                        tell(f"Waiting. {reason.words()}")
+        return record
 
     async def _stream(self, record: JobRecord, number: int, rank: int, sink: Sink) -> None:
-        if record.attempts[number - 1].subcategory == "lease-returned":
-            return
         try:
             async for output in read_log(self._jobs, record, number, rank, follow=True):
                 sink(output)
@@ -128,26 +105,21 @@ class Follower:
             warn(f"the output of attempt {number} is cut short: {error}")
 
     async def _quietly(self, job_id: str) -> Record:
-        record = await self._patiently(lambda: self._jobs.wait(job_id))
-        if record.state is State.FAILED:
+        record = await self._watcher.wait(job_id)
+        if record.reason:
             tell(f"{story.label(record)}: {story.ending(record)}")
         return record
 
-    async def _patiently(self, call: Callable[[], Awaitable[T]]) -> T:
-        """Jobs outlive an outage, so waiting for them does too."""
-        while True:
-            try:
-                return await call()
-            except UnavailableError as error:
-                trouble = str(error)
-            except RPCError as error:
-                if error.status not in _PASSING:
-                    raise
-                trouble = f"Temporal at {address_of(self._jobs.pool.client)} does not answer."
-            if trouble != self._trouble:
-                self._trouble = trouble
-                warn(f"{trouble} Still waiting.")
-            await asyncio.sleep(1)
+
+def _is_news(event: Event, first: int, *, streams: bool) -> bool:
+    match event.kind:
+        case "started":
+            return bool(event.attempt and event.attempt.number > first)
+        case "failed":
+            return event.will_retry
+        case "ended":
+            return not streams or event.record.state is not State.SUCCEEDED or len(event.record.attempts) > 1
+    return True
 
 
 def _never_started(array: ArrayRecord) -> list[JobRecord]:
@@ -161,6 +133,9 @@ def _never_started(array: ArrayRecord) -> list[JobRecord]:
             priority=array.priority,
             state=State.CANCELLED,
             submitted_at=array.submitted_at,
+            submitted_by=array.submitted_by,
+            reason=array.reason,
+            message=array.message if array.reason else None,
         )
         for index in range(array.started, array.size)
     ]
@@ -168,15 +143,7 @@ def _never_started(array: ArrayRecord) -> list[JobRecord]:
 
 async def conclude(jobs: JobClient, records: Sequence[Record], *, as_json: bool) -> int:
     """Prints the report, and returns the exit status."""
-    states: Counter[State] = Counter()
-    for record in records:
-        if isinstance(record, ArrayRecord):
-            cancelled = record.size - record.succeeded - record.failed
-            states += Counter(
-                {State.SUCCEEDED: record.succeeded, State.FAILED: record.failed, State.CANCELLED: cancelled}
-            )
-        else:
-            states[record.state] += 1
+    states = sum(map(states_in, records), Counter[State]())
     if states.total() > 1:
         tell(
             f"{count(states.total(), 'job')}: "
@@ -184,9 +151,7 @@ async def conclude(jobs: JobClient, records: Sequence[Record], *, as_json: bool)
             + "."
         )
     if as_json:
-        attempts = [
-            attempt for record in records if isinstance(record, JobRecord) for attempt in record.attempts
-        ]
+        attempts = [attempt for record in records for attempt in record.attempts]
         in_order = sorted(
             (each for each in attempts if each.round),
             key=lambda each: each.finished_at.timestamp() if each.finished_at else 0,

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from mulligan.cli import inputs, story
+from mulligan.cli import inputs
 from mulligan.cli.flags import memory
 from mulligan.cli.plot import plot
 from mulligan.cli.terminal import print_json, print_table, say, tell, warn
 from mulligan.client._traces import read_trace
 from mulligan.engine.errors import InputError
+from mulligan.engine.job import story
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.learning.replay import replay
@@ -40,7 +41,7 @@ def explain(files: list[str], words: list[str], fields: dict[str, Any], *, as_js
     mishaps = list(map(parse_mishap, words))
     bundle = inputs.read(files, jobs=True, config=True, nodes=True)
     config = bundle.check_config(Config())
-    doubts = inputs.doubts(bundle, config)
+    doubts = bundle.doubts(config)
     if "retryPolicy" not in fields and "queue" not in fields and (policies := bundle.change.policies):
         if len(policies) > 1 and mishaps:
             raise InputError(

@@ -3,10 +3,8 @@
 from mulligan.cli.terminal import warn
 from mulligan.client._files import read_files
 from mulligan.engine.errors import InputError
-from mulligan.engine.retry.lint import doubts_about
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.documents import Bundle
-from mulligan.engine.spec.source import Origin
 
 
 def read(files: list[str], *, jobs: bool = False, config: bool = False, nodes: bool = False) -> Bundle:
@@ -29,19 +27,8 @@ def require_jobs(bundle: Bundle, files: list[str]) -> None:
         )
 
 
-def doubts(bundle: Bundle, config: Config) -> list[str]:
-    """About the bundle's policies, and about older ones if it changes what they rest on."""
-    change, found = bundle.change, []
-    for policy in config.policies.values():
-        origin = bundle.origin_of(policy)
-        if origin or change.settings or change.categories:
-            prefix = "" if origin else f"RetryPolicy {policy.name}: "
-            found += [prefix + (origin or Origin()).explain(each) for each in doubts_about(policy, config)]
-    return found
-
-
 def check_config(bundle: Bundle, current: Config) -> Config:
     config = bundle.check_config(current)
-    for doubt in doubts(bundle, config):
+    for doubt in bundle.doubts(config):
         warn(doubt)
     return config

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from mulligan.activities import calls
 from mulligan.cli import inputs
 from mulligan.cli.following import Follower, conclude
-from mulligan.cli.running import in_callers_directory
+from mulligan.cli.running import in_callers_directory, submit_with_progress
 from mulligan.cli.session import pool_named
 from mulligan.cli.terminal import print_json, say, tell, warn
-from mulligan.client import _retry
+from mulligan.client import _retry, _submitting
 from mulligan.client._connect import configured_server
-from mulligan.client._jobs import JobClient, Selection, prepare
+from mulligan.client._jobs import JobClient, Selection
+from mulligan.client._submitting import Submission
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.state import State
 from mulligan.engine.words import count
@@ -49,41 +50,49 @@ class Targets:
 async def submit(files: list[str], pool: str, *, as_json: bool) -> None:
     bundle = inputs.read(files, jobs=True)
     inputs.require_jobs(bundle, files)
-    on_fleet = configured_server() is not None
-    submissions = prepare(pool, [spec if on_fleet else in_callers_directory(spec) for spec, _ in bundle.jobs])
+    submissions = _submitting.prepare(
+        pool, bundle.jobs if configured_server() else in_callers_directory(bundle)
+    )
     async with pool_named(pool) as client:
         bundle.check_jobs(await client.config())
-        jobs = JobClient(client)
-        created = await jobs.submit(submissions)
-        await jobs.until_listed([each.id for each in submissions])
+        created = await submit_with_progress(client, submissions)
+        await JobClient(client).until_listed([each.id for each in submissions if not each.schedule])
         if not await client.has_worker():
             warn(
                 f"pool {pool} has no control worker, "
                 f"so the jobs will wait for `mulligan worker --pool {pool}`."
             )
+    sent = list(zip(submissions, created, strict=True))
     if as_json:
-        entries = [
-            {
-                "id": job_id,
-                "name": each.spec.name,
-                "queue": each.spec.queue,
-                "jobSetId": each.spec.job_set_id,
-                "created": is_new,
-            }
-            for (job_id, each), is_new in zip(submissions, created, strict=True)
-        ]
-        print_json({"jobs": entries})
-    else:
-        say("\n".join(each.id for each in submissions))
-    job_sets = dict.fromkeys(
-        str(each.envelope.spec.job_set_id)
-        for each, is_new in zip(submissions, created, strict=True)
-        if is_new
-    )
-    if job_sets:
-        tell(f"Submitted {count(sum(created), 'job')} in job set {', '.join(job_sets)}.")
-    if known := created.count(False):
+        jobs, schedules = (
+            [_entry(*each) for each in sent if bool(each[0].schedule) is kind] for kind in (False, True)
+        )
+        print_json({"jobs": jobs, "schedules": schedules})
+    elif ids := [each.id for each in submissions if not each.schedule]:
+        say("\n".join(ids))
+    _tell_of(sent)
+
+
+def _entry(submission: Submission, is_new: bool) -> dict[str, object]:
+    spec = submission.envelope.spec
+    return {
+        "id": _submitting.public_id(submission),
+        "name": spec.name,
+        "queue": spec.queue,
+        "jobSetId": spec.job_set_id,
+        "created": is_new,
+    }
+
+
+def _tell_of(sent: list[tuple[Submission, bool]]) -> None:
+    new = [str(each.envelope.spec.job_set_id) for each, is_new in sent if is_new and not each.schedule]
+    if new:
+        tell(f"Submitted {count(len(new), 'job')} in job set {', '.join(dict.fromkeys(new))}.")
+    if known := sum(not (is_new or each.schedule) for each, is_new in sent):
         tell(f"{count(known, 'job')} had been submitted before, with the same clientId.")
+    for each, is_new in sent:
+        if each.schedule:
+            tell(f"{'Made' if is_new else 'Replaced'} schedule {each.envelope.spec.name}: {each.schedule}.")
 
 
 async def wait(targets: Targets, pool: str, *, as_json: bool) -> int:

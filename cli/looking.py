@@ -1,15 +1,17 @@
 """The commands that read jobs: `ls`, `show`, `logs` and `why`."""
 
+import json
 from datetime import datetime, timedelta
 
-from mulligan.cli import story
 from mulligan.cli.following import Follower, to_stdout
 from mulligan.cli.session import pool_named
 from mulligan.cli.terminal import print_json, print_table, say, tell
+from mulligan.cli.timeline import timeline
 from mulligan.client._jobs import JobClient, Selection
 from mulligan.client._logs import Output, read_log
 from mulligan.engine import names
-from mulligan.engine.errors import InputError
+from mulligan.engine.job import story
+from mulligan.engine.job.awaiting import WAITS_FOR
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import timestamp
@@ -62,8 +64,10 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         "Job set": record.job_set_id,
         "Priority": f"{record.priority:g}",
         "Submitted": _clock(record.submitted_at),
+        "By": record.submitted_by,
         "State": f"{record.state} ({record.reason})" if record.reason else record.state,
         "Message": record.message,
+        "Result": None if record.result is None else json.dumps(record.result, ensure_ascii=False),
     }
     if isinstance(record, ArrayRecord):
         facts["Jobs"] = f"{record.size}, named {record.id}.INDEX"
@@ -88,6 +92,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
             "NOTE",
         ]
         print_table(headings, map(_attempt_row, record.attempts))
+        say("\n".join(["", *timeline(record)]))
         for attempt in record.attempts:
             if attempt.memory_reason:
                 say(
@@ -97,8 +102,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
 
 
 def _attempt_row(attempt: Attempt) -> list[object]:
-    start, end = attempt.started_at, attempt.finished_at
-    took = (end - start).total_seconds() if start and end else None
+    took = story.seconds_of(attempt)
     watchdog = " (watchdog)" if attempt.memory_enforcement == "watchdog" else ""
     return [
         attempt.number,
@@ -108,7 +112,7 @@ def _attempt_row(attempt: Attempt) -> list[object]:
         describe_memory(attempt.memory_bytes) + watchdog,
         describe_memory(attempt.peak_memory_bytes) if attempt.peak_memory_bytes else None,
         _clock(attempt.started_at),
-        None if took is None else format_duration(max(round(took, 2), 0)),
+        None if took is None else format_duration(took),
         attempt.exit_code,
         story.category(attempt),
         attempt.decision,
@@ -117,19 +121,12 @@ def _attempt_row(attempt: Attempt) -> list[object]:
     ]
 
 
-async def _one_job(jobs: JobClient, job: str) -> JobRecord:
-    record = await jobs.record(job)
-    if isinstance(record, ArrayRecord):
-        raise InputError(f"{job} is an array. Name one of its jobs, such as {names.index_id(job, 0)}.")
-    return record
-
-
 async def logs(job: str, attempt: int | None, rank: int, pool: str, *, follow: bool, as_json: bool) -> None:
     gathered: list[Output] = []
     sink = gathered.append if as_json else to_stdout
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        record = await _one_job(jobs, job)
+        record = await jobs.one_job(job)
         if follow and not attempt:
             await Follower(jobs).one(job, sink, first=len(record.attempts) or 1, rank=rank)
         elif record.attempts or attempt:
@@ -166,6 +163,8 @@ def _own_reason(record: JobRecord | ArrayRecord) -> dict[str, str]:
     """What the job knows without the pool."""
     if record.state.is_final:
         return {"kind": "ended", "text": f"It has ended: {story.ending(record)}"}
+    if (record.message or "").startswith(WAITS_FOR):
+        return {"kind": "after", "text": str(record.message)}
     if isinstance(record, ArrayRecord):
         unfinished = record.started - record.succeeded - record.failed - record.cancelled
         example = names.index_id(record.id, max(record.started - 1, 0))

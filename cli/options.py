@@ -1,6 +1,6 @@
 """The flags and arguments that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -39,4 +39,12 @@ Gpu = Annotated[str | None, Option(metavar="N", help="GPUs.")]
 TimeLimit = Annotated[str | None, Option(metavar="TIME", help="Per attempt, such as 90s or 2h.")]
 TemplateName = Annotated[
     str | None, Argument(metavar="[TEMPLATE]", help="Only this template.", show_default=False)
+]
+Metrics = Annotated[str | None, Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics here.")]
+LogFormat = Annotated[
+    Literal["text", "json"], Option(envvar="MULLIGAN_LOG_FORMAT", help="json is one object a line.")
+]
+LogLevel = Annotated[
+    Literal["info", "warning", "error"],
+    Option(case_sensitive=False, help="info logs each attempt and round."),
 ]

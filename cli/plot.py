@@ -3,9 +3,9 @@
 import warnings
 from pathlib import Path
 
-from mulligan.cli.terminal import printable
 from mulligan.engine.errors import InputError
 from mulligan.engine.learning.replay import Figures
+from mulligan.engine.words import printable
 
 _MOST_TEMPLATES = 40
 _BARS = (

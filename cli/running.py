@@ -1,6 +1,7 @@
 """`mulligan run`."""
 
 import asyncio
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,16 +12,19 @@ from mulligan.activities.node_dirs import mulligan_home
 from mulligan.cli import inputs
 from mulligan.cli.configuring import apply_and_tell
 from mulligan.cli.following import Follower, conclude, to_own_streams, to_stderr
+from mulligan.cli.progress import meter
 from mulligan.cli.session import pool_named, unless
 from mulligan.cli.terminal import tell
 from mulligan.client._connect import configured_server, connect_to, plain_errors
-from mulligan.client._jobs import JobClient, Submission, prepare
+from mulligan.client._jobs import JobClient
 from mulligan.client._pool import PoolClient
+from mulligan.client._submitting import Submission, prepare, submit
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import JobRecord
+from mulligan.engine.spec.dependencies import Written
 from mulligan.engine.spec.documents import Bundle, from_flags
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.source import Origin
+from mulligan.engine.spec.source import Origin, Problem
 from mulligan.engine.words import count
 from mulligan.worker.embedded.guest import Request, staying
 
@@ -28,18 +32,17 @@ from mulligan.worker.embedded.guest import Request, staying
 async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: str, *, as_json: bool) -> int:
     on_fleet = configured_server() is not None
     bundle = _bundle(files, words, fields, on_fleet=on_fleet)
-    specs = [spec for spec, _ in bundle.jobs]
     if on_fleet:
         async with pool_named(pool) as client:
             return await _run(
-                JobClient(client), bundle, prepare(pool, specs), streams=not files, as_json=as_json
+                JobClient(client), bundle, prepare(pool, bundle.jobs), streams=not files, as_json=as_json
             )
     request = Request(
         command="run", pool=pool, nodes=tuple(bundle.nodes), inheritance=Inheritance.of_this_process()
     )
     async with staying(mulligan_home(), request, tell) as guest:
         temporal = await connect_to({"target_host": guest.stack.address})
-        submissions = prepare(pool, [in_callers_directory(spec) for spec in specs], guest.name)
+        submissions = prepare(pool, in_callers_directory(bundle), caller=guest.name)
         with plain_errors(temporal):
             work = _run(
                 JobClient(PoolClient(temporal, pool)),
@@ -54,8 +57,17 @@ async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: 
         return status
 
 
-def in_callers_directory(spec: JobSpec) -> JobSpec:
-    return spec.but(working_dir=str(Path.cwd() / (spec.working_dir or "")))
+def in_callers_directory(bundle: Bundle) -> list[Written]:
+    here = Path.cwd()
+    return [
+        (spec.but(working_dir=str(here / (spec.working_dir or ""))), origin) for spec, origin in bundle.jobs
+    ]
+
+
+async def submit_with_progress(pool: PoolClient, submissions: list[Submission]) -> list[bool]:
+    sent = itertools.count(1)
+    with meter("submitted") as show:
+        return await submit(pool, submissions, lambda: show(next(sent), len(submissions)))
 
 
 def _bundle(files: list[str], words: list[str], fields: dict[str, Any], *, on_fleet: bool) -> Bundle:
@@ -66,6 +78,10 @@ def _bundle(files: list[str], words: list[str], fields: dict[str, Any], *, on_fl
             )
         bundle = inputs.read(files + words, jobs=True, config=True, nodes=not on_fleet)
         inputs.require_jobs(bundle, files + words)
+        for spec, origin in bundle.jobs:
+            if spec.schedule:
+                message = "a schedule never ends, so `run` cannot wait for it. Use `mulligan submit`."
+                raise InputError(origin.explain(Problem(("schedule",), message)))
         return bundle
     if not words:
         raise InputError("there is nothing to run. Give a command after `--`, or a file with -f.")
@@ -95,7 +111,7 @@ async def _run(
     own = [each for each in ids if each not in others]
     note_own(own)
     try:
-        await jobs.submit(submissions)
+        await (submit if streams else submit_with_progress)(jobs.pool, submissions)
         if streams:
             records = [await follower.one(ids[0], to_stderr if as_json else to_own_streams)]
         else:

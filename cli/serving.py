@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,12 +29,12 @@ from mulligan.worker.agent import AgentOptions, serving
 from mulligan.worker.control import control_workers, running
 from mulligan.worker.embedded.guest import Request, staying
 from mulligan.worker.machine import cgroup_parent, with_machine_defaults
+from mulligan.worker.observing import Observing, observe
 
-_LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 _PATIENCE = 5.0
 
 
-async def up(files: list[str], pool: str, *, as_json: bool) -> None:
+async def up(files: list[str], pool: str, observing: Observing, *, as_json: bool) -> None:
     bundle = inputs.read(files, config=True, nodes=True)
     if server := configured_server():
         warn(
@@ -41,10 +42,16 @@ async def up(files: list[str], pool: str, *, as_json: bool) -> None:
             "not this stack, until you unset TEMPORAL_ADDRESS."
         )
     request = Request(
-        command="up", pool=pool, nodes=tuple(bundle.nodes), inheritance=Inheritance.of_this_process()
+        command="up",
+        pool=pool,
+        nodes=tuple(bundle.nodes),
+        inheritance=Inheritance.of_this_process(),
+        observing=observing,
     )
     async with staying(mulligan_home(), request, tell) as guest:
         stack = guest.stack
+        if observing.metrics and observing.metrics != stack.metrics:
+            raise InputError("--metrics: the stack was started without that. Stop its other commands first.")
         client = PoolClient(await connect_to({"target_host": stack.address}), pool)
         with plain_errors(client.client):
             inputs.check_config(bundle, await client.config())
@@ -61,8 +68,16 @@ async def up(files: list[str], pool: str, *, as_json: bool) -> None:
         await guest.watch_stack()
 
 
-async def worker(pool: str) -> None:
-    logging.basicConfig(format=_LOG_FORMAT)
+def _start_observing(how: Observing) -> Callable[[str], None]:
+    """Returns how to tell the operator, which in a log of JSON is as JSON."""
+    observe(how)
+    announcer = logging.getLogger("mulligan.announce")
+    announcer.setLevel(logging.INFO)
+    return announcer.info if how.log_format == "json" else tell
+
+
+async def worker(pool: str, observing: Observing) -> None:
+    tell = _start_observing(observing)
     async with pool_named(pool) as client:
         await register_attributes(client.client)
         async with running(control_workers(client.client, pool)):
@@ -71,9 +86,14 @@ async def worker(pool: str) -> None:
 
 
 async def node(
-    spec: NodeSpec, pool: str, shared_dir: Path | None, log_limit: int, address: str | None
+    spec: NodeSpec,
+    pool: str,
+    shared_dir: Path | None,
+    log_limit: int,
+    address: str | None,
+    observing: Observing,
 ) -> None:
-    logging.basicConfig(format=_LOG_FORMAT)
+    tell = _start_observing(observing)
     if shared_dir and not shared_dir.is_dir():
         raise InputError(f"--shared-dir: {shared_dir} is not a folder. Mount or make it first.")
     own = Inheritance.of_this_process()

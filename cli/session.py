@@ -15,12 +15,14 @@ from mulligan.client._pool import PoolClient
 T = TypeVar("T")
 
 
-def execute(command: Coroutine[Any, Any, int | None], *, serves: bool = False) -> NoReturn:
+def execute(
+    command: Coroutine[Any, Any, int | None], *, serves: bool = False, observed: bool = False
+) -> NoReturn:
     """A signal cancels the command, which may then clean up. For a server, that is its normal end."""
-    level = "WARN" if serves else "OFF"
-    Runtime.set_default(
-        Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(TelemetryFilter(level, level))))
-    )
+    if not observed:
+        Runtime.set_default(
+            Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(TelemetryFilter("OFF", "OFF"))))
+        )
     received: list[int] = []
 
     async def main() -> int | None:

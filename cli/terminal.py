@@ -1,15 +1,10 @@
 """Output. Data goes to standard output and all else to standard error, and users' text stays text."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+from mulligan.engine.words import printable
 
 
 def say(text: str) -> None:

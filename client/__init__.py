@@ -1,1 +1,33 @@
-"""Talks to a pool. Nothing here is public yet."""
+"""Submits, watches and stops jobs from Python. Only the names here are public."""
+
+from mulligan.client._api import Client
+from mulligan.client._blocking import BlockingClient
+from mulligan.client._plugin import MulliganPlugin
+from mulligan.engine.errors import (
+    InputError,
+    JobFailedError,
+    MulliganError,
+    UnavailableError,
+    WaitTimeoutError,
+)
+from mulligan.engine.job.events import Event
+from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
+from mulligan.engine.job.state import State
+from mulligan.engine.spec.draft import Job
+
+__all__ = [
+    "ArrayRecord",
+    "Attempt",
+    "BlockingClient",
+    "Client",
+    "Event",
+    "InputError",
+    "Job",
+    "JobFailedError",
+    "JobRecord",
+    "MulliganError",
+    "MulliganPlugin",
+    "State",
+    "UnavailableError",
+    "WaitTimeoutError",
+]

@@ -59,6 +59,11 @@ async def connect_to(config: ClientConnectConfig) -> Client:
         ) from None
 
 
+def with_our_converter(theirs: Client) -> Client:
+    """On the same connection. A codec stays behind, since the control worker could not decode it."""
+    return Client(theirs.service_client, namespace=theirs.namespace, data_converter=pydantic_data_converter)
+
+
 def address_of(client: Client) -> str:
     return client.service_client.config.target_host
 

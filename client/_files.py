@@ -1,8 +1,10 @@
 """Reads YAML and JSON files into a bundle."""
 
+import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
@@ -11,7 +13,9 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 
 from mulligan.engine.errors import InputError
+from mulligan.engine.spec.dependencies import link
 from mulligan.engine.spec.documents import Bundle
+from mulligan.engine.spec.draft import as_written
 from mulligan.engine.spec.source import Items, Null, Table, Text
 
 MOST_FILE_BYTES = 16 << 20
@@ -20,15 +24,24 @@ MOST_CHARACTERS = 256 << 20
 MOST_DEPTH = 50
 
 
-def read_files(files: Iterable[str]) -> Bundle:
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def read_files(sources: Iterable[Source]) -> Bundle:
+    """A mapping is one document."""
     bundle = Bundle()
-    for file in files:
+    for source in sources:
+        if isinstance(source, Mapping):
+            bundle.add("", Table(as_written(source)))
+            continue
+        file = os.fspath(source)
         label = "standard input" if file == "-" else file
         if not (trees := list(parse(label, _read(file)))):
             raise InputError(f"{label}: the file is empty. Check that it was saved, or leave it out.")
         for tree in trees:
             bundle.add(label, tree)
     bundle.raise_errors()
+    link(bundle.jobs)
     return bundle
 
 

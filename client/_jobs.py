@@ -1,12 +1,7 @@
-"""Submits jobs, reads them, and stops them."""
+"""Reads jobs, lists them, and stops them."""
 
 import asyncio
-import base64
-import hashlib
-import os
-import re
 import time
-import unicodedata
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,27 +10,17 @@ from temporalio.client import WorkflowExecution, WorkflowExecutionStatus, Workfl
 from temporalio.exceptions import ApplicationError
 
 from mulligan.activities import attributes, calls
-from mulligan.client._connect import register_attributes
 from mulligan.client._pool import PoolClient, quoted
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.record import ArrayRecord, JobRecord
+from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
-from mulligan.engine.model import Model, Moment, stored_moment
+from mulligan.engine.model import Model, Moment
 from mulligan.engine.pool.messages import CancelSet, ClearCooldown
-from mulligan.engine.spec.job import JobSpec
-
-Record = JobRecord | ArrayRecord
 
 _RECORD_TYPES: dict[str, type[Record]] = {names.JOB_WORKFLOW: JobRecord, names.ARRAY_WORKFLOW: ArrayRecord}
 _INDEX_SECONDS = 10.0
 _TERMINATED = "The job was terminated in Temporal."
-
-
-class Submission(NamedTuple):
-    id: str
-    envelope: Envelope
 
 
 class Listing(Model):
@@ -61,37 +46,6 @@ class Selection(NamedTuple):
     array: str | None = None
 
 
-def _letters(data: bytes, count: int) -> str:
-    return base64.b32encode(data).decode().lower()[:count]
-
-
-def _job_id(pool: str, spec: JobSpec) -> str:
-    if spec.client_id:
-        return "job-" + _letters(
-            hashlib.sha256("\0".join((pool, spec.queue, spec.client_id)).encode()).digest(), 20
-        )
-    plain = unicodedata.normalize("NFKD", spec.name).encode("ascii", "ignore").decode().lower()
-    return f"{re.sub('[^a-z0-9]+', '-', plain)[:24].strip('-') or 'job'}-{_letters(os.urandom(10), 10)}"
-
-
-def prepare(pool: str, specs: Sequence[JobSpec], caller: str | None = None) -> list[Submission]:
-    """Ids are known before anything is sent, so an interrupted submission can be undone."""
-    job_set, now = f"set-{_letters(os.urandom(5), 8)}", stored_moment(time.time())
-    return [
-        Submission(
-            _job_id(pool, spec),
-            Envelope(
-                pool=pool,
-                spec=spec.but(job_set_id=spec.job_set_id or job_set),
-                submitted_at=now,
-                position=position,
-                caller=caller,
-            ),
-        )
-        for position, spec in enumerate(specs)
-    ]
-
-
 async def _end_cooldown(templates: list[str], job: WorkflowHandle[Any, Any]) -> bool:
     return await calls.if_open(job.signal(names.END_COOLDOWN_SIGNAL, templates))
 
@@ -101,17 +55,14 @@ class JobClient:
         self.pool = pool
         self._client = pool.client
 
-    async def submit(self, submissions: Sequence[Submission]) -> list[bool]:
-        """False for each job that its clientId had already made."""
-        await register_attributes(self._client)
-        return await calls.for_each(submissions, lambda each: calls.start_job(self._client, *each))
-
     async def until_listed(self, job_ids: Sequence[str]) -> None:
         """Gives Temporal's index a moment to catch up, so that a command on the job set finds these."""
         latest = set(job_ids[-100:])
         query = f"WorkflowId IN ({', '.join(map(quoted, latest))})"
         give_up = time.monotonic() + _INDEX_SECONDS
-        while (await self._client.count_workflows(query)).count < len(latest) and time.monotonic() < give_up:
+        while latest and time.monotonic() < give_up:
+            if (await self._client.count_workflows(query)).count >= len(latest):
+                return
             await asyncio.sleep(0.1)
 
     async def pool_of(self, job_id: str) -> PoolClient:
@@ -130,6 +81,14 @@ class JobClient:
         if found.close_time and found.status != WorkflowExecutionStatus.CONTINUED_AS_NEW:
             return await self._final_record(job_id, _RECORD_TYPES[found.workflow_type])
         record: Record = await self.pool.query(job_id, names.RECORD_QUERY, _RECORD_TYPES[found.workflow_type])
+        return record
+
+    async def one_job(self, job_id: str) -> JobRecord:
+        record = await self.record(job_id)
+        if isinstance(record, ArrayRecord):
+            raise InputError(
+                f"{job_id} is an array. Name one of its jobs, such as {names.index_id(job_id, 0)}."
+            )
         return record
 
     async def wait(self, job_id: str) -> Record:
@@ -193,17 +152,22 @@ class JobClient:
                 return found.id
         return None
 
+    async def user_of_queue(self, queue: str) -> str | None:
+        async for found in self._search(Selection(queue=queue, unfinished=True)):
+            if await calls.is_open(self._client, found.id):
+                return found.id
+        return None
+
     async def listings(self, selection: Selection, most: int | None = None) -> AsyncIterator[Listing]:
         """Unfinished jobs first, then the latest. Temporal's index may lag a moment behind."""
         async for found in self._search(selection, most):
             known = found.typed_search_attributes
-            state = State(known.get(attributes.STATE) or State.QUEUED)
             yield Listing(
                 id=found.id,
                 name=attributes.unescaped(known.get(attributes.NAME)),
                 queue=attributes.unescaped(known.get(attributes.QUEUE)),
                 job_set_id=attributes.unescaped(known.get(attributes.JOB_SET)),
-                state=State.CANCELLED if found.close_time and not state.is_final else state,
+                state=attributes.state_of(found),
                 is_array=found.workflow_type == names.ARRAY_WORKFLOW,
                 attempt_count=known.get(attributes.ATTEMPTS) or 0,
                 last_category=attributes.unescaped(known.get(attributes.CATEGORY)),
@@ -213,7 +177,7 @@ class JobClient:
     async def _search(
         self, selection: Selection, most: int | None = None
     ) -> AsyncIterator[WorkflowExecution]:
-        await register_attributes(self._client)
+        await self.pool.register_attributes()
         wanted = {
             attributes.POOL: self.pool.name,
             attributes.QUEUE: selection.queue,

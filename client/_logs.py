@@ -16,6 +16,7 @@ from mulligan.engine import names
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.job.orders import AttemptId
 from mulligan.engine.job.record import Attempt, JobRecord
+from mulligan.engine.retry.failure import Ending
 from mulligan.workflows.log import LogWorkflow
 
 _LOCAL_WAIT = 1.0
@@ -42,6 +43,8 @@ async def read_log(
     if not 1 <= number <= len(record.attempts):
         raise InputError(f"job {record.id} has no attempt {number}. It has had {len(record.attempts)}.")
     attempt = record.attempts[number - 1]
+    if attempt.subcategory == Ending.RETURNED:
+        return
     request = LogRequest(
         pool=(await jobs.pool_of(record.id)).name,
         node=_node_of(attempt, rank),

@@ -1,26 +1,29 @@
 """Configures a pool, and reads its state."""
 
 import asyncio
+import os
 import time
+from collections.abc import AsyncIterator
 from datetime import timedelta
 from typing import Any
 
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowQueryFailedError, WorkflowUpdateFailedError
+from temporalio.client import Client, WorkflowExecution, WorkflowQueryFailedError, WorkflowUpdateFailedError
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from mulligan.activities import calls
-from mulligan.client._connect import address_of
+from mulligan.client._connect import address_of, register_attributes
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.model import Moment
 from mulligan.engine.pool.messages import Drain, LiftQuarantine
 from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
-from mulligan.engine.retry.round import RoundSummary
+from mulligan.engine.retry.round import RoundSummary, Ruling
 from mulligan.engine.scheduling.reasons import Reason
-from mulligan.engine.spec.base import suggest
+from mulligan.engine.spec.base import check_pool_name, suggest
 from mulligan.engine.spec.config import Change, Config
 from mulligan.workflows.config import ConfigWorkflow
 
@@ -34,10 +37,28 @@ def quoted(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
+def pool_name(given: str | None) -> str:
+    try:
+        return check_pool_name(given or os.environ.get("MULLIGAN_POOL") or names.DEFAULT_POOL)
+    except ValueError as error:
+        raise InputError(f"pool: {error}") from None
+
+
+class Decided(Ruling):
+    round: str
+    decided_at: Moment
+
+
 class PoolClient:
     def __init__(self, client: Client, name: str) -> None:
         self.client = client
         self.name = name
+        self.has_attributes = False
+
+    async def register_attributes(self) -> None:
+        if not self.has_attributes:
+            await register_attributes(self.client)
+            self.has_attributes = True
 
     async def config(self) -> Config:
         return await calls.read_config(self.client, self.name)
@@ -92,15 +113,25 @@ class PoolClient:
         return await self._ask("why", list[Reason], job)
 
     async def rounds(self, most: int) -> list[RoundSummary]:
-        """The latest first."""
+        return [
+            await found.memo_value(names.SUMMARY_MEMO, type_hint=RoundSummary)
+            async for found in self._latest_rounds(most)
+        ]
+
+    async def decisions(self, most: int) -> list[Decided]:
+        """The first few of each of the latest rounds."""
+        return [
+            Decided(**dict(ruling), round=found.id, decided_at=found.close_time or found.start_time)
+            async for found in self._latest_rounds(most)
+            for ruling in await found.memo_value(names.DECISIONS_MEMO, [], type_hint=list[Ruling])
+        ][:most]
+
+    def _latest_rounds(self, most: int) -> AsyncIterator[WorkflowExecution]:
         query = (
             f"WorkflowType = '{names.ROUND_WORKFLOW}' AND ExecutionStatus = 'Completed' "
             f"AND TaskQueue = {quoted(names.pool_task_queue(self.name))}"
         )
-        return [
-            await found.memo_value(names.SUMMARY_MEMO, type_hint=RoundSummary)
-            async for found in self.client.list_workflows(query, limit=most, page_size=min(most, 1000))
-        ]
+        return self.client.list_workflows(query, limit=most, page_size=min(most, 1000))
 
     async def round(self, round_id: str) -> RoundSummary | None:
         """None once Temporal has forgotten it."""

@@ -9,9 +9,11 @@ from mulligan.activities import calls
 from mulligan.activities.retrying import envelope_of, retry_job
 from mulligan.client._jobs import JobClient, Selection
 from mulligan.engine import names
+from mulligan.engine.errors import InputError
 from mulligan.engine.job.array import RetryIndices, reopened
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State
+from mulligan.engine.pages import job as job_page
 
 _INDICES_A_SIGNAL = 20_000
 
@@ -34,7 +36,10 @@ async def retry(jobs: JobClient, ids: Sequence[str]) -> list[str]:
         found = await jobs.find(job_id)
         if found.status != WorkflowExecutionStatus.FAILED or not found.close_time:
             return False
-        envelope = await envelope_of(client, job_id)
+        try:
+            envelope = await envelope_of(client, job_id)
+        except InputError:
+            return False
         if envelope.array and envelope.index is not None and await calls.describe(client, envelope.array):
             by_array[envelope.array][envelope.index] = found.close_time.timestamp()
             return True
@@ -64,6 +69,7 @@ async def _tell_array(jobs: JobClient, array: str, failed_at: dict[int, float]) 
             id=array,
             task_queue=found.task_queue,
             memo=await found.memo(),
+            static_summary=job_page.summary(envelope),
             start_signal=names.RETRY_SIGNAL,
             start_signal_args=[request],
         )

@@ -13,6 +13,7 @@ class StackAddress(Model):
     format: Literal[1] = 1
     address: str
     ui: str
+    metrics: str | None = None
 
 
 def try_lock(path: Path) -> int | None:

@@ -14,6 +14,8 @@ RUN_ATTEMPT = "run_attempt"
 STOP_ATTEMPT = "stop_attempt"
 READ_LOG = "read_log"
 KEEP_ALIVE = "keep_alive"
+PREPARE_JOB = "mulligan.prepare_job"
+READ_RECORD = "mulligan.read_record"
 
 INBOX_SIGNAL = "inbox"
 ANSWER_SIGNAL = "answer"
@@ -21,6 +23,7 @@ ENDED_SIGNAL = "ended"
 REPRIORITIZE_SIGNAL = "reprioritize"
 END_COOLDOWN_SIGNAL = "end_cooldown"
 RETRY_SIGNAL = "retry"
+PREDECESSOR_SIGNAL = "predecessor_ended"
 RECORD_QUERY = "record"
 FLEET_QUERY = "fleet"
 
@@ -30,6 +33,8 @@ POLICY_MEMO = "retryPolicy"
 SUBMITTED_MEMO = "submittedAt"
 AGENT_MEMO = "agent"
 SUMMARY_MEMO = "summary"
+DECISIONS_MEMO = "decisions"
+SCHEDULE_MEMO = "schedule"
 
 STILL_LOADING = "The pool is still loading."
 
@@ -60,6 +65,10 @@ def node_id(pool: str, node: str) -> str:
 
 def round_id(pool: str, number: int, pool_run: str) -> str:
     return f"mulligan.{pool}.round.{number}.{pool_run[-6:]}"
+
+
+def schedule_id(pool: str, name: str) -> str:
+    return f"mulligan.{pool}.schedule.{name}"
 
 
 def index_id(array: str, index: int) -> str:

@@ -1,1 +1,17 @@
-"""Real workflows on a time-skipping server. Nothing here is public yet."""
+"""Tests policies and workflows in skipped time. Only `Fleet` and the `mulligan_fleet` fixture are public."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mulligan.testing._fleet import Fleet
+
+__all__ = ["Fleet"]
+
+
+def __getattr__(name: str) -> Any:
+    """pytest imports this package at every start, which should not cost an import of Temporal."""
+    if name != "Fleet":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from mulligan.testing._fleet import Fleet
+
+    return Fleet

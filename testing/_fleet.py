@@ -1,125 +1,222 @@
-"""A pool of scripted nodes, run by the real workflows on the time-skipping server."""
+"""The test kit. Its public names are permanent."""
 
-import asyncio
+import heapq
 import os
-import shutil
-import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from datetime import timedelta
-from functools import partial
-from itertools import count
-from pathlib import Path
-from typing import Literal, TypeVar
+import warnings
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Any, Self
 
-from temporalio.client import Client
-from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Worker
 
 from mulligan.activities import calls
-from mulligan.activities.control import ControlActivities
-from mulligan.client._connect import add_attributes
-from mulligan.client._jobs import JobClient, prepare
-from mulligan.client._pool import PoolClient
+from mulligan.client import Client, Job, MulliganPlugin
+from mulligan.client._api import unscheduled
+from mulligan.client._files import Source, read_files
 from mulligan.engine import names
-from mulligan.engine.job.record import JobRecord
+from mulligan.engine.errors import InputError, WaitTimeoutError
+from mulligan.engine.job.record import Record
 from mulligan.engine.model import moment
-from mulligan.engine.pool.messages import NodeNews
-from mulligan.engine.spec.documents import Bundle
+from mulligan.engine.spec.base import suggest
+from mulligan.engine.spec.documents import Bundle, from_fields
+from mulligan.engine.spec.draft import Time, as_written
+from mulligan.engine.spec.durations import format_duration, parse_duration
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.testing._scripted import Script, ScriptedAttempts
-from mulligan.worker.control import control_workers, running
+from mulligan.engine.spec.quantities import CPU, MEMORY
+from mulligan.testing._scripts import Script, Scripts
+from mulligan.testing._stage import Stage, staged
 
-_REAL_SECONDS = 90
+_NODE_DEFAULTS = {CPU: 8_000, MEMORY: 32 << 30}
+_THREADS = 16
+_WITHIN = "30d"
+# A wait overshoots by this share of its length at most.
+_STEP_SHARE = 0.1
+_SHORTEST_STEP = 1.0
 
-T = TypeVar("T")
+
+class _StagedClient(Client):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage.client, pool=names.DEFAULT_POOL)
+        self._stage = stage
+        self._pool.has_attributes = True
+
+    async def _now(self) -> float:
+        return await self._stage.now()
+
+    async def _submit(self, bundle: Bundle) -> list[str]:
+        if any(spec.schedule for spec, _ in bundle.jobs):
+            raise InputError("schedule: the time-skipping server has no schedules. Test one run of the job.")
+        return await super()._submit(bundle)
+
+
+def _seconds(name: str, time: Time) -> float:
+    try:
+        return parse_duration(as_written(time))
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
 
 
 class Fleet:
-    def __init__(self, environment: WorkflowEnvironment, script: Script, resources: AsyncExitStack) -> None:
-        self._environment = environment
-        self._resources = resources
-        self._workers: dict[str, Worker] = {}
-        self._sequence = count(1)
-        self.client: Client = environment.client
-        self.pool = PoolClient(self.client, names.DEFAULT_POOL)
-        self.jobs = JobClient(self.pool)
-        self.attempts = ScriptedAttempts(self.client, script)
+    """A pool run by Mulligan's real workflows, whose attempts follow scripts and whose time is skipped."""
 
-    async def load(self, bundle: Bundle) -> list[str]:
-        """Applies, adds the nodes, and submits. Returns the jobs' ids."""
-        if bundle.change.documents:
-            await self.pool.change(bundle.change)
+    def __init__(self, stage: Stage, scripts: Scripts) -> None:
+        """Use `Fleet.start`, or the `mulligan_fleet` fixture."""
+        self._stage = stage
+        self._scripts = scripts
+        self._client = _StagedClient(stage)
+        self._losses: list[tuple[float, str]] = []
+
+    @classmethod
+    @asynccontextmanager
+    async def start(cls) -> AsyncIterator[Self]:
+        scripts = Scripts()
+        async with staged(scripts) as stage:
+            yield cls(stage, scripts)
+        if unplayed := scripts.unplayed:
+            warnings.warn(f"no job named {', '.join(unplayed)} ran, so its script did nothing.", stacklevel=3)
+
+    @property
+    def client(self) -> Client:
+        """Its own waits skip no time, and its logs are empty."""
+        return self._client
+
+    async def apply(self, *sources: Source) -> None:
+        """Applies the configuration in files or mappings, and adds their nodes."""
+        bundle = read_files(sources)
+        if bundle.change.documents or not bundle.nodes:
+            await self._client.apply(*sources)
         for node in bundle.nodes:
-            await self.add_node(node)
-        now = moment(int(await self.now()))
-        submissions = prepare(self.pool.name, [spec for spec, _ in bundle.jobs])
-        await calls.for_each(
-            submissions,
-            lambda each: calls.start_job(self.client, each.id, each.envelope.but(submitted_at=now)),
+            await self._add(node)
+
+    async def add_node(
+        self,
+        name: str,
+        *,
+        cpu: str | float | None = None,
+        memory: str | int | None = None,
+        gpu: int | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
+        """By default it has 8 cpu and 32Gi. A node that was lost comes back, without its attempts."""
+        fields = {"name": name, "resources": {"cpu": cpu, "memory": memory, "gpu": gpu}, "labels": labels}
+        await self._add(from_fields(NodeSpec, as_written(fields)))
+
+    async def lose_node(self, name: str, *, after: Time = 0) -> None:
+        """The node falls silent, now or once that much time has passed."""
+        if name not in self._stage.specs:
+            raise InputError(
+                f"there is no node {name!r}. {suggest(name, self._stage.specs, 'Add it first.')}"
+            )
+        heapq.heappush(self._losses, (await self._stage.now() + _seconds("after", after), name))
+        await self.skip(0)
+
+    def script(
+        self,
+        name: str | None = None,
+        *,
+        needs: str | int = 0,
+        takes: Time = 0,
+        starts_in: Time = 0,
+        exits: Sequence[int] = (),
+        fails_on: Mapping[str, int] | None = None,
+        stderr: str = "",
+        result: Any = None,
+    ) -> None:
+        """Says what the jobs of this name do, or with no name all others. An unscripted job succeeds at once.
+
+        An attempt starts after `starts_in`, and ends `takes` later: killed if it `needs` more memory than
+        it has, else with its node's code in `fails_on`, else the job's next code in `exits`, else 0.
+        `result` is a JSON value, or a function that makes one from the job's variables.
+        """
+        fields = {
+            "needs": needs,
+            "takes": takes,
+            "startsIn": starts_in,
+            "exits": exits,
+            "failsOn": fails_on,
+            "stderr": stderr,
+        }
+        self._scripts.add(
+            name, from_fields(Script, as_written(fields)), result if callable(result) else lambda _: result
         )
-        return [each.id for each in submissions]
 
-    async def add_node(self, spec: NodeSpec) -> None:
-        task_queue = names.node_task_queue(self.pool.name, spec.name)
-        worker = Worker(
-            self.client, task_queue=task_queue, activities=[self.attempts.run, self.attempts.stop]
+    async def run(self, job: Job, *, within: Time = _WITHIN) -> Record:
+        """Submits and waits. It returns the record of a job that failed, too."""
+        return await self.wait(await self._client.submit(unscheduled(job)), within=within)
+
+    async def wait(self, job_id: str, *, within: Time = _WITHIN) -> Record:
+        """Skips time until the job or array has ended."""
+        await self._client.get(job_id)
+        await self._until_closed(job_id, within, lambda: self._plight(job_id))
+        return await self._client.get(job_id)
+
+    async def run_workflow(
+        self,
+        workflow: Callable[..., Awaitable[Any]],
+        *args: Any,
+        workflows: Sequence[type],
+        activities: Sequence[Callable[..., Any]] = (),
+        within: Time = _WITHIN,
+    ) -> Any:
+        """Runs a workflow of yours, such as `Pipeline.run`, and skips time until it has a result."""
+        name = f"test-{os.urandom(6).hex()}"
+        with ThreadPoolExecutor(_THREADS) as threads:
+            worker = Worker(
+                self._stage.client,
+                task_queue=name,
+                workflows=workflows,
+                activities=activities,
+                activity_executor=threads,
+                max_concurrent_activities=_THREADS,
+                plugins=[MulliganPlugin(pool=names.DEFAULT_POOL)],
+                # A bug then fails the test, where Temporal would wait for ever for a fix.
+                workflow_failure_exception_types=[Exception],
+            )
+            async with worker:
+                handle = await self._stage.client.start_workflow(
+                    workflow, args=args, id=name, task_queue=name
+                )
+                await self._until_closed(name, within, self._waiting_jobs)
+                return await handle.result()
+
+    async def skip(self, time: Time) -> None:
+        """Lets this much time pass."""
+        end = await self._stage.now() + _seconds("time", time)
+        while self._losses and self._losses[0][0] <= end:
+            when, node = heapq.heappop(self._losses)
+            await self._stage.skip(max(when - await self._stage.now(), 0))
+            await self._stage.lose_node(node)
+        await self._stage.skip(max(end - await self._stage.now(), 0))
+
+    async def now(self) -> datetime:
+        """On the fleet's clock."""
+        return moment(await self._stage.now())
+
+    async def _add(self, node: NodeSpec) -> None:
+        await self._stage.add_node(node.but(resources=_NODE_DEFAULTS | node.resources))
+
+    async def _until_closed(
+        self, workflow_id: str, within: Time, plight: Callable[[], Awaitable[str]]
+    ) -> None:
+        if not self._stage.specs:
+            raise InputError("the fleet has no nodes. Call `add_node` first.")
+        start, limit = await self._stage.now(), _seconds("within", within)
+        while await calls.is_open(self._stage.client, workflow_id):
+            if (passed := await self._stage.now() - start) >= limit:
+                raise WaitTimeoutError(
+                    f"{workflow_id} has not ended after {format_duration(limit)}. {await plight()}"
+                )
+            await self.skip(min(max(passed * _STEP_SHARE, _SHORTEST_STEP), limit - passed))
+
+    async def _plight(self, job_id: str) -> str:
+        record = await self._client.get(job_id)
+        reasons = [each.words() for each in await self._stage.pool.why(job_id)]
+        return " ".join(filter(None, (f"It is {record.state}.", record.message, *reasons)))
+
+    async def _waiting_jobs(self) -> str:
+        sets = await self._stage.pool.job_sets()
+        return (
+            f"{sum(each.waiting for each in sets)} jobs wait, and {sum(each.running for each in sets)} run."
         )
-        self._workers[spec.name] = worker
-        await self._resources.enter_async_context(running([worker]))
-        await self._announce(spec, "up")
-
-    async def lose_node(self, spec: NodeSpec) -> None:
-        await self._announce(spec, "away")
-        await self._workers.pop(spec.name).shutdown()
-
-    async def _announce(self, spec: NodeSpec, state: Literal["up", "away"]) -> None:
-        news = NodeNews(sequence=next(self._sequence), state=state, spec=spec, address=spec.name)
-        await calls.tell_pool(self.client, self.pool.name, [news])
-
-    async def now(self) -> float:
-        return (await self._environment.get_current_time()).timestamp()
-
-    async def skip(self, seconds: float) -> None:
-        """Time stands still while an attempt runs, so release those first."""
-        await self._environment.sleep(timedelta(seconds=seconds))
-
-    async def record(self, job: str) -> JobRecord:
-        record = await self.jobs.record(job)
-        assert isinstance(record, JobRecord)
-        return record
-
-    async def until(
-        self, look: Callable[[], Awaitable[T]], holds: Callable[[T], object] = bool, *, step: float = 0
-    ) -> T:
-        """Looks until the condition holds, and skips `step` seconds between looks."""
-        async with asyncio.timeout(_REAL_SECONDS):
-            while not holds(seen := await look()):
-                await asyncio.sleep(0.02)
-                if step:
-                    await self.skip(step)
-        return seen
-
-    async def finish(self, jobs: Sequence[str], *, step: float = 0) -> list[JobRecord]:
-        for job in jobs:
-            await self.until(partial(calls.is_open, self.client, job), lambda is_open: not is_open, step=step)
-        return await calls.for_each(jobs, self.record)
-
-
-@asynccontextmanager
-async def scripted_fleet(
-    script: Script, effects: Callable[[Client], ControlActivities] = ControlActivities
-) -> AsyncIterator[Fleet]:
-    """Time is skipped only on request. Left to itself, the server runs years ahead of an idle pool."""
-    search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    environment = await WorkflowEnvironment.start_time_skipping(
-        data_converter=pydantic_data_converter,
-        test_server_existing_path=shutil.which("temporal-test-server", path=search_path),
-    )
-    async with environment, AsyncExitStack() as resources:
-        resources.enter_context(environment.auto_time_skipping_disabled())
-        await add_attributes(environment.client)
-        workers = control_workers(environment.client, names.DEFAULT_POOL, effects(environment.client).all())
-        await resources.enter_async_context(running(workers))
-        yield Fleet(environment, script, resources)

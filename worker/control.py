@@ -7,13 +7,14 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio.client import Client
-from temporalio.worker import Worker
+from temporalio.worker import Interceptor, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from mulligan.activities.control import ControlActivities
 from mulligan.engine import names
 from mulligan.workflows.array import ArrayWorkflow
 from mulligan.workflows.config import ConfigWorkflow
+from mulligan.workflows.details import DetailsOnDemand
 from mulligan.workflows.job import JobWorkflow
 from mulligan.workflows.log import LogWorkflow
 from mulligan.workflows.node import NodeWorkflow
@@ -34,7 +35,10 @@ def sandbox() -> SandboxedWorkflowRunner:
 
 
 def control_workers(
-    client: Client, pool: str, activities: Sequence[Callable[..., Any]] | None = None
+    client: Client,
+    pool: str,
+    activities: Sequence[Callable[..., Any]] | None = None,
+    interceptors: Sequence[Interceptor] = (),
 ) -> list[Worker]:
     """The pool has a worker to itself, or thousands of jobs would evict it from the cache."""
     effects = activities or ControlActivities(client).all()
@@ -46,6 +50,7 @@ def control_workers(
             workflows=workflows,
             activities=effects,
             workflow_runner=sandbox(),
+            interceptors=[DetailsOnDemand(), *interceptors],
             max_concurrent_workflow_tasks=tasks,
             max_concurrent_local_activities=tasks * 2,
             max_cached_workflows=cached,

@@ -1,47 +1,46 @@
 """One array. Its jobs report to it by signal, so it can continue as new while they run."""
 
-from collections.abc import Awaitable, Callable
-from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio import workflow
 
 from mulligan.activities.control import ControlActivities, Indices, Reprioritization, Retries
 from mulligan.engine import names
 from mulligan.engine.job.array import Array, IndexEnded, RetryIndices
+from mulligan.engine.job.awaiting import PredecessorEnded
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State
+from mulligan.engine.pages import job as job_page
 from mulligan.workflows.common import (
-    UNTIL_DONE,
+    call,
     conclude,
     heeding_cancellation,
     history_is_long,
-    open_envelope,
     publish,
     wait_until,
 )
+from mulligan.workflows.intake import Intake
+from mulligan.workflows.links import Links
 
 _AUDIT_INTERVAL = 300.0
 _JOBS_A_CALL = 1_000
-
-A = TypeVar("A")
-R = TypeVar("R")
 
 
 @workflow.defn(name=names.ARRAY_WORKFLOW)
 class ArrayWorkflow:
     @workflow.init
-    def __init__(self, envelope: Any) -> None:
-        opened = open_envelope(envelope)
+    def __init__(self, *arguments: Any) -> None:
+        self._intake = Intake(arguments)
+        opened = self._envelope = self._intake.envelope
         self._pool = opened.pool
         self._array = Array(workflow.info().workflow_id, opened, workflow.time())
         self._must_reprioritize = False
         self._told_to_cancel = False
+        self._links = Links(opened, self._array.awaiting, self._array.hear_of_predecessor)
 
     @workflow.run
-    async def run(self, envelope: Any) -> ArrayRecord:
+    async def run(self, *arguments: Any) -> ArrayRecord:
         array = self._array
-        publish(self._pool, array.record)
         await heeding_cancellation(self._feed, array.cancel)
         if not array.is_finished:
             workflow.continue_as_new(array.continuation().as_input())
@@ -63,6 +62,13 @@ class ArrayWorkflow:
     def retry(self, request: RetryIndices) -> None:
         self._array.retry(request)
 
+    @workflow.signal(name=names.PREDECESSOR_SIGNAL)
+    def predecessor_ended(self, ended: PredecessorEnded) -> None:
+        self._array.hear_of_predecessor(ended)
+
+    def details(self) -> str:
+        return job_page.details(self._envelope, self._array.record, workflow.info().namespace)
+
     @workflow.query(name=names.RECORD_QUERY)
     def record(self) -> ArrayRecord:
         return self._array.record
@@ -70,16 +76,21 @@ class ArrayWorkflow:
     async def _feed(self) -> None:
         """Returns when every job has ended, or it is time to continue as new."""
         array, audit_at = self._array, workflow.time() + _AUDIT_INTERVAL
-        while not array.is_finished:
-            if self._must_cancel():
+        if submitter := await self._intake.vet():
+            array.record = array.record.but(submitted_by=submitter)
+        while not array.is_finished or self._links.untold:
+            publish(self._pool, record := array.final_record() if array.is_finished else array.record)
+            if array.is_finished:
+                await self._links.tell_followers(record)
+            elif self._must_cancel():
                 self._told_to_cancel = True
                 # The last first, so that no waiting job takes the place of one that was just stopped.
                 for jobs in reversed(self._unfinished_jobs()):
-                    await _call(ControlActivities.cancel_jobs, list(reversed(jobs)))
+                    await call(ControlActivities.cancel_jobs, list(reversed(jobs)))
             elif self._must_reprioritize:
                 self._must_reprioritize, priority = False, array.record.priority
                 for jobs in self._unfinished_jobs():
-                    await _call(
+                    await call(
                         ControlActivities.reprioritize_jobs,
                         Reprioritization(jobs=tuple(jobs), priority=priority),
                     )
@@ -87,16 +98,18 @@ class ArrayWorkflow:
                 await self._audit()
                 if not (self._must_cancel() or self._must_reprioritize):
                     return
+            elif array.is_awaiting:
+                await self._links.wait(lambda: not array.is_awaiting)
             elif array.can_retry:
                 jobs = {names.index_id(array.record.id, index): index for index in array.take_retries()}
-                await _call(
+                await call(
                     ControlActivities.retry_jobs, Retries(jobs=tuple(jobs), failed_by=array.retry_up_to)
                 )
             elif array.startable:
                 batch = Indices(
                     envelope=array.envelope_for_indices(workflow.time()), indices=tuple(array.start())
                 )
-                await _call(ControlActivities.start_indices, batch)
+                await call(ControlActivities.start_indices, batch)
             elif not await wait_until(self._has_work, audit_at):
                 await self._audit()
                 audit_at = workflow.time() + _AUDIT_INTERVAL
@@ -120,15 +133,5 @@ class ArrayWorkflow:
     async def _audit(self) -> None:
         """A job reports before it closes, so one that closed without a report was terminated."""
         for jobs in self._unfinished_jobs():
-            for job in await _call(ControlActivities.find_gone, list(jobs)):
+            for job in await call(ControlActivities.find_gone, list(jobs)):
                 self._array.hear(IndexEnded(index=jobs[job], state=State.CANCELLED))
-
-
-async def _call(method: Callable[[ControlActivities, A], Awaitable[R]], argument: A) -> R:
-    return await workflow.execute_activity_method(
-        method,
-        argument,
-        start_to_close_timeout=timedelta(minutes=10),
-        heartbeat_timeout=timedelta(seconds=30),
-        retry_policy=UNTIL_DONE,
-    )

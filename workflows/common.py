@@ -6,7 +6,6 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
@@ -14,12 +13,9 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from mulligan.activities.attributes import attributes_of
 from mulligan.activities.control import ControlActivities, Letter
 from mulligan.engine import names
-from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Message
-from mulligan.engine.spec.base import problems_of
-from mulligan.engine.spec.source import Origin
 
 ONCE = RetryPolicy(maximum_attempts=1)
 UNTIL_DONE = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=10))
@@ -27,8 +23,11 @@ UNTIL_DONE = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interv
 NO_LIMIT = timedelta(days=3660)
 MOST_EVENTS = 2_000
 _MOST_HISTORY_BYTES = 8 << 20
+_POSTS = {"ask": "ask for a place", "failed": "report the failure", "idle": "give up the place"}
 
 Record = TypeVar("Record", JobRecord, ArrayRecord)
+A = TypeVar("A")
+R = TypeVar("R")
 
 
 async def post(pool: str, message: Message) -> None:
@@ -37,6 +36,7 @@ async def post(pool: str, message: Message) -> None:
         Letter(pool=pool, message=message),
         start_to_close_timeout=timedelta(seconds=60),
         retry_policy=UNTIL_DONE,
+        summary=_POSTS.get(message.kind),
     )
 
 
@@ -77,15 +77,17 @@ def history_is_long() -> bool:
     )
 
 
-def open_envelope(fields: object) -> Envelope:
-    """Bad input fails the workflow. Left to the SDK, it would fail the task again and again."""
-    try:
-        return Envelope.model_validate(fields)
-    except ValidationError as failure:
-        message = " ".join(map(Origin().explain, problems_of(failure)))
-        raise ApplicationError(
-            f"Invalid job: {message[:4000]}", type="InvalidJob", non_retryable=True
-        ) from None
+async def call(
+    method: Callable[[ControlActivities, A], Awaitable[R]], argument: A, summary: str | None = None
+) -> R:
+    return await workflow.execute_activity_method(
+        method,
+        argument,
+        start_to_close_timeout=timedelta(minutes=10),
+        heartbeat_timeout=timedelta(seconds=30),
+        retry_policy=UNTIL_DONE,
+        summary=summary,
+    )
 
 
 def publish(pool: str, record: JobRecord | ArrayRecord) -> None:

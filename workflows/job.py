@@ -12,6 +12,7 @@ from temporalio.exceptions import TimeoutError as ActivityTimeoutError
 from mulligan.activities.control import ControlActivities, Report
 from mulligan.engine import names
 from mulligan.engine.job.array import IndexEnded
+from mulligan.engine.job.awaiting import PredecessorEnded
 from mulligan.engine.job.machine import Job, Phase
 from mulligan.engine.job.orders import (
     Order,
@@ -22,10 +23,10 @@ from mulligan.engine.job.orders import (
     without_result,
 )
 from mulligan.engine.job.record import JobRecord
+from mulligan.engine.pages import job as job_page
 from mulligan.engine.pool.messages import Answer
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.durations import format_duration
-from mulligan.engine.spec.quantities import MEMORY, describe_memory
 from mulligan.workflows.common import (
     NO_LIMIT,
     ONCE,
@@ -33,11 +34,13 @@ from mulligan.workflows.common import (
     conclude,
     heeding_cancellation,
     history_is_long,
-    open_envelope,
     post,
     publish,
     wait_until,
 )
+from mulligan.workflows.intake import Intake
+from mulligan.workflows.links import Links
+from mulligan.workflows.telemetry import JobTelemetry
 
 _PICK_UP_SECONDS = 30.0
 _MAYBE_OUTCOME: Any = Outcome | None
@@ -46,14 +49,17 @@ _MAYBE_OUTCOME: Any = Outcome | None
 @workflow.defn(name=names.JOB_WORKFLOW)
 class JobWorkflow:
     @workflow.init
-    def __init__(self, envelope: Any) -> None:
-        self._envelope = open_envelope(envelope)
+    def __init__(self, *arguments: Any) -> None:
+        self._intake = Intake(arguments)
+        self._envelope = self._intake.envelope
         self._pool = self._envelope.pool
         self._job = Job(workflow.info().workflow_id, self._envelope, workflow.time())
         self._stops: list[asyncio.Task[None]] = []
+        self._links = Links(self._envelope, self._job.awaiting, self._job.hear_of_predecessor)
+        self._telemetry = JobTelemetry(self._pool, self._job)
 
     @workflow.run
-    async def run(self, envelope: Any) -> JobRecord:
+    async def run(self, *arguments: Any) -> JobRecord:
         await heeding_cancellation(self._live, self._job.cancel)
         record = self._job.record
         if not record.state.is_final:
@@ -72,6 +78,13 @@ class JobWorkflow:
     def end_cooldown(self, templates: list[str]) -> None:
         self._job.end_cooldown(templates, workflow.time())
 
+    @workflow.signal(name=names.PREDECESSOR_SIGNAL)
+    def predecessor_ended(self, ended: PredecessorEnded) -> None:
+        self._job.hear_of_predecessor(ended)
+
+    def details(self) -> str:
+        return job_page.details(self._envelope, self._job.record, workflow.info().namespace)
+
     @workflow.query(name=names.RECORD_QUERY)
     def record(self) -> JobRecord:
         return self._job.record
@@ -80,8 +93,11 @@ class JobWorkflow:
         """Returns when the job has ended, or should continue as new."""
         job = self._job
         unreported = self._envelope.array
-        while job.phase is not Phase.ENDED or job.has_news or unreported:
+        if submitter := await self._intake.vet():
+            job.record = job.record.but(submitted_by=submitter)
+        while True:
             publish(self._pool, job.record)
+            self._telemetry.observe()
             if job.phase is Phase.RUNNING:
                 await self._run_attempt()
             elif job.has_news:
@@ -89,16 +105,27 @@ class JobWorkflow:
             elif job.phase is Phase.ENDED and unreported:
                 await _report(unreported, job.record)
                 unreported = None
-            elif job.phase is Phase.ASKING and history_is_long():
+            elif job.phase is Phase.ENDED and self._links.untold:
+                await self._links.tell_followers(job.record)
+            elif job.phase is Phase.ENDED or (
+                job.phase in (Phase.AWAITING, Phase.ASKING) and history_is_long()
+            ):
                 return
+            elif job.phase is Phase.AWAITING:
+                await self._links.wait(lambda: job.phase is not Phase.AWAITING)
             else:
                 await self._wait()
 
     async def _wait(self) -> None:
         job = self._job
-        before, summary = (job.phase, job.wake_at), None
-        if job.phase is Phase.SLEEPING:
-            summary = f"requeue delay {format_duration(job.progress.rested)}"
+        before = job.phase, job.wake_at
+        summary = (
+            job_page.delay_label(job.record, job.progress.rested)
+            if job.phase is Phase.SLEEPING
+            else "wait for a place"
+            if job.phase is Phase.ASKING
+            else "wait for a round"
+        )
         if not await wait_until(
             lambda: job.has_news or (job.phase, job.wake_at) != before, job.wake_at, summary
         ):
@@ -162,10 +189,7 @@ async def _outcome_of(order: Order) -> Outcome:
                 start_to_close_timeout=NO_LIMIT if order.is_repeat else limit,
                 heartbeat_timeout=limit if order.is_repeat else None,
                 retry_policy=ONCE,
-                summary=(
-                    f"attempt {order.id.number} on node {order.node}, "
-                    f"{describe_memory(order.resources[MEMORY])}"
-                ),
+                summary=job_page.attempt_label(order),
             )
             if outcome:
                 return outcome
@@ -195,4 +219,5 @@ async def _stop(order: Order, ending: Ending) -> None:
             schedule_to_close_timeout=timedelta(seconds=order.node_lost_after * 2 + _PICK_UP_SECONDS),
             start_to_close_timeout=timedelta(seconds=10),
             retry_policy=UNTIL_DONE,
+            summary=f"stop attempt {order.id.number}: {ending}",
         )

@@ -12,8 +12,10 @@ from temporalio.exceptions import ActivityError, ChildWorkflowError, WorkflowAlr
 
 from mulligan.activities.control import ControlActivities
 from mulligan.engine import names
+from mulligan.engine.pages import pool as pool_page
+from mulligan.engine.pages import round as round_page
 from mulligan.engine.pool import snapshot, status
-from mulligan.engine.pool.machine import Instructions, Pool
+from mulligan.engine.pool.machine import REVISION, Instructions, Pool
 from mulligan.engine.pool.messages import Answer, Delivery, Inbox, Message
 from mulligan.engine.retry.round import RoundInput
 from mulligan.engine.scheduling.fit import FleetView
@@ -21,6 +23,7 @@ from mulligan.engine.scheduling.reasons import Reason, reasons_for
 from mulligan.engine.spec.config import Config
 from mulligan.workflows.common import ONCE, UNTIL_DONE, history_is_long, wait_until
 from mulligan.workflows.round import RoundWorkflow
+from mulligan.workflows.telemetry import PoolGauges
 
 _MOST_MESSAGES_A_TASK = 3_000
 # A timer, however short, ends the workflow task. That keeps each task under the deadlock detector's 2 s.
@@ -39,7 +42,10 @@ class PoolWorkflow:
 
     @workflow.run
     async def run(self, name: str, saved: bytes | None = None) -> None:
+        revision = REVISION if workflow.patched(f"revision-{REVISION}") else 0
         await self._load(name, saved)
+        self._pool.revision = revision
+        gauges = PoolGauges(name)
         while True:
             await self._read_inbox()
             self._collect_effects()
@@ -51,6 +57,7 @@ class PoolWorkflow:
                 if len(saved) <= snapshot.MOST_SNAPSHOT_BYTES:
                     workflow.continue_as_new(args=[name, saved])
                 self._carry_out(self._pool.shrink(workflow.time()))
+            gauges.set(self._pool.scheduler)
             await wait_until(lambda: self._inbox or any(each.done() for each in self._effects), None)
 
     @workflow.signal(name=names.INBOX_SIGNAL)
@@ -80,6 +87,9 @@ class PoolWorkflow:
     @workflow.query
     def why(self, job: str) -> list[Reason]:
         return reasons_for(job, self._loaded.scheduler)
+
+    def details(self) -> str:
+        return pool_page.details(self._pool) if self._is_loaded else names.STILL_LOADING
 
     @property
     def _loaded(self) -> Pool:
@@ -163,6 +173,7 @@ class PoolWorkflow:
                 work,
                 id=names.round_id(work.pool, self._pool.rounds.number, workflow.info().run_id),
                 execution_timeout=timedelta(minutes=3),
+                static_summary=round_page.summary(work),
             )
         self._pool.round_finished(result, workflow.time())
 

@@ -7,28 +7,44 @@ from temporalio.exceptions import ActivityError, CancelledError
 
 from mulligan.activities.control import ControlActivities, ProbeCall
 from mulligan.engine import names
-from mulligan.engine.retry.probe import CALL_SECONDS
+from mulligan.engine.pages import round as round_page
+from mulligan.engine.retry.probe import CALL_SECONDS, Probe
 from mulligan.engine.retry.round import Gate, Round, RoundInput, RoundResult
 from mulligan.engine.scheduling.fit import Verdict
+from mulligan.engine.words import count
 from mulligan.workflows.common import ONCE
+from mulligan.workflows.telemetry import report_round
 
 # Reading the fleet and answering may each take a call's budget.
 _CALL_TIMEOUT = timedelta(seconds=2 * CALL_SECONDS + 2)
+_RULINGS_LISTED = 10
 
 
 @workflow.defn(name=names.ROUND_WORKFLOW)
 class RoundWorkflow:
+    @workflow.init
+    def __init__(self, work: RoundInput) -> None:
+        self._planning = Round(work)
+        self._probes: list[tuple[Gate, Probe]] = []
+
     @workflow.run
     async def run(self, work: RoundInput) -> RoundResult:
-        planning = Round(work)
+        planning = self._planning
         for gate, probe in planning.probes():
+            self._probes.append((gate, probe))
             while questions := probe.open_questions:
                 if probe.calls:
                     await workflow.sleep(0.2 * probe.calls)
                 probe.record(await _call(gate, ProbeCall(pool=work.pool, questions=tuple(questions))))
         result = planning.result(workflow.info().workflow_id)
-        workflow.upsert_memo({names.SUMMARY_MEMO: result.summary})
+        workflow.upsert_memo(
+            {names.SUMMARY_MEMO: result.summary, names.DECISIONS_MEMO: planning.rulings(_RULINGS_LISTED)}
+        )
+        report_round(work.pool, result.summary, self._probes)
         return result
+
+    def details(self) -> str:
+        return round_page.details(self._planning, self._probes, workflow.info().namespace)
 
 
 async def _call(gate: Gate, call: ProbeCall) -> list[Verdict | None]:
@@ -38,7 +54,7 @@ async def _call(gate: Gate, call: ProbeCall) -> list[Verdict | None]:
             call,
             schedule_to_close_timeout=_CALL_TIMEOUT,
             retry_policy=ONCE,
-            summary=f"{gate} gate, {len(call.questions)} shapes",
+            summary=f"{gate} gate, {count(len(call.questions), 'shape')}",
         )
     except ActivityError as error:
         if isinstance(error.cause, CancelledError):

@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+from mulligan.engine.job.awaiting import DEPENDENCY_FAILED, Awaiting, PredecessorEnded
 from mulligan.engine.job.beginning import first_record
 from mulligan.engine.job.envelope import ArrayProgress, Envelope
 from mulligan.engine.job.record import ArrayRecord
@@ -34,8 +35,10 @@ class Array:
                 job_set_id=job.job_set_id,
                 priority=job.priority,
                 submitted_at=job.submitted_at,
+                submitted_by=job.submitted_by,
                 size=spec.array or 1,
-            )
+            ),
+            awaited=envelope.predecessors,
         )
         self._envelope = envelope
         self._window = min(spec.max_parallel or DEFAULT_WINDOW, WIDEST_WINDOW)
@@ -45,10 +48,30 @@ class Array:
         self.retry_up_to = progress.retry_up_to
         self._makes_jobs = progress.makes_jobs
         self.is_cancelled = False
+        self.awaiting = Awaiting(progress.awaited)
+        if self.awaiting.jobs:
+            self._follow_predecessors()
+
+    @property
+    def is_awaiting(self) -> bool:
+        return bool(self.awaiting.jobs) and not self.is_cancelled
+
+    def hear_of_predecessor(self, ended: PredecessorEnded) -> None:
+        if self.is_awaiting:
+            self.awaiting.hear(ended)
+            self._follow_predecessors()
+
+    def _follow_predecessors(self) -> None:
+        self.is_cancelled = bool(self.awaiting.setback)
+        self.record = self.record.but(
+            state=State.QUEUED if self.awaiting.jobs else State.RUNNING, message=self.awaiting.words
+        )
 
     @property
     def _room(self) -> int:
-        return 0 if self.is_cancelled else min(self._window - len(self.unfinished), _MOST_STARTED_AT_ONCE)
+        if self.is_cancelled or self.is_awaiting:
+            return 0
+        return min(self._window - len(self.unfinished), _MOST_STARTED_AT_ONCE)
 
     @property
     def can_retry(self) -> bool:
@@ -56,7 +79,7 @@ class Array:
 
     @property
     def is_finished(self) -> bool:
-        return not (self.unfinished or self.startable or self.can_retry)
+        return not (self.is_awaiting or self.unfinished or self.startable or self.can_retry)
 
     def retry(self, request: RetryIndices) -> None:
         new = [
@@ -87,7 +110,13 @@ class Array:
         spec = self._envelope.spec.but(priority=self.record.priority, job_set_id=self.record.job_set_id)
         submitted_at = stored_moment(now)
         return self._envelope.but(
-            spec=spec, array=self.record.id, submitted_at=submitted_at, array_progress=None
+            spec=spec,
+            array=self.record.id,
+            submitted_at=submitted_at,
+            submitted_by=self.record.submitted_by,
+            array_progress=None,
+            predecessors=(),
+            followers=(),
         )
 
     def hear(self, ended: IndexEnded) -> None:
@@ -107,12 +136,15 @@ class Array:
                 retries=tuple(self.retries),
                 retry_up_to=self.retry_up_to,
                 makes_jobs=self._makes_jobs,
+                awaited=tuple(self.awaiting.jobs),
             )
         )
 
     def final_record(self) -> ArrayRecord:
         failed = self.record.failed + len(self.retries)
         record = self.record.but(failed=failed, cancelled=self.record.size - self.record.succeeded - failed)
+        if setback := self.awaiting.setback:
+            return record.but(state=State.CANCELLED, reason=DEPENDENCY_FAILED, message=setback)
         if record.succeeded == record.size:
             return record.but(state=State.SUCCEEDED)
         message = f"Of {record.size} jobs, {record.failed} failed and {record.cancelled} were cancelled."

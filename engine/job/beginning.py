@@ -30,6 +30,7 @@ def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
         job_set_id=spec.job_set_id or job_id,
         priority=spec.priority,
         submitted_at=envelope.submitted_at or stored_moment(now),
+        submitted_by=envelope.submitted_by,
     )
 
 

@@ -1,12 +1,16 @@
 """The input of a job's workflow."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
+from mulligan.engine import names
+from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.retry.plan import Spent, Terms
 from mulligan.engine.scheduling.shape import Sizing
-from mulligan.engine.spec.base import PoolName
+from mulligan.engine.spec.base import Name, PoolName, Spec
+from mulligan.engine.spec.documents import from_fields
 from mulligan.engine.spec.job import JobSpec
 
 
@@ -23,6 +27,7 @@ class Progress(Model):
     sizing: Sizing | None = None
     rested: float = 0
     sequence: int = 0
+    awaited: tuple[str, ...] = ()
 
 
 class ArrayProgress(Model):
@@ -33,15 +38,21 @@ class ArrayProgress(Model):
     retry_up_to: float = 0
     # False once it has been cancelled. A retry does not bring back the indices that were never made.
     makes_jobs: bool = True
+    awaited: tuple[str, ...] = ()
 
 
-class Envelope(Model):
+class Envelope(Spec):
     format: Literal[1] = 1
-    pool: PoolName
+    pool: PoolName = names.DEFAULT_POOL
     spec: JobSpec
     # Room for a signature over the job's id and its spec.
     signature: str | None = None
+    # Unset when no client of ours has checked the job, which its workflow then does.
     submitted_at: Moment | None = None
+    submitted_by: Name | None = None
+    # The ids of the jobs that `after` names, and of those whose `after` names this one.
+    predecessors: tuple[str, ...] = ()
+    followers: tuple[str, ...] = ()
     # Among jobs submitted together, which then keep the order of their file.
     position: int = 0
     # The `run` on the node's own machine whose environment the job gets.
@@ -51,5 +62,33 @@ class Envelope(Model):
     progress: Progress | None = None
     array_progress: ArrayProgress | None = None
 
+    @property
+    def is_array(self) -> bool:
+        return self.spec.array is not None and self.index is None
+
+    @property
+    def workflow_type(self) -> str:
+        return names.ARRAY_WORKFLOW if self.is_array else names.JOB_WORKFLOW
+
+    @property
+    def is_unchecked(self) -> bool:
+        return not (self.submitted_at or self.progress or self.array_progress)
+
     def as_input(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
+
+
+def open_input(arguments: Sequence[object], workflow_type: str) -> Envelope:
+    """A workflow's input, which a program in any language may have written."""
+    if len(arguments) != 1 or not isinstance(fields := arguments[0], dict):
+        raise InputError('the input is one JSON object, such as {"spec": {"command": "echo hello"}}.')
+    envelope = from_fields(Envelope, fields)
+    if envelope.workflow_type != workflow_type:
+        raise InputError(
+            f"a spec {'with' if envelope.is_array else 'without'} `array` needs {envelope.workflow_type}."
+        )
+    if envelope.spec.schedule:
+        raise InputError("spec.schedule: a workflow is one run. Create a Temporal Schedule that starts it.")
+    if envelope.spec.after and envelope.is_unchecked:
+        raise InputError("spec.after: it names jobs of a file. Start this job when those have succeeded.")
+    return envelope

@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+from mulligan.engine.job.awaiting import DEPENDENCY_FAILED, Awaiting, PredecessorEnded
 from mulligan.engine.job.beginning import first_record, first_terms
 from mulligan.engine.job.ending import deciding_rank, ended
 from mulligan.engine.job.envelope import Envelope, Progress
@@ -27,6 +28,7 @@ _REMINDERS = Schedule(initial_delay=900, max_delay=7200, jitter=0.3)
 
 
 class Phase(Enum):
+    AWAITING = auto()
     ASKING = auto()
     RUNNING = auto()
     PLANNING = auto()
@@ -42,6 +44,7 @@ class Job:
             record=first_record(job_id, envelope, now),
             terms=first_terms(self._spec),
             sizing=Sizing(template=self._spec.template_name),
+            awaited=envelope.predecessors,
         )
         self.record = progress.record
         self._terms, self._spent, self._sequence = progress.terms, progress.spent, progress.sequence
@@ -58,6 +61,9 @@ class Job:
         self._grant: Grant | None = None
         self._case: Case | None = None
         self._reminders = self._refusals = 0
+        self.awaiting = Awaiting(progress.awaited)
+        if self.awaiting.jobs:
+            self._follow_predecessors()
 
     @property
     def progress(self) -> Progress:
@@ -70,6 +76,7 @@ class Job:
             sizing=self._sizing,
             rested=self._rested,
             sequence=self._sequence,
+            awaited=tuple(self.awaiting.jobs),
         )
 
     def statement(self, now: float) -> Ask | Running | Failed | Idle:
@@ -141,6 +148,11 @@ class Job:
                 self._enter(Phase.SLEEPING, State.QUEUED, wake_at=now)
             case Notice() if current and self.phase is Phase.ASKING:
                 self._hear_of_waiting(answer, now)
+
+    def hear_of_predecessor(self, ended: PredecessorEnded) -> None:
+        if self.phase is Phase.AWAITING:
+            self.awaiting.hear(ended)
+            self._follow_predecessors()
 
     def wake(self) -> None:
         """The time in `wake_at` has come."""
@@ -222,6 +234,15 @@ class Job:
         self.record = self.record.but(state=state, reason=reason, message=message)
         self.has_news = True
 
+    def _follow_predecessors(self) -> None:
+        if setback := self.awaiting.setback:
+            self._enter(Phase.ENDED, State.CANCELLED, reason=DEPENDENCY_FAILED, message=setback)
+        elif self.awaiting.jobs:
+            self._enter(Phase.AWAITING, State.QUEUED, message=self.awaiting.words)
+        else:
+            self._enter(Phase.ASKING, State.QUEUED)
+        self.has_news = self.phase is Phase.ASKING
+
     def _hear_of_waiting(self, notice: Notice, now: float) -> None:
         if notice.kind == "unschedulable":
             self._enter(Phase.ENDED, State.FAILED, reason=UNSCHEDULABLE, message=notice.message)
@@ -268,8 +289,9 @@ class Job:
         outcome, node = self.outcomes[rank], nodes[rank]
         self._amend(ended(self.record.attempts[-1], self.outcomes, rank, node))
         result: Result = "Stopped"
-        if all((each.ending, each.exit_code) == (Ending.EXITED, 0) for each in self.outcomes.values()):
+        if all(each.succeeded for each in self.outcomes.values()):
             result = "Succeeded"
+            self.record = self.record.but(result=self.outcomes[0].result)
             self._enter(Phase.ENDED, State.SUCCEEDED)
         elif self.stop_as is Ending.CANCELLED or not outcome.failure:
             self._enter(Phase.ENDED, State.CANCELLED)

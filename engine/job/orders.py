@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import JsonValue
+
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.retry.failure import Ending, Failure, internal_failure
 from mulligan.engine.spec.job import JobSpec
@@ -56,7 +58,7 @@ class Order(Model):
     node_lost_after: float
     is_repeat: bool = False
 
-    def environment(self, checkpoint_dir: str) -> dict[str, str]:
+    def environment(self, checkpoint_dir: str, result_file: str) -> dict[str, str]:
         variables: dict[str, object] = {
             "MULLIGAN_JOB_ID": self.id.job,
             "MULLIGAN_ATTEMPT": self.id.number,
@@ -64,6 +66,7 @@ class Order(Model):
             "MULLIGAN_MEMORY_BYTES": self.resources[MEMORY],
             "MULLIGAN_CPU": f"{self.resources[CPU] / 1000:.3f}".rstrip("0").rstrip("."),
             "MULLIGAN_CHECKPOINT_DIR": checkpoint_dir,
+            "MULLIGAN_RESULT_FILE": result_file,
             "MULLIGAN_RANK": self.id.rank,
             "MULLIGAN_REPLICAS": self.spec.replicas,
             "MULLIGAN_LEADER_ADDRESS": self.first_address,
@@ -90,6 +93,11 @@ class Outcome(Model):
     message: str | None = None
     started_at: Moment | None = None
     finished_at: Moment | None = None
+    result: JsonValue = None
+
+    @property
+    def succeeded(self) -> bool:
+        return (self.ending, self.exit_code, self.failure) == (Ending.EXITED, 0, None)
 
 
 def without_result(ending: Literal[Ending.RETURNED, Ending.LOST], message: str) -> Outcome:

@@ -1,5 +1,7 @@
 """What is known of a job. This is the JSON that users read, so a field here is permanent."""
 
+from typing import Any
+
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, Moment, Number
 from mulligan.engine.retry.plan import Decision
@@ -49,7 +51,9 @@ class JobRecord(Model):
     reason: str | None = None
     message: str | None = None
     submitted_at: Moment
+    submitted_by: str | None = None
     attempts: tuple[Attempt, ...] = ()
+    result: Any = None
 
 
 class ArrayRecord(Model):
@@ -62,9 +66,22 @@ class ArrayRecord(Model):
     reason: str | None = None
     message: str | None = None
     submitted_at: Moment
+    submitted_by: str | None = None
     size: int
     # Indices below this have been made into jobs.
     started: int = 0
     succeeded: int = 0
     failed: int = 0
     cancelled: int = 0
+
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        """None of its own, and no result. These let a program read either kind of record alike."""
+        return ()
+
+    @property
+    def result(self) -> Any:
+        return None
+
+
+Record = JobRecord | ArrayRecord

@@ -37,10 +37,12 @@ from mulligan.engine.scheduling.fit import Question, Verdict
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.quantities import MEMORY
 
+REVISION = 1
 MOST_WAITING = 50_000
 MOST_SHAPES = 5_000
 MOST_REMEMBERED = 2_000
 AUDIT_INTERVAL = 120.0
+_LONGEST_AUDIT_INTERVAL = 3600.0
 _MOST_STEPS = 1_000
 _MOST_ANSWERS = 200
 _MOST_AUDITED = 500
@@ -66,6 +68,8 @@ class Pool:
         experience: Experience | None = None,
     ) -> None:
         self.name = name
+        # A run of the workflow that an earlier release began decides as that release did.
+        self.revision = REVISION
         self.lessons = Lessons(config, experience or Experience())
         self.scheduler = self.lessons.scheduler
         self.rounds = RoundQueue()
@@ -124,6 +128,7 @@ class Pool:
         self._plan_orphans(todo, now)
         for booking in self.scheduler.place(now, _MOST_STEPS):
             self._grant(booking)
+            self.next_audit = min(self.next_audit, now + AUDIT_INTERVAL)
         self._apply_verdicts()
         if self._round_wanted() and now >= self.rounds.due_at(self.config):
             unplaced = (Question(queue=line.queue.name, shape=line.asked) for line in self.scheduler.misfits)
@@ -317,9 +322,16 @@ class Pool:
             jobs = sorted(job for job in old if job > self.audit_cursor)[:_MOST_AUDITED]
             more = len(jobs) == _MOST_AUDITED
             self.audit_cursor = jobs[-1] if more else ""
-            self.next_audit = now + (AUDIT_INTERVAL / 12 if more else AUDIT_INTERVAL)
+            self.next_audit = now + (AUDIT_INTERVAL / 12 if more else self._audit_interval(now))
             return jobs
         return []
+
+    def _audit_interval(self, now: float) -> float:
+        """It grows while nothing starts, so that a pool of long jobs costs next to nothing."""
+        if not self.revision:
+            return AUDIT_INTERVAL
+        calm = now - max(booking.since for booking in self.scheduler.bookings.values())
+        return min(max(calm / 2, AUDIT_INTERVAL), _LONGEST_AUDIT_INTERVAL)
 
     def _wake_at(self, now: float) -> float | None:
         if self.scheduler.pass_unfinished or self.rounds.orphans:

@@ -12,7 +12,7 @@ from mulligan.engine.scheduling.queues import WHOLE_FLEET, add_to
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.node import Taint
-from mulligan.engine.spec.quantities import Amounts
+from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_memory, parse_memory
 from mulligan.engine.spec.resources import format_resources
 
 MOST_JOB_SETS_LISTED = 5_000
@@ -126,6 +126,14 @@ def _node_status(node: Node, lessons: Lessons) -> NodeStatus:
         taints=node.spec.taints,
         away_since=None if node.away_since is None else moment(node.away_since),
     )
+
+
+def shown(resource: str, written: str) -> str:
+    return describe_memory(parse_memory(written)) if resource == MEMORY else written
+
+
+def in_use(node: NodeStatus, resource: str) -> str:
+    return f"{shown(resource, node.used[resource])}/{shown(resource, node.resources[resource])}"
 
 
 def queue_statuses(scheduler: Scheduler) -> list[QueueStatus]:

@@ -18,6 +18,7 @@ class Probe:
 
     def __init__(self, questions: Iterable[Question]) -> None:
         self._open = {_class_of(question): question for question in questions}
+        self.questions = list(self._open.values())
         self._verdicts: dict[Hashable, Verdict] = {}
         self.calls = 0
 

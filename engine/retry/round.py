@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import Literal
 
-from mulligan.engine.model import Model
+from mulligan.engine.model import Model, Number
 from mulligan.engine.retry.evaluate import Evaluation, Rulebook, evaluate
 from mulligan.engine.retry.plan import Case, Decision, Plan, final_plan
 from mulligan.engine.retry.probe import Probe
@@ -29,6 +30,19 @@ class RoundSummary(Model):
     probed_shapes: int
     decisions: dict[str, int]
     unplaced_shapes: int
+
+
+class Ruling(Model):
+    """One decision of a round, as operators see it. This is JSON that users read."""
+
+    job: str
+    attempt: int
+    queue: str
+    category: str
+    decision: Decision
+    policy: str | None
+    memory_bytes: int
+    delay_seconds: Number | None
 
 
 class RoundResult(Model):
@@ -84,6 +98,21 @@ class Round:
             plans=tuple(plan.but(round=round_id or None) for plan in self._plans.values()),
             unplaced=tuple(self._unplaced.verdict(question) for question in self._work.unplaced),
         )
+
+    def rulings(self, most: int) -> list[Ruling]:
+        return [
+            Ruling(
+                job=plan.job,
+                attempt=plan.attempt,
+                queue=self._cases[plan.job].queue,
+                category=self._cases[plan.job].failure.category,
+                decision=plan.decision,
+                policy=plan.policy,
+                memory_bytes=plan.terms.shape.memory,
+                delay_seconds=plan.delay,
+            )
+            for plan in islice(self._plans.values(), most)
+        ]
 
     def _retries(self) -> list[str]:
         return [job for job, plan in self._plans.items() if plan.decision is Decision.RETRY]

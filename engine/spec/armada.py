@@ -30,6 +30,14 @@ _CONTAINER = (
     "securityContext startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty "
     "volumeDevices volumeMounts"
 )
+# Armada's own fields, by the model of ours that they may stand in.
+FIELDS = {
+    "QueueSpec": _QUEUE,
+    "JobSpec": f"{_JOB} annotations podSpec podSpecs requiredNodeLabels",
+    "Toleration": "tolerationSeconds",
+    "Category": "action",
+    "CategoryRule": "containerName onPodError onPodEvents",
+}
 _POD_TO_JOB = {
     "activeDeadlineSeconds": "timeLimit",
     "terminationGracePeriodSeconds": "gracePeriod",
@@ -97,7 +105,7 @@ def rewrite_categories(document: dict[str, Any], no_effect: NoEffect) -> None:
                 about_pods.append(position)
             _drop(
                 rule,
-                "containerName onPodError onPodEvents",
+                FIELDS["CategoryRule"],
                 ("categories", number, "rules", position),
                 no_effect,
             )

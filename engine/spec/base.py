@@ -17,6 +17,7 @@ from pydantic_core import ErrorDetails
 
 from mulligan.engine.model import Model
 from mulligan.engine.spec.source import Path, Problem, is_absent
+from mulligan.engine.words import printable
 
 AS_WRITTEN = "as written"
 
@@ -143,3 +144,8 @@ QueueName = Annotated[
     ),
 ]
 Argument = Annotated[str, AfterValidator(_without_nul)]
+
+
+def as_name(text: str) -> str:
+    """As much of any text as a `Name` may hold."""
+    return printable(text).replace("\n", " ").encode()[:200].decode(errors="ignore")

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from mulligan.engine.errors import InputError
+from mulligan.engine.retry.lint import doubts_about
 from mulligan.engine.spec import armada
 from mulligan.engine.spec.base import AS_WRITTEN, Spec, SpecError, problems_of, suggest
 from mulligan.engine.spec.categories import ErrorCategories
@@ -27,7 +28,7 @@ KINDS: dict[str, type[Document | NodeSpec]] = {
     "Queue": QueueSpec,
 }
 _JOB_SET = "JobSet"
-_SET_FIELDS = ("queue", "jobSetId")
+SET_FIELDS = ("queue", "jobSetId")
 
 S = TypeVar("S", bound=Spec)
 
@@ -41,8 +42,12 @@ def title_of(document: Document | NodeSpec) -> str:
 
 
 def from_flags(model: type[S], flags: dict[str, Any]) -> S:
+    return from_fields(model, flags, Origin(names_flags=True))
+
+
+def from_fields(model: type[S], fields: object, origin: Origin | None = None) -> S:
     bundle = Bundle()
-    spec = bundle.validate(model, flags, Origin(names_flags=True))
+    spec = bundle.validate(model, fields, origin or Origin())
     bundle.raise_errors()
     assert spec is not None
     return spec
@@ -100,8 +105,17 @@ class Bundle:
         self.raise_errors()
         return config.changed(self.change)
 
-    def origin_of(self, document: Document) -> Origin | None:
-        return self._declared.get(title_of(document), (None, None))[1]
+    def doubts(self, config: Config) -> list[str]:
+        """About the bundle's policies, and about older ones if it changes what they rest on."""
+        change, found = self.change, []
+        for policy in config.policies.values():
+            _, origin = self._declared.get(title_of(policy), (None, None))
+            if origin or change.settings or change.categories:
+                prefix = "" if origin else f"RetryPolicy {policy.name}: "
+                found += [
+                    prefix + (origin or Origin()).explain(each) for each in doubts_about(policy, config)
+                ]
+        return found
 
     def check_jobs(self, config: Config) -> None:
         for job, origin in self.jobs:
@@ -126,7 +140,7 @@ class Bundle:
         self._errors += map(origin.explain, problems)
 
     def _fail_job(self, origin: Origin, problem: Problem) -> None:
-        written_on_the_set = bool(problem.path) and problem.path[0] in _SET_FIELDS
+        written_on_the_set = bool(problem.path) and problem.path[0] in SET_FIELDS
         self._fail((origin.document or origin) if written_on_the_set else origin, problem)
 
     def _no_effect(self, origin: Origin) -> armada.NoEffect:
@@ -181,7 +195,7 @@ class Bundle:
             self._warnings[(title,)] = origin.explain(Problem((), message))
 
     def _add_jobs(self, tree: Table, origin: Origin) -> None:
-        known = (*_SET_FIELDS, "jobs")
+        known = (*SET_FIELDS, "jobs")
         if unknown := [key for key in tree if key not in known]:
             fix = "Add a kind, or list jobs under `jobs:`."
             self._fail(
@@ -194,7 +208,7 @@ class Bundle:
                 origin, Problem(("jobs",), "a job set needs a list of jobs. Start each with `- name:`.")
             )
             return
-        shared = {key: tree[key] for key in _SET_FIELDS if key in tree}
+        shared = {key: tree[key] for key in SET_FIELDS if key in tree}
         gangs: dict[str, list[tuple[JobSpec, Origin, object]]] = {}
         for position, fields in enumerate(tree["jobs"]):
             place = origin.inside(fields, "jobs", position)
@@ -214,7 +228,7 @@ class Bundle:
         if not isinstance(fields, dict):
             self._fail(origin, Problem((), "a job is a mapping, such as {name: train, command: ./train}."))
             return None, {}
-        for key in _SET_FIELDS:
+        for key in SET_FIELDS:
             if key in fields:
                 self._fail(origin, Problem((key,), "it belongs to the job set. Move it up, beside `jobs:`."))
         # Rewriting takes fields away, and an error in one of those needs the lines as they were.

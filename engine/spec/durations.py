@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, PlainSerializer, PlainValidator
+from pydantic import AfterValidator, PlainSerializer, PlainValidator, WithJsonSchema
 
 LONGEST = 3650 * 86400.0
 
@@ -40,6 +40,11 @@ def _positive(seconds: float) -> float:
 
 
 Duration = Annotated[
-    float, PlainValidator(parse_duration), PlainSerializer(format_duration, when_used="json")
+    float,
+    PlainValidator(parse_duration),
+    PlainSerializer(format_duration, when_used="json"),
+    WithJsonSchema(
+        {"type": ["string", "number"], "pattern": r"^ *[0-9.][0-9.dhms ]*$", "examples": ["90s", "1h30m"]}
+    ),
 ]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]

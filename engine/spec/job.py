@@ -7,6 +7,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, field_validator, mo
 
 from mulligan.engine.model import Number
 from mulligan.engine.spec.base import Argument, Name, QueueName, Spec, error_at
+from mulligan.engine.spec.cron import Schedule
 from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.node import Labels, Toleration
 from mulligan.engine.spec.policy import Backoff, Growth
@@ -18,6 +19,7 @@ DEFAULT_RESOURCES = {CPU: 1000, MEMORY: 512 * MEBIBYTE}
 MOST_SPEC_BYTES = 256 * 1024
 MOST_INDICES = 1_000_000
 MOST_REPLICAS = 256
+MOST_PREDECESSORS = 1_000
 
 
 def _parse_command(value: object) -> str | tuple[str, ...]:
@@ -31,7 +33,9 @@ def _parse_command(value: object) -> str | tuple[str, ...]:
 
 
 Command = Annotated[
-    str | tuple[str, ...], PlainValidator(_parse_command), PlainSerializer(lambda words: words)
+    str | tuple[str, ...],
+    PlainValidator(_parse_command, json_schema_input_type=str | list[str | None]),
+    PlainSerializer(lambda words: words),
 ]
 Priority = Annotated[Number, Field(ge=-1e15, le=1e15)]
 
@@ -52,7 +56,7 @@ class StartWindow(Spec):
 
 
 class JobSpec(Spec):
-    reserved = ("pack", "after", "schedule", "keepRunningOffline")
+    reserved = ("pack", "keepRunningOffline")
 
     name: Name = "job"
     queue: QueueName = DEFAULT_QUEUE
@@ -77,15 +81,17 @@ class JobSpec(Spec):
     replicas: Annotated[int, Field(ge=1, le=MOST_REPLICAS)] = 1
     array: Annotated[int, Field(ge=1, le=MOST_INDICES)] | None = None
     max_parallel: Annotated[int, Field(ge=1)] | None = None
+    after: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS)] = ()
+    schedule: Schedule | None = None
 
     @property
     def template_name(self) -> str:
         return self.template or self.name
 
-    @field_validator("init", mode="before")
+    @field_validator("init", "after", mode="before")
     @classmethod
-    def _one_string_is_one_command(cls, commands: object) -> object:
-        return [commands] if isinstance(commands, str) else commands
+    def _one_string_is_a_list_of_one(cls, items: object) -> object:
+        return [items] if isinstance(items, str) else items
 
     @model_validator(mode="before")
     @classmethod
@@ -120,6 +126,9 @@ class JobSpec(Spec):
             raise ValueError("the job has no command. Add one, such as `command: [python, train.py]`.")
         if self.max_parallel and not self.array:
             raise error_at("maxParallel", message="it limits an array. Add `array: N`, or remove it.")
+        if self.schedule and (self.after or self.client_id):
+            other = "after" if self.after else "clientId"
+            raise error_at(other, message="each run of a schedule stands alone. Remove this, or `schedule`.")
         if (size := len(self.model_dump_json().encode())) > MOST_SPEC_BYTES:
             raise ValueError(
                 f"the job takes {size // 1024} KiB, over the limit of 256 KiB. Move data to files."

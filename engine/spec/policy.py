@@ -37,7 +37,7 @@ def _parse_avoidance(value: object) -> bool | Literal["prefer"]:
 Factor = Annotated[Number, AfterValidator(_grows)]
 MemoryCeiling = Annotated[
     int | Literal["fit"],
-    PlainValidator(_parse_ceiling),
+    PlainValidator(_parse_ceiling, json_schema_input_type=Literal["fit"] | Memory),
     PlainSerializer(lambda most: most if most == "fit" else format_memory(most), when_used="json"),
 ]
 
@@ -80,7 +80,10 @@ class ResourceBumps(Spec):
 
 
 class Affinity(Spec):
-    avoid_same_node: Annotated[bool | Literal["prefer"], PlainValidator(_parse_avoidance)] = False
+    avoid_same_node: Annotated[
+        bool | Literal["prefer"],
+        PlainValidator(_parse_avoidance, json_schema_input_type=bool | Literal["prefer"]),
+    ] = False
 
 
 class Mutate(Spec):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Annotated
 
-from pydantic import PlainSerializer, PlainValidator
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 Amounts = dict[str, int]
 
@@ -96,4 +96,10 @@ def describe_amounts(amounts: Mapping[str, int]) -> str:
     return ", ".join(describe_amount(resource, amount) for resource, amount in amounts.items())
 
 
-Memory = Annotated[int, PlainValidator(parse_memory), PlainSerializer(format_memory, when_used="json")]
+QUANTITY_SCHEMA = {"type": ["string", "number"], "examples": ["2", "500m", "4Gi"]}
+Memory = Annotated[
+    int,
+    PlainValidator(parse_memory),
+    PlainSerializer(format_memory, when_used="json"),
+    WithJsonSchema(QUANTITY_SCHEMA | {"examples": ["512Mi", "4Gi"]}),
+]

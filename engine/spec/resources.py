@@ -3,10 +3,18 @@
 import re
 from typing import Annotated
 
-from pydantic import PlainSerializer, PlainValidator
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from mulligan.engine.spec.base import error_at
-from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, Amounts, format_amount, parse_amount
+from mulligan.engine.spec.quantities import (
+    CPU,
+    GPU,
+    MEMORY,
+    QUANTITY_SCHEMA,
+    Amounts,
+    format_amount,
+    parse_amount,
+)
 from mulligan.engine.spec.source import is_absent
 
 MOST_RESOURCES = 32
@@ -44,4 +52,14 @@ def format_resources(amounts: Amounts) -> dict[str, str]:
     return {resource: format_amount(resource, amount) for resource, amount in amounts.items()}
 
 
-Resources = Annotated[Amounts, PlainValidator(_parse), PlainSerializer(format_resources, when_used="json")]
+_SCHEMA = {
+    "type": "object",
+    "properties": dict.fromkeys((CPU, MEMORY, GPU), QUANTITY_SCHEMA),
+    "additionalProperties": QUANTITY_SCHEMA,
+}
+Resources = Annotated[
+    Amounts,
+    PlainValidator(_parse),
+    PlainSerializer(format_resources, when_used="json"),
+    WithJsonSchema(_SCHEMA),
+]

@@ -4,17 +4,17 @@ import asyncio
 
 import pytest
 from temporalio import activity
-from temporalio.worker import Worker
 
 from mulligan.activities import calls
 from mulligan.activities.control import ControlActivities
 from mulligan.client._connect import connect_to, register_attributes
-from mulligan.client._jobs import JobClient, prepare
+from mulligan.client._jobs import JobClient
 from mulligan.client._pool import PoolClient
+from mulligan.client._submitting import prepare, submit
 from mulligan.engine import names
 from mulligan.engine.pool.machine import MOST_WAITING
 from mulligan.engine.pool.messages import Ask, Delivery, NodeNews, Receipt
-from mulligan.testing._scripted import Behaviour, ScriptedAttempts
+from mulligan.testing._nodes import Behaviour, ScriptedNodes
 from mulligan.worker.control import control_workers, running
 from mulligan.workflows import common
 from support.histories import run_id_of
@@ -45,18 +45,19 @@ async def test_under_a_flood_the_pool_an_array_and_a_job_continue_as_new_and_los
 ):
     monkeypatch.setattr(common, "MOST_EVENTS", 40)
     pool = PoolClient(client, "flood")
-    attempts = ScriptedAttempts(
+    attempts = ScriptedNodes(
         client, lambda order: Behaviour(needs_memory=(2000 if order.index is None else 100) * MI)
     )
-    agent = Worker(client, task_queue=names.node_task_queue("flood", "a"), activities=[attempts.run])
-    async with running([*control_workers(client, "flood"), agent]):
+    async with running(
+        control_workers(client, "flood", [*ControlActivities(client).all(), attempts.begin], [attempts])
+    ):
         await calls.tell_pool(client, "flood", [NodeNews(sequence=1, state="up", spec=node("a", cpu=12))])
         jobs = JobClient(pool)
         bundle = load(
             "jobs: [{command: x, resources: {memory: 64Mi}, array: 60, maxParallel: 25}, {command: x, resources: {memory: 64Mi}}]"
         )
-        submissions = prepare("flood", [spec for spec, _ in bundle.jobs])
-        await jobs.submit(submissions)
+        submissions = prepare("flood", bundle.jobs)
+        await submit(pool, submissions)
         array, single = [await jobs.wait(each.id) for each in submissions]
         assert [each.used for each in await pool.nodes()] == [{"cpu": "0", "memory": "0"}]
     assert (array.succeeded, [each.memory_bytes // MI for each in single.attempts]) == (

@@ -8,8 +8,8 @@ from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.pool.messages import Delivery, Receipt
 from mulligan.engine.spec.config import Change, Removal
-from mulligan.testing._fleet import scripted_fleet
-from mulligan.testing._scripted import Behaviour
+from mulligan.testing._nodes import Behaviour
+from mulligan.testing._stage import staged
 from support.histories import run_id_of
 from support.specs import MI, load
 
@@ -44,7 +44,7 @@ class Echo(ControlActivities):
 
 
 async def test_messages_that_come_twice_or_late_change_no_outcome():
-    async with scripted_fleet(lambda order: Behaviour(needs_memory=200 * MI), Echo) as fleet:
+    async with staged(lambda order: Behaviour(needs_memory=200 * MI), Echo) as fleet:
         records = await fleet.finish(
             await fleet.load(load("{kind: Node, name: a, resources: {cpu: 3, memory: 1Gi}}", jobs(5)))
         )
@@ -52,11 +52,11 @@ async def test_messages_that_come_twice_or_late_change_no_outcome():
     assert [[each.memory_bytes // MI for each in record.attempts] for record in records] == [
         [64, 128, 256]
     ] * 5
-    assert len(fleet.attempts.orders) == 15
+    assert len(fleet.nodes.orders) == 15
 
 
 async def test_a_terminated_job_holds_up_no_other():
-    async with scripted_fleet(lambda order: Behaviour()) as fleet:
+    async with staged(lambda order: Behaviour()) as fleet:
         first, second = await fleet.load(load(jobs(2)))
         await fleet.until(fleet.pool.job_sets, lambda sets: sets and sets[0].waiting == 2)
         await fleet.client.get_workflow_handle(first).terminate()
@@ -65,7 +65,7 @@ async def test_a_terminated_job_holds_up_no_other():
 
 
 async def test_the_configuration_outlasts_the_pool():
-    async with scripted_fleet(lambda order: Behaviour()) as fleet:
+    async with staged(lambda order: Behaviour()) as fleet:
         await fleet.load(load("{kind: Queue, name: default, maxResources: {memory: 1Mi}}"))
         before = await run_id_of(fleet.client, POOL)
         await fleet.client.get_workflow_handle(POOL).terminate()
@@ -75,7 +75,7 @@ async def test_the_configuration_outlasts_the_pool():
 
 
 async def test_an_unsound_change_is_refused_whole():
-    async with scripted_fleet(lambda order: Behaviour()) as fleet:
+    async with staged(lambda order: Behaviour()) as fleet:
         await fleet.load(load("{kind: RetryPolicy, name: p}", "{kind: Queue, name: q, retryPolicies: [p]}"))
         change = Change(
             queues=load("{kind: Queue, name: new}").change.queues,

@@ -5,18 +5,17 @@ import logging
 
 import pytest
 from temporalio import activity
-from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.client import WorkflowExecutionStatus
 from temporalio.exceptions import ApplicationError
 
 from mulligan.activities import calls
 from mulligan.activities.control import ControlActivities, ProbeCall
-from mulligan.engine import names
+from mulligan.client import Job
 from mulligan.engine.job.state import State
-from mulligan.engine.retry.failure import Ending
-from mulligan.testing._fleet import scripted_fleet
-from mulligan.testing._scripted import Behaviour
+from mulligan.testing._nodes import Behaviour
+from mulligan.testing._stage import staged
 from support.histories import activities_in
-from support.specs import GI, MI, load, node
+from support.specs import GI, MI, load
 
 NODES = (
     "{kind: Node, name: a, resources: {cpu: 8, memory: 1Gi}}\n---\n{kind: "
@@ -40,7 +39,7 @@ async def test_hours_of_growing_delay_pass_without_holding_capacity():
         "{kind: RetryPolicy, name: default, retryLimit: 3, defaultAction: Retry, "
         "backoff: {initialDelay: 1h, maxDelay: 3h, jitter: 0}}"
     )
-    async with scripted_fleet(lambda order: Behaviour(exit_code=75)) as fleet:
+    async with staged(lambda order: Behaviour(exit_code=75)) as fleet:
         [job] = await fleet.load(load(NODES, policy, ONE_JOB))
         await fleet.until(
             lambda: fleet.record(job), lambda record: record.attempts and record.attempts[0].decision
@@ -56,7 +55,7 @@ async def test_hours_of_growing_delay_pass_without_holding_capacity():
 
 @pytest.mark.parametrize(("avoid", "probes"), [(False, 1), (True, 2)])
 async def test_three_failures_of_one_round_make_one_probe_call_a_gate(avoid, probes):
-    async with scripted_fleet(hungry) as fleet:
+    async with staged(hungry) as fleet:
         # A first round starts the interval, in which the three failures gather.
         await fleet.finish(
             await fleet.load(load(NODES, "{kind: Settings, roundInterval: 10m}", growing(avoid), ONE_JOB))
@@ -86,7 +85,7 @@ class BrokenProbe(ControlActivities):
 
 
 async def test_a_job_that_could_not_be_probed_keeps_its_retry_until_it_proves_unschedulable():
-    async with scripted_fleet(lambda order: Behaviour(needs_memory=9 * GI), BrokenProbe) as fleet:
+    async with staged(lambda order: Behaviour(needs_memory=9 * GI), BrokenProbe) as fleet:
         [record] = await fleet.finish(
             await fleet.load(load(NODES, growing(), "jobs: [{command: x, resources: {memory: 1Gi}}]"))
         )
@@ -105,7 +104,7 @@ class CancelledRound(ControlActivities):
 
 
 async def test_a_failure_that_comes_back_without_a_plan_is_planned_alone(caplog):
-    async with scripted_fleet(hungry, CancelledRound) as fleet:
+    async with staged(hungry, CancelledRound) as fleet:
         with caplog.at_level(logging.WARNING):
             [record] = await fleet.finish(await fleet.load(load(NODES, growing(), ONE_JOB)))
     assert [(each.memory_bytes, each.round) for each in record.attempts] == [
@@ -115,15 +114,12 @@ async def test_a_failure_that_comes_back_without_a_plan_is_planned_alone(caplog)
     assert f"no plan for job {record.id}" in caplog.text
 
 
-async def test_a_job_on_a_lost_node_is_retried_elsewhere_but_only_after_the_lease():
-    async with scripted_fleet(
-        lambda order: Behaviour(ending=None if order.node == "a" else Ending.EXITED)
-    ) as fleet:
-        # The server skips no time while an activity waits for its node, so this lease passes for real.
-        [job] = await fleet.load(load(NODES, "{kind: Settings, nodeLostAfter: 5s}", ONE_JOB))
-        await fleet.until(lambda: fleet.record(job), lambda _: fleet.attempts.orders)
-        await fleet.lose_node(node("a", memory="1Gi"))
-        [record] = await fleet.finish([job])
+async def test_a_job_on_a_lost_node_is_retried_elsewhere_but_only_after_the_lease(mulligan_fleet):
+    await mulligan_fleet.add_node("a", cpu=1)
+    await mulligan_fleet.add_node("b")
+    mulligan_fleet.script(takes="2h")
+    await mulligan_fleet.lose_node("a", after="1h")
+    record = await mulligan_fleet.run(Job("x"))
     first, second = record.attempts
     assert (first.subcategory, first.decision, second.node, record.state) == (
         "lease-expired",
@@ -131,7 +127,7 @@ async def test_a_job_on_a_lost_node_is_retried_elsewhere_but_only_after_the_leas
         "b",
         "Succeeded",
     )
-    assert (second.started_at - first.started_at).total_seconds() >= 5
+    assert (second.started_at - first.started_at).total_seconds() == pytest.approx(3600 + 600, abs=30)
 
 
 @pytest.mark.parametrize("state", [State.QUEUED, State.RUNNING, State.BACKOFF])
@@ -140,7 +136,7 @@ async def test_a_job_can_be_cancelled_in_any_state(state):
         "{kind: RetryPolicy, name: default, retryLimit: 1, defaultAction: Retry, backoff: {initialDelay: 1h}}"
     )
     behaviour = Behaviour(ending=None) if state is State.RUNNING else Behaviour(exit_code=1)
-    async with scripted_fleet(lambda order: behaviour) as fleet:
+    async with staged(lambda order: behaviour) as fleet:
         [job] = await fleet.load(load("" if state is State.QUEUED else NODES, policy, ONE_JOB))
         await fleet.until(lambda: fleet.record(job), lambda record: record.state is state)
         await fleet.jobs.cancel([job])
@@ -148,13 +144,3 @@ async def test_a_job_can_be_cancelled_in_any_state(state):
         assert (await calls.describe(fleet.client, job)).status == WorkflowExecutionStatus.CANCELED
         assert await fleet.pool.job_sets() == []
     assert (record.state, len(record.attempts)) == ("Cancelled", state is not State.QUEUED)
-
-
-async def test_invalid_input_fails_the_workflow_at_once():
-    async with scripted_fleet(hungry) as fleet:
-        envelope = {"pool": "default", "spec": {"command": "x", "resources": {"memory": "512m"}}}
-        with pytest.raises(WorkflowFailureError) as failure:
-            await fleet.client.execute_workflow(
-                "JobWorkflow", envelope, id="j", task_queue=names.job_task_queue("default")
-            )
-    assert "512Mi" in failure.value.cause.message

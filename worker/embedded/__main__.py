@@ -1,4 +1,4 @@
-"""The embedded stack's process: `python -m mulligan.worker.embedded HOME TEMPORAL`. Guests start it."""
+"""The embedded stack's process. A guest starts it, with the home, the `temporal` program and its logging."""
 
 import asyncio
 import logging
@@ -22,6 +22,7 @@ from mulligan.worker.embedded.guest import POLL_INTERVAL, GuestFiles, Reply, Req
 from mulligan.worker.embedded.hosting import HostedPool
 from mulligan.worker.embedded.server import Server, dev_server
 from mulligan.worker.machine import cgroup_parent, with_machine_defaults
+from mulligan.worker.observing import Observing, observe
 
 DEFAULT_NODE = NodeSpec(name="local")
 _CANCEL_SECONDS = 20
@@ -175,23 +176,30 @@ def _remove(guests: list[GuestFiles]) -> None:
         shutil.rmtree(guest.folder, ignore_errors=True)
 
 
-async def main(files: StackFiles, program: str) -> None:
+async def main(files: StackFiles, program: str, observing: Observing) -> None:
     task = asyncio.current_task()
     assert task
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     try:
+        observe(observing)
         async with dev_server(program, files) as server, AsyncExitStack() as resources:
-            write_json(files.address, server.where.model_dump())
+            write_json(files.address, server.where.but(metrics=observing.metrics).model_dump())
             await Stack(files, server, resources).serve()
     except MulliganError as error:
         log.error("%s", error)
         for guest in guests_of(files):
-            write_json(guest.reply, Reply(state="failed", message=str(error)).model_dump())
+            write_json(
+                guest.reply,
+                Reply(
+                    state="refused" if isinstance(error, InputError) else "failed", message=str(error)
+                ).model_dump(),
+            )
     finally:
         files.address.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     with suppress(asyncio.CancelledError):
-        asyncio.run(main(StackFiles(Path(sys.argv[1])), sys.argv[2]))
+        asyncio.run(
+            main(StackFiles(Path(sys.argv[1])), sys.argv[2], Observing.model_validate_json(sys.argv[3]))
+        )

@@ -18,6 +18,7 @@ from mulligan.engine.model import Model
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.embedded.binary import temporal_program
 from mulligan.worker.embedded.server import end_orphan
+from mulligan.worker.observing import Observing
 
 POLL_INTERVAL = 0.03
 _MOST_LOG_BYTES = 4 << 20
@@ -32,6 +33,8 @@ class Request(Model):
     inheritance: Inheritance
     # To cancel if the guest is killed.
     jobs: tuple[str, ...] = ()
+    # Counts only from the guest that starts the stack.
+    observing: Observing = Observing()
 
 
 class Reply(Model):
@@ -120,7 +123,15 @@ class Guest:
         try:
             with log.open("wb" if log.exists() and log.stat().st_size > _MOST_LOG_BYTES else "ab") as output:
                 self._daemon = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "mulligan.worker.embedded", self._stack.home, program],
+                    [
+                        sys.executable,
+                        "-P",
+                        "-m",
+                        "mulligan.worker.embedded",
+                        self._stack.home,
+                        program,
+                        self._request.observing.model_dump_json(),
+                    ],
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,

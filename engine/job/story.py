@@ -1,6 +1,7 @@
 """A job's record, in words."""
 
-from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
+from mulligan.engine.errors import JobFailedError
+from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.retry.plan import Decision
 from mulligan.engine.spec.durations import format_duration
@@ -8,13 +9,19 @@ from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.words import count
 
 
-def label(record: JobRecord | ArrayRecord) -> str:
+def label(record: Record) -> str:
     index = record.index if isinstance(record, JobRecord) else None
     return record.name if index is None else f"{record.name}[{index}]"
 
 
 def category(attempt: Attempt) -> str:
     return "/".join(filter(None, (attempt.category, attempt.subcategory)))
+
+
+def seconds_of(attempt: Attempt) -> float | None:
+    """How long it ran, once it has ended."""
+    start, end = attempt.started_at, attempt.finished_at
+    return max(round((end - start).total_seconds(), 2), 0) if start and end else None
 
 
 def what_happened(attempt: Attempt) -> str:
@@ -56,7 +63,7 @@ def new_try(attempt: Attempt, before: Attempt) -> str:
     return f"attempt {attempt.number} runs on {attempt.node} with {' and '.join(terms)}."
 
 
-def ending(record: JobRecord | ArrayRecord) -> str:
+def ending(record: Record) -> str:
     if isinstance(record, ArrayRecord):
         return record.message or f"all {count(record.size, 'job')} succeeded."
     if record.state is State.SUCCEEDED:
@@ -68,9 +75,19 @@ def ending(record: JobRecord | ArrayRecord) -> str:
         )
         return f"succeeded on attempt {last.number}{peak}."
     if record.state is State.CANCELLED:
-        return record.message or "cancelled."
+        return (
+            f"Cancelled ({record.reason}). {record.message}"
+            if record.reason
+            else record.message or "cancelled."
+        )
     final = record.attempts and record.attempts[-1].decision == record.reason
     return (
         f"{what_happened(record.attempts[-1]) + ' ' if final else ''}Failed ({record.reason}). "
         f"{record.message}"
     )
+
+
+def if_succeeded(record: Record) -> Record:
+    if record.state is not State.SUCCEEDED:
+        raise JobFailedError(f"{record.id}: {ending(record)}", record)
+    return record

@@ -1,0 +1,37 @@
+"""The examples at the foot of each command's help."""
+
+EXAMPLES = {
+    "mulligan": ["run --memory 64Mi -- python train.py", "up", "submit sweep.yaml", "top"],
+    "run": ["run --memory 64Mi -- python train.py", "run -f sweep.yaml"],
+    "up": ["up", "up -f nodes.yaml --metrics 9464"],
+    "worker": ["worker --pool gpu --metrics 0.0.0.0:9464 --log-format json"],
+    "node": ["node", "node --name a --memory 60Gi --label zone=east"],
+    "apply": ["apply -f policy.yaml -f queues.yaml"],
+    "get": ["get", "get policies default", "get schedules"],
+    "delete": ["delete policy sturdy", "delete schedule nightly"],
+    "schema": ["schema > mulligan.schema.json"],
+    "submit": ["submit sweep.yaml"],
+    "wait": ["wait train-4k2m7qx5ab", "wait --set sweep --json"],
+    "cancel": ["cancel train-4k2m7qx5ab", "cancel --set sweep"],
+    "reprioritize": ["reprioritize --set sweep --priority -5"],
+    "retry": ["retry --set sweep"],
+    "ls": ["ls", "ls --set sweep --state failed"],
+    "show": ["show train-4k2m7qx5ab"],
+    "logs": ["logs -f train-4k2m7qx5ab", "logs train-4k2m7qx5ab --attempt 1"],
+    "why": ["why train-4k2m7qx5ab"],
+    "top": ["top", "top --json"],
+    "rounds": ["rounds --limit 5"],
+    "nodes": ["nodes --json"],
+    "cordon": ["cordon a b"],
+    "uncordon": ["uncordon a b"],
+    "drain": ["drain a"],
+    "stats": ["stats", "stats train --queue research"],
+    "clear": ["cooldown clear train"],
+    "explain": ["explain -f policy.yaml --memory 1Gi oom oom exit:75"],
+    "simulate": ["simulate trace.csv --plot memory.png"],
+}
+
+
+def examples(command: str) -> str:
+    """The backspace keeps the lines from being filled into a paragraph."""
+    return "\n".join(["\b", "Examples:", *(f"  mulligan {each}" for each in EXAMPLES[command])])

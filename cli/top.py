@@ -1,0 +1,133 @@
+"""`mulligan top`."""
+
+import asyncio
+import sys
+from datetime import datetime
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from mulligan.cli.session import pool_named
+from mulligan.cli.terminal import print_json
+from mulligan.client._connect import plain_errors
+from mulligan.client._pool import Decided, PoolClient
+from mulligan.engine.errors import UnavailableError
+from mulligan.engine.model import Model
+from mulligan.engine.pool.status import NodeStatus, QueueStatus, in_use
+from mulligan.engine.spec.durations import format_duration
+from mulligan.engine.spec.quantities import CPU, MEMORY, describe_memory, parse_amount
+from mulligan.engine.words import count, printable
+
+_DECISIONS = 15
+_BAR = 10
+# The title, and for each table a gap and its headings.
+_FRAME_LINES = 7
+_COLOURS = {"Ready": "green", "Away": "red", "retry": "green"}
+
+
+class Overview(Model):
+    queues: list[QueueStatus]
+    nodes: list[NodeStatus]
+    decisions: list[Decided]
+
+
+async def top(pool: str, interval: float, *, once: bool, as_json: bool) -> None:
+    console = Console()
+    async with pool_named(pool) as client:
+        seen = await _look(client)
+        if as_json:
+            print_json(seen)
+        elif once or not sys.stdout.isatty():
+            Console(width=None if sys.stdout.isatty() else 200).print(_screen(pool, seen, sys.maxsize))
+        else:
+            with Live(console=console, screen=True, auto_refresh=False) as live:
+                status = ""
+                while True:
+                    live.update(_screen(pool, seen, console.height, status or "Ctrl-C quits."), refresh=True)
+                    await asyncio.sleep(interval)
+                    try:
+                        with plain_errors(client.client):
+                            seen, status = await _look(client), ""
+                    except UnavailableError as error:
+                        status = f"Out of date: {error}"
+
+
+async def _look(pool: PoolClient) -> Overview:
+    return Overview(
+        queues=await pool.queues(), nodes=await pool.nodes(), decisions=await pool.decisions(_DECISIONS)
+    )
+
+
+def _screen(pool: str, seen: Overview, height: int, status: str = "") -> RenderableType:
+    roots = [queue for queue in seen.queues if "." not in queue.name]
+    title = (
+        f"Pool {pool} at {datetime.now():%H:%M:%S}: {sum(each.running for each in roots)} running, "
+        f"{sum(each.waiting for each in roots)} waiting, {count(len(seen.nodes), 'node')}. {status}"
+    )
+    tables = [_queues(seen.queues), _nodes(seen.nodes), _decisions(seen.decisions)]
+    # The short tables are shown whole, and the long ones share what is left.
+    room, shares = height - _FRAME_LINES, {}
+    for left, position in enumerate(sorted(range(len(tables)), key=lambda each: len(tables[each]))):
+        shares[position] = min(len(tables[position]) - 1, max(room // (len(tables) - left), 1))
+        room -= shares[position]
+    drawn = (part for position, rows in enumerate(tables) for part in ("", _table(rows, shares[position])))
+    return Group(Text(printable(title.strip()), style="bold", no_wrap=True), *drawn)
+
+
+def _table(rows: list[list[str]], most: int) -> Table:
+    headings, *body = rows
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, no_wrap=True)
+    if len(body) > most:
+        body = [*body[: most - 1], [f"and {len(body) - most + 1} more"]]
+    for row in body:
+        table.add_row(*(Text(printable(cell), style=_COLOURS.get(cell, "")) for cell in row))
+    return table
+
+
+def _bar(share: float) -> str:
+    return ("█" * round(min(share, 1) * _BAR)).ljust(_BAR, "·")
+
+
+def _queues(queues: list[QueueStatus]) -> list[list[str]]:
+    busiest = sorted(queues, key=lambda queue: not (queue.waiting or queue.running))
+    return [["QUEUE", "WAITING", "RUNNING", "SHARE"]] + [
+        [
+            each.name,
+            str(each.waiting),
+            str(each.running),
+            f"{_bar(each.dominant_share)} {each.dominant_share:.0%}",
+        ]
+        for each in busiest
+    ]
+
+
+def _nodes(nodes: list[NodeStatus]) -> list[list[str]]:
+    def load(node: NodeStatus, resource: str) -> str:
+        used, total = (parse_amount(resource, each[resource]) for each in (node.used, node.resources))
+        return f"{_bar(used / (total or 1))} {in_use(node, resource)}"
+
+    troubled_first = sorted(nodes, key=lambda node: node.state == "Ready")
+    return [["NODE", "STATE", "JOBS", "CPU", "MEMORY"]] + [
+        [each.name, each.state, str(each.jobs), load(each, CPU), load(each, MEMORY)]
+        for each in troubled_first
+    ]
+
+
+def _decisions(decisions: list[Decided]) -> list[list[str]]:
+    return [["TIME", "JOB", "ATTEMPT", "FAILURE", "DECISION", "NEXT"]] + [
+        [
+            f"{each.decided_at.astimezone():%H:%M:%S}",
+            each.job,
+            str(each.attempt),
+            each.category,
+            each.decision,
+            "-"
+            if each.delay_seconds is None
+            else f"{describe_memory(each.memory_bytes)} in {format_duration(round(each.delay_seconds, 1))}",
+        ]
+        for each in decisions
+    ]

@@ -1,0 +1,168 @@
+"""The async client. Its public names are permanent."""
+
+import asyncio
+import codecs
+import logging
+import os
+import time
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import aclosing
+from typing import Self
+
+from temporalio.client import Client as TemporalClient
+
+from mulligan.client import _submitting
+from mulligan.client._connect import connect, plain_errors, with_our_converter
+from mulligan.client._files import Source, read_files
+from mulligan.client._jobs import JobClient
+from mulligan.client._logs import read_log
+from mulligan.client._pool import PoolClient, pool_name
+from mulligan.client._watching import Watcher
+from mulligan.engine.errors import InputError, WaitTimeoutError
+from mulligan.engine.job import story
+from mulligan.engine.job.events import Event, Narrator
+from mulligan.engine.job.record import JobRecord, Record
+from mulligan.engine.spec.documents import Bundle, from_fields
+from mulligan.engine.spec.draft import Job, spec_of
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.source import Origin
+
+log = logging.getLogger("mulligan.client")
+
+
+class Client:
+    """Talks to one pool. Every error that it raises is a `MulliganError`."""
+
+    def __init__(self, temporal: TemporalClient, *, pool: str | None = None) -> None:
+        """Shares the connection of a Temporal client, and leaves that client as it is."""
+        self._temporal = temporal
+        self._pool = PoolClient(with_our_converter(temporal), pool_name(pool))
+        self._jobs = JobClient(self._pool)
+        self._watcher = Watcher(self._jobs, log.warning)
+
+    @classmethod
+    async def connect(cls, *, pool: str | None = None) -> Self:
+        """To the Temporal server that is configured, else to the running embedded stack."""
+        return cls(await connect(), pool=pool)
+
+    @property
+    def temporal(self) -> TemporalClient:
+        """The Temporal client, for your own workers and workflows."""
+        return self._temporal
+
+    async def apply(self, *sources: Source) -> None:
+        """Applies settings, queues, policies and categories, from files or mappings: all, or none."""
+        bundle = _read(sources)
+        if not bundle.change.documents:
+            raise InputError(
+                "there is nothing to apply. Give Settings, a Queue, a RetryPolicy or ErrorCategories."
+            )
+        await self._apply(bundle)
+
+    async def submit(self, job: Job) -> str:
+        """Returns the job's id, once the job is durable."""
+        return (await self.submit_many([job]))[0]
+
+    async def submit_many(self, jobs: Iterable[Job]) -> list[str]:
+        """They form one job set, and may name each other in `after`. If one is wrong, none is submitted."""
+        written = [(spec_of(job), Origin(path=("jobs", position))) for position, job in enumerate(jobs)]
+        return await self._submit(Bundle(jobs=written))
+
+    async def submit_file(self, path: str | os.PathLike[str]) -> list[str]:
+        """Submits the jobs in a file. Its configuration is for `apply`."""
+        if not (bundle := _read([path])).jobs:
+            raise InputError(f"{os.fspath(path)}: there are no jobs. List them under `jobs:`.")
+        return await self._submit(bundle)
+
+    async def run(self, job: Job) -> Record:
+        """Submits and waits. Raises `JobFailedError`, with the record, unless the job succeeds."""
+        return story.if_succeeded(await self.wait(await self.submit(unscheduled(job))))
+
+    async def get(self, job_id: str) -> Record:
+        """The job or array as it is now."""
+        with plain_errors(self._temporal):
+            return await self._jobs.record(job_id)
+
+    async def wait(self, job_id: str, *, timeout: float | None = None) -> Record:
+        """Returns the final record, whatever its state. It waits through any outage."""
+        try:
+            async with asyncio.timeout(timeout):
+                with plain_errors(self._temporal):
+                    return await self._watcher.wait(job_id)
+        except TimeoutError:
+            raise WaitTimeoutError(
+                f"job {job_id} has not ended after {timeout} seconds. It goes on."
+            ) from None
+
+    async def events(self, job_id: str) -> AsyncIterator[Event]:
+        """All that has happened to the job, then what happens, until it ends."""
+        narrator = Narrator()
+        with plain_errors(self._temporal):
+            async with aclosing(self._watcher.records(job_id)) as records:
+                async for record in records:
+                    for event in narrator.read(record):
+                        yield event
+
+    async def logs(self, job_id: str, *, attempt: int | None = None, rank: int = 0) -> str:
+        """Both streams of an attempt so far, by default the latest's. Empty if the job has not run."""
+        with plain_errors(self._temporal):
+            record = await self._jobs.one_job(job_id)
+            if attempt is None and not record.attempts:
+                return ""
+            number = len(record.attempts) if attempt is None else attempt
+            pieces = [each.data async for each in read_log(self._jobs, record, number, rank, follow=False)]
+        return b"".join(pieces).decode(errors="replace")
+
+    async def follow_logs(self, job_id: str, *, rank: int = 0) -> AsyncIterator[str]:
+        """The output of every attempt as it is written, in pieces, until the job ends."""
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        with plain_errors(self._temporal):
+            await self._jobs.one_job(job_id)
+            async for event in self.events(job_id):
+                if event.kind == "started" and event.attempt and isinstance(event.record, JobRecord):
+                    async for output in read_log(
+                        self._jobs, event.record, event.attempt.number, rank, follow=True
+                    ):
+                        yield decoder.decode(output.data)
+
+    async def cancel(self, job_id: str) -> bool:
+        """Asks a job or array to stop. False if it had already ended."""
+        with plain_errors(self._temporal):
+            await self._jobs.find(job_id)
+            return (await self._jobs.cancel([job_id]))[0]
+
+    async def reprioritize(self, job_id: str, priority: float) -> bool:
+        """Lower runs first. False if the job had already ended."""
+        checked = from_fields(JobSpec, {"command": "true", "priority": priority}).priority
+        with plain_errors(self._temporal):
+            await self._jobs.find(job_id)
+            return (await self._jobs.reprioritize([job_id], checked))[0]
+
+    async def _apply(self, bundle: Bundle) -> None:
+        with plain_errors(self._temporal):
+            for doubt in bundle.doubts(bundle.check_config(await self._pool.config())):
+                log.warning(doubt)
+            await self._pool.change(bundle.change)
+
+    async def _submit(self, bundle: Bundle) -> list[str]:
+        submissions = _submitting.prepare(self._pool.name, bundle.jobs, now=await self._now())
+        with plain_errors(self._temporal):
+            bundle.check_jobs(await self._pool.config())
+            await _submitting.submit(self._pool, submissions)
+        return list(map(_submitting.public_id, submissions))
+
+    async def _now(self) -> float:
+        return time.time()
+
+
+def unscheduled(job: Job) -> Job:
+    if job.schedule:
+        raise InputError("schedule: a schedule never ends, so it cannot be waited for. Use `submit`.")
+    return job
+
+
+def _read(sources: Sequence[Source]) -> Bundle:
+    bundle = read_files(sources)
+    for warning in bundle.warnings:
+        log.warning(warning)
+    return bundle

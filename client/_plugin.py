@@ -1,0 +1,89 @@
+"""Sets a team's Temporal worker up for `run_job`."""
+
+from dataclasses import replace
+from typing import Any
+
+from temporalio import activity
+from temporalio.contrib.pydantic import PydanticPayloadConverter
+from temporalio.converter import DataConverter, DefaultPayloadConverter
+from temporalio.exceptions import ApplicationError
+from temporalio.plugin import SimplePlugin
+from temporalio.worker import Interceptor, WorkerConfig, WorkflowInterceptorClassInput, WorkflowRunner
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
+
+from mulligan.client._connect import with_our_converter
+from mulligan.client._jobs import JobClient
+from mulligan.client._pool import PoolClient, pool_name
+from mulligan.client._submitting import prepare
+from mulligan.engine import names
+from mulligan.engine.errors import MulliganError
+from mulligan.engine.spec.base import as_name
+from mulligan.engine.spec.documents import Bundle
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.source import Origin
+from mulligan.workflows.child import PLUGIN_MARK
+
+
+def _converter(theirs: DataConverter | None) -> DataConverter:
+    """A converter of the team's own stays. The default cannot carry a record, should they return one."""
+    theirs = theirs or DataConverter.default
+    is_default = theirs.payload_converter_class is DefaultPayloadConverter
+    return replace(theirs, payload_converter_class=PydanticPayloadConverter) if is_default else theirs
+
+
+def _runner(theirs: WorkflowRunner | None) -> WorkflowRunner:
+    theirs = theirs or SandboxedWorkflowRunner()
+    if not isinstance(theirs, SandboxedWorkflowRunner):
+        return theirs
+    return replace(theirs, restrictions=theirs.restrictions.with_passthrough_modules("mulligan"))
+
+
+class _Mark(Interceptor):
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
+        input.unsafe_extern_functions[PLUGIN_MARK] = bool
+
+
+class MulliganPlugin(SimplePlugin):
+    """Give it to a Temporal client, whose workers then have it too, or to a worker or a replayer."""
+
+    def __init__(self, *, pool: str | None = None) -> None:
+        self._pool = pool_name(pool)
+        super().__init__(
+            "mulligan",
+            data_converter=_converter,
+            interceptors=[_Mark()],
+            workflow_runner=_runner,
+            workflow_failure_exception_types=[MulliganError],
+        )
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        config, theirs = super().configure_worker(config), list(config.get("activities") or ())
+        if config.get("workflows") and not any(
+            isinstance(getattr(each, "__self__", None), MulliganPlugin) for each in theirs
+        ):
+            config["activities"] = [*theirs, self._prepare_job, self._read_record]
+            if not theirs:
+                # It would otherwise begin to take the tasks of the team's activity workers, and fail them.
+                config["no_remote_activities"] = True
+        return config
+
+    @activity.defn(name=names.PREPARE_JOB)
+    async def _prepare_job(self, request: dict[str, Any]) -> list[Any]:
+        pool = _pool_of_activity(pool_name(request["pool"] or self._pool))
+        workflow_id = str(activity.info().workflow_id)
+        spec = JobSpec.model_validate(request["spec"])
+        bundle = Bundle(jobs=[(spec.but(job_set_id=spec.job_set_id or as_name(workflow_id)), Origin())])
+        bundle.check_jobs(await pool.config())
+        [(job_id, envelope, *_)] = prepare(pool.name, bundle.jobs, now=request["now"])
+        by = as_name(f"{envelope.submitted_by}, in workflow {workflow_id}")
+        return [job_id, envelope.but(submitted_by=by).as_input()]
+
+    @activity.defn(name=names.READ_RECORD)
+    async def _read_record(self, job_id: str) -> dict[str, Any]:
+        return (await JobClient(_pool_of_activity(self._pool)).record(job_id)).model_dump(mode="json")
+
+
+def _pool_of_activity(name: str) -> PoolClient:
+    if not activity.info().is_local:
+        raise ApplicationError("Only this worker's own workflows may call this.", non_retryable=True)
+    return PoolClient(with_our_converter(activity.client()), name)

@@ -1,0 +1,150 @@
+"""Jobs that run on a timetable, as Temporal Schedules."""
+
+from datetime import timedelta
+from zoneinfo import ZoneInfo
+
+from temporalio.client import (
+    Client,
+    Schedule,
+    ScheduleActionStartWorkflow,
+    ScheduleAlreadyRunningError,
+    ScheduleCalendarSpec,
+    ScheduleIntervalSpec,
+    ScheduleRange,
+    ScheduleSpec,
+    ScheduleState,
+    ScheduleUpdate,
+    ScheduleUpdateInput,
+)
+from temporalio.service import RPCError
+
+from mulligan.activities import calls
+from mulligan.activities.attributes import memo_of
+from mulligan.engine import names
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.model import Model, Moment
+from mulligan.engine.pages import job as job_page
+from mulligan.engine.spec.base import suggest
+from mulligan.engine.spec.cron import parse_schedule
+from mulligan.engine.spec.source import Origin, Problem
+
+
+class _Note(Model):
+    """Temporal gives back neither the expression nor, without decoding it, the job."""
+
+    name: str
+    schedule: str
+    queue: str
+    job_set_id: str | None
+    retry_policy: str | None
+    submitted_by: str | None
+
+
+class ScheduleListing(_Note):
+    """This is JSON that users read."""
+
+    paused: bool
+    next_run_at: Moment | None
+    last_job_id: str | None
+
+
+def check_zone(schedule: str, origin: Origin) -> None:
+    zone = parse_schedule(schedule).zone
+    try:
+        if zone != "UTC":
+            ZoneInfo(zone)
+    except (KeyError, ValueError, OSError):
+        message = f"unknown time zone {zone!r}. Write one like Europe/Paris."
+        raise InputError(origin.explain(Problem(("schedule",), message))) from None
+
+
+def _spec(schedule: str) -> ScheduleSpec:
+    def ranges(numbers: list[int]) -> list[ScheduleRange]:
+        return list(map(ScheduleRange, numbers))
+
+    zone, calendars, interval = parse_schedule(schedule)
+    return ScheduleSpec(
+        calendars=[
+            ScheduleCalendarSpec(
+                minute=ranges(each.minutes),
+                hour=ranges(each.hours),
+                day_of_month=ranges(each.days),
+                month=ranges(each.months),
+                day_of_week=ranges(each.weekdays),
+            )
+            for each in calendars
+        ],
+        intervals=[ScheduleIntervalSpec(timedelta(seconds=round(interval)))] if interval else [],
+        time_zone_name=zone,
+    )
+
+
+async def put(client: Client, run_id: str, envelope: Envelope, expression: str) -> bool:
+    """False if it replaced a schedule of that name, which then stays paused if it was."""
+    spec = envelope.spec
+    note = _Note(
+        name=spec.name,
+        schedule=expression,
+        queue=spec.queue,
+        job_set_id=spec.job_set_id,
+        retry_policy=spec.retry_policy,
+        submitted_by=envelope.submitted_by,
+    )
+    action = ScheduleActionStartWorkflow(
+        envelope.workflow_type,
+        envelope.as_input(),
+        id=run_id,
+        task_queue=names.job_task_queue(envelope.pool),
+        memo={**memo_of(envelope), names.SCHEDULE_MEMO: note},
+        static_summary=job_page.summary(envelope),
+    )
+
+    def with_state(state: ScheduleState) -> Schedule:
+        return Schedule(action=action, spec=_spec(expression), state=state)
+
+    def replaced(old: ScheduleUpdateInput) -> ScheduleUpdate:
+        return ScheduleUpdate(with_state(old.description.schedule.state))
+
+    schedule_id = names.schedule_id(envelope.pool, spec.name)
+    try:
+        await client.create_schedule(schedule_id, with_state(ScheduleState()))
+    except ScheduleAlreadyRunningError:
+        await client.get_schedule_handle(schedule_id).update(replaced)
+        return False
+    return True
+
+
+async def listings(client: Client, pool: str) -> list[ScheduleListing]:
+    """Temporal's index may lag a moment behind a new one."""
+    prefix = names.schedule_id(pool, "")
+    ids = sorted([each.id async for each in await client.list_schedules() if each.id.startswith(prefix)])
+    return list(filter(None, await calls.for_each(ids, lambda each: _listing(client, each))))
+
+
+async def _listing(client: Client, schedule_id: str) -> ScheduleListing | None:
+    try:
+        found = await client.get_schedule_handle(schedule_id).describe()
+    except RPCError as error:
+        if calls.is_gone(error):
+            return None
+        raise
+    raw = found.raw_description
+    if not (memo := raw.schedule.action.start_workflow.memo.fields.get(names.SCHEDULE_MEMO)):
+        return None
+    [note] = await client.data_converter.decode([memo], [_Note])
+    runs, paused = raw.info.recent_actions, found.schedule.state.paused
+    return ScheduleListing(
+        **dict(note),
+        paused=paused,
+        next_run_at=None if paused else next(iter(found.info.next_action_times), None),
+        last_job_id=runs[-1].start_workflow_result.workflow_id if runs else None,
+    )
+
+
+async def delete(client: Client, pool: str, name: str) -> None:
+    """Jobs that it has started go on."""
+    if not await _listing(client, names.schedule_id(pool, name)):
+        known = [each.name for each in await listings(client, pool)]
+        raise InputError(f"there is no schedule {name!r}. {suggest(name, known, 'Nothing was deleted.')}")
+    await client.get_schedule_handle(names.schedule_id(pool, name)).delete()

@@ -1,0 +1,84 @@
+"""A job's or an array's page, and the labels of its steps."""
+
+import shlex
+
+from mulligan.engine.job import story
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.orders import Order
+from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, Record
+from mulligan.engine.pages.markdown import link, page, section, sentence, text
+from mulligan.engine.spec.durations import format_duration
+from mulligan.engine.spec.quantities import CPU, MEMORY, describe_amount, describe_memory
+from mulligan.engine.words import count
+
+_MOST_ATTEMPTS = 25
+
+
+def summary(envelope: Envelope) -> str:
+    spec = envelope.spec
+    name = text(spec.name) + ("" if envelope.index is None else f", index {envelope.index},")
+    what = f"{count(spec.array or 0, 'job')} of " if envelope.is_array else ""
+    gang = f"{spec.replicas} replicas of " if spec.replicas > 1 else ""
+    size = " and ".join(describe_amount(each, spec.resources[each]) for each in (CPU, MEMORY))
+    return f"{name} in queue {text(spec.queue)}: {what}{gang}{size}"
+
+
+def attempt_label(order: Order) -> str:
+    rank = f", rank {order.id.rank}," if order.spec.replicas > 1 else ""
+    return (
+        f"attempt {order.id.number}{rank} on node {text(order.node)}, "
+        f"{describe_memory(order.resources[MEMORY])}"
+    )
+
+
+def delay_label(record: JobRecord, seconds: float) -> str:
+    cause = story.category(record.attempts[-1]) if record.attempts else ""
+    delay = format_duration(round(seconds, 1) or seconds)
+    return f"requeue delay {delay} after {text(cause)}" if cause else f"cooldown {delay}"
+
+
+def details(envelope: Envelope, record: Record, namespace: str) -> str:
+    state = f"**{record.state}**" + (f" ({text(record.reason)})" if record.reason else "")
+    words = envelope.spec.command
+    command = shlex.join(words) if isinstance(words, tuple) else words
+    facts = [
+        command and f"Command: {text(command, 300)}",
+        f"Job set {text(record.job_set_id)}, priority {record.priority:g}",
+        record.submitted_by and f"Submitted by {text(record.submitted_by)}",
+        envelope.array and f"Part of {link('an array', namespace, envelope.array)}",
+    ]
+    return page(
+        f"{state} {sentence(record.message)}" if record.message else state,
+        _counts(record) if isinstance(record, ArrayRecord) else _attempts(record, namespace),
+        section("Job", list(filter(None, facts))),
+    )
+
+
+def _counts(record: ArrayRecord) -> str:
+    return (
+        f"Of {count(record.size, 'job')}, {record.started} were made, {record.succeeded} succeeded, "
+        f"{record.failed} failed and {record.cancelled} were cancelled."
+    )
+
+
+def _attempts(record: JobRecord, namespace: str) -> str:
+    title = "Attempts" if len(record.attempts) <= _MOST_ATTEMPTS else f"The last {_MOST_ATTEMPTS} attempts"
+    return section(title, [_attempt(each, namespace) for each in record.attempts[-_MOST_ATTEMPTS:]])
+
+
+def _attempt(attempt: Attempt, namespace: str) -> str:
+    line = f"Attempt {attempt.number} on node {text(attempt.node)}, {describe_memory(attempt.memory_bytes)}: "
+    if (seconds := story.seconds_of(attempt)) is None:
+        return line + "running."
+    end = f"**{text(story.category(attempt))}**" if attempt.category else f"exit code {attempt.exit_code}"
+    line += (
+        f"{end if attempt.category or attempt.exit_code is not None else 'stopped'} "
+        f"after {format_duration(seconds)}"
+    )
+    line += f", peak {describe_memory(attempt.peak_memory_bytes)}." if attempt.peak_memory_bytes else "."
+    if attempt.decision:
+        line += f" Decision: {text(attempt.decision)}"
+        line += f" in {format_duration(round(attempt.delay_seconds, 1))}" if attempt.delay_seconds else ""
+        line += f", by policy {text(attempt.policy)}" if attempt.policy else ""
+        line += f", in {link('this round', namespace, attempt.round)}." if attempt.round else "."
+    return f"{line} {text(attempt.message, 300)}" if attempt.message else line

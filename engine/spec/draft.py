@@ -1,0 +1,80 @@
+"""A job as a Python program writes it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from datetime import timedelta
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from mulligan.engine.spec.documents import from_fields
+from mulligan.engine.spec.job import JobSpec
+
+Word = str | os.PathLike[str]
+Command = str | Sequence[Word]
+Time = str | float | timedelta
+
+
+@dataclass(frozen=True)
+class Job:
+    """Each field means what it does in a file. One that is wrong raises `InputError` at once."""
+
+    command: Command | None = None
+    _: KW_ONLY
+    name: str | None = None
+    queue: str | None = None
+    job_set_id: str | None = None
+    cpu: str | float | None = None
+    memory: str | int | None = None
+    gpu: int | None = None
+    resources: Mapping[str, str | float] | None = None
+    priority: float | None = None
+    time_limit: Time | None = None
+    grace_period: Time | None = None
+    env: Mapping[str, Word] | None = None
+    working_dir: Word | None = None
+    node_selector: Mapping[str, str] | None = None
+    tolerations: Sequence[Mapping[str, str]] | None = None
+    retry_policy: str | None = None
+    backoff: Mapping[str, Time] | None = None
+    fail_fast: bool | None = None
+    client_id: str | None = None
+    template: str | None = None
+    init: Sequence[Command] | None = None
+    start_window: Mapping[str, Time] | None = None
+    replicas: int | None = None
+    array: int | None = None
+    max_parallel: int | None = None
+    after: Sequence[str] | None = None
+    schedule: str | None = None
+    image: str | None = None
+
+    def __post_init__(self) -> None:
+        spec_of(self)
+
+
+def spec_of(job: Job) -> JobSpec:
+    written = {to_camel(field.name): as_written(getattr(job, field.name)) for field in fields(job)}
+    amounts = {name: amount for name in ("cpu", "memory", "gpu") if (amount := written.pop(name)) is not None}
+    if isinstance(others := written["resources"] or {}, dict):
+        written["resources"] = others | amounts
+    return from_fields(JobSpec, written)
+
+
+def as_written(value: object) -> Any:
+    """Python's values, as a file would give them."""
+    match value:
+        case timedelta():
+            return f"{value.total_seconds():.3f}s"
+        case os.PathLike():
+            return os.fspath(value)
+        case Mapping():
+            return {str(key): as_written(each) for key, each in value.items()}
+        case list() | tuple():
+            return [as_written(each) for each in value]
+        case bool():
+            return str(value).lower()
+        case int() | float():
+            return str(value)
+    return value

@@ -1,0 +1,84 @@
+"""JSON Schema of a document as people write it, for editors. The reader has the last word."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from pydantic_core import core_schema
+
+from mulligan.engine.spec import armada
+from mulligan.engine.spec.documents import API_VERSION, KINDS, SET_FIELDS
+from mulligan.engine.spec.job import JobSpec
+
+_SCALAR = ["string", "number", "boolean"]
+
+
+def _in_any_case(choices: list[str]) -> JsonSchemaValue:
+    """The list is what an editor offers."""
+    spelled = ("".join(f"[{each.upper()}{each.lower()}]" for each in choice) for choice in choices)
+    return {"anyOf": [{"enum": choices}, {"type": "string", "pattern": f"^({'|'.join(spelled)})$"}]}
+
+
+class _AsWritten(GenerateJsonSchema):
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        return super().str_schema(schema) | {"type": _SCALAR}
+
+    def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:
+        return _in_any_case(schema["expected"])
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        """Any field that has a default may be left empty."""
+        written = self.generate_inner(schema["schema"])
+        return (
+            written
+            if {"type": "null"} in written.get("anyOf", ())
+            else {"anyOf": [written, {"type": "null"}]}
+        )
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def json_schema() -> dict[str, Any]:
+    _, generated = models_json_schema(
+        [(model, "validation") for model in (*KINDS.values(), JobSpec)], schema_generator=_AsWritten
+    )
+    definitions = generated["$defs"]
+    job = definitions["JobSpec"]["properties"]
+    for name in ("init", "after"):
+        job[name]["anyOf"].append({"type": "string"})
+    definitions["JobSet"] = {
+        "type": "object",
+        "properties": {name: job.pop(name) for name in SET_FIELDS}
+        | {"jobs": {"type": "array", "items": {"$ref": "#/$defs/JobSpec"}}},
+        "required": ["jobs"],
+        "additionalProperties": False,
+    }
+    for model, fields in armada.FIELDS.items():
+        definitions[model]["properties"] |= {name: {"description": "Armada's."} for name in fields.split()}
+    kinds = {kind: model.__name__ for kind, model in KINDS.items()} | {"JobSet": "JobSet"}
+    common = {"apiVersion": {"enum": [API_VERSION, armada.API_VERSION]}, "kind": _in_any_case(list(kinds))}
+    for model in kinds.values():
+        definitions[model]["properties"] |= common
+    by_kind = [
+        {
+            "if": {"properties": {"kind": _in_any_case([kind])}, "required": ["kind"]},
+            "then": {"$ref": f"#/$defs/{model}"},
+        }
+        for kind, model in kinds.items()
+    ]
+    without_kind = {
+        "if": {"not": {"anyOf": [{"required": [key]} for key in ("kind", "application", "errorCategories")]}},
+        "then": {
+            "if": {"required": ["categories"]},
+            "then": {"$ref": "#/$defs/ErrorCategories"},
+            "else": {"$ref": "#/$defs/JobSet"},
+        },
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A Mulligan document",
+        "type": ["object", "null"],
+        "properties": common,
+        "allOf": [*by_kind, without_kind],
+        "$defs": definitions,
+    }

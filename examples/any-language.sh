@@ -1,0 +1,7 @@
+#!/bin/sh
+# Starts a job with Temporal's own CLI, as any of its SDKs could. Set TEMPORAL_ADDRESS first.
+set -e
+id=hello-$$
+temporal workflow start --type JobWorkflow --task-queue mulligan.default.jobs --workflow-id "$id" \
+  --input '{"spec": {"name": "hello", "command": "echo 42 > $MULLIGAN_RESULT_FILE", "resources": {"memory": "64Mi"}}}'
+temporal workflow result --workflow-id "$id"

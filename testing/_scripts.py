@@ -1,0 +1,61 @@
+"""What a test says that its jobs do."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from mulligan.engine.job.orders import Order
+from mulligan.engine.spec.base import Spec
+from mulligan.engine.spec.durations import Duration
+from mulligan.engine.spec.quantities import Memory
+from mulligan.testing._nodes import Behaviour
+
+ExitCode = Annotated[int, Field(ge=0, le=255)]
+Result = Callable[[Mapping[str, str]], Any]
+
+
+class Script(Spec):
+    needs: Memory = 0
+    takes: Duration = 0
+    starts_in: Duration = 0
+    exits: tuple[ExitCode, ...] = ()
+    fails_on: dict[str, ExitCode] = Field(default_factory=dict)
+    stderr: str = ""
+
+
+class Scripts:
+    def __init__(self) -> None:
+        self._by_name: dict[str | None, tuple[Script, Result]] = {}
+        self._exits_used: Counter[tuple[str, int]] = Counter()
+        self._played: set[str | None] = set()
+
+    def add(self, name: str | None, script: Script, result: Result) -> None:
+        self._by_name[name] = script, result
+
+    @property
+    def unplayed(self) -> list[str]:
+        return [name for name in self._by_name if name and name not in self._played]
+
+    def __call__(self, order: Order) -> Behaviour:
+        self._played.add(order.spec.name)
+        script, result = (
+            self._by_name.get(order.spec.name) or self._by_name.get(None) or (Script(), lambda _: None)
+        )
+        behaviour = Behaviour(
+            exit_code=script.fails_on.get(order.node, 0),
+            needs_memory=script.needs,
+            stderr=script.stderr,
+            seconds_to_start=script.starts_in,
+            seconds=script.takes,
+        )
+        if behaviour.exit_code or behaviour.passed_limit(order):
+            return behaviour
+        replica = order.id.job, order.id.rank
+        self._exits_used[replica] += 1
+        if exit_code := next(iter(script.exits[self._exits_used[replica] - 1 :]), 0):
+            return replace(behaviour, exit_code=exit_code)
+        return replace(behaviour, result=json.dumps(result(order.environment("", ""))).encode())

@@ -1,0 +1,126 @@
+"""The real workflows on the time-skipping server, with scripted nodes. `Fleet` is its public face."""
+
+import asyncio
+import os
+import shutil
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from temporalio.client import Client
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.testing import WorkflowEnvironment
+
+from mulligan.activities import calls
+from mulligan.activities.control import ControlActivities
+from mulligan.client._connect import add_attributes
+from mulligan.client._jobs import JobClient
+from mulligan.client._pool import PoolClient
+from mulligan.client._submitting import prepare, submit
+from mulligan.engine import names
+from mulligan.engine.errors import UnavailableError
+from mulligan.engine.job.orders import Order
+from mulligan.engine.job.record import Record
+from mulligan.engine.pool.messages import NodeNews
+from mulligan.engine.spec.documents import Bundle
+from mulligan.engine.spec.node import NodeSpec
+from mulligan.testing._nodes import Behaviour, ScriptedNodes
+from mulligan.worker.control import control_workers, running
+
+_REAL_SECONDS = 90
+
+T = TypeVar("T")
+
+
+class Stage:
+    def __init__(self, environment: WorkflowEnvironment, nodes: ScriptedNodes) -> None:
+        self._environment = environment
+        self._sequence = count(1)
+        self.specs: dict[str, NodeSpec] = {}
+        self.client: Client = environment.client
+        self.pool = PoolClient(self.client, names.DEFAULT_POOL)
+        self.pool.has_attributes = True
+        self.jobs = JobClient(self.pool)
+        self.nodes = nodes
+
+    async def load(self, bundle: Bundle) -> list[str]:
+        """Applies, adds the nodes, and submits. Returns the jobs' ids."""
+        if bundle.change.documents:
+            await self.pool.change(bundle.change)
+        for node in bundle.nodes:
+            await self.add_node(node)
+        submissions = prepare(self.pool.name, bundle.jobs, now=await self.now())
+        await submit(self.pool, submissions)
+        return [each.id for each in submissions]
+
+    async def add_node(self, spec: NodeSpec) -> None:
+        self.specs[spec.name] = spec
+        self.nodes.away.discard(spec.name)
+        await self._announce(spec, "up")
+
+    async def lose_node(self, name: str) -> None:
+        await self._announce(self.specs[name], "away")
+        await self.nodes.lose(name)
+
+    async def _announce(self, spec: NodeSpec, state: Literal["up", "away"]) -> None:
+        news = NodeNews(sequence=next(self._sequence), state=state, spec=spec, address=spec.name)
+        await calls.tell_pool(self.client, self.pool.name, [news])
+
+    async def now(self) -> float:
+        return (await self._environment.get_current_time()).timestamp()
+
+    async def skip(self, seconds: float) -> None:
+        """The server moves from timer to timer, and only while no workflow has work to do."""
+        await self._environment.sleep(timedelta(seconds=seconds))
+        if error := self.nodes.script_error:
+            raise error
+
+    async def record(self, job: str) -> Record:
+        return await self.jobs.record(job)
+
+    async def until(
+        self, look: Callable[[], Awaitable[T]], holds: Callable[[T], object] = bool, *, step: float = 0
+    ) -> T:
+        """Looks until the condition holds, and skips `step` seconds between looks."""
+        async with asyncio.timeout(_REAL_SECONDS):
+            while not holds(seen := await look()):
+                await asyncio.sleep(0.02)
+                if step:
+                    await self.skip(step)
+        return seen
+
+    async def finish(self, jobs: Sequence[str], *, step: float = 0) -> list[Record]:
+        for job in jobs:
+            await self.until(partial(calls.is_open, self.client, job), lambda is_open: not is_open, step=step)
+        return await calls.for_each(jobs, self.record)
+
+
+@asynccontextmanager
+async def staged(
+    script: Callable[[Order], Behaviour], effects: Callable[[Client], ControlActivities] = ControlActivities
+) -> AsyncIterator[Stage]:
+    """Time is skipped only on request. Left to itself, the server runs years ahead of an idle pool."""
+    search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    try:
+        environment = await WorkflowEnvironment.start_time_skipping(
+            data_converter=pydantic_data_converter,
+            test_server_existing_path=shutil.which("temporal-test-server", path=search_path),
+        )
+    except RuntimeError as error:
+        raise UnavailableError(
+            f"cannot start Temporal's time-skipping server ({str(error)[:300]}). "
+            "Where it cannot be downloaded, put `temporal-test-server` on PATH."
+        ) from None
+    async with environment:
+        client = environment.client
+        await add_attributes(client)
+        nodes = ScriptedNodes(client, script)
+        workers = control_workers(client, names.DEFAULT_POOL, [*effects(client).all(), nodes.begin], [nodes])
+        with environment.auto_time_skipping_disabled():
+            async with running(workers):
+                yield Stage(environment, nodes)

@@ -1,0 +1,71 @@
+"""The public test kit."""
+
+import pytest
+
+from mulligan.client import InputError, Job, WaitTimeoutError
+from mulligan.testing import Fleet
+
+RETRYING = {"kind": "RetryPolicy", "name": "default", "retryLimit": 5, "defaultAction": "Retry"}
+
+
+async def test_a_script_meets_the_limits_that_a_process_would(mulligan_fleet):
+    longer = {"action": "Retry", "onCategory": "timeout", "mutate": {"timeLimit": {"factor": 2}}}
+    moving = {"action": "Retry", "onCategory": "disk", "mutate": {"affinity": {"avoidSameNode": True}}}
+    await mulligan_fleet.apply(
+        RETRYING | {"rules": [longer, moving]},
+        {
+            "categories": [
+                {
+                    "name": "disk",
+                    "rules": [{"onTerminationMessage": {"pattern": "I/O"}, "onExitCodes": {"values": [74]}}],
+                }
+            ]
+        },
+        {"kind": "Node", "name": "a", "resources": {"cpu": 1}},
+        {"kind": "Node", "name": "b"},
+    )
+    mulligan_fleet.script(
+        starts_in="7m",
+        takes="90m",
+        fails_on={"a": 74},
+        stderr="I/O error",
+        exits=[3],
+        result=lambda env: env["MULLIGAN_NODE"],
+    )
+    record = await mulligan_fleet.run(Job("x", time_limit="1h"))
+    assert [
+        (
+            each.node,
+            each.subcategory or each.category,
+            round((each.finished_at - each.started_at).total_seconds() / 60),
+        )
+        for each in record.attempts
+    ] == [
+        ("a", "start-timeout", 5),
+        ("a", "timeout", 67),
+        ("a", "disk", 97),
+        ("b", "uncategorized", 97),
+        ("b", None, 97),
+    ]
+    assert record.result == "b"
+
+
+async def test_a_mistake_in_a_test_is_named():
+    with pytest.warns(UserWarning, match="no job named trian ran"):
+        async with Fleet.start() as fleet:
+            with pytest.raises(InputError, match="no nodes"):
+                await fleet.run(Job("x"))
+            await fleet.add_node("big", cpu=2)
+            with pytest.raises(InputError, match="Did you mean 'big'"):
+                await fleet.lose_node("bug")
+            with pytest.raises(InputError, match=r"needs: .* 3Mi"):
+                fleet.script(needs="3m")
+            fleet.script("trian", takes="1h")
+            fleet.script("long", takes="3h")
+            await fleet.client.submit(Job("x", name="long", cpu=2))
+            await fleet.skip("1m")
+            with pytest.raises(WaitTimeoutError, match=r"not ended after 1h\. It is Queued\. .*cpu"):
+                await fleet.run(Job("x"), within="1h")
+            fleet.script("broken", result=lambda env: env["NONE"])
+            with pytest.raises(KeyError, match="NONE"):
+                await fleet.run(Job("x", name="broken"))

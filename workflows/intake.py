@@ -1,0 +1,43 @@
+"""A job's or an array's input. One that is wrong fails the workflow, where the SDK would retry its task."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError
+
+from mulligan.activities.control import ControlActivities
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.envelope import Envelope, open_input
+from mulligan.engine.spec.job import JobSpec
+from mulligan.workflows.common import UNTIL_DONE
+
+# For signal handlers to work on, should one run before the workflow fails.
+_STAND_IN = Envelope(spec=JobSpec(command="invalid"))
+
+
+class Intake:
+    def __init__(self, arguments: Sequence[object]) -> None:
+        self._problem: str | None = None
+        self._is_vetted = False
+        try:
+            self.envelope = open_input(arguments, workflow.info().workflow_type)
+        except InputError as error:
+            self.envelope, self._problem = _STAND_IN, str(error)
+
+    async def vet(self) -> str | None:
+        """Checks what our clients would have checked. Returns its submitter, if that is news."""
+        is_first, self._is_vetted, starter = not self._is_vetted, True, None
+        if is_first and not self._problem and self.envelope.is_unchecked and workflow.patched("vets-input"):
+            self._problem, starter = await workflow.execute_local_activity_method(
+                ControlActivities.vet,
+                self.envelope,
+                start_to_close_timeout=timedelta(seconds=30),
+                retry_policy=UNTIL_DONE,
+                summary="check the input",
+            )
+        if self._problem:
+            raise ApplicationError(
+                f"Invalid job: {self._problem[:4000]}", type="InvalidJob", non_retryable=True
+            )
+        return None if self.envelope.submitted_by else starter

@@ -1,0 +1,37 @@
+"""A job's or an array's part in `after`: waiting for its predecessors, and telling its followers."""
+
+from collections.abc import Callable
+
+from temporalio import workflow
+
+from mulligan.activities.control import ControlActivities, Tidings
+from mulligan.engine.job.awaiting import LOOKS, Awaiting, PredecessorEnded
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.record import Record
+from mulligan.engine.words import count
+from mulligan.workflows.common import call, wait_until
+
+
+class Links:
+    def __init__(
+        self, envelope: Envelope, awaiting: Awaiting, hear: Callable[[PredecessorEnded], None]
+    ) -> None:
+        self.untold = envelope.followers
+        self._awaiting = awaiting
+        self._hear = hear
+        self._looks = 0
+
+    async def wait(self, is_over: Callable[[], bool]) -> None:
+        """One look at the predecessors, and the wait until the next is due."""
+        self._looks += 1
+        summary = f"wait for {count(len(self._awaiting.jobs), 'job')}"
+        for ended in await call(ControlActivities.find_ended, list(self._awaiting.jobs), summary):
+            self._hear(ended)
+        await wait_until(is_over, workflow.time() + LOOKS.delay(self._looks, workflow.info().run_id), summary)
+
+    async def tell_followers(self, record: Record) -> None:
+        tidings = Tidings(followers=self.untold, ended=PredecessorEnded(job=record.id, state=record.state))
+        await call(
+            ControlActivities.tell_followers, tidings, f"tell {count(len(self.untold), 'waiting job')}"
+        )
+        self.untold = ()

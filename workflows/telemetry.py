@@ -1,0 +1,130 @@
+"""What workflows count and log. A replay does neither again. The names here are permanent."""
+
+import logging
+from collections.abc import Sequence
+
+from temporalio import workflow
+from temporalio.common import MetricMeter
+
+from mulligan.engine.job.events import Event, Narrator
+from mulligan.engine.job.machine import Job, Phase
+from mulligan.engine.job.record import Attempt
+from mulligan.engine.retry.probe import Probe
+from mulligan.engine.retry.round import Gate, RoundSummary
+from mulligan.engine.scheduling.scheduler import Scheduler
+from mulligan.engine.spec.quantities import MEMORY
+
+WAIT_SECONDS = "mulligan_wait_seconds"
+ROUND_SECONDS = "mulligan_round_seconds"
+BUCKETS = {
+    WAIT_SECONDS: [0.1, 0.3, 1, 3, 10, 30, 60, 300, 900, 3600, 14400, 86400],
+    ROUND_SECONDS: [0.03, 0.1, 0.3, 1, 3, 10, 30, 100],
+}
+
+log = logging.getLogger("mulligan.workflows")
+
+
+def _meter(pool: str, **labels: str) -> MetricMeter:
+    return workflow.metric_meter().with_additional_attributes({"pool": pool, **labels})
+
+
+class JobTelemetry:
+    def __init__(self, pool: str, job: Job) -> None:
+        self._pool, self._job = pool, job
+        self._narrator: Narrator | None = Narrator(len(job.record.attempts) + 1)
+        self._asking_since: float | None = None
+
+    def observe(self) -> None:
+        for event in self._narrator.read(self._job.record) if self._narrator else ():
+            if not workflow.unsafe.is_replaying():
+                self._count(event)
+                self._log(event)
+        if self._job.record.state.is_final:
+            self._narrator = None
+        is_asking = self._job.phase is Phase.ASKING
+        self._asking_since = (self._asking_since or workflow.time()) if is_asking else None
+
+    def _count(self, event: Event) -> None:
+        meter, record = _meter(self._pool, queue=event.record.queue), event.record
+        if event.kind == "started" and self._asking_since:
+            meter.create_histogram_float(WAIT_SECONDS, "From asking for a place to getting one").record(
+                max(workflow.time() - self._asking_since, 0)
+            )
+        elif event.kind == "failed" and (attempt := event.attempt):
+            _count_memory(meter, attempt)
+            if attempt.decision:
+                labels = {"policy": attempt.policy or "", "category": attempt.category or ""}
+                meter.create_counter("mulligan_decisions_total", "What followed a failure").add(
+                    1, labels | {"decision": attempt.decision.value}
+                )
+        elif event.kind == "ended":
+            if record.attempts and not record.attempts[-1].category:
+                _count_memory(meter, record.attempts[-1])
+            meter.create_counter("mulligan_jobs_total", "Jobs that ended").add(
+                1, {"state": record.state.value}
+            )
+
+    def _log(self, event: Event) -> None:
+        if log.isEnabledFor(logging.INFO):
+            record = event.record
+            fields: dict[str, object] = {
+                "event": f"job_{event.kind}",
+                "pool": self._pool,
+                "job": record.id,
+                "queue": record.queue,
+            }
+            if event.attempt:
+                wanted = {"node", "memory_bytes", "category", "decision", "policy", "delay_seconds"}
+                fields |= event.attempt.model_dump(mode="json", include=wanted, exclude_none=True)
+                fields |= {"attempt": event.attempt.number}
+            else:
+                fields |= {"state": record.state.value}
+            log.info("%s: %s", record.id, event.message, extra=fields)
+
+
+def _count_memory(meter: MetricMeter, attempt: Attempt) -> None:
+    if attempt.peak_memory_bytes:
+        meter.create_counter("mulligan_memory_granted_bytes_total", "Limits of ended attempts").add(
+            attempt.memory_bytes
+        )
+        meter.create_counter("mulligan_memory_used_bytes_total", "Their peaks").add(attempt.peak_memory_bytes)
+
+
+def report_round(pool: str, summary: RoundSummary, probes: Sequence[tuple[Gate, Probe]]) -> None:
+    if workflow.unsafe.is_replaying():
+        return
+    meter, seconds = _meter(pool), max(workflow.time() - workflow.info().workflow_start_time.timestamp(), 0)
+    meter.create_histogram_float(ROUND_SECONDS, "From a round's start to its plans").record(seconds)
+    for gate, probe in probes:
+        meter.create_counter("mulligan_probe_calls_total", "Batched checks of fit").add(
+            probe.calls, {"gate": gate}
+        )
+    fields = {"event": "round_ended", "pool": pool, "round": summary.id, "seconds": round(seconds, 3)}
+    log.info(
+        "%s planned its failures.", summary.id, extra=fields | summary.model_dump(mode="json", exclude={"id"})
+    )
+
+
+class PoolGauges:
+    def __init__(self, pool: str) -> None:
+        meter = _meter(pool)
+        self._gauges = [
+            meter.create_gauge("mulligan_waiting_jobs", "Jobs that wait for a place"),
+            meter.create_gauge("mulligan_running_jobs", "Jobs that hold one"),
+            meter.create_gauge("mulligan_memory_booked_bytes", "The memory that they hold"),
+        ]
+        self._shown: dict[str, tuple[int, int, int]] = {}
+
+    def set(self, scheduler: Scheduler) -> None:
+        """By each queue's own jobs, so that a sum over queues counts none twice."""
+        if workflow.unsafe.is_replaying():
+            return
+        now = {
+            name: (leaf.waiting, leaf.running, leaf.used.get(MEMORY, 0))
+            for name, leaf in scheduler.queues.leaves.items()
+        }
+        for queue, values in (dict.fromkeys(self._shown, (0, 0, 0)) | now).items():
+            if values != self._shown.get(queue):
+                for gauge, value in zip(self._gauges, values, strict=True):
+                    gauge.set(value, {"queue": queue})
+        self._shown = now
