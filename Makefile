@@ -26,7 +26,7 @@ check: install
 	$(BIN)/lint-imports --no-logo
 
 test: install
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 demo: install
 	$(BIN)/python examples/demo.py

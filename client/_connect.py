@@ -9,12 +9,12 @@ from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfigProfile, ClientConnectConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from mulligan.activities import attributes
 from mulligan.activities.node_dirs import mulligan_home
+from mulligan.client._converter import CONVERTER
 from mulligan.client._stack import StackFiles
 from mulligan.engine.errors import InputError, UnavailableError
 
@@ -50,7 +50,7 @@ async def connect() -> Client:
 async def connect_to(config: ClientConnectConfig) -> Client:
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
-            return await Client.connect(**config, data_converter=pydantic_data_converter)
+            return await Client.connect(**config, data_converter=CONVERTER)
     except (RuntimeError, ValueError, TimeoutError) as error:
         said = "connection refused" if "ConnectionRefused" in str(error) else str(error) or "no answer"
         raise UnavailableError(
@@ -61,7 +61,7 @@ async def connect_to(config: ClientConnectConfig) -> Client:
 
 def with_our_converter(theirs: Client) -> Client:
     """On the same connection. A codec stays behind, since the control worker could not decode it."""
-    return Client(theirs.service_client, namespace=theirs.namespace, data_converter=pydantic_data_converter)
+    return Client(theirs.service_client, namespace=theirs.namespace, data_converter=CONVERTER)
 
 
 def address_of(client: Client) -> str:

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from temporalio.client import Client
-from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.testing import WorkflowEnvironment
 
 from mulligan.activities import calls
 from mulligan.activities.control import ControlActivities
 from mulligan.client._connect import add_attributes
+from mulligan.client._converter import CONVERTER
 from mulligan.client._jobs import JobClient
 from mulligan.client._pool import PoolClient
 from mulligan.client._submitting import prepare, submit
@@ -108,7 +108,7 @@ async def staged(
     search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     try:
         environment = await WorkflowEnvironment.start_time_skipping(
-            data_converter=pydantic_data_converter,
+            data_converter=CONVERTER,
             test_server_existing_path=shutil.which("temporal-test-server", path=search_path),
         )
     except RuntimeError as error:

@@ -1,7 +1,16 @@
+import os
 import subprocess
 import sys
 import tomllib
+from inspect import getmembers, signature
 from pathlib import Path
+
+import typer
+
+from mulligan import client
+from mulligan.cli.commands import app
+from mulligan.cli.examples import EXAMPLES
+from support.program import PROGRAM
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["activities", "cli", "client", "engine", "testing", "worker", "workflows"]
@@ -22,3 +31,35 @@ def test_no_layer_installs_under_its_bare_name(tmp_path):
 def test_the_command_line_is_built_without_importing_temporal(tmp_path):
     imported = "import sys, mulligan.cli.main; print('temporalio' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", imported], cwd=tmp_path, text=True) == "False\n"
+
+
+def test_every_command_has_examples_that_parse_and_the_shell_can_complete_them():
+    root = typer.main.get_command(app)
+    commands = root.commands | root.commands["cooldown"].commands
+    assert set(EXAMPLES) == set(commands) - {"cooldown"} | {"mulligan"}
+    for name in set(EXAMPLES) - {"mulligan"}:
+        for example in EXAMPLES[name]:
+            words = example.partition(" > ")[0].split()
+            commands[name].make_context(name, words[words.index(name) + 1 :])
+    env = os.environ | {
+        "_MULLIGAN_COMPLETE": "complete_bash",
+        "COMP_WORDS": "mulligan rep",
+        "COMP_CWORD": "1",
+    }
+    assert subprocess.check_output([PROGRAM], env=env, text=True) == "reprioritize\n"
+
+
+def test_the_public_names_stay_and_the_blocking_client_is_a_twin():
+    assert set(client.__all__) >= {
+        "ArrayRecord", "Attempt", "BlockingClient", "Client", "Event", "InputError", "Job", "JobFailedError", "JobRecord",
+        "MulliganError", "MulliganPlugin", "State", "UnavailableError", "WaitTimeoutError",
+    }  # fmt: skip
+
+    def parameters(kind):
+        return {
+            name: list(signature(each).parameters.values())
+            for name, each in getmembers(kind, callable)
+            if name[0] != "_"
+        }
+
+    assert parameters(client.Client) == parameters(client.BlockingClient)

@@ -13,6 +13,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from mulligan.activities.attributes import attributes_of
 from mulligan.activities.control import ControlActivities, Letter
 from mulligan.engine import names
+from mulligan.engine.job import story
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Message
@@ -105,7 +106,7 @@ def conclude(record: Record, *for_a_retry: object) -> Record:
     """Ends the workflow as the job ended, with the record still readable."""
     if record.state is State.FAILED:
         raise ApplicationError(
-            record.message or "The job failed.",
+            story.ending(record),
             record,
             *for_a_retry,
             type=record.reason,

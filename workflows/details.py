@@ -3,6 +3,9 @@
 from typing import Any
 
 from temporalio import workflow
+from temporalio.api.sdk.v1 import WorkflowMetadata
+from temporalio.common import RawValue
+from temporalio.converter import PayloadConverter
 from temporalio.worker import (
     HandleQueryInput,
     Interceptor,
@@ -17,7 +20,9 @@ class _Inbound(WorkflowInboundInterceptor):
     async def handle_query(self, input: HandleQueryInput) -> Any:
         answer = await super().handle_query(input)
         if input.query == METADATA_QUERY and (details := getattr(workflow.instance(), "details", None)):
-            answer.current_details = details()
+            metadata = PayloadConverter.default.from_payload(answer.payload, WorkflowMetadata)
+            metadata.current_details = details()
+            return RawValue(PayloadConverter.default.to_payload(metadata))
         return answer
 
 

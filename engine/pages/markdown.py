@@ -16,7 +16,7 @@ def text(users: str, most_bytes: int = _MOST_BYTES) -> str:
     shown = printable(users).replace("\n", " ")
     if len(shown.encode()) > most_bytes:
         shown = shown.encode()[:most_bytes].decode(errors="ignore") + "…"
-    if re.fullmatch(r"[^\W_]+(-[^\W_]+)*", shown):
+    if re.fullmatch(r"[^\W_]+([-_./][^\W_]+)*", shown) and "www." not in shown.lower():
         return shown
     # A run of backticks needs a longer fence on both sides, which could triple the size.
     shown = re.sub("`{3,}", "``…", shown)

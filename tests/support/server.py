@@ -1,6 +1,7 @@
 """A Temporal dev server that Mulligan has not prepared."""
 
 import asyncio
+import os
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -28,3 +29,11 @@ def bare_server(folder):
     finally:
         server.kill()
         server.wait()
+
+
+def temporal_on_path(folder):
+    """A PATH that has Temporal's CLI."""
+    (folder / "bin").mkdir(exist_ok=True)
+    if not (link := folder / "bin" / "temporal").exists():
+        link.symlink_to(asyncio.run(temporal_program(print)))
+    return f"{link.parent}{os.pathsep}{os.environ['PATH']}"
