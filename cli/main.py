@@ -1,5 +1,6 @@
 """The `mulligan` program. Only a command that runs imports Temporal, so help is quick."""
 
+import io
 import os
 import sys
 
@@ -12,6 +13,8 @@ UNAVAILABLE = 3
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         for word in sys.argv[1:]:
             if not is_text(word):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.composer import Composer, MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
@@ -16,6 +16,7 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.spec.dependencies import link
 from mulligan.engine.spec.documents import Bundle
 from mulligan.engine.spec.draft import as_written
+from mulligan.engine.spec.job import MOST_SPEC_BYTES
 from mulligan.engine.spec.source import Items, Null, Table, Text
 
 MOST_FILE_BYTES = 16 << 20
@@ -56,8 +57,32 @@ def _read(file: str) -> bytes:
     return content
 
 
+class _OversizedJobError(Exception):
+    pass
+
+
+class _Composer(Composer):
+    """Gives up inside a job that is too large, since parsing the rest of it could take a minute."""
+
+    _job: tuple[int, int] | None = None
+    _in_jobs = False
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.depth == 1:
+            self._in_jobs, self._job = getattr(index, "value", None) == "jobs", None
+        elif self.depth == 2 and self._in_jobs:
+            self._job = self.parser.peek_event().start_mark.line + 1, 0
+        node = super().compose_node(parent, index)
+        if self._job and isinstance(node, ScalarNode):
+            self._job = self._job[0], self._job[1] + len(node.value) + 1
+            if self._job[1] > MOST_SPEC_BYTES:
+                raise _OversizedJobError(self._job[0])
+        return node
+
+
 def parse(file: str, content: bytes) -> Iterator[object]:
     yaml = YAML(typ="safe", pure=True)
+    yaml.Composer = _Composer
     yaml.max_depth = MOST_DEPTH
     yaml.composer.warn_double_anchors = False
     builder = _TreeBuilder(file)
@@ -65,6 +90,10 @@ def parse(file: str, content: bytes) -> Iterator[object]:
         for node in yaml.compose_all(content):
             if not isinstance(tree := builder.document(node), Null):
                 yield tree
+    except _OversizedJobError as error:
+        raise InputError(
+            f"{file}:{error}: the job is over the limit of 256 KiB. Move data to files."
+        ) from None
     except MaxDepthExceededError as error:
         raise _too_deep(file, error.problem_mark.line + 1) from None
     except MarkedYAMLError as error:

@@ -19,3 +19,8 @@ def test_simulate_reports_the_saving_and_draws_it(mulligan):
     assert (report["jobs"], report["requestedEfficiency"], report["oomRate"]) == (200, 0.25, 0)
     assert 0.9 < report["efficiency"] < 1
     assert "$\\oops$" in (mulligan.folder / "t.svg").read_text()
+
+
+def test_a_terminal_that_cannot_show_a_name_gets_its_escape(mulligan):
+    policy = mulligan.file({"kind": "RetryPolicy", "name": "stürdy", "retryLimit": 1})
+    assert "st\\xfcrdy" in mulligan("explain", "-f", policy, "oom", PYTHONIOENCODING="ascii").stdout
