@@ -1,17 +1,22 @@
 """A job as a Python program writes it."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from datetime import timedelta
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from pydantic.alias_generators import to_camel
 
 from mulligan.engine.spec.documents import from_fields
 from mulligan.engine.spec.job import JobSpec
 
-Word = str | os.PathLike[str]
+
+@runtime_checkable
+class PathLike(Protocol):
+    def __fspath__(self) -> str: ...
+
+
+Word = str | PathLike
 Command = str | Sequence[Word]
 Time = str | float | timedelta
 
@@ -67,8 +72,8 @@ def as_written(value: object) -> Any:
     match value:
         case timedelta():
             return f"{value.total_seconds():.3f}s"
-        case os.PathLike():
-            return os.fspath(value)
+        case PathLike():
+            return value.__fspath__()
         case Mapping():
             return {str(key): as_written(each) for key, each in value.items()}
         case list() | tuple():
