@@ -5,8 +5,12 @@ uses the standard library alone.
 """
 
 import json
+import os
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
+
+# What the agent sends its nursery: a folder's path, padded to this length.
+REQUEST_BYTES = 4096
 
 
 class Launch(TypedDict):
@@ -22,6 +26,12 @@ class Launch(TypedDict):
     cgroup_parent: str | None
     log_dir: str
     log_limit: int
+    # The variables in `env` whose values the log must not show.
+    secret_names: NotRequired[list[str]]
+    # The uid, the gid and then any further groups.
+    user: NotRequired[list[int] | None]
+    # False where Temporal is on this machine, and so sleeps whenever the machine does.
+    lease_counts_sleep: NotRequired[bool]
 
 
 class Result(TypedDict):
@@ -36,11 +46,36 @@ class Result(TypedDict):
     finished_at: float
 
 
+def _draft(path: Path) -> Path:
+    return path.with_name(f"{path.name}.draft")
+
+
+def _overwrite(path: Path, content: bytes) -> None:
+    """In the blocks that the file already has, which even a full disk allows."""
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        file.write(content)
+        file.truncate()
+
+
+def reserve(path: Path, size: int) -> None:
+    """Takes now the room that the next `write_json` will need."""
+    _overwrite(_draft(path), bytes(size))
+
+
 def write_json(path: Path, value: object) -> None:
     """A reader sees the old content or the new, never a part."""
-    draft = path.with_name(f"{path.name}.draft")
-    draft.write_text(json.dumps(value))
-    draft.replace(path)
+    _overwrite(_draft(path), json.dumps(value).encode())
+    _draft(path).replace(path)
+
+
+def write_lease(path: Path, until: float) -> None:
+    """On a full disk it is written in place. Its width is fixed, so any mix of old and new is a number."""
+    content = f"{until:24.3f}".encode()
+    try:
+        _overwrite(_draft(path), content)
+        _draft(path).replace(path)
+    except OSError:
+        _overwrite(path, content)
 
 
 def read_json(path: Path) -> Any:

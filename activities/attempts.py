@@ -19,7 +19,7 @@ from mulligan.activities.heartbeat import Beat, beat
 from mulligan.activities.inheritance import Inheritance, wants_watchdog
 from mulligan.activities.node_dirs import NodeDirs
 from mulligan.activities.result_file import with_value_in
-from mulligan.activities.supervision import is_supervised, start_supervisor, supervisor_exit
+from mulligan.activities.supervision import Nursery, is_supervised, supervisor_exit
 from mulligan.engine import names
 from mulligan.engine.job.orders import (
     AttemptId,
@@ -52,6 +52,7 @@ class NodeSetup:
     spec: NodeSpec
     agent: str
     dirs: NodeDirs
+    nursery: Nursery
     cgroup_parent: str | None
     log_limit: int
     # What a job inherits, given the caller named in its envelope.
@@ -200,7 +201,7 @@ class AttemptActivities:
             write_json(self._dirs.live_entry(order.id), entry.model_dump(mode="json"))
             if is_new:
                 write_json(folder.launch, self._launch(order, folder))
-                start_supervisor(folder)
+                self._setup.nursery.start_supervisor(folder)
         except OSError as error:
             if is_new:
                 return str(error)
@@ -278,7 +279,7 @@ class AttemptActivities:
         await supervisor_exit(folder)
         if not read_json(folder.result) and not is_supervised(folder):
             # A second supervisor kills what the first left behind, and records the loss.
-            start_supervisor(folder)
+            self._setup.nursery.start_supervisor(folder)
         await supervisor_exit(folder)
         result: Result | None = read_json(folder.result)
         if not result:

@@ -2,39 +2,54 @@
 
 import asyncio
 import os
+import socket
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
-from mulligan.activities.attempt_dir import AttemptDir
+from mulligan.activities.attempt_dir import REQUEST_BYTES, AttemptDir
 
-_children: list[subprocess.Popen[bytes]] = []
+# All that Python needs to start. A job of the agent's own user can read its supervisor's environment.
+_KEPT_VARIABLES = ("PYTHON", "LANG", "LC_", "LD_LIBRARY_PATH", "HOME")
 
 
-def start_supervisor(folder: AttemptDir) -> None:
-    """The FIFO is open before the fork, so the supervisor is never alive without showing it."""
-    reap_supervisors()
-    with suppress(FileExistsError):
-        os.mkfifo(folder.alive)
-    alive = os.open(folder.alive, os.O_RDWR)
-    try:
-        with folder.errors.open("ab") as errors:
-            _children.append(
-                subprocess.Popen(
-                    [sys.executable, "-P", "-m", "mulligan.worker.supervisor", folder.path],
-                    stdin=subprocess.DEVNULL,
-                    stdout=errors,
-                    stderr=errors,
-                    pass_fds=[alive],
-                    start_new_session=True,
-                )
+class Nursery:
+    """The process that forks a node's supervisors. They outlive it, as they do the agent."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._start()
+
+    def start_supervisor(self, folder: AttemptDir) -> None:
+        """The FIFO is open before the fork, so the supervisor is never alive without showing it."""
+        if self._process.poll() is not None:
+            self.close()
+            self._start()
+        with suppress(FileExistsError):
+            os.mkfifo(folder.alive, 0o600)
+        alive = os.open(folder.alive, os.O_RDWR)
+        try:
+            socket.send_fds(self._socket, [bytes(folder.path).ljust(REQUEST_BYTES, b"\0")], [alive])
+        finally:
+            os.close(alive)
+
+    def close(self) -> None:
+        self._socket.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+
+    def _start(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs, (self._root / "nursery.log").open("ab") as errors:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "mulligan.worker.supervisor", self._root],
+                stdin=theirs.fileno(),
+                stdout=errors,
+                stderr=errors,
+                env={name: value for name, value in os.environ.items() if name.startswith(_KEPT_VARIABLES)},
+                start_new_session=True,
             )
-    finally:
-        os.close(alive)
-
-
-def reap_supervisors() -> None:
-    _children[:] = [child for child in _children if child.poll() is None]
 
 
 def _has_writer(fifo: int) -> bool:
@@ -71,4 +86,3 @@ async def supervisor_exit(folder: AttemptDir) -> None:
     finally:
         loop.remove_reader(fifo)
         os.close(fifo)
-        loop.call_later(1, reap_supervisors)

@@ -18,6 +18,7 @@ from mulligan.activities.inheritance import Inheritance
 from mulligan.activities.log_files import DEFAULT_LOG_LIMIT
 from mulligan.activities.logs import LogActivities
 from mulligan.activities.node_dirs import NodeDirs
+from mulligan.activities.supervision import Nursery
 from mulligan.client._stack import try_lock
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
@@ -57,6 +58,7 @@ async def serving(client: Client, options: AgentOptions) -> AsyncIterator[Agent]
         raise InputError(
             f"node {name} already has an agent on this machine. Choose another name, or stop that agent."
         )
+    nursery = Nursery(dirs.root)
     try:
         agent = _identity(dirs)
         presence = Presence(client, options.pool, options.spec, options.address, agent)
@@ -65,6 +67,7 @@ async def serving(client: Client, options: AgentOptions) -> AsyncIterator[Agent]
             options.spec,
             agent,
             dirs,
+            nursery,
             options.cgroup_parent,
             options.log_limit,
             options.inheritance,
@@ -87,6 +90,7 @@ async def serving(client: Client, options: AgentOptions) -> AsyncIterator[Agent]
             finally:
                 orphans.cancel()
     finally:
+        nursery.close()
         os.close(lock)
 
 

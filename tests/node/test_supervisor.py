@@ -2,16 +2,24 @@
 
 import os
 import signal
+import subprocess
+import sys
+import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from mulligan.activities.attempt_dir import AttemptDir, read_json, write_json
+from mulligan.activities.attempt_dir import AttemptDir, read_json, write_json, write_lease
 from mulligan.activities.log_files import read_log
-from mulligan.activities.supervision import is_supervised, start_supervisor
+from mulligan.activities.masking import Masker
+from mulligan.activities.supervision import Nursery, is_supervised
 from mulligan.engine.spec.job import argv
+from mulligan.worker.supervisor import lease
 from mulligan.worker.supervisor.cgroups import find_cgroup_parent
 from support.program import hog
 from support.specs import MI
@@ -23,7 +31,8 @@ STUBBORN = (
 
 
 class Attempt:
-    def __init__(self, path, cgroup_parent):
+    def __init__(self, path, cgroup_parent, nursery):
+        self.nursery = nursery
         self.path, self.folder, self.cgroup_parent = path, AttemptDir(path), cgroup_parent
 
     def start(self, *commands, **launch):
@@ -31,12 +40,12 @@ class Attempt:
         defaults = {"commands": list(map(argv, commands)), "start_window": 300, "env": {"PATH": os.environ["PATH"]}, "cwd": str(self.path), "memory": 64 * MI, "time_limit": None, "umask": 0o22,
                     "grace_period": 0.2, "cgroup_parent": self.cgroup_parent, "log_dir": str(self.path), "log_limit": MI}  # fmt: skip
         write_json(self.folder.launch, defaults | launch)
-        start_supervisor(self.folder)
+        self.nursery.start_supervisor(self.folder)
         return self
 
     def result(self):
         until(lambda: not is_supervised(self.folder))
-        assert self.folder.errors.read_text() == ""
+        assert not self.folder.errors.exists(), self.folder.errors.read_text()
         if cgroup := (read_json(self.folder.started) or {}).get("cgroup"):
             assert not Path(cgroup).exists()
         return read_json(self.folder.result)
@@ -46,12 +55,18 @@ class Attempt:
         return result["ending"], result["exit_code"]
 
 
+@pytest.fixture(scope="module")
+def nursery(tmp_path_factory):
+    with closing(Nursery(tmp_path_factory.mktemp("nursery"))) as started:
+        yield started
+
+
 @pytest.fixture(params=["cgroup", "watchdog"])
-def attempt(request, tmp_path):
+def attempt(request, tmp_path, nursery):
     parent = find_cgroup_parent([]) if request.param == "cgroup" else None
     if request.param == "cgroup" and not parent:
         pytest.skip("no cgroup can be made here")
-    return Attempt(tmp_path, parent and str(parent))
+    return Attempt(tmp_path, parent and str(parent), nursery)
 
 
 def test_a_job_over_its_limit_is_an_oom_whatever_its_exit_code(attempt):
@@ -117,10 +132,12 @@ def test_a_stop_that_comes_first_keeps_the_command_from_starting(attempt):
 
 
 def test_a_second_supervisor_kills_what_a_killed_one_left_and_starts_nothing(attempt):
-    attempt.start("echo $$ >> pid; exec sleep 600")
+    attempt.start("echo $$ >> pid; exec setsid sleep 600")
     pid = pid_in(attempt.path / "pid")
+    until(lambda: os.getsid(pid) == pid)
     os.kill(psutil.Process(pid).ppid(), signal.SIGKILL)
     until(lambda: not is_supervised(attempt.folder))
+    assert is_alive(pid)
     assert attempt.start("echo again >> pid").ending() == ("lease-expired", None)
     assert not is_alive(pid_in(attempt.path / "pid"))
 
@@ -176,3 +193,67 @@ def test_after_an_init_command_that_hangs_or_fails_the_command_does_not_run(atte
     assert attempt.start(init, "touch ran", start_window=window).ending() == ending
     assert "init command 1" in attempt.result()["message"]
     assert not (attempt.path / "ran").exists()
+
+
+def test_the_kernel_kills_the_command_with_its_supervisor(attempt):
+    attempt.start("sleep 600 & echo $! > child; echo $$ > pid; wait")
+    pid, child = pid_in(attempt.path / "pid"), pid_in(attempt.path / "child")
+    os.kill(psutil.Process(pid).ppid(), signal.SIGKILL)
+    until(lambda: not (is_alive(pid) or is_alive(child) or is_supervised(attempt.folder)))
+    assert attempt.start("true").ending() == ("lease-expired", None)
+
+
+def test_recovery_leaves_alone_a_process_that_has_been_given_the_commands_pid(attempt):
+    with subprocess.Popen(["sleep", "600"]) as stranger:
+        cgroup = attempt.cgroup_parent and f"{attempt.cgroup_parent}/mulligan-gone"
+        write_json(attempt.folder.started, {"pid": stranger.pid, "born": time.time() - 60, "cgroup": cgroup})
+        ending, is_unharmed = attempt.start("true").ending(), stranger.poll() is None
+        stranger.kill()
+    assert (ending, is_unharmed) == (("lease-expired", None), True)
+
+
+def test_a_lease_ends_while_the_machine_is_suspended(tmp_path, monkeypatch):
+    folder = AttemptDir(tmp_path)
+    write_lease(folder.lease, time.monotonic() + 500)
+    leases = [lease.Lease(folder, counts_sleep=each) for each in (True, False)]
+    assert [each.has_ended() for each in leases] == [False, False]
+    slept = lease._slept()
+    monkeypatch.setattr(lease, "_slept", lambda: slept + 600)
+    assert [each.has_ended() for each in leases] == [True, False]
+
+
+@given(
+    st.lists(st.text("ab", min_size=4, max_size=6), min_size=1, max_size=2),
+    st.lists(st.text("ab ", min_size=1)),
+)
+def test_a_secret_is_masked_wherever_the_stream_is_cut(secrets, pieces):
+    masker, whole = Masker(secrets), Masker(secrets)
+    masked = b"".join(masker.feed(piece.encode()) for piece in [*pieces, ""])
+    assert not any(secret.encode() in masked for secret in secrets)
+    assert masked == whole.feed("".join(pieces).encode()) + whole.feed(b"")
+
+
+UNPRIVILEGED = """
+import os, sys
+from pathlib import Path
+from mulligan.worker.supervisor.attempt import AttemptDir, supervise, write_json
+from mulligan.worker.supervisor.cgroups import find_cgroup_parent
+if not os.geteuid():
+    os.setgid(65534)
+    os.setuid(65534)
+    assert find_cgroup_parent([]) is None
+write_json((folder := AttemptDir(Path(sys.argv[1]))).result, supervise(folder))
+"""
+
+
+def test_the_watchdog_needs_no_privileges():
+    class Unprivileged:
+        def start_supervisor(self, folder):
+            subprocess.run([sys.executable, "-c", UNPRIVILEGED, folder.path], check=True, timeout=100)
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o777)
+        hungry = "id -u; dd if=/dev/zero bs=100M count=1 | sleep 600"
+        result = Attempt(Path(folder), None, Unprivileged()).start(hungry).result()
+        assert (result["ending"], result["enforcement"]) == ("oom", "watchdog")
+        assert int(Path(folder, "log").read_text().split()[0]) != 0

@@ -1,123 +1,47 @@
-"""Runs one attempt and records its end: `python -m mulligan.worker.supervisor FOLDER`."""
+"""A node's nursery: it forks a supervisor for each folder that its agent sends, and ends with the agent.
 
+A fork costs a few milliseconds, where starting Python costs most of what a short job does.
+"""
+
+import gc
 import os
 import signal
+import socket
 import sys
-import time
+import traceback
 from pathlib import Path
-from typing import Any
 
-from mulligan.activities.attempt_dir import AttemptDir, Launch, Result, read_json, write_json
-from mulligan.activities.log_files import LogWriter
-from mulligan.worker.supervisor.cgroups import Cgroup
-from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
-from mulligan.worker.supervisor.watch import Limit, Watch, reason_to_stop, signal_all
-
-_MESSAGES = {"lease-expired": "The node lost touch with Temporal, and killed the attempt."}
+from mulligan.activities.attempt_dir import REQUEST_BYTES, AttemptDir, write_json
+from mulligan.worker.supervisor.attempt import supervise
 
 
-def _result(ending: str, message: str | None = None) -> Result:
-    return Result(
-        format=1,
-        ending=ending,
-        exit_code=None,
-        peak_memory=None,
-        enforcement=None,
-        stderr_tail="",
-        message=message or _MESSAGES.get(ending),
-        started_at=None,
-        finished_at=time.time(),
-    )
-
-
-def _make_limit(launch: Launch) -> Limit:
-    if launch["cgroup_parent"]:
-        cgroup = Cgroup(Path(launch["cgroup_parent"], f"mulligan-{os.urandom(8).hex()}"))
-        cgroup.create(launch["memory"])
-        return cgroup
-    from mulligan.worker.supervisor.watchdog import Watchdog
-
-    return Watchdog(launch["memory"])
-
-
-def _kill_everything(limit: Limit) -> None:
-    while signal_all(limit, signal.SIGKILL):
-        time.sleep(0.01)
-    limit.close()
-
-
-def _clean_up(started: dict[str, Any]) -> Result:
-    if cgroup := started.get("cgroup"):
-        _kill_everything(Cgroup(Path(cgroup)))
-    elif started:
-        from mulligan.worker.supervisor.watchdog import Watchdog
-
-        watchdog = Watchdog(0)
-        watchdog.adopt(started["pid"], started["born"])
-        _kill_everything(watchdog)
-    result = _result("lease-expired", "The attempt's supervisor was killed, or its machine restarted.")
-    result["started_at"] = started.get("at")
-    return result
-
-
-def _run(folder: AttemptDir, launch: Launch, limit: Limit, log: LogWriter) -> Result:
-    (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
-    watch = Watch(folder, launch, limit, log, (stdout, stderr))
-    started_at = time.time()
-
-    def start(argv: list[str]) -> int:
-        command = GatedCommand(argv, launch, stdout_end, stderr_end)
-        limit.admit(command.pid)
-        cgroup = str(limit.path) if isinstance(limit, Cgroup) else None
-        write_json(
-            folder.started, {"pid": command.pid, "born": time.time(), "at": started_at, "cgroup": cgroup}
-        )
-        command.release()
-        return command.pid
-
+def _become_supervisor(folder: AttemptDir) -> None:
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     try:
-        watch.until_gone(start)
-    except CannotExecuteError as error:
-        result = _result("exited", str(error))
-        result["exit_code"], result["stderr_tail"] = error.exit_code, str(error)
-        log.write(f"mulligan: {error}\n".encode(errors="replace"), is_stderr=True)
-        return result
-
-    assert watch.ending
-    peak = max(watch.peak_memory, launch["memory"]) if watch.ending == "oom" else watch.peak_memory
-    result = _result(
-        watch.ending, f"That was in init command {init}." if (init := watch.unfinished_init) else None
-    )
-    result["exit_code"], result["enforcement"], result["started_at"] = watch.exit_code, limit.name, started_at
-    result["peak_memory"] = min(peak, launch["memory"]) if limit.kills_at_limit else peak
-    result["stderr_tail"] = watch.stderr_tail.decode(errors="replace")
-    return result
+        write_json(folder.result, supervise(folder))
+    except Exception:
+        with folder.errors.open("a") as errors:
+            traceback.print_exc(file=errors)
 
 
-def supervise(folder: AttemptDir) -> Result:
-    if folder.started.exists():
-        return _clean_up(read_json(folder.started) or {})
-    launch: Launch | None = read_json(folder.launch)
-    # It holds the job's environment, which should not stay on disk.
-    folder.launch.unlink(missing_ok=True)
-    reason = reason_to_stop(folder)
-    if not launch or reason == "lease-expired":
-        return _result("lease-returned", "The node did not get to start the job.")
-    if reason:
-        return _result(reason)
-    try:
-        log, limit = LogWriter(Path(launch["log_dir"]), launch["log_limit"]), _make_limit(launch)
-        try:
-            return _run(folder, launch, limit, log)
-        finally:
-            _kill_everything(limit)
-            log.close()
-    except OSError as error:
-        return _result(
-            "lease-expired" if folder.started.exists() else "lease-returned", f"The node failed: {error}."
-        )
+def main() -> None:
+    agent = socket.socket(fileno=sys.stdin.fileno())
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    # A collection in a child would copy every page that it looked at.
+    gc.freeze()
+    while True:
+        request, alive, _, _ = socket.recv_fds(agent, REQUEST_BYTES, 1, socket.MSG_WAITALL)
+        if len(request) < REQUEST_BYTES:
+            return
+        if not os.fork():
+            try:
+                _become_supervisor(AttemptDir(Path(os.fsdecode(request.rstrip(b"\0")))))
+            finally:
+                os._exit(0)
+        os.close(*alive)
 
 
 if __name__ == "__main__":
-    attempt = AttemptDir(Path(sys.argv[1]))
-    write_json(attempt.result, supervise(attempt))
+    main()

@@ -2,8 +2,10 @@
 
 import ctypes
 import errno
+import fcntl
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -11,8 +13,10 @@ import sys
 from mulligan.activities.attempt_dir import Launch
 
 _PR_SET_CHILD_SUBREAPER = 36
+_TRIPWIRE_FROM = 200
 _GATE = 'echo $$ >&0; read -r _ || exit; exec "$@" </dev/null'
 _HAS_SUBREAPER = sys.platform == "linux"
+_LIBC = ctypes.CDLL(None)
 
 
 class CannotExecuteError(Exception):
@@ -21,6 +25,23 @@ class CannotExecuteError(Exception):
     def __init__(self, cwd: str, cause: OSError) -> None:
         super().__init__(f"Cannot start in {cwd}: {cause.strerror}.")
         self.exit_code = 127 if cause.errno == errno.ENOENT else 126
+
+
+def _high_pipe_end() -> int:
+    """The reading end of a pipe that we hold open for life, numbered above what shell scripts use."""
+    reading, _ = os.pipe()
+    try:
+        return fcntl.fcntl(reading, fcntl.F_DUPFD_CLOEXEC, _TRIPWIRE_FROM)
+    finally:
+        os.close(reading)
+
+
+def _arm(tripwire: int, group: int) -> None:
+    """Has the kernel kill the command's process group when we die, even if the agent is dead too."""
+    if sys.platform == "linux":
+        fcntl.fcntl(tripwire, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(tripwire, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(tripwire, fcntl.F_SETFL, os.O_ASYNC)
 
 
 class GatedCommand:
@@ -38,11 +59,14 @@ class GatedCommand:
         ]
         command = ["/usr/bin/env", *odd, *argv] if odd else argv
         if _HAS_SUBREAPER:
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
             shell = ["/bin/sh", "-c", '/bin/sh -c "$0" mulligan "$@"; exit', _GATE]
         else:
             shell = ["/bin/sh", "-c", _GATE, "mulligan"]
         self._gate, theirs = socket.socketpair()
+        tripwire, uid, gid, groups = _high_pipe_end(), None, None, None
+        if user := launch.get("user"):
+            uid, gid, *groups = user
         try:
             self._shell = subprocess.Popen(
                 [*shell, *command],
@@ -53,13 +77,25 @@ class GatedCommand:
                 stdout=stdout,
                 stderr=stderr,
                 start_new_session=True,
+                pass_fds=[tripwire],
+                user=uid,
+                group=gid,
+                extra_groups=groups,
+                # `cwd` is entered with our own rights. This enters it again with the user's.
+                preexec_fn=(lambda: os.chdir(launch["cwd"])) if user else None,
             )
+            _arm(tripwire, self._shell.pid)
+        except subprocess.SubprocessError:
+            raise CannotExecuteError(
+                launch["cwd"], OSError(errno.EACCES, os.strerror(errno.EACCES))
+            ) from None
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.E2BIG, errno.ENAMETOOLONG):
                 raise CannotExecuteError(launch["cwd"], error) from None
             raise
         finally:
             theirs.close()
+            os.close(tripwire)
         with self._gate.makefile("rb") as reader:
             line = reader.readline()
         if not line:

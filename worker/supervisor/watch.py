@@ -11,7 +11,9 @@ from typing import Protocol
 
 from mulligan.activities.attempt_dir import AttemptDir, Launch, read_json
 from mulligan.activities.log_files import LogWriter
+from mulligan.activities.masking import Masker
 from mulligan.worker.supervisor.launcher import exit_code_of
+from mulligan.worker.supervisor.lease import Lease
 
 STDERR_TAIL_BYTES = 4096
 _FIRST_TICK = 0.01
@@ -40,19 +42,15 @@ def signal_all(limit: Limit, number: signal.Signals) -> bool:
     return bool(pids)
 
 
-def reason_to_stop(folder: AttemptDir) -> str | None:
-    if time.monotonic() >= (read_json(folder.lease) or 0):
-        return "lease-expired"
-    reason: str | None = read_json(folder.stop)
-    return reason
-
-
 class Watch:
     def __init__(
         self, folder: AttemptDir, launch: Launch, limit: Limit, log: LogWriter, pipes: tuple[int, int]
     ) -> None:
         self._folder, self._launch, self._limit, self._log = folder, launch, limit, log
         self._stderr = pipes[1]
+        self._lease = Lease(folder, counts_sleep=launch.get("lease_counts_sleep", True))
+        secrets = [launch["env"][name] for name in launch.get("secret_names", ())]
+        self._maskers = {pipe: Masker(secrets) for pipe in pipes}
         self._commands = list(launch["commands"])
         self.ending: str | None = None
         self.exit_code: int | None = None
@@ -100,14 +98,18 @@ class Watch:
         for _ in range(64):
             if not self._pump(0):
                 break
+        for pipe in self._maskers:
+            self._keep(pipe, b"")
 
     def _look(self, elapsed: float) -> None:
         self.peak_memory = max(self.peak_memory, self._limit.memory())
         time_limit, grace = self._launch["time_limit"], self._launch["grace_period"]
         if self._limit.ran_out():
             self._end("oom", grace=0)
-        if reason := reason_to_stop(self._folder):
-            self._end(reason, grace=0 if reason == "lease-expired" else grace)
+        if self._lease.has_ended():
+            self._end("lease-expired", grace=0)
+        elif reason := read_json(self._folder.stop):
+            self._end(reason, grace=grace)
         elif self._told_to_quit:
             self._end("drained", grace=grace)
         elif self._commands:
@@ -134,10 +136,14 @@ class Watch:
             if not data:
                 self._selector.unregister(key.fd)
             elif key.fd != self._alarm:
-                self._log.write(data, is_stderr=key.fd == self._stderr)
-                if key.fd == self._stderr:
-                    self.stderr_tail = (self.stderr_tail + data)[-STDERR_TAIL_BYTES:]
+                self._keep(key.fd, data)
         return bool(ready)
+
+    def _keep(self, pipe: int, data: bytes) -> None:
+        data = self._maskers[pipe].feed(data)
+        self._log.write(data, is_stderr=pipe == self._stderr)
+        if pipe == self._stderr:
+            self.stderr_tail = (self.stderr_tail + data)[-STDERR_TAIL_BYTES:]
 
     def _reap(self, command: int) -> None:
         with suppress(ChildProcessError):

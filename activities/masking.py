@@ -1,0 +1,38 @@
+"""Keeps secrets out of a stream that arrives in pieces. The supervisor imports this module."""
+
+import re
+from collections.abc import Iterable
+
+MASK = b"***"
+# Hiding anything shorter would garble the log, and give the secret away by where it did.
+SHORTEST_MASKED = 4
+
+
+def maskable(secrets: Iterable[str]) -> list[bytes]:
+    encoded = (each.encode(errors="surrogateescape") for each in secrets)
+    return sorted((each for each in encoded if len(each) >= SHORTEST_MASKED), key=len, reverse=True)
+
+
+class Masker:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self._secrets = maskable(secrets)
+        self._pattern = re.compile(b"|".join(map(re.escape, self._secrets))) if self._secrets else None
+        self._held = b""
+
+    def feed(self, piece: bytes) -> bytes:
+        """It holds back an end that may be the start of a secret. An empty piece releases that."""
+        if not self._pattern:
+            return piece
+        data = self._held + piece
+        cut = self._start_of_partial(data) if piece else len(data)
+        for whole in self._pattern.finditer(data):
+            if whole.start() < cut < whole.end():
+                cut = whole.end()
+        self._held = data[cut:]
+        return self._pattern.sub(MASK, data[:cut])
+
+    def _start_of_partial(self, data: bytes) -> int:
+        for start in range(max(len(data) - len(self._secrets[0]) + 1, 0), len(data)):
+            if any(len(each) > len(data) - start and each.startswith(data[start:]) for each in self._secrets):
+                return start
+        return len(data)
