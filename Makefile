@@ -5,7 +5,7 @@ SOURCES := $(sort $(shell find engine activities workflows client worker testing
 # Every attempt and command starts Python, which would otherwise compile our modules each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install check test demo bench
+.PHONY: install check test demo bench chaos
 
 # A strict editable install links each file, so it is made again when the list of files changes.
 install: .venv/dependencies
@@ -30,6 +30,10 @@ test: install
 
 demo: install
 	$(BIN)/python examples/demo.py
+
+SEEDS ?= 1
+chaos: install
+	cd tests && ../$(BIN)/python -m chaos $(SEEDS)
 
 bench: install
 	$(BIN)/python benchmarks/placement.py

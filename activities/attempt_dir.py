@@ -97,7 +97,8 @@ class AttemptDir:
         self.started = path / "started.json"
         self.result = path / "result.json"
         self.errors = path / "supervisor.log"
-        # From the job.
+        # The job's own.
+        self.scratch = path / "work"
         self.value = path / "out" / "result.json"
         # A FIFO that the supervisor holds open for as long as it lives.
         self.alive = path / "alive"

@@ -4,20 +4,28 @@ import asyncio
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import NoReturn
 
 from temporalio import activity
-from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowQueryFailedError
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from mulligan.activities import calls
-from mulligan.activities.attempt_dir import AttemptDir, Launch, Result, read_json, write_json
+from mulligan.activities.attempt_dir import (
+    AttemptDir,
+    Result,
+    read_json,
+    reserve,
+    write_json,
+    write_lease,
+)
 from mulligan.activities.heartbeat import Beat, beat
-from mulligan.activities.inheritance import Inheritance, wants_watchdog
-from mulligan.activities.node_dirs import NodeDirs
+from mulligan.activities.launching import launch_for
+from mulligan.activities.masking import maskable
+from mulligan.activities.node_rules import RefusalError
+from mulligan.activities.node_setup import NodeSetup
 from mulligan.activities.result_file import with_value_in
 from mulligan.activities.supervision import Nursery, is_supervised, supervisor_exit
 from mulligan.engine import names
@@ -28,37 +36,20 @@ from mulligan.engine.job.orders import (
     StopOrder,
     first_call_limit,
     heartbeat_interval,
-    lease_length,
     without_result,
 )
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, moment
+from mulligan.engine.pool.messages import Idle
 from mulligan.engine.retry.failure import Ending, categorize
 from mulligan.engine.scheduling.fit import copies
 from mulligan.engine.scheduling.queues import add_to
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.job import argv
-from mulligan.engine.spec.node import NodeSpec
-from mulligan.engine.spec.quantities import MEMORY, Amounts
+from mulligan.engine.spec.quantities import Amounts
 
 _ORPHAN_INTERVAL = 3.0
-_NO_COMMAND = "echo 'This node ignores images, and the job gives no command.' >&2; exit 127"
-
-
-@dataclass(frozen=True)
-class NodeSetup:
-    pool: str
-    spec: NodeSpec
-    agent: str
-    dirs: NodeDirs
-    nursery: Nursery
-    cgroup_parent: str | None
-    log_limit: int
-    # What a job inherits, given the caller named in its envelope.
-    inheritance: Callable[[str | None], Inheritance]
-    # Told each attempt's nodeLostAfter, which is how the agent learns of a change.
-    hear_lease: Callable[[float], None]
+_STOP_BYTES = 64
 
 
 class _LiveEntry(Model):
@@ -76,7 +67,18 @@ def _detached() -> ApplicationError:
 
 
 class AttemptActivities:
-    def __init__(self, client: Client, setup: NodeSetup) -> None:
+    def __init__(
+        self,
+        client: Client,
+        setup: NodeSetup,
+        agent: str,
+        nursery: Nursery,
+        hear_lease: Callable[[float], None],
+    ) -> None:
+        """`hear_lease` is told each attempt's nodeLostAfter, which is how the agent learns of a change."""
+        self._agent = agent
+        self._nursery = nursery
+        self._hear_lease = hear_lease
         self._client = client
         self._setup = setup
         self._dirs = setup.dirs
@@ -100,10 +102,7 @@ class AttemptActivities:
 
     @property
     def running(self) -> list[AttemptId]:
-        self._live = {
-            each: held for each, held in self._live.items() if is_supervised(self._dirs.attempt(each))
-        }
-        return list(self._live)
+        return [each for each in self._live if is_supervised(self._dirs.attempt(each))]
 
     async def stop_orphans(self) -> NoReturn:
         """Stops the attempts that no call attends and no job wants. In doubt, the lease decides."""
@@ -113,17 +112,26 @@ class AttemptActivities:
             earlier, unattended = unattended, self._live.keys() - self._calls
             for attempt in earlier & unattended:
                 with suppress(RPCError, WorkflowQueryFailedError, OSError):
-                    if not await self._is_wanted(attempt):
-                        await self.stop(StopOrder(id=attempt, ending=Ending.CANCELLED))
-                        if not is_supervised(self._dirs.attempt(attempt)):
-                            self._forget(attempt)
+                    await self._stop_if_unwanted(attempt)
 
-    async def _is_wanted(self, attempt: AttemptId) -> bool:
-        if not await calls.is_open(self._client, attempt.job):
-            return False
-        job = self._client.get_workflow_handle(attempt.job)
-        record = await job.query(names.RECORD_QUERY, result_type=JobRecord, rpc_timeout=timedelta(seconds=10))
-        return (record.state, len(record.attempts)) == (State.RUNNING, attempt.number)
+    async def _stop_if_unwanted(self, attempt: AttemptId) -> None:
+        job = await calls.describe(self._client, attempt.job)
+        if job and calls.is_going(job):
+            record = await self._client.get_workflow_handle(attempt.job).query(
+                names.RECORD_QUERY, result_type=JobRecord, rpc_timeout=timedelta(seconds=10)
+            )
+            if (record.state, len(record.attempts)) == (State.RUNNING, attempt.number):
+                return
+        await self.stop(StopOrder(id=attempt, ending=Ending.CANCELLED))
+        if is_supervised(self._dirs.attempt(attempt)):
+            return
+        if job and job.close_time and job.status is WorkflowExecutionStatus.TERMINATED:
+            # It can no longer speak for itself. A later job of the same id has higher sequence numbers.
+            last_words = Idle(
+                job=attempt.job, sequence=int(job.close_time.timestamp() * 1000) + 1, attempt=attempt.number
+            )
+            await calls.tell_pool(self._client, self._setup.pool, [last_words])
+        self._forget(attempt)
 
     def _forget(self, attempt: AttemptId) -> None:
         self._live.pop(attempt, None)
@@ -156,8 +164,8 @@ class AttemptActivities:
             self._calls.remove(order.id)
 
     async def _run(self, order: Order) -> Outcome | None:
-        self._setup.hear_lease(order.node_lost_after)
-        if order.agent != self._setup.agent:
+        self._hear_lease(order.node_lost_after)
+        if (order.agent, order.pool, order.node) != (self._agent, self._setup.pool, self._setup.spec.name):
             return await self._disown(order)
         folder = self._dirs.attempt(order.id)
         lease_from = time.monotonic()
@@ -167,8 +175,13 @@ class AttemptActivities:
             or abs(time.time() - activity.info().started_time.timestamp()) > order.node_lost_after / 20
         ):
             lease_from = await self._heard(order)
-        if refusal := self._start_or_attach(order, folder, lease_from):
-            return without_result(Ending.RETURNED, f"Node {order.node} could not take the job: {refusal}.")
+        try:
+            if obstacle := self._start_or_attach(order, folder, lease_from):
+                return without_result(
+                    Ending.RETURNED, f"Node {order.node} could not take the job: {obstacle}."
+                )
+        except RefusalError as refusal:
+            return without_result(Ending.REFUSED, f"Node {order.node} {refusal}.")
         outcome = asyncio.create_task(self._outcome(order, folder))
         interval = (
             heartbeat_interval(order.node_lost_after)
@@ -186,8 +199,10 @@ class AttemptActivities:
         return outcome.result()
 
     def _start_or_attach(self, order: Order, folder: AttemptDir, lease_from: float) -> str | None:
-        """It never awaits, so two calls for one attempt cannot both start it. Returns why it refused."""
+        """It never awaits, so two calls for one attempt cannot both start it. Returns why it could not."""
         is_new = not (is_supervised(folder) or folder.started.exists() or folder.result.exists())
+        if is_new:
+            self._setup.trust.check(order, self._setup.rules())
         if is_new and self._closing:
             return "it is shutting down"
         if is_new and not self._has_room(order):
@@ -200,10 +215,15 @@ class AttemptActivities:
             )
             write_json(self._dirs.live_entry(order.id), entry.model_dump(mode="json"))
             if is_new:
-                write_json(folder.launch, self._launch(order, folder))
-                self._setup.nursery.start_supervisor(folder)
-        except OSError as error:
+                reserve(folder.stop, _STOP_BYTES)
+                write_json(folder.launch, launch_for(order, folder, self._setup))
+                self._nursery.start_supervisor(folder)
+        except (OSError, RefusalError) as error:
             if is_new:
+                self._forget(order.id)
+                folder.launch.unlink(missing_ok=True)
+                if isinstance(error, RefusalError):
+                    raise
                 return str(error)
         self._live[order.id] = order.resources
         return None
@@ -218,40 +238,8 @@ class AttemptActivities:
         # Only when it looks full is it worth finding out which attempts ended unreported.
         return fits_beside(self._live) or fits_beside(self.running)
 
-    def _launch(self, order: Order, folder: AttemptDir) -> Launch:
-        scratch, checkpoint = folder.path / "work", self._dirs.checkpoint(order.id)
-        scratch.mkdir(exist_ok=True)
-        folder.value.parent.mkdir(exist_ok=True)
-        checkpoint.mkdir(parents=True, exist_ok=True)
-        inherited = self._setup.inheritance(order.caller)
-        env = {
-            name: value
-            for name, value in inherited.env.items()
-            if not name.startswith(("TEMPORAL_", "MULLIGAN_"))
-        }
-        own = order.environment(str(checkpoint), str(folder.value))
-        # The pool numbers a node's GPUs from 0. An agent that was given some of the machine's keeps to those.
-        if (
-            len(devices := env.get("CUDA_VISIBLE_DEVICES", "").split(",")) > max(order.gpus, default=0)
-            and devices[0]
-        ):
-            own["CUDA_VISIBLE_DEVICES"] = ",".join(devices[gpu] for gpu in order.gpus)
-        return Launch(
-            commands=[argv(each) for each in (*order.spec.init, order.spec.command or _NO_COMMAND)],
-            start_window=order.start_window,
-            env=env | own,
-            cwd=str(scratch / (order.spec.working_dir or "")),
-            memory=order.resources[MEMORY],
-            time_limit=order.time_limit,
-            grace_period=order.spec.grace_period,
-            umask=inherited.umask,
-            cgroup_parent=None if wants_watchdog(inherited.env) else self._setup.cgroup_parent,
-            log_dir=str(self._dirs.log(order.id)),
-            log_limit=self._setup.log_limit,
-        )
-
     def _renew(self, order: Order, folder: AttemptDir, heard_at: float) -> None:
-        write_json(folder.lease, heard_at + lease_length(order.node_lost_after))
+        write_lease(folder.lease, heard_at + order.lease_length)
 
     async def _heard(self, order: Order) -> float:
         """Heartbeats until the server takes one, and returns when that one was sent."""
@@ -270,7 +258,7 @@ class AttemptActivities:
         if not order.is_repeat:
             return without_result(Ending.RETURNED, message)
         # The attempt may run on under the former agent until its lease ends.
-        safe_at = time.monotonic() + order.node_lost_after
+        safe_at = time.monotonic() + order.lost_after
         while await self._heard(order) < safe_at:
             await asyncio.sleep(heartbeat_interval(order.node_lost_after))
         return without_result(Ending.LOST, message)
@@ -279,7 +267,7 @@ class AttemptActivities:
         await supervisor_exit(folder)
         if not read_json(folder.result) and not is_supervised(folder):
             # A second supervisor kills what the first left behind, and records the loss.
-            self._setup.nursery.start_supervisor(folder)
+            self._nursery.start_supervisor(folder)
         await supervisor_exit(folder)
         result: Result | None = read_json(folder.result)
         if not result:
@@ -298,4 +286,9 @@ class AttemptActivities:
             started_at=moment(result["started_at"]) if result["started_at"] else None,
             finished_at=moment(result["finished_at"]),
         )
-        return with_value_in(folder.value, outcome) if outcome.succeeded and not order.id.rank else outcome
+        if not outcome.succeeded or order.id.rank:
+            return outcome
+        secrets: dict[str, str] = {}
+        with suppress(OSError, RefusalError):
+            secrets = self._setup.rules().secrets_for(order)
+        return with_value_in(folder.value, outcome, maskable(secrets.values()))

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
+from temporalio import activity
 from temporalio.api.history.v1 import WorkflowExecutionStartedEventAttributes
-from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.common import TypedSearchAttributes, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
@@ -50,6 +51,17 @@ async def for_each(
     return [results[position] for position in range(len(results))]
 
 
+async def heartbeating(items: Iterable[T], call: Callable[[T], Awaitable[R]]) -> list[R]:
+    """`for_each`, inside an activity."""
+
+    async def with_heartbeat(item: T) -> R:
+        result = await call(item)
+        activity.heartbeat()
+        return result
+
+    return await for_each(items, with_heartbeat)
+
+
 async def describe(client: Client, workflow_id: str) -> WorkflowExecutionDescription | None:
     try:
         return await client.get_workflow_handle(workflow_id).describe()
@@ -64,11 +76,13 @@ async def start_of(client: Client, workflow_id: str) -> WorkflowExecutionStarted
     return first.workflow_execution_started_event_attributes
 
 
+def is_going(run: WorkflowExecution) -> bool:
+    return run.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+
+
 async def is_open(client: Client, workflow_id: str) -> bool:
     found = await describe(client, workflow_id)
-    return bool(
-        found and found.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
-    )
+    return bool(found and is_going(found))
 
 
 async def if_open(call: Awaitable[object]) -> bool:

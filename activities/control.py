@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio import activity
 from temporalio.client import Client
@@ -14,6 +14,7 @@ from temporalio.service import RPCError
 from mulligan.activities import attributes, calls
 from mulligan.activities.outbox import Outbox
 from mulligan.activities.retrying import retry_job
+from mulligan.activities.roll_call import RollCallActivities
 from mulligan.engine import names
 from mulligan.engine.job.array import IndexEnded
 from mulligan.engine.job.awaiting import PredecessorEnded
@@ -28,9 +29,6 @@ from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.source import Origin
 
 _SIGNAL_TIMEOUT = timedelta(seconds=10)
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Letter(Model):
@@ -68,15 +66,6 @@ class Reprioritization(Model):
     priority: float
 
 
-async def _for_each(items: Iterable[T], call: Callable[[T], Awaitable[R]]) -> list[R]:
-    async def with_heartbeat(item: T) -> R:
-        result = await call(item)
-        activity.heartbeat()
-        return result
-
-    return await calls.for_each(items, with_heartbeat)
-
-
 class ControlActivities:
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -84,7 +73,10 @@ class ControlActivities:
         self._array_outbox: Outbox[IndexEnded] = Outbox(self._tell_array)
 
     def all(self) -> list[Callable[..., Any]]:
+        roll_call = RollCallActivities(self._client)
         return [
+            roll_call.recall_fleet,
+            roll_call.recall_jobs,
             self.post,
             self.deliver,
             self.find_gone,
@@ -118,12 +110,12 @@ class ControlActivities:
             except RPCError as error:
                 (gone if calls.is_gone(error) else undelivered).append(answer.job)
 
-        await _for_each(delivery.answers, send)
+        await calls.heartbeating(delivery.answers, send)
         return Receipt(gone=tuple(gone), undelivered=tuple(undelivered))
 
     @activity.defn
     async def find_gone(self, jobs: list[str]) -> list[str]:
-        still_open = await _for_each(jobs, partial(calls.is_open, self._client))
+        still_open = await calls.heartbeating(jobs, partial(calls.is_open, self._client))
         return [job for job, is_open in zip(jobs, still_open, strict=True) if not is_open]
 
     @activity.defn
@@ -157,14 +149,14 @@ class ControlActivities:
             envelope = batch.envelope.but(index=index, position=index - batch.indices[0])
             await calls.start_job(self._client, names.index_id(batch.envelope.array, index), envelope)
 
-        await _for_each(batch.indices, start)
+        await calls.heartbeating(batch.indices, start)
 
     @activity.defn
     async def cancel_jobs(self, jobs: list[str]) -> None:
         async def cancel(job: str) -> None:
             await calls.if_open(self._client.get_workflow_handle(job).cancel())
 
-        await _for_each(jobs, cancel)
+        await calls.heartbeating(jobs, cancel)
 
     @activity.defn
     async def reprioritize_jobs(self, change: Reprioritization) -> None:
@@ -173,11 +165,11 @@ class ControlActivities:
                 self._client.get_workflow_handle(job).signal(names.REPRIORITIZE_SIGNAL, change.priority)
             )
 
-        await _for_each(change.jobs, signal)
+        await calls.heartbeating(change.jobs, signal)
 
     @activity.defn
     async def retry_jobs(self, retries: Retries) -> None:
-        await _for_each(retries.jobs, lambda job: retry_job(self._client, job, retries.failed_by))
+        await calls.heartbeating(retries.jobs, lambda job: retry_job(self._client, job, retries.failed_by))
 
     @activity.defn
     async def vet(self, envelope: Envelope) -> tuple[str | None, str | None]:
@@ -198,7 +190,7 @@ class ControlActivities:
                 return State.CANCELLED
             return attributes.state_of(found)
 
-        states = zip(jobs, await _for_each(jobs, state_of), strict=True)
+        states = zip(jobs, await calls.heartbeating(jobs, state_of), strict=True)
         return [PredecessorEnded(job=job, state=state) for job, state in states if state.is_final]
 
     @activity.defn
@@ -208,4 +200,4 @@ class ControlActivities:
                 self._client.get_workflow_handle(job).signal(names.PREDECESSOR_SIGNAL, tidings.ended)
             )
 
-        await _for_each(tidings.followers, tell)
+        await calls.heartbeating(tidings.followers, tell)

@@ -6,14 +6,17 @@ from typing import Literal
 
 from pydantic import ConfigDict
 from temporalio import activity
+from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.log_files import read_log
 from mulligan.activities.node_dirs import NodeDirs
+from mulligan.activities.node_setup import NodeSetup
 from mulligan.engine import names
 from mulligan.engine.job.orders import AttemptId
 from mulligan.engine.model import Model
 
 LONGEST_WAIT = 10.0
+REFUSED = "LogRefused"
 # Small enough for one payload even if the stream switches at every byte.
 _CHUNK_BYTES = 192 << 10
 _POLL_INTERVAL = 0.05
@@ -26,6 +29,7 @@ class LogRequest(Model):
     id: AttemptId
     offset: int = 0
     wait: float = 0
+    signature: str | None = None
 
 
 class LogChunk(Model):
@@ -49,9 +53,13 @@ async def read_chunk(dirs: NodeDirs, request: LogRequest) -> LogChunk:
 
 
 class LogActivities:
-    def __init__(self, dirs: NodeDirs) -> None:
-        self._dirs = dirs
+    def __init__(self, setup: NodeSetup) -> None:
+        self._setup = setup
 
     @activity.defn(name=names.READ_LOG)
     async def read(self, request: LogRequest) -> LogChunk:
-        return await read_chunk(self._dirs, request)
+        setup = self._setup
+        if not setup.trust.lets_read(request.signature, setup.pool, request.id, setup.rules()):
+            message = f"node {setup.spec.name} shows logs only to holders of its key. Set MULLIGAN_KEY_FILE."
+            raise ApplicationError(message, type=REFUSED, non_retryable=True)
+        return await read_chunk(setup.dirs, request)

@@ -1,21 +1,21 @@
 """Keeps secrets out of a stream that arrives in pieces. The supervisor imports this module."""
 
+import os
 import re
 from collections.abc import Iterable
 
 MASK = b"***"
 # Hiding anything shorter would garble the log, and give the secret away by where it did.
-SHORTEST_MASKED = 4
+_SHORTEST_MASKED = 4
 
 
-def maskable(secrets: Iterable[str]) -> list[bytes]:
-    encoded = (each.encode(errors="surrogateescape") for each in secrets)
-    return sorted((each for each in encoded if len(each) >= SHORTEST_MASKED), key=len, reverse=True)
+def maskable(secrets: Iterable[str]) -> list[str]:
+    return [each for each in secrets if len(each) >= _SHORTEST_MASKED]
 
 
 class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._secrets = maskable(secrets)
+        self._secrets = sorted(map(os.fsencode, maskable(secrets)), key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._secrets))) if self._secrets else None
         self._held = b""
 

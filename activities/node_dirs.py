@@ -8,9 +8,11 @@ from pathlib import Path
 
 import platformdirs
 
-from mulligan.activities.attempt_dir import AttemptDir
+from mulligan.activities.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.engine.job.orders import AttemptId
 from mulligan.engine.model import timestamp
+
+_OWNER = "job.json"
 
 
 def mulligan_home() -> Path:
@@ -32,6 +34,10 @@ def _job_folder(attempt: AttemptId) -> str:
 
 def _attempt_folder(attempt: AttemptId) -> str:
     return f"{attempt.number}.{attempt.rank}" if attempt.rank else str(attempt.number)
+
+
+def owner_of(job_folder: Path) -> str:
+    return str(read_json(job_folder / _OWNER) or job_folder.name.rpartition("-")[0])
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,12 @@ class NodeDirs:
 
     def checkpoint(self, attempt: AttemptId) -> Path:
         return self._lasting(attempt) / "checkpoint"
+
+    def note_owner(self, attempt: AttemptId) -> None:
+        """Only where the folder's name does not give the job's id."""
+        for folder in {self._lasting(attempt), self.attempt(attempt).path.parent}:
+            if owner_of(folder) != attempt.job:
+                write_json(folder / _OWNER, attempt.job)
 
     def _lasting(self, attempt: AttemptId) -> Path:
         return (self.shared or self.root) / "jobs" / _job_folder(attempt)

@@ -2,13 +2,14 @@
 
 import os
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
 from mulligan.engine.job.orders import Outcome
 from mulligan.engine.job.result import MOST_RESULT_BYTES, with_result, with_unreadable_result
 
 
-def with_value_in(path: Path, outcome: Outcome) -> Outcome:
+def with_value_in(path: Path, outcome: Outcome, secrets: Iterable[str]) -> Outcome:
     """The job made the file, and may have fewer rights than we do. So no link is followed."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -19,6 +20,6 @@ def with_value_in(path: Path, outcome: Outcome) -> Outcome:
     try:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             return with_unreadable_result(outcome, "it is not a plain file")
-        return with_result(outcome, os.read(descriptor, MOST_RESULT_BYTES + 1))
+        return with_result(outcome, os.read(descriptor, MOST_RESULT_BYTES + 1), secrets)
     finally:
         os.close(descriptor)

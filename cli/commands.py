@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from mulligan.cli.examples import examples
 from mulligan.cli.options import (
+    AllowUnsigned,
     Cpu,
     Files,
     Gpu,
@@ -16,6 +17,8 @@ from mulligan.cli.options import (
     JobIds,
     JobSet,
     Json,
+    KeepLogs,
+    KeepScratch,
     Limit,
     LogFormat,
     LogLevel,
@@ -24,6 +27,7 @@ from mulligan.cli.options import (
     MoreFiles,
     Nodes,
     Pool,
+    Secrets,
     TemplateName,
     TimeLimit,
 )
@@ -94,6 +98,10 @@ def run(
 def up(
     more: MoreFiles = None,
     files: Files = None,
+    allow_unsigned: AllowUnsigned = False,
+    secrets: Secrets = None,
+    keep_scratch: KeepScratch = "1d",
+    keep_logs: KeepLogs = "30d",
     metrics: Metrics = None,
     log_format: LogFormat = "text",
     log_level: LogLevel = "info",
@@ -104,7 +112,10 @@ def up(
     from mulligan.cli import flags, serving, session
 
     observing = flags.observing(log_format, log_level, metrics)
-    session.execute(serving.up((files or []) + (more or []), pool, observing, as_json=as_json), serves=True)
+    rules = flags.rules(allow_unsigned, secrets, keep_scratch, keep_logs)
+    session.execute(
+        serving.up((files or []) + (more or []), pool, observing, rules, as_json=as_json), serves=True
+    )
 
 
 @app.command(epilog=examples("worker"))
@@ -147,6 +158,11 @@ def node(
     address: Annotated[
         str | None, Option(metavar="HOST", help="Where a gang's replicas reach this node.")
     ] = None,
+    run_as: Annotated[str | None, Option(metavar="USER", help="Run jobs as this user. Needs root.")] = None,
+    allow_unsigned: AllowUnsigned = False,
+    secrets: Secrets = None,
+    keep_scratch: KeepScratch = "1d",
+    keep_logs: KeepLogs = "30d",
     metrics: Metrics = None,
     log_format: LogFormat = "text",
     log_level: LogLevel = "info",
@@ -162,18 +178,17 @@ def node(
         ignoreImages=ignore_images,
     )
     spec = flags.node_spec(name, file, fields)
-    session.execute(
-        serving.node(
-            spec,
-            pool,
-            shared_dir,
-            flags.memory("--log-limit", log_limit),
-            address,
-            flags.observing(log_format, log_level, metrics),
-        ),
-        serves=True,
-        observed=True,
+    work = serving.node(
+        spec,
+        pool,
+        flags.observing(log_format, log_level, metrics),
+        flags.rules(allow_unsigned, secrets, keep_scratch, keep_logs),
+        shared_dir=shared_dir,
+        log_limit=flags.memory("--log-limit", log_limit),
+        address=address,
+        run_as=run_as,
     )
+    session.execute(work, serves=True, observed=True)
 
 
 @app.command(epilog=examples("apply"))
@@ -203,11 +218,11 @@ def get(
 
 @app.command(epilog=examples("delete"))
 def delete(
-    kind: Annotated[str, Argument(help="policy, queue, schedule, settings or categories.")],
+    kind: Annotated[str, Argument(help="policy, queue, schedule, node, settings or categories.")],
     name: Annotated[str | None, Argument(help="Its name.")] = None,
     pool: Pool = DEFAULT_POOL,
 ) -> None:
-    """Delete a schedule, or a policy or queue that is not in use, or reset the settings or categories."""
+    """Delete a schedule, a lost node, or an unused policy or queue, or reset the settings or categories."""
     from mulligan.cli import configuring, session
 
     session.execute(configuring.delete(kind, name, pool))

@@ -114,9 +114,9 @@ def _as_written(document: Document) -> dict[str, Any]:
 
 
 async def delete(kind: str, name: str | None, pool: str) -> None:
-    if _plain(kind) in ("schedule", "schedules"):
-        return await _delete_schedule(name, pool)
-    removal = Removal(kind=_config_kind(kind, "schedule"), name=name or "")
+    if (singular := _plain(kind).removesuffix("s")) in ("schedule", "node"):
+        return await _delete_named(singular, name, pool)
+    removal = Removal(kind=_config_kind(kind, "schedule", "node"), name=name or "")
     if bool(name) != (removal.kind in ("policy", "queue")):
         raise InputError(f"`delete {kind}` takes {'no' if name else 'a'} name.")
     change = Change(removals=(removal,))
@@ -133,12 +133,12 @@ async def delete(kind: str, name: str | None, pool: str) -> None:
     return None
 
 
-async def _delete_schedule(name: str | None, pool: str) -> None:
+async def _delete_named(kind: str, name: str | None, pool: str) -> None:
     if not name:
-        raise InputError("`delete schedule` takes a name. See `mulligan get schedules`.")
+        raise InputError(f"`delete {kind}` takes a name.")
     async with pool_named(pool) as client:
-        await _schedules.delete(client.client, pool, name)
-    say(f"schedule {name} deleted")
+        await (client.delete_node(name) if kind == "node" else _schedules.delete(client.client, pool, name))
+    say(f"{kind} {name} deleted")
 
 
 async def _user_of(removal: Removal, jobs: JobClient, *, still_there: bool) -> str | None:

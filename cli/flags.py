@@ -1,18 +1,27 @@
 """Turns flags into the same specs that files give, with the same checks."""
 
+import os
 import re
 import socket
-from typing import Any, Literal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
+from mulligan.activities.node_rules import NodeRules, Secret
 from mulligan.client._files import read_files
-from mulligan.engine.errors import InputError
+from mulligan.engine.errors import InputError, is_text
+from mulligan.engine.spec.base import check_node_name
 from mulligan.engine.spec.documents import from_flags
+from mulligan.engine.spec.durations import parse_duration
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import parse_memory
 from mulligan.worker.observing import Observing, metrics_address
 
 _SMALLEST_SIZE = 1024
+_MOST_SECRETS = 32
+
+T = TypeVar("T")
 
 
 def given(**fields: Any) -> dict[str, Any]:
@@ -36,11 +45,15 @@ def priority(text: str) -> float:
     return from_flags(JobSpec, {"command": "true", "priority": text}).priority
 
 
-def memory(flag: str, text: str) -> int:
+def _parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
     try:
-        size = parse_memory(text)
+        return parse(text)
     except ValueError as error:
         raise InputError(f"{flag}: {error}") from None
+
+
+def memory(flag: str, text: str) -> int:
+    size = _parsed(flag, parse_memory, text)
     if size < _SMALLEST_SIZE:
         raise InputError(f"{flag}: {size} bytes is next to nothing. Give a unit, as in 64Mi.")
     return size
@@ -75,3 +88,38 @@ def observing(log_format: Literal["text", "json"], log_level: str, metrics: str 
         log_level=log_level,
         metrics=None if metrics is None else metrics_address(metrics),
     )
+
+
+def rules(allow_unsigned: bool, secrets: list[str] | None, keep_scratch: str, keep_logs: str) -> NodeRules:
+    """A variable that becomes a secret leaves our environment, which every job would otherwise inherit."""
+    sources = pairs("--secret", secrets)
+    if len(sources) > _MOST_SECRETS:
+        raise InputError(f"--secret: a node takes at most {_MOST_SECRETS}.")
+    found = {name: _secret(name, source) for name, source in sources.items()}
+    for source in sources.values():
+        if source.startswith("env:"):
+            os.environ.pop(source.removeprefix("env:"), None)
+    return NodeRules(
+        allow_unsigned=allow_unsigned,
+        secrets=found,
+        keep_scratch=_parsed("--keep-scratch", parse_duration, keep_scratch),
+        keep_logs=_parsed("--keep-logs", parse_duration, keep_logs),
+    )
+
+
+def _secret(name: str, source: str) -> Secret:
+    flag, (kind, _, place) = f"--secret {name}", source.partition(":")
+    _parsed("--secret", check_node_name, name)
+    if kind == "env":
+        if not is_text(os.environ.get(place, "\udcff")):
+            raise InputError(f"{flag}: the variable {place} is not set, or is not text.")
+        return Secret(value=os.environ[place])
+    if kind != "file":
+        # What was written may be the secret itself, so it is not repeated.
+        raise InputError(f"{flag}: write {name}=file:PATH or {name}=env:VARIABLE.")
+    secret = Secret(file=str(Path(place).expanduser().absolute()))
+    try:
+        secret.read()
+    except OSError as error:
+        raise InputError(f"{flag}: {error}") from None
+    return secret

@@ -48,3 +48,12 @@ LogLevel = Annotated[
     Literal["info", "warning", "error"],
     Option(case_sensitive=False, help="info logs each attempt and round."),
 ]
+AllowUnsigned = Annotated[
+    bool, Option("--allow-unsigned", help="Run jobs that were not signed with the key.")
+]
+Secrets = Annotated[
+    list[str] | None,
+    Option("--secret", metavar="NAME=file:PATH|env:VARIABLE", help="A secret that jobs may ask for."),
+]
+KeepScratch = Annotated[str, Option(metavar="TIME", help="How long a scratch folder outlasts its attempt.")]
+KeepLogs = Annotated[str, Option(metavar="TIME", help="How long an ended job's logs and checkpoints stay.")]

@@ -7,8 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from temporalio.client import Client
+
 from mulligan.activities.inheritance import Inheritance, wants_watchdog
-from mulligan.activities.node_dirs import mulligan_home
+from mulligan.activities.job_user import JobUser
+from mulligan.activities.node_dirs import NodeDirs, mulligan_home
+from mulligan.activities.node_rules import NodeRules, Trust
+from mulligan.activities.node_setup import NodeSetup
 from mulligan.cli import inputs
 from mulligan.cli.configuring import apply_and_tell
 from mulligan.cli.session import pool_named
@@ -20,21 +25,26 @@ from mulligan.client._connect import (
     plain_errors,
     register_attributes,
 )
+from mulligan.client._keys import named_key_file, read_key
 from mulligan.client._pool import PoolClient
+from mulligan.client._stack import StackFiles
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import describe_amounts
 from mulligan.engine.words import count
-from mulligan.worker.agent import AgentOptions, serving
-from mulligan.worker.control import control_workers, running
+from mulligan.worker.agent import serving
+from mulligan.worker.control import controlling
 from mulligan.worker.embedded.guest import Request, staying
+from mulligan.worker.embedded.keying import trust_of
 from mulligan.worker.machine import cgroup_parent, with_machine_defaults
 from mulligan.worker.observing import Observing, observe
 
 _PATIENCE = 5.0
 
+log = logging.getLogger(__name__)
 
-async def up(files: list[str], pool: str, observing: Observing, *, as_json: bool) -> None:
+
+async def up(files: list[str], pool: str, observing: Observing, rules: NodeRules, *, as_json: bool) -> None:
     bundle = inputs.read(files, config=True, nodes=True)
     if server := configured_server():
         warn(
@@ -47,6 +57,7 @@ async def up(files: list[str], pool: str, observing: Observing, *, as_json: bool
         nodes=tuple(bundle.nodes),
         inheritance=Inheritance.of_this_process(),
         observing=observing,
+        rules=rules,
     )
     async with staying(mulligan_home(), request, tell) as guest:
         stack = guest.stack
@@ -80,43 +91,74 @@ async def worker(pool: str, observing: Observing) -> None:
     tell = _start_observing(observing)
     async with pool_named(pool) as client:
         await register_attributes(client.client)
-        async with running(control_workers(client.client, pool)):
+        async with controlling(client.client, pool):
             tell(f"Ready. The control worker serves pool {pool} at {address_of(client.client)}.")
             await asyncio.Event().wait()
+
+
+def _trust(client: Client, rules: NodeRules, user: JobUser | None) -> Trust:
+    """Beside the embedded stack, a node has its key. In a fleet it has one only if that is named."""
+    stack = StackFiles(mulligan_home())
+    embedded = stack.running_at()
+    is_beside = embedded and embedded.address.rpartition(":")[2] == address_of(client).rpartition(":")[2]
+    if not (file := named_key_file() or (stack.key if is_beside else None)):
+        if not (client.service_client.config.tls or client.api_key or rules.allow_unsigned):
+            log.warning(
+                "This node has no key, and Temporal no TLS, "
+                "so anyone who can reach %s can run commands here. "
+                "Set MULLIGAN_KEY_FILE, or accept that with --allow-unsigned.",
+                address_of(client),
+            )
+        return Trust()
+    if user and user.can_read(file):
+        raise InputError(f"--run-as: {user.account.pw_name} can read the key {file}. Give it to root alone.")
+    return trust_of(stack) if is_beside else Trust(read_key(file))
 
 
 async def node(
     spec: NodeSpec,
     pool: str,
+    observing: Observing,
+    rules: NodeRules,
+    *,
     shared_dir: Path | None,
     log_limit: int,
     address: str | None,
-    observing: Observing,
+    run_as: str | None,
 ) -> None:
     tell = _start_observing(observing)
     if shared_dir and not shared_dir.is_dir():
         raise InputError(f"--shared-dir: {shared_dir} is not a folder. Mount or make it first.")
-    own = Inheritance.of_this_process()
-    options = AgentOptions(
-        pool=pool,
-        spec=with_machine_defaults(spec),
-        home=mulligan_home(),
-        cgroup_parent=None if wants_watchdog(own.env) else cgroup_parent(),
-        inheritance=lambda _: own,
-        address=address or socket.gethostname(),
-        shared_dir=shared_dir and shared_dir.absolute(),
-        log_limit=log_limit,
-    )
-    async with pool_named(pool) as client, serving(client.client, options) as agent:
+    own, user = Inheritance.of_this_process(), None if run_as is None else JobUser.named(run_as)
+    parent = None if wants_watchdog(own.env) else cgroup_parent()
+    async with pool_named(pool) as client:
+        setup = NodeSetup(
+            pool=pool,
+            spec=rules.labelled(with_machine_defaults(spec)),
+            address=address or socket.gethostname(),
+            dirs=NodeDirs.of(mulligan_home(), pool, spec.name, shared_dir and shared_dir.absolute()),
+            cgroup_parent=parent,
+            trust=_trust(client.client, rules, user),
+            rules=lambda: rules,
+            inheritance=lambda _: own,
+            log_limit=log_limit,
+            user=user,
+        )
+        await _serve(client.client, setup, tell)
+
+
+async def _serve(client: Client, setup: NodeSetup, tell: Callable[[str], None]) -> None:
+    pool, spec = setup.pool, setup.spec
+    async with serving(client, setup) as agent:
         stay = asyncio.create_task(agent.presence.stay())
         hint = f"Waiting for a control worker. Start one with `mulligan worker --pool {pool}`."
         reminder = asyncio.get_running_loop().call_later(_PATIENCE, tell, hint)
         try:
             await agent.presence.until_joined(stay)
             reminder.cancel()
-            enforcer = "cgroups" if options.cgroup_parent else "the watchdog"
+            enforcer = "cgroups" if setup.cgroup_parent else "the watchdog"
             tell(
-                f"Ready. Node {spec.name} offers {describe_amounts(options.spec.resources)} "
+                f"Ready. Node {spec.name} offers {describe_amounts(spec.resources)} "
                 f"to pool {pool}, limited by {enforcer}."
             )
             await asyncio.shield(stay)

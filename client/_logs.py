@@ -8,14 +8,17 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from temporalio.client import WorkflowFailureError
+from temporalio.exceptions import ApplicationError
 
-from mulligan.activities.logs import LONGEST_WAIT, LogChunk, LogRequest, read_chunk
+from mulligan.activities.logs import LONGEST_WAIT, REFUSED, LogChunk, LogRequest, read_chunk
 from mulligan.activities.node_dirs import NodeDirs, mulligan_home
 from mulligan.client._jobs import JobClient
+from mulligan.client._keys import signing_key
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.job.orders import AttemptId
 from mulligan.engine.job.record import Attempt, JobRecord
+from mulligan.engine.job.signature import sign_reading
 from mulligan.engine.retry.failure import Ending
 from mulligan.workflows.log import LogWorkflow
 
@@ -43,13 +46,15 @@ async def read_log(
     if not 1 <= number <= len(record.attempts):
         raise InputError(f"job {record.id} has no attempt {number}. It has had {len(record.attempts)}.")
     attempt = record.attempts[number - 1]
-    if attempt.subcategory == Ending.RETURNED:
+    if attempt.subcategory in (Ending.RETURNED, Ending.REFUSED):
         return
     request = LogRequest(
         pool=(await jobs.pool_of(record.id)).name,
         node=_node_of(attempt, rank),
         id=AttemptId(job=record.id, submitted_at=record.submitted_at, number=number, rank=rank),
     )
+    if key := signing_key():
+        request = request.but(signature=sign_reading(key, request.pool, request.id))
     while True:
         more_may_come = follow and not attempt.finished_at and not record.state.is_final
         try:
@@ -101,5 +106,8 @@ async def _ask_node(jobs: JobClient, request: LogRequest) -> LogChunk | None:
             task_queue=names.job_task_queue(request.pool),
             execution_timeout=timedelta(seconds=request.wait + 15),
         )
-    except WorkflowFailureError:
+    except WorkflowFailureError as error:
+        cause = error.cause.__cause__
+        if isinstance(cause, ApplicationError) and cause.type == REFUSED:
+            raise InputError(cause.message) from None
         return None

@@ -9,7 +9,13 @@ from typing import Any
 
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowExecution, WorkflowQueryFailedError, WorkflowUpdateFailedError
+from temporalio.client import (
+    Client,
+    WorkflowExecution,
+    WorkflowHandle,
+    WorkflowQueryFailedError,
+    WorkflowUpdateFailedError,
+)
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
@@ -19,12 +25,13 @@ from mulligan.client._connect import address_of, register_attributes
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.model import Moment
-from mulligan.engine.pool.messages import Drain, LiftQuarantine
+from mulligan.engine.pool.messages import Drain, LiftQuarantine, NodeNews
 from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
 from mulligan.engine.retry.round import RoundSummary, Ruling
 from mulligan.engine.scheduling.reasons import Reason
 from mulligan.engine.spec.base import check_pool_name, suggest
 from mulligan.engine.spec.config import Change, Config
+from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.config import ConfigWorkflow
 
 _ANSWER_SECONDS = 10.0
@@ -63,9 +70,9 @@ class PoolClient:
     async def config(self) -> Config:
         return await calls.read_config(self.client, self.name)
 
-    async def change(self, change: Change) -> None:
+    async def open_config(self) -> WorkflowHandle[Any, None]:
         config = await self.config()
-        handle = await self.client.start_workflow(
+        return await self.client.start_workflow(
             ConfigWorkflow.run,
             args=[self.name, config],
             id=names.config_id(self.name),
@@ -73,6 +80,9 @@ class PoolClient:
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
             memo={names.CONFIG_MEMO: config},
         )
+
+    async def change(self, change: Change) -> None:
+        handle = await self.open_config()
         # An update that timed out for want of a worker might still be applied later. A query cannot.
         await self.query(handle.id, "version", int)
         try:
@@ -96,6 +106,24 @@ class PoolClient:
     async def drain(self, nodes: list[str]) -> None:
         await self.cordon(nodes, cordoned=True)
         await calls.tell_pool(self.client, self.name, [Drain(node=node) for node in nodes])
+
+    async def delete_node(self, name: str) -> None:
+        """The jobs go first, so that the command can be repeated if it is cut short."""
+        states, jobs = (
+            {node.name: node.state for node in await self.nodes()},
+            await self._ask("jobs_on", list[str], name),
+        )
+        if name not in states and not jobs:
+            raise InputError(f"there is no node {name!r}. {suggest(name, states, 'See `mulligan nodes`.')}")
+        if states.get(name, "Away") != "Away":
+            raise InputError(f"node {name} is not away. Drain it and stop its agent first.")
+        handles = map(self.client.get_workflow_handle, jobs)
+        await calls.for_each(handles, lambda job: calls.if_open(job.signal(names.NODE_DELETED_SIGNAL, name)))
+        await self.forget_node(name)
+
+    async def forget_node(self, name: str) -> None:
+        news = NodeNews(sequence=int(time.time() * 1000), state="gone", spec=NodeSpec(name=name))
+        await calls.tell_pool(self.client, self.name, [news])
 
     async def nodes(self) -> list[NodeStatus]:
         return await self._ask("nodes", list[NodeStatus])

@@ -42,6 +42,8 @@ class StackFiles:
     def __init__(self, home: Path) -> None:
         self.home = home
         self.database = home / "temporal.db"
+        self.key = home / "key"
+        self.vouched = home / "vouched.json"
         self.folder = home / "stack"
         self.lock = self.folder / "lock"
         # Held by a guest as it enters and by the stack as it stops, so that the two never cross.

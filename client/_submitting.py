@@ -15,9 +15,11 @@ from typing import NamedTuple
 
 from mulligan.activities import calls
 from mulligan.client import _schedules
+from mulligan.client._keys import signing_key
 from mulligan.client._pool import PoolClient
 from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.signature import ANY_RUN, sign
 from mulligan.engine.model import stored_moment
 from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.dependencies import Written, link
@@ -57,7 +59,7 @@ def prepare(
 ) -> list[Submission]:
     """Ids are known before anything is sent, so an interrupted submission can be undone."""
     job_set, submitted_at = f"set-{_letters(os.urandom(5), 8)}", stored_moment(now or time.time())
-    ids, submitter = [_id_of(pool, spec) for spec, _ in jobs], _submitter()
+    ids, submitter, key = [_id_of(pool, spec) for spec, _ in jobs], _submitter(), signing_key()
     submissions = []
     for position, ((spec, origin), links) in enumerate(zip(jobs, link(jobs), strict=True)):
         if spec.schedule:
@@ -74,6 +76,10 @@ def prepare(
             predecessors=tuple(ids[each] for each in links.predecessors),
             followers=tuple(ids[each] for each in links.followers),
         )
+        if key:
+            envelope = envelope.but(
+                signature=sign(key, ids[position] + ANY_RUN * bool(spec.schedule), envelope)
+            )
         submissions.append(Submission(ids[position], envelope, links.stage, spec.schedule))
     return submissions
 

@@ -9,6 +9,7 @@ ROUND_WORKFLOW = "RoundWorkflow"
 NODE_WORKFLOW = "NodeWorkflow"
 CONFIG_WORKFLOW = "ConfigWorkflow"
 LOG_WORKFLOW = "LogWorkflow"
+ROLL_CALL_WORKFLOW = "RollCallWorkflow"
 
 RUN_ATTEMPT = "run_attempt"
 STOP_ATTEMPT = "stop_attempt"
@@ -24,6 +25,8 @@ REPRIORITIZE_SIGNAL = "reprioritize"
 END_COOLDOWN_SIGNAL = "end_cooldown"
 RETRY_SIGNAL = "retry"
 PREDECESSOR_SIGNAL = "predecessor_ended"
+RESTATE_SIGNAL = "restate"
+NODE_DELETED_SIGNAL = "node_deleted"
 RECORD_QUERY = "record"
 FLEET_QUERY = "fleet"
 
@@ -65,6 +68,10 @@ def node_id(pool: str, node: str) -> str:
 
 def round_id(pool: str, number: int, pool_run: str) -> str:
     return f"mulligan.{pool}.round.{number}.{pool_run[-6:]}"
+
+
+def roll_call_id(pool: str, pool_run: str) -> str:
+    return f"mulligan.{pool}.roll-call.{pool_run}"
 
 
 def schedule_id(pool: str, name: str) -> str:

@@ -1,8 +1,8 @@
 """The control worker: it runs a pool's workflows."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +12,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from mulligan.activities.control import ControlActivities
 from mulligan.engine import names
+from mulligan.worker.keeper import keep_pool
 from mulligan.workflows.array import ArrayWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
@@ -19,10 +20,11 @@ from mulligan.workflows.job import JobWorkflow
 from mulligan.workflows.log import LogWorkflow
 from mulligan.workflows.node import NodeWorkflow
 from mulligan.workflows.pool import PoolWorkflow
+from mulligan.workflows.roll_call import RollCallWorkflow
 from mulligan.workflows.round import RoundWorkflow
 
 JOB_WORKFLOWS: list[type] = [JobWorkflow, ArrayWorkflow, NodeWorkflow, ConfigWorkflow, LogWorkflow]
-POOL_WORKFLOWS: list[type] = [PoolWorkflow, RoundWorkflow]
+POOL_WORKFLOWS: list[type] = [PoolWorkflow, RoundWorkflow, RollCallWorkflow]
 # A job holds a task slot while its message waits in the outbox, so this is also the largest batch. More
 # slots only deepen the server's queue, until tasks time out.
 _JOB_TASKS_AT_ONCE = 40
@@ -65,13 +67,20 @@ def control_workers(
 
 
 @asynccontextmanager
-async def running(workers: Sequence[Worker]) -> AsyncIterator[None]:
-    """They stop side by side, and a worker that fails takes the body down with it."""
+async def running(workers: Sequence[Worker], *chores: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """They stop side by side, and a worker that fails takes the body down with it. Chores run meanwhile."""
     async with AsyncExitStack() as stack:
         for worker in workers:
             await stack.enter_async_context(worker)
         await asyncio.sleep(0)
+        tasks = list(map(asyncio.create_task, chores))
         try:
             yield
         finally:
+            for task in tasks:
+                task.cancel()
             await asyncio.gather(*(worker.shutdown() for worker in workers))
+
+
+def controlling(client: Client, pool: str) -> AbstractAsyncContextManager[None]:
+    return running(control_workers(client, pool), keep_pool(client, pool))

@@ -16,8 +16,9 @@ from mulligan.activities.heartbeat import Beat, beat
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.orders import heartbeat_interval, silence_limit
+from mulligan.engine.pool.messages import Stay
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.workflows.node import NodeWorkflow, Stay
+from mulligan.workflows.node import NodeWorkflow
 
 log = logging.getLogger(__name__)
 

@@ -78,9 +78,7 @@ def history_is_long() -> bool:
     )
 
 
-async def call(
-    method: Callable[[ControlActivities, A], Awaitable[R]], argument: A, summary: str | None = None
-) -> R:
+async def call(method: Callable[[Any, A], Awaitable[R]], argument: A, summary: str | None = None) -> R:
     return await workflow.execute_activity_method(
         method,
         argument,

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError, TimeoutType
+from temporalio.exceptions import ActivityError, CancelledError, TimeoutType
 from temporalio.exceptions import TimeoutError as ActivityTimeoutError
 
 from mulligan.activities.control import ControlActivities, Report
@@ -82,6 +82,14 @@ class JobWorkflow:
     def predecessor_ended(self, ended: PredecessorEnded) -> None:
         self._job.hear_of_predecessor(ended)
 
+    @workflow.signal(name=names.RESTATE_SIGNAL)
+    def restate(self) -> None:
+        self._job.restate()
+
+    @workflow.signal(name=names.NODE_DELETED_SIGNAL)
+    def node_deleted(self, node: str) -> None:
+        self._job.deleted_nodes.add(node)
+
     def details(self) -> str:
         return job_page.details(self._envelope, self._job.record, workflow.info().namespace)
 
@@ -155,8 +163,24 @@ class JobWorkflow:
         await asyncio.gather(*replicas)
 
     async def _run_replica(self, order: Order) -> None:
-        outcome = await _outcome_of(order)
+        outcome = await (self._outcome_offline_too if order.spec.keep_running_offline else _outcome_of)(order)
         self._job.replica_ended(order.id.rank, outcome, workflow.time())
+
+    async def _outcome_offline_too(self, order: Order) -> Outcome:
+        """Silence ends this attempt only once its node is deleted, or the job is cancelled."""
+        job, calling = self._job, asyncio.create_task(_outcome_of(order))
+
+        def is_over() -> bool:
+            return calling.done() or order.node in job.deleted_nodes
+
+        await workflow.wait_condition(lambda: is_over() or job.stop_as is Ending.CANCELLED)
+        await wait_until(is_over, workflow.time() + order.spec.grace_period + order.node_lost_after)
+        if calling.done():
+            return calling.result()
+        calling.cancel()
+        with suppress(ActivityError, asyncio.CancelledError):
+            await calling
+        return without_result(Ending.LOST, f"Node {order.node} was {'deleted' if is_over() else 'silent'}.")
 
 
 async def _report(array: str, record: JobRecord) -> None:
@@ -194,6 +218,8 @@ async def _outcome_of(order: Order) -> Outcome:
             if outcome:
                 return outcome
         except ActivityError as error:
+            if isinstance(error.cause, CancelledError):
+                raise
             timeout = error.cause.type if isinstance(error.cause, ActivityTimeoutError) else None
         if timeout is TimeoutType.SCHEDULE_TO_START:
             if order.is_repeat:
@@ -202,7 +228,7 @@ async def _outcome_of(order: Order) -> Outcome:
             return without_result(Ending.RETURNED, f"Node {order.node} did not pick the job up.")
         order, patience = (
             order.but(is_repeat=True),
-            order.node_lost_after - (limit.total_seconds() if timeout else 0),
+            order.lost_after - (limit.total_seconds() if timeout else 0),
         )
         errors = 0 if timeout else errors + 1
         if errors > 2:
@@ -216,7 +242,9 @@ async def _stop(order: Order, ending: Ending) -> None:
             names.STOP_ATTEMPT,
             StopOrder(id=order.id, ending=ending),
             task_queue=_node_queue(order),
-            schedule_to_close_timeout=timedelta(seconds=order.node_lost_after * 2 + _PICK_UP_SECONDS),
+            schedule_to_close_timeout=min(
+                timedelta(seconds=order.lost_after * 2 + _PICK_UP_SECONDS), NO_LIMIT
+            ),
             start_to_close_timeout=timedelta(seconds=10),
             retry_policy=UNTIL_DONE,
             summary=f"stop attempt {order.id.number}: {ending}",

@@ -3,26 +3,14 @@
 import asyncio
 from contextlib import suppress
 from datetime import timedelta
-from typing import Literal
 
 from temporalio import workflow
 from temporalio.exceptions import ActivityError
 
 from mulligan.engine import names
 from mulligan.engine.job.orders import silence_limit
-from mulligan.engine.model import Model
-from mulligan.engine.pool.messages import NodeNews
-from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.pool.messages import NodeNews, Stay
 from mulligan.workflows.common import NO_LIMIT, ONCE, heeding_cancellation, post
-
-
-class Stay(Model):
-    format: Literal[1] = 1
-    pool: str
-    spec: NodeSpec
-    address: str
-    agent: str
-    node_lost_after: float
 
 
 @workflow.defn(name=names.NODE_WORKFLOW)

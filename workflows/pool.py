@@ -22,6 +22,7 @@ from mulligan.engine.scheduling.fit import FleetView
 from mulligan.engine.scheduling.reasons import Reason, reasons_for
 from mulligan.engine.spec.config import Config
 from mulligan.workflows.common import ONCE, UNTIL_DONE, history_is_long, wait_until
+from mulligan.workflows.roll_call import call_the_roll
 from mulligan.workflows.round import RoundWorkflow
 from mulligan.workflows.telemetry import PoolGauges
 
@@ -45,6 +46,9 @@ class PoolWorkflow:
         revision = REVISION if workflow.patched(f"revision-{REVISION}") else 0
         await self._load(name, saved)
         self._pool.revision = revision
+        if revision and not saved:
+            await call_the_roll(name)
+        self._is_loaded = True
         gauges = PoolGauges(name)
         while True:
             await self._read_inbox()
@@ -88,6 +92,11 @@ class PoolWorkflow:
     def why(self, job: str) -> list[Reason]:
         return reasons_for(job, self._loaded.scheduler)
 
+    @workflow.query
+    def jobs_on(self, name: str) -> list[str]:
+        node = self._loaded.scheduler.fleet.nodes.get(name)
+        return list(node.jobs) if node else []
+
     def details(self) -> str:
         return pool_page.details(self._pool) if self._is_loaded else names.STILL_LOADING
 
@@ -112,7 +121,6 @@ class PoolWorkflow:
                 retry_policy=UNTIL_DONE,
             )
             self._pool = Pool(name, config)
-        self._is_loaded = True
 
     async def _read_inbox(self) -> None:
         read = 0

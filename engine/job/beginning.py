@@ -6,14 +6,14 @@ from mulligan.engine.job.state import State
 from mulligan.engine.model import stored_moment
 from mulligan.engine.retry.plan import Terms
 from mulligan.engine.scheduling.shape import Shape
-from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.job import SECRET_LABEL, JobSpec
 
 
 def first_terms(spec: JobSpec) -> Terms:
     shape = Shape(
         resources=spec.resources,
         replicas=spec.replicas,
-        selector=spec.node_selector,
+        selector=spec.node_selector | {SECRET_LABEL + name: "" for name in spec.secrets.values()},
         tolerations=spec.tolerations,
         needs_containers=spec.image is not None,
     )

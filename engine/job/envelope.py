@@ -45,7 +45,6 @@ class Envelope(Spec):
     format: Literal[1] = 1
     pool: PoolName = names.DEFAULT_POOL
     spec: JobSpec
-    # Room for a signature over the job's id and its spec.
     signature: str | None = None
     # Unset when no client of ours has checked the job, which its workflow then does.
     submitted_at: Moment | None = None

@@ -15,7 +15,7 @@ from mulligan.engine.model import moment
 from mulligan.engine.pool.messages import Answer, Ask, CoolDown, Failed, Grant, Idle, Notice, Planned, Running
 from mulligan.engine.retry.delay import Schedule
 from mulligan.engine.retry.failure import Ending, Failure
-from mulligan.engine.retry.plan import Case, Decision, Plan
+from mulligan.engine.retry.plan import Case, Decision, Plan, final_plan
 from mulligan.engine.retry.requeue import after_return, after_slow_start, requeue
 from mulligan.engine.scheduling.shape import Shape, Sizing
 from mulligan.engine.spec.quantities import MEMORY, describe_memory
@@ -23,7 +23,7 @@ from mulligan.engine.spec.quantities import MEMORY, describe_memory
 UNSCHEDULABLE = "unschedulable"
 _MOST_REPLICAS_RECORDED = 2_500
 _AFTER_FULL_POOL = Schedule(initial_delay=30, max_delay=600, jitter=0.5)
-# A pool that was terminated has lost our message, and nothing tells us so.
+# In case a new pool's roll call missed the job.
 _REMINDERS = Schedule(initial_delay=900, max_delay=7200, jitter=0.3)
 
 
@@ -58,6 +58,8 @@ class Job:
         self.wake_at: float | None = None
         self.stop_as: Ending | None = None
         self.outcomes: dict[int, Outcome] = {}
+        # Since the attempt began.
+        self.deleted_nodes: set[str] = set()
         self._grant: Grant | None = None
         self._case: Case | None = None
         self._reminders = self._refusals = 0
@@ -160,6 +162,10 @@ class Job:
             self._enter(Phase.ASKING, State.QUEUED)
         self.has_news = True
 
+    def restate(self) -> None:
+        """For a pool that has lost its state."""
+        self.has_news |= self.phase in (Phase.ASKING, Phase.RUNNING, Phase.PLANNING)
+
     def cancel(self) -> None:
         if self.phase is Phase.RUNNING:
             self.stop_as = Ending.CANCELLED
@@ -191,6 +197,7 @@ class Job:
                 spec=self._spec,
                 index=self._envelope.index,
                 caller=self._envelope.caller,
+                signature=self._envelope.signature,
                 node=seat.node,
                 agent=agent,
                 resources=self._terms.shape.with_memory(grant.memory).resources,
@@ -270,7 +277,7 @@ class Job:
             attempts[oldest] = attempts[oldest].but(replicas=None)
         self.record = self.record.but(attempts=tuple(attempts))
         self._grant, self.outcomes, self.stop_as, self._refusals = grant, {}, None, 0
-        self._rested = 0
+        self._rested, self.deleted_nodes = 0, set()
         self._enter(Phase.RUNNING, State.RUNNING)
         self.has_news = False
 
@@ -295,7 +302,7 @@ class Job:
             self._enter(Phase.ENDED, State.SUCCEEDED)
         elif self.stop_as is Ending.CANCELLED or not outcome.failure:
             self._enter(Phase.ENDED, State.CANCELLED)
-        elif plan := self._free_requeue(outcome.ending, self._case_of(outcome.failure), node):
+        elif plan := self._own_plan(outcome.ending, self._case_of(outcome.failure), node):
             self._follow(plan, now)
         else:
             result = "Failed"
@@ -305,7 +312,7 @@ class Job:
             self._terms = self._terms.but(shape=self._terms.shape.with_memory(memory))
             self._case = self._case_of(outcome.failure)
             self._enter(Phase.PLANNING, State.BACKOFF)
-        if outcome.ending is not Ending.RETURNED:
+        if outcome.ending not in (Ending.RETURNED, Ending.REFUSED):
             self._report = report_of(self.record, self._spec, result, ran_out=outcome.ending is Ending.OOM)
 
     def _case_of(self, failure: Failure) -> Case:
@@ -323,7 +330,8 @@ class Job:
             fail_fast=self._spec.fail_fast,
         )
 
-    def _free_requeue(self, ending: Ending, case: Case, node: str) -> Plan | None:
+    def _own_plan(self, ending: Ending, case: Case, node: str) -> Plan | None:
+        """For the endings that no policy is asked about."""
         self._returns = (*self._returns, node) if ending is Ending.RETURNED else ()
         granted = self.record.attempts[-1].memory_bytes
         match ending:
@@ -331,6 +339,8 @@ class Job:
                 return requeue(case)
             case Ending.RETURNED:
                 return after_return(case, len(self._returns))
+            case Ending.REFUSED:
+                return final_plan(case, Decision.FAIL_REFUSED, None, None)
             case Ending.START_TIMEOUT:
                 return after_slow_start(case, self._spec.start_window)
             case Ending.OOM if self._sizing and granted < self._terms.shape.memory:

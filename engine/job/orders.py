@@ -6,6 +6,7 @@ from pydantic import JsonValue
 
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.retry.failure import Ending, Failure, internal_failure
+from mulligan.engine.spec.durations import LONGEST
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY, Amounts
 
@@ -27,11 +28,6 @@ def heartbeat_interval(node_lost_after: float) -> float:
     return silence_limit(node_lost_after) / 3
 
 
-def lease_length(node_lost_after: float) -> float:
-    """A node kills an attempt this long after its last heartbeat, which is before the job gives it up."""
-    return node_lost_after * 0.9
-
-
 class AttemptId(Model):
     job: str
     # Temporal lets an id be used again. With the time, it names one job for good.
@@ -47,6 +43,7 @@ class Order(Model):
     spec: JobSpec
     index: int | None = None
     caller: str | None = None
+    signature: str | None = None
     node: str
     agent: str
     resources: Amounts
@@ -57,6 +54,16 @@ class Order(Model):
     config_version: int
     node_lost_after: float
     is_repeat: bool = False
+
+    @property
+    def lost_after(self) -> float:
+        """The silence after which the job gives the attempt up."""
+        return LONGEST if self.spec.keep_running_offline else self.node_lost_after
+
+    @property
+    def lease_length(self) -> float:
+        """The node kills the attempt this long after its last heartbeat, which is sooner."""
+        return self.lost_after * 0.9
 
     def environment(self, checkpoint_dir: str, result_file: str) -> dict[str, str]:
         variables: dict[str, object] = {
@@ -100,5 +107,5 @@ class Outcome(Model):
         return (self.ending, self.exit_code, self.failure) == (Ending.EXITED, 0, None)
 
 
-def without_result(ending: Literal[Ending.RETURNED, Ending.LOST], message: str) -> Outcome:
+def without_result(ending: Literal[Ending.RETURNED, Ending.LOST, Ending.REFUSED], message: str) -> Outcome:
     return Outcome(ending=ending, failure=internal_failure(ending), message=message)

@@ -38,6 +38,8 @@ def what_happened(attempt: Attempt) -> str:
             cause = "was lost"
         case "internal", "lease-returned":
             cause = "was handed back"
+        case "internal", "refused":
+            cause = "was refused"
         case _:
             cause = f"exited with {attempt.exit_code}"
     return f"attempt {attempt.number} on {attempt.node} {cause} ({category(attempt)})."

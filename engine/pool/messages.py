@@ -58,6 +58,17 @@ class Idle(Statement):
     kind: Literal["idle"] = "idle"
 
 
+class Stay(Model):
+    """The input of a node's workflow."""
+
+    format: Literal[1] = 1
+    pool: str
+    spec: NodeSpec
+    address: str
+    agent: str
+    node_lost_after: float
+
+
 class NodeNews(Model):
     kind: Literal["node"] = "node"
     sequence: int

@@ -17,6 +17,7 @@ class Ending(StrEnum):
     RETURNED = "lease-returned"
     START_TIMEOUT = "start-timeout"
     LOST = "lease-expired"
+    REFUSED = "refused"
 
 
 _BUILT_IN = {Ending.OOM: (OOM, "OOMKilled"), Ending.TIMEOUT: (TIMEOUT, "DeadlineExceeded")}

@@ -53,6 +53,8 @@ class Job:
     max_parallel: int | None = None
     after: Sequence[str] | None = None
     schedule: str | None = None
+    keep_running_offline: bool | None = None
+    secrets: Mapping[str, str] | None = None
     image: str | None = None
 
     def __post_init__(self) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PlainSerializer, PlainValidator, field_validator, model_validator
 
 from mulligan.engine.model import Number
-from mulligan.engine.spec.base import Argument, Name, QueueName, Spec, error_at
+from mulligan.engine.spec.base import Argument, Name, NodeName, QueueName, Spec, error_at
 from mulligan.engine.spec.cron import Schedule
 from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.node import Labels, Toleration
@@ -19,6 +19,7 @@ DEFAULT_RESOURCES = {CPU: 1000, MEMORY: 512 * MEBIBYTE}
 MOST_SPEC_BYTES = 256 * 1024
 MOST_INDICES = 1_000_000
 MOST_REPLICAS = 256
+SECRET_LABEL = "secret/"
 MOST_PREDECESSORS = 1_000
 
 
@@ -56,7 +57,7 @@ class StartWindow(Spec):
 
 
 class JobSpec(Spec):
-    reserved = ("pack", "keepRunningOffline")
+    reserved = ("pack",)
 
     name: Name = "job"
     queue: QueueName = DEFAULT_QUEUE
@@ -83,6 +84,9 @@ class JobSpec(Spec):
     max_parallel: Annotated[int, Field(ge=1)] | None = None
     after: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS)] = ()
     schedule: Schedule | None = None
+    keep_running_offline: bool = False
+    # From a variable to the name that the node's operator gave a secret.
+    secrets: Annotated[dict[Argument, NodeName], Field(max_length=32)] = Field(default_factory=dict)
 
     @property
     def template_name(self) -> str:
@@ -112,7 +116,7 @@ class JobSpec(Spec):
         given = {resource: amount for resource, amount in resources.items() if amount or resource == CPU}
         return DEFAULT_RESOURCES | given
 
-    @field_validator("env")
+    @field_validator("env", "secrets")
     @classmethod
     def _valid_variable_names(cls, env: dict[str, str]) -> dict[str, str]:
         for name in env:
@@ -126,6 +130,12 @@ class JobSpec(Spec):
             raise ValueError("the job has no command. Add one, such as `command: [python, train.py]`.")
         if self.max_parallel and not self.array:
             raise error_at("maxParallel", message="it limits an array. Add `array: N`, or remove it.")
+        for name in self.secrets:
+            if not re.fullmatch(r"(?a)(?!\d|MULLIGAN_)\w+", name) or name in self.env:
+                message = (
+                    "a secret's variable takes letters, digits and '_', and is not in `env` or one of ours."
+                )
+                raise error_at("secrets", name, message=message)
         if self.schedule and (self.after or self.client_id):
             other = "after" if self.after else "clientId"
             raise error_at(other, message="each run of a schedule stands alone. Remove this, or `schedule`.")

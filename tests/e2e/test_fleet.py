@@ -10,7 +10,7 @@ from mulligan.client._connect import connect_to
 from support.histories import activities_in
 from support.program import mulligan_in
 from support.server import bare_server
-from support.waiting import is_alive, pid_in, until
+from support.waiting import pid_in, until
 
 
 @pytest.fixture(scope="module")
@@ -104,25 +104,3 @@ def test_a_healthy_node_and_a_long_attempt_outlast_their_heartbeat_timeouts(mach
         return await activities_in(await connect_to({"target_host": address}), job["id"])
 
     assert (asyncio.run(calls()), len(agent.said().splitlines())) == (["run_attempt"] * 2, 1), agent.said()
-
-
-def test_a_terminated_jobs_process_is_stopped(machine, address, tmp_path):
-    user = machine("user")
-    machine("host").start("node", "--name", "a", until_said="Ready")
-    [job] = user.submit(
-        {
-            "jobs": [
-                {
-                    "command": f"trap 'touch {tmp_path}/warned' TERM; echo $$ > {tmp_path}/pid; sleep 600 & wait"
-                }
-            ]
-        }
-    )
-    pid = pid_in(tmp_path / "pid")
-
-    async def terminate():
-        await (await connect_to({"target_host": address})).get_workflow_handle(job).terminate()
-
-    asyncio.run(terminate())
-    until(lambda: not is_alive(pid))
-    assert (user.json("show", job)["state"], (tmp_path / "warned").exists()) == ("Cancelled", True)

@@ -44,6 +44,7 @@ def mulligan(tmp_path_factory):
             "up",
             "-f",
             program.file(*NODES, POLICY),
+            "--allow-unsigned",
             "--metrics",
             str(port),
             "--log-format",

@@ -6,20 +6,26 @@ import os
 import shutil
 import signal
 import sys
+import time
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from mulligan.activities import calls
 from mulligan.activities.attempt_dir import read_json, write_json
 from mulligan.activities.inheritance import Inheritance
+from mulligan.activities.node_dirs import NodeDirs
+from mulligan.activities.node_rules import NodeRules, Trust
+from mulligan.activities.node_setup import NodeSetup
 from mulligan.client._jobs import JobClient
 from mulligan.client._pool import PoolClient
 from mulligan.client._stack import StackFiles, try_lock
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.worker.control import control_workers, running
+from mulligan.worker.control import controlling
 from mulligan.worker.embedded.guest import POLL_INTERVAL, GuestFiles, Reply, Request, guests_of
 from mulligan.worker.embedded.hosting import HostedPool
+from mulligan.worker.embedded.keying import establish_trust
 from mulligan.worker.embedded.server import Server, dev_server
 from mulligan.worker.machine import cgroup_parent, with_machine_defaults
 from mulligan.worker.observing import Observing, observe
@@ -31,9 +37,10 @@ log = logging.getLogger("mulligan.stack")
 
 
 class Stack:
-    def __init__(self, files: StackFiles, server: Server, resources: AsyncExitStack) -> None:
+    def __init__(self, files: StackFiles, server: Server, trust: Trust, resources: AsyncExitStack) -> None:
         self._files = files
         self._server = server
+        self._trust = trust
         self._resources = resources
         self._cgroup_parent = cgroup_parent(os.getppid())
         self._pools: dict[str, HostedPool] = {}
@@ -133,7 +140,7 @@ class Stack:
         borrows = request.command == "run" and any(
             each.command == "up" for each in self._guests_of(request.pool)
         )
-        return request.nodes or (() if borrows else (DEFAULT_NODE,))
+        return tuple(map(request.rules.labelled, request.nodes or (() if borrows else (DEFAULT_NODE,))))
 
     async def _keep_nodes(self, pool: str) -> set[str]:
         hosted = self._pools[pool]
@@ -151,13 +158,28 @@ class Stack:
     async def _pool(self, name: str) -> HostedPool:
         if name not in self._pools:
             client = self._server.client
-            await self._resources.enter_async_context(running(control_workers(client, name)))
+            await self._resources.enter_async_context(controlling(client, name))
             pool = self._pools[name] = HostedPool(
-                PoolClient(client, name), self._files.home, self._cgroup_parent, self._inheritance
+                PoolClient(client, name), self._files.home, partial(self._setup, name)
             )
             self._resources.push_async_callback(pool.close)
             await pool.forget_stale_nodes()
         return self._pools[name]
+
+    def _setup(self, pool: str, spec: NodeSpec) -> NodeSetup:
+        return NodeSetup(
+            pool=pool,
+            spec=spec,
+            address="127.0.0.1",
+            dirs=NodeDirs.of(self._files.home, pool, spec.name),
+            cgroup_parent=self._cgroup_parent,
+            trust=self._trust,
+            rules=lambda: next(
+                (each.rules for each in self._guests_of(pool) if each.command == "up"), NodeRules()
+            ),
+            inheritance=self._inheritance,
+            is_embedded=True,
+        )
 
     def _inheritance(self, caller: str | None) -> Inheritance:
         """A job that no present `run` stands behind inherits from `up`."""
@@ -182,9 +204,11 @@ async def main(files: StackFiles, program: str, observing: Observing) -> None:
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     try:
         observe(observing)
+        started_at = time.time()
         async with dev_server(program, files) as server, AsyncExitStack() as resources:
+            trust = await establish_trust(server.client, files, started_at)
             write_json(files.address, server.where.but(metrics=observing.metrics).model_dump())
-            await Stack(files, server, resources).serve()
+            await Stack(files, server, trust, resources).serve()
     except MulliganError as error:
         log.error("%s", error)
         for guest in guests_of(files):

@@ -12,6 +12,8 @@ from typing import Literal, NoReturn
 
 from mulligan.activities.attempt_dir import read_json, write_json
 from mulligan.activities.inheritance import Inheritance
+from mulligan.activities.node_rules import NodeRules
+from mulligan.client._keys import KEY_VARIABLE, named_key_file
 from mulligan.client._stack import StackAddress, StackFiles, is_locked, try_lock
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.model import Model
@@ -31,6 +33,8 @@ class Request(Model):
     nodes: tuple[NodeSpec, ...]
     # For the guest's jobs. It stays in a private folder, and never enters Temporal's history.
     inheritance: Inheritance
+    # Only `up` gives any.
+    rules: NodeRules = NodeRules()
     # To cancel if the guest is killed.
     jobs: tuple[str, ...] = ()
     # Counts only from the guest that starts the stack.
@@ -138,7 +142,8 @@ class Guest:
                     cwd=self._stack.folder,
                     env={
                         name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")
-                    },
+                    }
+                    | ({KEY_VARIABLE: str(key)} if (key := named_key_file()) else {}),
                     pass_fds=[lock],
                     start_new_session=True,
                 )

@@ -7,14 +7,12 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mulligan.activities import calls
-from mulligan.activities.inheritance import Inheritance
 from mulligan.activities.node_dirs import NodeDirs
+from mulligan.activities.node_setup import NodeSetup
 from mulligan.client._pool import PoolClient
-from mulligan.engine.pool.messages import NodeNews
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.worker.agent import Agent, AgentOptions, serving
+from mulligan.worker.agent import Agent, serving
 
 _MARKER = "embedded"
 _LEAVE_SECONDS = 10
@@ -41,37 +39,22 @@ class HostedNode:
 
 
 class HostedPool:
-    def __init__(
-        self,
-        pool: PoolClient,
-        home: Path,
-        cgroup_parent: str | None,
-        inheritance: Callable[[str | None], Inheritance],
-    ) -> None:
+    def __init__(self, pool: PoolClient, home: Path, setup_for: Callable[[NodeSpec], NodeSetup]) -> None:
         self._pool = pool
         self._home = home
-        self._cgroup_parent = cgroup_parent
-        self._inheritance = inheritance
+        self._setup_for = setup_for
         self.nodes: dict[str, HostedNode] = {}
         self._next_look = 0.0
 
     async def forget_stale_nodes(self) -> None:
         """Those of a stack that was killed."""
         for marker in self._marker("any").parent.parent.glob(f"*/{_MARKER}"):
-            await self._forget(NodeSpec(name=marker.parent.name))
+            await self._forget(marker.parent.name)
 
     async def start(self, spec: NodeSpec) -> None:
         if spec.name not in self.nodes:
             resources = AsyncExitStack()
-            options = AgentOptions(
-                pool=self._pool.name,
-                spec=spec,
-                home=self._home,
-                cgroup_parent=self._cgroup_parent,
-                address="127.0.0.1",
-                inheritance=self._inheritance,
-            )
-            agent = await resources.enter_async_context(serving(self._pool.client, options))
+            agent = await resources.enter_async_context(serving(self._pool.client, self._setup_for(spec)))
             self.nodes[spec.name] = HostedNode(spec, agent, resources)
             self._marker(spec.name).touch()
 
@@ -93,12 +76,11 @@ class HostedPool:
         await node.agent.attempts.stop_all(Ending.DRAINED)
         await node.resources.aclose()
         del self.nodes[node.spec.name]
-        await self._forget(node.spec)
+        await self._forget(node.spec.name)
 
-    async def _forget(self, spec: NodeSpec) -> None:
-        news = NodeNews(sequence=int(time.time() * 1000), state="gone", spec=spec)
-        await calls.tell_pool(self._pool.client, self._pool.name, [news])
-        self._marker(spec.name).unlink(missing_ok=True)
+    async def _forget(self, node: str) -> None:
+        await self._pool.forget_node(node)
+        self._marker(node).unlink(missing_ok=True)
 
     def _marker(self, node: str) -> Path:
         return NodeDirs.of(self._home, self._pool.name, node).root / _MARKER

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
 import psutil
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, UpdateNamespaceRequest
@@ -41,26 +42,30 @@ class Server:
     process: subprocess.Popen[bytes]
 
 
+def server_command(program: str, database: Path, port: int, ui_port: int | None) -> list[str]:
+    ui = ["--ui-port", str(ui_port)] if ui_port else ["--headless"]
+    return [
+        program,
+        "server",
+        "start-dev",
+        "--db-filename",
+        str(database),
+        "--port",
+        str(port),
+        *ui,
+        *_OPTIONS,
+    ]
+
+
 @asynccontextmanager
 async def dev_server(program: str, files: StackFiles) -> AsyncIterator[Server]:
     end_orphan(files)
     # Another program may take a free port before the server does.
     for _ in range(_START_TRIES):
-        port, ui_port = _free_ports(2)
+        port, ui_port = free_ports(2)
         with files.server_log.open("wb") as log:
             process = subprocess.Popen(
-                [
-                    program,
-                    "server",
-                    "start-dev",
-                    "--db-filename",
-                    files.database,
-                    "--port",
-                    str(port),
-                    "--ui-port",
-                    str(ui_port),
-                    *_OPTIONS,
-                ],
+                server_command(program, files.database, port, ui_port),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -83,7 +88,7 @@ async def dev_server(program: str, files: StackFiles) -> AsyncIterator[Server]:
     raise UnavailableError(f"the Temporal server did not start ({last_words}). See {files.server_log}.")
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     with ExitStack() as sockets:
         return [
             sockets.enter_context(socket.create_server((_LOOPBACK, 0))).getsockname()[1] for _ in range(count)

@@ -1,0 +1,48 @@
+"""Makes an order into what a supervisor needs, and the folders that the job is given."""
+
+from mulligan.activities.attempt_dir import AttemptDir, Launch
+from mulligan.activities.inheritance import wants_watchdog
+from mulligan.activities.node_setup import NodeSetup
+from mulligan.engine.job.orders import Order
+from mulligan.engine.spec.job import argv
+from mulligan.engine.spec.quantities import MEMORY
+
+_NO_COMMAND = "echo 'This node ignores images, and the job gives no command.' >&2; exit 127"
+
+
+def launch_for(order: Order, folder: AttemptDir, setup: NodeSetup) -> Launch:
+    secrets, checkpoint = setup.rules().secrets_for(order), setup.dirs.checkpoint(order.id)
+    for writable in (folder.scratch, folder.value.parent, checkpoint):
+        writable.mkdir(parents=True, exist_ok=True)
+        if setup.user:
+            setup.user.give(writable)
+    setup.dirs.note_owner(order.id)
+    inherited = setup.inheritance(order.caller)
+    env = {
+        name: value
+        for name, value in (setup.user.environment(inherited.env) if setup.user else inherited.env).items()
+        if not name.startswith(("TEMPORAL_", "MULLIGAN_"))
+    }
+    own = order.environment(str(checkpoint), str(folder.value))
+    # The pool numbers a node's GPUs from 0. An agent that was given some of the machine's keeps to those.
+    if (
+        len(devices := env.get("CUDA_VISIBLE_DEVICES", "").split(",")) > max(order.gpus, default=0)
+        and devices[0]
+    ):
+        own["CUDA_VISIBLE_DEVICES"] = ",".join(devices[gpu] for gpu in order.gpus)
+    return Launch(
+        commands=[argv(each) for each in (*order.spec.init, order.spec.command or _NO_COMMAND)],
+        start_window=order.start_window,
+        env=env | own | secrets,
+        cwd=str(folder.scratch / (order.spec.working_dir or "")),
+        memory=order.resources[MEMORY],
+        time_limit=order.time_limit,
+        grace_period=order.spec.grace_period,
+        umask=inherited.umask,
+        cgroup_parent=None if wants_watchdog(inherited.env) else setup.cgroup_parent,
+        log_dir=str(setup.dirs.log(order.id)),
+        log_limit=setup.log_limit,
+        secret_names=list(secrets),
+        user=setup.user.ids if setup.user else None,
+        lease_counts_sleep=not setup.is_embedded,
+    )

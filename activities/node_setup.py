@@ -1,0 +1,30 @@
+"""All that a node's activities know of their node."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mulligan.activities.inheritance import Inheritance
+from mulligan.activities.job_user import JobUser
+from mulligan.activities.log_files import DEFAULT_LOG_LIMIT
+from mulligan.activities.node_dirs import NodeDirs
+from mulligan.activities.node_rules import NodeRules, Trust
+from mulligan.engine.spec.node import NodeSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeSetup:
+    pool: str
+    spec: NodeSpec
+    # Where a gang's other replicas reach it.
+    address: str
+    dirs: NodeDirs
+    cgroup_parent: str | None
+    trust: Trust
+    # These two are asked each time, since on the embedded stack they change as its guests come and go.
+    rules: Callable[[], NodeRules]
+    # Given the caller named in the job's envelope.
+    inheritance: Callable[[str | None], Inheritance]
+    log_limit: int = DEFAULT_LOG_LIMIT
+    user: JobUser | None = None
+    # Temporal is on this machine too, so the two sleep and wake together.
+    is_embedded: bool = False

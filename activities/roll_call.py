@@ -1,0 +1,86 @@
+"""Finds the nodes and jobs that a pool had before its workflow was terminated."""
+
+import asyncio
+import time
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from mulligan.activities import attributes, calls
+from mulligan.engine import names
+from mulligan.engine.job.state import State
+from mulligan.engine.model import Model, Moment, first_batch, moment, timestamp
+from mulligan.engine.pool.messages import NodeNews, Stay
+
+# For the last of the running jobs to answer. One that is later still finds its node guarding the room.
+_ANSWER_SECONDS = 2.0
+_NODES_A_SIGNAL = 500
+
+
+class Roll(Model):
+    pool: str
+    # When the new pool began. It hears of later jobs unasked.
+    began_at: Moment
+
+
+class RollCallActivities:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    @activity.defn
+    async def recall_fleet(self, roll: Roll) -> bool:
+        """The nodes, and the jobs that hold room on them. False on a server that cannot list workflows."""
+        try:
+            await self._recall_nodes(roll.pool)
+        except RPCError as error:
+            if error.status == RPCStatusCode.UNIMPLEMENTED:
+                return False
+            raise
+        if await self._recall_jobs(roll, f"{attributes.STATE.name} = '{State.RUNNING}'"):
+            await asyncio.sleep(_ANSWER_SECONDS)
+        return True
+
+    @activity.defn
+    async def recall_jobs(self, roll: Roll) -> None:
+        await self._recall_jobs(roll)
+
+    async def _recall_jobs(self, roll: Roll, *only: str) -> int:
+        async def recall(job: str) -> None:
+            await calls.if_open(self._client.get_workflow_handle(job).signal(names.RESTATE_SIGNAL))
+
+        older = f"StartTime <= '{timestamp(roll.began_at)}'"
+        jobs = await self._ids(roll.pool, names.JOB_WORKFLOW, "ExecutionStatus = 'Running'", older, *only)
+        return len(await calls.heartbeating(jobs, recall))
+
+    async def _recall_nodes(self, pool: str) -> None:
+        settings = (await calls.read_config(self._client, pool)).settings
+        since = moment(time.time() - settings.forget_nodes_after)
+        recent = f"(ExecutionStatus = 'Running' OR CloseTime >= '{timestamp(since)}')"
+        stays = await self._ids(pool, names.NODE_WORKFLOW, recent)
+        news = list(filter(None, await calls.heartbeating(stays, self._news_of)))
+        while batch := first_batch(news, _NODES_A_SIGNAL):
+            await calls.tell_pool(self._client, pool, batch)
+            del news[: len(batch)]
+
+    async def _news_of(self, stay_id: str) -> NodeNews | None:
+        """Its sequence number is no higher than any that the stay itself sends."""
+        if not (found := await calls.describe(self._client, stay_id)):
+            return None
+        start = await calls.start_of(self._client, stay_id)
+        [stay] = await self._client.data_converter.decode(start.input.payloads, [Stay])
+        return NodeNews(
+            sequence=int(found.start_time.timestamp() * 1000),
+            state="away" if found.close_time else "up",
+            spec=stay.spec,
+            address=stay.address,
+            agent=stay.agent,
+        )
+
+    async def _ids(self, pool: str, workflow_type: str, *clauses: str) -> list[str]:
+        ours = f"WorkflowType = '{workflow_type}'", f"TaskQueue = '{names.job_task_queue(pool)}'"
+        ids: dict[str, None] = {}
+        async for found in self._client.list_workflows(" AND ".join((*ours, *clauses))):
+            ids[found.id] = None
+            activity.heartbeat()
+        return list(ids)

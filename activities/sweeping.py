@@ -1,0 +1,85 @@
+"""Removes a node's old scratch folders, logs and checkpoints."""
+
+import asyncio
+import logging
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from mulligan.activities import calls
+from mulligan.activities.attempt_dir import AttemptDir
+from mulligan.activities.node_dirs import NodeDirs, owner_of
+from mulligan.activities.node_rules import NodeRules
+from mulligan.activities.node_setup import NodeSetup
+
+_INTERVAL = 3600.0
+_LOOK_INTERVAL = 1.0
+
+log = logging.getLogger(__name__)
+
+
+async def keep_sweeping(client: Client, setup: NodeSetup) -> NoReturn:
+    """The time of the last sweep is on disk, since an embedded stack may live for seconds."""
+    marker = setup.dirs.root / "swept"
+    while True:
+        await asyncio.sleep(_LOOK_INTERVAL)
+        rules = setup.rules()
+        if _age(marker) >= min(_INTERVAL, rules.keep_scratch, rules.keep_logs):
+            with suppress(RPCError):
+                await sweep(client, setup.dirs, rules)
+            with suppress(OSError):
+                marker.touch()
+
+
+async def sweep(client: Client, dirs: NodeDirs, rules: NodeRules) -> None:
+    for job in await asyncio.to_thread(lambda: list(_expired(dirs, rules))):
+        if not any(dirs.live.glob(f"{job.name}-*")) and not await calls.is_open(client, owner_of(job)):
+            await asyncio.to_thread(_remove, job)
+
+
+def _expired(dirs: NodeDirs, rules: NodeRules) -> Iterator[Path]:
+    """The job folders that are old enough to go. On the way it removes the scratch folders that are."""
+    for root in filter(None, (dirs.root, dirs.shared)):
+        for job in root.glob("jobs/*"):
+            parts = list(job.glob("*"))
+            for attempt in map(AttemptDir, parts if root == dirs.root else ()):
+                is_attempt = attempt.path.name[0].isdigit()
+                if is_attempt and rules.keep_scratch <= _age(attempt.result) < float("inf"):
+                    _remove(attempt.scratch)
+            changed = (
+                job,
+                job / "checkpoint",
+                *job.glob("*/log"),
+                *(AttemptDir(each).result for each in parts),
+            )
+            if min(map(_age, changed)) >= rules.keep_logs:
+                yield job
+
+
+def _age(path: Path) -> float:
+    try:
+        return time.time() - path.lstat().st_mtime
+    except OSError:
+        return float("inf")
+
+
+def _remove(folder: Path) -> None:
+    """It follows no link. A job may have left folders that even their owner cannot write to."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists() and os.geteuid():
+        folder.chmod(0o700)
+        for parent, children, _ in os.walk(folder):
+            for child in (Path(parent, name) for name in children):
+                with suppress(OSError):
+                    if not child.is_symlink():
+                        child.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        log.warning("Could not remove %s.", folder)

@@ -1,0 +1,72 @@
+"""Proof that a job was submitted by someone who holds the key. Stored jobs depend on every byte of this."""
+
+import hashlib
+import hmac
+import json
+import re
+
+from mulligan.engine import names
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.orders import AttemptId, Order
+from mulligan.engine.spec.job import JobSpec
+
+# Temporal makes the id of a schedule's run from the schedule's own, a dash and the time.
+ANY_RUN = "-*"
+# Mulligan itself changes these, and they have no say in what runs.
+_UNSIGNED = {"priority", "job_set_id"}
+
+
+def _claim(pool: str, job_id: str, spec: JobSpec, caller: str | None) -> bytes:
+    """Without defaults, so that a field added later changes no earlier job's claim."""
+    fields = spec.model_dump(mode="json", exclude_defaults=True, exclude=_UNSIGNED)
+    return json.dumps(["job", pool, job_id, fields, caller], sort_keys=True).encode()
+
+
+def _mac(key: bytes, claim: bytes) -> str:
+    return hmac.new(key, claim, hashlib.sha256).hexdigest()
+
+
+def _matches(mac: str, key: bytes, claim: bytes) -> bool:
+    return hmac.compare_digest(mac.encode(errors="replace"), _mac(key, claim).encode())
+
+
+def sign(key: bytes, job_id: str, envelope: Envelope) -> str:
+    return f"{_mac(key, _claim(envelope.pool, job_id, envelope.spec, envelope.caller))}:{job_id}"
+
+
+def fingerprint(job_id: str, envelope: Envelope) -> str:
+    """Names a job as it was submitted, with no key."""
+    return _mac(b"", _claim(envelope.pool, envelope.array or job_id, envelope.spec, envelope.caller))
+
+
+def _submitted_id(order: Order) -> str | None:
+    """For a job of an array, the array's. None if the order strays from its own spec."""
+    spec, index = order.spec, order.index
+    if not (0 <= order.id.rank < spec.replicas and re.fullmatch(r"[\w.:%\[\]-]*", order.first_address)):
+        return None
+    if index is None:
+        return None if spec.array else order.id.job
+    array = order.id.job.rpartition(".")[0]
+    return array if 0 <= index < (spec.array or 0) and names.index_id(array, index) == order.id.job else None
+
+
+def is_authorized(order: Order, key: bytes, fingerprints: frozenset[str]) -> bool:
+    if (job_id := _submitted_id(order)) is None:
+        return False
+    if not order.signature:
+        return _mac(b"", _claim(order.pool, job_id, order.spec, order.caller)) in fingerprints
+    mac, _, signed_id = order.signature.partition(":")
+    covers = signed_id == job_id or (signed_id.endswith(ANY_RUN) and job_id.startswith(signed_id[:-1]))
+    return covers and _matches(mac, key, _claim(order.pool, signed_id, order.spec, order.caller))
+
+
+def _reading(pool: str, attempt: AttemptId) -> bytes:
+    return json.dumps(["log", pool, attempt.model_dump(mode="json")], sort_keys=True).encode()
+
+
+def sign_reading(key: bytes, pool: str, attempt: AttemptId) -> str:
+    return _mac(key, _reading(pool, attempt))
+
+
+def may_read(signature: str | None, key: bytes, pool: str, attempt: AttemptId) -> bool:
+    return _matches(signature or "", key, _reading(pool, attempt))

@@ -1,0 +1,51 @@
+"""`make chaos SEEDS="1 2 3"`. A run that breaks a promise keeps its folder, with every component's log."""
+
+import asyncio
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from chaos.trial import trial
+
+JOBS, FAULTS = 500, 12
+SHORT_LEASE, LONG_LEASE = 15, 90
+
+
+def words(figures):
+    return ", ".join(f"{number} {name}" for name, number in figures.items())
+
+
+totals, kinds, failed = Counter(), Counter(), []
+for seed in map(int, sys.argv[1:]):
+    folder, began = Path(tempfile.mkdtemp(prefix=f"mulligan-chaos-{seed}-")), time.monotonic()
+    # With every fourth seed no fault outlasts the lease, and then none may cost a job any budget.
+    has_outages = seed % 4 != 0
+    evidence = asyncio.run(
+        trial(
+            folder,
+            seed,
+            jobs=JOBS,
+            faults=FAULTS,
+            lease=SHORT_LEASE if has_outages else LONG_LEASE,
+            has_outages=has_outages,
+        )
+    )
+    broken = evidence.broken_promises()
+    totals.update(evidence.figures())
+    kinds.update(evidence.faults)
+    print(
+        f"seed {seed}: {words(evidence.figures())}, {len(broken)} broken promises, {time.monotonic() - began:.0f} s",
+        flush=True,
+    )
+    if broken:
+        failed.append(seed)
+        print(
+            *(f"  {promise}: {how}" for promise, how in broken[:20]), f"  See {folder}.", sep="\n", flush=True
+        )
+    else:
+        shutil.rmtree(folder)
+print(f"In all: {words(totals)}.\nFaults: {words(kinds)}.")
+sys.exit(f"Promises were broken with the seeds {failed}." if failed else 0)

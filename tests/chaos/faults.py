@@ -1,0 +1,104 @@
+"""A seeded schedule of faults, and how each is done."""
+
+import asyncio
+import signal
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+from temporalio.service import RPCError
+
+from chaos.cluster import NODES
+from mulligan.engine import names
+
+AGENTS, WORKERS = [f"node-{node}" for node in NODES], ["worker-1", "worker-2"]
+EVERYTHING = ["server", *WORKERS, *AGENTS]
+SECONDS_APART = 5.0
+
+
+class Fault(NamedTuple):
+    at: float
+    kind: str
+    targets: list[str]
+    seconds: float
+
+
+def schedule(random, count, outage):
+    """A deck is dealt, so that every kind comes up. An `outage` outlasts the lease. Without one, nothing does."""
+
+    def deck():
+        agent, worker = [random.choice(AGENTS)], [random.choice(WORKERS)]
+        long = outage or 8
+        cards = [
+            ("kill", ["server"], 2),
+            ("kill", EVERYTHING, 2),
+            ("freeze", ["server"], 4),
+            (random.choice(["kill", "freeze", "cut"]), WORKERS, 4),
+            (random.choice(["kill", "stop", "freeze", "cut"]), worker, long),
+            ("terminate-pool", [], 0),
+            *(
+                (kind, [random.choice(AGENTS)], random.choice([2, long]))
+                for kind in ("kill", "stop", "freeze", "cut")
+            ),
+            (random.choice(["kill", "freeze", "cut"]), agent, long),
+            ("kill-supervisor" if outage else "cut", [random.choice(AGENTS)], random.choice([0, long])),
+        ]
+        return random.sample(cards, len(cards))
+
+    dealt = []
+    while len(dealt) < count:
+        dealt += deck()
+    return [
+        Fault((number + random.random()) * SECONDS_APART, *card) for number, card in enumerate(dealt[:count])
+    ]
+
+
+async def inflict(cluster, fault, random):
+    """Returns False if there was nothing to hurt."""
+    await asyncio.sleep(fault.at)
+    components = [cluster.components[name] for name in fault.targets]
+    match fault.kind:
+        case "terminate-pool":
+            with suppress(RPCError):
+                await cluster.temporal.get_workflow_handle(names.pool_id("default")).terminate()
+                return True
+            return False
+        case "kill-supervisor":
+            # With time down, the agent dies too, and nobody is left to clean up.
+            if not (supervisors := cluster.supervisors(fault.targets[0][-1])):
+                return False
+            await asyncio.gather(
+                _down(components if fault.seconds else [], signal.SIGKILL, fault.seconds), _kill(supervisors)
+            )
+        case "kill" | "stop":
+            await _down(components, signal.SIGKILL if fault.kind == "kill" else signal.SIGTERM, fault.seconds)
+        case "freeze":
+            for component in components:
+                component.signal(signal.SIGSTOP)
+            await asyncio.sleep(fault.seconds)
+            for component in components:
+                component.signal(signal.SIGCONT)
+        case "cut":
+            for component in components:
+                component.cable.whole.clear()
+            await asyncio.sleep(fault.seconds)
+            for component in components:
+                if random.random() < 0.5:
+                    component.cable.reset()
+                component.cable.whole.set()
+    return True
+
+
+async def _kill(processes):
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+async def _down(components, number, seconds):
+    for component in components:
+        component.is_held = True
+        component.signal(number)
+    await asyncio.sleep(seconds)
+    for component in components:
+        component.is_held = False

@@ -1,0 +1,23 @@
+#!/bin/sh
+# A job that keeps a ledger of itself: job.sh FOLDER SECONDS FAILURES MEBIBYTES
+# Its first attempt takes SECONDS, its last replica fails the first FAILURES attempts, and it needs MEBIBYTES.
+folder=$1/$MULLIGAN_JOB_ID me="$MULLIGAN_ATTEMPT $MULLIGAN_RANK $MULLIGAN_NODE"
+[ -d "$folder" ] || mkdir -p "$folder"
+cd "$folder" || exit 1
+# The kernel holds this lock for exactly as long as any process of the replica lives.
+exec 9>"$MULLIGAN_ATTEMPT.$MULLIGAN_RANK.lock"
+flock 9
+echo "start $me" >>ledger
+for lock in *.lock; do
+  [ "${lock%%.*}" = "$MULLIGAN_ATTEMPT" ] || flock --shared --nonblock "$lock" true || echo "overlap $me" >>ledger
+done
+[ "$MULLIGAN_ATTEMPT" != 1 ] || [ "$2" = 0 ] || sleep "$2"
+if [ "$4" != 0 ]; then
+  dd if=/dev/zero bs="$4M" count=1 2>/dev/null | sleep 0.5
+  [ "$MULLIGAN_MEMORY_BYTES" -gt "$(($4 << 20))" ] || exit 1
+fi
+if [ "$MULLIGAN_ATTEMPT" -le "$3" ] && [ "$((MULLIGAN_RANK + 1))" = "$MULLIGAN_REPLICAS" ]; then
+  echo "failure $me" >>ledger
+  exit 75
+fi
+echo "success $me" >>ledger

@@ -1,0 +1,186 @@
+"""One run: jobs are submitted and run while the faults fall, and then the evidence is gathered."""
+
+import asyncio
+import os
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from unittest.mock import patch
+
+from chaos.checker import History, broken_promises, read_ledgers, succeeded_by_ledger
+from chaos.cluster import CPUS, NODES, cluster_in, patiently
+from chaos.faults import SECONDS_APART, inflict, schedule
+from mulligan.activities import calls
+from mulligan.client import Client, InputError, Job
+from mulligan.client._pool import PoolClient
+from mulligan.engine import names
+
+SCRIPT = Path(__file__).with_name("job.sh")
+BATCH = 10
+POLICY = {
+    "kind": "RetryPolicy",
+    "name": "default",
+    "retryLimit": 20,
+    "backoff": {"initialDelay": "200ms", "maxDelay": "1s"},
+    "rules": [
+        {"action": "Retry", "onCategory": "oom", "mutate": {"resources": {"memory": {"factor": 2}}}},
+        {"action": "Retry", "onExitCodes": {"values": [75]}},
+        {"action": "Retry", "onCategory": "internal"},
+    ],
+}
+
+
+@dataclass
+class Evidence:
+    acknowledged: list
+    ledgers: Path
+    histories: dict
+    leftovers: list
+    faults: Counter
+    has_outages: bool
+
+    def broken_promises(self):
+        broken = broken_promises(
+            self.acknowledged, read_ledgers(self.ledgers), self.histories, self.leftovers
+        )
+        if not self.has_outages and (lost := self.figures()["leases expired"]):
+            broken.append(("budget", f"{lost} attempts were given up, though no fault outlasted the lease"))
+        return broken
+
+    def figures(self):
+        ledgers = read_ledgers(self.ledgers)
+        attempts = [
+            (job, each) for job, history in self.histories.items() for each in history.record.attempts
+        ]
+        expired = [(job, each) for job, each in attempts if each.subcategory == "lease-expired"]
+        return Counter(
+            {
+                "jobs": len(self.acknowledged),
+                "faults": self.faults.total(),
+                "attempts": len(attempts),
+                "OOMs": sum(each.category == "oom" for _, each in attempts),
+                "leases expired": len(expired),
+                "late results ignored": sum(
+                    succeeded_by_ledger(each, ledgers.get(job, [])) for job, each in expired
+                ),
+            }
+        )
+
+
+def workload(random, size, ledgers, longest):
+    """The longest jobs outlast a lease, so that a node which failed to kill one would be caught."""
+
+    def job(seconds=0, failures=0, mebibytes=0, **fields):
+        command = [SCRIPT, ledgers, str(seconds), str(failures), str(mebibytes)]
+        return Job(command, name="chaos", memory="16Mi", client_id=str(len(jobs)), **fields)
+
+    jobs, made = [], 0
+    kinds = [
+        (55, job),
+        (12, lambda: job(random.uniform(0, 4))),
+        (10, lambda: job(failures=random.randint(1, 2))),
+        (8, lambda: job(mebibytes=20)),
+        (8, lambda: job(random.uniform(0, 3), random.randint(0, 1), replicas=random.randint(2, 3))),
+        (4, lambda: job(longest, cpu=0, replicas=random.randint(1, 2))),
+        (1, lambda: job(longest, cpu=0, keep_running_offline=True)),
+        (2, lambda: job(failures=random.randint(0, 1), array=min(10, size - made), max_parallel=4)),
+    ]
+    while made < size:
+        jobs.append(random.choices([make for _, make in kinds], [weight for weight, _ in kinds])[0]())
+        made += jobs[-1].array or 1
+    return jobs
+
+
+async def _submit(client, jobs, seconds):
+    """Over the whole time of the faults. A batch that fails is sent again, as its clientIds allow."""
+    acknowledged, began = {}, time.monotonic()
+    for first in range(0, len(jobs), BATCH):
+        await asyncio.sleep(began + seconds * first / len(jobs) - time.monotonic())
+        batch = jobs[first : first + BATCH]
+        acknowledged |= zip(
+            await patiently(lambda batch=batch: client.submit_many(batch)), batch, strict=True
+        )
+    return acknowledged
+
+
+async def _history(client, job):
+    try:
+        history = History(await patiently(lambda: client.get(job)))
+    except InputError:
+        return None
+    run, decode = None, client.temporal.data_converter.decode
+    while run != "":
+        events = (await client.temporal.get_workflow_handle(job, run_id=run).fetch_history()).events
+        for event in events:
+            done = event.activity_task_completed_event_attributes
+            call = events[done.scheduled_event_id - 1].activity_task_scheduled_event_attributes
+            if done.scheduled_event_id and call.activity_type.name == names.RUN_ATTEMPT:
+                [order], outcome = await decode(call.input.payloads), await decode(done.result.payloads)
+                history.outcomes += [(order["id"]["number"], order["id"]["rank"])] * any(outcome)
+        run = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    return history
+
+
+async def _leftovers(cluster, pool):
+    nodes = await pool.nodes()
+    held = [
+        f"node {node.name} is {node.state} with {node.used}"
+        for node in nodes
+        if node.state != "Ready" or set(node.used.values()) != {"0"}
+    ]
+    held += ["the pool has forgotten a node"] * (len(nodes) != len(NODES))
+    held += [f"job set {each.job_set_id} is still in the pool" for each in await pool.job_sets()]
+    held += [
+        f"{path.name} is still live on its node"
+        for path in cluster.folder.glob("node-*/home/nodes/*/*/live/*.json")
+    ]
+    return held + [f"supervisor {each.pid} still runs" for each in cluster.supervisors()]
+
+
+async def trial(folder, seed, *, jobs, faults, lease, has_outages, patience=300):
+    random, ledgers = Random(seed), folder / "ledgers"
+    async with cluster_in(folder) as cluster:
+        client, pool = Client(cluster.temporal, pool="default"), PoolClient(cluster.temporal, "default")
+        settings = {"kind": "Settings", "nodeLostAfter": lease, "quarantine": {"afterJobs": 0}}
+        await patiently(lambda: client.apply(settings, POLICY))
+        await patiently(pool.nodes, lambda nodes: len(nodes) == len(NODES))
+        plan = schedule(random, faults, lease + 6 if has_outages else None)
+        work = workload(random, jobs, ledgers, lease + 10 if has_outages else 15)
+        with patch.dict(os.environ, MULLIGAN_KEY_FILE=str(cluster.key)):
+            submitted, *done = await asyncio.gather(
+                _submit(client, work, faults * SECONDS_APART),
+                *(inflict(cluster, fault, random) for fault in plan),
+            )
+            # This needs every cpu of the fleet, so it runs only if none has leaked.
+            whole = Job(
+                [SCRIPT, ledgers, "0", "0", "0"],
+                cpu=CPUS,
+                memory="16Mi",
+                replicas=len(NODES),
+                priority=1,
+                client_id="whole",
+            )
+            submitted[await patiently(lambda: client.submit(whole))] = whole
+        give_up = time.monotonic() + patience
+        for job in submitted:
+            await patiently(
+                lambda job=job: calls.is_open(cluster.temporal, job),
+                lambda is_open: not is_open,
+                give_up - time.monotonic(),
+            )
+        acknowledged = [
+            each
+            for job, spec in submitted.items()
+            for each in ([names.index_id(job, index) for index in range(spec.array)] if spec.array else [job])
+        ]
+        histories = await calls.for_each(acknowledged, lambda job: _history(client, job))
+        return Evidence(
+            acknowledged,
+            ledgers,
+            {job: history for job, history in zip(acknowledged, histories, strict=True) if history},
+            await patiently(lambda: _leftovers(cluster, pool), lambda held: not held, patience / 2),
+            Counter(fault.kind for fault, was_done in zip(plan, done, strict=True) if was_done),
+            has_outages,
+        )

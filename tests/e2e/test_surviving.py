@@ -1,0 +1,120 @@
+"""Terminations, restarts and a full disk, on a fleet."""
+
+import asyncio
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from chaos.cluster import cluster_in, patiently
+from chaos.faults import EVERYTHING, Fault, inflict
+from mulligan.client import Client, Job
+from mulligan.client._pool import PoolClient
+from mulligan.engine import names
+from support.histories import run_id_of
+from support.waiting import is_alive, pid_in
+
+
+@pytest.fixture
+async def cluster(tmp_path, monkeypatch):
+    async with cluster_in(tmp_path, nodes="a", workers=1) as started:
+        monkeypatch.setenv("MULLIGAN_KEY_FILE", str(started.key))
+        started.client, started.pool = (
+            Client(started.temporal, pool="default"),
+            PoolClient(started.temporal, "default"),
+        )
+        await patiently(started.pool.nodes, bool)
+        yield started
+
+
+def held(folder, name, **fields):
+    """It runs until the file `go` exists."""
+    return Job(
+        f"echo $$ >> {folder}/{name}; until [ -e {folder}/go ]; do sleep 0.1; done", name=name, **fields
+    )
+
+
+async def started(folder, name):
+    return await asyncio.to_thread(pid_in, folder / name)
+
+
+async def test_an_attempt_outlives_the_server_the_worker_and_its_agent_at_once(cluster, tmp_path):
+    job = await cluster.client.submit(held(tmp_path, "pid", fail_fast=True))
+    pid = await started(tmp_path, "pid")
+    await inflict(
+        cluster, Fault(0, "kill", [name for name in EVERYTHING if name in cluster.components], 0), None
+    )
+    (tmp_path / "go").touch()
+    record = await cluster.client.wait(job)
+    assert (record.state, len(record.attempts), (tmp_path / "pid").read_text()) == (
+        "Succeeded",
+        1,
+        f"{pid}\n",
+    )
+    for name in ("node-a", "worker-1"):
+        component = cluster.components[name]
+        await patiently(
+            lambda component=component: asyncio.to_thread(component.output.read_text),
+            lambda said: said.count("Ready.") == 2,
+        )
+        component.is_held = True
+        component.signal(signal.SIGTERM)
+        assert await asyncio.to_thread(component.process.wait) == 0
+
+
+async def test_a_new_pool_recovers_its_nodes_and_jobs_and_a_terminated_job_frees_its_room(cluster, tmp_path):
+    client, pool_id = cluster.client, names.pool_id("default")
+    await client.apply({"kind": "Queue", "name": "default", "maxResources": {"cpu": 1}})
+    running = await client.submit(held(tmp_path, "first"))
+    pid = await started(tmp_path, "first")
+    waiting = await client.submit(Job("true"))
+
+    async def counts():
+        return [(each.running, each.waiting) for each in await cluster.pool.queues()]
+
+    await patiently(counts, lambda found: found == [(1, 1)])
+    before = await run_id_of(cluster.temporal, pool_id)
+    for workflow_id in (pool_id, names.config_id("default")):
+        await cluster.temporal.get_workflow_handle(workflow_id).terminate()
+    assert await patiently(counts, lambda found: found == [(1, 1)], 60) == [(1, 1)]
+    assert await run_id_of(cluster.temporal, pool_id) != before
+    assert [(node.name, node.state, node.jobs) for node in await cluster.pool.nodes()] == [("a", "Ready", 1)]
+    await cluster.temporal.get_workflow_handle(running).terminate()
+    # Sooner than the pool would look the job up by itself.
+    assert ((await client.wait(waiting, timeout=90)).state, is_alive(pid)) == ("Succeeded", False)
+
+
+async def test_a_job_that_keeps_running_offline_outlasts_the_lease_that_kills_another(cluster, tmp_path):
+    client, agent = cluster.client, cluster.components["node-a"]
+    await client.apply({"kind": "Settings", "nodeLostAfter": 8})
+    kept, other = await client.submit_many(
+        [held(tmp_path, "kept", keep_running_offline=True), held(tmp_path, "other", fail_fast=True)]
+    )
+    kept_pid, other_pid = await started(tmp_path, "kept"), await started(tmp_path, "other")
+    agent.is_held = True
+    agent.signal(signal.SIGKILL)
+    assert (await client.wait(other)).attempts[0].subcategory == "lease-expired"
+    assert (is_alive(other_pid), is_alive(kept_pid)) == (False, True)
+    (tmp_path / "go").touch()
+    agent.is_held = False
+    record = await client.wait(kept)
+    assert (record.state, len(record.attempts)) == ("Succeeded", 1)
+
+
+async def test_a_job_that_fills_the_disk_loses_only_its_log(cluster, tmp_path):
+    mount = 'mount -t tmpfs -o size=1m none "$MULLIGAN_HOME" && exec "$@"'
+    wrapper, agent = (
+        ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"],
+        cluster.components["node-a"],
+    )
+    if not Path("/proc/self/ns/mnt").exists() or subprocess.run([*wrapper, "true"], env=agent.env).returncode:
+        pytest.skip("no small disk can be mounted here")
+    await cluster.client.apply({"kind": "Settings", "nodeLostAfter": 10})
+    agent.command = [*wrapper, *agent.command, "--name", "small", "--label", "disk=small"]
+    agent.signal(signal.SIGTERM)
+    await patiently(cluster.pool.nodes, lambda nodes: len(nodes) == 2)
+    # It outlasts a lease, so that must be renewed on the full disk too.
+    filling = "cat /dev/zero > big; seq 100000; sleep 11; [ $(stat -f -c %a .) = 0 ]"
+    record = await cluster.client.run(Job(filling, fail_fast=True, node_selector={"disk": "small"}))
+    assert len(record.attempts) == 1

@@ -1,0 +1,49 @@
+"""Gives the embedded stack its key, and vouches once for the jobs that are older than signing."""
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from temporalio.client import Client
+
+from mulligan.activities import calls
+from mulligan.activities.attempt_dir import read_json, write_json
+from mulligan.activities.node_rules import Trust
+from mulligan.activities.retrying import envelope_of
+from mulligan.client._keys import named_key_file, read_key
+from mulligan.client._stack import StackFiles
+from mulligan.engine import names
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.signature import fingerprint
+from mulligan.engine.model import moment, timestamp
+
+
+async def establish_trust(client: Client, files: StackFiles, started_at: float) -> Trust:
+    if not files.key.exists():
+        with tempfile.NamedTemporaryFile("w", dir=files.home, delete=False) as draft:
+            draft.write(os.urandom(32).hex() + "\n")
+        Path(draft.name).replace(files.key)
+    if not files.vouched.exists():
+        write_json(files.vouched, await _unfinished_before(client, started_at))
+    return trust_of(files)
+
+
+def trust_of(files: StackFiles) -> Trust:
+    return Trust(read_key(named_key_file() or files.key), frozenset(read_json(files.vouched) or ()))
+
+
+async def _unfinished_before(client: Client, started_at: float) -> list[str]:
+    """Failed jobs too, since `retry` may run them again."""
+
+    async def fingerprint_of(job: str) -> str | None:
+        with suppress(InputError):
+            return fingerprint(job, await envelope_of(client, job))
+        return None
+
+    query = (
+        f"WorkflowType IN ('{names.JOB_WORKFLOW}', '{names.ARRAY_WORKFLOW}') "
+        f"AND ExecutionStatus IN ('Running', 'Failed') AND StartTime < '{timestamp(moment(started_at))}'"
+    )
+    jobs = {found.id async for found in client.list_workflows(query)}
+    return sorted(set(filter(None, await calls.for_each(jobs, fingerprint_of))))

@@ -1,0 +1,34 @@
+"""Starts a pool's own workflows again when someone has terminated or cancelled them."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import NoReturn
+
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from mulligan.activities import calls
+from mulligan.client._pool import PoolClient
+from mulligan.engine import names
+
+_INTERVAL = 3.0
+
+log = logging.getLogger(__name__)
+
+
+async def keep_pool(client: Client, pool: str) -> NoReturn:
+    while True:
+        with suppress(RPCError):
+            if await _was_ended(client, names.config_id(pool)):
+                await PoolClient(client, pool).open_config()
+            if await _was_ended(client, names.pool_id(pool)):
+                await calls.tell_pool(client, pool, [])
+        await asyncio.sleep(_INTERVAL)
+
+
+async def _was_ended(client: Client, workflow_id: str) -> bool:
+    found = await calls.describe(client, workflow_id)
+    if was_ended := bool(found and not calls.is_going(found)):
+        log.warning("Workflow %s was ended. Starting it again.", workflow_id)
+    return was_ended
