@@ -1,5 +1,6 @@
 #!/bin/sh
-# Starts a job with Temporal's own CLI, as any of its SDKs could. Set TEMPORAL_ADDRESS first.
+# Starts a job with Temporal's own CLI, as any of its SDKs could.
+# Start `mulligan up --allow-unsigned`, and set TEMPORAL_ADDRESS to the address that it prints.
 set -e
 id=hello-$$
 temporal workflow start --type JobWorkflow --task-queue mulligan.default.jobs --workflow-id "$id" \
