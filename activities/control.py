@@ -176,8 +176,14 @@ class ControlActivities:
         """What is wrong with a job, and who started it."""
         if (queue := activity.info().task_queue) != names.job_task_queue(envelope.pool):
             return f"pool: {queue} is not the task queue of pool {envelope.pool}. Name its pool.", None
+        workflow_id = str(activity.info().workflow_id)
+        if envelope.is_array and await calls.describe(self._client, names.index_id(workflow_id, 0)):
+            return (
+                "an earlier array had this workflow id, and its jobs still have theirs. Use a new one.",
+                None,
+            )
         problems = (await calls.read_config(self._client, envelope.pool)).broken_references(envelope.spec)
-        start = await calls.start_of(self._client, str(activity.info().workflow_id))
+        start = await calls.start_of(self._client, workflow_id)
         parent = start.parent_workflow_execution.workflow_id
         starter = as_name(f"workflow {parent}" if parent else start.identity)
         return " ".join(map(Origin(path=("spec",)).explain, problems)) or None, starter or None

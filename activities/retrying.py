@@ -9,6 +9,7 @@ from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from mulligan.activities import calls
 from mulligan.activities.attributes import attributes_of
 from mulligan.engine import names
+from mulligan.engine.errors import InputError
 from mulligan.engine.job.beginning import fresh_start
 from mulligan.engine.job.envelope import Envelope, open_input
 from mulligan.engine.job.record import JobRecord
@@ -18,7 +19,10 @@ from mulligan.engine.retry.plan import Terms
 
 async def envelope_of(client: Client, workflow_id: str) -> Envelope:
     start = await calls.start_of(client, workflow_id)
-    return open_input(await client.data_converter.decode(start.input.payloads), start.workflow_type.name)
+    try:
+        return open_input(await client.data_converter.decode(start.input.payloads), start.workflow_type.name)
+    except ApplicationError as error:
+        raise InputError(error.message) from None
 
 
 async def retry_job(client: Client, job_id: str, failed_by: float = math.inf) -> bool:

@@ -80,11 +80,12 @@ def _table(rows: list[list[str]], most: int) -> Table:
     headings, *body = rows
     table = Table(box=None, pad_edge=False)
     for heading in headings:
-        table.add_column(heading, no_wrap=True)
+        # Where the screen is narrow, a column that may wrap is the first to be cut.
+        table.add_column(heading, no_wrap=heading not in ("JOB", "QUEUE", "NODE"))
     if len(body) > most:
         body = [*body[: most - 1], [f"and {len(body) - most + 1} more"]]
     for row in body:
-        table.add_row(*(Text(printable(cell), style=_COLOURS.get(cell, "")) for cell in row))
+        table.add_row(*(Text(printable(cell), style=_COLOURS.get(cell, ""), no_wrap=True) for cell in row))
     return table
 
 
@@ -118,7 +119,7 @@ def _nodes(nodes: list[NodeStatus]) -> list[list[str]]:
 
 
 def _decisions(decisions: list[Decided]) -> list[list[str]]:
-    return [["TIME", "JOB", "ATTEMPT", "FAILURE", "DECISION", "NEXT"]] + [
+    return [["TIME", "JOB", "TRY", "FAILURE", "DECISION", "NEXT"]] + [
         [
             f"{each.decided_at.astimezone():%H:%M:%S}",
             each.job,

@@ -11,19 +11,20 @@ from typing import Self
 
 from temporalio.client import Client as TemporalClient
 
-from mulligan.client import _submitting
+from mulligan.client import _schedules, _submitting
 from mulligan.client._connect import connect, plain_errors, with_our_converter
 from mulligan.client._files import Source, read_files
 from mulligan.client._jobs import JobClient
 from mulligan.client._logs import read_log
 from mulligan.client._pool import PoolClient, pool_name
 from mulligan.client._watching import Watcher
+from mulligan.engine import names
 from mulligan.engine.errors import InputError, WaitTimeoutError
 from mulligan.engine.job import story
 from mulligan.engine.job.events import Event, Narrator
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.spec.documents import Bundle, from_fields
-from mulligan.engine.spec.draft import Job, spec_of
+from mulligan.engine.spec.draft import Job, Time, seconds_in, spec_of
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
 
@@ -83,15 +84,16 @@ class Client:
         with plain_errors(self._temporal):
             return await self._jobs.record(job_id)
 
-    async def wait(self, job_id: str, *, timeout: float | None = None) -> Record:
+    async def wait(self, job_id: str, *, timeout: Time | None = None) -> Record:
         """Returns the final record, whatever its state. It waits through any outage."""
+        seconds = None if timeout is None else seconds_in("timeout", timeout)
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(seconds):
                 with plain_errors(self._temporal):
                     return await self._watcher.wait(job_id)
         except TimeoutError:
             raise WaitTimeoutError(
-                f"job {job_id} has not ended after {timeout} seconds. It goes on."
+                f"job {job_id} has not ended after {seconds} seconds. It goes on."
             ) from None
 
     async def events(self, job_id: str) -> AsyncIterator[Event]:
@@ -126,8 +128,11 @@ class Client:
                         yield decoder.decode(output.data)
 
     async def cancel(self, job_id: str) -> bool:
-        """Asks a job or array to stop. False if it had already ended."""
+        """Asks a job or array to stop, or deletes a schedule. False if the job had already ended."""
         with plain_errors(self._temporal):
+            if str(job_id).startswith(names.schedule_id(self._pool.name, "")):
+                await _schedules.delete(self._pool.client, self._pool.name, job_id)
+                return True
             await self._jobs.find(job_id)
             return (await self._jobs.cancel([job_id]))[0]
 
@@ -156,7 +161,7 @@ class Client:
 
 
 def unscheduled(job: Job) -> Job:
-    if job.schedule:
+    if spec_of(job).schedule:
         raise InputError("schedule: a schedule never ends, so it cannot be waited for. Use `submit`.")
     return job
 

@@ -13,7 +13,7 @@ from mulligan.client._api import Client
 from mulligan.client._files import Source
 from mulligan.engine.job.events import Event
 from mulligan.engine.job.record import Record
-from mulligan.engine.spec.draft import Job
+from mulligan.engine.spec.draft import Job, Time
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ class BlockingClient:
         """The job or array as it is now."""
         return _block(self._client.get(job_id))
 
-    def wait(self, job_id: str, *, timeout: float | None = None) -> Record:
+    def wait(self, job_id: str, *, timeout: Time | None = None) -> Record:
         """Returns the final record, whatever its state."""
         return _block(self._client.wait(job_id, timeout=timeout))
 
@@ -94,7 +94,7 @@ class BlockingClient:
         return _each(self._client.follow_logs(job_id, rank=rank))
 
     def cancel(self, job_id: str) -> bool:
-        """Asks a job or array to stop. False if it had already ended."""
+        """Asks a job or array to stop, or deletes a schedule. False if the job had already ended."""
         return _block(self._client.cancel(job_id))
 
     def reprioritize(self, job_id: str, priority: float) -> bool:

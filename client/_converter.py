@@ -1,10 +1,12 @@
 """How our values and failures are written into Temporal."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from typing import Any
 
+from temporalio.api.common.v1 import Payload
 from temporalio.api.failure.v1 import Failure
-from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.converter import DefaultFailureConverter, PayloadConverter
+from temporalio.contrib.pydantic import PydanticPayloadConverter
+from temporalio.converter import DataConverter, DefaultFailureConverter, PayloadConverter
 from temporalio.exceptions import ApplicationError
 
 
@@ -18,4 +20,19 @@ class _Failures(DefaultFailureConverter):
             failure.stack_trace = ""
 
 
-CONVERTER = replace(pydantic_data_converter, failure_converter_class=_Failures)
+class _Payloads(PydanticPayloadConverter):
+    def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
+        """A job's input has no type hint. If it is not JSON, the SDK would try it again for ever."""
+        try:
+            return super().from_payloads(payloads, type_hints)
+        except (KeyError, RuntimeError, ValueError):
+            if type_hints:
+                raise
+            message = (
+                "Invalid job: its input is not plain JSON. "
+                "If a codec encodes it, exempt Mulligan's workflows."
+            )
+            raise ApplicationError(message, type="InvalidJob", non_retryable=True) from None
+
+
+CONVERTER = DataConverter(payload_converter_class=_Payloads, failure_converter_class=_Failures)

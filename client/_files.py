@@ -35,6 +35,8 @@ def read_files(sources: Iterable[Source]) -> Bundle:
         if isinstance(source, Mapping):
             bundle.add("", Table(as_written(source)))
             continue
+        if not isinstance(source, str | os.PathLike):
+            raise InputError(f"give a path or a mapping, not a {type(source).__name__}.")
         file = os.fspath(source)
         label = "standard input" if file == "-" else file
         if not (trees := list(parse(label, _read(file)))):
@@ -100,7 +102,8 @@ def parse(file: str, content: bytes) -> Iterator[object]:
         since = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
         raise InputError(
             f"{file}:{error.problem_mark.line + 1}: not valid YAML or JSON: {error.problem}{since}. "
-            "Check the indentation, and put text that holds ':' or '#' in quotes."
+            "Check the indentation, and put text that holds ': "
+            "' or '#', or starts with '*' or '@', in quotes."
         ) from None
     except ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1

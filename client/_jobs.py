@@ -71,6 +71,8 @@ class JobClient:
         return PoolClient(self._client, found.typed_search_attributes.get(attributes.POOL) or self.pool.name)
 
     async def find(self, job_id: str) -> WorkflowExecution:
+        if not isinstance(job_id, str):
+            raise InputError(f"give one job's id, not a {type(job_id).__name__}.")
         found = await calls.describe(self._client, job_id) if 0 < len(job_id.encode()) <= 255 else None
         if not found or found.workflow_type not in _RECORD_TYPES:
             raise InputError(f"there is no job {job_id!r}. See `mulligan ls` for ids.")

@@ -1,13 +1,16 @@
 """Sets a team's Temporal worker up for `run_job`."""
 
+import logging
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from temporalio import activity
 from temporalio.contrib.pydantic import PydanticPayloadConverter
 from temporalio.converter import DataConverter, DefaultPayloadConverter
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.plugin import SimplePlugin
+from temporalio.service import RPCError
 from temporalio.worker import Interceptor, WorkerConfig, WorkflowInterceptorClassInput, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
@@ -16,12 +19,14 @@ from mulligan.client._jobs import JobClient
 from mulligan.client._pool import PoolClient, pool_name
 from mulligan.client._submitting import prepare
 from mulligan.engine import names
-from mulligan.engine.errors import MulliganError
+from mulligan.engine.errors import InputError, MulliganError
 from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.documents import Bundle
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
 from mulligan.workflows.child import PLUGIN_MARK
+
+log = logging.getLogger("mulligan.client")
 
 
 def _converter(theirs: DataConverter | None) -> DataConverter:
@@ -48,6 +53,7 @@ class MulliganPlugin(SimplePlugin):
 
     def __init__(self, *, pool: str | None = None) -> None:
         self._pool = pool_name(pool)
+        self._served: set[str] = set()
         super().__init__(
             "mulligan",
             data_converter=_converter,
@@ -69,7 +75,28 @@ class MulliganPlugin(SimplePlugin):
 
     @activity.defn(name=names.PREPARE_JOB)
     async def _prepare_job(self, request: dict[str, Any]) -> list[Any]:
-        pool = _pool_of_activity(pool_name(request["pool"] or self._pool))
+        try:
+            return await self._prepared(request)
+        except InputError as error:
+            raise ApplicationError(
+                str(error),
+                type=InputError.__name__,
+                non_retryable=True,
+                category=ApplicationErrorCategory.BENIGN,
+            ) from None
+
+    async def _pool_for(self, asked: str | None) -> PoolClient:
+        pool = pool_of_activity(pool_name(asked or self._pool))
+        if pool.name not in self._served:
+            self._served.add(pool.name)
+            # Temporal's test server cannot say.
+            with suppress(RPCError):
+                if not await pool.has_worker():
+                    log.warning("Pool %s has no control worker, so its jobs will wait for one.", pool.name)
+        return pool
+
+    async def _prepared(self, request: dict[str, Any]) -> list[Any]:
+        pool = await self._pool_for(request["pool"])
         workflow_id = str(activity.info().workflow_id)
         spec = JobSpec.model_validate(request["spec"])
         bundle = Bundle(jobs=[(spec.but(job_set_id=spec.job_set_id or as_name(workflow_id)), Origin())])
@@ -80,10 +107,10 @@ class MulliganPlugin(SimplePlugin):
 
     @activity.defn(name=names.READ_RECORD)
     async def _read_record(self, job_id: str) -> dict[str, Any]:
-        return (await JobClient(_pool_of_activity(self._pool)).record(job_id)).model_dump(mode="json")
+        return (await JobClient(pool_of_activity(self._pool)).record(job_id)).model_dump(mode="json")
 
 
-def _pool_of_activity(name: str) -> PoolClient:
+def pool_of_activity(name: str) -> PoolClient:
     if not activity.info().is_local:
         raise ApplicationError("Only this worker's own workflows may call this.", non_retryable=True)
     return PoolClient(with_our_converter(activity.client()), name)

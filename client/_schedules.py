@@ -143,7 +143,8 @@ async def _listing(client: Client, schedule_id: str) -> ScheduleListing | None:
 
 
 async def delete(client: Client, pool: str, name: str) -> None:
-    """Jobs that it has started go on."""
+    """By its name or its id. Jobs that it has started go on."""
+    name = name.removeprefix(names.schedule_id(pool, ""))
     if not await _listing(client, names.schedule_id(pool, name)):
         known = [each.name for each in await listings(client, pool)]
         raise InputError(f"there is no schedule {name!r}. {suggest(name, known, 'Nothing was deleted.')}")

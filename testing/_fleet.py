@@ -1,5 +1,6 @@
 """The test kit. Its public names are permanent."""
 
+import asyncio
 import heapq
 import os
 import warnings
@@ -15,14 +16,16 @@ from mulligan.activities import calls
 from mulligan.client import Client, Job, MulliganPlugin
 from mulligan.client._api import unscheduled
 from mulligan.client._files import Source, read_files
+from mulligan.client._plugin import pool_of_activity
+from mulligan.client._pool import PoolClient
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, WaitTimeoutError
 from mulligan.engine.job.record import Record
 from mulligan.engine.model import moment
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.documents import Bundle, from_fields
-from mulligan.engine.spec.draft import Time, as_written
-from mulligan.engine.spec.durations import format_duration, parse_duration
+from mulligan.engine.spec.draft import Time, as_written, seconds_in
+from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY
 from mulligan.testing._scripts import Script, Scripts
@@ -34,6 +37,7 @@ _WITHIN = "30d"
 # A wait overshoots by this share of its length at most.
 _STEP_SHARE = 0.1
 _SHORTEST_STEP = 1.0
+_LONGEST_STANDSTILL = 60
 
 
 class _StagedClient(Client):
@@ -41,6 +45,13 @@ class _StagedClient(Client):
         super().__init__(stage.client, pool=names.DEFAULT_POOL)
         self._stage = stage
         self._pool.has_attributes = True
+
+    async def logs(self, job_id: str, *, attempt: int | None = None, rank: int = 0) -> str:
+        await self.get(job_id)
+        return ""
+
+    async def follow_logs(self, job_id: str, *, rank: int = 0) -> AsyncIterator[str]:
+        yield await self.logs(job_id)
 
     async def _now(self) -> float:
         return await self._stage.now()
@@ -51,11 +62,10 @@ class _StagedClient(Client):
         return await super()._submit(bundle)
 
 
-def _seconds(name: str, time: Time) -> float:
-    try:
-        return parse_duration(as_written(time))
-    except ValueError as error:
-        raise InputError(f"{name}: {error}") from None
+class _StagedPlugin(MulliganPlugin):
+    async def _pool_for(self, asked: str | None) -> PoolClient:
+        """The fleet stands for every pool."""
+        return pool_of_activity(names.DEFAULT_POOL)
 
 
 class Fleet:
@@ -109,7 +119,7 @@ class Fleet:
             raise InputError(
                 f"there is no node {name!r}. {suggest(name, self._stage.specs, 'Add it first.')}"
             )
-        heapq.heappush(self._losses, (await self._stage.now() + _seconds("after", after), name))
+        heapq.heappush(self._losses, (await self._stage.now() + seconds_in("after", after), name))
         await self.skip(0)
 
     def script(
@@ -170,7 +180,7 @@ class Fleet:
                 activities=activities,
                 activity_executor=threads,
                 max_concurrent_activities=_THREADS,
-                plugins=[MulliganPlugin(pool=names.DEFAULT_POOL)],
+                plugins=[_StagedPlugin(pool=names.DEFAULT_POOL)],
                 # A bug then fails the test, where Temporal would wait for ever for a fix.
                 workflow_failure_exception_types=[Exception],
             )
@@ -183,7 +193,7 @@ class Fleet:
 
     async def skip(self, time: Time) -> None:
         """Lets this much time pass."""
-        end = await self._stage.now() + _seconds("time", time)
+        end = await self._stage.now() + seconds_in("time", time)
         while self._losses and self._losses[0][0] <= end:
             when, node = heapq.heappop(self._losses)
             await self._stage.skip(max(when - await self._stage.now(), 0))
@@ -202,13 +212,20 @@ class Fleet:
     ) -> None:
         if not self._stage.specs:
             raise InputError("the fleet has no nodes. Call `add_node` first.")
-        start, limit = await self._stage.now(), _seconds("within", within)
+        start, limit = await self._stage.now(), seconds_in("within", within)
         while await calls.is_open(self._stage.client, workflow_id):
             if (passed := await self._stage.now() - start) >= limit:
                 raise WaitTimeoutError(
                     f"{workflow_id} has not ended after {format_duration(limit)}. {await plight()}"
                 )
-            await self.skip(min(max(passed * _STEP_SHARE, _SHORTEST_STEP), limit - passed))
+            try:
+                async with asyncio.timeout(_LONGEST_STANDSTILL):
+                    await self.skip(min(max(passed * _STEP_SHARE, _SHORTEST_STEP), limit - passed))
+            except TimeoutError:
+                raise WaitTimeoutError(
+                    f"the fleet's clock is held up, {_LONGEST_STANDSTILL} real seconds so far. "
+                    "An activity runs that long, or a task waits on a task queue that has no worker."
+                ) from None
 
     async def _plight(self, job_id: str) -> str:
         record = await self._client.get(job_id)

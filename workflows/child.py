@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -25,7 +24,6 @@ _NOT_HERE = {
     "schedule": "Put your own workflow on a Temporal Schedule.",
     "client_id": "A workflow already starts each job once.",
 }
-_PATIENT = replace(UNTIL_DONE, non_retryable_error_types=[InputError.__name__])
 
 
 async def run_job(job: Job, *, pool: str | None = None) -> Record:
@@ -78,7 +76,7 @@ async def _run(job: Job, pool: str | None) -> Record:
 async def _locally(activity: str, argument: object) -> Any:
     try:
         return await workflow.execute_local_activity(
-            activity, argument, start_to_close_timeout=timedelta(seconds=30), retry_policy=_PATIENT
+            activity, argument, start_to_close_timeout=timedelta(seconds=30), retry_policy=UNTIL_DONE
         )
     except (ActivityError, ApplicationError) as error:
         cause = error.cause if isinstance(error, ActivityError) else error

@@ -79,7 +79,7 @@ class Envelope(Spec):
 
 def open_input(arguments: Sequence[object], workflow_type: str) -> Envelope:
     """A workflow's input, which a program in any language may have written."""
-    if len(arguments) != 1 or not isinstance(fields := arguments[0], dict):
+    if len(arguments) != 1 or not isinstance(fields := arguments[0], dict) or "spec" not in fields:
         raise InputError('the input is one JSON object, such as {"spec": {"command": "echo hello"}}.')
     envelope = from_fields(Envelope, fields)
     if envelope.workflow_type != workflow_type:

@@ -7,7 +7,9 @@ from typing import Any, Protocol, runtime_checkable
 
 from pydantic.alias_generators import to_camel
 
+from mulligan.engine.errors import InputError
 from mulligan.engine.spec.documents import from_fields
+from mulligan.engine.spec.durations import parse_duration
 from mulligan.engine.spec.job import JobSpec
 
 
@@ -62,11 +64,23 @@ class Job:
 
 
 def spec_of(job: Job) -> JobSpec:
+    if not isinstance(job, Job):
+        raise InputError(f"give a Job, such as Job('echo hello'), not a {type(job).__name__}.")
     written = {to_camel(field.name): as_written(getattr(job, field.name)) for field in fields(job)}
+    for nested in ("backoff", "startWindow"):
+        if isinstance(written[nested], dict):
+            written[nested] = {to_camel(key): value for key, value in written[nested].items()}
     amounts = {name: amount for name in ("cpu", "memory", "gpu") if (amount := written.pop(name)) is not None}
     if isinstance(others := written["resources"] or {}, dict):
         written["resources"] = others | amounts
     return from_fields(JobSpec, written)
+
+
+def seconds_in(name: str, time: Time) -> float:
+    try:
+        return parse_duration(as_written(time))
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
 
 
 def as_written(value: object) -> Any:

@@ -20,6 +20,8 @@ MOST_SPEC_BYTES = 256 * 1024
 MOST_INDICES = 1_000_000
 MOST_REPLICAS = 256
 SECRET_LABEL = "secret/"
+# An earlier release refuses a field that it does not know, so a later field is stored only when it is used.
+_IF_USED = Field(exclude_if=lambda value: not value)
 MOST_PREDECESSORS = 1_000
 
 
@@ -82,11 +84,11 @@ class JobSpec(Spec):
     replicas: Annotated[int, Field(ge=1, le=MOST_REPLICAS)] = 1
     array: Annotated[int, Field(ge=1, le=MOST_INDICES)] | None = None
     max_parallel: Annotated[int, Field(ge=1)] | None = None
-    after: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS)] = ()
-    schedule: Schedule | None = None
-    keep_running_offline: bool = False
+    after: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS), _IF_USED] = ()
+    schedule: Annotated[Schedule | None, _IF_USED] = None
+    keep_running_offline: Annotated[bool, _IF_USED] = False
     # From a variable to the name that the node's operator gave a secret.
-    secrets: Annotated[dict[Argument, NodeName], Field(max_length=32)] = Field(default_factory=dict)
+    secrets: Annotated[dict[Argument, NodeName], Field(max_length=32), _IF_USED] = Field(default_factory=dict)
 
     @property
     def template_name(self) -> str:

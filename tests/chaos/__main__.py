@@ -8,6 +8,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from temporalio.runtime import Runtime, TelemetryConfig
+
 from chaos.trial import trial
 
 JOBS, FAULTS = 500, 12
@@ -18,6 +20,8 @@ def words(figures):
     return ", ".join(f"{number} {name}" for name, number in figures.items())
 
 
+# Our own client would warn of every outage that we cause.
+Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))
 totals, kinds, failed = Counter(), Counter(), []
 for seed in map(int, sys.argv[1:]):
     folder, began = Path(tempfile.mkdtemp(prefix=f"mulligan-chaos-{seed}-")), time.monotonic()

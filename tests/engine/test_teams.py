@@ -48,6 +48,7 @@ def test_a_job_in_python_is_the_job_of_the_same_file():
         "jobs: [{command: [/bin/x, 007], resources: {cpu: 500m, memory: 1Gi, seats: 2}, timeLimit: 2h, env: {A: 1}, failFast: true, priority: -1}]"
     ).jobs
     assert spec_of(job) == written
+    assert spec_of(Job("x", backoff={"initial_delay": 5, "maxDelay": "1m"})).backoff.max_delay == 60
     assert set(JobSpec.model_fields) <= set(vars(job))
 
 

@@ -10,6 +10,7 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 
 from mulligan.engine.pool import snapshot
+from mulligan.engine.spec.job import JobSpec
 from mulligan.worker.control import JOB_WORKFLOWS, POOL_WORKFLOWS, sandbox
 from support.invariants import check_scheduler
 
@@ -46,3 +47,11 @@ def test_the_pools_snapshot_opens_whole(release):
     assert [case.job for case in pool.rounds.cases] == ["failing"]
     assert scheduler.reservations and scheduler.backlog.next_deadline
     assert pool.lessons.experience.template("default", "failing").cooldown.after_failures == 2
+
+
+def test_a_job_that_uses_nothing_new_is_stored_with_the_fields_of_the_first_release():
+    assert set(JobSpec(command="x").model_dump()) == {
+        "name", "queue", "jobSetId", "template", "command", "init", "startWindow", "resources", "priority", "timeLimit",
+        "gracePeriod", "env", "workingDir", "nodeSelector", "tolerations", "image", "clientId", "failFast", "retryPolicy",
+        "backoff", "replicas", "array", "maxParallel",
+    }  # fmt: skip

@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 from temporalio import workflow
+from temporalio.api.common.v1 import Payload
 from temporalio.client import Client as TemporalClient
 from temporalio.client import WorkflowFailureError
+from temporalio.common import RawValue
 from temporalio.worker import Replayer, Worker
 
 from mulligan.client import InputError, Job, JobFailedError, JobRecord, MulliganPlugin
@@ -18,7 +20,7 @@ class Caller:
     @workflow.run
     async def run(self, fields: dict, seconds: float | None = None):
         try:
-            record = await asyncio.wait_for(run_job(Job("x", **fields)), seconds)
+            record = await asyncio.wait_for(run_job(Job("x", **fields), pool="any"), seconds)
         except JobFailedError as error:
             return [error.record.state, error.record.reason, len(error.record.attempts)]
         except InputError as error:
@@ -105,7 +107,9 @@ async def test_json_input_runs_and_bad_input_fails_the_workflow_at_once(fleet):
         ((), "one JSON object"),
         (("echo",), "one JSON object"),
         (({"spec": spec}, 1), "one JSON object"),
-        ((spec,), "unknown field 'command'"),
+        ((spec,), "such as {"),
+        ((RawValue(Payload(metadata={"encoding": b"binary/encrypted"})),), "not plain JSON"),
+        ((RawValue(Payload(metadata={"encoding": b"json/plain"}, data=b"{")),), "not plain JSON"),
         (({"spec": spec | {"resources": {"memory": "512m"}}},), "spec.resources.memory: '512m' means"),
         (({"spec": spec | {"timelimit": 1}},), "Did you mean 'timeLimit'"),
         (({"spec": spec | {"queue": "nowhere"}},), "spec.queue: there is no queue 'nowhere'"),
@@ -125,3 +129,6 @@ async def test_json_input_runs_and_bad_input_fails_the_workflow_at_once(fleet):
         "succeeded"
     ] == 2
     assert (await fleet.client.get("j.1")).submitted_by == "billing"
+    with pytest.raises(WorkflowFailureError) as failure:
+        await start({"spec": spec | {"array": 2}}, kind="ArrayWorkflow")
+    assert "an earlier array had this workflow id" in failure.value.cause.message

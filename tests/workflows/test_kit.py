@@ -47,7 +47,7 @@ async def test_a_script_meets_the_limits_that_a_process_would(mulligan_fleet):
         ("b", "uncategorized", 97),
         ("b", None, 97),
     ]
-    assert record.result == "b"
+    assert (record.result, await mulligan_fleet.client.logs(record.id)) == ("b", "")
 
 
 async def test_a_mistake_in_a_test_is_named():
@@ -56,6 +56,16 @@ async def test_a_mistake_in_a_test_is_named():
             with pytest.raises(InputError, match="no nodes"):
                 await fleet.run(Job("x"))
             await fleet.add_node("big", cpu=2)
+            client = fleet.client
+            for call in (
+                client.submit("x"),
+                client.run([Job("x")]),
+                client.wait(["id"]),
+                client.wait("id", timeout="soon"),
+                client.apply([RETRYING]),
+            ):
+                with pytest.raises(InputError, match=r"^give |not a duration"):
+                    await call
             with pytest.raises(InputError, match="Did you mean 'big'"):
                 await fleet.lose_node("bug")
             with pytest.raises(InputError, match=r"needs: .* 3Mi"):
