@@ -12,6 +12,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from mulligan.activities import attributes, calls
+from mulligan.activities.handover import Handover
 from mulligan.activities.outbox import Outbox
 from mulligan.activities.retrying import retry_job
 from mulligan.activities.roll_call import RollCallActivities
@@ -21,7 +22,7 @@ from mulligan.engine.job.awaiting import PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
-from mulligan.engine.pool.messages import Answer, Delivery, Message, Receipt
+from mulligan.engine.pool.messages import Answer, Ask, Delivery, Grant, Message, Receipt
 from mulligan.engine.retry.probe import CALL_SECONDS, answer_in_time
 from mulligan.engine.scheduling.fit import FleetView, Question, Verdict
 from mulligan.engine.spec.base import as_name
@@ -34,6 +35,7 @@ _SIGNAL_TIMEOUT = timedelta(seconds=10)
 class Letter(Model):
     pool: str
     message: Message
+    awaits_grant: bool = False
 
 
 class ProbeCall(Model):
@@ -69,6 +71,7 @@ class Reprioritization(Model):
 class ControlActivities:
     def __init__(self, client: Client) -> None:
         self._client = client
+        self._handover = Handover()
         self._outbox: Outbox[Message] = Outbox(partial(calls.tell_pool, client))
         self._array_outbox: Outbox[IndexEnded] = Outbox(self._tell_array)
 
@@ -78,6 +81,7 @@ class ControlActivities:
             roll_call.recall_fleet,
             roll_call.recall_jobs,
             self.post,
+            self.release,
             self.deliver,
             self.find_gone,
             self.load_config,
@@ -94,8 +98,17 @@ class ControlActivities:
         ]
 
     @activity.defn
-    async def post(self, letter: Letter) -> None:
-        await self._outbox.post(letter.pool, letter.message)
+    async def post(self, letter: Letter) -> Grant | None:
+        post = partial(self._outbox.post, letter.pool)
+        if letter.awaits_grant and isinstance(letter.message, Ask):
+            return await self._handover.ask(letter.message, post)
+        await post(letter.message)
+        return None
+
+    @activity.defn
+    async def release(self, jobs: list[str]) -> None:
+        for job in jobs:
+            self._handover.release(job)
 
     @activity.defn
     async def deliver(self, delivery: Delivery) -> Receipt:
@@ -110,7 +123,10 @@ class ControlActivities:
             except RPCError as error:
                 (gone if calls.is_gone(error) else undelivered).append(answer.job)
 
-        await calls.heartbeating(delivery.answers, send)
+        rest = [
+            each for each in delivery.answers if not (delivery.may_hand_over and self._handover.takes(each))
+        ]
+        await calls.heartbeating(rest, send)
         return Receipt(gone=tuple(gone), undelivered=tuple(undelivered))
 
     @activity.defn

@@ -6,7 +6,12 @@ from typing import Any
 from temporalio.api.common.v1 import Payload
 from temporalio.api.failure.v1 import Failure
 from temporalio.contrib.pydantic import PydanticPayloadConverter
-from temporalio.converter import DataConverter, DefaultFailureConverter, PayloadConverter
+from temporalio.converter import (
+    CompositePayloadConverter,
+    DataConverter,
+    DefaultFailureConverter,
+    PayloadConverter,
+)
 from temporalio.exceptions import ApplicationError
 
 
@@ -20,7 +25,14 @@ class _Failures(DefaultFailureConverter):
             failure.stack_trace = ""
 
 
-class _Payloads(PydanticPayloadConverter):
+# The SDK makes a converter for each workflow, and each would build its own validators.
+_SHARED = PydanticPayloadConverter()
+
+
+class _Payloads(CompositePayloadConverter):
+    def __init__(self) -> None:
+        super().__init__(*_SHARED.converters.values())
+
     def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
         """A job's input has no type hint. If it is not JSON, the SDK would try it again for ever."""
         try:

@@ -94,7 +94,10 @@ class JobClient:
         return record
 
     async def wait(self, job_id: str) -> Record:
-        return await self._final_record(job_id, _RECORD_TYPES[(await self.find(job_id)).workflow_type])
+        workflow_type = (
+            self.pool.just_started.pop(str(job_id), None) or (await self.find(job_id)).workflow_type
+        )
+        return await self._final_record(job_id, _RECORD_TYPES[workflow_type])
 
     async def _final_record(self, job_id: str, kind: type[Record]) -> Record:
         record: Record | None

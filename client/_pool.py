@@ -61,6 +61,8 @@ class PoolClient:
         self.client = client
         self.name = name
         self.has_attributes = False
+        # The workflow type of each job of the last submission, which saves a wait for it one call.
+        self.just_started: dict[str, str] = {}
 
     async def register_attributes(self) -> None:
         if not self.has_attributes:

@@ -111,4 +111,9 @@ async def submit(
 
     for _, positions in groupby(sorted(range(len(submissions)), key=stage), stage):
         await calls.for_each(list(positions), send)
+    pool.just_started = {
+        each.id: each.envelope.workflow_type
+        for position, each in enumerate(submissions)
+        if created[position] and not each.schedule
+    }
     return [created[position] for position in range(len(submissions))]

@@ -76,7 +76,10 @@ class Stage:
 
     async def skip(self, seconds: float) -> None:
         """The server moves from timer to timer, and only while no workflow has work to do."""
-        await self._environment.sleep(timedelta(seconds=seconds))
+        days, rest = divmod(seconds, 86400)
+        # One call has half a real minute.
+        for step in [86400] * int(days) + [rest]:
+            await self._environment.sleep(timedelta(seconds=step))
         if error := self.nodes.script_error:
             raise error
 

@@ -1,7 +1,9 @@
 """The control worker: it runs a pool's workflows."""
 
 import asyncio
+import gc
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from typing import Any
@@ -29,6 +31,8 @@ POOL_WORKFLOWS: list[type] = [PoolWorkflow, RoundWorkflow, RollCallWorkflow]
 # slots only deepen the server's queue, until tasks time out.
 _JOB_TASKS_AT_ONCE = 40
 _CACHED_JOBS = 2_000
+# More would only take turns at the interpreter.
+_THREADS = 4
 
 
 def sandbox() -> SandboxedWorkflowRunner:
@@ -56,6 +60,7 @@ def control_workers(
             max_concurrent_workflow_tasks=tasks,
             max_concurrent_local_activities=tasks * 2,
             max_cached_workflows=cached,
+            workflow_task_executor=ThreadPoolExecutor(_THREADS),
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
             graceful_shutdown_timeout=timedelta(seconds=2),
         )
@@ -83,4 +88,6 @@ async def running(workers: Sequence[Worker], *chores: Coroutine[Any, Any, None])
 
 
 def controlling(client: Client, pool: str) -> AbstractAsyncContextManager[None]:
+    # What is loaded by now lives as long as we do, so no collection need look at it again.
+    gc.freeze()
     return running(control_workers(client, pool), keep_pool(client, pool))

@@ -16,7 +16,7 @@ from mulligan.engine import names
 from mulligan.engine.job import story
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.job.state import State
-from mulligan.engine.pool.messages import Message
+from mulligan.engine.pool.messages import Grant, Message
 
 ONCE = RetryPolicy(maximum_attempts=1)
 UNTIL_DONE = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=10))
@@ -31,10 +31,10 @@ A = TypeVar("A")
 R = TypeVar("R")
 
 
-async def post(pool: str, message: Message) -> None:
-    await workflow.execute_local_activity_method(
+async def post(pool: str, message: Message, *, awaits_grant: bool = False) -> Grant | None:
+    return await workflow.execute_local_activity_method(
         ControlActivities.post,
-        Letter(pool=pool, message=message),
+        Letter(pool=pool, message=message, awaits_grant=awaits_grant),
         start_to_close_timeout=timedelta(seconds=60),
         retry_policy=UNTIL_DONE,
         summary=_POSTS.get(message.kind),

@@ -109,7 +109,10 @@ class JobWorkflow:
             if job.phase is Phase.RUNNING:
                 await self._run_attempt()
             elif job.has_news:
-                await post(self._pool, job.statement(workflow.time()))
+                if grant := await post(
+                    self._pool, job.statement(workflow.time()), awaits_grant=job.has_just_asked
+                ):
+                    job.hear(grant, workflow.time())
             elif job.phase is Phase.ENDED and unreported:
                 await _report(unreported, job.record)
                 unreported = None

@@ -135,6 +135,8 @@ class PoolWorkflow:
             workflow.logger.warning(warning)
         if todo.deliver:
             self._start(self._deliver(todo.deliver))
+        if todo.release:
+            self._start(self._release(todo.release))
         if todo.start_round:
             self._start(self._run_round(todo.start_round))
         if todo.audit:
@@ -161,10 +163,18 @@ class PoolWorkflow:
             if not effect.cancelled():
                 effect.result()
 
+    async def _release(self, jobs: list[str]) -> None:
+        await workflow.execute_local_activity_method(
+            ControlActivities.release,
+            jobs,
+            start_to_close_timeout=timedelta(seconds=30),
+            retry_policy=UNTIL_DONE,
+        )
+
     async def _deliver(self, answers: list[Answer]) -> None:
         receipt = await workflow.execute_activity_method(
             ControlActivities.deliver,
-            Delivery(answers=tuple(answers)),
+            Delivery(answers=tuple(answers), may_hand_over=bool(self._pool.revision)),
             start_to_close_timeout=timedelta(minutes=5),
             heartbeat_timeout=timedelta(seconds=15),
             retry_policy=UNTIL_DONE,

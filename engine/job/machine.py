@@ -81,6 +81,11 @@ class Job:
             awaited=tuple(self.awaiting.jobs),
         )
 
+    @property
+    def has_just_asked(self) -> bool:
+        """Its last statement was an ask, and no reminder of one."""
+        return self.phase is Phase.ASKING and self._reminders == 1
+
     def statement(self, now: float) -> Ask | Running | Failed | Idle:
         report, self._report = self._report, None
         return self._state(now).but(report=report)

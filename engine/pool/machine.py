@@ -52,6 +52,8 @@ _MOST_PLANNED_ALONE = 10
 @dataclass
 class Instructions:
     deliver: list[Answer] = field(default_factory=list)
+    # Jobs whose workers await an answer, and will get none for now.
+    release: list[str] = field(default_factory=list)
     start_round: RoundInput | None = None
     # Jobs to look up, in case they were terminated and so never reported.
     audit: list[str] = field(default_factory=list)
@@ -83,6 +85,7 @@ class Pool:
         self.next_audit = 0.0
         self.audit_cursor = ""
         self._in_flight: list[Answer] = []
+        self._awaited: list[str] = []
         self._verdicts: dict[Line, Verdict] = {}
         self._fleet_changed_in_round = False
         self._forget_at: float | None = 0.0
@@ -134,6 +137,9 @@ class Pool:
             unplaced = (Question(queue=line.queue.name, shape=line.asked) for line in self.scheduler.misfits)
             todo.start_round = self.rounds.start(self.name, self.config, unplaced, now)
             self._fleet_changed_in_round = False
+        if not self.scheduler.pass_unfinished:
+            todo.release = [job for job in self._awaited if not (self.revision and job in self.answers)]
+            self._awaited = []
         todo.deliver = self._next_delivery()
         todo.audit = self._audit(now)
         todo.wake_at = self._wake_at(now)
@@ -190,8 +196,12 @@ class Pool:
 
     def _hear_job(self, message: Ask | Running | Failed | Idle, now: float) -> None:
         job = message.job
+        if isinstance(message, Ask) and message.is_awaited:
+            self._awaited.append(job)
         last_sequence, last_attempt = self.heard.get(job) or (self.remembered.get(job, -1), 0)
         if message.sequence <= last_sequence:
+            if self.revision and message.sequence == last_sequence and isinstance(message, Ask):
+                self._repeat_grant(job)
             return
         self.remembered.pop(job, None)
         self.heard[job] = message.sequence, message.attempt
@@ -200,8 +210,7 @@ class Pool:
             self.rounds.drop(job)
         match message:
             case Ask() if booking:
-                if job not in self.answers:
-                    self._grant(booking)
+                self._repeat_grant(job)
             case Ask():
                 self._admit(message, now)
             case Running():
@@ -215,6 +224,10 @@ class Pool:
                     self.rounds.gathered[job] = message.case
             case Idle():
                 self.gone((job,))
+
+    def _repeat_grant(self, job: str) -> None:
+        if (booking := self.scheduler.bookings.get(job)) and job not in self.answers:
+            self._grant(booking)
 
     def _admit(self, ask: Ask, now: float) -> None:
         backlog, shape = self.scheduler.backlog, self.lessons.shape_for(ask)

@@ -37,6 +37,8 @@ class Ask(Statement):
     policy: str | None = None
     # The delay that the job has just slept.
     rested: float = 0
+    # Its worker holds the job until it hears whether there is room.
+    is_awaited: bool = False
 
 
 class Running(Statement):
@@ -168,6 +170,8 @@ Answer = Annotated[Grant | CoolDown | Planned | Notice, Field(discriminator="kin
 class Delivery(Model):
     format: Literal[1] = 1
     answers: tuple[Answer, ...]
+    # The pool answers a repeated ask again, so a grant need not be durable on arrival.
+    may_hand_over: bool = False
 
 
 class Receipt(Model):

@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 from mulligan.client._connect import connect_to, register_attributes
 from mulligan.engine.errors import UnavailableError
 from mulligan.worker.embedded.binary import temporal_program
-from mulligan.worker.embedded.server import free_ports, server_command
+from mulligan.worker.embedded.server import free_ports, server_command, server_environment
 from support.program import PROGRAM, Mulligan
 
 NODES = "abc"
@@ -136,7 +136,7 @@ class Cluster:
 async def cluster_in(folder, nodes=NODES, workers=2):
     cluster, [port] = Cluster(folder), free_ports(1)
     command = server_command(await temporal_program(print), folder / "temporal.db", port, None)
-    cluster.components["server"] = Component("server", command, folder)
+    cluster.components["server"] = Component("server", command, folder, server_environment())
     async with AsyncExitStack() as resources:
         resources.callback(cluster._close)
         resources.callback(asyncio.create_task(cluster._keep_alive()).cancel)

@@ -6,7 +6,7 @@ from mulligan.client import Job
 from mulligan.client._pool import PoolClient
 from mulligan.engine.pool import rehearsal
 from mulligan.engine.spec.job import MOST_SPEC_BYTES, JobSpec
-from mulligan.workflows.common import MOST_EVENTS
+from mulligan.workflows import common
 from support.specs import MI, config_of, node
 
 
@@ -32,10 +32,11 @@ def test_the_record_of_a_thousand_attempts_fits_in_one_payload(monkeypatch):
 
 async def test_a_job_that_waits_for_weeks_keeps_its_history_short_and_then_runs(mulligan_fleet, monkeypatch):
     monkeypatch.setattr("mulligan.activities.outbox.SIGNAL_INTERVAL", 0)
+    monkeypatch.setattr(common, "MOST_EVENTS", 500)
     job = await mulligan_fleet.client.submit(Job("x"))
-    await mulligan_fleet.skip("30d")
+    await mulligan_fleet.skip("14d")
     events, has_continued = await last_run(mulligan_fleet, job)
-    assert has_continued and events < MOST_EVENTS + 100
+    assert has_continued and events < 600
     await mulligan_fleet.add_node("a")
     assert (await mulligan_fleet.wait(job, within="1m")).state == "Succeeded"
 

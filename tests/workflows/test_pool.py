@@ -2,11 +2,12 @@
 
 import pytest
 from temporalio import activity
+from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.control import ControlActivities, Letter
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
-from mulligan.engine.pool.messages import Delivery, Receipt
+from mulligan.engine.pool.messages import Delivery, Grant, Receipt
 from mulligan.engine.spec.config import Change, Removal
 from mulligan.testing._nodes import Behaviour
 from mulligan.testing._stage import staged
@@ -30,6 +31,7 @@ class Echo(ControlActivities):
 
     @activity.defn
     async def post(self, letter: Letter):
+        letter = letter.but(awaits_grant=False)
         job = getattr(letter.message, "job", None)
         for each in (letter, letter, self.earlier.get(job, letter)):
             await super().post(each)
@@ -53,6 +55,27 @@ async def test_messages_that_come_twice_or_late_change_no_outcome():
         [64, 128, 256]
     ] * 5
     assert len(fleet.nodes.orders) == 15
+
+
+class Forgetful(ControlActivities):
+    """Its first post fails just after the grant was handed to it."""
+
+    lost = None
+
+    @activity.defn
+    async def post(self, letter: Letter) -> Grant | None:
+        if (grant := await super().post(letter)) and not Forgetful.lost:
+            Forgetful.lost = grant
+            raise ApplicationError("the worker died")
+        return grant
+
+
+async def test_a_grant_that_is_handed_over_needs_no_signal_and_is_given_again_if_it_is_lost():
+    async with staged(lambda order: Behaviour(), Forgetful) as fleet:
+        [record] = await fleet.finish(await fleet.load(load(ONE_SLOT, jobs(1))))
+        events = (await fleet.client.get_workflow_handle(record.id).fetch_history()).events
+    assert (Forgetful.lost.job, len(record.attempts)) == (record.id, 1)
+    assert not any(event.HasField("workflow_execution_signaled_event_attributes") for event in events)
 
 
 async def test_a_terminated_job_holds_up_no_other():

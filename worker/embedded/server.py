@@ -1,6 +1,7 @@
 """The Temporal dev server, on loopback."""
 
 import asyncio
+import os
 import socket
 import subprocess
 import time
@@ -32,6 +33,8 @@ _OPTIONS = [
     *("--dynamic-config-value", "matching.numTaskqueueWritePartitions=1"),
     # The default lets a timer fire up to a second late, which every short delay would pay.
     *("--dynamic-config-value", 'history.timerProcessorMaxTimeShift="100ms"'),
+    # The dev server would read the search attributes' definitions from the database 27 times a job.
+    *("--dynamic-config-value", "system.forceSearchAttributesCacheRefreshOnRead=false"),
 ]
 
 
@@ -57,6 +60,11 @@ def server_command(program: str, database: Path, port: int, ui_port: int | None)
     ]
 
 
+def server_environment() -> dict[str, str]:
+    """At Go's default the server spends much of its time collecting a small heap."""
+    return {"GOGC": "400", "GOMEMLIMIT": "1GiB", **os.environ}
+
+
 @asynccontextmanager
 async def dev_server(program: str, files: StackFiles) -> AsyncIterator[Server]:
     end_orphan(files)
@@ -66,6 +74,7 @@ async def dev_server(program: str, files: StackFiles) -> AsyncIterator[Server]:
         with files.server_log.open("wb") as log:
             process = subprocess.Popen(
                 server_command(program, files.database, port, ui_port),
+                env=server_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

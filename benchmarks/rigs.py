@@ -1,0 +1,158 @@
+"""Mulligan and bare Temporal, each on a new dev server with the embedded stack's settings, on loopback."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from collections import Counter
+from contextlib import ExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
+from urllib.request import ProxyHandler, build_opener
+
+import psutil
+from temporalio.service import RPCError
+
+from mulligan.activities.calls import for_each
+from mulligan.client import Client, Job, UnavailableError
+from mulligan.client._connect import connect_to, register_attributes
+from mulligan.client._pool import PoolClient
+from mulligan.worker.embedded.binary import temporal_program
+from mulligan.worker.embedded.server import free_ports, server_command, server_environment
+
+SLOTS = 64
+PROGRAM = Path(sys.executable).with_name("mulligan")
+TRUE = Job(["true"], memory="64Mi")
+
+
+async def until(look, seconds=120):
+    async with asyncio.timeout(seconds):
+        while True:
+            with suppress(RPCError, UnavailableError):
+                if found := await look():
+                    return found
+            await asyncio.sleep(0.1)
+
+
+async def timed(work):
+    began = time.perf_counter()
+    await work
+    return time.perf_counter() - began
+
+
+class Rig:
+    def __init__(self, folder, resources):
+        self.folder, self._resources, self.processes = folder, resources, {}
+
+    def start(self, name, *command, env=None):
+        with (self.folder / f"{name}.log").open("a") as log:
+            process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        self._resources.callback(process.wait)
+        self._resources.callback(process.kill)
+        self.processes[name] = psutil.Process(process.pid)
+
+    def cpu_seconds(self):
+        """Of each process alone, without the supervisors and commands beneath it."""
+        return Counter(
+            {name: sum(process.cpu_times()[:2]) for name, process in self.processes.items()}
+            | {"client": time.process_time()}
+        )
+
+    def server_counts(self, metric):
+        """By operation."""
+        counts = Counter()
+        for line in build_opener(ProxyHandler({})).open(self.metrics).read().decode().splitlines():
+            if line.startswith(metric + "{") and (metric != "service_requests" or '"frontend"' in line):
+                counts[re.search(r'(?:operation|action_type)="(\w+)"', line)[1]] += float(line.split()[-1])
+        return counts
+
+
+@asynccontextmanager
+async def server():
+    with ExitStack() as resources:
+        folder = Path(
+            resources.enter_context(
+                tempfile.TemporaryDirectory(prefix="mulligan-bench-", ignore_cleanup_errors=True)
+            )
+        )
+        rig, (port, metrics) = Rig(folder, resources), free_ports(2)
+        command = server_command(await temporal_program(print), folder / "temporal.db", port, None)
+        rig.start("server", *command, "--metrics-port", str(metrics), env=server_environment())
+        rig.address, rig.metrics = f"127.0.0.1:{port}", f"http://127.0.0.1:{metrics}/metrics"
+        rig.temporal = await until(lambda: connect_to({"target_host": rig.address}))
+        await until(lambda: asyncio.gather(register_attributes(rig.temporal)))
+        yield rig
+
+
+@asynccontextmanager
+async def bare():
+    async with server() as rig:
+
+        async def run(count):
+            handles = await for_each(
+                range(count),
+                lambda _: rig.temporal.start_workflow("Bare", id=str(uuid.uuid4()), task_queue="bare"),
+            )
+            assert await for_each(handles, lambda handle: handle.result()) == [0] * count
+
+        rig.start("worker", sys.executable, Path(__file__).with_name("bare.py"), rig.address)
+        rig.run = run
+        await run(3)
+        yield rig
+
+
+@asynccontextmanager
+async def mulligan(*, pools=("default",), workers=1, nodes=1, slots=SLOTS):
+    """With a key, limits, logs and search attributes, as the embedded stack has."""
+    async with server() as rig:
+        key = rig.folder / "key"
+        key.touch(0o600)
+        key.write_text(os.urandom(16).hex())
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("TEMPORAL_", "MULLIGAN_"))
+        }
+        env |= {
+            "TEMPORAL_ADDRESS": rig.address,
+            "MULLIGAN_HOME": str(rig.folder),
+            "MULLIGAN_KEY_FILE": str(key),
+        }
+
+        async def run(count, job=TRUE, pool=pools[0]):
+            client = rig.clients[pool]
+            records = await for_each(await client.submit_many([job] * count), client.wait)
+            assert {record.state for record in records} == {"Succeeded"}
+            return records
+
+        with patch.dict(os.environ, env, clear=True):
+            for pool in pools:
+                for number in range(workers):
+                    rig.start(f"worker {pool} {number}", PROGRAM, "worker", "--pool", pool)
+                for number in range(nodes):
+                    rig.start(
+                        f"node {pool} {number}",
+                        PROGRAM,
+                        "node",
+                        "--pool",
+                        pool,
+                        "--name",
+                        f"n{number}",
+                        "--cpu",
+                        str(slots),
+                        "--memory",
+                        "1Ti",
+                    )
+            rig.clients, rig.run = {pool: Client(rig.temporal, pool=pool) for pool in pools}, run
+            for pool in pools:
+
+                async def have_joined(pool=pool):
+                    return len(await PoolClient(rig.temporal, pool).nodes()) == nodes
+
+                await until(have_joined)
+                await run(3, pool=pool)
+            yield rig
