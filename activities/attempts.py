@@ -15,18 +15,16 @@ from temporalio.service import RPCError
 from mulligan.activities import calls
 from mulligan.activities.attempt_dir import (
     AttemptDir,
-    Result,
     read_json,
     reserve,
     write_json,
     write_lease,
 )
 from mulligan.activities.heartbeat import Beat, beat
-from mulligan.activities.launching import launch_for
-from mulligan.activities.masking import maskable
 from mulligan.activities.node_rules import RefusalError
 from mulligan.activities.node_setup import NodeSetup
-from mulligan.activities.result_file import with_value_in
+from mulligan.activities.packs import Packs
+from mulligan.activities.processes import Processes, has_begun
 from mulligan.activities.supervision import Nursery, is_supervised, supervisor_exit
 from mulligan.engine import names
 from mulligan.engine.job.orders import (
@@ -40,16 +38,16 @@ from mulligan.engine.job.orders import (
 )
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
-from mulligan.engine.model import Model, moment
+from mulligan.engine.model import Model
 from mulligan.engine.pool.messages import Idle
-from mulligan.engine.retry.failure import Ending, categorize
+from mulligan.engine.retry.failure import Ending
 from mulligan.engine.scheduling.fit import copies
 from mulligan.engine.scheduling.queues import add_to
-from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.quantities import Amounts
 
 _ORPHAN_INTERVAL = 3.0
 _STOP_BYTES = 64
+_LONGEST_HOLD_UP = 3.0
 
 
 class _LiveEntry(Model):
@@ -77,12 +75,12 @@ class AttemptActivities:
     ) -> None:
         """`hear_lease` is told each attempt's nodeLostAfter, which is how the agent learns of a change."""
         self._agent = agent
-        self._nursery = nursery
+        self._processes = Processes(client, setup, nursery)
+        self._packs = Packs(setup.dirs, self._processes)
         self._hear_lease = hear_lease
         self._client = client
         self._setup = setup
         self._dirs = setup.dirs
-        self._config = Config()
         self._calls: list[AttemptId] = []
         self._closing = False
         self._live: dict[AttemptId, Amounts] = {}
@@ -102,7 +100,14 @@ class AttemptActivities:
 
     @property
     def running(self) -> list[AttemptId]:
-        return [each for each in self._live if is_supervised(self._dirs.attempt(each))]
+        return list(filter(self._is_running, self._live))
+
+    def _is_running(self, attempt: AttemptId) -> bool:
+        return self._packs.is_driving(attempt) or is_supervised(self._dirs.attempt(attempt))
+
+    def close(self) -> None:
+        for driver in self._packs.drivers.values():
+            driver.cancel()
 
     async def stop_orphans(self) -> NoReturn:
         """Stops the attempts that no call attends and no job wants. In doubt, the lease decides."""
@@ -123,7 +128,7 @@ class AttemptActivities:
             if (record.state, len(record.attempts)) == (State.RUNNING, attempt.number):
                 return
         await self.stop(StopOrder(id=attempt, ending=Ending.CANCELLED))
-        if is_supervised(self._dirs.attempt(attempt)):
+        if self._is_running(attempt):
             return
         if job and job.close_time and job.status is WorkflowExecutionStatus.TERMINATED:
             # It can no longer speak for itself. A later job of the same id has higher sequence numbers.
@@ -135,6 +140,7 @@ class AttemptActivities:
 
     def _forget(self, attempt: AttemptId) -> None:
         self._live.pop(attempt, None)
+        self._packs.drivers.pop(attempt, None)
         self._dirs.live_entry(attempt).unlink(missing_ok=True)
 
     async def stop_all(self, ending: Ending) -> None:
@@ -143,6 +149,7 @@ class AttemptActivities:
             await self.stop(StopOrder(id=attempt, ending=ending))
         for attempt in self.running:
             await supervisor_exit(self._dirs.attempt(attempt))
+        await asyncio.gather(*self._packs.drivers.values(), return_exceptions=True)
 
     @activity.defn(name=names.STOP_ATTEMPT)
     async def stop(self, order: StopOrder) -> None:
@@ -170,9 +177,8 @@ class AttemptActivities:
         folder = self._dirs.attempt(order.id)
         lease_from = time.monotonic()
         # A call that was held up, as in a frozen agent, may be one that the job has given up.
-        if (
-            order.is_repeat
-            or abs(time.time() - activity.info().started_time.timestamp()) > order.node_lost_after / 20
+        if order.is_repeat or abs(time.time() - activity.info().started_time.timestamp()) > min(
+            order.node_lost_after / 20, _LONGEST_HOLD_UP
         ):
             lease_from = await self._heard(order)
         try:
@@ -200,8 +206,8 @@ class AttemptActivities:
 
     def _start_or_attach(self, order: Order, folder: AttemptDir, lease_from: float) -> str | None:
         """It never awaits, so two calls for one attempt cannot both start it. Returns why it could not."""
-        is_new = not (is_supervised(folder) or folder.started.exists() or folder.result.exists())
-        if is_new:
+        is_new, needs_driver = not has_begun(folder), order.pack and order.id not in self._packs.drivers
+        if is_new or needs_driver:
             self._setup.trust.check(order, self._setup.rules())
         if is_new and self._closing:
             return "it is shutting down"
@@ -216,15 +222,18 @@ class AttemptActivities:
             write_json(self._dirs.live_entry(order.id), entry.model_dump(mode="json"))
             if is_new:
                 reserve(folder.stop, _STOP_BYTES)
-                write_json(folder.launch, launch_for(order, folder, self._setup))
-                self._nursery.start_supervisor(folder)
+                if order.pack:
+                    folder.started.touch()
+                else:
+                    self._processes.start(order, folder)
         except (OSError, RefusalError) as error:
             if is_new:
                 self._forget(order.id)
-                folder.launch.unlink(missing_ok=True)
                 if isinstance(error, RefusalError):
                     raise
                 return str(error)
+        if needs_driver:
+            self._packs.drive(order)
         self._live[order.id] = order.resources
         return None
 
@@ -264,31 +273,11 @@ class AttemptActivities:
         return without_result(Ending.LOST, message)
 
     async def _outcome(self, order: Order, folder: AttemptDir) -> Outcome:
-        await supervisor_exit(folder)
-        if not read_json(folder.result) and not is_supervised(folder):
-            # A second supervisor kills what the first left behind, and records the loss.
-            self._nursery.start_supervisor(folder)
-        await supervisor_exit(folder)
-        result: Result | None = read_json(folder.result)
-        if not result:
-            return without_result(Ending.LOST, f"The supervisor failed. See {folder.errors} on {order.node}.")
-        ending, exit_code = Ending(result["ending"]), result["exit_code"]
-        if (ending, exit_code) != (Ending.EXITED, 0) and self._config.version < order.config_version:
-            self._config = await calls.read_config(self._client, self._setup.pool)
-        categories = self._config.categories_at(order.config_version)
-        outcome = Outcome(
-            ending=ending,
-            failure=categorize(ending, exit_code, result["stderr_tail"], categories),
-            exit_code=exit_code,
-            peak_memory=result["peak_memory"],
-            enforcement=result["enforcement"],
-            message=result["message"],
-            started_at=moment(result["started_at"]) if result["started_at"] else None,
-            finished_at=moment(result["finished_at"]),
-        )
-        if not outcome.succeeded or order.id.rank:
-            return outcome
-        secrets: dict[str, str] = {}
-        with suppress(OSError, RefusalError):
-            secrets = self._setup.rules().secrets_for(order)
-        return with_value_in(folder.value, outcome, maskable(secrets.values()))
+        if not order.pack:
+            return await self._processes.outcome(order, folder)
+        try:
+            return await asyncio.shield(self._packs.drivers[order.id])
+        except Exception:
+            # The next call drives it again.
+            self._packs.drivers.pop(order.id, None)
+            raise

@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from temporalio import activity
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError
 
 from mulligan.activities import attributes, calls
@@ -19,7 +20,10 @@ from mulligan.activities.roll_call import RollCallActivities
 from mulligan.engine import names
 from mulligan.engine.job.array import IndexEnded
 from mulligan.engine.job.awaiting import PredecessorEnded
-from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.beginning import first_terms
+from mulligan.engine.job.envelope import Envelope, Loose
+from mulligan.engine.job.orders import Pack
+from mulligan.engine.job.packing import Advice, PackRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
 from mulligan.engine.pool.messages import Answer, Ask, Delivery, Grant, Message, Receipt
@@ -51,6 +55,12 @@ class Report(Model):
 class Indices(Model):
     envelope: Envelope
     indices: tuple[int, ...]
+    packs: tuple[Pack, ...] = ()
+
+
+class LooseIndices(Model):
+    envelope: Envelope
+    loose: Loose
 
 
 class Retries(Model):
@@ -89,6 +99,8 @@ class ControlActivities:
             self.probe_unplaced,
             self.report,
             self.start_indices,
+            self.start_loose,
+            self.advise,
             self.cancel_jobs,
             self.retry_jobs,
             self.reprioritize_jobs,
@@ -160,12 +172,47 @@ class ControlActivities:
 
     @activity.defn
     async def start_indices(self, batch: Indices) -> None:
-        async def start(index: int) -> None:
-            assert batch.envelope.array
-            envelope = batch.envelope.but(index=index, position=index - batch.indices[0])
-            await calls.start_job(self._client, names.index_id(batch.envelope.array, index), envelope)
+        array = str(batch.envelope.array)
+        members = [(names.index_id(array, index), batch.envelope.but(index=index)) for index in batch.indices]
+        members += [(names.pack_id(array, pack.first), batch.envelope.but(pack=pack)) for pack in batch.packs]
+        await self._start(members)
 
-        await calls.heartbeating(batch.indices, start)
+    @activity.defn
+    async def start_loose(self, batch: LooseIndices) -> None:
+        """They keep their pack's time of submission, by which a node finds their folders."""
+        array = str(batch.envelope.array)
+        pack = await self._client.get_workflow_handle(names.pack_id(array, batch.loose.pack)).query(
+            names.RECORD_QUERY, result_type=PackRecord, rpc_timeout=_SIGNAL_TIMEOUT
+        )
+        envelope = batch.envelope.but(submitted_at=pack.submitted_at)
+        await self._start(
+            [
+                (names.index_id(array, index), envelope.but(index=index, packed_run=pack.run_of(index)))
+                for index in batch.loose.indices
+            ]
+        )
+
+    async def _start(self, members: list[tuple[str, Envelope]]) -> None:
+        async def start(position: int) -> None:
+            job, envelope = members[position]
+            await calls.start_job(self._client, job, envelope.but(position=position))
+
+        await calls.heartbeating(range(len(members)), start)
+
+    @activity.defn
+    async def advise(self, envelope: Envelope) -> Advice:
+        """A pool that does not answer only means that the first jobs go unpacked."""
+        spec = envelope.spec
+        question = Question(queue=spec.queue, shape=first_terms(spec).shape)
+        with suppress(RPCError, WorkflowQueryFailedError):
+            advice: Advice = await self._client.get_workflow_handle(names.pool_id(envelope.pool)).query(
+                names.ADVICE_QUERY,
+                args=[question, spec.template_name],
+                result_type=Advice,
+                rpc_timeout=_SIGNAL_TIMEOUT,
+            )
+            return advice
+        return Advice(seconds=None, slots=0)
 
     @activity.defn
     async def cancel_jobs(self, jobs: list[str]) -> None:

@@ -27,10 +27,10 @@ class Targets:
         if bool(self.ids) == bool(self.job_set) or (self.queue and not self.job_set):
             raise InputError("give either job ids, or a job set with --set (and --queue if you wish).")
 
-    async def resolve(self, jobs: JobClient, *, unfinished: bool) -> list[str]:
+    async def resolve(self, jobs: JobClient, *, unfinished: bool, reads_only: bool = False) -> list[str]:
         """An array stands for its jobs."""
         if self.ids:
-            await calls.for_each(self.ids, jobs.find)
+            await calls.for_each(self.ids, jobs.require if reads_only else jobs.find)
             return list(dict.fromkeys(self.ids))
         if not [each async for each in jobs.listings(Selection(self.queue, self.job_set), 1)]:
             raise InputError(
@@ -99,7 +99,7 @@ async def wait(targets: Targets, pool: str, *, as_json: bool) -> int:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
         records = await Follower(jobs).all(
-            await targets.resolve(jobs, unfinished=False), with_indices=as_json
+            await targets.resolve(jobs, unfinished=False, reads_only=True), with_indices=as_json
         )
         return await conclude(jobs, records, as_json=as_json)
 

@@ -4,15 +4,17 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from temporalio.client import WorkflowExecution, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
 from temporalio.exceptions import ApplicationError
 
 from mulligan.activities import attributes, calls
+from mulligan.client._packs import PackReader
 from mulligan.client._pool import PoolClient, quoted
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
+from mulligan.engine.job.packing import PackRecord
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, Moment
@@ -21,6 +23,8 @@ from mulligan.engine.pool.messages import CancelSet, ClearCooldown
 _RECORD_TYPES: dict[str, type[Record]] = {names.JOB_WORKFLOW: JobRecord, names.ARRAY_WORKFLOW: ArrayRecord}
 _INDEX_SECONDS = 10.0
 _TERMINATED = "The job was terminated in Temporal."
+
+R = TypeVar("R", bound=Record)
 
 
 class Listing(Model):
@@ -54,6 +58,7 @@ class JobClient:
     def __init__(self, pool: PoolClient) -> None:
         self.pool = pool
         self._client = pool.client
+        self._packs = PackReader(pool.client, self._read_pack)
 
     async def until_listed(self, job_ids: Sequence[str]) -> None:
         """Gives Temporal's index a moment to catch up, so that a command on the job set finds these."""
@@ -67,23 +72,45 @@ class JobClient:
 
     async def pool_of(self, job_id: str) -> PoolClient:
         """An id names one job in the whole namespace, whichever pool was asked for."""
-        found = await self.find(job_id)
+        found = await self._look_up(job_id) or await self.find(job_id.rpartition(".")[0] or job_id)
         return PoolClient(self._client, found.typed_search_attributes.get(attributes.POOL) or self.pool.name)
 
-    async def find(self, job_id: str) -> WorkflowExecution:
+    async def _look_up(self, job_id: str) -> WorkflowExecution | None:
         if not isinstance(job_id, str):
             raise InputError(f"give one job's id, not a {type(job_id).__name__}.")
         found = await calls.describe(self._client, job_id) if 0 < len(job_id.encode()) <= 255 else None
-        if not found or found.workflow_type not in _RECORD_TYPES:
-            raise InputError(f"there is no job {job_id!r}. See `mulligan ls` for ids.")
-        return found
+        return found if found and found.workflow_type in _RECORD_TYPES else None
+
+    async def find(self, job_id: str) -> WorkflowExecution:
+        if found := await self._look_up(job_id):
+            return found
+        if await self._packs.record(job_id):
+            raise InputError(f"{job_id} is in a pack, and cannot be handled alone. Name its array.")
+        raise InputError(f"there is no job {job_id!r}. See `mulligan ls` for ids.")
+
+    async def require(self, job_id: str) -> None:
+        """As `find`, but an index in a pack will do."""
+        if not (await self._look_up(job_id) or await self._packs.record(job_id)):
+            await self.find(job_id)
 
     async def record(self, job_id: str) -> Record:
-        found = await self.find(job_id)
-        if found.close_time and found.status != WorkflowExecutionStatus.CONTINUED_AS_NEW:
-            return await self._final_record(job_id, _RECORD_TYPES[found.workflow_type])
-        record: Record = await self.pool.query(job_id, names.RECORD_QUERY, _RECORD_TYPES[found.workflow_type])
+        if not (found := await self._look_up(job_id)) and (packed := await self._packs.record(job_id)):
+            return packed
+        found = found or await self.find(job_id)
+        return await self._read(found, _RECORD_TYPES[found.workflow_type])
+
+    async def _read(self, found: WorkflowExecution, kind: type[R]) -> R:
+        if not calls.is_going(found):
+            return await self._final_record(found.id, kind)
+        record: R = await self.pool.query(found.id, names.RECORD_QUERY, kind)
         return record
+
+    async def _read_pack(self, pack_id: str, waits: bool) -> PackRecord:
+        return await (
+            self._final_record(pack_id, PackRecord)
+            if waits
+            else self._read(await self.find(pack_id), PackRecord)
+        )
 
     async def one_job(self, job_id: str) -> JobRecord:
         record = await self.record(job_id)
@@ -94,24 +121,25 @@ class JobClient:
         return record
 
     async def wait(self, job_id: str) -> Record:
-        workflow_type = (
-            self.pool.just_started.pop(str(job_id), None) or (await self.find(job_id)).workflow_type
-        )
+        if not (workflow_type := self.pool.just_started.pop(str(job_id), None)):
+            if not (found := await self._look_up(job_id)) and (packed := await self._packs.wait(job_id)):
+                return packed
+            workflow_type = (found or await self.find(job_id)).workflow_type
         return await self._final_record(job_id, _RECORD_TYPES[workflow_type])
 
-    async def _final_record(self, job_id: str, kind: type[Record]) -> Record:
-        record: Record | None
+    async def _final_record(self, job_id: str, kind: type[R]) -> R:
+        record: R | None
         try:
             record = await self._client.get_workflow_handle(job_id, result_type=kind).result()
         except WorkflowFailureError as error:
             if isinstance(error.cause, ApplicationError):
                 if not error.cause.details:
                     raise InputError(f"{job_id}: {error.cause.message}") from None
-                return kind.model_validate(error.cause.details[0])
+                return cast(R, kind.model_validate(error.cause.details[0]))
             record = await (await self.find(job_id)).memo_value(names.RECORD_MEMO, None, type_hint=kind)
         if record is None:
-            last: Record = await self.pool.query(job_id, names.RECORD_QUERY, kind)
-            return last.but(state=State.CANCELLED, message=_TERMINATED)
+            last: R = await self.pool.query(job_id, names.RECORD_QUERY, kind)
+            return cast(R, last.but(state=State.CANCELLED, message=_TERMINATED))
         return record
 
     async def cancel(self, job_ids: Sequence[str]) -> list[bool]:

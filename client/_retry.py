@@ -40,6 +40,9 @@ async def retry(jobs: JobClient, ids: Sequence[str]) -> list[str]:
             envelope = await envelope_of(client, job_id)
         except InputError:
             return False
+        if envelope.pack:
+            # What it had left went on as ordinary jobs.
+            return False
         if envelope.array and envelope.index is not None and await calls.describe(client, envelope.array):
             by_array[envelope.array][envelope.index] = found.close_time.timestamp()
             return True

@@ -28,6 +28,7 @@ PREDECESSOR_SIGNAL = "predecessor_ended"
 RESTATE_SIGNAL = "restate"
 NODE_DELETED_SIGNAL = "node_deleted"
 RECORD_QUERY = "record"
+ADVICE_QUERY = "advice"
 FLEET_QUERY = "fleet"
 
 CONFIG_MEMO = "config"
@@ -76,6 +77,10 @@ def roll_call_id(pool: str, pool_run: str) -> str:
 
 def schedule_id(pool: str, name: str) -> str:
     return f"mulligan.{pool}.schedule.{name}"
+
+
+def pack_id(array: str, first: int) -> str:
+    return f"{array}.pack-{first}"
 
 
 def index_id(array: str, index: int) -> str:

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import accumulate, pairwise
 from typing import Any, NoReturn, cast
 
 from temporalio import activity, workflow
@@ -24,9 +25,9 @@ from temporalio.worker import (
 
 from mulligan.activities import calls
 from mulligan.engine import names
-from mulligan.engine.job.orders import AttemptId, Order, Outcome, StopOrder
+from mulligan.engine.job.orders import AttemptId, Order, Outcome, StopOrder, pack_outcome
 from mulligan.engine.job.result import with_result
-from mulligan.engine.model import Model
+from mulligan.engine.model import Model, moment
 from mulligan.engine.retry.failure import Ending, categorize
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.durations import LONGEST
@@ -63,6 +64,8 @@ class Behaviour:
 class Course(Model):
     seconds: float
     outcome: Outcome
+    # When each index of a pack ends.
+    ends: tuple[float, ...] = ()
 
 
 _MAYBE_COURSE: Any = Course | None
@@ -82,6 +85,22 @@ def _course(order: Order, behaviour: Behaviour, categories: ErrorCategories) -> 
     return Course(
         seconds=seconds, outcome=with_result(outcome, behaviour.result) if outcome.succeeded else outcome
     )
+
+
+def _pack_course(courses: list[Course]) -> Course:
+    ends = tuple(accumulate(each.seconds for each in courses))
+    outcomes = [each.outcome for each in courses]
+    return Course(seconds=max(ends, default=0), outcome=pack_outcome(Ending.EXITED, outcomes), ends=ends)
+
+
+def _timed(course: Course, start: float) -> list[Outcome]:
+    """A pack's outcomes so far, as a node would give them."""
+    spans = pairwise(start + each for each in (0, *course.ends))
+    return [
+        outcome.but(started_at=moment(began), finished_at=moment(ended))
+        for outcome, (began, ended) in zip(course.outcome.packed, spans, strict=True)
+        if ended <= workflow.time() + 0.001
+    ]
 
 
 class ScriptedNodes(Interceptor):
@@ -107,7 +126,11 @@ class ScriptedNodes(Interceptor):
         if order.id not in self._courses and order.node not in self.away:
             self.orders.append(order)
             try:
-                self._courses[order.id] = _course(order, self._script(order), categories)
+                courses = [
+                    _course(each, self._script(each), categories)
+                    for each in (order.indices() if order.pack else [order])
+                ]
+                self._courses[order.id] = _pack_course(courses) if order.pack else courses[0]
             except Exception as error:
                 self.script_error = error
         return self._courses.get(order.id)
@@ -156,12 +179,13 @@ class _Calls(WorkflowOutboundInterceptor):
         )
         if not course:
             await _time_out(call.schedule_to_start_timeout, TimeoutType.SCHEDULE_TO_START)
+        start = workflow.time()
         if course.seconds:
-            await wait_until(
-                lambda: order.id in self._cut_short, workflow.time() + course.seconds, call.summary
-            )
+            await wait_until(lambda: order.id in self._cut_short, start + course.seconds, call.summary)
         if (ending := self._cut_short.get(order.id)) is Ending.LOST:
             await _time_out(call.heartbeat_timeout or call.start_to_close_timeout, TimeoutType.HEARTBEAT)
+        if order.pack:
+            return pack_outcome(ending if ending and course.seconds else Ending.EXITED, _timed(course, start))
         if ending and course.seconds:
             failure = categorize(ending, _TERMINATED, "", ErrorCategories())
             return Outcome(ending=ending, exit_code=_TERMINATED, failure=failure)

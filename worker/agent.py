@@ -54,7 +54,8 @@ async def serving(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
             graceful_shutdown_timeout=timedelta(seconds=1),
         )
         async with running([worker], attempts.stop_orphans(), keep_sweeping(client, setup)):
-            yield Agent(presence, attempts)
+            with closing(attempts):
+                yield Agent(presence, attempts)
 
 
 def _make_root(setup: NodeSetup) -> None:

@@ -4,12 +4,11 @@ from typing import Any
 
 from temporalio import workflow
 
-from mulligan.activities.control import ControlActivities, Indices, Reprioritization, Retries
+from mulligan.activities.control import ControlActivities, Indices, LooseIndices, Reprioritization, Retries
 from mulligan.engine import names
 from mulligan.engine.job.array import Array, IndexEnded, RetryIndices
 from mulligan.engine.job.awaiting import PredecessorEnded
 from mulligan.engine.job.record import ArrayRecord
-from mulligan.engine.job.state import State
 from mulligan.engine.pages import job as job_page
 from mulligan.workflows.common import (
     call,
@@ -24,6 +23,7 @@ from mulligan.workflows.links import Links
 
 _AUDIT_INTERVAL = 300.0
 _JOBS_A_CALL = 1_000
+_SCOUTING_SECONDS = 3.0
 
 
 @workflow.defn(name=names.ARRAY_WORKFLOW)
@@ -105,11 +105,22 @@ class ArrayWorkflow:
                 await call(
                     ControlActivities.retry_jobs, Retries(jobs=tuple(jobs), failed_by=array.retry_up_to)
                 )
-            elif array.startable:
-                batch = Indices(
-                    envelope=array.envelope_for_indices(workflow.time()), indices=tuple(array.start())
+            elif array.can_start_loose:
+                batch = LooseIndices(
+                    envelope=array.envelope_for_indices(workflow.time()), loose=array.take_loose()
                 )
-                await call(ControlActivities.start_indices, batch)
+                await call(ControlActivities.start_loose, batch)
+            elif array.wants_advice:
+                array.advise(await call(ControlActivities.advise, self._envelope.but(array_progress=None)))
+            elif array.can_start:
+                envelope, (indices, packs) = array.envelope_for_indices(workflow.time()), array.start()
+                await call(
+                    ControlActivities.start_indices,
+                    Indices(envelope=envelope, indices=tuple(indices), packs=tuple(packs)),
+                )
+            elif array.is_scouting:
+                if not await wait_until(self._has_work, workflow.time() + _SCOUTING_SECONDS):
+                    array.send_more_scouts()
             elif not await wait_until(self._has_work, audit_at):
                 await self._audit()
                 audit_at = workflow.time() + _AUDIT_INTERVAL
@@ -119,19 +130,20 @@ class ArrayWorkflow:
 
     def _has_work(self) -> bool:
         return (
-            bool(self._array.startable)
+            self._array.can_start
+            or self._array.can_start_loose
             or self._array.can_retry
-            or not self._array.unfinished
+            or self._array.is_finished
             or self._must_cancel()
             or self._must_reprioritize
         )
 
     def _unfinished_jobs(self) -> list[dict[str, int]]:
-        pairs = [(names.index_id(self._array.record.id, index), index) for index in self._array.unfinished]
+        pairs = list(self._array.members.items())
         return [dict(pairs[first : first + _JOBS_A_CALL]) for first in range(0, len(pairs), _JOBS_A_CALL)]
 
     async def _audit(self) -> None:
         """A job reports before it closes, so one that closed without a report was terminated."""
         for jobs in self._unfinished_jobs():
             for job in await call(ControlActivities.find_gone, list(jobs)):
-                self._array.hear(IndexEnded(index=jobs[job], state=State.CANCELLED))
+                self._array.hear_gone(job, jobs[job])

@@ -22,6 +22,7 @@ from mulligan.engine.job.orders import (
     silence_limit,
     without_result,
 )
+from mulligan.engine.job.packing import PackRecord
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.pool.messages import Answer
@@ -56,12 +57,12 @@ class JobWorkflow:
         self._job = Job(workflow.info().workflow_id, self._envelope, workflow.time())
         self._stops: list[asyncio.Task[None]] = []
         self._links = Links(self._envelope, self._job.awaiting, self._job.hear_of_predecessor)
-        self._telemetry = JobTelemetry(self._pool, self._job)
+        self._telemetry = JobTelemetry(self._envelope, self._job)
 
     @workflow.run
     async def run(self, *arguments: Any) -> JobRecord:
         await heeding_cancellation(self._live, self._job.cancel)
-        record = self._job.record
+        record = self._job.whole_record
         if not record.state.is_final:
             workflow.continue_as_new(self._envelope.but(progress=self._job.progress).as_input())
         return conclude(record, self._job.progress.terms)
@@ -95,7 +96,7 @@ class JobWorkflow:
 
     @workflow.query(name=names.RECORD_QUERY)
     def record(self) -> JobRecord:
-        return self._job.record
+        return self._job.whole_record
 
     async def _live(self) -> None:
         """Returns when the job has ended, or should continue as new."""
@@ -114,7 +115,7 @@ class JobWorkflow:
                 ):
                     job.hear(grant, workflow.time())
             elif job.phase is Phase.ENDED and unreported:
-                await _report(unreported, job.record)
+                await _report(unreported, job.whole_record)
                 unreported = None
             elif job.phase is Phase.ENDED and self._links.untold:
                 await self._links.tell_followers(job.record)
@@ -187,9 +188,12 @@ class JobWorkflow:
 
 
 async def _report(array: str, record: JobRecord) -> None:
+    ended = IndexEnded(index=record.index or 0, state=record.state)
+    if isinstance(record, PackRecord):
+        ended = ended.but(index=record.first, pack=record.ended)
     await workflow.execute_local_activity_method(
         ControlActivities.report,
-        Report(array=array, ended=IndexEnded(index=record.index or 0, state=record.state)),
+        Report(array=array, ended=ended),
         start_to_close_timeout=timedelta(seconds=60),
         retry_policy=UNTIL_DONE,
     )

@@ -12,13 +12,14 @@ from temporalio.exceptions import ActivityError, ChildWorkflowError, WorkflowAlr
 
 from mulligan.activities.control import ControlActivities
 from mulligan.engine import names
+from mulligan.engine.job.packing import Advice
 from mulligan.engine.pages import pool as pool_page
 from mulligan.engine.pages import round as round_page
 from mulligan.engine.pool import snapshot, status
 from mulligan.engine.pool.machine import REVISION, Instructions, Pool
 from mulligan.engine.pool.messages import Answer, Delivery, Inbox, Message
 from mulligan.engine.retry.round import RoundInput
-from mulligan.engine.scheduling.fit import FleetView
+from mulligan.engine.scheduling.fit import FleetView, Question
 from mulligan.engine.scheduling.reasons import Reason, reasons_for
 from mulligan.engine.spec.config import Config
 from mulligan.workflows.common import ONCE, UNTIL_DONE, history_is_long, wait_until
@@ -96,6 +97,10 @@ class PoolWorkflow:
     def jobs_on(self, name: str) -> list[str]:
         node = self._loaded.scheduler.fleet.nodes.get(name)
         return list(node.jobs) if node else []
+
+    @workflow.query(name=names.ADVICE_QUERY)
+    def advice(self, question: Question, template: str) -> Advice:
+        return self._loaded.lessons.advice(question, template)
 
     def details(self) -> str:
         return pool_page.details(self._pool) if self._is_loaded else names.STILL_LOADING

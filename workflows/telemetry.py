@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from temporalio import workflow
 from temporalio.common import MetricMeter
 
+from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.events import Event, Narrator
 from mulligan.engine.job.machine import Job, Phase
+from mulligan.engine.job.packing import PackRecord
 from mulligan.engine.job.record import Attempt
+from mulligan.engine.job.state import State
 from mulligan.engine.retry.probe import Probe
 from mulligan.engine.retry.round import Gate, RoundSummary
 from mulligan.engine.scheduling.scheduler import Scheduler
@@ -29,9 +32,9 @@ def _meter(pool: str, **labels: str) -> MetricMeter:
 
 
 class JobTelemetry:
-    def __init__(self, pool: str, job: Job) -> None:
-        self._pool, self._job = pool, job
-        self._narrator: Narrator | None = Narrator(len(job.record.attempts) + 1)
+    def __init__(self, envelope: Envelope, job: Job) -> None:
+        self._pool, self._job = envelope.pool, job
+        self._narrator: Narrator | None = Narrator(len(job.record.attempts) + 1 if envelope.progress else 1)
         self._asking_since: float | None = None
 
     def observe(self) -> None:
@@ -60,9 +63,14 @@ class JobTelemetry:
         elif event.kind == "ended":
             if record.attempts and not record.attempts[-1].category:
                 _count_memory(meter, record.attempts[-1])
-            meter.create_counter("mulligan_jobs_total", "Jobs that ended").add(
-                1, {"state": record.state.value}
+            jobs, whole = (
+                meter.create_counter("mulligan_jobs_total", "Jobs that ended"),
+                self._job.whole_record,
             )
+            if isinstance(whole, PackRecord):
+                jobs.add(whole.ended.succeeded, {"state": State.SUCCEEDED.value})
+            else:
+                jobs.add(1, {"state": record.state.value})
 
     def _log(self, event: Event) -> None:
         if log.isEnabledFor(logging.INFO):

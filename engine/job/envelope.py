@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from pydantic import Field
+
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
+from mulligan.engine.job.orders import Pack
+from mulligan.engine.job.packing import PackedRun
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.retry.plan import Spent, Terms
@@ -27,7 +31,15 @@ class Progress(Model):
     sizing: Sizing | None = None
     rested: float = 0
     sequence: int = 0
+    packed: tuple[PackedRun, ...] = ()
     awaited: tuple[str, ...] = ()
+
+
+class Loose(Model):
+    """Indices that have left a pack, and are yet to become jobs."""
+
+    pack: int
+    indices: tuple[int, ...]
 
 
 class ArrayProgress(Model):
@@ -38,6 +50,9 @@ class ArrayProgress(Model):
     retry_up_to: float = 0
     # False once it has been cancelled. A retry does not bring back the indices that were never made.
     makes_jobs: bool = True
+    # The size of each unfinished pack, by its first index.
+    packs: dict[int, int] = Field(default_factory=dict)
+    loose: tuple[Loose, ...] = ()
     awaited: tuple[str, ...] = ()
 
 
@@ -58,12 +73,15 @@ class Envelope(Spec):
     caller: str | None = None
     array: str | None = None
     index: int | None = None
+    pack: Pack | None = None
+    # For an index that has left its pack.
+    packed_run: PackedRun | None = None
     progress: Progress | None = None
     array_progress: ArrayProgress | None = None
 
     @property
     def is_array(self) -> bool:
-        return self.spec.array is not None and self.index is None
+        return self.spec.array is not None and self.index is None and self.pack is None
 
     @property
     def workflow_type(self) -> str:

@@ -7,8 +7,9 @@ from mulligan.engine.job.beginning import first_record, first_terms
 from mulligan.engine.job.ending import deciding_rank, ended
 from mulligan.engine.job.envelope import Envelope, Progress
 from mulligan.engine.job.orders import AttemptId, Order, Outcome
-from mulligan.engine.job.record import Attempt, Replica
-from mulligan.engine.job.reporting import report_of
+from mulligan.engine.job.packing import PackedRun, PackRecord, rest_of
+from mulligan.engine.job.record import Attempt, JobRecord, Replica
+from mulligan.engine.job.reporting import pack_report, report_of
 from mulligan.engine.job.state import State
 from mulligan.engine.learning.report import AttemptReport, Result
 from mulligan.engine.model import moment
@@ -17,6 +18,7 @@ from mulligan.engine.retry.delay import Schedule
 from mulligan.engine.retry.failure import Ending, Failure
 from mulligan.engine.retry.plan import Case, Decision, Plan, final_plan
 from mulligan.engine.retry.requeue import after_return, after_slow_start, requeue
+from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.shape import Shape, Sizing
 from mulligan.engine.spec.quantities import MEMORY, describe_memory
 
@@ -66,6 +68,16 @@ class Job:
         self.awaiting = Awaiting(progress.awaited)
         if self.awaiting.jobs:
             self._follow_predecessors()
+        self._packed = progress.packed
+        if envelope.packed_run and not envelope.progress:
+            self._adopt(envelope.packed_run, now)
+
+    @property
+    def whole_record(self) -> JobRecord:
+        """A pack's also has its indices' attempts."""
+        if not (pack := self._envelope.pack):
+            return self.record
+        return PackRecord(**dict(self.record), first=pack.first, count=pack.count, runs=self._packed)
 
     @property
     def progress(self) -> Progress:
@@ -79,6 +91,7 @@ class Job:
             rested=self._rested,
             sequence=self._sequence,
             awaited=tuple(self.awaiting.jobs),
+            packed=self._packed,
         )
 
     @property
@@ -203,6 +216,7 @@ class Job:
                 index=self._envelope.index,
                 caller=self._envelope.caller,
                 signature=self._envelope.signature,
+                pack=self._envelope.pack and rest_of(self._envelope.pack, self._packed),
                 node=seat.node,
                 agent=agent,
                 resources=self._terms.shape.with_memory(grant.memory).resources,
@@ -286,6 +300,21 @@ class Job:
         self._enter(Phase.RUNNING, State.RUNNING)
         self.has_news = False
 
+    def _adopt(self, run: PackedRun, now: float) -> None:
+        """Lives through the attempt that a pack made for this job."""
+        grant = Grant(
+            job=self.record.id,
+            attempt=1,
+            seats=(Seat(run.node),),
+            agents=(),
+            first_address="",
+            memory=run.memory,
+            config_version=0,
+            node_lost_after=0,
+        )
+        self._begin(grant, now)
+        self.replica_ended(0, run.outcome, now)
+
     def _growth(self) -> str | None:
         last = self.record.attempts[-1] if self.record.attempts else None
         if (
@@ -317,7 +346,13 @@ class Job:
             self._terms = self._terms.but(shape=self._terms.shape.with_memory(memory))
             self._case = self._case_of(outcome.failure)
             self._enter(Phase.PLANNING, State.BACKOFF)
-        if outcome.ending not in (Ending.RETURNED, Ending.REFUSED):
+        if self._envelope.pack:
+            memory = self.record.attempts[-1].memory_bytes
+            self._packed += tuple(
+                PackedRun(node=node, memory=memory, outcome=each) for each in outcome.packed
+            )
+            self._report = pack_report(self.record, self._spec, outcome.packed)
+        elif outcome.ending not in (Ending.RETURNED, Ending.REFUSED):
             self._report = report_of(self.record, self._spec, result, ran_out=outcome.ending is Ending.OOM)
 
     def _case_of(self, failure: Failure) -> Case:

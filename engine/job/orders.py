@@ -1,11 +1,14 @@
 """What a job asks of a node, and what the node reports."""
 
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from pydantic import JsonValue
 
+from mulligan.engine import names
 from mulligan.engine.model import Model, Moment
-from mulligan.engine.retry.failure import Ending, Failure, internal_failure
+from mulligan.engine.retry.failure import Ending, Failure, categorize, internal_failure
+from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.durations import LONGEST
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY, Amounts
@@ -36,6 +39,13 @@ class AttemptId(Model):
     rank: int = 0
 
 
+class Pack(Model):
+    first: int
+    count: int
+    # The bytes that its outcomes may still take.
+    room: int = 0
+
+
 class Order(Model):
     format: Literal[1] = 1
     id: AttemptId
@@ -44,6 +54,7 @@ class Order(Model):
     index: int | None = None
     caller: str | None = None
     signature: str | None = None
+    pack: Pack | None = None
     node: str
     agent: str
     resources: Amounts
@@ -64,6 +75,13 @@ class Order(Model):
     def lease_length(self) -> float:
         """The node kills the attempt this long after its last heartbeat, which is sooner."""
         return self.lost_after * 0.9
+
+    def indices(self) -> Iterator["Order"]:
+        """Of a pack. Each is the first attempt of a job, whichever attempt of the pack runs it."""
+        assert self.pack
+        array = self.id.job.rpartition(".")[0]
+        for index in range(self.pack.first, self.pack.first + self.pack.count):
+            yield self.but(id=self.id.but(job=names.index_id(array, index), number=1), index=index, pack=None)
 
     def environment(self, checkpoint_dir: str, result_file: str) -> dict[str, str]:
         variables: dict[str, object] = {
@@ -101,6 +119,8 @@ class Outcome(Model):
     started_at: Moment | None = None
     finished_at: Moment | None = None
     result: JsonValue = None
+    # Of a pack's indices, from its first on.
+    packed: tuple["Outcome", ...] = ()
 
     @property
     def succeeded(self) -> bool:
@@ -109,3 +129,17 @@ class Outcome(Model):
 
 def without_result(ending: Literal[Ending.RETURNED, Ending.LOST, Ending.REFUSED], message: str) -> Outcome:
     return Outcome(ending=ending, failure=internal_failure(ending), message=message)
+
+
+def pack_outcome(ending: Ending, outcomes: Sequence[Outcome], message: str | None = None) -> Outcome:
+    """A pack that got through its indices has succeeded, whatever became of them."""
+    exit_code = 0 if ending is Ending.EXITED else None
+    return Outcome(
+        ending=ending,
+        exit_code=exit_code,
+        failure=categorize(ending, exit_code, "", ErrorCategories()),
+        peak_memory=max((each.peak_memory or 0 for each in outcomes), default=0) or None,
+        enforcement=outcomes[0].enforcement if outcomes else None,
+        message=message,
+        packed=tuple(outcomes),
+    )

@@ -1,7 +1,9 @@
 """Makes the pool's report from a job's last attempt."""
 
+from collections.abc import Sequence
 from itertools import takewhile
 
+from mulligan.engine.job.orders import Outcome
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.learning.report import AttemptReport, Result
 from mulligan.engine.retry.plan import Decision
@@ -39,4 +41,21 @@ def report_of(record: JobRecord, spec: JobSpec, result: Result, *, ran_out: bool
         outgrew=last.memory_bytes if ran_out and not earlier else None,
         nodes=nodes if result == "Succeeded" else (),
         blames=blames if result == "Succeeded" else {},
+    )
+
+
+def pack_report(record: JobRecord, spec: JobSpec, outcomes: Sequence[Outcome]) -> AttemptReport | None:
+    """Of the indices that succeeded. Each of the others reports for itself."""
+    if not (good := [each for each in outcomes if each.succeeded]):
+        return None
+    seconds = [
+        (each.finished_at - each.started_at).total_seconds()
+        for each in good
+        if each.started_at and each.finished_at
+    ]
+    return report_of(record, spec, "Succeeded", ran_out=False).but(
+        runs=len(good),
+        seconds=max(sum(seconds) / len(good), 0),
+        peak=max(each.peak_memory or 0 for each in good) or None,
+        blames={},
     )

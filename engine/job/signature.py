@@ -44,6 +44,11 @@ def _submitted_id(order: Order) -> str | None:
     spec, index = order.spec, order.index
     if not (0 <= order.id.rank < spec.replicas and re.fullmatch(r"[\w.:%\[\]-]*", order.first_address)):
         return None
+    if pack := order.pack:
+        is_inside = (
+            index is None and spec.pack and 0 <= pack.first <= pack.first + pack.count <= (spec.array or 0)
+        )
+        return order.id.job.rpartition(".")[0] if is_inside else None
     if index is None:
         return None if spec.array else order.id.job
     array = order.id.job.rpartition(".")[0]

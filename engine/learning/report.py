@@ -18,6 +18,8 @@ class AttemptReport(Model):
     finished_at: float
     seconds: float
     request: int
+    # Above 1 for a pack's successes, whose mean time and highest peak these then are.
+    runs: int = 1
     peak: int | None = None
     # Set when a job's first attempt ran out of this much memory.
     outgrew: int | None = None

@@ -37,7 +37,7 @@ class Template:
     cooldown: Cooldown | None = None
 
     def record(self, report: AttemptReport, cooldown: Cooldown | None) -> None:
-        self.attempts += 1
+        self.attempts += report.runs
         if report.finished_at >= self.last_finish:
             self.last_finish, self.last_result, self.request = (
                 report.finished_at,
@@ -48,8 +48,8 @@ class Template:
                 self.retries_in_a_row = 0
         self.outgrown = max(self.outgrown, report.outgrew or 0)
         if report.result == "Succeeded":
-            self.successes += 1
-            self.total_seconds += report.seconds
+            self.successes += report.runs
+            self.total_seconds += report.seconds * report.runs
             self.clear(report.finished_at)
             if report.peak:
                 self.samples = [
@@ -63,6 +63,11 @@ class Template:
                 self._record_failure(
                     NO_INDEX if report.index is None else report.index, report.finished_at, cooldown
                 )
+
+    @property
+    def mean_seconds(self) -> float | None:
+        ran = self.successes + self.failures
+        return round(self.total_seconds / ran, 3) if ran else None
 
     def clear(self, at: float) -> None:
         self.cleared_at = max(self.cleared_at, at)

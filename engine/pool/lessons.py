@@ -1,5 +1,6 @@
 """Brings what the pool has learned to bear on sizes, delays and nodes."""
 
+from mulligan.engine.job.packing import Advice
 from mulligan.engine.learning.experience import Experience
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import Template
@@ -7,6 +8,7 @@ from mulligan.engine.pool.messages import Ask, ClearCooldown
 from mulligan.engine.retry.mutations import memory_ceiling
 from mulligan.engine.retry.plan import Case, Decision, Plan
 from mulligan.engine.scheduling.bookings import Booking
+from mulligan.engine.scheduling.fit import Question, copies, mismatch
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
@@ -64,6 +66,14 @@ class Lessons:
             return None
         template = self.experience.template(booking.queue, asked.sizing.template) or Template("", "")
         return template.size_reason(booking.resources[MEMORY], asked.memory, asked.sizing)
+
+    def advice(self, question: Question, name: str) -> Advice:
+        template, shape = self.experience.template(question.queue, name), question.shape
+        suitable = (node for node in self.scheduler.fleet.specs if not mismatch(shape, node))
+        return Advice(
+            seconds=template.mean_seconds if template else None,
+            slots=sum(copies(shape.resources, node.resources) for node in suitable),
+        )
 
     def finish(self, plan: Plan, case: Case, now: float) -> Plan:
         """Counts the decision, and lengthens a retry's delay if its template is cooling down."""

@@ -72,14 +72,14 @@ def template_statuses(experience: Experience, now: float) -> list[TemplateStatus
 
 
 def _template_status(template: Template, now: float) -> TemplateStatus:
-    ran, until = template.successes + template.failures, template.cooling_until(now)
+    until = template.cooling_until(now)
     return TemplateStatus(
         queue=template.queue,
         template=template.name,
         attempts=template.attempts,
         successes=template.successes,
         failures=template.failures,
-        mean_run_seconds=round(template.total_seconds / ran, 3) if ran else None,
+        mean_run_seconds=template.mean_seconds,
         last_finished_at=moment(template.last_finish),
         last_state=template.last_result,
         retries_in_a_row=template.retries_in_a_row,

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -44,9 +44,6 @@ def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
 class Spec(Model):
     model_config = ConfigDict(extra="forbid")
 
-    # Names kept for features that are not built. They are refused, never ignored.
-    reserved: ClassVar[tuple[str, ...]] = ()
-
     @model_validator(mode="before")
     @classmethod
     def _check_field_names(cls, data: Any, info: ValidationInfo) -> Any:
@@ -54,9 +51,7 @@ class Spec(Model):
             return data
         known = [field.alias or name for name, field in cls.model_fields.items()]
         problems = [
-            Problem((key,), f"this version does not support {key!r}. Remove it.")
-            if key in cls.reserved
-            else Problem((key,), f"unknown field {key!r}. {suggest(key, known)}")
+            Problem((key,), f"unknown field {key!r}. {suggest(key, known)}")
             for key in data
             if key not in known
         ]

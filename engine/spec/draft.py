@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from datetime import timedelta
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from pydantic.alias_generators import to_camel
 
@@ -53,6 +53,7 @@ class Job:
     replicas: int | None = None
     array: int | None = None
     max_parallel: int | None = None
+    pack: int | Literal["auto"] | None = None
     after: Sequence[str] | None = None
     schedule: str | None = None
     keep_running_offline: bool | None = None

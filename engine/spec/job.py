@@ -1,7 +1,7 @@
 """A job as its owner submitted it. Retries never change it."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, field_validator, model_validator
 
@@ -19,6 +19,7 @@ DEFAULT_RESOURCES = {CPU: 1000, MEMORY: 512 * MEBIBYTE}
 MOST_SPEC_BYTES = 256 * 1024
 MOST_INDICES = 1_000_000
 MOST_REPLICAS = 256
+LARGEST_PACK = 1_000
 SECRET_LABEL = "secret/"
 # An earlier release refuses a field that it does not know, so a later field is stored only when it is used.
 _IF_USED = Field(exclude_if=lambda value: not value)
@@ -35,10 +36,21 @@ def _parse_command(value: object) -> str | tuple[str, ...]:
     return str(value) if isinstance(value, str) else tuple(map(str, words))
 
 
+def _parse_pack(value: object) -> int | Literal["auto"]:
+    if str(value).lower() == "auto":
+        return "auto"
+    if not (re.fullmatch("[0-9]{1,9}", str(value)) and 1 <= int(str(value)) <= LARGEST_PACK):
+        raise ValueError(f"found {value!r}. Write auto, or a number of indices from 1 to {LARGEST_PACK}.")
+    return int(str(value))
+
+
 Command = Annotated[
     str | tuple[str, ...],
     PlainValidator(_parse_command, json_schema_input_type=str | list[str | None]),
     PlainSerializer(lambda words: words),
+]
+PackSize = Annotated[
+    int | Literal["auto"], PlainValidator(_parse_pack, json_schema_input_type=int | Literal["auto"])
 ]
 Priority = Annotated[Number, Field(ge=-1e15, le=1e15)]
 
@@ -59,8 +71,6 @@ class StartWindow(Spec):
 
 
 class JobSpec(Spec):
-    reserved = ("pack",)
-
     name: Name = "job"
     queue: QueueName = DEFAULT_QUEUE
     job_set_id: Name | None = None
@@ -84,6 +94,7 @@ class JobSpec(Spec):
     replicas: Annotated[int, Field(ge=1, le=MOST_REPLICAS)] = 1
     array: Annotated[int, Field(ge=1, le=MOST_INDICES)] | None = None
     max_parallel: Annotated[int, Field(ge=1)] | None = None
+    pack: Annotated[PackSize | None, _IF_USED] = None
     after: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS), _IF_USED] = ()
     schedule: Annotated[Schedule | None, _IF_USED] = None
     keep_running_offline: Annotated[bool, _IF_USED] = False
@@ -132,6 +143,10 @@ class JobSpec(Spec):
             raise ValueError("the job has no command. Add one, such as `command: [python, train.py]`.")
         if self.max_parallel and not self.array:
             raise error_at("maxParallel", message="it limits an array. Add `array: N`, or remove it.")
+        if self.pack and (not self.array or self.replicas > 1):
+            raise error_at(
+                "pack", message=("it is for an array without replicas. Add `array: N`, or remove it.")
+            )
         for name in self.secrets:
             if not re.fullmatch(r"(?a)(?!\d|MULLIGAN_)\w+", name) or name in self.env:
                 message = (

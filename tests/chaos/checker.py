@@ -19,6 +19,9 @@ class History:
     record: object
     # The attempt and rank of each call that a node answered with an outcome.
     outcomes: list[tuple[int, int]] = field(default_factory=list)
+    is_packed: bool = False
+    # For an index of a pack: the nodes that were lost while they had the pack.
+    lost_with_pack: set[str] = field(default_factory=set)
 
 
 def read_ledgers(folder):
@@ -50,6 +53,10 @@ def _of_job(ledger, history):
         for each in ledger
         if each.what == "overlap"
     )
+    if history and history.record.attempts:
+        # The one repeat that is allowed: the unreported work of a lost node, and only on another node.
+        unreported = history.lost_with_pack - {history.record.attempts[0].node}
+        ledger = [each for each in ledger if not (each.attempt == 1 and each.node in unreported)]
     starts = Counter((each.attempt, each.rank) for each in ledger if each.what == "start")
     yield from (
         ("twice", f"started attempt {attempt} {times} times")

@@ -6,7 +6,7 @@ folder=$1/$MULLIGAN_JOB_ID me="$MULLIGAN_ATTEMPT $MULLIGAN_RANK $MULLIGAN_NODE"
 cd "$folder" || exit 1
 # The kernel holds this lock for exactly as long as any process of the replica lives.
 exec 9>"$MULLIGAN_ATTEMPT.$MULLIGAN_RANK.lock"
-flock 9
+flock --nonblock 9 || echo "overlap $me" >>ledger
 echo "start $me" >>ledger
 for lock in *.lock; do
   [ "${lock%%.*}" = "$MULLIGAN_ATTEMPT" ] || flock --shared --nonblock "$lock" true || echo "overlap $me" >>ledger

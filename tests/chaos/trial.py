@@ -58,6 +58,7 @@ class Evidence:
         return Counter(
             {
                 "jobs": len(self.acknowledged),
+                "of them in packs": sum(each.is_packed for each in self.histories.values()),
                 "faults": self.faults.total(),
                 "attempts": len(attempts),
                 "OOMs": sum(each.category == "oom" for _, each in attempts),
@@ -86,6 +87,15 @@ def workload(random, size, ledgers, longest):
         (4, lambda: job(longest, cpu=0, replicas=random.randint(1, 2))),
         (1, lambda: job(longest, cpu=0, keep_running_offline=True)),
         (2, lambda: job(failures=random.randint(0, 1), array=min(10, size - made), max_parallel=4)),
+        (
+            1,
+            lambda: job(
+                random.uniform(0, 1),
+                random.choice([0, 0, 1]),
+                array=min(24, size - made),
+                pack=random.choice([8, "auto"]),
+            ),
+        ),
     ]
     while made < size:
         jobs.append(random.choices([make for _, make in kinds], [weight for weight, _ in kinds])[0]())
@@ -110,7 +120,15 @@ async def _history(client, job):
         history = History(await patiently(lambda: client.get(job)))
     except InputError:
         return None
-    run, decode = None, client.temporal.data_converter.decode
+    if found := await client._jobs._packs._find(job):
+        history.is_packed = True
+        history.lost_with_pack = {
+            each.node for each in found.pack.attempts if each.subcategory == "lease-expired"
+        }
+    run, decode = (
+        None if await calls.describe(client.temporal, job) else "",
+        client.temporal.data_converter.decode,
+    )
     while run != "":
         events = (await client.temporal.get_workflow_handle(job, run_id=run).fetch_history()).events
         for event in events:

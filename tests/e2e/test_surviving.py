@@ -118,3 +118,25 @@ async def test_a_job_that_fills_the_disk_loses_only_its_log(cluster, tmp_path):
     filling = "cat /dev/zero > big; seq 100000; sleep 11; [ $(stat -f -c %a .) = 0 ]"
     record = await cluster.client.run(Job(filling, fail_fast=True, node_selector={"disk": "small"}))
     assert len(record.attempts) == 1
+
+
+async def test_a_pack_repeats_no_index_after_its_agent_is_killed_and_each_has_its_own_log_and_limit(
+    cluster, tmp_path
+):
+    client, index = cluster.client, "$MULLIGAN_INDEX"
+    held_up = (
+        f"[ {index} != 2 ] || {{ echo $$ > {tmp_path}/pid; until [ -e {tmp_path}/go ]; do sleep 0.1; done; }}"
+    )
+    hungry = f"[ {index} != 3 ] || dd if=/dev/zero bs=20M count=1 2>/dev/null | sleep 0.7"
+    array = await client.submit(
+        Job(f"echo {index} | tee -a {tmp_path}/ran; {held_up}; {hungry}", memory="16Mi", array=5, pack=5)
+    )
+    await started(tmp_path, "pid")
+    await inflict(cluster, Fault(0, "kill", ["node-a"], 0), None)
+    (tmp_path / "go").touch()
+    assert (await client.wait(array)).succeeded == 5
+    assert (tmp_path / "ran").read_text().split() == ["0", "1", "2", "3", "4", "3"]
+    assert [await client.logs(f"{array}.{each}", attempt=1) for each in range(5)] == [
+        f"{each}\n" for each in range(5)
+    ]
+    assert [each.category for each in (await client.get(f"{array}.3")).attempts] == ["oom", None]

@@ -37,6 +37,10 @@ JOBS = """
       - {name: flaky, command: '[ $MULLIGAN_ATTEMPT = 4 ] || exit 75', array: 1}
       - {name: gang, command: '[ $MULLIGAN_ATTEMPT$MULLIGAN_RANK = 10 ] && exit 75; sleep 1', replicas: 3}
       - {name: slow, command: 'true', init: [sleep 1.5], startWindow: {initial: 1s}}
+      - {name: packed, command: '[ $MULLIGAN_INDEX$MULLIGAN_ATTEMPT != 21 ] || exit 75', array: 6, pack: 4}
+      - {name: auto, command: 'true', array: 24, pack: auto, after: [packed]}
+      - {name: stranded, command: 'true', after: [giant]}
+      - {name: offline, command: 'echo 1 > $MULLIGAN_RESULT_FILE', keepRunningOffline: true}
       - {name: long, command: sleep 10}
       - {name: giant, command: 'true', resources: {memory: 1Ti}}
 """
@@ -48,6 +52,19 @@ async def histories(address):
     async for history in client.list_workflows().map_histories():
         found.append({"id": history.workflow_id, "history": without_hosts(history.to_json_dict())})
     return found
+
+
+async def from_outside(address):
+    """A job from another language, and the end of the pool."""
+    client = await connect_to({"target_host": address})
+    spec = {"command": "true", "resources": {"cpu": 0}}
+    await client.execute_workflow(
+        "JobWorkflow",
+        {"spec": spec, "submittedBy": "recorder"},
+        id="foreign",
+        task_queue="mulligan.default.jobs",
+    )
+    await client.get_workflow_handle("mulligan.default.pool").terminate()
 
 
 def without_hosts(value):
@@ -79,6 +96,8 @@ def exercise(folder, address):
         )
         user.until_state(running, "Running")
         user("reprioritize", waiting, "--priority", "2")
+        asyncio.run(from_outside(address))
+        until(lambda: [each["jobs"] for each in user.json("nodes")["nodes"]] == [1, 1])
         user("drain", "a", "b")
         user("cancel", running)
         user.until_state(running, "Cancelled")

@@ -1,0 +1,63 @@
+"""Runs a pack's indices one after another, each as an attempt of its own.
+
+Their folders are the journal: after a restart the pack is driven again, and what has ended is only read.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from mulligan.activities.attempt_dir import AttemptDir, read_json
+from mulligan.activities.node_dirs import NodeDirs
+from mulligan.activities.node_rules import RefusalError
+from mulligan.activities.processes import Processes, has_begun
+from mulligan.engine.job.orders import AttemptId, Order, Outcome, pack_outcome
+from mulligan.engine.retry.failure import Ending
+
+
+class Packs:
+    def __init__(self, dirs: NodeDirs, processes: Processes) -> None:
+        self._dirs = dirs
+        self._processes = processes
+        self.drivers: dict[AttemptId, asyncio.Task[Outcome]] = {}
+
+    def is_driving(self, attempt: AttemptId) -> bool:
+        return attempt in self.drivers and not self.drivers[attempt].done()
+
+    def drive(self, order: Order) -> None:
+        """It goes on between the job's calls. An index that is running outlives it."""
+        self.drivers[order.id] = asyncio.create_task(self._drive(order, self._dirs.attempt(order.id)))
+
+    async def _drive(self, order: Order, pack: AttemptDir) -> Outcome:
+        assert order.pack
+        outcomes: list[Outcome] = []
+        room, ending, message = order.pack.room, Ending.EXITED, None
+        for each in order.indices():
+            folder = self._dirs.attempt(each.id)
+            try:
+                if not has_begun(folder):
+                    if (ending := _reason_to_stop(pack)) is not Ending.EXITED or room <= 0:
+                        break
+                    _share_lease_and_stop(folder, pack)
+                    self._processes.start(each, folder)
+            except (OSError, RefusalError) as error:
+                ending, message = Ending.RETURNED, f"Node {order.node} could not go on: {error}."
+                break
+            outcomes.append(await self._processes.outcome(each, folder))
+            room -= len(outcomes[-1].model_dump_json())
+        with suppress(OSError):
+            pack.result.touch()
+        return pack_outcome(ending, outcomes, message)
+
+
+def _reason_to_stop(pack: AttemptDir) -> Ending:
+    if time.monotonic() >= (read_json(pack.lease) or 0):
+        return Ending.LOST
+    return Ending(read_json(pack.stop) or Ending.EXITED)
+
+
+def _share_lease_and_stop(folder: AttemptDir, pack: AttemptDir) -> None:
+    folder.path.mkdir(parents=True, exist_ok=True)
+    for link, target in ((folder.lease, pack.lease), (folder.stop, pack.stop)):
+        link.unlink(missing_ok=True)
+        link.symlink_to(target)

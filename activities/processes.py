@@ -1,0 +1,68 @@
+"""Runs one attempt as a supervised process, and reads how it ended."""
+
+from contextlib import suppress
+
+from temporalio.client import Client
+
+from mulligan.activities import calls
+from mulligan.activities.attempt_dir import AttemptDir, Result, read_json, write_json
+from mulligan.activities.launching import launch_for
+from mulligan.activities.masking import maskable
+from mulligan.activities.node_rules import RefusalError
+from mulligan.activities.node_setup import NodeSetup
+from mulligan.activities.result_file import with_value_in
+from mulligan.activities.supervision import Nursery, is_supervised, supervisor_exit
+from mulligan.engine.job.orders import Order, Outcome, without_result
+from mulligan.engine.model import moment
+from mulligan.engine.retry.failure import Ending, categorize
+from mulligan.engine.spec.config import Config
+
+
+def has_begun(folder: AttemptDir) -> bool:
+    return is_supervised(folder) or folder.started.exists() or folder.result.exists()
+
+
+class Processes:
+    def __init__(self, client: Client, setup: NodeSetup, nursery: Nursery) -> None:
+        self._client = client
+        self._setup = setup
+        self._nursery = nursery
+        self._config = Config()
+
+    def start(self, order: Order, folder: AttemptDir) -> None:
+        try:
+            write_json(folder.launch, launch_for(order, folder, self._setup))
+            self._nursery.start_supervisor(folder)
+        except OSError:
+            folder.launch.unlink(missing_ok=True)
+            raise
+
+    async def outcome(self, order: Order, folder: AttemptDir) -> Outcome:
+        await supervisor_exit(folder)
+        if not read_json(folder.result) and not is_supervised(folder):
+            # A second supervisor kills what the first left behind, and records the loss.
+            self._nursery.start_supervisor(folder)
+        await supervisor_exit(folder)
+        result: Result | None = read_json(folder.result)
+        if not result:
+            return without_result(Ending.LOST, f"The supervisor failed. See {folder.errors} on {order.node}.")
+        ending, exit_code = Ending(result["ending"]), result["exit_code"]
+        if (ending, exit_code) != (Ending.EXITED, 0) and self._config.version < order.config_version:
+            self._config = await calls.read_config(self._client, self._setup.pool)
+        categories = self._config.categories_at(order.config_version)
+        outcome = Outcome(
+            ending=ending,
+            failure=categorize(ending, exit_code, result["stderr_tail"], categories),
+            exit_code=exit_code,
+            peak_memory=result["peak_memory"],
+            enforcement=result["enforcement"],
+            message=result["message"],
+            started_at=moment(result["started_at"]) if result["started_at"] else None,
+            finished_at=moment(result["finished_at"]),
+        )
+        if not outcome.succeeded or order.id.rank:
+            return outcome
+        secrets: dict[str, str] = {}
+        with suppress(OSError, RefusalError):
+            secrets = self._setup.rules().secrets_for(order)
+        return with_value_in(folder.value, outcome, maskable(secrets.values()))

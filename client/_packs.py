@@ -1,0 +1,95 @@
+"""Reads the record of an index that has no workflow of its own, because it is in a pack."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from temporalio.client import Client
+
+from mulligan.activities import calls
+from mulligan.activities.retrying import envelope_of
+from mulligan.engine import names
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.machine import Job
+from mulligan.engine.job.packing import PackRecord, possible_firsts
+from mulligan.engine.job.record import JobRecord
+from mulligan.engine.job.state import State
+
+_LOOSE_POLL = 0.5
+
+
+@dataclass(frozen=True)
+class Found:
+    envelope: Envelope
+    pack: PackRecord
+    index: int
+
+    @property
+    def record(self) -> JobRecord:
+        envelope, pack, run = self.envelope, self.pack, self.pack.run_of(self.index)
+        assert envelope.array
+        alone = envelope.but(pack=None, progress=None, index=self.index, packed_run=run)
+        record = Job(names.index_id(envelope.array, self.index), alone, 0).record
+        if run or (pack.state.is_final and pack.is_loose(self.index)):
+            return record
+        note = None if pack.state.is_final else f"It is in {pack.id}, which reports its indices when it ends."
+        return record.but(state=pack.state, message=note)
+
+
+class PackReader:
+    def __init__(self, client: Client, read: Callable[[str, bool], Awaitable[PackRecord]]) -> None:
+        """`read` gives a pack's record, and can first wait for its end."""
+        self._client = client
+        self._read = read
+        # Indices are mostly read in order.
+        self._last: tuple[Envelope, PackRecord] | None = None
+        self._one_at_a_time = asyncio.Lock()
+
+    async def record(self, job_id: str) -> JobRecord | None:
+        if not (found := await self._find(job_id)):
+            return None
+        record, is_over = found.record, found.pack.state.is_final
+        if (
+            is_over
+            and not record.state.is_final
+            and not await calls.is_open(self._client, str(found.envelope.array))
+        ):
+            # It came loose, and its array ended before it became a job. Unless that has just happened.
+            return None if await calls.describe(self._client, job_id) else record.but(state=State.CANCELLED)
+        return record
+
+    async def wait(self, job_id: str) -> JobRecord | None:
+        """None once the index has become a job of its own."""
+        while found := await self._find(job_id):
+            await self._read(found.pack.id, True)
+            if (record := await self.record(job_id)) and record.state.is_final:
+                return record
+            if await calls.describe(self._client, job_id):
+                break
+            await asyncio.sleep(_LOOSE_POLL)
+        return None
+
+    async def _find(self, job_id: str) -> Found | None:
+        if not (parts := re.fullmatch(r"(.+)\.(0|[1-9][0-9]{0,6})", job_id)):
+            return None
+        array, index = parts[1], int(parts[2])
+        async with self._one_at_a_time:
+            if not (self._last and self._last[1].state.is_final and _holds(*self._last, array, index)):
+                self._last = await self._look_up(array, index)
+            return Found(*self._last, index) if self._last else None
+
+    async def _look_up(self, array: str, index: int) -> tuple[Envelope, PackRecord] | None:
+        found = await calls.describe(self._client, array)
+        if not found or found.workflow_type != names.ARRAY_WORKFLOW:
+            return None
+        pack = (await envelope_of(self._client, array)).spec.pack
+        for first in possible_firsts(pack, index) if pack else ():
+            if await calls.describe(self._client, pack_id := names.pack_id(array, first)):
+                candidate = await envelope_of(self._client, pack_id), await self._read(pack_id, False)
+                return candidate if _holds(*candidate, array, index) else None
+        return None
+
+
+def _holds(envelope: Envelope, pack: PackRecord, array: str, index: int) -> bool:
+    return envelope.array == array and pack.first <= index < pack.first + pack.count
