@@ -37,3 +37,4 @@ chaos: install
 
 bench: install
 	$(BIN)/python benchmarks/placement.py
+	$(BIN)/python benchmarks/jobs.py --json build/bench.json --chart build/bench.png $(PARTS)

@@ -1,0 +1,77 @@
+"""Whole jobs, on real servers.
+
+usage: python benchmarks/jobs.py [--json FILE] [--chart FILE] [PART...]
+"""
+
+import argparse
+import asyncio
+import json
+from pathlib import Path
+
+import peers
+import scale
+
+PARTS = {
+    "peers": peers.measure,
+    "massFailure": scale.mass_failure,
+    "manyJobs": scale.many_jobs,
+    "signalRate": scale.signal_rate,
+    "sideBySide": scale.side_by_side,
+    "idle": scale.idle,
+    "largeArray": scale.large_array,
+}
+CHARTED = {
+    "jobsSeconds": f"{peers.JOBS} jobs",
+    "oneJobSeconds": "One job, idle",
+    "arraySeconds": f"An array of {peers.INDICES:,}",
+}
+LABELS = {"mulligan": "Mulligan", "bare": "Bare Temporal", "slurm": "Slurm"}
+
+
+def show(name, value):
+    if isinstance(value, dict):
+        for key, each in value.items():
+            show(f"{name}.{key}", each)
+    elif not isinstance(value, list):
+        print(f"{name:<72} {f'{value:.4g}' if isinstance(value, float) else value}", flush=True)
+
+
+def chart(figures, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 2.2), layout="constrained")
+    for axes, (key, title) in zip(figure.subplots(1, len(CHARTED)), CHARTED.items(), strict=True):
+        found = {label: figures[name][key] for name, label in LABELS.items() if key in figures[name]}
+        bars = axes.barh(
+            list(found),
+            list(found.values()),
+            color=["#444ce7" if each == "Mulligan" else "#98a2b3" for each in found],
+        )
+        axes.bar_label(bars, fmt="%.3g s", padding=3)
+        axes.set(title=title, xlim=(0, max(found.values()) * 1.3), ylim=(len(LABELS) - 0.5, -0.5), xticks=[])
+        axes.spines[:].set_visible(False)
+    figure.savefig(path)
+
+
+def part_named(name):
+    if name not in PARTS:
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(PARTS)}")
+    return name
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--json", type=Path)
+    parser.add_argument("--chart", type=Path)
+    parser.add_argument("parts", nargs="*", type=part_named, metavar="PART")
+    options, results = parser.parse_args(), {}
+    for part in options.parts or PARTS:
+        show(part, results.setdefault(part, asyncio.run(PARTS[part]())))
+        if options.json:
+            options.json.write_text(json.dumps(results, indent=2) + "\n")
+    if options.chart and "peers" in results:
+        chart(results["peers"], options.chart)
+
+
+if __name__ == "__main__":
+    main()
