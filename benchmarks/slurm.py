@@ -1,4 +1,4 @@
-"""Slurm on one machine, on loopback, tuned for throughput. It needs Debian's slurm-wlm and munge, and root."""
+"""Slurm on loopback, tuned for throughput. It needs Debian's slurm-wlm and munge, and root."""
 
 import asyncio
 import os
