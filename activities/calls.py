@@ -52,11 +52,12 @@ async def for_each(
 
 
 async def heartbeating(items: Iterable[T], call: Callable[[T], Awaitable[R]]) -> list[R]:
-    """`for_each`, inside an activity."""
+    """`for_each`, which inside an activity also heartbeats."""
 
     async def with_heartbeat(item: T) -> R:
         result = await call(item)
-        activity.heartbeat()
+        if activity.in_activity():
+            activity.heartbeat()
         return result
 
     return await for_each(items, with_heartbeat)
@@ -94,6 +95,13 @@ async def if_open(call: Awaitable[object]) -> bool:
             return False
         raise
     return True
+
+
+async def signal_each(client: Client, ids: Iterable[str], signal: str, *args: object) -> list[bool]:
+    """False for each workflow that was not there to take it."""
+    return await heartbeating(
+        ids, lambda each: if_open(client.get_workflow_handle(each).signal(signal, args=args))
+    )
 
 
 async def read_config(client: Client, pool: str) -> Config:

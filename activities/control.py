@@ -223,12 +223,7 @@ class ControlActivities:
 
     @activity.defn
     async def reprioritize_jobs(self, change: Reprioritization) -> None:
-        async def signal(job: str) -> None:
-            await calls.if_open(
-                self._client.get_workflow_handle(job).signal(names.REPRIORITIZE_SIGNAL, change.priority)
-            )
-
-        await calls.heartbeating(change.jobs, signal)
+        await calls.signal_each(self._client, change.jobs, names.REPRIORITIZE_SIGNAL, change.priority)
 
     @activity.defn
     async def retry_jobs(self, retries: Retries) -> None:
@@ -264,9 +259,4 @@ class ControlActivities:
 
     @activity.defn
     async def tell_followers(self, tidings: Tidings) -> None:
-        async def tell(job: str) -> None:
-            await calls.if_open(
-                self._client.get_workflow_handle(job).signal(names.PREDECESSOR_SIGNAL, tidings.ended)
-            )
-
-        await calls.heartbeating(tidings.followers, tell)
+        await calls.signal_each(self._client, tidings.followers, names.PREDECESSOR_SIGNAL, tidings.ended)

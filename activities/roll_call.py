@@ -46,12 +46,9 @@ class RollCallActivities:
         await self._recall_jobs(roll)
 
     async def _recall_jobs(self, roll: Roll, *only: str) -> int:
-        async def recall(job: str) -> None:
-            await calls.if_open(self._client.get_workflow_handle(job).signal(names.RESTATE_SIGNAL))
-
         older = f"StartTime <= '{timestamp(roll.began_at)}'"
         jobs = await self._ids(roll.pool, names.JOB_WORKFLOW, "ExecutionStatus = 'Running'", older, *only)
-        return len(await calls.heartbeating(jobs, recall))
+        return len(await calls.signal_each(self._client, jobs, names.RESTATE_SIGNAL))
 
     async def _recall_nodes(self, pool: str) -> None:
         settings = (await calls.read_config(self._client, pool)).settings

@@ -9,7 +9,7 @@ import tempfile
 import time
 import uuid
 from collections import Counter
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 from urllib.request import ProxyHandler, build_opener
@@ -71,15 +71,19 @@ class Rig:
         return counts
 
 
+@contextmanager
+def new_rig():
+    with (
+        tempfile.TemporaryDirectory(prefix="mulligan-bench-", ignore_cleanup_errors=True) as folder,
+        ExitStack() as resources,
+    ):
+        yield Rig(Path(folder), resources)
+
+
 @asynccontextmanager
 async def server():
-    with ExitStack() as resources:
-        folder = Path(
-            resources.enter_context(
-                tempfile.TemporaryDirectory(prefix="mulligan-bench-", ignore_cleanup_errors=True)
-            )
-        )
-        rig, (port, metrics) = Rig(folder, resources), free_ports(2)
+    with new_rig() as rig:
+        folder, (port, metrics) = rig.folder, free_ports(2)
         command = server_command(await temporal_program(print), folder / "temporal.db", port, None)
         rig.start("server", *command, "--metrics-port", str(metrics), env=server_environment())
         rig.address, rig.metrics = f"127.0.0.1:{port}", f"http://127.0.0.1:{metrics}/metrics"

@@ -5,11 +5,9 @@ import os
 import shutil
 import socket
 import subprocess
-import tempfile
-from contextlib import ExitStack, asynccontextmanager
-from pathlib import Path
+from contextlib import asynccontextmanager
 
-from rigs import SLOTS, Rig, until
+from rigs import SLOTS, new_rig, until
 
 from mulligan.activities.calls import for_each
 from mulligan.worker.embedded.server import free_ports
@@ -59,13 +57,9 @@ async def _output(*command, env):
 
 @asynccontextmanager
 async def slurm():
-    with ExitStack() as resources:
-        folder = Path(
-            resources.enter_context(
-                tempfile.TemporaryDirectory(prefix="slurm-bench-", ignore_cleanup_errors=True)
-            )
-        )
-        rig, host, key = Rig(folder, resources), socket.gethostname().partition(".")[0], folder / "munge.key"
+    with new_rig() as rig:
+        folder, host = rig.folder, socket.gethostname().partition(".")[0]
+        key = folder / "munge.key"
         folder.chmod(0o755)
         for name in ("state", "spool"):
             (folder / name).mkdir()

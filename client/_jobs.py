@@ -3,10 +3,9 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
-from temporalio.client import WorkflowExecution, WorkflowExecutionStatus, WorkflowFailureError, WorkflowHandle
+from temporalio.client import WorkflowExecution, WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.exceptions import ApplicationError
 
 from mulligan.activities import attributes, calls
@@ -48,10 +47,6 @@ class Selection(NamedTuple):
     state: State | None = None
     unfinished: bool = False
     array: str | None = None
-
-
-async def _end_cooldown(templates: list[str], job: WorkflowHandle[Any, Any]) -> bool:
-    return await calls.if_open(job.signal(names.END_COOLDOWN_SIGNAL, templates))
 
 
 class JobClient:
@@ -157,10 +152,7 @@ class JobClient:
 
     async def reprioritize(self, job_ids: Sequence[str], priority: float) -> list[bool]:
         """False for each job that had already ended."""
-        handles = map(self._client.get_workflow_handle, job_ids)
-        return await calls.for_each(
-            handles, lambda job: calls.if_open(job.signal(names.REPRIORITIZE_SIGNAL, priority))
-        )
+        return await calls.signal_each(self._client, job_ids, names.REPRIORITIZE_SIGNAL, priority)
 
     async def clear_cooldowns(self, templates: Sequence[tuple[str, str]]) -> None:
         """By queue and name. Jobs that sleep because of one go on at once."""
@@ -171,11 +163,8 @@ class JobClient:
         )
         for queue in dict.fromkeys(queue for queue, _ in templates):
             cleared = [name for each, name in templates if each == queue]
-            sleepers = [
-                self._client.get_workflow_handle(job.id)
-                async for job in self.listings(Selection(queue, state=State.BACKOFF))
-            ]
-            await calls.for_each(sleepers, partial(_end_cooldown, cleared))
+            sleepers = [job.id async for job in self.listings(Selection(queue, state=State.BACKOFF))]
+            await calls.signal_each(self._client, sleepers, names.END_COOLDOWN_SIGNAL, cleared)
 
     async def user_of_policy(self, policy: str) -> str | None:
         async for found in self._search(Selection(unfinished=True)):

@@ -119,8 +119,7 @@ class PoolClient:
             raise InputError(f"there is no node {name!r}. {suggest(name, states, 'See `mulligan nodes`.')}")
         if states.get(name, "Away") != "Away":
             raise InputError(f"node {name} is not away. Drain it and stop its agent first.")
-        handles = map(self.client.get_workflow_handle, jobs)
-        await calls.for_each(handles, lambda job: calls.if_open(job.signal(names.NODE_DELETED_SIGNAL, name)))
+        await calls.signal_each(self.client, jobs, names.NODE_DELETED_SIGNAL, name)
         await self.forget_node(name)
 
     async def forget_node(self, name: str) -> None:

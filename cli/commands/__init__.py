@@ -1,0 +1,39 @@
+"""Every command's flags and help. The work is elsewhere, and is imported only when it runs."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from mulligan.cli.commands import configuring, fleet, jobs, learning, running
+from mulligan.cli.examples import examples
+
+app = typer.Typer(
+    epilog=examples("mulligan"),
+    help="A durable batch scheduler that gives each failure the right second try.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"mulligan {version('mulligan')}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+for group in (running, configuring, jobs, fleet, learning):
+    app.add_typer(group.app)

@@ -1,0 +1,63 @@
+"""The flags and help of the commands that configure a pool."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument
+
+from mulligan.cli.examples import examples
+from mulligan.cli.options import (
+    Files,
+    Json,
+    MoreFiles,
+    Pool,
+)
+from mulligan.engine.names import DEFAULT_POOL
+
+app = typer.Typer()
+
+
+@app.command(epilog=examples("apply"))
+def apply(
+    more: MoreFiles = None, files: Files = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
+) -> None:
+    """Apply settings, queues, policies and error categories: all of them, or none."""
+    from mulligan.cli import configuring, session
+
+    session.execute(configuring.apply((files or []) + (more or []), pool, as_json=as_json))
+
+
+@app.command(epilog=examples("get"))
+def get(
+    kind: Annotated[
+        str, Argument(help="settings, categories, policies, queues, schedules, jobsets or usage.")
+    ] = "all",
+    name: Annotated[str | None, Argument(help="Only the one with this name.")] = None,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Print configuration in the form that `apply` reads, or the state of job sets and queues."""
+    from mulligan.cli import configuring, session
+
+    session.execute(configuring.get(kind, name, pool, as_json=as_json))
+
+
+@app.command(epilog=examples("delete"))
+def delete(
+    kind: Annotated[str, Argument(help="policy, queue, schedule, node, settings or categories.")],
+    name: Annotated[str | None, Argument(help="Its name.")] = None,
+    pool: Pool = DEFAULT_POOL,
+) -> None:
+    """Delete a schedule, a lost node, or an unused policy or queue, or reset the settings or categories."""
+    from mulligan.cli import configuring, session
+
+    session.execute(configuring.delete(kind, name, pool))
+
+
+@app.command(epilog=examples("schema"))
+def schema(pool: Pool = DEFAULT_POOL, as_json: Json = True) -> None:
+    """Print the JSON Schema of files, for editors. Needs no server."""
+    from mulligan.cli.terminal import print_json
+    from mulligan.engine.spec.schema import json_schema
+
+    print_json(json_schema())

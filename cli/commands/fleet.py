@@ -1,0 +1,72 @@
+"""The flags and help of the commands that watch and operate the fleet."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from mulligan.cli.examples import examples
+from mulligan.cli.options import (
+    Json,
+    Limit,
+    Nodes,
+    Pool,
+)
+from mulligan.engine.names import DEFAULT_POOL
+
+app = typer.Typer()
+
+
+@app.command(epilog=examples("top"))
+def top(
+    interval: Annotated[float, Option(min=0.2, max=3600, metavar="SECONDS", help="Between looks.")] = 2,
+    once: Annotated[
+        bool, Option("--once", help="Print one view, as it does when not on a terminal.")
+    ] = False,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Watch queues, nodes and the latest retry decisions."""
+    from mulligan.cli import session, top
+
+    session.execute(top.top(pool, interval, once=once, as_json=as_json), serves=True)
+
+
+@app.command(epilog=examples("rounds"))
+def rounds(limit: Limit = 20, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+    """List the latest planning rounds."""
+    from mulligan.cli import fleet, session
+
+    session.execute(fleet.rounds(limit, pool, as_json=as_json))
+
+
+@app.command(epilog=examples("nodes"))
+def nodes(pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+    """List nodes and what is in use on them."""
+    from mulligan.cli import fleet, session
+
+    session.execute(fleet.nodes(pool, as_json=as_json))
+
+
+@app.command(epilog=examples("cordon"))
+def cordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
+    """Give nodes no new jobs. Running ones go on."""
+    from mulligan.cli import fleet, session
+
+    session.execute(fleet.cordon(names, pool, cordoned=True))
+
+
+@app.command(epilog=examples("uncordon"))
+def uncordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
+    """Let nodes take jobs again, after a cordon or a quarantine."""
+    from mulligan.cli import fleet, session
+
+    session.execute(fleet.cordon(names, pool, cordoned=False))
+
+
+@app.command(epilog=examples("drain"))
+def drain(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
+    """Cordon nodes, requeue their jobs at no cost in budget, and wait until they are empty."""
+    from mulligan.cli import fleet, session
+
+    session.execute(fleet.drain(names, pool))

@@ -1,0 +1,93 @@
+"""The flags and help of the commands that show what is learned, and try policies."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from mulligan.cli.examples import examples
+from mulligan.cli.options import (
+    Files,
+    InQueue,
+    Json,
+    Memory,
+    Pool,
+    TemplateName,
+    TimeLimit,
+)
+from mulligan.engine.names import DEFAULT_POOL
+
+app = typer.Typer()
+
+
+@app.command(epilog=examples("stats"))
+def stats(
+    template: TemplateName = None, queue: InQueue = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
+) -> None:
+    """Show each template's record, and its memory peaks against its request."""
+    from mulligan.cli import session, templates
+
+    session.execute(templates.stats(template, queue, pool, as_json=as_json))
+
+
+cooldown = typer.Typer(help="End cooldowns.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(cooldown, name="cooldown")
+
+
+@cooldown.command(epilog=examples("clear"))
+def clear(
+    template: TemplateName = None, queue: InQueue = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
+) -> None:
+    """Forget a template's recent failures, or every template's, and wake the jobs that they delay."""
+    from mulligan.cli import session, templates
+
+    session.execute(templates.clear_cooldown(template, queue, pool, as_json=as_json))
+
+
+@app.command(epilog=examples("explain"))
+def explain(
+    failures: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[FAILURE]...",
+            help=(
+                "oom, timeout, exit:CODE, exit:CODE:STDERR, lease-expired, "
+                "lease-returned, drained or start-timeout."
+            ),
+            show_default=False,
+        ),
+    ] = None,
+    files: Files = None,
+    policy: Annotated[
+        str | None, Option(metavar="NAME", help="Default: the files' one policy, else the built-in.")
+    ] = None,
+    queue: Annotated[str | None, Option(metavar="NAME", help="Use this queue's policies and limits.")] = None,
+    memory: Memory = None,
+    time_limit: TimeLimit = None,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Show what a policy would do with a series of failures. Needs no server."""
+    from mulligan.cli import flags, foreseeing
+
+    fields = flags.given(
+        retryPolicy=policy, queue=queue, resources=flags.given(memory=memory), timeLimit=time_limit
+    )
+    foreseeing.explain(files or [], failures or [], fields, as_json=as_json)
+
+
+@app.command(epilog=examples("simulate"))
+def simulate(
+    trace: Annotated[str, Argument(metavar="TRACE", help="A CSV trace, or a trace file of Nextflow.")],
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw it, as PNG, SVG or PDF.")] = None,
+    requested: Annotated[
+        str | None, Option(metavar="SIZE", help="The request of a Nextflow task that has none.")
+    ] = None,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Replay a trace with learned memory, beside the sizes as requested. Needs no server."""
+    from mulligan.cli import foreseeing
+
+    foreseeing.simulate(trace, requested, plot, as_json=as_json)
