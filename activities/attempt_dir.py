@@ -6,6 +6,7 @@ uses the standard library alone.
 
 import json
 import os
+import stat
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -44,6 +45,8 @@ class Result(TypedDict):
     message: str | None
     started_at: float | None
     finished_at: float
+    # The job's result file holds one of the secrets that it was given.
+    leaks_secret: NotRequired[bool]
 
 
 def _draft(path: Path) -> Path:
@@ -84,6 +87,20 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
         return None
+
+
+def read_jobs_file(path: Path, most: int) -> bytes:
+    """The job made it, and may have fewer rights than we do. So no link is followed."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        return b""
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise OSError(0, "it is not a plain file")
+        return os.read(descriptor, most)
+    finally:
+        os.close(descriptor)
 
 
 class AttemptDir:

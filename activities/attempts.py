@@ -266,8 +266,9 @@ class AttemptActivities:
         message = f"Another agent has taken over the name {order.node}."
         if not order.is_repeat:
             return without_result(Ending.RETURNED, message)
-        # The attempt may run on under the former agent until its lease ends.
-        safe_at = time.monotonic() + order.lost_after
+        # The attempt may run on under the former agent until its lease ends. For one that has no
+        # lease, giving its node's name to another machine is as good as deleting the node.
+        safe_at = time.monotonic() + order.node_lost_after
         while await self._heard(order) < safe_at:
             await asyncio.sleep(heartbeat_interval(order.node_lost_after))
         return without_result(Ending.LOST, message)

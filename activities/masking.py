@@ -1,5 +1,6 @@
 """Keeps secrets out of a stream that arrives in pieces. The supervisor imports this module."""
 
+import json
 import os
 import re
 from collections.abc import Iterable
@@ -9,13 +10,22 @@ MASK = b"***"
 _SHORTEST_MASKED = 4
 
 
-def maskable(secrets: Iterable[str]) -> list[str]:
+def _maskable(secrets: Iterable[str]) -> list[str]:
     return [each for each in secrets if len(each) >= _SHORTEST_MASKED]
+
+
+def shows_any(secrets: Iterable[str], document: bytes) -> bool:
+    """As it is, or as JSON writes it."""
+    return any(
+        os.fsencode(form) in document
+        for secret in _maskable(secrets)
+        for form in (secret, json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1])
+    )
 
 
 class Masker:
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._secrets = sorted(map(os.fsencode, maskable(secrets)), key=len, reverse=True)
+        self._secrets = sorted(map(os.fsencode, _maskable(secrets)), key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._secrets))) if self._secrets else None
         self._held = b""
 

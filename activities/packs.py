@@ -36,7 +36,7 @@ class Packs:
             folder = self._dirs.attempt(each.id)
             try:
                 if not has_begun(folder):
-                    if (ending := _reason_to_stop(pack)) is not Ending.EXITED or room <= 0:
+                    if (ending := _reason_to_stop(pack, outcomes)) is not Ending.EXITED or room <= 0:
                         break
                     _share_lease_and_stop(folder, pack)
                     self._processes.start(each, folder)
@@ -50,8 +50,9 @@ class Packs:
         return pack_outcome(ending, outcomes, message)
 
 
-def _reason_to_stop(pack: AttemptDir) -> Ending:
-    if time.monotonic() >= (read_json(pack.lease) or 0):
+def _reason_to_stop(pack: AttemptDir, so_far: list[Outcome]) -> Ending:
+    """A supervisor also counts the machine's sleep, so it may have seen the lease end before we do."""
+    if time.monotonic() >= (read_json(pack.lease) or 0) or (so_far and so_far[-1].ending is Ending.LOST):
         return Ending.LOST
     return Ending(read_json(pack.stop) or Ending.EXITED)
 

@@ -1,18 +1,14 @@
 """Runs one attempt as a supervised process, and reads how it ended."""
 
-from contextlib import suppress
-
 from temporalio.client import Client
 
 from mulligan.activities import calls
-from mulligan.activities.attempt_dir import AttemptDir, Result, read_json, write_json
+from mulligan.activities.attempt_dir import AttemptDir, Result, read_jobs_file, read_json, write_json
 from mulligan.activities.launching import launch_for
-from mulligan.activities.masking import maskable
-from mulligan.activities.node_rules import RefusalError
 from mulligan.activities.node_setup import NodeSetup
-from mulligan.activities.result_file import with_value_in
 from mulligan.activities.supervision import Nursery, is_supervised, supervisor_exit
 from mulligan.engine.job.orders import Order, Outcome, without_result
+from mulligan.engine.job.result import MOST_RESULT_BYTES, with_result, with_unreadable_result
 from mulligan.engine.model import moment
 from mulligan.engine.retry.failure import Ending, categorize
 from mulligan.engine.spec.config import Config
@@ -62,7 +58,11 @@ class Processes:
         )
         if not outcome.succeeded or order.id.rank:
             return outcome
-        secrets: dict[str, str] = {}
-        with suppress(OSError, RefusalError):
-            secrets = self._setup.rules().secrets_for(order)
-        return with_value_in(folder.value, outcome, maskable(secrets.values()))
+        if result.get("leaks_secret"):
+            return with_unreadable_result(outcome, "it holds one of the job's secrets")
+        try:
+            return with_result(outcome, read_jobs_file(folder.value, MOST_RESULT_BYTES + 1))
+        except OSError as error:
+            return with_unreadable_result(
+                outcome, "it is a link" if folder.value.is_symlink() else str(error.strerror)
+            )

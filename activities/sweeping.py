@@ -40,8 +40,16 @@ async def keep_sweeping(client: Client, setup: NodeSetup) -> NoReturn:
 
 async def sweep(client: Client, dirs: NodeDirs, rules: NodeRules) -> None:
     for job in await asyncio.to_thread(lambda: list(_expired(dirs, rules))):
-        if not any(dirs.live.glob(f"{job.name}-*")) and not await calls.is_open(client, owner_of(job)):
+        if not any(dirs.live.glob(f"{job.name}-*")) and not await _is_needed(client, owner_of(job)):
             await asyncio.to_thread(_remove, job)
+
+
+async def _is_needed(client: Client, job: str) -> bool:
+    """A packed index has no workflow, and its folder is its pack's journal. So its array answers for it."""
+    array, _, index = job.rpartition(".")
+    return await calls.is_open(client, job) or bool(
+        array and index.isdecimal() and await calls.is_open(client, array)
+    )
 
 
 def _expired(dirs: NodeDirs, rules: NodeRules) -> Iterator[Path]:

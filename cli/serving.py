@@ -130,6 +130,11 @@ async def node(
     if shared_dir and not shared_dir.is_dir():
         raise InputError(f"--shared-dir: {shared_dir} is not a folder. Mount or make it first.")
     own, user = Inheritance.of_this_process(), None if run_as is None else JobUser.named(run_as)
+    for name, secret in rules.secrets.items():
+        if user and secret.file and user.can_read(Path(secret.file)):
+            raise InputError(
+                f"--run-as: {user.account.pw_name} can read the secret {name}. Run `chmod 600` on its file."
+            )
     parent = None if wants_watchdog(own.env) else cgroup_parent()
     async with pool_named(pool) as client:
         setup = NodeSetup(

@@ -1,6 +1,7 @@
 """The node agent: it keeps a node in its pool, and runs the attempts that are granted to it."""
 
 import os
+import stat
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
@@ -63,6 +64,10 @@ def _make_root(setup: NodeSetup) -> None:
     if setup.user:
         os.umask(0o066)
     setup.dirs.root.mkdir(parents=True, exist_ok=True)
+    if setup.user and not setup.dirs.root.stat().st_mode & stat.S_IXOTH:
+        # Until now the root's own mode was all that kept these private.
+        for path in (*setup.dirs.root.glob("*"), *setup.dirs.root.glob("jobs/*/*")):
+            path.chmod(0o711 if path.name == "jobs" else path.stat().st_mode & 0o700)
     setup.dirs.root.chmod(0o711 if setup.user else 0o700)
     for folder in (setup.dirs.root, setup.dirs.shared and setup.dirs.shared.parent):
         if setup.user and folder and not setup.user.can_enter(folder):

@@ -1,7 +1,6 @@
 """The small JSON value that a job may leave for its caller."""
 
 import json
-from collections.abc import Iterable
 
 from pydantic import JsonValue
 from pydantic_core import from_json
@@ -14,15 +13,12 @@ INVALID_RESULT = "invalid-result"
 _MOST_DEPTH = 50
 
 
-def with_result(outcome: Outcome, content: bytes, secrets: Iterable[str] = ()) -> Outcome:
+def with_result(outcome: Outcome, content: bytes) -> Outcome:
     """A result that cannot be read fails the attempt, or the caller would take it for none."""
     try:
-        value = _parsed(content)
+        return outcome.but(result=_parsed(content))
     except ValueError as error:
         return with_unreadable_result(outcome, str(error))
-    if any(json.dumps(secret)[1:-1] in json.dumps(value) for secret in secrets):
-        return with_unreadable_result(outcome, "it holds one of the job's secrets")
-    return outcome.but(result=value)
 
 
 def with_unreadable_result(outcome: Outcome, cause: str) -> Outcome:

@@ -75,7 +75,12 @@ async def test_a_secret_reaches_only_the_job_that_names_it_and_never_temporal(st
     other = await client.logs((await client.run(Job("env; cat /proc/$PPID/environ"))).id)
     assert "PATH=" in other and TOKEN not in other
     with pytest.raises(JobFailedError, match="holds one of the job's secrets"):
-        await client.run(Job('echo "[\\"$B\\"]" > $MULLIGAN_RESULT_FILE', secrets=secrets))
+        await client.run(
+            Job(
+                f'echo "[\\"$B\\"]" > $MULLIGAN_RESULT_FILE; echo rotated > {stack.folder}/password',
+                secrets=secrets,
+            )
+        )
     with pytest.raises(JobFailedError, match=r"unschedulable.*secret/other"):
         await client.run(Job("true", secrets={"A": "other"}))
     stored = b"".join(path.read_bytes() for path in stack.home.glob("temporal.db*"))
@@ -94,10 +99,13 @@ async def test_a_job_run_as_another_user_has_its_folders_and_nothing_of_the_agen
             flags = "node", "--name", "dropped", "--label", "user=nobody", "--run-as", "nobody"
             assert "cannot reach" in host(*flags, status=2).stderr
             Path(folder).chmod(0o755)
+            (Path(folder) / "open").write_text("readable by all")
+            assert "can read the secret" in host(*flags, "--secret", "s=file:open", status=2).stderr
+            (earlier := host.home / "nodes/default/dropped/jobs/earlier/1").mkdir(parents=True)
+            (earlier / "log").write_text("from before --run-as")
+            earlier.parents[2].chmod(0o700)
             host.start(*flags, until_said="Ready")
-            out_of_reach = (
-                f"{stack.home}/key ../log ../started.json ../../../../agent.json /proc/$PPID/environ"
-            )
+            out_of_reach = f"{stack.home}/key {earlier}/log ../log ../started.json ../../../../agent.json /proc/$PPID/environ"
             script = f'touch x "$MULLIGAN_CHECKPOINT_DIR/x" && for f in {out_of_reach}; do ! cat $f || exit 1; done && echo "\\"$(id -un) $USER $CLOUD_KEY\\"" > $MULLIGAN_RESULT_FILE'
             assert (
                 await client.run(Job(script, node_selector={"user": "nobody"}))

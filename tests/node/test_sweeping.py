@@ -33,7 +33,7 @@ async def test_scratch_goes_after_a_day_and_logs_a_month_after_the_job_has_ended
         return attempt
 
     async def is_open(_, job):
-        return job == "still/open"
+        return job in ("still/open", "array")
 
     monkeypatch.setattr(calls, "is_open", is_open)
     attempts = [
@@ -41,6 +41,7 @@ async def test_scratch_goes_after_a_day_and_logs_a_month_after_the_job_has_ended
         attempt_of("week", 7),
         attempt_of("old", 31),
         attempt_of("still/open", 31),
+        attempt_of("array.7", 31),
         attempt_of("running", 31, has_ended=False),
     ]
     await sweep(None, dirs, NodeRules())
@@ -55,6 +56,7 @@ async def test_scratch_goes_after_a_day_and_logs_a_month_after_the_job_has_ended
         (True, True, True),
         (False, True, True),
         (False, False, False),
+        (False, True, True),
         (False, True, True),
         (True, True, True),
     ]

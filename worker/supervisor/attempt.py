@@ -3,11 +3,21 @@
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mulligan.activities.attempt_dir import AttemptDir, Launch, Result, read_json, reserve, write_json
+from mulligan.activities.attempt_dir import (
+    AttemptDir,
+    Launch,
+    Result,
+    read_jobs_file,
+    read_json,
+    reserve,
+    write_json,
+)
 from mulligan.activities.log_files import LogWriter
+from mulligan.activities.masking import shows_any
 from mulligan.worker.supervisor.cgroups import Cgroup
 from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
 from mulligan.worker.supervisor.lease import Lease
@@ -16,6 +26,7 @@ from mulligan.worker.supervisor.watchdog import Watchdog
 
 # Enough for the end of standard error, were every byte of it an escape.
 _RESULT_BYTES = 28 << 10
+_MOST_SEARCHED = 1 << 20
 _MESSAGES = {"lease-expired": "The node lost touch with Temporal, and killed the attempt."}
 
 
@@ -94,6 +105,10 @@ def _run(folder: AttemptDir, launch: Launch, limit: Limit, log: LogWriter) -> Re
     result["exit_code"], result["enforcement"], result["started_at"] = watch.exit_code, limit.name, started_at
     result["peak_memory"] = min(peak, launch["memory"]) if limit.kills_at_limit else peak
     result["stderr_tail"] = watch.stderr_tail.decode(errors="replace")
+    if watch.secrets:
+        # The agent could not tell: a secret may have been rotated since.
+        with suppress(OSError):
+            result["leaks_secret"] = shows_any(watch.secrets, read_jobs_file(folder.value, _MOST_SEARCHED))
     return result
 
 

@@ -49,8 +49,8 @@ class Watch:
         self._folder, self._launch, self._limit, self._log = folder, launch, limit, log
         self._stderr = pipes[1]
         self._lease = Lease(folder, counts_sleep=launch.get("lease_counts_sleep", True))
-        secrets = [launch["env"][name] for name in launch.get("secret_names", ())]
-        self._maskers = {pipe: Masker(secrets) for pipe in pipes}
+        self.secrets = [launch["env"][name] for name in launch.get("secret_names", ())]
+        self._maskers = {pipe: Masker(self.secrets) for pipe in pipes}
         self._commands = list(launch["commands"])
         self.ending: str | None = None
         self.exit_code: int | None = None
