@@ -46,6 +46,7 @@ def test_an_agent_that_is_killed_and_restarted_attaches_to_its_job(machine, tmp_
         }
     )
     pid_in(tmp_path / "pid")
+    assert "anyone who can reach" in agent.said()
     assert "already has a node named a" in machine("other")("node", "--name", "a", status=2).stderr
     agent.kill()
     agent.wait()
@@ -97,7 +98,7 @@ def test_a_frozen_node_kills_its_attempt_before_the_job_runs_elsewhere(machine, 
 def test_a_healthy_node_and_a_long_attempt_outlast_their_heartbeat_timeouts(machine, address):
     user = machine("user")
     user("apply", "-f", user.file("{kind: Settings, nodeLostAfter: 12s}"))
-    agent = machine("host").start("node", "--name", "a", until_said="Ready")
+    agent = machine("host").start("node", "--name", "a", "--allow-unsigned", until_said="Ready")
     [job] = user.json("run", "--", "sleep", "20")["jobs"]
 
     async def calls():

@@ -34,6 +34,7 @@ async def test_every_kind_of_history_replays(release):
         kinds.add(history.events[0].workflow_execution_started_event_attributes.workflow_type.name)
         await replayer.replay_workflow(history)
     assert kinds >= {f"{kind}Workflow" for kind in ("Job", "Array", "Pool", "Round", "Node", "Config", "Log")}
+    assert ("RollCallWorkflow" in kinds) == (release.name != "0.1.0")
 
 
 def test_the_pools_snapshot_opens_whole(release):
