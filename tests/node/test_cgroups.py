@@ -1,5 +1,7 @@
 """Finding and preparing cgroups. The v2 tests use plain files that stand in for the kernel's."""
 
+import shutil
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -45,6 +47,31 @@ def test_under_v2_a_strangers_process_is_never_moved(scope):
     with pytest.raises(PermissionError):
         delegate(scope, [13])
     assert not (scope / "mulligan-agent").exists()
+
+
+@pytest.mark.parametrize(
+    ("unit", "systemctl", "is_taken"),
+    [
+        ("user@7.service/a.scope", '[ "$1" = --user ] && echo LoadState=loaded Delegate=no', False),
+        ("system.slice/a.service", '[ "$1" = --system ] && echo LoadState=loaded Delegate=no', False),
+        ("system.slice/a.service", "echo LoadState=loaded Delegate=yes", True),
+        ("system.slice/docker-1.scope", "echo LoadState=not-found Delegate=no", True),
+        ("system.slice/docker-1.scope", None, True),
+    ],
+)
+def test_under_v2_a_unit_that_systemd_has_not_delegated_is_left_alone(
+    scope, monkeypatch, unit, systemctl, is_taken
+):
+    (cgroup := scope / unit).mkdir(parents=True)
+    for file in scope.glob("cgroup.*"):
+        shutil.copy(file, cgroup)
+    if systemctl:
+        (scope / "systemctl").write_text(f"#!/bin/sh\n{systemctl}")
+        (scope / "systemctl").chmod(0o755)
+    monkeypatch.setenv("PATH", str(scope))
+    with nullcontext() if is_taken else pytest.raises(PermissionError):
+        delegate(cgroup, [12])
+    assert (cgroup / "mulligan-agent").exists() == is_taken
 
 
 def test_under_v2_the_counters_are_read_without_page_cache(scope):

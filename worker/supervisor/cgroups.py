@@ -1,6 +1,7 @@
 """Memory limits that the kernel enforces, in cgroups made beneath the agent's own."""
 
 import os
+import subprocess
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -85,15 +86,27 @@ def own_memory_cgroup(memberships: str, mounts: str) -> Path | None:
     return None
 
 
+def _is_kept_by_systemd(cgroup: Path) -> bool:
+    """A user can write to their undelegated units, but systemd strips the limits there when it reloads."""
+    if cgroup.suffix not in (".scope", ".service"):
+        return False
+    manager = "--user" if any(each.match("user@*.service") for each in cgroup.parents) else "--system"
+    ask = ["systemctl", manager, "show", "--property=LoadState,Delegate", "--", cgroup.name]
+    try:
+        answer = subprocess.run(ask, capture_output=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return {b"LoadState=loaded", b"Delegate=no"} <= set(answer.split())
+
+
 def delegate(cgroup: Path, ours: Collection[int]) -> Path:
     """A v2 cgroup cannot both hold processes and limit children, so ours step down into a leaf."""
     if cgroup.name == _AGENT_LEAF:
         cgroup = cgroup.parent
     if "memory" not in (cgroup / "cgroup.subtree_control").read_text().split():
         members = [int(pid) for pid in (cgroup / "cgroup.procs").read_text().split()]
-        if "memory" not in (cgroup / "cgroup.controllers").read_text().split() or not set(members) <= set(
-            ours
-        ):
+        has_memory = "memory" in (cgroup / "cgroup.controllers").read_text().split()
+        if not has_memory or not set(members) <= set(ours) or _is_kept_by_systemd(cgroup):
             raise PermissionError(f"{cgroup} is not delegated to us")
         (cgroup / _AGENT_LEAF).mkdir(exist_ok=True)
         for pid in members:
