@@ -5,7 +5,7 @@ SOURCES := $(sort $(shell find engine activities workflows client worker testing
 # Every attempt and command starts Python, which would otherwise compile our modules each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install check test demo bench chaos
+.PHONY: install check test test-cgroup2 demo bench chaos
 
 # A strict editable install links each file, so it is made again when the list of files changes.
 install: .venv/dependencies
@@ -27,6 +27,12 @@ check: install
 
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+# Boots Debian's kernel under QEMU, with this machine's systemd. It needs Debian on x86-64, with
+# qemu-system-x86, busybox-static, cpio, systemd, dbus-user-session and procps.
+test-cgroup2: install
+	$(BIN)/python -m compileall -q build
+	$(BIN)/pytest --verbose --capture no --timeout 1800 tests/cgroup2/check_*.py
 
 demo: install
 	$(BIN)/python examples/demo.py

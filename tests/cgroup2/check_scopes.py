@@ -1,0 +1,31 @@
+"""What an unprivileged user gets from a login session."""
+
+import sys
+
+SCOPE = ["systemd-run", "--quiet", "--user", "--scope", "-p", "Delegate=yes"]
+PREPARE = "from mulligan.worker.machine import cgroup_parent; parent = cgroup_parent()"
+FIND = [sys.executable, "-c", f"{PREPARE}; print(parent)"]
+
+
+def test_a_delegated_scope_has_cgroups(guest):
+    assert guest.as_user(*SCOPE, "--unit=ours", *FIND).endswith("/user@1000.service/app.slice/ours.scope")
+
+
+def test_a_login_session_has_the_watchdog(guest):
+    assert guest.as_user(*FIND) == "None"
+
+
+def test_a_scope_that_is_writable_but_not_delegated_has_the_watchdog(guest):
+    assert guest.as_user("systemd-run", "--quiet", "--user", "--scope", *FIND) == "None"
+
+
+def test_a_scope_that_is_shared_with_a_stranger_has_the_watchdog(guest):
+    assert guest.as_user(*SCOPE, "sh", "-c", '"$@"; exit', "stranger", *FIND) == "None"
+
+
+def test_the_supervisors_cgroup_cases_pass_in_a_delegated_scope(guest):
+    run = f"{PREPARE}; import pytest; raise SystemExit(pytest.main())"
+    options = ["-q", "-p", "no:cacheprovider", "-k", "cgroup", "tests/node/test_supervisor.py"]
+    output = guest.as_user(*SCOPE, sys.executable, "-c", run, *options)
+    print(summary := output.splitlines()[-1])
+    assert "passed" in summary and "skipped" not in summary

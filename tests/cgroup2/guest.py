@@ -1,0 +1,67 @@
+"""An emulated machine with systemd and cgroup v2. It reads a few of the host's folders, and reaches one port."""
+
+import shlex
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from cgroup2.image import initramfs
+
+ROOT = Path(__file__).parents[2]
+TEMPORAL_ADDRESS = "10.0.2.100:7233"
+_END = "the command ended with"
+
+
+class Guest:
+    def __init__(self, qemu, console):
+        self._qemu, self._console = qemu, console
+
+    def __call__(self, command):
+        """Runs a shell command as root, and returns what it printed."""
+        self._qemu.stdin.write(f"sh -ec {shlex.quote(command)} </dev/null; printf '\\n{_END} %s\\n' $?\n")
+        self._qemu.stdin.flush()
+        output = ""
+        while not (line := self._qemu.stdout.readline()).startswith(_END):
+            assert line, f"The guest has stopped.\n{self._console.read_text(errors='replace')}"
+            output += line
+        assert line.split()[-1] == "0", f"{command}\n{output}"
+        return output.strip()
+
+    def until(self, command):
+        """It looks seldom, since each look takes the one slow CPU from what it waits for."""
+        return self(f"timeout 540 sh -c {shlex.quote(f'until {command}; do sleep 2; done')}")
+
+    def as_user(self, *words):
+        """In a login session of the unprivileged user."""
+        return self(f"cd {shlex.quote(str(ROOT))}; runuser -u mulligan -- {shlex.join(map(str, words))}")
+
+
+def _shares():
+    wanted = {Path("/usr"), Path(sys.base_prefix), Path(sys.prefix), ROOT}
+    return sorted(each for each in wanted if not wanted & set(each.parents))
+
+
+@contextmanager
+def booted(folder, kernel, temporal_address):
+    shares, console = _shares(), folder / "console.log"
+    forward = f"guestfwd=tcp:{TEMPORAL_ADDRESS}-cmd:busybox nc {temporal_address.replace(':', ' ')}"
+    command = [
+        "qemu-system-x86_64", "-accel", "tcg", "-smp", "1", "-m", "2G",
+        "-nodefaults", "-no-reboot", "-display", "none", "-serial", f"file:{console}",
+        "-kernel", *kernel.glob("boot/vmlinuz-*"), "-initrd", initramfs(folder, kernel, shares),
+        "-append", "console=ttyS0 panic=-1 quiet systemd.journald.forward_to_console",
+        "-nic", f"user,model=virtio-net-pci,restrict=on,{forward}",
+        "-chardev", "stdio,id=shell", "-device", "virtio-serial", "-device", "virtserialport,chardev=shell",
+    ]  # fmt: skip
+    for number, path in enumerate(shares):
+        command += ["-virtfs", f"local,path={path},mount_tag=share{number},security_model=none,readonly=on"]
+    for disk in (folder / "files.img", folder / "swap.img"):
+        with disk.open("wb") as sparse:
+            sparse.truncate(256 << 20)
+        command += ["-drive", f"file={disk},format=raw,if=virtio"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as qemu:
+        try:
+            yield Guest(qemu, console)
+        finally:
+            qemu.kill()
