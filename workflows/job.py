@@ -110,8 +110,11 @@ class JobWorkflow:
             if job.phase is Phase.RUNNING:
                 await self._run_attempt()
             elif job.has_news:
+                # A job that is always handed its grant would never wait, and so never continue as new.
                 if grant := await post(
-                    self._pool, job.statement(workflow.time()), awaits_grant=job.has_just_asked
+                    self._pool,
+                    job.statement(workflow.time()),
+                    awaits_grant=job.has_just_asked and not history_is_long(),
                 ):
                     job.hear(grant, workflow.time())
             elif job.phase is Phase.ENDED and unreported:

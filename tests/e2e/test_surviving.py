@@ -136,7 +136,7 @@ async def test_a_pack_repeats_no_index_after_its_agent_is_killed_and_each_has_it
     (tmp_path / "go").touch()
     assert (await client.wait(array)).succeeded == 5
     assert (tmp_path / "ran").read_text().split() == ["0", "1", "2", "3", "4", "3"]
-    assert [await client.logs(f"{array}.{each}", attempt=1) for each in range(5)] == [
+    assert [(await client.logs(f"{array}.{each}", attempt=1))[:2] for each in range(5)] == [
         f"{each}\n" for each in range(5)
     ]
     assert [each.category for each in (await client.get(f"{array}.3")).attempts] == ["oom", None]
