@@ -17,11 +17,16 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class Outbox(Generic[M]):
-    """Per recipient, it sends at once when idle and then at most once an interval."""
+    """Per recipient, it sends once an interval, and may be one signal ahead of that pace.
+
+    So a lone short job does not wait between its ask and its last word.
+    """
 
     def __init__(self, send: Callable[[str, list[M]], Awaitable[object]]) -> None:
         self._send = send
         self._waiting: dict[str, list[tuple[M, asyncio.Future[None]]]] = {}
+        # When each recipient's signals so far will have been paid for.
+        self._paid_at: dict[str, float] = {}
         self._senders: set[asyncio.Task[None]] = set()
 
     async def post(self, recipient: str, message: M) -> None:
@@ -37,8 +42,10 @@ class Outbox(Generic[M]):
 
     async def _send_all(self, recipient: str) -> None:
         waiting, clock = self._waiting[recipient], asyncio.get_running_loop().time
+        self._paid_at = {name: time for name, time in self._paid_at.items() if time > clock()}
         while waiting:
-            next_at = clock() + SIGNAL_INTERVAL
+            next_at = max(self._paid_at.get(recipient, 0), clock())
+            self._paid_at[recipient] = next_at + SIGNAL_INTERVAL
             messages = first_batch((message for message, _ in waiting), _MOST_MESSAGES)
             failure = None
             try:
