@@ -117,5 +117,5 @@ class AttemptDir:
         # The job's own.
         self.scratch = path / "work"
         self.value = path / "out" / "result.json"
-        # A FIFO that the supervisor holds open for as long as it lives.
+        # A FIFO that the supervisor holds open until it dies or has recorded the end.
         self.alive = path / "alive"

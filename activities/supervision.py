@@ -15,14 +15,14 @@ _KEPT_VARIABLES = ("PYTHON", "LANG", "LC_", "LD_LIBRARY_PATH", "HOME")
 
 
 class Nursery:
-    """The process that forks a node's supervisors. They outlive it, as they do the agent."""
+    """The process that provides a node's supervisors. They outlive it, as they do the agent."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._start()
 
     def start_supervisor(self, folder: AttemptDir) -> None:
-        """The FIFO is open before the fork, so the supervisor is never alive without showing it."""
+        """The FIFO is open from here on, so the supervisor is never alive without showing it."""
         if self._process.poll() is not None:
             self.close()
             self._start()

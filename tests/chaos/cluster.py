@@ -99,7 +99,7 @@ class Cluster:
         self.key.write_text(os.urandom(16).hex())
 
     def supervisors(self, node=""):
-        """A supervisor is a fork of its node's nursery, whose standard input is still a socket."""
+        """Those that have an attempt. A supervisor is a fork of its node's nursery, whose standard input is still a socket."""
         found, root = [], f"{self.folder}/node-{node}"
         for each in psutil.process_iter(["cmdline"]):
             if (
@@ -107,7 +107,10 @@ class Cluster:
                 and "mulligan.worker.supervisor" in each.info["cmdline"]
             ):
                 with suppress(OSError):
-                    if Path(f"/proc/{each.pid}/fd/0").readlink() == Path(os.devnull):
+                    files = {fd.name: fd.readlink() for fd in Path(f"/proc/{each.pid}/fd").iterdir()}
+                    if files.get("0") == Path(os.devnull) and "alive" in {
+                        file.name for file in files.values()
+                    }:
                         found.append(each)
         return found
 

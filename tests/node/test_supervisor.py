@@ -19,8 +19,8 @@ from mulligan.activities.log_files import read_log
 from mulligan.activities.masking import Masker
 from mulligan.activities.supervision import Nursery, is_supervised
 from mulligan.engine.spec.job import argv
+from mulligan.worker.machine import cgroup_parent
 from mulligan.worker.supervisor import lease
-from mulligan.worker.supervisor.cgroups import find_cgroup_parent
 from support.program import hog
 from support.specs import MI
 from support.waiting import is_alive, pid_in, until
@@ -63,10 +63,10 @@ def nursery(tmp_path_factory):
 
 @pytest.fixture(params=["cgroup", "watchdog"])
 def attempt(request, tmp_path, nursery):
-    parent = find_cgroup_parent([]) if request.param == "cgroup" else None
+    parent = cgroup_parent() if request.param == "cgroup" else None
     if request.param == "cgroup" and not parent:
         pytest.skip("no cgroup can be made here")
-    return Attempt(tmp_path, parent and str(parent), nursery)
+    return Attempt(tmp_path, parent, nursery)
 
 
 def test_a_job_over_its_limit_is_an_oom_whatever_its_exit_code(attempt):
@@ -201,6 +201,39 @@ def test_the_kernel_kills_the_command_with_its_supervisor(attempt):
     os.kill(psutil.Process(pid).ppid(), signal.SIGKILL)
     until(lambda: not (is_alive(pid) or is_alive(child) or is_supervised(attempt.folder)))
     assert attempt.start("true").ending() == ("lease-expired", None)
+
+
+def test_a_job_that_is_signalled_along_with_its_supervisor_was_drained(attempt):
+    attempt.start("echo $$ > pid; exec sleep 600")
+    command = psutil.Process(pid_in(attempt.path / "pid"))
+    supervisor = command.parent()
+    supervisor.suspend()
+    until(lambda: supervisor.status() == psutil.STATUS_STOPPED)
+    supervisor.terminate()
+    command.terminate()
+    until(lambda: not is_alive(command.pid))
+    supervisor.resume()
+    assert attempt.ending() == ("drained", 143)
+
+
+def test_a_supervisor_carries_nothing_over_to_its_next_attempt_and_leaves_when_idle(attempt):
+    files_by_supervisor = {}
+    for number in range(12):
+        (path := attempt.path / str(number)).mkdir()
+        each = Attempt(path, attempt.cgroup_parent, attempt.nursery)
+        if number % 3 == 1:
+            assert each.start(hog(100), "true").ending()[0] == "oom"
+            continue
+        look = "ls /proc/$(cut -d' ' -f4 /proc/$$/stat)/fd | wc -l; cut -d' ' -f4 /proc/$$/stat"
+        result = each.start(look).result()
+        assert (result["ending"], result["exit_code"]) == ("exited", 0)
+        assert result["peak_memory"] < 20 * MI
+        files, supervisor = map(int, (path / "log").read_text().split())
+        files_by_supervisor.setdefault(supervisor, []).append(files)
+    assert max(map(len, files_by_supervisor.values())) > 1
+    # The gate's socket may or may not be closed yet when the command looks.
+    assert all(max(files) - min(files) <= 1 for files in files_by_supervisor.values())
+    until(lambda: not any(map(is_alive, files_by_supervisor)))
 
 
 def test_recovery_leaves_alone_a_process_that_has_been_given_the_commands_pid(attempt):

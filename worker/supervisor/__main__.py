@@ -1,46 +1,97 @@
-"""A node's nursery: it forks a supervisor for each folder that its agent sends, and ends with the agent.
+"""A node's nursery: it finds a supervisor for each folder that its agent sends, and ends with the agent.
 
-A fork costs a few milliseconds, where starting Python costs most of what a short job does.
+Starting Python costs more than most short jobs do, and so do the page faults after a fork. So supervisors
+are forks of this process, and one that has finished takes the next attempt if that comes soon.
 """
 
 import gc
 import os
+import select
 import signal
 import socket
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 from mulligan.activities.attempt_dir import REQUEST_BYTES, AttemptDir, write_json
 from mulligan.worker.supervisor.attempt import supervise
 
+_IDLE_SECONDS = 1.0
+_MOST_IDLE = 32
 
-def _become_supervisor(folder: AttemptDir) -> None:
+# A folder's path, and its FIFO.
+Request = tuple[bytes, int]
+
+
+def _receive(sender: socket.socket) -> Request | None:
+    path, alive, _, _ = socket.recv_fds(sender, REQUEST_BYTES, 1, socket.MSG_WAITALL)
+    return (path, alive[0]) if len(path) == REQUEST_BYTES else None
+
+
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _be_supervisor(request: Request | None, offering: socket.socket) -> None:
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    try:
-        write_json(folder.result, supervise(folder))
-    except Exception:
-        with folder.errors.open("a") as errors:
-            traceback.print_exc(file=errors)
+    while request:
+        folder = AttemptDir(Path(os.fsdecode(request[0].rstrip(b"\0"))))
+        try:
+            write_json(folder.result, supervise(folder))
+        except Exception:
+            with folder.errors.open("a") as errors:
+                traceback.print_exc(file=errors)
+            return
+        # A process that got away would be charged to the next attempt.
+        if _has_children():
+            return
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                socket.send_fds(offering, [b"."], [theirs.fileno()])
+            os.close(request[1])
+            request = _receive(ours)
+
+
+def _hand_over(request: Request, idle: list[socket.socket]) -> bool:
+    while idle:
+        with idle.pop() as supervisor, suppress(OSError):
+            socket.send_fds(supervisor, [request[0]], [request[1]])
+            return True
+    return False
 
 
 def main() -> None:
-    agent = socket.socket(fileno=sys.stdin.fileno())
+    agent, (offers, offering) = socket.socket(fileno=sys.stdin.fileno()), socket.socketpair()
+    idle: list[socket.socket] = []
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     # A collection in a child would copy every page that it looked at.
     gc.freeze()
     while True:
-        request, alive, _, _ = socket.recv_fds(agent, REQUEST_BYTES, 1, socket.MSG_WAITALL)
-        if len(request) < REQUEST_BYTES:
-            return
-        if not os.fork():
-            try:
-                _become_supervisor(AttemptDir(Path(os.fsdecode(request.rstrip(b"\0")))))
-            finally:
-                os._exit(0)
-        os.close(*alive)
+        ready = select.select([offers, agent], [], [], _IDLE_SECONDS if idle else None)[0]
+        if offers in ready:
+            idle += [socket.socket(fileno=each) for each in socket.recv_fds(offers, 1, 1)[1]]
+        elif agent in ready:
+            if not (request := _receive(agent)):
+                return
+            if not _hand_over(request, idle) and not os.fork():
+                try:
+                    offers.close()
+                    _be_supervisor(request, offering)
+                finally:
+                    os._exit(0)
+            os.close(request[1])
+        while len(idle) > (_MOST_IDLE if ready else 0):
+            idle.pop(0).close()
 
 
 if __name__ == "__main__":

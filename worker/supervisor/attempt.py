@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -70,13 +70,15 @@ def _clean_up(started: dict[str, Any]) -> Result:
     return result
 
 
-def _run(folder: AttemptDir, launch: Launch, limit: Limit, log: LogWriter) -> Result:
+def _run(folder: AttemptDir, launch: Launch, limit: Limit, log: LogWriter, held: ExitStack) -> Result:
     (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
-    watch = Watch(folder, launch, limit, log, (stdout, stderr))
+    for end in (stdout, stdout_end, stderr, stderr_end):
+        held.callback(os.close, end)
+    watch = held.enter_context(closing(Watch(folder, launch, limit, log, (stdout, stderr))))
     started_at = time.time()
 
     def start(argv: list[str]) -> int:
-        command = GatedCommand(argv, launch, stdout_end, stderr_end)
+        command = GatedCommand(argv, launch, stdout_end, stderr_end, held)
         limit.admit(command.pid)
         cgroup = str(limit.path) if isinstance(limit, Cgroup) else None
         try:
@@ -124,12 +126,11 @@ def supervise(folder: AttemptDir) -> Result:
         return _result(reason)
     try:
         reserve(folder.result, _RESULT_BYTES)
-        log, limit = LogWriter(Path(launch["log_dir"]), launch["log_limit"]), _make_limit(launch)
-        try:
-            return _run(folder, launch, limit, log)
-        finally:
-            _kill_everything(limit)
-            log.close()
+        with ExitStack() as held:
+            log = held.enter_context(closing(LogWriter(Path(launch["log_dir"]), launch["log_limit"])))
+            limit = _make_limit(launch)
+            held.callback(_kill_everything, limit)
+            return _run(folder, launch, limit, log, held)
     except OSError as error:
         return _result(
             "lease-expired" if folder.started.exists() else "lease-returned", f"The node failed: {error}."

@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 
 from mulligan.activities.attempt_dir import Launch
 
@@ -27,9 +28,10 @@ class CannotExecuteError(Exception):
         self.exit_code = 127 if cause.errno == errno.ENOENT else 126
 
 
-def _high_pipe_end() -> int:
-    """The reading end of a pipe that we hold open for life, numbered above what shell scripts use."""
-    reading, _ = os.pipe()
+def _high_pipe_end(held: ExitStack) -> int:
+    """The reading end of a pipe that we hold open, numbered above what shell scripts use."""
+    reading, writing = os.pipe()
+    held.callback(os.close, writing)
     try:
         return fcntl.fcntl(reading, fcntl.F_DUPFD_CLOEXEC, _TRIPWIRE_FROM)
     finally:
@@ -50,7 +52,8 @@ class GatedCommand:
     A process inherits the `ru_maxrss` of the one that forked it, and a shell's is far below Python's.
     """
 
-    def __init__(self, argv: list[str], launch: Launch, stdout: int, stderr: int) -> None:
+    def __init__(self, argv: list[str], launch: Launch, stdout: int, stderr: int, held: ExitStack) -> None:
+        """`held` is closed when the attempt is over."""
         # A shell drops the variables whose names it could not use itself.
         odd = [
             f"{name}={value}"
@@ -64,7 +67,8 @@ class GatedCommand:
         else:
             shell = ["/bin/sh", "-c", _GATE, "mulligan"]
         self._gate, theirs = socket.socketpair()
-        tripwire, uid, gid, groups = _high_pipe_end(), None, None, None
+        held.enter_context(self._gate)
+        tripwire, uid, gid, groups = _high_pipe_end(held), None, None, None
         if user := launch.get("user"):
             uid, gid, *groups = user
         try:

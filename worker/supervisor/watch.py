@@ -58,14 +58,20 @@ class Watch:
         self.stderr_tail = b""
         self._kill_at = float("inf")
         self._told_to_quit = False
-        self._alarm, bell = os.pipe()
+        self._alarm, self._bell = os.pipe()
         self._selector = selectors.DefaultSelector()
         for pipe in (*pipes, self._alarm):
             self._selector.register(pipe, selectors.EVENT_READ)
-        os.set_blocking(bell, False)
-        signal.set_wakeup_fd(bell, warn_on_full_buffer=False)
+        os.set_blocking(self._bell, False)
+        signal.set_wakeup_fd(self._bell, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, self._quit)
+
+    def close(self) -> None:
+        signal.set_wakeup_fd(-1)
+        self._selector.close()
+        os.close(self._alarm)
+        os.close(self._bell)
 
     @property
     def unfinished_init(self) -> int | None:
@@ -83,7 +89,9 @@ class Watch:
             if (self.exit_code, self.ending) == (0, None) and self._commands and not self._limit.ran_out():
                 self.exit_code, command, began, next_look = None, start(self._commands.pop(0)), now, now
             if self.exit_code is not None and self.ending is None:
-                self._end("oom" if self._limit.ran_out() else "exited", grace=0)
+                # A service manager signals the command along with us, and it may die before we look.
+                stopped = "drained" if self._told_to_quit else "exited"
+                self._end("oom" if self._limit.ran_out() else stopped, grace=0)
                 next_look = now
             if now >= next_look:
                 cpu_before = time.process_time()
