@@ -8,12 +8,13 @@ import asyncio
 import json
 from pathlib import Path
 
+import failures
 import peers
 import scale
 
 PARTS = {
     "peers": peers.measure,
-    "massFailure": scale.mass_failure,
+    "massFailure": failures.measure,
     "manyJobs": scale.many_jobs,
     "signalRate": scale.signal_rate,
     "sideBySide": scale.side_by_side,

@@ -1,41 +1,35 @@
 """How Mulligan's costs grow. Each part is one run, and compares figures of that run."""
 
 import asyncio
-import time
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
+import psutil
 import rigs
 from rigs import TRUE, timed
 
-from mulligan.activities.calls import for_each
 from mulligan.client._pool import PoolClient
-from mulligan.engine import names
-from mulligan.engine.pool.rounds import MOST_CASES
-from mulligan.engine.retry.evaluate import Rulebook
-from mulligan.engine.retry.failure import Failure
-from mulligan.engine.retry.plan import Case, Terms
-from mulligan.engine.retry.round import RoundInput
-from mulligan.engine.retry.round import RoundResult as Planned
-from mulligan.engine.scheduling.shape import Shape
-from mulligan.engine.spec.config import Config
 
 MEBIBYTE = 1 << 20
-FAILURES, SHAPES, PLANNED_ALONE = 1_000, 10, 100
 IDLE_SECONDS = 120
 
 
 @asynccontextmanager
 async def peak_memory(rig):
     """Each process's largest resident size meanwhile, in MiB."""
-    peaks = Counter()
+    peaks, [nursery] = Counter(), rig.processes["node default 0"].children()
+    watched = [(name.split()[0], process) for name, process in rig.processes.items()]
+    watched += [("nursery", nursery), ("client", psutil.Process())]
+    fixed = len(watched)
 
     async def sample():
         while True:
-            for name, process in rig.processes.items():
-                peaks[name.split()[0]] = max(peaks[name.split()[0]], process.memory_info().rss // MEBIBYTE)
-            await asyncio.sleep(0.5)
+            for name, process in watched:
+                with suppress(psutil.NoSuchProcess):
+                    peaks[name] = max(peaks[name], process.memory_info().rss // MEBIBYTE)
+            watched[fixed:] = [("supervisor", each) for each in nursery.children()]
+            await asyncio.sleep(1)
 
     sampling = asyncio.create_task(sample())
     try:
@@ -78,7 +72,7 @@ async def signal_rate():
 
     figures = {}
     async with rigs.mulligan() as rig:
-        for rate in (1, 3, 6, 12):
+        for rate in (1, 3, 10, 20, 40):
             run = await loaded(rig, offer(rig, rate))
             figures[f"offered {rate}"] = {
                 "jobsPerSecond": rate * 10 / run["seconds"],
@@ -97,51 +91,6 @@ async def side_by_side():
                 name: used for name, used in (rig.cpu_seconds() - cpu).items() if "worker" in name
             },
         }
-
-
-async def mass_failure():
-    """The real round workflow and probes, given the failures as the pool would give them."""
-
-    def case(number):
-        shape = Shape(resources={"cpu": 1000, "memory": (64 + number % SHAPES) * MEBIBYTE})
-        failure = Failure(category="oom", condition="OOMKilled")
-        return Case(
-            job=f"job-{number}",
-            attempt=1,
-            queue="default",
-            template="t",
-            failure=failure,
-            terms=Terms(shape=shape),
-        )
-
-    async def plan(cases):
-        work = RoundInput(pool="default", rulebook=Rulebook.covering(cases, Config()), cases=tuple(cases))
-        result = await rig.temporal.execute_workflow(
-            names.ROUND_WORKFLOW,
-            work,
-            id=f"round-{time.monotonic_ns()}",
-            task_queue=names.pool_task_queue("default"),
-            result_type=Planned,
-        )
-        assert result.summary.decisions == {"retry": len(cases)}
-        return result.summary
-
-    cases = list(map(case, range(FAILURES)))
-    async with rigs.mulligan() as rig:
-        began = time.perf_counter()
-        rounds = await for_each(
-            (cases[first : first + MOST_CASES] for first in range(0, FAILURES, MOST_CASES)), plan, 1
-        )
-        together = (time.perf_counter() - began) / FAILURES
-        alone = await timed(for_each(([each] for each in cases[:PLANNED_ALONE]), plan, 1)) / PLANNED_ALONE
-    return {
-        "rounds": len(rounds),
-        "mostProbeCalls": max(each.probe_calls for each in rounds),
-        "mostProbedShapes": max(each.probed_shapes for each in rounds),
-        "msPerFailure": together * 1000,
-        "msPerFailureAlone": alone * 1000,
-        "speedUp": alone / together,
-    }
 
 
 async def large_array():
