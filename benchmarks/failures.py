@@ -19,6 +19,7 @@ from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.quantities import MEBIBYTE
 
 FAILURES, SHAPES, PLANNED_ALONE = 1_000, 10, 100
+FAILING = replace(TRUE, command="test $MULLIGAN_ATTEMPT = 2 || exit 75")
 MUTATE = {"resources": {"memory": {"factor": 2}}, "affinity": {"avoidSameNode": True}}
 POLICY = {
     "kind": "RetryPolicy",
@@ -43,9 +44,9 @@ def probing(rounds):
 
 async def of_real_jobs(rig, pool):
     """Two cores cannot fail a thousand processes in one instant, so these spread over many rounds."""
-    client, failing = rig.clients[pool.name], replace(TRUE, command="test $MULLIGAN_ATTEMPT = 2 || exit 75")
+    client = rig.clients[pool.name]
     began = time.perf_counter()
-    ids = await client.submit_many([replace(failing, memory=memory_of(each)) for each in range(FAILURES)])
+    ids = await client.submit_many([replace(FAILING, memory=memory_of(each)) for each in range(FAILURES)])
     records = await for_each(ids, client.wait)
     seconds = time.perf_counter() - began
     assert {(record.state, len(record.attempts)) for record in records} == {("Succeeded", 2)}

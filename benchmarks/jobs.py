@@ -8,6 +8,7 @@ import asyncio
 import json
 from pathlib import Path
 
+import costs
 import failures
 import peers
 import scale
@@ -18,7 +19,8 @@ PARTS = {
     "manyJobs": scale.many_jobs,
     "signalRate": scale.signal_rate,
     "sideBySide": scale.side_by_side,
-    "idle": scale.idle,
+    "costs": costs.per_job,
+    "idle": costs.idle,
     "largeArray": scale.large_array,
 }
 CHARTED = {

@@ -51,7 +51,12 @@ async def of_mulligan():
         figures = await on_temporal(rig)
         # The five single jobs are in this too, which can only raise it.
         figures["poolEventsPerJob"] = (await pool_events(rig) - events) / JOBS
-        return figures | {"arraySeconds": await timed(rig.run(1, replace(TRUE, array=INDICES, pack=PACK)))}
+        array = replace(TRUE, name="array", array=INDICES)
+        return figures | {
+            # It has yet to learn how long one index takes.
+            "autoArraySeconds": await timed(rig.run(1, replace(array, pack="auto"))),
+            "arraySeconds": await timed(rig.run(1, replace(array, pack=PACK))),
+        }
 
 
 async def of_bare():

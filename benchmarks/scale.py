@@ -4,60 +4,56 @@ import asyncio
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 import psutil
 import rigs
 from rigs import TRUE, timed
 
-from mulligan.client._pool import PoolClient
-
 MEBIBYTE = 1 << 20
-IDLE_SECONDS = 120
 
 
 @asynccontextmanager
-async def peak_memory(rig):
-    """Each process's largest resident size meanwhile, in MiB."""
-    peaks, [nursery] = Counter(), rig.processes["node default 0"].children()
+async def memory_samples(rig):
+    """Resident sizes in MiB, once a second. Of the supervisors, the largest."""
+    samples, [nursery] = [], rig.processes["node default 0"].children()
     watched = [(name.split()[0], process) for name, process in rig.processes.items()]
     watched += [("nursery", nursery), ("client", psutil.Process())]
-    fixed = len(watched)
 
     async def sample():
         while True:
-            for name, process in watched:
+            samples.append(sizes := Counter())
+            for name, process in watched + [("supervisor", each) for each in nursery.children()]:
                 with suppress(psutil.NoSuchProcess):
-                    peaks[name] = max(peaks[name], process.memory_info().rss // MEBIBYTE)
-            watched[fixed:] = [("supervisor", each) for each in nursery.children()]
+                    sizes[name] = max(sizes[name], process.memory_info().rss // MEBIBYTE)
             await asyncio.sleep(1)
 
     sampling = asyncio.create_task(sample())
     try:
-        yield peaks
+        yield samples
     finally:
         sampling.cancel()
 
 
+def peaks(samples):
+    return dict(reduce(or_, samples))
+
+
 async def loaded(rig, jobs):
     signals = rig.server_counts("service_requests")["SignalWithStartWorkflowExecution"]
-    async with peak_memory(rig) as peaks:
+    async with memory_samples(rig) as samples:
         seconds = await timed(jobs)
     signals = rig.server_counts("service_requests")["SignalWithStartWorkflowExecution"] - signals
-    return {"seconds": seconds, "poolSignalsPerSecond": signals / seconds, "peakMiB": dict(peaks)}
+    return {"seconds": seconds, "poolSignalsPerSecond": signals / seconds, "peakMiB": peaks(samples)}
 
 
 async def many_jobs():
+    """The 300 run before and after, since the machine's speed drifts."""
     async with rigs.mulligan() as rig:
-        small, actions = await loaded(rig, rig.run(300)), rig.server_counts("action")
-        large = await loaded(rig, rig.run(3_000))
-        actions = rig.server_counts("action") - actions
-    return {
-        "300": small,
-        "3000": large,
-        "timePerJobRatio": large["seconds"] / 10 / small["seconds"],
-        "actionsPerJob": {kind: number / 3_000 for kind, number in actions.items()}
-        | {"all": actions.total() / 3_000},
-    }
+        before, large, after = [await loaded(rig, rig.run(count)) for count in (300, 3_000, 300)]
+    small = (before["seconds"] + after["seconds"]) / 2
+    return {"secondsFor300": small, "3000": large, "timePerJobRatio": large["seconds"] / 10 / small}
 
 
 async def signal_rate():
@@ -94,28 +90,11 @@ async def side_by_side():
 
 
 async def large_array():
-    figures = {}
-    async with rigs.mulligan() as rig:
-        for size in (10_000, 100_000):
-            figures[str(size)] = await loaded(
-                rig, rig.run(1, replace(TRUE, array=size, pack=500, max_parallel=8))
-            )
-    return figures
-
-
-async def idle():
-    async with rigs.mulligan(nodes=3) as rig:
-        await rigs.until(lambda: _is_empty(rig))
-        before = rig.server_counts("action")
-        await asyncio.sleep(IDLE_SECONDS)
-        actions = rig.server_counts("action") - before
+    """Memory that grew with the count would rise from each fifth of the run to the next."""
+    async with rigs.mulligan() as rig, memory_samples(rig) as samples:
+        seconds = await timed(rig.run(1, replace(TRUE, array=100_000, pack=500, max_parallel=8)))
+    fifths = [peaks(samples[len(samples) * part // 5 : len(samples) * (part + 1) // 5]) for part in range(5)]
     return {
-        "actionsPerMinute": {
-            kind: number * 60 / IDLE_SECONDS
-            for kind, number in (actions | Counter(all=actions.total())).items()
-        }
+        "seconds": seconds,
+        "peakMiBByFifth": {name: " ".join(str(each.get(name)) for each in fifths) for name in fifths[0]},
     }
-
-
-async def _is_empty(rig):
-    return not await PoolClient(rig.temporal, "default").job_sets()

@@ -1,0 +1,64 @@
+"""What each kind of job, and an idle pool, costs a Temporal server, by the server's own counters."""
+
+import asyncio
+import statistics
+from collections import Counter
+from dataclasses import replace
+
+import rigs
+from failures import FAILING, POLICY
+from rigs import SLOTS, TRUE
+
+from mulligan.activities.calls import for_each
+from mulligan.client._files import read_files
+from mulligan.client._pool import PoolClient
+
+IDLE_SECONDS = 240
+# The server publishes its counters a little late.
+SETTLING_SECONDS = 5
+# How many are submitted, and of what.
+KINDS = {
+    "findsRoom": (200, TRUE),
+    "waitsForRoom": (100, replace(TRUE, cpu=SLOTS // 4)),
+    "failsOnce": (100, FAILING),
+    "runsTwoMinutes": (100, replace(TRUE, command=["sleep", "120"])),
+    "packedIndex": (1, replace(TRUE, array=2_000, pack=100)),
+}
+
+
+async def counters(rig):
+    await asyncio.sleep(SETTLING_SECONDS)
+    writes, actions = rig.server_counts("persistence_requests"), rig.server_counts("action")
+    return Counter(
+        actions=actions.total(),
+        heartbeats=actions["grpc_RecordActivityTaskHeartbeat"],
+        writes=writes["CreateWorkflowExecution"] + writes["UpdateWorkflowExecution"],
+    )
+
+
+async def per_job():
+    figures = {}
+    async with rigs.mulligan(nodes=2) as rig:
+        await PoolClient(rig.temporal, "default").change(read_files([POLICY]).change)
+        before = await counters(rig)
+        for kind, (count, job) in KINDS.items():
+            records = await rig.run(count, job)
+            after, jobs = await counters(rig), count * (job.array or 1)
+            figures[kind] = {name: (after[name] - before[name]) / jobs for name in after}
+            if not job.array:
+                runs = await for_each(
+                    records, lambda each: rig.temporal.get_workflow_handle(each.id).describe()
+                )
+                figures[kind]["historyKiB"] = (
+                    statistics.mean(each.raw_info.history_size_bytes for each in runs) / 1024
+                )
+            before = after
+    return figures
+
+
+async def idle():
+    async with rigs.mulligan(nodes=3) as rig:
+        before = await counters(rig)
+        await asyncio.sleep(IDLE_SECONDS - SETTLING_SECONDS)
+        after = await counters(rig)
+    return {f"{name}PerMinute": (after[name] - before[name]) * 60 / IDLE_SECONDS for name in after}
