@@ -5,7 +5,7 @@ SOURCES := $(sort $(shell find engine activities workflows client worker testing
 # Every attempt and command starts Python, which would otherwise compile our modules each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install check test test-cgroup2 demo bench chaos
+.PHONY: install check test test-kubernetes test-cgroup2 demo bench chaos
 
 # A strict editable install links each file, so it is made again when the list of files changes.
 install: .venv/dependencies
@@ -15,7 +15,7 @@ install: .venv/dependencies
 
 .venv/dependencies: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]' --config-settings editable_mode=strict
+	$(BIN)/pip install --quiet --editable '.[dev,kubernetes]' --config-settings editable_mode=strict
 	@echo '$(SOURCES)' > .venv/sources
 	@touch $@
 
@@ -27,6 +27,10 @@ check: install
 
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+# It installs conda-forge's etcd and Kubernetes into your cache, and starts them on loopback. No kubelet runs.
+test-kubernetes: install
+	$(BIN)/pytest tests/cluster/check_*.py
 
 # Boots Debian's kernel under QEMU, with this machine's systemd. It needs Debian on x86-64, with
 # qemu-system-x86, busybox-static, cpio, systemd, dbus-user-session and procps.

@@ -24,8 +24,7 @@ from mulligan.activities.heartbeat import Beat, beat
 from mulligan.activities.node_rules import RefusalError
 from mulligan.activities.node_setup import NodeSetup
 from mulligan.activities.packs import Packs
-from mulligan.activities.processes import Processes, has_begun
-from mulligan.activities.supervision import Nursery, is_supervised, supervisor_exit
+from mulligan.activities.runner import Runner, has_begun
 from mulligan.engine import names
 from mulligan.engine.job.orders import (
     AttemptId,
@@ -70,13 +69,13 @@ class AttemptActivities:
         client: Client,
         setup: NodeSetup,
         agent: str,
-        nursery: Nursery,
+        runner: Runner,
         hear_lease: Callable[[float], None],
     ) -> None:
         """`hear_lease` is told each attempt's nodeLostAfter, which is how the agent learns of a change."""
         self._agent = agent
-        self._processes = Processes(client, setup, nursery)
-        self._packs = Packs(setup.dirs, self._processes)
+        self._runner = runner
+        self._packs = Packs(setup.dirs, self._runner)
         self._hear_lease = hear_lease
         self._client = client
         self._setup = setup
@@ -102,8 +101,12 @@ class AttemptActivities:
     def running(self) -> list[AttemptId]:
         return list(filter(self._is_running, self._live))
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self._live or self._calls)
+
     def _is_running(self, attempt: AttemptId) -> bool:
-        return self._packs.is_driving(attempt) or is_supervised(self._dirs.attempt(attempt))
+        return self._packs.is_driving(attempt) or self._runner.is_running(self._dirs.attempt(attempt))
 
     def close(self) -> None:
         for driver in self._packs.drivers.values():
@@ -148,7 +151,7 @@ class AttemptActivities:
         for attempt in self.running:
             await self.stop(StopOrder(id=attempt, ending=ending))
         for attempt in self.running:
-            await supervisor_exit(self._dirs.attempt(attempt))
+            await self._runner.until_ended(self._dirs.attempt(attempt))
         await asyncio.gather(*self._packs.drivers.values(), return_exceptions=True)
 
     @activity.defn(name=names.STOP_ATTEMPT)
@@ -206,12 +209,16 @@ class AttemptActivities:
 
     def _start_or_attach(self, order: Order, folder: AttemptDir, lease_from: float) -> str | None:
         """It never awaits, so two calls for one attempt cannot both start it. Returns why it could not."""
-        is_new, needs_driver = not has_begun(folder), order.pack and order.id not in self._packs.drivers
+        is_new, needs_driver = (
+            not has_begun(self._runner, folder),
+            order.pack and order.id not in self._packs.drivers,
+        )
         if is_new or needs_driver:
             self._setup.trust.check(order, self._setup.rules())
         if is_new and self._closing:
             return "it is shutting down"
-        if is_new and not self._has_room(order):
+        # In a cluster, its own scheduler has the last word.
+        if is_new and not self._setup.spec.cluster and not self._has_room(order):
             return "it has no room"
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
@@ -225,7 +232,7 @@ class AttemptActivities:
                 if order.pack:
                     folder.started.touch()
                 else:
-                    self._processes.start(order, folder)
+                    self._runner.start(order, folder)
         except (OSError, RefusalError) as error:
             if is_new:
                 self._forget(order.id)
@@ -275,7 +282,7 @@ class AttemptActivities:
 
     async def _outcome(self, order: Order, folder: AttemptDir) -> Outcome:
         if not order.pack:
-            return await self._processes.outcome(order, folder)
+            return await self._runner.outcome(order, folder)
         try:
             return await asyncio.shield(self._packs.drivers[order.id])
         except Exception:

@@ -11,7 +11,8 @@ _NO_COMMAND = "echo 'This node ignores images, and the job gives no command.' >&
 
 
 def launch_for(order: Order, folder: AttemptDir, setup: NodeSetup) -> Launch:
-    secrets, checkpoint = setup.rules().secrets_for(order), setup.dirs.checkpoint(order.id)
+    secrets = {variable: secret.read() for variable, secret in setup.rules().secrets_for(order).items()}
+    checkpoint = setup.dirs.checkpoint(order.id)
     for writable in (folder.scratch, folder.value.parent, checkpoint):
         writable.mkdir(parents=True, exist_ok=True)
         if setup.user:

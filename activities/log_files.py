@@ -13,20 +13,22 @@ _MOST_TAIL = 256 << 10
 class LogWriter:
     """Past the limit it keeps the start and the end, where a job says why it died."""
 
-    def __init__(self, folder: Path, limit: int) -> None:
+    def __init__(self, folder: Path, limit: int, kept: int = 0) -> None:
+        """It goes on after the first `kept` bytes of an earlier writer, which count as standard output."""
         folder.mkdir(parents=True, exist_ok=True)
-        self._log = (folder / "log").open("wb", buffering=0)
+        self._log = (folder / "log").open("ab", buffering=0)
+        self.size = self._log.truncate(min(kept, self._log.tell()))
         self._switches = (folder / "log.switches").open("wb", buffering=0)
         self._tail_limit = min(_MOST_TAIL, limit // 2)
         self._head_limit = limit - self._tail_limit
-        self._size = self._overflow = 0
+        self._overflow = 0
         self._tail = bytearray()
         # One byte for each of the tail's: 1 if it came from standard error.
         self._tail_streams = bytearray()
         self._on_stderr = False
 
     def write(self, data: bytes, *, is_stderr: bool) -> None:
-        room = 0 if self._overflow else max(self._head_limit - self._size, 0)
+        room = 0 if self._overflow else max(self._head_limit - self.size, 0)
         if head := data[:room]:
             self._append(head, is_stderr)
         if rest := data[room:]:
@@ -52,9 +54,9 @@ class LogWriter:
         # A full disk costs the job its log, not its life.
         with suppress(OSError):
             if is_stderr != self._on_stderr:
-                self._switches.write(array("Q", [self._size]).tobytes())
+                self._switches.write(array("Q", [self.size]).tobytes())
                 self._on_stderr = is_stderr
-            self._size += self._log.write(data)
+            self.size += self._log.write(data)
 
 
 def read_log(folder: Path, offset: int, most: int) -> tuple[bytes, list[int]]:

@@ -8,6 +8,7 @@ from pydantic import Field
 from mulligan.engine.job.orders import AttemptId, Order
 from mulligan.engine.job.signature import is_authorized, may_read
 from mulligan.engine.model import Model
+from mulligan.engine.pods.manifest import SecretKey
 from mulligan.engine.spec.documents import from_fields
 from mulligan.engine.spec.job import SECRET_LABEL
 from mulligan.engine.spec.node import NodeSpec
@@ -22,6 +23,8 @@ class RefusalError(Exception):
 class Secret(Model):
     file: str | None = None
     value: str = ""
+    # For pods. The agent never sees its value.
+    in_cluster: SecretKey | None = None
 
     def read(self) -> str:
         """A file is read for each attempt, so it can be rotated. The line's end is no part of the secret."""
@@ -45,11 +48,11 @@ class NodeRules(Model):
         labels = spec.labels | {SECRET_LABEL + name: "" for name in self.secrets}
         return from_fields(NodeSpec, spec.but(labels=labels).model_dump(mode="json"))
 
-    def secrets_for(self, order: Order) -> dict[str, str]:
+    def secrets_for(self, order: Order) -> dict[str, Secret]:
         for name in order.spec.secrets.values():
             if name not in self.secrets:
                 raise RefusalError(f"has no secret named {name}. Start it with --secret {name}=file:PATH")
-        return {variable: self.secrets[name].read() for variable, name in order.spec.secrets.items()}
+        return {variable: self.secrets[name] for variable, name in order.spec.secrets.items()}
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,15 @@ from contextlib import suppress
 from mulligan.activities.attempt_dir import AttemptDir, read_json
 from mulligan.activities.node_dirs import NodeDirs
 from mulligan.activities.node_rules import RefusalError
-from mulligan.activities.processes import Processes, has_begun
+from mulligan.activities.runner import Runner, has_begun
 from mulligan.engine.job.orders import AttemptId, Order, Outcome, pack_outcome
 from mulligan.engine.retry.failure import Ending
 
 
 class Packs:
-    def __init__(self, dirs: NodeDirs, processes: Processes) -> None:
+    def __init__(self, dirs: NodeDirs, runner: Runner) -> None:
         self._dirs = dirs
-        self._processes = processes
+        self._runner = runner
         self.drivers: dict[AttemptId, asyncio.Task[Outcome]] = {}
 
     def is_driving(self, attempt: AttemptId) -> bool:
@@ -35,15 +35,15 @@ class Packs:
         for each in order.indices():
             folder = self._dirs.attempt(each.id)
             try:
-                if not has_begun(folder):
+                if not has_begun(self._runner, folder):
                     if (ending := _reason_to_stop(pack, outcomes)) is not Ending.EXITED or room <= 0:
                         break
                     _share_lease_and_stop(folder, pack)
-                    self._processes.start(each, folder)
+                    self._runner.start(each, folder)
             except (OSError, RefusalError) as error:
                 ending, message = Ending.RETURNED, f"Node {order.node} could not go on: {error}."
                 break
-            outcomes.append(await self._processes.outcome(each, folder))
+            outcomes.append(await self._runner.outcome(each, folder))
             room -= len(outcomes[-1].model_dump_json())
         with suppress(OSError):
             pack.result.touch()

@@ -2,28 +2,35 @@
 
 from temporalio.client import Client
 
-from mulligan.activities import calls
 from mulligan.activities.attempt_dir import AttemptDir, Result, read_jobs_file, read_json, write_json
 from mulligan.activities.launching import launch_for
 from mulligan.activities.node_setup import NodeSetup
+from mulligan.activities.runner import Categories
 from mulligan.activities.supervision import Nursery, is_supervised, supervisor_exit
 from mulligan.engine.job.orders import Order, Outcome, without_result
 from mulligan.engine.job.result import MOST_RESULT_BYTES, with_result, with_unreadable_result
 from mulligan.engine.model import moment
 from mulligan.engine.retry.failure import Ending, categorize
-from mulligan.engine.spec.config import Config
-
-
-def has_begun(folder: AttemptDir) -> bool:
-    return is_supervised(folder) or folder.started.exists() or folder.result.exists()
 
 
 class Processes:
-    def __init__(self, client: Client, setup: NodeSetup, nursery: Nursery) -> None:
-        self._client = client
+    def __init__(
+        self,
+        client: Client,
+        setup: NodeSetup,
+    ) -> None:
         self._setup = setup
-        self._nursery = nursery
-        self._config = Config()
+        self._nursery = Nursery(setup.dirs.root)
+        self._categories = Categories(client)
+
+    def close(self) -> None:
+        self._nursery.close()
+
+    def is_running(self, folder: AttemptDir) -> bool:
+        return is_supervised(folder)
+
+    async def until_ended(self, folder: AttemptDir) -> None:
+        await supervisor_exit(folder)
 
     def start(self, order: Order, folder: AttemptDir) -> None:
         try:
@@ -43,9 +50,7 @@ class Processes:
         if not result:
             return without_result(Ending.LOST, f"The supervisor failed. See {folder.errors} on {order.node}.")
         ending, exit_code = Ending(result["ending"]), result["exit_code"]
-        if (ending, exit_code) != (Ending.EXITED, 0) and self._config.version < order.config_version:
-            self._config = await calls.read_config(self._client, self._setup.pool)
-        categories = self._config.categories_at(order.config_version)
+        categories = await self._categories.of(order, has_failed=(ending, exit_code) != (Ending.EXITED, 0))
         outcome = Outcome(
             ending=ending,
             failure=categorize(ending, exit_code, result["stderr_tail"], categories),

@@ -5,7 +5,11 @@ EXAMPLES = {
     "run": ["run --memory 64Mi -- python train.py", "run -f sweep.yaml"],
     "up": ["up", "up -f nodes.yaml --metrics 9464"],
     "worker": ["worker --pool gpu --metrics 0.0.0.0:9464 --log-format json"],
-    "node": ["node", "node --name a --memory 60Gi --label zone=east"],
+    "node": [
+        "node",
+        "node --name a --memory 60Gi --label zone=east",
+        "node --kubernetes --namespace batch --selector pool=batch",
+    ],
     "apply": ["apply -f policy.yaml -f queues.yaml"],
     "get": ["get", "get policies default", "get schedules"],
     "delete": ["delete policy sturdy", "delete schedule nightly"],

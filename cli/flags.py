@@ -10,7 +10,9 @@ from typing import Any, Literal, TypeVar
 from mulligan.activities.node_rules import NodeRules, Secret
 from mulligan.client._files import read_files
 from mulligan.engine.errors import InputError, is_text
-from mulligan.engine.spec.base import check_node_name
+from mulligan.engine.pods.guard import Power
+from mulligan.engine.pods.manifest import SecretKey
+from mulligan.engine.spec.base import check_node_name, suggest
 from mulligan.engine.spec.documents import from_flags
 from mulligan.engine.spec.durations import parse_duration
 from mulligan.engine.spec.job import JobSpec
@@ -26,6 +28,17 @@ T = TypeVar("T")
 
 def given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value or value == ""}
+
+
+def refuse(because: str, **flags: object) -> None:
+    for name in given(**flags):
+        raise InputError(f"--{name.replace('_', '-')} {because}.")
+
+
+def powers(words: list[str] | None) -> frozenset[Power]:
+    for word in set(words or ()) - set(Power):
+        raise InputError(f"--allow: unknown power {word!r}. {suggest(word, map(str, Power))}")
+    return frozenset(map(Power, words or ()))
 
 
 def pairs(flag: str, values: list[str] | None) -> dict[str, str]:
@@ -90,12 +103,22 @@ def observing(log_format: Literal["text", "json"], log_level: str, metrics: str 
     )
 
 
-def rules(allow_unsigned: bool, secrets: list[str] | None, keep_scratch: str, keep_logs: str) -> NodeRules:
+def rules(
+    allow_unsigned: bool,
+    secrets: list[str] | None,
+    keep_scratch: str,
+    keep_logs: str,
+    *,
+    for_pods: bool = False,
+) -> NodeRules:
     """A variable that becomes a secret leaves our environment, which every job would otherwise inherit."""
     sources = pairs("--secret", secrets)
     if len(sources) > _MOST_SECRETS:
         raise InputError(f"--secret: a node takes at most {_MOST_SECRETS}.")
-    found = {name: _secret(name, source) for name, source in sources.items()}
+    found = {
+        _parsed("--secret", check_node_name, name): (_pods_secret if for_pods else _secret)(name, source)
+        for name, source in sources.items()
+    }
     for source in sources.values():
         if source.startswith("env:"):
             os.environ.pop(source.removeprefix("env:"), None)
@@ -107,9 +130,15 @@ def rules(allow_unsigned: bool, secrets: list[str] | None, keep_scratch: str, ke
     )
 
 
+def _pods_secret(name: str, source: str) -> Secret:
+    """A value of the agent's own would stand in every pod's spec, for all who may list pods."""
+    if not (place := re.fullmatch(r"kubernetes:([a-z0-9.-]+)/([\w.-]+)", source)):
+        raise InputError(f"--secret {name}: with --kubernetes, write {name}=kubernetes:SECRET/KEY.")
+    return Secret(in_cluster=SecretKey(name=place[1], key=place[2]))
+
+
 def _secret(name: str, source: str) -> Secret:
     flag, (kind, _, place) = f"--secret {name}", source.partition(":")
-    _parsed("--secret", check_node_name, name)
     if kind == "env":
         if not is_text(os.environ.get(place, "\udcff")):
             raise InputError(f"{flag}: the variable {place} is not set, or is not text.")

@@ -37,7 +37,9 @@ async def nodes(pool: str, *, as_json: bool) -> None:
                 ",".join(
                     f"{each.key}{'=' * bool(each.value)}{each.value}:{each.effect}" for each in node.taints
                 ),
-                node.quarantined_until and f"Until {timestamp(node.quarantined_until)}: {node.reason}",
+                f"Until {timestamp(node.quarantined_until)}: {node.reason}"
+                if node.quarantined_until
+                else node.reason,
             ]
             for node in found
         ),

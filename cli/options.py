@@ -53,7 +53,11 @@ AllowUnsigned = Annotated[
 ]
 Secrets = Annotated[
     list[str] | None,
-    Option("--secret", metavar="NAME=file:PATH|env:VARIABLE", help="A secret that jobs may ask for."),
+    Option(
+        "--secret",
+        metavar="NAME=file:PATH|env:VARIABLE",
+        help="A secret that jobs may ask for. For pods: NAME=kubernetes:SECRET/KEY.",
+    ),
 ]
 KeepScratch = Annotated[str, Option(metavar="TIME", help="How long a scratch folder outlasts its attempt.")]
 KeepLogs = Annotated[str, Option(metavar="TIME", help="How long an ended job's logs and checkpoints stay.")]

@@ -3,14 +3,16 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from temporalio.client import Client
 
 from mulligan.activities.inheritance import Inheritance, wants_watchdog
 from mulligan.activities.job_user import JobUser
+from mulligan.activities.kubernetes.options import ClusterOptions
 from mulligan.activities.node_dirs import NodeDirs, mulligan_home
 from mulligan.activities.node_rules import NodeRules, Trust
 from mulligan.activities.node_setup import NodeSetup
@@ -29,7 +31,7 @@ from mulligan.client._keys import named_key_file, read_key
 from mulligan.client._pool import PoolClient
 from mulligan.client._stack import StackFiles
 from mulligan.engine.errors import InputError
-from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.spec.node import InCluster, NodeSpec
 from mulligan.engine.spec.quantities import describe_amounts
 from mulligan.engine.words import count
 from mulligan.worker.agent import serving
@@ -152,15 +154,73 @@ async def node(
         await _serve(client.client, setup, tell)
 
 
+async def cluster(
+    base: NodeSpec,
+    options: ClusterOptions,
+    pool: str,
+    observing: Observing,
+    rules: NodeRules,
+    *,
+    log_limit: int,
+) -> None:
+    """`base` has the cluster's name, and the labels and taints for all its nodes."""
+    if not find_spec("lightkube"):
+        raise InputError(
+            "--kubernetes needs an extra. In Mulligan's source folder, run `pip install '.[kubernetes]'`."
+        )
+    from mulligan.worker.cluster import serving_cluster
+
+    tell = _start_observing(observing)
+    async with pool_named(pool) as client:
+        setup = NodeSetup(
+            pool=pool,
+            spec=rules.labelled(base).but(cluster=InCluster(name=base.name)),
+            address="",
+            dirs=NodeDirs(mulligan_home() / "clusters" / pool / base.name),
+            cgroup_parent=None,
+            trust=_trust(client.client, rules, None),
+            rules=lambda: rules,
+            inheritance=lambda _: Inheritance.of_this_process(),
+            log_limit=log_limit,
+        )
+        async with serving_cluster(client.client, setup, options) as agent:
+            with _reminding(pool, tell):
+                nodes = await agent.until_joined()
+            tell(
+                f"Ready. {agent.pods.api.server} offers {count(nodes, 'node')} to pool {pool}. "
+                f"Pods go to {', '.join(agent.pods.namespaces)}."
+            )
+            try:
+                await asyncio.Event().wait()
+            finally:
+                _tell_of_leaving(len(agent.pods.running), tell)
+
+
+@contextmanager
+def _reminding(pool: str, tell: Callable[[str], None]) -> Iterator[None]:
+    hint = f"Waiting for a control worker. Start one with `mulligan worker --pool {pool}`."
+    reminder = asyncio.get_running_loop().call_later(_PATIENCE, tell, hint)
+    try:
+        yield
+    finally:
+        reminder.cancel()
+
+
+def _tell_of_leaving(attempts: int, tell: Callable[[str], None]) -> None:
+    if attempts:
+        tell(
+            f"Leaving {count(attempts, 'attempt')} running. "
+            "Start the agent again within nodeLostAfter to keep them."
+        )
+
+
 async def _serve(client: Client, setup: NodeSetup, tell: Callable[[str], None]) -> None:
     pool, spec = setup.pool, setup.spec
     async with serving(client, setup) as agent:
         stay = asyncio.create_task(agent.presence.stay())
-        hint = f"Waiting for a control worker. Start one with `mulligan worker --pool {pool}`."
-        reminder = asyncio.get_running_loop().call_later(_PATIENCE, tell, hint)
         try:
-            await agent.presence.until_joined(stay)
-            reminder.cancel()
+            with _reminding(pool, tell):
+                await agent.presence.until_joined(stay)
             enforcer = "cgroups" if setup.cgroup_parent else "the watchdog"
             tell(
                 f"Ready. Node {spec.name} offers {describe_amounts(spec.resources)} "
@@ -168,12 +228,7 @@ async def _serve(client: Client, setup: NodeSetup, tell: Callable[[str], None]) 
             )
             await asyncio.shield(stay)
         finally:
-            reminder.cancel()
             agent.presence.leave()
             with suppress(TimeoutError):
                 await asyncio.wait_for(stay, _PATIENCE)
-            if left := len(agent.attempts.running):
-                tell(
-                    f"Leaving {count(left, 'attempt')} running. "
-                    "Start the agent again within nodeLostAfter to keep them."
-                )
+            _tell_of_leaving(len(agent.attempts.running), tell)

@@ -87,11 +87,11 @@ async def _fetch(jobs: JobClient, request: LogRequest) -> LogChunk:
             return chunk
     if remote := await _ask_node(jobs, request):
         return remote
-    # With a shared folder, any node has the log.
-    others = [
-        node.name for node in await jobs.pool.nodes() if node.state != "Away" and node.name != request.node
-    ]
-    for node in others[:_OTHER_NODES_ASKED]:
+    # With a shared folder any node has the log, and a cluster's nodes all have one agent.
+    others = [node for node in await jobs.pool.nodes() if node.state != "Away" and node.name != request.node]
+    one_per_cluster = {node.cluster: node.name for node in others if node.cluster}
+    machines = [node.name for node in others if not node.cluster]
+    for node in (*one_per_cluster.values(), *machines[:_OTHER_NODES_ASKED]):
         if (remote := await _ask_node(jobs, request.but(node=node, wait=0))) and remote.found:
             return remote
     raise UnavailableError(f"node {request.node} has the log, and does not answer. Start its agent again.")

@@ -2,10 +2,11 @@
 
 import os
 import stat
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from pathlib import Path
 
 from temporalio.client import Client
 from temporalio.worker import Worker
@@ -15,7 +16,8 @@ from mulligan.activities.attempts import AttemptActivities
 from mulligan.activities.logs import LogActivities
 from mulligan.activities.node_dirs import NodeDirs
 from mulligan.activities.node_setup import NodeSetup
-from mulligan.activities.supervision import Nursery
+from mulligan.activities.processes import Processes
+from mulligan.activities.runner import Runner
 from mulligan.activities.sweeping import keep_sweeping
 from mulligan.client._stack import try_lock
 from mulligan.engine import names
@@ -32,31 +34,54 @@ class Agent:
     attempts: AttemptActivities
 
 
+@contextmanager
+def claiming(root: Path, what: str) -> Iterator[str]:
+    """Gives the agent's identity. That goes with the folder, which is where the attempts are."""
+    if (lock := try_lock(root / "lock")) is None:
+        raise InputError(
+            f"{what} already has an agent on this machine. Choose another name, or stop that agent."
+        )
+    with os.fdopen(lock):
+        if not read_json(path := root / "agent.json"):
+            write_json(path, os.urandom(8).hex())
+        yield str(read_json(path))
+
+
 @asynccontextmanager
 async def serving(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
-    """Takes calls for the node. Leaving this stops no attempt: the next agent attaches to them."""
-    name, dirs = setup.spec.name, setup.dirs
+    """Runs this machine's attempts, as processes."""
     _make_root(setup)
-    if (lock := try_lock(dirs.root / "lock")) is None:
-        raise InputError(
-            f"node {name} already has an agent on this machine. Choose another name, or stop that agent."
-        )
-    with os.fdopen(lock), closing(Nursery(dirs.root)) as nursery:
-        agent = _identity(dirs)
-        presence = Presence(client, setup.pool, setup.spec, setup.address, agent)
-        attempts = AttemptActivities(client, setup, agent, nursery, presence.hear_lease)
-        await presence.check_name()
-        await attempts.recover()
-        worker = Worker(
-            client,
-            task_queue=names.node_task_queue(setup.pool, name),
-            activities=[attempts.run, attempts.stop, presence.keep_alive, LogActivities(setup).read],
-            max_concurrent_activities=_MOST_CALLS,
-            graceful_shutdown_timeout=timedelta(seconds=1),
-        )
-        async with running([worker], attempts.stop_orphans(), keep_sweeping(client, setup)):
-            with closing(attempts):
-                yield Agent(presence, attempts)
+    with (
+        claiming(setup.dirs.root, f"node {setup.spec.name}") as identity,
+        closing(Processes(client, setup)) as runner,
+    ):
+        async with taking_calls(client, setup, identity, runner) as agent:
+            yield agent
+
+
+@asynccontextmanager
+async def taking_calls(
+    client: Client, setup: NodeSetup, identity: str, runner: Runner
+) -> AsyncIterator[Agent]:
+    """Leaving this stops no attempt: the next agent attaches to them."""
+    presence = Presence(client, setup.pool, setup.spec, setup.address, identity)
+    attempts = AttemptActivities(client, setup, identity, runner, presence.hear_lease)
+    await presence.check_name()
+    await attempts.recover()
+    worker = Worker(
+        client,
+        task_queue=names.node_task_queue(setup.pool, setup.spec.name),
+        activities=[attempts.run, attempts.stop, presence.keep_alive, LogActivities(setup).read],
+        max_concurrent_activities=_MOST_CALLS,
+        # A cluster's agent has a worker for each of its nodes.
+        max_concurrent_activity_task_polls=2 if setup.spec.cluster else None,
+        graceful_shutdown_timeout=timedelta(seconds=1),
+    )
+    # The nodes of a cluster have their logs in one place, which their agent sweeps once for all.
+    swept = replace(setup, dirs=NodeDirs(setup.dirs.root)) if setup.spec.cluster else setup
+    async with running([worker], attempts.stop_orphans(), keep_sweeping(client, swept)):
+        with closing(attempts):
+            yield Agent(presence, attempts)
 
 
 def _make_root(setup: NodeSetup) -> None:
@@ -76,11 +101,3 @@ def _make_root(setup: NodeSetup) -> None:
                 "where jobs have their folders. "
                 "Choose a place such as /var/lib/mulligan."
             )
-
-
-def _identity(dirs: NodeDirs) -> str:
-    """It goes with the folder, which is where the attempts are."""
-    path = dirs.root / "agent.json"
-    if not read_json(path):
-        write_json(path, os.urandom(8).hex())
-    return str(read_json(path))

@@ -71,6 +71,12 @@ class Presence:
         if silence_limit(node_lost_after) != silence_limit(self._stay.node_lost_after):
             self._outdated.set()
 
+    def offer(self, spec: NodeSpec) -> None:
+        """A new stay takes the old one's place, so the pool never sees the node leave."""
+        if spec != self._stay.spec:
+            self._stay = self._stay.but(spec=spec)
+            self._outdated.set()
+
     def leave(self) -> None:
         self._leaving.set()
 
@@ -87,10 +93,9 @@ class Presence:
         return True
 
     async def _join(self) -> None:
+        settings = (await calls.read_config(self._client, self._stay.pool)).settings
         self._outdated.clear()
-        stay = self._stay = self._stay.but(
-            node_lost_after=(await calls.read_config(self._client, self._stay.pool)).settings.node_lost_after
-        )
+        stay = self._stay = self._stay.but(node_lost_after=settings.node_lost_after)
         is_ours = await self.check_name()
         try:
             await self._client.start_workflow(

@@ -44,6 +44,9 @@ def run(
     ] = None,
     priority: Annotated[str | None, Option(metavar="N", help="Lower runs first.")] = None,
     env: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A variable for the job.")] = None,
+    image: Annotated[
+        str | None, Option(metavar="NAME", help="Run the command in this container image.")
+    ] = None,
     pool: Pool = DEFAULT_POOL,
     as_json: Json = False,
 ) -> None:
@@ -58,6 +61,7 @@ def run(
         retryPolicy=retry_policy,
         priority=priority,
         env=flags.pairs("--env", env),
+        image=image,
     )
     session.execute(running.run(files or [], command or [], fields, pool, as_json=as_json))
 
@@ -102,7 +106,12 @@ def worker(
 
 @app.command(epilog=examples("node"))
 def node(
-    name: Annotated[str | None, Option(metavar="TEXT", help="The node's name. Default: the host's.")] = None,
+    name: Annotated[
+        str | None,
+        Option(
+            metavar="TEXT", help="The node's name. Default: the host's. Kubernetes: a prefix for its nodes."
+        ),
+    ] = None,
     file: Annotated[
         str | None, Option("--file", "-f", metavar="FILE", help="Take the Node from this file.")
     ] = None,
@@ -127,6 +136,30 @@ def node(
         str | None, Option(metavar="HOST", help="Where a gang's replicas reach this node.")
     ] = None,
     run_as: Annotated[str | None, Option(metavar="USER", help="Run jobs as this user. Needs root.")] = None,
+    kubernetes: Annotated[
+        bool, Option("--kubernetes", help="Offer a cluster's nodes instead, and run jobs as pods.")
+    ] = False,
+    kubeconfig: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Kubernetes: default $KUBECONFIG, in-cluster, ~/.kube/config."),
+    ] = None,
+    context: Annotated[
+        str | None, Option(metavar="NAME", help="Kubernetes: the kubeconfig's context.")
+    ] = None,
+    selector: Annotated[
+        str | None, Option(metavar="LABELS", help="Kubernetes: only these nodes, as for kubectl -l.")
+    ] = None,
+    namespace: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Kubernetes: where pods may go. The first is the default."),
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        Option(metavar="POWER", help="Kubernetes: privileged, host-paths or host-namespaces."),
+    ] = None,
+    checkpoint_claim: Annotated[
+        str | None, Option(metavar="NAME", help="Kubernetes: a volume claim for checkpoints.")
+    ] = None,
     allow_unsigned: AllowUnsigned = False,
     secrets: Secrets = None,
     keep_scratch: KeepScratch = "1d",
@@ -136,7 +169,8 @@ def node(
     log_level: LogLevel = "info",
     pool: Pool = DEFAULT_POOL,
 ) -> None:
-    """Offer this machine to a pool. What is not given is measured."""
+    """Offer this machine, or a Kubernetes cluster, to a pool. What is not given is measured."""
+    from mulligan.activities.kubernetes.options import ClusterOptions
     from mulligan.cli import flags, serving, session
 
     fields = flags.given(
@@ -145,15 +179,42 @@ def node(
         taints=[flags.taint(each) for each in taint or ()],
         ignoreImages=ignore_images,
     )
-    spec = flags.node_spec(name, file, fields)
-    work = serving.node(
-        spec,
-        pool,
+    observing, most_log = (
         flags.observing(log_format, log_level, metrics),
-        flags.rules(allow_unsigned, secrets, keep_scratch, keep_logs),
-        shared_dir=shared_dir,
-        log_limit=flags.memory("--log-limit", log_limit),
-        address=address,
-        run_as=run_as,
+        flags.memory("--log-limit", log_limit),
     )
+    rules = flags.rules(allow_unsigned, secrets, keep_scratch, keep_logs, for_pods=kubernetes)
+    if kubernetes:
+        flags.refuse(
+            "is for a machine. Remove it, or --kubernetes",
+            file=file, cpu=cpu, memory=memory, gpu=gpu, resource=resource, ignore_images=ignore_images,
+            shared_dir=shared_dir, address=address, run_as=run_as,
+        )  # fmt: skip
+        options = ClusterOptions(
+            kubeconfig=kubeconfig,
+            context=context,
+            selector=selector,
+            prefix=name,
+            namespaces=tuple(namespace or ()),
+            allowed=flags.powers(allow),
+            checkpoint_claim=checkpoint_claim,
+        )
+        base = flags.node_spec(name or "kubernetes", None, fields)
+        work = serving.cluster(base, options, pool, observing, rules, log_limit=most_log)
+    else:
+        flags.refuse(
+            "is for a cluster. Add --kubernetes",
+            kubeconfig=kubeconfig, context=context, selector=selector, namespace=namespace, allow=allow,
+            checkpoint_claim=checkpoint_claim,
+        )  # fmt: skip
+        work = serving.node(
+            flags.node_spec(name, file, fields),
+            pool,
+            observing,
+            rules,
+            shared_dir=shared_dir,
+            log_limit=most_log,
+            address=address,
+            run_as=run_as,
+        )
     session.execute(work, serves=True, observed=True)

@@ -1,6 +1,7 @@
 """One job's life: it asks, runs, fails, is planned, sleeps, and asks again."""
 
 from enum import Enum, auto
+from itertools import takewhile
 
 from mulligan.engine.job.awaiting import DEPENDENCY_FAILED, Awaiting, PredecessorEnded
 from mulligan.engine.job.beginning import first_record, first_terms
@@ -17,7 +18,7 @@ from mulligan.engine.pool.messages import Answer, Ask, CoolDown, Failed, Grant, 
 from mulligan.engine.retry.delay import Schedule
 from mulligan.engine.retry.failure import Ending, Failure
 from mulligan.engine.retry.plan import Case, Decision, Plan, final_plan
-from mulligan.engine.retry.requeue import after_return, after_slow_start, requeue
+from mulligan.engine.retry.requeue import after_rebuff, after_return, after_slow_start, requeue
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.shape import Shape, Sizing
 from mulligan.engine.spec.quantities import MEMORY, describe_memory
@@ -336,7 +337,7 @@ class Job:
             self._enter(Phase.ENDED, State.SUCCEEDED)
         elif self.stop_as is Ending.CANCELLED or not outcome.failure:
             self._enter(Phase.ENDED, State.CANCELLED)
-        elif plan := self._own_plan(outcome.ending, self._case_of(outcome.failure), node):
+        elif plan := self._own_plan(outcome, self._case_of(outcome.failure), node):
             self._follow(plan, now)
         else:
             result = "Failed"
@@ -370,11 +371,16 @@ class Job:
             fail_fast=self._spec.fail_fast,
         )
 
-    def _own_plan(self, ending: Ending, case: Case, node: str) -> Plan | None:
+    def _own_plan(self, outcome: Outcome, case: Case, node: str) -> Plan | None:
         """For the endings that no policy is asked about."""
-        self._returns = (*self._returns, node) if ending is Ending.RETURNED else ()
+        if outcome.rebuffed_by:
+            returned = takewhile(
+                lambda each: each.subcategory == Ending.RETURNED, reversed(self.record.attempts)
+            )
+            return after_rebuff(case, len(list(returned)), node if outcome.rebuffed_by == "node" else None)
+        self._returns = (*self._returns, node) if outcome.ending is Ending.RETURNED else ()
         granted = self.record.attempts[-1].memory_bytes
-        match ending:
+        match outcome.ending:
             case Ending.DRAINED:
                 return requeue(case)
             case Ending.RETURNED:

@@ -84,6 +84,11 @@ class Order(Model):
             yield self.but(id=self.id.but(job=names.index_id(array, index), number=1), index=index, pack=None)
 
     def environment(self, checkpoint_dir: str, result_file: str) -> dict[str, str]:
+        """Of a process. A container has its GPUs from the cluster."""
+        devices = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, self.gpus))}
+        return self.spec.env | self.variables(checkpoint_dir, result_file) | devices
+
+    def variables(self, checkpoint_dir: str, result_file: str) -> dict[str, str]:
         variables: dict[str, object] = {
             "MULLIGAN_JOB_ID": self.id.job,
             "MULLIGAN_ATTEMPT": self.id.number,
@@ -95,11 +100,10 @@ class Order(Model):
             "MULLIGAN_RANK": self.id.rank,
             "MULLIGAN_REPLICAS": self.spec.replicas,
             "MULLIGAN_LEADER_ADDRESS": self.first_address,
-            "CUDA_VISIBLE_DEVICES": ",".join(map(str, self.gpus)),
         }
         if self.index is not None:
             variables["MULLIGAN_INDEX"] = self.index
-        return self.spec.env | {name: str(value) for name, value in variables.items()}
+        return {name: str(value) for name, value in variables.items()}
 
 
 class StopOrder(Model):
@@ -119,6 +123,8 @@ class Outcome(Model):
     started_at: Moment | None = None
     finished_at: Moment | None = None
     result: JsonValue = None
+    # For a lease that a cluster handed back: what had no room for the pod.
+    rebuffed_by: Literal["node", "namespace"] | None = None
     # Of a pack's indices, from its first on.
     packed: tuple["Outcome", ...] = ()
 

@@ -40,6 +40,10 @@ def what_happened(attempt: Attempt) -> str:
             cause = "was handed back"
         case "internal", "refused":
             cause = "was refused"
+        case "internal", "evicted":
+            cause = "was evicted"
+        case _ if attempt.exit_code is None:
+            cause = "failed"
         case _:
             cause = f"exited with {attempt.exit_code}"
     return f"attempt {attempt.number} on {attempt.node} {cause} ({category(attempt)})."

@@ -35,6 +35,7 @@ _NAMED = {
     "timeout": Mishap(Ending.TIMEOUT, 143),
     "lease-expired": Mishap(Ending.LOST, None),
     "lease-returned": Mishap(Ending.RETURNED, None),
+    "evicted": Mishap(Ending.EVICTED, None),
     "drained": Mishap(Ending.DRAINED, 143),
     "start-timeout": Mishap(Ending.START_TIMEOUT, 143),
 }

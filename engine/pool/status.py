@@ -29,6 +29,7 @@ class NodeStatus(Model):
     labels: dict[str, str]
     taints: tuple[Taint, ...]
     away_since: Moment | None
+    cluster: str | None = None
 
 
 class QueueStatus(Model):
@@ -113,18 +114,19 @@ def _node_status(node: Node, lessons: Lessons) -> NodeStatus:
         state="Away"
         if node.away_since is not None
         else "Cordoned"
-        if node.cordoned
+        if node.cordoned or node.spec.closed
         else "Quarantined"
         if standing.until
         else "Ready",
-        reason=standing.reason if standing.until else None,
+        reason=standing.reason if standing.until else node.spec.closed,
         quarantined_until=moment(standing.until) if standing.until else None,
-        resources=format_resources(node.spec.resources),
+        resources=format_resources(node.spec.offered),
         used=format_resources(used),
         jobs=len(node.jobs),
         labels=node.spec.labels,
         taints=node.spec.taints,
         away_since=None if node.away_since is None else moment(node.away_since),
+        cluster=node.spec.cluster.name if node.spec.cluster else None,
     )
 
 

@@ -1,5 +1,6 @@
 """How an attempt ended, and the category that this earns."""
 
+from collections.abc import Iterator
 from enum import StrEnum
 
 from mulligan.engine.model import Model
@@ -18,9 +19,9 @@ class Ending(StrEnum):
     START_TIMEOUT = "start-timeout"
     LOST = "lease-expired"
     REFUSED = "refused"
-
-
-_BUILT_IN = {Ending.OOM: (OOM, "OOMKilled"), Ending.TIMEOUT: (TIMEOUT, "DeadlineExceeded")}
+    EVICTED = "evicted"
+    # A pod that failed with no container's exit to show for it.
+    POD_FAILED = "pod-failed"
 
 
 class Failure(Model):
@@ -31,12 +32,46 @@ class Failure(Model):
     hint: str | None = None
 
 
+_BUILT_IN = {
+    Ending.OOM: Failure(category=OOM, condition="OOMKilled"),
+    Ending.TIMEOUT: Failure(category=TIMEOUT, condition="DeadlineExceeded"),
+    Ending.EVICTED: Failure(category=INTERNAL, subcategory=Ending.EVICTED.value, condition="Evicted"),
+}
+
+
+class Exit(Model):
+    """Of a process, or of one container that failed."""
+
+    container: str | None = None
+    code: int | None = None
+    condition: str | None = None
+    message: str = ""
+
+
+class PodEvent(Model):
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class PodSigns(Model):
+    """All that rules may ask of a pod."""
+
+    exits: tuple[Exit, ...] = ()
+    error: str = ""
+    events: tuple[PodEvent, ...] = ()
+
+
 def internal_failure(ending: Ending) -> Failure:
     return Failure(category=INTERNAL, subcategory=ending.value)
 
 
 def categorize(
-    ending: Ending, exit_code: int | None, stderr_tail: str, rules: ErrorCategories
+    ending: Ending,
+    exit_code: int | None,
+    stderr_tail: str,
+    rules: ErrorCategories,
+    pod: PodSigns | None = None,
 ) -> Failure | None:
     """None if the attempt succeeded, or was stopped by its owner or for a peer's fault."""
     if ending in (Ending.CANCELLED, Ending.ABANDONED) or (ending, exit_code) == (Ending.EXITED, 0):
@@ -44,23 +79,53 @@ def categorize(
     # The exit code of a process that we stopped says nothing about the job, so no user's rule sees it.
     if ending in (Ending.DRAINED, Ending.RETURNED, Ending.START_TIMEOUT, Ending.LOST):
         return internal_failure(ending)
-    built_in, condition = _BUILT_IN.get(ending, (None, None))
-    failure = Failure(
-        category=built_in or rules.default_category,
-        subcategory=None if built_in else rules.default_subcategory,
-        exit_code=exit_code,
-        condition=condition,
+    failure = _BUILT_IN.get(ending) or Failure(
+        category=rules.default_category, subcategory=rules.default_subcategory
     )
-    for category in rules.categories if rules.enabled else ():
-        for rule in category.rules:
-            if _matches(rule, failure, stderr_tail):
-                return failure.but(category=category.name, subcategory=rule.subcategory, hint=rule.hint)
+    failure = failure.but(exit_code=exit_code)
+    signs = pod or PodSigns(exits=(Exit(code=exit_code, condition=failure.condition, message=stderr_tail),))
+    for category, rule in _rules_in(rules):
+        if _matches(rule, signs, failure.condition):
+            return failure.but(category=category, subcategory=rule.subcategory, hint=rule.hint)
     return failure
 
 
-def _matches(rule: CategoryRule, failure: Failure, stderr_tail: str) -> bool:
+def claims(rules: ErrorCategories, pod: PodSigns) -> bool:
+    """Whether a rule makes an ordinary failure of a pod that never started."""
+    return any(rule.is_about_pods and _matches(rule, pod, None) for _, rule in _rules_in(rules))
+
+
+def _rules_in(rules: ErrorCategories) -> Iterator[tuple[str, CategoryRule]]:
+    for category in rules.categories if rules.enabled else ():
+        yield from ((category.name, rule) for rule in category.rules)
+
+
+def _matches(rule: CategoryRule, signs: PodSigns, condition: str | None) -> bool:
+    """One exit must pass all the tests of exits. A process has no name, and answers to any."""
+    of_whole_pod = None if condition == "OOMKilled" else condition
+    named = (
+        each
+        for each in signs.exits
+        if each.container is None or rule.container_name in (None, each.container)
+    )
+    events = rule.on_pod_events
     return (
-        (not rule.on_exit_codes or rule.on_exit_codes.match(failure.exit_code))
-        and (not rule.on_conditions or failure.condition in rule.on_conditions)
-        and (not rule.on_termination_message or rule.on_termination_message.match(stderr_tail))
+        (not rule.on_pod_error or (signs.error != "" and rule.on_pod_error.match(signs.error)))
+        and (not events or any(events.match(each.type, each.reason, each.message) for each in signs.events))
+        and any(_exit_matches(rule, each, of_whole_pod) for each in (*named, None))
+    )
+
+
+def _exit_matches(rule: CategoryRule, ended: Exit | None, of_whole_pod: str | None) -> bool:
+    if not ended:
+        needs_exit = rule.on_exit_codes or rule.on_termination_message
+        return not needs_exit and (not rule.on_conditions or of_whole_pod in rule.on_conditions)
+    return (
+        (not rule.on_exit_codes or rule.on_exit_codes.match(ended.code))
+        and (
+            not rule.on_conditions
+            or ended.condition in rule.on_conditions
+            or of_whole_pod in rule.on_conditions
+        )
+        and (not rule.on_termination_message or rule.on_termination_message.match(ended.message))
     )

@@ -39,12 +39,13 @@ def _producible(rules: ErrorCategories) -> list[Failure]:
         Failure(category=TIMEOUT, condition="DeadlineExceeded"),
         Failure(category=rules.default_category, subcategory=rules.default_subcategory),
         internal_failure(Ending.LOST),
+        internal_failure(Ending.EVICTED).but(condition="Evicted"),
     ]
     return failures + [
         Failure(category=category.name, subcategory=rule.subcategory, condition=condition)
         for category in (rules.categories if rules.enabled else ())
         for rule in category.rules
-        for condition in rule.on_conditions or (None, "OOMKilled", "DeadlineExceeded")
+        for condition in rule.on_conditions or (None, "OOMKilled", "DeadlineExceeded", "Evicted")
     ]
 
 

@@ -40,6 +40,8 @@ def mismatch(shape: Shape, node: NodeSpec) -> str | None:
             each.tolerates(taint) for each in shape.tolerations
         ):
             return f"has the taint {taint.key}"
+    if node.cluster:
+        return None if shape.needs_containers else "runs only jobs that have an image"
     if shape.needs_containers and not node.ignore_images:
         return "runs no containers and was not started with --ignore-images"
     return None

@@ -33,7 +33,7 @@ class Node:
 
     @property
     def is_open(self) -> bool:
-        return self.spec is not None and self.away_since is None and not self.cordoned
+        return self.spec is not None and self.away_since is None and not (self.cordoned or self.spec.closed)
 
     def idle_gpus(self, wanted: int) -> tuple[int, ...]:
         return tuple(islice((index for index in count() if index not in self.gpus_in_use), wanted))
@@ -79,8 +79,8 @@ class Fleet:
 
     def _count_capacity(self, node: Node, times: int) -> None:
         if node.spec:
-            add_to(node.free, node.spec.resources, times)
-            add_to(self.open_total, node.spec.resources, times * node.is_open)
+            add_to(node.free, node.spec.offered, times)
+            add_to(self.open_total, node.spec.offered, times * node.is_open)
 
     def drop_if_unused(self, node: Node) -> None:
         if not node.spec and not node.jobs:

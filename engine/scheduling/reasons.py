@@ -171,7 +171,7 @@ def _unfit(node: Node, line: Line, avoid: tuple[str, ...]) -> str | None:
     assert node.spec
     if node.away_since is not None:
         return "is away"
-    if node.cordoned:
+    if node.cordoned or node.spec.closed:
         return "is cordoned"
     if node.name in avoid:
         return (

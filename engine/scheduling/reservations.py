@@ -71,7 +71,7 @@ class Reservation:
 def could_host(node: Node, shape: Shape, avoid: Collection[str]) -> bool:
     return bool(
         node.spec
-        and copies(shape.resources, node.spec.resources)
+        and copies(shape.resources, node.spec.offered)
         and node.name not in avoid
         and suits(shape, node)
     )
@@ -114,7 +114,7 @@ def _waits(node: Node, shape: Shape, bookings: Mapping[str, Booking], now: float
     Run times are unknown, and a job that has run long is likely to run longer.
     """
     assert node.spec
-    most = min(copies(shape.resources, node.spec.resources), shape.replicas)
+    most = min(copies(shape.resources, node.spec.offered), shape.replicas)
     free = dict(node.free)
     waits = [0.0] * min(copies(shape.resources, free), most)
     for job in reversed(node.jobs):

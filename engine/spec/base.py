@@ -9,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     ConfigDict,
+    Field,
     ValidationError,
     ValidationInfo,
     model_validator,
@@ -20,6 +21,8 @@ from mulligan.engine.spec.source import Path, Problem, is_absent
 from mulligan.engine.words import printable
 
 AS_WRITTEN = "as written"
+# An earlier release refuses a field that it does not know, so a later field is stored only when it is used.
+IF_USED = Field(exclude_if=lambda value: not value)
 
 
 class SpecError(ValueError):

@@ -3,9 +3,9 @@
 from typing import Annotated, Any, Literal, Self
 
 import re2
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from mulligan.engine.spec.base import Name, Spec, any_case
+from mulligan.engine.spec.base import IF_USED, Name, Spec, any_case
 
 OOM = "oom"
 TIMEOUT = "timeout"
@@ -32,37 +32,60 @@ class ExitCodes(Spec):
         return bool(exit_code) and (exit_code in self.values) == (self.operator == "In")
 
 
-class Pattern(Spec):
-    pattern: Annotated[str, Field(min_length=1, max_length=2000)]
+def _compiles(pattern: str) -> str:
+    try:
+        _compile(pattern)
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace")
+        raise ValueError(f"{cause}. Patterns use RE2, which has no look-around or back-references.") from None
+    return pattern
 
-    @field_validator("pattern")
-    @classmethod
-    def _compiles(cls, pattern: str) -> str:
-        try:
-            _compile(pattern)
-        except re2.error as error:
-            cause = error.args[0].decode(errors="replace")
-            raise ValueError(
-                f"{cause}. Patterns use RE2, which has no look-around or back-references."
-            ) from None
-        return pattern
+
+Expression = Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(_compiles)]
+
+
+class Pattern(Spec):
+    pattern: Expression
 
     def match(self, text: str) -> bool:
         return _compile(self.pattern).search(text) is not None
+
+
+class PodEvents(Spec):
+    regexp: Expression | None = None
+    reason: Name | None = None
+    type: Annotated[Literal["Normal", "Warning"], any_case("Normal", "Warning")] | None = None
+
+    def match(self, kind: str, reason: str, message: str) -> bool:
+        return (
+            self.type in (None, kind)
+            and self.reason in (None, reason)
+            and _compile(self.regexp or "").search(message) is not None
+        )
 
 
 class CategoryRule(Spec):
     on_exit_codes: ExitCodes | None = None
     on_termination_message: Pattern | None = None
     on_conditions: Conditions | None = None
+    on_pod_error: Annotated[Pattern | None, IF_USED] = None
+    on_pod_events: Annotated[PodEvents | None, IF_USED] = None
+    container_name: Annotated[Name | None, IF_USED] = None
     subcategory: Name | None = None
     hint: Annotated[str, Field(max_length=500)] | None = None
 
+    @property
+    def is_about_pods(self) -> bool:
+        return bool(self.on_pod_error or self.on_pod_events)
+
     @model_validator(mode="after")
     def _matches_something(self) -> Self:
-        if not (self.on_exit_codes or self.on_termination_message or self.on_conditions):
+        if not (
+            self.on_exit_codes or self.on_termination_message or self.on_conditions or self.is_about_pods
+        ):
             raise ValueError(
-                "this rule tests nothing. Add onExitCodes, onTerminationMessage or onConditions."
+                "this rule tests nothing. Add onExitCodes, onTerminationMessage, "
+                "onConditions, onPodError or onPodEvents."
             )
         return self
 

@@ -15,6 +15,7 @@ from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.policy import RetryPolicy
 from mulligan.engine.spec.queue import QueueSpec
+from mulligan.engine.spec.rewriting import NoEffect
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Origin, Path, Problem, Table, copy_of, is_absent
 
@@ -43,6 +44,15 @@ def title_of(document: Document | NodeSpec) -> str:
 
 def from_flags(model: type[S], flags: dict[str, Any]) -> S:
     return from_fields(model, flags, Origin(names_flags=True))
+
+
+def job_from_fields(fields: dict[str, Any]) -> JobSpec:
+    """As a job of a file is read, but with no warnings."""
+    try:
+        armada.rewrite_job(fields, lambda _: None)
+    except SpecError as error:
+        raise InputError("\n".join(map(Origin().explain, error.problems))) from None
+    return from_fields(JobSpec, fields)
 
 
 def from_fields(model: type[S], fields: object, origin: Origin | None = None) -> S:
@@ -143,7 +153,7 @@ class Bundle:
         written_on_the_set = bool(problem.path) and problem.path[0] in SET_FIELDS
         self._fail((origin.document or origin) if written_on_the_set else origin, problem)
 
-    def _no_effect(self, origin: Origin) -> armada.NoEffect:
+    def _no_effect(self, origin: Origin) -> NoEffect:
         def warn(path: Path) -> None:
             name = tuple(step for step in path if isinstance(step, str))
             if name not in self._warnings:
@@ -182,6 +192,10 @@ class Bundle:
     def _declare(self, model: type[Document | NodeSpec], tree: Table, origin: Origin) -> None:
         if model is QueueSpec:
             armada.rewrite_queue(tree, self._no_effect(origin))
+        elif model is NodeSpec and "cluster" in tree:
+            self._fail(
+                origin, Problem(("cluster",), "a cluster's nodes come from `mulligan node --kubernetes`.")
+            )
         elif model is ErrorCategories:
             armada.rewrite_categories(tree, self._no_effect(origin))
         if (document := self.validate(model, tree, origin)) is None:

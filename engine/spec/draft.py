@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 from pydantic.alias_generators import to_camel
 
 from mulligan.engine.errors import InputError
-from mulligan.engine.spec.documents import from_fields
+from mulligan.engine.spec.documents import job_from_fields
 from mulligan.engine.spec.durations import parse_duration
 from mulligan.engine.spec.job import JobSpec
 
@@ -59,6 +59,8 @@ class Job:
     keep_running_offline: bool | None = None
     secrets: Mapping[str, str] | None = None
     image: str | None = None
+    pod_spec: Mapping[str, Any] | None = None
+    namespace: str | None = None
 
     def __post_init__(self) -> None:
         spec_of(self)
@@ -74,7 +76,7 @@ def spec_of(job: Job) -> JobSpec:
     amounts = {name: amount for name in ("cpu", "memory", "gpu") if (amount := written.pop(name)) is not None}
     if isinstance(others := written["resources"] or {}, dict):
         written["resources"] = others | amounts
-    return from_fields(JobSpec, written)
+    return job_from_fields({name: value for name, value in written.items() if value is not None})
 
 
 def seconds_in(name: str, time: Time) -> float:

@@ -3,10 +3,11 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainSerializer, PlainValidator, field_validator, model_validator
+from pydantic import Field, JsonValue, PlainSerializer, PlainValidator, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from mulligan.engine.model import Number
-from mulligan.engine.spec.base import Argument, Name, NodeName, QueueName, Spec, error_at
+from mulligan.engine.spec.base import IF_USED, Argument, Name, NodeName, QueueName, Spec, error_at
 from mulligan.engine.spec.cron import Schedule
 from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.node import Labels, Toleration
@@ -21,8 +22,6 @@ MOST_INDICES = 1_000_000
 MOST_REPLICAS = 256
 LARGEST_PACK = 1_000
 SECRET_LABEL = "secret/"
-# An earlier release refuses a field that it does not know, so a later field is stored only when it is used.
-_IF_USED = Field(exclude_if=lambda value: not value)
 MOST_PREDECESSORS = 1_000
 
 
@@ -94,12 +93,15 @@ class JobSpec(Spec):
     replicas: Annotated[int, Field(ge=1, le=MOST_REPLICAS)] = 1
     array: Annotated[int, Field(ge=1, le=MOST_INDICES)] | None = None
     max_parallel: Annotated[int, Field(ge=1)] | None = None
-    pack: Annotated[PackSize | None, _IF_USED] = None
-    after: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS), _IF_USED] = ()
-    schedule: Annotated[Schedule | None, _IF_USED] = None
-    keep_running_offline: Annotated[bool, _IF_USED] = False
+    pack: Annotated[PackSize | None, IF_USED] = None
+    after: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS), IF_USED] = ()
+    schedule: Annotated[Schedule | None, IF_USED] = None
+    keep_running_offline: Annotated[bool, IF_USED] = False
     # From a variable to the name that the node's operator gave a secret.
-    secrets: Annotated[dict[Argument, NodeName], Field(max_length=32), _IF_USED] = Field(default_factory=dict)
+    secrets: Annotated[dict[Argument, NodeName], Field(max_length=32), IF_USED] = Field(default_factory=dict)
+    namespace: Annotated[Name | None, IF_USED] = None
+    # What was written as `podSpec`.
+    pod: Annotated[SkipJsonSchema[dict[str, JsonValue] | None], IF_USED] = None
 
     @property
     def template_name(self) -> str:
@@ -156,7 +158,9 @@ class JobSpec(Spec):
         if self.schedule and (self.after or self.client_id):
             other = "after" if self.after else "clientId"
             raise error_at(other, message="each run of a schedule stands alone. Remove this, or `schedule`.")
-        if (size := len(self.model_dump_json().encode())) > MOST_SPEC_BYTES:
+        # The pod repeats some of the job's other fields.
+        parts = self.model_dump_json(exclude={"pod"}), self.model_dump_json(include={"pod"})
+        if (size := max(len(part.encode()) for part in parts)) > MOST_SPEC_BYTES:
             raise ValueError(
                 f"the job takes {size // 1024} KiB, over the limit of 256 KiB. Move data to files."
             )

@@ -3,12 +3,16 @@
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
-from mulligan.engine.spec.base import Name, NodeName, Spec, any_case, error_at
+from mulligan.engine.model import Model
+from mulligan.engine.spec.base import IF_USED, Name, NodeName, Spec, any_case, error_at
 from mulligan.engine.spec.quantities import GPU, Amounts
 from mulligan.engine.spec.resources import Resources
 
 MOST_GPUS = 1024
+MOST_NODE_LABELS = 256
+MOST_TAINTS = 32
 
 Effect = Annotated[
     Literal["NoSchedule", "PreferNoSchedule", "NoExecute"],
@@ -44,12 +48,37 @@ class Toleration(Spec):
         )
 
 
+class InCluster(Model):
+    """What only a node of a Kubernetes cluster has."""
+
+    name: str
+    # By other people's pods, for now. It does not change what could ever fit.
+    taken: Amounts = Field(default_factory=dict)
+    # Why the cluster gives the node no new pods, for now.
+    closed: str | None = None
+
+
 class NodeSpec(Spec):
     name: NodeName
     resources: Resources = Field(default_factory=dict)
-    labels: Labels = Field(default_factory=dict)
-    taints: Annotated[tuple[Taint, ...], Field(max_length=32)] = ()
+    labels: Annotated[dict[Name, LabelValue], Field(max_length=MOST_NODE_LABELS)] = Field(
+        default_factory=dict
+    )
+    taints: Annotated[tuple[Taint, ...], Field(max_length=MOST_TAINTS)] = ()
     ignore_images: bool = False
+    cluster: Annotated[SkipJsonSchema[InCluster | None], IF_USED] = None
+
+    @property
+    def offered(self) -> Amounts:
+        if not self.cluster:
+            return self.resources
+        return {
+            name: max(amount - self.cluster.taken.get(name, 0), 0) for name, amount in self.resources.items()
+        }
+
+    @property
+    def closed(self) -> str | None:
+        return self.cluster.closed if self.cluster else None
 
     @field_validator("resources")
     @classmethod

@@ -66,6 +66,12 @@ def parse_amount(resource: str, value: object) -> int:
     return _bounded(amount, value)
 
 
+def parse_stored(resource: str, text: str) -> int:
+    """A quantity as a Kubernetes API server gives it, where even memory may be in thousandths."""
+    number, unit = _split(text, "1")
+    return math.ceil(Fraction(number) * _KUBERNETES[unit] * (1000 if resource == CPU else 1))
+
+
 def format_memory(amount: int) -> str:
     """Exact, so that it parses back to the same number."""
     for unit, size in (*reversed(_BINARY.items()), *reversed(_DECIMAL.items())):

@@ -19,7 +19,8 @@ from mulligan.engine.spec.source import is_absent
 
 MOST_RESOURCES = 32
 
-_SYNONYMS = {"nvidia.com/gpu": GPU}
+NVIDIA_GPU = "nvidia.com/gpu"
+SYNONYMS = {NVIDIA_GPU: GPU}
 # Any name is a resource, so these slips would otherwise ask for something that no node has.
 _SLIPS = {"cpus": CPU, "cores": CPU, "mem": MEMORY, "ram": MEMORY, "gpus": GPU} | {
     name: name for name in (CPU, MEMORY, GPU)
@@ -33,7 +34,7 @@ def _parse(written: object) -> Amounts:
         )
     amounts: Amounts = {}
     for key, value in written.items():
-        resource = _SYNONYMS.get(key, str(key))
+        resource = SYNONYMS.get(key, str(key))
         if (meant := _SLIPS.get(resource.lower(), resource)) != resource:
             raise error_at(key, message=f"unknown resource {key!r}. Did you mean {meant!r}?")
         if not re.fullmatch(r"[\w./-]{1,100}", resource):

@@ -168,10 +168,11 @@ def test_a_pod_becomes_a_job_and_each_idle_field_warns_once():
         jobs:
           - &job
             namespace: research
+            labels: {team: vision}
             priority: 1.5
             annotations: {armadaproject.io/failFast: "true"}
             podSpecs:
-              - restartPolicy: Never
+              - restartPolicy: OnFailure
                 activeDeadlineSeconds: 60
                 tolerations: [{key: gpu, operator: Exists, effect: ""}]
                 containers:
@@ -192,8 +193,8 @@ def test_a_pod_becomes_a_job_and_each_idle_field_warns_once():
         1.5,
     )
     assert [warning.split(": ")[:2] for warning in bundle.warnings] == [
-        ["test.yaml:4", "jobs[0].namespace"],
-        ["test.yaml:14", "jobs[0].podSpecs[0].containers[0].imagePullPolicy"],
+        ["test.yaml:5", "jobs[0].labels"],
+        ["test.yaml:9", "jobs[0].podSpecs[0].restartPolicy"],
     ]
 
 
@@ -227,11 +228,13 @@ def test_armadas_configuration_loads_with_its_own_meaning():
     """)
     [rule] = bundle.change.policies[0].rules
     assert (rule.action, rule.retry_limit) == ("Retry", None)
-    assert [rule.on_conditions for rule in bundle.change.categories.categories[0].rules] == [("OOMKilled",)]
+    assert [rule.on_conditions for rule in bundle.change.categories.categories[0].rules] == [
+        None,
+        ("OOMKilled",),
+    ]
     assert [warning.split(": ")[1].rpartition(".")[2] for warning in bundle.warnings] == [
         "permissions",
         "action",
-        "onPodError",
     ]
 
 

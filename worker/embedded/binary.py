@@ -40,14 +40,16 @@ async def temporal_program(tell: Callable[[str], None]) -> str:
     return str(program)
 
 
-async def _install(program: Path) -> None:
+async def install_from_conda_forge(prefix: str, *packages: str) -> None:
     from rattler import VirtualPackage, install, solve
 
-    records = await solve(
-        ["conda-forge"], [f"temporalio-cli =={VERSION}"], virtual_packages=VirtualPackage.detect()
-    )
+    records = await solve(["conda-forge"], packages, virtual_packages=VirtualPackage.detect())
+    await install(records, target_prefix=prefix, show_progress=False)
+
+
+async def _install(program: Path) -> None:
     with tempfile.TemporaryDirectory(dir=program.parent) as prefix:
-        await install(records, target_prefix=prefix, show_progress=False)
+        await install_from_conda_forge(prefix, f"temporalio-cli =={VERSION}")
         Path(prefix, "bin", "temporal").replace(program)
 
 

@@ -1,0 +1,1 @@
+"""Runs attempts as pods. All but `options` needs the `kubernetes` extra."""

@@ -1,0 +1,131 @@
+"""Copies a pod's output into its attempt's log, with no line lost or doubled by a new connection or agent."""
+
+import asyncio
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from mulligan.activities.attempt_dir import read_json, write_json
+from mulligan.activities.kubernetes.api import Api, ApiError, path_of
+from mulligan.activities.log_files import LogWriter
+from mulligan.engine.pods.verdict import statuses_of
+from mulligan.engine.spec.pod import Json, containers_of, table
+
+_SECOND = len("2006-01-02T15:04:05")
+_LONGEST_LINE = 1 << 20
+# A quiet container and a dead connection look alike, and connecting again costs nothing.
+_SILENCE = 300.0
+_PAUSE = 2.0
+_TRIES = 5
+
+
+class PodLog:
+    def __init__(self, api: Api, folder: Path, limit: int) -> None:
+        self._api, self._bookmark = api, folder / "log.bookmark"
+        saved = read_json(self._bookmark) or {"size": 0, "cursors": {}}
+        self._writer = LogWriter(folder, limit, saved["size"])
+        # By container: the second of its last line, and the bytes copied since that second began.
+        self._cursors: dict[str, tuple[str, int]] = saved["cursors"]
+        self._saved_at = 0.0
+        self._followers: dict[str, asyncio.Task[None]] = {}
+
+    def follow(self, pod: Json, *, only_running: bool = False) -> None:
+        for name, has_ended in _started(pod).items():
+            follower = self._followers.get(name)
+            if (not follower or follower.done()) and not (has_ended and (follower or only_running)):
+                self._followers[name] = asyncio.create_task(self._follow(pod, name))
+
+    async def catch_up(self, pod: Json) -> None:
+        """All that has been written so far, or a note that says why not."""
+        await self._stop_following()
+        for name, has_ended in _started(pod).items():
+            for tries_left in reversed(range(_TRIES)):
+                try:
+                    await self._copy(pod, name, follow=False, has_ended=has_ended)
+                    break
+                except ApiError as error:
+                    if not (tries_left and error.is_passing):
+                        note = f"[mulligan: the log of container {name} may be incomplete: {error}]\n"
+                        self._writer.write(note.encode(errors="replace"), is_stderr=False)
+                        break
+                    await asyncio.sleep(_PAUSE)
+
+    async def finish(self) -> None:
+        """Gives the followers of a pod that has gone a moment to read their last."""
+        if self._followers:
+            await asyncio.wait(self._followers.values(), timeout=_PAUSE / 4)
+
+    async def aclose(self) -> None:
+        await self._stop_following()
+        self._writer.close()
+        self._save()
+
+    async def _stop_following(self) -> None:
+        followers, self._followers = self._followers.values(), {}
+        for follower in followers:
+            follower.cancel()
+        await asyncio.gather(*followers, return_exceptions=True)
+
+    async def _follow(self, pod: Json, name: str) -> None:
+        with suppress(ApiError):
+            await self._copy(pod, name, follow=True, has_ended=False)
+        await asyncio.sleep(_PAUSE)
+
+    async def _copy(self, pod: Json, name: str, *, follow: bool, has_ended: bool) -> None:
+        since, to_skip = self._cursors.get(name, ("", 0))
+        prefix = b"" if name == pod["spec"]["containers"][0]["name"] else f"[{name}] ".encode()
+        stamp: str | None = None
+
+        def take(piece: bytes) -> None:
+            nonlocal stamp, to_skip
+            if stamp is None:
+                head, _, piece = piece.partition(b" ")
+                stamp, piece = head[:_SECOND].decode(errors="replace"), prefix + piece
+            second, copied = self._cursors.get(name, ("", 0))
+            new, to_skip = piece[to_skip:], max(to_skip - len(piece), 0)
+            if new:
+                self._writer.write(new, is_stderr=False)
+                # A line that is stamped out of order will not be sent again, so it is not counted.
+                if stamp >= second:
+                    self._cursors[name] = stamp, len(new) + (copied if stamp == second else 0)
+            if piece.endswith(b"\n"):
+                stamp = None
+
+        async with self._api.stream(
+            "GET",
+            f"{path_of(pod)}/log",
+            silence=_SILENCE if follow else _PAUSE * 5,
+            container=name,
+            follow=follow,
+            timestamps=True,
+            sinceTime=f"{since}Z" if since else None,
+        ) as response:
+            rest = b""
+            async for chunk in response.aiter_bytes():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    take(line + b"\n")
+                if len(rest) > _LONGEST_LINE:
+                    take(rest)
+                    rest = b""
+                if time.monotonic() - self._saved_at > 1:
+                    self._save()
+        if rest and has_ended:
+            take(rest + b"\n" * bool(prefix))
+
+    def _save(self) -> None:
+        self._saved_at = time.monotonic()
+        with suppress(OSError):
+            write_json(self._bookmark, {"size": self._writer.size, "cursors": self._cursors})
+
+
+def _started(pod: Json) -> dict[str, bool]:
+    """The containers that have a log, in order, each with whether it has ended."""
+    states = {
+        each["name"]: table(statuses_of(pod), each["name"], "state") for each in containers_of(pod["spec"])
+    }
+    return {
+        name: "terminated" in state
+        for name, state in states.items()
+        if "running" in state or table(state, "terminated").get("startedAt")
+    }

@@ -1,0 +1,185 @@
+"""Runs each attempt of a cluster's nodes as one pod, and removes the pods that no attempt owns."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Container
+from contextlib import suppress
+from contextvars import Context
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from temporalio.client import Client
+
+from mulligan.activities.attempt_dir import AttemptDir, read_json, write_json
+from mulligan.activities.kubernetes.api import Api, ApiError, path_of
+from mulligan.activities.kubernetes.attendant import Attendant, Note
+from mulligan.activities.kubernetes.mirror import key_of
+from mulligan.activities.kubernetes.options import ClusterOptions
+from mulligan.activities.kubernetes.typed import typed_pod
+from mulligan.activities.kubernetes.view import ClusterView
+from mulligan.activities.node_dirs import NodeDirs
+from mulligan.activities.node_rules import RefusalError
+from mulligan.activities.node_setup import NodeSetup
+from mulligan.activities.runner import Categories
+from mulligan.engine.job.orders import Order, Outcome, without_result
+from mulligan.engine.pods.guard import powers_of
+from mulligan.engine.pods.manifest import AGENT_LABEL, NODE_ANNOTATION, OWNER_LABEL, Site, manifest
+from mulligan.engine.pods.verdict import Verdict, is_deleted, outcome_of
+from mulligan.engine.retry.failure import Ending
+from mulligan.engine.spec.pod import Json, table
+
+_COLLECTING_INTERVAL = 3.0
+_AFTER_DISK_ERROR = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Pods:
+    """One for a cluster. The folder in its `setup` holds the notes, the logs and each node's own folder."""
+
+    def __init__(
+        self, client: Client, api: Api, setup: NodeSetup, options: ClusterOptions, *, owner: str, agent: str
+    ) -> None:
+        self.api, self.namespaces = api, options.namespaces
+        self.view = ClusterView(api, owner, options.selector)
+        self.running: dict[Path, asyncio.Task[None]] = {}
+        self._setup, self._options = setup, options
+        self._labels = {OWNER_LABEL: owner, AGENT_LABEL: agent}
+        self._categories = Categories(client)
+        self._notes = setup.dirs.root / "pods"
+
+    def dirs_of(self, node: str) -> NodeDirs:
+        """By the node's name in the cluster. Logs outlast it."""
+        return NodeDirs(self._setup.dirs.root / "nodes" / node, shared=self._setup.dirs.root)
+
+    def resume(self) -> None:
+        self._notes.mkdir(exist_ok=True)
+        for file in self._notes.glob("*.json"):
+            if fields := read_json(file):
+                self._attend(Note.model_validate(fields))
+            else:
+                file.unlink()
+
+    def start(self, node: str, order: Order, folder: AttemptDir) -> None:
+        dirs, leader = self.dirs_of(node), None
+        if order.id.rank and self.view.seconds_unready(order.first_address) < float("inf"):
+            leader = self.dirs_of(order.first_address).attempt(order.id.but(rank=0)).path
+        note = Note(
+            order=order,
+            folder=folder.path,
+            log_dir=dirs.log(order.id),
+            pod=self._manifest(node, order),
+            leader=leader,
+            began_at=time.time(),
+        )
+        note.log_dir.mkdir(parents=True, exist_ok=True)
+        dirs.note_owner(order.id)
+        folder.started.touch()
+        write_json(self._note_file(note.pod), note.model_dump(mode="json"))
+        self._attend(note)
+
+    def _manifest(self, node: str, order: Order) -> Json:
+        if (namespace := order.spec.namespace or self.namespaces[0]) not in self.namespaces:
+            raise RefusalError(
+                f"keeps to the namespaces {', '.join(self.namespaces)}, and the job names {namespace}"
+            )
+        secrets = self._setup.rules().secrets_for(order)
+        site = Site(
+            node=node,
+            namespace=namespace,
+            labels=self._labels,
+            checkpoint_claim=self._options.checkpoint_claim,
+            secrets={
+                variable: secret.in_cluster for variable, secret in secrets.items() if secret.in_cluster
+            },
+        )
+        try:
+            pod = manifest(order, site)
+            pod["spec"] = typed_pod(pod["spec"])
+            forbidden = [each for each in powers_of(pod["spec"]) if each[0] not in self._options.allowed]
+        except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
+            raise RefusalError(
+                f"cannot read the podSpec, where a list or a mapping is something else ({error})"
+            ) from None
+        for power, field in forbidden:
+            raise RefusalError(f"runs no pod with {field}. Its operator could start it with --allow {power}")
+        return pod
+
+    def _note_file(self, pod: Json) -> Path:
+        return self._notes / f"{key_of(pod).replace('/', '.')}.json"
+
+    def _attend(self, note: Note) -> None:
+        async def attend() -> None:
+            file = self._note_file(note.pod)
+            while fields := read_json(file):
+                try:
+                    await Attendant(
+                        self.api, self.view, file, Note.model_validate(fields), self._setup.log_limit
+                    ).attend()
+                except OSError as error:
+                    log.warning("Cannot keep the notes of pod %s: %s", key_of(note.pod), error)
+                    await asyncio.sleep(_AFTER_DISK_ERROR)
+
+        def forget(task: asyncio.Task[None]) -> None:
+            del self.running[note.folder]
+            if not task.cancelled() and task.exception():
+                log.error("Gave up on pod %s.", key_of(note.pod), exc_info=task.exception())
+                self._note_file(note.pod).unlink(missing_ok=True)
+
+        # It outlives the call that started it, and must not pass for a part of that.
+        self.running[note.folder] = asyncio.create_task(attend(), context=Context())
+        self.running[note.folder].add_done_callback(forget)
+
+    async def until_ended(self, folder: AttemptDir) -> None:
+        if attending := self.running.get(folder.path):
+            await asyncio.wait([attending])
+
+    async def outcome(self, order: Order, folder: AttemptDir) -> Outcome:
+        await self.until_ended(folder)
+        if not (fields := read_json(folder.result)):
+            return without_result(Ending.LOST, "The agent lost its notes on the pod.")
+        verdict = Verdict.model_validate(fields)
+        return outcome_of(verdict, order, await self._categories.of(order, has_failed=not verdict.is_success))
+
+    async def aclose(self) -> None:
+        """The pods run on."""
+        for task in (tasks := list(self.running.values())):
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def collect_orphans(self, our_nodes: Callable[[], Container[str]]) -> NoReturn:
+        """Those that we have no note on, if we made them or now answer for their node."""
+        while True:
+            await asyncio.sleep(_COLLECTING_INTERVAL)
+            nodes = our_nodes()
+            for pod in self.view.our_pods:
+                node = table(pod, "metadata", "annotations").get(NODE_ANNOTATION, "")
+                is_ours = (
+                    pod["metadata"]["labels"].get(AGENT_LABEL) == self._labels[AGENT_LABEL] or node in nodes
+                )
+                if is_ours and not is_deleted(pod) and not self._note_file(pod).exists():
+                    with suppress(ApiError):
+                        await self.api.call("DELETE", path_of(pod))
+                        log.warning("Deleted pod %s, which no attempt owns.", key_of(pod))
+
+
+@dataclass(frozen=True)
+class PodRunner:
+    """Of one node."""
+
+    pods: Pods
+    node: str
+
+    def start(self, order: Order, folder: AttemptDir) -> None:
+        self.pods.start(self.node, order, folder)
+
+    def is_running(self, folder: AttemptDir) -> bool:
+        return folder.path in self.pods.running
+
+    async def until_ended(self, folder: AttemptDir) -> None:
+        await self.pods.until_ended(folder)
+
+    async def outcome(self, order: Order, folder: AttemptDir) -> Outcome:
+        return await self.pods.outcome(order, folder)

@@ -1,0 +1,77 @@
+"""What the agent knows of its cluster."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from mulligan.activities.kubernetes.api import NODES, PODS, Api
+from mulligan.activities.kubernetes.mirror import Mirror, key_of
+from mulligan.engine.pods.manifest import OWNER_LABEL
+from mulligan.engine.pods.nodes import Tenant, essentials_of, is_ready, tenant_of
+from mulligan.engine.spec.pod import Json, table
+
+
+class ClusterView:
+    def __init__(self, api: Api, owner: str, selector: str | None) -> None:
+        self._owner = owner
+        self._pods: Mirror[Json | Tenant] = Mirror(api, PODS, self._keep_pod, self._hear_pod)
+        # All of them, since a node that leaves the selection has not gone, and its pods run on.
+        self._nodes = Mirror(api, NODES, essentials_of, self._hear_node)
+        self._selection = Mirror(api, NODES, lambda _: True, selector=selector) if selector else self._nodes
+        self.mirrors: set[Mirror[Any]] = {self._pods, self._nodes, self._selection}
+        # By a pod's key.
+        self.listeners: dict[str, Callable[[Json], None]] = {}
+        self._unready_since: dict[str, float] = {}
+
+    @property
+    def revision(self) -> int:
+        return sum(each.revision for each in self.mirrors)
+
+    @property
+    def seconds_out_of_touch(self) -> float:
+        return max(each.seconds_out_of_touch for each in self.mirrors)
+
+    @property
+    def selected_nodes(self) -> dict[str, Json]:
+        return {name: node for name, node in self._nodes.items.items() if name in self._selection.items}
+
+    @property
+    def tenants(self) -> dict[str, list[Tenant]]:
+        by_node = defaultdict(list)
+        for each in self._pods.items.values():
+            if isinstance(each, Tenant):
+                by_node[each.node].append(each)
+        return by_node
+
+    @property
+    def our_pods(self) -> list[Json]:
+        return [each for each in self._pods.items.values() if isinstance(each, dict)]
+
+    def our_pod(self, key: str) -> Json | None:
+        return pod if isinstance(pod := self._pods.items.get(key), dict) else None
+
+    def seconds_unready(self, node: str) -> float:
+        """Infinite for a node that has been deleted."""
+        if node not in self._nodes.items:
+            return float("inf")
+        return time.monotonic() - self._unready_since[node] if node in self._unready_since else 0
+
+    def _keep_pod(self, pod: Json) -> Json | Tenant | None:
+        if table(pod, "metadata", "labels").get(OWNER_LABEL) != self._owner:
+            return tenant_of(pod)
+        pod["metadata"].pop("managedFields", None)
+        return pod
+
+    def _hear_pod(self, pod: Json) -> None:
+        if listener := self.listeners.get(key_of(pod)):
+            listener(pod)
+
+    def _hear_node(self, node: Json) -> None:
+        if is_ready(node):
+            self._unready_since.pop(key_of(node), None)
+        else:
+            self._unready_since.setdefault(key_of(node), time.monotonic())
+            if self._nodes.has_listed.is_set():
+                for deleted in self._unready_since.keys() - self._nodes.items.keys() - {key_of(node)}:
+                    del self._unready_since[deleted]

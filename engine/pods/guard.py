@@ -1,0 +1,54 @@
+"""What in a pod reaches past its own containers. It follows Kubernetes' baseline Pod Security Standard."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+
+from mulligan.engine.spec.pod import Json, containers_of, table, tables
+
+# What a container runtime grants unasked.
+_USUAL_CAPABILITIES = {
+    *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE"),
+    *("SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
+}
+_CONFINED_TYPES = (None, "", "container_t", "container_init_t", "container_kvm_t", "container_engine_t")
+
+
+class Power(StrEnum):
+    PRIVILEGED = "privileged"
+    HOST_PATHS = "host-paths"
+    HOST_NAMESPACES = "host-namespaces"
+
+
+def powers_of(pod: Json) -> Iterator[tuple[Power, str]]:
+    """Each with the field that asks for it. The pod's values already have their types."""
+    for field in ("hostNetwork", "hostPID", "hostIPC"):
+        if pod.get(field):
+            yield Power.HOST_NAMESPACES, field
+    for volume in tables(pod, "volumes"):
+        if "hostPath" in volume:
+            yield Power.HOST_PATHS, f"hostPath in volume {volume.get('name')}"
+    if str(pod.get("priorityClassName")).startswith("system-"):
+        yield Power.PRIVILEGED, "a system priorityClassName"
+    for field in _privileges(table(pod, "securityContext")):
+        yield Power.PRIVILEGED, f"securityContext.{field}"
+    for container in containers_of(pod):
+        for field in _privileges(table(container, "securityContext")):
+            yield Power.PRIVILEGED, f"securityContext.{field} in container {container.get('name')}"
+        if any(port.get("hostPort") for port in tables(container, "ports")):
+            yield Power.HOST_NAMESPACES, f"a hostPort in container {container.get('name')}"
+
+
+def _privileges(context: Json) -> Iterator[str]:
+    labels = table(context, "seLinuxOptions")
+    asked = {
+        "privileged": context.get("privileged"),
+        "capabilities": set(table(context, "capabilities").get("add", ())) - _USUAL_CAPABILITIES,
+        "procMount": context.get("procMount", "Default") != "Default",
+        "seccompProfile": table(context, "seccompProfile").get("type") == "Unconfined",
+        "appArmorProfile": table(context, "appArmorProfile").get("type") == "Unconfined",
+        "seLinuxOptions": labels.get("type") not in _CONFINED_TYPES
+        or labels.get("user")
+        or labels.get("role"),
+        "windowsOptions": table(context, "windowsOptions").get("hostProcess"),
+    }
+    return (field for field, is_asked in asked.items() if is_asked)

@@ -1,0 +1,207 @@
+"""The pod of one attempt."""
+
+import hashlib
+import math
+import re
+from copy import deepcopy
+
+from mulligan.engine.job.orders import AttemptId, Order
+from mulligan.engine.model import Model, timestamp
+from mulligan.engine.spec.job import JobSpec, argv
+from mulligan.engine.spec.node import Toleration
+from mulligan.engine.spec.pod import SCRATCH, Json, amounts_in, booked_for, containers_of, table, tables
+from mulligan.engine.spec.quantities import GPU, MEMORY, Amounts, format_amount
+from mulligan.engine.spec.resources import NVIDIA_GPU
+
+# The pool, in its Temporal namespace. Two installations may share a cluster.
+OWNER_LABEL = "mulligan/owner"
+AGENT_LABEL = "mulligan/agent"
+JOB_LABEL = "mulligan/job"
+ATTEMPT_LABEL = "mulligan/attempt"
+NODE_ANNOTATION = "mulligan/node"
+_MAIN = "main"
+_CHECKPOINTS = "mulligan-checkpoint"
+_CHECKPOINT_DIR = "/mulligan/checkpoint"
+_TERMINATION_LOG = "/dev/termination-log"
+_LEADER = "MULLIGAN_LEADER_ADDRESS"
+_SHARED_WITH_STEPS = (
+    "image",
+    "imagePullPolicy",
+    "workingDir",
+    "env",
+    "envFrom",
+    "resources",
+    "securityContext",
+    "volumeMounts",
+)
+_LONGEST_DEADLINE = 2**31 - 1
+
+
+class SecretKey(Model):
+    name: str
+    key: str
+
+
+class Site(Model):
+    """Where a pod goes, and what it is given there."""
+
+    node: str
+    namespace: str
+    labels: dict[str, str]
+    checkpoint_claim: str | None = None
+    # By variable.
+    secrets: dict[str, SecretKey]
+
+
+def job_key(attempt: AttemptId) -> str:
+    digest = hashlib.sha256(f"{attempt.job}@{timestamp(attempt.submitted_at)}".encode()).hexdigest()
+    return f"{re.sub('[^a-z0-9]+', '-', attempt.job.lower())[:38].strip('-') or 'job'}-{digest[:12]}"
+
+
+def pod_name(attempt: AttemptId) -> str:
+    return f"{job_key(attempt)}-{attempt.number}" + (f"-{attempt.rank}" if attempt.rank else "")
+
+
+def is_earlier_attempt(pod: Json, attempt: AttemptId) -> bool:
+    """One that was deleted by force stays only for its finalizers."""
+    labels = table(pod, "metadata", "labels")
+    return (
+        labels.get(JOB_LABEL) == job_key(attempt)
+        and labels.get(ATTEMPT_LABEL) != str(attempt.number)
+        and pod["metadata"].get("deletionGracePeriodSeconds") != 0
+    )
+
+
+def manifest(order: Order, site: Site) -> Json:
+    pod: Json = deepcopy(order.spec.pod or {"containers": [{"resources": _exactly(order.resources)}]})
+    main = pod["containers"][0]
+    _fill_in(main, order.spec)
+    _resize(pod, order.resources[MEMORY])
+    steps = [
+        {key: deepcopy(main[key]) for key in _SHARED_WITH_STEPS if key in main}
+        | {"name": f"mulligan-init-{number}", "command": list(map(_literal, argv(command)))}
+        for number, command in enumerate(order.spec.init, 1)
+    ]
+    pod["initContainers"] = [*pod.get("initContainers", ()), *steps]
+    for container in containers_of(pod):
+        _equip(container, order, site)
+    claim = {"persistentVolumeClaim": {"claimName": site.checkpoint_claim}}
+    pod["volumes"] = [
+        *pod.get("volumes", ()),
+        {"name": _CHECKPOINTS, **(claim if site.checkpoint_claim else {"emptyDir": {}})},
+    ]
+    pod.setdefault(
+        "automountServiceAccountToken", bool(pod.keys() & {"serviceAccount", "serviceAccountName"})
+    )
+    _bind(pod, site.node)
+    pod |= {
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": math.ceil(order.spec.grace_period),
+        "tolerations": list(map(_toleration, order.spec.tolerations)),
+    }
+    if order.time_limit:
+        # The agent keeps the time limit. Kubernetes counts the start as well, so this only backs it up.
+        starts = order.start_window * (len(pod["initContainers"]) + 1)
+        pod["activeDeadlineSeconds"] = min(math.ceil(order.time_limit + starts), _LONGEST_DEADLINE)
+    metadata = {
+        "name": pod_name(order.id),
+        "namespace": site.namespace,
+        "labels": site.labels
+        | {
+            "app.kubernetes.io/managed-by": "mulligan",
+            JOB_LABEL: job_key(order.id),
+            ATTEMPT_LABEL: str(order.id.number),
+        },
+        "annotations": {"mulligan/job-id": order.id.job, NODE_ANNOTATION: site.node},
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}
+
+
+def with_leader(pod: Json, address: str) -> Json:
+    pod = deepcopy(pod)
+    for container in containers_of(pod["spec"]):
+        container["env"] = [
+            {"name": _LEADER, "value": address} if each["name"] == _LEADER else each
+            for each in container["env"]
+        ]
+    return pod
+
+
+def _literal(text: str) -> str:
+    """Kubernetes would put a variable's value for `$(NAME)`, and one dollar for two."""
+    return text.replace("$", "$$")
+
+
+def _exactly(amounts: Amounts) -> Json:
+    figures = {name: format_amount(name, amount) for name, amount in amounts.items()}
+    return {"requests": figures, "limits": figures}
+
+
+def _fill_in(main: Json, spec: JobSpec) -> None:
+    """With what the job gives and its pod does not."""
+    main.setdefault("name", _MAIN)
+    main.setdefault("image", spec.image)
+    if spec.working_dir:
+        main.setdefault("workingDir", spec.working_dir)
+    if spec.command and not (main.get("command") or main.get("args")):
+        main["command"] = list(map(_literal, argv(spec.command)))
+    given = {each.get("name") for each in tables(main, "env")}
+    main["env"] = [
+        *main.get("env", ()),
+        *({"name": name, "value": _literal(value)} for name, value in spec.env.items() if name not in given),
+    ]
+
+
+def _resize(pod: Json, memory: int) -> None:
+    """Every memory figure changes by one factor, so together they never pass what was granted."""
+    written = booked_for(pod)[MEMORY]
+    for container in containers_of(pod):
+        for side in table(container, "resources").keys() & {"requests", "limits"}:
+            amounts = amounts_in(container, side)
+            if MEMORY in amounts:
+                amounts[MEMORY] = amounts[MEMORY] * memory // written
+            scratch = table(container, "resources", side).get(SCRATCH)
+            container["resources"][side] = {
+                NVIDIA_GPU if name == GPU else name: format_amount(name, amount)
+                for name, amount in amounts.items()
+                if amount
+            } | ({SCRATCH: scratch} if scratch else {})
+
+
+def _equip(container: Json, order: Order, site: Site) -> None:
+    container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+    result_file = container.get("terminationMessagePath", _TERMINATION_LOG)
+    values = order.variables(_CHECKPOINT_DIR, result_file)
+    ours: dict[str, Json] = {name: {"value": _literal(value)} for name, value in values.items()}
+    if not order.id.rank:
+        ours[_LEADER] = {"valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
+    ours |= {name: {"valueFrom": {"secretKeyRef": key.model_dump()}} for name, key in site.secrets.items()}
+    # Ours come first, so that a pod's own variables can be made from them.
+    container["env"] = [
+        *({"name": name, **source} for name, source in ours.items()),
+        *(each for each in container.get("env", ()) if each.get("name") not in ours),
+    ]
+    mount = {"name": _CHECKPOINTS, "mountPath": _CHECKPOINT_DIR}
+    if site.checkpoint_claim:
+        mount["subPath"] = job_key(order.id)
+    container["volumeMounts"] = [*container.get("volumeMounts", ()), mount]
+
+
+def _bind(pod: Json, node: str) -> None:
+    """By affinity and not by `nodeName`, so that the cluster's scheduler keeps the last word."""
+    pod.pop("nodeName", None)
+    required = (
+        pod.setdefault("affinity", {})
+        .setdefault("nodeAffinity", {})
+        .setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
+    )
+    ours = {"key": "metadata.name", "operator": "In", "values": [node]}
+    required["nodeSelectorTerms"] = [
+        term | {"matchFields": [*term.get("matchFields", ()), ours]}
+        for term in required.get("nodeSelectorTerms") or [{}]
+    ]
+
+
+def _toleration(toleration: Toleration) -> Json:
+    fields = toleration.model_dump(exclude_none=True)
+    return fields | {"value": ""} if toleration.operator == "Exists" else fields

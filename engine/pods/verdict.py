@@ -1,0 +1,240 @@
+"""Reads from a pod whether its attempt is over, and why."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal
+
+from mulligan.engine.job.orders import Order, Outcome
+from mulligan.engine.job.result import with_result, with_unreadable_result
+from mulligan.engine.model import Model, Moment, moment
+from mulligan.engine.retry.failure import Ending, Exit, PodSigns, categorize, claims, internal_failure
+from mulligan.engine.spec.categories import ErrorCategories
+from mulligan.engine.spec.pod import Json, containers_of, is_sidecar, table, tables
+
+# The cluster's scheduler may not yet know that the last pod on the node has gone.
+_UNSCHEDULABLE_SECONDS = 5.0
+_SETTLING_SECONDS = 5.0
+_MOST_MESSAGE = 1000
+# What a kubelet keeps of a container's termination message, and of a pod's together.
+_MESSAGE_BYTES, _POD_MESSAGE_BYTES = 4096, 12 << 10
+_ORDINARY_WAITS = (None, "ContainerCreating", "PodInitializing")
+_DISRUPTIONS = {
+    "EvictionByEvictionAPI": Ending.DRAINED,
+    "PreemptionByScheduler": Ending.EVICTED,
+    "TerminationByKubelet": Ending.EVICTED,
+}
+
+
+class Verdict(Model):
+    ending: Ending
+    message: str | None = None
+    rebuffed_by: Literal["node", "namespace"] | None = None
+    # Set if rules may look at the pod.
+    signs: PodSigns | None = None
+    exit_code: int | None = None
+    started_at: Moment | None = None
+    finished_at: Moment | None = None
+    # The first container's termination message, and the length from which a kubelet cuts it.
+    last_words: str = ""
+    most_last_words: int = _MESSAGE_BYTES
+
+    @property
+    def is_success(self) -> bool:
+        return (self.ending, self.exit_code) == (Ending.EXITED, 0)
+
+
+def _seconds(stamp: str | None) -> float | None:
+    """A container that could not be executed started in 1970."""
+    return (datetime.fromisoformat(stamp).timestamp() or None) if stamp else None
+
+
+def statuses_of(pod: Json) -> dict[str, Json]:
+    status = table(pod, "status")
+    return {
+        each["name"]: each
+        for key in ("initContainerStatuses", "containerStatuses")
+        for each in tables(status, key)
+    }
+
+
+def _state(pod: Json, container: Json, state: str) -> Json:
+    return table(statuses_of(pod), container["name"], "state", state)
+
+
+def _started_at(pod: Json, container: Json) -> float | None:
+    return _seconds(
+        (_state(pod, container, "running") or _state(pod, container, "terminated")).get("startedAt")
+    )
+
+
+def _condition(pod: Json, kind: str) -> Json:
+    return next((each for each in tables(table(pod, "status"), "conditions") if each["type"] == kind), {})
+
+
+def has_finished(pod: Json) -> bool:
+    return table(pod, "status").get("phase") in ("Succeeded", "Failed")
+
+
+def is_deleted(pod: Json) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def _exits(pod: Json) -> Iterator[Exit]:
+    """Of the containers that failed. A sidecar is restarted and killed as a matter of course."""
+    for container in containers_of(pod["spec"]):
+        ended = _state(pod, container, "terminated")
+        earlier = table(statuses_of(pod), container["name"], "lastState", "terminated")
+        oom = next((each for each in (ended, earlier) if each.get("reason") == "OOMKilled"), None)
+        if oom or (ended.get("exitCode") and not is_sidecar(container)):
+            yield Exit(
+                container=container["name"],
+                code=(oom or ended)["exitCode"],
+                condition="OOMKilled" if oom else None,
+                message=(oom or ended).get("message", ""),
+            )
+
+
+def _error(pod: Json) -> str:
+    """What the kubelet says of the pod, or of a container that it could not start."""
+    status = table(pod, "status")
+    waits = [_state(pod, each, "waiting") for each in containers_of(pod["spec"])]
+    ends = [_state(pod, each, "terminated") for each in containers_of(pod["spec"])]
+    troubles = [
+        status,
+        *(each for each in waits if each.get("reason") not in _ORDINARY_WAITS),
+        *(each for each in ends if each.get("reason") in ("StartError", "ContainerCannotRun")),
+    ]
+    said = (": ".join(filter(None, (each.get("reason"), each.get("message")))) for each in troubles)
+    return " ".join(dict.fromkeys(filter(None, said)))
+
+
+def verdict_on(pod: Json, ending: Ending, message: str | None = None) -> Verdict:
+    containers, error = containers_of(pod["spec"]), _error(pod)
+    exits = sorted(_exits(pod), key=lambda each: not each.condition)
+    main = _state(pod, pod["spec"]["containers"][0], "terminated")
+    starts = list(filter(None, (_started_at(pod, each) for each in containers)))
+    ends = list(
+        filter(None, (_seconds(_state(pod, each, "terminated").get("finishedAt")) for each in containers))
+    )
+    culprit = f"That was in container {exits[0].container}." if exits and len(containers) > 1 else None
+    return Verdict(
+        ending=ending,
+        message=(message or error)[:_MOST_MESSAGE] or culprit,
+        signs=PodSigns(exits=tuple(exits), error=error),
+        exit_code=exits[0].code if exits else main.get("exitCode"),
+        started_at=moment(min(starts)) if starts else None,
+        finished_at=moment(max(ends)) if ends and has_finished(pod) else None,
+        last_words=main.get("message", ""),
+        most_last_words=min(_MESSAGE_BYTES, _POD_MESSAGE_BYTES // len(containers)),
+    )
+
+
+def read_pod(
+    pod: Json, order: Order, created_at: float, now: float, *, is_gone: bool = False
+) -> Verdict | None:
+    """None while the attempt goes on. It has not been deleted by us."""
+    status, exits = table(pod, "status"), list(_exits(pod))
+    disruption = _condition(pod, "DisruptionTarget")
+    cause = disruption.get("reason", "") if disruption.get("status") == "True" else ""
+    if status.get("reason") == "Evicted":
+        return verdict_on(pod, Ending.EVICTED)
+    # A job that is told to stop may well exit with 0.
+    if (
+        is_deleted(pod)
+        or (is_gone and not has_finished(pod))
+        or (cause in _DISRUPTIONS and has_finished(pod))
+    ):
+        said = disruption.get("message") if cause else None
+        return verdict_on(pod, _DISRUPTIONS.get(cause, Ending.LOST), said or "Someone deleted its pod.")
+    if any(each.condition for each in exits):
+        return verdict_on(pod, Ending.OOM)
+    if status.get("reason") == "DeadlineExceeded":
+        return verdict_on(pod, Ending.TIMEOUT)
+    has_started = any(_started_at(pod, each) for each in containers_of(pod["spec"]))
+    if has_finished(pod) and status.get("reason") and not has_started:
+        # The kubelet did not admit it.
+        return verdict_on(pod, Ending.RETURNED).but(rebuffed_by="node", exit_code=None)
+    if status.get("phase") == "Succeeded" or (exits and (has_finished(pod) or _outlives(pod, exits[0], now))):
+        return verdict_on(pod, Ending.EXITED)
+    if has_finished(pod):
+        return verdict_on(pod, Ending.POD_FAILED).but(exit_code=None)
+    return _read_progress(pod, order, created_at, now)
+
+
+def _outlives(pod: Json, failed: Exit, now: float) -> bool:
+    """Its other containers might run for ever. But an eviction shows in the pod only after its kills do."""
+    ended_at = _seconds(_state(pod, {"name": failed.container}, "terminated").get("finishedAt")) or 0
+    return now - ended_at >= _SETTLING_SECONDS
+
+
+def _read_progress(pod: Json, order: Order, created_at: float, now: float) -> Verdict | None:
+    spec = pod["spec"]
+    if not spec.get("nodeName"):
+        scheduled = _condition(pod, "PodScheduled")
+        is_refused = scheduled.get("status") == "False" and not table(pod, "status").get("nominatedNodeName")
+        if now - created_at < (
+            min(_UNSCHEDULABLE_SECONDS, order.start_window) if is_refused else order.start_window
+        ):
+            return None
+        said = f"The cluster did not schedule its pod. {scheduled.get('message', '')}"
+        return Verdict(ending=Ending.RETURNED, message=said.strip()[:_MOST_MESSAGE], rebuffed_by="node")
+    if any(_state(pod, each, "waiting").get("reason") == "InvalidImageName" for each in containers_of(spec)):
+        return verdict_on(pod, Ending.REFUSED)
+    starts = list(filter(None, (_started_at(pod, each) for each in spec["containers"])))
+    if len(starts) == len(spec["containers"]):
+        # Kubernetes rounds a time down to the second.
+        is_late = order.time_limit and now - (max(starts) + 1) >= order.time_limit
+        return verdict_on(pod, Ending.TIMEOUT) if is_late else None
+    steps = (
+        _started_at(pod, each)
+        if is_sidecar(each)
+        else _seconds(_state(pod, each, "terminated").get("finishedAt"))
+        for each in tables(spec, "initContainers")
+    )
+    is_slow = now - max([created_at, *(step + 1 for step in steps if step)]) >= order.start_window
+    return verdict_on(pod, Ending.START_TIMEOUT) if is_slow else None
+
+
+def read_refusal(status: int, message: str) -> Verdict:
+    """Of an API server that would not create the pod."""
+    said = message[:_MOST_MESSAGE]
+    # A quota that is full or not yet counted, and credentials that the operator can mend.
+    passing = ("exceeded quota", "status unknown for quota", "cannot create resource", "cannot get resource")
+    if status == 401 or (status == 403 and any(words in message for words in passing)):
+        return Verdict(ending=Ending.RETURNED, message=said, rebuffed_by="namespace")
+    return Verdict(ending=Ending.REFUSED, message=f"The cluster refused its pod: {said}")
+
+
+def outcome_of(verdict: Verdict, order: Order, rules: ErrorCategories) -> Outcome:
+    ending, signs = verdict.ending, verdict.signs
+    never_started = ending in (Ending.START_TIMEOUT, Ending.RETURNED, Ending.REFUSED)
+    if never_started and signs and claims(rules, signs):
+        ending = Ending.POD_FAILED
+    outcome = Outcome(
+        ending=ending,
+        failure=internal_failure(ending)
+        if ending is Ending.REFUSED
+        else categorize(ending, verdict.exit_code, "", rules, signs or PodSigns()),
+        exit_code=verdict.exit_code,
+        enforcement="kubernetes" if verdict.started_at else None,
+        message=verdict.message or (_last_event(signs) if never_started else None),
+        started_at=verdict.started_at,
+        finished_at=verdict.finished_at,
+        rebuffed_by=verdict.rebuffed_by if ending is Ending.RETURNED else None,
+    )
+    if not outcome.succeeded or order.id.rank:
+        return outcome
+    words = verdict.last_words.encode()
+    if len(words) >= verdict.most_last_words:
+        read = with_unreadable_result(outcome, f"a pod's holds under {verdict.most_last_words} bytes")
+    else:
+        read = with_result(outcome, words)
+    # A pod that was written for Kubernetes may leave a plain message there.
+    is_prose = order.spec.pod and not any(mark in verdict.last_words for mark in '{["')
+    return outcome if read.failure and is_prose else read
+
+
+def _last_event(signs: PodSigns | None) -> str | None:
+    if not (signs and signs.events):
+        return None
+    return f"Its pod's last event was {signs.events[-1].reason}: {signs.events[-1].message}"

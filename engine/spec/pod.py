@@ -1,0 +1,70 @@
+"""A job's pod, in Kubernetes' own form. As in any file, its scalars are text until their field is known."""
+
+from typing import Any
+
+from mulligan.engine.spec.base import error_at
+from mulligan.engine.spec.quantities import Amounts, parse_amount
+from mulligan.engine.spec.resources import SYNONYMS
+from mulligan.engine.spec.source import Path
+
+Json = dict[str, Any]
+
+# A pod may ask for it, but the pool does not book it.
+SCRATCH = "ephemeral-storage"
+
+
+def tables(parent: Json, key: str) -> list[Json]:
+    """The mappings in a list. Anything else is left for the API server to name."""
+    items = parent.get(key)
+    return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []
+
+
+def table(parent: Json, *keys: str) -> Json:
+    for key in keys:
+        parent = inner if isinstance(inner := parent.get(key), dict) else {}
+    return parent
+
+
+def containers_of(pod: Json) -> list[Json]:
+    """In the order in which they start."""
+    return tables(pod, "initContainers") + tables(pod, "containers")
+
+
+def is_sidecar(init_container: Json) -> bool:
+    return init_container.get("restartPolicy") == "Always"
+
+
+def at_once(pod: Json, figures: list[Amounts]) -> Amounts:
+    """The most that the pod ever holds, as the cluster's scheduler counts. `figures` are by container."""
+    most: Amounts = {}
+    staying: Amounts = {}
+    inits = len(tables(pod, "initContainers"))
+    for position, (container, own) in enumerate(zip(containers_of(pod), figures, strict=True)):
+        now = staying | {resource: staying.get(resource, 0) + amount for resource, amount in own.items()}
+        most |= {resource: max(most.get(resource, 0), amount) for resource, amount in now.items()}
+        if position >= inits or is_sidecar(container):
+            staying = now
+    return most
+
+
+def amounts_in(container: Json, side: str, path: Path = ()) -> Amounts:
+    amounts: Amounts = {}
+    for name, written in table(container, "resources", side).items():
+        resource = SYNONYMS.get(name, name)
+        try:
+            if resource != SCRATCH:
+                amounts[resource] = parse_amount(resource, written)
+        except ValueError as error:
+            raise error_at(*path, "resources", side, name, message=str(error)) from None
+    return amounts
+
+
+def booked_for(pod: Json, path: Path = ()) -> Amounts:
+    """A job has one figure per resource, both booked and enforced, so a limit wins over a request."""
+    figures = [
+        amounts_in(container, "requests", (*path, key, position))
+        | amounts_in(container, "limits", (*path, key, position))
+        for key in ("initContainers", "containers")
+        for position, container in enumerate(tables(pod, key))
+    ]
+    return at_once(pod, figures)

@@ -1,0 +1,112 @@
+"""Reads a job's `podSpec`. The job takes its own fields from the first container, and keeps the pod whole.
+
+Values are moved, never copied into new strings, so an error in one still finds its line.
+"""
+
+from typing import Any
+
+from mulligan.engine.spec.base import error_at
+from mulligan.engine.spec.job import DEFAULT_RESOURCES
+from mulligan.engine.spec.pod import SCRATCH, Json, booked_for, containers_of, table
+from mulligan.engine.spec.resources import format_resources
+from mulligan.engine.spec.rewriting import NoEffect, drop, refuse_leftovers, take
+from mulligan.engine.spec.source import Path, is_absent
+
+_KEPT = (
+    "affinity automountServiceAccountToken containers dnsConfig "
+    "dnsPolicy enableServiceLinks hostAliases hostIPC "
+    "hostNetwork hostPID hostUsers hostname hostnameOverride imagePullSecrets initContainers os "
+    "priorityClassName readinessGates resourceClaims runtimeClassName schedulerName securityContext "
+    "serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain "
+    "topologySpreadConstraints volumes"
+)
+# The pool or the cluster decides these.
+_OVERRULED = (
+    "ephemeralContainers nodeName overhead preemptionPolicy priority resources restartPolicy schedulingGates"
+)
+_KEPT_IN_CONTAINER = (
+    "envFrom imagePullPolicy lifecycle livenessProbe ports readinessProbe resizePolicy securityContext "
+    "startupProbe stdin stdinOnce terminationMessagePath "
+    "terminationMessagePolicy tty volumeDevices volumeMounts"
+)
+_POD_TO_JOB = {
+    "activeDeadlineSeconds": "timeLimit",
+    "terminationGracePeriodSeconds": "gracePeriod",
+    "nodeSelector": "nodeSelector",
+    "tolerations": "tolerations",
+}
+
+
+def adopt_pod(job: Json, pod: object, path: Path, no_effect: NoEffect) -> None:
+    containers = pod.get("containers") if isinstance(pod, dict) else None
+    if not (
+        isinstance(pod, dict)
+        and isinstance(containers, list)
+        and containers
+        and isinstance(containers[0], dict)
+    ):
+        raise error_at(*path, message="a pod needs a list of containers. Add one.")
+    if pod.get("restartPolicy") == "Never":
+        del pod["restartPolicy"]
+    drop(pod, _OVERRULED, path, no_effect)
+    drop(containers[0], "restartPolicy", (*path, "containers", 0), no_effect)
+    fields = {ours: pod.pop(theirs) for theirs, ours in _POD_TO_JOB.items() if theirs in pod}
+    refuse_leftovers(pod, f"{_KEPT} {_OVERRULED} {' '.join(_POD_TO_JOB)}", path)
+    kept = _without_nulls(pod)
+    fields |= _container_fields(containers[0], (*path, "containers", 0))
+    for key, value in fields.items():
+        if key in job and key != "name":
+            raise error_at(key, message=f"the pod gives {key} too. Keep one.")
+        job.setdefault(key, value)
+    if isinstance(own := job.get("resources"), dict | None) or is_absent(own):
+        _give_every_figure(kept["containers"][0], _without_nulls(own) if isinstance(own, dict) else {})
+        booked = booked_for(kept, path)
+        if len(containers_of(kept)) > 1:
+            job["resources"] = format_resources(booked)
+    job["pod"] = kept
+
+
+def _without_nulls(tree: Any) -> Any:
+    """A copy. In a command or as a variable's value, `null` is text."""
+    if isinstance(tree, dict):
+        return {
+            key: _without_nulls(each)
+            for key, each in tree.items()
+            if not is_absent(each) or (key == "value" and each is not None)
+        }
+    return list(map(_without_nulls, tree)) if isinstance(tree, list) else tree
+
+
+def _give_every_figure(container: Json, figures: Json) -> None:
+    """Without a memory limit there would be nothing to enforce or to grow."""
+    requests = table(container, "resources", "requests")
+    limits = format_resources(DEFAULT_RESOURCES) | figures | table(container, "resources", "limits")
+    if "cpu" in requests and "cpu" not in table(container, "resources", "limits"):
+        del limits["cpu"]
+    container["resources"] = table(container, "resources") | {"limits": limits}
+
+
+def _container_fields(container: Json, path: Path) -> Json:
+    fields = {key: container.pop(key) for key in ("name", "image", "workingDir") if key in container}
+    command = take(container, "command", list, path) + take(container, "args", list, path)
+    env = {}
+    for position, variable in enumerate(take(container, "env", list, path)):
+        where = (*path, "env", position)
+        if not (isinstance(variable, dict) and isinstance(variable.get("name"), str)):
+            raise error_at(*where, message="write a variable as {name: NAME, value: VALUE}.")
+        if "valueFrom" not in variable:
+            refuse_leftovers(variable, "name value valueFrom", where)
+            env[variable["name"]] = variable.get("value", "")
+    resources = _container_resources(take(container, "resources", dict, path), (*path, "resources"))
+    refuse_leftovers(
+        container, f"name image workingDir command args env resources {_KEPT_IN_CONTAINER}", path
+    )
+    return fields | {
+        key: value for key, value in (("command", command), ("env", env), ("resources", resources)) if value
+    }
+
+
+def _container_resources(resources: Json, path: Path) -> Json:
+    merged = take(resources, "requests", dict, path) | take(resources, "limits", dict, path)
+    refuse_leftovers(resources, "requests limits claims", path)
+    return {name: figure for name, figure in merged.items() if name != SCRATCH}

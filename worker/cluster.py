@@ -1,0 +1,199 @@
+"""A cluster's agent: it keeps each of the cluster's nodes in the pool, as a node of its own."""
+
+import asyncio
+import hashlib
+import logging
+import shutil
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import replace
+from typing import NoReturn
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from mulligan.activities.kubernetes.api import Api
+from mulligan.activities.kubernetes.credentials import open_connection
+from mulligan.activities.kubernetes.options import ClusterOptions
+from mulligan.activities.kubernetes.pods import PodRunner, Pods
+from mulligan.activities.node_setup import NodeSetup
+from mulligan.activities.sweeping import keep_sweeping
+from mulligan.engine.errors import InputError
+from mulligan.engine.pods.nodes import is_ready, name_in_pool, offer_of
+from mulligan.engine.spec.node import NodeSpec
+from mulligan.worker.agent import Agent, claiming, taking_calls
+
+_TICK = 0.5
+# Each change of a node costs a workflow. In between, the cluster's scheduler guards the room.
+_BETWEEN_OFFERS = 3.0
+# Its nodes are away once the API server has been for this long.
+_PATIENCE = 30.0
+# A grant may still be on its way to a node that has gone.
+_LINGER = 60.0
+_LEAVE_SECONDS = 5.0
+
+log = logging.getLogger(__name__)
+
+
+class Member:
+    """One node. It takes calls for as long as it has attempts, in the pool or not."""
+
+    def __init__(self, client: Client, setup: NodeSetup, identity: str, runner: PodRunner) -> None:
+        self._client, self._setup, self._identity, self._runner = client, setup, identity, runner
+        # None while it should be away.
+        self.offer: NodeSpec | None = None
+        self.is_selected = False
+        self.has_name = False
+        # It has joined, or found that it cannot.
+        self.has_tried = asyncio.Event()
+        self._staying: asyncio.Task[None] | None = None
+
+    async def serve(self) -> None:
+        """Until the node has gone and has nothing left to report."""
+        while True:
+            try:
+                async with taking_calls(self._client, self._setup, self._identity, self._runner) as agent:
+                    self.has_name = True
+                    try:
+                        await self._follow_offers(agent)
+                    finally:
+                        self.has_name = False
+                        await self._leave(agent)
+                shutil.rmtree(self._setup.dirs.root, ignore_errors=True)
+                return
+            except (InputError, RPCError) as error:
+                if not self.has_tried.is_set():
+                    log.warning("Node %s cannot join yet: %s", self._setup.spec.name, error)
+                self.has_tried.set()
+                await asyncio.sleep(_BETWEEN_OFFERS)
+
+    async def _follow_offers(self, agent: Agent) -> None:
+        needed_at, offered = time.monotonic(), None
+        while time.monotonic() - needed_at < _LINGER:
+            if self.is_selected or not agent.attempts.is_idle:
+                needed_at = time.monotonic()
+            if self._staying and self._staying.done():
+                staying, self._staying = self._staying, None
+                staying.result()
+            pause = _TICK
+            if not self.offer:
+                await self._leave(agent)
+            elif self.offer != offered or not self._staying:
+                agent.presence.offer(offered := self.offer)
+                self._staying = self._staying or asyncio.create_task(agent.presence.stay())
+                await agent.presence.until_joined(self._staying)
+                pause = _BETWEEN_OFFERS
+            self.has_tried.set()
+            await asyncio.sleep(pause)
+
+    async def _leave(self, agent: Agent) -> None:
+        if self._staying:
+            agent.presence.leave()
+            staying, self._staying = self._staying, None
+            with suppress(TimeoutError):
+                await asyncio.wait_for(staying, _LEAVE_SECONDS)
+
+
+class ClusterAgent:
+    def __init__(
+        self,
+        client: Client,
+        setup: NodeSetup,
+        identity: str,
+        pods: Pods,
+        prefix: str | None,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self._client, self._setup, self._identity, self._prefix, self._tasks = (
+            client,
+            setup,
+            identity,
+            prefix,
+            tasks,
+        )
+        self.pods = pods
+        # By the node's name in the cluster.
+        self._members: dict[str, Member] = {}
+
+    def our_nodes(self) -> set[str]:
+        return {node for node, member in self._members.items() if member.has_name}
+
+    async def until_joined(self) -> int:
+        for member in (members := list(self._members.values())):
+            await member.has_tried.wait()
+        return sum(bool(member.has_name and member.offer) for member in members)
+
+    def begin(self) -> None:
+        """A node that went while no agent ran may still have attempts to report."""
+        for folder in self.pods.dirs_of("any").root.parent.glob("*"):
+            self._member(folder.name)
+        self._review()
+
+    async def keep_reviewing(self) -> NoReturn:
+        view, seen = self.pods.view, None
+        while True:
+            await asyncio.sleep(_TICK)
+            if (state := (view.revision, view.seconds_out_of_touch > _PATIENCE, len(self._members))) != seen:
+                seen = state
+                self._review()
+
+    def _review(self) -> None:
+        view = self.pods.view
+        selected, tenants = view.selected_nodes, view.tenants
+        for node in selected.keys() | self._members.keys():
+            member = self._member(node)
+            member.is_selected = node in selected
+            is_there = (
+                node in selected and is_ready(selected[node]) and view.seconds_out_of_touch <= _PATIENCE
+            )
+            member.offer = offer_of(selected[node], tenants[node], self._base(node)) if is_there else None
+
+    def _base(self, node: str) -> NodeSpec:
+        return self._setup.spec.but(name=name_in_pool(self._prefix, node))
+
+    def _member(self, node: str) -> Member:
+        if node not in self._members:
+            setup = replace(self._setup, spec=self._base(node), address=node, dirs=self.pods.dirs_of(node))
+            member = self._members[node] = Member(
+                self._client, setup, self._identity, PodRunner(self.pods, node)
+            )
+            self._tasks.create_task(member.serve()).add_done_callback(lambda _: self._members.pop(node))
+        return self._members[node]
+
+
+@asynccontextmanager
+async def serving_cluster(
+    client: Client, setup: NodeSetup, options: ClusterOptions
+) -> AsyncIterator[ClusterAgent]:
+    """It is left by cancellation. That deletes no pod: the next agent attaches to them."""
+    http, namespaces = open_connection(options)
+    options, root = replace(options, namespaces=namespaces), setup.dirs.root
+    async with http:
+        await (api := Api(http)).check_access(namespaces, options.selector)
+        root.mkdir(0o700, parents=True, exist_ok=True)
+        with claiming(root, f"cluster {setup.spec.name}") as identity:
+            pods = Pods(client, api, setup, options, owner=await _owner(client, setup.pool), agent=identity)
+            async with aclosing(pods), asyncio.TaskGroup() as tasks:
+                for mirror in pods.view.mirrors:
+                    tasks.create_task(mirror.keep_current())
+                for mirror in pods.view.mirrors:
+                    await mirror.has_listed.wait()
+                pods.resume()
+                agent = ClusterAgent(client, setup, identity, pods, options.prefix, tasks)
+                agent.begin()
+                for chore in (
+                    agent.keep_reviewing(),
+                    pods.collect_orphans(agent.our_nodes),
+                    keep_sweeping(client, setup),
+                ):
+                    tasks.create_task(chore)
+                yield agent
+
+
+async def _owner(client: Client, pool: str) -> str:
+    namespace = await client.workflow_service.describe_namespace(
+        DescribeNamespaceRequest(namespace=client.namespace)
+    )
+    return hashlib.sha256(f"{namespace.namespace_info.id}/{pool}".encode()).hexdigest()[:20]
