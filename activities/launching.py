@@ -35,7 +35,7 @@ def launch_for(order: Order, folder: AttemptDir, setup: NodeSetup) -> Launch:
         commands=[argv(each) for each in (*order.spec.init, order.spec.command or _NO_COMMAND)],
         start_window=order.start_window,
         env=env | own | secrets,
-        cwd=str(folder.scratch / (order.spec.working_dir or "")),
+        cwd=str(folder.scratch / (order.spec.caller_dir or "") / (order.spec.working_dir or "")),
         memory=order.resources[MEMORY],
         time_limit=order.time_limit,
         grace_period=order.spec.grace_period,

@@ -58,9 +58,16 @@ async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: 
 
 
 def in_callers_directory(bundle: Bundle) -> list[Written]:
+    """A container has no such directory."""
     here = Path.cwd()
     return [
-        (spec.but(working_dir=str(here / (spec.working_dir or ""))), origin) for spec, origin in bundle.jobs
+        (
+            spec.but(caller_dir=str(here))
+            if spec.image
+            else spec.but(working_dir=str(here / (spec.working_dir or ""))),
+            origin,
+        )
+        for spec, origin in bundle.jobs
     ]
 
 

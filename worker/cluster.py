@@ -33,6 +33,7 @@ _PATIENCE = 30.0
 # A grant may still be on its way to a node that has gone.
 _LINGER = 60.0
 _LEAVE_SECONDS = 5.0
+_MOST_CPU_SHARE = 0.05
 
 log = logging.getLogger(__name__)
 
@@ -132,12 +133,13 @@ class ClusterAgent:
         self._review()
 
     async def keep_reviewing(self) -> NoReturn:
-        view, seen = self.pods.view, None
+        view, seen, cost = self.pods.view, None, 0.0
         while True:
-            await asyncio.sleep(_TICK)
+            await asyncio.sleep(max(_TICK, cost / _MOST_CPU_SHARE))
             if (state := (view.revision, view.seconds_out_of_touch > _PATIENCE, len(self._members))) != seen:
-                seen = state
+                seen, began = state, time.monotonic()
                 self._review()
+                cost = time.monotonic() - began
 
     def _review(self) -> None:
         view = self.pods.view
@@ -174,7 +176,14 @@ async def serving_cluster(
         await (api := Api(http)).check_access(namespaces, options.selector)
         root.mkdir(0o700, parents=True, exist_ok=True)
         with claiming(root, f"cluster {setup.spec.name}") as identity:
-            pods = Pods(client, api, setup, options, owner=await _owner(client, setup.pool), agent=identity)
+            pods = Pods(
+                client,
+                api,
+                setup,
+                options,
+                owner=await _owner(client, setup.pool, options.prefix),
+                agent=identity,
+            )
             async with aclosing(pods), asyncio.TaskGroup() as tasks:
                 for mirror in pods.view.mirrors:
                     tasks.create_task(mirror.keep_current())
@@ -192,8 +201,9 @@ async def serving_cluster(
                 yield agent
 
 
-async def _owner(client: Client, pool: str) -> str:
+async def _owner(client: Client, pool: str, prefix: str | None) -> str:
+    """Agents of one owner never share a node, since they would want one name for it."""
     namespace = await client.workflow_service.describe_namespace(
         DescribeNamespaceRequest(namespace=client.namespace)
     )
-    return hashlib.sha256(f"{namespace.namespace_info.id}/{pool}".encode()).hexdigest()[:20]
+    return hashlib.sha256(f"{namespace.namespace_info.id}/{pool}/{prefix or ''}".encode()).hexdigest()[:20]

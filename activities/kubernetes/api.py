@@ -3,6 +3,7 @@
 lightkube's own client drops fields that it does not know, and can neither resume a log nor time a watch out.
 """
 
+import json
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
@@ -57,16 +58,12 @@ class Api:
                     await response.aread()
                     raise ApiError(response.status_code, _message_in(response))
                 yield response
-        except (httpx2.HTTPError, ConfigError, OSError) as error:
+        except (httpx2.HTTPError, ConfigError, OSError, json.JSONDecodeError) as error:
             raise ApiError(0, str(error) or type(error).__name__) from None
 
     async def call(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
         async with self.stream(method, path, body, **query) as response:
-            await response.aread()
-        try:
-            return dict(response.json())
-        except ValueError:
-            raise ApiError(0, "its answer is not JSON") from None
+            return dict(json.loads(await response.aread()))
 
     async def if_there(self, method: str, path: str, **query: Any) -> Json | None:
         try:

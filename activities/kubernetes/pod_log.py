@@ -38,10 +38,10 @@ class PodLog:
     async def catch_up(self, pod: Json) -> None:
         """All that has been written so far, or a note that says why not."""
         await self._stop_following()
-        for name, has_ended in _started(pod).items():
+        for name in _started(pod):
             for tries_left in reversed(range(_TRIES)):
                 try:
-                    await self._copy(pod, name, follow=False, has_ended=has_ended)
+                    await self._copy(pod, name, follow=False)
                     break
                 except ApiError as error:
                     if not (tries_left and error.is_passing):
@@ -68,10 +68,10 @@ class PodLog:
 
     async def _follow(self, pod: Json, name: str) -> None:
         with suppress(ApiError):
-            await self._copy(pod, name, follow=True, has_ended=False)
+            await self._copy(pod, name, follow=True)
         await asyncio.sleep(_PAUSE)
 
-    async def _copy(self, pod: Json, name: str, *, follow: bool, has_ended: bool) -> None:
+    async def _copy(self, pod: Json, name: str, *, follow: bool) -> None:
         since, to_skip = self._cursors.get(name, ("", 0))
         prefix = b"" if name == pod["spec"]["containers"][0]["name"] else f"[{name}] ".encode()
         stamp: str | None = None
@@ -110,7 +110,7 @@ class PodLog:
                     rest = b""
                 if time.monotonic() - self._saved_at > 1:
                     self._save()
-        if rest and has_ended:
+        if rest:
             take(rest + b"\n" * bool(prefix))
 
     def _save(self) -> None:

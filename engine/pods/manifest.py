@@ -13,7 +13,7 @@ from mulligan.engine.spec.pod import SCRATCH, Json, amounts_in, booked_for, cont
 from mulligan.engine.spec.quantities import GPU, MEMORY, Amounts, format_amount
 from mulligan.engine.spec.resources import NVIDIA_GPU
 
-# The pool, in its Temporal namespace. Two installations may share a cluster.
+# Several pools, and several installations, may share a cluster.
 OWNER_LABEL = "mulligan/owner"
 AGENT_LABEL = "mulligan/agent"
 JOB_LABEL = "mulligan/job"

@@ -26,6 +26,7 @@ FIELDS = {
     "Toleration": "tolerationSeconds",
     "Category": "action",
 }
+_STORED_ONLY = {"pod": "podSpec", "callerDir": "workingDir"}
 _FAIL_FAST = "armadaproject.io/failFast"
 GANG_ID = "armadaproject.io/gangId"
 GANG_SIZE = "armadaproject.io/gangCardinality"
@@ -75,8 +76,8 @@ def rewrite_job(job: dict[str, Any], no_effect: NoEffect) -> dict[str, Any]:
     """Returns the job's gang annotations, which only the whole job set can resolve."""
     drop(job, _JOB, (), no_effect)
     _drop_empty(job, "clientId", "namespace")
-    if "pod" in job:
-        raise error_at("pod", message="unknown field 'pod'. Did you mean 'podSpec'?")
+    for name in job.keys() & _STORED_ONLY:
+        raise error_at(name, message=f"unknown field {name!r}. Did you mean {_STORED_ONLY[name]!r}?")
     annotations = take(job, "annotations", dict, ())
     if _FAIL_FAST in annotations:
         job.setdefault("failFast", annotations.pop(_FAIL_FAST))

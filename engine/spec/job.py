@@ -100,6 +100,8 @@ class JobSpec(Spec):
     # From a variable to the name that the node's operator gave a secret.
     secrets: Annotated[dict[Argument, NodeName], Field(max_length=32), IF_USED] = Field(default_factory=dict)
     namespace: Annotated[Name | None, IF_USED] = None
+    # For a job with an image, where `workingDir` starts if it runs as a process after all.
+    caller_dir: Annotated[SkipJsonSchema[Argument | None], IF_USED] = None
     # What was written as `podSpec`.
     pod: Annotated[SkipJsonSchema[dict[str, JsonValue] | None], IF_USED] = None
 

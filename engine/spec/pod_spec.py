@@ -8,6 +8,7 @@ from typing import Any
 from mulligan.engine.spec.base import error_at
 from mulligan.engine.spec.job import DEFAULT_RESOURCES
 from mulligan.engine.spec.pod import SCRATCH, Json, booked_for, containers_of, table
+from mulligan.engine.spec.quantities import MEMORY
 from mulligan.engine.spec.resources import format_resources
 from mulligan.engine.spec.rewriting import NoEffect, drop, refuse_leftovers, take
 from mulligan.engine.spec.source import Path, is_absent
@@ -80,9 +81,9 @@ def _without_nulls(tree: Any) -> Any:
 def _give_every_figure(container: Json, figures: Json) -> None:
     """Without a memory limit there would be nothing to enforce or to grow."""
     requests = table(container, "resources", "requests")
-    limits = format_resources(DEFAULT_RESOURCES) | figures | table(container, "resources", "limits")
-    if "cpu" in requests and "cpu" not in table(container, "resources", "limits"):
-        del limits["cpu"]
+    fallbacks = format_resources(DEFAULT_RESOURCES) | figures | requests
+    limits = {name: figure for name, figure in fallbacks.items() if name == MEMORY or name not in requests}
+    limits |= table(container, "resources", "limits")
     container["resources"] = table(container, "resources") | {"limits": limits}
 
 

@@ -68,8 +68,11 @@ def parse_amount(resource: str, value: object) -> int:
 
 def parse_stored(resource: str, text: str) -> int:
     """A quantity as a Kubernetes API server gives it, where even memory may be in thousandths."""
-    number, unit = _split(text, "1")
-    return math.ceil(Fraction(number) * _KUBERNETES[unit] * (1000 if resource == CPU else 1))
+    if not (match := _QUANTITY.fullmatch(text)):
+        # It admits any number of digits.
+        return LARGEST
+    amount = Fraction(match[1]) * _KUBERNETES.get(match[2], 0) * (1000 if resource == CPU else 1)
+    return min(math.ceil(amount), LARGEST)
 
 
 def format_memory(amount: int) -> str:

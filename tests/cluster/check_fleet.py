@@ -3,6 +3,7 @@
 import shutil
 
 from cluster.control_plane import JOBS
+from support.program import mulligan_in
 from support.waiting import until
 
 TALKER = "seq 1 50; until [ -e {go} ]; do echo tick; sleep 0.1; done; seq 51 20000"
@@ -63,6 +64,25 @@ def test_the_pool_follows_the_clusters_nodes_and_their_other_pods(site):
             == {"east.a": "Away", "east.web": "Ready"}
         )
     )
+
+
+def test_a_cluster_joins_the_embedded_stack_and_its_pods_keep_their_own_directory(site, tmp_path):
+    site.kubelet.add_node("a", {"kind": "pods"})
+    with mulligan_in(tmp_path / "laptop", KUBECONFIG=site.host.env["KUBECONFIG"]) as laptop:
+        laptop.start(
+            "up",
+            "-f",
+            laptop.file("{kind: Node, name: here, ignoreImages: true, labels: {kind: plain}}"),
+            until_said="Ready",
+        )
+        laptop.start("node", "--kubernetes", until_said="Ready")
+        jobs = [
+            {"image": "any", "command": "pwd", "nodeSelector": {"kind": kind}} for kind in ("pods", "plain")
+        ]
+        pod, plain = laptop.submit({"jobs": jobs})
+        laptop("wait", pod, plain)
+        assert laptop("logs", plain).stdout == f"{laptop.folder}\n" != laptop("logs", pod).stdout != ""
+    assert "workingDir" not in site.kubelet.runs_of(pod)[0].pod["spec"]["containers"][0]
 
 
 def test_a_job_moves_off_a_lost_node_and_keeps_its_log_and_its_checkpoint(site):

@@ -62,7 +62,7 @@ def _check_order(scheduler):
 
 def _check_nodes(scheduler):
     nodes = scheduler.fleet.nodes
-    free = {name: Counter(node.spec.resources if node.spec else {}) for name, node in nodes.items()}
+    free = {name: Counter(node.spec.offered if node.spec else {}) for name, node in nodes.items()}
     gpus, seats = defaultdict(list), defaultdict(Counter)
     for booking in scheduler.bookings.values():
         for seat in booking.seats:

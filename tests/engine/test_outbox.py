@@ -1,0 +1,48 @@
+"""The outbox's pace, on a clock that jumps instead of waiting."""
+
+import asyncio
+import selectors
+
+from mulligan.activities.outbox import SIGNAL_INTERVAL, Outbox
+from mulligan.engine.pool.messages import Drain
+
+
+class Jumping(selectors.DefaultSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        self.now += timeout or 0
+        return super().select(0)
+
+
+def signals_for(times):
+    """The time and size of each signal, for messages posted at those times."""
+    sent, clock = [], Jumping()
+
+    async def send(_, messages):
+        sent.append((round(clock.now, 3), len(messages)))
+
+    async def post(outbox, at):
+        await asyncio.sleep(at)
+        await outbox.post("pool", Drain(node="a"))
+
+    async def post_all():
+        outbox = Outbox(send)
+        await asyncio.gather(*(post(outbox, at) for at in times))
+
+    loop = asyncio.SelectorEventLoop(clock)
+    loop.time = lambda: clock.now
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        runner.run(post_all())
+    return sent
+
+
+def test_a_lone_jobs_two_messages_do_not_wait_and_a_third_does():
+    assert signals_for([0, 0.05, 0.06, 5, 5.05]) == [(0, 1), (0.05, 1), (0.2, 1), (5, 1), (5.05, 1)]
+
+
+def test_the_signal_rate_is_bounded_at_any_rate_of_messages():
+    for rate in (2, 8, 50, 1000):
+        sent = signals_for([number / rate for number in range(rate * 5)])
+        assert sum(size for _, size in sent) == rate * 5
+        assert len(sent) <= sent[-1][0] / SIGNAL_INTERVAL + 2.001
