@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import platformdirs
@@ -27,6 +28,7 @@ def _safe(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]|^\.", "_", text)
 
 
+@lru_cache(1024)
 def _job_folder(attempt: AttemptId) -> str:
     digest = hashlib.sha256(f"{attempt.job}@{timestamp(attempt.submitted_at)}".encode()).hexdigest()
     return f"{_safe(attempt.job)[:60]}-{digest[:12]}"

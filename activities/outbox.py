@@ -10,7 +10,7 @@ from mulligan.engine.model import first_batch
 
 SIGNAL_INTERVAL = 0.2
 _MOST_MESSAGES = 500
-# A signal costs its recipient about ten events, so under load it waits a while to be worth them.
+# A signal costs its recipient about ten events, so under load it waits for as long as more keeps coming.
 _BUSY_BATCH, _FULL_BATCH, _LINGER = 3, 20, 0.8
 
 M = TypeVar("M", bound=BaseModel)
@@ -61,6 +61,8 @@ class Outbox(Generic[M]):
                     sent.set_result(None)
             del waiting[: len(messages)]
             await asyncio.sleep(next_at - clock())
-            while len(messages) >= _BUSY_BATCH and len(waiting) < _FULL_BATCH and clock() < next_at + _LINGER:
-                await asyncio.sleep(_LINGER / 8)
+            gathered = -1 if len(messages) >= _BUSY_BATCH else _FULL_BATCH
+            while gathered < len(waiting) < _FULL_BATCH and clock() < next_at + _LINGER:
+                gathered = len(waiting)
+                await asyncio.sleep(_LINGER / 5)
         del self._waiting[recipient]

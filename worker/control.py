@@ -90,4 +90,6 @@ async def running(workers: Sequence[Worker], *chores: Coroutine[Any, Any, None])
 def controlling(client: Client, pool: str) -> AbstractAsyncContextManager[None]:
     # What is loaded by now lives as long as we do, so no collection need look at it again.
     gc.freeze()
+    # Each workflow is thousands of objects, and most are gone within seconds.
+    gc.set_threshold(20_000)
     return running(control_workers(client, pool), keep_pool(client, pool))

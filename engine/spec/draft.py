@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from datetime import timedelta
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol
 
 from pydantic.alias_generators import to_camel
 
@@ -13,7 +13,6 @@ from mulligan.engine.spec.durations import parse_duration
 from mulligan.engine.spec.job import JobSpec
 
 
-@runtime_checkable
 class PathLike(Protocol):
     def __fspath__(self) -> str: ...
 
@@ -69,14 +68,17 @@ class Job:
 def spec_of(job: Job) -> JobSpec:
     if not isinstance(job, Job):
         raise InputError(f"give a Job, such as Job('echo hello'), not a {type(job).__name__}.")
-    written = {to_camel(field.name): as_written(getattr(job, field.name)) for field in fields(job)}
+    given = ((field.name, getattr(job, field.name)) for field in fields(job))
+    written = {to_camel(name): as_written(value) for name, value in given if value is not None}
     for nested in ("backoff", "startWindow"):
-        if isinstance(written[nested], dict):
+        if isinstance(written.get(nested), dict):
             written[nested] = {to_camel(key): value for key, value in written[nested].items()}
-    amounts = {name: amount for name in ("cpu", "memory", "gpu") if (amount := written.pop(name)) is not None}
-    if isinstance(others := written["resources"] or {}, dict):
+    amounts = {
+        name: amount for name in ("cpu", "memory", "gpu") if (amount := written.pop(name, None)) is not None
+    }
+    if isinstance(others := written.get("resources") or {}, dict):
         written["resources"] = others | amounts
-    return job_from_fields({name: value for name, value in written.items() if value is not None})
+    return job_from_fields(written)
 
 
 def seconds_in(name: str, time: Time) -> float:
@@ -91,7 +93,7 @@ def as_written(value: object) -> Any:
     match value:
         case timedelta():
             return f"{value.total_seconds():.3f}s"
-        case PathLike():
+        case _ if hasattr(value, "__fspath__"):
             return value.__fspath__()
         case Mapping():
             return {str(key): as_written(each) for key, each in value.items()}

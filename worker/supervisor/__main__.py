@@ -17,7 +17,7 @@ from pathlib import Path
 from mulligan.activities.attempt_dir import REQUEST_BYTES, AttemptDir, write_json
 from mulligan.worker.supervisor.attempt import supervise
 
-_IDLE_SECONDS = 1.0
+_IDLE_SECONDS = 5.0
 _MOST_IDLE = 32
 
 # A folder's path, and its FIFO.

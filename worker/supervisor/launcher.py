@@ -4,7 +4,6 @@ import ctypes
 import errno
 import fcntl
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -58,7 +57,7 @@ class GatedCommand:
         odd = [
             f"{name}={value}"
             for name, value in launch["env"].items()
-            if not re.fullmatch(r"(?a)(?!\d)\w+", name)
+            if not (name.isascii() and name.isidentifier())
         ]
         command = ["/usr/bin/env", *odd, *argv] if odd else argv
         if _HAS_SUBREAPER:
