@@ -46,5 +46,5 @@ chaos: install
 	cd tests && ../$(BIN)/python -m chaos $(SEEDS)
 
 bench: install
-	$(BIN)/python benchmarks/placement.py
 	$(BIN)/python benchmarks/jobs.py --json build/bench.json --chart build/bench.png $(PARTS)
+	$(if $(PARTS),,$(BIN)/python benchmarks/placement.py)

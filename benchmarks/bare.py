@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from temporalio import activity, workflow
 from temporalio.client import Client
+from temporalio.service import GrpcCompression
 from temporalio.worker import Worker
 
 TASK_QUEUE = "bare"
@@ -24,7 +25,7 @@ class Bare:
 
 
 async def main():
-    client = await Client.connect(sys.argv[1])
+    client = await Client.connect(sys.argv[1], grpc_compression=GrpcCompression.NONE)
     await Worker(
         client, task_queue=TASK_QUEUE, workflows=[Bare], activities=[run_true], max_concurrent_activities=64
     ).run()

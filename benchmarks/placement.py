@@ -14,7 +14,7 @@ from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import NodeSpec
 
 JOBS, NODES, SHAPES = 50_000, 2_000, 50
-REPEATS = 5
+REPEATS = 9
 MOST_RATIO = 1.5
 QUEUES = ["lab.vision", "lab.speech", "web", "batch"]
 GIB = 1 << 30

@@ -10,7 +10,7 @@ from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfigProfile, ClientConnectConfig
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
 
 from mulligan.activities import attributes
 from mulligan.activities.node_dirs import mulligan_home
@@ -48,9 +48,11 @@ async def connect() -> Client:
 
 
 async def connect_to(config: ClientConnectConfig) -> Client:
+    is_local = config["target_host"].startswith(("127.", "localhost:", "[::1]:"))
+    compression = GrpcCompression.NONE if is_local else GrpcCompression.GZIP
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
-            return await Client.connect(**config, data_converter=CONVERTER)
+            return await Client.connect(**config, data_converter=CONVERTER, grpc_compression=compression)
     except (RuntimeError, ValueError, TimeoutError) as error:
         said = "connection refused" if "ConnectionRefused" in str(error) else str(error) or "no answer"
         raise UnavailableError(

@@ -6,6 +6,7 @@ import fcntl
 import os
 import signal
 import socket
+import struct
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -14,8 +15,8 @@ from mulligan.activities.attempt_dir import Launch
 
 _PR_SET_CHILD_SUBREAPER = 36
 _TRIPWIRE_FROM = 200
-_GATE = 'echo $$ >&0; read -r _ || exit; exec "$@" </dev/null'
-_HAS_SUBREAPER = sys.platform == "linux"
+_GATE = 'echo >&0; read -r _ || exit; exec "$@" </dev/null'
+_CREDENTIALS = struct.Struct("iII")
 _LIBC = ctypes.CDLL(None)
 
 
@@ -60,19 +61,20 @@ class GatedCommand:
             if not (name.isascii() and name.isidentifier())
         ]
         command = ["/usr/bin/env", *odd, *argv] if odd else argv
-        if _HAS_SUBREAPER:
-            _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-            shell = ["/bin/sh", "-c", '/bin/sh -c "$0" mulligan "$@"; exit', _GATE]
-        else:
-            shell = ["/bin/sh", "-c", _GATE, "mulligan"]
         self._gate, theirs = socket.socketpair()
         held.enter_context(self._gate)
+        script = _GATE
+        if sys.platform == "linux":
+            _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            # A subshell cannot say its own pid, so the kernel does.
+            self._gate.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+            script = f"({_GATE}); exit"
         tripwire, uid, gid, groups = _high_pipe_end(held), None, None, None
         if user := launch.get("user"):
             uid, gid, *groups = user
         try:
             self._shell = subprocess.Popen(
-                [*shell, *command],
+                ["/bin/sh", "-c", script, "mulligan", *command],
                 env=launch["env"],
                 cwd=launch["cwd"],
                 umask=launch["umask"],
@@ -99,12 +101,11 @@ class GatedCommand:
         finally:
             theirs.close()
             os.close(tripwire)
-        with self._gate.makefile("rb") as reader:
-            line = reader.readline()
-        if not line:
+        ready, sender, _, _ = self._gate.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size))
+        if not ready:
             raise ChildProcessError("the launcher could not fork")
-        self.pid = int(line)
-        if _HAS_SUBREAPER:
+        self.pid: int = _CREDENTIALS.unpack(sender[0][2])[0] if sender else self._shell.pid
+        if self.pid != self._shell.pid:
             self._shell.kill()
             self._shell.wait()
 

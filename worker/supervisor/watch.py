@@ -81,7 +81,8 @@ class Watch:
     def until_gone(self, start: Callable[[list[str]], int]) -> None:
         """Runs the commands one after another. Each is timed from its own start."""
         command = start(self._commands.pop(0))
-        began = next_look = time.monotonic()
+        began = time.monotonic()
+        next_look = began + _FIRST_TICK
         while True:
             self._pump(max(next_look - time.monotonic(), 0))
             self._reap(command)
