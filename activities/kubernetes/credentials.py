@@ -13,11 +13,15 @@ from lightkube import ConfigError, KubeConfig, SingleConfig
 from lightkube.config.client_adapter import ConnectionParams
 from lightkube.config.kubeconfig import DEFAULT_KUBECONFIG, SERVICE_ACCOUNT
 from lightkube.config.models import UserExec
+from ruamel.yaml import YAML
 
 from mulligan.activities.kubernetes.options import ClusterOptions
 from mulligan.engine.errors import InputError
+from mulligan.engine.spec.pod import Json
 
 _PLUGIN_SECONDS = 60
+_KINDS = ("cluster", "context", "user")
+_PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
 def open_connection(options: ClusterOptions) -> tuple[httpx2.AsyncClient, tuple[str, ...]]:
@@ -38,15 +42,20 @@ def open_connection(options: ClusterOptions) -> tuple[httpx2.AsyncClient, tuple[
 
 
 def _merged(paths: str) -> KubeConfig:
-    """As for kubectl, the first file to give a name wins."""
-    files = [each for each in paths.split(os.pathsep) if Path(each).expanduser().exists()] or [paths]
-    first, *others = map(KubeConfig.from_file, files)
-    for other in others:
-        first.current_context = first.current_context or other.current_context
-        first.clusters = other.clusters | first.clusters
-        first.contexts = other.contexts | first.contexts
-        first.users = other.users | first.users
-    return first
+    """As for kubectl, the first file to give a name wins, and a path starts from the file that gives it."""
+    files = [Path(each).expanduser().absolute() for each in paths.split(os.pathsep) if each]
+    whole: Json = {f"{kind}s": [] for kind in _KINDS}
+    for file in reversed([each for each in files if each.exists()] or files):
+        config = YAML(typ="safe").load(file) or {}
+        whole["current-context"] = config.get("current-context") or whole.get("current-context")
+        for kind in _KINDS:
+            for entry in config.get(f"{kind}s") or ():
+                fields = entry[kind]
+                fields |= {name: str(file.parent / fields[name]) for name in _PATHS if fields.get(name)}
+                if "/" in (plugin := fields.get("exec") or {}).get("command", ""):
+                    plugin["command"] = str(file.parent / plugin["command"])
+                whole[f"{kind}s"].append(entry)
+    return KubeConfig.from_dict(whole)
 
 
 def _client(config: SingleConfig) -> httpx2.AsyncClient:
@@ -55,9 +64,7 @@ def _client(config: SingleConfig) -> httpx2.AsyncClient:
     is_local = urlsplit(config.cluster.server).hostname in ("localhost", "127.0.0.1", "::1")
     settings = ConnectionParams(trust_env=not is_local).httpx_params(config)
     if plugin := config.user.exec:
-        settings["auth"] = _Plugin(
-            plugin, str(config.abs_file(plugin.command)) if "/" in plugin.command else plugin.command
-        )
+        settings["auth"] = _Plugin(plugin)
     # Each container's log holds a connection.
     return httpx2.AsyncClient(**settings, limits=httpx2.Limits(max_connections=None))
 
@@ -65,8 +72,8 @@ def _client(config: SingleConfig) -> httpx2.AsyncClient:
 class _Plugin(httpx2.Auth):
     """lightkube's own knows no `v1`, and tells a plugin nothing of the version that it wants."""
 
-    def __init__(self, plugin: UserExec, program: str) -> None:
-        self._plugin, self._program = plugin, program
+    def __init__(self, plugin: UserExec) -> None:
+        self._plugin = plugin
         self._token: str | None = None
         self._renewing = asyncio.Lock()
 
@@ -94,7 +101,7 @@ class _Plugin(httpx2.Auth):
         try:
             done = await asyncio.to_thread(
                 subprocess.run,
-                [self._program, *(plugin.args or ())],
+                [plugin.command, *(plugin.args or ())],
                 env=env,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -109,5 +116,5 @@ class _Plugin(httpx2.Auth):
         except (ValueError, KeyError, TypeError):
             said = done.stderr.decode(errors="replace").strip()[-500:]
             raise ConfigError(
-                f"the credential plugin {self._program} gave no token. {said}".strip()
+                f"the credential plugin {plugin.command} gave no token. {said}".strip()
             ) from None

@@ -1,6 +1,8 @@
 """Credentials, roles and the watch, against the real API server."""
 
 import asyncio
+import json
+import os
 import shutil
 import sys
 
@@ -38,6 +40,20 @@ async def test_a_credential_plugin_is_asked_again_only_when_its_token_is_refused
     await api.check_access([JOBS], None)
     with pytest.raises(UnavailableError, match="please log in"):
         await api_for(kubeconfig=plane.kubeconfig("plugin", exec=plugin)).check_access([JOBS], None)
+
+
+async def test_a_client_certificate_may_be_in_a_later_file_of_kubeconfig(plane, tmp_path, monkeypatch):
+    config = json.loads(plane.kubeconfig("split").read_text())
+    (tmp_path / "keys").mkdir()
+    for name in ("agent.crt", "sa.key"):
+        shutil.copy(plane.folder / name, tmp_path / "keys")
+    user = {"name": "test", "user": {"client-certificate": "agent.crt", "client-key": "sa.key"}}
+    (first := tmp_path / "clusters").write_text(json.dumps(config | {"users": None}))
+    (second := tmp_path / "keys" / "users").write_text(json.dumps({"kind": "Config", "users": [user]}))
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, (tmp_path / "absent", first, second))))
+    await api_for().check_access([JOBS], None)
+    with pytest.raises(InputError, match="may not create pods in default"):
+        await api_for().check_access(["default"], None)
 
 
 async def test_inside_a_cluster_the_pods_own_account_is_used(plane, tmp_path, monkeypatch):

@@ -51,8 +51,10 @@ class ControlPlane:
 
     def start(self):
         subprocess.run(
-            ["openssl", "genrsa", "-out", self.folder / "sa.key", "2048"], check=True, capture_output=True
-        )
+            ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", "sa.key", "-out", "agent.crt",
+             "-subj", "/CN=system:serviceaccount:mulligan:agent"],
+            cwd=self.folder, check=True, capture_output=True,
+        )  # fmt: skip
         (self.folder / "tokens.csv").write_text(f"{self._admin_token},admin,admin,system:masters\n")
         etcd, peers = f"http://127.0.0.1:{self._etcd}", f"http://127.0.0.1:{self._peers}"
         self._start(
@@ -80,6 +82,7 @@ class ControlPlane:
             "--endpoint-reconciler-type=none", f"--service-account-issuer={self.url}", "--service-account-key-file=sa.key",
             "--service-account-signing-key-file=sa.key", "--authorization-mode=RBAC", "--allow-privileged",
             "--service-cluster-ip-range=10.0.0.0/24", "--disable-admission-plugins=TaintNodesByCondition",
+            "--client-ca-file=agent.crt",
         )  # fmt: skip
         until(self._is_ready)
 
