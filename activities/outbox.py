@@ -1,7 +1,7 @@
 """Turns many jobs' messages into few signals."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sized
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel
@@ -11,9 +11,18 @@ from mulligan.engine.model import first_batch
 SIGNAL_INTERVAL = 0.2
 _MOST_MESSAGES = 500
 # A signal costs its recipient about ten events, so under load it waits for as long as more keeps coming.
-_BUSY_BATCH, _FULL_BATCH, _LINGER = 3, 20, 0.8
+_BUSY_BATCH, _FULL_BATCH = 3, 30
+_GLANCE, _LULL, _LINGER = 0.02, 0.14, 0.8
 
 M = TypeVar("M", bound=BaseModel)
+
+
+async def _gather(waiting: Sized, clock: Callable[[], float], deadline: float) -> None:
+    gathered, lull_at = len(waiting), clock() + _LULL
+    while gathered < _FULL_BATCH and clock() < min(lull_at, deadline):
+        await asyncio.sleep(_GLANCE)
+        if len(waiting) > gathered:
+            gathered, lull_at = len(waiting), clock() + _LULL
 
 
 class Outbox(Generic[M]):
@@ -61,8 +70,6 @@ class Outbox(Generic[M]):
                     sent.set_result(None)
             del waiting[: len(messages)]
             await asyncio.sleep(next_at - clock())
-            gathered = -1 if len(messages) >= _BUSY_BATCH else _FULL_BATCH
-            while gathered < len(waiting) < _FULL_BATCH and clock() < next_at + _LINGER:
-                gathered = len(waiting)
-                await asyncio.sleep(_LINGER / 5)
+            if len(messages) >= _BUSY_BATCH:
+                await _gather(waiting, clock, next_at + _LINGER)
         del self._waiting[recipient]

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, NoReturn, TypeVar
 
+import uvloop
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
 from mulligan.client._connect import connect, plain_errors
@@ -40,7 +41,7 @@ def execute(
         return await command
 
     try:
-        sys.exit(asyncio.run(main()))
+        sys.exit(uvloop.run(main()) if observed else asyncio.run(main()))
     except asyncio.CancelledError:
         sys.exit(0 if serves else 128 + received[0])
 

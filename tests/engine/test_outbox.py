@@ -46,3 +46,9 @@ def test_the_signal_rate_is_bounded_at_any_rate_of_messages():
         sent = signals_for([number / rate for number in range(rate * 5)])
         assert sum(size for _, size in sent) == rate * 5
         assert len(sent) <= sent[-1][0] / SIGNAL_INTERVAL + 2.001
+
+
+def test_under_load_a_signal_waits_for_a_full_batch_and_the_last_only_for_a_lull():
+    *_, full, last = signals_for([number / 50 for number in range(200)])
+    assert full[1] >= 30
+    assert 0.1 < last[0] - 199 / 50 < 0.2

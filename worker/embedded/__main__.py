@@ -11,6 +11,8 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
 
+import uvloop
+
 from mulligan.activities import calls
 from mulligan.activities.attempt_dir import read_json, write_json
 from mulligan.activities.inheritance import Inheritance
@@ -224,6 +226,6 @@ async def main(files: StackFiles, program: str, observing: Observing) -> None:
 
 if __name__ == "__main__":
     with suppress(asyncio.CancelledError):
-        asyncio.run(
+        uvloop.run(
             main(StackFiles(Path(sys.argv[1])), sys.argv[2], Observing.model_validate_json(sys.argv[3]))
         )
