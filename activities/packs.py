@@ -12,6 +12,7 @@ from mulligan.activities.node_dirs import NodeDirs
 from mulligan.activities.node_rules import RefusalError
 from mulligan.activities.runner import Runner, has_begun
 from mulligan.engine.job.orders import AttemptId, Order, Outcome, pack_outcome
+from mulligan.engine.job.packing import was_misjudged
 from mulligan.engine.retry.failure import Ending
 
 
@@ -31,20 +32,24 @@ class Packs:
     async def _drive(self, order: Order, pack: AttemptDir) -> Outcome:
         assert order.pack
         outcomes: list[Outcome] = []
-        room, ending, message = order.pack.room, Ending.EXITED, None
+        room, seconds, ending, message = order.pack.room, 0.0, Ending.EXITED, None
         for each in order.indices():
             folder = self._dirs.attempt(each.id)
             try:
                 if not has_begun(self._runner, folder):
                     if (ending := _reason_to_stop(pack, outcomes)) is not Ending.EXITED or room <= 0:
                         break
+                    if was_misjudged(order.spec.pack, seconds=seconds, indices=len(outcomes)):
+                        break
                     _share_lease_and_stop(folder, pack)
                     self._runner.start(each, folder)
             except (OSError, RefusalError) as error:
                 ending, message = Ending.RETURNED, f"Node {order.node} could not go on: {error}."
                 break
-            outcomes.append(await self._runner.outcome(each, folder))
-            room -= len(outcomes[-1].model_dump_json())
+            outcomes.append(outcome := await self._runner.outcome(each, folder))
+            room -= len(outcome.model_dump_json())
+            if outcome.started_at and outcome.finished_at:
+                seconds += (outcome.finished_at - outcome.started_at).total_seconds()
         with suppress(OSError):
             pack.result.touch()
         return pack_outcome(ending, outcomes, message)

@@ -12,6 +12,7 @@ from mulligan.client._logs import Output, read_log
 from mulligan.engine import names
 from mulligan.engine.job import story
 from mulligan.engine.job.awaiting import WAITS_FOR
+from mulligan.engine.job.packing import IN_PACK
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import timestamp
@@ -121,18 +122,26 @@ def _attempt_row(attempt: Attempt) -> list[object]:
     ]
 
 
+def _is_in_pack(record: JobRecord) -> bool:
+    return (record.message or "").startswith(IN_PACK)
+
+
 async def logs(job: str, attempt: int | None, rank: int, pool: str, *, follow: bool, as_json: bool) -> None:
     gathered: list[Output] = []
     sink = gathered.append if as_json else to_stdout
     async with pool_named(pool) as client:
         jobs = JobClient(client)
         record = await jobs.one_job(job)
+        if names.is_pack_id(job):
+            tell(f"{job} is a pack, and has no log of its own. Each of its indices has one.")
         if follow and not attempt:
             await Follower(jobs).one(job, sink, first=len(record.attempts) or 1, rank=rank)
         elif record.attempts or attempt:
             attempt = attempt or len(record.attempts)
             async for output in read_log(jobs, record, attempt, rank, follow=follow):
                 sink(output)
+        elif _is_in_pack(record):
+            tell(f"Job {job} has no log yet. {record.message}")
         else:
             tell(f"Job {job} has not run, so it has no log.")
     if as_json:
@@ -178,19 +187,25 @@ def _own_reason(record: JobRecord | ArrayRecord) -> dict[str, str]:
             "kind": "outside-pool",
             "text": record.message or "The pool has yet to take it in, or is placing it now.",
         }
+    if _is_in_pack(record):
+        return {
+            "kind": "running" if record.state is State.RUNNING else "planning",
+            "text": str(record.message),
+        }
     if record.state is State.BACKOFF and record.message:
         return {"kind": "cooldown", "text": f"{record.message} `mulligan cooldown clear` ends that."}
     last = record.attempts[-1]
     if record.state is State.RUNNING:
         return {"kind": "running", "text": f"Attempt {last.number} is running on {last.node}."}
+    happened = f"Its {story.what_happened(last)}"
     if last.finished_at and last.delay_seconds:
         until = timestamp(last.finished_at + timedelta(seconds=last.delay_seconds))
         return {
             "kind": "delay",
             "until": until,
-            "text": f"Its {story.what_happened(last)} Its delay lasts until about {until}.",
+            "text": " ".join(filter(None, (happened, last.message, f"Its delay lasts until about {until}."))),
         }
     return {
         "kind": "planning",
-        "text": f"Its {story.what_happened(last)} The next round will decide what follows.",
+        "text": f"{happened} The next round will decide what follows.",
     }

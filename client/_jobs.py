@@ -9,6 +9,7 @@ from temporalio.client import WorkflowExecution, WorkflowExecutionStatus, Workfl
 from temporalio.exceptions import ApplicationError
 
 from mulligan.activities import attributes, calls
+from mulligan.activities.retrying import envelope_of
 from mulligan.client._packs import PackReader
 from mulligan.client._pool import PoolClient, quoted
 from mulligan.engine import names
@@ -20,6 +21,7 @@ from mulligan.engine.model import Model, Moment
 from mulligan.engine.pool.messages import CancelSet, ClearCooldown
 
 _RECORD_TYPES: dict[str, type[Record]] = {names.JOB_WORKFLOW: JobRecord, names.ARRAY_WORKFLOW: ArrayRecord}
+_TO_COME_SECONDS = 1.0
 _INDEX_SECONDS = 10.0
 _TERMINATED = "The job was terminated in Temporal."
 
@@ -81,11 +83,24 @@ class JobClient:
             return found
         if await self._packs.record(job_id):
             raise InputError(f"{job_id} is in a pack, and cannot be handled alone. Name its array.")
+        if await self._is_to_come(job_id):
+            raise InputError(f"{job_id} is not a job yet: its array has not come to it. Ask later.")
         raise InputError(f"there is no job {job_id!r}. See `mulligan ls` for ids.")
 
+    async def _is_to_come(self, job_id: str) -> bool:
+        """Whether it names an index of an unfinished array."""
+        if not (parts := names.split_index_id(job_id)):
+            return False
+        array = await self._look_up(parts[0])
+        if not (array and array.workflow_type == names.ARRAY_WORKFLOW and calls.is_going(array)):
+            return False
+        return parts[1] < ((await envelope_of(self._client, array.id)).spec.array or 0)
+
     async def require(self, job_id: str) -> None:
-        """As `find`, but an index in a pack will do."""
-        if not (await self._look_up(job_id) or await self._packs.record(job_id)):
+        """As `find`, but an index that is in a pack, or yet to come, will do."""
+        if not (
+            await self._look_up(job_id) or await self._is_to_come(job_id) or await self._packs.record(job_id)
+        ):
             await self.find(job_id)
 
     async def record(self, job_id: str) -> Record:
@@ -116,10 +131,15 @@ class JobClient:
         return record
 
     async def wait(self, job_id: str) -> Record:
-        if not (workflow_type := self.pool.just_started.pop(str(job_id), None)):
-            if not (found := await self._look_up(job_id)) and (packed := await self._packs.wait(job_id)):
+        workflow_type = self.pool.just_started.pop(str(job_id), None)
+        while not workflow_type:
+            if found := await self._look_up(job_id):
+                workflow_type = found.workflow_type
+            elif packed := await self._packs.wait(job_id):
                 return packed
-            workflow_type = (found or await self.find(job_id)).workflow_type
+            else:
+                await self.require(job_id)
+                await asyncio.sleep(_TO_COME_SECONDS)
         return await self._final_record(job_id, _RECORD_TYPES[workflow_type])
 
     async def _final_record(self, job_id: str, kind: type[R]) -> R:

@@ -1,7 +1,6 @@
 """Reads the record of an index that has no workflow of its own, because it is in a pack."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from mulligan.activities.retrying import envelope_of
 from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import Job
-from mulligan.engine.job.packing import PackRecord, possible_firsts
+from mulligan.engine.job.packing import IN_PACK, PackRecord, possible_firsts
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 
@@ -33,7 +32,9 @@ class Found:
         record = Job(names.index_id(envelope.array, self.index), alone, 0).record
         if run or (pack.state.is_final and pack.is_loose(self.index)):
             return record
-        note = None if pack.state.is_final else f"It is in {pack.id}, which reports its indices when it ends."
+        note = (
+            None if pack.state.is_final else f"{IN_PACK} {pack.id}, which reports its indices when it ends."
+        )
         return record.but(state=pack.state, message=note)
 
 
@@ -71,9 +72,9 @@ class PackReader:
         return None
 
     async def _find(self, job_id: str) -> Found | None:
-        if not (parts := re.fullmatch(r"(.+)\.(0|[1-9][0-9]{0,6})", job_id)):
+        if not (parts := names.split_index_id(job_id)):
             return None
-        array, index = parts[1], int(parts[2])
+        array, index = parts
         async with self._one_at_a_time:
             if not (self._last and self._last[1].state.is_final and _holds(*self._last, array, index)):
                 self._last = await self._look_up(array, index)

@@ -1,5 +1,7 @@
 """The names that Temporal knows. Running workflows and stored histories depend on every one."""
 
+import re
+
 DEFAULT_POOL = "default"
 
 JOB_WORKFLOW = "JobWorkflow"
@@ -85,3 +87,12 @@ def pack_id(array: str, first: int) -> str:
 
 def index_id(array: str, index: int) -> str:
     return f"{array}.{index}"
+
+
+def split_index_id(job: str) -> tuple[str, int] | None:
+    parts = re.fullmatch(r"(.+)\.(0|[1-9][0-9]{0,6})", job)
+    return (parts[1], int(parts[2])) if parts else None
+
+
+def is_pack_id(job: str) -> bool:
+    return bool(re.fullmatch(r".+\.pack-[0-9]+", job))

@@ -26,6 +26,7 @@ from temporalio.worker import (
 from mulligan.activities import calls
 from mulligan.engine import names
 from mulligan.engine.job.orders import AttemptId, Order, Outcome, StopOrder, pack_outcome
+from mulligan.engine.job.packing import was_misjudged
 from mulligan.engine.job.result import with_result
 from mulligan.engine.model import Model, moment
 from mulligan.engine.retry.failure import Ending, categorize
@@ -87,9 +88,13 @@ def _course(order: Order, behaviour: Behaviour, categories: ErrorCategories) -> 
     )
 
 
-def _pack_course(courses: list[Course]) -> Course:
-    ends = tuple(accumulate(each.seconds for each in courses))
-    outcomes = [each.outcome for each in courses]
+def _pack_course(order: Order, courses: list[Course]) -> Course:
+    ends: tuple[float, ...] = ()
+    for end in accumulate(each.seconds for each in courses):
+        ends += (end,)
+        if was_misjudged(order.spec.pack, seconds=end, indices=len(ends)):
+            break
+    outcomes = [each.outcome for each in courses[: len(ends)]]
     return Course(seconds=max(ends, default=0), outcome=pack_outcome(Ending.EXITED, outcomes), ends=ends)
 
 
@@ -130,7 +135,7 @@ class ScriptedNodes(Interceptor):
                     _course(each, self._script(each), categories)
                     for each in (order.indices() if order.pack else [order])
                 ]
-                self._courses[order.id] = _pack_course(courses) if order.pack else courses[0]
+                self._courses[order.id] = _pack_course(order, courses) if order.pack else courses[0]
             except Exception as error:
                 self.script_error = error
         return self._courses.get(order.id)

@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from mulligan.engine.job.orders import Outcome, Pack
+from mulligan.engine.job.orders import Outcome, Pack, without_result
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
+from mulligan.engine.retry.failure import Ending
+from mulligan.engine.retry.plan import Decision
 
+IN_PACK = "It is in the pack"
 # What one pack's outcomes may take, since they end in one payload. Large results make a pack stop early.
 _MOST_PACK_BYTES = 700_000
 _LARGEST_AUTO = 512
@@ -37,7 +40,13 @@ class PackRecord(JobRecord):
     runs: tuple[PackedRun, ...] = ()
 
     def run_of(self, index: int) -> PackedRun | None:
-        return self.runs[index - self.first] if index < self.first + len(self.runs) else None
+        if index < self.first + len(self.runs):
+            return self.runs[index - self.first]
+        if self.reason == Decision.FAIL_FAST and (last := self.attempts[-1]).subcategory == Ending.LOST:
+            # It may have run unheard, and must never be tried again.
+            lost = without_result(Ending.LOST, f"It was in {self.id}, which was lost, and may have run.")
+            return PackedRun(node=last.node, memory=last.memory_bytes, outcome=lost)
+        return None
 
     def is_loose(self, index: int) -> bool:
         run = self.run_of(index)
@@ -77,6 +86,11 @@ def auto_size(advice: Advice, first: int, left: int) -> int:
     while size * 2 <= wanted and first % (size * 2) == 0:
         size *= 2
     return size
+
+
+def was_misjudged(pack: int | Literal["auto"] | None, *, seconds: float, indices: int) -> bool:
+    """Whether an automatic pack should give up its other indices, after these took so long."""
+    return pack == "auto" and seconds > min(indices * _LONGEST_PACKED_JOB, 2 * _LONGEST_PACK)
 
 
 def possible_firsts(pack: int | Literal["auto"], index: int) -> Iterator[int]:

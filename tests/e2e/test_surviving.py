@@ -131,10 +131,11 @@ async def test_a_pack_repeats_no_index_after_its_agent_is_killed_and_each_has_it
     array = await client.submit(
         Job(f"echo {index} | tee -a {tmp_path}/ran; {held_up}; {hungry}", memory="16Mi", array=5, pack=5)
     )
+    last = asyncio.create_task(client.wait(f"{array}.4"))
     await started(tmp_path, "pid")
     await inflict(cluster, Fault(0, "kill", ["node-a"], 0), None)
     (tmp_path / "go").touch()
-    assert (await client.wait(array)).succeeded == 5
+    assert ((await client.wait(array)).succeeded, (await last).state) == (5, "Succeeded")
     assert (tmp_path / "ran").read_text().split() == ["0", "1", "2", "3", "4", "3"]
     assert [(await client.logs(f"{array}.{each}", attempt=1))[:2] for each in range(5)] == [
         f"{each}\n" for each in range(5)

@@ -78,6 +78,29 @@ async def test_the_indices_of_a_pack_that_cannot_run_each_fail_for_their_own_rea
     assert (array.failed, (await mulligan_fleet.client.get(f"{array.id}.2")).reason) == (3, "unschedulable")
 
 
+async def test_with_fail_fast_no_index_of_a_lost_pack_runs_again(mulligan_fleet):
+    await mulligan_fleet.add_node("a", cpu=1)
+    await mulligan_fleet.add_node("b", cpu=2)
+    mulligan_fleet.script(takes="1h")
+    await mulligan_fleet.lose_node("a", after="90m")
+    array = await mulligan_fleet.run(Job("x", array=3, pack=3, fail_fast=True))
+    first = await mulligan_fleet.client.get(f"{array.id}.0")
+    assert (array.failed, first.reason) == (3, "fail_fast")
+    assert [(each.node, each.subcategory) for each in first.attempts] == [("a", "lease-expired")]
+    assert [order.node for order in mulligan_fleet._stage.nodes.orders] == ["a"]
+
+
+async def test_an_automatic_pack_lets_its_indices_go_once_they_prove_long(mulligan_fleet):
+    await mulligan_fleet.add_node("a", cpu=2)
+    mulligan_fleet.script(takes="0.1s")
+    await mulligan_fleet.run(Job("x"))
+    mulligan_fleet.script(takes="11s")
+    array = await mulligan_fleet.run(Job("x", array=6, pack="auto"))
+    orders = mulligan_fleet._stage.nodes.orders[1:]
+    assert (array.succeeded, orders[0].pack.count) == (6, 6)
+    assert sorted(order.index for order in orders[1:]) == [1, 2, 3, 4, 5]
+
+
 @pytest.mark.parametrize(("takes", "size", "most_workflows"), [("0.1s", 300, 30), ("1m", 12, 12)])
 async def test_auto_packs_short_jobs_and_never_long_ones(mulligan_fleet, takes, size, most_workflows):
     await mulligan_fleet.add_node("a", cpu=2)
