@@ -16,9 +16,9 @@ JOBS, INDICES, PACK, REPEATS = 300, 1_000, 100, 3
 
 async def latency(rig):
     times = []
-    for _ in range(5):
-        # Long enough for the outbox and the pool to be idle again.
-        await asyncio.sleep(0.5)
+    # Long enough for the outbox and the pool to be idle again, and spread over Slurm's tick of a second.
+    for pause in (0.5, 0.7, 0.9, 1.1, 1.3):
+        await asyncio.sleep(pause)
         times.append(await timed(rig.run(1)))
     return statistics.median(times)
 

@@ -50,7 +50,7 @@ def why_skipped():
 
 async def _output(*command, env):
     process = await asyncio.create_subprocess_exec(
-        *command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        *command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
     return (await process.communicate())[0].decode()
 
@@ -91,7 +91,8 @@ async def slurm():
         async def run(count, *, as_array=False):
             goal, submit = completed() + count, ["sbatch", "--wrap=true", f"--chdir={folder}"]
             batches = [[f"--array=0-{count - 1}"]] if as_array else [[]] * count
-            await for_each(batches, lambda flags: _output(*submit, *flags, env=env))
+            answers = await for_each(batches, lambda flags: _output(*submit, *flags, env=env))
+            assert all("Submitted" in each for each in answers), set(answers)
             async with asyncio.timeout(600):
                 while completed() < goal:
                     await asyncio.sleep(0.01 if count == 1 else 0.1)
