@@ -181,6 +181,7 @@ class Attendant:
                 return verdict
             if verdict := self._interruption():
                 return verdict_on(pod, verdict.ending, verdict.message)
+            output.tell_of_trouble(pod)
             output.follow(pod)
 
     async def _with_events(self, verdict: Verdict) -> Verdict:

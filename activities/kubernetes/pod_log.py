@@ -3,12 +3,13 @@
 import asyncio
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 from mulligan.activities.attempt_dir import read_json, write_json
 from mulligan.activities.kubernetes.api import Api, ApiError, path_of
 from mulligan.activities.log_files import LogWriter
-from mulligan.engine.pods.verdict import statuses_of
+from mulligan.engine.pods.verdict import statuses_of, trouble_of
 from mulligan.engine.spec.pod import Json, containers_of, table
 
 _SECOND = len("2006-01-02T15:04:05")
@@ -17,6 +18,7 @@ _LONGEST_LINE = 1 << 20
 _SILENCE = 300.0
 _PAUSE = 2.0
 _TRIES = 5
+_MOST_TROUBLES = 10
 
 
 class PodLog:
@@ -27,6 +29,7 @@ class PodLog:
         # By container: the second of its last line, and the bytes copied since that second began.
         self._cursors: dict[str, tuple[str, int]] = saved["cursors"]
         self._saved_at = 0.0
+        self._troubles: set[str] = set()
         self._followers: dict[str, asyncio.Task[None]] = {}
 
     def follow(self, pod: Json, *, only_running: bool = False) -> None:
@@ -34,6 +37,16 @@ class PodLog:
             follower = self._followers.get(name)
             if (not follower or follower.done()) and not (has_ended and (follower or only_running)):
                 self._followers[name] = asyncio.create_task(self._follow(pod, name))
+
+    def tell_of_trouble(self, pod: Json) -> None:
+        """A pod that cannot pull its image would be silent until its start window ended."""
+        trouble = trouble_of(pod)
+        if trouble and trouble not in self._troubles and len(self._troubles) < _MOST_TROUBLES:
+            self._troubles.add(trouble)
+            self._note(f"the pod waits: {trouble}")
+
+    def _note(self, text: str) -> None:
+        self._writer.write(f"[mulligan: {text}]\n".encode(errors="replace"), is_stderr=False)
 
     async def catch_up(self, pod: Json) -> None:
         """All that has been written so far, or a note that says why not."""
@@ -45,8 +58,7 @@ class PodLog:
                     break
                 except ApiError as error:
                     if not (tries_left and error.is_passing):
-                        note = f"[mulligan: the log of container {name} may be incomplete: {error}]\n"
-                        self._writer.write(note.encode(errors="replace"), is_stderr=False)
+                        self._note(f"the log of container {name} may be incomplete: {error}")
                         break
                     await asyncio.sleep(_PAUSE)
 
@@ -79,8 +91,7 @@ class PodLog:
         def take(piece: bytes) -> None:
             nonlocal stamp, to_skip
             if stamp is None:
-                head, _, piece = piece.partition(b" ")
-                stamp, piece = head[:_SECOND].decode(errors="replace"), prefix + piece
+                stamp, piece = _second_of(piece), prefix + piece.partition(b" ")[2]
             second, copied = self._cursors.get(name, ("", 0))
             new, to_skip = piece[to_skip:], max(to_skip - len(piece), 0)
             if new:
@@ -117,6 +128,14 @@ class PodLog:
         self._saved_at = time.monotonic()
         with suppress(OSError):
             write_json(self._bookmark, {"size": self._writer.size, "cursors": self._cursors})
+
+
+def _second_of(line: bytes) -> str:
+    """In UTC, where a kubelet stamps in its node's zone. A line with no stamp is the kubelet's own error."""
+    try:
+        return datetime.fromisoformat(line.partition(b" ")[0].decode()).astimezone(UTC).isoformat()[:_SECOND]
+    except ValueError:
+        raise ApiError(0, line[:500].decode(errors="replace").strip()) from None
 
 
 def _started(pod: Json) -> dict[str, bool]:

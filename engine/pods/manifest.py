@@ -9,7 +9,16 @@ from mulligan.engine.job.orders import AttemptId, Order
 from mulligan.engine.model import Model, timestamp
 from mulligan.engine.spec.job import JobSpec, argv
 from mulligan.engine.spec.node import Toleration
-from mulligan.engine.spec.pod import SCRATCH, Json, amounts_in, booked_for, containers_of, table, tables
+from mulligan.engine.spec.pod import (
+    SCRATCH,
+    Json,
+    amounts_in,
+    booked_for,
+    containers_of,
+    is_sidecar,
+    table,
+    tables,
+)
 from mulligan.engine.spec.quantities import GPU, MEMORY, Amounts, format_amount
 from mulligan.engine.spec.resources import NVIDIA_GPU
 
@@ -76,6 +85,7 @@ def manifest(order: Order, site: Site) -> Json:
     pod: Json = deepcopy(order.spec.pod or {"containers": [{"resources": _exactly(order.resources)}]})
     main = pod["containers"][0]
     _fill_in(main, order.spec)
+    _limit_init_containers(pod)
     _resize(pod, order.resources[MEMORY])
     steps = [
         {key: deepcopy(main[key]) for key in _SHARED_WITH_STEPS if key in main}
@@ -97,7 +107,7 @@ def manifest(order: Order, site: Site) -> Json:
     pod |= {
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": math.ceil(order.spec.grace_period),
-        "tolerations": list(map(_toleration, order.spec.tolerations)),
+        "tolerations": [*map(_toleration, order.spec.tolerations), *_patience(order)],
     }
     if order.time_limit:
         # The agent keeps the time limit. Kubernetes counts the start as well, so this only backs it up.
@@ -152,6 +162,17 @@ def _fill_in(main: Json, spec: JobSpec) -> None:
     ]
 
 
+def _limit_init_containers(pod: Json) -> None:
+    """One with no memory figure would get a LimitRange's, which no bump reaches. This books nothing more."""
+    main = table(pod["containers"][0], "resources")
+    for container in tables(pod, "initContainers"):
+        if not is_sidecar(container) and MEMORY not in booked_for({"containers": [container]}):
+            for side in ("requests", "limits"):
+                if figure := table(main, side).get(MEMORY):
+                    own = table(container, "resources")
+                    container["resources"] = own | {side: table(own, side) | {MEMORY: figure}}
+
+
 def _resize(pod: Json, memory: int) -> None:
     """Every memory figure changes by one factor, so together they never pass what was granted."""
     written = booked_for(pod)[MEMORY]
@@ -199,6 +220,15 @@ def _bind(pod: Json, node: str) -> None:
     required["nodeSelectorTerms"] = [
         term | {"matchFields": [*term.get("matchFields", ()), ours]}
         for term in required.get("nodeSelectorTerms") or [{}]
+    ]
+
+
+def _patience(order: Order) -> list[Json]:
+    """By default Kubernetes evicts a pod once its node has been silent for five minutes."""
+    seconds = {} if order.spec.keep_running_offline else {"tolerationSeconds": math.ceil(order.lost_after)}
+    return [
+        {"key": f"node.kubernetes.io/{trouble}", "operator": "Exists", "effect": "NoExecute", **seconds}
+        for trouble in ("not-ready", "unreachable")
     ]
 
 

@@ -10,6 +10,7 @@ from mulligan.engine.model import Model, Moment, moment
 from mulligan.engine.retry.failure import Ending, Exit, PodSigns, categorize, claims, internal_failure
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.pod import Json, containers_of, is_sidecar, table, tables
+from mulligan.engine.spec.quantities import MEMORY
 
 # The cluster's scheduler may not yet know that the last pod on the node has gone.
 _UNSCHEDULABLE_SECONDS = 5.0
@@ -94,7 +95,7 @@ def _exits(pod: Json) -> Iterator[Exit]:
             )
 
 
-def _error(pod: Json) -> str:
+def trouble_of(pod: Json) -> str:
     """What the kubelet says of the pod, or of a container that it could not start."""
     status = table(pod, "status")
     waits = [_state(pod, each, "waiting") for each in containers_of(pod["spec"])]
@@ -108,15 +109,21 @@ def _error(pod: Json) -> str:
     return " ".join(dict.fromkeys(filter(None, said)))
 
 
+def _culprit(failed: Exit, containers: list[Json]) -> str:
+    [container] = (each for each in containers if each["name"] == failed.container)
+    limit = failed.condition and table(container, "resources", "limits").get(MEMORY)
+    return f"That was in container {failed.container}" + (f", whose own limit is {limit}." if limit else ".")
+
+
 def verdict_on(pod: Json, ending: Ending, message: str | None = None) -> Verdict:
-    containers, error = containers_of(pod["spec"]), _error(pod)
+    containers, error = containers_of(pod["spec"]), trouble_of(pod)
     exits = sorted(_exits(pod), key=lambda each: not each.condition)
     main = _state(pod, pod["spec"]["containers"][0], "terminated")
     starts = list(filter(None, (_started_at(pod, each) for each in containers)))
     ends = list(
         filter(None, (_seconds(_state(pod, each, "terminated").get("finishedAt")) for each in containers))
     )
-    culprit = f"That was in container {exits[0].container}." if exits and len(containers) > 1 else None
+    culprit = _culprit(exits[0], containers) if exits and len(containers) > 1 else None
     return Verdict(
         ending=ending,
         message=(message or error)[:_MOST_MESSAGE] or culprit,
@@ -227,11 +234,12 @@ def outcome_of(verdict: Verdict, order: Order, rules: ErrorCategories) -> Outcom
     words = verdict.last_words.encode()
     if len(words) >= verdict.most_last_words:
         read = with_unreadable_result(outcome, f"a pod's holds under {verdict.most_last_words} bytes")
+        # Its start is gone.
+        looks_like_json = any(mark in words for mark in b'{["')
     else:
-        read = with_result(outcome, words)
+        read, looks_like_json = with_result(outcome, words), words.lstrip().startswith(b"{")
     # A pod that was written for Kubernetes may leave a plain message there.
-    is_prose = order.spec.pod and not any(mark in verdict.last_words for mark in '{["')
-    return outcome if read.failure and is_prose else read
+    return outcome if read.failure and order.spec.pod and not looks_like_json else read
 
 
 def _last_event(signs: PodSigns | None) -> str | None:

@@ -90,6 +90,8 @@ def rewrite_job(job: dict[str, Any], no_effect: NoEffect) -> dict[str, Any]:
         adopt_pod(job, pods[0], ("podSpecs", 0), no_effect)
     elif pod := take(job, "podSpec", dict, ()):
         adopt_pod(job, pod, ("podSpec",), no_effect)
+    if "namespace" in job and "image" not in job:
+        no_effect(("namespace",))
     if labels := take(job, "requiredNodeLabels", dict, ()):
         job["nodeSelector"] = labels | take(job, "nodeSelector", dict, ())
     for position, toleration in _tables(job, "tolerations"):

@@ -59,6 +59,11 @@ def adopt_pod(job: Json, pod: object, path: Path, no_effect: NoEffect) -> None:
         if key in job and key != "name":
             raise error_at(key, message=f"the pod gives {key} too. Keep one.")
         job.setdefault(key, value)
+    if is_absent(job.get("image")):
+        # It then runs as a process.
+        drop(dict(kept), "initContainers volumes", path, no_effect)
+        for position in range(1, len(containers)):
+            no_effect((*path, "containers", position))
     if isinstance(own := job.get("resources"), dict | None) or is_absent(own):
         _give_every_figure(kept["containers"][0], _without_nulls(own) if isinstance(own, dict) else {})
         booked = booked_for(kept, path)

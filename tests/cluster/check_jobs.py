@@ -130,7 +130,16 @@ def test_rules_see_containers_messages_events_and_the_pods_own_error(site):
         ["helper"], ["uncategorized"], ["network"], ["registry"], ["devices"], ["timeout"],
     ]  # fmt: skip
     assert "ImagePullBackOff" in records[3]["message"] and "Check the tag." in records[3]["message"]
+    assert site.user("logs", jobs[3]).stdout.count("the pod waits: ImagePullBackOff") == 1
     assert (records[5]["attempts"][0]["exitCode"], site.user("logs", jobs[5]).stdout) == (143, "working\n")
+
+
+def test_an_error_in_the_kubelets_answer_costs_no_line_of_the_log(site):
+    site.kubelet.add_node("a")
+    site.agent()
+    [talker] = site.submit(job("for line in 1 2 3; do echo $line; sleep 1; done", image="unwatchable"))
+    site.ended(talker)
+    assert site.user("logs", talker).stdout == "1\n2\n3\n"
 
 
 def test_a_slow_pull_gets_a_longer_window_and_costs_no_budget(site):

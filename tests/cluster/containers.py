@@ -43,7 +43,7 @@ class Container:
     def _read(self):
         with self._process.stdout:
             for line in self._process.stdout:
-                self.lines.append((datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%f000Z"), line))
+                self.lines.append((datetime.now(UTC), line))
 
     def signal(self, number):
         if not self.ended:

@@ -1,7 +1,7 @@
 """Stands in for the kubelets of all nodes: it runs bound pods, reports their status and serves their logs.
 
 The image `missing` cannot be pulled, and a node admits no pod with the image `unwanted`. An image in `pulling` takes
-until it is taken out.
+until it is taken out. The log of `unwatchable` breaks off with an error whenever it is followed.
 """
 
 import signal
@@ -10,6 +10,7 @@ import threading
 import time
 from base64 import b64decode
 from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta, timezone
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
@@ -17,6 +18,9 @@ import httpx2
 
 from cluster.containers import Container, now
 from cluster.control_plane import JOBS
+
+# A node's clock need not be in UTC.
+ZONE = timezone(timedelta(hours=-5))
 
 
 class PodRun:
@@ -112,6 +116,10 @@ class PodRun:
             container.signal(number)
 
 
+def stamped(at, line):
+    return f"{at.astimezone(ZONE):%Y-%m-%dT%H:%M:%S.%f}000-05:00 ".encode() + line
+
+
 class Logs(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
@@ -120,12 +128,15 @@ class Logs(BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
         sent, is_last = 0, False
+        since = datetime.fromisoformat(query.get("sinceTime", "2000-01-01T00:00:00Z"))
         with suppress(OSError):
             while not is_last:
                 is_last, lines = container.ended or query.get("follow") != "true", container.lines[sent:]
                 sent += len(lines)
-                wanted = (each for each in lines if each[0][:19] >= query.get("sinceTime", "")[:19])
-                self.wfile.write(b"".join(f"{stamp} ".encode() + line for stamp, line in wanted))
+                self.wfile.write(b"".join(stamped(at, line) for at, line in lines if at >= since))
+                if sent and not is_last and container.spec["image"] == "unwatchable":
+                    self.wfile.write(b"failed to create fsnotify watcher: too many open files")
+                    return
                 time.sleep(0 if is_last else 0.05)
 
     def log_message(self, *_):

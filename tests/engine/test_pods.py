@@ -60,6 +60,38 @@ def test_a_bump_keeps_every_proportion_and_never_passes_the_grant(memory):
     assert main["resources"]["limits"]["ephemeral-storage"] == "1Gi"
 
 
+def test_an_init_container_with_no_memory_figure_grows_with_the_first_container():
+    order = order_of(
+        """podSpec:
+      initContainers: [{name: fetch, image: x}, {name: proxy, image: x, restartPolicy: Always}]
+      containers: [{name: main, image: x, resources: {requests: {memory: 1Gi}, limits: {memory: 2Gi}}}]"""
+    )
+    pod = manifest(order.but(resources=order.resources | {"memory": 4 * GI}), SITE)["spec"]
+    assert [each.get("resources") for each in pod["initContainers"]] == [
+        {"requests": {"memory": "2Gi"}, "limits": {"memory": "4Gi"}},
+        None,
+    ]
+    assert booked_for(pod)["memory"] == 4 * GI
+
+
+@pytest.mark.parametrize(("offline", "seconds"), [("false", 600), ("true", None)])
+def test_a_pod_stays_on_a_silent_node_for_as_long_as_its_job_would(offline, seconds):
+    pod = manifest(order_of(f"{{image: x, keepRunningOffline: {offline}}}"), SITE)["spec"]
+    assert {each["key"]: each.get("tolerationSeconds") for each in pod["tolerations"]} == {
+        "node.kubernetes.io/not-ready": seconds,
+        "node.kubernetes.io/unreachable": seconds,
+    }
+
+
+def test_what_a_job_with_no_image_would_ignore_gets_a_warning():
+    containers = "[{name: a, command: [x]}, {name: b, image: x}]"
+    warnings = load(f"jobs: [{{namespace: n, podSpec: {{containers: {containers}}}}}]").warnings
+    assert [("containers[1]" in each, "namespace" in each) for each in warnings] == [
+        (True, False),
+        (False, True),
+    ]
+
+
 def test_a_pod_that_gives_no_figures_has_the_jobs_and_python_writes_the_same_pod():
     order = order_of(
         "{resources: {memory: 4GB, gpu: 1}, command: ./go, podSpec: {containers: [{image: x}], hostUsers: false}}"
@@ -236,6 +268,8 @@ def test_one_container_must_pass_all_of_a_rules_tests(rule, matches):
     [
         ("image: x", "[1]", [1], None),
         ("image: x", "done", None, "invalid-result"),
+        ("podSpec: {containers: [{image: x}]}", '[INFO] wrote "a"', None, None),
+        ("podSpec: {containers: [{image: x}]}", '{"loss": nan}', None, "invalid-result"),
         ("image: x", "1" * 4096, None, "invalid-result"),
         ("podSpec: {containers: [{image: x}]}", "done", None, None),
         ("podSpec: {containers: [{image: x}]}", json.dumps(["x" * 9] * 900)[-4096:], None, "invalid-result"),
