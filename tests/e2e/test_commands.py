@@ -213,3 +213,22 @@ def test_clearing_a_cooldown_wakes_its_job_and_stats_tell_the_story(mulligan):
         0,
     )
     assert "up to 51.2Mi |" + "#" * 40 + " 1" in mulligan("stats", "loop").stdout
+
+
+def test_an_index_in_a_pack_or_yet_to_come_says_so(mulligan):
+    go = mulligan.folder / "go"
+    [array] = mulligan.submit(
+        {
+            "jobs": [
+                {"command": f"until [ -e {go} ]; do sleep 0.1; done", "array": 4, "pack": 2, "maxParallel": 1}
+            ]
+        }
+    )
+    until(lambda: f"{array}.pack-0" in mulligan("ls", "--state", "running").stdout)
+    assert f"in the pack {array}.pack-0" in mulligan("why", f"{array}.1").stdout
+    assert f"in the pack {array}.pack-0" in mulligan("logs", f"{array}.1").stderr
+    assert "no log of its own" in mulligan("logs", f"{array}.pack-0").stderr
+    assert "not a job yet" in mulligan("show", f"{array}.3", status=2).stderr
+    waiting = mulligan.start("wait", f"{array}.3")
+    go.touch()
+    assert waiting.wait(120) == 0, waiting.said()

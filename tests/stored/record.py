@@ -12,6 +12,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from cluster.control_plane import control_plane
+from cluster.kubelet import kubelet_of
 from mulligan.client._connect import connect_to
 from mulligan.engine.pool import snapshot
 from support.program import mulligan_in
@@ -43,6 +45,17 @@ JOBS = """
       - {name: offline, command: 'echo 1 > $MULLIGAN_RESULT_FILE', keepRunningOffline: true}
       - {name: long, command: sleep 10}
       - {name: giant, command: 'true', resources: {memory: 1Ti}}
+"""
+PODS = """
+    jobSetId: pods
+    jobs:
+      - {name: image, image: any, command: '[ $MULLIGAN_ATTEMPT = 2 ] || exit 75'}
+      - namespace: mulligan-jobs
+        podSpec:
+          initContainers: [{name: first, image: any, command: ["true"]}]
+          containers:
+            - {name: main, image: any, command: ["true"], resources: {requests: {memory: 64Mi}}}
+            - {name: other, image: any, command: ["true"], resources: {limits: {cpu: 100m}}}
 """
 
 
@@ -103,13 +116,37 @@ def exercise(folder, address):
         user.until_state(running, "Cancelled")
         user.submit("jobs: [{command: 'true', array: 9, maxParallel: 2}]")
         until(lambda: len(user.json("ls", "--state", "queued")["jobs"]) >= 2)
-        return asyncio.run(histories(address))
+        note = exercise_cluster(folder, address)
+        return asyncio.run(histories(address)), note
+
+
+def exercise_cluster(folder, address):
+    """Returns the agent's note on a pod that is being deleted."""
+    with (
+        mulligan_in(folder / "cluster", TEMPORAL_ADDRESS=address, MULLIGAN_POOL="pods") as user,
+        control_plane(user.folder) as plane,
+        kubelet_of(plane, user.folder) as kubelet,
+    ):
+        kubelet.add_node("k")
+        user.start("worker", until_said="Ready")
+        config = plane.kubeconfig("agent", token=plane.token_of("mulligan", "agent"))
+        user.start("node", "--kubernetes", "--kubeconfig", config, until_said="Ready")
+        user("apply", "-f", user.file(CONFIG))
+        user.submit(PODS)
+        user("wait", "--set", "pods")
+        [job] = user.submit("jobs: [{image: any, command: sleep 600}]")
+        kubelet.stuck.add(until(lambda: kubelet.runs_of(job))[0].name)
+        user("cancel", job)
+        [file] = user.home.glob("clusters/*/*/pods/*.json")
+        until(lambda: json.loads(file.read_text())["verdict"])
+        return file.read_text().replace(str(user.home), "/var/lib/mulligan")
 
 
 if __name__ == "__main__":
     target = Path(__file__).with_name(sys.argv[1])
     target.mkdir()
     with tempfile.TemporaryDirectory() as scratch, bare_server(Path(scratch)) as server:
-        recorded = exercise(Path(scratch), server)
+        recorded, note = exercise(Path(scratch), server)
     (target / "histories.json.gz").write_bytes(gzip.compress(json.dumps(recorded).encode(), mtime=0))
+    (target / "pod-note.json").write_text(note + "\n")
     (target / "pool.snapshot").write_bytes(snapshot.save(busy_world().pool))

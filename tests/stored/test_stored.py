@@ -9,6 +9,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 
+from mulligan.activities.kubernetes.attendant import Note
 from mulligan.engine.pool import snapshot
 from mulligan.engine.spec.job import JobSpec
 from mulligan.worker.control import JOB_WORKFLOWS, POOL_WORKFLOWS, sandbox
@@ -48,6 +49,15 @@ def test_the_pools_snapshot_opens_whole(release):
     assert [case.job for case in pool.rounds.cases] == ["failing"]
     assert scheduler.reservations and scheduler.backlog.next_deadline
     assert pool.lessons.experience.template("default", "failing").cooldown.after_failures == 2
+
+
+@pytest.mark.parametrize(
+    "release", [each for each in RELEASES if each.name not in ("0.1.0", "0.2.0")], ids=lambda path: path.name
+)
+def test_a_cluster_agents_note_opens_whole(release):
+    note = Note.model_validate_json((release / "pod-note.json").read_bytes())
+    assert (note.order.spec.image, note.may_exist, note.verdict.ending) == ("any", True, "cancelled")
+    assert note.pod["metadata"]["namespace"] == "mulligan-jobs"
 
 
 def test_a_job_that_uses_nothing_new_is_stored_with_the_fields_of_the_first_release():
