@@ -14,6 +14,7 @@ from mulligan.client._packs import PackReader
 from mulligan.client._pool import PoolClient, quoted
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
+from mulligan.engine.job.beginning import first_record
 from mulligan.engine.job.packing import PackRecord
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
@@ -83,29 +84,34 @@ class JobClient:
             return found
         if await self._packs.record(job_id):
             raise InputError(f"{job_id} is in a pack, and cannot be handled alone. Name its array.")
-        if await self._is_to_come(job_id):
+        if await self._to_come(job_id):
             raise InputError(f"{job_id} is not a job yet: its array has not come to it. Ask later.")
         raise InputError(f"there is no job {job_id!r}. See `mulligan ls` for ids.")
 
-    async def _is_to_come(self, job_id: str) -> bool:
-        """Whether it names an index of an unfinished array."""
+    async def _to_come(self, job_id: str) -> JobRecord | None:
+        """For an index of an unfinished array."""
         if not (parts := names.split_index_id(job_id)):
-            return False
-        array = await self._look_up(parts[0])
+            return None
+        array, index = await self._look_up(parts[0]), parts[1]
         if not (array and array.workflow_type == names.ARRAY_WORKFLOW and calls.is_going(array)):
-            return False
-        return parts[1] < ((await envelope_of(self._client, array.id)).spec.array or 0)
+            return None
+        envelope = await envelope_of(self._client, array.id)
+        if index >= (envelope.spec.array or 0):
+            return None
+        record = first_record(job_id, envelope.but(index=index), array.start_time.timestamp())
+        return record.but(message="Its array has not come to it yet.")
 
     async def require(self, job_id: str) -> None:
         """As `find`, but an index that is in a pack, or yet to come, will do."""
         if not (
-            await self._look_up(job_id) or await self._is_to_come(job_id) or await self._packs.record(job_id)
+            await self._look_up(job_id) or await self._to_come(job_id) or await self._packs.record(job_id)
         ):
             await self.find(job_id)
 
     async def record(self, job_id: str) -> Record:
-        if not (found := await self._look_up(job_id)) and (packed := await self._packs.record(job_id)):
-            return packed
+        found = await self._look_up(job_id)
+        if not found and (index := await self._packs.record(job_id) or await self._to_come(job_id)):
+            return index
         found = found or await self.find(job_id)
         return await self._read(found, _RECORD_TYPES[found.workflow_type])
 

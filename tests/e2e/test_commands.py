@@ -228,7 +228,8 @@ def test_an_index_in_a_pack_or_yet_to_come_says_so(mulligan):
     assert f"in the pack {array}.pack-0" in mulligan("why", f"{array}.1").stdout
     assert f"in the pack {array}.pack-0" in mulligan("logs", f"{array}.1").stderr
     assert "no log of its own" in mulligan("logs", f"{array}.pack-0").stderr
-    assert "not a job yet" in mulligan("show", f"{array}.3", status=2).stderr
+    assert "has not come to it" in mulligan("why", f"{array}.3").stdout
+    assert "not a job yet" in mulligan("cancel", f"{array}.3", status=2).stderr
     waiting = mulligan.start("wait", f"{array}.3")
     go.touch()
     assert waiting.wait(120) == 0, waiting.said()
