@@ -154,6 +154,16 @@ def test_a_slow_pull_gets_a_longer_window_and_costs_no_budget(site):
     assert [each["startWindowSeconds"] for each in record["attempts"]] == [4, 8]
 
 
+def test_a_slow_init_container_gets_a_longer_window_and_costs_no_budget(site):
+    site.kubelet.add_node("a")
+    site.agent()
+    hangs_once = "[ $MULLIGAN_ATTEMPT -gt 1 ] || exec sleep 600"
+    [slow] = site.submit(job("true", init=[hangs_once], failFast=True, startWindow={"initial": 4}))
+    [record] = site.ended(slow)
+    assert endings(record) == [("internal", "start-timeout", "requeue"), (None, None, None)]
+    assert [each["startWindowSeconds"] for each in record["attempts"]] == [4, 8]
+
+
 def test_an_evicted_drained_or_deleted_pod_is_tried_again_once_it_has_gone(site):
     site.kubelet.add_node("a")
     site.agent()
