@@ -58,7 +58,7 @@ class _LiveEntry(Model):
 def _detached() -> ApplicationError:
     return ApplicationError(
         "The agent let go of the attempt, which runs on.",
-        type="Detached",
+        type=names.DETACHED_ERROR,
         category=ApplicationErrorCategory.BENIGN,
     )
 
@@ -154,7 +154,7 @@ class AttemptActivities:
             await self._runner.until_ended(self._dirs.attempt(attempt))
         await asyncio.gather(*self._packs.drivers.values(), return_exceptions=True)
 
-    @activity.defn(name=names.STOP_ATTEMPT)
+    @activity.defn(name=names.STOP_ATTEMPT_ACTIVITY)
     async def stop(self, order: StopOrder) -> None:
         """It may come before the attempt does, which then never starts."""
         folder = self._dirs.attempt(order.id)
@@ -162,7 +162,7 @@ class AttemptActivities:
         if not folder.stop.exists():
             write_json(folder.stop, order.ending.value)
 
-    @activity.defn(name=names.RUN_ATTEMPT)
+    @activity.defn(name=names.RUN_ATTEMPT_ACTIVITY)
     async def run(self, order: Order) -> Outcome | None:
         """None asks to be called again: the attempt has outlasted its first call."""
         self._calls.append(order.id)

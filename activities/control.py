@@ -109,7 +109,7 @@ class ControlActivities:
             self.tell_followers,
         ]
 
-    @activity.defn
+    @activity.defn(name=names.POST_ACTIVITY)
     async def post(self, letter: Letter) -> Grant | None:
         post = partial(self._outbox.post, letter.pool)
         if letter.awaits_grant and isinstance(letter.message, Ask):
@@ -117,12 +117,12 @@ class ControlActivities:
         await post(letter.message)
         return None
 
-    @activity.defn
+    @activity.defn(name=names.RELEASE_ACTIVITY)
     async def release(self, jobs: list[str]) -> None:
         for job in jobs:
             self._handover.release(job)
 
-    @activity.defn
+    @activity.defn(name=names.DELIVER_ACTIVITY)
     async def deliver(self, delivery: Delivery) -> Receipt:
         """Each job has its own outcome, so one that is closed or stuck holds up no other."""
         gone: list[str] = []
@@ -141,16 +141,16 @@ class ControlActivities:
         await calls.heartbeating(rest, send)
         return Receipt(gone=tuple(gone), undelivered=tuple(undelivered))
 
-    @activity.defn
+    @activity.defn(name=names.FIND_GONE_ACTIVITY)
     async def find_gone(self, jobs: list[str]) -> list[str]:
         still_open = await calls.heartbeating(jobs, partial(calls.is_open, self._client))
         return [job for job, is_open in zip(jobs, still_open, strict=True) if not is_open]
 
-    @activity.defn
+    @activity.defn(name=names.LOAD_CONFIG_ACTIVITY)
     async def load_config(self, pool: str) -> Config:
         return await calls.read_config(self._client, pool)
 
-    @activity.defn
+    @activity.defn(name=names.PROBE_ACTIVITY)
     async def probe(self, call: ProbeCall) -> list[Verdict | None]:
         pool = self._client.get_workflow_handle(names.pool_id(call.pool))
         fleet = await pool.query(
@@ -158,26 +158,26 @@ class ControlActivities:
         )
         return await asyncio.to_thread(answer_in_time, call.questions, fleet, time.monotonic)
 
-    @activity.defn
+    @activity.defn(name=names.PROBE_UNPLACED_ACTIVITY)
     async def probe_unplaced(self, call: ProbeCall) -> list[Verdict | None]:
         """The same probe under another name, so that a round's history tells the two uses apart."""
         return await self.probe(call)
 
-    @activity.defn
+    @activity.defn(name=names.REPORT_ACTIVITY)
     async def report(self, report: Report) -> None:
         await self._array_outbox.post(report.array, report.ended)
 
     async def _tell_array(self, array: str, ended: list[IndexEnded]) -> None:
         await calls.if_open(self._client.get_workflow_handle(array).signal(names.ENDED_SIGNAL, ended))
 
-    @activity.defn
+    @activity.defn(name=names.START_INDICES_ACTIVITY)
     async def start_indices(self, batch: Indices) -> None:
         array = str(batch.envelope.array)
         members = [(names.index_id(array, index), batch.envelope.but(index=index)) for index in batch.indices]
         members += [(names.pack_id(array, pack.first), batch.envelope.but(pack=pack)) for pack in batch.packs]
         await self._start(members)
 
-    @activity.defn
+    @activity.defn(name=names.START_LOOSE_ACTIVITY)
     async def start_loose(self, batch: LooseIndices) -> None:
         """They keep their pack's time of submission, by which a node finds their folders."""
         array = str(batch.envelope.array)
@@ -199,7 +199,7 @@ class ControlActivities:
 
         await calls.heartbeating(range(len(members)), start)
 
-    @activity.defn
+    @activity.defn(name=names.ADVISE_ACTIVITY)
     async def advise(self, envelope: Envelope) -> Advice:
         """A pool that does not answer only means that the first jobs go unpacked."""
         spec = envelope.spec
@@ -214,22 +214,22 @@ class ControlActivities:
             return advice
         return Advice(seconds=None, slots=0)
 
-    @activity.defn
+    @activity.defn(name=names.CANCEL_JOBS_ACTIVITY)
     async def cancel_jobs(self, jobs: list[str]) -> None:
         async def cancel(job: str) -> None:
             await calls.if_open(self._client.get_workflow_handle(job).cancel())
 
         await calls.heartbeating(jobs, cancel)
 
-    @activity.defn
+    @activity.defn(name=names.REPRIORITIZE_JOBS_ACTIVITY)
     async def reprioritize_jobs(self, change: Reprioritization) -> None:
         await calls.signal_each(self._client, change.jobs, names.REPRIORITIZE_SIGNAL, change.priority)
 
-    @activity.defn
+    @activity.defn(name=names.RETRY_JOBS_ACTIVITY)
     async def retry_jobs(self, retries: Retries) -> None:
         await calls.heartbeating(retries.jobs, lambda job: retry_job(self._client, job, retries.failed_by))
 
-    @activity.defn
+    @activity.defn(name=names.VET_ACTIVITY)
     async def vet(self, envelope: Envelope) -> tuple[str | None, str | None]:
         """What is wrong with a job, and who started it."""
         if (queue := activity.info().task_queue) != names.job_task_queue(envelope.pool):
@@ -246,7 +246,7 @@ class ControlActivities:
         starter = as_name(f"workflow {parent}" if parent else start.identity)
         return " ".join(map(Origin(path=("spec",)).explain, problems)) or None, starter or None
 
-    @activity.defn
+    @activity.defn(name=names.FIND_ENDED_ACTIVITY)
     async def find_ended(self, jobs: list[str]) -> list[PredecessorEnded]:
         async def state_of(job: str) -> State:
             """A job publishes its end before it tells its followers, so one of the two reaches them."""
@@ -257,6 +257,6 @@ class ControlActivities:
         states = zip(jobs, await calls.heartbeating(jobs, state_of), strict=True)
         return [PredecessorEnded(job=job, state=state) for job, state in states if state.is_final]
 
-    @activity.defn
+    @activity.defn(name=names.TELL_FOLLOWERS_ACTIVITY)
     async def tell_followers(self, tidings: Tidings) -> None:
         await calls.signal_each(self._client, tidings.followers, names.PREDECESSOR_SIGNAL, tidings.ended)

@@ -16,7 +16,6 @@ from mulligan.engine.job.orders import AttemptId
 from mulligan.engine.model import Model
 
 LONGEST_WAIT = 10.0
-REFUSED = "LogRefused"
 # Small enough for one payload even if the stream switches at every byte.
 _CHUNK_BYTES = 192 << 10
 _POLL_INTERVAL = 0.05
@@ -56,10 +55,10 @@ class LogActivities:
     def __init__(self, setup: NodeSetup) -> None:
         self._setup = setup
 
-    @activity.defn(name=names.READ_LOG)
+    @activity.defn(name=names.READ_LOG_ACTIVITY)
     async def read(self, request: LogRequest) -> LogChunk:
         setup = self._setup
         if not setup.trust.lets_read(request.signature, setup.pool, request.id, setup.rules()):
             message = f"node {setup.spec.name} shows logs only to holders of its key. Set MULLIGAN_KEY_FILE."
-            raise ApplicationError(message, type=REFUSED, non_retryable=True)
+            raise ApplicationError(message, type=names.LOG_REFUSED_ERROR, non_retryable=True)
         return await read_chunk(setup.dirs, request)

@@ -28,7 +28,7 @@ class RollCallActivities:
     def __init__(self, client: Client) -> None:
         self._client = client
 
-    @activity.defn
+    @activity.defn(name=names.RECALL_FLEET_ACTIVITY)
     async def recall_fleet(self, roll: Roll) -> bool:
         """The nodes, and the jobs that hold room on them. False on a server that cannot list workflows."""
         try:
@@ -41,7 +41,7 @@ class RollCallActivities:
             await asyncio.sleep(_ANSWER_SECONDS)
         return True
 
-    @activity.defn
+    @activity.defn(name=names.RECALL_JOBS_ACTIVITY)
     async def recall_jobs(self, roll: Roll) -> None:
         await self._recall_jobs(roll)
 

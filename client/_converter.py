@@ -14,6 +14,8 @@ from temporalio.converter import (
 )
 from temporalio.exceptions import ApplicationError
 
+from mulligan.engine import names
+
 
 class _Failures(DefaultFailureConverter):
     def to_failure(
@@ -44,7 +46,7 @@ class _Payloads(CompositePayloadConverter):
                 "Invalid job: its input is not plain JSON. "
                 "If a codec encodes it, exempt Mulligan's workflows."
             )
-            raise ApplicationError(message, type="InvalidJob", non_retryable=True) from None
+            raise ApplicationError(message, type=names.INVALID_JOB_ERROR, non_retryable=True) from None
 
 
 CONVERTER = DataConverter(payload_converter_class=_Payloads, failure_converter_class=_Failures)

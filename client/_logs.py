@@ -10,7 +10,7 @@ from typing import NamedTuple
 from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import ApplicationError
 
-from mulligan.activities.logs import LONGEST_WAIT, REFUSED, LogChunk, LogRequest, read_chunk
+from mulligan.activities.logs import LONGEST_WAIT, LogChunk, LogRequest, read_chunk
 from mulligan.activities.node_dirs import NodeDirs, mulligan_home
 from mulligan.client._jobs import JobClient
 from mulligan.client._keys import signing_key
@@ -102,12 +102,12 @@ async def _ask_node(jobs: JobClient, request: LogRequest) -> LogChunk | None:
         return await jobs.pool.client.execute_workflow(
             LogWorkflow.run,
             request,
-            id=f"mulligan.{request.pool}.log.{os.urandom(8).hex()}",
+            id=names.log_id(request.pool, os.urandom(8).hex()),
             task_queue=names.job_task_queue(request.pool),
             execution_timeout=timedelta(seconds=request.wait + 15),
         )
     except WorkflowFailureError as error:
         cause = error.cause.__cause__
-        if isinstance(cause, ApplicationError) and cause.type == REFUSED:
+        if isinstance(cause, ApplicationError) and cause.type == names.LOG_REFUSED_ERROR:
             raise InputError(cause.message) from None
         return None

@@ -73,14 +73,14 @@ class MulliganPlugin(SimplePlugin):
                 config["no_remote_activities"] = True
         return config
 
-    @activity.defn(name=names.PREPARE_JOB)
+    @activity.defn(name=names.PREPARE_JOB_ACTIVITY)
     async def _prepare_job(self, request: dict[str, Any]) -> list[Any]:
         try:
             return await self._prepared(request)
         except InputError as error:
             raise ApplicationError(
                 str(error),
-                type=InputError.__name__,
+                type=names.INPUT_ERROR,
                 non_retryable=True,
                 category=ApplicationErrorCategory.BENIGN,
             ) from None
@@ -105,7 +105,7 @@ class MulliganPlugin(SimplePlugin):
         by = as_name(f"{envelope.submitted_by}, in workflow {workflow_id}")
         return [job_id, envelope.but(submitted_by=by).as_input()]
 
-    @activity.defn(name=names.READ_RECORD)
+    @activity.defn(name=names.READ_RECORD_ACTIVITY)
     async def _read_record(self, job_id: str) -> dict[str, Any]:
         return (await JobClient(pool_of_activity(self._pool)).record(job_id)).model_dump(mode="json")
 

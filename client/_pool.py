@@ -86,7 +86,7 @@ class PoolClient:
     async def change(self, change: Change) -> None:
         handle = await self.open_config()
         # An update that timed out for want of a worker might still be applied later. A query cannot.
-        await self.query(handle.id, "version", int)
+        await self.query(handle.id, names.VERSION_QUERY, int)
         try:
             await self.client.get_workflow_handle(handle.id).execute_update(ConfigWorkflow.change, change)
         except WorkflowUpdateFailedError as error:
@@ -113,7 +113,7 @@ class PoolClient:
         """The jobs go first, so that the command can be repeated if it is cut short."""
         states, jobs = (
             {node.name: node.state for node in await self.nodes()},
-            await self._ask("jobs_on", list[str], name),
+            await self._ask(names.JOBS_ON_QUERY, list[str], name),
         )
         if name not in states and not jobs:
             raise InputError(f"there is no node {name!r}. {suggest(name, states, 'See `mulligan nodes`.')}")
@@ -127,19 +127,19 @@ class PoolClient:
         await calls.tell_pool(self.client, self.name, [news])
 
     async def nodes(self) -> list[NodeStatus]:
-        return await self._ask("nodes", list[NodeStatus])
+        return await self._ask(names.NODES_QUERY, list[NodeStatus])
 
     async def queues(self) -> list[QueueStatus]:
-        return await self._ask("queues", list[QueueStatus])
+        return await self._ask(names.QUEUES_QUERY, list[QueueStatus])
 
     async def job_sets(self) -> list[JobSetStatus]:
-        return await self._ask("job_sets", list[JobSetStatus])
+        return await self._ask(names.JOB_SETS_QUERY, list[JobSetStatus])
 
     async def templates(self, now: float | None = None) -> list[TemplateStatus]:
-        return await self._ask("templates", list[TemplateStatus], now or time.time())
+        return await self._ask(names.TEMPLATES_QUERY, list[TemplateStatus], now or time.time())
 
     async def why(self, job: str) -> list[Reason]:
-        return await self._ask("why", list[Reason], job)
+        return await self._ask(names.WHY_QUERY, list[Reason], job)
 
     async def rounds(self, most: int) -> list[RoundSummary]:
         return [

@@ -13,12 +13,31 @@ CONFIG_WORKFLOW = "ConfigWorkflow"
 LOG_WORKFLOW = "LogWorkflow"
 ROLL_CALL_WORKFLOW = "RollCallWorkflow"
 
-RUN_ATTEMPT = "run_attempt"
-STOP_ATTEMPT = "stop_attempt"
-READ_LOG = "read_log"
-KEEP_ALIVE = "keep_alive"
-PREPARE_JOB = "mulligan.prepare_job"
-READ_RECORD = "mulligan.read_record"
+RUN_ATTEMPT_ACTIVITY = "run_attempt"
+STOP_ATTEMPT_ACTIVITY = "stop_attempt"
+READ_LOG_ACTIVITY = "read_log"
+KEEP_ALIVE_ACTIVITY = "keep_alive"
+PREPARE_JOB_ACTIVITY = "mulligan.prepare_job"
+READ_RECORD_ACTIVITY = "mulligan.read_record"
+POST_ACTIVITY = "post"
+RELEASE_ACTIVITY = "release"
+DELIVER_ACTIVITY = "deliver"
+FIND_GONE_ACTIVITY = "find_gone"
+LOAD_CONFIG_ACTIVITY = "load_config"
+PROBE_ACTIVITY = "probe"
+PROBE_UNPLACED_ACTIVITY = "probe_unplaced"
+REPORT_ACTIVITY = "report"
+START_INDICES_ACTIVITY = "start_indices"
+START_LOOSE_ACTIVITY = "start_loose"
+ADVISE_ACTIVITY = "advise"
+CANCEL_JOBS_ACTIVITY = "cancel_jobs"
+REPRIORITIZE_JOBS_ACTIVITY = "reprioritize_jobs"
+RETRY_JOBS_ACTIVITY = "retry_jobs"
+VET_ACTIVITY = "vet"
+FIND_ENDED_ACTIVITY = "find_ended"
+TELL_FOLLOWERS_ACTIVITY = "tell_followers"
+RECALL_FLEET_ACTIVITY = "recall_fleet"
+RECALL_JOBS_ACTIVITY = "recall_jobs"
 
 INBOX_SIGNAL = "inbox"
 ANSWER_SIGNAL = "answer"
@@ -32,6 +51,24 @@ NODE_DELETED_SIGNAL = "node_deleted"
 RECORD_QUERY = "record"
 ADVICE_QUERY = "advice"
 FLEET_QUERY = "fleet"
+NODES_QUERY = "nodes"
+QUEUES_QUERY = "queues"
+JOB_SETS_QUERY = "job_sets"
+TEMPLATES_QUERY = "templates"
+WHY_QUERY = "why"
+JOBS_ON_QUERY = "jobs_on"
+VERSION_QUERY = "version"
+
+CHANGE_UPDATE = "change"
+
+VETS_INPUT_PATCH = "vets-input"
+
+# The types of application errors.
+INVALID_JOB_ERROR = "InvalidJob"
+INPUT_ERROR = "InputError"
+CHANGE_REFUSED_ERROR = "ChangeRefused"
+LOG_REFUSED_ERROR = "LogRefused"
+DETACHED_ERROR = "Detached"
 
 CONFIG_MEMO = "config"
 RECORD_MEMO = "record"
@@ -75,6 +112,10 @@ def round_id(pool: str, number: int, pool_run: str) -> str:
 
 def roll_call_id(pool: str, pool_run: str) -> str:
     return f"mulligan.{pool}.roll-call.{pool_run}"
+
+
+def log_id(pool: str, nonce: str) -> str:
+    return f"mulligan.{pool}.log.{nonce}"
 
 
 def schedule_id(pool: str, name: str) -> str:

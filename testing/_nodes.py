@@ -169,9 +169,9 @@ class _Calls(WorkflowOutboundInterceptor):
         self._cut_short[attempt] = Ending.LOST
 
     def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
-        if input.activity not in (names.RUN_ATTEMPT, names.STOP_ATTEMPT):
+        if input.activity not in (names.RUN_ATTEMPT_ACTIVITY, names.STOP_ATTEMPT_ACTIVITY):
             return super().start_activity(input)
-        answer = self._run(input) if input.activity == names.RUN_ATTEMPT else self._stop(*input.args)
+        answer = self._run(input) if input.activity == names.RUN_ATTEMPT_ACTIVITY else self._stop(*input.args)
         return cast(workflow.ActivityHandle[Any], asyncio.ensure_future(answer))
 
     async def _stop(self, order: StopOrder) -> None:
@@ -205,7 +205,7 @@ async def _time_out(after: timedelta | None, kind: TimeoutType) -> NoReturn:
         scheduled_event_id=0,
         started_event_id=0,
         identity="",
-        activity_type=names.RUN_ATTEMPT,
+        activity_type=names.RUN_ATTEMPT_ACTIVITY,
         activity_id="",
         retry_state=None,
     ) from ActivityTimeoutError("The call timed out.", type=kind, last_heartbeat_details=[])

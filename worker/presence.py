@@ -111,7 +111,7 @@ class Presence:
         except WorkflowAlreadyStartedError:
             await self.check_name()
 
-    @activity.defn(name=names.KEEP_ALIVE)
+    @activity.defn(name=names.KEEP_ALIVE_ACTIVITY)
     async def keep_alive(self, stay: Stay) -> None:
         if stay.agent != self._stay.agent:
             return

@@ -52,7 +52,7 @@ async def run_job(job: Job, *, pool: str | None = None) -> Record:
 async def _run(job: Job, pool: str | None) -> Record:
     """All that crosses the team's data converter is plain JSON."""
     request = {"pool": pool, "spec": spec_of(job).model_dump(mode="json"), "now": workflow.time()}
-    job_id, fields = await asyncio.shield(_locally(names.PREPARE_JOB, request))
+    job_id, fields = await asyncio.shield(_locally(names.PREPARE_JOB_ACTIVITY, request))
     envelope = Envelope.model_validate(fields)
     kind: type[Record] = ArrayRecord if envelope.is_array else JobRecord
     try:
@@ -69,7 +69,7 @@ async def _run(job: Job, pool: str | None) -> Record:
     except ChildWorkflowError as error:
         if isinstance(error.cause, ApplicationError) and error.cause.details:
             return kind.model_validate(error.cause.details[0])
-        result = await _locally(names.READ_RECORD, job_id)
+        result = await _locally(names.READ_RECORD_ACTIVITY, job_id)
     return kind.model_validate(result)
 
 
@@ -80,6 +80,6 @@ async def _locally(activity: str, argument: object) -> Any:
         )
     except (ActivityError, ApplicationError) as error:
         cause = error.cause if isinstance(error, ActivityError) else error
-        if isinstance(cause, ApplicationError) and cause.type == InputError.__name__:
+        if isinstance(cause, ApplicationError) and cause.type == names.INPUT_ERROR:
             raise InputError(cause.message) from None
         raise

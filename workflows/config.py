@@ -9,8 +9,6 @@ from mulligan.engine.pool.messages import Configured
 from mulligan.engine.spec.config import Change, Config
 from mulligan.workflows.common import history_is_long, post
 
-REFUSED = "ChangeRefused"
-
 
 @workflow.defn(name=names.CONFIG_WORKFLOW)
 class ConfigWorkflow:
@@ -24,7 +22,7 @@ class ConfigWorkflow:
         await workflow.wait_condition(lambda: history_is_long() and workflow.all_handlers_finished())
         workflow.continue_as_new(args=[pool, self._config], memo={names.CONFIG_MEMO: self._config})
 
-    @workflow.update
+    @workflow.update(name=names.CHANGE_UPDATE)
     async def change(self, change: Change) -> int:
         """Returns once the pool has been told, so a job submitted next is placed under the new version."""
         self._config = self._changed(change)
@@ -37,7 +35,7 @@ class ConfigWorkflow:
     def validate(self, change: Change) -> None:
         self._changed(change)
 
-    @workflow.query
+    @workflow.query(name=names.VERSION_QUERY)
     def version(self) -> int:
         return self._config.version
 
@@ -45,4 +43,4 @@ class ConfigWorkflow:
         try:
             return self._config.changed(change)
         except InputError as error:
-            raise ApplicationError(str(error), type=REFUSED) from None
+            raise ApplicationError(str(error), type=names.CHANGE_REFUSED_ERROR) from None

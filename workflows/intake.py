@@ -7,6 +7,7 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.control import ControlActivities
+from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope, open_input
 from mulligan.engine.spec.job import JobSpec
@@ -28,7 +29,12 @@ class Intake:
     async def vet(self) -> str | None:
         """Checks what our clients would have checked. Returns its submitter, if that is news."""
         is_first, self._is_vetted, starter = not self._is_vetted, True, None
-        if is_first and not self._problem and self.envelope.is_unchecked and workflow.patched("vets-input"):
+        if (
+            is_first
+            and not self._problem
+            and self.envelope.is_unchecked
+            and workflow.patched(names.VETS_INPUT_PATCH)
+        ):
             self._problem, starter = await workflow.execute_local_activity_method(
                 ControlActivities.vet,
                 self.envelope,
@@ -38,6 +44,6 @@ class Intake:
             )
         if self._problem:
             raise ApplicationError(
-                f"Invalid job: {self._problem[:4000]}", type="InvalidJob", non_retryable=True
+                f"Invalid job: {self._problem[:4000]}", type=names.INVALID_JOB_ERROR, non_retryable=True
             )
         return None if self.envelope.submitted_by else starter

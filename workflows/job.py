@@ -215,7 +215,7 @@ async def _outcome_of(order: Order) -> Outcome:
         timeout = None
         try:
             outcome: Outcome | None = await workflow.execute_activity(
-                names.RUN_ATTEMPT,
+                names.RUN_ATTEMPT_ACTIVITY,
                 order,
                 result_type=_MAYBE_OUTCOME,
                 task_queue=_node_queue(order),
@@ -249,7 +249,7 @@ async def _stop(order: Order, ending: Ending) -> None:
     """If this never arrives, the node is lost, and the attempt's lease stops it."""
     with suppress(ActivityError):
         await workflow.execute_activity(
-            names.STOP_ATTEMPT,
+            names.STOP_ATTEMPT_ACTIVITY,
             StopOrder(id=order.id, ending=ending),
             task_queue=_node_queue(order),
             schedule_to_close_timeout=min(

@@ -14,7 +14,7 @@ class LogWorkflow:
     @workflow.run
     async def run(self, request: LogRequest) -> LogChunk:
         chunk: LogChunk = await workflow.execute_activity(
-            names.READ_LOG,
+            names.READ_LOG_ACTIVITY,
             request,
             result_type=LogChunk,
             task_queue=names.node_task_queue(request.pool, request.node),

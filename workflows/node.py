@@ -28,7 +28,7 @@ class NodeWorkflow:
         silence = timedelta(seconds=silence_limit(stay.node_lost_after))
         with suppress(ActivityError):
             await workflow.execute_activity(
-                names.KEEP_ALIVE,
+                names.KEEP_ALIVE_ACTIVITY,
                 stay,
                 task_queue=names.node_task_queue(stay.pool, stay.spec.name),
                 schedule_to_start_timeout=silence,

@@ -73,27 +73,27 @@ class PoolWorkflow:
     def fleet(self) -> FleetView:
         return self._loaded.scheduler.view()
 
-    @workflow.query
+    @workflow.query(name=names.NODES_QUERY)
     def nodes(self) -> list[status.NodeStatus]:
         return status.node_statuses(self._loaded.lessons)
 
-    @workflow.query
+    @workflow.query(name=names.QUEUES_QUERY)
     def queues(self) -> list[status.QueueStatus]:
         return status.queue_statuses(self._loaded.scheduler)
 
-    @workflow.query
+    @workflow.query(name=names.JOB_SETS_QUERY)
     def job_sets(self) -> list[status.JobSetStatus]:
         return status.job_set_statuses(self._loaded.scheduler)
 
-    @workflow.query
+    @workflow.query(name=names.TEMPLATES_QUERY)
     def templates(self, now: float) -> list[status.TemplateStatus]:
         return status.template_statuses(self._loaded.lessons.experience, now)
 
-    @workflow.query
+    @workflow.query(name=names.WHY_QUERY)
     def why(self, job: str) -> list[Reason]:
         return reasons_for(job, self._loaded.scheduler)
 
-    @workflow.query
+    @workflow.query(name=names.JOBS_ON_QUERY)
     def jobs_on(self, name: str) -> list[str]:
         node = self._loaded.scheduler.fleet.nodes.get(name)
         return list(node.jobs) if node else []

@@ -134,7 +134,7 @@ async def _history(client, job):
         for event in events:
             done = event.activity_task_completed_event_attributes
             call = events[done.scheduled_event_id - 1].activity_task_scheduled_event_attributes
-            if done.scheduled_event_id and call.activity_type.name == names.RUN_ATTEMPT:
+            if done.scheduled_event_id and call.activity_type.name == names.RUN_ATTEMPT_ACTIVITY:
                 [order], outcome = await decode(call.input.payloads), await decode(done.result.payloads)
                 history.outcomes += [(order["id"]["number"], order["id"]["rank"])] * any(outcome)
         run = events[0].workflow_execution_started_event_attributes.continued_execution_run_id

@@ -1,0 +1,88 @@
+"""Every name that Temporal knows. Stored histories and other releases' processes depend on each of them."""
+
+import ast
+from collections import defaultdict
+from pathlib import Path
+
+from mulligan.activities import attributes
+from mulligan.engine import names
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["activities", "client", "worker", "workflows"]
+KINDS = {
+    "workflow.defn": "WORKFLOW",
+    "activity.defn": "ACTIVITY",
+    "workflow.signal": "SIGNAL",
+    "workflow.query": "QUERY",
+    "workflow.update": "UPDATE",
+}
+RELEASED = {
+    "WORKFLOW": "ArrayWorkflow ConfigWorkflow JobWorkflow LogWorkflow NodeWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow",
+    "ACTIVITY": """
+        advise cancel_jobs deliver find_ended find_gone keep_alive load_config mulligan.prepare_job mulligan.read_record
+        post probe probe_unplaced read_log recall_fleet recall_jobs release report reprioritize_jobs retry_jobs run_attempt
+        start_indices start_loose stop_attempt tell_followers vet
+    """,
+    "SIGNAL": "answer end_cooldown ended inbox node_deleted predecessor_ended reprioritize restate retry",
+    "QUERY": "advice fleet job_sets jobs_on nodes queues record templates version why",
+    "UPDATE": "change",
+    "MEMO": "agent config decisions record retryPolicy schedule submittedAt summary",
+    "PATCH": "vets-input",
+    "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused",
+}
+
+
+def released(kind):
+    return set(RELEASED[kind].split())
+
+
+def test_the_names_are_those_that_were_released():
+    found = defaultdict(set)
+    for constant, value in vars(names).items():
+        found[constant.rpartition("_")[2]] |= {value} if constant.isupper() else set()
+    assert {kind: found[kind] for kind in RELEASED} == {kind: released(kind) for kind in RELEASED}
+
+
+def test_every_definition_pins_its_name_and_every_name_is_defined():
+    defined = defaultdict(set)
+    for file in (file for layer in LAYERS for file in (ROOT / layer).rglob("*.py")):
+        for node in ast.walk(ast.parse(file.read_text())):
+            for decorator in getattr(node, "decorator_list", ()):
+                if kind := KINDS.get(ast.unparse(getattr(decorator, "func", decorator))):
+                    pinned = [each.value for each in getattr(decorator, "keywords", ()) if each.arg == "name"]
+                    assert pinned, f"{file}:{node.lineno} takes its name from Python"
+                    defined[kind].add(getattr(names, pinned[0].attr))
+    assert defined == {kind: released(kind) for kind in KINDS.values()}
+
+
+def test_ids_task_queues_and_search_attributes_keep_their_form():
+    assert [
+        names.job_task_queue("p"),
+        names.pool_task_queue("p"),
+        names.node_task_queue("p", "a"),
+        names.pool_id("p"),
+        names.config_id("p"),
+        names.node_id("p", "a"),
+        names.round_id("p", 7, "0123456789"),
+        names.roll_call_id("p", "run"),
+        names.log_id("p", "1f"),
+        names.schedule_id("p", "nightly"),
+        names.index_id("array", 3),
+        names.pack_id("array", 8),
+    ] == [
+        "mulligan.p.jobs",
+        "mulligan.p.pool",
+        "mulligan.p.node.a",
+        "mulligan.p.pool",
+        "mulligan.p.config",
+        "mulligan.p.node.a",
+        "mulligan.p.round.7.456789",
+        "mulligan.p.roll-call.run",
+        "mulligan.p.log.1f",
+        "mulligan.p.schedule.nightly",
+        "array.3",
+        "array.pack-8",
+    ]
+    assert [key.name for key in attributes.ALL] == [
+        f"Mulligan{each}" for each in ("Pool", "Queue", "JobSet", "Name", "State", "Category", "Attempts")
+    ]
