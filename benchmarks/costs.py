@@ -9,7 +9,7 @@ import rigs
 from failures import FAILING, POLICY
 from rigs import SLOTS, TRUE
 
-from mulligan.activities.calls import for_each
+from mulligan.activities.temporal.rpc import for_each
 from mulligan.client._files import read_files
 from mulligan.client._pool import PoolClient
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import rigs
 from rigs import TRUE, timed
 
-from mulligan.activities.calls import for_each
+from mulligan.activities.temporal.rpc import for_each
 from mulligan.client._files import read_files
 from mulligan.client._pool import PoolClient
 from mulligan.engine import names

@@ -17,7 +17,7 @@ from urllib.request import ProxyHandler, build_opener
 import psutil
 from temporalio.service import RPCError
 
-from mulligan.activities.calls import for_each
+from mulligan.activities.temporal.rpc import for_each
 from mulligan.client import Client, Job, UnavailableError
 from mulligan.client._connect import connect_to, register_attributes
 from mulligan.client._pool import PoolClient

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from mulligan.activities.node_rules import NodeRules, Secret
+from mulligan.activities.node.rules import NodeRules, Secret
 from mulligan.client._files import read_files
 from mulligan.engine.errors import InputError, is_text
 from mulligan.engine.pods.guard import Power

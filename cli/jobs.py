@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mulligan.activities import calls
+from mulligan.activities.temporal import rpc
 from mulligan.cli import inputs
 from mulligan.cli.following import Follower, conclude
 from mulligan.cli.running import in_callers_directory, submit_with_progress
@@ -30,7 +30,7 @@ class Targets:
     async def resolve(self, jobs: JobClient, *, unfinished: bool, reads_only: bool = False) -> list[str]:
         """An array stands for its jobs."""
         if self.ids:
-            await calls.for_each(self.ids, jobs.require if reads_only else jobs.find)
+            await rpc.for_each(self.ids, jobs.require if reads_only else jobs.find)
             return list(dict.fromkeys(self.ids))
         if not [each async for each in jobs.listings(Selection(self.queue, self.job_set), 1)]:
             raise InputError(

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from mulligan.activities import calls
-from mulligan.activities.inheritance import Inheritance
-from mulligan.activities.node_dirs import mulligan_home
+from mulligan.activities.node.dirs import mulligan_home
+from mulligan.activities.node.process.environment import Inheritance
+from mulligan.activities.temporal import rpc
 from mulligan.cli import inputs
 from mulligan.cli.configuring import apply_and_tell
 from mulligan.cli.following import Follower, conclude, to_own_streams, to_stderr
@@ -113,7 +113,7 @@ async def _run(
     others = {
         each.id
         for each in submissions
-        if each.envelope.spec.client_id and await calls.describe(jobs.pool.client, each.id)
+        if each.envelope.spec.client_id and await rpc.describe(jobs.pool.client, each.id)
     }
     own = [each for each in ids if each not in others]
     note_own(own)
@@ -136,4 +136,4 @@ async def _cancel(jobs: JobClient, ids: list[str]) -> None:
     stopping = [job for job, was_open in zip(ids, await jobs.cancel(ids), strict=True) if was_open]
     if stopping:
         tell(f"Cancelling {count(len(stopping), 'job')}. Press Ctrl-C again to leave without waiting.")
-        await calls.for_each(stopping, jobs.wait)
+        await rpc.for_each(stopping, jobs.wait)

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from temporalio.client import Client
 
-from mulligan.activities.inheritance import Inheritance, wants_watchdog
-from mulligan.activities.job_user import JobUser
-from mulligan.activities.kubernetes.options import ClusterOptions
-from mulligan.activities.node_dirs import NodeDirs, mulligan_home
-from mulligan.activities.node_rules import NodeRules, Trust
-from mulligan.activities.node_setup import NodeSetup
+from mulligan.activities.node.dirs import NodeDirs, mulligan_home
+from mulligan.activities.node.kubernetes.options import ClusterOptions
+from mulligan.activities.node.process.environment import Inheritance, wants_watchdog
+from mulligan.activities.node.process.user import JobUser
+from mulligan.activities.node.rules import NodeRules, Trust
+from mulligan.activities.node.setup import NodeSetup
 from mulligan.cli import inputs
 from mulligan.cli.configuring import apply_and_tell
 from mulligan.cli.session import pool_named

@@ -12,8 +12,8 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfigProfile, ClientConnectConfig
 from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
 
-from mulligan.activities import attributes
-from mulligan.activities.node_dirs import mulligan_home
+from mulligan.activities.node.dirs import mulligan_home
+from mulligan.activities.temporal import search_attributes
 from mulligan.client._converter import CONVERTER
 from mulligan.client._stack import StackFiles
 from mulligan.engine.errors import InputError, UnavailableError
@@ -96,7 +96,7 @@ async def register_attributes(client: Client) -> None:
 async def _has_attributes(client: Client) -> bool:
     try:
         await client.count_workflows(
-            " AND ".join(f"{key.name} IS NULL" for key in attributes.ALL) + " AND WorkflowId = '-'"
+            " AND ".join(f"{key.name} IS NULL" for key in search_attributes.ALL) + " AND WorkflowId = '-'"
         )
     except RPCError as error:
         if error.status == RPCStatusCode.INVALID_ARGUMENT:
@@ -106,7 +106,7 @@ async def _has_attributes(client: Client) -> bool:
 
 
 async def add_attributes(client: Client) -> None:
-    kinds = {key.name: IndexedValueType.ValueType(key.indexed_value_type) for key in attributes.ALL}
+    kinds = {key.name: IndexedValueType.ValueType(key.indexed_value_type) for key in search_attributes.ALL}
     try:
         await client.operator_service.add_search_attributes(
             AddSearchAttributesRequest(namespace=client.namespace, search_attributes=kinds)
@@ -114,7 +114,7 @@ async def add_attributes(client: Client) -> None:
     except RPCError as error:
         if error.status != RPCStatusCode.ALREADY_EXISTS:
             wanted = ", ".join(
-                f"{key.name} ({key.indexed_value_type.name.title()})" for key in attributes.ALL
+                f"{key.name} ({key.indexed_value_type.name.title()})" for key in search_attributes.ALL
             )
             raise UnavailableError(
                 f"cannot add search attributes to namespace {client.namespace} at {address_of(client)}: "

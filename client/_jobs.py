@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar, cast
 from temporalio.client import WorkflowExecution, WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.exceptions import ApplicationError
 
-from mulligan.activities import attributes, calls
-from mulligan.activities.retrying import envelope_of
+from mulligan.activities.temporal import rpc, search_attributes
+from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client._packs import PackReader
 from mulligan.client._pool import PoolClient, quoted
 from mulligan.engine import names
@@ -71,12 +71,14 @@ class JobClient:
     async def pool_of(self, job_id: str) -> PoolClient:
         """An id names one job in the whole namespace, whichever pool was asked for."""
         found = await self._look_up(job_id) or await self.find(job_id.rpartition(".")[0] or job_id)
-        return PoolClient(self._client, found.typed_search_attributes.get(attributes.POOL) or self.pool.name)
+        return PoolClient(
+            self._client, found.typed_search_attributes.get(search_attributes.POOL) or self.pool.name
+        )
 
     async def _look_up(self, job_id: str) -> WorkflowExecution | None:
         if not isinstance(job_id, str):
             raise InputError(f"give one job's id, not a {type(job_id).__name__}.")
-        found = await calls.describe(self._client, job_id) if 0 < len(job_id.encode()) <= 255 else None
+        found = await rpc.describe(self._client, job_id) if 0 < len(job_id.encode()) <= 255 else None
         return found if found and found.workflow_type in _RECORD_TYPES else None
 
     async def find(self, job_id: str) -> WorkflowExecution:
@@ -93,7 +95,7 @@ class JobClient:
         if not (parts := names.split_index_id(job_id)):
             return None
         array, index = await self._look_up(parts[0]), parts[1]
-        if not (array and array.workflow_type == names.ARRAY_WORKFLOW and calls.is_going(array)):
+        if not (array and array.workflow_type == names.ARRAY_WORKFLOW and rpc.is_going(array)):
             return None
         envelope = await envelope_of(self._client, array.id)
         if index >= (envelope.spec.array or 0):
@@ -116,7 +118,7 @@ class JobClient:
         return await self._read(found, _RECORD_TYPES[found.workflow_type])
 
     async def _read(self, found: WorkflowExecution, kind: type[R]) -> R:
-        if not calls.is_going(found):
+        if not rpc.is_going(found):
             return await self._final_record(found.id, kind)
         record: R = await self.pool.query(found.id, names.RECORD_QUERY, kind)
         return record
@@ -168,21 +170,21 @@ class JobClient:
 
         async def cancel(job_id: str) -> bool:
             handle = self._client.get_workflow_handle(job_id)
-            return await calls.is_open(self._client, job_id) and await calls.if_open(handle.cancel())
+            return await rpc.is_open(self._client, job_id) and await rpc.if_open(handle.cancel())
 
-        return (await calls.for_each(reversed(job_ids), cancel))[::-1]
+        return (await rpc.for_each(reversed(job_ids), cancel))[::-1]
 
     async def cancel_waiting(self, job_set: str, queue: str | None) -> None:
         """The pool drops them in one step, so none starts while the rest of the set is being cancelled."""
-        await calls.tell_pool(self._client, self.pool.name, [CancelSet(queue=queue, job_set=job_set)])
+        await rpc.tell_pool(self._client, self.pool.name, [CancelSet(queue=queue, job_set=job_set)])
 
     async def reprioritize(self, job_ids: Sequence[str], priority: float) -> list[bool]:
         """False for each job that had already ended."""
-        return await calls.signal_each(self._client, job_ids, names.REPRIORITIZE_SIGNAL, priority)
+        return await rpc.signal_each(self._client, job_ids, names.REPRIORITIZE_SIGNAL, priority)
 
     async def clear_cooldowns(self, templates: Sequence[tuple[str, str]]) -> None:
         """By queue and name. Jobs that sleep because of one go on at once."""
-        await calls.tell_pool(
+        await rpc.tell_pool(
             self._client,
             self.pool.name,
             [ClearCooldown(queue=queue, template=name) for queue, name in templates],
@@ -190,11 +192,11 @@ class JobClient:
         for queue in dict.fromkeys(queue for queue, _ in templates):
             cleared = [name for each, name in templates if each == queue]
             sleepers = [job.id async for job in self.listings(Selection(queue, state=State.BACKOFF))]
-            await calls.signal_each(self._client, sleepers, names.END_COOLDOWN_SIGNAL, cleared)
+            await rpc.signal_each(self._client, sleepers, names.END_COOLDOWN_SIGNAL, cleared)
 
     async def user_of_policy(self, policy: str) -> str | None:
         async for found in self._search(Selection(unfinished=True)):
-            if await found.memo_value(names.POLICY_MEMO, None) == policy and await calls.is_open(
+            if await found.memo_value(names.POLICY_MEMO, None) == policy and await rpc.is_open(
                 self._client, found.id
             ):
                 return found.id
@@ -202,7 +204,7 @@ class JobClient:
 
     async def user_of_queue(self, queue: str) -> str | None:
         async for found in self._search(Selection(queue=queue, unfinished=True)):
-            if await calls.is_open(self._client, found.id):
+            if await rpc.is_open(self._client, found.id):
                 return found.id
         return None
 
@@ -212,13 +214,13 @@ class JobClient:
             known = found.typed_search_attributes
             yield Listing(
                 id=found.id,
-                name=attributes.unescaped(known.get(attributes.NAME)),
-                queue=attributes.unescaped(known.get(attributes.QUEUE)),
-                job_set_id=attributes.unescaped(known.get(attributes.JOB_SET)),
-                state=attributes.state_of(found),
+                name=search_attributes.unescaped(known.get(search_attributes.NAME)),
+                queue=search_attributes.unescaped(known.get(search_attributes.QUEUE)),
+                job_set_id=search_attributes.unescaped(known.get(search_attributes.JOB_SET)),
+                state=search_attributes.state_of(found),
                 is_array=found.workflow_type == names.ARRAY_WORKFLOW,
-                attempt_count=known.get(attributes.ATTEMPTS) or 0,
-                last_category=attributes.unescaped(known.get(attributes.CATEGORY)),
+                attempt_count=known.get(search_attributes.ATTEMPTS) or 0,
+                last_category=search_attributes.unescaped(known.get(search_attributes.CATEGORY)),
                 submitted_at=await found.memo_value(names.SUBMITTED_MEMO, found.start_time),
             )
 
@@ -227,13 +229,13 @@ class JobClient:
     ) -> AsyncIterator[WorkflowExecution]:
         await self.pool.register_attributes()
         wanted = {
-            attributes.POOL: self.pool.name,
-            attributes.QUEUE: selection.queue,
-            attributes.JOB_SET: selection.job_set,
-            attributes.NAME: selection.name,
+            search_attributes.POOL: self.pool.name,
+            search_attributes.QUEUE: selection.queue,
+            search_attributes.JOB_SET: selection.job_set,
+            search_attributes.NAME: selection.name,
         }
         clauses = [
-            f"{key.name} = {quoted(attributes.escaped(value)[:255])}"
+            f"{key.name} = {quoted(search_attributes.escaped(value)[:255])}"
             for key, value in wanted.items()
             if value is not None
         ]
@@ -243,7 +245,7 @@ class JobClient:
             clauses.append(f"WorkflowId STARTS_WITH {quoted(selection.array + '.')}")
         if selection.state:
             terminated = " OR ExecutionStatus = 'Terminated'" * (selection.state is State.CANCELLED)
-            clauses.append(f"({attributes.STATE.name} = '{selection.state}'{terminated})")
+            clauses.append(f"({search_attributes.STATE.name} = '{selection.state}'{terminated})")
         seen: set[str] = set()
         async for found in self._client.list_workflows(
             " AND ".join(clauses), page_size=min(most or 1000, 1000)
@@ -258,5 +260,5 @@ class JobClient:
         """A job that was retried has several runs, and the earlier ones stay listed as they ended."""
         if run.status not in (WorkflowExecutionStatus.FAILED, WorkflowExecutionStatus.CANCELED):
             return True
-        latest = await calls.describe(self._client, run.id)
+        latest = await rpc.describe(self._client, run.id)
         return not latest or latest.run_id == run.run_id

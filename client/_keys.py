@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from mulligan.activities.node_dirs import mulligan_home
+from mulligan.activities.node.dirs import mulligan_home
 from mulligan.client._stack import StackFiles
 from mulligan.engine.errors import InputError
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import ApplicationError
 
-from mulligan.activities.logs import LONGEST_WAIT, LogChunk, LogRequest, read_chunk
-from mulligan.activities.node_dirs import NodeDirs, mulligan_home
+from mulligan.activities.node.dirs import NodeDirs, mulligan_home
+from mulligan.activities.node.logs import LONGEST_WAIT, LogChunk, LogRequest, read_chunk
 from mulligan.client._jobs import JobClient
 from mulligan.client._keys import signing_key
 from mulligan.engine import names

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from temporalio.client import Client
 
-from mulligan.activities import calls
-from mulligan.activities.retrying import envelope_of
+from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import Job
@@ -54,10 +54,10 @@ class PackReader:
         if (
             is_over
             and not record.state.is_final
-            and not await calls.is_open(self._client, str(found.envelope.array))
+            and not await rpc.is_open(self._client, str(found.envelope.array))
         ):
             # It came loose, and its array ended before it became a job. Unless that has just happened.
-            return None if await calls.describe(self._client, job_id) else record.but(state=State.CANCELLED)
+            return None if await rpc.describe(self._client, job_id) else record.but(state=State.CANCELLED)
         return record
 
     async def wait(self, job_id: str) -> JobRecord | None:
@@ -66,7 +66,7 @@ class PackReader:
             await self._read(found.pack.id, True)
             if (record := await self.record(job_id)) and record.state.is_final:
                 return record
-            if await calls.describe(self._client, job_id):
+            if await rpc.describe(self._client, job_id):
                 break
             await asyncio.sleep(_LOOSE_POLL)
         return None
@@ -81,12 +81,12 @@ class PackReader:
             return Found(*self._last, index) if self._last else None
 
     async def _look_up(self, array: str, index: int) -> tuple[Envelope, PackRecord] | None:
-        found = await calls.describe(self._client, array)
+        found = await rpc.describe(self._client, array)
         if not found or found.workflow_type != names.ARRAY_WORKFLOW:
             return None
         pack = (await envelope_of(self._client, array)).spec.pack
         for first in possible_firsts(pack, index) if pack else ():
-            if await calls.describe(self._client, pack_id := names.pack_id(array, first)):
+            if await rpc.describe(self._client, pack_id := names.pack_id(array, first)):
                 candidate = await envelope_of(self._client, pack_id), await self._read(pack_id, False)
                 return candidate if _holds(*candidate, array, index) else None
         return None

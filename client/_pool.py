@@ -20,7 +20,7 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
-from mulligan.activities import calls
+from mulligan.activities.temporal import rpc
 from mulligan.client._connect import address_of, register_attributes
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, UnavailableError
@@ -70,7 +70,7 @@ class PoolClient:
             self.has_attributes = True
 
     async def config(self) -> Config:
-        return await calls.read_config(self.client, self.name)
+        return await rpc.read_config(self.client, self.name)
 
     async def open_config(self) -> WorkflowHandle[Any, None]:
         config = await self.config()
@@ -103,11 +103,11 @@ class PoolClient:
                 )
         await self.change(Change(cordons=dict.fromkeys(nodes, cordoned)))
         if not cordoned:
-            await calls.tell_pool(self.client, self.name, [LiftQuarantine(node=node) for node in nodes])
+            await rpc.tell_pool(self.client, self.name, [LiftQuarantine(node=node) for node in nodes])
 
     async def drain(self, nodes: list[str]) -> None:
         await self.cordon(nodes, cordoned=True)
-        await calls.tell_pool(self.client, self.name, [Drain(node=node) for node in nodes])
+        await rpc.tell_pool(self.client, self.name, [Drain(node=node) for node in nodes])
 
     async def delete_node(self, name: str) -> None:
         """The jobs go first, so that the command can be repeated if it is cut short."""
@@ -119,12 +119,12 @@ class PoolClient:
             raise InputError(f"there is no node {name!r}. {suggest(name, states, 'See `mulligan nodes`.')}")
         if states.get(name, "Away") != "Away":
             raise InputError(f"node {name} is not away. Drain it and stop its agent first.")
-        await calls.signal_each(self.client, jobs, names.NODE_DELETED_SIGNAL, name)
+        await rpc.signal_each(self.client, jobs, names.NODE_DELETED_SIGNAL, name)
         await self.forget_node(name)
 
     async def forget_node(self, name: str) -> None:
         news = NodeNews(sequence=int(time.time() * 1000), state="gone", spec=NodeSpec(name=name))
-        await calls.tell_pool(self.client, self.name, [news])
+        await rpc.tell_pool(self.client, self.name, [news])
 
     async def nodes(self) -> list[NodeStatus]:
         return await self._ask(names.NODES_QUERY, list[NodeStatus])
@@ -164,7 +164,7 @@ class PoolClient:
 
     async def round(self, round_id: str) -> RoundSummary | None:
         """None once Temporal has forgotten it."""
-        found = await calls.describe(self.client, round_id)
+        found = await rpc.describe(self.client, round_id)
         return await found.memo_value(names.SUMMARY_MEMO, None, type_hint=RoundSummary) if found else None
 
     async def has_worker(self) -> bool:
@@ -174,7 +174,7 @@ class PoolClient:
         return bool((await self.client.workflow_service.describe_task_queue(request)).pollers)
 
     async def _ask(self, query: str, result_type: Any, *args: object) -> list[Any]:
-        if not await calls.is_open(self.client, names.pool_id(self.name)):
+        if not await rpc.is_open(self.client, names.pool_id(self.name)):
             return []
         answer: list[Any] = await self.query(names.pool_id(self.name), query, result_type, *args)
         return answer

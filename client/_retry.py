@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from temporalio.client import WorkflowExecutionStatus
 
-from mulligan.activities import calls
-from mulligan.activities.retrying import envelope_of, retry_job
+from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.rerun import envelope_of, retry_job
 from mulligan.client._jobs import JobClient, Selection
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
@@ -22,7 +22,7 @@ async def retry(jobs: JobClient, ids: Sequence[str]) -> list[str]:
     """An array stands for its failed jobs. Returns the jobs that will run again."""
     client = jobs.pool.client
     failed: dict[str, None] = {}
-    for found in await calls.for_each(ids, jobs.find):
+    for found in await rpc.for_each(ids, jobs.find):
         if found.workflow_type == names.ARRAY_WORKFLOW:
             members = JobClient(await jobs.pool_of(found.id)).listings(
                 Selection(state=State.FAILED, array=found.id)
@@ -43,12 +43,12 @@ async def retry(jobs: JobClient, ids: Sequence[str]) -> list[str]:
         if envelope.pack:
             # What it had left went on as ordinary jobs.
             return False
-        if envelope.array and envelope.index is not None and await calls.describe(client, envelope.array):
+        if envelope.array and envelope.index is not None and await rpc.describe(client, envelope.array):
             by_array[envelope.array][envelope.index] = found.close_time.timestamp()
             return True
         return await retry_job(client, job_id)
 
-    started = await calls.for_each(failed, start)
+    started = await rpc.for_each(failed, start)
     for array, failed_at in by_array.items():
         await _tell_array(jobs, array, failed_at)
     return [job for job, is_started in zip(failed, started, strict=True) if is_started]
@@ -61,7 +61,7 @@ async def _tell_array(jobs: JobClient, array: str, failed_at: dict[int, float]) 
         request = RetryIndices(
             indices=tuple(indices[first : first + _INDICES_A_SIGNAL]), failed_by=max(failed_at.values())
         )
-        if await calls.if_open(client.get_workflow_handle(array).signal(names.RETRY_SIGNAL, request)):
+        if await rpc.if_open(client.get_workflow_handle(array).signal(names.RETRY_SIGNAL, request)):
             continue
         record, found = await jobs.record(array), await jobs.find(array)
         assert isinstance(record, ArrayRecord)

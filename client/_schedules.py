@@ -18,8 +18,8 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError
 
-from mulligan.activities import calls
-from mulligan.activities.attributes import memo_of
+from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.search_attributes import memo_of
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope
@@ -119,14 +119,14 @@ async def listings(client: Client, pool: str) -> list[ScheduleListing]:
     """Temporal's index may lag a moment behind a new one."""
     prefix = names.schedule_id(pool, "")
     ids = sorted([each.id async for each in await client.list_schedules() if each.id.startswith(prefix)])
-    return list(filter(None, await calls.for_each(ids, lambda each: _listing(client, each))))
+    return list(filter(None, await rpc.for_each(ids, lambda each: _listing(client, each))))
 
 
 async def _listing(client: Client, schedule_id: str) -> ScheduleListing | None:
     try:
         found = await client.get_schedule_handle(schedule_id).describe()
     except RPCError as error:
-        if calls.is_gone(error):
+        if rpc.is_gone(error):
             return None
         raise
     raw = found.raw_description

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from mulligan.activities.attempt_dir import read_json
+from mulligan.activities.node.files.attempt_dir import read_json
 from mulligan.engine.model import Model
 
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
-from mulligan.activities import calls
+from mulligan.activities.temporal import rpc
 from mulligan.client import _schedules
 from mulligan.client._keys import signing_key
 from mulligan.client._pool import PoolClient
@@ -102,7 +102,7 @@ async def submit(
         created[position] = await (
             _schedules.put(pool.client, job_id, envelope, schedule)
             if schedule
-            else calls.start_job(pool.client, job_id, envelope)
+            else rpc.start_job(pool.client, job_id, envelope)
         )
         on_each()
 
@@ -110,7 +110,7 @@ async def submit(
         return submissions[position].stage
 
     for _, positions in groupby(sorted(range(len(submissions)), key=stage), stage):
-        await calls.for_each(list(positions), send)
+        await rpc.for_each(list(positions), send)
     pool.just_started = {
         each.id: each.envelope.workflow_type
         for position, each in enumerate(submissions)

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from temporalio.worker import Worker
 
-from mulligan.activities import calls
+from mulligan.activities.temporal import rpc
 from mulligan.client import Client, Job, MulliganPlugin
 from mulligan.client._api import unscheduled
 from mulligan.client._files import Source, read_files
@@ -213,7 +213,7 @@ class Fleet:
         if not self._stage.specs:
             raise InputError("the fleet has no nodes. Call `add_node` first.")
         start, limit = await self._stage.now(), seconds_in("within", within)
-        while await calls.is_open(self._stage.client, workflow_id):
+        while await rpc.is_open(self._stage.client, workflow_id):
             if (passed := await self._stage.now() - start) >= limit:
                 raise WaitTimeoutError(
                     f"{workflow_id} has not ended after {format_duration(limit)}. {await plight()}"

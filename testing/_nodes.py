@@ -23,7 +23,7 @@ from temporalio.worker import (
     WorkflowOutboundInterceptor,
 )
 
-from mulligan.activities import calls
+from mulligan.activities.temporal import rpc
 from mulligan.engine import names
 from mulligan.engine.job.orders import AttemptId, Order, Outcome, StopOrder, pack_outcome
 from mulligan.engine.job.packing import was_misjudged
@@ -127,7 +127,7 @@ class ScriptedNodes(Interceptor):
     @activity.defn(name="scripted_attempt")
     async def begin(self, order: Order) -> Course | None:
         """None if the node does not answer."""
-        categories = (await calls.read_config(self._client, order.pool)).categories_at(order.config_version)
+        categories = (await rpc.read_config(self._client, order.pool)).categories_at(order.config_version)
         if order.id not in self._courses and order.node not in self.away:
             self.orders.append(order)
             try:
@@ -145,7 +145,7 @@ class ScriptedNodes(Interceptor):
         for order in self.orders:
             if order.node == node and self._courses.get(order.id):
                 self._courses[order.id] = None
-                await calls.if_open(
+                await rpc.if_open(
                     self._client.get_workflow_handle(order.id.job).signal(_LOSS_SIGNAL, order.id)
                 )
 

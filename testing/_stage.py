@@ -15,8 +15,8 @@ from typing import Literal, TypeVar
 from temporalio.client import Client
 from temporalio.testing import WorkflowEnvironment
 
-from mulligan.activities import calls
-from mulligan.activities.control import ControlActivities
+from mulligan.activities.control.pool import ControlActivities
+from mulligan.activities.temporal import rpc
 from mulligan.client._connect import add_attributes
 from mulligan.client._converter import CONVERTER
 from mulligan.client._jobs import JobClient
@@ -69,7 +69,7 @@ class Stage:
 
     async def _announce(self, spec: NodeSpec, state: Literal["up", "away"]) -> None:
         news = NodeNews(sequence=next(self._sequence), state=state, spec=spec, address=spec.name)
-        await calls.tell_pool(self.client, self.pool.name, [news])
+        await rpc.tell_pool(self.client, self.pool.name, [news])
 
     async def now(self) -> float:
         return (await self._environment.get_current_time()).timestamp()
@@ -99,8 +99,8 @@ class Stage:
 
     async def finish(self, jobs: Sequence[str], *, step: float = 0) -> list[Record]:
         for job in jobs:
-            await self.until(partial(calls.is_open, self.client, job), lambda is_open: not is_open, step=step)
-        return await calls.for_each(jobs, self.record)
+            await self.until(partial(rpc.is_open, self.client, job), lambda is_open: not is_open, step=step)
+        return await rpc.for_each(jobs, self.record)
 
 
 @asynccontextmanager

@@ -4,7 +4,7 @@ import ast
 from collections import defaultdict
 from pathlib import Path
 
-from mulligan.activities import attributes
+from mulligan.activities.temporal import search_attributes
 from mulligan.engine import names
 
 ROOT = Path(__file__).parents[1]
@@ -83,6 +83,6 @@ def test_ids_task_queues_and_search_attributes_keep_their_form():
         "array.3",
         "array.pack-8",
     ]
-    assert [key.name for key in attributes.ALL] == [
+    assert [key.name for key in search_attributes.ALL] == [
         f"Mulligan{each}" for each in ("Pool", "Queue", "JobSet", "Name", "State", "Category", "Attempts")
     ]

@@ -11,14 +11,14 @@ from pathlib import Path
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from mulligan.activities.attempt_dir import read_json, write_json
-from mulligan.activities.attempts import AttemptActivities
-from mulligan.activities.logs import LogActivities
-from mulligan.activities.node_dirs import NodeDirs
-from mulligan.activities.node_setup import NodeSetup
-from mulligan.activities.processes import Processes
-from mulligan.activities.runner import Runner
-from mulligan.activities.sweeping import keep_sweeping
+from mulligan.activities.node.attempts import AttemptActivities
+from mulligan.activities.node.cleanup import keep_sweeping
+from mulligan.activities.node.dirs import NodeDirs
+from mulligan.activities.node.files.attempt_dir import read_json, write_json
+from mulligan.activities.node.logs import LogActivities
+from mulligan.activities.node.process.runner import Processes
+from mulligan.activities.node.runner import Runner
+from mulligan.activities.node.setup import NodeSetup
 from mulligan.client._stack import try_lock
 from mulligan.engine import names
 from mulligan.engine.errors import InputError

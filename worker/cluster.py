@@ -14,12 +14,12 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from mulligan.activities.kubernetes.api import Api
-from mulligan.activities.kubernetes.credentials import open_connection
-from mulligan.activities.kubernetes.options import ClusterOptions
-from mulligan.activities.kubernetes.pods import PodRunner, Pods
-from mulligan.activities.node_setup import NodeSetup
-from mulligan.activities.sweeping import keep_sweeping
+from mulligan.activities.node.cleanup import keep_sweeping
+from mulligan.activities.node.kubernetes.api import Api
+from mulligan.activities.node.kubernetes.credentials import open_connection
+from mulligan.activities.node.kubernetes.options import ClusterOptions
+from mulligan.activities.node.kubernetes.runner import PodRunner, Pods
+from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine.errors import InputError
 from mulligan.engine.pods.nodes import is_ready, name_in_pool, offer_of
 from mulligan.engine.spec.node import NodeSpec

@@ -12,7 +12,7 @@ from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from mulligan.activities.control import ControlActivities
+from mulligan.activities.control.pool import ControlActivities
 from mulligan.engine import names
 from mulligan.worker.keeper import keep_pool
 from mulligan.workflows.array import ArrayWorkflow

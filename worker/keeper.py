@@ -8,7 +8,7 @@ from typing import NoReturn
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from mulligan.activities import calls
+from mulligan.activities.temporal import rpc
 from mulligan.client._pool import PoolClient
 from mulligan.engine import names
 
@@ -23,12 +23,12 @@ async def keep_pool(client: Client, pool: str) -> NoReturn:
             if await _was_ended(client, names.config_id(pool)):
                 await PoolClient(client, pool).open_config()
             if await _was_ended(client, names.pool_id(pool)):
-                await calls.tell_pool(client, pool, [])
+                await rpc.tell_pool(client, pool, [])
         await asyncio.sleep(_INTERVAL)
 
 
 async def _was_ended(client: Client, workflow_id: str) -> bool:
-    found = await calls.describe(client, workflow_id)
-    if was_ended := bool(found and not calls.is_going(found)):
+    found = await rpc.describe(client, workflow_id)
+    if was_ended := bool(found and not rpc.is_going(found)):
         log.warning("Workflow %s was ended. Starting it again.", workflow_id)
     return was_ended

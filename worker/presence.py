@@ -11,8 +11,8 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from mulligan.activities import calls
-from mulligan.activities.heartbeat import Beat, beat
+from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.orders import heartbeat_interval, silence_limit
@@ -82,7 +82,7 @@ class Presence:
 
     async def check_name(self) -> bool:
         """Raises if another agent has the name. Returns whether an earlier stay of ours is still open."""
-        holder = await calls.describe(self._client, self._id)
+        holder = await rpc.describe(self._client, self._id)
         if not holder or holder.close_time:
             return False
         if await holder.memo_value(names.AGENT_MEMO, None) != self._stay.agent:
@@ -93,7 +93,7 @@ class Presence:
         return True
 
     async def _join(self) -> None:
-        settings = (await calls.read_config(self._client, self._stay.pool)).settings
+        settings = (await rpc.read_config(self._client, self._stay.pool)).settings
         self._outdated.clear()
         stay = self._stay = self._stay.but(node_lost_after=settings.node_lost_after)
         is_ours = await self.check_name()

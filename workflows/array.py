@@ -4,7 +4,13 @@ from typing import Any
 
 from temporalio import workflow
 
-from mulligan.activities.control import ControlActivities, Indices, LooseIndices, Reprioritization, Retries
+from mulligan.activities.control.pool import (
+    ControlActivities,
+    Indices,
+    LooseIndices,
+    Reprioritization,
+    Retries,
+)
 from mulligan.engine import names
 from mulligan.engine.job.array import Array, IndexEnded, RetryIndices
 from mulligan.engine.job.awaiting import PredecessorEnded

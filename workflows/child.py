@@ -8,7 +8,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflowError
 
-from mulligan.activities.attributes import memo_of
+from mulligan.activities.temporal.search_attributes import memo_of
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job import story

@@ -10,8 +10,8 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from mulligan.activities.attributes import attributes_of
-from mulligan.activities.control import ControlActivities, Letter
+from mulligan.activities.control.pool import ControlActivities, Letter
+from mulligan.activities.temporal.search_attributes import attributes_of
 from mulligan.engine import names
 from mulligan.engine.job import story
 from mulligan.engine.job.record import ArrayRecord, JobRecord

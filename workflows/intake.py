@@ -6,7 +6,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from mulligan.activities.control import ControlActivities
+from mulligan.activities.control.pool import ControlActivities
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope, open_input

@@ -9,7 +9,7 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, CancelledError, TimeoutType
 from temporalio.exceptions import TimeoutError as ActivityTimeoutError
 
-from mulligan.activities.control import ControlActivities, Report
+from mulligan.activities.control.pool import ControlActivities, Report
 from mulligan.engine import names
 from mulligan.engine.job.array import IndexEnded
 from mulligan.engine.job.awaiting import PredecessorEnded

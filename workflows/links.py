@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from temporalio import workflow
 
-from mulligan.activities.control import ControlActivities, Tidings
+from mulligan.activities.control.pool import ControlActivities, Tidings
 from mulligan.engine.job.awaiting import LOOKS, Awaiting, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import Record

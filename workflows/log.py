@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from temporalio import workflow
 
-from mulligan.activities.logs import LONGEST_WAIT, LogChunk, LogRequest
+from mulligan.activities.node.logs import LONGEST_WAIT, LogChunk, LogRequest
 from mulligan.engine import names
 from mulligan.workflows.common import ONCE
 

@@ -10,7 +10,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ChildWorkflowError, WorkflowAlreadyStartedError
 
-from mulligan.activities.control import ControlActivities
+from mulligan.activities.control.pool import ControlActivities
 from mulligan.engine import names
 from mulligan.engine.job.packing import Advice
 from mulligan.engine.pages import pool as pool_page

@@ -2,7 +2,7 @@
 
 from temporalio import workflow
 
-from mulligan.activities.roll_call import Roll, RollCallActivities
+from mulligan.activities.control.resync import Roll, RollCallActivities
 from mulligan.engine import names
 from mulligan.workflows.common import call
 

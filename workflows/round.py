@@ -5,7 +5,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, CancelledError
 
-from mulligan.activities.control import ControlActivities, ProbeCall
+from mulligan.activities.control.pool import ControlActivities, ProbeCall
 from mulligan.engine import names
 from mulligan.engine.pages import round as round_page
 from mulligan.engine.retry.probe import CALL_SECONDS, Probe

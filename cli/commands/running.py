@@ -170,7 +170,7 @@ def node(
     pool: Pool = DEFAULT_POOL,
 ) -> None:
     """Offer this machine, or a Kubernetes cluster, to a pool. What is not given is measured."""
-    from mulligan.activities.kubernetes.options import ClusterOptions
+    from mulligan.activities.node.kubernetes.options import ClusterOptions
     from mulligan.cli import flags, serving, session
 
     fields = flags.given(

@@ -12,7 +12,7 @@ from unittest.mock import patch
 from chaos.checker import History, broken_promises, read_ledgers, succeeded_by_ledger
 from chaos.cluster import CPUS, NODES, cluster_in, patiently
 from chaos.faults import SECONDS_APART, inflict, schedule
-from mulligan.activities import calls
+from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job
 from mulligan.client._pool import PoolClient
 from mulligan.engine import names
@@ -126,7 +126,7 @@ async def _history(client, job):
             each.node for each in found.pack.attempts if each.subcategory == "lease-expired"
         }
     run, decode = (
-        None if await calls.describe(client.temporal, job) else "",
+        None if await rpc.describe(client.temporal, job) else "",
         client.temporal.data_converter.decode,
     )
     while run != "":
@@ -184,7 +184,7 @@ async def trial(folder, seed, *, jobs, faults, lease, has_outages, patience=300)
         give_up = time.monotonic() + patience
         for job in submitted:
             await patiently(
-                lambda job=job: calls.is_open(cluster.temporal, job),
+                lambda job=job: rpc.is_open(cluster.temporal, job),
                 lambda is_open: not is_open,
                 give_up - time.monotonic(),
             )
@@ -193,7 +193,7 @@ async def trial(folder, seed, *, jobs, faults, lease, has_outages, patience=300)
             for job, spec in submitted.items()
             for each in ([names.index_id(job, index) for index in range(spec.array)] if spec.array else [job])
         ]
-        histories = await calls.for_each(acknowledged, lambda job: _history(client, job))
+        histories = await rpc.for_each(acknowledged, lambda job: _history(client, job))
         return Evidence(
             acknowledged,
             ledgers,

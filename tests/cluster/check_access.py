@@ -9,10 +9,10 @@ import sys
 import pytest
 
 from cluster.control_plane import JOBS
-from mulligan.activities.kubernetes import credentials
-from mulligan.activities.kubernetes.api import NODES, Api
-from mulligan.activities.kubernetes.mirror import Mirror
-from mulligan.activities.kubernetes.options import ClusterOptions
+from mulligan.activities.node.kubernetes import credentials
+from mulligan.activities.node.kubernetes.api import NODES, Api
+from mulligan.activities.node.kubernetes.informer import Mirror
+from mulligan.activities.node.kubernetes.options import ClusterOptions
 from mulligan.engine.errors import InputError, UnavailableError
 
 PLUGIN = """

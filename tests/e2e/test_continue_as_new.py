@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from temporalio import activity
 
-from mulligan.activities import calls
-from mulligan.activities.control import ControlActivities
+from mulligan.activities.control.pool import ControlActivities
+from mulligan.activities.temporal import rpc
 from mulligan.client._connect import connect_to, register_attributes
 from mulligan.client._jobs import JobClient
 from mulligan.client._pool import PoolClient
@@ -51,7 +51,7 @@ async def test_under_a_flood_the_pool_an_array_and_a_job_continue_as_new_and_los
     async with running(
         control_workers(client, "flood", [*ControlActivities(client).all(), attempts.begin], [attempts])
     ):
-        await calls.tell_pool(client, "flood", [NodeNews(sequence=1, state="up", spec=node("a", cpu=12))])
+        await rpc.tell_pool(client, "flood", [NodeNews(sequence=1, state="up", spec=node("a", cpu=12))])
         jobs = JobClient(pool)
         bundle = load(
             "jobs: [{command: x, resources: {memory: 64Mi}, array: 60, maxParallel: 25}, {command: x, resources: {memory: 64Mi}}]"
@@ -100,17 +100,17 @@ async def test_a_pool_holds_fifty_thousand_waiting_jobs_through_continue_as_new(
         )
 
     async with running(control_workers(client, "full", effects.all())):
-        await calls.tell_pool(client, "full", [NodeNews(sequence=1, state="away", spec=node("a", cpu=1))])
+        await rpc.tell_pool(client, "full", [NodeNews(sequence=1, state="away", spec=node("a", cpu=1))])
         for first in range(0, MOST_WAITING, 1000):
-            await calls.tell_pool(client, "full", map(ask, range(first, first + 1000)))
+            await rpc.tell_pool(client, "full", map(ask, range(first, first + 1000)))
             await pool.nodes()
         before = await run_id_of(client, names.pool_id("full"))
         while await run_id_of(client, names.pool_id("full")) == before:
-            await calls.tell_pool(client, "full", [ask(0)])
+            await rpc.tell_pool(client, "full", [ask(0)])
             await pool.nodes()
-        await calls.tell_pool(client, "full", [ask(MOST_WAITING)])
+        await rpc.tell_pool(client, "full", [ask(MOST_WAITING)])
         assert (await effects.answers.get()).kind == "full"
         assert [each.waiting for each in await pool.job_sets()] == [10_000] * 5
-        await calls.tell_pool(client, "full", [NodeNews(sequence=2, state="up", spec=node("a", cpu=1))])
+        await rpc.tell_pool(client, "full", [NodeNews(sequence=2, state="up", spec=node("a", cpu=1))])
         grant = await effects.answers.get()
     assert (grant.kind, grant.job) == ("grant", ask(0).job)

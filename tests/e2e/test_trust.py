@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from mulligan.activities import calls
+from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job, JobFailedError
 from mulligan.client._connect import connect_to
 from mulligan.client._pool import PoolClient
@@ -47,7 +47,7 @@ async def test_another_user_of_the_machine_can_neither_run_a_command_nor_read_a_
     assert stat.S_IMODE((stack.home / "key").stat().st_mode) == 0o600
     owners = await client.run(Job("echo private"))
     [(job_id, signed, *_)] = prepare("default", load("jobs: [{command: 'true'}]").jobs)
-    await calls.start_job(
+    await rpc.start_job(
         client.temporal, job_id, signed.but(spec=signed.spec.but(command=f"touch {tmp_path}/ran"))
     )
     monkeypatch.setenv("MULLIGAN_HOME", str(tmp_path))

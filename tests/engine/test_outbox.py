@@ -3,7 +3,7 @@
 import asyncio
 import selectors
 
-from mulligan.activities.outbox import SIGNAL_INTERVAL, Outbox
+from mulligan.activities.control.outbox import SIGNAL_INTERVAL, Outbox
 from mulligan.engine.pool.messages import Drain
 
 

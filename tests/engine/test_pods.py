@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mulligan.activities.kubernetes.typed import typed_pod
+from mulligan.activities.node.kubernetes.field_types import typed_pod
 from mulligan.client import InputError, Job
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import Job as JobMachine

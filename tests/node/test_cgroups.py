@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from mulligan.activities.node_dirs import NodeDirs
+from mulligan.activities.node.dirs import NodeDirs
 from mulligan.engine.job.orders import AttemptId
 from mulligan.worker.supervisor.cgroups import Cgroup, delegate, own_memory_cgroup
 

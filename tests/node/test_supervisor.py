@@ -14,10 +14,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mulligan.activities.attempt_dir import AttemptDir, read_json, write_json, write_lease
-from mulligan.activities.log_files import read_log
-from mulligan.activities.masking import Masker
-from mulligan.activities.supervision import Nursery, is_supervised
+from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json, write_lease
+from mulligan.activities.node.files.log_files import read_log
+from mulligan.activities.node.files.redaction import Masker
+from mulligan.activities.node.process.forkserver import Nursery, is_supervised
 from mulligan.engine.spec.job import argv
 from mulligan.worker.machine import cgroup_parent
 from mulligan.worker.supervisor import lease

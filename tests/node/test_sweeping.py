@@ -3,10 +3,9 @@
 import os
 import time
 
-from mulligan.activities import calls
-from mulligan.activities.node_dirs import NodeDirs
-from mulligan.activities.node_rules import NodeRules
-from mulligan.activities.sweeping import sweep
+from mulligan.activities.node.cleanup import sweep
+from mulligan.activities.node.dirs import NodeDirs
+from mulligan.activities.node.rules import NodeRules
 from mulligan.engine.job.orders import AttemptId
 from mulligan.engine.model import moment
 

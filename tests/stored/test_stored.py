@@ -9,7 +9,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 
-from mulligan.activities.kubernetes.attendant import Note
+from mulligan.activities.node.kubernetes.pod_controller import Note
 from mulligan.engine.pool import snapshot
 from mulligan.engine.spec.job import JobSpec
 from mulligan.worker.control import JOB_WORKFLOWS, POOL_WORKFLOWS, sandbox

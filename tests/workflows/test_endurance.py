@@ -31,7 +31,7 @@ def test_the_record_of_a_thousand_attempts_fits_in_one_payload(monkeypatch):
 
 
 async def test_a_job_that_waits_for_weeks_keeps_its_history_short_and_then_runs(mulligan_fleet, monkeypatch):
-    monkeypatch.setattr("mulligan.activities.outbox.SIGNAL_INTERVAL", 0)
+    monkeypatch.setattr("mulligan.activities.control.outbox.SIGNAL_INTERVAL", 0)
     monkeypatch.setattr(common, "MOST_EVENTS", 500)
     job = await mulligan_fleet.client.submit(Job("x"))
     await mulligan_fleet.skip("14d")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from mulligan.activities import calls
-from mulligan.activities.retrying import retry_job
+from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.rerun import retry_job
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Drain
 from mulligan.engine.retry.failure import Ending
@@ -107,7 +107,7 @@ async def test_a_drained_or_cancelled_attempt_is_no_failure():
                 lambda: fleet.record(job), lambda _, attempt=attempt: len(fleet.nodes.orders) == attempt
             )
             await (
-                calls.tell_pool(fleet.client, "default", [Drain(node="b")])
+                rpc.tell_pool(fleet.client, "default", [Drain(node="b")])
                 if attempt < 4
                 else fleet.jobs.cancel([job])
             )

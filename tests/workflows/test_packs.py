@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mulligan.activities import calls
+from mulligan.activities.temporal import rpc
 from mulligan.client import InputError, Job
 from mulligan.client._pool import PoolClient
 from mulligan.engine.job.packing import Advice, auto_size, possible_firsts
@@ -32,7 +32,7 @@ async def test_an_index_that_fails_leaves_its_pack_with_its_first_attempt_counte
         )
         ids = [f"{array.id}.{index}" for index in range(7)]
         records = [await fleet.jobs.wait(job) for job in ids]
-        assert [job for job in ids if await calls.describe(fleet.client, job)] == [ids[2], ids[5]]
+        assert [job for job in ids if await rpc.describe(fleet.client, job)] == [ids[2], ids[5]]
         [template] = await fleet.pool.templates(await fleet.now())
         with pytest.raises(InputError, match="is in a pack"):
             await fleet.jobs.find(ids[0])

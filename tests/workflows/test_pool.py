@@ -4,7 +4,7 @@ import pytest
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from mulligan.activities.control import ControlActivities, Letter
+from mulligan.activities.control.pool import ControlActivities, Letter
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.pool.messages import Delivery, Grant, Receipt

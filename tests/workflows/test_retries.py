@@ -8,8 +8,8 @@ from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.exceptions import ApplicationError
 
-from mulligan.activities import calls
-from mulligan.activities.control import ControlActivities, ProbeCall
+from mulligan.activities.control.pool import ControlActivities, ProbeCall
+from mulligan.activities.temporal import rpc
 from mulligan.client import Job
 from mulligan.engine.job.state import State
 from mulligan.testing._nodes import Behaviour
@@ -46,7 +46,7 @@ async def test_hours_of_growing_delay_pass_without_holding_capacity():
         )
         assert [each.jobs for each in await fleet.pool.nodes()] == [0, 0]
         [record] = await fleet.finish([job], step=600)
-        assert (await calls.describe(fleet.client, job)).status == WorkflowExecutionStatus.FAILED
+        assert (await rpc.describe(fleet.client, job)).status == WorkflowExecutionStatus.FAILED
     assert [each.delay_seconds for each in record.attempts] == [3600, 7200, 10800, None]
     for before, after in zip(record.attempts, record.attempts[1:], strict=False):
         assert (after.started_at - before.finished_at).total_seconds() >= before.delay_seconds
@@ -141,6 +141,6 @@ async def test_a_job_can_be_cancelled_in_any_state(state):
         await fleet.until(lambda: fleet.record(job), lambda record: record.state is state)
         await fleet.jobs.cancel([job])
         [record] = await fleet.finish([job])
-        assert (await calls.describe(fleet.client, job)).status == WorkflowExecutionStatus.CANCELED
+        assert (await rpc.describe(fleet.client, job)).status == WorkflowExecutionStatus.CANCELED
         assert await fleet.pool.job_sets() == []
     assert (record.state, len(record.attempts)) == ("Cancelled", state is not State.QUEUED)

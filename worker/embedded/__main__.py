@@ -13,12 +13,12 @@ from pathlib import Path
 
 import uvloop
 
-from mulligan.activities import calls
-from mulligan.activities.attempt_dir import read_json, write_json
-from mulligan.activities.inheritance import Inheritance
-from mulligan.activities.node_dirs import NodeDirs
-from mulligan.activities.node_rules import NodeRules, Trust
-from mulligan.activities.node_setup import NodeSetup
+from mulligan.activities.node.dirs import NodeDirs
+from mulligan.activities.node.files.attempt_dir import read_json, write_json
+from mulligan.activities.node.process.environment import Inheritance
+from mulligan.activities.node.rules import NodeRules, Trust
+from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.temporal import rpc
 from mulligan.client._jobs import JobClient
 from mulligan.client._pool import PoolClient
 from mulligan.client._stack import StackFiles, try_lock
@@ -90,7 +90,7 @@ class Stack:
             if guest.folder.name in self._admitted:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_CANCEL_SECONDS):
-                        await calls.for_each(cancelled, jobs.wait)
+                        await rpc.for_each(cancelled, jobs.wait)
         self._requests.pop(guest.folder.name, None)
         self._admitted.discard(guest.folder.name)
 

@@ -10,9 +10,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal, NoReturn
 
-from mulligan.activities.attempt_dir import read_json, write_json
-from mulligan.activities.inheritance import Inheritance
-from mulligan.activities.node_rules import NodeRules
+from mulligan.activities.node.files.attempt_dir import read_json, write_json
+from mulligan.activities.node.process.environment import Inheritance
+from mulligan.activities.node.rules import NodeRules
 from mulligan.client._keys import KEY_VARIABLE, named_key_file
 from mulligan.client._stack import StackAddress, StackFiles, is_locked, try_lock
 from mulligan.engine.errors import InputError, UnavailableError

@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mulligan.activities.node_dirs import NodeDirs
-from mulligan.activities.node_setup import NodeSetup
+from mulligan.activities.node.dirs import NodeDirs
+from mulligan.activities.node.setup import NodeSetup
 from mulligan.client._pool import PoolClient
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.node import NodeSpec

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from temporalio.client import Client
 
-from mulligan.activities import calls
-from mulligan.activities.attempt_dir import read_json, write_json
-from mulligan.activities.node_rules import Trust
-from mulligan.activities.retrying import envelope_of
+from mulligan.activities.node.files.attempt_dir import read_json, write_json
+from mulligan.activities.node.rules import Trust
+from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client._keys import named_key_file, read_key
 from mulligan.client._stack import StackFiles
 from mulligan.engine import names
@@ -46,4 +46,4 @@ async def _unfinished_before(client: Client, started_at: float) -> list[str]:
         f"AND ExecutionStatus IN ('Running', 'Failed') AND StartTime < '{timestamp(moment(started_at))}'"
     )
     jobs = {found.id async for found in client.list_workflows(query)}
-    return sorted(set(filter(None, await calls.for_each(jobs, fingerprint_of))))
+    return sorted(set(filter(None, await rpc.for_each(jobs, fingerprint_of))))

@@ -16,7 +16,7 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, UpdateNa
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from mulligan.activities.attempt_dir import read_json, write_json
+from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.client._connect import connect_to, register_attributes
 from mulligan.client._stack import StackAddress, StackFiles
 from mulligan.engine.errors import UnavailableError

@@ -14,7 +14,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from mulligan.activities.attempt_dir import REQUEST_BYTES, AttemptDir, write_json
+from mulligan.activities.node.files.attempt_dir import REQUEST_BYTES, AttemptDir, write_json
 from mulligan.worker.supervisor.attempt import supervise
 
 _IDLE_SECONDS = 5.0

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from mulligan.activities.attempt_dir import (
+from mulligan.activities.node.files.attempt_dir import (
     AttemptDir,
     Launch,
     Result,
@@ -16,8 +16,8 @@ from mulligan.activities.attempt_dir import (
     reserve,
     write_json,
 )
-from mulligan.activities.log_files import LogWriter
-from mulligan.activities.masking import shows_any
+from mulligan.activities.node.files.log_files import LogWriter
+from mulligan.activities.node.files.redaction import shows_any
 from mulligan.worker.supervisor.cgroups import Cgroup
 from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
 from mulligan.worker.supervisor.lease import Lease

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-from mulligan.activities.attempt_dir import Launch
+from mulligan.activities.node.files.attempt_dir import Launch
 
 _PR_SET_CHILD_SUBREAPER = 36
 _TRIPWIRE_FROM = 200

@@ -2,7 +2,7 @@
 
 import time
 
-from mulligan.activities.attempt_dir import AttemptDir, read_json
+from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
 
 _COUNTS_SLEEP = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
-from mulligan.activities.attempt_dir import AttemptDir, Launch, read_json
-from mulligan.activities.log_files import LogWriter
-from mulligan.activities.masking import Masker
+from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch, read_json
+from mulligan.activities.node.files.log_files import LogWriter
+from mulligan.activities.node.files.redaction import Masker
 from mulligan.worker.supervisor.launcher import exit_code_of
 from mulligan.worker.supervisor.lease import Lease
 

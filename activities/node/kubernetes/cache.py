@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from mulligan.activities.kubernetes.api import NODES, PODS, Api
-from mulligan.activities.kubernetes.mirror import Mirror, key_of
+from mulligan.activities.node.kubernetes.api import NODES, PODS, Api
+from mulligan.activities.node.kubernetes.informer import Mirror, key_of
 from mulligan.engine.pods.manifest import OWNER_LABEL
 from mulligan.engine.pods.nodes import Tenant, essentials_of, is_ready, tenant_of
 from mulligan.engine.spec.pod import Json, table

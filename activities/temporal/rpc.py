@@ -11,7 +11,7 @@ from temporalio.common import TypedSearchAttributes, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from mulligan.activities.attributes import attributes_of, memo_of
+from mulligan.activities.temporal.search_attributes import attributes_of, memo_of
 from mulligan.engine import names
 from mulligan.engine.job.beginning import first_record
 from mulligan.engine.job.envelope import Envelope

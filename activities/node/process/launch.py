@@ -1,8 +1,8 @@
 """Makes an order into what a supervisor needs, and the folders that the job is given."""
 
-from mulligan.activities.attempt_dir import AttemptDir, Launch
-from mulligan.activities.inheritance import wants_watchdog
-from mulligan.activities.node_setup import NodeSetup
+from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
+from mulligan.activities.node.process.environment import wants_watchdog
+from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine.job.orders import Order
 from mulligan.engine.spec.job import argv
 from mulligan.engine.spec.quantities import MEMORY

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from mulligan.activities.attempt_dir import REQUEST_BYTES, AttemptDir
+from mulligan.activities.node.files.attempt_dir import REQUEST_BYTES, AttemptDir
 
 # All that Python needs to start. A job of the agent's own user can read its supervisor's environment.
 _KEPT_VARIABLES = ("PYTHON", "LANG", "LC_", "LD_LIBRARY_PATH", "HOME")

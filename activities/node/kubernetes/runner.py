@@ -12,17 +12,17 @@ from typing import NoReturn
 
 from temporalio.client import Client
 
-from mulligan.activities.attempt_dir import AttemptDir, read_json, write_json
-from mulligan.activities.kubernetes.api import Api, ApiError, path_of
-from mulligan.activities.kubernetes.attendant import Attendant, Note
-from mulligan.activities.kubernetes.mirror import key_of
-from mulligan.activities.kubernetes.options import ClusterOptions
-from mulligan.activities.kubernetes.typed import typed_pod
-from mulligan.activities.kubernetes.view import ClusterView
-from mulligan.activities.node_dirs import NodeDirs
-from mulligan.activities.node_rules import RefusalError
-from mulligan.activities.node_setup import NodeSetup
-from mulligan.activities.runner import Categories
+from mulligan.activities.node.dirs import NodeDirs
+from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
+from mulligan.activities.node.kubernetes.api import Api, ApiError, path_of
+from mulligan.activities.node.kubernetes.cache import ClusterView
+from mulligan.activities.node.kubernetes.field_types import typed_pod
+from mulligan.activities.node.kubernetes.informer import key_of
+from mulligan.activities.node.kubernetes.options import ClusterOptions
+from mulligan.activities.node.kubernetes.pod_controller import Attendant, Note
+from mulligan.activities.node.rules import RefusalError
+from mulligan.activities.node.runner import Categories
+from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine.job.orders import Order, Outcome, without_result
 from mulligan.engine.pods.guard import powers_of
 from mulligan.engine.pods.manifest import AGENT_LABEL, NODE_ANNOTATION, OWNER_LABEL, Site, manifest

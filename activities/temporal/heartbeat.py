@@ -7,7 +7,7 @@ from temporalio import activity
 from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.service import RPCError
 
-from mulligan.activities.calls import is_gone
+from mulligan.activities.temporal.rpc import is_gone
 
 
 class Beat(Enum):

@@ -6,9 +6,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from mulligan.activities.attempt_dir import read_json, write_json
-from mulligan.activities.kubernetes.api import Api, ApiError, path_of
-from mulligan.activities.log_files import LogWriter
+from mulligan.activities.node.files.attempt_dir import read_json, write_json
+from mulligan.activities.node.files.log_files import LogWriter
+from mulligan.activities.node.kubernetes.api import Api, ApiError, path_of
 from mulligan.engine.pods.verdict import statuses_of, trouble_of
 from mulligan.engine.spec.pod import Json, containers_of, table
 

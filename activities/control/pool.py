@@ -12,11 +12,11 @@ from temporalio import activity
 from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError
 
-from mulligan.activities import attributes, calls
-from mulligan.activities.handover import Handover
-from mulligan.activities.outbox import Outbox
-from mulligan.activities.retrying import retry_job
-from mulligan.activities.roll_call import RollCallActivities
+from mulligan.activities.control.handover import Handover
+from mulligan.activities.control.outbox import Outbox
+from mulligan.activities.control.resync import RollCallActivities
+from mulligan.activities.temporal import rpc, search_attributes
+from mulligan.activities.temporal.rerun import retry_job
 from mulligan.engine import names
 from mulligan.engine.job.array import IndexEnded
 from mulligan.engine.job.awaiting import PredecessorEnded
@@ -82,7 +82,7 @@ class ControlActivities:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._handover = Handover()
-        self._outbox: Outbox[Message] = Outbox(partial(calls.tell_pool, client))
+        self._outbox: Outbox[Message] = Outbox(partial(rpc.tell_pool, client))
         self._array_outbox: Outbox[IndexEnded] = Outbox(self._tell_array)
 
     def all(self) -> list[Callable[..., Any]]:
@@ -133,22 +133,22 @@ class ControlActivities:
                 job = self._client.get_workflow_handle(answer.job)
                 await job.signal(names.ANSWER_SIGNAL, answer, rpc_timeout=_SIGNAL_TIMEOUT)
             except RPCError as error:
-                (gone if calls.is_gone(error) else undelivered).append(answer.job)
+                (gone if rpc.is_gone(error) else undelivered).append(answer.job)
 
         rest = [
             each for each in delivery.answers if not (delivery.may_hand_over and self._handover.takes(each))
         ]
-        await calls.heartbeating(rest, send)
+        await rpc.heartbeating(rest, send)
         return Receipt(gone=tuple(gone), undelivered=tuple(undelivered))
 
     @activity.defn(name=names.FIND_GONE_ACTIVITY)
     async def find_gone(self, jobs: list[str]) -> list[str]:
-        still_open = await calls.heartbeating(jobs, partial(calls.is_open, self._client))
+        still_open = await rpc.heartbeating(jobs, partial(rpc.is_open, self._client))
         return [job for job, is_open in zip(jobs, still_open, strict=True) if not is_open]
 
     @activity.defn(name=names.LOAD_CONFIG_ACTIVITY)
     async def load_config(self, pool: str) -> Config:
-        return await calls.read_config(self._client, pool)
+        return await rpc.read_config(self._client, pool)
 
     @activity.defn(name=names.PROBE_ACTIVITY)
     async def probe(self, call: ProbeCall) -> list[Verdict | None]:
@@ -168,7 +168,7 @@ class ControlActivities:
         await self._array_outbox.post(report.array, report.ended)
 
     async def _tell_array(self, array: str, ended: list[IndexEnded]) -> None:
-        await calls.if_open(self._client.get_workflow_handle(array).signal(names.ENDED_SIGNAL, ended))
+        await rpc.if_open(self._client.get_workflow_handle(array).signal(names.ENDED_SIGNAL, ended))
 
     @activity.defn(name=names.START_INDICES_ACTIVITY)
     async def start_indices(self, batch: Indices) -> None:
@@ -195,9 +195,9 @@ class ControlActivities:
     async def _start(self, members: list[tuple[str, Envelope]]) -> None:
         async def start(position: int) -> None:
             job, envelope = members[position]
-            await calls.start_job(self._client, job, envelope.but(position=position))
+            await rpc.start_job(self._client, job, envelope.but(position=position))
 
-        await calls.heartbeating(range(len(members)), start)
+        await rpc.heartbeating(range(len(members)), start)
 
     @activity.defn(name=names.ADVISE_ACTIVITY)
     async def advise(self, envelope: Envelope) -> Advice:
@@ -217,17 +217,17 @@ class ControlActivities:
     @activity.defn(name=names.CANCEL_JOBS_ACTIVITY)
     async def cancel_jobs(self, jobs: list[str]) -> None:
         async def cancel(job: str) -> None:
-            await calls.if_open(self._client.get_workflow_handle(job).cancel())
+            await rpc.if_open(self._client.get_workflow_handle(job).cancel())
 
-        await calls.heartbeating(jobs, cancel)
+        await rpc.heartbeating(jobs, cancel)
 
     @activity.defn(name=names.REPRIORITIZE_JOBS_ACTIVITY)
     async def reprioritize_jobs(self, change: Reprioritization) -> None:
-        await calls.signal_each(self._client, change.jobs, names.REPRIORITIZE_SIGNAL, change.priority)
+        await rpc.signal_each(self._client, change.jobs, names.REPRIORITIZE_SIGNAL, change.priority)
 
     @activity.defn(name=names.RETRY_JOBS_ACTIVITY)
     async def retry_jobs(self, retries: Retries) -> None:
-        await calls.heartbeating(retries.jobs, lambda job: retry_job(self._client, job, retries.failed_by))
+        await rpc.heartbeating(retries.jobs, lambda job: retry_job(self._client, job, retries.failed_by))
 
     @activity.defn(name=names.VET_ACTIVITY)
     async def vet(self, envelope: Envelope) -> tuple[str | None, str | None]:
@@ -235,13 +235,13 @@ class ControlActivities:
         if (queue := activity.info().task_queue) != names.job_task_queue(envelope.pool):
             return f"pool: {queue} is not the task queue of pool {envelope.pool}. Name its pool.", None
         workflow_id = str(activity.info().workflow_id)
-        if envelope.is_array and await calls.describe(self._client, names.index_id(workflow_id, 0)):
+        if envelope.is_array and await rpc.describe(self._client, names.index_id(workflow_id, 0)):
             return (
                 "an earlier array had this workflow id, and its jobs still have theirs. Use a new one.",
                 None,
             )
-        problems = (await calls.read_config(self._client, envelope.pool)).broken_references(envelope.spec)
-        start = await calls.start_of(self._client, workflow_id)
+        problems = (await rpc.read_config(self._client, envelope.pool)).broken_references(envelope.spec)
+        start = await rpc.start_of(self._client, workflow_id)
         parent = start.parent_workflow_execution.workflow_id
         starter = as_name(f"workflow {parent}" if parent else start.identity)
         return " ".join(map(Origin(path=("spec",)).explain, problems)) or None, starter or None
@@ -250,13 +250,13 @@ class ControlActivities:
     async def find_ended(self, jobs: list[str]) -> list[PredecessorEnded]:
         async def state_of(job: str) -> State:
             """A job publishes its end before it tells its followers, so one of the two reaches them."""
-            if not (found := await calls.describe(self._client, job)):
+            if not (found := await rpc.describe(self._client, job)):
                 return State.CANCELLED
-            return attributes.state_of(found)
+            return search_attributes.state_of(found)
 
-        states = zip(jobs, await calls.heartbeating(jobs, state_of), strict=True)
+        states = zip(jobs, await rpc.heartbeating(jobs, state_of), strict=True)
         return [PredecessorEnded(job=job, state=state) for job, state in states if state.is_final]
 
     @activity.defn(name=names.TELL_FOLLOWERS_ACTIVITY)
     async def tell_followers(self, tidings: Tidings) -> None:
-        await calls.signal_each(self._client, tidings.followers, names.PREDECESSOR_SIGNAL, tidings.ended)
+        await rpc.signal_each(self._client, tidings.followers, names.PREDECESSOR_SIGNAL, tidings.ended)

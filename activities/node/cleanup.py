@@ -13,11 +13,11 @@ from typing import NoReturn
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from mulligan.activities import calls
-from mulligan.activities.attempt_dir import AttemptDir
-from mulligan.activities.node_dirs import NodeDirs, owner_of
-from mulligan.activities.node_rules import NodeRules
-from mulligan.activities.node_setup import NodeSetup
+from mulligan.activities.node.dirs import NodeDirs, owner_of
+from mulligan.activities.node.files.attempt_dir import AttemptDir
+from mulligan.activities.node.rules import NodeRules
+from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.temporal import rpc
 
 _INTERVAL = 3600.0
 _LOOK_INTERVAL = 1.0
@@ -47,8 +47,8 @@ async def sweep(client: Client, dirs: NodeDirs, rules: NodeRules) -> None:
 async def _is_needed(client: Client, job: str) -> bool:
     """A packed index has no workflow, and its folder is its pack's journal. So its array answers for it."""
     array, _, index = job.rpartition(".")
-    return await calls.is_open(client, job) or bool(
-        array and index.isdecimal() and await calls.is_open(client, array)
+    return await rpc.is_open(client, job) or bool(
+        array and index.isdecimal() and await rpc.is_open(client, array)
     )
 
 

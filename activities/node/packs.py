@@ -7,10 +7,10 @@ import asyncio
 import time
 from contextlib import suppress
 
-from mulligan.activities.attempt_dir import AttemptDir, read_json
-from mulligan.activities.node_dirs import NodeDirs
-from mulligan.activities.node_rules import RefusalError
-from mulligan.activities.runner import Runner, has_begun
+from mulligan.activities.node.dirs import NodeDirs
+from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
+from mulligan.activities.node.rules import RefusalError
+from mulligan.activities.node.runner import Runner, has_begun
 from mulligan.engine.job.orders import AttemptId, Order, Outcome, pack_outcome
 from mulligan.engine.job.packing import was_misjudged
 from mulligan.engine.retry.failure import Ending

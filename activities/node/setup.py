@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mulligan.activities.inheritance import Inheritance
-from mulligan.activities.job_user import JobUser
-from mulligan.activities.log_files import DEFAULT_LOG_LIMIT
-from mulligan.activities.node_dirs import NodeDirs
-from mulligan.activities.node_rules import NodeRules, Trust
+from mulligan.activities.node.dirs import NodeDirs
+from mulligan.activities.node.files.log_files import DEFAULT_LOG_LIMIT
+from mulligan.activities.node.process.environment import Inheritance
+from mulligan.activities.node.process.user import JobUser
+from mulligan.activities.node.rules import NodeRules, Trust
 from mulligan.engine.spec.node import NodeSpec
 
 

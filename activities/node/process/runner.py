@@ -2,11 +2,17 @@
 
 from temporalio.client import Client
 
-from mulligan.activities.attempt_dir import AttemptDir, Result, read_jobs_file, read_json, write_json
-from mulligan.activities.launching import launch_for
-from mulligan.activities.node_setup import NodeSetup
-from mulligan.activities.runner import Categories
-from mulligan.activities.supervision import Nursery, is_supervised, supervisor_exit
+from mulligan.activities.node.files.attempt_dir import (
+    AttemptDir,
+    Result,
+    read_jobs_file,
+    read_json,
+    write_json,
+)
+from mulligan.activities.node.process.forkserver import Nursery, is_supervised, supervisor_exit
+from mulligan.activities.node.process.launch import launch_for
+from mulligan.activities.node.runner import Categories
+from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine.job.orders import Order, Outcome, without_result
 from mulligan.engine.job.result import MOST_RESULT_BYTES, with_result, with_unreadable_result
 from mulligan.engine.model import moment

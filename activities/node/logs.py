@@ -8,9 +8,9 @@ from pydantic import ConfigDict
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from mulligan.activities.log_files import read_log
-from mulligan.activities.node_dirs import NodeDirs
-from mulligan.activities.node_setup import NodeSetup
+from mulligan.activities.node.dirs import NodeDirs
+from mulligan.activities.node.files.log_files import read_log
+from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine import names
 from mulligan.engine.job.orders import AttemptId
 from mulligan.engine.model import Model

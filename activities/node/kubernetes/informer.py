@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Generic, NoReturn, TypeVar
 
-from mulligan.activities.kubernetes.api import Api, ApiError
+from mulligan.activities.node.kubernetes.api import Api, ApiError
 from mulligan.engine.spec.pod import Json
 
 _PAGE = 500

@@ -8,11 +8,11 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from mulligan.activities.attempt_dir import AttemptDir, read_json, write_json
-from mulligan.activities.kubernetes.api import Api, ApiError, path_of
-from mulligan.activities.kubernetes.mirror import key_of
-from mulligan.activities.kubernetes.pod_log import PodLog
-from mulligan.activities.kubernetes.view import ClusterView
+from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
+from mulligan.activities.node.kubernetes.api import Api, ApiError, path_of
+from mulligan.activities.node.kubernetes.cache import ClusterView
+from mulligan.activities.node.kubernetes.informer import key_of
+from mulligan.activities.node.kubernetes.pod_log import PodLog
 from mulligan.engine.job.orders import Order
 from mulligan.engine.model import Model, moment
 from mulligan.engine.pods.manifest import NODE_ANNOTATION, is_earlier_attempt, pod_name, with_leader

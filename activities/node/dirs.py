@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from mulligan.activities.attempt_dir import AttemptDir, read_json, write_json
+from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.engine.job.orders import AttemptId
 from mulligan.engine.model import timestamp
 

@@ -4,8 +4,8 @@ from typing import Protocol
 
 from temporalio.client import Client
 
-from mulligan.activities import calls
-from mulligan.activities.attempt_dir import AttemptDir
+from mulligan.activities.node.files.attempt_dir import AttemptDir
+from mulligan.activities.temporal import rpc
 from mulligan.engine.job.orders import Order, Outcome
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Config
@@ -38,5 +38,5 @@ class Categories:
 
     async def of(self, order: Order, *, has_failed: bool) -> ErrorCategories:
         if has_failed and self._config.version < order.config_version:
-            self._config = await calls.read_config(self._client, order.pool)
+            self._config = await rpc.read_config(self._client, order.pool)
         return self._config.categories_at(order.config_version)

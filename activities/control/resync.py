@@ -7,7 +7,7 @@ from temporalio import activity
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from mulligan.activities import attributes, calls
+from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.engine import names
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, Moment, first_batch, moment, timestamp
@@ -37,7 +37,7 @@ class RollCallActivities:
             if error.status == RPCStatusCode.UNIMPLEMENTED:
                 return False
             raise
-        if await self._recall_jobs(roll, f"{attributes.STATE.name} = '{State.RUNNING}'"):
+        if await self._recall_jobs(roll, f"{search_attributes.STATE.name} = '{State.RUNNING}'"):
             await asyncio.sleep(_ANSWER_SECONDS)
         return True
 
@@ -48,23 +48,23 @@ class RollCallActivities:
     async def _recall_jobs(self, roll: Roll, *only: str) -> int:
         older = f"StartTime <= '{timestamp(roll.began_at)}'"
         jobs = await self._ids(roll.pool, names.JOB_WORKFLOW, "ExecutionStatus = 'Running'", older, *only)
-        return len(await calls.signal_each(self._client, jobs, names.RESTATE_SIGNAL))
+        return len(await rpc.signal_each(self._client, jobs, names.RESTATE_SIGNAL))
 
     async def _recall_nodes(self, pool: str) -> None:
-        settings = (await calls.read_config(self._client, pool)).settings
+        settings = (await rpc.read_config(self._client, pool)).settings
         since = moment(time.time() - settings.forget_nodes_after)
         recent = f"(ExecutionStatus = 'Running' OR CloseTime >= '{timestamp(since)}')"
         stays = await self._ids(pool, names.NODE_WORKFLOW, recent)
-        news = list(filter(None, await calls.heartbeating(stays, self._news_of)))
+        news = list(filter(None, await rpc.heartbeating(stays, self._news_of)))
         while batch := first_batch(news, _NODES_A_SIGNAL):
-            await calls.tell_pool(self._client, pool, batch)
+            await rpc.tell_pool(self._client, pool, batch)
             del news[: len(batch)]
 
     async def _news_of(self, stay_id: str) -> NodeNews | None:
         """Its sequence number is no higher than any that the stay itself sends."""
-        if not (found := await calls.describe(self._client, stay_id)):
+        if not (found := await rpc.describe(self._client, stay_id)):
             return None
-        start = await calls.start_of(self._client, stay_id)
+        start = await rpc.start_of(self._client, stay_id)
         [stay] = await self._client.data_converter.decode(start.input.payloads, [Stay])
         return NodeNews(
             sequence=int(found.start_time.timestamp() * 1000),

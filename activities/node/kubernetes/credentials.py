@@ -15,7 +15,7 @@ from lightkube.config.kubeconfig import DEFAULT_KUBECONFIG, SERVICE_ACCOUNT
 from lightkube.config.models import UserExec
 from ruamel.yaml import YAML
 
-from mulligan.activities.kubernetes.options import ClusterOptions
+from mulligan.activities.node.kubernetes.options import ClusterOptions
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.pod import Json
 

@@ -6,8 +6,8 @@ from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureEr
 from temporalio.common import TypedSearchAttributes, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 
-from mulligan.activities import calls
-from mulligan.activities.attributes import attributes_of
+from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.search_attributes import attributes_of
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.beginning import fresh_start
@@ -18,7 +18,7 @@ from mulligan.engine.retry.plan import Terms
 
 
 async def envelope_of(client: Client, workflow_id: str) -> Envelope:
-    start = await calls.start_of(client, workflow_id)
+    start = await rpc.start_of(client, workflow_id)
     try:
         return open_input(await client.data_converter.decode(start.input.payloads), start.workflow_type.name)
     except ApplicationError as error:
@@ -27,7 +27,7 @@ async def envelope_of(client: Client, workflow_id: str) -> Envelope:
 
 async def retry_job(client: Client, job_id: str, failed_by: float = math.inf) -> bool:
     """False unless the job had failed by that time. So a call that is repeated retries it only once."""
-    found = await calls.describe(client, job_id)
+    found = await rpc.describe(client, job_id)
     if not (found and found.status == WorkflowExecutionStatus.FAILED and found.close_time):
         return False
     details = await _failure_details(client, job_id, found.run_id)

@@ -12,19 +12,13 @@ from temporalio.client import Client, WorkflowExecutionStatus, WorkflowQueryFail
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
-from mulligan.activities import calls
-from mulligan.activities.attempt_dir import (
-    AttemptDir,
-    read_json,
-    reserve,
-    write_json,
-    write_lease,
-)
-from mulligan.activities.heartbeat import Beat, beat
-from mulligan.activities.node_rules import RefusalError
-from mulligan.activities.node_setup import NodeSetup
-from mulligan.activities.packs import Packs
-from mulligan.activities.runner import Runner, has_begun
+from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, reserve, write_json, write_lease
+from mulligan.activities.node.packs import Packs
+from mulligan.activities.node.rules import RefusalError
+from mulligan.activities.node.runner import Runner, has_begun
+from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.engine import names
 from mulligan.engine.job.orders import (
     AttemptId,
@@ -123,8 +117,8 @@ class AttemptActivities:
                     await self._stop_if_unwanted(attempt)
 
     async def _stop_if_unwanted(self, attempt: AttemptId) -> None:
-        job = await calls.describe(self._client, attempt.job)
-        if job and calls.is_going(job):
+        job = await rpc.describe(self._client, attempt.job)
+        if job and rpc.is_going(job):
             record = await self._client.get_workflow_handle(attempt.job).query(
                 names.RECORD_QUERY, result_type=JobRecord, rpc_timeout=timedelta(seconds=10)
             )
@@ -138,7 +132,7 @@ class AttemptActivities:
             last_words = Idle(
                 job=attempt.job, sequence=int(job.close_time.timestamp() * 1000) + 1, attempt=attempt.number
             )
-            await calls.tell_pool(self._client, self._setup.pool, [last_words])
+            await rpc.tell_pool(self._client, self._setup.pool, [last_words])
         self._forget(attempt)
 
     def _forget(self, attempt: AttemptId) -> None:

@@ -1,0 +1,1 @@
+"""The activities that a node's agent runs, and what they need."""

@@ -1,0 +1,1 @@
+"""Runs attempts as supervised processes on this machine."""

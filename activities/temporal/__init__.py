@@ -1,0 +1,1 @@
+"""Calls to Temporal that activities, the client and the worker processes share."""
