@@ -10,8 +10,8 @@ from failures import FAILING, POLICY
 from rigs import SLOTS, TRUE
 
 from mulligan.activities.temporal.rpc import for_each
-from mulligan.client._files import read_files
-from mulligan.client._pool import PoolClient
+from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.yaml_files import read_files
 
 IDLE_SECONDS = 240
 # The server publishes its counters a little late.

@@ -7,8 +7,8 @@ import rigs
 from rigs import TRUE, timed
 
 from mulligan.activities.temporal.rpc import for_each
-from mulligan.client._files import read_files
-from mulligan.client._pool import PoolClient
+from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.yaml_files import read_files
 from mulligan.engine import names
 from mulligan.engine.pool.rounds import MOST_CASES
 from mulligan.engine.retry.evaluate import Rulebook

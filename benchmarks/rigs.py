@@ -19,8 +19,8 @@ from temporalio.service import RPCError
 
 from mulligan.activities.temporal.rpc import for_each
 from mulligan.client import Client, Job, UnavailableError
-from mulligan.client._connect import connect_to, register_attributes
-from mulligan.client._pool import PoolClient
+from mulligan.client.internal.connection import connect_to, register_attributes
+from mulligan.client.internal.pool import PoolClient
 from mulligan.worker.embedded.binary import temporal_program
 from mulligan.worker.embedded.server import free_ports, server_command, server_environment
 

@@ -8,9 +8,9 @@ from ruamel.yaml import YAML
 from mulligan.cli import fleet, inputs
 from mulligan.cli.session import pool_named
 from mulligan.cli.terminal import print_json, say, tell
-from mulligan.client import _schedules
-from mulligan.client._jobs import JobClient
-from mulligan.client._pool import PoolClient
+from mulligan.client.internal import schedules
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.config import Change, Document, Removal
@@ -137,7 +137,7 @@ async def _delete_named(kind: str, name: str | None, pool: str) -> None:
     if not name:
         raise InputError(f"`delete {kind}` takes a name.")
     async with pool_named(pool) as client:
-        await (client.delete_node(name) if kind == "node" else _schedules.delete(client.client, pool, name))
+        await (client.delete_node(name) if kind == "node" else schedules.delete(client.client, pool, name))
     say(f"{kind} {name} deleted")
 
 
@@ -148,7 +148,7 @@ async def _user_of(removal: Removal, jobs: JobClient, *, still_there: bool) -> s
     is_policy = removal.kind == "policy"
     if job := await (jobs.user_of_policy if is_policy else jobs.user_of_queue)(removal.name):
         return f"job {job}. Wait for it, or cancel it."
-    for schedule in await _schedules.listings(jobs.pool.client, jobs.pool.name):
+    for schedule in await schedules.listings(jobs.pool.client, jobs.pool.name):
         if removal.name == (schedule.retry_policy if is_policy else schedule.queue):
             return f"schedule {schedule.name}. Delete that first."
     return None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from mulligan.activities.node.rules import NodeRules, Secret
-from mulligan.client._files import read_files
+from mulligan.client.internal.yaml_files import read_files
 from mulligan.engine.errors import InputError, is_text
 from mulligan.engine.pods.guard import Power
 from mulligan.engine.pods.manifest import SecretKey

@@ -4,7 +4,7 @@ import asyncio
 
 from mulligan.cli.session import pool_named
 from mulligan.cli.terminal import print_json, print_table, say, tell
-from mulligan.client import _schedules
+from mulligan.client.internal import schedules
 from mulligan.engine.model import timestamp
 from mulligan.engine.pool.status import in_use, shown
 from mulligan.engine.spec.quantities import CPU, MEMORY
@@ -114,7 +114,7 @@ async def usage(name: str | None, pool: str, *, as_json: bool) -> None:
 
 async def schedules(name: str | None, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
-        found = [each for each in await _schedules.listings(client.client, pool) if name in (None, each.name)]
+        found = [each for each in await schedules.listings(client.client, pool) if name in (None, each.name)]
     if as_json:
         print_json({"schedules": found})
         return

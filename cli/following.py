@@ -12,9 +12,9 @@ from temporalio.service import RPCError
 from mulligan.activities.temporal import rpc
 from mulligan.cli.progress import Tally, meter, states_in
 from mulligan.cli.terminal import print_json, tell, warn
-from mulligan.client._jobs import JobClient
-from mulligan.client._logs import Output, read_log
-from mulligan.client._watching import Watcher
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.logs import Output, read_log
+from mulligan.client.internal.watcher import Watcher
 from mulligan.engine import names
 from mulligan.engine.errors import UnavailableError
 from mulligan.engine.job import story

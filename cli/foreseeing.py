@@ -7,7 +7,7 @@ from mulligan.cli import inputs
 from mulligan.cli.flags import memory
 from mulligan.cli.plot import plot
 from mulligan.cli.terminal import print_json, print_table, say, tell, warn
-from mulligan.client._traces import read_trace
+from mulligan.client.internal.trace_files import read_trace
 from mulligan.engine.errors import InputError
 from mulligan.engine.job import story
 from mulligan.engine.job.record import Attempt, JobRecord

@@ -8,10 +8,10 @@ from mulligan.cli.following import Follower, conclude
 from mulligan.cli.running import in_callers_directory, submit_with_progress
 from mulligan.cli.session import pool_named
 from mulligan.cli.terminal import print_json, say, tell, warn
-from mulligan.client import _retry, _submitting
-from mulligan.client._connect import configured_server
-from mulligan.client._jobs import JobClient, Selection
-from mulligan.client._submitting import Submission
+from mulligan.client.internal import manual_retry, submitter
+from mulligan.client.internal.connection import configured_server
+from mulligan.client.internal.jobs import JobClient, Selection
+from mulligan.client.internal.submitter import Submission
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.state import State
 from mulligan.engine.words import count
@@ -50,7 +50,7 @@ class Targets:
 async def submit(files: list[str], pool: str, *, as_json: bool) -> None:
     bundle = inputs.read(files, jobs=True)
     inputs.require_jobs(bundle, files)
-    submissions = _submitting.prepare(
+    submissions = submitter.prepare(
         pool, bundle.jobs if configured_server() else in_callers_directory(bundle)
     )
     async with pool_named(pool) as client:
@@ -76,7 +76,7 @@ async def submit(files: list[str], pool: str, *, as_json: bool) -> None:
 def _entry(submission: Submission, is_new: bool) -> dict[str, object]:
     spec = submission.envelope.spec
     return {
-        "id": _submitting.public_id(submission),
+        "id": submitter.public_id(submission),
         "name": spec.name,
         "queue": spec.queue,
         "jobSetId": spec.job_set_id,
@@ -132,7 +132,7 @@ async def retry(targets: Targets, pool: str, *, as_json: bool) -> None:
                 async for each in jobs.listings(Selection(targets.queue, targets.job_set, state=State.FAILED))
                 if not each.is_array
             ]
-        retried = await _retry.retry(jobs, ids)
+        retried = await manual_retry.retry(jobs, ids)
     if as_json:
         print_json({"retried": retried})
     elif retried:

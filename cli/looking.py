@@ -7,8 +7,8 @@ from mulligan.cli.following import Follower, to_stdout
 from mulligan.cli.session import pool_named
 from mulligan.cli.terminal import print_json, print_table, say, tell
 from mulligan.cli.timeline import timeline
-from mulligan.client._jobs import JobClient, Selection
-from mulligan.client._logs import Output, read_log
+from mulligan.client.internal.jobs import JobClient, Selection
+from mulligan.client.internal.logs import Output, read_log
 from mulligan.engine import names
 from mulligan.engine.job import story
 from mulligan.engine.job.awaiting import WAITS_FOR

@@ -15,10 +15,10 @@ from mulligan.cli.following import Follower, conclude, to_own_streams, to_stderr
 from mulligan.cli.progress import meter
 from mulligan.cli.session import pool_named, unless
 from mulligan.cli.terminal import tell
-from mulligan.client._connect import configured_server, connect_to, plain_errors
-from mulligan.client._jobs import JobClient
-from mulligan.client._pool import PoolClient
-from mulligan.client._submitting import Submission, prepare, submit
+from mulligan.client.internal.connection import configured_server, connect_to, plain_errors
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.submitter import Submission, prepare, submit
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.spec.dependencies import Written

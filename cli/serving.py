@@ -20,16 +20,16 @@ from mulligan.cli import inputs
 from mulligan.cli.configuring import apply_and_tell
 from mulligan.cli.session import pool_named
 from mulligan.cli.terminal import print_json, say, tell, warn
-from mulligan.client._connect import (
+from mulligan.client.internal.connection import (
     address_of,
     configured_server,
     connect_to,
     plain_errors,
     register_attributes,
 )
-from mulligan.client._keys import named_key_file, read_key
-from mulligan.client._pool import PoolClient
-from mulligan.client._stack import StackFiles
+from mulligan.client.internal.keys import named_key_file, read_key
+from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.stack_files import StackFiles
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.node import InCluster, NodeSpec
 from mulligan.engine.spec.quantities import describe_amounts

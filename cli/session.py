@@ -10,8 +10,8 @@ from typing import Any, NoReturn, TypeVar
 import uvloop
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
-from mulligan.client._connect import connect, plain_errors
-from mulligan.client._pool import PoolClient
+from mulligan.client.internal.connection import connect, plain_errors
+from mulligan.client.internal.pool import PoolClient
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from rich.text import Text
 
 from mulligan.cli.session import pool_named
 from mulligan.cli.terminal import print_json
-from mulligan.client._connect import plain_errors
-from mulligan.client._pool import Decided, PoolClient
+from mulligan.client.internal.connection import plain_errors
+from mulligan.client.internal.pool import Decided, PoolClient
 from mulligan.engine.errors import UnavailableError
 from mulligan.engine.model import Model
 from mulligan.engine.pool.status import NodeStatus, QueueStatus, in_use

@@ -1,7 +1,7 @@
 """Submits, watches and stops jobs from Python. Only the names here are public."""
 
-from mulligan.client._api import Client
-from mulligan.client._blocking import BlockingClient
+from mulligan.client._async_client import Client
+from mulligan.client._blocking_client import BlockingClient
 from mulligan.client._plugin import MulliganPlugin
 from mulligan.engine.errors import (
     InputError,

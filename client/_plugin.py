@@ -14,10 +14,10 @@ from temporalio.service import RPCError
 from temporalio.worker import Interceptor, WorkerConfig, WorkflowInterceptorClassInput, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from mulligan.client._connect import with_our_converter
-from mulligan.client._jobs import JobClient
-from mulligan.client._pool import PoolClient, pool_name
-from mulligan.client._submitting import prepare
+from mulligan.client.internal.connection import with_our_converter
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.pool import PoolClient, pool_name
+from mulligan.client.internal.submitter import prepare
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, MulliganError
 from mulligan.engine.spec.base import as_name

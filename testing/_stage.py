@@ -17,11 +17,11 @@ from temporalio.testing import WorkflowEnvironment
 
 from mulligan.activities.control.pool import ControlActivities
 from mulligan.activities.temporal import rpc
-from mulligan.client._connect import add_attributes
-from mulligan.client._converter import CONVERTER
-from mulligan.client._jobs import JobClient
-from mulligan.client._pool import PoolClient
-from mulligan.client._submitting import prepare, submit
+from mulligan.client.internal.connection import add_attributes
+from mulligan.client.internal.converter import CONVERTER
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.submitter import prepare, submit
 from mulligan.engine import names
 from mulligan.engine.errors import UnavailableError
 from mulligan.engine.job.orders import Order

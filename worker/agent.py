@@ -19,7 +19,7 @@ from mulligan.activities.node.logs import LogActivities
 from mulligan.activities.node.process.runner import Processes
 from mulligan.activities.node.runner import Runner
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.client._stack import try_lock
+from mulligan.client.internal.stack_files import try_lock
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.worker.control import running

@@ -9,7 +9,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from mulligan.activities.temporal import rpc
-from mulligan.client._pool import PoolClient
+from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
 
 _INTERVAL = 3.0

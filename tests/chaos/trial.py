@@ -14,7 +14,7 @@ from chaos.cluster import CPUS, NODES, cluster_in, patiently
 from chaos.faults import SECONDS_APART, inflict, schedule
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job
-from mulligan.client._pool import PoolClient
+from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
 
 SCRIPT = Path(__file__).with_name("job.sh")

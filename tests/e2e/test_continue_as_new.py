@@ -7,10 +7,10 @@ from temporalio import activity
 
 from mulligan.activities.control.pool import ControlActivities
 from mulligan.activities.temporal import rpc
-from mulligan.client._connect import connect_to, register_attributes
-from mulligan.client._jobs import JobClient
-from mulligan.client._pool import PoolClient
-from mulligan.client._submitting import prepare, submit
+from mulligan.client.internal.connection import connect_to, register_attributes
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.submitter import prepare, submit
 from mulligan.engine import names
 from mulligan.engine.pool.machine import MOST_WAITING
 from mulligan.engine.pool.messages import Ask, Delivery, NodeNews, Receipt

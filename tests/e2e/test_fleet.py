@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from mulligan.client._connect import connect_to
+from mulligan.client.internal.connection import connect_to
 from support.histories import activities_in
 from support.program import mulligan_in
 from support.server import bare_server

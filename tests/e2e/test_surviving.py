@@ -10,7 +10,7 @@ import pytest
 from chaos.cluster import cluster_in, patiently
 from chaos.faults import EVERYTHING, Fault, inflict
 from mulligan.client import Client, Job
-from mulligan.client._pool import PoolClient
+from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
 from support.histories import run_id_of
 from support.waiting import is_alive, pid_in

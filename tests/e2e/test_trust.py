@@ -12,9 +12,9 @@ import pytest
 
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job, JobFailedError
-from mulligan.client._connect import connect_to
-from mulligan.client._pool import PoolClient
-from mulligan.client._submitting import prepare
+from mulligan.client.internal.connection import connect_to
+from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.submitter import prepare
 from support.program import mulligan_in
 from support.specs import load
 

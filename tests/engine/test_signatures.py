@@ -3,7 +3,7 @@
 import pytest
 
 from mulligan.client import InputError
-from mulligan.client._keys import read_key
+from mulligan.client.internal.keys import read_key
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.orders import AttemptId, Order
 from mulligan.engine.job.signature import is_authorized, sign

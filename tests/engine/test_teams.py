@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from mulligan.cli.progress import Tally
 from mulligan.cli.timeline import timeline
 from mulligan.client import ArrayRecord, Attempt, InputError, Job, JobRecord
-from mulligan.client._submitting import prepare
+from mulligan.client.internal.submitter import prepare
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.events import Narrator
 from mulligan.engine.job.orders import Outcome

@@ -1,6 +1,6 @@
 import pytest
 
-from mulligan.client._traces import read_trace
+from mulligan.client.internal.trace_files import read_trace
 from mulligan.engine.errors import InputError
 from mulligan.engine.learning.replay import Row
 from support.specs import GI, MI

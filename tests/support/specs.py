@@ -2,7 +2,7 @@
 
 from textwrap import dedent
 
-from mulligan.client._files import parse
+from mulligan.client.internal.yaml_files import parse
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.documents import Bundle

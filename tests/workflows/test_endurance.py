@@ -3,7 +3,7 @@
 import pytest
 
 from mulligan.client import Job
-from mulligan.client._pool import PoolClient
+from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.pool import rehearsal
 from mulligan.engine.spec.job import MOST_SPEC_BYTES, JobSpec
 from mulligan.workflows import common

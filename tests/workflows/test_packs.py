@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from mulligan.activities.temporal import rpc
 from mulligan.client import InputError, Job
-from mulligan.client._pool import PoolClient
+from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.job.packing import Advice, auto_size, possible_firsts
 from mulligan.testing._nodes import Behaviour
 from mulligan.testing._stage import staged

@@ -19,9 +19,9 @@ from mulligan.activities.node.process.environment import Inheritance
 from mulligan.activities.node.rules import NodeRules, Trust
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.temporal import rpc
-from mulligan.client._jobs import JobClient
-from mulligan.client._pool import PoolClient
-from mulligan.client._stack import StackFiles, try_lock
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.stack_files import StackFiles, try_lock
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.control import controlling

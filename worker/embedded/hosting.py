@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.client._pool import PoolClient
+from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.agent import Agent, serving

@@ -11,8 +11,8 @@ from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.rules import Trust
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of
-from mulligan.client._keys import named_key_file, read_key
-from mulligan.client._stack import StackFiles
+from mulligan.client.internal.keys import named_key_file, read_key
+from mulligan.client.internal.stack_files import StackFiles
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.signature import fingerprint

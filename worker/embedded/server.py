@@ -17,8 +17,8 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
-from mulligan.client._connect import connect_to, register_attributes
-from mulligan.client._stack import StackAddress, StackFiles
+from mulligan.client.internal.connection import connect_to, register_attributes
+from mulligan.client.internal.stack_files import StackAddress, StackFiles
 from mulligan.engine.errors import UnavailableError
 
 RETENTION = timedelta(days=30)

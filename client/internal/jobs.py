@@ -10,8 +10,8 @@ from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import envelope_of
-from mulligan.client._packs import PackReader
-from mulligan.client._pool import PoolClient, quoted
+from mulligan.client.internal.packs import PackReader
+from mulligan.client.internal.pool import PoolClient, quoted
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.beginning import first_record

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from mulligan.activities.node.dirs import mulligan_home
-from mulligan.client._stack import StackFiles
+from mulligan.client.internal.stack_files import StackFiles
 from mulligan.engine.errors import InputError
 
 KEY_VARIABLE = "MULLIGAN_KEY_FILE"

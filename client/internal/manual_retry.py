@@ -7,7 +7,7 @@ from temporalio.client import WorkflowExecutionStatus
 
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of, retry_job
-from mulligan.client._jobs import JobClient, Selection
+from mulligan.client.internal.jobs import JobClient, Selection
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.array import RetryIndices, reopened

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from temporalio.service import RPCError, RPCStatusCode
 
-from mulligan.client._connect import address_of
-from mulligan.client._jobs import JobClient
+from mulligan.client.internal.connection import address_of
+from mulligan.client.internal.jobs import JobClient
 from mulligan.engine.errors import UnavailableError
 from mulligan.engine.job.record import Record
 

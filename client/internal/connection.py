@@ -14,8 +14,8 @@ from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
 
 from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.temporal import search_attributes
-from mulligan.client._converter import CONVERTER
-from mulligan.client._stack import StackFiles
+from mulligan.client.internal.converter import CONVERTER
+from mulligan.client.internal.stack_files import StackFiles
 from mulligan.engine.errors import InputError, UnavailableError
 
 CONNECT_SECONDS = 5.0

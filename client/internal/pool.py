@@ -21,7 +21,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from mulligan.activities.temporal import rpc
-from mulligan.client._connect import address_of, register_attributes
+from mulligan.client.internal.connection import address_of, register_attributes
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.model import Moment

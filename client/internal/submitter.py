@@ -14,9 +14,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from mulligan.activities.temporal import rpc
-from mulligan.client import _schedules
-from mulligan.client._keys import signing_key
-from mulligan.client._pool import PoolClient
+from mulligan.client.internal import schedules
+from mulligan.client.internal.keys import signing_key
+from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.signature import ANY_RUN, sign
@@ -63,7 +63,7 @@ def prepare(
     submissions = []
     for position, ((spec, origin), links) in enumerate(zip(jobs, link(jobs), strict=True)):
         if spec.schedule:
-            _schedules.check_zone(spec.schedule, origin)
+            schedules.check_zone(spec.schedule, origin)
         envelope = Envelope(
             pool=pool,
             spec=spec.but(
@@ -100,7 +100,7 @@ async def submit(
     async def send(position: int) -> None:
         job_id, envelope, _, schedule = submissions[position]
         created[position] = await (
-            _schedules.put(pool.client, job_id, envelope, schedule)
+            schedules.put(pool.client, job_id, envelope, schedule)
             if schedule
             else rpc.start_job(pool.client, job_id, envelope)
         )

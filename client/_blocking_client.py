@@ -9,8 +9,8 @@ from typing import Self, TypeVar
 
 from temporalio.client import Client as TemporalClient
 
-from mulligan.client._api import Client
-from mulligan.client._files import Source
+from mulligan.client._async_client import Client
+from mulligan.client.internal.yaml_files import Source
 from mulligan.engine.job.events import Event
 from mulligan.engine.job.record import Record
 from mulligan.engine.spec.draft import Job, Time

@@ -11,13 +11,13 @@ from typing import Self
 
 from temporalio.client import Client as TemporalClient
 
-from mulligan.client import _schedules, _submitting
-from mulligan.client._connect import connect, plain_errors, with_our_converter
-from mulligan.client._files import Source, read_files
-from mulligan.client._jobs import JobClient
-from mulligan.client._logs import read_log
-from mulligan.client._pool import PoolClient, pool_name
-from mulligan.client._watching import Watcher
+from mulligan.client.internal import schedules, submitter
+from mulligan.client.internal.connection import connect, plain_errors, with_our_converter
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.logs import read_log
+from mulligan.client.internal.pool import PoolClient, pool_name
+from mulligan.client.internal.watcher import Watcher
+from mulligan.client.internal.yaml_files import Source, read_files
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, WaitTimeoutError
 from mulligan.engine.job import story
@@ -131,7 +131,7 @@ class Client:
         """Asks a job or array to stop, or deletes a schedule. False if the job had already ended."""
         with plain_errors(self._temporal):
             if str(job_id).startswith(names.schedule_id(self._pool.name, "")):
-                await _schedules.delete(self._pool.client, self._pool.name, job_id)
+                await schedules.delete(self._pool.client, self._pool.name, job_id)
                 return True
             await self._jobs.find(job_id)
             return (await self._jobs.cancel([job_id]))[0]
@@ -150,11 +150,11 @@ class Client:
             await self._pool.change(bundle.change)
 
     async def _submit(self, bundle: Bundle) -> list[str]:
-        submissions = _submitting.prepare(self._pool.name, bundle.jobs, now=await self._now())
+        submissions = submitter.prepare(self._pool.name, bundle.jobs, now=await self._now())
         with plain_errors(self._temporal):
             bundle.check_jobs(await self._pool.config())
-            await _submitting.submit(self._pool, submissions)
-        return list(map(_submitting.public_id, submissions))
+            await submitter.submit(self._pool, submissions)
+        return list(map(submitter.public_id, submissions))
 
     async def _now(self) -> float:
         return time.time()

@@ -12,8 +12,8 @@ from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
 from mulligan.activities.node.logs import LONGEST_WAIT, LogChunk, LogRequest, read_chunk
-from mulligan.client._jobs import JobClient
-from mulligan.client._keys import signing_key
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.keys import signing_key
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.job.orders import AttemptId
