@@ -10,8 +10,8 @@ from mulligan.activities.temporal.rpc import for_each
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.yaml_files import read_files
 from mulligan.engine import names
-from mulligan.engine.pool.rounds import MOST_CASES
-from mulligan.engine.retry.evaluate import Rulebook
+from mulligan.engine.pool.round_queue import MOST_CASES
+from mulligan.engine.retry.evaluation import Rulebook
 from mulligan.engine.retry.failure import Failure
 from mulligan.engine.retry.plan import Case, Terms
 from mulligan.engine.retry.round import RoundInput, RoundResult

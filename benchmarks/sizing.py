@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from mulligan.client.internal.trace_files import read_trace
-from mulligan.engine.learning.replay import Row, replay
+from mulligan.engine.simulation.trace_replay import Row, replay
 
 GIB = 1 << 30
 SYNTHETIC = {

@@ -11,10 +11,10 @@ from mulligan.cli.terminal import print_json, say, tell
 from mulligan.client.internal import schedules
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient
+from mulligan.engine.documents.bundle import Bundle, kind_of, title_of
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.config import Change, Document, Removal
-from mulligan.engine.spec.documents import Bundle, kind_of, title_of
 
 ConfigKind = Literal["policy", "queue", "settings", "categories"]
 

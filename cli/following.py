@@ -17,7 +17,7 @@ from mulligan.client.internal.logs import Output, read_log
 from mulligan.client.internal.watcher import Watcher
 from mulligan.engine import names
 from mulligan.engine.errors import UnavailableError
-from mulligan.engine.job import story
+from mulligan.engine.job import job_text
 from mulligan.engine.job.events import Event, Narrator
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
@@ -86,7 +86,7 @@ class Follower:
                 see(record)
                 for event in narrator.read(record):
                     if _is_news(event, first, streams=bool(sink)):
-                        tell(event.message if sink else f"{story.label(record)}: {event.message}")
+                        tell(event.message if sink else f"{job_text.label(record)}: {event.message}")
                     if sink and event.kind == "started" and event.attempt and isinstance(record, JobRecord):
                         await self._stream(record, event.attempt.number, rank, sink)
                 if not sink or record.state is not State.QUEUED or record.message:
@@ -107,7 +107,7 @@ class Follower:
     async def _quietly(self, job_id: str) -> Record:
         record = await self._watcher.wait(job_id)
         if record.reason:
-            tell(f"{story.label(record)}: {story.ending(record)}")
+            tell(f"{job_text.label(record)}: {job_text.ending(record)}")
         return record
 
 

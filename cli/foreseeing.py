@@ -8,14 +8,14 @@ from mulligan.cli.flags import memory
 from mulligan.cli.plot import plot
 from mulligan.cli.terminal import print_json, print_table, say, tell, warn
 from mulligan.client.internal.trace_files import read_trace
+from mulligan.engine.documents.bundle import Bundle, from_flags
 from mulligan.engine.errors import InputError
-from mulligan.engine.job import story
+from mulligan.engine.job import job_text
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.state import State
-from mulligan.engine.learning.replay import replay
-from mulligan.engine.pool.rehearsal import parse_mishap, rehearse
+from mulligan.engine.simulation.failure_series import parse_mishap, rehearse
+from mulligan.engine.simulation.trace_replay import replay
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.documents import Bundle, from_flags
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import describe_memory
@@ -101,7 +101,7 @@ def _explained(attempt: Attempt) -> list[object]:
         attempt.node,
         describe_memory(attempt.memory_bytes),
         attempt.time_limit_seconds and format_duration(attempt.time_limit_seconds),
-        story.category(attempt)
+        job_text.category(attempt)
         + f" after {format_duration(attempt.start_window_seconds or 0)}"
         * (attempt.subcategory == "start-timeout"),
         attempt.policy and f"{attempt.policy} {rule}",

@@ -2,9 +2,9 @@
 
 from mulligan.cli.terminal import warn
 from mulligan.client.internal.yaml_files import read_files
+from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.documents import Bundle
 
 
 def read(files: list[str], *, jobs: bool = False, config: bool = False, nodes: bool = False) -> Bundle:

@@ -10,9 +10,9 @@ from mulligan.cli.timeline import timeline
 from mulligan.client.internal.jobs import JobClient, Selection
 from mulligan.client.internal.logs import Output, read_log
 from mulligan.engine import names
-from mulligan.engine.job import story
-from mulligan.engine.job.awaiting import WAITS_FOR
-from mulligan.engine.job.packing import IN_PACK
+from mulligan.engine.job import job_text
+from mulligan.engine.job.dependencies import WAITS_FOR
+from mulligan.engine.job.pack import IN_PACK
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import timestamp
@@ -60,7 +60,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         return
     facts = {
         "Job": record.id,
-        "Name": story.label(record),
+        "Name": job_text.label(record),
         "Queue": record.queue,
         "Job set": record.job_set_id,
         "Priority": f"{record.priority:g}",
@@ -103,7 +103,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
 
 
 def _attempt_row(attempt: Attempt) -> list[object]:
-    took = story.seconds_of(attempt)
+    took = job_text.seconds_of(attempt)
     watchdog = " (watchdog)" if attempt.memory_enforcement == "watchdog" else ""
     return [
         attempt.number,
@@ -115,7 +115,7 @@ def _attempt_row(attempt: Attempt) -> list[object]:
         _clock(attempt.started_at),
         None if took is None else format_duration(took),
         attempt.exit_code,
-        story.category(attempt),
+        job_text.category(attempt),
         attempt.decision,
         format_duration(attempt.delay_seconds) if attempt.delay_seconds else None,
         attempt.message,
@@ -171,7 +171,7 @@ async def why(job: str, pool: str, *, as_json: bool) -> None:
 def _own_reason(record: JobRecord | ArrayRecord) -> dict[str, str]:
     """What the job knows without the pool."""
     if record.state.is_final:
-        return {"kind": "ended", "text": f"It has ended: {story.ending(record)}"}
+        return {"kind": "ended", "text": f"It has ended: {job_text.ending(record)}"}
     if (record.message or "").startswith(WAITS_FOR):
         return {"kind": "after", "text": str(record.message)}
     if isinstance(record, ArrayRecord):
@@ -197,7 +197,7 @@ def _own_reason(record: JobRecord | ArrayRecord) -> dict[str, str]:
     last = record.attempts[-1]
     if record.state is State.RUNNING:
         return {"kind": "running", "text": f"Attempt {last.number} is running on {last.node}."}
-    happened = f"Its {story.what_happened(last)}"
+    happened = f"Its {job_text.what_happened(last)}"
     if last.finished_at and last.delay_seconds:
         until = timestamp(last.finished_at + timedelta(seconds=last.delay_seconds))
         return {

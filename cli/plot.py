@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 
 from mulligan.engine.errors import InputError
-from mulligan.engine.learning.replay import Figures
+from mulligan.engine.simulation.trace_replay import Figures
 from mulligan.engine.words import printable
 
 _MOST_TEMPLATES = 40

@@ -19,10 +19,10 @@ from mulligan.client.internal.connection import configured_server, connect_to, p
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.submitter import Submission, prepare, submit
+from mulligan.engine.documents.bundle import Bundle, from_flags
+from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import JobRecord
-from mulligan.engine.spec.dependencies import Written
-from mulligan.engine.spec.documents import Bundle, from_flags
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin, Problem
 from mulligan.engine.words import count

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from mulligan.engine.job import story
+from mulligan.engine.job import job_text
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.spec.durations import format_duration
 
@@ -28,7 +28,7 @@ def timeline(record: JobRecord, now: datetime | None = None) -> list[str]:
             .ljust(start, _WAITING)
         )
         bar = bar.ljust(max(column(end), start + 1), _RUNNING)
-        fate = story.category(attempt) or (record.state.lower() if attempt is record.attempts[-1] else "")
+        fate = job_text.category(attempt) or (record.state.lower() if attempt is record.attempts[-1] else "")
         lines.append(f"{attempt.number:>3} |{bar:<{WIDTH}}| {fate}")
         since, rested = end, end + timedelta(seconds=attempt.delay_seconds or 0)
     length = format_duration(round(span, 1) if span < 60 else round(span))

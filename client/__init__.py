@@ -3,6 +3,7 @@
 from mulligan.client._async_client import Client
 from mulligan.client._blocking_client import BlockingClient
 from mulligan.client._plugin import MulliganPlugin
+from mulligan.engine.documents.python_job import Job
 from mulligan.engine.errors import (
     InputError,
     JobFailedError,
@@ -13,7 +14,6 @@ from mulligan.engine.errors import (
 from mulligan.engine.job.events import Event
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
 from mulligan.engine.job.state import State
-from mulligan.engine.spec.draft import Job
 
 __all__ = [
     "ArrayRecord",

@@ -19,12 +19,12 @@ from mulligan.client.internal.pool import PoolClient, pool_name
 from mulligan.client.internal.watcher import Watcher
 from mulligan.client.internal.yaml_files import Source, read_files
 from mulligan.engine import names
+from mulligan.engine.documents.bundle import Bundle, from_fields
+from mulligan.engine.documents.python_job import Job, Time, seconds_in, spec_of
 from mulligan.engine.errors import InputError, WaitTimeoutError
-from mulligan.engine.job import story
+from mulligan.engine.job import job_text
 from mulligan.engine.job.events import Event, Narrator
 from mulligan.engine.job.record import JobRecord, Record
-from mulligan.engine.spec.documents import Bundle, from_fields
-from mulligan.engine.spec.draft import Job, Time, seconds_in, spec_of
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
 
@@ -77,7 +77,7 @@ class Client:
 
     async def run(self, job: Job) -> Record:
         """Submits and waits. Raises `JobFailedError`, with the record, unless the job succeeds."""
-        return story.if_succeeded(await self.wait(await self.submit(unscheduled(job))))
+        return job_text.if_succeeded(await self.wait(await self.submit(unscheduled(job))))
 
     async def get(self, job_id: str) -> Record:
         """The job or array as it is now."""

@@ -11,9 +11,9 @@ from temporalio.client import Client as TemporalClient
 
 from mulligan.client._async_client import Client
 from mulligan.client.internal.yaml_files import Source
+from mulligan.engine.documents.python_job import Job, Time
 from mulligan.engine.job.events import Event
 from mulligan.engine.job.record import Record
-from mulligan.engine.spec.draft import Job, Time
 
 T = TypeVar("T")
 

@@ -19,9 +19,9 @@ from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient, pool_name
 from mulligan.client.internal.submitter import prepare
 from mulligan.engine import names
+from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError, MulliganError
 from mulligan.engine.spec.base import as_name
-from mulligan.engine.spec.documents import Bundle
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
 from mulligan.workflows.child import PLUGIN_MARK

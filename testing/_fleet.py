@@ -19,12 +19,12 @@ from mulligan.client._plugin import pool_of_activity
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.yaml_files import Source, read_files
 from mulligan.engine import names
+from mulligan.engine.documents.bundle import Bundle, from_fields
+from mulligan.engine.documents.python_job import Time, as_written, seconds_in
 from mulligan.engine.errors import InputError, WaitTimeoutError
 from mulligan.engine.job.record import Record
 from mulligan.engine.model import moment
 from mulligan.engine.spec.base import suggest
-from mulligan.engine.spec.documents import Bundle, from_fields
-from mulligan.engine.spec.draft import Time, as_written, seconds_in
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY

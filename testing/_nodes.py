@@ -25,8 +25,8 @@ from temporalio.worker import (
 
 from mulligan.activities.temporal import rpc
 from mulligan.engine import names
-from mulligan.engine.job.orders import AttemptId, Order, Outcome, StopOrder, pack_outcome
-from mulligan.engine.job.packing import was_misjudged
+from mulligan.engine.job.node_messages import AttemptId, Order, Outcome, StopOrder, pack_outcome
+from mulligan.engine.job.pack import was_misjudged
 from mulligan.engine.job.result import with_result
 from mulligan.engine.model import Model, moment
 from mulligan.engine.retry.failure import Ending, categorize

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from mulligan.engine.job.orders import Order
+from mulligan.engine.job.node_messages import Order
 from mulligan.engine.spec.base import Spec
 from mulligan.engine.spec.durations import Duration
 from mulligan.engine.spec.quantities import Memory

@@ -23,11 +23,11 @@ from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.submitter import prepare, submit
 from mulligan.engine import names
+from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import UnavailableError
-from mulligan.engine.job.orders import Order
+from mulligan.engine.job.node_messages import Order
 from mulligan.engine.job.record import Record
 from mulligan.engine.pool.messages import NodeNews
-from mulligan.engine.spec.documents import Bundle
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.testing._nodes import Behaviour, ScriptedNodes
 from mulligan.worker.control import control_workers, running

@@ -12,8 +12,8 @@ from mulligan.activities.control.pool import (
     Retries,
 )
 from mulligan.engine import names
-from mulligan.engine.job.array import Array, IndexEnded, RetryIndices
-from mulligan.engine.job.awaiting import PredecessorEnded
+from mulligan.engine.array.machine import Array, IndexEnded, RetryIndices
+from mulligan.engine.job.dependencies import PredecessorEnded
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.pages import job as job_page
 from mulligan.workflows.common import (

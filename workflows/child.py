@@ -10,12 +10,12 @@ from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflow
 
 from mulligan.activities.temporal.search_attributes import memo_of
 from mulligan.engine import names
+from mulligan.engine.documents.python_job import Job, spec_of
 from mulligan.engine.errors import InputError
-from mulligan.engine.job import story
+from mulligan.engine.job import job_text
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.pages import job as job_page
-from mulligan.engine.spec.draft import Job, spec_of
 from mulligan.workflows.common import UNTIL_DONE
 
 PLUGIN_MARK = "mulligan"
@@ -46,7 +46,7 @@ async def run_job(job: Job, *, pool: str | None = None) -> Record:
         with suppress(Exception, asyncio.CancelledError):
             await running
         raise
-    return story.if_succeeded(record)
+    return job_text.if_succeeded(record)
 
 
 async def _run(job: Job, pool: str | None) -> Record:

@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from mulligan.activities.control.pool import ControlActivities, Letter
 from mulligan.activities.temporal.search_attributes import attributes_of
 from mulligan.engine import names
-from mulligan.engine.job import story
+from mulligan.engine.job import job_text
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Grant, Message
@@ -104,7 +104,7 @@ def conclude(record: Record, *for_a_retry: object) -> Record:
     """Ends the workflow as the job ended, with the record still readable."""
     if record.state is State.FAILED:
         raise ApplicationError(
-            story.ending(record),
+            job_text.ending(record),
             record,
             *for_a_retry,
             type=record.reason,

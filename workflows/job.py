@@ -11,10 +11,10 @@ from temporalio.exceptions import TimeoutError as ActivityTimeoutError
 
 from mulligan.activities.control.pool import ControlActivities, Report
 from mulligan.engine import names
-from mulligan.engine.job.array import IndexEnded
-from mulligan.engine.job.awaiting import PredecessorEnded
+from mulligan.engine.array.machine import IndexEnded
+from mulligan.engine.job.dependencies import PredecessorEnded
 from mulligan.engine.job.machine import Job, Phase
-from mulligan.engine.job.orders import (
+from mulligan.engine.job.node_messages import (
     Order,
     Outcome,
     StopOrder,
@@ -22,7 +22,7 @@ from mulligan.engine.job.orders import (
     silence_limit,
     without_result,
 )
-from mulligan.engine.job.packing import PackRecord
+from mulligan.engine.job.pack import PackRecord
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.pool.messages import Answer

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from temporalio import workflow
 
 from mulligan.activities.control.pool import ControlActivities, Tidings
-from mulligan.engine.job.awaiting import LOOKS, Awaiting, PredecessorEnded
+from mulligan.engine.job.dependencies import LOOKS, Awaiting, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import Record
 from mulligan.engine.words import count

@@ -12,7 +12,7 @@ from temporalio.exceptions import ActivityError, ChildWorkflowError, WorkflowAlr
 
 from mulligan.activities.control.pool import ControlActivities
 from mulligan.engine import names
-from mulligan.engine.job.packing import Advice
+from mulligan.engine.job.pack import Advice
 from mulligan.engine.pages import pool as pool_page
 from mulligan.engine.pages import round as round_page
 from mulligan.engine.pool import snapshot, status

@@ -9,7 +9,7 @@ from temporalio.common import MetricMeter
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.events import Event, Narrator
 from mulligan.engine.job.machine import Job, Phase
-from mulligan.engine.job.packing import PackRecord
+from mulligan.engine.job.pack import PackRecord
 from mulligan.engine.job.record import Attempt
 from mulligan.engine.job.state import State
 from mulligan.engine.retry.probe import Probe

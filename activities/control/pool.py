@@ -18,12 +18,12 @@ from mulligan.activities.control.resync import RollCallActivities
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import retry_job
 from mulligan.engine import names
-from mulligan.engine.job.array import IndexEnded
-from mulligan.engine.job.awaiting import PredecessorEnded
-from mulligan.engine.job.beginning import first_terms
+from mulligan.engine.array.machine import IndexEnded
+from mulligan.engine.job.dependencies import PredecessorEnded
 from mulligan.engine.job.envelope import Envelope, Loose
-from mulligan.engine.job.orders import Pack
-from mulligan.engine.job.packing import Advice, PackRecord
+from mulligan.engine.job.initial_state import first_terms
+from mulligan.engine.job.node_messages import Pack
+from mulligan.engine.job.pack import Advice, PackRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
 from mulligan.engine.pool.messages import Answer, Ask, Delivery, Grant, Message, Receipt

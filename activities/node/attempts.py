@@ -20,7 +20,7 @@ from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.engine import names
-from mulligan.engine.job.orders import (
+from mulligan.engine.job.node_messages import (
     AttemptId,
     Order,
     Outcome,

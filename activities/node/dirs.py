@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
-from mulligan.engine.job.orders import AttemptId
+from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.model import timestamp
 
 _OWNER = "job.json"

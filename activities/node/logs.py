@@ -12,7 +12,7 @@ from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.log_files import read_log
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine import names
-from mulligan.engine.job.orders import AttemptId
+from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.model import Model
 
 LONGEST_WAIT = 10.0

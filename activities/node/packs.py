@@ -11,8 +11,8 @@ from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
 from mulligan.activities.node.rules import RefusalError
 from mulligan.activities.node.runner import Runner, has_begun
-from mulligan.engine.job.orders import AttemptId, Order, Outcome, pack_outcome
-from mulligan.engine.job.packing import was_misjudged
+from mulligan.engine.job.node_messages import AttemptId, Order, Outcome, pack_outcome
+from mulligan.engine.job.pack import was_misjudged
 from mulligan.engine.retry.failure import Ending
 
 

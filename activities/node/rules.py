@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pydantic import Field
 
-from mulligan.engine.job.orders import AttemptId, Order
+from mulligan.engine.documents.bundle import from_fields
+from mulligan.engine.job.node_messages import AttemptId, Order
 from mulligan.engine.job.signature import is_authorized, may_read
 from mulligan.engine.model import Model
 from mulligan.engine.pods.manifest import SecretKey
-from mulligan.engine.spec.documents import from_fields
 from mulligan.engine.spec.job import SECRET_LABEL
 from mulligan.engine.spec.node import NodeSpec
 

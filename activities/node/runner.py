@@ -6,7 +6,7 @@ from temporalio.client import Client
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir
 from mulligan.activities.temporal import rpc
-from mulligan.engine.job.orders import Order, Outcome
+from mulligan.engine.job.node_messages import Order, Outcome
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Config
 

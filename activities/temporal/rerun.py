@@ -10,8 +10,8 @@ from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.search_attributes import attributes_of
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.beginning import fresh_start
 from mulligan.engine.job.envelope import Envelope, open_input
+from mulligan.engine.job.initial_state import fresh_start
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.retry.plan import Terms

@@ -13,8 +13,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from mulligan.activities.temporal.search_attributes import attributes_of, memo_of
 from mulligan.engine import names
-from mulligan.engine.job.beginning import first_record
 from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.pages import markdown
 from mulligan.engine.pool.messages import Inbox, Message

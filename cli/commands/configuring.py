@@ -58,6 +58,6 @@ def delete(
 def schema(pool: Pool = DEFAULT_POOL, as_json: Json = True) -> None:
     """Print the JSON Schema of files, for editors. Needs no server."""
     from mulligan.cli.terminal import print_json
-    from mulligan.engine.spec.schema import json_schema
+    from mulligan.engine.documents.json_schema import json_schema
 
     print_json(json_schema())

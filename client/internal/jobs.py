@@ -14,8 +14,8 @@ from mulligan.client.internal.packs import PackReader
 from mulligan.client.internal.pool import PoolClient, quoted
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.beginning import first_record
-from mulligan.engine.job.packing import PackRecord
+from mulligan.engine.job.initial_state import first_record
+from mulligan.engine.job.pack import PackRecord
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, Moment

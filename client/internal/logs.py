@@ -16,7 +16,7 @@ from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.keys import signing_key
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, UnavailableError
-from mulligan.engine.job.orders import AttemptId
+from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.signature import sign_reading
 from mulligan.engine.retry.failure import Ending

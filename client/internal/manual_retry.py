@@ -9,8 +9,8 @@ from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of, retry_job
 from mulligan.client.internal.jobs import JobClient, Selection
 from mulligan.engine import names
+from mulligan.engine.array.machine import RetryIndices, reopened
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.array import RetryIndices, reopened
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.pages import job as job_page

@@ -18,11 +18,11 @@ from mulligan.client.internal import schedules
 from mulligan.client.internal.keys import signing_key
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
+from mulligan.engine.documents.dependency_graph import Written, link
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.signature import ANY_RUN, sign
 from mulligan.engine.model import stored_moment
 from mulligan.engine.spec.base import as_name
-from mulligan.engine.spec.dependencies import Written, link
 from mulligan.engine.spec.job import JobSpec
 
 

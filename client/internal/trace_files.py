@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, TextIO, TypeVar
 
 from mulligan.engine.errors import InputError
-from mulligan.engine.learning.replay import Row
+from mulligan.engine.simulation.trace_replay import Row
 from mulligan.engine.spec.durations import parse_duration
 from mulligan.engine.spec.quantities import MEBIBYTE, parse_memory
 

@@ -12,10 +12,10 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 
+from mulligan.engine.documents.bundle import Bundle
+from mulligan.engine.documents.dependency_graph import link
+from mulligan.engine.documents.python_job import as_written
 from mulligan.engine.errors import InputError
-from mulligan.engine.spec.dependencies import link
-from mulligan.engine.spec.documents import Bundle
-from mulligan.engine.spec.draft import as_written
 from mulligan.engine.spec.job import MOST_SPEC_BYTES
 from mulligan.engine.spec.source import Items, Null, Table, Text
 

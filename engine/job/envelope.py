@@ -6,15 +6,15 @@ from typing import Any, Literal
 from pydantic import Field
 
 from mulligan.engine import names
+from mulligan.engine.documents.bundle import from_fields
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.orders import Pack
-from mulligan.engine.job.packing import PackedRun
+from mulligan.engine.job.node_messages import Pack
+from mulligan.engine.job.pack import PackedRun
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.retry.plan import Spent, Terms
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.base import Name, PoolName, Spec
-from mulligan.engine.spec.documents import from_fields
 from mulligan.engine.spec.job import JobSpec
 
 

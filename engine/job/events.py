@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from mulligan.engine.job import story
+from mulligan.engine.job import job_text
 from mulligan.engine.job.record import Attempt, Record
 from mulligan.engine.retry.plan import Decision
 
@@ -31,7 +31,7 @@ class Narrator:
         for attempt in attempts[self._settled :]:
             if attempt.number > self._begun:
                 self._begun = attempt.number
-                message = story.new_try(attempt, attempts[max(attempt.number - 2, 0)])
+                message = job_text.new_try(attempt, attempts[max(attempt.number - 2, 0)])
                 yield Event(kind="started", message=message, record=record, attempt=attempt)
             # A failure is told once its fate is known.
             if not (attempt.decision or record.state.is_final):
@@ -39,10 +39,10 @@ class Narrator:
             self._settled = attempt.number
             if attempt.category:
                 again = attempt.decision in (Decision.RETRY, Decision.REQUEUE)
-                message = story.setback(attempt) if again else story.what_happened(attempt)
+                message = job_text.setback(attempt) if again else job_text.what_happened(attempt)
                 yield Event(kind="failed", message=message, record=record, attempt=attempt, will_retry=again)
         if record.state.is_final:
-            yield Event(kind="ended", message=story.ending(record), record=record)
+            yield Event(kind="ended", message=job_text.ending(record), record=record)
         elif record.message and record.message != self._message:
             yield Event(kind="waiting", message=record.message, record=record)
         self._message = record.message

@@ -3,14 +3,14 @@
 from enum import Enum, auto
 from itertools import takewhile
 
-from mulligan.engine.job.awaiting import DEPENDENCY_FAILED, Awaiting, PredecessorEnded
-from mulligan.engine.job.beginning import first_record, first_terms
-from mulligan.engine.job.ending import deciding_rank, ended
+from mulligan.engine.job.attempt_record import deciding_rank, ended
+from mulligan.engine.job.attempt_report import pack_report, report_of
+from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Awaiting, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope, Progress
-from mulligan.engine.job.orders import AttemptId, Order, Outcome
-from mulligan.engine.job.packing import PackedRun, PackRecord, rest_of
+from mulligan.engine.job.initial_state import first_record, first_terms
+from mulligan.engine.job.node_messages import AttemptId, Order, Outcome
+from mulligan.engine.job.pack import PackedRun, PackRecord, rest_of
 from mulligan.engine.job.record import Attempt, JobRecord, Replica
-from mulligan.engine.job.reporting import pack_report, report_of
 from mulligan.engine.job.state import State
 from mulligan.engine.learning.report import AttemptReport, Result
 from mulligan.engine.model import moment

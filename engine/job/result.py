@@ -5,7 +5,7 @@ import json
 from pydantic import JsonValue
 from pydantic_core import from_json
 
-from mulligan.engine.job.orders import Outcome
+from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.retry.failure import Failure
 
 MOST_RESULT_BYTES = 64 << 10

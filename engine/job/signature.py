@@ -7,7 +7,7 @@ import re
 
 from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.orders import AttemptId, Order
+from mulligan.engine.job.node_messages import AttemptId, Order
 from mulligan.engine.spec.job import JobSpec
 
 # Temporal makes the id of a schedule's run from the schedule's own, a dash and the time.

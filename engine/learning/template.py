@@ -3,8 +3,8 @@
 from bisect import insort
 from dataclasses import dataclass, field
 
+from mulligan.engine.learning.memory_size import MOST_SAMPLES, Sample, choose_size, relevant, sample_of
 from mulligan.engine.learning.report import AttemptReport, Result
-from mulligan.engine.learning.sizing import MOST_SAMPLES, Sample, choose_size, relevant, sample_of
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.policy import Cooldown
 from mulligan.engine.spec.quantities import describe_memory

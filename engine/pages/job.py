@@ -2,9 +2,9 @@
 
 import shlex
 
-from mulligan.engine.job import story
+from mulligan.engine.job import job_text
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.orders import Order
+from mulligan.engine.job.node_messages import Order
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, Record
 from mulligan.engine.pages.markdown import link, page, section, sentence, text
 from mulligan.engine.spec.durations import format_duration
@@ -34,7 +34,7 @@ def attempt_label(order: Order) -> str:
 
 
 def delay_label(record: JobRecord, seconds: float) -> str:
-    cause = story.category(record.attempts[-1]) if record.attempts else ""
+    cause = job_text.category(record.attempts[-1]) if record.attempts else ""
     delay = format_duration(round(seconds, 1) or seconds)
     return f"requeue delay {delay} after {text(cause)}" if cause else f"cooldown {delay}"
 
@@ -70,9 +70,9 @@ def _attempts(record: JobRecord, namespace: str) -> str:
 
 def _attempt(attempt: Attempt, namespace: str) -> str:
     line = f"Attempt {attempt.number} on node {text(attempt.node)}, {describe_memory(attempt.memory_bytes)}: "
-    if (seconds := story.seconds_of(attempt)) is None:
+    if (seconds := job_text.seconds_of(attempt)) is None:
         return line + "running."
-    end = f"**{text(story.category(attempt))}**" if attempt.category else f"exit code {attempt.exit_code}"
+    end = f"**{text(job_text.category(attempt))}**" if attempt.category else f"exit code {attempt.exit_code}"
     line += (
         f"{end if attempt.category or attempt.exit_code is not None else 'stopped'} "
         f"after {format_duration(seconds)}"

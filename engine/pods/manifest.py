@@ -5,7 +5,7 @@ import math
 import re
 from copy import deepcopy
 
-from mulligan.engine.job.orders import AttemptId, Order
+from mulligan.engine.job.node_messages import AttemptId, Order
 from mulligan.engine.model import Model, timestamp
 from mulligan.engine.spec.job import JobSpec, argv
 from mulligan.engine.spec.node import Toleration

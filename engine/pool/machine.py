@@ -4,9 +4,9 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from mulligan.engine.learning.experience import Experience
+from mulligan.engine.learning.learned_state import Experience
 from mulligan.engine.model import first_batch
-from mulligan.engine.pool.lessons import Lessons
+from mulligan.engine.pool.learner import Lessons
 from mulligan.engine.pool.messages import (
     Answer,
     Ask,
@@ -27,8 +27,8 @@ from mulligan.engine.pool.messages import (
     Receipt,
     Running,
 )
-from mulligan.engine.pool.rounds import RoundQueue
-from mulligan.engine.retry.evaluate import Rulebook
+from mulligan.engine.pool.round_queue import RoundQueue
+from mulligan.engine.retry.evaluation import Rulebook
 from mulligan.engine.retry.plan import Case, Plan
 from mulligan.engine.retry.round import RoundInput, RoundResult, plan_now
 from mulligan.engine.scheduling.backlog import Lane, Line, Obstacle

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import accumulate, pairwise
 from typing import Literal
 
-from mulligan.engine.learning.experience import Experience
+from mulligan.engine.learning.learned_state import Experience
 from mulligan.engine.model import Model
 from mulligan.engine.pool.machine import MOST_WAITING, Pool
 from mulligan.engine.pool.messages import Answer

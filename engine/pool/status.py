@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from mulligan.engine.learning.experience import Experience
+from mulligan.engine.learning.learned_state import Experience
 from mulligan.engine.learning.quarantine import Standing
 from mulligan.engine.learning.template import NO_INDEX, Template
 from mulligan.engine.model import Model, Moment, Number, moment
-from mulligan.engine.pool.lessons import Lessons
-from mulligan.engine.scheduling.fleet import Node
+from mulligan.engine.pool.learner import Lessons
+from mulligan.engine.scheduling.node_set import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET, add_to
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Sizing

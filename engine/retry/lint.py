@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from mulligan.engine.retry.evaluate import matches
+from mulligan.engine.retry.evaluation import matches
 from mulligan.engine.retry.failure import Ending, Failure, internal_failure
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.categories import INTERNAL, OOM, TIMEOUT, ErrorCategories

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Literal
 
 from mulligan.engine.model import Model, Number
-from mulligan.engine.retry.evaluate import Evaluation, Rulebook, evaluate
+from mulligan.engine.retry.evaluation import Evaluation, Rulebook, evaluate
 from mulligan.engine.retry.plan import Case, Decision, Plan, final_plan
 from mulligan.engine.retry.probe import Probe
 from mulligan.engine.scheduling.fit import FleetView, Question, Verdict, judge

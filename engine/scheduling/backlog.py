@@ -12,7 +12,7 @@ from enum import Enum, auto
 from sortedcontainers import SortedList
 
 from mulligan.engine.scheduling.histogram import PriorityHistogram
-from mulligan.engine.scheduling.order import Order, Place
+from mulligan.engine.scheduling.indexed_heap import Order, Place
 from mulligan.engine.scheduling.queues import Queue, Rank
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.quantities import Amounts

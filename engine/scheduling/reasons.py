@@ -9,7 +9,7 @@ from pydantic import Field
 from mulligan.engine.model import Model, Moment, Number, moment, timestamp
 from mulligan.engine.scheduling.backlog import Line, Obstacle, Waiter
 from mulligan.engine.scheduling.fit import Question, copies, judge, mismatch
-from mulligan.engine.scheduling.fleet import Node
+from mulligan.engine.scheduling.node_set import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.spec.quantities import describe_amount, format_amount

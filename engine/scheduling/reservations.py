@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from mulligan.engine.scheduling.backlog import Waiter
 from mulligan.engine.scheduling.bookings import Booking
 from mulligan.engine.scheduling.fit import copies
-from mulligan.engine.scheduling.fleet import Fleet, Node, suits
+from mulligan.engine.scheduling.node_set import Fleet, Node, suits
 from mulligan.engine.scheduling.queues import add_to
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.quantities import CPU, MEMORY, Amounts

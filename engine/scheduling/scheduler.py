@@ -6,9 +6,9 @@ from itertools import islice
 
 from mulligan.engine.scheduling.backlog import Backlog, Line, Obstacle, Waiter
 from mulligan.engine.scheduling.bookings import Booking, Seat
+from mulligan.engine.scheduling.feasibility import Prospects, Sizer
 from mulligan.engine.scheduling.fit import FleetView, copies
-from mulligan.engine.scheduling.fleet import Fleet, Node
-from mulligan.engine.scheduling.prospects import Prospects, Sizer
+from mulligan.engine.scheduling.node_set import Fleet, Node
 from mulligan.engine.scheduling.queues import QueueTree
 from mulligan.engine.scheduling.reservations import Reservation, choose_nodes, could_host, scarce_part
 from mulligan.engine.scheduling.shape import Shape

@@ -1,1 +1,1 @@
-"""What users write: jobs, policies, queues, nodes and settings."""
+"""The checked form of what users write: jobs, policies, queues, nodes and settings."""

@@ -1,8 +1,8 @@
 import pytest
 
 from mulligan.engine.errors import InputError
-from mulligan.engine.pool.rehearsal import parse_mishap, rehearse
 from mulligan.engine.retry.lint import doubts_about
+from mulligan.engine.simulation.failure_series import parse_mishap, rehearse
 from mulligan.engine.spec.config import Config
 from support.specs import MI, config_of, load
 

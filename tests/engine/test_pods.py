@@ -8,18 +8,18 @@ from hypothesis import strategies as st
 
 from mulligan.activities.node.kubernetes.field_types import typed_pod
 from mulligan.client import InputError, Job
+from mulligan.engine.documents.python_job import spec_of
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import Job as JobMachine
-from mulligan.engine.job.orders import AttemptId, Order
+from mulligan.engine.job.node_messages import AttemptId, Order
 from mulligan.engine.model import moment, timestamp
 from mulligan.engine.pods.guard import powers_of
 from mulligan.engine.pods.manifest import Site, manifest, pod_name
 from mulligan.engine.pods.nodes import name_in_pool, offer_of, tenant_of
-from mulligan.engine.pods.verdict import outcome_of, read_pod, read_refusal
+from mulligan.engine.pods.outcome import outcome_of, read_pod, read_refusal
 from mulligan.engine.pool.messages import Grant
 from mulligan.engine.retry.requeue import MOST_REBUFFS
 from mulligan.engine.scheduling.bookings import Seat
-from mulligan.engine.spec.draft import spec_of
 from mulligan.engine.spec.node import InCluster, NodeSpec
 from mulligan.engine.spec.pod import amounts_in, booked_for, containers_of
 from support.fleets import Simulation

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mulligan.engine.retry.delay import Schedule
-from mulligan.engine.retry.evaluate import Rulebook, evaluate
+from mulligan.engine.retry.evaluation import Rulebook, evaluate
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import Spent
 from mulligan.engine.spec.policy import Backoff

@@ -5,7 +5,7 @@ import pytest
 from mulligan.client import InputError
 from mulligan.client.internal.keys import read_key
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.orders import AttemptId, Order
+from mulligan.engine.job.node_messages import AttemptId, Order
 from mulligan.engine.job.signature import is_authorized, sign
 from mulligan.engine.model import moment
 from support.specs import load

@@ -15,18 +15,18 @@ from mulligan.cli.progress import Tally
 from mulligan.cli.timeline import timeline
 from mulligan.client import ArrayRecord, Attempt, InputError, Job, JobRecord
 from mulligan.client.internal.submitter import prepare
+from mulligan.engine.documents.json_schema import json_schema
+from mulligan.engine.documents.python_job import spec_of
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.events import Narrator
-from mulligan.engine.job.orders import Outcome
+from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.result import with_result
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.pages.markdown import text
-from mulligan.engine.pool.rehearsal import parse_mishap, rehearse
+from mulligan.engine.simulation.failure_series import parse_mishap, rehearse
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.cron import parse_schedule
-from mulligan.engine.spec.draft import spec_of
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.schema import json_schema
 from support.specs import load
 
 ROOT = Path(__file__).parents[2]

@@ -3,15 +3,15 @@ from itertools import permutations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mulligan.engine.learning.experience import MOST_TEMPLATES, Experience
+from mulligan.engine.learning.learned_state import MOST_TEMPLATES, Experience
+from mulligan.engine.learning.memory_size import MOST_MISSES, MOST_SAMPLES
 from mulligan.engine.learning.quarantine import NodeStandings
-from mulligan.engine.learning.replay import Row, attempt_sizes, replay
 from mulligan.engine.learning.report import AttemptReport
-from mulligan.engine.learning.sizing import MOST_MISSES, MOST_SAMPLES
 from mulligan.engine.learning.template import Template
 from mulligan.engine.pool.machine import Pool
 from mulligan.engine.pool.messages import Idle
 from mulligan.engine.scheduling.shape import Sizing
+from mulligan.engine.simulation.trace_replay import Row, attempt_sizes, replay
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.policy import Cooldown
 from mulligan.engine.spec.settings import Quarantine

@@ -2,7 +2,7 @@ import pytest
 
 from mulligan.client.internal.trace_files import read_trace
 from mulligan.engine.errors import InputError
-from mulligan.engine.learning.replay import Row
+from mulligan.engine.simulation.trace_replay import Row
 from support.specs import GI, MI
 
 HEADER = "template,requested_bytes,peak_bytes,seconds\n"

@@ -6,7 +6,7 @@ import time
 from mulligan.activities.node.cleanup import sweep
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.rules import NodeRules
-from mulligan.engine.job.orders import AttemptId
+from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.model import moment
 
 

@@ -1,6 +1,6 @@
 """Failures, and rounds that plan them."""
 
-from mulligan.engine.retry.evaluate import Rulebook
+from mulligan.engine.retry.evaluation import Rulebook
 from mulligan.engine.retry.failure import Ending, categorize
 from mulligan.engine.retry.plan import Case, Terms
 from mulligan.engine.retry.round import Round, RoundInput

@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from mulligan.engine.scheduling.fleet import suits
 from mulligan.engine.scheduling.node_index import position
+from mulligan.engine.scheduling.node_set import suits
 from mulligan.engine.spec.queue import lineage
 
 

@@ -3,9 +3,9 @@
 from textwrap import dedent
 
 from mulligan.client.internal.yaml_files import parse
+from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.documents import Bundle
 from mulligan.engine.spec.node import NodeSpec
 
 MI = 1 << 20

@@ -4,7 +4,7 @@ import random
 
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import Job, Phase
-from mulligan.engine.job.orders import Outcome
+from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.pool import snapshot
 from mulligan.engine.pool.machine import Pool
 from mulligan.engine.pool.messages import NodeNews, Receipt

@@ -4,7 +4,7 @@ import pytest
 
 from mulligan.client import Job
 from mulligan.client.internal.pool import PoolClient
-from mulligan.engine.pool import rehearsal
+from mulligan.engine.simulation import failure_series
 from mulligan.engine.spec.job import MOST_SPEC_BYTES, JobSpec
 from mulligan.workflows import common
 from support.specs import MI, config_of, node
@@ -23,8 +23,8 @@ def test_the_record_of_a_thousand_attempts_fits_in_one_payload(monkeypatch):
         "{kind: RetryPolicy, name: default, retryLimit: 1000, defaultAction: Retry}",
         f"categories: [{{name: {'c' * 200}, rules: [{{onExitCodes: {{values: [1]}}, subcategory: {'s' * 200}, hint: {'h' * 500}}}]}}]",
     )
-    record = rehearsal.rehearse(
-        JobSpec(command="x"), config, [node("n" * 100)], [rehearsal.parse_mishap("exit:1")] * 1001
+    record = failure_series.rehearse(
+        JobSpec(command="x"), config, [node("n" * 100)], [failure_series.parse_mishap("exit:1")] * 1001
     )
     assert len(record.attempts) == 1001
     assert len(record.model_dump_json()) + MOST_SPEC_BYTES < 2 * MI

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mulligan.activities.temporal import rpc
 from mulligan.client import InputError, Job
 from mulligan.client.internal.pool import PoolClient
-from mulligan.engine.job.packing import Advice, auto_size, possible_firsts
+from mulligan.engine.job.pack import Advice, auto_size, possible_firsts
 from mulligan.testing._nodes import Behaviour
 from mulligan.testing._stage import staged
 from support.specs import MI, load

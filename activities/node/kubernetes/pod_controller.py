@@ -13,10 +13,10 @@ from mulligan.activities.node.kubernetes.api import Api, ApiError, path_of
 from mulligan.activities.node.kubernetes.cache import ClusterView
 from mulligan.activities.node.kubernetes.informer import key_of
 from mulligan.activities.node.kubernetes.pod_log import PodLog
-from mulligan.engine.job.orders import Order
+from mulligan.engine.job.node_messages import Order
 from mulligan.engine.model import Model, moment
 from mulligan.engine.pods.manifest import NODE_ANNOTATION, is_earlier_attempt, pod_name, with_leader
-from mulligan.engine.pods.verdict import Verdict, has_finished, is_deleted, read_pod, read_refusal, verdict_on
+from mulligan.engine.pods.outcome import Verdict, has_finished, is_deleted, read_pod, read_refusal, verdict_on
 from mulligan.engine.retry.failure import Ending, PodEvent
 from mulligan.engine.spec.pod import Json, table
 

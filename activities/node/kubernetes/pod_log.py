@@ -9,7 +9,7 @@ from pathlib import Path
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.files.log_files import LogWriter
 from mulligan.activities.node.kubernetes.api import Api, ApiError, path_of
-from mulligan.engine.pods.verdict import statuses_of, trouble_of
+from mulligan.engine.pods.outcome import statuses_of, trouble_of
 from mulligan.engine.spec.pod import Json, containers_of, table
 
 _SECOND = len("2006-01-02T15:04:05")

@@ -23,10 +23,10 @@ from mulligan.activities.node.kubernetes.pod_controller import Attendant, Note
 from mulligan.activities.node.rules import RefusalError
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.engine.job.orders import Order, Outcome, without_result
+from mulligan.engine.job.node_messages import Order, Outcome, without_result
 from mulligan.engine.pods.guard import powers_of
 from mulligan.engine.pods.manifest import AGENT_LABEL, NODE_ANNOTATION, OWNER_LABEL, Site, manifest
-from mulligan.engine.pods.verdict import Verdict, is_deleted, outcome_of
+from mulligan.engine.pods.outcome import Verdict, is_deleted, outcome_of
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.pod import Json, table
 

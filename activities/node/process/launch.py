@@ -3,7 +3,7 @@
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
 from mulligan.activities.node.process.environment import wants_watchdog
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.engine.job.orders import Order
+from mulligan.engine.job.node_messages import Order
 from mulligan.engine.spec.job import argv
 from mulligan.engine.spec.quantities import MEMORY
 

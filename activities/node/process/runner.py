@@ -13,7 +13,7 @@ from mulligan.activities.node.process.forkserver import Nursery, is_supervised, 
 from mulligan.activities.node.process.launch import launch_for
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.engine.job.orders import Order, Outcome, without_result
+from mulligan.engine.job.node_messages import Order, Outcome, without_result
 from mulligan.engine.job.result import MOST_RESULT_BYTES, with_result, with_unreadable_result
 from mulligan.engine.model import moment
 from mulligan.engine.retry.failure import Ending, categorize

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal
 
-from mulligan.engine.job.orders import Order, Outcome
+from mulligan.engine.job.node_messages import Order, Outcome
 from mulligan.engine.job.result import with_result, with_unreadable_result
 from mulligan.engine.model import Model, Moment, moment
 from mulligan.engine.retry.failure import Ending, Exit, PodSigns, categorize, claims, internal_failure

@@ -5,12 +5,12 @@ Values are moved, never copied into new strings, so an error in one still finds 
 
 from typing import Any
 
+from mulligan.engine.documents.field_edits import NoEffect, drop, refuse_leftovers, take
 from mulligan.engine.spec.base import error_at
 from mulligan.engine.spec.job import DEFAULT_RESOURCES
 from mulligan.engine.spec.pod import SCRATCH, Json, booked_for, containers_of, table
 from mulligan.engine.spec.quantities import MEMORY
 from mulligan.engine.spec.resources import format_resources
-from mulligan.engine.spec.rewriting import NoEffect, drop, refuse_leftovers, take
 from mulligan.engine.spec.source import Path, is_absent
 
 _KEPT = (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
-from mulligan.engine.job.orders import Outcome
+from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.learning.report import AttemptReport, Result
 from mulligan.engine.retry.plan import Decision

@@ -1,6 +1,6 @@
 """Makes one attempt's record from the outcomes of its replicas."""
 
-from mulligan.engine.job.orders import Outcome
+from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.record import Attempt
 from mulligan.engine.retry.failure import Ending
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from mulligan.engine.model import first_batch
-from mulligan.engine.retry.evaluate import Rulebook
+from mulligan.engine.retry.evaluation import Rulebook
 from mulligan.engine.retry.plan import Case
 from mulligan.engine.retry.round import RoundInput
 from mulligan.engine.scheduling.fit import Question

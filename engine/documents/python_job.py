@@ -7,8 +7,8 @@ from typing import Any, Literal, Protocol
 
 from pydantic.alias_generators import to_camel
 
+from mulligan.engine.documents.bundle import job_from_fields
 from mulligan.engine.errors import InputError
-from mulligan.engine.spec.documents import job_from_fields
 from mulligan.engine.spec.durations import parse_duration
 from mulligan.engine.spec.job import JobSpec
 

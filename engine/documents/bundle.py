@@ -5,9 +5,10 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from mulligan.engine.documents import armada
+from mulligan.engine.documents.field_edits import NoEffect
 from mulligan.engine.errors import InputError
 from mulligan.engine.retry.lint import doubts_about
-from mulligan.engine.spec import armada
 from mulligan.engine.spec.base import AS_WRITTEN, Spec, SpecError, problems_of, suggest
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Change, Config, Document
@@ -15,7 +16,6 @@ from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.policy import RetryPolicy
 from mulligan.engine.spec.queue import QueueSpec
-from mulligan.engine.spec.rewriting import NoEffect
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Origin, Path, Problem, Table, copy_of, is_absent
 

@@ -3,11 +3,11 @@
 from itertools import islice
 
 from mulligan.engine import names
-from mulligan.engine.job.awaiting import DEPENDENCY_FAILED, Awaiting, PredecessorEnded
-from mulligan.engine.job.beginning import first_record
+from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Awaiting, PredecessorEnded
 from mulligan.engine.job.envelope import ArrayProgress, Envelope, Loose
-from mulligan.engine.job.orders import Pack
-from mulligan.engine.job.packing import Advice, PackEnded, auto_size
+from mulligan.engine.job.initial_state import first_record
+from mulligan.engine.job.node_messages import Pack
+from mulligan.engine.job.pack import Advice, PackEnded, auto_size
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, stored_moment

@@ -1,7 +1,7 @@
 """Brings what the pool has learned to bear on sizes, delays and nodes."""
 
-from mulligan.engine.job.packing import Advice
-from mulligan.engine.learning.experience import Experience
+from mulligan.engine.job.pack import Advice
+from mulligan.engine.learning.learned_state import Experience
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import Template
 from mulligan.engine.pool.messages import Ask, ClearCooldown

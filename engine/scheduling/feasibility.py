@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from mulligan.engine.scheduling.backlog import Line
 from mulligan.engine.scheduling.fit import FleetView, Question, holds_all, judge
-from mulligan.engine.scheduling.fleet import Fleet
+from mulligan.engine.scheduling.node_set import Fleet
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.node import NodeSpec
 

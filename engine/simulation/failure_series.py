@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import Job, Phase
-from mulligan.engine.job.orders import Outcome
+from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pool.machine import Pool
 from mulligan.engine.pool.messages import NodeNews, Receipt

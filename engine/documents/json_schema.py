@@ -5,8 +5,8 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
-from mulligan.engine.spec import armada
-from mulligan.engine.spec.documents import API_VERSION, KINDS, SET_FIELDS
+from mulligan.engine.documents import armada
+from mulligan.engine.documents.bundle import API_VERSION, KINDS, SET_FIELDS
 from mulligan.engine.spec.job import JobSpec
 
 _SCALAR = ["string", "number", "boolean"]

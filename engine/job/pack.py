@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from mulligan.engine.job.orders import Outcome, Pack, without_result
+from mulligan.engine.job.node_messages import Outcome, Pack, without_result
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model

@@ -6,9 +6,9 @@ Values are moved, never copied into new strings, so an error in one still finds 
 from collections.abc import Iterator
 from typing import Any
 
+from mulligan.engine.documents.field_edits import NoEffect, drop, take
+from mulligan.engine.documents.pod_spec import adopt_pod
 from mulligan.engine.spec.base import error_at
-from mulligan.engine.spec.pod_spec import adopt_pod
-from mulligan.engine.spec.rewriting import NoEffect, drop, take
 from mulligan.engine.spec.source import Table
 
 API_VERSION = "armadaproject.io/v1beta1"

@@ -1,0 +1,1 @@
+"""An array's state machine, which makes its indices into jobs and packs."""

@@ -1,0 +1,1 @@
+"""Reads what users write, in files, flags or Python, into specs."""
