@@ -18,7 +18,7 @@ from mulligan.engine.spec.durations import parse_duration
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import parse_memory
-from mulligan.worker.observing import Observing, metrics_address
+from mulligan.worker.telemetry import Observing, metrics_address
 
 _SMALLEST_SIZE = 1024
 _MOST_SECRETS = 32

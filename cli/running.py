@@ -26,7 +26,7 @@ from mulligan.engine.job.record import JobRecord
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin, Problem
 from mulligan.engine.words import count
-from mulligan.worker.embedded.guest import Request, staying
+from mulligan.worker.embedded.stack_client import Request, staying
 
 
 async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: str, *, as_json: bool) -> int:

@@ -34,12 +34,12 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.spec.node import InCluster, NodeSpec
 from mulligan.engine.spec.quantities import describe_amounts
 from mulligan.engine.words import count
-from mulligan.worker.agent import serving
-from mulligan.worker.control import controlling
-from mulligan.worker.embedded.guest import Request, staying
-from mulligan.worker.embedded.keying import trust_of
-from mulligan.worker.machine import cgroup_parent, with_machine_defaults
-from mulligan.worker.observing import Observing, observe
+from mulligan.worker.control_worker import controlling
+from mulligan.worker.embedded.stack_client import Request, staying
+from mulligan.worker.embedded.trust import trust_of
+from mulligan.worker.host import cgroup_parent, with_machine_defaults
+from mulligan.worker.node_agent import serving
+from mulligan.worker.telemetry import Observing, observe
 
 _PATIENCE = 5.0
 
@@ -168,7 +168,7 @@ async def cluster(
         raise InputError(
             "--kubernetes needs an extra. In Mulligan's source folder, run `pip install '.[kubernetes]'`."
         )
-    from mulligan.worker.cluster import serving_cluster
+    from mulligan.worker.cluster_agent import serving_cluster
 
     tell = _start_observing(observing)
     async with pool_named(pool) as client:

@@ -24,7 +24,7 @@ from mulligan.engine.errors import InputError, MulliganError
 from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
-from mulligan.workflows.child import PLUGIN_MARK
+from mulligan.workflows.child_job import PLUGIN_MARK
 
 log = logging.getLogger("mulligan.client")
 

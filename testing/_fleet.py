@@ -28,8 +28,8 @@ from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY
+from mulligan.testing._scripted_pool import Stage, staged
 from mulligan.testing._scripts import Script, Scripts
-from mulligan.testing._stage import Stage, staged
 
 _NODE_DEFAULTS = {CPU: 8_000, MEMORY: 32 << 30}
 _THREADS = 16

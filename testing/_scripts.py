@@ -12,7 +12,7 @@ from mulligan.engine.job.node_messages import Order
 from mulligan.engine.spec.base import Spec
 from mulligan.engine.spec.durations import Duration
 from mulligan.engine.spec.quantities import Memory
-from mulligan.testing._nodes import Behaviour
+from mulligan.testing._scripted_nodes import Behaviour
 
 ExitCode = Annotated[int, Field(ge=0, le=255)]
 Result = Callable[[Mapping[str, str]], Any]

@@ -24,8 +24,8 @@ from mulligan.workflows.common import (
     publish,
     wait_until,
 )
-from mulligan.workflows.intake import Intake
-from mulligan.workflows.links import Links
+from mulligan.workflows.dependencies import Links
+from mulligan.workflows.validation import Intake
 
 _AUDIT_INTERVAL = 300.0
 _JOBS_A_CALL = 1_000

@@ -39,9 +39,9 @@ from mulligan.workflows.common import (
     publish,
     wait_until,
 )
-from mulligan.workflows.intake import Intake
-from mulligan.workflows.links import Links
+from mulligan.workflows.dependencies import Links
 from mulligan.workflows.telemetry import JobTelemetry
+from mulligan.workflows.validation import Intake
 
 _PICK_UP_SECONDS = 30.0
 _MAYBE_OUTCOME: Any = Outcome | None

@@ -23,7 +23,7 @@ from mulligan.engine.scheduling.fit import FleetView, Question
 from mulligan.engine.scheduling.reasons import Reason, reasons_for
 from mulligan.engine.spec.config import Config
 from mulligan.workflows.common import ONCE, UNTIL_DONE, history_is_long, wait_until
-from mulligan.workflows.roll_call import call_the_roll
+from mulligan.workflows.resync import call_the_roll
 from mulligan.workflows.round import RoundWorkflow
 from mulligan.workflows.telemetry import PoolGauges
 

@@ -14,8 +14,8 @@ from mulligan.client.internal.submitter import prepare, submit
 from mulligan.engine import names
 from mulligan.engine.pool.machine import MOST_WAITING
 from mulligan.engine.pool.messages import Ask, Delivery, NodeNews, Receipt
-from mulligan.testing._nodes import Behaviour, ScriptedNodes
-from mulligan.worker.control import control_workers, running
+from mulligan.testing._scripted_nodes import Behaviour, ScriptedNodes
+from mulligan.worker.control_worker import control_workers, running
 from mulligan.workflows import common
 from support.histories import run_id_of
 from support.server import bare_server

@@ -19,7 +19,7 @@ from mulligan.activities.node.files.log_files import read_log
 from mulligan.activities.node.files.redaction import Masker
 from mulligan.activities.node.process.forkserver import Nursery, is_supervised
 from mulligan.engine.spec.job import argv
-from mulligan.worker.machine import cgroup_parent
+from mulligan.worker.host import cgroup_parent
 from mulligan.worker.supervisor import lease
 from support.program import hog
 from support.specs import MI

@@ -12,7 +12,7 @@ from temporalio.worker import Replayer
 from mulligan.activities.node.kubernetes.pod_controller import Note
 from mulligan.engine.pool import snapshot
 from mulligan.engine.spec.job import JobSpec
-from mulligan.worker.control import JOB_WORKFLOWS, POOL_WORKFLOWS, sandbox
+from mulligan.worker.control_worker import JOB_WORKFLOWS, POOL_WORKFLOWS, sandbox
 from support.invariants import check_scheduler
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/pool.snapshot"))

@@ -7,8 +7,8 @@ from mulligan.activities.temporal.rerun import retry_job
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Drain
 from mulligan.engine.retry.failure import Ending
-from mulligan.testing._nodes import Behaviour
-from mulligan.testing._stage import staged
+from mulligan.testing._scripted_nodes import Behaviour
+from mulligan.testing._scripted_pool import staged
 from support.specs import GI, MI, load
 
 ONE_SLOT = "{kind: Node, name: a, resources: {cpu: 1, memory: 4Gi}}"

@@ -8,8 +8,8 @@ from mulligan.activities.temporal import rpc
 from mulligan.client import InputError, Job
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.job.pack import Advice, auto_size, possible_firsts
-from mulligan.testing._nodes import Behaviour
-from mulligan.testing._stage import staged
+from mulligan.testing._scripted_nodes import Behaviour
+from mulligan.testing._scripted_pool import staged
 from support.specs import MI, load
 
 NODE = "{kind: Node, name: a, resources: {cpu: 2, memory: 1Gi}}"

@@ -9,8 +9,8 @@ from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.pool.messages import Delivery, Grant, Receipt
 from mulligan.engine.spec.config import Change, Removal
-from mulligan.testing._nodes import Behaviour
-from mulligan.testing._stage import staged
+from mulligan.testing._scripted_nodes import Behaviour
+from mulligan.testing._scripted_pool import staged
 from support.histories import run_id_of
 from support.specs import MI, load
 

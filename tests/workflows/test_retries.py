@@ -12,8 +12,8 @@ from mulligan.activities.control.pool import ControlActivities, ProbeCall
 from mulligan.activities.temporal import rpc
 from mulligan.client import Job
 from mulligan.engine.job.state import State
-from mulligan.testing._nodes import Behaviour
-from mulligan.testing._stage import staged
+from mulligan.testing._scripted_nodes import Behaviour
+from mulligan.testing._scripted_pool import staged
 from support.histories import activities_in
 from support.specs import GI, MI, load
 

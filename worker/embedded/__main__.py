@@ -24,13 +24,13 @@ from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.stack_files import StackFiles, try_lock
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.worker.control import controlling
-from mulligan.worker.embedded.guest import POLL_INTERVAL, GuestFiles, Reply, Request, guests_of
-from mulligan.worker.embedded.hosting import HostedPool
-from mulligan.worker.embedded.keying import establish_trust
+from mulligan.worker.control_worker import controlling
+from mulligan.worker.embedded.hosted_pool import HostedPool
 from mulligan.worker.embedded.server import Server, dev_server
-from mulligan.worker.machine import cgroup_parent, with_machine_defaults
-from mulligan.worker.observing import Observing, observe
+from mulligan.worker.embedded.stack_client import POLL_INTERVAL, GuestFiles, Reply, Request, guests_of
+from mulligan.worker.embedded.trust import establish_trust
+from mulligan.worker.host import cgroup_parent, with_machine_defaults
+from mulligan.worker.telemetry import Observing, observe
 
 DEFAULT_NODE = NodeSpec(name="local")
 _CANCEL_SECONDS = 20

@@ -21,7 +21,7 @@ from mulligan.activities.node.files.redaction import shows_any
 from mulligan.worker.supervisor.cgroups import Cgroup
 from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
 from mulligan.worker.supervisor.lease import Lease
-from mulligan.worker.supervisor.watch import Limit, Watch, signal_all
+from mulligan.worker.supervisor.monitor import Limit, Watch, signal_all
 from mulligan.worker.supervisor.watchdog import Watchdog
 
 # Enough for the end of standard error, were every byte of it an escape.

@@ -14,7 +14,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from mulligan.activities.control.pool import ControlActivities
 from mulligan.engine import names
-from mulligan.worker.keeper import keep_pool
+from mulligan.worker.pool_restarter import keep_pool
 from mulligan.workflows.array import ArrayWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
@@ -22,7 +22,7 @@ from mulligan.workflows.job import JobWorkflow
 from mulligan.workflows.log import LogWorkflow
 from mulligan.workflows.node import NodeWorkflow
 from mulligan.workflows.pool import PoolWorkflow
-from mulligan.workflows.roll_call import RollCallWorkflow
+from mulligan.workflows.resync import RollCallWorkflow
 from mulligan.workflows.round import RoundWorkflow
 
 JOB_WORKFLOWS: list[type] = [JobWorkflow, ArrayWorkflow, NodeWorkflow, ConfigWorkflow, LogWorkflow]

@@ -12,7 +12,7 @@ from mulligan.activities.node.setup import NodeSetup
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.worker.agent import Agent, serving
+from mulligan.worker.node_agent import Agent, serving
 
 _MARKER = "embedded"
 _LEAVE_SECONDS = 10

@@ -20,7 +20,7 @@ from mulligan.engine.model import Model
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.embedded.binary import temporal_program
 from mulligan.worker.embedded.server import end_orphan
-from mulligan.worker.observing import Observing
+from mulligan.worker.telemetry import Observing
 
 POLL_INTERVAL = 0.03
 _MOST_LOG_BYTES = 4 << 20

@@ -29,8 +29,8 @@ from mulligan.engine.job.node_messages import Order
 from mulligan.engine.job.record import Record
 from mulligan.engine.pool.messages import NodeNews
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.testing._nodes import Behaviour, ScriptedNodes
-from mulligan.worker.control import control_workers, running
+from mulligan.testing._scripted_nodes import Behaviour, ScriptedNodes
+from mulligan.worker.control_worker import control_workers, running
 
 _REAL_SECONDS = 90
 

@@ -22,8 +22,8 @@ from mulligan.activities.node.setup import NodeSetup
 from mulligan.client.internal.stack_files import try_lock
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
-from mulligan.worker.control import running
-from mulligan.worker.presence import Presence
+from mulligan.worker.control_worker import running
+from mulligan.worker.membership import Presence
 
 _MOST_CALLS = 10_000
 

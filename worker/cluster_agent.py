@@ -23,7 +23,7 @@ from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine.errors import InputError
 from mulligan.engine.pods.nodes import is_ready, name_in_pool, offer_of
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.worker.agent import Agent, claiming, taking_calls
+from mulligan.worker.node_agent import Agent, claiming, taking_calls
 
 _TICK = 0.5
 # Each change of a node costs a workflow. In between, the cluster's scheduler guards the room.
