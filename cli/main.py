@@ -5,7 +5,7 @@ import os
 import sys
 
 from mulligan.cli.commands import app
-from mulligan.cli.terminal import tell
+from mulligan.cli.render.terminal import tell
 from mulligan.engine.errors import InputError, MulliganError, is_text
 
 BAD_INPUT = 2

@@ -8,8 +8,8 @@ from pathlib import Path
 import typer
 
 from mulligan import client
+from mulligan.cli.args.examples import EXAMPLES
 from mulligan.cli.commands import app
-from mulligan.cli.examples import EXAMPLES
 from support.program import PROGRAM
 
 ROOT = Path(__file__).parents[1]

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from mulligan.cli.commands import configuring, fleet, jobs, learning, running
-from mulligan.cli.examples import examples
+from mulligan.cli.args.examples import examples
+from mulligan.cli.commands import config, fleet, jobs, servers, simulation
 
 app = typer.Typer(
     epilog=examples("mulligan"),
@@ -35,5 +35,5 @@ def root(
     pass
 
 
-for group in (running, configuring, jobs, fleet, learning):
+for group in (servers, config, jobs, fleet, simulation):
     app.add_typer(group.app)

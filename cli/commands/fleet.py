@@ -5,13 +5,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from mulligan.cli.examples import examples
-from mulligan.cli.options import (
-    Json,
-    Limit,
-    Nodes,
-    Pool,
-)
+from mulligan.cli.args.examples import examples
+from mulligan.cli.args.options import Json, Limit, Nodes, Pool
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -27,15 +22,17 @@ def top(
     as_json: Json = False,
 ) -> None:
     """Watch queues, nodes and the latest retry decisions."""
-    from mulligan.cli import session, top
+    from mulligan.cli import session
+    from mulligan.cli.render import dashboard
 
-    session.execute(top.top(pool, interval, once=once, as_json=as_json), serves=True)
+    session.execute(dashboard.top(pool, interval, once=once, as_json=as_json), serves=True)
 
 
 @app.command(epilog=examples("rounds"))
 def rounds(limit: Limit = 20, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
     """List the latest planning rounds."""
-    from mulligan.cli import fleet, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import fleet
 
     session.execute(fleet.rounds(limit, pool, as_json=as_json))
 
@@ -43,7 +40,8 @@ def rounds(limit: Limit = 20, pool: Pool = DEFAULT_POOL, as_json: Json = False) 
 @app.command(epilog=examples("nodes"))
 def nodes(pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
     """List nodes and what is in use on them."""
-    from mulligan.cli import fleet, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import fleet
 
     session.execute(fleet.nodes(pool, as_json=as_json))
 
@@ -51,7 +49,8 @@ def nodes(pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
 @app.command(epilog=examples("cordon"))
 def cordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
     """Give nodes no new jobs. Running ones go on."""
-    from mulligan.cli import fleet, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import fleet
 
     session.execute(fleet.cordon(names, pool, cordoned=True))
 
@@ -59,7 +58,8 @@ def cordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
 @app.command(epilog=examples("uncordon"))
 def uncordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
     """Let nodes take jobs again, after a cordon or a quarantine."""
-    from mulligan.cli import fleet, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import fleet
 
     session.execute(fleet.cordon(names, pool, cordoned=False))
 
@@ -67,6 +67,7 @@ def uncordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
 @app.command(epilog=examples("drain"))
 def drain(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
     """Cordon nodes, requeue their jobs at no cost in budget, and wait until they are empty."""
-    from mulligan.cli import fleet, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import fleet
 
     session.execute(fleet.drain(names, pool))

@@ -5,18 +5,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from mulligan.cli.examples import examples
-from mulligan.cli.options import (
-    Files,
-    InQueue,
-    JobId,
-    JobIds,
-    JobSet,
-    Json,
-    Limit,
-    MoreFiles,
-    Pool,
-)
+from mulligan.cli.args.examples import examples
+from mulligan.cli.args.options import Files, InQueue, JobId, JobIds, JobSet, Json, Limit, MoreFiles, Pool
 from mulligan.engine.job.state import State
 from mulligan.engine.names import DEFAULT_POOL
 
@@ -28,7 +18,8 @@ def submit(
     more: MoreFiles = None, files: Files = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
 ) -> None:
     """Submit the jobs in files, and print their ids."""
-    from mulligan.cli import jobs, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import jobs
 
     session.execute(jobs.submit((files or []) + (more or []), pool, as_json=as_json))
 
@@ -42,7 +33,8 @@ def wait(
     as_json: Json = False,
 ) -> None:
     """Wait for jobs to end. Exits with 0 if all succeeded, and 1 if not."""
-    from mulligan.cli import jobs, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import jobs
 
     session.execute(jobs.wait(jobs.Targets(ids or [], job_set, queue), pool, as_json=as_json))
 
@@ -56,7 +48,8 @@ def cancel(
     as_json: Json = False,
 ) -> None:
     """Cancel jobs, arrays or a job set."""
-    from mulligan.cli import jobs, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import jobs
 
     session.execute(jobs.cancel(jobs.Targets(ids or [], job_set, queue), pool, as_json=as_json))
 
@@ -71,7 +64,9 @@ def reprioritize(
     as_json: Json = False,
 ) -> None:
     """Change the priority of jobs, arrays or a job set."""
-    from mulligan.cli import flags, jobs, session
+    from mulligan.cli import session
+    from mulligan.cli.args import flags
+    from mulligan.cli.handlers import jobs
 
     targets = jobs.Targets(ids or [], job_set, queue)
     session.execute(jobs.reprioritize(targets, flags.priority(priority), pool, as_json=as_json))
@@ -86,7 +81,8 @@ def retry(
     as_json: Json = False,
 ) -> None:
     """Run failed jobs again, with a fresh budget and the size that they had grown to."""
-    from mulligan.cli import jobs, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import jobs
 
     session.execute(jobs.retry(jobs.Targets(ids or [], job_set, queue), pool, as_json=as_json))
 
@@ -102,18 +98,20 @@ def ls(
     as_json: Json = False,
 ) -> None:
     """List jobs: the unfinished first, then the latest."""
-    from mulligan.cli import looking, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import inspection
 
-    selection = looking.Selection(queue, job_set, name, state)
-    session.execute(looking.ls(selection, limit, pool, as_json=as_json))
+    selection = inspection.Selection(queue, job_set, name, state)
+    session.execute(inspection.ls(selection, limit, pool, as_json=as_json))
 
 
 @app.command(epilog=examples("show"))
 def show(job: JobId, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
     """Show a job and each of its attempts."""
-    from mulligan.cli import looking, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import inspection
 
-    session.execute(looking.show(job, pool, as_json=as_json))
+    session.execute(inspection.show(job, pool, as_json=as_json))
 
 
 @app.command(epilog=examples("logs"))
@@ -130,14 +128,16 @@ def logs(
     as_json: Json = False,
 ) -> None:
     """Print an attempt's output."""
-    from mulligan.cli import looking, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import inspection
 
-    session.execute(looking.logs(job, attempt, rank, pool, follow=follow, as_json=as_json))
+    session.execute(inspection.logs(job, attempt, rank, pool, follow=follow, as_json=as_json))
 
 
 @app.command(epilog=examples("why"))
 def why(job: JobId, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
     """Say why a job is waiting."""
-    from mulligan.cli import looking, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import inspection
 
-    session.execute(looking.why(job, pool, as_json=as_json))
+    session.execute(inspection.why(job, pool, as_json=as_json))

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from ruamel.yaml import YAML
 
-from mulligan.cli.progress import Tally
-from mulligan.cli.timeline import timeline
+from mulligan.cli.render.progress import Tally
+from mulligan.cli.render.timeline import timeline
 from mulligan.client import ArrayRecord, Attempt, InputError, Job, JobRecord
 from mulligan.client.internal.submitter import prepare
 from mulligan.engine.documents.json_schema import json_schema

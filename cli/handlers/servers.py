@@ -16,10 +16,10 @@ from mulligan.activities.node.process.environment import Inheritance, wants_watc
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.rules import NodeRules, Trust
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.cli import inputs
-from mulligan.cli.configuring import apply_and_tell
+from mulligan.cli.args import input_files
+from mulligan.cli.handlers.config import apply_and_tell
+from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.session import pool_named
-from mulligan.cli.terminal import print_json, say, tell, warn
 from mulligan.client.internal.connection import (
     address_of,
     configured_server,
@@ -47,7 +47,7 @@ log = logging.getLogger(__name__)
 
 
 async def up(files: list[str], pool: str, observing: Observing, rules: NodeRules, *, as_json: bool) -> None:
-    bundle = inputs.read(files, config=True, nodes=True)
+    bundle = input_files.read(files, config=True, nodes=True)
     if server := configured_server():
         warn(
             f"other commands will use {server['target_host']}, "
@@ -67,7 +67,7 @@ async def up(files: list[str], pool: str, observing: Observing, rules: NodeRules
             raise InputError("--metrics: the stack was started without that. Stop its other commands first.")
         client = PoolClient(await connect_to({"target_host": stack.address}), pool)
         with plain_errors(client.client):
-            inputs.check_config(bundle, await client.config())
+            input_files.check_config(bundle, await client.config())
             await apply_and_tell(client, bundle)
             nodes = [node.name for node in await client.nodes()]
         if as_json:

@@ -5,9 +5,10 @@ from typing import Any, Literal
 
 from ruamel.yaml import YAML
 
-from mulligan.cli import fleet, inputs
+from mulligan.cli.args import input_files
+from mulligan.cli.handlers import fleet
+from mulligan.cli.render.terminal import print_json, say, tell
 from mulligan.cli.session import pool_named
-from mulligan.cli.terminal import print_json, say, tell
 from mulligan.client.internal import schedules
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient
@@ -33,8 +34,8 @@ _STATES = {
     "jobsets": fleet.job_sets,
     "jobset": fleet.job_sets,
     "usage": fleet.usage,
-    "schedules": fleet.schedules,
-    "schedule": fleet.schedules,
+    "schedules": fleet.list_schedules,
+    "schedule": fleet.list_schedules,
 }
 
 
@@ -58,7 +59,7 @@ async def apply_and_tell(pool: PoolClient, bundle: Bundle) -> None:
 
 
 async def apply(files: list[str], pool: str, *, as_json: bool) -> None:
-    bundle = inputs.read(files, config=True)
+    bundle = input_files.read(files, config=True)
     if not (documents := bundle.change.documents):
         where = ", ".join(files) or "no file given"
         raise InputError(
@@ -66,7 +67,7 @@ async def apply(files: list[str], pool: str, *, as_json: bool) -> None:
             "Queue, RetryPolicy or ErrorCategories."
         )
     async with pool_named(pool) as client:
-        inputs.check_config(bundle, await client.config())
+        input_files.check_config(bundle, await client.config())
         await client.change(bundle.change)
     if as_json:
         print_json(

@@ -10,8 +10,8 @@ from contextlib import aclosing
 from temporalio.service import RPCError
 
 from mulligan.activities.temporal import rpc
-from mulligan.cli.progress import Tally, meter, states_in
-from mulligan.cli.terminal import print_json, tell, warn
+from mulligan.cli.render.progress import Tally, meter, states_in
+from mulligan.cli.render.terminal import print_json, tell, warn
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.logs import Output, read_log
 from mulligan.client.internal.watcher import Watcher

@@ -9,12 +9,12 @@ from typing import Any
 from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.node.process.environment import Inheritance
 from mulligan.activities.temporal import rpc
-from mulligan.cli import inputs
-from mulligan.cli.configuring import apply_and_tell
-from mulligan.cli.following import Follower, conclude, to_own_streams, to_stderr
-from mulligan.cli.progress import meter
+from mulligan.cli.args import input_files
+from mulligan.cli.handlers.config import apply_and_tell
+from mulligan.cli.job_reporter import Follower, conclude, to_own_streams, to_stderr
+from mulligan.cli.render.progress import meter
+from mulligan.cli.render.terminal import tell
 from mulligan.cli.session import pool_named, unless
-from mulligan.cli.terminal import tell
 from mulligan.client.internal.connection import configured_server, connect_to, plain_errors
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient
@@ -83,8 +83,8 @@ def _bundle(files: list[str], words: list[str], fields: dict[str, Any], *, on_fl
             raise InputError(
                 "flags such as --memory are for a command after `--`. With -f, write them in the file."
             )
-        bundle = inputs.read(files + words, jobs=True, config=True, nodes=not on_fleet)
-        inputs.require_jobs(bundle, files + words)
+        bundle = input_files.read(files + words, jobs=True, config=True, nodes=not on_fleet)
+        input_files.require_jobs(bundle, files + words)
         for spec, origin in bundle.jobs:
             if spec.schedule:
                 message = "a schedule never ends, so `run` cannot wait for it. Use `mulligan submit`."
@@ -105,7 +105,7 @@ async def _run(
     as_json: bool,
 ) -> int:
     config = await jobs.pool.config()
-    bundle.check_jobs(inputs.check_config(bundle, config))
+    bundle.check_jobs(input_files.check_config(bundle, config))
     await apply_and_tell(jobs.pool, bundle)
     ids = list(dict.fromkeys(each.id for each in submissions))
     follower = Follower(jobs)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from mulligan.activities.temporal import rpc
-from mulligan.cli import inputs
-from mulligan.cli.following import Follower, conclude
-from mulligan.cli.running import in_callers_directory, submit_with_progress
+from mulligan.cli.args import input_files
+from mulligan.cli.handlers.run import in_callers_directory, submit_with_progress
+from mulligan.cli.job_reporter import Follower, conclude
+from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.session import pool_named
-from mulligan.cli.terminal import print_json, say, tell, warn
 from mulligan.client.internal import manual_retry, submitter
 from mulligan.client.internal.connection import configured_server
 from mulligan.client.internal.jobs import JobClient, Selection
@@ -48,8 +48,8 @@ class Targets:
 
 
 async def submit(files: list[str], pool: str, *, as_json: bool) -> None:
-    bundle = inputs.read(files, jobs=True)
-    inputs.require_jobs(bundle, files)
+    bundle = input_files.read(files, jobs=True)
+    input_files.require_jobs(bundle, files)
     submissions = submitter.prepare(
         pool, bundle.jobs if configured_server() else in_callers_directory(bundle)
     )

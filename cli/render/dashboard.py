@@ -9,8 +9,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from mulligan.cli.render.terminal import print_json
 from mulligan.cli.session import pool_named
-from mulligan.cli.terminal import print_json
 from mulligan.client.internal.connection import plain_errors
 from mulligan.client.internal.pool import Decided, PoolClient
 from mulligan.engine.errors import UnavailableError

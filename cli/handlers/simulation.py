@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from mulligan.cli import inputs
-from mulligan.cli.flags import memory
-from mulligan.cli.plot import plot
-from mulligan.cli.terminal import print_json, print_table, say, tell, warn
+from mulligan.cli.args import input_files
+from mulligan.cli.args.flags import memory
+from mulligan.cli.render.plot import plot
+from mulligan.cli.render.terminal import print_json, print_table, say, tell, warn
 from mulligan.client.internal.trace_files import read_trace
 from mulligan.engine.documents.bundle import Bundle, from_flags
 from mulligan.engine.errors import InputError
@@ -39,7 +39,7 @@ _DECIDED = (
 
 def explain(files: list[str], words: list[str], fields: dict[str, Any], *, as_json: bool) -> None:
     mishaps = list(map(parse_mishap, words))
-    bundle = inputs.read(files, jobs=True, config=True, nodes=True)
+    bundle = input_files.read(files, jobs=True, config=True, nodes=True)
     config = bundle.check_config(Config())
     doubts = bundle.doubts(config)
     if "retryPolicy" not in fields and "queue" not in fields and (policies := bundle.change.policies):

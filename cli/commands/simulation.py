@@ -6,16 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from mulligan.cli.examples import examples
-from mulligan.cli.options import (
-    Files,
-    InQueue,
-    Json,
-    Memory,
-    Pool,
-    TemplateName,
-    TimeLimit,
-)
+from mulligan.cli.args.examples import examples
+from mulligan.cli.args.options import Files, InQueue, Json, Memory, Pool, TemplateName, TimeLimit
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -26,7 +18,8 @@ def stats(
     template: TemplateName = None, queue: InQueue = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
 ) -> None:
     """Show each template's record, and its memory peaks against its request."""
-    from mulligan.cli import session, templates
+    from mulligan.cli import session
+    from mulligan.cli.handlers import templates
 
     session.execute(templates.stats(template, queue, pool, as_json=as_json))
 
@@ -40,7 +33,8 @@ def clear(
     template: TemplateName = None, queue: InQueue = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
 ) -> None:
     """Forget a template's recent failures, or every template's, and wake the jobs that they delay."""
-    from mulligan.cli import session, templates
+    from mulligan.cli import session
+    from mulligan.cli.handlers import templates
 
     session.execute(templates.clear_cooldown(template, queue, pool, as_json=as_json))
 
@@ -69,12 +63,13 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Show what a policy would do with a series of failures. Needs no server."""
-    from mulligan.cli import flags, foreseeing
+    from mulligan.cli.args import flags
+    from mulligan.cli.handlers import simulation
 
     fields = flags.given(
         retryPolicy=policy, queue=queue, resources=flags.given(memory=memory), timeLimit=time_limit
     )
-    foreseeing.explain(files or [], failures or [], fields, as_json=as_json)
+    simulation.explain(files or [], failures or [], fields, as_json=as_json)
 
 
 @app.command(epilog=examples("simulate"))
@@ -88,6 +83,6 @@ def simulate(
     as_json: Json = False,
 ) -> None:
     """Replay a trace with learned memory, beside the sizes as requested. Needs no server."""
-    from mulligan.cli import foreseeing
+    from mulligan.cli.handlers import simulation
 
-    foreseeing.simulate(trace, requested, plot, as_json=as_json)
+    simulation.simulate(trace, requested, plot, as_json=as_json)

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.session import pool_named
-from mulligan.cli.terminal import print_json, print_table, say, tell
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.errors import InputError

@@ -2,8 +2,8 @@
 
 import asyncio
 
+from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.session import pool_named
-from mulligan.cli.terminal import print_json, print_table, say, tell
 from mulligan.client.internal import schedules
 from mulligan.engine.model import timestamp
 from mulligan.engine.pool.status import in_use, shown
@@ -112,7 +112,7 @@ async def usage(name: str | None, pool: str, *, as_json: bool) -> None:
     )
 
 
-async def schedules(name: str | None, pool: str, *, as_json: bool) -> None:
+async def list_schedules(name: str | None, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
         found = [each for each in await schedules.listings(client.client, pool) if name in (None, each.name)]
     if as_json:

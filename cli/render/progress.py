@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from mulligan.cli.terminal import tell
+from mulligan.cli.render.terminal import tell
 from mulligan.engine.job.record import ArrayRecord, Record
 from mulligan.engine.job.state import State
 

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from mulligan.cli.examples import examples
-from mulligan.cli.options import (
+from mulligan.cli.args.examples import examples
+from mulligan.cli.args.options import (
     AllowUnsigned,
     Cpu,
     Files,
@@ -51,7 +51,9 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Run a command or files of jobs, and wait. Starts all it needs."""
-    from mulligan.cli import flags, running, session
+    from mulligan.cli import session
+    from mulligan.cli.args import flags
+    from mulligan.cli.handlers import run
 
     fields = flags.given(
         resources=flags.given(cpu=cpu, memory=memory, gpu=gpu),
@@ -63,7 +65,7 @@ def run(
         env=flags.pairs("--env", env),
         image=image,
     )
-    session.execute(running.run(files or [], command or [], fields, pool, as_json=as_json))
+    session.execute(run.run(files or [], command or [], fields, pool, as_json=as_json))
 
 
 @app.command(epilog=examples("up"))
@@ -81,12 +83,14 @@ def up(
     as_json: Json = False,
 ) -> None:
     """Run Temporal, its UI, the control worker and local nodes, until Ctrl-C."""
-    from mulligan.cli import flags, serving, session
+    from mulligan.cli import session
+    from mulligan.cli.args import flags
+    from mulligan.cli.handlers import servers
 
     observing = flags.observing(log_format, log_level, metrics)
     rules = flags.rules(allow_unsigned, secrets, keep_scratch, keep_logs)
     session.execute(
-        serving.up((files or []) + (more or []), pool, observing, rules, as_json=as_json), serves=True
+        servers.up((files or []) + (more or []), pool, observing, rules, as_json=as_json), serves=True
     )
 
 
@@ -98,10 +102,12 @@ def worker(
     pool: Pool = DEFAULT_POOL,
 ) -> None:
     """Run a pool's control worker against a Temporal server."""
-    from mulligan.cli import flags, serving, session
+    from mulligan.cli import session
+    from mulligan.cli.args import flags
+    from mulligan.cli.handlers import servers
 
     observing = flags.observing(log_format, log_level, metrics)
-    session.execute(serving.worker(pool, observing), serves=True, observed=True)
+    session.execute(servers.worker(pool, observing), serves=True, observed=True)
 
 
 @app.command(epilog=examples("node"))
@@ -171,7 +177,9 @@ def node(
 ) -> None:
     """Offer this machine, or a Kubernetes cluster, to a pool. What is not given is measured."""
     from mulligan.activities.node.kubernetes.options import ClusterOptions
-    from mulligan.cli import flags, serving, session
+    from mulligan.cli import session
+    from mulligan.cli.args import flags
+    from mulligan.cli.handlers import servers
 
     fields = flags.given(
         resources=flags.given(cpu=cpu, memory=memory, gpu=gpu) | flags.pairs("--resource", resource),
@@ -200,14 +208,14 @@ def node(
             checkpoint_claim=checkpoint_claim,
         )
         base = flags.node_spec(name or "kubernetes", None, fields)
-        work = serving.cluster(base, options, pool, observing, rules, log_limit=most_log)
+        work = servers.cluster(base, options, pool, observing, rules, log_limit=most_log)
     else:
         flags.refuse(
             "is for a cluster. Add --kubernetes",
             kubeconfig=kubeconfig, context=context, selector=selector, namespace=namespace, allow=allow,
             checkpoint_claim=checkpoint_claim,
         )  # fmt: skip
-        work = serving.node(
+        work = servers.node(
             flags.node_spec(name, file, fields),
             pool,
             observing,

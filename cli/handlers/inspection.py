@@ -3,10 +3,10 @@
 import json
 from datetime import datetime, timedelta
 
-from mulligan.cli.following import Follower, to_stdout
+from mulligan.cli.job_reporter import Follower, to_stdout
+from mulligan.cli.render.terminal import print_json, print_table, say, tell
+from mulligan.cli.render.timeline import timeline
 from mulligan.cli.session import pool_named
-from mulligan.cli.terminal import print_json, print_table, say, tell
-from mulligan.cli.timeline import timeline
 from mulligan.client.internal.jobs import JobClient, Selection
 from mulligan.client.internal.logs import Output, read_log
 from mulligan.engine import names

@@ -5,13 +5,8 @@ from typing import Annotated
 import typer
 from typer import Argument
 
-from mulligan.cli.examples import examples
-from mulligan.cli.options import (
-    Files,
-    Json,
-    MoreFiles,
-    Pool,
-)
+from mulligan.cli.args.examples import examples
+from mulligan.cli.args.options import Files, Json, MoreFiles, Pool
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -22,9 +17,10 @@ def apply(
     more: MoreFiles = None, files: Files = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
 ) -> None:
     """Apply settings, queues, policies and error categories: all of them, or none."""
-    from mulligan.cli import configuring, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import config
 
-    session.execute(configuring.apply((files or []) + (more or []), pool, as_json=as_json))
+    session.execute(config.apply((files or []) + (more or []), pool, as_json=as_json))
 
 
 @app.command(epilog=examples("get"))
@@ -37,9 +33,10 @@ def get(
     as_json: Json = False,
 ) -> None:
     """Print configuration in the form that `apply` reads, or the state of job sets and queues."""
-    from mulligan.cli import configuring, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import config
 
-    session.execute(configuring.get(kind, name, pool, as_json=as_json))
+    session.execute(config.get(kind, name, pool, as_json=as_json))
 
 
 @app.command(epilog=examples("delete"))
@@ -49,15 +46,16 @@ def delete(
     pool: Pool = DEFAULT_POOL,
 ) -> None:
     """Delete a schedule, a lost node, or an unused policy or queue, or reset the settings or categories."""
-    from mulligan.cli import configuring, session
+    from mulligan.cli import session
+    from mulligan.cli.handlers import config
 
-    session.execute(configuring.delete(kind, name, pool))
+    session.execute(config.delete(kind, name, pool))
 
 
 @app.command(epilog=examples("schema"))
 def schema(pool: Pool = DEFAULT_POOL, as_json: Json = True) -> None:
     """Print the JSON Schema of files, for editors. Needs no server."""
-    from mulligan.cli.terminal import print_json
+    from mulligan.cli.render.terminal import print_json
     from mulligan.engine.documents.json_schema import json_schema
 
     print_json(json_schema())

@@ -1,0 +1,1 @@
+"""Flags, arguments and input files that several commands share."""
