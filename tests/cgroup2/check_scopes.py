@@ -25,7 +25,7 @@ def test_a_scope_that_is_shared_with_a_stranger_has_the_watchdog(guest):
 
 def test_the_supervisors_cgroup_cases_pass_in_a_delegated_scope(guest):
     run = f"{PREPARE}; import pytest; raise SystemExit(pytest.main())"
-    options = ["-q", "-p", "no:cacheprovider", "-k", "cgroup", "tests/node/test_supervisor.py"]
+    options = ["-q", "-p", "no:cacheprovider", "-k", "cgroup", "tests/worker/supervisor/test_supervisor.py"]
     output = guest.as_user(*SCOPE, sys.executable, "-c", run, *options)
     print(summary := output.splitlines()[-1])
     assert "passed" in summary and "skipped" not in summary

@@ -17,7 +17,7 @@ async def last_run(fleet, job):
 
 
 def test_the_record_of_a_thousand_attempts_fits_in_one_payload(monkeypatch):
-    monkeypatch.setattr(rehearsal, "MOST_MISHAPS", 1001)
+    monkeypatch.setattr(failure_series, "MOST_MISHAPS", 1001)
     config = config_of(
         "{kind: Settings, globalMaxRetries: 1000}",
         "{kind: RetryPolicy, name: default, retryLimit: 1000, defaultAction: Retry}",

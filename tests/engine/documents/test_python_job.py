@@ -29,7 +29,7 @@ from mulligan.engine.spec.cron import parse_schedule
 from mulligan.engine.spec.job import JobSpec
 from support.specs import load
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 
 

@@ -6,6 +6,7 @@ import time
 from mulligan.activities.node.cleanup import sweep
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.rules import NodeRules
+from mulligan.activities.temporal import rpc
 from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.model import moment
 
@@ -34,7 +35,7 @@ async def test_scratch_goes_after_a_day_and_logs_a_month_after_the_job_has_ended
     async def is_open(_, job):
         return job in ("still/open", "array")
 
-    monkeypatch.setattr(calls, "is_open", is_open)
+    monkeypatch.setattr(rpc, "is_open", is_open)
     attempts = [
         attempt_of("new", 0.9),
         attempt_of("week", 7),

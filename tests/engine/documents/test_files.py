@@ -239,7 +239,7 @@ def test_armadas_configuration_loads_with_its_own_meaning():
 
 
 def test_every_document_in_the_manual_loads():
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     pages = [root / "README.md", *root.glob("docs/*.md")]
     blocks = [block for page in pages for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)]
     whole = [block for block in blocks if re.search("^(kind|jobs):", block, re.M)]
