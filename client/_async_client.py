@@ -16,6 +16,7 @@ from mulligan.client.internal.connection import connect, plain_errors, with_our_
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.logs import read_log
 from mulligan.client.internal.pool import PoolClient, pool_name
+from mulligan.client.internal.submitter import unscheduled
 from mulligan.client.internal.watcher import Watcher
 from mulligan.client.internal.yaml_files import Source, read_files
 from mulligan.engine import names
@@ -158,12 +159,6 @@ class Client:
 
     async def _now(self) -> float:
         return time.time()
-
-
-def unscheduled(job: Job) -> Job:
-    if spec_of(job).schedule:
-        raise InputError("schedule: a schedule never ends, so it cannot be waited for. Use `submit`.")
-    return job
 
 
 def _read(sources: Sequence[Source]) -> Bundle:

@@ -14,9 +14,8 @@ from temporalio.service import RPCError
 from temporalio.worker import Interceptor, WorkerConfig, WorkflowInterceptorClassInput, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
-from mulligan.client.internal.connection import with_our_converter
 from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.pool import PoolClient, pool_name
+from mulligan.client.internal.pool import PoolClient, pool_name, pool_of_activity
 from mulligan.client.internal.submitter import prepare
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle
@@ -108,9 +107,3 @@ class MulliganPlugin(SimplePlugin):
     @activity.defn(name=names.READ_RECORD_ACTIVITY)
     async def _read_record(self, job_id: str) -> dict[str, Any]:
         return (await JobClient(pool_of_activity(self._pool)).record(job_id)).model_dump(mode="json")
-
-
-def pool_of_activity(name: str) -> PoolClient:
-    if not activity.info().is_local:
-        raise ApplicationError("Only this worker's own workflows may call this.", non_retryable=True)
-    return PoolClient(with_our_converter(activity.client()), name)

@@ -14,9 +14,8 @@ from temporalio.worker import Worker
 
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, Job, MulliganPlugin
-from mulligan.client._async_client import unscheduled
-from mulligan.client._plugin import pool_of_activity
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool import PoolClient, pool_of_activity
+from mulligan.client.internal.submitter import unscheduled
 from mulligan.client.internal.yaml_files import Source, read_files
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle, from_fields

@@ -15,7 +15,8 @@ from typing import Literal, TypeVar
 from temporalio.client import Client
 from temporalio.testing import WorkflowEnvironment
 
-from mulligan.activities.control.pool import ControlActivities
+from mulligan.activities.control.pool import PoolActivities
+from mulligan.activities.control.registry import control_activities
 from mulligan.activities.temporal import rpc
 from mulligan.client.internal.connection import add_attributes
 from mulligan.client.internal.converter import CONVERTER
@@ -105,7 +106,7 @@ class Stage:
 
 @asynccontextmanager
 async def staged(
-    script: Callable[[Order], Behaviour], effects: Callable[[Client], ControlActivities] = ControlActivities
+    script: Callable[[Order], Behaviour], effects: Callable[[Client], PoolActivities] = PoolActivities
 ) -> AsyncIterator[Stage]:
     """Time is skipped only on request. Left to itself, the server runs years ahead of an idle pool."""
     search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
@@ -123,7 +124,9 @@ async def staged(
         client = environment.client
         await add_attributes(client)
         nodes = ScriptedNodes(client, script)
-        workers = control_workers(client, names.DEFAULT_POOL, [*effects(client).all(), nodes.begin], [nodes])
+        workers = control_workers(
+            client, names.DEFAULT_POOL, [*control_activities(client, effects(client)), nodes.begin], [nodes]
+        )
         with environment.auto_time_skipping_disabled():
             async with running(workers):
                 yield Stage(environment, nodes)

@@ -12,7 +12,7 @@ from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from mulligan.activities.control.pool import ControlActivities
+from mulligan.activities.control.registry import control_activities
 from mulligan.engine import names
 from mulligan.worker.pool_restarter import keep_pool
 from mulligan.workflows.array import ArrayWorkflow
@@ -47,7 +47,7 @@ def control_workers(
     interceptors: Sequence[Interceptor] = (),
 ) -> list[Worker]:
     """The pool has a worker to itself, or thousands of jobs would evict it from the cache."""
-    effects = activities or ControlActivities(client).all()
+    effects = activities or control_activities(client)
 
     def worker(task_queue: str, workflows: list[type], tasks: int, cached: int) -> Worker:
         return Worker(

@@ -15,7 +15,7 @@ from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.node_messages import heartbeat_interval, silence_limit
+from mulligan.engine.job.lease import heartbeat_interval, silence_limit
 from mulligan.engine.pool.messages import Stay
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.node import NodeWorkflow

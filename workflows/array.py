@@ -4,15 +4,17 @@ from typing import Any
 
 from temporalio import workflow
 
-from mulligan.activities.control.pool import (
-    ControlActivities,
+from mulligan.activities.control.array import (
+    ArrayActivities,
     Indices,
     LooseIndices,
     Reprioritization,
     Retries,
 )
+from mulligan.activities.control.pool import PoolActivities
 from mulligan.engine import names
-from mulligan.engine.array.machine import Array, IndexEnded, RetryIndices
+from mulligan.engine.array.machine import Array, RetryIndices
+from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.dependencies import PredecessorEnded
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.pages import job as job_page
@@ -92,12 +94,12 @@ class ArrayWorkflow:
                 self._told_to_cancel = True
                 # The last first, so that no waiting job takes the place of one that was just stopped.
                 for jobs in reversed(self._unfinished_jobs()):
-                    await call(ControlActivities.cancel_jobs, list(reversed(jobs)))
+                    await call(ArrayActivities.cancel_jobs, list(reversed(jobs)))
             elif self._must_reprioritize:
                 self._must_reprioritize, priority = False, array.record.priority
                 for jobs in self._unfinished_jobs():
                     await call(
-                        ControlActivities.reprioritize_jobs,
+                        ArrayActivities.reprioritize_jobs,
                         Reprioritization(jobs=tuple(jobs), priority=priority),
                     )
             elif history_is_long() and not array.is_cancelled:
@@ -108,20 +110,18 @@ class ArrayWorkflow:
                 await self._links.wait(lambda: not array.is_awaiting)
             elif array.can_retry:
                 jobs = {names.index_id(array.record.id, index): index for index in array.take_retries()}
-                await call(
-                    ControlActivities.retry_jobs, Retries(jobs=tuple(jobs), failed_by=array.retry_up_to)
-                )
+                await call(ArrayActivities.retry_jobs, Retries(jobs=tuple(jobs), failed_by=array.retry_up_to))
             elif array.can_start_loose:
                 batch = LooseIndices(
                     envelope=array.envelope_for_indices(workflow.time()), loose=array.take_loose()
                 )
-                await call(ControlActivities.start_loose, batch)
+                await call(ArrayActivities.start_loose, batch)
             elif array.wants_advice:
-                array.advise(await call(ControlActivities.advise, self._envelope.but(array_progress=None)))
+                array.advise(await call(ArrayActivities.advise, self._envelope.but(array_progress=None)))
             elif array.can_start:
                 envelope, (indices, packs) = array.envelope_for_indices(workflow.time()), array.start()
                 await call(
-                    ControlActivities.start_indices,
+                    ArrayActivities.start_indices,
                     Indices(envelope=envelope, indices=tuple(indices), packs=tuple(packs)),
                 )
             elif array.is_scouting:
@@ -151,5 +151,5 @@ class ArrayWorkflow:
     async def _audit(self) -> None:
         """A job reports before it closes, so one that closed without a report was terminated."""
         for jobs in self._unfinished_jobs():
-            for job in await call(ControlActivities.find_gone, list(jobs)):
+            for job in await call(PoolActivities.find_gone, list(jobs)):
                 self._array.hear_gone(job, jobs[job])

@@ -10,7 +10,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from mulligan.activities.control.pool import ControlActivities, Letter
+from mulligan.activities.control.pool import Letter, PoolActivities
 from mulligan.activities.temporal.search_attributes import attributes_of
 from mulligan.engine import names
 from mulligan.engine.job import job_text
@@ -33,7 +33,7 @@ R = TypeVar("R")
 
 async def post(pool: str, message: Message, *, awaits_grant: bool = False) -> Grant | None:
     return await workflow.execute_local_activity_method(
-        ControlActivities.post,
+        PoolActivities.post,
         Letter(pool=pool, message=message, awaits_grant=awaits_grant),
         start_to_close_timeout=timedelta(seconds=60),
         retry_policy=UNTIL_DONE,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from temporalio import workflow
 
-from mulligan.activities.control.pool import ControlActivities, Tidings
+from mulligan.activities.control.job import JobActivities, Tidings
 from mulligan.engine.job.dependencies import LOOKS, Awaiting, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import Record
@@ -25,13 +25,11 @@ class Links:
         """One look at the predecessors, and the wait until the next is due."""
         self._looks += 1
         summary = f"wait for {count(len(self._awaiting.jobs), 'job')}"
-        for ended in await call(ControlActivities.find_ended, list(self._awaiting.jobs), summary):
+        for ended in await call(JobActivities.find_ended, list(self._awaiting.jobs), summary):
             self._hear(ended)
         await wait_until(is_over, workflow.time() + LOOKS.delay(self._looks, workflow.info().run_id), summary)
 
     async def tell_followers(self, record: Record) -> None:
         tidings = Tidings(followers=self.untold, ended=PredecessorEnded(job=record.id, state=record.state))
-        await call(
-            ControlActivities.tell_followers, tidings, f"tell {count(len(self.untold), 'waiting job')}"
-        )
+        await call(JobActivities.tell_followers, tidings, f"tell {count(len(self.untold), 'waiting job')}")
         self.untold = ()

@@ -9,19 +9,13 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, CancelledError, TimeoutType
 from temporalio.exceptions import TimeoutError as ActivityTimeoutError
 
-from mulligan.activities.control.pool import ControlActivities, Report
+from mulligan.activities.control.job import JobActivities, Report
 from mulligan.engine import names
-from mulligan.engine.array.machine import IndexEnded
+from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.dependencies import PredecessorEnded
+from mulligan.engine.job.lease import first_call_limit, silence_limit
 from mulligan.engine.job.machine import Job, Phase
-from mulligan.engine.job.node_messages import (
-    Order,
-    Outcome,
-    StopOrder,
-    first_call_limit,
-    silence_limit,
-    without_result,
-)
+from mulligan.engine.job.node_messages import Order, Outcome, StopOrder, without_result
 from mulligan.engine.job.pack import PackRecord
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pages import job as job_page
@@ -195,7 +189,7 @@ async def _report(array: str, record: JobRecord) -> None:
     if isinstance(record, PackRecord):
         ended = ended.but(index=record.first, pack=record.ended)
     await workflow.execute_local_activity_method(
-        ControlActivities.report,
+        JobActivities.report,
         Report(array=array, ended=ended),
         start_to_close_timeout=timedelta(seconds=60),
         retry_policy=UNTIL_DONE,

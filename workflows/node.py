@@ -8,7 +8,7 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError
 
 from mulligan.engine import names
-from mulligan.engine.job.node_messages import silence_limit
+from mulligan.engine.job.lease import silence_limit
 from mulligan.engine.pool.messages import NodeNews, Stay
 from mulligan.workflows.common import NO_LIMIT, ONCE, heeding_cancellation, post
 

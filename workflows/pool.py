@@ -10,14 +10,13 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ChildWorkflowError, WorkflowAlreadyStartedError
 
-from mulligan.activities.control.pool import ControlActivities
+from mulligan.activities.control.pool import PoolActivities
 from mulligan.engine import names
-from mulligan.engine.job.pack import Advice
 from mulligan.engine.pages import pool as pool_page
 from mulligan.engine.pages import round as round_page
 from mulligan.engine.pool import snapshot, status
 from mulligan.engine.pool.machine import REVISION, Instructions, Pool
-from mulligan.engine.pool.messages import Answer, Delivery, Inbox, Message
+from mulligan.engine.pool.messages import Advice, Answer, Delivery, Inbox, Message
 from mulligan.engine.retry.round import RoundInput
 from mulligan.engine.scheduling.fit import FleetView, Question
 from mulligan.engine.scheduling.reasons import Reason, reasons_for
@@ -120,7 +119,7 @@ class PoolWorkflow:
                     await workflow.sleep(_BREATH)
         else:
             config = await workflow.execute_local_activity_method(
-                ControlActivities.load_config,
+                PoolActivities.load_config,
                 name,
                 start_to_close_timeout=timedelta(seconds=30),
                 retry_policy=UNTIL_DONE,
@@ -170,7 +169,7 @@ class PoolWorkflow:
 
     async def _release(self, jobs: list[str]) -> None:
         await workflow.execute_local_activity_method(
-            ControlActivities.release,
+            PoolActivities.release,
             jobs,
             start_to_close_timeout=timedelta(seconds=30),
             retry_policy=UNTIL_DONE,
@@ -178,7 +177,7 @@ class PoolWorkflow:
 
     async def _deliver(self, answers: list[Answer]) -> None:
         receipt = await workflow.execute_activity_method(
-            ControlActivities.deliver,
+            PoolActivities.deliver,
             Delivery(answers=tuple(answers), may_hand_over=bool(self._pool.revision)),
             start_to_close_timeout=timedelta(minutes=5),
             heartbeat_timeout=timedelta(seconds=15),
@@ -203,7 +202,7 @@ class PoolWorkflow:
     async def _audit(self, jobs: list[str]) -> None:
         with suppress(ActivityError):
             gone = await workflow.execute_activity_method(
-                ControlActivities.find_gone,
+                PoolActivities.find_gone,
                 jobs,
                 start_to_close_timeout=timedelta(minutes=1),
                 retry_policy=ONCE,

@@ -5,7 +5,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, CancelledError
 
-from mulligan.activities.control.pool import ControlActivities, ProbeCall
+from mulligan.activities.control.pool import PoolActivities, ProbeCall
 from mulligan.engine import names
 from mulligan.engine.pages import round as round_page
 from mulligan.engine.retry.probe import CALL_SECONDS, Probe
@@ -50,7 +50,7 @@ class RoundWorkflow:
 async def _call(gate: Gate, call: ProbeCall) -> list[Verdict | None]:
     try:
         return await workflow.execute_activity_method(
-            ControlActivities.probe_unplaced if gate == "unplaced" else ControlActivities.probe,
+            PoolActivities.probe_unplaced if gate == "unplaced" else PoolActivities.probe,
             call,
             schedule_to_close_timeout=_CALL_TIMEOUT,
             retry_policy=ONCE,

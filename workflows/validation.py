@@ -6,7 +6,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from mulligan.activities.control.pool import ControlActivities
+from mulligan.activities.control.job import JobActivities
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope, open_input
@@ -36,7 +36,7 @@ class Intake:
             and workflow.patched(names.VETS_INPUT_PATCH)
         ):
             self._problem, starter = await workflow.execute_local_activity_method(
-                ControlActivities.vet,
+                JobActivities.vet,
                 self.envelope,
                 start_to_close_timeout=timedelta(seconds=30),
                 retry_policy=UNTIL_DONE,

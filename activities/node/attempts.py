@@ -20,15 +20,8 @@ from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.engine import names
-from mulligan.engine.job.node_messages import (
-    AttemptId,
-    Order,
-    Outcome,
-    StopOrder,
-    first_call_limit,
-    heartbeat_interval,
-    without_result,
-)
+from mulligan.engine.job.lease import first_call_limit, heartbeat_interval
+from mulligan.engine.job.node_messages import AttemptId, Order, Outcome, StopOrder, without_result
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model

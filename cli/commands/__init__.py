@@ -1,4 +1,8 @@
-"""Every command's flags and help. The work is elsewhere, and is imported only when it runs."""
+"""Every command's flags and help.
+
+Its work is in the file of the same name in `handlers`. That is imported only when the command runs, because
+Temporal and pydantic would make `--help` and shell completion several times slower.
+"""
 
 from typing import Annotated
 
@@ -6,7 +10,7 @@ import typer
 from typer import Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.commands import config, fleet, jobs, servers, simulation
+from mulligan.cli.commands import config, fleet, inspection, jobs, run, servers, simulation, templates
 
 app = typer.Typer(
     epilog=examples("mulligan"),
@@ -35,5 +39,5 @@ def root(
     pass
 
 
-for group in (servers, config, jobs, fleet, simulation):
+for group in (run, servers, config, jobs, inspection, fleet, templates, simulation):
     app.add_typer(group.app)

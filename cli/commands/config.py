@@ -1,4 +1,4 @@
-"""The flags and help of the commands that configure a pool."""
+"""The flags and help of `apply`, `get`, `delete` and `schema`."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The flags and help of the commands that watch and operate the fleet."""
+"""The flags and help of `top`, `rounds`, `nodes`, `cordon`, `uncordon` and `drain`."""
 
 from typing import Annotated
 
@@ -23,9 +23,9 @@ def top(
 ) -> None:
     """Watch queues, nodes and the latest retry decisions."""
     from mulligan.cli import session
-    from mulligan.cli.render import dashboard
+    from mulligan.cli.handlers import fleet
 
-    session.execute(dashboard.top(pool, interval, once=once, as_json=as_json), serves=True)
+    session.execute(fleet.top(pool, interval, once=once, as_json=as_json), serves=True)
 
 
 @app.command(epilog=examples("rounds"))

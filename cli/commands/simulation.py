@@ -1,4 +1,4 @@
-"""The flags and help of the commands that show what is learned, and try policies."""
+"""The flags and help of `explain` and `simulate`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,36 +7,10 @@ import typer
 from typer import Argument, Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.args.options import Files, InQueue, Json, Memory, Pool, TemplateName, TimeLimit
+from mulligan.cli.args.options import Files, Json, Memory, Pool, TimeLimit
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
-
-
-@app.command(epilog=examples("stats"))
-def stats(
-    template: TemplateName = None, queue: InQueue = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
-) -> None:
-    """Show each template's record, and its memory peaks against its request."""
-    from mulligan.cli import session
-    from mulligan.cli.handlers import templates
-
-    session.execute(templates.stats(template, queue, pool, as_json=as_json))
-
-
-cooldown = typer.Typer(help="End cooldowns.", no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(cooldown, name="cooldown")
-
-
-@cooldown.command(epilog=examples("clear"))
-def clear(
-    template: TemplateName = None, queue: InQueue = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
-) -> None:
-    """Forget a template's recent failures, or every template's, and wake the jobs that they delay."""
-    from mulligan.cli import session
-    from mulligan.cli.handlers import templates
-
-    session.execute(templates.clear_cooldown(template, queue, pool, as_json=as_json))
 
 
 @app.command(epilog=examples("explain"))

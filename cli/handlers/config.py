@@ -6,14 +6,15 @@ from typing import Any, Literal
 from ruamel.yaml import YAML
 
 from mulligan.cli.args import input_files
-from mulligan.cli.handlers import fleet
-from mulligan.cli.render.terminal import print_json, say, tell
+from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal import schedules
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.documents.bundle import Bundle, kind_of, title_of
 from mulligan.engine.errors import InputError
+from mulligan.engine.model import timestamp
+from mulligan.engine.pool.status import shown
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.config import Change, Document, Removal
 
@@ -29,13 +30,6 @@ _CONFIG_KINDS: dict[str, ConfigKind] = {
     "retrypolicies": "policy",
     "queue": "queue",
     "queues": "queue",
-}
-_STATES = {
-    "jobsets": fleet.job_sets,
-    "jobset": fleet.job_sets,
-    "usage": fleet.usage,
-    "schedules": fleet.list_schedules,
-    "schedule": fleet.list_schedules,
 }
 
 
@@ -147,9 +141,88 @@ async def _user_of(removal: Removal, jobs: JobClient, *, still_there: bool) -> s
     if still_there or not removal.name:
         return None
     is_policy = removal.kind == "policy"
-    if job := await (jobs.user_of_policy if is_policy else jobs.user_of_queue)(removal.name):
+    if job := await (jobs.search.user_of_policy if is_policy else jobs.search.user_of_queue)(removal.name):
         return f"job {job}. Wait for it, or cancel it."
     for schedule in await schedules.listings(jobs.pool.client, jobs.pool.name):
         if removal.name == (schedule.retry_policy if is_policy else schedule.queue):
             return f"schedule {schedule.name}. Delete that first."
     return None
+
+
+def _priority(value: float | None) -> str | None:
+    return None if value is None else f"{value:g}"
+
+
+async def _get_job_sets(name: str | None, pool: str, *, as_json: bool) -> None:
+    async with pool_named(pool) as client:
+        found = [each for each in await client.job_sets() if name in (None, each.job_set_id)]
+    if as_json:
+        print_json({"jobSets": found})
+        return
+    print_table(
+        ["QUEUE", "SET", "WAITING", "RUNNING", "TOP PRIORITY", "BACKOFF DEADLINE"],
+        (
+            [
+                each.queue,
+                each.job_set_id,
+                each.waiting,
+                each.running,
+                _priority(each.top_priority),
+                each.backoff_deadline and timestamp(each.backoff_deadline),
+            ]
+            for each in found
+        ),
+    )
+
+
+async def _get_usage(name: str | None, pool: str, *, as_json: bool) -> None:
+    async with pool_named(pool) as client:
+        found = [each for each in await client.queues() if name in (None, each.name)]
+    if as_json:
+        print_json({"usage": found})
+        return
+    print_table(
+        ["QUEUE", "WAITING", "RUNNING", "SHARE", "TOP PRIORITY", "IN USE"],
+        (
+            [
+                each.name,
+                each.waiting,
+                each.running,
+                f"{each.dominant_share:.0%}",
+                _priority(each.top_priority),
+                ",".join(f"{resource}={shown(resource, used)}" for resource, used in each.used.items()),
+            ]
+            for each in found
+        ),
+    )
+
+
+async def _get_schedules(name: str | None, pool: str, *, as_json: bool) -> None:
+    async with pool_named(pool) as client:
+        found = [each for each in await schedules.listings(client.client, pool) if name in (None, each.name)]
+    if as_json:
+        print_json({"schedules": found})
+        return
+    print_table(
+        ["NAME", "SCHEDULE", "QUEUE", "SET", "NEXT RUN", "LAST JOB"],
+        (
+            [
+                each.name,
+                each.schedule,
+                each.queue,
+                each.job_set_id,
+                "paused" if each.paused else each.next_run_at and timestamp(each.next_run_at),
+                each.last_job_id,
+            ]
+            for each in found
+        ),
+    )
+
+
+_STATES = {
+    "jobsets": _get_job_sets,
+    "jobset": _get_job_sets,
+    "usage": _get_usage,
+    "schedules": _get_schedules,
+    "schedule": _get_schedules,
+}

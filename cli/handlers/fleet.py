@@ -1,18 +1,21 @@
-"""The commands about the pool itself: its nodes, rounds, job sets, queues and schedules."""
+"""`top`, `rounds`, `nodes`, `cordon`, `uncordon` and `drain`."""
 
 import asyncio
+import sys
 
+from rich.console import Console
+from rich.live import Live
+
+from mulligan.cli.render.dashboard import Overview, draw_dashboard
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.session import pool_named
-from mulligan.client.internal import schedules
+from mulligan.client.internal.connection import plain_errors
+from mulligan.client.internal.pool import PoolClient
+from mulligan.engine.errors import UnavailableError
 from mulligan.engine.model import timestamp
-from mulligan.engine.pool.status import in_use, shown
+from mulligan.engine.pool.status import in_use
 from mulligan.engine.spec.quantities import CPU, MEMORY
 from mulligan.engine.words import count
-
-
-def _priority(value: float | None) -> str | None:
-    return None if value is None else f"{value:g}"
 
 
 async def nodes(pool: str, *, as_json: bool) -> None:
@@ -68,72 +71,6 @@ async def rounds(limit: int, pool: str, *, as_json: bool) -> None:
     )
 
 
-async def job_sets(name: str | None, pool: str, *, as_json: bool) -> None:
-    async with pool_named(pool) as client:
-        found = [each for each in await client.job_sets() if name in (None, each.job_set_id)]
-    if as_json:
-        print_json({"jobSets": found})
-        return
-    print_table(
-        ["QUEUE", "SET", "WAITING", "RUNNING", "TOP PRIORITY", "BACKOFF DEADLINE"],
-        (
-            [
-                each.queue,
-                each.job_set_id,
-                each.waiting,
-                each.running,
-                _priority(each.top_priority),
-                each.backoff_deadline and timestamp(each.backoff_deadline),
-            ]
-            for each in found
-        ),
-    )
-
-
-async def usage(name: str | None, pool: str, *, as_json: bool) -> None:
-    async with pool_named(pool) as client:
-        found = [each for each in await client.queues() if name in (None, each.name)]
-    if as_json:
-        print_json({"usage": found})
-        return
-    print_table(
-        ["QUEUE", "WAITING", "RUNNING", "SHARE", "TOP PRIORITY", "IN USE"],
-        (
-            [
-                each.name,
-                each.waiting,
-                each.running,
-                f"{each.dominant_share:.0%}",
-                _priority(each.top_priority),
-                ",".join(f"{resource}={shown(resource, used)}" for resource, used in each.used.items()),
-            ]
-            for each in found
-        ),
-    )
-
-
-async def list_schedules(name: str | None, pool: str, *, as_json: bool) -> None:
-    async with pool_named(pool) as client:
-        found = [each for each in await schedules.listings(client.client, pool) if name in (None, each.name)]
-    if as_json:
-        print_json({"schedules": found})
-        return
-    print_table(
-        ["NAME", "SCHEDULE", "QUEUE", "SET", "NEXT RUN", "LAST JOB"],
-        (
-            [
-                each.name,
-                each.schedule,
-                each.queue,
-                each.job_set_id,
-                "paused" if each.paused else each.next_run_at and timestamp(each.next_run_at),
-                each.last_job_id,
-            ]
-            for each in found
-        ),
-    )
-
-
 async def cordon(names: list[str], pool: str, *, cordoned: bool) -> None:
     async with pool_named(pool) as client:
         await client.cordon(names, cordoned=cordoned)
@@ -150,3 +87,35 @@ async def drain(names: list[str], pool: str) -> None:
             told = True
             await asyncio.sleep(0.5)
     say("\n".join(f"{name} drained" for name in names))
+
+
+_DECISIONS = 15
+
+
+async def top(pool: str, interval: float, *, once: bool, as_json: bool) -> None:
+    console = Console()
+    async with pool_named(pool) as client:
+        seen = await _overview(client)
+        if as_json:
+            print_json(seen)
+        elif once or not sys.stdout.isatty():
+            Console(width=None if sys.stdout.isatty() else 200).print(draw_dashboard(pool, seen, sys.maxsize))
+        else:
+            with Live(console=console, screen=True, auto_refresh=False) as live:
+                status = ""
+                while True:
+                    live.update(
+                        draw_dashboard(pool, seen, console.height, status or "Ctrl-C quits."), refresh=True
+                    )
+                    await asyncio.sleep(interval)
+                    try:
+                        with plain_errors(client.client):
+                            seen, status = await _overview(client), ""
+                    except UnavailableError as error:
+                        status = f"Out of date: {error}"
+
+
+async def _overview(pool: PoolClient) -> Overview:
+    return Overview(
+        queues=await pool.queues(), nodes=await pool.nodes(), decisions=await pool.decisions(_DECISIONS)
+    )

@@ -7,7 +7,8 @@ from mulligan.cli.job_reporter import Follower, to_stdout
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.render.timeline import timeline
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.jobs import JobClient, Selection
+from mulligan.client.internal.job_search import Selection
+from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.logs import Output, read_log
 from mulligan.engine import names
 from mulligan.engine.job import job_text
@@ -19,8 +20,6 @@ from mulligan.engine.model import timestamp
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import describe_memory
 
-__all__ = ["Selection", "logs", "ls", "show", "why"]
-
 
 def _clock(moment: datetime | None) -> str | None:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S") if moment else None
@@ -28,7 +27,7 @@ def _clock(moment: datetime | None) -> str | None:
 
 async def ls(selection: Selection, limit: int, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
-        listed = [each async for each in JobClient(client).listings(selection, limit + 1)]
+        listed = [each async for each in JobClient(client).search.listings(selection, limit + 1)]
     if as_json:
         print_json({"jobs": listed[:limit]})
     else:

@@ -1,4 +1,4 @@
-"""The commands that act on jobs: `submit`, `wait`, `cancel` and `reprioritize`."""
+"""The commands that act on jobs: `submit`, `wait`, `cancel`, `reprioritize` and `retry`."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,8 @@ from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.session import pool_named
 from mulligan.client.internal import manual_retry, submitter
 from mulligan.client.internal.connection import configured_server
-from mulligan.client.internal.jobs import JobClient, Selection
+from mulligan.client.internal.job_search import Selection
+from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.submitter import Submission
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.state import State
@@ -32,12 +33,13 @@ class Targets:
         if self.ids:
             await rpc.for_each(self.ids, jobs.require if reads_only else jobs.find)
             return list(dict.fromkeys(self.ids))
-        if not [each async for each in jobs.listings(Selection(self.queue, self.job_set), 1)]:
+        if not [each async for each in jobs.search.listings(Selection(self.queue, self.job_set), 1)]:
             raise InputError(
                 f"there is no job set {self.job_set!r} in pool {jobs.pool.name}. See `mulligan ls`."
             )
         listed = [
-            each async for each in jobs.listings(Selection(self.queue, self.job_set, unfinished=unfinished))
+            each
+            async for each in jobs.search.listings(Selection(self.queue, self.job_set, unfinished=unfinished))
         ]
         arrays = {each.id for each in listed if each.is_array}
         return [
@@ -56,7 +58,7 @@ async def submit(files: list[str], pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
         bundle.check_jobs(await client.config())
         created = await submit_with_progress(client, submissions)
-        await JobClient(client).until_listed([each.id for each in submissions if not each.schedule])
+        await JobClient(client).search.until_listed([each.id for each in submissions if not each.schedule])
         if not await client.has_worker():
             warn(
                 f"pool {pool} has no control worker, "
@@ -129,7 +131,9 @@ async def retry(targets: Targets, pool: str, *, as_json: bool) -> None:
         if targets.job_set:
             ids = [
                 each.id
-                async for each in jobs.listings(Selection(targets.queue, targets.job_set, state=State.FAILED))
+                async for each in jobs.search.listings(
+                    Selection(targets.queue, targets.job_set, state=State.FAILED)
+                )
                 if not each.is_array
             ]
         retried = await manual_retry.retry(jobs, ids)

@@ -1,26 +1,18 @@
-"""`mulligan top`."""
+"""Draws the screen of `mulligan top`."""
 
-import asyncio
-import sys
 from datetime import datetime
 
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mulligan.cli.render.terminal import print_json
-from mulligan.cli.session import pool_named
-from mulligan.client.internal.connection import plain_errors
-from mulligan.client.internal.pool import Decided, PoolClient
-from mulligan.engine.errors import UnavailableError
+from mulligan.client.internal.pool import Decided
 from mulligan.engine.model import Model
 from mulligan.engine.pool.status import NodeStatus, QueueStatus, in_use
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import CPU, MEMORY, describe_memory, parse_amount
 from mulligan.engine.words import count, printable
 
-_DECISIONS = 15
 _BAR = 10
 # The title, and for each table a gap and its headings.
 _FRAME_LINES = 7
@@ -33,34 +25,7 @@ class Overview(Model):
     decisions: list[Decided]
 
 
-async def top(pool: str, interval: float, *, once: bool, as_json: bool) -> None:
-    console = Console()
-    async with pool_named(pool) as client:
-        seen = await _look(client)
-        if as_json:
-            print_json(seen)
-        elif once or not sys.stdout.isatty():
-            Console(width=None if sys.stdout.isatty() else 200).print(_screen(pool, seen, sys.maxsize))
-        else:
-            with Live(console=console, screen=True, auto_refresh=False) as live:
-                status = ""
-                while True:
-                    live.update(_screen(pool, seen, console.height, status or "Ctrl-C quits."), refresh=True)
-                    await asyncio.sleep(interval)
-                    try:
-                        with plain_errors(client.client):
-                            seen, status = await _look(client), ""
-                    except UnavailableError as error:
-                        status = f"Out of date: {error}"
-
-
-async def _look(pool: PoolClient) -> Overview:
-    return Overview(
-        queues=await pool.queues(), nodes=await pool.nodes(), decisions=await pool.decisions(_DECISIONS)
-    )
-
-
-def _screen(pool: str, seen: Overview, height: int, status: str = "") -> RenderableType:
+def draw_dashboard(pool: str, seen: Overview, height: int, status: str = "") -> RenderableType:
     roots = [queue for queue in seen.queues if "." not in queue.name]
     title = (
         f"Pool {pool} at {datetime.now():%H:%M:%S}: {sum(each.running for each in roots)} running, "

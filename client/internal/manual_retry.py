@@ -7,7 +7,8 @@ from temporalio.client import WorkflowExecutionStatus
 
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of, retry_job
-from mulligan.client.internal.jobs import JobClient, Selection
+from mulligan.client.internal.job_search import Selection
+from mulligan.client.internal.jobs import JobClient
 from mulligan.engine import names
 from mulligan.engine.array.machine import RetryIndices, reopened
 from mulligan.engine.errors import InputError
@@ -24,7 +25,7 @@ async def retry(jobs: JobClient, ids: Sequence[str]) -> list[str]:
     failed: dict[str, None] = {}
     for found in await rpc.for_each(ids, jobs.find):
         if found.workflow_type == names.ARRAY_WORKFLOW:
-            members = JobClient(await jobs.pool_of(found.id)).listings(
+            members = JobClient(await jobs.pool_of(found.id)).search.listings(
                 Selection(state=State.FAILED, array=found.id)
             )
             failed |= {each.id: None async for each in members}

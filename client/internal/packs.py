@@ -9,9 +9,10 @@ from temporalio.client import Client
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.engine import names
+from mulligan.engine.array.pack_size import possible_firsts
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import Job
-from mulligan.engine.job.pack import IN_PACK, PackRecord, possible_firsts
+from mulligan.engine.job.pack import IN_PACK, PackRecord
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 

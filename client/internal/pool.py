@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from datetime import timedelta
 from typing import Any
 
+from temporalio import activity
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import (
@@ -21,7 +22,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from mulligan.activities.temporal import rpc
-from mulligan.client.internal.connection import address_of, register_attributes
+from mulligan.client.internal.connection import address_of, register_attributes, with_our_converter
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.model import Moment
@@ -88,7 +89,7 @@ class PoolClient:
         # An update that timed out for want of a worker might still be applied later. A query cannot.
         await self.query(handle.id, names.VERSION_QUERY, int)
         try:
-            await self.client.get_workflow_handle(handle.id).execute_update(ConfigWorkflow.change, change)
+            await self.client.get_workflow_handle(handle.id).execute_update(names.CHANGE_UPDATE, change)
         except WorkflowUpdateFailedError as error:
             raise InputError(
                 error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
@@ -199,3 +200,9 @@ class PoolClient:
             f"no control worker answered for pool {self.name} at {address_of(self.client)}. "
             f"Start one with `mulligan worker --pool {self.name}`."
         )
+
+
+def pool_of_activity(name: str) -> PoolClient:
+    if not activity.info().is_local:
+        raise ApplicationError("Only this worker's own workflows may call this.", non_retryable=True)
+    return PoolClient(with_our_converter(activity.client()), name)

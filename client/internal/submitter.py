@@ -19,6 +19,8 @@ from mulligan.client.internal.keys import signing_key
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
 from mulligan.engine.documents.dependency_graph import Written, link
+from mulligan.engine.documents.python_job import Job, spec_of
+from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.signature import ANY_RUN, sign
 from mulligan.engine.model import stored_moment
@@ -117,3 +119,9 @@ async def submit(
         if created[position] and not each.schedule
     }
     return [created[position] for position in range(len(submissions))]
+
+
+def unscheduled(job: Job) -> Job:
+    if spec_of(job).schedule:
+        raise InputError("schedule: a schedule never ends, so it cannot be waited for. Use `submit`.")
+    return job

@@ -3,14 +3,17 @@
 from itertools import islice
 
 from mulligan.engine import names
+from mulligan.engine.array.pack_size import auto_size
+from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Awaiting, PredecessorEnded
 from mulligan.engine.job.envelope import ArrayProgress, Envelope, Loose
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.node_messages import Pack
-from mulligan.engine.job.pack import Advice, PackEnded, auto_size
+from mulligan.engine.job.pack import PackEnded
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, stored_moment
+from mulligan.engine.pool.messages import Advice
 
 DEFAULT_WINDOW = 1_000
 WIDEST_WINDOW = 10_000
@@ -18,14 +21,6 @@ _MOST_STARTED_AT_ONCE = 200
 # Any of them may come loose, and is then kept by number.
 _MOST_IN_PACKS = 50_000
 _FIRST_SCOUTS = 8
-
-
-class IndexEnded(Model):
-    """For a pack, the index is its first."""
-
-    index: int
-    state: State
-    pack: PackEnded | None = None
 
 
 class RetryIndices(Model):

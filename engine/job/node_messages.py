@@ -13,23 +13,6 @@ from mulligan.engine.spec.durations import LONGEST
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY, Amounts
 
-_LONGEST_SILENCE = 60.0
-_LONGEST_FIRST_CALL = 12.0
-
-
-def silence_limit(node_lost_after: float) -> float:
-    """How long a node may go without a heartbeat before we act on it."""
-    return min(_LONGEST_SILENCE, node_lost_after / 2)
-
-
-def first_call_limit(node_lost_after: float) -> float:
-    """A busy server can record a call as taken that never reaches the node. A short one finds out soon."""
-    return min(_LONGEST_FIRST_CALL, silence_limit(node_lost_after))
-
-
-def heartbeat_interval(node_lost_after: float) -> float:
-    return silence_limit(node_lost_after) / 3
-
 
 class AttemptId(Model):
     job: str

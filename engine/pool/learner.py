@@ -1,10 +1,9 @@
 """Brings what the pool has learned to bear on sizes, delays and nodes."""
 
-from mulligan.engine.job.pack import Advice
 from mulligan.engine.learning.learned_state import Experience
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import Template
-from mulligan.engine.pool.messages import Ask, ClearCooldown
+from mulligan.engine.pool.messages import Advice, Ask, ClearCooldown
 from mulligan.engine.retry.mutations import memory_ceiling
 from mulligan.engine.retry.plan import Case, Decision, Plan
 from mulligan.engine.scheduling.bookings import Booking

@@ -177,3 +177,10 @@ class Delivery(Model):
 class Receipt(Model):
     gone: tuple[str, ...] = ()
     undelivered: tuple[str, ...] = ()
+
+
+class Advice(Model):
+    """What the pool knows of an array's template, and how many of its jobs the fleet could run at once."""
+
+    seconds: float | None
+    slots: int

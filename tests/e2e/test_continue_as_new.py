@@ -5,7 +5,8 @@ import asyncio
 import pytest
 from temporalio import activity
 
-from mulligan.activities.control.pool import ControlActivities
+from mulligan.activities.control.pool import PoolActivities
+from mulligan.activities.control.registry import control_activities
 from mulligan.activities.temporal import rpc
 from mulligan.client.internal.connection import connect_to, register_attributes
 from mulligan.client.internal.jobs import JobClient
@@ -49,7 +50,7 @@ async def test_under_a_flood_the_pool_an_array_and_a_job_continue_as_new_and_los
         client, lambda order: Behaviour(needs_memory=(2000 if order.index is None else 100) * MI)
     )
     async with running(
-        control_workers(client, "flood", [*ControlActivities(client).all(), attempts.begin], [attempts])
+        control_workers(client, "flood", [*control_activities(client), attempts.begin], [attempts])
     ):
         await rpc.tell_pool(client, "flood", [NodeNews(sequence=1, state="up", spec=node("a", cpu=12))])
         jobs = JobClient(pool)
@@ -69,7 +70,7 @@ async def test_under_a_flood_the_pool_an_array_and_a_job_continue_as_new_and_los
         assert await has_continued(client, workflow_id)
 
 
-class NoJobs(ControlActivities):
+class NoJobs(PoolActivities):
     """The asks have no workflows behind them, so answers are collected here."""
 
     def __init__(self, client):
@@ -99,7 +100,7 @@ async def test_a_pool_holds_fifty_thousand_waiting_jobs_through_continue_as_new(
             age=number,
         )
 
-    async with running(control_workers(client, "full", effects.all())):
+    async with running(control_workers(client, "full", control_activities(client, effects))):
         await rpc.tell_pool(client, "full", [NodeNews(sequence=1, state="away", spec=node("a", cpu=1))])
         for first in range(0, MOST_WAITING, 1000):
             await rpc.tell_pool(client, "full", map(ask, range(first, first + 1000)))

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from mulligan.activities.temporal import rpc
 from mulligan.client import InputError, Job
 from mulligan.client.internal.pool import PoolClient
-from mulligan.engine.job.pack import Advice, auto_size, possible_firsts
+from mulligan.engine.array.pack_size import auto_size, possible_firsts
+from mulligan.engine.pool.messages import Advice
 from mulligan.testing._scripted_nodes import Behaviour
 from mulligan.testing._scripted_pool import staged
 from support.specs import MI, load

@@ -4,7 +4,7 @@ import pytest
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from mulligan.activities.control.pool import ControlActivities, Letter
+from mulligan.activities.control.pool import Letter, PoolActivities
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.pool.messages import Delivery, Grant, Receipt
@@ -22,7 +22,7 @@ def jobs(count):
     return "jobs: [" + "{command: x, resources: {memory: 64Mi}}, " * count + "]"
 
 
-class Echo(ControlActivities):
+class Echo(PoolActivities):
     """Sends everything twice, and each earlier message once more after it."""
 
     def __init__(self, client):
@@ -57,7 +57,7 @@ async def test_messages_that_come_twice_or_late_change_no_outcome():
     assert len(fleet.nodes.orders) == 15
 
 
-class Forgetful(ControlActivities):
+class Forgetful(PoolActivities):
     """Its first post fails just after the grant was handed to it."""
 
     lost = None

@@ -8,7 +8,7 @@ from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.exceptions import ApplicationError
 
-from mulligan.activities.control.pool import ControlActivities, ProbeCall
+from mulligan.activities.control.pool import PoolActivities, ProbeCall
 from mulligan.activities.temporal import rpc
 from mulligan.client import Job
 from mulligan.engine.job.state import State
@@ -74,14 +74,14 @@ async def test_three_failures_of_one_round_make_one_probe_call_a_gate(avoid, pro
     }
 
 
-class BrokenProbe(ControlActivities):
+class BrokenProbe(PoolActivities):
     @activity.defn
     async def probe(self, call: ProbeCall):
         raise ApplicationError("no answer")
 
     @activity.defn
     async def probe_unplaced(self, call: ProbeCall):
-        return await ControlActivities.probe(self, call)
+        return await PoolActivities.probe(self, call)
 
 
 async def test_a_job_that_could_not_be_probed_keeps_its_retry_until_it_proves_unschedulable():
@@ -94,7 +94,7 @@ async def test_a_job_that_could_not_be_probed_keeps_its_retry_until_it_proves_un
     assert "needs 1 cpu, 2Gi memory, but the most on a suitable node is 1Gi memory" in record.message
 
 
-class CancelledRound(ControlActivities):
+class CancelledRound(PoolActivities):
     @activity.defn
     async def probe(self, call: ProbeCall):
         await self._client.get_workflow_handle(activity.info().workflow_id).cancel()

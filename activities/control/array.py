@@ -1,0 +1,106 @@
+"""An array's activities: starting, stopping and changing its jobs in batches."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio import activity
+from temporalio.client import Client, WorkflowQueryFailedError
+from temporalio.service import RPCError
+
+from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.rerun import retry_job
+from mulligan.engine import names
+from mulligan.engine.job.envelope import Envelope, Loose
+from mulligan.engine.job.initial_state import first_terms
+from mulligan.engine.job.node_messages import Pack
+from mulligan.engine.job.pack import PackRecord
+from mulligan.engine.model import Model
+from mulligan.engine.pool.messages import Advice
+from mulligan.engine.scheduling.fit import Question
+
+_QUERY_TIMEOUT = timedelta(seconds=10)
+
+
+class Indices(Model):
+    envelope: Envelope
+    indices: tuple[int, ...]
+    packs: tuple[Pack, ...] = ()
+
+
+class LooseIndices(Model):
+    envelope: Envelope
+    loose: Loose
+
+
+class Retries(Model):
+    jobs: tuple[str, ...]
+    failed_by: float
+
+
+class Reprioritization(Model):
+    jobs: tuple[str, ...]
+    priority: float
+
+
+class ArrayActivities:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    @activity.defn(name=names.START_INDICES_ACTIVITY)
+    async def start_indices(self, batch: Indices) -> None:
+        array = str(batch.envelope.array)
+        members = [(names.index_id(array, index), batch.envelope.but(index=index)) for index in batch.indices]
+        members += [(names.pack_id(array, pack.first), batch.envelope.but(pack=pack)) for pack in batch.packs]
+        await self._start(members)
+
+    @activity.defn(name=names.START_LOOSE_ACTIVITY)
+    async def start_loose(self, batch: LooseIndices) -> None:
+        """They keep their pack's time of submission, by which a node finds their folders."""
+        array = str(batch.envelope.array)
+        pack = await self._client.get_workflow_handle(names.pack_id(array, batch.loose.pack)).query(
+            names.RECORD_QUERY, result_type=PackRecord, rpc_timeout=_QUERY_TIMEOUT
+        )
+        envelope = batch.envelope.but(submitted_at=pack.submitted_at)
+        await self._start(
+            [
+                (names.index_id(array, index), envelope.but(index=index, packed_run=pack.run_of(index)))
+                for index in batch.loose.indices
+            ]
+        )
+
+    async def _start(self, members: list[tuple[str, Envelope]]) -> None:
+        async def start(position: int) -> None:
+            job, envelope = members[position]
+            await rpc.start_job(self._client, job, envelope.but(position=position))
+
+        await rpc.heartbeating(range(len(members)), start)
+
+    @activity.defn(name=names.ADVISE_ACTIVITY)
+    async def advise(self, envelope: Envelope) -> Advice:
+        """A pool that does not answer only means that the first jobs go unpacked."""
+        spec = envelope.spec
+        question = Question(queue=spec.queue, shape=first_terms(spec).shape)
+        with suppress(RPCError, WorkflowQueryFailedError):
+            advice: Advice = await self._client.get_workflow_handle(names.pool_id(envelope.pool)).query(
+                names.ADVICE_QUERY,
+                args=[question, spec.template_name],
+                result_type=Advice,
+                rpc_timeout=_QUERY_TIMEOUT,
+            )
+            return advice
+        return Advice(seconds=None, slots=0)
+
+    @activity.defn(name=names.CANCEL_JOBS_ACTIVITY)
+    async def cancel_jobs(self, jobs: list[str]) -> None:
+        async def cancel(job: str) -> None:
+            await rpc.if_open(self._client.get_workflow_handle(job).cancel())
+
+        await rpc.heartbeating(jobs, cancel)
+
+    @activity.defn(name=names.REPRIORITIZE_JOBS_ACTIVITY)
+    async def reprioritize_jobs(self, change: Reprioritization) -> None:
+        await rpc.signal_each(self._client, change.jobs, names.REPRIORITIZE_SIGNAL, change.priority)
+
+    @activity.defn(name=names.RETRY_JOBS_ACTIVITY)
+    async def retry_jobs(self, retries: Retries) -> None:
+        await rpc.heartbeating(retries.jobs, lambda job: retry_job(self._client, job, retries.failed_by))

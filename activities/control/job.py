@@ -1,0 +1,70 @@
+"""A job's activities: checking its input, and telling its array and its followers of its end."""
+
+from temporalio import activity
+from temporalio.client import Client
+
+from mulligan.activities.control.outbox import Outbox
+from mulligan.activities.temporal import rpc, search_attributes
+from mulligan.engine import names
+from mulligan.engine.job.array_messages import IndexEnded
+from mulligan.engine.job.dependencies import PredecessorEnded
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.state import State
+from mulligan.engine.model import Model
+from mulligan.engine.spec.base import as_name
+from mulligan.engine.spec.source import Origin
+
+
+class Report(Model):
+    array: str
+    ended: IndexEnded
+
+
+class Tidings(Model):
+    followers: tuple[str, ...]
+    ended: PredecessorEnded
+
+
+class JobActivities:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._array_outbox: Outbox[IndexEnded] = Outbox(self._tell_array)
+
+    @activity.defn(name=names.VET_ACTIVITY)
+    async def vet(self, envelope: Envelope) -> tuple[str | None, str | None]:
+        """What is wrong with a job, and who started it."""
+        if (queue := activity.info().task_queue) != names.job_task_queue(envelope.pool):
+            return f"pool: {queue} is not the task queue of pool {envelope.pool}. Name its pool.", None
+        workflow_id = str(activity.info().workflow_id)
+        if envelope.is_array and await rpc.describe(self._client, names.index_id(workflow_id, 0)):
+            return (
+                "an earlier array had this workflow id, and its jobs still have theirs. Use a new one.",
+                None,
+            )
+        problems = (await rpc.read_config(self._client, envelope.pool)).broken_references(envelope.spec)
+        start = await rpc.start_of(self._client, workflow_id)
+        parent = start.parent_workflow_execution.workflow_id
+        starter = as_name(f"workflow {parent}" if parent else start.identity)
+        return " ".join(map(Origin(path=("spec",)).explain, problems)) or None, starter or None
+
+    @activity.defn(name=names.REPORT_ACTIVITY)
+    async def report(self, report: Report) -> None:
+        await self._array_outbox.post(report.array, report.ended)
+
+    async def _tell_array(self, array: str, ended: list[IndexEnded]) -> None:
+        await rpc.if_open(self._client.get_workflow_handle(array).signal(names.ENDED_SIGNAL, ended))
+
+    @activity.defn(name=names.FIND_ENDED_ACTIVITY)
+    async def find_ended(self, jobs: list[str]) -> list[PredecessorEnded]:
+        async def state_of(job: str) -> State:
+            """A job publishes its end before it tells its followers, so one of the two reaches them."""
+            if not (found := await rpc.describe(self._client, job)):
+                return State.CANCELLED
+            return search_attributes.state_of(found)
+
+        states = zip(jobs, await rpc.heartbeating(jobs, state_of), strict=True)
+        return [PredecessorEnded(job=job, state=state) for job, state in states if state.is_final]
+
+    @activity.defn(name=names.TELL_FOLLOWERS_ACTIVITY)
+    async def tell_followers(self, tidings: Tidings) -> None:
+        await rpc.signal_each(self._client, tidings.followers, names.PREDECESSOR_SIGNAL, tidings.ended)

@@ -1,0 +1,24 @@
+"""All the activities that a control worker registers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from temporalio.client import Client
+
+from mulligan.activities.control.array import ArrayActivities
+from mulligan.activities.control.job import JobActivities
+from mulligan.activities.control.pool import PoolActivities
+from mulligan.activities.control.resync import RollCallActivities
+
+
+def control_activities(client: Client, pool: PoolActivities | None = None) -> list[Callable[..., Any]]:
+    pool = pool or PoolActivities(client)
+    job, array, resync = JobActivities(client), ArrayActivities(client), RollCallActivities(client)
+    return [
+        *(pool.post, pool.release, pool.deliver, pool.find_gone, pool.load_config),
+        *(pool.probe, pool.probe_unplaced),
+        *(job.vet, job.report, job.find_ended, job.tell_followers),
+        *(array.start_indices, array.start_loose, array.advise),
+        *(array.cancel_jobs, array.reprioritize_jobs, array.retry_jobs),
+        *(resync.recall_fleet, resync.recall_jobs),
+    ]

@@ -1,0 +1,70 @@
+"""The flags and help of `ls`, `show`, `logs` and `why`."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from mulligan.cli.args.examples import examples
+from mulligan.cli.args.options import InQueue, JobId, JobSet, Json, Limit, Pool
+from mulligan.engine.job.state import State
+from mulligan.engine.names import DEFAULT_POOL
+
+app = typer.Typer()
+
+
+@app.command(epilog=examples("ls"))
+def ls(
+    job_set: JobSet = None,
+    queue: InQueue = None,
+    name: Annotated[str | None, Option(metavar="TEXT", help="Only jobs of this name.")] = None,
+    state: Annotated[State | None, Option(case_sensitive=False, help="Only jobs in this state.")] = None,
+    limit: Limit = 100,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """List jobs: the unfinished first, then the latest."""
+    from mulligan.cli import session
+    from mulligan.cli.handlers import inspection
+    from mulligan.client.internal.job_search import Selection
+
+    selection = Selection(queue, job_set, name, state)
+    session.execute(inspection.ls(selection, limit, pool, as_json=as_json))
+
+
+@app.command(epilog=examples("show"))
+def show(job: JobId, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+    """Show a job and each of its attempts."""
+    from mulligan.cli import session
+    from mulligan.cli.handlers import inspection
+
+    session.execute(inspection.show(job, pool, as_json=as_json))
+
+
+@app.command(epilog=examples("logs"))
+def logs(
+    job: JobId,
+    attempt: Annotated[
+        int | None, Option(min=1, metavar="N", help="This attempt. Default: the latest.")
+    ] = None,
+    rank: Annotated[int, Option(min=0, metavar="N", help="This replica of a gang.")] = 0,
+    follow: Annotated[
+        bool, Option("--follow", "-f", help="Go on until the job, or the given attempt, ends.")
+    ] = False,
+    pool: Pool = DEFAULT_POOL,
+    as_json: Json = False,
+) -> None:
+    """Print an attempt's output."""
+    from mulligan.cli import session
+    from mulligan.cli.handlers import inspection
+
+    session.execute(inspection.logs(job, attempt, rank, pool, follow=follow, as_json=as_json))
+
+
+@app.command(epilog=examples("why"))
+def why(job: JobId, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+    """Say why a job is waiting."""
+    from mulligan.cli import session
+    from mulligan.cli.handlers import inspection
+
+    session.execute(inspection.why(job, pool, as_json=as_json))

@@ -1,0 +1,37 @@
+from datetime import UTC, datetime, timedelta
+
+from mulligan.cli.render.progress import Tally
+from mulligan.cli.render.timeline import timeline
+from mulligan.client import ArrayRecord, Attempt, JobRecord
+
+NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
+
+
+def test_the_timeline_shows_waits_delays_and_runs_to_scale():
+    def attempt(number, start, end, **fields):
+        return Attempt(
+            number=number,
+            node="a",
+            memory_bytes=1,
+            started_at=NOON + timedelta(seconds=start),
+            finished_at=NOON + timedelta(seconds=end),
+            **fields,
+        )
+
+    attempts = attempt(1, 10, 30, category="oom", delay_seconds=40), attempt(2, 80, 100)
+    record = JobRecord(
+        id="j", name="j", queue="q", job_set_id="s", state="Succeeded", submitted_at=NOON, attempts=attempts
+    )
+    assert timeline(record)[:2] == [
+        "  1 |" + "·" * 5 + "█" * 10 + " " * 35 + "| oom",
+        "  2 |" + " " * 15 + "░" * 20 + "·" * 5 + "█" * 10 + "| succeeded",
+    ]
+
+
+def test_progress_counts_an_array_as_its_jobs():
+    shown, common = [], {"name": "j", "queue": "q", "job_set_id": "s", "submitted_at": NOON}
+    tally = Tally(2, lambda *state: shown.append(state))
+    tally.see(ArrayRecord(id="a", size=10, succeeded=2, **common))
+    tally.see(JobRecord(id="j", state="Failed", **common))
+    tally.see(ArrayRecord(id="a", size=10, succeeded=7, **common))
+    assert shown == [(2, 11, ""), (3, 11, ", 1 failed"), (8, 11, ", 1 failed")]
