@@ -10,10 +10,10 @@ from mulligan.activities.temporal.rpc import for_each
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.yaml_files import read_files
 from mulligan.engine import names
-from mulligan.engine.pool.round_queue import MOST_CASES
+from mulligan.engine.pool.round_queue import MOST_FAILURES_A_ROUND
 from mulligan.engine.retry.evaluation import Rulebook
 from mulligan.engine.retry.failure import Failure
-from mulligan.engine.retry.plan import Case, Terms
+from mulligan.engine.retry.plan import AttemptParams, FailedAttempt
 from mulligan.engine.retry.round import RoundInput, RoundResult
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.quantities import MEBIBYTE
@@ -58,8 +58,10 @@ async def all_at_once(rig, pool):
     """The real round workflow and probes, given the failures as the pool would give them."""
     config = await pool.config()
 
-    async def plan(cases):
-        work = RoundInput(pool=pool.name, rulebook=Rulebook.covering(cases, config), cases=tuple(cases))
+    async def plan(failures):
+        work = RoundInput(
+            pool=pool.name, rulebook=Rulebook.covering(failures, config), failures=tuple(failures)
+        )
         result = await rig.temporal.execute_workflow(
             names.ROUND_WORKFLOW,
             work,
@@ -67,27 +69,32 @@ async def all_at_once(rig, pool):
             task_queue=names.pool_task_queue(pool.name),
             result_type=RoundResult,
         )
-        assert result.summary.decisions == {"retry": len(cases)}
+        assert result.summary.decisions == {"retry": len(failures)}
         return result.summary
 
-    cases = [
-        Case(
+    failures = [
+        FailedAttempt(
             job=f"job-{number}",
             attempt=1,
             queue="default",
             template="t",
             failure=Failure(category="uncategorized", exit_code=75),
-            terms=Terms(shape=Shape(resources={"cpu": 1000, "memory": memory_of(number)})),
+            params=AttemptParams(shape=Shape(resources={"cpu": 1000, "memory": memory_of(number)})),
             tried_nodes=("n0",),
         )
         for number in range(FAILURES)
     ]
     began = time.perf_counter()
     rounds = await for_each(
-        (cases[first : first + MOST_CASES] for first in range(0, FAILURES, MOST_CASES)), plan, 1
+        (
+            failures[first : first + MOST_FAILURES_A_ROUND]
+            for first in range(0, FAILURES, MOST_FAILURES_A_ROUND)
+        ),
+        plan,
+        1,
     )
     together = (time.perf_counter() - began) / FAILURES
-    alone = await timed(for_each(([each] for each in cases[:PLANNED_ALONE]), plan, 1)) / PLANNED_ALONE
+    alone = await timed(for_each(([each] for each in failures[:PLANNED_ALONE]), plan, 1)) / PLANNED_ALONE
     return probing(rounds) | {
         "msPerFailure": together * 1000,
         "msPerFailureAlone": alone * 1000,

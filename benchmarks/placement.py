@@ -98,7 +98,7 @@ def top_of_a_set():
     """What it costs to know a job set's most urgent priority after a change: by histogram, and by rescan."""
     scheduler, moves = changes(1)
     job_set = next(iter(scheduler.backlog.job_sets.values()))
-    waiters = [each for each in scheduler.backlog.waiters.values() if each.lane.job_set is job_set]
+    waiters = [each for each in scheduler.backlog.waiters.values() if each.set_group.job_set is job_set]
     rescan = timed(lambda: [min(each.priority for each in waiters) for _ in range(200)]) / 200
     priorities = [each.priority for each in waiters]
 

@@ -17,14 +17,14 @@ MEBIBYTE = 1 << 20
 @asynccontextmanager
 async def memory_samples(rig):
     """Resident sizes in MiB, once a second. Of the supervisors, the largest."""
-    samples, [nursery] = [], rig.processes["node default 0"].children()
+    samples, [fork_server] = [], rig.processes["node default 0"].children()
     watched = [(name.split()[0], process) for name, process in rig.processes.items()]
-    watched += [("nursery", nursery), ("client", psutil.Process())]
+    watched += [("nursery", fork_server), ("client", psutil.Process())]
 
     async def sample():
         while True:
             samples.append(sizes := Counter())
-            for name, process in watched + [("supervisor", each) for each in nursery.children()]:
+            for name, process in watched + [("supervisor", each) for each in fork_server.children()]:
                 with suppress(psutil.NoSuchProcess):
                     sizes[name] = max(sizes[name], process.memory_info().rss // MEBIBYTE)
             await asyncio.sleep(1)

@@ -10,7 +10,7 @@ from contextlib import aclosing
 from temporalio.service import RPCError
 
 from mulligan.activities.temporal import rpc
-from mulligan.cli.render.progress import Tally, meter, states_in
+from mulligan.cli.render.progress import ProgressTally, meter, states_in
 from mulligan.cli.render.terminal import print_json, tell, warn
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.logs import Output, read_log
@@ -18,7 +18,7 @@ from mulligan.client.internal.watcher import Watcher
 from mulligan.engine import names
 from mulligan.engine.errors import UnavailableError
 from mulligan.engine.job import job_text
-from mulligan.engine.job.events import Event, Narrator
+from mulligan.engine.job.events import Event, EventReader
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.words import count
@@ -46,7 +46,7 @@ def to_stdout(output: Output) -> None:
     to_own_streams(output._replace(is_stderr=False))
 
 
-class Follower:
+class JobReporter:
     def __init__(self, jobs: JobClient) -> None:
         self._jobs = jobs
         self._watcher = Watcher(jobs, warn)
@@ -66,7 +66,7 @@ class Follower:
             return [*await rpc.for_each(indices, self._quietly), *_never_started(record)]
 
         with meter("ended") as show:
-            tally = Tally(len(ids), show)
+            tally = ProgressTally(len(ids), show)
             show(0, len(ids))
             return [record for group in await rpc.for_each(ids, follow, _WAITS_AT_ONCE) for record in group]
 
@@ -80,11 +80,11 @@ class Follower:
         see: Callable[[Record], None] = lambda _: None,
     ) -> Record:
         """With a sink, it also streams the output of each attempt from the given one on."""
-        narrator, explain_at = Narrator(first), time.monotonic() + _UNEXPLAINED_SECONDS
+        reader, explain_at = EventReader(first), time.monotonic() + _UNEXPLAINED_SECONDS
         async with aclosing(self._watcher.records(job_id)) as records:
             async for record in records:
                 see(record)
-                for event in narrator.read(record):
+                for event in reader.read(record):
                     if _is_news(event, first, streams=bool(sink)):
                         tell(event.message if sink else f"{job_text.label(record)}: {event.message}")
                     if sink and event.kind == "started" and event.attempt and isinstance(record, JobRecord):

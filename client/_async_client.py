@@ -24,7 +24,7 @@ from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.documents.python_job import Job, Time, seconds_in, spec_of
 from mulligan.engine.errors import InputError, WaitTimeoutError
 from mulligan.engine.job import job_text
-from mulligan.engine.job.events import Event, Narrator
+from mulligan.engine.job.events import Event, EventReader
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
@@ -99,11 +99,11 @@ class Client:
 
     async def events(self, job_id: str) -> AsyncIterator[Event]:
         """All that has happened to the job, then what happens, until it ends."""
-        narrator = Narrator()
+        reader = EventReader()
         with plain_errors(self._temporal):
             async with aclosing(self._watcher.records(job_id)) as records:
                 async for record in records:
-                    for event in narrator.read(record):
+                    for event in reader.read(record):
                         yield event
 
     async def logs(self, job_id: str, *, attempt: int | None = None, rank: int = 0) -> str:

@@ -11,7 +11,7 @@ ROUND_WORKFLOW = "RoundWorkflow"
 NODE_WORKFLOW = "NodeWorkflow"
 CONFIG_WORKFLOW = "ConfigWorkflow"
 LOG_WORKFLOW = "LogWorkflow"
-ROLL_CALL_WORKFLOW = "RollCallWorkflow"
+RESYNC_WORKFLOW = "RollCallWorkflow"
 
 RUN_ATTEMPT_ACTIVITY = "run_attempt"
 STOP_ATTEMPT_ACTIVITY = "stop_attempt"
@@ -110,7 +110,7 @@ def round_id(pool: str, number: int, pool_run: str) -> str:
     return f"mulligan.{pool}.round.{number}.{pool_run[-6:]}"
 
 
-def roll_call_id(pool: str, pool_run: str) -> str:
+def resync_id(pool: str, pool_run: str) -> str:
     return f"mulligan.{pool}.roll-call.{pool_run}"
 
 

@@ -27,7 +27,7 @@ from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY
-from mulligan.testing._scripted_pool import Stage, staged
+from mulligan.testing._scripted_pool import ScriptedPool, scripted_pool
 from mulligan.testing._scripts import Script, Scripts
 
 _NODE_DEFAULTS = {CPU: 8_000, MEMORY: 32 << 30}
@@ -39,10 +39,10 @@ _SHORTEST_STEP = 1.0
 _LONGEST_STANDSTILL = 60
 
 
-class _StagedClient(Client):
-    def __init__(self, stage: Stage) -> None:
-        super().__init__(stage.client, pool=names.DEFAULT_POOL)
-        self._stage = stage
+class _ScriptedClient(Client):
+    def __init__(self, scripted: ScriptedPool) -> None:
+        super().__init__(scripted.client, pool=names.DEFAULT_POOL)
+        self._scripted = scripted
         self._pool.has_attributes = True
 
     async def logs(self, job_id: str, *, attempt: int | None = None, rank: int = 0) -> str:
@@ -53,7 +53,7 @@ class _StagedClient(Client):
         yield await self.logs(job_id)
 
     async def _now(self) -> float:
-        return await self._stage.now()
+        return await self._scripted.now()
 
     async def _submit(self, bundle: Bundle) -> list[str]:
         if any(spec.schedule for spec, _ in bundle.jobs):
@@ -61,7 +61,7 @@ class _StagedClient(Client):
         return await super()._submit(bundle)
 
 
-class _StagedPlugin(MulliganPlugin):
+class _ScriptedPlugin(MulliganPlugin):
     async def _pool_for(self, asked: str | None) -> PoolClient:
         """The fleet stands for every pool."""
         return pool_of_activity(names.DEFAULT_POOL)
@@ -70,19 +70,19 @@ class _StagedPlugin(MulliganPlugin):
 class Fleet:
     """A pool run by Mulligan's real workflows, whose attempts follow scripts and whose time is skipped."""
 
-    def __init__(self, stage: Stage, scripts: Scripts) -> None:
+    def __init__(self, scripted: ScriptedPool, scripts: Scripts) -> None:
         """Use `Fleet.start`, or the `mulligan_fleet` fixture."""
-        self._stage = stage
+        self._scripted = scripted
         self._scripts = scripts
-        self._client = _StagedClient(stage)
+        self._client = _ScriptedClient(scripted)
         self._losses: list[tuple[float, str]] = []
 
     @classmethod
     @asynccontextmanager
     async def start(cls) -> AsyncIterator[Self]:
         scripts = Scripts()
-        async with staged(scripts) as stage:
-            yield cls(stage, scripts)
+        async with scripted_pool(scripts) as scripted:
+            yield cls(scripted, scripts)
         if unplayed := scripts.unplayed:
             warnings.warn(f"no job named {', '.join(unplayed)} ran, so its script did nothing.", stacklevel=3)
 
@@ -114,11 +114,11 @@ class Fleet:
 
     async def lose_node(self, name: str, *, after: Time = 0) -> None:
         """The node falls silent, now or once that much time has passed."""
-        if name not in self._stage.specs:
+        if name not in self._scripted.specs:
             raise InputError(
-                f"there is no node {name!r}. {suggest(name, self._stage.specs, 'Add it first.')}"
+                f"there is no node {name!r}. {suggest(name, self._scripted.specs, 'Add it first.')}"
             )
-        heapq.heappush(self._losses, (await self._stage.now() + seconds_in("after", after), name))
+        heapq.heappush(self._losses, (await self._scripted.now() + seconds_in("after", after), name))
         await self.skip(0)
 
     def script(
@@ -158,7 +158,7 @@ class Fleet:
     async def wait(self, job_id: str, *, within: Time = _WITHIN) -> Record:
         """Skips time until the job or array has ended."""
         await self._client.get(job_id)
-        await self._until_closed(job_id, within, lambda: self._plight(job_id))
+        await self._until_closed(job_id, within, lambda: self._why_unfinished(job_id))
         return await self._client.get(job_id)
 
     async def run_workflow(
@@ -173,18 +173,18 @@ class Fleet:
         name = f"test-{os.urandom(6).hex()}"
         with ThreadPoolExecutor(_THREADS) as threads:
             worker = Worker(
-                self._stage.client,
+                self._scripted.client,
                 task_queue=name,
                 workflows=workflows,
                 activities=activities,
                 activity_executor=threads,
                 max_concurrent_activities=_THREADS,
-                plugins=[_StagedPlugin(pool=names.DEFAULT_POOL)],
+                plugins=[_ScriptedPlugin(pool=names.DEFAULT_POOL)],
                 # A bug then fails the test, where Temporal would wait for ever for a fix.
                 workflow_failure_exception_types=[Exception],
             )
             async with worker:
-                handle = await self._stage.client.start_workflow(
+                handle = await self._scripted.client.start_workflow(
                     workflow, args=args, id=name, task_queue=name
                 )
                 await self._until_closed(name, within, self._waiting_jobs)
@@ -192,30 +192,30 @@ class Fleet:
 
     async def skip(self, time: Time) -> None:
         """Lets this much time pass."""
-        end = await self._stage.now() + seconds_in("time", time)
+        end = await self._scripted.now() + seconds_in("time", time)
         while self._losses and self._losses[0][0] <= end:
             when, node = heapq.heappop(self._losses)
-            await self._stage.skip(max(when - await self._stage.now(), 0))
-            await self._stage.lose_node(node)
-        await self._stage.skip(max(end - await self._stage.now(), 0))
+            await self._scripted.skip(max(when - await self._scripted.now(), 0))
+            await self._scripted.lose_node(node)
+        await self._scripted.skip(max(end - await self._scripted.now(), 0))
 
     async def now(self) -> datetime:
         """On the fleet's clock."""
-        return moment(await self._stage.now())
+        return moment(await self._scripted.now())
 
     async def _add(self, node: NodeSpec) -> None:
-        await self._stage.add_node(node.but(resources=_NODE_DEFAULTS | node.resources))
+        await self._scripted.add_node(node.but(resources=_NODE_DEFAULTS | node.resources))
 
     async def _until_closed(
-        self, workflow_id: str, within: Time, plight: Callable[[], Awaitable[str]]
+        self, workflow_id: str, within: Time, why_unfinished: Callable[[], Awaitable[str]]
     ) -> None:
-        if not self._stage.specs:
+        if not self._scripted.specs:
             raise InputError("the fleet has no nodes. Call `add_node` first.")
-        start, limit = await self._stage.now(), seconds_in("within", within)
-        while await rpc.is_open(self._stage.client, workflow_id):
-            if (passed := await self._stage.now() - start) >= limit:
+        start, limit = await self._scripted.now(), seconds_in("within", within)
+        while await rpc.is_open(self._scripted.client, workflow_id):
+            if (passed := await self._scripted.now() - start) >= limit:
                 raise WaitTimeoutError(
-                    f"{workflow_id} has not ended after {format_duration(limit)}. {await plight()}"
+                    f"{workflow_id} has not ended after {format_duration(limit)}. {await why_unfinished()}"
                 )
             try:
                 async with asyncio.timeout(_LONGEST_STANDSTILL):
@@ -226,13 +226,13 @@ class Fleet:
                     "An activity runs that long, or a task waits on a task queue that has no worker."
                 ) from None
 
-    async def _plight(self, job_id: str) -> str:
+    async def _why_unfinished(self, job_id: str) -> str:
         record = await self._client.get(job_id)
-        reasons = [each.words() for each in await self._stage.pool.why(job_id)]
+        reasons = [each.words() for each in await self._scripted.pool.why(job_id)]
         return " ".join(filter(None, (f"It is {record.state}.", record.message, *reasons)))
 
     async def _waiting_jobs(self) -> str:
-        sets = await self._stage.pool.job_sets()
+        sets = await self._scripted.pool.job_sets()
         return (
             f"{sum(each.waiting for each in sets)} jobs wait, and {sum(each.running for each in sets)} run."
         )

@@ -25,7 +25,7 @@ from temporalio.worker import (
 
 from mulligan.activities.temporal import rpc
 from mulligan.engine import names
-from mulligan.engine.job.node_messages import AttemptId, Order, Outcome, StopOrder, pack_outcome
+from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, StopRequest, pack_outcome
 from mulligan.engine.job.pack import was_misjudged
 from mulligan.engine.job.result import with_result
 from mulligan.engine.model import Model, moment
@@ -51,31 +51,35 @@ class Behaviour:
     seconds_to_start: float = 0
     seconds: float = 0
 
-    def passed_limit(self, order: Order) -> tuple[Ending, int, float] | None:
+    def passed_limit(self, request: AttemptRequest) -> tuple[Ending, int, float] | None:
         """How the node would end it, with what exit code, and when."""
-        if self.seconds_to_start > order.start_window:
-            return Ending.START_TIMEOUT, _TERMINATED, order.start_window
-        if order.time_limit and (self.seconds > order.time_limit or not self.ending):
-            return Ending.TIMEOUT, _TERMINATED, self.seconds_to_start + order.time_limit
-        if self.needs_memory > order.resources[MEMORY]:
+        if self.seconds_to_start > request.start_window:
+            return Ending.START_TIMEOUT, _TERMINATED, request.start_window
+        if request.time_limit and (self.seconds > request.time_limit or not self.ending):
+            return Ending.TIMEOUT, _TERMINATED, self.seconds_to_start + request.time_limit
+        if self.needs_memory > request.resources[MEMORY]:
             return Ending.OOM, _KILLED, self.seconds_to_start + self.seconds
         return None
 
 
-class Course(Model):
+class ScriptedRun(Model):
     seconds: float
     outcome: Outcome
     # When each index of a pack ends.
     ends: tuple[float, ...] = ()
 
 
-_MAYBE_COURSE: Any = Course | None
+_MAYBE_RUN: Any = ScriptedRun | None
 
 
-def _course(order: Order, behaviour: Behaviour, categories: ErrorCategories) -> Course:
-    ending, exit_code, limit = behaviour.ending or Ending.EXITED, behaviour.exit_code, order.resources[MEMORY]
+def _scripted_run(request: AttemptRequest, behaviour: Behaviour, categories: ErrorCategories) -> ScriptedRun:
+    ending, exit_code, limit = (
+        behaviour.ending or Ending.EXITED,
+        behaviour.exit_code,
+        request.resources[MEMORY],
+    )
     seconds = behaviour.seconds_to_start + (behaviour.seconds if behaviour.ending else LONGEST)
-    if passed := behaviour.passed_limit(order):
+    if passed := behaviour.passed_limit(request):
         ending, exit_code, seconds = passed
     outcome = Outcome(
         ending=ending,
@@ -83,27 +87,27 @@ def _course(order: Order, behaviour: Behaviour, categories: ErrorCategories) -> 
         exit_code=exit_code,
         peak_memory=min(behaviour.needs_memory, limit) or None,
     )
-    return Course(
+    return ScriptedRun(
         seconds=seconds, outcome=with_result(outcome, behaviour.result) if outcome.succeeded else outcome
     )
 
 
-def _pack_course(order: Order, courses: list[Course]) -> Course:
+def _scripted_pack_run(request: AttemptRequest, runs: list[ScriptedRun]) -> ScriptedRun:
     ends: tuple[float, ...] = ()
-    for end in accumulate(each.seconds for each in courses):
+    for end in accumulate(each.seconds for each in runs):
         ends += (end,)
-        if was_misjudged(order.spec.pack, seconds=end, indices=len(ends)):
+        if was_misjudged(request.spec.pack, seconds=end, indices=len(ends)):
             break
-    outcomes = [each.outcome for each in courses[: len(ends)]]
-    return Course(seconds=max(ends, default=0), outcome=pack_outcome(Ending.EXITED, outcomes), ends=ends)
+    outcomes = [each.outcome for each in runs[: len(ends)]]
+    return ScriptedRun(seconds=max(ends, default=0), outcome=pack_outcome(Ending.EXITED, outcomes), ends=ends)
 
 
-def _timed(course: Course, start: float) -> list[Outcome]:
+def _timed(run: ScriptedRun, start: float) -> list[Outcome]:
     """A pack's outcomes so far, as a node would give them."""
-    spans = pairwise(start + each for each in (0, *course.ends))
+    spans = pairwise(start + each for each in (0, *run.ends))
     return [
         outcome.but(started_at=moment(began), finished_at=moment(ended))
-        for outcome, (began, ended) in zip(course.outcome.packed, spans, strict=True)
+        for outcome, (began, ended) in zip(run.outcome.packed, spans, strict=True)
         if ended <= workflow.time() + 0.001
     ]
 
@@ -111,12 +115,12 @@ def _timed(course: Course, start: float) -> list[Outcome]:
 class ScriptedNodes(Interceptor):
     """Give it to the control workers, and `begin` as one of their activities."""
 
-    def __init__(self, client: Client, script: Callable[[Order], Behaviour]) -> None:
+    def __init__(self, client: Client, script: Callable[[AttemptRequest], Behaviour]) -> None:
         self._client = client
         self._script = script
-        self._courses: dict[AttemptId, Course | None] = {}
+        self._runs: dict[AttemptId, ScriptedRun | None] = {}
         self.away: set[str] = set()
-        self.orders: list[Order] = []
+        self.requests: list[AttemptRequest] = []
         self.script_error: Exception | None = None
 
     def workflow_interceptor_class(
@@ -125,28 +129,28 @@ class ScriptedNodes(Interceptor):
         return _Inbound
 
     @activity.defn(name="scripted_attempt")
-    async def begin(self, order: Order) -> Course | None:
+    async def begin(self, request: AttemptRequest) -> ScriptedRun | None:
         """None if the node does not answer."""
-        categories = (await rpc.read_config(self._client, order.pool)).categories_at(order.config_version)
-        if order.id not in self._courses and order.node not in self.away:
-            self.orders.append(order)
+        categories = (await rpc.read_config(self._client, request.pool)).categories_at(request.config_version)
+        if request.id not in self._runs and request.node not in self.away:
+            self.requests.append(request)
             try:
-                courses = [
-                    _course(each, self._script(each), categories)
-                    for each in (order.indices() if order.pack else [order])
+                runs = [
+                    _scripted_run(each, self._script(each), categories)
+                    for each in (request.indices() if request.pack else [request])
                 ]
-                self._courses[order.id] = _pack_course(order, courses) if order.pack else courses[0]
+                self._runs[request.id] = _scripted_pack_run(request, runs) if request.pack else runs[0]
             except Exception as error:
                 self.script_error = error
-        return self._courses.get(order.id)
+        return self._runs.get(request.id)
 
     async def lose(self, node: str) -> None:
         self.away.add(node)
-        for order in self.orders:
-            if order.node == node and self._courses.get(order.id):
-                self._courses[order.id] = None
+        for request in self.requests:
+            if request.node == node and self._runs.get(request.id):
+                self._runs[request.id] = None
                 await rpc.if_open(
-                    self._client.get_workflow_handle(order.id.job).signal(_LOSS_SIGNAL, order.id)
+                    self._client.get_workflow_handle(request.id.job).signal(_LOSS_SIGNAL, request.id)
                 )
 
 
@@ -174,27 +178,27 @@ class _Calls(WorkflowOutboundInterceptor):
         answer = self._run(input) if input.activity == names.RUN_ATTEMPT_ACTIVITY else self._stop(*input.args)
         return cast(workflow.ActivityHandle[Any], asyncio.ensure_future(answer))
 
-    async def _stop(self, order: StopOrder) -> None:
-        self._cut_short.setdefault(order.id, order.ending)
+    async def _stop(self, request: StopRequest) -> None:
+        self._cut_short.setdefault(request.id, request.ending)
 
     async def _run(self, call: StartActivityInput) -> Outcome:
-        [order] = call.args
-        course: Course | None = await workflow.execute_local_activity(
-            "scripted_attempt", order, result_type=_MAYBE_COURSE, start_to_close_timeout=timedelta(seconds=30)
+        [request] = call.args
+        run: ScriptedRun | None = await workflow.execute_local_activity(
+            "scripted_attempt", request, result_type=_MAYBE_RUN, start_to_close_timeout=timedelta(seconds=30)
         )
-        if not course:
+        if not run:
             await _time_out(call.schedule_to_start_timeout, TimeoutType.SCHEDULE_TO_START)
         start = workflow.time()
-        if course.seconds:
-            await wait_until(lambda: order.id in self._cut_short, start + course.seconds, call.summary)
-        if (ending := self._cut_short.get(order.id)) is Ending.LOST:
+        if run.seconds:
+            await wait_until(lambda: request.id in self._cut_short, start + run.seconds, call.summary)
+        if (ending := self._cut_short.get(request.id)) is Ending.LOST:
             await _time_out(call.heartbeat_timeout or call.start_to_close_timeout, TimeoutType.HEARTBEAT)
-        if order.pack:
-            return pack_outcome(ending if ending and course.seconds else Ending.EXITED, _timed(course, start))
-        if ending and course.seconds:
+        if request.pack:
+            return pack_outcome(ending if ending and run.seconds else Ending.EXITED, _timed(run, start))
+        if ending and run.seconds:
             failure = categorize(ending, _TERMINATED, "", ErrorCategories())
             return Outcome(ending=ending, exit_code=_TERMINATED, failure=failure)
-        return course.outcome
+        return run.outcome
 
 
 async def _time_out(after: timedelta | None, kind: TimeoutType) -> NoReturn:

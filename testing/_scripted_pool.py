@@ -26,9 +26,9 @@ from mulligan.client.internal.submitter import prepare, submit
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import UnavailableError
-from mulligan.engine.job.node_messages import Order
+from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.record import Record
-from mulligan.engine.pool.messages import NodeNews
+from mulligan.engine.pool.messages import NodeUpdate
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.testing._scripted_nodes import Behaviour, ScriptedNodes
 from mulligan.worker.control_worker import control_workers, running
@@ -38,7 +38,7 @@ _REAL_SECONDS = 90
 T = TypeVar("T")
 
 
-class Stage:
+class ScriptedPool:
     def __init__(self, environment: WorkflowEnvironment, nodes: ScriptedNodes) -> None:
         self._environment = environment
         self._sequence = count(1)
@@ -69,8 +69,8 @@ class Stage:
         await self.nodes.lose(name)
 
     async def _announce(self, spec: NodeSpec, state: Literal["up", "away"]) -> None:
-        news = NodeNews(sequence=next(self._sequence), state=state, spec=spec, address=spec.name)
-        await rpc.tell_pool(self.client, self.pool.name, [news])
+        update = NodeUpdate(sequence=next(self._sequence), state=state, spec=spec, address=spec.name)
+        await rpc.tell_pool(self.client, self.pool.name, [update])
 
     async def now(self) -> float:
         return (await self._environment.get_current_time()).timestamp()
@@ -105,9 +105,10 @@ class Stage:
 
 
 @asynccontextmanager
-async def staged(
-    script: Callable[[Order], Behaviour], effects: Callable[[Client], PoolActivities] = PoolActivities
-) -> AsyncIterator[Stage]:
+async def scripted_pool(
+    script: Callable[[AttemptRequest], Behaviour],
+    effects: Callable[[Client], PoolActivities] = PoolActivities,
+) -> AsyncIterator[ScriptedPool]:
     """Time is skipped only on request. Left to itself, the server runs years ahead of an idle pool."""
     search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     try:
@@ -129,4 +130,4 @@ async def staged(
         )
         with environment.auto_time_skipping_disabled():
             async with running(workers):
-                yield Stage(environment, nodes)
+                yield ScriptedPool(environment, nodes)

@@ -8,14 +8,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from mulligan.engine.job.node_messages import Order
+from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.spec.base import Spec
 from mulligan.engine.spec.durations import Duration
 from mulligan.engine.spec.quantities import Memory
 from mulligan.testing._scripted_nodes import Behaviour
 
 ExitCode = Annotated[int, Field(ge=0, le=255)]
-Result = Callable[[Mapping[str, str]], Any]
+ResultFunction = Callable[[Mapping[str, str]], Any]
 
 
 class Script(Spec):
@@ -29,33 +29,33 @@ class Script(Spec):
 
 class Scripts:
     def __init__(self) -> None:
-        self._by_name: dict[str | None, tuple[Script, Result]] = {}
+        self._by_name: dict[str | None, tuple[Script, ResultFunction]] = {}
         self._exits_used: Counter[tuple[str, int]] = Counter()
         self._played: set[str | None] = set()
 
-    def add(self, name: str | None, script: Script, result: Result) -> None:
+    def add(self, name: str | None, script: Script, result: ResultFunction) -> None:
         self._by_name[name] = script, result
 
     @property
     def unplayed(self) -> list[str]:
         return [name for name in self._by_name if name and name not in self._played]
 
-    def __call__(self, order: Order) -> Behaviour:
-        self._played.add(order.spec.name)
+    def __call__(self, request: AttemptRequest) -> Behaviour:
+        self._played.add(request.spec.name)
         script, result = (
-            self._by_name.get(order.spec.name) or self._by_name.get(None) or (Script(), lambda _: None)
+            self._by_name.get(request.spec.name) or self._by_name.get(None) or (Script(), lambda _: None)
         )
         behaviour = Behaviour(
-            exit_code=script.fails_on.get(order.node, 0),
+            exit_code=script.fails_on.get(request.node, 0),
             needs_memory=script.needs,
             stderr=script.stderr,
             seconds_to_start=script.starts_in,
             seconds=script.takes,
         )
-        if behaviour.exit_code or behaviour.passed_limit(order):
+        if behaviour.exit_code or behaviour.passed_limit(request):
             return behaviour
-        replica = order.id.job, order.id.rank
+        replica = request.id.job, request.id.rank
         self._exits_used[replica] += 1
         if exit_code := next(iter(script.exits[self._exits_used[replica] - 1 :]), 0):
             return replace(behaviour, exit_code=exit_code)
-        return replace(behaviour, result=json.dumps(result(order.environment("", ""))).encode())
+        return replace(behaviour, result=json.dumps(result(request.environment("", ""))).encode())

@@ -64,7 +64,7 @@ def test_ids_task_queues_and_search_attributes_keep_their_form():
         names.config_id("p"),
         names.node_id("p", "a"),
         names.round_id("p", 7, "0123456789"),
-        names.roll_call_id("p", "run"),
+        names.resync_id("p", "run"),
         names.log_id("p", "1f"),
         names.schedule_id("p", "nightly"),
         names.index_id("array", 3),

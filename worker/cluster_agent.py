@@ -14,16 +14,16 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from mulligan.activities.node.cleanup import keep_sweeping
+from mulligan.activities.node.cleanup import keep_cleaning
 from mulligan.activities.node.kubernetes.api import Api
 from mulligan.activities.node.kubernetes.credentials import open_connection
 from mulligan.activities.node.kubernetes.options import ClusterOptions
-from mulligan.activities.node.kubernetes.runner import PodRunner, Pods
+from mulligan.activities.node.kubernetes.runner import ClusterPods, PodRunner
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine.errors import InputError
 from mulligan.engine.pods.nodes import is_ready, name_in_pool, offer_of
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.worker.node_agent import Agent, claiming, taking_calls
+from mulligan.worker.node_agent import Agent, activity_worker, claiming
 
 _TICK = 0.5
 # Each change of a node costs a workflow. In between, the cluster's scheduler guards the room.
@@ -49,13 +49,13 @@ class Member:
         self.has_name = False
         # It has joined, or found that it cannot.
         self.has_tried = asyncio.Event()
-        self._staying: asyncio.Task[None] | None = None
+        self._membership_task: asyncio.Task[None] | None = None
 
     async def serve(self) -> None:
         """Until the node has gone and has nothing left to report."""
         while True:
             try:
-                async with taking_calls(self._client, self._setup, self._identity, self._runner) as agent:
+                async with activity_worker(self._client, self._setup, self._identity, self._runner) as agent:
                     self.has_name = True
                     try:
                         await self._follow_offers(agent)
@@ -75,26 +75,28 @@ class Member:
         while time.monotonic() - needed_at < _LINGER:
             if self.is_selected or not agent.attempts.is_idle:
                 needed_at = time.monotonic()
-            if self._staying and self._staying.done():
-                staying, self._staying = self._staying, None
-                staying.result()
+            if self._membership_task and self._membership_task.done():
+                membership_task, self._membership_task = self._membership_task, None
+                membership_task.result()
             pause = _TICK
             if not self.offer:
                 await self._leave(agent)
-            elif self.offer != offered or not self._staying:
-                agent.presence.offer(offered := self.offer)
-                self._staying = self._staying or asyncio.create_task(agent.presence.stay())
-                await agent.presence.until_joined(self._staying)
+            elif self.offer != offered or not self._membership_task:
+                agent.membership.offer(offered := self.offer)
+                self._membership_task = self._membership_task or asyncio.create_task(
+                    agent.membership.keep_joined()
+                )
+                await agent.membership.until_joined(self._membership_task)
                 pause = _BETWEEN_OFFERS
             self.has_tried.set()
             await asyncio.sleep(pause)
 
     async def _leave(self, agent: Agent) -> None:
-        if self._staying:
-            agent.presence.leave()
-            staying, self._staying = self._staying, None
+        if self._membership_task:
+            agent.membership.leave()
+            membership_task, self._membership_task = self._membership_task, None
             with suppress(TimeoutError):
-                await asyncio.wait_for(staying, _LEAVE_SECONDS)
+                await asyncio.wait_for(membership_task, _LEAVE_SECONDS)
 
 
 class ClusterAgent:
@@ -103,7 +105,7 @@ class ClusterAgent:
         client: Client,
         setup: NodeSetup,
         identity: str,
-        pods: Pods,
+        pods: ClusterPods,
         prefix: str | None,
         tasks: asyncio.TaskGroup,
     ) -> None:
@@ -133,24 +135,28 @@ class ClusterAgent:
         self._review()
 
     async def keep_reviewing(self) -> NoReturn:
-        view, seen, cost = self.pods.view, None, 0.0
+        cache, seen, cost = self.pods.cache, None, 0.0
         while True:
             await asyncio.sleep(max(_TICK, cost / _MOST_CPU_SHARE))
-            if (state := (view.revision, view.seconds_out_of_touch > _PATIENCE, len(self._members))) != seen:
+            if (
+                state := (cache.revision, cache.seconds_out_of_touch > _PATIENCE, len(self._members))
+            ) != seen:
                 seen, began = state, time.monotonic()
                 self._review()
                 cost = time.monotonic() - began
 
     def _review(self) -> None:
-        view = self.pods.view
-        selected, tenants = view.selected_nodes, view.tenants
+        cache = self.pods.cache
+        selected, foreign_pods = cache.selected_nodes, cache.foreign_pods
         for node in selected.keys() | self._members.keys():
             member = self._member(node)
             member.is_selected = node in selected
             is_there = (
-                node in selected and is_ready(selected[node]) and view.seconds_out_of_touch <= _PATIENCE
+                node in selected and is_ready(selected[node]) and cache.seconds_out_of_touch <= _PATIENCE
             )
-            member.offer = offer_of(selected[node], tenants[node], self._base(node)) if is_there else None
+            member.offer = (
+                offer_of(selected[node], foreign_pods[node], self._base(node)) if is_there else None
+            )
 
     def _base(self, node: str) -> NodeSpec:
         return self._setup.spec.but(name=name_in_pool(self._prefix, node))
@@ -166,7 +172,7 @@ class ClusterAgent:
 
 
 @asynccontextmanager
-async def serving_cluster(
+async def cluster_agent(
     client: Client, setup: NodeSetup, options: ClusterOptions
 ) -> AsyncIterator[ClusterAgent]:
     """It is left by cancellation. That deletes no pod: the next agent attaches to them."""
@@ -176,7 +182,7 @@ async def serving_cluster(
         await (api := Api(http)).check_access(namespaces, options.selector)
         root.mkdir(0o700, parents=True, exist_ok=True)
         with claiming(root, f"cluster {setup.spec.name}") as identity:
-            pods = Pods(
+            pods = ClusterPods(
                 client,
                 api,
                 setup,
@@ -185,17 +191,17 @@ async def serving_cluster(
                 agent=identity,
             )
             async with aclosing(pods), asyncio.TaskGroup() as tasks:
-                for mirror in pods.view.mirrors:
-                    tasks.create_task(mirror.keep_current())
-                for mirror in pods.view.mirrors:
-                    await mirror.has_listed.wait()
+                for informer in pods.cache.informers:
+                    tasks.create_task(informer.keep_current())
+                for informer in pods.cache.informers:
+                    await informer.has_listed.wait()
                 pods.resume()
                 agent = ClusterAgent(client, setup, identity, pods, options.prefix, tasks)
                 agent.begin()
                 for chore in (
                     agent.keep_reviewing(),
                     pods.collect_orphans(agent.our_nodes),
-                    keep_sweeping(client, setup),
+                    keep_cleaning(client, setup),
                 ):
                     tasks.create_task(chore)
                 yield agent

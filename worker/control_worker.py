@@ -14,7 +14,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from mulligan.activities.control.registry import control_activities
 from mulligan.engine import names
-from mulligan.worker.pool_restarter import keep_pool
+from mulligan.worker.pool_restarter import keep_pool_running
 from mulligan.workflows.array import ArrayWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
@@ -22,11 +22,11 @@ from mulligan.workflows.job import JobWorkflow
 from mulligan.workflows.log import LogWorkflow
 from mulligan.workflows.node import NodeWorkflow
 from mulligan.workflows.pool import PoolWorkflow
-from mulligan.workflows.resync import RollCallWorkflow
+from mulligan.workflows.resync import ResyncWorkflow
 from mulligan.workflows.round import RoundWorkflow
 
 JOB_WORKFLOWS: list[type] = [JobWorkflow, ArrayWorkflow, NodeWorkflow, ConfigWorkflow, LogWorkflow]
-POOL_WORKFLOWS: list[type] = [PoolWorkflow, RoundWorkflow, RollCallWorkflow]
+POOL_WORKFLOWS: list[type] = [PoolWorkflow, RoundWorkflow, ResyncWorkflow]
 # A job holds a task slot while its message waits in the outbox, so this is also the largest batch. More
 # slots only deepen the server's queue, until tasks time out.
 _JOB_TASKS_AT_ONCE = 40
@@ -87,9 +87,9 @@ async def running(workers: Sequence[Worker], *chores: Coroutine[Any, Any, None])
             await asyncio.gather(*(worker.shutdown() for worker in workers))
 
 
-def controlling(client: Client, pool: str) -> AbstractAsyncContextManager[None]:
+def control_worker(client: Client, pool: str) -> AbstractAsyncContextManager[None]:
     # What is loaded by now lives as long as we do, so no collection need look at it again.
     gc.freeze()
     # Each workflow is thousands of objects, and most are gone within seconds.
     gc.set_threshold(20_000)
-    return running(control_workers(client, pool), keep_pool(client, pool))
+    return running(control_workers(client, pool), keep_pool_running(client, pool))

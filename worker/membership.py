@@ -16,7 +16,7 @@ from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.lease import heartbeat_interval, silence_limit
-from mulligan.engine.pool.messages import Stay
+from mulligan.engine.pool.messages import NodeSession
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.node import NodeWorkflow
 
@@ -35,18 +35,18 @@ async def _first_of(*waits: Awaitable[object]) -> None:
             task.cancel()
 
 
-class Presence:
-    """Keeps the node in its pool, and joins again whenever a stay ends without our wish."""
+class Membership:
+    """Keeps the node in its pool, and joins again whenever a session ends without our wish."""
 
     def __init__(self, client: Client, pool: str, spec: NodeSpec, address: str, agent: str) -> None:
         self._client = client
-        self._stay = Stay(pool=pool, spec=spec, address=address, agent=agent, node_lost_after=0)
+        self._session = NodeSession(pool=pool, spec=spec, address=address, agent=agent, node_lost_after=0)
         self._id = names.node_id(pool, spec.name)
         self._leaving = asyncio.Event()
         self._joined = asyncio.Event()
         self._outdated = asyncio.Event()
 
-    async def stay(self) -> None:
+    async def keep_joined(self) -> None:
         """Until `leave` is called."""
         self._leaving.clear()
         while not self._leaving.is_set():
@@ -57,67 +57,67 @@ class Presence:
                         self._client.get_workflow_handle(self._id).result(), self._outdated.wait()
                     )
             except RPCError as error:
-                log.warning("Node %s cannot reach Temporal: %s", self._stay.spec.name, error.message)
+                log.warning("Node %s cannot reach Temporal: %s", self._session.spec.name, error.message)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._leaving.wait(), 2)
             self._joined.clear()
 
-    async def until_joined(self, staying: asyncio.Task[None]) -> None:
-        """Raises whatever keeps `staying` from joining."""
-        await _first_of(self._joined.wait(), asyncio.shield(staying))
+    async def until_joined(self, membership_task: asyncio.Task[None]) -> None:
+        """Raises whatever keeps `membership_task` from joining."""
+        await _first_of(self._joined.wait(), asyncio.shield(membership_task))
 
-    def hear_lease(self, node_lost_after: float) -> None:
-        """A stay's timeout is fixed, so a new setting takes a new stay."""
-        if silence_limit(node_lost_after) != silence_limit(self._stay.node_lost_after):
+    def on_lease(self, node_lost_after: float) -> None:
+        """A session's timeout is fixed, so a new setting takes a new session."""
+        if silence_limit(node_lost_after) != silence_limit(self._session.node_lost_after):
             self._outdated.set()
 
     def offer(self, spec: NodeSpec) -> None:
-        """A new stay takes the old one's place, so the pool never sees the node leave."""
-        if spec != self._stay.spec:
-            self._stay = self._stay.but(spec=spec)
+        """A new session takes the old one's place, so the pool never sees the node leave."""
+        if spec != self._session.spec:
+            self._session = self._session.but(spec=spec)
             self._outdated.set()
 
     def leave(self) -> None:
         self._leaving.set()
 
     async def check_name(self) -> bool:
-        """Raises if another agent has the name. Returns whether an earlier stay of ours is still open."""
+        """Raises if another agent has the name. Returns whether an earlier session of ours is still open."""
         holder = await rpc.describe(self._client, self._id)
         if not holder or holder.close_time:
             return False
-        if await holder.memo_value(names.AGENT_MEMO, None) != self._stay.agent:
+        if await holder.memo_value(names.AGENT_MEMO, None) != self._session.agent:
             raise InputError(
-                f"pool {self._stay.pool} already has a node named {self._stay.spec.name}. "
+                f"pool {self._session.pool} already has a node named {self._session.spec.name}. "
                 "Choose another name, or stop that agent."
             )
         return True
 
     async def _join(self) -> None:
-        settings = (await rpc.read_config(self._client, self._stay.pool)).settings
+        settings = (await rpc.read_config(self._client, self._session.pool)).settings
         self._outdated.clear()
-        stay = self._stay = self._stay.but(node_lost_after=settings.node_lost_after)
+        session = self._session = self._session.but(node_lost_after=settings.node_lost_after)
         is_ours = await self.check_name()
         try:
             await self._client.start_workflow(
                 NodeWorkflow.run,
-                stay,
+                session,
                 id=self._id,
-                task_queue=names.job_task_queue(stay.pool),
+                task_queue=names.job_task_queue(session.pool),
                 id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING
                 if is_ours
                 else WorkflowIDConflictPolicy.FAIL,
-                memo={names.AGENT_MEMO: stay.agent},
+                memo={names.AGENT_MEMO: session.agent},
             )
         except WorkflowAlreadyStartedError:
             await self.check_name()
 
     @activity.defn(name=names.KEEP_ALIVE_ACTIVITY)
-    async def keep_alive(self, stay: Stay) -> None:
-        if stay.agent != self._stay.agent:
+    async def keep_alive(self, session: NodeSession) -> None:
+        if session.agent != self._session.agent:
             return
         self._joined.set()
-        interval = heartbeat_interval(stay.node_lost_after)
-        # The worker cancels this when the stay has been replaced, which is no failure.
+        interval = heartbeat_interval(session.node_lost_after)
+        # The worker cancels this when the session has been replaced, which is no failure.
         with suppress(asyncio.CancelledError):
             while not self._leaving.is_set():
                 try:

@@ -12,25 +12,25 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from mulligan.activities.node.attempts import AttemptActivities
-from mulligan.activities.node.cleanup import keep_sweeping
+from mulligan.activities.node.cleanup import keep_cleaning
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.logs import LogActivities
-from mulligan.activities.node.process.runner import Processes
+from mulligan.activities.node.process.runner import ProcessRunner
 from mulligan.activities.node.runner import Runner
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.client.internal.stack_files import try_lock
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.worker.control_worker import running
-from mulligan.worker.membership import Presence
+from mulligan.worker.membership import Membership
 
 _MOST_CALLS = 10_000
 
 
 @dataclass(frozen=True)
 class Agent:
-    presence: Presence
+    membership: Membership
     attempts: AttemptActivities
 
 
@@ -48,40 +48,40 @@ def claiming(root: Path, what: str) -> Iterator[str]:
 
 
 @asynccontextmanager
-async def serving(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
+async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
     """Runs this machine's attempts, as processes."""
     _make_root(setup)
     with (
         claiming(setup.dirs.root, f"node {setup.spec.name}") as identity,
-        closing(Processes(client, setup)) as runner,
+        closing(ProcessRunner(client, setup)) as runner,
     ):
-        async with taking_calls(client, setup, identity, runner) as agent:
+        async with activity_worker(client, setup, identity, runner) as agent:
             yield agent
 
 
 @asynccontextmanager
-async def taking_calls(
+async def activity_worker(
     client: Client, setup: NodeSetup, identity: str, runner: Runner
 ) -> AsyncIterator[Agent]:
     """Leaving this stops no attempt: the next agent attaches to them."""
-    presence = Presence(client, setup.pool, setup.spec, setup.address, identity)
-    attempts = AttemptActivities(client, setup, identity, runner, presence.hear_lease)
-    await presence.check_name()
+    membership = Membership(client, setup.pool, setup.spec, setup.address, identity)
+    attempts = AttemptActivities(client, setup, identity, runner, membership.on_lease)
+    await membership.check_name()
     await attempts.recover()
     worker = Worker(
         client,
         task_queue=names.node_task_queue(setup.pool, setup.spec.name),
-        activities=[attempts.run, attempts.stop, presence.keep_alive, LogActivities(setup).read],
+        activities=[attempts.run, attempts.stop, membership.keep_alive, LogActivities(setup).read],
         max_concurrent_activities=_MOST_CALLS,
         # A cluster's agent has a worker for each of its nodes.
         max_concurrent_activity_task_polls=2 if setup.spec.cluster else None,
         graceful_shutdown_timeout=timedelta(seconds=1),
     )
-    # The nodes of a cluster have their logs in one place, which their agent sweeps once for all.
-    swept = replace(setup, dirs=NodeDirs(setup.dirs.root)) if setup.spec.cluster else setup
-    async with running([worker], attempts.stop_orphans(), keep_sweeping(client, swept)):
+    # The nodes of a cluster have their logs in one place, which their agent cleans up once for all.
+    cleaned = replace(setup, dirs=NodeDirs(setup.dirs.root)) if setup.spec.cluster else setup
+    async with running([worker], attempts.stop_orphans(), keep_cleaning(client, cleaned)):
         with closing(attempts):
-            yield Agent(presence, attempts)
+            yield Agent(membership, attempts)
 
 
 def _make_root(setup: NodeSetup) -> None:

@@ -17,7 +17,7 @@ _INTERVAL = 3.0
 log = logging.getLogger(__name__)
 
 
-async def keep_pool(client: Client, pool: str) -> NoReturn:
+async def keep_pool_running(client: Client, pool: str) -> NoReturn:
     while True:
         with suppress(RPCError):
             if await _was_ended(client, names.config_id(pool)):

@@ -20,7 +20,7 @@ from mulligan.engine.words import printable
 from mulligan.workflows.telemetry import BUCKETS
 
 
-class Observing(Model):
+class TelemetryOptions(Model):
     log_format: Literal["text", "json"] = "text"
     log_level: str = "warning"
     metrics: str | None = None
@@ -43,7 +43,7 @@ def metrics_address(written: str) -> str:
     return f"[{address[0]}]:{port}" if family == socket.AF_INET6 else f"{address[0]}:{port}"
 
 
-def observe(how: Observing) -> None:
+def start_telemetry(how: TelemetryOptions) -> None:
     """Call it before the first connection to Temporal."""
     handler = logging.StreamHandler()
     handler.setFormatter(

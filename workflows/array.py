@@ -6,14 +6,14 @@ from temporalio import workflow
 
 from mulligan.activities.control.array import (
     ArrayActivities,
-    Indices,
+    IndexBatch,
     LooseIndices,
     Reprioritization,
-    Retries,
+    RerunRequest,
 )
 from mulligan.activities.control.pool import PoolActivities
 from mulligan.engine import names
-from mulligan.engine.array.machine import Array, RetryIndices
+from mulligan.engine.array.machine import ArrayMachine, RetryIndices
 from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.dependencies import PredecessorEnded
 from mulligan.engine.job.record import ArrayRecord
@@ -26,8 +26,8 @@ from mulligan.workflows.common import (
     publish,
     wait_until,
 )
-from mulligan.workflows.dependencies import Links
-from mulligan.workflows.validation import Intake
+from mulligan.workflows.dependencies import Dependencies
+from mulligan.workflows.validation import InputValidation
 
 _AUDIT_INTERVAL = 300.0
 _JOBS_A_CALL = 1_000
@@ -38,13 +38,13 @@ _SCOUTING_SECONDS = 3.0
 class ArrayWorkflow:
     @workflow.init
     def __init__(self, *arguments: Any) -> None:
-        self._intake = Intake(arguments)
-        opened = self._envelope = self._intake.envelope
+        self._input = InputValidation(arguments)
+        opened = self._envelope = self._input.envelope
         self._pool = opened.pool
-        self._array = Array(workflow.info().workflow_id, opened, workflow.time())
+        self._array = ArrayMachine(workflow.info().workflow_id, opened, workflow.time())
         self._must_reprioritize = False
         self._told_to_cancel = False
-        self._links = Links(opened, self._array.awaiting, self._array.hear_of_predecessor)
+        self._dependencies = Dependencies(opened, self._array.awaiting, self._array.handle_predecessor)
 
     @workflow.run
     async def run(self, *arguments: Any) -> ArrayRecord:
@@ -59,7 +59,7 @@ class ArrayWorkflow:
     @workflow.signal(name=names.ENDED_SIGNAL)
     def ended(self, indices: list[IndexEnded]) -> None:
         for each in indices:
-            self._array.hear(each)
+            self._array.handle(each)
 
     @workflow.signal(name=names.REPRIORITIZE_SIGNAL)
     def reprioritize(self, priority: float) -> None:
@@ -72,7 +72,7 @@ class ArrayWorkflow:
 
     @workflow.signal(name=names.PREDECESSOR_SIGNAL)
     def predecessor_ended(self, ended: PredecessorEnded) -> None:
-        self._array.hear_of_predecessor(ended)
+        self._array.handle_predecessor(ended)
 
     def details(self) -> str:
         return job_page.details(self._envelope, self._array.record, workflow.info().namespace)
@@ -84,12 +84,12 @@ class ArrayWorkflow:
     async def _feed(self) -> None:
         """Returns when every job has ended, or it is time to continue as new."""
         array, audit_at = self._array, workflow.time() + _AUDIT_INTERVAL
-        if submitter := await self._intake.vet():
+        if submitter := await self._input.vet():
             array.record = array.record.but(submitted_by=submitter)
-        while not array.is_finished or self._links.untold:
+        while not array.is_finished or self._dependencies.untold:
             publish(self._pool, record := array.final_record() if array.is_finished else array.record)
             if array.is_finished:
-                await self._links.tell_followers(record)
+                await self._dependencies.tell_followers(record)
             elif self._must_cancel():
                 self._told_to_cancel = True
                 # The last first, so that no waiting job takes the place of one that was just stopped.
@@ -107,10 +107,12 @@ class ArrayWorkflow:
                 if not (self._must_cancel() or self._must_reprioritize):
                     return
             elif array.is_awaiting:
-                await self._links.wait(lambda: not array.is_awaiting)
+                await self._dependencies.wait(lambda: not array.is_awaiting)
             elif array.can_retry:
                 jobs = {names.index_id(array.record.id, index): index for index in array.take_retries()}
-                await call(ArrayActivities.retry_jobs, Retries(jobs=tuple(jobs), failed_by=array.retry_up_to))
+                await call(
+                    ArrayActivities.retry_jobs, RerunRequest(jobs=tuple(jobs), failed_by=array.retry_up_to)
+                )
             elif array.can_start_loose:
                 batch = LooseIndices(
                     envelope=array.envelope_for_indices(workflow.time()), loose=array.take_loose()
@@ -122,7 +124,7 @@ class ArrayWorkflow:
                 envelope, (indices, packs) = array.envelope_for_indices(workflow.time()), array.start()
                 await call(
                     ArrayActivities.start_indices,
-                    Indices(envelope=envelope, indices=tuple(indices), packs=tuple(packs)),
+                    IndexBatch(envelope=envelope, indices=tuple(indices), packs=tuple(packs)),
                 )
             elif array.is_scouting:
                 if not await wait_until(self._has_work, workflow.time() + _SCOUTING_SECONDS):
@@ -152,4 +154,4 @@ class ArrayWorkflow:
         """A job reports before it closes, so one that closed without a report was terminated."""
         for jobs in self._unfinished_jobs():
             for job in await call(PoolActivities.find_gone, list(jobs)):
-                self._array.hear_gone(job, jobs[job])
+                self._array.handle_gone(job, jobs[job])

@@ -10,7 +10,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from mulligan.activities.control.pool import Letter, PoolActivities
+from mulligan.activities.control.pool import PoolActivities, PostRequest
 from mulligan.activities.temporal.search_attributes import attributes_of
 from mulligan.engine import names
 from mulligan.engine.job import job_text
@@ -26,7 +26,7 @@ MOST_EVENTS = 2_000
 _MOST_HISTORY_BYTES = 8 << 20
 _POSTS = {"ask": "ask for a place", "failed": "report the failure", "idle": "give up the place"}
 
-Record = TypeVar("Record", JobRecord, ArrayRecord)
+AnyRecord = TypeVar("AnyRecord", JobRecord, ArrayRecord)
 A = TypeVar("A")
 R = TypeVar("R")
 
@@ -34,7 +34,7 @@ R = TypeVar("R")
 async def post(pool: str, message: Message, *, awaits_grant: bool = False) -> Grant | None:
     return await workflow.execute_local_activity_method(
         PoolActivities.post,
-        Letter(pool=pool, message=message, awaits_grant=awaits_grant),
+        PostRequest(pool=pool, message=message, awaits_grant=awaits_grant),
         start_to_close_timeout=timedelta(seconds=60),
         retry_policy=UNTIL_DONE,
         summary=_POSTS.get(message.kind),
@@ -100,7 +100,7 @@ def publish(pool: str, record: JobRecord | ArrayRecord) -> None:
         workflow.upsert_search_attributes(changes)
 
 
-def conclude(record: Record, *for_a_retry: object) -> Record:
+def conclude(record: AnyRecord, *for_a_retry: object) -> AnyRecord:
     """Ends the workflow as the job ended, with the record still readable."""
     if record.state is State.FAILED:
         raise ApplicationError(

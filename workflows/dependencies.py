@@ -4,21 +4,21 @@ from collections.abc import Callable
 
 from temporalio import workflow
 
-from mulligan.activities.control.job import JobActivities, Tidings
-from mulligan.engine.job.dependencies import LOOKS, Awaiting, PredecessorEnded
+from mulligan.activities.control.job import FollowerNotice, JobActivities
+from mulligan.engine.job.dependencies import LOOKS, DependencyWait, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import Record
 from mulligan.engine.words import count
 from mulligan.workflows.common import call, wait_until
 
 
-class Links:
+class Dependencies:
     def __init__(
-        self, envelope: Envelope, awaiting: Awaiting, hear: Callable[[PredecessorEnded], None]
+        self, envelope: Envelope, awaiting: DependencyWait, handle: Callable[[PredecessorEnded], None]
     ) -> None:
         self.untold = envelope.followers
         self._awaiting = awaiting
-        self._hear = hear
+        self._handle = handle
         self._looks = 0
 
     async def wait(self, is_over: Callable[[], bool]) -> None:
@@ -26,10 +26,12 @@ class Links:
         self._looks += 1
         summary = f"wait for {count(len(self._awaiting.jobs), 'job')}"
         for ended in await call(JobActivities.find_ended, list(self._awaiting.jobs), summary):
-            self._hear(ended)
+            self._handle(ended)
         await wait_until(is_over, workflow.time() + LOOKS.delay(self._looks, workflow.info().run_id), summary)
 
     async def tell_followers(self, record: Record) -> None:
-        tidings = Tidings(followers=self.untold, ended=PredecessorEnded(job=record.id, state=record.state))
-        await call(JobActivities.tell_followers, tidings, f"tell {count(len(self.untold), 'waiting job')}")
+        notice = FollowerNotice(
+            followers=self.untold, ended=PredecessorEnded(job=record.id, state=record.state)
+        )
+        await call(JobActivities.tell_followers, notice, f"tell {count(len(self.untold), 'waiting job')}")
         self.untold = ()

@@ -16,7 +16,7 @@ from temporalio.worker import (
 METADATA_QUERY = "__temporal_workflow_metadata"
 
 
-class _Inbound(WorkflowInboundInterceptor):
+class _DetailsQuery(WorkflowInboundInterceptor):
     async def handle_query(self, input: HandleQueryInput) -> Any:
         answer = await super().handle_query(input)
         if input.query == METADATA_QUERY and (details := getattr(workflow.instance(), "details", None)):
@@ -30,4 +30,4 @@ class DetailsOnDemand(Interceptor):
     def workflow_interceptor_class(
         self, input: WorkflowInterceptorClassInput
     ) -> type[WorkflowInboundInterceptor]:
-        return _Inbound
+        return _DetailsQuery

@@ -9,13 +9,13 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, CancelledError, TimeoutType
 from temporalio.exceptions import TimeoutError as ActivityTimeoutError
 
-from mulligan.activities.control.job import JobActivities, Report
+from mulligan.activities.control.job import IndexReport, JobActivities
 from mulligan.engine import names
 from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.dependencies import PredecessorEnded
 from mulligan.engine.job.lease import first_call_limit, silence_limit
-from mulligan.engine.job.machine import Job, Phase
-from mulligan.engine.job.node_messages import Order, Outcome, StopOrder, without_result
+from mulligan.engine.job.machine import JobMachine, Phase
+from mulligan.engine.job.node_messages import AttemptRequest, Outcome, StopRequest, without_result
 from mulligan.engine.job.pack import PackRecord
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pages import job as job_page
@@ -33,9 +33,9 @@ from mulligan.workflows.common import (
     publish,
     wait_until,
 )
-from mulligan.workflows.dependencies import Links
+from mulligan.workflows.dependencies import Dependencies
 from mulligan.workflows.telemetry import JobTelemetry
-from mulligan.workflows.validation import Intake
+from mulligan.workflows.validation import InputValidation
 
 _PICK_UP_SECONDS = 30.0
 _MAYBE_OUTCOME: Any = Outcome | None
@@ -45,12 +45,12 @@ _MAYBE_OUTCOME: Any = Outcome | None
 class JobWorkflow:
     @workflow.init
     def __init__(self, *arguments: Any) -> None:
-        self._intake = Intake(arguments)
-        self._envelope = self._intake.envelope
+        self._input = InputValidation(arguments)
+        self._envelope = self._input.envelope
         self._pool = self._envelope.pool
-        self._job = Job(workflow.info().workflow_id, self._envelope, workflow.time())
+        self._job = JobMachine(workflow.info().workflow_id, self._envelope, workflow.time())
         self._stops: list[asyncio.Task[None]] = []
-        self._links = Links(self._envelope, self._job.awaiting, self._job.hear_of_predecessor)
+        self._dependencies = Dependencies(self._envelope, self._job.awaiting, self._job.handle_predecessor)
         self._telemetry = JobTelemetry(self._envelope, self._job)
 
     @workflow.run
@@ -59,11 +59,11 @@ class JobWorkflow:
         record = self._job.whole_record
         if not record.state.is_final:
             workflow.continue_as_new(self._envelope.but(progress=self._job.progress).as_input())
-        return conclude(record, self._job.progress.terms)
+        return conclude(record, self._job.progress.params)
 
     @workflow.signal(name=names.ANSWER_SIGNAL)
     def answer(self, answer: Answer) -> None:
-        self._job.hear(answer, workflow.time())
+        self._job.handle(answer, workflow.time())
 
     @workflow.signal(name=names.REPRIORITIZE_SIGNAL)
     def reprioritize(self, priority: float) -> None:
@@ -75,7 +75,7 @@ class JobWorkflow:
 
     @workflow.signal(name=names.PREDECESSOR_SIGNAL)
     def predecessor_ended(self, ended: PredecessorEnded) -> None:
-        self._job.hear_of_predecessor(ended)
+        self._job.handle_predecessor(ended)
 
     @workflow.signal(name=names.RESTATE_SIGNAL)
     def restate(self) -> None:
@@ -96,7 +96,7 @@ class JobWorkflow:
         """Returns when the job has ended, or should continue as new."""
         job = self._job
         unreported = self._envelope.array
-        if submitter := await self._intake.vet():
+        if submitter := await self._input.vet():
             job.record = job.record.but(submitted_by=submitter)
         while True:
             publish(self._pool, job.record)
@@ -110,18 +110,18 @@ class JobWorkflow:
                     job.statement(workflow.time()),
                     awaits_grant=job.has_just_asked and not history_is_long(),
                 ):
-                    job.hear(grant, workflow.time())
+                    job.handle(grant, workflow.time())
             elif job.phase is Phase.ENDED and unreported:
                 await _report(unreported, job.whole_record)
                 unreported = None
-            elif job.phase is Phase.ENDED and self._links.untold:
-                await self._links.tell_followers(job.record)
+            elif job.phase is Phase.ENDED and self._dependencies.untold:
+                await self._dependencies.tell_followers(job.record)
             elif job.phase is Phase.ENDED or (
                 job.phase in (Phase.AWAITING, Phase.ASKING) and history_is_long()
             ):
                 return
             elif job.phase is Phase.AWAITING:
-                await self._links.wait(lambda: job.phase is not Phase.AWAITING)
+                await self._dependencies.wait(lambda: job.phase is not Phase.AWAITING)
             else:
                 await self._wait()
 
@@ -129,7 +129,7 @@ class JobWorkflow:
         job = self._job
         before = job.phase, job.wake_at
         summary = (
-            job_page.delay_label(job.record, job.progress.rested)
+            job_page.delay_label(job.record, job.progress.slept)
             if job.phase is Phase.SLEEPING
             else "wait for a place"
             if job.phase is Phase.ASKING
@@ -141,8 +141,8 @@ class JobWorkflow:
             job.wake()
 
     async def _run_attempt(self) -> None:
-        job, orders = self._job, self._job.orders()
-        replicas = [asyncio.create_task(self._run_replica(order)) for order in orders]
+        job, requests = self._job, self._job.requests()
+        replicas = [asyncio.create_task(self._run_replica(request)) for request in requests]
         stopping = False
 
         def ended() -> bool:
@@ -157,31 +157,33 @@ class JobWorkflow:
                 break
             if job.stop_as and not stopping:
                 stopping = True
-                running = [order for order in orders if order.id.rank not in job.outcomes]
-                self._stops = [asyncio.create_task(_stop(order, job.stop_as)) for order in running]
+                running = [request for request in requests if request.id.rank not in job.outcomes]
+                self._stops = [asyncio.create_task(_stop(request, job.stop_as)) for request in running]
             else:
                 await post(self._pool, job.statement(workflow.time()))
         await asyncio.gather(*replicas)
 
-    async def _run_replica(self, order: Order) -> None:
-        outcome = await (self._outcome_offline_too if order.spec.keep_running_offline else _outcome_of)(order)
-        self._job.replica_ended(order.id.rank, outcome, workflow.time())
+    async def _run_replica(self, request: AttemptRequest) -> None:
+        outcome = await (self._outcome_offline_too if request.spec.keep_running_offline else _outcome_of)(
+            request
+        )
+        self._job.replica_ended(request.id.rank, outcome, workflow.time())
 
-    async def _outcome_offline_too(self, order: Order) -> Outcome:
+    async def _outcome_offline_too(self, request: AttemptRequest) -> Outcome:
         """Silence ends this attempt only once its node is deleted, or the job is cancelled."""
-        job, calling = self._job, asyncio.create_task(_outcome_of(order))
+        job, calling = self._job, asyncio.create_task(_outcome_of(request))
 
         def is_over() -> bool:
-            return calling.done() or order.node in job.deleted_nodes
+            return calling.done() or request.node in job.deleted_nodes
 
         await workflow.wait_condition(lambda: is_over() or job.stop_as is Ending.CANCELLED)
-        await wait_until(is_over, workflow.time() + order.spec.grace_period + order.node_lost_after)
+        await wait_until(is_over, workflow.time() + request.spec.grace_period + request.node_lost_after)
         if calling.done():
             return calling.result()
         calling.cancel()
         with suppress(ActivityError, asyncio.CancelledError):
             await calling
-        return without_result(Ending.LOST, f"Node {order.node} was {'deleted' if is_over() else 'silent'}.")
+        return without_result(Ending.LOST, f"Node {request.node} was {'deleted' if is_over() else 'silent'}.")
 
 
 async def _report(array: str, record: JobRecord) -> None:
@@ -190,34 +192,34 @@ async def _report(array: str, record: JobRecord) -> None:
         ended = ended.but(index=record.first, pack=record.ended)
     await workflow.execute_local_activity_method(
         JobActivities.report,
-        Report(array=array, ended=ended),
+        IndexReport(array=array, ended=ended),
         start_to_close_timeout=timedelta(seconds=60),
         retry_policy=UNTIL_DONE,
     )
 
 
-def _node_queue(order: Order) -> str:
-    return names.node_task_queue(order.pool, order.node)
+def _node_queue(request: AttemptRequest) -> str:
+    return names.node_task_queue(request.pool, request.node)
 
 
-async def _outcome_of(order: Order) -> Outcome:
+async def _outcome_of(request: AttemptRequest) -> Outcome:
     """A call with no outcome is made again, and attaches. Only a node that takes no call is lost."""
-    silence = silence_limit(order.node_lost_after)
-    patience, errors = min(_PICK_UP_SECONDS, order.node_lost_after), 0
+    silence = silence_limit(request.node_lost_after)
+    patience, errors = min(_PICK_UP_SECONDS, request.node_lost_after), 0
     while True:
-        limit = timedelta(seconds=silence if order.is_repeat else first_call_limit(order.node_lost_after))
+        limit = timedelta(seconds=silence if request.is_repeat else first_call_limit(request.node_lost_after))
         timeout = None
         try:
             outcome: Outcome | None = await workflow.execute_activity(
                 names.RUN_ATTEMPT_ACTIVITY,
-                order,
+                request,
                 result_type=_MAYBE_OUTCOME,
-                task_queue=_node_queue(order),
+                task_queue=_node_queue(request),
                 schedule_to_start_timeout=timedelta(seconds=patience),
-                start_to_close_timeout=NO_LIMIT if order.is_repeat else limit,
-                heartbeat_timeout=limit if order.is_repeat else None,
+                start_to_close_timeout=NO_LIMIT if request.is_repeat else limit,
+                heartbeat_timeout=limit if request.is_repeat else None,
                 retry_policy=ONCE,
-                summary=job_page.attempt_label(order),
+                summary=job_page.attempt_label(request),
             )
             if outcome:
                 return outcome
@@ -226,30 +228,30 @@ async def _outcome_of(order: Order) -> Outcome:
                 raise
             timeout = error.cause.type if isinstance(error.cause, ActivityTimeoutError) else None
         if timeout is TimeoutType.SCHEDULE_TO_START:
-            if order.is_repeat:
-                lost_after = format_duration(order.node_lost_after)
-                return without_result(Ending.LOST, f"Node {order.node} was silent for {lost_after}.")
-            return without_result(Ending.RETURNED, f"Node {order.node} did not pick the job up.")
-        order, patience = (
-            order.but(is_repeat=True),
-            order.lost_after - (limit.total_seconds() if timeout else 0),
+            if request.is_repeat:
+                lost_after = format_duration(request.node_lost_after)
+                return without_result(Ending.LOST, f"Node {request.node} was silent for {lost_after}.")
+            return without_result(Ending.RETURNED, f"Node {request.node} did not pick the job up.")
+        request, patience = (
+            request.but(is_repeat=True),
+            request.lost_after - (limit.total_seconds() if timeout else 0),
         )
         errors = 0 if timeout else errors + 1
         if errors > 2:
             await workflow.sleep(min(errors, silence / 2))
 
 
-async def _stop(order: Order, ending: Ending) -> None:
+async def _stop(request: AttemptRequest, ending: Ending) -> None:
     """If this never arrives, the node is lost, and the attempt's lease stops it."""
     with suppress(ActivityError):
         await workflow.execute_activity(
             names.STOP_ATTEMPT_ACTIVITY,
-            StopOrder(id=order.id, ending=ending),
-            task_queue=_node_queue(order),
+            StopRequest(id=request.id, ending=ending),
+            task_queue=_node_queue(request),
             schedule_to_close_timeout=min(
-                timedelta(seconds=order.lost_after * 2 + _PICK_UP_SECONDS), NO_LIMIT
+                timedelta(seconds=request.lost_after * 2 + _PICK_UP_SECONDS), NO_LIMIT
             ),
             start_to_close_timeout=timedelta(seconds=10),
             retry_policy=UNTIL_DONE,
-            summary=f"stop attempt {order.id.number}: {ending}",
+            summary=f"stop attempt {request.id.number}: {ending}",
         )

@@ -1,4 +1,4 @@
-"""One stay of a node in its pool. It ends when the agent leaves or falls silent."""
+"""One session of a node in its pool. It ends when the agent leaves or falls silent."""
 
 import asyncio
 from contextlib import suppress
@@ -9,31 +9,33 @@ from temporalio.exceptions import ActivityError
 
 from mulligan.engine import names
 from mulligan.engine.job.lease import silence_limit
-from mulligan.engine.pool.messages import NodeNews, Stay
+from mulligan.engine.pool.messages import NodeSession, NodeUpdate
 from mulligan.workflows.common import NO_LIMIT, ONCE, heeding_cancellation, post
 
 
 @workflow.defn(name=names.NODE_WORKFLOW)
 class NodeWorkflow:
     @workflow.run
-    async def run(self, stay: Stay) -> None:
-        # Only the agent can end a stay. Were the pool not told, it would trust the node for ever.
-        staying = asyncio.create_task(self._stay(stay))
-        await heeding_cancellation(lambda: staying, lambda: None)
+    async def run(self, session: NodeSession) -> None:
+        # Only the agent can end a session. Were the pool not told, it would trust the node for ever.
+        joined = asyncio.create_task(self._run_session(session))
+        await heeding_cancellation(lambda: joined, lambda: None)
 
-    async def _stay(self, stay: Stay) -> None:
+    async def _run_session(self, session: NodeSession) -> None:
         joined = int(workflow.time() * 1000)
-        news = NodeNews(sequence=joined, state="up", spec=stay.spec, address=stay.address, agent=stay.agent)
-        await post(stay.pool, news)
-        silence = timedelta(seconds=silence_limit(stay.node_lost_after))
+        update = NodeUpdate(
+            sequence=joined, state="up", spec=session.spec, address=session.address, agent=session.agent
+        )
+        await post(session.pool, update)
+        silence = timedelta(seconds=silence_limit(session.node_lost_after))
         with suppress(ActivityError):
             await workflow.execute_activity(
                 names.KEEP_ALIVE_ACTIVITY,
-                stay,
-                task_queue=names.node_task_queue(stay.pool, stay.spec.name),
+                session,
+                task_queue=names.node_task_queue(session.pool, session.spec.name),
                 schedule_to_start_timeout=silence,
                 heartbeat_timeout=silence,
                 start_to_close_timeout=NO_LIMIT,
                 retry_policy=ONCE,
             )
-        await post(stay.pool, news.but(sequence=joined + 1, state="away"))
+        await post(session.pool, update.but(sequence=joined + 1, state="away"))

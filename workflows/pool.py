@@ -15,14 +15,14 @@ from mulligan.engine import names
 from mulligan.engine.pages import pool as pool_page
 from mulligan.engine.pages import round as round_page
 from mulligan.engine.pool import snapshot, status
-from mulligan.engine.pool.machine import REVISION, Instructions, Pool
-from mulligan.engine.pool.messages import Advice, Answer, Delivery, Inbox, Message
+from mulligan.engine.pool.machine import REVISION, Instructions, PoolMachine
+from mulligan.engine.pool.messages import Answer, Delivery, Inbox, Message, PackAdvice
 from mulligan.engine.retry.round import RoundInput
-from mulligan.engine.scheduling.fit import FleetView, Question
+from mulligan.engine.scheduling.fit import FitQuery, FleetView
 from mulligan.engine.scheduling.reasons import Reason, reasons_for
 from mulligan.engine.spec.config import Config
 from mulligan.workflows.common import ONCE, UNTIL_DONE, history_is_long, wait_until
-from mulligan.workflows.resync import call_the_roll
+from mulligan.workflows.resync import resync_pool
 from mulligan.workflows.round import RoundWorkflow
 from mulligan.workflows.telemetry import PoolGauges
 
@@ -35,7 +35,7 @@ _BREATH = 0.001
 class PoolWorkflow:
     @workflow.init
     def __init__(self, name: str, saved: bytes | None = None) -> None:
-        self._pool = Pool(name, Config())
+        self._pool = PoolMachine(name, Config())
         self._is_loaded = False
         self._inbox: deque[Message] = deque()
         self._effects: list[asyncio.Task[None]] = []
@@ -47,7 +47,7 @@ class PoolWorkflow:
         await self._load(name, saved)
         self._pool.revision = revision
         if revision and not saved:
-            await call_the_roll(name)
+            await resync_pool(name)
         self._is_loaded = True
         gauges = PoolGauges(name)
         while True:
@@ -74,7 +74,7 @@ class PoolWorkflow:
 
     @workflow.query(name=names.NODES_QUERY)
     def nodes(self) -> list[status.NodeStatus]:
-        return status.node_statuses(self._loaded.lessons)
+        return status.node_statuses(self._loaded.learner)
 
     @workflow.query(name=names.QUEUES_QUERY)
     def queues(self) -> list[status.QueueStatus]:
@@ -86,7 +86,7 @@ class PoolWorkflow:
 
     @workflow.query(name=names.TEMPLATES_QUERY)
     def templates(self, now: float) -> list[status.TemplateStatus]:
-        return status.template_statuses(self._loaded.lessons.experience, now)
+        return status.template_statuses(self._loaded.learner.learned, now)
 
     @workflow.query(name=names.WHY_QUERY)
     def why(self, job: str) -> list[Reason]:
@@ -98,14 +98,14 @@ class PoolWorkflow:
         return list(node.jobs) if node else []
 
     @workflow.query(name=names.ADVICE_QUERY)
-    def advice(self, question: Question, template: str) -> Advice:
-        return self._loaded.lessons.advice(question, template)
+    def advice(self, query: FitQuery, template: str) -> PackAdvice:
+        return self._loaded.learner.advice(query, template)
 
     def details(self) -> str:
         return pool_page.details(self._pool) if self._is_loaded else names.STILL_LOADING
 
     @property
-    def _loaded(self) -> Pool:
+    def _loaded(self) -> PoolMachine:
         if not self._is_loaded:
             raise RuntimeError(names.STILL_LOADING)
         return self._pool
@@ -124,12 +124,12 @@ class PoolWorkflow:
                 start_to_close_timeout=timedelta(seconds=30),
                 retry_policy=UNTIL_DONE,
             )
-            self._pool = Pool(name, config)
+            self._pool = PoolMachine(name, config)
 
     async def _read_inbox(self) -> None:
         read = 0
         while self._inbox:
-            self._pool.hear(self._inbox.popleft(), workflow.time())
+            self._pool.handle(self._inbox.popleft(), workflow.time())
             read += 1
             if read % _MOST_MESSAGES_A_TASK == 0:
                 await workflow.sleep(_BREATH)

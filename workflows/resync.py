@@ -2,7 +2,7 @@
 
 from temporalio import workflow
 
-from mulligan.activities.control.resync import Roll, RollCallActivities
+from mulligan.activities.control.resync import ResyncActivities, ResyncRequest
 from mulligan.engine import names
 from mulligan.workflows.common import call
 
@@ -10,22 +10,22 @@ from mulligan.workflows.common import call
 _INDEX_SECONDS = 3
 
 
-@workflow.defn(name=names.ROLL_CALL_WORKFLOW)
-class RollCallWorkflow:
+@workflow.defn(name=names.RESYNC_WORKFLOW)
+class ResyncWorkflow:
     @workflow.run
-    async def run(self, roll: Roll) -> None:
+    async def run(self, resync: ResyncRequest) -> None:
         await workflow.sleep(_INDEX_SECONDS)
-        await call(RollCallActivities.recall_jobs, roll)
+        await call(ResyncActivities.recall_jobs, resync)
 
 
-async def call_the_roll(pool: str) -> None:
+async def resync_pool(pool: str) -> None:
     """Returns when it is safe to place jobs."""
     info = workflow.info()
-    roll = Roll(pool=pool, began_at=info.workflow_start_time)
-    if await call(RollCallActivities.recall_fleet, roll):
+    resync = ResyncRequest(pool=pool, began_at=info.workflow_start_time)
+    if await call(ResyncActivities.recall_fleet, resync):
         await workflow.start_child_workflow(
-            RollCallWorkflow.run,
-            roll,
-            id=names.roll_call_id(pool, info.run_id),
+            ResyncWorkflow.run,
+            resync,
+            id=names.resync_id(pool, info.run_id),
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,
         )

@@ -10,14 +10,14 @@ from mulligan.engine import names
 from mulligan.engine.pages import round as round_page
 from mulligan.engine.retry.probe import CALL_SECONDS, Probe
 from mulligan.engine.retry.round import Gate, Round, RoundInput, RoundResult
-from mulligan.engine.scheduling.fit import Verdict
+from mulligan.engine.scheduling.fit import FitResult
 from mulligan.engine.words import count
 from mulligan.workflows.common import ONCE
 from mulligan.workflows.telemetry import report_round
 
 # Reading the fleet and answering may each take a call's budget.
 _CALL_TIMEOUT = timedelta(seconds=2 * CALL_SECONDS + 2)
-_RULINGS_LISTED = 10
+_DECISIONS_LISTED = 10
 
 
 @workflow.defn(name=names.ROUND_WORKFLOW)
@@ -32,13 +32,13 @@ class RoundWorkflow:
         planning = self._planning
         for gate, probe in planning.probes():
             self._probes.append((gate, probe))
-            while questions := probe.open_questions:
+            while queries := probe.open_queries:
                 if probe.calls:
                     await workflow.sleep(0.2 * probe.calls)
-                probe.record(await _call(gate, ProbeCall(pool=work.pool, questions=tuple(questions))))
+                probe.record(await _call(gate, ProbeCall(pool=work.pool, queries=tuple(queries))))
         result = planning.result(workflow.info().workflow_id)
         workflow.upsert_memo(
-            {names.SUMMARY_MEMO: result.summary, names.DECISIONS_MEMO: planning.rulings(_RULINGS_LISTED)}
+            {names.SUMMARY_MEMO: result.summary, names.DECISIONS_MEMO: planning.decided(_DECISIONS_LISTED)}
         )
         report_round(work.pool, result.summary, self._probes)
         return result
@@ -47,14 +47,14 @@ class RoundWorkflow:
         return round_page.details(self._planning, self._probes, workflow.info().namespace)
 
 
-async def _call(gate: Gate, call: ProbeCall) -> list[Verdict | None]:
+async def _call(gate: Gate, call: ProbeCall) -> list[FitResult | None]:
     try:
         return await workflow.execute_activity_method(
             PoolActivities.probe_unplaced if gate == "unplaced" else PoolActivities.probe,
             call,
             schedule_to_close_timeout=_CALL_TIMEOUT,
             retry_policy=ONCE,
-            summary=f"{gate} gate, {count(len(call.questions), 'shape')}",
+            summary=f"{gate} gate, {count(len(call.queries), 'shape')}",
         )
     except ActivityError as error:
         if isinstance(error.cause, CancelledError):

@@ -7,8 +7,8 @@ from temporalio import workflow
 from temporalio.common import MetricMeter
 
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.events import Event, Narrator
-from mulligan.engine.job.machine import Job, Phase
+from mulligan.engine.job.events import Event, EventReader
+from mulligan.engine.job.machine import JobMachine, Phase
 from mulligan.engine.job.pack import PackRecord
 from mulligan.engine.job.record import Attempt
 from mulligan.engine.job.state import State
@@ -32,18 +32,20 @@ def _meter(pool: str, **labels: str) -> MetricMeter:
 
 
 class JobTelemetry:
-    def __init__(self, envelope: Envelope, job: Job) -> None:
+    def __init__(self, envelope: Envelope, job: JobMachine) -> None:
         self._pool, self._job = envelope.pool, job
-        self._narrator: Narrator | None = Narrator(len(job.record.attempts) + 1 if envelope.progress else 1)
+        self._events: EventReader | None = EventReader(
+            len(job.record.attempts) + 1 if envelope.progress else 1
+        )
         self._asking_since: float | None = None
 
     def observe(self) -> None:
-        for event in self._narrator.read(self._job.record) if self._narrator else ():
+        for event in self._events.read(self._job.record) if self._events else ():
             if not workflow.unsafe.is_replaying():
                 self._count(event)
                 self._log(event)
         if self._job.record.state.is_final:
-            self._narrator = None
+            self._events = None
         is_asking = self._job.phase is Phase.ASKING
         self._asking_since = (self._asking_since or workflow.time()) if is_asking else None
 

@@ -17,7 +17,7 @@ from mulligan.workflows.common import UNTIL_DONE
 _STAND_IN = Envelope(spec=JobSpec(command="invalid"))
 
 
-class Intake:
+class InputValidation:
     def __init__(self, arguments: Sequence[object]) -> None:
         self._problem: str | None = None
         self._is_vetted = False

@@ -11,17 +11,17 @@ from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import retry_job
 from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope, Loose
-from mulligan.engine.job.initial_state import first_terms
+from mulligan.engine.job.initial_state import first_params
 from mulligan.engine.job.node_messages import Pack
 from mulligan.engine.job.pack import PackRecord
 from mulligan.engine.model import Model
-from mulligan.engine.pool.messages import Advice
-from mulligan.engine.scheduling.fit import Question
+from mulligan.engine.pool.messages import PackAdvice
+from mulligan.engine.scheduling.fit import FitQuery
 
 _QUERY_TIMEOUT = timedelta(seconds=10)
 
 
-class Indices(Model):
+class IndexBatch(Model):
     envelope: Envelope
     indices: tuple[int, ...]
     packs: tuple[Pack, ...] = ()
@@ -32,7 +32,7 @@ class LooseIndices(Model):
     loose: Loose
 
 
-class Retries(Model):
+class RerunRequest(Model):
     jobs: tuple[str, ...]
     failed_by: float
 
@@ -47,7 +47,7 @@ class ArrayActivities:
         self._client = client
 
     @activity.defn(name=names.START_INDICES_ACTIVITY)
-    async def start_indices(self, batch: Indices) -> None:
+    async def start_indices(self, batch: IndexBatch) -> None:
         array = str(batch.envelope.array)
         members = [(names.index_id(array, index), batch.envelope.but(index=index)) for index in batch.indices]
         members += [(names.pack_id(array, pack.first), batch.envelope.but(pack=pack)) for pack in batch.packs]
@@ -76,19 +76,19 @@ class ArrayActivities:
         await rpc.heartbeating(range(len(members)), start)
 
     @activity.defn(name=names.ADVISE_ACTIVITY)
-    async def advise(self, envelope: Envelope) -> Advice:
+    async def advise(self, envelope: Envelope) -> PackAdvice:
         """A pool that does not answer only means that the first jobs go unpacked."""
         spec = envelope.spec
-        question = Question(queue=spec.queue, shape=first_terms(spec).shape)
+        query = FitQuery(queue=spec.queue, shape=first_params(spec).shape)
         with suppress(RPCError, WorkflowQueryFailedError):
-            advice: Advice = await self._client.get_workflow_handle(names.pool_id(envelope.pool)).query(
+            advice: PackAdvice = await self._client.get_workflow_handle(names.pool_id(envelope.pool)).query(
                 names.ADVICE_QUERY,
-                args=[question, spec.template_name],
-                result_type=Advice,
+                args=[query, spec.template_name],
+                result_type=PackAdvice,
                 rpc_timeout=_QUERY_TIMEOUT,
             )
             return advice
-        return Advice(seconds=None, slots=0)
+        return PackAdvice(seconds=None, slots=0)
 
     @activity.defn(name=names.CANCEL_JOBS_ACTIVITY)
     async def cancel_jobs(self, jobs: list[str]) -> None:
@@ -102,5 +102,5 @@ class ArrayActivities:
         await rpc.signal_each(self._client, change.jobs, names.REPRIORITIZE_SIGNAL, change.priority)
 
     @activity.defn(name=names.RETRY_JOBS_ACTIVITY)
-    async def retry_jobs(self, retries: Retries) -> None:
+    async def retry_jobs(self, retries: RerunRequest) -> None:
         await rpc.heartbeating(retries.jobs, lambda job: retry_job(self._client, job, retries.failed_by))

@@ -11,7 +11,7 @@ from mulligan.engine.pool.messages import Answer, Ask, Grant
 # Under the 8 s at which the worker would have to renew the job's workflow task.
 _PATIENCE = 5.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 30.0, 3600.0
-_ANSWERS_THAT_RESTORE_FAITH = 200
+_SUCCESSES_TO_RESET_PAUSE = 200
 
 
 class Handover:
@@ -50,7 +50,7 @@ class Handover:
 
     def _note(self, now: float, *, was_answered: bool) -> None:
         self._answered = self._answered + 1 if was_answered else 0
-        if self._answered >= _ANSWERS_THAT_RESTORE_FAITH:
+        if self._answered >= _SUCCESSES_TO_RESET_PAUSE:
             self._pause = _FIRST_PAUSE
         elif not was_answered and now >= self._paused_until:
             self._paused_until, self._pause = now + self._pause, min(self._pause * 2, _LONGEST_PAUSE)

@@ -15,12 +15,12 @@ from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.source import Origin
 
 
-class Report(Model):
+class IndexReport(Model):
     array: str
     ended: IndexEnded
 
 
-class Tidings(Model):
+class FollowerNotice(Model):
     followers: tuple[str, ...]
     ended: PredecessorEnded
 
@@ -48,7 +48,7 @@ class JobActivities:
         return " ".join(map(Origin(path=("spec",)).explain, problems)) or None, starter or None
 
     @activity.defn(name=names.REPORT_ACTIVITY)
-    async def report(self, report: Report) -> None:
+    async def report(self, report: IndexReport) -> None:
         await self._array_outbox.post(report.array, report.ended)
 
     async def _tell_array(self, array: str, ended: list[IndexEnded]) -> None:
@@ -66,5 +66,5 @@ class JobActivities:
         return [PredecessorEnded(job=job, state=state) for job, state in states if state.is_final]
 
     @activity.defn(name=names.TELL_FOLLOWERS_ACTIVITY)
-    async def tell_followers(self, tidings: Tidings) -> None:
-        await rpc.signal_each(self._client, tidings.followers, names.PREDECESSOR_SIGNAL, tidings.ended)
+    async def tell_followers(self, notice: FollowerNotice) -> None:
+        await rpc.signal_each(self._client, notice.followers, names.PREDECESSOR_SIGNAL, notice.ended)

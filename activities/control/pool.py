@@ -4,7 +4,9 @@ import asyncio
 import time
 from datetime import timedelta
 from functools import partial
+from typing import Annotated
 
+from pydantic import Field
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.service import RPCError
@@ -16,13 +18,13 @@ from mulligan.engine import names
 from mulligan.engine.model import Model
 from mulligan.engine.pool.messages import Answer, Ask, Delivery, Grant, Message, Receipt
 from mulligan.engine.retry.probe import CALL_SECONDS, answer_in_time
-from mulligan.engine.scheduling.fit import FleetView, Question, Verdict
+from mulligan.engine.scheduling.fit import FitQuery, FitResult, FleetView
 from mulligan.engine.spec.config import Config
 
 _SIGNAL_TIMEOUT = timedelta(seconds=10)
 
 
-class Letter(Model):
+class PostRequest(Model):
     pool: str
     message: Message
     awaits_grant: bool = False
@@ -30,7 +32,7 @@ class Letter(Model):
 
 class ProbeCall(Model):
     pool: str
-    questions: tuple[Question, ...]
+    queries: Annotated[tuple[FitQuery, ...], Field(alias="questions")]
 
 
 class PoolActivities:
@@ -40,11 +42,11 @@ class PoolActivities:
         self._outbox: Outbox[Message] = Outbox(partial(rpc.tell_pool, client))
 
     @activity.defn(name=names.POST_ACTIVITY)
-    async def post(self, letter: Letter) -> Grant | None:
-        post = partial(self._outbox.post, letter.pool)
-        if letter.awaits_grant and isinstance(letter.message, Ask):
-            return await self._handover.ask(letter.message, post)
-        await post(letter.message)
+    async def post(self, posting: PostRequest) -> Grant | None:
+        post = partial(self._outbox.post, posting.pool)
+        if posting.awaits_grant and isinstance(posting.message, Ask):
+            return await self._handover.ask(posting.message, post)
+        await post(posting.message)
         return None
 
     @activity.defn(name=names.RELEASE_ACTIVITY)
@@ -81,14 +83,14 @@ class PoolActivities:
         return await rpc.read_config(self._client, pool)
 
     @activity.defn(name=names.PROBE_ACTIVITY)
-    async def probe(self, call: ProbeCall) -> list[Verdict | None]:
+    async def probe(self, call: ProbeCall) -> list[FitResult | None]:
         pool = self._client.get_workflow_handle(names.pool_id(call.pool))
         fleet = await pool.query(
             names.FLEET_QUERY, result_type=FleetView, rpc_timeout=timedelta(seconds=CALL_SECONDS)
         )
-        return await asyncio.to_thread(answer_in_time, call.questions, fleet, time.monotonic)
+        return await asyncio.to_thread(answer_in_time, call.queries, fleet, time.monotonic)
 
     @activity.defn(name=names.PROBE_UNPLACED_ACTIVITY)
-    async def probe_unplaced(self, call: ProbeCall) -> list[Verdict | None]:
+    async def probe_unplaced(self, call: ProbeCall) -> list[FitResult | None]:
         """The same probe under another name, so that a round's history tells the two uses apart."""
         return await self.probe(call)

@@ -8,12 +8,12 @@ from temporalio.client import Client
 from mulligan.activities.control.array import ArrayActivities
 from mulligan.activities.control.job import JobActivities
 from mulligan.activities.control.pool import PoolActivities
-from mulligan.activities.control.resync import RollCallActivities
+from mulligan.activities.control.resync import ResyncActivities
 
 
 def control_activities(client: Client, pool: PoolActivities | None = None) -> list[Callable[..., Any]]:
     pool = pool or PoolActivities(client)
-    job, array, resync = JobActivities(client), ArrayActivities(client), RollCallActivities(client)
+    job, array, resync = JobActivities(client), ArrayActivities(client), ResyncActivities(client)
     return [
         *(pool.post, pool.release, pool.deliver, pool.find_gone, pool.load_config),
         *(pool.probe, pool.probe_unplaced),

@@ -21,7 +21,7 @@ from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.engine import names
 from mulligan.engine.job.lease import first_call_limit, heartbeat_interval
-from mulligan.engine.job.node_messages import AttemptId, Order, Outcome, StopOrder, without_result
+from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, StopRequest, without_result
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
@@ -57,13 +57,13 @@ class AttemptActivities:
         setup: NodeSetup,
         agent: str,
         runner: Runner,
-        hear_lease: Callable[[float], None],
+        on_lease: Callable[[float], None],
     ) -> None:
         """`hear_lease` is told each attempt's nodeLostAfter, which is how the agent learns of a change."""
         self._agent = agent
         self._runner = runner
         self._packs = Packs(setup.dirs, self._runner)
-        self._hear_lease = hear_lease
+        self._on_lease = on_lease
         self._client = client
         self._setup = setup
         self._dirs = setup.dirs
@@ -117,15 +117,16 @@ class AttemptActivities:
             )
             if (record.state, len(record.attempts)) == (State.RUNNING, attempt.number):
                 return
-        await self.stop(StopOrder(id=attempt, ending=Ending.CANCELLED))
+        await self.stop(StopRequest(id=attempt, ending=Ending.CANCELLED))
         if self._is_running(attempt):
             return
         if job and job.close_time and job.status is WorkflowExecutionStatus.TERMINATED:
-            # It can no longer speak for itself. A later job of the same id has higher sequence numbers.
-            last_words = Idle(
+            # A terminated workflow cannot release its capacity, so its node tells the pool.
+            # A later job of the same id has higher sequence numbers.
+            idle = Idle(
                 job=attempt.job, sequence=int(job.close_time.timestamp() * 1000) + 1, attempt=attempt.number
             )
-            await rpc.tell_pool(self._client, self._setup.pool, [last_words])
+            await rpc.tell_pool(self._client, self._setup.pool, [idle])
         self._forget(attempt)
 
     def _forget(self, attempt: AttemptId) -> None:
@@ -136,143 +137,147 @@ class AttemptActivities:
     async def stop_all(self, ending: Ending) -> None:
         self._closing = True
         for attempt in self.running:
-            await self.stop(StopOrder(id=attempt, ending=ending))
+            await self.stop(StopRequest(id=attempt, ending=ending))
         for attempt in self.running:
             await self._runner.until_ended(self._dirs.attempt(attempt))
         await asyncio.gather(*self._packs.drivers.values(), return_exceptions=True)
 
     @activity.defn(name=names.STOP_ATTEMPT_ACTIVITY)
-    async def stop(self, order: StopOrder) -> None:
+    async def stop(self, request: StopRequest) -> None:
         """It may come before the attempt does, which then never starts."""
-        folder = self._dirs.attempt(order.id)
+        folder = self._dirs.attempt(request.id)
         folder.path.mkdir(parents=True, exist_ok=True)
         if not folder.stop.exists():
-            write_json(folder.stop, order.ending.value)
+            write_json(folder.stop, request.ending.value)
 
     @activity.defn(name=names.RUN_ATTEMPT_ACTIVITY)
-    async def run(self, order: Order) -> Outcome | None:
+    async def run(self, request: AttemptRequest) -> Outcome | None:
         """None asks to be called again: the attempt has outlasted its first call."""
-        self._calls.append(order.id)
+        self._calls.append(request.id)
         try:
-            return await self._run(order)
+            return await self._run(request)
         except asyncio.CancelledError:
             raise _detached() from None
         finally:
-            self._calls.remove(order.id)
+            self._calls.remove(request.id)
 
-    async def _run(self, order: Order) -> Outcome | None:
-        self._hear_lease(order.node_lost_after)
-        if (order.agent, order.pool, order.node) != (self._agent, self._setup.pool, self._setup.spec.name):
-            return await self._disown(order)
-        folder = self._dirs.attempt(order.id)
+    async def _run(self, request: AttemptRequest) -> Outcome | None:
+        self._on_lease(request.node_lost_after)
+        if (request.agent, request.pool, request.node) != (
+            self._agent,
+            self._setup.pool,
+            self._setup.spec.name,
+        ):
+            return await self._disown(request)
+        folder = self._dirs.attempt(request.id)
         lease_from = time.monotonic()
         # A call that was held up, as in a frozen agent, may be one that the job has given up.
-        if order.is_repeat or abs(time.time() - activity.info().started_time.timestamp()) > min(
-            order.node_lost_after / 20, _LONGEST_HOLD_UP
+        if request.is_repeat or abs(time.time() - activity.info().started_time.timestamp()) > min(
+            request.node_lost_after / 20, _LONGEST_HOLD_UP
         ):
-            lease_from = await self._heard(order)
+            lease_from = await self._confirmed_heartbeat(request)
         try:
-            if obstacle := self._start_or_attach(order, folder, lease_from):
+            if obstacle := self._start_or_attach(request, folder, lease_from):
                 return without_result(
-                    Ending.RETURNED, f"Node {order.node} could not take the job: {obstacle}."
+                    Ending.RETURNED, f"Node {request.node} could not take the job: {obstacle}."
                 )
         except RefusalError as refusal:
-            return without_result(Ending.REFUSED, f"Node {order.node} {refusal}.")
-        outcome = asyncio.create_task(self._outcome(order, folder))
+            return without_result(Ending.REFUSED, f"Node {request.node} {refusal}.")
+        outcome = asyncio.create_task(self._outcome(request, folder))
         interval = (
-            heartbeat_interval(order.node_lost_after)
-            if order.is_repeat
-            else first_call_limit(order.node_lost_after) * 2 / 3
+            heartbeat_interval(request.node_lost_after)
+            if request.is_repeat
+            else first_call_limit(request.node_lost_after) * 2 / 3
         )
         try:
             while not (await asyncio.wait([outcome], timeout=interval))[0]:
-                if not order.is_repeat:
+                if not request.is_repeat:
                     return None
-                self._renew(order, folder, await self._heard(order))
+                self._renew(request, folder, await self._confirmed_heartbeat(request))
         finally:
             outcome.cancel()
-        self._forget(order.id)
+        self._forget(request.id)
         return outcome.result()
 
-    def _start_or_attach(self, order: Order, folder: AttemptDir, lease_from: float) -> str | None:
+    def _start_or_attach(self, request: AttemptRequest, folder: AttemptDir, lease_from: float) -> str | None:
         """It never awaits, so two calls for one attempt cannot both start it. Returns why it could not."""
         is_new, needs_driver = (
             not has_begun(self._runner, folder),
-            order.pack and order.id not in self._packs.drivers,
+            request.pack and request.id not in self._packs.drivers,
         )
         if is_new or needs_driver:
-            self._setup.trust.check(order, self._setup.rules())
+            self._setup.trust.check(request, self._setup.rules())
         if is_new and self._closing:
             return "it is shutting down"
         # In a cluster, its own scheduler has the last word.
-        if is_new and not self._setup.spec.cluster and not self._has_room(order):
+        if is_new and not self._setup.spec.cluster and not self._has_room(request):
             return "it has no room"
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
-            self._renew(order, folder, lease_from)
+            self._renew(request, folder, lease_from)
             entry = _LiveEntry(
-                id=order.id, resources=order.resources, task_token=activity.info().task_token.hex()
+                id=request.id, resources=request.resources, task_token=activity.info().task_token.hex()
             )
-            write_json(self._dirs.live_entry(order.id), entry.model_dump(mode="json"))
+            write_json(self._dirs.live_entry(request.id), entry.model_dump(mode="json"))
             if is_new:
                 reserve(folder.stop, _STOP_BYTES)
-                if order.pack:
+                if request.pack:
                     folder.started.touch()
                 else:
-                    self._runner.start(order, folder)
+                    self._runner.start(request, folder)
         except (OSError, RefusalError) as error:
             if is_new:
-                self._forget(order.id)
+                self._forget(request.id)
                 if isinstance(error, RefusalError):
                     raise
                 return str(error)
         if needs_driver:
-            self._packs.drive(order)
-        self._live[order.id] = order.resources
+            self._packs.drive(request)
+        self._live[request.id] = request.resources
         return None
 
-    def _has_room(self, order: Order) -> bool:
+    def _has_room(self, request: AttemptRequest) -> bool:
         def fits_beside(attempts: Iterable[AttemptId]) -> bool:
             free = dict(self._setup.spec.resources)
             for attempt in attempts:
                 add_to(free, self._live[attempt], -1)
-            return copies(order.resources, free) > 0
+            return copies(request.resources, free) > 0
 
         # Only when it looks full is it worth finding out which attempts ended unreported.
         return fits_beside(self._live) or fits_beside(self.running)
 
-    def _renew(self, order: Order, folder: AttemptDir, heard_at: float) -> None:
-        write_lease(folder.lease, heard_at + order.lease_length)
+    def _renew(self, request: AttemptRequest, folder: AttemptDir, confirmed_at: float) -> None:
+        write_lease(folder.lease, confirmed_at + request.lease_length)
 
-    async def _heard(self, order: Order) -> float:
+    async def _confirmed_heartbeat(self, request: AttemptRequest) -> float:
         """Heartbeats until the server takes one, and returns when that one was sent."""
-        interval = heartbeat_interval(order.node_lost_after)
+        interval = heartbeat_interval(request.node_lost_after)
         while True:
             sent_at = time.monotonic()
             match await beat(self._client, interval):
-                case Beat.HEARD:
+                case Beat.ACCEPTED:
                     return sent_at
                 case Beat.DISOWNED:
                     raise _detached()
             await asyncio.sleep(min(interval, 1))
 
-    async def _disown(self, order: Order) -> Outcome:
-        message = f"Another agent has taken over the name {order.node}."
-        if not order.is_repeat:
+    async def _disown(self, request: AttemptRequest) -> Outcome:
+        message = f"Another agent has taken over the name {request.node}."
+        if not request.is_repeat:
             return without_result(Ending.RETURNED, message)
         # The attempt may run on under the former agent until its lease ends. For one that has no
         # lease, giving its node's name to another machine is as good as deleting the node.
-        safe_at = time.monotonic() + order.node_lost_after
-        while await self._heard(order) < safe_at:
-            await asyncio.sleep(heartbeat_interval(order.node_lost_after))
+        safe_at = time.monotonic() + request.node_lost_after
+        while await self._confirmed_heartbeat(request) < safe_at:
+            await asyncio.sleep(heartbeat_interval(request.node_lost_after))
         return without_result(Ending.LOST, message)
 
-    async def _outcome(self, order: Order, folder: AttemptDir) -> Outcome:
-        if not order.pack:
-            return await self._runner.outcome(order, folder)
+    async def _outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
+        if not request.pack:
+            return await self._runner.outcome(request, folder)
         try:
-            return await asyncio.shield(self._packs.drivers[order.id])
+            return await asyncio.shield(self._packs.drivers[request.id])
         except Exception:
             # The next call drives it again.
-            self._packs.drivers.pop(order.id, None)
+            self._packs.drivers.pop(request.id, None)
             raise

@@ -25,20 +25,20 @@ _LOOK_INTERVAL = 1.0
 log = logging.getLogger(__name__)
 
 
-async def keep_sweeping(client: Client, setup: NodeSetup) -> NoReturn:
-    """The time of the last sweep is on disk, since an embedded stack may live for seconds."""
+async def keep_cleaning(client: Client, setup: NodeSetup) -> NoReturn:
+    """The time of the last clean-up is on disk, since an embedded stack may live for seconds."""
     marker = setup.dirs.root / "swept"
     while True:
         await asyncio.sleep(_LOOK_INTERVAL)
         rules = setup.rules()
         if _age(marker) >= min(_INTERVAL, rules.keep_scratch, rules.keep_logs):
             with suppress(RPCError):
-                await sweep(client, setup.dirs, rules)
+                await clean_up(client, setup.dirs, rules)
             with suppress(OSError):
                 marker.touch()
 
 
-async def sweep(client: Client, dirs: NodeDirs, rules: NodeRules) -> None:
+async def clean_up(client: Client, dirs: NodeDirs, rules: NodeRules) -> None:
     for job in await asyncio.to_thread(lambda: list(_expired(dirs, rules))):
         if not any(dirs.live.glob(f"{job.name}-*")) and not await _is_needed(client, owner_of(job)):
             await asyncio.to_thread(_remove, job)

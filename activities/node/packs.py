@@ -11,7 +11,7 @@ from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
 from mulligan.activities.node.rules import RefusalError
 from mulligan.activities.node.runner import Runner, has_begun
-from mulligan.engine.job.node_messages import AttemptId, Order, Outcome, pack_outcome
+from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, pack_outcome
 from mulligan.engine.job.pack import was_misjudged
 from mulligan.engine.retry.failure import Ending
 
@@ -25,26 +25,26 @@ class Packs:
     def is_driving(self, attempt: AttemptId) -> bool:
         return attempt in self.drivers and not self.drivers[attempt].done()
 
-    def drive(self, order: Order) -> None:
+    def drive(self, request: AttemptRequest) -> None:
         """It goes on between the job's calls. An index that is running outlives it."""
-        self.drivers[order.id] = asyncio.create_task(self._drive(order, self._dirs.attempt(order.id)))
+        self.drivers[request.id] = asyncio.create_task(self._drive(request, self._dirs.attempt(request.id)))
 
-    async def _drive(self, order: Order, pack: AttemptDir) -> Outcome:
-        assert order.pack
+    async def _drive(self, request: AttemptRequest, pack: AttemptDir) -> Outcome:
+        assert request.pack
         outcomes: list[Outcome] = []
-        room, seconds, ending, message = order.pack.room, 0.0, Ending.EXITED, None
-        for each in order.indices():
+        room, seconds, ending, message = request.pack.room, 0.0, Ending.EXITED, None
+        for each in request.indices():
             folder = self._dirs.attempt(each.id)
             try:
                 if not has_begun(self._runner, folder):
                     if (ending := _reason_to_stop(pack, outcomes)) is not Ending.EXITED or room <= 0:
                         break
-                    if was_misjudged(order.spec.pack, seconds=seconds, indices=len(outcomes)):
+                    if was_misjudged(request.spec.pack, seconds=seconds, indices=len(outcomes)):
                         break
                     _share_lease_and_stop(folder, pack)
                     self._runner.start(each, folder)
             except (OSError, RefusalError) as error:
-                ending, message = Ending.RETURNED, f"Node {order.node} could not go on: {error}."
+                ending, message = Ending.RETURNED, f"Node {request.node} could not go on: {error}."
                 break
             outcomes.append(outcome := await self._runner.outcome(each, folder))
             room -= len(outcome.model_dump_json())

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import Field
 
 from mulligan.engine.documents.bundle import from_fields
-from mulligan.engine.job.node_messages import AttemptId, Order
+from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
 from mulligan.engine.job.signature import is_authorized, may_read
 from mulligan.engine.model import Model
 from mulligan.engine.pods.manifest import SecretKey
@@ -48,11 +48,11 @@ class NodeRules(Model):
         labels = spec.labels | {SECRET_LABEL + name: "" for name in self.secrets}
         return from_fields(NodeSpec, spec.but(labels=labels).model_dump(mode="json"))
 
-    def secrets_for(self, order: Order) -> dict[str, Secret]:
-        for name in order.spec.secrets.values():
+    def secrets_for(self, request: AttemptRequest) -> dict[str, Secret]:
+        for name in request.spec.secrets.values():
             if name not in self.secrets:
                 raise RefusalError(f"has no secret named {name}. Start it with --secret {name}=file:PATH")
-        return {variable: self.secrets[name] for variable, name in order.spec.secrets.items()}
+        return {variable: self.secrets[name] for variable, name in request.spec.secrets.items()}
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class Trust:
     # Of the jobs that were there before there was a key.
     fingerprints: frozenset[str] = frozenset()
 
-    def check(self, order: Order, rules: NodeRules) -> None:
-        if self.key and not rules.allow_unsigned and not is_authorized(order, self.key, self.fingerprints):
+    def check(self, request: AttemptRequest, rules: NodeRules) -> None:
+        if self.key and not rules.allow_unsigned and not is_authorized(request, self.key, self.fingerprints):
             raise RefusalError(
                 "runs only jobs that were signed with its key, and this one was not. "
                 "Submit with its MULLIGAN_HOME or MULLIGAN_KEY_FILE, or start it with --allow-unsigned"

@@ -6,7 +6,7 @@ from temporalio.client import Client
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir
 from mulligan.activities.temporal import rpc
-from mulligan.engine.job.node_messages import Order, Outcome
+from mulligan.engine.job.node_messages import AttemptRequest, Outcome
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Config
 
@@ -14,14 +14,14 @@ from mulligan.engine.spec.config import Config
 class Runner(Protocol):
     """It obeys the folder's lease and stop files, and leaves a result there once the attempt is gone."""
 
-    def start(self, order: Order, folder: AttemptDir) -> None:
+    def start(self, request: AttemptRequest, folder: AttemptDir) -> None:
         """It never awaits. It raises `RefusalError` for good, and `OSError` for now."""
 
     def is_running(self, folder: AttemptDir) -> bool: ...
 
     async def until_ended(self, folder: AttemptDir) -> None: ...
 
-    async def outcome(self, order: Order, folder: AttemptDir) -> Outcome:
+    async def outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
         """Waits for it. The attempt may be one that an earlier agent started."""
 
 
@@ -36,7 +36,7 @@ class Categories:
         self._client = client
         self._config = Config()
 
-    async def of(self, order: Order, *, has_failed: bool) -> ErrorCategories:
-        if has_failed and self._config.version < order.config_version:
-            self._config = await rpc.read_config(self._client, order.pool)
-        return self._config.categories_at(order.config_version)
+    async def of(self, request: AttemptRequest, *, has_failed: bool) -> ErrorCategories:
+        if has_failed and self._config.version < request.config_version:
+            self._config = await rpc.read_config(self._client, request.pool)
+        return self._config.categories_at(request.config_version)

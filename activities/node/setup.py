@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.log_files import DEFAULT_LOG_LIMIT
-from mulligan.activities.node.process.environment import Inheritance
+from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.rules import NodeRules, Trust
 from mulligan.engine.spec.node import NodeSpec
@@ -20,10 +20,10 @@ class NodeSetup:
     dirs: NodeDirs
     cgroup_parent: str | None
     trust: Trust
-    # These two are asked each time, since on the embedded stack they change as its guests come and go.
+    # These two are asked each time, since on the embedded stack they change as its clients come and go.
     rules: Callable[[], NodeRules]
     # Given the caller named in the job's envelope.
-    inheritance: Callable[[str | None], Inheritance]
+    inheritance: Callable[[str | None], InheritedEnvironment]
     log_limit: int = DEFAULT_LOG_LIMIT
     user: JobUser | None = None
     # Temporal is on this machine too, so the two sleep and wake together.

@@ -11,8 +11,8 @@ from mulligan.activities.temporal.rpc import is_gone
 
 
 class Beat(Enum):
-    HEARD = auto()
-    UNHEARD = auto()
+    ACCEPTED = auto()
+    UNANSWERED = auto()
     DISOWNED = auto()
 
 
@@ -25,5 +25,5 @@ async def beat(client: Client, timeout: float) -> Beat:
     except AsyncActivityCancelledError:
         return Beat.DISOWNED
     except RPCError as error:
-        return Beat.DISOWNED if is_gone(error) else Beat.UNHEARD
-    return Beat.HEARD
+        return Beat.DISOWNED if is_gone(error) else Beat.UNANSWERED
+    return Beat.ACCEPTED

@@ -14,7 +14,7 @@ from mulligan.engine.job.envelope import Envelope, open_input
 from mulligan.engine.job.initial_state import fresh_start
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pages import job as job_page
-from mulligan.engine.retry.plan import Terms
+from mulligan.engine.retry.plan import AttemptParams
 
 
 async def envelope_of(client: Client, workflow_id: str) -> Envelope:
@@ -33,7 +33,7 @@ async def retry_job(client: Client, job_id: str, failed_by: float = math.inf) ->
     details = await _failure_details(client, job_id, found.run_id)
     if found.close_time.timestamp() > failed_by or not details:
         return False
-    progress = fresh_start(JobRecord.model_validate(details[0]), Terms.model_validate(details[1]))
+    progress = fresh_start(JobRecord.model_validate(details[0]), AttemptParams.model_validate(details[1]))
     envelope = (await envelope_of(client, job_id)).but(progress=progress)
     try:
         await client.start_workflow(

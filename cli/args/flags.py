@@ -18,7 +18,7 @@ from mulligan.engine.spec.durations import parse_duration
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import parse_memory
-from mulligan.worker.telemetry import Observing, metrics_address
+from mulligan.worker.telemetry import TelemetryOptions, metrics_address
 
 _SMALLEST_SIZE = 1024
 _MOST_SECRETS = 32
@@ -95,8 +95,8 @@ def node_spec(name: str | None, file: str | None, fields: dict[str, Any]) -> Nod
     return from_flags(NodeSpec, written)
 
 
-def observing(log_format: Literal["text", "json"], log_level: str, metrics: str | None) -> Observing:
-    return Observing(
+def telemetry(log_format: Literal["text", "json"], log_level: str, metrics: str | None) -> TelemetryOptions:
+    return TelemetryOptions(
         log_format=log_format,
         log_level=log_level,
         metrics=None if metrics is None else metrics_address(metrics),

@@ -16,42 +16,44 @@ def _pool_name(name: str) -> str:
         raise InputError(f"--pool: {error}") from None
 
 
-Pool = Annotated[
+PoolFlag = Annotated[
     str, Option(envvar="MULLIGAN_POOL", callback=_pool_name, metavar="NAME", help="The pool to use.")
 ]
-Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else on standard output.")]
-Files = Annotated[
+JsonFlag = Annotated[bool, Option("--json", help="Print JSON, and nothing else on standard output.")]
+FilesFlag = Annotated[
     list[str] | None,
     Option("--file", "-f", metavar="FILE", help="A YAML or JSON file, or - for standard input."),
 ]
-MoreFiles = Annotated[list[str] | None, Argument(metavar="[FILE]...", help="More files.", show_default=False)]
-JobId = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
-JobIds = Annotated[
+FileArguments = Annotated[
+    list[str] | None, Argument(metavar="[FILE]...", help="More files.", show_default=False)
+]
+JobArgument = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
+JobArguments = Annotated[
     list[str] | None, Argument(metavar="[JOB]...", help="Ids of jobs or arrays.", show_default=False)
 ]
-JobSet = Annotated[str | None, Option("--set", metavar="ID", help="Every job of this job set.")]
-InQueue = Annotated[str | None, Option(metavar="NAME", help="Only in this queue.")]
-Nodes = Annotated[list[str], Argument(metavar="NODE...", help="Names of nodes.")]
-Limit = Annotated[int, Option(min=1, max=10_000_000, metavar="N", help="List at most this many.")]
-Cpu = Annotated[str | None, Option(metavar="N", help="Cores, such as 2 or 500m.")]
-Memory = Annotated[str | None, Option(metavar="SIZE", help="Memory, such as 512Mi or 4Gi.")]
-Gpu = Annotated[str | None, Option(metavar="N", help="GPUs.")]
-TimeLimit = Annotated[str | None, Option(metavar="TIME", help="Per attempt, such as 90s or 2h.")]
-TemplateName = Annotated[
+JobSetFlag = Annotated[str | None, Option("--set", metavar="ID", help="Every job of this job set.")]
+QueueFlag = Annotated[str | None, Option(metavar="NAME", help="Only in this queue.")]
+NodeArguments = Annotated[list[str], Argument(metavar="NODE...", help="Names of nodes.")]
+LimitFlag = Annotated[int, Option(min=1, max=10_000_000, metavar="N", help="List at most this many.")]
+CpuFlag = Annotated[str | None, Option(metavar="N", help="Cores, such as 2 or 500m.")]
+MemoryFlag = Annotated[str | None, Option(metavar="SIZE", help="Memory, such as 512Mi or 4Gi.")]
+GpuFlag = Annotated[str | None, Option(metavar="N", help="GPUs.")]
+TimeLimitFlag = Annotated[str | None, Option(metavar="TIME", help="Per attempt, such as 90s or 2h.")]
+TemplateArgument = Annotated[
     str | None, Argument(metavar="[TEMPLATE]", help="Only this template.", show_default=False)
 ]
-Metrics = Annotated[str | None, Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics here.")]
-LogFormat = Annotated[
+MetricsFlag = Annotated[str | None, Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics here.")]
+LogFormatFlag = Annotated[
     Literal["text", "json"], Option(envvar="MULLIGAN_LOG_FORMAT", help="json is one object a line.")
 ]
-LogLevel = Annotated[
+LogLevelFlag = Annotated[
     Literal["info", "warning", "error"],
     Option(case_sensitive=False, help="info logs each attempt and round."),
 ]
-AllowUnsigned = Annotated[
+AllowUnsignedFlag = Annotated[
     bool, Option("--allow-unsigned", help="Run jobs that were not signed with the key.")
 ]
-Secrets = Annotated[
+SecretsFlag = Annotated[
     list[str] | None,
     Option(
         "--secret",
@@ -59,5 +61,9 @@ Secrets = Annotated[
         help="A secret that jobs may ask for. For pods: NAME=kubernetes:SECRET/KEY.",
     ),
 ]
-KeepScratch = Annotated[str, Option(metavar="TIME", help="How long a scratch folder outlasts its attempt.")]
-KeepLogs = Annotated[str, Option(metavar="TIME", help="How long an ended job's logs and checkpoints stay.")]
+KeepScratchFlag = Annotated[
+    str, Option(metavar="TIME", help="How long a scratch folder outlasts its attempt.")
+]
+KeepLogsFlag = Annotated[
+    str, Option(metavar="TIME", help="How long an ended job's logs and checkpoints stay.")
+]

@@ -6,7 +6,7 @@ import typer
 from typer import Argument
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.args.options import Files, Json, MoreFiles, Pool
+from mulligan.cli.args.options import FileArguments, FilesFlag, JsonFlag, PoolFlag
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -14,7 +14,10 @@ app = typer.Typer()
 
 @app.command(epilog=examples("apply"))
 def apply(
-    more: MoreFiles = None, files: Files = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
+    more: FileArguments = None,
+    files: FilesFlag = None,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Apply settings, queues, policies and error categories: all of them, or none."""
     from mulligan.cli import session
@@ -29,8 +32,8 @@ def get(
         str, Argument(help="settings, categories, policies, queues, schedules, jobsets or usage.")
     ] = "all",
     name: Annotated[str | None, Argument(help="Only the one with this name.")] = None,
-    pool: Pool = DEFAULT_POOL,
-    as_json: Json = False,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Print configuration in the form that `apply` reads, or the state of job sets and queues."""
     from mulligan.cli import session
@@ -43,7 +46,7 @@ def get(
 def delete(
     kind: Annotated[str, Argument(help="policy, queue, schedule, node, settings or categories.")],
     name: Annotated[str | None, Argument(help="Its name.")] = None,
-    pool: Pool = DEFAULT_POOL,
+    pool: PoolFlag = DEFAULT_POOL,
 ) -> None:
     """Delete a schedule, a lost node, or an unused policy or queue, or reset the settings or categories."""
     from mulligan.cli import session
@@ -53,7 +56,7 @@ def delete(
 
 
 @app.command(epilog=examples("schema"))
-def schema(pool: Pool = DEFAULT_POOL, as_json: Json = True) -> None:
+def schema(pool: PoolFlag = DEFAULT_POOL, as_json: JsonFlag = True) -> None:
     """Print the JSON Schema of files, for editors. Needs no server."""
     from mulligan.cli.render.terminal import print_json
     from mulligan.engine.documents.json_schema import json_schema

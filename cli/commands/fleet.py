@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.args.options import Json, Limit, Nodes, Pool
+from mulligan.cli.args.options import JsonFlag, LimitFlag, NodeArguments, PoolFlag
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -18,8 +18,8 @@ def top(
     once: Annotated[
         bool, Option("--once", help="Print one view, as it does when not on a terminal.")
     ] = False,
-    pool: Pool = DEFAULT_POOL,
-    as_json: Json = False,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Watch queues, nodes and the latest retry decisions."""
     from mulligan.cli import session
@@ -29,7 +29,7 @@ def top(
 
 
 @app.command(epilog=examples("rounds"))
-def rounds(limit: Limit = 20, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+def rounds(limit: LimitFlag = 20, pool: PoolFlag = DEFAULT_POOL, as_json: JsonFlag = False) -> None:
     """List the latest planning rounds."""
     from mulligan.cli import session
     from mulligan.cli.handlers import fleet
@@ -38,7 +38,7 @@ def rounds(limit: Limit = 20, pool: Pool = DEFAULT_POOL, as_json: Json = False) 
 
 
 @app.command(epilog=examples("nodes"))
-def nodes(pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+def nodes(pool: PoolFlag = DEFAULT_POOL, as_json: JsonFlag = False) -> None:
     """List nodes and what is in use on them."""
     from mulligan.cli import session
     from mulligan.cli.handlers import fleet
@@ -47,7 +47,7 @@ def nodes(pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
 
 
 @app.command(epilog=examples("cordon"))
-def cordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
+def cordon(names: NodeArguments, pool: PoolFlag = DEFAULT_POOL) -> None:
     """Give nodes no new jobs. Running ones go on."""
     from mulligan.cli import session
     from mulligan.cli.handlers import fleet
@@ -56,7 +56,7 @@ def cordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
 
 
 @app.command(epilog=examples("uncordon"))
-def uncordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
+def uncordon(names: NodeArguments, pool: PoolFlag = DEFAULT_POOL) -> None:
     """Let nodes take jobs again, after a cordon or a quarantine."""
     from mulligan.cli import session
     from mulligan.cli.handlers import fleet
@@ -65,7 +65,7 @@ def uncordon(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
 
 
 @app.command(epilog=examples("drain"))
-def drain(names: Nodes, pool: Pool = DEFAULT_POOL) -> None:
+def drain(names: NodeArguments, pool: PoolFlag = DEFAULT_POOL) -> None:
     """Cordon nodes, requeue their jobs at no cost in budget, and wait until they are empty."""
     from mulligan.cli import session
     from mulligan.cli.handlers import fleet

@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.args.options import InQueue, JobId, JobSet, Json, Limit, Pool
+from mulligan.cli.args.options import JobArgument, JobSetFlag, JsonFlag, LimitFlag, PoolFlag, QueueFlag
 from mulligan.engine.job.state import State
 from mulligan.engine.names import DEFAULT_POOL
 
@@ -15,13 +15,13 @@ app = typer.Typer()
 
 @app.command(epilog=examples("ls"))
 def ls(
-    job_set: JobSet = None,
-    queue: InQueue = None,
+    job_set: JobSetFlag = None,
+    queue: QueueFlag = None,
     name: Annotated[str | None, Option(metavar="TEXT", help="Only jobs of this name.")] = None,
     state: Annotated[State | None, Option(case_sensitive=False, help="Only jobs in this state.")] = None,
-    limit: Limit = 100,
-    pool: Pool = DEFAULT_POOL,
-    as_json: Json = False,
+    limit: LimitFlag = 100,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """List jobs: the unfinished first, then the latest."""
     from mulligan.cli import session
@@ -33,7 +33,7 @@ def ls(
 
 
 @app.command(epilog=examples("show"))
-def show(job: JobId, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+def show(job: JobArgument, pool: PoolFlag = DEFAULT_POOL, as_json: JsonFlag = False) -> None:
     """Show a job and each of its attempts."""
     from mulligan.cli import session
     from mulligan.cli.handlers import inspection
@@ -43,7 +43,7 @@ def show(job: JobId, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
 
 @app.command(epilog=examples("logs"))
 def logs(
-    job: JobId,
+    job: JobArgument,
     attempt: Annotated[
         int | None, Option(min=1, metavar="N", help="This attempt. Default: the latest.")
     ] = None,
@@ -51,8 +51,8 @@ def logs(
     follow: Annotated[
         bool, Option("--follow", "-f", help="Go on until the job, or the given attempt, ends.")
     ] = False,
-    pool: Pool = DEFAULT_POOL,
-    as_json: Json = False,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Print an attempt's output."""
     from mulligan.cli import session
@@ -62,7 +62,7 @@ def logs(
 
 
 @app.command(epilog=examples("why"))
-def why(job: JobId, pool: Pool = DEFAULT_POOL, as_json: Json = False) -> None:
+def why(job: JobArgument, pool: PoolFlag = DEFAULT_POOL, as_json: JsonFlag = False) -> None:
     """Say why a job is waiting."""
     from mulligan.cli import session
     from mulligan.cli.handlers import inspection

@@ -6,7 +6,15 @@ import typer
 from typer import Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.args.options import Files, InQueue, JobIds, JobSet, Json, MoreFiles, Pool
+from mulligan.cli.args.options import (
+    FileArguments,
+    FilesFlag,
+    JobArguments,
+    JobSetFlag,
+    JsonFlag,
+    PoolFlag,
+    QueueFlag,
+)
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -14,7 +22,10 @@ app = typer.Typer()
 
 @app.command(epilog=examples("submit"))
 def submit(
-    more: MoreFiles = None, files: Files = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
+    more: FileArguments = None,
+    files: FilesFlag = None,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Submit the jobs in files, and print their ids."""
     from mulligan.cli import session
@@ -25,11 +36,11 @@ def submit(
 
 @app.command(epilog=examples("wait"))
 def wait(
-    ids: JobIds = None,
-    job_set: JobSet = None,
-    queue: InQueue = None,
-    pool: Pool = DEFAULT_POOL,
-    as_json: Json = False,
+    ids: JobArguments = None,
+    job_set: JobSetFlag = None,
+    queue: QueueFlag = None,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Wait for jobs to end. Exits with 0 if all succeeded, and 1 if not."""
     from mulligan.cli import session
@@ -40,11 +51,11 @@ def wait(
 
 @app.command(epilog=examples("cancel"))
 def cancel(
-    ids: JobIds = None,
-    job_set: JobSet = None,
-    queue: InQueue = None,
-    pool: Pool = DEFAULT_POOL,
-    as_json: Json = False,
+    ids: JobArguments = None,
+    job_set: JobSetFlag = None,
+    queue: QueueFlag = None,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Cancel jobs, arrays or a job set."""
     from mulligan.cli import session
@@ -56,11 +67,11 @@ def cancel(
 @app.command(epilog=examples("reprioritize"))
 def reprioritize(
     priority: Annotated[str, Option(metavar="N", help="The new priority. Lower runs first.")],
-    ids: JobIds = None,
-    job_set: JobSet = None,
-    queue: InQueue = None,
-    pool: Pool = DEFAULT_POOL,
-    as_json: Json = False,
+    ids: JobArguments = None,
+    job_set: JobSetFlag = None,
+    queue: QueueFlag = None,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Change the priority of jobs, arrays or a job set."""
     from mulligan.cli import session
@@ -73,11 +84,11 @@ def reprioritize(
 
 @app.command(epilog=examples("retry"))
 def retry(
-    ids: JobIds = None,
-    job_set: JobSet = None,
-    queue: InQueue = None,
-    pool: Pool = DEFAULT_POOL,
-    as_json: Json = False,
+    ids: JobArguments = None,
+    job_set: JobSetFlag = None,
+    queue: QueueFlag = None,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Run failed jobs again, with a fresh budget and the size that they had grown to."""
     from mulligan.cli import session

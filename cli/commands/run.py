@@ -7,13 +7,13 @@ from typer import Argument, Option
 
 from mulligan.cli.args.examples import examples
 from mulligan.cli.args.options import (
-    Cpu,
-    Files,
-    Gpu,
-    Json,
-    Memory,
-    Pool,
-    TimeLimit,
+    CpuFlag,
+    FilesFlag,
+    GpuFlag,
+    JsonFlag,
+    MemoryFlag,
+    PoolFlag,
+    TimeLimitFlag,
 )
 from mulligan.engine.names import DEFAULT_POOL
 
@@ -23,11 +23,11 @@ app = typer.Typer()
 @app.command(epilog=examples("run"))
 def run(
     command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", show_default=False)] = None,
-    files: Files = None,
-    cpu: Cpu = None,
-    memory: Memory = None,
-    gpu: Gpu = None,
-    time_limit: TimeLimit = None,
+    files: FilesFlag = None,
+    cpu: CpuFlag = None,
+    memory: MemoryFlag = None,
+    gpu: GpuFlag = None,
+    time_limit: TimeLimitFlag = None,
     name: Annotated[str | None, Option(metavar="TEXT", help="The job's name.")] = None,
     queue: Annotated[str | None, Option(metavar="NAME", help="The job's queue.")] = None,
     retry_policy: Annotated[
@@ -38,8 +38,8 @@ def run(
     image: Annotated[
         str | None, Option(metavar="NAME", help="Run the command in this container image.")
     ] = None,
-    pool: Pool = DEFAULT_POOL,
-    as_json: Json = False,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Run a command or files of jobs, and wait. Starts all it needs."""
     from mulligan.cli import session

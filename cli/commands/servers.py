@@ -8,20 +8,20 @@ from typer import Option
 
 from mulligan.cli.args.examples import examples
 from mulligan.cli.args.options import (
-    AllowUnsigned,
-    Cpu,
-    Files,
-    Gpu,
-    Json,
-    KeepLogs,
-    KeepScratch,
-    LogFormat,
-    LogLevel,
-    Memory,
-    Metrics,
-    MoreFiles,
-    Pool,
-    Secrets,
+    AllowUnsignedFlag,
+    CpuFlag,
+    FileArguments,
+    FilesFlag,
+    GpuFlag,
+    JsonFlag,
+    KeepLogsFlag,
+    KeepScratchFlag,
+    LogFormatFlag,
+    LogLevelFlag,
+    MemoryFlag,
+    MetricsFlag,
+    PoolFlag,
+    SecretsFlag,
 )
 from mulligan.engine.names import DEFAULT_POOL
 
@@ -30,44 +30,44 @@ app = typer.Typer()
 
 @app.command(epilog=examples("up"))
 def up(
-    more: MoreFiles = None,
-    files: Files = None,
-    allow_unsigned: AllowUnsigned = False,
-    secrets: Secrets = None,
-    keep_scratch: KeepScratch = "1d",
-    keep_logs: KeepLogs = "30d",
-    metrics: Metrics = None,
-    log_format: LogFormat = "text",
-    log_level: LogLevel = "info",
-    pool: Pool = DEFAULT_POOL,
-    as_json: Json = False,
+    more: FileArguments = None,
+    files: FilesFlag = None,
+    allow_unsigned: AllowUnsignedFlag = False,
+    secrets: SecretsFlag = None,
+    keep_scratch: KeepScratchFlag = "1d",
+    keep_logs: KeepLogsFlag = "30d",
+    metrics: MetricsFlag = None,
+    log_format: LogFormatFlag = "text",
+    log_level: LogLevelFlag = "info",
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Run Temporal, its UI, the control worker and local nodes, until Ctrl-C."""
     from mulligan.cli import session
     from mulligan.cli.args import flags
     from mulligan.cli.handlers import servers
 
-    observing = flags.observing(log_format, log_level, metrics)
+    telemetry = flags.telemetry(log_format, log_level, metrics)
     rules = flags.rules(allow_unsigned, secrets, keep_scratch, keep_logs)
     session.execute(
-        servers.up((files or []) + (more or []), pool, observing, rules, as_json=as_json), serves=True
+        servers.up((files or []) + (more or []), pool, telemetry, rules, as_json=as_json), serves=True
     )
 
 
 @app.command(epilog=examples("worker"))
 def worker(
-    metrics: Metrics = None,
-    log_format: LogFormat = "text",
-    log_level: LogLevel = "info",
-    pool: Pool = DEFAULT_POOL,
+    metrics: MetricsFlag = None,
+    log_format: LogFormatFlag = "text",
+    log_level: LogLevelFlag = "info",
+    pool: PoolFlag = DEFAULT_POOL,
 ) -> None:
     """Run a pool's control worker against a Temporal server."""
     from mulligan.cli import session
     from mulligan.cli.args import flags
     from mulligan.cli.handlers import servers
 
-    observing = flags.observing(log_format, log_level, metrics)
-    session.execute(servers.worker(pool, observing), serves=True, observed=True)
+    telemetry = flags.telemetry(log_format, log_level, metrics)
+    session.execute(servers.worker(pool, telemetry), serves=True, observed=True)
 
 
 @app.command(epilog=examples("node"))
@@ -81,9 +81,9 @@ def node(
     file: Annotated[
         str | None, Option("--file", "-f", metavar="FILE", help="Take the Node from this file.")
     ] = None,
-    cpu: Cpu = None,
-    memory: Memory = None,
-    gpu: Gpu = None,
+    cpu: CpuFlag = None,
+    memory: MemoryFlag = None,
+    gpu: GpuFlag = None,
     resource: Annotated[
         list[str] | None, Option(metavar="NAME=N", help="Any other countable resource.")
     ] = None,
@@ -126,14 +126,14 @@ def node(
     checkpoint_claim: Annotated[
         str | None, Option(metavar="NAME", help="Kubernetes: a volume claim for checkpoints.")
     ] = None,
-    allow_unsigned: AllowUnsigned = False,
-    secrets: Secrets = None,
-    keep_scratch: KeepScratch = "1d",
-    keep_logs: KeepLogs = "30d",
-    metrics: Metrics = None,
-    log_format: LogFormat = "text",
-    log_level: LogLevel = "info",
-    pool: Pool = DEFAULT_POOL,
+    allow_unsigned: AllowUnsignedFlag = False,
+    secrets: SecretsFlag = None,
+    keep_scratch: KeepScratchFlag = "1d",
+    keep_logs: KeepLogsFlag = "30d",
+    metrics: MetricsFlag = None,
+    log_format: LogFormatFlag = "text",
+    log_level: LogLevelFlag = "info",
+    pool: PoolFlag = DEFAULT_POOL,
 ) -> None:
     """Offer this machine, or a Kubernetes cluster, to a pool. What is not given is measured."""
     from mulligan.activities.node.kubernetes.options import ClusterOptions
@@ -147,8 +147,8 @@ def node(
         taints=[flags.taint(each) for each in taint or ()],
         ignoreImages=ignore_images,
     )
-    observing, most_log = (
-        flags.observing(log_format, log_level, metrics),
+    telemetry, most_log = (
+        flags.telemetry(log_format, log_level, metrics),
         flags.memory("--log-limit", log_limit),
     )
     rules = flags.rules(allow_unsigned, secrets, keep_scratch, keep_logs, for_pods=kubernetes)
@@ -168,7 +168,7 @@ def node(
             checkpoint_claim=checkpoint_claim,
         )
         base = flags.node_spec(name or "kubernetes", None, fields)
-        work = servers.cluster(base, options, pool, observing, rules, log_limit=most_log)
+        work = servers.cluster(base, options, pool, telemetry, rules, log_limit=most_log)
     else:
         flags.refuse(
             "is for a cluster. Add --kubernetes",
@@ -178,7 +178,7 @@ def node(
         work = servers.node(
             flags.node_spec(name, file, fields),
             pool,
-            observing,
+            telemetry,
             rules,
             shared_dir=shared_dir,
             log_limit=most_log,

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.args.options import Files, Json, Memory, Pool, TimeLimit
+from mulligan.cli.args.options import FilesFlag, JsonFlag, MemoryFlag, PoolFlag, TimeLimitFlag
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -26,15 +26,15 @@ def explain(
             show_default=False,
         ),
     ] = None,
-    files: Files = None,
+    files: FilesFlag = None,
     policy: Annotated[
         str | None, Option(metavar="NAME", help="Default: the files' one policy, else the built-in.")
     ] = None,
     queue: Annotated[str | None, Option(metavar="NAME", help="Use this queue's policies and limits.")] = None,
-    memory: Memory = None,
-    time_limit: TimeLimit = None,
-    pool: Pool = DEFAULT_POOL,
-    as_json: Json = False,
+    memory: MemoryFlag = None,
+    time_limit: TimeLimitFlag = None,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Show what a policy would do with a series of failures. Needs no server."""
     from mulligan.cli.args import flags
@@ -53,8 +53,8 @@ def simulate(
     requested: Annotated[
         str | None, Option(metavar="SIZE", help="The request of a Nextflow task that has none.")
     ] = None,
-    pool: Pool = DEFAULT_POOL,
-    as_json: Json = False,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Replay a trace with learned memory, beside the sizes as requested. Needs no server."""
     from mulligan.cli.handlers import simulation

@@ -3,7 +3,7 @@
 import typer
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.args.options import InQueue, Json, Pool, TemplateName
+from mulligan.cli.args.options import JsonFlag, PoolFlag, QueueFlag, TemplateArgument
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -11,7 +11,10 @@ app = typer.Typer()
 
 @app.command(epilog=examples("stats"))
 def stats(
-    template: TemplateName = None, queue: InQueue = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
+    template: TemplateArgument = None,
+    queue: QueueFlag = None,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Show each template's record, and its memory peaks against its request."""
     from mulligan.cli import session
@@ -26,7 +29,10 @@ app.add_typer(cooldown, name="cooldown")
 
 @cooldown.command(epilog=examples("clear"))
 def clear(
-    template: TemplateName = None, queue: InQueue = None, pool: Pool = DEFAULT_POOL, as_json: Json = False
+    template: TemplateArgument = None,
+    queue: QueueFlag = None,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
 ) -> None:
     """Forget a template's recent failures, or every template's, and wake the jobs that they delay."""
     from mulligan.cli import session

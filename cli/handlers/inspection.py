@@ -3,7 +3,7 @@
 import json
 from datetime import datetime, timedelta
 
-from mulligan.cli.job_reporter import Follower, to_stdout
+from mulligan.cli.job_reporter import JobReporter, to_stdout
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.render.timeline import timeline
 from mulligan.cli.session import pool_named
@@ -134,7 +134,7 @@ async def logs(job: str, attempt: int | None, rank: int, pool: str, *, follow: b
         if names.is_pack_id(job):
             tell(f"{job} is a pack, and has no log of its own. Each of its indices has one.")
         if follow and not attempt:
-            await Follower(jobs).one(job, sink, first=len(record.attempts) or 1, rank=rank)
+            await JobReporter(jobs).one(job, sink, first=len(record.attempts) or 1, rank=rank)
         elif record.attempts or attempt:
             attempt = attempt or len(record.attempts)
             async for output in read_log(jobs, record, attempt, rank, follow=follow):

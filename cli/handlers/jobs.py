@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mulligan.activities.temporal import rpc
 from mulligan.cli.args import input_files
 from mulligan.cli.handlers.run import in_callers_directory, submit_with_progress
-from mulligan.cli.job_reporter import Follower, conclude
+from mulligan.cli.job_reporter import JobReporter, conclude
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.session import pool_named
 from mulligan.client.internal import manual_retry, submitter
@@ -100,7 +100,7 @@ def _tell_of(sent: list[tuple[Submission, bool]]) -> None:
 async def wait(targets: Targets, pool: str, *, as_json: bool) -> int:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        records = await Follower(jobs).all(
+        records = await JobReporter(jobs).all(
             await targets.resolve(jobs, unfinished=False, reads_only=True), with_indices=as_json
         )
         return await conclude(jobs, records, as_json=as_json)

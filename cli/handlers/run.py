@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from mulligan.activities.node.dirs import mulligan_home
-from mulligan.activities.node.process.environment import Inheritance
+from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.temporal import rpc
 from mulligan.cli.args import input_files
 from mulligan.cli.handlers.config import apply_and_tell
-from mulligan.cli.job_reporter import Follower, conclude, to_own_streams, to_stderr
+from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
 from mulligan.cli.render.progress import meter
 from mulligan.cli.render.terminal import tell
 from mulligan.cli.session import pool_named, unless
@@ -26,7 +26,7 @@ from mulligan.engine.job.record import JobRecord
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin, Problem
 from mulligan.engine.words import count
-from mulligan.worker.embedded.stack_client import Request, staying
+from mulligan.worker.embedded.stack_client import AdmissionRequest, stack_session
 
 
 async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: str, *, as_json: bool) -> int:
@@ -37,23 +37,26 @@ async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: 
             return await _run(
                 JobClient(client), bundle, prepare(pool, bundle.jobs), streams=not files, as_json=as_json
             )
-    request = Request(
-        command="run", pool=pool, nodes=tuple(bundle.nodes), inheritance=Inheritance.of_this_process()
+    request = AdmissionRequest(
+        command="run",
+        pool=pool,
+        nodes=tuple(bundle.nodes),
+        inheritance=InheritedEnvironment.of_this_process(),
     )
-    async with staying(mulligan_home(), request, tell) as guest:
-        temporal = await connect_to({"target_host": guest.stack.address})
-        submissions = prepare(pool, in_callers_directory(bundle), caller=guest.name)
+    async with stack_session(mulligan_home(), request, tell) as stack_client:
+        temporal = await connect_to({"target_host": stack_client.stack.address})
+        submissions = prepare(pool, in_callers_directory(bundle), caller=stack_client.name)
         with plain_errors(temporal):
             work = _run(
                 JobClient(PoolClient(temporal, pool)),
                 bundle,
                 submissions,
-                guest.answer_for,
+                stack_client.own_jobs,
                 streams=not files,
                 as_json=as_json,
             )
-            status = await unless(guest.watch_stack(), work)
-        guest.answer_for([])
+            status = await unless(stack_client.watch_stack(), work)
+        stack_client.own_jobs([])
         return status
 
 
@@ -108,7 +111,7 @@ async def _run(
     bundle.check_jobs(input_files.check_config(bundle, config))
     await apply_and_tell(jobs.pool, bundle)
     ids = list(dict.fromkeys(each.id for each in submissions))
-    follower = Follower(jobs)
+    reporter = JobReporter(jobs)
     # A job that its clientId had already made is another run's, and is not ours to cancel.
     others = {
         each.id
@@ -120,9 +123,9 @@ async def _run(
     try:
         await (submit if streams else submit_with_progress)(jobs.pool, submissions)
         if streams:
-            records = [await follower.one(ids[0], to_stderr if as_json else to_own_streams)]
+            records = [await reporter.one(ids[0], to_stderr if as_json else to_own_streams)]
         else:
-            records = await follower.all(ids, with_indices=as_json)
+            records = await reporter.all(ids, with_indices=as_json)
     except (asyncio.CancelledError, BrokenPipeError):
         await _cancel(jobs, own)
         raise

@@ -12,7 +12,7 @@ from temporalio.client import Client
 
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
 from mulligan.activities.node.kubernetes.options import ClusterOptions
-from mulligan.activities.node.process.environment import Inheritance, wants_watchdog
+from mulligan.activities.node.process.environment import InheritedEnvironment, wants_watchdog
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.rules import NodeRules, Trust
 from mulligan.activities.node.setup import NodeSetup
@@ -34,36 +34,38 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.spec.node import InCluster, NodeSpec
 from mulligan.engine.spec.quantities import describe_amounts
 from mulligan.engine.words import count
-from mulligan.worker.control_worker import controlling
-from mulligan.worker.embedded.stack_client import Request, staying
+from mulligan.worker.control_worker import control_worker
+from mulligan.worker.embedded.stack_client import AdmissionRequest, stack_session
 from mulligan.worker.embedded.trust import trust_of
 from mulligan.worker.host import cgroup_parent, with_machine_defaults
-from mulligan.worker.node_agent import serving
-from mulligan.worker.telemetry import Observing, observe
+from mulligan.worker.node_agent import node_agent
+from mulligan.worker.telemetry import TelemetryOptions, start_telemetry
 
 _PATIENCE = 5.0
 
 log = logging.getLogger(__name__)
 
 
-async def up(files: list[str], pool: str, observing: Observing, rules: NodeRules, *, as_json: bool) -> None:
+async def up(
+    files: list[str], pool: str, telemetry: TelemetryOptions, rules: NodeRules, *, as_json: bool
+) -> None:
     bundle = input_files.read(files, config=True, nodes=True)
     if server := configured_server():
         warn(
             f"other commands will use {server['target_host']}, "
             "not this stack, until you unset TEMPORAL_ADDRESS."
         )
-    request = Request(
+    request = AdmissionRequest(
         command="up",
         pool=pool,
         nodes=tuple(bundle.nodes),
-        inheritance=Inheritance.of_this_process(),
-        observing=observing,
+        inheritance=InheritedEnvironment.of_this_process(),
+        telemetry=telemetry,
         rules=rules,
     )
-    async with staying(mulligan_home(), request, tell) as guest:
-        stack = guest.stack
-        if observing.metrics and observing.metrics != stack.metrics:
+    async with stack_session(mulligan_home(), request, tell) as stack_client:
+        stack = stack_client.stack
+        if telemetry.metrics and telemetry.metrics != stack.metrics:
             raise InputError("--metrics: the stack was started without that. Stop its other commands first.")
         client = PoolClient(await connect_to({"target_host": stack.address}), pool)
         with plain_errors(client.client):
@@ -78,22 +80,22 @@ async def up(files: list[str], pool: str, observing: Observing, rules: NodeRules
                 f"     {pool}\nNodes     {', '.join(nodes)}"
             )
         tell("Ready. Press Ctrl-C to stop.")
-        await guest.watch_stack()
+        await stack_client.watch_stack()
 
 
-def _start_observing(how: Observing) -> Callable[[str], None]:
+def _start_telemetry(how: TelemetryOptions) -> Callable[[str], None]:
     """Returns how to tell the operator, which in a log of JSON is as JSON."""
-    observe(how)
+    start_telemetry(how)
     announcer = logging.getLogger("mulligan.announce")
     announcer.setLevel(logging.INFO)
     return announcer.info if how.log_format == "json" else tell
 
 
-async def worker(pool: str, observing: Observing) -> None:
-    tell = _start_observing(observing)
+async def worker(pool: str, telemetry: TelemetryOptions) -> None:
+    tell = _start_telemetry(telemetry)
     async with pool_named(pool) as client:
         await register_attributes(client.client)
-        async with controlling(client.client, pool):
+        async with control_worker(client.client, pool):
             tell(f"Ready. The control worker serves pool {pool} at {address_of(client.client)}.")
             await asyncio.Event().wait()
 
@@ -120,7 +122,7 @@ def _trust(client: Client, rules: NodeRules, user: JobUser | None) -> Trust:
 async def node(
     spec: NodeSpec,
     pool: str,
-    observing: Observing,
+    telemetry: TelemetryOptions,
     rules: NodeRules,
     *,
     shared_dir: Path | None,
@@ -128,10 +130,10 @@ async def node(
     address: str | None,
     run_as: str | None,
 ) -> None:
-    tell = _start_observing(observing)
+    tell = _start_telemetry(telemetry)
     if shared_dir and not shared_dir.is_dir():
         raise InputError(f"--shared-dir: {shared_dir} is not a folder. Mount or make it first.")
-    own, user = Inheritance.of_this_process(), None if run_as is None else JobUser.named(run_as)
+    own, user = InheritedEnvironment.of_this_process(), None if run_as is None else JobUser.named(run_as)
     for name, secret in rules.secrets.items():
         if user and secret.file and user.can_read(Path(secret.file)):
             raise InputError(
@@ -158,7 +160,7 @@ async def cluster(
     base: NodeSpec,
     options: ClusterOptions,
     pool: str,
-    observing: Observing,
+    telemetry: TelemetryOptions,
     rules: NodeRules,
     *,
     log_limit: int,
@@ -168,9 +170,9 @@ async def cluster(
         raise InputError(
             "--kubernetes needs an extra. In Mulligan's source folder, run `pip install '.[kubernetes]'`."
         )
-    from mulligan.worker.cluster_agent import serving_cluster
+    from mulligan.worker.cluster_agent import cluster_agent
 
-    tell = _start_observing(observing)
+    tell = _start_telemetry(telemetry)
     async with pool_named(pool) as client:
         setup = NodeSetup(
             pool=pool,
@@ -180,10 +182,10 @@ async def cluster(
             cgroup_parent=None,
             trust=_trust(client.client, rules, None),
             rules=lambda: rules,
-            inheritance=lambda _: Inheritance.of_this_process(),
+            inheritance=lambda _: InheritedEnvironment.of_this_process(),
             log_limit=log_limit,
         )
-        async with serving_cluster(client.client, setup, options) as agent:
+        async with cluster_agent(client.client, setup, options) as agent:
             with _reminding(pool, tell):
                 nodes = await agent.until_joined()
             tell(
@@ -216,19 +218,19 @@ def _tell_of_leaving(attempts: int, tell: Callable[[str], None]) -> None:
 
 async def _serve(client: Client, setup: NodeSetup, tell: Callable[[str], None]) -> None:
     pool, spec = setup.pool, setup.spec
-    async with serving(client, setup) as agent:
-        stay = asyncio.create_task(agent.presence.stay())
+    async with node_agent(client, setup) as agent:
+        session = asyncio.create_task(agent.membership.keep_joined())
         try:
             with _reminding(pool, tell):
-                await agent.presence.until_joined(stay)
+                await agent.membership.until_joined(session)
             enforcer = "cgroups" if setup.cgroup_parent else "the watchdog"
             tell(
                 f"Ready. Node {spec.name} offers {describe_amounts(spec.resources)} "
                 f"to pool {pool}, limited by {enforcer}."
             )
-            await asyncio.shield(stay)
+            await asyncio.shield(session)
         finally:
-            agent.presence.leave()
+            agent.membership.leave()
             with suppress(TimeoutError):
-                await asyncio.wait_for(stay, _PATIENCE)
+                await asyncio.wait_for(session, _PATIENCE)
             _tell_of_leaving(len(agent.attempts.running), tell)

@@ -13,7 +13,7 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.job import job_text
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.state import State
-from mulligan.engine.simulation.failure_series import parse_mishap, rehearse
+from mulligan.engine.simulation.failure_series import parse_failure, simulate_failures
 from mulligan.engine.simulation.trace_replay import replay
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.durations import format_duration
@@ -38,12 +38,12 @@ _DECIDED = (
 
 
 def explain(files: list[str], words: list[str], fields: dict[str, Any], *, as_json: bool) -> None:
-    mishaps = list(map(parse_mishap, words))
+    failures = list(map(parse_failure, words))
     bundle = input_files.read(files, jobs=True, config=True, nodes=True)
     config = bundle.check_config(Config())
     doubts = bundle.doubts(config)
     if "retryPolicy" not in fields and "queue" not in fields and (policies := bundle.change.policies):
-        if len(policies) > 1 and mishaps:
+        if len(policies) > 1 and failures:
             raise InputError(
                 "the files have several policies. Choose with --policy: "
                 f"{', '.join(each.name for each in policies)}."
@@ -54,7 +54,7 @@ def explain(files: list[str], words: list[str], fields: dict[str, Any], *, as_js
     nodes = [
         node.but(resources={"cpu": 1 << 60, "memory": 1 << 60} | node.resources) for node in bundle.nodes
     ]
-    record = rehearse(spec, config, nodes, mishaps)
+    record = simulate_failures(spec, config, nodes, failures)
     decided = [each for each in record.attempts if each.finished_at]
     following = record.attempts[-1] if record.state is State.RUNNING else None
     if as_json:
@@ -85,7 +85,7 @@ def explain(files: list[str], words: list[str], fields: dict[str, Any], *, as_js
         ]
         print_table(headings, map(_explained, decided))
     say(_verdict(record, following))
-    if unused := len(mishaps) - len(decided):
+    if unused := len(failures) - len(decided):
         tell(f"The job never comes to the last {count(unused, 'failure')}.")
 
 

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mulligan.client.internal.pool import Decided
+from mulligan.client.internal.pool import DatedDecision
 from mulligan.engine.model import Model
 from mulligan.engine.pool.status import NodeStatus, QueueStatus, in_use
 from mulligan.engine.spec.durations import format_duration
@@ -22,7 +22,7 @@ _COLOURS = {"Ready": "green", "Away": "red", "retry": "green"}
 class Overview(Model):
     queues: list[QueueStatus]
     nodes: list[NodeStatus]
-    decisions: list[Decided]
+    decisions: list[DatedDecision]
 
 
 def draw_dashboard(pool: str, seen: Overview, height: int, status: str = "") -> RenderableType:
@@ -83,7 +83,7 @@ def _nodes(nodes: list[NodeStatus]) -> list[list[str]]:
     ]
 
 
-def _decisions(decisions: list[Decided]) -> list[list[str]]:
+def _decisions(decisions: list[DatedDecision]) -> list[list[str]]:
     return [["TIME", "JOB", "TRY", "FAILURE", "DECISION", "NEXT"]] + [
         [
             f"{each.decided_at.astimezone():%H:%M:%S}",

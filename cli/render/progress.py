@@ -55,7 +55,7 @@ def states_in(record: Record) -> Counter[State]:
     return ended + Counter({State.QUEUED: record.size - ended.total()})
 
 
-class Tally:
+class ProgressTally:
     def __init__(self, jobs: int, show: Meter) -> None:
         self._states = Counter({State.QUEUED: jobs})
         self._seen: dict[str, Counter[State]] = {}

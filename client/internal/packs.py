@@ -11,7 +11,7 @@ from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.engine import names
 from mulligan.engine.array.pack_size import possible_firsts
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.machine import Job
+from mulligan.engine.job.machine import JobMachine
 from mulligan.engine.job.pack import IN_PACK, PackRecord
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
@@ -30,7 +30,7 @@ class Found:
         envelope, pack, run = self.envelope, self.pack, self.pack.run_of(self.index)
         assert envelope.array
         alone = envelope.but(pack=None, progress=None, index=self.index, packed_run=run)
-        record = Job(names.index_id(envelope.array, self.index), alone, 0).record
+        record = JobMachine(names.index_id(envelope.array, self.index), alone, 0).record
         if run or (pack.state.is_final and pack.is_loose(self.index)):
             return record
         note = (

@@ -26,9 +26,9 @@ from mulligan.client.internal.connection import address_of, register_attributes,
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.model import Moment
-from mulligan.engine.pool.messages import Drain, LiftQuarantine, NodeNews
+from mulligan.engine.pool.messages import Drain, LiftQuarantine, NodeUpdate
 from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
-from mulligan.engine.retry.round import RoundSummary, Ruling
+from mulligan.engine.retry.round import RoundDecision, RoundSummary
 from mulligan.engine.scheduling.reasons import Reason
 from mulligan.engine.spec.base import check_pool_name, suggest
 from mulligan.engine.spec.config import Change, Config
@@ -52,7 +52,7 @@ def pool_name(given: str | None) -> str:
         raise InputError(f"pool: {error}") from None
 
 
-class Decided(Ruling):
+class DatedDecision(RoundDecision):
     round: str
     decided_at: Moment
 
@@ -124,8 +124,8 @@ class PoolClient:
         await self.forget_node(name)
 
     async def forget_node(self, name: str) -> None:
-        news = NodeNews(sequence=int(time.time() * 1000), state="gone", spec=NodeSpec(name=name))
-        await rpc.tell_pool(self.client, self.name, [news])
+        update = NodeUpdate(sequence=int(time.time() * 1000), state="gone", spec=NodeSpec(name=name))
+        await rpc.tell_pool(self.client, self.name, [update])
 
     async def nodes(self) -> list[NodeStatus]:
         return await self._ask(names.NODES_QUERY, list[NodeStatus])
@@ -148,12 +148,12 @@ class PoolClient:
             async for found in self._latest_rounds(most)
         ]
 
-    async def decisions(self, most: int) -> list[Decided]:
+    async def decisions(self, most: int) -> list[DatedDecision]:
         """The first few of each of the latest rounds."""
         return [
-            Decided(**dict(ruling), round=found.id, decided_at=found.close_time or found.start_time)
+            DatedDecision(**dict(decided), round=found.id, decided_at=found.close_time or found.start_time)
             async for found in self._latest_rounds(most)
-            for ruling in await found.memo_value(names.DECISIONS_MEMO, [], type_hint=list[Ruling])
+            for decided in await found.memo_value(names.DECISIONS_MEMO, [], type_hint=list[RoundDecision])
         ][:most]
 
     def _latest_rounds(self, most: int) -> AsyncIterator[WorkflowExecution]:

@@ -30,7 +30,7 @@ from mulligan.engine.spec.cron import parse_schedule
 from mulligan.engine.spec.source import Origin, Problem
 
 
-class _Note(Model):
+class _ScheduleMemo(Model):
     """Temporal gives back neither the expression nor, without decoding it, the job."""
 
     name: str
@@ -41,7 +41,7 @@ class _Note(Model):
     submitted_by: str | None
 
 
-class ScheduleListing(_Note):
+class ScheduleListing(_ScheduleMemo):
     """This is JSON that users read."""
 
     paused: bool
@@ -83,7 +83,7 @@ def _spec(schedule: str) -> ScheduleSpec:
 async def put(client: Client, run_id: str, envelope: Envelope, expression: str) -> bool:
     """False if it replaced a schedule of that name, which then stays paused if it was."""
     spec = envelope.spec
-    note = _Note(
+    stored = _ScheduleMemo(
         name=spec.name,
         schedule=expression,
         queue=spec.queue,
@@ -96,7 +96,7 @@ async def put(client: Client, run_id: str, envelope: Envelope, expression: str) 
         envelope.as_input(),
         id=run_id,
         task_queue=names.job_task_queue(envelope.pool),
-        memo={**memo_of(envelope), names.SCHEDULE_MEMO: note},
+        memo={**memo_of(envelope), names.SCHEDULE_MEMO: stored},
         static_summary=job_page.summary(envelope),
     )
 
@@ -132,10 +132,10 @@ async def _listing(client: Client, schedule_id: str) -> ScheduleListing | None:
     raw = found.raw_description
     if not (memo := raw.schedule.action.start_workflow.memo.fields.get(names.SCHEDULE_MEMO)):
         return None
-    [note] = await client.data_converter.decode([memo], [_Note])
+    [stored] = await client.data_converter.decode([memo], [_ScheduleMemo])
     runs, paused = raw.info.recent_actions, found.schedule.state.paused
     return ScheduleListing(
-        **dict(note),
+        **dict(stored),
         paused=paused,
         next_run_at=None if paused else next(iter(found.info.next_action_times), None),
         last_job_id=runs[-1].start_workflow_result.workflow_id if runs else None,

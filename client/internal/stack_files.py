@@ -46,9 +46,10 @@ class StackFiles:
         self.vouched = home / "vouched.json"
         self.folder = home / "stack"
         self.lock = self.folder / "lock"
-        # Held by a guest as it enters and by the stack as it stops, so that the two never cross.
-        self.door = self.folder / "door"
-        self.guests = self.folder / "guests"
+        # Held by a client as it enters and by the stack as it stops, so that the two never cross.
+        # These two names on disk are shared with a stack that an earlier release runs.
+        self.admission_lock = self.folder / "door"
+        self.clients = self.folder / "guests"
         self.address = self.folder / "address.json"
         self.server = self.folder / "server.json"
         self.log = self.folder / "stack.log"

@@ -26,7 +26,7 @@ class Trace(NamedTuple):
     skipped: int
 
 
-class _Line:
+class _TraceRow:
     def __init__(self, file: str, number: int, cells: dict[str, str]) -> None:
         self._file, self._number, self.cells = file, number, cells
 
@@ -80,7 +80,7 @@ def _entries(file: str, stream: TextIO, requested: int | None) -> Iterator[tuple
                     f"{file}:{reader.line_num}: the row has more cells than the header. "
                     "Quote any that hold the separator."
                 )
-            line = _Line(file, reader.line_num, dict(zip(columns, cells, strict=False)))
+            line = _TraceRow(file, reader.line_num, dict(zip(columns, cells, strict=False)))
             yield _nextflow_entry(line, requested) if is_nextflow else ("", _our_row(line))
     except csv.Error as error:
         raise InputError(f"{file}:{reader.line_num}: not valid CSV: {error}. Check its quotes.") from None
@@ -126,7 +126,7 @@ def _name(text: str) -> str:
     return text
 
 
-def _our_row(line: _Line) -> Row:
+def _our_row(line: _TraceRow) -> Row:
     return Row(
         line.read("template", _name),
         line.read("requested_bytes", _request),
@@ -156,7 +156,7 @@ def _nextflow_moment(text: str) -> str:
     return text
 
 
-def _nextflow_entry(line: _Line, requested: int | None) -> tuple[str, Row | None]:
+def _nextflow_entry(line: _TraceRow, requested: int | None) -> tuple[str, Row | None]:
     cells = line.cells
     if cells.get("status", _FINISHED[0]).upper() not in _FINISHED:
         return "", None

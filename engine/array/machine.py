@@ -5,7 +5,7 @@ from itertools import islice
 from mulligan.engine import names
 from mulligan.engine.array.pack_size import auto_size
 from mulligan.engine.job.array_messages import IndexEnded
-from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Awaiting, PredecessorEnded
+from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, DependencyWait, PredecessorEnded
 from mulligan.engine.job.envelope import ArrayProgress, Envelope, Loose
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.node_messages import Pack
@@ -13,7 +13,7 @@ from mulligan.engine.job.pack import PackEnded
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, stored_moment
-from mulligan.engine.pool.messages import Advice
+from mulligan.engine.pool.messages import PackAdvice
 
 DEFAULT_WINDOW = 1_000
 WIDEST_WINDOW = 10_000
@@ -28,7 +28,7 @@ class RetryIndices(Model):
     failed_by: float
 
 
-class Array:
+class ArrayMachine:
     def __init__(self, array_id: str, envelope: Envelope, now: float) -> None:
         spec, job = envelope.spec, first_record(array_id, envelope, now)
         progress = envelope.array_progress or ArrayProgress(
@@ -53,11 +53,11 @@ class Array:
         self.retries = dict.fromkeys(progress.retries)
         self.retry_up_to = progress.retry_up_to
         self._makes_jobs = progress.makes_jobs
-        self._advice: Advice | None = None
+        self._advice: PackAdvice | None = None
         self._ended_at_advice = 0
         self._scouts = _FIRST_SCOUTS
         self.is_cancelled = False
-        self.awaiting = Awaiting(progress.awaited)
+        self.awaiting = DependencyWait(progress.awaited)
         if self.awaiting.jobs:
             self._follow_predecessors()
 
@@ -65,9 +65,9 @@ class Array:
     def is_awaiting(self) -> bool:
         return bool(self.awaiting.jobs) and not self.is_cancelled
 
-    def hear_of_predecessor(self, ended: PredecessorEnded) -> None:
+    def handle_predecessor(self, ended: PredecessorEnded) -> None:
         if self.is_awaiting:
-            self.awaiting.hear(ended)
+            self.awaiting.handle(ended)
             self._follow_predecessors()
 
     def _follow_predecessors(self) -> None:
@@ -115,7 +115,7 @@ class Array:
         is_stale = not self._advice or self._ended > 2 * self._ended_at_advice
         return self._envelope.spec.pack == "auto" and self.can_start and is_stale
 
-    def advise(self, advice: Advice) -> None:
+    def advise(self, advice: PackAdvice) -> None:
         self._advice = advice.but(slots=min(advice.slots, self._window))
         self._ended_at_advice = self._ended
 
@@ -189,7 +189,7 @@ class Array:
             followers=(),
         )
 
-    def hear(self, ended: IndexEnded) -> None:
+    def handle(self, ended: IndexEnded) -> None:
         if ended.pack and (count := self.packs.pop(ended.index, None)):
             self._count(State.SUCCEEDED, ended.pack.succeeded)
             self._count(State.CANCELLED, count - ended.pack.succeeded - len(ended.pack.loose))
@@ -199,10 +199,10 @@ class Array:
             del self.unfinished[ended.index]
             self._count(ended.state, 1)
 
-    def hear_gone(self, member: str, index: int) -> None:
+    def handle_gone(self, member: str, index: int) -> None:
         is_pack = member == names.pack_id(self.record.id, index)
         nothing = PackEnded(succeeded=0, loose=()) if is_pack else None
-        self.hear(IndexEnded(index=index, state=State.CANCELLED, pack=nothing))
+        self.handle(IndexEnded(index=index, state=State.CANCELLED, pack=nothing))
 
     def _count(self, state: State, more: int) -> None:
         counter = state.value.lower()

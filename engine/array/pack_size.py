@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import Literal
 
 from mulligan.engine.job.pack import LONGEST_PACK_SECONDS, LONGEST_PACKED_JOB_SECONDS
-from mulligan.engine.pool.messages import Advice
+from mulligan.engine.pool.messages import PackAdvice
 
 _LARGEST_AUTO = 512
 _SHORTEST_JOB = 0.01
 _SHORTEST_PACK_SECONDS = 2.0
 
 
-def auto_size(advice: Advice, first: int, left: int) -> int:
+def auto_size(advice: PackAdvice, first: int, left: int) -> int:
     """A pack takes half a slot's share of what is left, so packs shrink and the slots finish together.
 
     A size is a power of two that divides `first`, so an index's pack can be found from the index alone.

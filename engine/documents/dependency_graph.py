@@ -15,7 +15,7 @@ MOST_FOLLOWERS = 10_000
 Written = tuple[JobSpec, Origin]
 
 
-class Links(NamedTuple):
+class GraphEdges(NamedTuple):
     """By position among the jobs."""
 
     predecessors: tuple[int, ...]
@@ -24,7 +24,7 @@ class Links(NamedTuple):
     stage: int
 
 
-def link(jobs: Sequence[Written]) -> list[Links]:
+def link(jobs: Sequence[Written]) -> list[GraphEdges]:
     """A name that several jobs share stands for all of them."""
     named: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for position, (spec, origin) in enumerate(jobs):
@@ -37,10 +37,10 @@ def link(jobs: Sequence[Written]) -> list[Links]:
         cycle = error.args[1][::-1]
         path = " after ".join(jobs[position][0].name for position in cycle[:10]) + " ..." * (len(cycle) > 10)
         raise _error(jobs[cycle[0]], "after", f"these wait in a cycle: {path}. Remove one link.") from None
-    links: dict[int, Links] = {}
+    links: dict[int, GraphEdges] = {}
     for position in order:
         before = graph[position]
-        links[position] = Links(before, [], max((links[each].stage + 1 for each in before), default=0))
+        links[position] = GraphEdges(before, [], max((links[each].stage + 1 for each in before), default=0))
         for each in before:
             links[each].followers.append(position)
             if len(links[each].followers) > MOST_FOLLOWERS:

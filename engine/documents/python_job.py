@@ -18,7 +18,7 @@ class PathLike(Protocol):
 
 
 Word = str | PathLike
-Command = str | Sequence[Word]
+CommandWords = str | Sequence[Word]
 Time = str | float | timedelta
 
 
@@ -26,7 +26,7 @@ Time = str | float | timedelta
 class Job:
     """Each field means what it does in a file. One that is wrong raises `InputError` at once."""
 
-    command: Command | None = None
+    command: CommandWords | None = None
     _: KW_ONLY
     name: str | None = None
     queue: str | None = None
@@ -47,7 +47,7 @@ class Job:
     fail_fast: bool | None = None
     client_id: str | None = None
     template: str | None = None
-    init: Sequence[Command] | None = None
+    init: Sequence[CommandWords] | None = None
     start_window: Mapping[str, Time] | None = None
     replicas: int | None = None
     array: int | None = None

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.record import Attempt, JobRecord
-from mulligan.engine.learning.report import AttemptReport, Result
+from mulligan.engine.learning.report import AttemptReport, AttemptResult
 from mulligan.engine.retry.plan import Decision
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import MEMORY
@@ -15,7 +15,7 @@ def _finish(attempt: Attempt) -> float:
     return attempt.finished_at.timestamp() if attempt.finished_at else 0
 
 
-def report_of(record: JobRecord, spec: JobSpec, result: Result, *, ran_out: bool) -> AttemptReport:
+def report_of(record: JobRecord, spec: JobSpec, result: AttemptResult, *, ran_out: bool) -> AttemptReport:
     *earlier, last = record.attempts
     nodes = tuple(dict.fromkeys(each.node for each in last.replicas)) if last.replicas else (last.node,)
     # A failure before `mulligan retry` blames no node: its owner has likely mended something since.

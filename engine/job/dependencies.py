@@ -5,12 +5,12 @@ from itertools import islice
 
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
-from mulligan.engine.retry.delay import Schedule
+from mulligan.engine.retry.delay import BackoffCurve
 
 DEPENDENCY_FAILED = "dependency_failed"
 WAITS_FOR = "It runs after"
 # A predecessor says when it ends, unless it was terminated, or was submitted earlier under a clientId.
-LOOKS = Schedule(initial_delay=15, max_delay=1800, jitter=0.3)
+LOOKS = BackoffCurve(initial_delay=15, max_delay=1800, jitter=0.3)
 _MOST_NAMED = 3
 
 
@@ -19,13 +19,13 @@ class PredecessorEnded(Model):
     state: State
 
 
-class Awaiting:
+class DependencyWait:
     def __init__(self, jobs: Iterable[str]) -> None:
         self.jobs = dict.fromkeys(jobs)
         # Why the wait is over for good.
         self.setback: str | None = None
 
-    def hear(self, ended: PredecessorEnded) -> None:
+    def handle(self, ended: PredecessorEnded) -> None:
         if ended.job in self.jobs and ended.state is State.SUCCEEDED:
             del self.jobs[ended.job]
         elif ended.job in self.jobs:

@@ -1,7 +1,7 @@
 """The input of a job's workflow."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -12,7 +12,7 @@ from mulligan.engine.job.node_messages import Pack
 from mulligan.engine.job.pack import PackedRun
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.model import Model, Moment
-from mulligan.engine.retry.plan import Spent, Terms
+from mulligan.engine.retry.plan import AttemptParams, RetryCounts
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.base import Name, PoolName, Spec
 from mulligan.engine.spec.job import JobSpec
@@ -22,14 +22,14 @@ class Progress(Model):
     """What a job carries over when it continues as new."""
 
     record: JobRecord
-    terms: Terms
-    spent: Spent = Spent()
+    params: Annotated[AttemptParams, Field(alias="terms")]
+    counts: Annotated[RetryCounts, Field(alias="spent")] = RetryCounts()
     tried_nodes: tuple[str, ...] = ()
     # The nodes that handed the job back since it last ran.
     returns: tuple[str, ...] = ()
     # Set while the pool may size the job. After that its policy does.
     sizing: Sizing | None = None
-    rested: float = 0
+    slept: Annotated[float, Field(alias="rested")] = 0
     sequence: int = 0
     packed: tuple[PackedRun, ...] = ()
     awaited: tuple[str, ...] = ()

@@ -21,7 +21,7 @@ class Event:
     will_retry: bool = False
 
 
-class Narrator:
+class EventReader:
     def __init__(self, first_attempt: int = 1) -> None:
         self._begun = self._settled = first_attempt - 1
         self._message: str | None = None

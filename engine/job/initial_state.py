@@ -4,12 +4,12 @@ from mulligan.engine.job.envelope import Envelope, Progress
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import stored_moment
-from mulligan.engine.retry.plan import Terms
+from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.job import SECRET_LABEL, JobSpec
 
 
-def first_terms(spec: JobSpec) -> Terms:
+def first_params(spec: JobSpec) -> AttemptParams:
     shape = Shape(
         resources=spec.resources,
         replicas=spec.replicas,
@@ -17,7 +17,7 @@ def first_terms(spec: JobSpec) -> Terms:
         tolerations=spec.tolerations,
         needs_containers=spec.image is not None,
     )
-    return Terms(shape=shape, time_limit=spec.time_limit, start_window=spec.start_window.first)
+    return AttemptParams(shape=shape, time_limit=spec.time_limit, start_window=spec.start_window.first)
 
 
 def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
@@ -34,9 +34,9 @@ def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
     )
 
 
-def fresh_start(record: JobRecord, terms: Terms) -> Progress:
+def fresh_start(record: JobRecord, params: AttemptParams) -> Progress:
     """For a failed job: a new budget, the size that it had grown to, and every node open again."""
     return Progress(
         record=record.but(state=State.QUEUED, reason=None, message=None),
-        terms=terms.but(shape=terms.shape.but(avoid=(), rather_avoid=())),
+        params=params.but(shape=params.shape.but(avoid=(), rather_avoid=())),
     )

@@ -5,29 +5,29 @@ from itertools import takewhile
 
 from mulligan.engine.job.attempt_record import deciding_rank, ended
 from mulligan.engine.job.attempt_report import pack_report, report_of
-from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Awaiting, PredecessorEnded
+from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, DependencyWait, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope, Progress
-from mulligan.engine.job.initial_state import first_record, first_terms
-from mulligan.engine.job.node_messages import AttemptId, Order, Outcome
+from mulligan.engine.job.initial_state import first_params, first_record
+from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome
 from mulligan.engine.job.pack import PackedRun, PackRecord, rest_of
 from mulligan.engine.job.record import Attempt, JobRecord, Replica
 from mulligan.engine.job.state import State
-from mulligan.engine.learning.report import AttemptReport, Result
+from mulligan.engine.learning.report import AttemptReport, AttemptResult
 from mulligan.engine.model import moment
 from mulligan.engine.pool.messages import Answer, Ask, CoolDown, Failed, Grant, Idle, Notice, Planned, Running
-from mulligan.engine.retry.delay import Schedule
+from mulligan.engine.retry.delay import BackoffCurve
 from mulligan.engine.retry.failure import Ending, Failure
-from mulligan.engine.retry.plan import Case, Decision, Plan, final_plan
-from mulligan.engine.retry.requeue import after_rebuff, after_return, after_slow_start, requeue
+from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
+from mulligan.engine.retry.requeue import after_cluster_return, after_return, after_slow_start, requeue
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.shape import Shape, Sizing
 from mulligan.engine.spec.quantities import MEMORY, describe_memory
 
 UNSCHEDULABLE = "unschedulable"
 _MOST_REPLICAS_RECORDED = 2_500
-_AFTER_FULL_POOL = Schedule(initial_delay=30, max_delay=600, jitter=0.5)
-# In case a new pool's roll call missed the job.
-_REMINDERS = Schedule(initial_delay=900, max_delay=7200, jitter=0.3)
+_AFTER_FULL_POOL = BackoffCurve(initial_delay=30, max_delay=600, jitter=0.5)
+# In case a new pool's resync missed the job.
+_REMINDERS = BackoffCurve(initial_delay=900, max_delay=7200, jitter=0.3)
 
 
 class Phase(Enum):
@@ -39,20 +39,20 @@ class Phase(Enum):
     ENDED = auto()
 
 
-class Job:
+class JobMachine:
     def __init__(self, job_id: str, envelope: Envelope, now: float) -> None:
         self._envelope = envelope
         self._spec = envelope.spec
         progress = envelope.progress or Progress(
             record=first_record(job_id, envelope, now),
-            terms=first_terms(self._spec),
+            params=first_params(self._spec),
             sizing=Sizing(template=self._spec.template_name),
             awaited=envelope.predecessors,
         )
         self.record = progress.record
-        self._terms, self._spent, self._sequence = progress.terms, progress.spent, progress.sequence
+        self._params, self._counts, self._sequence = progress.params, progress.counts, progress.sequence
         self._tried_nodes, self._returns = progress.tried_nodes, progress.returns
-        self._sizing, self._rested = progress.sizing, progress.rested
+        self._sizing, self._slept = progress.sizing, progress.slept
         # When a cooldown began to hold the job, and the delay that it would have had without.
         self._cooling: tuple[float, float] | None = None
         self._report: AttemptReport | None = None
@@ -64,9 +64,9 @@ class Job:
         # Since the attempt began.
         self.deleted_nodes: set[str] = set()
         self._grant: Grant | None = None
-        self._case: Case | None = None
+        self._failed: FailedAttempt | None = None
         self._reminders = self._refusals = 0
-        self.awaiting = Awaiting(progress.awaited)
+        self.awaiting = DependencyWait(progress.awaited)
         if self.awaiting.jobs:
             self._follow_predecessors()
         self._packed = progress.packed
@@ -84,12 +84,12 @@ class Job:
     def progress(self) -> Progress:
         return Progress(
             record=self.record,
-            terms=self._terms,
-            spent=self._spent,
+            params=self._params,
+            counts=self._counts,
             tried_nodes=self._tried_nodes,
             returns=self._returns,
             sizing=self._sizing,
-            rested=self._rested,
+            slept=self._slept,
             sequence=self._sequence,
             awaited=tuple(self.awaiting.jobs),
             packed=self._packed,
@@ -129,7 +129,7 @@ class Job:
                     priority=self.record.priority,
                     template=self._spec.template_name,
                     policy=self._spec.retry_policy,
-                    rested=self._rested,
+                    slept=self._slept,
                     age=round(self.record.submitted_at.timestamp() * 1000) * 1000 + self._envelope.position,
                 )
             case Phase.RUNNING if self._grant:
@@ -139,14 +139,14 @@ class Job:
                     attempt=attempt,
                     queue=queue,
                     job_set=job_set,
-                    resources=self._terms.shape.with_memory(self._grant.memory).resources,
+                    resources=self._params.shape.with_memory(self._grant.memory).resources,
                     seats=self._grant.seats,
                 )
-            case Phase.PLANNING if self._case:
-                return Failed(job=job, sequence=sequence, attempt=attempt, case=self._case)
+            case Phase.PLANNING if self._failed:
+                return Failed(job=job, sequence=sequence, attempt=attempt, failed=self._failed)
         return Idle(job=job, sequence=sequence, attempt=attempt)
 
-    def hear(self, answer: Answer, now: float) -> None:
+    def handle(self, answer: Answer, now: float) -> None:
         current = answer.attempt == self._attempt
         match answer:
             case Grant() if current and self.phase is Phase.ASKING:
@@ -168,11 +168,11 @@ class Job:
                 # This overtook the grant that it revokes.
                 self._enter(Phase.SLEEPING, State.QUEUED, wake_at=now)
             case Notice() if current and self.phase is Phase.ASKING:
-                self._hear_of_waiting(answer, now)
+                self._handle_notice(answer, now)
 
-    def hear_of_predecessor(self, ended: PredecessorEnded) -> None:
+    def handle_predecessor(self, ended: PredecessorEnded) -> None:
         if self.phase is Phase.AWAITING:
-            self.awaiting.hear(ended)
+            self.awaiting.handle(ended)
             self._follow_predecessors()
 
     def wake(self) -> None:
@@ -200,15 +200,15 @@ class Job:
         if self.phase is Phase.SLEEPING and self._cooling and self._spec.template_name in templates:
             (since, own_delay), self._cooling = self._cooling, None
             self.wake_at = max(now, since + own_delay)
-            self._lengthen_delay(self.wake_at - since - self._rested)
-            self._rested = 0
+            self._lengthen_delay(self.wake_at - since - self._slept)
+            self._slept = 0
             self.record = self.record.but(message=None)
 
-    def orders(self) -> list[Order]:
+    def requests(self) -> list[AttemptRequest]:
         grant = self._grant
         assert grant
         return [
-            Order(
+            AttemptRequest(
                 id=AttemptId(
                     job=self.record.id, submitted_at=self.record.submitted_at, number=grant.attempt, rank=rank
                 ),
@@ -220,11 +220,11 @@ class Job:
                 pack=self._envelope.pack and rest_of(self._envelope.pack, self._packed),
                 node=seat.node,
                 agent=agent,
-                resources=self._terms.shape.with_memory(grant.memory).resources,
-                start_window=self._terms.start_window,
+                resources=self._params.shape.with_memory(grant.memory).resources,
+                start_window=self._params.start_window,
                 gpus=seat.gpus,
                 first_address=grant.first_address,
-                time_limit=self._terms.time_limit,
+                time_limit=self._params.time_limit,
                 config_version=grant.config_version,
                 node_lost_after=grant.node_lost_after,
             )
@@ -244,7 +244,7 @@ class Job:
         return len(self.record.attempts) + (self.phase is Phase.ASKING)
 
     def _shape_to_ask_for(self) -> Shape:
-        shape = self._terms.shape
+        shape = self._params.shape
         unwilling = {node for node in self._returns if self._returns.count(node) > 1}
         return shape.but(rather_avoid=tuple(sorted({*shape.rather_avoid, *unwilling})), sizing=self._sizing)
 
@@ -270,7 +270,7 @@ class Job:
             self._enter(Phase.ASKING, State.QUEUED)
         self.has_news = self.phase is Phase.ASKING
 
-    def _hear_of_waiting(self, notice: Notice, now: float) -> None:
+    def _handle_notice(self, notice: Notice, now: float) -> None:
         if notice.kind == "unschedulable":
             self._enter(Phase.ENDED, State.FAILED, reason=UNSCHEDULABLE, message=notice.message)
         elif notice.kind == "full":
@@ -287,8 +287,8 @@ class Job:
             node=grant.seats[0].node,
             memory_bytes=grant.memory,
             memory_reason=grant.memory_reason or self._growth(),
-            start_window_seconds=self._terms.start_window,
-            time_limit_seconds=self._terms.time_limit,
+            start_window_seconds=self._params.start_window,
+            time_limit_seconds=self._params.time_limit,
             started_at=moment(now),
             replicas=replicas if len(replicas) > 1 else None,
         )
@@ -297,7 +297,7 @@ class Job:
             attempts[oldest] = attempts[oldest].but(replicas=None)
         self.record = self.record.but(attempts=tuple(attempts))
         self._grant, self.outcomes, self.stop_as, self._refusals = grant, {}, None, 0
-        self._rested, self.deleted_nodes = 0, set()
+        self._slept, self.deleted_nodes = 0, set()
         self._enter(Phase.RUNNING, State.RUNNING)
         self.has_news = False
 
@@ -321,7 +321,7 @@ class Job:
         if (
             last
             and last.policy
-            and self._spec.resources[MEMORY] != self._terms.shape.memory > last.memory_bytes
+            and self._spec.resources[MEMORY] != self._params.shape.memory > last.memory_bytes
         ):
             return f"Grown from {describe_memory(last.memory_bytes)} by policy {last.policy}."
         return None
@@ -330,22 +330,22 @@ class Job:
         rank = deciding_rank(self.outcomes)
         outcome, node = self.outcomes[rank], nodes[rank]
         self._amend(ended(self.record.attempts[-1], self.outcomes, rank, node))
-        result: Result = "Stopped"
+        result: AttemptResult = "Stopped"
         if all(each.succeeded for each in self.outcomes.values()):
             result = "Succeeded"
             self.record = self.record.but(result=self.outcomes[0].result)
             self._enter(Phase.ENDED, State.SUCCEEDED)
         elif self.stop_as is Ending.CANCELLED or not outcome.failure:
             self._enter(Phase.ENDED, State.CANCELLED)
-        elif plan := self._own_plan(outcome, self._case_of(outcome.failure), node):
+        elif plan := self._own_plan(outcome, self._failed_attempt(outcome.failure), node):
             self._follow(plan, now)
         else:
             result = "Failed"
             self._tried_nodes = tuple(dict.fromkeys((*self._tried_nodes, node)))
             # A size learned downwards may be what broke the job, so a retry gets at least the request.
-            memory = max(self._terms.shape.memory, self.record.attempts[-1].memory_bytes)
-            self._terms = self._terms.but(shape=self._terms.shape.with_memory(memory))
-            self._case = self._case_of(outcome.failure)
+            memory = max(self._params.shape.memory, self.record.attempts[-1].memory_bytes)
+            self._params = self._params.but(shape=self._params.shape.with_memory(memory))
+            self._failed = self._failed_attempt(outcome.failure)
             self._enter(Phase.PLANNING, State.BACKOFF)
         if self._envelope.pack:
             memory = self.record.attempts[-1].memory_bytes
@@ -356,51 +356,53 @@ class Job:
         elif outcome.ending not in (Ending.RETURNED, Ending.REFUSED):
             self._report = report_of(self.record, self._spec, result, ran_out=outcome.ending is Ending.OOM)
 
-    def _case_of(self, failure: Failure) -> Case:
-        return Case(
+    def _failed_attempt(self, failure: Failure) -> FailedAttempt:
+        return FailedAttempt(
             job=self.record.id,
             attempt=self._attempt,
             queue=self.record.queue,
             template=self._spec.template_name,
             failure=failure,
-            terms=self._terms,
-            spent=self._spent,
+            params=self._params,
+            counts=self._counts,
             tried_nodes=self._tried_nodes,
             policy=self._spec.retry_policy,
             backoff=self._spec.backoff,
             fail_fast=self._spec.fail_fast,
         )
 
-    def _own_plan(self, outcome: Outcome, case: Case, node: str) -> Plan | None:
+    def _own_plan(self, outcome: Outcome, failed: FailedAttempt, node: str) -> Plan | None:
         """For the endings that no policy is asked about."""
-        if outcome.rebuffed_by:
+        if outcome.returned_by:
             returned = takewhile(
                 lambda each: each.subcategory == Ending.RETURNED, reversed(self.record.attempts)
             )
-            return after_rebuff(case, len(list(returned)), node if outcome.rebuffed_by == "node" else None)
+            return after_cluster_return(
+                failed, len(list(returned)), node if outcome.returned_by == "node" else None
+            )
         self._returns = (*self._returns, node) if outcome.ending is Ending.RETURNED else ()
         granted = self.record.attempts[-1].memory_bytes
         match outcome.ending:
             case Ending.DRAINED:
-                return requeue(case)
+                return requeue(failed)
             case Ending.RETURNED:
-                return after_return(case, len(self._returns))
+                return after_return(failed, len(self._returns))
             case Ending.REFUSED:
-                return final_plan(case, Decision.FAIL_REFUSED, None, None)
+                return final_plan(failed, Decision.FAIL_REFUSED, None, None)
             case Ending.START_TIMEOUT:
-                return after_slow_start(case, self._spec.start_window)
-            case Ending.OOM if self._sizing and granted < self._terms.shape.memory:
+                return after_slow_start(failed, self._spec.start_window)
+            case Ending.OOM if self._sizing and granted < self._params.shape.memory:
                 self._sizing = self._sizing.after_miss(granted)
-                return requeue(case)
+                return requeue(failed)
         return None
 
     def _sizing_after(self, plan: Plan) -> Sizing | None:
         """The policy takes over, but a first move to another node keeps its size, to test the node."""
-        last, shape = self.record.attempts[-1], plan.terms.shape
+        last, shape = self.record.attempts[-1], plan.params.shape
         only_moves = (
-            last.node in shape.avoid + shape.rather_avoid and shape.memory == self._terms.shape.memory
+            last.node in shape.avoid + shape.rather_avoid and shape.memory == self._params.shape.memory
         )
-        if self._sizing and not self._spent.retries and only_moves and last.memory_bytes < shape.memory:
+        if self._sizing and not self._counts.retries and only_moves and last.memory_bytes < shape.memory:
             return self._sizing.but(pinned=last.memory_bytes)
         return None
 
@@ -416,7 +418,7 @@ class Job:
                 round=plan.round,
             )
         )
-        self._terms, self._spent = plan.terms, plan.spent
+        self._params, self._counts = plan.params, plan.counts
         if plan.decision not in (Decision.RETRY, Decision.REQUEUE):
             message = " ".join(filter(None, (last.message, plan.message)))
             self._enter(Phase.ENDED, State.FAILED, reason=plan.decision.value, message=message)
@@ -433,7 +435,7 @@ class Job:
             else None
         )
         self._enter(Phase.SLEEPING, State.BACKOFF, message=message, wake_at=now + delay)
-        self._rested, self._cooling = delay, None if without_cooldown is None else (now, without_cooldown)
+        self._slept, self._cooling = delay, None if without_cooldown is None else (now, without_cooldown)
 
     def _lengthen_delay(self, seconds: float) -> None:
         if self.record.attempts and (last := self.record.attempts[-1]).delay_seconds is not None:

@@ -1,9 +1,9 @@
 """What a job asks of a node, and what the node reports."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from mulligan.engine import names
 from mulligan.engine.model import Model, Moment
@@ -29,7 +29,7 @@ class Pack(Model):
     room: int = 0
 
 
-class Order(Model):
+class AttemptRequest(Model):
     format: Literal[1] = 1
     id: AttemptId
     pool: str
@@ -59,7 +59,7 @@ class Order(Model):
         """The node kills the attempt this long after its last heartbeat, which is sooner."""
         return self.lost_after * 0.9
 
-    def indices(self) -> Iterator["Order"]:
+    def indices(self) -> Iterator["AttemptRequest"]:
         """Of a pack. Each is the first attempt of a job, whichever attempt of the pack runs it."""
         assert self.pack
         array = self.id.job.rpartition(".")[0]
@@ -89,7 +89,7 @@ class Order(Model):
         return {name: str(value) for name, value in variables.items()}
 
 
-class StopOrder(Model):
+class StopRequest(Model):
     format: Literal[1] = 1
     id: AttemptId
     ending: Ending
@@ -107,7 +107,7 @@ class Outcome(Model):
     finished_at: Moment | None = None
     result: JsonValue = None
     # For a lease that a cluster handed back: what had no room for the pod.
-    rebuffed_by: Literal["node", "namespace"] | None = None
+    returned_by: Annotated[Literal["node", "namespace"] | None, Field(alias="rebuffedBy")] = None
     # Of a pack's indices, from its first on.
     packed: tuple["Outcome", ...] = ()
 

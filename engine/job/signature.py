@@ -7,7 +7,7 @@ import re
 
 from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.node_messages import AttemptId, Order
+from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
 from mulligan.engine.spec.job import JobSpec
 
 # Temporal makes the id of a schedule's run from the schedule's own, a dash and the time.
@@ -39,30 +39,32 @@ def fingerprint(job_id: str, envelope: Envelope) -> str:
     return _mac(b"", _claim(envelope.pool, envelope.array or job_id, envelope.spec, envelope.caller))
 
 
-def _submitted_id(order: Order) -> str | None:
-    """For a job of an array, the array's. None if the order strays from its own spec."""
-    spec, index = order.spec, order.index
-    if not (0 <= order.id.rank < spec.replicas and re.fullmatch(r"[\w.:%\[\]-]*", order.first_address)):
+def _submitted_id(request: AttemptRequest) -> str | None:
+    """For a job of an array, the array's. None if the request strays from its own spec."""
+    spec, index = request.spec, request.index
+    if not (0 <= request.id.rank < spec.replicas and re.fullmatch(r"[\w.:%\[\]-]*", request.first_address)):
         return None
-    if pack := order.pack:
+    if pack := request.pack:
         is_inside = (
             index is None and spec.pack and 0 <= pack.first <= pack.first + pack.count <= (spec.array or 0)
         )
-        return order.id.job.rpartition(".")[0] if is_inside else None
+        return request.id.job.rpartition(".")[0] if is_inside else None
     if index is None:
-        return None if spec.array else order.id.job
-    array = order.id.job.rpartition(".")[0]
-    return array if 0 <= index < (spec.array or 0) and names.index_id(array, index) == order.id.job else None
+        return None if spec.array else request.id.job
+    array = request.id.job.rpartition(".")[0]
+    return (
+        array if 0 <= index < (spec.array or 0) and names.index_id(array, index) == request.id.job else None
+    )
 
 
-def is_authorized(order: Order, key: bytes, fingerprints: frozenset[str]) -> bool:
-    if (job_id := _submitted_id(order)) is None:
+def is_authorized(request: AttemptRequest, key: bytes, fingerprints: frozenset[str]) -> bool:
+    if (job_id := _submitted_id(request)) is None:
         return False
-    if not order.signature:
-        return _mac(b"", _claim(order.pool, job_id, order.spec, order.caller)) in fingerprints
-    mac, _, signed_id = order.signature.partition(":")
+    if not request.signature:
+        return _mac(b"", _claim(request.pool, job_id, request.spec, request.caller)) in fingerprints
+    mac, _, signed_id = request.signature.partition(":")
     covers = signed_id == job_id or (signed_id.endswith(ANY_RUN) and job_id.startswith(signed_id[:-1]))
-    return covers and _matches(mac, key, _claim(order.pool, signed_id, order.spec, order.caller))
+    return covers and _matches(mac, key, _claim(request.pool, signed_id, request.spec, request.caller))
 
 
 def _reading(pool: str, attempt: AttemptId) -> bytes:

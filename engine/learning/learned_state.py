@@ -2,8 +2,11 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from mulligan.engine.learning.quarantine import NodeStandings
+from pydantic import Field
+
+from mulligan.engine.learning.quarantine import FleetHealth
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import Template
 from mulligan.engine.spec.policy import Cooldown
@@ -14,10 +17,10 @@ _MOST_COUNTED = 5_000
 
 
 @dataclass(slots=True)
-class Experience:
+class LearnedState:
     # The one that was least lately used comes first.
     templates: dict[str, Template] = field(default_factory=dict)
-    standings: NodeStandings = field(default_factory=NodeStandings)
+    health: Annotated[FleetHealth, Field(alias="standings")] = field(default_factory=FleetHealth)
     # Digests of what has been counted, oldest first.
     counted: dict[str, None] = field(default_factory=dict)
 

@@ -7,7 +7,7 @@ from mulligan.engine.spec.settings import Quarantine
 
 
 @dataclass(slots=True)
-class Standing:
+class NodeHealth:
     # When each blaming job failed there. Failures up to `forgiven_at` do not count.
     blames: dict[str, float] = field(default_factory=dict)
     forgiven_at: float = 0
@@ -27,8 +27,8 @@ class Standing:
 
 
 @dataclass(slots=True)
-class NodeStandings:
-    nodes: dict[str, Standing] = field(default_factory=dict)
+class FleetHealth:
+    nodes: dict[str, NodeHealth] = field(default_factory=dict)
 
     @property
     def quarantined(self) -> dict[str, float]:
@@ -37,21 +37,21 @@ class NodeStandings:
     def record(self, job: str, report: AttemptReport, rule: Quarantine, now: float) -> bool:
         """Returns whether a node went into quarantine."""
         for name in report.nodes:
-            if (standing := self._of(name)).until is None:
-                standing.forgive(report.finished_at)
+            if (node_health := self._of(name)).until is None:
+                node_health.forgive(report.finished_at)
         changed = False
         for name, failed_at in report.blames.items() if rule.after_jobs else ():
-            standing = self._of(name)
-            if standing.until is None and failed_at > standing.forgiven_at:
-                standing.blames[job] = failed_at
-                if len(standing.blames) >= rule.after_jobs:
-                    standing.until, changed = now + rule.duration, True
+            node_health = self._of(name)
+            if node_health.until is None and failed_at > node_health.forgiven_at:
+                node_health.blames[job] = failed_at
+                if len(node_health.blames) >= rule.after_jobs:
+                    node_health.until, changed = now + rule.duration, True
         return changed
 
     def lift(self, name: str, now: float) -> None:
-        self.nodes[name] = Standing(forgiven_at=now)
+        self.nodes[name] = NodeHealth(forgiven_at=now)
 
-    def _of(self, name: str) -> Standing:
+    def _of(self, name: str) -> NodeHealth:
         if name not in self.nodes:
-            self.nodes[name] = Standing()
+            self.nodes[name] = NodeHealth()
         return self.nodes[name]

@@ -5,7 +5,7 @@ from typing import Literal
 from mulligan.engine.model import Model
 
 # "Stopped" is by us: a cancel, a drain, a missed start window, or a size that we guessed too low.
-Result = Literal["Succeeded", "Failed", "Stopped"]
+AttemptResult = Literal["Succeeded", "Failed", "Stopped"]
 
 
 class AttemptReport(Model):
@@ -14,7 +14,7 @@ class AttemptReport(Model):
     policy: str | None = None
     index: int | None = None
     attempt: int
-    result: Result
+    result: AttemptResult
     finished_at: float
     seconds: float
     request: int
@@ -23,6 +23,6 @@ class AttemptReport(Model):
     peak: int | None = None
     # Set when a job's first attempt ran out of this much memory.
     outgrew: int | None = None
-    # With a success: where it ran, and when it had failed on other nodes under the same terms.
+    # With a success: where it ran, and when it had failed on other nodes under the same parameters.
     nodes: tuple[str, ...] = ()
     blames: dict[str, float]

@@ -4,7 +4,7 @@ from bisect import insort
 from dataclasses import dataclass, field
 
 from mulligan.engine.learning.memory_size import MOST_SAMPLES, Sample, choose_size, relevant, sample_of
-from mulligan.engine.learning.report import AttemptReport, Result
+from mulligan.engine.learning.report import AttemptReport, AttemptResult
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.policy import Cooldown
 from mulligan.engine.spec.quantities import describe_memory
@@ -24,7 +24,7 @@ class Template:
     # Of successes and failures.
     total_seconds: float = 0
     last_finish: float = 0
-    last_result: Result | None = None
+    last_result: AttemptResult | None = None
     retries_in_a_row: int = 0
     request: int = 0
     samples: list[Sample] = field(default_factory=list)

@@ -4,7 +4,7 @@ import shlex
 
 from mulligan.engine.job import job_text
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.node_messages import Order
+from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, Record
 from mulligan.engine.pages.markdown import link, page, section, sentence, text
 from mulligan.engine.spec.durations import format_duration
@@ -25,11 +25,11 @@ def summary(envelope: Envelope) -> str:
     return f"{name} in queue {text(spec.queue)}: {what}{gang}{size}"
 
 
-def attempt_label(order: Order) -> str:
-    rank = f", rank {order.id.rank}," if order.spec.replicas > 1 else ""
+def attempt_label(request: AttemptRequest) -> str:
+    rank = f", rank {request.id.rank}," if request.spec.replicas > 1 else ""
     return (
-        f"attempt {order.id.number}{rank} on node {text(order.node)}, "
-        f"{describe_memory(order.resources[MEMORY])}"
+        f"attempt {request.id.number}{rank} on node {text(request.node)}, "
+        f"{describe_memory(request.resources[MEMORY])}"
     )
 
 

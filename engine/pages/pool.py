@@ -2,13 +2,13 @@
 
 from mulligan.engine.pages.markdown import MOST_ITEMS, page, section, text
 from mulligan.engine.pool import status
-from mulligan.engine.pool.machine import Pool
+from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.spec.quantities import CPU, MEMORY
 from mulligan.engine.words import count
 
 
-def details(pool: Pool) -> str:
-    queues, nodes = status.queue_statuses(pool.scheduler), status.node_statuses(pool.lessons)
+def details(pool: PoolMachine) -> str:
+    queues, nodes = status.queue_statuses(pool.scheduler), status.node_statuses(pool.learner)
     return page(
         f"{count(len(pool.scheduler.backlog.waiters), 'job')} waiting "
         f"and {len(pool.scheduler.bookings)} running, "

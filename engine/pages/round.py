@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from mulligan.engine.pages.markdown import MOST_ITEMS, link, page, section, sentence, text
 from mulligan.engine.retry.probe import Probe
-from mulligan.engine.retry.round import Gate, Round, RoundInput, Ruling
-from mulligan.engine.scheduling.fit import Question, Verdict
+from mulligan.engine.retry.round import Gate, Round, RoundDecision, RoundInput
+from mulligan.engine.scheduling.fit import FitQuery, FitResult
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import describe_amounts, describe_memory
 from mulligan.engine.words import count
@@ -18,7 +18,7 @@ _GATES: dict[Gate, str] = {
 
 
 def summary(work: RoundInput) -> str:
-    return f"{count(len(work.cases), 'failure')} and {count(len(work.unplaced), 'unplaced shape')}"
+    return f"{count(len(work.failures), 'failure')} and {count(len(work.unplaced), 'unplaced shape')}"
 
 
 def details(planning: Round, probes: Sequence[tuple[Gate, Probe]], namespace: str) -> str:
@@ -29,37 +29,35 @@ def details(planning: Round, probes: Sequence[tuple[Gate, Probe]], namespace: st
         f"{count(counts.probe_calls, 'probe call')}." + (f" Decisions: {decisions}." if decisions else ""),
         *(
             section(
-                f"{_GATES[gate]} {count(len(probe.questions), 'shape')} in {count(probe.calls, 'call')}",
-                [_shape(each, probe.verdict(each)) for each in probe.questions[:MOST_ITEMS]],
-                len(probe.questions),
+                f"{_GATES[gate]} {count(len(probe.queries), 'shape')} in {count(probe.calls, 'call')}",
+                [_shape(each, probe.fit(each)) for each in probe.queries[:MOST_ITEMS]],
+                len(probe.queries),
             )
             for gate, probe in probes
         ),
         section(
-            "Failures", [_ruling(each, namespace) for each in planning.rulings(MOST_ITEMS)], counts.failures
+            "Failures", [_decision(each, namespace) for each in planning.decided(MOST_ITEMS)], counts.failures
         ),
     )
 
 
-def _shape(question: Question, verdict: Verdict | None) -> str:
-    answer = (
-        "not probed" if not verdict else "fits" if verdict.fits else f"no. {sentence(verdict.message or '')}"
-    )
-    asked = describe_amounts(question.shape.resources)
+def _shape(query: FitQuery, fit: FitResult | None) -> str:
+    answer = "not probed" if not fit else "fits" if fit.fits else f"no. {sentence(fit.message or '')}"
+    asked = describe_amounts(query.shape.resources)
     return (
-        f"{asked if len(question.shape.resources) <= 2 else sentence(asked)} "
-        f"in queue {text(question.queue)}: {answer}"
+        f"{asked if len(query.shape.resources) <= 2 else sentence(asked)} "
+        f"in queue {text(query.queue)}: {answer}"
     )
 
 
-def _ruling(ruling: Ruling, namespace: str) -> str:
+def _decision(decided: RoundDecision, namespace: str) -> str:
     terms = ""
-    if ruling.delay_seconds is not None:
+    if decided.delay_seconds is not None:
         terms = (
-            f" with {describe_memory(ruling.memory_bytes)} in "
-            f"{format_duration(round(ruling.delay_seconds, 1))}"
+            f" with {describe_memory(decided.memory_bytes)} in "
+            f"{format_duration(round(decided.delay_seconds, 1))}"
         )
     return (
-        f"{link(text(ruling.job), namespace, ruling.job)}, attempt {ruling.attempt}: "
-        f"{text(ruling.category)}, so {text(ruling.decision)}{terms}"
+        f"{link(text(decided.job), namespace, decided.job)}, attempt {decided.attempt}: "
+        f"{text(decided.category)}, so {text(decided.decision)}{terms}"
     )

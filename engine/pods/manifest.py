@@ -5,7 +5,7 @@ import math
 import re
 from copy import deepcopy
 
-from mulligan.engine.job.node_messages import AttemptId, Order
+from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
 from mulligan.engine.model import Model, timestamp
 from mulligan.engine.spec.job import JobSpec, argv
 from mulligan.engine.spec.node import Toleration
@@ -81,20 +81,20 @@ def is_earlier_attempt(pod: Json, attempt: AttemptId) -> bool:
     )
 
 
-def manifest(order: Order, site: Site) -> Json:
-    pod: Json = deepcopy(order.spec.pod or {"containers": [{"resources": _exactly(order.resources)}]})
+def manifest(request: AttemptRequest, site: Site) -> Json:
+    pod: Json = deepcopy(request.spec.pod or {"containers": [{"resources": _exactly(request.resources)}]})
     main = pod["containers"][0]
-    _fill_in(main, order.spec)
+    _fill_in(main, request.spec)
     _limit_init_containers(pod)
-    _resize(pod, order.resources[MEMORY])
+    _resize(pod, request.resources[MEMORY])
     steps = [
         {key: deepcopy(main[key]) for key in _SHARED_WITH_STEPS if key in main}
         | {"name": f"mulligan-init-{number}", "command": list(map(_literal, argv(command)))}
-        for number, command in enumerate(order.spec.init, 1)
+        for number, command in enumerate(request.spec.init, 1)
     ]
     pod["initContainers"] = [*pod.get("initContainers", ()), *steps]
     for container in containers_of(pod):
-        _equip(container, order, site)
+        _equip(container, request, site)
     claim = {"persistentVolumeClaim": {"claimName": site.checkpoint_claim}}
     pod["volumes"] = [
         *pod.get("volumes", ()),
@@ -106,23 +106,23 @@ def manifest(order: Order, site: Site) -> Json:
     _bind(pod, site.node)
     pod |= {
         "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": math.ceil(order.spec.grace_period),
-        "tolerations": [*map(_toleration, order.spec.tolerations), *_patience(order)],
+        "terminationGracePeriodSeconds": math.ceil(request.spec.grace_period),
+        "tolerations": [*map(_toleration, request.spec.tolerations), *_patience(request)],
     }
-    if order.time_limit:
+    if request.time_limit:
         # The agent keeps the time limit. Kubernetes counts the start as well, so this only backs it up.
-        starts = order.start_window * (len(pod["initContainers"]) + 1)
-        pod["activeDeadlineSeconds"] = min(math.ceil(order.time_limit + starts), _LONGEST_DEADLINE)
+        starts = request.start_window * (len(pod["initContainers"]) + 1)
+        pod["activeDeadlineSeconds"] = min(math.ceil(request.time_limit + starts), _LONGEST_DEADLINE)
     metadata = {
-        "name": pod_name(order.id),
+        "name": pod_name(request.id),
         "namespace": site.namespace,
         "labels": site.labels
         | {
             "app.kubernetes.io/managed-by": "mulligan",
-            JOB_LABEL: job_key(order.id),
-            ATTEMPT_LABEL: str(order.id.number),
+            JOB_LABEL: job_key(request.id),
+            ATTEMPT_LABEL: str(request.id.number),
         },
-        "annotations": {"mulligan/job-id": order.id.job, NODE_ANNOTATION: site.node},
+        "annotations": {"mulligan/job-id": request.id.job, NODE_ANNOTATION: site.node},
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}
 
@@ -189,12 +189,12 @@ def _resize(pod: Json, memory: int) -> None:
             } | ({SCRATCH: scratch} if scratch else {})
 
 
-def _equip(container: Json, order: Order, site: Site) -> None:
+def _equip(container: Json, request: AttemptRequest, site: Site) -> None:
     container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     result_file = container.get("terminationMessagePath", _TERMINATION_LOG)
-    values = order.variables(_CHECKPOINT_DIR, result_file)
+    values = request.variables(_CHECKPOINT_DIR, result_file)
     ours: dict[str, Json] = {name: {"value": _literal(value)} for name, value in values.items()}
-    if not order.id.rank:
+    if not request.id.rank:
         ours[_LEADER] = {"valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
     ours |= {name: {"valueFrom": {"secretKeyRef": key.model_dump()}} for name, key in site.secrets.items()}
     # Ours come first, so that a pod's own variables can be made from them.
@@ -204,7 +204,7 @@ def _equip(container: Json, order: Order, site: Site) -> None:
     ]
     mount = {"name": _CHECKPOINTS, "mountPath": _CHECKPOINT_DIR}
     if site.checkpoint_claim:
-        mount["subPath"] = job_key(order.id)
+        mount["subPath"] = job_key(request.id)
     container["volumeMounts"] = [*container.get("volumeMounts", ()), mount]
 
 
@@ -223,9 +223,11 @@ def _bind(pod: Json, node: str) -> None:
     ]
 
 
-def _patience(order: Order) -> list[Json]:
+def _patience(request: AttemptRequest) -> list[Json]:
     """By default Kubernetes evicts a pod once its node has been silent for five minutes."""
-    seconds = {} if order.spec.keep_running_offline else {"tolerationSeconds": math.ceil(order.lost_after)}
+    seconds = (
+        {} if request.spec.keep_running_offline else {"tolerationSeconds": math.ceil(request.lost_after)}
+    )
     return [
         {"key": f"node.kubernetes.io/{trouble}", "operator": "Exists", "effect": "NoExecute", **seconds}
         for trouble in ("not-ready", "unreachable")

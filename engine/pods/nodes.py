@@ -22,13 +22,13 @@ _PASSING_TAINTS = (
 )
 
 
-class Tenant(NamedTuple):
+class ForeignPod(NamedTuple):
     """Someone else's pod."""
 
     node: str
     requests: Amounts
     # It is there for as long as the node is.
-    is_fixture: bool
+    is_permanent: bool
 
 
 def name_in_pool(prefix: str | None, node: str) -> str:
@@ -46,7 +46,7 @@ def _amounts(figures: Json) -> Amounts:
     }
 
 
-def tenant_of(pod: Json) -> Tenant | None:
+def foreign_pod_of(pod: Json) -> ForeignPod | None:
     spec = pod["spec"]
     if not spec.get("nodeName") or table(pod, "status").get("phase") in ("Succeeded", "Failed"):
         return None
@@ -54,7 +54,7 @@ def tenant_of(pod: Json) -> Tenant | None:
     requests |= _amounts(table(spec, "resources", "requests"))
     add_to(requests, _amounts(table(spec, "overhead")), 1)
     owners = {each["kind"] for each in tables(pod["metadata"], "ownerReferences")}
-    return Tenant(spec["nodeName"], requests, is_fixture=bool(owners & {"DaemonSet", "Node"}))
+    return ForeignPod(spec["nodeName"], requests, is_permanent=bool(owners & {"DaemonSet", "Node"}))
 
 
 def essentials_of(node: Json) -> Json:
@@ -72,7 +72,7 @@ def is_ready(node: Json) -> bool:
     return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
 
 
-def offer_of(node: Json, tenants: Iterable[Tenant], base: NodeSpec) -> NodeSpec:
+def offer_of(node: Json, foreign_pods: Iterable[ForeignPod], base: NodeSpec) -> NodeSpec:
     """`base` has the node's name in the pool, its cluster, and the operator's own labels and taints."""
     assert base.cluster
     allocatable = {CPU: 0, MEMORY: 0} | {
@@ -82,8 +82,8 @@ def offer_of(node: Json, tenants: Iterable[Tenant], base: NodeSpec) -> NodeSpec:
     }
     fixed: Amounts = {}
     taken: Amounts = {}
-    for tenant in tenants:
-        add_to(fixed if tenant.is_fixture else taken, tenant.requests, 1)
+    for foreign_pod in foreign_pods:
+        add_to(fixed if foreign_pod.is_permanent else taken, foreign_pod.requests, 1)
     taints = [each for each in tables(table(node, "spec"), "taints") if len(each["key"]) <= _LONGEST_KEY]
     passing = [each for each in taints if each["key"].startswith(_PASSING_TAINTS)]
     lasting = (

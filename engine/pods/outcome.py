@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from mulligan.engine.job.node_messages import Order, Outcome
+from pydantic import Field
+
+from mulligan.engine.job.node_messages import AttemptRequest, Outcome
 from mulligan.engine.job.result import with_result, with_unreadable_result
 from mulligan.engine.model import Model, Moment, moment
-from mulligan.engine.retry.failure import Ending, Exit, PodSigns, categorize, claims, internal_failure
+from mulligan.engine.retry.failure import Ending, Exit, PodEvidence, categorize, claims, internal_failure
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.pod import Json, containers_of, is_sidecar, table, tables
 from mulligan.engine.spec.quantities import MEMORY
@@ -26,18 +28,18 @@ _DISRUPTIONS = {
 }
 
 
-class Verdict(Model):
+class PodOutcome(Model):
     ending: Ending
     message: str | None = None
-    rebuffed_by: Literal["node", "namespace"] | None = None
+    returned_by: Annotated[Literal["node", "namespace"] | None, Field(alias="rebuffedBy")] = None
     # Set if rules may look at the pod.
-    signs: PodSigns | None = None
+    evidence: Annotated[PodEvidence | None, Field(alias="signs")] = None
     exit_code: int | None = None
     started_at: Moment | None = None
     finished_at: Moment | None = None
     # The first container's termination message, and the length from which a kubelet cuts it.
-    last_words: str = ""
-    most_last_words: int = _MESSAGE_BYTES
+    termination_message: Annotated[str, Field(alias="lastWords")] = ""
+    termination_message_limit: Annotated[int, Field(alias="mostLastWords")] = _MESSAGE_BYTES
 
     @property
     def is_success(self) -> bool:
@@ -115,7 +117,7 @@ def _culprit(failed: Exit, containers: list[Json]) -> str:
     return f"That was in container {failed.container}" + (f", whose own limit is {limit}." if limit else ".")
 
 
-def verdict_on(pod: Json, ending: Ending, message: str | None = None) -> Verdict:
+def pod_outcome_of(pod: Json, ending: Ending, message: str | None = None) -> PodOutcome:
     containers, error = containers_of(pod["spec"]), trouble_of(pod)
     exits = sorted(_exits(pod), key=lambda each: not each.condition)
     main = _state(pod, pod["spec"]["containers"][0], "terminated")
@@ -124,27 +126,27 @@ def verdict_on(pod: Json, ending: Ending, message: str | None = None) -> Verdict
         filter(None, (_seconds(_state(pod, each, "terminated").get("finishedAt")) for each in containers))
     )
     culprit = _culprit(exits[0], containers) if exits and len(containers) > 1 else None
-    return Verdict(
+    return PodOutcome(
         ending=ending,
         message=(message or error)[:_MOST_MESSAGE] or culprit,
-        signs=PodSigns(exits=tuple(exits), error=error),
+        evidence=PodEvidence(exits=tuple(exits), error=error),
         exit_code=exits[0].code if exits else main.get("exitCode"),
         started_at=moment(min(starts)) if starts else None,
         finished_at=moment(max(ends)) if ends and has_finished(pod) else None,
-        last_words=main.get("message", ""),
-        most_last_words=min(_MESSAGE_BYTES, _POD_MESSAGE_BYTES // len(containers)),
+        termination_message=main.get("message", ""),
+        termination_message_limit=min(_MESSAGE_BYTES, _POD_MESSAGE_BYTES // len(containers)),
     )
 
 
 def read_pod(
-    pod: Json, order: Order, created_at: float, now: float, *, is_gone: bool = False
-) -> Verdict | None:
+    pod: Json, request: AttemptRequest, created_at: float, now: float, *, is_gone: bool = False
+) -> PodOutcome | None:
     """None while the attempt goes on. It has not been deleted by us."""
     status, exits = table(pod, "status"), list(_exits(pod))
     disruption = _condition(pod, "DisruptionTarget")
     cause = disruption.get("reason", "") if disruption.get("status") == "True" else ""
     if status.get("reason") == "Evicted":
-        return verdict_on(pod, Ending.EVICTED)
+        return pod_outcome_of(pod, Ending.EVICTED)
     # A job that is told to stop may well exit with 0.
     if (
         is_deleted(pod)
@@ -152,20 +154,20 @@ def read_pod(
         or (cause in _DISRUPTIONS and has_finished(pod))
     ):
         said = disruption.get("message") if cause else None
-        return verdict_on(pod, _DISRUPTIONS.get(cause, Ending.LOST), said or "Someone deleted its pod.")
+        return pod_outcome_of(pod, _DISRUPTIONS.get(cause, Ending.LOST), said or "Someone deleted its pod.")
     if any(each.condition for each in exits):
-        return verdict_on(pod, Ending.OOM)
+        return pod_outcome_of(pod, Ending.OOM)
     if status.get("reason") == "DeadlineExceeded":
-        return verdict_on(pod, Ending.TIMEOUT)
+        return pod_outcome_of(pod, Ending.TIMEOUT)
     has_started = any(_started_at(pod, each) for each in containers_of(pod["spec"]))
     if has_finished(pod) and status.get("reason") and not has_started:
         # The kubelet did not admit it.
-        return verdict_on(pod, Ending.RETURNED).but(rebuffed_by="node", exit_code=None)
+        return pod_outcome_of(pod, Ending.RETURNED).but(returned_by="node", exit_code=None)
     if status.get("phase") == "Succeeded" or (exits and (has_finished(pod) or _outlives(pod, exits[0], now))):
-        return verdict_on(pod, Ending.EXITED)
+        return pod_outcome_of(pod, Ending.EXITED)
     if has_finished(pod):
-        return verdict_on(pod, Ending.POD_FAILED).but(exit_code=None)
-    return _read_progress(pod, order, created_at, now)
+        return pod_outcome_of(pod, Ending.POD_FAILED).but(exit_code=None)
+    return _read_progress(pod, request, created_at, now)
 
 
 def _outlives(pod: Json, failed: Exit, now: float) -> bool:
@@ -174,75 +176,77 @@ def _outlives(pod: Json, failed: Exit, now: float) -> bool:
     return now - ended_at >= _SETTLING_SECONDS
 
 
-def _read_progress(pod: Json, order: Order, created_at: float, now: float) -> Verdict | None:
+def _read_progress(pod: Json, request: AttemptRequest, created_at: float, now: float) -> PodOutcome | None:
     spec = pod["spec"]
     if not spec.get("nodeName"):
         scheduled = _condition(pod, "PodScheduled")
         is_refused = scheduled.get("status") == "False" and not table(pod, "status").get("nominatedNodeName")
         if now - created_at < (
-            min(_UNSCHEDULABLE_SECONDS, order.start_window) if is_refused else order.start_window
+            min(_UNSCHEDULABLE_SECONDS, request.start_window) if is_refused else request.start_window
         ):
             return None
         said = f"The cluster did not schedule its pod. {scheduled.get('message', '')}"
-        return Verdict(ending=Ending.RETURNED, message=said.strip()[:_MOST_MESSAGE], rebuffed_by="node")
+        return PodOutcome(ending=Ending.RETURNED, message=said.strip()[:_MOST_MESSAGE], returned_by="node")
     if any(_state(pod, each, "waiting").get("reason") == "InvalidImageName" for each in containers_of(spec)):
-        return verdict_on(pod, Ending.REFUSED)
+        return pod_outcome_of(pod, Ending.REFUSED)
     starts = list(filter(None, (_started_at(pod, each) for each in spec["containers"])))
     if len(starts) == len(spec["containers"]):
         # Kubernetes rounds a time down to the second.
-        is_late = order.time_limit and now - (max(starts) + 1) >= order.time_limit
-        return verdict_on(pod, Ending.TIMEOUT) if is_late else None
+        is_late = request.time_limit and now - (max(starts) + 1) >= request.time_limit
+        return pod_outcome_of(pod, Ending.TIMEOUT) if is_late else None
     steps = (
         _started_at(pod, each)
         if is_sidecar(each)
         else _seconds(_state(pod, each, "terminated").get("finishedAt"))
         for each in tables(spec, "initContainers")
     )
-    is_slow = now - max([created_at, *(step + 1 for step in steps if step)]) >= order.start_window
-    return verdict_on(pod, Ending.START_TIMEOUT) if is_slow else None
+    is_slow = now - max([created_at, *(step + 1 for step in steps if step)]) >= request.start_window
+    return pod_outcome_of(pod, Ending.START_TIMEOUT) if is_slow else None
 
 
-def read_refusal(status: int, message: str) -> Verdict:
+def read_refusal(status: int, message: str) -> PodOutcome:
     """Of an API server that would not create the pod."""
     said = message[:_MOST_MESSAGE]
     # A quota that is full or not yet counted, and credentials that the operator can mend.
     passing = ("exceeded quota", "status unknown for quota", "cannot create resource", "cannot get resource")
     if status == 401 or (status == 403 and any(words in message for words in passing)):
-        return Verdict(ending=Ending.RETURNED, message=said, rebuffed_by="namespace")
-    return Verdict(ending=Ending.REFUSED, message=f"The cluster refused its pod: {said}")
+        return PodOutcome(ending=Ending.RETURNED, message=said, returned_by="namespace")
+    return PodOutcome(ending=Ending.REFUSED, message=f"The cluster refused its pod: {said}")
 
 
-def outcome_of(verdict: Verdict, order: Order, rules: ErrorCategories) -> Outcome:
-    ending, signs = verdict.ending, verdict.signs
+def attempt_outcome(pod_outcome: PodOutcome, request: AttemptRequest, rules: ErrorCategories) -> Outcome:
+    ending, evidence = pod_outcome.ending, pod_outcome.evidence
     never_started = ending in (Ending.START_TIMEOUT, Ending.RETURNED, Ending.REFUSED)
-    if never_started and signs and claims(rules, signs):
+    if never_started and evidence and claims(rules, evidence):
         ending = Ending.POD_FAILED
     outcome = Outcome(
         ending=ending,
         failure=internal_failure(ending)
         if ending is Ending.REFUSED
-        else categorize(ending, verdict.exit_code, "", rules, signs or PodSigns()),
-        exit_code=verdict.exit_code,
-        enforcement="kubernetes" if verdict.started_at else None,
-        message=verdict.message or (_last_event(signs) if never_started else None),
-        started_at=verdict.started_at,
-        finished_at=verdict.finished_at,
-        rebuffed_by=verdict.rebuffed_by if ending is Ending.RETURNED else None,
+        else categorize(ending, pod_outcome.exit_code, "", rules, evidence or PodEvidence()),
+        exit_code=pod_outcome.exit_code,
+        enforcement="kubernetes" if pod_outcome.started_at else None,
+        message=pod_outcome.message or (_last_event(evidence) if never_started else None),
+        started_at=pod_outcome.started_at,
+        finished_at=pod_outcome.finished_at,
+        returned_by=pod_outcome.returned_by if ending is Ending.RETURNED else None,
     )
-    if not outcome.succeeded or order.id.rank:
+    if not outcome.succeeded or request.id.rank:
         return outcome
-    words = verdict.last_words.encode()
-    if len(words) >= verdict.most_last_words:
-        read = with_unreadable_result(outcome, f"a pod's holds under {verdict.most_last_words} bytes")
+    words = pod_outcome.termination_message.encode()
+    if len(words) >= pod_outcome.termination_message_limit:
+        read = with_unreadable_result(
+            outcome, f"a pod's holds under {pod_outcome.termination_message_limit} bytes"
+        )
         # Its start is gone.
         looks_like_json = any(mark in words for mark in b'{["')
     else:
         read, looks_like_json = with_result(outcome, words), words.lstrip().startswith(b"{")
     # A pod that was written for Kubernetes may leave a plain message there.
-    return outcome if read.failure and order.spec.pod and not looks_like_json else read
+    return outcome if read.failure and request.spec.pod and not looks_like_json else read
 
 
-def _last_event(signs: PodSigns | None) -> str | None:
-    if not (signs and signs.events):
+def _last_event(evidence: PodEvidence | None) -> str | None:
+    if not (evidence and evidence.events):
         return None
-    return f"Its pod's last event was {signs.events[-1].reason}: {signs.events[-1].message}"
+    return f"Its pod's last event was {evidence.events[-1].reason}: {evidence.events[-1].message}"

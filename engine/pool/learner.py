@@ -1,37 +1,37 @@
-"""Brings what the pool has learned to bear on sizes, delays and nodes."""
+"""Applies what the pool has learned to memory sizes, delays and nodes."""
 
-from mulligan.engine.learning.learned_state import Experience
+from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import Template
-from mulligan.engine.pool.messages import Advice, Ask, ClearCooldown
+from mulligan.engine.pool.messages import Ask, ClearCooldown, PackAdvice
 from mulligan.engine.retry.mutations import memory_ceiling
-from mulligan.engine.retry.plan import Case, Decision, Plan
+from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan
 from mulligan.engine.scheduling.bookings import Booking
-from mulligan.engine.scheduling.fit import Question, copies, mismatch
+from mulligan.engine.scheduling.fit import FitQuery, copies, mismatch
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.quantities import MEMORY
 
 
-class Lessons:
-    def __init__(self, config: Config, experience: Experience) -> None:
-        self.experience = experience
+class Learner:
+    def __init__(self, config: Config, learned: LearnedState) -> None:
+        self.learned = learned
         self.scheduler = Scheduler(config, self._size)
         # The template of each waiting job whose policy has a cooldown.
         self.coolable: dict[str, str] = {}
         self.next_release: float | None = None
         self._review_quarantine()
 
-    def hear(self, job: str, report: AttemptReport, now: float) -> list[tuple[str, float]]:
+    def handle(self, job: str, report: AttemptReport, now: float) -> list[tuple[str, float]]:
         """Returns the waiting jobs that must now cool down, and for how long."""
-        if not self.experience.is_new(job, report.attempt, report.finished_at):
+        if not self.learned.is_new(job, report.attempt, report.finished_at):
             return []
         config = self.scheduler.config
-        if self.experience.standings.record(job, report, config.settings.quarantine, now):
+        if self.learned.health.record(job, report, config.settings.quarantine, now):
             self._review_quarantine()
         was_cooling = self._delay(report.queue, report.template, now)
-        template = self.experience.record(report, config.cooldown_of(report.queue, report.policy))
+        template = self.learned.record(report, config.cooldown_of(report.queue, report.policy))
         if report.result == "Succeeded" or report.outgrew:
             self.scheduler.relearned.add((report.queue, report.template))
         if was_cooling or not (delay := template.cooldown_delay(now)):
@@ -42,7 +42,7 @@ class Lessons:
             for each, name in self.coolable.items()
             if name == template.name
             and each in waiters
-            and waiters[each].lane.line.queue.name == template.queue
+            and waiters[each].set_group.group.queue.name == template.queue
         ]
 
     def owed_delay(self, ask: Ask, now: float) -> float:
@@ -52,7 +52,7 @@ class Lessons:
             return 0
         self.coolable[ask.job] = ask.template
         delay = self._delay(ask.queue, ask.template, now)
-        return delay if delay > ask.rested else 0
+        return delay if delay > ask.slept else 0
 
     def shape_for(self, ask: Ask) -> Shape:
         policies = self.scheduler.config.policies_of(ask.queue, ask.policy)
@@ -63,27 +63,29 @@ class Lessons:
     def memory_reason(self, booking: Booking) -> str | None:
         if not (asked := booking.asked) or not asked.sizing:
             return None
-        template = self.experience.template(booking.queue, asked.sizing.template) or Template("", "")
+        template = self.learned.template(booking.queue, asked.sizing.template) or Template("", "")
         return template.size_reason(booking.resources[MEMORY], asked.memory, asked.sizing)
 
-    def advice(self, question: Question, name: str) -> Advice:
-        template, shape = self.experience.template(question.queue, name), question.shape
+    def advice(self, query: FitQuery, name: str) -> PackAdvice:
+        template, shape = self.learned.template(query.queue, name), query.shape
         suitable = (node for node in self.scheduler.fleet.specs if not mismatch(shape, node))
-        return Advice(
+        return PackAdvice(
             seconds=template.mean_seconds if template else None,
             slots=sum(copies(shape.resources, node.resources) for node in suitable),
         )
 
-    def finish(self, plan: Plan, case: Case, now: float) -> Plan:
+    def finish(self, plan: Plan, failed: FailedAttempt, now: float) -> Plan:
         """Counts the decision, and lengthens a retry's delay if its template is cooling down."""
-        if not (template := self.experience.template(case.queue, case.template)):
+        if not (template := self.learned.template(failed.queue, failed.template)):
             return plan
-        if self.experience.is_new(plan.job, plan.attempt):
+        if self.learned.is_new(plan.job, plan.attempt):
             template.retries_in_a_row = (
                 template.retries_in_a_row + 1 if plan.decision is Decision.RETRY else 0
             )
         delay = (
-            template.cooldown_delay(now) if self.scheduler.config.cooldown_of(case.queue, case.policy) else 0
+            template.cooldown_delay(now)
+            if self.scheduler.config.cooldown_of(failed.queue, failed.policy)
+            else 0
         )
         return (
             plan.but(delay=delay, own_delay=plan.delay)
@@ -91,36 +93,36 @@ class Lessons:
             else plan
         )
 
-    def clear_cooldown(self, order: ClearCooldown, now: float) -> None:
-        if template := self.experience.template(order.queue, order.template):
+    def clear_cooldown(self, message: ClearCooldown, now: float) -> None:
+        if template := self.learned.template(message.queue, message.template):
             template.clear(max(now, template.last_failure))
 
     def lift_quarantine(self, node: str, now: float) -> None:
-        if node in self.experience.standings.nodes:
-            self.experience.standings.lift(node, now)
+        if node in self.learned.health.nodes:
+            self.learned.health.lift(node, now)
             self._review_quarantine()
 
     def release_nodes(self, now: float) -> None:
         is_off = not self.scheduler.config.settings.quarantine.after_jobs
         if self.next_release is not None and (now >= self.next_release or is_off):
-            for node, until in self.experience.standings.quarantined.items():
+            for node, until in self.learned.health.quarantined.items():
                 if now >= until or is_off:
                     self.lift_quarantine(node, now)
 
     def forget_node(self, node: str) -> None:
-        if self.experience.standings.nodes.pop(node, None):
+        if self.learned.health.nodes.pop(node, None):
             self._review_quarantine()
 
     def _review_quarantine(self) -> None:
-        quarantined = self.experience.standings.quarantined
+        quarantined = self.learned.health.quarantined
         self.scheduler.quarantine(tuple(quarantined))
         self.next_release = min(quarantined.values(), default=None)
 
     def _delay(self, queue: str, name: str, now: float) -> float:
-        template = self.experience.template(queue, name)
+        template = self.learned.template(queue, name)
         return template.cooldown_delay(now) if template else 0
 
     def _size(self, queue: str, asked: Shape) -> int:
         assert asked.sizing
-        template = self.experience.template(queue, asked.sizing.template)
+        template = self.learned.template(queue, asked.sizing.template)
         return template.size(asked.memory, asked.sizing) if template else asked.memory

@@ -4,9 +4,9 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from mulligan.engine.learning.learned_state import Experience
+from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.model import first_batch
-from mulligan.engine.pool.learner import Lessons
+from mulligan.engine.pool.learner import Learner
 from mulligan.engine.pool.messages import (
     Answer,
     Ask,
@@ -20,7 +20,7 @@ from mulligan.engine.pool.messages import (
     Idle,
     LiftQuarantine,
     Message,
-    NodeNews,
+    NodeUpdate,
     Notice,
     NoticeKind,
     Planned,
@@ -29,11 +29,11 @@ from mulligan.engine.pool.messages import (
 )
 from mulligan.engine.pool.round_queue import RoundQueue
 from mulligan.engine.retry.evaluation import Rulebook
-from mulligan.engine.retry.plan import Case, Plan
+from mulligan.engine.retry.plan import FailedAttempt, Plan
 from mulligan.engine.retry.round import RoundInput, RoundResult, plan_now
-from mulligan.engine.scheduling.backlog import Lane, Line, Obstacle
+from mulligan.engine.scheduling.backlog import BlockedReason, JobSetGroup, ShapeGroup
 from mulligan.engine.scheduling.bookings import Booking
-from mulligan.engine.scheduling.fit import Question, Verdict
+from mulligan.engine.scheduling.fit import FitQuery, FitResult
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.quantities import MEMORY
 
@@ -61,23 +61,23 @@ class Instructions:
     wake_at: float | None = None
 
 
-class Pool:
+class PoolMachine:
     def __init__(
         self,
         name: str,
         config: Config,
         most_waiting: int = MOST_WAITING,
-        experience: Experience | None = None,
+        learned: LearnedState | None = None,
     ) -> None:
         self.name = name
         # A run of the workflow that an earlier release began decides as that release did.
         self.revision = REVISION
-        self.lessons = Lessons(config, experience or Experience())
-        self.scheduler = self.lessons.scheduler
+        self.learner = Learner(config, learned or LearnedState())
+        self.scheduler = self.learner.scheduler
         self.rounds = RoundQueue()
         self.most_waiting = most_waiting
         # The sequence number and attempt last heard, of jobs that are here and of those that just left.
-        self.heard: dict[str, tuple[int, int]] = {}
+        self.last_seen: dict[str, tuple[int, int]] = {}
         self.remembered: OrderedDict[str, int] = OrderedDict()
         self.node_sequences: dict[str, int] = {}
         # A newer answer to a job replaces an older one that has not gone out.
@@ -86,7 +86,7 @@ class Pool:
         self.audit_cursor = ""
         self._in_flight: list[Answer] = []
         self._awaited: list[str] = []
-        self._verdicts: dict[Line, Verdict] = {}
+        self._fit_results: dict[ShapeGroup, FitResult] = {}
         self._fleet_changed_in_round = False
         self._forget_at: float | None = 0.0
 
@@ -99,14 +99,14 @@ class Pool:
         """No round or delivery is under way, so a snapshot would miss nothing."""
         return not self._in_flight and self.rounds.current is None
 
-    def hear(self, message: Message, now: float) -> None:
+    def handle(self, message: Message, now: float) -> None:
         match message:
             case Configured():
                 if message.config.version > self.config.version:
                     self.scheduler.configure(message.config)
                     self._fleet_changed()
-            case NodeNews():
-                self._hear_node(message, now)
+            case NodeUpdate():
+                self._handle_node(message, now)
             case Drain():
                 node = self.scheduler.fleet.nodes.get(message.node)
                 for job in node.jobs if node else ():
@@ -114,27 +114,29 @@ class Pool:
             case CancelSet():
                 self._cancel_set(message)
             case LiftQuarantine():
-                self.lessons.lift_quarantine(message.node, now)
+                self.learner.lift_quarantine(message.node, now)
             case ClearCooldown():
-                self.lessons.clear_cooldown(message, now)
+                self.learner.clear_cooldown(message, now)
             case _:
                 for job, delay in (
-                    self.lessons.hear(message.job, message.report, now) if message.report else ()
+                    self.learner.handle(message.job, message.report, now) if message.report else ()
                 ):
                     self._cool_down(job, delay)
-                self._hear_job(message, now)
+                self._handle_job(message, now)
 
     def step(self, now: float) -> Instructions:
         todo = Instructions()
         self._forget_absent_nodes(now)
-        self.lessons.release_nodes(now)
+        self.learner.release_nodes(now)
         self._plan_orphans(todo, now)
         for booking in self.scheduler.place(now, _MOST_STEPS):
             self._grant(booking)
             self.next_audit = min(self.next_audit, now + AUDIT_INTERVAL)
-        self._apply_verdicts()
+        self._apply_fit_results()
         if self._round_wanted() and now >= self.rounds.due_at(self.config):
-            unplaced = (Question(queue=line.queue.name, shape=line.asked) for line in self.scheduler.misfits)
+            unplaced = (
+                FitQuery(queue=group.queue.name, shape=group.asked) for group in self.scheduler.infeasible
+            )
             todo.start_round = self.rounds.start(self.name, self.config, unplaced, now)
             self._fleet_changed_in_round = False
         if not self.scheduler.pass_unfinished:
@@ -162,18 +164,18 @@ class Pool:
         work = self.rounds.current
         assert work
         for plan in result.plans if result else ():
-            if case := self.rounds.in_round.pop(plan.job, None):
-                self._send_plan(plan, case, now)
+            if failed := self.rounds.in_round.pop(plan.job, None):
+                self._send_plan(plan, failed, now)
         self.rounds.finish()
         if result and not self._fleet_changed_in_round:
-            for question, verdict in zip(work.unplaced, result.unplaced, strict=True):
-                line = self.scheduler.backlog.lines.get((question.queue, question.shape.key))
-                if line and verdict and not verdict.fits and line in self.scheduler.misfits:
-                    del self.scheduler.misfits[line]
-                    self._verdicts[line] = verdict
-                    if verdict.may_wait:
-                        for job in _jobs_in(line.lanes.values()):
-                            self._notify(job, "waiting", verdict.message)
+            for query, fit in zip(work.unplaced, result.unplaced, strict=True):
+                group = self.scheduler.backlog.groups.get((query.queue, query.shape.key))
+                if group and fit and not fit.fits and group in self.scheduler.infeasible:
+                    del self.scheduler.infeasible[group]
+                    self._fit_results[group] = fit
+                    if fit.may_wait:
+                        for job in _jobs_in(group.set_groups.values()):
+                            self._notify(job, "waiting", fit.message)
 
     def shrink(self, now: float) -> Instructions:
         """For a state too large to save: sends the last waiting jobs outside, and admits no more."""
@@ -194,17 +196,17 @@ class Pool:
             del self.answers[answer.job]
         return self._in_flight
 
-    def _hear_job(self, message: Ask | Running | Failed | Idle, now: float) -> None:
+    def _handle_job(self, message: Ask | Running | Failed | Idle, now: float) -> None:
         job = message.job
         if isinstance(message, Ask) and message.is_awaited:
             self._awaited.append(job)
-        last_sequence, last_attempt = self.heard.get(job) or (self.remembered.get(job, -1), 0)
+        last_sequence, last_attempt = self.last_seen.get(job) or (self.remembered.get(job, -1), 0)
         if message.sequence <= last_sequence:
             if self.revision and message.sequence == last_sequence and isinstance(message, Ask):
                 self._repeat_grant(job)
             return
         self.remembered.pop(job, None)
-        self.heard[job] = message.sequence, message.attempt
+        self.last_seen[job] = message.sequence, message.attempt
         booking = self.scheduler.bookings.get(job) if message.attempt == last_attempt else None
         if message.attempt != last_attempt or not isinstance(message, Failed):
             self.rounds.drop(job)
@@ -220,8 +222,8 @@ class Pool:
                     )
             case Failed():
                 self.scheduler.remove(job)
-                if not self.rounds.case_of(job):
-                    self.rounds.gathered[job] = message.case
+                if not self.rounds.failure_of(job):
+                    self.rounds.gathered[job] = message.failed
             case Idle():
                 self.gone((job,))
 
@@ -230,64 +232,66 @@ class Pool:
             self._grant(booking)
 
     def _admit(self, ask: Ask, now: float) -> None:
-        backlog, shape = self.scheduler.backlog, self.lessons.shape_for(ask)
-        one_shape_too_many = len(backlog.lines) >= MOST_SHAPES and (ask.queue, shape.key) not in backlog.lines
+        backlog, shape = self.scheduler.backlog, self.learner.shape_for(ask)
+        one_shape_too_many = (
+            len(backlog.groups) >= MOST_SHAPES and (ask.queue, shape.key) not in backlog.groups
+        )
         if ask.job not in backlog.waiters and (
             len(backlog.waiters) >= self.most_waiting or one_shape_too_many
         ):
             self._turn_away(ask.job)
             return
-        if delay := self.lessons.owed_delay(ask, now):
+        if delay := self.learner.owed_delay(ask, now):
             self._cool_down(ask.job, delay)
             return
-        line = self.scheduler.add(ask.job, ask.queue, ask.job_set, shape, ask.priority, ask.age, now)
-        if (verdict := self._verdicts.get(line)) and verdict.may_wait:
-            self._notify(ask.job, "waiting", verdict.message)
+        group = self.scheduler.add(ask.job, ask.queue, ask.job_set, shape, ask.priority, ask.age, now)
+        if (fit := self._fit_results.get(group)) and fit.may_wait:
+            self._notify(ask.job, "waiting", fit.message)
 
     def _turn_away(self, job: str) -> None:
         self._notify(job, "full")
         self._dismiss(job)
 
     def _cool_down(self, job: str, delay: float) -> None:
-        self.answers[job] = CoolDown(job=job, attempt=self.heard[job][1], delay=delay)
+        self.answers[job] = CoolDown(job=job, attempt=self.last_seen[job][1], delay=delay)
         self._dismiss(job)
 
     def _dismiss(self, job: str) -> None:
-        self.lessons.coolable.pop(job, None)
+        self.learner.coolable.pop(job, None)
         self.scheduler.remove(job)
         self.rounds.drop(job)
-        if heard := self.heard.pop(job, None):
-            self.remembered[job] = heard[0]
+        if last_seen := self.last_seen.pop(job, None):
+            self.remembered[job] = last_seen[0]
             if len(self.remembered) > MOST_REMEMBERED:
                 self.remembered.popitem(last=False)
 
-    def _cancel_set(self, order: CancelSet) -> None:
+    def _cancel_set(self, message: CancelSet) -> None:
         for (queue, name), job_set in list(self.scheduler.backlog.job_sets.items()):
-            if name == order.job_set and order.queue in (None, queue):
-                for job in _jobs_in(job_set.lanes.values()):
+            if name == message.job_set and message.queue in (None, queue):
+                for job in _jobs_in(job_set.set_groups.values()):
                     self._notify(job, "cancel")
                     self._dismiss(job)
 
-    def _hear_node(self, news: NodeNews, now: float) -> None:
-        name = news.spec.name
-        if news.sequence <= self.node_sequences.get(name, -1):
+    def _handle_node(self, update: NodeUpdate, now: float) -> None:
+        name = update.spec.name
+        if update.sequence <= self.node_sequences.get(name, -1):
             return
         self.node_sequences.pop(name, None)
-        self.node_sequences[name] = news.sequence
+        self.node_sequences[name] = update.sequence
         if len(self.node_sequences) > len(self.scheduler.fleet.nodes) + MOST_REMEMBERED:
             del self.node_sequences[next(iter(self.node_sequences))]
         node = self.scheduler.fleet.node(name)
-        node.address, node.agent = news.address, news.agent
-        spec = None if news.state == "gone" else news.spec
+        node.address, node.agent = update.address, update.agent
+        spec = None if update.state == "gone" else update.spec
         if not spec:
-            self.lessons.forget_node(name)
-        away_since = (node.away_since or now) if news.state == "away" else None
+            self.learner.forget_node(name)
+        away_since = (node.away_since or now) if update.state == "away" else None
         if not spec or (spec, away_since) != (node.spec, node.away_since):
             self.scheduler.set_node(name, spec, away_since)
             self._fleet_changed()
 
     def _fleet_changed(self) -> None:
-        self._verdicts.clear()
+        self._fit_results.clear()
         self._fleet_changed_in_round = True
         self._forget_at = 0.0
 
@@ -302,27 +306,29 @@ class Pool:
                     deadlines.append(deadline)
                 else:
                     self.scheduler.set_node(node.name, None)
-                    self.lessons.forget_node(node.name)
+                    self.learner.forget_node(node.name)
                     self._fleet_changed()
         self._forget_at = min(deadlines, default=None)
 
-    def _apply_verdicts(self) -> None:
-        for line, verdict in list(self._verdicts.items()):
-            if not verdict.may_wait and line.obstacle is Obstacle.FLEET:
-                for job in _jobs_in(line.lanes.values()):
-                    self._notify(job, "unschedulable", verdict.message)
+    def _apply_fit_results(self) -> None:
+        for group, fit in list(self._fit_results.items()):
+            if not fit.may_wait and group.blocked_by is BlockedReason.FLEET:
+                for job in _jobs_in(group.set_groups.values()):
+                    self._notify(job, "unschedulable", fit.message)
                     self._dismiss(job)
-            if not line.lanes:
-                del self._verdicts[line]
+            if not group.set_groups:
+                del self._fit_results[group]
 
     def _plan_orphans(self, todo: Instructions, now: float) -> None:
-        for case in self.rounds.take_orphans(_MOST_PLANNED_ALONE):
-            todo.warnings.append(f"The round gave no plan for job {case.job}. Planning it alone.")
-            alone = RoundInput(pool=self.name, rulebook=Rulebook.covering([case], self.config), cases=(case,))
-            self._send_plan(plan_now(alone, self.scheduler.view()).plans[0], case, now)
+        for failed in self.rounds.take_orphans(_MOST_PLANNED_ALONE):
+            todo.warnings.append(f"The round gave no plan for job {failed.job}. Planning it alone.")
+            alone = RoundInput(
+                pool=self.name, rulebook=Rulebook.covering([failed], self.config), failures=(failed,)
+            )
+            self._send_plan(plan_now(alone, self.scheduler.view()).plans[0], failed, now)
 
     def _round_wanted(self) -> bool:
-        return self.rounds.current is None and bool(self.rounds.gathered or self.scheduler.misfits)
+        return self.rounds.current is None and bool(self.rounds.gathered or self.scheduler.infeasible)
 
     def _audit(self, now: float) -> list[str]:
         bookings = self.scheduler.bookings
@@ -353,7 +359,7 @@ class Pool:
             self.scheduler.backlog.next_deadline,
             self.rounds.due_at(self.config) if self._round_wanted() else None,
             self._forget_at,
-            self.lessons.next_release,
+            self.learner.next_release,
             self.next_audit or None,
         )
         return min((time for time in times if time is not None), default=None)
@@ -362,24 +368,24 @@ class Pool:
         nodes = [self.scheduler.fleet.nodes[seat.node] for seat in booking.seats]
         self.answers[booking.job] = Grant(
             job=booking.job,
-            attempt=self.heard[booking.job][1],
+            attempt=self.last_seen[booking.job][1],
             seats=booking.seats,
             agents=tuple(node.agent for node in nodes),
             memory=booking.resources[MEMORY],
-            memory_reason=self.lessons.memory_reason(booking),
+            memory_reason=self.learner.memory_reason(booking),
             first_address=nodes[0].address,
             config_version=self.config.version,
             node_lost_after=self.config.settings.node_lost_after,
         )
 
-    def _send_plan(self, plan: Plan, case: Case, now: float) -> None:
-        plan = self.lessons.finish(plan, case, now)
+    def _send_plan(self, plan: Plan, failed: FailedAttempt, now: float) -> None:
+        plan = self.learner.finish(plan, failed, now)
         self.answers[plan.job] = Planned(job=plan.job, attempt=plan.attempt, plan=plan)
         self._dismiss(plan.job)
 
     def _notify(self, job: str, kind: NoticeKind, message: str | None = None) -> None:
-        self.answers[job] = Notice(job=job, attempt=self.heard[job][1], kind=kind, message=message)
+        self.answers[job] = Notice(job=job, attempt=self.last_seen[job][1], kind=kind, message=message)
 
 
-def _jobs_in(lanes: Iterable[Lane]) -> list[str]:
-    return [job for lane in lanes for _, _, job in lane.order]
+def _jobs_in(set_groups: Iterable[JobSetGroup]) -> list[str]:
+    return [job for set_group in set_groups for _, _, job in set_group.heap]

@@ -1,4 +1,4 @@
-"""What the pool hears, and what it answers.
+"""The messages that the pool takes, and its answers.
 
 A job's message states all that the job now wants or holds, and carries a sequence number that only
 grows. The pool keeps the highest, so a message that repeats or comes late changes nothing.
@@ -10,7 +10,7 @@ from pydantic import Field
 
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.model import Model
-from mulligan.engine.retry.plan import Case, Plan
+from mulligan.engine.retry.plan import FailedAttempt, Plan
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
@@ -36,7 +36,7 @@ class Ask(Statement):
     template: str = ""
     policy: str | None = None
     # The delay that the job has just slept.
-    rested: float = 0
+    slept: Annotated[float, Field(alias="rested")] = 0
     # Its worker holds the job until it hears whether there is room.
     is_awaited: bool = False
 
@@ -51,7 +51,7 @@ class Running(Statement):
 
 class Failed(Statement):
     kind: Literal["failed"] = "failed"
-    case: Case
+    failed: Annotated[FailedAttempt, Field(alias="case")]
 
 
 class Idle(Statement):
@@ -60,7 +60,7 @@ class Idle(Statement):
     kind: Literal["idle"] = "idle"
 
 
-class Stay(Model):
+class NodeSession(Model):
     """The input of a node's workflow."""
 
     format: Literal[1] = 1
@@ -71,7 +71,7 @@ class Stay(Model):
     node_lost_after: float
 
 
-class NodeNews(Model):
+class NodeUpdate(Model):
     kind: Literal["node"] = "node"
     sequence: int
     state: Literal["up", "away", "gone"]
@@ -112,7 +112,7 @@ Message = Annotated[
     | Running
     | Failed
     | Idle
-    | NodeNews
+    | NodeUpdate
     | Configured
     | Drain
     | CancelSet
@@ -127,12 +127,12 @@ class Inbox(Model):
     messages: tuple[Message, ...]
 
 
-class Reply(Model):
+class AnswerToJob(Model):
     job: str
     attempt: int
 
 
-class Grant(Reply):
+class Grant(AnswerToJob):
     kind: Literal["grant"] = "grant"
     seats: tuple[Seat, ...]
     # The agent behind each seat. Another that takes over its name does not have its processes.
@@ -144,7 +144,7 @@ class Grant(Reply):
     node_lost_after: float
 
 
-class Planned(Reply):
+class Planned(AnswerToJob):
     kind: Literal["plan"] = "plan"
     plan: Plan
 
@@ -152,14 +152,14 @@ class Planned(Reply):
 NoticeKind = Literal["waiting", "full", "unschedulable", "drain", "cancel"]
 
 
-class Notice(Reply):
+class Notice(AnswerToJob):
     """`waiting` says why. `full` asks the job to try later. The others end the wait or the attempt."""
 
     kind: NoticeKind
     message: str | None = None
 
 
-class CoolDown(Reply):
+class CoolDown(AnswerToJob):
     kind: Literal["cool-down"] = "cool-down"
     delay: float
 
@@ -179,7 +179,7 @@ class Receipt(Model):
     undelivered: tuple[str, ...] = ()
 
 
-class Advice(Model):
+class PackAdvice(Model):
     """What the pool knows of an array's template, and how many of its jobs the fleet could run at once."""
 
     seconds: float | None

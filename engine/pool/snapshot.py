@@ -1,20 +1,22 @@
 """The pool's whole state in one payload, for continue-as-new.
 
-Waiting jobs are stored by lane, in columns of differences, because that compresses to a few bytes a job.
+Waiting jobs are stored by group, in columns of differences, because that compresses to a few bytes a job.
 """
 
 import zlib
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
-from typing import Literal
+from typing import Annotated, Literal
 
-from mulligan.engine.learning.learned_state import Experience
+from pydantic import Field
+
+from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.model import Model
-from mulligan.engine.pool.machine import MOST_WAITING, Pool
+from mulligan.engine.pool.machine import MOST_WAITING, PoolMachine
 from mulligan.engine.pool.messages import Answer
-from mulligan.engine.retry.plan import Case
-from mulligan.engine.scheduling.backlog import Lane
+from mulligan.engine.retry.plan import FailedAttempt
+from mulligan.engine.scheduling.backlog import JobSetGroup
 from mulligan.engine.scheduling.bookings import Booking
 from mulligan.engine.scheduling.reservations import Reservation
 from mulligan.engine.scheduling.shape import Shape
@@ -25,7 +27,7 @@ MOST_SNAPSHOT_BYTES = 1_500_000
 _JOBS_PER_SLICE = 5_000
 
 
-class _Lane(Model):
+class _SavedJobSetGroup(Model):
     job_set: str
     jobs: list[str]
     priorities: list[float]
@@ -35,15 +37,15 @@ class _Lane(Model):
     coolable: list[str | None]
 
 
-class _Line(Model):
+class _SavedShapeGroup(Model):
     queue: str
     shape: Shape
     moved_at: float
     stalled: bool
-    lanes: list[_Lane]
+    set_groups: Annotated[list[_SavedJobSetGroup], Field(alias="lanes")]
 
 
-class _Node(Model):
+class _SavedNode(Model):
     spec: NodeSpec
     address: str
     agent: str
@@ -53,16 +55,16 @@ class _Node(Model):
 class _Snapshot(Model):
     format: Literal[1]
     config: Config
-    nodes: list[_Node]
+    nodes: list[_SavedNode]
     node_sequences: dict[str, int]
-    lines: list[_Line]
+    groups: Annotated[list[_SavedShapeGroup], Field(alias="lines")]
     backoffs: list[tuple[str, str, float]]
     reservations: list[tuple[str, dict[str, int], float, float]]
     bookings: list[tuple[Booking, int, int]]
-    cases: list[tuple[Case, int]]
+    failures: Annotated[list[tuple[FailedAttempt, int]], Field(alias="cases")]
     answers: list[Answer]
     remembered: dict[str, int]
-    experience: Experience
+    learned: Annotated[LearnedState, Field(alias="experience")]
     round_number: int
     last_round_start: float
     next_audit: float
@@ -73,41 +75,41 @@ def _steps(numbers: list[int]) -> list[int]:
     return [after - before for before, after in pairwise([0, *numbers])]
 
 
-def _saved_lane(lane: Lane, pool: Pool) -> _Lane:
-    priorities, ages, jobs = map(list, zip(*sorted(lane.order), strict=True))
-    sequences, attempts = map(list, zip(*(pool.heard[job] for job in jobs), strict=True))
-    return _Lane(
-        job_set=lane.job_set.name,
+def _saved_set_group(set_group: JobSetGroup, pool: PoolMachine) -> _SavedJobSetGroup:
+    priorities, ages, jobs = map(list, zip(*sorted(set_group.heap), strict=True))
+    sequences, attempts = map(list, zip(*(pool.last_seen[job] for job in jobs), strict=True))
+    return _SavedJobSetGroup(
+        job_set=set_group.job_set.name,
         jobs=jobs,
         priorities=priorities,
         age_steps=_steps(ages),
         sequence_steps=_steps(sequences),
         attempts=attempts,
-        coolable=[pool.lessons.coolable.get(job) for job in jobs],
+        coolable=[pool.learner.coolable.get(job) for job in jobs],
     )
 
 
-def save(pool: Pool) -> bytes:
+def save(pool: PoolMachine) -> bytes:
     assert pool.is_quiet
     scheduler, backlog = pool.scheduler, pool.scheduler.backlog
     snapshot = _Snapshot(
         format=1,
         config=pool.config,
         nodes=[
-            _Node(spec=node.spec, address=node.address, agent=node.agent, away_since=node.away_since)
+            _SavedNode(spec=node.spec, address=node.address, agent=node.agent, away_since=node.away_since)
             for node in scheduler.fleet.nodes.values()
             if node.spec
         ],
         node_sequences=pool.node_sequences,
-        lines=[
-            _Line(
-                queue=line.queue.name,
-                shape=line.asked,
-                moved_at=line.moved_at,
-                stalled=line in backlog.stalled,
-                lanes=[_saved_lane(lane, pool) for lane in line.lanes.values()],
+        groups=[
+            _SavedShapeGroup(
+                queue=group.queue.name,
+                shape=group.asked,
+                moved_at=group.moved_at,
+                stalled=group in backlog.stalled,
+                set_groups=[_saved_set_group(set_group, pool) for set_group in group.set_groups.values()],
             )
-            for line in backlog.lines.values()
+            for group in backlog.groups.values()
         ],
         backoffs=[
             (*key, each.backoff_deadline) for key, each in backlog.job_sets.items() if each.backoff_deadline
@@ -121,11 +123,11 @@ def save(pool: Pool) -> bytes:
             )
             for each in scheduler.reservations.values()
         ],
-        bookings=[(booking, *pool.heard[job]) for job, booking in scheduler.bookings.items()],
-        cases=[(case, pool.heard[case.job][0]) for case in pool.rounds.cases],
+        bookings=[(booking, *pool.last_seen[job]) for job, booking in scheduler.bookings.items()],
+        failures=[(failed, pool.last_seen[failed.job][0]) for failed in pool.rounds.failures],
         answers=list(pool.answers.values()),
         remembered=pool.remembered,
-        experience=pool.lessons.experience,
+        learned=pool.learner.learned,
         round_number=pool.rounds.number,
         last_round_start=pool.rounds.last_start,
         next_audit=pool.next_audit,
@@ -134,10 +136,10 @@ def save(pool: Pool) -> bytes:
     return zlib.compress(snapshot.model_dump_json().encode(), level=4)
 
 
-def restore(name: str, saved: bytes, most_waiting: int = MOST_WAITING) -> Iterator[Pool | None]:
+def restore(name: str, saved: bytes, most_waiting: int = MOST_WAITING) -> Iterator[PoolMachine | None]:
     """Yields None between slices of the work, so that the caller can pause, and the pool at the end."""
     snapshot = _Snapshot.model_validate_json(zlib.decompress(saved))
-    pool = Pool(name, snapshot.config, most_waiting, snapshot.experience)
+    pool = PoolMachine(name, snapshot.config, most_waiting, snapshot.learned)
     scheduler, backlog = pool.scheduler, pool.scheduler.backlog
     for node in snapshot.nodes:
         scheduler.set_node(node.spec.name, node.spec, node.away_since)
@@ -151,10 +153,10 @@ def restore(name: str, saved: bytes, most_waiting: int = MOST_WAITING) -> Iterat
     for job, nodes, made_at, review_at in snapshot.reservations:
         waiter = backlog.waiters[job]
         held = {scheduler.fleet.nodes[node]: replicas for node, replicas in nodes.items()}
-        scheduler.reservations[waiter.lane.line] = Reservation(waiter, held, made_at, review_at)
-    for case, sequence in snapshot.cases:
-        pool.rounds.gathered[case.job] = case
-        pool.heard[case.job] = sequence, case.attempt
+        scheduler.reservations[waiter.set_group.group] = Reservation(waiter, held, made_at, review_at)
+    for failed, sequence in snapshot.failures:
+        pool.rounds.gathered[failed.job] = failed
+        pool.last_seen[failed.job] = sequence, failed.attempt
     pool.answers = OrderedDict((answer.job, answer) for answer in snapshot.answers)
     pool.remembered = OrderedDict(snapshot.remembered)
     pool.node_sequences = snapshot.node_sequences
@@ -163,28 +165,28 @@ def restore(name: str, saved: bytes, most_waiting: int = MOST_WAITING) -> Iterat
     yield pool
 
 
-def _restore_jobs(snapshot: _Snapshot, pool: Pool) -> Iterator[None]:
+def _restore_jobs(snapshot: _Snapshot, pool: PoolMachine) -> Iterator[None]:
     scheduler, backlog = pool.scheduler, pool.scheduler.backlog
     for booking, sequence, attempt in snapshot.bookings:
         scheduler.recover(booking)
-        pool.heard[booking.job] = sequence, attempt
+        pool.last_seen[booking.job] = sequence, attempt
         yield
-    for saved in snapshot.lines:
-        line = backlog.line(scheduler.queues.leaf(saved.queue), saved.shape, saved.moved_at)
+    for saved in snapshot.groups:
+        group = backlog.group(scheduler.queues.leaf(saved.queue), saved.shape, saved.moved_at)
         if saved.stalled:
-            backlog.stalled[line] = None
-        for lane in saved.lanes:
-            pool.lessons.coolable |= {
-                job: name for job, name in zip(lane.jobs, lane.coolable, strict=True) if name
+            backlog.stalled[group] = None
+        for set_group in saved.set_groups:
+            pool.learner.coolable |= {
+                job: name for job, name in zip(set_group.jobs, set_group.coolable, strict=True) if name
             }
             columns = (
-                lane.jobs,
-                lane.priorities,
-                accumulate(lane.age_steps),
-                accumulate(lane.sequence_steps),
-                lane.attempts,
+                set_group.jobs,
+                set_group.priorities,
+                accumulate(set_group.age_steps),
+                accumulate(set_group.sequence_steps),
+                set_group.attempts,
             )
             for job, priority, age, sequence, attempt in zip(*columns, strict=True):
-                backlog.add(job, line, lane.job_set, priority, age)
-                pool.heard[job] = sequence, attempt
+                backlog.add(job, group, set_group.job_set, priority, age)
+                pool.last_seen[job] = sequence, attempt
                 yield

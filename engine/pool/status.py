@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from mulligan.engine.learning.learned_state import Experience
-from mulligan.engine.learning.quarantine import Standing
+from mulligan.engine.learning.learned_state import LearnedState
+from mulligan.engine.learning.quarantine import NodeHealth
 from mulligan.engine.learning.template import NO_INDEX, Template
 from mulligan.engine.model import Model, Moment, Number, moment
-from mulligan.engine.pool.learner import Lessons
+from mulligan.engine.pool.learner import Learner
 from mulligan.engine.scheduling.node_set import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET, add_to
 from mulligan.engine.scheduling.scheduler import Scheduler
@@ -68,8 +68,8 @@ class TemplateStatus(Model):
     peak_bytes: list[int]
 
 
-def template_statuses(experience: Experience, now: float) -> list[TemplateStatus]:
-    return [_template_status(template, now) for _, template in sorted(experience.templates.items())]
+def template_statuses(learned: LearnedState, now: float) -> list[TemplateStatus]:
+    return [_template_status(template, now) for _, template in sorted(learned.templates.items())]
 
 
 def _template_status(template: Template, now: float) -> TemplateStatus:
@@ -97,18 +97,18 @@ def _template_status(template: Template, now: float) -> TemplateStatus:
     )
 
 
-def node_statuses(lessons: Lessons) -> list[NodeStatus]:
+def node_statuses(learner: Learner) -> list[NodeStatus]:
     return [
-        _node_status(node, lessons) for _, node in sorted(lessons.scheduler.fleet.nodes.items()) if node.spec
+        _node_status(node, learner) for _, node in sorted(learner.scheduler.fleet.nodes.items()) if node.spec
     ]
 
 
-def _node_status(node: Node, lessons: Lessons) -> NodeStatus:
+def _node_status(node: Node, learner: Learner) -> NodeStatus:
     assert node.spec
     used: Amounts = dict.fromkeys(node.spec.resources, 0)
     for job, replicas in node.jobs.items():
-        add_to(used, lessons.scheduler.bookings[job].resources, replicas)
-    standing = lessons.experience.standings.nodes.get(node.name) or Standing()
+        add_to(used, learner.scheduler.bookings[job].resources, replicas)
+    node_health = learner.learned.health.nodes.get(node.name) or NodeHealth()
     return NodeStatus(
         name=node.name,
         state="Away"
@@ -116,10 +116,10 @@ def _node_status(node: Node, lessons: Lessons) -> NodeStatus:
         else "Cordoned"
         if node.cordoned or node.spec.closed
         else "Quarantined"
-        if standing.until
+        if node_health.until
         else "Ready",
-        reason=standing.reason if standing.until else node.spec.closed,
-        quarantined_until=moment(standing.until) if standing.until else None,
+        reason=node_health.reason if node_health.until else node.spec.closed,
+        quarantined_until=moment(node_health.until) if node_health.until else None,
         resources=format_resources(node.spec.offered),
         used=format_resources(used),
         jobs=len(node.jobs),

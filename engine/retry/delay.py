@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mulligan.engine.spec.policy import Backoff, Growth
 
 
-class Schedule(NamedTuple):
+class BackoffCurve(NamedTuple):
     initial_delay: float = 10.0
     growth: Growth = "exponential"
     factor: float = 2.0
@@ -28,8 +28,8 @@ class Schedule(NamedTuple):
             return math.inf
 
 
-def merge_backoffs(*weakest_first: Backoff | None) -> Schedule | None:
+def merge_backoffs(*weakest_first: Backoff | None) -> BackoffCurve | None:
     levels = [level for level in weakest_first if level]
     if not levels:
         return None
-    return Schedule(**{name: value for level in levels for name, value in level if value is not None})
+    return BackoffCurve(**{name: value for level in levels for name, value in level if value is not None})

@@ -54,7 +54,7 @@ class PodEvent(Model):
     message: str = ""
 
 
-class PodSigns(Model):
+class PodEvidence(Model):
     """All that rules may ask of a pod."""
 
     exits: tuple[Exit, ...] = ()
@@ -71,7 +71,7 @@ def categorize(
     exit_code: int | None,
     stderr_tail: str,
     rules: ErrorCategories,
-    pod: PodSigns | None = None,
+    pod: PodEvidence | None = None,
 ) -> Failure | None:
     """None if the attempt succeeded, or was stopped by its owner or for a peer's fault."""
     if ending in (Ending.CANCELLED, Ending.ABANDONED) or (ending, exit_code) == (Ending.EXITED, 0):
@@ -83,14 +83,16 @@ def categorize(
         category=rules.default_category, subcategory=rules.default_subcategory
     )
     failure = failure.but(exit_code=exit_code)
-    signs = pod or PodSigns(exits=(Exit(code=exit_code, condition=failure.condition, message=stderr_tail),))
+    evidence = pod or PodEvidence(
+        exits=(Exit(code=exit_code, condition=failure.condition, message=stderr_tail),)
+    )
     for category, rule in _rules_in(rules):
-        if _matches(rule, signs, failure.condition):
+        if _matches(rule, evidence, failure.condition):
             return failure.but(category=category, subcategory=rule.subcategory, hint=rule.hint)
     return failure
 
 
-def claims(rules: ErrorCategories, pod: PodSigns) -> bool:
+def claims(rules: ErrorCategories, pod: PodEvidence) -> bool:
     """Whether a rule makes an ordinary failure of a pod that never started."""
     return any(rule.is_about_pods and _matches(rule, pod, None) for _, rule in _rules_in(rules))
 
@@ -100,18 +102,20 @@ def _rules_in(rules: ErrorCategories) -> Iterator[tuple[str, CategoryRule]]:
         yield from ((category.name, rule) for rule in category.rules)
 
 
-def _matches(rule: CategoryRule, signs: PodSigns, condition: str | None) -> bool:
+def _matches(rule: CategoryRule, evidence: PodEvidence, condition: str | None) -> bool:
     """One exit must pass all the tests of exits. A process has no name, and answers to any."""
     of_whole_pod = None if condition == "OOMKilled" else condition
     named = (
         each
-        for each in signs.exits
+        for each in evidence.exits
         if each.container is None or rule.container_name in (None, each.container)
     )
     events = rule.on_pod_events
     return (
-        (not rule.on_pod_error or (signs.error != "" and rule.on_pod_error.match(signs.error)))
-        and (not events or any(events.match(each.type, each.reason, each.message) for each in signs.events))
+        (not rule.on_pod_error or (evidence.error != "" and rule.on_pod_error.match(evidence.error)))
+        and (
+            not events or any(events.match(each.type, each.reason, each.message) for each in evidence.events)
+        )
         and any(_exit_matches(rule, each, of_whole_pod) for each in (*named, None))
     )
 

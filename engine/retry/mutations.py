@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import NamedTuple
 
-from mulligan.engine.retry.plan import Terms
+from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.spec.durations import LONGEST, format_duration
 from mulligan.engine.spec.policy import MemoryBump, Mutate, RetryPolicy, TimeLimitBump
 from mulligan.engine.spec.quantities import LARGEST, describe_memory
 
 
 class Mutation(NamedTuple):
-    terms: Terms
+    params: AttemptParams
     clamp_to_fit: bool = False
     # Set when a retry would only repeat the failure, because what should grow cannot.
     exhausted: str | None = None
@@ -33,21 +33,21 @@ def grow_time_limit(limit: float, bump: TimeLimitBump) -> float:
     return max(limit, min(grown, bump.max or LONGEST))
 
 
-def grow(terms: Terms, mutate: Mutate, condition: str | None) -> Mutation:
+def grow(params: AttemptParams, mutate: Mutate, condition: str | None) -> Mutation:
     memory_bump = mutate.resources.memory if mutate.resources else None
-    grown = terms
+    grown = params
     stuck: dict[str, str] = {}
     if memory_bump:
-        grown = grown.but(shape=terms.shape.with_memory(grow_memory(terms.shape.memory, memory_bump)))
-        if grown.shape.memory == terms.shape.memory:
-            stuck["OOMKilled"] = f"Its memory, {describe_memory(terms.shape.memory)}, is at the rule's max."
-    if mutate.time_limit and terms.time_limit:
-        grown = grown.but(time_limit=grow_time_limit(terms.time_limit, mutate.time_limit))
-        if grown.time_limit == terms.time_limit:
+        grown = grown.but(shape=params.shape.with_memory(grow_memory(params.shape.memory, memory_bump)))
+        if grown.shape.memory == params.shape.memory:
+            stuck["OOMKilled"] = f"Its memory, {describe_memory(params.shape.memory)}, is at the rule's max."
+    if mutate.time_limit and params.time_limit:
+        grown = grown.but(time_limit=grow_time_limit(params.time_limit, mutate.time_limit))
+        if grown.time_limit == params.time_limit:
             stuck["DeadlineExceeded"] = (
-                f"Its time limit, {format_duration(terms.time_limit)}, is at the rule's max."
+                f"Its time limit, {format_duration(params.time_limit)}, is at the rule's max."
             )
-    exhausted = " ".join(stuck.values()) if grown == terms else stuck.get(condition or "")
+    exhausted = " ".join(stuck.values()) if grown == params else stuck.get(condition or "")
     return Mutation(grown, bool(memory_bump and memory_bump.max == "fit"), exhausted or None)
 
 

@@ -1,6 +1,7 @@
 """A failure as the policy engine sees it, and the engine's answer."""
 
 from enum import StrEnum
+from typing import Annotated
 
 from pydantic import Field
 
@@ -27,7 +28,7 @@ class Decision(StrEnum):
     FAIL_REFUSED = "fail_refused"
 
 
-class Terms(Model):
+class AttemptParams(Model):
     """What the next attempt gets: the spec with every mutation so far."""
 
     shape: Shape
@@ -35,7 +36,7 @@ class Terms(Model):
     start_window: float = 300
 
 
-class Spent(Model):
+class RetryCounts(Model):
     retries: int = 0
     delayed_retries: int = 0
     slow_starts: int = 0
@@ -43,14 +44,14 @@ class Spent(Model):
     by_rule: dict[str, int] = Field(default_factory=dict)
 
 
-class Case(Model):
+class FailedAttempt(Model):
     job: str
     attempt: int
     queue: str
     template: str
     failure: Failure
-    terms: Terms
-    spent: Spent = Spent()
+    params: Annotated[AttemptParams, Field(alias="terms")]
+    counts: Annotated[RetryCounts, Field(alias="spent")] = RetryCounts()
     tried_nodes: tuple[str, ...] = ()
     policy: str | None = None
     backoff: Backoff | None = None
@@ -61,8 +62,8 @@ class Plan(Model):
     job: str
     attempt: int
     decision: Decision
-    terms: Terms
-    spent: Spent
+    params: Annotated[AttemptParams, Field(alias="terms")]
+    counts: Annotated[RetryCounts, Field(alias="spent")]
     delay: float | None = None
     # Set when a cooldown lengthened the delay.
     own_delay: float | None = None
@@ -73,13 +74,13 @@ class Plan(Model):
     round: str | None = None
 
 
-def final_plan(case: Case, decision: Decision, policy: str | None, message: str | None) -> Plan:
+def final_plan(failed: FailedAttempt, decision: Decision, policy: str | None, message: str | None) -> Plan:
     return Plan(
-        job=case.job,
-        attempt=case.attempt,
+        job=failed.job,
+        attempt=failed.attempt,
         decision=decision,
-        terms=case.terms,
-        spent=case.spent,
+        params=failed.params,
+        counts=failed.counts,
         policy=policy,
         message=message,
     )

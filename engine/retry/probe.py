@@ -1,59 +1,59 @@
-"""Questions of fit, asked in batches: once per queue and scheduling key."""
+"""Queries of fit, asked in batches: once per queue and scheduling key."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from mulligan.engine.scheduling.fit import FleetView, Question, Verdict, judge
+from mulligan.engine.scheduling.fit import FitQuery, FitResult, FleetView, check_fit
 
 MOST_CALLS = 3
 CALL_SECONDS = 5.0
 QUEUE_SECONDS = 1.0
 
 
-def _class_of(question: Question) -> Hashable:
-    return question.queue, question.shape.key
+def _class_of(query: FitQuery) -> Hashable:
+    return query.queue, query.shape.key
 
 
 class Probe:
-    """One gate's questions. `open_questions` is what the next call should ask, or nothing."""
+    """One gate's queries. `open_queries` is what the next call should ask, or nothing."""
 
-    def __init__(self, questions: Iterable[Question]) -> None:
-        self._open = {_class_of(question): question for question in questions}
-        self.questions = list(self._open.values())
-        self._verdicts: dict[Hashable, Verdict] = {}
+    def __init__(self, queries: Iterable[FitQuery]) -> None:
+        self._open = {_class_of(query): query for query in queries}
+        self.queries = list(self._open.values())
+        self._fit_results: dict[Hashable, FitResult] = {}
         self.calls = 0
 
     @property
-    def open_questions(self) -> list[Question]:
+    def open_queries(self) -> list[FitQuery]:
         return list(self._open.values()) if self.calls < MOST_CALLS else []
 
     @property
     def answered(self) -> int:
-        return len(self._verdicts)
+        return len(self._fit_results)
 
-    def record(self, verdicts: Sequence[Verdict | None]) -> None:
+    def record(self, fit_results: Sequence[FitResult | None]) -> None:
         """Takes one call's answers in the order asked. A failed call has none."""
         self.calls += 1
-        for key, verdict in zip(list(self._open), verdicts, strict=False):
-            if verdict:
-                self._verdicts[key] = verdict
+        for key, fit in zip(list(self._open), fit_results, strict=False):
+            if fit:
+                self._fit_results[key] = fit
                 del self._open[key]
 
-    def verdict(self, question: Question) -> Verdict | None:
-        return self._verdicts.get(_class_of(question))
+    def fit(self, query: FitQuery) -> FitResult | None:
+        return self._fit_results.get(_class_of(query))
 
 
 def answer_in_time(
-    questions: Sequence[Question], fleet: FleetView, clock: Callable[[], float]
-) -> list[Verdict | None]:
+    queries: Sequence[FitQuery], fleet: FleetView, clock: Callable[[], float]
+) -> list[FitResult | None]:
     """One call. The budget per queue keeps one queue's many shapes from using up the others' time."""
-    verdicts: list[Verdict | None] = []
+    fit_results: list[FitResult | None] = []
     used: dict[str, float] = {}
     began = last = clock()
-    for question in questions:
-        if last - began >= CALL_SECONDS or used.get(question.queue, 0) >= QUEUE_SECONDS:
-            verdicts.append(None)
+    for query in queries:
+        if last - began >= CALL_SECONDS or used.get(query.queue, 0) >= QUEUE_SECONDS:
+            fit_results.append(None)
             continue
-        verdicts.append(judge(question, fleet))
+        fit_results.append(check_fit(query, fleet))
         before, last = last, clock()
-        used[question.queue] = used.get(question.queue, 0) + last - before
-    return verdicts
+        used[query.queue] = used.get(query.queue, 0) + last - before
+    return fit_results

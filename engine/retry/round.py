@@ -3,13 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from mulligan.engine.model import Model, Number
 from mulligan.engine.retry.evaluation import Evaluation, Rulebook, evaluate
-from mulligan.engine.retry.plan import Case, Decision, Plan, final_plan
+from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
 from mulligan.engine.retry.probe import Probe
-from mulligan.engine.scheduling.fit import FleetView, Question, Verdict, judge
+from mulligan.engine.scheduling.fit import FitQuery, FitResult, FleetView, check_fit
 from mulligan.engine.scheduling.shape import Shape
 
 Gate = Literal["memory", "nodes", "unplaced"]
@@ -19,8 +21,8 @@ class RoundInput(Model):
     format: Literal[1] = 1
     pool: str
     rulebook: Rulebook
-    cases: tuple[Case, ...] = ()
-    unplaced: tuple[Question, ...] = ()
+    failures: Annotated[tuple[FailedAttempt, ...], Field(alias="cases")] = ()
+    unplaced: tuple[FitQuery, ...] = ()
 
 
 class RoundSummary(Model):
@@ -32,7 +34,7 @@ class RoundSummary(Model):
     unplaced_shapes: int
 
 
-class Ruling(Model):
+class RoundDecision(Model):
     """One decision of a round, as operators see it. This is JSON that users read."""
 
     job: str
@@ -50,7 +52,7 @@ class RoundResult(Model):
     summary: RoundSummary
     plans: tuple[Plan, ...]
     # One for each unplaced shape of the input. None was not probed.
-    unplaced: tuple[Verdict | None, ...]
+    unplaced: tuple[FitResult | None, ...]
 
 
 class Round:
@@ -58,30 +60,30 @@ class Round:
 
     def __init__(self, work: RoundInput) -> None:
         self._work = work
-        self._cases = {case.job: case for case in work.cases}
+        self._failures = {failed.job: failed for failed in work.failures}
         self._evaluations: dict[str, Evaluation] = {}
         self._plans: dict[str, Plan] = {}
         self._gates: list[Probe] = []
         self._unplaced = Probe(work.unplaced)
 
     def probes(self) -> Iterator[tuple[Gate, Probe]]:
-        for job, case in self._cases.items():
-            self._evaluations[job] = evaluate(case, self._work.rulebook)
+        for job, failed in self._failures.items():
+            self._evaluations[job] = evaluate(failed, self._work.rulebook)
             self._plans[job] = self._evaluations[job].plan
 
-        grown = {job: self._question(job) for job in self._retries() if self._has_grown(job)}
+        grown = {job: self._query(job) for job in self._retries() if self._has_grown(job)}
         yield "memory", (probe := self._gate(grown))
-        for job, question in grown.items():
-            self._apply_memory_verdict(job, probe.verdict(question))
+        for job, query in grown.items():
+            self._apply_memory_fit(job, probe.fit(query))
 
         moving = {
-            job: self._question_of_moving(job)
+            job: self._query_of_moving(job)
             for job in self._retries()
             if self._evaluations[job].avoid_same_node
         }
         yield "nodes", (probe := self._gate(moving))
-        for job, question in moving.items():
-            self._apply_node_verdict(job, question.shape, probe.verdict(question))
+        for job, query in moving.items():
+            self._apply_node_fit(job, query.shape, probe.fit(query))
 
         yield "unplaced", self._unplaced
 
@@ -89,26 +91,26 @@ class Round:
         return RoundResult(
             summary=RoundSummary(
                 id=round_id,
-                failures=len(self._cases),
+                failures=len(self._failures),
                 probe_calls=sum(probe.calls for probe in self._gates),
                 probed_shapes=sum(probe.answered for probe in self._gates),
                 decisions=Counter(plan.decision.value for plan in self._plans.values()),
                 unplaced_shapes=len(self._work.unplaced),
             ),
             plans=tuple(plan.but(round=round_id or None) for plan in self._plans.values()),
-            unplaced=tuple(self._unplaced.verdict(question) for question in self._work.unplaced),
+            unplaced=tuple(self._unplaced.fit(query) for query in self._work.unplaced),
         )
 
-    def rulings(self, most: int) -> list[Ruling]:
+    def decided(self, most: int) -> list[RoundDecision]:
         return [
-            Ruling(
+            RoundDecision(
                 job=plan.job,
                 attempt=plan.attempt,
-                queue=self._cases[plan.job].queue,
-                category=self._cases[plan.job].failure.category,
+                queue=self._failures[plan.job].queue,
+                category=self._failures[plan.job].failure.category,
                 decision=plan.decision,
                 policy=plan.policy,
-                memory_bytes=plan.terms.shape.memory,
+                memory_bytes=plan.params.shape.memory,
                 delay_seconds=plan.delay,
             )
             for plan in islice(self._plans.values(), most)
@@ -118,45 +120,47 @@ class Round:
         return [job for job, plan in self._plans.items() if plan.decision is Decision.RETRY]
 
     def _has_grown(self, job: str) -> bool:
-        return self._plans[job].terms.shape.memory > self._cases[job].terms.shape.memory
+        return self._plans[job].params.shape.memory > self._failures[job].params.shape.memory
 
-    def _gate(self, questions: dict[str, Question]) -> Probe:
-        self._gates.append(Probe(questions.values()))
+    def _gate(self, queries: dict[str, FitQuery]) -> Probe:
+        self._gates.append(Probe(queries.values()))
         return self._gates[-1]
 
-    def _question(self, job: str) -> Question:
-        return Question(queue=self._cases[job].queue, shape=self._plans[job].terms.shape.but(rather_avoid=()))
+    def _query(self, job: str) -> FitQuery:
+        return FitQuery(
+            queue=self._failures[job].queue, shape=self._plans[job].params.shape.but(rather_avoid=())
+        )
 
-    def _question_of_moving(self, job: str) -> Question:
-        question = self._question(job)
-        avoid = tuple(sorted({*question.shape.avoid, *self._cases[job].tried_nodes}))
-        return question.but(shape=question.shape.but(avoid=avoid))
+    def _query_of_moving(self, job: str) -> FitQuery:
+        query = self._query(job)
+        avoid = tuple(sorted({*query.shape.avoid, *self._failures[job].tried_nodes}))
+        return query.but(shape=query.shape.but(avoid=avoid))
 
-    def _apply_memory_verdict(self, job: str, verdict: Verdict | None) -> None:
-        if verdict is None or verdict.fits:
+    def _apply_memory_fit(self, job: str, fit: FitResult | None) -> None:
+        if fit is None or fit.fits:
             return
-        most = verdict.most_memory if self._evaluations[job].clamp_to_fit else None
-        if most and most > self._cases[job].terms.shape.memory:
-            self._reshape(job, self._plans[job].terms.shape.with_memory(most))
-        elif most or not verdict.may_wait:
-            self._fail(job, Decision.FAIL_MEMORY_UNSCHEDULABLE, verdict)
+        most = fit.most_memory if self._evaluations[job].clamp_to_fit else None
+        if most and most > self._failures[job].params.shape.memory:
+            self._reshape(job, self._plans[job].params.shape.with_memory(most))
+        elif most or not fit.may_wait:
+            self._fail(job, Decision.FAIL_MEMORY_UNSCHEDULABLE, fit)
 
-    def _apply_node_verdict(self, job: str, moved: Shape, verdict: Verdict | None) -> None:
-        shape = self._plans[job].terms.shape
+    def _apply_node_fit(self, job: str, moved: Shape, fit: FitResult | None) -> None:
+        shape = self._plans[job].params.shape
         if self._evaluations[job].avoid_same_node == "prefer":
-            self._reshape(job, shape.but(rather_avoid=moved.avoid if verdict is None or verdict.fits else ()))
-        elif verdict is None or verdict.fits or verdict.may_wait:
+            self._reshape(job, shape.but(rather_avoid=moved.avoid if fit is None or fit.fits else ()))
+        elif fit is None or fit.fits or fit.may_wait:
             self._reshape(job, moved)
         else:
-            self._fail(job, Decision.FAIL_AFFINITY_UNSCHEDULABLE, verdict)
+            self._fail(job, Decision.FAIL_AFFINITY_UNSCHEDULABLE, fit)
 
     def _reshape(self, job: str, shape: Shape) -> None:
         plan = self._plans[job]
-        self._plans[job] = plan.but(terms=plan.terms.but(shape=shape))
+        self._plans[job] = plan.but(params=plan.params.but(shape=shape))
 
-    def _fail(self, job: str, decision: Decision, verdict: Verdict) -> None:
+    def _fail(self, job: str, decision: Decision, fit: FitResult) -> None:
         plan = self._plans[job]
-        self._plans[job] = final_plan(self._cases[job], decision, plan.policy, verdict.message).but(
+        self._plans[job] = final_plan(self._failures[job], decision, plan.policy, fit.message).but(
             rule=plan.rule
         )
 
@@ -165,5 +169,5 @@ def plan_now(work: RoundInput, fleet: FleetView) -> RoundResult:
     """A round with the fleet at hand, so no probe leaves the caller."""
     planning = Round(work)
     for _, probe in planning.probes():
-        probe.record([judge(question, fleet) for question in probe.open_questions])
+        probe.record([check_fit(query, fleet) for query in probe.open_queries])
     return planning.result("")

@@ -1,7 +1,7 @@
 """The waiting jobs, kept in order step by step.
 
-A line holds the asks of one queue and shape, and is parked whole when that shape does not fit. A lane
-is one job set's part of a line. Each level shows the next only the rank of its first ask.
+A shape group holds the asks of one queue and shape, and is parked whole when that shape does not fit. A job
+set group is one job set's part of it. Each level shows the next only the rank of its first ask.
 """
 
 import heapq
@@ -12,13 +12,13 @@ from enum import Enum, auto
 from sortedcontainers import SortedList
 
 from mulligan.engine.scheduling.histogram import PriorityHistogram
-from mulligan.engine.scheduling.indexed_heap import Order, Place
+from mulligan.engine.scheduling.indexed_heap import HeapSlot, IndexedHeap
 from mulligan.engine.scheduling.queues import Queue, Rank
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.quantities import Amounts
 
 
-class Obstacle(Enum):
+class BlockedReason(Enum):
     ROOM = auto()
     LIMIT = auto()
     # Only a change of nodes or configuration can help.
@@ -29,16 +29,16 @@ class Obstacle(Enum):
 class JobSet:
     queue: Queue
     name: str
-    # The top priority by which its lanes are ranked. See `Backlog.rerank`.
+    # The top priority by which its job set groups are ranked. See `Backlog.rerank`.
     ranked_as: float
     waiting: int = 0
     priorities: PriorityHistogram = field(default_factory=PriorityHistogram)
-    lanes: dict["Line", "Lane"] = field(default_factory=dict)
+    set_groups: dict["ShapeGroup", "JobSetGroup"] = field(default_factory=dict)
     backoff_deadline: float | None = None
 
 
 @dataclass(slots=True, eq=False)
-class Line:
+class ShapeGroup:
     queue: Queue
     asked: Shape
     key: Hashable
@@ -47,83 +47,85 @@ class Line:
     total: Amounts
     # When it last placed a job, or began.
     moved_at: float
-    lanes: dict[JobSet, "Lane"] = field(default_factory=dict)
+    set_groups: dict[JobSet, "JobSetGroup"] = field(default_factory=dict)
     ready: SortedList[Rank] = field(default_factory=SortedList)
     rank: Rank | None = None
-    obstacle: Obstacle | None = None
+    blocked_by: BlockedReason | None = None
 
 
 @dataclass(slots=True, eq=False)
-class Lane:
+class JobSetGroup:
     job_set: JobSet
-    line: Line
-    order: Order = field(default_factory=Order)
+    group: ShapeGroup
+    heap: IndexedHeap = field(default_factory=IndexedHeap)
     rank: Rank | None = None
 
 
 @dataclass(slots=True, eq=False)
-class Waiter:
+class WaitingJob:
     job: str
     priority: float
     age: int
-    lane: Lane
-    place: Place
+    set_group: JobSetGroup
+    place: HeapSlot
 
     @property
     def rank(self) -> Rank:
-        return self.lane.job_set.ranked_as, self.priority, self.age, self.job
+        return self.set_group.job_set.ranked_as, self.priority, self.age, self.job
 
 
 class Backlog:
     def __init__(self) -> None:
-        self.waiters: dict[str, Waiter] = {}
-        self.lines: dict[Hashable, Line] = {}
+        self.waiters: dict[str, WaitingJob] = {}
+        self.groups: dict[Hashable, ShapeGroup] = {}
         self.job_sets: dict[tuple[str, str], JobSet] = {}
-        self.parked: dict[Line, None] = {}
-        # Lines that failed to place and have not placed since, even if they are no longer parked.
-        self.stalled: dict[Line, None] = {}
+        self.parked: dict[ShapeGroup, None] = {}
+        # Groups that failed to place and have not placed since, even if they are no longer parked.
+        self.stalled: dict[ShapeGroup, None] = {}
         self._outdated: dict[JobSet, None] = {}
         self._lone: dict[Queue, JobSet] = {}
         self._may_back_off: dict[JobSet, None] = {}
         self._deadlines: list[tuple[float, str, str]] = []
 
-    def line(self, queue: Queue, shape: Shape, now: float) -> Line:
+    def group(self, queue: Queue, shape: Shape, now: float) -> ShapeGroup:
         key = (queue.name, shape.key)
-        if key not in self.lines:
-            self.lines[key] = Line(queue, shape, key, shape, shape.total, now)
-        return self.lines[key]
+        if key not in self.groups:
+            self.groups[key] = ShapeGroup(queue, shape, key, shape, shape.total, now)
+        return self.groups[key]
 
-    def add(self, job: str, line: Line, set_name: str, priority: float, age: int) -> None:
-        queue = line.queue
+    def add(self, job: str, group: ShapeGroup, set_name: str, priority: float, age: int) -> None:
+        queue = group.queue
         if not (job_set := self.job_sets.get((queue.name, set_name))):
             job_set = self.job_sets[queue.name, set_name] = JobSet(queue, set_name, priority)
             if lone := self._lone.pop(queue, None):
                 self._outdated[lone] = None
-        if not (lane := job_set.lanes.get(line)):
-            lane = job_set.lanes[line] = line.lanes[job_set] = Lane(job_set, line)
-        self.waiters[job] = Waiter(job, priority, age, lane, lane.order.add((priority, age, job)))
-        self._count(lane, None, priority)
+        if not (set_group := job_set.set_groups.get(group)):
+            set_group = job_set.set_groups[group] = group.set_groups[job_set] = JobSetGroup(job_set, group)
+        self.waiters[job] = WaitingJob(
+            job, priority, age, set_group, set_group.heap.add((priority, age, job))
+        )
+        self._count(set_group, None, priority)
         if queue.backoff[0]:
             self._may_back_off[job_set] = None
 
-    def reprioritize(self, waiter: Waiter, priority: float) -> None:
+    def reprioritize(self, waiter: WaitingJob, priority: float) -> None:
         old, waiter.priority = waiter.priority, priority
-        waiter.lane.order.change(waiter.place, (priority, waiter.age, waiter.job))
-        self._count(waiter.lane, old, priority)
+        waiter.set_group.heap.change(waiter.place, (priority, waiter.age, waiter.job))
+        self._count(waiter.set_group, old, priority)
 
     def remove(self, job: str) -> None:
         waiter = self.waiters.pop(job)
-        lane = waiter.lane
-        job_set, line = lane.job_set, lane.line
-        lane.order.remove(waiter.place)
-        self._count(lane, waiter.priority, None)
-        if not lane.order:
-            del job_set.lanes[line], line.lanes[job_set]
-        if not line.lanes:
-            del self.lines[line.key]
-            self.parked.pop(line, None)
-            self.stalled.pop(line, None)
-        if not job_set.lanes:
+        set_group = waiter.set_group
+        job_set, group = set_group.job_set, set_group.group
+        set_group.heap.remove(waiter.place)
+        self._count(set_group, waiter.priority, None)
+        if not set_group.heap:
+            del job_set.set_groups[group], group.set_groups[job_set]
+        if not group.set_groups:
+            del self.groups[group.key]
+            self.parked.pop(group, None)
+            self.stalled.pop(group, None)
+        if not job_set.set_groups:
             del self.job_sets[job_set.queue.name, job_set.name]
             self._may_back_off.pop(job_set, None)
             self._outdated.pop(job_set, None)
@@ -145,25 +147,26 @@ class Backlog:
             return 1
         job_set.ranked_as = top
         self._rank_set(job_set)
-        return len(job_set.lanes)
+        return len(job_set.set_groups)
 
-    def first_of(self, line: Line) -> Waiter:
-        """The line's first ask, even if its job set is in backoff."""
-        if line.ready:
-            return self.waiters[line.ready[0][-1]]
+    def first_of(self, group: ShapeGroup) -> WaitingJob:
+        """The group's first ask, even if its job set is in backoff."""
+        if group.ready:
+            return self.waiters[group.ready[0][-1]]
         return min(
-            (self.waiters[lane.order.first[-1]] for lane in line.lanes.values()), key=lambda each: each.rank
+            (self.waiters[set_group.heap.first[-1]] for set_group in group.set_groups.values()),
+            key=lambda each: each.rank,
         )
 
-    def park(self, line: Line, obstacle: Obstacle) -> None:
-        line.obstacle = obstacle
-        self.parked[line] = self.stalled[line] = None
-        self._rank_line(line)
+    def park(self, group: ShapeGroup, blocked_by: BlockedReason) -> None:
+        group.blocked_by = blocked_by
+        self.parked[group] = self.stalled[group] = None
+        self._rank_group(group)
 
-    def wake(self, line: Line) -> None:
-        line.obstacle = None
-        del self.parked[line]
-        self._rank_line(line)
+    def wake(self, group: ShapeGroup) -> None:
+        group.blocked_by = None
+        del self.parked[group]
+        self._rank_group(group)
 
     def review_backoffs(self, queues: Collection[Queue]) -> None:
         """Their properties have changed, so their job sets are judged anew."""
@@ -199,8 +202,8 @@ class Backlog:
     def next_deadline(self) -> float | None:
         return self._deadlines[0][0] if self._deadlines else None
 
-    def _count(self, lane: Lane, old: float | None, new: float | None) -> None:
-        job_set = lane.job_set
+    def _count(self, set_group: JobSetGroup, old: float | None, new: float | None) -> None:
+        job_set = set_group.job_set
         if change := (new is not None) - (old is not None):
             job_set.waiting += change
             for queue in job_set.queue.path:
@@ -209,26 +212,26 @@ class Backlog:
         if job_set.priorities.move(old, new):
             job_set.queue.move_top(top, job_set.priorities.top)
             self._outdated[job_set] = None
-        self._rank_lane(lane)
+        self._rank_set_group(set_group)
 
     def _rank_set(self, job_set: JobSet) -> None:
-        for lane in job_set.lanes.values():
-            self._rank_lane(lane)
+        for set_group in job_set.set_groups.values():
+            self._rank_set_group(set_group)
 
-    def _rank_lane(self, lane: Lane) -> None:
+    def _rank_set_group(self, set_group: JobSetGroup) -> None:
         rank = None
-        if lane.order and lane.job_set.backoff_deadline is None:
-            rank = (lane.job_set.ranked_as, *lane.order.first)
-        if rank != lane.rank:
-            if lane.rank:
-                lane.line.ready.remove(lane.rank)
+        if set_group.heap and set_group.job_set.backoff_deadline is None:
+            rank = (set_group.job_set.ranked_as, *set_group.heap.first)
+        if rank != set_group.rank:
+            if set_group.rank:
+                set_group.group.ready.remove(set_group.rank)
             if rank:
-                lane.line.ready.add(rank)
-            lane.rank = rank
-            self._rank_line(lane.line)
+                set_group.group.ready.add(rank)
+            set_group.rank = rank
+            self._rank_group(set_group.group)
 
-    def _rank_line(self, line: Line) -> None:
-        rank = line.ready[0] if line.ready and not line.obstacle else None
-        if rank != line.rank:
-            line.queue.move_rank(line.rank, rank)
-            line.rank = rank
+    def _rank_group(self, group: ShapeGroup) -> None:
+        rank = group.ready[0] if group.ready and not group.blocked_by else None
+        if rank != group.rank:
+            group.queue.move_rank(group.rank, rank)
+            group.rank = rank

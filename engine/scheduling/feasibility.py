@@ -1,10 +1,10 @@
-"""For each line: how much memory it gets, and which nodes it keeps off. Kept until things change."""
+"""Caches, for each shape group, how much memory it gets and which nodes it keeps off."""
 
 from collections.abc import Callable, Collection, Iterable
 
-from mulligan.engine.scheduling.backlog import Line
-from mulligan.engine.scheduling.fit import FleetView, Question, holds_all, judge
-from mulligan.engine.scheduling.node_set import Fleet
+from mulligan.engine.scheduling.backlog import ShapeGroup
+from mulligan.engine.scheduling.fit import FitQuery, FleetView, check_fit, holds_all
+from mulligan.engine.scheduling.node_set import NodeSet
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.node import NodeSpec
 
@@ -12,41 +12,41 @@ from mulligan.engine.spec.node import NodeSpec
 Sizer = Callable[[str, Shape], int]
 
 
-class Prospects:
-    def __init__(self, fleet: Fleet, sizer: Sizer) -> None:
+class FeasibilityCache:
+    def __init__(self, fleet: NodeSet, sizer: Sizer) -> None:
         self._fleet = fleet
         self._sizer = sizer
         self.quarantined: tuple[str, ...] = ()
-        self.known: dict[Line, tuple[str, ...] | None] = {}
+        self.known: dict[ShapeGroup, tuple[str, ...] | None] = {}
         self.nodes_seen = 0
 
-    def avoided_by(self, line: Line) -> Collection[str] | None:
-        """None if the line could never fit."""
-        if line not in self.known:
-            for shape in self._sizes(line):
-                line.shape, line.total = shape, shape.total
-                self.known[line] = self._avoidance(line)
-                if self.known[line] is not None:
+    def avoided_by(self, group: ShapeGroup) -> Collection[str] | None:
+        """None if the group could never fit."""
+        if group not in self.known:
+            for shape in self._sizes(group):
+                group.shape, group.total = shape, shape.total
+                self.known[group] = self._avoidance(group)
+                if self.known[group] is not None:
                     break
-        return self.known[line]
+        return self.known[group]
 
-    def _sizes(self, line: Line) -> Iterable[Shape]:
+    def _sizes(self, group: ShapeGroup) -> Iterable[Shape]:
         """The learned size, else the most that can be placed, else the size that was asked for."""
-        asked = line.asked
+        asked = group.asked
         if asked.sizing:
-            yield (learned := asked.with_memory(self._sizer(line.queue.name, asked)))
+            yield (learned := asked.with_memory(self._sizer(group.queue.name, asked)))
             if learned.memory > asked.memory:
-                limits = {queue.name: queue.limit for queue in line.queue.path}
+                limits = {queue.name: queue.limit for queue in group.queue.path}
                 view = FleetView(nodes=tuple(self._counted(self._fleet.specs)), limits=limits)
-                most = judge(Question(queue=line.queue.name, shape=learned), view).most_memory
+                most = check_fit(FitQuery(queue=group.queue.name, shape=learned), view).most_memory
                 yield asked.with_memory(max(most or 0, asked.memory))
         yield asked
 
-    def _avoidance(self, line: Line) -> tuple[str, ...] | None:
+    def _avoidance(self, group: ShapeGroup) -> tuple[str, ...] | None:
         """Wishes are dropped until the shape could fit. Only an open node spares a quarantined one."""
-        shape = line.shape
-        for queue in line.queue.path:
-            if any(amount > queue.limit.get(resource, amount) for resource, amount in line.total.items()):
+        shape = group.shape
+        for queue in group.queue.path:
+            if any(amount > queue.limit.get(resource, amount) for resource, amount in group.total.items()):
                 return None
         choices = dict.fromkeys([shape.avoid + shape.rather_avoid, shape.avoid])
         for avoid in choices if self.quarantined else ():

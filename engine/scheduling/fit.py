@@ -16,12 +16,12 @@ class FleetView(Model):
     wait_for_nodes: bool = False
 
 
-class Question(Model):
+class FitQuery(Model):
     queue: str
     shape: Shape
 
 
-class Verdict(Model):
+class FitResult(Model):
     fits: bool
     # No known node would do, but one may yet join.
     may_wait: bool = False
@@ -63,9 +63,9 @@ def holds_all(shape: Shape, nodes: Iterable[NodeSpec]) -> bool:
     return False
 
 
-def judge(question: Question, fleet: FleetView) -> Verdict:
-    shape = question.shape
-    limits = [(name, fleet.limits[name]) for name in lineage(question.queue) if name in fleet.limits]
+def check_fit(query: FitQuery, fleet: FleetView) -> FitResult:
+    shape = query.shape
+    limits = [(name, fleet.limits[name]) for name in lineage(query.queue) if name in fleet.limits]
     over_limit = next(
         (
             f"queue {name} is limited to {describe_amount(resource, limit[resource])}"
@@ -76,7 +76,7 @@ def judge(question: Question, fleet: FleetView) -> Verdict:
         None,
     )
     if not over_limit and holds_all(shape, fleet.nodes):
-        return Verdict(fits=True)
+        return FitResult(fits=True)
     patient = fleet.wait_for_nodes or not fleet.nodes
     suitable = [node for node in fleet.nodes if node.name not in shape.avoid and not mismatch(shape, node)]
     most = _most_memory_on(shape, suitable) or (LARGEST if patient else 0)
@@ -85,7 +85,7 @@ def judge(question: Question, fleet: FleetView) -> Verdict:
             amount <= limit.get(each, amount) for each, amount in shape.total.items() if each != MEMORY
         )
         most = min(most, limit.get(MEMORY, LARGEST) // shape.replicas if others_fit else 0)
-    return Verdict(
+    return FitResult(
         fits=False,
         may_wait=patient and not over_limit,
         most_memory=most if 0 < most < shape.memory else None,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 Entry = tuple[float, int, str]
 
 
-class Place:
+class HeapSlot:
     """Where an entry lies in its heap, kept by the heap."""
 
     __slots__ = ("at", "entry")
@@ -15,7 +15,7 @@ class Place:
         self.at = 0
 
 
-class Order:
+class IndexedHeap:
     """A binary heap whose entries know their place.
 
     Most entries lie near the leaves, so changing or removing one takes a step or two on average. A sorted
@@ -25,7 +25,7 @@ class Order:
     __slots__ = ("_heap",)
 
     def __init__(self) -> None:
-        self._heap: list[Place] = []
+        self._heap: list[HeapSlot] = []
 
     def __len__(self) -> int:
         return len(self._heap)
@@ -38,28 +38,28 @@ class Order:
     def first(self) -> Entry:
         return self._heap[0].entry
 
-    def add(self, entry: Entry) -> Place:
-        place = Place(entry)
+    def add(self, entry: Entry) -> HeapSlot:
+        place = HeapSlot(entry)
         self._heap.append(place)
         self._rise(place, len(self._heap) - 1)
         return place
 
-    def change(self, place: Place, entry: Entry) -> None:
+    def change(self, place: HeapSlot, entry: Entry) -> None:
         move = self._rise if entry < place.entry else self._sink
         place.entry = entry
         move(place, place.at)
 
-    def remove(self, place: Place) -> None:
+    def remove(self, place: HeapSlot) -> None:
         if (last := self._heap.pop()) is not place:
             (self._rise if last.entry < place.entry else self._sink)(last, place.at)
 
-    def _rise(self, place: Place, at: int) -> None:
+    def _rise(self, place: HeapSlot, at: int) -> None:
         heap = self._heap
         while at and place.entry < (parent := heap[(at - 1) // 2]).entry:
             heap[at], parent.at, at = parent, at, parent.at
         heap[at], place.at = place, at
 
-    def _sink(self, place: Place, at: int) -> None:
+    def _sink(self, place: HeapSlot, at: int) -> None:
         heap = self._heap
         while (left := 2 * at + 1) < len(heap):
             child = heap[left + (left + 1 < len(heap) and heap[left + 1].entry < heap[left].entry)]

@@ -49,7 +49,7 @@ def suits(shape: Shape, node: Node) -> bool:
     )
 
 
-class Fleet:
+class NodeSet:
     def __init__(self) -> None:
         self.nodes: dict[str, Node] = {}
         self.open_total: Amounts = {}

@@ -129,7 +129,7 @@ class QueueTree:
             default=0,
         )
 
-    def _standing(self, queue: Queue) -> tuple[int, float, int, str]:
+    def _fair_order(self, queue: Queue) -> tuple[int, float, int, str]:
         if queue.share is None:
             queue.share = self.measure_share(queue)
         return queue.share * queue.factor, queue.tops.top or 0, queue.last_turn, queue.name
@@ -137,12 +137,12 @@ class QueueTree:
     def next_job(self) -> str | None:
         queue = self.root
         while contenders := queue.contenders:
-            queue = next(iter(contenders)) if len(contenders) == 1 else min(contenders, key=self._standing)
+            queue = next(iter(contenders)) if len(contenders) == 1 else min(contenders, key=self._fair_order)
         return queue.ready[0][-1] if queue.ready else None
 
     def goes_before(self, one: Queue, other: Queue) -> bool:
         """Whether the first leaf is further below its fair share, where the two part ways."""
         for mine, theirs in zip(reversed(one.path), reversed(other.path), strict=False):
             if mine is not theirs:
-                return self._standing(mine) < self._standing(theirs)
+                return self._fair_order(mine) < self._fair_order(theirs)
         return False

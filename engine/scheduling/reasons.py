@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mulligan.engine.model import Model, Moment, Number, moment, timestamp
-from mulligan.engine.scheduling.backlog import Line, Obstacle, Waiter
-from mulligan.engine.scheduling.fit import Question, copies, judge, mismatch
+from mulligan.engine.scheduling.backlog import BlockedReason, ShapeGroup, WaitingJob
+from mulligan.engine.scheduling.fit import FitQuery, check_fit, copies, mismatch
 from mulligan.engine.scheduling.node_set import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET
 from mulligan.engine.scheduling.scheduler import Scheduler
@@ -105,46 +105,46 @@ def reasons_for(job: str, scheduler: Scheduler) -> list[Reason]:
     """It changes nothing, not even a cache: a query is not replayed."""
     if not (waiter := scheduler.backlog.waiters.get(job)):
         return []
-    line, job_set = waiter.lane.line, waiter.lane.job_set
-    verdict = judge(Question(queue=line.queue.name, shape=line.shape), scheduler.view())
-    if verdict.message:
-        return [NeverFits(detail=verdict.message)]
+    group, job_set = waiter.set_group.group, waiter.set_group.job_set
+    fit = check_fit(FitQuery(queue=group.queue.name, shape=group.shape), scheduler.view())
+    if fit.message:
+        return [NeverFits(detail=fit.message)]
     reasons: list[Reason] = []
     if job_set.backoff_deadline is not None:
         reasons.append(InBackoff(job_set_id=job_set.name, until=moment(job_set.backoff_deadline)))
     reasons += _limits(waiter, scheduler)
     reasons += _room(waiter, scheduler)
-    reservation = scheduler.reservations.get(line)
+    reservation = scheduler.reservations.get(group)
     if reservation and reservation.waiter is waiter:
         return [*reasons, Reserved(nodes=tuple(node.name for node in reservation.nodes))]
-    return [*reasons, *_behind(waiter, scheduler), *_over_share(line, scheduler)]
+    return [*reasons, *_behind(waiter, scheduler), *_over_share(group, scheduler)]
 
 
-def _limits(waiter: Waiter, scheduler: Scheduler) -> Iterator[OverLimit]:
-    line = waiter.lane.line
-    own = scheduler.reservations.get(line)
+def _limits(waiter: WaitingJob, scheduler: Scheduler) -> Iterator[OverLimit]:
+    group = waiter.set_group.group
+    own = scheduler.reservations.get(group)
     own_hold = own.held_in_queue if own and own.waiter is waiter else {}
-    for queue, resource in line.queue.short_of(line.total):
+    for queue, resource in group.queue.short_of(group.total):
         used, held = queue.used.get(resource, 0), queue.held.get(resource, 0) - own_hold.get(resource, 0)
-        if used + held + line.total[resource] > queue.limit[resource]:
+        if used + held + group.total[resource] > queue.limit[resource]:
             yield OverLimit(
                 queue=queue.name,
                 resource=resource,
                 limit=format_amount(resource, queue.limit[resource]),
                 used=format_amount(resource, used),
                 held=format_amount(resource, held),
-                needed=format_amount(resource, line.total[resource]),
+                needed=format_amount(resource, group.total[resource]),
             )
 
 
-def _room(waiter: Waiter, scheduler: Scheduler) -> Iterator[NoRoom]:
-    line = waiter.lane.line
+def _room(waiter: WaitingJob, scheduler: Scheduler) -> Iterator[NoRoom]:
+    group = waiter.set_group.group
     nodes = [node for node in scheduler.fleet.nodes.values() if node.spec]
-    avoid = scheduler.prospects.known.get(line) or line.shape.avoid
+    avoid = scheduler.feasibility.known.get(group) or group.shape.avoid
     causes: Counter[str] = Counter()
     places = 0
     for node in nodes:
-        if unfit := _unfit(node, line, avoid):
+        if unfit := _unfit(node, group, avoid):
             causes[unfit] += 1
             continue
         free, holder = dict(node.free), None
@@ -155,19 +155,21 @@ def _room(waiter: Waiter, scheduler: Scheduler) -> Iterator[NoRoom]:
                     continue
                 for resource, amount in reservation.held_on_nodes.items():
                     free[resource] += amount * reservation.nodes[node]
-        places += (fitting := copies(line.shape.resources, free))
+        places += (fitting := copies(group.shape.resources, free))
         if fitting:
-            causes[f"has room for only {fitting} of its {line.shape.replicas} replicas"] += 1
+            causes[f"has room for only {fitting} of its {group.shape.replicas} replicas"] += 1
         elif holder:
             causes[f"is held for {holder}"] += 1
         else:
-            short = (each for each, need in line.shape.resources.items() if need > max(free.get(each, 0), 0))
-            causes.update(f"lacks {describe_amount(each, line.shape.resources[each])} free" for each in short)
-    if places < line.shape.replicas:
+            short = (each for each, need in group.shape.resources.items() if need > max(free.get(each, 0), 0))
+            causes.update(
+                f"lacks {describe_amount(each, group.shape.resources[each])} free" for each in short
+            )
+    if places < group.shape.replicas:
         yield NoRoom(nodes=len(nodes), causes=dict(causes.most_common(8)))
 
 
-def _unfit(node: Node, line: Line, avoid: tuple[str, ...]) -> str | None:
+def _unfit(node: Node, group: ShapeGroup, avoid: tuple[str, ...]) -> str | None:
     assert node.spec
     if node.away_since is not None:
         return "is away"
@@ -176,40 +178,44 @@ def _unfit(node: Node, line: Line, avoid: tuple[str, ...]) -> str | None:
     if node.name in avoid:
         return (
             "was already tried"
-            if node.name in line.shape.avoid + line.shape.rather_avoid
+            if node.name in group.shape.avoid + group.shape.rather_avoid
             else "is in quarantine"
         )
-    return mismatch(line.shape, node.spec)
+    return mismatch(group.shape, node.spec)
 
 
-def _behind(waiter: Waiter, scheduler: Scheduler) -> Iterator[Behind]:
-    queue, rank = waiter.lane.line.queue, waiter.rank
-    lanes = [
-        lane
-        for line in scheduler.backlog.lines.values()
-        if line.queue is queue
-        for lane in line.lanes.values()
-        if lane.rank and lane.rank < rank
+def _behind(waiter: WaitingJob, scheduler: Scheduler) -> Iterator[Behind]:
+    queue, rank = waiter.set_group.group.queue, waiter.rank
+    set_groups = [
+        set_group
+        for group in scheduler.backlog.groups.values()
+        if group.queue is queue
+        for set_group in group.set_groups.values()
+        if set_group.rank and set_group.rank < rank
     ]
-    if lanes:
+    if set_groups:
         ahead = sum(
-            len(lane.order)
-            if lane.job_set.ranked_as != rank[0]
-            else sum(entry < rank[1:] for entry in lane.order)
-            for lane in lanes
+            len(set_group.heap)
+            if set_group.job_set.ranked_as != rank[0]
+            else sum(entry < rank[1:] for entry in set_group.heap)
+            for set_group in set_groups
         )
-        yield Behind(queue=queue.name, jobs=ahead, first=min(lane.rank for lane in lanes if lane.rank)[-1])
+        yield Behind(
+            queue=queue.name,
+            jobs=ahead,
+            first=min(set_group.rank for set_group in set_groups if set_group.rank)[-1],
+        )
 
 
-def _over_share(line: Line, scheduler: Scheduler) -> Iterator[OverShare]:
+def _over_share(group: ShapeGroup, scheduler: Scheduler) -> Iterator[OverShare]:
     tree = scheduler.queues
     able = (
         each
-        for each in scheduler.backlog.lines.values()
-        if each.ready and each.obstacle in (None, Obstacle.ROOM)
+        for each in scheduler.backlog.groups.values()
+        if each.ready and each.blocked_by in (None, BlockedReason.ROOM)
     )
-    contending = dict.fromkeys(queue for each in (line, *able) for queue in each.queue.path)
-    for queue in reversed(line.queue.path):
+    contending = dict.fromkeys(queue for each in (group, *able) for queue in each.queue.path)
+    for queue in reversed(group.queue.path):
         rivals = (each for each in contending if each.parent is queue.parent)
         first = min(rivals, key=lambda each: (tree.measure_share(each) * each.factor, each is not queue))
         if first is not queue:

@@ -4,10 +4,10 @@ import heapq
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from mulligan.engine.scheduling.backlog import Waiter
+from mulligan.engine.scheduling.backlog import WaitingJob
 from mulligan.engine.scheduling.bookings import Booking
 from mulligan.engine.scheduling.fit import copies
-from mulligan.engine.scheduling.node_set import Fleet, Node, suits
+from mulligan.engine.scheduling.node_set import Node, NodeSet, suits
 from mulligan.engine.scheduling.queues import add_to
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.quantities import CPU, MEMORY, Amounts
@@ -23,7 +23,7 @@ def scarce_part(amounts: Mapping[str, int]) -> Amounts:
 
 @dataclass(slots=True, eq=False)
 class Reservation:
-    waiter: Waiter
+    waiter: WaitingJob
     # Replicas per node.
     nodes: dict[Node, int]
     made_at: float
@@ -31,38 +31,39 @@ class Reservation:
     held_on_nodes: Amounts = field(default_factory=dict)
     held_in_queue: Amounts = field(default_factory=dict)
 
-    def hold(self, fleet: Fleet) -> None:
+    def hold(self, fleet: NodeSet) -> None:
         """Holds in stages, so that a long wait for one thing does not idle the others.
 
         First comes the queue's allowance of GPUs and the like, then those on the nodes, then the
         allowance of cpu and memory, and only then the nodes' cpu and memory.
         """
-        line = self.waiter.lane.line
-        scarce, scarce_total = scarce_part(line.shape.resources), scarce_part(line.total)
+        group = self.waiter.set_group.group
+        scarce, scarce_total = scarce_part(group.shape.resources), scarce_part(group.total)
         self.held_in_queue, self.held_on_nodes = scarce_total, {}
-        if not any(line.queue.short_of(scarce_total)):
+        if not any(group.queue.short_of(scarce_total)):
             self.held_on_nodes = scarce
             if all(copies(scarce, node.free) >= replicas for node, replicas in self.nodes.items()):
-                self.held_in_queue = line.total
-                if not any(line.queue.short_of(line.total)):
-                    self.held_on_nodes = line.shape.resources
+                self.held_in_queue = group.total
+                if not any(group.queue.short_of(group.total)):
+                    self.held_on_nodes = group.shape.resources
         self._count(fleet, +1)
 
     def review(
-        self, avoid: Collection[str], fleet: Fleet, bookings: Mapping[str, Booking], now: float
+        self, avoid: Collection[str], fleet: NodeSet, bookings: Mapping[str, Booking], now: float
     ) -> None:
         """Chooses again, in case a long job is in the way. Reviews thin out, so it cannot wander for ever."""
         self.nodes = (
-            choose_nodes(self.waiter.lane.line.shape, avoid, fleet, bookings, now, self.nodes) or self.nodes
+            choose_nodes(self.waiter.set_group.group.shape, avoid, fleet, bookings, now, self.nodes)
+            or self.nodes
         )
         self.review_at = now + (now - self.made_at)
 
-    def let_go(self, fleet: Fleet) -> None:
+    def let_go(self, fleet: NodeSet) -> None:
         self._count(fleet, -1)
         self.held_in_queue, self.held_on_nodes = {}, {}
 
-    def _count(self, fleet: Fleet, times: int) -> None:
-        for queue in self.waiter.lane.line.queue.path:
+    def _count(self, fleet: NodeSet, times: int) -> None:
+        for queue in self.waiter.set_group.group.queue.path:
             add_to(queue.held, self.held_in_queue, times)
         for node, replicas in self.nodes.items():
             fleet.take(node, self.held_on_nodes, replicas * times)
@@ -80,7 +81,7 @@ def could_host(node: Node, shape: Shape, avoid: Collection[str]) -> bool:
 def choose_nodes(
     shape: Shape,
     avoid: Collection[str],
-    fleet: Fleet,
+    fleet: NodeSet,
     bookings: Mapping[str, Booking],
     now: float,
     held: Collection[Node] = (),

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from mulligan.engine.scheduling.backlog import Backlog, Line, Obstacle, Waiter
+from mulligan.engine.scheduling.backlog import Backlog, BlockedReason, ShapeGroup, WaitingJob
 from mulligan.engine.scheduling.bookings import Booking, Seat
-from mulligan.engine.scheduling.feasibility import Prospects, Sizer
+from mulligan.engine.scheduling.feasibility import FeasibilityCache, Sizer
 from mulligan.engine.scheduling.fit import FleetView, copies
-from mulligan.engine.scheduling.node_set import Fleet, Node
+from mulligan.engine.scheduling.node_set import Node, NodeSet
 from mulligan.engine.scheduling.queues import QueueTree
 from mulligan.engine.scheduling.reservations import Reservation, choose_nodes, could_host, scarce_part
 from mulligan.engine.scheduling.shape import Shape
@@ -19,9 +19,9 @@ from mulligan.engine.spec.quantities import CPU, GPU, Amounts
 # For jobs that need GPUs or the like, which may wait long without holding cpu. As many again for the rest.
 MOST_RESERVATIONS = 16
 _MOST_OVERDUE = 128
-# A pass is bounded in steps. Looking at this many nodes or lanes counts as one.
+# A pass is bounded in steps. Looking at this many nodes or job set groups counts as one.
 _NODES_PER_STEP = 25
-_LANES_PER_STEP = 10
+_SET_GROUPS_PER_STEP = 10
 
 
 class Scheduler:
@@ -29,17 +29,17 @@ class Scheduler:
         self.config = config
         self.queues = QueueTree(config)
         self.backlog = Backlog()
-        self.fleet = Fleet()
+        self.fleet = NodeSet()
         self.bookings: dict[str, Booking] = {}
         self.running_by_set: dict[tuple[str, str], int] = {}
-        self.reservations: dict[Line, Reservation] = {}
-        # Lines found to fit nowhere since the caller last emptied this.
-        self.misfits: dict[Line, None] = {}
+        self.reservations: dict[ShapeGroup, Reservation] = {}
+        # Groups found to fit nowhere since the caller last emptied this.
+        self.infeasible: dict[ShapeGroup, None] = {}
         self.pass_unfinished = False
-        self.prospects = Prospects(self.fleet, sizer)
+        self.feasibility = FeasibilityCache(self.fleet, sizer)
         # Queues and templates whose learned size may have changed.
         self.relearned: set[tuple[str, str]] = set()
-        self._overdue: list[Line] | None = None
+        self._overdue: list[ShapeGroup] | None = None
         self._fleet_changed = False
 
     def configure(self, config: Config) -> None:
@@ -56,14 +56,14 @@ class Scheduler:
     def set_node(self, name: str, spec: NodeSpec | None, away_since: float | None = None) -> None:
         """A node joined, changed or went away. With no spec it is forgotten."""
         node = self.fleet.node(name)
-        for line, reservation in list(self.reservations.items()):
+        for group, reservation in list(self.reservations.items()):
             if node in reservation.nodes:
-                self._end_reservation(line)
+                self._end_reservation(group)
         self.fleet.update(node, spec, away_since=away_since, cordoned=name in self.config.cordoned)
         self._fleet_changed = True
 
     def quarantine(self, nodes: tuple[str, ...]) -> None:
-        self.prospects.quarantined = nodes
+        self.feasibility.quarantined = nodes
         self._fleet_changed = True
 
     def view(self) -> FleetView:
@@ -77,20 +77,20 @@ class Scheduler:
 
     def add(
         self, job: str, queue: str, job_set: str, shape: Shape, priority: float, age: int, now: float
-    ) -> Line:
+    ) -> ShapeGroup:
         """Replaces whatever the job held or asked for."""
         waiter = self.backlog.waiters.get(job)
-        if waiter and (waiter.lane.line.key, waiter.lane.job_set.name, waiter.age) == (
+        if waiter and (waiter.set_group.group.key, waiter.set_group.job_set.name, waiter.age) == (
             (queue, shape.key),
             job_set,
             age,
         ):
             self.backlog.reprioritize(waiter, priority)
-            return waiter.lane.line
+            return waiter.set_group.group
         self.remove(job)
-        line = self.backlog.line(self.queues.leaf(queue), shape, now)
-        self.backlog.add(job, line, job_set, priority, age)
-        return line
+        group = self.backlog.group(self.queues.leaf(queue), shape, now)
+        self.backlog.add(job, group, job_set, priority, age)
+        return group
 
     def recover(self, booking: Booking) -> None:
         """The job says that it runs there, so it does, even if that overbooks a node."""
@@ -119,16 +119,16 @@ class Scheduler:
         """One pass, or as much of one as the steps allow."""
         self._overdue = None
         self._notice_fleet_changes()
-        self._resize_lines()
+        self._resize_groups()
         self.backlog.end_backoffs(now)
         placed = self._serve_reservations(now)
-        self._wake_lines()
-        steps = self.prospects.nodes_seen = 0
+        self._wake_groups()
+        steps = self.feasibility.nodes_seen = 0
         self.pass_unfinished = True
-        while self.pass_unfinished and steps + self.prospects.nodes_seen // _NODES_PER_STEP < most_steps:
+        while self.pass_unfinished and steps + self.feasibility.nodes_seen // _NODES_PER_STEP < most_steps:
             steps += 1
-            if lanes := self.backlog.rerank():
-                steps += lanes // _LANES_PER_STEP
+            if set_groups := self.backlog.rerank():
+                steps += set_groups // _SET_GROUPS_PER_STEP
             elif job := self.queues.next_job():
                 placed += self._try(self.backlog.waiters[job], now)
             else:
@@ -137,10 +137,10 @@ class Scheduler:
             self.backlog.begin_backoffs(now)
         return placed
 
-    def _try(self, waiter: Waiter, now: float) -> list[Booking]:
-        room = self._find_room(waiter.lane.line)
-        if isinstance(room, Obstacle):
-            self._park(waiter.lane.line, room)
+    def _try(self, waiter: WaitingJob, now: float) -> list[Booking]:
+        room = self._find_room(waiter.set_group.group)
+        if isinstance(room, BlockedReason):
+            self._park(waiter.set_group.group, room)
         elif not self._reserve_ahead_of(waiter, room, now):
             return [self._start(waiter, room, now)]
         return []
@@ -149,19 +149,19 @@ class Scheduler:
         if not self._fleet_changed:
             return
         self._fleet_changed = False
-        self.prospects.known.clear()
-        self.misfits.clear()
+        self.feasibility.known.clear()
+        self.infeasible.clear()
         self.queues.resize(self.fleet.open_total)
-        for line in list(self.backlog.parked):
-            self.backlog.wake(line)
+        for group in list(self.backlog.parked):
+            self.backlog.wake(group)
 
-    def _resize_lines(self) -> None:
-        for line in self.backlog.lines.values() if self.relearned else ():
-            if line.asked.sizing and (line.queue.name, line.asked.sizing.template) in self.relearned:
-                self.prospects.known.pop(line, None)
-                self.misfits.pop(line, None)
-                if line.obstacle:
-                    self.backlog.wake(line)
+    def _resize_groups(self) -> None:
+        for group in self.backlog.groups.values() if self.relearned else ():
+            if group.asked.sizing and (group.queue.name, group.asked.sizing.template) in self.relearned:
+                self.feasibility.known.pop(group, None)
+                self.infeasible.pop(group, None)
+                if group.blocked_by:
+                    self.backlog.wake(group)
         self.relearned.clear()
 
     def _serve_reservations(self, now: float) -> list[Booking]:
@@ -169,12 +169,15 @@ class Scheduler:
         placed = []
         for reservation in self.reservations.values():
             reservation.let_go(self.fleet)
-        for line, reservation in list(self.reservations.items()):
-            room = self._find_room(line)
-            avoid = self.prospects.avoided_by(line)
-            if avoid is None or not all(could_host(node, line.shape, avoid) for node in reservation.nodes):
-                self._end_reservation(line)
-            elif isinstance(room, Obstacle) or reservation.waiter.lane.job_set.backoff_deadline is not None:
+        for group, reservation in list(self.reservations.items()):
+            room = self._find_room(group)
+            avoid = self.feasibility.avoided_by(group)
+            if avoid is None or not all(could_host(node, group.shape, avoid) for node in reservation.nodes):
+                self._end_reservation(group)
+            elif (
+                isinstance(room, BlockedReason)
+                or reservation.waiter.set_group.job_set.backoff_deadline is not None
+            ):
                 if now >= reservation.review_at:
                     reservation.review(avoid, self.fleet, self.bookings, now)
                 reservation.hold(self.fleet)
@@ -182,8 +185,8 @@ class Scheduler:
                 placed.append(self._start(reservation.waiter, room, now))
         return placed
 
-    def _wake_lines(self) -> None:
-        """Wakes the parked lines that freed capacity might serve."""
+    def _wake_groups(self) -> None:
+        """Wakes the parked groups that freed capacity might serve."""
         if not self.fleet.freed:
             return
         most_free: Amounts = {}
@@ -192,98 +195,98 @@ class Scheduler:
                 most_free[resource] = max(amount, most_free.get(resource, 0))
         self.fleet.freed.clear()
         offered = {resource for resource, amount in most_free.items() if amount > 0} | {CPU}
-        for line in list(self.backlog.parked):
-            if line.obstacle is Obstacle.ROOM:
-                if offered.issuperset(line.total) and copies(line.shape.resources, most_free):
-                    self.backlog.wake(line)
-            elif line.obstacle is Obstacle.LIMIT and not any(line.queue.short_of(line.total)):
-                self.backlog.wake(line)
+        for group in list(self.backlog.parked):
+            if group.blocked_by is BlockedReason.ROOM:
+                if offered.issuperset(group.total) and copies(group.shape.resources, most_free):
+                    self.backlog.wake(group)
+            elif group.blocked_by is BlockedReason.LIMIT and not any(group.queue.short_of(group.total)):
+                self.backlog.wake(group)
 
-    def _find_room(self, line: Line) -> list[Node] | Obstacle:
-        if (avoid := self.prospects.avoided_by(line)) is None:
-            return Obstacle.FLEET
-        if any(line.queue.short_of(line.total)):
-            return Obstacle.LIMIT
-        return self.fleet.find_room(line.shape, avoid) or Obstacle.ROOM
+    def _find_room(self, group: ShapeGroup) -> list[Node] | BlockedReason:
+        if (avoid := self.feasibility.avoided_by(group)) is None:
+            return BlockedReason.FLEET
+        if any(group.queue.short_of(group.total)):
+            return BlockedReason.LIMIT
+        return self.fleet.find_room(group.shape, avoid) or BlockedReason.ROOM
 
-    def _park(self, line: Line, obstacle: Obstacle) -> None:
-        self.backlog.park(line, obstacle)
-        if obstacle is Obstacle.FLEET:
-            self.misfits[line] = None
+    def _park(self, group: ShapeGroup, blocked_by: BlockedReason) -> None:
+        self.backlog.park(group, blocked_by)
+        if blocked_by is BlockedReason.FLEET:
+            self.infeasible[group] = None
         self._overdue = None
 
-    def _reserve_ahead_of(self, passer: Waiter, room: list[Node], now: float) -> bool:
+    def _reserve_ahead_of(self, passer: WaitingJob, room: list[Node], now: float) -> bool:
         """A job earns a reservation when it is overdue and another is about to pass it."""
         if self._overdue is None:
-            self._overdue = list(islice(self._lines_due_a_reservation(now), _MOST_OVERDUE))
-        for line in self._overdue:
-            if self._is_passed(line, passer, room):
-                self.prospects.nodes_seen += len(self.fleet.nodes)
+            self._overdue = list(islice(self._groups_due_a_reservation(now), _MOST_OVERDUE))
+        for group in self._overdue:
+            if self._is_passed(group, passer, room):
+                self.feasibility.nodes_seen += len(self.fleet.nodes)
                 nodes = choose_nodes(
-                    line.shape, self.prospects.avoided_by(line) or (), self.fleet, self.bookings, now
+                    group.shape, self.feasibility.avoided_by(group) or (), self.fleet, self.bookings, now
                 )
-                self._overdue.remove(line)
+                self._overdue.remove(group)
                 if nodes:
                     self._overdue = None
-                    self.reservations[line] = Reservation(
-                        self.backlog.first_of(line),
+                    self.reservations[group] = Reservation(
+                        self.backlog.first_of(group),
                         nodes,
                         now,
                         now + max(self.config.settings.reserve_after, 1),
                     )
-                    self.reservations[line].hold(self.fleet)
+                    self.reservations[group].hold(self.fleet)
                 return True
         return False
 
-    def _lines_due_a_reservation(self, now: float) -> Iterator[Line]:
+    def _groups_due_a_reservation(self, now: float) -> Iterator[ShapeGroup]:
         since = now - self.config.settings.reserve_after
-        held = Counter(bool(scarce_part(line.total)) for line in self.reservations)
-        for line in self.backlog.stalled:
-            is_due = line.moved_at <= since and line.obstacle is not Obstacle.FLEET
+        held = Counter(bool(scarce_part(group.total)) for group in self.reservations)
+        for group in self.backlog.stalled:
+            is_due = group.moved_at <= since and group.blocked_by is not BlockedReason.FLEET
             if (
                 is_due
-                and line not in self.reservations
-                and held[bool(scarce_part(line.total))] < MOST_RESERVATIONS
+                and group not in self.reservations
+                and held[bool(scarce_part(group.total))] < MOST_RESERVATIONS
             ):
-                yield line
+                yield group
 
-    def _is_passed(self, line: Line, passer: Waiter, room: list[Node]) -> bool:
-        passing = passer.lane.line
-        if line is passing or line.rank or line not in self.backlog.stalled:
+    def _is_passed(self, group: ShapeGroup, passer: WaitingJob, room: list[Node]) -> bool:
+        passing = passer.set_group.group
+        if group is passing or group.rank or group not in self.backlog.stalled:
             return False
-        if line.queue is passing.queue:
-            if passer.priority < self.backlog.first_of(line).priority:
+        if group.queue is passing.queue:
+            if passer.priority < self.backlog.first_of(group).priority:
                 return False
-        elif self.queues.goes_before(passing.queue, line.queue):
+        elif self.queues.goes_before(passing.queue, group.queue):
             return False
-        if (avoid := self.prospects.avoided_by(line)) is None:
+        if (avoid := self.feasibility.avoided_by(group)) is None:
             return False
-        if limits := list(line.queue.short_of(line.total)):
+        if limits := list(group.queue.short_of(group.total)):
             return any(queue in passing.queue.path and passing.total.get(each) for queue, each in limits)
-        if not line.obstacle and self.fleet.find_room(line.shape, avoid):
+        if not group.blocked_by and self.fleet.find_room(group.shape, avoid):
             return False
-        return any(could_host(node, line.shape, avoid) for node in room)
+        return any(could_host(node, group.shape, avoid) for node in room)
 
-    def _start(self, waiter: Waiter, room: list[Node], now: float) -> Booking:
-        line = waiter.lane.line
-        resources = line.shape.resources
+    def _start(self, waiter: WaitingJob, room: list[Node], now: float) -> Booking:
+        group = waiter.set_group.group
+        resources = group.shape.resources
         seats = []
         for node in room:
             seats.append(Seat(node.name, node.idle_gpus(resources[GPU]) if GPU in resources else ()))
             self._sit(node, waiter.job, resources, seats[-1])
         booking = Booking(
             waiter.job,
-            line.queue.name,
-            waiter.lane.job_set.name,
+            group.queue.name,
+            waiter.set_group.job_set.name,
             resources,
             tuple(seats),
             now,
-            line.asked if line.asked.sizing else None,
+            group.asked if group.asked.sizing else None,
         )
         self.bookings[waiter.job] = booking
         self._charge(booking, +1)
-        line.moved_at = now
-        self.backlog.stalled.pop(line, None)
+        group.moved_at = now
+        self.backlog.stalled.pop(group, None)
         self._stop_waiting(waiter)
         return booking
 
@@ -300,14 +303,14 @@ class Scheduler:
         if not self.running_by_set[key]:
             del self.running_by_set[key]
 
-    def _stop_waiting(self, waiter: Waiter) -> None:
-        line = waiter.lane.line
-        if line in self.reservations and self.reservations[line].waiter is waiter:
-            self._end_reservation(line)
+    def _stop_waiting(self, waiter: WaitingJob) -> None:
+        group = waiter.set_group.group
+        if group in self.reservations and self.reservations[group].waiter is waiter:
+            self._end_reservation(group)
         self.backlog.remove(waiter.job)
-        if not line.lanes:
-            self.prospects.known.pop(line, None)
-            self.misfits.pop(line, None)
+        if not group.set_groups:
+            self.feasibility.known.pop(group, None)
+            self.infeasible.pop(group, None)
 
-    def _end_reservation(self, line: Line) -> None:
-        self.reservations.pop(line).let_go(self.fleet)
+    def _end_reservation(self, group: ShapeGroup) -> None:
+        self.reservations.pop(group).let_go(self.fleet)

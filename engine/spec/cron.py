@@ -71,4 +71,4 @@ def _checked(text: str) -> str:
     return text
 
 
-Schedule = Annotated[str, Field(max_length=500), AfterValidator(_checked)]
+CronExpression = Annotated[str, Field(max_length=500), AfterValidator(_checked)]

@@ -8,7 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from mulligan.engine.model import Number
 from mulligan.engine.spec.base import IF_USED, Argument, Name, NodeName, QueueName, Spec, error_at
-from mulligan.engine.spec.cron import Schedule
+from mulligan.engine.spec.cron import CronExpression
 from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.node import Labels, Toleration
 from mulligan.engine.spec.policy import Backoff, Growth
@@ -95,7 +95,7 @@ class JobSpec(Spec):
     max_parallel: Annotated[int, Field(ge=1)] | None = None
     pack: Annotated[PackSize | None, IF_USED] = None
     after: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS), IF_USED] = ()
-    schedule: Annotated[Schedule | None, IF_USED] = None
+    schedule: Annotated[CronExpression | None, IF_USED] = None
     keep_running_offline: Annotated[bool, IF_USED] = False
     # From a variable to the name that the node's operator gave a secret.
     secrets: Annotated[dict[Argument, NodeName], Field(max_length=32), IF_USED] = Field(default_factory=dict)

@@ -99,7 +99,7 @@ class Cluster:
         self.key.write_text(os.urandom(16).hex())
 
     def supervisors(self, node=""):
-        """Those that have an attempt. A supervisor is a fork of its node's nursery, whose standard input is still a socket."""
+        """Those that have an attempt. A supervisor is a fork of its node's fork server, whose standard input is still a socket."""
         found, root = [], f"{self.folder}/node-{node}"
         for each in psutil.process_iter(["cmdline"]):
             if (

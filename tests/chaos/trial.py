@@ -135,8 +135,8 @@ async def _history(client, job):
             done = event.activity_task_completed_event_attributes
             call = events[done.scheduled_event_id - 1].activity_task_scheduled_event_attributes
             if done.scheduled_event_id and call.activity_type.name == names.RUN_ATTEMPT_ACTIVITY:
-                [order], outcome = await decode(call.input.payloads), await decode(done.result.payloads)
-                history.outcomes += [(order["id"]["number"], order["id"]["rank"])] * any(outcome)
+                [request], outcome = await decode(call.input.payloads), await decode(done.result.payloads)
+                history.outcomes += [(request["id"]["number"], request["id"]["rank"])] * any(outcome)
         run = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
     return history
 

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
-from mulligan.cli.render.progress import Tally
+from mulligan.cli.render.progress import ProgressTally
 from mulligan.cli.render.timeline import timeline
 from mulligan.client import ArrayRecord, Attempt, JobRecord
 
@@ -30,7 +30,7 @@ def test_the_timeline_shows_waits_delays_and_runs_to_scale():
 
 def test_progress_counts_an_array_as_its_jobs():
     shown, common = [], {"name": "j", "queue": "q", "job_set_id": "s", "submitted_at": NOON}
-    tally = Tally(2, lambda *state: shown.append(state))
+    tally = ProgressTally(2, lambda *state: shown.append(state))
     tally.see(ArrayRecord(id="a", size=10, succeeded=2, **common))
     tally.see(JobRecord(id="j", state="Failed", **common))
     tally.see(ArrayRecord(id="a", size=10, succeeded=7, **common))

@@ -9,7 +9,7 @@ from support.waiting import until
 TALKER = "seq 1 50; until [ -e {go} ]; do echo tick; sleep 0.1; done; seq 51 20000"
 
 
-def tenant(name, node, cpu, **metadata):
+def foreign_pod(name, node, cpu, **metadata):
     container = {"name": "web", "image": "any", "resources": {"requests": {"cpu": cpu}}}
     return {
         "kind": "Pod",
@@ -28,8 +28,8 @@ def test_the_pool_follows_the_clusters_nodes_and_their_other_pods(site):
     site.kubelet.add_node("a", {"use": "batch"}, [taint], **{"nvidia.com/gpu": "2"})
     site.kubelet.add_node("web", {"use": "web"})
     daemon = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "logs", "uid": "1"}
-    plane.create(tenant("daemon", "a", "500m", ownerReferences=[daemon]))
-    plane.create(tenant("visitor", "a", "3"))
+    plane.create(foreign_pod("daemon", "a", "500m", ownerReferences=[daemon]))
+    plane.create(foreign_pod("visitor", "a", "3"))
     site.agent("--selector", "use in (batch)", "--name", "east", "--label", "site=east")
     [node] = until(site.nodes).values()
     assert (node.name, node.resources, node.labels) == (
@@ -148,7 +148,7 @@ def test_pods_that_no_attempt_owns_are_collected_and_another_pools_are_left(site
     orphan = site.running(job)
     labels = orphan.pod["metadata"]["labels"] | {"mulligan/owner": "other"}
     metadata = {"namespace": "default", "labels": labels, "annotations": {"mulligan/node": "a"}}
-    site.plane.create(tenant("theirs", "a", "100m", **metadata))
+    site.plane.create(foreign_pod("theirs", "a", "100m", **metadata))
     agent.kill()
     agent.wait()
     shutil.rmtree(site.host.home)

@@ -14,7 +14,7 @@ from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.submitter import prepare, submit
 from mulligan.engine import names
 from mulligan.engine.pool.machine import MOST_WAITING
-from mulligan.engine.pool.messages import Ask, Delivery, NodeNews, Receipt
+from mulligan.engine.pool.messages import Ask, Delivery, NodeUpdate, Receipt
 from mulligan.testing._scripted_nodes import Behaviour, ScriptedNodes
 from mulligan.worker.control_worker import control_workers, running
 from mulligan.workflows import common
@@ -47,12 +47,12 @@ async def test_under_a_flood_the_pool_an_array_and_a_job_continue_as_new_and_los
     monkeypatch.setattr(common, "MOST_EVENTS", 40)
     pool = PoolClient(client, "flood")
     attempts = ScriptedNodes(
-        client, lambda order: Behaviour(needs_memory=(2000 if order.index is None else 100) * MI)
+        client, lambda request: Behaviour(needs_memory=(2000 if request.index is None else 100) * MI)
     )
     async with running(
         control_workers(client, "flood", [*control_activities(client), attempts.begin], [attempts])
     ):
-        await rpc.tell_pool(client, "flood", [NodeNews(sequence=1, state="up", spec=node("a", cpu=12))])
+        await rpc.tell_pool(client, "flood", [NodeUpdate(sequence=1, state="up", spec=node("a", cpu=12))])
         jobs = JobClient(pool)
         bundle = load(
             "jobs: [{command: x, resources: {memory: 64Mi}, array: 60, maxParallel: 25}, {command: x, resources: {memory: 64Mi}}]"
@@ -65,7 +65,7 @@ async def test_under_a_flood_the_pool_an_array_and_a_job_continue_as_new_and_los
         60,
         [64, 128, 256, 512, 1024, 2048],
     )
-    assert len({order.id for order in attempts.orders}) == len(attempts.orders) == 60 * 2 + 6
+    assert len({request.id for request in attempts.requests}) == len(attempts.requests) == 60 * 2 + 6
     for workflow_id in (names.pool_id("flood"), array.id, single.id):
         assert await has_continued(client, workflow_id)
 
@@ -101,7 +101,7 @@ async def test_a_pool_holds_fifty_thousand_waiting_jobs_through_continue_as_new(
         )
 
     async with running(control_workers(client, "full", control_activities(client, effects))):
-        await rpc.tell_pool(client, "full", [NodeNews(sequence=1, state="away", spec=node("a", cpu=1))])
+        await rpc.tell_pool(client, "full", [NodeUpdate(sequence=1, state="away", spec=node("a", cpu=1))])
         for first in range(0, MOST_WAITING, 1000):
             await rpc.tell_pool(client, "full", map(ask, range(first, first + 1000)))
             await pool.nodes()
@@ -112,6 +112,6 @@ async def test_a_pool_holds_fifty_thousand_waiting_jobs_through_continue_as_new(
         await rpc.tell_pool(client, "full", [ask(MOST_WAITING)])
         assert (await effects.answers.get()).kind == "full"
         assert [each.waiting for each in await pool.job_sets()] == [10_000] * 5
-        await rpc.tell_pool(client, "full", [NodeNews(sequence=2, state="up", spec=node("a", cpu=1))])
+        await rpc.tell_pool(client, "full", [NodeUpdate(sequence=2, state="up", spec=node("a", cpu=1))])
         grant = await effects.answers.get()
     assert (grant.kind, grant.job) == ("grant", ask(0).job)

@@ -9,7 +9,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 
-from mulligan.activities.node.kubernetes.pod_controller import Note
+from mulligan.activities.node.kubernetes.pod_controller import PodState
 from mulligan.engine.pool import snapshot
 from mulligan.engine.spec.job import JobSpec
 from mulligan.worker.control_worker import JOB_WORKFLOWS, POOL_WORKFLOWS, sandbox
@@ -46,18 +46,18 @@ def test_the_pools_snapshot_opens_whole(release):
         ["big", "passer", "wide0", "wide1"],
         (("a", (0,)),),
     )
-    assert [case.job for case in pool.rounds.cases] == ["failing"]
+    assert [case.job for case in pool.rounds.failures] == ["failing"]
     assert scheduler.reservations and scheduler.backlog.next_deadline
-    assert pool.lessons.experience.template("default", "failing").cooldown.after_failures == 2
+    assert pool.learner.learned.template("default", "failing").cooldown.after_failures == 2
 
 
 @pytest.mark.parametrize(
     "release", [each for each in RELEASES if each.name not in ("0.1.0", "0.2.0")], ids=lambda path: path.name
 )
 def test_a_cluster_agents_note_opens_whole(release):
-    note = Note.model_validate_json((release / "pod-note.json").read_bytes())
-    assert (note.order.spec.image, note.may_exist, note.verdict.ending) == ("any", True, "cancelled")
-    assert note.pod["metadata"]["namespace"] == "mulligan-jobs"
+    state = PodState.model_validate_json((release / "pod-note.json").read_bytes())
+    assert (state.request.spec.image, state.may_exist, state.pod_outcome.ending) == ("any", True, "cancelled")
+    assert state.pod["metadata"]["namespace"] == "mulligan-jobs"
 
 
 def test_a_job_that_uses_nothing_new_is_stored_with_the_fields_of_the_first_release():

@@ -2,18 +2,25 @@
 
 from mulligan.engine.retry.evaluation import Rulebook
 from mulligan.engine.retry.failure import Ending, categorize
-from mulligan.engine.retry.plan import Case, Terms
+from mulligan.engine.retry.plan import AttemptParams, FailedAttempt
 from mulligan.engine.retry.round import Round, RoundInput
-from mulligan.engine.scheduling.fit import FleetView, judge
+from mulligan.engine.scheduling.fit import FleetView, check_fit
 from mulligan.engine.spec.categories import ErrorCategories
 from support.specs import MI, shape
 
 
 def case(job="j", ending=Ending.OOM, exit_code=137, memory=64 * MI, time_limit=None, **fields):
     failure = categorize(ending, exit_code, "", ErrorCategories())
-    terms = Terms(shape=shape(memory=memory), time_limit=time_limit)
-    return Case(
-        **{"job": job, "attempt": 1, "queue": "default", "template": "t", "failure": failure, "terms": terms}
+    params = AttemptParams(shape=shape(memory=memory), time_limit=time_limit)
+    return FailedAttempt(
+        **{
+            "job": job,
+            "attempt": 1,
+            "queue": "default",
+            "template": "t",
+            "failure": failure,
+            "params": params,
+        }
         | fields
     )
 
@@ -23,12 +30,12 @@ def view(config, *nodes):
     return FleetView(nodes=nodes, limits=limits, wait_for_nodes=config.settings.wait_for_nodes)
 
 
-def run_round(cases, config, *nodes, answers=lambda verdicts: verdicts):
+def run_round(cases, config, *nodes, answers=lambda fit_results: fit_results):
     """Returns the result, and each call as its gate and number of questions."""
-    planning = Round(RoundInput(pool="p", rulebook=Rulebook.covering(cases, config), cases=cases))
+    planning = Round(RoundInput(pool="p", rulebook=Rulebook.covering(cases, config), failures=cases))
     calls = []
     for gate, probe in planning.probes():
-        while questions := probe.open_questions:
-            calls.append((gate, len(questions)))
-            probe.record(answers([judge(question, view(config, *nodes)) for question in questions]))
+        while queries := probe.open_queries:
+            calls.append((gate, len(queries)))
+            probe.record(answers([check_fit(query, view(config, *nodes)) for query in queries]))
     return planning.result("r"), calls

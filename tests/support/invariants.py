@@ -22,7 +22,7 @@ def check_scheduler(scheduler):
 def _check_priorities(scheduler):
     by_set, by_queue = defaultdict(Counter), defaultdict(list)
     for waiter in scheduler.backlog.waiters.values():
-        job_set = waiter.lane.job_set
+        job_set = waiter.set_group.job_set
         by_set[job_set.queue.name, job_set.name][waiter.priority] += 1
         for name in lineage(job_set.queue.name):
             by_queue[name].append(waiter.priority)
@@ -47,16 +47,16 @@ def _check_order(scheduler):
         )
         assert job_set.ranked_as == job_set.priorities.top or job_set in backlog._outdated or not has_rival
     for waiter in scheduler.backlog.waiters.values():
-        line = waiter.lane.line
-        assert scheduler.backlog.lines[line.key] is line
-        if not line.obstacle and waiter.lane.job_set.backoff_deadline is None:
-            firsts[line] = min(waiter.rank, firsts.get(line, waiter.rank))
+        group = waiter.set_group.group
+        assert scheduler.backlog.groups[group.key] is group
+        if not group.blocked_by and waiter.set_group.job_set.backoff_deadline is None:
+            firsts[group] = min(waiter.rank, firsts.get(group, waiter.rank))
     for leaf in scheduler.queues.leaves.values():
-        assert list(leaf.ready) == sorted(rank for line, rank in firsts.items() if line.queue is leaf)
+        assert list(leaf.ready) == sorted(rank for group, rank in firsts.items() if group.queue is leaf)
         assert (leaf in leaf.parent.contenders) == bool(leaf.ready)
     assert (scheduler.queues.next_job() is None) == (not firsts)
     assert set(scheduler.backlog.parked) == {
-        line for line in scheduler.backlog.lines.values() if line.obstacle
+        group for group in scheduler.backlog.groups.values() if group.blocked_by
     }
 
 
@@ -93,8 +93,8 @@ def _check_queue_usage(scheduler):
         for name in lineage(booking.queue):
             for _ in booking.seats:
                 used[name].update(booking.resources)
-    for line, reservation in scheduler.reservations.items():
-        for name in lineage(line.queue.name):
+    for group, reservation in scheduler.reservations.items():
+        for name in lineage(group.queue.name):
             held[name].update(reservation.held_in_queue)
     for name, queue in scheduler.queues.branches.items():
         assert (_nonzero(queue.used), _nonzero(queue.held)) == (_nonzero(used[name]), _nonzero(held[name]))

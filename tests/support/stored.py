@@ -31,7 +31,7 @@ SECONDS = {"failing": 1, "quick": 3}
 def busy_world():
     world = World(
         load(SETUP),
-        lambda order: ("exited", int(order.spec.name == "failing"), SECONDS.get(order.spec.name, 999)),
+        lambda request: ("exited", int(request.spec.name == "failing"), SECONDS.get(request.spec.name, 999)),
     )
     for _ in range(12):
         world.tick()

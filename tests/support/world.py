@@ -3,11 +3,11 @@
 import random
 
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.machine import Job, Phase
+from mulligan.engine.job.machine import JobMachine, Phase
 from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.pool import snapshot
-from mulligan.engine.pool.machine import Pool
-from mulligan.engine.pool.messages import NodeNews, Receipt
+from mulligan.engine.pool.machine import PoolMachine
+from mulligan.engine.pool.messages import NodeUpdate, Receipt
 from mulligan.engine.retry.failure import Ending, categorize
 from mulligan.engine.retry.round import plan_now
 from mulligan.engine.spec.config import Config
@@ -26,16 +26,16 @@ class World:
         self.now = 1_000_000.0
         self.config = bundle.check_config(Config())
         self.most_waiting = most_waiting
-        self.pool = Pool("p", self.config, most_waiting)
+        self.pool = PoolMachine("p", self.config, most_waiting)
         self.script = script
         self.faults = None if seed is None else random.Random(seed)
-        self.mail, self.running, self.orders = [], {}, []
+        self.mail, self.running, self.requests = [], {}, []
         self.jobs = {
-            spec.name: Job(spec.name, Envelope(pool="p", spec=spec, position=position), self.now)
+            spec.name: JobMachine(spec.name, Envelope(pool="p", spec=spec, position=position), self.now)
             for position, (spec, _) in enumerate(bundle.jobs)
         }
         for spec in bundle.nodes:
-            self.pool.hear(NodeNews(sequence=1, state="up", spec=spec), self.now)
+            self.pool.handle(NodeUpdate(sequence=1, state="up", spec=spec), self.now)
 
     def run(self, most_seconds=20_000):
         end = self.now + most_seconds
@@ -57,7 +57,7 @@ class World:
             [each for each in self.mail if each[0] > self.now],
         )
         for _, job, message in due:
-            (self.jobs[job] if job else self.pool).hear(message, self.now)
+            (self.jobs[job] if job else self.pool).handle(message, self.now)
         todo = self.pool.step(self.now)
         if todo.start_round:
             self.pool.round_finished(plan_now(todo.start_round, self.pool.scheduler.view()), self.now)
@@ -79,19 +79,19 @@ class World:
         self.mail += [(self.now + delay, job, message) for delay in delays]
 
     def _drive(self, job):
-        for order in job.orders() if job.phase is Phase.RUNNING else ():
-            if order.id not in self.running:
-                self.orders.append(order)
-                self.running[order.id] = self.now
-            ending, exit_code, seconds = self.script(order)
-            if order.id.rank not in job.outcomes and (
-                job.stop_as or self.now >= self.running[order.id] + seconds
+        for request in job.requests() if job.phase is Phase.RUNNING else ():
+            if request.id not in self.running:
+                self.requests.append(request)
+                self.running[request.id] = self.now
+            ending, exit_code, seconds = self.script(request)
+            if request.id.rank not in job.outcomes and (
+                job.stop_as or self.now >= self.running[request.id] + seconds
             ):
-                if self.now < self.running[order.id] + seconds:
+                if self.now < self.running[request.id] + seconds:
                     ending, exit_code = job.stop_as, 143
                 failure = categorize(Ending(ending), exit_code, "", self.config.categories)
                 job.replica_ended(
-                    order.id.rank, Outcome(ending=ending, exit_code=exit_code, failure=failure), self.now
+                    request.id.rank, Outcome(ending=ending, exit_code=exit_code, failure=failure), self.now
                 )
         if job.wake_at is not None and self.now >= job.wake_at:
             job.wake()

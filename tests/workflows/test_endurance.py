@@ -17,14 +17,14 @@ async def last_run(fleet, job):
 
 
 def test_the_record_of_a_thousand_attempts_fits_in_one_payload(monkeypatch):
-    monkeypatch.setattr(failure_series, "MOST_MISHAPS", 1001)
+    monkeypatch.setattr(failure_series, "MOST_FAILURES", 1001)
     config = config_of(
         "{kind: Settings, globalMaxRetries: 1000}",
         "{kind: RetryPolicy, name: default, retryLimit: 1000, defaultAction: Retry}",
         f"categories: [{{name: {'c' * 200}, rules: [{{onExitCodes: {{values: [1]}}, subcategory: {'s' * 200}, hint: {'h' * 500}}}]}}]",
     )
-    record = failure_series.rehearse(
-        JobSpec(command="x"), config, [node("n" * 100)], [failure_series.parse_mishap("exit:1")] * 1001
+    record = failure_series.simulate_failures(
+        JobSpec(command="x"), config, [node("n" * 100)], [failure_series.parse_failure("exit:1")] * 1001
     )
     assert len(record.attempts) == 1001
     assert len(record.model_dump_json()) + MOST_SPEC_BYTES < 2 * MI

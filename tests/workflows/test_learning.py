@@ -8,7 +8,7 @@ from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Drain
 from mulligan.engine.retry.failure import Ending
 from mulligan.testing._scripted_nodes import Behaviour
-from mulligan.testing._scripted_pool import staged
+from mulligan.testing._scripted_pool import scripted_pool
 from support.specs import GI, MI, load
 
 ONE_SLOT = "{kind: Node, name: a, resources: {cpu: 1, memory: 4Gi}}"
@@ -21,9 +21,9 @@ def jobs(*entries):
     return "jobs: [" + ", ".join(f"{{name: t, {entry}}}" for entry in entries) + "]"
 
 
-def by_command(order):
+def by_command(request):
     """The command is the exit code, or with a unit the memory that the job needs."""
-    command = order.spec.command
+    command = request.spec.command
     return (
         Behaviour(needs_memory=int(command[:-2]) * MI)
         if command.endswith("Mi")
@@ -43,14 +43,14 @@ async def seconds_to_start(fleet, entry):
 
 @pytest.mark.parametrize("replicas", [1, 3])
 async def test_the_start_window_grows_from_five_minutes_to_ten_and_twenty(replicas):
-    def starts_in_a_quarter_of_an_hour(order):
-        if order.start_window >= 900:
+    def starts_in_a_quarter_of_an_hour(request):
+        if request.start_window >= 900:
             return Behaviour()
         return Behaviour(
-            ending=Ending.START_TIMEOUT if order.id.rank == replicas - 1 else None, exit_code=143
+            ending=Ending.START_TIMEOUT if request.id.rank == replicas - 1 else None, exit_code=143
         )
 
-    async with staged(starts_in_a_quarter_of_an_hour) as fleet:
+    async with scripted_pool(starts_in_a_quarter_of_an_hour) as fleet:
         [record] = await fleet.finish(
             await fleet.load(
                 load(ROOMY, jobs(f"command: x, init: [y], failFast: true, replicas: {replicas}"))
@@ -64,7 +64,7 @@ async def test_the_start_window_grows_from_five_minutes_to_ten_and_twenty(replic
 
 
 async def test_a_cooldown_is_entered_delays_other_jobs_and_is_cleared_by_a_success():
-    async with staged(by_command) as fleet:
+    async with scripted_pool(by_command) as fleet:
         [looping] = await fleet.finish(await fleet.load(load(ROOMY, COOLING, jobs("command: 1"))), step=5)
         assert [each.delay_seconds for each in looping.attempts] == [0, 0, 120, None]
         assert await seconds_to_start(fleet, "command: 0") >= 120
@@ -72,7 +72,7 @@ async def test_a_cooldown_is_entered_delays_other_jobs_and_is_cleared_by_a_succe
 
 
 async def test_a_cooldown_expires_after_five_minutes_without_a_failure():
-    async with staged(by_command) as fleet:
+    async with scripted_pool(by_command) as fleet:
         await fleet.finish(await fleet.load(load(ROOMY, COOLING, jobs(*["command: 1, failFast: true"] * 3))))
         assert (await template(fleet)).cooldown_until
         await fleet.skip(301)
@@ -82,7 +82,7 @@ async def test_a_cooldown_expires_after_five_minutes_without_a_failure():
 
 
 async def test_a_cooldown_reaches_a_job_that_was_already_waiting():
-    async with staged(by_command) as fleet:
+    async with scripted_pool(by_command) as fleet:
         [waiting] = await fleet.load(
             load(
                 ROOMY,
@@ -100,11 +100,11 @@ async def test_a_cooldown_reaches_a_job_that_was_already_waiting():
 
 
 async def test_a_drained_or_cancelled_attempt_is_no_failure():
-    async with staged(lambda order: Behaviour(ending=None, exit_code=143)) as fleet:
+    async with scripted_pool(lambda request: Behaviour(ending=None, exit_code=143)) as fleet:
         [job] = await fleet.load(load(ROOMY, COOLING, jobs("command: x")))
         for attempt in (1, 2, 3, 4):
             await fleet.until(
-                lambda: fleet.record(job), lambda _, attempt=attempt: len(fleet.nodes.orders) == attempt
+                lambda: fleet.record(job), lambda _, attempt=attempt: len(fleet.nodes.requests) == attempt
             )
             await (
                 rpc.tell_pool(fleet.client, "default", [Drain(node="b")])
@@ -117,7 +117,7 @@ async def test_a_drained_or_cancelled_attempt_is_no_failure():
 
 
 async def test_jobs_that_already_wait_are_sized_from_one_that_just_finished():
-    async with staged(by_command) as fleet:
+    async with scripted_pool(by_command) as fleet:
         ids = await fleet.load(load(LEARNING, jobs(*["command: 200Mi, resources: {memory: 3Gi}"] * 3)))
         await fleet.until(fleet.pool.job_sets, lambda sets: sets and sets[0].waiting == 3)
         await fleet.load(load(ONE_SLOT))
@@ -130,7 +130,7 @@ async def test_jobs_that_already_wait_are_sized_from_one_that_just_finished():
 
 
 async def test_our_wrong_guess_costs_no_budget_but_an_oom_at_the_request_does():
-    async with staged(by_command) as fleet:
+    async with scripted_pool(by_command) as fleet:
         await fleet.finish(
             await fleet.load(load(ONE_SLOT, LEARNING, jobs("command: 200Mi, resources: {memory: 1Gi}")))
         )
@@ -145,7 +145,7 @@ async def test_our_wrong_guess_costs_no_budget_but_an_oom_at_the_request_does():
 
 
 async def test_a_learned_size_never_exceeds_what_can_be_placed():
-    async with staged(by_command) as fleet:
+    async with scripted_pool(by_command) as fleet:
         await fleet.finish(
             await fleet.load(load(ONE_SLOT, LEARNING, jobs("command: 4000Mi, resources: {memory: 4Gi}")))
         )
@@ -157,7 +157,7 @@ async def test_a_learned_size_never_exceeds_what_can_be_placed():
 
 async def test_a_learned_size_stays_within_the_policys_max():
     rule = "{action: Retry, onCategory: oom, mutate: {resources: {memory: {factor: 2, max: 100Mi}}}}"
-    async with staged(by_command) as fleet:
+    async with scripted_pool(by_command) as fleet:
         await fleet.load(
             load(ONE_SLOT, f"{{kind: RetryPolicy, name: default, learnMemory: true, rules: [{rule}]}}")
         )
@@ -168,7 +168,9 @@ async def test_a_learned_size_stays_within_the_policys_max():
 
 async def test_jobs_of_a_learned_size_still_expose_a_bad_node():
     rule = "{action: Retry, onExitCodes: {values: [1]}, mutate: {affinity: {avoidSameNode: true}}}"
-    async with staged(lambda order: Behaviour(exit_code=int(order.node == "a"), needs_memory=MI)) as fleet:
+    async with scripted_pool(
+        lambda request: Behaviour(exit_code=int(request.node == "a"), needs_memory=MI)
+    ) as fleet:
         await fleet.finish(
             await fleet.load(
                 load(
@@ -186,7 +188,7 @@ async def test_jobs_of_a_learned_size_still_expose_a_bad_node():
 
 
 async def test_failures_from_before_a_manual_retry_blame_no_node():
-    async with staged(lambda order: Behaviour(exit_code=int(order.id.number == 1))) as fleet:
+    async with scripted_pool(lambda request: Behaviour(exit_code=int(request.id.number == 1))) as fleet:
         ids = await fleet.load(load(ONE_SLOT, jobs(*["command: x"] * 3)))
         await fleet.finish(ids)
         await fleet.load(load(ROOMY))
@@ -203,7 +205,7 @@ async def test_a_bad_node_is_quarantined_used_only_as_a_last_resort_and_tried_ag
     async def first_node(entry="command: x"):
         return (await fleet.finish(await fleet.load(load(jobs(entry)))))[0].attempts[0].node
 
-    async with staged(lambda order: Behaviour(exit_code=int(order.node == "bad"))) as fleet:
+    async with scripted_pool(lambda request: Behaviour(exit_code=int(request.node == "bad"))) as fleet:
         await fleet.load(load(ROOMY, bad, policy))
         assert [await first_node() for _ in range(4)] == ["bad", "bad", "bad", "b"]
         status = (await fleet.pool.nodes())[1]

@@ -8,24 +8,24 @@ from mulligan.activities.temporal import rpc
 from mulligan.client import InputError, Job
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.array.pack_size import auto_size, possible_firsts
-from mulligan.engine.pool.messages import Advice
+from mulligan.engine.pool.messages import PackAdvice
 from mulligan.testing._scripted_nodes import Behaviour
-from mulligan.testing._scripted_pool import staged
+from mulligan.testing._scripted_pool import scripted_pool
 from support.specs import MI, load
 
 NODE = "{kind: Node, name: a, resources: {cpu: 2, memory: 1Gi}}"
 
 
 async def test_an_index_that_fails_leaves_its_pack_with_its_first_attempt_counted():
-    def script(order):
+    def script(request):
         return Behaviour(
-            needs_memory=(100 if order.index == 2 else 10) * MI,
-            exit_code=int(order.index == 5),
-            result=str(order.index).encode(),
+            needs_memory=(100 if request.index == 2 else 10) * MI,
+            exit_code=int(request.index == 5),
+            result=str(request.index).encode(),
         )
 
     policy = "{kind: RetryPolicy, name: default, retryLimit: 1, defaultAction: Retry, rules: [{action: Retry, onCategory: oom, mutate: {resources: {memory: {factor: 2}}}}]}"
-    async with staged(script) as fleet:
+    async with scripted_pool(script) as fleet:
         [array] = await fleet.finish(
             await fleet.load(
                 load(NODE, policy, "jobs: [{command: x, resources: {memory: 64Mi}, array: 7, pack: 4}]")
@@ -88,7 +88,7 @@ async def test_with_fail_fast_no_index_of_a_lost_pack_runs_again(mulligan_fleet)
     first = await mulligan_fleet.client.get(f"{array.id}.0")
     assert (array.failed, first.reason) == (3, "fail_fast")
     assert [(each.node, each.subcategory) for each in first.attempts] == [("a", "lease-expired")]
-    assert [order.node for order in mulligan_fleet._stage.nodes.orders] == ["a"]
+    assert [request.node for request in mulligan_fleet._scripted.nodes.requests] == ["a"]
 
 
 async def test_an_automatic_pack_lets_its_indices_go_once_they_prove_long(mulligan_fleet):
@@ -97,9 +97,9 @@ async def test_an_automatic_pack_lets_its_indices_go_once_they_prove_long(mullig
     await mulligan_fleet.run(Job("x"))
     mulligan_fleet.script(takes="11s")
     array = await mulligan_fleet.run(Job("x", array=6, pack="auto"))
-    orders = mulligan_fleet._stage.nodes.orders[1:]
-    assert (array.succeeded, orders[0].pack.count) == (6, 6)
-    assert sorted(order.index for order in orders[1:]) == [1, 2, 3, 4, 5]
+    requests = mulligan_fleet._scripted.nodes.requests[1:]
+    assert (array.succeeded, requests[0].pack.count) == (6, 6)
+    assert sorted(request.index for request in requests[1:]) == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize(("takes", "size", "most_workflows"), [("0.1s", 300, 30), ("1m", 12, 12)])
@@ -107,9 +107,9 @@ async def test_auto_packs_short_jobs_and_never_long_ones(mulligan_fleet, takes, 
     await mulligan_fleet.add_node("a", cpu=2)
     mulligan_fleet.script(takes=takes)
     array = await mulligan_fleet.run(Job("x", array=size, pack="auto"))
-    orders = mulligan_fleet._stage.nodes.orders
-    assert (array.succeeded, any(order.pack for order in orders)) == (size, takes == "0.1s")
-    assert len(orders) <= most_workflows
+    requests = mulligan_fleet._scripted.nodes.requests
+    assert (array.succeeded, any(request.pack for request in requests)) == (size, takes == "0.1s")
+    assert len(requests) <= most_workflows
     assert (await mulligan_fleet.client.get(f"{array.id}.{size - 1}")).state == "Succeeded"
 
 
@@ -119,7 +119,7 @@ def test_an_automatic_pack_can_be_found_from_any_of_its_indices_and_the_last_one
 ):
     first, counts = 0, []
     while first < size:
-        counts.append(auto_size(Advice(seconds=seconds, slots=slots), first, size - first))
+        counts.append(auto_size(PackAdvice(seconds=seconds, slots=slots), first, size - first))
         assert first in possible_firsts("auto", first + counts[-1] - 1)
         first += counts[-1]
     assert max(counts) * seconds <= 60 and (counts[-1] == 1 or counts[-1] * seconds <= 2)

@@ -4,13 +4,13 @@ import pytest
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from mulligan.activities.control.pool import Letter, PoolActivities
+from mulligan.activities.control.pool import PoolActivities, PostRequest
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.pool.messages import Delivery, Grant, Receipt
 from mulligan.engine.spec.config import Change, Removal
 from mulligan.testing._scripted_nodes import Behaviour
-from mulligan.testing._scripted_pool import staged
+from mulligan.testing._scripted_pool import scripted_pool
 from support.histories import run_id_of
 from support.specs import MI, load
 
@@ -30,12 +30,12 @@ class Echo(PoolActivities):
         self.earlier, self.earlier_answers = {}, ()
 
     @activity.defn
-    async def post(self, letter: Letter):
-        letter = letter.but(awaits_grant=False)
-        job = getattr(letter.message, "job", None)
-        for each in (letter, letter, self.earlier.get(job, letter)):
+    async def post(self, posting: PostRequest):
+        posting = posting.but(awaits_grant=False)
+        job = getattr(posting.message, "job", None)
+        for each in (posting, posting, self.earlier.get(job, posting)):
             await super().post(each)
-        self.earlier[job] = letter
+        self.earlier[job] = posting
 
     @activity.defn
     async def deliver(self, delivery: Delivery) -> Receipt:
@@ -46,7 +46,7 @@ class Echo(PoolActivities):
 
 
 async def test_messages_that_come_twice_or_late_change_no_outcome():
-    async with staged(lambda order: Behaviour(needs_memory=200 * MI), Echo) as fleet:
+    async with scripted_pool(lambda request: Behaviour(needs_memory=200 * MI), Echo) as fleet:
         records = await fleet.finish(
             await fleet.load(load("{kind: Node, name: a, resources: {cpu: 3, memory: 1Gi}}", jobs(5)))
         )
@@ -54,7 +54,7 @@ async def test_messages_that_come_twice_or_late_change_no_outcome():
     assert [[each.memory_bytes // MI for each in record.attempts] for record in records] == [
         [64, 128, 256]
     ] * 5
-    assert len(fleet.nodes.orders) == 15
+    assert len(fleet.nodes.requests) == 15
 
 
 class Forgetful(PoolActivities):
@@ -63,15 +63,15 @@ class Forgetful(PoolActivities):
     lost = None
 
     @activity.defn
-    async def post(self, letter: Letter) -> Grant | None:
-        if (grant := await super().post(letter)) and not Forgetful.lost:
+    async def post(self, posting: PostRequest) -> Grant | None:
+        if (grant := await super().post(posting)) and not Forgetful.lost:
             Forgetful.lost = grant
             raise ApplicationError("the worker died")
         return grant
 
 
 async def test_a_grant_that_is_handed_over_needs_no_signal_and_is_given_again_if_it_is_lost():
-    async with staged(lambda order: Behaviour(), Forgetful) as fleet:
+    async with scripted_pool(lambda request: Behaviour(), Forgetful) as fleet:
         [record] = await fleet.finish(await fleet.load(load(ONE_SLOT, jobs(1))))
         events = (await fleet.client.get_workflow_handle(record.id).fetch_history()).events
     assert (Forgetful.lost.job, len(record.attempts)) == (record.id, 1)
@@ -79,7 +79,7 @@ async def test_a_grant_that_is_handed_over_needs_no_signal_and_is_given_again_if
 
 
 async def test_a_terminated_job_holds_up_no_other():
-    async with staged(lambda order: Behaviour()) as fleet:
+    async with scripted_pool(lambda request: Behaviour()) as fleet:
         first, second = await fleet.load(load(jobs(2)))
         await fleet.until(fleet.pool.job_sets, lambda sets: sets and sets[0].waiting == 2)
         await fleet.client.get_workflow_handle(first).terminate()
@@ -88,7 +88,7 @@ async def test_a_terminated_job_holds_up_no_other():
 
 
 async def test_the_configuration_outlasts_the_pool():
-    async with staged(lambda order: Behaviour()) as fleet:
+    async with scripted_pool(lambda request: Behaviour()) as fleet:
         await fleet.load(load("{kind: Queue, name: default, maxResources: {memory: 1Mi}}"))
         before = await run_id_of(fleet.client, POOL)
         await fleet.client.get_workflow_handle(POOL).terminate()
@@ -98,7 +98,7 @@ async def test_the_configuration_outlasts_the_pool():
 
 
 async def test_an_unsound_change_is_refused_whole():
-    async with staged(lambda order: Behaviour()) as fleet:
+    async with scripted_pool(lambda request: Behaviour()) as fleet:
         await fleet.load(load("{kind: RetryPolicy, name: p}", "{kind: Queue, name: q, retryPolicies: [p]}"))
         change = Change(
             queues=load("{kind: Queue, name: new}").change.queues,

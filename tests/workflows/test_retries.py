@@ -13,7 +13,7 @@ from mulligan.activities.temporal import rpc
 from mulligan.client import Job
 from mulligan.engine.job.state import State
 from mulligan.testing._scripted_nodes import Behaviour
-from mulligan.testing._scripted_pool import staged
+from mulligan.testing._scripted_pool import scripted_pool
 from support.histories import activities_in
 from support.specs import GI, MI, load
 
@@ -30,7 +30,7 @@ def growing(avoid=False):
     return f"{{kind: RetryPolicy, name: default, retryLimit: 9, rules: [{{action: Retry, onCategory: oom, mutate: {mutate}}}]}}"
 
 
-def hungry(order):
+def hungry(request):
     return Behaviour(needs_memory=100 * MI)
 
 
@@ -39,7 +39,7 @@ async def test_hours_of_growing_delay_pass_without_holding_capacity():
         "{kind: RetryPolicy, name: default, retryLimit: 3, defaultAction: Retry, "
         "backoff: {initialDelay: 1h, maxDelay: 3h, jitter: 0}}"
     )
-    async with staged(lambda order: Behaviour(exit_code=75)) as fleet:
+    async with scripted_pool(lambda request: Behaviour(exit_code=75)) as fleet:
         [job] = await fleet.load(load(NODES, policy, ONE_JOB))
         await fleet.until(
             lambda: fleet.record(job), lambda record: record.attempts and record.attempts[0].decision
@@ -55,7 +55,7 @@ async def test_hours_of_growing_delay_pass_without_holding_capacity():
 
 @pytest.mark.parametrize(("avoid", "probes"), [(False, 1), (True, 2)])
 async def test_three_failures_of_one_round_make_one_probe_call_a_gate(avoid, probes):
-    async with staged(hungry) as fleet:
+    async with scripted_pool(hungry) as fleet:
         # A first round starts the interval, in which the three failures gather.
         await fleet.finish(
             await fleet.load(load(NODES, "{kind: Settings, roundInterval: 10m}", growing(avoid), ONE_JOB))
@@ -85,7 +85,7 @@ class BrokenProbe(PoolActivities):
 
 
 async def test_a_job_that_could_not_be_probed_keeps_its_retry_until_it_proves_unschedulable():
-    async with staged(lambda order: Behaviour(needs_memory=9 * GI), BrokenProbe) as fleet:
+    async with scripted_pool(lambda request: Behaviour(needs_memory=9 * GI), BrokenProbe) as fleet:
         [record] = await fleet.finish(
             await fleet.load(load(NODES, growing(), "jobs: [{command: x, resources: {memory: 1Gi}}]"))
         )
@@ -104,7 +104,7 @@ class CancelledRound(PoolActivities):
 
 
 async def test_a_failure_that_comes_back_without_a_plan_is_planned_alone(caplog):
-    async with staged(hungry, CancelledRound) as fleet:
+    async with scripted_pool(hungry, CancelledRound) as fleet:
         with caplog.at_level(logging.WARNING):
             [record] = await fleet.finish(await fleet.load(load(NODES, growing(), ONE_JOB)))
     assert [(each.memory_bytes, each.round) for each in record.attempts] == [
@@ -136,7 +136,7 @@ async def test_a_job_can_be_cancelled_in_any_state(state):
         "{kind: RetryPolicy, name: default, retryLimit: 1, defaultAction: Retry, backoff: {initialDelay: 1h}}"
     )
     behaviour = Behaviour(ending=None) if state is State.RUNNING else Behaviour(exit_code=1)
-    async with staged(lambda order: behaviour) as fleet:
+    async with scripted_pool(lambda request: behaviour) as fleet:
         [job] = await fleet.load(load("" if state is State.QUEUED else NODES, policy, ONE_JOB))
         await fleet.until(lambda: fleet.record(job), lambda record: record.state is state)
         await fleet.jobs.cancel([job])

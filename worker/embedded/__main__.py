@@ -1,4 +1,4 @@
-"""The embedded stack's process. A guest starts it, with the home, the `temporal` program and its logging."""
+"""The embedded stack's process. A client starts it, with the home, the `temporal` program and its logging."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ import uvloop
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
-from mulligan.activities.node.process.environment import Inheritance
+from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.rules import NodeRules, Trust
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.temporal import rpc
@@ -24,13 +24,19 @@ from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.stack_files import StackFiles, try_lock
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.worker.control_worker import controlling
+from mulligan.worker.control_worker import control_worker
 from mulligan.worker.embedded.hosted_pool import HostedPool
 from mulligan.worker.embedded.server import Server, dev_server
-from mulligan.worker.embedded.stack_client import POLL_INTERVAL, GuestFiles, Reply, Request, guests_of
+from mulligan.worker.embedded.stack_client import (
+    POLL_INTERVAL,
+    AdmissionReply,
+    AdmissionRequest,
+    ClientFiles,
+    clients_of,
+)
 from mulligan.worker.embedded.trust import establish_trust
 from mulligan.worker.host import cgroup_parent, with_machine_defaults
-from mulligan.worker.telemetry import Observing, observe
+from mulligan.worker.telemetry import TelemetryOptions, start_telemetry
 
 DEFAULT_NODE = NodeSpec(name="local")
 _CANCEL_SECONDS = 20
@@ -46,38 +52,38 @@ class Stack:
         self._resources = resources
         self._cgroup_parent = cgroup_parent(os.getppid())
         self._pools: dict[str, HostedPool] = {}
-        self._requests: dict[str, Request] = {}
+        self._requests: dict[str, AdmissionRequest] = {}
         self._admitted: set[str] = set()
 
     async def serve(self) -> None:
-        """Returns, with the door shut, once no guest is left."""
+        """Returns, with admission closed, once no client is left."""
         while True:
             if self._server.process.poll() is not None:
                 raise UnavailableError(f"the Temporal server has stopped. See {self._files.server_log}.")
-            guests = guests_of(self._files)
-            departed = [guest for guest in guests if not guest.is_present]
-            for guest in departed:
-                await self._see_off(guest)
-            if len(departed) == len(guests) and self._shut_door():
+            clients = clients_of(self._files)
+            departed = [client for client in clients if not client.is_present]
+            for client in departed:
+                await self._handle_departure(client)
+            if len(departed) == len(clients) and self._close_admission():
                 _remove(departed)
                 return
-            await self._admit([guest for guest in guests if guest not in departed])
+            await self._admit([client for client in clients if client not in departed])
             for name, pool in self._pools.items():
                 await pool.retire_all_but(await self._keep_nodes(name))
             _remove(departed)
             await asyncio.sleep(POLL_INTERVAL * 2)
 
-    def _shut_door(self) -> bool:
-        """It stays shut until this process ends."""
-        if (door := try_lock(self._files.door)) is None:
+    def _close_admission(self) -> bool:
+        """It stays closed until this process ends."""
+        if (admission_lock := try_lock(self._files.admission_lock)) is None:
             return False
-        if any(guest.is_present for guest in guests_of(self._files)):
-            os.close(door)
+        if any(client.is_present for client in clients_of(self._files)):
+            os.close(admission_lock)
             return False
         return True
 
-    async def _see_off(self, guest: GuestFiles) -> None:
-        request = _read_request(guest)
+    async def _handle_departure(self, client: ClientFiles) -> None:
+        request = _read_request(client)
         if request and request.jobs:
             log.warning("A run ended without its jobs. Cancelling them.")
             await self._pool(request.pool)
@@ -87,31 +93,31 @@ class Stack:
                 for job, was_open in zip(request.jobs, await jobs.cancel(request.jobs), strict=True)
                 if was_open
             ]
-            if guest.folder.name in self._admitted:
+            if client.folder.name in self._admitted:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_CANCEL_SECONDS):
                         await rpc.for_each(cancelled, jobs.wait)
-        self._requests.pop(guest.folder.name, None)
-        self._admitted.discard(guest.folder.name)
+        self._requests.pop(client.folder.name, None)
+        self._admitted.discard(client.folder.name)
 
-    async def _admit(self, guests: list[GuestFiles]) -> None:
-        for guest in guests:
-            name = guest.folder.name
-            if name in self._admitted or not (request := _read_request(guest)):
+    async def _admit(self, clients: list[ClientFiles]) -> None:
+        for client in clients:
+            name = client.folder.name
+            if name in self._admitted or not (request := _read_request(client)):
                 continue
             self._requests[name] = request
             try:
                 reply = await self._try_to_admit(name, request)
             except InputError as error:
                 self._admitted.discard(name)
-                reply = Reply(state="refused", message=str(error))
-            write_json(guest.reply, reply.model_dump())
+                reply = AdmissionReply(state="refused", message=str(error))
+            write_json(client.reply, reply.model_dump())
 
-    async def _try_to_admit(self, guest: str, request: Request) -> Reply:
+    async def _try_to_admit(self, client: str, request: AdmissionRequest) -> AdmissionReply:
         pool = await self._pool(request.pool)
         kept_up = {
             spec.name
-            for each in self._guests_of(request.pool)
+            for each in self._clients_of(request.pool)
             if each.command == "up"
             for spec in each.nodes or (DEFAULT_NODE,)
         }
@@ -122,35 +128,35 @@ class Stack:
                         f"`mulligan up` runs a different node named {spec.name}. "
                         "Rename this one, or remove it."
                     )
-                return Reply(
+                return AdmissionReply(
                     state="waiting",
                     message=f"Waiting for another run, which has a different node named {spec.name}.",
                 )
-        self._admitted.add(guest)
+        self._admitted.add(client)
         await self._keep_nodes(request.pool)
-        return Reply(state="ready")
+        return AdmissionReply(state="ready")
 
-    def _guests_of(self, pool: str) -> list[Request]:
+    def _clients_of(self, pool: str) -> list[AdmissionRequest]:
         return [
             request
             for name, request in self._requests.items()
             if name in self._admitted and request.pool == pool
         ]
 
-    def _nodes_of(self, request: Request) -> tuple[NodeSpec, ...]:
+    def _nodes_of(self, request: AdmissionRequest) -> tuple[NodeSpec, ...]:
         """A run that declares no nodes uses those of `up`, if there is one."""
         borrows = request.command == "run" and any(
-            each.command == "up" for each in self._guests_of(request.pool)
+            each.command == "up" for each in self._clients_of(request.pool)
         )
         return tuple(map(request.rules.labelled, request.nodes or (() if borrows else (DEFAULT_NODE,))))
 
     async def _keep_nodes(self, pool: str) -> set[str]:
         hosted = self._pools[pool]
-        wanted = {spec.name: spec for request in self._guests_of(pool) for spec in self._nodes_of(request)}
+        wanted = {spec.name: spec for request in self._clients_of(pool) for spec in self._nodes_of(request)}
         absent = [
             spec
             for name, spec in wanted.items()
-            if name not in hosted.nodes or not hosted.nodes[name].staying
+            if name not in hosted.nodes or not hosted.nodes[name].membership_task
         ]
         for spec in absent:
             await hosted.start(with_machine_defaults(spec))
@@ -160,7 +166,7 @@ class Stack:
     async def _pool(self, name: str) -> HostedPool:
         if name not in self._pools:
             client = self._server.client
-            await self._resources.enter_async_context(controlling(client, name))
+            await self._resources.enter_async_context(control_worker(client, name))
             pool = self._pools[name] = HostedPool(
                 PoolClient(client, name), self._files.home, partial(self._setup, name)
             )
@@ -177,46 +183,46 @@ class Stack:
             cgroup_parent=self._cgroup_parent,
             trust=self._trust,
             rules=lambda: next(
-                (each.rules for each in self._guests_of(pool) if each.command == "up"), NodeRules()
+                (each.rules for each in self._clients_of(pool) if each.command == "up"), NodeRules()
             ),
             inheritance=self._inheritance,
             is_embedded=True,
         )
 
-    def _inheritance(self, caller: str | None) -> Inheritance:
+    def _inheritance(self, caller: str | None) -> InheritedEnvironment:
         """A job that no present `run` stands behind inherits from `up`."""
         up = (each for each in self._requests.values() if each.command == "up")
         request = self._requests.get(caller or "") or next(up, None)
-        return request.inheritance if request else Inheritance.of_this_process()
+        return request.inheritance if request else InheritedEnvironment.of_this_process()
 
 
-def _read_request(guest: GuestFiles) -> Request | None:
-    fields = read_json(guest.request)
-    return Request.model_validate(fields) if fields else None
+def _read_request(client: ClientFiles) -> AdmissionRequest | None:
+    fields = read_json(client.request)
+    return AdmissionRequest.model_validate(fields) if fields else None
 
 
-def _remove(guests: list[GuestFiles]) -> None:
-    for guest in guests:
-        shutil.rmtree(guest.folder, ignore_errors=True)
+def _remove(clients: list[ClientFiles]) -> None:
+    for client in clients:
+        shutil.rmtree(client.folder, ignore_errors=True)
 
 
-async def main(files: StackFiles, program: str, observing: Observing) -> None:
+async def main(files: StackFiles, program: str, telemetry: TelemetryOptions) -> None:
     task = asyncio.current_task()
     assert task
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     try:
-        observe(observing)
+        start_telemetry(telemetry)
         started_at = time.time()
         async with dev_server(program, files) as server, AsyncExitStack() as resources:
             trust = await establish_trust(server.client, files, started_at)
-            write_json(files.address, server.where.but(metrics=observing.metrics).model_dump())
+            write_json(files.address, server.where.but(metrics=telemetry.metrics).model_dump())
             await Stack(files, server, trust, resources).serve()
     except MulliganError as error:
         log.error("%s", error)
-        for guest in guests_of(files):
+        for client in clients_of(files):
             write_json(
-                guest.reply,
-                Reply(
+                client.reply,
+                AdmissionReply(
                     state="refused" if isinstance(error, InputError) else "failed", message=str(error)
                 ).model_dump(),
             )
@@ -227,5 +233,7 @@ async def main(files: StackFiles, program: str, observing: Observing) -> None:
 if __name__ == "__main__":
     with suppress(asyncio.CancelledError):
         uvloop.run(
-            main(StackFiles(Path(sys.argv[1])), sys.argv[2], Observing.model_validate_json(sys.argv[3]))
+            main(
+                StackFiles(Path(sys.argv[1])), sys.argv[2], TelemetryOptions.model_validate_json(sys.argv[3])
+            )
         )

@@ -1,4 +1,4 @@
-"""One pool on the embedded stack: its control worker, and the nodes that its guests want."""
+"""One pool on the embedded stack: its control worker, and the nodes that its clients want."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ from mulligan.activities.node.setup import NodeSetup
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.worker.node_agent import Agent, serving
+from mulligan.worker.node_agent import Agent, node_agent
 
 _MARKER = "embedded"
 _LEAVE_SECONDS = 10
@@ -23,19 +23,19 @@ class HostedNode:
     spec: NodeSpec
     agent: Agent
     resources: AsyncExitStack
-    staying: asyncio.Task[None] | None = None
+    membership_task: asyncio.Task[None] | None = None
 
     async def join(self) -> None:
-        if not self.staying:
-            self.staying = asyncio.create_task(self.agent.presence.stay())
-            await self.agent.presence.until_joined(self.staying)
+        if not self.membership_task:
+            self.membership_task = asyncio.create_task(self.agent.membership.keep_joined())
+            await self.agent.membership.until_joined(self.membership_task)
 
     async def leave(self) -> None:
-        if self.staying:
-            self.agent.presence.leave()
-            staying, self.staying = self.staying, None
+        if self.membership_task:
+            self.agent.membership.leave()
+            membership_task, self.membership_task = self.membership_task, None
             with suppress(TimeoutError):
-                await asyncio.wait_for(staying, _LEAVE_SECONDS)
+                await asyncio.wait_for(membership_task, _LEAVE_SECONDS)
 
 
 class HostedPool:
@@ -54,14 +54,16 @@ class HostedPool:
     async def start(self, spec: NodeSpec) -> None:
         if spec.name not in self.nodes:
             resources = AsyncExitStack()
-            agent = await resources.enter_async_context(serving(self._pool.client, self._setup_for(spec)))
+            agent = await resources.enter_async_context(node_agent(self._pool.client, self._setup_for(spec)))
             self.nodes[spec.name] = HostedNode(spec, agent, resources)
             self._marker(spec.name).touch()
 
     async def retire_all_but(self, wanted: set[str]) -> None:
-        """A node that runs another guest's job takes no new ones, and goes when that job ends."""
+        """A node that runs another client's job takes no new ones, and goes when that job ends."""
         unwanted = [node for name, node in self.nodes.items() if name not in wanted]
-        if any(node.staying for node in unwanted) or (unwanted and time.monotonic() >= self._next_look):
+        if any(node.membership_task for node in unwanted) or (
+            unwanted and time.monotonic() >= self._next_look
+        ):
             self._next_look = time.monotonic() + 1
             await asyncio.gather(*(node.leave() for node in unwanted))
             busy = {status.name for status in await self._pool.nodes() if status.jobs}

@@ -93,8 +93,8 @@ async def dev_server(program: str, files: StackFiles) -> AsyncIterator[Server]:
             process.kill()
             process.wait()
             files.server.unlink(missing_ok=True)
-    last_words = files.server_log.read_text(errors="replace").strip().rpartition("\n")[2][:500]
-    raise UnavailableError(f"the Temporal server did not start ({last_words}). See {files.server_log}.")
+    last_line = files.server_log.read_text(errors="replace").strip().rpartition("\n")[2][:500]
+    raise UnavailableError(f"the Temporal server did not start ({last_line}). See {files.server_log}.")
 
 
 def free_ports(count: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""A command's stay on the embedded stack. The first guest starts the stack, and the last one stops it."""
+"""A command's use of the embedded stack. The first client starts the stack, and the last one stops it."""
 
 import asyncio
 import os
@@ -8,10 +8,12 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import Annotated, Literal, NoReturn
+
+from pydantic import Field
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
-from mulligan.activities.node.process.environment import Inheritance
+from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.rules import NodeRules
 from mulligan.client.internal.keys import KEY_VARIABLE, named_key_file
 from mulligan.client.internal.stack_files import StackAddress, StackFiles, is_locked, try_lock
@@ -20,33 +22,33 @@ from mulligan.engine.model import Model
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.embedded.binary import temporal_program
 from mulligan.worker.embedded.server import end_orphan
-from mulligan.worker.telemetry import Observing
+from mulligan.worker.telemetry import TelemetryOptions
 
 POLL_INTERVAL = 0.03
 _MOST_LOG_BYTES = 4 << 20
 
 
-class Request(Model):
+class AdmissionRequest(Model):
     format: Literal[1] = 1
     command: Literal["run", "up"]
     pool: str
     nodes: tuple[NodeSpec, ...]
-    # For the guest's jobs. It stays in a private folder, and never enters Temporal's history.
-    inheritance: Inheritance
+    # For the client's jobs. It stays in a private folder, and never enters Temporal's history.
+    inheritance: InheritedEnvironment
     # Only `up` gives any.
     rules: NodeRules = NodeRules()
-    # To cancel if the guest is killed.
+    # To cancel if the client is killed.
     jobs: tuple[str, ...] = ()
-    # Counts only from the guest that starts the stack.
-    observing: Observing = Observing()
+    # Counts only from the client that starts the stack.
+    telemetry: Annotated[TelemetryOptions, Field(alias="observing")] = TelemetryOptions()
 
 
-class Reply(Model):
+class AdmissionReply(Model):
     state: Literal["ready", "waiting", "refused", "failed"]
     message: str = ""
 
 
-class GuestFiles:
+class ClientFiles:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.lock = folder / "lock"
@@ -58,17 +60,17 @@ class GuestFiles:
         return is_locked(self.lock)
 
 
-def guests_of(files: StackFiles) -> list[GuestFiles]:
+def clients_of(files: StackFiles) -> list[ClientFiles]:
     """In order of arrival."""
-    return [GuestFiles(folder) for folder in sorted(files.guests.glob("[!.]*"))]
+    return [ClientFiles(folder) for folder in sorted(files.clients.glob("[!.]*"))]
 
 
-class Guest:
-    def __init__(self, files: StackFiles, request: Request) -> None:
+class StackClient:
+    def __init__(self, files: StackFiles, request: AdmissionRequest) -> None:
         self._stack = files
         self._request = request
         self.name = f"{time.time_ns():020}-{os.urandom(8).hex()}"
-        self._files = GuestFiles(files.guests / self.name)
+        self._files = ClientFiles(files.clients / self.name)
         self._lock: int | None = None
         self._daemon: subprocess.Popen[bytes] | None = None
 
@@ -76,7 +78,7 @@ class Guest:
     def stack(self) -> StackAddress:
         return self._stack.running_at() or self._stack_died()
 
-    def answer_for(self, jobs: Sequence[str]) -> None:
+    def own_jobs(self, jobs: Sequence[str]) -> None:
         write_json(self._files.request, self._request.but(jobs=tuple(jobs)).model_dump(mode="json"))
 
     async def watch_stack(self) -> NoReturn:
@@ -86,36 +88,36 @@ class Guest:
 
     async def enter(self, tell: Callable[[str], None]) -> None:
         self._stack.home.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self._stack.guests.mkdir(parents=True, exist_ok=True)
-        self._stack.guests.chmod(0o700)
-        door = await _take(self._stack.door)
+        self._stack.clients.mkdir(parents=True, exist_ok=True)
+        self._stack.clients.chmod(0o700)
+        admission_lock = await _take(self._stack.admission_lock)
         try:
             program = None if is_locked(self._stack.lock) else await temporal_program(tell)
             self._sign_in()
             if program:
                 self._start_stack(program, await _take(self._stack.lock))
         finally:
-            os.close(door)
+            os.close(admission_lock)
         await self._until_admitted(tell)
 
     async def leave(self) -> None:
-        """Returns when our nodes have left and, if we were the last guest, when the stack has stopped."""
+        """Returns when our nodes have left and, if we were the last client, when the stack has stopped."""
         if self._lock is None:
             return
         os.close(self._lock)
         while is_locked(self._stack.lock):
-            if not self._files.folder.exists() and any(each.is_present for each in guests_of(self._stack)):
+            if not self._files.folder.exists() and any(each.is_present for each in clients_of(self._stack)):
                 return
             await asyncio.sleep(POLL_INTERVAL)
         if self._daemon:
             self._daemon.poll()
-        if (door := try_lock(self._stack.door)) is not None:
+        if (admission_lock := try_lock(self._stack.admission_lock)) is not None:
             if not is_locked(self._stack.lock):
                 end_orphan(self._stack)
-            os.close(door)
+            os.close(admission_lock)
 
     def _sign_in(self) -> None:
-        draft = GuestFiles(self._stack.guests / f".{self.name}")
+        draft = ClientFiles(self._stack.clients / f".{self.name}")
         draft.folder.mkdir()
         self._lock = try_lock(draft.lock)
         write_json(draft.request, self._request.model_dump(mode="json"))
@@ -134,7 +136,7 @@ class Guest:
                         "mulligan.worker.embedded",
                         self._stack.home,
                         program,
-                        self._request.observing.model_dump_json(),
+                        self._request.telemetry.model_dump_json(),
                     ],
                     stdin=subprocess.DEVNULL,
                     stdout=output,
@@ -154,7 +156,7 @@ class Guest:
         told = None
         while True:
             is_running = is_locked(self._stack.lock)
-            reply = Reply.model_validate(read_json(self._files.reply) or {"state": "waiting"})
+            reply = AdmissionReply.model_validate(read_json(self._files.reply) or {"state": "waiting"})
             if reply.state in ("refused", "failed"):
                 raise (InputError if reply.state == "refused" else UnavailableError)(reply.message)
             if not is_running:
@@ -176,11 +178,13 @@ async def _take(path: Path) -> int:
 
 
 @asynccontextmanager
-async def staying(home: Path, request: Request, tell: Callable[[str], None]) -> AsyncIterator[Guest]:
-    """The guest's nodes are in the pool before the body starts."""
-    guest = Guest(StackFiles(home), request)
+async def stack_session(
+    home: Path, request: AdmissionRequest, tell: Callable[[str], None]
+) -> AsyncIterator[StackClient]:
+    """The client's nodes are in the pool before the body starts."""
+    client = StackClient(StackFiles(home), request)
     try:
-        await guest.enter(tell)
-        yield guest
+        await client.enter(tell)
+        yield client
     finally:
-        await guest.leave()
+        await client.leave()

@@ -1,4 +1,4 @@
-"""A node's nursery: it finds a supervisor for each folder that its agent sends, and ends with the agent.
+"""A node's fork server: it finds a supervisor for each folder that its agent sends, and ends with the agent.
 
 Starting Python costs more than most short jobs do, and so do the page faults after a fork. So supervisors
 are forks of this process, and one that has finished takes the next attempt if that comes soon.
@@ -21,10 +21,10 @@ _IDLE_SECONDS = 5.0
 _MOST_IDLE = 32
 
 # A folder's path, and its FIFO.
-Request = tuple[bytes, int]
+Assignment = tuple[bytes, int]
 
 
-def _receive(sender: socket.socket) -> Request | None:
+def _receive(sender: socket.socket) -> Assignment | None:
     path, alive, _, _ = socket.recv_fds(sender, REQUEST_BYTES, 1, socket.MSG_WAITALL)
     return (path, alive[0]) if len(path) == REQUEST_BYTES else None
 
@@ -38,7 +38,7 @@ def _has_children() -> bool:
     return True
 
 
-def _be_supervisor(request: Request | None, offering: socket.socket) -> None:
+def _be_supervisor(request: Assignment | None, offering: socket.socket) -> None:
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -62,7 +62,7 @@ def _be_supervisor(request: Request | None, offering: socket.socket) -> None:
             request = _receive(ours)
 
 
-def _hand_over(request: Request, idle: list[socket.socket]) -> bool:
+def _hand_over(request: Assignment, idle: list[socket.socket]) -> bool:
     while idle:
         with idle.pop() as supervisor, suppress(OSError):
             socket.send_fds(supervisor, [request[0]], [request[1]])

@@ -10,7 +10,7 @@ from typing import Any
 from mulligan.activities.node.files.attempt_dir import (
     AttemptDir,
     Launch,
-    Result,
+    SupervisorResult,
     read_jobs_file,
     read_json,
     reserve,
@@ -21,7 +21,7 @@ from mulligan.activities.node.files.redaction import shows_any
 from mulligan.worker.supervisor.cgroups import Cgroup
 from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
 from mulligan.worker.supervisor.lease import Lease
-from mulligan.worker.supervisor.monitor import Limit, Watch, signal_all
+from mulligan.worker.supervisor.monitor import AttemptMonitor, MemoryLimit, signal_all
 from mulligan.worker.supervisor.watchdog import Watchdog
 
 # Enough for the end of standard error, were every byte of it an escape.
@@ -30,8 +30,8 @@ _MOST_SEARCHED = 1 << 20
 _MESSAGES = {"lease-expired": "The node lost touch with Temporal, and killed the attempt."}
 
 
-def _result(ending: str, message: str | None = None) -> Result:
-    return Result(
+def _result(ending: str, message: str | None = None) -> SupervisorResult:
+    return SupervisorResult(
         format=1,
         ending=ending,
         exit_code=None,
@@ -44,7 +44,7 @@ def _result(ending: str, message: str | None = None) -> Result:
     )
 
 
-def _make_limit(launch: Launch) -> Limit:
+def _make_limit(launch: Launch) -> MemoryLimit:
     if launch["cgroup_parent"]:
         cgroup = Cgroup(Path(launch["cgroup_parent"], f"mulligan-{os.urandom(8).hex()}"))
         cgroup.create(launch["memory"])
@@ -52,13 +52,13 @@ def _make_limit(launch: Launch) -> Limit:
     return Watchdog(launch["memory"])
 
 
-def _kill_everything(limit: Limit) -> None:
+def _kill_everything(limit: MemoryLimit) -> None:
     while signal_all(limit, signal.SIGKILL):
         time.sleep(0.01)
     limit.close()
 
 
-def _clean_up(started: dict[str, Any]) -> Result:
+def _clean_up(started: dict[str, Any]) -> SupervisorResult:
     if cgroup := started.get("cgroup"):
         _kill_everything(Cgroup(Path(cgroup)))
     elif started:
@@ -70,11 +70,13 @@ def _clean_up(started: dict[str, Any]) -> Result:
     return result
 
 
-def _run(folder: AttemptDir, launch: Launch, limit: Limit, log: LogWriter, held: ExitStack) -> Result:
+def _run(
+    folder: AttemptDir, launch: Launch, limit: MemoryLimit, log: LogWriter, held: ExitStack
+) -> SupervisorResult:
     (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
     for end in (stdout, stdout_end, stderr, stderr_end):
         held.callback(os.close, end)
-    watch = held.enter_context(closing(Watch(folder, launch, limit, log, (stdout, stderr))))
+    monitor = held.enter_context(closing(AttemptMonitor(folder, launch, limit, log, (stdout, stderr))))
     started_at = time.time()
 
     def start(argv: list[str]) -> int:
@@ -92,29 +94,33 @@ def _run(folder: AttemptDir, launch: Launch, limit: Limit, log: LogWriter, held:
         return command.pid
 
     try:
-        watch.until_gone(start)
+        monitor.until_gone(start)
     except CannotExecuteError as error:
         result = _result("exited", str(error))
         result["exit_code"], result["stderr_tail"] = error.exit_code, str(error)
         log.write(f"mulligan: {error}\n".encode(errors="replace"), is_stderr=True)
         return result
 
-    assert watch.ending
-    peak = max(watch.peak_memory, launch["memory"]) if watch.ending == "oom" else watch.peak_memory
+    assert monitor.ending
+    peak = max(monitor.peak_memory, launch["memory"]) if monitor.ending == "oom" else monitor.peak_memory
     result = _result(
-        watch.ending, f"That was in init command {init}." if (init := watch.unfinished_init) else None
+        monitor.ending, f"That was in init command {init}." if (init := monitor.unfinished_init) else None
     )
-    result["exit_code"], result["enforcement"], result["started_at"] = watch.exit_code, limit.name, started_at
+    result["exit_code"], result["enforcement"], result["started_at"] = (
+        monitor.exit_code,
+        limit.name,
+        started_at,
+    )
     result["peak_memory"] = min(peak, launch["memory"]) if limit.kills_at_limit else peak
-    result["stderr_tail"] = watch.stderr_tail.decode(errors="replace")
-    if watch.secrets:
+    result["stderr_tail"] = monitor.stderr_tail.decode(errors="replace")
+    if monitor.secrets:
         # The agent could not tell: a secret may have been rotated since.
         with suppress(OSError):
-            result["leaks_secret"] = shows_any(watch.secrets, read_jobs_file(folder.value, _MOST_SEARCHED))
+            result["leaks_secret"] = shows_any(monitor.secrets, read_jobs_file(folder.value, _MOST_SEARCHED))
     return result
 
 
-def supervise(folder: AttemptDir) -> Result:
+def supervise(folder: AttemptDir) -> SupervisorResult:
     if folder.started.exists():
         return _clean_up(read_json(folder.started) or {})
     launch: Launch | None = read_json(folder.launch)

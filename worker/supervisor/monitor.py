@@ -11,7 +11,7 @@ from typing import Protocol
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch, read_json
 from mulligan.activities.node.files.log_files import LogWriter
-from mulligan.activities.node.files.redaction import Masker
+from mulligan.activities.node.files.redaction import Redactor
 from mulligan.worker.supervisor.launcher import exit_code_of
 from mulligan.worker.supervisor.lease import Lease
 
@@ -22,7 +22,7 @@ _MOST_CPU_SHARE = 0.05
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
-class Limit(Protocol):
+class MemoryLimit(Protocol):
     name: str
     kills_at_limit: bool
 
@@ -33,7 +33,7 @@ class Limit(Protocol):
     def close(self) -> None: ...
 
 
-def signal_all(limit: Limit, number: signal.Signals) -> bool:
+def signal_all(limit: MemoryLimit, number: signal.Signals) -> bool:
     """Returns whether there was anything to signal."""
     pids = limit.pids()
     for pid in pids:
@@ -42,15 +42,15 @@ def signal_all(limit: Limit, number: signal.Signals) -> bool:
     return bool(pids)
 
 
-class Watch:
+class AttemptMonitor:
     def __init__(
-        self, folder: AttemptDir, launch: Launch, limit: Limit, log: LogWriter, pipes: tuple[int, int]
+        self, folder: AttemptDir, launch: Launch, limit: MemoryLimit, log: LogWriter, pipes: tuple[int, int]
     ) -> None:
         self._folder, self._launch, self._limit, self._log = folder, launch, limit, log
         self._stderr = pipes[1]
         self._lease = Lease(folder, counts_sleep=launch.get("lease_counts_sleep", True))
         self.secrets = [launch["env"][name] for name in launch.get("secret_names", ())]
-        self._maskers = {pipe: Masker(self.secrets) for pipe in pipes}
+        self._redactors = {pipe: Redactor(self.secrets) for pipe in pipes}
         self._commands = list(launch["commands"])
         self.ending: str | None = None
         self.exit_code: int | None = None
@@ -107,7 +107,7 @@ class Watch:
         for _ in range(64):
             if not self._pump(0):
                 break
-        for pipe in self._maskers:
+        for pipe in self._redactors:
             self._keep(pipe, b"")
 
     def _look(self, elapsed: float) -> None:
@@ -149,7 +149,7 @@ class Watch:
         return bool(ready)
 
     def _keep(self, pipe: int, data: bytes) -> None:
-        data = self._maskers[pipe].feed(data)
+        data = self._redactors[pipe].feed(data)
         self._log.write(data, is_stderr=pipe == self._stderr)
         if pipe == self._stderr:
             self.stderr_tail = (self.stderr_tail + data)[-STDERR_TAIL_BYTES:]

@@ -10,7 +10,7 @@ import stat
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
-# What the agent sends its nursery: a folder's path, padded to this length.
+# What the agent sends its fork server: a folder's path, padded to this length.
 REQUEST_BYTES = 4096
 
 
@@ -35,7 +35,7 @@ class Launch(TypedDict):
     lease_counts_sleep: NotRequired[bool]
 
 
-class Result(TypedDict):
+class SupervisorResult(TypedDict):
     format: int
     ending: str
     exit_code: int | None

@@ -23,7 +23,7 @@ def shows_any(secrets: Iterable[str], document: bytes) -> bool:
     )
 
 
-class Masker:
+class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = sorted(map(os.fsencode, _maskable(secrets)), key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._secrets))) if self._secrets else None

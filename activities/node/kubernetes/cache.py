@@ -6,41 +6,41 @@ from collections.abc import Callable
 from typing import Any
 
 from mulligan.activities.node.kubernetes.api import NODES, PODS, Api
-from mulligan.activities.node.kubernetes.informer import Mirror, key_of
+from mulligan.activities.node.kubernetes.informer import Informer, key_of
 from mulligan.engine.pods.manifest import OWNER_LABEL
-from mulligan.engine.pods.nodes import Tenant, essentials_of, is_ready, tenant_of
+from mulligan.engine.pods.nodes import ForeignPod, essentials_of, foreign_pod_of, is_ready
 from mulligan.engine.spec.pod import Json, table
 
 
-class ClusterView:
+class ClusterCache:
     def __init__(self, api: Api, owner: str, selector: str | None) -> None:
         self._owner = owner
-        self._pods: Mirror[Json | Tenant] = Mirror(api, PODS, self._keep_pod, self._hear_pod)
+        self._pods: Informer[Json | ForeignPod] = Informer(api, PODS, self._keep_pod, self._handle_pod)
         # All of them, since a node that leaves the selection has not gone, and its pods run on.
-        self._nodes = Mirror(api, NODES, essentials_of, self._hear_node)
-        self._selection = Mirror(api, NODES, lambda _: True, selector=selector) if selector else self._nodes
-        self.mirrors: set[Mirror[Any]] = {self._pods, self._nodes, self._selection}
+        self._nodes = Informer(api, NODES, essentials_of, self._handle_node)
+        self._selection = Informer(api, NODES, lambda _: True, selector=selector) if selector else self._nodes
+        self.informers: set[Informer[Any]] = {self._pods, self._nodes, self._selection}
         # By a pod's key.
         self.listeners: dict[str, Callable[[Json], None]] = {}
         self._unready_since: dict[str, float] = {}
 
     @property
     def revision(self) -> int:
-        return sum(each.revision for each in self.mirrors)
+        return sum(each.revision for each in self.informers)
 
     @property
     def seconds_out_of_touch(self) -> float:
-        return max(each.seconds_out_of_touch for each in self.mirrors)
+        return max(each.seconds_out_of_touch for each in self.informers)
 
     @property
     def selected_nodes(self) -> dict[str, Json]:
         return {name: node for name, node in self._nodes.items.items() if name in self._selection.items}
 
     @property
-    def tenants(self) -> dict[str, list[Tenant]]:
+    def foreign_pods(self) -> dict[str, list[ForeignPod]]:
         by_node = defaultdict(list)
         for each in self._pods.items.values():
-            if isinstance(each, Tenant):
+            if isinstance(each, ForeignPod):
                 by_node[each.node].append(each)
         return by_node
 
@@ -57,17 +57,17 @@ class ClusterView:
             return float("inf")
         return time.monotonic() - self._unready_since[node] if node in self._unready_since else 0
 
-    def _keep_pod(self, pod: Json) -> Json | Tenant | None:
+    def _keep_pod(self, pod: Json) -> Json | ForeignPod | None:
         if table(pod, "metadata", "labels").get(OWNER_LABEL) != self._owner:
-            return tenant_of(pod)
+            return foreign_pod_of(pod)
         pod["metadata"].pop("managedFields", None)
         return pod
 
-    def _hear_pod(self, pod: Json) -> None:
+    def _handle_pod(self, pod: Json) -> None:
         if listener := self.listeners.get(key_of(pod)):
             listener(pod)
 
-    def _hear_node(self, node: Json) -> None:
+    def _handle_node(self, node: Json) -> None:
         if is_ready(node):
             self._unready_since.pop(key_of(node), None)
         else:

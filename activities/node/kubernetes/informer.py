@@ -25,17 +25,23 @@ def key_of(item: Json) -> str:
     return "/".join(filter(None, (item["metadata"].get("namespace"), item["metadata"]["name"])))
 
 
-class Mirror(Generic[T]):
+class Informer(Generic[T]):
     def __init__(
         self,
         api: Api,
         path: str,
         keep: Callable[[Json], T | None],
-        hear: Callable[[Json], None] = lambda _: None,
+        on_change: Callable[[Json], None] = lambda _: None,
         selector: str | None = None,
     ) -> None:
-        """`keep` gives the part of an object that is worth its memory. `hear` also gets one's last state."""
-        self._api, self._path, self._keep, self._hear, self._selector = api, path, keep, hear, selector
+        """`keep` gives the part of an object to hold in memory. `on_change` also sees deleted objects."""
+        self._api, self._path, self._keep, self._on_change, self._selector = (
+            api,
+            path,
+            keep,
+            on_change,
+            selector,
+        )
         self.items: dict[str, T] = {}
         # It grows whenever `items` changes.
         self.revision = 0
@@ -67,7 +73,7 @@ class Mirror(Generic[T]):
                 "GET", self._path, limit=_PAGE, labelSelector=self._selector, **{"continue": more}
             )
             for item in page["items"]:
-                self._hear(item)
+                self._on_change(item)
                 if (kept := self._keep(item)) is not None:
                     found[key_of(item)] = kept
             more = page["metadata"].get("continue", "")
@@ -101,7 +107,7 @@ class Mirror(Generic[T]):
         if kind == "ERROR":
             raise ApiError(item.get("code", 0), item.get("message", ""))
         if kind != "BOOKMARK":
-            self._hear(item)
+            self._on_change(item)
             key, kept = key_of(item), None if kind == "DELETED" else self._keep(item)
             self.revision += kept != self.items.get(key)
             if kept is None:

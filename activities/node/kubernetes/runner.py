@@ -15,18 +15,18 @@ from temporalio.client import Client
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.activities.node.kubernetes.api import Api, ApiError, path_of
-from mulligan.activities.node.kubernetes.cache import ClusterView
+from mulligan.activities.node.kubernetes.cache import ClusterCache
 from mulligan.activities.node.kubernetes.field_types import typed_pod
 from mulligan.activities.node.kubernetes.informer import key_of
 from mulligan.activities.node.kubernetes.options import ClusterOptions
-from mulligan.activities.node.kubernetes.pod_controller import Attendant, Note
+from mulligan.activities.node.kubernetes.pod_controller import PodController, PodState
 from mulligan.activities.node.rules import RefusalError
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.engine.job.node_messages import Order, Outcome, without_result
+from mulligan.engine.job.node_messages import AttemptRequest, Outcome, without_result
 from mulligan.engine.pods.guard import powers_of
 from mulligan.engine.pods.manifest import AGENT_LABEL, NODE_ANNOTATION, OWNER_LABEL, Site, manifest
-from mulligan.engine.pods.outcome import Verdict, is_deleted, outcome_of
+from mulligan.engine.pods.outcome import PodOutcome, attempt_outcome, is_deleted
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.pod import Json, table
 
@@ -36,56 +36,56 @@ _AFTER_DISK_ERROR = 5.0
 log = logging.getLogger(__name__)
 
 
-class Pods:
-    """One for a cluster. The folder in its `setup` holds the notes, the logs and each node's own folder."""
+class ClusterPods:
+    """One for a cluster. Its folder holds the pods' saved states, the logs and each node's own folder."""
 
     def __init__(
         self, client: Client, api: Api, setup: NodeSetup, options: ClusterOptions, *, owner: str, agent: str
     ) -> None:
         self.api, self.namespaces = api, options.namespaces
-        self.view = ClusterView(api, owner, options.selector)
+        self.cache = ClusterCache(api, owner, options.selector)
         self.running: dict[Path, asyncio.Task[None]] = {}
         self._setup, self._options = setup, options
         self._labels = {OWNER_LABEL: owner, AGENT_LABEL: agent}
         self._categories = Categories(client)
-        self._notes = setup.dirs.root / "pods"
+        self._state_dir = setup.dirs.root / "pods"
 
     def dirs_of(self, node: str) -> NodeDirs:
         """By the node's name in the cluster. Logs outlast it."""
         return NodeDirs(self._setup.dirs.root / "nodes" / node, shared=self._setup.dirs.root)
 
     def resume(self) -> None:
-        self._notes.mkdir(exist_ok=True)
-        for file in self._notes.glob("*.json"):
+        self._state_dir.mkdir(exist_ok=True)
+        for file in self._state_dir.glob("*.json"):
             if fields := read_json(file):
-                self._attend(Note.model_validate(fields))
+                self._start_controller(PodState.model_validate(fields))
             else:
                 file.unlink()
 
-    def start(self, node: str, order: Order, folder: AttemptDir) -> None:
+    def start(self, node: str, request: AttemptRequest, folder: AttemptDir) -> None:
         dirs, leader = self.dirs_of(node), None
-        if order.id.rank and self.view.seconds_unready(order.first_address) < float("inf"):
-            leader = self.dirs_of(order.first_address).attempt(order.id.but(rank=0)).path
-        note = Note(
-            order=order,
+        if request.id.rank and self.cache.seconds_unready(request.first_address) < float("inf"):
+            leader = self.dirs_of(request.first_address).attempt(request.id.but(rank=0)).path
+        state = PodState(
+            request=request,
             folder=folder.path,
-            log_dir=dirs.log(order.id),
-            pod=self._manifest(node, order),
+            log_dir=dirs.log(request.id),
+            pod=self._manifest(node, request),
             leader=leader,
             began_at=time.time(),
         )
-        note.log_dir.mkdir(parents=True, exist_ok=True)
-        dirs.note_owner(order.id)
+        state.log_dir.mkdir(parents=True, exist_ok=True)
+        dirs.note_owner(request.id)
         folder.started.touch()
-        write_json(self._note_file(note.pod), note.model_dump(mode="json"))
-        self._attend(note)
+        write_json(self._state_file(state.pod), state.model_dump(mode="json"))
+        self._start_controller(state)
 
-    def _manifest(self, node: str, order: Order) -> Json:
-        if (namespace := order.spec.namespace or self.namespaces[0]) not in self.namespaces:
+    def _manifest(self, node: str, request: AttemptRequest) -> Json:
+        if (namespace := request.spec.namespace or self.namespaces[0]) not in self.namespaces:
             raise RefusalError(
                 f"keeps to the namespaces {', '.join(self.namespaces)}, and the job names {namespace}"
             )
-        secrets = self._setup.rules().secrets_for(order)
+        secrets = self._setup.rules().secrets_for(request)
         site = Site(
             node=node,
             namespace=namespace,
@@ -96,7 +96,7 @@ class Pods:
             },
         )
         try:
-            pod = manifest(order, site)
+            pod = manifest(request, site)
             pod["spec"] = typed_pod(pod["spec"])
             forbidden = [each for each in powers_of(pod["spec"]) if each[0] not in self._options.allowed]
         except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
@@ -107,41 +107,43 @@ class Pods:
             raise RefusalError(f"runs no pod with {field}. Its operator could start it with --allow {power}")
         return pod
 
-    def _note_file(self, pod: Json) -> Path:
-        return self._notes / f"{key_of(pod).replace('/', '.')}.json"
+    def _state_file(self, pod: Json) -> Path:
+        return self._state_dir / f"{key_of(pod).replace('/', '.')}.json"
 
-    def _attend(self, note: Note) -> None:
-        async def attend() -> None:
-            file = self._note_file(note.pod)
+    def _start_controller(self, state: PodState) -> None:
+        async def control() -> None:
+            file = self._state_file(state.pod)
             while fields := read_json(file):
                 try:
-                    await Attendant(
-                        self.api, self.view, file, Note.model_validate(fields), self._setup.log_limit
-                    ).attend()
+                    await PodController(
+                        self.api, self.cache, file, PodState.model_validate(fields), self._setup.log_limit
+                    ).control()
                 except OSError as error:
-                    log.warning("Cannot keep the notes of pod %s: %s", key_of(note.pod), error)
+                    log.warning("Cannot keep the notes of pod %s: %s", key_of(state.pod), error)
                     await asyncio.sleep(_AFTER_DISK_ERROR)
 
         def forget(task: asyncio.Task[None]) -> None:
-            del self.running[note.folder]
+            del self.running[state.folder]
             if not task.cancelled() and task.exception():
-                log.error("Gave up on pod %s.", key_of(note.pod), exc_info=task.exception())
-                self._note_file(note.pod).unlink(missing_ok=True)
+                log.error("Gave up on pod %s.", key_of(state.pod), exc_info=task.exception())
+                self._state_file(state.pod).unlink(missing_ok=True)
 
         # It outlives the call that started it, and must not pass for a part of that.
-        self.running[note.folder] = asyncio.create_task(attend(), context=Context())
-        self.running[note.folder].add_done_callback(forget)
+        self.running[state.folder] = asyncio.create_task(control(), context=Context())
+        self.running[state.folder].add_done_callback(forget)
 
     async def until_ended(self, folder: AttemptDir) -> None:
-        if attending := self.running.get(folder.path):
-            await asyncio.wait([attending])
+        if controller := self.running.get(folder.path):
+            await asyncio.wait([controller])
 
-    async def outcome(self, order: Order, folder: AttemptDir) -> Outcome:
+    async def outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
         await self.until_ended(folder)
         if not (fields := read_json(folder.result)):
             return without_result(Ending.LOST, "The agent lost its notes on the pod.")
-        verdict = Verdict.model_validate(fields)
-        return outcome_of(verdict, order, await self._categories.of(order, has_failed=not verdict.is_success))
+        pod_outcome = PodOutcome.model_validate(fields)
+        return attempt_outcome(
+            pod_outcome, request, await self._categories.of(request, has_failed=not pod_outcome.is_success)
+        )
 
     async def aclose(self) -> None:
         """The pods run on."""
@@ -150,16 +152,16 @@ class Pods:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def collect_orphans(self, our_nodes: Callable[[], Container[str]]) -> NoReturn:
-        """Those that we have no note on, if we made them or now answer for their node."""
+        """Those that we have no saved state of, if we made them or now answer for their node."""
         while True:
             await asyncio.sleep(_COLLECTING_INTERVAL)
             nodes = our_nodes()
-            for pod in self.view.our_pods:
+            for pod in self.cache.our_pods:
                 node = table(pod, "metadata", "annotations").get(NODE_ANNOTATION, "")
                 is_ours = (
                     pod["metadata"]["labels"].get(AGENT_LABEL) == self._labels[AGENT_LABEL] or node in nodes
                 )
-                if is_ours and not is_deleted(pod) and not self._note_file(pod).exists():
+                if is_ours and not is_deleted(pod) and not self._state_file(pod).exists():
                     with suppress(ApiError):
                         await self.api.call("DELETE", path_of(pod))
                         log.warning("Deleted pod %s, which no attempt owns.", key_of(pod))
@@ -169,11 +171,11 @@ class Pods:
 class PodRunner:
     """Of one node."""
 
-    pods: Pods
+    pods: ClusterPods
     node: str
 
-    def start(self, order: Order, folder: AttemptDir) -> None:
-        self.pods.start(self.node, order, folder)
+    def start(self, request: AttemptRequest, folder: AttemptDir) -> None:
+        self.pods.start(self.node, request, folder)
 
     def is_running(self, folder: AttemptDir) -> bool:
         return folder.path in self.pods.running
@@ -181,5 +183,5 @@ class PodRunner:
     async def until_ended(self, folder: AttemptDir) -> None:
         await self.pods.until_ended(folder)
 
-    async def outcome(self, order: Order, folder: AttemptDir) -> Outcome:
-        return await self.pods.outcome(order, folder)
+    async def outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
+        return await self.pods.outcome(request, folder)

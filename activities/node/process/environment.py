@@ -16,12 +16,12 @@ def wants_watchdog(env: Mapping[str, str]) -> bool:
     return choice == "watchdog"
 
 
-class Inheritance(Model):
+class InheritedEnvironment(Model):
     env: dict[str, str]
     umask: int
 
     @classmethod
-    def of_this_process(cls) -> "Inheritance":
+    def of_this_process(cls) -> "InheritedEnvironment":
         """Without the variables whose bytes are not text, which JSON cannot carry."""
         wants_watchdog(os.environ)
         umask = os.umask(0o077)

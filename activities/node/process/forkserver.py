@@ -14,7 +14,7 @@ from mulligan.activities.node.files.attempt_dir import REQUEST_BYTES, AttemptDir
 _KEPT_VARIABLES = ("PYTHON", "LANG", "LC_", "LD_LIBRARY_PATH", "HOME")
 
 
-class Nursery:
+class ForkServer:
     """The process that provides a node's supervisors. They outlive it, as they do the agent."""
 
     def __init__(self, root: Path) -> None:

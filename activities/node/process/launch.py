@@ -1,47 +1,47 @@
-"""Makes an order into what a supervisor needs, and the folders that the job is given."""
+"""Makes a request into what a supervisor needs, and the folders that the job is given."""
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
 from mulligan.activities.node.process.environment import wants_watchdog
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.engine.job.node_messages import Order
+from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.spec.job import argv
 from mulligan.engine.spec.quantities import MEMORY
 
 _NO_COMMAND = "echo 'This node ignores images, and the job gives no command.' >&2; exit 127"
 
 
-def launch_for(order: Order, folder: AttemptDir, setup: NodeSetup) -> Launch:
-    secrets = {variable: secret.read() for variable, secret in setup.rules().secrets_for(order).items()}
-    checkpoint = setup.dirs.checkpoint(order.id)
+def launch_for(request: AttemptRequest, folder: AttemptDir, setup: NodeSetup) -> Launch:
+    secrets = {variable: secret.read() for variable, secret in setup.rules().secrets_for(request).items()}
+    checkpoint = setup.dirs.checkpoint(request.id)
     for writable in (folder.scratch, folder.value.parent, checkpoint):
         writable.mkdir(parents=True, exist_ok=True)
         if setup.user:
             setup.user.give(writable)
-    setup.dirs.note_owner(order.id)
-    inherited = setup.inheritance(order.caller)
+    setup.dirs.note_owner(request.id)
+    inherited = setup.inheritance(request.caller)
     env = {
         name: value
         for name, value in (setup.user.environment(inherited.env) if setup.user else inherited.env).items()
         if not name.startswith(("TEMPORAL_", "MULLIGAN_"))
     }
-    own = order.environment(str(checkpoint), str(folder.value))
+    own = request.environment(str(checkpoint), str(folder.value))
     # The pool numbers a node's GPUs from 0. An agent that was given some of the machine's keeps to those.
     if (
-        len(devices := env.get("CUDA_VISIBLE_DEVICES", "").split(",")) > max(order.gpus, default=0)
+        len(devices := env.get("CUDA_VISIBLE_DEVICES", "").split(",")) > max(request.gpus, default=0)
         and devices[0]
     ):
-        own["CUDA_VISIBLE_DEVICES"] = ",".join(devices[gpu] for gpu in order.gpus)
+        own["CUDA_VISIBLE_DEVICES"] = ",".join(devices[gpu] for gpu in request.gpus)
     return Launch(
-        commands=[argv(each) for each in (*order.spec.init, order.spec.command or _NO_COMMAND)],
-        start_window=order.start_window,
+        commands=[argv(each) for each in (*request.spec.init, request.spec.command or _NO_COMMAND)],
+        start_window=request.start_window,
         env=env | own | secrets,
-        cwd=str(folder.scratch / (order.spec.caller_dir or "") / (order.spec.working_dir or "")),
-        memory=order.resources[MEMORY],
-        time_limit=order.time_limit,
-        grace_period=order.spec.grace_period,
+        cwd=str(folder.scratch / (request.spec.caller_dir or "") / (request.spec.working_dir or "")),
+        memory=request.resources[MEMORY],
+        time_limit=request.time_limit,
+        grace_period=request.spec.grace_period,
         umask=inherited.umask,
         cgroup_parent=None if wants_watchdog(inherited.env) else setup.cgroup_parent,
-        log_dir=str(setup.dirs.log(order.id)),
+        log_dir=str(setup.dirs.log(request.id)),
         log_limit=setup.log_limit,
         secret_names=list(secrets),
         user=setup.user.ids if setup.user else None,

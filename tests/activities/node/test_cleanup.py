@@ -3,7 +3,7 @@
 import os
 import time
 
-from mulligan.activities.node.cleanup import sweep
+from mulligan.activities.node.cleanup import clean_up
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.rules import NodeRules
 from mulligan.activities.temporal import rpc
@@ -44,7 +44,7 @@ async def test_scratch_goes_after_a_day_and_logs_a_month_after_the_job_has_ended
         attempt_of("array.7", 31),
         attempt_of("running", 31, has_ended=False),
     ]
-    await sweep(None, dirs, NodeRules())
+    await clean_up(None, dirs, NodeRules())
     assert [
         (
             dirs.attempt(each).scratch.exists(),

@@ -5,7 +5,7 @@ import pytest
 from mulligan.client import InputError
 from mulligan.client.internal.keys import read_key
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.node_messages import AttemptId, Order
+from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
 from mulligan.engine.job.signature import is_authorized, sign
 from mulligan.engine.model import moment
 from support.specs import load
@@ -16,45 +16,45 @@ KEY = b"0123456789abcdef"
 ).jobs
 
 
-def order_for(signed_id="j", job="j", spec=SPEC, **changes):
+def request_for(signed_id="j", job="j", spec=SPEC, **changes):
     """As a node reads it, after Temporal has stored it."""
-    order = Order(
+    attempt_request = AttemptRequest(
         id=AttemptId(job=job, submitted_at=moment(0), number=1), pool="p", spec=spec, node="a", agent="", resources={},
         first_address="10.0.0.1", start_window=1, config_version=0, node_lost_after=9,
         signature=sign(KEY, signed_id, Envelope(pool="p", spec=spec)),
     )  # fmt: skip
-    return Order.model_validate_json(order.model_dump_json()).but(**changes)
+    return AttemptRequest.model_validate_json(attempt_request.model_dump_json()).but(**changes)
 
 
-def runs(order, key=KEY):
-    return is_authorized(order, key, frozenset())
+def runs(attempt_request, key=KEY):
+    return is_authorized(attempt_request, key, frozenset())
 
 
 def test_a_signature_of_this_release_holds_in_every_later_one():
-    assert order_for().signature == "96bcd786ea0f0916ee3852de1ea22648580867193ea78f9b8e366ddfdcda1306:j"
+    assert request_for().signature == "96bcd786ea0f0916ee3852de1ea22648580867193ea78f9b8e366ddfdcda1306:j"
 
 
 def test_what_mulligan_itself_changes_keeps_the_signature():
-    assert runs(order_for().but(spec=SPEC.but(priority=3, job_set_id="s")))
-    assert runs(order_for("j", "j.2", SPEC.but(array=3), index=2))
-    assert runs(order_for("j-*", "j-2026-01-01T02:30:00Z.0", SPEC.but(array=3), index=0))
+    assert runs(request_for().but(spec=SPEC.but(priority=3, job_set_id="s")))
+    assert runs(request_for("j", "j.2", SPEC.but(array=3), index=2))
+    assert runs(request_for("j-*", "j-2026-01-01T02:30:00Z.0", SPEC.but(array=3), index=0))
 
 
 @pytest.mark.parametrize(
-    "order",
+    "attempt_request",
     [
-        order_for(signature=None),
-        order_for(signature="é"),
-        order_for(job="another"),
-        order_for("j-*", "k-2026"),
-        order_for(pool="another"),
-        order_for(caller="a-run"),
-        order_for(first_address="$(touch x)"),
-        order_for("j", "j.0", index=0),
-        order_for("j", "j.3", SPEC.but(array=3), index=3),
-        order_for("j", "j.1", SPEC.but(array=3), index=2),
+        request_for(signature=None),
+        request_for(signature="é"),
+        request_for(job="another"),
+        request_for("j-*", "k-2026"),
+        request_for(pool="another"),
+        request_for(caller="a-run"),
+        request_for(first_address="$(touch x)"),
+        request_for("j", "j.0", index=0),
+        request_for("j", "j.3", SPEC.but(array=3), index=3),
+        request_for("j", "j.1", SPEC.but(array=3), index=2),
         *(
-            order_for().but(spec=SPEC.but(**change))
+            request_for().but(spec=SPEC.but(**change))
             for change in (
                 {"command": "x"},
                 {"init": ("x",)},
@@ -66,12 +66,12 @@ def test_what_mulligan_itself_changes_keeps_the_signature():
         ),
     ],
 )
-def test_any_other_change_breaks_it(order):
-    assert not runs(order)
+def test_any_other_change_breaks_it(attempt_request):
+    assert not runs(attempt_request)
 
 
 def test_another_key_does_not_match():
-    assert not runs(order_for(), KEY[::-1])
+    assert not runs(request_for(), KEY[::-1])
 
 
 def test_a_key_must_be_private_and_long_and_may_end_its_line_in_any_way(tmp_path):

@@ -3,12 +3,12 @@ from itertools import permutations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mulligan.engine.learning.learned_state import MOST_TEMPLATES, Experience
+from mulligan.engine.learning.learned_state import MOST_TEMPLATES, LearnedState
 from mulligan.engine.learning.memory_size import MOST_MISSES, MOST_SAMPLES
-from mulligan.engine.learning.quarantine import NodeStandings
+from mulligan.engine.learning.quarantine import FleetHealth
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import Template
-from mulligan.engine.pool.machine import Pool
+from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.pool.messages import Idle
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.simulation.trace_replay import Row, attempt_sizes, replay
@@ -39,13 +39,13 @@ def learned(*peaks, request=4 * GI):
 
 def test_an_attempt_reported_twice_counts_once_even_across_a_snapshot():
     pool, message = (
-        Pool("p", Config()),
+        PoolMachine("p", Config()),
         Idle(job="j", sequence=1, attempt=1, report=report("Failed", peak=GI)),
     )
-    pool.hear(message, 1)
+    pool.handle(message, 1)
     pool = restored(pool)
-    pool.hear(message.but(sequence=2), 2)
-    template = pool.lessons.experience.template("q", "t")
+    pool.handle(message.but(sequence=2), 2)
+    template = pool.learner.learned.template("q", "t")
     assert (template.attempts, template.failure_times) == (1, {-1: [1]})
 
 
@@ -58,8 +58,8 @@ def test_finishes_in_any_order_leave_the_same_statistics():
         report("Failed", 5),
         report("Stopped", 6),
     ]
-    for order in permutations(reports):
-        template = after(*order)
+    for request in permutations(reports):
+        template = after(*request)
         assert (template.last_finish, template.last_result, template.failure_times) == (
             6,
             "Stopped",
@@ -79,16 +79,16 @@ def test_one_late_failure_does_not_bring_an_expired_cooldown_back():
 
 
 def test_statistics_are_bounded_and_names_used_once_go_first():
-    experience = Experience()
+    learned = LearnedState()
     for at in range(MOST_SAMPLES + 50):
-        experience.record(report(at=at, peak=GI), None)
+        learned.record(report(at=at, peak=GI), None)
     for number in range(7000):
-        experience.record(report("Failed", 1000, template=f"once-{number}"), None)
-    assert len(experience.template("q", "t").samples) == MOST_SAMPLES
+        learned.record(report("Failed", 1000, template=f"once-{number}"), None)
+    assert len(learned.template("q", "t").samples) == MOST_SAMPLES
     for number in range(14_000):
-        experience.record(report("Failed", 2000, template=f"array-{number % 7}", index=number), None)
-    assert len(experience.templates) == MOST_TEMPLATES
-    assert sum(len(each.failure_times) for each in experience.templates.values()) <= 5000
+        learned.record(report("Failed", 2000, template=f"array-{number % 7}", index=number), None)
+    assert len(learned.templates) == MOST_TEMPLATES
+    assert sum(len(each.failure_times) for each in learned.templates.values()) <= 5000
 
 
 def test_the_margin_shrinks_as_samples_agree():
@@ -132,10 +132,10 @@ def test_a_replay_charges_an_oom_its_whole_run_time():
 
 def test_a_success_of_its_own_in_between_spares_a_node():
     def quarantined(*events):
-        standings = NodeStandings()
+        health = FleetHealth()
         for number, (at, nodes, blames) in enumerate(events):
-            standings.record(f"j{number}", report(at=at, nodes=nodes, blames=blames), Quarantine(), 100)
-        return standings.quarantined
+            health.record(f"j{number}", report(at=at, nodes=nodes, blames=blames), Quarantine(), 100)
+        return health.quarantined
 
     blames = [(50, ("good",), {"bad": at}) for at in (1, 2, 4)]
     assert quarantined(*blames) == {"bad": 700}

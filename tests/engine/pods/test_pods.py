@@ -10,15 +10,15 @@ from mulligan.activities.node.kubernetes.field_types import typed_pod
 from mulligan.client import InputError, Job
 from mulligan.engine.documents.python_job import spec_of
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.machine import Job as JobMachine
-from mulligan.engine.job.node_messages import AttemptId, Order
+from mulligan.engine.job.machine import JobMachine
+from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
 from mulligan.engine.model import moment, timestamp
 from mulligan.engine.pods.guard import powers_of
 from mulligan.engine.pods.manifest import Site, manifest, pod_name
-from mulligan.engine.pods.nodes import name_in_pool, offer_of, tenant_of
-from mulligan.engine.pods.outcome import outcome_of, read_pod, read_refusal
+from mulligan.engine.pods.nodes import foreign_pod_of, name_in_pool, offer_of
+from mulligan.engine.pods.outcome import attempt_outcome, read_pod, read_refusal
 from mulligan.engine.pool.messages import Grant
-from mulligan.engine.retry.requeue import MOST_REBUFFS
+from mulligan.engine.retry.requeue import MOST_CLUSTER_RETURNS
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.spec.node import InCluster, NodeSpec
 from mulligan.engine.spec.pod import amounts_in, booked_for, containers_of
@@ -41,7 +41,7 @@ WITH_SIDECAR = """
 def order_of(fields, **changes):
     [(spec, _)] = load("jobs:\n  -\n    " + fields.strip()).jobs
     attempt = AttemptId(job="j", submitted_at=moment(0), number=1)
-    return Order(id=attempt, pool="p", spec=spec, node="a", agent="", resources=spec.resources, first_address="a",
+    return AttemptRequest(id=attempt, pool="p", spec=spec, node="a", agent="", resources=spec.resources, first_address="a",
                  start_window=60, config_version=0, node_lost_after=600).but(**changes)  # fmt: skip
 
 
@@ -51,8 +51,8 @@ def test_a_pod_books_what_the_clusters_scheduler_would_count():
 
 @given(st.integers(MI, 1 << 40))
 def test_a_bump_keeps_every_proportion_and_never_passes_the_grant(memory):
-    order = order_of(WITH_SIDECAR)
-    pod = manifest(order.but(resources=order.resources | {"memory": memory}), SITE)["spec"]
+    request = order_of(WITH_SIDECAR)
+    pod = manifest(request.but(resources=request.resources | {"memory": memory}), SITE)["spec"]
     assert memory - 2 <= booked_for(pod)["memory"] <= memory
     main = pod["containers"][0]
     assert amounts_in(main, "requests") == {"cpu": 1000, "memory": memory * 50 // 210}
@@ -61,12 +61,12 @@ def test_a_bump_keeps_every_proportion_and_never_passes_the_grant(memory):
 
 
 def test_an_init_container_with_no_memory_figure_grows_with_the_first_container():
-    order = order_of(
+    request = order_of(
         """podSpec:
       initContainers: [{name: fetch, image: x}, {name: proxy, image: x, restartPolicy: Always}]
       containers: [{name: main, image: x, resources: {requests: {memory: 1Gi}, limits: {memory: 2Gi}}}]"""
     )
-    pod = manifest(order.but(resources=order.resources | {"memory": 4 * GI}), SITE)["spec"]
+    pod = manifest(request.but(resources=request.resources | {"memory": 4 * GI}), SITE)["spec"]
     assert [each.get("resources") for each in pod["initContainers"]] == [
         {"requests": {"memory": "2Gi"}, "limits": {"memory": "4Gi"}},
         None,
@@ -93,33 +93,33 @@ def test_what_a_job_with_no_image_would_ignore_gets_a_warning():
 
 
 def test_a_pod_that_gives_no_figures_has_the_jobs_and_python_writes_the_same_pod():
-    order = order_of(
+    request = order_of(
         "{resources: {memory: 4GB, gpu: 1}, command: ./go, podSpec: {containers: [{image: x}], hostUsers: false}}"
     )
-    [main] = manifest(order, SITE)["spec"]["containers"]
+    [main] = manifest(request, SITE)["spec"]["containers"]
     assert main["resources"] == {"limits": {"cpu": "1", "memory": "4Gi", "nvidia.com/gpu": "1"}}
     assert (main["command"], "CUDA_VISIBLE_DEVICES" in str(main)) == (["/bin/sh", "-c", "./go"], False)
     assert (
         spec_of(
             Job("./go", memory="4GB", gpu=1, pod_spec={"containers": [{"image": "x"}], "hostUsers": False})
         )
-        == order.spec
+        == request.spec
     )
     with pytest.raises(InputError, match=r"podSpec.containers\[1\].resources.limits.memory: .* 1Mi"):
         Job(pod_spec={"containers": [{"image": "x"}, {"resources": {"limits": {"memory": "1m"}}}]})
 
 
 def test_a_memory_request_alone_is_also_the_limit_and_a_cpu_request_is_not():
-    order = order_of("podSpec: {containers: [{image: x, resources: {requests: {cpu: 2, memory: 2Gi}}}]}")
-    [main] = manifest(order, SITE)["spec"]["containers"]
+    request = order_of("podSpec: {containers: [{image: x, resources: {requests: {cpu: 2, memory: 2Gi}}}]}")
+    [main] = manifest(request, SITE)["spec"]["containers"]
     assert main["resources"] == {"requests": {"cpu": "2", "memory": "2Gi"}, "limits": {"memory": "2Gi"}}
 
 
 def test_every_term_of_a_pods_own_affinity_is_tied_to_the_granted_node():
-    terms = (
+    params = (
         "[{matchExpressions: [{key: a, operator: Exists}]}, {matchExpressions: [{key: b, operator: Exists}]}]"
     )
-    own = f"{{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: {terms}}}}}}}"
+    own = f"{{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: {params}}}}}}}"
     pod = manifest(order_of(f"podSpec: {{containers: [{{image: x}}], nodeName: z, affinity: {own}}}"), SITE)[
         "spec"
     ]
@@ -190,16 +190,18 @@ def ended(code, when=9, **more):
     return {"terminated": {"exitCode": code, "startedAt": at(1), "finishedAt": at(when), **more}}
 
 
-def judged(states, status, now=10, fields=WITH_SIDECAR, rules="{categories: []}", **terms):
-    order = order_of(fields, **terms)
-    pod = manifest(order, SITE)
+def judged(states, status, now=10, fields=WITH_SIDECAR, rules="{categories: []}", **params):
+    request = order_of(fields, **params)
+    pod = manifest(request, SITE)
     pod["spec"]["nodeName"] = "a"
     statuses = [
         {"name": each["name"], "state": state}
         for each, state in zip(containers_of(pod["spec"]), states, strict=False)
     ]
-    verdict = read_pod(pod | {"status": {"containerStatuses": statuses, **status}}, order, BEGAN, BEGAN + now)
-    return verdict and outcome_of(verdict, order, config_of(rules).categories)
+    pod_outcome = read_pod(
+        pod | {"status": {"containerStatuses": statuses, **status}}, request, BEGAN, BEGAN + now
+    )
+    return pod_outcome and attempt_outcome(pod_outcome, request, config_of(rules).categories)
 
 
 FAILED, GOING = {"phase": "Failed"}, {"phase": "Running"}
@@ -281,21 +283,21 @@ def test_a_result_is_the_termination_message_unless_that_was_cut(fields, message
 
 
 def test_a_full_quota_is_waited_out_for_hours_but_not_for_ever():
-    order = order_of("image: x")
-    job, now = JobMachine("j", Envelope(spec=order.spec), 0), 0
-    full = outcome_of(read_refusal(403, "exceeded quota: team"), order, config_of().categories)
+    request = order_of("image: x")
+    job, now = JobMachine("j", Envelope(spec=request.spec), 0), 0
+    full = attempt_outcome(read_refusal(403, "exceeded quota: team"), request, config_of().categories)
     while not job.record.state.is_final:
         job.wake()
-        job.hear(Grant(job="j", attempt=len(job.record.attempts) + 1, seats=(Seat("a"),), agents=("",), first_address="",
+        job.handle(Grant(job="j", attempt=len(job.record.attempts) + 1, seats=(Seat("a"),), agents=("",), first_address="",
                        memory=MI, config_version=0, node_lost_after=600), now)  # fmt: skip
         job.replica_ended(0, full, now)
         now = job.wake_at or now
-    assert (job.record.reason, len(job.record.attempts), job.progress.spent.retries) == (
+    assert (job.record.reason, len(job.record.attempts), job.progress.counts.retries) == (
         "fail_return_limit",
-        MOST_REBUFFS + 1,
+        MOST_CLUSTER_RETURNS + 1,
         0,
     )
-    assert 12 * 3600 < now < 17 * 3600 and job.progress.terms.shape.rather_avoid == ()
+    assert 12 * 3600 < now < 17 * 3600 and job.progress.params.shape.rather_avoid == ()
 
 
 def test_what_passes_closes_or_fills_a_node_and_only_what_lasts_makes_a_job_unschedulable():
@@ -310,7 +312,7 @@ def test_what_passes_closes_or_fills_a_node_and_only_what_lasts_makes_a_job_unsc
         }
         node = {"spec": {"taints": [{"key": key, "effect": "NoSchedule"} for key in taints]},
                 "status": {"allocatable": {"cpu": "4", "memory": "4194304Ki", "pods": "110", "hugepages-1Gi": "0"}}}  # fmt: skip
-        return offer_of(node, [tenant_of(pod)], NodeSpec(name="a", cluster=InCluster(name="k")))
+        return offer_of(node, [foreign_pod_of(pod)], NodeSpec(name="a", cluster=InCluster(name="k")))
 
     assert offer(foreign="1500m").offered == {"cpu": 2500, "memory": 4 * GI - 2}
     for node, reason in (

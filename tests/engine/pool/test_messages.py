@@ -36,12 +36,12 @@ MIXED = jobs(
 )
 
 
-def mixed(order):
-    name = order.spec.name
-    if name.startswith("hungry") and order.resources["memory"] < 200 * MI:
+def mixed(request):
+    name = request.spec.name
+    if name.startswith("hungry") and request.resources["memory"] < 200 * MI:
         return "oom", 137, 2
     fails = name.startswith("hopeless") or (
-        name.startswith("flaky") and order.id.number == 1 and order.id.rank == 0
+        name.startswith("flaky") and request.id.number == 1 and request.id.rank == 0
     )
     return "exited", 75 if fails else 0, 2 if fails else 4
 
@@ -61,7 +61,7 @@ def test_every_message_twice_or_late_changes_no_outcome_and_leaks_nothing(seed):
     assert {name: story(each) for name, each in world.run().items()} == {
         name: story(each) for name, each in calm.items()
     }
-    assert (world.pool.scheduler.bookings, world.pool.scheduler.backlog.waiters, world.pool.heard) == (
+    assert (world.pool.scheduler.bookings, world.pool.scheduler.backlog.waiters, world.pool.last_seen) == (
         {},
         {},
         {},
@@ -81,7 +81,7 @@ def test_a_message_older_than_the_pools_memory_leaks_nothing():
     while job.phase is not Phase.SLEEPING or job.has_news or world.mail:
         world.tick()
     world.pool.remembered.clear()
-    world.pool.hear(stale, world.now)
+    world.pool.handle(stale, world.now)
     world.tick()
     assert "flaky" in world.pool.scheduler.bookings
     for _ in range(3):
@@ -100,15 +100,15 @@ def test_jobs_past_the_pools_limit_wait_outside_and_none_is_lost():
 
 def test_a_drained_attempt_costs_no_budget_even_with_fail_fast():
     world = World(load(FLEET, jobs("name: fine, failFast: true")), mixed)
-    while not world.orders:
+    while not world.requests:
         world.tick()
-    world.pool.hear(Drain(node=world.orders[0].node), world.now)
+    world.pool.handle(Drain(node=world.requests[0].node), world.now)
     first, second = world.run()["fine"].attempts
     assert (first.subcategory, first.decision, second.exit_code) == ("drained", "requeue", 0)
 
 
 def test_repeated_returns_are_delayed_and_bounded():
-    record = World(load(FLEET, jobs("name: x")), lambda order: ("lease-returned", None, 0)).run()["x"]
+    record = World(load(FLEET, jobs("name: x")), lambda request: ("lease-returned", None, 0)).run()["x"]
     delays = [attempt.delay_seconds for attempt in record.attempts]
     assert (record.reason, len(delays), delays[0]) == ("fail_return_limit", MOST_RETURNS + 1, 0)
     assert 0 < delays[1] < delays[2] < delays[-2] <= 60
@@ -117,7 +117,7 @@ def test_repeated_returns_are_delayed_and_bounded():
 def test_a_job_leaves_a_node_that_keeps_handing_it_back():
     world = World(
         load(FLEET, jobs("name: x")),
-        lambda order: ("lease-returned", None, 0) if order.node == "a" else ("exited", 0, 0),
+        lambda request: ("lease-returned", None, 0) if request.node == "a" else ("exited", 0, 0),
     )
     assert [attempt.node for attempt in world.run()["x"].attempts] == ["a", "a", "b"]
 

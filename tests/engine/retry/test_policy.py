@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mulligan.engine.retry.delay import Schedule
+from mulligan.engine.retry.delay import BackoffCurve
 from mulligan.engine.retry.evaluation import Rulebook, evaluate
 from mulligan.engine.retry.failure import Ending
-from mulligan.engine.retry.plan import Spent
+from mulligan.engine.retry.plan import RetryCounts
 from mulligan.engine.spec.policy import Backoff
 from support.cases import case
 from support.specs import MI, config_of
@@ -23,17 +23,17 @@ def plans(policy, failures, /, *more, **fields):
             ending=ending, exit_code=exit_code, attempt=attempt, **{"policy": "p"} | fields | carried
         )
         made.append(evaluate(failed, Rulebook.covering([failed], config)).plan)
-        carried = {"terms": made[-1].terms, "spent": made[-1].spent}
+        carried = {"terms": made[-1].params, "spent": made[-1].counts}
     return made
 
 
 def test_the_gates_decide_in_their_order():
     def decision(*, fail_fast=False, cap=9, action="Retry", limit=9, own=9, most="1Gi"):
         rule = f"{{action: {action}, onCategory: oom, retryLimit: {own}, mutate: {{resources: {{memory: {{factor: 2, max: {most}}}}}}}}}"
-        spent = Spent(retries=1, by_rule={"p#0": 1})
+        counts = RetryCounts(retries=1, by_rule={"p#0": 1})
         pool = f"{{kind: Settings, globalMaxRetries: {cap}}}"
         return plans(
-            f"retryLimit: {limit}, rules: [{rule}]", ["oom"], pool, fail_fast=fail_fast, spent=spent
+            f"retryLimit: {limit}, rules: [{rule}]", ["oom"], pool, fail_fast=fail_fast, counts=counts
         )[0].decision
 
     closed = {"fail_fast": True, "cap": 1, "action": "Fail", "limit": 1, "own": 1, "most": "64Mi"}
@@ -84,7 +84,7 @@ def test_mutations_compound_and_outlast_other_failures():
         {action: Retry, onCategory: timeout, mutate: {timeLimit: {factor: 2, max: 30s}}},
         {action: Retry, onExitCodes: {values: [9]}, mutate: {resources: {memory: {static: 5}}}}]"""
     made = plans(policy, ["oom", "timeout", 9, "oom", "timeout", "timeout"], memory=1000, time_limit=10)
-    assert [(plan.terms.shape.memory, plan.terms.time_limit) for plan in made[:5]] == [
+    assert [(plan.params.shape.memory, plan.params.time_limit) for plan in made[:5]] == [
         (1100, 10),
         (1100, 20),
         (1105, 20),
@@ -100,7 +100,7 @@ def test_the_retry_after_a_lost_node_is_not_mutated():
         "mutate: {resources: {memory: {factor: 2}}}}]"
     )
     [plan] = plans(policy, ["lost"])
-    assert (plan.decision, plan.terms.shape.memory, plan.spent.retries) == ("retry", 64 * MI, 1)
+    assert (plan.decision, plan.params.shape.memory, plan.counts.retries) == ("retry", 64 * MI, 1)
 
 
 @pytest.mark.parametrize(
@@ -138,13 +138,13 @@ def test_backoff_fields_merge_job_over_rule_over_policy():
     st.floats(0, 1),
 )
 def test_delays_for_ten_thousand_attempts_stay_within_the_cap(factor, growth, initial, jitter):
-    schedule = Schedule(initial_delay=initial, growth=growth, factor=factor, max_delay=600, jitter=jitter)
-    delays = [schedule.delay(number, str(number)) for number in range(1, 10_001)]
+    curve = BackoffCurve(initial_delay=initial, growth=growth, factor=factor, max_delay=600, jitter=jitter)
+    delays = [curve.delay(number, str(number)) for number in range(1, 10_001)]
     assert min(initial, 600) * (1 - jitter) - 0.001 <= min(delays)
     assert max(delays) <= 600
 
 
 def test_jitter_spreads_jobs_and_repeats_for_one():
-    delays = [Schedule().delay(1, f"job-{number}") for number in range(200)]
+    delays = [BackoffCurve().delay(1, f"job-{number}") for number in range(200)]
     assert 9 <= min(delays) < 9.1 < 9.9 < max(delays) <= 10
-    assert Schedule().delay(1, "job-0") == delays[0]
+    assert BackoffCurve().delay(1, "job-0") == delays[0]

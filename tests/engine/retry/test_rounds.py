@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mulligan.engine.retry.probe import answer_in_time
-from mulligan.engine.scheduling.fit import Question, judge
+from mulligan.engine.scheduling.fit import FitQuery, check_fit
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import Taint, Toleration
 from support.cases import case, run_round, view
@@ -21,7 +21,7 @@ def growing(most="null", avoid="false", *more):
 
 
 def outcomes(result):
-    return [(plan.decision, plan.terms.shape.memory // MI) for plan in result.plans]
+    return [(plan.decision, plan.params.shape.memory // MI) for plan in result.plans]
 
 
 def test_probes_grow_with_shapes_and_not_with_jobs():
@@ -49,7 +49,7 @@ def test_a_job_that_fits_an_untried_node_only_at_its_old_size_fails_at_the_secon
 def test_prefer_falls_back_to_a_tried_node():
     [alone] = run_round([case(tried_nodes=("a",))], growing(avoid="prefer"), node("a"))[0].plans
     [paired] = run_round([case(tried_nodes=("a",))], growing(avoid="prefer"), node("a"), node("b"))[0].plans
-    assert (alone.decision, alone.terms.shape.rather_avoid, paired.terms.shape.rather_avoid) == (
+    assert (alone.decision, alone.params.shape.rather_avoid, paired.params.shape.rather_avoid) == (
         "retry",
         (),
         ("a",),
@@ -75,20 +75,18 @@ def test_max_fit_clamps_once_and_then_gives_up():
 
 def test_a_partial_probe_is_asked_again_up_to_three_calls_and_the_unprobed_keep_their_retry():
     cases = [case(f"j{n}", memory=(n + 1) * GI) for n in range(4)]
-    result, calls = run_round(
-        cases, growing(), node("a", memory="1Gi"), answers=lambda verdicts: verdicts[:1]
-    )
+    result, calls = run_round(cases, growing(), node("a", memory="1Gi"), answers=lambda fits: fits[:1])
     assert calls == [("memory", 4), ("memory", 3), ("memory", 2)]
     assert [decision for decision, _ in outcomes(result)] == ["fail_memory_unschedulable"] * 3 + ["retry"]
     assert outcomes(result)[3] == ("retry", 8192)
 
 
 def test_a_call_stops_at_its_budget_for_a_queue_and_for_the_whole():
-    questions = [Question(queue=queue, shape=shape()) for queue in "aaaabbccddeeff"]
+    queries = [FitQuery(queue=queue, shape=shape()) for queue in "aaaabbccddeeff"]
     ticks = count()
-    verdicts = answer_in_time(questions, view(Config(), node("n")), lambda: next(ticks) * 0.5)
+    fits = answer_in_time(queries, view(Config(), node("n")), lambda: next(ticks) * 0.5)
     assert (
-        "".join(each.queue if verdict else "-" for each, verdict in zip(questions, verdicts, strict=True))
+        "".join(each.queue if fit else "-" for each, fit in zip(queries, fits, strict=True))
         == "aa--bbccddee--"
     )
 
@@ -113,8 +111,8 @@ def test_a_fleet_that_may_grow_lets_a_grown_job_wait(nodes):
 )
 def test_a_refusal_says_what_was_asked_and_what_there_is(wanted, said):
     nodes = node("a"), node("g", gpu=2, labels={"zone": "east"}, taints=[Taint(key="gpu", value="new")])
-    verdict = judge(Question(queue="default", shape=wanted), view(Config(), *nodes))
-    assert verdict.fits if said is None else said in verdict.message
+    fit = check_fit(FitQuery(queue="default", shape=wanted), view(Config(), *nodes))
+    assert fit.fits if said is None else said in fit.message
 
 
 @given(
@@ -126,9 +124,9 @@ def test_the_most_memory_fits_and_one_byte_more_does_not(sizes, replicas, limit)
     config = config_of(f"{{kind: Queue, name: default, maxResources: {{memory: {limit}}}}}")
     fleet = view(config, *(node(f"n{number}", cpu, memory) for number, (cpu, memory) in enumerate(sizes)))
 
-    def verdict(memory):
-        return judge(Question(queue="default", shape=shape(memory=memory, replicas=replicas)), fleet)
+    def fit(memory):
+        return check_fit(FitQuery(queue="default", shape=shape(memory=memory, replicas=replicas)), fleet)
 
-    most = verdict(1000).most_memory or 0
-    assert not verdict(most + 1).fits
-    assert most == 0 or verdict(most).fits
+    most = fit(1000).most_memory or 0
+    assert not fit(most + 1).fits
+    assert most == 0 or fit(most).fits

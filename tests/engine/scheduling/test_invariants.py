@@ -5,8 +5,17 @@ from collections import Counter
 from itertools import count
 
 from mulligan.engine.pool import snapshot
-from mulligan.engine.pool.machine import MOST_WAITING, Pool
-from mulligan.engine.pool.messages import Ask, CancelSet, Configured, Failed, Idle, NodeNews, Receipt, Running
+from mulligan.engine.pool.machine import MOST_WAITING, PoolMachine
+from mulligan.engine.pool.messages import (
+    Ask,
+    CancelSet,
+    Configured,
+    Failed,
+    Idle,
+    NodeUpdate,
+    Receipt,
+    Running,
+)
 from mulligan.engine.retry.round import plan_now
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.fit import copies
@@ -33,19 +42,19 @@ QUEUES = ["default", "lab", "lab.x", "lab.y"]
 class Walk:
     def __init__(self, seed, reached):
         self.random, self.reached = random.Random(seed), reached
-        self.pool, self.now, self.numbers = Pool("p", CONFIG), 1000.0, count(1)
+        self.pool, self.now, self.numbers = PoolMachine("p", CONFIG), 1000.0, count(1)
         self.asks = {}
         # The jobs that should be waiting or running, kept without the pool's help.
         self.present = set()
         for spec in NODES:
-            self.hear(NodeNews(sequence=next(self.numbers), state="up", spec=spec))
+            self.handle(NodeUpdate(sequence=next(self.numbers), state="up", spec=spec))
 
     @property
     def scheduler(self):
         return self.pool.scheduler
 
-    def hear(self, message):
-        self.pool.hear(message, self.now)
+    def handle(self, message):
+        self.pool.handle(message, self.now)
 
     def pick(self, jobs):
         return self.random.choice(sorted(jobs)) if jobs else None
@@ -53,7 +62,7 @@ class Walk:
     def ask(self, job, **changes):
         self.asks[job] = self.asks[job].but(sequence=next(self.numbers), **changes)
         self.present.add(job)
-        self.hear(self.asks[job])
+        self.handle(self.asks[job])
 
     def add(self):
         age, choose = next(self.numbers), self.random.choice
@@ -72,7 +81,7 @@ class Walk:
 
     def replace(self):
         if job := self.pick(self.scheduler.backlog.waiters):
-            job_set = self.scheduler.backlog.waiters[job].lane.job_set
+            job_set = self.scheduler.backlog.waiters[job].set_group.job_set
             top = job_set.priorities.top
             self.ask(job, priority=self.random.choice([-1, 0, 1, 3]))
             self.reached["a replacement emptied the top band"] += job_set.priorities.top > top
@@ -105,7 +114,7 @@ class Walk:
             if (
                 answer.kind == "unschedulable"
                 and answer.attempt == self.asks[answer.job].attempt
-                and answer.job not in self.pool.heard
+                and answer.job not in self.pool.last_seen
             ):
                 self.reached["a shape was refused"] += 1
                 self.present.discard(answer.job)
@@ -138,8 +147,8 @@ class Walk:
             )
 
     def check_nothing_that_fits_waits(self):
-        for line in self.scheduler.backlog.lines.values():
-            wanted = line.shape
+        for group in self.scheduler.backlog.groups.values():
+            wanted = group.shape
             hosts = [
                 each
                 for each in self.scheduler.fleet.nodes.values()
@@ -150,7 +159,7 @@ class Walk:
                 for each in hosts
                 if each.name not in wanted.avoid + wanted.rather_avoid
             )
-            assert room < wanted.replicas or not line.ready or any(line.queue.short_of(line.total))
+            assert room < wanted.replicas or not group.ready or any(group.queue.short_of(group.total))
 
     def hand_back(self):
         if job := self.pick(self.scheduler.bookings):
@@ -159,7 +168,7 @@ class Walk:
     def hand_back_after_removal(self):
         if job := self.pick(self.pool.remembered.keys() - self.present):
             self.reached["a stale ask came after removal"] += 1
-            self.hear(self.asks[job])
+            self.handle(self.asks[job])
 
     def recover_as_running(self):
         if (job := self.pick(self.scheduler.backlog.waiters)) and (ask := self.asks[job]).shape.resources[
@@ -167,7 +176,7 @@ class Walk:
         ] == 1000:
             self.reached["a waiting job turned out to run"] += 1
             seats = (Seat(self.random.choice(["a", "b", "stranger"])),) * ask.shape.replicas
-            self.hear(
+            self.handle(
                 Running(
                     job=job,
                     sequence=next(self.numbers),
@@ -185,7 +194,7 @@ class Walk:
                 each.waiter.job == job for each in self.scheduler.reservations.values()
             )
             self.present.remove(job)
-            self.hear(Idle(job=job, sequence=next(self.numbers), attempt=self.asks[job].attempt))
+            self.handle(Idle(job=job, sequence=next(self.numbers), attempt=self.asks[job].attempt))
 
     def finish(self):
         self.remove(self.scheduler.bookings)
@@ -199,7 +208,7 @@ class Walk:
             for job in self.scheduler.backlog.waiters
             if (self.asks[job].queue, self.asks[job].job_set) == (queue, job_set)
         }
-        self.hear(CancelSet(queue=queue, job_set=job_set))
+        self.handle(CancelSet(queue=queue, job_set=job_set))
 
     def fail_the_set(self):
         job_set = self.random.choice("st")
@@ -207,7 +216,7 @@ class Walk:
             self.reached["a set's running jobs failed"] += 1
             self.present.remove(job)
             attempt = self.asks[job].attempt
-            self.hear(
+            self.handle(
                 Failed(job=job, sequence=next(self.numbers), attempt=attempt, case=case(job, attempt=attempt))
             )
 
@@ -218,10 +227,10 @@ class Walk:
                 found in each.nodes for each in self.scheduler.reservations.values()
             )
             self.reached["a busy node was lost"] += bool(found.jobs)
-        self.hear(NodeNews(sequence=next(self.numbers), state=state, spec=spec))
+        self.handle(NodeUpdate(sequence=next(self.numbers), state=state, spec=spec))
 
     def cordon(self):
-        self.hear(
+        self.handle(
             Configured(config=self.pool.config.changed(Change(cordons={"a": self.random.random() < 0.3})))
         )
 
@@ -237,10 +246,10 @@ class Walk:
 def summary(pool):
     scheduler = pool.scheduler
     return (
-        {job: (each.priority, each.age, each.lane.line.key, each.lane.job_set.backoff_deadline) for job, each in scheduler.backlog.waiters.items()},
+        {job: (each.priority, each.age, each.set_group.group.key, each.set_group.job_set.backoff_deadline) for job, each in scheduler.backlog.waiters.items()},
         [(each.waiter.job, {held.name: count for held, count in each.nodes.items()}) for each in scheduler.reservations.values()],
         {name: (each.spec, each.away_since, each.cordoned) for name, each in scheduler.fleet.nodes.items()},
-        scheduler.bookings, pool.heard, pool.remembered, pool.answers, pool.rounds.cases, pool.config,
+        scheduler.bookings, pool.last_seen, pool.remembered, pool.answers, pool.rounds.cases, pool.config,
     )  # fmt: skip
 
 
@@ -263,11 +272,11 @@ def test_the_bookkeeping_equals_a_rescan_after_every_step():
 
 
 def crowded(job_id):
-    pool, ids = Pool("p", Config()), random.Random(1)
+    pool, ids = PoolMachine("p", Config()), random.Random(1)
     for number in range(MOST_WAITING + 10):
         ask = Ask(job=job_id(ids), sequence=1_800_000_000_000 + number * 9 + ids.randrange(99), attempt=1, queue="default",
                   job_set=f"s{number % 50}", shape=SHAPES[number % 4], priority=number % 3, age=1_800_000_000_000_000 + number)  # fmt: skip
-        pool.hear(ask, 0)
+        pool.handle(ask, 0)
     return pool
 
 
@@ -280,7 +289,7 @@ def test_a_full_pool_fits_in_one_payload_and_turns_the_rest_away():
 
 def test_a_pool_too_large_to_save_sends_its_least_urgent_jobs_outside():
     pool = crowded(lambda ids: f"{ids.getrandbits(220):x}")
-    everyone, told = {*pool.heard, *pool.answers}, set()
+    everyone, told = {*pool.last_seen, *pool.answers}, set()
     assert len(snapshot.save(pool)) > snapshot.MOST_SNAPSHOT_BYTES
     while len(snapshot.save(pool)) > snapshot.MOST_SNAPSHOT_BYTES:
         while delivery := pool.shrink(0).deliver:

@@ -115,7 +115,7 @@ def test_a_job_takes_the_tightest_node_and_leaves_gpu_nodes_for_last():
     for number in range(11):
         simulation.submit(f"j{number}", shape())
     simulation.place()
-    assert [line.split()[-1] for line in simulation.trace] == ["tight"] * 2 + ["roomy"] * 8 + ["gpu"]
+    assert [group.split()[-1] for group in simulation.trace] == ["tight"] * 2 + ["roomy"] * 8 + ["gpu"]
 
 
 def test_gpus_are_handed_out_by_index_and_come_back():

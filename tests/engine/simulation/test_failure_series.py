@@ -2,7 +2,7 @@ import pytest
 
 from mulligan.engine.errors import InputError
 from mulligan.engine.retry.lint import doubts_about
-from mulligan.engine.simulation.failure_series import parse_mishap, rehearse
+from mulligan.engine.simulation.failure_series import parse_failure, simulate_failures
 from mulligan.engine.spec.config import Config
 from support.specs import MI, config_of, load
 
@@ -11,11 +11,11 @@ CATEGORIES = "categories: [{name: flaky, rules: [{onTerminationMessage: {pattern
 
 def attempts(failures, *documents, job=""):
     bundle = load(*documents, f"jobs: [{{command: x, {job}}}]")
-    return rehearse(
+    return simulate_failures(
         bundle.jobs[0][0],
         bundle.check_config(Config()),
         bundle.nodes,
-        list(map(parse_mishap, failures.split())),
+        list(map(parse_failure, failures.split())),
     ).attempts
 
 
@@ -56,7 +56,7 @@ def test_the_start_window_grows_as_told_up_to_its_limit(window, seconds):
 
 def test_an_unknown_failure_is_refused():
     with pytest.raises(InputError, match="Did you mean 'timeout'"):
-        parse_mishap("timout")
+        parse_failure("timout")
 
 
 @pytest.mark.parametrize(

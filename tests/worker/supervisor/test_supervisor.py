@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json, write_lease
 from mulligan.activities.node.files.log_files import read_log
-from mulligan.activities.node.files.redaction import Masker
-from mulligan.activities.node.process.forkserver import Nursery, is_supervised
+from mulligan.activities.node.files.redaction import Redactor
+from mulligan.activities.node.process.forkserver import ForkServer, is_supervised
 from mulligan.engine.spec.job import argv
 from mulligan.worker.host import cgroup_parent
 from mulligan.worker.supervisor import lease
@@ -31,8 +31,8 @@ STUBBORN = (
 
 
 class Attempt:
-    def __init__(self, path, cgroup_parent, nursery):
-        self.nursery = nursery
+    def __init__(self, path, cgroup_parent, fork_server):
+        self.fork_server = fork_server
         self.path, self.folder, self.cgroup_parent = path, AttemptDir(path), cgroup_parent
 
     def start(self, *commands, **launch):
@@ -40,7 +40,7 @@ class Attempt:
         defaults = {"commands": list(map(argv, commands)), "start_window": 300, "env": {"PATH": os.environ["PATH"]}, "cwd": str(self.path), "memory": 64 * MI, "time_limit": None, "umask": 0o22,
                     "grace_period": 0.2, "cgroup_parent": self.cgroup_parent, "log_dir": str(self.path), "log_limit": MI}  # fmt: skip
         write_json(self.folder.launch, defaults | launch)
-        self.nursery.start_supervisor(self.folder)
+        self.fork_server.start_supervisor(self.folder)
         return self
 
     def result(self):
@@ -56,17 +56,17 @@ class Attempt:
 
 
 @pytest.fixture(scope="module")
-def nursery(tmp_path_factory):
-    with closing(Nursery(tmp_path_factory.mktemp("nursery"))) as started:
+def fork_server(tmp_path_factory):
+    with closing(ForkServer(tmp_path_factory.mktemp("nursery"))) as started:
         yield started
 
 
 @pytest.fixture(params=["cgroup", "watchdog"])
-def attempt(request, tmp_path, nursery):
+def attempt(request, tmp_path, fork_server):
     parent = cgroup_parent() if request.param == "cgroup" else None
     if request.param == "cgroup" and not parent:
         pytest.skip("no cgroup can be made here")
-    return Attempt(tmp_path, parent, nursery)
+    return Attempt(tmp_path, parent, fork_server)
 
 
 def test_a_job_over_its_limit_is_an_oom_whatever_its_exit_code(attempt):
@@ -220,7 +220,7 @@ def test_a_supervisor_carries_nothing_over_to_its_next_attempt_and_leaves_when_i
     files_by_supervisor = {}
     for number in range(12):
         (path := attempt.path / str(number)).mkdir()
-        each = Attempt(path, attempt.cgroup_parent, attempt.nursery)
+        each = Attempt(path, attempt.cgroup_parent, attempt.fork_server)
         if number % 3 == 1:
             assert each.start(hog(100), "true").ending()[0] == "oom"
             continue
@@ -260,7 +260,7 @@ def test_a_lease_ends_while_the_machine_is_suspended(tmp_path, monkeypatch):
     st.lists(st.text("ab ", min_size=1)),
 )
 def test_a_secret_is_masked_wherever_the_stream_is_cut(secrets, pieces):
-    masker, whole = Masker(secrets), Masker(secrets)
+    masker, whole = Redactor(secrets), Redactor(secrets)
     masked = b"".join(masker.feed(piece.encode()) for piece in [*pieces, ""])
     assert not any(secret.encode() in masked for secret in secrets)
     assert masked == whole.feed("".join(pieces).encode()) + whole.feed(b"")
