@@ -1,8 +1,8 @@
 """What several workflows do alike."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -67,6 +67,15 @@ async def heeding_cancellation(work: Callable[[], Awaitable[None]], on_cancel: C
                 task.result()
                 task = asyncio.ensure_future(work())
     task.result()
+
+
+@contextmanager
+def logging_failures(what: str, *kinds: type[Exception]) -> Iterator[None]:
+    """For an effect that the workflow can do without. A replay does not log it again."""
+    try:
+        yield
+    except kinds as error:
+        workflow.logger.warning("%s: %s", what, error.__cause__ or error)
 
 
 def history_is_long() -> bool:

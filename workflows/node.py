@@ -1,7 +1,6 @@
 """One session of a node in its pool. It ends when the agent leaves or falls silent."""
 
 import asyncio
-from contextlib import suppress
 from datetime import timedelta
 
 from temporalio import workflow
@@ -10,7 +9,7 @@ from temporalio.exceptions import ActivityError
 from mulligan.engine import names
 from mulligan.engine.job.lease import silence_limit
 from mulligan.engine.pool.messages import NodeSession, NodeUpdate
-from mulligan.workflows.common import NO_LIMIT, ONCE, heeding_cancellation, post
+from mulligan.workflows.common import NO_LIMIT, ONCE, heeding_cancellation, logging_failures, post
 
 
 @workflow.defn(name=names.NODE_WORKFLOW)
@@ -28,7 +27,7 @@ class NodeWorkflow:
         )
         await post(session.pool, update)
         silence = timedelta(seconds=silence_limit(session.node_lost_after))
-        with suppress(ActivityError):
+        with logging_failures(f"Node {session.spec.name} fell silent", ActivityError):
             await workflow.execute_activity(
                 names.KEEP_ALIVE_ACTIVITY,
                 session,

@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import Coroutine
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -21,7 +20,7 @@ from mulligan.engine.retry.round import RoundInput
 from mulligan.engine.scheduling.fit import FitQuery, FleetView
 from mulligan.engine.scheduling.reasons import Reason, reasons_for
 from mulligan.engine.spec.config import Config
-from mulligan.workflows.common import ONCE, UNTIL_DONE, history_is_long, wait_until
+from mulligan.workflows.common import ONCE, UNTIL_DONE, history_is_long, logging_failures, wait_until
 from mulligan.workflows.resync import resync_pool
 from mulligan.workflows.round import RoundWorkflow
 from mulligan.workflows.telemetry import PoolGauges
@@ -189,7 +188,7 @@ class PoolWorkflow:
 
     async def _run_round(self, work: RoundInput) -> None:
         result = None
-        with suppress(ChildWorkflowError, WorkflowAlreadyStartedError):
+        with logging_failures("A round failed", ChildWorkflowError, WorkflowAlreadyStartedError):
             result = await workflow.execute_child_workflow(
                 RoundWorkflow.run,
                 work,
@@ -200,7 +199,7 @@ class PoolWorkflow:
         self._pool.round_finished(result, workflow.time())
 
     async def _audit(self, jobs: list[str]) -> None:
-        with suppress(ActivityError):
+        with logging_failures("Could not look the running jobs up", ActivityError):
             gone = await workflow.execute_activity_method(
                 PoolActivities.find_gone,
                 jobs,

@@ -10,36 +10,14 @@ from temporalio.service import RPCError
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import retry_job
 from mulligan.engine import names
-from mulligan.engine.job.envelope import Envelope, Loose
+from mulligan.engine.array.instructions import ReprioritizeJobs, RetryJobs, StartIndices, StartLoose
+from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_params
-from mulligan.engine.job.node_messages import Pack
 from mulligan.engine.job.pack import PackRecord
-from mulligan.engine.model import Model
 from mulligan.engine.pool.messages import PackAdvice
 from mulligan.engine.scheduling.fit import FitQuery
 
 _QUERY_TIMEOUT = timedelta(seconds=10)
-
-
-class IndexBatch(Model):
-    envelope: Envelope
-    indices: tuple[int, ...]
-    packs: tuple[Pack, ...] = ()
-
-
-class LooseIndices(Model):
-    envelope: Envelope
-    loose: Loose
-
-
-class RerunRequest(Model):
-    jobs: tuple[str, ...]
-    failed_by: float
-
-
-class Reprioritization(Model):
-    jobs: tuple[str, ...]
-    priority: float
 
 
 class ArrayActivities:
@@ -47,14 +25,14 @@ class ArrayActivities:
         self._client = client
 
     @activity.defn(name=names.START_INDICES_ACTIVITY)
-    async def start_indices(self, batch: IndexBatch) -> None:
+    async def start_indices(self, batch: StartIndices) -> None:
         array = str(batch.envelope.array)
         members = [(names.index_id(array, index), batch.envelope.but(index=index)) for index in batch.indices]
         members += [(names.pack_id(array, pack.first), batch.envelope.but(pack=pack)) for pack in batch.packs]
         await self._start(members)
 
     @activity.defn(name=names.START_LOOSE_ACTIVITY)
-    async def start_loose(self, batch: LooseIndices) -> None:
+    async def start_loose(self, batch: StartLoose) -> None:
         """They keep their pack's time of submission, by which a node finds their folders."""
         array = str(batch.envelope.array)
         pack = await self._client.get_workflow_handle(names.pack_id(array, batch.loose.pack)).query(
@@ -98,9 +76,9 @@ class ArrayActivities:
         await rpc.heartbeating(jobs, cancel)
 
     @activity.defn(name=names.REPRIORITIZE_JOBS_ACTIVITY)
-    async def reprioritize_jobs(self, change: Reprioritization) -> None:
+    async def reprioritize_jobs(self, change: ReprioritizeJobs) -> None:
         await rpc.signal_each(self._client, change.jobs, names.REPRIORITIZE_SIGNAL, change.priority)
 
     @activity.defn(name=names.RETRY_JOBS_ACTIVITY)
-    async def retry_jobs(self, retries: RerunRequest) -> None:
+    async def retry_jobs(self, retries: RetryJobs) -> None:
         await rpc.heartbeating(retries.jobs, lambda job: retry_job(self._client, job, retries.failed_by))

@@ -7,7 +7,7 @@ from mulligan.activities.control.outbox import Outbox
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.engine import names
 from mulligan.engine.job.array_messages import IndexEnded
-from mulligan.engine.job.dependencies import PredecessorEnded
+from mulligan.engine.job.dependencies import NotifyFollowers, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
@@ -18,11 +18,6 @@ from mulligan.engine.spec.source import Origin
 class IndexReport(Model):
     array: str
     ended: IndexEnded
-
-
-class FollowerNotice(Model):
-    followers: tuple[str, ...]
-    ended: PredecessorEnded
 
 
 class JobActivities:
@@ -66,5 +61,5 @@ class JobActivities:
         return [PredecessorEnded(job=job, state=state) for job, state in states if state.is_final]
 
     @activity.defn(name=names.TELL_FOLLOWERS_ACTIVITY)
-    async def tell_followers(self, notice: FollowerNotice) -> None:
+    async def tell_followers(self, notice: NotifyFollowers) -> None:
         await rpc.signal_each(self._client, notice.followers, names.PREDECESSOR_SIGNAL, notice.ended)

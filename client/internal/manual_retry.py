@@ -10,7 +10,8 @@ from mulligan.activities.temporal.rerun import envelope_of, retry_job
 from mulligan.client.internal.job_search import Selection
 from mulligan.client.internal.jobs import JobClient
 from mulligan.engine import names
-from mulligan.engine.array.machine import RetryIndices, reopened
+from mulligan.engine.array.indices import RetryIndices
+from mulligan.engine.array.machine import reopened
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State

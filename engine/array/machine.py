@@ -1,242 +1,235 @@
-"""An array: it makes its indices into jobs and packs, a window at a time."""
+"""An array's life: it makes its indices into jobs and packs, a window at a time.
 
-from itertools import islice
+Events go in through the `handle` methods, and `step` gives the next instruction. Stored histories are
+replayed through this, so the order of the instructions for given events must not change.
+"""
+
+from collections import deque
+from enum import Enum, auto
 
 from mulligan.engine import names
-from mulligan.engine.array.pack_size import auto_size
+from mulligan.engine.array.indices import ArrayIndices, RetryIndices
+from mulligan.engine.array.instructions import (
+    ArrayInstruction,
+    AskForAdvice,
+    AuditJobs,
+    CancelJobs,
+    ReprioritizeJobs,
+    RetryJobs,
+    StartIndices,
+    StartLoose,
+)
 from mulligan.engine.job.array_messages import IndexEnded
-from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, DependencyWait, PredecessorEnded
-from mulligan.engine.job.envelope import ArrayProgress, Envelope, Loose
+from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Dependencies, PredecessorEnded
+from mulligan.engine.job.envelope import ArrayProgress, Envelope
 from mulligan.engine.job.initial_state import first_record
-from mulligan.engine.job.node_messages import Pack
-from mulligan.engine.job.pack import PackEnded
+from mulligan.engine.job.instructions import Finish, Wait
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State
-from mulligan.engine.model import Model, stored_moment
+from mulligan.engine.model import stored_moment
 from mulligan.engine.pool.messages import PackAdvice
 
-DEFAULT_WINDOW = 1_000
-WIDEST_WINDOW = 10_000
-_MOST_STARTED_AT_ONCE = 200
-# Any of them may come loose, and is then kept by number.
-_MOST_IN_PACKS = 50_000
-_FIRST_SCOUTS = 8
+_AUDIT_INTERVAL = 300.0
+_SCOUTING_SECONDS = 3.0
+_JOBS_A_BATCH = 1_000
 
 
-class RetryIndices(Model):
-    indices: tuple[int, ...]
-    failed_by: float
+class _WaitingFor(Enum):
+    PREDECESSORS = auto()
+    SCOUTS = auto()
+    MEMBERS = auto()
 
 
 class ArrayMachine:
     def __init__(self, array_id: str, envelope: Envelope, now: float) -> None:
-        spec, job = envelope.spec, first_record(array_id, envelope, now)
-        progress = envelope.array_progress or ArrayProgress(
-            record=ArrayRecord(
-                id=array_id,
-                name=job.name,
-                queue=job.queue,
-                job_set_id=job.job_set_id,
-                priority=job.priority,
-                submitted_at=job.submitted_at,
-                submitted_by=job.submitted_by,
-                size=spec.array or 1,
-            ),
-            awaited=envelope.predecessors,
-        )
+        progress = envelope.array_progress or _first_progress(array_id, envelope, now)
         self._envelope = envelope
-        self._window = min(spec.max_parallel or DEFAULT_WINDOW, WIDEST_WINDOW)
-        self.record = progress.record
-        self.unfinished = dict.fromkeys(progress.unfinished)
-        self.packs = dict(progress.packs)
-        self._loose = list(progress.loose)
-        self.retries = dict.fromkeys(progress.retries)
-        self.retry_up_to = progress.retry_up_to
-        self._makes_jobs = progress.makes_jobs
-        self._advice: PackAdvice | None = None
-        self._ended_at_advice = 0
-        self._scouts = _FIRST_SCOUTS
-        self.is_cancelled = False
-        self.awaiting = DependencyWait(progress.awaited)
-        if self.awaiting.jobs:
+        self._indices = ArrayIndices(envelope.spec, progress)
+        self.dependencies = Dependencies(array_id, progress.awaited, envelope.followers)
+        # The batches of a cancellation, a change of priority or an audit that is under way.
+        self._batches: deque[ArrayInstruction] = deque()
+        self._is_cancelled = self._has_cancelled_members = self._must_reprioritize = False
+        self._has_audited_to_continue = False
+        self._audit_at: float | None = None
+        self._waiting_for = _WaitingFor.MEMBERS
+        if self.dependencies.unfinished:
             self._follow_predecessors()
 
     @property
-    def is_awaiting(self) -> bool:
-        return bool(self.awaiting.jobs) and not self.is_cancelled
-
-    def handle_predecessor(self, ended: PredecessorEnded) -> None:
-        if self.is_awaiting:
-            self.awaiting.handle(ended)
-            self._follow_predecessors()
-
-    def _follow_predecessors(self) -> None:
-        self.is_cancelled = bool(self.awaiting.setback)
-        self.record = self.record.but(
-            state=State.QUEUED if self.awaiting.jobs else State.RUNNING, message=self.awaiting.words
-        )
-
-    @property
-    def _room(self) -> int:
-        if self.is_cancelled or self.is_awaiting:
-            return 0
-        window = self._scouts if self.is_scouting else self._window
-        return min(window - len(self.unfinished) - len(self.packs), _MOST_STARTED_AT_ONCE)
-
-    @property
-    def members(self) -> dict[str, int]:
-        """Its unfinished jobs and packs by id, each with its first index."""
-        jobs = {names.index_id(self.record.id, index): index for index in self.unfinished}
-        return jobs | {names.pack_id(self.record.id, first): first for first in self.packs}
-
-    @property
-    def can_retry(self) -> bool:
-        return bool(self.retries) and self._room > 0
-
-    @property
-    def can_start_loose(self) -> bool:
-        return bool(self._loose) and self._room > 0
-
-    @property
-    def can_start(self) -> bool:
-        has_more = self._makes_jobs and self.record.started < self.record.size
-        return has_more and self._room > 0 and sum(self.packs.values()) < _MOST_IN_PACKS
+    def record(self) -> ArrayRecord:
+        return self._indices.record
 
     @property
     def is_finished(self) -> bool:
-        has_members = self.unfinished or self.packs
-        return not (
-            self.is_awaiting or has_members or self.can_start or self.can_start_loose or self.can_retry
+        return not (self.is_awaiting or self._indices.has_members or self._can_start)
+
+    @property
+    def is_awaiting(self) -> bool:
+        return bool(self.dependencies.unfinished) and not self._is_cancelled
+
+    @property
+    def is_waiting(self) -> bool:
+        """No event since the last `Wait` has given the array something to do."""
+        if self._waiting_for is _WaitingFor.PREDECESSORS:
+            return self.is_awaiting
+        return not (self._can_start or self.is_finished or self._must_cancel or self._must_reprioritize)
+
+    def step(self, now: float, *, history_is_long: bool = False) -> ArrayInstruction:
+        while not self._batches:
+            if instruction := self._decide(now, history_is_long):
+                return instruction
+        return self._batches.popleft()
+
+    def handle_ended(self, ended: IndexEnded) -> None:
+        self._indices.count_ended(ended)
+
+    def handle_gone(self, jobs: list[str]) -> None:
+        """A job reports before it closes, so one that closed without a report was terminated."""
+        self._indices.count_terminated(jobs)
+
+    def handle_advice(self, advice: PackAdvice) -> None:
+        self._indices.advise(advice)
+
+    def handle_retry(self, request: RetryIndices) -> None:
+        self._indices.add_retries(request)
+
+    def handle_priority(self, priority: float) -> None:
+        self._indices.record = self.record.but(priority=priority)
+        self._must_reprioritize = True
+
+    def handle_submitter(self, submitter: str) -> None:
+        self._indices.record = self.record.but(submitted_by=submitter)
+
+    def handle_cancel(self) -> None:
+        self._is_cancelled = True
+
+    def handle_predecessor(self, ended: PredecessorEnded) -> None:
+        if self.is_awaiting:
+            self.dependencies.handle(ended)
+            self._follow_predecessors()
+
+    def handle_timeout(self) -> None:
+        if self._waiting_for is _WaitingFor.SCOUTS:
+            self._indices.allow_more_scouts()
+        elif self._waiting_for is _WaitingFor.MEMBERS:
+            self._batches += map(AuditJobs, self._members_in_batches())
+            self._audit_at = None
+
+    def continuation(self) -> Envelope:
+        progress = self._indices.progress.but(awaited=tuple(self.dependencies.unfinished))
+        return self._envelope.but(array_progress=progress)
+
+    def final_record(self) -> ArrayRecord:
+        failed = self.record.failed + len(self._indices.retries)
+        record = self.record.but(failed=failed, cancelled=self.record.size - self.record.succeeded - failed)
+        if failure := self.dependencies.failure:
+            return record.but(state=State.CANCELLED, reason=DEPENDENCY_FAILED, message=failure)
+        if record.succeeded == record.size:
+            return record.but(state=State.SUCCEEDED)
+        message = f"Of {record.size} jobs, {record.failed} failed and {record.cancelled} were cancelled."
+        return record.but(
+            state=State.FAILED if record.failed and not self._is_cancelled else State.CANCELLED,
+            message=message,
         )
 
+    def close(self) -> ArrayRecord:
+        self._indices.record = self.final_record()
+        return self.record
+
+    def _decide(self, now: float, history_is_long: bool) -> ArrayInstruction | None:
+        """None if it has queued batches instead, of which there may be none."""
+        if self.is_awaiting and self.dependencies.has_just_checked:
+            return self._wait(_WaitingFor.PREDECESSORS, self.dependencies.schedule_next_check(now))
+        has_audited, self._has_audited_to_continue = self._has_audited_to_continue, False
+        if has_audited and not (self._must_cancel or self._must_reprioritize):
+            return Finish()
+        if self.is_finished:
+            return self.dependencies.notify_once(self.final_record().state) or Finish()
+        if self._must_cancel:
+            self._has_cancelled_members = True
+            # The last first, so that no waiting job takes the place of one that was just stopped.
+            self._batches += (CancelJobs(jobs[::-1]) for jobs in reversed(self._members_in_batches()))
+        elif self._must_reprioritize:
+            self._must_reprioritize = False
+            self._batches += (
+                ReprioritizeJobs(jobs=tuple(jobs), priority=self.record.priority)
+                for jobs in self._members_in_batches()
+            )
+        elif history_is_long and not self._is_cancelled:
+            self._has_audited_to_continue = True
+            self._batches += map(AuditJobs, self._members_in_batches())
+        elif self.is_awaiting:
+            return self.dependencies.check()
+        else:
+            return self._start(now) if self._can_start else self._wait_for_members(now)
+        return None
+
+    def _start(self, now: float) -> ArrayInstruction:
+        indices = self._indices
+        if indices.can_retry:
+            jobs = tuple(names.index_id(self.record.id, index) for index in indices.take_retries())
+            return RetryJobs(jobs=jobs, failed_by=indices.retry_up_to)
+        if indices.can_start_loose:
+            return StartLoose(envelope=self._envelope_for_indices(now), loose=indices.take_loose())
+        if indices.wants_advice:
+            return AskForAdvice(self._envelope.but(array_progress=None))
+        singles, packs = indices.take_new()
+        return StartIndices(envelope=self._envelope_for_indices(now), indices=singles, packs=packs)
+
+    def _wait_for_members(self, now: float) -> Wait:
+        if self._indices.is_scouting:
+            return self._wait(_WaitingFor.SCOUTS, now + _SCOUTING_SECONDS)
+        self._audit_at = self._audit_at or now + _AUDIT_INTERVAL
+        return self._wait(_WaitingFor.MEMBERS, self._audit_at)
+
+    def _wait(self, waiting_for: _WaitingFor, until: float) -> Wait:
+        self._waiting_for = waiting_for
+        return Wait(until)
+
     @property
-    def wants_advice(self) -> bool:
-        """At first, and then each time that twice as many jobs have ended."""
-        is_stale = not self._advice or self._ended > 2 * self._ended_at_advice
-        return self._envelope.spec.pack == "auto" and self.can_start and is_stale
-
-    def advise(self, advice: PackAdvice) -> None:
-        self._advice = advice.but(slots=min(advice.slots, self._window))
-        self._ended_at_advice = self._ended
+    def _can_start(self) -> bool:
+        indices = self._indices
+        is_held = self._is_cancelled or self.is_awaiting
+        return not is_held and (indices.can_retry or indices.can_start_loose or indices.can_start_new)
 
     @property
-    def is_scouting(self) -> bool:
-        """A few single jobs find out how long one takes, before the window is filled with more."""
-        return bool(self._advice and self._advice.seconds is None) and self._scouts < self._window
+    def _must_cancel(self) -> bool:
+        return self._is_cancelled and not self._has_cancelled_members
 
-    def send_more_scouts(self) -> None:
-        self._scouts *= 2
+    def _members_in_batches(self) -> list[list[str]]:
+        members = list(self._indices.members)
+        return [members[first : first + _JOBS_A_BATCH] for first in range(0, len(members), _JOBS_A_BATCH)]
 
-    @property
-    def _ended(self) -> int:
-        return self.record.succeeded + self.record.failed
+    def _follow_predecessors(self) -> None:
+        self._is_cancelled = bool(self.dependencies.failure)
+        state = State.QUEUED if self.dependencies.unfinished else State.RUNNING
+        self._indices.record = self.record.but(state=state, message=self.dependencies.message)
 
-    def retry(self, request: RetryIndices) -> None:
-        new = [
-            index for index in request.indices if index not in self.unfinished and index not in self.retries
-        ]
-        self.retries |= dict.fromkeys(new)
-        self.retry_up_to = max(self.retry_up_to, request.failed_by)
-        self.record = self.record.but(failed=self.record.failed - len(new))
-
-    def take_retries(self) -> list[int]:
-        indices = list(islice(self.retries, self._room))
-        for index in indices:
-            self.unfinished[index] = self.retries.pop(index)
-        return indices
-
-    def take_loose(self) -> Loose:
-        loose, room = self._loose.pop(0), self._room
-        if rest := loose.indices[room:]:
-            self._loose.insert(0, loose.but(indices=rest))
-        self.unfinished |= dict.fromkeys(loose.indices[:room])
-        return loose.but(indices=loose.indices[:room])
-
-    def start(self) -> tuple[list[int], list[Pack]]:
-        indices: list[int] = []
-        packs: list[Pack] = []
-        first, in_packs = self.record.started, sum(self.packs.values())
-        for _ in range(self._room):
-            if first == self.record.size or in_packs >= _MOST_IN_PACKS:
-                break
-            if (count := self._pack_size(first)) == 1:
-                indices.append(first)
-            else:
-                packs.append(Pack(first=first, count=count))
-                in_packs += count
-            first += count
-        self.unfinished |= dict.fromkeys(indices)
-        self.packs |= {pack.first: pack.count for pack in packs}
-        self.record = self.record.but(started=first)
-        return indices, packs
-
-    def _pack_size(self, first: int) -> int:
-        pack, left = self._envelope.spec.pack, self.record.size - first
-        if pack == "auto":
-            return min(auto_size(self._advice, first, left), left) if self._advice else 1
-        return min(pack or 1, left)
-
-    def envelope_for_indices(self, now: float) -> Envelope:
-        spec = self._envelope.spec.but(priority=self.record.priority, job_set_id=self.record.job_set_id)
-        submitted_at = stored_moment(now)
+    def _envelope_for_indices(self, now: float) -> Envelope:
         return self._envelope.but(
-            spec=spec,
+            spec=self._envelope.spec.but(priority=self.record.priority, job_set_id=self.record.job_set_id),
             array=self.record.id,
-            submitted_at=submitted_at,
+            submitted_at=stored_moment(now),
             submitted_by=self.record.submitted_by,
             array_progress=None,
             predecessors=(),
             followers=(),
         )
 
-    def handle(self, ended: IndexEnded) -> None:
-        if ended.pack and (count := self.packs.pop(ended.index, None)):
-            self._count(State.SUCCEEDED, ended.pack.succeeded)
-            self._count(State.CANCELLED, count - ended.pack.succeeded - len(ended.pack.loose))
-            if ended.pack.loose:
-                self._loose.append(Loose(pack=ended.index, indices=ended.pack.loose))
-        elif not ended.pack and ended.index in self.unfinished:
-            del self.unfinished[ended.index]
-            self._count(ended.state, 1)
 
-    def handle_gone(self, member: str, index: int) -> None:
-        is_pack = member == names.pack_id(self.record.id, index)
-        nothing = PackEnded(succeeded=0, loose=()) if is_pack else None
-        self.handle(IndexEnded(index=index, state=State.CANCELLED, pack=nothing))
-
-    def _count(self, state: State, more: int) -> None:
-        counter = state.value.lower()
-        self.record = self.record.but(**{counter: getattr(self.record, counter) + more})
-
-    def cancel(self) -> None:
-        self.is_cancelled = True
-
-    def continuation(self) -> Envelope:
-        return self._envelope.but(
-            array_progress=ArrayProgress(
-                record=self.record,
-                unfinished=tuple(self.unfinished),
-                retries=tuple(self.retries),
-                retry_up_to=self.retry_up_to,
-                makes_jobs=self._makes_jobs,
-                awaited=tuple(self.awaiting.jobs),
-                packs=self.packs,
-                loose=tuple(self._loose),
-            )
-        )
-
-    def final_record(self) -> ArrayRecord:
-        failed = self.record.failed + len(self.retries)
-        record = self.record.but(failed=failed, cancelled=self.record.size - self.record.succeeded - failed)
-        if setback := self.awaiting.setback:
-            return record.but(state=State.CANCELLED, reason=DEPENDENCY_FAILED, message=setback)
-        if record.succeeded == record.size:
-            return record.but(state=State.SUCCEEDED)
-        message = f"Of {record.size} jobs, {record.failed} failed and {record.cancelled} were cancelled."
-        return record.but(
-            state=State.FAILED if record.failed and not self.is_cancelled else State.CANCELLED,
-            message=message,
-        )
+def _first_progress(array_id: str, envelope: Envelope, now: float) -> ArrayProgress:
+    job = first_record(array_id, envelope, now)
+    record = ArrayRecord(
+        id=array_id,
+        name=job.name,
+        queue=job.queue,
+        job_set_id=job.job_set_id,
+        priority=job.priority,
+        submitted_at=job.submitted_at,
+        submitted_by=job.submitted_by,
+        size=envelope.spec.array or 1,
+    )
+    return ArrayProgress(record=record, awaited=envelope.predecessors)
 
 
 def reopened(record: ArrayRecord) -> ArrayProgress:

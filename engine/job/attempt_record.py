@@ -1,8 +1,44 @@
-"""Makes one attempt's record from the outcomes of its replicas."""
+"""Writes an attempt into its job's record: from its grant, its replicas' outcomes and its plan."""
 
 from mulligan.engine.job.node_messages import Outcome
-from mulligan.engine.job.record import Attempt
+from mulligan.engine.job.record import Attempt, JobRecord, Replica
+from mulligan.engine.model import moment
+from mulligan.engine.pool.messages import Grant
 from mulligan.engine.retry.failure import Ending
+from mulligan.engine.retry.plan import AttemptParams, Plan
+
+_MOST_REPLICAS_RECORDED = 2_500
+
+
+def with_new_attempt(
+    record: JobRecord, grant: Grant, params: AttemptParams, memory_reason: str | None, now: float
+) -> JobRecord:
+    replicas = tuple(Replica(rank=rank, node=seat.node) for rank, seat in enumerate(grant.seats))
+    attempt = Attempt(
+        number=grant.attempt,
+        node=grant.seats[0].node,
+        memory_bytes=grant.memory,
+        memory_reason=memory_reason,
+        start_window_seconds=params.start_window,
+        time_limit_seconds=params.time_limit,
+        started_at=moment(now),
+        replicas=replicas if len(replicas) > 1 else None,
+    )
+    attempts = [*record.attempts, attempt]
+    if (oldest := len(attempts) - 1 - _MOST_REPLICAS_RECORDED // len(replicas)) >= 0:
+        attempts[oldest] = attempts[oldest].but(replicas=None)
+    return record.but(attempts=tuple(attempts))
+
+
+def with_plan(attempt: Attempt, plan: Plan) -> Attempt:
+    return attempt.but(
+        decision=plan.decision,
+        delay_seconds=plan.delay,
+        policy=plan.policy,
+        rule=plan.rule,
+        retries_left=plan.retries_left,
+        round=plan.round,
+    )
 
 
 def deciding_rank(outcomes: dict[int, Outcome]) -> int:
@@ -19,7 +55,7 @@ def deciding_rank(outcomes: dict[int, Outcome]) -> int:
     return min(outcomes, key=precedence)
 
 
-def ended(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, node: str) -> Attempt:
+def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, node: str) -> Attempt:
     outcome, failure = outcomes[rank], outcomes[rank].failure
     replicas = attempt.replicas and tuple(
         replica.but(

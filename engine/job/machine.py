@@ -1,30 +1,34 @@
-"""One job's life: it asks, runs, fails, is planned, sleeps, and asks again."""
+"""One job's life: it asks, runs, fails, is planned, sleeps, and asks again.
+
+Events go in through the `handle` methods. `step` gives the next instruction, and `loop.drive` carries it out.
+Stored histories are replayed through this, so the order of the instructions for given events must not change.
+"""
 
 from enum import Enum, auto
-from itertools import takewhile
+from typing import Any
 
-from mulligan.engine.job.attempt_record import deciding_rank, ended
+from mulligan.engine.job.array_messages import IndexEnded
+from mulligan.engine.job.attempt_record import deciding_rank, with_new_attempt, with_outcomes, with_plan
 from mulligan.engine.job.attempt_report import pack_report, report_of
-from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, DependencyWait, PredecessorEnded
+from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Dependencies, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope, Progress
 from mulligan.engine.job.initial_state import first_params, first_record
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome
+from mulligan.engine.job.instructions import Finish, JobInstruction, Post, ReportToArray, Wait
+from mulligan.engine.job.live_attempt import LiveAttempt
+from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.pack import PackedRun, PackRecord, rest_of
-from mulligan.engine.job.record import Attempt, JobRecord, Replica
+from mulligan.engine.job.record import Attempt, JobRecord
+from mulligan.engine.job.retry_state import RetryState
 from mulligan.engine.job.state import State
 from mulligan.engine.learning.report import AttemptReport, AttemptResult
 from mulligan.engine.model import moment
 from mulligan.engine.pool.messages import Answer, Ask, CoolDown, Failed, Grant, Idle, Notice, Planned, Running
 from mulligan.engine.retry.delay import BackoffCurve
-from mulligan.engine.retry.failure import Ending, Failure
-from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
-from mulligan.engine.retry.requeue import after_cluster_return, after_return, after_slow_start, requeue
-from mulligan.engine.scheduling.bookings import Seat
-from mulligan.engine.scheduling.shape import Shape, Sizing
-from mulligan.engine.spec.quantities import MEMORY, describe_memory
+from mulligan.engine.retry.failure import Ending
+from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan
+from mulligan.engine.scheduling.shape import Sizing
 
 UNSCHEDULABLE = "unschedulable"
-_MOST_REPLICAS_RECORDED = 2_500
 _AFTER_FULL_POOL = BackoffCurve(initial_delay=30, max_delay=600, jitter=0.5)
 # In case a new pool's resync missed the job.
 _REMINDERS = BackoffCurve(initial_delay=900, max_delay=7200, jitter=0.3)
@@ -50,26 +54,23 @@ class JobMachine:
             awaited=envelope.predecessors,
         )
         self.record = progress.record
-        self._params, self._counts, self._sequence = progress.params, progress.counts, progress.sequence
-        self._tried_nodes, self._returns = progress.tried_nodes, progress.returns
-        self._sizing, self._slept = progress.sizing, progress.slept
+        self.phase = Phase.ASKING
+        # The latest, which may have ended.
+        self.attempt: LiveAttempt | None = None
+        self.dependencies = Dependencies(job_id, progress.awaited, envelope.followers)
+        self._retries = RetryState(self._spec, progress)
+        self._sequence, self._slept, self._packed = progress.sequence, progress.slept, progress.packed
         # When a cooldown began to hold the job, and the delay that it would have had without.
         self._cooling: tuple[float, float] | None = None
         self._report: AttemptReport | None = None
-        self.phase = Phase.ASKING
-        self.has_news = True
-        self.wake_at: float | None = None
-        self.stop_as: Ending | None = None
-        self.outcomes: dict[int, Outcome] = {}
-        # Since the attempt began.
-        self.deleted_nodes: set[str] = set()
-        self._grant: Grant | None = None
         self._failed: FailedAttempt | None = None
+        self._must_post = True
+        self._has_reported_to_array = False
+        self._wake_at: float | None = None
+        self._waiting_in: object = None
         self._reminders = self._refusals = 0
-        self.awaiting = DependencyWait(progress.awaited)
-        if self.awaiting.jobs:
+        if self.dependencies.unfinished:
             self._follow_predecessors()
-        self._packed = progress.packed
         if envelope.packed_run and not envelope.progress:
             self._adopt(envelope.packed_run, now)
 
@@ -84,169 +85,178 @@ class JobMachine:
     def progress(self) -> Progress:
         return Progress(
             record=self.record,
-            params=self._params,
-            counts=self._counts,
-            tried_nodes=self._tried_nodes,
-            returns=self._returns,
-            sizing=self._sizing,
+            params=self._retries.params,
+            counts=self._retries.counts,
+            tried_nodes=self._retries.tried_nodes,
+            returns=self._retries.returns,
+            sizing=self._retries.sizing,
             slept=self._slept,
             sequence=self._sequence,
-            awaited=tuple(self.awaiting.jobs),
+            awaited=tuple(self.dependencies.unfinished),
             packed=self._packed,
         )
 
     @property
-    def has_just_asked(self) -> bool:
-        """Its last statement was an ask, and no reminder of one."""
-        return self.phase is Phase.ASKING and self._reminders == 1
+    def is_waiting(self) -> bool:
+        """No event since the last `Wait` has given the job something to do."""
+        return self._waiting_in == self._wait_state()
 
-    def statement(self, now: float) -> Ask | Running | Failed | Idle:
-        report, self._report = self._report, None
-        return self._state(now).but(report=report)
-
-    def _state(self, now: float) -> Ask | Running | Failed | Idle:
-        """Sequence numbers follow the clock, so they also grow across jobs that reuse an id."""
-        self.has_news = False
-        self._sequence = sequence = max(self._sequence + 1, int(now * 1000))
-        job, queue, job_set, attempt = (
-            self.record.id,
-            self.record.queue,
-            self.record.job_set_id,
-            self._attempt,
-        )
-        if self.phase in (Phase.ASKING, Phase.PLANNING):
-            self._reminders += 1
-            self.wake_at = now + _REMINDERS.delay(self._reminders, job)
-        match self.phase:
-            case Phase.ASKING:
-                return Ask(
-                    job=job,
-                    sequence=sequence,
-                    attempt=attempt,
-                    queue=queue,
-                    job_set=job_set,
-                    shape=self._shape_to_ask_for(),
-                    priority=self.record.priority,
-                    template=self._spec.template_name,
-                    policy=self._spec.retry_policy,
-                    slept=self._slept,
-                    age=round(self.record.submitted_at.timestamp() * 1000) * 1000 + self._envelope.position,
-                )
-            case Phase.RUNNING if self._grant:
-                return Running(
-                    job=job,
-                    sequence=sequence,
-                    attempt=attempt,
-                    queue=queue,
-                    job_set=job_set,
-                    resources=self._params.shape.with_memory(self._grant.memory).resources,
-                    seats=self._grant.seats,
-                )
-            case Phase.PLANNING if self._failed:
-                return Failed(job=job, sequence=sequence, attempt=attempt, failed=self._failed)
-        return Idle(job=job, sequence=sequence, attempt=attempt)
+    def step(self, now: float, *, history_is_long: bool = False) -> JobInstruction:
+        if self.phase is Phase.AWAITING and self.dependencies.has_just_checked:
+            return self._wait(self.dependencies.schedule_next_check(now))
+        if running := self._running:
+            if not running.requests:
+                pack = self._envelope.pack and rest_of(self._envelope.pack, self._packed)
+                return running.start(self._envelope, self.record, pack)
+            if running.must_stop:
+                return running.stop()
+        if self._must_post:
+            statement = self._statement(now)
+            # A job that is always handed its grant would never wait, and so never continue as new.
+            is_new_ask = self.phase is Phase.ASKING and self._reminders == 1
+            return Post(statement, awaits_grant=is_new_ask and not history_is_long)
+        if self.phase is Phase.ENDED:
+            return self._step_after_end()
+        if history_is_long and self.phase in (Phase.AWAITING, Phase.ASKING):
+            return Finish()
+        return self.dependencies.check() if self.phase is Phase.AWAITING else self._wait(self._wake_at)
 
     def handle(self, answer: Answer, now: float) -> None:
-        current = answer.attempt == self._attempt
+        current, running = answer.attempt == self._attempt_number, self._running
         match answer:
             case Grant() if current and self.phase is Phase.ASKING:
                 self._begin(answer, now)
-            case Grant() if answer != self._grant or self.phase is not Phase.RUNNING:
+            case Grant() if not running or answer != running.grant:
                 # The pool may have booked capacity that we will not use.
-                self.has_news = True
+                self._must_post = True
             case Planned() if current and self.phase is Phase.PLANNING:
-                self._sizing = self._sizing_after(answer.plan)
+                self._retries.end_learned_sizing(answer.plan, self.record.attempts[-1])
                 self._follow(answer.plan, now)
             case CoolDown() if current and self.phase is Phase.ASKING:
                 self._lengthen_delay(answer.delay)
                 self._sleep(answer.delay, 0, now)
             case Notice(kind="cancel"):
-                self.cancel()
-            case Notice(kind="drain") if current and self.phase is Phase.RUNNING:
-                self.stop_as = self.stop_as or Ending.DRAINED
+                self.handle_cancel()
+            case Notice(kind="drain") if current and running:
+                running.stop_as = running.stop_as or Ending.DRAINED
             case Notice(kind="drain") if current and self.phase is Phase.ASKING:
                 # This overtook the grant that it revokes.
                 self._enter(Phase.SLEEPING, State.QUEUED, wake_at=now)
             case Notice() if current and self.phase is Phase.ASKING:
                 self._handle_notice(answer, now)
 
-    def handle_predecessor(self, ended: PredecessorEnded) -> None:
-        if self.phase is Phase.AWAITING:
-            self.awaiting.handle(ended)
-            self._follow_predecessors()
+    def handle_outcome(self, rank: int, outcome: Outcome, now: float) -> None:
+        assert self.attempt
+        self.attempt.add_outcome(rank, outcome.but(finished_at=outcome.finished_at or moment(now)))
+        if self.attempt.has_ended:
+            self._end_attempt(self.attempt, now)
 
-    def wake(self) -> None:
-        """The time in `wake_at` has come."""
+    def handle_timeout(self) -> None:
+        """A delay has passed, or it is time to remind the pool or to check the predecessors."""
         if self.phase is Phase.SLEEPING:
             self._enter(Phase.ASKING, State.QUEUED)
-        self.has_news = True
+        self._must_post |= self.phase is not Phase.AWAITING
 
-    def restate(self) -> None:
+    def handle_predecessor(self, ended: PredecessorEnded) -> None:
+        if self.phase is Phase.AWAITING:
+            self.dependencies.handle(ended)
+            self._follow_predecessors()
+
+    def handle_restate(self) -> None:
         """For a pool that has lost its state."""
-        self.has_news |= self.phase in (Phase.ASKING, Phase.RUNNING, Phase.PLANNING)
+        self._must_post |= self.phase in (Phase.ASKING, Phase.RUNNING, Phase.PLANNING)
 
-    def cancel(self) -> None:
-        if self.phase is Phase.RUNNING:
-            self.stop_as = Ending.CANCELLED
+    def handle_cancel(self) -> None:
+        if running := self._running:
+            running.stop_as = Ending.CANCELLED
         elif self.phase is not Phase.ENDED:
             self._enter(Phase.ENDED, State.CANCELLED)
 
-    def reprioritize(self, priority: float) -> None:
+    def handle_priority(self, priority: float) -> None:
         if self.phase is not Phase.ENDED and priority != self.record.priority:
             self.record = self.record.but(priority=priority)
-            self.has_news |= self.phase is Phase.ASKING
+            self._must_post |= self.phase is Phase.ASKING
 
-    def end_cooldown(self, templates: list[str], now: float) -> None:
+    def handle_cooldown_end(self, templates: list[str], now: float) -> None:
         if self.phase is Phase.SLEEPING and self._cooling and self._spec.template_name in templates:
             (since, own_delay), self._cooling = self._cooling, None
-            self.wake_at = max(now, since + own_delay)
-            self._lengthen_delay(self.wake_at - since - self._slept)
+            self._wake_at = max(now, since + own_delay)
+            self._lengthen_delay(self._wake_at - since - self._slept)
             self._slept = 0
             self.record = self.record.but(message=None)
 
-    def requests(self) -> list[AttemptRequest]:
-        grant = self._grant
-        assert grant
-        return [
-            AttemptRequest(
-                id=AttemptId(
-                    job=self.record.id, submitted_at=self.record.submitted_at, number=grant.attempt, rank=rank
-                ),
-                pool=self._envelope.pool,
-                spec=self._spec,
-                index=self._envelope.index,
-                caller=self._envelope.caller,
-                signature=self._envelope.signature,
-                pack=self._envelope.pack and rest_of(self._envelope.pack, self._packed),
-                node=seat.node,
-                agent=agent,
-                resources=self._params.shape.with_memory(grant.memory).resources,
-                start_window=self._params.start_window,
-                gpus=seat.gpus,
-                first_address=grant.first_address,
-                time_limit=self._params.time_limit,
-                config_version=grant.config_version,
-                node_lost_after=grant.node_lost_after,
-            )
-            for rank, (seat, agent) in enumerate(zip(grant.seats, grant.agents, strict=True))
-        ]
+    def handle_node_deleted(self, node: str) -> None:
+        if running := self._running:
+            running.deleted_nodes.add(node)
 
-    def replica_ended(self, rank: int, outcome: Outcome, now: float) -> None:
-        assert self._grant
-        self.outcomes[rank] = outcome.but(finished_at=outcome.finished_at or moment(now))
-        if outcome.failure:
-            self.stop_as = self.stop_as or Ending.ABANDONED
-        if len(self.outcomes) == len(self._grant.seats):
-            self._finish([seat.node for seat in self._grant.seats], now)
+    def handle_submitter(self, submitter: str) -> None:
+        self.record = self.record.but(submitted_by=submitter)
 
     @property
-    def _attempt(self) -> int:
+    def _running(self) -> LiveAttempt | None:
+        return self.attempt if self.phase is Phase.RUNNING else None
+
+    @property
+    def _attempt_number(self) -> int:
         return len(self.record.attempts) + (self.phase is Phase.ASKING)
 
-    def _shape_to_ask_for(self) -> Shape:
-        shape = self._params.shape
-        unwilling = {node for node in self._returns if self._returns.count(node) > 1}
-        return shape.but(rather_avoid=tuple(sorted({*shape.rather_avoid, *unwilling})), sizing=self._sizing)
+    def _wait(self, until: float | None) -> Wait:
+        self._waiting_in = self._wait_state()
+        return Wait(until)
+
+    def _wait_state(self) -> object:
+        """A wait is over when any of this changes."""
+        if self.phase is Phase.AWAITING:
+            return self.phase
+        return self.phase, self._wake_at, self._must_post, self._running and self._running.must_stop
+
+    def _step_after_end(self) -> JobInstruction:
+        if self._envelope.array and not self._has_reported_to_array:
+            self._has_reported_to_array = True
+            return ReportToArray(self._envelope.array, IndexEnded.of(self.whole_record))
+        if notify := self.dependencies.notify_once(self.record.state):
+            return notify
+        # A cancellation at this moment runs the loop once more, and stored histories then report again.
+        self._has_reported_to_array = False
+        return Finish()
+
+    def _statement(self, now: float) -> Ask | Running | Failed | Idle:
+        """Sequence numbers follow the clock, so they also grow across jobs that reuse an id."""
+        self._must_post = False
+        self._sequence = max(self._sequence + 1, int(now * 1000))
+        record, report, self._report = self.record, self._report, None
+        common: dict[str, Any] = {
+            "job": record.id,
+            "sequence": self._sequence,
+            "attempt": self._attempt_number,
+            "report": report,
+        }
+        if self.phase in (Phase.ASKING, Phase.PLANNING):
+            self._reminders += 1
+            self._wake_at = now + _REMINDERS.delay(self._reminders, record.id)
+        if self.phase is Phase.ASKING:
+            return Ask(
+                **common,
+                queue=record.queue,
+                job_set=record.job_set_id,
+                shape=self._retries.shape_to_ask_for(),
+                priority=record.priority,
+                template=self._spec.template_name,
+                policy=self._spec.retry_policy,
+                slept=self._slept,
+                age=round(record.submitted_at.timestamp() * 1000) * 1000 + self._envelope.position,
+            )
+        if running := self._running:
+            return Running(
+                **common,
+                queue=record.queue,
+                job_set=record.job_set_id,
+                resources=running.resources,
+                seats=running.grant.seats,
+            )
+        if self.phase is Phase.PLANNING and self._failed:
+            return Failed(**common, failed=self._failed)
+        return Idle(**common)
 
     def _enter(
         self,
@@ -257,98 +267,61 @@ class JobMachine:
         message: str | None = None,
         wake_at: float | None = None,
     ) -> None:
-        self.phase, self.wake_at, self._reminders = phase, wake_at, 0
+        self.phase, self._wake_at, self._reminders = phase, wake_at, 0
         self.record = self.record.but(state=state, reason=reason, message=message)
-        self.has_news = True
+        self._must_post = True
 
     def _follow_predecessors(self) -> None:
-        if setback := self.awaiting.setback:
-            self._enter(Phase.ENDED, State.CANCELLED, reason=DEPENDENCY_FAILED, message=setback)
-        elif self.awaiting.jobs:
-            self._enter(Phase.AWAITING, State.QUEUED, message=self.awaiting.words)
+        if failure := self.dependencies.failure:
+            self._enter(Phase.ENDED, State.CANCELLED, reason=DEPENDENCY_FAILED, message=failure)
+        elif self.dependencies.unfinished:
+            self._enter(Phase.AWAITING, State.QUEUED, message=self.dependencies.message)
         else:
             self._enter(Phase.ASKING, State.QUEUED)
-        self.has_news = self.phase is Phase.ASKING
+        self._must_post = self.phase is Phase.ASKING
 
     def _handle_notice(self, notice: Notice, now: float) -> None:
         if notice.kind == "unschedulable":
             self._enter(Phase.ENDED, State.FAILED, reason=UNSCHEDULABLE, message=notice.message)
         elif notice.kind == "full":
             self._refusals += 1
-            self.wake_at = now + _AFTER_FULL_POOL.delay(self._refusals, self.record.id)
+            self._wake_at = now + _AFTER_FULL_POOL.delay(self._refusals, self.record.id)
             self.record = self.record.but(message="The pool is full, so the job waits outside it.")
         else:
             self.record = self.record.but(message=f"{notice.message} It waits for a node that fits.")
 
     def _begin(self, grant: Grant, now: float) -> None:
-        replicas = tuple(Replica(rank=rank, node=seat.node) for rank, seat in enumerate(grant.seats))
-        attempt = Attempt(
-            number=grant.attempt,
-            node=grant.seats[0].node,
-            memory_bytes=grant.memory,
-            memory_reason=grant.memory_reason or self._growth(),
-            start_window_seconds=self._params.start_window,
-            time_limit_seconds=self._params.time_limit,
-            started_at=moment(now),
-            replicas=replicas if len(replicas) > 1 else None,
-        )
-        attempts = [*self.record.attempts, attempt]
-        if (oldest := len(attempts) - 1 - _MOST_REPLICAS_RECORDED // len(replicas)) >= 0:
-            attempts[oldest] = attempts[oldest].but(replicas=None)
-        self.record = self.record.but(attempts=tuple(attempts))
-        self._grant, self.outcomes, self.stop_as, self._refusals = grant, {}, None, 0
-        self._slept, self.deleted_nodes = 0, set()
+        memory_reason = grant.memory_reason or self._retries.growth_reason(self.record)
+        self.record = with_new_attempt(self.record, grant, self._retries.params, memory_reason, now)
+        self.attempt = LiveAttempt(grant, self._retries.params)
+        self._slept, self._refusals = 0, 0
         self._enter(Phase.RUNNING, State.RUNNING)
-        self.has_news = False
+        self._must_post = False
 
     def _adopt(self, run: PackedRun, now: float) -> None:
-        """Lives through the attempt that a pack made for this job."""
-        grant = Grant(
-            job=self.record.id,
-            attempt=1,
-            seats=(Seat(run.node),),
-            agents=(),
-            first_address="",
-            memory=run.memory,
-            config_version=0,
-            node_lost_after=0,
-        )
-        self._begin(grant, now)
-        self.replica_ended(0, run.outcome, now)
+        """Takes the attempt that a pack made for this job as its first."""
+        self._begin(run.as_grant(self.record.id), now)
+        self.handle_outcome(0, run.outcome, now)
 
-    def _growth(self) -> str | None:
-        last = self.record.attempts[-1] if self.record.attempts else None
-        if (
-            last
-            and last.policy
-            and self._spec.resources[MEMORY] != self._params.shape.memory > last.memory_bytes
-        ):
-            return f"Grown from {describe_memory(last.memory_bytes)} by policy {last.policy}."
-        return None
-
-    def _finish(self, nodes: list[str], now: float) -> None:
-        rank = deciding_rank(self.outcomes)
-        outcome, node = self.outcomes[rank], nodes[rank]
-        self._amend(ended(self.record.attempts[-1], self.outcomes, rank, node))
+    def _end_attempt(self, attempt: LiveAttempt, now: float) -> None:
+        rank = deciding_rank(attempt.outcomes)
+        outcome, node = attempt.outcomes[rank], attempt.grant.seats[rank].node
+        self._amend(with_outcomes(self.record.attempts[-1], attempt.outcomes, rank, node))
         result: AttemptResult = "Stopped"
-        if all(each.succeeded for each in self.outcomes.values()):
+        if all(each.succeeded for each in attempt.outcomes.values()):
             result = "Succeeded"
-            self.record = self.record.but(result=self.outcomes[0].result)
+            self.record = self.record.but(result=attempt.outcomes[0].result)
             self._enter(Phase.ENDED, State.SUCCEEDED)
-        elif self.stop_as is Ending.CANCELLED or not outcome.failure:
+        elif attempt.stop_as is Ending.CANCELLED or not outcome.failure:
             self._enter(Phase.ENDED, State.CANCELLED)
-        elif plan := self._own_plan(outcome, self._failed_attempt(outcome.failure), node):
+        elif plan := self._retries.plan_without_policy(self.record, outcome, node):
             self._follow(plan, now)
         else:
             result = "Failed"
-            self._tried_nodes = tuple(dict.fromkeys((*self._tried_nodes, node)))
-            # A size learned downwards may be what broke the job, so a retry gets at least the request.
-            memory = max(self._params.shape.memory, self.record.attempts[-1].memory_bytes)
-            self._params = self._params.but(shape=self._params.shape.with_memory(memory))
-            self._failed = self._failed_attempt(outcome.failure)
+            self._failed = self._retries.refer_to_policy(self.record, outcome.failure, node)
             self._enter(Phase.PLANNING, State.BACKOFF)
         if self._envelope.pack:
-            memory = self.record.attempts[-1].memory_bytes
+            memory = attempt.grant.memory
             self._packed += tuple(
                 PackedRun(node=node, memory=memory, outcome=each) for each in outcome.packed
             )
@@ -356,69 +329,10 @@ class JobMachine:
         elif outcome.ending not in (Ending.RETURNED, Ending.REFUSED):
             self._report = report_of(self.record, self._spec, result, ran_out=outcome.ending is Ending.OOM)
 
-    def _failed_attempt(self, failure: Failure) -> FailedAttempt:
-        return FailedAttempt(
-            job=self.record.id,
-            attempt=self._attempt,
-            queue=self.record.queue,
-            template=self._spec.template_name,
-            failure=failure,
-            params=self._params,
-            counts=self._counts,
-            tried_nodes=self._tried_nodes,
-            policy=self._spec.retry_policy,
-            backoff=self._spec.backoff,
-            fail_fast=self._spec.fail_fast,
-        )
-
-    def _own_plan(self, outcome: Outcome, failed: FailedAttempt, node: str) -> Plan | None:
-        """For the endings that no policy is asked about."""
-        if outcome.returned_by:
-            returned = takewhile(
-                lambda each: each.subcategory == Ending.RETURNED, reversed(self.record.attempts)
-            )
-            return after_cluster_return(
-                failed, len(list(returned)), node if outcome.returned_by == "node" else None
-            )
-        self._returns = (*self._returns, node) if outcome.ending is Ending.RETURNED else ()
-        granted = self.record.attempts[-1].memory_bytes
-        match outcome.ending:
-            case Ending.DRAINED:
-                return requeue(failed)
-            case Ending.RETURNED:
-                return after_return(failed, len(self._returns))
-            case Ending.REFUSED:
-                return final_plan(failed, Decision.FAIL_REFUSED, None, None)
-            case Ending.START_TIMEOUT:
-                return after_slow_start(failed, self._spec.start_window)
-            case Ending.OOM if self._sizing and granted < self._params.shape.memory:
-                self._sizing = self._sizing.after_miss(granted)
-                return requeue(failed)
-        return None
-
-    def _sizing_after(self, plan: Plan) -> Sizing | None:
-        """The policy takes over, but a first move to another node keeps its size, to test the node."""
-        last, shape = self.record.attempts[-1], plan.params.shape
-        only_moves = (
-            last.node in shape.avoid + shape.rather_avoid and shape.memory == self._params.shape.memory
-        )
-        if self._sizing and not self._counts.retries and only_moves and last.memory_bytes < shape.memory:
-            return self._sizing.but(pinned=last.memory_bytes)
-        return None
-
     def _follow(self, plan: Plan, now: float) -> None:
         last = self.record.attempts[-1]
-        self._amend(
-            last.but(
-                decision=plan.decision,
-                delay_seconds=plan.delay,
-                policy=plan.policy,
-                rule=plan.rule,
-                retries_left=plan.retries_left,
-                round=plan.round,
-            )
-        )
-        self._params, self._counts = plan.params, plan.counts
+        self._amend(with_plan(last, plan))
+        self._retries.apply(plan)
         if plan.decision not in (Decision.RETRY, Decision.REQUEUE):
             message = " ".join(filter(None, (last.message, plan.message)))
             self._enter(Phase.ENDED, State.FAILED, reason=plan.decision.value, message=message)
@@ -428,14 +342,11 @@ class JobMachine:
             self._enter(Phase.ASKING, State.QUEUED)
 
     def _sleep(self, delay: float, without_cooldown: float | None, now: float) -> None:
-        cooling = without_cooldown is not None
-        message = (
-            f"Template {self._spec.template_name} is cooling down after repeated failures."
-            if cooling
-            else None
-        )
-        self._enter(Phase.SLEEPING, State.BACKOFF, message=message, wake_at=now + delay)
         self._slept, self._cooling = delay, None if without_cooldown is None else (now, without_cooldown)
+        cooling = f"Template {self._spec.template_name} is cooling down after repeated failures."
+        self._enter(
+            Phase.SLEEPING, State.BACKOFF, message=cooling if self._cooling else None, wake_at=now + delay
+        )
 
     def _lengthen_delay(self, seconds: float) -> None:
         if self.record.attempts and (last := self.record.attempts[-1]).delay_seconds is not None:

@@ -7,8 +7,10 @@ from mulligan.engine.job.node_messages import Outcome, Pack, without_result
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
+from mulligan.engine.pool.messages import Grant
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import Decision
+from mulligan.engine.scheduling.bookings import Seat
 
 IN_PACK = "It is in the pack"
 # What one pack's outcomes may take, since they end in one payload. Large results make a pack stop early.
@@ -23,6 +25,19 @@ class PackedRun(Model):
     node: str
     memory: int
     outcome: Outcome
+
+    def as_grant(self, job: str) -> Grant:
+        """It only fills in the record, since the attempt is over."""
+        return Grant(
+            job=job,
+            attempt=1,
+            seats=(Seat(self.node),),
+            agents=(),
+            first_address="",
+            memory=self.memory,
+            config_version=0,
+            node_lost_after=0,
+        )
 
 
 class PackEnded(Model):

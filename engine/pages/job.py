@@ -4,6 +4,7 @@ import shlex
 
 from mulligan.engine.job import job_text
 from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.machine import JobMachine, Phase
 from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, Record
 from mulligan.engine.pages.markdown import link, page, section, sentence, text
@@ -33,7 +34,24 @@ def attempt_label(request: AttemptRequest) -> str:
     )
 
 
-def delay_label(record: JobRecord, seconds: float) -> str:
+def wait_label(job: JobMachine) -> str | None:
+    match job.phase:
+        case Phase.AWAITING:
+            return predecessors_label(len(job.dependencies.unfinished))
+        case Phase.ASKING:
+            return "wait for a place"
+        case Phase.PLANNING:
+            return "wait for a round"
+        case Phase.SLEEPING:
+            return _delay_label(job.record, job.progress.slept)
+    return None
+
+
+def predecessors_label(jobs: int) -> str:
+    return f"wait for {count(jobs, 'job')}"
+
+
+def _delay_label(record: JobRecord, seconds: float) -> str:
     cause = job_text.category(record.attempts[-1]) if record.attempts else ""
     delay = format_duration(round(seconds, 1) or seconds)
     return f"requeue delay {delay} after {text(cause)}" if cause else f"cooldown {delay}"

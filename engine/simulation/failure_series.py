@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.machine import JobMachine, Phase
-from mulligan.engine.job.node_messages import Outcome
+from mulligan.engine.job.machine import Phase
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pool.machine import PoolMachine
-from mulligan.engine.pool.messages import NodeUpdate, Receipt
-from mulligan.engine.retry.failure import Ending, categorize
-from mulligan.engine.retry.round import plan_now
+from mulligan.engine.pool.messages import NodeUpdate
+from mulligan.engine.retry.failure import Ending
+from mulligan.engine.simulation.in_memory import Simulation
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
@@ -22,6 +21,7 @@ from mulligan.engine.spec.quantities import CPU, MEMORY
 MOST_FAILURES = 200
 _VAST = 1 << 60
 _START = 1e9
+_POOL = "simulation"
 
 
 class SimulatedFailure(NamedTuple):
@@ -58,36 +58,23 @@ def simulate_failures(
     """The record ends with the attempt that would follow the last failure. With no nodes, anything fits."""
     if len(failures) > MOST_FAILURES:
         raise InputError(f"that is {len(failures)} failures. Give at most {MOST_FAILURES}.")
-    now, left = _START, list(failures)
-    pool = PoolMachine("rehearsal", config.but(settings=config.settings.but(round_interval=0)))
+    left = list(failures)
+    simulation = Simulation(
+        PoolMachine(_POOL, config.but(settings=config.settings.but(round_interval=0))), _START
+    )
     vast = dict.fromkeys((CPU, MEMORY), _VAST)
     for node in nodes or [
         NodeSpec(name=f"node-{number + 1:03}").but(resources=vast) for number in range(len(left) + 1)
     ]:
-        pool.handle(NodeUpdate(sequence=0, state="up", spec=node), now)
-    job = JobMachine(spec.name, Envelope(pool="rehearsal", spec=spec), now)
-    while job.phase is not Phase.ENDED and (left or job.phase is not Phase.RUNNING):
-        if job.phase is Phase.RUNNING:
-            now += 0.001
-            ending, exit_code, stderr = left.pop(0)
-            failure = categorize(ending, exit_code, stderr, config.categories)
-            job.replica_ended(0, Outcome(ending=ending, exit_code=exit_code, failure=failure), now)
-        elif job.has_news:
-            pool.handle(job.statement(now), now)
-        elif job.phase is Phase.SLEEPING and job.wake_at:
-            now = job.wake_at
-            job.wake()
-        elif not _step(pool, job, now):
-            break
-    return job.record
-
-
-def _step(pool: PoolMachine, job: JobMachine, now: float) -> bool:
-    """Returns whether anything happened."""
-    todo = pool.step(now)
-    if todo.start_round:
-        pool.round_finished(plan_now(todo.start_round, pool.scheduler.view()), now)
-    for answer in todo.deliver:
-        job.handle(answer, now)
-    pool.delivered(Receipt())
-    return bool(todo.start_round or todo.deliver or pool.scheduler.pass_unfinished)
+        simulation.send_to_pool(NodeUpdate(sequence=0, state="up", spec=node))
+    job = simulation.submit(spec.name, Envelope(pool=_POOL, spec=spec))
+    while True:
+        while simulation.step():
+            pass
+        if simulation.running and left:
+            simulation.now += 0.001
+            simulation.end_replica(next(iter(simulation.running)), *left.pop(0))
+        elif job.machine.phase is Phase.SLEEPING and job.wake_at:
+            simulation.now = job.wake_at
+        else:
+            return job.machine.record

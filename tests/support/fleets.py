@@ -9,7 +9,7 @@ from support.invariants import check_scheduler
 from support.specs import config_of
 
 
-class Simulation:
+class SchedulerRig:
     def __init__(self, nodes, *documents):
         self.scheduler = Scheduler(config_of(*documents))
         for spec in nodes:

@@ -1,15 +1,13 @@
-"""The real job and pool machines, joined by a network that repeats and delays every message."""
+"""The engine's own simulation, with scripted attempts and a network that repeats and delays every message."""
 
 import random
 
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.machine import JobMachine, Phase
-from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.pool import snapshot
 from mulligan.engine.pool.machine import PoolMachine
-from mulligan.engine.pool.messages import NodeUpdate, Receipt
-from mulligan.engine.retry.failure import Ending, categorize
-from mulligan.engine.retry.round import plan_now
+from mulligan.engine.pool.messages import NodeUpdate
+from mulligan.engine.retry.failure import Ending
+from mulligan.engine.simulation.in_memory import Simulation
 from mulligan.engine.spec.config import Config
 from support.invariants import check_scheduler
 
@@ -19,81 +17,62 @@ def restored(pool, **options):
     return copy
 
 
-class World:
-    """`script(order)` gives an attempt's ending, exit code and seconds."""
+class World(Simulation):
+    """`script(request)` gives an attempt's ending, exit code and seconds."""
 
     def __init__(self, bundle, script, *, seed=None, most_waiting=50_000):
-        self.now = 1_000_000.0
-        self.config = bundle.check_config(Config())
+        super().__init__(PoolMachine("p", bundle.check_config(Config()), most_waiting), 1_000_000.0)
         self.most_waiting = most_waiting
-        self.pool = PoolMachine("p", self.config, most_waiting)
         self.script = script
         self.faults = None if seed is None else random.Random(seed)
-        self.mail, self.running, self.requests = [], {}, []
-        self.jobs = {
-            spec.name: JobMachine(spec.name, Envelope(pool="p", spec=spec, position=position), self.now)
-            for position, (spec, _) in enumerate(bundle.jobs)
-        }
+        self.mail, self.started_at, self.requests = [], {}, []
+        for position, (spec, _) in enumerate(bundle.jobs):
+            self.submit(spec.name, Envelope(pool="p", spec=spec, position=position))
         for spec in bundle.nodes:
             self.pool.handle(NodeUpdate(sequence=1, state="up", spec=spec), self.now)
 
     def run(self, most_seconds=20_000):
         end = self.now + most_seconds
-        while (
-            self.mail
-            or self.pool.answers
-            or any(job.phase is not Phase.ENDED or job.has_news for job in self.jobs.values())
-        ):
+        while self.mail or self.pool.answers or not all(job.is_closed for job in self.jobs.values()):
             assert self.now < end, "the jobs never finish"
             self.tick()
-        return {name: job.record for name, job in self.jobs.items()}
+        return {name: job.machine.record for name, job in self.jobs.items()}
 
     def tick(self):
         self.now += 1
-        for job in self.jobs.values():
-            self._drive(job)
-        due, self.mail = (
-            [each for each in self.mail if each[0] <= self.now],
-            [each for each in self.mail if each[0] > self.now],
-        )
-        for _, job, message in due:
-            (self.jobs[job] if job else self.pool).handle(message, self.now)
-        todo = self.pool.step(self.now)
-        if todo.start_round:
-            self.pool.round_finished(plan_now(todo.start_round, self.pool.scheduler.view()), self.now)
-        if todo.deliver:
-            gone = tuple(each.job for each in todo.deliver if self._is_closed(each.job))
-            for answer in todo.deliver:
-                self._send(answer.job, answer)
-            self.pool.delivered(Receipt(gone=gone))
-        self.pool.gone(tuple(filter(self._is_closed, todo.audit)))
+        self._resume_jobs()
+        self._end_due_replicas()
+        self._resume_jobs()
+        due = [each for each in self.mail if each[0] <= self.now]
+        self.mail = [each for each in self.mail if each[0] > self.now]
+        for _, deliver, message in due:
+            deliver(message)
+        self.step()
         if self.faults and self.faults.random() < 0.1:
             self.pool = restored(self.pool, most_waiting=self.most_waiting)
         check_scheduler(self.pool.scheduler)
 
-    def _is_closed(self, name):
-        return self.jobs[name].phase is Phase.ENDED and not self.jobs[name].has_news
+    def send_to_pool(self, message):
+        self._send(super().send_to_pool, message)
 
-    def _send(self, job, message):
+    def send_to_job(self, answer):
+        self._send(super().send_to_job, answer)
+
+    def _send(self, deliver, message):
         delays = [self.faults.choice([0, 0, 3]), self.faults.choice([0, 1, 40])] if self.faults else [0]
-        self.mail += [(self.now + delay, job, message) for delay in delays]
+        self.mail += [(self.now + delay, deliver, message) for delay in delays]
 
-    def _drive(self, job):
-        for request in job.requests() if job.phase is Phase.RUNNING else ():
-            if request.id not in self.running:
+    def _resume_jobs(self):
+        for job in self.jobs.values():
+            job.resume()
+
+    def _end_due_replicas(self):
+        for replica, request in list(self.running.items()):
+            if replica not in self.started_at:
                 self.requests.append(request)
-                self.running[request.id] = self.now
+                self.started_at[replica] = self.now
             ending, exit_code, seconds = self.script(request)
-            if request.id.rank not in job.outcomes and (
-                job.stop_as or self.now >= self.running[request.id] + seconds
-            ):
-                if self.now < self.running[request.id] + seconds:
-                    ending, exit_code = job.stop_as, 143
-                failure = categorize(Ending(ending), exit_code, "", self.config.categories)
-                job.replica_ended(
-                    request.id.rank, Outcome(ending=ending, exit_code=exit_code, failure=failure), self.now
-                )
-        if job.wake_at is not None and self.now >= job.wake_at:
-            job.wake()
-        if job.has_news:
-            self._send(None, job.statement(self.now))
+            if self.now >= self.started_at[replica] + seconds:
+                self.end_replica(replica, Ending(ending), exit_code)
+            elif replica in self.stopping:
+                self.end_replica(replica, self.stopping[replica], 143)

@@ -22,7 +22,7 @@ from mulligan.engine.retry.requeue import MOST_CLUSTER_RETURNS
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.spec.node import InCluster, NodeSpec
 from mulligan.engine.spec.pod import amounts_in, booked_for, containers_of
-from support.fleets import Simulation
+from support.fleets import SchedulerRig
 from support.specs import GI, MI, config_of, load, shape
 
 SITE = Site(node="a", namespace="jobs", labels={}, secrets={})
@@ -38,7 +38,7 @@ WITH_SIDECAR = """
 """
 
 
-def order_of(fields, **changes):
+def request_of(fields, **changes):
     [(spec, _)] = load("jobs:\n  -\n    " + fields.strip()).jobs
     attempt = AttemptId(job="j", submitted_at=moment(0), number=1)
     return AttemptRequest(id=attempt, pool="p", spec=spec, node="a", agent="", resources=spec.resources, first_address="a",
@@ -46,12 +46,12 @@ def order_of(fields, **changes):
 
 
 def test_a_pod_books_what_the_clusters_scheduler_would_count():
-    assert order_of(WITH_SIDECAR).resources == {"cpu": 3000, "memory": 210 * MI}
+    assert request_of(WITH_SIDECAR).resources == {"cpu": 3000, "memory": 210 * MI}
 
 
 @given(st.integers(MI, 1 << 40))
 def test_a_bump_keeps_every_proportion_and_never_passes_the_grant(memory):
-    request = order_of(WITH_SIDECAR)
+    request = request_of(WITH_SIDECAR)
     pod = manifest(request.but(resources=request.resources | {"memory": memory}), SITE)["spec"]
     assert memory - 2 <= booked_for(pod)["memory"] <= memory
     main = pod["containers"][0]
@@ -61,7 +61,7 @@ def test_a_bump_keeps_every_proportion_and_never_passes_the_grant(memory):
 
 
 def test_an_init_container_with_no_memory_figure_grows_with_the_first_container():
-    request = order_of(
+    request = request_of(
         """podSpec:
       initContainers: [{name: fetch, image: x}, {name: proxy, image: x, restartPolicy: Always}]
       containers: [{name: main, image: x, resources: {requests: {memory: 1Gi}, limits: {memory: 2Gi}}}]"""
@@ -76,7 +76,7 @@ def test_an_init_container_with_no_memory_figure_grows_with_the_first_container(
 
 @pytest.mark.parametrize(("offline", "seconds"), [("false", 600), ("true", None)])
 def test_a_pod_stays_on_a_silent_node_for_as_long_as_its_job_would(offline, seconds):
-    pod = manifest(order_of(f"{{image: x, keepRunningOffline: {offline}}}"), SITE)["spec"]
+    pod = manifest(request_of(f"{{image: x, keepRunningOffline: {offline}}}"), SITE)["spec"]
     assert {each["key"]: each.get("tolerationSeconds") for each in pod["tolerations"]} == {
         "node.kubernetes.io/not-ready": seconds,
         "node.kubernetes.io/unreachable": seconds,
@@ -93,7 +93,7 @@ def test_what_a_job_with_no_image_would_ignore_gets_a_warning():
 
 
 def test_a_pod_that_gives_no_figures_has_the_jobs_and_python_writes_the_same_pod():
-    request = order_of(
+    request = request_of(
         "{resources: {memory: 4GB, gpu: 1}, command: ./go, podSpec: {containers: [{image: x}], hostUsers: false}}"
     )
     [main] = manifest(request, SITE)["spec"]["containers"]
@@ -110,7 +110,7 @@ def test_a_pod_that_gives_no_figures_has_the_jobs_and_python_writes_the_same_pod
 
 
 def test_a_memory_request_alone_is_also_the_limit_and_a_cpu_request_is_not():
-    request = order_of("podSpec: {containers: [{image: x, resources: {requests: {cpu: 2, memory: 2Gi}}}]}")
+    request = request_of("podSpec: {containers: [{image: x, resources: {requests: {cpu: 2, memory: 2Gi}}}]}")
     [main] = manifest(request, SITE)["spec"]["containers"]
     assert main["resources"] == {"requests": {"cpu": "2", "memory": "2Gi"}, "limits": {"memory": "2Gi"}}
 
@@ -120,9 +120,9 @@ def test_every_term_of_a_pods_own_affinity_is_tied_to_the_granted_node():
         "[{matchExpressions: [{key: a, operator: Exists}]}, {matchExpressions: [{key: b, operator: Exists}]}]"
     )
     own = f"{{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: {params}}}}}}}"
-    pod = manifest(order_of(f"podSpec: {{containers: [{{image: x}}], nodeName: z, affinity: {own}}}"), SITE)[
-        "spec"
-    ]
+    pod = manifest(
+        request_of(f"podSpec: {{containers: [{{image: x}}], nodeName: z, affinity: {own}}}"), SITE
+    )["spec"]
     [required] = pod["affinity"]["nodeAffinity"].values()
     assert [
         (term["matchExpressions"][0]["key"], term["matchFields"][0]["values"])
@@ -174,7 +174,7 @@ def test_the_guard_finds_each_power_in_any_container(pod, container, powers):
         f"containers: [{{image: x, {container}}}]",
         f"containers: [{{image: x}}], initContainers: [{{name: i, {container}}}]",
     ):
-        made = manifest(order_of(f"podSpec: {{{lists}, {pod}}}"), SITE)["spec"]
+        made = manifest(request_of(f"podSpec: {{{lists}, {pod}}}"), SITE)["spec"]
         assert [power for power, _ in powers_of(typed_pod(made))] == powers
 
 
@@ -191,7 +191,7 @@ def ended(code, when=9, **more):
 
 
 def judged(states, status, now=10, fields=WITH_SIDECAR, rules="{categories: []}", **params):
-    request = order_of(fields, **params)
+    request = request_of(fields, **params)
     pod = manifest(request, SITE)
     pod["spec"]["nodeName"] = "a"
     statuses = [
@@ -283,15 +283,15 @@ def test_a_result_is_the_termination_message_unless_that_was_cut(fields, message
 
 
 def test_a_full_quota_is_waited_out_for_hours_but_not_for_ever():
-    request = order_of("image: x")
+    request = request_of("image: x")
     job, now = JobMachine("j", Envelope(spec=request.spec), 0), 0
     full = attempt_outcome(read_refusal(403, "exceeded quota: team"), request, config_of().categories)
     while not job.record.state.is_final:
-        job.wake()
+        job.handle_timeout()
         job.handle(Grant(job="j", attempt=len(job.record.attempts) + 1, seats=(Seat("a"),), agents=("",), first_address="",
                        memory=MI, config_version=0, node_lost_after=600), now)  # fmt: skip
-        job.replica_ended(0, full, now)
-        now = job.wake_at or now
+        job.handle_outcome(0, full, now)
+        now += job.record.attempts[-1].delay_seconds or 0
     assert (job.record.reason, len(job.record.attempts), job.progress.counts.retries) == (
         "fail_return_limit",
         MOST_CLUSTER_RETURNS + 1,
@@ -321,7 +321,7 @@ def test_what_passes_closes_or_fills_a_node_and_only_what_lasts_makes_a_job_unsc
         (offer("node.kubernetes.io/disk-pressure"), "no-room"),
         (offer("dedicated"), "never-fits"),
     ):
-        fleet = Simulation([NodeSpec.model_validate_json(node.model_dump_json())])
+        fleet = SchedulerRig([NodeSpec.model_validate_json(node.model_dump_json())])
         fleet.submit("pod", shape(cpu=2, needs_containers=True))
         fleet.submit("process", shape(cpu=1))
         assert (fleet.place(), reason in fleet.why("pod")) == ([], True)

@@ -75,10 +75,10 @@ def test_every_message_twice_or_late_changes_no_outcome_and_leaks_nothing(seed):
 
 def test_a_message_older_than_the_pools_memory_leaks_nothing():
     world = World(load(FLEET, jobs("name: flaky, backoff: {initialDelay: 5m}")), mixed)
-    job = world.jobs["flaky"]
-    stale = job.statement(world.now)
-    job.has_news = True
-    while job.phase is not Phase.SLEEPING or job.has_news or world.mail:
+    job = world.jobs["flaky"].machine
+    world.step()
+    [(_, _, stale)] = world.mail
+    while job.phase is not Phase.SLEEPING or world.mail:
         world.tick()
     world.pool.remembered.clear()
     world.pool.handle(stale, world.now)
@@ -94,7 +94,7 @@ def test_jobs_past_the_pools_limit_wait_outside_and_none_is_lost():
     for _ in range(3):
         world.tick()
         assert len(world.pool.scheduler.backlog.waiters) <= 3
-    assert sum("full" in (job.record.message or "") for job in world.jobs.values()) == 17
+    assert sum("full" in (job.machine.record.message or "") for job in world.jobs.values()) == 17
     assert {record.state for record in world.run().values()} == {"Succeeded"}
 
 
@@ -126,5 +126,5 @@ def test_with_no_nodes_a_job_waits_and_says_so():
     world = World(load(jobs("name: x")), mixed)
     for _ in range(5):
         world.tick()
-    record = world.jobs["x"].record
+    record = world.jobs["x"].machine.record
     assert (record.state, "the pool has no nodes" in record.message) == ("Queued", True)

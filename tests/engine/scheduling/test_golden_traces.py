@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from mulligan.engine.spec.node import Taint, Toleration
-from support.fleets import Simulation
+from support.fleets import SchedulerRig
 from support.specs import GI, node, shape
 
 ON_GPUS = {"tolerations": (Toleration(key="gpu", operator="Exists"),)}
@@ -42,7 +42,7 @@ WORKLOADS = {
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_decisions_match_the_golden_trace(name):
     nodes, documents, shapes = WORKLOADS[name]
-    simulation, draw = Simulation(nodes, *documents), random.Random(name)
+    simulation, draw = SchedulerRig(nodes, *documents), random.Random(name)
 
     def submit():
         queue, job_set, priority = draw.choice(list(shapes)), draw.choice("st"), draw.choice([0, 0, 1])

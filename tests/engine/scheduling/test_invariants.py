@@ -249,7 +249,7 @@ def summary(pool):
         {job: (each.priority, each.age, each.set_group.group.key, each.set_group.job_set.backoff_deadline) for job, each in scheduler.backlog.waiters.items()},
         [(each.waiter.job, {held.name: count for held, count in each.nodes.items()}) for each in scheduler.reservations.values()],
         {name: (each.spec, each.away_since, each.cordoned) for name, each in scheduler.fleet.nodes.items()},
-        scheduler.bookings, pool.last_seen, pool.remembered, pool.answers, pool.rounds.cases, pool.config,
+        scheduler.bookings, pool.last_seen, pool.remembered, pool.answers, pool.rounds.failures, pool.config,
     )  # fmt: skip
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from mulligan.engine.spec.config import Change
 from mulligan.engine.spec.node import Taint, Toleration
-from support.fleets import Simulation
+from support.fleets import SchedulerRig
 from support.specs import GI, config_of, node, shape
 
 BACKOFF = "{kind: Queue, name: default, properties: {application.unschedasks.backoff: 2, application.unschedasks.backoff.delay: 30s}}"
@@ -28,7 +28,7 @@ def staggered(simulation, count=8, **fields):
 
 
 def test_the_most_urgent_set_goes_first_then_priority_then_age():
-    simulation = Simulation([node("a", cpu=1)])
+    simulation = SchedulerRig([node("a", cpu=1)])
     for job, job_set, priority in [
         ("old", "x", 2),
         ("young", "y", 2),
@@ -42,7 +42,7 @@ def test_the_most_urgent_set_goes_first_then_priority_then_age():
 
 
 def test_a_set_whose_most_urgent_job_is_blocked_still_goes_first():
-    simulation = Simulation([node("a", cpu=2)])
+    simulation = SchedulerRig([node("a", cpu=2)])
     simulation.submit("running", shape())
     simulation.place()
     simulation.submit("other", shape(), job_set="x", priority=1)
@@ -54,7 +54,7 @@ def test_a_set_whose_most_urgent_job_is_blocked_still_goes_first():
 @pytest.mark.parametrize("seconds", [7, 200])
 def test_queues_of_weights_three_and_one_get_three_quarters_and_one(seconds):
     queues = "{kind: Queue, name: heavy, priorityFactor: 1}", "{kind: Queue, name: light, priorityFactor: 3}"
-    simulation = Simulation([node(f"n{number}", memory="64Gi") for number in range(5)], *queues)
+    simulation = SchedulerRig([node(f"n{number}", memory="64Gi") for number in range(5)], *queues)
     for number in range(250):
         simulation.submit(f"light-{number}", shape(memory=GI), seconds + number % 5, "light")
         simulation.submit(f"heavy-{number}", shape(), seconds + number % 3, "heavy")
@@ -66,7 +66,7 @@ def test_queues_of_weights_three_and_one_get_three_quarters_and_one(seconds):
 
 
 def test_shares_follow_each_queues_dominant_resource():
-    simulation = Simulation([node("a", cpu=9, memory="18Gi")])
+    simulation = SchedulerRig([node("a", cpu=9, memory="18Gi")])
     for number in range(9):
         simulation.submit(f"m{number}", shape(cpu=1, memory=4 * GI), queue="memory")
         simulation.submit(f"c{number}", shape(cpu=3, memory=GI), queue="cpu")
@@ -74,7 +74,7 @@ def test_shares_follow_each_queues_dominant_resource():
 
 
 def test_siblings_share_what_their_parent_gets():
-    simulation = Simulation([node("a", cpu=12)])
+    simulation = SchedulerRig([node("a", cpu=12)])
     for number in range(12):
         for queue in ("lab.x", "lab.y", "lab", "solo"):
             simulation.submit(f"{queue}/{number}", shape(), queue=queue)
@@ -87,7 +87,7 @@ def test_siblings_share_what_their_parent_gets():
 
 
 def test_equal_queues_take_turns_on_a_single_slot():
-    simulation = Simulation([node("n", cpu=1)])
+    simulation = SchedulerRig([node("n", cpu=1)])
     for job in ("a0", "a1", "b0", "b1"):
         simulation.submit(job, shape(), 1, queue=job[0])
     simulation.run(4)
@@ -95,7 +95,7 @@ def test_equal_queues_take_turns_on_a_single_slot():
 
 
 def test_a_limit_binds_at_every_level():
-    simulation = Simulation(
+    simulation = SchedulerRig(
         [node("a")],
         "{kind: Queue, name: lab, maxResources: {cpu: 3}}",
         "{kind: Queue, name: lab.x, maxResources: {cpu: 1}}",
@@ -109,7 +109,7 @@ def test_a_limit_binds_at_every_level():
 
 
 def test_a_job_takes_the_tightest_node_and_leaves_gpu_nodes_for_last():
-    simulation = Simulation(
+    simulation = SchedulerRig(
         [node("roomy"), node("tight", cpu=2), node("gpu", cpu=1, gpu=1), node("tiny", cpu=1, memory="1Mi")]
     )
     for number in range(11):
@@ -119,7 +119,7 @@ def test_a_job_takes_the_tightest_node_and_leaves_gpu_nodes_for_last():
 
 
 def test_gpus_are_handed_out_by_index_and_come_back():
-    simulation = Simulation([node("g", gpu=3, taints=[Taint(key="gpu")])])
+    simulation = SchedulerRig([node("g", gpu=3, taints=[Taint(key="gpu")])])
     for job, gpus, seconds in [("a", 1, 1), ("b", 1, 9), ("c", 2, 9)]:
         simulation.submit(job, shape(gpu=gpus, tolerations=(Toleration(operator="Exists"),)), seconds)
     simulation.run(2)
@@ -127,7 +127,7 @@ def test_gpus_are_handed_out_by_index_and_come_back():
 
 
 def test_any_countable_resource_binds_and_tenths_of_a_cpu_add_up_exactly():
-    simulation = Simulation([node("a", cpu="0.3", licence=2), node("b", cpu="0.3")])
+    simulation = SchedulerRig([node("a", cpu="0.3", licence=2), node("b", cpu="0.3")])
     for number in range(7):
         wanted = {"cpu": 100, "memory": 1} | ({"licence": 1} if number < 3 else {})
         simulation.submit(f"j{number}", shape().but(resources=wanted))
@@ -135,7 +135,7 @@ def test_any_countable_resource_binds_and_tenths_of_a_cpu_add_up_exactly():
 
 
 def test_a_gang_is_placed_whole_or_not_at_all():
-    simulation = Simulation([node("a", cpu=2), node("b", cpu=2)])
+    simulation = SchedulerRig([node("a", cpu=2), node("b", cpu=2)])
     simulation.submit("first", shape(cpu=2), 5)
     simulation.submit("gang", shape(replicas=3))
     simulation.run(6)
@@ -143,7 +143,7 @@ def test_a_gang_is_placed_whole_or_not_at_all():
 
 
 def test_a_preferred_node_is_waited_for_unless_it_could_never_fit():
-    simulation = Simulation([node("tried"), node("other", cpu=2)])
+    simulation = SchedulerRig([node("tried"), node("other", cpu=2)])
     simulation.submit("hog", shape(cpu=2))
     simulation.submit("waits", shape(rather_avoid=("tried",)))
     simulation.submit("returns", shape(cpu=3, rather_avoid=("tried",)))
@@ -153,7 +153,7 @@ def test_a_preferred_node_is_waited_for_unless_it_could_never_fit():
 @pytest.mark.parametrize("queue", ["default", "other"])
 @pytest.mark.parametrize("older_jobs", [0, 300])
 def test_a_big_job_in_an_endless_stream_starts_soon_after_reserve_after(queue, older_jobs):
-    simulation = Simulation([node("a")])
+    simulation = SchedulerRig([node("a")])
     staggered(simulation)
     stream(simulation, older_jobs)()
     simulation.now += 1
@@ -163,7 +163,7 @@ def test_a_big_job_in_an_endless_stream_starts_soon_after_reserve_after(queue, o
 
 
 def test_a_big_job_cannot_starve_at_its_queues_limit():
-    simulation = Simulation([node("a", cpu=64)], "{kind: Queue, name: default, maxResources: {cpu: 8}}")
+    simulation = SchedulerRig([node("a", cpu=64)], "{kind: Queue, name: default, maxResources: {cpu: 8}}")
     staggered(simulation)
     simulation.submit("big", shape(cpu=8))
     simulation.run(75, stream(simulation))
@@ -171,7 +171,7 @@ def test_a_big_job_cannot_starve_at_its_queues_limit():
 
 
 def test_a_gang_cannot_starve():
-    simulation = Simulation([node("a", cpu=4), node("b", cpu=4)])
+    simulation = SchedulerRig([node("a", cpu=4), node("b", cpu=4)])
     staggered(simulation)
     simulation.submit("gang", shape(cpu=4, replicas=2))
     simulation.run(75, stream(simulation))
@@ -179,7 +179,7 @@ def test_a_gang_cannot_starve():
 
 
 def test_the_node_that_is_held_is_not_the_one_with_a_long_job():
-    simulation = Simulation([node("a"), node("b")])
+    simulation = SchedulerRig([node("a"), node("b")])
     simulation.submit("week-long", shape())
     staggered(simulation, 15)
     simulation.submit("big", shape(cpu=8))
@@ -188,7 +188,7 @@ def test_the_node_that_is_held_is_not_the_one_with_a_long_job():
 
 
 def test_a_reservation_never_overturns_priority():
-    simulation = Simulation([node("a")])
+    simulation = SchedulerRig([node("a")])
     staggered(simulation)
     simulation.submit("big", shape(cpu=8), priority=9)
     simulation.run(90, stream(simulation))
@@ -196,7 +196,7 @@ def test_a_reservation_never_overturns_priority():
 
 
 def test_a_blocked_gpu_job_holds_up_no_cpu_job():
-    simulation = Simulation([node("a", cpu=9, gpu=1)])
+    simulation = SchedulerRig([node("a", cpu=9, gpu=1)])
     simulation.submit("training", shape(gpu=1))
     staggered(simulation)
     simulation.submit("blocked", shape(cpu=4, gpu=1))
@@ -212,7 +212,7 @@ def test_a_blocked_gpu_job_holds_up_no_cpu_job():
 
 
 def test_a_set_that_fails_to_place_is_skipped_until_its_deadline():
-    simulation = Simulation([node("a", cpu=4)], BACKOFF)
+    simulation = SchedulerRig([node("a", cpu=4)], BACKOFF)
     for number in range(3):
         simulation.submit(f"wide{number}", shape(cpu=3), 3)
     simulation.run(5)
@@ -224,7 +224,7 @@ def test_a_set_that_fails_to_place_is_skipped_until_its_deadline():
 
 
 def test_jobs_whose_shape_is_known_not_to_fit_count_as_failing_to_place():
-    simulation = Simulation([node("a", cpu=1)], BACKOFF)
+    simulation = SchedulerRig([node("a", cpu=1)], BACKOFF)
     for job, job_set in [("running", "s"), ("parked", "s"), ("late0", "t"), ("late1", "t")]:
         simulation.submit(job, shape(), job_set=job_set)
         simulation.run(1)
@@ -234,7 +234,7 @@ def test_jobs_whose_shape_is_known_not_to_fit_count_as_failing_to_place():
 
 
 def test_a_reservation_is_earned_and_kept_through_a_backoff():
-    simulation = Simulation([node("a")], BACKOFF.replace("30s", "100s"))
+    simulation = SchedulerRig([node("a")], BACKOFF.replace("30s", "100s"))
     staggered(simulation, queue="other")
     for job in ("big0", "big1"):
         simulation.submit(job, shape(cpu=8))
@@ -246,7 +246,7 @@ def test_a_reservation_is_earned_and_kept_through_a_backoff():
 
 def test_why_counts_nodes_by_what_they_lack_and_names_who_is_ahead():
     nodes = [node("full"), node("off"), node("west", labels={"zone": "west"})]
-    simulation = Simulation([each.but(labels={"zone": "east"} | each.labels) for each in nodes])
+    simulation = SchedulerRig([each.but(labels={"zone": "east"} | each.labels) for each in nodes])
     simulation.scheduler.configure(simulation.scheduler.config.changed(Change(cordons={"off": True})))
     for job in ("running", "first", "second", "asked"):
         simulation.submit(job, shape(cpu=8, selector={"zone": "east"}))
@@ -261,7 +261,7 @@ def test_why_counts_nodes_by_what_they_lack_and_names_who_is_ahead():
 
 
 def test_many_blocked_gpu_jobs_leave_a_reservation_for_a_big_cpu_job():
-    simulation = Simulation([node("a", cpu=9, gpu=1)])
+    simulation = SchedulerRig([node("a", cpu=9, gpu=1)])
     simulation.submit("training", shape(gpu=1))
     staggered(simulation)
     for number in range(150):
@@ -272,7 +272,7 @@ def test_many_blocked_gpu_jobs_leave_a_reservation_for_a_big_cpu_job():
 
 
 def test_a_blocked_urgent_job_does_not_let_its_set_starve_a_big_one():
-    simulation = Simulation([node("a"), node("g", cpu=0, gpu=1)])
+    simulation = SchedulerRig([node("a"), node("g", cpu=0, gpu=1)])
     staggered(simulation)
     simulation.submit("urgent", shape(cpu=0, gpu=2), priority=-1)
     simulation.submit("big", shape(cpu=8), job_set="other")
@@ -282,7 +282,7 @@ def test_a_blocked_urgent_job_does_not_let_its_set_starve_a_big_one():
 
 @pytest.mark.parametrize("arrival", range(52, 61))
 def test_a_reservation_leaves_a_node_where_a_long_job_is_in_the_way(arrival):
-    simulation = Simulation([node("a"), node("b")])
+    simulation = SchedulerRig([node("a"), node("b")])
     staggered(simulation, 16)
     simulation.submit("big", shape(cpu=8))
     simulation.run(arrival, stream(simulation))
@@ -292,7 +292,7 @@ def test_a_reservation_leaves_a_node_where_a_long_job_is_in_the_way(arrival):
 
 
 def test_a_reservation_does_not_wander_for_ever_among_long_jobs():
-    simulation = Simulation(
+    simulation = SchedulerRig(
         [node(f"n{number}", cpu=2) for number in range(6)], "{kind: Settings, reserveAfter: 5s}"
     )
     for number in range(120):
@@ -304,7 +304,7 @@ def test_a_reservation_does_not_wander_for_ever_among_long_jobs():
 
 
 def test_turning_backoff_off_releases_a_set():
-    simulation = Simulation([node("a", cpu=1)], BACKOFF)
+    simulation = SchedulerRig([node("a", cpu=1)], BACKOFF)
     for number in range(3):
         simulation.submit(f"j{number}", shape(), 1)
     simulation.run(3)
@@ -314,7 +314,7 @@ def test_turning_backoff_off_releases_a_set():
 
 @pytest.mark.parametrize(("sets", "passes"), [(1, range(1, 6)), (2, range(10, 1000))])
 def test_reranking_a_set_of_many_shapes_counts_towards_a_pass_and_a_lone_set_needs_none(sets, passes):
-    simulation = Simulation([node("a", cpu=1000, memory="1Ti")])
+    simulation = SchedulerRig([node("a", cpu=1000, memory="1Ti")])
     for number in range(1000):
         simulation.submit(
             f"j{number}", shape(memory=GI + number), job_set=f"s{number % sets}", priority=number
@@ -325,7 +325,7 @@ def test_reranking_a_set_of_many_shapes_counts_towards_a_pass_and_a_lone_set_nee
 
 
 def test_why_does_not_blame_a_queue_that_is_at_its_limit():
-    simulation = Simulation([node("a", cpu=4)], "{kind: Queue, name: capped, maxResources: {cpu: 1}}")
+    simulation = SchedulerRig([node("a", cpu=4)], "{kind: Queue, name: capped, maxResources: {cpu: 1}}")
     for number in range(4):
         simulation.submit(f"c{number}", shape(), queue="capped")
         simulation.submit(f"d{number}", shape())

@@ -1,0 +1,170 @@
+"""Which indices of an array are jobs, in packs or still to come, and how many may start now."""
+
+from itertools import islice
+
+from mulligan.engine import names
+from mulligan.engine.array.pack_size import auto_size
+from mulligan.engine.job.array_messages import IndexEnded
+from mulligan.engine.job.envelope import ArrayProgress, Loose
+from mulligan.engine.job.node_messages import Pack
+from mulligan.engine.job.pack import PackEnded
+from mulligan.engine.job.state import State
+from mulligan.engine.model import Model
+from mulligan.engine.pool.messages import PackAdvice
+from mulligan.engine.spec.job import JobSpec
+
+DEFAULT_WINDOW = 1_000
+WIDEST_WINDOW = 10_000
+_MOST_STARTED_AT_ONCE = 200
+# Any of them may come loose, and is then kept by number.
+_MOST_IN_PACKS = 50_000
+_FIRST_SCOUTS = 8
+
+
+class RetryIndices(Model):
+    indices: tuple[int, ...]
+    failed_by: float
+
+
+class ArrayIndices:
+    def __init__(self, spec: JobSpec, progress: ArrayProgress) -> None:
+        self._pack = spec.pack
+        self._window = min(spec.max_parallel or DEFAULT_WINDOW, WIDEST_WINDOW)
+        self.record = progress.record
+        self._unfinished = dict.fromkeys(progress.unfinished)
+        self._packs = dict(progress.packs)
+        self._loose = list(progress.loose)
+        self.retries = dict.fromkeys(progress.retries)
+        self.retry_up_to = progress.retry_up_to
+        self._makes_jobs = progress.makes_jobs
+        self._advice: PackAdvice | None = None
+        self._ended_at_advice = 0
+        self._scouts = _FIRST_SCOUTS
+
+    @property
+    def progress(self) -> ArrayProgress:
+        return ArrayProgress(
+            record=self.record,
+            unfinished=tuple(self._unfinished),
+            retries=tuple(self.retries),
+            retry_up_to=self.retry_up_to,
+            makes_jobs=self._makes_jobs,
+            packs=self._packs,
+            loose=tuple(self._loose),
+        )
+
+    @property
+    def members(self) -> dict[str, int]:
+        """Its unfinished jobs and packs by id, each with its first index."""
+        jobs = {names.index_id(self.record.id, index): index for index in self._unfinished}
+        return jobs | {names.pack_id(self.record.id, first): first for first in self._packs}
+
+    @property
+    def has_members(self) -> bool:
+        return bool(self._unfinished or self._packs)
+
+    @property
+    def can_retry(self) -> bool:
+        return bool(self.retries) and self._room > 0
+
+    @property
+    def can_start_loose(self) -> bool:
+        return bool(self._loose) and self._room > 0
+
+    @property
+    def can_start_new(self) -> bool:
+        has_more = self._makes_jobs and self.record.started < self.record.size
+        return has_more and self._room > 0 and sum(self._packs.values()) < _MOST_IN_PACKS
+
+    @property
+    def wants_advice(self) -> bool:
+        """At first, and then each time that twice as many jobs have ended."""
+        is_stale = not self._advice or self._ended > 2 * self._ended_at_advice
+        return self._pack == "auto" and self.can_start_new and is_stale
+
+    @property
+    def is_scouting(self) -> bool:
+        """A few single jobs find out how long one takes, before the window is filled with more."""
+        return bool(self._advice and self._advice.seconds is None) and self._scouts < self._window
+
+    def advise(self, advice: PackAdvice) -> None:
+        self._advice = advice.but(slots=min(advice.slots, self._window))
+        self._ended_at_advice = self._ended
+
+    def allow_more_scouts(self) -> None:
+        self._scouts *= 2
+
+    def add_retries(self, request: RetryIndices) -> None:
+        new = [
+            index for index in request.indices if index not in self._unfinished and index not in self.retries
+        ]
+        self.retries |= dict.fromkeys(new)
+        self.retry_up_to = max(self.retry_up_to, request.failed_by)
+        self.record = self.record.but(failed=self.record.failed - len(new))
+
+    def take_retries(self) -> list[int]:
+        indices = list(islice(self.retries, self._room))
+        for index in indices:
+            self._unfinished[index] = self.retries.pop(index)
+        return indices
+
+    def take_loose(self) -> Loose:
+        loose, room = self._loose.pop(0), self._room
+        if rest := loose.indices[room:]:
+            self._loose.insert(0, loose.but(indices=rest))
+        self._unfinished |= dict.fromkeys(loose.indices[:room])
+        return loose.but(indices=loose.indices[:room])
+
+    def take_new(self) -> tuple[tuple[int, ...], tuple[Pack, ...]]:
+        indices: list[int] = []
+        packs: list[Pack] = []
+        first, in_packs = self.record.started, sum(self._packs.values())
+        for _ in range(self._room):
+            if first == self.record.size or in_packs >= _MOST_IN_PACKS:
+                break
+            if (count := self._pack_size(first)) == 1:
+                indices.append(first)
+            else:
+                packs.append(Pack(first=first, count=count))
+                in_packs += count
+            first += count
+        self._unfinished |= dict.fromkeys(indices)
+        self._packs |= {pack.first: pack.count for pack in packs}
+        self.record = self.record.but(started=first)
+        return tuple(indices), tuple(packs)
+
+    def count_ended(self, ended: IndexEnded) -> None:
+        if ended.pack and (count := self._packs.pop(ended.index, None)):
+            self._count(State.SUCCEEDED, ended.pack.succeeded)
+            self._count(State.CANCELLED, count - ended.pack.succeeded - len(ended.pack.loose))
+            if ended.pack.loose:
+                self._loose.append(Loose(pack=ended.index, indices=ended.pack.loose))
+        elif not ended.pack and ended.index in self._unfinished:
+            del self._unfinished[ended.index]
+            self._count(ended.state, 1)
+
+    def count_terminated(self, jobs: list[str]) -> None:
+        members = self.members
+        for job in filter(members.__contains__, jobs):
+            is_pack = job == names.pack_id(self.record.id, members[job])
+            nothing = PackEnded(succeeded=0, loose=()) if is_pack else None
+            self.count_ended(IndexEnded(index=members[job], state=State.CANCELLED, pack=nothing))
+
+    @property
+    def _room(self) -> int:
+        window = self._scouts if self.is_scouting else self._window
+        return min(window - len(self._unfinished) - len(self._packs), _MOST_STARTED_AT_ONCE)
+
+    @property
+    def _ended(self) -> int:
+        return self.record.succeeded + self.record.failed
+
+    def _pack_size(self, first: int) -> int:
+        left = self.record.size - first
+        if self._pack == "auto":
+            return min(auto_size(self._advice, first, left), left) if self._advice else 1
+        return min(self._pack or 1, left)
+
+    def _count(self, state: State, more: int) -> None:
+        counter = state.value.lower()
+        self.record = self.record.but(**{counter: getattr(self.record, counter) + more})

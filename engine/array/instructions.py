@@ -1,0 +1,64 @@
+"""What an array's state machine asks its workflow to do. Each model here is also an activity's input."""
+
+from dataclasses import dataclass
+
+from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers
+from mulligan.engine.job.envelope import Envelope, Loose
+from mulligan.engine.job.instructions import Finish, Wait
+from mulligan.engine.job.node_messages import Pack
+from mulligan.engine.model import Model
+
+
+class StartIndices(Model):
+    envelope: Envelope
+    indices: tuple[int, ...]
+    packs: tuple[Pack, ...] = ()
+
+
+class StartLoose(Model):
+    envelope: Envelope
+    loose: Loose
+
+
+class RetryJobs(Model):
+    jobs: tuple[str, ...]
+    failed_by: float
+
+
+class ReprioritizeJobs(Model):
+    jobs: tuple[str, ...]
+    priority: float
+
+
+@dataclass(frozen=True)
+class CancelJobs:
+    jobs: list[str]
+
+
+@dataclass(frozen=True)
+class AuditJobs:
+    """Look these up, and pass those that have closed to `handle_gone`."""
+
+    jobs: list[str]
+
+
+@dataclass(frozen=True)
+class AskForAdvice:
+    """Ask the pool how large a pack should be, and pass its answer to `handle_advice`."""
+
+    envelope: Envelope
+
+
+ArrayInstruction = (
+    StartIndices
+    | StartLoose
+    | RetryJobs
+    | ReprioritizeJobs
+    | CancelJobs
+    | AuditJobs
+    | AskForAdvice
+    | CheckPredecessors
+    | NotifyFollowers
+    | Wait
+    | Finish
+)

@@ -1,0 +1,56 @@
+"""What a job's state machine asks its shell to do. It gives one instruction at a time."""
+
+from dataclasses import dataclass
+
+from mulligan.engine.job.array_messages import IndexEnded
+from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers
+from mulligan.engine.job.node_messages import AttemptRequest
+from mulligan.engine.pool.messages import Ask, Failed, Idle, Running
+from mulligan.engine.retry.failure import Ending
+
+
+@dataclass(frozen=True)
+class Post:
+    """Send the pool a statement."""
+
+    statement: Ask | Running | Failed | Idle
+    # The shell may wait a moment for the grant, and hand it straight back.
+    awaits_grant: bool = False
+
+
+@dataclass(frozen=True)
+class StartAttempt:
+    """Start each replica on its node, and later pass its outcome to `handle_outcome`."""
+
+    requests: list[AttemptRequest]
+
+
+@dataclass(frozen=True)
+class StopAttempt:
+    """Tell these replicas to stop. Their outcomes still come."""
+
+    requests: list[AttemptRequest]
+    ending: Ending
+
+
+@dataclass(frozen=True)
+class ReportToArray:
+    array: str
+    ended: IndexEnded
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Wait for as long as the machine `is_waiting`. If `until` comes first, call its `handle_timeout`."""
+
+    until: float | None
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Close the workflow if the record is final, and otherwise continue it as new."""
+
+
+JobInstruction = (
+    Post | StartAttempt | StopAttempt | ReportToArray | CheckPredecessors | NotifyFollowers | Wait | Finish
+)

@@ -1,0 +1,77 @@
+"""The attempt that a job is running: what it asks of its nodes, and what they have answered."""
+
+from dataclasses import dataclass, field
+
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.instructions import StartAttempt, StopAttempt
+from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, Pack
+from mulligan.engine.job.record import JobRecord
+from mulligan.engine.pool.messages import Grant
+from mulligan.engine.retry.failure import Ending
+from mulligan.engine.retry.plan import AttemptParams
+from mulligan.engine.spec.quantities import Amounts
+
+
+@dataclass
+class LiveAttempt:
+    grant: Grant
+    params: AttemptParams
+    # By rank.
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
+    stop_as: Ending | None = None
+    deleted_nodes: set[str] = field(default_factory=set)
+    # Empty until it is started.
+    requests: list[AttemptRequest] = field(default_factory=list)
+    _was_told_to_stop: bool = False
+
+    @property
+    def resources(self) -> Amounts:
+        return self.params.shape.with_memory(self.grant.memory).resources
+
+    @property
+    def must_stop(self) -> bool:
+        return self.stop_as is not None and not self._was_told_to_stop
+
+    @property
+    def has_ended(self) -> bool:
+        return len(self.outcomes) == len(self.grant.seats)
+
+    def start(self, envelope: Envelope, record: JobRecord, pack: Pack | None) -> StartAttempt:
+        grant = self.grant
+        self.requests = [
+            AttemptRequest(
+                id=AttemptId(
+                    job=record.id, submitted_at=record.submitted_at, number=grant.attempt, rank=rank
+                ),
+                pool=envelope.pool,
+                spec=envelope.spec,
+                index=envelope.index,
+                caller=envelope.caller,
+                signature=envelope.signature,
+                pack=pack,
+                node=seat.node,
+                agent=agent,
+                resources=self.resources,
+                start_window=self.params.start_window,
+                gpus=seat.gpus,
+                first_address=grant.first_address,
+                time_limit=self.params.time_limit,
+                config_version=grant.config_version,
+                node_lost_after=grant.node_lost_after,
+            )
+            for rank, (seat, agent) in enumerate(zip(grant.seats, grant.agents, strict=True))
+        ]
+        return StartAttempt(self.requests)
+
+    def stop(self) -> StopAttempt:
+        assert self.stop_as
+        self._was_told_to_stop = True
+        return StopAttempt(
+            [each for each in self.requests if each.id.rank not in self.outcomes], self.stop_as
+        )
+
+    def add_outcome(self, rank: int, outcome: Outcome) -> None:
+        """One replica's failure stops the rest of its gang."""
+        self.outcomes[rank] = outcome
+        if outcome.failure:
+            self.stop_as = self.stop_as or Ending.ABANDONED

@@ -1,0 +1,97 @@
+"""What a job carries from one attempt to the next, and the endings that it handles without a policy."""
+
+from itertools import takewhile
+
+from mulligan.engine.job.envelope import Progress
+from mulligan.engine.job.node_messages import Outcome
+from mulligan.engine.job.record import Attempt, JobRecord
+from mulligan.engine.retry.failure import Ending, Failure
+from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
+from mulligan.engine.retry.requeue import after_cluster_return, after_return, after_slow_start, requeue
+from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.quantities import MEMORY, describe_memory
+
+
+class RetryState:
+    """Its fields are those of `Progress`."""
+
+    def __init__(self, spec: JobSpec, progress: Progress) -> None:
+        self._spec = spec
+        self.params, self.counts, self.sizing = progress.params, progress.counts, progress.sizing
+        self.tried_nodes, self.returns = progress.tried_nodes, progress.returns
+
+    def shape_to_ask_for(self) -> Shape:
+        shape = self.params.shape
+        unwilling = {node for node in self.returns if self.returns.count(node) > 1}
+        return shape.but(rather_avoid=tuple(sorted({*shape.rather_avoid, *unwilling})), sizing=self.sizing)
+
+    def growth_reason(self, record: JobRecord) -> str | None:
+        last = record.attempts[-1] if record.attempts else None
+        if (
+            last
+            and last.policy
+            and self._spec.resources[MEMORY] != self.params.shape.memory > last.memory_bytes
+        ):
+            return f"Grown from {describe_memory(last.memory_bytes)} by policy {last.policy}."
+        return None
+
+    def plan_without_policy(self, record: JobRecord, outcome: Outcome, node: str) -> Plan | None:
+        """None if the failure is the job's own, and so its policy's to judge."""
+        assert outcome.failure
+        failed = self._failed_attempt(record, outcome.failure)
+        if outcome.returned_by:
+            returned = takewhile(lambda each: each.subcategory == Ending.RETURNED, reversed(record.attempts))
+            return after_cluster_return(
+                failed, len(list(returned)), node if outcome.returned_by == "node" else None
+            )
+        self.returns = (*self.returns, node) if outcome.ending is Ending.RETURNED else ()
+        granted = record.attempts[-1].memory_bytes
+        match outcome.ending:
+            case Ending.DRAINED:
+                return requeue(failed)
+            case Ending.RETURNED:
+                return after_return(failed, len(self.returns))
+            case Ending.REFUSED:
+                return final_plan(failed, Decision.FAIL_REFUSED, None, None)
+            case Ending.START_TIMEOUT:
+                return after_slow_start(failed, self._spec.start_window)
+            case Ending.OOM if self.sizing and granted < self.params.shape.memory:
+                self.sizing = self.sizing.after_miss(granted)
+                return requeue(failed)
+        return None
+
+    def refer_to_policy(self, record: JobRecord, failure: Failure, node: str) -> FailedAttempt:
+        self.tried_nodes = tuple(dict.fromkeys((*self.tried_nodes, node)))
+        # A size learned downwards may be what broke the job, so a retry gets at least the request.
+        memory = max(self.params.shape.memory, record.attempts[-1].memory_bytes)
+        self.params = self.params.but(shape=self.params.shape.with_memory(memory))
+        return self._failed_attempt(record, failure)
+
+    def end_learned_sizing(self, plan: Plan, last: Attempt) -> None:
+        """The policy takes over, but a first move to another node keeps its size, to test the node."""
+        shape, kept = plan.params.shape, None
+        only_moves = (
+            last.node in shape.avoid + shape.rather_avoid and shape.memory == self.params.shape.memory
+        )
+        if self.sizing and not self.counts.retries and only_moves and last.memory_bytes < shape.memory:
+            kept = self.sizing.but(pinned=last.memory_bytes)
+        self.sizing = kept
+
+    def apply(self, plan: Plan) -> None:
+        self.params, self.counts = plan.params, plan.counts
+
+    def _failed_attempt(self, record: JobRecord, failure: Failure) -> FailedAttempt:
+        return FailedAttempt(
+            job=record.id,
+            attempt=len(record.attempts),
+            queue=record.queue,
+            template=self._spec.template_name,
+            failure=failure,
+            params=self.params,
+            counts=self.counts,
+            tried_nodes=self.tried_nodes,
+            policy=self._spec.retry_policy,
+            backoff=self._spec.backoff,
+            fail_fast=self._spec.fail_fast,
+        )

@@ -1,0 +1,94 @@
+"""A job's calls to the node of one replica. `engine/job/node_calls.py` decides what follows each."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ActivityError, CancelledError, TimeoutType
+from temporalio.exceptions import TimeoutError as ActivityTimeoutError
+
+from mulligan.engine import names
+from mulligan.engine.job.live_attempt import LiveAttempt
+from mulligan.engine.job.node_calls import (
+    CallEnding,
+    NodeCall,
+    given_up_offline,
+    offline_cancel_limit,
+    stop_call_limit,
+)
+from mulligan.engine.job.node_messages import AttemptRequest, Outcome, StopRequest
+from mulligan.engine.pages import job as job_page
+from mulligan.engine.retry.failure import Ending
+from mulligan.workflows.common import NO_LIMIT, ONCE, UNTIL_DONE, logging_failures, wait_until
+
+_MAYBE_OUTCOME: Any = Outcome | None
+
+
+async def run_replica(request: AttemptRequest, attempt: LiveAttempt) -> Outcome:
+    if not request.spec.keep_running_offline:
+        return await _call_until_outcome(request)
+    # Silence ends this attempt only once its node is deleted, or the job is cancelled.
+    calling = asyncio.create_task(_call_until_outcome(request))
+
+    def is_over() -> bool:
+        return calling.done() or request.node in attempt.deleted_nodes
+
+    await workflow.wait_condition(lambda: is_over() or attempt.stop_as is Ending.CANCELLED)
+    await wait_until(is_over, workflow.time() + offline_cancel_limit(request))
+    if calling.done():
+        return calling.result()
+    calling.cancel()
+    with suppress(ActivityError, asyncio.CancelledError):
+        await calling
+    return given_up_offline(request, node_is_deleted=request.node in attempt.deleted_nodes)
+
+
+async def stop_replica(request: AttemptRequest, ending: Ending) -> None:
+    with logging_failures(f"Node {request.node} was not told to stop an attempt", ActivityError):
+        await workflow.execute_activity(
+            names.STOP_ATTEMPT_ACTIVITY,
+            StopRequest(id=request.id, ending=ending),
+            task_queue=names.node_task_queue(request.pool, request.node),
+            schedule_to_close_timeout=min(timedelta(seconds=stop_call_limit(request)), NO_LIMIT),
+            start_to_close_timeout=timedelta(seconds=10),
+            retry_policy=UNTIL_DONE,
+            summary=f"stop attempt {request.id.number}: {ending}",
+        )
+
+
+async def _call_until_outcome(request: AttemptRequest) -> Outcome:
+    step: NodeCall | Outcome = NodeCall.first(request)
+    while isinstance(step, NodeCall):
+        if step.pause_before:
+            await workflow.sleep(step.pause_before)
+        answer = await _call(step)
+        step = answer if isinstance(answer, Outcome) else step.after(answer)
+    return step
+
+
+async def _call(call: NodeCall) -> Outcome | CallEnding:
+    request, limit = call.request, timedelta(seconds=call.time_limit)
+    try:
+        outcome: Outcome | None = await workflow.execute_activity(
+            names.RUN_ATTEMPT_ACTIVITY,
+            request,
+            result_type=_MAYBE_OUTCOME,
+            task_queue=names.node_task_queue(request.pool, request.node),
+            schedule_to_start_timeout=timedelta(seconds=call.pick_up_within),
+            start_to_close_timeout=NO_LIMIT if request.is_repeat else limit,
+            heartbeat_timeout=limit if request.is_repeat else None,
+            retry_policy=ONCE,
+            summary=job_page.attempt_label(request),
+        )
+    except ActivityError as error:
+        match error.cause:
+            case CancelledError():
+                raise
+            case ActivityTimeoutError(type=TimeoutType.SCHEDULE_TO_START):
+                return CallEnding.NOT_PICKED_UP
+            case ActivityTimeoutError():
+                return CallEnding.TIMED_OUT
+        return CallEnding.FAILED
+    return outcome or CallEnding.STILL_RUNNING
