@@ -9,7 +9,7 @@ import rigs
 from failures import FAILING, POLICY
 from rigs import SLOTS, TRUE
 
-from mulligan.activities.temporal.rpc import for_each
+from mulligan.activities.tasks import for_each
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.yaml_files import read_files
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import rigs
 from rigs import TRUE, timed
 
-from mulligan.activities.temporal.rpc import for_each
+from mulligan.activities.tasks import for_each
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.yaml_files import read_files
 from mulligan.engine import names

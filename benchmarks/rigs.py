@@ -17,7 +17,7 @@ from urllib.request import ProxyHandler, build_opener
 import psutil
 from temporalio.service import RPCError
 
-from mulligan.activities.temporal.rpc import for_each
+from mulligan.activities.tasks import for_each
 from mulligan.client import Client, Job, UnavailableError
 from mulligan.client.internal.connection import connect_to, register_attributes
 from mulligan.client.internal.pool import PoolClient

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 
 from rigs import SLOTS, new_rig, until
 
-from mulligan.activities.temporal.rpc import for_each
+from mulligan.activities.tasks import for_each
 from mulligan.worker.embedded.server import free_ports
 
 CONFIG = """

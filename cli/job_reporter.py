@@ -9,7 +9,7 @@ from contextlib import aclosing
 
 from temporalio.service import RPCError
 
-from mulligan.activities.temporal import rpc
+from mulligan.activities.tasks import for_each
 from mulligan.cli.render.progress import ProgressTally, meter, states_in
 from mulligan.cli.render.terminal import print_json, tell, warn
 from mulligan.client.internal.jobs import JobClient
@@ -63,12 +63,12 @@ class JobReporter:
             if not (with_indices or (record.failed and record.size <= _MOST_INDICES_TOLD)):
                 return [record]
             indices = (names.index_id(record.id, index) for index in range(record.started))
-            return [*await rpc.for_each(indices, self._quietly), *_never_started(record)]
+            return [*await for_each(indices, self._quietly), *_never_started(record)]
 
         with meter("ended") as show:
             tally = ProgressTally(len(ids), show)
             show(0, len(ids))
-            return [record for group in await rpc.for_each(ids, follow, _WAITS_AT_ONCE) for record in group]
+            return [record for group in await for_each(ids, follow, _WAITS_AT_ONCE) for record in group]
 
     async def one(
         self,
@@ -156,8 +156,6 @@ async def conclude(jobs: JobClient, records: Sequence[Record], *, as_json: bool)
             (each for each in attempts if each.round),
             key=lambda each: each.finished_at.timestamp() if each.finished_at else 0,
         )
-        rounds = await rpc.for_each(
-            dict.fromkeys(each.round for each in in_order if each.round), jobs.pool.round
-        )
+        rounds = await for_each(dict.fromkeys(each.round for each in in_order if each.round), jobs.pool.round)
         print_json({"jobs": records, "rounds": [each for each in rounds if each]})
     return 0 if set(states) <= {State.SUCCEEDED} else 1

@@ -3,17 +3,15 @@
 import asyncio
 import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Coroutine
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import uvloop
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
 from mulligan.client.internal.connection import connect, plain_errors
 from mulligan.client.internal.pool import PoolClient
-
-T = TypeVar("T")
 
 
 def execute(
@@ -51,19 +49,3 @@ async def pool_named(name: str) -> AsyncIterator[PoolClient]:
     client = await connect()
     with plain_errors(client):
         yield PoolClient(client, name)
-
-
-async def unless(alarm: Awaitable[NoReturn], work: Awaitable[T]) -> T:
-    """The work's result, or the alarm's error if that comes first."""
-    watching, working = asyncio.ensure_future(alarm), asyncio.ensure_future(work)
-    try:
-        await asyncio.wait([watching, working], return_when=asyncio.FIRST_COMPLETED)
-        return working.result() if working.done() else watching.result()
-    except asyncio.CancelledError:
-        # The work has cleaning up to do.
-        working.cancel()
-        await asyncio.wait([watching, working], return_when=asyncio.FIRST_COMPLETED)
-        raise
-    finally:
-        watching.cancel()
-        working.cancel()

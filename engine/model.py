@@ -21,6 +21,11 @@ class Model(BaseModel):
     )
 
     def but(self, **changes: Any) -> Self:
+        """A copy with these fields changed. It is not validated: mypy checks the names and the types."""
+        if not changes.keys() <= self.__dict__.keys():
+            raise TypeError(
+                f"{type(self).__name__} has no field {min(changes.keys() - self.__dict__.keys())}"
+            )
         return self.model_copy(update=changes)
 
 

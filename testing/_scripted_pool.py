@@ -17,6 +17,7 @@ from temporalio.testing import WorkflowEnvironment
 
 from mulligan.activities.control.pool import PoolActivities
 from mulligan.activities.control.registry import control_activities
+from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
 from mulligan.client.internal.connection import add_attributes
 from mulligan.client.internal.converter import CONVERTER
@@ -101,7 +102,7 @@ class ScriptedPool:
     async def finish(self, jobs: Sequence[str], *, step: float = 0) -> list[Record]:
         for job in jobs:
             await self.until(partial(rpc.is_open, self.client, job), lambda is_open: not is_open, step=step)
-        return await rpc.for_each(jobs, self.record)
+        return await for_each(jobs, self.record)
 
 
 @asynccontextmanager

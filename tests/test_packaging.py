@@ -1,7 +1,10 @@
+import ast
 import os
+import re
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 from inspect import getmembers, signature
 from pathlib import Path
 
@@ -63,3 +66,19 @@ def test_the_public_names_stay_and_the_blocking_client_is_a_twin():
         }
 
     assert parameters(client.Client) == parameters(client.BlockingClient)
+
+
+def test_no_type_name_means_two_things():
+    defined = Counter()
+    for file in (file for layer in LAYERS for file in (ROOT / layer).rglob("*.py")):
+        for node in ast.parse(file.read_text()).body:
+            name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else getattr(node, "name", "")
+            defined[name] += bool(re.fullmatch(r"_?[A-Z][a-z]\w*", name))
+    assert [name for name, times in defined.items() if times > 1] == []
+
+
+def test_each_file_of_commands_has_a_file_of_handlers():
+    commands, handlers = (
+        {file.name for file in (ROOT / "cli" / each).glob("*.py")} for each in ("commands", "handlers")
+    )
+    assert commands == handlers

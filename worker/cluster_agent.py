@@ -6,7 +6,7 @@ import logging
 import shutil
 import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from typing import NoReturn
 
@@ -20,6 +20,7 @@ from mulligan.activities.node.kubernetes.credentials import open_connection
 from mulligan.activities.node.kubernetes.options import ClusterOptions
 from mulligan.activities.node.kubernetes.runner import ClusterPods, PodRunner
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.tasks import logging_failures, restart_on_failure
 from mulligan.engine.errors import InputError
 from mulligan.engine.pods.nodes import is_ready, name_in_pool, offer_of
 from mulligan.engine.spec.node import NodeSpec
@@ -95,7 +96,9 @@ class Member:
         if self._membership_task:
             agent.membership.leave()
             membership_task, self._membership_task = self._membership_task, None
-            with suppress(TimeoutError):
+            with logging_failures(
+                f"Node {self._setup.spec.name} did not leave the pool in time", TimeoutError
+            ):
                 await asyncio.wait_for(membership_task, _LEAVE_SECONDS)
 
 
@@ -201,7 +204,7 @@ async def cluster_agent(
                 for chore in (
                     agent.keep_reviewing(),
                     pods.collect_orphans(agent.our_nodes),
-                    keep_cleaning(client, setup),
+                    restart_on_failure("Cleaning up", lambda: keep_cleaning(client, setup)),
                 ):
                     tasks.create_task(chore)
                 yield agent

@@ -10,11 +10,12 @@ from typing import Any
 
 from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from mulligan.activities.control.registry import control_activities
+from mulligan.activities.tasks import background, restart_on_failure
 from mulligan.engine import names
 from mulligan.worker.pool_restarter import keep_pool_running
+from mulligan.worker.sandbox import sandbox
 from mulligan.workflows.array import ArrayWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
@@ -33,11 +34,6 @@ _JOB_TASKS_AT_ONCE = 40
 _CACHED_JOBS = 2_000
 # More would only take turns at the interpreter.
 _THREADS = 4
-
-
-def sandbox() -> SandboxedWorkflowRunner:
-    """Our modules keep no state, so importing them again for every workflow would only cost time."""
-    return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("mulligan"))
 
 
 def control_workers(
@@ -73,17 +69,15 @@ def control_workers(
 
 @asynccontextmanager
 async def running(workers: Sequence[Worker], *chores: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """They stop side by side, and a worker that fails takes the body down with it. Chores run meanwhile."""
+    """They stop side by side. A worker or a chore that fails takes the body down with it."""
     async with AsyncExitStack() as stack:
         for worker in workers:
             await stack.enter_async_context(worker)
         await asyncio.sleep(0)
-        tasks = list(map(asyncio.create_task, chores))
         try:
-            yield
+            async with background(*chores):
+                yield
         finally:
-            for task in tasks:
-                task.cancel()
             await asyncio.gather(*(worker.shutdown() for worker in workers))
 
 
@@ -92,4 +86,5 @@ def control_worker(client: Client, pool: str) -> AbstractAsyncContextManager[Non
     gc.freeze()
     # Each workflow is thousands of objects, and most are gone within seconds.
     gc.set_threshold(20_000)
-    return running(control_workers(client, pool), keep_pool_running(client, pool))
+    restarter = restart_on_failure("Keeping the pool running", lambda: keep_pool_running(client, pool))
+    return running(control_workers(client, pool), restarter)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable
 from contextlib import suppress
 
 from temporalio import activity
@@ -11,6 +10,7 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
+from mulligan.activities.tasks import first_of, logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.engine import names
@@ -21,18 +21,6 @@ from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.node import NodeWorkflow
 
 log = logging.getLogger(__name__)
-
-
-async def _first_of(*waits: Awaitable[object]) -> None:
-    """Returns or raises as the first to finish does."""
-    tasks = [asyncio.ensure_future(each) for each in waits]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
 
 
 class Membership:
@@ -52,10 +40,10 @@ class Membership:
         while not self._leaving.is_set():
             try:
                 await self._join()
-                with suppress(WorkflowFailureError):
-                    await _first_of(
-                        self._client.get_workflow_handle(self._id).result(), self._outdated.wait()
-                    )
+                with logging_failures(
+                    f"The session of node {self._session.spec.name} ended", WorkflowFailureError
+                ):
+                    await first_of(self._client.get_workflow_handle(self._id).result(), self._outdated.wait())
             except RPCError as error:
                 log.warning("Node %s cannot reach Temporal: %s", self._session.spec.name, error.message)
                 with suppress(TimeoutError):
@@ -64,7 +52,9 @@ class Membership:
 
     async def until_joined(self, membership_task: asyncio.Task[None]) -> None:
         """Raises whatever keeps `membership_task` from joining."""
-        await _first_of(self._joined.wait(), asyncio.shield(membership_task))
+        await first_of(self._joined.wait(), asyncio.wait([membership_task]))
+        if membership_task.done():
+            membership_task.result()
 
     def on_lease(self, node_lost_after: float) -> None:
         """A session's timeout is fixed, so a new setting takes a new session."""

@@ -19,6 +19,7 @@ from mulligan.activities.node.logs import LogActivities
 from mulligan.activities.node.process.runner import ProcessRunner
 from mulligan.activities.node.runner import Runner
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.tasks import restart_on_failure
 from mulligan.client.internal.stack_files import try_lock
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
@@ -79,7 +80,11 @@ async def activity_worker(
     )
     # The nodes of a cluster have their logs in one place, which their agent cleans up once for all.
     cleaned = replace(setup, dirs=NodeDirs(setup.dirs.root)) if setup.spec.cluster else setup
-    async with running([worker], attempts.stop_orphans(), keep_cleaning(client, cleaned)):
+    chores = (
+        restart_on_failure("Stopping orphaned attempts", attempts.stop_orphans),
+        restart_on_failure("Cleaning up", lambda: keep_cleaning(client, cleaned)),
+    )
+    async with running([worker], *chores):
         with closing(attempts):
             yield Agent(membership, attempts)
 

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from typing import NoReturn
 
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 async def keep_pool_running(client: Client, pool: str) -> NoReturn:
     while True:
-        with suppress(RPCError):
+        with logging_failures("Could not check on the pool", RPCError):
             if await _was_ended(client, names.config_id(pool)):
                 await PoolClient(client, pool).open_config()
             if await _was_ended(client, names.pool_id(pool)):

@@ -70,7 +70,7 @@ async def heeding_cancellation(work: Callable[[], Awaitable[None]], on_cancel: C
 
 
 @contextmanager
-def logging_failures(what: str, *kinds: type[Exception]) -> Iterator[None]:
+def warn_on_failure(what: str, *kinds: type[Exception]) -> Iterator[None]:
     """For an effect that the workflow can do without. A replay does not log it again."""
     try:
         yield

@@ -9,7 +9,7 @@ from temporalio.exceptions import ActivityError
 from mulligan.engine import names
 from mulligan.engine.job.lease import silence_limit
 from mulligan.engine.pool.messages import NodeSession, NodeUpdate
-from mulligan.workflows.common import NO_LIMIT, ONCE, heeding_cancellation, logging_failures, post
+from mulligan.workflows.common import NO_LIMIT, ONCE, heeding_cancellation, post, warn_on_failure
 
 
 @workflow.defn(name=names.NODE_WORKFLOW)
@@ -27,7 +27,7 @@ class NodeWorkflow:
         )
         await post(session.pool, update)
         silence = timedelta(seconds=silence_limit(session.node_lost_after))
-        with logging_failures(f"Node {session.spec.name} fell silent", ActivityError):
+        with warn_on_failure(f"Node {session.spec.name} fell silent", ActivityError):
             await workflow.execute_activity(
                 names.KEEP_ALIVE_ACTIVITY,
                 session,

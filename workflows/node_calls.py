@@ -21,7 +21,7 @@ from mulligan.engine.job.node_calls import (
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome, StopRequest
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.retry.failure import Ending
-from mulligan.workflows.common import NO_LIMIT, ONCE, UNTIL_DONE, logging_failures, wait_until
+from mulligan.workflows.common import NO_LIMIT, ONCE, UNTIL_DONE, wait_until, warn_on_failure
 
 _MAYBE_OUTCOME: Any = Outcome | None
 
@@ -46,7 +46,7 @@ async def run_replica(request: AttemptRequest, attempt: LiveAttempt) -> Outcome:
 
 
 async def stop_replica(request: AttemptRequest, ending: Ending) -> None:
-    with logging_failures(f"Node {request.node} was not told to stop an attempt", ActivityError):
+    with warn_on_failure(f"Node {request.node} was not told to stop an attempt", ActivityError):
         await workflow.execute_activity(
             names.STOP_ATTEMPT_ACTIVITY,
             StopRequest(id=request.id, ending=ending),

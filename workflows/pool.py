@@ -20,7 +20,7 @@ from mulligan.engine.retry.round import RoundInput
 from mulligan.engine.scheduling.fit import FitQuery, FleetView
 from mulligan.engine.scheduling.reasons import Reason, reasons_for
 from mulligan.engine.spec.config import Config
-from mulligan.workflows.common import ONCE, UNTIL_DONE, history_is_long, logging_failures, wait_until
+from mulligan.workflows.common import ONCE, UNTIL_DONE, history_is_long, wait_until, warn_on_failure
 from mulligan.workflows.resync import resync_pool
 from mulligan.workflows.round import RoundWorkflow
 from mulligan.workflows.telemetry import PoolGauges
@@ -73,7 +73,7 @@ class PoolWorkflow:
 
     @workflow.query(name=names.NODES_QUERY)
     def nodes(self) -> list[status.NodeStatus]:
-        return status.node_statuses(self._loaded.learner)
+        return status.node_statuses(self._loaded.scheduler, self._loaded.learned)
 
     @workflow.query(name=names.QUEUES_QUERY)
     def queues(self) -> list[status.QueueStatus]:
@@ -85,7 +85,7 @@ class PoolWorkflow:
 
     @workflow.query(name=names.TEMPLATES_QUERY)
     def templates(self, now: float) -> list[status.TemplateStatus]:
-        return status.template_statuses(self._loaded.learner.learned, now)
+        return status.template_statuses(self._loaded.learned, now)
 
     @workflow.query(name=names.WHY_QUERY)
     def why(self, job: str) -> list[Reason]:
@@ -188,7 +188,7 @@ class PoolWorkflow:
 
     async def _run_round(self, work: RoundInput) -> None:
         result = None
-        with logging_failures("A round failed", ChildWorkflowError, WorkflowAlreadyStartedError):
+        with warn_on_failure("A round failed", ChildWorkflowError, WorkflowAlreadyStartedError):
             result = await workflow.execute_child_workflow(
                 RoundWorkflow.run,
                 work,
@@ -199,7 +199,7 @@ class PoolWorkflow:
         self._pool.round_finished(result, workflow.time())
 
     async def _audit(self, jobs: list[str]) -> None:
-        with logging_failures("Could not look the running jobs up", ActivityError):
+        with warn_on_failure("Could not look the running jobs up", ActivityError):
             gone = await workflow.execute_activity_method(
                 PoolActivities.find_gone,
                 jobs,

@@ -1,12 +1,12 @@
 """An array's activities: starting, stopping and changing its jobs in batches."""
 
-from contextlib import suppress
 from datetime import timedelta
 
 from temporalio import activity
 from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError
 
+from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import retry_job
 from mulligan.engine import names
@@ -58,7 +58,7 @@ class ArrayActivities:
         """A pool that does not answer only means that the first jobs go unpacked."""
         spec = envelope.spec
         query = FitQuery(queue=spec.queue, shape=first_params(spec).shape)
-        with suppress(RPCError, WorkflowQueryFailedError):
+        with logging_failures("The pool gave no advice on pack sizes", RPCError, WorkflowQueryFailedError):
             advice: PackAdvice = await self._client.get_workflow_handle(names.pool_id(envelope.pool)).query(
                 names.ADVICE_QUERY,
                 args=[query, spec.template_name],

@@ -55,9 +55,9 @@ class Outbox(Generic[M]):
         while waiting:
             next_at = max(self._paid_at.get(recipient, 0), clock())
             self._paid_at[recipient] = next_at + SIGNAL_INTERVAL
-            messages = first_batch((message for message, _ in waiting), _MOST_MESSAGES)
-            failure = None
+            messages, failure = [waiting[0][0]], None
             try:
+                messages = first_batch((message for message, _ in waiting), _MOST_MESSAGES)
                 await self._send(recipient, messages)
             except Exception as error:
                 failure = error

@@ -66,6 +66,8 @@ class PoolActivities:
                 await job.signal(names.ANSWER_SIGNAL, answer, rpc_timeout=_SIGNAL_TIMEOUT)
             except RPCError as error:
                 (gone if rpc.is_gone(error) else undelivered).append(answer.job)
+                if not rpc.is_gone(error):
+                    activity.logger.warning("Could not answer job %s yet: %s", answer.job, error)
 
         rest = [
             each for each in delivery.answers if not (delivery.may_hand_over and self._handover.takes(each))

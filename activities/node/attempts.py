@@ -1,9 +1,9 @@
 """Runs attempts on this node. Called again for the same attempt, it attaches or reads the recorded end."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from datetime import timedelta
 from typing import NoReturn
 
@@ -17,6 +17,7 @@ from mulligan.activities.node.packs import Packs
 from mulligan.activities.node.rules import RefusalError
 from mulligan.activities.node.runner import Runner, has_begun
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.engine import names
@@ -79,7 +80,11 @@ class AttemptActivities:
                 entry = _LiveEntry.model_validate(fields)
                 self._live[entry.id] = entry.resources
                 call = self._client.get_async_activity_handle(task_token=bytes.fromhex(entry.task_token))
-                with suppress(RPCError):
+                with logging_failures(
+                    f"Could not end the last agent's call for job {entry.id.job}",
+                    RPCError,
+                    level=logging.INFO,
+                ):
                     await call.fail(_detached())
             if not fields or self._dirs.attempt(entry.id).result.exists():
                 path.unlink()
@@ -106,7 +111,12 @@ class AttemptActivities:
             await asyncio.sleep(_ORPHAN_INTERVAL)
             earlier, unattended = unattended, self._live.keys() - self._calls
             for attempt in earlier & unattended:
-                with suppress(RPCError, WorkflowQueryFailedError, OSError):
+                with logging_failures(
+                    f"Could not check whether job {attempt.job} still wants its attempt",
+                    RPCError,
+                    WorkflowQueryFailedError,
+                    OSError,
+                ):
                     await self._stop_if_unwanted(attempt)
 
     async def _stop_if_unwanted(self, attempt: AttemptId) -> None:

@@ -17,6 +17,7 @@ from mulligan.activities.node.dirs import NodeDirs, owner_of
 from mulligan.activities.node.files.attempt_dir import AttemptDir
 from mulligan.activities.node.rules import NodeRules
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 
 _INTERVAL = 3600.0
@@ -32,9 +33,9 @@ async def keep_cleaning(client: Client, setup: NodeSetup) -> NoReturn:
         await asyncio.sleep(_LOOK_INTERVAL)
         rules = setup.rules()
         if _age(marker) >= min(_INTERVAL, rules.keep_scratch, rules.keep_logs):
-            with suppress(RPCError):
+            with logging_failures("Could not clean up", RPCError):
                 await clean_up(client, setup.dirs, rules)
-            with suppress(OSError):
+            with logging_failures("Could not note the time of the clean-up", OSError):
                 marker.touch()
 
 

@@ -5,12 +5,12 @@ Their folders are the journal: after a restart the pack is driven again, and wha
 
 import asyncio
 import time
-from contextlib import suppress
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
 from mulligan.activities.node.rules import RefusalError
 from mulligan.activities.node.runner import Runner, has_begun
+from mulligan.activities.tasks import logging_failures
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, pack_outcome
 from mulligan.engine.job.pack import was_misjudged
 from mulligan.engine.retry.failure import Ending
@@ -50,7 +50,7 @@ class Packs:
             room -= len(outcome.model_dump_json())
             if outcome.started_at and outcome.finished_at:
                 seconds += (outcome.finished_at - outcome.started_at).total_seconds()
-        with suppress(OSError):
+        with logging_failures(f"Could not mark {request.id.job} as ended", OSError):
             pack.result.touch()
         return pack_outcome(ending, outcomes, message)
 

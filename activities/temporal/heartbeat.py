@@ -1,5 +1,6 @@
 """A heartbeat whose success is known. The SDK's own only logs a failure, and a lease cannot rest on that."""
 
+import logging
 from datetime import timedelta
 from enum import Enum, auto
 
@@ -8,6 +9,8 @@ from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.service import RPCError
 
 from mulligan.activities.temporal.rpc import is_gone
+
+log = logging.getLogger(__name__)
 
 
 class Beat(Enum):
@@ -25,5 +28,8 @@ async def beat(client: Client, timeout: float) -> Beat:
     except AsyncActivityCancelledError:
         return Beat.DISOWNED
     except RPCError as error:
-        return Beat.DISOWNED if is_gone(error) else Beat.UNANSWERED
+        if is_gone(error):
+            return Beat.DISOWNED
+        log.warning("A heartbeat for %s failed: %s", activity.info().workflow_id, error)
+        return Beat.UNANSWERED
     return Beat.ACCEPTED

@@ -1,6 +1,5 @@
 """Calls to Temporal that both activities and the client make."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
@@ -11,6 +10,7 @@ from temporalio.common import TypedSearchAttributes, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal.search_attributes import attributes_of, memo_of
 from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope
@@ -20,8 +20,6 @@ from mulligan.engine.pages import markdown
 from mulligan.engine.pool.messages import Inbox, Message
 from mulligan.engine.spec.config import Config
 
-_CALLS_AT_ONCE = 12
-
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -29,26 +27,6 @@ R = TypeVar("R")
 def is_gone(error: BaseException) -> bool:
     """By status code, because servers word it differently."""
     return isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND
-
-
-async def for_each(
-    items: Iterable[T], call: Callable[[T], Awaitable[R]], at_once: int = _CALLS_AT_ONCE
-) -> list[R]:
-    """The results in order. Calls start in order, a few at a time, and the first error ends them."""
-    results: dict[int, R] = {}
-    remaining = enumerate(items)
-
-    async def work() -> None:
-        for position, item in remaining:
-            results[position] = await call(item)
-
-    workers = [asyncio.create_task(work()) for _ in range(at_once)]
-    try:
-        await asyncio.gather(*workers)
-    finally:
-        for worker in workers:
-            worker.cancel()
-    return [results[position] for position in range(len(results))]
 
 
 async def heartbeating(items: Iterable[T], call: Callable[[T], Awaitable[R]]) -> list[R]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mulligan.activities.temporal import rpc
+from mulligan.activities.tasks import for_each
 from mulligan.cli.args import input_files
 from mulligan.cli.handlers.run import in_callers_directory, submit_with_progress
 from mulligan.cli.job_reporter import JobReporter, conclude
@@ -31,7 +31,7 @@ class Targets:
     async def resolve(self, jobs: JobClient, *, unfinished: bool, reads_only: bool = False) -> list[str]:
         """An array stands for its jobs."""
         if self.ids:
-            await rpc.for_each(self.ids, jobs.require if reads_only else jobs.find)
+            await for_each(self.ids, jobs.require if reads_only else jobs.find)
             return list(dict.fromkeys(self.ids))
         if not [each async for each in jobs.search.listings(Selection(self.queue, self.job_set), 1)]:
             raise InputError(

@@ -2,19 +2,19 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.node.process.environment import InheritedEnvironment
+from mulligan.activities.tasks import background, for_each
 from mulligan.activities.temporal import rpc
 from mulligan.cli.args import input_files
 from mulligan.cli.handlers.config import apply_and_tell
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
 from mulligan.cli.render.progress import meter
 from mulligan.cli.render.terminal import tell
-from mulligan.cli.session import pool_named, unless
+from mulligan.cli.session import pool_named
 from mulligan.client.internal.connection import configured_server, connect_to, plain_errors
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient
@@ -26,7 +26,7 @@ from mulligan.engine.job.record import JobRecord
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin, Problem
 from mulligan.engine.words import count
-from mulligan.worker.embedded.stack_client import AdmissionRequest, stack_session
+from mulligan.worker.embedded.stack_client import AdmissionRequest, StackClient, stack_session
 
 
 async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: str, *, as_json: bool) -> int:
@@ -46,16 +46,12 @@ async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: 
     async with stack_session(mulligan_home(), request, tell) as stack_client:
         temporal = await connect_to({"target_host": stack_client.stack.address})
         submissions = prepare(pool, in_callers_directory(bundle), caller=stack_client.name)
+        jobs = JobClient(PoolClient(temporal, pool))
         with plain_errors(temporal):
-            work = _run(
-                JobClient(PoolClient(temporal, pool)),
-                bundle,
-                submissions,
-                stack_client.own_jobs,
-                streams=not files,
-                as_json=as_json,
-            )
-            status = await unless(stack_client.watch_stack(), work)
+            async with background(stack_client.watch_stack()):
+                status = await _run(
+                    jobs, bundle, submissions, stack_client, streams=not files, as_json=as_json
+                )
         stack_client.own_jobs([])
         return status
 
@@ -102,7 +98,7 @@ async def _run(
     jobs: JobClient,
     bundle: Bundle,
     submissions: list[Submission],
-    note_own: Callable[[list[str]], None] = lambda _: None,
+    stack_client: StackClient | None = None,
     *,
     streams: bool,
     as_json: bool,
@@ -119,7 +115,8 @@ async def _run(
         if each.envelope.spec.client_id and await rpc.describe(jobs.pool.client, each.id)
     }
     own = [each for each in ids if each not in others]
-    note_own(own)
+    if stack_client:
+        stack_client.own_jobs(own)
     try:
         await (submit if streams else submit_with_progress)(jobs.pool, submissions)
         if streams:
@@ -127,7 +124,9 @@ async def _run(
         else:
             records = await reporter.all(ids, with_indices=as_json)
     except (asyncio.CancelledError, BrokenPipeError):
-        await _cancel(jobs, own)
+        # The next stack cancels the jobs that a dead one was running for us.
+        if not stack_client or stack_client.is_stack_running:
+            await _cancel(jobs, own)
         raise
     status = await conclude(jobs, records, as_json=as_json)
     if status and streams and isinstance(record := records[0], JobRecord) and record.attempts:
@@ -139,4 +138,4 @@ async def _cancel(jobs: JobClient, ids: list[str]) -> None:
     stopping = [job for job, was_open in zip(ids, await jobs.cancel(ids), strict=True) if was_open]
     if stopping:
         tell(f"Cancelling {count(len(stopping), 'job')}. Press Ctrl-C again to leave without waiting.")
-        await rpc.for_each(stopping, jobs.wait)
+        await for_each(stopping, jobs.wait)

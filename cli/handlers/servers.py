@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from mulligan.activities.node.process.environment import InheritedEnvironment, w
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.rules import NodeRules, Trust
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.tasks import logging_failures
 from mulligan.cli.args import input_files
 from mulligan.cli.handlers.config import apply_and_tell
 from mulligan.cli.render.terminal import print_json, say, tell, warn
@@ -219,18 +220,18 @@ def _tell_of_leaving(attempts: int, tell: Callable[[str], None]) -> None:
 async def _serve(client: Client, setup: NodeSetup, tell: Callable[[str], None]) -> None:
     pool, spec = setup.pool, setup.spec
     async with node_agent(client, setup) as agent:
-        session = asyncio.create_task(agent.membership.keep_joined())
+        membership_task = asyncio.create_task(agent.membership.keep_joined())
         try:
             with _reminding(pool, tell):
-                await agent.membership.until_joined(session)
+                await agent.membership.until_joined(membership_task)
             enforcer = "cgroups" if setup.cgroup_parent else "the watchdog"
             tell(
                 f"Ready. Node {spec.name} offers {describe_amounts(spec.resources)} "
                 f"to pool {pool}, limited by {enforcer}."
             )
-            await asyncio.shield(session)
+            await asyncio.shield(membership_task)
         finally:
             agent.membership.leave()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(session, _PATIENCE)
+            with logging_failures(f"Node {spec.name} did not leave the pool in time", TimeoutError):
+                await asyncio.wait_for(membership_task, _PATIENCE)
             _tell_of_leaving(len(agent.attempts.running), tell)

@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 from temporalio.client import WorkflowExecution, WorkflowFailureError
 from temporalio.exceptions import ApplicationError
 
+from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.job_search import JobSearch, Selection
@@ -138,7 +139,7 @@ class JobClient:
             handle = self._client.get_workflow_handle(job_id)
             return await rpc.is_open(self._client, job_id) and await rpc.if_open(handle.cancel())
 
-        return (await rpc.for_each(reversed(job_ids), cancel))[::-1]
+        return (await for_each(reversed(job_ids), cancel))[::-1]
 
     async def cancel_waiting(self, job_set: str, queue: str | None) -> None:
         """The pool drops them in one step, so none starts while the rest of the set is being cancelled."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from temporalio.client import WorkflowExecutionStatus
 
+from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of, retry_job
 from mulligan.client.internal.job_search import Selection
@@ -24,7 +25,7 @@ async def retry(jobs: JobClient, ids: Sequence[str]) -> list[str]:
     """An array stands for its failed jobs. Returns the jobs that will run again."""
     client = jobs.pool.client
     failed: dict[str, None] = {}
-    for found in await rpc.for_each(ids, jobs.find):
+    for found in await for_each(ids, jobs.find):
         if found.workflow_type == names.ARRAY_WORKFLOW:
             members = JobClient(await jobs.pool_of(found.id)).search.listings(
                 Selection(state=State.FAILED, array=found.id)
@@ -50,7 +51,7 @@ async def retry(jobs: JobClient, ids: Sequence[str]) -> list[str]:
             return True
         return await retry_job(client, job_id)
 
-    started = await rpc.for_each(failed, start)
+    started = await for_each(failed, start)
     for array, failed_at in by_array.items():
         await _tell_array(jobs, array, failed_at)
     return [job for job, is_started in zip(failed, started, strict=True) if is_started]

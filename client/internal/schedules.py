@@ -18,6 +18,7 @@ from temporalio.client import (
 )
 from temporalio.service import RPCError
 
+from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.search_attributes import memo_of
 from mulligan.engine import names
@@ -119,7 +120,7 @@ async def listings(client: Client, pool: str) -> list[ScheduleListing]:
     """Temporal's index may lag a moment behind a new one."""
     prefix = names.schedule_id(pool, "")
     ids = sorted([each.id async for each in await client.list_schedules() if each.id.startswith(prefix)])
-    return list(filter(None, await rpc.for_each(ids, lambda each: _listing(client, each))))
+    return list(filter(None, await for_each(ids, lambda each: _listing(client, each))))
 
 
 async def _listing(client: Client, schedule_id: str) -> ScheduleListing | None:

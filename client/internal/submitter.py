@@ -13,6 +13,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
+from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
 from mulligan.client.internal import schedules
 from mulligan.client.internal.keys import signing_key
@@ -112,7 +113,7 @@ async def submit(
         return submissions[position].stage
 
     for _, positions in groupby(sorted(range(len(submissions)), key=stage), stage):
-        await rpc.for_each(list(positions), send)
+        await for_each(list(positions), send)
     pool.just_started = {
         each.id: each.envelope.workflow_type
         for position, each in enumerate(submissions)

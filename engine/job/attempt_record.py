@@ -73,8 +73,8 @@ def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, nod
         ),
         memory_enforcement=outcome.enforcement,
         exit_code=outcome.exit_code,
-        category=failure and failure.category,
-        subcategory=failure and failure.subcategory,
+        category=failure.category if failure else None,
+        subcategory=failure.subcategory if failure else None,
         message=" ".join(filter(None, (outcome.message, failure.hint if failure else None))) or None,
         started_at=min(
             (each.started_at for each in outcomes.values() if each.started_at), default=attempt.started_at

@@ -9,6 +9,7 @@ from pydantic import Field
 from mulligan.engine.learning.quarantine import FleetHealth
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import Template
+from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.policy import Cooldown
 
 MOST_TEMPLATES = 500
@@ -26,6 +27,11 @@ class LearnedState:
 
     def template(self, queue: str, name: str) -> Template | None:
         return self.templates.get(f"{queue} {name}")
+
+    def memory_for(self, queue: str, asked: Shape) -> int:
+        assert asked.sizing
+        template = self.template(queue, asked.sizing.template)
+        return template.size(asked.memory, asked.sizing) if template else asked.memory
 
     def is_new(self, *event: object) -> bool:
         digest = hashlib.blake2s(repr(event).encode(), digest_size=6).hexdigest()

@@ -8,7 +8,7 @@ from mulligan.engine.words import count
 
 
 def details(pool: PoolMachine) -> str:
-    queues, nodes = status.queue_statuses(pool.scheduler), status.node_statuses(pool.learner)
+    queues, nodes = status.queue_statuses(pool.scheduler), status.node_statuses(pool.scheduler, pool.learned)
     return page(
         f"{count(len(pool.scheduler.backlog.waiters), 'job')} waiting "
         f"and {len(pool.scheduler.bookings)} running, "

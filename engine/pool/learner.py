@@ -10,14 +10,13 @@ from mulligan.engine.scheduling.bookings import Booking
 from mulligan.engine.scheduling.fit import FitQuery, copies, mismatch
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Shape
-from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.quantities import MEMORY
 
 
 class Learner:
-    def __init__(self, config: Config, learned: LearnedState) -> None:
+    def __init__(self, learned: LearnedState, scheduler: Scheduler) -> None:
         self.learned = learned
-        self.scheduler = Scheduler(config, self._size)
+        self._scheduler = scheduler
         # The template of each waiting job whose policy has a cooldown.
         self.coolable: dict[str, str] = {}
         self.next_release: float | None = None
@@ -27,16 +26,16 @@ class Learner:
         """Returns the waiting jobs that must now cool down, and for how long."""
         if not self.learned.is_new(job, report.attempt, report.finished_at):
             return []
-        config = self.scheduler.config
+        config = self._scheduler.config
         if self.learned.health.record(job, report, config.settings.quarantine, now):
             self._review_quarantine()
         was_cooling = self._delay(report.queue, report.template, now)
         template = self.learned.record(report, config.cooldown_of(report.queue, report.policy))
         if report.result == "Succeeded" or report.outgrew:
-            self.scheduler.relearned.add((report.queue, report.template))
+            self._scheduler.relearned.add((report.queue, report.template))
         if was_cooling or not (delay := template.cooldown_delay(now)):
             return []
-        waiters = self.scheduler.backlog.waiters
+        waiters = self._scheduler.backlog.waiters
         return [
             (each, delay)
             for each, name in self.coolable.items()
@@ -47,7 +46,7 @@ class Learner:
 
     def owed_delay(self, ask: Ask, now: float) -> float:
         """A job that has yet to sleep its template's cooldown does so before it may wait."""
-        if not self.scheduler.config.cooldown_of(ask.queue, ask.policy):
+        if not self._scheduler.config.cooldown_of(ask.queue, ask.policy):
             self.coolable.pop(ask.job, None)
             return 0
         self.coolable[ask.job] = ask.template
@@ -55,7 +54,7 @@ class Learner:
         return delay if delay > ask.slept else 0
 
     def shape_for(self, ask: Ask) -> Shape:
-        policies = self.scheduler.config.policies_of(ask.queue, ask.policy)
+        policies = self._scheduler.config.policies_of(ask.queue, ask.policy)
         if not (ask.shape.sizing and any(policy.learn_memory for policy in policies)):
             return ask.shape.but(sizing=None)
         return ask.shape.but(sizing=ask.shape.sizing.but(most=memory_ceiling(policies)))
@@ -68,7 +67,7 @@ class Learner:
 
     def advice(self, query: FitQuery, name: str) -> PackAdvice:
         template, shape = self.learned.template(query.queue, name), query.shape
-        suitable = (node for node in self.scheduler.fleet.specs if not mismatch(shape, node))
+        suitable = (node for node in self._scheduler.fleet.specs if not mismatch(shape, node))
         return PackAdvice(
             seconds=template.mean_seconds if template else None,
             slots=sum(copies(shape.resources, node.resources) for node in suitable),
@@ -84,7 +83,7 @@ class Learner:
             )
         delay = (
             template.cooldown_delay(now)
-            if self.scheduler.config.cooldown_of(failed.queue, failed.policy)
+            if self._scheduler.config.cooldown_of(failed.queue, failed.policy)
             else 0
         )
         return (
@@ -103,7 +102,7 @@ class Learner:
             self._review_quarantine()
 
     def release_nodes(self, now: float) -> None:
-        is_off = not self.scheduler.config.settings.quarantine.after_jobs
+        is_off = not self._scheduler.config.settings.quarantine.after_jobs
         if self.next_release is not None and (now >= self.next_release or is_off):
             for node, until in self.learned.health.quarantined.items():
                 if now >= until or is_off:
@@ -115,14 +114,9 @@ class Learner:
 
     def _review_quarantine(self) -> None:
         quarantined = self.learned.health.quarantined
-        self.scheduler.quarantine(tuple(quarantined))
+        self._scheduler.quarantine(tuple(quarantined))
         self.next_release = min(quarantined.values(), default=None)
 
     def _delay(self, queue: str, name: str, now: float) -> float:
         template = self.learned.template(queue, name)
         return template.cooldown_delay(now) if template else 0
-
-    def _size(self, queue: str, asked: Shape) -> int:
-        assert asked.sizing
-        template = self.learned.template(queue, asked.sizing.template)
-        return template.size(asked.memory, asked.sizing) if template else asked.memory

@@ -34,6 +34,7 @@ from mulligan.engine.retry.round import RoundInput, RoundResult, plan_now
 from mulligan.engine.scheduling.backlog import BlockedReason, JobSetGroup, ShapeGroup
 from mulligan.engine.scheduling.bookings import Booking
 from mulligan.engine.scheduling.fit import FitQuery, FitResult
+from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.quantities import MEMORY
 
@@ -72,8 +73,9 @@ class PoolMachine:
         self.name = name
         # A run of the workflow that an earlier release began decides as that release did.
         self.revision = REVISION
-        self.learner = Learner(config, learned or LearnedState())
-        self.scheduler = self.learner.scheduler
+        self.learned = learned or LearnedState()
+        self.scheduler = Scheduler(config, self.learned.memory_for)
+        self.learner = Learner(self.learned, self.scheduler)
         self.rounds = RoundQueue()
         self.most_waiting = most_waiting
         # The sequence number and attempt last heard, of jobs that are here and of those that just left.

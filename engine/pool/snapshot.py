@@ -127,7 +127,7 @@ def save(pool: PoolMachine) -> bytes:
         failures=[(failed, pool.last_seen[failed.job][0]) for failed in pool.rounds.failures],
         answers=list(pool.answers.values()),
         remembered=pool.remembered,
-        learned=pool.learner.learned,
+        learned=pool.learned,
         round_number=pool.rounds.number,
         last_round_start=pool.rounds.last_start,
         next_audit=pool.next_audit,

@@ -6,7 +6,6 @@ from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.learning.quarantine import NodeHealth
 from mulligan.engine.learning.template import NO_INDEX, Template
 from mulligan.engine.model import Model, Moment, Number, moment
-from mulligan.engine.pool.learner import Learner
 from mulligan.engine.scheduling.node_set import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET, add_to
 from mulligan.engine.scheduling.scheduler import Scheduler
@@ -97,18 +96,20 @@ def _template_status(template: Template, now: float) -> TemplateStatus:
     )
 
 
-def node_statuses(learner: Learner) -> list[NodeStatus]:
+def node_statuses(scheduler: Scheduler, learned: LearnedState) -> list[NodeStatus]:
     return [
-        _node_status(node, learner) for _, node in sorted(learner.scheduler.fleet.nodes.items()) if node.spec
+        _node_status(node, scheduler, learned)
+        for _, node in sorted(scheduler.fleet.nodes.items())
+        if node.spec
     ]
 
 
-def _node_status(node: Node, learner: Learner) -> NodeStatus:
+def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> NodeStatus:
     assert node.spec
     used: Amounts = dict.fromkeys(node.spec.resources, 0)
     for job, replicas in node.jobs.items():
-        add_to(used, learner.scheduler.bookings[job].resources, replicas)
-    node_health = learner.learned.health.nodes.get(node.name) or NodeHealth()
+        add_to(used, scheduler.bookings[job].resources, replicas)
+    node_health = learned.health.nodes.get(node.name) or NodeHealth()
     return NodeStatus(
         name=node.name,
         state="Away"

@@ -12,6 +12,7 @@ from unittest.mock import patch
 from chaos.checker import History, broken_promises, read_ledgers, succeeded_by_ledger
 from chaos.cluster import CPUS, NODES, cluster_in, patiently
 from chaos.faults import SECONDS_APART, inflict, schedule
+from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job
 from mulligan.client.internal.pool import PoolClient
@@ -193,7 +194,7 @@ async def trial(folder, seed, *, jobs, faults, lease, has_outages, patience=300)
             for job, spec in submitted.items()
             for each in ([names.index_id(job, index) for index in range(spec.array)] if spec.array else [job])
         ]
-        histories = await rpc.for_each(acknowledged, lambda job: _history(client, job))
+        histories = await for_each(acknowledged, lambda job: _history(client, job))
         return Evidence(
             acknowledged,
             ledgers,

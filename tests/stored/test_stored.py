@@ -12,7 +12,8 @@ from temporalio.worker import Replayer
 from mulligan.activities.node.kubernetes.pod_controller import PodState
 from mulligan.engine.pool import snapshot
 from mulligan.engine.spec.job import JobSpec
-from mulligan.worker.control_worker import JOB_WORKFLOWS, POOL_WORKFLOWS, sandbox
+from mulligan.worker.control_worker import JOB_WORKFLOWS, POOL_WORKFLOWS
+from mulligan.worker.sandbox import sandbox
 from support.invariants import check_scheduler
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/pool.snapshot"))
@@ -48,7 +49,7 @@ def test_the_pools_snapshot_opens_whole(release):
     )
     assert [case.job for case in pool.rounds.failures] == ["failing"]
     assert scheduler.reservations and scheduler.backlog.next_deadline
-    assert pool.learner.learned.template("default", "failing").cooldown.after_failures == 2
+    assert pool.learned.template("default", "failing").cooldown.after_failures == 2
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.rules import NodeRules, Trust
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.temporal import rpc
+from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.stack_files import StackFiles, try_lock
@@ -69,6 +69,7 @@ class Stack:
                 return
             await self._admit([client for client in clients if client not in departed])
             for name, pool in self._pools.items():
+                pool.check_nodes()
                 await pool.retire_all_but(await self._keep_nodes(name))
             _remove(departed)
             await asyncio.sleep(POLL_INTERVAL * 2)
@@ -94,9 +95,9 @@ class Stack:
                 if was_open
             ]
             if client.folder.name in self._admitted:
-                with suppress(TimeoutError):
+                with logging_failures("The jobs did not stop in time", TimeoutError):
                     async with asyncio.timeout(_CANCEL_SECONDS):
-                        await rpc.for_each(cancelled, jobs.wait)
+                        await for_each(cancelled, jobs.wait)
         self._requests.pop(client.folder.name, None)
         self._admitted.discard(client.folder.name)
 

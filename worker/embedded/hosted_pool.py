@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.tasks import logging_failures
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.node import NodeSpec
@@ -34,7 +35,7 @@ class HostedNode:
         if self.membership_task:
             self.agent.membership.leave()
             membership_task, self.membership_task = self.membership_task, None
-            with suppress(TimeoutError):
+            with logging_failures(f"Node {self.spec.name} did not leave the pool in time", TimeoutError):
                 await asyncio.wait_for(membership_task, _LEAVE_SECONDS)
 
 
@@ -57,6 +58,12 @@ class HostedPool:
             agent = await resources.enter_async_context(node_agent(self._pool.client, self._setup_for(spec)))
             self.nodes[spec.name] = HostedNode(spec, agent, resources)
             self._marker(spec.name).touch()
+
+    def check_nodes(self) -> None:
+        """Raises the error of a node that could not stay in the pool."""
+        for node in self.nodes.values():
+            if node.membership_task and node.membership_task.done():
+                node.membership_task.result()
 
     async def retire_all_but(self, wanted: set[str]) -> None:
         """A node that runs another client's job takes no new ones, and goes when that job ends."""

@@ -78,11 +78,15 @@ class StackClient:
     def stack(self) -> StackAddress:
         return self._stack.running_at() or self._stack_died()
 
+    @property
+    def is_stack_running(self) -> bool:
+        return is_locked(self._stack.lock)
+
     def own_jobs(self, jobs: Sequence[str]) -> None:
         write_json(self._files.request, self._request.but(jobs=tuple(jobs)).model_dump(mode="json"))
 
     async def watch_stack(self) -> NoReturn:
-        while is_locked(self._stack.lock):
+        while self.is_stack_running:
             await asyncio.sleep(0.25)
         self._stack_died()
 

@@ -2,14 +2,13 @@
 
 import os
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from temporalio.client import Client
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.rules import Trust
-from mulligan.activities.temporal import rpc
+from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.keys import named_key_file, read_key
 from mulligan.client.internal.stack_files import StackFiles
@@ -37,7 +36,7 @@ async def _unfinished_before(client: Client, started_at: float) -> list[str]:
     """Failed jobs too, since `retry` may run them again."""
 
     async def fingerprint_of(job: str) -> str | None:
-        with suppress(InputError):
+        with logging_failures(f"Job {job} cannot be vouched for", InputError):
             return fingerprint(job, await envelope_of(client, job))
         return None
 
@@ -46,4 +45,4 @@ async def _unfinished_before(client: Client, started_at: float) -> list[str]:
         f"AND ExecutionStatus IN ('Running', 'Failed') AND StartTime < '{timestamp(moment(started_at))}'"
     )
     jobs = {found.id async for found in client.list_workflows(query)}
-    return sorted(set(filter(None, await rpc.for_each(jobs, fingerprint_of))))
+    return sorted(set(filter(None, await for_each(jobs, fingerprint_of))))

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
 
@@ -15,6 +15,7 @@ from mulligan.activities.node.kubernetes.api import Api, ApiError, path_of
 from mulligan.activities.node.kubernetes.cache import ClusterCache
 from mulligan.activities.node.kubernetes.informer import key_of
 from mulligan.activities.node.kubernetes.pod_log import PodLog
+from mulligan.activities.tasks import logging_failures
 from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.model import Model, moment
 from mulligan.engine.pods.manifest import NODE_ANNOTATION, is_earlier_attempt, pod_name, with_leader
@@ -93,7 +94,7 @@ class PodController:
         write_json(self._folder.result, pod_outcome.model_dump(mode="json"))
         self._file.unlink()
 
-    def _write(self, **changes: object) -> None:
+    def _write(self, **changes: Any) -> None:
         self._state = self._state.but(**changes)
         write_json(self._file, self._state.model_dump(mode="json"))
 
@@ -166,7 +167,7 @@ class PodController:
     async def _is_gone(self) -> bool:
         """The informer may be behind, so only the server's own word counts."""
         if not self._cache.our_pod(self._key):
-            with suppress(ApiError):
+            with logging_failures(f"Could not look pod {self._key} up", ApiError):
                 if not (pod := await self._api.if_there("GET", self._path)):
                     return True
                 self._pod = self._pod or pod
@@ -201,7 +202,7 @@ class PodController:
         if pod_outcome.is_success or not (pod_outcome.evidence and self._pod):
             return pod_outcome
         metadata, found = self._pod["metadata"], []
-        with suppress(ApiError):
+        with logging_failures(f"Could not read the events of pod {self._key}", ApiError):
             path = f"/api/v1/namespaces/{metadata['namespace']}/events"
             found = (
                 await self._api.call("GET", path, fieldSelector=f"involvedObject.uid={metadata['uid']}")

@@ -1,14 +1,15 @@
 """Copies a pod's output into its attempt's log, with no line lost or doubled by a new connection or agent."""
 
 import asyncio
+import logging
 import time
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.files.log_files import LogWriter
 from mulligan.activities.node.kubernetes.api import Api, ApiError, path_of
+from mulligan.activities.tasks import logging_failures
 from mulligan.engine.pods.outcome import statuses_of, trouble_of
 from mulligan.engine.spec.pod import Json, containers_of, table
 
@@ -79,7 +80,8 @@ class PodLog:
         await asyncio.gather(*followers, return_exceptions=True)
 
     async def _follow(self, pod: Json, name: str) -> None:
-        with suppress(ApiError):
+        # A container that is quiet or has gone ends its stream with an error too.
+        with logging_failures(f"Stopped following the log of {path_of(pod)}", Exception, level=logging.INFO):
             await self._copy(pod, name, follow=True)
         await asyncio.sleep(_PAUSE)
 
@@ -126,7 +128,7 @@ class PodLog:
 
     def _save(self) -> None:
         self._saved_at = time.monotonic()
-        with suppress(OSError):
+        with logging_failures(f"Could not write {self._bookmark}", OSError):
             write_json(self._bookmark, {"size": self._writer.size, "cursors": self._cursors})
 
 

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Container
-from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +22,7 @@ from mulligan.activities.node.kubernetes.pod_controller import PodController, Po
 from mulligan.activities.node.rules import RefusalError
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.tasks import logging_failures
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome, without_result
 from mulligan.engine.pods.guard import powers_of
 from mulligan.engine.pods.manifest import AGENT_LABEL, NODE_ANNOTATION, OWNER_LABEL, Site, manifest
@@ -162,7 +162,7 @@ class ClusterPods:
                     pod["metadata"]["labels"].get(AGENT_LABEL) == self._labels[AGENT_LABEL] or node in nodes
                 )
                 if is_ours and not is_deleted(pod) and not self._state_file(pod).exists():
-                    with suppress(ApiError):
+                    with logging_failures(f"Could not delete pod {key_of(pod)}", ApiError):
                         await self.api.call("DELETE", path_of(pod))
                         log.warning("Deleted pod %s, which no attempt owns.", key_of(pod))
 

@@ -45,7 +45,7 @@ def test_an_attempt_reported_twice_counts_once_even_across_a_snapshot():
     pool.handle(message, 1)
     pool = restored(pool)
     pool.handle(message.but(sequence=2), 2)
-    template = pool.learner.learned.template("q", "t")
+    template = pool.learned.template("q", "t")
     assert (template.attempts, template.failure_times) == (1, {-1: [1]})
 
 
