@@ -27,7 +27,7 @@ spec:
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
 ---
-# Never more than one. Its volume holds the logs, and its notes on the pods that are running.
+# Never more than one. Its volume holds the logs, and the state of the pods that are running.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: agent, namespace: mulligan}
