@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, PlainSerializer
 from pydantic.alias_generators import to_camel
+from pydantic_core import to_json
 
 # Temporal refuses a payload over 2 MiB and warns from 512 KiB.
 BATCH_BYTES = 400_000
@@ -52,12 +53,17 @@ Number = Annotated[float, PlainSerializer(_whole_if_possible, when_used="json")]
 M = TypeVar("M", bound=BaseModel)
 
 
+def json_bytes(value: object) -> int:
+    """The size of a value as a payload. Temporal's limits are in bytes, and a character may take four."""
+    return len(to_json(value))
+
+
 def first_batch(items: Iterable[M], most: int) -> list[M]:
     """As many of the first items as go in one payload, and always the very first."""
     batch: list[M] = []
     size = 0
     for item in items:
-        size += len(item.model_dump_json())
+        size += json_bytes(item)
         if batch and (size > BATCH_BYTES or len(batch) == most):
             break
         batch.append(item)

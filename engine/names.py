@@ -62,6 +62,8 @@ VERSION_QUERY = "version"
 CHANGE_UPDATE = "change"
 
 VETS_INPUT_PATCH = "vets-input"
+BOUNDS_CALL_ERRORS_PATCH = "bounds-call-errors"
+BOUNDS_PAYLOADS_PATCH = "bounds-payloads"
 
 # The types of application errors.
 INVALID_JOB_ERROR = "InvalidJob"

@@ -27,7 +27,7 @@ RELEASED = {
     "QUERY": "advice fleet job_sets jobs_on nodes queues record templates version why",
     "UPDATE": "change",
     "MEMO": "agent config decisions record retryPolicy schedule submittedAt summary",
-    "PATCH": "vets-input",
+    "PATCH": "bounds-call-errors bounds-payloads vets-input",
     "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused",
 }
 

@@ -1,10 +1,8 @@
 """Configures a pool, and reads its state."""
 
-import asyncio
 import os
 import time
 from collections.abc import AsyncIterator
-from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
@@ -14,17 +12,16 @@ from temporalio.client import (
     Client,
     WorkflowExecution,
     WorkflowHandle,
-    WorkflowQueryFailedError,
     WorkflowUpdateFailedError,
 )
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ApplicationError
-from temporalio.service import RPCError, RPCStatusCode
 
 from mulligan.activities.temporal import rpc
-from mulligan.client.internal.connection import address_of, register_attributes, with_our_converter
+from mulligan.client.internal.connection import register_attributes, with_our_converter
+from mulligan.client.internal.queries import query_workflow
 from mulligan.engine import names
-from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.errors import InputError
 from mulligan.engine.model import Moment
 from mulligan.engine.pool.messages import Drain, LiftQuarantine, NodeUpdate
 from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
@@ -34,10 +31,6 @@ from mulligan.engine.spec.base import check_pool_name, suggest
 from mulligan.engine.spec.config import Change, Config
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.config import ConfigWorkflow
-
-_ANSWER_SECONDS = 10.0
-_BUSY_TRIES = 40
-_NO_WORKER = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.FAILED_PRECONDITION)
 
 
 def quoted(text: str) -> str:
@@ -181,25 +174,7 @@ class PoolClient:
         return answer
 
     async def query(self, workflow_id: str, query: str, result_type: Any, *args: object) -> Any:
-        handle = self.client.get_workflow_handle(workflow_id)
-        for _ in range(_BUSY_TRIES):
-            try:
-                return await handle.query(
-                    query, args=args, result_type=result_type, rpc_timeout=timedelta(seconds=_ANSWER_SECONDS)
-                )
-            except WorkflowQueryFailedError as error:
-                if names.STILL_LOADING not in error.message:
-                    raise UnavailableError(f"{workflow_id} could not answer: {error.message}") from None
-            except RPCError as error:
-                if error.status in _NO_WORKER:
-                    break
-                if error.status != RPCStatusCode.RESOURCE_EXHAUSTED:
-                    raise
-            await asyncio.sleep(0.25)
-        raise UnavailableError(
-            f"no control worker answered for pool {self.name} at {address_of(self.client)}. "
-            f"Start one with `mulligan worker --pool {self.name}`."
-        )
+        return await query_workflow(self.client, self.name, workflow_id, query, result_type, *args)
 
 
 def pool_of_activity(name: str) -> PoolClient:
