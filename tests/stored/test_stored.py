@@ -1,20 +1,15 @@
 """What each release stored still opens whole."""
 
-import gzip
-import json
 from pathlib import Path
 
 import pytest
-from temporalio.client import WorkflowHistory
-from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.worker import Replayer
 
 from mulligan.activities.node.kubernetes.pod_controller import PodState
 from mulligan.engine.pool import snapshot
+from mulligan.engine.scheduling.node_index import NodeIndex
 from mulligan.engine.spec.job import JobSpec
-from mulligan.worker.control_worker import JOB_WORKFLOWS, POOL_WORKFLOWS
-from mulligan.worker.sandbox import sandbox
 from support.invariants import check_scheduler
+from support.replay import histories_in, recomputed_answers, recorded_answers, replayer, start_of
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/pool.snapshot"))
 
@@ -25,18 +20,35 @@ def release(request):
 
 
 async def test_every_kind_of_history_replays(release):
-    replayer = Replayer(
-        workflows=JOB_WORKFLOWS + POOL_WORKFLOWS,
-        workflow_runner=sandbox(),
-        data_converter=pydantic_data_converter,
-    )
-    kinds = set()
-    for recorded in json.loads(gzip.decompress((release / "histories.json.gz").read_bytes())):
-        history = WorkflowHistory.from_json(recorded["id"], recorded["history"])
-        kinds.add(history.events[0].workflow_execution_started_event_attributes.workflow_type.name)
-        await replayer.replay_workflow(history)
+    kinds, replaying = set(), replayer()
+    for history in histories_in(release):
+        kinds.add(start_of(history).workflow_type.name)
+        await replaying.replay_workflow(history)
     assert kinds >= {f"{kind}Workflow" for kind in ("Job", "Array", "Pool", "Round", "Node", "Config", "Log")}
     assert ("RollCallWorkflow" in kinds) == (release.name != "0.1.0")
+
+
+async def differing_answers():
+    pools = [
+        each for each in histories_in(RELEASES[-1]) if start_of(each).workflow_type.name == "PoolWorkflow"
+    ]
+    pairs = [
+        pair
+        for each in pools
+        for pair in zip(recorded_answers(each), await recomputed_answers(each), strict=False)
+    ]
+    assert sum(recorded.kind == "grant" for recorded, _ in pairs) > 20
+    return [pair for pair in pairs if pair[0] != pair[1]]
+
+
+async def test_a_pool_answers_in_a_replay_as_it_did_then():
+    assert await differing_answers() == []
+
+
+async def test_a_changed_placement_rule_is_noticed(monkeypatch):
+    tightest_first = NodeIndex.with_room
+    monkeypatch.setattr(NodeIndex, "with_room", lambda *arguments: reversed(list(tightest_first(*arguments))))
+    assert await differing_answers()
 
 
 def test_the_pools_snapshot_opens_whole(release):
