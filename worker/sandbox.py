@@ -30,7 +30,7 @@ def sandbox() -> SandboxedWorkflowRunner:
 
 
 def _is_deterministic(value: object) -> bool:
-    if value is asyncio or value is timedelta:
+    if value is asyncio or value is timedelta or isinstance(value, timedelta):
         return True
     if isinstance(value, ModuleType):
         origin = value.__name__
