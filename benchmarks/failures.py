@@ -10,6 +10,7 @@ from mulligan.activities.tasks import for_each
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.yaml_files import read_files
 from mulligan.engine import names
+from mulligan.engine.pool.revision import REVISION
 from mulligan.engine.pool.round_queue import MOST_FAILURES_A_ROUND
 from mulligan.engine.retry.evaluation import Rulebook
 from mulligan.engine.retry.failure import Failure
@@ -66,7 +67,7 @@ async def all_at_once(rig, pool):
             names.ROUND_WORKFLOW,
             work,
             id=f"round-{time.monotonic_ns()}",
-            task_queue=names.pool_task_queue(pool.name),
+            task_queue=names.pool_task_queue(pool.name, REVISION),
             result_type=RoundResult,
         )
         assert result.summary.decisions == {"retry": len(failures)}

@@ -19,7 +19,7 @@ async def memory_samples(rig):
     """Resident sizes in MiB, once a second. Of the supervisors, the largest."""
     samples, [fork_server] = [], rig.processes["node default 0"].children()
     watched = [(name.split()[0], process) for name, process in rig.processes.items()]
-    watched += [("nursery", fork_server), ("client", psutil.Process())]
+    watched += [("forkServer", fork_server), ("client", psutil.Process())]
 
     async def sample():
         while True:

@@ -1,7 +1,6 @@
 """Sets a team's Temporal worker up for `run_job`."""
 
 import logging
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +13,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Interceptor, WorkerConfig, WorkflowInterceptorClassInput, WorkflowRunner
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
+from mulligan.activities.tasks import logging_failures
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient, pool_name, pool_of_activity
 from mulligan.client.internal.submitter import prepare
@@ -89,7 +89,7 @@ class MulliganPlugin(SimplePlugin):
         if pool.name not in self._served:
             self._served.add(pool.name)
             # Temporal's test server cannot say.
-            with suppress(RPCError):
+            with logging_failures("Could not look for a control worker", RPCError, level=logging.INFO):
                 if not await pool.has_worker():
                     log.warning("Pool %s has no control worker, so its jobs will wait for one.", pool.name)
         return pool

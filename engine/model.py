@@ -1,6 +1,6 @@
 """The base of everything that is stored in Temporal or printed as JSON."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self, TypeVar
 
@@ -58,13 +58,19 @@ def json_bytes(value: object) -> int:
     return len(to_json(value))
 
 
-def first_batch(items: Iterable[M], most: int) -> list[M]:
-    """As many of the first items as go in one payload, and always the very first."""
+def batches(items: Iterable[M], most: int) -> Iterator[list[M]]:
+    """Each has as many of the items as go in one payload, and at least one."""
     batch: list[M] = []
     size = 0
     for item in items:
-        size += json_bytes(item)
+        size += (own := json_bytes(item))
         if batch and (size > BATCH_BYTES or len(batch) == most):
-            break
+            yield batch
+            batch, size = [], own
         batch.append(item)
-    return batch
+    if batch:
+        yield batch
+
+
+def first_batch(items: Iterable[M], most: int) -> list[M]:
+    return next(batches(items, most), [])

@@ -12,6 +12,7 @@ NODE_WORKFLOW = "NodeWorkflow"
 CONFIG_WORKFLOW = "ConfigWorkflow"
 LOG_WORKFLOW = "LogWorkflow"
 RESYNC_WORKFLOW = "RollCallWorkflow"
+SNAPSHOT_PART_WORKFLOW = "SnapshotPartWorkflow"
 
 RUN_ATTEMPT_ACTIVITY = "run_attempt"
 STOP_ATTEMPT_ACTIVITY = "stop_attempt"
@@ -23,7 +24,11 @@ POST_ACTIVITY = "post"
 RELEASE_ACTIVITY = "release"
 DELIVER_ACTIVITY = "deliver"
 FIND_GONE_ACTIVITY = "find_gone"
-LOAD_CONFIG_ACTIVITY = "load_config"
+RECOVER_POOL_ACTIVITY = "recover_pool"
+WRITE_PART_ACTIVITY = "write_snapshot_part"
+READ_PART_ACTIVITY = "read_snapshot_part"
+RESTATE_JOBS_ACTIVITY = "restate_jobs"
+REFUSE_NODES_ACTIVITY = "refuse_nodes"
 PROBE_ACTIVITY = "probe"
 PROBE_UNPLACED_ACTIVITY = "probe_unplaced"
 REPORT_ACTIVITY = "report"
@@ -81,15 +86,28 @@ SUMMARY_MEMO = "summary"
 DECISIONS_MEMO = "decisions"
 SCHEDULE_MEMO = "schedule"
 
+# How the reason begins with which a pool ends a node's session.
+NODE_REFUSED = "The pool refused this node: "
 STILL_LOADING = "The pool is still loading."
 
 
-def job_task_queue(pool: str) -> str:
-    return f"mulligan.{pool}.jobs"
+def job_task_queue(pool: str, level: int = 1) -> str:
+    """Only a worker that knows all job fields of that level polls it."""
+    return f"mulligan.{pool}.jobs" + f".l{level}" * (level > 1)
 
 
-def pool_task_queue(pool: str) -> str:
-    return f"mulligan.{pool}.pool"
+def pool_task_queue(pool: str, revision: int) -> str:
+    """Only a worker of that revision polls it. Releases up to 0.3.0 share revision 1."""
+    return f"mulligan.{pool}.pool" + f".r{revision}" * (revision > 1)
+
+
+def revision_of(pool_task_queue: str) -> int:
+    suffix = re.search(r"\.r([0-9]+)$", pool_task_queue)
+    return int(suffix[1]) if suffix else 1
+
+
+def is_job_task_queue(pool: str, task_queue: str) -> bool:
+    return bool(re.fullmatch(re.escape(job_task_queue(pool)) + r"(\.l[0-9]+)?", task_queue))
 
 
 def node_task_queue(pool: str, node: str) -> str:
@@ -114,6 +132,10 @@ def round_id(pool: str, number: int, pool_run: str) -> str:
 
 def resync_id(pool: str, pool_run: str) -> str:
     return f"mulligan.{pool}.roll-call.{pool_run}"
+
+
+def snapshot_part_id(pool: str, pool_run: str, digest: str) -> str:
+    return f"mulligan.{pool}.snapshot.{pool_run}.{digest}"
 
 
 def log_id(pool: str, nonce: str) -> str:

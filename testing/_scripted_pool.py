@@ -16,6 +16,7 @@ from temporalio.client import Client
 from temporalio.testing import WorkflowEnvironment
 
 from mulligan.activities.control.pool import PoolActivities
+from mulligan.activities.control.pool_runs import tell_or_start_pool
 from mulligan.activities.control.registry import control_activities
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
@@ -71,7 +72,7 @@ class ScriptedPool:
 
     async def _announce(self, spec: NodeSpec, state: Literal["up", "away"]) -> None:
         update = NodeUpdate(sequence=next(self._sequence), state=state, spec=spec, address=spec.name)
-        await rpc.tell_pool(self.client, self.pool.name, [update])
+        await tell_or_start_pool(self.client, self.pool.name, [update])
 
     async def now(self) -> float:
         return (await self._environment.get_current_time()).timestamp()

@@ -17,11 +17,11 @@ KINDS = {
     "workflow.update": "UPDATE",
 }
 RELEASED = {
-    "WORKFLOW": "ArrayWorkflow ConfigWorkflow JobWorkflow LogWorkflow NodeWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow",
+    "WORKFLOW": "ArrayWorkflow ConfigWorkflow JobWorkflow LogWorkflow NodeWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow",
     "ACTIVITY": """
-        advise cancel_jobs deliver find_ended find_gone keep_alive load_config mulligan.prepare_job mulligan.read_record
+        advise cancel_jobs deliver find_ended find_gone keep_alive mulligan.prepare_job mulligan.read_record
         post probe probe_unplaced read_log recall_fleet recall_jobs release report reprioritize_jobs retry_jobs run_attempt
-        start_indices start_loose stop_attempt tell_followers vet
+        start_indices start_loose recover_pool read_snapshot_part write_snapshot_part refuse_nodes restate_jobs stop_attempt tell_followers vet
     """,
     "SIGNAL": "answer end_cooldown ended inbox node_deleted predecessor_ended reprioritize restate retry",
     "QUERY": "advice fleet job_sets jobs_on nodes queues record templates version why",
@@ -58,7 +58,10 @@ def test_every_definition_pins_its_name_and_every_name_is_defined():
 def test_ids_task_queues_and_search_attributes_keep_their_form():
     assert [
         names.job_task_queue("p"),
-        names.pool_task_queue("p"),
+        names.job_task_queue("p", 2),
+        names.pool_task_queue("p", 1),
+        names.pool_task_queue("p", 2),
+        names.snapshot_part_id("p", "run", "1f"),
         names.node_task_queue("p", "a"),
         names.pool_id("p"),
         names.config_id("p"),
@@ -71,7 +74,10 @@ def test_ids_task_queues_and_search_attributes_keep_their_form():
         names.pack_id("array", 8),
     ] == [
         "mulligan.p.jobs",
+        "mulligan.p.jobs.l2",
         "mulligan.p.pool",
+        "mulligan.p.pool.r2",
+        "mulligan.p.snapshot.run.1f",
         "mulligan.p.node.a",
         "mulligan.p.pool",
         "mulligan.p.config",

@@ -39,7 +39,7 @@ _MOST_CPU_SHARE = 0.05
 log = logging.getLogger(__name__)
 
 
-class Member:
+class ClusterNode:
     """One node. It takes calls for as long as it has attempts, in the pool or not."""
 
     def __init__(self, client: Client, setup: NodeSetup, identity: str, runner: PodRunner) -> None:
@@ -54,6 +54,7 @@ class Member:
 
     async def serve(self) -> None:
         """Until the node has gone and has nothing left to report."""
+        last_error = None
         while True:
             try:
                 async with activity_worker(self._client, self._setup, self._identity, self._runner) as agent:
@@ -66,8 +67,9 @@ class Member:
                 shutil.rmtree(self._setup.dirs.root, ignore_errors=True)
                 return
             except (InputError, RPCError) as error:
-                if not self.has_tried.is_set():
+                if str(error) != last_error:
                     log.warning("Node %s cannot join yet: %s", self._setup.spec.name, error)
+                last_error = str(error)
                 self.has_tried.set()
                 await asyncio.sleep(_BETWEEN_OFFERS)
 
@@ -121,29 +123,27 @@ class ClusterAgent:
         )
         self.pods = pods
         # By the node's name in the cluster.
-        self._members: dict[str, Member] = {}
+        self._nodes: dict[str, ClusterNode] = {}
 
     def our_nodes(self) -> set[str]:
-        return {node for node, member in self._members.items() if member.has_name}
+        return {node for node, cluster_node in self._nodes.items() if cluster_node.has_name}
 
     async def until_joined(self) -> int:
-        for member in (members := list(self._members.values())):
-            await member.has_tried.wait()
-        return sum(bool(member.has_name and member.offer) for member in members)
+        for cluster_node in (cluster_nodes := list(self._nodes.values())):
+            await cluster_node.has_tried.wait()
+        return sum(bool(cluster_node.has_name and cluster_node.offer) for cluster_node in cluster_nodes)
 
     def begin(self) -> None:
         """A node that went while no agent ran may still have attempts to report."""
         for folder in self.pods.dirs_of("any").root.parent.glob("*"):
-            self._member(folder.name)
+            self._node(folder.name)
         self._review()
 
     async def keep_reviewing(self) -> NoReturn:
         cache, seen, cost = self.pods.cache, None, 0.0
         while True:
             await asyncio.sleep(max(_TICK, cost / _MOST_CPU_SHARE))
-            if (
-                state := (cache.revision, cache.seconds_out_of_touch > _PATIENCE, len(self._members))
-            ) != seen:
+            if (state := (cache.revision, cache.seconds_out_of_touch > _PATIENCE, len(self._nodes))) != seen:
                 seen, began = state, time.monotonic()
                 self._review()
                 cost = time.monotonic() - began
@@ -151,27 +151,27 @@ class ClusterAgent:
     def _review(self) -> None:
         cache = self.pods.cache
         selected, foreign_pods = cache.selected_nodes, cache.foreign_pods
-        for node in selected.keys() | self._members.keys():
-            member = self._member(node)
-            member.is_selected = node in selected
+        for node in selected.keys() | self._nodes.keys():
+            cluster_node = self._node(node)
+            cluster_node.is_selected = node in selected
             is_there = (
                 node in selected and is_ready(selected[node]) and cache.seconds_out_of_touch <= _PATIENCE
             )
-            member.offer = (
+            cluster_node.offer = (
                 offer_of(selected[node], foreign_pods[node], self._base(node)) if is_there else None
             )
 
     def _base(self, node: str) -> NodeSpec:
         return self._setup.spec.but(name=name_in_pool(self._prefix, node))
 
-    def _member(self, node: str) -> Member:
-        if node not in self._members:
+    def _node(self, node: str) -> ClusterNode:
+        if node not in self._nodes:
             setup = replace(self._setup, spec=self._base(node), address=node, dirs=self.pods.dirs_of(node))
-            member = self._members[node] = Member(
+            cluster_node = self._nodes[node] = ClusterNode(
                 self._client, setup, self._identity, PodRunner(self.pods, node)
             )
-            self._tasks.create_task(member.serve()).add_done_callback(lambda _: self._members.pop(node))
-        return self._members[node]
+            self._tasks.create_task(cluster_node.serve()).add_done_callback(lambda _: self._nodes.pop(node))
+        return self._nodes[node]
 
 
 @asynccontextmanager

@@ -4,7 +4,7 @@ import asyncio
 import gc
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -14,7 +14,9 @@ from temporalio.worker import Interceptor, Worker
 from mulligan.activities.control.registry import control_activities
 from mulligan.activities.tasks import background, restart_on_failure
 from mulligan.engine import names
-from mulligan.worker.pool_restarter import keep_pool_running
+from mulligan.engine.pool.revision import REVISION
+from mulligan.engine.spec.later_fields import known_levels
+from mulligan.worker.pool_monitor import PoolMonitor
 from mulligan.worker.sandbox import sandbox
 from mulligan.workflows.array import ArrayWorkflow
 from mulligan.workflows.config import ConfigWorkflow
@@ -25,9 +27,10 @@ from mulligan.workflows.node import NodeWorkflow
 from mulligan.workflows.pool import PoolWorkflow
 from mulligan.workflows.resync import ResyncWorkflow
 from mulligan.workflows.round import RoundWorkflow
+from mulligan.workflows.snapshots import SnapshotPartWorkflow
 
 JOB_WORKFLOWS: list[type] = [JobWorkflow, ArrayWorkflow, NodeWorkflow, ConfigWorkflow, LogWorkflow]
-POOL_WORKFLOWS: list[type] = [PoolWorkflow, RoundWorkflow, ResyncWorkflow]
+POOL_WORKFLOWS: list[type] = [PoolWorkflow, RoundWorkflow, ResyncWorkflow, SnapshotPartWorkflow]
 # A job holds a task slot while its message waits in the outbox, so this is also the largest batch. More
 # slots only deepen the server's queue, until tasks time out.
 _JOB_TASKS_AT_ONCE = 40
@@ -62,8 +65,11 @@ def control_workers(
         )
 
     return [
-        worker(names.job_task_queue(pool), JOB_WORKFLOWS, _JOB_TASKS_AT_ONCE, _CACHED_JOBS),
-        worker(names.pool_task_queue(pool), POOL_WORKFLOWS, 10, 20),
+        *(
+            worker(names.job_task_queue(pool, level), JOB_WORKFLOWS, _JOB_TASKS_AT_ONCE, _CACHED_JOBS)
+            for level in known_levels()
+        ),
+        worker(names.pool_task_queue(pool, REVISION), POOL_WORKFLOWS, 10, 20),
     ]
 
 
@@ -81,10 +87,16 @@ async def running(workers: Sequence[Worker], *chores: Coroutine[Any, Any, None])
             await asyncio.gather(*(worker.shutdown() for worker in workers))
 
 
-def control_worker(client: Client, pool: str) -> AbstractAsyncContextManager[None]:
+@asynccontextmanager
+async def control_worker(client: Client, pool: str) -> AsyncIterator[None]:
+    """When the body starts, the pool has no run of an older revision."""
     # What is loaded by now lives as long as we do, so no collection need look at it again.
     gc.freeze()
     # Each workflow is thousands of objects, and most are gone within seconds.
     gc.set_threshold(20_000)
-    restarter = restart_on_failure("Keeping the pool running", lambda: keep_pool_running(client, pool))
-    return running(control_workers(client, pool), restarter)
+    monitor = PoolMonitor(client, pool)
+    async with running(
+        control_workers(client, pool), restart_on_failure("The pool's monitor", monitor.keep_checking)
+    ):
+        await monitor.check()
+        yield

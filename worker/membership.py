@@ -10,13 +10,14 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from mulligan.activities.tasks import first_of, logging_failures
+from mulligan.activities.tasks import first_of
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.lease import heartbeat_interval, silence_limit
 from mulligan.engine.pool.messages import NodeSession
+from mulligan.engine.spec.later_fields import LATER_FIELDS
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.node import NodeWorkflow
 
@@ -28,7 +29,14 @@ class Membership:
 
     def __init__(self, client: Client, pool: str, spec: NodeSpec, address: str, agent: str) -> None:
         self._client = client
-        self._session = NodeSession(pool=pool, spec=spec, address=address, agent=agent, node_lost_after=0)
+        self._session = NodeSession(
+            pool=pool,
+            spec=spec,
+            address=address,
+            agent=agent,
+            node_lost_after=0,
+            known_fields=tuple(LATER_FIELDS),
+        )
         self._id = names.node_id(pool, spec.name)
         self._leaving = asyncio.Event()
         self._joined = asyncio.Event()
@@ -40,10 +48,7 @@ class Membership:
         while not self._leaving.is_set():
             try:
                 await self._join()
-                with logging_failures(
-                    f"The session of node {self._session.spec.name} ended", WorkflowFailureError
-                ):
-                    await first_of(self._client.get_workflow_handle(self._id).result(), self._outdated.wait())
+                await first_of(self._until_session_ends(), self._outdated.wait())
             except RPCError as error:
                 log.warning("Node %s cannot reach Temporal: %s", self._session.spec.name, error.message)
                 with suppress(TimeoutError):
@@ -81,6 +86,17 @@ class Membership:
                 "Choose another name, or stop that agent."
             )
         return True
+
+    async def _until_session_ends(self) -> None:
+        try:
+            await self._client.get_workflow_handle(self._id).result()
+        except WorkflowFailureError as error:
+            if (cause := str(error.cause)).startswith(names.NODE_REFUSED):
+                reason = cause.removeprefix(names.NODE_REFUSED)
+                raise InputError(
+                    f"pool {self._session.pool} refused node {self._session.spec.name}: {reason}"
+                ) from None
+            log.warning("The session of node %s ended: %s", self._session.spec.name, cause)
 
     async def _join(self) -> None:
         settings = (await rpc.read_config(self._client, self._session.pool)).settings

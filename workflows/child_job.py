@@ -16,7 +16,8 @@ from mulligan.engine.job import job_text
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.pages import job as job_page
-from mulligan.workflows.common import UNTIL_DONE
+from mulligan.engine.spec.later_fields import level_of
+from mulligan.workflows.common import UNTIL_DONE, warn_on_failure
 
 PLUGIN_MARK = "mulligan"
 _NOT_HERE = {
@@ -43,7 +44,10 @@ async def run_job(job: Job, *, pool: str | None = None) -> Record:
         record = await asyncio.shield(running)
     except asyncio.CancelledError:
         running.cancel()
-        with suppress(Exception, asyncio.CancelledError):
+        with (
+            suppress(asyncio.CancelledError),
+            warn_on_failure("A cancelled job ended with an error", Exception),
+        ):
             await running
         raise
     return job_text.if_succeeded(record)
@@ -60,7 +64,7 @@ async def _run(job: Job, pool: str | None) -> Record:
             envelope.workflow_type,
             fields,
             id=job_id,
-            task_queue=names.job_task_queue(envelope.pool),
+            task_queue=names.job_task_queue(envelope.pool, level_of(envelope.spec)),
             cancellation_type=workflow.ChildWorkflowCancellationType.WAIT_CANCELLATION_COMPLETED,
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
             memo=memo_of(envelope),

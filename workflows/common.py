@@ -79,19 +79,28 @@ def warn_on_failure(what: str, *kinds: type[Exception]) -> Iterator[None]:
 
 
 def history_is_long() -> bool:
+    return has_grown_long(0, 0) or workflow.info().is_continue_as_new_suggested()
+
+
+def has_grown_long(events_at_start: int, bytes_at_start: int) -> bool:
     info = workflow.info()
     return (
-        info.get_current_history_length() >= MOST_EVENTS
-        or info.get_current_history_size() >= _MOST_HISTORY_BYTES
-        or info.is_continue_as_new_suggested()
+        info.get_current_history_length() - events_at_start >= MOST_EVENTS
+        or info.get_current_history_size() - bytes_at_start >= _MOST_HISTORY_BYTES
     )
 
 
-async def call(method: Callable[[Any, A], Awaitable[R]], argument: A, summary: str | None = None) -> R:
+async def call(
+    method: Callable[[Any, A], Awaitable[R]],
+    argument: A,
+    summary: str | None = None,
+    *,
+    limit: timedelta = timedelta(minutes=10),
+) -> R:
     return await workflow.execute_activity_method(
         method,
         argument,
-        start_to_close_timeout=timedelta(minutes=10),
+        start_to_close_timeout=limit,
         heartbeat_timeout=timedelta(seconds=30),
         retry_policy=UNTIL_DONE,
         summary=summary,

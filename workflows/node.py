@@ -8,7 +8,7 @@ from temporalio.exceptions import ActivityError
 
 from mulligan.engine import names
 from mulligan.engine.job.lease import silence_limit
-from mulligan.engine.pool.messages import NodeSession, NodeUpdate
+from mulligan.engine.pool.messages import NodeSession
 from mulligan.workflows.common import NO_LIMIT, ONCE, heeding_cancellation, post, warn_on_failure
 
 
@@ -22,10 +22,7 @@ class NodeWorkflow:
 
     async def _run_session(self, session: NodeSession) -> None:
         joined = int(workflow.time() * 1000)
-        update = NodeUpdate(
-            sequence=joined, state="up", spec=session.spec, address=session.address, agent=session.agent
-        )
-        await post(session.pool, update)
+        await post(session.pool, session.update(joined, "up"))
         silence = timedelta(seconds=silence_limit(session.node_lost_after))
         with warn_on_failure(f"Node {session.spec.name} fell silent", ActivityError):
             await workflow.execute_activity(
@@ -37,4 +34,4 @@ class NodeWorkflow:
                 start_to_close_timeout=NO_LIMIT,
                 retry_policy=ONCE,
             )
-        await post(session.pool, update.but(sequence=joined + 1, state="away"))
+        await post(session.pool, session.update(joined + 1, "away"))

@@ -1,145 +1,146 @@
 """One pool: a shell over the engine's state machine."""
 
 import asyncio
-from collections import deque
 from collections.abc import Coroutine
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
+from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ChildWorkflowError, WorkflowAlreadyStartedError
 
-from mulligan.activities.control.pool import PoolActivities
+from mulligan.activities.control.pool import NodeRefusal, PoolActivities
 from mulligan.engine import names
 from mulligan.engine.pages import pool as pool_page
 from mulligan.engine.pages import round as round_page
-from mulligan.engine.pool import snapshot, status
-from mulligan.engine.pool.machine import REVISION, Instructions, PoolMachine
-from mulligan.engine.pool.messages import Answer, Delivery, Inbox, Message, PackAdvice
+from mulligan.engine.pool import status
+from mulligan.engine.pool.inbox import UnreadSignals
+from mulligan.engine.pool.instructions import PoolInstructions
+from mulligan.engine.pool.machine import PoolMachine
+from mulligan.engine.pool.messages import Answer, Delivery, PackAdvice, ResyncRequest
+from mulligan.engine.pool.paging import page_of
+from mulligan.engine.pool.snapshot import PoolStart
 from mulligan.engine.retry.round import RoundInput
 from mulligan.engine.scheduling.fit import FitQuery, FleetView
 from mulligan.engine.scheduling.reasons import Reason, reasons_for
 from mulligan.engine.spec.config import Config
-from mulligan.workflows.common import ONCE, UNTIL_DONE, history_is_long, wait_until, warn_on_failure
-from mulligan.workflows.resync import resync_pool
+from mulligan.workflows.common import ONCE, UNTIL_DONE, call, has_grown_long, wait_until, warn_on_failure
+from mulligan.workflows.resync import ResyncWorkflow
 from mulligan.workflows.round import RoundWorkflow
+from mulligan.workflows.snapshots import continue_as_new, load_pool
 from mulligan.workflows.telemetry import PoolGauges
 
-_MOST_MESSAGES_A_TASK = 3_000
 # A timer, however short, ends the workflow task. That keeps each task under the deadlock detector's 2 s.
-_BREATH = 0.001
+_SHORTEST_TIMER = 0.001
+# It ends a resync whose pool has since been upgraded, and which no worker will serve again.
+_LONGEST_RESYNC = timedelta(hours=6)
 
 
 @workflow.defn(name=names.POOL_WORKFLOW)
 class PoolWorkflow:
     @workflow.init
-    def __init__(self, name: str, saved: bytes | None = None) -> None:
+    def __init__(self, name: str, start: PoolStart) -> None:
         self._pool = PoolMachine(name, Config())
-        self._is_loaded = False
-        self._inbox: deque[Message] = deque()
+        self._is_loaded = self._is_saving = False
+        self._unread = UnreadSignals()
         self._effects: list[asyncio.Task[None]] = []
         self._alarm: tuple[float, asyncio.Task[None]] | None = None
 
     @workflow.run
-    async def run(self, name: str, saved: bytes | None = None) -> None:
-        revision = REVISION if workflow.patched(f"revision-{REVISION}") else 0
-        await self._load(name, saved)
-        self._pool.revision = revision
-        if revision and not saved:
-            await resync_pool(name)
+    async def run(self, name: str, start: PoolStart) -> None:
+        pool = self._pool = await load_pool(name, start, self._unread)
         self._is_loaded = True
-        gauges = PoolGauges(name)
+        # Loading may have filled the history with a large snapshot, and the next run would be no shorter.
+        info, gauges = workflow.info(), PoolGauges(name)
+        loaded = info.get_current_history_length(), info.get_current_history_size()
         while True:
-            await self._read_inbox()
+            self._warn(self._unread.read_some(pool, workflow.time()))
             self._collect_effects()
-            if not history_is_long():
-                self._carry_out(self._pool.step(workflow.time()))
-            elif self._pool.is_quiet:
-                # Nothing awaits between reading the inbox and here, so no message is left behind.
-                saved = snapshot.save(self._pool)
-                if len(saved) <= snapshot.MOST_SNAPSHOT_BYTES:
-                    workflow.continue_as_new(args=[name, saved])
-                self._carry_out(self._pool.shrink(workflow.time()))
-            gauges.set(self._pool.scheduler)
-            await wait_until(lambda: self._inbox or any(each.done() for each in self._effects), None)
+            if has_grown_long(*loaded):
+                if pool.is_quiet:
+                    self._is_saving = True
+                    await continue_as_new(pool, self._unread)
+            elif not self._unread.signals:
+                self._carry_out(pool.step(workflow.time()))
+            gauges.set(pool.scheduler)
+            if self._unread.signals:
+                await workflow.sleep(_SHORTEST_TIMER)
+            else:
+                await wait_until(
+                    lambda: self._unread.signals or any(each.done() for each in self._effects), None
+                )
 
     @workflow.signal(name=names.INBOX_SIGNAL)
-    def inbox(self, inbox: Inbox) -> None:
-        self._inbox += inbox.messages
+    def inbox(self, inbox: RawValue) -> None:
+        self._unread.signals.append(inbox.payload.data.decode(errors="replace"))
 
     @workflow.query(name=names.FLEET_QUERY)
-    def fleet(self) -> FleetView:
-        return self._loaded.scheduler.view()
+    def fleet(self, labels: set[str], after: str) -> FleetView:
+        scheduler = self._ready.scheduler
+        return scheduler.view(page_of(status.node_specs(scheduler, labels, after), after))
 
     @workflow.query(name=names.NODES_QUERY)
-    def nodes(self) -> list[status.NodeStatus]:
-        return status.node_statuses(self._loaded.scheduler, self._loaded.learned)
+    def nodes(self, after: str | None = None) -> list[status.NodeStatus]:
+        return page_of(status.node_statuses(self._ready.scheduler, self._ready.learned, after or ""), after)
 
     @workflow.query(name=names.QUEUES_QUERY)
-    def queues(self) -> list[status.QueueStatus]:
-        return status.queue_statuses(self._loaded.scheduler)
+    def queues(self, after: str | None = None) -> list[status.QueueStatus]:
+        return page_of(status.queue_statuses(self._ready.scheduler, after or ""), after)
 
     @workflow.query(name=names.JOB_SETS_QUERY)
-    def job_sets(self) -> list[status.JobSetStatus]:
-        return status.job_set_statuses(self._loaded.scheduler)
+    def job_sets(self, after: str | None = None) -> list[status.JobSetStatus]:
+        return page_of(status.job_set_statuses(self._ready.scheduler, after or ""), after)
 
     @workflow.query(name=names.TEMPLATES_QUERY)
-    def templates(self, now: float) -> list[status.TemplateStatus]:
-        return status.template_statuses(self._loaded.learned, now)
+    def templates(self, now: float, after: str | None = None) -> list[status.TemplateStatus]:
+        return page_of(status.template_statuses(self._ready.learned, now, after or ""), after)
+
+    @workflow.query(name=names.JOBS_ON_QUERY)
+    def jobs_on(self, node: str, after: str | None = None) -> list[str]:
+        return page_of(status.jobs_on(self._ready.scheduler, node, after or ""), after)
 
     @workflow.query(name=names.WHY_QUERY)
     def why(self, job: str) -> list[Reason]:
-        return reasons_for(job, self._loaded.scheduler)
-
-    @workflow.query(name=names.JOBS_ON_QUERY)
-    def jobs_on(self, name: str) -> list[str]:
-        node = self._loaded.scheduler.fleet.nodes.get(name)
-        return list(node.jobs) if node else []
+        return reasons_for(job, self._ready.scheduler)
 
     @workflow.query(name=names.ADVICE_QUERY)
     def advice(self, query: FitQuery, template: str) -> PackAdvice:
-        return self._loaded.learner.advice(query, template)
+        return self._ready.learner.advice(query, template)
 
     def details(self) -> str:
-        return pool_page.details(self._pool) if self._is_loaded else names.STILL_LOADING
+        return pool_page.details(self._pool) if self._is_ready else names.STILL_LOADING
 
     @property
-    def _loaded(self) -> PoolMachine:
-        if not self._is_loaded:
+    def _is_ready(self) -> bool:
+        return self._is_loaded and not self._pool.resync
+
+    @property
+    def _ready(self) -> PoolMachine:
+        if not self._is_ready:
             raise RuntimeError(names.STILL_LOADING)
         return self._pool
 
-    async def _load(self, name: str, saved: bytes | None) -> None:
-        if saved:
-            for restored in snapshot.restore(name, saved):
-                if restored:
-                    self._pool = restored
-                else:
-                    await workflow.sleep(_BREATH)
-        else:
-            config = await workflow.execute_local_activity_method(
-                PoolActivities.load_config,
-                name,
-                start_to_close_timeout=timedelta(seconds=30),
-                retry_policy=UNTIL_DONE,
-            )
-            self._pool = PoolMachine(name, config)
-
-    async def _read_inbox(self) -> None:
-        read = 0
-        while self._inbox:
-            self._pool.handle(self._inbox.popleft(), workflow.time())
-            read += 1
-            if read % _MOST_MESSAGES_A_TASK == 0:
-                await workflow.sleep(_BREATH)
-
-    def _carry_out(self, todo: Instructions) -> None:
-        for warning in todo.warnings:
+    def _warn(self, warnings: list[str]) -> None:
+        for warning in warnings:
             workflow.logger.warning(warning)
+
+    def _carry_out(self, todo: PoolInstructions) -> None:
+        self._warn(todo.warnings)
+        if todo.resync:
+            self._start(self._resync(todo.resync))
         if todo.deliver:
             self._start(self._deliver(todo.deliver))
         if todo.release:
             self._start(self._release(todo.release))
+        if todo.restate:
+            self._start(self._restate(todo.restate))
+        if todo.refuse_nodes:
+            self._start(
+                call(
+                    PoolActivities.refuse_nodes, NodeRefusal(pool=self._pool.name, reasons=todo.refuse_nodes)
+                )
+            )
         if todo.start_round:
             self._start(self._run_round(todo.start_round))
         if todo.audit:
@@ -153,7 +154,7 @@ class PoolWorkflow:
             if self._alarm[0] <= time:
                 return
             self._alarm[1].cancel()
-        self._alarm = time, self._start(workflow.sleep(max(time - workflow.time(), 0) + _BREATH))
+        self._alarm = time, self._start(workflow.sleep(max(time - workflow.time(), 0) + _SHORTEST_TIMER))
 
     def _start(self, effect: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._effects.append(asyncio.create_task(effect))
@@ -166,6 +167,16 @@ class PoolWorkflow:
             if not effect.cancelled():
                 effect.result()
 
+    async def _resync(self, resync: ResyncRequest) -> None:
+        with suppress(WorkflowAlreadyStartedError):
+            await workflow.start_child_workflow(
+                ResyncWorkflow.run,
+                resync,
+                id=resync.id,
+                parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+                execution_timeout=_LONGEST_RESYNC,
+            )
+
     async def _release(self, jobs: list[str]) -> None:
         await workflow.execute_local_activity_method(
             PoolActivities.release,
@@ -174,10 +185,14 @@ class PoolWorkflow:
             retry_policy=UNTIL_DONE,
         )
 
+    async def _restate(self, jobs: list[str]) -> None:
+        await call(PoolActivities.restate_jobs, jobs)
+        self._pool.answers.restated()
+
     async def _deliver(self, answers: list[Answer]) -> None:
         receipt = await workflow.execute_activity_method(
             PoolActivities.deliver,
-            Delivery(answers=tuple(answers), may_hand_over=bool(self._pool.revision)),
+            Delivery(answers=tuple(answers)),
             start_to_close_timeout=timedelta(minutes=5),
             heartbeat_timeout=timedelta(seconds=15),
             retry_policy=UNTIL_DONE,
@@ -201,9 +216,8 @@ class PoolWorkflow:
     async def _audit(self, jobs: list[str]) -> None:
         with warn_on_failure("Could not look the running jobs up", ActivityError):
             gone = await workflow.execute_activity_method(
-                PoolActivities.find_gone,
-                jobs,
-                start_to_close_timeout=timedelta(minutes=1),
-                retry_policy=ONCE,
+                PoolActivities.find_gone, jobs, start_to_close_timeout=timedelta(minutes=1), retry_policy=ONCE
             )
-            self._pool.gone(tuple(gone))
+            # A snapshot may be under way, and the next audit will find them again.
+            if not self._is_saving:
+                self._pool.gone(tuple(gone))

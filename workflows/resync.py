@@ -1,12 +1,13 @@
-"""Has each job of a new pool state itself again. It is apart so that the pool can continue as new."""
+"""Fills a pool's new run from its nodes and jobs. It is apart, so that the pool can continue as new."""
 
 from temporalio import workflow
 
-from mulligan.activities.control.resync import ResyncActivities, ResyncRequest
+from mulligan.activities.control.resync import ResyncActivities
 from mulligan.engine import names
-from mulligan.workflows.common import call
+from mulligan.engine.pool.messages import Resynced, ResyncRequest
+from mulligan.workflows.common import NO_LIMIT, call, post
 
-# For the last jobs of the old pool to reach Temporal's index.
+# For the last jobs of the old run to reach Temporal's index.
 _INDEX_SECONDS = 3
 
 
@@ -14,18 +15,8 @@ _INDEX_SECONDS = 3
 class ResyncWorkflow:
     @workflow.run
     async def run(self, resync: ResyncRequest) -> None:
-        await workflow.sleep(_INDEX_SECONDS)
-        await call(ResyncActivities.recall_jobs, resync)
-
-
-async def resync_pool(pool: str) -> None:
-    """Returns when it is safe to place jobs."""
-    info = workflow.info()
-    resync = ResyncRequest(pool=pool, began_at=info.workflow_start_time)
-    if await call(ResyncActivities.recall_fleet, resync):
-        await workflow.start_child_workflow(
-            ResyncWorkflow.run,
-            resync,
-            id=names.resync_id(pool, info.run_id),
-            parent_close_policy=workflow.ParentClosePolicy.ABANDON,
-        )
+        can_list = await call(ResyncActivities.recall_fleet, resync, limit=NO_LIMIT)
+        await post(resync.pool, Resynced(resync=resync.id))
+        if can_list:
+            await workflow.sleep(_INDEX_SECONDS)
+            await call(ResyncActivities.recall_jobs, resync, limit=NO_LIMIT)

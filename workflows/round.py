@@ -33,8 +33,8 @@ class RoundWorkflow:
         for gate, probe in planning.probes():
             self._probes.append((gate, probe))
             while queries := probe.open_queries:
-                if probe.calls:
-                    await workflow.sleep(0.2 * probe.calls)
+                if probe.pause_before_call:
+                    await workflow.sleep(probe.pause_before_call)
                 probe.record(await _call(gate, ProbeCall(pool=work.pool, queries=tuple(queries))))
         result = planning.result(workflow.info().workflow_id)
         workflow.upsert_memo(

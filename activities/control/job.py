@@ -28,7 +28,7 @@ class JobActivities:
     @activity.defn(name=names.VET_ACTIVITY)
     async def vet(self, envelope: Envelope) -> tuple[str | None, str | None]:
         """What is wrong with a job, and who started it."""
-        if (queue := activity.info().task_queue) != names.job_task_queue(envelope.pool):
+        if not names.is_job_task_queue(envelope.pool, queue := activity.info().task_queue):
             return f"pool: {queue} is not the task queue of pool {envelope.pool}. Name its pool.", None
         workflow_id = str(activity.info().workflow_id)
         if envelope.is_array and await rpc.describe(self._client, names.index_id(workflow_id, 0)):

@@ -13,13 +13,14 @@ from temporalio.service import RPCError
 
 from mulligan.activities.control.handover import Handover
 from mulligan.activities.control.outbox import Outbox
+from mulligan.activities.control.pool_runs import tell_or_start_pool
 from mulligan.activities.temporal import rpc
 from mulligan.engine import names
 from mulligan.engine.model import Model
 from mulligan.engine.pool.messages import Answer, Ask, Delivery, Grant, Message, Receipt
 from mulligan.engine.retry.probe import CALL_SECONDS, answer_in_time
 from mulligan.engine.scheduling.fit import FitQuery, FitResult, FleetView
-from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.node import NodeSpec
 
 _SIGNAL_TIMEOUT = timedelta(seconds=10)
 
@@ -35,11 +36,17 @@ class ProbeCall(Model):
     queries: Annotated[tuple[FitQuery, ...], Field(alias="questions")]
 
 
+class NodeRefusal(Model):
+    pool: str
+    # By node.
+    reasons: dict[str, str]
+
+
 class PoolActivities:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._handover = Handover()
-        self._outbox: Outbox[Message] = Outbox(partial(rpc.tell_pool, client))
+        self._outbox: Outbox[Message] = Outbox(partial(tell_or_start_pool, client))
 
     @activity.defn(name=names.POST_ACTIVITY)
     async def post(self, posting: PostRequest) -> Grant | None:
@@ -69,9 +76,8 @@ class PoolActivities:
                 if not rpc.is_gone(error):
                     activity.logger.warning("Could not answer job %s yet: %s", answer.job, error)
 
-        rest = [
-            each for each in delivery.answers if not (delivery.may_hand_over and self._handover.takes(each))
-        ]
+        # The pool answers a repeated ask again, so a grant need not be durable on arrival.
+        rest = [each for each in delivery.answers if not self._handover.takes(each)]
         await rpc.heartbeating(rest, send)
         return Receipt(gone=tuple(gone), undelivered=tuple(undelivered))
 
@@ -80,17 +86,39 @@ class PoolActivities:
         still_open = await rpc.heartbeating(jobs, partial(rpc.is_open, self._client))
         return [job for job, is_open in zip(jobs, still_open, strict=True) if not is_open]
 
-    @activity.defn(name=names.LOAD_CONFIG_ACTIVITY)
-    async def load_config(self, pool: str) -> Config:
-        return await rpc.read_config(self._client, pool)
+    @activity.defn(name=names.RESTATE_JOBS_ACTIVITY)
+    async def restate_jobs(self, jobs: list[str]) -> None:
+        await rpc.signal_each(self._client, jobs, names.RESTATE_SIGNAL)
+
+    @activity.defn(name=names.REFUSE_NODES_ACTIVITY)
+    async def refuse_nodes(self, refusal: NodeRefusal) -> None:
+        """An agent waits for its session to end, and so reads the reason at once."""
+
+        async def end_session(node: str) -> None:
+            session = self._client.get_workflow_handle(names.node_id(refusal.pool, node))
+            await rpc.if_open(session.terminate(reason=names.NODE_REFUSED + refusal.reasons[node]))
+
+        await rpc.heartbeating(refusal.reasons, end_session)
 
     @activity.defn(name=names.PROBE_ACTIVITY)
     async def probe(self, call: ProbeCall) -> list[FitResult | None]:
         pool = self._client.get_workflow_handle(names.pool_id(call.pool))
-        fleet = await pool.query(
-            names.FLEET_QUERY, result_type=FleetView, rpc_timeout=timedelta(seconds=CALL_SECONDS)
+        labels = sorted({label for query in call.queries for label in query.shape.selector})
+        pages: list[FleetView] = []
+
+        async def read_page(after: str) -> tuple[NodeSpec, ...]:
+            timeout = timedelta(seconds=CALL_SECONDS)
+            pages.append(
+                await pool.query(
+                    names.FLEET_QUERY, args=[labels, after], result_type=FleetView, rpc_timeout=timeout
+                )
+            )
+            return pages[-1].nodes
+
+        nodes = tuple(await rpc.read_pages(read_page))
+        return await asyncio.to_thread(
+            answer_in_time, call.queries, pages[0].but(nodes=nodes), time.monotonic
         )
-        return await asyncio.to_thread(answer_in_time, call.queries, fleet, time.monotonic)
 
     @activity.defn(name=names.PROBE_UNPLACED_ACTIVITY)
     async def probe_unplaced(self, call: ProbeCall) -> list[FitResult | None]:

@@ -9,13 +9,16 @@ from mulligan.activities.control.array import ArrayActivities
 from mulligan.activities.control.job import JobActivities
 from mulligan.activities.control.pool import PoolActivities
 from mulligan.activities.control.resync import ResyncActivities
+from mulligan.activities.control.snapshots import SnapshotActivities
 
 
 def control_activities(client: Client, pool: PoolActivities | None = None) -> list[Callable[..., Any]]:
     pool = pool or PoolActivities(client)
     job, array, resync = JobActivities(client), ArrayActivities(client), ResyncActivities(client)
+    snapshots = SnapshotActivities(client)
     return [
-        *(pool.post, pool.release, pool.deliver, pool.find_gone, pool.load_config),
+        *(snapshots.recover_pool, snapshots.write_part, snapshots.read_part),
+        *(pool.post, pool.release, pool.deliver, pool.find_gone, pool.restate_jobs, pool.refuse_nodes),
         *(pool.probe, pool.probe_unplaced),
         *(job.vet, job.report, job.find_ended, job.tell_followers),
         *(array.start_indices, array.start_loose, array.advise),

@@ -1,27 +1,24 @@
-"""Finds the nodes and jobs that a pool had before its workflow was terminated."""
+"""Has the nodes and the jobs of a pool state themselves to its new run."""
 
-import asyncio
-import time
+from datetime import timedelta
+from itertools import compress
 
+from pydantic import ValidationError
 from temporalio import activity
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from mulligan.activities.tasks import background, logging_failures
 from mulligan.activities.temporal import rpc, search_attributes
+from mulligan.activities.temporal.heartbeat import keep_heartbeating
 from mulligan.engine import names
 from mulligan.engine.job.state import State
-from mulligan.engine.model import Model, Moment, first_batch, moment, timestamp
-from mulligan.engine.pool.messages import NodeSession, NodeUpdate
+from mulligan.engine.model import moment, timestamp
+from mulligan.engine.pool.messages import NodeSession, NodeUpdate, ResyncRequest
 
-# For the last of the running jobs to answer. One that is later still finds its node guarding the room.
-_ANSWER_SECONDS = 2.0
-_NODES_A_SIGNAL = 500
-
-
-class ResyncRequest(Model):
-    pool: str
-    # When the new pool began. It hears of later jobs unasked.
-    began_at: Moment
+# For one job to state itself. One that is later still finds its node guarding the room.
+_ANSWER_TIMEOUT = timedelta(seconds=10)
+_NODES_AT_ONCE = 200
 
 
 class ResyncActivities:
@@ -31,53 +28,58 @@ class ResyncActivities:
     @activity.defn(name=names.RECALL_FLEET_ACTIVITY)
     async def recall_fleet(self, resync: ResyncRequest) -> bool:
         """The nodes, and the jobs that hold room on them. False on a server that cannot list workflows."""
-        try:
-            await self._recall_nodes(resync.pool)
-        except RPCError as error:
-            if error.status == RPCStatusCode.UNIMPLEMENTED:
-                return False
-            raise
-        if await self._recall_jobs(resync, f"{search_attributes.STATE.name} = '{State.RUNNING}'"):
-            await asyncio.sleep(_ANSWER_SECONDS)
+        async with background(keep_heartbeating()):
+            try:
+                await self._recall_nodes(resync)
+            except RPCError as error:
+                if error.status == RPCStatusCode.UNIMPLEMENTED:
+                    return False
+                raise
+            listed = await self._open_jobs(resync, f"{search_attributes.STATE.name} = '{State.RUNNING}'")
+            jobs = list(dict.fromkeys((*resync.lately_granted, *listed)))
+            are_open = await rpc.signal_each(self._client, jobs, names.RESTATE_SIGNAL)
+            await rpc.heartbeating(compress(jobs, are_open), self._until_restated)
         return True
 
     @activity.defn(name=names.RECALL_JOBS_ACTIVITY)
     async def recall_jobs(self, resync: ResyncRequest) -> None:
-        await self._recall_jobs(resync)
+        async with background(keep_heartbeating()):
+            await rpc.signal_each(self._client, await self._open_jobs(resync), names.RESTATE_SIGNAL)
 
-    async def _recall_jobs(self, resync: ResyncRequest, *only: str) -> int:
-        older = f"StartTime <= '{timestamp(resync.began_at)}'"
-        jobs = await self._ids(resync.pool, names.JOB_WORKFLOW, "ExecutionStatus = 'Running'", older, *only)
-        return len(await rpc.signal_each(self._client, jobs, names.RESTATE_SIGNAL))
+    async def _until_restated(self, job: str) -> None:
+        """A query waits for the workflow task that has the signal, and that task for the job's message."""
+        with logging_failures(f"Job {job} did not state itself in time", RPCError, WorkflowQueryFailedError):
+            await self._client.get_workflow_handle(job).query(names.RECORD_QUERY, rpc_timeout=_ANSWER_TIMEOUT)
 
-    async def _recall_nodes(self, pool: str) -> None:
-        settings = (await rpc.read_config(self._client, pool)).settings
-        since = moment(time.time() - settings.forget_nodes_after)
+    async def _open_jobs(self, resync: ResyncRequest, *only: str) -> list[str]:
+        older = f"StartTime <= '{timestamp(resync.began_at + timedelta(milliseconds=1))}'"
+        return await self._ids(resync.pool, names.JOB_WORKFLOW, "ExecutionStatus = 'Running'", older, *only)
+
+    async def _recall_nodes(self, resync: ResyncRequest) -> None:
+        settings = (await rpc.read_config(self._client, resync.pool)).settings
+        since = moment(resync.began_at.timestamp() - settings.forget_nodes_after)
         recent = f"(ExecutionStatus = 'Running' OR CloseTime >= '{timestamp(since)}')"
-        sessions = await self._ids(pool, names.NODE_WORKFLOW, recent)
-        update = list(filter(None, await rpc.heartbeating(sessions, self._update_of)))
-        while batch := first_batch(update, _NODES_A_SIGNAL):
-            await rpc.tell_pool(self._client, pool, batch)
-            del update[: len(batch)]
+        sessions = await self._ids(resync.pool, names.NODE_WORKFLOW, recent)
+        for first in range(0, len(sessions), _NODES_AT_ONCE):
+            updates = await rpc.heartbeating(sessions[first : first + _NODES_AT_ONCE], self._update_of)
+            await rpc.tell_pool(self._client, resync.pool, filter(None, updates))
 
     async def _update_of(self, session_id: str) -> NodeUpdate | None:
         """Its sequence number is no higher than any that the session itself sends."""
         if not (found := await rpc.describe(self._client, session_id)):
             return None
-        start = await rpc.start_of(self._client, session_id)
-        [session] = await self._client.data_converter.decode(start.input.payloads, [NodeSession])
-        return NodeUpdate(
-            sequence=int(found.start_time.timestamp() * 1000),
-            state="away" if found.close_time else "up",
-            spec=session.spec,
-            address=session.address,
-            agent=session.agent,
-        )
+        start = await rpc.start_of(self._client, session_id, found.run_id)
+        with logging_failures(f"Cannot read {session_id}", ValidationError, IndexError):
+            session = NodeSession.model_validate_json(start.input.payloads[0].data)
+            return session.update(
+                int(found.start_time.timestamp() * 1000), "away" if found.close_time else "up"
+            )
+        return None
 
     async def _ids(self, pool: str, workflow_type: str, *clauses: str) -> list[str]:
-        ours = f"WorkflowType = '{workflow_type}'", f"TaskQueue = '{names.job_task_queue(pool)}'"
-        ids: dict[str, None] = {}
-        async for found in self._client.list_workflows(" AND ".join((*ours, *clauses))):
-            ids[found.id] = None
-            activity.heartbeat()
-        return list(ids)
+        ours = f"WorkflowType = '{workflow_type}'", f"TaskQueue STARTS_WITH '{names.job_task_queue(pool)}'"
+        listed = self._client.list_workflows(" AND ".join((*ours, *clauses)))
+        # Some databases ignore case.
+        return list(
+            {found.id: None async for found in listed if names.is_job_task_queue(pool, found.task_queue)}
+        )

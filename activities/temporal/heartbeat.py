@@ -1,8 +1,10 @@
-"""A heartbeat whose success is known. The SDK's own only logs a failure, and a lease cannot rest on that."""
+"""Activities' heartbeats."""
 
+import asyncio
 import logging
 from datetime import timedelta
 from enum import Enum, auto
+from typing import NoReturn
 
 from temporalio import activity
 from temporalio.client import AsyncActivityCancelledError, Client
@@ -20,6 +22,7 @@ class Beat(Enum):
 
 
 async def beat(client: Client, timeout: float) -> Beat:
+    """One whose success is known. The SDK's own only logs a failure, and a lease cannot rest on that."""
     # The worker keeps its own timer, and cancels an activity that never heartbeats through it.
     activity.heartbeat()
     this = client.get_async_activity_handle(task_token=activity.info().task_token)
@@ -33,3 +36,10 @@ async def beat(client: Client, timeout: float) -> Beat:
         log.warning("A heartbeat for %s failed: %s", activity.info().workflow_id, error)
         return Beat.UNANSWERED
     return Beat.ACCEPTED
+
+
+async def keep_heartbeating() -> NoReturn:
+    """To run beside an activity's work, which then only has to keep its worker alive."""
+    while True:
+        activity.heartbeat()
+        await asyncio.sleep(1)

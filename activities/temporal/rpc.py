@@ -1,6 +1,6 @@
 """Calls to Temporal that both activities and the client make."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from temporalio import activity
@@ -15,10 +15,14 @@ from mulligan.activities.temporal.search_attributes import attributes_of, memo_o
 from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_record
+from mulligan.engine.model import batches
 from mulligan.engine.pages import job as job_page
-from mulligan.engine.pages import markdown
 from mulligan.engine.pool.messages import Inbox, Message
+from mulligan.engine.pool.paging import L, next_cursor
 from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.later_fields import level_of
+
+_MESSAGES_A_SIGNAL = 500
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -41,17 +45,23 @@ async def heartbeating(items: Iterable[T], call: Callable[[T], Awaitable[R]]) ->
     return await for_each(items, with_heartbeat)
 
 
-async def describe(client: Client, workflow_id: str) -> WorkflowExecutionDescription | None:
+async def describe(
+    client: Client, workflow_id: str, run_id: str | None = None
+) -> WorkflowExecutionDescription | None:
     try:
-        return await client.get_workflow_handle(workflow_id).describe()
+        return await client.get_workflow_handle(workflow_id, run_id=run_id).describe()
     except RPCError as error:
         if is_gone(error):
             return None
         raise
 
 
-async def start_of(client: Client, workflow_id: str) -> WorkflowExecutionStartedEventAttributes:
-    first = await anext(client.get_workflow_handle(workflow_id).fetch_history_events(page_size=1))
+async def start_of(
+    client: Client, workflow_id: str, run_id: str | None = None
+) -> WorkflowExecutionStartedEventAttributes:
+    first = await anext(
+        client.get_workflow_handle(workflow_id, run_id=run_id).fetch_history_events(page_size=1)
+    )
     return first.workflow_execution_started_event_attributes
 
 
@@ -88,16 +98,23 @@ async def read_config(client: Client, pool: str) -> Config:
     return await found.memo_value(names.CONFIG_MEMO, Config(), type_hint=Config) if found else Config()
 
 
-async def tell_pool(client: Client, pool: str, messages: Iterable[Message]) -> None:
-    await client.start_workflow(
-        names.POOL_WORKFLOW,
-        pool,
-        id=names.pool_id(pool),
-        task_queue=names.pool_task_queue(pool),
-        static_summary=f"Pool {markdown.text(pool)}",
-        start_signal=names.INBOX_SIGNAL,
-        start_signal_args=[Inbox(messages=tuple(messages))],
-    )
+async def tell_pool(client: Client, pool: str, messages: Iterable[Message]) -> bool:
+    """False if the pool has no open run. Only a control worker starts one, of its own revision."""
+    handle = client.get_workflow_handle(names.pool_id(pool))
+    for batch in batches(messages, _MESSAGES_A_SIGNAL):
+        if not await if_open(handle.signal(names.INBOX_SIGNAL, Inbox(messages=tuple(batch)))):
+            return False
+    return True
+
+
+async def read_pages(read_page: Callable[[str], Awaitable[Sequence[L]]]) -> list[L]:
+    """All of one of the pool's lists. `read_page` is given a cursor."""
+    items: list[L] = []
+    cursor: str | None = ""
+    while cursor is not None:
+        items += (page := await read_page(cursor))
+        cursor = next_cursor(page)
+    return items
 
 
 async def start_job(client: Client, job_id: str, envelope: Envelope) -> bool:
@@ -107,7 +124,7 @@ async def start_job(client: Client, job_id: str, envelope: Envelope) -> bool:
             envelope.workflow_type,
             envelope.as_input(),
             id=job_id,
-            task_queue=names.job_task_queue(envelope.pool),
+            task_queue=names.job_task_queue(envelope.pool, level_of(envelope.spec)),
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             search_attributes=TypedSearchAttributes(
                 attributes_of(envelope.pool, first_record(job_id, envelope, 0))

@@ -1,6 +1,7 @@
 """`top`, `rounds`, `nodes`, `cordon`, `uncordon` and `drain`."""
 
 import asyncio
+import itertools
 import sys
 
 from rich.console import Console
@@ -16,6 +17,8 @@ from mulligan.engine.model import timestamp
 from mulligan.engine.pool.status import in_use
 from mulligan.engine.spec.quantities import CPU, MEMORY
 from mulligan.engine.words import count
+
+_LOOKS_BETWEEN_REMINDERS = 20
 
 
 async def nodes(pool: str, *, as_json: bool) -> None:
@@ -80,12 +83,15 @@ async def cordon(names: list[str], pool: str, *, cordoned: bool) -> None:
 async def drain(names: list[str], pool: str) -> None:
     async with pool_named(pool) as client:
         await client.drain(names)
-        told = False
+        told, looks = False, itertools.count(1)
         while left := sum(node.jobs for node in await client.nodes() if node.name in names):
             if not told:
                 tell(f"Waiting for {count(left, 'job')} to stop.")
             told = True
             await asyncio.sleep(0.5)
+            # A pool that was replaced meanwhile has lost the request.
+            if next(looks) % _LOOKS_BETWEEN_REMINDERS == 0:
+                await client.stop_jobs_on(names)
     say("\n".join(f"{name} drained" for name in names))
 
 

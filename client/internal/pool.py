@@ -101,13 +101,16 @@ class PoolClient:
 
     async def drain(self, nodes: list[str]) -> None:
         await self.cordon(nodes, cordoned=True)
+        await self.stop_jobs_on(nodes)
+
+    async def stop_jobs_on(self, nodes: list[str]) -> None:
         await rpc.tell_pool(self.client, self.name, [Drain(node=node) for node in nodes])
 
     async def delete_node(self, name: str) -> None:
         """The jobs go first, so that the command can be repeated if it is cut short."""
         states, jobs = (
             {node.name: node.state for node in await self.nodes()},
-            await self._ask(names.JOBS_ON_QUERY, list[str], name),
+            await self._list(names.JOBS_ON_QUERY, list[str], name),
         )
         if name not in states and not jobs:
             raise InputError(f"there is no node {name!r}. {suggest(name, states, 'See `mulligan nodes`.')}")
@@ -115,25 +118,27 @@ class PoolClient:
             raise InputError(f"node {name} is not away. Drain it and stop its agent first.")
         await rpc.signal_each(self.client, jobs, names.NODE_DELETED_SIGNAL, name)
         await self.forget_node(name)
+        if name in (await self.config()).cordoned:
+            await self.change(Change(cordons={name: False}))
 
     async def forget_node(self, name: str) -> None:
         update = NodeUpdate(sequence=int(time.time() * 1000), state="gone", spec=NodeSpec(name=name))
         await rpc.tell_pool(self.client, self.name, [update])
 
     async def nodes(self) -> list[NodeStatus]:
-        return await self._ask(names.NODES_QUERY, list[NodeStatus])
+        return await self._list(names.NODES_QUERY, list[NodeStatus])
 
     async def queues(self) -> list[QueueStatus]:
-        return await self._ask(names.QUEUES_QUERY, list[QueueStatus])
+        return await self._list(names.QUEUES_QUERY, list[QueueStatus])
 
     async def job_sets(self) -> list[JobSetStatus]:
-        return await self._ask(names.JOB_SETS_QUERY, list[JobSetStatus])
+        return await self._list(names.JOB_SETS_QUERY, list[JobSetStatus])
 
     async def templates(self, now: float | None = None) -> list[TemplateStatus]:
-        return await self._ask(names.TEMPLATES_QUERY, list[TemplateStatus], now or time.time())
+        return await self._list(names.TEMPLATES_QUERY, list[TemplateStatus], now or time.time())
 
     async def why(self, job: str) -> list[Reason]:
-        return await self._ask(names.WHY_QUERY, list[Reason], job)
+        return await self._list(names.WHY_QUERY, list[Reason], job)
 
     async def rounds(self, most: int) -> list[RoundSummary]:
         return [
@@ -149,12 +154,15 @@ class PoolClient:
             for decided in await found.memo_value(names.DECISIONS_MEMO, [], type_hint=list[RoundDecision])
         ][:most]
 
-    def _latest_rounds(self, most: int) -> AsyncIterator[WorkflowExecution]:
+    async def _latest_rounds(self, most: int) -> AsyncIterator[WorkflowExecution]:
+        """Of any revision. Some databases ignore case, so each is checked."""
         query = (
             f"WorkflowType = '{names.ROUND_WORKFLOW}' AND ExecutionStatus = 'Completed' "
-            f"AND TaskQueue = {quoted(names.pool_task_queue(self.name))}"
+            f"AND TaskQueue STARTS_WITH {quoted(names.pool_task_queue(self.name, 1))}"
         )
-        return self.client.list_workflows(query, limit=most, page_size=min(most, 1000))
+        async for found in self.client.list_workflows(query, limit=most, page_size=min(most, 1000)):
+            if found.task_queue == names.pool_task_queue(self.name, names.revision_of(found.task_queue)):
+                yield found
 
     async def round(self, round_id: str) -> RoundSummary | None:
         """None once Temporal has forgotten it."""
@@ -167,11 +175,13 @@ class PoolClient:
         request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=queue)
         return bool((await self.client.workflow_service.describe_task_queue(request)).pollers)
 
-    async def _ask(self, query: str, result_type: Any, *args: object) -> list[Any]:
-        if not await rpc.is_open(self.client, names.pool_id(self.name)):
+    async def _list(self, query: str, result_type: Any, *args: object) -> list[Any]:
+        """Empty while the pool has no run. One of 0.3.0 takes no cursor."""
+        if not ((run := await rpc.describe(self.client, names.pool_id(self.name))) and rpc.is_going(run)):
             return []
-        answer: list[Any] = await self.query(names.pool_id(self.name), query, result_type, *args)
-        return answer
+        if query == names.WHY_QUERY or names.revision_of(run.task_queue) == 1:
+            return list(await self.query(run.id, query, result_type, *args))
+        return await rpc.read_pages(lambda after: self.query(run.id, query, result_type, *args, after))
 
     async def query(self, workflow_id: str, query: str, result_type: Any, *args: object) -> Any:
         return await query_workflow(self.client, self.name, workflow_id, query, result_type, *args)

@@ -7,6 +7,7 @@ from mulligan.engine.model import stored_moment
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.job import SECRET_LABEL, JobSpec
+from mulligan.engine.spec.later_fields import later_fields_in
 
 
 def first_params(spec: JobSpec) -> AttemptParams:
@@ -16,6 +17,7 @@ def first_params(spec: JobSpec) -> AttemptParams:
         selector=spec.node_selector | {SECRET_LABEL + name: "" for name in spec.secrets.values()},
         tolerations=spec.tolerations,
         needs_containers=spec.image is not None,
+        later_fields=later_fields_in(spec),
     )
     return AttemptParams(shape=shape, time_limit=spec.time_limit, start_window=spec.start_window.first)
 

@@ -22,7 +22,17 @@ from mulligan.engine.job.retry_state import RetryState
 from mulligan.engine.job.state import State
 from mulligan.engine.learning.report import AttemptReport, AttemptResult
 from mulligan.engine.model import moment
-from mulligan.engine.pool.messages import Answer, Ask, CoolDown, Failed, Grant, Idle, Notice, Planned, Running
+from mulligan.engine.pool.messages import (
+    Answer,
+    Ask,
+    Failed,
+    Grant,
+    Idle,
+    Notice,
+    Planned,
+    Running,
+    SleepFirst,
+)
 from mulligan.engine.retry.delay import BackoffCurve
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan
@@ -132,7 +142,7 @@ class JobMachine:
             case Planned() if current and self.phase is Phase.PLANNING:
                 self._retries.end_learned_sizing(answer.plan, self.record.attempts[-1])
                 self._follow(answer.plan, now)
-            case CoolDown() if current and self.phase is Phase.ASKING:
+            case SleepFirst() if current and self.phase is Phase.ASKING:
                 self._lengthen_delay(answer.delay)
                 self._sleep(answer.delay, 0, now)
             case Notice(kind="cancel"):

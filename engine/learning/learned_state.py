@@ -1,6 +1,7 @@
 """All that a pool has learned, within fixed bounds."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -55,6 +56,19 @@ class LearnedState:
                 oldest = next(each for each in self.templates.values() if each.failure_times).failure_times
                 del oldest[next(iter(oldest))]
         return template
+
+    def pieces(self) -> Iterator["LearnedState"]:
+        """Each is small enough for a row of a snapshot. `merge` puts them together again."""
+        yield LearnedState(counted=self.counted)
+        for key, template in self.templates.items():
+            yield LearnedState(templates={key: template})
+        for name, node in self.health.nodes.items():
+            yield LearnedState(health=FleetHealth({name: node}))
+
+    def merge(self, piece: "LearnedState") -> None:
+        self.templates |= piece.templates
+        self.health.nodes |= piece.health.nodes
+        self.counted |= piece.counted
 
     def _least_missed(self) -> str:
         """A flood of names that are each used once must not wash out the templates that recur."""

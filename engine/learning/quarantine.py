@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.spec.settings import Quarantine
 
+_MOST_BLAMES = 5_000
+
 
 @dataclass(slots=True)
 class NodeHealth:
@@ -46,10 +48,20 @@ class FleetHealth:
                 node_health.blames[job] = failed_at
                 if len(node_health.blames) >= rule.after_jobs:
                     node_health.until, changed = now + rule.duration, True
+        if report.blames:
+            self._drop_excess_blames()
         return changed
 
     def lift(self, name: str, now: float) -> None:
         self.nodes[name] = NodeHealth(forgiven_at=now)
+
+    def _drop_excess_blames(self) -> None:
+        excess = sum(len(each.blames) for each in self.nodes.values()) - _MOST_BLAMES
+        for node_health in self.nodes.values() if excess > 0 else ():
+            # A node in quarantine keeps one, for its reason.
+            while excess > 0 and len(node_health.blames) > (node_health.until is not None):
+                del node_health.blames[next(iter(node_health.blames))]
+                excess -= 1
 
     def _of(self, name: str) -> NodeHealth:
         if name not in self.nodes:

@@ -1,6 +1,8 @@
 """A pool's page."""
 
-from mulligan.engine.pages.markdown import MOST_ITEMS, page, section, text
+from itertools import islice
+
+from mulligan.engine.pages.markdown import MOST_ITEMS, page, section, sentence, text
 from mulligan.engine.pool import status
 from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.spec.quantities import CPU, MEMORY
@@ -8,13 +10,15 @@ from mulligan.engine.words import count
 
 
 def details(pool: PoolMachine) -> str:
-    queues, nodes = status.queue_statuses(pool.scheduler), status.node_statuses(pool.scheduler, pool.learned)
+    scheduler, nodes = pool.scheduler, sum(1 for _ in pool.scheduler.fleet.specs)
+    first_queues = islice(status.queue_statuses(scheduler), MOST_ITEMS)
+    first_nodes = islice(status.node_statuses(scheduler, pool.learned), MOST_ITEMS)
     return page(
-        f"{count(len(pool.scheduler.backlog.waiters), 'job')} waiting "
-        f"and {len(pool.scheduler.bookings)} running, "
-        f"on {count(len(nodes), 'node')}. {count(pool.rounds.number, 'round')} so far.",
-        section("Queues", list(map(_queue, queues[:MOST_ITEMS])), len(queues)),
-        section("Nodes", list(map(_node, nodes[:MOST_ITEMS])), len(nodes)),
+        f"{count(len(scheduler.backlog.waiters), 'job')} waiting and {len(scheduler.bookings)} running, "
+        f"on {count(nodes, 'node')}. {count(pool.rounds.number, 'round')} so far.",
+        section("Queues", list(map(_queue, first_queues)), len(scheduler.queues.branches)),
+        section("Nodes", list(map(_node, first_nodes)), nodes),
+        section("Input that was set aside", list(map(sentence, pool.set_aside.values()))),
     )
 
 

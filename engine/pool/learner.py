@@ -20,7 +20,7 @@ class Learner:
         # The template of each waiting job whose policy has a cooldown.
         self.coolable: dict[str, str] = {}
         self.next_release: float | None = None
-        self._review_quarantine()
+        self.review_quarantine()
 
     def handle(self, job: str, report: AttemptReport, now: float) -> list[tuple[str, float]]:
         """Returns the waiting jobs that must now cool down, and for how long."""
@@ -28,7 +28,7 @@ class Learner:
             return []
         config = self._scheduler.config
         if self.learned.health.record(job, report, config.settings.quarantine, now):
-            self._review_quarantine()
+            self.review_quarantine()
         was_cooling = self._delay(report.queue, report.template, now)
         template = self.learned.record(report, config.cooldown_of(report.queue, report.policy))
         if report.result == "Succeeded" or report.outgrew:
@@ -99,7 +99,7 @@ class Learner:
     def lift_quarantine(self, node: str, now: float) -> None:
         if node in self.learned.health.nodes:
             self.learned.health.lift(node, now)
-            self._review_quarantine()
+            self.review_quarantine()
 
     def release_nodes(self, now: float) -> None:
         is_off = not self._scheduler.config.settings.quarantine.after_jobs
@@ -110,9 +110,14 @@ class Learner:
 
     def forget_node(self, node: str) -> None:
         if self.learned.health.nodes.pop(node, None):
-            self._review_quarantine()
+            self.review_quarantine()
 
-    def _review_quarantine(self) -> None:
+    def forget_unknown_nodes(self) -> None:
+        """A report can name a node after the pool has forgotten it."""
+        for node in self.learned.health.nodes.keys() - {spec.name for spec in self._scheduler.fleet.specs}:
+            self.forget_node(node)
+
+    def review_quarantine(self) -> None:
         quarantined = self.learned.health.quarantined
         self._scheduler.quarantine(tuple(quarantined))
         self.next_release = min(quarantined.values(), default=None)

@@ -1,19 +1,19 @@
-"""The pool: events and the time go in, instructions come out."""
+"""The pool: events and the time go in, instructions come out. A changed decision needs a new revision."""
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 from mulligan.engine.learning.learned_state import LearnedState
-from mulligan.engine.model import first_batch
+from mulligan.engine.pool.answer_queue import AnswerQueue
+from mulligan.engine.pool.audit import AuditSchedule
+from mulligan.engine.pool.byte_budget import ByteBudget
+from mulligan.engine.pool.instructions import PoolInstructions
 from mulligan.engine.pool.learner import Learner
 from mulligan.engine.pool.messages import (
-    Answer,
     Ask,
     CancelSet,
     ClearCooldown,
     Configured,
-    CoolDown,
     Drain,
     Failed,
     Grant,
@@ -25,11 +25,17 @@ from mulligan.engine.pool.messages import (
     NoticeKind,
     Planned,
     Receipt,
+    Resynced,
+    ResyncRequest,
     Running,
+    SleepFirst,
+    Statement,
 )
+from mulligan.engine.pool.node_registry import NodeRegistry
 from mulligan.engine.pool.round_queue import RoundQueue
+from mulligan.engine.pool.set_aside import fingerprint_of
 from mulligan.engine.retry.evaluation import Rulebook
-from mulligan.engine.retry.plan import FailedAttempt, Plan
+from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
 from mulligan.engine.retry.round import RoundInput, RoundResult, plan_now
 from mulligan.engine.scheduling.backlog import BlockedReason, JobSetGroup, ShapeGroup
 from mulligan.engine.scheduling.bookings import Booking
@@ -38,59 +44,40 @@ from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.quantities import MEMORY
 
-REVISION = 1
 MOST_WAITING = 50_000
 MOST_SHAPES = 5_000
 MOST_REMEMBERED = 2_000
-AUDIT_INTERVAL = 120.0
-_LONGEST_AUDIT_INTERVAL = 3600.0
 _MOST_STEPS = 1_000
-_MOST_ANSWERS = 200
-_MOST_AUDITED = 500
 _MOST_PLANNED_ALONE = 10
-
-
-@dataclass
-class Instructions:
-    deliver: list[Answer] = field(default_factory=list)
-    # Jobs whose workers await an answer, and will get none for now.
-    release: list[str] = field(default_factory=list)
-    start_round: RoundInput | None = None
-    # Jobs to look up, in case they were terminated and so never reported.
-    audit: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    wake_at: float | None = None
+# In case the resync's own workflow was ended.
+_RESYNC_CHECK_INTERVAL = 30.0
 
 
 class PoolMachine:
-    def __init__(
-        self,
-        name: str,
-        config: Config,
-        most_waiting: int = MOST_WAITING,
-        learned: LearnedState | None = None,
-    ) -> None:
+    def __init__(self, name: str, config: Config, most_waiting: int = MOST_WAITING) -> None:
         self.name = name
-        # A run of the workflow that an earlier release began decides as that release did.
-        self.revision = REVISION
-        self.learned = learned or LearnedState()
+        self.learned = LearnedState()
         self.scheduler = Scheduler(config, self.learned.memory_for)
         self.learner = Learner(self.learned, self.scheduler)
+        self.nodes = NodeRegistry(self.scheduler, self._fleet_changed, self.learner.forget_node)
         self.rounds = RoundQueue()
-        self.most_waiting = most_waiting
-        # The sequence number and attempt last heard, of jobs that are here and of those that just left.
+        self.answers = AnswerQueue()
+        self.audits = AuditSchedule()
+        self.job_bytes = ByteBudget()
+        # The latest sequence number and attempt of each job that is here, and the former of those that just
+        # left.
         self.last_seen: dict[str, tuple[int, int]] = {}
         self.remembered: OrderedDict[str, int] = OrderedDict()
-        self.node_sequences: dict[str, int] = {}
-        # A newer answer to a job replaces an older one that has not gone out.
-        self.answers: OrderedDict[str, Answer] = OrderedDict()
-        self.next_audit = 0.0
-        self.audit_cursor = ""
-        self._in_flight: list[Answer] = []
+        # Reasons, by the fingerprint of a message.
+        self.set_aside: dict[str, str] = {}
+        # While it is set, the pool does not know all that runs, and so places nothing.
+        self.resync: ResyncRequest | None = None
+        self._resync_check_at = 0.0
+        self._most_waiting = most_waiting
         self._awaited: list[str] = []
+        self._refused_nodes: dict[str, str] = {}
         self._fit_results: dict[ShapeGroup, FitResult] = {}
         self._fleet_changed_in_round = False
-        self._forget_at: float | None = 0.0
 
     @property
     def config(self) -> Config:
@@ -99,16 +86,23 @@ class PoolMachine:
     @property
     def is_quiet(self) -> bool:
         """No round or delivery is under way, so a snapshot would miss nothing."""
-        return not self._in_flight and self.rounds.current is None
+        return self.answers.is_quiet and self.rounds.current is None
 
     def handle(self, message: Message, now: float) -> None:
+        if isinstance(message, Ask) and message.is_awaited:
+            self._awaited.append(message.job)
+        if self.set_aside and (reason := self.set_aside.get(fingerprint_of(message))):
+            self._refuse(message, reason)
+            return
         match message:
             case Configured():
                 if message.config.version > self.config.version:
                     self.scheduler.configure(message.config)
+                    self.nodes.forget_at = 0.0
                     self._fleet_changed()
             case NodeUpdate():
-                self._handle_node(message, now)
+                if refusal := self.nodes.update(message, now):
+                    self._refused_nodes[message.spec.name] = refusal
             case Drain():
                 node = self.scheduler.fleet.nodes.get(message.node)
                 for job in node.jobs if node else ():
@@ -119,6 +113,9 @@ class PoolMachine:
                 self.learner.lift_quarantine(message.node, now)
             case ClearCooldown():
                 self.learner.clear_cooldown(message, now)
+            case Resynced():
+                if self.resync and self.resync.id == message.resync:
+                    self.resync = None
             case _:
                 for job, delay in (
                     self.learner.handle(message.job, message.report, now) if message.report else ()
@@ -126,40 +123,29 @@ class PoolMachine:
                     self._cool_down(job, delay)
                 self._handle_job(message, now)
 
-    def step(self, now: float) -> Instructions:
-        todo = Instructions()
-        self._forget_absent_nodes(now)
-        self.learner.release_nodes(now)
-        self._plan_orphans(todo, now)
-        for booking in self.scheduler.place(now, _MOST_STEPS):
-            self._grant(booking)
-            self.next_audit = min(self.next_audit, now + AUDIT_INTERVAL)
-        self._apply_fit_results()
-        if self._round_wanted() and now >= self.rounds.due_at(self.config):
-            unplaced = (
-                FitQuery(queue=group.queue.name, shape=group.asked) for group in self.scheduler.infeasible
-            )
-            todo.start_round = self.rounds.start(self.name, self.config, unplaced, now)
-            self._fleet_changed_in_round = False
-        if not self.scheduler.pass_unfinished:
-            todo.release = [job for job in self._awaited if not (self.revision and job in self.answers)]
+    def step(self, now: float) -> PoolInstructions:
+        todo = PoolInstructions()
+        if not self.resync:
+            self._place_and_plan(todo, now)
+        elif now >= self._resync_check_at:
+            todo.resync, self._resync_check_at = self.resync, now + _RESYNC_CHECK_INTERVAL
+        if not (self.resync or self.scheduler.pass_unfinished):
+            todo.release = [job for job in self._awaited if job not in self.answers.unsent]
             self._awaited = []
-        todo.deliver = self._next_delivery()
-        todo.audit = self._audit(now)
-        todo.wake_at = self._wake_at(now)
+        todo.refuse_nodes, self._refused_nodes = self._refused_nodes, {}
+        todo.warnings += (f"Refused node {name}: {reason}" for name, reason in todo.refuse_nodes.items())
+        todo.deliver, todo.restate = self.answers.next_delivery(), self.answers.next_to_restate()
+        todo.wake_at = self._resync_check_at if self.resync else self._wake_at(now)
         return todo
 
     def delivered(self, receipt: Receipt) -> None:
-        sent, self._in_flight = self._in_flight, []
-        for answer in sent:
-            if answer.job in receipt.undelivered:
-                self.answers.setdefault(answer.job, answer)
+        self.answers.delivered(receipt)
         self.gone(receipt.gone)
 
     def gone(self, jobs: tuple[str, ...]) -> None:
         for job in jobs:
             self._dismiss(job)
-            self.answers.pop(job, None)
+            self.answers.unsent.pop(job, None)
 
     def round_finished(self, result: RoundResult | None, now: float) -> None:
         """With no result, the round itself failed."""
@@ -179,32 +165,28 @@ class PoolMachine:
                         for job in _jobs_in(group.set_groups.values()):
                             self._notify(job, "waiting", fit.message)
 
-    def shrink(self, now: float) -> Instructions:
-        """For a state too large to save: sends the last waiting jobs outside, and admits no more."""
-        if not self.answers and not self.scheduler.backlog.waiters:
-            return self.step(now)
-        if not self.answers:
-            waiters = sorted(self.scheduler.backlog.waiters.values(), key=lambda waiter: waiter.place.entry)
-            self.most_waiting = len(waiters) * 4 // 5
-            for waiter in waiters[self.most_waiting :]:
-                self._turn_away(waiter.job)
-        return Instructions(deliver=self._next_delivery(), wake_at=now)
-
-    def _next_delivery(self) -> list[Answer]:
-        if self._in_flight:
-            return []
-        self._in_flight = first_batch(self.answers.values(), _MOST_ANSWERS)
-        for answer in self._in_flight:
-            del self.answers[answer.job]
-        return self._in_flight
+    def _place_and_plan(self, todo: PoolInstructions, now: float) -> None:
+        self.nodes.forget_absent(now)
+        self.learner.release_nodes(now)
+        self._plan_orphans(todo, now)
+        for booking in self.scheduler.place(now, _MOST_STEPS):
+            self.job_bytes.count_booking(booking)
+            self._grant(booking)
+            self.audits.note_grant(now)
+        self._apply_fit_results()
+        if self._round_wanted() and now >= self.rounds.due_at(self.config):
+            unplaced = (
+                FitQuery(queue=group.queue.name, shape=group.asked) for group in self.scheduler.infeasible
+            )
+            todo.start_round = self.rounds.start(self.name, self.config, unplaced, now)
+            self._fleet_changed_in_round = False
+        todo.audit = self.audits.due(self.scheduler.bookings, now)
 
     def _handle_job(self, message: Ask | Running | Failed | Idle, now: float) -> None:
         job = message.job
-        if isinstance(message, Ask) and message.is_awaited:
-            self._awaited.append(job)
         last_sequence, last_attempt = self.last_seen.get(job) or (self.remembered.get(job, -1), 0)
         if message.sequence <= last_sequence:
-            if self.revision and message.sequence == last_sequence and isinstance(message, Ask):
+            if message.sequence == last_sequence and isinstance(message, Ask):
                 self._repeat_grant(job)
             return
         self.remembered.pop(job, None)
@@ -219,48 +201,64 @@ class PoolMachine:
                 self._admit(message, now)
             case Running():
                 if not booking or booking.seats != message.seats:
-                    self.scheduler.recover(
-                        Booking(job, message.queue, message.job_set, message.resources, message.seats, now)
+                    booking = Booking(
+                        job, message.queue, message.job_set, message.resources, message.seats, now
                     )
+                    self.scheduler.recover(booking)
+                    self.job_bytes.count_booking(booking)
             case Failed():
                 self.scheduler.remove(job)
+                self.job_bytes.release(job)
                 if not self.rounds.failure_of(job):
                     self.rounds.gathered[job] = message.failed
             case Idle():
                 self.gone((job,))
 
+    def _refuse(self, message: Message, reason: str) -> None:
+        """A job that the pool cannot place or plan fails with the reason. Any other message is dropped."""
+        match message:
+            case NodeUpdate(state="up"):
+                self._refused_nodes[message.spec.name] = reason
+            case Ask():
+                self.answers.add(
+                    Notice(job=message.job, attempt=message.attempt, kind="unschedulable", message=reason)
+                )
+            case Failed():
+                plan = final_plan(message.failed, Decision.FAIL_REFUSED, None, reason)
+                self.answers.add(Planned(job=message.job, attempt=message.attempt, plan=plan))
+        if isinstance(message, Statement):
+            self._dismiss(message.job)
+
     def _repeat_grant(self, job: str) -> None:
-        if (booking := self.scheduler.bookings.get(job)) and job not in self.answers:
+        if (booking := self.scheduler.bookings.get(job)) and job not in self.answers.unsent:
             self._grant(booking)
 
     def _admit(self, ask: Ask, now: float) -> None:
         backlog, shape = self.scheduler.backlog, self.learner.shape_for(ask)
-        one_shape_too_many = (
+        bytes_before = self.job_bytes.used
+        self.job_bytes.count_waiter(ask.job, shape, (ask.queue, ask.job_set, ask.template))
+        is_too_large = self.job_bytes.is_overdrawn and self.job_bytes.used > bytes_before
+        is_one_too_many = len(backlog.waiters) >= self._most_waiting or (
             len(backlog.groups) >= MOST_SHAPES and (ask.queue, shape.key) not in backlog.groups
         )
-        if ask.job not in backlog.waiters and (
-            len(backlog.waiters) >= self.most_waiting or one_shape_too_many
-        ):
-            self._turn_away(ask.job)
-            return
-        if delay := self.learner.owed_delay(ask, now):
+        if ask.job not in backlog.waiters and (is_too_large or is_one_too_many):
+            self._notify(ask.job, "full")
+            self._dismiss(ask.job)
+        elif delay := self.learner.owed_delay(ask, now):
             self._cool_down(ask.job, delay)
-            return
-        group = self.scheduler.add(ask.job, ask.queue, ask.job_set, shape, ask.priority, ask.age, now)
-        if (fit := self._fit_results.get(group)) and fit.may_wait:
-            self._notify(ask.job, "waiting", fit.message)
-
-    def _turn_away(self, job: str) -> None:
-        self._notify(job, "full")
-        self._dismiss(job)
+        else:
+            group = self.scheduler.add(ask.job, ask.queue, ask.job_set, shape, ask.priority, ask.age, now)
+            if (fit := self._fit_results.get(group)) and fit.may_wait:
+                self._notify(ask.job, "waiting", fit.message)
 
     def _cool_down(self, job: str, delay: float) -> None:
-        self.answers[job] = CoolDown(job=job, attempt=self.last_seen[job][1], delay=delay)
+        self.answers.add(SleepFirst(job=job, attempt=self.last_seen[job][1], delay=delay))
         self._dismiss(job)
 
     def _dismiss(self, job: str) -> None:
         self.learner.coolable.pop(job, None)
         self.scheduler.remove(job)
+        self.job_bytes.release(job)
         self.rounds.drop(job)
         if last_seen := self.last_seen.pop(job, None):
             self.remembered[job] = last_seen[0]
@@ -274,43 +272,9 @@ class PoolMachine:
                     self._notify(job, "cancel")
                     self._dismiss(job)
 
-    def _handle_node(self, update: NodeUpdate, now: float) -> None:
-        name = update.spec.name
-        if update.sequence <= self.node_sequences.get(name, -1):
-            return
-        self.node_sequences.pop(name, None)
-        self.node_sequences[name] = update.sequence
-        if len(self.node_sequences) > len(self.scheduler.fleet.nodes) + MOST_REMEMBERED:
-            del self.node_sequences[next(iter(self.node_sequences))]
-        node = self.scheduler.fleet.node(name)
-        node.address, node.agent = update.address, update.agent
-        spec = None if update.state == "gone" else update.spec
-        if not spec:
-            self.learner.forget_node(name)
-        away_since = (node.away_since or now) if update.state == "away" else None
-        if not spec or (spec, away_since) != (node.spec, node.away_since):
-            self.scheduler.set_node(name, spec, away_since)
-            self._fleet_changed()
-
     def _fleet_changed(self) -> None:
         self._fit_results.clear()
         self._fleet_changed_in_round = True
-        self._forget_at = 0.0
-
-    def _forget_absent_nodes(self, now: float) -> None:
-        if self._forget_at is None or now < self._forget_at:
-            return
-        deadlines = []
-        for node in list(self.scheduler.fleet.nodes.values()):
-            if node.spec and node.away_since is not None:
-                deadline = node.away_since + self.config.settings.forget_nodes_after
-                if deadline > now:
-                    deadlines.append(deadline)
-                else:
-                    self.scheduler.set_node(node.name, None)
-                    self.learner.forget_node(node.name)
-                    self._fleet_changed()
-        self._forget_at = min(deadlines, default=None)
 
     def _apply_fit_results(self) -> None:
         for group, fit in list(self._fit_results.items()):
@@ -321,7 +285,7 @@ class PoolMachine:
             if not group.set_groups:
                 del self._fit_results[group]
 
-    def _plan_orphans(self, todo: Instructions, now: float) -> None:
+    def _plan_orphans(self, todo: PoolInstructions, now: float) -> None:
         for failed in self.rounds.take_orphans(_MOST_PLANNED_ALONE):
             todo.warnings.append(f"The round gave no plan for job {failed.job}. Planning it alone.")
             alone = RoundInput(
@@ -332,43 +296,21 @@ class PoolMachine:
     def _round_wanted(self) -> bool:
         return self.rounds.current is None and bool(self.rounds.gathered or self.scheduler.infeasible)
 
-    def _audit(self, now: float) -> list[str]:
-        bookings = self.scheduler.bookings
-        if not bookings:
-            self.next_audit = 0.0
-        elif not self.next_audit:
-            self.next_audit = now + AUDIT_INTERVAL
-        elif now >= self.next_audit:
-            old = (job for job, booking in bookings.items() if now - booking.since >= AUDIT_INTERVAL / 2)
-            jobs = sorted(job for job in old if job > self.audit_cursor)[:_MOST_AUDITED]
-            more = len(jobs) == _MOST_AUDITED
-            self.audit_cursor = jobs[-1] if more else ""
-            self.next_audit = now + (AUDIT_INTERVAL / 12 if more else self._audit_interval(now))
-            return jobs
-        return []
-
-    def _audit_interval(self, now: float) -> float:
-        """It grows while nothing starts, so that a pool of long jobs costs next to nothing."""
-        if not self.revision:
-            return AUDIT_INTERVAL
-        calm = now - max(booking.since for booking in self.scheduler.bookings.values())
-        return min(max(calm / 2, AUDIT_INTERVAL), _LONGEST_AUDIT_INTERVAL)
-
     def _wake_at(self, now: float) -> float | None:
         if self.scheduler.pass_unfinished or self.rounds.orphans:
             return now
         times = (
             self.scheduler.backlog.next_deadline,
             self.rounds.due_at(self.config) if self._round_wanted() else None,
-            self._forget_at,
+            self.nodes.forget_at,
             self.learner.next_release,
-            self.next_audit or None,
+            self.audits.next_at or None,
         )
         return min((time for time in times if time is not None), default=None)
 
     def _grant(self, booking: Booking) -> None:
         nodes = [self.scheduler.fleet.nodes[seat.node] for seat in booking.seats]
-        self.answers[booking.job] = Grant(
+        grant = Grant(
             job=booking.job,
             attempt=self.last_seen[booking.job][1],
             seats=booking.seats,
@@ -379,14 +321,16 @@ class PoolMachine:
             config_version=self.config.version,
             node_lost_after=self.config.settings.node_lost_after,
         )
+        self.answers.add(grant)
 
     def _send_plan(self, plan: Plan, failed: FailedAttempt, now: float) -> None:
-        plan = self.learner.finish(plan, failed, now)
-        self.answers[plan.job] = Planned(job=plan.job, attempt=plan.attempt, plan=plan)
+        self.answers.add(
+            Planned(job=plan.job, attempt=plan.attempt, plan=self.learner.finish(plan, failed, now))
+        )
         self._dismiss(plan.job)
 
     def _notify(self, job: str, kind: NoticeKind, message: str | None = None) -> None:
-        self.answers[job] = Notice(job=job, attempt=self.last_seen[job][1], kind=kind, message=message)
+        self.answers.add(Notice(job=job, attempt=self.last_seen[job][1], kind=kind, message=message))
 
 
 def _jobs_in(set_groups: Iterable[JobSetGroup]) -> list[str]:

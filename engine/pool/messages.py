@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mulligan.engine.learning.report import AttemptReport
-from mulligan.engine.model import Model
+from mulligan.engine.model import Model, Moment
 from mulligan.engine.retry.plan import FailedAttempt, Plan
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.shape import Shape
@@ -69,6 +69,18 @@ class NodeSession(Model):
     address: str
     agent: str
     node_lost_after: float
+    # The later job fields that the agent knows.
+    known_fields: tuple[str, ...] = ()
+
+    def update(self, sequence: int, state: Literal["up", "away"]) -> "NodeUpdate":
+        return NodeUpdate(
+            sequence=sequence,
+            state=state,
+            spec=self.spec,
+            address=self.address,
+            agent=self.agent,
+            known_fields=self.known_fields,
+        )
 
 
 class NodeUpdate(Model):
@@ -78,6 +90,7 @@ class NodeUpdate(Model):
     spec: NodeSpec
     address: str = ""
     agent: str = ""
+    known_fields: tuple[str, ...] = ()
 
 
 class Configured(Model):
@@ -107,6 +120,22 @@ class ClearCooldown(Model):
     template: str
 
 
+class Resynced(Model):
+    """The nodes and the running jobs have all stated themselves again."""
+
+    kind: Literal["resynced"] = "resynced"
+    resync: str
+
+
+class ResyncRequest(Model):
+    id: str
+    pool: str
+    # When the new pool began. Later jobs come to it unasked.
+    began_at: Moment
+    # Jobs that may be running before Temporal's index shows it.
+    lately_granted: tuple[str, ...] = ()
+
+
 Message = Annotated[
     Ask
     | Running
@@ -117,7 +146,8 @@ Message = Annotated[
     | Drain
     | CancelSet
     | LiftQuarantine
-    | ClearCooldown,
+    | ClearCooldown
+    | Resynced,
     Field(discriminator="kind"),
 ]
 
@@ -159,19 +189,19 @@ class Notice(AnswerToJob):
     message: str | None = None
 
 
-class CoolDown(AnswerToJob):
+class SleepFirst(AnswerToJob):
+    """The job's template is cooling down."""
+
     kind: Literal["cool-down"] = "cool-down"
     delay: float
 
 
-Answer = Annotated[Grant | CoolDown | Planned | Notice, Field(discriminator="kind")]
+Answer = Annotated[Grant | SleepFirst | Planned | Notice, Field(discriminator="kind")]
 
 
 class Delivery(Model):
     format: Literal[1] = 1
     answers: tuple[Answer, ...]
-    # The pool answers a repeated ask again, so a grant need not be durable on arrival.
-    may_hand_over: bool = False
 
 
 class Receipt(Model):

@@ -1,192 +1,180 @@
-"""The pool's whole state in one payload, for continue-as-new.
+"""The pool's whole state, as one run hands it to the next: rows of JSON, in compressed parts.
 
-Waiting jobs are stored by group, in columns of differences, because that compresses to a few bytes a job.
+Each part fits in a payload, and is quick enough to write or read within one workflow task. Only the same
+revision restores a snapshot whole. A later one reads the rows that `recovery.py` names, so those must keep
+their form.
 """
 
 import zlib
-from collections import OrderedDict
-from collections.abc import Iterator
-from itertools import accumulate, pairwise
-from typing import Annotated, Literal
+from collections.abc import Iterable, Iterator
+from dataclasses import astuple
+from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, TypeAdapter
+from pydantic_core import from_json, to_json
 
 from mulligan.engine.learning.learned_state import LearnedState
-from mulligan.engine.model import Model
+from mulligan.engine.model import Model, json_bytes
+from mulligan.engine.pool.audit import AuditSchedule
 from mulligan.engine.pool.machine import MOST_WAITING, PoolMachine
-from mulligan.engine.pool.messages import Answer
+from mulligan.engine.pool.messages import Answer, ResyncRequest
 from mulligan.engine.retry.plan import FailedAttempt
-from mulligan.engine.scheduling.backlog import JobSetGroup
-from mulligan.engine.scheduling.bookings import Booking
-from mulligan.engine.scheduling.reservations import Reservation
-from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.rows import SavedRow, TextTable
+from mulligan.engine.scheduling.saved_state import SchedulerLoader, save_scheduler
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.node import NodeSpec
 
-MOST_SNAPSHOT_BYTES = 1_500_000
-_JOBS_PER_SLICE = 5_000
-
-
-class _SavedJobSetGroup(Model):
-    job_set: str
-    jobs: list[str]
-    priorities: list[float]
-    age_steps: list[int]
-    sequence_steps: list[int]
-    attempts: list[int]
-    coolable: list[str | None]
+# A part ends with the row that takes it past one of these. A row is under 1 MB.
+_PART_BYTES, _PART_ROWS = 900_000, 5_000
+MOST_INLINE_BYTES = 700_000
+# For each of these: failures, answers, and the ids of the jobs whose failure or answer did not fit.
+_MOST_PENDING_BYTES = 1 << 20
+_ANSWER: TypeAdapter[Answer] = TypeAdapter(Answer)
 
 
-class _SavedShapeGroup(Model):
-    queue: str
-    shape: Shape
-    moved_at: float
-    stalled: bool
-    set_groups: Annotated[list[_SavedJobSetGroup], Field(alias="lanes")]
+class Snapshot(Model):
+    """Where its parts are, in order."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    # The ids of the workflows that hold one each.
+    stored: tuple[str, ...] = ()
+    inline: bytes | None = None
 
 
-class _SavedNode(Model):
-    spec: NodeSpec
-    address: str
-    agent: str
-    away_since: float | None
+class PoolStart(Model):
+    """The input of a pool's run. With no snapshot, it recovers what it can from the run that it replaces."""
+
+    format: Literal[2] = 2
+    snapshot: Snapshot | None = None
+    replaces: str | None = None
 
 
-class _Snapshot(Model):
-    format: Literal[1]
-    config: Config
-    nodes: list[_SavedNode]
-    node_sequences: dict[str, int]
-    groups: Annotated[list[_SavedShapeGroup], Field(alias="lines")]
-    backoffs: list[tuple[str, str, float]]
-    reservations: list[tuple[str, dict[str, int], float, float]]
-    bookings: list[tuple[Booking, int, int]]
-    failures: Annotated[list[tuple[FailedAttempt, int]], Field(alias="cases")]
-    answers: list[Answer]
-    remembered: dict[str, int]
-    learned: Annotated[LearnedState, Field(alias="experience")]
-    round_number: int
-    last_round_start: float
-    next_audit: float
-    audit_cursor: str
+class LearnedPiece(Model):
+    learned: LearnedState
 
 
-def _steps(numbers: list[int]) -> list[int]:
-    return [after - before for before, after in pairwise([0, *numbers])]
-
-
-def _saved_set_group(set_group: JobSetGroup, pool: PoolMachine) -> _SavedJobSetGroup:
-    priorities, ages, jobs = map(list, zip(*sorted(set_group.heap), strict=True))
-    sequences, attempts = map(list, zip(*(pool.last_seen[job] for job in jobs), strict=True))
-    return _SavedJobSetGroup(
-        job_set=set_group.job_set.name,
-        jobs=jobs,
-        priorities=priorities,
-        age_steps=_steps(ages),
-        sequence_steps=_steps(sequences),
-        attempts=attempts,
-        coolable=[pool.learner.coolable.get(job) for job in jobs],
-    )
-
-
-def save(pool: PoolMachine) -> bytes:
+def save(pool: PoolMachine) -> Iterator[bytes]:
+    """The pool must not change until the last part has been taken."""
     assert pool.is_quiet
-    scheduler, backlog = pool.scheduler, pool.scheduler.backlog
-    snapshot = _Snapshot(
-        format=1,
-        config=pool.config,
-        nodes=[
-            _SavedNode(spec=node.spec, address=node.address, agent=node.agent, away_since=node.away_since)
-            for node in scheduler.fleet.nodes.values()
-            if node.spec
-        ],
-        node_sequences=pool.node_sequences,
-        groups=[
-            _SavedShapeGroup(
-                queue=group.queue.name,
-                shape=group.asked,
-                moved_at=group.moved_at,
-                stalled=group in backlog.stalled,
-                set_groups=[_saved_set_group(set_group, pool) for set_group in group.set_groups.values()],
-            )
-            for group in backlog.groups.values()
-        ],
-        backoffs=[
-            (*key, each.backoff_deadline) for key, each in backlog.job_sets.items() if each.backoff_deadline
-        ],
-        reservations=[
-            (
-                each.waiter.job,
-                {node.name: replicas for node, replicas in each.nodes.items()},
-                each.made_at,
-                each.review_at,
-            )
-            for each in scheduler.reservations.values()
-        ],
-        bookings=[(booking, *pool.last_seen[job]) for job, booking in scheduler.bookings.items()],
-        failures=[(failed, pool.last_seen[failed.job][0]) for failed in pool.rounds.failures],
-        answers=list(pool.answers.values()),
-        remembered=pool.remembered,
-        learned=pool.learned,
-        round_number=pool.rounds.number,
-        last_round_start=pool.rounds.last_start,
-        next_audit=pool.next_audit,
-        audit_cursor=pool.audit_cursor,
+    texts = TextTable()
+    return parts_of(each for row in _rows_of(pool, texts) for each in (*texts.save_new(), row))
+
+
+def parts_of(rows: Iterable[SavedRow]) -> Iterator[bytes]:
+    lines: list[bytes] = []
+    size = 0
+    for row in rows:
+        lines.append(to_json(row))
+        size += len(lines[-1])
+        if size >= _PART_BYTES or len(lines) >= _PART_ROWS:
+            yield zlib.compress(b"\n".join(lines), level=4)
+            lines, size = [], 0
+    if lines:
+        yield zlib.compress(b"\n".join(lines), level=4)
+
+
+def rows_in(part: bytes) -> Iterator[SavedRow]:
+    return map(from_json, zlib.decompress(part).split(b"\n"))
+
+
+def unread_row(inbox: str) -> SavedRow:
+    """For a signal that came while the snapshot was being written."""
+    return ["unread", inbox]
+
+
+def _rows_of(pool: PoolMachine, texts: TextTable) -> Iterator[SavedRow]:
+    yield ["config", pool.config]
+    if not pool.resync:
+        pool.learner.forget_unknown_nodes()
+    yield from (["learned", LearnedPiece(learned=piece)] for piece in pool.learned.pieces())
+    yield from (["set-aside", *each] for each in pool.set_aside.items())
+    yield ["progress", pool.resync, pool.rounds.number, pool.rounds.last_start, astuple(pool.audits)]
+    yield from pool.nodes.save()
+    yield from save_scheduler(pool.scheduler, texts)
+    for job in (*pool.scheduler.bookings, *pool.scheduler.backlog.waiters):
+        yield ["seen", *pool.last_seen[job], texts.number(pool.learner.coolable.get(job))]
+    yield from (["remembered", *each] for each in pool.remembered.items())
+    left_out = dict(pool.answers.to_restate)
+    failures = ((each.job, ["failure", each, pool.last_seen[each.job][0]]) for each in pool.rounds.failures)
+    yield from _as_many_as_fit(failures, left_out)
+    yield from _as_many_as_fit(
+        ((job, ["answer", each]) for job, each in pool.answers.unsent.items()), left_out
     )
-    return zlib.compress(snapshot.model_dump_json().encode(), level=4)
+    # A job that is left out of these too is found when it next reminds the pool of itself.
+    yield from _as_many_as_fit(((job, ["restate", job]) for job in left_out), {})
 
 
-def restore(name: str, saved: bytes, most_waiting: int = MOST_WAITING) -> Iterator[PoolMachine | None]:
-    """Yields None between slices of the work, so that the caller can pause, and the pool at the end."""
-    snapshot = _Snapshot.model_validate_json(zlib.decompress(saved))
-    pool = PoolMachine(name, snapshot.config, most_waiting, snapshot.learned)
-    scheduler, backlog = pool.scheduler, pool.scheduler.backlog
-    for node in snapshot.nodes:
-        scheduler.set_node(node.spec.name, node.spec, node.away_since)
-        restored = scheduler.fleet.nodes[node.spec.name]
-        restored.address, restored.agent = node.address, node.agent
-    for count, _ in enumerate(_restore_jobs(snapshot, pool), 1):
-        if count % _JOBS_PER_SLICE == 0:
-            yield None
-    for queue, job_set, deadline in snapshot.backoffs:
-        backlog.back_off(backlog.job_sets[queue, job_set], deadline)
-    for job, nodes, made_at, review_at in snapshot.reservations:
-        waiter = backlog.waiters[job]
-        held = {scheduler.fleet.nodes[node]: replicas for node, replicas in nodes.items()}
-        scheduler.reservations[waiter.set_group.group] = Reservation(waiter, held, made_at, review_at)
-    for failed, sequence in snapshot.failures:
-        pool.rounds.gathered[failed.job] = failed
-        pool.last_seen[failed.job] = sequence, failed.attempt
-    pool.answers = OrderedDict((answer.job, answer) for answer in snapshot.answers)
-    pool.remembered = OrderedDict(snapshot.remembered)
-    pool.node_sequences = snapshot.node_sequences
-    pool.rounds.number, pool.rounds.last_start = snapshot.round_number, snapshot.last_round_start
-    pool.next_audit, pool.audit_cursor = snapshot.next_audit, snapshot.audit_cursor
-    yield pool
+def _as_many_as_fit(rows: Iterable[tuple[str, SavedRow]], left_out: dict[str, None]) -> Iterator[SavedRow]:
+    room = _MOST_PENDING_BYTES
+    for job, row in rows:
+        if room > 0:
+            room -= json_bytes(row)
+            yield row
+        else:
+            left_out[job] = None
 
 
-def _restore_jobs(snapshot: _Snapshot, pool: PoolMachine) -> Iterator[None]:
-    scheduler, backlog = pool.scheduler, pool.scheduler.backlog
-    for booking, sequence, attempt in snapshot.bookings:
-        scheduler.recover(booking)
-        pool.last_seen[booking.job] = sequence, attempt
-        yield
-    for saved in snapshot.groups:
-        group = backlog.group(scheduler.queues.leaf(saved.queue), saved.shape, saved.moved_at)
-        if saved.stalled:
-            backlog.stalled[group] = None
-        for set_group in saved.set_groups:
-            pool.learner.coolable |= {
-                job: name for job, name in zip(set_group.jobs, set_group.coolable, strict=True) if name
-            }
-            columns = (
-                set_group.jobs,
-                set_group.priorities,
-                accumulate(set_group.age_steps),
-                accumulate(set_group.sequence_steps),
-                set_group.attempts,
-            )
-            for job, priority, age, sequence, attempt in zip(*columns, strict=True):
-                backlog.add(job, group, set_group.job_set, priority, age)
-                pool.last_seen[job] = sequence, attempt
-                yield
+class SnapshotLoader:
+    """Give it each part in order. `pool` is whole after the last."""
+
+    def __init__(self, name: str, most_waiting: int = MOST_WAITING) -> None:
+        self.pool = PoolMachine(name, Config(), most_waiting)
+        self.unread: list[str] = []
+        self._texts = TextTable()
+        self._scheduler = SchedulerLoader(self.pool.scheduler, self._texts)
+        self._jobs: Iterator[str] | None = None
+
+    def add(self, part: bytes) -> None:
+        for row in rows_in(part):
+            self._restore(row)
+
+    def _restore(self, row: SavedRow) -> None:
+        pool = self.pool
+        match row:
+            case ["waiter" | "booking" | "group" | "backoff" | "reservation", *_]:
+                self._scheduler.restore(row)
+            case ["seen", sequence, attempt, template]:
+                self._restore_job(sequence, attempt, None if template is None else self._texts.text(template))
+            case ["text", text]:
+                self._texts.restore(text)
+            case ["node" | "gone-node", *_]:
+                pool.nodes.restore(row)
+            case ["config", config]:
+                pool.scheduler.configure(Config.model_validate(config))
+            case ["learned", piece]:
+                pool.learned.merge(LearnedPiece.model_validate(piece).learned)
+            case ["set-aside", fingerprint, reason]:
+                pool.set_aside[fingerprint] = reason
+            case ["progress", resync, round_number, last_round_start, audits]:
+                pool.resync = resync and ResyncRequest.model_validate(resync)
+                pool.rounds.number, pool.rounds.last_start = round_number, last_round_start
+                pool.audits = AuditSchedule(*audits)
+                pool.learner.review_quarantine()
+            case ["remembered", job, sequence]:
+                pool.remembered[job] = sequence
+            case ["failure", fields, sequence]:
+                failed = FailedAttempt.model_validate(fields)
+                pool.rounds.gathered[failed.job] = failed
+                pool.last_seen[failed.job] = sequence, failed.attempt
+            case ["answer", fields]:
+                pool.answers.add(_ANSWER.validate_python(fields))
+            case ["restate", job]:
+                pool.answers.to_restate[job] = None
+            case ["unread", inbox]:
+                self.unread.append(inbox)
+            case _:
+                raise ValueError(f"a snapshot has an unknown row, {row[0]}")
+
+    def _restore_job(self, sequence: int, attempt: int, template: str | None) -> None:
+        """These rows come in the order of the scheduler's own, and so need no ids."""
+        pool, scheduler = self.pool, self.pool.scheduler
+        self._jobs = self._jobs or iter((*scheduler.bookings, *scheduler.backlog.waiters))
+        pool.last_seen[job := next(self._jobs)] = sequence, attempt
+        if template is not None:
+            pool.learner.coolable[job] = template
+        if booking := scheduler.bookings.get(job):
+            pool.job_bytes.count_booking(booking)
+        else:
+            set_group = scheduler.backlog.waiters[job].set_group
+            names = set_group.group.queue.name, set_group.job_set.name, template or ""
+            pool.job_bytes.count_waiter(job, set_group.group.asked, names)

@@ -1,5 +1,9 @@
-"""The pool as operators see it. This is JSON that users read, so a field here is permanent."""
+"""The pool as operators see it. This is JSON that users read, so a field here is permanent.
 
+Each list comes in the order of `paging.cursor_of`, from after the given cursor.
+"""
+
+from collections.abc import Collection, Iterator
 from typing import Literal
 
 from mulligan.engine.learning.learned_state import LearnedState
@@ -10,7 +14,7 @@ from mulligan.engine.scheduling.node_set import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET, add_to
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Sizing
-from mulligan.engine.spec.node import Taint
+from mulligan.engine.spec.node import NodeSpec, Taint
 from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_memory, parse_memory
 from mulligan.engine.spec.resources import format_resources
 
@@ -67,8 +71,10 @@ class TemplateStatus(Model):
     peak_bytes: list[int]
 
 
-def template_statuses(learned: LearnedState, now: float) -> list[TemplateStatus]:
-    return [_template_status(template, now) for _, template in sorted(learned.templates.items())]
+def template_statuses(learned: LearnedState, now: float, after: str = "") -> Iterator[TemplateStatus]:
+    return (
+        _template_status(template, now) for key, template in sorted(learned.templates.items()) if key > after
+    )
 
 
 def _template_status(template: Template, now: float) -> TemplateStatus:
@@ -96,12 +102,24 @@ def _template_status(template: Template, now: float) -> TemplateStatus:
     )
 
 
-def node_statuses(scheduler: Scheduler, learned: LearnedState) -> list[NodeStatus]:
-    return [
-        _node_status(node, scheduler, learned)
-        for _, node in sorted(scheduler.fleet.nodes.items())
-        if node.spec
-    ]
+def node_statuses(scheduler: Scheduler, learned: LearnedState, after: str = "") -> Iterator[NodeStatus]:
+    return (_node_status(node, scheduler, learned) for node in _nodes_after(scheduler, after))
+
+
+def node_specs(scheduler: Scheduler, labels: Collection[str], after: str = "") -> Iterator[NodeSpec]:
+    """With only those labels, since a fleet's labels may take megabytes and a probe needs few of them."""
+    for node in _nodes_after(scheduler, after):
+        assert node.spec
+        yield node.spec.but(labels={key: value for key, value in node.spec.labels.items() if key in labels})
+
+
+def jobs_on(scheduler: Scheduler, name: str, after: str = "") -> Iterator[str]:
+    node = scheduler.fleet.nodes.get(name)
+    return (job for job in sorted(node.jobs if node else ()) if job > after)
+
+
+def _nodes_after(scheduler: Scheduler, after: str) -> Iterator[Node]:
+    return (node for name, node in sorted(scheduler.fleet.nodes.items()) if node.spec and name > after)
 
 
 def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> NodeStatus:
@@ -139,8 +157,8 @@ def in_use(node: NodeStatus, resource: str) -> str:
     return f"{shown(resource, node.used[resource])}/{shown(resource, node.resources[resource])}"
 
 
-def queue_statuses(scheduler: Scheduler) -> list[QueueStatus]:
-    return [
+def queue_statuses(scheduler: Scheduler, after: str = "") -> Iterator[QueueStatus]:
+    return (
         QueueStatus(
             name=name,
             waiting=queue.waiting,
@@ -150,13 +168,15 @@ def queue_statuses(scheduler: Scheduler) -> list[QueueStatus]:
             top_priority=queue.tops.top,
         )
         for name, queue in sorted(scheduler.queues.branches.items())
-    ]
+        if name > after
+    )
 
 
-def job_set_statuses(scheduler: Scheduler) -> list[JobSetStatus]:
+def job_set_statuses(scheduler: Scheduler, after: str = "") -> Iterator[JobSetStatus]:
     waiting, running = scheduler.backlog.job_sets, scheduler.running_by_set
-    statuses = []
     for key in sorted({*waiting, *running})[:MOST_JOB_SETS_LISTED]:
+        if " ".join(key) <= after:
+            continue
         status = JobSetStatus(queue=key[0], job_set_id=key[1], waiting=0, running=running.get(key, 0))
         if job_set := waiting.get(key):
             deadline = job_set.backoff_deadline
@@ -165,5 +185,4 @@ def job_set_statuses(scheduler: Scheduler) -> list[JobSetStatus]:
                 top_priority=job_set.priorities.top,
                 backoff_deadline=None if deadline is None else moment(deadline),
             )
-        statuses.append(status)
-    return statuses
+        yield status

@@ -1,4 +1,4 @@
-"""The gates that need no knowledge of the fleet, in their fixed order."""
+"""The checks that need no knowledge of the fleet, in their fixed order."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple

@@ -7,6 +7,7 @@ from mulligan.engine.scheduling.fit import FitQuery, FitResult, FleetView, check
 MOST_CALLS = 3
 CALL_SECONDS = 5.0
 QUEUE_SECONDS = 1.0
+_PAUSE_SECONDS = 0.2
 
 
 def _class_of(query: FitQuery) -> Hashable:
@@ -25,6 +26,10 @@ class Probe:
     @property
     def open_queries(self) -> list[FitQuery]:
         return list(self._open.values()) if self.calls < MOST_CALLS else []
+
+    @property
+    def pause_before_call(self) -> float:
+        return _PAUSE_SECONDS * self.calls
 
     @property
     def answered(self) -> int:

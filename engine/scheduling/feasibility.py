@@ -18,7 +18,6 @@ class FeasibilityCache:
         self._sizer = sizer
         self.quarantined: tuple[str, ...] = ()
         self.known: dict[ShapeGroup, tuple[str, ...] | None] = {}
-        self.nodes_seen = 0
 
     def avoided_by(self, group: ShapeGroup) -> Collection[str] | None:
         """None if the group could never fit."""
@@ -37,7 +36,7 @@ class FeasibilityCache:
             yield (learned := asked.with_memory(self._sizer(group.queue.name, asked)))
             if learned.memory > asked.memory:
                 limits = {queue.name: queue.limit for queue in group.queue.path}
-                view = FleetView(nodes=tuple(self._counted(self._fleet.specs)), limits=limits)
+                view = FleetView(nodes=tuple(self._counted(self._fleet.specs, group)), limits=limits)
                 most = check_fit(FitQuery(queue=group.queue.name, shape=learned), view).most_memory
                 yield asked.with_memory(max(most or 0, asked.memory))
         yield asked
@@ -51,14 +50,17 @@ class FeasibilityCache:
         choices = dict.fromkeys([shape.avoid + shape.rather_avoid, shape.avoid])
         for avoid in choices if self.quarantined else ():
             open_nodes = (node.spec for node in self._fleet.nodes.values() if node.spec and node.is_open)
-            if holds_all(shape.but(avoid=avoid + self.quarantined), self._counted(open_nodes)):
+            if holds_all(shape.but(avoid=avoid + self.quarantined), self._counted(open_nodes, group)):
                 return avoid + self.quarantined
         fitting = (
-            avoid for avoid in choices if holds_all(shape.but(avoid=avoid), self._counted(self._fleet.specs))
+            avoid
+            for avoid in choices
+            if holds_all(shape.but(avoid=avoid), self._counted(self._fleet.specs, group))
         )
         return next(fitting, None)
 
-    def _counted(self, nodes: Iterable[NodeSpec]) -> Iterable[NodeSpec]:
+    def _counted(self, nodes: Iterable[NodeSpec], group: ShapeGroup) -> Iterable[NodeSpec]:
+        cost = group.asked.match_cost
         for node in nodes:
-            self.nodes_seen += 1
+            self._fleet.matches += cost
             yield node

@@ -8,6 +8,10 @@ from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import LARGEST, MEMORY, Amounts, describe_amount
 from mulligan.engine.spec.queue import lineage
+from mulligan.engine.words import shortened
+
+# A round's result holds one for each of its failures.
+_MOST_MESSAGE_BYTES = 1_000
 
 
 class FleetView(Model):
@@ -40,6 +44,9 @@ def mismatch(shape: Shape, node: NodeSpec) -> str | None:
             each.tolerates(taint) for each in shape.tolerations
         ):
             return f"has the taint {taint.key}"
+    for field in shape.later_fields:
+        if field not in node.known_fields:
+            return f"runs a release that does not know the field {field}"
     if node.cluster:
         return None if shape.needs_containers else "runs only jobs that have an image"
     if shape.needs_containers and not node.ignore_images:
@@ -77,6 +84,9 @@ def check_fit(query: FitQuery, fleet: FleetView) -> FitResult:
     )
     if not over_limit and holds_all(shape, fleet.nodes):
         return FitResult(fits=True)
+    if shape.later_fields and not over_limit and holds_all(shape.but(later_fields=()), fleet.nodes):
+        unknown = f"no node that suits it knows the field {' and '.join(shape.later_fields)}"
+        return FitResult(fits=False, may_wait=True, message=f"The job needs an upgraded node: {unknown}.")
     patient = fleet.wait_for_nodes or not fleet.nodes
     suitable = [node for node in fleet.nodes if node.name not in shape.avoid and not mismatch(shape, node)]
     most = _most_memory_on(shape, suitable) or (LARGEST if patient else 0)
@@ -89,7 +99,10 @@ def check_fit(query: FitQuery, fleet: FleetView) -> FitResult:
         fits=False,
         may_wait=patient and not over_limit,
         most_memory=most if 0 < most < shape.memory else None,
-        message=f"The job needs {shape.describe()}, but {over_limit or _shortage(shape, suitable, fleet)}.",
+        message=shortened(
+            f"The job needs {shape.describe()}, but {over_limit or _shortage(shape, suitable, fleet)}.",
+            _MOST_MESSAGE_BYTES,
+        ),
     )
 
 

@@ -54,6 +54,8 @@ class NodeSet:
         self.nodes: dict[str, Node] = {}
         self.open_total: Amounts = {}
         self.freed: dict[Node, None] = {}
+        # Work done since the scheduler last reset it, in plain shapes matched against one node.
+        self.matches = 0
         self._indexes: dict[Hashable, tuple[Shape, NodeIndex]] = {}
 
     @property
@@ -115,6 +117,7 @@ class NodeSet:
                 for node in self.nodes.values():
                     node.indexes = []
             index = NodeIndex()
+            self.matches += len(self.nodes) * shape.match_cost
             self._indexes[constraints] = shape, index
             for node in self.nodes.values():
                 if suits(shape, node):

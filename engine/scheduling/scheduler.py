@@ -1,7 +1,7 @@
 """Places waiting jobs on nodes."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from mulligan.engine.scheduling.backlog import Backlog, BlockedReason, ShapeGroup, WaitingJob
@@ -66,9 +66,9 @@ class Scheduler:
         self.feasibility.quarantined = nodes
         self._fleet_changed = True
 
-    def view(self) -> FleetView:
+    def view(self, nodes: Iterable[NodeSpec] | None = None) -> FleetView:
         return FleetView(
-            nodes=tuple(self.fleet.specs),
+            nodes=tuple(self.fleet.specs if nodes is None else nodes),
             limits={
                 name: queue.max_resources for name, queue in self.config.queues.items() if queue.max_resources
             },
@@ -123,9 +123,9 @@ class Scheduler:
         self.backlog.end_backoffs(now)
         placed = self._serve_reservations(now)
         self._wake_groups()
-        steps = self.feasibility.nodes_seen = 0
+        steps = self.fleet.matches = 0
         self.pass_unfinished = True
-        while self.pass_unfinished and steps + self.feasibility.nodes_seen // _NODES_PER_STEP < most_steps:
+        while self.pass_unfinished and steps + self.fleet.matches // _NODES_PER_STEP < most_steps:
             steps += 1
             if set_groups := self.backlog.rerank():
                 steps += set_groups // _SET_GROUPS_PER_STEP
@@ -221,7 +221,7 @@ class Scheduler:
             self._overdue = list(islice(self._groups_due_a_reservation(now), _MOST_OVERDUE))
         for group in self._overdue:
             if self._is_passed(group, passer, room):
-                self.feasibility.nodes_seen += len(self.fleet.nodes)
+                self.fleet.matches += len(self.fleet.nodes) * group.shape.match_cost
                 nodes = choose_nodes(
                     group.shape, self.feasibility.avoided_by(group) or (), self.fleet, self.bookings, now
                 )

@@ -1,10 +1,12 @@
 """All that placement needs to know about a job."""
 
 from collections.abc import Hashable
+from typing import Annotated
 
 from pydantic import Field
 
 from mulligan.engine.model import Model
+from mulligan.engine.spec.base import IF_USED
 from mulligan.engine.spec.node import Toleration
 from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_amounts
 
@@ -33,6 +35,8 @@ class Shape(Model):
     avoid: tuple[str, ...] = ()
     rather_avoid: tuple[str, ...] = ()
     sizing: Sizing | None = None
+    # The job's fields that not every node may know.
+    later_fields: Annotated[tuple[str, ...], IF_USED] = ()
 
     @property
     def memory(self) -> int:
@@ -49,6 +53,7 @@ class Shape(Model):
             frozenset(self.selector.items()),
             frozenset(self.tolerations),
             self.needs_containers,
+            self.later_fields,
             frozenset(self.resources),
         )
 
@@ -63,6 +68,11 @@ class Shape(Model):
             frozenset(self.rather_avoid),
             self.sizing,
         )
+
+    @property
+    def match_cost(self) -> int:
+        """Roughly the work of matching it against one node, where a plain shape takes 1."""
+        return 1 + len(self.tolerations) + len(self.selector) // 8
 
     def with_memory(self, memory: int) -> "Shape":
         return self.but(resources=self.resources | {MEMORY: memory})

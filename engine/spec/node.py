@@ -67,6 +67,9 @@ class NodeSpec(Spec):
     taints: Annotated[tuple[Taint, ...], Field(max_length=MOST_TAINTS)] = ()
     ignore_images: bool = False
     cluster: Annotated[SkipJsonSchema[InCluster | None], IF_USED] = None
+    # The later job fields that its agent knows. Only the pool sets it, since 0.3.0 would refuse it in a
+    # message.
+    known_fields: Annotated[SkipJsonSchema[tuple[str, ...]], IF_USED] = ()
 
     @property
     def offered(self) -> Amounts:

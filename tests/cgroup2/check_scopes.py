@@ -3,7 +3,7 @@
 import sys
 
 SCOPE = ["systemd-run", "--quiet", "--user", "--scope", "-p", "Delegate=yes"]
-PREPARE = "from mulligan.worker.machine import cgroup_parent; parent = cgroup_parent()"
+PREPARE = "from mulligan.worker.host import cgroup_parent; parent = cgroup_parent()"
 FIND = [sys.executable, "-c", f"{PREPARE}; print(parent)"]
 
 

@@ -12,7 +12,7 @@ from temporalio.runtime import Runtime, TelemetryConfig
 
 from chaos.trial import trial
 
-JOBS, FAULTS = 500, 12
+JOBS, FAULTS = 500, 15
 SHORT_LEASE, LONG_LEASE = 15, 90
 
 

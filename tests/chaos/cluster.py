@@ -84,6 +84,13 @@ class Component:
     def signal(self, number):
         self.process.send_signal(number)
 
+    async def upgrade(self, release):
+        """Stops it as an operator would. It comes back as that release."""
+        self.env, process = self.env | {"PYTHONPATH": release}, self.process
+        process.send_signal(signal.SIGTERM)
+        while process.poll() is None:
+            await asyncio.sleep(0.05)
+
     def close(self):
         self.is_held = True
         if self.process:
@@ -92,8 +99,8 @@ class Component:
 
 
 class Cluster:
-    def __init__(self, folder):
-        self.folder, self.components = folder, {}
+    def __init__(self, folder, release):
+        self.folder, self.components, self._release = folder, {}, {"PYTHONPATH": release} if release else {}
         self.key = folder / "key"
         self.key.touch(0o600)
         self.key.write_text(os.urandom(16).hex())
@@ -118,7 +125,9 @@ class Cluster:
         cable = Cable(port)
         address = await cable.plug_in()
         resources.callback(cable.close)
-        env = Mulligan(self.folder / name, TEMPORAL_ADDRESS=address, MULLIGAN_KEY_FILE=str(self.key)).env
+        env = Mulligan(
+            self.folder / name, TEMPORAL_ADDRESS=address, MULLIGAN_KEY_FILE=str(self.key), **self._release
+        ).env
         self.components[name] = Component(name, [PROGRAM, *arguments], self.folder, env, cable)
 
     async def _keep_alive(self):
@@ -136,8 +145,8 @@ class Cluster:
 
 
 @asynccontextmanager
-async def cluster_in(folder, nodes=NODES, workers=2):
-    cluster, [port] = Cluster(folder), free_ports(1)
+async def cluster_in(folder, nodes=NODES, workers=2, release=None):
+    cluster, [port] = Cluster(folder, release), free_ports(1)
     command = server_command(await temporal_program(print), folder / "temporal.db", port, None)
     cluster.components["server"] = Component("server", command, folder, server_environment())
     async with AsyncExitStack() as resources:

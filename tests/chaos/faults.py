@@ -1,6 +1,7 @@
 """A seeded schedule of faults, and how each is done."""
 
 import asyncio
+import shutil
 import signal
 from contextlib import suppress
 from typing import NamedTuple
@@ -9,7 +10,11 @@ import psutil
 from temporalio.service import RPCError
 
 from chaos.cluster import NODES
+from mulligan.activities.temporal import rpc
 from mulligan.engine import names
+from mulligan.engine.pool.revision import REVISION
+from support.pools import poison
+from support.releases import changed_release
 
 AGENTS, WORKERS = [f"node-{node}" for node in NODES], ["worker-1", "worker-2"]
 EVERYTHING = ["server", *WORKERS, *AGENTS]
@@ -36,6 +41,9 @@ def schedule(random, count, outage):
             (random.choice(["kill", "freeze", "cut"]), WORKERS, 4),
             (random.choice(["kill", "stop", "freeze", "cut"]), worker, long),
             ("terminate-pool", [], 0),
+            ("wedge-pool", [], 0),
+            ("upgrade", [*AGENTS, *WORKERS], 0),
+            ("wipe" if outage else "cut", [random.choice(AGENTS)], 0),
             *(
                 (kind, [random.choice(AGENTS)], random.choice([2, long]))
                 for kind in ("kill", "stop", "freeze", "cut")
@@ -63,6 +71,20 @@ async def inflict(cluster, fault, random):
                 await cluster.temporal.get_workflow_handle(names.pool_id("default")).terminate()
                 return True
             return False
+        case "wedge-pool":
+            with suppress(RPCError):
+                return await rpc.tell_pool(cluster.temporal, "default", [poison(f"poison-{fault.at}")])
+            return False
+        case "upgrade":
+            revision = REVISION + 1 + len(list(cluster.folder.glob("release-*")))
+            release = changed_release(cluster.folder / f"release-{revision}", revision=revision)
+            for component in components:
+                await component.upgrade(release)
+        case "wipe":
+            if not cluster.supervisors(fault.targets[0][-1]):
+                return False
+            for jobs in cluster.folder.glob(f"{fault.targets[0]}/home/nodes/*/*/jobs"):
+                shutil.rmtree(jobs, ignore_errors=True)
         case "kill-supervisor":
             # With time down, the agent dies too, and nobody is left to clean up.
             if not (supervisors := cluster.supervisors(fault.targets[0][-1])):

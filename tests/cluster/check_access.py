@@ -11,7 +11,7 @@ import pytest
 from cluster.control_plane import JOBS
 from mulligan.activities.node.kubernetes import credentials
 from mulligan.activities.node.kubernetes.api import NODES, Api
-from mulligan.activities.node.kubernetes.informer import Mirror
+from mulligan.activities.node.kubernetes.informer import Informer
 from mulligan.activities.node.kubernetes.options import ClusterOptions
 from mulligan.engine.errors import InputError, UnavailableError
 
@@ -79,7 +79,7 @@ async def test_a_watch_whose_version_has_expired_lists_again_and_misses_no_delet
 
     statuses = []
 
-    class Late(Mirror):
+    class Late(Informer):
         async def _list(self):
             version = await super()._list()
             names.append(set(self.items))
@@ -96,11 +96,11 @@ async def test_a_watch_whose_version_has_expired_lists_again_and_misses_no_delet
             return super()._apply(kind, item)
 
     plane.create({"kind": "Node", "metadata": {"name": "first"}})
-    mirror = Late(api, NODES, lambda _: True)
-    watching = asyncio.create_task(mirror.keep_current())
+    informer = Late(api, NODES, lambda _: True)
+    watching = asyncio.create_task(informer.keep_current())
     try:
         async with asyncio.timeout(120):
-            while set(mirror.items) != {"second"}:
+            while set(informer.items) != {"second"}:
                 await asyncio.sleep(0.05)
     finally:
         watching.cancel()

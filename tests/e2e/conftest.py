@@ -1,5 +1,8 @@
 import pytest
 
+from chaos.cluster import cluster_in, patiently
+from mulligan.client import Client
+from mulligan.client.internal.pool import PoolClient
 from support.program import mulligan_in
 
 
@@ -7,3 +10,15 @@ from support.program import mulligan_in
 def mulligan(tmp_path):
     with mulligan_in(tmp_path) as program:
         yield program
+
+
+@pytest.fixture
+async def cluster(tmp_path, monkeypatch):
+    async with cluster_in(tmp_path, nodes="a", workers=1) as started:
+        monkeypatch.setenv("MULLIGAN_KEY_FILE", str(started.key))
+        started.client, started.pool = (
+            Client(started.temporal, pool="default"),
+            PoolClient(started.temporal, "default"),
+        )
+        await patiently(started.pool.nodes, bool)
+        yield started

@@ -1,26 +1,25 @@
 """Continue-as-new on the real server, which refuses it while a signal is buffered."""
 
-import asyncio
+import random
 
 import pytest
-from temporalio import activity
 
-from mulligan.activities.control.pool import PoolActivities
+from mulligan.activities.control.pool_runs import tell_or_start_pool
 from mulligan.activities.control.registry import control_activities
-from mulligan.activities.temporal import rpc
 from mulligan.client.internal.connection import connect_to, register_attributes
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.submitter import prepare, submit
 from mulligan.engine import names
-from mulligan.engine.pool.machine import MOST_WAITING
-from mulligan.engine.pool.messages import Ask, Delivery, NodeUpdate, Receipt
+from mulligan.engine.pool.messages import Drain, Failed, NodeUpdate
+from mulligan.engine.retry.plan import AttemptParams
 from mulligan.testing._scripted_nodes import Behaviour, ScriptedNodes
 from mulligan.worker.control_worker import control_workers, running
 from mulligan.workflows import common
-from support.histories import run_id_of
+from support.failures import failed_attempt
+from support.pools import NoJobs, ask_of, labelled_node
 from support.server import bare_server
-from support.specs import MI, load, node, shape
+from support.specs import GI, MI, load, node, shape
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +51,9 @@ async def test_under_a_flood_the_pool_an_array_and_a_job_continue_as_new_and_los
     async with running(
         control_workers(client, "flood", [*control_activities(client), attempts.begin], [attempts])
     ):
-        await rpc.tell_pool(client, "flood", [NodeUpdate(sequence=1, state="up", spec=node("a", cpu=12))])
+        await tell_or_start_pool(
+            client, "flood", [NodeUpdate(sequence=1, state="up", spec=node("a", cpu=12))]
+        )
         jobs = JobClient(pool)
         bundle = load(
             "jobs: [{command: x, resources: {memory: 64Mi}, array: 60, maxParallel: 25}, {command: x, resources: {memory: 64Mi}}]"
@@ -70,48 +71,28 @@ async def test_under_a_flood_the_pool_an_array_and_a_job_continue_as_new_and_los
         assert await has_continued(client, workflow_id)
 
 
-class NoJobs(PoolActivities):
-    """The asks have no workflows behind them, so answers are collected here."""
-
-    def __init__(self, client):
-        super().__init__(client)
-        self.answers = asyncio.Queue()
-
-    @activity.defn
-    async def deliver(self, delivery: Delivery) -> Receipt:
-        for answer in delivery.answers:
-            self.answers.put_nowait(answer)
-        return Receipt()
-
-
-async def test_a_pool_holds_fifty_thousand_waiting_jobs_through_continue_as_new(client, monkeypatch):
-    monkeypatch.setattr(common, "MOST_EVENTS", 300)
-    pool, effects = PoolClient(client, "full"), NoJobs(client)
-
-    def ask(number):
-        return Ask(
-            job=f"job-{number * 7919 % 10**9:x}",
-            sequence=1,
-            attempt=1,
-            queue="default",
-            job_set=f"s{number % 5}",
-            shape=shape(memory=(1 + number % 50) * MI),
-            priority=0,
-            age=number,
+async def test_a_pool_too_large_for_one_payload_continues_as_new_lists_its_nodes_and_answers_probes(
+    client, monkeypatch
+):
+    monkeypatch.setattr(common, "MOST_EVENTS", 100)
+    pool, effects, draw = PoolClient(client, "wide"), NoJobs(client), random.Random(0)
+    nodes = [labelled_node(draw, number) for number in range(500)]
+    label = dict([next(iter(nodes[-1].spec.labels.items()))])
+    async with running(control_workers(client, "wide", control_activities(client, effects))):
+        await tell_or_start_pool(client, "wide", nodes)
+        await tell_or_start_pool(client, "wide", [ask_of(f"job-{each}", each, shape=shape(cpu=25, selector=label)) for each in range(3)])  # fmt: skip
+        assert (await effects.answers.get()).job == "job-0"
+        while not await has_continued(client, names.pool_id("wide")):
+            await tell_or_start_pool(client, "wide", [Drain(node="none")])
+            await pool.queues()
+        assert [each.labels for each in await pool.nodes()] == [each.spec.labels for each in nodes]
+        oom = failed_attempt("job-0", params=AttemptParams(shape=shape(memory=40 * GI, selector=label)))
+        await tell_or_start_pool(
+            client, "wide", [Failed(job="job-0", sequence=2 * 10**12, attempt=1, failed=oom)]
         )
-
-    async with running(control_workers(client, "full", control_activities(client, effects))):
-        await rpc.tell_pool(client, "full", [NodeUpdate(sequence=1, state="away", spec=node("a", cpu=1))])
-        for first in range(0, MOST_WAITING, 1000):
-            await rpc.tell_pool(client, "full", map(ask, range(first, first + 1000)))
-            await pool.nodes()
-        before = await run_id_of(client, names.pool_id("full"))
-        while await run_id_of(client, names.pool_id("full")) == before:
-            await rpc.tell_pool(client, "full", [ask(0)])
-            await pool.nodes()
-        await rpc.tell_pool(client, "full", [ask(MOST_WAITING)])
-        assert (await effects.answers.get()).kind == "full"
-        assert [each.waiting for each in await pool.job_sets()] == [10_000] * 5
-        await rpc.tell_pool(client, "full", [NodeUpdate(sequence=2, state="up", spec=node("a", cpu=1))])
-        grant = await effects.answers.get()
-    assert (grant.kind, grant.job) == ("grant", ask(0).job)
+        grant, planned = await effects.answers.get(), await effects.answers.get()
+    assert (grant.job, grant.seats[0].node, planned.plan.params.shape.memory) == (
+        "job-1",
+        "node-0499",
+        64 * GI,
+    )

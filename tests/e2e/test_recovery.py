@@ -7,36 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from chaos.cluster import cluster_in, patiently
+from chaos.cluster import patiently
 from chaos.faults import EVERYTHING, Fault, inflict
-from mulligan.client import Client, Job
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client import Job
 from mulligan.engine import names
+from support.held_jobs import held, started
 from support.histories import run_id_of
-from support.waiting import is_alive, pid_in
-
-
-@pytest.fixture
-async def cluster(tmp_path, monkeypatch):
-    async with cluster_in(tmp_path, nodes="a", workers=1) as started:
-        monkeypatch.setenv("MULLIGAN_KEY_FILE", str(started.key))
-        started.client, started.pool = (
-            Client(started.temporal, pool="default"),
-            PoolClient(started.temporal, "default"),
-        )
-        await patiently(started.pool.nodes, bool)
-        yield started
-
-
-def held(folder, name, **fields):
-    """It runs until the file `go` exists."""
-    return Job(
-        f"echo $$ >> {folder}/{name}; until [ -e {folder}/go ]; do sleep 0.1; done", name=name, **fields
-    )
-
-
-async def started(folder, name):
-    return await asyncio.to_thread(pid_in, folder / name)
+from support.waiting import is_alive
 
 
 async def test_an_attempt_outlives_the_server_the_worker_and_its_agent_at_once(cluster, tmp_path):
@@ -63,9 +40,12 @@ async def test_an_attempt_outlives_the_server_the_worker_and_its_agent_at_once(c
         assert await asyncio.to_thread(component.process.wait) == 0
 
 
-async def test_a_new_pool_recovers_its_nodes_and_jobs_and_a_terminated_job_frees_its_room(cluster, tmp_path):
+async def test_a_new_pool_recovers_its_nodes_jobs_and_statistics_and_a_terminated_job_frees_its_room(
+    cluster, tmp_path
+):
     client, pool_id = cluster.client, names.pool_id("default")
     await client.apply({"kind": "Queue", "name": "default", "maxResources": {"cpu": 1}})
+    await client.run(Job("true", name="learned"))
     running = await client.submit(held(tmp_path, "first"))
     pid = await started(tmp_path, "first")
     waiting = await client.submit(Job("true"))
@@ -80,6 +60,7 @@ async def test_a_new_pool_recovers_its_nodes_and_jobs_and_a_terminated_job_frees
     assert await patiently(counts, lambda found: found == [(1, 1)], 60) == [(1, 1)]
     assert await run_id_of(cluster.temporal, pool_id) != before
     assert [(node.name, node.state, node.jobs) for node in await cluster.pool.nodes()] == [("a", "Ready", 1)]
+    assert [(each.template, each.successes) for each in await cluster.pool.templates()] == [("learned", 1)]
     await cluster.temporal.get_workflow_handle(running).terminate()
     # Sooner than the pool would look the job up by itself.
     assert ((await client.wait(waiting, timeout=90)).state, is_alive(pid)) == ("Succeeded", False)

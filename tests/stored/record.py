@@ -1,6 +1,6 @@
 """Records what this version stores, for every later version to read: `python tests/stored/record.py NAME`.
 
-Run it before a release that changes a workflow or a stored model. Never record over an earlier release's files.
+Run it before a release that changes a workflow, a stored model or the pool's revision. Never record over an earlier release's files.
 """
 
 import asyncio
@@ -116,12 +116,12 @@ def exercise(folder, address):
         user.until_state(running, "Cancelled")
         user.submit("jobs: [{command: 'true', array: 9, maxParallel: 2}]")
         until(lambda: len(user.json("ls", "--state", "queued")["jobs"]) >= 2)
-        note = exercise_cluster(folder, address)
-        return asyncio.run(histories(address)), note
+        pod_state = exercise_cluster(folder, address)
+        return asyncio.run(histories(address)), pod_state
 
 
 def exercise_cluster(folder, address):
-    """Returns the agent's note on a pod that is being deleted."""
+    """Returns the agent's state of a pod that is being deleted."""
     with (
         mulligan_in(folder / "cluster", TEMPORAL_ADDRESS=address, MULLIGAN_POOL="pods") as user,
         control_plane(user.folder) as plane,
@@ -146,7 +146,8 @@ if __name__ == "__main__":
     target = Path(__file__).with_name(sys.argv[1])
     target.mkdir()
     with tempfile.TemporaryDirectory() as scratch, bare_server(Path(scratch)) as server:
-        recorded, note = exercise(Path(scratch), server)
+        recorded, pod_state = exercise(Path(scratch), server)
     (target / "histories.json.gz").write_bytes(gzip.compress(json.dumps(recorded).encode(), mtime=0))
-    (target / "pod-note.json").write_text(note + "\n")
-    (target / "pool.snapshot").write_bytes(snapshot.save(busy_world().pool))
+    (target / "pod-note.json").write_text(pod_state + "\n")
+    [only_part] = snapshot.save(busy_world().pool)
+    (target / "pool.snapshot").write_bytes(only_part)

@@ -4,9 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from mulligan.activities.control.pool_history import pool_history_of
 from mulligan.activities.node.kubernetes.pod_controller import PodState
+from mulligan.engine import names
 from mulligan.engine.pool import snapshot
+from mulligan.engine.pool.recovery import Recovery
+from mulligan.engine.pool.revision import REVISION
 from mulligan.engine.scheduling.node_index import NodeIndex
+from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
 from support.invariants import check_scheduler
 from support.replay import histories_in, recomputed_answers, recorded_answers, replayer, start_of
@@ -19,19 +24,28 @@ def release(request):
     return request.param
 
 
-async def test_every_kind_of_history_replays(release):
+def pools_in(release):
+    pools = [each for each in histories_in(release) if start_of(each).workflow_type.name == "PoolWorkflow"]
+    return sorted(pools, key=lambda each: each.events[0].event_time.ToNanoseconds())
+
+
+def revision_of(history):
+    return names.revision_of(start_of(history).task_queue.name)
+
+
+async def test_every_history_that_this_release_could_be_given_replays(release):
+    """A pool and its resync are served only by their own revision."""
     kinds, replaying = set(), replayer()
     for history in histories_in(release):
-        kinds.add(start_of(history).workflow_type.name)
-        await replaying.replay_workflow(history)
+        kinds.add(kind := start_of(history).workflow_type.name)
+        if kind not in ("PoolWorkflow", "RollCallWorkflow") or revision_of(history) == REVISION:
+            await replaying.replay_workflow(history)
     assert kinds >= {f"{kind}Workflow" for kind in ("Job", "Array", "Pool", "Round", "Node", "Config", "Log")}
-    assert ("RollCallWorkflow" in kinds) == (release.name != "0.1.0")
 
 
 async def differing_answers():
-    pools = [
-        each for each in histories_in(RELEASES[-1]) if start_of(each).workflow_type.name == "PoolWorkflow"
-    ]
+    pools = [each for each in pools_in(RELEASES[-1]) if revision_of(each) == REVISION]
+    assert pools, f"Nothing is stored of revision {REVISION}. Run tests/stored/record.py."
     pairs = [
         pair
         for each in pools
@@ -41,8 +55,8 @@ async def differing_answers():
     return [pair for pair in pairs if pair[0] != pair[1]]
 
 
-async def test_a_pool_answers_in_a_replay_as_it_did_then():
-    assert await differing_answers() == []
+async def test_a_pool_of_this_revision_answers_in_a_replay_as_it_did_then():
+    assert await differing_answers() == [], "The pool decides differently now. Raise its REVISION."
 
 
 async def test_a_changed_placement_rule_is_noticed(monkeypatch):
@@ -51,23 +65,49 @@ async def test_a_changed_placement_rule_is_noticed(monkeypatch):
     assert await differing_answers()
 
 
-def test_the_pools_snapshot_opens_whole(release):
-    *_, pool = snapshot.restore("p", (release / "pool.snapshot").read_bytes())
-    scheduler = pool.scheduler
+def test_what_a_pool_had_learned_is_recovered_from_its_history(release):
+    recovery = Recovery("p", Config())
+    for history in pools_in(release):
+        recovery.add_facts(pool_history_of(history.events).facts)
+    templates = recovery.finish(0).learned.templates
+    hungry, gang = templates["default hungry"], templates["default gang"]
+    assert (hungry.successes, len(hungry.samples), hungry.outgrown, recovery.errors) == (3, 3, 16 << 20, [])
+    assert (gang.successes, gang.failures) == (1, 1)
+
+
+def test_what_a_pool_had_learned_is_recovered_from_its_snapshot(release):
+    recovery, saved = Recovery("p", Config()), (release / "pool.snapshot").read_bytes()
+    if revision_of(pools_in(release)[0]) == 1:
+        recovery.add_snapshot_of_format_1(saved)
+    else:
+        recovery.add_snapshot([saved], 0, is_of_this_revision=False)
+    learned = recovery.finish(0).learned
+    failing, quick = learned.template("default", "failing"), learned.template("default", "quick")
+    assert (failing.cooldown.after_failures, failing.failures, quick.successes, quick.mean_seconds) == (
+        2,
+        2,
+        1,
+        4,
+    )
+
+
+def test_a_snapshot_of_this_revision_opens_whole():
+    loader = snapshot.SnapshotLoader("p")
+    loader.add((RELEASES[-1] / "pool.snapshot").read_bytes())
+    pool, scheduler = loader.pool, loader.pool.scheduler
     check_scheduler(scheduler)
     assert (sorted(scheduler.backlog.waiters), scheduler.bookings["long"].seats) == (
         ["big", "passer", "wide0", "wide1"],
         (("a", (0,)),),
     )
-    assert [case.job for case in pool.rounds.failures] == ["failing"]
+    assert [failed.job for failed in pool.rounds.failures] == ["failing"]
     assert scheduler.reservations and scheduler.backlog.next_deadline
-    assert pool.learned.template("default", "failing").cooldown.after_failures == 2
 
 
 @pytest.mark.parametrize(
     "release", [each for each in RELEASES if each.name not in ("0.1.0", "0.2.0")], ids=lambda path: path.name
 )
-def test_a_cluster_agents_note_opens_whole(release):
+def test_a_cluster_agents_state_of_a_pod_opens_whole(release):
     state = PodState.model_validate_json((release / "pod-note.json").read_bytes())
     assert (state.request.spec.image, state.may_exist, state.pod_outcome.ending) == ("any", True, "cancelled")
     assert state.pod["metadata"]["namespace"] == "mulligan-jobs"

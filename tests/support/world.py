@@ -13,8 +13,10 @@ from support.invariants import check_scheduler
 
 
 def restored(pool, **options):
-    *_, copy = snapshot.restore(pool.name, snapshot.save(pool), **options)
-    return copy
+    loader = snapshot.SnapshotLoader(pool.name, **options)
+    for part in snapshot.save(pool):
+        loader.add(part)
+    return loader.pool
 
 
 class World(Simulation):
@@ -33,7 +35,7 @@ class World(Simulation):
 
     def run(self, most_seconds=20_000):
         end = self.now + most_seconds
-        while self.mail or self.pool.answers or not all(job.is_closed for job in self.jobs.values()):
+        while self.mail or self.pool.answers.unsent or not all(job.is_closed for job in self.jobs.values()):
             assert self.now < end, "the jobs never finish"
             self.tick()
         return {name: job.machine.record for name, job in self.jobs.items()}

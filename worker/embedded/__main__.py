@@ -13,6 +13,7 @@ from pathlib import Path
 
 import uvloop
 
+from mulligan.activities.control.pool_runs import end_if_abandoned
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.process.environment import InheritedEnvironment
@@ -167,6 +168,7 @@ class Stack:
     async def _pool(self, name: str) -> HostedPool:
         if name not in self._pools:
             client = self._server.client
+            await end_if_abandoned(client, name)
             await self._resources.enter_async_context(control_worker(client, name))
             pool = self._pools[name] = HostedPool(
                 PoolClient(client, name), self._files.home, partial(self._setup, name)

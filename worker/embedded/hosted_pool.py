@@ -7,6 +7,9 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from temporalio.service import RPCError
+
+from mulligan.activities.control.pool_runs import is_in_mid_task
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import logging_failures
@@ -17,6 +20,7 @@ from mulligan.worker.node_agent import Agent, node_agent
 
 _MARKER = "embedded"
 _LEAVE_SECONDS = 10
+_SETTLE_SECONDS = 2
 
 
 @dataclass
@@ -80,6 +84,12 @@ class HostedPool:
         """Running jobs are drained, and go on at the next start."""
         await asyncio.gather(*(node.leave() for node in self.nodes.values()))
         await asyncio.gather(*map(self._close, list(self.nodes.values())))
+        # A worker that is stopping can be handed a task which it never runs, and the next start would pay for
+        # that.
+        with logging_failures(f"Pool {self._pool.name} was still busy", TimeoutError, RPCError):
+            async with asyncio.timeout(_SETTLE_SECONDS):
+                while await is_in_mid_task(self._pool.client, self._pool.name):
+                    await asyncio.sleep(0.01)
 
     async def _close(self, node: HostedNode) -> None:
         await node.agent.attempts.stop_all(Ending.DRAINED)

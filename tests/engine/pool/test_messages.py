@@ -46,7 +46,7 @@ def mixed(request):
     return "exited", 75 if fails else 0, 2 if fails else 4
 
 
-def story(record):
+def summary(record):
     return (
         record.state,
         record.reason,
@@ -58,8 +58,8 @@ def story(record):
 def test_every_message_twice_or_late_changes_no_outcome_and_leaks_nothing(seed):
     calm = World(load(FLEET, MIXED), mixed).run()
     world = World(load(FLEET, MIXED), mixed, seed=seed)
-    assert {name: story(each) for name, each in world.run().items()} == {
-        name: story(each) for name, each in calm.items()
+    assert {name: summary(each) for name, each in world.run().items()} == {
+        name: summary(each) for name, each in calm.items()
     }
     assert (world.pool.scheduler.bookings, world.pool.scheduler.backlog.waiters, world.pool.last_seen) == (
         {},

@@ -7,7 +7,7 @@ from mulligan.engine.retry.evaluation import Rulebook, evaluate
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import RetryCounts
 from mulligan.engine.spec.policy import Backoff
-from support.cases import case
+from support.failures import failed_attempt
 from support.specs import MI, config_of
 
 ENDINGS = {"oom": (Ending.OOM, 137), "timeout": (Ending.TIMEOUT, 143), "lost": (Ending.LOST, None)}
@@ -19,11 +19,11 @@ def plans(policy, failures, /, *more, **fields):
     made, carried = [], {}
     for attempt, failure in enumerate(failures, 1):
         ending, exit_code = ENDINGS.get(failure, (Ending.EXITED, failure))
-        failed = case(
+        failed = failed_attempt(
             ending=ending, exit_code=exit_code, attempt=attempt, **{"policy": "p"} | fields | carried
         )
         made.append(evaluate(failed, Rulebook.covering([failed], config)).plan)
-        carried = {"terms": made[-1].params, "spent": made[-1].counts}
+        carried = {"params": made[-1].params, "counts": made[-1].counts}
     return made
 
 

@@ -8,7 +8,7 @@ from mulligan.engine.retry.probe import answer_in_time
 from mulligan.engine.scheduling.fit import FitQuery, check_fit
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import Taint, Toleration
-from support.cases import case, run_round, view
+from support.failures import failed_attempt, run_round, view
 from support.specs import GI, MI, config_of, node, shape
 
 
@@ -25,7 +25,7 @@ def outcomes(result):
 
 
 def test_probes_grow_with_shapes_and_not_with_jobs():
-    cases = [case(f"j{n}", memory=(1 + n % 3) * 64 * MI, tried_nodes=("a",)) for n in range(300)]
+    cases = [failed_attempt(f"j{n}", memory=(1 + n % 3) * 64 * MI, tried_nodes=("a",)) for n in range(300)]
     result, calls = run_round(cases, growing(avoid="true"), node("a"), node("b"))
     assert calls == [("memory", 3), ("nodes", 3)]
     assert (result.summary.probe_calls, result.summary.probed_shapes, result.summary.decisions) == (
@@ -36,19 +36,24 @@ def test_probes_grow_with_shapes_and_not_with_jobs():
 
 
 def test_a_gate_with_no_candidates_makes_no_call():
-    assert run_round([case(fail_fast=True)], growing(avoid="true"), node("a"))[1] == []
+    assert run_round([failed_attempt(fail_fast=True)], growing(avoid="true"), node("a"))[1] == []
 
 
 def test_a_job_that_fits_an_untried_node_only_at_its_old_size_fails_at_the_second_gate():
     result, _ = run_round(
-        [case(tried_nodes=("big",))], growing(avoid="true"), node("big"), node("small", memory="100Mi")
+        [failed_attempt(tried_nodes=("big",))],
+        growing(avoid="true"),
+        node("big"),
+        node("small", memory="100Mi"),
     )
     assert outcomes(result) == [("fail_affinity_unschedulable", 64)]
 
 
 def test_prefer_falls_back_to_a_tried_node():
-    [alone] = run_round([case(tried_nodes=("a",))], growing(avoid="prefer"), node("a"))[0].plans
-    [paired] = run_round([case(tried_nodes=("a",))], growing(avoid="prefer"), node("a"), node("b"))[0].plans
+    [alone] = run_round([failed_attempt(tried_nodes=("a",))], growing(avoid="prefer"), node("a"))[0].plans
+    [paired] = run_round([failed_attempt(tried_nodes=("a",))], growing(avoid="prefer"), node("a"), node("b"))[
+        0
+    ].plans
     assert (alone.decision, alone.params.shape.rather_avoid, paired.params.shape.rather_avoid) == (
         "retry",
         (),
@@ -63,18 +68,22 @@ def test_a_verdict_never_crosses_queues():
         "{kind: Queue, name: small, maxResources: {memory: 100Mi}}",
         "{kind: Queue, name: small.child}",
     )
-    result, calls = run_round([case("x", queue="small.child"), case("y")], config, node("a"))
+    result, calls = run_round(
+        [failed_attempt("x", queue="small.child"), failed_attempt("y")], config, node("a")
+    )
     assert (outcomes(result), calls) == ([("fail_memory_unschedulable", 64), ("retry", 128)], [("memory", 2)])
     assert "queue small is limited to 100Mi memory" in result.plans[0].message
 
 
 def test_max_fit_clamps_once_and_then_gives_up():
-    result, _ = run_round([case("x"), case("y", memory=96 * MI)], growing("fit"), node("a", memory="96Mi"))
+    result, _ = run_round(
+        [failed_attempt("x"), failed_attempt("y", memory=96 * MI)], growing("fit"), node("a", memory="96Mi")
+    )
     assert outcomes(result) == [("retry", 96), ("fail_memory_unschedulable", 96)]
 
 
 def test_a_partial_probe_is_asked_again_up_to_three_calls_and_the_unprobed_keep_their_retry():
-    cases = [case(f"j{n}", memory=(n + 1) * GI) for n in range(4)]
+    cases = [failed_attempt(f"j{n}", memory=(n + 1) * GI) for n in range(4)]
     result, calls = run_round(cases, growing(), node("a", memory="1Gi"), answers=lambda fits: fits[:1])
     assert calls == [("memory", 4), ("memory", 3), ("memory", 2)]
     assert [decision for decision, _ in outcomes(result)] == ["fail_memory_unschedulable"] * 3 + ["retry"]
@@ -94,7 +103,7 @@ def test_a_call_stops_at_its_budget_for_a_queue_and_for_the_whole():
 @pytest.mark.parametrize("nodes", [[], [node("a", memory="64Mi")]])
 def test_a_fleet_that_may_grow_lets_a_grown_job_wait(nodes):
     config = growing("null", "false", f"{{kind: Settings, waitForNodes: {bool(nodes)}}}")
-    assert outcomes(run_round([case()], config, *nodes)[0]) == [("retry", 128)]
+    assert outcomes(run_round([failed_attempt()], config, *nodes)[0]) == [("retry", 128)]
 
 
 @pytest.mark.parametrize(

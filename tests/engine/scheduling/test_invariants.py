@@ -4,8 +4,7 @@ import random
 from collections import Counter
 from itertools import count
 
-from mulligan.engine.pool import snapshot
-from mulligan.engine.pool.machine import MOST_WAITING, PoolMachine
+from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.pool.messages import (
     Ask,
     CancelSet,
@@ -19,10 +18,11 @@ from mulligan.engine.pool.messages import (
 from mulligan.engine.retry.round import plan_now
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.fit import copies
-from mulligan.engine.spec.config import Change, Config
+from mulligan.engine.spec.config import Change
 from mulligan.engine.spec.queue import lineage
-from support.cases import case
+from support.failures import failed_attempt
 from support.invariants import check_scheduler
+from support.pools import summary
 from support.specs import GI, config_of, node, shape
 from support.world import restored
 
@@ -110,7 +110,7 @@ class Walk:
         )
         if todo.start_round:
             self.pool.round_finished(plan_now(todo.start_round, scheduler.view()), self.now)
-        for answer in [*todo.deliver, *self.pool.answers.values()]:
+        for answer in [*todo.deliver, *self.pool.answers.unsent.values()]:
             if (
                 answer.kind == "unschedulable"
                 and answer.attempt == self.asks[answer.job].attempt
@@ -217,7 +217,12 @@ class Walk:
             self.present.remove(job)
             attempt = self.asks[job].attempt
             self.handle(
-                Failed(job=job, sequence=next(self.numbers), attempt=attempt, case=case(job, attempt=attempt))
+                Failed(
+                    job=job,
+                    sequence=next(self.numbers),
+                    attempt=attempt,
+                    failed=failed_attempt(job, attempt=attempt),
+                )
             )
 
     def change_a_node(self):
@@ -243,16 +248,6 @@ class Walk:
         assert summary(self.pool) == before
 
 
-def summary(pool):
-    scheduler = pool.scheduler
-    return (
-        {job: (each.priority, each.age, each.set_group.group.key, each.set_group.job_set.backoff_deadline) for job, each in scheduler.backlog.waiters.items()},
-        [(each.waiter.job, {held.name: count for held, count in each.nodes.items()}) for each in scheduler.reservations.values()],
-        {name: (each.spec, each.away_since, each.cordoned) for name, each in scheduler.fleet.nodes.items()},
-        scheduler.bookings, pool.last_seen, pool.remembered, pool.answers, pool.rounds.failures, pool.config,
-    )  # fmt: skip
-
-
 WEIGHTS = {
     Walk.add: 26, Walk.place: 24, Walk.finish: 14, Walk.replace: 8, Walk.hand_back: 4, Walk.hand_back_after_removal: 3, Walk.remove: 5,
     Walk.recover_as_running: 2, Walk.remove_all: 2, Walk.fail_the_set: 1, Walk.change_a_node: 3, Walk.cordon: 1, Walk.snapshot_and_restore: 2,
@@ -266,36 +261,7 @@ def test_the_bookkeeping_equals_a_rescan_after_every_step():
         for step in walk.random.choices(list(WEIGHTS), list(WEIGHTS.values()), k=500):
             step(walk)
             check_scheduler(walk.scheduler)
+            assert bool(walk.pool.job_bytes.used) == bool(walk.present)
             assert walk.scheduler.backlog.waiters.keys() | walk.scheduler.bookings.keys() == walk.present
     assert len(reached) == 14
     assert min(reached.values()) >= 3, reached
-
-
-def crowded(job_id):
-    pool, ids = PoolMachine("p", Config()), random.Random(1)
-    for number in range(MOST_WAITING + 10):
-        ask = Ask(job=job_id(ids), sequence=1_800_000_000_000 + number * 9 + ids.randrange(99), attempt=1, queue="default",
-                  job_set=f"s{number % 50}", shape=SHAPES[number % 4], priority=number % 3, age=1_800_000_000_000_000 + number)  # fmt: skip
-        pool.handle(ask, 0)
-    return pool
-
-
-def test_a_full_pool_fits_in_one_payload_and_turns_the_rest_away():
-    pool = crowded(lambda ids: f"train-{ids.getrandbits(50):013x}")
-    assert [answer.kind for answer in pool.answers.values()] == ["full"] * 10
-    assert len(snapshot.save(pool)) <= snapshot.MOST_SNAPSHOT_BYTES
-    assert summary(restored(pool)) == summary(pool)
-
-
-def test_a_pool_too_large_to_save_sends_its_least_urgent_jobs_outside():
-    pool = crowded(lambda ids: f"{ids.getrandbits(220):x}")
-    everyone, told = {*pool.last_seen, *pool.answers}, set()
-    assert len(snapshot.save(pool)) > snapshot.MOST_SNAPSHOT_BYTES
-    while len(snapshot.save(pool)) > snapshot.MOST_SNAPSHOT_BYTES:
-        while delivery := pool.shrink(0).deliver:
-            told |= {answer.job for answer in delivery if answer.kind == "full"}
-            pool.delivered(Receipt())
-            if not pool.answers:
-                break
-    assert told | pool.scheduler.backlog.waiters.keys() == everyone
-    assert sum(each.priority == 0 for each in pool.scheduler.backlog.waiters.values()) == 16_667

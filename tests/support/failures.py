@@ -9,7 +9,7 @@ from mulligan.engine.spec.categories import ErrorCategories
 from support.specs import MI, shape
 
 
-def case(job="j", ending=Ending.OOM, exit_code=137, memory=64 * MI, time_limit=None, **fields):
+def failed_attempt(job="j", ending=Ending.OOM, exit_code=137, memory=64 * MI, time_limit=None, **fields):
     failure = categorize(ending, exit_code, "", ErrorCategories())
     params = AttemptParams(shape=shape(memory=memory), time_limit=time_limit)
     return FailedAttempt(

@@ -1,0 +1,42 @@
+"""The pool's lists, a payload at a time. A reader asks for more for as long as a page is full."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from mulligan.engine.model import json_bytes
+from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
+from mulligan.engine.spec.node import NodeSpec
+
+_PAGE_BYTES = 400_000
+
+Listed = NodeStatus | NodeSpec | QueueStatus | JobSetStatus | TemplateStatus | str
+L = TypeVar("L", bound=Listed)
+
+
+def page_of(items: Iterable[L], after: str | None) -> list[L]:
+    """All of them for a client of 0.3.0, which gives no cursor."""
+    page: list[L] = []
+    size = 0
+    for item in items:
+        page.append(item)
+        size += json_bytes(item)
+        if size >= _PAGE_BYTES and after is not None:
+            break
+    return page
+
+
+def next_cursor(page: Sequence[Listed]) -> str | None:
+    """None after the last page."""
+    return cursor_of(page[-1]) if sum(map(json_bytes, page)) >= _PAGE_BYTES else None
+
+
+def cursor_of(item: Listed) -> str:
+    """A queue's name has no space, and nothing in it sorts before one."""
+    match item:
+        case str():
+            return item
+        case JobSetStatus():
+            return f"{item.queue} {item.job_set_id}"
+        case TemplateStatus():
+            return f"{item.queue} {item.template}"
+    return item.name

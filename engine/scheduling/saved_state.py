@@ -1,0 +1,83 @@
+"""A scheduler's waiting and running jobs as rows of a snapshot. Its nodes are restored first."""
+
+import json
+from collections.abc import Iterator
+
+from mulligan.engine.rows import SavedRow, TextTable
+from mulligan.engine.scheduling.backlog import ShapeGroup
+from mulligan.engine.scheduling.bookings import Booking, Seat
+from mulligan.engine.scheduling.reservations import Reservation
+from mulligan.engine.scheduling.scheduler import Scheduler
+from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.quantities import MEMORY
+
+
+def save_scheduler(scheduler: Scheduler, texts: TextTable) -> Iterator[SavedRow]:
+    """Bookings and waiters keep their order, so other rows may refer to them by position."""
+    backlog, number = scheduler.backlog, texts.number
+    for booking in scheduler.bookings.values():
+        yield [
+            "booking",
+            booking.job,
+            number(booking.queue),
+            number(booking.job_set),
+            number(resources_but_memory(booking)),
+            booking.resources.get(MEMORY),
+            [[number(seat.node), *seat.gpus] for seat in booking.seats],
+            booking.since,
+            number(booking.asked.model_dump_json() if booking.asked else None),
+        ]
+    positions = {group: position for position, group in enumerate(backlog.groups.values())}
+    for group in positions:
+        shape = number(group.asked.model_dump_json())
+        yield ["group", number(group.queue.name), shape, group.moved_at, group in backlog.stalled]
+    for job, waiter in backlog.waiters.items():
+        group, job_set = waiter.set_group.group, waiter.set_group.job_set
+        yield ["waiter", job, positions[group], number(job_set.name), waiter.priority, waiter.age]
+    for (queue, name), job_set in backlog.job_sets.items():
+        if job_set.backoff_deadline:
+            yield ["backoff", number(queue), number(name), job_set.backoff_deadline]
+    for each in scheduler.reservations.values():
+        nodes = {node.name: replicas for node, replicas in each.nodes.items()}
+        yield ["reservation", each.waiter.job, nodes, each.made_at, each.review_at]
+
+
+def resources_but_memory(booking: Booking) -> str:
+    """Learned memory may differ for every job, and the rest seldom does."""
+    return json.dumps(
+        {name: amount for name, amount in booking.resources.items() if name != MEMORY}, ensure_ascii=False
+    )
+
+
+class SchedulerLoader:
+    def __init__(self, scheduler: Scheduler, texts: TextTable) -> None:
+        self._scheduler, self._texts = scheduler, texts
+        self._groups: list[ShapeGroup] = []
+
+    def restore(self, row: SavedRow) -> None:
+        scheduler, backlog, text = self._scheduler, self._scheduler.backlog, self._texts.text
+        match row:
+            case ["waiter", job, group, job_set, priority, age]:
+                backlog.add(job, self._groups[group], text(job_set), priority, age)
+            case ["booking", job, queue, job_set, others, memory, seats, since, asked]:
+                booking = Booking(
+                    job,
+                    text(queue),
+                    text(job_set),
+                    json.loads(text(others)) | ({} if memory is None else {MEMORY: memory}),
+                    tuple(Seat(text(node), tuple(gpus)) for node, *gpus in seats),
+                    since,
+                    None if asked is None else self._texts.model(asked, Shape),
+                )
+                scheduler.recover(booking)
+            case ["group", queue, shape, moved_at, is_stalled]:
+                leaf = scheduler.queues.leaf(text(queue))
+                self._groups.append(backlog.group(leaf, self._texts.model(shape, Shape), moved_at))
+                if is_stalled:
+                    backlog.stalled[self._groups[-1]] = None
+            case ["backoff", queue, job_set, deadline]:
+                backlog.back_off(backlog.job_sets[text(queue), text(job_set)], deadline)
+            case ["reservation", job, nodes, made_at, review_at]:
+                waiter = backlog.waiters[job]
+                held = {scheduler.fleet.nodes[node]: replicas for node, replicas in nodes.items()}
+                scheduler.reservations[waiter.set_group.group] = Reservation(waiter, held, made_at, review_at)

@@ -1,0 +1,24 @@
+"""The job fields that some release which may still be running does not know.
+
+A job that uses one goes only to control workers and nodes that do. A worker shows what it knows by polling a
+task queue for each level up to its own. A node lists the fields when it joins.
+"""
+
+from pydantic.alias_generators import to_snake
+
+from mulligan.engine.spec.job import JobSpec
+
+# By the name in a file. The fields of 0.3.0 are level 1, and each release that adds any takes the next level.
+LATER_FIELDS: dict[str, int] = {}
+
+
+def known_levels() -> range:
+    return range(1, max(LATER_FIELDS.values(), default=1) + 1)
+
+
+def later_fields_in(spec: JobSpec) -> tuple[str, ...]:
+    return tuple(field for field in LATER_FIELDS if getattr(spec, to_snake(field)))
+
+
+def level_of(spec: JobSpec) -> int:
+    return max((LATER_FIELDS[field] for field in later_fields_in(spec)), default=1)

@@ -1,0 +1,50 @@
+"""Other releases of the program. Each is a folder that takes the installed one's place on PYTHONPATH."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from mulligan.engine.pool.revision import REVISION
+
+ROOT = Path(__file__).parents[2]
+COMMITS = {"0.3.0": "a2eb7d7"}
+
+
+def past_release(version, folder):
+    (source := folder / "source").mkdir(parents=True)
+    archive = subprocess.run(["git", "archive", COMMITS[version]], cwd=ROOT, capture_output=True, check=True)
+    subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
+    install = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--target",
+        folder / "site",
+        source,
+    ]
+    subprocess.run(install, check=True)
+    return str(folder / "site")
+
+
+def changed_release(folder, *, revision=REVISION, later_fields=None):
+    """This one, but it places a job on the node that fits it most loosely."""
+    engine = shutil.copytree(ROOT / "engine", folder / "mulligan" / "engine")
+    tightest_first = "self._index(shape).with_room(position(shape.resources))"
+    _replace(engine / "scheduling" / "node_set.py", tightest_first, f"reversed(list({tightest_first}))")
+    _replace(engine / "pool" / "revision.py", f"REVISION = {REVISION}", f"REVISION = {revision}")
+    _replace(
+        engine / "spec" / "later_fields.py",
+        "\ndef known_levels",
+        f"\nLATER_FIELDS |= {later_fields or {}}\ndef known_levels",
+    )
+    return str(folder)
+
+
+def _replace(file, old, new):
+    source = file.read_text()
+    assert old in source, f"{file} no longer has {old}"
+    file.write_text(source.replace(old, new))
