@@ -99,8 +99,9 @@ class Component:
 
 
 class Cluster:
-    def __init__(self, folder, release):
-        self.folder, self.components, self._release = folder, {}, {"PYTHONPATH": release} if release else {}
+    def __init__(self, folder, nodes, release):
+        self.folder, self.nodes, self.components = folder, nodes, {}
+        self._release = {"PYTHONPATH": release} if release else {}
         self.key = folder / "key"
         self.key.touch(0o600)
         self.key.write_text(os.urandom(16).hex())
@@ -146,7 +147,7 @@ class Cluster:
 
 @asynccontextmanager
 async def cluster_in(folder, nodes=NODES, workers=2, release=None):
-    cluster, [port] = Cluster(folder, release), free_ports(1)
+    cluster, [port] = Cluster(folder, nodes, release), free_ports(1)
     command = server_command(await temporal_program(print), folder / "temporal.db", port, None)
     cluster.components["server"] = Component("server", command, folder, server_environment())
     async with AsyncExitStack() as resources:

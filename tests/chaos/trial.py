@@ -116,7 +116,7 @@ async def _submit(client, jobs, seconds):
     return acknowledged
 
 
-async def _history(client, job):
+async def history_of(client, job):
     try:
         history = History(await patiently(lambda: client.get(job)))
     except InputError:
@@ -142,14 +142,14 @@ async def _history(client, job):
     return history
 
 
-async def _leftovers(cluster, pool):
+async def leftovers_in(cluster, pool):
     nodes = await pool.nodes()
     held = [
         f"node {node.name} is {node.state} with {node.used}"
         for node in nodes
         if node.state != "Ready" or set(node.used.values()) != {"0"}
     ]
-    held += ["the pool has forgotten a node"] * (len(nodes) != len(NODES))
+    held += ["the pool has forgotten a node"] * (len(nodes) != len(cluster.nodes))
     held += [f"job set {each.job_set_id} is still in the pool" for each in await pool.job_sets()]
     held += [
         f"{path.name} is still live on its node"
@@ -194,12 +194,12 @@ async def trial(folder, seed, *, jobs, faults, lease, has_outages, patience=300)
             for job, spec in submitted.items()
             for each in ([names.index_id(job, index) for index in range(spec.array)] if spec.array else [job])
         ]
-        histories = await for_each(acknowledged, lambda job: _history(client, job))
+        histories = await for_each(acknowledged, lambda job: history_of(client, job))
         return Evidence(
             acknowledged,
             ledgers,
             {job: history for job, history in zip(acknowledged, histories, strict=True) if history},
-            await patiently(lambda: _leftovers(cluster, pool), lambda held: not held, patience / 2),
+            await patiently(lambda: leftovers_in(cluster, pool), lambda held: not held, patience / 2),
             Counter(fault.kind for fault, was_done in zip(plan, done, strict=True) if was_done),
             has_outages,
         )
