@@ -1,15 +1,22 @@
 """The rules that give a failure its category."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 import re2
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
-from mulligan.engine.spec.base import IF_USED, Name, Spec, any_case
+from mulligan.engine.spec.base import AS_WRITTEN, IF_USED, Name, Spec, SpecError, any_case
+from mulligan.engine.spec.source import Path, Problem
 
 OOM = "oom"
 TIMEOUT = "timeout"
 INTERNAL = "internal"
+# Of all a document's patterns, compiled. These take about two seconds to compile.
+MOST_PATTERN_INSTRUCTIONS = 5_000_000
+# Reading a class such as \pL takes as long as compiling this many, even where none of it is kept.
+_UNICODE_CLASS_INSTRUCTIONS = 700
+_MOST_BAD_PATTERNS = 10
 
 Condition = Annotated[
     Literal["OOMKilled", "DeadlineExceeded", "Evicted"], any_case("OOMKilled", "DeadlineExceeded", "Evicted")
@@ -32,23 +39,22 @@ class ExitCodes(Spec):
         return bool(exit_code) and (exit_code in self.values) == (self.operator == "In")
 
 
-def _compiles(pattern: str) -> str:
+def _is_found(pattern: str, text: str) -> bool:
+    """A stored pattern that does not compile matches nothing."""
     try:
-        _compile(pattern)
-    except re2.error as error:
-        cause = error.args[0].decode(errors="replace")
-        raise ValueError(f"{cause}. Patterns use RE2, which has no look-around or back-references.") from None
-    return pattern
+        return _compile(pattern).search(text) is not None
+    except re2.error:
+        return False
 
 
-Expression = Annotated[str, Field(min_length=1, max_length=2000), AfterValidator(_compiles)]
+Expression = Annotated[str, Field(min_length=1, max_length=2000)]
 
 
 class Pattern(Spec):
     pattern: Expression
 
     def match(self, text: str) -> bool:
-        return _compile(self.pattern).search(text) is not None
+        return _is_found(self.pattern, text)
 
 
 class PodEvents(Spec):
@@ -60,7 +66,7 @@ class PodEvents(Spec):
         return (
             self.type in (None, kind)
             and self.reason in (None, reason)
-            and _compile(self.regexp or "").search(message) is not None
+            and _is_found(self.regexp or "", message)
         )
 
 
@@ -100,3 +106,50 @@ class ErrorCategories(Spec):
     default_category: Name = "uncategorized"
     default_subcategory: Name | None = None
     categories: tuple[Category, ...] = ()
+
+    @model_validator(mode="after")
+    def _patterns_compile(self, info: ValidationInfo) -> Self:
+        """Only as written: workflows read stored documents, and have no time to compile."""
+        if info.context == AS_WRITTEN and (problems := _problems_in(self._patterns())):
+            raise SpecError(*problems)
+        return self
+
+    def _patterns(self) -> Iterator[tuple[Path, str]]:
+        for position, category in enumerate(self.categories):
+            for number, rule in enumerate(category.rules):
+                path = ("categories", position, "rules", number)
+                if rule.on_termination_message:
+                    yield (*path, "onTerminationMessage", "pattern"), rule.on_termination_message.pattern
+                if rule.on_pod_error:
+                    yield (*path, "onPodError", "pattern"), rule.on_pod_error.pattern
+                if rule.on_pod_events and rule.on_pod_events.regexp:
+                    yield (*path, "onPodEvents", "regexp"), rule.on_pod_events.regexp
+
+
+def _problems_in(patterns: Iterator[tuple[Path, str]]) -> list[Problem]:
+    """It stops at the limit, so a document that is far over it is refused as quickly."""
+    problems: list[Problem] = []
+    counted: set[str] = set()
+    instructions = 0
+    for path, pattern in patterns:
+        try:
+            instructions += 0 if pattern in counted else _instructions_of(pattern)
+            counted.add(pattern)
+        except re2.error as error:
+            cause = error.args[0].decode(errors="replace")
+            message = f"{cause}. Patterns use RE2, which has no look-around or back-references."
+            problems.append(Problem(path, message))
+        if instructions > MOST_PATTERN_INSTRUCTIONS:
+            message = (
+                f"the patterns up to here compile to over {MOST_PATTERN_INSTRUCTIONS:,} RE2 instructions, "
+                "the limit for all of them together. Replace long repeats, such as \\pL{100}, with + or *."
+            )
+            return [*problems, Problem(path, message)]
+        if len(problems) == _MOST_BAD_PATTERNS:
+            break
+    return problems
+
+
+def _instructions_of(pattern: str) -> int:
+    classes = pattern.lower().count("\\p")
+    return max(int(_compile(pattern).programsize), classes * _UNICODE_CLASS_INSTRUCTIONS)
