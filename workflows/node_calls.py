@@ -6,17 +6,20 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError, CancelledError, TimeoutType
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, TimeoutType
 from temporalio.exceptions import TimeoutError as ActivityTimeoutError
 
 from mulligan.engine import names
 from mulligan.engine.job.live_attempt import LiveAttempt
 from mulligan.engine.job.node_calls import (
+    CANCELLED_STOP_SECONDS,
     CallEnding,
+    CallError,
     NodeCall,
     given_up_offline,
     offline_cancel_limit,
     stop_call_limit,
+    stopping_limit,
 )
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome, StopRequest
 from mulligan.engine.pages import job as job_page
@@ -24,13 +27,16 @@ from mulligan.engine.retry.failure import Ending
 from mulligan.workflows.common import NO_LIMIT, ONCE, UNTIL_DONE, wait_until, warn_on_failure
 
 _MAYBE_OUTCOME: Any = Outcome | None
+# The SDK's own words: for a call that it ends as its worker shuts down, and for one that it cannot decode.
+_SHUTDOWN_ERROR = "WorkerShutdown"
+_UNDECODED = "Failed decoding arguments"
 
 
 async def run_replica(request: AttemptRequest, attempt: LiveAttempt) -> Outcome:
     if not request.spec.keep_running_offline:
-        return await _call_until_outcome(request)
+        return await _call_until_outcome(request, attempt)
     # Silence ends this attempt only once its node is deleted, or the job is cancelled.
-    calling = asyncio.create_task(_call_until_outcome(request))
+    calling = asyncio.create_task(_call_until_outcome(request, attempt))
 
     def is_over() -> bool:
         return calling.done() or request.node in attempt.deleted_nodes
@@ -58,17 +64,40 @@ async def stop_replica(request: AttemptRequest, ending: Ending) -> None:
         )
 
 
-async def _call_until_outcome(request: AttemptRequest) -> Outcome:
+async def _call_until_outcome(request: AttemptRequest, attempt: LiveAttempt) -> Outcome:
     step: NodeCall | Outcome = NodeCall.first(request)
     while isinstance(step, NodeCall):
         if step.pause_before:
             await workflow.sleep(step.pause_before)
         answer = await _call(step)
-        step = answer if isinstance(answer, Outcome) else step.after(answer)
+        if not isinstance(answer, CallError):
+            step = answer if isinstance(answer, Outcome) else step.after(answer)
+            continue
+        give_up, step = step.reason_to_give_up(answer), step.after_error()
+        # A patch that a replay has found missing stays so. With an id for each count, a job that was
+        # looping before the patch gives up at its next error.
+        if give_up and workflow.patched(f"{names.BOUNDS_CALL_ERRORS_PATCH}-{step.errors}"):
+            if give_up.may_be_alive:
+                await _stop_and_outwait(request, attempt)
+            return give_up.outcome
     return step
 
 
-async def _call(call: NodeCall) -> Outcome | CallEnding:
+async def _stop_and_outwait(request: AttemptRequest, attempt: LiveAttempt) -> None:
+    """No call renews the lease any more. A cancelled job has no next attempt to keep apart from this one."""
+
+    def is_cancelled() -> bool:
+        return attempt.stop_as is Ending.CANCELLED
+
+    stopping = asyncio.create_task(stop_replica(request, Ending.LOST))
+    if request.spec.keep_running_offline:
+        await workflow.wait_condition(lambda: stopping.done() or is_cancelled())
+    await wait_until(is_cancelled, workflow.time() + stopping_limit(request))
+    if is_cancelled():
+        await wait_until(stopping.done, workflow.time() + CANCELLED_STOP_SECONDS)
+
+
+async def _call(call: NodeCall) -> Outcome | CallEnding | CallError:
     request, limit = call.request, timedelta(seconds=call.time_limit)
     try:
         outcome: Outcome | None = await workflow.execute_activity(
@@ -90,5 +119,9 @@ async def _call(call: NodeCall) -> Outcome | CallEnding:
                 return CallEnding.NOT_PICKED_UP
             case ActivityTimeoutError():
                 return CallEnding.TIMED_OUT
-        return CallEnding.FAILED
+            case ApplicationError(type=kind) if kind in (names.DETACHED_ERROR, _SHUTDOWN_ERROR):
+                return CallEnding.DETACHED
+            case ApplicationError(message=message, cause=cause) if message == _UNDECODED:
+                return CallError(str(cause or message), is_unreadable=True)
+        return CallError(str(error.cause or error))
     return outcome or CallEnding.STILL_RUNNING

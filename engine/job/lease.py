@@ -14,5 +14,10 @@ def first_call_limit(node_lost_after: float) -> float:
     return min(_LONGEST_FIRST_CALL, silence_limit(node_lost_after))
 
 
+def preparation_limit(node_lost_after: float) -> float:
+    """For a node's shared folder and secrets, so that it can hand the attempt back within the first call."""
+    return first_call_limit(node_lost_after) / 2
+
+
 def heartbeat_interval(node_lost_after: float) -> float:
     return silence_limit(node_lost_after) / 3

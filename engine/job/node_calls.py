@@ -8,11 +8,15 @@ from enum import Enum, auto
 
 from mulligan.engine.job.lease import first_call_limit, silence_limit
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome, without_result
-from mulligan.engine.retry.failure import Ending
+from mulligan.engine.retry.failure import Ending, categorize
+from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.durations import format_duration
 
 _PICK_UP_SECONDS = 30.0
 _CALLS_WITHOUT_PAUSE = 2
+MOST_ERRORS = 5
+# How long a cancelled job waits for a failing node to take its stop.
+CANCELLED_STOP_SECONDS = 10.0
 
 
 class CallEnding(Enum):
@@ -21,7 +25,22 @@ class CallEnding(Enum):
     STILL_RUNNING = auto()
     NOT_PICKED_UP = auto()
     TIMED_OUT = auto()
-    FAILED = auto()
+    # The agent let go of the attempt, as when it restarts.
+    DETACHED = auto()
+
+
+@dataclass(frozen=True)
+class CallError:
+    cause: str
+    # The node could not decode the request, and so did nothing.
+    is_unreadable: bool = False
+
+
+@dataclass(frozen=True)
+class GiveUp:
+    outcome: Outcome
+    # If so it is told to stop, and the outcome holds only after `stopping_limit`.
+    may_be_alive: bool
 
 
 @dataclass(frozen=True)
@@ -30,6 +49,8 @@ class NodeCall:
     pick_up_within: float
     # Earlier calls in a row that ended before their time limit.
     early_ends: int = 0
+    # Earlier calls in a row that ended in an error.
+    errors: int = 0
 
     @classmethod
     def first(cls, request: AttemptRequest) -> "NodeCall":
@@ -54,10 +75,50 @@ class NodeCall:
             return without_result(Ending.LOST, f"Node {request.node} was silent for {lost_after}.")
         if ending is CallEnding.NOT_PICKED_UP:
             return without_result(Ending.RETURNED, f"Node {request.node} did not pick the job up.")
-        repeat = request.but(is_repeat=True)
+        repeat = request.but(
+            is_repeat=True, was_running=request.was_running or ending is CallEnding.STILL_RUNNING
+        )
         if ending is CallEnding.TIMED_OUT:
             return NodeCall(repeat, request.lost_after - self.time_limit)
         return NodeCall(repeat, request.lost_after, self.early_ends + 1)
+
+    def after_error(self) -> "NodeCall":
+        repeat = self.request.but(is_repeat=True)
+        return NodeCall(repeat, repeat.lost_after, self.early_ends + 1, self.errors + 1)
+
+    def reason_to_give_up(self, error: CallError) -> GiveUp | None:
+        """None if this call's error is worth another call."""
+        node, errors = self.request.node, self.errors + 1
+        if error.is_unreadable and not self.request.is_repeat:
+            message = f"Node {node} could not read the job, and may need an upgrade: {error.cause}"
+            return GiveUp(without_result(Ending.RETURNED, message), may_be_alive=False)
+        if errors < MOST_ERRORS:
+            return None
+        message = f"Node {node} failed {errors} calls in a row: {error.cause}"
+        return GiveUp(without_result(Ending.LOST, message), may_be_alive=True)
+
+
+def stopping_limit(request: AttemptRequest) -> float:
+    """From the last call until the lease has surely ended. With no lease, from when the node took a stop."""
+    return offline_cancel_limit(request) if request.spec.keep_running_offline else request.node_lost_after
+
+
+def given_up_without_proof(
+    request: AttemptRequest, *, was_started: bool | None, stopped_as: Ending | None
+) -> Outcome:
+    """Of an attempt whose folder does not show a start. `was_started` is what else its node knows."""
+    node = request.node
+    if was_started or request.was_running:
+        return files_removed(request)
+    if was_started is None and request.spec.fail_fast:
+        return without_result(Ending.LOST, f"Node {node} has no record of the attempt, which may have run.")
+    if stopped_as:
+        return Outcome(ending=stopped_as, failure=categorize(stopped_as, None, "", ErrorCategories()))
+    return without_result(Ending.RETURNED, f"Node {node} has no record of starting the attempt.")
+
+
+def files_removed(request: AttemptRequest) -> Outcome:
+    return without_result(Ending.LOST, f"The attempt's files on node {request.node} were removed.")
 
 
 def stop_call_limit(request: AttemptRequest) -> float:

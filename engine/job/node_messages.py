@@ -3,15 +3,19 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import BeforeValidator, Field, JsonValue
 
 from mulligan.engine import names
-from mulligan.engine.model import Model, Moment
+from mulligan.engine.model import Model, Moment, json_bytes
 from mulligan.engine.retry.failure import Ending, Failure, categorize, internal_failure
+from mulligan.engine.spec.base import IF_USED
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.durations import LONGEST
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY, Amounts
+
+# Each of a gang's 256 replicas may have one.
+MOST_MESSAGE_BYTES = 2000
 
 
 class AttemptId(Model):
@@ -48,6 +52,8 @@ class AttemptRequest(Model):
     config_version: int
     node_lost_after: float
     is_repeat: bool = False
+    # An earlier call answered that it was running. This proof of a start outlasts all of the node's files.
+    was_running: Annotated[bool, IF_USED] = False
 
     @property
     def lost_after(self) -> float:
@@ -95,6 +101,19 @@ class StopRequest(Model):
     ending: Ending
 
 
+def _shortened(message: object) -> object:
+    """It keeps both ends, since a cause comes after the long path that it is about."""
+    if not isinstance(message, str):
+        return message
+    # A file's name may hold bytes that are not text.
+    text = short = message.encode(errors="replace").decode()
+    kept = MOST_MESSAGE_BYTES // 2
+    while json_bytes(short) > MOST_MESSAGE_BYTES:
+        kept = min(kept, len(text) // 2) * 9 // 10
+        short = f"{text[:kept]} [...] {text[-kept:]}"
+    return short
+
+
 class Outcome(Model):
     format: Literal[1] = 1
     ending: Ending
@@ -102,7 +121,7 @@ class Outcome(Model):
     exit_code: int | None = None
     peak_memory: int | None = None
     enforcement: str | None = None
-    message: str | None = None
+    message: Annotated[str | None, BeforeValidator(_shortened)] = None
     started_at: Moment | None = None
     finished_at: Moment | None = None
     result: JsonValue = None

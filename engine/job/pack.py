@@ -6,7 +6,7 @@ from typing import Literal
 from mulligan.engine.job.node_messages import Outcome, Pack, without_result
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
-from mulligan.engine.model import Model
+from mulligan.engine.model import Model, json_bytes
 from mulligan.engine.pool.messages import Grant
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import Decision
@@ -74,7 +74,7 @@ class PackRecord(JobRecord):
 
 
 def rest_of(pack: Pack, runs: Sequence[PackedRun]) -> Pack:
-    used = sum(len(run.outcome.model_dump_json()) for run in runs)
+    used = sum(json_bytes(run.outcome) for run in runs)
     return Pack(first=pack.first + len(runs), count=pack.count - len(runs), room=_MOST_PACK_BYTES - used)
 
 

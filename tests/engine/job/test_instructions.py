@@ -4,7 +4,7 @@ from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers,
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import Finish, Post, ReportToArray, StartAttempt, StopAttempt, Wait
 from mulligan.engine.job.machine import JobMachine
-from mulligan.engine.job.node_calls import CallEnding, NodeCall
+from mulligan.engine.job.node_calls import CallEnding, CallError, NodeCall
 from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.pool.messages import Grant
 from mulligan.engine.retry.failure import Ending, Failure
@@ -78,3 +78,19 @@ def test_an_attempt_is_returned_if_no_call_was_picked_up_and_lost_if_one_was():
     repeat = first.after(CallEnding.TIMED_OUT)
     assert (repeat.request.is_repeat, first.time_limit + repeat.pick_up_within) == (True, 600)
     assert repeat.after(CallEnding.NOT_PICKED_UP).ending is Ending.LOST
+
+
+def test_only_an_answer_of_still_running_proves_a_start_and_every_later_call_carries_it():
+    first = NodeCall.first(started(job_of())[0])
+    unproven = (first.after(CallEnding.TIMED_OUT), first.after(CallEnding.DETACHED), first.after_error())
+    assert [each.request.was_running for each in unproven] == [False] * 3
+    assert first.after(CallEnding.STILL_RUNNING).after_error().after(CallEnding.TIMED_OUT).request.was_running
+
+
+def test_only_errors_in_a_row_give_an_attempt_up_and_a_repeat_that_is_unreadable_may_have_started():
+    call, error = NodeCall.first(started(job_of())[0]), CallError("bad", is_unreadable=True)
+    assert not call.reason_to_give_up(error).may_be_alive
+    for _ in range(3):
+        assert (call := call.after_error()).reason_to_give_up(error) is None
+    assert call.after_error().reason_to_give_up(error).may_be_alive
+    assert call.after_error().after(CallEnding.DETACHED).reason_to_give_up(error) is None
