@@ -10,6 +10,7 @@ import select
 import signal
 import socket
 import sys
+import threading
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -45,13 +46,19 @@ def _be_supervisor(request: Assignment | None, offering: socket.socket) -> None:
     while request:
         folder = AttemptDir(Path(os.fsdecode(request[0].rstrip(b"\0"))))
         try:
-            write_json(folder.result, supervise(folder))
+            result = supervise(folder)
+            folder.restore()
+            write_json(folder.result, result)
         except Exception:
             with folder.errors.open("a") as errors:
                 traceback.print_exc(file=errors)
             return
         # A process that got away would be charged to the next attempt.
         if _has_children():
+            return
+        # A thread that hangs on the log may delay our exit, and the agent must not wait for that.
+        if threading.active_count() > 1:
+            os.close(request[1])
             return
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         ours, theirs = socket.socketpair()

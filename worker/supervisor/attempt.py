@@ -16,18 +16,21 @@ from mulligan.activities.node.files.attempt_dir import (
     reserve,
     write_json,
 )
-from mulligan.activities.node.files.log_files import LogWriter
 from mulligan.activities.node.files.redaction import shows_any
+from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.cgroups import Cgroup
 from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
 from mulligan.worker.supervisor.lease import Lease
-from mulligan.worker.supervisor.monitor import AttemptMonitor, MemoryLimit, signal_all
+from mulligan.worker.supervisor.monitor import STDERR_TAIL_BYTES, AttemptMonitor, MemoryLimit, signal_all
 from mulligan.worker.supervisor.watchdog import Watchdog
 
 # Enough for the end of standard error, were every byte of it an escape.
 _RESULT_BYTES = 28 << 10
 _MOST_SEARCHED = 1 << 20
 _MESSAGES = {"lease-expired": "The node lost touch with Temporal, and killed the attempt."}
+_FILES_REMOVED = "The attempt's files on its node were removed, so the node killed it."
+# How long a log that makes no progress is waited for: after the command's own exit, and after any other end.
+_LOG_PATIENCE, _LOG_PATIENCE_IF_KILLED = 30.0, 1.0
 
 
 def _result(ending: str, message: str | None = None) -> SupervisorResult:
@@ -71,8 +74,14 @@ def _clean_up(started: dict[str, Any]) -> SupervisorResult:
 
 
 def _run(
-    folder: AttemptDir, launch: Launch, limit: MemoryLimit, log: LogWriter, held: ExitStack
+    folder: AttemptDir,
+    launch: Launch,
+    limit: MemoryLimit,
+    log: BackgroundLog,
+    held: ExitStack,
+    started: list[int],
 ) -> SupervisorResult:
+    """It adds each command's pid to `started`, which unlike the file cannot be removed."""
     (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
     for end in (stdout, stdout_end, stderr, stderr_end):
         held.callback(os.close, end)
@@ -88,8 +97,12 @@ def _run(
                 folder.started, {"pid": command.pid, "born": time.time(), "at": started_at, "cgroup": cgroup}
             )
         except OSError:
-            if not folder.started.exists():
+            if not started:
                 raise
+        # Opening the log or entering the command's folder may have taken any time.
+        if not started and Lease(folder, counts_sleep=False).has_ended():
+            raise TimeoutError("the lease ended before the command could start")
+        started.append(command.pid)
         command.release()
         return command.pid
 
@@ -97,7 +110,7 @@ def _run(
         monitor.until_gone(start)
     except CannotExecuteError as error:
         result = _result("exited", str(error))
-        result["exit_code"], result["stderr_tail"] = error.exit_code, str(error)
+        result["exit_code"], result["stderr_tail"] = error.exit_code, str(error)[-STDERR_TAIL_BYTES:]
         log.write(f"mulligan: {error}\n".encode(errors="replace"), is_stderr=True)
         return result
 
@@ -106,6 +119,8 @@ def _run(
     result = _result(
         monitor.ending, f"That was in init command {init}." if (init := monitor.unfinished_init) else None
     )
+    if monitor.ending == "lease-expired" and not folder.lease.exists():
+        result["message"] = _FILES_REMOVED
     result["exit_code"], result["enforcement"], result["started_at"] = (
         monitor.exit_code,
         limit.name,
@@ -130,14 +145,17 @@ def supervise(folder: AttemptDir) -> SupervisorResult:
         return _result("lease-returned", "The node did not get to start the job.")
     if reason := read_json(folder.stop):
         return _result(reason)
+    started: list[int] = []
+    log = None
     try:
         reserve(folder.result, _RESULT_BYTES)
+        log = BackgroundLog(Path(launch["log_dir"]), launch["log_limit"])
         with ExitStack() as held:
-            log = held.enter_context(closing(LogWriter(Path(launch["log_dir"]), launch["log_limit"])))
             limit = _make_limit(launch)
             held.callback(_kill_everything, limit)
-            return _run(folder, launch, limit, log, held)
+            result = _run(folder, launch, limit, log, held, started)
     except OSError as error:
-        return _result(
-            "lease-expired" if folder.started.exists() else "lease-returned", f"The node failed: {error}."
-        )
+        result = _result("lease-expired" if started else "lease-returned", f"The node failed: {error}.")
+    if log:
+        log.close(_LOG_PATIENCE if result["ending"] == "exited" else _LOG_PATIENCE_IF_KILLED)
+    return result

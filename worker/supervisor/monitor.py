@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Protocol
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch, read_json
-from mulligan.activities.node.files.log_files import LogWriter
 from mulligan.activities.node.files.redaction import Redactor
+from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.launcher import exit_code_of
 from mulligan.worker.supervisor.lease import Lease
 
@@ -19,6 +19,9 @@ STDERR_TAIL_BYTES = 4096
 _FIRST_TICK = 0.01
 _SLOWEST_TICK = 0.1
 _MOST_CPU_SHARE = 0.05
+_TERMINATED = 128 + signal.SIGTERM
+# How long after its command's SIGTERM a supervisor's own still counts as the same event.
+_SAME_SIGTERM_SECONDS = 0.5
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -44,7 +47,12 @@ def signal_all(limit: MemoryLimit, number: signal.Signals) -> bool:
 
 class AttemptMonitor:
     def __init__(
-        self, folder: AttemptDir, launch: Launch, limit: MemoryLimit, log: LogWriter, pipes: tuple[int, int]
+        self,
+        folder: AttemptDir,
+        launch: Launch,
+        limit: MemoryLimit,
+        log: BackgroundLog,
+        pipes: tuple[int, int],
     ) -> None:
         self._folder, self._launch, self._limit, self._log = folder, launch, limit, log
         self._stderr = pipes[1]
@@ -84,7 +92,9 @@ class AttemptMonitor:
         began = time.monotonic()
         next_look = began + _FIRST_TICK
         while True:
-            self._pump(max(next_look - time.monotonic(), 0))
+            # While the log is behind, the pipes fill and hold the command up. The looks go on.
+            if self._log.wait_for_room(max(next_look - time.monotonic(), 0)):
+                self._pump(max(next_look - time.monotonic(), 0))
             self._reap(command)
             now = time.monotonic()
             if (self.exit_code, self.ending) == (0, None) and self._commands and not self._limit.ran_out():
@@ -109,6 +119,14 @@ class AttemptMonitor:
                 break
         for pipe in self._redactors:
             self._keep(pipe, b"")
+        if (self.ending, self.exit_code) == ("exited", _TERMINATED) and self._is_told_to_quit_soon():
+            self.ending = "drained"
+
+    def _is_told_to_quit_soon(self) -> bool:
+        give_up = time.monotonic() + _SAME_SIGTERM_SECONDS
+        while not self._told_to_quit and time.monotonic() < give_up:
+            time.sleep(_FIRST_TICK)
+        return self._told_to_quit
 
     def _look(self, elapsed: float) -> None:
         self.peak_memory = max(self.peak_memory, self._limit.memory())

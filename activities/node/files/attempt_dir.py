@@ -119,3 +119,10 @@ class AttemptDir:
         self.value = path / "out" / "result.json"
         # A FIFO that the supervisor holds open until it dies or has recorded the end.
         self.alive = path / "alive"
+
+    def restore(self) -> None:
+        """Makes a removed folder again, to record the end in, unless its node's own folder has gone too."""
+        if not self.path.exists():
+            job = self.path.parent
+            for folder in (job.parent, job, self.path):
+                folder.mkdir(exist_ok=True)

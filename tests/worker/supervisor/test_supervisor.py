@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -20,7 +20,7 @@ from mulligan.activities.node.files.redaction import Redactor
 from mulligan.activities.node.process.forkserver import ForkServer, is_supervised
 from mulligan.engine.spec.job import argv
 from mulligan.worker.host import cgroup_parent
-from mulligan.worker.supervisor import lease
+from mulligan.worker.supervisor import background_log, lease
 from support.program import hog
 from support.specs import MI
 from support.waiting import is_alive, pid_in, until
@@ -214,6 +214,47 @@ def test_a_job_that_is_signalled_along_with_its_supervisor_was_drained(attempt):
     until(lambda: not is_alive(command.pid))
     supervisor.resume()
     assert attempt.ending() == ("drained", 143)
+
+
+def test_a_job_that_dies_of_sigterm_just_before_its_supervisor_is_signalled_was_drained(attempt):
+    attempt.start("echo $$ > pid; exec sleep 600")
+    command = psutil.Process(pid_in(attempt.path / "pid"))
+    supervisor = command.parent()
+    command.terminate()
+    until(lambda: not psutil.pid_exists(command.pid))
+    supervisor.terminate()
+    assert attempt.ending() == ("drained", 143)
+
+
+def test_a_job_that_alone_gets_sigterm_has_failed(attempt):
+    assert attempt.start("kill $$").ending() == ("exited", 143)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "ending"),
+    [("stop", "cancelled", ("cancelled", 143)), ("lease", 0, ("lease-expired", 137))],
+)
+def test_a_supervisor_whose_log_hangs_still_ends_its_attempt(tmp_path, fork_server, file, content, ending):
+    # Nobody reads it, so a write blocks once it is full.
+    os.mkfifo(tmp_path / "log.switches")
+    switches = os.open(tmp_path / "log.switches", os.O_RDWR | os.O_NONBLOCK)
+    with suppress(BlockingIOError):
+        while True:
+            os.write(switches, bytes(4096))
+    attempt = Attempt(tmp_path, None, fork_server)
+    attempt.start("head -c 1000000 /dev/zero >&2; echo $$ > pid; exec yes", grace_period=60)
+    pid = pid_in(tmp_path / "pid")
+    write_json(getattr(attempt.folder, file), content)
+    assert (attempt.ending(), is_alive(pid)) == (ending, False)
+    os.close(switches)
+
+
+def test_a_log_that_cannot_be_opened_in_time_is_an_error_with_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr(background_log, "_OPENING_SECONDS", 0.05)
+    os.mkfifo(tmp_path / "log")
+    with pytest.raises(OSError, match="did not answer"):
+        background_log.BackgroundLog(tmp_path, MI)
+    os.close(os.open(tmp_path / "log", os.O_RDWR))
 
 
 def test_a_supervisor_carries_nothing_over_to_its_next_attempt_and_leaves_when_idle(attempt):

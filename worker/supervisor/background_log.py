@@ -1,0 +1,78 @@
+"""Writes an attempt's log on a thread, since its folder may hang while the attempt has to be killed."""
+
+import threading
+from collections import deque
+from pathlib import Path
+
+from mulligan.activities.node.files.log_files import LogWriter
+
+_OPENING_SECONDS = 5.0
+_MOST_WAITING_BYTES = 1 << 20
+
+
+class BackgroundLog:
+    def __init__(self, folder: Path, limit: int) -> None:
+        """Raises `OSError` if the log cannot be opened, or not in time."""
+        self._changed = threading.Condition()
+        self._waiting: deque[tuple[bytes, bool]] = deque()
+        self._waiting_bytes = 0
+        self._is_open = self._is_closing = False
+        self._error: OSError | None = None
+        self._thread = threading.Thread(target=self._keep_writing, args=(folder, limit), daemon=True)
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            raise OSError(str(error)) from None
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._is_open or self._error, _OPENING_SECONDS):
+                self._is_closing = True
+                raise TimeoutError(f"{folder} did not answer in {_OPENING_SECONDS:g}s")
+        if self._error:
+            self._thread.join()
+            raise self._error
+
+    def write(self, data: bytes, *, is_stderr: bool) -> None:
+        """It never blocks. `wait_for_room` is what keeps a job from outrunning its log."""
+        with self._changed:
+            self._waiting.append((data, is_stderr))
+            self._waiting_bytes += len(data)
+            self._changed.notify_all()
+
+    def wait_for_room(self, timeout: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: self._waiting_bytes < _MOST_WAITING_BYTES, timeout)
+
+    def close(self, patience: float) -> None:
+        """Gives the rest of the log up once nothing has been written for so many seconds."""
+        with self._changed:
+            self._is_closing = True
+            self._changed.notify_all()
+        before = None
+        while self._thread.is_alive() and before != self._waiting_bytes:
+            before = self._waiting_bytes
+            self._thread.join(patience)
+
+    def _keep_writing(self, folder: Path, limit: int) -> None:
+        try:
+            writer = LogWriter(folder, limit)
+            with self._changed:
+                self._is_open = True
+                self._changed.notify_all()
+            while pieces := self._take():
+                for data, is_stderr in pieces:
+                    writer.write(data, is_stderr=is_stderr)
+                    with self._changed:
+                        self._waiting_bytes -= len(data)
+                        self._changed.notify_all()
+            writer.close()
+        except OSError as error:
+            with self._changed:
+                self._error = error
+                self._changed.notify_all()
+
+    def _take(self) -> deque[tuple[bytes, bool]]:
+        """Empty once the log is closed and all of it written."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._is_closing)
+            pieces, self._waiting = self._waiting, deque()
+            return pieces
