@@ -1,10 +1,14 @@
-"""Runs attempts on this node. Called again for the same attempt, it attaches or reads the recorded end."""
+"""Runs attempts on this node. Called again for the same attempt, it attaches or reads the recorded end.
+
+Only a first call starts an attempt. A repeated one that finds no proof of a start gives the attempt up.
+"""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import timedelta
+from pathlib import Path
 from typing import NoReturn
 
 from temporalio import activity
@@ -13,6 +17,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, reserve, write_json, write_lease
+from mulligan.activities.node.live import LiveAttempts
 from mulligan.activities.node.packs import Packs
 from mulligan.activities.node.rules import RefusalError
 from mulligan.activities.node.runner import Runner, has_begun
@@ -22,25 +27,16 @@ from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.engine import names
 from mulligan.engine.job.lease import first_call_limit, heartbeat_interval
+from mulligan.engine.job.node_calls import given_up_without_proof
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, StopRequest, without_result
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
-from mulligan.engine.model import Model
 from mulligan.engine.pool.messages import Idle
 from mulligan.engine.retry.failure import Ending
-from mulligan.engine.scheduling.fit import copies
-from mulligan.engine.scheduling.queues import add_to
-from mulligan.engine.spec.quantities import Amounts
 
 _ORPHAN_INTERVAL = 3.0
 _STOP_BYTES = 64
 _LONGEST_HOLD_UP = 3.0
-
-
-class _LiveEntry(Model):
-    id: AttemptId
-    resources: Amounts
-    task_token: str
 
 
 def _detached() -> ApplicationError:
@@ -60,7 +56,7 @@ class AttemptActivities:
         runner: Runner,
         on_lease: Callable[[float], None],
     ) -> None:
-        """`hear_lease` is told each attempt's nodeLostAfter, which is how the agent learns of a change."""
+        """`on_lease` is told each attempt's nodeLostAfter, which is how the agent learns of a change."""
         self._agent = agent
         self._runner = runner
         self._packs = Packs(setup.dirs, self._runner)
@@ -70,32 +66,25 @@ class AttemptActivities:
         self._dirs = setup.dirs
         self._calls: list[AttemptId] = []
         self._closing = False
-        self._live: dict[AttemptId, Amounts] = {}
+        self._live = LiveAttempts(setup.dirs)
 
     async def recover(self) -> None:
         """Fails the last agent's calls, so that jobs call again now and not after a timeout."""
-        self._dirs.live.mkdir(parents=True, exist_ok=True)
-        for path in self._dirs.live.glob("*.json"):
-            if fields := read_json(path):
-                entry = _LiveEntry.model_validate(fields)
-                self._live[entry.id] = entry.resources
-                call = self._client.get_async_activity_handle(task_token=bytes.fromhex(entry.task_token))
-                with logging_failures(
-                    f"Could not end the last agent's call for job {entry.id.job}",
-                    RPCError,
-                    level=logging.INFO,
-                ):
-                    await call.fail(_detached())
-            if not fields or self._dirs.attempt(entry.id).result.exists():
-                path.unlink()
+        self._live.load()
+        for entry in self._live.entries.values():
+            call = self._client.get_async_activity_handle(task_token=bytes.fromhex(entry.task_token))
+            with logging_failures(
+                f"Could not end the last agent's call for job {entry.id.job}", RPCError, level=logging.INFO
+            ):
+                await call.fail(_detached())
 
     @property
     def running(self) -> list[AttemptId]:
-        return list(filter(self._is_running, self._live))
+        return list(filter(self._is_running, self._live.entries))
 
     @property
     def is_idle(self) -> bool:
-        return not (self._live or self._calls)
+        return not (self._live.entries or self._calls)
 
     def _is_running(self, attempt: AttemptId) -> bool:
         return self._packs.is_driving(attempt) or self._runner.is_running(self._dirs.attempt(attempt))
@@ -109,7 +98,7 @@ class AttemptActivities:
         unattended: set[AttemptId] = set()
         while True:
             await asyncio.sleep(_ORPHAN_INTERVAL)
-            earlier, unattended = unattended, self._live.keys() - self._calls
+            earlier, unattended = unattended, self._live.entries.keys() - self._calls
             for attempt in earlier & unattended:
                 with logging_failures(
                     f"Could not check whether job {attempt.job} still wants its attempt",
@@ -139,10 +128,10 @@ class AttemptActivities:
             await rpc.tell_pool(self._client, self._setup.pool, [idle])
         self._forget(attempt)
 
-    def _forget(self, attempt: AttemptId) -> None:
-        self._live.pop(attempt, None)
+    def _forget(self, attempt: AttemptId, *, was_started: bool | None = True) -> None:
         self._packs.drivers.pop(attempt, None)
-        self._dirs.live_entry(attempt).unlink(missing_ok=True)
+        self._live.remember(attempt, was_started=was_started)
+        self._live.remove(attempt)
 
     async def stop_all(self, ending: Ending) -> None:
         self._closing = True
@@ -180,84 +169,131 @@ class AttemptActivities:
         ):
             return await self._disown(request)
         folder = self._dirs.attempt(request.id)
-        lease_from = time.monotonic()
+        called_at = lease_from = time.monotonic()
         # A call that was held up, as in a frozen agent, may be one that the job has given up.
         if request.is_repeat or abs(time.time() - activity.info().started_time.timestamp()) > min(
             request.node_lost_after / 20, _LONGEST_HOLD_UP
         ):
             lease_from = await self._confirmed_heartbeat(request)
         try:
-            if obstacle := self._start_or_attach(request, folder, lease_from):
+            if self._is_new(request, folder) and (obstacle := await self._start(request, folder, lease_from)):
+                self._forget(request.id, was_started=False)
                 return without_result(
                     Ending.RETURNED, f"Node {request.node} could not take the job: {obstacle}."
                 )
+            if request.pack and request.id not in self._packs.drivers:
+                self._setup.trust.check(request, self._setup.rules())
         except RefusalError as refusal:
             return without_result(Ending.REFUSED, f"Node {request.node} {refusal}.")
-        outcome = asyncio.create_task(self._outcome(request, folder))
+        return await self._attend(request, self._attach_or_give_up(request, folder, lease_from), called_at)
+
+    async def _attend(
+        self, request: AttemptRequest, outcome: asyncio.Task[Outcome], called_at: float
+    ) -> Outcome | None:
         interval = (
             heartbeat_interval(request.node_lost_after)
             if request.is_repeat
-            else first_call_limit(request.node_lost_after) * 2 / 3
+            else called_at + first_call_limit(request.node_lost_after) * 2 / 3 - time.monotonic()
         )
         try:
-            while not (await asyncio.wait([outcome], timeout=interval))[0]:
+            while not (await asyncio.wait([outcome], timeout=max(interval, 0)))[0]:
                 if not request.is_repeat:
                     return None
-                self._renew(request, folder, await self._confirmed_heartbeat(request))
+                self._renew(request, await self._confirmed_heartbeat(request))
         finally:
             outcome.cancel()
-        self._forget(request.id)
-        return outcome.result()
+        reported = outcome.result()
+        self._forget(request.id, was_started=self._live.was_started(request.id))
+        return reported
 
-    def _start_or_attach(self, request: AttemptRequest, folder: AttemptDir, lease_from: float) -> str | None:
-        """It never awaits, so two calls for one attempt cannot both start it. Returns why it could not."""
-        is_new, needs_driver = (
-            not has_begun(self._runner, folder),
-            request.pack and request.id not in self._packs.drivers,
+    def _has_proof_of_start(self, request: AttemptRequest, folder: AttemptDir) -> bool:
+        return request.id in self._packs.drivers or has_begun(self._runner, folder)
+
+    def _is_new(self, request: AttemptRequest, folder: AttemptDir) -> bool:
+        return not (
+            request.is_repeat or self._live.knows(request.id) or self._has_proof_of_start(request, folder)
         )
-        if is_new or needs_driver:
-            self._setup.trust.check(request, self._setup.rules())
-        if is_new and self._closing:
-            return "it is shutting down"
-        # In a cluster, its own scheduler has the last word.
-        if is_new and not self._setup.spec.cluster and not self._has_room(request):
-            return "it has no room"
+
+    async def _start(self, request: AttemptRequest, folder: AttemptDir, lease_from: float) -> str | None:
+        """Returns why it could not."""
+        self._setup.trust.check(request, self._setup.rules())
+        try:
+            start = folder.started.touch if request.pack else await self._runner.prepare(request, folder)
+        except OSError as error:
+            return str(error) if self._is_new(request, folder) else None
+        # Another call may have come meanwhile. Nothing below awaits, so two cannot both start it.
+        if not self._is_new(request, folder):
+            return None
+        if obstacle := self._obstacle(request):
+            return obstacle
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
-            self._renew(request, folder, lease_from)
-            entry = _LiveEntry(
-                id=request.id, resources=request.resources, task_token=activity.info().task_token.hex()
-            )
-            write_json(self._dirs.live_entry(request.id), entry.model_dump(mode="json"))
-            if is_new:
-                reserve(folder.stop, _STOP_BYTES)
-                if request.pack:
-                    folder.started.touch()
-                else:
-                    self._runner.start(request, folder)
-        except (OSError, RefusalError) as error:
-            if is_new:
-                self._forget(request.id)
-                if isinstance(error, RefusalError):
-                    raise
-                return str(error)
-        if needs_driver:
-            self._packs.drive(request)
-        self._live[request.id] = request.resources
+            write_lease(folder.lease, lease_from + request.lease_length)
+            reserve(folder.stop, _STOP_BYTES)
+            self._live.add(request, activity.info().task_token)
+            start()
+        except OSError as error:
+            return str(error)
+        except RefusalError:
+            self._forget(request.id, was_started=False)
+            raise
         return None
 
-    def _has_room(self, request: AttemptRequest) -> bool:
-        def fits_beside(attempts: Iterable[AttemptId]) -> bool:
-            free = dict(self._setup.spec.resources)
-            for attempt in attempts:
-                add_to(free, self._live[attempt], -1)
-            return copies(request.resources, free) > 0
+    def _obstacle(self, request: AttemptRequest) -> str | None:
+        if self._closing:
+            return "it is shutting down"
+        # In a cluster, its own scheduler has the last word.
+        if self._setup.spec.cluster:
+            return None
+        if not self._live.has_room(request, self._setup.spec.resources, self._is_running):
+            return "it has no room"
+        for holder in self._live.sharing_gpus_with(request):
+            # A pack that no call has attached to yet does not look as if it ran, though its index does.
+            if self._is_running(holder.id) or not self._dirs.attempt(holder.id).result.exists():
+                return f"job {holder.id.job} still holds GPU {min(set(holder.gpus) & set(request.gpus))}"
+        return None
 
-        # Only when it looks full is it worth finding out which attempts ended unreported.
-        return fits_beside(self._live) or fits_beside(self.running)
+    def _attach_or_give_up(
+        self, request: AttemptRequest, folder: AttemptDir, lease_from: float
+    ) -> asyncio.Task[Outcome]:
+        if not self._has_proof_of_start(request, folder):
+            return asyncio.create_task(self._give_up(request, folder))
+        token, entry = activity.info().task_token, self._live.entries.get(request.id)
+        if not entry or entry.task_token != token.hex():
+            self._renew(request, lease_from)
+            with logging_failures(f"Could not note the call for job {request.id.job}", OSError):
+                self._live.add(request, token)
+        if request.pack and request.id not in self._packs.drivers:
+            self._packs.drive(request)
+        return asyncio.create_task(self._outcome(request, folder))
 
-    def _renew(self, request: AttemptRequest, folder: AttemptDir, confirmed_at: float) -> None:
-        write_lease(folder.lease, confirmed_at + request.lease_length)
+    async def _give_up(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
+        """The attempt may be alive with all its files removed, so that is ruled out first."""
+        was_started = self._live.was_started(request.id)
+        if folder.launch.exists():
+            # A supervisor removes it before it starts anything.
+            was_started = False
+        elif was_started is None and any(map(Path.exists, (folder.lease, folder.alive, folder.scratch))):
+            was_started = True
+        stop = read_json(folder.stop)
+        # A first call that is late, or still preparing, must not start it either.
+        self._live.remember(request.id, was_started=was_started)
+        await self._runner.end_without_files([folder, *self._packs.folders_of(request)])
+        # It holds the job's environment.
+        folder.launch.unlink(missing_ok=True)
+        if not request.pack and folder.result.exists():
+            return await self._outcome(request, folder)
+        packed = await self._packs.recorded_outcomes(request) if request.pack else ()
+        was_started = True if packed else was_started
+        self._forget(request.id, was_started=was_started)
+        outcome = given_up_without_proof(request, was_started=was_started, stopped_as=stop and Ending(stop))
+        return outcome.but(packed=packed)
+
+    def _renew(self, request: AttemptRequest, confirmed_at: float) -> None:
+        """A lease that was removed has ended, and is never made again."""
+        with logging_failures(f"Could not renew the lease of job {request.id.job}", OSError):
+            if (lease := self._dirs.attempt(request.id).lease).exists():
+                write_lease(lease, confirmed_at + request.lease_length)
 
     async def _confirmed_heartbeat(self, request: AttemptRequest) -> float:
         """Heartbeats until the server takes one, and returns when that one was sent."""

@@ -5,8 +5,8 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,11 +17,14 @@ from mulligan.activities.node.dirs import NodeDirs, owner_of
 from mulligan.activities.node.files.attempt_dir import AttemptDir
 from mulligan.activities.node.rules import NodeRules
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.threads import DaemonThreads
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 
 _INTERVAL = 3600.0
 _LOOK_INTERVAL = 1.0
+# Apart, so that a node's own disk is still cleaned while its shared folder hangs.
+_OWN_THREADS, _SHARED_THREADS = DaemonThreads(4), DaemonThreads(1)
 
 log = logging.getLogger(__name__)
 
@@ -33,16 +36,20 @@ async def keep_cleaning(client: Client, setup: NodeSetup) -> NoReturn:
         await asyncio.sleep(_LOOK_INTERVAL)
         rules = setup.rules()
         if _age(marker) >= min(_INTERVAL, rules.keep_scratch, rules.keep_logs):
-            with logging_failures("Could not clean up", RPCError):
+            with logging_failures("Could not clean up", RPCError, TimeoutError):
                 await clean_up(client, setup.dirs, rules)
             with logging_failures("Could not note the time of the clean-up", OSError):
                 marker.touch()
 
 
 async def clean_up(client: Client, dirs: NodeDirs, rules: NodeRules) -> None:
-    for job in await asyncio.to_thread(lambda: list(_expired(dirs, rules))):
-        if not any(dirs.live.glob(f"{job.name}-*")) and not await _is_needed(client, owner_of(job)):
-            await asyncio.to_thread(_remove, job)
+    for root, threads in ((dirs.root, _OWN_THREADS), (dirs.shared, _SHARED_THREADS)):
+        if not root:
+            continue
+        find = partial(_expired, root, rules, has_scratch=root == dirs.root)
+        for job, owner in await threads.call_within(_INTERVAL, str(root), find):
+            if not any(dirs.live.glob(f"{job.name}-*")) and not await _is_needed(client, owner):
+                await threads.call_within(_INTERVAL, str(job), partial(_remove, job))
 
 
 async def _is_needed(client: Client, job: str) -> bool:
@@ -53,23 +60,19 @@ async def _is_needed(client: Client, job: str) -> bool:
     )
 
 
-def _expired(dirs: NodeDirs, rules: NodeRules) -> Iterator[Path]:
-    """The job folders that are old enough to go. On the way it removes the scratch folders that are."""
-    for root in filter(None, (dirs.root, dirs.shared)):
-        for job in root.glob("jobs/*"):
-            parts = list(job.glob("*"))
-            for attempt in map(AttemptDir, parts if root == dirs.root else ()):
-                is_attempt = attempt.path.name[0].isdigit()
-                if is_attempt and rules.keep_scratch <= _age(attempt.result) < float("inf"):
-                    _remove(attempt.scratch)
-            changed = (
-                job,
-                job / "checkpoint",
-                *job.glob("*/log"),
-                *(AttemptDir(each).result for each in parts),
-            )
-            if min(map(_age, changed)) >= rules.keep_logs:
-                yield job
+def _expired(root: Path, rules: NodeRules, *, has_scratch: bool) -> list[tuple[Path, str]]:
+    """The job folders that are old enough to go, with their jobs. It removes the scratch folders that are."""
+    expired = []
+    for job in root.glob("jobs/*"):
+        parts = list(job.glob("*"))
+        for attempt in map(AttemptDir, parts if has_scratch else ()):
+            is_attempt = attempt.path.name[0].isdigit()
+            if is_attempt and rules.keep_scratch <= _age(attempt.result) < float("inf"):
+                _remove(attempt.scratch)
+        changed = (job, job / "checkpoint", *job.glob("*/log"), *(AttemptDir(each).result for each in parts))
+        if min(map(_age, changed)) >= rules.keep_logs:
+            expired.append((job, owner_of(job)))
+    return expired
 
 
 def _age(path: Path) -> float:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -42,6 +43,14 @@ def owner_of(job_folder: Path) -> str:
     return str(read_json(job_folder / _OWNER) or job_folder.name.rpartition("-")[0])
 
 
+def _note_owner(job_folder: Path, attempt: AttemptId) -> None:
+    """Only where the folder's name does not give the job's id."""
+    if owner_of(job_folder) != attempt.job:
+        # Another replica may be writing the same, and have moved the draft into place.
+        with suppress(FileNotFoundError):
+            write_json(job_folder / _OWNER, attempt.job)
+
+
 @dataclass(frozen=True)
 class NodeDirs:
     root: Path
@@ -69,10 +78,14 @@ class NodeDirs:
         return self._lasting(attempt) / "checkpoint"
 
     def note_owner(self, attempt: AttemptId) -> None:
-        """Only where the folder's name does not give the job's id."""
-        for folder in {self._lasting(attempt), self.attempt(attempt).path.parent}:
-            if owner_of(folder) != attempt.job:
-                write_json(folder / _OWNER, attempt.job)
+        self.note_owner_of_logs(attempt)
+        self.note_owner_locally(attempt)
+
+    def note_owner_of_logs(self, attempt: AttemptId) -> None:
+        _note_owner(self._lasting(attempt), attempt)
+
+    def note_owner_locally(self, attempt: AttemptId) -> None:
+        _note_owner(self.attempt(attempt).path.parent, attempt)
 
     def _lasting(self, attempt: AttemptId) -> Path:
         return (self.shared or self.root) / "jobs" / _job_folder(attempt)

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from functools import partial
+from pathlib import Path
 from typing import Literal
 
 from pydantic import ConfigDict
@@ -11,6 +13,7 @@ from temporalio.exceptions import ApplicationError
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.log_files import read_log
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.threads import DaemonThreads
 from mulligan.engine import names
 from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.model import Model
@@ -19,6 +22,8 @@ LONGEST_WAIT = 10.0
 # Small enough for one payload even if the stream switches at every byte.
 _CHUNK_BYTES = 192 << 10
 _POLL_INTERVAL = 0.05
+_LONGEST_READ = 8.0
+_READERS = DaemonThreads(16)
 
 
 class LogRequest(Model):
@@ -39,15 +44,22 @@ class LogChunk(Model):
     switches: list[int]
 
 
+def _read_now(folder: Path, offset: int) -> LogChunk:
+    data, switches = read_log(folder, offset, _CHUNK_BYTES)
+    return LogChunk(found=(folder / "log").exists(), data=data, switches=switches)
+
+
 async def read_chunk(dirs: NodeDirs, request: LogRequest) -> LogChunk:
     """Waits for data as long as the request allows, but not once the attempt has ended."""
     folder, result = dirs.log(request.id), dirs.attempt(request.id).result
     give_up = time.monotonic() + min(request.wait, LONGEST_WAIT)
     while True:
         has_ended = result.exists()
-        data, switches = await asyncio.to_thread(read_log, folder, request.offset, _CHUNK_BYTES)
-        if data or has_ended or time.monotonic() >= give_up:
-            return LogChunk(found=(folder / "log").exists(), data=data, switches=switches)
+        chunk = await _READERS.call_within(
+            _LONGEST_READ, str(folder), partial(_read_now, folder, request.offset)
+        )
+        if chunk.data or has_ended or time.monotonic() >= give_up:
+            return chunk
         await asyncio.sleep(_POLL_INTERVAL)
 
 

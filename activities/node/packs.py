@@ -1,18 +1,21 @@
 """Runs a pack's indices one after another, each as an attempt of its own.
 
 Their folders are the journal: after a restart the pack is driven again, and what has ended is only read.
+The pack's own `started` counts the indices that it has begun, so one whose folder is removed is not repeated.
 """
 
 import asyncio
 import time
 
 from mulligan.activities.node.dirs import NodeDirs
-from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
+from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.activities.node.rules import RefusalError
 from mulligan.activities.node.runner import Runner, has_begun
 from mulligan.activities.tasks import logging_failures
+from mulligan.engine.job.node_calls import files_removed
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, pack_outcome
 from mulligan.engine.job.pack import was_misjudged
+from mulligan.engine.model import json_bytes
 from mulligan.engine.retry.failure import Ending
 
 
@@ -29,30 +32,56 @@ class Packs:
         """It goes on between the job's calls. An index that is running outlives it."""
         self.drivers[request.id] = asyncio.create_task(self._drive(request, self._dirs.attempt(request.id)))
 
+    def folders_of(self, request: AttemptRequest) -> list[AttemptDir]:
+        return [self._dirs.attempt(each.id) for each in request.indices()] if request.pack else []
+
+    async def recorded_outcomes(self, request: AttemptRequest) -> tuple[Outcome, ...]:
+        """Of a pack that is given up: those that can still be read, with no gap."""
+        outcomes = []
+        for each in request.indices():
+            if not read_json((folder := self._dirs.attempt(each.id)).result):
+                break
+            outcomes.append(await self._runner.outcome(each, folder))
+        return tuple(outcomes)
+
     async def _drive(self, request: AttemptRequest, pack: AttemptDir) -> Outcome:
         assert request.pack
         outcomes: list[Outcome] = []
         room, seconds, ending, message = request.pack.room, 0.0, Ending.EXITED, None
-        for each in request.indices():
+        begun = read_json(pack.started) or 0
+        for position, each in enumerate(request.indices()):
             folder = self._dirs.attempt(each.id)
+            is_new = not has_begun(self._runner, folder)
+            if is_new and position < begun:
+                outcomes.append(await self._outcome_without_files(each, folder))
+                continue
             try:
-                if not has_begun(self._runner, folder):
+                if is_new:
                     if (ending := _reason_to_stop(pack, outcomes)) is not Ending.EXITED or room <= 0:
                         break
                     if was_misjudged(request.spec.pack, seconds=seconds, indices=len(outcomes)):
                         break
+                    start = await self._runner.prepare(each, folder)
                     _share_lease_and_stop(folder, pack)
-                    self._runner.start(each, folder)
+                    start()
+                    with logging_failures(f"Could not count the indices of {request.id.job}", OSError):
+                        write_json(pack.started, position + 1)
             except (OSError, RefusalError) as error:
                 ending, message = Ending.RETURNED, f"Node {request.node} could not go on: {error}."
                 break
             outcomes.append(outcome := await self._runner.outcome(each, folder))
-            room -= len(outcome.model_dump_json())
+            room -= json_bytes(outcome)
             if outcome.started_at and outcome.finished_at:
                 seconds += (outcome.finished_at - outcome.started_at).total_seconds()
         with logging_failures(f"Could not mark {request.id.job} as ended", OSError):
             pack.result.touch()
+        if ending is Ending.LOST and not pack.lease.exists():
+            message = files_removed(request).message
         return pack_outcome(ending, outcomes, message)
+
+    async def _outcome_without_files(self, index: AttemptRequest, folder: AttemptDir) -> Outcome:
+        await self._runner.end_without_files([folder])
+        return await self._runner.outcome(index, folder) if folder.result.exists() else files_removed(index)
 
 
 def _reason_to_stop(pack: AttemptDir, so_far: list[Outcome]) -> Ending:

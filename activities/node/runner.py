@@ -1,23 +1,35 @@
 """What a node needs of whatever runs its attempts: processes, or pods."""
 
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
 from temporalio.client import Client
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir
+from mulligan.activities.node.threads import DaemonThreads
 from mulligan.activities.temporal import rpc
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Config
 
+_MATCHING_THREADS = 2
+
+T = TypeVar("T")
+
 
 class Runner(Protocol):
     """It obeys the folder's lease and stop files, and leaves a result there once the attempt is gone."""
 
-    def start(self, request: AttemptRequest, folder: AttemptDir) -> None:
-        """It never awaits. It raises `RefusalError` for good, and `OSError` for now."""
+    async def prepare(self, request: AttemptRequest, folder: AttemptDir) -> Callable[[], None]:
+        """Does all that may hang, and returns what starts the attempt without awaiting.
+
+        Either raises `RefusalError` for good, and `OSError` for now.
+        """
 
     def is_running(self, folder: AttemptDir) -> bool: ...
+
+    async def end_without_files(self, folders: Sequence[AttemptDir]) -> None:
+        """Ends their leases, and waits until none of them runs, whatever is left of their folders."""
 
     async def until_ended(self, folder: AttemptDir) -> None: ...
 
@@ -35,8 +47,15 @@ class Categories:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._config = Config()
+        self._threads = DaemonThreads(_MATCHING_THREADS)
 
-    async def of(self, request: AttemptRequest, *, has_failed: bool) -> ErrorCategories:
+    async def judge(
+        self, request: AttemptRequest, by_rules: Callable[[ErrorCategories], T], *, has_failed: bool
+    ) -> T:
+        """Patterns may take seconds to match, so they do it on a thread."""
         if has_failed and self._config.version < request.config_version:
             self._config = await rpc.read_config(self._client, request.pool)
-        return self._config.categories_at(request.config_version)
+        rules = self._config.categories_at(request.config_version)
+        if has_failed and rules.categories:
+            return await self._threads.call(lambda: by_rules(rules))
+        return by_rules(rules)

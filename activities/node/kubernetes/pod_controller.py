@@ -91,6 +91,7 @@ class PodController:
             else pod_outcome.exit_code,
             finished_at=pod_outcome.finished_at or moment(time.time()),
         )
+        self._folder.path.mkdir(parents=True, exist_ok=True)
         write_json(self._folder.result, pod_outcome.model_dump(mode="json"))
         self._file.unlink()
 
@@ -111,7 +112,13 @@ class PodController:
 
     def _interruption(self) -> PodOutcome | None:
         """The lease goes by its file's age: a new agent may have another machine's monotonic clock."""
-        if time.time() - self._folder.lease.stat().st_mtime >= self._order.lease_length:
+        try:
+            renewed_at = self._folder.lease.stat().st_mtime
+        except FileNotFoundError:
+            return PodOutcome(
+                ending=Ending.LOST, message="The attempt's files were removed, so the agent deleted the pod."
+            )
+        if time.time() - renewed_at >= self._order.lease_length:
             return PodOutcome(
                 ending=Ending.LOST, message="The agent lost touch with Temporal, and deleted the pod."
             )
@@ -187,7 +194,9 @@ class PodController:
             if (address := table(pod, "status").get("podIP")) and not address_file(
                 self._state.folder
             ).exists():
-                write_json(address_file(self._state.folder), address)
+                # A folder that was removed ends the attempt, below.
+                with suppress(FileNotFoundError):
+                    write_json(address_file(self._state.folder), address)
             pod_outcome = read_pod(pod, self._order, self._state.created_at, time.time(), is_gone=is_gone)
             # Where the pod's state may be old, only what has ended for certain is believed.
             is_stale = self._cache.seconds_out_of_touch or self._cache.seconds_unready(self._node)

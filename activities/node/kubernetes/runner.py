@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from contextvars import Context
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -77,6 +78,7 @@ class ClusterPods:
         state.log_dir.mkdir(parents=True, exist_ok=True)
         dirs.note_owner(request.id)
         folder.started.touch()
+        self._state_dir.mkdir(exist_ok=True)
         write_json(self._state_file(state.pod), state.model_dump(mode="json"))
         self._start_controller(state)
 
@@ -141,8 +143,8 @@ class ClusterPods:
         if not (fields := read_json(folder.result)):
             return without_result(Ending.LOST, "The agent lost its notes on the pod.")
         pod_outcome = PodOutcome.model_validate(fields)
-        return attempt_outcome(
-            pod_outcome, request, await self._categories.of(request, has_failed=not pod_outcome.is_success)
+        return await self._categories.judge(
+            request, partial(attempt_outcome, pod_outcome, request), has_failed=not pod_outcome.is_success
         )
 
     async def aclose(self) -> None:
@@ -174,8 +176,14 @@ class PodRunner:
     pods: ClusterPods
     node: str
 
-    def start(self, request: AttemptRequest, folder: AttemptDir) -> None:
-        self.pods.start(self.node, request, folder)
+    async def prepare(self, request: AttemptRequest, folder: AttemptDir) -> Callable[[], None]:
+        return partial(self.pods.start, self.node, request, folder)
+
+    async def end_without_files(self, folders: Sequence[AttemptDir]) -> None:
+        for folder in folders:
+            folder.lease.unlink(missing_ok=True)
+        for folder in folders:
+            await self.until_ended(folder)
 
     def is_running(self, folder: AttemptDir) -> bool:
         return folder.path in self.pods.running

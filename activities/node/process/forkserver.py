@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -71,13 +72,33 @@ def is_supervised(folder: AttemptDir) -> bool:
         os.close(fifo)
 
 
+def is_any_supervised(folders: Iterable[AttemptDir]) -> bool:
+    """Also if the FIFOs were removed: Linux still lists them among their supervisors' open files."""
+    fifos = {os.path.realpath(folder.alive) for folder in folders}
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if int(process.name) != os.getpid() and not fifos.isdisjoint(_open_files(process)):
+                return True
+    return False
+
+
+def _open_files(process: Path) -> Iterator[str]:
+    for descriptor in (process / "fd").iterdir():
+        with suppress(OSError):
+            yield str(descriptor.readlink()).removesuffix(" (deleted)")
+
+
 async def supervisor_exit(folder: AttemptDir) -> None:
-    if not is_supervised(folder):
-        return
+    """It returns at once if the FIFO was removed before the call."""
     loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
-    fifo = os.open(folder.alive, os.O_RDONLY | os.O_NONBLOCK)
-    loop.add_reader(fifo, hung_up.set)
     try:
+        fifo = os.open(folder.alive, os.O_RDONLY | os.O_NONBLOCK)
+    except FileNotFoundError:
+        return
+    try:
+        if not _has_writer(fifo):
+            return
+        loop.add_reader(fifo, hung_up.set)
         while _has_writer(fifo):
             # Not every system wakes a reader when the last writer of a FIFO leaves.
             with suppress(TimeoutError):

@@ -1,5 +1,7 @@
 """Makes a request into what a supervisor needs, and the folders that the job is given."""
 
+from pathlib import Path
+
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
 from mulligan.activities.node.process.environment import wants_watchdog
 from mulligan.activities.node.setup import NodeSetup
@@ -10,21 +12,32 @@ from mulligan.engine.spec.quantities import MEMORY
 _NO_COMMAND = "echo 'This node ignores images, and the job gives no command.' >&2; exit 127"
 
 
-def launch_for(request: AttemptRequest, folder: AttemptDir, setup: NodeSetup) -> Launch:
-    secrets = {variable: secret.read() for variable, secret in setup.rules().secrets_for(request).items()}
-    checkpoint = setup.dirs.checkpoint(request.id)
-    for writable in (folder.scratch, folder.value.parent, checkpoint):
-        writable.mkdir(parents=True, exist_ok=True)
-        if setup.user:
-            setup.user.give(writable)
-    setup.dirs.note_owner(request.id)
+def make_lasting_folders(request: AttemptRequest, setup: NodeSetup) -> None:
+    """These are in the shared folder, if the node has one."""
+    _make_writable(setup.dirs.checkpoint(request.id), setup)
+    setup.dirs.note_owner_of_logs(request.id)
+
+
+def _make_writable(folder: Path, setup: NodeSetup) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if setup.user:
+        setup.user.give(folder)
+
+
+def launch_for(
+    request: AttemptRequest, folder: AttemptDir, setup: NodeSetup, secrets: dict[str, str]
+) -> Launch:
+    """It touches only the node's own folder."""
+    for writable in (folder.scratch, folder.value.parent):
+        _make_writable(writable, setup)
+    setup.dirs.note_owner_locally(request.id)
     inherited = setup.inheritance(request.caller)
     env = {
         name: value
         for name, value in (setup.user.environment(inherited.env) if setup.user else inherited.env).items()
         if not name.startswith(("TEMPORAL_", "MULLIGAN_"))
     }
-    own = request.environment(str(checkpoint), str(folder.value))
+    own = request.environment(str(setup.dirs.checkpoint(request.id)), str(folder.value))
     # The pool numbers a node's GPUs from 0. An agent that was given some of the machine's keeps to those.
     if (
         len(devices := env.get("CUDA_VISIBLE_DEVICES", "").split(",")) > max(request.gpus, default=0)

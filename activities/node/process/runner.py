@@ -1,5 +1,9 @@
 """Runs one attempt as a supervised process, and reads how it ended."""
 
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+
 from temporalio.client import Client
 
 from mulligan.activities.node.files.attempt_dir import (
@@ -9,14 +13,27 @@ from mulligan.activities.node.files.attempt_dir import (
     read_json,
     write_json,
 )
-from mulligan.activities.node.process.forkserver import ForkServer, is_supervised, supervisor_exit
-from mulligan.activities.node.process.launch import launch_for
+from mulligan.activities.node.process.forkserver import (
+    ForkServer,
+    is_any_supervised,
+    is_supervised,
+    supervisor_exit,
+)
+from mulligan.activities.node.process.launch import launch_for, make_lasting_folders
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.threads import DaemonThreads
+from mulligan.engine.job.lease import preparation_limit
+from mulligan.engine.job.node_calls import files_removed
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome, without_result
 from mulligan.engine.job.result import MOST_RESULT_BYTES, with_result, with_unreadable_result
 from mulligan.engine.model import moment
 from mulligan.engine.retry.failure import Ending, categorize
+
+_MOST_THREADS = 16
+# A supervisor looks at its lease at least once a second.
+_NOTICE_SECONDS = 1.5
+_SEARCH_INTERVAL = 0.5
 
 
 class ProcessRunner:
@@ -28,6 +45,10 @@ class ProcessRunner:
         self._setup = setup
         self._fork_server = ForkServer(setup.dirs.root)
         self._categories = Categories(client)
+        # Apart, so that one thing that hangs does not use up the threads of another.
+        self._folder_threads = DaemonThreads(_MOST_THREADS)
+        self._secret_threads = DaemonThreads(_MOST_THREADS)
+        self._search_thread = DaemonThreads(1)
 
     def close(self) -> None:
         self._fork_server.close()
@@ -38,9 +59,37 @@ class ProcessRunner:
     async def until_ended(self, folder: AttemptDir) -> None:
         await supervisor_exit(folder)
 
-    def start(self, request: AttemptRequest, folder: AttemptDir) -> None:
+    async def end_without_files(self, folders: Sequence[AttemptDir]) -> None:
+        for folder in folders:
+            folder.lease.unlink(missing_ok=True)
+        # For a supervisor that no search can find: on macOS, or if its folder was moved.
+        await asyncio.sleep(_NOTICE_SECONDS)
+        while await self._search_thread.call(partial(is_any_supervised, folders)):
+            await asyncio.sleep(_SEARCH_INTERVAL)
+
+    async def prepare(self, request: AttemptRequest, folder: AttemptDir) -> Callable[[], None]:
+        setup = self._setup
+        secrets = setup.rules().secrets_for(request)
+        files = sorted({secret.file for secret in secrets.values() if secret.file})
+        limit = preparation_limit(request.node_lost_after) / (2 if files and setup.dirs.shared else 1)
+
+        def read_secrets() -> dict[str, str]:
+            return {variable: secret.read() for variable, secret in secrets.items()}
+
+        if files:
+            values = await self._secret_threads.call_within(limit, " or ".join(files), read_secrets)
+        else:
+            values = read_secrets()
+        if setup.dirs.shared:
+            make = partial(make_lasting_folders, request, setup)
+            await self._folder_threads.call_within(limit, str(setup.dirs.shared), make)
+        else:
+            make_lasting_folders(request, setup)
+        return partial(self._start, request, folder, values)
+
+    def _start(self, request: AttemptRequest, folder: AttemptDir, secrets: dict[str, str]) -> None:
         try:
-            write_json(folder.launch, launch_for(request, folder, self._setup))
+            write_json(folder.launch, launch_for(request, folder, self._setup, secrets))
             self._fork_server.start_supervisor(folder)
         except OSError:
             folder.launch.unlink(missing_ok=True)
@@ -48,6 +97,10 @@ class ProcessRunner:
 
     async def outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
         await supervisor_exit(folder)
+        if not read_json(folder.result) and not (folder.alive.exists() and folder.lease.exists()):
+            await self.end_without_files([folder])
+            if not (read_json(folder.result) or folder.started.exists()):
+                return files_removed(request)
         if not read_json(folder.result) and not is_supervised(folder):
             # A second supervisor kills what the first left behind, and records the loss.
             self._fork_server.start_supervisor(folder)
@@ -58,10 +111,14 @@ class ProcessRunner:
                 Ending.LOST, f"The supervisor failed. See {folder.errors} on {request.node}."
             )
         ending, exit_code = Ending(result["ending"]), result["exit_code"]
-        categories = await self._categories.of(request, has_failed=(ending, exit_code) != (Ending.EXITED, 0))
+        failure = await self._categories.judge(
+            request,
+            partial(categorize, ending, exit_code, result["stderr_tail"]),
+            has_failed=(ending, exit_code) != (Ending.EXITED, 0),
+        )
         outcome = Outcome(
             ending=ending,
-            failure=categorize(ending, exit_code, result["stderr_tail"], categories),
+            failure=failure,
             exit_code=exit_code,
             peak_memory=result["peak_memory"],
             enforcement=result["enforcement"],

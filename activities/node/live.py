@@ -1,0 +1,80 @@
+"""The attempts whose ends a node has yet to report, and what it remembers of earlier ones."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+
+from mulligan.activities.node.dirs import NodeDirs
+from mulligan.activities.node.files.attempt_dir import read_json, write_json
+from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
+from mulligan.engine.model import Model
+from mulligan.engine.scheduling.fit import copies
+from mulligan.engine.scheduling.queues import add_to
+from mulligan.engine.spec.quantities import Amounts
+
+# A call is repeated within moments of the one whose answer was lost.
+_MOST_REMEMBERED = 10_000
+
+
+class LiveEntry(Model):
+    id: AttemptId
+    resources: Amounts
+    task_token: str
+    gpus: tuple[int, ...] = ()
+
+
+class LiveAttempts:
+    """Each has a file, for the next agent. This agent goes by its memory, which no job can remove."""
+
+    def __init__(self, dirs: NodeDirs) -> None:
+        self._dirs = dirs
+        self.entries: dict[AttemptId, LiveEntry] = {}
+        self._was_started: OrderedDict[AttemptId, bool | None] = OrderedDict()
+
+    def load(self) -> None:
+        self._dirs.live.mkdir(parents=True, exist_ok=True)
+        for path in self._dirs.live.glob("*.json"):
+            if fields := read_json(path):
+                entry = LiveEntry.model_validate(fields)
+                self.entries[entry.id] = entry
+            if not fields or self._dirs.attempt(entry.id).result.exists():
+                path.unlink(missing_ok=True)
+
+    def add(self, request: AttemptRequest, task_token: bytes) -> None:
+        """It is in memory even if its file could not be written."""
+        entry = self.entries[request.id] = LiveEntry(
+            id=request.id, resources=request.resources, task_token=task_token.hex(), gpus=request.gpus
+        )
+        self._dirs.live.mkdir(parents=True, exist_ok=True)
+        write_json(self._dirs.live_entry(request.id), entry.model_dump(mode="json"))
+
+    def remove(self, attempt: AttemptId) -> None:
+        self.entries.pop(attempt, None)
+        self._dirs.live_entry(attempt).unlink(missing_ok=True)
+
+    def remember(self, attempt: AttemptId, *, was_started: bool | None) -> None:
+        self._was_started[attempt] = was_started
+        if len(self._was_started) > _MOST_REMEMBERED:
+            self._was_started.popitem(last=False)
+
+    def knows(self, attempt: AttemptId) -> bool:
+        return attempt in self.entries or attempt in self._was_started
+
+    def was_started(self, attempt: AttemptId) -> bool | None:
+        """None if this agent cannot tell."""
+        return attempt in self.entries or self._was_started.get(attempt)
+
+    def has_room(
+        self, request: AttemptRequest, capacity: Amounts, is_running: Callable[[AttemptId], bool]
+    ) -> bool:
+        def fits_beside(attempts: Iterable[AttemptId]) -> bool:
+            free = dict(capacity)
+            for attempt in attempts:
+                add_to(free, self.entries[attempt].resources, -1)
+            return copies(request.resources, free) > 0
+
+        # Only when it looks full is it worth finding out which attempts ended unreported.
+        return fits_beside(self.entries) or fits_beside(filter(is_running, self.entries))
+
+    def sharing_gpus_with(self, request: AttemptRequest) -> list[LiveEntry]:
+        wanted = set(request.gpus)
+        return [entry for entry in self.entries.values() if wanted.intersection(entry.gpus)] if wanted else []

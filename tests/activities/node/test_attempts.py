@@ -1,0 +1,291 @@
+"""A node's agent with real supervisors, called as a job would call it, with no server."""
+
+import asyncio
+import os
+import shutil
+import threading
+from dataclasses import replace
+from datetime import UTC, datetime
+from unittest.mock import AsyncMock, Mock
+
+import psutil
+import pytest
+from temporalio.testing import ActivityEnvironment
+
+from mulligan.activities.node import attempts, logs
+from mulligan.activities.node.attempts import AttemptActivities
+from mulligan.activities.node.dirs import NodeDirs
+from mulligan.activities.node.files.attempt_dir import read_json, write_json
+from mulligan.activities.node.process import runner
+from mulligan.activities.node.process.environment import InheritedEnvironment
+from mulligan.activities.node.rules import NodeRules, Secret, Trust
+from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.threads import DaemonThreads
+from mulligan.activities.temporal.heartbeat import Beat
+from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Pack, StopRequest
+from mulligan.engine.model import json_bytes, moment
+from mulligan.engine.retry.failure import Ending
+from mulligan.engine.spec.job import JobSpec
+from support.specs import MI, node
+from support.waiting import is_alive, pid_in
+
+LASTING = "echo $$ > $OUT/pid; exec sleep 600"
+
+
+class Node:
+    def __init__(self, path):
+        self.path, self.dirs = path, NodeDirs(path / "node")
+        self.dirs.root.mkdir()
+        self.rules = NodeRules()
+        self.setup = NodeSetup(
+            pool="p", spec=node("n"), address="n", dirs=self.dirs, cgroup_parent=None, trust=Trust(), rules=lambda: self.rules,
+            inheritance=lambda _: InheritedEnvironment(env={"PATH": os.environ["PATH"], "OUT": str(path)}, umask=0o22),
+        )  # fmt: skip
+        self.agent = self.runner = None
+
+    async def restart(self, **changes):
+        self.close()
+        self.setup = replace(self.setup, **changes)
+        client = Mock(get_async_activity_handle=lambda **_: AsyncMock())
+        self.runner = runner.ProcessRunner(client, self.setup)
+        self.agent = AttemptActivities(client, self.setup, "agent", self.runner, lambda _: None)
+        await self.agent.recover()
+
+    def close(self):
+        if self.agent:
+            self.agent.close()
+            self.runner.close()
+
+    async def call(self, request):
+        environment = ActivityEnvironment()
+        environment.info = replace(environment.info, started_time=datetime.now(UTC), task_token=os.urandom(4))
+        return await asyncio.wait_for(environment.run(self.agent.run, request), 60)
+
+    async def repeat(self, request, **changes):
+        return await self.call(request.but(is_repeat=True, **changes))
+
+    async def leave_running(self, request):
+        """Returns the pid that its command writes."""
+        call = asyncio.create_task(self.call(request))
+        pid = await asyncio.to_thread(pid_in, self.path / "pid")
+        call.cancel()
+        await asyncio.gather(call, return_exceptions=True)
+        return pid
+
+    @property
+    def starts(self):
+        return (self.path / "starts").read_text().split() if (self.path / "starts").exists() else []
+
+
+def request_for(command, job="j", pack=None, gpus=(), **spec):
+    return AttemptRequest(
+        id=AttemptId(job=job, submitted_at=moment(0), number=1), pool="p", node="n", agent="agent", first_address="n",
+        spec=JobSpec(command=f"echo ${{MULLIGAN_INDEX:-j}} >> $OUT/starts; {command}", **spec), pack=pack, gpus=gpus,
+        resources={"cpu": 1000, "memory": 64 * MI}, start_window=60, config_version=0, node_lost_after=600,
+    )  # fmt: skip
+
+
+@pytest.fixture
+async def here(tmp_path, monkeypatch):
+    monkeypatch.setattr(attempts, "beat", AsyncMock(return_value=Beat.ACCEPTED))
+    # Only the search of open files then keeps an attempt from being reported while it lives.
+    monkeypatch.setattr(runner, "_NOTICE_SECONDS", 0)
+    monkeypatch.setattr(runner, "_SEARCH_INTERVAL", 0.02)
+    await (started := Node(tmp_path)).restart()
+    yield started
+    started.close()
+    shutil.rmtree(started.dirs.root, ignore_errors=True)
+
+
+def remove_folder(dirs, attempt):
+    shutil.rmtree(dirs.attempt(attempt).path, ignore_errors=True)
+
+
+def remove_files(dirs, attempt):
+    for path in dirs.attempt(attempt).path.iterdir():
+        if not path.is_dir():
+            path.unlink(missing_ok=True)
+
+
+def remove_all_but_the_lease(dirs, attempt):
+    dirs.attempt(attempt).alive.unlink()
+    dirs.attempt(attempt).started.unlink()
+
+
+def remove_everything(dirs, _):
+    for folder in (dirs.root / "jobs", dirs.live):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("remove", [remove_folder, remove_files, remove_all_but_the_lease, remove_everything])
+async def test_an_attempt_whose_files_are_removed_is_lost_once_it_is_dead_and_never_starts_again(
+    here, remove, restarts
+):
+    request = request_for(LASTING)
+    pid = await here.leave_running(request)
+    (supervisor := psutil.Process(pid).parent()).suspend()
+    try:
+        remove(here.dirs, request.id)
+        if restarts:
+            await here.restart()
+        call = asyncio.create_task(here.repeat(request))
+        assert not (await asyncio.wait([call], timeout=0.1))[0]
+    finally:
+        supervisor.resume()
+    outcome = await call
+    assert (outcome.ending, is_alive(pid), here.starts) == (Ending.LOST, False, ["j"])
+    assert "were removed" in outcome.message
+    assert (await here.call(request_for("true", job="next"))).succeeded
+
+
+async def test_a_job_that_removes_its_own_folder_starts_once(here):
+    request = request_for('rm -rf "$(dirname "$PWD")"; exec sleep 600')
+    assert [(await each(request)).ending for each in (here.call, here.repeat)] == [Ending.LOST] * 2
+    assert here.starts == ["j"]
+
+
+@pytest.mark.parametrize(
+    ("restarts", "was_running", "fail_fast", "ending"),
+    [(False, False, False, Ending.LOST), (True, True, False, Ending.LOST), (True, False, True, Ending.LOST), (True, False, False, Ending.RETURNED)],
+)  # fmt: skip
+async def test_an_ended_attempt_with_no_files_is_lost_if_anything_shows_that_it_started(
+    here, restarts, was_running, fail_fast, ending
+):
+    request = request_for("true", fail_fast=fail_fast)
+    assert (await here.call(request)).succeeded
+    remove_everything(here.dirs, request.id)
+    if restarts:
+        await here.restart()
+    assert ((await here.repeat(request, was_running=was_running)).ending, here.starts) == (ending, ["j"])
+
+
+async def test_an_attempt_whose_first_call_comes_after_the_repeat_is_returned_and_never_starts(here):
+    request = request_for("true")
+    assert [(await each(request)).ending for each in (here.repeat, here.call)] == [Ending.RETURNED] * 2
+    assert (here.starts, here.agent.is_idle) == ([], True)
+
+
+async def test_a_fail_fast_attempt_that_the_node_handed_back_is_not_in_doubt(here):
+    request = request_for("true", fail_fast=True).but(resources={"cpu": 10**6, "memory": MI})
+    assert [(await each(request)).ending for each in (here.call, here.repeat)] == [Ending.RETURNED] * 2
+
+
+async def test_an_attempt_that_was_stopped_before_any_call_arrived_ends_as_it_was_told(here):
+    request = request_for("true")
+    await here.agent.stop(StopRequest(id=request.id, ending=Ending.ABANDONED))
+    outcome = await here.repeat(request)
+    assert (outcome.ending, outcome.failure, here.starts) == (Ending.ABANDONED, None, [])
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("removed", ["a.0", "a.1", "a.pack"])
+async def test_no_index_of_a_pack_starts_again_when_a_folder_of_its_journal_is_removed(
+    here, removed, restarts
+):
+    command = (
+        "[ $MULLIGAN_INDEX = 1 ] || exit 0; echo $$ > $OUT/pid; until [ -e $OUT/go ]; do sleep 0.01; done"
+    )
+    request = request_for(command, job="a.pack", pack=Pack(first=0, count=3, room=10**5))
+    pid = await here.leave_running(request)
+    if restarts:
+        await here.restart()
+    remove_folder(here.dirs, request.id.but(job=removed))
+    if removed == "a.0":
+        (here.path / "go").touch()
+    outcome = await here.repeat(request)
+    endings = [each.ending for each in outcome.packed]
+    if removed == "a.0":
+        first = Ending.LOST if restarts else Ending.EXITED
+        assert (endings, here.starts) == ([first, Ending.EXITED, Ending.EXITED], ["0", "1", "2"])
+    else:
+        assert (outcome.ending, endings) == (Ending.LOST, [Ending.EXITED, Ending.LOST])
+        assert (here.starts, is_alive(pid)) == (["0", "1"], False)
+
+
+async def test_a_pack_counts_its_room_in_bytes(here):
+    command = f"""echo '"{"😀" * 1000}"' > $MULLIGAN_RESULT_FILE"""
+    outcome = await here.call(request_for(command, job="a.pack", pack=Pack(first=0, count=9, room=8000)))
+    assert [each.result for each in outcome.packed] == ["😀" * 1000] * 2
+
+
+async def test_an_attempt_is_handed_back_while_another_holds_one_of_its_gpus(here):
+    holder = request_for(LASTING, job="holder", gpus=(0, 1))
+    await here.leave_running(holder)
+    await here.restart()
+    outcome = await here.call(request_for("true", job="second", gpus=(1, 2)))
+    assert (outcome.ending, outcome.message) == (
+        Ending.RETURNED,
+        "Node n could not take the job: job holder still holds GPU 1.",
+    )
+    assert (await here.call(request_for("true", job="beside", gpus=(2,)))).succeeded
+    await here.agent.stop_all(Ending.CANCELLED)
+    await here.restart()
+    assert (await here.call(request_for("true", job="after", gpus=(1,)))).succeeded
+
+
+async def test_a_live_entry_without_gpus_is_attached_to(here):
+    request = request_for(LASTING)
+    await here.leave_running(request)
+    entry = here.dirs.live_entry(request.id)
+    write_json(entry, {key: read_json(entry)[key] for key in ("id", "resources", "taskToken")})
+    await here.restart()
+    assert here.agent.running == [request.id]
+    await here.agent.stop(StopRequest(id=request.id, ending=Ending.CANCELLED))
+    assert (await here.repeat(request)).ending is Ending.CANCELLED
+
+
+def hang_at(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    os.mkfifo(path)
+    return path
+
+
+def release(fifo):
+    os.close(os.open(fifo, os.O_RDWR))
+
+
+@pytest.mark.parametrize("what", ["shared", "secret"])
+async def test_an_attempt_that_hangs_in_preparation_is_returned_and_holds_no_other_up(here, what):
+    await here.restart(dirs=(dirs := NodeDirs(here.dirs.root, here.path / "shared")))
+    request = request_for("true", secrets={"TOKEN": "token"} if what == "secret" else {}).but(
+        node_lost_after=2
+    )
+    fifo = hang_at(
+        here.path / "secret" if what == "secret" else dirs.checkpoint(request.id).parent / "job.json"
+    )
+    here.rules = NodeRules(secrets={"token": Secret(file=str(fifo))})
+    hung, other = await asyncio.gather(here.call(request), here.call(request_for("true", job="other")))
+    release(fifo)
+    assert (hung.ending, other.succeeded, here.starts) == (Ending.RETURNED, True, ["j"])
+    assert f"{here.path / what} did not answer in" in hung.message
+
+
+async def test_reading_a_log_that_hangs_ends_with_the_cause(here, monkeypatch):
+    monkeypatch.setattr(logs, "_LONGEST_READ", 0.05)
+    attempt = request_for("true").id
+    fifo = hang_at(here.dirs.log(attempt) / "log")
+    with pytest.raises(TimeoutError, match="did not answer"):
+        await logs.read_chunk(here.dirs, logs.LogRequest(pool="p", node="n", id=attempt))
+    release(fifo)
+
+
+async def test_threads_that_hang_are_bounded_and_do_not_hold_up_an_exit():
+    threads, mended, began = DaemonThreads(2), threading.Event(), []
+
+    def hang():
+        began.append(threading.current_thread().daemon)
+        mended.wait()
+
+    errors = await asyncio.gather(
+        *(threads.call_within(0.1, "it", hang) for _ in range(5)), return_exceptions=True
+    )
+    assert ([str(each) for each in errors], began) == (["it did not answer in 0.1s"] * 5, [True, True])
+    mended.set()
+    assert await threads.call_within(30, "it", lambda: 7) == 7
+
+
+async def test_a_huge_working_directory_gives_a_short_message_that_keeps_its_cause(here):
+    outcome = await here.call(request_for("true", working_dir="😀" * 60_000))
+    assert (outcome.exit_code, outcome.message.endswith("File name too long.")) == (126, True)
+    assert json_bytes(outcome) < 2500
