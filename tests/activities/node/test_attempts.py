@@ -12,19 +12,23 @@ import psutil
 import pytest
 from temporalio.testing import ActivityEnvironment
 
-from mulligan.activities.node import attempts, logs
+from mulligan.activities.node import attempts, cleanup, logs
 from mulligan.activities.node.attempts import AttemptActivities
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.process import runner
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.rules import NodeRules, Secret, Trust
+from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.node.threads import DaemonThreads
+from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Pack, StopRequest
 from mulligan.engine.model import json_bytes, moment
 from mulligan.engine.retry.failure import Ending
+from mulligan.engine.spec.categories import ErrorCategories
+from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
 from support.specs import MI, node
 from support.waiting import is_alive, pid_in
@@ -289,3 +293,27 @@ async def test_a_huge_working_directory_gives_a_short_message_that_keeps_its_cau
     outcome = await here.call(request_for("true", working_dir="😀" * 60_000))
     assert (outcome.exit_code, outcome.message.endswith("File name too long.")) == (126, True)
     assert json_bytes(outcome) < 2500
+
+
+async def test_patterns_are_matched_away_from_the_loop(monkeypatch):
+    rules = ErrorCategories.model_validate(
+        {"categories": [{"name": "c", "rules": [{"onTerminationMessage": {"pattern": "x"}}]}]}
+    )
+    monkeypatch.setattr(rpc, "read_config", AsyncMock(return_value=Config(version=1, categories=rules)))
+    request = request_for("false").but(config_version=1)
+    given, thread = await Categories(None).judge(
+        request, lambda each: (each, threading.current_thread()), has_failed=True
+    )
+    assert (given, thread.daemon) == (rules, True)
+
+
+async def test_a_node_cleans_its_own_disk_while_its_shared_folder_hangs(tmp_path, monkeypatch):
+    monkeypatch.setattr(cleanup, "_INTERVAL", 1)
+    monkeypatch.setattr(rpc, "is_open", AsyncMock(return_value=False))
+    dirs = NodeDirs(tmp_path / "own", tmp_path / "shared")
+    (old := dirs.root / "jobs" / "old-0").mkdir(parents=True)
+    fifo = hang_at(dirs.shared / "jobs" / "old-0" / "job.json")
+    with pytest.raises(TimeoutError, match="shared did not answer"):
+        await cleanup.clean_up(None, dirs, NodeRules(keep_logs=-1))
+    release(fifo)
+    assert not old.exists()
