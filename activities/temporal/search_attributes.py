@@ -21,11 +21,21 @@ STATE = SearchAttributeKey.for_keyword("MulliganState")
 CATEGORY = SearchAttributeKey.for_keyword("MulliganCategory")
 ATTEMPTS = SearchAttributeKey.for_int("MulliganAttempts")
 ALL: tuple[SearchAttributeKey[Any], ...] = (POOL, QUEUE, JOB_SET, NAME, STATE, CATEGORY, ATTEMPTS)
+_KEYWORD_CHARACTERS = 255
 
 
-def escaped(text: str) -> str:
+def _escaped(text: str) -> str:
     """Temporal's SQLite store cannot match a quote or a backslash, so those are percent-encoded."""
     return re.sub(r'["\\]|%(?=[0-9A-Fa-f]{2})', lambda found: f"%{ord(found[0]):02X}", text)
+
+
+def as_keyword(text: str) -> str:
+    """A job publishes whatever differs from its attributes, so a change here would break replay."""
+    return _escaped(text)[:_KEYWORD_CHARACTERS]
+
+
+def may_be_cut(keyword: str | None) -> bool:
+    return len(keyword or "") >= _KEYWORD_CHARACTERS
 
 
 def unescaped(text: str | None) -> str | None:
@@ -37,7 +47,7 @@ def attributes_of(pool: str, record: Record) -> list[SearchAttributePair[Any]]:
     category = next((attempt.category for attempt in reversed(attempts) if attempt.category), None)
     values = (pool, record.queue, record.job_set_id, record.name, record.state.value, category, len(attempts))
     return [
-        SearchAttributePair(key, escaped(value)[:255] if isinstance(value, str) else value)
+        SearchAttributePair(key, as_keyword(value) if isinstance(value, str) else value)
         for key, value in zip(ALL, values, strict=True)
         if value is not None
     ]
