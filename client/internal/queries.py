@@ -1,13 +1,19 @@
 """Queries one of a pool's workflows, and says why if there is no answer."""
 
 import asyncio
-from datetime import timedelta
+import time
+from contextlib import suppress
+from datetime import UTC, timedelta
 from typing import Any
 
-from temporalio.client import (
-    Client,
-    WorkflowQueryFailedError,
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import TaskQueueType, WorkflowTaskFailedCause
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import (
+    DescribeTaskQueueRequest,
+    GetWorkflowExecutionHistoryReverseRequest,
 )
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from mulligan.client.internal.connection import address_of
@@ -16,13 +22,23 @@ from mulligan.engine.errors import UnavailableError
 
 _ANSWER_SECONDS = 10.0
 _BUSY_TRIES = 40
-_NO_WORKER = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.FAILED_PRECONDITION)
+_NO_ANSWER = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.FAILED_PRECONDITION)
+_LOOK = timedelta(seconds=3)
+# An idle worker polls anew each minute. Temporal remembers it for five.
+_POLL_SECONDS = 75.0
+_LATEST_EVENTS = 200
+_MOST_FAILURE_CHARACTERS = 300
+
+
+class NoWorkerError(UnavailableError):
+    """No control worker is known to be there."""
 
 
 async def query_workflow(
     client: Client, pool: str, workflow_id: str, query: str, result_type: Any, *args: object
 ) -> Any:
-    handle = client.get_workflow_handle(workflow_id)
+    handle, asked_at = client.get_workflow_handle(workflow_id), time.time()
+    has_replied, refusal = True, None
     for _ in range(_BUSY_TRIES):
         try:
             return await handle.query(
@@ -30,14 +46,85 @@ async def query_workflow(
             )
         except WorkflowQueryFailedError as error:
             if names.STILL_LOADING not in error.message:
-                raise UnavailableError(f"{workflow_id} could not answer: {error.message}") from None
-        except RPCError as error:
-            if error.status in _NO_WORKER:
+                refusal = error.message
                 break
-            if error.status != RPCStatusCode.RESOURCE_EXHAUSTED:
+        except RPCError as error:
+            if error.status not in (*_NO_ANSWER, RPCStatusCode.RESOURCE_EXHAUSTED):
                 raise
+            has_replied = False
+            if error.status in _NO_ANSWER:
+                break
         await asyncio.sleep(0.25)
-    raise UnavailableError(
-        f"no control worker answered for pool {pool} at {address_of(client)}. "
-        f"Start one with `mulligan worker --pool {pool}`."
+    failure, polled_at = None, None
+    # The time-skipping server lacks these calls, and a server in trouble may not answer them.
+    with suppress(RPCError):
+        found = await handle.describe(rpc_timeout=_LOOK)
+        with suppress(RPCError):
+            failure = await _task_failure(client, found)
+        polled_at = await _last_poll(client, found.task_queue)
+    if refusal is not None and not failure:
+        raise UnavailableError(f"{workflow_id} could not answer: {refusal}")
+    if has_replied:
+        polled_at = time.time()
+    raise _why_unanswered(pool, address_of(client), workflow_id, failure, polled_at, asked_at)
+
+
+def _why_unanswered(
+    pool: str, address: str, workflow_id: str, failure: str | None, polled_at: float | None, asked_at: float
+) -> UnavailableError:
+    """The text holds no count or time, because `wait` prints it again whenever it changes."""
+    start = f"`mulligan worker --pool {pool}`"
+    if polled_at is None or polled_at < asked_at - _POLL_SECONDS:
+        return NoWorkerError(
+            f"no control worker answered for pool {pool} at {address}. Start one with {start}."
+        )
+    if failure:
+        remedy = (
+            "A control worker replaces a failing pool within a minute. Try again then."
+            if workflow_id == names.pool_id(pool)
+            else "See the worker's log, and check that every control worker is of the same release."
+        )
+        return UnavailableError(
+            f"a control worker runs for pool {pool}, but the task of {workflow_id} keeps failing: "
+            f"{failure.rstrip('.')}. {remedy}"
+        )
+    if polled_at >= asked_at:
+        return UnavailableError(
+            f"a control worker runs for pool {pool} at {address}, but is too slow to answer. "
+            "Try again, and if it lasts, check the load on the worker and on Temporal."
+        )
+    # Temporal cannot tell a worker that has no free slot from one that was killed a moment ago.
+    return NoWorkerError(
+        f"no control worker answered for pool {pool} at {address}, though one was there a moment ago. "
+        f"If it still runs, it is overloaded or stuck. If not, start one with {start}."
     )
+
+
+async def _last_poll(client: Client, task_queue: str) -> float | None:
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace,
+        task_queue=TaskQueue(name=task_queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    )
+    pollers = (await client.workflow_service.describe_task_queue(request, timeout=_LOOK)).pollers
+    return max((each.last_access_time.ToDatetime(UTC).timestamp() for each in pollers), default=None)
+
+
+async def _task_failure(client: Client, found: WorkflowExecutionDescription) -> str | None:
+    """Why the workflow's task is being tried again. None if it is not, or only timed out."""
+    if found.raw_description.pending_workflow_task.attempt < 2:
+        return None
+    request = GetWorkflowExecutionHistoryReverseRequest(
+        namespace=client.namespace,
+        execution=WorkflowExecution(workflow_id=found.id, run_id=found.run_id),
+        maximum_page_size=_LATEST_EVENTS,
+    )
+    latest = await client.workflow_service.get_workflow_execution_history_reverse(request, timeout=_LOOK)
+    for event in latest.history.events:
+        if event.HasField("workflow_task_failed_event_attributes"):
+            failed = event.workflow_task_failed_event_attributes
+            cause = failed.failure.message.strip() or WorkflowTaskFailedCause.Name(failed.cause)
+            return cause.splitlines()[0][:_MOST_FAILURE_CHARACTERS]
+        if event.HasField("workflow_task_timed_out_event_attributes"):
+            break
+    return None
