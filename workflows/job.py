@@ -20,7 +20,7 @@ from mulligan.engine.pool.messages import Answer, Grant
 from mulligan.workflows import common, dependencies
 from mulligan.workflows.node_calls import run_replica, stop_replica
 from mulligan.workflows.telemetry import JobTelemetry
-from mulligan.workflows.validation import InputValidation
+from mulligan.workflows.validation import InputValidation, bounds_payloads
 
 
 @workflow.defn(name=names.JOB_WORKFLOW)
@@ -29,7 +29,7 @@ class JobWorkflow:
     def __init__(self, *arguments: Any) -> None:
         self._input = InputValidation(arguments)
         self._envelope = self._input.envelope
-        self._job = JobMachine(workflow.info().workflow_id, self._envelope, workflow.time())
+        self._job = JobMachine(workflow.info().workflow_id, self._envelope, workflow.time(), bounds_payloads)
         self._shell = _WorkflowShell(self._envelope, self._job)
 
     @workflow.run

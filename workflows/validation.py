@@ -10,11 +10,18 @@ from mulligan.activities.control.job import JobActivities
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope, open_input
+from mulligan.engine.job.payloads import size_problem
 from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.source import Origin
 from mulligan.workflows.common import UNTIL_DONE
 
 # For signal handlers to work on, should one run before the workflow fails.
 _STAND_IN = Envelope(spec=JobSpec(command="invalid"))
+
+
+def bounds_payloads() -> bool:
+    """Ask only where the answer changes a command, since asking leaves a marker in the history."""
+    return workflow.patched(names.BOUNDS_PAYLOADS_PATCH)
 
 
 class InputValidation:
@@ -29,6 +36,9 @@ class InputValidation:
     async def vet(self) -> str | None:
         """Checks what our clients would have checked. Returns its submitter, if that is news."""
         is_first, self._is_vetted, starter = not self._is_vetted, True, None
+        is_new = is_first and not (self.envelope.progress or self.envelope.array_progress)
+        if is_new and (problem := size_problem(self.envelope)) and bounds_payloads():
+            self._problem = Origin(path=("spec",) if problem.path else ()).explain(problem)
         if (
             is_first
             and not self._problem

@@ -2,7 +2,7 @@
 
 import math
 
-from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus, WorkflowFailureError
 from temporalio.common import TypedSearchAttributes, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 
@@ -10,8 +10,9 @@ from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.search_attributes import attributes_of
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.envelope import Envelope, open_input
+from mulligan.engine.job.envelope import Envelope, Progress, open_input
 from mulligan.engine.job.initial_state import fresh_start
+from mulligan.engine.job.payloads import excess_bytes, record_is_full, trimmed
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.retry.plan import AttemptParams
@@ -30,11 +31,14 @@ async def retry_job(client: Client, job_id: str, failed_by: float = math.inf) ->
     found = await rpc.describe(client, job_id)
     if not (found and found.status == WorkflowExecutionStatus.FAILED and found.close_time):
         return False
-    details = await _failure_details(client, job_id, found.run_id)
-    if found.close_time.timestamp() > failed_by or not details:
+    if found.close_time.timestamp() > failed_by:
         return False
-    progress = fresh_start(JobRecord.model_validate(details[0]), AttemptParams.model_validate(details[1]))
-    envelope = (await envelope_of(client, job_id)).but(progress=progress)
+    try:
+        envelope = await envelope_of(client, job_id)
+        progress = await progress_for_retry(client, found, envelope)
+    except InputError:
+        return False
+    envelope = envelope.but(progress=progress)
     try:
         await client.start_workflow(
             names.JOB_WORKFLOW,
@@ -49,6 +53,17 @@ async def retry_job(client: Client, job_id: str, failed_by: float = math.inf) ->
     except WorkflowAlreadyStartedError:
         return False
     return True
+
+
+async def progress_for_retry(client: Client, failed: WorkflowExecution, envelope: Envelope) -> Progress:
+    """Raises InputError if the job cannot run again."""
+    if not (details := await _failure_details(client, failed.id, failed.run_id)):
+        raise InputError("It left no record to go on from. Submit it as a new job.")
+    progress = fresh_start(JobRecord.model_validate(details[0]), AttemptParams.model_validate(details[1]))
+    progress = progress.but(record=trimmed(progress.record, excess_bytes(envelope, progress)))
+    if excess_bytes(envelope, progress) > 0:
+        raise InputError(record_is_full(progress.record))
+    return progress
 
 
 async def _failure_details(client: Client, job_id: str, run_id: str) -> list[object]:

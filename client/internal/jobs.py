@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import TypeVar, cast
 
-from temporalio.client import WorkflowExecution, WorkflowFailureError
+from temporalio.client import WorkflowExecution, WorkflowFailureError, WorkflowHistoryEventFilterType
 from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.tasks import for_each
@@ -13,9 +13,12 @@ from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.job_search import JobSearch, Selection
 from mulligan.client.internal.packs import PackReader
 from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.queries import NoWorkerError
 from mulligan.engine import names
-from mulligan.engine.errors import InputError
+from mulligan.engine.array.machine import ArrayMachine
+from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.job.initial_state import first_record
+from mulligan.engine.job.machine import JobMachine
 from mulligan.engine.job.pack import PackRecord
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
@@ -24,6 +27,7 @@ from mulligan.engine.pool.messages import CancelSet, ClearCooldown
 _RECORD_TYPES: dict[str, type[Record]] = {names.JOB_WORKFLOW: JobRecord, names.ARRAY_WORKFLOW: ArrayRecord}
 _TO_COME_SECONDS = 1.0
 _TERMINATED = "The job was terminated in Temporal."
+_SERVER_IDENTITY = "history-service"
 
 R = TypeVar("R", bound=Record)
 
@@ -127,10 +131,34 @@ class JobClient:
                     raise InputError(f"{job_id}: {error.cause.message}") from None
                 return cast(R, kind.model_validate(error.cause.details[0]))
             record = await (await self.find(job_id)).memo_value(names.RECORD_MEMO, None, type_hint=kind)
-        if record is None:
-            last: R = await self.pool.query(job_id, names.RECORD_QUERY, kind)
-            return cast(R, last.but(state=State.CANCELLED, message=_TERMINATED))
-        return record
+        return record or await self._record_of_terminated(job_id, kind)
+
+    async def _record_of_terminated(self, job_id: str, kind: type[R]) -> R:
+        """A query runs the workflow's last task again, so one that the server ended for it cannot answer."""
+        closing = self._client.get_workflow_handle(job_id).fetch_history_events(
+            event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT
+        )
+        ends = [event.workflow_execution_terminated_event_attributes async for event in closing]
+        cause = next((end.reason for end in ends if end.identity == _SERVER_IDENTITY), None)
+        if cause is None:
+            try:
+                last: R = await self.pool.query(job_id, names.RECORD_QUERY, kind)
+                return cast(R, last.but(state=State.CANCELLED, message=_TERMINATED))
+            except NoWorkerError:
+                raise
+            except UnavailableError as error:
+                cause = str(error)
+        envelope, began = (
+            await envelope_of(self._client, job_id),
+            (await self.find(job_id)).start_time.timestamp(),
+        )
+        first = (
+            ArrayMachine(job_id, envelope, began).record
+            if envelope.is_array
+            else JobMachine(job_id, envelope, began).whole_record
+        )
+        message = f"{_TERMINATED} This record lacks what its last run did. The cause: {cause.rstrip('.')}."
+        return cast(R, first.but(state=State.CANCELLED, message=message))
 
     async def cancel(self, job_ids: Sequence[str]) -> list[bool]:
         """False for each job that had already ended. The last, likeliest to be waiting, goes first."""

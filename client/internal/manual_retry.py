@@ -1,13 +1,13 @@
 """Gives failed jobs a fresh budget."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from temporalio.client import WorkflowExecutionStatus
 
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
-from mulligan.activities.temporal.rerun import envelope_of, retry_job
+from mulligan.activities.temporal.rerun import envelope_of, progress_for_retry, retry_job
 from mulligan.client.internal.job_search import Selection
 from mulligan.client.internal.jobs import JobClient
 from mulligan.engine import names
@@ -21,16 +21,19 @@ from mulligan.engine.pages import job as job_page
 _INDICES_A_SIGNAL = 20_000
 
 
-async def retry(jobs: JobClient, ids: Sequence[str]) -> list[str]:
+async def retry(
+    jobs: JobClient, ids: Sequence[str], warn: Callable[[str], object] = lambda _: None
+) -> list[str]:
     """An array stands for its failed jobs. Returns the jobs that will run again."""
     client = jobs.pool.client
-    failed: dict[str, None] = {}
+    # Each with the array that stood for it, if it was not named itself.
+    failed: dict[str, str | None] = {}
     for found in await for_each(ids, jobs.find):
         if found.workflow_type == names.ARRAY_WORKFLOW:
             members = JobClient(await jobs.pool_of(found.id)).search.listings(
                 Selection(state=State.FAILED, array=found.id)
             )
-            failed |= {each.id: None async for each in members}
+            failed |= {each.id: found.id async for each in members if each.id not in failed}
         else:
             failed[found.id] = None
     by_array: dict[str, dict[int, float]] = defaultdict(dict)
@@ -41,10 +44,12 @@ async def retry(jobs: JobClient, ids: Sequence[str]) -> list[str]:
             return False
         try:
             envelope = await envelope_of(client, job_id)
-        except InputError:
-            return False
-        if envelope.pack:
-            # What it had left went on as ordinary jobs.
+            # What a pack had left went on as ordinary jobs. And an id may only look like an index's.
+            if envelope.pack or failed[job_id] not in (None, envelope.array):
+                return False
+            await progress_for_retry(client, found, envelope)
+        except InputError as error:
+            warn(f"{job_id} cannot be retried: {error}")
             return False
         if envelope.array and envelope.index is not None and await rpc.describe(client, envelope.array):
             by_array[envelope.array][envelope.index] = found.close_time.timestamp()

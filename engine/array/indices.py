@@ -3,6 +3,7 @@
 from itertools import islice
 
 from mulligan.engine import names
+from mulligan.engine.array.bitmap import from_bitmap
 from mulligan.engine.array.pack_size import auto_size
 from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.envelope import ArrayProgress, Loose
@@ -34,7 +35,7 @@ class ArrayIndices:
         self._unfinished = dict.fromkeys(progress.unfinished)
         self._packs = dict(progress.packs)
         self._loose = list(progress.loose)
-        self.retries = dict.fromkeys(progress.retries)
+        self.retries = dict.fromkeys(progress.retries or from_bitmap(progress.retry_bitmap))
         self.retry_up_to = progress.retry_up_to
         self._makes_jobs = progress.makes_jobs
         self._advice: PackAdvice | None = None

@@ -8,6 +8,7 @@ from collections import deque
 from enum import Enum, auto
 
 from mulligan.engine import names
+from mulligan.engine.array.bitmap import to_bitmap
 from mulligan.engine.array.indices import ArrayIndices, RetryIndices
 from mulligan.engine.array.instructions import (
     ArrayInstruction,
@@ -24,9 +25,10 @@ from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Dependencies, Pr
 from mulligan.engine.job.envelope import ArrayProgress, Envelope
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.instructions import Finish, Wait
+from mulligan.engine.job.payloads import MOST_CARRIED_BYTES
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State
-from mulligan.engine.model import stored_moment
+from mulligan.engine.model import json_bytes, stored_moment
 from mulligan.engine.pool.messages import PackAdvice
 
 _AUDIT_INTERVAL = 300.0
@@ -117,6 +119,8 @@ class ArrayMachine:
 
     def continuation(self) -> Envelope:
         progress = self._indices.progress.but(awaited=tuple(self.dependencies.unfinished))
+        if json_bytes(self._envelope.but(array_progress=progress)) > MOST_CARRIED_BYTES:
+            progress = progress.but(retries=(), retry_bitmap=to_bitmap(progress.retries))
         return self._envelope.but(array_progress=progress)
 
     def final_record(self) -> ArrayRecord:

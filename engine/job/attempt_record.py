@@ -8,6 +8,7 @@ from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import AttemptParams, Plan
 
 _MOST_REPLICAS_RECORDED = 2_500
+_MOST_MESSAGE_CHARACTERS = 8_000
 
 
 def with_new_attempt(
@@ -66,6 +67,7 @@ def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, nod
         )
         for replica in attempt.replicas
     )
+    message = " ".join(filter(None, (outcome.message, failure.hint if failure else None)))
     return attempt.but(
         node=node if failure else attempt.node,
         peak_memory_bytes=max(
@@ -75,7 +77,7 @@ def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, nod
         exit_code=outcome.exit_code,
         category=failure.category if failure else None,
         subcategory=failure.subcategory if failure else None,
-        message=" ".join(filter(None, (outcome.message, failure.hint if failure else None))) or None,
+        message=message[:_MOST_MESSAGE_CHARACTERS] or None,
         started_at=min(
             (each.started_at for each in outcomes.values() if each.started_at), default=attempt.started_at
         ),

@@ -14,7 +14,7 @@ from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.retry.plan import AttemptParams, RetryCounts
 from mulligan.engine.scheduling.shape import Sizing
-from mulligan.engine.spec.base import Name, PoolName, Spec
+from mulligan.engine.spec.base import IF_USED, Name, PoolName, Spec
 from mulligan.engine.spec.job import JobSpec
 
 
@@ -46,6 +46,8 @@ class ArrayProgress(Model):
     record: ArrayRecord
     unfinished: tuple[int, ...] = ()
     retries: tuple[int, ...] = ()
+    # In place of `retries`, when their list would not fit in a payload.
+    retry_bitmap: Annotated[str, IF_USED] = ""
     # Jobs that failed by this time are the ones to retry. One that has failed again since stays failed.
     retry_up_to: float = 0
     # False once it has been cancelled. A retry does not bring back the indices that were never made.

@@ -4,6 +4,7 @@ Events go in through the `handle` methods. `step` gives the next instruction, an
 Stored histories are replayed through this, so the order of the instructions for given events must not change.
 """
 
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
@@ -17,6 +18,7 @@ from mulligan.engine.job.instructions import Finish, JobInstruction, Post, Repor
 from mulligan.engine.job.live_attempt import LiveAttempt
 from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.pack import PackedRun, PackRecord, rest_of
+from mulligan.engine.job.payloads import within_bounds
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.retry_state import RetryState
 from mulligan.engine.job.state import State
@@ -54,8 +56,14 @@ class Phase(Enum):
 
 
 class JobMachine:
-    def __init__(self, job_id: str, envelope: Envelope, now: float) -> None:
-        self._envelope = envelope
+    def __init__(
+        self,
+        job_id: str,
+        envelope: Envelope,
+        now: float,
+        may_fail_for_size: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._envelope, self._may_fail_for_size = envelope, may_fail_for_size
         self._spec = envelope.spec
         progress = envelope.progress or Progress(
             record=first_record(job_id, envelope, now),
@@ -317,6 +325,8 @@ class JobMachine:
         rank = deciding_rank(attempt.outcomes)
         outcome, node = attempt.outcomes[rank], attempt.grant.seats[rank].node
         self._amend(with_outcomes(self.record.attempts[-1], attempt.outcomes, rank, node))
+        memory = attempt.grant.memory
+        self._packed += tuple(PackedRun(node=node, memory=memory, outcome=each) for each in outcome.packed)
         result: AttemptResult = "Stopped"
         if all(each.succeeded for each in attempt.outcomes.values()):
             result = "Succeeded"
@@ -331,18 +341,14 @@ class JobMachine:
             self._failed = self._retries.refer_to_policy(self.record, outcome.failure, node)
             self._enter(Phase.PLANNING, State.BACKOFF)
         if self._envelope.pack:
-            memory = attempt.grant.memory
-            self._packed += tuple(
-                PackedRun(node=node, memory=memory, outcome=each) for each in outcome.packed
-            )
             self._report = pack_report(self.record, self._spec, outcome.packed)
         elif outcome.ending not in (Ending.RETURNED, Ending.REFUSED):
             self._report = report_of(self.record, self._spec, result, ran_out=outcome.ending is Ending.OOM)
 
     def _follow(self, plan: Plan, now: float) -> None:
-        last = self.record.attempts[-1]
-        self._amend(with_plan(last, plan))
         self._retries.apply(plan)
+        self.record, plan = within_bounds(self._envelope, self.progress, plan, self._may_fail_for_size)
+        self._amend(with_plan(last := self.record.attempts[-1], plan))
         if plan.decision not in (Decision.RETRY, Decision.REQUEUE):
             message = " ".join(filter(None, (last.message, plan.message)))
             self._enter(Phase.ENDED, State.FAILED, reason=plan.decision.value, message=message)

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from mulligan.engine.errors import InputError
-from mulligan.engine.model import Model
+from mulligan.engine.model import Model, json_bytes
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.job import JobSpec
@@ -126,7 +126,7 @@ class Config(Model):
                 raise InputError(problem.message)
         if after == self:
             return self
-        if len(after.but(earlier_categories={}).model_dump_json().encode()) > MOST_CONFIG_BYTES:
+        if json_bytes(after.but(earlier_categories={})) > MOST_CONFIG_BYTES:
             raise InputError("the pool's configuration would be over 512 KiB. Delete what is unused.")
         earlier = self.earlier_categories
         if after.categories != self.categories:
@@ -165,7 +165,7 @@ def _most_recent(versions: dict[int, ErrorCategories]) -> dict[int, ErrorCategor
     kept: dict[int, ErrorCategories] = {}
     size = 0
     for version in sorted(versions, reverse=True)[:KEPT_CATEGORY_VERSIONS]:
-        size += len(versions[version].model_dump_json())
+        size += json_bytes(versions[version])
         if size > MOST_CONFIG_BYTES:
             break
         kept[version] = versions[version]

@@ -1,0 +1,77 @@
+"""Keeps what a job sends to Temporal within its limits: 2 MiB a payload, and 4 MiB a workflow task."""
+
+from collections.abc import Callable
+
+from mulligan.engine.job.envelope import Envelope, Progress
+from mulligan.engine.job.record import JobRecord
+from mulligan.engine.model import json_bytes
+from mulligan.engine.retry.plan import Decision, Plan
+from mulligan.engine.spec.source import Problem
+
+MOST_ENVELOPE_BYTES = 1 << 20
+MOST_GANG_BYTES = 4 << 20
+# The least that a call to a node takes besides the job. Any more would refuse a gang that can run.
+CALL_BYTES = 600
+# Of an envelope with its progress. The rest of a payload is for one more attempt, and for the job's result.
+MOST_CARRIED_BYTES = 1_700_000
+
+
+def size_problem(envelope: Envelope) -> Problem | None:
+    """For a new job. It is no validator, because an envelope that is already stored must still open."""
+    spec = envelope.spec
+    # A job that waits carries its predecessors twice.
+    if (size := json_bytes(envelope) + json_bytes(envelope.predecessors)) > MOST_ENVELOPE_BYTES:
+        return Problem(
+            (), f"the input takes {size // 1024} KiB, over the limit of 1 MiB. Move data to files."
+        )
+    if spec.replicas == 1:
+        return None
+    each = json_bytes([spec, spec.resources, envelope.signature, envelope.caller]) + CALL_BYTES
+    if each * spec.replicas <= MOST_GANG_BYTES:
+        return None
+    return Problem(
+        ("replicas",),
+        f"each replica is sent the whole job, and {spec.replicas} times {each // 1024} KiB is over the limit "
+        f"of 4 MiB. Move data to files, or use at most {MOST_GANG_BYTES // each} replicas.",
+    )
+
+
+def excess_bytes(envelope: Envelope, progress: Progress) -> int:
+    """By how much the input of the job's next run would be too large. Negative if it has room."""
+    return json_bytes(envelope.but(progress=progress)) - MOST_CARRIED_BYTES
+
+
+def trimmed(record: JobRecord, excess: int) -> JobRecord:
+    """Without the texts and replicas of as many of its oldest attempts as it takes. The last stays whole."""
+    if excess <= 0:
+        return record
+    attempts = list(record.attempts)
+    for position, attempt in enumerate(record.attempts[:-1]):
+        if excess > 0 and (attempt.message or attempt.memory_reason or attempt.replicas):
+            attempts[position] = attempt.but(message=None, memory_reason=None, replicas=None)
+            excess -= json_bytes(attempt) - json_bytes(attempts[position])
+    return record.but(attempts=tuple(attempts))
+
+
+def within_bounds(
+    envelope: Envelope, progress: Progress, plan: Plan, may_fail: Callable[[], bool]
+) -> tuple[JobRecord, Plan]:
+    """Makes room in the record for the attempt that the plan calls for, or else fails the job.
+
+    Trimming changes no command. Failing does, so `may_fail` is asked then, and only then.
+    """
+    excess = excess_bytes(envelope, progress)
+    record = trimmed(progress.record, excess)
+    goes_on = plan.decision in (Decision.RETRY, Decision.REQUEUE)
+    if goes_on and excess > 0 and excess_bytes(envelope, progress.but(record=record)) > 0 and may_fail():
+        return record, plan.but(
+            decision=Decision.FAIL_GLOBAL_LIMIT, delay=None, message=record_is_full(record)
+        )
+    return record, plan
+
+
+def record_is_full(record: JobRecord) -> str:
+    return (
+        f"Its record of {len(record.attempts)} attempts is as large as Temporal can store. "
+        "Submit it as a new job."
+    )
