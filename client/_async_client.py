@@ -14,6 +14,7 @@ from temporalio.client import Client as TemporalClient
 from mulligan.client.internal import schedules, submitter
 from mulligan.client.internal.connection import connect, plain_errors, with_our_converter
 from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.logs import read_log
 from mulligan.client.internal.pool import PoolClient, pool_name
 from mulligan.client.internal.submitter import unscheduled
@@ -154,7 +155,8 @@ class Client:
         submissions = submitter.prepare(self._pool.name, bundle.jobs, now=await self._now())
         with plain_errors(self._temporal):
             bundle.check_jobs(await self._pool.config())
-            await submitter.submit(self._pool, submissions)
+        with telling_leftovers(self._pool, submissions, log.warning) as receipts:
+            await submitter.submit(self._pool, submissions, receipts=receipts)
         return list(map(submitter.public_id, submissions))
 
     async def _now(self) -> float:

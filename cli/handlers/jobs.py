@@ -3,15 +3,18 @@
 from dataclasses import dataclass
 
 from mulligan.activities.tasks import for_each
+from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.cli.args import input_files
 from mulligan.cli.handlers.run import in_callers_directory, submit_with_progress
-from mulligan.cli.job_reporter import JobReporter, conclude
+from mulligan.cli.job_reporter import MOST_NARRATED, JobReporter, conclude
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.session import pool_named
 from mulligan.client.internal import manual_retry, submitter
 from mulligan.client.internal.connection import configured_server
-from mulligan.client.internal.job_search import Selection
 from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.leftovers import telling_leftovers
+from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.selection import Selection, array_of
 from mulligan.client.internal.submitter import Submission
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.state import State
@@ -45,7 +48,7 @@ class Targets:
         return [
             each.id
             for each in sorted(listed, key=lambda each: each.submitted_at)
-            if each.id.rpartition(".")[0] not in arrays
+            if array_of(each) not in arrays
         ]
 
 
@@ -57,14 +60,19 @@ async def submit(files: list[str], pool: str, *, as_json: bool) -> None:
     )
     async with pool_named(pool) as client:
         bundle.check_jobs(await client.config())
-        created = await submit_with_progress(client, submissions)
-        await JobClient(client).search.until_listed([each.id for each in submissions if not each.schedule])
-        if not await client.has_worker():
-            warn(
-                f"pool {pool} has no control worker, "
-                f"so the jobs will wait for `mulligan worker --pool {pool}`."
+        with telling_leftovers(client, submissions, tell) as receipts:
+            created = await submit_with_progress(client, submissions, receipts)
+            sent = await for_each(
+                zip(submissions, created, strict=True), lambda each: _as_stored(client, *each)
             )
-    sent = list(zip(submissions, created, strict=True))
+            await JobClient(client).search.until_listed(
+                [each.id for each in submissions if not each.schedule]
+            )
+            if not await client.has_worker():
+                warn(
+                    f"pool {pool} has no control worker, "
+                    f"so the jobs will wait for `mulligan worker --pool {pool}`."
+                )
     if as_json:
         jobs, schedules = (
             [_entry(*each) for each in sent if bool(each[0].schedule) is kind] for kind in (False, True)
@@ -73,6 +81,13 @@ async def submit(files: list[str], pool: str, *, as_json: bool) -> None:
     elif ids := [each.id for each in submissions if not each.schedule]:
         say("\n".join(ids))
     _tell_of(sent)
+
+
+async def _as_stored(pool: PoolClient, submission: Submission, is_new: bool) -> tuple[Submission, bool]:
+    """A job that its clientId had already made keeps the name and the job set that it was given then."""
+    if is_new or submission.schedule:
+        return submission, is_new
+    return submission._replace(envelope=await envelope_of(pool.client, submission.id)), False
 
 
 def _entry(submission: Submission, is_new: bool) -> dict[str, object]:
@@ -90,8 +105,15 @@ def _tell_of(sent: list[tuple[Submission, bool]]) -> None:
     new = [str(each.envelope.spec.job_set_id) for each, is_new in sent if is_new and not each.schedule]
     if new:
         tell(f"Submitted {count(len(new), 'job')} in job set {', '.join(dict.fromkeys(new))}.")
-    if known := sum(not (is_new or each.schedule) for each, is_new in sent):
-        tell(f"{count(known, 'job')} had been submitted before, with the same clientId.")
+    if known := [each for each, is_new in sent if not (is_new or each.schedule)]:
+        sets = ", ".join(dict.fromkeys(str(each.envelope.spec.job_set_id) for each in known))
+        tell(
+            f"{count(len(known), 'job')} had been submitted before, with the same clientId, "
+            f"in job set {sets}."
+        )
+    for each in known if len(known) <= MOST_NARRATED else ():
+        spec = each.envelope.spec
+        tell(f"{each.id} is {spec.name}, in queue {spec.queue} and job set {spec.job_set_id}.")
     for each, is_new in sent:
         if each.schedule:
             tell(f"{'Made' if is_new else 'Replaced'} schedule {each.envelope.spec.name}: {each.schedule}.")
@@ -136,7 +158,7 @@ async def retry(targets: Targets, pool: str, *, as_json: bool) -> None:
                 )
                 if not each.is_array
             ]
-        retried = await manual_retry.retry(jobs, ids)
+        retried = await manual_retry.retry(jobs, ids, warn)
     if as_json:
         print_json({"retried": retried})
     elif retried:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,9 @@ from mulligan.cli.render.terminal import tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.connection import configured_server, connect_to, plain_errors
 from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.submitter import Submission, prepare, submit
+from mulligan.client.internal.submitter import Receipts, Submission, prepare, submit
 from mulligan.engine.documents.bundle import Bundle, from_flags
 from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.errors import InputError
@@ -70,10 +72,12 @@ def in_callers_directory(bundle: Bundle) -> list[Written]:
     ]
 
 
-async def submit_with_progress(pool: PoolClient, submissions: list[Submission]) -> list[bool]:
+async def submit_with_progress(
+    pool: PoolClient, submissions: list[Submission], receipts: Receipts | None
+) -> list[bool]:
     sent = itertools.count(1)
     with meter("submitted") as show:
-        return await submit(pool, submissions, lambda: show(next(sent), len(submissions)))
+        return await submit(pool, submissions, lambda: show(next(sent), len(submissions)), receipts)
 
 
 def _bundle(files: list[str], words: list[str], fields: dict[str, Any], *, on_fleet: bool) -> Bundle:
@@ -118,7 +122,13 @@ async def _run(
     if stack_client:
         stack_client.own_jobs(own)
     try:
-        await (submit if streams else submit_with_progress)(jobs.pool, submissions)
+        # Only an outage on a fleet leaves jobs behind. Otherwise they are cancelled.
+        with (
+            nullcontext()
+            if stack_client
+            else telling_leftovers(jobs.pool, submissions, lambda _: None) as receipts
+        ):
+            await (submit if streams else submit_with_progress)(jobs.pool, submissions, receipts=receipts)
         if streams:
             records = [await reporter.one(ids[0], to_stderr if as_json else to_own_streams)]
         else:

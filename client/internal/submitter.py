@@ -1,5 +1,6 @@
 """Makes specs into workflows and schedules."""
 
+import asyncio
 import base64
 import getpass
 import hashlib
@@ -10,6 +11,7 @@ import time
 import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
@@ -19,14 +21,19 @@ from mulligan.client.internal import schedules
 from mulligan.client.internal.keys import signing_key
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
+from mulligan.engine.documents.bundle import from_fields
 from mulligan.engine.documents.dependency_graph import Written, link
 from mulligan.engine.documents.python_job import Job, spec_of
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.payloads import size_problem
 from mulligan.engine.job.signature import ANY_RUN, sign
-from mulligan.engine.model import stored_moment
+from mulligan.engine.model import json_bytes, stored_moment
 from mulligan.engine.spec.base import as_name
-from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.job import MOST_SPEC_BYTES, JobSpec
+from mulligan.engine.spec.source import Origin
+
+_SETTLE_SECONDS = 2.0
 
 
 class Submission(NamedTuple):
@@ -35,6 +42,15 @@ class Submission(NamedTuple):
     # It is started after every submission of a lower stage, so its predecessors are there before it.
     stage: int = 0
     schedule: str | None = None
+
+
+@dataclass
+class Receipts:
+    """How far a submission has come, by position."""
+
+    created: dict[int, bool] = field(default_factory=dict)
+    # Sent, so the server may have taken them.
+    unanswered: set[int] = field(default_factory=set)
 
 
 def _letters(data: bytes, count: int) -> str:
@@ -83,8 +99,17 @@ def prepare(
             envelope = envelope.but(
                 signature=sign(key, ids[position] + ANY_RUN * bool(spec.schedule), envelope)
             )
+        _check_size(envelope, origin)
         submissions.append(Submission(ids[position], envelope, links.stage, spec.schedule))
     return submissions
+
+
+def _check_size(envelope: Envelope, origin: Origin) -> None:
+    """As its workflow will. The job has gained a set, and perhaps a directory, since it was read."""
+    if json_bytes(envelope.spec) > MOST_SPEC_BYTES:
+        from_fields(JobSpec, envelope.as_input()["spec"], origin)
+    if problem := size_problem(envelope):
+        raise InputError(origin.explain(problem))
 
 
 def public_id(submission: Submission) -> str:
@@ -94,26 +119,43 @@ def public_id(submission: Submission) -> str:
 
 
 async def submit(
-    pool: PoolClient, submissions: Sequence[Submission], on_each: Callable[[], object] = lambda: None
+    pool: PoolClient,
+    submissions: Sequence[Submission],
+    on_each: Callable[[], object] = lambda: None,
+    receipts: Receipts | None = None,
 ) -> list[bool]:
     """False for each job that its clientId had already made, and each schedule that replaced another."""
     await pool.register_attributes()
-    created: dict[int, bool] = {}
+    receipts = receipts or Receipts()
+    created, unanswered = receipts.created, receipts.unanswered
+    calls: set[asyncio.Task[None]] = set()
 
     async def send(position: int) -> None:
         job_id, envelope, _, schedule = submissions[position]
+        unanswered.add(position)
         created[position] = await (
             schedules.put(pool.client, job_id, envelope, schedule)
             if schedule
             else rpc.start_job(pool.client, job_id, envelope)
         )
+        unanswered.remove(position)
         on_each()
+
+    async def send_shielded(position: int) -> None:
+        calls.add(call := asyncio.create_task(send(position)))
+        await asyncio.shield(call)
+        calls.remove(call)
 
     def stage(position: int) -> int:
         return submissions[position].stage
 
-    for _, positions in groupby(sorted(range(len(submissions)), key=stage), stage):
-        await for_each(list(positions), send)
+    try:
+        for _, positions in groupby(sorted(range(len(submissions)), key=stage), stage):
+            await for_each(list(positions), send_shielded)
+    finally:
+        # The calls that are out get a moment to end, so that it is known which jobs exist.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), _SETTLE_SECONDS)
     pool.just_started = {
         each.id: each.envelope.workflow_type
         for position, each in enumerate(submissions)
