@@ -85,9 +85,7 @@ def prepare(
             schedules.check_zone(spec.schedule, origin)
         envelope = Envelope(
             pool=pool,
-            spec=spec.but(
-                job_set_id=spec.job_set_id or (spec.name if spec.schedule else job_set), schedule=None
-            ),
+            spec=_in_set(spec, spec.job_set_id or (spec.name if spec.schedule else job_set), origin),
             submitted_at=None if spec.schedule else submitted_at,
             submitted_by=submitter,
             position=position,
@@ -99,17 +97,18 @@ def prepare(
             envelope = envelope.but(
                 signature=sign(key, ids[position] + ANY_RUN * bool(spec.schedule), envelope)
             )
-        _check_size(envelope, origin)
+        if problem := size_problem(envelope):
+            raise InputError(origin.explain(problem))
         submissions.append(Submission(ids[position], envelope, links.stage, spec.schedule))
     return submissions
 
 
-def _check_size(envelope: Envelope, origin: Origin) -> None:
-    """As its workflow will. The job has gained a set, and perhaps a directory, since it was read."""
-    if json_bytes(envelope.spec) > MOST_SPEC_BYTES:
-        from_fields(JobSpec, envelope.as_input()["spec"], origin)
-    if problem := size_problem(envelope):
-        raise InputError(origin.explain(problem))
+def _in_set(spec: JobSpec, job_set: str, origin: Origin) -> JobSpec:
+    """The set, and a directory added since the job was read, may take it over its limit."""
+    spec = spec.but(job_set_id=job_set, schedule=None)
+    if json_bytes(spec) > MOST_SPEC_BYTES:
+        from_fields(JobSpec, spec.model_dump(mode="json"), origin)
+    return spec
 
 
 def public_id(submission: Submission) -> str:
