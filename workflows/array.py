@@ -32,7 +32,7 @@ from mulligan.workflows.common import (
     wait_until,
 )
 from mulligan.workflows.dependencies import check_predecessors, notify_followers
-from mulligan.workflows.validation import InputValidation
+from mulligan.workflows.validation import InputValidation, bounds_payloads
 
 
 @workflow.defn(name=names.ARRAY_WORKFLOW)
@@ -41,7 +41,9 @@ class ArrayWorkflow:
     def __init__(self, *arguments: Any) -> None:
         self._input = InputValidation(arguments)
         self._envelope = self._input.envelope
-        self._array = ArrayMachine(workflow.info().workflow_id, self._envelope, workflow.time())
+        self._array = ArrayMachine(
+            workflow.info().workflow_id, self._envelope, workflow.time(), bounds_payloads
+        )
 
     @workflow.run
     async def run(self, *arguments: Any) -> ArrayRecord:

@@ -4,6 +4,7 @@ from itertools import islice
 
 from mulligan.engine import names
 from mulligan.engine.array.bitmap import from_bitmap
+from mulligan.engine.array.early_reports import EarlyReports
 from mulligan.engine.array.pack_size import auto_size
 from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.envelope import ArrayProgress, Loose
@@ -41,6 +42,7 @@ class ArrayIndices:
         self._advice: PackAdvice | None = None
         self._ended_at_advice = 0
         self._scouts = _FIRST_SCOUTS
+        self._early = EarlyReports()
 
     @property
     def progress(self) -> ArrayProgress:
@@ -88,6 +90,29 @@ class ArrayIndices:
         """A few single jobs find out how long one takes, before the window is filled with more."""
         return bool(self._advice and self._advice.seconds is None) and self._scouts < self._window
 
+    @property
+    def holds_early_reports(self) -> bool:
+        return self._early.highest >= self.record.started
+
+    def is_early(self, ended: IndexEnded) -> bool:
+        """Whether the report is of a job or a pack that this run has yet to start."""
+        if self.record.started <= ended.index < self.record.size:
+            return True
+        if ended.pack or ended.index in self._unfinished:
+            return False
+        if ended.index in self.retries:
+            # A report of a failure may be a repeat of the one that led to the retry.
+            return ended.state is not State.FAILED
+        return any(ended.index in loose.indices for loose in self._loose)
+
+    def count_early(self, ended: IndexEnded) -> None:
+        if ended.index in self.retries:
+            del self.retries[ended.index]
+            self._count(ended.state, 1)
+        else:
+            self._early.add(ended)
+            self._catch_up()
+
     def advise(self, advice: PackAdvice) -> None:
         self._advice = advice.but(slots=min(advice.slots, self._window))
         self._ended_at_advice = self._ended
@@ -96,9 +121,9 @@ class ArrayIndices:
         self._scouts *= 2
 
     def add_retries(self, request: RetryIndices) -> None:
-        new = [
-            index for index in request.indices if index not in self._unfinished and index not in self.retries
-        ]
+        # The failure of an index that is not counted yet is forgotten, and its next report counts.
+        counted = (index for index in request.indices if not self._early.take_job(index))
+        new = [index for index in counted if index not in self._unfinished and index not in self.retries]
         self.retries |= dict.fromkeys(new)
         self.retry_up_to = max(self.retry_up_to, request.failed_by)
         self.record = self.record.but(failed=self.record.failed - len(new))
@@ -121,7 +146,7 @@ class ArrayIndices:
         packs: list[Pack] = []
         first, in_packs = self.record.started, sum(self._packs.values())
         for _ in range(self._room):
-            if first == self.record.size or in_packs >= _MOST_IN_PACKS:
+            if first == self.record.size or in_packs >= _MOST_IN_PACKS or first in self._early:
                 break
             if (count := self._pack_size(first)) == 1:
                 indices.append(first)
@@ -132,6 +157,7 @@ class ArrayIndices:
         self._unfinished |= dict.fromkeys(indices)
         self._packs |= {pack.first: pack.count for pack in packs}
         self.record = self.record.but(started=first)
+        self._catch_up()
         return tuple(indices), tuple(packs)
 
     def count_ended(self, ended: IndexEnded) -> None:
@@ -150,6 +176,29 @@ class ArrayIndices:
             is_pack = job == names.pack_id(self.record.id, members[job])
             nothing = PackEnded(succeeded=0, loose=()) if is_pack else None
             self.count_ended(IndexEnded(index=members[job], state=State.CANCELLED, pack=nothing))
+
+    def _catch_up(self) -> None:
+        """Counts what has already ended, in place of starting it."""
+        if not self._early:
+            return
+        while ended := self._early.take(first := self.record.started):
+            if not ended.pack:
+                self._unfinished[first], count = None, 1
+            elif ended.state is State.CANCELLED:
+                reached = max(ended.pack.loose, default=first) - first + 1
+                least = max(reached, ended.pack.succeeded + len(ended.pack.loose))
+                count = self._packs[first] = max(self._pack_size(first), least)
+            else:
+                count = self._packs[first] = ended.pack.succeeded + len(ended.pack.loose)
+            self.record = self.record.but(started=first + count)
+            self.count_ended(ended)
+        waiting, self._loose = self._loose, []
+        for loose in waiting:
+            reports = {index: self._early.take_job(index) for index in loose.indices}
+            for report in filter(None, reports.values()):
+                self._count(report.state, 1)
+            if rest := tuple(index for index, report in reports.items() if not report):
+                self._loose.append(loose.but(indices=rest))
 
     @property
     def _room(self) -> int:

@@ -5,6 +5,7 @@ replayed through this, so the order of the instructions for given events must no
 """
 
 from collections import deque
+from collections.abc import Callable
 from enum import Enum, auto
 
 from mulligan.engine import names
@@ -43,9 +44,15 @@ class _WaitingFor(Enum):
 
 
 class ArrayMachine:
-    def __init__(self, array_id: str, envelope: Envelope, now: float) -> None:
+    def __init__(
+        self,
+        array_id: str,
+        envelope: Envelope,
+        now: float,
+        may_count_early: Callable[[], bool] = lambda: True,
+    ) -> None:
         progress = envelope.array_progress or _first_progress(array_id, envelope, now)
-        self._envelope = envelope
+        self._envelope, self._may_count_early = envelope, may_count_early
         self._indices = ArrayIndices(envelope.spec, progress)
         self.dependencies = Dependencies(array_id, progress.awaited, envelope.followers)
         # The batches of a cancellation, a change of priority or an audit that is under way.
@@ -83,7 +90,10 @@ class ArrayMachine:
         return self._batches.popleft()
 
     def handle_ended(self, ended: IndexEnded) -> None:
-        self._indices.count_ended(ended)
+        if self._indices.is_early(ended) and self._may_count_early():
+            self._indices.count_early(ended)
+        else:
+            self._indices.count_ended(ended)
 
     def handle_gone(self, jobs: list[str]) -> None:
         """A job reports before it closes, so one that closed without a report was terminated."""
@@ -159,7 +169,7 @@ class ArrayMachine:
                 ReprioritizeJobs(jobs=tuple(jobs), priority=self.record.priority)
                 for jobs in self._members_in_batches()
             )
-        elif history_is_long and not self._is_cancelled:
+        elif history_is_long and not (self._is_cancelled or self._indices.holds_early_reports):
             self._has_audited_to_continue = True
             self._batches += map(AuditJobs, self._members_in_batches())
         elif self.is_awaiting:

@@ -1,10 +1,29 @@
 """The commands, against one `mulligan up`."""
 
+import asyncio
 import json
 import os
+import signal
+import time
+import uuid
 
 import pytest
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.worker import Replayer
 
+from mulligan.activities.temporal import rpc
+from mulligan.client import Client, InputError, Job
+from mulligan.client.internal.connection import connect_to
+from mulligan.client.internal.converter import CONVERTER
+from mulligan.client.internal.job_search import JobSearch, Selection
+from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.stack_files import StackFiles
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.machine import JobMachine
+from mulligan.engine.spec.job import JobSpec
+from mulligan.worker.sandbox import sandbox
+from mulligan.workflows.array import ArrayWorkflow
 from support.program import mulligan_in
 from support.waiting import is_alive, pid_in, until
 
@@ -22,6 +41,29 @@ def mulligan(tmp_path_factory):
             "up", "-f", program.file(*NODES, {"kind": "Settings", "waitForNodes": True}), until_said="Ready"
         )
         yield program
+
+
+@pytest.fixture
+async def temporal(mulligan):
+    return await connect_to({"target_host": StackFiles(mulligan.home).running_at().address})
+
+
+async def eventually(look, holds=bool):
+    async with asyncio.timeout(90):
+        while not holds(seen := await look()):
+            await asyncio.sleep(0.05)
+    return seen
+
+
+async def reset(temporal, job):
+    """To its first workflow task, as the UI's button does."""
+    request = ResetWorkflowExecutionRequest(
+        namespace=temporal.namespace,
+        workflow_execution=WorkflowExecution(workflow_id=job),
+        workflow_task_finish_event_id=4,
+        request_id=str(uuid.uuid4()),
+    )
+    await temporal.workflow_service.reset_workflow_execution(request)
 
 
 def test_a_job_can_be_submitted_awaited_listed_shown_and_read(mulligan):
@@ -45,7 +87,11 @@ def test_a_job_can_be_submitted_awaited_listed_shown_and_read(mulligan):
     assert "[bold]x" in mulligan("show", job).stdout
     until(lambda: job in mulligan("ls", "--set", job_set, "--state", "succeeded").stdout)
     until(lambda: report["rounds"][0] in mulligan.json("rounds")["rounds"])
-    assert mulligan.submit({"jobs": [entry | {"name": "another"}]}) == [job]
+    again = mulligan("submit", "--json", mulligan.file({"jobs": [entry | {"name": "another"}]}))
+    assert json.loads(again.stdout)["jobs"] == [
+        {"id": job, "name": "[bold]x", "queue": "default", "jobSetId": job_set, "created": False}
+    ]
+    assert f"{job} is [bold]x, in queue default and job set {job_set}." in again.stderr
 
 
 def test_what_get_prints_can_be_applied_and_what_is_in_use_cannot_be_deleted(mulligan):
@@ -233,3 +279,120 @@ def test_an_index_in_a_pack_or_yet_to_come_says_so(mulligan):
     waiting = mulligan.start("wait", f"{array}.3")
     go.touch()
     assert waiting.wait(120) == 0, waiting.said()
+
+
+async def test_a_selection_finds_its_own_jobs_and_no_others_whatever_quotes_it_holds(mulligan, temporal):
+    long = '"' * 90
+    values = [
+        "o",
+        "O",
+        "o'",
+        "'o",
+        "'o'",
+        "o''",
+        "o''k",
+        "o'k",
+        "'",
+        "''",
+        "o%",
+        "o_",
+        "o\\",
+        long + "a",
+        long + "b",
+    ]
+    pool = PoolClient(temporal, "unserved")
+    search = JobSearch(pool)
+    await pool.register_attributes()
+    for value in values:
+        spec = JobSpec(command="true", name=value, queue=value, job_set_id=value)
+        await rpc.start_job(temporal, f"{value}.0", Envelope(pool=pool.name, spec=spec))
+
+    async def listed(**selection):
+        return [(each.id, each.job_set_id) async for each in search.listings(Selection(**selection))]
+
+    await eventually(listed, lambda found: len(found) == len(values))
+    for value in values:
+        for field in ("job_set", "queue", "name", "array"):
+            assert await listed(**{field: value}) == [(f"{value}.0", value)]
+    assert mulligan.json("cancel", "--pool", pool.name, "--set", "o'") == {"cancelled": ["o'.0"]}
+
+
+async def test_an_interrupted_submit_says_what_it_left(mulligan, temporal):
+    async def live():
+        return (await temporal.count_workflows("MulliganPool = 'cut'")).count
+
+    submit = mulligan.start("submit", "--pool", "cut", mulligan.file({"jobs": [NOWHERE] * 1000}))
+    await eventually(live)
+    submit.send_signal(signal.SIGTERM)
+    assert submit.wait(60) == 143
+    left = int(submit.said().partition("It left ")[2].split()[0])
+    await eventually(live, left.__eq__)
+    [job] = mulligan.json("ls", "--pool", "cut", "--limit", "1")["jobs"]
+    assert f"`mulligan cancel --set {job['jobSetId']} --pool cut`" in submit.said()
+
+
+async def test_a_gang_too_large_to_start_is_refused_and_one_stored_earlier_still_has_a_record(temporal):
+    client, env = Client(temporal), {"V": "😀" * 60_000}
+    with pytest.raises(InputError, match="at most 17 replicas"):
+        await client.submit(Job("true", replicas=20, env=env))
+    spec = JobSpec(command="true", replicas=20, env=env, resources={"cpu": "1m", "memory": "1Mi"})
+    await rpc.start_job(temporal, "foreign-gang", envelope := Envelope(spec=spec))
+    with pytest.raises(InputError, match=r"Invalid job: spec\.replicas: .* at most 17 replicas"):
+        await client.wait("foreign-gang")
+    progress = JobMachine("stored-gang", envelope, time.time()).progress
+    await rpc.start_job(temporal, "stored-gang", envelope.but(progress=progress))
+    record = await client.wait("stored-gang", timeout=60)
+    assert (record.state, record) == ("Cancelled", await client.get("stored-gang"))
+    assert "The cause: GrpcMessageTooLarge." in record.message
+
+
+async def test_a_job_that_is_reset_goes_on_as_it_was_and_its_node_runs_nothing_twice(mulligan, temporal):
+    client, starts, go = Client(temporal), mulligan.folder / "starts", mulligan.folder / "reset-go"
+    starts.touch()
+    waiting, running, finished = mulligan.submit(
+        {
+            "jobSetId": "reset",
+            "jobs": [
+                NOWHERE,
+                {"command": f"echo running >> {starts}; until [ -e {go} ]; do sleep 0.1; done"},
+                # Another node would have no record of its attempt, and would run it.
+                {"command": f"echo finished >> {starts}", "nodeSelector": {"name": "a"}},
+            ],
+        }
+    )
+    await client.wait(finished)
+    await eventually(lambda: client.get(waiting), lambda record: record.message)
+    until(lambda: "running" in starts.read_text())
+    for job in (waiting, running, finished):
+        await reset(temporal, job)
+    await eventually(lambda: client.get(running), lambda record: record.state == "Running")
+    assert (await client.get(waiting)).state == "Queued"
+    assert mulligan.json("ls", "--set", "reset", "--state", "cancelled") == {"jobs": []}
+    go.touch()
+    await client.cancel(waiting)
+    records = [await client.wait(job) for job in (waiting, running, finished)]
+    assert [(each.state, len(each.attempts)) for each in records] == [
+        ("Cancelled", 0),
+        ("Succeeded", 1),
+        ("Succeeded", 1),
+    ]
+    assert sorted(starts.read_text().split()) == ["finished", "running"]
+    await eventually(PoolClient(temporal, "default").job_sets, lambda sets: "reset" not in str(sets))
+
+
+@pytest.mark.parametrize("pack", [None, 2])
+async def test_an_array_that_is_reset_counts_the_jobs_that_had_ended(mulligan, temporal, pack):
+    client, starts, go = Client(temporal), mulligan.folder / f"starts-{pack}", mulligan.folder / f"go-{pack}"
+    wait = f"until [ $MULLIGAN_INDEX != 4 ] || [ -e {go} ]; do sleep 0.1; done"
+    command = f"echo $MULLIGAN_INDEX >> {starts}; {wait}; [ $MULLIGAN_INDEX != 1 ]"
+    [array] = mulligan.submit(
+        {"jobs": [{"command": command, "array": 6, "pack": pack, "maxParallel": 2, "failFast": True}]}
+    )
+    await eventually(lambda: client.get(array), lambda record: record.failed and record.succeeded >= 3)
+    await reset(temporal, array)
+    go.touch()
+    record = await client.wait(array, timeout=60)
+    assert (record.succeeded, record.failed, record.cancelled) == (5, 1, 0)
+    assert sorted(starts.read_text().split()) == list("012345")
+    replayer = Replayer(workflows=[ArrayWorkflow], data_converter=CONVERTER, workflow_runner=sandbox())
+    await replayer.replay_workflow(await temporal.get_workflow_handle(array).fetch_history())
