@@ -2,12 +2,15 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, timedelta
+from itertools import islice
 from typing import Any
 
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.enums.v1 import TaskQueueType, WorkflowTaskFailedCause
+from temporalio.api.enums.v1 import TaskQueueKind, TaskQueueType, WorkflowTaskFailedCause
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import (
     DescribeTaskQueueRequest,
@@ -55,18 +58,20 @@ async def query_workflow(
             if error.status in _NO_ANSWER:
                 break
         await asyncio.sleep(0.25)
-    failure, polled_at = None, None
+    failure = None
+    events: Sequence[HistoryEvent] = ()
+    polls = [time.time()] if has_replied else []
     # The time-skipping server lacks these calls, and a server in trouble may not answer them.
     with suppress(RPCError):
         found = await handle.describe(rpc_timeout=_LOOK)
         with suppress(RPCError):
-            failure = await _task_failure(client, found)
-        polled_at = await _last_poll(client, found.task_queue)
+            events = await _latest_events(client, found)
+        failure = _task_failure(found, events)
+        for task_queue in _task_queues(found, events):
+            polls += await _poll_times(client, task_queue)
     if refusal is not None and not failure:
         raise UnavailableError(f"{workflow_id} could not answer: {refusal}")
-    if has_replied:
-        polled_at = time.time()
-    raise _why_unanswered(pool, address_of(client), workflow_id, failure, polled_at, asked_at)
+    raise _why_unanswered(pool, address_of(client), workflow_id, failure, max(polls, default=None), asked_at)
 
 
 def _why_unanswered(
@@ -100,27 +105,39 @@ def _why_unanswered(
     )
 
 
-async def _last_poll(client: Client, task_queue: str) -> float | None:
-    request = DescribeTaskQueueRequest(
-        namespace=client.namespace,
-        task_queue=TaskQueue(name=task_queue),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-    )
-    pollers = (await client.workflow_service.describe_task_queue(request, timeout=_LOOK)).pollers
-    return max((each.last_access_time.ToDatetime(UTC).timestamp() for each in pollers), default=None)
-
-
-async def _task_failure(client: Client, found: WorkflowExecutionDescription) -> str | None:
-    """Why the workflow's task is being tried again. None if it is not, or only timed out."""
-    if found.raw_description.pending_workflow_task.attempt < 2:
-        return None
+async def _latest_events(client: Client, found: WorkflowExecutionDescription) -> Sequence[HistoryEvent]:
+    """The last one first."""
     request = GetWorkflowExecutionHistoryReverseRequest(
         namespace=client.namespace,
         execution=WorkflowExecution(workflow_id=found.id, run_id=found.run_id),
         maximum_page_size=_LATEST_EVENTS,
     )
     latest = await client.workflow_service.get_workflow_execution_history_reverse(request, timeout=_LOOK)
-    for event in latest.history.events:
+    return latest.history.events
+
+
+def _task_queues(found: WorkflowExecutionDescription, events: Sequence[HistoryEvent]) -> list[TaskQueue]:
+    """A query goes first to the sticky queue of the worker that had the workflow's last task."""
+    used = (event.workflow_task_scheduled_event_attributes.task_queue for event in events)
+    sticky = (each for each in used if each.kind == TaskQueueKind.TASK_QUEUE_KIND_STICKY)
+    return [TaskQueue(name=found.task_queue), *islice(sticky, 1)]
+
+
+async def _poll_times(client: Client, task_queue: TaskQueue) -> list[float]:
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace,
+        task_queue=task_queue,
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    )
+    pollers = (await client.workflow_service.describe_task_queue(request, timeout=_LOOK)).pollers
+    return [each.last_access_time.ToDatetime(UTC).timestamp() for each in pollers]
+
+
+def _task_failure(found: WorkflowExecutionDescription, events: Sequence[HistoryEvent]) -> str | None:
+    """Why the workflow's task is being tried again. None if it is not, or only timed out."""
+    if found.raw_description.pending_workflow_task.attempt < 2:
+        return None
+    for event in events:
         if event.HasField("workflow_task_failed_event_attributes"):
             failed = event.workflow_task_failed_event_attributes
             cause = failed.failure.message.strip() or WorkflowTaskFailedCause.Name(failed.cause)

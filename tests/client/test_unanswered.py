@@ -39,7 +39,7 @@ def silent_server(polled_ago, last_event):
         return DescribeTaskQueueResponse(pollers=[poller] * (request.task_queue.name == "its own"))
 
     async def history(request, **options):
-        return GetWorkflowExecutionHistoryReverseResponse(history={"events": [{}, last_event, FAILED]})
+        return GetWorkflowExecutionHistoryReverseResponse(history={"events": [{}, last_event or {}, FAILED]})
 
     return SimpleNamespace(
         namespace="n",
