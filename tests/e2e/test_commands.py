@@ -335,7 +335,8 @@ async def test_a_gang_too_large_to_start_is_refused_and_one_stored_earlier_still
     client, env = Client(temporal), {"V": "😀" * 60_000}
     with pytest.raises(InputError, match="at most 17 replicas"):
         await client.submit(Job("true", replicas=20, env=env))
-    spec = JobSpec(command="true", replicas=20, env=env, resources={"cpu": "1m", "memory": "1Mi"})
+    # The terminated gang holds its room until the pool's audit, so it takes none that later tests need.
+    spec = JobSpec(command="true", replicas=20, env=env, resources={"cpu": 0, "memory": "1Mi"})
     await rpc.start_job(temporal, "foreign-gang", envelope := Envelope(spec=spec))
     with pytest.raises(InputError, match=r"Invalid job: spec\.replicas: .* at most 17 replicas"):
         await client.wait("foreign-gang")
