@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 _CALLS_AT_ONCE = 12
 _RESTART_SECONDS = 5.0
@@ -58,11 +58,11 @@ async def for_each(
     return [results[position] for position in range(len(results))]
 
 
-async def restart_on_failure(what: str, chore: Callable[[], Awaitable[NoReturn]]) -> NoReturn:
+async def restart_on_failure(what: str, chore: Callable[[], Awaitable[T]]) -> T:
     """For a chore whose failure is no reason to stop the process that runs the jobs."""
     while True:
         try:
-            await chore()
+            return await chore()
         except Exception:
             log.exception("%s failed, and starts again in %g s.", what, _RESTART_SECONDS)
         await asyncio.sleep(_RESTART_SECONDS)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, NoReturn
 
 from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
@@ -94,9 +94,18 @@ async def control_worker(client: Client, pool: str) -> AsyncIterator[None]:
     gc.freeze()
     # Each workflow is thousands of objects, and most are gone within seconds.
     gc.set_threshold(20_000)
-    monitor = PoolMonitor(client, pool)
-    async with running(
-        control_workers(client, pool), restart_on_failure("The pool's monitor", monitor.keep_checking)
-    ):
-        await monitor.check()
+    is_ready = asyncio.Event()
+    async with background(_serve(client, pool, is_ready)):
+        await is_ready.wait()
         yield
+
+
+async def _serve(client: Client, pool: str, is_ready: asyncio.Event) -> NoReturn:
+    """A cached workflow that is ahead of a restored history ignores new events, without any error. Only new
+    workers have an empty cache."""
+    monitor = PoolMonitor(client, pool)
+    while True:
+        async with running(control_workers(client, pool)):
+            await monitor.check()
+            is_ready.set()
+            await restart_on_failure("The pool's monitor", monitor.check_until_restore)

@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-from typing import NoReturn
 
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.service import RPCError
 
 from mulligan.activities.control.pool_runs import replace_if_due
@@ -22,12 +21,20 @@ log = logging.getLogger(__name__)
 class PoolMonitor:
     def __init__(self, client: Client, pool: str) -> None:
         self._client, self._pool = client, pool
-        self._last_run, self._was_reset = "", False
+        self._last_seen: WorkflowExecutionDescription | None = None
+        self._was_reset = self._was_restored = False
 
-    async def keep_checking(self) -> NoReturn:
+    async def check_until_restore(self) -> None:
+        """Returns when the database has gone back. The next check then replaces the pool."""
         while True:
             await asyncio.sleep(_INTERVAL)
-            await self.check()
+            with logging_failures("Could not check on the pool", RPCError):
+                if await self._has_gone_back():
+                    log.warning("Temporal's database has gone back. Dropping the cached workflows.")
+                    self._last_seen, self._was_restored = None, True
+                    return
+                await self._check_config()
+                await self._check_pool()
 
     async def check(self) -> None:
         with logging_failures("Could not check on the pool", RPCError):
@@ -47,17 +54,24 @@ class PoolMonitor:
             )
             await PoolClient(self._client, self._pool).open_config()
 
+    async def _has_gone_back(self) -> bool:
+        if not (seen := self._last_seen):
+            return False
+        same_run = await rpc.describe(self._client, seen.id, seen.run_id)
+        return not same_run or same_run.history_length < seen.history_length
+
     async def _check_pool(self) -> None:
         if not (run := await rpc.describe(self._client, names.pool_id(self._pool))):
             return
-        if run.run_id != self._last_run:
+        if not self._last_seen or run.run_id != self._last_seen.run_id:
             start = await rpc.start_of(self._client, run.id, run.run_id)
-            self._last_run, self._was_reset = (
-                run.run_id,
-                start.original_execution_run_id not in ("", run.run_id),
-            )
+            self._was_reset = start.original_execution_run_id not in ("", run.run_id)
             if names.revision_of(run.task_queue) > REVISION:
                 log.warning(
                     "Pool %s is of a newer revision. Upgrade or stop this control worker.", self._pool
                 )
-        await replace_if_due(self._client, self._pool, run, was_reset=self._was_reset)
+        self._last_seen = run
+        await replace_if_due(
+            self._client, self._pool, run, was_reset=self._was_reset, was_restored=self._was_restored
+        )
+        self._was_restored = False

@@ -30,7 +30,12 @@ async def tell_or_start_pool(client: Client, pool: str, messages: Sequence[Messa
 
 
 async def replace_if_due(
-    client: Client, pool: str, run: WorkflowExecutionDescription, *, was_reset: bool = False
+    client: Client,
+    pool: str,
+    run: WorkflowExecutionDescription,
+    *,
+    was_reset: bool = False,
+    was_restored: bool = False,
 ) -> None:
     state = RunState(
         revision=names.revision_of(run.task_queue),
@@ -38,6 +43,7 @@ async def replace_if_due(
         has_failed=run.status is WorkflowExecutionStatus.FAILED,
         task_attempt=run.raw_description.pending_workflow_task.attempt,
         was_reset=was_reset,
+        was_restored=was_restored,
     )
     if not (because := replacement_for(state)):
         return

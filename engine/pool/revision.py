@@ -19,6 +19,7 @@ class Replacement(StrEnum):
     OUTDATED = "is of an older revision"
     FAILING = "keeps failing"
     RESET = "was reset"
+    RESTORED = "has gone back, as after a restore of the database"
     ENDED = "was ended"
 
 
@@ -29,6 +30,7 @@ class RunState(NamedTuple):
     has_failed: bool = False
     task_attempt: int = 0
     was_reset: bool = False
+    was_restored: bool = False
 
 
 def is_failing(task_attempt: int) -> bool:
@@ -44,5 +46,7 @@ def replacement_for(run: RunState) -> Replacement | None:
         return Replacement.FAILING
     if not run.is_open:
         return Replacement.ENDED
+    if run.was_restored:
+        return Replacement.RESTORED
     # It has placed the jobs since the reset point anew, and not where they really run.
     return Replacement.RESET if run.was_reset else None

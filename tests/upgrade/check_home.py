@@ -1,8 +1,11 @@
 """A past release's embedded stack, opened by this one."""
 
+import signal
+
 from support.program import hog, mulligan_in
 from support.releases import changed_release
 
+VIEWS = [["stats"], ["get", "policies"], ["ls", "--name", "hungry"]]
 POLICY = """
     kind: RetryPolicy
     name: default
@@ -18,16 +21,20 @@ def test_its_jobs_configuration_and_learned_memory_are_kept(old_release, tmp_pat
     with mulligan_in(tmp_path, PYTHONPATH=old_release) as mulligan:
         taught = mulligan.file(POLICY, {"jobs": [hungry | {"array": 3, "maxParallel": 1}]})
         mulligan("run", "-f", taught)
-        waiting_for = mulligan.file(
-            {"jobs": [{"name": "later", "command": "true", "nodeSelector": {"a": "b"}}]}
-        )
-        [waiting] = mulligan("submit", waiting_for).stdout.split()
-        before = [mulligan.json(*command) for command in (["stats"], ["get", "policies"], ["ls"])]
+        old_stack = mulligan.start("up", until_said="Ready")
+        [waiting] = mulligan.submit({"jobs": [{"command": "sleep 1000", "nodeSelector": {"a": "b"}}]})
+        mulligan.until_state(waiting, "Queued")
+        before = [mulligan.json(*command) for command in VIEWS]
+        old_stack.send_signal(signal.SIGINT)
+        old_stack.wait()
 
         mulligan.env["PYTHONPATH"] = changed_release(tmp_path / "new-release")
-        assert [mulligan.json(*command) for command in (["stats"], ["get", "policies"], ["ls"])] == before
         node = {"kind": "Node", "name": "b", "labels": {"a": "b"}, "resources": {"cpu": 1, "memory": "1Gi"}}
         mulligan.start("up", "-f", mulligan.file(node), until_said="Ready")
+        assert [mulligan.json(*command) for command in VIEWS] == before
         [sized] = mulligan.submit({"jobs": [hungry]})
-        mulligan("wait", sized, waiting)
-        assert [len(mulligan.json("show", job)["attempts"]) for job in (sized, waiting)] == [1, 1]
+        mulligan("wait", sized)
+        assert len(mulligan.json("show", sized)["attempts"]) == 1
+        mulligan.until_state(waiting, "Running")
+        mulligan("cancel", waiting)
+        mulligan.until_state(waiting, "Cancelled")

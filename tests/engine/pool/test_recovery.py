@@ -78,6 +78,7 @@ def test_a_snapshot_and_the_facts_since_give_all_that_the_pool_had_learned(snaps
         (RunState(REVISION, is_open=False, has_failed=True), Replacement.FAILING),
         (RunState(REVISION, is_open=False), Replacement.ENDED),
         (RunState(REVISION, is_open=True, was_reset=True), Replacement.RESET),
+        (RunState(REVISION, is_open=True, was_restored=True), Replacement.RESTORED),
         (RunState(REVISION - 1, is_open=True), Replacement.OUTDATED),
         (RunState(REVISION + 1, is_open=True, task_attempt=9), None),
         (RunState(REVISION + 1, is_open=False), None),
