@@ -5,7 +5,7 @@ import signal
 from support.program import hog, mulligan_in
 from support.releases import changed_release
 
-VIEWS = [["stats"], ["get", "policies"], ["ls", "--name", "hungry"]]
+VIEWS = [["stats"], ["get", "policies"], ["ls", "--name", "hungry"], ["nodes"]]
 POLICY = """
     kind: RetryPolicy
     name: default
@@ -22,19 +22,18 @@ def test_its_jobs_configuration_and_learned_memory_are_kept(old_release, tmp_pat
         taught = mulligan.file(POLICY, {"jobs": [hungry | {"array": 3, "maxParallel": 1}]})
         mulligan("run", "-f", taught)
         old_stack = mulligan.start("up", until_said="Ready")
-        [waiting] = mulligan.submit({"jobs": [{"command": "sleep 1000", "nodeSelector": {"a": "b"}}]})
+        [node] = (each["name"] for each in mulligan.json("nodes")["nodes"])
+        mulligan("cordon", node)
+        [waiting] = mulligan.submit({"jobs": [{"command": "true"}]})
         mulligan.until_state(waiting, "Queued")
         before = [mulligan.json(*command) for command in VIEWS]
         old_stack.send_signal(signal.SIGINT)
         old_stack.wait()
 
         mulligan.env["PYTHONPATH"] = changed_release(tmp_path / "new-release")
-        node = {"kind": "Node", "name": "b", "labels": {"a": "b"}, "resources": {"cpu": 1, "memory": "1Gi"}}
-        mulligan.start("up", "-f", mulligan.file(node), until_said="Ready")
+        mulligan.start("up", until_said="Ready")
         assert [mulligan.json(*command) for command in VIEWS] == before
+        mulligan("uncordon", node)
         [sized] = mulligan.submit({"jobs": [hungry]})
-        mulligan("wait", sized)
-        assert len(mulligan.json("show", sized)["attempts"]) == 1
-        mulligan.until_state(waiting, "Running")
-        mulligan("cancel", waiting)
-        mulligan.until_state(waiting, "Cancelled")
+        mulligan("wait", sized, waiting)
+        assert [len(mulligan.json("show", job)["attempts"]) for job in (sized, waiting)] == [1, 1]
