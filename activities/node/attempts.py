@@ -18,8 +18,8 @@ from temporalio.service import RPCError
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, reserve, write_json, write_lease
 from mulligan.activities.node.live import LiveAttempts
+from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.packs import Packs
-from mulligan.activities.node.rules import RefusalError
 from mulligan.activities.node.runner import Runner, has_begun
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import logging_failures

@@ -15,7 +15,7 @@ from temporalio.service import RPCError
 
 from mulligan.activities.node.dirs import NodeDirs, owner_of
 from mulligan.activities.node.files.attempt_dir import AttemptDir
-from mulligan.activities.node.rules import NodeRules
+from mulligan.activities.node.options import NodeRules
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.node.threads import DaemonThreads
 from mulligan.activities.tasks import logging_failures

@@ -9,7 +9,7 @@ import time
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
-from mulligan.activities.node.rules import RefusalError
+from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.runner import Runner, has_begun
 from mulligan.activities.tasks import logging_failures
 from mulligan.engine.job.node_calls import files_removed

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from mulligan.activities.node.rules import NodeRules, Secret
+from mulligan.activities.node.options import NodeRules, Secret
 from mulligan.client.internal.yaml_files import read_files
 from mulligan.engine.documents.bundle import from_flags
 from mulligan.engine.errors import InputError, is_text

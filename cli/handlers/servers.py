@@ -12,9 +12,9 @@ from temporalio.client import Client
 
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
 from mulligan.activities.node.kubernetes.options import ClusterOptions
+from mulligan.activities.node.options import NodeRules, Trust
 from mulligan.activities.node.process.environment import InheritedEnvironment, wants_watchdog
 from mulligan.activities.node.process.user import JobUser
-from mulligan.activities.node.rules import NodeRules, Trust
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import logging_failures
 from mulligan.cli.args import input_files

@@ -16,8 +16,8 @@ import uvloop
 from mulligan.activities.control.pool_runs import end_if_abandoned
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
+from mulligan.activities.node.options import NodeRules, Trust
 from mulligan.activities.node.process.environment import InheritedEnvironment
-from mulligan.activities.node.rules import NodeRules, Trust
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.client.internal.jobs import JobClient

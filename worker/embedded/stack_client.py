@@ -13,8 +13,8 @@ from typing import Annotated, Literal, NoReturn
 from pydantic import Field
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
+from mulligan.activities.node.options import NodeRules
 from mulligan.activities.node.process.environment import InheritedEnvironment
-from mulligan.activities.node.rules import NodeRules
 from mulligan.client.internal.keys import KEY_VARIABLE, named_key_file
 from mulligan.client.internal.stack_files import StackAddress, StackFiles, is_locked, try_lock
 from mulligan.engine.errors import InputError, UnavailableError

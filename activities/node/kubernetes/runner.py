@@ -20,7 +20,7 @@ from mulligan.activities.node.kubernetes.field_types import typed_pod
 from mulligan.activities.node.kubernetes.informer import key_of
 from mulligan.activities.node.kubernetes.options import ClusterOptions
 from mulligan.activities.node.kubernetes.pod_controller import PodController, PodState
-from mulligan.activities.node.rules import RefusalError
+from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import logging_failures

@@ -5,7 +5,7 @@ import time
 
 from mulligan.activities.node.cleanup import clean_up
 from mulligan.activities.node.dirs import NodeDirs
-from mulligan.activities.node.rules import NodeRules
+from mulligan.activities.node.options import NodeRules
 from mulligan.activities.temporal import rpc
 from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.model import moment
