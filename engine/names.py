@@ -110,6 +110,10 @@ def is_job_task_queue(pool: str, task_queue: str) -> bool:
     return bool(re.fullmatch(re.escape(job_task_queue(pool)) + r"(\.l[0-9]+)?", task_queue))
 
 
+def is_later_level(pool: str, task_queue: str) -> bool:
+    return is_job_task_queue(pool, task_queue) and task_queue != job_task_queue(pool)
+
+
 def node_task_queue(pool: str, node: str) -> str:
     return f"mulligan.{pool}.node.{node}"
 

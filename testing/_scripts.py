@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from mulligan.engine.job.node_messages import AttemptRequest
+from mulligan.engine.job.variables import process_variables
 from mulligan.engine.spec.base import Spec
 from mulligan.engine.spec.durations import Duration
 from mulligan.engine.spec.quantities import Memory
@@ -58,4 +59,4 @@ class Scripts:
         self._exits_used[replica] += 1
         if exit_code := next(iter(script.exits[self._exits_used[replica] - 1 :]), 0):
             return replace(behaviour, exit_code=exit_code)
-        return replace(behaviour, result=json.dumps(result(request.environment("", ""))).encode())
+        return replace(behaviour, result=json.dumps(result(process_variables(request, "", ""))).encode())

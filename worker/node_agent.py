@@ -17,9 +17,11 @@ from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.logs import LogActivities
 from mulligan.activities.node.process.runner import ProcessRunner
+from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.runner import Runner
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.tasks import restart_on_failure
+from mulligan.activities.node.threads import DaemonThreads
+from mulligan.activities.tasks import logging_failures, restart_on_failure
 from mulligan.client.internal.stack_files import try_lock
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
@@ -27,6 +29,8 @@ from mulligan.worker.control_worker import running
 from mulligan.worker.membership import Membership
 
 _MOST_CALLS = 10_000
+
+_SHARED_DIR_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -99,10 +103,24 @@ def _make_root(setup: NodeSetup) -> None:
         for path in (*setup.dirs.root.glob("*"), *setup.dirs.root.glob("jobs/*/*")):
             path.chmod(0o711 if path.name == "jobs" else path.stat().st_mode & 0o700)
     setup.dirs.root.chmod(0o711 if setup.user else 0o700)
-    for folder in (setup.dirs.root, setup.dirs.shared and setup.dirs.shared.parent):
-        if setup.user and folder and not setup.user.can_enter(folder):
-            raise InputError(
-                f"--run-as: {setup.user.account.pw_name} cannot reach {folder}, "
-                "where jobs have their folders. "
-                "Choose a place such as /var/lib/mulligan."
-            )
+    _check_reachable(setup.dirs.root, setup.user)
+
+
+async def check_shared_dir(folder: Path, user: JobUser | None) -> None:
+    """One that hangs does not keep the agent from the attempts that are running."""
+
+    def check() -> None:
+        if not folder.is_dir():
+            raise InputError(f"--shared-dir: {folder} is not a folder. Mount or make it first.")
+        _check_reachable(folder, user)
+
+    with logging_failures("Starting without a check", TimeoutError):
+        await DaemonThreads(1).call_within(_SHARED_DIR_SECONDS, f"--shared-dir {folder}", check)
+
+
+def _check_reachable(folder: Path, user: JobUser | None) -> None:
+    if user and not user.can_enter(folder):
+        raise InputError(
+            f"--run-as: {user.account.pw_name} cannot reach {folder}, where jobs have their folders. "
+            "Choose a place such as /var/lib/mulligan."
+        )

@@ -73,6 +73,7 @@ async def _call_until_outcome(request: AttemptRequest, attempt: LiveAttempt) -> 
         if not isinstance(answer, CallError):
             step = answer if isinstance(answer, Outcome) else step.after(answer)
             continue
+        workflow.logger.warning(f"A call to node {request.node} failed: {answer.cause}")
         give_up, step = step.reason_to_give_up(answer), step.after_error()
         # A patch that a replay has found missing stays so. With an id for each count, a job that was
         # looping before the patch gives up at its next error.

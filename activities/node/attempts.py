@@ -26,11 +26,10 @@ from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.engine import names
-from mulligan.engine.job.lease import first_call_limit, heartbeat_interval
+from mulligan.engine.job.lease import first_call_limit, heartbeat_interval, is_wanted
 from mulligan.engine.job.node_calls import given_up_without_proof
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, StopRequest, without_result
 from mulligan.engine.job.record import JobRecord
-from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Idle
 from mulligan.engine.retry.failure import Ending
 
@@ -114,7 +113,7 @@ class AttemptActivities:
             record = await self._client.get_workflow_handle(attempt.job).query(
                 names.RECORD_QUERY, result_type=JobRecord, rpc_timeout=timedelta(seconds=10)
             )
-            if (record.state, len(record.attempts)) == (State.RUNNING, attempt.number):
+            if is_wanted(record, attempt, self._setup.spec.name):
                 return
         await self.stop(StopRequest(id=attempt, ending=Ending.CANCELLED))
         if self._is_running(attempt):
@@ -182,7 +181,7 @@ class AttemptActivities:
                     Ending.RETURNED, f"Node {request.node} could not take the job: {obstacle}."
                 )
             if request.pack and request.id not in self._packs.drivers:
-                self._setup.trust.check(request, self._setup.rules())
+                self._setup.trust.check(request, self._setup.options())
         except RefusalError as refusal:
             return without_result(Ending.REFUSED, f"Node {request.node} {refusal}.")
         return await self._attend(request, self._attach_or_give_up(request, folder, lease_from), called_at)
@@ -216,7 +215,7 @@ class AttemptActivities:
 
     async def _start(self, request: AttemptRequest, folder: AttemptDir, lease_from: float) -> str | None:
         """Returns why it could not."""
-        self._setup.trust.check(request, self._setup.rules())
+        self._setup.trust.check(request, self._setup.options())
         try:
             start = folder.started.touch if request.pack else await self._runner.prepare(request, folder)
         except OSError as error:

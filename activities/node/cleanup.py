@@ -15,7 +15,7 @@ from temporalio.service import RPCError
 
 from mulligan.activities.node.dirs import NodeDirs, owner_of
 from mulligan.activities.node.files.attempt_dir import AttemptDir
-from mulligan.activities.node.options import NodeRules
+from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.node.threads import DaemonThreads
 from mulligan.activities.tasks import logging_failures
@@ -34,19 +34,19 @@ async def keep_cleaning(client: Client, setup: NodeSetup) -> NoReturn:
     marker = setup.dirs.root / "swept"
     while True:
         await asyncio.sleep(_LOOK_INTERVAL)
-        rules = setup.rules()
-        if _age(marker) >= min(_INTERVAL, rules.keep_scratch, rules.keep_logs):
+        options = setup.options()
+        if _age(marker) >= min(_INTERVAL, options.keep_scratch, options.keep_logs):
             with logging_failures("Could not clean up", RPCError, TimeoutError):
-                await clean_up(client, setup.dirs, rules)
+                await clean_up(client, setup.dirs, options)
             with logging_failures("Could not note the time of the clean-up", OSError):
                 marker.touch()
 
 
-async def clean_up(client: Client, dirs: NodeDirs, rules: NodeRules) -> None:
+async def clean_up(client: Client, dirs: NodeDirs, options: NodeOptions) -> None:
     for root, threads in ((dirs.root, _OWN_THREADS), (dirs.shared, _SHARED_THREADS)):
         if not root:
             continue
-        find = partial(_expired, root, rules, has_scratch=root == dirs.root)
+        find = partial(_expired, root, options, has_scratch=root == dirs.root)
         for job, owner in await threads.call_within(_INTERVAL, str(root), find):
             if not any(dirs.live.glob(f"{job.name}-*")) and not await _is_needed(client, owner):
                 await threads.call_within(_INTERVAL, str(job), partial(_remove, job))
@@ -60,17 +60,17 @@ async def _is_needed(client: Client, job: str) -> bool:
     )
 
 
-def _expired(root: Path, rules: NodeRules, *, has_scratch: bool) -> list[tuple[Path, str]]:
+def _expired(root: Path, options: NodeOptions, *, has_scratch: bool) -> list[tuple[Path, str]]:
     """The job folders that are old enough to go, with their jobs. It removes the scratch folders that are."""
     expired = []
     for job in root.glob("jobs/*"):
         parts = list(job.glob("*"))
         for attempt in map(AttemptDir, parts if has_scratch else ()):
             is_attempt = attempt.path.name[0].isdigit()
-            if is_attempt and rules.keep_scratch <= _age(attempt.result) < float("inf"):
+            if is_attempt and options.keep_scratch <= _age(attempt.result) < float("inf"):
                 _remove(attempt.scratch)
         changed = (job, job / "checkpoint", *job.glob("*/log"), *(AttemptDir(each).result for each in parts))
-        if min(map(_age, changed)) >= rules.keep_logs:
+        if min(map(_age, changed)) >= options.keep_logs:
             expired.append((job, owner_of(job)))
     return expired
 

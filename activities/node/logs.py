@@ -70,7 +70,7 @@ class LogActivities:
     @activity.defn(name=names.READ_LOG_ACTIVITY)
     async def read(self, request: LogRequest) -> LogChunk:
         setup = self._setup
-        if not setup.trust.lets_read(request.signature, setup.pool, request.id, setup.rules()):
+        if not setup.trust.lets_read(request.signature, setup.pool, request.id, setup.options()):
             message = f"node {setup.spec.name} shows logs only to holders of its key. Set MULLIGAN_KEY_FILE."
             raise ApplicationError(message, type=names.LOG_REFUSED_ERROR, non_retryable=True)
         return await read_chunk(setup.dirs, request)

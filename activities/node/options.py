@@ -1,15 +1,15 @@
 """What a node's operator allows. None of it enters Temporal."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field
 
+from mulligan.activities.node.cleanup_defaults import KEEP_LOGS, KEEP_SCRATCH
 from mulligan.engine.documents.bundle import from_fields
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
-from mulligan.engine.job.signature import is_authorized, may_read
+from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.model import Model
 from mulligan.engine.pods.manifest import SecretKey
+from mulligan.engine.spec.durations import parse_duration
 from mulligan.engine.spec.job import SECRET_LABEL
 from mulligan.engine.spec.node import NodeSpec
 
@@ -37,11 +37,11 @@ class Secret(Model):
         return content.decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
 
 
-class NodeRules(Model):
+class NodeOptions(Model):
     allow_unsigned: bool = False
     secrets: dict[str, Secret] = Field(default_factory=dict)
-    keep_scratch: float = 86400
-    keep_logs: float = 30 * 86400
+    keep_scratch: float = parse_duration(KEEP_SCRATCH)
+    keep_logs: float = parse_duration(KEEP_LOGS)
 
     def labelled(self, spec: NodeSpec) -> NodeSpec:
         """The pool then sends a job only to nodes that have its secrets."""
@@ -53,22 +53,3 @@ class NodeRules(Model):
             if name not in self.secrets:
                 raise RefusalError(f"has no secret named {name}. Start it with --secret {name}=file:PATH")
         return {variable: self.secrets[name] for variable, name in request.spec.secrets.items()}
-
-
-@dataclass(frozen=True)
-class Trust:
-    """With no key, whoever can reach the Temporal namespace is trusted."""
-
-    key: bytes | None = None
-    # Of the jobs that were there before there was a key.
-    fingerprints: frozenset[str] = frozenset()
-
-    def check(self, request: AttemptRequest, rules: NodeRules) -> None:
-        if self.key and not rules.allow_unsigned and not is_authorized(request, self.key, self.fingerprints):
-            raise RefusalError(
-                "runs only jobs that were signed with its key, and this one was not. "
-                "Submit with its MULLIGAN_HOME or MULLIGAN_KEY_FILE, or start it with --allow-unsigned"
-            )
-
-    def lets_read(self, signature: str | None, pool: str, attempt: AttemptId, rules: NodeRules) -> bool:
-        return not self.key or rules.allow_unsigned or may_read(signature, self.key, pool, attempt)

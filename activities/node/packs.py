@@ -5,7 +5,9 @@ The pack's own `started` counts the indices that it has begun, so one whose fold
 """
 
 import asyncio
+import logging
 import time
+from functools import partial
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
@@ -17,6 +19,8 @@ from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome
 from mulligan.engine.job.pack import was_misjudged
 from mulligan.engine.model import json_bytes
 from mulligan.engine.retry.failure import Ending
+
+log = logging.getLogger(__name__)
 
 
 class Packs:
@@ -31,6 +35,7 @@ class Packs:
     def drive(self, request: AttemptRequest) -> None:
         """It goes on between the job's calls. An index that is running outlives it."""
         self.drivers[request.id] = asyncio.create_task(self._drive(request, self._dirs.attempt(request.id)))
+        self.drivers[request.id].add_done_callback(partial(_log_failure, request.id))
 
     def folders_of(self, request: AttemptRequest) -> list[AttemptDir]:
         return [self._dirs.attempt(each.id) for each in request.indices()] if request.pack else []
@@ -82,6 +87,12 @@ class Packs:
     async def _outcome_without_files(self, index: AttemptRequest, folder: AttemptDir) -> Outcome:
         await self._runner.end_without_files([folder])
         return await self._runner.outcome(index, folder) if folder.result.exists() else files_removed(index)
+
+
+def _log_failure(pack: AttemptId, driver: asyncio.Task[Outcome]) -> None:
+    """No call may be waiting to raise it."""
+    if not driver.cancelled() and (error := driver.exception()):
+        log.error("Could not go on with %s.", pack.job, exc_info=error)
 
 
 def _reason_to_stop(pack: AttemptDir, so_far: list[Outcome]) -> Ending:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.log_files import DEFAULT_LOG_LIMIT
-from mulligan.activities.node.options import NodeRules, Trust
+from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.process.user import JobUser
+from mulligan.activities.node.trust import Trust
 from mulligan.engine.spec.node import NodeSpec
 
 
@@ -21,7 +22,7 @@ class NodeSetup:
     cgroup_parent: str | None
     trust: Trust
     # These two are asked each time, since on the embedded stack they change as its clients come and go.
-    rules: Callable[[], NodeRules]
+    options: Callable[[], NodeOptions]
     # Given the caller named in the job's envelope.
     inheritance: Callable[[str | None], InheritedEnvironment]
     log_limit: int = DEFAULT_LOG_LIMIT

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from mulligan.activities.node.options import NodeRules, Secret
+from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.client.internal.yaml_files import read_files
 from mulligan.engine.documents.bundle import from_flags
 from mulligan.engine.errors import InputError, is_text
@@ -103,14 +103,14 @@ def telemetry(log_format: Literal["text", "json"], log_level: str, metrics: str 
     )
 
 
-def rules(
+def node_options(
     allow_unsigned: bool,
     secrets: list[str] | None,
     keep_scratch: str,
     keep_logs: str,
     *,
     for_pods: bool = False,
-) -> NodeRules:
+) -> NodeOptions:
     """A variable that becomes a secret leaves our environment, which every job would otherwise inherit."""
     sources = pairs("--secret", secrets)
     if len(sources) > _MOST_SECRETS:
@@ -122,7 +122,7 @@ def rules(
     for source in sources.values():
         if source.startswith("env:"):
             os.environ.pop(source.removeprefix("env:"), None)
-    return NodeRules(
+    return NodeOptions(
         allow_unsigned=allow_unsigned,
         secrets=found,
         keep_scratch=_parsed("--keep-scratch", parse_duration, keep_scratch),

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from mulligan.activities.node.cleanup_defaults import KEEP_LOGS, KEEP_SCRATCH
 from mulligan.cli.args.examples import examples
 from mulligan.cli.args.options import (
     AllowUnsignedFlag,
@@ -34,8 +35,8 @@ def up(
     files: FilesFlag = None,
     allow_unsigned: AllowUnsignedFlag = False,
     secrets: SecretsFlag = None,
-    keep_scratch: KeepScratchFlag = "1d",
-    keep_logs: KeepLogsFlag = "30d",
+    keep_scratch: KeepScratchFlag = KEEP_SCRATCH,
+    keep_logs: KeepLogsFlag = KEEP_LOGS,
     metrics: MetricsFlag = None,
     log_format: LogFormatFlag = "text",
     log_level: LogLevelFlag = "info",
@@ -48,9 +49,9 @@ def up(
     from mulligan.cli.handlers import servers
 
     telemetry = flags.telemetry(log_format, log_level, metrics)
-    rules = flags.rules(allow_unsigned, secrets, keep_scratch, keep_logs)
+    node_options = flags.node_options(allow_unsigned, secrets, keep_scratch, keep_logs)
     session.execute(
-        servers.up((files or []) + (more or []), pool, telemetry, rules, as_json=as_json), serves=True
+        servers.up((files or []) + (more or []), pool, telemetry, node_options, as_json=as_json), serves=True
     )
 
 
@@ -128,8 +129,8 @@ def node(
     ] = None,
     allow_unsigned: AllowUnsignedFlag = False,
     secrets: SecretsFlag = None,
-    keep_scratch: KeepScratchFlag = "1d",
-    keep_logs: KeepLogsFlag = "30d",
+    keep_scratch: KeepScratchFlag = KEEP_SCRATCH,
+    keep_logs: KeepLogsFlag = KEEP_LOGS,
     metrics: MetricsFlag = None,
     log_format: LogFormatFlag = "text",
     log_level: LogLevelFlag = "info",
@@ -151,7 +152,7 @@ def node(
         flags.telemetry(log_format, log_level, metrics),
         flags.memory("--log-limit", log_limit),
     )
-    rules = flags.rules(allow_unsigned, secrets, keep_scratch, keep_logs, for_pods=kubernetes)
+    node_options = flags.node_options(allow_unsigned, secrets, keep_scratch, keep_logs, for_pods=kubernetes)
     if kubernetes:
         flags.refuse(
             "is for a machine. Remove it, or --kubernetes",
@@ -168,7 +169,7 @@ def node(
             checkpoint_claim=checkpoint_claim,
         )
         base = flags.node_spec(name or "kubernetes", None, fields)
-        work = servers.cluster(base, options, pool, telemetry, rules, log_limit=most_log)
+        work = servers.cluster(base, options, pool, telemetry, node_options, log_limit=most_log)
     else:
         flags.refuse(
             "is for a cluster. Add --kubernetes",
@@ -179,7 +180,7 @@ def node(
             flags.node_spec(name, file, fields),
             pool,
             telemetry,
-            rules,
+            node_options,
             shared_dir=shared_dir,
             log_limit=most_log,
             address=address,

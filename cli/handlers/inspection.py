@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime, timedelta
+from typing import Any
 
 from mulligan.cli.job_reporter import JobReporter, to_stdout
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
@@ -10,6 +11,7 @@ from mulligan.cli.session import pool_named
 from mulligan.client.internal.job_search import Selection
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.logs import Output, read_log
+from mulligan.client.internal.queries import OutdatedWorkersError
 from mulligan.engine import names
 from mulligan.engine.job import job_text
 from mulligan.engine.job.dependencies import WAITS_FOR
@@ -155,16 +157,22 @@ async def logs(job: str, attempt: int | None, rank: int, pool: str, *, follow: b
 
 async def why(job: str, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
-        jobs = JobClient(client)
-        record = await jobs.record(job)
-        found = await (await jobs.pool_of(job)).why(job) if record.state is State.QUEUED else []
-    reasons = [reason.model_dump(mode="json") | {"text": reason.words()} for reason in found] or [
-        _own_reason(record)
-    ]
+        state, reasons = await _state_and_reasons(JobClient(client), job)
     if as_json:
-        print_json({"id": job, "state": record.state, "reasons": reasons})
+        print_json({"id": job, "state": state, "reasons": reasons})
     else:
-        say("\n".join([f"{job} is {record.state}.", *(f"- {reason['text']}" for reason in reasons)]))
+        say("\n".join([f"{job} is {state}.", *(f"- {reason['text']}" for reason in reasons)]))
+
+
+async def _state_and_reasons(jobs: JobClient, job: str) -> tuple[State, list[dict[str, Any]]]:
+    try:
+        record = await jobs.record(job)
+    except OutdatedWorkersError:
+        text = "No control worker knows all of its fields. Upgrade the pool's control workers."
+        return State.QUEUED, [{"kind": "outdated-workers", "text": text}]
+    found = await (await jobs.pool_of(job)).why(job) if record.state is State.QUEUED else []
+    reasons = [reason.model_dump(mode="json") | {"text": reason.words()} for reason in found]
+    return record.state, reasons or [_own_reason(record)]
 
 
 def _own_reason(record: JobRecord | ArrayRecord) -> dict[str, str]:

@@ -12,10 +12,11 @@ from temporalio.client import Client
 
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
 from mulligan.activities.node.kubernetes.options import ClusterOptions
-from mulligan.activities.node.options import NodeRules, Trust
+from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.process.environment import InheritedEnvironment, wants_watchdog
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.trust import Trust
 from mulligan.activities.tasks import logging_failures
 from mulligan.cli.args import input_files
 from mulligan.cli.handlers.config import apply_and_tell
@@ -39,7 +40,7 @@ from mulligan.worker.control_worker import control_worker
 from mulligan.worker.embedded.stack_client import AdmissionRequest, stack_session
 from mulligan.worker.embedded.trust import trust_of
 from mulligan.worker.host import cgroup_parent, with_machine_defaults
-from mulligan.worker.node_agent import node_agent
+from mulligan.worker.node_agent import check_shared_dir, node_agent
 from mulligan.worker.telemetry import TelemetryOptions, start_telemetry
 
 _PATIENCE = 5.0
@@ -48,7 +49,7 @@ log = logging.getLogger(__name__)
 
 
 async def up(
-    files: list[str], pool: str, telemetry: TelemetryOptions, rules: NodeRules, *, as_json: bool
+    files: list[str], pool: str, telemetry: TelemetryOptions, node_options: NodeOptions, *, as_json: bool
 ) -> None:
     bundle = input_files.read(files, config=True, nodes=True)
     if server := configured_server():
@@ -62,7 +63,7 @@ async def up(
         nodes=tuple(bundle.nodes),
         inheritance=InheritedEnvironment.of_this_process(),
         telemetry=telemetry,
-        rules=rules,
+        node_options=node_options,
     )
     async with stack_session(mulligan_home(), request, tell) as stack_client:
         stack = stack_client.stack
@@ -101,13 +102,13 @@ async def worker(pool: str, telemetry: TelemetryOptions) -> None:
             await asyncio.Event().wait()
 
 
-def _trust(client: Client, rules: NodeRules, user: JobUser | None) -> Trust:
+def _trust(client: Client, node_options: NodeOptions, user: JobUser | None) -> Trust:
     """Beside the embedded stack, a node has its key. In a fleet it has one only if that is named."""
     stack = StackFiles(mulligan_home())
     embedded = stack.running_at()
     is_beside = embedded and embedded.address.rpartition(":")[2] == address_of(client).rpartition(":")[2]
     if not (file := named_key_file() or (stack.key if is_beside else None)):
-        if not (client.service_client.config.tls or client.api_key or rules.allow_unsigned):
+        if not (client.service_client.config.tls or client.api_key or node_options.allow_unsigned):
             log.warning(
                 "This node has no key, and Temporal no TLS, "
                 "so anyone who can reach %s can run commands here. "
@@ -124,7 +125,7 @@ async def node(
     spec: NodeSpec,
     pool: str,
     telemetry: TelemetryOptions,
-    rules: NodeRules,
+    node_options: NodeOptions,
     *,
     shared_dir: Path | None,
     log_limit: int,
@@ -132,10 +133,10 @@ async def node(
     run_as: str | None,
 ) -> None:
     tell = _start_telemetry(telemetry)
-    if shared_dir and not shared_dir.is_dir():
-        raise InputError(f"--shared-dir: {shared_dir} is not a folder. Mount or make it first.")
     own, user = InheritedEnvironment.of_this_process(), None if run_as is None else JobUser.named(run_as)
-    for name, secret in rules.secrets.items():
+    if shared_dir:
+        await check_shared_dir(shared_dir.absolute(), user)
+    for name, secret in node_options.secrets.items():
         if user and secret.file and user.can_read(Path(secret.file)):
             raise InputError(
                 f"--run-as: {user.account.pw_name} can read the secret {name}. Run `chmod 600` on its file."
@@ -144,12 +145,12 @@ async def node(
     async with pool_named(pool) as client:
         setup = NodeSetup(
             pool=pool,
-            spec=rules.labelled(with_machine_defaults(spec)),
+            spec=node_options.labelled(with_machine_defaults(spec)),
             address=address or socket.gethostname(),
             dirs=NodeDirs.of(mulligan_home(), pool, spec.name, shared_dir and shared_dir.absolute()),
             cgroup_parent=parent,
-            trust=_trust(client.client, rules, user),
-            rules=lambda: rules,
+            trust=_trust(client.client, node_options, user),
+            options=lambda: node_options,
             inheritance=lambda _: own,
             log_limit=log_limit,
             user=user,
@@ -162,7 +163,7 @@ async def cluster(
     options: ClusterOptions,
     pool: str,
     telemetry: TelemetryOptions,
-    rules: NodeRules,
+    node_options: NodeOptions,
     *,
     log_limit: int,
 ) -> None:
@@ -177,12 +178,12 @@ async def cluster(
     async with pool_named(pool) as client:
         setup = NodeSetup(
             pool=pool,
-            spec=rules.labelled(base).but(cluster=InCluster(name=base.name)),
+            spec=node_options.labelled(base).but(cluster=InCluster(name=base.name)),
             address="",
             dirs=NodeDirs(mulligan_home() / "clusters" / pool / base.name),
             cgroup_parent=None,
-            trust=_trust(client.client, rules, None),
-            rules=lambda: rules,
+            trust=_trust(client.client, node_options, None),
+            options=lambda: node_options,
             inheritance=lambda _: InheritedEnvironment.of_this_process(),
             log_limit=log_limit,
         )

@@ -15,8 +15,8 @@ from mulligan.engine.model import Model
 from mulligan.engine.pool.messages import PackAdvice
 from mulligan.engine.spec.job import JobSpec
 
-DEFAULT_WINDOW = 1_000
-WIDEST_WINDOW = 10_000
+DEFAULT_MAX_PARALLEL = 1_000
+HIGHEST_MAX_PARALLEL = 10_000
 _MOST_STARTED_AT_ONCE = 200
 # Any of them may come loose, and is then kept by number.
 _MOST_IN_PACKS = 50_000
@@ -31,7 +31,7 @@ class RetryIndices(Model):
 class ArrayIndices:
     def __init__(self, spec: JobSpec, progress: ArrayProgress) -> None:
         self._pack = spec.pack
-        self._window = min(spec.max_parallel or DEFAULT_WINDOW, WIDEST_WINDOW)
+        self._max_parallel = min(spec.max_parallel or DEFAULT_MAX_PARALLEL, HIGHEST_MAX_PARALLEL)
         self.record = progress.record
         self._unfinished = dict.fromkeys(progress.unfinished)
         self._packs = dict(progress.packs)
@@ -87,8 +87,8 @@ class ArrayIndices:
 
     @property
     def is_scouting(self) -> bool:
-        """A few single jobs find out how long one takes, before the window is filled with more."""
-        return bool(self._advice and self._advice.seconds is None) and self._scouts < self._window
+        """A few single jobs find out how long one takes, before more are started."""
+        return bool(self._advice and self._advice.seconds is None) and self._scouts < self._max_parallel
 
     @property
     def holds_early_reports(self) -> bool:
@@ -114,7 +114,7 @@ class ArrayIndices:
             self._catch_up()
 
     def advise(self, advice: PackAdvice) -> None:
-        self._advice = advice.but(slots=min(advice.slots, self._window))
+        self._advice = advice.but(slots=min(advice.slots, self._max_parallel))
         self._ended_at_advice = self._ended
 
     def allow_more_scouts(self) -> None:
@@ -202,8 +202,8 @@ class ArrayIndices:
 
     @property
     def _room(self) -> int:
-        window = self._scouts if self.is_scouting else self._window
-        return min(window - len(self._unfinished) - len(self._packs), _MOST_STARTED_AT_ONCE)
+        at_once = self._scouts if self.is_scouting else self._max_parallel
+        return min(at_once - len(self._unfinished) - len(self._packs), _MOST_STARTED_AT_ONCE)
 
     @property
     def _ended(self) -> int:

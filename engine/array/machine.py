@@ -1,4 +1,4 @@
-"""An array's life: it makes its indices into jobs and packs, a window at a time.
+"""An array's life: it makes its indices into jobs and packs, up to `maxParallel` at a time.
 
 Events go in through the `handle` methods, and `step` gives the next instruction. Stored histories are
 replayed through this, so the order of the instructions for given events must not change.

@@ -196,6 +196,8 @@ class Bundle:
             self._fail(
                 origin, Problem(("cluster",), "a cluster's nodes come from `mulligan node --kubernetes`.")
             )
+        elif model is NodeSpec and "knownFields" in tree:
+            self._fail(origin, Problem(("knownFields",), "a node's agent says which fields it knows."))
         elif model is ErrorCategories:
             armada.rewrite_categories(tree, self._no_effect(origin))
         if (document := self.validate(model, tree, origin)) is None:

@@ -1,5 +1,9 @@
 """The times that follow from `nodeLostAfter`, on which a job and its node must agree."""
 
+from mulligan.engine.job.node_messages import AttemptId
+from mulligan.engine.job.record import JobRecord
+from mulligan.engine.job.state import State
+
 _LONGEST_SILENCE = 60.0
 _LONGEST_FIRST_CALL = 12.0
 
@@ -21,3 +25,12 @@ def preparation_limit(node_lost_after: float) -> float:
 
 def heartbeat_interval(node_lost_after: float) -> float:
     return silence_limit(node_lost_after) / 3
+
+
+def is_wanted(record: JobRecord, attempt: AttemptId, node: str) -> bool:
+    """After a Reset or a restore, a job may run an attempt of the same number on another node."""
+    if record.state is not State.RUNNING or (latest := record.attempts[-1]).number != attempt.number:
+        return False
+    nodes = [replica.node for replica in latest.replicas or ()] or [latest.node]
+    # A record that is nearly full may have left its replicas out.
+    return attempt.rank >= len(nodes) or nodes[attempt.rank] == node

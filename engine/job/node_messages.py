@@ -12,7 +12,7 @@ from mulligan.engine.spec.base import IF_USED
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.durations import LONGEST
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.quantities import CPU, MEMORY, Amounts
+from mulligan.engine.spec.quantities import Amounts
 
 # Each of a gang's 256 replicas may have one.
 MOST_MESSAGE_BYTES = 2000
@@ -71,28 +71,6 @@ class AttemptRequest(Model):
         array = self.id.job.rpartition(".")[0]
         for index in range(self.pack.first, self.pack.first + self.pack.count):
             yield self.but(id=self.id.but(job=names.index_id(array, index), number=1), index=index, pack=None)
-
-    def environment(self, checkpoint_dir: str, result_file: str) -> dict[str, str]:
-        """Of a process. A container has its GPUs from the cluster."""
-        devices = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, self.gpus))}
-        return self.spec.env | self.variables(checkpoint_dir, result_file) | devices
-
-    def variables(self, checkpoint_dir: str, result_file: str) -> dict[str, str]:
-        variables: dict[str, object] = {
-            "MULLIGAN_JOB_ID": self.id.job,
-            "MULLIGAN_ATTEMPT": self.id.number,
-            "MULLIGAN_NODE": self.node,
-            "MULLIGAN_MEMORY_BYTES": self.resources[MEMORY],
-            "MULLIGAN_CPU": f"{self.resources[CPU] / 1000:.3f}".rstrip("0").rstrip("."),
-            "MULLIGAN_CHECKPOINT_DIR": checkpoint_dir,
-            "MULLIGAN_RESULT_FILE": result_file,
-            "MULLIGAN_RANK": self.id.rank,
-            "MULLIGAN_REPLICAS": self.spec.replicas,
-            "MULLIGAN_LEADER_ADDRESS": self.first_address,
-        }
-        if self.index is not None:
-            variables["MULLIGAN_INDEX"] = self.index
-        return {name: str(value) for name, value in variables.items()}
 
 
 class StopRequest(Model):

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 from temporalio.api.workflowservice.v1 import (
@@ -11,12 +12,15 @@ from temporalio.api.workflowservice.v1 import (
     GetWorkflowExecutionHistoryReverseResponse,
 )
 from temporalio.client import Client as TemporalClient
+from temporalio.client import WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, Job, UnavailableError
+from mulligan.client.internal import queries
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.queries import query_workflow
+from mulligan.engine import names
 from mulligan.engine.spec.config import Config
 
 SERVICE = SimpleNamespace(config=SimpleNamespace(target_host="there:7233"))
@@ -72,6 +76,16 @@ async def test_a_slow_a_failing_and_an_absent_worker_are_told_apart(workflow, po
     with pytest.raises(UnavailableError) as caught:
         await query_workflow(silent_server(polled_ago, last_event), "p", workflow, "q", int)
     assert said in str(caught.value)
+
+
+async def test_a_pool_that_is_still_loading_says_so(monkeypatch):
+    server = silent_server(0, None)
+    handle = server.get_workflow_handle("")
+    handle.query = AsyncMock(side_effect=WorkflowQueryFailedError(names.STILL_LOADING))
+    server.get_workflow_handle = lambda _: handle
+    monkeypatch.setattr(queries, "_BUSY_TRIES", 1)
+    with pytest.raises(UnavailableError, match="pool p is still finding its nodes and jobs"):
+        await query_workflow(server, "p", "mulligan.p.pool", "q", int)
 
 
 @pytest.fixture

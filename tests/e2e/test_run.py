@@ -5,7 +5,10 @@ import signal
 import socket
 
 import pytest
+from temporalio.api.enums.v1 import TimeoutType
 
+from mulligan.client.internal.connection import connect_to
+from mulligan.client.internal.stack_files import StackFiles
 from support.program import hog
 from support.specs import MI
 from support.waiting import is_alive, pid_in, until
@@ -123,3 +126,15 @@ def test_an_unreachable_server_is_named(mulligan):
         address = f"127.0.0.1:{unused.getsockname()[1]}"
         assert address in mulligan("run", "--", "true", status=3, TEMPORAL_ADDRESS=address).stderr
     assert "mulligan up" in mulligan("ls", status=3).stderr
+
+
+async def test_a_later_run_waits_for_no_task_that_an_earlier_one_left_unfinished(mulligan):
+    for _ in range(2):
+        mulligan("run", "--", "true")
+    mulligan.start("up", until_said="Ready")
+    mulligan("wait", *mulligan.submit("jobs: [{command: 'true'}]"))
+    client = await connect_to({"target_host": StackFiles(mulligan.home).running_at().address})
+    histories = client.list_workflows("WorkflowType = 'PoolWorkflow'").map_histories()
+    events = [event async for history in histories for event in history.events]
+    timeouts = {event.workflow_task_timed_out_event_attributes.timeout_type for event in events}
+    assert events and TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE not in timeouts

@@ -17,7 +17,6 @@ from mulligan.worker.control_worker import control_workers, running
 from mulligan.workflows import common
 from support.histories import run_id_of
 from support.pools import NoJobs, ask_of, labelled_node
-from support.server import bare_server
 from support.specs import MI, shape
 
 pytestmark = pytest.mark.timeout(1200)
@@ -26,7 +25,7 @@ POOL = names.pool_id("default")
 
 
 async def test_2000_labelled_nodes_with_50000_running_and_50000_waiting_jobs_last_through_continue_as_new(
-    tmp_path, monkeypatch
+    bare_address, monkeypatch
 ):
     draw, resources = random.Random(0), shape().resources
     ids = [f"train-{draw.randbytes(12).hex()}" for _ in range(2 * JOBS + 1)]
@@ -35,31 +34,30 @@ async def test_2000_labelled_nodes_with_50000_running_and_50000_waiting_jobs_las
         *(Running(job=ids[each], sequence=1, attempt=1, queue="default", job_set=f"s{each % 5}", resources=resources, seats=(Seat(f"node-{each % NODES:04}"),)) for each in range(JOBS)),
         *(ask_of(ids[each], each, job_set=f"s{each % 5}", shape=shape(memory=(1 + each % 50) * MI)) for each in range(JOBS, 2 * JOBS + 1)),
     ]  # fmt: skip
-    with bare_server(tmp_path) as address:
-        await register_attributes(client := await connect_to({"target_host": address}))
-        pool, effects = PoolClient(client, "default"), NoJobs(client)
-        async with running(control_workers(client, "default", control_activities(client, effects))):
-            for first in [*range(0, NODES, 200), *range(NODES, len(messages), BATCH)]:
-                await tell_or_start_pool(
-                    client, "default", messages[first : first + (200 if first < NODES else BATCH)]
-                )
-                await patiently(pool.queues)
-            turned_away = await effects.answers.get()
-            assert (turned_away.job, turned_away.kind) == (ids[-1], "full")
-
-            first_run, before = (
-                (await rpc.start_of(client, POOL)).first_execution_run_id,
-                await run_id_of(client, POOL),
+    await register_attributes(client := await connect_to({"target_host": bare_address}))
+    pool, effects = PoolClient(client, "default"), NoJobs(client)
+    async with running(control_workers(client, "default", control_activities(client, effects))):
+        for first in [*range(0, NODES, 200), *range(NODES, len(messages), BATCH)]:
+            await tell_or_start_pool(
+                client, "default", messages[first : first + (200 if first < NODES else BATCH)]
             )
-            with monkeypatch.context() as patch:
-                patch.setattr(common, "MOST_EVENTS", 50)
-                while await run_id_of(client, POOL) == before:
-                    await tell_or_start_pool(client, "default", [Drain(node="none")])
-                    await patiently(pool.queues)
-            sets = await patiently(pool.job_sets)
-            assert [(each.running, each.waiting) for each in sets] == [(10_000, 10_000)] * 5
-            assert [(len(each.labels), each.jobs) for each in await pool.nodes()] == [(100, 25)] * NODES
-            await tell_or_start_pool(client, "default", [Idle(job=ids[7], sequence=2, attempt=1)])
-            grant = await effects.answers.get()
-            assert (grant.job, grant.seats[0].node) == (ids[JOBS], "node-0007")
-            assert (await rpc.start_of(client, POOL)).first_execution_run_id == first_run
+            await patiently(pool.queues)
+        turned_away = await effects.answers.get()
+        assert (turned_away.job, turned_away.kind) == (ids[-1], "full")
+
+        first_run, before = (
+            (await rpc.start_of(client, POOL)).first_execution_run_id,
+            await run_id_of(client, POOL),
+        )
+        with monkeypatch.context() as patch:
+            patch.setattr(common, "MOST_EVENTS", 50)
+            while await run_id_of(client, POOL) == before:
+                await tell_or_start_pool(client, "default", [Drain(node="none")])
+                await patiently(pool.queues)
+        sets = await patiently(pool.job_sets)
+        assert [(each.running, each.waiting) for each in sets] == [(10_000, 10_000)] * 5
+        assert [(len(each.labels), each.jobs) for each in await pool.nodes()] == [(100, 25)] * NODES
+        await tell_or_start_pool(client, "default", [Idle(job=ids[7], sequence=2, attempt=1)])
+        grant = await effects.answers.get()
+        assert (grant.job, grant.seats[0].node) == (ids[JOBS], "node-0007")
+        assert (await rpc.start_of(client, POOL)).first_execution_run_id == first_run

@@ -16,9 +16,10 @@ import uvloop
 from mulligan.activities.control.pool_runs import end_if_abandoned
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
-from mulligan.activities.node.options import NodeRules, Trust
+from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.trust import Trust
 from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient
@@ -150,7 +151,9 @@ class Stack:
         borrows = request.command == "run" and any(
             each.command == "up" for each in self._clients_of(request.pool)
         )
-        return tuple(map(request.rules.labelled, request.nodes or (() if borrows else (DEFAULT_NODE,))))
+        return tuple(
+            map(request.node_options.labelled, request.nodes or (() if borrows else (DEFAULT_NODE,)))
+        )
 
     async def _keep_nodes(self, pool: str) -> set[str]:
         hosted = self._pools[pool]
@@ -185,8 +188,8 @@ class Stack:
             dirs=NodeDirs.of(self._files.home, pool, spec.name),
             cgroup_parent=self._cgroup_parent,
             trust=self._trust,
-            rules=lambda: next(
-                (each.rules for each in self._clients_of(pool) if each.command == "up"), NodeRules()
+            options=lambda: next(
+                (each.node_options for each in self._clients_of(pool) if each.command == "up"), NodeOptions()
             ),
             inheritance=self._inheritance,
             is_embedded=True,

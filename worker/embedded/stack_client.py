@@ -13,7 +13,7 @@ from typing import Annotated, Literal, NoReturn
 from pydantic import Field
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
-from mulligan.activities.node.options import NodeRules
+from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.client.internal.keys import KEY_VARIABLE, named_key_file
 from mulligan.client.internal.stack_files import StackAddress, StackFiles, is_locked, try_lock
@@ -36,7 +36,7 @@ class AdmissionRequest(Model):
     # For the client's jobs. It stays in a private folder, and never enters Temporal's history.
     inheritance: InheritedEnvironment
     # Only `up` gives any.
-    rules: NodeRules = NodeRules()
+    node_options: Annotated[NodeOptions, Field(alias="rules")] = NodeOptions()
     # To cancel if the client is killed.
     jobs: tuple[str, ...] = ()
     # Counts only from the client that starts the stack.

@@ -62,7 +62,7 @@ def address_file(folder: Path) -> Path:
 class PodController:
     def __init__(self, api: Api, cache: ClusterCache, file: Path, state: PodState, log_limit: int) -> None:
         self._api, self._cache, self._file, self._state, self._log_limit = api, cache, file, state, log_limit
-        self._order, self._folder = state.request, AttemptDir(state.folder)
+        self._request, self._folder = state.request, AttemptDir(state.folder)
         self._key, self._path = key_of(state.pod), path_of(state.pod)
         self._node = state.pod["metadata"]["annotations"][NODE_ANNOTATION]
         self._pod = cache.our_pod(self._key)
@@ -118,7 +118,7 @@ class PodController:
             return PodOutcome(
                 ending=Ending.LOST, message="The attempt's files were removed, so the agent deleted the pod."
             )
-        if time.time() - renewed_at >= self._order.lease_length:
+        if time.time() - renewed_at >= self._request.lease_length:
             return PodOutcome(
                 ending=Ending.LOST, message="The agent lost touch with Temporal, and deleted the pod."
             )
@@ -130,7 +130,7 @@ class PodController:
 
     @property
     def _node_is_lost(self) -> bool:
-        return self._cache.seconds_unready(self._node) >= self._order.lost_after
+        return self._cache.seconds_unready(self._node) >= self._request.lost_after
 
     async def _create(self) -> PodOutcome | None:
         """None once the pod exists."""
@@ -146,16 +146,16 @@ class PodController:
                     return read_refusal(error.status, str(error))
                 obstacle = f"The API server did not take its pod: {error}"
             if obstacle:
-                if time.time() - self._state.began_at >= self._order.start_window:
+                if time.time() - self._state.began_at >= self._request.start_window:
                     return PodOutcome(ending=Ending.START_TIMEOUT, message=obstacle)
                 await asyncio.sleep(_TICK * 2)
         return None
 
     def _obstacle(self) -> str | None:
-        if any(is_earlier_attempt(each, self._order.id) for each in self._cache.our_pods):
+        if any(is_earlier_attempt(each, self._request.id) for each in self._cache.our_pods):
             return "The pod of an earlier attempt is still there."
         if self._state.leader and not read_json(address_file(self._state.leader)):
-            return f"Pod {pod_name(self._order.id.but(rank=0))} has no address yet."
+            return f"Pod {pod_name(self._request.id.but(rank=0))} has no address yet."
         return None
 
     async def _post(self) -> None:
@@ -197,7 +197,7 @@ class PodController:
                 # A folder that was removed ends the attempt, below.
                 with suppress(FileNotFoundError):
                     write_json(address_file(self._state.folder), address)
-            pod_outcome = read_pod(pod, self._order, self._state.created_at, time.time(), is_gone=is_gone)
+            pod_outcome = read_pod(pod, self._request, self._state.created_at, time.time(), is_gone=is_gone)
             # Where the pod's state may be old, only what has ended for certain is believed.
             is_stale = self._cache.seconds_out_of_touch or self._cache.seconds_unready(self._node)
             if pod_outcome and (has_finished(pod) or is_gone or not is_stale):
@@ -231,7 +231,7 @@ class PodController:
                 output.follow(self._pod, only_running=True)
         # The job may be about to run elsewhere.
         grace = 1 if pod_outcome.ending is Ending.LOST and not (self._pod and is_deleted(self._pod)) else None
-        give_up = time.monotonic() + self._order.spec.grace_period + self._order.lost_after
+        give_up = time.monotonic() + self._request.spec.grace_period + self._request.lost_after
         if await self._insist(lambda: self._api.if_there("DELETE", self._path, gracePeriodSeconds=grace)):
             while not await self._is_gone():
                 if self._node_is_lost or time.monotonic() >= give_up:

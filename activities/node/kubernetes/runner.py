@@ -87,7 +87,7 @@ class ClusterPods:
             raise RefusalError(
                 f"keeps to the namespaces {', '.join(self.namespaces)}, and the job names {namespace}"
             )
-        secrets = self._setup.rules().secrets_for(request)
+        secrets = self._setup.options().secrets_for(request)
         site = Site(
             node=node,
             namespace=namespace,
@@ -121,7 +121,7 @@ class ClusterPods:
                         self.api, self.cache, file, PodState.model_validate(fields), self._setup.log_limit
                     ).control()
                 except OSError as error:
-                    log.warning("Cannot keep the notes of pod %s: %s", key_of(state.pod), error)
+                    log.warning("Cannot save the state of pod %s: %s", key_of(state.pod), error)
                     await asyncio.sleep(_AFTER_DISK_ERROR)
 
         def forget(task: asyncio.Task[None]) -> None:
@@ -141,7 +141,7 @@ class ClusterPods:
     async def outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
         await self.until_ended(folder)
         if not (fields := read_json(folder.result)):
-            return without_result(Ending.LOST, "The agent lost its notes on the pod.")
+            return without_result(Ending.LOST, "The agent lost its saved state of the pod.")
         pod_outcome = PodOutcome.model_validate(fields)
         return await self._categories.judge(
             request, partial(attempt_outcome, pod_outcome, request), has_failed=not pod_outcome.is_success

@@ -42,6 +42,7 @@ class ForkServer:
 
     def _start(self) -> None:
         self._socket, theirs = socket.socketpair()
+        # The log keeps the name that operators know it by.
         with theirs, (self._root / "nursery.log").open("ab") as errors:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "mulligan.worker.supervisor", self._root],

@@ -6,6 +6,7 @@ from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
 from mulligan.activities.node.process.environment import wants_watchdog
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine.job.node_messages import AttemptRequest
+from mulligan.engine.job.variables import process_variables
 from mulligan.engine.spec.job import argv
 from mulligan.engine.spec.quantities import MEMORY
 
@@ -37,7 +38,7 @@ def launch_for(
         for name, value in (setup.user.environment(inherited.env) if setup.user else inherited.env).items()
         if not name.startswith(("TEMPORAL_", "MULLIGAN_"))
     }
-    own = request.environment(str(setup.dirs.checkpoint(request.id)), str(folder.value))
+    own = process_variables(request, str(setup.dirs.checkpoint(request.id)), str(folder.value))
     # The pool numbers a node's GPUs from 0. An agent that was given some of the machine's keeps to those.
     if (
         len(devices := env.get("CUDA_VISIBLE_DEVICES", "").split(",")) > max(request.gpus, default=0)

@@ -69,7 +69,7 @@ class ProcessRunner:
 
     async def prepare(self, request: AttemptRequest, folder: AttemptDir) -> Callable[[], None]:
         setup = self._setup
-        secrets = setup.rules().secrets_for(request)
+        secrets = setup.options().secrets_for(request)
         files = sorted({secret.file for secret in secrets.values() if secret.file})
         limit = preparation_limit(request.node_lost_after) / (2 if files and setup.dirs.shared else 1)
 

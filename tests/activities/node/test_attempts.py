@@ -16,12 +16,13 @@ from mulligan.activities.node import attempts, cleanup, logs
 from mulligan.activities.node.attempts import AttemptActivities
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
-from mulligan.activities.node.options import NodeRules, Secret, Trust
+from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.activities.node.process import runner
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.node.threads import DaemonThreads
+from mulligan.activities.node.trust import Trust
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Pack, StopRequest
@@ -40,9 +41,9 @@ class Node:
     def __init__(self, path):
         self.path, self.dirs = path, NodeDirs(path / "node")
         self.dirs.root.mkdir()
-        self.rules = NodeRules()
+        self.options = NodeOptions()
         self.setup = NodeSetup(
-            pool="p", spec=node("n"), address="n", dirs=self.dirs, cgroup_parent=None, trust=Trust(), rules=lambda: self.rules,
+            pool="p", spec=node("n"), address="n", dirs=self.dirs, cgroup_parent=None, trust=Trust(), options=lambda: self.options,
             inheritance=lambda _: InheritedEnvironment(env={"PATH": os.environ["PATH"], "OUT": str(path)}, umask=0o22),
         )  # fmt: skip
         self.agent = self.runner = None
@@ -258,7 +259,7 @@ async def test_an_attempt_that_hangs_in_preparation_is_returned_and_holds_no_oth
     fifo = hang_at(
         here.path / "secret" if what == "secret" else dirs.checkpoint(request.id).parent / "job.json"
     )
-    here.rules = NodeRules(secrets={"token": Secret(file=str(fifo))})
+    here.options = NodeOptions(secrets={"token": Secret(file=str(fifo))})
     hung, other = await asyncio.gather(here.call(request), here.call(request_for("true", job="other")))
     release(fifo)
     assert (hung.ending, other.succeeded, here.starts) == (Ending.RETURNED, True, ["j"])
@@ -314,6 +315,6 @@ async def test_a_node_cleans_its_own_disk_while_its_shared_folder_hangs(tmp_path
     (old := dirs.root / "jobs" / "old-0").mkdir(parents=True)
     fifo = hang_at(dirs.shared / "jobs" / "old-0" / "job.json")
     with pytest.raises(TimeoutError, match="shared did not answer"):
-        await cleanup.clean_up(None, dirs, NodeRules(keep_logs=-1))
+        await cleanup.clean_up(None, dirs, NodeOptions(keep_logs=-1))
     release(fifo)
     assert not old.exists()

@@ -5,7 +5,7 @@ import time
 
 from mulligan.activities.node.cleanup import clean_up
 from mulligan.activities.node.dirs import NodeDirs
-from mulligan.activities.node.options import NodeRules
+from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.temporal import rpc
 from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.model import moment
@@ -44,7 +44,7 @@ async def test_scratch_goes_after_a_day_and_logs_a_month_after_the_job_has_ended
         attempt_of("array.7", 31),
         attempt_of("running", 31, has_ended=False),
     ]
-    await clean_up(None, dirs, NodeRules())
+    await clean_up(None, dirs, NodeOptions())
     assert [
         (
             dirs.attempt(each).scratch.exists(),

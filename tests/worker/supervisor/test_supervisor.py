@@ -57,7 +57,7 @@ class Attempt:
 
 @pytest.fixture(scope="module")
 def fork_server(tmp_path_factory):
-    with closing(ForkServer(tmp_path_factory.mktemp("nursery"))) as started:
+    with closing(ForkServer(tmp_path_factory.mktemp("fork-server"))) as started:
         yield started
 
 

@@ -1,0 +1,28 @@
+"""The environment variables that a job's command gets."""
+
+from mulligan.engine.job.node_messages import AttemptRequest
+from mulligan.engine.spec.quantities import CPU, MEMORY
+
+
+def process_variables(request: AttemptRequest, checkpoint_dir: str, result_file: str) -> dict[str, str]:
+    """A container has its GPUs from the cluster, and a process by this variable."""
+    devices = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, request.gpus))}
+    return request.spec.env | mulligan_variables(request, checkpoint_dir, result_file) | devices
+
+
+def mulligan_variables(request: AttemptRequest, checkpoint_dir: str, result_file: str) -> dict[str, str]:
+    variables: dict[str, object] = {
+        "MULLIGAN_JOB_ID": request.id.job,
+        "MULLIGAN_ATTEMPT": request.id.number,
+        "MULLIGAN_NODE": request.node,
+        "MULLIGAN_MEMORY_BYTES": request.resources[MEMORY],
+        "MULLIGAN_CPU": f"{request.resources[CPU] / 1000:.3f}".rstrip("0").rstrip("."),
+        "MULLIGAN_CHECKPOINT_DIR": checkpoint_dir,
+        "MULLIGAN_RESULT_FILE": result_file,
+        "MULLIGAN_RANK": request.id.rank,
+        "MULLIGAN_REPLICAS": request.spec.replicas,
+        "MULLIGAN_LEADER_ADDRESS": request.first_address,
+    }
+    if request.index is not None:
+        variables["MULLIGAN_INDEX"] = request.index
+    return {name: str(value) for name, value in variables.items()}
