@@ -49,11 +49,11 @@ class PoolActivities:
         self._outbox: Outbox[Message] = Outbox(partial(tell_or_start_pool, client))
 
     @activity.defn(name=names.POST_ACTIVITY)
-    async def post(self, posting: PostRequest) -> Grant | None:
-        post = partial(self._outbox.post, posting.pool)
-        if posting.awaits_grant and isinstance(posting.message, Ask):
-            return await self._handover.ask(posting.message, post)
-        await post(posting.message)
+    async def post(self, request: PostRequest) -> Grant | None:
+        post = partial(self._outbox.post, request.pool)
+        if request.awaits_grant and isinstance(request.message, Ask):
+            return await self._handover.ask(request.message, post)
+        await post(request.message)
         return None
 
     @activity.defn(name=names.RELEASE_ACTIVITY)

@@ -16,8 +16,8 @@ GPU = "gpu"
 MEBIBYTE = 1 << 20
 LARGEST = 1 << 62
 
-_BINARY = {f"{posting}i": 1024**power for power, posting in enumerate("KMGTPE", 1)}
-_DECIMAL = {posting: 1000**power for power, posting in enumerate("kMGTPE", 1)}
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
+_DECIMAL = {letter: 1000**power for power, letter in enumerate("kMGTPE", 1)}
 _KUBERNETES: dict[str, int | Fraction] = {"": 1, "m": Fraction(1, 1000), **_BINARY, **_DECIMAL}
 _BYTES = {"b": 1} | {
     unit[0].lower() + ending: size for unit, size in _BINARY.items() for ending in ("i", "b", "ib")

@@ -30,12 +30,12 @@ class Echo(PoolActivities):
         self.earlier, self.earlier_answers = {}, ()
 
     @activity.defn
-    async def post(self, posting: PostRequest):
-        posting = posting.but(awaits_grant=False)
-        job = getattr(posting.message, "job", None)
-        for each in (posting, posting, self.earlier.get(job, posting)):
+    async def post(self, request: PostRequest):
+        request = request.but(awaits_grant=False)
+        job = getattr(request.message, "job", None)
+        for each in (request, request, self.earlier.get(job, request)):
             await super().post(each)
-        self.earlier[job] = posting
+        self.earlier[job] = request
 
     @activity.defn
     async def deliver(self, delivery: Delivery) -> Receipt:
@@ -63,8 +63,8 @@ class Forgetful(PoolActivities):
     lost = None
 
     @activity.defn
-    async def post(self, posting: PostRequest) -> Grant | None:
-        if (grant := await super().post(posting)) and not Forgetful.lost:
+    async def post(self, request: PostRequest) -> Grant | None:
+        if (grant := await super().post(request)) and not Forgetful.lost:
             Forgetful.lost = grant
             raise ApplicationError("the worker died")
         return grant
