@@ -138,3 +138,12 @@ async def test_a_later_run_waits_for_no_task_that_an_earlier_one_left_unfinished
     events = [event async for history in histories for event in history.events]
     timeouts = {event.workflow_task_timed_out_event_attributes.timeout_type for event in events}
     assert events and TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE not in timeouts
+
+
+def test_a_stopped_stacks_database_is_whole_in_one_file(mulligan):
+    job = mulligan.json("run", "--", "true")["jobs"][0]["id"]
+    until(lambda: not mulligan.processes())
+    for each in mulligan.home.glob("temporal.db-*"):
+        each.unlink()
+    mulligan.start("up", until_said="Ready")
+    assert mulligan.json("show", job)["state"] == "Succeeded"

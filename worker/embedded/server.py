@@ -3,10 +3,11 @@
 import asyncio
 import os
 import socket
+import sqlite3
 import subprocess
 import time
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -17,6 +18,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
+from mulligan.activities.tasks import logging_failures
 from mulligan.client.internal.connection import connect_to, register_attributes
 from mulligan.client.internal.stack_files import StackAddress, StackFiles
 from mulligan.engine.errors import UnavailableError
@@ -93,8 +95,18 @@ async def dev_server(program: str, files: StackFiles) -> AsyncIterator[Server]:
             process.kill()
             process.wait()
             files.server.unlink(missing_ok=True)
+            _checkpoint(files.database)
     last_line = files.server_log.read_text(errors="replace").strip().rpartition("\n")[2][:500]
     raise UnavailableError(f"the Temporal server did not start ({last_line}). See {files.server_log}.")
+
+
+def _checkpoint(database: Path) -> None:
+    """So that the file of a stopped stack is whole without its write-ahead log."""
+    with (
+        logging_failures(f"Could not checkpoint {database}", sqlite3.Error),
+        closing(sqlite3.connect(database)) as connection,
+    ):
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def free_ports(count: int) -> list[int]:
