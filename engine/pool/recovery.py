@@ -61,7 +61,8 @@ class Recovery:
         self.pool = PoolMachine(name, config)
         # The latest that each node said of itself. Only a resync can tell which of them are still there.
         self._nodes: dict[str, NodeUpdate] = {}
-        self._snapshots_config: Config | None = None
+        # By version. The pool goes back to an earlier one if the current one is set aside.
+        self._configs: dict[int, Config] = {config.version: config}
         self.errors: list[str] = []
 
     def add_snapshot_of_format_1(self, saved: bytes) -> None:
@@ -88,7 +89,7 @@ class Recovery:
                 case ["unread", inbox]:
                     unread += facts_in(inbox, at)
                 case ["config", config] if is_of_this_revision:
-                    self._snapshots_config = Config.model_validate(config)
+                    self._add_config(Config.model_validate(config))
                 case ["set-aside", fingerprint, reason] if is_of_this_revision:
                     self.pool.set_aside[fingerprint] = reason
                 case ["node", fields, _] if is_of_this_revision:
@@ -105,24 +106,46 @@ class Recovery:
                 self.errors.append(f"Learned nothing from a {type(what).__name__}: {error!r}")
 
     def set_culprits_aside(self, facts: Iterable[Fact], cpu_time: Callable[[], float]) -> list[Culprit]:
-        """For a run that kept failing. A configuration that is at fault gives way to the one before."""
+        """For a run that kept failing."""
         found = []
-        if culprit := Trial(Config(), cpu_time).try_alone(Configured(config=self.pool.config)):
+        for config in self._usable_configs():
+            if not (culprit := Trial(Config(), cpu_time).try_alone(Configured(config=config))):
+                break
             found.append(culprit)
-            self.pool.scheduler.configure(self._snapshots_config or Config())
+            self._set_aside(culprit)
         nodes = [each for each in self._nodes.values() if each.state != "gone"]
         messages = [what for _, what in facts if not isinstance(what, FinishedRound)]
-        found += Trial(self.pool.config, cpu_time).culprits(nodes, messages)
-        self.pool.set_aside |= {fingerprint_of(each.message): each.reason for each in found}
-        self.pool.set_aside = dict(list(self.pool.set_aside.items())[-MOST_SET_ASIDE:])
+        for culprit in Trial(self._latest_usable_config(), cpu_time).culprits(nodes, messages):
+            found.append(culprit)
+            self._set_aside(culprit)
         return found
 
     def finish(self, now: float) -> PoolMachine:
         """A resync can miss that a node has just left, so those that are away are carried over."""
+        self.pool.scheduler.configure(self._latest_usable_config())
         for update in self._nodes.values():
             if update.state == "away":
                 self.pool.handle(update, now)
         return self.pool
+
+    def _set_aside(self, culprit: Culprit) -> None:
+        reasons = self.pool.set_aside | {fingerprint_of(culprit.message): culprit.reason}
+        self.pool.set_aside = dict(list(reasons.items())[-MOST_SET_ASIDE:])
+
+    def _add_config(self, config: Config) -> None:
+        """One that is later than the current one was lost in a restore, or will be sent again."""
+        if config.version < max(self._configs):
+            self._configs[config.version] = config
+
+    def _usable_configs(self) -> Iterator[Config]:
+        """The latest first."""
+        for _, config in sorted(self._configs.items(), reverse=True):
+            if fingerprint_of(Configured(config=config)) not in self.pool.set_aside:
+                yield config
+
+    def _latest_usable_config(self) -> Config:
+        """A node that the user has cordoned stays so."""
+        return next(self._usable_configs(), Config()).but(cordoned=self._configs[max(self._configs)].cordoned)
 
     def _learn(self, what: Message | FinishedRound, at: float) -> None:
         learner = self.pool.learner
@@ -132,6 +155,8 @@ class Recovery:
                 learner.handle(what.job, report, at)
             case LiftQuarantine() | ClearCooldown():
                 self.pool.handle(what, at)
+            case Configured():
+                self._add_config(what.config)
             case NodeUpdate():
                 self._add_node(what, at)
             case FinishedRound(work, result):

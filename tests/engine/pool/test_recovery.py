@@ -7,12 +7,13 @@ import pytest
 from mulligan.engine.model import moment
 from mulligan.engine.pool import snapshot
 from mulligan.engine.pool.machine import PoolMachine
-from mulligan.engine.pool.messages import Failed, NodeUpdate, Resynced, ResyncRequest
+from mulligan.engine.pool.messages import Configured, Failed, NodeUpdate, Resynced, ResyncRequest
 from mulligan.engine.pool.recovery import Fact, FinishedRound, Recovery
 from mulligan.engine.pool.revision import REVISION, Replacement, RunState, replacement_for
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.settings import Settings
 from support.failures import failed_attempt
 from support.pools import ask_of, settle
 from support.specs import load, node
@@ -142,3 +143,24 @@ def test_input_that_is_too_slow_for_a_workflow_task_is_set_aside(monkeypatch):
 def test_a_node_that_was_deleted_stays_deleted():
     pool, _ = recovered_from([UP.but(sequence=2, state="gone")])
     assert pool.scheduler.fleet.nodes == {}
+
+
+def test_a_configuration_at_fault_gives_way_to_the_latest_good_one_in_every_later_run(monkeypatch):
+    good = Config(version=1, settings=Settings(round_interval=7))
+    bad = Config(version=2, settings=Settings(round_interval=13), cordoned=("a",))
+    handle = PoolMachine.handle
+
+    def failing(pool, message, now):
+        if isinstance(message, Configured) and message.config.settings.round_interval == 13:
+            raise ZeroDivisionError
+        handle(pool, message, now)
+
+    monkeypatch.setattr(PoolMachine, "handle", failing)
+    first, facts = Recovery("p", bad), [Fact(0, Configured(config=each)) for each in (good, bad)]
+    first.add_facts(facts)
+    assert [each.subject for each in first.set_culprits_aside(facts, time.thread_time)] == [
+        "version 2 of the configuration"
+    ]
+    second = Recovery("p", bad)
+    second.add_snapshot(list(snapshot.save(first.finish(0))), 0, is_of_this_revision=True)
+    assert first.pool.config == second.finish(0).config == good.but(cordoned=("a",))
