@@ -6,12 +6,13 @@ import logging
 from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.service import RPCError
 
-from mulligan.activities.control.pool_runs import replace_if_due
+from mulligan.activities.control.pool_runs import replace_if_due, start_pool
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.revision import REVISION, is_failing
+from mulligan.engine.pool.snapshot import PoolStart
 
 _INTERVAL = 3.0
 
@@ -30,7 +31,10 @@ class PoolMonitor:
             await asyncio.sleep(_INTERVAL)
             with logging_failures("Could not check on the pool", RPCError):
                 if await self._has_gone_back():
-                    log.warning("Temporal's database has gone back. Dropping the cached workflows.")
+                    log.warning(
+                        "Temporal's database has gone back, or the pool's run was deleted. "
+                        "Dropping the cached workflows."
+                    )
                     self._last_seen, self._was_restored = None, True
                     return
                 await self._check_config()
@@ -62,6 +66,10 @@ class PoolMonitor:
 
     async def _check_pool(self) -> None:
         if not (run := await rpc.describe(self._client, names.pool_id(self._pool))):
+            if self._last_seen or self._was_restored:
+                log.warning("Pool %s has no run any more. Starting it again.", self._pool)
+                await start_pool(self._client, self._pool, PoolStart())
+            self._last_seen, self._was_restored = None, False
             return
         if not self._last_seen or run.run_id != self._last_seen.run_id:
             start = await rpc.start_of(self._client, run.id, run.run_id)

@@ -24,7 +24,7 @@ async def tell_or_start_pool(client: Client, pool: str, messages: Sequence[Messa
     if last := await rpc.describe(client, names.pool_id(pool)):
         await replace_if_due(client, pool, last)
     else:
-        await _start(client, pool, PoolStart())
+        await start_pool(client, pool, PoolStart())
     if not await rpc.tell_pool(client, pool, messages):
         raise UnavailableError(f"pool {pool} has ended, and only a newer control worker may start it again.")
 
@@ -53,7 +53,7 @@ async def replace_if_due(
         # By its run id, so that a run which another worker has just started is left alone.
         handle = client.get_workflow_handle(run.id, run_id=run.run_id)
         await rpc.if_open(handle.terminate(reason=f"Replaced, because it {because}."))
-    await _start(client, pool, PoolStart(replaces=run.run_id))
+    await start_pool(client, pool, PoolStart(replaces=run.run_id))
 
 
 async def is_in_mid_task(client: Client, pool: str) -> bool:
@@ -79,7 +79,7 @@ async def end_if_abandoned(client: Client, pool: str) -> None:
         )
 
 
-async def _start(client: Client, pool: str, start: PoolStart) -> None:
+async def start_pool(client: Client, pool: str, start: PoolStart) -> None:
     await client.start_workflow(
         names.POOL_WORKFLOW,
         args=[pool, start],

@@ -83,16 +83,24 @@ async def cordon(names: list[str], pool: str, *, cordoned: bool) -> None:
 async def drain(names: list[str], pool: str) -> None:
     async with pool_named(pool) as client:
         await client.drain(names)
-        told, looks = False, itertools.count(1)
-        while left := sum(node.jobs for node in await client.nodes() if node.name in names):
-            if not told:
-                tell(f"Waiting for {count(left, 'job')} to stop.")
-            told = True
+        told, looks = set(), itertools.count(1)
+        while reason := await _why_not_drained(client, names):
+            if reason not in told:
+                tell(reason)
+            told.add(reason)
             await asyncio.sleep(0.5)
             # A pool that was replaced meanwhile has lost the request.
             if next(looks) % _LOOKS_BETWEEN_REMINDERS == 0:
                 await client.stop_jobs_on(names)
     say("\n".join(f"{name} drained" for name in names))
+
+
+async def _why_not_drained(pool: PoolClient, names: list[str]) -> str | None:
+    try:
+        left = sum(node.jobs for node in await pool.nodes() if node.name in names)
+    except UnavailableError as error:
+        return f"Waiting: {error}"
+    return f"Waiting for {count(left, 'job')} to stop." if left else None
 
 
 _DECISIONS = 15

@@ -1,5 +1,6 @@
 """Configures a pool, and reads its state."""
 
+import asyncio
 import os
 import time
 from collections.abc import AsyncIterator
@@ -19,7 +20,7 @@ from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.temporal import rpc
 from mulligan.client.internal.connection import register_attributes, with_our_converter
-from mulligan.client.internal.queries import query_workflow
+from mulligan.client.internal.queries import NoWorkerError, query_workflow
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.model import Moment
@@ -31,6 +32,9 @@ from mulligan.engine.spec.base import check_pool_name, suggest
 from mulligan.engine.spec.config import Change, Config
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.config import ConfigWorkflow
+
+# A control worker looks at the pool every three seconds.
+_REPLACEMENT_SECONDS = 10.0
 
 
 def quoted(text: str) -> str:
@@ -176,12 +180,24 @@ class PoolClient:
         return bool((await self.client.workflow_service.describe_task_queue(request)).pollers)
 
     async def _list(self, query: str, result_type: Any, *args: object) -> list[Any]:
-        """Empty while the pool has no run. One of 0.3.0 takes no cursor."""
-        if not ((run := await rpc.describe(self.client, names.pool_id(self.name))) and rpc.is_going(run)):
+        """Empty for a pool that has never run. One of 0.3.0 takes no cursor."""
+        if not (run := await self._open_run()):
             return []
         if query == names.WHY_QUERY or names.revision_of(run.task_queue) == 1:
             return list(await self.query(run.id, query, result_type, *args))
         return await rpc.read_pages(lambda after: self.query(run.id, query, result_type, *args, after))
+
+    async def _open_run(self) -> WorkflowExecution | None:
+        """Jobs run on while an ended pool waits to be replaced, so it must not read as an empty one."""
+        give_up = time.monotonic() + _REPLACEMENT_SECONDS
+        while (run := await rpc.describe(self.client, names.pool_id(self.name))) and not rpc.is_going(run):
+            if time.monotonic() >= give_up:
+                raise NoWorkerError(
+                    f"pool {self.name} has ended, and no control worker has replaced it. "
+                    f"Start one with `mulligan worker --pool {self.name}`."
+                )
+            await asyncio.sleep(0.25)
+        return run
 
     async def query(self, workflow_id: str, query: str, result_type: Any, *args: object) -> Any:
         return await query_workflow(self.client, self.name, workflow_id, query, result_type, *args)

@@ -3,13 +3,15 @@
 import asyncio
 import uuid
 
+import pytest
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest, ResetWorkflowExecutionRequest
 
 from chaos.cluster import patiently
 from mulligan.activities.temporal import rpc
 from mulligan.client import Job
 from mulligan.engine import names
+from mulligan.engine.errors import UnavailableError
 from support.held_jobs import held, started
 from support.histories import run_id_of
 from support.pools import poison
@@ -58,3 +60,24 @@ async def test_a_pool_that_is_reset_or_keeps_failing_is_replaced_and_the_cause_c
     (tmp_path / "go").touch()
     assert [len((await client.wait(job)).attempts) for job in (running, waiting)] == [1, 1]
     assert await run_id_of(temporal, POOL) == healed
+
+
+async def test_a_pool_whose_run_is_deleted_is_started_again(cluster):
+    temporal, log = cluster.temporal, cluster.components["worker-1"].output
+    # The worker has seen a run once it has replaced one.
+    await temporal.get_workflow_handle(POOL).terminate()
+    assert [node.name for node in await patiently(cluster.pool.nodes, lambda _: True)] == ["a"]
+    await temporal.workflow_service.delete_workflow_execution(
+        DeleteWorkflowExecutionRequest(
+            namespace=temporal.namespace, workflow_execution=WorkflowExecution(workflow_id=POOL)
+        )
+    )
+    await patiently(lambda: asyncio.to_thread(log.read_text), lambda said: "has no run any more" in said)
+    await patiently(cluster.pool.nodes, bool)
+
+
+async def test_a_pool_that_has_ended_does_not_read_as_an_empty_one(cluster):
+    cluster.components["worker-1"].close()
+    await cluster.temporal.get_workflow_handle(POOL).terminate()
+    with pytest.raises(UnavailableError, match="has ended, and no control worker has replaced it"):
+        await cluster.pool.nodes()
