@@ -20,8 +20,8 @@ from mulligan.activities.node.process.runner import ProcessRunner
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.runner import Runner
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.node.threads import DaemonThreads
 from mulligan.activities.tasks import logging_failures, restart_on_failure
+from mulligan.activities.threads import DaemonThreads
 from mulligan.client.internal.stack_files import try_lock
 from mulligan.engine import names
 from mulligan.engine.errors import InputError

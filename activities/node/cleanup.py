@@ -17,9 +17,9 @@ from mulligan.activities.node.dirs import NodeDirs, owner_of
 from mulligan.activities.node.files.attempt_dir import AttemptDir
 from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.node.threads import DaemonThreads
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
+from mulligan.activities.threads import DaemonThreads
 
 _INTERVAL = 3600.0
 _LOOK_INTERVAL = 1.0

@@ -13,7 +13,7 @@ from temporalio.exceptions import ApplicationError
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.log_files import read_log
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.node.threads import DaemonThreads
+from mulligan.activities.threads import DaemonThreads
 from mulligan.engine import names
 from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.model import Model

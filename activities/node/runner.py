@@ -6,8 +6,8 @@ from typing import Protocol, TypeVar
 from temporalio.client import Client
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir
-from mulligan.activities.node.threads import DaemonThreads
 from mulligan.activities.temporal import rpc
+from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Config

@@ -22,7 +22,7 @@ from mulligan.activities.node.process.forkserver import (
 from mulligan.activities.node.process.launch import launch_for, make_lasting_folders
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.node.threads import DaemonThreads
+from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.job.lease import preparation_limit
 from mulligan.engine.job.node_calls import files_removed
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome, without_result

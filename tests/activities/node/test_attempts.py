@@ -21,10 +21,10 @@ from mulligan.activities.node.process import runner
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.node.threads import DaemonThreads
 from mulligan.activities.node.trust import Trust
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat
+from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Pack, StopRequest
 from mulligan.engine.model import json_bytes, moment
 from mulligan.engine.retry.failure import Ending
