@@ -17,6 +17,7 @@ from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.logs import read_log
 from mulligan.client.internal.pool import PoolClient, pool_name
+from mulligan.client.internal.staging import stage
 from mulligan.client.internal.submitter import unscheduled
 from mulligan.client.internal.watcher import Watcher
 from mulligan.client.internal.yaml_files import Source, read_files
@@ -152,9 +153,10 @@ class Client:
             await self._pool.change(bundle.change)
 
     async def _submit(self, bundle: Bundle) -> list[str]:
-        submissions = submitter.prepare(self._pool.name, bundle.jobs, now=await self._now())
         with plain_errors(self._temporal):
-            bundle.check_jobs(await self._pool.config())
+            bundle.check_jobs(config := await self._pool.config())
+        staged = await stage(self._pool, bundle, config.settings)
+        submissions = submitter.prepare(self._pool.name, staged, now=await self._now())
         with telling_leftovers(self._pool, submissions, log.warning) as receipts:
             await submitter.submit(self._pool, submissions, receipts=receipts)
         return list(map(submitter.public_id, submissions))

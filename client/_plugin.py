@@ -16,6 +16,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from mulligan.activities.tasks import logging_failures
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient, pool_name, pool_of_activity
+from mulligan.client.internal.staging import stage
 from mulligan.client.internal.submitter import prepare
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle
@@ -99,8 +100,9 @@ class MulliganPlugin(SimplePlugin):
         workflow_id = str(activity.info().workflow_id)
         spec = JobSpec.model_validate(request["spec"])
         bundle = Bundle(jobs=[(spec.but(job_set_id=spec.job_set_id or as_name(workflow_id)), Origin())])
-        bundle.check_jobs(await pool.config())
-        [(job_id, envelope, *_)] = prepare(pool.name, bundle.jobs, now=request["now"])
+        bundle.check_jobs(config := await pool.config())
+        staged = await stage(pool, bundle, config.settings)
+        [(job_id, envelope, *_)] = prepare(pool.name, staged, now=request["now"])
         by = as_name(f"{envelope.submitted_by}, in workflow {workflow_id}")
         return [job_id, envelope.but(submitted_by=by).as_input()]
 

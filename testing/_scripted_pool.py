@@ -31,6 +31,7 @@ from mulligan.engine.errors import UnavailableError
 from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.record import Record
 from mulligan.engine.pool.messages import NodeUpdate
+from mulligan.engine.spec.later_fields import LATER_FIELDS
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.testing._scripted_nodes import Behaviour, ScriptedNodes
 from mulligan.worker.control_worker import control_workers, running
@@ -71,7 +72,13 @@ class ScriptedPool:
         await self.nodes.lose(name)
 
     async def _announce(self, spec: NodeSpec, state: Literal["up", "away"]) -> None:
-        update = NodeUpdate(sequence=next(self._sequence), state=state, spec=spec, address=spec.name)
+        update = NodeUpdate(
+            sequence=next(self._sequence),
+            state=state,
+            spec=spec,
+            address=spec.name,
+            known_fields=tuple(LATER_FIELDS),
+        )
         await tell_or_start_pool(self.client, self.pool.name, [update])
 
     async def now(self) -> float:

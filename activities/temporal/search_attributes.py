@@ -55,7 +55,8 @@ def attributes_of(pool: str, record: Record) -> list[SearchAttributePair[Any]]:
 
 def memo_of(envelope: Envelope) -> dict[str, str | None]:
     submitted = {names.SUBMITTED_MEMO: timestamp(envelope.submitted_at)} if envelope.submitted_at else {}
-    return {**submitted, names.POLICY_MEMO: envelope.spec.retry_policy}
+    inputs = {names.INPUTS_MEMO: envelope.spec.inputs_digest} if envelope.spec.inputs_digest else {}
+    return {**submitted, **inputs, names.POLICY_MEMO: envelope.spec.retry_policy}
 
 
 def state_of(run: WorkflowExecution) -> State:

@@ -18,6 +18,7 @@ from temporalio.client import (
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ApplicationError
 
+from mulligan.activities.store.store import make_store
 from mulligan.activities.temporal import rpc
 from mulligan.client.internal.connection import register_attributes, with_our_converter
 from mulligan.client.internal.queries import NoWorkerError, query_workflow
@@ -82,6 +83,7 @@ class PoolClient:
         )
 
     async def change(self, change: Change) -> None:
+        make_store(change.settings.store if change.settings else None)
         handle = await self.open_config()
         # An update that timed out for want of a worker might still be applied later. A query cannot.
         await self.query(handle.id, names.VERSION_QUERY, int)

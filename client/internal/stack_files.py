@@ -50,6 +50,7 @@ class StackFiles:
         # These two names on disk are shared with a stack that an earlier release runs.
         self.admission_lock = self.folder / "door"
         self.clients = self.folder / "guests"
+        self.store = home / "store"
         self.address = self.folder / "address.json"
         self.server = self.folder / "server.json"
         self.log = self.folder / "stack.log"

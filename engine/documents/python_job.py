@@ -60,6 +60,9 @@ class Job:
     image: str | None = None
     pod_spec: Mapping[str, Any] | None = None
     namespace: str | None = None
+    matrix: Mapping[str, Sequence[str | float]] | None = None
+    inputs: Sequence[Word] | None = None
+    outputs: Sequence[Word] | None = None
 
     def __post_init__(self) -> None:
         spec_of(self)
@@ -97,7 +100,7 @@ def as_written(value: object) -> Any:
             return value.__fspath__()
         case Mapping():
             return {str(key): as_written(each) for key, each in value.items()}
-        case list() | tuple():
+        case list() | tuple() | range():
             return [as_written(each) for each in value]
         case bool():
             return str(value).lower()

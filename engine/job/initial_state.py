@@ -8,6 +8,7 @@ from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.job import SECRET_LABEL, JobSpec
 from mulligan.engine.spec.later_fields import later_fields_in
+from mulligan.engine.spec.matrix import params_of
 
 
 def first_params(spec: JobSpec) -> AttemptParams:
@@ -33,6 +34,7 @@ def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
         priority=spec.priority,
         submitted_at=envelope.submitted_at or stored_moment(now),
         submitted_by=envelope.submitted_by,
+        params=params_of(spec.matrix, envelope.index) if spec.matrix and envelope.index is not None else None,
     )
 
 

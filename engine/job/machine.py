@@ -325,6 +325,7 @@ class JobMachine:
         rank = deciding_rank(attempt.outcomes)
         outcome, node = attempt.outcomes[rank], attempt.grant.seats[rank].node
         self._amend(with_outcomes(self.record.attempts[-1], attempt.outcomes, rank, node))
+        self.record = self.record.but(outputs=attempt.outcomes[0].outputs or self.record.outputs)
         memory = attempt.grant.memory
         self._packed += tuple(PackedRun(node=node, memory=memory, outcome=each) for each in outcome.packed)
         result: AttemptResult = "Stopped"

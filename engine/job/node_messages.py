@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, JsonValue
 
 from mulligan.engine import names
+from mulligan.engine.job.record import Outputs
 from mulligan.engine.model import Model, Moment, json_bytes
 from mulligan.engine.retry.failure import Ending, Failure, categorize, internal_failure
 from mulligan.engine.spec.base import IF_USED
@@ -103,6 +104,7 @@ class Outcome(Model):
     started_at: Moment | None = None
     finished_at: Moment | None = None
     result: JsonValue = None
+    outputs: Annotated[Outputs | None, IF_USED] = None
     # For a lease that a cluster handed back: what had no room for the pod.
     returned_by: Annotated[Literal["node", "namespace"] | None, Field(alias="rebuffedBy")] = None
     # Of a pack's indices, from its first on.

@@ -5,6 +5,7 @@ from typing import Any
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, Moment, Number
 from mulligan.engine.retry.plan import Decision
+from mulligan.engine.spec.matrix import Params
 
 
 class Replica(Model):
@@ -40,6 +41,15 @@ class Attempt(Model):
     replicas: tuple[Replica, ...] | None = None
 
 
+class Outputs(Model):
+    """The files that a job's latest attempt kept. `digest` names their list in the store."""
+
+    store: str
+    digest: str
+    files: int
+    bytes: int
+
+
 class JobRecord(Model):
     id: str
     name: str
@@ -54,6 +64,8 @@ class JobRecord(Model):
     submitted_by: str | None = None
     attempts: tuple[Attempt, ...] = ()
     result: Any = None
+    params: Params | None = None
+    outputs: Outputs | None = None
 
 
 class ArrayRecord(Model):

@@ -1,6 +1,7 @@
 """The environment variables that a job's command gets."""
 
 from mulligan.engine.job.node_messages import AttemptRequest
+from mulligan.engine.spec.matrix import combination
 from mulligan.engine.spec.quantities import CPU, MEMORY
 
 
@@ -24,5 +25,5 @@ def mulligan_variables(request: AttemptRequest, checkpoint_dir: str, result_file
         "MULLIGAN_LEADER_ADDRESS": request.first_address,
     }
     if request.index is not None:
-        variables["MULLIGAN_INDEX"] = request.index
+        variables |= {"MULLIGAN_INDEX": request.index, **combination(request.spec.matrix, request.index)}
     return {name: str(value) for name, value in variables.items()}

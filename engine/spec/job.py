@@ -10,6 +10,8 @@ from mulligan.engine.model import Number
 from mulligan.engine.spec.base import IF_USED, Argument, Name, NodeName, QueueName, Spec, error_at
 from mulligan.engine.spec.cron import CronExpression
 from mulligan.engine.spec.durations import Duration, PositiveDuration
+from mulligan.engine.spec.files import MOST_PATHS, Digest, InputPath, OutputPattern, StoreLocation
+from mulligan.engine.spec.matrix import Matrix, size_of
 from mulligan.engine.spec.node import Labels, Toleration
 from mulligan.engine.spec.policy import Backoff, Growth
 from mulligan.engine.spec.quantities import CPU, MEBIBYTE, MEMORY, Amounts
@@ -23,6 +25,7 @@ MOST_REPLICAS = 256
 LARGEST_PACK = 1_000
 SECRET_LABEL = "secret/"
 MOST_PREDECESSORS = 1_000
+_VARIABLE = r"(?a)(?!\d|MULLIGAN_)\w+"
 
 
 def _parse_command(value: object) -> str | tuple[str, ...]:
@@ -100,6 +103,12 @@ class JobSpec(Spec):
     # From a variable to the name that the node's operator gave a secret.
     secrets: Annotated[dict[Argument, NodeName], Field(max_length=32), IF_USED] = Field(default_factory=dict)
     namespace: Annotated[Name | None, IF_USED] = None
+    matrix: Annotated[Matrix, IF_USED] = Field(default_factory=dict)
+    inputs: Annotated[tuple[InputPath, ...], Field(max_length=MOST_PATHS), IF_USED] = ()
+    outputs: Annotated[tuple[OutputPattern, ...], Field(max_length=MOST_PATHS), IF_USED] = ()
+    # The submitter sets these two. They are signed, so a change of the settings cannot divert a job's files.
+    store: Annotated[SkipJsonSchema[StoreLocation | None], IF_USED] = None
+    inputs_digest: Annotated[SkipJsonSchema[Digest | None], IF_USED] = None
     # For a job with an image, where `workingDir` starts if it runs as a process after all.
     caller_dir: Annotated[SkipJsonSchema[Argument | None], IF_USED] = None
     # What was written as `podSpec`.
@@ -109,7 +118,7 @@ class JobSpec(Spec):
     def template_name(self) -> str:
         return self.template or self.name
 
-    @field_validator("init", "after", mode="before")
+    @field_validator("init", "after", "inputs", "outputs", mode="before")
     @classmethod
     def _one_string_is_a_list_of_one(cls, items: object) -> object:
         return [items] if isinstance(items, str) else items
@@ -122,6 +131,17 @@ class JobSpec(Spec):
             if program := re.match(r"\s*(?:\S*/)?([\w.+-]{1,50})", first[:1000]):
                 return {**data, "name": program[1]}
         return data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_large_as_its_matrix(cls, data: Any) -> Any:
+        if not (isinstance(data, dict) and isinstance(matrix := data.get("matrix"), dict) and matrix):
+            return data
+        if (size := size_of(matrix)) > MOST_INDICES:
+            raise error_at(
+                "matrix", message=f"it has {size:,} combinations, and an array holds {MOST_INDICES:,}."
+            )
+        return {**data, "array": data.get("array") or size}
 
     @field_validator("resources")
     @classmethod
@@ -152,11 +172,21 @@ class JobSpec(Spec):
                 "pack", message=("it is for an array without replicas. Add `array: N`, or remove it.")
             )
         for name in self.secrets:
-            if not re.fullmatch(r"(?a)(?!\d|MULLIGAN_)\w+", name) or name in self.env:
+            if not re.fullmatch(_VARIABLE, name) or name in self.env:
                 message = (
                     "a secret's variable takes letters, digits and '_', and is not in `env` or one of ours."
                 )
                 raise error_at("secrets", name, message=message)
+        self._check_matrix()
+        for field, paths in (("inputs", self.inputs), ("outputs", self.outputs)):
+            if paths and self.image:
+                raise error_at(
+                    field, message="a job with an image cannot use the store yet. Remove one of the two."
+                )
+        if self.inputs and (self.working_dir or "").startswith("/"):
+            raise error_at(
+                "workingDir", message="the job starts among its inputs. Write a folder relative to them."
+            )
         if self.schedule and (self.after or self.client_id):
             other = "after" if self.after else "clientId"
             raise error_at(other, message="each run of a schedule stands alone. Remove this, or `schedule`.")
@@ -167,3 +197,11 @@ class JobSpec(Spec):
                 f"the job takes {size // 1024} KiB, over the limit of 256 KiB. Move data to files."
             )
         return self
+
+    def _check_matrix(self) -> None:
+        for name in self.matrix:
+            if not re.fullmatch(_VARIABLE, name) or name in self.env or name in self.secrets:
+                message = "a variable takes letters, digits and '_', and is not in `env` or one of ours."
+                raise error_at("matrix", name, message=message)
+        if self.matrix and self.array != size_of(self.matrix):
+            raise error_at("array", message="`matrix` gives the array its size. Remove this.")

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from mulligan.engine.spec.base import Name, Spec
+from mulligan.engine.spec.base import IF_USED, Name, Spec
 from mulligan.engine.spec.durations import Duration, PositiveDuration
+from mulligan.engine.spec.files import StoreLocation
 
 SHORTEST_LEASE = 5.0
 
@@ -25,6 +26,8 @@ class Settings(Spec):
     wait_for_nodes: bool = False
     reserve_after: Duration = 60.0
     quarantine: Quarantine = Quarantine()
+    shared_filesystem: Annotated[bool, IF_USED] = False
+    store: Annotated[StoreLocation | None, IF_USED] = None
 
     @field_validator("node_lost_after")
     @classmethod

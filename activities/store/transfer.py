@@ -1,0 +1,158 @@
+"""Sends listed files to the store, and brings them back. Every byte is checked against its digest."""
+
+import hashlib
+import os
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from mulligan.activities.store.file_lists import open_listed
+from mulligan.activities.store.keys import file_key, list_key
+from mulligan.activities.store.store import CHUNK_BYTES, Store, StoredFileError
+from mulligan.activities.tasks import for_each
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.file_list import MOST_LIST_BYTES, Entry, FileList, digest_of
+
+# A list that is used again is written again once it is this old, so that its age is that of its last use.
+_REFRESH_SECONDS = 3600.0
+_FILES_AT_ONCE = 4
+
+# Given the bytes done, and all that there are to do. It is called from any thread.
+OnProgress = Callable[[int, int], object]
+
+
+class Progress:
+    """It also stops the threads of a transfer that has been given up."""
+
+    def __init__(self, total: int, on_progress: OnProgress | None = None) -> None:
+        self._total, self._on_progress, self._done, self._is_over = total, on_progress, 0, False
+
+    def add(self, size: int) -> None:
+        if self._is_over:
+            raise InterruptedError("the transfer was given up")
+        self._done += size
+        if self._on_progress:
+            self._on_progress(self._done, self._total)
+
+    @contextmanager
+    def lasting(self) -> Iterator["Progress"]:
+        try:
+            yield self
+        finally:
+            self._is_over = True
+
+
+async def send(
+    store: Store,
+    root: Path,
+    listed: FileList,
+    *,
+    owner: int | None = None,
+    on_progress: OnProgress | None = None,
+) -> str:
+    """Returns the list's digest. The list goes first: while it is young, no sweep removes its files."""
+    digest = digest_of(content := listed.as_bytes())
+    found = await store.run(partial(store.find, list_key(digest)))
+    if not found or found.written_at < time.time() - _REFRESH_SECONDS:
+        await store.run(partial(store.write, list_key(digest), content))
+
+    def is_missing(entry: Entry) -> bool:
+        stored = store.find(file_key(str(entry.digest)))
+        return not stored or stored.size != entry.size
+
+    files = list({each.digest: each for each in listed.files}.values())
+    are_missing = await for_each(files, lambda each: store.run(partial(is_missing, each)), _FILES_AT_ONCE)
+    missing = [each for each, is_absent in zip(files, are_missing, strict=True) if is_absent]
+    with Progress(sum(each.size for each in missing), on_progress).lasting() as progress:
+        await for_each(
+            missing,
+            lambda each: store.run(partial(_upload, store, root, each, owner, progress)),
+            _FILES_AT_ONCE,
+        )
+    return digest
+
+
+def _upload(store: Store, root: Path, entry: Entry, owner: int | None, progress: Progress) -> None:
+    def chunks() -> Iterator[bytes]:
+        hashed = hashlib.sha256()
+        with open_listed(root, entry, owner) as stream:
+            while chunk := stream.read(CHUNK_BYTES):
+                hashed.update(chunk)
+                progress.add(len(chunk))
+                yield chunk
+        if hashed.hexdigest() != entry.digest:
+            raise InputError(f"{entry.path} changed while it was being sent.")
+
+    store.write(file_key(str(entry.digest)), chunks() if entry.size > CHUNK_BYTES else b"".join(chunks()))
+
+
+def read_list(store: Store, digest: str) -> FileList:
+    content = b"".join(_checked_chunks(store, list_key(digest), digest, MOST_LIST_BYTES))
+    try:
+        return FileList.model_validate_json(content)
+    except ValidationError as error:
+        raise StoredFileError(f"the list {digest} is not valid: {error.errors()[0]['msg']}") from None
+
+
+def download(store: Store, entry: Entry, target: Path, progress: Progress) -> None:
+    """The target appears whole or not at all."""
+    digest, draft = str(entry.digest), target.with_name(f".{os.urandom(8).hex()}.part")
+    try:
+        with draft.open("xb") as stream:
+            for chunk in _checked_chunks(store, file_key(digest), digest, entry.size):
+                stream.write(chunk)
+                progress.add(len(chunk))
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _checked_chunks(store: Store, key: str, digest: str, most: int) -> Iterator[bytes]:
+    """A damaged object is removed, or nobody would ever send it again."""
+    hashed, size = hashlib.sha256(), 0
+    for chunk in store.chunks(key):
+        hashed.update(chunk)
+        if (size := size + len(chunk)) > most:
+            break
+        yield chunk
+    if hashed.hexdigest() != digest:
+        store.remove([key])
+        raise StoredFileError(f"{key} in the store {store.location} does not match its digest")
+
+
+async def unpack(listed: FileList, folder: Path, place: Callable[[Entry, Path], Awaitable[None]]) -> None:
+    """`place` makes one file. What the folder already has under a listed name is replaced, never followed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    folders = sorted(
+        (each for each in listed.entries if not (each.digest or each.target)), key=lambda each: each.path
+    )
+    for entry in folders:
+        if (path := folder / entry.path).is_symlink() or path.is_file():
+            path.unlink()
+        path.mkdir(exist_ok=True)
+        path.chmod(entry.mode | 0o700)
+
+    async def place_file(entry: Entry) -> None:
+        await place(entry, folder / entry.path)
+        (folder / entry.path).chmod(entry.mode)
+
+    await for_each(listed.files, place_file, _FILES_AT_ONCE)
+    for entry in listed.entries:
+        if entry.target:
+            (folder / entry.path).unlink(missing_ok=True)
+            (folder / entry.path).symlink_to(entry.target)
+    for entry in reversed(folders):
+        (folder / entry.path).chmod(entry.mode)
+
+
+async def receive(store: Store, digest: str, folder: Path, on_progress: OnProgress | None = None) -> FileList:
+    listed = await store.run(partial(read_list, store, digest))
+    with Progress(listed.size, on_progress).lasting() as progress:
+        await unpack(
+            listed, folder, lambda entry, path: store.run(partial(download, store, entry, path, progress))
+        )
+    return listed

@@ -1,0 +1,90 @@
+"""Gives jobs their place before they are signed: a working directory, a store, and their inputs in it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from mulligan.activities.node.dirs import mulligan_home
+from mulligan.activities.store.file_lists import list_inputs
+from mulligan.activities.store.store import Store, make_store
+from mulligan.activities.store.transfer import OnProgress, send
+from mulligan.client.internal.connection import address_of
+from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.stack_files import StackFiles
+from mulligan.engine.documents.bundle import Bundle
+from mulligan.engine.documents.dependency_graph import Written
+from mulligan.engine.errors import InputError
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.settings import Settings
+from mulligan.engine.spec.source import Origin, Problem
+
+NO_STORE = (
+    "the pool has no store. Apply Settings with `store:`, a folder that every machine mounts or an s3:// URL."
+)
+
+
+async def stage(
+    pool: PoolClient,
+    bundle: Bundle,
+    settings: Settings,
+    *,
+    starts_here: bool = False,
+    on_progress: OnProgress | None = None,
+) -> list[Written]:
+    """With `starts_here`, a job without inputs runs in the current folder whatever the settings say."""
+    if bundle.change.settings:
+        make_store(settings.store)
+    staged, digests = [], dict[tuple[str, ...], str]()
+    for spec, origin in bundle.jobs:
+        if (starts_here or settings.shared_filesystem) and not spec.inputs:
+            spec = _in_current_folder(spec)
+        location = None if spec.image else settings.store
+        if spec.inputs or spec.outputs:
+            if not (store := store_of(pool, settings)):
+                raise InputError(origin.explain(Problem(("inputs" if spec.inputs else "outputs",), NO_STORE)))
+            if spec.inputs not in digests:
+                digests[spec.inputs] = await _send_inputs(store, spec.inputs, origin, on_progress)
+            location = store.location
+        digest = digests[spec.inputs] if spec.inputs else None
+        staged.append((spec.but(store=location, inputs_digest=digest), origin))
+    return staged
+
+
+def store_of(pool: PoolClient, settings: Settings) -> Store | None:
+    """The embedded stack has one of its own, for the jobs that need one."""
+    location = settings.store
+    if not location and is_embedded(pool):
+        make_store(location := str(StackFiles(mulligan_home()).store))
+    return Store(location, pool.client.namespace, pool.name) if location else None
+
+
+def is_embedded(pool: PoolClient) -> bool:
+    stack = StackFiles(mulligan_home()).running_at()
+    return bool(stack and stack.address == address_of(pool.client))
+
+
+def _in_current_folder(spec: JobSpec) -> JobSpec:
+    """A container has no such folder."""
+    here = Path.cwd()
+    return (
+        spec.but(caller_dir=str(here))
+        if spec.image
+        else spec.but(working_dir=str(here / (spec.working_dir or "")))
+    )
+
+
+async def _send_inputs(
+    store: Store, inputs: Iterable[str], origin: Origin, on_progress: OnProgress | None
+) -> str:
+    """With none, this only checks that the store is there."""
+    if not inputs:
+        await store.run(store.check)
+        return ""
+    here = Path.cwd()
+    try:
+        listed = await store.run(lambda: list_inputs(here, inputs))
+        return await send(store, here, listed, on_progress=on_progress)
+    except (InputError, OSError) as error:
+        cause = (
+            f"cannot read {error.filename}: {error.strerror}." if isinstance(error, OSError) else str(error)
+        )
+        raise InputError(origin.explain(Problem(("inputs",), cause))) from None

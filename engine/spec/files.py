@@ -1,0 +1,48 @@
+"""The fields that name a store, and the files that go through it."""
+
+import posixpath
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from mulligan.engine.spec.base import Argument
+
+S3 = "s3://"
+MOST_PATHS = 1_000
+
+
+def _check_store(location: str) -> str:
+    if location.startswith(S3):
+        if not re.fullmatch(r"s3://[\w.-]+(/[\w.=-]+)*/?", location, re.ASCII) or "/." in location:
+            raise ValueError("write s3://BUCKET or s3://BUCKET/PREFIX. Credentials go in AWS_* variables.")
+        return location.rstrip("/")
+    if not (folder := location.removeprefix("file://")).startswith("/"):
+        raise ValueError(
+            f"found {location!r}. Write the full path of a folder that every machine mounts, or s3://BUCKET/PREFIX."
+        )
+    return posixpath.normpath(folder)
+
+
+def _check_inside(path: str) -> str:
+    if not path:
+        raise ValueError("it is empty. Write . for the whole folder.")
+    if ".." in path.split("/"):
+        raise ValueError(f"{path!r} may lead out of the job's folder. Submit from a folder that holds it.")
+    return path
+
+
+def _check_relative(pattern: str) -> str:
+    if pattern.startswith(("/", "~")):
+        raise ValueError(
+            f"{pattern!r} is outside the job's folder. Write a relative pattern, such as out/*.csv."
+        )
+    if any("**" in step and step != "**" for step in pattern.split("/")):
+        raise ValueError("`**` stands for whole folders. Write it between slashes, as in out/**/*.csv.")
+    return pattern
+
+
+StoreLocation = Annotated[Argument, Field(max_length=1000), AfterValidator(_check_store)]
+InputPath = Annotated[Argument, Field(max_length=1000), AfterValidator(_check_inside)]
+OutputPattern = Annotated[InputPath, AfterValidator(_check_relative)]
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]

@@ -1,0 +1,49 @@
+"""A sweep: one index of an array for each combination of some values."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence, Sized
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from mulligan.engine.spec.base import Argument
+
+MOST_AXES = 32
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(?P<fraction>\.[0-9]+)?(?P<exponent>[eE][-+]?[0-9]{1,2})?")
+
+Axis = Annotated[
+    tuple[Annotated[Argument, Field(max_length=4096)], ...],
+    Field(min_length=1),
+    BeforeValidator(lambda values: [values] if isinstance(values, str) else values),
+]
+Matrix = Annotated[dict[Argument, Axis], Field(max_length=MOST_AXES)]
+Params = dict[str, int | float | str]
+
+
+def size_of(matrix: Mapping[str, object]) -> int:
+    """It takes a matrix that is not checked yet."""
+    lists = (axis for axis in matrix.values() if isinstance(axis, Sized) and not isinstance(axis, str))
+    return math.prod(len(axis) or 1 for axis in lists)
+
+
+def combination(matrix: Mapping[str, Sequence[str]], index: int) -> dict[str, str]:
+    """The last axis changes fastest."""
+    values = {}
+    for name in reversed(list(matrix)):
+        index, position = divmod(index, len(matrix[name]))
+        values[name] = matrix[name][position]
+    return dict(reversed(values.items()))
+
+
+def params_of(matrix: Mapping[str, Sequence[str]], index: int) -> Params:
+    return {name: _number_or_text(value) for name, value in combination(matrix, index).items()}
+
+
+def _number_or_text(value: str) -> int | float | str:
+    """`007` and `1.10` stay text, since a number would lose what tells them from `7` and `1.1`."""
+    if not (parts := _JSON_NUMBER.fullmatch(value)):
+        return value
+    if parts["exponent"] or (parts["fraction"] and not re.fullmatch(r"\.[0-9]+0", parts["fraction"])):
+        return float(value)
+    return value if parts["fraction"] else int(value)
