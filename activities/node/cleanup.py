@@ -1,4 +1,4 @@
-"""Removes a node's old scratch folders, logs and checkpoints."""
+"""Removes a node's old scratch folders, cached files, logs and checkpoints."""
 
 import asyncio
 import logging
@@ -14,9 +14,11 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from mulligan.activities.node.dirs import NodeDirs, owner_of
-from mulligan.activities.node.files.attempt_dir import AttemptDir
+from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
 from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.store.store import Store, StoreAwayError
+from mulligan.activities.store.sweep import sweep_if_due
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.threads import DaemonThreads
@@ -38,6 +40,11 @@ async def keep_cleaning(client: Client, setup: NodeSetup) -> NoReturn:
         if _age(marker) >= min(_INTERVAL, options.keep_scratch, options.keep_logs):
             with logging_failures("Could not clean up", RPCError, TimeoutError):
                 await clean_up(client, setup.dirs, options)
+            for location in read_json(setup.dirs.stores) or ():
+                with logging_failures("Could not sweep the store", RPCError, StoreAwayError, TimeoutError):
+                    async with asyncio.timeout(_INTERVAL):
+                        store = Store(location, client.namespace, setup.pool)
+                        await sweep_if_due(client, setup.pool, store, options.keep_logs)
             with logging_failures("Could not note the time of the clean-up", OSError):
                 marker.touch()
 
@@ -49,7 +56,7 @@ async def clean_up(client: Client, dirs: NodeDirs, options: NodeOptions) -> None
         find = partial(_expired, root, options, has_scratch=root == dirs.root)
         for job, owner in await threads.call_within(_INTERVAL, str(root), find):
             if not any(dirs.live.glob(f"{job.name}-*")) and not await _is_needed(client, owner):
-                await threads.call_within(_INTERVAL, str(job), partial(_remove, job))
+                await threads.call_within(_INTERVAL, str(job), partial(remove_folder, job))
 
 
 async def _is_needed(client: Client, job: str) -> bool:
@@ -61,14 +68,18 @@ async def _is_needed(client: Client, job: str) -> bool:
 
 
 def _expired(root: Path, options: NodeOptions, *, has_scratch: bool) -> list[tuple[Path, str]]:
-    """The job folders that are old enough to go, with their jobs. It removes the scratch folders that are."""
+    """The job folders that are old enough to go, with their jobs. It removes old scratch and cache."""
     expired = []
+    for cached in root.glob("cache/*") if has_scratch else ():
+        if _age(cached) >= max(options.keep_scratch, _INTERVAL):
+            cached.unlink(missing_ok=True)
     for job in root.glob("jobs/*"):
         parts = list(job.glob("*"))
         for attempt in map(AttemptDir, parts if has_scratch else ()):
             is_attempt = attempt.path.name[0].isdigit()
             if is_attempt and options.keep_scratch <= _age(attempt.result) < float("inf"):
-                _remove(attempt.scratch)
+                for scratch in attempt.path.glob(f"{attempt.scratch.name}*"):
+                    remove_folder(scratch)
         changed = (job, job / "checkpoint", *job.glob("*/log"), *(AttemptDir(each).result for each in parts))
         if min(map(_age, changed)) >= options.keep_logs:
             expired.append((job, owner_of(job)))
@@ -82,7 +93,7 @@ def _age(path: Path) -> float:
         return float("inf")
 
 
-def _remove(folder: Path) -> None:
+def remove_folder(folder: Path) -> None:
     """It follows no link. A job may have left folders that even their owner cannot write to."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists() and os.geteuid():

@@ -4,7 +4,7 @@ import errno
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from io import BufferedReader
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from mulligan.engine.job.file_list import (
 Ignores = list[tuple[Path, GitIgnoreSpec]]
 
 
-def list_inputs(root: Path, named: Iterable[str]) -> FileList:
+def list_inputs(root: Path, named: Sequence[str]) -> FileList:
     """What is named is sent even if git ignores it, and is followed if it is a link."""
     found = _Found(root)
     for name in named:
@@ -34,6 +34,7 @@ def list_inputs(root: Path, named: Iterable[str]) -> FileList:
         if not path.exists():
             raise InputError(f"there is no {name} in {root}.")
         found.add_with_parents(path, path.stat())
+    for path in (root / name for name in named):
         for inner in _walk(path, _ignores_above(path)) if path.is_dir() else ():
             if not found.add(inner, inner.lstat()):
                 raise InputError(

@@ -1,5 +1,8 @@
 """Where things are in a pool's part of the store. What is stored depends on these."""
 
+from mulligan.engine.job.folder_names import attempt_folder, job_folder
+from mulligan.engine.job.node_messages import AttemptId
+
 FILES, LISTS, JOBS = "files", "lists", "jobs"
 LAST_SWEEP = "swept"
 KEPT = "kept.json"
@@ -13,5 +16,9 @@ def list_key(digest: str) -> str:
     return f"{LISTS}/{digest}"
 
 
-def job_key(job_folder: str, *rest: str) -> str:
-    return "/".join((JOBS, job_folder, *rest))
+def job_key(attempt: AttemptId) -> str:
+    return f"{JOBS}/{job_folder(attempt)}"
+
+
+def attempt_key(attempt: AttemptId, name: str) -> str:
+    return f"{job_key(attempt)}/{attempt_folder(attempt)}/{name}"

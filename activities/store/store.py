@@ -1,7 +1,6 @@
 """One pool's part of a store. Every call blocks, and may hang, so async code makes it through `run`."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
+from mulligan.engine.job.folder_names import safe_name
 from mulligan.engine.spec.files import S3
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def make_store(location: str | None) -> None:
 class Store:
     def __init__(self, location: str, namespace: str, pool: str) -> None:
         self.location = location
-        self._prefix = re.sub(r"[^\w.-]|^\.", "_", namespace, flags=re.ASCII) + f"/{pool}/"
+        self._prefix = f"{safe_name(namespace)}/{pool}/"
 
     async def run(self, work: Callable[[], T]) -> T:
         return await _THREADS.call(work)
@@ -100,6 +100,9 @@ class Store:
                 yield from map(bytes, backend.get(self._prefix + key).stream(min_chunk_size=CHUNK_BYTES))
             except FileNotFoundError:
                 raise StoredFileError(f"the store {self.location} no longer has {key}") from None
+
+    def read_small(self, key: str) -> bytes:
+        return next(self.chunks(key), b"")
 
     def read(self, key: str, start: int, end: int) -> bytes:
         with self._calling() as backend:

@@ -1,9 +1,11 @@
-"""Reads an attempt's log: from disk if its node is this machine, else from the node through Temporal."""
+"""Reads an attempt's log: from disk if its node is this machine, else from the store or through Temporal."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncIterator
 from datetime import timedelta
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,10 +14,15 @@ from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
 from mulligan.activities.node.logs import LONGEST_WAIT, LogChunk, LogRequest, read_chunk
+from mulligan.activities.node.stored_logs import read_stored_log
+from mulligan.activities.store.store import Store
+from mulligan.activities.tasks import logging_failures
+from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.keys import signing_key
 from mulligan.engine import names
-from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.signature import sign_reading
@@ -55,10 +62,11 @@ async def read_log(
     )
     if key := signing_key():
         request = request.but(signature=sign_reading(key, request.pool, request.id))
+    store = await _store_of(jobs, record, request.pool)
     while True:
         more_may_come = follow and not attempt.finished_at and not record.state.is_final
         try:
-            chunk = await _fetch(jobs, request.but(wait=LONGEST_WAIT * more_may_come))
+            chunk = await _fetch(jobs, request.but(wait=LONGEST_WAIT * more_may_come), store)
         except UnavailableError:
             if not more_may_come:
                 raise
@@ -76,7 +84,30 @@ async def read_log(
             record, attempt = latest, latest.attempts[number - 1]
 
 
-async def _fetch(jobs: JobClient, request: LogRequest) -> LogChunk:
+async def _store_of(jobs: JobClient, record: JobRecord, pool: str) -> Store | None:
+    """An index that is in a pack has no workflow, and its array has the same spec."""
+    client = jobs.pool.client
+    if not (found := await rpc.describe(client, record.id)) and record.index is not None:
+        found = await rpc.describe(client, record.id.rpartition(".")[0])
+    if not (found and names.is_later_level(pool, found.task_queue)):
+        return None
+    location = (await envelope_of(client, found.id)).spec.store
+    return Store(location, client.namespace, pool) if location else None
+
+
+async def _read_store(store: Store | None, request: LogRequest, *, only_whole: bool) -> LogChunk | None:
+    """The reader may have no access to the store, and the node may still answer."""
+    with logging_failures("Could not read the log from the store", MulliganError, level=logging.INFO):
+        if store and (
+            read := await store.run(
+                partial(read_stored_log, store, request.id, request.offset, only_whole=only_whole)
+            )
+        ):
+            return LogChunk(found=True, data=read[0], switches=read[1])
+    return None
+
+
+async def _fetch(jobs: JobClient, request: LogRequest, store: Store | None) -> LogChunk:
     local = NodeDirs.of(mulligan_home(), request.pool, request.node)
     if os.access(local.root, os.R_OK):
         has_log = (local.log(request.id) / "log").exists()
@@ -85,8 +116,12 @@ async def _fetch(jobs: JobClient, request: LogRequest) -> LogChunk:
         )
         if chunk.found:
             return chunk
-    if remote := await _ask_node(jobs, request):
+    if whole := await _read_store(store, request, only_whole=True):
+        return whole
+    if (remote := await _ask_node(jobs, request)) and (remote.found or not store):
         return remote
+    if so_far := await _read_store(store, request, only_whole=False) or remote:
+        return so_far
     # With a shared folder any node has the log, and a cluster's nodes all have one agent.
     others = [node for node in await jobs.pool.nodes() if node.state != "Away" and node.name != request.node]
     one_per_cluster = {node.cluster: node.name for node in others if node.cluster}

@@ -1,6 +1,6 @@
 """Gives jobs their place before they are signed: a working directory, a store, and their inputs in it."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from mulligan.activities.node.dirs import mulligan_home
@@ -73,7 +73,7 @@ def _in_current_folder(spec: JobSpec) -> JobSpec:
 
 
 async def _send_inputs(
-    store: Store, inputs: Iterable[str], origin: Origin, on_progress: OnProgress | None
+    store: Store, inputs: Sequence[str], origin: Origin, on_progress: OnProgress | None
 ) -> str:
     """With none, this only checks that the store is there."""
     if not inputs:

@@ -77,3 +77,8 @@ def sign_reading(key: bytes, pool: str, attempt: AttemptId) -> str:
 
 def may_read(signature: str | None, key: bytes, pool: str, attempt: AttemptId) -> bool:
     return _matches(signature or "", key, _reading(pool, attempt))
+
+
+def result_key(key: bytes, pool: str, job_id: str) -> bytes:
+    """A job signs with it what it returns. It tells nothing of the key, or of another job's."""
+    return bytes.fromhex(_mac(key, json.dumps(["result", pool, job_id]).encode()))

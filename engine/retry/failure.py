@@ -77,7 +77,7 @@ def categorize(
     if ending in (Ending.CANCELLED, Ending.ABANDONED) or (ending, exit_code) == (Ending.EXITED, 0):
         return None
     # The exit code of a process that we stopped says nothing about the job, so no user's rule sees it.
-    if ending in (Ending.DRAINED, Ending.RETURNED, Ending.START_TIMEOUT, Ending.LOST):
+    if ending in (Ending.DRAINED, Ending.RETURNED, Ending.START_TIMEOUT, Ending.LOST, Ending.REFUSED):
         return internal_failure(ending)
     failure = _BUILT_IN.get(ending) or Failure(
         category=rules.default_category, subcategory=rules.default_subcategory

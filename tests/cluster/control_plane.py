@@ -4,38 +4,28 @@ import json
 import os
 import ssl
 import subprocess
-import sys
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import httpx2
-import platformdirs
 from ruamel.yaml import YAML
 
 from mulligan.worker.embedded.server import free_ports
+from support.conda import programs_of
 from support.waiting import until
 
 PACKAGES = ("etcd 3.4.*", "kubernetes-server 1.34.*")
 DEPLOY = Path(__file__).parents[2] / "deploy" / "kubernetes"
 JOBS = "mulligan-jobs"
-INSTALL = """
-import asyncio, sys
-from mulligan.worker.embedded.binary import install_from_conda_forge
-asyncio.run(install_from_conda_forge(*sys.argv[1:]))
-"""
-
-
-def programs():
-    prefix = platformdirs.user_cache_path("mulligan") / "kubernetes-1.34"
-    if not (done := prefix / "installed").exists():
-        subprocess.run([sys.executable, "-P", "-c", INSTALL, prefix, *PACKAGES], check=True)
-        done.touch()
-    return prefix / "bin"
 
 
 class ControlPlane:
     def __init__(self, folder, resources):
-        self.folder, self._resources, self._programs = folder, resources, programs()
+        self.folder, self._resources, self._programs = (
+            folder,
+            resources,
+            programs_of("kubernetes-1.34", *PACKAGES),
+        )
         self._etcd, self._peers, self._port = free_ports(3)
         self.url, self.certificate = f"https://127.0.0.1:{self._port}", folder / "certs" / "apiserver.crt"
         self._admin_token = os.urandom(16).hex()

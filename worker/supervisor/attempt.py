@@ -19,6 +19,7 @@ from mulligan.activities.node.files.attempt_dir import (
 from mulligan.activities.node.files.redaction import shows_any
 from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.cgroups import Cgroup
+from mulligan.worker.supervisor.fetch_wait import wait_for_fetch
 from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
 from mulligan.worker.supervisor.lease import Lease
 from mulligan.worker.supervisor.monitor import STDERR_TAIL_BYTES, AttemptMonitor, MemoryLimit, signal_all
@@ -150,10 +151,13 @@ def supervise(folder: AttemptDir) -> SupervisorResult:
     try:
         reserve(folder.result, _RESULT_BYTES)
         log = BackgroundLog(Path(launch["log_dir"]), launch["log_limit"])
-        with ExitStack() as held:
-            limit = _make_limit(launch)
-            held.callback(_kill_everything, limit)
-            result = _run(folder, launch, limit, log, held, started)
+        if launch.get("awaits_fetch") and (ended := wait_for_fetch(folder, launch, log)):
+            result = _result(*ended)
+        else:
+            with ExitStack() as held:
+                limit = _make_limit(launch)
+                held.callback(_kill_everything, limit)
+                result = _run(folder, launch, limit, log, held, started)
     except OSError as error:
         result = _result("lease-expired" if started else "lease-returned", f"The node failed: {error}.")
     if log:

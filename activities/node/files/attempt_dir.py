@@ -33,6 +33,14 @@ class Launch(TypedDict):
     user: NotRequired[list[int] | None]
     # False where Temporal is on this machine, and so sleeps whenever the machine does.
     lease_counts_sleep: NotRequired[bool]
+    # The commands wait until the agent has fetched the job's files.
+    awaits_fetch: NotRequired[bool]
+
+
+class FetchState(TypedDict):
+    # `done`, `waiting`, or the ending that the attempt is to have.
+    state: str
+    message: str | None
 
 
 class SupervisorResult(TypedDict):
@@ -110,6 +118,9 @@ class AttemptDir:
         self.launch = path / "launch.json"
         self.lease = path / "lease.json"
         self.stop = path / "stop.json"
+        self.fetch = path / "fetch.json"
+        # The agent's own: the outcome, once the job's files are in the store.
+        self.outcome = path / "outcome.json"
         # From the supervisor. `started` exists before the command does, so nothing starts twice.
         self.started = path / "started.json"
         self.result = path / "result.json"

@@ -68,6 +68,10 @@ def read_log(folder: Path, offset: int, most: int) -> tuple[bytes, list[int]]:
         raw = (folder / "log.switches").read_bytes() if data else b""
     except FileNotFoundError:
         return b"", []
+    return data, switches_in(raw, offset, len(data))
+
+
+def switches_in(raw: bytes, offset: int, size: int) -> list[int]:
     switches = array("Q", raw[: len(raw) // 8 * 8])
-    first, last = bisect_right(switches, offset), bisect_right(switches, offset + len(data))
-    return data, [0] * (first % 2) + [switch - offset for switch in switches[first:last]]
+    first, last = bisect_right(switches, offset), bisect_right(switches, offset + size)
+    return [0] * (first % 2) + [switch - offset for switch in switches[first:last]]

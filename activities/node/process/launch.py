@@ -1,12 +1,16 @@
 """Makes a request into what a supervisor needs, and the folders that the job is given."""
 
+import sys
 from pathlib import Path
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
 from mulligan.activities.node.process.environment import wants_watchdog
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine.job.node_messages import AttemptRequest
+from mulligan.engine.job.signature import result_key
+from mulligan.engine.job.stored_files import must_fetch
 from mulligan.engine.job.variables import process_variables
+from mulligan.engine.spec.files import S3
 from mulligan.engine.spec.job import argv
 from mulligan.engine.spec.quantities import MEMORY
 
@@ -25,6 +29,10 @@ def _make_writable(folder: Path, setup: NodeSetup) -> None:
         setup.user.give(folder)
 
 
+def working_dir_of(request: AttemptRequest, folder: AttemptDir) -> Path:
+    return folder.scratch / (request.spec.caller_dir or "") / (request.spec.working_dir or "")
+
+
 def launch_for(
     request: AttemptRequest, folder: AttemptDir, setup: NodeSetup, secrets: dict[str, str]
 ) -> Launch:
@@ -33,12 +41,17 @@ def launch_for(
         _make_writable(writable, setup)
     setup.dirs.note_owner_locally(request.id)
     inherited = setup.inheritance(request.caller)
+    # The store's credentials are the agent's own.
+    withheld = ("TEMPORAL_", "MULLIGAN_", *["AWS_"] * (request.spec.store or "").startswith(S3))
     env = {
         name: value
         for name, value in (setup.user.environment(inherited.env) if setup.user else inherited.env).items()
-        if not name.startswith(("TEMPORAL_", "MULLIGAN_"))
+        if not name.startswith(withheld)
     }
     own = process_variables(request, str(setup.dirs.checkpoint(request.id)), str(folder.value))
+    own["MULLIGAN_PYTHON"] = sys.executable
+    if key := setup.trust.key:
+        own["MULLIGAN_RESULT_KEY"] = result_key(key, request.pool, request.id.job).hex()
     # The pool numbers a node's GPUs from 0. An agent that was given some of the machine's keeps to those.
     if (
         len(devices := env.get("CUDA_VISIBLE_DEVICES", "").split(",")) > max(request.gpus, default=0)
@@ -49,7 +62,7 @@ def launch_for(
         commands=[argv(each) for each in (*request.spec.init, request.spec.command or _NO_COMMAND)],
         start_window=request.start_window,
         env=env | own | secrets,
-        cwd=str(folder.scratch / (request.spec.caller_dir or "") / (request.spec.working_dir or "")),
+        cwd=str(working_dir_of(request, folder)),
         memory=request.resources[MEMORY],
         time_limit=request.time_limit,
         grace_period=request.spec.grace_period,
@@ -60,4 +73,5 @@ def launch_for(
         secret_names=list(secrets),
         user=setup.user.ids if setup.user else None,
         lease_counts_sleep=not setup.is_embedded,
+        awaits_fetch=must_fetch(request),
     )

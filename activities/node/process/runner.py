@@ -13,6 +13,7 @@ from mulligan.activities.node.files.attempt_dir import (
     read_json,
     write_json,
 )
+from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.process.forkserver import (
     ForkServer,
     is_any_supervised,
@@ -20,6 +21,7 @@ from mulligan.activities.node.process.forkserver import (
     supervisor_exit,
 )
 from mulligan.activities.node.process.launch import launch_for, make_lasting_folders
+from mulligan.activities.node.process.store_attempts import StoreAttempts
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.threads import DaemonThreads
@@ -27,6 +29,7 @@ from mulligan.engine.job.lease import preparation_limit
 from mulligan.engine.job.node_calls import files_removed
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome, without_result
 from mulligan.engine.job.result import MOST_RESULT_BYTES, with_result, with_unreadable_result
+from mulligan.engine.job.stored_files import lacks_its_store, with_hint_for_missing_file
 from mulligan.engine.model import moment
 from mulligan.engine.retry.failure import Ending, categorize
 
@@ -49,8 +52,10 @@ class ProcessRunner:
         self._folder_threads = DaemonThreads(_MOST_THREADS)
         self._secret_threads = DaemonThreads(_MOST_THREADS)
         self._search_thread = DaemonThreads(1)
+        self._with_store = StoreAttempts(client, setup, self._read_outcome)
 
     def close(self) -> None:
+        self._with_store.close()
         self._fork_server.close()
 
     def is_running(self, folder: AttemptDir) -> bool:
@@ -69,6 +74,8 @@ class ProcessRunner:
 
     async def prepare(self, request: AttemptRequest, folder: AttemptDir) -> Callable[[], None]:
         setup = self._setup
+        if lacks_its_store(request.spec):
+            raise RefusalError("takes `inputs` and `outputs` only from Mulligan's own commands and clients")
         secrets = setup.options().secrets_for(request)
         files = sorted({secret.file for secret in secrets.values() if secret.file})
         limit = preparation_limit(request.node_lost_after) / (2 if files and setup.dirs.shared else 1)
@@ -96,6 +103,9 @@ class ProcessRunner:
             raise
 
     async def outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
+        return await (self._with_store.outcome if request.spec.store else self._read_outcome)(request, folder)
+
+    async def _read_outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
         await supervisor_exit(folder)
         if not read_json(folder.result) and not (folder.alive.exists() and folder.lease.exists()):
             await self.end_without_files([folder])
@@ -127,7 +137,7 @@ class ProcessRunner:
             finished_at=moment(result["finished_at"]),
         )
         if not outcome.succeeded or request.id.rank:
-            return outcome
+            return with_hint_for_missing_file(request.spec, outcome, result["stderr_tail"])
         if result.get("leaks_secret"):
             return with_unreadable_result(outcome, "it holds one of the job's secrets")
         try:

@@ -39,8 +39,8 @@ class JobUser(NamedTuple):
             "LOGNAME": self.account.pw_name,
         }
 
-    def give(self, folder: Path) -> None:
-        os.chown(folder, self.account.pw_uid, self.account.pw_gid)
+    def give(self, path: Path) -> None:
+        os.chown(path, self.account.pw_uid, self.account.pw_gid, follow_symlinks=False)
 
     def can_enter(self, folder: Path) -> bool:
         return self._passes("-x", folder)

@@ -1,0 +1,118 @@
+"""Puts a job's inputs and its latest checkpoint in place, while its supervisor waits."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from mulligan.activities.node.cleanup import remove_folder
+from mulligan.activities.node.files.attempt_dir import AttemptDir, FetchState, read_json, write_json
+from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.store.keys import KEPT, job_key
+from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError
+from mulligan.activities.store.transfer import Progress, download, read_list, receive, unpack
+from mulligan.activities.tasks import logging_failures
+from mulligan.engine.job.file_list import Entry, FileList
+from mulligan.engine.job.node_messages import AttemptRequest
+from mulligan.engine.job.stored_files import Kept, checkpoints_to_restore
+from mulligan.engine.retry.failure import Ending
+
+RETRY_SECONDS = 2.0
+
+
+class Fetcher:
+    def __init__(self, setup: NodeSetup) -> None:
+        self._setup, self._dirs = setup, setup.dirs
+        # One for each file in the cache, and each checkpoint, that attempts are waiting for.
+        self._locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
+
+    async def fetch(self, store: Store, request: AttemptRequest, folder: AttemptDir) -> None:
+        """It tries for as long as the store is away. The supervisor ends that, with the start window."""
+
+        def tell(state: str, message: str | None = None) -> None:
+            with logging_failures(f"Could not tell the supervisor of job {request.id.job}", OSError):
+                write_json(folder.fetch, FetchState(state=state, message=message))
+
+        while True:
+            try:
+                await self._restore_checkpoint(store, request)
+                if digest := request.spec.inputs_digest:
+                    await self._fill(store, folder.scratch, partial(self._copy_inputs, store, digest))
+                return tell("done")
+            except StoreAwayError as error:
+                tell("waiting", str(error))
+            except StoredFileError as error:
+                return tell(Ending.REFUSED, f"Its inputs cannot be fetched: {error}. Submit it again.")
+            except OSError as error:
+                return tell(Ending.RETURNED, f"Node {request.node} could not take the job's files: {error}.")
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _fill(self, store: Store, folder: Path, make: Callable[[Path], Awaitable[None]]) -> None:
+        """The files are made where no job can reach them, and only then given to the job's user."""
+        draft = folder.with_name(f"{folder.name}.draft")
+
+        def hand_over() -> None:
+            if user := self._setup.user:
+                for parent, folders, files in os.walk(draft, topdown=False):
+                    for name in (*folders, *files):
+                        user.give(Path(parent, name))
+                user.give(draft)
+            remove_folder(folder)
+            draft.rename(folder)
+
+        await store.run(partial(remove_folder, draft))
+        await make(draft)
+        await store.run(hand_over)
+
+    async def _copy_inputs(self, store: Store, digest: str, folder: Path) -> None:
+        def cache_list(path: Path) -> None:
+            write_json(path, read_list(store, digest).model_dump(mode="json"))
+
+        async def copy(entry: Entry, target: Path) -> None:
+            source = await self._cached(
+                store, str(entry.digest), lambda path: download(store, entry, path, progress), entry.size
+            )
+            await store.run(partial(shutil.copyfile, source, target))
+
+        saved = await self._cached(store, f"{digest}.json", cache_list)
+        listed = await store.run(lambda: FileList.model_validate_json(saved.read_bytes()))
+        with Progress(listed.size).lasting() as progress:
+            await unpack(listed, folder, copy)
+
+    async def _cached(
+        self, store: Store, name: str, get: Callable[[Path], None], size: int | None = None
+    ) -> Path:
+        """A power cut may have cut a cached file short. Its time is that of its last use."""
+        self._dirs.cache.mkdir(mode=0o700, exist_ok=True)
+        async with self._locks.setdefault(path := self._dirs.cache / name, asyncio.Lock()):
+            if not (path.exists() and (path.stat().st_size if size is None else path.stat().st_size == size)):
+                await store.run(partial(get, path))
+            path.touch()
+        return path
+
+    async def _restore_checkpoint(self, store: Store, request: AttemptRequest) -> None:
+        """A shared folder has the checkpoint already."""
+        checkpoint, user = self._dirs.checkpoint(request.id), self._dirs.checkpoint_user(request.id)
+        if request.id.number == 1 or self._dirs.shared:
+            return
+
+        def read_kept() -> list[Kept]:
+            keys = [each.key for each in store.listing(job_key(request.id)) if each.key.endswith(KEPT)]
+            return [Kept.model_validate_json(store.read_small(key)) for key in keys]
+
+        async def receive_all(folder: Path) -> None:
+            for digest in digests:
+                await receive(store, digest, folder)
+
+        async with self._locks.setdefault(checkpoint, asyncio.Lock()):
+            # A job can do without a checkpoint that is damaged.
+            with logging_failures(
+                f"Could not restore the checkpoint of job {request.id.job}", StoredFileError, ValueError
+            ):
+                kept = await store.run(read_kept)
+                if digests := checkpoints_to_restore(request, kept, read_json(user) or 0):
+                    await self._fill(store, checkpoint, receive_all)
+            write_json(user, request.id.number)

@@ -1,0 +1,86 @@
+"""Removes a store's old objects, but none that an open job or a schedule still needs."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from temporalio.client import Client
+
+from mulligan.activities.store.keys import FILES, JOBS, KEPT, LAST_SWEEP, LISTS, list_key
+from mulligan.activities.store.store import Store, StoredFileError, StoredObject
+from mulligan.activities.store.transfer import read_list
+from mulligan.engine import names
+from mulligan.engine.job.folder_names import job_stem
+from mulligan.engine.job.stored_files import Kept
+
+# Also the least age of what is removed: a list that is being sent must outlast the sending.
+_DAY = 86400.0
+_REMOVED_AT_ONCE = 1_000
+
+
+class Needed(NamedTuple):
+    job_stems: set[str]
+    inputs: set[str]
+
+
+async def sweep_if_due(client: Client, pool: str, store: Store, keep_seconds: float) -> None:
+    """Once a day, by whichever node comes first."""
+    last = await store.run(partial(store.find, LAST_SWEEP))
+    if not last or last.written_at < time.time() - _DAY:
+        await store.run(partial(store.write, LAST_SWEEP, b""))
+        needed = await needed_in(client, pool)
+        await store.run(partial(sweep, store, needed, time.time() - max(keep_seconds, _DAY)))
+
+
+async def needed_in(client: Client, pool: str) -> Needed:
+    needed = Needed(set(), set())
+    query = f"ExecutionStatus = 'Running' AND TaskQueue STARTS_WITH '{names.job_task_queue(pool)}.'"
+    async for job in client.list_workflows(query):
+        needed.job_stems.add(job_stem(job.id))
+        needed.inputs.add(await job.memo_value(names.INPUTS_MEMO, ""))
+    async for schedule in await client.list_schedules():
+        if schedule.id.startswith(names.schedule_id(pool, "")):
+            found = (await client.get_schedule_handle(schedule.id).describe()).raw_description
+            if memo := found.schedule.action.start_workflow.memo.fields.get(names.INPUTS_MEMO):
+                needed.inputs.update(await client.data_converter.decode([memo]))
+    return needed
+
+
+def sweep(store: Store, needed: Needed, older_than: float) -> None:
+    lists, old = set(map(list_key, needed.inputs)), []
+    for each in store.listing(JOBS):
+        stem = each.key.split("/")[1].rpartition("-")[0]
+        # An array answers for its indices.
+        if each.written_at < older_than and needed.job_stems.isdisjoint((stem, stem.rpartition(".")[0])):
+            old.append(each.key)
+        elif each.key.endswith(KEPT):
+            with suppress(StoredFileError, ValueError):
+                kept = Kept.model_validate_json(store.read_small(each.key))
+                lists.update(map(list_key, filter(None, (kept.outputs, kept.checkpoint))))
+    store.remove(old)
+    store.remove(
+        [each.key for each in store.listing(LISTS) if each.written_at < older_than and each.key not in lists]
+    )
+    _remove_unlisted(store, (each for each in store.listing(FILES) if each.written_at < older_than))
+
+
+def _remove_unlisted(store: Store, old_files: Iterator[StoredObject]) -> None:
+    """A submission may come to rely on an old file at any time, so new lists are read before each removal."""
+    read: set[str] = set()
+    listed: set[str | None] = set()
+
+    def read_new_lists() -> bool:
+        for key in (new := {each.key for each in store.listing(LISTS)} - read):
+            with suppress(StoredFileError):
+                listed.update(each.digest for each in read_list(store, key.rpartition("/")[2]).files)
+        read.update(new)
+        return bool(new)
+
+    unlisted = (each.key for each in old_files if each.key.rpartition("/")[2] not in listed)
+    while batch := list(islice(unlisted, _REMOVED_AT_ONCE)):
+        while read_new_lists():
+            pass
+        store.remove(key for key in batch if key.rpartition("/")[2] not in listed)

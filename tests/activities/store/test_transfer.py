@@ -1,0 +1,170 @@
+"""Files go to a folder's store and come back, and nothing leads outside."""
+
+import os
+import subprocess
+import time
+
+import pytest
+from pydantic import ValidationError
+
+from mulligan.activities.store import file_lists
+from mulligan.activities.store.file_lists import list_inputs, list_outputs
+from mulligan.activities.store.keys import KEPT, attempt_key, file_key
+from mulligan.activities.store.store import CHUNK_BYTES, Store, StoreAwayError, StoredFileError
+from mulligan.activities.store.sweep import Needed, sweep
+from mulligan.activities.store.transfer import receive, send
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.file_list import FileList
+from mulligan.engine.job.node_messages import AttemptId
+from mulligan.engine.job.stored_files import Kept
+from mulligan.engine.model import moment
+from support.files import contents_of, make_files
+
+
+@pytest.fixture
+def store(tmp_path):
+    (tmp_path / "store").mkdir()
+    return Store(str(tmp_path / "store"), "namespace", "pool")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path / "project"
+
+
+def paths_in(listed):
+    return {each.path for each in listed.entries if each.digest or each.target}
+
+
+async def test_contents_modes_links_and_empty_folders_come_back_and_only_what_changed_is_sent_again(
+    store, project, tmp_path
+):
+    make_files(
+        project, {"run.sh": "echo", "déjà vu/🙂 %2F#?.txt": "", "data/big": "x" * (2 * CHUNK_BYTES + 1)}
+    )
+    (project / "run.sh").chmod(0o750)
+    (project / "empty").mkdir(0o700)
+    (project / "data" / "script").symlink_to("../run.sh")
+    digest = await send(store, project, list_inputs(project, ["."]))
+    for _ in range(2):
+        await receive(store, digest, tmp_path / "back")
+        assert contents_of(tmp_path / "back") == contents_of(project)
+
+    before = list(store.listing(""))
+    assert await send(store, project, list_inputs(project, ["./"])) == digest
+    assert sorted(store.listing("")) == sorted(before)
+    (project / "run.sh").write_text("echo again")
+    sent = []
+    await send(store, project, list_inputs(project, ["."]), on_progress=lambda *done: sent.append(done))
+    assert sent == [(10, 10)]
+
+
+@pytest.mark.parametrize("saved", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_a_folder_leaves_out_what_git_ignores(project, saved):
+    names = (
+        "a.py a.log keep.log build/x src/build src/b.log src/c.tmp src/deep/c.tmp top src/top cache/keep.log"
+    )
+    make_files(project, dict.fromkeys(names.split(), "") | {"src/.gitignore": "!b.log\n/c.tmp\n"})
+    (project / ".gitignore").write_bytes(saved("*.log\n!keep.log\nbuild/\n/top\ncache\n"))
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    by_git = subprocess.check_output(["git", "ls-files", "--others", "--exclude-standard"], text=True).split()
+    assert paths_in(list_inputs(project, ["."])) == set(by_git) > {"keep.log", "src/b.log", "src/top"}
+    assert paths_in(list_inputs(project / "src", ["."])) == {
+        each[4:] for each in by_git if each.startswith("src/")
+    }
+    assert paths_in(list_inputs(project, ["a.log", "build"])) == {"a.log", "build/x"}
+
+
+def test_inputs_that_cannot_be_sent_are_refused_by_name(project, tmp_path, monkeypatch):
+    make_files(tmp_path, {"elsewhere": "outside", "project/a": "12345", "project/b": "12345"})
+    (project / "link").symlink_to(tmp_path / "elsewhere")
+    assert list_inputs(project, [".", "link"]) == list_inputs(project, ["a", "b", "link"])
+    for named, said in (
+        (".", "link is a link to outside"),
+        ("c", "there is no c"),
+        (str(tmp_path), "is outside"),
+    ):
+        with pytest.raises(InputError, match=said):
+            list_inputs(project, [named])
+    monkeypatch.setattr(file_lists, "MOST_BYTES", 9)
+    with pytest.raises(InputError, match="with b they pass the limit"):
+        list_inputs(project, ["a", "b"])
+
+
+def test_outputs_follow_no_link(project, tmp_path):
+    make_files(
+        tmp_path, {"private/key": "", "project/out/a.csv": "", "project/out/deep/b.csv": "", "project/c": ""}
+    )
+    (project / "door").symlink_to(tmp_path / "private")
+    (project / "out" / "key.csv").symlink_to("../../private/key")
+    os.mkfifo(project / "out" / "pipe.csv")
+    listed, unmatched = list_outputs(project, ["out/**/*.csv", "door/*", "none"], None)
+    assert (paths_in(listed), unmatched) == ({"out/a.csv", "out/deep/b.csv"}, ["door/*", "none"])
+    with pytest.raises(PermissionError):
+        list_outputs(project, ["c"], os.getuid() + 1)
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        [{"path": "../a"}],
+        [{"path": "/a"}],
+        [{"path": "a", "target": "/etc"}],
+        [{"path": "a", "target": ".."}],
+        [{"path": "a", "target": "."}, {"path": "a/b", "target": ".."}],
+        [{"path": "a", "target": "."}, {"path": "b", "target": "a/.."}],
+        [{"path": "a"}, {"path": "a", "target": "."}],
+        [{"path": "a", "mode": 0o4755}],
+    ],
+)
+def test_a_list_that_could_lead_outside_is_not_valid(entries):
+    with pytest.raises(ValidationError):
+        FileList.model_validate({"entries": entries})
+
+
+@pytest.mark.parametrize("size", [1, CHUNK_BYTES + 1])
+async def test_a_file_that_changes_meanwhile_is_not_stored_and_a_damaged_one_is_sent_again(
+    store, project, tmp_path, size
+):
+    listed = list_inputs(make_files(project, {"a": "x" * size}), ["a"])
+    make_files(project, {"a": "y" * size})
+    with pytest.raises(InputError, match="a changed while it was being sent"):
+        await send(store, project, listed)
+    key = file_key(listed.files[0].digest)
+    assert not store.find(key)
+    digest = await send(store, make_files(project, {"a": "x" * size}), listed)
+    store.write(key, b"z" * size)
+    with pytest.raises(StoredFileError, match="does not match its digest"):
+        await receive(store, digest, tmp_path / "back")
+    assert contents_of(tmp_path / "back") == {}
+    await receive(store, await send(store, project, listed), tmp_path / "back")
+    assert contents_of(tmp_path / "back") == contents_of(project)
+
+
+async def test_a_missing_mount_is_a_store_that_is_away_and_is_never_made_again(store, project, tmp_path):
+    store.check()
+    (tmp_path / "store").rmdir()
+    with pytest.raises(StoreAwayError, match="no such folder"):
+        await send(store, project, list_inputs(make_files(project, {"a": ""}), ["a"]))
+    assert not (tmp_path / "store").exists()
+
+
+async def test_a_sweep_removes_only_what_is_old_and_that_no_open_job_needs(store, project, tmp_path):
+    async def sent(*names):
+        return await send(
+            store, make_files(project, {name: name for name in names}), list_inputs(project, names)
+        )
+
+    lists = {name: await sent(name) for name in ("old", "input", "checkpoint", "ended", "again", "shared")}
+    for job, kept in (("array.7", "checkpoint"), ("ended", "ended")):
+        key = attempt_key(AttemptId(job=job, submitted_at=moment(0), number=1), KEPT)
+        store.write(key, Kept(attempt=1, rank=0, checkpoint=lists[kept]).model_dump_json().encode())
+    for path in (tmp_path / "store").rglob("*"):
+        os.utime(path, (0, 0))
+    lists |= {"again": await sent("again"), "new": await sent("new", "shared")}
+    sweep(store, Needed({"array"}, {lists["input"]}), time.time() - 1000)
+    for name in ("input", "checkpoint", "again", "new"):
+        await receive(store, lists[name], tmp_path / "back")
+    assert [len(list(store.listing(each))) for each in ("files", "lists", "jobs")] == [5, 4, 1]

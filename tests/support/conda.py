@@ -1,0 +1,20 @@
+"""Installs conda-forge's programs into the user's cache."""
+
+import subprocess
+import sys
+
+import platformdirs
+
+INSTALL = """
+import asyncio, sys
+from mulligan.worker.embedded.binary import install_from_conda_forge
+asyncio.run(install_from_conda_forge(*sys.argv[1:]))
+"""
+
+
+def programs_of(name, *packages):
+    prefix = platformdirs.user_cache_path("mulligan") / name
+    if not (done := prefix / "installed").exists():
+        subprocess.run([sys.executable, "-P", "-c", INSTALL, prefix, *packages], check=True)
+        done.touch()
+    return prefix / "bin"
