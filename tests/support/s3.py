@@ -14,7 +14,7 @@ BUCKET, KEY_ID, SECRET = "bucket", "tester", "not-for-jobs"
 @contextmanager
 def s3_server(folder):
     """Gives the variables that lead to it."""
-    weed = programs_of("seaweedfs", "seaweedfs") / "weed"
+    weed = programs_of("seaweedfs", "seaweedfs 4.*") / "weed"
     identity = {
         "name": KEY_ID,
         "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}],
@@ -41,6 +41,8 @@ def s3_server(folder):
                 f"-s3.config={folder}/s3.json",
                 "-master.volumeSizeLimitMB=512",
                 "-volume.max=20",
+                "-master.telemetry=false",
+                "-s3.port.iceberg=0",
                 *flags,
             ],
             stdout=log,
