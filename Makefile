@@ -5,7 +5,7 @@ SOURCES := $(sort $(shell find engine activities workflows client worker testing
 # Every attempt and command starts Python, which would otherwise compile our modules each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install check test test-upgrade test-scale test-kubernetes test-cgroup2 demo bench chaos
+.PHONY: install check test test-upgrade test-scale test-tutorial test-kubernetes test-cgroup2 demo bench chaos
 
 # A strict editable install links each file, so it is made again when the list of files changes.
 install: .venv/dependencies
@@ -34,6 +34,9 @@ test-upgrade: install
 
 test-scale: install
 	$(BIN)/pytest tests/scale/check_*.py
+
+test-tutorial: install
+	$(BIN)/pytest tests/tutorial/check_*.py
 
 # It installs conda-forge's etcd and Kubernetes into your cache, and starts them on loopback. No kubelet runs.
 test-kubernetes: install

@@ -12,9 +12,11 @@ import costs
 import failures
 import peers
 import scale
+import transfers
 
 PARTS = {
     "peers": peers.measure,
+    "transfers": transfers.measure,
     "massFailure": failures.measure,
     "manyJobs": scale.many_jobs,
     "signalRate": scale.signal_rate,

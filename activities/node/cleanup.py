@@ -17,8 +17,8 @@ from mulligan.activities.node.dirs import NodeDirs, owner_of
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
 from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.store.expiry import expire_if_due
 from mulligan.activities.store.store import Store, StoreAwayError
-from mulligan.activities.store.sweep import sweep_if_due
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.threads import DaemonThreads
@@ -41,10 +41,10 @@ async def keep_cleaning(client: Client, setup: NodeSetup) -> NoReturn:
             with logging_failures("Could not clean up", RPCError, TimeoutError):
                 await clean_up(client, setup.dirs, options)
             for location in read_json(setup.dirs.stores) or ():
-                with logging_failures("Could not sweep the store", RPCError, StoreAwayError, TimeoutError):
+                with logging_failures("Could not clean up the store", RPCError, StoreAwayError, TimeoutError):
                     async with asyncio.timeout(_INTERVAL):
                         store = Store(location, client.namespace, setup.pool)
-                        await sweep_if_due(client, setup.pool, store, options.keep_logs)
+                        await expire_if_due(client, setup.pool, store, options.keep_logs)
             with logging_failures("Could not note the time of the clean-up", OSError):
                 marker.touch()
 

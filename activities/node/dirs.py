@@ -55,7 +55,7 @@ class NodeDirs:
 
     @property
     def stores(self) -> Path:
-        """Lists the stores that the node has used, and so helps to sweep."""
+        """Lists the stores that the node has used, and so helps to clean up."""
         return self.root / "stores.json"
 
     def live_entry(self, attempt: AttemptId) -> Path:

@@ -4,7 +4,7 @@ from mulligan.engine.job.folder_names import attempt_folder, job_folder
 from mulligan.engine.job.node_messages import AttemptId
 
 FILES, LISTS, JOBS = "files", "lists", "jobs"
-LAST_SWEEP = "swept"
+LAST_EXPIRY = "expired"
 KEPT = "kept.json"
 
 

@@ -54,7 +54,7 @@ async def send(
     owner: int | None = None,
     on_progress: OnProgress | None = None,
 ) -> str:
-    """Returns the list's digest. The list goes first: while it is young, no sweep removes its files."""
+    """Returns the list's digest. The list goes first: while it is young, no clean-up removes its files."""
     digest = digest_of(content := listed.as_bytes())
     found = await store.run(partial(store.find, list_key(digest)))
     if not found or found.written_at < time.time() - _REFRESH_SECONDS:

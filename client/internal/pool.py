@@ -83,7 +83,9 @@ class PoolClient:
         )
 
     async def change(self, change: Change) -> None:
-        make_store(change.settings.store if change.settings else None)
+        if (settings := change.settings) and (settings.store or settings.shared_filesystem):
+            await self._check_nodes_know_stores()
+            make_store(settings.store)
         handle = await self.open_config()
         # An update that timed out for want of a worker might still be applied later. A query cannot.
         await self.query(handle.id, names.VERSION_QUERY, int)
@@ -93,6 +95,18 @@ class PoolClient:
             raise InputError(
                 error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
             ) from None
+
+    async def _check_nodes_know_stores(self) -> None:
+        """An older agent could no longer read the configuration."""
+        if old := [
+            each.name
+            for each in await self.nodes()
+            if each.state != "Away" and "store" not in each.known_fields
+        ]:
+            raise InputError(
+                f"node {old[0]} does not know `store` and `sharedFilesystem`. "
+                "Upgrade every node and control worker first."
+            )
 
     async def cordon(self, nodes: list[str], *, cordoned: bool) -> None:
         known = [node.name for node in await self.nodes()] + list((await self.config()).cordoned)

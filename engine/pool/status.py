@@ -33,6 +33,7 @@ class NodeStatus(Model):
     taints: tuple[Taint, ...]
     away_since: Moment | None
     cluster: str | None = None
+    known_fields: tuple[str, ...] = ()
 
 
 class QueueStatus(Model):
@@ -146,6 +147,7 @@ def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> Nod
         taints=node.spec.taints,
         away_since=None if node.away_since is None else moment(node.away_since),
         cluster=node.spec.cluster.name if node.spec.cluster else None,
+        known_fields=node.spec.known_fields,
     )
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from chaos.cluster import patiently
-from mulligan.activities.store.sweep import needed_in
+from mulligan.activities.store.expiry import needed_in
 from mulligan.client import Client, InputError, Job, JobFailedError
 from mulligan.client.internal.connection import connect_to
 from mulligan.client.internal.outputs import fetch_outputs

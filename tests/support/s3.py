@@ -11,10 +11,14 @@ from support.waiting import until
 BUCKET, KEY_ID, SECRET = "bucket", "tester", "not-for-jobs"
 
 
+def seaweedfs():
+    return programs_of("seaweedfs", "seaweedfs 4.*") / "weed"
+
+
 @contextmanager
 def s3_server(folder):
     """Gives the variables that lead to it."""
-    weed = programs_of("seaweedfs", "seaweedfs 4.*") / "weed"
+    weed = seaweedfs()
     identity = {
         "name": KEY_ID,
         "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}],

@@ -7,7 +7,7 @@ import pytest
 from chaos.checker import broken_promises, read_ledgers
 from chaos.cluster import CPUS, cluster_in, patiently
 from chaos.trial import history_of, leftovers_in
-from mulligan.client import Client
+from mulligan.client import Client, InputError
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.revision import REVISION
@@ -105,6 +105,9 @@ async def test_nothing_is_lost_run_twice_or_double_booked_and_what_was_learned_i
         before, sleep = await view_of(team), await team.json("why", asleep)
         assert [each["template"] for each in before["statistics"]] == ["asleep", "cooling", "hungry"]
         assert await revision_of_pool(temporal) < REVISION
+
+        with pytest.raises(InputError, match="node a does not know `store`"):
+            await client.apply({"kind": "Settings", "store": str(tmp_path / "store")})
 
         meanwhile = []
         for name in ("node-a", "node-b", "worker-1", "worker-2"):

@@ -5,7 +5,7 @@ import signal
 from support.program import hog, mulligan_in
 from support.releases import changed_release
 
-VIEWS = [["stats"], ["get", "policies"], ["ls", "--name", "hungry"], ["nodes"]]
+VIEWS = [["stats"], ["get", "policies"], ["ls", "--name", "hungry"]]
 POLICY = """
     kind: RetryPolicy
     name: default
@@ -33,6 +33,7 @@ def test_its_jobs_configuration_and_learned_memory_are_kept(old_release, tmp_pat
         mulligan.env["PYTHONPATH"] = changed_release(tmp_path / "new-release")
         mulligan.start("up", until_said="Ready")
         assert [mulligan.json(*command) for command in VIEWS] == before
+        assert [each["state"] for each in mulligan.json("nodes")["nodes"]] == ["Cordoned"]
         mulligan("uncordon", node)
         [sized] = mulligan.submit({"jobs": [hungry]})
         mulligan("wait", sized, waiting)

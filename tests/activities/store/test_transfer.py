@@ -8,10 +8,10 @@ import pytest
 from pydantic import ValidationError
 
 from mulligan.activities.store import file_lists
+from mulligan.activities.store.expiry import Needed, expire
 from mulligan.activities.store.file_lists import list_inputs, list_outputs
 from mulligan.activities.store.keys import KEPT, attempt_key, file_key
 from mulligan.activities.store.store import CHUNK_BYTES, Store, StoreAwayError, StoredFileError
-from mulligan.activities.store.sweep import Needed, sweep
 from mulligan.activities.store.transfer import receive, send
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.file_list import FileList
@@ -151,7 +151,7 @@ async def test_a_missing_mount_is_a_store_that_is_away_and_is_never_made_again(s
     assert not (tmp_path / "store").exists()
 
 
-async def test_a_sweep_removes_only_what_is_old_and_that_no_open_job_needs(store, project, tmp_path):
+async def test_expiry_removes_only_what_is_old_and_that_no_open_job_needs(store, project, tmp_path):
     async def sent(*names):
         return await send(
             store, make_files(project, {name: name for name in names}), list_inputs(project, names)
@@ -164,7 +164,7 @@ async def test_a_sweep_removes_only_what_is_old_and_that_no_open_job_needs(store
     for path in (tmp_path / "store").rglob("*"):
         os.utime(path, (0, 0))
     lists |= {"again": await sent("again"), "new": await sent("new", "shared")}
-    sweep(store, Needed({"array"}, {lists["input"]}), time.time() - 1000)
+    expire(store, Needed({"array"}, {lists["input"]}), time.time() - 1000)
     for name in ("input", "checkpoint", "again", "new"):
         await receive(store, lists[name], tmp_path / "back")
     assert [len(list(store.listing(each))) for each in ("files", "lists", "jobs")] == [5, 4, 1]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from temporalio.client import Client
 
-from mulligan.activities.store.keys import FILES, JOBS, KEPT, LAST_SWEEP, LISTS, list_key
+from mulligan.activities.store.keys import FILES, JOBS, KEPT, LAST_EXPIRY, LISTS, list_key
 from mulligan.activities.store.store import Store, StoredFileError, StoredObject
 from mulligan.activities.store.transfer import read_list
 from mulligan.engine import names
@@ -26,13 +26,13 @@ class Needed(NamedTuple):
     inputs: set[str]
 
 
-async def sweep_if_due(client: Client, pool: str, store: Store, keep_seconds: float) -> None:
+async def expire_if_due(client: Client, pool: str, store: Store, keep_seconds: float) -> None:
     """Once a day, by whichever node comes first."""
-    last = await store.run(partial(store.find, LAST_SWEEP))
+    last = await store.run(partial(store.find, LAST_EXPIRY))
     if not last or last.written_at < time.time() - _DAY:
-        await store.run(partial(store.write, LAST_SWEEP, b""))
+        await store.run(partial(store.write, LAST_EXPIRY, b""))
         needed = await needed_in(client, pool)
-        await store.run(partial(sweep, store, needed, time.time() - max(keep_seconds, _DAY)))
+        await store.run(partial(expire, store, needed, time.time() - max(keep_seconds, _DAY)))
 
 
 async def needed_in(client: Client, pool: str) -> Needed:
@@ -49,7 +49,7 @@ async def needed_in(client: Client, pool: str) -> Needed:
     return needed
 
 
-def sweep(store: Store, needed: Needed, older_than: float) -> None:
+def expire(store: Store, needed: Needed, older_than: float) -> None:
     lists, old = set(map(list_key, needed.inputs)), []
     for each in store.listing(JOBS):
         stem = each.key.split("/")[1].rpartition("-")[0]

@@ -1,0 +1,54 @@
+"""Sweeps, and the fields that name files."""
+
+from itertools import product
+
+import pytest
+
+from mulligan.client import InputError, Job
+from mulligan.engine.documents.python_job import spec_of
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.matrix import combination, params_of
+from support.specs import load
+
+
+def test_each_index_has_one_combination_and_the_last_axis_changes_fastest():
+    [(spec, _)] = load("jobs: [{command: x, matrix: {rate: [0.1, 1e-3], depth: [2, 3, 4], kind: wide}}]").jobs
+    expected = list(product(["0.1", "1e-3"], "234", ["wide"]))
+    assert [tuple(combination(spec.matrix, index).values()) for index in range(spec.array)] == expected
+    assert JobSpec.model_validate_json(spec.model_dump_json()) == spec
+    assert spec_of(Job("x", matrix={"rate": [0.1, "1e-3"], "depth": range(2, 5), "kind": ["wide"]})) == spec
+
+
+def test_a_record_has_a_number_where_that_loses_nothing():
+    written = ["2", "-0.5", "1.0", "1e-3", "007", "1.10", "nan", "1e999", "true", ""]
+    params = [params_of({"a": written}, index)["a"] for index in range(len(written))]
+    assert params == [2, -0.5, 1.0, 0.001, "007", "1.10", "nan", "1e999", "true", ""]
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ("matrix: {learning-rate: [1]}", "matrix.learning-rate: a variable takes letters"),
+        ("matrix: {a: [1]}, env: {a: b}", "matrix.a: a variable takes letters"),
+        ("matrix: {a: []}", "matrix.a"),
+        ("matrix: {a: [[1, 2]]}", r"matrix.a\[0\]"),
+        ("matrix: {a: [1, 2]}, array: 3", "array: `matrix` gives the array its size"),
+        ("matrix: {" + ", ".join(f"a{each}: [1, 2]" for each in range(20)) + "}", "1,048,576 combinations"),
+        ("inputs: [../data]", "may lead out of the job's folder"),
+        ("outputs: [/etc/*]", "is outside the job's folder"),
+        ("outputs: ['a**']", "stands for whole folders"),
+        ("inputs: [.], image: a", "inputs: a job with an image cannot use the store"),
+        ("inputs: [.], workingDir: /srv", "workingDir: the job starts among its inputs"),
+    ],
+)
+def test_a_job_that_could_not_work_is_refused(fields, said):
+    with pytest.raises(InputError, match=said):
+        load(f"jobs: [{{command: x, {fields}}}]")
+
+
+@pytest.mark.parametrize(
+    "store", ["relative", "gs://bucket", "s3://id:secret@bucket", "s3://", "s3://bucket/../a"]
+)
+def test_a_store_is_a_full_path_or_a_bucket_without_credentials(store):
+    with pytest.raises(InputError, match="store: "):
+        load(f"kind: Settings\nstore: '{store}'")
