@@ -3,7 +3,9 @@
 EXAMPLES = {
     "mulligan": ["run --memory 64Mi -- python train.py", "up", "submit sweep.yaml", "top"],
     "run": ["run --memory 64Mi -- python train.py", "run -f sweep.yaml"],
-    "up": ["up", "up -f nodes.yaml --metrics 9464"],
+    "up": ["up", "up --detach", "up -f nodes.yaml --metrics 9464"],
+    "down": ["down"],
+    "ui": ["ui", "ui train-4k2m7qx5ab"],
     "worker": ["worker --pool gpu --metrics 0.0.0.0:9464 --log-format json"],
     "node": [
         "node",

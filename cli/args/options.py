@@ -7,17 +7,21 @@ from typer import Argument, Option
 from mulligan.engine.errors import InputError
 
 
-def _pool_name(name: str) -> str:
+def _pool_name(name: str | None) -> str | None:
     from mulligan.engine.spec.base import check_pool_name
 
     try:
-        return check_pool_name(name)
+        return None if name is None else check_pool_name(name)
     except ValueError as error:
         raise InputError(f"--pool: {error}") from None
 
 
 PoolFlag = Annotated[
     str, Option(envvar="MULLIGAN_POOL", callback=_pool_name, metavar="NAME", help="The pool to use.")
+]
+OnlyPoolFlag = Annotated[
+    str | None,
+    Option(envvar="MULLIGAN_POOL", callback=_pool_name, metavar="NAME", help="Only this pool. Default: all."),
 ]
 JsonFlag = Annotated[bool, Option("--json", help="Print JSON, and nothing else on standard output.")]
 FilesFlag = Annotated[

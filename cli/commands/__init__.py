@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.commands import config, fleet, inspection, jobs, run, servers, simulation, templates
+from mulligan.cli.commands import config, fleet, inspection, jobs, run, servers, simulation, stack, templates
 
 app = typer.Typer(
     epilog=examples("mulligan"),
@@ -39,5 +39,5 @@ def root(
     pass
 
 
-for group in (run, servers, config, jobs, inspection, fleet, templates, simulation):
+for group in (run, stack, servers, config, jobs, inspection, fleet, templates, simulation):
     app.add_typer(group.app)

@@ -1,4 +1,4 @@
-"""The flags and help of `up`, `worker` and `node`."""
+"""The flags and help of `worker` and `node`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,10 +11,7 @@ from mulligan.cli.args.examples import examples
 from mulligan.cli.args.options import (
     AllowUnsignedFlag,
     CpuFlag,
-    FileArguments,
-    FilesFlag,
     GpuFlag,
-    JsonFlag,
     KeepLogsFlag,
     KeepScratchFlag,
     LogFormatFlag,
@@ -27,32 +24,6 @@ from mulligan.cli.args.options import (
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
-
-
-@app.command(epilog=examples("up"))
-def up(
-    more: FileArguments = None,
-    files: FilesFlag = None,
-    allow_unsigned: AllowUnsignedFlag = False,
-    secrets: SecretsFlag = None,
-    keep_scratch: KeepScratchFlag = KEEP_SCRATCH,
-    keep_logs: KeepLogsFlag = KEEP_LOGS,
-    metrics: MetricsFlag = None,
-    log_format: LogFormatFlag = "text",
-    log_level: LogLevelFlag = "info",
-    pool: PoolFlag = DEFAULT_POOL,
-    as_json: JsonFlag = False,
-) -> None:
-    """Run Temporal, its UI, the control worker and local nodes, until Ctrl-C."""
-    from mulligan.cli import session
-    from mulligan.cli.args import flags
-    from mulligan.cli.handlers import servers
-
-    telemetry = flags.telemetry(log_format, log_level, metrics)
-    node_options = flags.node_options(allow_unsigned, secrets, keep_scratch, keep_logs)
-    session.execute(
-        servers.up((files or []) + (more or []), pool, telemetry, node_options, as_json=as_json), serves=True
-    )
 
 
 @app.command(epilog=examples("worker"))

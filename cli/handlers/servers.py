@@ -1,4 +1,4 @@
-"""The commands that run until they are stopped: `up`, `worker` and `node`."""
+"""The commands that run until they are stopped: `worker` and `node`."""
 
 import asyncio
 import logging
@@ -18,26 +18,19 @@ from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.node.trust import Trust
 from mulligan.activities.tasks import logging_failures
-from mulligan.cli.args import input_files
-from mulligan.cli.handlers.config import apply_and_tell
-from mulligan.cli.render.terminal import print_json, say, tell, warn
+from mulligan.cli.render.terminal import tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.connection import (
     address_of,
-    configured_server,
-    connect_to,
-    plain_errors,
     register_attributes,
 )
 from mulligan.client.internal.keys import named_key_file, read_key
-from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.stack_files import StackFiles
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.node import InCluster, NodeSpec
 from mulligan.engine.spec.quantities import describe_amounts
 from mulligan.engine.words import count
 from mulligan.worker.control_worker import control_worker
-from mulligan.worker.embedded.stack_client import AdmissionRequest, stack_session
 from mulligan.worker.embedded.trust import trust_of
 from mulligan.worker.host import cgroup_parent, with_machine_defaults
 from mulligan.worker.node_agent import check_shared_dir, node_agent
@@ -46,43 +39,6 @@ from mulligan.worker.telemetry import TelemetryOptions, start_telemetry
 _PATIENCE = 5.0
 
 log = logging.getLogger(__name__)
-
-
-async def up(
-    files: list[str], pool: str, telemetry: TelemetryOptions, node_options: NodeOptions, *, as_json: bool
-) -> None:
-    bundle = input_files.read(files, config=True, nodes=True)
-    if server := configured_server():
-        warn(
-            f"other commands will use {server['target_host']}, "
-            "not this stack, until you unset TEMPORAL_ADDRESS."
-        )
-    request = AdmissionRequest(
-        command="up",
-        pool=pool,
-        nodes=tuple(bundle.nodes),
-        inheritance=InheritedEnvironment.of_this_process(),
-        telemetry=telemetry,
-        node_options=node_options,
-    )
-    async with stack_session(mulligan_home(), request, tell) as stack_client:
-        stack = stack_client.stack
-        if telemetry.metrics and telemetry.metrics != stack.metrics:
-            raise InputError("--metrics: the stack was started without that. Stop its other commands first.")
-        client = PoolClient(await connect_to({"target_host": stack.address}), pool)
-        with plain_errors(client.client):
-            input_files.check_config(bundle, await client.config())
-            await apply_and_tell(client, bundle)
-            nodes = [node.name for node in await client.nodes()]
-        if as_json:
-            print_json({"address": stack.address, "ui": stack.ui, "pool": pool, "nodes": nodes})
-        else:
-            say(
-                f"Temporal  {stack.address}\nUI        {stack.ui}\nPool "
-                f"     {pool}\nNodes     {', '.join(nodes)}"
-            )
-        tell("Ready. Press Ctrl-C to stop.")
-        await stack_client.watch_stack()
 
 
 def _start_telemetry(how: TelemetryOptions) -> Callable[[str], None]:

@@ -15,7 +15,7 @@ import uvloop
 
 from mulligan.activities.control.pool_runs import end_if_abandoned
 from mulligan.activities.node.dirs import NodeDirs
-from mulligan.activities.node.files.attempt_dir import read_json, write_json
+from mulligan.activities.node.files.attempt_dir import write_json
 from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.setup import NodeSetup
@@ -27,6 +27,7 @@ from mulligan.client.internal.stack_files import StackFiles, try_lock
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.control_worker import control_worker
+from mulligan.worker.embedded.detach import starters
 from mulligan.worker.embedded.hosted_pool import HostedPool
 from mulligan.worker.embedded.server import Server, dev_server
 from mulligan.worker.embedded.stack_client import (
@@ -52,7 +53,7 @@ class Stack:
         self._server = server
         self._trust = trust
         self._resources = resources
-        self._cgroup_parent = cgroup_parent(os.getppid())
+        self._cgroup_parent = cgroup_parent(*starters())
         self._pools: dict[str, HostedPool] = {}
         self._requests: dict[str, AdmissionRequest] = {}
         self._admitted: set[str] = set()
@@ -86,7 +87,7 @@ class Stack:
         return True
 
     async def _handle_departure(self, client: ClientFiles) -> None:
-        request = _read_request(client)
+        request = client.read_request()
         if request and request.jobs:
             log.warning("A run ended without its jobs. Cancelling them.")
             await self._pool(request.pool)
@@ -106,7 +107,7 @@ class Stack:
     async def _admit(self, clients: list[ClientFiles]) -> None:
         for client in clients:
             name = client.folder.name
-            if name in self._admitted or not (request := _read_request(client)):
+            if name in self._admitted or not (request := client.read_request()):
                 continue
             self._requests[name] = request
             try:
@@ -200,11 +201,6 @@ class Stack:
         up = (each for each in self._requests.values() if each.command == "up")
         request = self._requests.get(caller or "") or next(up, None)
         return request.inheritance if request else InheritedEnvironment.of_this_process()
-
-
-def _read_request(client: ClientFiles) -> AdmissionRequest | None:
-    fields = read_json(client.request)
-    return AdmissionRequest.model_validate(fields) if fields else None
 
 
 def _remove(clients: list[ClientFiles]) -> None:

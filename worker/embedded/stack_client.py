@@ -41,6 +41,13 @@ class AdmissionRequest(Model):
     jobs: tuple[str, ...] = ()
     # Counts only from the client that starts the stack.
     telemetry: Annotated[TelemetryOptions, Field(alias="observing")] = TelemetryOptions()
+    # Whether the client leaves when its `stop` file appears. One of an earlier release does not.
+    heeds_stop: bool = False
+
+
+class ToldToStopError(UnavailableError):
+    def __init__(self) -> None:
+        super().__init__("`mulligan down` stopped this before it was ready.")
 
 
 class AdmissionReply(Model):
@@ -54,15 +61,29 @@ class ClientFiles:
         self.lock = folder / "lock"
         self.request = folder / "request.json"
         self.reply = folder / "reply.json"
+        self.stop = folder / "stop"
 
     @property
     def is_present(self) -> bool:
         return is_locked(self.lock)
 
+    def read_request(self) -> AdmissionRequest | None:
+        fields = read_json(self.request)
+        return AdmissionRequest.model_validate(fields) if fields else None
+
 
 def clients_of(files: StackFiles) -> list[ClientFiles]:
     """In order of arrival."""
     return [ClientFiles(folder) for folder in sorted(files.clients.glob("[!.]*"))]
+
+
+async def until_let_go(stack: StackFiles, departed: Sequence[ClientFiles]) -> None:
+    """Until the stack has dropped these clients' nodes and serves others, or has stopped."""
+    while is_locked(stack.lock):
+        are_dropped = not any(each.folder.exists() for each in departed)
+        if are_dropped and any(each.is_present for each in clients_of(stack)):
+            return
+        await asyncio.sleep(POLL_INTERVAL)
 
 
 class StackClient:
@@ -87,6 +108,7 @@ class StackClient:
 
     async def watch_stack(self) -> NoReturn:
         while self.is_stack_running:
+            self._heed_stop()
             await asyncio.sleep(0.25)
         self._stack_died()
 
@@ -109,10 +131,9 @@ class StackClient:
         if self._lock is None:
             return
         os.close(self._lock)
-        while is_locked(self._stack.lock):
-            if not self._files.folder.exists() and any(each.is_present for each in clients_of(self._stack)):
-                return
-            await asyncio.sleep(POLL_INTERVAL)
+        await until_let_go(self._stack, [self._files])
+        if self.is_stack_running:
+            return
         if self._daemon:
             self._daemon.poll()
         if (admission_lock := try_lock(self._stack.admission_lock)) is not None:
@@ -159,6 +180,7 @@ class StackClient:
     async def _until_admitted(self, tell: Callable[[str], None]) -> None:
         told = None
         while True:
+            self._heed_stop()
             is_running = is_locked(self._stack.lock)
             reply = AdmissionReply.model_validate(read_json(self._files.reply) or {"state": "waiting"})
             if reply.state in ("refused", "failed"):
@@ -170,6 +192,10 @@ class StackClient:
             if reply.message and reply.message != told:
                 tell(told := reply.message)
             await asyncio.sleep(POLL_INTERVAL)
+
+    def _heed_stop(self) -> None:
+        if self._files.stop.exists():
+            raise ToldToStopError
 
     def _stack_died(self) -> NoReturn:
         raise UnavailableError(f"the embedded stack has stopped. See {self._stack.log}.")

@@ -1,0 +1,134 @@
+"""The commands of the embedded stack: `up`, `down` and `ui`."""
+
+import os
+import sys
+import webbrowser
+from urllib.parse import quote
+
+from mulligan.activities.node.dirs import mulligan_home
+from mulligan.activities.node.options import NodeOptions
+from mulligan.activities.node.process.environment import InheritedEnvironment
+from mulligan.cli.args import input_files
+from mulligan.cli.handlers.config import apply_and_tell
+from mulligan.cli.render.terminal import print_json, say, tell, warn
+from mulligan.cli.session import pool_named
+from mulligan.client.internal.connection import address_of, configured_server, connect_to, plain_errors
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.stack_files import StackAddress, StackFiles, is_locked
+from mulligan.engine.documents.bundle import Bundle
+from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.words import count
+from mulligan.worker.embedded.detach import Release
+from mulligan.worker.embedded.stack_client import AdmissionRequest, ToldToStopError, stack_session
+from mulligan.worker.embedded.up_clients import like_running_up, present_clients, repeats_earlier_up, stop_ups
+from mulligan.worker.telemetry import TelemetryOptions
+
+UI_VARIABLE = "MULLIGAN_UI_URL"
+
+
+async def up(
+    files: list[str],
+    pool: str,
+    telemetry: TelemetryOptions,
+    node_options: NodeOptions,
+    release: Release | None,
+    *,
+    as_json: bool,
+) -> None:
+    """With `release`, it goes on in the background once it is ready."""
+    bundle = input_files.read(files, config=True, nodes=True)
+    if server := configured_server():
+        warn(
+            f"other commands will use {server['target_host']}, "
+            "not this stack, until you unset TEMPORAL_ADDRESS."
+        )
+    stack = StackFiles(mulligan_home())
+    request = AdmissionRequest(
+        command="up",
+        pool=pool,
+        nodes=tuple(bundle.nodes),
+        inheritance=InheritedEnvironment.of_this_process(),
+        telemetry=telemetry,
+        node_options=node_options,
+        heeds_stop=True,
+    )
+    if release:
+        request = like_running_up(stack, request)
+    async with stack_session(stack.home, request, tell) as stack_client:
+        if telemetry.metrics and telemetry.metrics != stack_client.stack.metrics:
+            raise InputError("--metrics: the stack was started without that. Stop its other commands first.")
+        await _apply_and_describe(stack_client.stack, pool, bundle, as_json=as_json)
+        if not release:
+            tell("Ready. Press Ctrl-C to stop.")
+        elif repeats_earlier_up(stack, stack_client.name, request):
+            tell("The stack was already up. Stop it with `mulligan down`.")
+            return
+        else:
+            tell("Ready. Stop it with `mulligan down`.")
+            release(stack.log)
+        try:
+            await stack_client.watch_stack()
+        except ToldToStopError:
+            tell("Stopping, as `mulligan down` asked.")
+
+
+async def _apply_and_describe(stack: StackAddress, pool: str, bundle: Bundle, *, as_json: bool) -> None:
+    client = PoolClient(await connect_to({"target_host": stack.address}), pool)
+    with plain_errors(client.client):
+        input_files.check_config(bundle, await client.config())
+        await apply_and_tell(client, bundle)
+        nodes = [node.name for node in await client.nodes()]
+    if as_json:
+        print_json({"address": stack.address, "ui": stack.ui, "pool": pool, "nodes": nodes})
+    else:
+        say(
+            f"Temporal  {stack.address}\nUI        {stack.ui}\nPool      {pool}\nNodes     {', '.join(nodes)}"
+        )
+
+
+async def down(pool: str | None) -> None:
+    stack = StackFiles(mulligan_home())
+    clients = present_clients(stack)
+    if not (clients or is_locked(stack.lock)):
+        tell(f"No embedded stack runs in {stack.home}.")
+        return
+    ups = [each for each in clients if each.request.command == "up" and pool in (None, each.request.pool)]
+    await stop_ups(stack, [each.files for each in ups if each.request.heeds_stop])
+    if not all(each.request.heeds_stop for each in ups):
+        raise UnavailableError(
+            "the stack goes on: its `mulligan up` is of an earlier release, which cannot be told to stop. "
+            "Press Ctrl-C where it runs."
+        )
+    if not (left := [each.request for each in present_clients(stack)]):
+        tell("The stack has stopped.")
+        return
+    tell("Stopped `up`." if ups else f"No `up` runs{f' pool {pool}' if pool else ''}.")
+    if runs := sum(each.command == "run" for each in left):
+        tell(f"The stack goes on for {count(runs, '`mulligan run` command')}, and stops after the last.")
+    if pools := sorted({each.pool for each in left if each.command == "up"}):
+        tell(f"The stack goes on for the `up` of pool {', '.join(pools)}.")
+
+
+async def ui(job: str | None, pool: str, *, as_json: bool) -> None:
+    async with pool_named(pool) as client:
+        url = f"{_ui_of(client)}/namespaces/{quote(client.client.namespace, safe='')}/workflows"
+        if job is not None:
+            url += "/" + quote((await JobClient(client).find(job)).id, safe="")
+    if as_json:
+        print_json({"url": url})
+        return
+    say(url)
+    # Without a display, Python would start a text browser in this terminal.
+    if sys.stdout.isatty() and any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
+        webbrowser.open(url)
+
+
+def _ui_of(pool: PoolClient) -> str:
+    stack, server = StackFiles(mulligan_home()).running_at(), address_of(pool.client)
+    if stack and stack.address == server:
+        return stack.ui
+    if not (url := os.environ.get(UI_VARIABLE, "")).startswith(("http://", "https://")):
+        cause = f"{UI_VARIABLE} is {url!r}" if url else f"Temporal at {server} does not tell where its UI is"
+        raise InputError(f"{cause}. Set {UI_VARIABLE} to the UI's address, such as http://temporal:8080.")
+    return url.rstrip("/")

@@ -1,0 +1,80 @@
+"""Finds the `up` commands that keep the stack running, and stops them."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from mulligan.activities.node.options import NodeOptions
+from mulligan.client.internal.stack_files import StackFiles, is_locked
+from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.worker.embedded.stack_client import (
+    POLL_INTERVAL,
+    AdmissionRequest,
+    ClientFiles,
+    clients_of,
+    until_let_go,
+)
+
+_ANSWER_SECONDS = 15.0
+
+
+class PresentClient(NamedTuple):
+    files: ClientFiles
+    request: AdmissionRequest
+
+
+def present_clients(stack: StackFiles) -> list[PresentClient]:
+    """In order of arrival."""
+    return [
+        PresentClient(each, request)
+        for each in clients_of(stack)
+        if each.is_present and (request := each.read_request())
+    ]
+
+
+def _staying_ups(stack: StackFiles, pool: str) -> list[PresentClient]:
+    return [
+        each
+        for each in present_clients(stack)
+        if each.request.command == "up" and each.request.pool == pool and not each.files.stop.exists()
+    ]
+
+
+def like_running_up(stack: StackFiles, request: AdmissionRequest) -> AdmissionRequest:
+    """The request, changed to add nothing to the pool's `up` if one runs. It may not ask for more."""
+    if not (running := [each.request for each in _staying_ups(stack, request.pool)]):
+        return request
+    for each in running:
+        has_nodes = all(node in each.nodes for node in request.nodes)
+        if has_nodes and request.node_options in (each.node_options, NodeOptions()):
+            return request.but(nodes=each.nodes, node_options=each.node_options)
+    raise InputError(
+        f"`mulligan up` already runs pool {request.pool}, with other nodes or flags. "
+        "Run `mulligan down` first."
+    )
+
+
+def repeats_earlier_up(stack: StackFiles, name: str, request: AdmissionRequest) -> bool:
+    return any(
+        each.files.folder.name < name
+        and (each.request.nodes, each.request.node_options) == (request.nodes, request.node_options)
+        for each in _staying_ups(stack, request.pool)
+    )
+
+
+async def stop_ups(stack: StackFiles, ups: Sequence[ClientFiles]) -> None:
+    """Returns when their nodes have left and, if no other client remains, when the stack has stopped."""
+    for each in ups:
+        with suppress(FileNotFoundError):
+            each.stop.touch()
+    give_up = time.monotonic() + _ANSWER_SECONDS
+    while any(each.is_present for each in ups):
+        if time.monotonic() > give_up:
+            raise UnavailableError(
+                "`mulligan up` does not answer. If it is suspended, resume it, and it stops."
+            )
+        await asyncio.sleep(POLL_INTERVAL)
+    if is_locked(stack.lock):
+        await until_let_go(stack, ups)
