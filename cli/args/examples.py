@@ -2,7 +2,11 @@
 
 EXAMPLES = {
     "mulligan": ["run --memory 64Mi -- python train.py", "up", "submit sweep.yaml", "top"],
-    "run": ["run --memory 64Mi -- python train.py", "run -f sweep.yaml"],
+    "run": [
+        "run --memory 64Mi -- python train.py",
+        "run --input . --output model.pt -- python train.py",
+        "run -f sweep.yaml",
+    ],
     "up": ["up", "up --detach", "up -f nodes.yaml --metrics 9464"],
     "down": ["down"],
     "ui": ["ui", "ui train-4k2m7qx5ab"],
@@ -16,7 +20,8 @@ EXAMPLES = {
     "get": ["get", "get policies default", "get schedules"],
     "delete": ["delete policy sturdy", "delete schedule nightly"],
     "schema": ["schema > mulligan.schema.json"],
-    "submit": ["submit sweep.yaml"],
+    "submit": ["submit sweep.yaml", "submit --matrix rate=0.1,0.01 --input . -- python train.py"],
+    "fetch": ["fetch train-4k2m7qx5ab", "fetch --set sweep --to models"],
     "wait": ["wait train-4k2m7qx5ab", "wait --set sweep --json"],
     "cancel": ["cancel train-4k2m7qx5ab", "cancel --set sweep"],
     "reprioritize": ["reprioritize --set sweep --priority -5"],

@@ -54,6 +54,28 @@ def taint(text: str) -> dict[str, str]:
     return {"key": key, "value": value, "effect": effect or "NoSchedule"}
 
 
+def toleration(text: str) -> dict[str, str]:
+    """Without a value it tolerates any, and likewise without an effect."""
+    pair, _, effect = text.partition(":")
+    key, has_value, value = pair.partition("=")
+    if not key:
+        raise InputError(f"--toleration {text}: the key is missing. Write KEY[=VALUE][:EFFECT].")
+    fields = {"key": key, "operator": "Equal" if has_value else "Exists", "value": value}
+    return fields | ({"effect": effect} if effect else {})
+
+
+def matrix(axes: list[str] | None) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for axis in axes or ():
+        name, _, listed = axis.partition("=")
+        if "" in (values := listed.split(",")):
+            raise InputError(f"--matrix {axis}: a value is missing. Write --matrix {name}=A,B,C.")
+        if name in found:
+            raise InputError(f"--matrix: {name} is given twice. List its values once, as {name}=A,B,C.")
+        found[name] = values
+    return found
+
+
 def priority(text: str) -> float:
     return from_flags(JobSpec, {"command": "true", "priority": text}).priority
 

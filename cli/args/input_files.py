@@ -22,9 +22,7 @@ def read(files: list[str], *, jobs: bool = False, config: bool = False, nodes: b
 
 def require_jobs(bundle: Bundle, files: list[str]) -> None:
     if not bundle.jobs:
-        raise InputError(
-            f"{', '.join(files) or 'no file given'}: there are no jobs. List them under `jobs:` in a file."
-        )
+        raise InputError(f"{', '.join(files)}: there are no jobs. List them under `jobs:` in a file.")
 
 
 def check_config(bundle: Bundle, current: Config) -> Config:

@@ -10,7 +10,18 @@ import typer
 from typer import Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.commands import config, fleet, inspection, jobs, run, servers, simulation, stack, templates
+from mulligan.cli.commands import (
+    config,
+    fetch,
+    fleet,
+    inspection,
+    jobs,
+    run,
+    servers,
+    simulation,
+    stack,
+    templates,
+)
 
 app = typer.Typer(
     epilog=examples("mulligan"),
@@ -39,5 +50,5 @@ def root(
     pass
 
 
-for group in (run, stack, servers, config, jobs, inspection, fleet, templates, simulation):
+for group in (run, stack, servers, config, jobs, fetch, inspection, fleet, templates, simulation):
     app.add_typer(group.app)

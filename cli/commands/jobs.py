@@ -1,13 +1,14 @@
 """The flags and help of `submit`, `wait`, `cancel`, `reprioritize` and `retry`."""
 
-from typing import Annotated
+import sys
+from typing import Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from mulligan.cli.args.examples import examples
+from mulligan.cli.args.job_flags import with_job_flags
 from mulligan.cli.args.options import (
-    FileArguments,
     FilesFlag,
     JobArguments,
     JobSetFlag,
@@ -21,17 +22,26 @@ app = typer.Typer()
 
 
 @app.command(epilog=examples("submit"))
+@with_job_flags
 def submit(
-    more: FileArguments = None,
+    *,
+    words: Annotated[
+        list[str] | None, Argument(metavar="[FILE... | -- COMMAND...]", show_default=False)
+    ] = None,
     files: FilesFlag = None,
+    fields: dict[str, Any],
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
-    """Submit the jobs in files, and print their ids."""
+    """Submit a command or files of jobs, and print their ids."""
     from mulligan.cli import session
     from mulligan.cli.handlers import jobs
 
-    session.execute(jobs.submit((files or []) + (more or []), pool, as_json=as_json))
+    words = words or []
+    # The parser drops `--`.
+    follow_dashes = sys.argv[-len(words) - 1 :] == ["--", *words]
+    bundle = jobs.to_submit(files or [], words, fields, follow_dashes=follow_dashes)
+    session.execute(jobs.submit(bundle, pool, as_json=as_json))
 
 
 @app.command(epilog=examples("wait"))

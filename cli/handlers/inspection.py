@@ -4,6 +4,7 @@ import json
 from datetime import datetime, timedelta
 from typing import Any
 
+from mulligan.cli.handlers.outputs import describe_files
 from mulligan.cli.job_reporter import JobReporter, to_stdout
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.render.timeline import timeline
@@ -71,7 +72,11 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         "Message": record.message,
         "Result": None if record.result is None else json.dumps(record.result, ensure_ascii=False),
     }
-    if isinstance(record, ArrayRecord):
+    if isinstance(record, JobRecord):
+        facts["Params"] = ", ".join(f"{name}={value}" for name, value in (record.params or {}).items())
+        if record.outputs:
+            facts["Outputs"] = describe_files(record.outputs.files, record.outputs.bytes)
+    else:
         facts["Jobs"] = f"{record.size}, named {record.id}.INDEX"
         facts["So far"] = (
             f"{record.started} made, {record.succeeded} succeeded, "

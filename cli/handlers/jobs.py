@@ -1,11 +1,12 @@
 """The commands that act on jobs: `submit`, `wait`, `cancel`, `reprioritize` and `retry`."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal.rerun import envelope_of
-from mulligan.cli.args import input_files
-from mulligan.cli.handlers.run import in_callers_directory, submit_with_progress
+from mulligan.cli.args import command_job, input_files
+from mulligan.cli.handlers.submission import stage_and_prepare, submit_with_progress
 from mulligan.cli.job_reporter import MOST_NARRATED, JobReporter, conclude
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.session import pool_named
@@ -16,6 +17,7 @@ from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.selection import Selection, array_of
 from mulligan.client.internal.submitter import Submission
+from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.state import State
 from mulligan.engine.words import count
@@ -52,14 +54,23 @@ class Targets:
         ]
 
 
-async def submit(files: list[str], pool: str, *, as_json: bool) -> None:
-    bundle = input_files.read(files, jobs=True)
-    input_files.require_jobs(bundle, files)
-    submissions = submitter.prepare(
-        pool, bundle.jobs if configured_server() else in_callers_directory(bundle)
-    )
+def to_submit(files: list[str], words: list[str], fields: dict[str, Any], *, follow_dashes: bool) -> Bundle:
+    if not (files or words):
+        raise InputError("there is nothing to submit. Give a command after `--`, or a file of jobs.")
+    if follow_dashes and not files and not command_job.are_files(words):
+        return command_job.bundle_of(words, fields)
+    command_job.refuse_flags(fields)
+    bundle = input_files.read(files + words, jobs=True)
+    input_files.require_jobs(bundle, files + words)
+    return Bundle(jobs=bundle.jobs)
+
+
+async def submit(bundle: Bundle, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
-        bundle.check_jobs(await client.config())
+        bundle.check_jobs(config := await client.config())
+        submissions = await stage_and_prepare(
+            client, bundle, config.settings, starts_here=not configured_server()
+        )
         with telling_leftovers(client, submissions, tell) as receipts:
             created = await submit_with_progress(client, submissions, receipts)
             sent = await for_each(

@@ -1,7 +1,6 @@
 """`mulligan run`."""
 
 import asyncio
-import itertools
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -10,23 +9,23 @@ from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.tasks import background, for_each
 from mulligan.activities.temporal import rpc
-from mulligan.cli.args import input_files
+from mulligan.cli.args import command_job, input_files
+from mulligan.cli.handlers import outputs
 from mulligan.cli.handlers.config import apply_and_tell
+from mulligan.cli.handlers.submission import stage_and_prepare, submit_with_progress
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
-from mulligan.cli.render.progress import meter
 from mulligan.cli.render.terminal import tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.connection import configured_server, connect_to, plain_errors
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.submitter import Receipts, Submission, prepare, submit
-from mulligan.engine.documents.bundle import Bundle, from_flags
-from mulligan.engine.documents.dependency_graph import Written
-from mulligan.engine.errors import InputError
-from mulligan.engine.job.record import JobRecord
+from mulligan.client.internal.submitter import submit
+from mulligan.engine.documents.bundle import Bundle
+from mulligan.engine.errors import InputError, MulliganError, UnavailableError
+from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.source import Origin, Problem
+from mulligan.engine.spec.source import Problem
 from mulligan.engine.words import count
 from mulligan.worker.embedded.stack_client import AdmissionRequest, StackClient, stack_session
 
@@ -34,11 +33,10 @@ from mulligan.worker.embedded.stack_client import AdmissionRequest, StackClient,
 async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: str, *, as_json: bool) -> int:
     on_fleet = configured_server() is not None
     bundle = _bundle(files, words, fields, on_fleet=on_fleet)
+    streams = not (files or bundle.jobs[0][0].array)
     if on_fleet:
         async with pool_named(pool) as client:
-            return await _run(
-                JobClient(client), bundle, prepare(pool, bundle.jobs), streams=not files, as_json=as_json
-            )
+            return await _run(JobClient(client), bundle, streams=streams, as_json=as_json)
     request = AdmissionRequest(
         command="run",
         pool=pool,
@@ -47,45 +45,17 @@ async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: 
     )
     async with stack_session(mulligan_home(), request, tell) as stack_client:
         temporal = await connect_to({"target_host": stack_client.stack.address})
-        submissions = prepare(pool, in_callers_directory(bundle), caller=stack_client.name)
         jobs = JobClient(PoolClient(temporal, pool))
         with plain_errors(temporal):
             async with background(stack_client.watch_stack()):
-                status = await _run(
-                    jobs, bundle, submissions, stack_client, streams=not files, as_json=as_json
-                )
+                status = await _run(jobs, bundle, stack_client, streams=streams, as_json=as_json)
         stack_client.own_jobs([])
         return status
 
 
-def in_callers_directory(bundle: Bundle) -> list[Written]:
-    """A container has no such directory."""
-    here = Path.cwd()
-    return [
-        (
-            spec.but(caller_dir=str(here))
-            if spec.image
-            else spec.but(working_dir=str(here / (spec.working_dir or ""))),
-            origin,
-        )
-        for spec, origin in bundle.jobs
-    ]
-
-
-async def submit_with_progress(
-    pool: PoolClient, submissions: list[Submission], receipts: Receipts | None
-) -> list[bool]:
-    sent = itertools.count(1)
-    with meter("submitted") as show:
-        return await submit(pool, submissions, lambda: show(next(sent), len(submissions)), receipts)
-
-
 def _bundle(files: list[str], words: list[str], fields: dict[str, Any], *, on_fleet: bool) -> Bundle:
     if files:
-        if fields:
-            raise InputError(
-                "flags such as --memory are for a command after `--`. With -f, write them in the file."
-            )
+        command_job.refuse_flags(fields)
         bundle = input_files.read(files + words, jobs=True, config=True, nodes=not on_fleet)
         input_files.require_jobs(bundle, files + words)
         for spec, origin in bundle.jobs:
@@ -95,20 +65,23 @@ def _bundle(files: list[str], words: list[str], fields: dict[str, Any], *, on_fl
         return bundle
     if not words:
         raise InputError("there is nothing to run. Give a command after `--`, or a file with -f.")
-    return Bundle(jobs=[(from_flags(JobSpec, fields | {"command": words}), Origin(names_flags=True))])
+    return command_job.bundle_of(words, fields)
 
 
 async def _run(
     jobs: JobClient,
     bundle: Bundle,
-    submissions: list[Submission],
     stack_client: StackClient | None = None,
     *,
     streams: bool,
     as_json: bool,
 ) -> int:
-    config = await jobs.pool.config()
-    bundle.check_jobs(input_files.check_config(bundle, config))
+    config = input_files.check_config(bundle, await jobs.pool.config())
+    bundle.check_jobs(config)
+    starts_here, caller = stack_client is not None, stack_client.name if stack_client else None
+    submissions = await stage_and_prepare(
+        jobs.pool, bundle, config.settings, starts_here=starts_here, caller=caller
+    )
     await apply_and_tell(jobs.pool, bundle)
     ids = list(dict.fromkeys(each.id for each in submissions))
     reporter = JobReporter(jobs)
@@ -140,8 +113,30 @@ async def _run(
         raise
     status = await conclude(jobs, records, as_json=as_json)
     if status and streams and isinstance(record := records[0], JobRecord) and record.attempts:
-        return record.attempts[-1].exit_code or 1
+        status = record.attempts[-1].exit_code or 1
+    shares_folder = starts_here or config.settings.shared_filesystem
+    try:
+        if streams:
+            await _fetch_in_place(jobs, records[0], bundle.jobs[0][0], shares_folder=shares_folder)
+        elif any(spec.outputs for spec, _ in bundle.jobs):
+            downloads = outputs.into_own_folders(await outputs.with_indices(jobs, records), Path.cwd())
+            outputs.raise_if_lost(await outputs.download(jobs, downloads, Path.cwd()))
+    except MulliganError as error:
+        # The jobs have run, so this is never bad input. A job's own failure is the greater news.
+        message = f"{error}\nNot all outputs were fetched. `mulligan fetch` tries again."
+        if not status:
+            raise UnavailableError(message) from None
+        tell(message)
     return status
+
+
+async def _fetch_in_place(jobs: JobClient, record: Record, spec: JobSpec, *, shares_folder: bool) -> None:
+    """To where the files would be had the job run here, unless it did."""
+    if (kept := outputs.final_outputs(record)) and (spec.inputs or not shares_folder):
+        folder = Path.cwd() / (spec.working_dir or "")
+        outputs.raise_if_lost(
+            await outputs.download(jobs, [outputs.Download(record.id, kept, folder)], folder)
+        )
 
 
 async def _cancel(jobs: JobClient, ids: list[str]) -> None:

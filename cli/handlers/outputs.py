@@ -1,0 +1,105 @@
+"""Brings jobs' outputs to this machine, for `fetch` and `run`."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+from mulligan.activities.store.store import StoredFileError
+from mulligan.activities.tasks import for_each
+from mulligan.activities.temporal.rerun import envelope_of
+from mulligan.cli.render.terminal import tell
+from mulligan.cli.render.transfer import describe_bytes, transfer_meter
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.outputs import fetch_outputs
+from mulligan.engine import names
+from mulligan.engine.job.record import ArrayRecord, JobRecord, Outputs, Record
+from mulligan.engine.words import count
+
+_JOBS_AT_ONCE = 4
+_LONGEST_NAME = 255
+
+
+class Download(NamedTuple):
+    job: str
+    outputs: Outputs
+    folder: Path
+
+
+def folder_name(job_id: str) -> str:
+    """One plain name, and another for each id. An id that Mulligan made stays as it is."""
+    name = re.sub(r"^\.|[^\w .:@+=,-]", lambda found: quote(found[0], safe="").replace(".", "%2E"), job_id)
+    if len(name.encode()) <= _LONGEST_NAME:
+        return name
+    return (
+        f"{name.encode()[:200].decode(errors='ignore')}%-{hashlib.sha256(job_id.encode()).hexdigest()[:32]}"
+    )
+
+
+def describe_files(files: int, size: int) -> str:
+    return f"{count(files, 'file')}, {describe_bytes(size)}"
+
+
+def final_outputs(record: Record) -> Outputs | None:
+    outputs = record.outputs if isinstance(record, JobRecord) and record.state.is_final else None
+    return outputs if outputs and outputs.files else None
+
+
+def into_own_folders(records: Sequence[Record], parent: Path) -> list[Download]:
+    return [
+        Download(record.id, outputs, parent / folder_name(record.id))
+        for record in records
+        if (outputs := final_outputs(record))
+    ]
+
+
+async def with_indices(jobs: JobClient, records: Sequence[Record]) -> list[Record]:
+    """An array that asks for outputs is replaced by its jobs. It also stays while it has more to make."""
+    found: list[Record] = []
+    for record in records:
+        if isinstance(record, ArrayRecord) and (await envelope_of(jobs.pool.client, record.id)).spec.outputs:
+            indices = (names.index_id(record.id, index) for index in range(record.started))
+            found += await for_each(indices, jobs.record)
+            if record.started == record.size:
+                continue
+        found.append(record)
+    return list({record.id: record for record in found}.values())
+
+
+async def download(jobs: JobClient, downloads: Sequence[Download], parent: Path) -> dict[str, str]:
+    """Returns why, for each job whose files the store has lost. Those do not keep the others away."""
+    total, done = sum(each.outputs.bytes for each in downloads), 0
+    lost: dict[str, str] = {}
+
+    async def bring(each: Download) -> None:
+        counted = 0
+
+        def on_progress(own: int, _: int) -> None:
+            nonlocal counted, done
+            if own > counted:
+                done, counted = done + own - counted, own
+                show(done, total)
+
+        try:
+            await fetch_outputs(await jobs.pool_of(each.job), each.outputs, each.folder, on_progress)
+        except StoredFileError as error:
+            lost[each.job] = str(error)
+
+    with transfer_meter("fetched") as show:
+        await for_each(downloads, bring, _JOBS_AT_ONCE)
+    if fetched := [each for each in downloads if each.job not in lost]:
+        files = describe_files(
+            sum(each.outputs.files for each in fetched), sum(each.outputs.bytes for each in fetched)
+        )
+        where = fetched[0].folder if len(fetched) == 1 else f"{len(fetched)} folders in {parent}"
+        tell(f"Fetched {files}, into {where}")
+    return lost
+
+
+def raise_if_lost(lost: dict[str, str]) -> None:
+    if lost:
+        job, cause = next(iter(lost.items()))
+        others = f" Those of {count(len(lost) - 1, 'other job')} are too." if len(lost) > 1 else ""
+        raise StoredFileError(f"the outputs of {job} are lost: {cause}.{others}")

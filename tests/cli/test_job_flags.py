@@ -1,0 +1,103 @@
+"""The flags that describe a job, and how `submit` tells a command from files."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from mulligan.cli import session
+from mulligan.cli.commands import app
+from mulligan.cli.handlers import jobs
+from mulligan.engine.errors import InputError
+
+JOBS = "jobs: [{name: from-file, command: 'true'}]"
+
+
+@pytest.fixture
+def submitted(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    bundles = []
+    monkeypatch.setattr(jobs, "submit", lambda bundle, *_, **__: bundle)
+    monkeypatch.setattr(session, "execute", bundles.append)
+
+    def submit(line):
+        monkeypatch.setattr(sys, "argv", ["mulligan", "submit", *line.split()])
+        app(standalone_mode=False)
+        return bundles.pop().jobs[0][0]
+
+    return submit
+
+
+def test_flags_set_the_fields_of_the_job(submitted):
+    spec = submitted(
+        "--matrix rate=0.1,0.01 --matrix depth=2,4,8 --selector zone=east --toleration gpu "
+        "--toleration team=ml:NoSchedule --workdir src --input src --input data --output *.pt -- python -u a.py"
+    )
+    assert (spec.command, spec.array, spec.matrix) == (
+        ("python", "-u", "a.py"),
+        6,
+        {"rate": ("0.1", "0.01"), "depth": ("2", "4", "8")},
+    )
+    assert (spec.node_selector, spec.working_dir) == ({"zone": "east"}, "src")
+    assert (spec.inputs, spec.outputs) == (("src", "data"), ("*.pt",))
+    assert [(each.key, each.operator, each.value, each.effect) for each in spec.tolerations] == [
+        ("gpu", "Exists", "", None),
+        ("team", "Equal", "ml", "NoSchedule"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--array 0",
+        "--array 3 --matrix a=1,2",
+        "--matrix a",
+        "--matrix a=1,,2",
+        "--matrix a=1 --matrix a=2",
+        "--matrix 1a=1",
+        "--selector zone",
+        f"--selector zone={'x' * 2000}",
+        "--toleration =x",
+        "--toleration gpu:Never",
+        "--workdir /src --input .",
+        "--input ../up",
+        "--output /etc/passwd",
+    ],
+    ids=lambda flags: flags[:30],
+)
+def test_an_error_names_the_flag(submitted, flags):
+    with pytest.raises(InputError, match=f"^{flags.split()[0]}[ :]"):
+        submitted(f"{flags} -- true")
+
+
+@pytest.mark.parametrize(
+    "line", ["a.yaml", "-f a.yaml", "-- a.yaml", "-- plain", "-- marked", "plain -- a.yaml"]
+)
+def test_files_of_jobs_are_read_with_or_without_dashes(submitted, line):
+    for name in ("a.yaml", "plain", "marked"):
+        Path(name).write_text(JOBS)
+    Path("marked").chmod(0o777)
+    assert submitted(line).name == "from-file"
+
+
+@pytest.mark.parametrize("line", ["./script", "python a.yaml", "./script a.yaml", "hostname"])
+def test_other_words_after_dashes_are_a_command(submitted, line):
+    Path("a.yaml").write_text(JOBS)
+    Path("script").write_text("#!/bin/sh\necho hello\n")
+    Path("script").chmod(0o755)
+    assert submitted(f"-- {line}").command == tuple(line.split())
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("", "nothing to submit"),
+        ("-- absent.yaml", "absent.yaml: No such file"),
+        ("hostname", "hostname: No such file"),
+        ("--memory 1Gi -- a.yaml", "--memory: this is for a command after `--`"),
+        ("--workdir src python a.py", "--workdir: this is for a command after `--`"),
+    ],
+)
+def test_what_is_neither_is_refused(submitted, line, said):
+    with pytest.raises(InputError, match=said):
+        submitted(line)
