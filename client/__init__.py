@@ -3,6 +3,7 @@
 from mulligan.client._async_client import Client
 from mulligan.client._blocking_client import BlockingClient
 from mulligan.client._plugin import MulliganPlugin
+from mulligan.client.internal.selection import Listing
 from mulligan.engine.documents.python_job import Job
 from mulligan.engine.errors import (
     InputError,
@@ -12,7 +13,7 @@ from mulligan.engine.errors import (
     WaitTimeoutError,
 )
 from mulligan.engine.job.events import Event
-from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
+from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, Outputs
 from mulligan.engine.job.state import State
 
 __all__ = [
@@ -25,8 +26,10 @@ __all__ = [
     "Job",
     "JobFailedError",
     "JobRecord",
+    "Listing",
     "MulliganError",
     "MulliganPlugin",
+    "Outputs",
     "State",
     "UnavailableError",
     "WaitTimeoutError",

@@ -7,31 +7,41 @@ import os
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import aclosing
+from pathlib import Path
 from typing import Self
 
 from temporalio.client import Client as TemporalClient
 
-from mulligan.client.internal import schedules, submitter
+from mulligan.activities.tasks import for_each
+from mulligan.client.internal import manual_retry, schedules, submitter
 from mulligan.client.internal.connection import connect, plain_errors, with_our_converter
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.logs import read_log
+from mulligan.client.internal.outputs import fetch_outputs
 from mulligan.client.internal.pool import PoolClient, pool_name
+from mulligan.client.internal.results import job_records
+from mulligan.client.internal.selection import Listing, Selection
 from mulligan.client.internal.staging import stage
 from mulligan.client.internal.submitter import unscheduled
 from mulligan.client.internal.watcher import Watcher
 from mulligan.client.internal.yaml_files import Source, read_files
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle, from_fields
+from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.documents.python_job import Job, Time, seconds_in, spec_of
 from mulligan.engine.errors import InputError, WaitTimeoutError
 from mulligan.engine.job import job_text
 from mulligan.engine.job.events import Event, EventReader
 from mulligan.engine.job.record import JobRecord, Record
+from mulligan.engine.job.state import State
 from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Origin
 
 log = logging.getLogger("mulligan.client")
+
+_WAITS_AT_ONCE = 32
 
 
 class Client:
@@ -99,6 +109,56 @@ class Client:
                 f"job {job_id} has not ended after {seconds} seconds. It goes on."
             ) from None
 
+    async def wait_many(self, job_ids: Iterable[str], *, timeout: Time | None = None) -> list[Record]:
+        """Returns the final records, in the order of the ids. The timeout is for all together."""
+        if isinstance(job_ids, str):
+            raise InputError("give a list of ids. For one job, use `wait`.")
+        ids, seconds = list(job_ids), None if timeout is None else seconds_in("timeout", timeout)
+        try:
+            async with asyncio.timeout(seconds):
+                with plain_errors(self._temporal):
+                    # A wrong id must not wait its turn behind long jobs.
+                    await for_each(
+                        ids, lambda each: self._watcher.patiently(lambda: self._jobs.require(each))
+                    )
+                    return await for_each(ids, self._watcher.wait, _WAITS_AT_ONCE)
+        except TimeoutError:
+            raise WaitTimeoutError(f"not all jobs have ended after {seconds} seconds. They go on.") from None
+
+    async def results(self, job_id: str) -> list[JobRecord]:
+        """The records of an array's jobs as they are now, in index order. A job stands for itself."""
+        with plain_errors(self._temporal):
+            return await job_records(self._jobs, job_id)
+
+    async def fetch(self, job_id: str, to: str | os.PathLike[str]) -> list[Path]:
+        """Writes a job's outputs into the folder, and returns the files. An array's go in `to/INDEX`."""
+        files: list[Path] = []
+        with plain_errors(self._temporal):
+            records, pool = await job_records(self._jobs, job_id), await self._jobs.pool_of(job_id)
+        if not any(each.outputs or each.state.is_final for each in records):
+            raise InputError(f"{job_id} has no outputs yet. Wait for it first.")
+        for index, record in enumerate(records):
+            if record.outputs:
+                folder = Path(to) if record.id == job_id else Path(to, str(index))
+                files += await fetch_outputs(pool, record.outputs, folder)
+        return files
+
+    async def list_jobs(
+        self,
+        *,
+        queue: str | None = None,
+        job_set_id: str | None = None,
+        name: str | None = None,
+        state: State | str | None = None,
+        limit: int | None = None,
+    ) -> list[Listing]:
+        """The unfinished first, then the latest. The list may lag a moment behind."""
+        if limit is not None and not (isinstance(limit, int) and limit >= 1):
+            raise InputError(f"limit: found {limit!r}. Give a whole number from 1, or None for all.")
+        selection = Selection(queue, job_set_id, name, None if state is None else _state_named(state))
+        with plain_errors(self._temporal):
+            return [each async for each in self._jobs.search.listings(selection, limit)]
+
     async def events(self, job_id: str) -> AsyncIterator[Event]:
         """All that has happened to the job, then what happens, until it ends."""
         reader = EventReader()
@@ -139,6 +199,11 @@ class Client:
             await self._jobs.find(job_id)
             return (await self._jobs.cancel([job_id]))[0]
 
+    async def retry(self, job_id: str) -> list[str]:
+        """Runs a failed job again, or an array's failed jobs, with a fresh budget. Returns their ids."""
+        with plain_errors(self._temporal):
+            return await manual_retry.retry(self._jobs, [job_id], log.warning)
+
     async def reprioritize(self, job_id: str, priority: float) -> bool:
         """Lower runs first. False if the job had already ended."""
         checked = from_fields(JobSpec, {"command": "true", "priority": priority}).priority
@@ -155,14 +220,24 @@ class Client:
     async def _submit(self, bundle: Bundle) -> list[str]:
         with plain_errors(self._temporal):
             bundle.check_jobs(config := await self._pool.config())
-        staged = await stage(self._pool, bundle, config.settings)
+        staged = await self._stage(bundle, config.settings)
         submissions = submitter.prepare(self._pool.name, staged, now=await self._now())
         with telling_leftovers(self._pool, submissions, log.warning) as receipts:
             await submitter.submit(self._pool, submissions, receipts=receipts)
         return list(map(submitter.public_id, submissions))
 
+    async def _stage(self, bundle: Bundle, settings: Settings) -> list[Written]:
+        return await stage(self._pool, bundle, settings)
+
     async def _now(self) -> float:
         return time.time()
+
+
+def _state_named(name: str) -> State:
+    try:
+        return State(str(name).capitalize())
+    except ValueError:
+        raise InputError(f"state: found {name!r}. Give one of {', '.join(State)}.") from None
 
 
 def _read(sources: Sequence[Source]) -> Bundle:

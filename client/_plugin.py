@@ -1,6 +1,8 @@
 """Sets a team's Temporal worker up for `run_job`."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -16,13 +18,16 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 from mulligan.activities.tasks import logging_failures
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient, pool_name, pool_of_activity
+from mulligan.client.internal.results import page_of_records
 from mulligan.client.internal.staging import stage
 from mulligan.client.internal.submitter import prepare
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle
+from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.errors import InputError, MulliganError
 from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Origin
 from mulligan.workflows.child_job import PLUGIN_MARK
 
@@ -41,6 +46,17 @@ def _runner(theirs: WorkflowRunner | None) -> WorkflowRunner:
     if not isinstance(theirs, SandboxedWorkflowRunner):
         return theirs
     return replace(theirs, restrictions=theirs.restrictions.with_passthrough_modules("mulligan"))
+
+
+@contextmanager
+def _ending_on_bad_input() -> Iterator[None]:
+    """Any other error makes Temporal try the activity again."""
+    try:
+        yield
+    except InputError as error:
+        raise ApplicationError(
+            str(error), type=names.INPUT_ERROR, non_retryable=True, category=ApplicationErrorCategory.BENIGN
+        ) from None
 
 
 class _Mark(Interceptor):
@@ -67,7 +83,7 @@ class MulliganPlugin(SimplePlugin):
         if config.get("workflows") and not any(
             isinstance(getattr(each, "__self__", None), MulliganPlugin) for each in theirs
         ):
-            config["activities"] = [*theirs, self._prepare_job, self._read_record]
+            config["activities"] = [*theirs, self._prepare_job, self._read_record, self._read_results]
             if not theirs:
                 # It would otherwise begin to take the tasks of the team's activity workers, and fail them.
                 config["no_remote_activities"] = True
@@ -75,15 +91,8 @@ class MulliganPlugin(SimplePlugin):
 
     @activity.defn(name=names.PREPARE_JOB_ACTIVITY)
     async def _prepare_job(self, request: dict[str, Any]) -> list[Any]:
-        try:
+        with _ending_on_bad_input():
             return await self._prepared(request)
-        except InputError as error:
-            raise ApplicationError(
-                str(error),
-                type=names.INPUT_ERROR,
-                non_retryable=True,
-                category=ApplicationErrorCategory.BENIGN,
-            ) from None
 
     async def _pool_for(self, asked: str | None) -> PoolClient:
         pool = pool_of_activity(pool_name(asked or self._pool))
@@ -101,10 +110,23 @@ class MulliganPlugin(SimplePlugin):
         spec = JobSpec.model_validate(request["spec"])
         bundle = Bundle(jobs=[(spec.but(job_set_id=spec.job_set_id or as_name(workflow_id)), Origin())])
         bundle.check_jobs(config := await pool.config())
-        staged = await stage(pool, bundle, config.settings)
+        staged = await self._stage(pool, bundle, config.settings)
         [(job_id, envelope, *_)] = prepare(pool.name, staged, now=request["now"])
         by = as_name(f"{envelope.submitted_by}, in workflow {workflow_id}")
         return [job_id, envelope.but(submitted_by=by).as_input()]
+
+    async def _stage(self, pool: PoolClient, bundle: Bundle, settings: Settings) -> list[Written]:
+        return await stage(pool, bundle, settings)
+
+    @activity.defn(name=names.READ_RESULTS_ACTIVITY)
+    async def _read_results(self, request: dict[str, Any]) -> dict[str, Any]:
+        with _ending_on_bad_input():
+            jobs = JobClient(pool_of_activity(self._pool))
+            records, size = await page_of_records(jobs, request["id"], request["first"])
+        return {
+            "records": [each.model_dump(mode="json", exclude_none=True) for each in records],
+            "size": size,
+        }
 
     @activity.defn(name=names.READ_RECORD_ACTIVITY)
     async def _read_record(self, job_id: str) -> dict[str, Any]:

@@ -19,14 +19,17 @@ from mulligan.client.internal.submitter import unscheduled
 from mulligan.client.internal.yaml_files import Source, read_files
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle, from_fields
+from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.documents.python_job import Time, as_written, seconds_in
 from mulligan.engine.errors import InputError, WaitTimeoutError
 from mulligan.engine.job.record import Record
 from mulligan.engine.model import moment
 from mulligan.engine.spec.base import suggest
+from mulligan.engine.spec.config import Change
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY
+from mulligan.engine.spec.settings import Settings
 from mulligan.testing._scripted_pool import ScriptedPool, scripted_pool
 from mulligan.testing._scripts import Script, Scripts
 
@@ -39,10 +42,17 @@ _SHORTEST_STEP = 1.0
 _LONGEST_STANDSTILL = 60
 
 
+class _StorelessPool(PoolClient):
+    async def change(self, change: Change) -> None:
+        """A team's settings may name a store that the test's machine lacks."""
+        await super().change(change.but(settings=change.settings and change.settings.but(store=None)))
+
+
 class _ScriptedClient(Client):
     def __init__(self, scripted: ScriptedPool) -> None:
         super().__init__(scripted.client, pool=names.DEFAULT_POOL)
         self._scripted = scripted
+        self._pool = _StorelessPool(self._pool.client, self._pool.name)
         self._pool.has_attributes = True
 
     async def logs(self, job_id: str, *, attempt: int | None = None, rank: int = 0) -> str:
@@ -51,6 +61,10 @@ class _ScriptedClient(Client):
 
     async def follow_logs(self, job_id: str, *, rank: int = 0) -> AsyncIterator[str]:
         yield await self.logs(job_id)
+
+    async def _stage(self, bundle: Bundle, settings: Settings) -> list[Written]:
+        """No script reads or writes a file."""
+        return bundle.jobs
 
     async def _now(self) -> float:
         return await self._scripted.now()
@@ -65,6 +79,9 @@ class _ScriptedPlugin(MulliganPlugin):
     async def _pool_for(self, asked: str | None) -> PoolClient:
         """The fleet stands for every pool."""
         return pool_of_activity(names.DEFAULT_POOL)
+
+    async def _stage(self, pool: PoolClient, bundle: Bundle, settings: Settings) -> list[Written]:
+        return bundle.jobs
 
 
 class Fleet:

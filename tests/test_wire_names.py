@@ -19,14 +19,14 @@ KINDS = {
 RELEASED = {
     "WORKFLOW": "ArrayWorkflow ConfigWorkflow JobWorkflow LogWorkflow NodeWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow",
     "ACTIVITY": """
-        advise cancel_jobs deliver find_ended find_gone keep_alive mulligan.prepare_job mulligan.read_record
+        advise cancel_jobs deliver find_ended find_gone keep_alive mulligan.prepare_job mulligan.read_record mulligan.read_results
         post probe probe_unplaced read_log recall_fleet recall_jobs release report reprioritize_jobs retry_jobs run_attempt
         start_indices start_loose recover_pool read_snapshot_part write_snapshot_part refuse_nodes restate_jobs stop_attempt tell_followers vet
     """,
     "SIGNAL": "answer end_cooldown ended inbox node_deleted predecessor_ended reprioritize restate retry",
     "QUERY": "advice fleet job_sets jobs_on nodes queues record templates version why",
     "UPDATE": "change",
-    "MEMO": "agent config decisions record retryPolicy schedule submittedAt summary",
+    "MEMO": "agent config decisions inputs record retryPolicy schedule submittedAt summary",
     "PATCH": "bounds-call-errors bounds-payloads vets-input",
     "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused",
 }

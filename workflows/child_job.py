@@ -15,11 +15,16 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.job import job_text
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
+from mulligan.engine.model import json_bytes
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.spec.later_fields import level_of
 from mulligan.workflows.common import UNTIL_DONE, warn_on_failure
 
 PLUGIN_MARK = "mulligan"
+_CALL_TIMEOUT = timedelta(seconds=30)
+_UPLOAD_TIMEOUT = timedelta(hours=6)
+# Temporal ends a workflow whose history passes 50 MiB.
+_MOST_RESULTS_BYTES = 16 << 20
 _NOT_HERE = {
     "after": "Await the other jobs first.",
     "schedule": "Put your own workflow on a Temporal Schedule.",
@@ -33,8 +38,7 @@ async def run_job(job: Job, *, pool: str | None = None) -> Record:
     Raises `JobFailedError`, with the record, if it fails for good or someone else cancels it. Cancelling
     this call stops the job, and ends when its processes have. `pool` defaults to the plugin's.
     """
-    if PLUGIN_MARK not in workflow.extern_functions():
-        raise RuntimeError("run_job needs the plugin. Give the worker `plugins=[MulliganPlugin()]`.")
+    _require_plugin("run_job")
     for field, fix in _NOT_HERE.items():
         if getattr(job, field):
             raise InputError(f"{field}: run_job does not take it. {fix}")
@@ -53,10 +57,39 @@ async def run_job(job: Job, *, pool: str | None = None) -> Record:
     return job_text.if_succeeded(record)
 
 
+async def array_results(array_id: str) -> list[JobRecord]:
+    """The records of an array's jobs as they are now, in index order.
+
+    They become part of this workflow's history, so it raises `InputError` if they take over 16 MiB.
+    """
+    _require_plugin("array_results")
+    if not isinstance(array_id, str):
+        raise InputError(f"give an array's id, such as `record.id`, not a {type(array_id).__name__}.")
+    records, used = list[JobRecord](), 0
+    while True:
+        page = await _locally(names.READ_RESULTS_ACTIVITY, {"id": array_id, "first": len(records)})
+        records += map(JobRecord.model_validate, page["records"])
+        if (used := used + json_bytes(page)) > _MOST_RESULTS_BYTES:
+            raise InputError(
+                f"the records of {array_id} pass the limit of {_MOST_RESULTS_BYTES >> 20} MiB at job "
+                f"{len(records)} of {page['size']}. Read them in an activity, with `Client.results`."
+            )
+        # A timer ends the workflow task. Without it, all pages would share one call's 4 MiB.
+        await workflow.sleep(timedelta(milliseconds=1))
+        if len(records) >= page["size"]:
+            return records
+
+
+def _require_plugin(function: str) -> None:
+    if PLUGIN_MARK not in workflow.extern_functions():
+        raise RuntimeError(f"{function} needs the plugin. Give the worker `plugins=[MulliganPlugin()]`.")
+
+
 async def _run(job: Job, pool: str | None) -> Record:
     """All that crosses the team's data converter is plain JSON."""
     request = {"pool": pool, "spec": spec_of(job).model_dump(mode="json"), "now": workflow.time()}
-    job_id, fields = await asyncio.shield(_locally(names.PREPARE_JOB_ACTIVITY, request))
+    timeout = _UPLOAD_TIMEOUT if job.inputs else _CALL_TIMEOUT
+    job_id, fields = await asyncio.shield(_locally(names.PREPARE_JOB_ACTIVITY, request, timeout))
     envelope = Envelope.model_validate(fields)
     kind: type[Record] = ArrayRecord if envelope.is_array else JobRecord
     try:
@@ -77,10 +110,10 @@ async def _run(job: Job, pool: str | None) -> Record:
     return kind.model_validate(result)
 
 
-async def _locally(activity: str, argument: object) -> Any:
+async def _locally(activity: str, argument: object, timeout: timedelta = _CALL_TIMEOUT) -> Any:
     try:
         return await workflow.execute_local_activity(
-            activity, argument, start_to_close_timeout=timedelta(seconds=30), retry_policy=UNTIL_DONE
+            activity, argument, start_to_close_timeout=timeout, retry_policy=UNTIL_DONE
         )
     except (ActivityError, ApplicationError) as error:
         cause = error.cause if isinstance(error, ActivityError) else error

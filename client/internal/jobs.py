@@ -114,7 +114,10 @@ class JobClient:
         while not workflow_type:
             if found := await self._look_up(job_id):
                 workflow_type = found.workflow_type
-            elif packed := await self._packs.wait(job_id):
+            elif (packed := await self._packs.record(job_id)) and packed.state.is_final:
+                # An ended pack is read once for all its indices, where waiting reads it for each.
+                return packed
+            elif packed and (packed := await self._packs.wait(job_id)):
                 return packed
             else:
                 await self.require(job_id)

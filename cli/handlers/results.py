@@ -1,0 +1,33 @@
+"""The command `results`."""
+
+from mulligan.activities.tasks import for_each
+from mulligan.cli.handlers.jobs import Targets
+from mulligan.cli.render.results import print_as_csv, print_as_json, print_as_table
+from mulligan.cli.render.terminal import tell
+from mulligan.cli.session import pool_named
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.results import job_records
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.result_table import result_table
+from mulligan.engine.words import count
+
+_TARGETS_AT_ONCE = 4
+
+
+async def results(targets: Targets, sort: str | None, pool: str, *, as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise InputError("give either --csv or --json.")
+    async with pool_named(pool) as client:
+        jobs = JobClient(client)
+        ids = await targets.resolve(jobs, unfinished=False, reads_only=True)
+        groups = await for_each(ids, lambda each: job_records(jobs, each), _TARGETS_AT_ONCE)
+    records = list({record.id: record for group in groups for record in group}.values())
+    if unfinished := sum(not each.state.is_final for each in records):
+        tell(f"Not ended yet: {unfinished} of {count(len(records), 'job')}. `mulligan wait` waits for them.")
+    table = result_table(records)
+    if sort is not None:
+        try:
+            table = table.sorted_by(sort)
+        except InputError as error:
+            raise InputError(f"--sort: {error}") from None
+    (print_as_json if as_json else print_as_csv if as_csv else print_as_table)(table)

@@ -1,0 +1,44 @@
+"""Prints a table of results: for a terminal, a spreadsheet or a program."""
+
+import csv
+import sys
+
+from mulligan.cli.render.terminal import print_json, print_table
+from mulligan.engine.job.result_table import ResultTable, cell_text, is_numeral
+from mulligan.engine.words import printable
+
+# Some spreadsheets read the full-width forms as the plain ones.
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+def print_as_table(table: ResultTable) -> None:
+    """A user's names keep their case, since `--sort` takes them as they are."""
+    print_table(
+        ["ID", "STATE", *map(_on_one_line, table.columns[2:])],
+        ([_on_one_line(row.values.get(column)) for column in table.columns] for row in table.rows),
+    )
+
+
+def print_as_csv(table: ResultTable) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(_inert, table.columns))
+    writer.writerows([_inert(row.values.get(column)) for column in table.columns] for row in table.rows)
+    sys.stdout.flush()
+
+
+def print_as_json(table: ResultTable) -> None:
+    results = [
+        {"id": record.id, "state": record.state, "params": record.params, "result": record.result}
+        for record, _ in table.rows
+    ]
+    print_json({"results": results})
+
+
+def _on_one_line(value: object) -> str:
+    return printable(cell_text(value)).replace("\n", "\\n")
+
+
+def _inert(value: object) -> str:
+    """A spreadsheet takes a cell that begins with an apostrophe for text."""
+    text = printable(cell_text(value))
+    return "'" + text if text.lstrip().startswith(_FORMULA_STARTS) and not is_numeral(text) else text
