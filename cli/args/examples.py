@@ -26,6 +26,7 @@ EXAMPLES = {
     "cancel": ["cancel train-4k2m7qx5ab", "cancel --set sweep"],
     "reprioritize": ["reprioritize --set sweep --priority -5"],
     "retry": ["retry --set sweep"],
+    "results": ["results train-4k2m7qx5ab --sort loss", "results --set sweep --csv > sweep.csv"],
     "ls": ["ls", "ls --set sweep --state failed"],
     "show": ["show train-4k2m7qx5ab"],
     "logs": ["logs -f train-4k2m7qx5ab", "logs train-4k2m7qx5ab --attempt 1"],

@@ -16,6 +16,7 @@ from mulligan.cli.commands import (
     fleet,
     inspection,
     jobs,
+    results,
     run,
     servers,
     simulation,
@@ -50,5 +51,5 @@ def root(
     pass
 
 
-for group in (run, stack, servers, config, jobs, fetch, inspection, fleet, templates, simulation):
+for group in (run, stack, servers, config, jobs, fetch, inspection, results, fleet, templates, simulation):
     app.add_typer(group.app)
