@@ -2,6 +2,7 @@
 
 from mulligan.client._async_client import Client
 from mulligan.client._blocking_client import BlockingClient
+from mulligan.client._executor import Executor
 from mulligan.client._plugin import MulliganPlugin
 from mulligan.client.internal.selection import Listing
 from mulligan.engine.documents.python_job import Job
@@ -22,6 +23,7 @@ __all__ = [
     "BlockingClient",
     "Client",
     "Event",
+    "Executor",
     "InputError",
     "Job",
     "JobFailedError",

@@ -1,0 +1,62 @@
+"""The job that runs a Python call, or the array that runs many."""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from mulligan.engine.errors import InputError
+from mulligan.engine.spec.job import JobSpec, argv
+
+NODE_PYTHON = '"${MULLIGAN_PYTHON:-python3}"'
+NOT_FOR_CALLS = {
+    "command": "The call is the command. To choose its interpreter, give `python`.",
+    "array": "Use `map`.",
+    "matrix": "Use `map`.",
+    "after": "Wait for the other futures first.",
+    "schedule": "A call runs once.",
+    "client_id": "Each call is a new job.",
+}
+
+
+def interpreter_command(python: str | Sequence[str] | None) -> str:
+    """For a shell."""
+    return NODE_PYTHON if python is None else python if isinstance(python, str) else shlex.join(python)
+
+
+def with_shell_command(spec: JobSpec, command: str, folder_variable: str, reply_file: str) -> JobSpec:
+    """With a store, the job starts in its scratch folder, and its commands go to `workingDir` themselves.
+
+    Inputs arrive in the scratch folder, and calls that share a working directory must not share a reply.
+    """
+    if not spec.store:
+        return spec.but(command=command)
+    if spec.working_dir and spec.outputs:
+        raise InputError(
+            "outputs: a call with a working directory cannot have them. Return the data instead."
+        )
+    enter = f"cd {shlex.quote(_as_path(spec.working_dir))} && " if spec.working_dir else ""
+    return spec.but(
+        command=f'export {folder_variable}="$PWD" && {enter}{command}',
+        init=tuple(f"{enter}exec {shlex.join(argv(each))}" if enter else each for each in spec.init),
+        working_dir=None,
+        outputs=(*spec.outputs, reply_file),
+    )
+
+
+def for_calls(spec: JobSpec, count: int | None) -> JobSpec:
+    """`count` is None for a call that is no part of a `map`."""
+    if count is None:
+        return spec.but(array=None, pack=None, max_parallel=None)
+    return spec.but(array=count, pack=spec.pack or ("auto" if spec.replicas == 1 else None))
+
+
+def job_name(function: object) -> str:
+    """The pool learns memory and pack sizes by name, so each function has its own."""
+    named = getattr(function, "func", function)
+    name = str(getattr(named, "__name__", type(named).__name__))
+    return re.sub(r"[^\w.-]", "", name)[:50] or "call"
+
+
+def _as_path(folder: str) -> str:
+    """`cd` would take a bare name for an option, or look for it in CDPATH."""
+    return folder if folder.startswith("/") else f"./{folder}"

@@ -1,0 +1,41 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from mulligan.cli.render.results import print_as_csv, print_as_table
+from mulligan.client import JobRecord
+from mulligan.engine.job.result_table import result_table
+
+
+def table_of(*results, params=None):
+    shared = {
+        "name": "n",
+        "queue": "q",
+        "job_set_id": "s",
+        "submitted_at": datetime.now(UTC),
+        "params": params,
+    }
+    return result_table([JobRecord(id=str(n), result=each, **shared) for n, each in enumerate(results)])
+
+
+@pytest.mark.parametrize(
+    ("field", "order"),
+    [("x", [1e-05, "0.10", 9, 10, "a", "b", None]), ("-x", [10, 9, "0.10", 1e-05, "b", "a", None])],
+)
+def test_numbers_sort_as_numbers_and_missing_values_come_last(field, order):
+    table = table_of(*({"x": each} for each in (None, "b", 10, "0.10", "a", 9, 1e-05)))
+    assert [row.values["x"] for row in table.sorted_by(field).rows] == order
+
+
+def test_names_that_clash_each_keep_a_column():
+    table = table_of({"id": 1, "rate": 2}, [3], params={"rate": 4, "state": 5})
+    assert table.columns == ["id", "state", "rate", "params.state", "result.id", "result.rate", "result"]
+    assert [table.rows[0].values.get(each) for each in table.columns] == ["0", "Queued", 4, 5, 1, 2, None]
+
+
+def test_no_cell_is_a_formula_or_a_terminal_command(capsys):
+    print_as_csv(table_of(*({"@k": each} for each in (-1.5, "-1+1", " =A1", "\t=A1"))))
+    cells = [line.split(",")[2] for line in capsys.readouterr().out.splitlines()]
+    assert cells == ["'@k", "-1.5", "'-1+1", "' =A1", "\\t=A1"]
+    print_as_table(table_of({"\x1b[2J": "a\nb"}))
+    assert capsys.readouterr().out.split() == ["ID", "STATE", "\\x1b[2J", "0", "Queued", "a\\nb"]
