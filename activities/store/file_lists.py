@@ -16,7 +16,7 @@ from mulligan.engine.job.file_list import (
     MOST_BYTES,
     MOST_FILES,
     MOST_LIST_BYTES,
-    Entry,
+    FileEntry,
     FileList,
     stays_inside,
 )
@@ -63,7 +63,7 @@ def list_outputs(root: Path, patterns: Iterable[str], owner: int | None) -> tupl
     return found.with_digests(), unmatched
 
 
-def open_listed(root: Path, entry: Entry, owner: int | None) -> BufferedReader:
+def open_listed(root: Path, entry: FileEntry, owner: int | None) -> BufferedReader:
     """The owner's other jobs could have put a link to a file of ours in the listed one's place."""
     stream = os.fdopen(os.open(root / entry.path, os.O_RDONLY | os.O_NONBLOCK), "rb")
     status = os.fstat(stream.fileno())
@@ -76,7 +76,7 @@ def open_listed(root: Path, entry: Entry, owner: int | None) -> BufferedReader:
 class _Found:
     def __init__(self, root: Path, owner: int | None = None) -> None:
         self._root, self._owner, self._size = root, owner, 0
-        self._entries: dict[str, Entry] = {}
+        self._entries: dict[str, FileEntry] = {}
 
     def add_with_parents(self, path: Path, status: os.stat_result) -> None:
         for parent in reversed(path.relative_to(self._root).parents[:-1]):
@@ -94,11 +94,11 @@ class _Found:
         if stat.S_ISLNK(status.st_mode):
             if not (is_text(target := str(path.readlink())) and stays_inside(name, target)):
                 return False
-            self._entries[name] = Entry(path=name, target=target)
+            self._entries[name] = FileEntry(path=name, target=target)
         elif stat.S_ISDIR(status.st_mode):
-            self._entries[name] = Entry(path=name, mode=mode)
+            self._entries[name] = FileEntry(path=name, mode=mode)
         elif stat.S_ISREG(status.st_mode):
-            self._entries[name] = Entry(path=name, mode=mode, size=status.st_size, digest="0" * 64)
+            self._entries[name] = FileEntry(path=name, mode=mode, size=status.st_size, digest="0" * 64)
             self._size += status.st_size
         if len(self._entries) > MOST_FILES or self._size > MOST_BYTES:
             raise InputError(f"with {name} they pass the limit of {LIMITS}.")
@@ -110,7 +110,7 @@ class _Found:
             raise InputError(f"their names take over {MOST_LIST_BYTES >> 20} MiB.")
         return FileList(entries=tuple(self._with_digest(each) if each.digest else each for each in entries))
 
-    def _with_digest(self, entry: Entry) -> Entry:
+    def _with_digest(self, entry: FileEntry) -> FileEntry:
         with open_listed(self._root, entry, self._owner) as stream:
             return entry.but(digest=hashlib.file_digest(stream, "sha256").hexdigest(), size=stream.tell())
 

@@ -15,7 +15,7 @@ from mulligan.activities.store.keys import file_key, list_key
 from mulligan.activities.store.store import CHUNK_BYTES, Store, StoredFileError
 from mulligan.activities.tasks import for_each
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.file_list import MOST_LIST_BYTES, Entry, FileList, digest_of
+from mulligan.engine.job.file_list import MOST_LIST_BYTES, FileEntry, FileList, digest_of
 
 # A list that is used again is written again once it is this old, so that its age is that of its last use.
 _REFRESH_SECONDS = 3600.0
@@ -25,7 +25,7 @@ _FILES_AT_ONCE = 4
 OnProgress = Callable[[int, int], object]
 
 
-class Progress:
+class TransferProgress:
     """It also stops the threads of a transfer that has been given up."""
 
     def __init__(self, total: int, on_progress: OnProgress | None = None) -> None:
@@ -39,7 +39,7 @@ class Progress:
             self._on_progress(self._done, self._total)
 
     @contextmanager
-    def lasting(self) -> Iterator["Progress"]:
+    def lasting(self) -> Iterator["TransferProgress"]:
         try:
             yield self
         finally:
@@ -60,14 +60,14 @@ async def send(
     if not found or found.written_at < time.time() - _REFRESH_SECONDS:
         await store.run(partial(store.write, list_key(digest), content))
 
-    def is_missing(entry: Entry) -> bool:
+    def is_missing(entry: FileEntry) -> bool:
         stored = store.find(file_key(str(entry.digest)))
         return not stored or stored.size != entry.size
 
     files = list({each.digest: each for each in listed.files}.values())
     are_missing = await for_each(files, lambda each: store.run(partial(is_missing, each)), _FILES_AT_ONCE)
     missing = [each for each, is_absent in zip(files, are_missing, strict=True) if is_absent]
-    with Progress(sum(each.size for each in missing), on_progress).lasting() as progress:
+    with TransferProgress(sum(each.size for each in missing), on_progress).lasting() as progress:
         await for_each(
             missing,
             lambda each: store.run(partial(_upload, store, root, each, owner, progress)),
@@ -76,7 +76,9 @@ async def send(
     return digest
 
 
-def _upload(store: Store, root: Path, entry: Entry, owner: int | None, progress: Progress) -> None:
+def _upload(
+    store: Store, root: Path, entry: FileEntry, owner: int | None, progress: TransferProgress
+) -> None:
     def chunks() -> Iterator[bytes]:
         hashed = hashlib.sha256()
         with open_listed(root, entry, owner) as stream:
@@ -98,7 +100,7 @@ def read_list(store: Store, digest: str) -> FileList:
         raise StoredFileError(f"the list {digest} is not valid: {error.errors()[0]['msg']}") from None
 
 
-def download(store: Store, entry: Entry, target: Path, progress: Progress) -> None:
+def download(store: Store, entry: FileEntry, target: Path, progress: TransferProgress) -> None:
     """The target appears whole or not at all."""
     digest, draft = str(entry.digest), target.with_name(f".{os.urandom(8).hex()}.part")
     try:
@@ -124,7 +126,7 @@ def _checked_chunks(store: Store, key: str, digest: str, most: int) -> Iterator[
         raise StoredFileError(f"{key} in the store {store.location} does not match its digest")
 
 
-async def unpack(listed: FileList, folder: Path, place: Callable[[Entry, Path], Awaitable[None]]) -> None:
+async def unpack(listed: FileList, folder: Path, place: Callable[[FileEntry, Path], Awaitable[None]]) -> None:
     """`place` makes one file. What the folder already has under a listed name is replaced, never followed."""
     folder.mkdir(parents=True, exist_ok=True)
     folders = sorted(
@@ -136,7 +138,7 @@ async def unpack(listed: FileList, folder: Path, place: Callable[[Entry, Path], 
         path.mkdir(exist_ok=True)
         path.chmod(entry.mode | 0o700)
 
-    async def place_file(entry: Entry) -> None:
+    async def place_file(entry: FileEntry) -> None:
         await place(entry, folder / entry.path)
         (folder / entry.path).chmod(entry.mode)
 
@@ -151,7 +153,7 @@ async def unpack(listed: FileList, folder: Path, place: Callable[[Entry, Path], 
 
 async def receive(store: Store, digest: str, folder: Path, on_progress: OnProgress | None = None) -> FileList:
     listed = await store.run(partial(read_list, store, digest))
-    with Progress(listed.size, on_progress).lasting() as progress:
+    with TransferProgress(listed.size, on_progress).lasting() as progress:
         await unpack(
             listed, folder, lambda entry, path: store.run(partial(download, store, entry, path, progress))
         )

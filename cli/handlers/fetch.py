@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from mulligan.activities.tasks import for_each
-from mulligan.cli.handlers.jobs import Targets
-from mulligan.cli.handlers.outputs import (
+from mulligan.cli.downloads import (
     download,
     final_outputs,
     into_own_folders,
     raise_if_lost,
     with_indices,
 )
+from mulligan.cli.handlers.jobs import Targets
 from mulligan.cli.job_reporter import MOST_NARRATED
 from mulligan.cli.render.terminal import print_json, say, tell
 from mulligan.cli.session import pool_named

@@ -4,7 +4,7 @@ import json
 from datetime import datetime, timedelta
 from typing import Any
 
-from mulligan.cli.handlers.outputs import describe_files
+from mulligan.cli.downloads import describe_files
 from mulligan.cli.job_reporter import JobReporter, to_stdout
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.render.timeline import timeline

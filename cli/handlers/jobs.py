@@ -6,10 +6,10 @@ from typing import Any
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.cli.args import command_job, input_files
-from mulligan.cli.handlers.submission import stage_and_prepare, submit_with_progress
 from mulligan.cli.job_reporter import MOST_NARRATED, JobReporter, conclude
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.session import pool_named
+from mulligan.cli.submission import stage_and_prepare, submit_with_progress
 from mulligan.client.internal import manual_retry, submitter
 from mulligan.client.internal.connection import configured_server
 from mulligan.client.internal.jobs import JobClient

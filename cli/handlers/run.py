@@ -10,12 +10,19 @@ from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.tasks import background, for_each
 from mulligan.activities.temporal import rpc
 from mulligan.cli.args import command_job, input_files
-from mulligan.cli.handlers import outputs
+from mulligan.cli.downloads import (
+    Download,
+    download,
+    final_outputs,
+    into_own_folders,
+    raise_if_lost,
+    with_indices,
+)
 from mulligan.cli.handlers.config import apply_and_tell
-from mulligan.cli.handlers.submission import stage_and_prepare, submit_with_progress
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
 from mulligan.cli.render.terminal import tell
 from mulligan.cli.session import pool_named
+from mulligan.cli.submission import stage_and_prepare, submit_with_progress
 from mulligan.client.internal.connection import configured_server, connect_to, plain_errors
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
@@ -119,8 +126,8 @@ async def _run(
         if streams:
             await _fetch_in_place(jobs, records[0], bundle.jobs[0][0], shares_folder=shares_folder)
         elif any(spec.outputs for spec, _ in bundle.jobs):
-            downloads = outputs.into_own_folders(await outputs.with_indices(jobs, records), Path.cwd())
-            outputs.raise_if_lost(await outputs.download(jobs, downloads, Path.cwd()))
+            downloads = into_own_folders(await with_indices(jobs, records), Path.cwd())
+            raise_if_lost(await download(jobs, downloads, Path.cwd()))
     except MulliganError as error:
         # The jobs have run, so this is never bad input. A job's own failure is the greater news.
         message = f"{error}\nNot all outputs were fetched. `mulligan fetch` tries again."
@@ -132,11 +139,9 @@ async def _run(
 
 async def _fetch_in_place(jobs: JobClient, record: Record, spec: JobSpec, *, shares_folder: bool) -> None:
     """To where the files would be had the job run here, unless it did."""
-    if (kept := outputs.final_outputs(record)) and (spec.inputs or not shares_folder):
+    if (kept := final_outputs(record)) and (spec.inputs or not shares_folder):
         folder = Path.cwd() / (spec.working_dir or "")
-        outputs.raise_if_lost(
-            await outputs.download(jobs, [outputs.Download(record.id, kept, folder)], folder)
-        )
+        raise_if_lost(await download(jobs, [Download(record.id, kept, folder)], folder))
 
 
 async def _cancel(jobs: JobClient, ids: list[str]) -> None:

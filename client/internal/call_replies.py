@@ -10,14 +10,14 @@ from typing import Annotated, Any, BinaryIO
 from pydantic import Base64Bytes, Field, ValidationError
 
 from mulligan.activities.store.store import Store
-from mulligan.activities.store.transfer import Progress, download
+from mulligan.activities.store.transfer import TransferProgress, download
 from mulligan.client.internal.call_runner import REPLY_FILE, signature_of
 from mulligan.client.internal.keys import KEY_VARIABLE, named_key_file, signing_key
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.staging import is_embedded
 from mulligan.engine.errors import InputError, MulliganError
 from mulligan.engine.job import job_text
-from mulligan.engine.job.file_list import Entry, digest_of
+from mulligan.engine.job.file_list import FileEntry, digest_of
 from mulligan.engine.job.record import Record
 from mulligan.engine.job.signature import result_key
 from mulligan.engine.model import Model
@@ -58,8 +58,8 @@ class ReplyReader:
         if not self._store:
             raise MulliganError(f"{job_id}: its value is said to be in a store, and it had none.")
         with tempfile.TemporaryDirectory(prefix="mulligan-") as folder:
-            entry = Entry(path=REPLY_FILE, size=reply.size, digest=reply.digest)
-            download(self._store, entry, file := Path(folder, REPLY_FILE), Progress(reply.size))
+            entry = FileEntry(path=REPLY_FILE, size=reply.size, digest=reply.digest)
+            download(self._store, entry, file := Path(folder, REPLY_FILE), TransferProgress(reply.size))
             with file.open("rb") as stream:
                 return _unpickled(job_id, stream)
 

@@ -38,7 +38,7 @@ def signature_of(key: bytes, digest: str, size: int) -> str:
     return hmac.new(key, f"{digest}:{size}".encode(), hashlib.sha256).hexdigest()
 
 
-class _Reply:
+class _ReplyWriter:
     """It moves to a file once it is too large for a result, so a value is never in memory twice."""
 
     def __init__(self, folder: "str | None") -> None:
@@ -134,7 +134,7 @@ def _result() -> "dict[str, object]":
         raise _CallError(f"{sys.executable} on its node lacks cloudpickle. Install it there.") from None
     sys.path.insert(0, os.getcwd())
     remote, value = _call(inline, folder)
-    reply = _Reply(folder)
+    reply = _ReplyWriter(folder)
     try:
         pickle.dump(remote, reply)
         cloudpickle.dump(_sendable(value) if remote else value, reply)

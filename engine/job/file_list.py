@@ -21,7 +21,7 @@ def _check_path(path: str) -> str:
     return path
 
 
-class Entry(Model):
+class FileEntry(Model):
     """A file has a digest, a link has a target, and a folder has neither."""
 
     path: Annotated[str, AfterValidator(_check_path)]
@@ -40,7 +40,7 @@ def stays_inside(link: str, target: str) -> bool:
 
 class FileList(Model):
     format: Literal[1] = 1
-    entries: tuple[Entry, ...]
+    entries: tuple[FileEntry, ...]
 
     @model_validator(mode="after")
     def _leads_nowhere_else(self) -> Self:
@@ -55,7 +55,7 @@ class FileList(Model):
         return self
 
     @property
-    def files(self) -> list[Entry]:
+    def files(self) -> list[FileEntry]:
         return [each for each in self.entries if each.digest]
 
     @property

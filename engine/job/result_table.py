@@ -14,7 +14,7 @@ _WHOLE_RESULT = "result"
 _NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 
 
-class Row(NamedTuple):
+class ResultRow(NamedTuple):
     record: JobRecord
     # By column. A missing value is None, or absent.
     values: dict[str, object]
@@ -22,14 +22,18 @@ class Row(NamedTuple):
 
 class ResultTable(NamedTuple):
     columns: list[str]
-    rows: list[Row]
+    rows: list[ResultRow]
 
     def sorted_by(self, field: str) -> "ResultTable":
         """`-field` is descending. Either way numbers come before text, and missing values last."""
         column = field if field in self.columns else field.removeprefix("-")
         if column not in self.columns:
             raise InputError(f"there is no field {column!r}. These jobs have {', '.join(self.columns)}.")
-        numbers, texts, missing = list[tuple[Decimal, Row]](), list[tuple[str, Row]](), list[Row]()
+        numbers, texts, missing = (
+            list[tuple[Decimal, ResultRow]](),
+            list[tuple[str, ResultRow]](),
+            list[ResultRow](),
+        )
         for row in self.rows:
             if (value := row.values.get(column)) is None:
                 missing.append(row)
@@ -51,13 +55,13 @@ def result_table(records: Sequence[JobRecord]) -> ResultTable:
     keys = _columns_for([_as_object(each.result) for each in records], "result.", taken)
     columns += [*params.values(), *keys.values(), *[_WHOLE_RESULT] * has_plain_results]
 
-    def row_of(record: JobRecord) -> Row:
+    def row_of(record: JobRecord) -> ResultRow:
         values: dict[str, object] = {"id": record.id, "state": record.state.value}
         values |= {params[name]: value for name, value in (record.params or {}).items()}
         values |= {keys[key]: value for key, value in _as_object(record.result).items()}
         if not isinstance(record.result, dict | None):
             values[_WHOLE_RESULT] = record.result
-        return Row(record, values)
+        return ResultRow(record, values)
 
     return ResultTable(columns, list(map(row_of, records)))
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from mulligan.cli.handlers.outputs import folder_name
+from mulligan.cli.downloads import folder_name
 from mulligan.cli.render import transfer
 
 

@@ -6,9 +6,11 @@ import sys
 import platformdirs
 
 INSTALL = """
-import asyncio, sys
+import asyncio, os, sys
 from mulligan.worker.embedded.binary import install_from_conda_forge
 asyncio.run(install_from_conda_forge(*sys.argv[1:]))
+# The installer's threads can crash an interpreter that is shutting down.
+os._exit(0)
 """
 
 

@@ -13,9 +13,9 @@ from mulligan.activities.node.files.attempt_dir import AttemptDir, FetchState, r
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.keys import KEPT, job_key
 from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError
-from mulligan.activities.store.transfer import Progress, download, read_list, receive, unpack
+from mulligan.activities.store.transfer import TransferProgress, download, read_list, receive, unpack
 from mulligan.activities.tasks import logging_failures
-from mulligan.engine.job.file_list import Entry, FileList
+from mulligan.engine.job.file_list import FileEntry, FileList
 from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.stored_files import Kept, checkpoints_to_restore
 from mulligan.engine.retry.failure import Ending
@@ -71,7 +71,7 @@ class Fetcher:
         def cache_list(path: Path) -> None:
             write_json(path, read_list(store, digest).model_dump(mode="json"))
 
-        async def copy(entry: Entry, target: Path) -> None:
+        async def copy(entry: FileEntry, target: Path) -> None:
             source = await self._cached(
                 store, str(entry.digest), lambda path: download(store, entry, path, progress), entry.size
             )
@@ -79,7 +79,7 @@ class Fetcher:
 
         saved = await self._cached(store, f"{digest}.json", cache_list)
         listed = await store.run(lambda: FileList.model_validate_json(saved.read_bytes()))
-        with Progress(listed.size).lasting() as progress:
+        with TransferProgress(listed.size).lasting() as progress:
             await unpack(listed, folder, copy)
 
     async def _cached(

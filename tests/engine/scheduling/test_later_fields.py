@@ -22,6 +22,8 @@ def test_every_job_field_has_a_level():
     assert {field.alias for field in JobSpec.model_fields.values()} == {
         *OF_THE_FIRST_LEVEL.split(),
         *LATER_FIELDS,
+        # It comes only with `inputs`.
+        "inputsDigest",
     }
 
 
