@@ -1,5 +1,6 @@
 """Follows jobs to their end, and tells what happens on the way."""
 
+import itertools
 import math
 import sys
 import time
@@ -10,6 +11,7 @@ from contextlib import aclosing
 from temporalio.service import RPCError
 
 from mulligan.activities.tasks import for_each
+from mulligan.cli.failure_report import FailureReport
 from mulligan.cli.render.progress import ProgressTally, meter, states_in
 from mulligan.cli.render.terminal import print_json, tell, warn
 from mulligan.client.internal.jobs import JobClient
@@ -23,9 +25,9 @@ from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.words import count
 
-# Up to this many jobs are each polled and told of in full. Beyond it, only those that do not succeed are.
+# Up to this many jobs are each polled and told of in full. Beyond it, as many that do not succeed are.
 MOST_NARRATED = 20
-_MOST_INDICES_TOLD = 1_000
+_MOST_CAUSES_TOLD = 10
 _WAITS_AT_ONCE = 32
 _UNEXPLAINED_SECONDS = 5.0
 
@@ -50,25 +52,33 @@ class JobReporter:
     def __init__(self, jobs: JobClient) -> None:
         self._jobs = jobs
         self._watcher = Watcher(jobs, warn)
+        self._endings_told = itertools.count()
 
-    async def all(self, ids: Sequence[str], *, with_indices: bool) -> list[Record]:
-        """An array is replaced by its jobs where that is asked for, or cheap and of interest."""
+    async def all(self, ids: Sequence[str]) -> list[Record]:
         narrated = len(ids) <= MOST_NARRATED
 
-        async def follow(job_id: str) -> list[Record]:
+        async def follow(job_id: str) -> Record:
             record = await (self.one(job_id, see=tally.see) if narrated else self._quietly(job_id))
             tally.see(record)
-            if isinstance(record, JobRecord):
-                return [record]
-            if not (with_indices or (record.failed and record.size <= _MOST_INDICES_TOLD)):
-                return [record]
-            indices = (names.index_id(record.id, index) for index in range(record.started))
-            return [*await for_each(indices, self._quietly), *_never_started(record)]
+            return record
 
         with meter("ended") as show:
             tally = ProgressTally(len(ids), show)
             show(0, len(ids))
-            return [record for group in await for_each(ids, follow, _WAITS_AT_ONCE) for record in group]
+            return await for_each(ids, follow, _WAITS_AT_ONCE)
+
+    async def with_indices(self, records: Sequence[Record]) -> list[JobRecord]:
+        """Each array that has ended is replaced by its jobs."""
+        found: list[JobRecord] = []
+        for record in records:
+            if isinstance(record, JobRecord):
+                found.append(record)
+                continue
+            ended = await for_each(
+                (names.index_id(record.id, each) for each in range(record.started)), self._watcher.wait
+            )
+            found += [*(each for each in ended if isinstance(each, JobRecord)), *_never_started(record)]
+        return found
 
     async def one(
         self,
@@ -78,6 +88,7 @@ class JobReporter:
         first: int = 1,
         rank: int = 0,
         see: Callable[[Record], None] = lambda _: None,
+        is_labelled: bool = False,
     ) -> Record:
         """With a sink, it also streams the output of each attempt from the given one on."""
         reader, explain_at = EventReader(first), time.monotonic() + _UNEXPLAINED_SECONDS
@@ -86,10 +97,11 @@ class JobReporter:
                 see(record)
                 for event in reader.read(record):
                     if _is_news(event, first, streams=bool(sink)):
-                        tell(event.message if sink else f"{job_text.label(record)}: {event.message}")
+                        is_alone = sink and not is_labelled
+                        tell(event.message if is_alone else f"{job_text.label(record)}: {event.message}")
                     if sink and event.kind == "started" and event.attempt and isinstance(record, JobRecord):
                         await self._stream(record, event.attempt.number, rank, sink)
-                if not sink or record.state is not State.QUEUED or record.message:
+                if not sink or is_labelled or record.state is not State.QUEUED or record.message:
                     explain_at = time.monotonic() + _UNEXPLAINED_SECONDS
                 elif time.monotonic() >= explain_at:
                     explain_at = math.inf
@@ -106,7 +118,7 @@ class JobReporter:
 
     async def _quietly(self, job_id: str) -> Record:
         record = await self._watcher.wait(job_id)
-        if record.reason:
+        if record.reason and next(self._endings_told) < MOST_NARRATED:
             tell(f"{job_text.label(record)}: {job_text.ending(record)}")
         return record
 
@@ -141,7 +153,7 @@ def _never_started(array: ArrayRecord) -> list[JobRecord]:
     ]
 
 
-async def conclude(jobs: JobClient, records: Sequence[Record], *, as_json: bool) -> int:
+async def conclude(jobs: JobClient, records: Sequence[Record], *, as_json: bool, groups: bool = True) -> int:
     """Prints the report, and returns the exit status."""
     states = sum(map(states_in, records), Counter[State]())
     if states.total() > 1:
@@ -150,7 +162,10 @@ async def conclude(jobs: JobClient, records: Sequence[Record], *, as_json: bool)
             + ", ".join(f"{number} {state.lower()}" for state, number in states.items())
             + "."
         )
+    if groups and states[State.FAILED]:
+        tell("\n".join((await FailureReport.of(jobs, records)).lines(_MOST_CAUSES_TOLD)))
     if as_json:
+        records = await JobReporter(jobs).with_indices(records)
         attempts = [attempt for record in records for attempt in record.attempts]
         in_order = sorted(
             (each for each in attempts if each.round),

@@ -5,6 +5,7 @@ import itertools
 from mulligan.cli.render.progress import meter
 from mulligan.cli.render.terminal import tell
 from mulligan.cli.render.transfer import describe_bytes, transfer_meter
+from mulligan.client.internal.earlier_jobs import require_predecessors
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.staging import stage
 from mulligan.client.internal.submitter import Receipts, Submission, prepare, submit
@@ -15,6 +16,7 @@ from mulligan.engine.spec.settings import Settings
 async def stage_and_prepare(
     pool: PoolClient, bundle: Bundle, settings: Settings, *, starts_here: bool, caller: str | None = None
 ) -> list[Submission]:
+    await require_predecessors(pool.client, bundle.jobs)
     if bundle.change.settings or any(spec.inputs for spec, _ in bundle.jobs):
         # Staging writes to the store, so what `prepare` would refuse must be found before it.
         prepare(pool.name, bundle.jobs)

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import aclosing
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +16,9 @@ from temporalio.client import Client as TemporalClient
 from mulligan.activities.tasks import for_each
 from mulligan.client.internal import manual_retry, schedules, submitter
 from mulligan.client.internal.connection import connect, plain_errors, with_our_converter
+from mulligan.client.internal.earlier_jobs import require_predecessors
+from mulligan.client.internal.failures import with_members
+from mulligan.client.internal.job_details import with_attempts
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.logs import read_log
@@ -29,19 +33,22 @@ from mulligan.client.internal.yaml_files import Source, read_files
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.documents.dependency_graph import Written
-from mulligan.engine.documents.python_job import Job, Time, seconds_in, spec_of
-from mulligan.engine.errors import InputError, WaitTimeoutError
+from mulligan.engine.documents.python_job import Job, Time, as_written, seconds_in, spec_of
+from mulligan.engine.errors import InputError, JobFailedError, WaitTimeoutError
 from mulligan.engine.job import job_text
 from mulligan.engine.job.events import Event, EventReader
-from mulligan.engine.job.record import JobRecord, Record
+from mulligan.engine.job.failure_groups import failure_groups, is_in_category
+from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Origin
+from mulligan.engine.words import count
 
 log = logging.getLogger("mulligan.client")
 
 _WAITS_AT_ONCE = 32
+_MOST_CAUSES = 5
 
 
 class Client:
@@ -90,7 +97,13 @@ class Client:
 
     async def run(self, job: Job) -> Record:
         """Submits and waits. Raises `JobFailedError`, with the record, unless the job succeeds."""
-        return job_text.if_succeeded(await self.wait(await self.submit(unscheduled(job))))
+        record = await self.wait(await self.submit(unscheduled(job)))
+        if isinstance(record, ArrayRecord) and record.failed:
+            with plain_errors(self._temporal):
+                groups = failure_groups(await with_members(self._jobs, [record]))
+            causes = (f"{count(len(each.jobs), 'job')}: {each.description}" for each in groups[:_MOST_CAUSES])
+            raise JobFailedError("\n".join([f"{record.id}: {job_text.ending(record)}", *causes]), record)
+        return job_text.if_succeeded(record)
 
     async def get(self, job_id: str) -> Record:
         """The job or array as it is now."""
@@ -157,7 +170,8 @@ class Client:
             raise InputError(f"limit: found {limit!r}. Give a whole number from 1, or None for all.")
         selection = Selection(queue, job_set_id, name, None if state is None else _state_named(state))
         with plain_errors(self._temporal):
-            return [each async for each in self._jobs.search.listings(selection, limit)]
+            listed = [each async for each in self._jobs.search.listings(selection, limit)]
+            return await with_attempts(self._jobs, listed)
 
     async def events(self, job_id: str) -> AsyncIterator[Event]:
         """All that has happened to the job, then what happens, until it ends."""
@@ -199,10 +213,22 @@ class Client:
             await self._jobs.find(job_id)
             return (await self._jobs.cancel([job_id]))[0]
 
-    async def retry(self, job_id: str) -> list[str]:
-        """Runs a failed job again, or an array's failed jobs, with a fresh budget. Returns their ids."""
+    async def retry(
+        self,
+        job_id: str,
+        *,
+        memory: str | int | None = None,
+        time_limit: Time | None = None,
+        category: str | None = None,
+    ) -> list[str]:
+        """Runs a failed job again, or an array's failed jobs, and then those that their failure cancelled.
+
+        Returns the ids of all of them. With `category`, only jobs that failed in it are retried.
+        """
+        overrides = manual_retry.overrides_from(as_written(memory), as_written(time_limit))
+        only = None if category is None else partial(is_in_category, category=category)
         with plain_errors(self._temporal):
-            return await manual_retry.retry(self._jobs, [job_id], log.warning)
+            return await manual_retry.retry(self._jobs, [job_id], log.warning, overrides, only)
 
     async def reprioritize(self, job_id: str, priority: float) -> bool:
         """Lower runs first. False if the job had already ended."""
@@ -220,6 +246,7 @@ class Client:
     async def _submit(self, bundle: Bundle) -> list[str]:
         with plain_errors(self._temporal):
             bundle.check_jobs(config := await self._pool.config())
+            await require_predecessors(self._pool.client, bundle.jobs)
         staged = await self._stage(bundle, config.settings)
         submissions = submitter.prepare(self._pool.name, staged, now=await self._now())
         with telling_leftovers(self._pool, submissions, log.warning) as receipts:

@@ -106,9 +106,16 @@ class BlockingClient:
         """Asks a job or array to stop, or deletes a schedule. False if the job had already ended."""
         return block(self._client.cancel(job_id))
 
-    def retry(self, job_id: str) -> list[str]:
-        """Runs a failed job again, or an array's failed jobs. Returns their ids."""
-        return block(self._client.retry(job_id))
+    def retry(
+        self,
+        job_id: str,
+        *,
+        memory: str | int | None = None,
+        time_limit: Time | None = None,
+        category: str | None = None,
+    ) -> list[str]:
+        """Runs failed jobs again, and then those that their failure cancelled. Returns their ids."""
+        return block(self._client.retry(job_id, memory=memory, time_limit=time_limit, category=category))
 
     def reprioritize(self, job_id: str, priority: float) -> bool:
         """Lower runs first. False if the job had already ended."""

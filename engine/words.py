@@ -3,6 +3,15 @@
 import re
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_ESCAPE = re.compile(
+    r"\x1b(\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(\x07|\x1b\\)?|[ -/]*[0-~])"
+    r"|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]"
+)
+
+
+def without_escapes(text: str) -> str:
+    """Without a terminal's colours, links and movements. Tabs and line ends stay."""
+    return _ESCAPE.sub("", text)
 
 
 def printable(text: str) -> str:

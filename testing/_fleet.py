@@ -31,7 +31,7 @@ from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY
 from mulligan.engine.spec.settings import Settings
 from mulligan.testing._scripted_pool import ScriptedPool, scripted_pool
-from mulligan.testing._scripts import Script, Scripts
+from mulligan.testing._scripts import Script, Scripted, Scripts
 
 _NODE_DEFAULTS = {CPU: 8_000, MEMORY: 32 << 30}
 _THREADS = 16
@@ -145,28 +145,32 @@ class Fleet:
         needs: str | int = 0,
         takes: Time = 0,
         starts_in: Time = 0,
-        exits: Sequence[int] = (),
+        exits: Sequence[int] | Callable[[Mapping[str, str]], int | None] = (),
         fails_on: Mapping[str, int] | None = None,
-        stderr: str = "",
+        stderr: str | Callable[[Mapping[str, str]], str | None] = "",
         result: Any = None,
     ) -> None:
         """Says what the jobs of this name do, or with no name all others. An unscripted job succeeds at once.
 
         An attempt starts after `starts_in`, and ends `takes` later: killed if it `needs` more memory than
         it has, else with its node's code in `fails_on`, else the job's next code in `exits`, else 0.
-        `result` is a JSON value, or a function that makes one from the job's variables.
+        `result` is a JSON value. It, `exits` and `stderr` may also be a function of the attempt's variables.
         """
         fields = {
             "needs": needs,
             "takes": takes,
             "startsIn": starts_in,
-            "exits": exits,
+            "exits": () if callable(exits) else exits,
             "failsOn": fails_on,
-            "stderr": stderr,
+            "stderr": "" if callable(stderr) else stderr,
         }
-        self._scripts.add(
-            name, from_fields(Script, as_written(fields)), result if callable(result) else lambda _: result
+        scripted = Scripted(
+            from_fields(Script, as_written(fields)),
+            result if callable(result) else lambda _: result,
+            exits if callable(exits) else None,
+            stderr if callable(stderr) else None,
         )
+        self._scripts.add(name, scripted)
 
     async def run(self, job: Job, *, within: Time = _WITHIN) -> Record:
         """Submits and waits. It returns the record of a job that failed, too."""

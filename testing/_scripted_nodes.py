@@ -25,12 +25,14 @@ from temporalio.worker import (
 
 from mulligan.activities.temporal import rpc
 from mulligan.engine import names
+from mulligan.engine.job.error_line import with_error
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, StopRequest, pack_outcome
 from mulligan.engine.job.pack import was_misjudged
 from mulligan.engine.job.result import with_result
 from mulligan.engine.model import Model, moment
 from mulligan.engine.retry.failure import Ending, categorize
 from mulligan.engine.spec.categories import ErrorCategories
+from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.durations import LONGEST
 from mulligan.engine.spec.quantities import MEMORY
 from mulligan.workflows.common import wait_until
@@ -72,7 +74,7 @@ class ScriptedRun(Model):
 _MAYBE_RUN: Any = ScriptedRun | None
 
 
-def _scripted_run(request: AttemptRequest, behaviour: Behaviour, categories: ErrorCategories) -> ScriptedRun:
+def _scripted_run(request: AttemptRequest, behaviour: Behaviour, config: Config) -> ScriptedRun:
     ending, exit_code, limit = (
         behaviour.ending or Ending.EXITED,
         behaviour.exit_code,
@@ -83,10 +85,11 @@ def _scripted_run(request: AttemptRequest, behaviour: Behaviour, categories: Err
         ending, exit_code, seconds = passed
     outcome = Outcome(
         ending=ending,
-        failure=categorize(ending, exit_code, behaviour.stderr, categories),
+        failure=categorize(ending, exit_code, behaviour.stderr, config.categories_at(request.config_version)),
         exit_code=exit_code,
         peak_memory=min(behaviour.needs_memory, limit) or None,
     )
+    outcome = with_error(outcome, behaviour.stderr, config.settings)
     return ScriptedRun(
         seconds=seconds, outcome=with_result(outcome, behaviour.result) if outcome.succeeded else outcome
     )
@@ -131,12 +134,12 @@ class ScriptedNodes(Interceptor):
     @activity.defn(name="scripted_attempt")
     async def begin(self, request: AttemptRequest) -> ScriptedRun | None:
         """None if the node does not answer."""
-        categories = (await rpc.read_config(self._client, request.pool)).categories_at(request.config_version)
+        config = await rpc.read_config(self._client, request.pool)
         if request.id not in self._runs and request.node not in self.away:
             self.requests.append(request)
             try:
                 runs = [
-                    _scripted_run(each, self._script(each), categories)
+                    _scripted_run(each, self._script(each), config)
                     for each in (request.indices() if request.pack else [request])
                 ]
                 self._runs[request.id] = _scripted_pack_run(request, runs) if request.pack else runs[0]

@@ -4,10 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
+from mulligan.engine.documents.bundle import from_fields
+from mulligan.engine.documents.python_job import as_written
 from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.variables import process_variables
 from mulligan.engine.spec.base import Spec
@@ -16,7 +18,8 @@ from mulligan.engine.spec.quantities import Memory
 from mulligan.testing._scripted_nodes import Behaviour
 
 ExitCode = Annotated[int, Field(ge=0, le=255)]
-ResultFunction = Callable[[Mapping[str, str]], Any]
+# Of an attempt's variables.
+ScriptFunction = Callable[[Mapping[str, str]], Any]
 
 
 class Script(Spec):
@@ -28,14 +31,22 @@ class Script(Spec):
     stderr: str = ""
 
 
+class Scripted(NamedTuple):
+    script: Script
+    result: ScriptFunction = lambda _: None
+    # In place of the script's `exits`.
+    exit_code: ScriptFunction | None = None
+    stderr: ScriptFunction | None = None
+
+
 class Scripts:
     def __init__(self) -> None:
-        self._by_name: dict[str | None, tuple[Script, ResultFunction]] = {}
+        self._by_name: dict[str | None, Scripted] = {}
         self._exits_used: Counter[tuple[str, int]] = Counter()
         self._played: set[str | None] = set()
 
-    def add(self, name: str | None, script: Script, result: ResultFunction) -> None:
-        self._by_name[name] = script, result
+    def add(self, name: str | None, scripted: Scripted) -> None:
+        self._by_name[name] = scripted
 
     @property
     def unplayed(self) -> list[str]:
@@ -43,13 +54,12 @@ class Scripts:
 
     def __call__(self, request: AttemptRequest) -> Behaviour:
         self._played.add(request.spec.name)
-        script, result = (
-            self._by_name.get(request.spec.name) or self._by_name.get(None) or (Script(), lambda _: None)
-        )
+        scripted = self._by_name.get(request.spec.name) or self._by_name.get(None) or Scripted(Script())
+        script, variables = scripted.script, process_variables(request, "", "")
         behaviour = Behaviour(
             exit_code=script.fails_on.get(request.node, 0),
             needs_memory=script.needs,
-            stderr=script.stderr,
+            stderr=str(scripted.stderr(variables) or "") if scripted.stderr else script.stderr,
             seconds_to_start=script.starts_in,
             seconds=script.takes,
         )
@@ -57,6 +67,11 @@ class Scripts:
             return behaviour
         replica = request.id.job, request.id.rank
         self._exits_used[replica] += 1
-        if exit_code := next(iter(script.exits[self._exits_used[replica] - 1 :]), 0):
+        exit_code = next(iter(script.exits[self._exits_used[replica] - 1 :]), 0)
+        if scripted.exit_code:
+            [exit_code] = from_fields(
+                Script, {"exits": [as_written(scripted.exit_code(variables) or 0)]}
+            ).exits
+        if exit_code:
             return replace(behaviour, exit_code=exit_code)
-        return replace(behaviour, result=json.dumps(result(process_variables(request, "", ""))).encode())
+        return replace(behaviour, result=json.dumps(scripted.result(variables)).encode())

@@ -23,6 +23,7 @@ from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers,
 from mulligan.engine.job.instructions import Finish, Wait
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.pages import job as job_page
+from mulligan.workflows import dependencies
 from mulligan.workflows.common import (
     call,
     conclude,
@@ -31,7 +32,6 @@ from mulligan.workflows.common import (
     publish,
     wait_until,
 )
-from mulligan.workflows.dependencies import check_predecessors, notify_followers
 from mulligan.workflows.validation import InputValidation, bounds_payloads
 
 
@@ -44,12 +44,16 @@ class ArrayWorkflow:
         self._array = ArrayMachine(
             workflow.info().workflow_id, self._envelope, workflow.time(), bounds_payloads
         )
+        dependencies.restore_later_followers(self._array.dependencies)
 
     @workflow.run
     async def run(self, *arguments: Any) -> ArrayRecord:
         await heeding_cancellation(self._drive, self._array.handle_cancel)
         if not self._array.is_finished:
-            workflow.continue_as_new(self._array.continuation().as_input())
+            workflow.continue_as_new(
+                self._array.continuation().as_input(),
+                memo=dependencies.memo_to_carry(self._array.dependencies),
+            )
         publish(self._envelope.pool, record := self._array.close())
         return conclude(record)
 
@@ -69,6 +73,10 @@ class ArrayWorkflow:
     @workflow.signal(name=names.PREDECESSOR_SIGNAL)
     def predecessor_ended(self, ended: PredecessorEnded) -> None:
         self._array.handle_predecessor(ended)
+
+    @workflow.signal(name=names.ADD_FOLLOWERS_SIGNAL)
+    def add_followers(self, followers: list[str]) -> None:
+        dependencies.add_followers(self._array.dependencies, followers)
 
     @workflow.query(name=names.RECORD_QUERY)
     def record(self) -> ArrayRecord:
@@ -103,10 +111,10 @@ class ArrayWorkflow:
                 case AskForAdvice(envelope):
                     array.handle_advice(await call(ArrayActivities.advise, envelope))
                 case CheckPredecessors():
-                    for ended in await check_predecessors(instruction):
+                    for ended in await dependencies.check_predecessors(instruction):
                         array.handle_predecessor(ended)
                 case NotifyFollowers():
-                    await notify_followers(instruction)
+                    await dependencies.notify_followers(instruction)
                 case Wait(until):
                     awaited = len(array.dependencies.unfinished) if array.is_awaiting else 0
                     label = job_page.predecessors_label(awaited) if awaited else None

@@ -27,6 +27,7 @@ _UPLOAD_TIMEOUT = timedelta(hours=6)
 _MOST_RESULTS_BYTES = 16 << 20
 _NOT_HERE = {
     "after": "Await the other jobs first.",
+    "after_any": "Await the other jobs first, and catch JobFailedError.",
     "schedule": "Put your own workflow on a Temporal Schedule.",
     "client_id": "A workflow already starts each job once.",
 }

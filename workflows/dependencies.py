@@ -1,7 +1,18 @@
 """Carries out the instructions that come from `after`, for a job or an array."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from temporalio import workflow
+
 from mulligan.activities.control.job import JobActivities
-from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers, PredecessorEnded
+from mulligan.engine import names
+from mulligan.engine.job.dependencies import (
+    CheckPredecessors,
+    Dependencies,
+    NotifyFollowers,
+    PredecessorEnded,
+)
 from mulligan.engine.pages.job import predecessors_label
 from mulligan.engine.words import count
 from mulligan.workflows.common import call
@@ -14,3 +25,18 @@ async def check_predecessors(instruction: CheckPredecessors) -> list[Predecessor
 async def notify_followers(instruction: NotifyFollowers) -> None:
     summary = f"tell {count(len(instruction.followers), 'waiting job')}"
     await call(JobActivities.tell_followers, instruction, summary)
+
+
+def restore_later_followers(dependencies: Dependencies) -> None:
+    """They are in the memo, where `retry` finds them once the job has ended."""
+    dependencies.add_followers(workflow.memo_value(names.FOLLOWERS_MEMO, ()))
+
+
+def add_followers(dependencies: Dependencies, followers: list[str]) -> None:
+    if workflow.patched(names.ADDS_FOLLOWERS_PATCH) and dependencies.add_followers(followers):
+        workflow.upsert_memo({names.FOLLOWERS_MEMO: dependencies.later_followers})
+
+
+def memo_to_carry(dependencies: Dependencies) -> Mapping[str, Any] | None:
+    """With None, the next run gets the memo that this one began with."""
+    return workflow.memo() if dependencies.later_followers else None

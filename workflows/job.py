@@ -30,6 +30,7 @@ class JobWorkflow:
         self._input = InputValidation(arguments)
         self._envelope = self._input.envelope
         self._job = JobMachine(workflow.info().workflow_id, self._envelope, workflow.time(), bounds_payloads)
+        dependencies.restore_later_followers(self._job.dependencies)
         self._shell = _WorkflowShell(self._envelope, self._job)
 
     @workflow.run
@@ -37,8 +38,11 @@ class JobWorkflow:
         await common.heeding_cancellation(self._drive, self._job.handle_cancel)
         record = self._job.whole_record
         if not record.state.is_final:
-            workflow.continue_as_new(self._envelope.but(progress=self._job.progress).as_input())
-        return common.conclude(record, self._job.progress.params)
+            workflow.continue_as_new(
+                self._envelope.but(progress=self._job.progress).as_input(),
+                memo=dependencies.memo_to_carry(self._job.dependencies),
+            )
+        return common.conclude(record, self._job.progress.params, self._job.last_condition)
 
     @workflow.signal(name=names.ANSWER_SIGNAL)
     def answer(self, answer: Answer) -> None:
@@ -55,6 +59,10 @@ class JobWorkflow:
     @workflow.signal(name=names.PREDECESSOR_SIGNAL)
     def predecessor_ended(self, ended: PredecessorEnded) -> None:
         self._job.handle_predecessor(ended)
+
+    @workflow.signal(name=names.ADD_FOLLOWERS_SIGNAL)
+    def add_followers(self, followers: list[str]) -> None:
+        dependencies.add_followers(self._job.dependencies, followers)
 
     @workflow.signal(name=names.RESTATE_SIGNAL)
     def restate(self) -> None:

@@ -8,7 +8,7 @@ from temporalio.service import RPCError
 
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
-from mulligan.activities.temporal.rerun import retry_job
+from mulligan.activities.temporal.rerun import Reruns
 from mulligan.engine import names
 from mulligan.engine.array.instructions import ReprioritizeJobs, RetryJobs, StartIndices, StartLoose
 from mulligan.engine.job.envelope import Envelope
@@ -81,4 +81,7 @@ class ArrayActivities:
 
     @activity.defn(name=names.RETRY_JOBS_ACTIVITY)
     async def retry_jobs(self, retries: RetryJobs) -> None:
-        await rpc.heartbeating(retries.jobs, lambda job: retry_job(self._client, job, retries.failed_by))
+        reruns = Reruns(self._client)
+        await rpc.heartbeating(
+            retries.jobs, lambda job: reruns.retry(job, retries.overrides.get(job), retries.failed_by)
+        )

@@ -1,7 +1,5 @@
 """The pool's activities: messages to it, its answers to jobs, and the probes of its rounds."""
 
-import asyncio
-import time
 from datetime import timedelta
 from functools import partial
 from typing import Annotated
@@ -15,12 +13,11 @@ from mulligan.activities.control.handover import Handover
 from mulligan.activities.control.outbox import Outbox
 from mulligan.activities.control.pool_runs import tell_or_start_pool
 from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.probe import probe_pool
 from mulligan.engine import names
 from mulligan.engine.model import Model
 from mulligan.engine.pool.messages import Answer, Ask, Delivery, Grant, Message, Receipt
-from mulligan.engine.retry.probe import CALL_SECONDS, answer_in_time
-from mulligan.engine.scheduling.fit import FitQuery, FitResult, FleetView
-from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.scheduling.fit import FitQuery, FitResult
 
 _SIGNAL_TIMEOUT = timedelta(seconds=10)
 
@@ -102,23 +99,7 @@ class PoolActivities:
 
     @activity.defn(name=names.PROBE_ACTIVITY)
     async def probe(self, call: ProbeCall) -> list[FitResult | None]:
-        pool = self._client.get_workflow_handle(names.pool_id(call.pool))
-        labels = sorted({label for query in call.queries for label in query.shape.selector})
-        pages: list[FleetView] = []
-
-        async def read_page(after: str) -> tuple[NodeSpec, ...]:
-            timeout = timedelta(seconds=CALL_SECONDS)
-            pages.append(
-                await pool.query(
-                    names.FLEET_QUERY, args=[labels, after], result_type=FleetView, rpc_timeout=timeout
-                )
-            )
-            return pages[-1].nodes
-
-        nodes = tuple(await rpc.read_pages(read_page))
-        return await asyncio.to_thread(
-            answer_in_time, call.queries, pages[0].but(nodes=nodes), time.monotonic
-        )
+        return await probe_pool(self._client, call.pool, call.queries)
 
     @activity.defn(name=names.PROBE_UNPLACED_ACTIVITY)
     async def probe_unplaced(self, call: ProbeCall) -> list[FitResult | None]:

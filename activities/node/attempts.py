@@ -297,9 +297,12 @@ class AttemptActivities:
     async def _confirmed_heartbeat(self, request: AttemptRequest) -> float:
         """Heartbeats until the server takes one, and returns when that one was sent."""
         interval = heartbeat_interval(request.node_lost_after)
+        # For `show`, since the record has the folder only once the attempt has ended.
+        has_scratch = not (request.id.rank or request.pack or self._setup.spec.cluster)
+        details = [self._dirs.scratch_as_text(request.id)] * has_scratch
         while True:
             sent_at = time.monotonic()
-            match await beat(self._client, interval):
+            match await beat(self._client, interval, *details):
                 case Beat.ACCEPTED:
                     return sent_at
                 case Beat.DISOWNED:

@@ -10,6 +10,7 @@ import platformdirs
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.engine.job.folder_names import attempt_folder, job_folder, safe_name
 from mulligan.engine.job.node_messages import AttemptId
+from mulligan.engine.words import printable
 
 _OWNER = "job.json"
 
@@ -63,6 +64,9 @@ class NodeDirs:
 
     def attempt(self, attempt: AttemptId) -> AttemptDir:
         return AttemptDir(self.root / "jobs" / job_folder(attempt) / attempt_folder(attempt))
+
+    def scratch_as_text(self, attempt: AttemptId) -> str:
+        return printable(str(self.attempt(attempt).scratch))
 
     def log(self, attempt: AttemptId) -> Path:
         return self._lasting(attempt) / attempt_folder(attempt)

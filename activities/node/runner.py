@@ -11,6 +11,7 @@ from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.settings import Settings
 
 _MATCHING_THREADS = 2
 
@@ -48,6 +49,11 @@ class Categories:
         self._client = client
         self._config = Config()
         self._threads = DaemonThreads(_MATCHING_THREADS)
+
+    @property
+    def settings(self) -> Settings:
+        """After `judge` of a failure, they are at least as new as its grant."""
+        return self._config.settings
 
     async def judge(
         self, request: AttemptRequest, by_rules: Callable[[ErrorCategories], T], *, has_failed: bool

@@ -21,13 +21,13 @@ class Beat(Enum):
     DISOWNED = auto()
 
 
-async def beat(client: Client, timeout: float) -> Beat:
+async def beat(client: Client, timeout: float, *details: object) -> Beat:
     """One whose success is known. The SDK's own only logs a failure, and a lease cannot rest on that."""
     # The worker keeps its own timer, and cancels an activity that never heartbeats through it.
-    activity.heartbeat()
+    activity.heartbeat(*details)
     this = client.get_async_activity_handle(task_token=activity.info().task_token)
     try:
-        await this.heartbeat(rpc_timeout=timedelta(seconds=timeout))
+        await this.heartbeat(*details, rpc_timeout=timedelta(seconds=timeout))
     except AsyncActivityCancelledError:
         return Beat.DISOWNED
     except RPCError as error:

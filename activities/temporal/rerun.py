@@ -1,21 +1,39 @@
-"""Gives a failed job a new run of its workflow, under the same id."""
+"""Gives an ended job a new run of its workflow, under the same id."""
 
+import asyncio
+import logging
 import math
+from collections.abc import Hashable
+from typing import NamedTuple
 
-from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.client import (
+    Client,
+    WorkflowExecution,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowQueryFailedError,
+)
 from temporalio.common import TypedSearchAttributes, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
+from temporalio.service import RPCError
 
+from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.probe import probe_pool
 from mulligan.activities.temporal.search_attributes import attributes_of
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.envelope import Envelope, Progress, open_input
+from mulligan.engine.job.envelope import Envelope, open_input
 from mulligan.engine.job.initial_state import fresh_start
+from mulligan.engine.job.job_text import deciding_attempt
 from mulligan.engine.job.payloads import excess_bytes, record_is_full, trimmed
-from mulligan.engine.job.record import JobRecord
+from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.pages import job as job_page
+from mulligan.engine.retry.failure import Failure
+from mulligan.engine.retry.manual import Overrides, outgrowing, within_fit
 from mulligan.engine.retry.plan import AttemptParams
+from mulligan.engine.scheduling.fit import FitQuery, FitResult
+from mulligan.engine.spec.config import Config
 
 
 async def envelope_of(client: Client, workflow_id: str) -> Envelope:
@@ -26,44 +44,118 @@ async def envelope_of(client: Client, workflow_id: str) -> Envelope:
         raise InputError(error.message) from None
 
 
-async def retry_job(client: Client, job_id: str, failed_by: float = math.inf) -> bool:
-    """False unless the job had failed by that time. So a call that is repeated retries it only once."""
-    found = await rpc.describe(client, job_id)
-    if not (found and found.status == WorkflowExecutionStatus.FAILED and found.close_time):
+class FailedJob(NamedTuple):
+    run: WorkflowExecution
+    envelope: Envelope
+    record: JobRecord
+    # Its next attempt's, had the policy not given up.
+    params: AttemptParams
+    condition: str | None
+
+
+async def read_failed_job(client: Client, run: WorkflowExecution) -> FailedJob:
+    """Raises InputError if the job cannot run again."""
+    envelope = await envelope_of(client, run.id)
+    if not (details := await _failure_details(client, run.id, run.run_id)):
+        raise InputError("It left no record to go on from. Submit it as a new job.")
+    record, params = JobRecord.model_validate(details[0]), AttemptParams.model_validate(details[1])
+    progress = fresh_start(record, params)
+    record = trimmed(record, excess_bytes(envelope, progress))
+    if excess_bytes(envelope, fresh_start(record, params)) > 0:
+        raise InputError(record_is_full(record))
+    # 0.3.0 left no condition.
+    return FailedJob(run, envelope, record, params, str(details[2]) if any(details[2:]) else None)
+
+
+class Reruns:
+    """For one batch of retries, which share what they read of the pool."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._configs: dict[str, Config] = {}
+        self._fits: dict[Hashable, FitResult | None] = {}
+        self._reading = asyncio.Lock()
+
+    async def retry(
+        self, job_id: str, overrides: Overrides | None = None, failed_by: float = math.inf
+    ) -> bool:
+        """False unless the job had failed by that time. So a call that is repeated retries it only once."""
+        run = await rpc.describe(self._client, job_id)
+        if not (run and run.status == WorkflowExecutionStatus.FAILED and run.close_time):
+            return False
+        if run.close_time.timestamp() > failed_by:
+            return False
+        try:
+            failed = await read_failed_job(self._client, run)
+        except InputError:
+            return False
+        params = (overrides or Overrides()).applied_to(await self.params_for(failed))
+        progress = fresh_start(failed.record, params)
+        return await start_again(
+            self._client,
+            run,
+            failed.envelope.but(progress=progress),
+            progress.record,
+            WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
+        )
+
+    async def params_for(self, failed: FailedJob) -> AttemptParams:
+        """Never the size or the time limit that has just failed."""
+        last, pool, queue = deciding_attempt(failed.record), failed.envelope.pool, failed.record.queue
+        params = fresh_start(failed.record, failed.params).params
+        if not (last and last.category):
+            return params
+        failure = Failure(
+            category=last.category,
+            subcategory=last.subcategory,
+            exit_code=last.exit_code,
+            condition=failed.condition,
+        )
+        async with self._reading:
+            if pool not in self._configs:
+                self._configs[pool] = await rpc.read_config(self._client, pool)
+            policies = self._configs[pool].policies_of(queue, failed.envelope.spec.retry_policy)
+            if (grown := outgrowing(failure, params, policies)).shape.memory == params.shape.memory:
+                return grown
+            return within_fit(
+                grown, params.shape.memory, await self._fit(pool, FitQuery(queue=queue, shape=grown.shape))
+            )
+
+    async def _fit(self, pool: str, query: FitQuery) -> FitResult | None:
+        if (key := (pool, query.queue, query.shape.key)) not in self._fits:
+            self._fits[key] = None
+            with logging_failures(
+                "Could not ask whether a grown job fits",
+                RPCError,
+                WorkflowQueryFailedError,
+                level=logging.INFO,
+            ):
+                [self._fits[key]] = await probe_pool(self._client, pool, [query])
+        return self._fits[key]
+
+
+async def start_again(
+    client: Client, last: WorkflowExecution, envelope: Envelope, record: Record, reuse: WorkflowIDReusePolicy
+) -> bool:
+    """False if another has done so since that run."""
+    memo = {key: value for key, value in (await last.memo()).items() if key != names.RECORD_MEMO}
+    latest = await rpc.describe(client, last.id)
+    if not latest or latest.run_id != last.run_id:
         return False
-    if found.close_time.timestamp() > failed_by:
-        return False
-    try:
-        envelope = await envelope_of(client, job_id)
-        progress = await progress_for_retry(client, found, envelope)
-    except InputError:
-        return False
-    envelope = envelope.but(progress=progress)
     try:
         await client.start_workflow(
-            names.JOB_WORKFLOW,
+            envelope.workflow_type,
             envelope.as_input(),
-            id=job_id,
-            task_queue=found.task_queue,
-            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
-            search_attributes=TypedSearchAttributes(attributes_of(envelope.pool, progress.record)),
-            memo=await found.memo(),
+            id=last.id,
+            task_queue=last.task_queue,
+            id_reuse_policy=reuse,
+            search_attributes=TypedSearchAttributes(attributes_of(envelope.pool, record)),
+            memo=memo,
             static_summary=job_page.summary(envelope),
         )
     except WorkflowAlreadyStartedError:
         return False
     return True
-
-
-async def progress_for_retry(client: Client, failed: WorkflowExecution, envelope: Envelope) -> Progress:
-    """Raises InputError if the job cannot run again."""
-    if not (details := await _failure_details(client, failed.id, failed.run_id)):
-        raise InputError("It left no record to go on from. Submit it as a new job.")
-    progress = fresh_start(JobRecord.model_validate(details[0]), AttemptParams.model_validate(details[1]))
-    progress = progress.but(record=trimmed(progress.record, excess_bytes(envelope, progress)))
-    if excess_bytes(envelope, progress) > 0:
-        raise InputError(record_is_full(progress.record))
-    return progress
 
 
 async def _failure_details(client: Client, job_id: str, run_id: str) -> list[object]:

@@ -22,6 +22,7 @@ CATEGORY = SearchAttributeKey.for_keyword("MulliganCategory")
 ATTEMPTS = SearchAttributeKey.for_int("MulliganAttempts")
 ALL: tuple[SearchAttributeKey[Any], ...] = (POOL, QUEUE, JOB_SET, NAME, STATE, CATEGORY, ATTEMPTS)
 _KEYWORD_CHARACTERS = 255
+_MOST_EARLIER = 100
 
 
 def _escaped(text: str) -> str:
@@ -53,10 +54,11 @@ def attributes_of(pool: str, record: Record) -> list[SearchAttributePair[Any]]:
     ]
 
 
-def memo_of(envelope: Envelope) -> dict[str, str | None]:
+def memo_of(envelope: Envelope) -> dict[str, object]:
     submitted = {names.SUBMITTED_MEMO: timestamp(envelope.submitted_at)} if envelope.submitted_at else {}
     inputs = {names.INPUTS_MEMO: envelope.spec.inputs_digest} if envelope.spec.inputs_digest else {}
-    return {**submitted, **inputs, names.POLICY_MEMO: envelope.spec.retry_policy}
+    earlier = {names.EARLIER_MEMO: ids[:_MOST_EARLIER]} if (ids := envelope.earlier_predecessors) else {}
+    return {**submitted, **inputs, **earlier, names.POLICY_MEMO: envelope.spec.retry_policy}
 
 
 def state_of(run: WorkflowExecution) -> State:

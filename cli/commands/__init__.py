@@ -12,10 +12,12 @@ from typer import Option
 from mulligan.cli.args.examples import examples
 from mulligan.cli.commands import (
     config,
+    failures,
     fetch,
     fleet,
     inspection,
     jobs,
+    logs,
     results,
     run,
     servers,
@@ -51,5 +53,19 @@ def root(
     pass
 
 
-for group in (run, stack, servers, config, jobs, fetch, inspection, results, fleet, templates, simulation):
+for group in (
+    run,
+    stack,
+    servers,
+    config,
+    jobs,
+    failures,
+    fetch,
+    inspection,
+    logs,
+    results,
+    fleet,
+    templates,
+    simulation,
+):
     app.add_typer(group.app)

@@ -1,4 +1,4 @@
-"""The flags and help of `ls`, `show`, `logs` and `why`."""
+"""The flags and help of `ls`, `show` and `why`."""
 
 from typing import Annotated
 
@@ -39,26 +39,6 @@ def show(job: JobArgument, pool: PoolFlag = DEFAULT_POOL, as_json: JsonFlag = Fa
     from mulligan.cli.handlers import inspection
 
     session.execute(inspection.show(job, pool, as_json=as_json))
-
-
-@app.command(epilog=examples("logs"))
-def logs(
-    job: JobArgument,
-    attempt: Annotated[
-        int | None, Option(min=1, metavar="N", help="This attempt. Default: the latest.")
-    ] = None,
-    rank: Annotated[int, Option(min=0, metavar="N", help="This replica of a gang.")] = 0,
-    follow: Annotated[
-        bool, Option("--follow", "-f", help="Go on until the job, or the given attempt, ends.")
-    ] = False,
-    pool: PoolFlag = DEFAULT_POOL,
-    as_json: JsonFlag = False,
-) -> None:
-    """Print an attempt's output."""
-    from mulligan.cli import session
-    from mulligan.cli.handlers import inspection
-
-    session.execute(inspection.logs(job, attempt, rank, pool, follow=follow, as_json=as_json))
 
 
 @app.command(epilog=examples("why"))

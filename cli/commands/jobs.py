@@ -1,4 +1,4 @@
-"""The flags and help of `submit`, `wait`, `cancel`, `reprioritize` and `retry`."""
+"""The flags and help of `submit`, `wait`, `cancel` and `reprioritize`."""
 
 import sys
 from typing import Annotated, Any
@@ -90,18 +90,3 @@ def reprioritize(
 
     targets = jobs.Targets(ids or [], job_set, queue)
     session.execute(jobs.reprioritize(targets, flags.priority(priority), pool, as_json=as_json))
-
-
-@app.command(epilog=examples("retry"))
-def retry(
-    ids: JobArguments = None,
-    job_set: JobSetFlag = None,
-    queue: QueueFlag = None,
-    pool: PoolFlag = DEFAULT_POOL,
-    as_json: JsonFlag = False,
-) -> None:
-    """Run failed jobs again, with a fresh budget and the size that they had grown to."""
-    from mulligan.cli import session
-    from mulligan.cli.handlers import jobs
-
-    session.execute(jobs.retry(jobs.Targets(ids or [], job_set, queue), pool, as_json=as_json))

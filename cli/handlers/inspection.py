@@ -1,27 +1,31 @@
-"""The commands that read jobs: `ls`, `show`, `logs` and `why`."""
+"""The commands that read jobs: `ls`, `show` and `why`."""
 
 import json
 from datetime import datetime, timedelta
 from typing import Any
 
 from mulligan.cli.downloads import describe_files
-from mulligan.cli.job_reporter import JobReporter, to_stdout
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.render.timeline import timeline
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.job_search import Selection
+from mulligan.client.internal.job_details import spec_of_job, with_attempts, with_live_scratch
+from mulligan.client.internal.job_search import Listing, Selection
 from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.logs import Output, read_log
 from mulligan.client.internal.queries import OutdatedWorkersError
 from mulligan.engine import names
 from mulligan.engine.job import job_text
 from mulligan.engine.job.dependencies import WAITS_FOR
-from mulligan.engine.job.pack import IN_PACK
+from mulligan.engine.job.pack import is_in_pack
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
+from mulligan.engine.job.spec_details import SpecDetails
 from mulligan.engine.job.state import State
 from mulligan.engine.model import timestamp
+from mulligan.engine.spec.categories import INTERNAL
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import describe_memory
+from mulligan.engine.words import shortened
+
+_MOST_LISTED_ERROR_BYTES = 80
 
 
 def _clock(moment: datetime | None) -> str | None:
@@ -30,36 +34,58 @@ def _clock(moment: datetime | None) -> str | None:
 
 async def ls(selection: Selection, limit: int, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
-        listed = [each async for each in JobClient(client).search.listings(selection, limit + 1)]
+        jobs = JobClient(client)
+        found = [each async for each in jobs.search.listings(selection, limit + 1)]
+        listed = await with_attempts(jobs, found[:limit])
     if as_json:
-        print_json({"jobs": listed[:limit]})
+        print_json({"jobs": listed})
     else:
-        print_table(
-            ["ID", "NAME", "QUEUE", "SET", "STATE", "ATTEMPTS", "LAST FAILURE", "SUBMITTED"],
-            (
-                [
-                    job.id,
-                    job.name,
-                    job.queue,
-                    job.job_set_id,
-                    job.state,
-                    "array" if job.is_array else job.attempt_count,
-                    job.last_category,
-                    _clock(job.submitted_at),
-                ]
-                for job in listed[:limit]
-            ),
-        )
-    if len(listed) > limit:
+        headings = [
+            "ID",
+            "NAME",
+            "QUEUE",
+            "SET",
+            "STATE",
+            "ATTEMPTS",
+            "LAST FAILURE",
+            "SUBMITTED",
+            "NODE",
+            "TOOK",
+            "ERROR",
+        ]
+        print_table(headings, map(_listing_row, listed))
+    if len(found) > limit:
         tell(f"There are more than {limit}. Raise --limit, or narrow the list.")
+
+
+def _listing_row(job: Listing) -> list[object]:
+    subcategory = job.last_subcategory or ("?" if job.last_category == INTERNAL else None)
+    return [
+        job.id,
+        job.name,
+        job.queue,
+        job.job_set_id,
+        job.state,
+        "array" if job.is_array else job.attempt_count,
+        "/".join(filter(None, (job.last_category, subcategory))),
+        _clock(job.submitted_at),
+        job.node,
+        None
+        if job.seconds is None
+        else format_duration(job.seconds if job.seconds < 60 else round(job.seconds)),
+        job.error and shortened(job.error, _MOST_LISTED_ERROR_BYTES),
+    ]
 
 
 async def show(job: str, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
-        record = await JobClient(client).record(job)
+        jobs = JobClient(client)
+        record = await with_live_scratch(jobs, await jobs.record(job))
+        details = SpecDetails.of(await spec_of_job(jobs, record), record)
     if as_json:
-        print_json(record)
+        print_json(record.model_dump(mode="json") | details.model_dump(mode="json"))
         return
+    last = record.attempts[-1] if record.attempts else None
     facts = {
         "Job": record.id,
         "Name": job_text.label(record),
@@ -70,6 +96,9 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         "By": record.submitted_by,
         "State": f"{record.state} ({record.reason})" if record.reason else record.state,
         "Message": record.message,
+        "Error": last and last.error,
+        **details.in_words(),
+        "Scratch": last and last.scratch and f"{last.scratch}, on {last.node}",
         "Result": None if record.result is None else json.dumps(record.result, ensure_ascii=False),
     }
     if isinstance(record, JobRecord):
@@ -82,7 +111,11 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
             f"{record.started} made, {record.succeeded} succeeded, "
             f"{record.failed} failed, {record.cancelled} cancelled"
         )
-    say("\n".join(f"{name:<10} {value}" for name, value in facts.items() if value))
+    say(
+        "\n".join(
+            f"{name:<10} {value}".replace("\n", "\n" + " " * 11) for name, value in facts.items() if value
+        )
+    )
     if isinstance(record, JobRecord) and record.attempts:
         say("")
         headings = [
@@ -124,40 +157,8 @@ def _attempt_row(attempt: Attempt) -> list[object]:
         job_text.category(attempt),
         attempt.decision,
         format_duration(attempt.delay_seconds) if attempt.delay_seconds else None,
-        attempt.message,
+        " ".join(filter(None, (attempt.error, attempt.message))),
     ]
-
-
-def _is_in_pack(record: JobRecord) -> bool:
-    return (record.message or "").startswith(IN_PACK)
-
-
-async def logs(job: str, attempt: int | None, rank: int, pool: str, *, follow: bool, as_json: bool) -> None:
-    gathered: list[Output] = []
-    sink = gathered.append if as_json else to_stdout
-    async with pool_named(pool) as client:
-        jobs = JobClient(client)
-        record = await jobs.one_job(job)
-        if names.is_pack_id(job):
-            tell(f"{job} is a pack, and has no log of its own. Each of its indices has one.")
-        if follow and not attempt:
-            await JobReporter(jobs).one(job, sink, first=len(record.attempts) or 1, rank=rank)
-        elif record.attempts or attempt:
-            attempt = attempt or len(record.attempts)
-            async for output in read_log(jobs, record, attempt, rank, follow=follow):
-                sink(output)
-        elif _is_in_pack(record):
-            tell(f"Job {job} has no log yet. {record.message}")
-        else:
-            tell(f"Job {job} has not run, so it has no log.")
-    if as_json:
-        print_json(
-            {
-                "id": job,
-                "attempt": attempt,
-                "text": b"".join(each.data for each in gathered).decode(errors="replace"),
-            }
-        )
 
 
 async def why(job: str, pool: str, *, as_json: bool) -> None:
@@ -199,7 +200,7 @@ def _own_reason(record: JobRecord | ArrayRecord) -> dict[str, str]:
             "kind": "outside-pool",
             "text": record.message or "The pool has yet to take it in, or is placing it now.",
         }
-    if _is_in_pack(record):
+    if is_in_pack(record):
         return {
             "kind": "running" if record.state is State.RUNNING else "planning",
             "text": str(record.message),

@@ -1,4 +1,4 @@
-"""The commands that act on jobs: `submit`, `wait`, `cancel`, `reprioritize` and `retry`."""
+"""The commands that act on jobs: `submit`, `wait`, `cancel` and `reprioritize`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ from mulligan.cli.job_reporter import MOST_NARRATED, JobReporter, conclude
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.session import pool_named
 from mulligan.cli.submission import stage_and_prepare, submit_with_progress
-from mulligan.client.internal import manual_retry, submitter
+from mulligan.client.internal import submitter
 from mulligan.client.internal.connection import configured_server
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
@@ -19,7 +19,6 @@ from mulligan.client.internal.selection import Selection, array_of
 from mulligan.client.internal.submitter import Submission
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.state import State
 from mulligan.engine.words import count
 
 
@@ -133,9 +132,7 @@ def _tell_of(sent: list[tuple[Submission, bool]]) -> None:
 async def wait(targets: Targets, pool: str, *, as_json: bool) -> int:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        records = await JobReporter(jobs).all(
-            await targets.resolve(jobs, unfinished=False, reads_only=True), with_indices=as_json
-        )
+        records = await JobReporter(jobs).all(await targets.resolve(jobs, unfinished=False, reads_only=True))
         return await conclude(jobs, records, as_json=as_json)
 
 
@@ -155,27 +152,6 @@ async def reprioritize(targets: Targets, priority: float, pool: str, *, as_json:
         jobs = JobClient(client)
         ids = await targets.resolve(jobs, unfinished=True)
         _report("reprioritized", ids, await jobs.reprioritize(ids, priority), as_json=as_json)
-
-
-async def retry(targets: Targets, pool: str, *, as_json: bool) -> None:
-    async with pool_named(pool) as client:
-        jobs = JobClient(client)
-        ids = await targets.resolve(jobs, unfinished=False)
-        if targets.job_set:
-            ids = [
-                each.id
-                async for each in jobs.search.listings(
-                    Selection(targets.queue, targets.job_set, state=State.FAILED)
-                )
-                if not each.is_array
-            ]
-        retried = await manual_retry.retry(jobs, ids, warn)
-    if as_json:
-        print_json({"retried": retried})
-    elif retried:
-        say("\n".join(f"{job} retried" for job in retried))
-    if not retried:
-        tell("Only failed jobs are retried, and there were none.")
 
 
 def _report(verb: str, ids: list[str], were_open: list[bool], *, as_json: bool) -> None:

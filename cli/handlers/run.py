@@ -27,6 +27,7 @@ from mulligan.client.internal.connection import configured_server, connect_to, p
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.stack_files import StackFiles
 from mulligan.client.internal.submitter import submit
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
@@ -35,6 +36,7 @@ from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Problem
 from mulligan.engine.words import count
 from mulligan.worker.embedded.stack_client import AdmissionRequest, StackClient, stack_session
+from mulligan.worker.embedded.up_clients import has_up
 
 
 async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: str, *, as_json: bool) -> int:
@@ -112,13 +114,15 @@ async def _run(
         if streams:
             records = [await reporter.one(ids[0], to_stderr if as_json else to_own_streams)]
         else:
-            records = await reporter.all(ids, with_indices=as_json)
+            records = await reporter.all(ids)
     except (asyncio.CancelledError, BrokenPipeError):
         # The next stack cancels the jobs that a dead one was running for us.
         if not stack_client or stack_client.is_stack_running:
             await _cancel(jobs, own)
         raise
-    status = await conclude(jobs, records, as_json=as_json)
+    status = await conclude(jobs, records, as_json=as_json, groups=not streams)
+    if status and stack_client and not streams and not has_up(StackFiles(mulligan_home()), jobs.pool.name):
+        tell("The stack stops with this command. Start it with `mulligan up --detach` before you retry.")
     if status and streams and isinstance(record := records[0], JobRecord) and record.attempts:
         status = record.attempts[-1].exit_code or 1
     shares_folder = starts_here or config.settings.shared_filesystem

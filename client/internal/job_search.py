@@ -16,6 +16,7 @@ from mulligan.client.internal.selection import Selection as Selection
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.initial_state import first_record
+from mulligan.engine.job.state import State
 
 _INDEX_SECONDS = 10.0
 # A page may hold jobs that the selection does not include, so a small limit does not make it smaller.
@@ -109,7 +110,10 @@ class JobSearch:
 
     async def _is_latest(self, run: WorkflowExecution) -> bool:
         """A job that was retried or reset has several runs, and the earlier stay listed as they ended."""
-        if run.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.COMPLETED):
+        if (
+            run.status is WorkflowExecutionStatus.RUNNING
+            or search_attributes.state_of(run) is State.SUCCEEDED
+        ):
             return True
         latest = await rpc.describe(self._client, run.id)
         return not latest or latest.run_id == run.run_id

@@ -11,7 +11,7 @@ from mulligan.activities.temporal import search_attributes
 from mulligan.client.internal.pool import quoted
 from mulligan.engine import names
 from mulligan.engine.job.state import State
-from mulligan.engine.model import Model, Moment
+from mulligan.engine.model import Model, Moment, Number
 
 # Up to the first character that some store cannot match, and with no quote at either end.
 _MATCHABLE_START = re.compile(r"""(?!')[^"\\\x00-\x1f]*[^'"\\\x00-\x1f]""")
@@ -29,6 +29,11 @@ class Listing(Model):
     attempt_count: int
     last_category: str | None
     submitted_at: Moment
+    # These come from its record. The first two are of its last failure, and the others of its last attempt.
+    last_subcategory: str | None = None
+    error: str | None = None
+    node: str | None = None
+    seconds: Number | None = None
 
 
 class Selection(NamedTuple):

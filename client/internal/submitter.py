@@ -18,6 +18,7 @@ from typing import NamedTuple
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
 from mulligan.client.internal import schedules
+from mulligan.client.internal.earlier_jobs import announce_followers
 from mulligan.client.internal.keys import signing_key
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
@@ -90,7 +91,10 @@ def prepare(
             submitted_by=submitter,
             position=position,
             caller=caller,
-            predecessors=tuple(ids[each] for each in links.predecessors),
+            predecessors=tuple(ids[each] if isinstance(each, int) else each for each in links.predecessors),
+            may_fail=tuple(
+                place for place, must_succeed in enumerate(links.predecessors.values()) if not must_succeed
+            ),
             followers=tuple(ids[each] for each in links.followers),
         )
         if key:
@@ -125,6 +129,7 @@ async def submit(
 ) -> list[bool]:
     """False for each job that its clientId had already made, and each schedule that replaced another."""
     await pool.register_attributes()
+    await announce_followers(pool.client, {each.id: each.envelope for each in submissions})
     receipts = receipts or Receipts()
     created, unanswered = receipts.created, receipts.unanswered
     calls: set[asyncio.Task[None]] = set()

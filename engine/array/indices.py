@@ -1,9 +1,10 @@
 """Which indices of an array are jobs, in packs or still to come, and how many may start now."""
 
+from collections import defaultdict
 from itertools import islice
 
 from mulligan.engine import names
-from mulligan.engine.array.bitmap import from_bitmap
+from mulligan.engine.array.bitmap import from_bitmap, to_bitmap
 from mulligan.engine.array.early_reports import EarlyReports
 from mulligan.engine.array.pack_size import auto_size
 from mulligan.engine.job.array_messages import IndexEnded
@@ -13,6 +14,7 @@ from mulligan.engine.job.pack import PackEnded
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
 from mulligan.engine.pool.messages import PackAdvice
+from mulligan.engine.retry.manual import Overrides
 from mulligan.engine.spec.job import JobSpec
 
 DEFAULT_MAX_PARALLEL = 1_000
@@ -26,6 +28,7 @@ _FIRST_SCOUTS = 8
 class RetryIndices(Model):
     indices: tuple[int, ...]
     failed_by: float
+    overrides: Overrides | None = None
 
 
 class ArrayIndices:
@@ -36,7 +39,11 @@ class ArrayIndices:
         self._unfinished = dict.fromkeys(progress.unfinished)
         self._packs = dict(progress.packs)
         self._loose = list(progress.loose)
-        self.retries = dict.fromkeys(progress.retries or from_bitmap(progress.retry_bitmap))
+        self.retries: dict[int, Overrides | None] = dict.fromkeys(
+            progress.retries or from_bitmap(progress.retry_bitmap)
+        )
+        for overrides, bitmap in progress.retry_overrides:
+            self.retries |= dict.fromkeys(from_bitmap(bitmap), overrides)
         self.retry_up_to = progress.retry_up_to
         self._makes_jobs = progress.makes_jobs
         self._advice: PackAdvice | None = None
@@ -46,11 +53,16 @@ class ArrayIndices:
 
     @property
     def progress(self) -> ArrayProgress:
+        overridden: dict[Overrides, list[int]] = defaultdict(list)
+        for index, overrides in self.retries.items():
+            if overrides:
+                overridden[overrides].append(index)
         return ArrayProgress(
             record=self.record,
             unfinished=tuple(self._unfinished),
             retries=tuple(self.retries),
             retry_up_to=self.retry_up_to,
+            retry_overrides=tuple((each, to_bitmap(indices)) for each, indices in overridden.items()),
             makes_jobs=self._makes_jobs,
             packs=self._packs,
             loose=tuple(self._loose),
@@ -124,15 +136,14 @@ class ArrayIndices:
         # The failure of an index that is not counted yet is forgotten, and its next report counts.
         counted = (index for index in request.indices if not self._early.take_job(index))
         new = [index for index in counted if index not in self._unfinished and index not in self.retries]
-        self.retries |= dict.fromkeys(new)
+        self.retries |= dict.fromkeys(new, request.overrides)
         self.retry_up_to = max(self.retry_up_to, request.failed_by)
         self.record = self.record.but(failed=self.record.failed - len(new))
 
-    def take_retries(self) -> list[int]:
-        indices = list(islice(self.retries, self._room))
-        for index in indices:
-            self._unfinished[index] = self.retries.pop(index)
-        return indices
+    def take_retries(self) -> dict[int, Overrides | None]:
+        taken = {index: self.retries.pop(index) for index in list(islice(self.retries, self._room))}
+        self._unfinished |= dict.fromkeys(taken)
+        return taken
 
     def take_loose(self) -> Loose:
         loose, room = self._loose.pop(0), self._room

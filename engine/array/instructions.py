@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
+from pydantic import Field
+
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers
 from mulligan.engine.job.envelope import Envelope, Loose
 from mulligan.engine.job.instructions import Finish, Wait
 from mulligan.engine.job.node_messages import Pack
 from mulligan.engine.model import Model
+from mulligan.engine.retry.manual import Overrides
 
 
 class StartIndices(Model):
@@ -23,6 +26,8 @@ class StartLoose(Model):
 class RetryJobs(Model):
     jobs: tuple[str, ...]
     failed_by: float
+    # By job.
+    overrides: dict[str, Overrides] = Field(default_factory=dict)
 
 
 class ReprioritizeJobs(Model):

@@ -54,7 +54,7 @@ class ArrayMachine:
         progress = envelope.array_progress or _first_progress(array_id, envelope, now)
         self._envelope, self._may_count_early = envelope, may_count_early
         self._indices = ArrayIndices(envelope.spec, progress)
-        self.dependencies = Dependencies(array_id, progress.awaited, envelope.followers)
+        self.dependencies = Dependencies(array_id, envelope, progress.awaited)
         # The batches of a cancellation, a change of priority or an audit that is under way.
         self._batches: deque[ArrayInstruction] = deque()
         self._is_cancelled = self._has_cancelled_members = self._must_reprioritize = False
@@ -131,6 +131,11 @@ class ArrayMachine:
         progress = self._indices.progress.but(awaited=tuple(self.dependencies.unfinished))
         if json_bytes(self._envelope.but(array_progress=progress)) > MOST_CARRIED_BYTES:
             progress = progress.but(retries=(), retry_bitmap=to_bitmap(progress.retries))
+        while (
+            progress.retry_overrides
+            and json_bytes(self._envelope.but(array_progress=progress)) > MOST_CARRIED_BYTES
+        ):
+            progress = progress.but(retry_overrides=progress.retry_overrides[1:])
         return self._envelope.but(array_progress=progress)
 
     def final_record(self) -> ArrayRecord:
@@ -181,8 +186,12 @@ class ArrayMachine:
     def _start(self, now: float) -> ArrayInstruction:
         indices = self._indices
         if indices.can_retry:
-            jobs = tuple(names.index_id(self.record.id, index) for index in indices.take_retries())
-            return RetryJobs(jobs=jobs, failed_by=indices.retry_up_to)
+            jobs = {
+                names.index_id(self.record.id, index): given
+                for index, given in indices.take_retries().items()
+            }
+            overrides = {job: given for job, given in jobs.items() if given}
+            return RetryJobs(jobs=tuple(jobs), failed_by=indices.retry_up_to, overrides=overrides)
         if indices.can_start_loose:
             return StartLoose(envelope=self._envelope_for_indices(now), loose=indices.take_loose())
         if indices.wants_advice:
@@ -217,7 +226,8 @@ class ArrayMachine:
     def _follow_predecessors(self) -> None:
         self._is_cancelled = bool(self.dependencies.failure)
         state = State.QUEUED if self.dependencies.unfinished else State.RUNNING
-        self._indices.record = self.record.but(state=state, message=self.dependencies.message)
+        reason = DEPENDENCY_FAILED if self.dependencies.failure else None
+        self._indices.record = self.record.but(state=state, reason=reason, message=self.dependencies.message)
 
     def _envelope_for_indices(self, now: float) -> Envelope:
         return self._envelope.but(
@@ -228,6 +238,7 @@ class ArrayMachine:
             array_progress=None,
             predecessors=(),
             followers=(),
+            may_fail=(),
         )
 
 
@@ -249,3 +260,9 @@ def _first_progress(array_id: str, envelope: Envelope, now: float) -> ArrayProgr
 def reopened(record: ArrayRecord) -> ArrayProgress:
     """An array that has ended, ready to be told which of its jobs to retry."""
     return ArrayProgress(record=record.but(state=State.RUNNING, message=None), makes_jobs=False)
+
+
+def revived_array(envelope: Envelope, record: ArrayRecord) -> Envelope:
+    """An array that a predecessor's failure cancelled, waiting again."""
+    waiting = record.but(state=State.QUEUED, reason=None, message=None, cancelled=0)
+    return envelope.but(array_progress=ArrayProgress(record=waiting, awaited=envelope.predecessors))

@@ -1,4 +1,4 @@
-"""Resolves the names in `after` among the jobs of one file."""
+"""Resolves the names in `after` and `afterAny`: to jobs of the same file, or to ids of earlier ones."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -15,10 +15,13 @@ MOST_FOLLOWERS = 10_000
 Written = tuple[JobSpec, Origin]
 
 
-class GraphEdges(NamedTuple):
-    """By position among the jobs."""
+# A position among the jobs, or the id of a job that was submitted earlier.
+Predecessor = int | str
 
-    predecessors: tuple[int, ...]
+
+class GraphEdges(NamedTuple):
+    # Each with whether it must succeed.
+    predecessors: dict[Predecessor, bool]
     followers: list[int]
     # Each of its predecessors has a lower one.
     stage: int
@@ -30,39 +33,72 @@ def link(jobs: Sequence[Written]) -> list[GraphEdges]:
     for position, (spec, origin) in enumerate(jobs):
         named[origin.file][spec.name].append(position)
     _refuse_twin_schedules(jobs)
-    graph = {position: _predecessors(job, named[job[1].file], jobs) for position, job in enumerate(jobs)}
+    predecessors = [_predecessors(job, named[job[1].file], jobs) for job in jobs]
+    graph = {
+        position: [each for each in before if isinstance(each, int)]
+        for position, before in enumerate(predecessors)
+    }
     try:
         order = list(TopologicalSorter(graph).static_order())
     except CycleError as error:
         cycle = error.args[1][::-1]
         path = " after ".join(jobs[position][0].name for position in cycle[:10]) + " ..." * (len(cycle) > 10)
-        raise _error(jobs[cycle[0]], "after", f"these wait in a cycle: {path}. Remove one link.") from None
+        field = _field_for(predecessors[cycle[0]][cycle[1]])
+        raise _error(jobs[cycle[0]], field, f"these wait in a cycle: {path}. Remove one link.") from None
     links: dict[int, GraphEdges] = {}
     for position in order:
-        before = graph[position]
-        links[position] = GraphEdges(before, [], max((links[each].stage + 1 for each in before), default=0))
-        for each in before:
+        stage = max((links[each].stage + 1 for each in graph[position]), default=0)
+        links[position] = GraphEdges(predecessors[position], [], stage)
+        for each in graph[position]:
             links[each].followers.append(position)
             if len(links[each].followers) > MOST_FOLLOWERS:
                 message = (
                     f"over {MOST_FOLLOWERS} jobs wait for {jobs[each][0].name!r}. Make an array of them."
                 )
-                raise _error(jobs[position], "after", message)
+                raise _error(jobs[position], _field_for(predecessors[position][each]), message)
     return [links[position] for position in range(len(jobs))]
 
 
-def _predecessors(job: Written, named: dict[str, list[int]], jobs: Sequence[Written]) -> tuple[int, ...]:
-    found: list[int] = []
-    for name in dict.fromkeys(job[0].after):
-        if name not in named:
-            fix = suggest(name, named, "Name one that is submitted with it.")
-            raise _error(job, "after", f"no job named {name!r} stands beside this one. {fix}")
-        found += named[name]
+def earlier_ids(jobs: Sequence[Written]) -> dict[str, tuple[Written, str]]:
+    """Each with a job that names it, and the field in which it does."""
+    return {
+        each: (job, _field_for(must_succeed))
+        for job, edges in zip(jobs, link(jobs), strict=True)
+        for each, must_succeed in edges.predecessors.items()
+        if isinstance(each, str)
+    }
+
+
+def unknown_predecessor(name: str, job: Written, field: str, jobs: Sequence[Written]) -> InputError:
+    beside = [spec.name for spec, origin in jobs if origin.file == job[1].file]
+    fix = suggest(name, beside, "Name one that is submitted with it, or give the id of an earlier one.")
+    return _error(job, field, f"no job named {name!r} stands beside this one, and none has that id. {fix}")
+
+
+def _field_for(must_succeed: bool) -> str:
+    return "after" if must_succeed else "afterAny"
+
+
+def _predecessors(
+    job: Written, named: dict[str, list[int]], jobs: Sequence[Written]
+) -> dict[Predecessor, bool]:
+    found: dict[Predecessor, bool] = {}
+    for name, must_succeed in (
+        dict.fromkeys(job[0].after_any, False) | dict.fromkeys(job[0].after, True)
+    ).items():
+        field = _field_for(must_succeed)
+        if name in named:
+            found |= dict.fromkeys(named[name], must_succeed)
+        # Every id that Mulligan makes has a dash. So most mistakes are found without a server.
+        elif "-" in name:
+            found[name] = must_succeed
+        else:
+            raise unknown_predecessor(name, job, field, jobs)
         if len(found) > MOST_PREDECESSORS:
-            raise _error(job, "after", f"that is over {MOST_PREDECESSORS} jobs. Make an array of them.")
-        if any(jobs[each][0].schedule for each in named[name]):
-            raise _error(job, "after", f"{name!r} has a schedule, and so never ends. Remove one of the two.")
-    return tuple(found)
+            raise _error(job, field, f"that is over {MOST_PREDECESSORS} jobs. Make an array of them.")
+        if any(jobs[each][0].schedule for each in named.get(name, ())):
+            raise _error(job, field, f"{name!r} has a schedule, and so never ends. Remove one of the two.")
+    return found
 
 
 def _refuse_twin_schedules(jobs: Sequence[Written]) -> None:

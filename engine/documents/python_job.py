@@ -63,6 +63,7 @@ class Job:
     matrix: Mapping[str, Sequence[str | float]] | None = None
     inputs: Sequence[Word] | None = None
     outputs: Sequence[Word] | None = None
+    after_any: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         spec_of(self)

@@ -24,6 +24,7 @@ def with_new_attempt(
         time_limit_seconds=params.time_limit,
         started_at=moment(now),
         replicas=replicas if len(replicas) > 1 else None,
+        gpu_ids=grant.seats[0].gpus or None,
     )
     attempts = [*record.attempts, attempt]
     if (oldest := len(attempts) - 1 - _MOST_REPLICAS_RECORDED // len(replicas)) >= 0:
@@ -78,6 +79,8 @@ def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, nod
         category=failure.category if failure else None,
         subcategory=failure.subcategory if failure else None,
         message=message[:_MOST_MESSAGE_CHARACTERS] or None,
+        error=outcome.error,
+        scratch=outcomes[rank if failure else 0].scratch,
         started_at=min(
             (each.started_at for each in outcomes.values() if each.started_at), default=attempt.started_at
         ),

@@ -13,6 +13,7 @@ NOT_FOR_CALLS = {
     "array": "Use `map`.",
     "matrix": "Use `map`.",
     "after": "Wait for the other futures first.",
+    "after_any": "Wait for the other futures first.",
     "schedule": "A call runs once.",
     "client_id": "Each call is a new job.",
 }

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
+from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.state import State
-from mulligan.engine.model import Model
+from mulligan.engine.model import Model, json_bytes
 from mulligan.engine.retry.delay import BackoffCurve
 
 DEPENDENCY_FAILED = "dependency_failed"
@@ -13,6 +14,8 @@ WAITS_FOR = "It runs after"
 # A predecessor says when it ends, unless it was terminated, or was submitted earlier under a clientId.
 _BETWEEN_CHECKS = BackoffCurve(initial_delay=15, max_delay=1800, jitter=0.3)
 _MOST_NAMED = 3
+# They are kept in the workflow's memo, of which MySQL stores 64 KiB.
+_MOST_LATER_FOLLOWER_BYTES = 16_000
 
 
 class PredecessorEnded(Model):
@@ -35,12 +38,15 @@ class NotifyFollowers(Model):
 
 
 class Dependencies:
-    def __init__(self, job_id: str, predecessors: Iterable[str], followers: tuple[str, ...]) -> None:
+    def __init__(self, job_id: str, envelope: Envelope, awaited: Iterable[str]) -> None:
         self._job_id = job_id
-        self.unfinished = dict.fromkeys(predecessors)
+        self.unfinished = dict.fromkeys(awaited)
+        self._optional = envelope.optional_predecessors
         # Why the job will never run.
         self.failure: str | None = None
-        self._unnotified = followers
+        self._unnotified = envelope.followers
+        # Those that were submitted after this job.
+        self.later_followers: list[str] = []
         self._checks = 0
         self.has_just_checked = False
 
@@ -50,12 +56,24 @@ class Dependencies:
         return f"{WAITS_FOR} {named}{f' and {more} more' * (more > 0)}." if self.unfinished else None
 
     def handle(self, ended: PredecessorEnded) -> None:
-        if ended.job in self.unfinished and ended.state is State.SUCCEEDED:
+        if ended.job in self.unfinished and (ended.state is State.SUCCEEDED or ended.job in self._optional):
             del self.unfinished[ended.job]
         elif ended.job in self.unfinished:
             self.unfinished = {}
             fate = "failed" if ended.state is State.FAILED else "was cancelled"
             self.failure = f"It was to run after {ended.job}, which {fate}."
+
+    def add_followers(self, followers: Iterable[str]) -> bool:
+        """False if it took none. One for which there is no room finds out by its own checks."""
+        before, room = (
+            len(self.later_followers),
+            _MOST_LATER_FOLLOWER_BYTES - json_bytes(self.later_followers),
+        )
+        for follower in dict.fromkeys(followers):
+            if follower not in self.later_followers and (room := room - json_bytes(follower) - 1) >= 0:
+                self.later_followers.append(follower)
+                self._unnotified += (follower,)
+        return len(self.later_followers) > before
 
     def check(self) -> CheckPredecessors:
         self._checks += 1

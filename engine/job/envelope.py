@@ -12,6 +12,7 @@ from mulligan.engine.job.node_messages import Pack
 from mulligan.engine.job.pack import PackedRun
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.model import Model, Moment
+from mulligan.engine.retry.manual import Overrides
 from mulligan.engine.retry.plan import AttemptParams, RetryCounts
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.base import IF_USED, Name, PoolName, Spec
@@ -50,6 +51,8 @@ class ArrayProgress(Model):
     retry_bitmap: Annotated[str, IF_USED] = ""
     # Jobs that failed by this time are the ones to retry. One that has failed again since stays failed.
     retry_up_to: float = 0
+    # Each with the bitmap of the retries that it is for.
+    retry_overrides: Annotated[tuple[tuple[Overrides, str], ...], IF_USED] = ()
     # False once it has been cancelled. A retry does not bring back the indices that were never made.
     makes_jobs: bool = True
     # The size of each unfinished pack, by its first index.
@@ -69,6 +72,8 @@ class Envelope(Spec):
     # The ids of the jobs that `after` names, and of those whose `after` names this one.
     predecessors: tuple[str, ...] = ()
     followers: tuple[str, ...] = ()
+    # The positions of the predecessors that may end in any way.
+    may_fail: Annotated[tuple[int, ...], IF_USED] = ()
     # Among jobs submitted together, which then keep the order of their file.
     position: int = 0
     # The `run` on the node's own machine whose environment the job gets.
@@ -88,6 +93,16 @@ class Envelope(Spec):
     @property
     def workflow_type(self) -> str:
         return names.ARRAY_WORKFLOW if self.is_array else names.JOB_WORKFLOW
+
+    @property
+    def earlier_predecessors(self) -> list[str]:
+        """Those that were submitted before this job, and so are named by their ids."""
+        named = {*self.spec.after, *self.spec.after_any}
+        return [each for each in self.predecessors if each in named]
+
+    @property
+    def optional_predecessors(self) -> set[str]:
+        return {self.predecessors[each] for each in self.may_fail if 0 <= each < len(self.predecessors)}
 
     @property
     def is_unchecked(self) -> bool:
@@ -110,4 +125,6 @@ def open_input(arguments: Sequence[object], workflow_type: str) -> Envelope:
         raise InputError("spec.schedule: a workflow is one run. Create a Temporal Schedule that starts it.")
     if envelope.spec.after and envelope.is_unchecked:
         raise InputError("spec.after: it names jobs of a file. Start this job when those have succeeded.")
+    if envelope.spec.after_any and envelope.is_unchecked:
+        raise InputError("spec.afterAny: it names jobs of a file. Start this job when those have ended.")
     return envelope

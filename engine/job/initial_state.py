@@ -5,7 +5,7 @@ from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import stored_moment
 from mulligan.engine.retry.plan import AttemptParams
-from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.scheduling.shape import Shape, Sizing
 from mulligan.engine.spec.job import SECRET_LABEL, JobSpec
 from mulligan.engine.spec.later_fields import later_fields_in
 from mulligan.engine.spec.matrix import params_of
@@ -39,8 +39,15 @@ def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
 
 
 def fresh_start(record: JobRecord, params: AttemptParams) -> Progress:
-    """For a failed job: a new budget, the size that it had grown to, and every node open again."""
+    """For a job that runs again: a new budget, and every node open again."""
     return Progress(
         record=record.but(state=State.QUEUED, reason=None, message=None),
         params=params.but(shape=params.shape.but(avoid=(), rather_avoid=())),
     )
+
+
+def revived_job(envelope: Envelope, record: JobRecord) -> Envelope:
+    """A job that a predecessor's failure cancelled, waiting again."""
+    progress = fresh_start(record, first_params(envelope.spec))
+    sizing = Sizing(template=envelope.spec.template_name)
+    return envelope.but(progress=progress.but(sizing=sizing, awaited=envelope.predecessors))

@@ -1,9 +1,13 @@
 """A job's record, in words."""
 
+import math
+
 from mulligan.engine.errors import JobFailedError
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, Record
 from mulligan.engine.job.state import State
+from mulligan.engine.retry.manual import Overrides
 from mulligan.engine.retry.plan import Decision
+from mulligan.engine.spec.categories import OOM, TIMEOUT
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.words import count
@@ -24,7 +28,8 @@ def seconds_of(attempt: Attempt) -> float | None:
     return max(round((end - start).total_seconds(), 2), 0) if start and end else None
 
 
-def what_happened(attempt: Attempt) -> str:
+def how_it_ended(attempt: Attempt) -> str:
+    """The end of a sentence about the attempt or its job."""
     match attempt.category, attempt.subcategory:
         case "oom", _:
             cause = f"was killed at its memory limit of {describe_memory(attempt.memory_bytes)}"
@@ -46,7 +51,31 @@ def what_happened(attempt: Attempt) -> str:
             cause = "failed"
         case _:
             cause = f"exited with {attempt.exit_code}"
-    return f"attempt {attempt.number} on {attempt.node} {cause} ({category(attempt)})."
+    return f"{cause} ({category(attempt)})."
+
+
+def what_happened(attempt: Attempt) -> str:
+    said = f' It said "{attempt.error}".' if attempt.error else ""
+    return f"attempt {attempt.number} on {attempt.node} {how_it_ended(attempt)}{said}"
+
+
+def deciding_attempt(record: Record) -> Attempt | None:
+    """The attempt that a failed job failed by. One that no node could hold has none."""
+    last = record.attempts[-1] if record.attempts else None
+    return last if last and record.state is State.FAILED and last.decision == record.reason else None
+
+
+def repeated_limit(record: Record, overrides: Overrides) -> str | None:
+    """A warning, if `retry` is told to give a job no more than what it has just run out of."""
+    if not (last := deciding_attempt(record)):
+        return None
+    lacks_memory = last.category == OOM and (overrides.memory or math.inf) <= last.memory_bytes
+    lacks_time = last.category == TIMEOUT and (overrides.time_limit or math.inf) <= (
+        last.time_limit_seconds or 0
+    )
+    return (
+        f"{record.id} {how_it_ended(last)} It gets no more this time." if lacks_memory or lacks_time else None
+    )
 
 
 def setback(attempt: Attempt) -> str:
@@ -86,11 +115,8 @@ def ending(record: Record) -> str:
             if record.reason
             else record.message or "cancelled."
         )
-    final = record.attempts and record.attempts[-1].decision == record.reason
-    return (
-        f"{what_happened(record.attempts[-1]) + ' ' if final else ''}Failed ({record.reason}). "
-        f"{record.message}"
-    )
+    deciding = deciding_attempt(record)
+    return f"{what_happened(deciding) + ' ' if deciding else ''}Failed ({record.reason}). {record.message}"
 
 
 def if_succeeded(record: Record) -> Record:

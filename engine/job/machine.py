@@ -75,7 +75,7 @@ class JobMachine:
         self.phase = Phase.ASKING
         # The latest, which may have ended.
         self.attempt: LiveAttempt | None = None
-        self.dependencies = Dependencies(job_id, progress.awaited, envelope.followers)
+        self.dependencies = Dependencies(job_id, envelope, progress.awaited)
         self._retries = RetryState(self._spec, progress)
         self._sequence, self._slept, self._packed = progress.sequence, progress.slept, progress.packed
         # When a cooldown began to hold the job, and the delay that it would have had without.
@@ -113,6 +113,12 @@ class JobMachine:
             awaited=tuple(self.dependencies.unfinished),
             packed=self._packed,
         )
+
+    @property
+    def last_condition(self) -> str | None:
+        """Of the latest attempt's failure, such as OOMKilled. Its category may hide it."""
+        failed = self._failed
+        return failed.failure.condition if failed and failed.attempt == len(self.record.attempts) else None
 
     @property
     def is_waiting(self) -> bool:

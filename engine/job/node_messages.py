@@ -101,6 +101,8 @@ class Outcome(Model):
     peak_memory: int | None = None
     enforcement: str | None = None
     message: Annotated[str | None, BeforeValidator(_shortened)] = None
+    error: Annotated[str | None, IF_USED] = None
+    scratch: Annotated[str | None, IF_USED] = None
     started_at: Moment | None = None
     finished_at: Moment | None = None
     result: JsonValue = None

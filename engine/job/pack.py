@@ -73,6 +73,10 @@ class PackRecord(JobRecord):
         )
 
 
+def is_in_pack(record: JobRecord) -> bool:
+    return (record.message or "").startswith(IN_PACK)
+
+
 def rest_of(pack: Pack, runs: Sequence[PackedRun]) -> Pack:
     used = sum(json_bytes(run.outcome) for run in runs)
     return Pack(first=pack.first + len(runs), count=pack.count - len(runs), room=_MOST_PACK_BYTES - used)

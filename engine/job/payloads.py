@@ -47,8 +47,9 @@ def trimmed(record: JobRecord, excess: int) -> JobRecord:
         return record
     attempts = list(record.attempts)
     for position, attempt in enumerate(record.attempts[:-1]):
-        if excess > 0 and (attempt.message or attempt.memory_reason or attempt.replicas):
-            attempts[position] = attempt.but(message=None, memory_reason=None, replicas=None)
+        bare = attempt.but(message=None, error=None, memory_reason=None, replicas=None, scratch=None)
+        if excess > 0 and bare != attempt:
+            attempts[position] = bare
             excess -= json_bytes(attempt) - json_bytes(attempts[position])
     return record.but(attempts=tuple(attempts))
 

@@ -30,6 +30,7 @@ class Attempt(Model):
     category: str | None = None
     subcategory: str | None = None
     message: str | None = None
+    error: str | None = None
     decision: Decision | None = None
     delay_seconds: Number | None = None
     policy: str | None = None
@@ -39,6 +40,8 @@ class Attempt(Model):
     started_at: Moment | None = None
     finished_at: Moment | None = None
     replicas: tuple[Replica, ...] | None = None
+    gpu_ids: tuple[int, ...] | None = None
+    scratch: str | None = None
 
 
 class Outputs(Model):

@@ -28,6 +28,9 @@ class RetryState:
 
     def growth_reason(self, record: JobRecord) -> str | None:
         last = record.attempts[-1] if record.attempts else None
+        if last and last.decision not in (Decision.RETRY, Decision.REQUEUE):
+            is_changed = self.params.shape.memory != last.memory_bytes
+            return f"Changed from {describe_memory(last.memory_bytes)} by `retry`." if is_changed else None
         if (
             last
             and last.policy

@@ -4,6 +4,7 @@ import shlex
 
 from mulligan.engine.job import job_text
 from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.error_line import MOST_ERROR_BYTES
 from mulligan.engine.job.machine import JobMachine, Phase
 from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, Record
@@ -101,4 +102,5 @@ def _attempt(attempt: Attempt, namespace: str) -> str:
         line += f" in {format_duration(round(attempt.delay_seconds, 1))}" if attempt.delay_seconds else ""
         line += f", by policy {text(attempt.policy)}" if attempt.policy else ""
         line += f", in {link('this round', namespace, attempt.round)}." if attempt.round else "."
+    line += f" It said {text(attempt.error, MOST_ERROR_BYTES)}." if attempt.error else ""
     return f"{line} {text(attempt.message, 300)}" if attempt.message else line

@@ -246,6 +246,12 @@ def attempt_outcome(pod_outcome: PodOutcome, request: AttemptRequest, rules: Err
     return outcome if read.failure and request.spec.pod and not looks_like_json else read
 
 
+def last_output(pod_outcome: PodOutcome, request: AttemptRequest) -> str:
+    """The failed container's termination message. The agent could not hide a pod's secrets in it."""
+    exits = pod_outcome.evidence.exits if pod_outcome.evidence else ()
+    return exits[0].message[-_MESSAGE_BYTES:] if exits and not request.spec.secrets else ""
+
+
 def _last_event(evidence: PodEvidence | None) -> str | None:
     if not (evidence and evidence.events):
         return None

@@ -51,7 +51,7 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(failed: FailedAttempt, rulebook: Rulebook) -> Evaluation:
-    policy, position = _first_match(failed.failure, rulebook.policies_for(failed))
+    policy, position = first_match(failed.failure, rulebook.policies_for(failed))
     rule, rule_id = None if position is None else policy.rules[position], f"{policy.name}#{position}"
     counts = failed.counts
     mutate = rule.mutate if rule and rule.mutate and not _node_was_lost(failed.failure) else Mutate()
@@ -110,7 +110,7 @@ def _retry(
     )
 
 
-def _first_match(failure: Failure, policies: list[RetryPolicy]) -> tuple[RetryPolicy, int | None]:
+def first_match(failure: Failure, policies: list[RetryPolicy]) -> tuple[RetryPolicy, int | None]:
     for policy in policies:
         for position, rule in enumerate(policy.rules):
             if matches(rule, failure):

@@ -98,6 +98,7 @@ class JobSpec(Spec):
     max_parallel: Annotated[int, Field(ge=1)] | None = None
     pack: Annotated[PackSize | None, IF_USED] = None
     after: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS), IF_USED] = ()
+    after_any: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS), IF_USED] = ()
     schedule: Annotated[CronExpression | None, IF_USED] = None
     keep_running_offline: Annotated[bool, IF_USED] = False
     # From a variable to the name that the node's operator gave a secret.
@@ -118,7 +119,7 @@ class JobSpec(Spec):
     def template_name(self) -> str:
         return self.template or self.name
 
-    @field_validator("init", "after", "inputs", "outputs", mode="before")
+    @field_validator("init", "after", "after_any", "inputs", "outputs", mode="before")
     @classmethod
     def _one_string_is_a_list_of_one(cls, items: object) -> object:
         return [items] if isinstance(items, str) else items
@@ -187,8 +188,8 @@ class JobSpec(Spec):
             raise error_at(
                 "workingDir", message="the job starts among its inputs. Write a folder relative to them."
             )
-        if self.schedule and (self.after or self.client_id):
-            other = "after" if self.after else "clientId"
+        if self.schedule and (self.after or self.after_any or self.client_id):
+            other = "after" if self.after else "afterAny" if self.after_any else "clientId"
             raise error_at(other, message="each run of a schedule stands alone. Remove this, or `schedule`.")
         # The pod repeats some of the job's other fields.
         parts = self.model_dump_json(exclude={"pod"}), self.model_dump_json(include={"pod"})

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_snake
 from mulligan.engine.spec.job import JobSpec
 
 # By the name in a file. The fields of 0.3.0 are level 1, and each release that adds any takes the next level.
-LATER_FIELDS: dict[str, int] = {"matrix": 2, "inputs": 2, "outputs": 2, "store": 2}
+LATER_FIELDS: dict[str, int] = {"matrix": 2, "inputs": 2, "outputs": 2, "store": 2, "afterAny": 2}
 
 
 def known_levels() -> range:

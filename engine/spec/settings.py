@@ -27,6 +27,7 @@ class Settings(Spec):
     reserve_after: Duration = 60.0
     quarantine: Quarantine = Quarantine()
     shared_filesystem: Annotated[bool, IF_USED] = False
+    omit_error_lines: Annotated[bool, IF_USED] = False
     store: Annotated[StoreLocation | None, IF_USED] = None
 
     @field_validator("node_lost_after")

@@ -3,7 +3,7 @@
 import pytest
 
 from mulligan.activities.temporal import rpc
-from mulligan.activities.temporal.rerun import retry_job
+from mulligan.activities.temporal.rerun import Reruns
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Drain
 from mulligan.engine.retry.failure import Ending
@@ -193,7 +193,7 @@ async def test_failures_from_before_a_manual_retry_blame_no_node():
         await fleet.finish(ids)
         await fleet.load(load(ROOMY))
         await fleet.pool.cordon(["a"], cordoned=True)
-        assert [await retry_job(fleet.client, job) for job in ids] == [True] * 3
+        assert [await Reruns(fleet.client).retry(job) for job in ids] == [True] * 3
         assert [record.attempts[1].node for record in await fleet.finish(ids)] == ["b"] * 3
         assert [each.reason for each in await fleet.pool.nodes()] == [None, None]
 

@@ -42,6 +42,10 @@ def _staying_ups(stack: StackFiles, pool: str) -> list[PresentClient]:
     ]
 
 
+def has_up(stack: StackFiles, pool: str) -> bool:
+    return bool(_staying_ups(stack, pool))
+
+
 def like_running_up(stack: StackFiles, request: AdmissionRequest) -> AdmissionRequest:
     """The request, changed to add nothing to the pool's `up` if one runs. It may not ask for more."""
     if not (running := [each.request for each in _staying_ups(stack, request.pool)]):

@@ -16,7 +16,8 @@ from mulligan.activities.node.files.attempt_dir import (
     reserve,
     write_json,
 )
-from mulligan.activities.node.files.redaction import shows_any
+from mulligan.activities.node.files.redaction import Redactor, shows_any
+from mulligan.engine.words import without_escapes
 from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.cgroups import Cgroup
 from mulligan.worker.supervisor.fetch_wait import wait_for_fetch
@@ -130,6 +131,10 @@ def _run(
     result["peak_memory"] = min(peak, launch["memory"]) if limit.kills_at_limit else peak
     result["stderr_tail"] = monitor.stderr_tail.decode(errors="replace")
     if monitor.secrets:
+        # Colours inside a secret kept it from being seen, and the attempt's `error` has none.
+        if shows_any(monitor.secrets, plain := without_escapes(result["stderr_tail"]).encode()):
+            redactor = Redactor(monitor.secrets)
+            result["stderr_tail"] = (redactor.feed(plain) + redactor.feed(b"")).decode(errors="replace")
         # The agent could not tell: a secret may have been rotated since.
         with suppress(OSError):
             result["leaks_secret"] = shows_any(monitor.secrets, read_jobs_file(folder.value, _MOST_SEARCHED))

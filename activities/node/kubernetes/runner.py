@@ -24,10 +24,11 @@ from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import logging_failures
+from mulligan.engine.job.error_line import with_error
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome, without_result
 from mulligan.engine.pods.guard import powers_of
 from mulligan.engine.pods.manifest import AGENT_LABEL, NODE_ANNOTATION, OWNER_LABEL, Site, manifest
-from mulligan.engine.pods.outcome import PodOutcome, attempt_outcome, is_deleted
+from mulligan.engine.pods.outcome import PodOutcome, attempt_outcome, is_deleted, last_output
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.pod import Json, table
 
@@ -143,9 +144,10 @@ class ClusterPods:
         if not (fields := read_json(folder.result)):
             return without_result(Ending.LOST, "The agent lost its saved state of the pod.")
         pod_outcome = PodOutcome.model_validate(fields)
-        return await self._categories.judge(
+        outcome = await self._categories.judge(
             request, partial(attempt_outcome, pod_outcome, request), has_failed=not pod_outcome.is_success
         )
+        return with_error(outcome, last_output(pod_outcome, request), self._categories.settings)
 
     async def aclose(self) -> None:
         """The pods run on."""

@@ -25,6 +25,7 @@ from mulligan.activities.node.process.store_attempts import StoreAttempts
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.threads import DaemonThreads
+from mulligan.engine.job.error_line import with_error
 from mulligan.engine.job.lease import preparation_limit
 from mulligan.engine.job.node_calls import files_removed
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome, without_result
@@ -133,10 +134,12 @@ class ProcessRunner:
             peak_memory=result["peak_memory"],
             enforcement=result["enforcement"],
             message=result["message"],
+            scratch=self._setup.dirs.scratch_as_text(request.id) if result["started_at"] else None,
             started_at=moment(result["started_at"]) if result["started_at"] else None,
             finished_at=moment(result["finished_at"]),
         )
         if not outcome.succeeded or request.id.rank:
+            outcome = with_error(outcome, result["stderr_tail"], self._categories.settings)
             return with_hint_for_missing_file(request.spec, outcome, result["stderr_tail"])
         if result.get("leaks_secret"):
             return with_unreadable_result(outcome, "it holds one of the job's secrets")

@@ -1,0 +1,123 @@
+"""Failures by cause, each with the command that runs its jobs again."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mulligan.cli.render.progress import states_in
+from mulligan.client.internal.failures import with_members
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.selection import Selection
+from mulligan.engine import names
+from mulligan.engine.job import job_text
+from mulligan.engine.job.dependencies import DEPENDENCY_FAILED
+from mulligan.engine.job.failure_groups import FailureGroup, failure_groups
+from mulligan.engine.job.record import JobRecord, Record
+from mulligan.engine.job.state import State
+from mulligan.engine.spec.matrix import Params
+from mulligan.engine.words import count
+
+_MOST_IDS = 3
+
+
+class FailureReport(NamedTuple):
+    groups: list[FailureGroup]
+    # It may be more than the groups hold.
+    failed: int
+    # Jobs that were cancelled because they waited for one that did not succeed.
+    stranded: int
+    # The arguments that name all the failed jobs, and no other job that has failed.
+    scope: list[str]
+    pool: str
+
+    @classmethod
+    async def of(cls, jobs: JobClient, records: Sequence[Record]) -> "FailureReport":
+        groups = failure_groups(await with_members(jobs, records))
+        failed = [job for group in groups for job in group.jobs]
+        stranded = (states_in(each)[State.CANCELLED] for each in records if each.reason == DEPENDENCY_FAILED)
+        return cls(
+            groups,
+            sum(states_in(each)[State.FAILED] for each in records),
+            sum(stranded),
+            await _scope(jobs, records, failed),
+            jobs.pool.name,
+        )
+
+    def command(self, group: FailureGroup | None = None) -> str:
+        """For that group, or for all."""
+        words = self.scope
+        if group and len(self.groups) > 1:
+            if len(group.jobs) <= _MOST_IDS:
+                words = [each.id for each in group.jobs]
+            elif group.cause.is_whole_category:
+                words = [*words, "--category", str(group.cause.category)]
+            else:
+                words = [*words, "--like", group.jobs[0].id]
+        is_default = self.pool == (os.environ.get("MULLIGAN_POOL") or names.DEFAULT_POOL)
+        return shlex.join(["mulligan", "retry", *words, *([] if is_default else ["--pool", self.pool])])
+
+    def lines(self, most_groups: int | None = None) -> list[str]:
+        lines = [f"{count(self.failed, 'job')} failed, of {count(len(self.groups), 'cause')}."]
+        if (read := sum(len(each.jobs) for each in self.groups)) < self.failed:
+            lines[0] += f" These are the first {read}."
+        for group in self.groups[:most_groups]:
+            lines += self._lines_of(group)
+        if left_out := len(self.groups) - len(self.groups[:most_groups]):
+            lines.append(f"`mulligan failures` lists the {count(left_out, 'other cause')}.")
+        if len(self.groups) > 1:
+            lines.append(f"To rerun all: {self.command()}")
+        if self.stranded:
+            lines.append(f"That also brings back the {count(self.stranded, 'job')} that had been waiting.")
+        return lines
+
+    def as_json(self) -> dict[str, object]:
+        return {"failures": [self._json_of(each) for each in self.groups]}
+
+    def _lines_of(self, group: FailureGroup) -> list[str]:
+        example = group.jobs[0]
+        shared = [f"ran on node {group.node}"] * bool(group.node) + [f"have {_words(group.params)}"] * bool(
+            group.params
+        )
+        return [
+            f"{count(len(group.jobs), 'job')}: {group.description}",
+            f"    Example: {example.id}" + (f" ({_words(example.params)})" if example.params else ""),
+            *([f"    All of them {' and '.join(shared)}."] if shared else []),
+            f"    Rerun:   {self.command(group)}",
+        ]
+
+    def _json_of(self, group: FailureGroup) -> dict[str, object]:
+        last = job_text.deciding_attempt(example := group.jobs[0])
+        return {
+            "count": len(group.jobs),
+            "description": group.description,
+            "category": last and last.category,
+            "subcategory": last and last.subcategory,
+            "exitCode": last and last.exit_code,
+            "error": last and last.error,
+            "example": example.id,
+            "jobs": [each.id for each in group.jobs],
+            "node": group.node,
+            "params": group.params,
+            "retry": self.command(group),
+        }
+
+
+def _words(params: Params) -> str:
+    return ", ".join(f"{name}={value}" for name, value in params.items())
+
+
+async def _scope(jobs: JobClient, records: Sequence[Record], failed: list[JobRecord]) -> list[str]:
+    """Arrays stand for their jobs. So does a job set, unless it also holds an earlier run's failures."""
+    ours = {each.id for each in failed}
+    arrays = {each.id for each in records if not isinstance(each, JobRecord)}
+    ids = list(
+        dict.fromkeys(
+            array if (array := each.id.rpartition(".")[0]) in arrays else each.id for each in failed
+        )
+    )
+    if len(ids) > _MOST_IDS and len(sets := {each.job_set_id for each in failed}) == 1:
+        listed = jobs.search.listings(Selection(job_set=(job_set := sets.pop()), state=State.FAILED))
+        if all([each.id in ours or each.id in arrays async for each in listed]):
+            return ["--set", job_set]
+    return ids

@@ -1,0 +1,79 @@
+"""The commands `failures` and `retry`."""
+
+from collections.abc import Callable
+
+from mulligan.activities.tasks import for_each
+from mulligan.cli.failure_report import FailureReport
+from mulligan.cli.handlers.jobs import Targets
+from mulligan.cli.render.terminal import print_json, say, tell, warn
+from mulligan.cli.session import pool_named
+from mulligan.client.internal import manual_retry
+from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.selection import Selection, array_of
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.failure_groups import cause_of, is_in_category
+from mulligan.engine.job.record import JobRecord
+from mulligan.engine.job.state import State
+from mulligan.engine.retry.manual import Overrides
+
+
+async def failures(targets: Targets, pool: str, *, as_json: bool) -> None:
+    async with pool_named(pool) as client:
+        jobs = JobClient(client)
+        records = await for_each(await targets.resolve(jobs, unfinished=False, reads_only=True), jobs.record)
+        report = await FailureReport.of(jobs, records)
+    if as_json:
+        print_json(report.as_json())
+    else:
+        say("\n".join(report.lines()) if report.groups else "No job has failed.")
+    if not all(each.state.is_final for each in records):
+        tell("Not all jobs have ended. `mulligan wait` waits for them.")
+
+
+async def retry(
+    targets: Targets,
+    overrides: Overrides | None,
+    category: str | None,
+    like: str | None,
+    pool: str,
+    *,
+    as_json: bool,
+) -> None:
+    async with pool_named(pool) as client:
+        jobs = JobClient(client)
+        ids = await targets.resolve(jobs, unfinished=False)
+        if targets.job_set:
+            ids = await _unsuccessful_in_set(jobs, targets)
+        retried = await manual_retry.retry(jobs, ids, warn, overrides, await _only(jobs, category, like))
+    if as_json:
+        print_json({"retried": retried})
+    elif retried:
+        say("\n".join(f"{job} retried" for job in retried))
+    if not retried and (category or like):
+        tell("No job has failed in that way. `mulligan failures` lists the causes.")
+    elif not retried:
+        tell("Only failed jobs are retried, and there were none.")
+
+
+async def _unsuccessful_in_set(jobs: JobClient, targets: Targets) -> list[str]:
+    """An array stands for its jobs. The index lags, so a job that it has as running may have failed."""
+    listed = [each async for each in jobs.search.listings(Selection(targets.queue, targets.job_set))]
+    arrays = {each.id for each in listed if each.is_array}
+    return [
+        each.id
+        for each in sorted(listed, key=lambda each: each.submitted_at)
+        if each.state not in (State.SUCCEEDED, State.QUEUED) and array_of(each) not in arrays
+    ]
+
+
+async def _only(
+    jobs: JobClient, category: str | None, like: str | None
+) -> Callable[[JobRecord], bool] | None:
+    if category is not None and like is not None:
+        raise InputError("give either --category or --like.")
+    if like is None:
+        return None if category is None else lambda record: is_in_category(record, category)
+    if (example := await jobs.one_job(like)).state is not State.FAILED:
+        raise InputError(f"--like: {like} is {example.state}. Name a job that has failed.")
+    cause = cause_of(example)
+    return lambda record: cause_of(record) == cause

@@ -1,0 +1,66 @@
+"""What `show` tells of a job besides its record. This is JSON that users read."""
+
+import shlex
+from typing import Self
+
+from mulligan.engine.job.record import JobRecord, Record
+from mulligan.engine.model import Model, Number
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.matrix import combination
+from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, describe_memory
+from mulligan.engine.words import count, shortened
+
+_MOST_VALUE_BYTES = 200
+
+
+class SpecDetails(Model):
+    command: str | tuple[str, ...] | None
+    init: tuple[str | tuple[str, ...], ...]
+    image: str | None
+    env: dict[str, str]
+    # From a variable to a secret's name.
+    secrets: dict[str, str]
+    working_dir: str | None
+    cpu: Number
+    memory_bytes: int
+    gpus: int
+
+    @classmethod
+    def of(cls, spec: JobSpec, record: Record) -> Self:
+        index = record.index if isinstance(record, JobRecord) else None
+        return cls(
+            command=spec.command,
+            init=spec.init,
+            image=spec.image,
+            env=spec.env | ({} if index is None else combination(spec.matrix, index)),
+            secrets=spec.secrets,
+            working_dir=spec.working_dir,
+            cpu=spec.resources[CPU] / 1000,
+            memory_bytes=spec.resources[MEMORY],
+            gpus=spec.resources.get(GPU, 0),
+        )
+
+    def in_words(self) -> dict[str, str | None]:
+        variables = [
+            f"{name}={shlex.quote(shortened(value, _MOST_VALUE_BYTES))}" for name, value in self.env.items()
+        ]
+        variables += [f"{name}=<secret {secret}>" for name, secret in self.secrets.items()]
+        return {
+            "Image": self.image,
+            "Init": "\n".join(map(_as_typed, self.init)),
+            "Command": _as_typed(self.command) if self.command else None,
+            "Variables": "\n".join(variables),
+            "Directory": self._directory(),
+            "Resources": f"{self.cpu:g} cpu, {describe_memory(self.memory_bytes)}, {count(self.gpus, 'GPU')}",
+        }
+
+    def _directory(self) -> str:
+        if (folder := self.working_dir) and (self.image or folder.startswith("/")):
+            return folder
+        if self.image:
+            return "the image's own"
+        return f"{folder}, in the scratch folder" if folder else "the scratch folder"
+
+
+def _as_typed(command: str | tuple[str, ...]) -> str:
+    return command.rstrip("\n") if isinstance(command, str) else shlex.join(command)
