@@ -17,6 +17,7 @@ from mulligan.engine.simulation.failure_series import parse_failure, simulate_fa
 from mulligan.engine.simulation.trace_replay import replay
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.durations import format_duration
+from mulligan.engine.spec.inheritance import source_of_rule
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.spec.source import Origin
@@ -42,7 +43,9 @@ def explain(files: list[str], words: list[str], fields: dict[str, Any], *, as_js
     bundle = input_files.read(files, jobs=True, config=True, nodes=True)
     config = bundle.check_config(Config())
     doubts = bundle.doubts(config)
-    if "retryPolicy" not in fields and "queue" not in fields and (policies := bundle.change.policies):
+    parents = {each.extends for each in bundle.change.policies if each.extends != each.name}
+    policies = [each for each in bundle.change.policies if each.name not in parents]
+    if "retryPolicy" not in fields and "queue" not in fields and policies:
         if len(policies) > 1 and failures:
             raise InputError(
                 "the files have several policies. Choose with --policy: "
@@ -83,7 +86,7 @@ def explain(files: list[str], words: list[str], fields: dict[str, Any], *, as_js
             "DELAY",
             "RETRIES LEFT",
         ]
-        print_table(headings, map(_explained, decided))
+        print_table(headings, (_explained(each, config) for each in decided))
     say(_verdict(record, following))
     if unused := len(failures) - len(decided):
         tell(f"The job never comes to the last {count(unused, 'failure')}.")
@@ -94,8 +97,15 @@ def _fields(attempt: Attempt, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: dumped[name] for name in names}
 
 
-def _explained(attempt: Attempt) -> list[object]:
-    rule = "defaultAction" if attempt.rule is None else f"rules[{attempt.rule}]"
+def _rule(name: str, position: int | None, config: Config) -> str:
+    if position is None:
+        return f"{name} defaultAction"
+    source, there = source_of_rule(config.all_policies[name], position, config.policies)
+    inherited = "" if (source, there) == (name, position) else f" ({source} rules[{there}])"
+    return f"{name} rules[{position}]{inherited}"
+
+
+def _explained(attempt: Attempt, config: Config) -> list[object]:
     return [
         attempt.number,
         attempt.node,
@@ -104,7 +114,7 @@ def _explained(attempt: Attempt) -> list[object]:
         job_text.category(attempt)
         + f" after {format_duration(attempt.start_window_seconds or 0)}"
         * (attempt.subcategory == "start-timeout"),
-        attempt.policy and f"{attempt.policy} {rule}",
+        attempt.policy and _rule(attempt.policy, attempt.rule, config),
         attempt.decision,
         None if attempt.delay_seconds is None else format_duration(attempt.delay_seconds),
         attempt.retries_left,

@@ -31,6 +31,7 @@ from mulligan.engine.retry.round import RoundDecision, RoundSummary
 from mulligan.engine.scheduling.reasons import Reason
 from mulligan.engine.spec.base import check_pool_name, suggest
 from mulligan.engine.spec.config import Change, Config
+from mulligan.engine.spec.later_fields import later_field_in
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.config import ConfigWorkflow
 
@@ -83,8 +84,9 @@ class PoolClient:
         )
 
     async def change(self, change: Change) -> None:
-        if (settings := change.settings) and (settings.store or settings.shared_filesystem):
-            await self._check_nodes_know_stores()
+        if field := later_field_in(change):
+            await self._check_nodes_know(field)
+        if (settings := change.settings) and settings.store:
             make_store(settings.store)
         handle = await self.open_config()
         # An update that timed out for want of a worker might still be applied later. A query cannot.
@@ -96,16 +98,15 @@ class PoolClient:
                 error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
             ) from None
 
-    async def _check_nodes_know_stores(self) -> None:
-        """An older agent could no longer read the configuration."""
+    async def _check_nodes_know(self, field: str) -> None:
+        """An older agent could no longer read the configuration. These fields came with `store`."""
         if old := [
             each.name
             for each in await self.nodes()
             if each.state != "Away" and "store" not in each.known_fields
         ]:
             raise InputError(
-                f"node {old[0]} does not know `store` and `sharedFilesystem`. "
-                "Upgrade every node and control worker first."
+                f"node {old[0]} does not know `{field}`. Upgrade every node and control worker first."
             )
 
     async def cordon(self, nodes: list[str], *, cordoned: bool) -> None:

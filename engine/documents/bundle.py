@@ -9,6 +9,7 @@ from mulligan.engine.documents import armada
 from mulligan.engine.documents.field_edits import NoEffect
 from mulligan.engine.errors import InputError
 from mulligan.engine.retry.lint import doubts_about
+from mulligan.engine.retry.lost_node import lost_node_doubts
 from mulligan.engine.spec.base import AS_WRITTEN, Spec, SpecError, problems_of, suggest
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Change, Config, Document
@@ -120,11 +121,10 @@ class Bundle:
         change, found = self.change, []
         for policy in config.policies.values():
             _, origin = self._declared.get(title_of(policy), (None, None))
-            if origin or change.settings or change.categories:
+            if origin or change.bears_on(policy, config):
                 prefix = "" if origin else f"RetryPolicy {policy.name}: "
-                found += [
-                    prefix + (origin or Origin()).explain(each) for each in doubts_about(policy, config)
-                ]
+                doubts = (*doubts_about(policy, config), *lost_node_doubts(policy, config))
+                found += [prefix + (origin or Origin()).explain(each) for each in doubts]
         return found
 
     def check_jobs(self, config: Config) -> None:
@@ -206,7 +206,7 @@ class Bundle:
         first, first_origin = self._declared.setdefault(title, (document, origin))
         if first != document:
             self._fail(origin, Problem((), f"{title} is also declared at {first_origin.place()}. Keep one."))
-        if isinstance(document, RetryPolicy) and is_absent(tree.get("retryLimit")):
+        if isinstance(document, RetryPolicy) and not document.extends and is_absent(tree.get("retryLimit")):
             message = f"{title} has no retryLimit, so it never retries. Add one."
             self._warnings[(title,)] = origin.explain(Problem((), message))
 

@@ -10,6 +10,7 @@ from mulligan.engine.retry.mutations import Mutation, grow
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
 from mulligan.engine.spec.categories import INTERNAL
 from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.inheritance import ResolvedPolicy, chain_of, resolved
 from mulligan.engine.spec.policy import Mutate, RetryPolicy, Rule
 
 
@@ -17,6 +18,7 @@ class Rulebook(Model):
     """The part of the configuration that some failures need, looked up once for them all."""
 
     global_max_retries: int
+    # As written, with those that they extend. Resolved, they could be far larger than the configuration.
     policies: dict[str, RetryPolicy]
     by_queue: dict[str, tuple[str, ...]]
 
@@ -29,17 +31,18 @@ class Rulebook(Model):
             if failed.queue not in by_queue:
                 by_queue[failed.queue] = config.policy_names_of(failed.queue)
                 named.update(by_queue[failed.queue])
+        known = config.all_policies
+        named |= {each.name for name in known if name in named for each in chain_of(known[name], known)}
         return cls(
             global_max_retries=config.settings.global_max_retries,
-            policies={name: policy for name, policy in config.all_policies.items() if name in named},
+            policies={name: policy for name, policy in known.items() if name in named},
             by_queue=by_queue,
         )
 
-    def policies_for(self, failed: FailedAttempt) -> list[RetryPolicy]:
+    def policies_for(self, failed: FailedAttempt) -> list[ResolvedPolicy]:
         """A job whose own policy has been deleted falls back to its queue's."""
-        if failed.policy in self.policies:
-            return [self.policies[failed.policy]]
-        return [self.policies[name] for name in self.by_queue[failed.queue]]
+        names = (failed.policy,) if failed.policy in self.policies else self.by_queue[failed.queue]
+        return [resolved(self.policies[name], self.policies) for name in names]
 
 
 class Evaluation(NamedTuple):
@@ -89,7 +92,7 @@ def evaluate(failed: FailedAttempt, rulebook: Rulebook) -> Evaluation:
 
 
 def _retry(
-    failed: FailedAttempt, policy: RetryPolicy, rule: Rule | None, rule_id: str, mutation: Mutation
+    failed: FailedAttempt, policy: ResolvedPolicy, rule: Rule | None, rule_id: str, mutation: Mutation
 ) -> Plan:
     counts = failed.counts
     curve = merge_backoffs(policy.backoff, rule.backoff if rule else None, failed.backoff)
@@ -110,7 +113,7 @@ def _retry(
     )
 
 
-def first_match(failure: Failure, policies: list[RetryPolicy]) -> tuple[RetryPolicy, int | None]:
+def first_match(failure: Failure, policies: list[ResolvedPolicy]) -> tuple[ResolvedPolicy, int | None]:
     for policy in policies:
         for position, rule in enumerate(policy.rules):
             if matches(rule, failure):

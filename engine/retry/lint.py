@@ -16,7 +16,7 @@ _EXIT_CODES = frozenset(range(256))
 
 def doubts_about(policy: RetryPolicy, config: Config) -> Iterator[Problem]:
     cap = config.settings.global_max_retries
-    if policy.retry_limit > cap:
+    if policy.retry_limit and policy.retry_limit > cap:
         yield Problem(
             ("retryLimit",), f"{policy.retry_limit} is above globalMaxRetries, so only {cap} apply."
         )

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.spec.durations import LONGEST, format_duration
-from mulligan.engine.spec.policy import MemoryBump, Mutate, RetryPolicy, TimeLimitBump
+from mulligan.engine.spec.inheritance import ResolvedPolicy
+from mulligan.engine.spec.policy import MemoryBump, Mutate, TimeLimitBump
 from mulligan.engine.spec.quantities import LARGEST, describe_memory
 
 
@@ -51,7 +52,7 @@ def grow(params: AttemptParams, mutate: Mutate, condition: str | None) -> Mutati
     return Mutation(grown, bool(memory_bump and memory_bump.max == "fit"), exhausted or None)
 
 
-def memory_ceiling(policies: Iterable[RetryPolicy]) -> int | None:
+def memory_ceiling(policies: Iterable[ResolvedPolicy]) -> int | None:
     """The most that the policies would ever grow a job to, if they name a figure."""
     mutations = (rule.mutate for policy in policies for rule in policy.rules if rule.mutate)
     ceilings = [each.resources.memory.max for each in mutations if each.resources and each.resources.memory]

@@ -9,11 +9,13 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.model import Model, json_bytes
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.categories import ErrorCategories
+from mulligan.engine.spec.inheritance import ResolvedPolicy, chain_of, chain_problem, resolved
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.policy import BUILT_IN_POLICY, Cooldown, RetryPolicy
 from mulligan.engine.spec.queue import DEFAULT_QUEUE, QueueSpec, lineage
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Problem
+from mulligan.engine.words import shortened
 
 MOST_CONFIG_BYTES = 512 * 1024
 KEPT_CATEGORY_VERSIONS = 8
@@ -40,6 +42,15 @@ class Change(Model):
     @property
     def documents(self) -> list[Document]:
         return [each for each in (self.settings, self.categories, *self.policies, *self.queues) if each]
+
+    def bears_on(self, policy: RetryPolicy, config: "Config") -> bool:
+        """Whether it may alter what the policy does."""
+        chain = {each.name for each in chain_of(policy, config.policies)}
+        return (
+            bool(self.settings or self.categories)
+            or any(each.name in chain for each in self.policies)
+            or any(policy.name in each.retry_policies for each in self.queues)
+        )
 
 
 class Config(Model):
@@ -72,9 +83,10 @@ class Config(Model):
         inherited = (each.retry_policies for each in self.declared_lineage(queue) if each.retry_policies)
         return next(inherited, (self.settings.default_policy_name,))
 
-    def policies_of(self, queue: str, own: str | None) -> list[RetryPolicy]:
+    def policies_of(self, queue: str, own: str | None) -> list[ResolvedPolicy]:
         known = self.all_policies
-        return [known[own]] if own and own in known else [known[name] for name in self.policy_names_of(queue)]
+        names = (own,) if own and own in known else self.policy_names_of(queue)
+        return [resolved(known[name], known) for name in names]
 
     def cooldown_of(self, queue: str, own: str | None) -> Cooldown | None:
         return next((policy.cooldown for policy in self.policies_of(queue, own) if policy.cooldown), None)
@@ -91,6 +103,10 @@ class Config(Model):
         match subject:
             case Settings():
                 yield from self._missing_policy(subject.default_policy_name, "defaultPolicyName")
+            case RetryPolicy(extends=str(parent)):
+                yield from self._missing_policy(parent, "extends")
+                if problem := chain_problem(subject, self.policies):
+                    yield Problem(("extends",), problem)
             case QueueSpec():
                 for position, name in enumerate(subject.retry_policies):
                     yield from self._missing_policy(name, "retryPolicies", position)
@@ -102,7 +118,7 @@ class Config(Model):
                     yield Problem(("queue",), f"there is no queue {subject.queue!r}. {fix}")
 
     def _missing_policy(self, name: str, *path: str | int) -> Iterator[Problem]:
-        if name not in self.all_policies:
+        if name not in self.policies and name != BUILT_IN_POLICY.name:
             fix = suggest(name, self.all_policies, "Apply a RetryPolicy of that name first.")
             yield Problem(path, f"there is no retry policy {name!r}. {fix}")
 
@@ -121,7 +137,8 @@ class Config(Model):
         after = self.merged(change)
         for removal in change.removals:
             after = after._without(removal)
-        for document in change.documents:
+        # A changed policy may lengthen the chains of those beneath it.
+        for document in (*change.documents, *(after.policies.values() if change.policies else ())):
             for problem in after.broken_references(document):
                 raise InputError(problem.message)
         if after == self:
@@ -146,9 +163,11 @@ class Config(Model):
             case "policy":
                 _require(name, "retry policy", self.policies, BUILT_IN_POLICY.name)
                 users = [f"queue {each.name}" for each in self.queues.values() if name in each.retry_policies]
+                users += [f"policy {each.name}" for each in self.policies.values() if each.extends == name]
                 users += ["the settings"] if self.settings.default_policy_name == name else []
                 if users and name != BUILT_IN_POLICY.name:
-                    raise InputError(f"policy {name!r} is in use by {', '.join(users)}. Change that first.")
+                    listed = shortened(", ".join(users), 2000)
+                    raise InputError(f"policy {name!r} is in use by {listed}. Change that first.")
                 return self.but(policies={key: each for key, each in self.policies.items() if key != name})
 
 

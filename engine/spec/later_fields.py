@@ -6,10 +6,12 @@ task queue for each level up to its own. A node lists the fields when it joins.
 
 from pydantic.alias_generators import to_snake
 
+from mulligan.engine.spec.config import Change
 from mulligan.engine.spec.job import JobSpec
 
 # By the name in a file. The fields of 0.3.0 are level 1, and each release that adds any takes the next level.
 LATER_FIELDS: dict[str, int] = {"matrix": 2, "inputs": 2, "outputs": 2, "store": 2, "afterAny": 2}
+_LATER_CONFIG_FIELDS = ("store", "sharedFilesystem", "extends")
 
 
 def known_levels() -> range:
@@ -18,6 +20,14 @@ def known_levels() -> range:
 
 def later_fields_in(spec: JobSpec) -> tuple[str, ...]:
     return tuple(field for field in LATER_FIELDS if getattr(spec, to_snake(field)))
+
+
+def later_field_in(change: Change) -> str | None:
+    """One that would keep an agent of 0.3.0 from reading the configuration."""
+    for field in _LATER_CONFIG_FIELDS:
+        if any(getattr(document, to_snake(field), None) for document in change.documents):
+            return field
+    return None
 
 
 def level_of(spec: JobSpec) -> int:

@@ -2,10 +2,19 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from mulligan.engine.model import Number
-from mulligan.engine.spec.base import Name, Spec, any_case, error_at
+from mulligan.engine.spec.base import IF_USED, Name, Spec, any_case, error_at
 from mulligan.engine.spec.categories import INTERNAL, Conditions, ExitCodes
 from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.quantities import Memory, format_memory, parse_memory
@@ -119,15 +128,29 @@ class Cooldown(Spec):
     expires_after: PositiveDuration = 300.0
 
 
+_POLICY_DEFAULTS = {"retry_limit": 0, "default_action": "Fail", "immediate_retries": 0, "learn_memory": False}
+
+
 class RetryPolicy(Spec):
+    """A field left out is taken from the policy that this one extends, else from the defaults."""
+
+    model_config = ConfigDict(validate_default=True)
+
     name: Name
-    retry_limit: Count = 0
-    default_action: Action = "Fail"
+    extends: Annotated[Name | None, IF_USED] = None
+    retry_limit: Count | None = None
+    default_action: Action | None = None
     backoff: Backoff | None = None
-    immediate_retries: Count = 0
+    immediate_retries: Count | None = None
     cooldown: Cooldown | None = None
-    learn_memory: bool = False
+    learn_memory: bool | None = None
     rules: Annotated[tuple[Rule, ...], Field(max_length=200)] = ()
+
+    @field_validator(*_POLICY_DEFAULTS)
+    @classmethod
+    def _default_unless_inherited(cls, value: object, info: ValidationInfo) -> object:
+        is_settled = value is not None or info.data.get("extends")
+        return value if is_settled else _POLICY_DEFAULTS[str(info.field_name)]
 
 
 DOUBLING = MemoryBump(factor=2, max="fit")

@@ -9,6 +9,7 @@ resources: {cpu: 4, memory: 1Gi}
 ---
 kind: RetryPolicy
 name: elsewhere
+extends: default
 retryLimit: 2
 rules:
   - {action: Retry, onExitCodes: {values: [1]}, mutate: {affinity: {avoidSameNode: true}}}

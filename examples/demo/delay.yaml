@@ -7,6 +7,7 @@ categories:
 ---
 kind: RetryPolicy
 name: patient
+extends: default
 retryLimit: 5
 backoff: {initialDelay: 1s, jitter: 0}
 rules:

@@ -1,0 +1,80 @@
+"""`extends`: from policies as they were written to the policy that holds."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from mulligan.engine.spec.policy import BUILT_IN_POLICY, Action, Backoff, Cooldown, RetryPolicy, Rule
+
+MOST_ANCESTORS = 8
+
+
+class ResolvedPolicy(NamedTuple):
+    """A policy with all that it inherits. It is never stored, so a parent's change reaches it."""
+
+    name: str
+    retry_limit: int
+    default_action: Action
+    backoff: Backoff | None
+    immediate_retries: int
+    cooldown: Cooldown | None
+    learn_memory: bool
+    rules: tuple[Rule, ...]
+
+
+def _parent_of(policy: RetryPolicy, policies: Mapping[str, RetryPolicy]) -> RetryPolicy | None:
+    if policy.extends != BUILT_IN_POLICY.name:
+        return policies.get(policy.extends or "")
+    # The policy that replaces the built-in one may extend it.
+    return BUILT_IN_POLICY if policy.name == policy.extends else policies.get(policy.extends, BUILT_IN_POLICY)
+
+
+def chain_of(policy: RetryPolicy, policies: Mapping[str, RetryPolicy]) -> list[RetryPolicy]:
+    """The policy, then its parent, and so on upwards. It stops once it is too long, as in a cycle."""
+    chain = [policy]
+    while len(chain) <= MOST_ANCESTORS + 1 and (parent := _parent_of(chain[-1], policies)):
+        chain.append(parent)
+    return chain
+
+
+def chain_problem(policy: RetryPolicy, policies: Mapping[str, RetryPolicy]) -> str | None:
+    chain = chain_of(policy, policies)
+    if len(chain) <= MOST_ANCESTORS + 1:
+        return None
+    names = [each.name for each in chain]
+    for position, each in enumerate(chain):
+        if each in chain[:position]:
+            return f"this goes in a cycle: {' extends '.join(names[: position + 1])}. Remove one link."
+    return f"policy {policy.name!r} would have over {MOST_ANCESTORS} policies above it. Merge some of them."
+
+
+def resolved(policy: RetryPolicy, policies: Mapping[str, RetryPolicy]) -> ResolvedPolicy:
+    chain = chain_of(policy, policies)
+
+    def nearest(field: str) -> Any:
+        return next((value for each in chain if (value := getattr(each, field)) is not None), None)
+
+    return ResolvedPolicy(
+        name=policy.name,
+        retry_limit=nearest("retry_limit"),
+        default_action=nearest("default_action"),
+        backoff=_merged([each.backoff for each in chain if each.backoff]),
+        immediate_retries=nearest("immediate_retries"),
+        cooldown=nearest("cooldown"),
+        learn_memory=nearest("learn_memory"),
+        rules=sum((each.rules for each in chain), ()),
+    )
+
+
+def _merged(nearest_first: list[Backoff]) -> Backoff | None:
+    if len(nearest_first) < 2:
+        return next(iter(nearest_first), None)
+    given = {field: value for each in reversed(nearest_first) for field, value in each if value is not None}
+    return nearest_first[0].model_copy(update=given)
+
+
+def source_of_rule(
+    policy: RetryPolicy, position: int, policies: Mapping[str, RetryPolicy]
+) -> tuple[str, int]:
+    """The policy in which a resolved policy's rule was written, and its position there."""
+    chain = chain_of(policy, policies)
+    return [(each.name, own) for each in chain for own in range(len(each.rules))][position]
