@@ -13,6 +13,7 @@ CONFIG_WORKFLOW = "ConfigWorkflow"
 LOG_WORKFLOW = "LogWorkflow"
 RESYNC_WORKFLOW = "RollCallWorkflow"
 SNAPSHOT_PART_WORKFLOW = "SnapshotPartWorkflow"
+WEBHOOK_WORKFLOW = "WebhookWorkflow"
 
 RUN_ATTEMPT_ACTIVITY = "run_attempt"
 STOP_ATTEMPT_ACTIVITY = "stop_attempt"
@@ -44,6 +45,8 @@ FIND_ENDED_ACTIVITY = "find_ended"
 TELL_FOLLOWERS_ACTIVITY = "tell_followers"
 RECALL_FLEET_ACTIVITY = "recall_fleet"
 RECALL_JOBS_ACTIVITY = "recall_jobs"
+ANNOUNCE_ACTIVITY = "announce"
+CALL_WEBHOOK_ACTIVITY = "call_webhook"
 
 INBOX_SIGNAL = "inbox"
 ANSWER_SIGNAL = "answer"
@@ -68,6 +71,7 @@ VERSION_QUERY = "version"
 
 CHANGE_UPDATE = "change"
 
+ANNOUNCES_PATCH = "announces"
 VETS_INPUT_PATCH = "vets-input"
 BOUNDS_CALL_ERRORS_PATCH = "bounds-call-errors"
 ADDS_FOLLOWERS_PATCH = "adds-followers"
@@ -124,6 +128,10 @@ def node_task_queue(pool: str, node: str) -> str:
     return f"mulligan.{pool}.node.{node}"
 
 
+def webhook_task_queue(pool: str) -> str:
+    return f"mulligan.{pool}.webhooks"
+
+
 def pool_id(pool: str) -> str:
     return f"mulligan.{pool}.pool"
 
@@ -150,6 +158,10 @@ def snapshot_part_id(pool: str, pool_run: str, digest: str) -> str:
 
 def log_id(pool: str, nonce: str) -> str:
     return f"mulligan.{pool}.log.{nonce}"
+
+
+def webhook_id(pool: str, job_run: str) -> str:
+    return f"mulligan.{pool}.webhook.{job_run}"
 
 
 def schedule_id(pool: str, name: str) -> str:

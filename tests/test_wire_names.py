@@ -17,9 +17,9 @@ KINDS = {
     "workflow.update": "UPDATE",
 }
 RELEASED = {
-    "WORKFLOW": "ArrayWorkflow ConfigWorkflow JobWorkflow LogWorkflow NodeWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow",
+    "WORKFLOW": "ArrayWorkflow ConfigWorkflow JobWorkflow LogWorkflow NodeWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow WebhookWorkflow",
     "ACTIVITY": """
-        advise cancel_jobs deliver find_ended find_gone keep_alive mulligan.prepare_job mulligan.read_record mulligan.read_results
+        advise announce call_webhook cancel_jobs deliver find_ended find_gone keep_alive mulligan.prepare_job mulligan.read_record mulligan.read_results
         post probe probe_unplaced read_log recall_fleet recall_jobs release report reprioritize_jobs retry_jobs run_attempt
         start_indices start_loose recover_pool read_snapshot_part write_snapshot_part refuse_nodes restate_jobs stop_attempt tell_followers vet
     """,
@@ -27,7 +27,7 @@ RELEASED = {
     "QUERY": "advice fleet job_sets jobs_on nodes queues record templates version why",
     "UPDATE": "change",
     "MEMO": "agent config decisions earlierPredecessors inputs laterFollowers record retryPolicy schedule submittedAt summary",
-    "PATCH": "adds-followers bounds-call-errors bounds-payloads vets-input",
+    "PATCH": "adds-followers announces bounds-call-errors bounds-payloads vets-input",
     "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused",
 }
 
@@ -70,6 +70,8 @@ def test_ids_task_queues_and_search_attributes_keep_their_form():
         names.resync_id("p", "run"),
         names.log_id("p", "1f"),
         names.schedule_id("p", "nightly"),
+        names.webhook_task_queue("p"),
+        names.webhook_id("p", "run"),
         names.index_id("array", 3),
         names.pack_id("array", 8),
     ] == [
@@ -86,6 +88,8 @@ def test_ids_task_queues_and_search_attributes_keep_their_form():
         "mulligan.p.roll-call.run",
         "mulligan.p.log.1f",
         "mulligan.p.schedule.nightly",
+        "mulligan.p.webhooks",
+        "mulligan.p.webhook.run",
         "array.3",
         "array.pack-8",
     ]

@@ -6,18 +6,23 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
+from functools import partial
 from typing import Any, NoReturn
 
 from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
 
 from mulligan.activities.control.registry import control_activities
+from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.activities.tasks import background, restart_on_failure
+from mulligan.activities.temporal import rpc
 from mulligan.engine import names
 from mulligan.engine.pool.revision import REVISION
+from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.later_fields import known_levels
 from mulligan.worker.pool_monitor import PoolMonitor
 from mulligan.worker.sandbox import sandbox
+from mulligan.worker.webhook_worker import ConfigSharing, webhook_worker
 from mulligan.workflows.array import ArrayWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
@@ -88,24 +93,31 @@ async def running(workers: Sequence[Worker], *chores: Coroutine[Any, Any, None])
 
 
 @asynccontextmanager
-async def control_worker(client: Client, pool: str) -> AsyncIterator[None]:
+async def control_worker(client: Client, pool: str, webhooks: WebhookActivities) -> AsyncIterator[None]:
     """When the body starts, the pool has no run of an older revision."""
     # What is loaded by now lives as long as we do, so no collection need look at it again.
     gc.freeze()
     # Each workflow is thousands of objects, and most are gone within seconds.
     gc.set_threshold(20_000)
     is_ready = asyncio.Event()
-    async with background(_serve(client, pool, is_ready)):
+    async with background(_serve(client, pool, webhooks, is_ready)):
         await is_ready.wait()
         yield
 
 
-async def _serve(client: Client, pool: str, is_ready: asyncio.Event) -> NoReturn:
+async def _serve(client: Client, pool: str, webhooks: WebhookActivities, is_ready: asyncio.Event) -> NoReturn:
     """A cached workflow that is ahead of a restored history ignores new events, without any error. Only new
     workers have an empty cache."""
-    monitor = PoolMonitor(client, pool)
+    monitor = PoolMonitor(client, pool, webhooks.learn)
     while True:
-        async with running(control_workers(client, pool)):
+        # A restored configuration may be older than the one that was known.
+        webhooks.config = Config()
+        webhooks.learn(
+            await restart_on_failure("Reading the configuration", partial(rpc.read_config, client, pool))
+        )
+        activities = [*control_activities(client), webhooks.announce]
+        workers = control_workers(client, pool, activities, [ConfigSharing(webhooks)])
+        async with running([*workers, webhook_worker(client, pool, webhooks)]):
             await monitor.check()
             is_ready.set()
             await restart_on_failure("The pool's monitor", monitor.check_until_restore)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 from temporalio.client import Client, WorkflowExecutionDescription
 from temporalio.service import RPCError
@@ -13,6 +14,7 @@ from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.revision import REVISION, is_failing
 from mulligan.engine.pool.snapshot import PoolStart
+from mulligan.engine.spec.config import Config
 
 _INTERVAL = 3.0
 
@@ -20,8 +22,9 @@ log = logging.getLogger(__name__)
 
 
 class PoolMonitor:
-    def __init__(self, client: Client, pool: str) -> None:
-        self._client, self._pool = client, pool
+    def __init__(self, client: Client, pool: str, on_config: Callable[[Config], None]) -> None:
+        self._client, self._pool, self._on_config = client, pool, on_config
+        self._config_seen_at: tuple[str, int] | None = None
         self._last_seen: WorkflowExecutionDescription | None = None
         self._was_reset = self._was_restored = False
 
@@ -49,6 +52,9 @@ class PoolMonitor:
         """All its state is in its memo."""
         if not (run := await rpc.describe(self._client, names.config_id(self._pool))):
             return
+        if (position := (run.run_id, run.history_length)) != self._config_seen_at:
+            self._config_seen_at = position
+            self._on_config(await run.memo_value(names.CONFIG_MEMO, Config(), type_hint=Config))
         if is_wedged := rpc.is_going(run) and is_failing(run.raw_description.pending_workflow_task.attempt):
             handle = self._client.get_workflow_handle(run.id, run_id=run.run_id)
             await rpc.if_open(handle.terminate(reason="Replaced, because it keeps failing."))

@@ -33,6 +33,7 @@ from mulligan.workflows.common import (
     wait_until,
 )
 from mulligan.workflows.validation import InputValidation, bounds_payloads
+from mulligan.workflows.webhook import Announcer
 
 
 @workflow.defn(name=names.ARRAY_WORKFLOW)
@@ -45,6 +46,7 @@ class ArrayWorkflow:
             workflow.info().workflow_id, self._envelope, workflow.time(), bounds_payloads
         )
         dependencies.restore_later_followers(self._array.dependencies)
+        self._announcer = Announcer(self._envelope)
 
     @workflow.run
     async def run(self, *arguments: Any) -> ArrayRecord:
@@ -93,6 +95,7 @@ class ArrayWorkflow:
         while True:
             instruction = array.step(workflow.time(), history_is_long=history_is_long())
             if isinstance(instruction, Finish) and array.is_finished:
+                await self._announcer.announce(array.final_record())
                 return
             publish(pool, array.final_record() if isinstance(instruction, NotifyFollowers) else array.record)
             match instruction:

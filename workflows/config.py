@@ -8,6 +8,7 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.pool.messages import Configured
 from mulligan.engine.spec.config import Change, Config
 from mulligan.workflows.common import history_is_long, post
+from mulligan.workflows.webhook import share_config
 
 
 @workflow.defn(name=names.CONFIG_WORKFLOW)
@@ -27,6 +28,7 @@ class ConfigWorkflow:
         """Returns once the pool has been told, so a job submitted next is placed under the new version."""
         self._config = self._changed(change)
         workflow.upsert_memo({names.CONFIG_MEMO: self._config})
+        share_config(self._config)
         version = self._config.version
         await post(self._pool, Configured(config=self._config.but(earlier_categories={})))
         return version

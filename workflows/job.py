@@ -21,6 +21,7 @@ from mulligan.workflows import common, dependencies
 from mulligan.workflows.node_calls import run_replica, stop_replica
 from mulligan.workflows.telemetry import JobTelemetry
 from mulligan.workflows.validation import InputValidation, bounds_payloads
+from mulligan.workflows.webhook import Announcer
 
 
 @workflow.defn(name=names.JOB_WORKFLOW)
@@ -32,6 +33,7 @@ class JobWorkflow:
         self._job = JobMachine(workflow.info().workflow_id, self._envelope, workflow.time(), bounds_payloads)
         dependencies.restore_later_followers(self._job.dependencies)
         self._shell = _WorkflowShell(self._envelope, self._job)
+        self._announcer = Announcer(self._envelope)
 
     @workflow.run
     async def run(self, *arguments: Any) -> JobRecord:
@@ -83,6 +85,7 @@ class JobWorkflow:
         if submitter := await self._input.vet():
             self._job.handle_submitter(submitter)
         await drive(self._job, self._shell)
+        await self._announcer.announce(self._job.record)
 
 
 class _WorkflowShell:

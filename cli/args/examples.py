@@ -10,7 +10,10 @@ EXAMPLES = {
     "up": ["up", "up --detach", "up -f nodes.yaml --metrics 9464"],
     "down": ["down"],
     "ui": ["ui", "ui train-4k2m7qx5ab"],
-    "worker": ["worker --pool gpu --metrics 0.0.0.0:9464 --log-format json"],
+    "worker": [
+        "worker --pool gpu --metrics 0.0.0.0:9464 --log-format json",
+        "worker --webhook team=env:SLACK_URL",
+    ],
     "node": [
         "node",
         "node --name a --memory 60Gi --label zone=east",

@@ -138,7 +138,9 @@ def node_options(
     if len(sources) > _MOST_SECRETS:
         raise InputError(f"--secret: a node takes at most {_MOST_SECRETS}.")
     found = {
-        _parsed("--secret", check_node_name, name): (_pods_secret if for_pods else _secret)(name, source)
+        _parsed("--secret", check_node_name, name): _pods_secret(name, source)
+        if for_pods
+        else secret_from("--secret", name, source)
         for name, source in sources.items()
     }
     for source in sources.values():
@@ -159,8 +161,8 @@ def _pods_secret(name: str, source: str) -> Secret:
     return Secret(in_cluster=SecretKey(name=place[1], key=place[2]))
 
 
-def _secret(name: str, source: str) -> Secret:
-    flag, (kind, _, place) = f"--secret {name}", source.partition(":")
+def secret_from(option: str, name: str, source: str) -> Secret:
+    flag, (kind, _, place) = f"{option} {name}", source.partition(":")
     if kind == "env":
         if not is_text(os.environ.get(place, "\udcff")):
             raise InputError(f"{flag}: the variable {place} is not set, or is not text.")

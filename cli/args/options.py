@@ -65,6 +65,10 @@ SecretsFlag = Annotated[
         help="A secret that jobs may ask for. For pods: NAME=kubernetes:SECRET/KEY.",
     ),
 ]
+WebhooksFlag = Annotated[
+    list[str] | None,
+    Option("--webhook", metavar="NAME=file:PATH|env:VARIABLE", help="The URL of a webhook that queues name."),
+]
 KeepScratchFlag = Annotated[
     str, Option(metavar="TIME", help="How long a scratch folder outlasts its attempt.")
 ]

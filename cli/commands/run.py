@@ -7,7 +7,7 @@ from typer import Argument
 
 from mulligan.cli.args.examples import examples
 from mulligan.cli.args.job_flags import with_job_flags
-from mulligan.cli.args.options import FilesFlag, JsonFlag, PoolFlag
+from mulligan.cli.args.options import FilesFlag, JsonFlag, PoolFlag, WebhooksFlag
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -20,11 +20,15 @@ def run(
     command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", show_default=False)] = None,
     files: FilesFlag = None,
     fields: dict[str, Any],
+    webhooks: WebhooksFlag = None,
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a command or files of jobs, and wait. Starts all it needs."""
     from mulligan.cli import session
+    from mulligan.cli.args.webhook_flags import webhook_urls
     from mulligan.cli.handlers import run as handler
 
-    session.execute(handler.run(files or [], command or [], fields, pool, as_json=as_json))
+    session.execute(
+        handler.run(files or [], command or [], fields, pool, webhook_urls(webhooks), as_json=as_json)
+    )

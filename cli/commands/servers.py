@@ -20,6 +20,7 @@ from mulligan.cli.args.options import (
     MetricsFlag,
     PoolFlag,
     SecretsFlag,
+    WebhooksFlag,
 )
 from mulligan.engine.names import DEFAULT_POOL
 
@@ -28,6 +29,7 @@ app = typer.Typer()
 
 @app.command(epilog=examples("worker"))
 def worker(
+    webhooks: WebhooksFlag = None,
     metrics: MetricsFlag = None,
     log_format: LogFormatFlag = "text",
     log_level: LogLevelFlag = "info",
@@ -36,10 +38,11 @@ def worker(
     """Run a pool's control worker against a Temporal server."""
     from mulligan.cli import session
     from mulligan.cli.args import flags
+    from mulligan.cli.args.webhook_flags import webhook_urls
     from mulligan.cli.handlers import servers
 
     telemetry = flags.telemetry(log_format, log_level, metrics)
-    session.execute(servers.worker(pool, telemetry), serves=True, observed=True)
+    session.execute(servers.worker(pool, telemetry, webhook_urls(webhooks)), serves=True, observed=True)
 
 
 @app.command(epilog=examples("node"))

@@ -20,6 +20,7 @@ from mulligan.cli.args.options import (
     OnlyPoolFlag,
     PoolFlag,
     SecretsFlag,
+    WebhooksFlag,
 )
 from mulligan.engine.names import DEFAULT_POOL
 
@@ -35,6 +36,7 @@ def up(
     ] = False,
     allow_unsigned: AllowUnsignedFlag = False,
     secrets: SecretsFlag = None,
+    webhooks: WebhooksFlag = None,
     keep_scratch: KeepScratchFlag = KEEP_SCRATCH,
     keep_logs: KeepLogsFlag = KEEP_LOGS,
     metrics: MetricsFlag = None,
@@ -46,14 +48,16 @@ def up(
     """Run Temporal, its UI, the control worker and local nodes, until Ctrl-C or `down`."""
     from mulligan.cli import session
     from mulligan.cli.args import flags
+    from mulligan.cli.args.webhook_flags import webhook_urls
     from mulligan.cli.handlers import stack
     from mulligan.worker.embedded.detach import detach
 
     telemetry = flags.telemetry(log_format, log_level, metrics)
     node_options = flags.node_options(allow_unsigned, secrets, keep_scratch, keep_logs)
+    urls = webhook_urls(webhooks)
     release = detach() if detached else None
     session.execute(
-        stack.up((files or []) + (more or []), pool, telemetry, node_options, release, as_json=as_json),
+        stack.up((files or []) + (more or []), pool, telemetry, node_options, urls, release, as_json=as_json),
         serves=True,
     )
 

@@ -6,9 +6,11 @@ from typing import Any, Literal
 from ruamel.yaml import YAML
 
 from mulligan.cli.args import input_files
+from mulligan.cli.args.webhook_flags import warn_of_missing_urls
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal import schedules
+from mulligan.client.internal.connection import configured_server
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.documents.bundle import Bundle, kind_of, title_of
@@ -63,6 +65,8 @@ async def apply(files: list[str], pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
         input_files.check_config(bundle, await client.config())
         await client.change(bundle.change)
+    if not configured_server():
+        warn_of_missing_urls(pool, (each.webhook for each in bundle.change.queues))
     if as_json:
         print_json(
             {"applied": [{"kind": kind_of(each), "name": getattr(each, "name", None)} for each in documents]}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mulligan.activities.node.dirs import mulligan_home
+from mulligan.activities.node.options import Secret
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.tasks import background, for_each
 from mulligan.activities.temporal import rpc
@@ -18,6 +19,7 @@ from mulligan.cli.downloads import (
     raise_if_lost,
     with_indices,
 )
+from mulligan.cli.args.webhook_flags import warn_of_missing_urls
 from mulligan.cli.handlers.config import apply_and_tell
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
 from mulligan.cli.render.terminal import tell
@@ -39,10 +41,22 @@ from mulligan.worker.embedded.stack_client import AdmissionRequest, StackClient,
 from mulligan.worker.embedded.up_clients import has_up
 
 
-async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: str, *, as_json: bool) -> int:
+async def run(
+    files: list[str],
+    words: list[str],
+    fields: dict[str, Any],
+    pool: str,
+    webhooks: dict[str, Secret],
+    *,
+    as_json: bool,
+) -> int:
     on_fleet = configured_server() is not None
     bundle = _bundle(files, words, fields, on_fleet=on_fleet)
     streams = not (files or bundle.jobs[0][0].array)
+    if on_fleet and webhooks:
+        raise InputError(
+            "--webhook: in a fleet, the control worker has the URL. Give it to `mulligan worker`."
+        )
     if on_fleet:
         async with pool_named(pool) as client:
             return await _run(JobClient(client), bundle, streams=streams, as_json=as_json)
@@ -51,6 +65,7 @@ async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: 
         pool=pool,
         nodes=tuple(bundle.nodes),
         inheritance=InheritedEnvironment.of_this_process(),
+        webhooks=webhooks,
     )
     async with stack_session(mulligan_home(), request, tell) as stack_client:
         temporal = await connect_to({"target_host": stack_client.stack.address})
@@ -87,6 +102,8 @@ async def _run(
 ) -> int:
     config = input_files.check_config(bundle, await jobs.pool.config())
     bundle.check_jobs(config)
+    if stack_client:
+        warn_of_missing_urls(jobs.pool.name, (config.webhook_of(spec.queue)[0] for spec, _ in bundle.jobs))
     starts_here, caller = stack_client is not None, stack_client.name if stack_client else None
     submissions = await stage_and_prepare(
         jobs.pool, bundle, config.settings, starts_here=starts_here, caller=caller

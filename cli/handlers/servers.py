@@ -10,9 +10,10 @@ from pathlib import Path
 
 from temporalio.client import Client
 
+from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
 from mulligan.activities.node.kubernetes.options import ClusterOptions
-from mulligan.activities.node.options import NodeOptions
+from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.activities.node.process.environment import InheritedEnvironment, wants_watchdog
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.setup import NodeSetup
@@ -35,6 +36,7 @@ from mulligan.worker.embedded.trust import trust_of
 from mulligan.worker.host import cgroup_parent, with_machine_defaults
 from mulligan.worker.node_agent import check_shared_dir, node_agent
 from mulligan.worker.telemetry import TelemetryOptions, start_telemetry
+from mulligan.worker.webhook_urls import endpoints
 
 _PATIENCE = 5.0
 
@@ -49,11 +51,12 @@ def _start_telemetry(how: TelemetryOptions) -> Callable[[str], None]:
     return announcer.info if how.log_format == "json" else tell
 
 
-async def worker(pool: str, telemetry: TelemetryOptions) -> None:
+async def worker(pool: str, telemetry: TelemetryOptions, urls: dict[str, Secret]) -> None:
     tell = _start_telemetry(telemetry)
     async with pool_named(pool) as client:
         await register_attributes(client.client)
-        async with control_worker(client.client, pool):
+        webhooks = WebhookActivities(client.client, endpoints(lambda: urls))
+        async with control_worker(client.client, pool, webhooks):
             tell(f"Ready. The control worker serves pool {pool} at {address_of(client.client)}.")
             await asyncio.Event().wait()
 

@@ -6,9 +6,10 @@ import webbrowser
 from urllib.parse import quote
 
 from mulligan.activities.node.dirs import mulligan_home
-from mulligan.activities.node.options import NodeOptions
+from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.cli.args import input_files
+from mulligan.cli.args.webhook_flags import warn_of_missing_urls
 from mulligan.cli.handlers.config import apply_and_tell
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.session import pool_named
@@ -32,6 +33,7 @@ async def up(
     pool: str,
     telemetry: TelemetryOptions,
     node_options: NodeOptions,
+    webhooks: dict[str, Secret],
     release: Release | None,
     *,
     as_json: bool,
@@ -51,6 +53,7 @@ async def up(
         inheritance=InheritedEnvironment.of_this_process(),
         telemetry=telemetry,
         node_options=node_options,
+        webhooks=webhooks,
         heeds_stop=True,
     )
     if release:
@@ -76,7 +79,8 @@ async def up(
 async def _apply_and_describe(stack: StackAddress, pool: str, bundle: Bundle, *, as_json: bool) -> None:
     client = PoolClient(await connect_to({"target_host": stack.address}), pool)
     with plain_errors(client.client):
-        input_files.check_config(bundle, await client.config())
+        config = input_files.check_config(bundle, await client.config())
+        warn_of_missing_urls(pool, config.webhooks)
         await apply_and_tell(client, bundle)
         nodes = [node.name for node in await client.nodes()]
     if as_json:

@@ -39,9 +39,8 @@ def _fault(policies: list[ResolvedPolicy], config: Config) -> str | None:
             source, there = source_of_rule(written, position, config.policies)
             return f"rules[{there}] of {source} fails it. Put {_RETRY} before that."
     elif policy.default_action == "Fail":
-        if written.extends or (
-            BUILT_IN_POLICY.name in config.policies and policy.name != BUILT_IN_POLICY.name
-        ):
+        default_is_another = BUILT_IN_POLICY.name in config.policies.keys() - {policy.name}
+        if written.extends or default_is_another:
             return f"no rule matches. Add the rule {_RETRY}."
         return f"no rule matches. Add `extends: default`, or the rule {_RETRY}."
     return None if policy.retry_limit else "its retryLimit is 0. Raise that."

@@ -8,7 +8,8 @@ from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.scheduling.fit import FitResult
 from mulligan.engine.spec.categories import OOM, TIMEOUT
 from mulligan.engine.spec.durations import LONGEST
-from mulligan.engine.spec.policy import Mutate, RetryPolicy
+from mulligan.engine.spec.inheritance import ResolvedPolicy
+from mulligan.engine.spec.policy import Mutate
 from mulligan.engine.spec.quantities import LARGEST
 
 
@@ -25,7 +26,7 @@ class Overrides(Model):
         )
 
 
-def outgrowing(failure: Failure, params: AttemptParams, policies: list[RetryPolicy]) -> AttemptParams:
+def outgrowing(failure: Failure, params: AttemptParams, policies: list[ResolvedPolicy]) -> AttemptParams:
     """Past what the failure shows to be too little: as its rule would grow that, or else to double."""
     policy, position = first_match(failure, policies)
     mutate = (None if position is None else policy.rules[position].mutate) or Mutate()

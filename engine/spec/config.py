@@ -12,7 +12,7 @@ from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.inheritance import ResolvedPolicy, chain_of, chain_problem, resolved
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.policy import BUILT_IN_POLICY, Cooldown, RetryPolicy
-from mulligan.engine.spec.queue import DEFAULT_QUEUE, QueueSpec, lineage
+from mulligan.engine.spec.queue import DEFAULT_QUEUE, NotifyOn, QueueSpec, lineage
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Problem
 from mulligan.engine.words import shortened
@@ -72,6 +72,10 @@ class Config(Model):
     def all_queues(self) -> dict[str, QueueSpec]:
         return {DEFAULT_QUEUE: QueueSpec(name=DEFAULT_QUEUE)} | self.queues
 
+    @property
+    def webhooks(self) -> set[str]:
+        return {each.webhook for each in self.queues.values() if each.webhook}
+
     def categories_at(self, version: int) -> ErrorCategories:
         later = [last for last in self.earlier_categories if last >= version]
         return self.earlier_categories[min(later)] if later else self.categories
@@ -97,6 +101,13 @@ class Config(Model):
         return (
             next((each.backoff_after for each in levels if each.backoff_after is not None), 0),
             next((each.backoff_delay for each in levels if each.backoff_delay), DEFAULT_BACKOFF_DELAY),
+        )
+
+    def webhook_of(self, queue: str) -> tuple[str | None, NotifyOn]:
+        levels = self.declared_lineage(queue)
+        return (
+            next((each.webhook for each in levels if each.webhook), None),
+            next((each.notify_on for each in levels if each.notify_on), "failure"),
         )
 
     def broken_references(self, subject: Document | JobSpec) -> Iterator[Problem]:

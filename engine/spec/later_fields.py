@@ -11,7 +11,7 @@ from mulligan.engine.spec.job import JobSpec
 
 # By the name in a file. The fields of 0.3.0 are level 1, and each release that adds any takes the next level.
 LATER_FIELDS: dict[str, int] = {"matrix": 2, "inputs": 2, "outputs": 2, "store": 2, "afterAny": 2}
-_LATER_CONFIG_FIELDS = ("store", "sharedFilesystem", "extends")
+_LATER_CONFIG_FIELDS = ("store", "sharedFilesystem", "omitErrorLines", "extends", "webhook", "notifyOn")
 
 
 def known_levels() -> range:

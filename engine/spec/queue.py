@@ -1,15 +1,43 @@
 """Queues. Dots in their names make a tree."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Literal, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from mulligan.engine.model import Number
-from mulligan.engine.spec.base import Name, QueueName, Spec
+from mulligan.engine.spec.base import IF_USED, Name, QueueName, Spec
 from mulligan.engine.spec.durations import PositiveDuration
 from mulligan.engine.spec.resources import Resources
 
 DEFAULT_QUEUE = "default"
+MOST_WEBHOOKS = 32
+# No URL or host is one.
+WEBHOOK_NAME = "[A-Za-z0-9_][A-Za-z0-9_-]{0,39}"
+
+NotifyOn = Literal["failure", "end", "never"]
+
+
+def _webhook_name(value: object) -> str:
+    """What was written may be the URL, so no error repeats it."""
+    if not (isinstance(value, str) and re.fullmatch(WEBHOOK_NAME, value)):
+        raise ValueError(
+            "this takes only a name, of up to 40 letters, digits, '-' and '_'. A URL is a secret: "
+            "give it to the control worker, with --webhook NAME=file:PATH."
+        )
+    return str(value)
+
+
+def _notify_on(value: object) -> str:
+    if (word := str(value).lower()) not in get_args(NotifyOn):
+        raise ValueError("write failure, end or never.")
+    return word
+
+
+WebhookName = Annotated[
+    str,
+    PlainValidator(_webhook_name, json_schema_input_type=Annotated[str, Field(pattern=f"^{WEBHOOK_NAME}$")]),
+]
 
 
 class QueueProperties(Spec):
@@ -23,6 +51,8 @@ class QueueSpec(Spec):
     priority_factor: Annotated[Number, Field(ge=1e-6, le=1e9)] = 1
     max_resources: Resources = Field(default_factory=dict)
     properties: QueueProperties | None = None
+    webhook: Annotated[WebhookName | None, IF_USED] = None
+    notify_on: Annotated[Annotated[NotifyOn, BeforeValidator(_notify_on)] | None, IF_USED] = None
 
 
 def lineage(queue: str) -> list[str]:

@@ -12,6 +12,7 @@ from mulligan.engine import names
 from mulligan.engine.pool.messages import Delivery
 from mulligan.worker.control_worker import JOB_WORKFLOWS, POOL_WORKFLOWS
 from mulligan.worker.sandbox import sandbox
+from mulligan.workflows.webhook import WebhookWorkflow
 
 
 def histories_in(folder):
@@ -25,7 +26,7 @@ def start_of(history):
 
 def replayer(*interceptors):
     return Replayer(
-        workflows=JOB_WORKFLOWS + POOL_WORKFLOWS,
+        workflows=[*JOB_WORKFLOWS, *POOL_WORKFLOWS, WebhookWorkflow],
         workflow_runner=sandbox(),
         data_converter=pydantic_data_converter,
         interceptors=interceptors,

@@ -79,3 +79,22 @@ async def test_a_mistake_in_a_test_is_named():
             fleet.script("broken", result=lambda env: env["NONE"])
             with pytest.raises(KeyError, match="NONE"):
                 await fleet.run(Job("x", name="broken"))
+
+
+async def test_a_teams_configuration_may_extend_a_policy_and_name_a_webhook(mulligan_fleet):
+    await mulligan_fleet.apply(
+        {"kind": "RetryPolicy", "name": "own", "extends": "default", "retryLimit": 1},
+        {"kind": "Queue", "name": "default", "retryPolicies": ["own"], "webhook": "team"},
+    )
+    await mulligan_fleet.add_node("a")
+    mulligan_fleet.script(needs="3Gi")
+    record = await mulligan_fleet.run(Job("x", memory="1Gi"))
+    assert [(each.policy, each.rule, each.decision) for each in record.attempts] == [
+        ("own", 0, "retry"),
+        ("own", 0, "fail_policy_limit"),
+    ]
+
+
+async def test_apply_warns_of_a_policy_that_would_not_retry_a_lost_node(mulligan_fleet, caplog):
+    await mulligan_fleet.apply({"kind": "RetryPolicy", "name": "own", "retryLimit": 1})
+    assert "Add `extends: default`" in caplog.text

@@ -14,9 +14,10 @@ from pathlib import Path
 import uvloop
 
 from mulligan.activities.control.pool_runs import end_if_abandoned
+from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import write_json
-from mulligan.activities.node.options import NodeOptions
+from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.node.trust import Trust
@@ -40,9 +41,11 @@ from mulligan.worker.embedded.stack_client import (
 from mulligan.worker.embedded.trust import establish_trust
 from mulligan.worker.host import cgroup_parent, with_machine_defaults
 from mulligan.worker.telemetry import TelemetryOptions, start_telemetry
+from mulligan.worker.webhook_urls import endpoints
 
 DEFAULT_NODE = NodeSpec(name="local")
 _CANCEL_SECONDS = 20
+_WEBHOOK_SECONDS = 5
 
 log = logging.getLogger("mulligan.stack")
 
@@ -57,6 +60,9 @@ class Stack:
         self._pools: dict[str, HostedPool] = {}
         self._requests: dict[str, AdmissionRequest] = {}
         self._admitted: set[str] = set()
+        self._webhooks: list[WebhookActivities] = []
+        # By pool. They outlast their client, since a `run` leaves as soon as its job has ended.
+        self._given_urls: dict[str, dict[str, Secret]] = {}
 
     async def serve(self) -> None:
         """Returns, with admission closed, once no client is left."""
@@ -69,6 +75,7 @@ class Stack:
                 await self._handle_departure(client)
             if len(departed) == len(clients) and self._close_admission():
                 _remove(departed)
+                await self._try_webhooks()
                 return
             await self._admit([client for client in clients if client not in departed])
             for name, pool in self._pools.items():
@@ -76,6 +83,16 @@ class Stack:
                 await pool.retire_all_but(await self._keep_nodes(name))
             _remove(departed)
             await asyncio.sleep(POLL_INTERVAL * 2)
+
+    async def _try_webhooks(self) -> None:
+        with logging_failures("Some webhooks will be called at the next start", TimeoutError):
+            async with asyncio.timeout(_WEBHOOK_SECONDS):
+                await for_each(self._webhooks, WebhookActivities.until_all_tried)
+
+    def _urls_of(self, pool: str) -> dict[str, Secret]:
+        """Those of `up` come before any `run`'s."""
+        of_up = next((each.webhooks for each in self._clients_of(pool) if each.command == "up"), {})
+        return self._given_urls.get(pool, {}) | of_up
 
     def _close_admission(self) -> bool:
         """It stays closed until this process ends."""
@@ -118,6 +135,7 @@ class Stack:
             write_json(client.reply, reply.model_dump())
 
     async def _try_to_admit(self, client: str, request: AdmissionRequest) -> AdmissionReply:
+        self._given_urls.setdefault(request.pool, {}).update(request.webhooks)
         pool = await self._pool(request.pool)
         kept_up = {
             spec.name
@@ -173,7 +191,10 @@ class Stack:
         if name not in self._pools:
             client = self._server.client
             await end_if_abandoned(client, name)
-            await self._resources.enter_async_context(control_worker(client, name))
+            self._webhooks.append(
+                webhooks := WebhookActivities(client, endpoints(partial(self._urls_of, name)))
+            )
+            await self._resources.enter_async_context(control_worker(client, name, webhooks))
             pool = self._pools[name] = HostedPool(
                 PoolClient(client, name), self._files.home, partial(self._setup, name)
             )

@@ -13,7 +13,7 @@ from typing import Annotated, Literal, NoReturn
 from pydantic import Field
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
-from mulligan.activities.node.options import NodeOptions
+from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.client.internal.keys import KEY_VARIABLE, named_key_file
 from mulligan.client.internal.stack_files import StackAddress, StackFiles, is_locked, try_lock
@@ -37,6 +37,8 @@ class AdmissionRequest(Model):
     inheritance: InheritedEnvironment
     # Only `up` gives any.
     node_options: Annotated[NodeOptions, Field(alias="rules")] = NodeOptions()
+    # The URLs, by name.
+    webhooks: dict[str, Secret] = Field(default_factory=dict)
     # To cancel if the client is killed.
     jobs: tuple[str, ...] = ()
     # Counts only from the client that starts the stack.

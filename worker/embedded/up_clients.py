@@ -52,8 +52,9 @@ def like_running_up(stack: StackFiles, request: AdmissionRequest) -> AdmissionRe
         return request
     for each in running:
         has_nodes = all(node in each.nodes for node in request.nodes)
-        if has_nodes and request.node_options in (each.node_options, NodeOptions()):
-            return request.but(nodes=each.nodes, node_options=each.node_options)
+        has_webhooks = request.webhooks in (each.webhooks, {})
+        if has_nodes and has_webhooks and request.node_options in (each.node_options, NodeOptions()):
+            return request.but(nodes=each.nodes, node_options=each.node_options, webhooks=each.webhooks)
     raise InputError(
         f"`mulligan up` already runs pool {request.pool}, with other nodes or flags. "
         "Run `mulligan down` first."
@@ -64,6 +65,7 @@ def repeats_earlier_up(stack: StackFiles, name: str, request: AdmissionRequest) 
     return any(
         each.files.folder.name < name
         and (each.request.nodes, each.request.node_options) == (request.nodes, request.node_options)
+        and each.request.webhooks == request.webhooks
         for each in _staying_ups(stack, request.pool)
     )
 

@@ -5,6 +5,7 @@ from mulligan.engine.retry.manual import outgrowing, within_fit
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.scheduling.fit import FitResult
 from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.inheritance import resolved
 from support.specs import load
 
 PARAMS = AttemptParams(shape=Shape(resources={"cpu": 1000, "memory": 100 << 20}), time_limit=60)
@@ -33,7 +34,7 @@ def test_what_has_just_run_out_grows_by_its_rule_or_else_doubles(failure, rule, 
     policies = load(
         f"{{kind: RetryPolicy, name: p, retryLimit: 1, rules: [{{action: Retry, {rule}}}]}}"
     ).change.policies
-    grown = outgrowing(failure, PARAMS, list(policies))
+    grown = outgrowing(failure, PARAMS, [resolved(each, {}) for each in policies])
     assert (grown.shape.memory >> 20, grown.time_limit) == (mebibytes, seconds)
 
 

@@ -1,0 +1,90 @@
+"""Queues' webhooks, on the embedded stack."""
+
+import pytest
+
+from mulligan.client.internal.connection import connect_to
+from mulligan.engine import names
+from support.replay import replayer
+from support.waiting import until
+from support.webhooks import TOKEN, webhook_receiver
+
+QUEUES = """
+    {kind: Queue, name: lab, webhook: ok}
+    ---
+    {kind: Queue, name: lab.all, notifyOn: end}
+    ---
+    {kind: Queue, name: flaky, webhook: flaky}
+    ---
+    {kind: Queue, name: hangs, webhook: hangs}
+    ---
+    {kind: Queue, name: forgotten, webhook: forgotten}
+"""
+JOBS = """
+    queue: lab
+    jobs: [{name: fails, command: exit 3}, {name: unheard, command: "true"}, {name: sweep, command: exit 1, array: 2}]
+    ---
+    queue: lab.all
+    jobs:
+      - {name: succeeds, command: "true"}
+      - {name: huge, command: x, resources: {memory: 900Ti}}
+      - {name: follows, command: x, after: huge}
+      - {name: followers, command: x, after: huge, array: 2}
+    ---
+    {queue: flaky, jobs: [{name: twice, command: exit 1}]}
+    ---
+    {queue: hangs, jobs: [{name: undelayed, command: exit 1}]}
+    ---
+    jobs: [{name: plain, command: exit 1}, {name: plain-array, command: exit 1, array: 1}]
+"""
+
+
+@pytest.fixture
+def receiver(mulligan):
+    with webhook_receiver() as started:
+        mulligan.env |= {f"URL_{each}": started.url(each) for each in ("ok", "flaky", "hangs")} | {
+            "no_proxy": "*"
+        }
+        yield started
+
+
+async def test_each_end_is_told_once_and_the_url_stays_out_of_temporal(mulligan, receiver):
+    flags = [f"--webhook={each}=env:URL_{each}" for each in ("ok", "flaky", "hangs")]
+    up = mulligan.start("up", *flags, until_said="Ready")
+    assert "webhook forgotten has no URL" in mulligan("apply", "-f", mulligan.file(QUEUES)).stderr
+    ids = mulligan.submit(JOBS)
+    mulligan("wait", *ids, status=1)
+    until(
+        lambda: [len(receiver.heard(each)) for each in ("ok", "flaky")] == [6, 2] and receiver.heard("hangs")
+    )
+    heard = {body["job"]["name"]: body["job"] for body in receiver.heard("ok")}
+    assert {name: job["state"] for name, job in heard.items()} == {
+        "fails": "Failed",
+        "sweep": "Failed",
+        "succeeds": "Succeeded",
+        "huge": "Failed",
+        "follows": "Cancelled",
+        "followers": "Cancelled",
+    }
+    assert (heard["fails"]["exitCode"], heard["sweep"]["size"], heard["sweep"]["failed"]) == (3, 2, 2)
+
+    client = await connect_to({"target_host": up.said().partition("Temporal  ")[2].split()[0]})
+    announced = set()
+    async for history in client.list_workflows().map_histories():
+        stored = b"".join(event.SerializeToString() for event in history.events)
+        assert TOKEN.encode() not in stored
+        await replayer().replay_workflow(history)
+        if names.ANNOUNCES_PATCH.encode() in stored or b'"announce"' in stored:
+            announced.add(history.workflow_id.rpartition("-")[0])
+    assert announced == {*heard, "twice", "undelayed"}
+    assert (await client.count_workflows(f"WorkflowType = '{names.WEBHOOK_WORKFLOW}'")).count == 8
+    log = (mulligan.home / "stack" / "stack.log").read_text()
+    assert "answered 500" in log and "no URL for webhook forgotten" in log
+    kept = b"".join(each.read_bytes() for each in mulligan.home.glob("temporal.db*"))
+    assert TOKEN not in log + up.said() and TOKEN.encode() not in kept
+
+
+def test_a_run_tells_the_webhook_before_its_stack_stops_and_hides_the_url_from_its_job(mulligan, receiver):
+    job = "jobs: [{command: 'test -n \"$URL_ok\" || exit 7'}]"
+    file = mulligan.file("{kind: Queue, name: default, webhook: team}", job)
+    mulligan("run", "--webhook", "team=env:URL_ok", "-f", file, status=1)
+    assert [body["job"]["exitCode"] for body in receiver.heard("ok")] == [7]

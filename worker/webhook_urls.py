@@ -1,0 +1,39 @@
+"""Posts to a webhook's URL. The URL is a secret, so no error's own words and no answer's body leave here."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+
+import httpx2
+
+from mulligan.activities.control.webhooks import Endpoint
+from mulligan.activities.node.options import Secret
+
+_ANSWER_SECONDS = 10.0
+
+# It logs each request's URL at INFO.
+logging.getLogger("httpx2").setLevel(logging.WARNING)
+_ssl_context = cache(httpx2.create_ssl_context)
+
+
+def endpoints(urls: Callable[[], Mapping[str, Secret]]) -> Callable[[str], Endpoint | None]:
+    return lambda webhook: partial(_post, url) if (url := urls().get(webhook)) else None
+
+
+async def _post(secret: Secret, body: dict[str, object]) -> str | None:
+    try:
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            url = (await asyncio.to_thread(secret.read)).strip()
+            async with (
+                httpx2.AsyncClient(verify=_ssl_context(), follow_redirects=False, timeout=None) as http,
+                http.stream("POST", url, json=body) as response,
+            ):
+                status = response.status_code
+    except TimeoutError:
+        return f"it gave no answer in {_ANSWER_SECONDS:g} s."
+    except Exception as error:
+        return f"its URL could not be read or reached ({type(error).__name__})."
+    if 300 <= status < 400:
+        return f"it answered {status}, and a redirect is not followed. Give the final URL."
+    return None if 200 <= status < 300 else f"it answered {status}."
