@@ -11,6 +11,7 @@ from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.tasks import background, for_each
 from mulligan.activities.temporal import rpc
 from mulligan.cli.args import command_job, input_files
+from mulligan.cli.args.webhook_flags import warn_of_missing_urls
 from mulligan.cli.downloads import (
     Download,
     download,
@@ -19,7 +20,6 @@ from mulligan.cli.downloads import (
     raise_if_lost,
     with_indices,
 )
-from mulligan.cli.args.webhook_flags import warn_of_missing_urls
 from mulligan.cli.handlers.config import apply_and_tell
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
 from mulligan.cli.render.terminal import tell
