@@ -4,6 +4,7 @@ import csv
 import sys
 
 from mulligan.cli.render.terminal import print_json, print_table
+from mulligan.engine.job.result import NOT_FINITE
 from mulligan.engine.job.result_table import ResultTable, cell_text, is_numeral
 from mulligan.engine.words import printable
 
@@ -41,4 +42,5 @@ def _on_one_line(value: object) -> str:
 def _inert(value: object) -> str:
     """A spreadsheet takes a cell that begins with an apostrophe for text."""
     text = printable(cell_text(value))
-    return "'" + text if text.lstrip().startswith(_FORMULA_STARTS) and not is_numeral(text) else text
+    is_number = is_numeral(text) or text in NOT_FINITE
+    return "'" + text if text.lstrip().startswith(_FORMULA_STARTS) and not is_number else text

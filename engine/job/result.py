@@ -1,6 +1,7 @@
 """The small JSON value that a job may leave for its caller."""
 
 import json
+import math
 
 from pydantic import JsonValue
 from pydantic_core import from_json
@@ -10,6 +11,8 @@ from mulligan.engine.retry.failure import Failure
 
 MOST_RESULT_BYTES = 64 << 10
 INVALID_RESULT = "invalid-result"
+# JSON has no such numbers, so a result holds these strings in their place.
+NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _MOST_DEPTH = 50
 
 
@@ -32,12 +35,18 @@ def _parsed(content: bytes) -> JsonValue:
     if len(content) > MOST_RESULT_BYTES:
         raise ValueError("it is larger")
     text = content.decode("utf-8-sig")
-    value: JsonValue = from_json(text, allow_inf_nan=False) if text.strip() else None
+    value: JsonValue = from_json(text, allow_inf_nan=True) if text.strip() else None
     if _depth(value) > _MOST_DEPTH:
         raise ValueError(f"it nests over {_MOST_DEPTH} deep")
-    # A number such as 1e999 parses, and could not be stored.
-    json.dumps(value, allow_nan=False)
-    return value
+    return _storable(value)
+
+
+def _storable(value: JsonValue) -> JsonValue:
+    if isinstance(value, dict):
+        return {key: _storable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_storable, value))
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _depth(value: JsonValue) -> int:

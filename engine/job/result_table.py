@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import JobRecord
+from mulligan.engine.job.result import NOT_FINITE
 
 _OWN_COLUMNS = ("id", "state")
 _WHOLE_RESULT = "result"
@@ -25,21 +26,24 @@ class ResultTable(NamedTuple):
     rows: list[Row]
 
     def sorted_by(self, field: str) -> "ResultTable":
-        """`-field` is descending. Either way numbers come before text, and missing values last."""
+        """`-field` is descending. Either way: numbers, text, NaN or infinity, and missing values last."""
         column = field if field in self.columns else field.removeprefix("-")
         if column not in self.columns:
             raise InputError(f"there is no field {column!r}. These jobs have {', '.join(self.columns)}.")
         numbers, texts, missing = list[tuple[Decimal, Row]](), list[tuple[str, Row]](), list[Row]()
+        not_finite = list[Row]()
         for row in self.rows:
             if (value := row.values.get(column)) is None:
                 missing.append(row)
+            elif value in NOT_FINITE:
+                not_finite.append(row)
             elif is_numeral(text := cell_text(value)):
                 numbers.append((Decimal(text), row))
             else:
                 texts.append((text, row))
         numbers.sort(key=lambda each: each[0], reverse=column != field)
         texts.sort(key=lambda each: each[0], reverse=column != field)
-        return self._replace(rows=[row for _, row in (*numbers, *texts)] + missing)
+        return self._replace(rows=[row for _, row in (*numbers, *texts)] + not_finite + missing)
 
 
 def result_table(records: Sequence[JobRecord]) -> ResultTable:

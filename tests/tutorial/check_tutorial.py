@@ -52,7 +52,7 @@ def test_the_tutorial_ends_with_the_best_of_six_models_from_two_nodes(tmp_path):
             os.killpg(shell.pid, signal.SIGKILL)
     said = (tmp_path / "said").read_text()
     rows = re.findall(r"^(train-\w+\.\d)\s+Succeeded\s+\S+\s+\d+\s+([\d.]+)", said, re.M)
-    best, accuracy = rows[-1]
+    best, accuracy = rows[0]
     assert len(rows) == 6 and float(accuracy) == max(float(each) for _, each in rows) > 0.9
     assert f"accuracy {float(accuracy):.3f}" in said
     assert [file.parent.name for file in tmp_path.glob("spirals/models/*/model.npz")] == [best]
