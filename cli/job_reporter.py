@@ -106,7 +106,7 @@ class JobReporter:
 
     async def _quietly(self, job_id: str) -> Record:
         record = await self._watcher.wait(job_id)
-        if record.reason:
+        if record.reason or (record.attempts and record.attempts[-1].message):
             tell(f"{job_text.label(record)}: {job_text.ending(record)}")
         return record
 

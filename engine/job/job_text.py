@@ -79,7 +79,7 @@ def ending(record: Record) -> str:
             if last.peak_memory_bytes
             else ""
         )
-        return f"succeeded on attempt {last.number}{peak}."
+        return f"succeeded on attempt {last.number}{peak}. {last.message or ''}".rstrip()
     if record.state is State.CANCELLED:
         return (
             f"Cancelled ({record.reason}). {record.message}"

@@ -26,7 +26,7 @@ from mulligan.worker.supervisor.monitor import STDERR_TAIL_BYTES, AttemptMonitor
 from mulligan.worker.supervisor.watchdog import Watchdog
 
 # Enough for the end of standard error, were every byte of it an escape.
-_RESULT_BYTES = 28 << 10
+_RESULT_BYTES = 32 << 10
 _MOST_SEARCHED = 1 << 20
 _MESSAGES = {"lease-expired": "The node lost touch with Temporal, and killed the attempt."}
 _FILES_REMOVED = "The attempt's files on its node were removed, so the node killed it."
@@ -122,6 +122,9 @@ def _run(
     )
     if monitor.ending == "lease-expired" and not folder.lease.exists():
         result["message"] = _FILES_REMOVED
+    if killed := monitor.leftovers_message:
+        result["message"] = " ".join(filter(None, (result["message"], killed)))
+        log.write(f"mulligan: {killed}\n".encode(), is_stderr=True)
     result["exit_code"], result["enforcement"], result["started_at"] = (
         monitor.exit_code,
         limit.name,

@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import Protocol
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch, read_json
-from mulligan.activities.node.files.redaction import Redactor
+from mulligan.activities.node.files.redaction import Redactor, masked_in
+from mulligan.worker.supervisor import leftovers
 from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.launcher import exit_code_of
 from mulligan.worker.supervisor.lease import Lease
@@ -64,6 +65,9 @@ class AttemptMonitor:
         self.exit_code: int | None = None
         self.peak_memory = 0
         self.stderr_tail = b""
+        # Says what the command left running, if that had to be killed.
+        self.leftovers_message: str | None = None
+        self._exited_at = 0.0
         self._kill_at = float("inf")
         self._told_to_quit = False
         self._alarm, self._bell = os.pipe()
@@ -101,18 +105,24 @@ class AttemptMonitor:
                 self.exit_code, command, began, next_look = None, start(self._commands.pop(0)), now, now
             if self.exit_code is not None and self.ending is None:
                 # A service manager signals the command along with us, and it may die before we look.
-                stopped = "drained" if self._told_to_quit else "exited"
-                self._end("oom" if self._limit.ran_out() else stopped, grace=0)
+                if self._limit.ran_out() or self._told_to_quit:
+                    self._end("oom" if self._limit.ran_out() else "drained", grace=0)
+                else:
+                    self.ending, self._exited_at = "exited", now
+                    self._kill_at = now + min(leftovers.LONGEST_WAIT, self._launch["grace_period"])
                 next_look = now
             if now >= next_look:
                 cpu_before = time.process_time()
                 self._look(now - began)
                 affordable = min((time.process_time() - cpu_before) / _MOST_CPU_SHARE, 1)
                 next_look = now + max(min(_FIRST_TICK + (now - began) / 50, _SLOWEST_TICK), affordable)
-                alive = signal_all(self._limit, signal.SIGKILL) if time.monotonic() >= self._kill_at else None
+                alive = self._kill() if time.monotonic() >= self._kill_at else None
                 if self.exit_code is not None and not (self._limit.pids() if alive is None else alive):
                     break
         self._reap(command)
+        if self.ending == "exited" and self._limit.ran_out():
+            # What the command left running was killed for its memory.
+            self.ending = "oom"
         # A process outside the attempt may have been handed a pipe, so this does not wait for their end.
         for _ in range(64):
             if not self._pump(0):
@@ -121,6 +131,14 @@ class AttemptMonitor:
             self._keep(pipe, b"")
         if (self.ending, self.exit_code) == ("exited", _TERMINATED) and self._is_told_to_quit_soon():
             self.ending = "drained"
+
+    def _kill(self) -> bool:
+        """Returns whether there was anything to kill."""
+        is_first_kill = self.ending == "exited" and not self.leftovers_message
+        if is_first_kill and (names := leftovers.names_of(self._limit.pids())):
+            masked = [masked_in(self.secrets, name) for name in names]
+            self.leftovers_message = leftovers.describe_killed(masked, time.monotonic() - self._exited_at)
+        return signal_all(self._limit, signal.SIGKILL)
 
     def _is_told_to_quit_soon(self) -> bool:
         give_up = time.monotonic() + _SAME_SIGTERM_SECONDS

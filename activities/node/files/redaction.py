@@ -23,6 +23,11 @@ def shows_any(secrets: Iterable[str], document: bytes) -> bool:
     )
 
 
+def masked_in(secrets: Iterable[str], text: str) -> str:
+    redactor = Redactor(secrets)
+    return os.fsdecode(redactor.feed(os.fsencode(text)) + redactor.feed(b""))
+
+
 class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = sorted(map(os.fsencode, _maskable(secrets)), key=len, reverse=True)

@@ -1,6 +1,7 @@
 """Real processes under real limits, kept by the kernel and by the watchdog."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -109,9 +110,26 @@ def test_the_time_limit_sends_term_and_then_kills_the_whole_tree(attempt):
     assert (attempt.path / "warned").exists() and not is_alive(pid)
 
 
-def test_what_the_command_left_running_is_killed(attempt):
-    assert attempt.start(STUBBORN).ending() == ("exited", 0)
+def test_what_the_command_left_running_is_killed_and_named(attempt):
+    result = attempt.start(f"{STUBBORN}; until grep -q sleep /proc/$(cat pid)/comm; do :; done").result()
+    assert (result["ending"], result["exit_code"]) == ("exited", 0)
     assert not is_alive(pid_in(attempt.path / "pid"))
+    assert "left running" in result["message"] and ": sleep." in result["message"]
+    assert (attempt.path / "log").read_text() == f"mulligan: {result['message']}\n"
+
+
+OUTLIVES = "(while kill -0 $$ 2>/dev/null; do :; done; sleep 0.1; {}) & exit {}"
+
+
+def test_a_writer_that_outlives_the_command_may_finish(attempt):
+    result = attempt.start(OUTLIVES.format("echo written", 3), grace_period=60).result()
+    assert (result["ending"], result["exit_code"], result["message"]) == ("exited", 3, None)
+    assert (attempt.path / "log").read_text() == "written\n"
+
+
+def test_a_writer_that_runs_out_of_memory_after_the_command_is_an_oom(attempt):
+    hungry = OUTLIVES.format(shlex.join(hog(100)), 0)
+    assert attempt.start(hungry, grace_period=60).ending() == ("oom", 0)
 
 
 @pytest.mark.parametrize(
