@@ -1,6 +1,7 @@
 """Finds the Temporal server and connects to it."""
 
 import asyncio
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,8 @@ from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.temporal import search_attributes
 from mulligan.client.internal.converter import CONVERTER
 from mulligan.client.internal.stack_files import StackFiles
-from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.errors import InputError, UnavailableError, is_text
+from mulligan.engine.words import printable
 
 CONNECT_SECONDS = 5.0
 _REGISTER_SECONDS = 60.0
@@ -24,8 +26,13 @@ _REGISTER_SECONDS = 60.0
 
 def configured_server() -> ClientConnectConfig | None:
     """From TEMPORAL_ADDRESS and its kin, or a profile, as for any Temporal tool."""
+    # Left to read the environment itself, Temporal's SDK panics at any variable that is not UTF-8.
+    variables = {name: value for name, value in os.environ.items() if is_text(name + value)}
+    for name in os.environ.keys() - variables.keys():
+        if name.startswith("TEMPORAL_"):
+            raise InputError(f"the variable {printable(name)} is not UTF-8 text. Set it again.")
     try:
-        config = ClientConfigProfile.load().to_client_connect_config()
+        config = ClientConfigProfile.load(override_env_vars=variables).to_client_connect_config()
     except (RuntimeError, OSError) as error:
         raise InputError(f"cannot read Temporal's connection settings: {error}") from None
     return config if "target_host" in config else None
@@ -78,6 +85,8 @@ def plain_errors(client: Client) -> Iterator[None]:
         raise UnavailableError(
             f"Temporal at {address_of(client)} answered: {error.message or error.status.name}"
         ) from None
+    except UnicodeEncodeError as error:
+        raise InputError(f"{error.object[:200]!r} is not UTF-8 text, as every id and name is.") from None
 
 
 async def register_attributes(client: Client) -> None:

@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Sequence
 
 from mulligan.engine.errors import InputError
-from mulligan.engine.spec.job import JobSpec, argv
+from mulligan.engine.spec.job import Command, JobSpec, argv
+from mulligan.engine.spec.script import script_in
 
 NODE_PYTHON = '"${MULLIGAN_PYTHON:-python3}"'
 NOT_FOR_CALLS = {
@@ -37,7 +38,7 @@ def with_shell_command(spec: JobSpec, command: str, folder_variable: str, reply_
     enter = f"cd {shlex.quote(_as_path(spec.working_dir))} && " if spec.working_dir else ""
     return spec.but(
         command=f'export {folder_variable}="$PWD" && {enter}{command}',
-        init=tuple(f"{enter}exec {shlex.join(argv(each))}" if enter else each for each in spec.init),
+        init=tuple(enter + _for_shell(each) if enter else each for each in spec.init),
         working_dir=None,
         outputs=(*spec.outputs, reply_file),
     )
@@ -55,6 +56,14 @@ def job_name(function: object) -> str:
     named = getattr(function, "func", function)
     name = str(getattr(named, "__name__", type(named).__name__))
     return re.sub(r"[^\w.-]", "", name)[:50] or "call"
+
+
+def _for_shell(command: Command) -> str:
+    if not (script := script_in(command)):
+        return f"exec {shlex.join(argv(command))}"
+    # The result's folder is the job's to write in, and holds no outputs.
+    file = '"$MULLIGAN_RESULT_FILE.script"'
+    return f"printf %s {shlex.quote(script.text)} >{file} && exec {shlex.join(script.interpreter)} {file}"
 
 
 def _as_path(folder: str) -> str:

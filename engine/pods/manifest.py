@@ -8,7 +8,7 @@ from copy import deepcopy
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
 from mulligan.engine.job.variables import mulligan_variables
 from mulligan.engine.model import Model, timestamp
-from mulligan.engine.spec.job import JobSpec, argv
+from mulligan.engine.spec.job import Command, JobSpec, argv
 from mulligan.engine.spec.node import Toleration
 from mulligan.engine.spec.pod import (
     SCRATCH,
@@ -22,6 +22,7 @@ from mulligan.engine.spec.pod import (
 )
 from mulligan.engine.spec.quantities import GPU, MEMORY, Amounts, format_amount
 from mulligan.engine.spec.resources import NVIDIA_GPU
+from mulligan.engine.spec.script import script_in
 
 # Several pools, and several installations, may share a cluster.
 OWNER_LABEL = "mulligan/owner"
@@ -32,6 +33,8 @@ NODE_ANNOTATION = "mulligan/node"
 _MAIN = "main"
 _CHECKPOINTS = "mulligan-checkpoint"
 _CHECKPOINT_DIR = "/mulligan/checkpoint"
+_SCRIPTS = "mulligan-scripts"
+_SCRIPT_DIR = "/mulligan/scripts"
 _TERMINATION_LOG = "/dev/termination-log"
 _LEADER = "MULLIGAN_LEADER_ADDRESS"
 _SHARED_WITH_STEPS = (
@@ -90,7 +93,7 @@ def manifest(request: AttemptRequest, site: Site) -> Json:
     _resize(pod, request.resources[MEMORY])
     steps = [
         {key: deepcopy(main[key]) for key in _SHARED_WITH_STEPS if key in main}
-        | {"name": f"mulligan-init-{number}", "command": list(map(_literal, argv(command)))}
+        | {"name": f"mulligan-init-{number}", "command": _words(command, f"init-{number}")}
         for number, command in enumerate(request.spec.init, 1)
     ]
     pod["initContainers"] = [*pod.get("initContainers", ()), *steps]
@@ -101,6 +104,7 @@ def manifest(request: AttemptRequest, site: Site) -> Json:
         *pod.get("volumes", ()),
         {"name": _CHECKPOINTS, **(claim if site.checkpoint_claim else {"emptyDir": {}})},
     ]
+    scripts = _mount_scripts(pod, [main, *steps], request.spec)
     pod.setdefault(
         "automountServiceAccountToken", bool(pod.keys() & {"serviceAccount", "serviceAccountName"})
     )
@@ -123,7 +127,7 @@ def manifest(request: AttemptRequest, site: Site) -> Json:
             JOB_LABEL: job_key(request.id),
             ATTEMPT_LABEL: str(request.id.number),
         },
-        "annotations": {"mulligan/job-id": request.id.job, NODE_ANNOTATION: site.node},
+        "annotations": {"mulligan/job-id": request.id.job, NODE_ANNOTATION: site.node} | scripts,
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}
 
@@ -143,6 +147,25 @@ def _literal(text: str) -> str:
     return text.replace("$", "$$")
 
 
+def _words(command: Command, script_name: str) -> list[str]:
+    script = script_in(command)
+    return list(map(_literal, script.argv(f"{_SCRIPT_DIR}/{script_name}") if script else argv(command)))
+
+
+def _mount_scripts(pod: Json, containers: list[Json], spec: JobSpec) -> dict[str, str]:
+    """Returns the annotations that the kubelet makes into files, so an image needs no writable folder."""
+    commands = {_MAIN: spec.command} | {f"init-{number}": each for number, each in enumerate(spec.init, 1)}
+    annotations, files = {}, []
+    for container, (name, command) in zip(containers, commands.items(), strict=True):
+        if script := script_in(command):
+            annotations[key := f"mulligan/script-{name}"] = script.text
+            files.append({"path": name, "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}})
+            container["volumeMounts"].append({"name": _SCRIPTS, "mountPath": _SCRIPT_DIR, "readOnly": True})
+    if files:
+        pod["volumes"].append({"name": _SCRIPTS, "downwardAPI": {"items": files}})
+    return annotations
+
+
 def _exactly(amounts: Amounts) -> Json:
     figures = {name: format_amount(name, amount) for name, amount in amounts.items()}
     return {"requests": figures, "limits": figures}
@@ -155,7 +178,7 @@ def _fill_in(main: Json, spec: JobSpec) -> None:
     if spec.working_dir:
         main.setdefault("workingDir", spec.working_dir)
     if spec.command and not (main.get("command") or main.get("args")):
-        main["command"] = list(map(_literal, argv(spec.command)))
+        main["command"] = _words(spec.command, _MAIN)
     given = {each.get("name") for each in tables(main, "env")}
     main["env"] = [
         *main.get("env", ()),

@@ -1,13 +1,14 @@
 """A job as its owner submitted it. Retries never change it."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, PlainSerializer, PlainValidator, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from mulligan.engine.model import Number
-from mulligan.engine.spec.base import IF_USED, Argument, Name, NodeName, QueueName, Spec, error_at
+from mulligan.engine.spec.base import IF_USED, Argument, Name, NodeName, QueueName, Spec, SpecError, error_at
 from mulligan.engine.spec.cron import CronExpression
 from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.files import MOST_PATHS, Digest, InputPath, OutputPattern, StoreLocation
@@ -17,6 +18,8 @@ from mulligan.engine.spec.policy import Backoff, Growth
 from mulligan.engine.spec.quantities import CPU, MEBIBYTE, MEMORY, Amounts
 from mulligan.engine.spec.queue import DEFAULT_QUEUE
 from mulligan.engine.spec.resources import Resources
+from mulligan.engine.spec.script import script_in
+from mulligan.engine.spec.source import Problem
 
 DEFAULT_RESOURCES = {CPU: 1000, MEMORY: 512 * MEBIBYTE}
 MOST_SPEC_BYTES = 256 * 1024
@@ -58,6 +61,7 @@ Priority = Annotated[Number, Field(ge=-1e15, le=1e15)]
 
 
 def argv(command: str | tuple[str, ...]) -> list[str]:
+    """Of a command that is no `Script`. That needs a file."""
     return ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
 
 
@@ -128,6 +132,8 @@ class JobSpec(Spec):
     def _named_after_its_program(cls, data: Any) -> Any:
         if isinstance(data, dict) and not data.get("name") and (command := data.get("command")):
             first = str(command[0] if isinstance(command, list | tuple) else command)
+            if script := script_in(command):
+                first = script.program
             if program := re.match(r"\s*(?:\S*/)?([\w.+-]{1,50})", first[:1000]):
                 return {**data, "name": program[1]}
         return data
@@ -163,33 +169,8 @@ class JobSpec(Spec):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        if self.command is None and self.image is None:
-            raise ValueError("the job has no command. Add one, such as `command: [python, train.py]`.")
-        if self.max_parallel and not self.array:
-            raise error_at("maxParallel", message="it limits an array. Add `array: N`, or remove it.")
-        if self.pack and (not self.array or self.replicas > 1):
-            raise error_at(
-                "pack", message=("it is for an array without replicas. Add `array: N`, or remove it.")
-            )
-        for name in self.secrets:
-            if not re.fullmatch(_VARIABLE, name) or name in self.env:
-                message = (
-                    "a secret's variable takes letters, digits and '_', and is not in `env` or one of ours."
-                )
-                raise error_at("secrets", name, message=message)
-        self._check_matrix()
-        for field, paths in (("inputs", self.inputs), ("outputs", self.outputs)):
-            if paths and self.image:
-                raise error_at(
-                    field, message="a job with an image cannot use the store yet. Remove one of the two."
-                )
-        if self.inputs and (self.working_dir or "").startswith("/"):
-            raise error_at(
-                "workingDir", message="the job starts among its inputs. Write a folder relative to them."
-            )
-        if self.schedule and (self.after or self.client_id):
-            other = "after" if self.after else "clientId"
-            raise error_at(other, message="each run of a schedule stands alone. Remove this, or `schedule`.")
+        if conflicts := list(self._conflicts()):
+            raise SpecError(*conflicts)
         # The pod repeats some of the job's other fields.
         parts = self.model_dump_json(exclude={"pod"}), self.model_dump_json(include={"pod"})
         if (size := max(len(part.encode()) for part in parts)) > MOST_SPEC_BYTES:
@@ -198,10 +179,37 @@ class JobSpec(Spec):
             )
         return self
 
-    def _check_matrix(self) -> None:
+    def _conflicts(self) -> Iterator[Problem]:
+        if self.command is None and self.image is None:
+            yield Problem((), "the job has no command. Add one, such as `command: [python, train.py]`.")
+        if self.max_parallel and not self.array:
+            yield Problem(("maxParallel",), "it limits an array. Add `array: N`, or remove it.")
+        if self.pack and (not self.array or self.replicas > 1):
+            yield Problem(("pack",), "it is for an array without replicas. Add `array: N`, or remove it.")
+        for name in self.secrets:
+            if not re.fullmatch(_VARIABLE, name) or name in self.env:
+                message = (
+                    "a secret's variable takes letters, digits and '_', and is not in `env` or one of ours."
+                )
+                yield Problem(("secrets", name), message)
+        yield from self._matrix_conflicts()
+        for field, paths in (("inputs", self.inputs), ("outputs", self.outputs)):
+            if paths and self.image:
+                yield Problem(
+                    (field,), "a job with an image cannot use the store yet. Remove one of the two."
+                )
+        if self.inputs and (self.working_dir or "").startswith("/"):
+            yield Problem(
+                ("workingDir",), "the job starts among its inputs. Write a folder relative to them."
+            )
+        if self.schedule and (self.after or self.client_id):
+            other = "after" if self.after else "clientId"
+            yield Problem((other,), "each run of a schedule stands alone. Remove this, or `schedule`.")
+
+    def _matrix_conflicts(self) -> Iterator[Problem]:
         for name in self.matrix:
             if not re.fullmatch(_VARIABLE, name) or name in self.env or name in self.secrets:
                 message = "a variable takes letters, digits and '_', and is not in `env` or one of ours."
-                raise error_at("matrix", name, message=message)
+                yield Problem(("matrix", name), message)
         if self.matrix and self.array != size_of(self.matrix):
-            raise error_at("array", message="`matrix` gives the array its size. Remove this.")
+            yield Problem(("array",), "`matrix` gives the array its size. Remove this.")

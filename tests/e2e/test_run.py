@@ -147,3 +147,12 @@ def test_a_stopped_stacks_database_is_whole_in_one_file(mulligan):
         each.unlink()
     mulligan.start("up", until_said="Ready")
     assert mulligan.json("show", job)["state"] == "Succeeded"
+
+
+def test_scripts_and_odd_bytes_reach_a_job_and_what_it_left_running_is_told(mulligan):
+    script = "#!/usr/bin/env bash\r\n[[ $PLACE == $'caf\\xe9' && -e ready ]] || exit 1\r\nsleep 600 &\r\n"
+    job = {"init": "#!/bin/bash -e\n[[ -d . ]]; touch ready", "command": script, "gracePeriod": 0.2}
+    file = mulligan.file({"jobs": [job]})
+    said = mulligan("run", "-f", file, PLACE=os.fsdecode(b"caf\xe9")).stderr
+    assert "bash: succeeded" in said and "Killed what the command left running" in said
+    assert {each.name for each in mulligan.folder.iterdir()} == {"0.yaml", "home", "ready"}

@@ -131,6 +131,10 @@ class AttemptDir:
         # A FIFO that the supervisor holds open until it dies or has recorded the end.
         self.alive = path / "alive"
 
+    def script(self, position: int) -> Path:
+        """Of a command that starts with `#!`. It is outside the scratch folder, so no output matches it."""
+        return self.path / f"script-{position}"
+
     def restore(self) -> None:
         """Makes a removed folder again, to record the end in, unless its node's own folder has gone too."""
         if not self.path.exists():

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Mapping
+from typing import Annotated
 
 from mulligan.engine.errors import InputError, is_text
 from mulligan.engine.model import Model
+from mulligan.engine.spec.base import IF_USED
 
 ENFORCEMENT_VARIABLE = "MULLIGAN_ENFORCEMENT"
 
@@ -19,13 +21,22 @@ def wants_watchdog(env: Mapping[str, str]) -> bool:
 class InheritedEnvironment(Model):
     env: dict[str, str]
     umask: int
+    # Each NAME=VALUE that is not ASCII, in hex. JSON carries only text, and its reader's locale may differ.
+    exact: Annotated[tuple[str, ...], IF_USED] = ()
 
     @classmethod
     def of_this_process(cls) -> "InheritedEnvironment":
-        """Without the variables whose bytes are not text, which JSON cannot carry."""
         wants_watchdog(os.environ)
         umask = os.umask(0o077)
         os.umask(umask)
+        entries = map(b"=".join, os.environb.items())
         return cls(
-            env={name: value for name, value in os.environ.items() if is_text(name + value)}, umask=umask
+            env={name: value for name, value in os.environ.items() if name.isascii() and is_text(value)},
+            umask=umask,
+            exact=tuple(entry.hex() for entry in entries if not entry.isascii()),
         )
+
+    def variables(self) -> dict[str, str]:
+        """As `os.environ` would hold them here."""
+        entries = (os.fsdecode(bytes.fromhex(each)).partition("=") for each in self.exact)
+        return self.env | {name: value for name, _, value in entries}

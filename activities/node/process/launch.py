@@ -11,8 +11,9 @@ from mulligan.engine.job.signature import result_key
 from mulligan.engine.job.stored_files import must_fetch
 from mulligan.engine.job.variables import process_variables
 from mulligan.engine.spec.files import S3
-from mulligan.engine.spec.job import argv
+from mulligan.engine.spec.job import Command, argv
 from mulligan.engine.spec.quantities import MEMORY
+from mulligan.engine.spec.script import script_in
 
 _NO_COMMAND = "echo 'This node ignores images, and the job gives no command.' >&2; exit 127"
 
@@ -29,6 +30,15 @@ def _make_writable(folder: Path, setup: NodeSetup) -> None:
         setup.user.give(folder)
 
 
+def _argv_of(command: Command, script_file: Path, setup: NodeSetup) -> list[str]:
+    if not (script := script_in(command)):
+        return argv(command)
+    script_file.write_bytes(script.text.encode())
+    if setup.user:
+        setup.user.give(script_file)
+    return script.argv(str(script_file))
+
+
 def working_dir_of(request: AttemptRequest, folder: AttemptDir) -> Path:
     return folder.scratch / (request.spec.caller_dir or "") / (request.spec.working_dir or "")
 
@@ -41,11 +51,12 @@ def launch_for(
         _make_writable(writable, setup)
     setup.dirs.note_owner_locally(request.id)
     inherited = setup.inheritance(request.caller)
+    variables = inherited.variables()
     # The store's credentials are the agent's own.
     withheld = ("TEMPORAL_", "MULLIGAN_", *["AWS_"] * (request.spec.store or "").startswith(S3))
     env = {
         name: value
-        for name, value in (setup.user.environment(inherited.env) if setup.user else inherited.env).items()
+        for name, value in (setup.user.environment(variables) if setup.user else variables).items()
         if not name.startswith(withheld)
     }
     own = process_variables(request, str(setup.dirs.checkpoint(request.id)), str(folder.value))
@@ -58,8 +69,9 @@ def launch_for(
         and devices[0]
     ):
         own["CUDA_VISIBLE_DEVICES"] = ",".join(devices[gpu] for gpu in request.gpus)
+    commands = (*request.spec.init, request.spec.command or _NO_COMMAND)
     return Launch(
-        commands=[argv(each) for each in (*request.spec.init, request.spec.command or _NO_COMMAND)],
+        commands=[_argv_of(each, folder.script(position), setup) for position, each in enumerate(commands)],
         start_window=request.start_window,
         env=env | own | secrets,
         cwd=str(working_dir_of(request, folder)),

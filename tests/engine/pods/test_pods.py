@@ -329,3 +329,27 @@ def test_what_passes_closes_or_fills_a_node_and_only_what_lasts_makes_a_job_unsc
         fleet.scheduler.set_node("a", offer())
         assert fleet.place() == ["pod"]
     assert len({NodeSpec(name=name_in_pool("east", "n" * 200 + end)).name for end in "ab"}) == 2
+
+
+def test_a_script_reaches_its_container_as_a_file_made_from_an_annotation():
+    request = request_of(
+        '{image: x, init: [date, "#!/bin/bash -e\\nls"], command: "#!/usr/bin/env perl\\n$$"}'
+    )
+    pod = manifest(request, SITE)
+    plain, init, main = containers_of(pod["spec"])
+    volume = pod["spec"]["volumes"][-1]
+    annotations = {
+        f"metadata.annotations['{key}']": text for key, text in pod["metadata"]["annotations"].items()
+    }
+    files = {
+        each["path"]: annotations[each["fieldRef"]["fieldPath"]] for each in volume["downwardAPI"]["items"]
+    }
+
+    def run_by(container):
+        [folder] = [each["mountPath"] for each in container["volumeMounts"] if each["name"] == volume["name"]]
+        *interpreter, file = container["command"]
+        return interpreter, files[file.removeprefix(f"{folder}/")]
+
+    assert run_by(init) == (["/bin/bash", "-e"], "#!/bin/bash -e\nls")
+    assert run_by(main) == (["/usr/bin/env", "perl"], "#!/usr/bin/env perl\n$$")
+    assert plain["command"] == ["/bin/sh", "-c", "date"]
