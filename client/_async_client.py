@@ -15,17 +15,19 @@ from temporalio.client import Client as TemporalClient
 from mulligan.activities.tasks import for_each
 from mulligan.client.internal import manual_retry, schedules, submitter
 from mulligan.client.internal.connection import connect, plain_errors, with_our_converter
+from mulligan.client.internal.file_errors import raise_all_errors
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.logs import read_log
 from mulligan.client.internal.outputs import fetch_outputs
 from mulligan.client.internal.pool import PoolClient, pool_name
 from mulligan.client.internal.results import job_records
+from mulligan.client.internal.schedule_checks import note_unknown_zones, schedule_warnings
 from mulligan.client.internal.selection import Listing, Selection
 from mulligan.client.internal.staging import stage
 from mulligan.client.internal.submitter import unscheduled
 from mulligan.client.internal.watcher import Watcher
-from mulligan.client.internal.yaml_files import Source, read_files
+from mulligan.client.internal.yaml_files import Source, gather_files
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.documents.dependency_graph import Written
@@ -66,7 +68,7 @@ class Client:
 
     async def apply(self, *sources: Source) -> None:
         """Applies settings, queues, policies and categories, from files or mappings: all, or none."""
-        bundle = _read(sources)
+        bundle = await self._read(sources, applies=True)
         if not bundle.change.documents:
             raise InputError(
                 "there is nothing to apply. Give Settings, a Queue, a RetryPolicy or ErrorCategories."
@@ -80,11 +82,14 @@ class Client:
     async def submit_many(self, jobs: Iterable[Job]) -> list[str]:
         """They form one job set, and may name each other in `after`. If one is wrong, none is submitted."""
         written = [(spec_of(job), Origin(path=("jobs", position))) for position, job in enumerate(jobs)]
-        return await self._submit(Bundle(jobs=written))
+        bundle = Bundle(jobs=written)
+        bundle.note_broken_links()
+        note_unknown_zones(bundle)
+        return await self._submit(bundle)
 
     async def submit_file(self, path: str | os.PathLike[str]) -> list[str]:
         """Submits the jobs in a file. Its configuration is for `apply`."""
-        if not (bundle := _read([path])).jobs:
+        if not (bundle := await self._read([path], applies=False)).jobs:
             raise InputError(f"{os.fspath(path)}: there are no jobs. List them under `jobs:`.")
         return await self._submit(bundle)
 
@@ -211,6 +216,13 @@ class Client:
             await self._jobs.find(job_id)
             return (await self._jobs.reprioritize([job_id], checked))[0]
 
+    async def _read(self, sources: Sequence[Source], *, applies: bool) -> Bundle:
+        bundle = gather_files(sources)
+        await raise_all_errors(bundle, self._pool.config, applies=applies, submits=not applies)
+        for warning in bundle.warnings:
+            log.warning(warning)
+        return bundle
+
     async def _apply(self, bundle: Bundle) -> None:
         with plain_errors(self._temporal):
             for doubt in bundle.doubts(bundle.check_config(await self._pool.config())):
@@ -220,6 +232,8 @@ class Client:
     async def _submit(self, bundle: Bundle) -> list[str]:
         with plain_errors(self._temporal):
             bundle.check_jobs(config := await self._pool.config())
+        for warning in schedule_warnings(bundle.jobs):
+            log.warning(warning)
         staged = await self._stage(bundle, config.settings)
         submissions = submitter.prepare(self._pool.name, staged, now=await self._now())
         with telling_leftovers(self._pool, submissions, log.warning) as receipts:
@@ -238,10 +252,3 @@ def _state_named(name: str) -> State:
         return State(str(name).capitalize())
     except ValueError:
         raise InputError(f"state: found {name!r}. Give one of {', '.join(State)}.") from None
-
-
-def _read(sources: Sequence[Source]) -> Bundle:
-    bundle = read_files(sources)
-    for warning in bundle.warnings:
-        log.warning(warning)
-    return bundle

@@ -35,4 +35,4 @@ class JobFailedError(MulliganError):
 
 def is_text(word: str) -> bool:
     """Python passes on the bytes of an argument or variable that are not UTF-8 as lone surrogates."""
-    return not any("\udc80" <= character <= "\udcff" for character in word)
+    return word.isascii() or not any("\ud800" <= character <= "\udfff" for character in word)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import platformdirs
 
+from mulligan.activities.current_folder import full_path
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.engine.job.folder_names import attempt_folder, job_folder, safe_name
 from mulligan.engine.job.node_messages import AttemptId
@@ -15,11 +16,8 @@ _OWNER = "job.json"
 
 
 def mulligan_home() -> Path:
-    return (
-        Path(os.environ.get("MULLIGAN_HOME") or platformdirs.user_data_dir("mulligan"))
-        .expanduser()
-        .absolute()
-    )
+    named = os.environ.get("MULLIGAN_HOME") or platformdirs.user_data_dir("mulligan")
+    return full_path(Path(named).expanduser())
 
 
 def owner_of(folder: Path) -> str:

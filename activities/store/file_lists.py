@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from mulligan.activities.current_folder import current_folder
 from mulligan.engine.errors import InputError, is_text
 from mulligan.engine.job.file_list import (
     LIMITS,
@@ -133,7 +134,7 @@ def _ignores_in(folder: Path) -> Ignores:
 
 def _ignores_above(folder: Path) -> Ignores:
     """Up to the top of its git repository, else the current folder. None if they ignore this folder."""
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), Path.cwd())
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), current_folder())
     ignores = [
         each for above in reversed(folder.parents) if above.is_relative_to(top) for each in _ignores_in(above)
     ]

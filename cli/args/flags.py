@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from mulligan.activities.current_folder import full_path
 from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.client.internal.yaml_files import read_files
 from mulligan.engine.documents.bundle import from_flags
@@ -168,7 +169,7 @@ def _secret(name: str, source: str) -> Secret:
     if kind != "file":
         # What was written may be the secret itself, so it is not repeated.
         raise InputError(f"{flag}: write {name}=file:PATH or {name}=env:VARIABLE.")
-    secret = Secret(file=str(Path(place).expanduser().absolute()))
+    secret = Secret(file=str(full_path(Path(place).expanduser())))
     try:
         secret.read()
     except OSError as error:

@@ -8,7 +8,10 @@ from mulligan.engine.spec.config import Config
 
 
 def read(files: list[str], *, jobs: bool = False, config: bool = False, nodes: bool = False) -> Bundle:
-    bundle = read_files(files)
+    return accept(read_files(files), jobs=jobs, config=config, nodes=nodes)
+
+
+def accept(bundle: Bundle, *, jobs: bool = False, config: bool = False, nodes: bool = False) -> Bundle:
     for warning in bundle.warnings:
         warn(warning)
     if bundle.jobs and not jobs:

@@ -6,11 +6,13 @@ from typing import Any, Literal
 from ruamel.yaml import YAML
 
 from mulligan.cli.args import input_files
+from mulligan.cli.handlers.pool_files import accept_for_pool
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal import schedules
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.yaml_files import gather_files
 from mulligan.engine.documents.bundle import Bundle, kind_of, title_of
 from mulligan.engine.errors import InputError
 from mulligan.engine.model import timestamp
@@ -53,7 +55,7 @@ async def apply_and_tell(pool: PoolClient, bundle: Bundle) -> None:
 
 
 async def apply(files: list[str], pool: str, *, as_json: bool) -> None:
-    bundle = input_files.read(files, config=True)
+    bundle = await accept_for_pool(gather_files(files), pool, config=True)
     if not (documents := bundle.change.documents):
         where = ", ".join(files) or "no file given"
         raise InputError(

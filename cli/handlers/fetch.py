@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mulligan.activities.current_folder import full_path
 from mulligan.activities.tasks import for_each
 from mulligan.cli.handlers.jobs import Targets
 from mulligan.cli.handlers.outputs import (
@@ -21,7 +22,7 @@ from mulligan.engine.errors import InputError
 async def fetch(targets: Targets, parent: Path, pool: str, *, as_json: bool) -> None:
     if parent.exists() and not parent.is_dir():
         raise InputError(f"--to: {parent} is not a folder.")
-    parent = parent.absolute()
+    parent = full_path(parent)
     async with pool_named(pool) as client:
         jobs = JobClient(client)
         ids = await targets.resolve(jobs, unfinished=False, reads_only=True)

@@ -6,6 +6,7 @@ from typing import Any
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.cli.args import command_job, input_files
+from mulligan.cli.handlers.pool_files import accept_for_pool
 from mulligan.cli.handlers.submission import stage_and_prepare, submit_with_progress
 from mulligan.cli.job_reporter import MOST_NARRATED, JobReporter, conclude
 from mulligan.cli.render.terminal import print_json, say, tell, warn
@@ -15,8 +16,10 @@ from mulligan.client.internal.connection import configured_server
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.schedule_checks import schedule_warnings
 from mulligan.client.internal.selection import Selection, array_of
 from mulligan.client.internal.submitter import Submission
+from mulligan.client.internal.yaml_files import gather_files
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.state import State
@@ -60,14 +63,18 @@ def to_submit(files: list[str], words: list[str], fields: dict[str, Any], *, fol
     if follow_dashes and not files and not command_job.are_files(words):
         return command_job.bundle_of(words, fields)
     command_job.refuse_flags(fields)
-    bundle = input_files.read(files + words, jobs=True)
-    input_files.require_jobs(bundle, files + words)
-    return Bundle(jobs=bundle.jobs)
+    if not (bundle := gather_files(files + words)).jobs:
+        bundle.raise_errors()
+        input_files.require_jobs(input_files.accept(bundle, jobs=True), files + words)
+    return bundle
 
 
 async def submit(bundle: Bundle, pool: str, *, as_json: bool) -> None:
+    bundle = Bundle(jobs=(await accept_for_pool(bundle, pool, jobs=True)).jobs)
     async with pool_named(pool) as client:
         bundle.check_jobs(config := await client.config())
+        for warning in schedule_warnings(bundle.jobs):
+            warn(warning)
         submissions = await stage_and_prepare(
             client, bundle, config.settings, starts_here=not configured_server()
         )

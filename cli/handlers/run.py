@@ -2,9 +2,9 @@
 
 import asyncio
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
+from mulligan.activities.current_folder import current_folder
 from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.tasks import background, for_each
@@ -12,6 +12,7 @@ from mulligan.activities.temporal import rpc
 from mulligan.cli.args import command_job, input_files
 from mulligan.cli.handlers import outputs
 from mulligan.cli.handlers.config import apply_and_tell
+from mulligan.cli.handlers.pool_files import accept_for_pool
 from mulligan.cli.handlers.submission import stage_and_prepare, submit_with_progress
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
 from mulligan.cli.render.terminal import tell
@@ -21,6 +22,7 @@ from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.submitter import submit
+from mulligan.client.internal.yaml_files import gather_files
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.record import JobRecord, Record
@@ -32,7 +34,7 @@ from mulligan.worker.embedded.stack_client import AdmissionRequest, StackClient,
 
 async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: str, *, as_json: bool) -> int:
     on_fleet = configured_server() is not None
-    bundle = _bundle(files, words, fields, on_fleet=on_fleet)
+    bundle = await _bundle(files, words, fields, pool, on_fleet=on_fleet)
     streams = not (files or bundle.jobs[0][0].array)
     if on_fleet:
         async with pool_named(pool) as client:
@@ -53,15 +55,18 @@ async def run(files: list[str], words: list[str], fields: dict[str, Any], pool: 
         return status
 
 
-def _bundle(files: list[str], words: list[str], fields: dict[str, Any], *, on_fleet: bool) -> Bundle:
+async def _bundle(
+    files: list[str], words: list[str], fields: dict[str, Any], pool: str, *, on_fleet: bool
+) -> Bundle:
     if files:
         command_job.refuse_flags(fields)
-        bundle = input_files.read(files + words, jobs=True, config=True, nodes=not on_fleet)
-        input_files.require_jobs(bundle, files + words)
+        bundle = gather_files(files + words)
         for spec, origin in bundle.jobs:
             if spec.schedule:
                 message = "a schedule never ends, so `run` cannot wait for it. Use `mulligan submit`."
-                raise InputError(origin.explain(Problem(("schedule",), message)))
+                bundle.errors.add(origin, Problem(("schedule",), message))
+        await accept_for_pool(bundle, pool, jobs=True, config=True, nodes=not on_fleet)
+        input_files.require_jobs(bundle, files + words)
         return bundle
     if not words:
         raise InputError("there is nothing to run. Give a command after `--`, or a file with -f.")
@@ -76,8 +81,8 @@ async def _run(
     streams: bool,
     as_json: bool,
 ) -> int:
-    config = input_files.check_config(bundle, await jobs.pool.config())
-    bundle.check_jobs(config)
+    bundle.note_broken_references(current := await jobs.pool.config(), applies=True, submits=True)
+    config = input_files.check_config(bundle, current)
     starts_here, caller = stack_client is not None, stack_client.name if stack_client else None
     submissions = await stage_and_prepare(
         jobs.pool, bundle, config.settings, starts_here=starts_here, caller=caller
@@ -119,8 +124,8 @@ async def _run(
         if streams:
             await _fetch_in_place(jobs, records[0], bundle.jobs[0][0], shares_folder=shares_folder)
         elif any(spec.outputs for spec, _ in bundle.jobs):
-            downloads = outputs.into_own_folders(await outputs.with_indices(jobs, records), Path.cwd())
-            outputs.raise_if_lost(await outputs.download(jobs, downloads, Path.cwd()))
+            downloads = outputs.into_own_folders(await outputs.with_indices(jobs, records), current_folder())
+            outputs.raise_if_lost(await outputs.download(jobs, downloads, current_folder()))
     except MulliganError as error:
         # The jobs have run, so this is never bad input. A job's own failure is the greater news.
         message = f"{error}\nNot all outputs were fetched. `mulligan fetch` tries again."
@@ -133,7 +138,7 @@ async def _run(
 async def _fetch_in_place(jobs: JobClient, record: Record, spec: JobSpec, *, shares_folder: bool) -> None:
     """To where the files would be had the job run here, unless it did."""
     if (kept := outputs.final_outputs(record)) and (spec.inputs or not shares_folder):
-        folder = Path.cwd() / (spec.working_dir or "")
+        folder = current_folder() / (spec.working_dir or "")
         outputs.raise_if_lost(
             await outputs.download(jobs, [outputs.Download(record.id, kept, folder)], folder)
         )

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from temporalio.client import Client
 
+from mulligan.activities.current_folder import full_path
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
 from mulligan.activities.node.kubernetes.options import ClusterOptions
 from mulligan.activities.node.options import NodeOptions
@@ -91,7 +92,7 @@ async def node(
     tell = _start_telemetry(telemetry)
     own, user = InheritedEnvironment.of_this_process(), None if run_as is None else JobUser.named(run_as)
     if shared_dir:
-        await check_shared_dir(shared_dir.absolute(), user)
+        await check_shared_dir(full_path(shared_dir), user)
     for name, secret in node_options.secrets.items():
         if user and secret.file and user.can_read(Path(secret.file)):
             raise InputError(
@@ -103,7 +104,7 @@ async def node(
             pool=pool,
             spec=node_options.labelled(with_machine_defaults(spec)),
             address=address or socket.gethostname(),
-            dirs=NodeDirs.of(mulligan_home(), pool, spec.name, shared_dir and shared_dir.absolute()),
+            dirs=NodeDirs.of(mulligan_home(), pool, spec.name, shared_dir and full_path(shared_dir)),
             cgroup_parent=parent,
             trust=_trust(client.client, node_options, user),
             options=lambda: node_options,

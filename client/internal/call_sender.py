@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from mulligan.activities.current_folder import current_folder
 from mulligan.activities.store.file_lists import list_inputs
 from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import read_list, send
@@ -78,7 +79,7 @@ class CallSender:
     def __init__(self, pool: PoolClient, spec: JobSpec, store: Store | None, inputs: FileList) -> None:
         self.store = store
         self._pool, self._spec, self._inputs = pool, spec, inputs
-        self._root, self._sent_at = Path.cwd(), time.time()
+        self._root, self._sent_at = current_folder() if inputs.entries else Path(), time.time()
 
     @classmethod
     async def start(cls, pool: PoolClient, spec: JobSpec, interpreter: str) -> Self:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from mulligan.activities.current_folder import full_path
 from mulligan.activities.node.dirs import mulligan_home
 from mulligan.client.internal.stack_files import StackFiles
 from mulligan.engine.errors import InputError
@@ -12,7 +13,7 @@ _SHORTEST_KEY, _LONGEST_KEY = 16, 4096
 
 
 def named_key_file() -> Path | None:
-    return Path(named).expanduser().absolute() if (named := os.environ.get(KEY_VARIABLE)) else None
+    return full_path(Path(named).expanduser()) if (named := os.environ.get(KEY_VARIABLE)) else None
 
 
 def signing_key() -> bytes | None:

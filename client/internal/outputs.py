@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mulligan.activities.current_folder import full_path
 from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import OnProgress, receive
 from mulligan.client.internal.pool import PoolClient
@@ -15,7 +16,7 @@ async def fetch_outputs(
     """`pool` is the job's own. Files of the same names are replaced, and others are left alone."""
     store = Store(outputs.store, pool.client.namespace, pool.name)
     try:
-        listed = await receive(store, outputs.digest, folder, on_progress)
+        listed = await receive(store, outputs.digest, full_path(folder), on_progress)
     except OSError as error:
         raise InputError(f"cannot write {error.filename or folder}: {error.strerror}.") from None
     return [folder / each.path for each in listed.files]

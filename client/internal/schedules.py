@@ -1,7 +1,6 @@
 """Jobs that run on a timetable, as Temporal Schedules."""
 
 from datetime import timedelta
-from zoneinfo import ZoneInfo
 
 from temporalio.client import (
     Client,
@@ -29,7 +28,6 @@ from mulligan.engine.pages import job as job_page
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.cron import parse_schedule
 from mulligan.engine.spec.later_fields import level_of
-from mulligan.engine.spec.source import Origin, Problem
 
 
 class _ScheduleMemo(Model):
@@ -49,16 +47,6 @@ class ScheduleListing(_ScheduleMemo):
     paused: bool
     next_run_at: Moment | None
     last_job_id: str | None
-
-
-def check_zone(schedule: str, origin: Origin) -> None:
-    zone = parse_schedule(schedule).zone
-    try:
-        if zone != "UTC":
-            ZoneInfo(zone)
-    except (KeyError, ValueError, OSError):
-        message = f"unknown time zone {zone!r}. Write one like Europe/Paris."
-        raise InputError(origin.explain(Problem(("schedule",), message))) from None
 
 
 def _spec(schedule: str) -> ScheduleSpec:

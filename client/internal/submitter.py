@@ -20,6 +20,7 @@ from mulligan.activities.temporal import rpc
 from mulligan.client.internal import schedules
 from mulligan.client.internal.keys import signing_key
 from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.schedule_checks import check_zone
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import from_fields
 from mulligan.engine.documents.dependency_graph import Written, link
@@ -82,7 +83,7 @@ def prepare(
     submissions = []
     for position, ((spec, origin), links) in enumerate(zip(jobs, link(jobs), strict=True)):
         if spec.schedule:
-            schedules.check_zone(spec.schedule, origin)
+            check_zone(spec.schedule, origin)
         envelope = Envelope(
             pool=pool,
             spec=_in_set(spec, spec.job_set_id or (spec.name if spec.schedule else job_set), origin),

@@ -6,9 +6,10 @@ Values are moved, never copied into new strings, so an error in one still finds 
 from collections.abc import Iterator
 from typing import Any
 
-from mulligan.engine.documents.field_edits import NoEffect, drop, take
-from mulligan.engine.documents.pod_spec import adopt_pod
-from mulligan.engine.spec.base import error_at
+from mulligan.engine.documents.field_edits import Remarks, drop, take
+from mulligan.engine.documents.pod_spec import POD_FIELDS, adopt_pod
+from mulligan.engine.spec.base import written_names
+from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Table
 
 API_VERSION = "armadaproject.io/v1beta1"
@@ -18,11 +19,16 @@ _QUEUE = (
     "userOwners groupOwners permissions resourceLimits resourceLimitsByPriorityClassName cordoned labels "
     "labelsDeprecated"
 )
-_JOB = "labels ingress services scheduler externalJobUri"
+_JOB = "labels ingress services scheduler externalJobUri queueTtlSeconds"
+# Armada skips a field that is out of its place, so files that work there have these.
+_OF_A_JOB = "namespace priority priorityClassName labels annotations"
+_OF_A_POD = " ".join(name for name in POD_FIELDS.split() if name not in written_names(JobSpec))
+_MISPLACED = "this has no effect here, as in Armada. It belongs {}."
 # Armada's own fields, by the model of ours that they may stand in.
 FIELDS = {
     "QueueSpec": _QUEUE,
-    "JobSpec": f"{_JOB} annotations podSpec podSpecs requiredNodeLabels",
+    "JobSpec": f"{_JOB} annotations podSpec podSpecs requiredNodeLabels {_OF_A_POD}",
+    "JobSet": _OF_A_JOB,
     "Toleration": "tolerationSeconds",
     "Category": "action",
 }
@@ -45,8 +51,8 @@ def unwrap_categories(document: Table) -> Table:
     return inner if isinstance(inner, Table) else document
 
 
-def rewrite_queue(queue: dict[str, Any], no_effect: NoEffect) -> None:
-    drop(queue, _QUEUE, (), no_effect)
+def rewrite_queue(queue: dict[str, Any], remarks: Remarks) -> None:
+    drop(queue, _QUEUE, (), remarks)
 
 
 def rewrite_policy(policy: dict[str, Any]) -> None:
@@ -56,10 +62,10 @@ def rewrite_policy(policy: dict[str, Any]) -> None:
             del rule["retryLimit"]
 
 
-def rewrite_categories(document: dict[str, Any], no_effect: NoEffect) -> None:
+def rewrite_categories(document: dict[str, Any], remarks: Remarks) -> None:
     _drop_empty(document, "defaultCategory", "defaultSubcategory")
     for number, category in _tables(document, "categories"):
-        drop(category, "action", ("categories", number), no_effect)
+        drop(category, "action", ("categories", number), remarks)
         for _, rule in _tables(category, "rules"):
             _drop_empty(rule, "subcategory", "containerName")
             if isinstance(events := rule.get("onPodEvents"), dict):
@@ -72,29 +78,57 @@ def _drop_empty(table: dict[str, Any], *keys: str) -> None:
             del table[key]
 
 
-def rewrite_job(job: dict[str, Any], no_effect: NoEffect) -> dict[str, Any]:
+def rewrite_job_set(job_set: dict[str, Any], remarks: Remarks) -> None:
+    drop(job_set, _OF_A_JOB, (), remarks, _MISPLACED.format("in each job"))
+
+
+def has_pod(job: dict[str, Any]) -> bool:
+    return "podSpec" in job or "podSpecs" in job
+
+
+def drop_set_field(job: dict[str, Any], name: str, remarks: Remarks) -> None:
+    drop(job, name, (), remarks, _MISPLACED.format("to the job set, which has its own"))
+
+
+def rewrite_job(job: dict[str, Any], remarks: Remarks) -> dict[str, Any]:
     """Returns the job's gang annotations, which only the whole job set can resolve."""
-    drop(job, _JOB, (), no_effect)
+    drop(job, _JOB, (), remarks)
+    had_pod = has_pod(job)
     _drop_empty(job, "clientId", "namespace")
-    for name in job.keys() & _STORED_ONLY:
-        raise error_at(name, message=f"unknown field {name!r}. Did you mean {_STORED_ONLY[name]!r}?")
-    annotations = take(job, "annotations", dict, ())
+    drop(
+        job,
+        _OF_A_POD if had_pod else "priorityClassName",
+        (),
+        remarks,
+        _MISPLACED.format("in `podSpec`"),
+    )
+    for name in sorted(job.keys() & _STORED_ONLY):
+        remarks.refuse((name,), f"unknown field {name!r}. Did you mean {_STORED_ONLY[name]!r}?")
+        del job[name]
+    annotations = take(job, "annotations", dict, (), remarks)
     if _FAIL_FAST in annotations:
         job.setdefault("failFast", annotations.pop(_FAIL_FAST))
     gang = {key: annotations.pop(key) for key in (GANG_ID, GANG_SIZE) if key in annotations}
     for key in annotations:
-        no_effect(("annotations", key))
-    if pods := take(job, "podSpecs", list, ()):
+        remarks.warn(("annotations", key))
+    if pods := take(job, "podSpecs", list, (), remarks):
         if len(pods) > 1 or "podSpec" in job:
-            raise error_at("podSpecs", message="a job has one pod. Make a job of each, or use replicas.")
-        adopt_pod(job, pods[0], ("podSpecs", 0), no_effect)
-    elif pod := take(job, "podSpec", dict, ()):
-        adopt_pod(job, pod, ("podSpec",), no_effect)
+            remarks.refuse(("podSpecs",), "a job has one pod. Make a job of each, or use replicas.")
+            job.pop("podSpec", None)
+        adopt_pod(job, pods[0], ("podSpecs", 0), remarks)
+    elif pod := take(job, "podSpec", dict, (), remarks):
+        adopt_pod(job, pod, ("podSpec",), remarks)
     if "namespace" in job and "image" not in job:
-        no_effect(("namespace",))
-    if labels := take(job, "requiredNodeLabels", dict, ()):
-        job["nodeSelector"] = labels | take(job, "nodeSelector", dict, ())
+        remarks.warn(("namespace",))
+    if labels := take(job, "requiredNodeLabels", dict, (), remarks):
+        remarks.warn(
+            ("requiredNodeLabels",), "Armada has deprecated this. It still works, as `nodeSelector` does."
+        )
+        job["nodeSelector"] = labels | take(job, "nodeSelector", dict, (), remarks)
     for position, toleration in _tables(job, "tolerations"):
-        drop(toleration, "tolerationSeconds", ("tolerations", position), no_effect)
+        drop(toleration, "tolerationSeconds", ("tolerations", position), remarks)
         _drop_empty(toleration, "effect", "operator")
+    if had_pod and remarks.errors and not job.keys() & {"command", "image"}:
+        # Its command may be in the part that could not be read.
+        job["command"] = "true"
     return gang

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.job import MOST_PREDECESSORS, JobSpec
-from mulligan.engine.spec.source import Origin, Problem
+from mulligan.engine.spec.source import FieldError, Origin, Problem
 
 MOST_FOLLOWERS = 10_000
 
@@ -75,4 +75,4 @@ def _refuse_twin_schedules(jobs: Sequence[Written]) -> None:
 
 
 def _error(job: Written, field: str, message: str) -> InputError:
-    return InputError(job[1].explain(Problem((field,), message)))
+    return FieldError(job[1], Problem((field,), message))

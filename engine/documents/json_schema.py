@@ -6,7 +6,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from pydantic_core import core_schema
 
 from mulligan.engine.documents import armada
-from mulligan.engine.documents.bundle import API_VERSION, KINDS, SET_FIELDS
+from mulligan.engine.documents.bundle import API_VERSION, KINDS
+from mulligan.engine.documents.checker import SET_FIELDS
 from mulligan.engine.spec.job import JobSpec
 
 _SCALAR = ["string", "number", "boolean"]

@@ -5,8 +5,9 @@ Values are moved, never copied into new strings, so an error in one still finds 
 
 from typing import Any
 
-from mulligan.engine.documents.field_edits import NoEffect, drop, refuse_leftovers, take
-from mulligan.engine.spec.base import error_at
+from mulligan.engine.documents.field_edits import Remarks, drop, refuse_leftovers, take
+from mulligan.engine.documents.kubernetes_manifest import has_manifest_shape, manifest_problem
+from mulligan.engine.spec.base import SpecError
 from mulligan.engine.spec.job import DEFAULT_RESOURCES
 from mulligan.engine.spec.pod import SCRATCH, Json, booked_for, containers_of, table
 from mulligan.engine.spec.quantities import MEMORY
@@ -36,9 +37,13 @@ _POD_TO_JOB = {
     "nodeSelector": "nodeSelector",
     "tolerations": "tolerations",
 }
+POD_FIELDS = f"{_KEPT} {_OVERRULED} {' '.join(_POD_TO_JOB)}"
 
 
-def adopt_pod(job: Json, pod: object, path: Path, no_effect: NoEffect) -> None:
+def adopt_pod(job: Json, pod: object, path: Path, remarks: Remarks) -> None:
+    if isinstance(pod, dict) and has_manifest_shape(pod):
+        remarks.refuse(path, manifest_problem(pod).message)
+        return
     containers = pod.get("containers") if isinstance(pod, dict) else None
     if not (
         isinstance(pod, dict)
@@ -46,30 +51,40 @@ def adopt_pod(job: Json, pod: object, path: Path, no_effect: NoEffect) -> None:
         and containers
         and isinstance(containers[0], dict)
     ):
-        raise error_at(*path, message="a pod needs a list of containers. Add one.")
+        remarks.refuse(path, "a pod needs a list of containers. Add one.")
+        return
     if pod.get("restartPolicy") == "Never":
         del pod["restartPolicy"]
-    drop(pod, _OVERRULED, path, no_effect)
-    drop(containers[0], "restartPolicy", (*path, "containers", 0), no_effect)
+    drop(pod, _OVERRULED, path, remarks)
+    drop(containers[0], "restartPolicy", (*path, "containers", 0), remarks)
     fields = {ours: pod.pop(theirs) for theirs, ours in _POD_TO_JOB.items() if theirs in pod}
-    refuse_leftovers(pod, f"{_KEPT} {_OVERRULED} {' '.join(_POD_TO_JOB)}", path)
+    refuse_leftovers(pod, POD_FIELDS, path, remarks)
     kept = _without_nulls(pod)
-    fields |= _container_fields(containers[0], (*path, "containers", 0))
+    fields |= _container_fields(containers[0], (*path, "containers", 0), remarks)
     for key, value in fields.items():
         if key in job and key != "name":
-            raise error_at(key, message=f"the pod gives {key} too. Keep one.")
+            remarks.refuse((key,), f"the pod gives {key} too. Keep one.")
         job.setdefault(key, value)
     if is_absent(job.get("image")):
         # It then runs as a process.
-        drop(dict(kept), "initContainers volumes", path, no_effect)
+        drop(dict(kept), "initContainers volumes", path, remarks)
         for position in range(1, len(containers)):
-            no_effect((*path, "containers", position))
+            remarks.warn((*path, "containers", position))
     if isinstance(own := job.get("resources"), dict | None) or is_absent(own):
         _give_every_figure(kept["containers"][0], _without_nulls(own) if isinstance(own, dict) else {})
-        booked = booked_for(kept, path)
-        if len(containers_of(kept)) > 1:
-            job["resources"] = format_resources(booked)
+        _book(job, kept, path, remarks)
     job["pod"] = kept
+
+
+def _book(job: Json, pod: Json, path: Path, remarks: Remarks) -> None:
+    try:
+        booked = booked_for(pod, path)
+    except SpecError as error:
+        remarks.errors += error.problems
+        job.pop("resources", None)
+        return
+    if len(containers_of(pod)) > 1:
+        job["resources"] = format_resources(booked)
 
 
 def _without_nulls(tree: Any) -> Any:
@@ -92,27 +107,29 @@ def _give_every_figure(container: Json, figures: Json) -> None:
     container["resources"] = table(container, "resources") | {"limits": limits}
 
 
-def _container_fields(container: Json, path: Path) -> Json:
+def _container_fields(container: Json, path: Path, remarks: Remarks) -> Json:
     fields = {key: container.pop(key) for key in ("name", "image", "workingDir") if key in container}
-    command = take(container, "command", list, path) + take(container, "args", list, path)
+    command = take(container, "command", list, path, remarks) + take(container, "args", list, path, remarks)
     env = {}
-    for position, variable in enumerate(take(container, "env", list, path)):
+    for position, variable in enumerate(take(container, "env", list, path, remarks)):
         where = (*path, "env", position)
         if not (isinstance(variable, dict) and isinstance(variable.get("name"), str)):
-            raise error_at(*where, message="write a variable as {name: NAME, value: VALUE}.")
-        if "valueFrom" not in variable:
-            refuse_leftovers(variable, "name value valueFrom", where)
+            remarks.refuse(where, "write a variable as {name: NAME, value: VALUE}.")
+        elif "valueFrom" not in variable:
+            refuse_leftovers(variable, "name value valueFrom", where, remarks)
             env[variable["name"]] = variable.get("value", "")
-    resources = _container_resources(take(container, "resources", dict, path), (*path, "resources"))
+    resources = _container_resources(
+        take(container, "resources", dict, path, remarks), (*path, "resources"), remarks
+    )
     refuse_leftovers(
-        container, f"name image workingDir command args env resources {_KEPT_IN_CONTAINER}", path
+        container, f"name image workingDir command args env resources {_KEPT_IN_CONTAINER}", path, remarks
     )
     return fields | {
         key: value for key, value in (("command", command), ("env", env), ("resources", resources)) if value
     }
 
 
-def _container_resources(resources: Json, path: Path) -> Json:
-    merged = take(resources, "requests", dict, path) | take(resources, "limits", dict, path)
-    refuse_leftovers(resources, "requests limits claims", path)
+def _container_resources(resources: Json, path: Path, remarks: Remarks) -> Json:
+    merged = take(resources, "requests", dict, path, remarks) | take(resources, "limits", dict, path, remarks)
+    refuse_leftovers(resources, "requests limits claims", path, remarks)
     return {name: figure for name, figure in merged.items() if name != SCRATCH}

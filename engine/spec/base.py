@@ -16,6 +16,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
+from mulligan.engine.errors import is_text
 from mulligan.engine.model import Model
 from mulligan.engine.spec.source import Path, Problem, is_absent
 from mulligan.engine.words import printable
@@ -37,11 +38,17 @@ def error_at(*path: str | int, message: str) -> SpecError:
     return SpecError(Problem(path, message))
 
 
-def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
+def nearest(name: str, known: Iterable[str]) -> str | None:
     by_lower_case = {each.lower(): each for each in known}
-    if nearest := difflib.get_close_matches(name.lower()[:100], by_lower_case, n=1):
-        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
-    return otherwise or f"Use one of: {', '.join(list(by_lower_case.values())[:30])}."
+    found = difflib.get_close_matches(name.lower()[:100], by_lower_case, n=1)
+    return by_lower_case[found[0]] if found else None
+
+
+def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    names = list(dict.fromkeys(known))
+    if meant := nearest(name, names):
+        return f"Did you mean {meant!r}?"
+    return otherwise or f"Use one of: {', '.join(names[:30])}."
 
 
 class Spec(Model):
@@ -52,15 +59,26 @@ class Spec(Model):
     def _check_field_names(cls, data: Any, info: ValidationInfo) -> Any:
         if info.context != AS_WRITTEN or not isinstance(data, dict):
             return data
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        problems = [
-            Problem((key,), f"unknown field {key!r}. {suggest(key, known)}")
-            for key in data
-            if key not in known
-        ]
-        if problems:
-            raise SpecError(*problems)
+        known = written_names(cls)
+        if unknown := [key for key in data if key not in known]:
+            problems = [Problem((key,), f"unknown field {key!r}. {suggest(key, known)}") for key in unknown]
+            raise SpecError(*problems, *cls._other_problems(data, unknown))
         return {key: value for key, value in data.items() if not is_absent(value)}
+
+    @classmethod
+    def _other_problems(cls, data: dict[str, Any], unknown: list[str]) -> list[Problem]:
+        """A misspelt field is read as the one that was meant, or that one would be reported as missing."""
+        known = written_names(cls)
+        meant = {name: data[key] for key in unknown if (name := nearest(key, known)) and name not in data}
+        try:
+            cls.model_validate(meant | {key: data[key] for key in data if key in known}, context=AS_WRITTEN)
+        except ValidationError as failure:
+            return [each for each in problems_of(failure) if not (each.path and each.path[0] in meant)]
+        return []
+
+
+def written_names(model: type[Spec]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 _EXPECTED = {
@@ -103,6 +121,16 @@ def problems_of(failure: ValidationError) -> Iterator[Problem]:
             yield Problem(path, _message(error))
 
 
+def non_text_in(tree: object, path: Path = ()) -> Iterator[Problem]:
+    if isinstance(tree, str) and not is_text(tree):
+        yield Problem(path, "it holds bytes that are not UTF-8 text. Convert it, or put it in a script.")
+    elif isinstance(tree, dict | list | tuple):
+        for step, each in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            where = (*path, printable(step) if isinstance(step, str) else step)
+            yield from non_text_in(step, where)
+            yield from non_text_in(each, where)
+
+
 def any_case(*choices: str) -> BeforeValidator:
     by_lower_case = {choice.lower(): choice for choice in choices}
     return BeforeValidator(lambda value: by_lower_case.get(str(value).lower(), value))
@@ -112,6 +140,8 @@ def _named(pattern: str, most: int, allowed: str) -> Callable[[str], str]:
     compiled = re.compile(pattern)
 
     def check(name: str) -> str:
+        if not is_text(name):
+            raise ValueError(f"{name!r} is not UTF-8 text. Use {allowed}.")
         if not 0 < len(name.encode()) <= most:
             raise ValueError(f"a name here takes 1 to {most} bytes, and this has {len(name.encode())}.")
         if not compiled.fullmatch(name):

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from mulligan.engine.errors import InputError
+
 Path = tuple[str | int, ...]
 
 
@@ -90,3 +92,14 @@ class Origin:
             name = path[-1] if path[0] == "resources" and path[-1] in ("cpu", "memory", "gpu") else path[0]
             field = "--" + re.sub("[A-Z]", r"-\g<0>", str(name)).lower().removesuffix("s")
         return ": ".join(part for part in (self.place(*problem.path), field, problem.message) if part)
+
+
+class FieldError(InputError):
+    """An error in one field of a document or a job."""
+
+    def __init__(self, origin: Origin, problem: Problem) -> None:
+        super().__init__(origin, problem)
+        self.origin, self.problem = origin, problem
+
+    def __str__(self) -> str:
+        return self.origin.explain(self.problem)

@@ -17,7 +17,7 @@ from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.client.internal.keys import KEY_VARIABLE, named_key_file
 from mulligan.client.internal.stack_files import StackAddress, StackFiles, is_locked, try_lock
-from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.errors import InputError, UnavailableError, is_text
 from mulligan.engine.model import Model
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.embedded.binary import temporal_program
@@ -113,6 +113,11 @@ class StackClient:
         self._stack_died()
 
     async def enter(self, tell: Callable[[str], None]) -> None:
+        if not is_text(home := str(self._stack.home)):
+            raise InputError(
+                f"the embedded stack cannot live in {home}, whose name is not UTF-8 text. "
+                "Set MULLIGAN_HOME to another folder."
+            )
         self._stack.home.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._stack.clients.mkdir(parents=True, exist_ok=True)
         self._stack.clients.chmod(0o700)

@@ -15,6 +15,7 @@ from lightkube.config.kubeconfig import DEFAULT_KUBECONFIG, SERVICE_ACCOUNT
 from lightkube.config.models import UserExec
 from ruamel.yaml import YAML
 
+from mulligan.activities.current_folder import full_path
 from mulligan.activities.node.kubernetes.options import ClusterOptions
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.pod import Json
@@ -43,7 +44,7 @@ def open_connection(options: ClusterOptions) -> tuple[httpx2.AsyncClient, tuple[
 
 def _merged(paths: str) -> KubeConfig:
     """As for kubectl, the first file to give a name wins, and a path starts from the file that gives it."""
-    files = [Path(each).expanduser().absolute() for each in paths.split(os.pathsep) if each]
+    files = [full_path(Path(each).expanduser()) for each in paths.split(os.pathsep) if each]
     whole: Json = {f"{kind}s": [] for kind in _KINDS}
     for file in reversed([each for each in files if each.exists()] or files):
         config = YAML(typ="safe").load(file) or {}

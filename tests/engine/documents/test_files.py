@@ -199,6 +199,44 @@ def test_a_pod_becomes_a_job_and_each_idle_field_warns_once():
     ]
 
 
+def test_what_armada_ignores_or_has_deprecated_loads_with_one_warning_each():
+    bundle = load("""
+        queue: default
+        namespace: research
+        jobs:
+          - &job
+            queue: other
+            priorityClassName: armada-default
+            restartPolicy: Never
+            queueTtlSeconds: 60
+            requiredNodeLabels: {zone: east}
+            podSpec: {containers: [{image: busybox}]}
+          - *job
+    """)
+    assert [(job.queue, job.node_selector) for job, _ in bundle.jobs] == [("default", {"zone": "east"})] * 2
+    lines = sorted(int(warning.split(":")[1]) for warning in bundle.warnings)
+    assert lines == [3, 6, 7, 8, 9, 10]
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "said"),
+    [
+        ("{apiVersion: batch/v1, kind: Job, spec: {}}", "Job", "`spec.template.spec`"),
+        ("{apiVersion: batch/v1, kind: CronJob}", "CronJob", "`spec.jobTemplate.spec.template.spec`"),
+        ("{kind: Pod, spec: {}}", "Pod", "`spec`"),
+        ("{apiVersion: v1, kind: ConfigMap, data: {}}", "ConfigMap", "kubectl"),
+        ("{apiVersion: v1, kind: Node, metadata: {}}", "Node", "kubectl"),
+        ("jobs: [{apiVersion: v1, kind: Pod, spec: {}}]", "Pod", "`spec`"),
+        ("jobs: [{podSpec: {apiVersion: v1, kind: Pod, spec: {}}}]", "Pod", "`spec`"),
+    ],
+)
+def test_a_kubernetes_manifest_is_named_with_how_to_write_it(text, kind, said):
+    with pytest.raises(InputError) as refusal:
+        load(text)
+    [error] = str(refusal.value).splitlines()
+    assert f"a Kubernetes {kind}," in error and said in error and "podSpec" in error
+
+
 def test_armadas_gang_becomes_one_job_with_replicas():
     member = "{command: x, annotations: {armadaproject.io/gangId: g, armadaproject.io/gangCardinality: 2}}"
     assert [job.replicas for job in jobs_of(f"jobs: [{member}, {member}]")] == [2]

@@ -1,0 +1,62 @@
+"""Validates documents and jobs, and keeps all that is to be said of them."""
+
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from mulligan.engine.documents.error_list import ErrorList
+from mulligan.engine.documents.field_edits import Remarks
+from mulligan.engine.documents.stand_ins import without_faults
+from mulligan.engine.spec.base import AS_WRITTEN, Spec, non_text_in, problems_of
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.source import Origin, Path, Problem
+
+SET_FIELDS = ("queue", "jobSetId")
+_MOST_VALIDATIONS = 4
+
+S = TypeVar("S", bound=Spec)
+
+
+class Checker:
+    def __init__(self) -> None:
+        self.errors = ErrorList()
+        self.warnings: dict[Path, str] = {}
+        # Those with a part that was not understood. What seems to be missing may be in that part.
+        self.partly_read_files: set[str] = set()
+
+    def validate(self, model: type[S], fields: object, origin: Origin) -> S | None:
+        """After an error it returns a stand-in, if it can."""
+        # A file's text was checked as it was parsed.
+        if not origin.file and (problems := list(non_text_in(fields))):
+            self.give_up(origin, *problems)
+            return None
+        for _ in range(_MOST_VALIDATIONS):
+            try:
+                return model.model_validate(fields, context=AS_WRITTEN)
+            except ValidationError as failure:
+                problems = list(problems_of(failure))
+            for problem in problems:
+                (self.fail_job if model is JobSpec else self.errors.add)(origin, problem)
+            if self.errors.is_full or not isinstance(fields, dict):
+                break
+            fields = without_faults(model, fields, problems)
+            if fields is None:
+                break
+        self.give_up(origin)
+        return None
+
+    def give_up(self, origin: Origin, *problems: Problem) -> None:
+        self.errors.add(origin, *problems)
+        self.partly_read_files.add(origin.file)
+
+    def fail_job(self, origin: Origin, problem: Problem) -> None:
+        written_on_the_set = bool(problem.path) and problem.path[0] in SET_FIELDS
+        self.errors.add((origin.document or origin) if written_on_the_set else origin, problem)
+
+    def heed(self, origin: Origin, remarks: Remarks) -> None:
+        """A field is warned of once, however many jobs have it."""
+        self.errors.add(origin, *remarks.errors)
+        for warning in remarks.warnings:
+            name = tuple(step for step in warning.path if isinstance(step, str))
+            if name not in self.warnings:
+                self.warnings[name] = origin.explain(warning)
