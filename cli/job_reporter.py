@@ -118,7 +118,8 @@ class JobReporter:
 
     async def _quietly(self, job_id: str) -> Record:
         record = await self._watcher.wait(job_id)
-        if record.reason and next(self._endings_told) < MOST_NARRATED:
+        is_news = record.reason or (record.attempts and record.attempts[-1].message)
+        if is_news and next(self._endings_told) < MOST_NARRATED:
             tell(f"{job_text.label(record)}: {job_text.ending(record)}")
         return record
 
