@@ -251,7 +251,8 @@ class Client:
 
     async def _apply(self, bundle: Bundle) -> None:
         with plain_errors(self._temporal):
-            for doubt in bundle.doubts(bundle.check_config(await self._pool.config())):
+            config = bundle.check_config(current := await self._pool.config())
+            for doubt in (*bundle.dropped_settings(current.settings), *bundle.doubts(config)):
                 log.warning(doubt)
             await self._pool.change(bundle.change)
 

@@ -30,6 +30,6 @@ def require_jobs(bundle: Bundle, files: list[str]) -> None:
 
 def check_config(bundle: Bundle, current: Config) -> Config:
     config = bundle.check_config(current)
-    for doubt in bundle.doubts(config):
+    for doubt in (*bundle.dropped_settings(current.settings), *bundle.doubts(config)):
         warn(doubt)
     return config

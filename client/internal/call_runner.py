@@ -131,7 +131,10 @@ def _result() -> "dict[str, object]":
     try:
         import cloudpickle
     except ImportError:
-        raise _CallError(f"{sys.executable} on its node lacks cloudpickle. Install it there.") from None
+        raise _CallError(
+            f"{sys.executable} on its node lacks cloudpickle. Add it to that environment, "
+            "as with `uv add cloudpickle` for a project of uv."
+        ) from None
     sys.path.insert(0, os.getcwd())
     remote, value = _call(inline, folder)
     reply = _ReplyWriter(folder)

@@ -128,6 +128,14 @@ class Bundle:
         self.raise_errors()
         return config.changed(self.change)
 
+    def dropped_settings(self, before: Settings) -> list[str]:
+        """Settings are replaced whole, which surprises one who meant to add a field."""
+        if not (after := self.change.settings):
+            return []
+        dropped = before.model_dump(exclude_defaults=True, exclude=after.model_fields_set)
+        message = f"Settings replace the earlier ones whole, so this resets {', '.join(dropped)}."
+        return [f"{message} `mulligan get settings` prints them, to edit and apply."] if dropped else []
+
     def doubts(self, config: Config) -> list[str]:
         """About the bundle's policies, and about older ones if it changes what they rest on."""
         change, found = self.change, []

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import JobRecord
@@ -81,7 +81,12 @@ def is_numeral(text: str) -> bool:
 
 
 def _as_object(result: object) -> dict[str, object]:
-    return result if isinstance(result, dict) else {}
+    """Each field of a nested object is a column too, such as `val.loss`."""
+    flat: dict[str, object] = {}
+    for key, value in result.items() if isinstance(result, dict) else ():
+        inner = {f"{key}.{name}": each for name, each in _as_object(value).items()}
+        flat |= inner if inner and inner.keys().isdisjoint(cast(dict[str, object], result)) else {key: value}
+    return flat
 
 
 def _columns_for(objects: Sequence[Mapping[str, object]], prefix: str, taken: set[str]) -> dict[str, str]:

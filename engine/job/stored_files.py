@@ -16,6 +16,7 @@ _BRING_FILES = (
     "It started in an empty folder. To bring files, list them in `inputs` (--input), "
     "or set `sharedFilesystem: true` in Settings if the nodes mount your folder."
 )
+_ONLY_INPUTS = "It had only its `inputs`. What a .gitignore ignores is sent only if it is named there itself."
 
 
 class Kept(Model):
@@ -81,4 +82,5 @@ def with_hint_for_missing_file(spec: JobSpec, outcome: Outcome, stderr_tail: str
     began_empty = not (spec.inputs or spec.caller_dir or (spec.working_dir or "").startswith("/"))
     has_failed = outcome.ending is Ending.EXITED and outcome.exit_code
     lacked_a_file = _MISSING_FILE.search(stderr_tail)
-    return with_message(outcome, _BRING_FILES) if began_empty and has_failed and lacked_a_file else outcome
+    hint = _BRING_FILES if began_empty else _ONLY_INPUTS if spec.inputs else None
+    return with_message(outcome, hint) if hint and has_failed and lacked_a_file else outcome

@@ -1,8 +1,12 @@
 """The environment variables that a job's command gets."""
 
+import re
+
 from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.spec.matrix import combination
 from mulligan.engine.spec.quantities import CPU, MEMORY
+
+_WHOLE_VARIABLE = re.compile(r"(?P<flag>(?:[\w.+-]+=)?)\$(?:(?P<bare>\w+)|\{(?P<braced>\w+)\})")
 
 
 def process_variables(request: AttemptRequest, checkpoint_dir: str, result_file: str) -> dict[str, str]:
@@ -27,3 +31,18 @@ def mulligan_variables(request: AttemptRequest, checkpoint_dir: str, result_file
     if request.index is not None:
         variables |= {"MULLIGAN_INDEX": request.index, **combination(request.spec.matrix, request.index)}
     return {name: str(value) for name, value in variables.items()}
+
+
+def command_of(request: AttemptRequest) -> str | tuple[str, ...] | None:
+    """No shell reads a list, so a word that is `$name` or `--flag=$name` takes its matrix value here."""
+    command = request.spec.command
+    if not (isinstance(command, tuple) and request.spec.matrix and request.index is not None):
+        return command
+    values = combination(request.spec.matrix, request.index)
+
+    def filled_in(word: str) -> str:
+        found = _WHOLE_VARIABLE.fullmatch(word)
+        name = found and (found["bare"] or found["braced"])
+        return found["flag"] + values[name] if found and name and name in values else word
+
+    return tuple(map(filled_in, command))

@@ -6,7 +6,7 @@ import re
 from copy import deepcopy
 
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
-from mulligan.engine.job.variables import mulligan_variables
+from mulligan.engine.job.variables import command_of, mulligan_variables
 from mulligan.engine.model import Model, timestamp
 from mulligan.engine.spec.job import Command, JobSpec, argv
 from mulligan.engine.spec.node import Toleration
@@ -88,7 +88,7 @@ def is_earlier_attempt(pod: Json, attempt: AttemptId) -> bool:
 def manifest(request: AttemptRequest, site: Site) -> Json:
     pod: Json = deepcopy(request.spec.pod or {"containers": [{"resources": _exactly(request.resources)}]})
     main = pod["containers"][0]
-    _fill_in(main, request.spec)
+    _fill_in(main, request.spec.but(command=command_of(request)))
     _limit_init_containers(pod)
     _resize(pod, request.resources[MEMORY])
     steps = [

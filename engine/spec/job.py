@@ -210,7 +210,10 @@ class JobSpec(Spec):
     def _matrix_conflicts(self) -> Iterator[Problem]:
         for name in self.matrix:
             if not re.fullmatch(_VARIABLE, name) or name in self.env or name in self.secrets:
-                message = "a variable takes letters, digits and '_', and is not in `env` or one of ours."
+                message = (
+                    f"{name!r} becomes a variable, so it takes letters, digits and '_', "
+                    "and is not in `env` or one of ours."
+                )
                 yield Problem(("matrix", name), message)
         if self.matrix and self.array != size_of(self.matrix):
             yield Problem(("array",), "`matrix` gives the array its size. Remove this.")

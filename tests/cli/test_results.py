@@ -39,3 +39,8 @@ def test_no_cell_is_a_formula_or_a_terminal_command(capsys):
     assert cells == ["'@k", "-1.5", "'-1+1", "' =A1", "\\t=A1"]
     print_as_table(table_of({"\x1b[2J": "a\nb"}))
     assert capsys.readouterr().out.split() == ["ID", "STATE", "\\x1b[2J", "0", "Queued", "a\\nb"]
+
+
+def test_a_nested_field_can_be_sorted_by():
+    table = table_of({"val": {"loss": 2}}, {"val": {"loss": 1}})
+    assert [row.record.id for row in table.sorted_by("val.loss").rows] == ["1", "0"]

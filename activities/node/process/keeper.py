@@ -37,6 +37,8 @@ _BRIEF_SECONDS = 15.0
 
 log = logging.getLogger(__name__)
 
+_OWN_FILES = ".mulligan-"
+
 
 class Keeper:
     def __init__(self, setup: NodeSetup, store: Store, request: AttemptRequest, folder: AttemptDir) -> None:
@@ -129,7 +131,8 @@ class Keeper:
         listed, unmatched = await store.run(
             partial(list_outputs, root, self._request.spec.outputs, self._owner)
         )
-        if unmatched:
+        # A call's reply is a file only when it is large.
+        if unmatched := [each for each in unmatched if not each.startswith(_OWN_FILES)]:
             outcome = with_message(outcome, f"Nothing matches the output {', '.join(unmatched)}.")
         if not listed.entries:
             return outcome

@@ -9,7 +9,7 @@ from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.signature import result_key
 from mulligan.engine.job.stored_files import must_fetch
-from mulligan.engine.job.variables import process_variables
+from mulligan.engine.job.variables import command_of, process_variables
 from mulligan.engine.spec.files import S3
 from mulligan.engine.spec.job import Command, argv
 from mulligan.engine.spec.quantities import MEMORY
@@ -69,7 +69,7 @@ def launch_for(
         and devices[0]
     ):
         own["CUDA_VISIBLE_DEVICES"] = ",".join(devices[gpu] for gpu in request.gpus)
-    commands = (*request.spec.init, request.spec.command or _NO_COMMAND)
+    commands = (*request.spec.init, command_of(request) or _NO_COMMAND)
     return Launch(
         commands=[_argv_of(each, folder.script(position), setup) for position, each in enumerate(commands)],
         start_window=request.start_window,

@@ -56,3 +56,11 @@ def test_an_attempt_keeps_the_categories_of_its_grant():
         "a",
         "b",
     ]
+
+
+def test_settings_that_leave_an_earlier_one_out_are_warned_of():
+    before = load("{kind: Settings, store: /mnt/store, globalMaxRetries: 3}").change.settings
+    [warning] = load("{kind: Settings, sharedFilesystem: true, globalMaxRetries: 20}").dropped_settings(
+        before
+    )
+    assert "this resets store." in warning

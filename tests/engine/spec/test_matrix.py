@@ -1,11 +1,13 @@
 """Sweeps, and the fields that name files."""
 
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 
 from mulligan.client import InputError, Job
 from mulligan.engine.documents.python_job import spec_of
+from mulligan.engine.job.variables import command_of
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.matrix import combination, params_of
 from support.specs import load
@@ -52,3 +54,9 @@ def test_a_job_that_could_not_work_is_refused(fields, said):
 def test_a_store_is_a_full_path_or_a_bucket_without_credentials(store):
     with pytest.raises(InputError, match="store: "):
         load(f"kind: Settings\nstore: '{store}'")
+
+
+def test_a_whole_word_of_a_list_takes_its_value_and_a_shells_text_is_left_to_the_shell():
+    words = ("sh", "-c", "echo $rate", "$rate", "--rate=${rate}", "$other")
+    request = SimpleNamespace(spec=JobSpec(command=words, matrix={"rate": ["1", "; x"]}), index=1)
+    assert command_of(request) == ("sh", "-c", "echo $rate", "; x", "--rate=; x", "$other")
