@@ -11,6 +11,7 @@ ROUND_WORKFLOW = "RoundWorkflow"
 NODE_WORKFLOW = "NodeWorkflow"
 CONFIG_WORKFLOW = "ConfigWorkflow"
 LOG_WORKFLOW = "LogWorkflow"
+MEMORY_USE_WORKFLOW = "MemoryUseWorkflow"
 RESYNC_WORKFLOW = "RollCallWorkflow"
 SNAPSHOT_PART_WORKFLOW = "SnapshotPartWorkflow"
 WEBHOOK_WORKFLOW = "WebhookWorkflow"
@@ -66,6 +67,7 @@ QUEUES_QUERY = "queues"
 JOB_SETS_QUERY = "job_sets"
 TEMPLATES_QUERY = "templates"
 WHY_QUERY = "why"
+ELASTIC_QUERY = "elastic"
 JOBS_ON_QUERY = "jobs_on"
 VERSION_QUERY = "version"
 
@@ -162,6 +164,10 @@ def log_id(pool: str, nonce: str) -> str:
 
 def webhook_id(pool: str, job_run: str) -> str:
     return f"mulligan.{pool}.webhook.{job_run}"
+
+
+def memory_use_id(pool: str, nonce: str) -> str:
+    return f"mulligan.{pool}.memory-use.{nonce}"
 
 
 def schedule_id(pool: str, name: str) -> str:

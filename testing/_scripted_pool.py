@@ -31,7 +31,7 @@ from mulligan.engine.errors import UnavailableError
 from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.record import Record
 from mulligan.engine.pool.messages import NodeUpdate
-from mulligan.engine.spec.later_fields import LATER_FIELDS
+from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.testing._scripted_nodes import Behaviour, ScriptedNodes
 from mulligan.worker.control_worker import control_workers, running
@@ -77,7 +77,7 @@ class ScriptedPool:
             state=state,
             spec=spec,
             address=spec.name,
-            known_fields=tuple(LATER_FIELDS),
+            known_fields=FIELDS_OF_A_NODE,
         )
         await tell_or_start_pool(self.client, self.pool.name, [update])
 

@@ -17,14 +17,14 @@ KINDS = {
     "workflow.update": "UPDATE",
 }
 RELEASED = {
-    "WORKFLOW": "ArrayWorkflow ConfigWorkflow JobWorkflow LogWorkflow NodeWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow WebhookWorkflow",
+    "WORKFLOW": "ArrayWorkflow ConfigWorkflow JobWorkflow LogWorkflow MemoryUseWorkflow NodeWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow WebhookWorkflow",
     "ACTIVITY": """
         advise announce call_webhook cancel_jobs deliver find_ended find_gone keep_alive mulligan.prepare_job mulligan.read_record mulligan.read_results
         post probe probe_unplaced read_log recall_fleet recall_jobs release report reprioritize_jobs retry_jobs run_attempt
         start_indices start_loose recover_pool read_snapshot_part write_snapshot_part refuse_nodes restate_jobs stop_attempt tell_followers vet
     """,
     "SIGNAL": "add_followers answer end_cooldown ended inbox node_deleted predecessor_ended reprioritize restate retry",
-    "QUERY": "advice fleet job_sets jobs_on nodes queues record templates version why",
+    "QUERY": "advice elastic fleet job_sets jobs_on nodes queues record templates version why",
     "UPDATE": "change",
     "MEMO": "agent config decisions earlierPredecessors inputs laterFollowers record retryPolicy schedule submittedAt summary",
     "PATCH": "adds-followers announces bounds-call-errors bounds-payloads vets-input",

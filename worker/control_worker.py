@@ -28,13 +28,21 @@ from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
 from mulligan.workflows.job import JobWorkflow
 from mulligan.workflows.log import LogWorkflow
+from mulligan.workflows.memory_use import MemoryUseWorkflow
 from mulligan.workflows.node import NodeWorkflow
 from mulligan.workflows.pool import PoolWorkflow
 from mulligan.workflows.resync import ResyncWorkflow
 from mulligan.workflows.round import RoundWorkflow
 from mulligan.workflows.snapshots import SnapshotPartWorkflow
 
-JOB_WORKFLOWS: list[type] = [JobWorkflow, ArrayWorkflow, NodeWorkflow, ConfigWorkflow, LogWorkflow]
+JOB_WORKFLOWS: list[type] = [
+    JobWorkflow,
+    ArrayWorkflow,
+    NodeWorkflow,
+    ConfigWorkflow,
+    LogWorkflow,
+    MemoryUseWorkflow,
+]
 POOL_WORKFLOWS: list[type] = [PoolWorkflow, RoundWorkflow, ResyncWorkflow, SnapshotPartWorkflow]
 # A job holds a task slot while its message waits in the outbox, so this is also the largest batch. More
 # slots only deepen the server's queue, until tasks time out.

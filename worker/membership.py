@@ -17,7 +17,7 @@ from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.lease import heartbeat_interval, silence_limit
 from mulligan.engine.pool.messages import NodeSession
-from mulligan.engine.spec.later_fields import LATER_FIELDS
+from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.node import NodeWorkflow
 
@@ -35,7 +35,7 @@ class Membership:
             address=address,
             agent=agent,
             node_lost_after=0,
-            known_fields=tuple(LATER_FIELDS),
+            known_fields=FIELDS_OF_A_NODE,
         )
         self._id = names.node_id(pool, spec.name)
         self._leaving = asyncio.Event()

@@ -86,6 +86,8 @@ async def activity_worker(
     cleaned = replace(setup, dirs=NodeDirs(setup.dirs.root)) if setup.spec.cluster else setup
     chores = (
         restart_on_failure("Stopping orphaned attempts", attempts.stop_orphans),
+        restart_on_failure("Watching elastic attempts", attempts.memory.keep_watching),
+        restart_on_failure("Reporting their memory", attempts.memory.keep_reporting),
         restart_on_failure("Cleaning up", lambda: keep_cleaning(client, cleaned)),
     )
     async with running([worker], *chores):

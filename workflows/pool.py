@@ -22,6 +22,7 @@ from mulligan.engine.pool.messages import Answer, Delivery, PackAdvice, ResyncRe
 from mulligan.engine.pool.paging import page_of
 from mulligan.engine.pool.snapshot import PoolStart
 from mulligan.engine.retry.round import RoundInput
+from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
 from mulligan.engine.scheduling.fit import FitQuery, FleetView
 from mulligan.engine.scheduling.reasons import Reason, reasons_for
 from mulligan.engine.spec.config import Config
@@ -103,6 +104,10 @@ class PoolWorkflow:
     @workflow.query(name=names.WHY_QUERY)
     def why(self, job: str) -> list[Reason]:
         return reasons_for(job, self._ready.scheduler)
+
+    @workflow.query(name=names.ELASTIC_QUERY)
+    def elastic(self, job: str) -> ElasticTotals:
+        return status.elastic_status(self._ready.scheduler, job)
 
     @workflow.query(name=names.ADVICE_QUERY)
     def advice(self, query: FitQuery, template: str) -> PackAdvice:

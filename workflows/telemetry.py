@@ -14,6 +14,7 @@ from mulligan.engine.job.record import Attempt
 from mulligan.engine.job.state import State
 from mulligan.engine.retry.probe import Probe
 from mulligan.engine.retry.round import Gate, RoundSummary
+from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.spec.quantities import MEMORY
 
@@ -23,6 +24,7 @@ BUCKETS = {
     WAIT_SECONDS: [0.1, 0.3, 1, 3, 10, 30, 60, 300, 900, 3600, 14400, 86400],
     ROUND_SECONDS: [0.03, 0.1, 0.3, 1, 3, 10, 30, 100],
 }
+_NONE_ELASTIC = ElasticTotals()
 
 log = logging.getLogger("mulligan.workflows")
 
@@ -94,8 +96,8 @@ class JobTelemetry:
 
 def _count_memory(meter: MetricMeter, attempt: Attempt) -> None:
     if attempt.peak_memory_bytes:
-        meter.create_counter("mulligan_memory_granted_bytes_total", "Limits of ended attempts").add(
-            attempt.memory_bytes
+        meter.create_counter("mulligan_memory_granted_bytes_total", "Bookings of ended attempts").add(
+            attempt.booked_memory_bytes or attempt.memory_bytes
         )
         meter.create_counter("mulligan_memory_used_bytes_total", "Their peaks").add(attempt.peak_memory_bytes)
 
@@ -122,18 +124,24 @@ class PoolGauges:
             meter.create_gauge("mulligan_waiting_jobs", "Jobs that wait for a place"),
             meter.create_gauge("mulligan_running_jobs", "Jobs that hold one"),
             meter.create_gauge("mulligan_memory_booked_bytes", "The memory that they hold"),
+            meter.create_gauge("mulligan_elastic_booked_bytes", "What the elastic ones among them hold"),
+            meter.create_gauge("mulligan_elastic_used_bytes", "Their peaks, as last reported"),
+            meter.create_gauge("mulligan_elastic_limit_bytes", "Their limits"),
         ]
-        self._shown: dict[str, tuple[int, int, int]] = {}
+        self._shown: dict[str, tuple[int, ...]] = {}
 
     def set(self, scheduler: Scheduler) -> None:
         """By each queue's own jobs, so that a sum over queues counts none twice."""
         if workflow.unsafe.is_replaying():
             return
-        now = {
-            name: (leaf.waiting, leaf.running, leaf.used.get(MEMORY, 0))
-            for name, leaf in scheduler.queues.leaves.items()
-        }
-        for queue, values in (dict.fromkeys(self._shown, (0, 0, 0)) | now).items():
+        now: dict[str, tuple[int, ...]] = {}
+        for name, leaf in scheduler.queues.leaves.items():
+            elastic = scheduler.elastic.by_queue.get(name, _NONE_ELASTIC)
+            now[name] = (
+                *(leaf.waiting, leaf.running, leaf.used.get(MEMORY, 0)),
+                *(elastic.booked_bytes, elastic.used_bytes, elastic.limit_bytes),
+            )
+        for queue, values in (dict.fromkeys(self._shown, (0,) * len(self._gauges)) | now).items():
             if values != self._shown.get(queue):
                 for gauge, value in zip(self._gauges, values, strict=True):
                     gauge.set(value, {"queue": queue})

@@ -18,6 +18,7 @@ from temporalio.service import RPCError
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, reserve, write_json, write_lease
 from mulligan.activities.node.live import LiveAttempts
+from mulligan.activities.node.memory_guard import MemoryGuard
 from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.packs import Packs
 from mulligan.activities.node.runner import Runner, has_begun
@@ -66,6 +67,9 @@ class AttemptActivities:
         self._calls: list[AttemptId] = []
         self._closing = False
         self._live = LiveAttempts(setup.dirs)
+        self.memory = MemoryGuard(
+            client, setup, self._live, lambda each: self._packs.current.get(each) or setup.dirs.attempt(each)
+        )
 
     async def recover(self) -> None:
         """Fails the last agent's calls, so that jobs call again now and not after a timeout."""
@@ -91,6 +95,7 @@ class AttemptActivities:
     def close(self) -> None:
         for driver in self._packs.drivers.values():
             driver.cancel()
+        self.memory.close()
 
     async def stop_orphans(self) -> NoReturn:
         """Stops the attempts that no call attends and no job wants. In doubt, the lease decides."""
@@ -129,6 +134,7 @@ class AttemptActivities:
 
     def _forget(self, attempt: AttemptId, *, was_started: bool | None = True) -> None:
         self._packs.drivers.pop(attempt, None)
+        self._packs.current.pop(attempt, None)
         self._live.remember(attempt, was_started=was_started)
         self._live.remove(attempt)
 
@@ -230,6 +236,7 @@ class AttemptActivities:
             write_lease(folder.lease, lease_from + request.lease_length)
             reserve(folder.stop, _STOP_BYTES)
             self._live.add(request, activity.info().task_token)
+            self.memory.admit(request)
             start()
         except OSError as error:
             return str(error)
@@ -244,7 +251,10 @@ class AttemptActivities:
         # In a cluster, its own scheduler has the last word.
         if self._setup.spec.cluster:
             return None
-        if not self._live.has_room(request, self._setup.spec.resources, self._is_running):
+        if not self._live.has_room(
+            request, self._setup.spec.resources, self._is_running, self.memory.needs()
+        ):
+            self.memory.note_refusal()
             return "it has no room"
         for holder in self._live.sharing_gpus_with(request):
             # A pack that no call has attached to yet does not look as if it ran, though its index does.
@@ -262,6 +272,7 @@ class AttemptActivities:
             self._renew(request, lease_from)
             with logging_failures(f"Could not note the call for job {request.id.job}", OSError):
                 self._live.add(request, token)
+                self.memory.admit(request)
         if request.pack and request.id not in self._packs.drivers:
             self._packs.drive(request)
         return asyncio.create_task(self._outcome(request, folder))

@@ -1,15 +1,18 @@
 """The attempts whose ends a node has yet to report, and what it remembers of earlier ones."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
 from mulligan.engine.model import Model
+from mulligan.engine.scheduling.elastic import ElasticTerms
 from mulligan.engine.scheduling.fit import copies
 from mulligan.engine.scheduling.queues import add_to
-from mulligan.engine.spec.quantities import Amounts
+from mulligan.engine.spec.base import IF_USED
+from mulligan.engine.spec.quantities import MEMORY, Amounts
 
 # A call is repeated within moments of the one whose answer was lost.
 _MOST_REMEMBERED = 10_000
@@ -20,6 +23,7 @@ class LiveEntry(Model):
     resources: Amounts
     task_token: str
     gpus: tuple[int, ...] = ()
+    elastic: Annotated[ElasticTerms | None, IF_USED] = None
 
 
 class LiveAttempts:
@@ -42,7 +46,11 @@ class LiveAttempts:
     def add(self, request: AttemptRequest, task_token: bytes) -> None:
         """It is in memory even if its file could not be written."""
         entry = self.entries[request.id] = LiveEntry(
-            id=request.id, resources=request.resources, task_token=task_token.hex(), gpus=request.gpus
+            id=request.id,
+            resources=request.resources,
+            task_token=task_token.hex(),
+            gpus=request.gpus,
+            elastic=request.elastic,
         )
         self._dirs.live.mkdir(parents=True, exist_ok=True)
         write_json(self._dirs.live_entry(request.id), entry.model_dump(mode="json"))
@@ -64,13 +72,18 @@ class LiveAttempts:
         return attempt in self.entries or self._was_started.get(attempt)
 
     def has_room(
-        self, request: AttemptRequest, capacity: Amounts, is_running: Callable[[AttemptId], bool]
+        self,
+        request: AttemptRequest,
+        capacity: Amounts,
+        is_running: Callable[[AttemptId], bool],
+        elastic_needs: Mapping[AttemptId, int],
     ) -> bool:
         def fits_beside(attempts: Iterable[AttemptId]) -> bool:
             free = dict(capacity)
             for attempt in attempts:
-                add_to(free, self.entries[attempt].resources, -1)
-            return copies(request.resources, free) > 0
+                need = {MEMORY: elastic_needs[attempt]} if attempt in elastic_needs else {}
+                add_to(free, self.entries[attempt].resources | need, -1)
+            return copies(request.booked, free) > 0
 
         # Only when it looks full is it worth finding out which attempts ended unreported.
         return fits_beside(self.entries) or fits_beside(filter(is_running, self.entries))

@@ -28,6 +28,8 @@ class Packs:
         self._dirs = dirs
         self._runner = runner
         self.drivers: dict[AttemptId, asyncio.Task[Outcome]] = {}
+        # The folder of the index that each pack has come to.
+        self.current: dict[AttemptId, AttemptDir] = {}
 
     def is_driving(self, attempt: AttemptId) -> bool:
         return attempt in self.drivers and not self.drivers[attempt].done()
@@ -74,6 +76,7 @@ class Packs:
             except (OSError, RefusalError) as error:
                 ending, message = Ending.RETURNED, f"Node {request.node} could not go on: {error}."
                 break
+            self.current[request.id] = folder
             outcomes.append(outcome := await self._runner.outcome(each, folder))
             room -= json_bytes(outcome)
             if outcome.started_at and outcome.finished_at:

@@ -8,7 +8,12 @@ from mulligan.cli.downloads import describe_files
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.render.timeline import timeline
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.job_details import spec_of_job, with_attempts, with_live_scratch
+from mulligan.client.internal.job_details import (
+    spec_of_job,
+    with_attempts,
+    with_live_booking,
+    with_live_scratch,
+)
 from mulligan.client.internal.job_search import Listing, Selection
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.queries import OutdatedWorkersError
@@ -80,7 +85,7 @@ def _listing_row(job: Listing) -> list[object]:
 async def show(job: str, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        record = await with_live_scratch(jobs, await jobs.record(job))
+        record = await with_live_booking(jobs, await with_live_scratch(jobs, await jobs.record(job)))
         details = SpecDetails.of(await spec_of_job(jobs, record), record)
     if as_json:
         print_json(record.model_dump(mode="json") | details.model_dump(mode="json"))
@@ -134,7 +139,9 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         print_table(headings, map(_attempt_row, record.attempts))
         say("\n".join(["", *timeline(record)]))
         for attempt in record.attempts:
-            if attempt.memory_reason:
+            if elastic := job_text.describe_elastic(attempt):
+                say(f"Attempt {attempt.number} is elastic: {elastic}. {attempt.memory_reason or ''}".rstrip())
+            elif attempt.memory_reason:
                 say(
                     f"Attempt {attempt.number} got {describe_memory(attempt.memory_bytes)}. "
                     f"{attempt.memory_reason}"

@@ -33,14 +33,18 @@ from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.stack_files import StackFiles
 from mulligan.client.internal.submitter import submit
 from mulligan.client.internal.yaml_files import gather_files
+from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
-from mulligan.engine.job.record import JobRecord, Record
+from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
+from mulligan.engine.job.savings import describe_savings
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Problem
 from mulligan.engine.words import count
 from mulligan.worker.embedded.stack_client import AdmissionRequest, StackClient, stack_session
 from mulligan.worker.embedded.up_clients import has_up
+
+_MOST_SAMPLED = 500
 
 
 async def run(
@@ -143,6 +147,12 @@ async def _run(
             await _cancel(jobs, own)
         raise
     status = await conclude(jobs, records, as_json=as_json, groups=not streams)
+    if any(
+        policy.elastic_memory
+        for spec, _ in bundle.jobs
+        for policy in config.policies_of(spec.queue, spec.retry_policy)
+    ):
+        await _tell_savings(jobs, records)
     if status and stack_client and not streams and not has_up(StackFiles(mulligan_home()), jobs.pool.name):
         tell("The stack stops with this command. Start it with `mulligan up --detach` before you retry.")
     if status and streams and isinstance(record := records[0], JobRecord) and record.attempts:
@@ -161,6 +171,18 @@ async def _run(
             raise UnavailableError(message) from None
         tell(message)
     return status
+
+
+async def _tell_savings(jobs: JobClient, records: list[Record]) -> None:
+    """Of a large array, it reads an even sample."""
+    sample = [
+        names.index_id(each.id, index)
+        for each in records
+        if isinstance(each, ArrayRecord)
+        for index in range(0, each.started, each.started // _MOST_SAMPLED | 1)
+    ]
+    if savings := describe_savings([*records, *await for_each(sample, jobs.record)]):
+        tell(savings)
 
 
 async def _fetch_in_place(jobs: JobClient, record: Record, spec: JobSpec, *, shares_folder: bool) -> None:

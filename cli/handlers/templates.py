@@ -9,12 +9,17 @@ from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.errors import InputError
 from mulligan.engine.model import timestamp
 from mulligan.engine.pool.status import TemplateStatus
+from mulligan.engine.scheduling.elastic import target_for
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import describe_memory
+from mulligan.engine.words import count
 
 _MOST_HISTOGRAMS = 5
 _BAR_WIDTH = 40
+_MOST_ADVISED = 10
+# Of the request.
+_WORTH_SAYING = 0.75
 
 
 async def _matching(client: PoolClient, name: str | None, queue: str | None) -> list[TemplateStatus]:
@@ -66,6 +71,23 @@ async def stats(name: str | None, queue: str | None, pool: str, *, as_json: bool
         say(f"\n{histogram(template)}")
     if len(measured) > _MOST_HISTOGRAMS:
         tell("Name a template to see its memory peaks.")
+    if advice := list(filter(None, map(elastic_advice, measured))):
+        say("\n".join(["", "Where `retryPolicy: elastic` would help:", *advice[:_MOST_ADVISED]]))
+
+
+def elastic_advice(template: TemplateStatus) -> str | None:
+    request, peaks = template.requested_bytes, template.peak_bytes
+    booked = sum(map(target_for, peaks)) // len(peaks)
+    gains = [f"would book about {describe_memory(booked)} of {describe_memory(request)}"] * (
+        booked < request * _WORTH_SAYING
+    )
+    if outgrew := sum(peak > request for peak in peaks):
+        gains.append(
+            f"would let {outgrew} of {count(len(peaks), 'job')} outgrow the request without a restart"
+        )
+    if template.was_elastic or not gains:
+        return None
+    return f"  {template.template} in {template.queue}: it {', and '.join(gains)}."
 
 
 def histogram(template: TemplateStatus) -> str:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from mulligan.client.internal.pool import DatedDecision
 from mulligan.engine.model import Model
-from mulligan.engine.pool.status import NodeStatus, QueueStatus, in_use
+from mulligan.engine.pool.status import NodeStatus, QueueStatus, describe_elastic, in_use
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import CPU, MEMORY, describe_memory, parse_amount
 from mulligan.engine.words import count, printable
@@ -77,8 +77,10 @@ def _nodes(nodes: list[NodeStatus]) -> list[list[str]]:
         return f"{_bar(used / (total or 1))} {in_use(node, resource)}"
 
     troubled_first = sorted(nodes, key=lambda node: node.state == "Ready")
-    return [["NODE", "STATE", "JOBS", "CPU", "MEMORY"]] + [
+    has_elastic = any(each.elastic for each in nodes)
+    return [["NODE", "STATE", "JOBS", "CPU", "MEMORY", *["ELASTIC"] * has_elastic]] + [
         [each.name, each.state, str(each.jobs), load(each, CPU), load(each, MEMORY)]
+        + [describe_elastic(each.elastic) if each.elastic else "-"] * has_elastic
         for each in troubled_first
     ]
 

@@ -70,3 +70,20 @@ async def with_live_scratch(jobs: JobClient, record: Record) -> Record:
             [scratch, *_] = await jobs.pool.client.data_converter.decode(call.heartbeat_details.payloads)
             return record.but(attempts=(*record.attempts[:-1], record.attempts[-1].but(scratch=str(scratch))))
     return record
+
+
+async def with_live_booking(jobs: JobClient, record: Record) -> Record:
+    """The pool has a running elastic attempt's booking, and its peak as last reported. A gang's are means."""
+    if isinstance(record, JobRecord) and record.state is State.RUNNING and record.attempts:
+        last = record.attempts[-1]
+        with logging_failures("Could not ask the pool for the booking", MulliganError, level=logging.INFO):
+            if (
+                last.memory_limit_bytes
+                and (now := await (await jobs.pool_of(record.id)).elastic(record.id)).replicas
+            ):
+                last = last.but(
+                    booked_memory_bytes=now.booked_bytes // now.replicas,
+                    peak_memory_bytes=now.used_bytes // now.replicas or None,
+                )
+        return record.but(attempts=(*record.attempts[:-1], last))
+    return record

@@ -28,6 +28,7 @@ from mulligan.engine.model import Moment
 from mulligan.engine.pool.messages import Drain, LiftQuarantine, NodeUpdate
 from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
 from mulligan.engine.retry.round import RoundDecision, RoundSummary
+from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
 from mulligan.engine.scheduling.reasons import Reason
 from mulligan.engine.spec.base import check_pool_name, suggest
 from mulligan.engine.spec.config import Change, Config
@@ -97,6 +98,12 @@ class PoolClient:
             raise InputError(
                 error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
             ) from None
+
+    async def elastic(self, job: str) -> ElasticTotals:
+        totals: ElasticTotals = await self.query(
+            names.pool_id(self.name), names.ELASTIC_QUERY, ElasticTotals, job
+        )
+        return totals
 
     async def _check_nodes_know(self, field: str) -> None:
         """An older agent could no longer read the configuration. These fields came with `store`."""

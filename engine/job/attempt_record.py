@@ -1,11 +1,13 @@
 """Writes an attempt into its job's record: from its grant, its replicas' outcomes and its plan."""
 
+from mulligan.engine.job.job_text import seconds_of
 from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.record import Attempt, JobRecord, Replica
 from mulligan.engine.model import moment
 from mulligan.engine.pool.messages import Grant
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import AttemptParams, Plan
+from mulligan.engine.scheduling.elastic import ElasticTerms
 
 _MOST_REPLICAS_RECORDED = 2_500
 _MOST_MESSAGE_CHARACTERS = 8_000
@@ -18,7 +20,9 @@ def with_new_attempt(
     attempt = Attempt(
         number=grant.attempt,
         node=grant.seats[0].node,
-        memory_bytes=grant.memory,
+        memory_bytes=grant.elastic.request if grant.elastic else grant.memory,
+        memory_limit_bytes=grant.elastic.limit if grant.elastic else None,
+        booked_memory_bytes=grant.memory if grant.elastic else None,
         memory_reason=memory_reason,
         start_window_seconds=params.start_window,
         time_limit_seconds=params.time_limit,
@@ -87,3 +91,18 @@ def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, nod
         finished_at=max(each.finished_at for each in outcomes.values() if each.finished_at),
         replicas=replicas,
     )
+
+
+def with_mean_booking(attempt: Attempt, terms: ElasticTerms | None) -> Attempt:
+    """Of one that has ended."""
+    if not terms:
+        return attempt
+    return attempt.but(
+        booked_memory_bytes=terms.mean_booking(attempt.peak_memory_bytes or 0, seconds_of(attempt) or 0)
+    )
+
+
+def size_reached(attempt: Attempt) -> int:
+    """What an attempt that ran out of memory is judged to have had."""
+    limit = attempt.memory_limit_bytes or attempt.memory_bytes
+    return max(attempt.memory_bytes, min(attempt.peak_memory_bytes or 0, limit))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
+from mulligan.engine.job.attempt_record import size_reached
 from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.learning.report import AttemptReport, AttemptResult
@@ -38,7 +39,8 @@ def report_of(record: JobRecord, spec: JobSpec, result: AttemptResult, *, ran_ou
         seconds=max(_finish(last) - last.started_at.timestamp(), 0) if last.started_at else 0,
         request=spec.resources[MEMORY],
         peak=last.peak_memory_bytes,
-        outgrew=last.memory_bytes if ran_out and not earlier else None,
+        outgrew=size_reached(last) if ran_out and not earlier else None,
+        was_elastic=last.memory_limit_bytes is not None,
         nodes=nodes if result == "Succeeded" else (),
         blames=blames if result == "Succeeded" else {},
     )

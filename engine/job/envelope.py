@@ -31,6 +31,7 @@ class Progress(Model):
     # Set while the pool may size the job. After that its policy does.
     sizing: Sizing | None = None
     slept: Annotated[float, Field(alias="rested")] = 0
+    keeps_request: Annotated[bool, IF_USED] = False
     sequence: int = 0
     packed: tuple[PackedRun, ...] = ()
     awaited: tuple[str, ...] = ()

@@ -31,8 +31,15 @@ def seconds_of(attempt: Attempt) -> float | None:
 def how_it_ended(attempt: Attempt) -> str:
     """The end of a sentence about the attempt or its job."""
     match attempt.category, attempt.subcategory:
+        case "oom", _ if 0 < (peak := attempt.peak_memory_bytes or 0) < (attempt.memory_limit_bytes or 0):
+            cause = (
+                f"was stopped at {describe_memory(peak)}, over its request, as its node ran short of memory"
+            )
         case "oom", _:
-            cause = f"was killed at its memory limit of {describe_memory(attempt.memory_bytes)}"
+            limit = attempt.memory_limit_bytes or attempt.memory_bytes
+            cause = f"was killed at its memory limit of {describe_memory(limit)}"
+        case "internal", "reclaimed":
+            cause = "gave way, as its node ran short of memory"
         case "timeout", _ if attempt.time_limit_seconds:
             cause = f"passed its time limit of {format_duration(attempt.time_limit_seconds)}"
         case "internal", "drained":
@@ -63,6 +70,15 @@ def deciding_attempt(record: Record) -> Attempt | None:
     """The attempt that a failed job failed by. One that no node could hold has none."""
     last = record.attempts[-1] if record.attempts else None
     return last if last and record.state is State.FAILED and last.decision == record.reason else None
+
+
+def describe_elastic(attempt: Attempt) -> str | None:
+    """Its three numbers. The booking is a mean once it has ended."""
+    if not (attempt.memory_limit_bytes and attempt.booked_memory_bytes):
+        return None
+    sizes = attempt.memory_bytes, attempt.booked_memory_bytes, attempt.memory_limit_bytes
+    request, booked, limit = map(describe_memory, sizes)
+    return f"request {request}, booked {booked}{' on average' * bool(attempt.finished_at)}, limit {limit}"
 
 
 def repeated_limit(record: Record, overrides: Overrides) -> str | None:

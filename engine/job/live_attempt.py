@@ -9,7 +9,7 @@ from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pool.messages import Grant
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import AttemptParams
-from mulligan.engine.spec.quantities import Amounts
+from mulligan.engine.spec.quantities import MEMORY, Amounts
 
 
 @dataclass
@@ -51,7 +51,8 @@ class LiveAttempt:
                 pack=pack,
                 node=seat.node,
                 agent=agent,
-                resources=self.resources,
+                resources=self.resources | ({MEMORY: grant.elastic.request} if grant.elastic else {}),
+                elastic=grant.elastic,
                 start_window=self.params.start_window,
                 gpus=seat.gpus,
                 first_address=grant.first_address,

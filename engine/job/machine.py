@@ -9,7 +9,13 @@ from enum import Enum, auto
 from typing import Any
 
 from mulligan.engine.job.array_messages import IndexEnded
-from mulligan.engine.job.attempt_record import deciding_rank, with_new_attempt, with_outcomes, with_plan
+from mulligan.engine.job.attempt_record import (
+    deciding_rank,
+    with_mean_booking,
+    with_new_attempt,
+    with_outcomes,
+    with_plan,
+)
 from mulligan.engine.job.attempt_report import pack_report, report_of
 from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Dependencies, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope, Progress
@@ -109,6 +115,7 @@ class JobMachine:
             returns=self._retries.returns,
             sizing=self._retries.sizing,
             slept=self._slept,
+            keeps_request=self._retries.keeps_request,
             sequence=self._sequence,
             awaited=tuple(self.dependencies.unfinished),
             packed=self._packed,
@@ -268,6 +275,9 @@ class JobMachine:
                 template=self._spec.template_name,
                 policy=self._spec.retry_policy,
                 slept=self._slept,
+                retries=self._retries.counts.retries,
+                keeps_request=self._retries.keeps_request,
+                fails_fast=self._spec.fail_fast,
                 age=round(record.submitted_at.timestamp() * 1000) * 1000 + self._envelope.position,
             )
         if running := self._running:
@@ -277,6 +287,7 @@ class JobMachine:
                 job_set=record.job_set_id,
                 resources=running.resources,
                 seats=running.grant.seats,
+                elastic=running.grant.elastic,
             )
         if self.phase is Phase.PLANNING and self._failed:
             return Failed(**common, failed=self._failed)
@@ -330,10 +341,14 @@ class JobMachine:
     def _end_attempt(self, attempt: LiveAttempt, now: float) -> None:
         rank = deciding_rank(attempt.outcomes)
         outcome, node = attempt.outcomes[rank], attempt.grant.seats[rank].node
-        self._amend(with_outcomes(self.record.attempts[-1], attempt.outcomes, rank, node))
+        memory, elastic = attempt.grant.memory, attempt.grant.elastic
+        self._amend(
+            with_mean_booking(with_outcomes(self.record.attempts[-1], attempt.outcomes, rank, node), elastic)
+        )
         self.record = self.record.but(outputs=attempt.outcomes[0].outputs or self.record.outputs)
-        memory = attempt.grant.memory
-        self._packed += tuple(PackedRun(node=node, memory=memory, outcome=each) for each in outcome.packed)
+        self._packed += tuple(
+            PackedRun(node=node, memory=memory, elastic=elastic, outcome=each) for each in outcome.packed
+        )
         result: AttemptResult = "Stopped"
         if all(each.succeeded for each in attempt.outcomes.values()):
             result = "Succeeded"

@@ -9,11 +9,12 @@ from mulligan.engine import names
 from mulligan.engine.job.record import Outputs
 from mulligan.engine.model import Model, Moment, json_bytes
 from mulligan.engine.retry.failure import Ending, Failure, categorize, internal_failure
+from mulligan.engine.scheduling.elastic import ElasticTerms
 from mulligan.engine.spec.base import IF_USED
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.durations import LONGEST
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.quantities import Amounts
+from mulligan.engine.spec.quantities import MEMORY, Amounts
 
 # Each of a gang's 256 replicas may have one.
 MOST_MESSAGE_BYTES = 2000
@@ -46,6 +47,7 @@ class AttemptRequest(Model):
     node: str
     agent: str
     resources: Amounts
+    elastic: Annotated[ElasticTerms | None, IF_USED] = None
     gpus: tuple[int, ...] = ()
     first_address: str
     time_limit: float | None = None
@@ -55,6 +57,15 @@ class AttemptRequest(Model):
     is_repeat: bool = False
     # An earlier call answered that it was running. This proof of a start outlasts all of the node's files.
     was_running: Annotated[bool, IF_USED] = False
+
+    @property
+    def memory_limit(self) -> int:
+        return self.elastic.limit if self.elastic else self.resources[MEMORY]
+
+    @property
+    def booked(self) -> Amounts:
+        """What it needs free to start."""
+        return self.resources | {MEMORY: self.elastic.booking} if self.elastic else self.resources
 
     @property
     def lost_after(self) -> float:

@@ -1,7 +1,7 @@
 """Packs: one job that runs many indices of an array, one after another, under one grant."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 from mulligan.engine.job.node_messages import Outcome, Pack, without_result
 from mulligan.engine.job.record import JobRecord
@@ -11,6 +11,8 @@ from mulligan.engine.pool.messages import Grant
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import Decision
 from mulligan.engine.scheduling.bookings import Seat
+from mulligan.engine.scheduling.elastic import ElasticTerms
+from mulligan.engine.spec.base import IF_USED
 
 IN_PACK = "It is in the pack"
 # What one pack's outcomes may take, since they end in one payload. Large results make a pack stop early.
@@ -24,6 +26,7 @@ class PackedRun(Model):
 
     node: str
     memory: int
+    elastic: Annotated[ElasticTerms | None, IF_USED] = None
     outcome: Outcome
 
     def as_grant(self, job: str) -> Grant:
@@ -35,6 +38,7 @@ class PackedRun(Model):
             agents=(),
             first_address="",
             memory=self.memory,
+            elastic=self.elastic,
             config_version=0,
             node_lost_after=0,
         )

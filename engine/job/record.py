@@ -23,6 +23,9 @@ class Attempt(Model):
     memory_bytes: int
     memory_reason: str | None = None
     peak_memory_bytes: int | None = None
+    # These two are set for an elastic attempt, whose `memory_bytes` is its request.
+    memory_limit_bytes: int | None = None
+    booked_memory_bytes: int | None = None
     memory_enforcement: str | None = None
     time_limit_seconds: Number | None = None
     start_window_seconds: Number | None = None

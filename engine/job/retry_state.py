@@ -2,6 +2,7 @@
 
 from itertools import takewhile
 
+from mulligan.engine.job.attempt_record import size_reached
 from mulligan.engine.job.envelope import Progress
 from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.record import Attempt, JobRecord
@@ -20,6 +21,7 @@ class RetryState:
         self._spec = spec
         self.params, self.counts, self.sizing = progress.params, progress.counts, progress.sizing
         self.tried_nodes, self.returns = progress.tried_nodes, progress.returns
+        self.keeps_request = progress.keeps_request
 
     def shape_to_ask_for(self) -> Shape:
         shape = self.params.shape
@@ -36,7 +38,7 @@ class RetryState:
             and last.policy
             and self._spec.resources[MEMORY] != self.params.shape.memory > last.memory_bytes
         ):
-            return f"Grown from {describe_memory(last.memory_bytes)} by policy {last.policy}."
+            return f"Grown from {describe_memory(size_reached(last))} by policy {last.policy}."
         return None
 
     def plan_without_policy(self, record: JobRecord, outcome: Outcome, node: str) -> Plan | None:
@@ -50,8 +52,10 @@ class RetryState:
             )
         self.returns = (*self.returns, node) if outcome.ending is Ending.RETURNED else ()
         granted = record.attempts[-1].memory_bytes
+        if record.attempts[-1].memory_limit_bytes and outcome.ending in (Ending.OOM, Ending.RECLAIMED):
+            self.keeps_request = True
         match outcome.ending:
-            case Ending.DRAINED:
+            case Ending.DRAINED | Ending.RECLAIMED:
                 return requeue(failed)
             case Ending.RETURNED:
                 return after_return(failed, len(self.returns))
@@ -67,7 +71,9 @@ class RetryState:
     def refer_to_policy(self, record: JobRecord, failure: Failure, node: str) -> FailedAttempt:
         self.tried_nodes = tuple(dict.fromkeys((*self.tried_nodes, node)))
         # A size learned downwards may be what broke the job, so a retry gets at least the request.
-        memory = max(self.params.shape.memory, record.attempts[-1].memory_bytes)
+        last = record.attempts[-1]
+        had = size_reached(last) if failure.condition == "OOMKilled" else last.memory_bytes
+        memory = max(self.params.shape.memory, had)
         self.params = self.params.but(shape=self.params.shape.with_memory(memory))
         return self._failed_attempt(record, failure)
 

@@ -1,8 +1,9 @@
 """What a job tells the pool about an attempt that has ended."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from mulligan.engine.model import Model
+from mulligan.engine.spec.base import IF_USED
 
 # "Stopped" is by us: a cancel, a drain, a missed start window, or a size that we guessed too low.
 AttemptResult = Literal["Succeeded", "Failed", "Stopped"]
@@ -23,6 +24,7 @@ class AttemptReport(Model):
     peak: int | None = None
     # Set when a job's first attempt ran out of this much memory.
     outgrew: int | None = None
+    was_elastic: Annotated[bool, IF_USED] = False
     # With a success: where it ran, and when it had failed on other nodes under the same parameters.
     nodes: tuple[str, ...] = ()
     blames: dict[str, float]

@@ -35,6 +35,7 @@ class Template:
     # Failures up to here no longer count: a success or an operator cleared them.
     cleared_at: float = 0
     cooldown: Cooldown | None = None
+    was_elastic: bool = False
 
     def record(self, report: AttemptReport, cooldown: Cooldown | None) -> None:
         self.attempts += report.runs
@@ -44,6 +45,7 @@ class Template:
                 report.result,
                 report.request,
             )
+            self.was_elastic = report.was_elastic
             if report.result != "Failed":
                 self.retries_in_a_row = 0
         self.outgrown = max(self.outgrown, report.outgrew or 0)

@@ -89,6 +89,8 @@ def _attempts(record: JobRecord, namespace: str) -> str:
 
 def _attempt(attempt: Attempt, namespace: str) -> str:
     line = f"Attempt {attempt.number} on node {text(attempt.node)}, {describe_memory(attempt.memory_bytes)}: "
+    if elastic := job_text.describe_elastic(attempt):
+        line = f"Attempt {attempt.number} on node {text(attempt.node)}, elastic ({elastic}): "
     if (seconds := job_text.seconds_of(attempt)) is None:
         return line + "running."
     end = f"**{text(job_text.category(attempt))}**" if attempt.category else f"exit code {attempt.exit_code}"

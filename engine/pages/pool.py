@@ -33,4 +33,5 @@ def _node(node: status.NodeStatus) -> str:
     used = ", ".join(
         f"{status.in_use(node, each)} {each}" for each in (CPU, MEMORY) if each in node.resources
     )
-    return f"{text(node.name)}: {node.state}, {count(node.jobs, 'job')}, {used}"
+    elastic = f". Elastic: {status.describe_elastic(node.elastic)}" if node.elastic else ""
+    return f"{text(node.name)}: {node.state}, {count(node.jobs, 'job')}, {used}{elastic}"

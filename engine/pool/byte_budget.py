@@ -12,6 +12,7 @@ from mulligan.engine.spec.quantities import GPU
 MOST_JOB_BYTES = 16 << 20
 # The numbers in a job's rows.
 _JOB_BYTES, _SEAT_BYTES, _GPU_BYTES = 80, 8, 4
+_TERMS_BYTES, _MARK_BYTES = 130, 80
 
 
 class ByteBudget:
@@ -29,12 +30,21 @@ class ByteBudget:
 
     def count_waiter(self, job: str, shape: Shape, names: Iterable[str]) -> None:
         """With room for its seats, since it cannot be turned away once it runs."""
-        self._count(job, shape.replicas, shape.resources.get(GPU, 0), (shape.model_dump_json(), *names))
+        shared = shape.model_dump_json(), *names
+        self._count(
+            job, shape.replicas, shape.resources.get(GPU, 0), shared, is_elastic=bool(shape.elasticity)
+        )
 
     def count_booking(self, booking: Booking) -> None:
         asked = booking.asked.model_dump_json() if booking.asked else ""
         shared = booking.queue, booking.job_set, resources_but_memory(booking), asked
-        self._count(booking.job, len(booking.seats), booking.resources.get(GPU, 0), shared)
+        self._count(
+            booking.job,
+            len(booking.seats),
+            booking.resources.get(GPU, 0),
+            shared,
+            is_elastic=bool(booking.elastic),
+        )
 
     def release(self, job: str) -> None:
         own, shared = self._jobs.pop(job, (0, ()))
@@ -46,9 +56,10 @@ class ByteBudget:
             else:
                 self.used -= json_bytes(text)
 
-    def _count(self, job: str, seats: int, gpus: int, shared: Iterable[str]) -> None:
+    def _count(self, job: str, seats: int, gpus: int, shared: Iterable[str], *, is_elastic: bool) -> None:
         self.release(job)
         own = json_bytes(job) + _JOB_BYTES + seats * (_SEAT_BYTES + min(gpus, MOST_GPUS) * _GPU_BYTES)
+        own += (_TERMS_BYTES + seats * (json_bytes(job) + _MARK_BYTES)) * is_elastic
         self._jobs[job] = own, tuple(map(self._share, shared))
         self.used += own
 

@@ -1,16 +1,24 @@
 """Applies what the pool has learned to memory sizes, delays and nodes."""
 
+from collections.abc import Hashable
+
 from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import Template
 from mulligan.engine.pool.messages import Ask, ClearCooldown, PackAdvice
+from mulligan.engine.retry.growth_limit import growth_limit
 from mulligan.engine.retry.mutations import memory_ceiling
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan
 from mulligan.engine.scheduling.bookings import Booking
+from mulligan.engine.scheduling.elastic import Elasticity
 from mulligan.engine.scheduling.fit import FitQuery, copies, mismatch
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Shape
-from mulligan.engine.spec.quantities import MEMORY
+from mulligan.engine.spec.inheritance import ResolvedPolicy
+from mulligan.engine.spec.later_fields import ELASTIC_FIELD
+from mulligan.engine.spec.quantities import MEMORY, describe_memory
+
+_MOST_GROWTH_LIMITS = 1_000
 
 
 class Learner:
@@ -20,6 +28,8 @@ class Learner:
         # The template of each waiting job whose policy has a cooldown.
         self.coolable: dict[str, str] = {}
         self.next_release: float | None = None
+        # Worked out once for all jobs that are alike, under this version of the configuration.
+        self._limits_of, self._growth_limits = 0, dict[Hashable, int]()
         self.review_quarantine()
 
     def handle(self, job: str, report: AttemptReport, now: float) -> list[tuple[str, float]]:
@@ -54,16 +64,35 @@ class Learner:
         return delay if delay > ask.slept else 0
 
     def shape_for(self, ask: Ask) -> Shape:
-        policies = self._scheduler.config.policies_of(ask.queue, ask.policy)
-        if not (ask.shape.sizing and any(policy.learn_memory for policy in policies)):
-            return ask.shape.but(sizing=None)
-        return ask.shape.but(sizing=ask.shape.sizing.but(most=memory_ceiling(policies)))
+        policies, shape = self._scheduler.config.policies_of(ask.queue, ask.policy), ask.shape
+        if elasticity := self._elasticity(ask, policies):
+            shape = shape.but(elasticity=elasticity, later_fields=(*shape.later_fields, ELASTIC_FIELD))
+        if ask.keeps_request or not (shape.sizing and any(policy.learn_memory for policy in policies)):
+            return shape.but(sizing=None)
+        return shape.but(sizing=shape.sizing.but(most=memory_ceiling(policies)))
+
+    def _elasticity(self, ask: Ask, policies: list[ResolvedPolicy]) -> Elasticity | None:
+        """A pod's limit is fixed when it is made."""
+        setting = next(filter(None, (policy.elastic_memory for policy in policies)), None)
+        if not setting or ask.fails_fast or ask.shape.needs_containers:
+            return None
+        config = self._scheduler.config
+        if self._limits_of != config.version or len(self._growth_limits) >= _MOST_GROWTH_LIMITS:
+            self._limits_of, self._growth_limits = config.version, {}
+        if (key := (ask.queue, ask.policy, ask.shape.memory, ask.retries)) not in self._growth_limits:
+            self._growth_limits[key] = growth_limit(ask.shape.memory, ask.retries, policies, config)
+        return Elasticity(
+            settle_after=setting.settle_after, most=self._growth_limits[key], keeps_request=ask.keeps_request
+        )
 
     def memory_reason(self, booking: Booking) -> str | None:
         if not (asked := booking.asked) or not asked.sizing:
             return None
         template = self.learned.template(booking.queue, asked.sizing.template) or Template("", "")
-        return template.size_reason(booking.resources[MEMORY], asked.memory, asked.sizing)
+        reason = template.size_reason(size := booking.resources[MEMORY], asked.memory, asked.sizing)
+        if not booking.elastic:
+            return reason
+        return None if size == asked.memory else f"It was first booked at {describe_memory(size)}. {reason}"
 
     def advice(self, query: FitQuery, name: str) -> PackAdvice:
         template, shape = self.learned.template(query.queue, name), query.shape

@@ -19,6 +19,7 @@ from mulligan.engine.pool.messages import (
     Grant,
     Idle,
     LiftQuarantine,
+    MemoryUse,
     Message,
     NodeUpdate,
     Notice,
@@ -34,11 +35,13 @@ from mulligan.engine.pool.messages import (
 from mulligan.engine.pool.node_registry import NodeRegistry
 from mulligan.engine.pool.round_queue import RoundQueue
 from mulligan.engine.pool.set_aside import fingerprint_of
+from mulligan.engine.pool.use_marks import UseMarks
 from mulligan.engine.retry.evaluation import Rulebook
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
 from mulligan.engine.retry.round import RoundInput, RoundResult, plan_now
 from mulligan.engine.scheduling.backlog import BlockedReason, JobSetGroup, ShapeGroup
 from mulligan.engine.scheduling.bookings import Booking
+from mulligan.engine.scheduling.elastic import ElasticBooking
 from mulligan.engine.scheduling.fit import FitQuery, FitResult
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.spec.config import Config
@@ -68,6 +71,7 @@ class PoolMachine:
         # left.
         self.last_seen: dict[str, tuple[int, int]] = {}
         self.remembered: OrderedDict[str, int] = OrderedDict()
+        self.use_marks = UseMarks(self.scheduler, self.last_seen)
         # Reasons, by the fingerprint of a message.
         self.set_aside: dict[str, str] = {}
         # While it is set, the pool does not know all that runs, and so places nothing.
@@ -103,6 +107,9 @@ class PoolMachine:
             case NodeUpdate():
                 if refusal := self.nodes.update(message, now):
                     self._refused_nodes[message.spec.name] = refusal
+            case MemoryUse():
+                for mark in message.marks:
+                    self.use_marks.add(mark, may_be_early=bool(self.resync))
             case Drain():
                 node = self.scheduler.fleet.nodes.get(message.node)
                 for job in node.jobs if node else ():
@@ -116,6 +123,7 @@ class PoolMachine:
             case Resynced():
                 if self.resync and self.resync.id == message.resync:
                     self.resync = None
+                    self.use_marks.drop_early()
             case _:
                 for job, delay in (
                     self.learner.handle(message.job, message.report, now) if message.report else ()
@@ -201,11 +209,7 @@ class PoolMachine:
                 self._admit(message, now)
             case Running():
                 if not booking or booking.seats != message.seats:
-                    booking = Booking(
-                        job, message.queue, message.job_set, message.resources, message.seats, now
-                    )
-                    self.scheduler.recover(booking)
-                    self.job_bytes.count_booking(booking)
+                    self._recover(message, now)
             case Failed():
                 self.scheduler.remove(job)
                 self.job_bytes.release(job)
@@ -213,6 +217,15 @@ class PoolMachine:
                     self.rounds.gathered[job] = message.failed
             case Idle():
                 self.gone((job,))
+
+    def _recover(self, running: Running, now: float) -> None:
+        elastic = ElasticBooking.new(running.elastic, len(running.seats)) if running.elastic else None
+        booking = Booking(
+            running.job, running.queue, running.job_set, running.resources, running.seats, now, None, elastic
+        )
+        self.scheduler.recover(booking)
+        self.job_bytes.count_booking(booking)
+        self.use_marks.apply_early(running.job)
 
     def _refuse(self, message: Message, reason: str) -> None:
         """A job that the pool cannot place or plan fails with the reason. Any other message is dropped."""
@@ -317,6 +330,7 @@ class PoolMachine:
             agents=tuple(node.agent for node in nodes),
             memory=booking.resources[MEMORY],
             memory_reason=self.learner.memory_reason(booking),
+            elastic=booking.elastic.terms if booking.elastic else None,
             first_address=nodes[0].address,
             config_version=self.config.version,
             node_lost_after=self.config.settings.node_lost_after,

@@ -12,7 +12,9 @@ from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.retry.plan import FailedAttempt, Plan
 from mulligan.engine.scheduling.bookings import Seat
+from mulligan.engine.scheduling.elastic import ElasticTerms
 from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.base import IF_USED
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import Amounts
@@ -39,6 +41,11 @@ class Ask(Statement):
     slept: Annotated[float, Field(alias="rested")] = 0
     # Its worker holds the job until it hears whether there is room.
     is_awaited: bool = False
+    # For an elastic policy: the budget that is spent, and whether the job has given way or run out before.
+    retries: Annotated[int, IF_USED] = 0
+    keeps_request: Annotated[bool, IF_USED] = False
+    # It must not be run twice, so it is never elastic.
+    fails_fast: Annotated[bool, IF_USED] = False
 
 
 class Running(Statement):
@@ -47,6 +54,7 @@ class Running(Statement):
     job_set: str
     resources: Amounts
     seats: tuple[Seat, ...]
+    elastic: Annotated[ElasticTerms | None, IF_USED] = None
 
 
 class Failed(Statement):
@@ -91,6 +99,23 @@ class NodeUpdate(Model):
     address: str = ""
     agent: str = ""
     known_fields: tuple[str, ...] = ()
+
+
+class UseMark(Model):
+    """How far an elastic replica has come. It only rises, so one that repeats or comes late does no harm."""
+
+    job: str
+    attempt: int
+    rank: int
+    peak: int
+    is_settled: bool
+
+
+class MemoryUse(Model):
+    """From a node."""
+
+    kind: Literal["memory-use"] = "memory-use"
+    marks: tuple[UseMark, ...]
 
 
 class Configured(Model):
@@ -142,6 +167,7 @@ Message = Annotated[
     | Failed
     | Idle
     | NodeUpdate
+    | MemoryUse
     | Configured
     | Drain
     | CancelSet
@@ -170,6 +196,7 @@ class Grant(AnswerToJob):
     first_address: str
     memory: int
     memory_reason: str | None = None
+    elastic: Annotated[ElasticTerms | None, IF_USED] = None
     config_version: int
     node_lost_after: float
 

@@ -19,9 +19,11 @@ from mulligan.engine.pool.messages import (
     Configured,
     Inbox,
     LiftQuarantine,
+    MemoryUse,
     Message,
     NodeUpdate,
     Statement,
+    UseMark,
 )
 from mulligan.engine.pool.set_aside import MOST_SET_ASIDE, fingerprint_of
 from mulligan.engine.pool.snapshot import LearnedPiece, rows_in
@@ -82,6 +84,8 @@ class Recovery:
             match row:
                 case ["learned", piece]:
                     self.pool.learned.merge(LearnedPiece.model_validate(piece).learned)
+                case ["use", mark]:
+                    self.pool.use_marks.add(UseMark.model_validate(mark), may_be_early=True)
                 case ["gone-node", *_]:
                     self.pool.nodes.restore(row)
                 case ["progress", _, round_number, *_]:
@@ -155,6 +159,9 @@ class Recovery:
                 learner.handle(what.job, report, at)
             case LiftQuarantine() | ClearCooldown():
                 self.pool.handle(what, at)
+            case MemoryUse():
+                for mark in what.marks:
+                    self.pool.use_marks.add(mark, may_be_early=True)
             case Configured():
                 self._add_config(what.config)
             case NodeUpdate():

@@ -17,7 +17,7 @@ from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.model import Model, json_bytes
 from mulligan.engine.pool.audit import AuditSchedule
 from mulligan.engine.pool.machine import MOST_WAITING, PoolMachine
-from mulligan.engine.pool.messages import Answer, ResyncRequest
+from mulligan.engine.pool.messages import Answer, ResyncRequest, UseMark
 from mulligan.engine.retry.plan import FailedAttempt
 from mulligan.engine.rows import SavedRow, TextTable
 from mulligan.engine.scheduling.saved_state import SchedulerLoader, save_scheduler
@@ -93,6 +93,7 @@ def _rows_of(pool: PoolMachine, texts: TextTable) -> Iterator[SavedRow]:
     yield from save_scheduler(pool.scheduler, texts)
     for job in (*pool.scheduler.bookings, *pool.scheduler.backlog.waiters):
         yield ["seen", *pool.last_seen[job], texts.number(pool.learner.coolable.get(job))]
+    yield from (["use", each] for each in pool.use_marks.all())
     yield from (["remembered", *each] for each in pool.remembered.items())
     left_out = dict(pool.answers.to_restate)
     failures = ((each.job, ["failure", each, pool.last_seen[each.job][0]]) for each in pool.rounds.failures)
@@ -135,6 +136,8 @@ class SnapshotLoader:
                 self._scheduler.restore(row)
             case ["seen", sequence, attempt, template]:
                 self._restore_job(sequence, attempt, None if template is None else self._texts.text(template))
+            case ["use", mark]:
+                pool.use_marks.add(UseMark.model_validate(mark), may_be_early=True)
             case ["text", text]:
                 self._texts.restore(text)
             case ["node" | "gone-node", *_]:

@@ -10,6 +10,7 @@ from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.learning.quarantine import NodeHealth
 from mulligan.engine.learning.template import NO_INDEX, Template
 from mulligan.engine.model import Model, Moment, Number, moment
+from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
 from mulligan.engine.scheduling.node_set import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET, add_to
 from mulligan.engine.scheduling.scheduler import Scheduler
@@ -34,6 +35,7 @@ class NodeStatus(Model):
     away_since: Moment | None
     cluster: str | None = None
     known_fields: tuple[str, ...] = ()
+    elastic: ElasticTotals | None = None
 
 
 class QueueStatus(Model):
@@ -70,6 +72,8 @@ class TemplateStatus(Model):
     requested_bytes: int
     learned_bytes: int | None
     peak_bytes: list[int]
+    # Of its latest attempt.
+    was_elastic: bool = False
 
 
 def template_statuses(learned: LearnedState, now: float, after: str = "") -> Iterator[TemplateStatus]:
@@ -100,6 +104,7 @@ def _template_status(template: Template, now: float) -> TemplateStatus:
         if template.samples
         else None,
         peak_bytes=[sample.peak for sample in template.samples],
+        was_elastic=template.was_elastic,
     )
 
 
@@ -126,8 +131,10 @@ def _nodes_after(scheduler: Scheduler, after: str) -> Iterator[Node]:
 def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> NodeStatus:
     assert node.spec
     used: Amounts = dict.fromkeys(node.spec.resources, 0)
-    for job, replicas in node.jobs.items():
-        add_to(used, scheduler.bookings[job].resources, replicas)
+    elastic = ElasticTotals()
+    for job in node.jobs:
+        add_to(used, scheduler.bookings[job].resources_on(node.name))
+        elastic = elastic.plus(scheduler.bookings[job], node=node.name)
     node_health = learned.health.nodes.get(node.name) or NodeHealth()
     return NodeStatus(
         name=node.name,
@@ -148,6 +155,7 @@ def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> Nod
         away_since=None if node.away_since is None else moment(node.away_since),
         cluster=node.spec.cluster.name if node.spec.cluster else None,
         known_fields=node.spec.known_fields,
+        elastic=elastic if elastic.replicas else None,
     )
 
 
@@ -157,6 +165,16 @@ def shown(resource: str, written: str) -> str:
 
 def in_use(node: NodeStatus, resource: str) -> str:
     return f"{shown(resource, node.used[resource])}/{shown(resource, node.resources[resource])}"
+
+
+def describe_elastic(totals: ElasticTotals) -> str:
+    sizes = map(describe_memory, (totals.booked_bytes, totals.used_bytes, totals.limit_bytes))
+    return "{} booked, {} used, limit {}".format(*sizes)
+
+
+def elastic_status(scheduler: Scheduler, job: str) -> ElasticTotals:
+    booking = scheduler.bookings.get(job)
+    return ElasticTotals().plus(booking) if booking else ElasticTotals()
 
 
 def queue_statuses(scheduler: Scheduler, after: str = "") -> Iterator[QueueStatus]:

@@ -15,6 +15,8 @@ class Ending(StrEnum):
     # Stopped because another replica of its gang failed.
     ABANDONED = "abandoned"
     DRAINED = "drained"
+    # Stopped within its request, to make room on a node whose elastic attempts had grown.
+    RECLAIMED = "reclaimed"
     RETURNED = "lease-returned"
     START_TIMEOUT = "start-timeout"
     LOST = "lease-expired"
@@ -37,6 +39,14 @@ _BUILT_IN = {
     Ending.TIMEOUT: Failure(category=TIMEOUT, condition="DeadlineExceeded"),
     Ending.EVICTED: Failure(category=INTERNAL, subcategory=Ending.EVICTED.value, condition="Evicted"),
 }
+_NOT_THE_JOBS_OWN = (
+    Ending.DRAINED,
+    Ending.RECLAIMED,
+    Ending.RETURNED,
+    Ending.START_TIMEOUT,
+    Ending.LOST,
+    Ending.REFUSED,
+)
 
 
 class Exit(Model):
@@ -77,7 +87,7 @@ def categorize(
     if ending in (Ending.CANCELLED, Ending.ABANDONED) or (ending, exit_code) == (Ending.EXITED, 0):
         return None
     # The exit code of a process that we stopped says nothing about the job, so no user's rule sees it.
-    if ending in (Ending.DRAINED, Ending.RETURNED, Ending.START_TIMEOUT, Ending.LOST, Ending.REFUSED):
+    if ending in _NOT_THE_JOBS_OWN:
         return internal_failure(ending)
     failure = _BUILT_IN.get(ending) or Failure(
         category=rules.default_category, subcategory=rules.default_subcategory

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from mulligan.engine.scheduling.elastic import ElasticBooking
+from mulligan.engine.scheduling.queues import add_to
 from mulligan.engine.scheduling.shape import Shape
-from mulligan.engine.spec.quantities import Amounts
+from mulligan.engine.spec.quantities import MEMORY, Amounts
 
 
 class Seat(NamedTuple):
@@ -17,9 +19,22 @@ class Booking(NamedTuple):
     job: str
     queue: str
     job_set: str
-    # Of each seat.
+    # Of each seat, as it was granted.
     resources: Amounts
     seats: tuple[Seat, ...]
     since: float
     # Kept only if the memory was learned.
     asked: Shape | None = None
+    elastic: ElasticBooking | None = None
+
+    def resources_of(self, rank: int) -> Amounts:
+        """What it holds now."""
+        return self.resources | {MEMORY: self.elastic.memory_of(rank)} if self.elastic else self.resources
+
+    def resources_on(self, node: str | None) -> Amounts:
+        """With None, on all its nodes."""
+        total: Amounts = {}
+        for rank, seat in enumerate(self.seats):
+            if node in (None, seat.node):
+                add_to(total, self.resources_of(rank))
+        return total

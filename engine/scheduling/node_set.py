@@ -4,12 +4,13 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import count, islice
 
+from mulligan.engine.scheduling.elastic import NODE_PARTS
 from mulligan.engine.scheduling.fit import copies, mismatch
 from mulligan.engine.scheduling.node_index import NodeIndex, Position, position
 from mulligan.engine.scheduling.queues import add_to
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.engine.spec.quantities import Amounts
+from mulligan.engine.spec.quantities import MEMORY, Amounts
 
 _MOST_INDEXES = 256
 
@@ -24,10 +25,12 @@ class Node:
     agent: str = ""
     away_since: float | None = None
     cordoned: bool = False
-    # Capacity less bookings and holds. A hold can take it below zero.
+    # Capacity less bookings, holds and the room for growth. It may be below zero.
     free: Amounts = field(default_factory=dict)
     gpus_in_use: list[int] = field(default_factory=list)
     jobs: dict[str, int] = field(default_factory=dict)
+    elastic_seats: int = 0
+    room_for_growth: int = 0
     indexes: list[NodeIndex] = field(default_factory=list)
     indexed_at: Position = (0, 0, 0)
 
@@ -77,7 +80,18 @@ class NodeSet:
         node.indexes = [index for shape, index in self._indexes.values() if suits(shape, node)]
         for index in node.indexes:
             index.add(node.name, node.indexed_at)
+        self.count_elastic(node, 0)
         self.drop_if_unused(node)
+
+    def count_elastic(self, node: Node, seats: int) -> None:
+        node.elastic_seats += seats
+        wanted = node.spec.offered.get(MEMORY, 0) // NODE_PARTS if node.spec and node.elastic_seats else 0
+        self.take_memory(node, wanted - node.room_for_growth)
+        node.room_for_growth = wanted
+
+    def take_memory(self, node: Node, more: int) -> None:
+        if more:
+            self.take(node, {MEMORY: abs(more)}, 1 if more > 0 else -1)
 
     def _count_capacity(self, node: Node, times: int) -> None:
         if node.spec:

@@ -7,7 +7,7 @@ from sortedcontainers import SortedList
 
 from mulligan.engine.scheduling.histogram import PriorityHistogram
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.quantities import Amounts
+from mulligan.engine.spec.quantities import MEMORY, Amounts
 
 # Lower goes first: the job set's most urgent priority, then the job's priority, age and id.
 Rank = tuple[float, float, int, str]
@@ -120,6 +120,12 @@ class QueueTree:
             queue.share = None
             if times > 0:
                 queue.last_turn = self._turn
+
+    def charge_memory(self, leaf: Queue, more: int) -> None:
+        """For a job that runs on, so it is no turn."""
+        for queue in leaf.path:
+            add_to(queue.used, {MEMORY: more})
+            queue.share = None
 
     def measure_share(self, queue: Queue) -> int:
         """The queue's largest share of any resource, in parts of WHOLE_FLEET."""

@@ -121,7 +121,7 @@ def _waits(node: Node, shape: Shape, bookings: Mapping[str, Booking], now: float
     for job in reversed(node.jobs):
         if len(waits) == most:
             break
-        add_to(free, bookings[job].resources, node.jobs[job])
+        add_to(free, bookings[job].resources_on(node.name))
         waits += [now - bookings[job].since] * (min(copies(shape.resources, free), most) - len(waits))
     # What is still missing is held by another reservation.
     return waits + [float("inf")] * (most - len(waits))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from mulligan.engine.rows import SavedRow, TextTable
 from mulligan.engine.scheduling.backlog import ShapeGroup
 from mulligan.engine.scheduling.bookings import Booking, Seat
+from mulligan.engine.scheduling.elastic import ElasticBooking, ElasticTerms
 from mulligan.engine.scheduling.reservations import Reservation
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Shape
@@ -26,6 +27,7 @@ def save_scheduler(scheduler: Scheduler, texts: TextTable) -> Iterator[SavedRow]
             [[number(seat.node), *seat.gpus] for seat in booking.seats],
             booking.since,
             number(booking.asked.model_dump_json() if booking.asked else None),
+            *([booking.elastic.terms, booking.elastic.until_settled] if booking.elastic else ()),
         ]
     positions = {group: position for position, group in enumerate(backlog.groups.values())}
     for group in positions:
@@ -59,7 +61,7 @@ class SchedulerLoader:
         match row:
             case ["waiter", job, group, job_set, priority, age]:
                 backlog.add(job, self._groups[group], text(job_set), priority, age)
-            case ["booking", job, queue, job_set, others, memory, seats, since, asked]:
+            case ["booking", job, queue, job_set, others, memory, seats, since, asked, *elastic]:
                 booking = Booking(
                     job,
                     text(queue),
@@ -69,6 +71,9 @@ class SchedulerLoader:
                     since,
                     None if asked is None else self._texts.model(asked, Shape),
                 )
+                if elastic:
+                    new = ElasticBooking.new(ElasticTerms.model_validate(elastic[0]), len(seats))
+                    booking = booking._replace(elastic=new._replace(until_settled=elastic[1]))
                 scheduler.recover(booking)
             case ["group", queue, shape, moved_at, is_stalled]:
                 leaf = scheduler.queues.leaf(text(queue))

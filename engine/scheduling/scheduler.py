@@ -6,6 +6,7 @@ from itertools import islice
 
 from mulligan.engine.scheduling.backlog import Backlog, BlockedReason, ShapeGroup, WaitingJob
 from mulligan.engine.scheduling.bookings import Booking, Seat
+from mulligan.engine.scheduling.elastic_bookings import ElasticBookings, elastic_booking
 from mulligan.engine.scheduling.feasibility import FeasibilityCache, Sizer
 from mulligan.engine.scheduling.fit import FleetView, copies
 from mulligan.engine.scheduling.node_set import Node, NodeSet
@@ -37,6 +38,7 @@ class Scheduler:
         self.infeasible: dict[ShapeGroup, None] = {}
         self.pass_unfinished = False
         self.feasibility = FeasibilityCache(self.fleet, sizer)
+        self.elastic = ElasticBookings(self.bookings, self.fleet, self.queues, sizer)
         # Queues and templates whose learned size may have changed.
         self.relearned: set[tuple[str, str]] = set()
         self._overdue: list[ShapeGroup] | None = None
@@ -96,8 +98,8 @@ class Scheduler:
         """The job says that it runs there, so it does, even if that overbooks a node."""
         self.remove(booking.job)
         self.bookings[booking.job] = booking
-        for seat in booking.seats:
-            self._sit(self.fleet.node(seat.node), booking.job, booking.resources, seat)
+        for rank, seat in enumerate(booking.seats):
+            self._sit(self.fleet.node(seat.node), booking.job, booking.resources_of(rank), seat)
         self._charge(booking, +1)
 
     def remove(self, job: str) -> None:
@@ -105,9 +107,9 @@ class Scheduler:
             self._stop_waiting(waiter)
         elif booking := self.bookings.pop(job, None):
             self._charge(booking, -1)
-            for seat in booking.seats:
+            for rank, seat in enumerate(booking.seats):
                 node = self.fleet.nodes[seat.node]
-                self.fleet.take(node, booking.resources, -1)
+                self.fleet.take(node, booking.resources_of(rank), -1)
                 for gpu in seat.gpus:
                     node.gpus_in_use.remove(gpu)
                 node.jobs[job] -= 1
@@ -119,6 +121,7 @@ class Scheduler:
         """One pass, or as much of one as the steps allow."""
         self._overdue = None
         self._notice_fleet_changes()
+        self.elastic.follow_learned_sizes(sorted(self.relearned))
         self._resize_groups()
         self.backlog.end_backoffs(now)
         placed = self._serve_reservations(now)
@@ -282,6 +285,7 @@ class Scheduler:
             tuple(seats),
             now,
             group.asked if group.asked.sizing else None,
+            elastic_booking(group, room),
         )
         self.bookings[waiter.job] = booking
         self._charge(booking, +1)
@@ -296,8 +300,8 @@ class Scheduler:
         node.jobs[job] = node.jobs.get(job, 0) + 1
 
     def _charge(self, booking: Booking, times: int) -> None:
-        total = {resource: amount * len(booking.seats) for resource, amount in booking.resources.items()}
-        self.queues.charge(self.queues.leaf(booking.queue), total, times)
+        self.queues.charge(self.queues.leaf(booking.queue), booking.resources_on(None), times)
+        self.elastic.count(booking, times)
         key = booking.queue, booking.job_set
         self.running_by_set[key] = self.running_by_set.get(key, 0) + times
         if not self.running_by_set[key]:

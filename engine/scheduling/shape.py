@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from mulligan.engine.model import Model
+from mulligan.engine.scheduling.elastic import Elasticity
 from mulligan.engine.spec.base import IF_USED
 from mulligan.engine.spec.node import Toleration
 from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_amounts
@@ -35,6 +36,7 @@ class Shape(Model):
     avoid: tuple[str, ...] = ()
     rather_avoid: tuple[str, ...] = ()
     sizing: Sizing | None = None
+    elasticity: Annotated[Elasticity | None, IF_USED] = None
     # The job's fields that not every node may know.
     later_fields: Annotated[tuple[str, ...], IF_USED] = ()
 
@@ -67,6 +69,7 @@ class Shape(Model):
             frozenset(self.avoid),
             frozenset(self.rather_avoid),
             self.sizing,
+            self.elasticity,
         )
 
     @property

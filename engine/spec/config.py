@@ -1,6 +1,6 @@
 """A pool's whole configuration, and the changes that keep it consistent."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Literal
 
 from pydantic import Field
@@ -11,7 +11,7 @@ from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.inheritance import ResolvedPolicy, chain_of, chain_problem, resolved
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.policy import BUILT_IN_POLICY, Cooldown, RetryPolicy
+from mulligan.engine.spec.policy import BUILT_IN_POLICIES, Cooldown, RetryPolicy
 from mulligan.engine.spec.queue import DEFAULT_QUEUE, NotifyOn, QueueSpec, lineage
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Problem
@@ -66,7 +66,7 @@ class Config(Model):
 
     @property
     def all_policies(self) -> dict[str, RetryPolicy]:
-        return {BUILT_IN_POLICY.name: BUILT_IN_POLICY} | self.policies
+        return BUILT_IN_POLICIES | self.policies
 
     @property
     def all_queues(self) -> dict[str, QueueSpec]:
@@ -129,7 +129,7 @@ class Config(Model):
                     yield Problem(("queue",), f"there is no queue {subject.queue!r}. {fix}")
 
     def _missing_policy(self, name: str, *path: str | int) -> Iterator[Problem]:
-        if name not in self.policies and name != BUILT_IN_POLICY.name:
+        if name not in self.policies and name not in BUILT_IN_POLICIES:
             fix = suggest(name, self.all_policies, "Apply a RetryPolicy of that name first.")
             yield Problem(path, f"there is no retry policy {name!r}. {fix}")
 
@@ -169,24 +169,24 @@ class Config(Model):
             case "categories":
                 return self.but(categories=ErrorCategories())
             case "queue":
-                _require(name, "queue", self.queues, DEFAULT_QUEUE)
+                _require(name, "queue", self.queues, [DEFAULT_QUEUE])
                 return self.but(queues={key: each for key, each in self.queues.items() if key != name})
             case "policy":
-                _require(name, "retry policy", self.policies, BUILT_IN_POLICY.name)
+                _require(name, "retry policy", self.policies, BUILT_IN_POLICIES)
                 users = [f"queue {each.name}" for each in self.queues.values() if name in each.retry_policies]
                 users += [f"policy {each.name}" for each in self.policies.values() if each.extends == name]
                 users += ["the settings"] if self.settings.default_policy_name == name else []
-                if users and name != BUILT_IN_POLICY.name:
+                if users and name not in BUILT_IN_POLICIES:
                     listed = shortened(", ".join(users), 2000)
                     raise InputError(f"policy {name!r} is in use by {listed}. Change that first.")
                 return self.but(policies={key: each for key, each in self.policies.items() if key != name})
 
 
 def _require(
-    name: str, kind: str, declared: dict[str, QueueSpec] | dict[str, RetryPolicy], built_in: str
+    name: str, kind: str, declared: dict[str, QueueSpec] | dict[str, RetryPolicy], built_in: Container[str]
 ) -> None:
     if name not in declared:
-        if name == built_in:
+        if name in built_in:
             raise InputError(f"the {kind} {name!r} is built in and cannot be deleted.")
         raise InputError(f"there is no {kind} {name!r}. {suggest(name, declared, 'Nothing was deleted.')}")
 

@@ -3,7 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mulligan.engine.spec.policy import BUILT_IN_POLICY, Action, Backoff, Cooldown, RetryPolicy, Rule
+from mulligan.engine.spec.policy import (
+    BUILT_IN_POLICIES,
+    Action,
+    Backoff,
+    Cooldown,
+    ElasticMemory,
+    RetryPolicy,
+    Rule,
+)
 
 MOST_ANCESTORS = 8
 
@@ -18,14 +26,18 @@ class ResolvedPolicy(NamedTuple):
     immediate_retries: int
     cooldown: Cooldown | None
     learn_memory: bool
+    elastic_memory: ElasticMemory | None
     rules: tuple[Rule, ...]
 
 
 def _parent_of(policy: RetryPolicy, policies: Mapping[str, RetryPolicy]) -> RetryPolicy | None:
-    if policy.extends != BUILT_IN_POLICY.name:
-        return policies.get(policy.extends or "")
-    # The policy that replaces the built-in one may extend it.
-    return BUILT_IN_POLICY if policy.name == policy.extends else policies.get(policy.extends, BUILT_IN_POLICY)
+    built_in = BUILT_IN_POLICIES.get(policy.extends or "")
+    # The policy that replaces a built-in one may extend it.
+    return (
+        built_in
+        if built_in and policy.name == built_in.name
+        else policies.get(policy.extends or "", built_in)
+    )
 
 
 def chain_of(policy: RetryPolicy, policies: Mapping[str, RetryPolicy]) -> list[RetryPolicy]:
@@ -61,6 +73,7 @@ def resolved(policy: RetryPolicy, policies: Mapping[str, RetryPolicy]) -> Resolv
         immediate_retries=nearest("immediate_retries"),
         cooldown=nearest("cooldown"),
         learn_memory=nearest("learn_memory"),
+        elastic_memory=nearest("elastic_memory") or None,
         rules=sum((each.rules for each in chain), ()),
     )
 

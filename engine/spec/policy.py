@@ -1,6 +1,6 @@
 """Retry policies: which failures get another try, after how long, and with what changed."""
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -9,6 +9,9 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapSerializer,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -128,6 +131,29 @@ class Cooldown(Spec):
     expires_after: PositiveDuration = 300.0
 
 
+class ElasticMemory(Spec):
+    settle_after: PositiveDuration = 60.0
+
+
+def _switch(value: object) -> object:
+    return {"true": {}, "false": False}.get(str(value).lower(), value)
+
+
+def _off_or_settings(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    if (value := _switch(value)) is not False and not isinstance(value, dict | ElasticMemory):
+        raise ValueError(f"found {value!r}. Write true, false, or {{settleAfter: 60s}}.")
+    return False if value is False else validate(value)
+
+
+if TYPE_CHECKING:
+    ElasticSetting = ElasticMemory | Literal[False]
+else:
+    ElasticSetting = Annotated[
+        ElasticMemory,
+        WrapValidator(_off_or_settings, json_schema_input_type=bool | ElasticMemory),
+        WrapSerializer(lambda value, dump: value and dump(value)),
+    ]
+
 _POLICY_DEFAULTS = {"retry_limit": 0, "default_action": "Fail", "immediate_retries": 0, "learn_memory": False}
 
 
@@ -144,6 +170,7 @@ class RetryPolicy(Spec):
     immediate_retries: Count | None = None
     cooldown: Cooldown | None = None
     learn_memory: bool | None = None
+    elastic_memory: Annotated[ElasticSetting | None, Field(exclude_if=lambda value: value is None)] = None
     rules: Annotated[tuple[Rule, ...], Field(max_length=200)] = ()
 
     @field_validator(*_POLICY_DEFAULTS)
@@ -167,3 +194,5 @@ BUILT_IN_POLICY = RetryPolicy(
         Rule(action="Retry", on_category=INTERNAL),
     ),
 )
+ELASTIC_POLICY = BUILT_IN_POLICY.but(name="elastic", learn_memory=True, elastic_memory=ElasticMemory())
+BUILT_IN_POLICIES = {each.name: each for each in (BUILT_IN_POLICY, ELASTIC_POLICY)}

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
 from mulligan.engine.scheduling.node_index import position
 from mulligan.engine.scheduling.node_set import suits
 from mulligan.engine.spec.queue import lineage
@@ -65,8 +66,8 @@ def _check_nodes(scheduler):
     free = {name: Counter(node.spec.offered if node.spec else {}) for name, node in nodes.items()}
     gpus, seats = defaultdict(list), defaultdict(Counter)
     for booking in scheduler.bookings.values():
-        for seat in booking.seats:
-            free[seat.node].subtract(booking.resources)
+        for rank, seat in enumerate(booking.seats):
+            free[seat.node].subtract(booking.resources_of(rank))
             gpus[seat.node] += seat.gpus
             seats[seat.node][booking.job] += 1
     for reservation in scheduler.reservations.values():
@@ -76,6 +77,8 @@ def _check_nodes(scheduler):
                 {resource: amount * replicas for resource, amount in reservation.held_on_nodes.items()}
             )
     for name, node in nodes.items():
+        if node.spec and any(scheduler.bookings[job].elastic for job in node.jobs):
+            free[name]["memory"] -= node.spec.offered["memory"] // 10
         assert (_nonzero(node.free), sorted(node.gpus_in_use), node.jobs) == (
             _nonzero(free[name]),
             sorted(gpus[name]),
@@ -91,13 +94,17 @@ def _check_queue_usage(scheduler):
     used, held = defaultdict(Counter), defaultdict(Counter)
     for booking in scheduler.bookings.values():
         for name in lineage(booking.queue):
-            for _ in booking.seats:
-                used[name].update(booking.resources)
+            for rank in range(len(booking.seats)):
+                used[name].update(booking.resources_of(rank))
     for group, reservation in scheduler.reservations.items():
         for name in lineage(group.queue.name):
             held[name].update(reservation.held_in_queue)
     for name, queue in scheduler.queues.branches.items():
         assert (_nonzero(queue.used), _nonzero(queue.held)) == (_nonzero(used[name]), _nonzero(held[name]))
+    elastic = defaultdict(ElasticTotals)
+    for booking in (each for each in scheduler.bookings.values() if each.elastic):
+        elastic[booking.queue] = elastic[booking.queue].plus(booking)
+    assert scheduler.elastic.by_queue == elastic
     assert scheduler.running_by_set == Counter(
         (each.queue, each.job_set) for each in scheduler.bookings.values()
     )

@@ -20,6 +20,7 @@ from mulligan.activities.node.files.redaction import Redactor, shows_any
 from mulligan.engine.words import without_escapes
 from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.cgroups import Cgroup
+from mulligan.worker.supervisor.elastic import make_first_to_be_killed
 from mulligan.worker.supervisor.fetch_wait import wait_for_fetch
 from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
 from mulligan.worker.supervisor.lease import Lease
@@ -93,6 +94,8 @@ def _run(
     def start(argv: list[str]) -> int:
         command = GatedCommand(argv, launch, stdout_end, stderr_end, held)
         limit.admit(command.pid)
+        if launch.get("elastic") == "reclaimable":
+            make_first_to_be_killed(command.pid)
         cgroup = str(limit.path) if isinstance(limit, Cgroup) else None
         try:
             write_json(
@@ -117,7 +120,8 @@ def _run(
         return result
 
     assert monitor.ending
-    peak = max(monitor.peak_memory, launch["memory"]) if monitor.ending == "oom" else monitor.peak_memory
+    is_at_limit = monitor.ending == "oom" and limit.ran_out()
+    peak = max(monitor.peak_memory, launch["memory"]) if is_at_limit else monitor.peak_memory
     result = _result(
         monitor.ending, f"That was in init command {init}." if (init := monitor.unfinished_init) else None
     )

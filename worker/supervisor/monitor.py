@@ -13,6 +13,7 @@ from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch, read_
 from mulligan.activities.node.files.redaction import Redactor, masked_in
 from mulligan.worker.supervisor import leftovers
 from mulligan.worker.supervisor.background_log import BackgroundLog
+from mulligan.worker.supervisor.elastic import ElasticLink
 from mulligan.worker.supervisor.launcher import exit_code_of
 from mulligan.worker.supervisor.lease import Lease
 
@@ -57,6 +58,7 @@ class AttemptMonitor:
     ) -> None:
         self._folder, self._launch, self._limit, self._log = folder, launch, limit, log
         self._stderr = pipes[1]
+        self._elastic = ElasticLink(folder) if launch.get("elastic") else None
         self._lease = Lease(folder, counts_sleep=launch.get("lease_counts_sleep", True))
         self.secrets = [launch["env"][name] for name in launch.get("secret_names", ())]
         self._redactors = {pipe: Redactor(self.secrets) for pipe in pipes}
@@ -147,10 +149,14 @@ class AttemptMonitor:
         return self._told_to_quit
 
     def _look(self, elapsed: float) -> None:
-        self.peak_memory = max(self.peak_memory, self._limit.memory())
+        self.peak_memory = max(self.peak_memory, current := self._limit.memory())
         time_limit, grace = self._launch["time_limit"], self._launch["grace_period"]
         if self._limit.ran_out():
             self._end("oom", grace=0)
+        if self._elastic and (
+            ending := self._elastic.exchange(current, self.peak_memory, has_begun=not self._commands)
+        ):
+            self._end(ending, grace=0)
         if self._lease.has_ended():
             self._end("lease-expired", grace=0)
         elif reason := read_json(self._folder.stop):

@@ -7,11 +7,13 @@ uses the standard library alone.
 import json
 import os
 import stat
+import struct
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 # What the agent sends its fork server: a folder's path, padded to this length.
 REQUEST_BYTES = 4096
+_USE = struct.Struct("QQd")
 
 
 class Launch(TypedDict):
@@ -35,6 +37,8 @@ class Launch(TypedDict):
     lease_counts_sleep: NotRequired[bool]
     # The commands wait until the agent has fetched the job's files.
     awaits_fetch: NotRequired[bool]
+    # Set for an elastic attempt, whose `memory` is its limit. The kernel picks a reclaimable one first.
+    elastic: NotRequired[Literal["reclaimable", "kept"] | None]
 
 
 class FetchState(TypedDict):
@@ -89,6 +93,20 @@ def write_lease(path: Path, until: float) -> None:
         _overwrite(path, content)
 
 
+def write_use(path: Path, current: int, peak: int, began_at: float) -> None:
+    """In place, since it is written often. Its width is fixed, and a reader takes it in one call."""
+    _overwrite(path, _USE.pack(current, peak, began_at))
+
+
+def read_use(path: Path) -> tuple[int, int, float]:
+    """Zeros if it is not there yet."""
+    try:
+        current, peak, began_at = _USE.unpack(path.read_bytes())
+    except (OSError, struct.error):
+        return 0, 0, 0
+    return current, peak, began_at
+
+
 def read_json(path: Path) -> Any:
     """None if there is no file, or a power cut emptied it."""
     try:
@@ -118,12 +136,15 @@ class AttemptDir:
         self.launch = path / "launch.json"
         self.lease = path / "lease.json"
         self.stop = path / "stop.json"
+        # Why an elastic attempt is to be killed at once. Unlike `stop`, a pack's indices do not share it.
+        self.give_way = path / "give-way.json"
         self.fetch = path / "fetch.json"
         # The agent's own: the outcome, once the job's files are in the store.
         self.outcome = path / "outcome.json"
         # From the supervisor. `started` exists before the command does, so nothing starts twice.
         self.started = path / "started.json"
         self.result = path / "result.json"
+        self.use = path / "use"
         self.errors = path / "supervisor.log"
         # The job's own.
         self.scratch = path / "work"

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from mulligan.activities.node.backstop import Backstop
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
 from mulligan.activities.node.process.environment import wants_watchdog
 from mulligan.activities.node.setup import NodeSetup
@@ -12,7 +13,6 @@ from mulligan.engine.job.stored_files import must_fetch
 from mulligan.engine.job.variables import command_of, process_variables
 from mulligan.engine.spec.files import S3
 from mulligan.engine.spec.job import Command, argv
-from mulligan.engine.spec.quantities import MEMORY
 from mulligan.engine.spec.script import script_in
 
 _NO_COMMAND = "echo 'This node ignores images, and the job gives no command.' >&2; exit 127"
@@ -37,6 +37,11 @@ def _argv_of(command: Command, script_file: Path, setup: NodeSetup) -> list[str]
     if setup.user:
         setup.user.give(script_file)
     return script.argv(str(script_file))
+
+
+def _cgroup_parent(request: AttemptRequest, setup: NodeSetup) -> str | None:
+    backstop = Backstop.of(setup) if request.elastic else None
+    return str(backstop.path) if backstop else setup.cgroup_parent
 
 
 def working_dir_of(request: AttemptRequest, folder: AttemptDir) -> Path:
@@ -75,15 +80,16 @@ def launch_for(
         start_window=request.start_window,
         env=env | own | secrets,
         cwd=str(working_dir_of(request, folder)),
-        memory=request.resources[MEMORY],
+        memory=request.memory_limit,
         time_limit=request.time_limit,
         grace_period=request.spec.grace_period,
         umask=inherited.umask,
-        cgroup_parent=None if wants_watchdog(inherited.env) else setup.cgroup_parent,
+        cgroup_parent=None if wants_watchdog(inherited.env) else _cgroup_parent(request, setup),
         log_dir=str(setup.dirs.log(request.id)),
         log_limit=setup.log_limit,
         secret_names=list(secrets),
         user=setup.user.ids if setup.user else None,
         lease_counts_sleep=not setup.is_embedded,
         awaits_fetch=must_fetch(request),
+        elastic=("kept" if request.elastic.keeps_request else "reclaimable") if request.elastic else None,
     )

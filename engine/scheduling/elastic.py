@@ -1,0 +1,76 @@
+"""An elastic attempt's three numbers, and how its booking follows its use."""
+
+from typing import NamedTuple
+
+from mulligan.engine.model import Model
+from mulligan.engine.spec.quantities import MEBIBYTE
+
+# While elastic attempts run on a node, one part in this many is kept for their growth.
+NODE_PARTS = 10
+_LEAST_HEADROOM, _MOST_HEADROOM = 8 * MEBIBYTE, 64 * MEBIBYTE
+# A booking's fall may wait this share of `settleAfter` more, so that several share a message.
+FALL_DELAY = 0.25
+
+
+class Elasticity(Model):
+    """Of a shape whose policy is elastic."""
+
+    settle_after: float
+    # The most that the policy would grow it to.
+    most: int
+    # Once it has given way or run out, its booking stays at least its request.
+    keeps_request: bool = False
+
+
+class ElasticTerms(Model):
+    """Of one attempt, and for a gang of each replica."""
+
+    request: int
+    # What it starts with.
+    booking: int
+    limit: int
+    settle_after: float
+    keeps_request: bool = False
+
+    def booking_for(self, peak: int, *, is_settled: bool, until_settled: int | None = None) -> int:
+        floor = 0 if is_settled and not self.keeps_request else until_settled or self.booking
+        return min(max(floor, target_for(peak)), self.limit)
+
+    def mean_booking(self, peak: int, seconds: float) -> int:
+        """As if it had reached its peak at once, and learned nothing from a sibling."""
+        unsettled = min(self.settle_after * (1 + FALL_DELAY) / seconds, 1) if seconds > 0 else 1
+        before, after = (self.booking_for(peak, is_settled=each) for each in (False, True))
+        return round(before * unsettled + after * (1 - unsettled))
+
+
+class SeatUse(NamedTuple):
+    """What a node has reported of one replica. Neither field ever goes back."""
+
+    peak: int = 0
+    is_settled: bool = False
+
+
+class ElasticBooking(NamedTuple):
+    terms: ElasticTerms
+    # The first booking, or a smaller size that was learned since.
+    until_settled: int
+    seats: tuple[SeatUse, ...]
+
+    @classmethod
+    def new(cls, terms: ElasticTerms, replicas: int) -> "ElasticBooking":
+        return cls(terms, terms.booking, (SeatUse(),) * replicas)
+
+    def memory_of(self, rank: int) -> int:
+        peak, is_settled = self.seats[rank]
+        if not (peak or is_settled):
+            return self.until_settled
+        return self.terms.booking_for(peak, is_settled=is_settled, until_settled=self.until_settled)
+
+    def with_use(self, rank: int, use: SeatUse) -> "ElasticBooking":
+        known = self.seats[rank]
+        merged = SeatUse(max(known.peak, use.peak), known.is_settled or use.is_settled)
+        return self._replace(seats=(*self.seats[:rank], merged, *self.seats[rank + 1 :]))
+
+
+def target_for(peak: int) -> int:
+    return peak + peak // 10 + min(max(peak, _LEAST_HEADROOM), _MOST_HEADROOM)
