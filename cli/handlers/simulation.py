@@ -7,7 +7,7 @@ from mulligan.cli.args import input_files
 from mulligan.cli.args.flags import memory
 from mulligan.cli.render.plot import plot
 from mulligan.cli.render.terminal import print_json, print_table, say, tell, warn
-from mulligan.client.internal.trace_files import read_trace
+from mulligan.client.internal.trace_files import describe_skipped, read_trace
 from mulligan.engine.documents.bundle import Bundle, from_flags
 from mulligan.engine.errors import InputError
 from mulligan.engine.job import job_text
@@ -143,13 +143,16 @@ def _verdict(record: JobRecord, following: Attempt | None) -> str:
 
 def simulate(file: str, requested: str | None, picture: Path | None, *, as_json: bool) -> None:
     trace = read_trace(file, memory("--requested", requested) if requested else None)
+    for warning in trace.warnings:
+        warn(warning)
     whole, by_name = replay(trace.rows)
     templates = dict(sorted(by_name.items(), key=lambda item: -item[1].requested_bytes * item[1].seconds))
     if picture:
         plot(picture, whole, templates)
     if as_json:
         listed = [{"template": name} | each.model_dump(mode="json") for name, each in templates.items()]
-        print_json(whole.model_dump(mode="json") | {"skipped": trace.skipped, "templates": listed})
+        left_out = {"skipped": trace.skipped, "skippedRows": trace.skipped_rows}
+        print_json(whole.model_dump(mode="json") | left_out | {"templates": listed})
         return
     print_table(
         ["TEMPLATE", "JOBS", "REQUESTED", "GRANTED", "USED", "EFFICIENCY", "OOM RATE"],
@@ -166,8 +169,10 @@ def simulate(file: str, requested: str | None, picture: Path | None, *, as_json:
     )
     if (more := len(templates) - _MOST_TEMPLATES_PRINTED) > 0:
         say(f"and {more} more, which --json lists")
-    skipped = f", and {count(trace.skipped, 'row')} skipped" if trace.skipped else ""
-    saving = 1 - whole.granted_bytes / whole.requested_bytes
+    skipped = (
+        f", and {count(trace.skipped, 'row')} skipped: {describe_skipped(trace)}" if trace.skipped else ""
+    )
+    saving = whole.saving
     say(
         f"\n{count(whole.jobs, 'job')}{skipped}\n"
         f"As requested: efficiency {whole.requested_efficiency:.1%}, "

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pydantic import Field
+
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import Template
 from mulligan.engine.model import Model
@@ -17,10 +19,15 @@ class Row(NamedTuple):
     request: int
     peak: int
     seconds: float
+    # In seconds from the trace's first start. Either every row has one or none does.
+    start: float | None = None
+    cpus: float = 1
+    # The shares of the run at which the high-water mark first passes 0%, 5%, … 95% of the peak.
+    ramp: tuple[float, ...] = ()
 
 
 class Figures(Model):
-    """This is JSON that users read. The byte figures are means over run time, with OOM attempts added in."""
+    """This is JSON that users read. Bytes are means over run time, and granted ones include OOM attempts."""
 
     jobs: int
     efficiency: float
@@ -31,6 +38,8 @@ class Figures(Model):
     granted_bytes: int
     used_bytes: int
     seconds: float
+    # The share of memory that learning saves, with the OOM attempts of both sides counted.
+    saving: float = Field(exclude=True)
 
 
 @dataclass
@@ -40,6 +49,7 @@ class _Tally:
     used: float = 0
     granted: float = 0
     requested: float = 0
+    granted_as_requested: float = 0
     ooms: int = 0
     requested_ooms: int = 0
 
@@ -48,7 +58,8 @@ class _Tally:
         self.seconds += row.seconds
         self.used += row.peak * row.seconds
         self.granted += sum(learned) * row.seconds
-        self.requested += sum(as_requested) * row.seconds
+        self.requested += row.request * row.seconds
+        self.granted_as_requested += sum(as_requested) * row.seconds
         self.ooms += len(learned) - 1
         self.requested_ooms += len(as_requested) - 1
 
@@ -57,12 +68,13 @@ class _Tally:
             jobs=self.jobs,
             efficiency=round(self.used / self.granted, 4),
             oom_rate=round(self.ooms / self.jobs, 4),
-            requested_efficiency=round(self.used / self.requested, 4),
+            requested_efficiency=round(self.used / self.granted_as_requested, 4),
             requested_oom_rate=round(self.requested_ooms / self.jobs, 4),
             requested_bytes=round(self.requested / self.seconds),
             granted_bytes=round(self.granted / self.seconds),
             used_bytes=round(self.used / self.seconds),
             seconds=round(self.seconds, 3),
+            saving=1 - self.granted / self.granted_as_requested,
         )
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from mulligan.client.internal.trace_files import read_trace
 from mulligan.engine.errors import InputError
-from mulligan.engine.simulation.trace_replay import Row
+from mulligan.engine.simulation.trace_replay import Row, replay
 from support.specs import GI, MI
 
 HEADER = "template,requested_bytes,peak_bytes,seconds\n"
@@ -32,6 +32,13 @@ def read(tmp_path):
         + "2\tÉTAPE\tCACHED\t2026-01-01 10:00:02.000\t345ms\t2 GB\t1.5 GB\n1\tQC:TRIM (a (1))\tCOMPLETED\t2026-01-01 10:00:01.000\t1m 3s\t4 GB\t512 MB\n",
         NEXTFLOW
         + "1\tQC:TRIM (1)\tCOMPLETED\t1767261601000\t63000\t4294967296\t536870912\n2\tÉTAPE\tCOMPLETED\t1767261602000\t345\t2147483648\t1610612736\n",
+        'Run "3, of March\n"Seconds; and peaks\n,,,\n\n' + CLEAN,
+        "sep=:\n" + CLEAN.replace("QC:TRIM", '"QC:TRIM"').replace(",", ":"),
+        CLEAN.replace(HEADER, "Template,Requested Bytes,peakBytes, SECONDS \n"),
+        CLEAN.replace(",", ";").replace(".", ",").replace("536870912", "536.870.912"),
+        CLEAN.replace("0.345", '"0,345"').replace("1610612736", '"1,5 GB"'),
+        "name,tag,memory,realtime,peak_rss\nQC:TRIM (x,y, z),x,y, z,4 GB,1m 3s,512 MB\nÉTAPE,-,2 GB,345ms,1.5 GB",
+        "process,tag,memory,realtime,peak_rss\nQC:TRIM,x,y,4 GB,1m 3s,512 MB\nÉTAPE,-,2 GB,345ms,1.5 GB",
     ],
     ids=[
         "clean",
@@ -41,15 +48,90 @@ def read(tmp_path):
         "other columns and units",
         "nextflow",
         "nextflow raw",
+        "titles",
+        "sep line",
+        "spaced header",
+        "decimal commas",
+        "quoted decimal commas",
+        "separator in name and tag",
+        "separator in tag",
     ],
 )
 def test_a_trace_as_people_save_it_gives_the_same_rows(read, text):
-    assert read(text) == (ROWS, 0)
+    trace = read(text)
+    assert ([row._replace(start=None) for row in trace.rows], trace.skipped, trace.warnings) == (ROWS, 0, [])
 
 
 def test_tasks_that_failed_or_were_not_measured_are_skipped_and_counted(read):
     text = "name\tstatus\trealtime\tpeak_rss\nA\tFAILED\t1s\t1 GB\nA\tCOMPLETED\t0ms\t0\nA\tCOMPLETED\t1s\t-\nA\tCOMPLETED\t1s\t1 GB\n"
-    assert read(text, requested=2 * GI) == ([Row("A", 2 * GI, GI, 1)], 3)
+    trace = read(text + "A\tCOMPLETED\t0ms\t1 GB\nA\tb\tCOMPLETED\t1s\t1 GB", requested=2 * GI)
+    assert (trace.rows, trace.skipped) == ([Row("A", 2 * GI, GI, 1)], 5)
+    assert trace.skipped_rows == {
+        "no peak": 2,
+        "an unfinished task": 1,
+        "no run time": 1,
+        "more cells than the header": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells", "seconds"),
+    [
+        (";", ["1,234", "5"], 1.234),
+        (";", ["1.234", "5"], 1.234),
+        (";", ["1.234", "5,5"], 1234),
+        ("\t", ["1,234", "5,5"], 1.234),
+        ("\t", ["1,234", "5.5"], 1234),
+    ],
+)
+def test_a_number_that_reads_two_ways_follows_the_rest_of_its_file(read, separator, cells, seconds):
+    text = HEADER.replace(",", separator) + "\n".join(
+        separator.join(["a", "1Gi", "1Mi", each]) for each in cells
+    )
+    assert read(text).rows[0].seconds == seconds
+
+
+def test_starts_count_from_the_first_and_our_rows_keep_their_order(read):
+    ramp = (0,) * 19 + (0.5,)
+    text = f"{HEADER.strip()},start,cpus,ramp\na,1Gi,1Mi,1,12.5,0.5,{' '.join(map(str, ramp))}\nb,1Gi,1Mi,1,10\nc,1Gi,0,1"
+    assert read(text) == ([Row("a", GI, MI, 1, 2.5, 0.5, ramp), Row("b", GI, MI, 1, 0)], {"no peak": 1}, [])
+
+
+@pytest.mark.parametrize(
+    ("columns", "late", "early", "starts"),
+    [
+        ("submit", "2026-01-01 00:00:01.500", "2025-12-31 23:59:59.000", [0, 2.5]),
+        ("submit,start", "1767261600000,1767261604100", "1767261600000,1767261601000", [0, 3.1]),
+        ("start", "1767261604000", "-", [None, None]),
+    ],
+)
+def test_a_nextflow_task_starts_at_its_start_or_else_its_submit(read, columns, late, early, starts):
+    rows = read(
+        f"name,memory,realtime,peak_rss,cpus,{columns}\nA,1Gi,1s,1Mi,4,{late}\nB,1Gi,1s,1Mi,-,{early}"
+    ).rows
+    assert ([row.start for row in rows], [row.cpus for row in rows]) == (starts, [1, 4])
+
+
+@pytest.mark.parametrize(
+    ("column", "good", "bad"),
+    [
+        ("start", "1", "soon"),
+        ("start", "1", ""),
+        ("cpus", "2", "0"),
+        ("cpus", "2", "1,5 or so"),
+        ("ramp", "", "0 1"),
+    ],
+)
+def test_an_optional_column_that_cannot_be_read_is_ignored_with_a_warning(read, column, good, bad):
+    trace = read(f'{HEADER.strip()},{column}\na,1Gi,1Mi,1.234,{good}\na,1Gi,1Mi,1.234,"{bad}"')
+    [warning] = trace.warnings
+    assert trace.rows == [Row("a", GI, MI, 1.234)] * 2
+    assert f":3: {column}: " in warning and "ignored" in warning
+
+
+def test_the_request_is_shown_as_written_while_its_ooms_still_cost_efficiency(read):
+    whole, _ = replay(read(HEADER + "a,1Gi,1.5Gi,10").rows)
+    assert (whole.requested_bytes, whole.requested_efficiency, whole.saving) == (GI, 0.5, 0)
 
 
 @pytest.mark.parametrize(
@@ -63,6 +145,9 @@ def test_tasks_that_failed_or_were_not_measured_are_skipped_and_counted(read):
         (CLEAN + "a,1,1,1,5", ":4: the row has more cells"),
         (CLEAN + "a,1Gi", ":4: the row ends before its peak_bytes"),
         (HEADER, "no row"),
+        ("", ":1: the column template is missing"),
+        ("A title\n\ntemplate,peak_bytes,seconds\na,1,1", ":3: the column requested_bytes is missing"),
+        ("A title\n" + HEADER + 'a,1Gi,1Mi,"1,234"', ":3: seconds: '1,234' may be 1.234 or 1234"),
         (CLEAN + "a,8,2.5,10", ":4: requested_bytes: no job runs in 8 bytes"),
         (NEXTFLOW + "1\tA\tCOMPLETED\t1/2/2026 9:00\t1s\t1 GB\t1 GB", ":2: submit: "),
     ],
