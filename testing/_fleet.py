@@ -143,6 +143,7 @@ class Fleet:
         name: str | None = None,
         *,
         needs: str | int = 0,
+        ramp: Mapping[Time, str | int] | None = None,
         takes: Time = 0,
         starts_in: Time = 0,
         exits: Sequence[int] | Callable[[Mapping[str, str]], int | None] = (),
@@ -154,10 +155,14 @@ class Fleet:
 
         An attempt starts after `starts_in`, and ends `takes` later: killed if it `needs` more memory than
         it has, else with its node's code in `fails_on`, else the job's next code in `exits`, else 0.
+        `ramp` gives the memory in use from each time on, and it is killed when that passes its limit.
         `result` is a JSON value. It, `exits` and `stderr` may also be a function of the attempt's variables.
         """
+        if needs and ramp:
+            raise InputError("give either `needs` or `ramp`.")
         fields = {
             "needs": needs,
+            "ramp": ramp and {as_written(time): size for time, size in ramp.items()},
             "takes": takes,
             "startsIn": starts_in,
             "exits": () if callable(exits) else exits,

@@ -31,10 +31,11 @@ from mulligan.engine.job.pack import was_misjudged
 from mulligan.engine.job.result import with_result
 from mulligan.engine.model import Model, moment
 from mulligan.engine.retry.failure import Ending, categorize
+from mulligan.engine.simulation.ramped_node import Ramp, peak_by, time_past, times_to_look
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.durations import LONGEST
-from mulligan.engine.spec.quantities import MEMORY
+from mulligan.testing._scripted_memory import FORGET_ACTIVITY, GIVE_WAY_SIGNAL, LOOK_ACTIVITY, ScriptedMemory
 from mulligan.workflows.common import wait_until
 
 _LOSS_SIGNAL = "scripted_loss"
@@ -48,6 +49,8 @@ class Behaviour:
     ending: Ending | None = Ending.EXITED
     exit_code: int | None = 0
     needs_memory: int = 0
+    # In place of `needs_memory`, from the start of its command.
+    ramp: Ramp = ()
     stderr: str = ""
     result: bytes = b""
     seconds_to_start: float = 0
@@ -57,9 +60,14 @@ class Behaviour:
         """How the node would end it, with what exit code, and when."""
         if self.seconds_to_start > request.start_window:
             return Ending.START_TIMEOUT, _TERMINATED, request.start_window
+        killed_at = time_past(self.ramp, request.memory_limit)
+        if killed_at is not None and killed_at <= min(
+            request.time_limit or LONGEST, self.seconds if self.ending else LONGEST
+        ):
+            return Ending.OOM, _KILLED, self.seconds_to_start + killed_at
         if request.time_limit and (self.seconds > request.time_limit or not self.ending):
             return Ending.TIMEOUT, _TERMINATED, self.seconds_to_start + request.time_limit
-        if self.needs_memory > request.resources[MEMORY]:
+        if self.needs_memory > request.memory_limit:
             return Ending.OOM, _KILLED, self.seconds_to_start + self.seconds
         return None
 
@@ -69,6 +77,8 @@ class ScriptedRun(Model):
     outcome: Outcome
     # When each index of a pack ends.
     ends: tuple[float, ...] = ()
+    # From the attempt's start.
+    ramp: tuple[tuple[float, int], ...] = ()
 
 
 _MAYBE_RUN: Any = ScriptedRun | None
@@ -78,20 +88,25 @@ def _scripted_run(request: AttemptRequest, behaviour: Behaviour, config: Config)
     ending, exit_code, limit = (
         behaviour.ending or Ending.EXITED,
         behaviour.exit_code,
-        request.resources[MEMORY],
+        request.memory_limit,
     )
     seconds = behaviour.seconds_to_start + (behaviour.seconds if behaviour.ending else LONGEST)
     if passed := behaviour.passed_limit(request):
         ending, exit_code, seconds = passed
+    ramp = tuple(
+        (behaviour.seconds_to_start + at, use) for at, use in behaviour.ramp or [(0, behaviour.needs_memory)]
+    )
     outcome = Outcome(
         ending=ending,
         failure=categorize(ending, exit_code, behaviour.stderr, config.categories_at(request.config_version)),
         exit_code=exit_code,
-        peak_memory=min(behaviour.needs_memory, limit) or None,
+        peak_memory=min(max(peak_by(ramp, seconds), behaviour.needs_memory), limit) or None,
     )
     outcome = with_error(outcome, behaviour.stderr, config.settings)
     return ScriptedRun(
-        seconds=seconds, outcome=with_result(outcome, behaviour.result) if outcome.succeeded else outcome
+        seconds=seconds,
+        ramp=ramp,
+        outcome=with_result(outcome, behaviour.result) if outcome.succeeded else outcome,
     )
 
 
@@ -122,6 +137,7 @@ class ScriptedNodes(Interceptor):
         self._client = client
         self._script = script
         self._runs: dict[AttemptId, ScriptedRun | None] = {}
+        self.memory = ScriptedMemory(client)
         self.away: set[str] = set()
         self.requests: list[AttemptRequest] = []
         self.script_error: Exception | None = None
@@ -132,7 +148,7 @@ class ScriptedNodes(Interceptor):
         return _Inbound
 
     @activity.defn(name="scripted_attempt")
-    async def begin(self, request: AttemptRequest) -> ScriptedRun | None:
+    async def begin(self, request: AttemptRequest, now: float) -> ScriptedRun | None:
         """None if the node does not answer."""
         config = await rpc.read_config(self._client, request.pool)
         if request.id not in self._runs and request.node not in self.away:
@@ -142,13 +158,15 @@ class ScriptedNodes(Interceptor):
                     _scripted_run(each, self._script(each), config)
                     for each in (request.indices() if request.pack else [request])
                 ]
-                self._runs[request.id] = _scripted_pack_run(request, runs) if request.pack else runs[0]
+                run = self._runs[request.id] = _scripted_pack_run(request, runs) if request.pack else runs[0]
+                self.memory.start(request, run.ramp, now, now + run.seconds)
             except Exception as error:
                 self.script_error = error
         return self._runs.get(request.id)
 
     async def lose(self, node: str) -> None:
         self.away.add(node)
+        self.memory.nodes[node].attempts.clear()
         for request in self.requests:
             if request.node == node and self._runs.get(request.id):
                 self._runs[request.id] = None
@@ -164,6 +182,7 @@ class _Inbound(WorkflowInboundInterceptor):
 
     async def execute_workflow(self, input: Any) -> Any:
         workflow.set_signal_handler(_LOSS_SIGNAL, self._calls.lose)
+        workflow.set_signal_handler(GIVE_WAY_SIGNAL, self._calls.give_way)
         return await super().execute_workflow(input)
 
 
@@ -174,6 +193,9 @@ class _Calls(WorkflowOutboundInterceptor):
 
     def lose(self, attempt: AttemptId) -> None:
         self._cut_short[attempt] = Ending.LOST
+
+    def give_way(self, request: StopRequest) -> None:
+        self._cut_short.setdefault(request.id, request.ending)
 
     def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
         if input.activity not in (names.RUN_ATTEMPT_ACTIVITY, names.STOP_ATTEMPT_ACTIVITY):
@@ -187,21 +209,42 @@ class _Calls(WorkflowOutboundInterceptor):
     async def _run(self, call: StartActivityInput) -> Outcome:
         [request] = call.args
         run: ScriptedRun | None = await workflow.execute_local_activity(
-            "scripted_attempt", request, result_type=_MAYBE_RUN, start_to_close_timeout=timedelta(seconds=30)
+            "scripted_attempt",
+            args=[request, workflow.time()],
+            result_type=_MAYBE_RUN,
+            start_to_close_timeout=timedelta(seconds=30),
         )
         if not run:
             await _time_out(call.schedule_to_start_timeout, TimeoutType.SCHEDULE_TO_START)
         start = workflow.time()
-        if run.seconds:
-            await wait_until(lambda: request.id in self._cut_short, start + run.seconds, call.summary)
+        for offset in () if request.pack else times_to_look(request, run.ramp):
+            if offset < run.seconds and not await self._is_cut_short_by(request, start + offset):
+                await _call_locally(LOOK_ACTIVITY, request, max(workflow.time(), start + offset))
+        if run.seconds and await self._is_cut_short_by(request, start + run.seconds, call.summary):
+            await _call_locally(FORGET_ACTIVITY, request)
         if (ending := self._cut_short.get(request.id)) is Ending.LOST:
             await _time_out(call.heartbeat_timeout or call.start_to_close_timeout, TimeoutType.HEARTBEAT)
         if request.pack:
             return pack_outcome(ending if ending and run.seconds else Ending.EXITED, _timed(run, start))
         if ending and run.seconds:
-            failure = categorize(ending, _TERMINATED, "", ErrorCategories())
-            return Outcome(ending=ending, exit_code=_TERMINATED, failure=failure)
+            exit_code = _KILLED if ending in (Ending.OOM, Ending.RECLAIMED) else _TERMINATED
+            failure = categorize(ending, exit_code, "", ErrorCategories())
+            peak = (
+                min(peak_by(run.ramp, workflow.time() - start), request.memory_limit)
+                if request.elastic
+                else 0
+            )
+            return Outcome(ending=ending, exit_code=exit_code, failure=failure, peak_memory=peak or None)
         return run.outcome
+
+    async def _is_cut_short_by(
+        self, request: AttemptRequest, time: float, summary: str | None = None
+    ) -> bool:
+        return await wait_until(lambda: request.id in self._cut_short, time, summary)
+
+
+async def _call_locally(name: str, *args: object) -> None:
+    await workflow.execute_local_activity(name, args=args, start_to_close_timeout=timedelta(seconds=30))
 
 
 async def _time_out(after: timedelta | None, kind: TimeoutType) -> NoReturn:

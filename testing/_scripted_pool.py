@@ -31,8 +31,10 @@ from mulligan.engine.errors import UnavailableError
 from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.record import Record
 from mulligan.engine.pool.messages import NodeUpdate
+from mulligan.engine.simulation.ramped_node import RampedNode
 from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
 from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.spec.quantities import MEMORY
 from mulligan.testing._scripted_nodes import Behaviour, ScriptedNodes
 from mulligan.worker.control_worker import control_workers, running
 
@@ -65,6 +67,7 @@ class ScriptedPool:
     async def add_node(self, spec: NodeSpec) -> None:
         self.specs[spec.name] = spec
         self.nodes.away.discard(spec.name)
+        self.nodes.memory.nodes[spec.name] = RampedNode(spec.resources.get(MEMORY, 0))
         await self._announce(spec, "up")
 
     async def lose_node(self, name: str) -> None:
@@ -135,7 +138,15 @@ async def scripted_pool(
         await add_attributes(client)
         nodes = ScriptedNodes(client, script)
         workers = control_workers(
-            client, names.DEFAULT_POOL, [*control_activities(client, effects(client)), nodes.begin], [nodes]
+            client,
+            names.DEFAULT_POOL,
+            [
+                *control_activities(client, effects(client)),
+                nodes.begin,
+                nodes.memory.look,
+                nodes.memory.forget,
+            ],
+            [nodes],
         )
         with environment.auto_time_skipping_disabled():
             async with running(workers):

@@ -24,6 +24,7 @@ ScriptFunction = Callable[[Mapping[str, str]], Any]
 
 class Script(Spec):
     needs: Memory = 0
+    ramp: dict[Duration, Memory] = Field(default_factory=dict)
     takes: Duration = 0
     starts_in: Duration = 0
     exits: tuple[ExitCode, ...] = ()
@@ -59,6 +60,7 @@ class Scripts:
         behaviour = Behaviour(
             exit_code=script.fails_on.get(request.node, 0),
             needs_memory=script.needs,
+            ramp=sorted(script.ramp.items()),
             stderr=str(scripted.stderr(variables) or "") if scripted.stderr else script.stderr,
             seconds_to_start=script.starts_in,
             seconds=script.takes,

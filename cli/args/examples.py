@@ -44,7 +44,7 @@ EXAMPLES = {
     "stats": ["stats", "stats train --queue research"],
     "clear": ["cooldown clear train"],
     "explain": ["explain -f policy.yaml --memory 1Gi oom oom exit:75"],
-    "simulate": ["simulate trace.csv --plot memory.png"],
+    "simulate": ["simulate trace.csv --plot memory.png", "simulate trace.csv --nodes 4 --node-memory 128Gi"],
 }
 
 

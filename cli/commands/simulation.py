@@ -53,10 +53,14 @@ def simulate(
     requested: Annotated[
         str | None, Option(metavar="SIZE", help="The request of a Nextflow task that has none.")
     ] = None,
+    nodes: Annotated[
+        int | None, Option(min=1, max=2_000, metavar="N", help="Also pack it onto so many nodes.")
+    ] = None,
+    node_memory: Annotated[str | None, Option(metavar="SIZE", help="The memory of each of those.")] = None,
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
-    """Replay a trace with learned memory, beside the sizes as requested. Needs no server."""
+    """Replay a trace with learned and elastic memory, beside the sizes as requested. Needs no server."""
     from mulligan.cli.handlers import simulation
 
-    simulation.simulate(trace, requested, plot, as_json=as_json)
+    simulation.simulate(trace, requested, nodes, node_memory, plot, as_json=as_json)

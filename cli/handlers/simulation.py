@@ -6,6 +6,7 @@ from typing import Any
 from mulligan.cli.args import input_files
 from mulligan.cli.args.flags import memory
 from mulligan.cli.render.plot import plot
+from mulligan.cli.render.replays import print_first_run, print_fleets, print_one_by_one
 from mulligan.cli.render.terminal import print_json, print_table, say, tell, warn
 from mulligan.client.internal.trace_files import describe_skipped, read_trace
 from mulligan.engine.documents.bundle import Bundle, from_flags
@@ -14,6 +15,8 @@ from mulligan.engine.job import job_text
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.simulation.failure_series import parse_failure, simulate_failures
+from mulligan.engine.simulation.finite_replay import POLICIES, replay_on_nodes
+from mulligan.engine.simulation.first_run import first_run
 from mulligan.engine.simulation.trace_replay import replay
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.durations import format_duration
@@ -23,7 +26,6 @@ from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.spec.source import Origin
 from mulligan.engine.words import count
 
-_MOST_TEMPLATES_PRINTED = 20
 _NEXT = ("number", "node", "memoryBytes", "timeLimitSeconds", "startWindowSeconds")
 _DECIDED = (
     *_NEXT,
@@ -141,42 +143,43 @@ def _verdict(record: JobRecord, following: Attempt | None) -> str:
     )
 
 
-def simulate(file: str, requested: str | None, picture: Path | None, *, as_json: bool) -> None:
+def simulate(
+    file: str,
+    requested: str | None,
+    nodes: int | None,
+    node_memory: str | None,
+    picture: Path | None,
+    *,
+    as_json: bool,
+) -> None:
+    if (nodes is None) != (node_memory is None):
+        raise InputError("give --nodes and --node-memory together, as in --nodes 4 --node-memory 128Gi.")
+    node_bytes = memory("--node-memory", node_memory) if node_memory is not None else 0
     trace = read_trace(file, memory("--requested", requested) if requested else None)
     for warning in trace.warnings:
         warn(warning)
+    fleets = (
+        {name: replay_on_nodes(trace.rows, nodes, node_bytes, policy) for name, policy in POLICIES.items()}
+        if nodes
+        else None
+    )
+    first = None if trace.rows[0].start is None else first_run(trace.rows)
     whole, by_name = replay(trace.rows)
     templates = dict(sorted(by_name.items(), key=lambda item: -item[1].requested_bytes * item[1].seconds))
     if picture:
-        plot(picture, whole, templates)
+        plot(picture, whole, templates, first)
     if as_json:
         listed = [{"template": name} | each.model_dump(mode="json") for name, each in templates.items()]
         left_out = {"skipped": trace.skipped, "skippedRows": trace.skipped_rows}
-        print_json(whole.model_dump(mode="json") | left_out | {"templates": listed})
+        replays = {"firstRun": first, "onNodes": fleets, "templates": listed}
+        print_json(whole.model_dump(mode="json") | left_out | replays)
         return
-    print_table(
-        ["TEMPLATE", "JOBS", "REQUESTED", "GRANTED", "USED", "EFFICIENCY", "OOM RATE"],
-        (
-            [
-                name,
-                each.jobs,
-                *map(describe_memory, (each.requested_bytes, each.granted_bytes, each.used_bytes)),
-                f"{each.efficiency:.1%}",
-                f"{each.oom_rate:.1%}",
-            ]
-            for name, each in list(templates.items())[:_MOST_TEMPLATES_PRINTED]
-        ),
-    )
-    if (more := len(templates) - _MOST_TEMPLATES_PRINTED) > 0:
-        say(f"and {more} more, which --json lists")
     skipped = (
         f", and {count(trace.skipped, 'row')} skipped: {describe_skipped(trace)}" if trace.skipped else ""
     )
-    saving = whole.saving
-    say(
-        f"\n{count(whole.jobs, 'job')}{skipped}\n"
-        f"As requested: efficiency {whole.requested_efficiency:.1%}, "
-        f"OOM rate {whole.requested_oom_rate:.1%}\n"
-        f"Learned:      efficiency {whole.efficiency:.1%}, OOM rate {whole.oom_rate:.1%}\n"
-        f"Learning holds {abs(saving):.0%} {'less' if saving >= 0 else 'more'} memory over time."
-    )
+    say(f"{count(whole.jobs, 'job')}{skipped}\n")
+    print_first_run(whole, first)
+    if fleets:
+        say(f"\nOn {count(nodes or 0, 'node')} of {describe_memory(node_bytes)}:")
+        print_fleets(fleets)
+    print_one_by_one(whole, templates)

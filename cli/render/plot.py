@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 
 from mulligan.engine.errors import InputError
+from mulligan.engine.simulation.first_run import FirstRun
 from mulligan.engine.simulation.trace_replay import Figures
 from mulligan.engine.words import printable
 
@@ -15,7 +16,7 @@ _BARS = (
 )
 
 
-def plot(file: Path, whole: Figures, templates: dict[str, Figures]) -> None:
+def plot(file: Path, whole: Figures, templates: dict[str, Figures], first: FirstRun | None = None) -> None:
     """The templates come with the one that matters most first."""
     try:
         from matplotlib.figure import Figure
@@ -33,9 +34,11 @@ def plot(file: Path, whole: Figures, templates: dict[str, Figures]) -> None:
     axes.set_ylim(len(shown) - 0.4, -0.6)
     axes.set_xlabel("GiB, as a mean over run time")
     part = f" (the {len(shown)} largest of {len(templates)} templates)" if len(shown) < len(templates) else ""
-    axes.set_title(
-        f"Efficiency: {whole.requested_efficiency:.0%} as requested, {whole.efficiency:.0%} learned{part}"
-    )
+    title = f"One by one: {whole.requested_efficiency:.0%} as requested, {whole.efficiency:.0%} learned{part}"
+    if first:
+        learned, elastic = first.learned.efficiency, first.elastic.efficiency
+        title = f"First run: {learned:.0%} learned, {elastic:.0%} elastic\n{title}"
+    axes.set_title(f"Efficiency. {title}")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
     try:

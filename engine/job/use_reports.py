@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.job.short_node import ElasticUse
 from mulligan.engine.pool.messages import UseMark
-from mulligan.engine.scheduling.elastic import FALL_DELAY
 
 # A booking is a tenth above the peak, so one that lags by a sixteenth still holds it.
 _PARTS_THAT_MATTER = 16
@@ -45,4 +44,4 @@ def _is_settled(use: ElasticUse) -> bool:
 
 
 def _is_overdue(use: ElasticUse) -> bool:
-    return (use.seconds or 0) >= use.terms.settle_after * (1 + FALL_DELAY)
+    return (use.seconds or 0) >= use.terms.falls_by

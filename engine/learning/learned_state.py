@@ -32,6 +32,8 @@ class LearnedState:
     def memory_for(self, queue: str, asked: Shape) -> int:
         assert asked.sizing
         template = self.template(queue, asked.sizing.template)
+        if template and asked.elasticity:
+            return min(template.first_booking(asked.memory), asked.elasticity.most)
         return template.size(asked.memory, asked.sizing) if template else asked.memory
 
     def is_new(self, *event: object) -> bool:

@@ -2,9 +2,11 @@
 
 from bisect import insort
 from dataclasses import dataclass, field
+from statistics import median_high
 
 from mulligan.engine.learning.memory_size import MOST_SAMPLES, Sample, choose_size, relevant, sample_of
 from mulligan.engine.learning.report import AttemptReport, AttemptResult
+from mulligan.engine.scheduling.elastic import target_for
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.policy import Cooldown
 from mulligan.engine.spec.quantities import describe_memory
@@ -93,6 +95,13 @@ class Template:
         else:
             size = choose_size(self.samples, request, sizing)
         return sizing.pinned or min(size, max(sizing.most or size, request))
+
+    def first_booking(self, request: int) -> int:
+        """For an elastic job. Outgrowing it costs no attempt, so it need only hold a typical job."""
+        if not (peaks := [each.peak for each in relevant(self.samples, request)]):
+            return request
+        typical = median_high(peaks)
+        return min(target_for(typical), request) if typical <= request else target_for(typical)
 
     def size_reason(self, size: int, request: int, sizing: Sizing) -> str:
         asked = f"The job asked for {describe_memory(request)}."

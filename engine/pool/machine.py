@@ -143,7 +143,7 @@ class PoolMachine:
         todo.refuse_nodes, self._refused_nodes = self._refused_nodes, {}
         todo.warnings += (f"Refused node {name}: {reason}" for name, reason in todo.refuse_nodes.items())
         todo.deliver, todo.restate = self.answers.next_delivery(), self.answers.next_to_restate()
-        todo.wake_at = self._resync_check_at if self.resync else self._wake_at(now)
+        todo.wake_at = self._resync_check_at if self.resync else self.wake_at(now)
         return todo
 
     def delivered(self, receipt: Receipt) -> None:
@@ -309,7 +309,7 @@ class PoolMachine:
     def _round_wanted(self) -> bool:
         return self.rounds.current is None and bool(self.rounds.gathered or self.scheduler.infeasible)
 
-    def _wake_at(self, now: float) -> float | None:
+    def wake_at(self, now: float) -> float | None:
         if self.scheduler.pass_unfinished or self.rounds.orphans:
             return now
         times = (

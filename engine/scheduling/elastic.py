@@ -8,8 +8,7 @@ from mulligan.engine.spec.quantities import MEBIBYTE
 # While elastic attempts run on a node, one part in this many is kept for their growth.
 NODE_PARTS = 10
 _LEAST_HEADROOM, _MOST_HEADROOM = 8 * MEBIBYTE, 64 * MEBIBYTE
-# A booking's fall may wait this share of `settleAfter` more, so that several share a message.
-FALL_DELAY = 0.25
+_LONGEST_FALL_DELAY = 3.0
 
 
 class Elasticity(Model):
@@ -32,13 +31,17 @@ class ElasticTerms(Model):
     settle_after: float
     keeps_request: bool = False
 
+    @property
+    def falls_by(self) -> float:
+        return fall_deadline(self.settle_after)
+
     def booking_for(self, peak: int, *, is_settled: bool, until_settled: int | None = None) -> int:
         floor = 0 if is_settled and not self.keeps_request else until_settled or self.booking
         return min(max(floor, target_for(peak)), self.limit)
 
     def mean_booking(self, peak: int, seconds: float) -> int:
         """As if it had reached its peak at once, and learned nothing from a sibling."""
-        unsettled = min(self.settle_after * (1 + FALL_DELAY) / seconds, 1) if seconds > 0 else 1
+        unsettled = min(self.falls_by / seconds, 1) if seconds > 0 else 1
         before, after = (self.booking_for(peak, is_settled=each) for each in (False, True))
         return round(before * unsettled + after * (1 - unsettled))
 
@@ -74,3 +77,8 @@ class ElasticBooking(NamedTuple):
 
 def target_for(peak: int) -> int:
     return peak + peak // 10 + min(max(peak, _LEAST_HEADROOM), _MOST_HEADROOM)
+
+
+def fall_deadline(settle_after: float) -> float:
+    """A booking's fall waits a moment more, so that those of several attempts share a message."""
+    return settle_after + min(settle_after / 4, _LONGEST_FALL_DELAY)

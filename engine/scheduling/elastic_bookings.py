@@ -38,13 +38,12 @@ def elastic_booking(group: ShapeGroup, room: Sequence[Node]) -> ElasticBooking |
     if not (elasticity := group.shape.elasticity):
         return None
     booking, replicas = group.shape.memory, len(room)
-    request = max(booking, group.asked.memory)
     on_nodes = (node.spec.offered[MEMORY] // room.count(node) for node in room if node.spec)
     in_queues = (queue.limit[MEMORY] // replicas for queue in group.queue.path if MEMORY in queue.limit)
     terms = ElasticTerms(
-        request=request,
+        request=group.asked.memory,
         booking=booking,
-        limit=max(min(max(elasticity.most, request), *on_nodes, *in_queues), booking),
+        limit=max(min(elasticity.most, *on_nodes, *in_queues), booking),
         settle_after=elasticity.settle_after,
         keeps_request=elasticity.keeps_request,
     )
@@ -77,7 +76,7 @@ class ElasticBookings:
             for job in list(self._unsettled.get((queue, template), ())):
                 booking = self._bookings[job]
                 assert booking.asked and booking.elastic
-                if (key := (booking.asked.memory, booking.asked.sizing)) not in sizes:
+                if (key := (booking.asked.memory, booking.asked.elasticity)) not in sizes:
                     sizes[key] = self._sizer(queue, booking.asked)
                 if sizes[key] < booking.elastic.until_settled:
                     self._rebook(booking, booking.elastic._replace(until_settled=sizes[key]))

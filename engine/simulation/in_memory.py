@@ -28,18 +28,22 @@ class Simulation:
         return self.jobs[job_id]
 
     def end_replica(
-        self, replica: AttemptId, ending: Ending, exit_code: int | None, stderr: str = ""
+        self,
+        replica: AttemptId,
+        ending: Ending,
+        exit_code: int | None,
+        stderr: str = "",
+        peak: int | None = None,
     ) -> None:
         del self.running[replica]
         self.stopping.pop(replica, None)
         failure = categorize(ending, exit_code, stderr, self.pool.config.categories)
-        outcome = Outcome(ending=ending, exit_code=exit_code, failure=failure)
+        outcome = Outcome(ending=ending, exit_code=exit_code, failure=failure, peak_memory=peak)
         self.jobs[replica.job].machine.handle_outcome(replica.rank, outcome, self.now)
 
     def step(self) -> bool:
         """Runs each job until it waits, and then the pool once. Returns whether the pool did anything."""
-        for job in self.jobs.values():
-            job.resume()
+        self.resume_jobs()
         todo = self.pool.step(self.now)
         if todo.start_round:
             self.pool.round_finished(plan_now(todo.start_round, self.pool.scheduler.view()), self.now)
@@ -50,6 +54,10 @@ class Simulation:
             self.pool.delivered(Receipt(gone=gone))
         self.pool.gone(tuple(job for job in todo.audit if self.jobs[job].is_closed))
         return bool(todo.start_round or todo.deliver or self.pool.scheduler.pass_unfinished)
+
+    def resume_jobs(self) -> None:
+        for job in self.jobs.values():
+            job.resume()
 
     def send_to_pool(self, message: Message) -> None:
         self.pool.handle(message, self.now)

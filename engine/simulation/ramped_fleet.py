@@ -1,0 +1,140 @@
+"""Jobs with memory ramps on finite nodes: the real job, pool and node decisions, from event to event."""
+
+import heapq
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import count
+from typing import NamedTuple
+
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
+from mulligan.engine.pool.machine import PoolMachine
+from mulligan.engine.pool.messages import Answer, MemoryUse, NodeUpdate
+from mulligan.engine.retry.failure import Ending
+from mulligan.engine.simulation.in_memory import Simulation
+from mulligan.engine.simulation.ramped_node import (
+    Ramp,
+    RampedAttempt,
+    RampedNode,
+    peak_by,
+    time_past,
+    times_to_look,
+)
+from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
+from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.spec.quantities import MEMORY
+
+START = 1e9
+_KILLED = 137
+
+
+class RampedJob(NamedTuple):
+    spec: JobSpec
+    ramp: Ramp
+    seconds: float
+    # From the start of the simulation.
+    submitted: float = 0
+
+
+class RampedFleet(Simulation):
+    """Messages take no time."""
+
+    def __init__(self, config: Config, nodes: Sequence[NodeSpec], jobs: Mapping[str, RampedJob]) -> None:
+        super().__init__(PoolMachine("simulated", config), START)
+        self.nodes = {each.name: RampedNode(each.resources[MEMORY]) for each in nodes}
+        self._scripts = jobs
+        self._events: list[tuple[float, int, Callable[[], object]]] = []
+        self._order = count()
+        self._woken: dict[str, None] = {}
+        self._started: set[AttemptId] = set()
+        self._unfinished = set(jobs)
+        self._alarms: dict[str | None, float] = {}
+        for spec in nodes:
+            self.send_to_pool(NodeUpdate(sequence=1, state="up", spec=spec, known_fields=FIELDS_OF_A_NODE))
+        for position, (job, script) in enumerate(jobs.items()):
+            self._at(START + script.submitted, partial(self._submit, job, position))
+
+    def run(self) -> None:
+        while self.advance():
+            pass
+
+    def advance(self) -> bool:
+        """Through all that happens at the next moment. False once every job has ended."""
+        self.now = max(self.now, self._events[0][0])
+        while self._events and self._events[0][0] <= self.now:
+            heapq.heappop(self._events)[2]()
+        while self.step() | self._start_and_stop() | bool(self._woken):
+            pass
+        self._set_alarm(None, self.pool.wake_at(self.now))
+        return bool(self._unfinished)
+
+    def resume_jobs(self) -> None:
+        woken, self._woken = self._woken, {}
+        for job in woken:
+            (simulated := self.jobs[job]).resume()
+            if simulated.is_closed:
+                self._unfinished.discard(job)
+            else:
+                self._set_alarm(job, simulated.wake_at)
+
+    def send_to_job(self, answer: Answer) -> None:
+        super().send_to_job(answer)
+        self._woken[answer.job] = None
+
+    def _at(self, time: float, event: Callable[[], object]) -> None:
+        heapq.heappush(self._events, (time, next(self._order), event))
+
+    def _set_alarm(self, job: str | None, time: float | None) -> None:
+        """With no job, it is the pool's."""
+        if time is not None and self._alarms.get(job) != time:
+            self._alarms[job] = time
+            self._at(time, lambda: job and self._woken.setdefault(job))
+
+    def _submit(self, job: str, position: int) -> None:
+        self.submit(job, Envelope(pool=self.pool.name, spec=self._scripts[job].spec, position=position))
+        self._woken[job] = None
+
+    def _start_and_stop(self) -> bool:
+        """Returns whether there was anything to do."""
+        new = [each for replica, each in self.running.items() if replica not in self._started]
+        for request in new:
+            self._start(request)
+        for replica, ending in (stopping := list(self.stopping.items())):
+            self._end(replica, ending)
+        return bool(new or stopping)
+
+    def _start(self, request: AttemptRequest) -> None:
+        node, script = self.nodes[request.node], self._scripts[request.id.job]
+        if not node.has_room(request, self.now):
+            self._report(node, tell_all=True)
+            self._end(request.id, Ending.RETURNED)
+            return
+        self._started.add(request.id)
+        node.attempts[request.id] = RampedAttempt(request, script.ramp, self.now)
+        killed_at = time_past(script.ramp, request.memory_limit)
+        seconds = script.seconds if killed_at is None else killed_at
+        ending = Ending.EXITED if killed_at is None else Ending.OOM
+        self._at(self.now + seconds, partial(self._end, request.id, ending))
+        for offset in times_to_look(request, script.ramp):
+            if offset < seconds:
+                self._at(self.now + offset, partial(self._look, node, request.id))
+
+    def _look(self, node: RampedNode, changed: AttemptId) -> None:
+        if changed in node.attempts:
+            for victim, ending in node.victims(self.now).items():
+                self._end(victim, ending)
+            self._report(node)
+
+    def _report(self, node: RampedNode, *, tell_all: bool = False) -> None:
+        if marks := node.marks_due(self.now, tell_all=tell_all):
+            self.send_to_pool(MemoryUse(marks=tuple(marks)))
+
+    def _end(self, replica: AttemptId, ending: Ending) -> None:
+        if request := self.running.get(replica):
+            ran = self.nodes[request.node].attempts.pop(replica, None)
+            peak = min(peak_by(ran.ramp, self.now - ran.began_at), request.memory_limit) if ran else None
+            self._started.discard(replica)
+            self.end_replica(replica, ending, 0 if ending is Ending.EXITED else _KILLED, peak=peak)
+            self._woken[replica.job] = None
