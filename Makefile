@@ -5,7 +5,7 @@ SOURCES := $(sort $(shell find engine activities workflows client worker testing
 # Every attempt and command starts Python, which would otherwise compile our modules each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install check test test-upgrade test-scale test-tutorial test-kubernetes test-cgroup2 demo bench chaos
+.PHONY: install check test test-features test-upgrade test-scale test-tutorial test-kubernetes test-cgroup2 demo bench chaos
 
 # A strict editable install links each file, so it is made again when the list of files changes.
 install: .venv/dependencies
@@ -27,6 +27,9 @@ check: install
 
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+test-features: install
+	$(BIN)/pytest --numprocesses 3 --dist loadfile tests/e2e/check_*.py
 
 # It installs each past release from git history, so it needs a full clone.
 test-upgrade: install

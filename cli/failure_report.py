@@ -13,12 +13,19 @@ from mulligan.engine import names
 from mulligan.engine.job import job_text
 from mulligan.engine.job.dependencies import DEPENDENCY_FAILED
 from mulligan.engine.job.failure_groups import FailureGroup, failure_groups
+from mulligan.engine.job.machine import UNSCHEDULABLE
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
+from mulligan.engine.spec.categories import OOM, TIMEOUT
 from mulligan.engine.spec.matrix import Params
 from mulligan.engine.words import count
 
 _MOST_IDS = 3
+_ADVICE = {
+    OOM: "A rerun gets more memory, by default double. Add --memory SIZE to choose.",
+    TIMEOUT: "A rerun gets more time, by default double. Add --time-limit TIME to choose.",
+    UNSCHEDULABLE: "First add a node that can hold it, or add --memory SIZE with a size that one has.",
+}
 
 
 class FailureReport(NamedTuple):
@@ -83,6 +90,11 @@ class FailureReport(NamedTuple):
             f"{count(len(group.jobs), 'job')}: {group.description}",
             f"    Example: {example.id}" + (f" ({_words(example.params)})" if example.params else ""),
             *([f"    All of them {' and '.join(shared)}."] if shared else []),
+            *(
+                [f"    {advice}"]
+                if (advice := _ADVICE.get(group.cause.category or example.reason or ""))
+                else []
+            ),
             f"    Rerun:   {self.command(group)}",
         ]
 

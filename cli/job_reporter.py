@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
+from functools import partial
 
 from temporalio.service import RPCError
 
@@ -14,6 +15,7 @@ from mulligan.activities.tasks import for_each
 from mulligan.cli.failure_report import FailureReport
 from mulligan.cli.render.progress import ProgressTally, meter, states_in
 from mulligan.cli.render.terminal import print_json, tell, warn
+from mulligan.client.internal.job_details import spec_of_job
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.logs import Output, read_log
 from mulligan.client.internal.watcher import Watcher
@@ -22,6 +24,7 @@ from mulligan.engine.errors import UnavailableError
 from mulligan.engine.job import job_text
 from mulligan.engine.job.events import Event, EventReader
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
+from mulligan.engine.job.spec_details import as_shown
 from mulligan.engine.job.state import State
 from mulligan.engine.words import count
 
@@ -67,18 +70,13 @@ class JobReporter:
             show(0, len(ids))
             return await for_each(ids, follow, _WAITS_AT_ONCE)
 
-    async def with_indices(self, records: Sequence[Record]) -> list[JobRecord]:
-        """Each array that has ended is replaced by its jobs."""
-        found: list[JobRecord] = []
-        for record in records:
-            if isinstance(record, JobRecord):
-                found.append(record)
-                continue
-            ended = await for_each(
-                (names.index_id(record.id, each) for each in range(record.started)), self._watcher.wait
-            )
-            found += [*(each for each in ended if isinstance(each, JobRecord)), *_never_started(record)]
-        return found
+    async def with_indices(self, record: Record) -> list[JobRecord]:
+        """An array that has ended is replaced by its jobs."""
+        if isinstance(record, JobRecord):
+            return [record]
+        indices = (names.index_id(record.id, each) for each in range(record.started))
+        ended = await for_each(indices, self._watcher.wait)
+        return [*(each for each in ended if isinstance(each, JobRecord)), *_never_started(record)]
 
     async def one(
         self,
@@ -131,7 +129,11 @@ def _is_news(event: Event, first: int, *, streams: bool) -> bool:
         case "failed":
             return event.will_retry
         case "ended":
-            return not streams or event.record.state is not State.SUCCEEDED or len(event.record.attempts) > 1
+            record = event.record
+            is_plain = record.state is State.SUCCEEDED and [each.message for each in record.attempts] == [
+                None
+            ]
+            return not (streams and is_plain)
     return True
 
 
@@ -166,12 +168,15 @@ async def conclude(jobs: JobClient, records: Sequence[Record], *, as_json: bool,
     if groups and states[State.FAILED]:
         tell("\n".join((await FailureReport.of(jobs, records)).lines(_MOST_CAUSES_TOLD)))
     if as_json:
-        records = await JobReporter(jobs).with_indices(records)
-        attempts = [attempt for record in records for attempt in record.attempts]
+        reporter, members, entries = JobReporter(jobs), list[JobRecord](), list[object]()
+        for record, spec in zip(records, await for_each(records, partial(spec_of_job, jobs)), strict=True):
+            members += (own := await reporter.with_indices(record))
+            entries += (as_shown(each, spec) for each in own)
+        attempts = [attempt for record in members for attempt in record.attempts]
         in_order = sorted(
             (each for each in attempts if each.round),
             key=lambda each: each.finished_at.timestamp() if each.finished_at else 0,
         )
         rounds = await for_each(dict.fromkeys(each.round for each in in_order if each.round), jobs.pool.round)
-        print_json({"jobs": records, "rounds": [each for each in rounds if each]})
+        print_json({"jobs": entries, "rounds": [each for each in rounds if each]})
     return 0 if set(states) <= {State.SUCCEEDED} else 1

@@ -11,6 +11,8 @@ from mulligan.client.internal import manual_retry
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.selection import Selection, array_of
 from mulligan.engine.errors import InputError
+from mulligan.engine.job import job_text
+from mulligan.engine.job.dependencies import DEPENDENCY_FAILED
 from mulligan.engine.job.failure_groups import cause_of, is_in_category
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
@@ -26,6 +28,8 @@ async def failures(targets: Targets, pool: str, *, as_json: bool) -> None:
         print_json(report.as_json())
     else:
         say("\n".join(report.lines()) if report.groups else "No job has failed.")
+    if not report.groups and (stranded := [each for each in records if each.reason == DEPENDENCY_FAILED]):
+        tell(f"{stranded[0].id}: {job_text.ending(stranded[0])} Ask about that job.")
     if not all(each.state.is_final for each in records):
         tell("Not all jobs have ended. `mulligan wait` waits for them.")
 

@@ -17,7 +17,7 @@ from mulligan.engine.job import job_text
 from mulligan.engine.job.dependencies import WAITS_FOR
 from mulligan.engine.job.pack import is_in_pack
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
-from mulligan.engine.job.spec_details import SpecDetails
+from mulligan.engine.job.spec_details import SpecDetails, as_shown
 from mulligan.engine.job.state import State
 from mulligan.engine.model import timestamp
 from mulligan.engine.spec.categories import INTERNAL
@@ -81,9 +81,9 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
         record = await with_live_scratch(jobs, await jobs.record(job))
-        details = SpecDetails.of(await spec_of_job(jobs, record), record)
+        spec = await spec_of_job(jobs, record)
     if as_json:
-        print_json(record.model_dump(mode="json") | details.model_dump(mode="json"))
+        print_json(as_shown(record, spec))
         return
     last = record.attempts[-1] if record.attempts else None
     facts = {
@@ -97,7 +97,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         "State": f"{record.state} ({record.reason})" if record.reason else record.state,
         "Message": record.message,
         "Error": last and last.error,
-        **details.in_words(),
+        **SpecDetails.of(spec, record).in_words(),
         "Scratch": last and last.scratch and f"{last.scratch}, on {last.node}",
         "Result": None if record.result is None else json.dumps(record.result, ensure_ascii=False),
     }

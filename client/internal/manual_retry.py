@@ -61,7 +61,7 @@ async def retry(
     if overrides and (
         repeat := next(filter(None, (repeated_limit(each.record, overrides) for each in failed)), None)
     ):
-        warn(repeat)
+        raise InputError(repeat)
     if any(each.envelope.spec.inputs for each in failed):
         warn("a job runs again with the inputs that it was submitted with. For changed files, submit anew.")
     by_array = await _by_array(jobs, failed)

@@ -97,7 +97,9 @@ async def revive(
         revived += (job for job, is_new in zip(stage, await for_each(stage, start), strict=True) if is_new)
     first_in_line = [(job, cause) for job, cause in plan.blocked.items() if cause not in plan.blocked]
     for job, cause in first_in_line[:_MOST_WARNINGS]:
-        warn(f"{job} stays cancelled, since it runs after {cause}, which has not succeeded.")
+        warn(
+            f"{job} runs after {cause}, which has not succeeded. It comes back once that is retried in full."
+        )
     return revived
 
 

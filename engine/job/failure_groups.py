@@ -12,10 +12,10 @@ from mulligan.engine.retry.plan import Decision
 from mulligan.engine.spec.categories import INTERNAL, OOM, TIMEOUT
 from mulligan.engine.spec.matrix import Params
 
-# What differs between jobs that fail alike: the last name of a path, and words with digits but for a status.
+# What differs between jobs that fail alike: a path's last name, hex ids, and numbers but for a status.
 _PARTICULARS = re.compile(
     r"(?P<status>\b(?:HTTP(?: Error)?|status|code|errno|signal):? \d{1,3}\b)"
-    r"|(?<=/)[\w-]+(?![\w.-]*/)|-?[\w.+-]*\d[\w.+-]*",
+    r"|(?<=/)[\w-]+(?![\w.-]*/)|\b(?:0x[0-9a-f]+|(?=[a-f-]*\d)[0-9a-f][0-9a-f-]{5,})\b|-?\d+(?:\.\d+)*(?:e[+-]?\d+)?",
     re.I,
 )
 # Mulligan stopped these, so their last words say nothing of why.

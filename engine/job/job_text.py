@@ -12,6 +12,9 @@ from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.words import count
 
+# By exit code, as a shell gives it on Linux.
+_SIGNALS = {132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 136: "SIGFPE", 137: "SIGKILL", 139: "SIGSEGV"}
+
 
 def label(record: Record) -> str:
     index = record.index if isinstance(record, JobRecord) else None
@@ -50,7 +53,9 @@ def how_it_ended(attempt: Attempt) -> str:
         case _ if attempt.exit_code is None:
             cause = "failed"
         case _:
-            cause = f"exited with {attempt.exit_code}"
+            signal = _SIGNALS.get(attempt.exit_code or 0)
+            means = f" That code usually means {signal}." if signal else ""
+            return f"exited with {attempt.exit_code} ({category(attempt)}).{means}"
     return f"{cause} ({category(attempt)})."
 
 
@@ -66,7 +71,7 @@ def deciding_attempt(record: Record) -> Attempt | None:
 
 
 def repeated_limit(record: Record, overrides: Overrides) -> str | None:
-    """A warning, if `retry` is told to give a job no more than what it has just run out of."""
+    """An objection, if `retry` is told to give a job no more than what it has just run out of."""
     if not (last := deciding_attempt(record)):
         return None
     lacks_memory = last.category == OOM and (overrides.memory or math.inf) <= last.memory_bytes
@@ -74,7 +79,9 @@ def repeated_limit(record: Record, overrides: Overrides) -> str | None:
         last.time_limit_seconds or 0
     )
     return (
-        f"{record.id} {how_it_ended(last)} It gets no more this time." if lacks_memory or lacks_time else None
+        f"{record.id} {how_it_ended(last)} Give it more, or leave the flag out."
+        if lacks_memory or lacks_time
+        else None
     )
 
 

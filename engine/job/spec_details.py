@@ -62,5 +62,9 @@ class SpecDetails(Model):
         return f"{folder}, in the scratch folder" if folder else "the scratch folder"
 
 
+def as_shown(record: Record, spec: JobSpec) -> dict[str, object]:
+    return record.model_dump(mode="json") | SpecDetails.of(spec, record).model_dump(mode="json")
+
+
 def _as_typed(command: str | tuple[str, ...]) -> str:
     return command.rstrip("\n") if isinstance(command, str) else shlex.join(command)

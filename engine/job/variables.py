@@ -6,7 +6,10 @@ from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.spec.matrix import combination
 from mulligan.engine.spec.quantities import CPU, MEMORY
 
-_WHOLE_VARIABLE = re.compile(r"(?P<flag>(?:[\w.+-]+=)?)\$(?:(?P<bare>\w+)|\{(?P<braced>\w+)\})")
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+# As in `sh -c` and `bash -lc`. The word after it is code, which reads the variables itself.
+_TAKES_CODE = re.compile(r"-[a-z]{0,3}c")
+_SHELL = re.compile(r"(.*/)?(a|ba|da|k|z)?sh")
 
 
 def process_variables(request: AttemptRequest, checkpoint_dir: str, result_file: str) -> dict[str, str]:
@@ -34,15 +37,14 @@ def mulligan_variables(request: AttemptRequest, checkpoint_dir: str, result_file
 
 
 def command_of(request: AttemptRequest) -> str | tuple[str, ...] | None:
-    """No shell reads a list, so a word that is `$name` or `--flag=$name` takes its matrix value here."""
+    """No shell reads a list, so `$name` in its words takes the matrix's value here."""
     command = request.spec.command
     if not (isinstance(command, tuple) and request.spec.matrix and request.index is not None):
         return command
-    values = combination(request.spec.matrix, request.index)
-
-    def filled_in(word: str) -> str:
-        found = _WHOLE_VARIABLE.fullmatch(word)
-        name = found and (found["bare"] or found["braced"])
-        return found["flag"] + values[name] if found and name and name in values else word
-
-    return tuple(map(filled_in, command))
+    values, words = combination(request.spec.matrix, request.index), list[str]()
+    for word in command:
+        is_code = words and _TAKES_CODE.fullmatch(words[-1]) and any(map(_SHELL.fullmatch, words))
+        words.append(
+            word if is_code else _VARIABLE.sub(lambda found: values.get(found[1] or found[2], found[0]), word)
+        )
+    return tuple(words)

@@ -61,7 +61,7 @@ Priority = Annotated[Number, Field(ge=-1e15, le=1e15)]
 
 
 def argv(command: str | tuple[str, ...]) -> list[str]:
-    """Of a command that is no `Script`. That needs a file."""
+    """Of a command that is no `InlineScript`. That needs a file."""
     return ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
 
 

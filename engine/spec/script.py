@@ -7,7 +7,7 @@ from typing import NamedTuple
 _FIRST_LINE = re.compile(r"#![ \t]*([^ \t]+)[ \t]*(.*)")
 
 
-class Script(NamedTuple):
+class InlineScript(NamedTuple):
     # With its argument, if it has one.
     interpreter: tuple[str, ...]
     text: str
@@ -24,13 +24,13 @@ class Script(NamedTuple):
         return next((word for word in words if not word.startswith("-") and "=" not in word), path)
 
 
-def script_in(command: object) -> Script | None:
+def script_in(command: object) -> InlineScript | None:
     if not isinstance(command, str) or not (text := command.removeprefix("\ufeff")).startswith("#!"):
         return None
     line = text.partition("\n")[0]
     if not (words := _FIRST_LINE.fullmatch(line.rstrip(" \t\r"))):
         return None
     saved_on_windows = line.endswith("\r")
-    return Script(
+    return InlineScript(
         tuple(filter(None, words.groups())), text.replace("\r\n", "\n") if saved_on_windows else text
     )

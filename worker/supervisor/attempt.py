@@ -16,7 +16,7 @@ from mulligan.activities.node.files.attempt_dir import (
     reserve,
     write_json,
 )
-from mulligan.activities.node.files.redaction import Redactor, shows_any
+from mulligan.activities.node.files.redaction import likely_secrets, masked_in, shows_any
 from mulligan.engine.words import without_escapes
 from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.cgroups import Cgroup
@@ -133,11 +133,11 @@ def _run(
     )
     result["peak_memory"] = min(peak, launch["memory"]) if limit.kills_at_limit else peak
     result["stderr_tail"] = monitor.stderr_tail.decode(errors="replace")
+    # The attempt's `error` comes from this, without the colours that may have kept a secret from being seen.
+    hidden = [*monitor.secrets, *likely_secrets(launch["env"])] if result["stderr_tail"] else []
+    if hidden and shows_any(hidden, (plain := without_escapes(result["stderr_tail"])).encode()):
+        result["stderr_tail"] = masked_in(hidden, plain)
     if monitor.secrets:
-        # Colours inside a secret kept it from being seen, and the attempt's `error` has none.
-        if shows_any(monitor.secrets, plain := without_escapes(result["stderr_tail"]).encode()):
-            redactor = Redactor(monitor.secrets)
-            result["stderr_tail"] = (redactor.feed(plain) + redactor.feed(b"")).decode(errors="replace")
         # The agent could not tell: a secret may have been rotated since.
         with suppress(OSError):
             result["leaks_secret"] = shows_any(monitor.secrets, read_jobs_file(folder.value, _MOST_SEARCHED))

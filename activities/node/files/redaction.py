@@ -3,15 +3,23 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 MASK = b"***"
 # Hiding anything shorter would garble the log, and give the secret away by where it did.
 _SHORTEST_MASKED = 4
+_SHORTEST_LIKELY = 8
+_NAME_OF_A_SECRET = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|_KEY)$", re.IGNORECASE)
 
 
 def _maskable(secrets: Iterable[str]) -> list[str]:
     return [each for each in secrets if len(each) >= _SHORTEST_MASKED]
+
+
+def likely_secrets(env: Mapping[str, str]) -> list[str]:
+    """By their variables' names. A path is where a secret is, and not one itself."""
+    named = (value for name, value in env.items() if _NAME_OF_A_SECRET.search(name))
+    return [value for value in named if len(value) >= _SHORTEST_LIKELY and not value.startswith("/")]
 
 
 def shows_any(secrets: Iterable[str], document: bytes) -> bool:

@@ -57,6 +57,16 @@ BAR = "\r 45%|████▌     | 45/100 [00:01<00:01, 40.1it/s, loss=0.3]"
         ("a.c:1:1: error: no type\nmake: *** [Makefile:2: a] Error 1\n", "a.c:1:1: error: no type"),
         ("ls: unknown option\nTry 'ls --help' for more information.\n", "ls: unknown option"),
         ("Killed\n", "Killed"),
+        (f"{TRACEBACK}KeyError: 'DEBUG'\n", "KeyError: 'DEBUG'"),
+        (f"{TRACEBACK}ValueError: expected [#] got [3]\n", "ValueError: expected [#] got [3]"),
+        (f"{TRACEBACK}AssertionError: \nArrays differ\nMismatch 3\n", "AssertionError: Arrays differ"),
+        ("ConnectionError: retrying\nchecksum mismatch\n", "checksum mismatch"),
+        ("a.cpp:1:9: error: no foo\n    1 | int x = foo();\n      |   ^~~\n", "a.cpp:1:9: error: no foo"),
+        (
+            "ld: undefined reference to f\ncollect2: error: ld returned 1 exit status\n",
+            "ld: undefined reference to f",
+        ),
+        ("Error: invalid token: hf_abcdef123456\n", "Error: invalid token: ***"),
         ("cannot reach postgres://ann:p@ss@db/x\n", "cannot reach postgres://ann:***@db/x"),
         ("403 for /x?token=abc&page=2, Bearer abcdefghijkl0\n", "403 for /x?token=***&page=2, Bearer ***"),
         (

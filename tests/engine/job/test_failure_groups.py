@@ -36,6 +36,8 @@ def job(name, error=None, *, category="uncategorized", node="a", params=None, **
         ("No such file: 'data/a.csv'", "No such file: 'models/a.pt'", False),
         ("loss is 1.5e-3 at step 10, at 0x7f3a", "loss is -20 at step 7, at 0x11bc", True),
         ("No module named 'torch'", "No module named 'numpy'", False),
+        ("No module named 'h5py'", "No module named 'boto3'", False),
+        ("lost request 3f2a9c1e-77b0 in shard_3", "lost request e0b1aa42-9c1d in shard_12", True),
         ("HTTP Error 404 from s3", "HTTP Error 500 from s3", False),
         ("KeyError: 1", "ValueError: 1", False),
         ("unknown optimizer adam for first", "unknown optimizer sgd for second", True),

@@ -2,7 +2,7 @@ import pytest
 
 from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.result import with_result
-from mulligan.engine.job.result_table import ResultTable, Row
+from mulligan.engine.job.result_table import ResultRow, ResultTable
 
 
 @pytest.mark.parametrize(
@@ -38,5 +38,5 @@ def test_numbers_that_json_lacks_are_kept_as_strings():
 @pytest.mark.parametrize(("field", "best"), [("loss", [1, 2, "text"]), ("-loss", [2, 1, "text"])])
 def test_a_run_that_diverged_sorts_after_the_others_in_either_direction(field, best):
     losses = ["NaN", "-Infinity", 2, None, "text", "Infinity", 1]
-    table = ResultTable(["loss"], [Row(None, {"loss": each}) for each in losses]).sorted_by(field)
+    table = ResultTable(["loss"], [ResultRow(None, {"loss": each}) for each in losses]).sorted_by(field)
     assert [row.values["loss"] for row in table.rows] == [*best, "NaN", "-Infinity", "Infinity", None]

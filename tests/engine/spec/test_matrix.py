@@ -30,8 +30,8 @@ def test_a_record_has_a_number_where_that_loses_nothing():
 @pytest.mark.parametrize(
     ("fields", "said"),
     [
-        ("matrix: {learning-rate: [1]}", "matrix.learning-rate: a variable takes letters"),
-        ("matrix: {a: [1]}, env: {a: b}", "matrix.a: a variable takes letters"),
+        ("matrix: {learning-rate: [1]}", "matrix.learning-rate: .* becomes a variable"),
+        ("matrix: {a: [1]}, env: {a: b}", "matrix.a: .* becomes a variable"),
         ("matrix: {a: []}", "matrix.a"),
         ("matrix: {a: [[1, 2]]}", r"matrix.a\[0\]"),
         ("matrix: {a: [1, 2]}, array: 3", "array: `matrix` gives the array its size"),
@@ -56,7 +56,7 @@ def test_a_store_is_a_full_path_or_a_bucket_without_credentials(store):
         load(f"kind: Settings\nstore: '{store}'")
 
 
-def test_a_whole_word_of_a_list_takes_its_value_and_a_shells_text_is_left_to_the_shell():
-    words = ("sh", "-c", "echo $rate", "$rate", "--rate=${rate}", "$other")
+def test_a_word_of_a_list_takes_its_value_and_a_shells_text_is_left_to_the_shell():
+    words = ("sh", "-c", "echo $rate", "$rate", "--rate=${rate}.npy", "$other")
     request = SimpleNamespace(spec=JobSpec(command=words, matrix={"rate": ["1", "; x"]}), index=1)
-    assert command_of(request) == ("sh", "-c", "echo $rate", "; x", "--rate=; x", "$other")
+    assert command_of(request) == ("sh", "-c", "echo $rate", "; x", "--rate=; x.npy", "$other")

@@ -15,11 +15,12 @@ jobs:
   - name: train
     matrix: {depth: [2, 8], seed: [0, 1, 2, 3]}
     secrets: {KEY: key}
+    env: {HUB_TOKEN: hf_abcdef}
     command: |
       echo "depth $depth"
       test -e mended && exit
       test $depth = 8 && { echo "cannot read data/$seed.csv" >&2; exit 1; }
-      test $seed = 1 && { printf 'hun\033[1mter22 was refused\n' >&2; exit 1; }
+      test $seed = 1 && { printf 'hun\033[1mter22 was refused by %s\n' $HUB_TOKEN >&2; exit 1; }
       true
   - {name: report, command: echo once >> reported, after: [train]}
 """
@@ -36,7 +37,7 @@ def test_the_commands_that_a_failed_sweep_prints_finish_it(mulligan):
     train, report = mulligan.submit(SWEEP)
     said = mulligan("wait", "--set", "sweep", status=1).stderr
     assert "4 jobs: Exited with 1 (uncategorized). cannot read data/0.csv" in said
-    assert "All of them have depth=8." in said and "*** was refused" in said and "ter22" not in said
+    assert "All of them have depth=8." in said and "*** was refused by ***" in said and "ter22" not in said
     [late] = mulligan.submit({"jobs": [{"command": "true", "after": [train]}]})
     groups = mulligan.json("failures", train)["failures"]
     assert [each["retry"] for each in groups] == re.findall(r"Rerun: +(.*)", said)

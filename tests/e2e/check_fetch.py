@@ -30,6 +30,12 @@ def test_a_job_that_ran_in_this_folder_has_nothing_to_fetch(mulligan):
     assert (done.stderr, (mulligan.folder / "here").exists()) == ("", True)
 
 
+def test_run_says_when_an_output_matches_nothing(mulligan):
+    assert (
+        "Nothing matches the output modl.npy." in mulligan("run", "--output", "modl.npy", "--", "true").stderr
+    )
+
+
 def test_each_job_of_a_sweep_gets_a_folder(mulligan):
     flags = "--matrix", "rate=1,2,3", "--input", "src/data", "--output", "model"
     jobs = mulligan.json("run", *flags, "--", "sh", "-c", "[ $rate = 3 ] || echo lost $rate > model")["jobs"]
