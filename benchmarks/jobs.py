@@ -9,6 +9,7 @@ import json
 from pathlib import Path
 
 import costs
+import elastic
 import failures
 import peers
 import scale
@@ -17,6 +18,8 @@ import transfers
 PARTS = {
     "peers": peers.measure,
     "transfers": transfers.measure,
+    "elasticNode": elastic.on_one_node,
+    "elasticHistory": elastic.history,
     "massFailure": failures.measure,
     "manyJobs": scale.many_jobs,
     "signalRate": scale.signal_rate,

@@ -110,7 +110,7 @@ async def bare():
 
 
 @asynccontextmanager
-async def mulligan(*, pools=("default",), workers=1, nodes=1, slots=SLOTS):
+async def mulligan(*, pools=("default",), workers=1, nodes=1, slots=SLOTS, memory=1 << 40):
     """With a key, limits, logs and search attributes, as the embedded stack has."""
     async with server() as rig:
         key = rig.folder / "key"
@@ -149,7 +149,7 @@ async def mulligan(*, pools=("default",), workers=1, nodes=1, slots=SLOTS):
                         "--cpu",
                         str(slots),
                         "--memory",
-                        "1Ti",
+                        str(memory),
                     )
             rig.clients, rig.run = {pool: Client(rig.temporal, pool=pool) for pool in pools}, run
             for pool in pools:

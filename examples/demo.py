@@ -1,4 +1,4 @@
-"""Four failures, and the second try that each one gets. Run it with `make demo`."""
+"""Four failures with the second try that each one gets, and elastic memory. Run it with `make demo`."""
 
 import json
 import os
@@ -44,3 +44,14 @@ with tempfile.TemporaryDirectory() as home:
     rounds = run("Many jobs fail at once", home, "-f", "mass-failure.yaml")["rounds"]
     failures, calls = (sum(each[field] for each in rounds) for field in ("failures", "probeCalls"))
     print(f"Planned: {failures} failures in {len(rounds)} rounds, with {calls} probe calls in all")
+
+    hungry = ("--memory", "32Mi", "--retry-policy", "elastic", "--", "python", "hungry.py", "100")
+    [peak] = of_attempts(run("The same job grows in place", home, *hungry), "peakMemoryBytes")
+    print(f"Memory: {peak >> 20}Mi in one attempt")
+
+    shards = run("A first run frees what it does not use", home, "-f", "elastic.yaml")["jobs"]
+    attempts = [job["attempts"][-1] for job in shards]
+    first_end = min(each["finishedAt"] for each in attempts)
+    print(
+        f"At once: {sum(each['startedAt'] < first_end for each in attempts)} jobs, where 2 fit as requested"
+    )

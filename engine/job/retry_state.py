@@ -63,6 +63,9 @@ class RetryState:
                 return final_plan(failed, Decision.FAIL_REFUSED, None, None)
             case Ending.START_TIMEOUT:
                 return after_slow_start(failed, self._spec.start_window)
+            case Ending.OOM if (record.attempts[-1].memory_limit_bytes or granted) < granted:
+                # Its small booking had put it on a node that could not hold its request.
+                return requeue(failed)
             case Ending.OOM if self.sizing and granted < self.params.shape.memory:
                 self.sizing = self.sizing.after_miss(granted)
                 return requeue(failed)

@@ -16,7 +16,7 @@ done
 until [ -e "${5:-/}" ]; do sleep 0.2; done
 if [ "$4" != 0 ]; then
   dd if=/dev/zero bs="$4M" count=1 2>/dev/null | sleep 0.5
-  [ "$MULLIGAN_MEMORY_BYTES" -gt "$(($4 << 20))" ] || exit 1
+  [ -n "$IS_ELASTIC" ] || [ "$MULLIGAN_MEMORY_BYTES" -gt "$(($4 << 20))" ] || exit 1
 fi
 if [ "$MULLIGAN_ATTEMPT" -le "$3" ] && [ "$((MULLIGAN_RANK + 1))" = "$MULLIGAN_REPLICAS" ]; then
   echo "failure $me" >>ledger

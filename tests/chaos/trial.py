@@ -31,6 +31,13 @@ POLICY = {
         {"action": "Retry", "onCategory": "internal"},
     ],
 }
+STRETCHY = {
+    "kind": "RetryPolicy",
+    "name": "stretchy",
+    "extends": "default",
+    "elasticMemory": {"settleAfter": 1},
+}
+ELASTIC = {"retry_policy": "stretchy", "env": {"IS_ELASTIC": "1"}}
 
 
 @dataclass
@@ -62,6 +69,7 @@ class Evidence:
                 "of them in packs": sum(each.is_packed for each in self.histories.values()),
                 "faults": self.faults.total(),
                 "attempts": len(attempts),
+                "of them elastic": sum(each.memory_limit_bytes is not None for _, each in attempts),
                 "OOMs": sum(each.category == "oom" for _, each in attempts),
                 "leases expired": len(expired),
                 "late results ignored": sum(
@@ -80,7 +88,9 @@ def workload(random, size, ledgers, longest):
 
     jobs, made = [], 0
     kinds = [
-        (55, job),
+        (45, job),
+        (7, lambda: job(random.uniform(0, 4), random.randint(0, 1), random.choice([0, 40]), **ELASTIC)),
+        (3, lambda: job(random.uniform(0, 3), 0, 40, replicas=2, **ELASTIC)),
         (12, lambda: job(random.uniform(0, 4))),
         (10, lambda: job(failures=random.randint(1, 2))),
         (8, lambda: job(mebibytes=20)),
@@ -155,6 +165,7 @@ async def leftovers_in(cluster, pool):
         f"{path.name} is still live on its node"
         for path in cluster.folder.glob("node-*/home/nodes/*/*/live/*.json")
     ]
+    held += [f"node {node.name} has elastic bookings" for node in nodes if node.elastic]
     return held + [f"supervisor {each.pid} still runs" for each in cluster.supervisors()]
 
 
@@ -163,7 +174,7 @@ async def trial(folder, seed, *, jobs, faults, lease, has_outages, patience=300)
     async with cluster_in(folder) as cluster:
         client, pool = Client(cluster.temporal, pool="default"), PoolClient(cluster.temporal, "default")
         settings = {"kind": "Settings", "nodeLostAfter": lease, "quarantine": {"afterJobs": 0}}
-        await patiently(lambda: client.apply(settings, POLICY))
+        await patiently(lambda: client.apply(settings, POLICY, STRETCHY))
         await patiently(pool.nodes, lambda nodes: len(nodes) == len(NODES))
         plan = schedule(random, faults, lease + 6 if has_outages else None)
         work = workload(random, jobs, ledgers, lease + 10 if has_outages else 15)
