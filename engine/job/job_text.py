@@ -14,6 +14,7 @@ from mulligan.engine.words import count
 
 # By exit code, as a shell gives it on Linux.
 _SIGNALS = {132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 136: "SIGFPE", 137: "SIGKILL", 139: "SIGSEGV"}
+_KILLED = 137
 
 
 def label(record: Record) -> str:
@@ -31,14 +32,21 @@ def seconds_of(attempt: Attempt) -> float | None:
     return max(round((end - start).total_seconds(), 2), 0) if start and end else None
 
 
+def _reached_its_limit(attempt: Attempt) -> bool:
+    """A user's categories may file any failure under `oom`. A pod has no peak to tell by."""
+    if attempt.peak_memory_bytes is None:
+        return attempt.exit_code in (None, _KILLED)
+    return attempt.peak_memory_bytes >= attempt.memory_bytes
+
+
 def how_it_ended(attempt: Attempt) -> str:
     """The end of a sentence about the attempt or its job."""
     match attempt.category, attempt.subcategory:
-        case "oom", _ if 0 < (peak := attempt.peak_memory_bytes or 0) < (attempt.memory_limit_bytes or 0):
+        case "oom", _ if attempt.exit_code == _KILLED and 0 < (peak := attempt.peak_memory_bytes or 0) < (attempt.memory_limit_bytes or 0):
             cause = (
                 f"was stopped at {describe_memory(peak)}, over its request, as its node ran short of memory"
             )
-        case "oom", _:
+        case "oom", _ if _reached_its_limit(attempt):
             limit = attempt.memory_limit_bytes or attempt.memory_bytes
             cause = f"was killed at its memory limit of {describe_memory(limit)}"
         case "internal", "reclaimed":

@@ -18,7 +18,7 @@ from pydantic import (
 
 from mulligan.engine.model import Number
 from mulligan.engine.spec.base import IF_USED, Name, Spec, any_case, error_at
-from mulligan.engine.spec.categories import INTERNAL, Conditions, ExitCodes
+from mulligan.engine.spec.categories import INTERNAL, OOM, Conditions, ExitCodes
 from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.quantities import Memory, format_memory, parse_memory
 
@@ -192,6 +192,8 @@ BUILT_IN_POLICY = RetryPolicy(
             mutate=Mutate(resources=ResourceBumps(memory=DOUBLING)),
         ),
         Rule(action="Retry", on_category=INTERNAL),
+        # For what a user's categories call an OOM. It is last because budgets are stored by position.
+        Rule(action="Retry", on_category=OOM, mutate=Mutate(resources=ResourceBumps(memory=DOUBLING))),
     ),
 )
 ELASTIC_POLICY = BUILT_IN_POLICY.but(name="elastic", learn_memory=True, elastic_memory=ElasticMemory())
