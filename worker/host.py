@@ -6,17 +6,42 @@ from pathlib import Path
 import psutil
 
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.engine.spec.quantities import CPU, GPU, MEBIBYTE, MEMORY
-from mulligan.worker.supervisor.cgroups import find_cgroup_parent
+from mulligan.engine.spec.quantities import CPU, GPU, MEBIBYTE, MEMORY, Amounts, describe_amount
+from mulligan.worker.container_limits import limits_of
+from mulligan.worker.supervisor.cgroups import find_cgroup_parent, own_cgroup
 
 
 def with_machine_defaults(spec: NodeSpec) -> NodeSpec:
     """A node that declares no resources gets the machine's GPUs too."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    found = {CPU: cpus * 1000, MEMORY: psutil.virtual_memory().total // MEBIBYTE * MEBIBYTE}
+    found = _machine() | _container()
+    found[MEMORY] -= found[MEMORY] % MEBIBYTE
     if not spec.resources and (gpus := _gpu_count()):
         found[GPU] = gpus
     return spec.but(resources=dict(sorted((found | spec.resources).items())))
+
+
+def warnings_about(*specs: NodeSpec) -> list[str]:
+    """What a node declares stands, even if its container has less."""
+    risks = {CPU: "will be slowed", MEMORY: "may be killed below their limits"}
+    return [
+        f"node {spec.name} declares {describe_amount(resource, spec.resources[resource])}, but its container "
+        f"has {describe_amount(resource, most)}, so jobs {risks[resource]}. "
+        "Declare less, or enlarge the container."
+        for spec in specs
+        for resource, most in _container().items()
+        if spec.resources.get(resource, 0) > most
+    ]
+
+
+def _machine() -> Amounts:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return {CPU: cpus * 1000, MEMORY: psutil.virtual_memory().total}
+
+
+def _container() -> Amounts:
+    """Without the limits that are above what the machine has."""
+    limits, machine = limits_of(own_cgroup("memory"), own_cgroup("cpu")), _machine()
+    return {resource: most for resource, most in limits.items() if most <= machine[resource]}
 
 
 def _gpu_count() -> int:

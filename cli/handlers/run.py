@@ -23,7 +23,7 @@ from mulligan.cli.downloads import (
 from mulligan.cli.handlers.config import apply_and_tell
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
 from mulligan.cli.pool_files import accept_for_pool
-from mulligan.cli.render.terminal import tell
+from mulligan.cli.render.terminal import tell, warn
 from mulligan.cli.session import pool_named
 from mulligan.cli.submission import stage_and_prepare, submit_with_progress
 from mulligan.client.internal.connection import configured_server, connect_to, plain_errors
@@ -43,6 +43,7 @@ from mulligan.engine.spec.source import Problem
 from mulligan.engine.words import count
 from mulligan.worker.embedded.stack_client import AdmissionRequest, StackClient, stack_session
 from mulligan.worker.embedded.up_clients import has_up
+from mulligan.worker.host import warnings_about
 
 _MOST_SAMPLED = 500
 
@@ -66,6 +67,8 @@ async def run(
     if on_fleet:
         async with pool_named(pool) as client:
             return await _run(JobClient(client), bundle, streams=streams, as_json=as_json)
+    for warning in warnings_about(*bundle.nodes):
+        warn(warning)
     request = AdmissionRequest(
         command="run",
         pool=pool,

@@ -34,7 +34,7 @@ from mulligan.engine.spec.quantities import describe_amounts
 from mulligan.engine.words import count
 from mulligan.worker.control_worker import control_worker
 from mulligan.worker.embedded.trust import trust_of
-from mulligan.worker.host import cgroup_parent, with_machine_defaults
+from mulligan.worker.host import cgroup_parent, warnings_about, with_machine_defaults
 from mulligan.worker.node_agent import check_shared_dir, node_agent
 from mulligan.worker.telemetry import TelemetryOptions, start_telemetry
 from mulligan.worker.webhook_urls import endpoints
@@ -101,6 +101,8 @@ async def node(
             raise InputError(
                 f"--run-as: {user.account.pw_name} can read the secret {name}. Run `chmod 600` on its file."
             )
+    for warning in warnings_about(spec):
+        log.warning("%s", warning)
     parent = None if wants_watchdog(own.env) else cgroup_parent()
     async with pool_named(pool) as client:
         setup = NodeSetup(

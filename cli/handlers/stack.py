@@ -23,6 +23,7 @@ from mulligan.engine.words import count
 from mulligan.worker.embedded.detach import Release
 from mulligan.worker.embedded.stack_client import AdmissionRequest, ToldToStopError, stack_session
 from mulligan.worker.embedded.up_clients import like_running_up, present_clients, repeats_earlier_up, stop_ups
+from mulligan.worker.host import warnings_about
 from mulligan.worker.telemetry import TelemetryOptions
 
 UI_VARIABLE = "MULLIGAN_UI_URL"
@@ -45,6 +46,8 @@ async def up(
             f"other commands will use {server['target_host']}, "
             "not this stack, until you unset TEMPORAL_ADDRESS."
         )
+    for warning in warnings_about(*bundle.nodes):
+        warn(warning)
     stack = StackFiles(mulligan_home())
     request = AdmissionRequest(
         command="up",

@@ -1,5 +1,6 @@
 """What an unprivileged user gets from a login session."""
 
+import shlex
 import sys
 
 SCOPE = ["systemd-run", "--quiet", "--user", "--scope", "-p", "Delegate=yes"]
@@ -23,9 +24,17 @@ def test_a_scope_that_is_shared_with_a_stranger_has_the_watchdog(guest):
     assert guest.as_user(*SCOPE, "sh", "-c", '"$@"; exit', "stranger", *FIND) == "None"
 
 
+def test_a_node_offers_no_more_than_the_scope_above_it_has(guest):
+    offer = "from mulligan.worker.host import *; cgroup_parent(); print(with_machine_defaults(NodeSpec(name='a')).resources)"
+    limits = "-p Delegate=yes -p MemoryMax=500M -p CPUQuota=80%"
+    offered = guest(f"systemd-run --quiet --scope {limits} {shlex.join([sys.executable, '-c', offer])}")
+    assert offered == str({"cpu": 800, "memory": 500 << 20})
+
+
 def test_the_supervisors_cgroup_cases_pass_in_a_delegated_scope(guest):
     run = f"{PREPARE}; import pytest; raise SystemExit(pytest.main())"
-    options = ["-q", "-p", "no:cacheprovider", "-k", "cgroup", "tests/worker/supervisor/test_supervisor.py"]
+    files = [f"tests/worker/supervisor/test_{name}.py" for name in ("supervisor", "memory_measures")]
+    options = ["-q", "-p", "no:cacheprovider", "-k", "cgroup and not as_root", *files]
     output = guest.as_user(*SCOPE, sys.executable, "-c", run, *options)
     print(summary := output.splitlines()[-1])
     assert "passed" in summary and "skipped" not in summary

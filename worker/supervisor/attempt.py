@@ -25,12 +25,16 @@ from mulligan.worker.supervisor.fetch_wait import wait_for_fetch
 from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
 from mulligan.worker.supervisor.lease import Lease
 from mulligan.worker.supervisor.monitor import STDERR_TAIL_BYTES, AttemptMonitor, MemoryLimit, signal_all
+from mulligan.worker.supervisor.shm_files import ShmFiles
 from mulligan.worker.supervisor.watchdog import Watchdog
 
 # Enough for the end of standard error, were every byte of it an escape.
 _RESULT_BYTES = 32 << 10
 _MOST_SEARCHED = 1 << 20
 _MESSAGES = {"lease-expired": "The node lost touch with Temporal, and killed the attempt."}
+_KILLED_FROM_OUTSIDE = (
+    "The kernel killed it below its own limit, because its node's machine or container ran out of memory."
+)
 _FILES_REMOVED = "The attempt's files on its node were removed, so the node killed it."
 # How long a log that makes no progress is waited for: after the command's own exit, and after any other end.
 _LOG_PATIENCE, _LOG_PATIENCE_IF_KILLED = 30.0, 1.0
@@ -50,12 +54,12 @@ def _result(ending: str, message: str | None = None) -> SupervisorResult:
     )
 
 
-def _make_limit(launch: Launch) -> MemoryLimit:
+def _make_limit(launch: Launch, shm: ShmFiles) -> MemoryLimit:
     if launch["cgroup_parent"]:
         cgroup = Cgroup(Path(launch["cgroup_parent"], f"mulligan-{os.urandom(8).hex()}"))
         cgroup.create(launch["memory"])
         return cgroup
-    return Watchdog(launch["memory"])
+    return Watchdog(launch["memory"], shm)
 
 
 def _kill_everything(limit: MemoryLimit) -> None:
@@ -83,12 +87,13 @@ def _run(
     log: BackgroundLog,
     held: ExitStack,
     started: list[int],
+    shm: ShmFiles,
 ) -> SupervisorResult:
     """It adds each command's pid to `started`, which unlike the file cannot be removed."""
     (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
     for end in (stdout, stdout_end, stderr, stderr_end):
         held.callback(os.close, end)
-    monitor = held.enter_context(closing(AttemptMonitor(folder, launch, limit, log, (stdout, stderr))))
+    monitor = held.enter_context(closing(AttemptMonitor(folder, launch, limit, log, (stdout, stderr), shm)))
     started_at = time.time()
 
     def start(argv: list[str]) -> int:
@@ -120,11 +125,15 @@ def _run(
         return result
 
     assert monitor.ending
-    is_at_limit = monitor.ending == "oom" and limit.ran_out()
-    peak = max(monitor.peak_memory, launch["memory"]) if is_at_limit else monitor.peak_memory
+    is_evicted = monitor.ending in ("oom", "exited") and limit.was_killed_from_outside(monitor.exit_code)
+    ending = "evicted" if is_evicted else monitor.ending
+    peak = max(monitor.peak_memory, launch["memory"]) if ending == "oom" else monitor.peak_memory
     result = _result(
-        monitor.ending, f"That was in init command {init}." if (init := monitor.unfinished_init) else None
+        ending, f"That was in init command {init}." if (init := monitor.unfinished_init) else None
     )
+    if is_evicted:
+        result["killed_from_outside"] = True
+        result["message"] = " ".join(filter(None, (_KILLED_FROM_OUTSIDE, result["message"])))
     if monitor.ending == "lease-expired" and not folder.lease.exists():
         result["message"] = _FILES_REMOVED
     if killed := monitor.leftovers_message:
@@ -167,9 +176,10 @@ def supervise(folder: AttemptDir) -> SupervisorResult:
             result = _result(*ended)
         else:
             with ExitStack() as held:
-                limit = _make_limit(launch)
+                shm = held.enter_context(closing(ShmFiles(launch["cwd"])))
+                limit = _make_limit(launch, shm)
                 held.callback(_kill_everything, limit)
-                result = _run(folder, launch, limit, log, held, started)
+                result = _run(folder, launch, limit, log, held, started, shm)
     except OSError as error:
         result = _result("lease-expired" if started else "lease-returned", f"The node failed: {error}.")
     if log:

@@ -6,6 +6,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from mulligan.worker.supervisor.oom_events import OomEvents
+from mulligan.worker.supervisor.spikes import PeakBounds
+
 _AGENT_LEAF = "mulligan-agent"
 
 
@@ -16,6 +19,10 @@ def _read_counters(path: Path) -> dict[str, int]:
 def _write_if_present(path: Path, value: int) -> None:
     if path.exists():
         path.write_text(str(value))
+
+
+def _read_if_present(path: Path) -> int:
+    return int(path.read_text()) if path.exists() else 0
 
 
 def _is_v2(path: Path) -> bool:
@@ -29,6 +36,10 @@ class Cgroup:
         self.path = path
         self._v2 = _is_v2(path.parent)
         self.name = "cgroup-v2" if self._v2 else "cgroup-v1"
+        self._oom_events: OomEvents | None = None
+        # Settled at the first kill.
+        self._met_own_limit: bool | None = None
+        self._most_cache = 0
 
     def create(self, memory: int) -> None:
         self.path.mkdir()
@@ -41,6 +52,7 @@ class Cgroup:
             _write_if_present(self.path / "memory.swappiness", 0)
             # A child inherits a disabled OOM killer, and would hang at its limit.
             (self.path / "memory.oom_control").write_text("0")
+            self._oom_events = OomEvents(self.path)
 
     def admit(self, pid: int) -> None:
         (self.path / "cgroup.procs").write_text(str(pid))
@@ -56,31 +68,72 @@ class Cgroup:
         """What the kernel cannot reclaim. Page cache is left out."""
         stat = _read_counters(self.path / "memory.stat")
         counters = ("anon", "shmem") if self._v2 else ("total_rss", "total_shmem")
+        cached = ("file", "slab_reclaimable") if self._v2 else ("total_cache",)
+        # The kernel counts shared memory as cache too.
+        cache = sum(stat.get(counter, 0) for counter in cached) - stat.get(counters[1], 0)
+        self._most_cache = max(self._most_cache, cache)
         return sum(stat.get(counter, 0) for counter in counters)
 
+    def peak_bounds(self) -> PeakBounds:
+        """The kernel's own peak includes page cache. Under v2 it takes Linux 5.19."""
+        if not (
+            peak := _read_if_present(self.path / ("memory.peak" if self._v2 else "memory.max_usage_in_bytes"))
+        ):
+            return PeakBounds()
+        kernels_own = _read_if_present(self.path / "memory.kmem.max_usage_in_bytes")
+        return PeakBounds(peak - self._most_cache - kernels_own, peak)
+
     def ran_out(self) -> bool:
+        """Whether the kernel killed a process for memory, at whichever limit."""
         events = _read_counters(self.path / ("memory.events" if self._v2 else "memory.oom_control"))
+        if events["oom_kill"] and self._met_own_limit is None:
+            # Under v2, `oom` counts this cgroup's limit and any that the job set beneath it, and none above.
+            self._met_own_limit = self._oom_events.met_own_limit() if self._oom_events else events["oom"] > 0
         return events["oom_kill"] > 0
 
+    def was_killed_from_outside(self, exit_code: int | None) -> bool:
+        return self._met_own_limit is False
+
     def close(self) -> None:
+        if self._oom_events:
+            self._oom_events.close()
         for folder, _, _ in os.walk(self.path, topdown=False):
             with suppress(OSError):
                 Path(folder).rmdir()
 
 
-def own_memory_cgroup(memberships: str, mounts: str) -> Path | None:
+def oom_kills_in(cgroup: Path) -> int:
+    """Zero where they are not counted, as in the root of v2."""
+    with suppress(OSError, KeyError):
+        return _read_counters(cgroup / ("memory.events" if _is_v2(cgroup) else "memory.oom_control"))[
+            "oom_kill"
+        ]
+    return 0
+
+
+def own_cgroup(controller: str) -> Path | None:
+    try:
+        memberships, mounts = (
+            os.fsdecode(Path("/proc/self", name).read_bytes()) for name in ("cgroup", "mountinfo")
+        )
+    except OSError:
+        return None
+    return cgroup_in(memberships, mounts, controller)
+
+
+def cgroup_in(memberships: str, mounts: str, controller: str = "memory") -> Path | None:
     """From the text of /proc/self/cgroup and /proc/self/mountinfo."""
     own: dict[str, Path] = {}
     for line in memberships.splitlines():
         _, controllers, path = line.split(":", 2)
         own |= dict.fromkeys(controllers.split(","), Path(path))
-    in_v1 = "memory" in own
+    in_v1 = controller in own
     for line in mounts.splitlines():
         mount, _, filesystem = line.partition(" - ")
         root, point = mount.split()[3:5]
         kind, options = filesystem.split()[0], filesystem.split()[-1].split(",")
-        if (kind == "cgroup" and "memory" in options) if in_v1 else kind == "cgroup2":
-            member_of = own.get("memory" if in_v1 else "")
+        if (kind == "cgroup" and controller in options) if in_v1 else kind == "cgroup2":
+            member_of = own.get(controller if in_v1 else "")
             if member_of and member_of.is_relative_to(root) and ".." not in member_of.parts:
                 return point / member_of.relative_to(root)
     return None
@@ -119,9 +172,7 @@ def delegate(cgroup: Path, ours: Collection[int]) -> Path:
 def find_cgroup_parent(ours: Collection[int]) -> Path | None:
     """The cgroup in which attempts can get their own, proved by making one. Only `ours` may be moved."""
     try:
-        parent = own_memory_cgroup(
-            Path("/proc/self/cgroup").read_text(), Path("/proc/self/mountinfo").read_text()
-        )
+        parent = own_cgroup("memory")
         if parent is None:
             return None
         if _is_v2(parent):

@@ -3,10 +3,10 @@
 import os
 import selectors
 import signal
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Protocol
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch, read_json
@@ -16,6 +16,8 @@ from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.elastic import ElasticLink
 from mulligan.worker.supervisor.launcher import exit_code_of
 from mulligan.worker.supervisor.lease import Lease
+from mulligan.worker.supervisor.shm_files import ShmFiles
+from mulligan.worker.supervisor.spikes import PeakBounds, Spikes
 
 STDERR_TAIL_BYTES = 4096
 _FIRST_TICK = 0.01
@@ -24,17 +26,20 @@ _MOST_CPU_SHARE = 0.05
 _TERMINATED = 128 + signal.SIGTERM
 # How long after its command's SIGTERM a supervisor's own still counts as the same event.
 _SAME_SIGTERM_SECONDS = 0.5
-_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class MemoryLimit(Protocol):
     name: str
     kills_at_limit: bool
 
+    @property
+    def path(self) -> Path | None: ...
     def admit(self, pid: int) -> None: ...
     def pids(self) -> list[int]: ...
     def memory(self) -> int: ...
     def ran_out(self) -> bool: ...
+    def peak_bounds(self) -> PeakBounds: ...
+    def was_killed_from_outside(self, exit_code: int | None) -> bool: ...
     def close(self) -> None: ...
 
 
@@ -55,10 +60,12 @@ class AttemptMonitor:
         limit: MemoryLimit,
         log: BackgroundLog,
         pipes: tuple[int, int],
+        shm: ShmFiles,
     ) -> None:
         self._folder, self._launch, self._limit, self._log = folder, launch, limit, log
         self._stderr = pipes[1]
         self._elastic = ElasticLink(folder) if launch.get("elastic") else None
+        self._shm, self._spikes = shm, Spikes()
         self._lease = Lease(folder, counts_sleep=launch.get("lease_counts_sleep", True))
         self.secrets = [launch["env"][name] for name in launch.get("secret_names", ())]
         self._redactors = {pipe: Redactor(self.secrets) for pipe in pipes}
@@ -101,6 +108,8 @@ class AttemptMonitor:
             # While the log is behind, the pipes fill and hold the command up. The looks go on.
             if self._log.wait_for_room(max(next_look - time.monotonic(), 0)):
                 self._pump(max(next_look - time.monotonic(), 0))
+            if self._shm.has_news:
+                self._shm.judge_new(self._limit.pids, self._limit.path)
             self._reap(command)
             now = time.monotonic()
             if (self.exit_code, self.ending) == (0, None) and self._commands and not self._limit.ran_out():
@@ -115,6 +124,8 @@ class AttemptMonitor:
                 next_look = now
             if now >= next_look:
                 cpu_before = time.process_time()
+                self._shm.judge_new(self._limit.pids, self._limit.path)
+                self._spikes.sample(self._limit.pids())
                 self._look(now - began)
                 affordable = min((time.process_time() - cpu_before) / _MOST_CPU_SHARE, 1)
                 next_look = now + max(min(_FIRST_TICK + (now - began) / 50, _SLOWEST_TICK), affordable)
@@ -122,6 +133,8 @@ class AttemptMonitor:
                 if self.exit_code is not None and not (self._limit.pids() if alive is None else alive):
                     break
         self._reap(command)
+        self._spikes.sample([])
+        self.peak_memory = max(self.peak_memory, self._spikes.highest(self._limit.peak_bounds()))
         if self.ending == "exited" and self._limit.ran_out():
             # What the command left running was killed for its memory.
             self.ending = "oom"
@@ -200,7 +213,6 @@ class AttemptMonitor:
         with suppress(ChildProcessError):
             while (child := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, usage = child
-                # This catches a spike that came and went between two samples.
-                self.peak_memory = max(self.peak_memory, usage.ru_maxrss * _MAXRSS_UNIT)
+                self._spikes.add(usage)
                 if pid == command and self.exit_code is None:
                     self.exit_code = exit_code_of(status)

@@ -1,17 +1,35 @@
 """A memory limit kept by sampling, for machines where no cgroup can be made."""
 
+import signal
+import time
 from contextlib import suppress
+from functools import cache
 
 import psutil
+
+from mulligan.worker.supervisor.cgroups import oom_kills_in, own_cgroup
+from mulligan.worker.supervisor.process_memory import proportional, resident
+from mulligan.worker.supervisor.shm_files import ShmFiles
+from mulligan.worker.supervisor.spikes import PeakBounds
+
+# How far a peak may be overstated, to spare the slow count of shared pages.
+_TOLERANCE = 0.02
+_KILLED = 128 + signal.SIGKILL
+# From a kill to the attempt's end, with the wait for what its command left running.
+_SAME_KILL_SECONDS = 8.0
+
+_enclosing_cgroup = cache(own_cgroup)
 
 
 class Watchdog:
     name = "watchdog"
     kills_at_limit = False
+    path = None
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._ran_out = False
+    def __init__(self, limit: int, shm: ShmFiles | None = None) -> None:
+        self._limit, self._shm = limit, shm
+        self._kills_nearby, self._last_kill_nearby = _kills_nearby(), float("-inf")
+        self._ran_out, self._highest = False, 0
         # Kept between looks: where there is no subreaper, an orphan stops being our descendant.
         self._seen: set[psutil.Process] = set()
 
@@ -28,16 +46,36 @@ class Watchdog:
         return [process.pid for process in self._processes()]
 
     def memory(self) -> int:
-        processes = self._processes()
-        used = sum(map(_resident, processes))
-        if used > self._limit and len(processes) > 1:
-            # Forked processes share pages. Counting those once is slow, so it waits until it matters.
-            used = sum(map(_proportional, processes))
+        if (kills := _kills_nearby()) > self._kills_nearby:
+            self._kills_nearby, self._last_kill_nearby = kills, time.monotonic()
+        pids = self.pids()
+        files = self._shm.own_sizes() if self._shm else {}
+        # The attempt's own files count whole, and those that were there before it not at all.
+        left_out = {*files, *(self._shm.earlier if self._shm else ())}
+        sizes = list(map(resident, pids))
+        used = sum(files.values()) + sum(each.private + each.shared for each in sizes)
+        certain = max((each.private + (0 if left_out else each.shared) for each in sizes), default=0)
+        in_doubt = used - sum(files.values()) - certain
+        if in_doubt > (0 if used > self._limit else _TOLERANCE * used):
+            # A share moves when a process ends or unmaps during a count, so a new high is counted twice.
+            for _ in range(2):
+                used = min(used, sum(files.values()) + sum(proportional(pid, left_out) for pid in pids))
+                if used <= self._highest:
+                    break
+        self._highest = max(self._highest, used)
         self._ran_out |= used > self._limit
         return used
 
     def ran_out(self) -> bool:
         return self._ran_out
+
+    def peak_bounds(self) -> PeakBounds:
+        return PeakBounds()
+
+    def was_killed_from_outside(self, exit_code: int | None) -> bool:
+        """The command died of SIGKILL just as the kernel killed for memory in the cgroup that we share."""
+        is_same_kill = time.monotonic() - self._last_kill_nearby < _SAME_KILL_SECONDS
+        return exit_code == _KILLED and is_same_kill and not self._ran_out
 
     def close(self) -> None:
         self._seen.clear()
@@ -47,22 +85,11 @@ class Watchdog:
         return self._seen
 
 
+def _kills_nearby() -> int:
+    return oom_kills_in(cgroup) if (cgroup := _enclosing_cgroup("memory")) else 0
+
+
 def _lives(process: psutil.Process) -> bool:
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
-
-
-def _resident(process: psutil.Process) -> int:
-    with suppress(psutil.Error):
-        info = process.memory_info()
-        return int(info.rss - getattr(info, "shared", 0))
-    return 0
-
-
-def _proportional(process: psutil.Process) -> int:
-    resident = _resident(process)
-    with suppress(psutil.Error):
-        info = process.memory_full_info()
-        return min(resident, int(getattr(info, "pss", info.uss)))
-    return resident

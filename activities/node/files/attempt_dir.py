@@ -59,6 +59,8 @@ class SupervisorResult(TypedDict):
     finished_at: float
     # The job's result file holds one of the secrets that it was given.
     leaks_secret: NotRequired[bool]
+    # The ending is `evicted`, because the machine or a cgroup above the attempt's ran out of memory.
+    killed_from_outside: NotRequired[bool]
 
 
 def _draft(path: Path) -> Path:

@@ -9,7 +9,7 @@ import pytest
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.engine.job.node_messages import AttemptId
-from mulligan.worker.supervisor.cgroups import Cgroup, delegate, own_memory_cgroup
+from mulligan.worker.supervisor.cgroups import Cgroup, cgroup_in, delegate
 
 V2 = "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:9 - cgroup2 cgroup2 rw,nsdelegate"
 V1 = "35 25 0:30 /docker/x /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory"
@@ -25,7 +25,7 @@ V1 = "35 25 0:30 /docker/x /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory"
     ],
 )
 def test_our_own_cgroup_is_found_and_no_other(memberships, mounts, expected):
-    assert own_memory_cgroup(memberships, mounts) == (expected and Path(expected))
+    assert cgroup_in(memberships, mounts) == (expected and Path(expected))
 
 
 @pytest.fixture
@@ -91,3 +91,10 @@ def test_no_id_leads_outside_the_nodes_folder(tmp_path, job):
     dirs = NodeDirs.of(tmp_path, "p", "n")
     attempt = AttemptId(job=job, submitted_at=datetime.now(UTC), number=1)
     assert dirs.log(attempt).resolve().parent.parent == dirs.root.resolve() / "jobs"
+
+
+@pytest.mark.parametrize(("ooms", "is_outside"), [(0, True), (1, False)])
+def test_under_v2_a_kill_without_an_oom_of_its_own_came_from_outside(scope, ooms, is_outside):
+    (cgroup := Cgroup(scope / "attempt")).create(1000)
+    (cgroup.path / "memory.events").write_text(f"max 900\noom {ooms}\noom_kill 1\n")
+    assert (cgroup.ran_out(), cgroup.was_killed_from_outside(137)) == (True, is_outside)

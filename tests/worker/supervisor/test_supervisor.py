@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -15,59 +15,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json, write_lease
+from mulligan.activities.node.files.attempt_dir import AttemptDir, write_json, write_lease
 from mulligan.activities.node.files.log_files import read_log
 from mulligan.activities.node.files.redaction import Redactor
-from mulligan.activities.node.process.forkserver import ForkServer, is_supervised
-from mulligan.engine.spec.job import argv
-from mulligan.worker.host import cgroup_parent
+from mulligan.activities.node.process.forkserver import is_supervised
 from mulligan.worker.supervisor import background_log, lease
 from support.program import hog
 from support.specs import MI
+from support.supervised import Attempt
 from support.waiting import is_alive, pid_in, until
 
 STUBBORN = (
     "setsid sh -c 'trap \"\" TERM; echo $$ > pid; exec sleep 600' & until [ -s pid ]; do sleep 0.01; done"
 )
-
-
-class Attempt:
-    def __init__(self, path, cgroup_parent, fork_server):
-        self.fork_server = fork_server
-        self.path, self.folder, self.cgroup_parent = path, AttemptDir(path), cgroup_parent
-
-    def start(self, *commands, **launch):
-        write_json(self.folder.lease, time.monotonic() + 200)
-        defaults = {"commands": list(map(argv, commands)), "start_window": 300, "env": {"PATH": os.environ["PATH"]}, "cwd": str(self.path), "memory": 64 * MI, "time_limit": None, "umask": 0o22,
-                    "grace_period": 0.2, "cgroup_parent": self.cgroup_parent, "log_dir": str(self.path), "log_limit": MI}  # fmt: skip
-        write_json(self.folder.launch, defaults | launch)
-        self.fork_server.start_supervisor(self.folder)
-        return self
-
-    def result(self):
-        until(lambda: not is_supervised(self.folder))
-        assert not self.folder.errors.exists(), self.folder.errors.read_text()
-        if cgroup := (read_json(self.folder.started) or {}).get("cgroup"):
-            assert not Path(cgroup).exists()
-        return read_json(self.folder.result)
-
-    def ending(self):
-        result = self.result()
-        return result["ending"], result["exit_code"]
-
-
-@pytest.fixture(scope="module")
-def fork_server(tmp_path_factory):
-    with closing(ForkServer(tmp_path_factory.mktemp("fork-server"))) as started:
-        yield started
-
-
-@pytest.fixture(params=["cgroup", "watchdog"])
-def attempt(request, tmp_path, fork_server):
-    parent = cgroup_parent() if request.param == "cgroup" else None
-    if request.param == "cgroup" and not parent:
-        pytest.skip("no cgroup can be made here")
-    return Attempt(tmp_path, parent, fork_server)
 
 
 def test_a_job_over_its_limit_is_an_oom_whatever_its_exit_code(attempt):

@@ -1,0 +1,33 @@
+"""A node in a container. Plain files stand in for the kernel's."""
+
+import pytest
+
+from mulligan.engine.spec.node import NodeSpec
+from mulligan.worker import host
+from support.specs import GI, MI
+
+V2 = {"memory.max": "max", "cpu.max": "50000 100000", "a/memory.max": 300 * MI + 5, "a/cpu.max": "max 100000",
+      "a/b/memory.max": GI, "a/b/cpu.max": "80000 100000"}  # fmt: skip
+V1 = {"a/b/memory.stat": f"rss 1\nhierarchical_memory_limit {300 * MI}", "a/b/cpu.cfs_quota_us": -1,
+      "a/b/cpu.cfs_period_us": 100000, "a/cpu.cfs_quota_us": 25000, "a/cpu.cfs_period_us": 50000}  # fmt: skip
+
+
+@pytest.fixture(params=[V1, V2], ids=["v1", "v2"])
+def container(request, tmp_path, monkeypatch):
+    (tmp_path / "a/b").mkdir(parents=True)
+    members = dict.fromkeys(("cgroup.procs", "a/cgroup.procs", "a/b/cgroup.procs"), "")
+    for name, content in (members | request.param).items():
+        (tmp_path / name).write_text(f"{content}\n")
+    monkeypatch.setattr(host, "own_cgroup", lambda _: tmp_path / "a/b")
+
+
+def test_a_node_offers_the_least_that_any_cgroup_above_it_allows(container):
+    node = host.with_machine_defaults(NodeSpec(name="a"))
+    assert (node.resources["cpu"], node.resources["memory"], host.warnings_about(node)) == (500, 300 * MI, [])
+
+
+def test_more_that_is_declared_stands_with_a_warning(container):
+    node = host.with_machine_defaults(NodeSpec(name="a", resources={"memory": "1Gi"}))
+    [warning] = host.warnings_about(node)
+    assert node.resources == {"cpu": 500, "memory": GI}
+    assert "declares 1Gi memory, but its container has 300Mi memory" in warning

@@ -1,0 +1,113 @@
+"""The files that an attempt makes in /dev/shm, which would hold their memory after it has gone.
+
+The folder stays shared, since jobs meet there, and Linux does not record who made a file. So each new file
+is judged once, as it appears, and one that is in any doubt is left alone.
+"""
+
+import fcntl
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from mulligan.worker.supervisor.file_users import charged_cgroup, files_written_by, is_unused
+from mulligan.worker.supervisor.process_memory import FileId
+
+_FOLDER = os.path.realpath("/dev/shm")
+_FREE_CPU_SECONDS = 0.25
+_MOST_CPU_SHARE = 0.02
+_PATIENCE = 0.1
+
+
+class ShmFiles:
+    def __init__(self, cwd: str) -> None:
+        self._folder: int | None = None
+        self._device = 0
+        self._own: set[FileId] = set()
+        # The files of a job that works in the folder are its results.
+        self._removes = os.path.normpath(cwd) not in (_FOLDER, "/dev/shm")
+        self._began, self._cpu_spent = time.monotonic(), 0.0
+        self.has_news = False
+        with suppress(OSError):
+            self._folder = os.open(_FOLDER, os.O_RDONLY | os.O_DIRECTORY)
+            self._device = os.fstat(self._folder).st_dev
+            signal.signal(signal.SIGURG, self._hear)
+            fcntl.fcntl(self._folder, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(self._folder, fcntl.F_NOTIFY, fcntl.DN_CREATE | fcntl.DN_MULTISHOT)
+        self.earlier = set(self._names())
+        self._judged = set(self.earlier)
+
+    def judge_new(self, pids: Callable[[], list[int]], cgroup: Path | None) -> None:
+        """A file is the attempt's if the attempt is writing it or has paid for it, and no other is."""
+        if self._cpu_spent > _FREE_CPU_SECONDS + _MOST_CPU_SHARE * (time.monotonic() - self._began):
+            return
+        self.has_news, cpu_before, names = False, time.process_time(), self._names()
+        new, self._judged = names.keys() - self._judged, set(names)
+        self._own &= self._judged
+        if new:
+            inside = {os.getpid(), *pids()}
+            ours = {file for pid in inside for file in new & files_written_by(pid, _FOLDER)}
+            ours |= {file for file in new - ours if cgroup and self._is_charged_to(cgroup, file, names[file])}
+            for pid in set(psutil.pids()) - inside if ours else ():
+                if (shared := ours & files_written_by(pid, _FOLDER)) and _is_outsider(pid, pids):
+                    ours -= shared
+            self._own |= ours
+        self._cpu_spent += time.process_time() - cpu_before
+
+    def own_sizes(self) -> dict[FileId, int]:
+        sizes = {}
+        for file, name in self._own_names():
+            with suppress(OSError):
+                sizes[file] = os.lstat(name, dir_fd=self._folder).st_blocks * 512
+        return sizes
+
+    def close(self) -> None:
+        """Removes the attempt's files, but for those that another process has since taken up."""
+        # Other supervisors open a new file for a moment, to judge it.
+        patient_until = time.monotonic() + _PATIENCE
+        for file, name in self._own_names() if self._removes else ():
+            with suppress(OSError), self._opened(file, name) as descriptor:
+                if is_unused(descriptor, patient_until):
+                    os.unlink(name, dir_fd=self._folder)
+        if self._folder is not None:
+            os.close(self._folder)
+
+    def _hear(self, *_: object) -> None:
+        self.has_news = True
+
+    def _names(self) -> dict[FileId, str]:
+        if self._folder is None:
+            return {}
+        with os.scandir(_FOLDER) as entries:
+            return {
+                (self._device, each.inode()): each.name
+                for each in entries
+                if each.is_file(follow_symlinks=False)
+            }
+
+    def _own_names(self) -> list[tuple[FileId, str]]:
+        return [each for each in self._names().items() if each[0] in self._own] if self._own else []
+
+    def _is_charged_to(self, cgroup: Path, file: FileId, name: str) -> bool:
+        with suppress(OSError), self._opened(file, name) as descriptor:
+            return charged_cgroup(descriptor) == cgroup.stat().st_ino
+        return False
+
+    @contextmanager
+    def _opened(self, file: FileId, name: str) -> Iterator[int]:
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self._folder)
+        try:
+            if os.fstat(descriptor).st_ino != file[1]:
+                raise FileNotFoundError(name)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+def _is_outsider(pid: int, pids: Callable[[], list[int]]) -> bool:
+    """The attempt may have forked since its processes were listed."""
+    return pid not in pids() and psutil.pid_exists(pid)
