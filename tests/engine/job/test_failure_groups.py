@@ -49,7 +49,9 @@ def test_errors_that_differ_only_in_their_particulars_have_one_cause(one, other,
 
 
 def test_jobs_that_were_killed_for_memory_have_one_cause_whatever_they_last_said():
-    [group] = failure_groups([job("x", "loading", category="oom"), job("y", "training", category="oom")])
+    [group] = failure_groups(
+        [job(said, said, category="oom", exit_code=137) for said in ("loading", "training")]
+    )
     assert group.description == "Was killed at its memory limit of 1Mi (oom)."
 
 
