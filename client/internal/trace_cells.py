@@ -10,6 +10,7 @@ UNMEASURED = ("", "-")
 _LARGEST_NUMBER = 1e12
 _RAMP_STEPS = 20
 _MARKED_NUMBER = re.compile(r"\d*[.,][\d.,]*", re.ASCII)
+_THOUSANDS_SPACE = re.compile(r"(?<=\d)[ \xa0\u202f](?=\d{3}(?!\d|ms))")
 # Its mark may be a decimal one, or set the thousands apart.
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = {
@@ -72,7 +73,7 @@ class Numbers:
         return tuple(shares)
 
     def _plain(self, text: str) -> str:
-        return _MARKED_NUMBER.sub(lambda found: self._with_point(found[0]), text)
+        return _MARKED_NUMBER.sub(lambda found: self._with_point(found[0]), _THOUSANDS_SPACE.sub("", text))
 
     def _with_point(self, number: str) -> str:
         mark = next(iter(decimal_marks_in(number)), self._proven)

@@ -35,7 +35,10 @@ def read(tmp_path):
         'Run "3, of March\n"Seconds; and peaks\n,,,\n\n' + CLEAN,
         "sep=:\n" + CLEAN.replace("QC:TRIM", '"QC:TRIM"').replace(",", ":"),
         CLEAN.replace(HEADER, "Template,Requested Bytes,peakBytes, SECONDS \n"),
-        CLEAN.replace(",", ";").replace(".", ",").replace("536870912", "536.870.912"),
+        CLEAN.replace(",", ";")
+        .replace(".", ",")
+        .replace("536870912", "536.870.912")
+        .replace("4294967296", "4\xa0294 967 296"),
         CLEAN.replace("0.345", '"0,345"').replace("1610612736", '"1,5 GB"'),
         "name,tag,memory,realtime,peak_rss\nQC:TRIM (x,y, z),x,y, z,4 GB,1m 3s,512 MB\nÉTAPE,-,2 GB,345ms,1.5 GB",
         "process,tag,memory,realtime,peak_rss\nQC:TRIM,x,y,4 GB,1m 3s,512 MB\nÉTAPE,-,2 GB,345ms,1.5 GB",

@@ -125,7 +125,8 @@ class AttemptMonitor:
             if now >= next_look:
                 cpu_before = time.process_time()
                 self._shm.judge_new(self._limit.pids, self._limit.path)
-                self._spikes.sample(self._limit.pids())
+                if self.exit_code is None:
+                    self._spikes.sample(self._limit.pids())
                 self._look(now - began)
                 affordable = min((time.process_time() - cpu_before) / _MOST_CPU_SHARE, 1)
                 next_look = now + max(min(_FIRST_TICK + (now - began) / 50, _SLOWEST_TICK), affordable)
@@ -134,7 +135,7 @@ class AttemptMonitor:
                     break
         self._reap(command)
         self._spikes.sample([])
-        self.peak_memory = max(self.peak_memory, self._spikes.highest(self._limit.peak_bounds()))
+        self.peak_memory = max(self.peak_memory, self._spikes.highest(self._limit.peak_bounds))
         if self.ending == "exited" and self._limit.ran_out():
             # What the command left running was killed for its memory.
             self.ending = "oom"

@@ -7,6 +7,7 @@ import mmap
 import re
 import resource
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,10 +58,11 @@ class Spikes:
         self._largest = max(self._largest, ended.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
         self._faults = max(self._faults, ended.ru_minflt + ended.ru_majflt)
 
-    def highest(self, bounds: PeakBounds) -> int:
+    def highest(self, read_bounds: Callable[[], PeakBounds]) -> int:
         """Once every process has ended."""
         if self._largest <= _CODE_BYTES or sys.platform != "linux":
-            return min(self._largest, bounds.most)
+            return self._largest
+        bounds = read_bounds()
         unmapped = self._largest - (self._most_mapped if self._most_mapped > _CODE_BYTES else 0)
         # For a mapping that no sample saw: real memory costs a fault a page, and a file far fewer.
         huge_pages = _huge_page_faults() - self._huge_page_faults
