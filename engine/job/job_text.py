@@ -42,7 +42,9 @@ def _reached_its_limit(attempt: Attempt) -> bool:
 def how_it_ended(attempt: Attempt) -> str:
     """The end of a sentence about the attempt or its job."""
     match attempt.category, attempt.subcategory:
-        case "oom", _ if attempt.exit_code == _KILLED and 0 < (peak := attempt.peak_memory_bytes or 0) < (attempt.memory_limit_bytes or 0):
+        case "oom", _ if attempt.exit_code == _KILLED and 0 < (peak := attempt.peak_memory_bytes or 0) < (
+            attempt.memory_limit_bytes or 0
+        ):
             cause = (
                 f"was stopped at {describe_memory(peak)}, over its request, as its node ran short of memory"
             )

@@ -10,6 +10,7 @@ from mulligan.engine.spec.quantities import MEBIBYTE
 
 # What programs can add, at 2 GiB a second, in the time that it takes to notice and to kill.
 _MOST_MARGIN = 512 * MEBIBYTE
+_AS_GOOD_AS_THE_LIMIT = 0.97
 
 
 class ElasticUse(NamedTuple):
@@ -39,6 +40,18 @@ class ElasticUse(NamedTuple):
 
 def ending_for_room(used: int, terms: ElasticTerms) -> Ending:
     return Ending.OOM if used > terms.request else Ending.RECLAIMED
+
+
+def read_outside_kill(peak: int, terms: ElasticTerms) -> tuple[Ending, int]:
+    """The ending and the peak of an elastic attempt that the kernel killed for a limit above its own.
+
+    Alone on its node, it meets the shared limit just before its own. One that has given way before is
+    evicted, which costs budget, so that no job is stopped without end.
+    """
+    if peak >= terms.limit * _AS_GOOD_AS_THE_LIMIT:
+        return Ending.OOM, terms.limit
+    ending = ending_for_room(peak, terms)
+    return Ending.EVICTED if ending is Ending.RECLAIMED and terms.keeps_request else ending, peak
 
 
 def choose_victims(uses: Sequence[ElasticUse], room: int) -> dict[AttemptId, Ending]:

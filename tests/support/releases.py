@@ -38,8 +38,8 @@ def changed_release(folder, *, revision=REVISION, later_fields=None):
     _replace(engine / "pool" / "revision.py", f"REVISION = {REVISION}", f"REVISION = {revision}")
     _replace(
         engine / "spec" / "later_fields.py",
-        "\ndef known_levels",
-        f"\nLATER_FIELDS |= {later_fields or {}}\ndef known_levels",
+        "\nELASTIC_FIELD =",
+        f"\nLATER_FIELDS |= {later_fields or {}}\nELASTIC_FIELD =",
     )
     return str(folder)
 
@@ -48,3 +48,12 @@ def _replace(file, old, new):
     source = file.read_text()
     assert old in source, f"{file} no longer has {old}"
     file.write_text(source.replace(old, new))
+
+
+def with_fields_of(old, new):
+    """A later release may add fields to JSON. This is the new value without those."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: with_fields_of(old[key], new[key]) for key in old if key in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(with_fields_of, old, new))
+    return new

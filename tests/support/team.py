@@ -42,4 +42,5 @@ class Team:
 
 
 async def eventually(call, expected):
-    assert await patiently(call, lambda answer: answer == expected) == expected
+    answer = await patiently(call, lambda answer: answer == expected)
+    assert answer == expected, f"{answer}\nis not\n{expected}"

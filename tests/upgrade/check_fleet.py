@@ -12,7 +12,7 @@ from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.revision import REVISION
 from support.histories import revision_of_pool
-from support.releases import changed_release
+from support.releases import changed_release, with_fields_of
 from support.team import Team, eventually
 
 pytestmark = pytest.mark.timeout(600)
@@ -54,8 +54,12 @@ async def view_of(team):
         "statistics": [
             each for each in statistics["templates"] if each["template"] not in ("tick", "meanwhile")
         ],
-        "policies": await team.json("get", "policies"),
+        "policies": [await team.json("get", "policies", name) for name in ("default", "slow", "calm")],
     }
+
+
+async def view_like(before, team):
+    return with_fields_of(before, await view_of(team))
 
 
 async def successes_of(pool, template):
@@ -118,7 +122,7 @@ async def test_nothing_is_lost_run_twice_or_double_booked_and_what_was_learned_i
         await eventually(lambda: successes_of(pool, "meanwhile"), 4)
         for release in (old_release, new_release):
             team.install(release)
-            await eventually(lambda: view_of(team), before)
+            await eventually(lambda: view_like(before, team), before)
             assert await team.json("why", asleep) == sleep
         ticks = await successes_of(pool, "tick")
         assert await patiently(lambda: successes_of(pool, "tick"), lambda later: later > ticks) > ticks

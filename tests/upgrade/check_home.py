@@ -3,9 +3,9 @@
 import signal
 
 from support.program import hog, mulligan_in
-from support.releases import changed_release
+from support.releases import changed_release, with_fields_of
 
-VIEWS = [["stats"], ["get", "policies"], ["ls", "--name", "hungry"]]
+VIEWS = [["stats"], ["get", "policies", "default"], ["ls", "--name", "hungry"]]
 POLICY = """
     kind: RetryPolicy
     name: default
@@ -32,7 +32,7 @@ def test_its_jobs_configuration_and_learned_memory_are_kept(old_release, tmp_pat
 
         mulligan.env["PYTHONPATH"] = changed_release(tmp_path / "new-release")
         mulligan.start("up", until_said="Ready")
-        assert [mulligan.json(*command) for command in VIEWS] == before
+        assert with_fields_of(before, [mulligan.json(*command) for command in VIEWS]) == before
         assert [each["state"] for each in mulligan.json("nodes")["nodes"]] == ["Cordoned"]
         mulligan("uncordon", node)
         [sized] = mulligan.submit({"jobs": [hungry]})

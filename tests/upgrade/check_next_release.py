@@ -7,15 +7,19 @@ import pytest
 from chaos.cluster import cluster_in, patiently
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine.pool.revision import REVISION
+from mulligan.engine.spec.later_fields import known_levels
 from support.histories import revision_of_pool
 from support.releases import changed_release
 from support.team import Team, eventually
 
 pytestmark = pytest.mark.timeout(600)
+NEXT_LEVEL = max(known_levels()) + 1
 
 
 async def test_a_job_with_a_new_field_waits_for_a_worker_and_a_node_that_know_it(tmp_path):
-    later = changed_release(tmp_path / "later", revision=REVISION + 1, later_fields={"keepRunningOffline": 2})
+    later = changed_release(
+        tmp_path / "later", revision=REVISION + 1, later_fields={"keepRunningOffline": NEXT_LEVEL}
+    )
     async with cluster_in(tmp_path, nodes="ab", workers=2) as cluster:
         team, pool = Team(cluster, later), PoolClient(cluster.temporal, "default")
         await patiently(pool.nodes, lambda nodes: len(nodes) == 2)

@@ -127,7 +127,8 @@ def _run(
     assert monitor.ending
     is_evicted = monitor.ending in ("oom", "exited") and limit.was_killed_from_outside(monitor.exit_code)
     ending = "evicted" if is_evicted else monitor.ending
-    peak = max(monitor.peak_memory, launch["memory"]) if ending == "oom" else monitor.peak_memory
+    is_at_limit = ending == "oom" and limit.ran_out()
+    peak = max(monitor.peak_memory, launch["memory"]) if is_at_limit else monitor.peak_memory
     result = _result(
         ending, f"That was in init command {init}." if (init := monitor.unfinished_init) else None
     )

@@ -30,6 +30,7 @@ from mulligan.engine.job.lease import preparation_limit
 from mulligan.engine.job.node_calls import files_removed
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome, without_result
 from mulligan.engine.job.result import MOST_RESULT_BYTES, with_result, with_unreadable_result
+from mulligan.engine.job.short_node import read_outside_kill
 from mulligan.engine.job.stored_files import lacks_its_store, with_hint_for_missing_file
 from mulligan.engine.model import moment
 from mulligan.engine.retry.failure import Ending, categorize
@@ -122,6 +123,9 @@ class ProcessRunner:
                 Ending.LOST, f"The supervisor failed. See {folder.errors} on {request.node}."
             )
         ending, exit_code = Ending(result["ending"]), result["exit_code"]
+        if request.elastic and result.get("killed_from_outside"):
+            ending, result["peak_memory"] = read_outside_kill(result["peak_memory"] or 0, request.elastic)
+            result["message"] = result["message"] if ending is Ending.EVICTED else None
         failure = await self._categories.judge(
             request,
             partial(categorize, ending, exit_code, result["stderr_tail"]),

@@ -1,7 +1,7 @@
 import pytest
 
 from mulligan.engine.job.node_messages import AttemptId
-from mulligan.engine.job.short_node import ElasticUse, choose_victims
+from mulligan.engine.job.short_node import ElasticUse, choose_victims, read_outside_kill
 from mulligan.engine.job.use_reports import UseReports
 from mulligan.engine.model import moment
 from mulligan.engine.scheduling.elastic import ElasticTerms
@@ -55,3 +55,17 @@ def test_a_rise_is_told_at_once_falls_share_a_message_and_steady_use_is_not_told
     ]
     assert told(use("a", 2.05, 10, 900), use("b", 12, 10, 900), use("c", 1, 10, 900)) == []
     assert told(use("a", 3, 10, 901)) == [("a", 3, True)]
+
+
+@pytest.mark.parametrize(
+    ("peak", "keeps_request", "expected"),
+    [
+        (5, False, ("reclaimed", 5)),
+        (5, True, ("evicted", 5)),
+        (20, True, ("oom", 20)),
+        (99, False, ("oom", 100)),
+    ],
+)
+def test_a_kill_at_the_shared_limit_is_read_by_how_far_the_attempt_had_come(peak, keeps_request, expected):
+    ending, size = read_outside_kill(peak * GI, use("a", 0, 10, keeps_request=keeps_request).terms)
+    assert (ending, size // GI) == expected
