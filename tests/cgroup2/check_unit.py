@@ -108,6 +108,35 @@ def test_an_attempt_outlives_its_agent_and_the_next_agent_has_cgroups(guest, use
     assert_the_kernel_kills_and_the_retry_succeeds(user, guest)
 
 
+def test_an_elastic_job_grows_in_place_beneath_a_parent_that_leaves_others_their_booking(guest, user, node):
+    rigid, rigids_gate = held(user, guest)
+    gate = f"/tmp/gate{next(_numbers)}"
+    command = f"{HUNGRY} && echo $$ > {gate}.pid; until [ -e {gate} ]; do sleep 1; done"
+    [job] = user.submit(
+        {"jobs": [{"command": command, "resources": {"memory": "64Mi"}, "retryPolicy": "elastic"}]}
+    )
+    guest.until(f"test -s {gate}.pid")
+    parent = guest(f"dirname /sys/fs/cgroup$(cut -d: -f3 /proc/$(cat {gate}.pid)/cgroup)")
+    whole = user.json("show", job)["attempts"][0]["memoryLimitBytes"]
+    assert int(guest(f"cat {parent}/memory.max")) == whole - 64 * MI
+    guest(f"touch {gate} {rigids_gate}")
+    assert attempts(user, job, "exitCode", "memoryEnforcement") == [(0, "cgroup-v2")]
+    assert attempts(user, rigid, "exitCode") == [(0,)]
+    guest.until(f"test ! -e {parent}")
+
+
+def test_a_kill_at_the_elastic_attempts_parent_is_no_oom_at_the_jobs_limit(guest, user, node):
+    gate = f"/tmp/gate{next(_numbers)}"
+    command = f"echo $$ > {gate}.pid; until [ -e {gate} ]; do sleep 1; done; {HUNGRY}"
+    [job] = user.submit(
+        {"jobs": [{"command": command, "resources": {"memory": "200Mi"}, "retryPolicy": "elastic"}]}
+    )
+    guest.until(f"test -s {gate}.pid")
+    parent = guest(f"dirname /sys/fs/cgroup$(cut -d: -f3 /proc/$(cat {gate}.pid)/cgroup)")
+    guest(f"echo {50 * MI} > {parent}/memory.max; touch {gate}")
+    assert attempts(user, job, "subcategory", "decision") == [("reclaimed", "requeue"), (None, None)]
+
+
 def test_stopping_drains_attempts_with_their_grace_and_leaves_nothing(guest, user, node):
     jobs = [held(user, guest), held(user, guest, "trap 'sleep 5; touch /tmp/saved; exit 1' TERM")]
     cgroup = node.show("ControlGroup")
