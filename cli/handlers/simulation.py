@@ -107,11 +107,18 @@ def _rule(name: str, position: int | None, config: Config) -> str:
     return f"{name} rules[{position}]{inherited}"
 
 
+def _memory(attempt: Attempt) -> str:
+    limit = attempt.memory_limit_bytes
+    return describe_memory(attempt.memory_bytes) + (
+        f" (elastic to {describe_memory(limit)})" if limit else ""
+    )
+
+
 def _explained(attempt: Attempt, config: Config) -> list[object]:
     return [
         attempt.number,
         attempt.node,
-        describe_memory(attempt.memory_bytes),
+        _memory(attempt),
         attempt.time_limit_seconds and format_duration(attempt.time_limit_seconds),
         job_text.category(attempt)
         + f" after {format_duration(attempt.start_window_seconds or 0)}"
@@ -130,10 +137,7 @@ def _verdict(record: JobRecord, following: Attempt | None) -> str:
             if following.time_limit_seconds
             else ""
         )
-        return (
-            f"Attempt {following.number} would run on {following.node} with "
-            f"{describe_memory(following.memory_bytes)}{limit}."
-        )
+        return f"Attempt {following.number} would run on {following.node} with {_memory(following)}{limit}."
     if record.state is State.FAILED:
         return f"The job would fail ({record.reason}). {record.message}"
     return (

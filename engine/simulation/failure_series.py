@@ -1,5 +1,6 @@
 """Plays a series of failures through the real job and pool machines, with no server and no clock."""
 
+from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -37,6 +38,7 @@ _NAMED = {
     "lease-returned": SimulatedFailure(Ending.RETURNED, None),
     "evicted": SimulatedFailure(Ending.EVICTED, None),
     "drained": SimulatedFailure(Ending.DRAINED, 143),
+    "reclaimed": SimulatedFailure(Ending.RECLAIMED, 137),
     "start-timeout": SimulatedFailure(Ending.START_TIMEOUT, 143),
 }
 
@@ -66,14 +68,16 @@ def simulate_failures(
     for node in nodes or [
         NodeSpec(name=f"node-{number + 1:03}").but(resources=vast) for number in range(len(left) + 1)
     ]:
-        simulation.send_to_pool(NodeUpdate(sequence=0, state="up", spec=node))
+        simulation.send_to_pool(NodeUpdate(sequence=0, state="up", spec=node, known_fields=FIELDS_OF_A_NODE))
     job = simulation.submit(spec.name, Envelope(pool=_POOL, spec=spec))
     while True:
         while simulation.step():
             pass
         if simulation.running and left:
             simulation.now += 0.001
-            simulation.end_replica(next(iter(simulation.running)), *left.pop(0))
+            request, failure = next(iter(simulation.running.values())), left.pop(0)
+            peak = request.memory_limit if failure.ending is Ending.OOM else None
+            simulation.end_replica(request.id, *failure, peak=peak)
         elif job.machine.phase is Phase.SLEEPING and job.wake_at:
             simulation.now = job.wake_at
         else:

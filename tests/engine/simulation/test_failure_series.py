@@ -104,3 +104,13 @@ def test_what_a_policy_can_never_do_is_pointed_out(fields, said):
 def test_a_requeue_during_a_cooldown_shows_the_wait():
     policy = "{kind: RetryPolicy, name: default, retryLimit: 9, defaultAction: Retry, cooldown: {afterFailures: 2}}"
     assert [each.delay_seconds for each in attempts("exit:1 exit:1 drained", policy)] == [0, 120, 120, None]
+
+
+def test_an_elastic_jobs_oom_is_at_its_limit():
+    policy = "{kind: RetryPolicy, name: default, extends: elastic, retryLimit: 2}"
+    made = attempts("reclaimed oom", policy, job="resources: {memory: 100Mi}")
+    assert [(each.memory_bytes // MI, each.memory_limit_bytes // MI) for each in made] == [
+        (100, 400),
+        (100, 400),
+        (800, 1600),
+    ]
