@@ -162,7 +162,7 @@ class Fleet:
             raise InputError("give either `needs` or `ramp`.")
         fields = {
             "needs": needs,
-            "ramp": ramp and {as_written(time): size for time, size in ramp.items()},
+            "ramp": {as_written(at): use for at, use in ramp.items()} if isinstance(ramp, Mapping) else ramp,
             "takes": takes,
             "startsIn": starts_in,
             "exits": () if callable(exits) else exits,

@@ -102,7 +102,9 @@ def _reason_to_stop(pack: AttemptDir, so_far: list[Outcome]) -> Ending:
     """A supervisor also counts the machine's sleep, so it may have seen the lease end before we do."""
     if time.monotonic() >= (read_json(pack.lease) or 0) or (so_far and so_far[-1].ending is Ending.LOST):
         return Ending.LOST
-    return Ending(read_json(pack.stop) or Ending.EXITED)
+    # Its next index would be reclaimed too. The pack is requeued, and then booked in full.
+    was_reclaimed = so_far and so_far[-1].ending is Ending.RECLAIMED
+    return Ending(read_json(pack.stop) or (Ending.RECLAIMED if was_reclaimed else Ending.EXITED))
 
 
 def _share_lease_and_stop(folder: AttemptDir, pack: AttemptDir) -> None:

@@ -185,5 +185,5 @@ def simulate(
     print_first_run(whole, first)
     if fleets:
         say(f"\nOn {count(nodes or 0, 'node')} of {describe_memory(node_bytes)}:")
-        print_fleets(fleets)
+        print_fleets(fleets, trace.rows, node_bytes)
     print_one_by_one(whole, templates)

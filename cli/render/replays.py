@@ -1,11 +1,14 @@
 """Prints the figures of `simulate`."""
 
+from collections.abc import Sequence
+
 from mulligan.cli.render.terminal import print_table, say
 from mulligan.engine.simulation.finite_replay import FleetFigures
 from mulligan.engine.simulation.first_run import FirstRun
-from mulligan.engine.simulation.trace_replay import Figures
+from mulligan.engine.simulation.trace_replay import Figures, Row
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import describe_memory
+from mulligan.engine.words import count
 
 _MOST_TEMPLATES = 20
 
@@ -22,7 +25,7 @@ def print_first_run(whole: Figures, first: FirstRun | None) -> None:
     )
 
 
-def print_fleets(fleets: dict[str, FleetFigures]) -> None:
+def print_fleets(fleets: dict[str, FleetFigures], rows: Sequence[Row], node_memory: int) -> None:
     as_requested = fleets["requested"].total_seconds
     print_table(
         ["MEMORY", "TOTAL TIME", "OF REQUESTED", "STOPS", "STOPS A JOB", "FAILED"],
@@ -38,6 +41,10 @@ def print_fleets(fleets: dict[str, FleetFigures]) -> None:
             for name, each in fleets.items()
         ),
     )
+    if cut := sum(row.request > node_memory for row in rows):
+        say(f"The requests of {count(cut, 'job')} were cut to a node's size.")
+    if too_large := sum(row.peak > node_memory for row in rows):
+        say(f"{count(too_large, 'job')} needed more than a node has, and failed after one or more stops.")
 
 
 def print_one_by_one(whole: Figures, templates: dict[str, Figures]) -> None:

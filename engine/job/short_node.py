@@ -45,12 +45,13 @@ def ending_for_room(used: int, terms: ElasticTerms) -> Ending:
 def read_outside_kill(peak: int, terms: ElasticTerms) -> tuple[Ending, int]:
     """The ending and the peak of an elastic attempt that the kernel killed for a limit above its own.
 
-    Alone on its node, it meets the shared limit just before its own. One that has given way before is
-    evicted, which costs budget, so that no job is stopped without end.
+    That is an OOM at its own limit only once it has booked all of that: alone on its node, it meets the
+    shared limit just before its own. One that has given way before is evicted, which costs budget, so that no
+    job is stopped without end.
     """
-    if peak >= terms.limit * _AS_GOOD_AS_THE_LIMIT:
+    if terms.keeps_request and min(peak, terms.request) >= terms.limit * _AS_GOOD_AS_THE_LIMIT:
         return Ending.OOM, terms.limit
-    ending = ending_for_room(peak, terms)
+    ending = ending_for_room(peak := min(peak, terms.limit - MEBIBYTE), terms)
     return Ending.EVICTED if ending is Ending.RECLAIMED and terms.keeps_request else ending, peak
 
 

@@ -169,7 +169,7 @@ def in_use(node: NodeStatus, resource: str) -> str:
 
 def describe_elastic(totals: ElasticTotals) -> str:
     sizes = map(describe_memory, (totals.booked_bytes, totals.used_bytes, totals.limit_bytes))
-    return "{} booked, {} used, limit {}".format(*sizes)
+    return "{} booked, {} used, {} of limits".format(*sizes)
 
 
 def elastic_status(scheduler: Scheduler, job: str) -> ElasticTotals:

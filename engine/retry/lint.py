@@ -7,7 +7,7 @@ from mulligan.engine.retry.failure import Ending, Failure, internal_failure
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.categories import INTERNAL, OOM, TIMEOUT, ErrorCategories
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.policy import RetryPolicy, Rule
+from mulligan.engine.spec.policy import BUILT_IN_POLICIES, BUILT_IN_POLICY, RetryPolicy, Rule
 from mulligan.engine.spec.source import Problem
 
 _NEVER_PLANNED = (Ending.DRAINED, Ending.RECLAIMED, Ending.RETURNED, Ending.START_TIMEOUT)
@@ -23,6 +23,9 @@ def doubts_about(policy: RetryPolicy, config: Config) -> Iterator[Problem]:
     producible = _producible(config.categories)
     caught = [_catches(rule, producible) for rule in policy.rules]
     for position, rule in enumerate(policy.rules):
+        # It is there for categories that the user may add.
+        if rule == BUILT_IN_POLICY.rules[-1] and policy.name in BUILT_IN_POLICIES:
+            continue
         if doubt := _unmatchable(rule, producible) or _shadowed(caught[position], caught[:position]):
             yield Problem(("rules", position), f"this rule can never match: {doubt}")
         elif rule.retry_limit and rule.retry_limit > cap:

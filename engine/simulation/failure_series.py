@@ -1,6 +1,5 @@
 """Plays a series of failures through the real job and pool machines, with no server and no clock."""
 
-from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from mulligan.engine.simulation.in_memory import Simulation
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY
 

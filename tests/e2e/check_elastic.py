@@ -9,6 +9,7 @@ from chaos.cluster import patiently
 from mulligan.client import Job
 from mulligan.engine import names
 from support.program import hog
+from support.waiting import until
 
 QUICK = {"kind": "RetryPolicy", "name": "quick", "extends": "elastic", "elasticMemory": {"settleAfter": 1}}
 MI = 1 << 20
@@ -62,6 +63,21 @@ def test_a_short_node_stops_an_elastic_job_however_fast_it_grows_and_never_anoth
     [whole], [stopped, _] = (job["attempts"] for job in mulligan.json("wait", rigid, elastic)["jobs"])
     assert whole["exitCode"] == 0 and stopped["category"] == "oom"
     assert 32 * MI < stopped["peakMemoryBytes"] < stopped["memoryLimitBytes"]
+
+
+def test_a_pack_on_a_short_node_loses_one_index_and_then_waits_for_its_whole_request(mulligan):
+    node = {"kind": "Node", "name": "a", "resources": {"cpu": 4, "memory": "500Mi"}}
+    mulligan.start("up", "-f", mulligan.file(node, QUICK), until_said="Ready")
+    job = {"command": grows(mulligan.folder, 240, 20), "resources": {"memory": "300Mi"}}
+    [array] = mulligan.submit({"jobs": [job | {"array": 3, "pack": 3, "retryPolicy": "quick"}]})
+    until(lambda: mulligan.json("nodes")["nodes"][0]["elastic"])
+    [rigid] = mulligan.submit({"jobs": [job | {"command": ["sleep", "600"]}]})
+    mulligan.until_state(rigid, "Running")
+    (mulligan.folder / "grow").touch()
+    mulligan.until_state(f"{array}.pack-0", "Queued")
+    (mulligan.folder / "end").touch()
+    mulligan("cancel", rigid)
+    assert [len(each["attempts"]) for each in mulligan.json("wait", array)["jobs"]] == [2, 1, 1]
 
 
 async def test_a_booking_goes_on_following_its_job_through_restarts_of_the_agent_and_the_pool(

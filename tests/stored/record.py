@@ -31,6 +31,10 @@ CONFIG = """
     rules:
       - {action: Retry, onCategory: oom, mutate: {resources: {memory: {factor: 2, max: fit}}, affinity: {avoidSameNode: prefer}}}
       - {action: Retry, onExitCodes: {values: [75]}}
+    ---
+    {kind: RetryPolicy, name: stretchy, extends: elastic, elasticMemory: {settleAfter: 1s}}
+    ---
+    {kind: Queue, name: default, webhook: team}
 """
 JOBS = """
     jobSetId: recorded
@@ -42,6 +46,8 @@ JOBS = """
       - {name: packed, command: '[ $MULLIGAN_INDEX$MULLIGAN_ATTEMPT != 21 ] || exit 75', array: 6, pack: 4}
       - {name: auto, command: 'true', array: 24, pack: auto, after: [packed]}
       - {name: stranded, command: 'true', after: [giant]}
+      - {name: tidy, command: 'echo $n >&2; exit 1', matrix: {n: [1, 2]}, afterAny: [stranded]}
+      - {name: stretchy, command: dd if=/dev/zero bs=24M count=1 | sleep 5, resources: {memory: 16Mi}, retryPolicy: stretchy}
       - {name: offline, command: 'echo 1 > $MULLIGAN_RESULT_FILE', keepRunningOffline: true}
       - {name: long, command: sleep 10}
       - {name: giant, command: 'true', resources: {memory: 1Ti}}
@@ -100,6 +106,7 @@ def exercise(folder, address):
             )
         user("apply", "-f", user.file(CONFIG))
         *_, long, _ = user.submit(JOBS)
+        user.submit({"jobSetId": "recorded", "jobs": [{"name": "later", "command": "true", "after": [long]}]})
         user("wait", "--set", "recorded", status=1)
         user("retry", "--set", "recorded")
         user("wait", "--set", "recorded", status=1)

@@ -58,14 +58,18 @@ def test_a_rise_is_told_at_once_falls_share_a_message_and_steady_use_is_not_told
 
 
 @pytest.mark.parametrize(
-    ("peak", "keeps_request", "expected"),
+    ("peak", "asked", "keeps_request", "expected"),
     [
-        (5, False, ("reclaimed", 5)),
-        (5, True, ("evicted", 5)),
-        (20, True, ("oom", 20)),
-        (99, False, ("oom", 100)),
+        (5, 10, False, ("reclaimed", 5)),
+        (5, 10, True, ("evicted", 5)),
+        (20, 10, True, ("oom", 20)),
+        (100, 10, False, ("oom", 99)),
+        (100, 100, False, ("reclaimed", 99)),
+        (99, 100, True, ("oom", 100)),
     ],
 )
-def test_a_kill_at_the_shared_limit_is_read_by_how_far_the_attempt_had_come(peak, keeps_request, expected):
-    ending, size = read_outside_kill(peak * GI, use("a", 0, 10, keeps_request=keeps_request).terms)
+def test_a_kill_at_the_shared_limit_is_one_at_its_own_only_when_that_was_booked(
+    peak, asked, keeps_request, expected
+):
+    ending, size = read_outside_kill(peak * GI, use("a", 0, asked, keeps_request=keeps_request).terms)
     assert (ending, size // GI) == expected

@@ -114,3 +114,7 @@ def test_an_elastic_jobs_oom_is_at_its_limit():
         (100, 400),
         (800, 1600),
     ]
+
+
+def test_the_built_in_policies_draw_no_warning():
+    assert [doubt for each in Config().all_policies.values() for doubt in doubts_about(each, Config())] == []
