@@ -2,33 +2,41 @@
 
 import asyncio
 import os
-import socket
 import subprocess
 from contextlib import contextmanager
 
 from mulligan.worker.embedded.binary import temporal_program
+from mulligan.worker.embedded.server import free_ports
 from support.waiting import until
 
 
 @contextmanager
 def bare_server(folder):
     program = asyncio.run(temporal_program(print))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    address = f"127.0.0.1:{port}"
-    with (folder / "server.log").open("w") as log:
-        server = subprocess.Popen(
-            [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)],
-            stdout=log,
-            stderr=log,
-        )
-    try:
-        check = [program, "operator", "namespace", "describe", "--namespace", "default", "--address", address]
-        until(lambda: subprocess.run(check, capture_output=True).returncode == 0)
-        yield address
-    finally:
-        server.kill()
-        server.wait()
+    # The server exits if another program takes one of its ports first.
+    for _ in range(3):
+        [port] = free_ports(1)
+        address = f"127.0.0.1:{port}"
+        with (folder / "server.log").open("w") as log:
+            server = subprocess.Popen(
+                [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)],
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            if _comes_up(server, program, address):
+                yield address
+                return
+        finally:
+            server.kill()
+            server.wait()
+    raise AssertionError((folder / "server.log").read_text())
+
+
+def _comes_up(server, program, address):
+    check = [program, "operator", "namespace", "describe", "--namespace", "default", "--address", address]
+    until(lambda: server.poll() is not None or subprocess.run(check, capture_output=True).returncode == 0)
+    return server.poll() is None
 
 
 def temporal_on_path(folder):
