@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mulligan.client.internal.trace_cells import Numbers, decimal_marks_in, moment, name, sortable_moment
-from mulligan.client.internal.trace_table import Line, Table
+from mulligan.client.internal.trace_table import Line, TraceTable
 from mulligan.engine.errors import InputError
 from mulligan.engine.simulation.trace_replay import Row
 
@@ -34,7 +34,7 @@ def read_trace(file: str, requested: int | None = None) -> Trace:
     """`requested` stands in for the request wherever a Nextflow trace has none."""
     try:
         with Path(file).open(newline="", encoding="utf-8-sig") as stream:
-            table = Table(file, stream, _KNOWN, lambda columns: set(_needed(columns)) <= set(columns))
+            table = TraceTable(file, stream, _KNOWN, lambda columns: set(_needed(columns)) <= set(columns))
             _check_columns(table, requested)
             trace = _TraceReader(table, requested).read()
     except OSError as error:
@@ -62,7 +62,7 @@ def _needed(columns: list[str]) -> tuple[str, ...]:
     return (kind, "peak_rss", "realtime") if _is_nextflow(columns) else _OURS
 
 
-def _check_columns(table: Table, requested: int | None) -> None:
+def _check_columns(table: TraceTable, requested: int | None) -> None:
     place, columns = table.place, table.columns
     if missing := [column for column in _needed(columns) if column not in columns]:
         fix = (
@@ -81,7 +81,7 @@ def _check_columns(table: Table, requested: int | None) -> None:
 
 
 class _TraceReader:
-    def __init__(self, table: Table, requested: int | None) -> None:
+    def __init__(self, table: TraceTable, requested: int | None) -> None:
         self._table, self._requested = table, requested
         self._is_nextflow = _is_nextflow(table.columns)
         self._start = "submit" if self._is_nextflow and "start" not in table.columns else "start"

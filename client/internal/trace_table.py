@@ -38,7 +38,7 @@ class _Header(NamedTuple):
     columns: list[str]
 
 
-class Table:
+class TraceTable:
     def __init__(
         self, file: str, stream: TextIO, known: Collection[str], is_header: Callable[[list[str]], bool]
     ) -> None:
