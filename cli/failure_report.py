@@ -16,6 +16,7 @@ from mulligan.engine.job.failure_groups import FailureGroup, failure_groups
 from mulligan.engine.job.machine import UNSCHEDULABLE
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
+from mulligan.engine.retry.plan import Decision
 from mulligan.engine.spec.categories import OOM, TIMEOUT
 from mulligan.engine.spec.matrix import Params
 from mulligan.engine.words import count
@@ -26,6 +27,7 @@ _ADVICE = {
     TIMEOUT: "A rerun gets more time, by default double. Add --time-limit TIME to choose.",
     UNSCHEDULABLE: "First add a node that can hold it, or add --memory SIZE with a size that one has.",
 }
+_CANNOT_GROW = "It could not be given more memory. First add a larger node, or raise its queue's limit."
 
 
 class FailureReport(NamedTuple):
@@ -90,11 +92,7 @@ class FailureReport(NamedTuple):
             f"{count(len(group.jobs), 'job')}: {group.description}",
             f"    Example: {example.id}" + (f" ({_words(example.params)})" if example.params else ""),
             *([f"    All of them {' and '.join(shared)}."] if shared else []),
-            *(
-                [f"    {advice}"]
-                if (advice := _ADVICE.get(group.cause.category or example.reason or ""))
-                else []
-            ),
+            *([f"    {advice}"] if (advice := _advice_for(group)) else []),
             f"    Rerun:   {self.command(group)}",
         ]
 
@@ -113,6 +111,12 @@ class FailureReport(NamedTuple):
             "params": group.params,
             "retry": self.command(group),
         }
+
+
+def _advice_for(group: FailureGroup) -> str | None:
+    if all(each.reason == Decision.FAIL_MEMORY_UNSCHEDULABLE for each in group.jobs):
+        return _CANNOT_GROW
+    return _ADVICE.get(group.cause.category or group.jobs[0].reason or "")
 
 
 def _words(params: Params) -> str:

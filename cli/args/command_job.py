@@ -34,6 +34,15 @@ def refuse_flags(fields: dict[str, Any]) -> None:
         raise InputError(_ORIGIN.explain(Problem(path, message)))
 
 
+def refuse_command(words: list[str]) -> None:
+    """For the words that come beside `-f`."""
+    if words and not (_is_file_of_jobs(words[0]) or Path(words[0]).exists()):
+        raise InputError(
+            f"{words[0]}: there is no such file, and -f does not go with a command. Write the command "
+            "as a job in the file, or leave -f out."
+        )
+
+
 def are_files(words: list[str]) -> bool:
     """`--` may also just end the flags, before files of jobs."""
     return all(map(_is_file_of_jobs, words))

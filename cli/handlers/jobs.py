@@ -61,6 +61,8 @@ def to_submit(files: list[str], words: list[str], fields: dict[str, Any], *, fol
         raise InputError("there is nothing to submit. Give a command after `--`, or a file of jobs.")
     if follow_dashes and not files and not command_job.are_files(words):
         return command_job.bundle_of(words, fields)
+    if follow_dashes and files:
+        command_job.refuse_command(words)
     command_job.refuse_flags(fields)
     if not (bundle := gather_files(files + words)).jobs:
         bundle.raise_errors()

@@ -90,6 +90,7 @@ async def _bundle(
     files: list[str], words: list[str], fields: dict[str, Any], pool: str, *, on_fleet: bool
 ) -> Bundle:
     if files:
+        command_job.refuse_command(words)
         command_job.refuse_flags(fields)
         bundle = gather_files(files + words)
         for spec, origin in bundle.jobs:

@@ -90,6 +90,8 @@ def explain(files: list[str], words: list[str], fields: dict[str, Any], *, as_js
         ]
         print_table(headings, (_explained(each, config) for each in decided))
     say(_verdict(record, following))
+    if not nodes and any(each.memory_limit_bytes for each in record.attempts):
+        tell("Its node's size would cap an elastic job. To see that, give a Node document with -f.")
     if unused := len(failures) - len(decided):
         tell(f"The job never comes to the last {count(unused, 'failure')}.")
 

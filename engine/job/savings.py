@@ -31,7 +31,7 @@ def describe_savings(records: Iterable[Record]) -> str | None:
     if outgrew:
         sentences.append(f"{count(outgrew, 'job')} outgrew the request without a restart.")
     elif could_not_grow:
-        sentences.append("A job grows only as far as its policy's retries after an OOM would take it.")
+        sentences.append("A job grows no further than its node, or than its policy's retries after an OOM.")
     elif saving <= 0:
         sentences.append("A booking falls after the policy's settleAfter, or once a size has been learned.")
     return " ".join(sentences)

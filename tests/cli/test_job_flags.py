@@ -95,6 +95,7 @@ def test_other_words_after_dashes_are_a_command(submitted, line):
         ("-- absent.yaml", "absent.yaml: No such file"),
         ("hostname", "hostname: No such file"),
         ("--memory 1Gi -- a.yaml", "--memory: this is for a command after `--`"),
+        ("-f a.yaml --memory 1Gi -- echo hi", "echo: there is no such file, and -f does not go with"),
         ("--workdir src python a.py", "--workdir: this is for a command after `--`"),
     ],
 )

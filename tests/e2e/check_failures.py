@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -72,3 +73,13 @@ def test_show_gives_the_whole_job_while_it_runs_and_after(mulligan):
     scratch = mulligan.json("wait", job)["jobs"][0]["attempts"][0]["scratch"]
     assert scratch == live["attempts"][0]["scratch"] and Path(scratch).is_dir()
     assert all(each in mulligan("show", job).stdout for each in (scratch, "A='b c'", shlex.join(command)))
+
+
+def test_a_job_that_cannot_grow_is_not_promised_more_memory(mulligan):
+    mulligan(
+        "apply", "-f", mulligan.file({"kind": "Queue", "name": "small", "maxResources": {"memory": "32Mi"}})
+    )
+    hog = [sys.executable, "-c", "import time; held = b'x' * (100 << 20); time.sleep(60)"]
+    [job] = mulligan.submit({"queue": "small", "jobs": [{"command": hog, "resources": {"memory": "32Mi"}}]})
+    said = mulligan("wait", job, status=1).stderr + mulligan("failures", job).stdout
+    assert "raise its queue's limit" in said and "A rerun gets more memory" not in said

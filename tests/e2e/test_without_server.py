@@ -11,6 +11,10 @@ def test_explain_prints_each_decision_and_what_would_follow(mulligan):
     assert not mulligan.home.exists()
 
 
+def test_explain_says_that_nothing_caps_an_elastic_job_without_a_node(mulligan):
+    assert "give a Node document" in mulligan("explain", "--policy", "elastic", "oom").stderr
+
+
 def test_simulate_reports_the_saving_and_draws_it(mulligan):
     (mulligan.folder / "t.csv").write_text(
         "template,requested_bytes,peak_bytes,seconds\n" + "$\\oops$,8Gi,2Gi,60\n" * 200
