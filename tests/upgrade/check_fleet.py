@@ -105,8 +105,9 @@ async def test_nothing_is_lost_run_twice_or_double_booked_and_what_was_learned_i
             await team.until(job, "Running", 1)
         waiting = [await team.submit("waiting", cpu=4) for _ in range(3)]
         await patiently(pool.queues, lambda queues: queues[0].waiting == 3)
-        await team.submit("tick", cpu=0, schedule="@every 5s")
+        # Before the schedule, one of whose runs would otherwise be in the view.
         before, sleep = await view_of(team), await team.json("why", asleep)
+        await team.submit("tick", cpu=0, schedule="@every 5s")
         assert [each["template"] for each in before["statistics"]] == ["asleep", "cooling", "hungry"]
         assert await revision_of_pool(temporal) < REVISION
 
