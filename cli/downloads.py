@@ -14,7 +14,6 @@ from mulligan.cli.render.terminal import tell
 from mulligan.cli.render.transfer import describe_bytes, transfer_meter
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.outputs import fetch_outputs
-from mulligan.engine import names
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Outputs, Record
 from mulligan.engine.words import count
 
@@ -60,8 +59,7 @@ async def with_indices(jobs: JobClient, records: Sequence[Record]) -> list[Recor
     found: list[Record] = []
     for record in records:
         if isinstance(record, ArrayRecord) and (await envelope_of(jobs.pool.client, record.id)).spec.outputs:
-            indices = (names.index_id(record.id, index) for index in range(record.started))
-            found += await for_each(indices, jobs.record)
+            found += await for_each(record.job_ids(range(record.started)), jobs.record)
             if record.started == record.size:
                 continue
         found.append(record)

@@ -74,8 +74,7 @@ class JobReporter:
         """An array that has ended is replaced by its jobs."""
         if isinstance(record, JobRecord):
             return [record]
-        indices = (names.index_id(record.id, each) for each in range(record.started))
-        ended = await for_each(indices, self._watcher.wait)
+        ended = await for_each(record.job_ids(range(record.started)), self._watcher.wait)
         return [*(each for each in ended if isinstance(each, JobRecord)), *_never_started(record)]
 
     async def one(
@@ -152,7 +151,7 @@ def _never_started(array: ArrayRecord) -> list[JobRecord]:
             reason=array.reason,
             message=array.message if array.reason else None,
         )
-        for index in range(array.started, array.size)
+        for index in array.index_ranges.from_position(array.started)
     ]
 
 

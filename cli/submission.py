@@ -6,6 +6,7 @@ from mulligan.cli.render.progress import meter
 from mulligan.cli.render.terminal import tell
 from mulligan.cli.render.transfer import describe_bytes, transfer_meter
 from mulligan.client.internal.earlier_jobs import require_predecessors
+from mulligan.client.internal.job_numbers import claim_numbers
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.staging import stage
 from mulligan.client.internal.submitter import Receipts, Submission, prepare, submit
@@ -31,7 +32,7 @@ async def stage_and_prepare(
         staged = await stage(pool, bundle, settings, starts_here=starts_here, on_progress=on_progress)
     if sent:
         tell(f"Sent {describe_bytes(sum(sent))} of inputs.")
-    return prepare(pool.name, staged, caller=caller)
+    return prepare(pool.name, staged, caller=caller, numbers=await claim_numbers(pool, staged))
 
 
 async def submit_with_progress(

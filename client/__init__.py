@@ -16,6 +16,7 @@ from mulligan.engine.errors import (
 from mulligan.engine.job.events import Event
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, Outputs
 from mulligan.engine.job.state import State
+from mulligan.engine.pool.layout import PoolLayout
 
 __all__ = [
     "ArrayRecord",
@@ -32,6 +33,7 @@ __all__ = [
     "MulliganError",
     "MulliganPlugin",
     "Outputs",
+    "PoolLayout",
     "State",
     "UnavailableError",
     "WaitTimeoutError",

@@ -20,6 +20,7 @@ from mulligan.client.internal.earlier_jobs import require_predecessors
 from mulligan.client.internal.failures import with_members
 from mulligan.client.internal.file_errors import raise_all_errors
 from mulligan.client.internal.job_details import with_attempts
+from mulligan.client.internal.job_numbers import claim_numbers
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.logs import read_log
@@ -42,6 +43,7 @@ from mulligan.engine.job.events import Event, EventReader
 from mulligan.engine.job.failure_groups import failure_groups, is_in_category
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
+from mulligan.engine.pool.layout import PoolLayout, layout_of
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Origin
@@ -155,9 +157,9 @@ class Client:
             records, pool = await job_records(self._jobs, job_id), await self._jobs.pool_of(job_id)
         if not any(each.outputs or each.state.is_final for each in records):
             raise InputError(f"{job_id} has no outputs yet. Wait for it first.")
-        for index, record in enumerate(records):
+        for record in records:
             if record.outputs:
-                folder = Path(to) if record.id == job_id else Path(to, str(index))
+                folder = Path(to) if record.id == job_id else Path(to, str(record.index))
                 files += await fetch_outputs(pool, record.outputs, folder)
         return files
 
@@ -169,14 +171,26 @@ class Client:
         name: str | None = None,
         state: State | str | None = None,
         limit: int | None = None,
+        unfinished: bool = False,
+        brief: bool = False,
     ) -> list[Listing]:
-        """The unfinished first, then the latest. The list may lag a moment behind."""
+        """The unfinished first, then the latest. The list may lag a moment behind.
+
+        A brief list takes one call for a thousand jobs, and lacks what only their records have.
+        """
         if limit is not None and not (isinstance(limit, int) and limit >= 1):
             raise InputError(f"limit: found {limit!r}. Give a whole number from 1, or None for all.")
-        selection = Selection(queue, job_set_id, name, None if state is None else _state_named(state))
+        selection = Selection(
+            queue, job_set_id, name, None if state is None else _state_named(state), unfinished
+        )
         with plain_errors(self._temporal):
             listed = [each async for each in self._jobs.search.listings(selection, limit)]
-            return await with_attempts(self._jobs, listed)
+            return listed if brief else await with_attempts(self._jobs, listed)
+
+    async def layout(self) -> PoolLayout:
+        """The pool's queues and nodes, for a program that fits its jobs to them."""
+        with plain_errors(self._temporal):
+            return layout_of(await self._pool.config(), await self._pool.nodes())
 
     async def events(self, job_id: str) -> AsyncIterator[Event]:
         """All that has happened to the job, then what happens, until it ends."""
@@ -263,7 +277,9 @@ class Client:
         for warning in schedule_warnings(bundle.jobs):
             log.warning(warning)
         staged = await self._stage(bundle, config.settings)
-        submissions = submitter.prepare(self._pool.name, staged, now=await self._now())
+        with plain_errors(self._temporal):
+            numbers = await claim_numbers(self._pool, staged)
+        submissions = submitter.prepare(self._pool.name, staged, now=await self._now(), numbers=numbers)
         with telling_leftovers(self._pool, submissions, log.warning) as receipts:
             await submitter.submit(self._pool, submissions, receipts=receipts)
         return list(map(submitter.public_id, submissions))

@@ -15,6 +15,7 @@ from mulligan.engine.documents.python_job import Job, Time
 from mulligan.engine.job.events import Event
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
+from mulligan.engine.pool.layout import PoolLayout
 
 T = TypeVar("T")
 
@@ -84,11 +85,25 @@ class BlockingClient:
         name: str | None = None,
         state: State | str | None = None,
         limit: int | None = None,
+        unfinished: bool = False,
+        brief: bool = False,
     ) -> list[Listing]:
         """The unfinished first, then the latest."""
         return block(
-            self._client.list_jobs(queue=queue, job_set_id=job_set_id, name=name, state=state, limit=limit)
+            self._client.list_jobs(
+                queue=queue,
+                job_set_id=job_set_id,
+                name=name,
+                state=state,
+                limit=limit,
+                unfinished=unfinished,
+                brief=brief,
+            )
         )
+
+    def layout(self) -> PoolLayout:
+        """The pool's queues and nodes."""
+        return block(self._client.layout())
 
     def events(self, job_id: str) -> Iterator[Event]:
         """All that has happened to the job, then what happens, until it ends."""

@@ -10,6 +10,7 @@ POOL_WORKFLOW = "PoolWorkflow"
 ROUND_WORKFLOW = "RoundWorkflow"
 NODE_WORKFLOW = "NodeWorkflow"
 CONFIG_WORKFLOW = "ConfigWorkflow"
+JOB_NUMBER_WORKFLOW = "JobNumberWorkflow"
 LOG_WORKFLOW = "LogWorkflow"
 MEMORY_USE_WORKFLOW = "MemoryUseWorkflow"
 RESYNC_WORKFLOW = "RollCallWorkflow"
@@ -92,6 +93,7 @@ POLICY_MEMO = "retryPolicy"
 INPUTS_MEMO = "inputs"
 FOLLOWERS_MEMO = "laterFollowers"
 EARLIER_MEMO = "earlierPredecessors"
+SUBMITTER_MEMO = "submittedBy"
 SUBMITTED_MEMO = "submittedAt"
 AGENT_MEMO = "agent"
 SUMMARY_MEMO = "summary"
@@ -168,6 +170,11 @@ def webhook_id(pool: str, job_run: str) -> str:
 
 def memory_use_id(pool: str, nonce: str) -> str:
     return f"mulligan.{pool}.memory-use.{nonce}"
+
+
+def job_number_id(number: int) -> str:
+    """A job's id is one in the whole namespace, so this names no pool."""
+    return f"mulligan-number.{number}"
 
 
 def schedule_id(pool: str, name: str) -> str:

@@ -27,6 +27,7 @@ from mulligan.workflows.array import ArrayWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
 from mulligan.workflows.job import JobWorkflow
+from mulligan.workflows.job_number import JobNumberWorkflow
 from mulligan.workflows.log import LogWorkflow
 from mulligan.workflows.memory_use import MemoryUseWorkflow
 from mulligan.workflows.node import NodeWorkflow
@@ -42,6 +43,7 @@ JOB_WORKFLOWS: list[type] = [
     ConfigWorkflow,
     LogWorkflow,
     MemoryUseWorkflow,
+    JobNumberWorkflow,
 ]
 POOL_WORKFLOWS: list[type] = [PoolWorkflow, RoundWorkflow, ResyncWorkflow, SnapshotPartWorkflow]
 # A job holds a task slot while its message waits in the outbox, so this is also the largest batch. More

@@ -29,6 +29,7 @@ _NOT_HERE = {
     "after": "Await the other jobs first.",
     "after_any": "Await the other jobs first, and catch JobFailedError.",
     "schedule": "Put your own workflow on a Temporal Schedule.",
+    "numeric_id": "Its id comes from its name.",
     "client_id": "A workflow already starts each job once.",
 }
 

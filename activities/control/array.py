@@ -27,7 +27,8 @@ class ArrayActivities:
     @activity.defn(name=names.START_INDICES_ACTIVITY)
     async def start_indices(self, batch: StartIndices) -> None:
         array = str(batch.envelope.array)
-        members = [(names.index_id(array, index), batch.envelope.but(index=index)) for index in batch.indices]
+        indices = (batch.envelope.spec.index_ranges[position] for position in batch.indices)
+        members = [(names.index_id(array, index), batch.envelope.but(index=index)) for index in indices]
         members += [(names.pack_id(array, pack.first), batch.envelope.but(pack=pack)) for pack in batch.packs]
         await self._start(members)
 
@@ -39,10 +40,11 @@ class ArrayActivities:
             names.RECORD_QUERY, result_type=PackRecord, rpc_timeout=_QUERY_TIMEOUT
         )
         envelope = batch.envelope.but(submitted_at=pack.submitted_at)
+        runs = {envelope.spec.index_ranges[each]: pack.run_of(each) for each in batch.loose.indices}
         await self._start(
             [
-                (names.index_id(array, index), envelope.but(index=index, packed_run=pack.run_of(index)))
-                for index in batch.loose.indices
+                (names.index_id(array, index), envelope.but(index=index, packed_run=run))
+                for index, run in runs.items()
             ]
         )
 

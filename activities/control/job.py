@@ -31,7 +31,9 @@ class JobActivities:
         if not names.is_job_task_queue(envelope.pool, queue := activity.info().task_queue):
             return f"pool: {queue} is not the task queue of pool {envelope.pool}. Name its pool.", None
         workflow_id = str(activity.info().workflow_id)
-        if envelope.is_array and await rpc.describe(self._client, names.index_id(workflow_id, 0)):
+        if envelope.is_array and await rpc.describe(
+            self._client, names.index_id(workflow_id, envelope.spec.index_ranges[0])
+        ):
             return (
                 "an earlier array had this workflow id, and its jobs still have theirs. Use a new one.",
                 None,

@@ -58,7 +58,8 @@ def memo_of(envelope: Envelope) -> dict[str, object]:
     submitted = {names.SUBMITTED_MEMO: timestamp(envelope.submitted_at)} if envelope.submitted_at else {}
     inputs = {names.INPUTS_MEMO: envelope.spec.inputs_digest} if envelope.spec.inputs_digest else {}
     earlier = {names.EARLIER_MEMO: ids[:_MOST_EARLIER]} if (ids := envelope.earlier_predecessors) else {}
-    return {**submitted, **inputs, **earlier, names.POLICY_MEMO: envelope.spec.retry_policy}
+    submitter = {names.SUBMITTER_MEMO: envelope.submitted_by} if envelope.submitted_by else {}
+    return {**submitted, **submitter, **inputs, **earlier, names.POLICY_MEMO: envelope.spec.retry_policy}
 
 
 def state_of(run: WorkflowExecution) -> State:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from mulligan.client.internal.yaml_files import read_files
+from mulligan.client.internal.yaml_files import FILE_ENDINGS, read_files
 from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.job import JobSpec
@@ -11,7 +11,6 @@ from mulligan.engine.spec.source import Origin, Problem
 
 # Any other field gives its flag's name by itself.
 _FLAG_NAMES: dict[str | int, str] = {"nodeSelector": "selector", "workingDir": "workdir"}
-_FILE_ENDINGS = (".yaml", ".yml", ".json")
 
 
 class _Flags(Origin):
@@ -27,10 +26,10 @@ def bundle_of(words: list[str], fields: dict[str, Any]) -> Bundle:
     return Bundle(jobs=[(from_fields(JobSpec, fields | {"command": words}, _ORIGIN), _ORIGIN)])
 
 
-def refuse_flags(fields: dict[str, Any]) -> None:
+def refuse_flags(fields: dict[str, Any], fix: str = "With a file of jobs, write it in the file.") -> None:
     for field, value in fields.items():
         path = (field, next(iter(value))) if field == "resources" else (field,)
-        message = "this is for a command after `--`. With a file of jobs, write it in the file."
+        message = f"this is for a command after `--`. {fix}"
         raise InputError(_ORIGIN.explain(Problem(path, message)))
 
 
@@ -49,7 +48,7 @@ def are_files(words: list[str]) -> bool:
 
 
 def _is_file_of_jobs(word: str) -> bool:
-    if word == "-" or word.lower().endswith(_FILE_ENDINGS):
+    if word == "-" or word.lower().endswith(FILE_ENDINGS):
         return True
     try:
         if not (path := Path(word)).exists() or path.is_dir():

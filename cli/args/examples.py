@@ -23,7 +23,12 @@ EXAMPLES = {
     "get": ["get", "get policies default", "get schedules"],
     "delete": ["delete policy sturdy", "delete schedule nightly"],
     "schema": ["schema > mulligan.schema.json"],
-    "submit": ["submit sweep.yaml", "submit --matrix rate=0.1,0.01 --input . -- python train.py"],
+    "submit": [
+        "submit sweep.yaml",
+        "submit --matrix rate=0.1,0.01 --input . -- python train.py",
+        "submit --retry-policy elastic job.sbatch",
+    ],
+    "slurm": ["slurm ~/mulligan-slurm --retry-policy elastic"],
     "fetch": ["fetch train-4k2m7qx5ab", "fetch --set sweep --to models"],
     "wait": ["wait train-4k2m7qx5ab", "wait --set sweep --json"],
     "cancel": ["cancel train-4k2m7qx5ab", "cancel --set sweep"],

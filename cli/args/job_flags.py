@@ -25,7 +25,9 @@ def _fields(
     image: Annotated[
         str | None, Option(metavar="NAME", help="Run the command in this container image.")
     ] = None,
-    array: Annotated[str | None, Option(metavar="N", help="Run it as an array of N jobs.")] = None,
+    array: Annotated[
+        str | None, Option(metavar="N", help="An array of N jobs, or of indices such as 1-9:2.")
+    ] = None,
     matrix: Annotated[
         list[str] | None,
         Option(metavar="NAME=A,B,C", help="One job for each combination of these variables."),

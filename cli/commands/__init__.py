@@ -22,6 +22,7 @@ from mulligan.cli.commands import (
     run,
     servers,
     simulation,
+    slurm,
     stack,
     templates,
 )
@@ -67,5 +68,6 @@ for group in (
     fleet,
     templates,
     simulation,
+    slurm,
 ):
     app.add_typer(group.app)

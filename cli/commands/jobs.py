@@ -33,7 +33,7 @@ def submit(
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
-    """Submit a command or files of jobs, and print their ids."""
+    """Submit a command, files of jobs or Slurm scripts, and print their ids."""
     from mulligan.cli import session
     from mulligan.cli.handlers import jobs
 

@@ -24,7 +24,7 @@ def run(
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run a command or files of jobs, and wait. Starts all it needs."""
+    """Run a command, files of jobs or Slurm scripts, and wait. Starts all it needs."""
     from mulligan.cli import session
     from mulligan.cli.args.webhook_flags import webhook_urls
     from mulligan.cli.handlers import run as handler

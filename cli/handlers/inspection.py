@@ -17,7 +17,6 @@ from mulligan.client.internal.job_details import (
 from mulligan.client.internal.job_search import Listing, Selection
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.queries import OutdatedWorkersError
-from mulligan.engine import names
 from mulligan.engine.job import job_text
 from mulligan.engine.job.dependencies import WAITS_FOR
 from mulligan.engine.job.pack import is_in_pack
@@ -112,6 +111,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
             facts["Outputs"] = describe_files(record.outputs.files, record.outputs.bytes)
     else:
         facts["Jobs"] = f"{record.size}, named {record.id}.INDEX"
+        facts["Indices"] = record.indices and shortened(record.indices, 200)
         facts["So far"] = (
             f"{record.started} made, {record.succeeded} succeeded, "
             f"{record.failed} failed, {record.cancelled} cancelled"
@@ -196,7 +196,7 @@ def _own_reason(record: JobRecord | ArrayRecord) -> dict[str, str]:
         return {"kind": "after", "text": str(record.message)}
     if isinstance(record, ArrayRecord):
         unfinished = record.started - record.succeeded - record.failed - record.cancelled
-        example = names.index_id(record.id, max(record.started - 1, 0))
+        example = record.job_id(max(record.started - 1, 0))
         text = (
             f"It is an array with {unfinished} jobs unfinished and {record.size - record.started} "
             f"still to make. Ask about one, such as {example}."

@@ -9,6 +9,7 @@ from mulligan.cli.args import command_job, input_files
 from mulligan.cli.job_reporter import MOST_NARRATED, JobReporter, conclude
 from mulligan.cli.pool_files import accept_for_pool
 from mulligan.cli.render.terminal import print_json, say, tell, warn
+from mulligan.cli.scripts import gather_with_scripts, place_scripts
 from mulligan.cli.session import pool_named
 from mulligan.cli.submission import stage_and_prepare, submit_with_progress
 from mulligan.client.internal import submitter
@@ -19,7 +20,6 @@ from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.schedule_checks import schedule_warnings
 from mulligan.client.internal.selection import Selection, array_of
 from mulligan.client.internal.submitter import Submission
-from mulligan.client.internal.yaml_files import gather_files
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError
 from mulligan.engine.words import count
@@ -58,13 +58,12 @@ class Targets:
 
 def to_submit(files: list[str], words: list[str], fields: dict[str, Any], *, follow_dashes: bool) -> Bundle:
     if not (files or words):
-        raise InputError("there is nothing to submit. Give a command after `--`, or a file of jobs.")
+        raise InputError("there is nothing to submit. Give a command after `--`, a file of jobs or a script.")
     if follow_dashes and not files and not command_job.are_files(words):
         return command_job.bundle_of(words, fields)
     if follow_dashes and files:
         command_job.refuse_command(words)
-    command_job.refuse_flags(fields)
-    if not (bundle := gather_files(files + words)).jobs:
+    if not (bundle := gather_with_scripts(files + words, fields)).jobs:
         bundle.raise_errors()
         input_files.require_jobs(input_files.accept(bundle, jobs=True), files + words)
     return bundle
@@ -73,6 +72,7 @@ def to_submit(files: list[str], words: list[str], fields: dict[str, Any], *, fol
 async def submit(bundle: Bundle, pool: str, *, as_json: bool) -> None:
     bundle = Bundle(jobs=(await accept_for_pool(bundle, pool, jobs=True)).jobs)
     async with pool_named(pool) as client:
+        await place_scripts(bundle, client)
         bundle.check_jobs(config := await client.config())
         for warning in schedule_warnings(bundle.jobs):
             warn(warning)

@@ -105,11 +105,11 @@ async def _job_ids(jobs: JobClient, records: Sequence[Record], choice: LogChoice
         if not isinstance(record, ArrayRecord):
             ids.append(record.id)
         elif choice.follows and not record.state.is_final:
-            ids += (names.index_id(record.id, index) for index in range(record.size))
+            ids += record.job_ids(range(record.size))
         elif choice.only_failed:
-            ids += await failed_members(jobs, record.id, record.size)
+            ids += await failed_members(jobs, record.id, record.index_ranges)
         else:
-            ids += (names.index_id(record.id, index) for index in range(record.started))
+            ids += record.job_ids(range(record.started))
     return list(dict.fromkeys(ids))
 
 

@@ -24,6 +24,7 @@ from mulligan.cli.handlers.config import apply_and_tell
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
 from mulligan.cli.pool_files import accept_for_pool
 from mulligan.cli.render.terminal import tell, warn
+from mulligan.cli.scripts import gather_with_scripts, place_scripts
 from mulligan.cli.session import pool_named
 from mulligan.cli.submission import stage_and_prepare, submit_with_progress
 from mulligan.client.internal.connection import configured_server, connect_to, plain_errors
@@ -32,8 +33,6 @@ from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.stack_files import StackFiles
 from mulligan.client.internal.submitter import submit
-from mulligan.client.internal.yaml_files import gather_files
-from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
@@ -91,8 +90,7 @@ async def _bundle(
 ) -> Bundle:
     if files:
         command_job.refuse_command(words)
-        command_job.refuse_flags(fields)
-        bundle = gather_files(files + words)
+        bundle = gather_with_scripts(files + words, fields)
         for spec, origin in bundle.jobs:
             if spec.schedule:
                 message = "a schedule never ends, so `run` cannot wait for it. Use `mulligan submit`."
@@ -113,6 +111,7 @@ async def _run(
     streams: bool,
     as_json: bool,
 ) -> int:
+    await place_scripts(bundle, jobs.pool, inherits_environment=stack_client is not None)
     bundle.note_broken_references(current := await jobs.pool.config(), applies=True, submits=True)
     config = input_files.check_config(bundle, current)
     if stack_client:
@@ -180,10 +179,10 @@ async def _run(
 async def _tell_savings(jobs: JobClient, records: list[Record]) -> None:
     """Of a large array, it reads an even sample."""
     sample = [
-        names.index_id(each.id, index)
+        each.job_id(position)
         for each in records
         if isinstance(each, ArrayRecord)
-        for index in range(0, each.started, each.started // _MOST_SAMPLED | 1)
+        for position in range(0, each.started, each.started // _MOST_SAMPLED | 1)
     ]
     if savings := describe_savings([*records, *await for_each(sample, jobs.record)]):
         tell(savings)

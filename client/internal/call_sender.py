@@ -31,7 +31,8 @@ from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.call_job import for_calls, with_shell_command
 from mulligan.engine.job.file_list import FileList
-from mulligan.engine.spec.job import MOST_INDICES, JobSpec
+from mulligan.engine.spec.index_ranges import MOST_INDICES
+from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
 
 # In base64 this still fits in one variable, of which Linux takes 128 KiB.

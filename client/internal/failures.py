@@ -12,6 +12,7 @@ from mulligan.client.internal.selection import Selection
 from mulligan.engine import names
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
+from mulligan.engine.spec.index_ranges import IndexRanges
 
 # Up to this size an array's jobs are looked up one by one, since Temporal's index lags.
 _MOST_LOOKED_UP = 1_000
@@ -19,9 +20,9 @@ MOST_FAILURES_READ = 5_000
 _OTHERS_READ = 200
 
 
-async def failed_members(jobs: JobClient, array: str, size: int) -> list[str]:
+async def failed_members(jobs: JobClient, array: str, indices: IndexRanges) -> list[str]:
     """In index order."""
-    if size > _MOST_LOOKED_UP:
+    if len(indices) > _MOST_LOOKED_UP:
         search = JobClient(await jobs.pool_of(array)).search
         listed = [each.id async for each in search.listings(Selection(state=State.FAILED, array=array))]
         return [names.index_id(*parts) for parts in sorted(filter(None, map(names.split_index_id, listed)))]
@@ -29,7 +30,7 @@ async def failed_members(jobs: JobClient, array: str, size: int) -> list[str]:
     async def look_up(index: int) -> WorkflowExecution | None:
         return await rpc.describe(jobs.pool.client, names.index_id(array, index))
 
-    found = filter(None, await for_each(range(size), look_up))
+    found = filter(None, await for_each(indices, look_up))
     return [
         each.id
         for each in found
@@ -51,9 +52,7 @@ async def with_members(jobs: JobClient, records: Sequence[Record]) -> list[JobRe
 async def _members(jobs: JobClient, array: ArrayRecord) -> list[JobRecord]:
     if array.size <= _MOST_LOOKED_UP:
         return await job_records(jobs, array.id)
-    failed = (await failed_members(jobs, array.id, array.size))[:MOST_FAILURES_READ]
+    failed = (await failed_members(jobs, array.id, array.index_ranges))[:MOST_FAILURES_READ]
     # An odd step, so that it does not keep to one value of a matrix's last axis.
     spread = range(0, array.started, array.started // _OTHERS_READ | 1)
-    return await for_each(
-        dict.fromkeys([*failed, *(names.index_id(array.id, each) for each in spread)]), jobs.one_job
-    )
+    return await for_each(dict.fromkeys([*failed, *array.job_ids(spread)]), jobs.one_job)

@@ -69,7 +69,7 @@ class JobClient:
         if not (array and array.workflow_type == names.ARRAY_WORKFLOW and rpc.is_going(array)):
             return None
         envelope = await envelope_of(self._client, array.id)
-        if index >= (envelope.spec.array or 0):
+        if envelope.spec.index_ranges.position_of(index) is None:
             return None
         record = first_record(job_id, envelope.but(index=index), array.start_time.timestamp())
         return record.but(message="Its array has not come to it yet.")
@@ -104,9 +104,7 @@ class JobClient:
     async def one_job(self, job_id: str) -> JobRecord:
         record = await self.record(job_id)
         if isinstance(record, ArrayRecord):
-            raise InputError(
-                f"{job_id} is an array. Name one of its jobs, such as {names.index_id(job_id, 0)}."
-            )
+            raise InputError(f"{job_id} is an array. Name one of its jobs, such as {record.job_id(0)}.")
         return record
 
     async def wait(self, job_id: str) -> Record:

@@ -93,8 +93,8 @@ async def _failed_among(
     candidates: dict[str, str | None] = {}
     for found in await for_each(ids, jobs.find):
         if found.workflow_type == names.ARRAY_WORKFLOW:
-            size = (await envelope_of(client, found.id)).spec.array or 0
-            candidates = dict.fromkeys(await failed_members(jobs, found.id, size), found.id) | candidates
+            indices = (await envelope_of(client, found.id)).spec.index_ranges
+            candidates = dict.fromkeys(await failed_members(jobs, found.id, indices), found.id) | candidates
         else:
             candidates[found.id] = None
 

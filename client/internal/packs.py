@@ -23,15 +23,16 @@ _LOOSE_POLL = 0.5
 class Found:
     envelope: Envelope
     pack: PackRecord
-    index: int
+    position: int
 
     @property
     def record(self) -> JobRecord:
-        envelope, pack, run = self.envelope, self.pack, self.pack.run_of(self.index)
+        envelope, pack, run = self.envelope, self.pack, self.pack.run_of(self.position)
         assert envelope.array
-        alone = envelope.but(pack=None, progress=None, index=self.index, packed_run=run)
-        record = JobMachine(names.index_id(envelope.array, self.index), alone, 0).record
-        if run or (pack.state.is_final and pack.is_loose(self.index)):
+        index = envelope.spec.index_ranges[self.position]
+        alone = envelope.but(pack=None, progress=None, index=index, packed_run=run)
+        record = JobMachine(names.index_id(envelope.array, index), alone, 0).record
+        if run or (pack.state.is_final and pack.is_loose(self.position)):
             return record
         note = (
             None if pack.state.is_final else f"{IN_PACK} {pack.id}, which reports its indices when it ends."
@@ -79,14 +80,17 @@ class PackReader:
         async with self._one_at_a_time:
             if not (self._last and self._last[1].state.is_final and _holds(*self._last, array, index)):
                 self._last = await self._look_up(array, index)
-            return Found(*self._last, index) if self._last else None
+            position = self._last[0].spec.index_ranges.position_of(index) if self._last else None
+            return Found(*self._last, position) if self._last and position is not None else None
 
     async def _look_up(self, array: str, index: int) -> tuple[Envelope, PackRecord] | None:
         found = await rpc.describe(self._client, array)
         if not found or found.workflow_type != names.ARRAY_WORKFLOW:
             return None
-        pack = (await envelope_of(self._client, array)).spec.pack
-        for first in possible_firsts(pack, index) if pack else ():
+        spec = (await envelope_of(self._client, array)).spec
+        if not spec.pack or (position := spec.index_ranges.position_of(index)) is None:
+            return None
+        for first in possible_firsts(spec.pack, position):
             if await rpc.describe(self._client, pack_id := names.pack_id(array, first)):
                 candidate = await envelope_of(self._client, pack_id), await self._read(pack_id, False)
                 return candidate if _holds(*candidate, array, index) else None
@@ -94,4 +98,7 @@ class PackReader:
 
 
 def _holds(envelope: Envelope, pack: PackRecord, array: str, index: int) -> bool:
-    return envelope.array == array and pack.first <= index < pack.first + pack.count
+    position = envelope.spec.index_ranges.position_of(index)
+    return (
+        envelope.array == array and position is not None and pack.first <= position < pack.first + pack.count
+    )

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs import JobClient
-from mulligan.engine import names
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.job.state import State
@@ -42,9 +41,9 @@ async def page_of_records(jobs: JobClient, job_id: str, first: int) -> tuple[lis
 async def _index_reader(jobs: JobClient, array: ArrayRecord) -> Callable[[int], Awaitable[JobRecord]]:
     envelope = await envelope_of(jobs.pool.client, array.id)
 
-    async def read(index: int) -> JobRecord:
-        job_id = names.index_id(array.id, index)
-        if index < array.started:
+    async def read(position: int) -> JobRecord:
+        job_id, index = array.job_id(position), array.index_ranges[position]
+        if position < array.started:
             return await jobs.one_job(job_id)
         unmade = first_record(job_id, envelope.but(index=index), array.submitted_at.timestamp())
         unmade = unmade.but(job_set_id=array.job_set_id, priority=array.priority)

@@ -29,6 +29,8 @@ class Listing(Model):
     attempt_count: int
     last_category: str | None
     submitted_at: Moment
+    # Unset for a job that 0.3.0 or another program started.
+    submitted_by: str | None = None
     # These come from its record. The first two are of its last failure, and the others of its last attempt.
     last_subcategory: str | None = None
     error: str | None = None

@@ -76,11 +76,20 @@ def _submitter() -> str:
 
 
 def prepare(
-    pool: str, jobs: Sequence[Written], *, caller: str | None = None, now: float | None = None
+    pool: str,
+    jobs: Sequence[Written],
+    *,
+    caller: str | None = None,
+    now: float | None = None,
+    numbers: Sequence[int] = (),
 ) -> list[Submission]:
-    """Ids are known before anything is sent, so an interrupted submission can be undone."""
+    """Ids are known before anything is sent, so an interrupted submission can be undone.
+
+    `numbers` are for the jobs with `numericId`, in order.
+    """
     job_set, submitted_at = f"set-{_letters(os.urandom(5), 8)}", stored_moment(now or time.time())
-    ids, submitter, key = [_id_of(pool, spec) for spec, _ in jobs], _submitter(), signing_key()
+    unused, submitter, key = map(str, numbers), _submitter(), signing_key()
+    ids = [(spec.numeric_id and next(unused, None)) or _id_of(pool, spec) for spec, _ in jobs]
     submissions = []
     for position, ((spec, origin), links) in enumerate(zip(jobs, link(jobs), strict=True)):
         if spec.schedule:

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,14 @@ from mulligan.engine.spec.source import Table
 from mulligan.engine.words import printable
 
 MOST_FILE_BYTES = 16 << 20
+FILE_ENDINGS = (".yaml", ".yml", ".json")
+_SIGN_OF_A_SCRIPT = re.compile(rb"\A(\xef\xbb\xbf)?#!|^#SBATCH", re.MULTILINE)
+_KEYS_OF_A_DOCUMENT = {"kind", "jobs", "categories", "errorCategories", "application"}
 
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
+# It gets the bundle, the name of a batch script, and its content.
+AddScript = Callable[[Bundle, str, bytes], None]
 
 
 def read_files(sources: Iterable[Source]) -> Bundle:
@@ -27,14 +32,19 @@ def read_files(sources: Iterable[Source]) -> Bundle:
     return bundle
 
 
-def gather_files(sources: Iterable[Source]) -> Bundle:
+def _refuse_script(bundle: Bundle, label: str, _: bytes) -> None:
+    message = "this is a script. Give it to `mulligan submit` or `mulligan run -f`."
+    bundle.errors.add_text(label, 1, f"{label}:1: {message}")
+
+
+def gather_files(sources: Iterable[Source], add_script: AddScript = _refuse_script) -> Bundle:
     """Errors are left in the bundle, for a caller that may find more. A mapping is one document."""
     bundle = Bundle()
     for source in sources:
         if isinstance(source, Mapping):
             bundle.add("", Table(as_written(source)))
         elif isinstance(source, str | os.PathLike):
-            _add_file(bundle, os.fspath(source))
+            _add_file(bundle, os.fspath(source), add_script)
         else:
             raise InputError(f"give a path or a mapping, not a {type(source).__name__}.")
     bundle.note_broken_links()
@@ -42,18 +52,32 @@ def gather_files(sources: Iterable[Source]) -> Bundle:
     return bundle
 
 
-def _add_file(bundle: Bundle, file: str) -> None:
+def _add_file(bundle: Bundle, file: str, add_script: AddScript) -> None:
     label = "standard input" if file == "-" else printable(file)
-
-    def note(error: FileError) -> None:
-        bundle.errors.add_text(label, error.line, str(error))
-
     try:
         content = _read(file)
     except FileError as error:
-        note(error)
+        bundle.errors.add_text(label, error.line, str(error))
         bundle.checker.partly_read_files.add(label)
         return
+    (add_script if _is_script(label, content) else _add_documents)(bundle, label, content)
+
+
+def _is_script(label: str, content: bytes) -> bool:
+    """To YAML, a script's first lines are comments, so a file of documents may have them too."""
+    if label.lower().endswith(FILE_ENDINGS) or not _SIGN_OF_A_SCRIPT.search(content):
+        return False
+    try:
+        first = next(iter(parse(label, content, lambda _: None)), None)
+    except FileError:
+        return True
+    return not (isinstance(first, Table) and _KEYS_OF_A_DOCUMENT & first.keys())
+
+
+def _add_documents(bundle: Bundle, label: str, content: bytes) -> None:
+    def note(error: FileError) -> None:
+        bundle.errors.add_text(label, error.line, str(error))
+
     is_empty = True
     while content:
         try:

@@ -1,4 +1,7 @@
-"""Which indices of an array are jobs, in packs or still to come, and how many may start now."""
+"""Which indices of an array are jobs, in packs or still to come, and how many may start now.
+
+Here, as in packs, an index is known by its position: see `engine/spec/index_ranges.py`.
+"""
 
 from collections import defaultdict
 from itertools import islice
@@ -71,7 +74,7 @@ class ArrayIndices:
     @property
     def members(self) -> dict[str, int]:
         """Its unfinished jobs and packs by id, each with its first index."""
-        jobs = {names.index_id(self.record.id, index): index for index in self._unfinished}
+        jobs = {self.record.job_id(index): index for index in self._unfinished}
         return jobs | {names.pack_id(self.record.id, first): first for first in self._packs}
 
     @property

@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 
-from mulligan.engine import names
 from mulligan.engine.array.bitmap import to_bitmap
 from mulligan.engine.array.indices import ArrayIndices, RetryIndices
 from mulligan.engine.array.instructions import (
@@ -90,6 +89,10 @@ class ArrayMachine:
         return self._batches.popleft()
 
     def handle_ended(self, ended: IndexEnded) -> None:
+        if self.record.indices and not ended.pack:
+            if (position := self.record.index_ranges.position_of(ended.index)) is None:
+                return
+            ended = ended.but(index=position)
         if self._indices.is_early(ended) and self._may_count_early():
             self._indices.count_early(ended)
         else:
@@ -103,7 +106,8 @@ class ArrayMachine:
         self._indices.advise(advice)
 
     def handle_retry(self, request: RetryIndices) -> None:
-        self._indices.add_retries(request)
+        positions = map(self.record.index_ranges.position_of, request.indices)
+        self._indices.add_retries(request.but(indices=tuple(each for each in positions if each is not None)))
 
     def handle_priority(self, priority: float) -> None:
         self._indices.record = self.record.but(priority=priority)
@@ -186,10 +190,7 @@ class ArrayMachine:
     def _start(self, now: float) -> ArrayInstruction:
         indices = self._indices
         if indices.can_retry:
-            jobs = {
-                names.index_id(self.record.id, index): given
-                for index, given in indices.take_retries().items()
-            }
+            jobs = {self.record.job_id(position): given for position, given in indices.take_retries().items()}
             overrides = {job: given for job, given in jobs.items() if given}
             return RetryJobs(jobs=tuple(jobs), failed_by=indices.retry_up_to, overrides=overrides)
         if indices.can_start_loose:
@@ -253,6 +254,7 @@ def _first_progress(array_id: str, envelope: Envelope, now: float) -> ArrayProgr
         submitted_at=job.submitted_at,
         submitted_by=job.submitted_by,
         size=envelope.spec.array or 1,
+        indices=envelope.spec.indices,
     )
     return ArrayProgress(record=record, awaited=envelope.predecessors)
 

@@ -32,7 +32,7 @@ FIELDS = {
     "Toleration": "tolerationSeconds",
     "Category": "action",
 }
-_STORED_ONLY = {"pod": "podSpec", "callerDir": "workingDir"}
+_STORED_ONLY = {"pod": "podSpec", "callerDir": "workingDir", "indices": "array"}
 _FAIL_FAST = "armadaproject.io/failFast"
 GANG_ID = "armadaproject.io/gangId"
 GANG_SIZE = "armadaproject.io/gangCardinality"

@@ -89,8 +89,8 @@ def _predecessors(
         field = _field_for(must_succeed)
         if name in named:
             found |= dict.fromkeys(named[name], must_succeed)
-        # Every id that Mulligan makes has a dash. So most mistakes are found without a server.
-        elif "-" in name:
+        # Every id that Mulligan makes has a dash or is a number. So most mistakes are found without a server.
+        elif "-" in name or name[0].isdecimal():
             found[name] = must_succeed
         else:
             raise unknown_predecessor(name, job, field, jobs)

@@ -47,6 +47,7 @@ def json_schema() -> dict[str, Any]:
     job = definitions["JobSpec"]["properties"]
     for name in ("init", "after"):
         job[name]["anyOf"].append({"type": "string"})
+    job["array"]["anyOf"] += [{"type": "string", "pattern": "^[0-9][-0-9,:% ]*$"}, {"type": "array"}]
     definitions["JobSet"] = {
         "type": "object",
         "properties": {name: job.pop(name) for name in SET_FIELDS}

@@ -50,7 +50,7 @@ class Job:
     init: Sequence[CommandWords] | None = None
     start_window: Mapping[str, Time] | None = None
     replicas: int | None = None
-    array: int | None = None
+    array: int | str | Sequence[int] | None = None
     max_parallel: int | None = None
     pack: int | Literal["auto"] | None = None
     after: Sequence[str] | None = None
@@ -64,6 +64,7 @@ class Job:
     inputs: Sequence[Word] | None = None
     outputs: Sequence[Word] | None = None
     after_any: Sequence[str] | None = None
+    numeric_id: bool | None = None
 
     def __post_init__(self) -> None:
         spec_of(self)
@@ -74,6 +75,8 @@ def spec_of(job: Job) -> JobSpec:
         raise InputError(f"give a Job, such as Job('echo hello'), not a {type(job).__name__}.")
     given = ((field.name, getattr(job, field.name)) for field in fields(job))
     written = {to_camel(name): as_written(value) for name, value in given if value is not None}
+    if isinstance(job.array, range) and job.array and job.array.step > 0:
+        written["array"] = f"{job.array[0]}-{job.array[-1]}:{job.array.step}"
     for nested in ("backoff", "startWindow"):
         if isinstance(written.get(nested), dict):
             written[nested] = {to_camel(key): value for key, value in written[nested].items()}

@@ -53,6 +53,8 @@ def how_it_ended(attempt: Attempt) -> str:
             cause = f"was killed at its memory limit of {describe_memory(limit)}"
         case "internal", "reclaimed":
             cause = "gave way, as its node ran short of memory"
+        case "internal", "requeued":
+            cause = "asked to be requeued"
         case "timeout", _ if attempt.time_limit_seconds:
             cause = f"passed its time limit of {format_duration(attempt.time_limit_seconds)}"
         case "internal", "drained":

@@ -81,7 +81,8 @@ class AttemptRequest(Model):
         """Of a pack. Each is the first attempt of a job, whichever attempt of the pack runs it."""
         assert self.pack
         array = self.id.job.rpartition(".")[0]
-        for index in range(self.pack.first, self.pack.first + self.pack.count):
+        for position in range(self.pack.first, self.pack.first + self.pack.count):
+            index = self.spec.index_ranges[position]
             yield self.but(id=self.id.but(job=names.index_id(array, index), number=1), index=index, pack=None)
 
 

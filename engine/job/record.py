@@ -1,10 +1,14 @@
 """What is known of a job. This is the JSON that users read, so a field here is permanent."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Annotated, Any
 
+from mulligan.engine import names
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, Moment, Number
 from mulligan.engine.retry.plan import Decision
+from mulligan.engine.spec.base import IF_USED
+from mulligan.engine.spec.index_ranges import IndexRanges, indices_in
 from mulligan.engine.spec.matrix import Params
 
 
@@ -86,11 +90,23 @@ class ArrayRecord(Model):
     submitted_at: Moment
     submitted_by: str | None = None
     size: int
-    # Indices below this have been made into jobs.
+    # Its ranges, unless they count from 0.
+    indices: Annotated[str | None, IF_USED] = None
+    # So many of its first indices have been made into jobs.
     started: int = 0
     succeeded: int = 0
     failed: int = 0
     cancelled: int = 0
+
+    @property
+    def index_ranges(self) -> IndexRanges:
+        return indices_in(self.indices, self.size)
+
+    def job_id(self, position: int) -> str:
+        return names.index_id(self.id, self.index_ranges[position])
+
+    def job_ids(self, positions: Iterable[int]) -> list[str]:
+        return list(map(self.job_id, positions))
 
     @property
     def attempts(self) -> tuple[Attempt, ...]:

@@ -8,7 +8,13 @@ from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.retry.failure import Ending, Failure
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
-from mulligan.engine.retry.requeue import after_cluster_return, after_return, after_slow_start, requeue
+from mulligan.engine.retry.requeue import (
+    after_cluster_return,
+    after_own_request,
+    after_return,
+    after_slow_start,
+    requeue,
+)
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import MEMORY, describe_memory
@@ -57,6 +63,10 @@ class RetryState:
         match outcome.ending:
             case Ending.DRAINED | Ending.RECLAIMED:
                 return requeue(failed)
+            case Ending.REQUEUED:
+                return after_own_request(
+                    failed, sum(each.subcategory == Ending.REQUEUED for each in record.attempts)
+                )
             case Ending.RETURNED:
                 return after_return(failed, len(self.returns))
             case Ending.REFUSED:

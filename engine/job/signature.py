@@ -52,9 +52,8 @@ def _submitted_id(request: AttemptRequest) -> str | None:
     if index is None:
         return None if spec.array else request.id.job
     array = request.id.job.rpartition(".")[0]
-    return (
-        array if 0 <= index < (spec.array or 0) and names.index_id(array, index) == request.id.job else None
-    )
+    is_its_own = spec.index_ranges.position_of(index) is not None
+    return array if is_its_own and names.index_id(array, index) == request.id.job else None
 
 
 def is_authorized(request: AttemptRequest, key: bytes, fingerprints: frozenset[str]) -> bool:

@@ -11,6 +11,7 @@ from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, describe_memory
 from mulligan.engine.words import count, shortened
 
 _MOST_VALUE_BYTES = 200
+_MOST_VARIABLES = 12
 
 
 class SpecDetails(Model):
@@ -44,6 +45,8 @@ class SpecDetails(Model):
         variables = [
             f"{name}={shlex.quote(shortened(value, _MOST_VALUE_BYTES))}" for name, value in self.env.items()
         ]
+        if (more := len(variables) - _MOST_VARIABLES) > 0:
+            variables[_MOST_VARIABLES:] = [f"and {more} more, which --json shows"]
         variables += [f"{name}=<secret {secret}>" for name, secret in self.secrets.items()]
         return {
             "Image": self.image,

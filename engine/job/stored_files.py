@@ -52,7 +52,12 @@ def checkpoints_to_restore(request: AttemptRequest, kept: list[Kept], last_attem
 
 def keeps_outputs(request: AttemptRequest, outcome: Outcome) -> bool:
     """Any attempt that ran may turn out to be the last."""
-    is_interrupted = outcome.ending in (Ending.DRAINED, Ending.RECLAIMED, Ending.START_TIMEOUT)
+    is_interrupted = outcome.ending in (
+        Ending.DRAINED,
+        Ending.RECLAIMED,
+        Ending.REQUEUED,
+        Ending.START_TIMEOUT,
+    )
     return bool(request.spec.outputs and outcome.started_at and not request.id.rank and not is_interrupted)
 
 

@@ -15,7 +15,8 @@ _SHELL = re.compile(r"(.*/)?(a|ba|da|k|z)?sh")
 def process_variables(request: AttemptRequest, checkpoint_dir: str, result_file: str) -> dict[str, str]:
     """A container has its GPUs from the cluster, and a process by this variable."""
     devices = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, request.gpus))}
-    return request.spec.env | mulligan_variables(request, checkpoint_dir, result_file) | devices
+    limit = {"MULLIGAN_TIME_LIMIT_SECONDS": f"{request.time_limit:.0f}"} if request.time_limit else {}
+    return request.spec.env | mulligan_variables(request, checkpoint_dir, result_file) | limit | devices
 
 
 def mulligan_variables(request: AttemptRequest, checkpoint_dir: str, result_file: str) -> dict[str, str]:

@@ -17,6 +17,8 @@ class Ending(StrEnum):
     DRAINED = "drained"
     # Stopped within its request, to make room on a node whose elastic attempts had grown.
     RECLAIMED = "reclaimed"
+    # The job itself asked for another attempt.
+    REQUEUED = "requeued"
     RETURNED = "lease-returned"
     START_TIMEOUT = "start-timeout"
     LOST = "lease-expired"
@@ -42,6 +44,7 @@ _BUILT_IN = {
 _NOT_THE_JOBS_OWN = (
     Ending.DRAINED,
     Ending.RECLAIMED,
+    Ending.REQUEUED,
     Ending.RETURNED,
     Ending.START_TIMEOUT,
     Ending.LOST,

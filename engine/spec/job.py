@@ -12,6 +12,7 @@ from mulligan.engine.spec.base import IF_USED, Argument, Name, NodeName, QueueNa
 from mulligan.engine.spec.cron import CronExpression
 from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.files import MOST_PATHS, Digest, InputPath, OutputPattern, StoreLocation
+from mulligan.engine.spec.index_ranges import MOST_INDICES, IndexRanges, indices_in, parse_array
 from mulligan.engine.spec.matrix import Matrix, size_of
 from mulligan.engine.spec.node import Labels, Toleration
 from mulligan.engine.spec.policy import Backoff, Growth
@@ -19,11 +20,10 @@ from mulligan.engine.spec.quantities import CPU, MEBIBYTE, MEMORY, Amounts
 from mulligan.engine.spec.queue import DEFAULT_QUEUE
 from mulligan.engine.spec.resources import Resources
 from mulligan.engine.spec.script import script_in
-from mulligan.engine.spec.source import Problem
+from mulligan.engine.spec.source import Problem, is_absent
 
 DEFAULT_RESOURCES = {CPU: 1000, MEMORY: 512 * MEBIBYTE}
 MOST_SPEC_BYTES = 256 * 1024
-MOST_INDICES = 1_000_000
 MOST_REPLICAS = 256
 LARGEST_PACK = 1_000
 SECRET_LABEL = "secret/"
@@ -111,6 +111,9 @@ class JobSpec(Spec):
     matrix: Annotated[Matrix, IF_USED] = Field(default_factory=dict)
     inputs: Annotated[tuple[InputPath, ...], Field(max_length=MOST_PATHS), IF_USED] = ()
     outputs: Annotated[tuple[OutputPattern, ...], Field(max_length=MOST_PATHS), IF_USED] = ()
+    numeric_id: Annotated[bool, IF_USED] = False
+    # The ranges that were written as `array`, unless they count from 0. `array` is then their size.
+    indices: Annotated[SkipJsonSchema[str | None], IF_USED] = None
     # The submitter sets these two. They are signed, so a change of the settings cannot divert a job's files.
     store: Annotated[SkipJsonSchema[StoreLocation | None], IF_USED] = None
     inputs_digest: Annotated[SkipJsonSchema[Digest | None], IF_USED] = None
@@ -122,6 +125,10 @@ class JobSpec(Spec):
     @property
     def template_name(self) -> str:
         return self.template or self.name
+
+    @property
+    def index_ranges(self) -> IndexRanges:
+        return indices_in(self.indices, self.array or 0)
 
     @field_validator("init", "after", "after_any", "inputs", "outputs", mode="before")
     @classmethod
@@ -149,6 +156,24 @@ class JobSpec(Spec):
                 "matrix", message=f"it has {size:,} combinations, and an array holds {MOST_INDICES:,}."
             )
         return {**data, "array": data.get("array") or size}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_large_as_its_ranges(cls, data: Any) -> Any:
+        written = data.get("array") if isinstance(data, dict) else None
+        if isinstance(written, list | tuple):
+            written = ",".join(map(str, written)) + "%0"
+        if not (isinstance(written, str) and re.search("[0-9] *[-,:%]", written)):
+            return data
+        try:
+            indices, limit = parse_array(written)
+        except ValueError as error:
+            raise error_at("array", message=str(error)) from None
+        if limit and not is_absent(data.get("maxParallel")):
+            raise error_at("maxParallel", message="`array` gives it too, after %. Remove one of the two.")
+        counts_from_zero = indices[len(indices) - 1] == len(indices) - 1
+        sized = {**data, "array": len(indices), "indices": None if counts_from_zero else str(indices)}
+        return sized | ({"maxParallel": limit} if limit else {})
 
     @field_validator("resources")
     @classmethod
@@ -185,6 +210,10 @@ class JobSpec(Spec):
             yield Problem((), "the job has no command. Add one, such as `command: [python, train.py]`.")
         if self.max_parallel and not self.array:
             yield Problem(("maxParallel",), "it limits an array. Add `array: N`, or remove it.")
+        if self.indices and len(self.index_ranges) != self.array:
+            yield Problem(("indices",), "write the ranges as `array`.")
+        if self.numeric_id and (self.client_id or self.schedule):
+            yield Problem(("numericId",), "`clientId` and `schedule` make ids of their own. Remove one.")
         if self.pack and (not self.array or self.replicas > 1):
             yield Problem(("pack",), "it is for an array without replicas. Add `array: N`, or remove it.")
         for name in self.secrets:
@@ -215,5 +244,5 @@ class JobSpec(Spec):
                     "and is not in `env` or one of ours."
                 )
                 yield Problem(("matrix", name), message)
-        if self.matrix and self.array != size_of(self.matrix):
+        if self.matrix and (self.indices or self.array != size_of(self.matrix)):
             yield Problem(("array",), "`matrix` gives the array its size. Remove this.")

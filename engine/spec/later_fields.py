@@ -10,7 +10,9 @@ from mulligan.engine.spec.config import Change
 from mulligan.engine.spec.job import JobSpec
 
 # By the name in a file. The fields of 0.3.0 are level 1, and each release that adds any takes the next level.
-LATER_FIELDS: dict[str, int] = {"matrix": 2, "inputs": 2, "outputs": 2, "store": 2, "afterAny": 2}
+LATER_FIELDS: dict[str, int] = dict.fromkeys(
+    ("matrix", "inputs", "outputs", "store", "afterAny", "indices", "numericId"), 2
+)
 # A policy's field, which only the node that runs the job must know.
 ELASTIC_FIELD = "elasticMemory"
 FIELDS_OF_A_NODE = (*LATER_FIELDS, ELASTIC_FIELD)

@@ -147,6 +147,8 @@ class AttemptMonitor:
             self._keep(pipe, b"")
         if (self.ending, self.exit_code) == ("exited", _TERMINATED) and self._is_told_to_quit_soon():
             self.ending = "drained"
+        if self.ending in ("exited", "timeout") and os.path.lexists(self._folder.requeue):
+            self.ending = "requeued"
 
     def _kill(self) -> bool:
         """Returns whether there was anything to kill."""
@@ -177,6 +179,8 @@ class AttemptMonitor:
             self._end(reason, grace=grace)
         elif self._told_to_quit:
             self._end("drained", grace=grace)
+        elif os.path.lexists(self._folder.requeue):
+            self._end("requeued", grace=grace)
         elif self._commands:
             if elapsed >= self._launch["start_window"]:
                 self._end("start-timeout", grace=grace)

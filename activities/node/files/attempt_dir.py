@@ -13,6 +13,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 # What the agent sends its fork server: a folder's path, padded to this length.
 REQUEST_BYTES = 4096
+REQUEUE_FILE = "requeue"
 _USE = struct.Struct("QQd")
 
 
@@ -151,6 +152,8 @@ class AttemptDir:
         # The job's own.
         self.scratch = path / "work"
         self.value = path / "out" / "result.json"
+        # It asks for another attempt by making this, as `scontrol requeue` does.
+        self.requeue = path / "out" / REQUEUE_FILE
         # A FIFO that the supervisor holds open until it dies or has recorded the end.
         self.alive = path / "alive"
 

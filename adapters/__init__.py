@@ -1,0 +1,1 @@
+"""Lets other tools' pipelines and scripts run unedited, through the public client."""

@@ -1,0 +1,1 @@
+"""`sbatch` and the other commands that talk to a pool."""

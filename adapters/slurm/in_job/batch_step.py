@@ -1,0 +1,59 @@
+"""Becomes the script, with Slurm's variables and output files.
+
+A companion process copies the script's output to those files and to the job's log. So the script is the
+job's own command, and its exit code and signals need no passing on.
+"""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+from mulligan.adapters.slurm.in_job.companion import Copy, start_companion
+from mulligan.adapters.slurm.in_job.file_patterns import file_name, open_output
+from mulligan.adapters.slurm.in_job.step_folder import StepFolder
+from mulligan.adapters.slurm.in_job.step_settings import SETTINGS_VARIABLE, StepSettings
+from mulligan.adapters.slurm.in_job.variables import script_environment
+from mulligan.adapters.slurm.shims import IN_JOB_COMMANDS, write_shims
+
+# The full paths of the script's two files.
+OUTPUT_VARIABLE, ERROR_VARIABLE = "MULLIGAN_SBATCH_OUTPUT", "MULLIGAN_SBATCH_ERROR"
+
+
+def main(words: list[str]) -> None:
+    settings: StepSettings = json.loads(os.environ[SETTINGS_VARIABLE])
+    folder, env = StepFolder(), script_environment(os.environ, settings)
+    folder.script.write_bytes(Path(words[0]).read_bytes().partition(b"\n")[2])
+    write_shims(folder.commands, IN_JOB_COMMANDS, {})
+    env["PATH"] = f"{folder.commands}:{env.get('PATH', os.defpath)}"
+    default = "slurm-%A_%a.out" if "SLURM_ARRAY_TASK_ID" in env else "slurm-%j.out"
+    output = env[OUTPUT_VARIABLE] = full_name(settings.get("output", default), env)
+    error = env[ERROR_VARIABLE] = full_name(settings["error"], env) if "error" in settings else output
+    truncates = not settings.get("appends") and "SLURM_RESTART_COUNT" not in env
+    # One file takes one pipe, which keeps the two streams in order. The log has it as standard error, where
+    # a failure's cause is looked for.
+    copies = {
+        name: Copy(*os.pipe(), name, open_output(name, truncates=truncates), log)
+        for name, log in {output: 1, error: 2}.items()
+    }
+    if "input" in settings:
+        os.dup2(os.open(full_name(settings["input"], env), os.O_RDONLY), 0)
+    start_companion(list(copies.values()), settings.get("signal"), folder)
+    os.dup2(copies[output].writing_end, 1)
+    os.dup2(copies[error].writing_end, 2)
+    become([*settings["interpreter"], str(folder.script), *settings.get("arguments", ())], env)
+
+
+def full_name(pattern: str, env: dict[str, str], step: str = "batch") -> str:
+    return os.devnull if pattern == "none" else str(Path(file_name(pattern, env, step)).absolute())
+
+
+def become(command: list[str], env: dict[str, str]) -> None:
+    # Python ignores these, and a program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, env)
+    except OSError as error:
+        os.write(2, os.fsencode(f"{command[0]}: {error.strerror}\n"))
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)

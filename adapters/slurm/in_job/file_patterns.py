@@ -1,0 +1,42 @@
+"""The file names of `--output`, `--error` and `--input`."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+_FIELD = re.compile(r"%([0-9]{0,2})(.)")
+# What Slurm writes for `%a` outside an array.
+_NO_INDEX = "4294967294"
+
+
+def file_name(pattern: str, env: Mapping[str, str], step: str = "batch") -> str:
+    if "\\" in pattern:
+        return pattern.replace("\\", "")
+    job, index = env["SLURM_JOB_ID"], env.get("SLURM_ARRAY_TASK_ID")
+    values = {
+        "%": "%",
+        "A": env.get("SLURM_ARRAY_JOB_ID", job),
+        "a": index or _NO_INDEX,
+        "b": (index or _NO_INDEX)[-1],
+        "J": job if step == "batch" else f"{job}.{step}",
+        "j": job,
+        "N": env["SLURMD_NODENAME"],
+        "n": "0",
+        "s": step,
+        "t": "0",
+        "u": env["SLURM_JOB_USER"],
+        "x": env["SLURM_JOB_NAME"],
+    }
+
+    def filled(field: re.Match[str]) -> str:
+        value = values.get(field[2], field[0])
+        return value.zfill(min(int(field[1] or 0), 10)) if value.isdecimal() else value
+
+    return _FIELD.sub(filled, pattern)
+
+
+def open_output(name: str, *, truncates: bool) -> int:
+    """Every write goes to its end, since an array's jobs may share one file."""
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * truncates, 0o666)

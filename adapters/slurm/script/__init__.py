@@ -1,0 +1,1 @@
+"""From a batch script to a `Job`."""

@@ -1,0 +1,148 @@
+"""Makes a `Job` of a batch script."""
+
+import getpass
+import json
+import re
+import socket
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from mulligan.adapters.slurm.in_job.step_settings import FIRST_LINE, SETTINGS_VARIABLE, StepSettings
+from mulligan.adapters.slurm.script import placement, values
+from mulligan.adapters.slurm.script.allocation import allocation_of
+from mulligan.adapters.slurm.script.exports import Exports, exports_of
+from mulligan.adapters.slurm.script.options import Options
+from mulligan.client import InputError, Job, PoolLayout
+from mulligan.engine.spec.base import as_name
+from mulligan.engine.spec.index_ranges import WrittenArray, parse_array
+from mulligan.engine.spec.job import MOST_SPEC_BYTES
+from mulligan.engine.spec.script import InlineScript, script_in
+
+# Nextflow names a task `nf-PROCESS_(TAG)`, and the tasks of one process are alike.
+_NEXTFLOW_TAG = re.compile(r"(?<=.)_\(.*\)$")
+
+
+class BatchScript:
+    """`job` is ready unless it `needs_layout`. What is wrong raises `InputError`, with files and lines."""
+
+    def __init__(
+        self,
+        file: str,
+        content: bytes,
+        environ: Mapping[str, str],
+        here: Path,
+        flags: Sequence[tuple[str, str]] = (),
+        arguments: Sequence[str] = (),
+    ) -> None:
+        script = _as_script(file, content)
+        self.options = options = Options()
+        options.add_directives(file, script.text)
+        options.add_variables(environ)
+        options.add(flags)
+        options.judge_unread()
+        self._allocation = allocation = allocation_of(options, script.text)
+        exports = exports_of(options, environ)
+        self.secrets_warning = exports.sent.warning("Name one in --export=ALL,NAME to send it anyway.")
+        name = as_name(options.text("job-name") or Path(file).name)
+        array, waits = options.parsed("array", parse_array), options.parsed("dependency", values.dependencies)
+        minutes, priority = options.parsed("time", values.minutes), options.parsed("nice", values.nice)
+        options.parsed("constraint", placement.features)
+        settings = _step_settings(script, options, exports, arguments)
+        self._raise_errors()
+        variables = allocation.variables | _variables(name, here, options, array, settings)
+        try:
+            self.job = Job(
+                FIRST_LINE + script.text,
+                name=name,
+                template=_NEXTFLOW_TAG.sub("", name) if name.startswith("nf-") else None,
+                numeric_id=True,
+                cpu=allocation.cpus,
+                memory=allocation.mebibytes and f"{allocation.mebibytes}Mi",
+                gpu=allocation.gpus,
+                time_limit=f"{minutes}m" if minutes else None,
+                priority=priority,
+                # One number would be a size.
+                array=array and f"{array.indices}%{array.max_parallel or 0}",
+                after=(waits and waits["afterok"]) or None,
+                after_any=(waits and waits["afterany"]) or None,
+                fail_fast="no-requeue" in options,
+                working_dir=here / options.text("chdir"),
+                env=exports.sent.variables | {name: str(value) for name, value in variables.items()},
+            )
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
+
+    @property
+    def needs_layout(self) -> bool:
+        return placement.needs_layout(self.options, self._allocation)
+
+    def place(self, layout: PoolLayout) -> None:
+        self.job = placement.placed(self.job, self.options, self._allocation, layout)
+        self._raise_errors()
+
+    def take_warnings(self) -> list[str]:
+        taken, self.options.warnings = self.options.warnings, []
+        return taken
+
+    def _raise_errors(self) -> None:
+        if self.options.errors:
+            raise InputError("\n".join(self.options.errors[:20]))
+
+
+def _as_script(file: str, content: bytes) -> InlineScript:
+    if len(content) > MOST_SPEC_BYTES:
+        raise InputError(f"{file}: a script may take {MOST_SPEC_BYTES >> 10} KiB. Move data to files.")
+    try:
+        script = script_in(content.decode())
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{file}:{line}: this is not UTF-8 text. Save the script as UTF-8.") from None
+    if not script:
+        raise InputError(f"{file}:1: a batch script starts with its interpreter, such as #!/bin/bash.")
+    return script
+
+
+def _step_settings(
+    script: InlineScript, options: Options, exports: Exports, arguments: Sequence[str]
+) -> StepSettings:
+    settings = StepSettings(interpreter=list(script.interpreter))
+    if arguments:
+        settings["arguments"] = list(arguments)
+    for stream in ("input", "output", "error"):
+        if pattern := options.text(stream):
+            settings[stream] = pattern
+    if options.parsed("open-mode", values.appends):
+        settings["appends"] = True
+    if not exports.sends_all:
+        settings["only_exports"] = list(exports.sent.variables)
+    if time_signal := options.parsed("signal", values.time_signal):
+        settings["signal"] = time_signal
+    return settings
+
+
+def _variables(
+    name: str, here: Path, options: Options, array: WrittenArray | None, settings: StepSettings
+) -> dict[str, object]:
+    variables: dict[str, object] = {
+        SETTINGS_VARIABLE: json.dumps(settings),
+        "SLURM_JOB_NAME": name,
+        "SLURM_JOB_USER": getpass.getuser(),
+        "SLURM_JOB_PARTITION": options.text("partition").partition(",")[0] or "default",
+        "SLURM_CLUSTER_NAME": "mulligan",
+        "SLURM_SUBMIT_DIR": here,
+        "SLURM_SUBMIT_HOST": socket.gethostname(),
+    }
+    for option in filter(options.text, ("account", "dependency", "qos")):
+        variables[f"SLURM_JOB_{option.upper()}"] = options.text(option)
+    if settings.get("appends"):
+        variables["SLURM_OPEN_MODE"] = "a"
+    if array:
+        indices = array.indices
+        step = re.fullmatch("[0-9]+-[0-9]+:([0-9]+)", str(indices))
+        variables |= {
+            "SLURM_ARRAY_TASK_COUNT": len(indices),
+            "SLURM_ARRAY_TASK_MIN": indices[0],
+            "SLURM_ARRAY_TASK_MAX": indices[len(indices) - 1],
+            "SLURM_ARRAY_TASK_STEP": step[1] if step else 1,
+        }
+    return variables

@@ -1,0 +1,70 @@
+"""Makes a `Job` of a rule's job, or of a group of them."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from snakemake_interface_executor_plugins.jobs import GroupJobExecutorInterface, JobExecutorInterface
+
+from mulligan.adapters.environment import exported
+from mulligan.client import InputError, Job
+from mulligan.engine.spec.base import as_name
+from mulligan.engine.spec.quantities import parse_memory
+from snakemake_executor_plugin_mulligan.settings import ExecutorSettings
+
+_BYTES_PER_MB = 1_000_000
+
+
+class RuleJobs:
+    def __init__(
+        self, settings: ExecutorSettings, declared: Mapping[str, str], warn: Callable[[str], None]
+    ) -> None:
+        """`declared` are the variables that the pipeline names in `envvars`."""
+        self._settings = settings
+        try:
+            self._wrapper_bytes = parse_memory(settings.wrapper_memory)
+        except ValueError as error:
+            raise InputError(f"--mulligan-wrapper-memory: {error}") from None
+        self._environment = exported(os.environ, declared)
+        if warning := self._environment.warning("Name one after --envvars to send it anyway."):
+            warn(warning)
+
+    def job_of(self, job: JobExecutorInterface, command: str) -> Job:
+        try:
+            megabytes, minutes = _amount(job, "mem_mb"), _amount(job, "runtime")
+            return Job(
+                command,
+                name=_name_of(job),
+                queue=self._settings.queue,
+                retry_policy=self._settings.retry_policy,
+                cpu=job.threads or None,
+                memory=int(megabytes * _BYTES_PER_MB) + self._wrapper_bytes if megabytes else None,
+                gpu=int(_amount(job, "gpu") or _amount(job, "nvidia_gpu")),
+                time_limit=minutes * 60 or None,
+                fail_fast=_updates_in_place(job),
+                working_dir=Path.cwd(),
+                env=self._environment.variables,
+            )
+        except InputError as error:
+            raise InputError(f"rule {job.name}: {error}") from None
+
+
+def _members(job: JobExecutorInterface) -> list[JobExecutorInterface]:
+    return list(job.jobs) if isinstance(job, GroupJobExecutorInterface) else [job]  # type: ignore[arg-type]
+
+
+def _name_of(job: JobExecutorInterface) -> str:
+    """A group's own name may hold an id that is new in each run, and nothing could be learned of it."""
+    return as_name("+".join(sorted({each.name for each in _members(job)})))
+
+
+def _amount(job: JobExecutorInterface, resource: str) -> float:
+    try:
+        return float(written := job.resources.get(resource) or 0)
+    except ValueError:
+        raise InputError(f"{resource}: found {written!r}. Write a number.") from None
+
+
+def _updates_in_place(job: JobExecutorInterface) -> bool:
+    """Another attempt would start from a half-updated file. Only Snakemake's own retry restores it."""
+    return any("update" in getattr(output, "flags", ()) for each in _members(job) for output in each.output)
