@@ -1,5 +1,6 @@
 """What Snakemake calls."""
 
+import shlex
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -51,6 +52,10 @@ class Executor(RemoteExecutor):
             self._rule_jobs = RuleJobs(self.executor_settings, self.envvars(), self.logger.warning)
             self._job_set = JobSet(self.executor_settings.pool, self.logger.warning)
         self.logger.info(f"Mulligan runs the jobs. See `mulligan ls --set {self._job_set.id}`.")
+
+    def get_python_executable(self) -> str:
+        python = super().get_python_executable()  # type: ignore[no-untyped-call]
+        return f"{shlex.quote(python)} -m {__package__}.wrapper"
 
     def run_job(self, job: JobExecutorInterface) -> None:
         self.run_jobs([job])

@@ -1,0 +1,56 @@
+"""Runs the Snakemake inside a job, so that the job's standard error ends with why it failed.
+
+That is where Mulligan looks for a cause and a category. Left alone, Snakemake ends it with the same words for
+every failure. So its own lines go to standard output. Stored jobs name this module.
+"""
+
+import logging
+import os
+import runpy
+import sys
+from contextlib import redirect_stderr, suppress
+from pathlib import Path
+
+_LOG_TAIL_BYTES = 2048
+
+
+class _FailureNotes(logging.Filter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._errors: list[str] = []
+        self._log_files: list[str] = []
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:
+            self._errors.append(record.getMessage().removeprefix("RuleException:\n"))
+            self._log_files += getattr(record, "log", ())
+        return True
+
+    def tell(self) -> None:
+        for name in dict.fromkeys(self._log_files):
+            # A rule may fail before it writes its log.
+            with suppress(OSError), Path(name).open("rb") as log:
+                log.seek(max(log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
+                print(log.read().decode(errors="replace").rstrip(), file=sys.stderr)
+        # A command that failed has spoken for itself.
+        if self._errors and not self._errors[0].startswith("CalledProcessError"):
+            lines = (line for line in self._errors[0].split("\n") if not line.startswith(" "))
+            print(" ".join(lines), file=sys.stderr)
+
+
+def main() -> None:
+    """Its arguments are Python's: `-m snakemake` and what follows."""
+    module, *words = sys.argv[2:]
+    sys.argv[1:] = [*words, "--quiet", "rules", "progress", "host"]
+    logging.getLogger("snakemake.logging").addFilter(notes := _FailureNotes())
+    try:
+        with redirect_stderr(sys.stdout):
+            runpy.run_module(module, run_name="__main__", alter_sys=True)
+    except SystemExit as ending:
+        if ending.code:
+            notes.tell()
+        raise
+
+
+if __name__ == "__main__":
+    main()
