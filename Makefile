@@ -1,11 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := $(sort $(shell find engine activities workflows client worker testing cli -name '*.py'))
+SOURCES := $(sort $(shell find engine activities adapters workflows client worker testing cli -name '*.py'))
 
 # Every attempt and command starts Python, which would otherwise compile our modules each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install check test test-features test-upgrade test-scale test-tutorial test-kubernetes test-cgroup2 demo bench chaos
+.PHONY: install check test test-features test-integrations test-upgrade test-scale test-tutorial test-kubernetes test-cgroup2 demo bench chaos
 
 # A strict editable install links each file, so it is made again when the list of files changes.
 install: .venv/dependencies
@@ -30,6 +30,13 @@ test: install
 
 test-features: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile tests/e2e/check_*.py
+
+test-integrations: install .venv/integrations
+	$(BIN)/pytest --numprocesses 3 --dist loadfile tests/integrations/check_*.py
+
+.venv/integrations: .venv/dependencies
+	$(BIN)/pip install --quiet --editable '.[integrations]' --config-settings editable_mode=strict
+	@touch $@
 
 # It installs each past release from git history, so it needs a full clone.
 test-upgrade: install
@@ -58,6 +65,6 @@ SEEDS ?= 1
 chaos: install
 	cd tests && ../$(BIN)/python -m chaos $(SEEDS)
 
-bench: install
+bench: install .venv/integrations
 	$(BIN)/python benchmarks/jobs.py --json build/bench.json --chart build/bench.png $(PARTS)
 	$(if $(PARTS),,$(BIN)/python benchmarks/placement.py)

@@ -12,6 +12,7 @@ import costs
 import elastic
 import failures
 import peers
+import pipeline
 import scale
 import transfers
 
@@ -20,6 +21,7 @@ PARTS = {
     "transfers": transfers.measure,
     "elasticNode": elastic.on_one_node,
     "elasticHistory": elastic.history,
+    "snakemake": pipeline.measure,
     "massFailure": failures.measure,
     "manyJobs": scale.many_jobs,
     "signalRate": scale.signal_rate,

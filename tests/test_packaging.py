@@ -16,13 +16,16 @@ from mulligan.cli.commands import app
 from support.program import PROGRAM
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["activities", "cli", "client", "engine", "testing", "worker", "workflows"]
+LAYERS = ["activities", "adapters", "cli", "client", "engine", "testing", "worker", "workflows"]
 
 
 def test_every_code_folder_is_packaged_and_typed():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     folders = {file.parent.relative_to(ROOT) for layer in LAYERS for file in (ROOT / layer).rglob("*.py")}
-    assert sorted(listed) == sorted(".".join(("mulligan", *folder.parts)) for folder in folders)
+    own_names = {Path("adapters/snakemake"): "snakemake_executor_plugin_mulligan"}
+    assert sorted(listed) == sorted(
+        own_names.get(each, ".".join(("mulligan", *each.parts))) for each in folders
+    )
     assert all((ROOT / layer / "py.typed").exists() for layer in LAYERS)
 
 

@@ -17,7 +17,7 @@ KINDS = {
     "workflow.update": "UPDATE",
 }
 RELEASED = {
-    "WORKFLOW": "ArrayWorkflow ConfigWorkflow JobWorkflow LogWorkflow MemoryUseWorkflow NodeWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow WebhookWorkflow",
+    "WORKFLOW": "ArrayWorkflow ConfigWorkflow JobNumberWorkflow JobWorkflow LogWorkflow MemoryUseWorkflow NodeWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow WebhookWorkflow",
     "ACTIVITY": """
         advise announce call_webhook cancel_jobs deliver find_ended find_gone keep_alive mulligan.prepare_job mulligan.read_record mulligan.read_results
         post probe probe_unplaced read_log recall_fleet recall_jobs release report reprioritize_jobs retry_jobs run_attempt
@@ -26,7 +26,7 @@ RELEASED = {
     "SIGNAL": "add_followers answer end_cooldown ended inbox node_deleted predecessor_ended reprioritize restate retry",
     "QUERY": "advice elastic fleet job_sets jobs_on nodes queues record templates version why",
     "UPDATE": "change",
-    "MEMO": "agent config decisions earlierPredecessors inputs laterFollowers record retryPolicy schedule submittedAt summary",
+    "MEMO": "agent config decisions earlierPredecessors inputs laterFollowers record retryPolicy schedule submittedAt submittedBy summary",
     "PATCH": "adds-followers announces bounds-call-errors bounds-payloads vets-input",
     "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused",
 }

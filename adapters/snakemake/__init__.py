@@ -6,7 +6,7 @@ that uses it.
 
 from snakemake_interface_executor_plugins.settings import CommonSettings
 
-from snakemake_executor_plugin_mulligan.executor import Executor
+from snakemake_executor_plugin_mulligan.executor import SnakemakeExecutor as Executor
 from snakemake_executor_plugin_mulligan.settings import ExecutorSettings
 
 common_settings = CommonSettings(

@@ -31,7 +31,7 @@ def _as_workflow_error() -> Iterator[None]:
         raise WorkflowError(f"Mulligan: {error}") from None
 
 
-class Executor(RemoteExecutor):
+class SnakemakeExecutor(RemoteExecutor):
     logger: Logger  # type: ignore[assignment]
 
     def __init__(self, workflow: WorkflowExecutorInterface, logger: LoggerExecutorInterface) -> None:
@@ -41,7 +41,7 @@ class Executor(RemoteExecutor):
         super().__init__(workflow, logger)
 
     def __post_init__(self) -> None:
-        from snakemake_executor_plugin_mulligan.job_set import JobSet
+        from snakemake_executor_plugin_mulligan.pipeline_run import PipelineRun
         from snakemake_executor_plugin_mulligan.rule_jobs import RuleJobs
 
         if not {SharedFSUsage.INPUT_OUTPUT, SharedFSUsage.SOURCES} <= set(
@@ -50,8 +50,8 @@ class Executor(RemoteExecutor):
             raise WorkflowError("Mulligan: --shared-fs-usage: every node must mount the pipeline's folder.")
         with _as_workflow_error():
             self._rule_jobs = RuleJobs(self.executor_settings, self.envvars(), self.logger.warning)
-            self._job_set = JobSet(self.executor_settings.pool, self.logger.warning)
-        self.logger.info(f"Mulligan runs the jobs. See `mulligan ls --set {self._job_set.id}`.")
+            self._run = PipelineRun(self.executor_settings.pool, self.logger.warning)
+        self.logger.info(f"Mulligan runs the jobs. See `mulligan ls --set {self._run.id}`.")
 
     def get_python_executable(self) -> str:
         python = super().get_python_executable()  # type: ignore[no-untyped-call]
@@ -64,9 +64,7 @@ class Executor(RemoteExecutor):
         for job in jobs:
             self.run_job_pre(job)
         with _as_workflow_error():
-            ids = self._job_set.submit(
-                [self._rule_jobs.job_of(job, self.format_job_exec(job)) for job in jobs]
-            )
+            ids = self._run.submit([self._rule_jobs.job_of(job, self.format_job_exec(job)) for job in jobs])
         for job, job_id in zip(jobs, ids, strict=True):
             self.logger.info(f"Job {job.jobid} is Mulligan's {job_id}.")
             self.report_job_submission(SubmittedJobInfo(job, external_jobid=job_id))
@@ -82,7 +80,7 @@ class Executor(RemoteExecutor):
         from snakemake_executor_plugin_mulligan import reports
 
         started = time.monotonic()
-        ended = self._job_set.ended_among([str(each.external_jobid) for each in active_jobs])
+        ended = self._run.ended_among([str(each.external_jobid) for each in active_jobs])
         self._check_seconds = 0 if ended else time.monotonic() - started
         for info in active_jobs:
             if not (record := ended.get(str(info.external_jobid))):
@@ -94,7 +92,7 @@ class Executor(RemoteExecutor):
             if reports.has_succeeded(record):
                 self.report_job_success(info)
             else:
-                self.logger.error(reports.failure(record, self._job_set.log_of(record.id)))
+                self.logger.error(reports.failure(record, self._run.log_of(record.id)))
                 self.report_job_error(info)
 
     async def sleep(self) -> None:
@@ -108,7 +106,7 @@ class Executor(RemoteExecutor):
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
         """`active_jobs` lacks those that are being checked or submitted."""
         with _as_workflow_error():
-            self._job_set.cancel()
+            self._run.cancel()
 
     def shutdown(self) -> None:
         self.wait = False

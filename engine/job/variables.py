@@ -16,7 +16,22 @@ def process_variables(request: AttemptRequest, checkpoint_dir: str, result_file:
     """A container has its GPUs from the cluster, and a process by this variable."""
     devices = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, request.gpus))}
     limit = {"MULLIGAN_TIME_LIMIT_SECONDS": f"{request.time_limit:.0f}"} if request.time_limit else {}
-    return request.spec.env | mulligan_variables(request, checkpoint_dir, result_file) | limit | devices
+    ours = mulligan_variables(request, checkpoint_dir, result_file) | limit | devices
+    return armada_variables(request) | request.spec.env | ours
+
+
+def armada_variables(request: AttemptRequest) -> dict[str, str]:
+    """A job that was written for Armada may read these. Its own values win."""
+    spec, attempt = request.spec, request.id
+    variables = {
+        "ARMADA_JOB_ID": attempt.job,
+        "ARMADA_JOB_RUN_ID": f"{attempt.job}-{attempt.number}-{attempt.rank}",
+        "ARMADA_QUEUE": spec.queue,
+        "ARMADA_JOB_SET_ID": spec.job_set_id or "",
+    }
+    if spec.replicas > 1:
+        variables |= {"ARMADA_GANG_ID": attempt.job, "ARMADA_GANG_CARDINALITY": str(spec.replicas)}
+    return variables if spec.pod else {}
 
 
 def mulligan_variables(request: AttemptRequest, checkpoint_dir: str, result_file: str) -> dict[str, str]:

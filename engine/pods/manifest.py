@@ -6,7 +6,7 @@ import re
 from copy import deepcopy
 
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
-from mulligan.engine.job.variables import command_of, mulligan_variables
+from mulligan.engine.job.variables import armada_variables, command_of, mulligan_variables
 from mulligan.engine.model import Model, timestamp
 from mulligan.engine.spec.job import Command, JobSpec, argv
 from mulligan.engine.spec.node import Toleration
@@ -216,7 +216,9 @@ def _resize(pod: Json, memory: int) -> None:
 def _equip(container: Json, request: AttemptRequest, site: Site) -> None:
     container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     result_file = container.get("terminationMessagePath", _TERMINATION_LOG)
-    values = mulligan_variables(request, _CHECKPOINT_DIR, result_file)
+    own = {each.get("name") for each in container.get("env", ())}
+    values = {name: value for name, value in armada_variables(request).items() if name not in own}
+    values |= mulligan_variables(request, _CHECKPOINT_DIR, result_file)
     ours: dict[str, Json] = {name: {"value": _literal(value)} for name, value in values.items()}
     if not request.id.rank:
         ours[_LEADER] = {"valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}

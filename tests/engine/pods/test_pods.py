@@ -353,3 +353,18 @@ def test_a_script_reaches_its_container_as_a_file_made_from_an_annotation():
     assert run_by(init) == (["/bin/bash", "-e"], "#!/bin/bash -e\nls")
     assert run_by(main) == (["/usr/bin/env", "perl"], "#!/usr/bin/env perl\n$$")
     assert plain["command"] == ["/bin/sh", "-c", "date"]
+
+
+def test_a_pod_spec_gets_armadas_variables_unless_it_sets_them():
+    def variables(fields):
+        [container] = manifest(request_of(fields), SITE)["spec"]["containers"]
+        return [(each["name"], each["value"]) for each in container["env"] if "ARMADA" in each["name"]]
+
+    found = variables("podSpec: {containers: [{name: a, image: x, env: [{name: ARMADA_QUEUE, value: own}]}]}")
+    assert found == [
+        ("ARMADA_JOB_ID", "j"),
+        ("ARMADA_JOB_RUN_ID", "j-1-0"),
+        ("ARMADA_JOB_SET_ID", ""),
+        ("ARMADA_QUEUE", "own"),
+    ]
+    assert variables("{image: x, command: y}") == []

@@ -1,4 +1,4 @@
-"""The jobs of one run of a pipeline."""
+"""The job set of one run of a pipeline."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from mulligan.client import BlockingClient, Job, JobRecord, MulliganError, Unava
 from mulligan.engine.words import count
 
 
-class JobSet:
+class PipelineRun:
     def __init__(self, pool: str | None, warn: Callable[[str], None]) -> None:
         self.id = f"snakemake-{os.urandom(4).hex()}"
         self._client, self._warn = BlockingClient.connect(pool=pool), warn

@@ -1,0 +1,45 @@
+import pytest
+
+from mulligan.adapters.slurm.in_job.companion import seconds_until_signal
+from mulligan.adapters.slurm.in_job.file_patterns import file_name
+from mulligan.adapters.slurm.in_job.step_settings import SETTINGS_VARIABLE
+from mulligan.adapters.slurm.in_job.variables import script_environment
+from mulligan.adapters.slurm.job_ids import our_id, slurm_id
+
+ATTEMPT = {
+    SETTINGS_VARIABLE: "{}",
+    "MULLIGAN_JOB_ID": "31000000.7",
+    "MULLIGAN_INDEX": "7",
+    "MULLIGAN_NODE": "a",
+    "MULLIGAN_ATTEMPT": "3",
+    "MULLIGAN_MEMORY_BYTES": str(8 << 30),
+    "SLURM_JOB_USER": "me",
+    "SLURM_JOB_NAME": "fit",
+    "SLURM_CPUS_ON_NODE": "4",
+    "SLURM_MEM_PER_CPU": "512",
+}
+ENV = script_environment(ATTEMPT, {"interpreter": ["sh"]})
+
+
+def test_memory_is_what_this_attempt_was_granted():
+    assert [ENV[f"SLURM_{each}"] for each in ("MEM_PER_NODE", "MEM_PER_CPU", "RESTART_COUNT")] == [
+        "8192",
+        "2048",
+        "2",
+    ]
+
+
+def test_each_id_of_an_arrays_job_leads_back_to_it():
+    assert our_id(ENV["SLURM_JOB_ID"]) == our_id(slurm_id("31000000.7")) == "31000000.7"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [("%x-%A_%3a.out", "fit-31000000_007.out"), ("%u/%N.%n.%t.%s", "me/a.0.0.batch"), ("100%%%q", "100%%q"), (r"\%j", "%j")],
+)  # fmt: skip
+def test_file_patterns(pattern, name):
+    assert file_name(pattern, ENV) == name
+
+
+def test_a_signal_leaves_time_to_set_a_handler():
+    assert [seconds_until_signal(limit, 90) for limit in (600, 100, 20)] == [510, 30, 10]

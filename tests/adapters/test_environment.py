@@ -1,0 +1,27 @@
+from mulligan.adapters.environment import exported
+
+
+def test_likely_secrets_stay_behind_unless_they_are_named():
+    secrets = {
+        "HF_TOKEN": "hf_abc",
+        "AWS_SECRET_ACCESS_KEY": "a/b+c",
+        "PGPASSWORD": "hunter2",
+        "DB": "pg://u:p@host",
+    }
+    plain = {
+        "PATH": "/bin",
+        "TOKENIZERS_PARALLELISM": "false",
+        "KEY_FILE": "/etc/key",
+        "KEYBOARD": "us",
+        "URL": "http://h:80/a@b",
+    }
+    own = {
+        "SLURM_JOB_ID": "1",
+        "MULLIGAN_HOME": "/h",
+        "TEMPORAL_API_KEY": "k",
+        "PWD": "/here",
+        "OLD": "\udce9",
+    }
+    sent = exported(secrets | plain | own, {"HF_TOKEN": "hf_abc"})
+    assert sent.variables == plain | {"HF_TOKEN": "hf_abc"}
+    assert sent.withheld == ["AWS_SECRET_ACCESS_KEY", "DB", "PGPASSWORD"]
