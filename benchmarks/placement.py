@@ -8,6 +8,7 @@ import random
 import statistics
 import time
 
+from mulligan.engine.scheduling.bookings import Booking, Seat
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
@@ -16,6 +17,7 @@ from mulligan.engine.spec.node import NodeSpec
 JOBS, NODES, SHAPES = 50_000, 2_000, 50
 REPEATS = 9
 MOST_RATIO = 1.5
+MOST_FOR_IDLE_PREEMPTION, MOST_FOR_VICTIMS = 1.1, 3
 QUEUES = ["lab.vision", "lab.speech", "web", "batch"]
 GIB = 1 << 30
 ZONES = ["east", "west"]
@@ -133,6 +135,63 @@ def one_pass(unplaceable):
     return timed(work) / 2_000
 
 
+def full_fleet(nodes, *, preemptible):
+    """Each node is full, of jobs that started at different times."""
+    scheduler = fleet(nodes)
+    for second, node in enumerate(list(scheduler.fleet.nodes.values())):
+        for slot in range(8):
+            asked = Shape(resources={"cpu": node.spec.resources["cpu"] // 8, "memory": GIB})
+            seats = (Seat(node.name),)
+            job = f"{node.name}-{slot}"
+            scheduler.recover(
+                Booking(
+                    job,
+                    "web",
+                    "s",
+                    asked.resources,
+                    seats,
+                    (second + slot) % 97,
+                    priority=5,
+                    preemptible=preemptible,
+                )
+            )
+    return scheduler
+
+
+def choose_victims(nodes):
+    scheduler, urgent = full_fleet(nodes, preemptible=True), Shape(resources={"cpu": 12_000, "memory": GIB})
+    for number in range(20):
+        scheduler.add(f"urgent{number}", "web", "s", urgent, 0, number, 100)
+    scheduler.place(100, 10**9)
+    seconds = timed(lambda: scheduler.place(200, 10**9))
+    assert len(scheduler.preemptor.claims) == 20
+    return seconds / 20
+
+
+def pass_with_nothing_to_preempt(has_preemption):
+    """Five passes a second. In each, a job ends and another takes its room. None outranks any."""
+    scheduler = full_fleet(NODES, preemptible=has_preemption)
+    shapes = [
+        Shape(resources={"cpu": 6_000, "memory": GIB + number}, preemptible=has_preemption)
+        for number in range(SHAPES)
+    ]
+    for number in range(5_000):
+        scheduler.add(f"j{number}", "web", "s", shapes[number % SHAPES], 5, number, 0)
+    scheduler.place(100, 10**9)
+    if not has_preemption:
+        scheduler.preemptor.count = scheduler.preemptor.search = lambda *_: None
+
+    def work():
+        for number, job in enumerate(ending):
+            scheduler.remove(job)
+            assert scheduler.place(101 + number / 5, 10**9)
+
+    ending = list(scheduler.bookings)[:500]
+    seconds = timed(work)
+    assert not scheduler.preemptor.stopping
+    return seconds / len(ending)
+
+
 def in_turn(measure, *arguments):
     """Medians of runs that alternate, so that a noisy moment falls on both sides."""
     runs = [[measure(each) for each in arguments] for _ in range(REPEATS)]
@@ -155,6 +214,15 @@ def main():
     histogram, rescan, size = top_of_a_set()
     report(f"The top priority of a set of {size:,}: histogram, rescan", histogram, rescan)
     report(f"A pass: {JOBS:,} unplaceable jobs, none", *in_turn(one_pass, JOBS, 0))
+    idle = report(
+        "A pass with nothing to preempt: with preemption, without",
+        *in_turn(pass_with_nothing_to_preempt, True, False),
+    )
+    victims = report(
+        f"Choosing victims: {NODES:,} full nodes, a tenth", *in_turn(choose_victims, NODES, NODES // 10)
+    )
+    if idle > MOST_FOR_IDLE_PREEMPTION or victims > MOST_FOR_VICTIMS:
+        raise SystemExit("Preemption costs too much.")
     if max(ratios) > MOST_RATIO:
         raise SystemExit(f"A cost grew more than {MOST_RATIO} times with ten times the size.")
 

@@ -20,7 +20,7 @@ from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.logs import Output, read_log
 from mulligan.client.internal.watcher import Watcher
 from mulligan.engine import names
-from mulligan.engine.errors import UnavailableError
+from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.job import job_text
 from mulligan.engine.job.events import Event, EventReader
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
@@ -52,7 +52,8 @@ def to_stdout(output: Output) -> None:
 
 
 class JobReporter:
-    def __init__(self, jobs: JobClient) -> None:
+    def __init__(self, jobs: JobClient, *, has_submitted: bool = False) -> None:
+        self._has_submitted = has_submitted
         self._jobs = jobs
         self._watcher = Watcher(jobs, warn)
         self._endings_told = itertools.count()
@@ -112,6 +113,10 @@ class JobReporter:
                 sink(output)
         except (UnavailableError, RPCError) as error:
             warn(f"the output of attempt {number} is cut short: {error}")
+        except InputError:
+            # A node that hides a job's log from its submitter has refused the job, whose end then says why.
+            if not self._has_submitted:
+                raise
 
     async def _quietly(self, job_id: str) -> Record:
         record = await self._watcher.wait(job_id)

@@ -24,6 +24,7 @@ _FLAGS_FOR_SCRIPTS = (
     "retryPolicy",
     "queue",
     "priority",
+    "preemptible",
     "timeLimit",
     "nodeSelector",
     "tolerations",

@@ -25,6 +25,7 @@ from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.logs import read_log
 from mulligan.client.internal.outputs import fetch_outputs
+from mulligan.client.internal.owners import require_own
 from mulligan.client.internal.pool import PoolClient, pool_name
 from mulligan.client.internal.results import job_records
 from mulligan.client.internal.schedule_checks import note_unknown_zones, schedule_warnings
@@ -36,6 +37,7 @@ from mulligan.client.internal.yaml_files import Source, gather_files
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.documents.dependency_graph import Written
+from mulligan.engine.documents.pool_defaults import gpu_mask_warning
 from mulligan.engine.documents.python_job import Job, Time, as_written, seconds_in, spec_of
 from mulligan.engine.errors import InputError, JobFailedError, WaitTimeoutError
 from mulligan.engine.job import job_text
@@ -44,8 +46,8 @@ from mulligan.engine.job.failure_groups import failure_groups, is_in_category
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.layout import PoolLayout, layout_of
+from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Origin
 from mulligan.engine.words import count
 
@@ -223,13 +225,13 @@ class Client:
                     ):
                         yield decoder.decode(output.data)
 
-    async def cancel(self, job_id: str) -> bool:
+    async def cancel(self, job_id: str, *, force: bool = False) -> bool:
         """Asks a job or array to stop, or deletes a schedule. False if the job had already ended."""
         with plain_errors(self._temporal):
             if str(job_id).startswith(names.schedule_id(self._pool.name, "")):
                 await schedules.delete(self._pool.client, self._pool.name, job_id)
                 return True
-            await self._jobs.find(job_id)
+            await self._require_own(job_id, force)
             return (await self._jobs.cancel([job_id]))[0]
 
     async def retry(
@@ -239,6 +241,7 @@ class Client:
         memory: str | int | None = None,
         time_limit: Time | None = None,
         category: str | None = None,
+        force: bool = False,
     ) -> list[str]:
         """Runs a failed job again, or an array's failed jobs, and then those that their failure cancelled.
 
@@ -247,14 +250,25 @@ class Client:
         overrides = manual_retry.overrides_from(as_written(memory), as_written(time_limit))
         only = None if category is None else partial(is_in_category, category=category)
         with plain_errors(self._temporal):
+            await self._require_own(job_id, force)
             return await manual_retry.retry(self._jobs, [job_id], log.warning, overrides, only)
 
-    async def reprioritize(self, job_id: str, priority: float) -> bool:
+    async def reprioritize(self, job_id: str, priority: float, *, force: bool = False) -> bool:
         """Lower runs first. False if the job had already ended."""
         checked = from_fields(JobSpec, {"command": "true", "priority": priority}).priority
         with plain_errors(self._temporal):
-            await self._jobs.find(job_id)
+            await self._require_own(job_id, force)
             return (await self._jobs.reprioritize([job_id], checked))[0]
+
+    async def requeue(self, job_id: str, *, force: bool = False) -> list[str]:
+        """Stops a running job, or an array's, to wait its turn again at no cost. Returns those it stopped."""
+        with plain_errors(self._temporal):
+            await self._require_own(job_id, force)
+            return await self._jobs.requeue([job_id])
+
+    async def _require_own(self, job_id: str, force: bool) -> None:
+        await self._jobs.find(job_id)
+        await require_own(self._pool.client, [] if force else [job_id], "force=True")
 
     async def _read(self, sources: Sequence[Source], *, applies: bool) -> Bundle:
         bundle = gather_files(sources)
@@ -274,9 +288,10 @@ class Client:
         with plain_errors(self._temporal):
             bundle.check_jobs(config := await self._pool.config())
             await require_predecessors(self._pool.client, bundle.jobs)
-        for warning in schedule_warnings(bundle.jobs):
+        mask_warning = gpu_mask_warning([spec for spec, _ in bundle.jobs])
+        for warning in filter(None, (*schedule_warnings(bundle.jobs), mask_warning)):
             log.warning(warning)
-        staged = await self._stage(bundle, config.settings)
+        staged = await self._stage(bundle, config)
         with plain_errors(self._temporal):
             numbers = await claim_numbers(self._pool, staged)
         submissions = submitter.prepare(self._pool.name, staged, now=await self._now(), numbers=numbers)
@@ -284,8 +299,8 @@ class Client:
             await submitter.submit(self._pool, submissions, receipts=receipts)
         return list(map(submitter.public_id, submissions))
 
-    async def _stage(self, bundle: Bundle, settings: Settings) -> list[Written]:
-        return await stage(self._pool, bundle, settings)
+    async def _stage(self, bundle: Bundle, config: Config) -> list[Written]:
+        return await stage(self._pool, bundle, config)
 
     async def _now(self) -> float:
         return time.time()

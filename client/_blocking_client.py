@@ -117,9 +117,9 @@ class BlockingClient:
         """The output of every attempt as it is written, until the job ends."""
         return _each(self._client.follow_logs(job_id, rank=rank))
 
-    def cancel(self, job_id: str) -> bool:
+    def cancel(self, job_id: str, *, force: bool = False) -> bool:
         """Asks a job or array to stop, or deletes a schedule. False if the job had already ended."""
-        return block(self._client.cancel(job_id))
+        return block(self._client.cancel(job_id, force=force))
 
     def retry(
         self,
@@ -128,10 +128,17 @@ class BlockingClient:
         memory: str | int | None = None,
         time_limit: Time | None = None,
         category: str | None = None,
+        force: bool = False,
     ) -> list[str]:
         """Runs failed jobs again, and then those that their failure cancelled. Returns their ids."""
-        return block(self._client.retry(job_id, memory=memory, time_limit=time_limit, category=category))
+        return block(
+            self._client.retry(job_id, memory=memory, time_limit=time_limit, category=category, force=force)
+        )
 
-    def reprioritize(self, job_id: str, priority: float) -> bool:
+    def reprioritize(self, job_id: str, priority: float, *, force: bool = False) -> bool:
         """Lower runs first. False if the job had already ended."""
-        return block(self._client.reprioritize(job_id, priority))
+        return block(self._client.reprioritize(job_id, priority, force=force))
+
+    def requeue(self, job_id: str, *, force: bool = False) -> list[str]:
+        """Stops a running job, or an array's, to wait its turn again at no cost."""
+        return block(self._client.requeue(job_id, force=force))

@@ -26,8 +26,8 @@ from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.errors import InputError, MulliganError
 from mulligan.engine.spec.base import as_name
+from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Origin
 from mulligan.workflows.child_job import PLUGIN_MARK
 
@@ -110,13 +110,13 @@ class MulliganPlugin(SimplePlugin):
         spec = JobSpec.model_validate(request["spec"])
         bundle = Bundle(jobs=[(spec.but(job_set_id=spec.job_set_id or as_name(workflow_id)), Origin())])
         bundle.check_jobs(config := await pool.config())
-        staged = await self._stage(pool, bundle, config.settings)
+        staged = await self._stage(pool, bundle, config)
         [(job_id, envelope, *_)] = prepare(pool.name, staged, now=request["now"])
         by = as_name(f"{envelope.submitted_by}, in workflow {workflow_id}")
         return [job_id, envelope.but(submitted_by=by).as_input()]
 
-    async def _stage(self, pool: PoolClient, bundle: Bundle, settings: Settings) -> list[Written]:
-        return await stage(pool, bundle, settings)
+    async def _stage(self, pool: PoolClient, bundle: Bundle, config: Config) -> list[Written]:
+        return await stage(pool, bundle, config)
 
     @activity.defn(name=names.READ_RESULTS_ACTIVITY)
     async def _read_results(self, request: dict[str, Any]) -> dict[str, Any]:

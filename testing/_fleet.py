@@ -25,11 +25,10 @@ from mulligan.engine.errors import InputError, WaitTimeoutError
 from mulligan.engine.job.record import Record
 from mulligan.engine.model import moment
 from mulligan.engine.spec.base import suggest
-from mulligan.engine.spec.config import Change
+from mulligan.engine.spec.config import Change, Config
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY
-from mulligan.engine.spec.settings import Settings
 from mulligan.testing._scripted_pool import ScriptedPool, scripted_pool
 from mulligan.testing._scripts import Script, Scripted, Scripts
 
@@ -62,7 +61,7 @@ class _ScriptedClient(Client):
     async def follow_logs(self, job_id: str, *, rank: int = 0) -> AsyncIterator[str]:
         yield await self.logs(job_id)
 
-    async def _stage(self, bundle: Bundle, settings: Settings) -> list[Written]:
+    async def _stage(self, bundle: Bundle, config: Config) -> list[Written]:
         """No script reads or writes a file."""
         return bundle.jobs
 
@@ -80,7 +79,7 @@ class _ScriptedPlugin(MulliganPlugin):
         """The fleet stands for every pool."""
         return pool_of_activity(names.DEFAULT_POOL)
 
-    async def _stage(self, pool: PoolClient, bundle: Bundle, settings: Settings) -> list[Written]:
+    async def _stage(self, pool: PoolClient, bundle: Bundle, config: Config) -> list[Written]:
         return bundle.jobs
 
 

@@ -23,11 +23,11 @@ RELEASED = {
         post probe probe_unplaced read_log recall_fleet recall_jobs release report reprioritize_jobs retry_jobs run_attempt
         start_indices start_loose recover_pool read_snapshot_part write_snapshot_part refuse_nodes restate_jobs stop_attempt tell_followers vet
     """,
-    "SIGNAL": "add_followers answer end_cooldown ended inbox node_deleted predecessor_ended reprioritize restate retry",
+    "SIGNAL": "add_followers answer end_cooldown ended inbox node_deleted predecessor_ended reprioritize reprioritized_by restate retry",
     "QUERY": "advice elastic fleet job_sets jobs_on nodes queues record templates version why",
     "UPDATE": "change",
-    "MEMO": "agent config decisions earlierPredecessors inputs laterFollowers record retryPolicy schedule submittedAt submittedBy summary",
-    "PATCH": "adds-followers announces bounds-call-errors bounds-payloads vets-input",
+    "MEMO": "agent config decisions earlierPredecessors inputs laterFollowers record retryPolicy schedule submittedAt submittedBy summary usage",
+    "PATCH": "adds-followers announces bounds-call-errors bounds-payloads keeps-usage restates-priority vets-input",
     "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused",
 }
 

@@ -1,6 +1,7 @@
 """What this machine offers a node."""
 
 import os
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -12,10 +13,9 @@ from mulligan.worker.supervisor.cgroups import find_cgroup_parent, own_cgroup
 
 
 def with_machine_defaults(spec: NodeSpec) -> NodeSpec:
-    """A node that declares no resources gets the machine's GPUs too."""
     found = _machine() | _container()
     found[MEMORY] -= found[MEMORY] % MEBIBYTE
-    if not spec.resources and (gpus := _gpu_count()):
+    if GPU not in spec.resources and (gpus := _gpu_count()):
         found[GPU] = gpus
     return spec.but(resources=dict(sorted((found | spec.resources).items())))
 
@@ -44,8 +44,19 @@ def _container() -> Amounts:
     return {resource: most for resource, most in limits.items() if most <= machine[resource]}
 
 
+def _gpus_listed_by_driver() -> int | None:
+    """A container may see devices that it cannot use, and WSL has GPUs with no such devices."""
+    try:
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=20, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return sum(line.startswith(b"GPU ") for line in listed.splitlines())
+
+
 def _gpu_count() -> int:
-    present = len(list(Path("/dev").glob("nvidia[0-9]*")))
+    present = _gpus_listed_by_driver()
+    if present is None:
+        present = len(list(Path("/dev").glob("nvidia[0-9]*")))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return present if visible is None else min(present, len([each for each in visible.split(",") if each]))
 

@@ -72,6 +72,10 @@ class Membership:
             self._session = self._session.but(spec=spec)
             self._outdated.set()
 
+    def report_health(self, complaint: str | None) -> None:
+        self._session = self._session.but(unhealthy=complaint)
+        self._outdated.set()
+
     def leave(self) -> None:
         self._leaving.set()
 

@@ -26,6 +26,7 @@ from mulligan.client.internal.stack_files import try_lock
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.worker.control_worker import running
+from mulligan.worker.health import HealthMonitor
 from mulligan.worker.membership import Membership
 
 _MOST_CALLS = 10_000
@@ -73,6 +74,9 @@ async def activity_worker(
     attempts = AttemptActivities(client, setup, identity, runner, membership.on_lease)
     await membership.check_name()
     await attempts.recover()
+    health = HealthMonitor(setup, membership)
+    if not setup.spec.cluster:
+        await health.check()
     worker = Worker(
         client,
         task_queue=names.node_task_queue(setup.pool, setup.spec.name),
@@ -84,12 +88,14 @@ async def activity_worker(
     )
     # The nodes of a cluster have their logs in one place, which their agent cleans up once for all.
     cleaned = replace(setup, dirs=NodeDirs(setup.dirs.root)) if setup.spec.cluster else setup
-    chores = (
+    chores = [
         restart_on_failure("Stopping orphaned attempts", attempts.stop_orphans),
         restart_on_failure("Watching elastic attempts", attempts.memory.keep_watching),
         restart_on_failure("Reporting their memory", attempts.memory.keep_reporting),
         restart_on_failure("Cleaning up", lambda: keep_cleaning(client, cleaned)),
-    )
+    ]
+    if not setup.spec.cluster:
+        chores.append(restart_on_failure("Checking its health", health.keep_checking))
     async with running([worker], *chores):
         with closing(attempts):
             yield Agent(membership, attempts)

@@ -21,6 +21,7 @@ from mulligan.engine.array.machine import ArrayMachine
 from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers, PredecessorEnded
 from mulligan.engine.job.instructions import Finish, Wait
+from mulligan.engine.job.people import as_recorded
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.pages import job as job_page
 from mulligan.workflows import dependencies
@@ -68,6 +69,10 @@ class ArrayWorkflow:
     def reprioritize(self, priority: float) -> None:
         self._array.handle_priority(priority)
 
+    @workflow.signal(name=names.REPRIORITIZED_BY_SIGNAL)
+    def reprioritized_by(self, person: str) -> None:
+        self._array.handle_reprioritizer(as_recorded(person))
+
     @workflow.signal(name=names.RETRY_SIGNAL)
     def retry(self, request: RetryIndices) -> None:
         self._array.handle_retry(request)
@@ -107,8 +112,8 @@ class ArrayWorkflow:
                     await call(ArrayActivities.retry_jobs, instruction)
                 case ReprioritizeJobs():
                     await call(ArrayActivities.reprioritize_jobs, instruction)
-                case CancelJobs(jobs):
-                    await call(ArrayActivities.cancel_jobs, jobs)
+                case CancelJobs():
+                    await call(ArrayActivities.cancel_jobs, instruction)
                 case AuditJobs(jobs):
                     array.handle_gone(await call(PoolActivities.find_gone, jobs))
                 case AskForAdvice(envelope):

@@ -10,6 +10,7 @@ from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflow
 
 from mulligan.activities.temporal.search_attributes import memo_of
 from mulligan.engine import names
+from mulligan.engine.documents.pool_defaults import as_stated
 from mulligan.engine.documents.python_job import Job, spec_of
 from mulligan.engine.errors import InputError
 from mulligan.engine.job import job_text
@@ -89,7 +90,7 @@ def _require_plugin(function: str) -> None:
 
 async def _run(job: Job, pool: str | None) -> Record:
     """All that crosses the team's data converter is plain JSON."""
-    request = {"pool": pool, "spec": spec_of(job).model_dump(mode="json"), "now": workflow.time()}
+    request = {"pool": pool, "spec": as_stated(spec_of(job)), "now": workflow.time()}
     timeout = _UPLOAD_TIMEOUT if job.inputs else _CALL_TIMEOUT
     job_id, fields = await asyncio.shield(_locally(names.PREPARE_JOB_ACTIVITY, request, timeout))
     envelope = Envelope.model_validate(fields)

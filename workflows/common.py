@@ -14,6 +14,7 @@ from mulligan.activities.control.pool import PoolActivities, PostRequest
 from mulligan.activities.temporal.search_attributes import attributes_of
 from mulligan.engine import names
 from mulligan.engine.job import job_text
+from mulligan.engine.job.people import canceller_in
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Grant, Message
@@ -52,8 +53,10 @@ async def wait_until(
     return bool(condition())
 
 
-async def heeding_cancellation(work: Callable[[], Awaitable[None]], on_cancel: Callable[[], None]) -> None:
-    """Turns a cancellation into a call, so that it never lands in the middle of an effect.
+async def heeding_cancellation(
+    work: Callable[[], Awaitable[None]], on_cancel: Callable[[str | None], None]
+) -> None:
+    """Turns a cancellation into a call that says who asked, so it never lands in the middle of an effect.
 
     One that comes just as the work returns would be lost at continue-as-new, so the work then runs again.
     """
@@ -62,7 +65,7 @@ async def heeding_cancellation(work: Callable[[], Awaitable[None]], on_cancel: C
         try:
             await workflow.wait_condition(task.done)
         except asyncio.CancelledError:
-            on_cancel()
+            on_cancel(canceller_in(workflow.cancellation_reason()))
             if task.done():
                 task.result()
                 task = asyncio.ensure_future(work())

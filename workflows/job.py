@@ -12,9 +12,11 @@ from mulligan.engine.job.dependencies import PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import Post, ReportToArray, StartAttempt, StopAttempt, Wait
 from mulligan.engine.job.loop import drive
-from mulligan.engine.job.machine import JobMachine
+from mulligan.engine.job.machine import JobMachine, Phase
 from mulligan.engine.job.node_messages import AttemptRequest
+from mulligan.engine.job.people import as_recorded
 from mulligan.engine.job.record import JobRecord
+from mulligan.engine.job.usage import usage_of
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.pool.messages import Answer, Grant
 from mulligan.workflows import common, dependencies
@@ -44,6 +46,9 @@ class JobWorkflow:
                 self._envelope.but(progress=self._job.progress).as_input(),
                 memo=dependencies.memo_to_carry(self._job.dependencies),
             )
+        usage = usage_of(record, self._envelope.spec, workflow.time())
+        if usage and workflow.patched(names.KEEPS_USAGE_PATCH):
+            workflow.upsert_memo({names.USAGE_MEMO: usage})
         return common.conclude(record, self._job.progress.params, self._job.last_condition)
 
     @workflow.signal(name=names.ANSWER_SIGNAL)
@@ -53,6 +58,13 @@ class JobWorkflow:
     @workflow.signal(name=names.REPRIORITIZE_SIGNAL)
     def reprioritize(self, priority: float) -> None:
         self._job.handle_priority(priority)
+        # The pool picks its victims by the priorities of running jobs.
+        if self._job.phase is Phase.RUNNING and workflow.patched(names.RESTATES_PRIORITY_PATCH):
+            self._job.handle_restate()
+
+    @workflow.signal(name=names.REPRIORITIZED_BY_SIGNAL)
+    def reprioritized_by(self, person: str) -> None:
+        self._job.handle_reprioritizer(as_recorded(person))
 
     @workflow.signal(name=names.END_COOLDOWN_SIGNAL)
     def end_cooldown(self, templates: list[str]) -> None:

@@ -18,7 +18,7 @@ class NodeWorkflow:
     async def run(self, session: NodeSession) -> None:
         # Only the agent can end a session. Were the pool not told, it would trust the node for ever.
         joined = asyncio.create_task(self._run_session(session))
-        await heeding_cancellation(lambda: joined, lambda: None)
+        await heeding_cancellation(lambda: joined, lambda _: None)
 
     async def _run_session(self, session: NodeSession) -> None:
         joined = int(workflow.time() * 1000)

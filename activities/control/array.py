@@ -10,7 +10,13 @@ from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import Reruns
 from mulligan.engine import names
-from mulligan.engine.array.instructions import ReprioritizeJobs, RetryJobs, StartIndices, StartLoose
+from mulligan.engine.array.instructions import (
+    CancelJobs,
+    ReprioritizeJobs,
+    RetryJobs,
+    StartIndices,
+    StartLoose,
+)
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_params
 from mulligan.engine.job.pack import PackRecord
@@ -71,19 +77,18 @@ class ArrayActivities:
         return PackAdvice(seconds=None, slots=0)
 
     @activity.defn(name=names.CANCEL_JOBS_ACTIVITY)
-    async def cancel_jobs(self, jobs: list[str]) -> None:
-        async def cancel(job: str) -> None:
-            await rpc.if_open(self._client.get_workflow_handle(job).cancel())
-
-        await rpc.heartbeating(jobs, cancel)
+    async def cancel_jobs(self, batch: CancelJobs | list[str]) -> None:
+        """0.3.0 sent a list."""
+        jobs, by = (batch, None) if isinstance(batch, list) else (batch.jobs, batch.by)
+        await rpc.heartbeating(jobs, lambda job: rpc.cancel_job(self._client, job, by))
 
     @activity.defn(name=names.REPRIORITIZE_JOBS_ACTIVITY)
     async def reprioritize_jobs(self, change: ReprioritizeJobs) -> None:
-        await rpc.signal_each(self._client, change.jobs, names.REPRIORITIZE_SIGNAL, change.priority)
+        await rpc.reprioritize_jobs(self._client, change.jobs, change.priority, change.by)
 
     @activity.defn(name=names.RETRY_JOBS_ACTIVITY)
     async def retry_jobs(self, retries: RetryJobs) -> None:
-        reruns = Reruns(self._client)
+        reruns = Reruns(self._client, retries.by)
         await rpc.heartbeating(
             retries.jobs, lambda job: reruns.retry(job, retries.overrides.get(job), retries.failed_by)
         )

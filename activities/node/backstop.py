@@ -24,6 +24,8 @@ class Backstop:
         self.path.mkdir()
         if self._is_v2:
             (self.path / "cgroup.subtree_control").write_text("+memory")
+            with suppress(OSError):
+                (self.path / "cgroup.subtree_control").write_text("+cpu")
         else:
             (self.path / "memory.use_hierarchy").write_text("1")
             (self.path / "memory.oom_control").write_text("0")

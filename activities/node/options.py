@@ -37,11 +37,18 @@ class Secret(Model):
         return content.decode("utf-8-sig", "surrogateescape").rstrip("\r\n")
 
 
+class HealthCheck(Model):
+    command: str
+    # Where its operator typed it, which on the embedded stack is not the agent's own folder.
+    folder: str
+
+
 class NodeOptions(Model):
     allow_unsigned: bool = False
     secrets: dict[str, Secret] = Field(default_factory=dict)
     keep_scratch: float = parse_duration(KEEP_SCRATCH)
     keep_logs: float = parse_duration(KEEP_LOGS)
+    health_check: HealthCheck | None = None
 
     def labelled(self, spec: NodeSpec) -> NodeSpec:
         """The pool then sends a job only to nodes that have its secrets."""

@@ -70,8 +70,8 @@ async def read_failed_job(client: Client, run: WorkflowExecution) -> FailedJob:
 class Reruns:
     """For one batch of retries, which share what they read of the pool."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, by: str | None = None) -> None:
+        self._client, self._by = client, by
         self._configs: dict[str, Config] = {}
         self._fits: dict[Hashable, FitResult | None] = {}
         self._reading = asyncio.Lock()
@@ -90,7 +90,7 @@ class Reruns:
         except InputError:
             return False
         params = (overrides or Overrides()).applied_to(await self.params_for(failed))
-        progress = fresh_start(failed.record, params)
+        progress = fresh_start(failed.record.but(retried_by=self._by), params)
         return await start_again(
             self._client,
             run,
@@ -138,7 +138,11 @@ async def start_again(
     client: Client, last: WorkflowExecution, envelope: Envelope, record: Record, reuse: WorkflowIDReusePolicy
 ) -> bool:
     """False if another has done so since that run."""
-    memo = {key: value for key, value in (await last.memo()).items() if key != names.RECORD_MEMO}
+    memo = {
+        key: value
+        for key, value in (await last.memo()).items()
+        if key not in (names.RECORD_MEMO, names.USAGE_MEMO)
+    }
     latest = await rpc.describe(client, last.id)
     if not latest or latest.run_id != last.run_id:
         return False

@@ -15,6 +15,7 @@ from mulligan.activities.temporal.search_attributes import attributes_of, memo_o
 from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_record
+from mulligan.engine.job.people import cancellation_reason
 from mulligan.engine.model import batches
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.pool.messages import Inbox, Message
@@ -90,6 +91,19 @@ async def signal_each(client: Client, ids: Iterable[str], signal: str, *args: ob
     return await heartbeating(
         ids, lambda each: if_open(client.get_workflow_handle(each).signal(signal, args=args))
     )
+
+
+async def cancel_job(client: Client, job_id: str, by: str | None) -> bool:
+    return await if_open(client.get_workflow_handle(job_id).cancel(reason=cancellation_reason(by)))
+
+
+async def reprioritize_jobs(
+    client: Client, ids: Sequence[str], priority: float, by: str | None
+) -> list[bool]:
+    """The name has a signal of its own, which a worker of 0.3.0 passes over."""
+    if by:
+        await signal_each(client, ids, names.REPRIORITIZED_BY_SIGNAL, by)
+    return await signal_each(client, ids, names.REPRIORITIZE_SIGNAL, priority)
 
 
 async def read_config(client: Client, pool: str) -> Config:

@@ -3,12 +3,14 @@
 import os
 import re
 import socket
+import time
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from mulligan.activities.current_folder import full_path
-from mulligan.activities.node.options import NodeOptions, Secret
+from mulligan.activities.current_folder import current_folder, full_path
+from mulligan.activities.node.options import HealthCheck, NodeOptions, Secret
 from mulligan.client.internal.yaml_files import read_files
 from mulligan.engine.documents.bundle import from_flags
 from mulligan.engine.errors import InputError, is_text
@@ -47,6 +49,19 @@ def pairs(flag: str, values: list[str] | None) -> dict[str, str]:
         if "=" not in value:
             raise InputError(f"{flag} {value}: the value is missing. Write {flag} {value}=VALUE.")
     return dict(value.split("=", 1) for value in values or ())
+
+
+def since(text: str) -> float:
+    """A time ago, or a moment. One without a zone is local."""
+    try:
+        is_moment = re.match(r"[0-9]{4}-", text)
+        return max(
+            datetime.fromisoformat(text).timestamp() if is_moment else time.time() - parse_duration(text), 0
+        )
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"--since: found {text[:60]!r}. Write a time such as 7d, or a date such as 2026-01-31."
+        ) from None
 
 
 def taint(text: str) -> dict[str, str]:
@@ -131,6 +146,7 @@ def node_options(
     secrets: list[str] | None,
     keep_scratch: str,
     keep_logs: str,
+    health_check: str | None,
     *,
     for_pods: bool = False,
 ) -> NodeOptions:
@@ -152,6 +168,9 @@ def node_options(
         secrets=found,
         keep_scratch=_parsed("--keep-scratch", parse_duration, keep_scratch),
         keep_logs=_parsed("--keep-logs", parse_duration, keep_logs),
+        health_check=HealthCheck(command=health_check, folder=str(current_folder()))
+        if health_check
+        else None,
     )
 
 

@@ -38,6 +38,9 @@ def _fields(
     toleration: Annotated[
         list[str] | None, Option(metavar="KEY[=VALUE][:EFFECT]", help="Also on nodes with this taint.")
     ] = None,
+    preemptible: Annotated[
+        bool, Option("--preemptible", help="More deserving jobs may take its place.")
+    ] = False,
     workdir: Annotated[str | None, Option(metavar="DIR", help="The folder in which it starts.")] = None,
     inputs: Annotated[
         list[str] | None, Option("--input", metavar="PATH", help="A file or folder to send with it.")
@@ -61,6 +64,7 @@ def _fields(
         matrix=flags.matrix(matrix),
         nodeSelector=flags.pairs("--selector", selector),
         tolerations=[flags.toleration(each) for each in toleration or ()],
+        preemptible=preemptible,
         workingDir=workdir,
         inputs=inputs,
         outputs=outputs,

@@ -35,6 +35,10 @@ JobArgument = Annotated[str, Argument(metavar="JOB", help="A job's id.")]
 JobArguments = Annotated[
     list[str] | None, Argument(metavar="[JOB]...", help="Ids of jobs or arrays.", show_default=False)
 ]
+ForceFlag = Annotated[bool, Option("--force", help="Also other people's jobs, where those are protected.")]
+HealthCheckFlag = Annotated[
+    str | None, Option(metavar="COMMAND", help="The node takes no work while this fails.")
+]
 JobSetFlag = Annotated[str | None, Option("--set", metavar="ID", help="Every job of this job set.")]
 QueueFlag = Annotated[str | None, Option(metavar="NAME", help="Only in this queue.")]
 NodeArguments = Annotated[list[str], Argument(metavar="NODE...", help="Names of nodes.")]

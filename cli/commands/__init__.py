@@ -25,6 +25,7 @@ from mulligan.cli.commands import (
     slurm,
     stack,
     templates,
+    usage,
 )
 
 app = typer.Typer(
@@ -66,6 +67,7 @@ for group in (
     logs,
     results,
     fleet,
+    usage,
     templates,
     simulation,
     slurm,

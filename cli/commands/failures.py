@@ -7,6 +7,7 @@ from typer import Option
 
 from mulligan.cli.args.examples import examples
 from mulligan.cli.args.options import (
+    ForceFlag,
     JobArguments,
     JobSetFlag,
     JsonFlag,
@@ -47,6 +48,7 @@ def retry(
         str | None, Option(metavar="NAME", help="Only jobs that failed in this category.")
     ] = None,
     like: Annotated[str | None, Option(metavar="JOB", help="Only jobs that failed as this one did.")] = None,
+    force: ForceFlag = False,
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
@@ -58,7 +60,7 @@ def retry(
     from mulligan.engine.spec.source import Origin
 
     targets, overrides = (
-        Targets(ids or [], job_set, queue),
+        Targets(ids or [], job_set, queue, force),
         overrides_from(memory, time_limit, Origin(names_flags=True)),
     )
     session.execute(failures.retry(targets, overrides, category, like, pool, as_json=as_json))

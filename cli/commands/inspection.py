@@ -19,17 +19,35 @@ def ls(
     queue: QueueFlag = None,
     name: Annotated[str | None, Option(metavar="TEXT", help="Only jobs of this name.")] = None,
     state: Annotated[State | None, Option(case_sensitive=False, help="Only jobs in this state.")] = None,
+    mine: Annotated[bool, Option("--mine", help="Only your own jobs.")] = False,
+    user: Annotated[str | None, Option(metavar="NAME", help="Only this person's jobs.")] = None,
+    node: Annotated[str | None, Option(metavar="NAME", help="Only jobs with an attempt there.")] = None,
+    since: Annotated[
+        str | None, Option(metavar="TIME|DATE", help="Only jobs submitted since, as 2h.")
+    ] = None,
     limit: LimitFlag = 100,
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
     """List jobs: the unfinished first, then the latest."""
     from mulligan.cli import session
+    from mulligan.cli.args import flags
     from mulligan.cli.handlers import inspection
     from mulligan.client.internal.job_search import Selection
+    from mulligan.client.internal.owners import this_person
+    from mulligan.engine.job.people import user_of
 
-    selection = Selection(queue, job_set, name, state)
-    session.execute(inspection.ls(selection, limit, pool, as_json=as_json))
+    if mine:
+        flags.refuse("does not go with --mine", user=user)
+    selection = Selection(
+        queue,
+        job_set,
+        name,
+        state,
+        user=user_of(this_person()) if mine else user,
+        submitted_since=None if since is None else flags.since(since),
+    )
+    session.execute(inspection.ls(selection, node, limit, pool, as_json=as_json))
 
 
 @app.command(epilog=examples("show"))

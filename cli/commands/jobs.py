@@ -1,4 +1,4 @@
-"""The flags and help of `submit`, `wait`, `cancel` and `reprioritize`."""
+"""The flags and help of `submit`, `wait`, `cancel`, `reprioritize` and `requeue`."""
 
 import sys
 from typing import Annotated, Any
@@ -10,6 +10,7 @@ from mulligan.cli.args.examples import examples
 from mulligan.cli.args.job_flags import with_job_flags
 from mulligan.cli.args.options import (
     FilesFlag,
+    ForceFlag,
     JobArguments,
     JobSetFlag,
     JsonFlag,
@@ -64,6 +65,7 @@ def cancel(
     ids: JobArguments = None,
     job_set: JobSetFlag = None,
     queue: QueueFlag = None,
+    force: ForceFlag = False,
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
@@ -71,7 +73,7 @@ def cancel(
     from mulligan.cli import session
     from mulligan.cli.handlers import jobs
 
-    session.execute(jobs.cancel(jobs.Targets(ids or [], job_set, queue), pool, as_json=as_json))
+    session.execute(jobs.cancel(jobs.Targets(ids or [], job_set, queue, force), pool, as_json=as_json))
 
 
 @app.command(epilog=examples("reprioritize"))
@@ -80,6 +82,7 @@ def reprioritize(
     ids: JobArguments = None,
     job_set: JobSetFlag = None,
     queue: QueueFlag = None,
+    force: ForceFlag = False,
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
@@ -88,5 +91,21 @@ def reprioritize(
     from mulligan.cli.args import flags
     from mulligan.cli.handlers import jobs
 
-    targets = jobs.Targets(ids or [], job_set, queue)
+    targets = jobs.Targets(ids or [], job_set, queue, force)
     session.execute(jobs.reprioritize(targets, flags.priority(priority), pool, as_json=as_json))
+
+
+@app.command(epilog=examples("requeue"))
+def requeue(
+    ids: JobArguments = None,
+    job_set: JobSetFlag = None,
+    queue: QueueFlag = None,
+    force: ForceFlag = False,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
+) -> None:
+    """Stop running jobs, and let them wait their turn again. It costs no retry."""
+    from mulligan.cli import session
+    from mulligan.cli.handlers import jobs
+
+    session.execute(jobs.requeue(jobs.Targets(ids or [], job_set, queue, force), pool, as_json=as_json))

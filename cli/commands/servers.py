@@ -12,6 +12,7 @@ from mulligan.cli.args.options import (
     AllowUnsignedFlag,
     CpuFlag,
     GpuFlag,
+    HealthCheckFlag,
     KeepLogsFlag,
     KeepScratchFlag,
     LogFormatFlag,
@@ -105,6 +106,7 @@ def node(
     secrets: SecretsFlag = None,
     keep_scratch: KeepScratchFlag = KEEP_SCRATCH,
     keep_logs: KeepLogsFlag = KEEP_LOGS,
+    health_check: HealthCheckFlag = None,
     metrics: MetricsFlag = None,
     log_format: LogFormatFlag = "text",
     log_level: LogLevelFlag = "info",
@@ -126,12 +128,14 @@ def node(
         flags.telemetry(log_format, log_level, metrics),
         flags.memory("--log-limit", log_limit),
     )
-    node_options = flags.node_options(allow_unsigned, secrets, keep_scratch, keep_logs, for_pods=kubernetes)
+    node_options = flags.node_options(
+        allow_unsigned, secrets, keep_scratch, keep_logs, health_check, for_pods=kubernetes
+    )
     if kubernetes:
         flags.refuse(
             "is for a machine. Remove it, or --kubernetes",
             file=file, cpu=cpu, memory=memory, gpu=gpu, resource=resource, ignore_images=ignore_images,
-            shared_dir=shared_dir, address=address, run_as=run_as,
+            shared_dir=shared_dir, address=address, run_as=run_as, health_check=health_check,
         )  # fmt: skip
         options = ClusterOptions(
             kubeconfig=kubeconfig,

@@ -11,6 +11,7 @@ from mulligan.cli.args.options import (
     AllowUnsignedFlag,
     FileArguments,
     FilesFlag,
+    HealthCheckFlag,
     JsonFlag,
     KeepLogsFlag,
     KeepScratchFlag,
@@ -39,6 +40,7 @@ def up(
     webhooks: WebhooksFlag = None,
     keep_scratch: KeepScratchFlag = KEEP_SCRATCH,
     keep_logs: KeepLogsFlag = KEEP_LOGS,
+    health_check: HealthCheckFlag = None,
     metrics: MetricsFlag = None,
     log_format: LogFormatFlag = "text",
     log_level: LogLevelFlag = "info",
@@ -53,7 +55,7 @@ def up(
     from mulligan.worker.embedded.detach import detach
 
     telemetry = flags.telemetry(log_format, log_level, metrics)
-    node_options = flags.node_options(allow_unsigned, secrets, keep_scratch, keep_logs)
+    node_options = flags.node_options(allow_unsigned, secrets, keep_scratch, keep_logs, health_check)
     urls = webhook_urls(webhooks)
     release = detach() if detached else None
     session.execute(

@@ -48,6 +48,7 @@ async def retry(
         ids = await targets.resolve(jobs, unfinished=False)
         if targets.job_set:
             ids = await _unsuccessful_in_set(jobs, targets)
+        await targets.require_own(jobs, ids)
         retried = await manual_retry.retry(jobs, ids, warn, overrides, await _only(jobs, category, like))
     if as_json:
         print_json({"retried": retried})

@@ -17,9 +17,11 @@ from mulligan.client.internal.job_details import (
 from mulligan.client.internal.job_search import Listing, Selection
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.queries import OutdatedWorkersError
+from mulligan.client.internal.usage import has_run_on
 from mulligan.engine.job import job_text
 from mulligan.engine.job.dependencies import WAITS_FOR
 from mulligan.engine.job.pack import is_in_pack
+from mulligan.engine.job.people import user_of
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
 from mulligan.engine.job.spec_details import SpecDetails, as_shown
 from mulligan.engine.job.state import State
@@ -36,10 +38,14 @@ def _clock(moment: datetime | None) -> str | None:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S") if moment else None
 
 
-async def ls(selection: Selection, limit: int, pool: str, *, as_json: bool) -> None:
+async def ls(selection: Selection, node: str | None, limit: int, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        found = [each async for each in jobs.search.listings(selection, limit + 1)]
+        found = []
+        async for run, job in jobs.search.runs(selection, None if node else limit + 1):
+            found += [job] if node is None or await has_run_on(jobs, node, run, job) else []
+            if len(found) > limit:
+                break
         listed = await with_attempts(jobs, found[:limit])
     if as_json:
         print_json({"jobs": listed})
@@ -55,6 +61,7 @@ async def ls(selection: Selection, limit: int, pool: str, *, as_json: bool) -> N
             "SUBMITTED",
             "NODE",
             "TOOK",
+            "BY",
             "ERROR",
         ]
         print_table(headings, map(_listing_row, listed))
@@ -77,6 +84,7 @@ def _listing_row(job: Listing) -> list[object]:
         None
         if job.seconds is None
         else format_duration(job.seconds if job.seconds < 60 else round(job.seconds)),
+        user_of(job.submitted_by),
         job.error and shortened(job.error, _MOST_LISTED_ERROR_BYTES),
     ]
 
@@ -98,6 +106,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         "Priority": f"{record.priority:g}",
         "Submitted": _clock(record.submitted_at),
         "By": record.submitted_by,
+        "Changed": "\n".join(_changes(record)),
         "State": f"{record.state} ({record.reason})" if record.reason else record.state,
         "Message": record.message,
         "Error": last and last.error,
@@ -130,6 +139,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
             "PEAK",
             "STARTED",
             "TOOK",
+            "CPU TIME",
             "EXIT",
             "CATEGORY",
             "DECISION",
@@ -139,6 +149,10 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         print_table(headings, map(_attempt_row, record.attempts))
         say("\n".join(["", *timeline(record)]))
         for attempt in record.attempts:
+            if attempt.preempted:
+                say(f"Attempt {attempt.number} preempted {', '.join(attempt.preempted)}.")
+            if attempt.preempted_by or attempt.requeued_by:
+                say(f"Attempt {attempt.number} {job_text.how_it_ended(attempt)}")
             if elastic := job_text.describe_elastic(attempt):
                 say(f"Attempt {attempt.number} is elastic: {elastic}. {attempt.memory_reason or ''}".rstrip())
             elif attempt.memory_reason:
@@ -146,6 +160,15 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
                     f"Attempt {attempt.number} got {describe_memory(attempt.memory_bytes)}. "
                     f"{attempt.memory_reason}"
                 )
+
+
+def _changes(record: JobRecord | ArrayRecord) -> list[str]:
+    people = {
+        "cancelled": record.cancelled_by,
+        "retried": record.retried_by,
+        "reprioritized": record.reprioritized_by,
+    }
+    return [f"{verb} by {person}" for verb, person in people.items() if person]
 
 
 def _attempt_row(attempt: Attempt) -> list[object]:
@@ -160,6 +183,7 @@ def _attempt_row(attempt: Attempt) -> list[object]:
         describe_memory(attempt.peak_memory_bytes) if attempt.peak_memory_bytes else None,
         _clock(attempt.started_at),
         None if took is None else format_duration(took),
+        None if attempt.cpu_seconds is None else format_duration(round(attempt.cpu_seconds, 2)),
         attempt.exit_code,
         job_text.category(attempt),
         attempt.decision,
@@ -185,7 +209,10 @@ async def _state_and_reasons(jobs: JobClient, job: str) -> tuple[State, list[dic
         return State.QUEUED, [{"kind": "outdated-workers", "text": text}]
     found = await (await jobs.pool_of(job)).why(job) if record.state is State.QUEUED else []
     reasons = [reason.model_dump(mode="json") | {"text": reason.words()} for reason in found]
-    return record.state, reasons or [_own_reason(record)]
+    reasons = reasons or [_own_reason(record)]
+    if record.state is State.QUEUED and record.attempts and (taker := record.attempts[-1].preempted_by):
+        reasons.insert(0, {"kind": "preempted", "by": taker, "text": f"It was preempted by {taker}."})
+    return record.state, reasons
 
 
 def _own_reason(record: JobRecord | ArrayRecord) -> dict[str, str]:
@@ -216,7 +243,10 @@ def _own_reason(record: JobRecord | ArrayRecord) -> dict[str, str]:
         return {"kind": "cooldown", "text": f"{record.message} `mulligan cooldown clear` ends that."}
     last = record.attempts[-1]
     if record.state is State.RUNNING:
-        return {"kind": "running", "text": f"Attempt {last.number} is running on {last.node}."}
+        return {
+            "kind": "running",
+            "text": f"Attempt {last.number} is running on {last.node}. {record.message or ''}".rstrip(),
+        }
     happened = f"Its {job_text.what_happened(last)}"
     if last.finished_at and last.delay_seconds:
         until = timestamp(last.finished_at + timedelta(seconds=last.delay_seconds))

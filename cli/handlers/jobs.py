@@ -1,4 +1,4 @@
-"""The commands that act on jobs: `submit`, `wait`, `cancel` and `reprioritize`."""
+"""The commands that act on jobs: `submit`, `wait`, `cancel`, `reprioritize` and `requeue`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +16,7 @@ from mulligan.client.internal import submitter
 from mulligan.client.internal.connection import configured_server
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
+from mulligan.client.internal.owners import require_own
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.schedule_checks import schedule_warnings
 from mulligan.client.internal.selection import Selection, array_of
@@ -30,10 +31,16 @@ class Targets:
     ids: list[str]
     job_set: str | None
     queue: str | None
+    force: bool = False
 
     def __post_init__(self) -> None:
         if bool(self.ids) == bool(self.job_set) or (self.queue and not self.job_set):
             raise InputError("give either job ids, or a job set with --set (and --queue if you wish).")
+
+    async def require_own(self, jobs: JobClient, ids: list[str]) -> None:
+        # Reading each job of a large set is worth it only where the answer may be no.
+        if not self.force and (self.ids or (await jobs.pool.config()).settings.protect_others_jobs):
+            await require_own(jobs.pool.client, ids)
 
     async def resolve(self, jobs: JobClient, *, unfinished: bool, reads_only: bool = False) -> list[str]:
         """An array stands for its jobs."""
@@ -76,9 +83,7 @@ async def submit(bundle: Bundle, pool: str, *, as_json: bool) -> None:
         bundle.check_jobs(config := await client.config())
         for warning in schedule_warnings(bundle.jobs):
             warn(warning)
-        submissions = await stage_and_prepare(
-            client, bundle, config.settings, starts_here=not configured_server()
-        )
+        submissions = await stage_and_prepare(client, bundle, config, starts_here=not configured_server())
         with telling_leftovers(client, submissions, tell) as receipts:
             created = await submit_with_progress(client, submissions, receipts)
             sent = await for_each(
@@ -149,6 +154,7 @@ async def cancel(targets: Targets, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
         ids = await targets.resolve(jobs, unfinished=True)
+        await targets.require_own(jobs, ids)
         if targets.job_set:
             await jobs.cancel_waiting(targets.job_set, targets.queue)
         were_open = await jobs.cancel(ids)
@@ -160,7 +166,21 @@ async def reprioritize(targets: Targets, priority: float, pool: str, *, as_json:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
         ids = await targets.resolve(jobs, unfinished=True)
+        await targets.require_own(jobs, ids)
         _report("reprioritized", ids, await jobs.reprioritize(ids, priority), as_json=as_json)
+
+
+async def requeue(targets: Targets, pool: str, *, as_json: bool) -> None:
+    async with pool_named(pool) as client:
+        jobs = JobClient(client)
+        await targets.require_own(jobs, ids := await targets.resolve(jobs, unfinished=True))
+        requeued = await jobs.requeue(ids)
+    if as_json:
+        print_json({"requeued": requeued})
+    elif requeued:
+        say("\n".join(f"{job} requeued" for job in requeued))
+    if not requeued:
+        tell("Only running jobs are requeued, and there were none. `mulligan retry` runs failed ones again.")
 
 
 def _report(verb: str, ids: list[str], were_open: list[bool], *, as_json: bool) -> None:

@@ -1,6 +1,7 @@
 """`mulligan run`."""
 
 import asyncio
+import os
 from contextlib import nullcontext
 from typing import Any
 
@@ -34,10 +35,12 @@ from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.stack_files import StackFiles
 from mulligan.client.internal.submitter import submit
 from mulligan.engine.documents.bundle import Bundle
+from mulligan.engine.documents.pool_defaults import GPU_MASK
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.savings import describe_savings
 from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.quantities import GPU
 from mulligan.engine.spec.source import Problem
 from mulligan.engine.words import count
 from mulligan.worker.embedded.stack_client import AdmissionRequest, StackClient, stack_session
@@ -114,15 +117,19 @@ async def _run(
     await place_scripts(bundle, jobs.pool, inherits_environment=stack_client is not None)
     bundle.note_broken_references(current := await jobs.pool.config(), applies=True, submits=True)
     config = input_files.check_config(bundle, current)
+    if (
+        stack_client
+        and os.environ.get(GPU_MASK)
+        and not any(GPU in spec.resources for spec, _ in bundle.jobs)
+    ):
+        warn(f"{GPU_MASK} is set, but a job sees only the GPUs that it asks for, as with --gpu.")
     if stack_client:
         warn_of_missing_urls(jobs.pool.name, (config.webhook_of(spec.queue)[0] for spec, _ in bundle.jobs))
     starts_here, caller = stack_client is not None, stack_client.name if stack_client else None
-    submissions = await stage_and_prepare(
-        jobs.pool, bundle, config.settings, starts_here=starts_here, caller=caller
-    )
+    submissions = await stage_and_prepare(jobs.pool, bundle, config, starts_here=starts_here, caller=caller)
     await apply_and_tell(jobs.pool, bundle)
     ids = list(dict.fromkeys(each.id for each in submissions))
-    reporter = JobReporter(jobs)
+    reporter = JobReporter(jobs, has_submitted=True)
     # A job that its clientId had already made is another run's, and is not ours to cancel.
     others = {
         each.id

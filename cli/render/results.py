@@ -2,6 +2,7 @@
 
 import csv
 import sys
+from collections.abc import Iterable
 
 from mulligan.cli.render.terminal import print_json, print_table
 from mulligan.engine.job.result import NOT_FINITE
@@ -21,9 +22,13 @@ def print_as_table(table: ResultTable) -> None:
 
 
 def print_as_csv(table: ResultTable) -> None:
+    print_rows_as_csv(table.columns, (map(row.values.get, table.columns) for row in table.rows))
+
+
+def print_rows_as_csv(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(_inert, table.columns))
-    writer.writerows([_inert(row.values.get(column)) for column in table.columns] for row in table.rows)
+    writer.writerow(map(_inert, headings))
+    writer.writerows(map(_inert, row) for row in rows)
     sys.stdout.flush()
 
 

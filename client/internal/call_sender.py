@@ -87,7 +87,7 @@ class CallSender:
         """It sends the inputs, once for all calls."""
         bundle = Bundle(jobs=[(spec, Origin())])
         bundle.check_jobs(config := await pool.config())
-        [(spec, _)] = await stage(pool, bundle, config.settings)
+        [(spec, _)] = await stage(pool, bundle, config)
         store, inputs = None if spec.image else store_of(pool, config.settings), FileList(entries=())
         if store and spec.inputs_digest:
             inputs = await store.run(partial(read_list, store, spec.inputs_digest))

@@ -41,7 +41,7 @@ class JobSearch:
                 await asyncio.sleep(0.1)
 
     async def user_of_policy(self, policy: str) -> str | None:
-        async for found, _ in self._search(Selection(unfinished=True)):
+        async for found, _ in self.runs(Selection(unfinished=True)):
             if await found.memo_value(names.POLICY_MEMO, None) == policy and await rpc.is_open(
                 self._client, found.id
             ):
@@ -56,7 +56,7 @@ class JobSearch:
 
     async def listings(self, selection: Selection, most: int | None = None) -> AsyncIterator[Listing]:
         """Unfinished jobs first, then the latest. Temporal's index may lag a moment behind."""
-        async for _, job in self._search(selection, most):
+        async for _, job in self.runs(selection, most):
             yield job
 
     async def listing_of(self, found: WorkflowExecution) -> Listing:
@@ -88,7 +88,13 @@ class JobSearch:
                 raise
         return job.but(name=None, queue=None, job_set_id=None)
 
-    async def _search(
+    async def _with_submitter(self, job: Listing) -> Listing:
+        """0.3.0 kept it only in the job's input."""
+        with suppress(InputError):
+            return job.but(submitted_by=(await envelope_of(self._client, job.id)).submitted_by)
+        return job
+
+    async def runs(
         self, selection: Selection, most: int | None = None
     ) -> AsyncIterator[tuple[WorkflowExecution, Listing]]:
         await self._pool.register_attributes()
@@ -103,6 +109,8 @@ class JobSearch:
             ):
                 continue
             job = await self.listing_of(found)
+            if selection.user and not job.submitted_by:
+                job = await self._with_submitter(job)
             if selection.includes(job) and (not selection.state or await self._is_latest(found)):
                 seen.add(found.id)
                 yield found, job

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from itertools import compress
 from typing import TypeVar, cast
 
 from temporalio.client import WorkflowExecution, WorkflowFailureError, WorkflowHistoryEventFilterType
@@ -11,6 +12,7 @@ from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.job_search import JobSearch, Selection
+from mulligan.client.internal.owners import this_person
 from mulligan.client.internal.packs import PackReader
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.queries import NoWorkerError
@@ -22,7 +24,7 @@ from mulligan.engine.job.machine import JobMachine
 from mulligan.engine.job.pack import PackRecord
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
-from mulligan.engine.pool.messages import CancelSet, ClearCooldown
+from mulligan.engine.pool.messages import CancelSet, ClearCooldown, Notice
 
 _RECORD_TYPES: dict[str, type[Record]] = {names.JOB_WORKFLOW: JobRecord, names.ARRAY_WORKFLOW: ArrayRecord}
 _TO_COME_SECONDS = 1.0
@@ -101,6 +103,10 @@ class JobClient:
             else self._read(await self.find(pack_id), PackRecord)
         )
 
+    async def whole_record(self, job_id: str) -> JobRecord:
+        """A pack's has its indices' attempts."""
+        return await (self._read_pack(job_id, False) if names.is_pack_id(job_id) else self.one_job(job_id))
+
     async def one_job(self, job_id: str) -> JobRecord:
         record = await self.record(job_id)
         if isinstance(record, ArrayRecord):
@@ -165,18 +171,45 @@ class JobClient:
         """False for each job that had already ended. The last, likeliest to be waiting, goes first."""
 
         async def cancel(job_id: str) -> bool:
-            handle = self._client.get_workflow_handle(job_id)
-            return await rpc.is_open(self._client, job_id) and await rpc.if_open(handle.cancel())
+            return await rpc.is_open(self._client, job_id) and await rpc.cancel_job(self._client, job_id, by)
 
+        by = this_person()
         return (await for_each(reversed(job_ids), cancel))[::-1]
 
     async def cancel_waiting(self, job_set: str, queue: str | None) -> None:
         """The pool drops them in one step, so none starts while the rest of the set is being cancelled."""
-        await rpc.tell_pool(self._client, self.pool.name, [CancelSet(queue=queue, job_set=job_set)])
+        await rpc.tell_pool(
+            self._client, self.pool.name, [CancelSet(queue=queue, job_set=job_set, by=this_person())]
+        )
 
     async def reprioritize(self, job_ids: Sequence[str], priority: float) -> list[bool]:
         """False for each job that had already ended."""
-        return await rpc.signal_each(self._client, job_ids, names.REPRIORITIZE_SIGNAL, priority)
+        return await rpc.reprioritize_jobs(self._client, job_ids, priority, this_person())
+
+    async def requeue(self, job_ids: Sequence[str]) -> list[str]:
+        """Stops the running attempts, and returns their jobs. An array stands for its jobs."""
+
+        async def requeue(job_id: str) -> bool:
+            found = await self.find(job_id)
+            if not (rpc.is_going(found) and search_attributes.state_of(found) is State.RUNNING):
+                return False
+            attempt = found.typed_search_attributes.get(search_attributes.ATTEMPTS) or 0
+            notice = Notice(job=job_id, attempt=attempt, kind="drain", by=this_person())
+            return await rpc.if_open(
+                self._client.get_workflow_handle(job_id).signal(names.ANSWER_SIGNAL, notice)
+            )
+
+        members: dict[str, None] = {}
+        for found in await for_each(job_ids, self.find):
+            if found.workflow_type == names.ARRAY_WORKFLOW:
+                search, running = (
+                    JobSearch(await self.pool_of(found.id)),
+                    Selection(array=found.id, unfinished=True),
+                )
+                members |= {each.id: None async for each in search.listings(running)}
+            else:
+                members[found.id] = None
+        return list(compress(members, await for_each(members, requeue)))
 
     async def clear_cooldowns(self, templates: Sequence[tuple[str, str]]) -> None:
         """By queue and name. Jobs that sleep because of one go on at once."""

@@ -14,6 +14,7 @@ from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import FailedJob, Reruns, envelope_of, read_failed_job
 from mulligan.client.internal.failures import failed_members
 from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.owners import this_person
 from mulligan.client.internal.revival import find_cancelled, revive
 from mulligan.engine import names
 from mulligan.engine.array.indices import RetryIndices
@@ -73,7 +74,7 @@ async def retry(
         for array, group in by_array.items()
         if cancelled and await _fails_anyway(jobs, array, len(group))
     ]
-    reruns = Reruns(jobs.pool.client)
+    reruns = Reruns(jobs.pool.client, this_person())
     started = await for_each(alone, lambda each: reruns.retry(each, overrides))
     for array, group in by_array.items():
         await _tell_array(jobs, array, group, overrides)
@@ -145,6 +146,7 @@ async def _tell_array(
             indices=tuple(indices[first : first + _INDICES_A_SIGNAL]),
             failed_by=failed_by,
             overrides=overrides,
+            by=this_person(),
         )
         # One that is closing has told its followers that it failed, and would not tell them again.
         if not search_attributes.state_of(found := await jobs.find(array)).is_final and await rpc.if_open(

@@ -14,6 +14,7 @@ from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import envelope_of, start_again
 from mulligan.client.internal.earlier_jobs import announce_followers
 from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.owners import this_person
 from mulligan.engine import names
 from mulligan.engine.array.machine import revived_array
 from mulligan.engine.errors import InputError, UnavailableError
@@ -79,6 +80,7 @@ async def revive(
 
     async def start(job_id: str) -> bool:
         run, envelope, record = cancelled[job_id]
+        record = record.but(retried_by=this_person())
         envelope = (
             revived_array(envelope, record)
             if isinstance(record, ArrayRecord)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from mulligan.activities.temporal import search_attributes
 from mulligan.client.internal.pool import quoted
 from mulligan.engine import names
+from mulligan.engine.job.people import user_of
 from mulligan.engine.job.state import State
-from mulligan.engine.model import Model, Moment, Number
+from mulligan.engine.model import Model, Moment, Number, moment, timestamp
 
 # Up to the first character that some store cannot match, and with no quote at either end.
 _MATCHABLE_START = re.compile(r"""(?!')[^"\\\x00-\x1f]*[^'"\\\x00-\x1f]""")
@@ -45,6 +46,10 @@ class Selection(NamedTuple):
     state: State | None = None
     unfinished: bool = False
     array: str | None = None
+    user: str | None = None
+    submitted_since: float | None = None
+    # Unfinished, or ended since then.
+    active_since: float | None = None
 
     def query(self, pool: str) -> str:
         """It finds every job of the selection, and perhaps others."""
@@ -61,6 +66,12 @@ class Selection(NamedTuple):
         ]
         is_open = self.unfinished or (self.state and not self.state.is_final)
         clauses.append("ExecutionStatus = 'Running'" if is_open else "ExecutionStatus != 'ContinuedAsNew'")
+        if self.submitted_since is not None:
+            clauses.append(f"StartTime >= '{timestamp(moment(self.submitted_since))}'")
+        if self.active_since is not None:
+            clauses.append(
+                f"(ExecutionStatus = 'Running' OR CloseTime >= '{timestamp(moment(self.active_since))}')"
+            )
         if self.array:
             clauses.append(_starting_with("WorkflowId", self.array + "."))
         if self.state:
@@ -77,8 +88,10 @@ class Selection(NamedTuple):
             (self.name, job.name),
             (self.state, job.state),
             (self.array, array_of(job)),
+            (self.user, job.submitted_by if "@" in (self.user or "") else user_of(job.submitted_by)),
         )
-        return all(wanted is None or wanted == found for wanted, found in pairs)
+        is_recent = job.submitted_at.timestamp() >= (self.submitted_since or 0)
+        return is_recent and all(wanted is None or wanted == found for wanted, found in pairs)
 
 
 def array_of(job: Listing) -> str | None:

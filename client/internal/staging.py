@@ -13,7 +13,9 @@ from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.stack_files import StackFiles
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.dependency_graph import Written
+from mulligan.engine.documents.pool_defaults import with_defaults
 from mulligan.engine.errors import InputError, is_text
+from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Problem
@@ -31,18 +33,20 @@ class _BadInputsError(Exception):
 async def stage(
     pool: PoolClient,
     bundle: Bundle,
-    settings: Settings,
+    config: Config,
     *,
     starts_here: bool = False,
     on_progress: OnProgress | None = None,
 ) -> list[Written]:
     """With `starts_here`, a job without inputs runs in the current folder whatever the settings say."""
+    settings = config.settings
     if bundle.change.settings:
         make_store(settings.store)
     staged, digests = [], dict[tuple[str, ...], str]()
     for spec, origin in bundle.jobs:
         if bundle.errors.is_full:
             break
+        spec = with_defaults(spec, config)
         if (starts_here or settings.shared_filesystem) and not spec.inputs:
             spec = _in_current_folder(spec)
         location = None if spec.image else settings.store

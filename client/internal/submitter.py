@@ -2,11 +2,9 @@
 
 import asyncio
 import base64
-import getpass
 import hashlib
 import os
 import re
-import socket
 import time
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -20,6 +18,7 @@ from mulligan.activities.temporal import rpc
 from mulligan.client.internal import schedules
 from mulligan.client.internal.earlier_jobs import announce_followers
 from mulligan.client.internal.keys import signing_key
+from mulligan.client.internal.owners import this_person
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.schedule_checks import check_zone
 from mulligan.engine import names
@@ -31,7 +30,6 @@ from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.payloads import size_problem
 from mulligan.engine.job.signature import ANY_RUN, sign
 from mulligan.engine.model import json_bytes, stored_moment
-from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.job import MOST_SPEC_BYTES, JobSpec
 from mulligan.engine.spec.source import Origin
 
@@ -68,13 +66,6 @@ def _id_of(pool: str, spec: JobSpec) -> str:
     return f"{re.sub('[^a-z0-9]+', '-', plain)[:24].strip('-') or 'job'}-{_letters(os.urandom(10), 10)}"
 
 
-def _submitter() -> str:
-    user = str(os.getuid())
-    with suppress(KeyError, OSError):
-        user = getpass.getuser()
-    return as_name(f"{user}@{socket.gethostname()}")
-
-
 def prepare(
     pool: str,
     jobs: Sequence[Written],
@@ -88,7 +79,7 @@ def prepare(
     `numbers` are for the jobs with `numericId`, in order.
     """
     job_set, submitted_at = f"set-{_letters(os.urandom(5), 8)}", stored_moment(now or time.time())
-    unused, submitter, key = map(str, numbers), _submitter(), signing_key()
+    unused, submitter, key = map(str, numbers), this_person(), signing_key()
     ids = [(spec.numeric_id and next(unused, None)) or _id_of(pool, spec) for spec, _ in jobs]
     submissions = []
     for position, ((spec, origin), links) in enumerate(zip(jobs, link(jobs), strict=True)):

@@ -32,6 +32,7 @@ class RetryIndices(Model):
     indices: tuple[int, ...]
     failed_by: float
     overrides: Overrides | None = None
+    by: str | None = None
 
 
 class ArrayIndices:

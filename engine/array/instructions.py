@@ -1,6 +1,7 @@
 """What an array's state machine asks its workflow to do. Each model here is also an activity's input."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from pydantic import Field
 
@@ -10,6 +11,7 @@ from mulligan.engine.job.instructions import Finish, Wait
 from mulligan.engine.job.node_messages import Pack
 from mulligan.engine.model import Model
 from mulligan.engine.retry.manual import Overrides
+from mulligan.engine.spec.base import IF_USED
 
 
 class StartIndices(Model):
@@ -28,16 +30,18 @@ class RetryJobs(Model):
     failed_by: float
     # By job.
     overrides: dict[str, Overrides] = Field(default_factory=dict)
+    by: Annotated[str | None, IF_USED] = None
 
 
 class ReprioritizeJobs(Model):
     jobs: tuple[str, ...]
     priority: float
+    by: Annotated[str | None, IF_USED] = None
 
 
-@dataclass(frozen=True)
-class CancelJobs:
+class CancelJobs(Model):
     jobs: list[str]
+    by: str | None = None
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,7 @@ class ArrayMachine:
         self._indices.advise(advice)
 
     def handle_retry(self, request: RetryIndices) -> None:
+        self._indices.record = self.record.but(retried_by=request.by or self.record.retried_by)
         positions = map(self.record.index_ranges.position_of, request.indices)
         self._indices.add_retries(request.but(indices=tuple(each for each in positions if each is not None)))
 
@@ -116,7 +117,11 @@ class ArrayMachine:
     def handle_submitter(self, submitter: str) -> None:
         self._indices.record = self.record.but(submitted_by=submitter)
 
-    def handle_cancel(self) -> None:
+    def handle_reprioritizer(self, by: str) -> None:
+        self._indices.record = self.record.but(reprioritized_by=by)
+
+    def handle_cancel(self, by: str | None = None) -> None:
+        self._indices.record = self.record.but(cancelled_by=self.record.cancelled_by or by)
         self._is_cancelled = True
 
     def handle_predecessor(self, ended: PredecessorEnded) -> None:
@@ -171,11 +176,16 @@ class ArrayMachine:
         if self._must_cancel:
             self._has_cancelled_members = True
             # The last first, so that no waiting job takes the place of one that was just stopped.
-            self._batches += (CancelJobs(jobs[::-1]) for jobs in reversed(self._members_in_batches()))
+            self._batches += (
+                CancelJobs(jobs=jobs[::-1], by=self.record.cancelled_by)
+                for jobs in reversed(self._members_in_batches())
+            )
         elif self._must_reprioritize:
             self._must_reprioritize = False
             self._batches += (
-                ReprioritizeJobs(jobs=tuple(jobs), priority=self.record.priority)
+                ReprioritizeJobs(
+                    jobs=tuple(jobs), priority=self.record.priority, by=self.record.reprioritized_by
+                )
                 for jobs in self._members_in_batches()
             )
         elif history_is_long and not (self._is_cancelled or self._indices.holds_early_reports):
@@ -192,7 +202,12 @@ class ArrayMachine:
         if indices.can_retry:
             jobs = {self.record.job_id(position): given for position, given in indices.take_retries().items()}
             overrides = {job: given for job, given in jobs.items() if given}
-            return RetryJobs(jobs=tuple(jobs), failed_by=indices.retry_up_to, overrides=overrides)
+            return RetryJobs(
+                jobs=tuple(jobs),
+                failed_by=indices.retry_up_to,
+                overrides=overrides,
+                by=self.record.retried_by,
+            )
         if indices.can_start_loose:
             return StartLoose(envelope=self._envelope_for_indices(now), loose=indices.take_loose())
         if indices.wants_advice:
@@ -261,7 +276,9 @@ def _first_progress(array_id: str, envelope: Envelope, now: float) -> ArrayProgr
 
 def reopened(record: ArrayRecord) -> ArrayProgress:
     """An array that has ended, ready to be told which of its jobs to retry."""
-    return ArrayProgress(record=record.but(state=State.RUNNING, message=None), makes_jobs=False)
+    return ArrayProgress(
+        record=record.but(state=State.RUNNING, message=None, cancelled_by=None), makes_jobs=False
+    )
 
 
 def revived_array(envelope: Envelope, record: ArrayRecord) -> Envelope:

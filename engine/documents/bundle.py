@@ -233,6 +233,8 @@ class Bundle:
             )
         elif model is NodeSpec and "knownFields" in tree:
             self._fail(origin, Problem(("knownFields",), "a node's agent says which fields it knows."))
+        elif model is NodeSpec and "unhealthy" in tree:
+            self._fail(origin, Problem(("unhealthy",), "a node's agent says so. See `mulligan cordon`."))
         elif model is ErrorCategories:
             armada.rewrite_categories(tree, remarks)
         self.checker.heed(as_written, remarks)

@@ -65,6 +65,7 @@ class Job:
     outputs: Sequence[Word] | None = None
     after_any: Sequence[str] | None = None
     numeric_id: bool | None = None
+    preemptible: bool | None = None
 
     def __post_init__(self) -> None:
         spec_of(self)

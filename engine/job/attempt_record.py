@@ -1,10 +1,10 @@
 """Writes an attempt into its job's record: from its grant, its replicas' outcomes and its plan."""
 
 from mulligan.engine.job.job_text import seconds_of
-from mulligan.engine.job.node_messages import Outcome
+from mulligan.engine.job.node_messages import Outcome, total_cpu_seconds
 from mulligan.engine.job.record import Attempt, JobRecord, Replica
 from mulligan.engine.model import moment
-from mulligan.engine.pool.messages import Grant
+from mulligan.engine.pool.messages import Grant, Notice
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import AttemptParams, Plan
 from mulligan.engine.scheduling.elastic import ElasticTerms
@@ -29,6 +29,7 @@ def with_new_attempt(
         started_at=moment(now),
         replicas=replicas if len(replicas) > 1 else None,
         gpu_ids=grant.seats[0].gpus or None,
+        preempted=grant.preempted or None,
     )
     attempts = [*record.attempts, attempt]
     if (oldest := len(attempts) - 1 - _MOST_REPLICAS_RECORDED // len(replicas)) >= 0:
@@ -78,6 +79,7 @@ def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, nod
         peak_memory_bytes=max(
             (each.peak_memory for each in outcomes.values() if each.peak_memory), default=None
         ),
+        cpu_seconds=total_cpu_seconds(outcomes.values()),
         memory_enforcement=outcome.enforcement,
         exit_code=outcome.exit_code,
         category=failure.category if failure else None,
@@ -91,6 +93,13 @@ def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, nod
         finished_at=max(each.finished_at for each in outcomes.values() if each.finished_at),
         replicas=replicas,
     )
+
+
+def with_stop_notice(attempt: Attempt, notice: Notice | None) -> Attempt:
+    """One that ended by itself before the stop reached it names nobody."""
+    if not notice or attempt.subcategory not in (Ending.PREEMPTED, Ending.REQUEUED):
+        return attempt
+    return attempt.but(preempted_by=notice.preempted_by, requeued_by=notice.by)
 
 
 def with_mean_booking(attempt: Attempt, terms: ElasticTerms | None) -> Attempt:

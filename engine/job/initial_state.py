@@ -41,7 +41,7 @@ def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
 def fresh_start(record: JobRecord, params: AttemptParams) -> Progress:
     """For a job that runs again: a new budget, and every node open again."""
     return Progress(
-        record=record.but(state=State.QUEUED, reason=None, message=None),
+        record=record.but(state=State.QUEUED, reason=None, message=None, cancelled_by=None),
         params=params.but(shape=params.shape.but(avoid=(), rather_avoid=())),
     )
 

@@ -54,7 +54,11 @@ def how_it_ended(attempt: Attempt) -> str:
         case "internal", "reclaimed":
             cause = "gave way, as its node ran short of memory"
         case "internal", "requeued":
-            cause = "asked to be requeued"
+            cause = (
+                f"was requeued by {attempt.requeued_by}" if attempt.requeued_by else "asked to be requeued"
+            )
+        case "internal", "preempted":
+            cause = f"was preempted by {attempt.preempted_by or 'another job'}"
         case "timeout", _ if attempt.time_limit_seconds:
             cause = f"passed its time limit of {format_duration(attempt.time_limit_seconds)}"
         case "internal", "drained":
@@ -81,6 +85,11 @@ def how_it_ended(attempt: Attempt) -> str:
 def what_happened(attempt: Attempt) -> str:
     said = f' It said "{attempt.error}".' if attempt.error else ""
     return f"attempt {attempt.number} on {attempt.node} {how_it_ended(attempt)}{said}"
+
+
+def stopping(preempted_by: str | None, requeued_by: str | None) -> str:
+    why = f"to make room for {preempted_by}" if preempted_by else f"since {requeued_by} requeued it"
+    return f"It is being stopped, {why}."
 
 
 def deciding_attempt(record: Record) -> Attempt | None:
@@ -148,7 +157,7 @@ def ending(record: Record) -> str:
         return (
             f"Cancelled ({record.reason}). {record.message}"
             if record.reason
-            else record.message or "cancelled."
+            else record.message or f"cancelled{f' by {record.cancelled_by}' if record.cancelled_by else ''}."
         )
     deciding = deciding_attempt(record)
     return f"{what_happened(deciding) + ' ' if deciding else ''}Failed ({record.reason}). {record.message}"

@@ -6,8 +6,8 @@ from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import StartAttempt, StopAttempt
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, Pack
 from mulligan.engine.job.record import JobRecord
-from mulligan.engine.pool.messages import Grant
-from mulligan.engine.retry.failure import Ending
+from mulligan.engine.pool.messages import Grant, Notice
+from mulligan.engine.retry.failure import Ending, internal_failure
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.spec.quantities import MEMORY, Amounts
 
@@ -19,6 +19,8 @@ class LiveAttempt:
     # By rank.
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     stop_as: Ending | None = None
+    # Why it is stopped, if that is for another job or for a person. Its nodes only hear that it is drained.
+    stop_notice: Notice | None = None
     deleted_nodes: set[str] = field(default_factory=set)
     # Empty until it is started.
     requests: list[AttemptRequest] = field(default_factory=list)
@@ -73,6 +75,9 @@ class LiveAttempt:
 
     def add_outcome(self, rank: int, outcome: Outcome) -> None:
         """One replica's failure stops the rest of its gang."""
+        if self.stop_notice and outcome.ending is Ending.DRAINED:
+            ending = Ending.PREEMPTED if self.stop_notice.preempted_by else Ending.REQUEUED
+            outcome = outcome.but(ending=ending, failure=internal_failure(ending), error=None)
         self.outcomes[rank] = outcome
         if outcome.failure:
             self.stop_as = self.stop_as or Ending.ABANDONED

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
+from mulligan.engine.job import job_text
 from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.attempt_record import (
     deciding_rank,
@@ -15,6 +16,7 @@ from mulligan.engine.job.attempt_record import (
     with_new_attempt,
     with_outcomes,
     with_plan,
+    with_stop_notice,
 )
 from mulligan.engine.job.attempt_report import pack_report, report_of
 from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Dependencies, PredecessorEnded
@@ -167,8 +169,11 @@ class JobMachine:
                 self._lengthen_delay(answer.delay)
                 self._sleep(answer.delay, 0, now)
             case Notice(kind="cancel"):
-                self.handle_cancel()
+                self.handle_cancel(answer.by)
             case Notice(kind="drain") if current and running:
+                if not running.stop_as and (answer.preempted_by or answer.by):
+                    running.stop_notice = answer
+                    self.record = self.record.but(message=job_text.stopping(answer.preempted_by, answer.by))
                 running.stop_as = running.stop_as or Ending.DRAINED
             case Notice(kind="drain") if current and self.phase is Phase.ASKING:
                 # This overtook the grant that it revokes.
@@ -197,7 +202,9 @@ class JobMachine:
         """For a pool that has lost its state."""
         self._must_post |= self.phase in (Phase.ASKING, Phase.RUNNING, Phase.PLANNING)
 
-    def handle_cancel(self) -> None:
+    def handle_cancel(self, by: str | None = None) -> None:
+        if by and self.phase is not Phase.ENDED:
+            self.record = self.record.but(cancelled_by=self.record.cancelled_by or by)
         if running := self._running:
             running.stop_as = Ending.CANCELLED
         elif self.phase is not Phase.ENDED:
@@ -207,6 +214,9 @@ class JobMachine:
         if self.phase is not Phase.ENDED and priority != self.record.priority:
             self.record = self.record.but(priority=priority)
             self._must_post |= self.phase is Phase.ASKING
+
+    def handle_reprioritizer(self, by: str) -> None:
+        self.record = self.record.but(reprioritized_by=by)
 
     def handle_cooldown_end(self, templates: list[str], now: float) -> None:
         if self.phase is Phase.SLEEPING and self._cooling and self._spec.template_name in templates:
@@ -278,6 +288,7 @@ class JobMachine:
                 retries=self._retries.counts.retries,
                 keeps_request=self._retries.keeps_request,
                 fails_fast=self._spec.fail_fast,
+                preemptible=self._retries.preemptible(record),
                 age=round(record.submitted_at.timestamp() * 1000) * 1000 + self._envelope.position,
             )
         if running := self._running:
@@ -288,6 +299,9 @@ class JobMachine:
                 resources=running.resources,
                 seats=running.grant.seats,
                 elastic=running.grant.elastic,
+                priority=record.priority,
+                preemptible=self._retries.preemptible(record),
+                started_at=began.timestamp() if (began := record.attempts[-1].started_at) else None,
             )
         if self.phase is Phase.PLANNING and self._failed:
             return Failed(**common, failed=self._failed)
@@ -342,9 +356,8 @@ class JobMachine:
         rank = deciding_rank(attempt.outcomes)
         outcome, node = attempt.outcomes[rank], attempt.grant.seats[rank].node
         memory, elastic = attempt.grant.memory, attempt.grant.elastic
-        self._amend(
-            with_mean_booking(with_outcomes(self.record.attempts[-1], attempt.outcomes, rank, node), elastic)
-        )
+        ended = with_outcomes(self.record.attempts[-1], attempt.outcomes, rank, node)
+        self._amend(with_stop_notice(with_mean_booking(ended, elastic), attempt.stop_notice))
         self.record = self.record.but(outputs=attempt.outcomes[0].outputs or self.record.outputs)
         self._packed += tuple(
             PackedRun(node=node, memory=memory, elastic=elastic, outcome=each) for each in outcome.packed

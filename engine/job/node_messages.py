@@ -1,6 +1,6 @@
 """What a job asks of a node, and what the node reports."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue
@@ -10,7 +10,7 @@ from mulligan.engine.job.record import Outputs
 from mulligan.engine.model import Model, Moment, json_bytes
 from mulligan.engine.retry.failure import Ending, Failure, categorize, internal_failure
 from mulligan.engine.scheduling.elastic import ElasticTerms
-from mulligan.engine.spec.base import IF_USED
+from mulligan.engine.spec.base import IF_SET, IF_USED
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.durations import LONGEST
 from mulligan.engine.spec.job import JobSpec
@@ -114,6 +114,7 @@ class Outcome(Model):
     enforcement: str | None = None
     message: Annotated[str | None, BeforeValidator(_shortened)] = None
     error: Annotated[str | None, IF_USED] = None
+    cpu_seconds: Annotated[float | None, IF_SET] = None
     scratch: Annotated[str | None, IF_USED] = None
     started_at: Moment | None = None
     finished_at: Moment | None = None
@@ -133,6 +134,11 @@ def without_result(ending: Literal[Ending.RETURNED, Ending.LOST, Ending.REFUSED]
     return Outcome(ending=ending, failure=internal_failure(ending), message=message)
 
 
+def total_cpu_seconds(outcomes: Iterable[Outcome]) -> float | None:
+    known = [each.cpu_seconds for each in outcomes if each.cpu_seconds is not None]
+    return round(sum(known), 3) if known else None
+
+
 def pack_outcome(ending: Ending, outcomes: Sequence[Outcome], message: str | None = None) -> Outcome:
     """A pack that got through its indices has succeeded, whatever became of them."""
     exit_code = 0 if ending is Ending.EXITED else None
@@ -141,6 +147,7 @@ def pack_outcome(ending: Ending, outcomes: Sequence[Outcome], message: str | Non
         exit_code=exit_code,
         failure=categorize(ending, exit_code, "", ErrorCategories()),
         peak_memory=max((each.peak_memory or 0 for each in outcomes), default=0) or None,
+        cpu_seconds=total_cpu_seconds(outcomes),
         enforcement=outcomes[0].enforcement if outcomes else None,
         message=message,
         packed=tuple(outcomes),

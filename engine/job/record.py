@@ -49,6 +49,12 @@ class Attempt(Model):
     replicas: tuple[Replica, ...] | None = None
     gpu_ids: tuple[int, ...] | None = None
     scratch: str | None = None
+    # Of all its processes, and all its replicas.
+    cpu_seconds: Number | None = None
+    # The first few jobs that were stopped to make room for it, and the job that it was stopped for.
+    preempted: tuple[str, ...] | None = None
+    preempted_by: str | None = None
+    requeued_by: str | None = None
 
 
 class Outputs(Model):
@@ -72,6 +78,10 @@ class JobRecord(Model):
     message: str | None = None
     submitted_at: Moment
     submitted_by: str | None = None
+    # Who last did each.
+    cancelled_by: str | None = None
+    retried_by: str | None = None
+    reprioritized_by: str | None = None
     attempts: tuple[Attempt, ...] = ()
     result: Any = None
     params: Params | None = None
@@ -89,6 +99,9 @@ class ArrayRecord(Model):
     message: str | None = None
     submitted_at: Moment
     submitted_by: str | None = None
+    cancelled_by: str | None = None
+    retried_by: str | None = None
+    reprioritized_by: str | None = None
     size: int
     # Its ranges, unless they count from 0.
     indices: Annotated[str | None, IF_USED] = None

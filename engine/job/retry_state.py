@@ -9,8 +9,9 @@ from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.retry.failure import Ending, Failure
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
 from mulligan.engine.retry.requeue import (
+    MOST_PREEMPTIONS,
     after_cluster_return,
-    after_own_request,
+    after_request,
     after_return,
     after_slow_start,
     requeue,
@@ -33,6 +34,11 @@ class RetryState:
         shape = self.params.shape
         unwilling = {node for node in self.returns if self.returns.count(node) > 1}
         return shape.but(rather_avoid=tuple(sorted({*shape.rather_avoid, *unwilling})), sizing=self.sizing)
+
+    def preemptible(self, record: JobRecord) -> bool | None:
+        """None leaves it to the job's queue."""
+        times = sum(each.subcategory == Ending.PREEMPTED for each in record.attempts)
+        return False if self._spec.fail_fast or times >= MOST_PREEMPTIONS else self._spec.preemptible or None
 
     def growth_reason(self, record: JobRecord) -> str | None:
         last = record.attempts[-1] if record.attempts else None
@@ -61,10 +67,10 @@ class RetryState:
         if record.attempts[-1].memory_limit_bytes and outcome.ending in (Ending.OOM, Ending.RECLAIMED):
             self.keeps_request = True
         match outcome.ending:
-            case Ending.DRAINED | Ending.RECLAIMED:
+            case Ending.DRAINED | Ending.RECLAIMED | Ending.PREEMPTED:
                 return requeue(failed)
             case Ending.REQUEUED:
-                return after_own_request(
+                return after_request(
                     failed, sum(each.subcategory == Ending.REQUEUED for each in record.attempts)
                 )
             case Ending.RETURNED:

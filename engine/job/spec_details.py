@@ -3,6 +3,7 @@
 import shlex
 from typing import Self
 
+from mulligan.engine.documents.pool_defaults import THREADS_VARIABLE
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.model import Model, Number
 from mulligan.engine.spec.job import JobSpec
@@ -33,7 +34,8 @@ class SpecDetails(Model):
             command=spec.command,
             init=spec.init,
             image=spec.image,
-            env=spec.env | ({} if index is None else combination(spec.matrix, index)),
+            env={name: value for name, value in spec.env.items() if name != THREADS_VARIABLE}
+            | ({} if index is None else combination(spec.matrix, index)),
             secrets=spec.secrets,
             working_dir=spec.working_dir,
             cpu=spec.resources[CPU] / 1000,

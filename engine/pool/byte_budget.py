@@ -11,7 +11,7 @@ from mulligan.engine.spec.quantities import GPU
 
 MOST_JOB_BYTES = 16 << 20
 # The numbers in a job's rows.
-_JOB_BYTES, _SEAT_BYTES, _GPU_BYTES = 80, 8, 4
+_JOB_BYTES, _SEAT_BYTES, _GPU_BYTES = 110, 8, 4
 _TERMS_BYTES, _MARK_BYTES = 130, 80
 
 
@@ -37,7 +37,7 @@ class ByteBudget:
 
     def count_booking(self, booking: Booking) -> None:
         asked = booking.asked.model_dump_json() if booking.asked else ""
-        shared = booking.queue, booking.job_set, resources_but_memory(booking), asked
+        shared = booking.queue, booking.job_set, resources_but_memory(booking), asked, *booking.preempted
         self._count(
             booking.job,
             len(booking.seats),

@@ -65,6 +65,8 @@ class Learner:
 
     def shape_for(self, ask: Ask) -> Shape:
         policies, shape = self._scheduler.config.policies_of(ask.queue, ask.policy), ask.shape
+        if ask.preemptible is not None:
+            shape = shape.but(preemptible=ask.preemptible)
         if elasticity := self._elasticity(ask, policies):
             shape = shape.but(elasticity=elasticity, later_fields=(*shape.later_fields, ELASTIC_FIELD))
         if ask.keeps_request or not (shape.sizing and any(policy.learn_memory for policy in policies)):

@@ -181,6 +181,8 @@ class PoolMachine:
             self.job_bytes.count_booking(booking)
             self._grant(booking)
             self.audits.note_grant(now)
+        while self.scheduler.preemptor.new_victims:
+            self._tell_victim(self.scheduler.preemptor.new_victims.pop())
         self._apply_fit_results()
         if self._round_wanted() and now >= self.rounds.due_at(self.config):
             unplaced = (
@@ -204,12 +206,16 @@ class PoolMachine:
             self.rounds.drop(job)
         match message:
             case Ask() if booking:
+                self.scheduler.reprioritize_running(job, message.priority)
                 self._repeat_grant(job)
             case Ask():
                 self._admit(message, now)
             case Running():
                 if not booking or booking.seats != message.seats:
                     self._recover(message, now)
+                else:
+                    self.scheduler.reprioritize_running(job, message.priority)
+                    self._tell_victim(job)
             case Failed():
                 self.scheduler.remove(job)
                 self.job_bytes.release(job)
@@ -221,7 +227,16 @@ class PoolMachine:
     def _recover(self, running: Running, now: float) -> None:
         elastic = ElasticBooking.new(running.elastic, len(running.seats)) if running.elastic else None
         booking = Booking(
-            running.job, running.queue, running.job_set, running.resources, running.seats, now, None, elastic
+            running.job,
+            running.queue,
+            running.job_set,
+            running.resources,
+            running.seats,
+            min(running.started_at or now, now),
+            None,
+            elastic,
+            running.priority,
+            running.preemptible,
         )
         self.scheduler.recover(booking)
         self.job_bytes.count_booking(booking)
@@ -245,6 +260,14 @@ class PoolMachine:
     def _repeat_grant(self, job: str) -> None:
         if (booking := self.scheduler.bookings.get(job)) and job not in self.answers.unsent:
             self._grant(booking)
+            self._tell_victim(job)
+
+    def _tell_victim(self, job: str) -> None:
+        """If it is one. That takes the place of a grant which has not gone out."""
+        if taker := self.scheduler.preemptor.stopping.get(job):
+            self.answers.add(
+                Notice(job=job, attempt=self.last_seen[job][1], kind="drain", preempted_by=taker)
+            )
 
     def _admit(self, ask: Ask, now: float) -> None:
         backlog, shape = self.scheduler.backlog, self.learner.shape_for(ask)
@@ -282,7 +305,9 @@ class PoolMachine:
         for (queue, name), job_set in list(self.scheduler.backlog.job_sets.items()):
             if name == message.job_set and message.queue in (None, queue):
                 for job in _jobs_in(job_set.set_groups.values()):
-                    self._notify(job, "cancel")
+                    self.answers.add(
+                        Notice(job=job, attempt=self.last_seen[job][1], kind="cancel", by=message.by)
+                    )
                     self._dismiss(job)
 
     def _fleet_changed(self) -> None:
@@ -315,6 +340,7 @@ class PoolMachine:
         times = (
             self.scheduler.backlog.next_deadline,
             self.rounds.due_at(self.config) if self._round_wanted() else None,
+            self.scheduler.preemptor.wake_at,
             self.nodes.forget_at,
             self.learner.next_release,
             self.audits.next_at or None,
@@ -331,6 +357,7 @@ class PoolMachine:
             memory=booking.resources[MEMORY],
             memory_reason=self.learner.memory_reason(booking),
             elastic=booking.elastic.terms if booking.elastic else None,
+            preempted=booking.preempted,
             first_address=nodes[0].address,
             config_version=self.config.version,
             node_lost_after=self.config.settings.node_lost_after,

@@ -14,7 +14,7 @@ from mulligan.engine.retry.plan import FailedAttempt, Plan
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.elastic import ElasticTerms
 from mulligan.engine.scheduling.shape import Shape
-from mulligan.engine.spec.base import IF_USED
+from mulligan.engine.spec.base import IF_SET, IF_USED
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import Amounts
@@ -46,6 +46,8 @@ class Ask(Statement):
     keeps_request: Annotated[bool, IF_USED] = False
     # It must not be run twice, so it is never elastic.
     fails_fast: Annotated[bool, IF_USED] = False
+    # None leaves it to the job's queue.
+    preemptible: Annotated[bool | None, IF_SET] = None
 
 
 class Running(Statement):
@@ -55,6 +57,9 @@ class Running(Statement):
     resources: Amounts
     seats: tuple[Seat, ...]
     elastic: Annotated[ElasticTerms | None, IF_USED] = None
+    priority: Annotated[float, IF_USED] = 0
+    preemptible: Annotated[bool | None, IF_SET] = None
+    started_at: Annotated[float | None, IF_USED] = None
 
 
 class Failed(Statement):
@@ -79,6 +84,7 @@ class NodeSession(Model):
     node_lost_after: float
     # The later job fields that the agent knows.
     known_fields: tuple[str, ...] = ()
+    unhealthy: Annotated[str | None, IF_USED] = None
 
     def update(self, sequence: int, state: Literal["up", "away"]) -> "NodeUpdate":
         return NodeUpdate(
@@ -88,6 +94,7 @@ class NodeSession(Model):
             address=self.address,
             agent=self.agent,
             known_fields=self.known_fields,
+            unhealthy=self.unhealthy,
         )
 
 
@@ -99,6 +106,7 @@ class NodeUpdate(Model):
     address: str = ""
     agent: str = ""
     known_fields: tuple[str, ...] = ()
+    unhealthy: Annotated[str | None, IF_USED] = None
 
 
 class UseMark(Model):
@@ -132,6 +140,7 @@ class CancelSet(Model):
     kind: Literal["cancel-set"] = "cancel-set"
     queue: str | None = None
     job_set: str
+    by: Annotated[str | None, IF_USED] = None
 
 
 class LiftQuarantine(Model):
@@ -197,6 +206,7 @@ class Grant(AnswerToJob):
     memory: int
     memory_reason: str | None = None
     elastic: Annotated[ElasticTerms | None, IF_USED] = None
+    preempted: Annotated[tuple[str, ...], IF_USED] = ()
     config_version: int
     node_lost_after: float
 
@@ -214,6 +224,9 @@ class Notice(AnswerToJob):
 
     kind: NoticeKind
     message: str | None = None
+    # A `drain` with one of these is no node's: it stops one job, for another or for a person.
+    preempted_by: Annotated[str | None, IF_USED] = None
+    by: Annotated[str | None, IF_USED] = None
 
 
 class SleepFirst(AnswerToJob):

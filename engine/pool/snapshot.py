@@ -132,7 +132,7 @@ class SnapshotLoader:
     def _restore(self, row: SavedRow) -> None:
         pool = self.pool
         match row:
-            case ["waiter" | "booking" | "group" | "backoff" | "reservation", *_]:
+            case ["waiter" | "booking" | "group" | "backoff" | "reservation" | "claim" | "stopping", *_]:
                 self._scheduler.restore(row)
             case ["seen", sequence, attempt, template]:
                 self._restore_job(sequence, attempt, None if template is None else self._texts.text(template))

@@ -24,7 +24,7 @@ MOST_JOB_SETS_LISTED = 5_000
 
 class NodeStatus(Model):
     name: str
-    state: Literal["Ready", "Cordoned", "Quarantined", "Away"]
+    state: Literal["Ready", "Cordoned", "Quarantined", "Unhealthy", "Away"]
     reason: str | None
     quarantined_until: Moment | None
     resources: dict[str, str]
@@ -140,12 +140,14 @@ def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> Nod
         name=node.name,
         state="Away"
         if node.away_since is not None
+        else "Unhealthy"
+        if node.spec.unhealthy
         else "Cordoned"
         if node.cordoned or node.spec.closed
         else "Quarantined"
         if node_health.until
         else "Ready",
-        reason=node_health.reason if node_health.until else node.spec.closed,
+        reason=node.spec.unhealthy or (node_health.reason if node_health.until else node.spec.closed),
         quarantined_until=moment(node_health.until) if node_health.until else None,
         resources=format_resources(node.spec.offered),
         used=format_resources(used),

@@ -17,8 +17,10 @@ class Ending(StrEnum):
     DRAINED = "drained"
     # Stopped within its request, to make room on a node whose elastic attempts had grown.
     RECLAIMED = "reclaimed"
-    # The job itself asked for another attempt.
+    # The job itself, or a person, asked for another attempt.
     REQUEUED = "requeued"
+    # Stopped to make room for another job. Its node is told that it is drained.
+    PREEMPTED = "preempted"
     RETURNED = "lease-returned"
     START_TIMEOUT = "start-timeout"
     LOST = "lease-expired"
@@ -45,6 +47,7 @@ _NOT_THE_JOBS_OWN = (
     Ending.DRAINED,
     Ending.RECLAIMED,
     Ending.REQUEUED,
+    Ending.PREEMPTED,
     Ending.RETURNED,
     Ending.START_TIMEOUT,
     Ending.LOST,

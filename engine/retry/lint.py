@@ -10,7 +10,14 @@ from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.policy import BUILT_IN_POLICIES, BUILT_IN_POLICY, RetryPolicy, Rule
 from mulligan.engine.spec.source import Problem
 
-_NEVER_PLANNED = (Ending.DRAINED, Ending.RECLAIMED, Ending.REQUEUED, Ending.RETURNED, Ending.START_TIMEOUT)
+_NEVER_PLANNED = (
+    Ending.DRAINED,
+    Ending.RECLAIMED,
+    Ending.REQUEUED,
+    Ending.PREEMPTED,
+    Ending.RETURNED,
+    Ending.START_TIMEOUT,
+)
 _EXIT_CODES = frozenset(range(256))
 
 

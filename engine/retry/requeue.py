@@ -8,7 +8,8 @@ from mulligan.engine.spec.job import StartWindow
 MOST_RETURNS = 10
 # A cluster's quota may be full for hours. These many take most of a day.
 MOST_CLUSTER_RETURNS = 200
-MOST_OWN_REQUEUES = 100
+MOST_REQUESTED_REQUEUES = 100
+MOST_PREEMPTIONS = 5
 _AFTER_CLUSTER_RETURN = BackoffCurve(initial_delay=2, max_delay=300, jitter=0.25)
 _AFTER_RETURN = BackoffCurve(initial_delay=1, max_delay=60)
 
@@ -17,9 +18,9 @@ def requeue(failed: FailedAttempt, delay: float = 0) -> Plan:
     return final_plan(failed, Decision.REQUEUE, None, None).but(delay=delay)
 
 
-def after_own_request(failed: FailedAttempt, requests: int) -> Plan:
-    if requests > MOST_OWN_REQUEUES:
-        message = f"A job may requeue itself {MOST_OWN_REQUEUES} times."
+def after_request(failed: FailedAttempt, requests: int) -> Plan:
+    if requests > MOST_REQUESTED_REQUEUES:
+        message = f"A job may be requeued {MOST_REQUESTED_REQUEUES} times."
         return final_plan(failed, Decision.FAIL_RETURN_LIMIT, None, message)
     return requeue(failed)
 

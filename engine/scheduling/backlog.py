@@ -51,6 +51,8 @@ class ShapeGroup:
     ready: SortedList[Rank] = field(default_factory=SortedList)
     rank: Rank | None = None
     blocked_by: BlockedReason | None = None
+    # When victims were last sought for it.
+    searched_at: float = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -68,6 +70,9 @@ class WaitingJob:
     age: int
     set_group: JobSetGroup
     place: HeapSlot
+    since: float
+    # Jobs that have been stopped for it.
+    preempted: tuple[str, ...] = ()
 
     @property
     def rank(self) -> Rank:
@@ -93,7 +98,7 @@ class Backlog:
             self.groups[key] = ShapeGroup(queue, shape, key, shape, shape.total, now)
         return self.groups[key]
 
-    def add(self, job: str, group: ShapeGroup, set_name: str, priority: float, age: int) -> None:
+    def add(self, job: str, group: ShapeGroup, set_name: str, priority: float, age: int, now: float) -> None:
         queue = group.queue
         if not (job_set := self.job_sets.get((queue.name, set_name))):
             job_set = self.job_sets[queue.name, set_name] = JobSet(queue, set_name, priority)
@@ -102,7 +107,7 @@ class Backlog:
         if not (set_group := job_set.set_groups.get(group)):
             set_group = job_set.set_groups[group] = group.set_groups[job_set] = JobSetGroup(job_set, group)
         self.waiters[job] = WaitingJob(
-            job, priority, age, set_group, set_group.heap.add((priority, age, job))
+            job, priority, age, set_group, set_group.heap.add((priority, age, job)), now
         )
         self._count(set_group, None, priority)
         if queue.backoff[0]:

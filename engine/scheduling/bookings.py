@@ -26,6 +26,11 @@ class Booking(NamedTuple):
     # Kept only if the memory was learned.
     asked: Shape | None = None
     elastic: ElasticBooking | None = None
+    priority: float = 0
+    # As in its shape.
+    preemptible: bool | None = None
+    # Jobs that were stopped for it.
+    preempted: tuple[str, ...] = ()
 
     def resources_of(self, rank: int) -> Amounts:
         """What it holds now."""

@@ -100,7 +100,8 @@ def check_fit(query: FitQuery, fleet: FleetView) -> FitResult:
         may_wait=patient and not over_limit,
         most_memory=most if 0 < most < shape.memory else None,
         message=shortened(
-            f"The job needs {shape.describe()}, but {over_limit or _shortage(shape, suitable, fleet)}.",
+            f"The job needs {shape.describe()}, but {over_limit or _shortage(shape, suitable, fleet)}."
+            + ("" if over_limit or not suitable else _kept_off(shape, fleet)),
             _MOST_MESSAGE_BYTES,
         ),
     )
@@ -115,6 +116,14 @@ def _most_memory_on(shape: Shape, nodes: list[NodeSpec]) -> int:
         members = sum(count * min(slots, memory // middle) for (slots, memory), count in sizes.items())
         low, high = (middle, high) if members >= shape.replicas else (low, middle - 1)
     return low
+
+
+def _kept_off(shape: Shape, fleet: FleetView) -> str:
+    """Names a node that is large enough, and what keeps the job off it."""
+    for node in fleet.nodes:
+        if copies(shape.resources, node.resources) and (cause := mismatch(shape, node)):
+            return f" Node {node.name} is large enough, but {cause}."
+    return ""
 
 
 def _shortage(shape: Shape, suitable: list[NodeSpec], fleet: FleetView) -> str:

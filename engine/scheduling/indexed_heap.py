@@ -1,5 +1,6 @@
 """Jobs by priority and age."""
 
+import heapq
 from collections.abc import Iterator
 
 Entry = tuple[float, int, str]
@@ -37,6 +38,15 @@ class IndexedHeap:
     @property
     def first(self) -> Entry:
         return self._heap[0].entry
+
+    def in_order(self) -> Iterator[Entry]:
+        """It costs only as much as is taken of it."""
+        frontier = [(place.entry, 0) for place in self._heap[:1]]
+        while frontier:
+            entry, at = heapq.heappop(frontier)
+            yield entry
+            for child in self._heap[2 * at + 1 : 2 * at + 3]:
+                heapq.heappush(frontier, (child.entry, child.at))
 
     def add(self, entry: Entry) -> HeapSlot:
         place = HeapSlot(entry)

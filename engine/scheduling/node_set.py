@@ -1,6 +1,6 @@
 """The nodes, and what is booked on them."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count, islice
 
@@ -122,6 +122,13 @@ class NodeSet:
                 if len(found) == shape.replicas:
                     return found
         return None
+
+    def suitable(self, shape: Shape) -> Iterator[Node]:
+        return map(self.nodes.__getitem__, self._index(shape).with_room((0, 0, 0)))
+
+    def with_room(self, shape: Shape) -> Iterator[Node]:
+        """By GPUs, cpu and memory alone."""
+        return map(self.nodes.__getitem__, self._index(shape).with_room(position(shape.resources)))
 
     def _index(self, shape: Shape) -> NodeIndex:
         constraints = shape.constraints

@@ -41,6 +41,10 @@ class Queue:
         self.contenders: dict[Queue, None] = {}
         self.ready: SortedList[Rank] = SortedList()
         self.backoff = (0, 0.0)
+        self.is_preemptible = False
+
+    def allows_preemption_of(self, own_choice: bool | None) -> bool:
+        return self.is_preemptible if own_choice is None else own_choice
 
     def short_of(self, demand: Mapping[str, int]) -> Iterator[tuple["Queue", str]]:
         """Each limit, here or above, that the demand would pass."""
@@ -85,7 +89,7 @@ class QueueTree:
     def leaf(self, name: str) -> Queue:
         if name not in self.leaves:
             self.leaves[name] = Queue(name, self.branch(name), is_leaf=True)
-            self.leaves[name].backoff = self._config.backoff_of(name)
+            self._read_inherited(self.leaves[name])
         return self.leaves[name]
 
     def branch(self, name: str) -> Queue:
@@ -100,7 +104,11 @@ class QueueTree:
         for queue in self.branches.values():
             self._read_spec(queue)
         for leaf in self.leaves.values():
-            leaf.backoff = config.backoff_of(leaf.name)
+            self._read_inherited(leaf)
+
+    def _read_inherited(self, leaf: Queue) -> None:
+        leaf.backoff = self._config.backoff_of(leaf.name)
+        leaf.is_preemptible = any(each.preemptible for each in self._config.declared_lineage(leaf.name))
 
     def _read_spec(self, queue: Queue) -> None:
         spec = self._config.queues.get(queue.name)
@@ -128,10 +136,13 @@ class QueueTree:
             queue.share = None
 
     def measure_share(self, queue: Queue) -> int:
-        """The queue's largest share of any resource, in parts of WHOLE_FLEET."""
+        return self.share_of(queue.used)
+
+    def share_of(self, amounts: Amounts) -> int:
+        """The largest share of any resource, in parts of WHOLE_FLEET."""
         total = self._fleet_total
         return max(
-            (used * WHOLE_FLEET // total[each] for each, used in queue.used.items() if total.get(each)),
+            (used * WHOLE_FLEET // total[each] for each, used in amounts.items() if total.get(each)),
             default=0,
         )
 
@@ -139,6 +150,10 @@ class QueueTree:
         if queue.share is None:
             queue.share = self.measure_share(queue)
         return queue.share * queue.factor, queue.tops.top or 0, queue.last_turn, queue.name
+
+    def fair_path(self, leaf: Queue) -> list[tuple[int, float, int, str]]:
+        """Leaves sort by this as the fair order would serve them."""
+        return [self._fair_order(queue) for queue in reversed(leaf.path)]
 
     def next_job(self) -> str | None:
         queue = self.root

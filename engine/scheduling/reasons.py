@@ -10,6 +10,7 @@ from mulligan.engine.model import Model, Moment, Number, moment, timestamp
 from mulligan.engine.scheduling.backlog import BlockedReason, ShapeGroup, WaitingJob
 from mulligan.engine.scheduling.fit import FitQuery, check_fit, copies, mismatch
 from mulligan.engine.scheduling.node_set import Node
+from mulligan.engine.scheduling.preemptor import MOST_VICTIMS_NAMED
 from mulligan.engine.scheduling.queues import WHOLE_FLEET
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.spec.quantities import describe_amount, format_amount
@@ -96,8 +97,19 @@ class Reserved(Model):
         return f"Room is being held for it on {', '.join(self.nodes)}."
 
 
+class Preempting(Model):
+    kind: Literal["preempting"] = "preempting"
+    nodes: tuple[str, ...]
+    jobs: tuple[str, ...]
+
+    def words(self) -> str:
+        held = f"Room is being held for it on {', '.join(self.nodes)}"
+        return f"{held}, once {', '.join(self.jobs)} has given way." if self.jobs else f"{held}."
+
+
 Reason = Annotated[
-    NeverFits | InBackoff | OverLimit | NoRoom | Behind | OverShare | Reserved, Field(discriminator="kind")
+    NeverFits | InBackoff | OverLimit | NoRoom | Behind | OverShare | Reserved | Preempting,
+    Field(discriminator="kind"),
 ]
 
 
@@ -105,6 +117,9 @@ def reasons_for(job: str, scheduler: Scheduler) -> list[Reason]:
     """It changes nothing, not even a cache: a query is not replayed."""
     if not (waiter := scheduler.backlog.waiters.get(job)):
         return []
+    if claim := scheduler.preemptor.claims.get(job):
+        awaited = tuple(dict.fromkeys(scheduler.preemptor.awaited_by(claim)))[:MOST_VICTIMS_NAMED]
+        return [Preempting(nodes=tuple(node.name for node in claim.nodes), jobs=awaited)]
     group, job_set = waiter.set_group.group, waiter.set_group.job_set
     fit = check_fit(FitQuery(queue=group.queue.name, shape=group.shape), scheduler.view())
     if fit.message:
@@ -143,11 +158,12 @@ def _room(waiter: WaitingJob, scheduler: Scheduler) -> Iterator[NoRoom]:
     avoid = scheduler.feasibility.known.get(group) or group.shape.avoid
     causes: Counter[str] = Counter()
     places = 0
+    claimants = {node: job for job, claim in scheduler.preemptor.claims.items() for node in claim.nodes}
     for node in nodes:
         if unfit := _unfit(node, group, avoid):
             causes[unfit] += 1
             continue
-        free, holder = dict(node.free), None
+        free, holder = dict(node.free), claimants.get(node)
         for reservation in scheduler.reservations.values():
             if node in reservation.nodes and reservation.held_on_nodes:
                 if reservation.waiter is not waiter:
@@ -173,6 +189,8 @@ def _unfit(node: Node, group: ShapeGroup, avoid: tuple[str, ...]) -> str | None:
     assert node.spec
     if node.away_since is not None:
         return "is away"
+    if node.spec.unhealthy:
+        return "is unhealthy"
     if node.cordoned or node.spec.closed:
         return "is cordoned"
     if node.name in avoid:

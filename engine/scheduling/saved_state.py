@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from mulligan.engine.rows import SavedRow, TextTable
 from mulligan.engine.scheduling.backlog import ShapeGroup
 from mulligan.engine.scheduling.bookings import Booking, Seat
+from mulligan.engine.scheduling.claims import Claim
 from mulligan.engine.scheduling.elastic import ElasticBooking, ElasticTerms
 from mulligan.engine.scheduling.reservations import Reservation
 from mulligan.engine.scheduling.scheduler import Scheduler
@@ -27,6 +28,7 @@ def save_scheduler(scheduler: Scheduler, texts: TextTable) -> Iterator[SavedRow]
             [[number(seat.node), *seat.gpus] for seat in booking.seats],
             booking.since,
             number(booking.asked.model_dump_json() if booking.asked else None),
+            [booking.priority, booking.preemptible, *booking.preempted],
             *([booking.elastic.terms, booking.elastic.until_settled] if booking.elastic else ()),
         ]
     positions = {group: position for position, group in enumerate(backlog.groups.values())}
@@ -35,13 +37,26 @@ def save_scheduler(scheduler: Scheduler, texts: TextTable) -> Iterator[SavedRow]
         yield ["group", number(group.queue.name), shape, group.moved_at, group in backlog.stalled]
     for job, waiter in backlog.waiters.items():
         group, job_set = waiter.set_group.group, waiter.set_group.job_set
-        yield ["waiter", job, positions[group], number(job_set.name), waiter.priority, waiter.age]
+        yield [
+            "waiter",
+            job,
+            positions[group],
+            number(job_set.name),
+            waiter.priority,
+            waiter.age,
+            waiter.since,
+            *waiter.preempted,
+        ]
     for (queue, name), job_set in backlog.job_sets.items():
         if job_set.backoff_deadline:
             yield ["backoff", number(queue), number(name), job_set.backoff_deadline]
     for each in scheduler.reservations.values():
         nodes = {node.name: replicas for node, replicas in each.nodes.items()}
         yield ["reservation", each.waiter.job, nodes, each.made_at, each.review_at]
+    for job, claim in scheduler.preemptor.claims.items():
+        yield ["claim", job, {node.name: replicas for node, replicas in claim.nodes.items()}]
+    for victim, taker in scheduler.preemptor.stopping.items():
+        yield ["stopping", victim, taker]
 
 
 def resources_but_memory(booking: Booking) -> str:
@@ -59,9 +74,10 @@ class SchedulerLoader:
     def restore(self, row: SavedRow) -> None:
         scheduler, backlog, text = self._scheduler, self._scheduler.backlog, self._texts.text
         match row:
-            case ["waiter", job, group, job_set, priority, age]:
-                backlog.add(job, self._groups[group], text(job_set), priority, age)
-            case ["booking", job, queue, job_set, others, memory, seats, since, asked, *elastic]:
+            case ["waiter", job, group, job_set, priority, age, since, *preempted]:
+                backlog.add(job, self._groups[group], text(job_set), priority, age, since)
+                backlog.waiters[job].preempted = tuple(preempted)
+            case ["booking", job, queue, job_set, others, memory, seats, since, asked, standing, *elastic]:
                 booking = Booking(
                     job,
                     text(queue),
@@ -70,6 +86,9 @@ class SchedulerLoader:
                     tuple(Seat(text(node), tuple(gpus)) for node, *gpus in seats),
                     since,
                     None if asked is None else self._texts.model(asked, Shape),
+                    priority=standing[0],
+                    preemptible=standing[1],
+                    preempted=tuple(standing[2:]),
                 )
                 if elastic:
                     new = ElasticBooking.new(ElasticTerms.model_validate(elastic[0]), len(seats))
@@ -86,3 +105,8 @@ class SchedulerLoader:
                 waiter = backlog.waiters[job]
                 held = {scheduler.fleet.nodes[node]: replicas for node, replicas in nodes.items()}
                 scheduler.reservations[waiter.set_group.group] = Reservation(waiter, held, made_at, review_at)
+            case ["claim", job, nodes]:
+                held = {scheduler.fleet.nodes[node]: replicas for node, replicas in nodes.items()}
+                scheduler.preemptor.claims[job] = Claim(backlog.waiters[job], held)
+            case ["stopping", victim, taker]:
+                scheduler.preemptor.mark_as_stopping(victim, taker)

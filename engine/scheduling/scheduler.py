@@ -10,6 +10,7 @@ from mulligan.engine.scheduling.elastic_bookings import ElasticBookings, elastic
 from mulligan.engine.scheduling.feasibility import FeasibilityCache, Sizer
 from mulligan.engine.scheduling.fit import FleetView, copies
 from mulligan.engine.scheduling.node_set import Node, NodeSet
+from mulligan.engine.scheduling.preemptor import Preemptor
 from mulligan.engine.scheduling.queues import QueueTree
 from mulligan.engine.scheduling.reservations import Reservation, choose_nodes, could_host, scarce_part
 from mulligan.engine.scheduling.shape import Shape
@@ -39,6 +40,9 @@ class Scheduler:
         self.pass_unfinished = False
         self.feasibility = FeasibilityCache(self.fleet, sizer)
         self.elastic = ElasticBookings(self.bookings, self.fleet, self.queues, sizer)
+        self.preemptor = Preemptor(
+            self.backlog, self.fleet, self.queues, self.feasibility, self.bookings, self.reservations
+        )
         # Queues and templates whose learned size may have changed.
         self.relearned: set[tuple[str, str]] = set()
         self._overdue: list[ShapeGroup] | None = None
@@ -47,7 +51,11 @@ class Scheduler:
     def configure(self, config: Config) -> None:
         self.config = config
         before = {leaf: leaf.backoff for leaf in self.queues.leaves.values()}
+        preemptible = {leaf for leaf in before if leaf.is_preemptible}
         self.queues.configure(config)
+        if preemptible != {leaf for leaf in before if leaf.is_preemptible}:
+            for booking in self.bookings.values():
+                self.preemptor.review(booking)
         self.backlog.review_backoffs({leaf for leaf, backoff in before.items() if leaf.backoff != backoff})
         cordoned = set(config.cordoned)
         for node in list(self.fleet.nodes.values()):
@@ -61,6 +69,9 @@ class Scheduler:
         for group, reservation in list(self.reservations.items()):
             if node in reservation.nodes:
                 self._end_reservation(group)
+        for job, claim in list(self.preemptor.claims.items()):
+            if node in claim.nodes:
+                self.preemptor.end_claim(job)
         self.fleet.update(node, spec, away_since=away_since, cordoned=name in self.config.cordoned)
         self._fleet_changed = True
 
@@ -81,6 +92,7 @@ class Scheduler:
         self, job: str, queue: str, job_set: str, shape: Shape, priority: float, age: int, now: float
     ) -> ShapeGroup:
         """Replaces whatever the job held or asked for."""
+        self.preemptor.has_news = True
         waiter = self.backlog.waiters.get(job)
         if waiter and (waiter.set_group.group.key, waiter.set_group.job_set.name, waiter.age) == (
             (queue, shape.key),
@@ -91,7 +103,7 @@ class Scheduler:
             return waiter.set_group.group
         self.remove(job)
         group = self.backlog.group(self.queues.leaf(queue), shape, now)
-        self.backlog.add(job, group, job_set, priority, age)
+        self.backlog.add(job, group, job_set, priority, age, now)
         return group
 
     def recover(self, booking: Booking) -> None:
@@ -101,6 +113,10 @@ class Scheduler:
         for rank, seat in enumerate(booking.seats):
             self._sit(self.fleet.node(seat.node), booking.job, booking.resources_of(rank), seat)
         self._charge(booking, +1)
+
+    def reprioritize_running(self, job: str, priority: float) -> None:
+        self.bookings[job] = self.bookings[job]._replace(priority=priority)
+        self.preemptor.review(self.bookings[job])
 
     def remove(self, job: str) -> None:
         if waiter := self.backlog.waiters.get(job):
@@ -124,7 +140,7 @@ class Scheduler:
         self.elastic.follow_learned_sizes(sorted(self.relearned))
         self._resize_groups()
         self.backlog.end_backoffs(now)
-        placed = self._serve_reservations(now)
+        placed = self._serve_holders(now)
         self._wake_groups()
         steps = self.fleet.matches = 0
         self.pass_unfinished = True
@@ -137,6 +153,7 @@ class Scheduler:
             else:
                 self.pass_unfinished = False
         if not self.pass_unfinished:
+            self.preemptor.search(now, self.config.settings.preempt_after)
             self.backlog.begin_backoffs(now)
         return placed
 
@@ -151,7 +168,7 @@ class Scheduler:
     def _notice_fleet_changes(self) -> None:
         if not self._fleet_changed:
             return
-        self._fleet_changed = False
+        self._fleet_changed, self.preemptor.has_news = False, True
         self.feasibility.known.clear()
         self.infeasible.clear()
         self.queues.resize(self.fleet.open_total)
@@ -167,11 +184,12 @@ class Scheduler:
                     self.backlog.wake(group)
         self.relearned.clear()
 
-    def _serve_reservations(self, now: float) -> list[Booking]:
-        """Oldest first, each seeing only the holds of older ones, so none can block another for good."""
-        placed = []
+    def _serve_holders(self, now: float) -> list[Booking]:
+        """Claims, then reservations. Each sees only the holds before it, so none blocks another for good."""
         for reservation in self.reservations.values():
             reservation.let_go(self.fleet)
+        claims = self.preemptor.met_claims() if self.preemptor.claims else ()
+        placed = [self._start(waiter, room, now) for waiter, room in claims]
         for group, reservation in list(self.reservations.items()):
             room = self._find_room(group)
             avoid = self.feasibility.avoided_by(group)
@@ -250,6 +268,7 @@ class Scheduler:
                 is_due
                 and group not in self.reservations
                 and held[bool(scarce_part(group.total))] < MOST_RESERVATIONS
+                and not (self.preemptor.claims and self.backlog.first_of(group).job in self.preemptor.claims)
             ):
                 yield group
 
@@ -286,6 +305,9 @@ class Scheduler:
             now,
             group.asked if group.asked.sizing else None,
             elastic_booking(group, room),
+            waiter.priority,
+            group.asked.preemptible,
+            waiter.preempted,
         )
         self.bookings[waiter.job] = booking
         self._charge(booking, +1)
@@ -300,7 +322,8 @@ class Scheduler:
         node.jobs[job] = node.jobs.get(job, 0) + 1
 
     def _charge(self, booking: Booking, times: int) -> None:
-        self.queues.charge(self.queues.leaf(booking.queue), booking.resources_on(None), times)
+        self.queues.charge(leaf := self.queues.leaf(booking.queue), booking.resources_on(None), times)
+        self.preemptor.count(booking, leaf, times)
         self.elastic.count(booking, times)
         key = booking.queue, booking.job_set
         self.running_by_set[key] = self.running_by_set.get(key, 0) + times
@@ -311,6 +334,8 @@ class Scheduler:
         group = waiter.set_group.group
         if group in self.reservations and self.reservations[group].waiter is waiter:
             self._end_reservation(group)
+        if waiter.job in self.preemptor.claims:
+            self.preemptor.end_claim(waiter.job)
         self.backlog.remove(waiter.job)
         if not group.set_groups:
             self.feasibility.known.pop(group, None)

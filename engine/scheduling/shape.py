@@ -7,7 +7,7 @@ from pydantic import Field
 
 from mulligan.engine.model import Model
 from mulligan.engine.scheduling.elastic import Elasticity
-from mulligan.engine.spec.base import IF_USED
+from mulligan.engine.spec.base import IF_SET, IF_USED
 from mulligan.engine.spec.node import Toleration
 from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_amounts
 
@@ -39,6 +39,8 @@ class Shape(Model):
     elasticity: Annotated[Elasticity | None, IF_USED] = None
     # The job's fields that not every node may know.
     later_fields: Annotated[tuple[str, ...], IF_USED] = ()
+    # None leaves it to the job's queue.
+    preemptible: Annotated[bool | None, IF_SET] = None
 
     @property
     def memory(self) -> int:
@@ -70,6 +72,7 @@ class Shape(Model):
             frozenset(self.rather_avoid),
             self.sizing,
             self.elasticity,
+            self.preemptible,
         )
 
     @property

@@ -37,6 +37,7 @@ _NAMED = {
     "lease-expired": SimulatedFailure(Ending.LOST, None),
     "lease-returned": SimulatedFailure(Ending.RETURNED, None),
     "evicted": SimulatedFailure(Ending.EVICTED, None),
+    "preempted": SimulatedFailure(Ending.PREEMPTED, 143),
     "drained": SimulatedFailure(Ending.DRAINED, 143),
     "reclaimed": SimulatedFailure(Ending.RECLAIMED, 137),
     "start-timeout": SimulatedFailure(Ending.START_TIMEOUT, 143),

@@ -24,6 +24,7 @@ from mulligan.engine.words import printable
 AS_WRITTEN = "as written"
 # An earlier release refuses a field that it does not know, so a later field is stored only when it is used.
 IF_USED = Field(exclude_if=lambda value: not value)
+IF_SET = Field(exclude_if=lambda value: value is None)
 
 
 class SpecError(ValueError):

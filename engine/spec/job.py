@@ -65,6 +65,10 @@ def argv(command: str | tuple[str, ...]) -> list[str]:
     return ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
 
 
+class _WithDefaultCpu(dict[str, int]):
+    """Resources that were written without cpu. Once they are stored, nothing tells them from others."""
+
+
 class StartWindow(Spec):
     initial: PositiveDuration = 300.0
     growth: Growth = "exponential"
@@ -84,7 +88,7 @@ class JobSpec(Spec):
     command: Command | None = None
     init: Annotated[tuple[Command, ...], Field(max_length=64)] = ()
     start_window: StartWindow = StartWindow()
-    resources: Resources = Field(default_factory=DEFAULT_RESOURCES.copy)
+    resources: Resources = Field(default_factory=lambda: _WithDefaultCpu(DEFAULT_RESOURCES))
     priority: Priority = 0
     time_limit: PositiveDuration | None = None
     grace_period: Duration = 10.0
@@ -112,6 +116,7 @@ class JobSpec(Spec):
     inputs: Annotated[tuple[InputPath, ...], Field(max_length=MOST_PATHS), IF_USED] = ()
     outputs: Annotated[tuple[OutputPattern, ...], Field(max_length=MOST_PATHS), IF_USED] = ()
     numeric_id: Annotated[bool, IF_USED] = False
+    preemptible: Annotated[bool, IF_USED] = False
     # The ranges that were written as `array`, unless they count from 0. `array` is then their size.
     indices: Annotated[SkipJsonSchema[str | None], IF_USED] = None
     # The submitter sets these two. They are signed, so a change of the settings cannot divert a job's files.
@@ -125,6 +130,11 @@ class JobSpec(Spec):
     @property
     def template_name(self) -> str:
         return self.template or self.name
+
+    @property
+    def states_cpu(self) -> bool:
+        """Of a spec that has just been read as its owner wrote it."""
+        return not isinstance(self.resources, _WithDefaultCpu)
 
     @property
     def index_ranges(self) -> IndexRanges:
@@ -183,7 +193,7 @@ class JobSpec(Spec):
                 MEMORY, message=f"no job runs in {resources[MEMORY]} bytes. Give a unit, as in 512Mi."
             )
         given = {resource: amount for resource, amount in resources.items() if amount or resource == CPU}
-        return DEFAULT_RESOURCES | given
+        return DEFAULT_RESOURCES | given if CPU in given else _WithDefaultCpu(DEFAULT_RESOURCES | given)
 
     @field_validator("env", "secrets")
     @classmethod
@@ -214,6 +224,8 @@ class JobSpec(Spec):
             yield Problem(("indices",), "write the ranges as `array`.")
         if self.numeric_id and (self.client_id or self.schedule):
             yield Problem(("numericId",), "`clientId` and `schedule` make ids of their own. Remove one.")
+        if self.preemptible and self.fail_fast:
+            yield Problem(("preemptible",), "it would run again, and `failFast` forbids that. Remove one.")
         if self.pack and (not self.array or self.replicas > 1):
             yield Problem(("pack",), "it is for an array without replicas. Add `array: N`, or remove it.")
         for name in self.secrets:

@@ -11,7 +11,7 @@ from mulligan.engine.spec.job import JobSpec
 
 # By the name in a file. The fields of 0.3.0 are level 1, and each release that adds any takes the next level.
 LATER_FIELDS: dict[str, int] = dict.fromkeys(
-    ("matrix", "inputs", "outputs", "store", "afterAny", "indices", "numericId"), 2
+    ("matrix", "inputs", "outputs", "store", "afterAny", "indices", "numericId", "preemptible"), 2
 )
 # A policy's field, which only the node that runs the job must know.
 ELASTIC_FIELD = "elasticMemory"
@@ -24,6 +24,11 @@ _LATER_CONFIG_FIELDS = (
     "extends",
     "webhook",
     "notifyOn",
+    "preemptible",
+    "keepRunningOffline",
+    "preemptAfter",
+    "preemptiblePriorityClasses",
+    "protectOthersJobs",
 )
 
 
@@ -37,10 +42,8 @@ def later_fields_in(spec: JobSpec) -> tuple[str, ...]:
 
 def later_field_in(change: Change) -> str | None:
     """One that would keep an agent of 0.3.0 from reading the configuration."""
-    for field in _LATER_CONFIG_FIELDS:
-        if any(getattr(document, to_snake(field), None) for document in change.documents):
-            return field
-    return None
+    stored = {field for document in change.documents for field in document.model_dump(exclude_none=True)}
+    return next((field for field in _LATER_CONFIG_FIELDS if field in stored), None)
 
 
 def level_of(spec: JobSpec) -> int:

@@ -67,8 +67,9 @@ class NodeSpec(Spec):
     taints: Annotated[tuple[Taint, ...], Field(max_length=MOST_TAINTS)] = ()
     ignore_images: bool = False
     cluster: Annotated[SkipJsonSchema[InCluster | None], IF_USED] = None
-    # The later job fields that its agent knows. Only the pool sets it, since 0.3.0 would refuse it in a
-    # message.
+    # Why it takes no work for now, and the later job fields that its agent knows. Only the pool sets these,
+    # since 0.3.0 would refuse them in a message.
+    unhealthy: Annotated[SkipJsonSchema[str | None], IF_USED] = None
     known_fields: Annotated[SkipJsonSchema[tuple[str, ...]], IF_USED] = ()
 
     @property
@@ -81,7 +82,7 @@ class NodeSpec(Spec):
 
     @property
     def closed(self) -> str | None:
-        return self.cluster.closed if self.cluster else None
+        return self.cluster.closed if self.cluster else self.unhealthy
 
     @field_validator("resources")
     @classmethod

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from mulligan.engine.model import Number
-from mulligan.engine.spec.base import IF_USED, Name, QueueName, Spec
+from mulligan.engine.spec.base import IF_SET, IF_USED, Name, QueueName, Spec
 from mulligan.engine.spec.durations import PositiveDuration
 from mulligan.engine.spec.resources import Resources
 
@@ -53,6 +53,8 @@ class QueueSpec(Spec):
     properties: QueueProperties | None = None
     webhook: Annotated[WebhookName | None, IF_USED] = None
     notify_on: Annotated[Annotated[NotifyOn, BeforeValidator(_notify_on)] | None, IF_USED] = None
+    preemptible: Annotated[bool, IF_USED] = False
+    keep_running_offline: Annotated[bool | None, IF_SET] = None
 
 
 def lineage(queue: str) -> list[str]:

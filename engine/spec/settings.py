@@ -9,6 +9,7 @@ from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.files import StoreLocation
 
 SHORTEST_LEASE = 5.0
+_PREEMPT_AFTER = 30.0
 
 
 class Quarantine(Spec):
@@ -29,6 +30,11 @@ class Settings(Spec):
     shared_filesystem: Annotated[bool, IF_USED] = False
     omit_error_lines: Annotated[bool, IF_USED] = False
     store: Annotated[StoreLocation | None, IF_USED] = None
+    preempt_after: Annotated[Duration, Field(exclude_if=lambda value: value == _PREEMPT_AFTER)] = (
+        _PREEMPT_AFTER
+    )
+    preemptible_priority_classes: Annotated[tuple[Name, ...], Field(max_length=32), IF_USED] = ()
+    protect_others_jobs: Annotated[bool, IF_USED] = False
 
     @field_validator("node_lost_after")
     @classmethod

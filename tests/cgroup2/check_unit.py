@@ -82,6 +82,15 @@ def test_the_agent_has_cgroups_and_no_privileges(guest, user, node):
     assert guest(f"ps -o user= --ppid {node.show('MainPID')}") == "mulligan"
 
 
+def test_an_attempt_has_the_weight_of_its_cpu_and_elastic_ones_lend_it_to_their_parent(user, node):
+    own = "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)"
+    job = {"command": f"echo [$(cat {own}/cpu.weight), $(cat {own}/../cpu.weight)] > $MULLIGAN_RESULT_FILE"}
+    ids = user.submit(
+        {"jobs": [job | {"resources": {"cpu": 2.5, "memory": "64Mi"}, "retryPolicy": "elastic"}]}
+    )
+    assert user.json("wait", *ids)["jobs"][0]["result"] == [250, 250]
+
+
 def test_an_oom_is_retried_and_does_not_stop_the_unit(guest, user, node):
     invocation = node.show("InvocationID")
     assert_the_kernel_kills_and_the_retry_succeeds(user, guest)

@@ -82,8 +82,12 @@ def _of_job(ledger, history):
     yield from (
         ("twice", f"ran {each}, which was never granted") for each in ledger if each[1:] not in granted
     )
+    preempted = [each for each in attempts if each.subcategory == "preempted"]
+    if len(preempted) > 5 or any(each.decision != "requeue" or not each.preempted_by for each in preempted):
+        yield "budget", "was preempted too often, at a cost, or by nobody"
     for attempt in attempts[:-1]:
-        if succeeded_by_ledger(attempt, ledger) and attempt.subcategory != "lease-expired":
+        # A stop may come between a job's last line and its exit.
+        if succeeded_by_ledger(attempt, ledger) and attempt.subcategory not in ("lease-expired", "preempted"):
             yield "twice", f"ran again after attempt {attempt.number} had succeeded"
 
 

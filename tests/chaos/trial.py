@@ -71,6 +71,7 @@ class Evidence:
                 "attempts": len(attempts),
                 "of them elastic": sum(each.memory_limit_bytes is not None for _, each in attempts),
                 "OOMs": sum(each.category == "oom" for _, each in attempts),
+                "preemptions": sum(each.subcategory == "preempted" for _, each in attempts),
                 "leases expired": len(expired),
                 "late results ignored": sum(
                     succeeded_by_ledger(each, ledgers.get(job, [])) for job, each in expired
@@ -92,6 +93,12 @@ def workload(random, size, ledgers, longest):
         (7, lambda: job(random.uniform(0, 4), random.randint(0, 1), random.choice([0, 40]), **ELASTIC)),
         (3, lambda: job(random.uniform(0, 3), 0, 40, replicas=2, **ELASTIC)),
         (12, lambda: job(random.uniform(0, 4))),
+        (
+            6,
+            lambda: job(
+                random.uniform(3, 8), cpu=CPUS, replicas=random.randint(1, 2), priority=5, preemptible=True
+            ),
+        ),
         (10, lambda: job(failures=random.randint(1, 2))),
         (8, lambda: job(mebibytes=20)),
         (8, lambda: job(random.uniform(0, 3), random.randint(0, 1), replicas=random.randint(2, 3))),
@@ -173,7 +180,12 @@ async def trial(folder, seed, *, jobs, faults, lease, has_outages, patience=300)
     random, ledgers = Random(seed), folder / "ledgers"
     async with cluster_in(folder) as cluster:
         client, pool = Client(cluster.temporal, pool="default"), PoolClient(cluster.temporal, "default")
-        settings = {"kind": "Settings", "nodeLostAfter": lease, "quarantine": {"afterJobs": 0}}
+        settings = {
+            "kind": "Settings",
+            "nodeLostAfter": lease,
+            "preemptAfter": 1,
+            "quarantine": {"afterJobs": 0},
+        }
         await patiently(lambda: client.apply(settings, POLICY, STRETCHY))
         await patiently(pool.nodes, lambda nodes: len(nodes) == len(NODES))
         plan = schedule(random, faults, lease + 6 if has_outages else None)

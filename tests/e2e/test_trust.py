@@ -59,6 +59,9 @@ async def test_another_user_of_the_machine_can_neither_run_a_command_nor_read_a_
             True,
         )
     assert not (tmp_path / "ran").exists()
+    stranger = {"MULLIGAN_HOME": str(tmp_path), "TEMPORAL_ADDRESS": stack.address}
+    said = stack("run", "--", "true", status=1, **stranger).stderr
+    assert "signed with its key, and this one was not" in said and "logs" not in said
     with pytest.raises(InputError, match="only to holders of its key"):
         await client.logs(owners.id)
     monkeypatch.setenv("MULLIGAN_KEY_FILE", str(stack.home / "key"))

@@ -50,6 +50,7 @@ JOBS = """
       - {name: stretchy, command: dd if=/dev/zero bs=24M count=1 | sleep 5, resources: {memory: 16Mi}, retryPolicy: stretchy}
       - {name: offline, command: 'echo 1 > $MULLIGAN_RESULT_FILE', keepRunningOffline: true}
       - {name: long, command: sleep 10}
+      - {name: ranged, command: 'true', array: '2-6:2', numericId: true, preemptible: true}
       - {name: giant, command: 'true', resources: {memory: 1Ti}}
 """
 PODS = """

@@ -18,6 +18,25 @@ def check_scheduler(scheduler):
     _check_order(scheduler)
     _check_nodes(scheduler)
     _check_queue_usage(scheduler)
+    _check_preemption(scheduler)
+
+
+def _check_preemption(scheduler):
+    preemptor = scheduler.preemptor
+    allowed = {
+        job
+        for job, booking in scheduler.bookings.items()
+        if booking.preemptible
+        or (booking.preemptible is None and any(each.preemptible for each in scheduler.config.declared_lineage(booking.queue)))
+    }  # fmt: skip
+    lists = (
+        each for leaf in preemptor.preemptible.queues for each in preemptor.preemptible.by_size(leaf, -1e18)
+    )
+    assert sorted(job for each in lists for job in each) == sorted(allowed - preemptor.stopping.keys())
+    assert preemptor.stopping.keys() <= scheduler.bookings.keys()
+    for job, claim in preemptor.claims.items():
+        assert scheduler.backlog.waiters[job] is claim.waiter
+        assert all(claim.waiter is not each.waiter for each in scheduler.reservations.values())
 
 
 def _check_priorities(scheduler):
@@ -76,6 +95,9 @@ def _check_nodes(scheduler):
             free[node.name].subtract(
                 {resource: amount * replicas for resource, amount in reservation.held_on_nodes.items()}
             )
+    for claim in scheduler.preemptor.claims.values():
+        for node, replicas in claim.nodes.items():
+            free[node.name].subtract({resource: amount * replicas for resource, amount in claim.held.items()})
     for name, node in nodes.items():
         if node.spec and any(scheduler.bookings[job].elastic for job in node.jobs):
             free[name]["memory"] -= node.spec.offered["memory"] // 10
@@ -99,6 +121,11 @@ def _check_queue_usage(scheduler):
     for group, reservation in scheduler.reservations.items():
         for name in lineage(group.queue.name):
             held[name].update(reservation.held_in_queue)
+    for claim in scheduler.preemptor.claims.values():
+        for name in lineage(claim.waiter.set_group.group.queue.name):
+            held[name].update(
+                {each: amount * sum(claim.nodes.values()) for each, amount in claim.held.items()}
+            )
     for name, queue in scheduler.queues.branches.items():
         assert (_nonzero(queue.used), _nonzero(queue.held)) == (_nonzero(used[name]), _nonzero(held[name]))
     elastic = defaultdict(ElasticTotals)

@@ -15,9 +15,10 @@ from support.specs import shape
 def summary(pool):
     scheduler = pool.scheduler
     return (
-        {job: (each.priority, each.age, each.set_group.group.key, each.set_group.job_set.backoff_deadline) for job, each in scheduler.backlog.waiters.items()},
+        {job: (each.priority, each.age, each.since, each.preempted, each.set_group.group.key, each.set_group.job_set.backoff_deadline) for job, each in scheduler.backlog.waiters.items()},
         [(each.waiter.job, {held.name: count for held, count in each.nodes.items()}) for each in scheduler.reservations.values()],
-        {name: (each.spec, each.away_since, each.cordoned) for name, each in scheduler.fleet.nodes.items()},
+        {name: (each.spec, each.away_since, each.spec and each.cordoned) for name, each in scheduler.fleet.nodes.items()},
+        {job: {held.name: count for held, count in each.nodes.items()} for job, each in scheduler.preemptor.claims.items()}, scheduler.preemptor.stopping,
         scheduler.bookings, pool.last_seen, pool.remembered, pool.answers.unsent, pool.learned.templates, pool.nodes.gone, pool.set_aside, pool.learner.coolable.keys() & scheduler.backlog.waiters.keys(), pool.rounds.failures, pool.config,
     )  # fmt: skip
 

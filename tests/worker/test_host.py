@@ -31,3 +31,15 @@ def test_more_that_is_declared_stands_with_a_warning(container):
     [warning] = host.warnings_about(node)
     assert node.resources == {"cpu": 500, "memory": GI}
     assert "declares 1Gi memory, but its container has 300Mi memory" in warning
+
+
+def test_a_node_finds_its_gpus_unless_it_declares_them(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\nprintf 'GPU 0: A\\n  MIG 1g\\nGPU 1: B\\n'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    declared = {}, {"cpu": 1}, {"gpu": 0}
+    found = [
+        host.with_machine_defaults(NodeSpec(name="a", resources=each)).resources["gpu"] for each in declared
+    ]
+    assert found == [2, 2, 0]

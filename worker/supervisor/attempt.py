@@ -20,6 +20,7 @@ from mulligan.activities.node.files.redaction import likely_secrets, masked_in, 
 from mulligan.engine.words import without_escapes
 from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.cgroups import Cgroup
+from mulligan.worker.supervisor.cpu_weight import CpuWeight
 from mulligan.worker.supervisor.elastic import make_first_to_be_killed
 from mulligan.worker.supervisor.fetch_wait import wait_for_fetch
 from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
@@ -71,6 +72,7 @@ def _kill_everything(limit: MemoryLimit) -> None:
 def _clean_up(started: dict[str, Any]) -> SupervisorResult:
     if cgroup := started.get("cgroup"):
         _kill_everything(Cgroup(Path(cgroup)))
+        CpuWeight(Path(cgroup)).close()
     elif started:
         watchdog = Watchdog(0)
         watchdog.adopt(started["pid"], started["born"])
@@ -84,6 +86,7 @@ def _run(
     folder: AttemptDir,
     launch: Launch,
     limit: MemoryLimit,
+    weight: CpuWeight | None,
     log: BackgroundLog,
     held: ExitStack,
     started: list[int],
@@ -99,6 +102,8 @@ def _run(
     def start(argv: list[str]) -> int:
         command = GatedCommand(argv, launch, stdout_end, stderr_end, held)
         limit.admit(command.pid)
+        if weight:
+            weight.admit(command.pid)
         if launch.get("elastic") == "reclaimable":
             make_first_to_be_killed(command.pid)
         cgroup = str(limit.path) if isinstance(limit, Cgroup) else None
@@ -146,6 +151,7 @@ def _run(
         started_at,
     )
     result["peak_memory"] = min(peak, launch["memory"]) if limit.kills_at_limit else peak
+    result["cpu_seconds"] = round(monitor.cpu_seconds, 3)
     result["stderr_tail"] = monitor.stderr_tail.decode(errors="replace")
     # The attempt's `error` comes from this, without the colours that may have kept a secret from being seen.
     hidden = [*monitor.secrets, *likely_secrets(launch["env"])] if result["stderr_tail"] else []
@@ -179,10 +185,16 @@ def supervise(folder: AttemptDir) -> SupervisorResult:
             with ExitStack() as held:
                 shm = held.enter_context(closing(ShmFiles(launch["cwd"])))
                 limit = _make_limit(launch, shm)
+                if weight := CpuWeight(limit.path) if isinstance(limit, Cgroup) else None:
+                    weight.create(launch.get("millicores", 1000), is_elastic=bool(launch.get("elastic")))
+                    held.callback(weight.close)
                 held.callback(_kill_everything, limit)
-                result = _run(folder, launch, limit, log, held, started, shm)
+                result = _run(folder, launch, limit, weight, log, held, started, shm)
     except OSError as error:
         result = _result("lease-expired" if started else "lease-returned", f"The node failed: {error}.")
     if log:
         log.close(_LOG_PATIENCE if result["ending"] == "exited" else _LOG_PATIENCE_IF_KILLED)
+        if lost := log.lost_bytes:
+            loss = f"Its log lacks {lost:,} bytes, which its node could not write."
+            result["message"] = " ".join(filter(None, (result["message"], loss)))
     return result

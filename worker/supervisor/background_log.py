@@ -17,6 +17,7 @@ class BackgroundLog:
         self._waiting: deque[tuple[bytes, bool]] = deque()
         self._waiting_bytes = 0
         self._is_open = self._is_closing = False
+        self._writer: LogWriter | None = None
         self._error: OSError | None = None
         self._thread = threading.Thread(target=self._keep_writing, args=(folder, limit), daemon=True)
         try:
@@ -30,6 +31,11 @@ class BackgroundLog:
         if self._error:
             self._thread.join()
             raise self._error
+
+    @property
+    def lost_bytes(self) -> int:
+        """Once it is closed."""
+        return self._waiting_bytes + (self._writer.lost_bytes if self._writer else 0)
 
     def write(self, data: bytes, *, is_stderr: bool) -> None:
         """It never blocks. `wait_for_room` is what keeps a job from outrunning its log."""
@@ -54,7 +60,7 @@ class BackgroundLog:
 
     def _keep_writing(self, folder: Path, limit: int) -> None:
         try:
-            writer = LogWriter(folder, limit)
+            writer = self._writer = LogWriter(folder, limit)
             with self._changed:
                 self._is_open = True
                 self._changed.notify_all()

@@ -166,6 +166,9 @@ def delegate(cgroup: Path, ours: Collection[int]) -> Path:
             with suppress(ProcessLookupError):
                 Cgroup(cgroup / _AGENT_LEAF).admit(pid)
         (cgroup / "cgroup.subtree_control").write_text("+memory")
+    # Without it, attempts only lack their weights.
+    with suppress(OSError):
+        (cgroup / "cgroup.subtree_control").write_text("+cpu")
     return cgroup
 
 

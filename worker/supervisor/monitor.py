@@ -73,6 +73,8 @@ class AttemptMonitor:
         self.ending: str | None = None
         self.exit_code: int | None = None
         self.peak_memory = 0
+        # Every process of the attempt is waited for by another, and in the end by us.
+        self.cpu_seconds = 0.0
         self.stderr_tail = b""
         # Says what the command left running, if that had to be killed.
         self.leftovers_message: str | None = None
@@ -219,5 +221,6 @@ class AttemptMonitor:
             while (child := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, usage = child
                 self._spikes.add(usage)
+                self.cpu_seconds += usage.ru_utime + usage.ru_stime
                 if pid == command and self.exit_code is None:
                     self.exit_code = exit_code_of(status)

@@ -30,6 +30,7 @@ class Launch(TypedDict):
     cgroup_parent: str | None
     log_dir: str
     log_limit: int
+    millicores: NotRequired[int]
     # The variables in `env` whose values the log must not show.
     secret_names: NotRequired[list[str]]
     # The uid, the gid and then any further groups.
@@ -58,6 +59,7 @@ class SupervisorResult(TypedDict):
     message: str | None
     started_at: float | None
     finished_at: float
+    cpu_seconds: NotRequired[float]
     # The job's result file holds one of the secrets that it was given.
     leaks_secret: NotRequired[bool]
     # The ending is `evicted`, because the machine or a cgroup above the attempt's ran out of memory.

@@ -8,6 +8,7 @@ from pathlib import Path
 
 DEFAULT_LOG_LIMIT = 64 << 20
 _MOST_TAIL = 256 << 10
+_NOTE_BYTES = 100
 
 
 class LogWriter:
@@ -26,6 +27,8 @@ class LogWriter:
         # One byte for each of the tail's: 1 if it came from standard error.
         self._tail_streams = bytearray()
         self._on_stderr = False
+        # What the disk would not take: in all, and since the log last said so.
+        self.lost_bytes = self._unmentioned = 0
 
     def write(self, data: bytes, *, is_stderr: bool) -> None:
         room = 0 if self._overflow else max(self._head_limit - self.size, 0)
@@ -47,16 +50,47 @@ class LogWriter:
             self._append(f"[mulligan: {dropped} bytes left out.]\n".encode(), True)
         for run in re.finditer(b"\0+|\1+", self._tail_streams):
             self._append(bytes(self._tail[run.start() : run.end()]), run[0][0] == 1)
+        if not self._mention_loss():
+            self._mention_loss_in_place()
         self._log.close()
         self._switches.close()
 
     def _append(self, data: bytes, is_stderr: bool) -> None:
-        # A full disk costs the job its log, not its life.
+        """A full disk costs the job its log, not its life."""
+        lost = len(data) - (self._write(data, is_stderr) if self._mention_loss() else 0)
+        self.lost_bytes += lost
+        self._unmentioned += lost
+
+    def _mention_loss(self) -> bool:
+        """False if there is still no room."""
+        if self._unmentioned:
+            note = _loss_note(self._unmentioned)
+            if (written := self._write(note, self._on_stderr)) < len(note):
+                with suppress(OSError):
+                    self.size = self._log.truncate(self.size - written)
+                return False
+            self._unmentioned = 0
+        return True
+
+    def _mention_loss_in_place(self) -> None:
+        """Over the log's last bytes, whose blocks it already has."""
+        start = max(self.size - _NOTE_BYTES, 0)
+        with suppress(OSError), Path(self._log.name).open("r+b", buffering=0) as log:
+            log.seek(start)
+            log.write(_loss_note(self._unmentioned + self.size - start).rjust(self.size - start))
+
+    def _write(self, data: bytes, is_stderr: bool) -> int:
         with suppress(OSError):
             if is_stderr != self._on_stderr:
                 self._switches.write(array("Q", [self.size]).tobytes())
                 self._on_stderr = is_stderr
-            self.size += self._log.write(data)
+            self.size += (written := self._log.write(data))
+            return written
+        return 0
+
+
+def _loss_note(lost: int) -> bytes:
+    return f"\n[mulligan: {lost} bytes were lost here. The node's disk was full, or failed.]\n".encode()
 
 
 def read_log(folder: Path, offset: int, most: int) -> tuple[bytes, list[int]]:

@@ -10,9 +10,10 @@ from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.signature import result_key
 from mulligan.engine.job.stored_files import must_fetch
-from mulligan.engine.job.variables import command_of, process_variables
+from mulligan.engine.job.variables import command_of, process_variables, thread_variables
 from mulligan.engine.spec.files import S3
 from mulligan.engine.spec.job import Command, argv
+from mulligan.engine.spec.quantities import CPU
 from mulligan.engine.spec.script import script_in
 
 _NO_COMMAND = "echo 'This node ignores images, and the job gives no command.' >&2; exit 127"
@@ -78,9 +79,10 @@ def launch_for(
     return Launch(
         commands=[_argv_of(each, folder.script(position), setup) for position, each in enumerate(commands)],
         start_window=request.start_window,
-        env=env | own | secrets,
+        env=thread_variables(env | own) | env | own | secrets,
         cwd=str(working_dir_of(request, folder)),
         memory=request.memory_limit,
+        millicores=request.resources[CPU],
         time_limit=request.time_limit,
         grace_period=request.spec.grace_period,
         umask=inherited.umask,

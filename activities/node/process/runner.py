@@ -136,6 +136,7 @@ class ProcessRunner:
             failure=failure,
             exit_code=exit_code,
             peak_memory=result["peak_memory"],
+            cpu_seconds=result.get("cpu_seconds"),
             enforcement=result["enforcement"],
             message=result["message"],
             scratch=self._setup.dirs.scratch_as_text(request.id) if result["started_at"] else None,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mulligan.adapters.slurm.job_ids import our_id, slurm_id
 from mulligan.adapters.slurm.script.placement import partition_of
 from mulligan.client import ArrayRecord, BlockingClient, InputError, JobRecord, Listing, State
+from mulligan.engine.job.people import user_of
 
 STATE_CODES = {
     "PENDING": "PD",
@@ -89,6 +90,6 @@ def _row(job: Listing | JobRecord | ArrayRecord, category: str | None) -> JobRow
         name=job.name or "",
         account=job.queue or "",
         partition=partition_of(job.job_set_id),
-        user=(job.submitted_by or "").rpartition("@")[0],
+        user=user_of(job.submitted_by) or "",
         state=_STATES.get(job.state) or _FAILURES.get(category or "", "FAILED"),
     )

@@ -17,6 +17,6 @@ def main(words: list[str]) -> None:
         try:
             client.cancel(job_id)
         except InputError as error:
-            errors.append(str(error))
+            errors.append(str(error).replace("add force=True", "use `mulligan cancel --force`"))
     if errors:
         raise InputError("\n".join(errors))

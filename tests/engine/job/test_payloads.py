@@ -86,7 +86,7 @@ def test_a_record_loses_its_oldest_texts_before_it_outgrows_a_payload(seed):
 
 def test_a_job_that_is_drained_without_end_fails_when_its_record_is_full():
     envelope = largest_envelope()
-    job = after_attempts(envelope, 1_100)
+    job = after_attempts(envelope, 900)
     while not job.record.state.is_final:
         attempt(job, drained())
     attempts = job.record.attempts

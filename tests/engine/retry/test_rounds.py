@@ -111,7 +111,10 @@ def test_a_fleet_that_may_grow_lets_a_grown_job_wait(nodes):
     [
         (shape(memory=9 * GI), "needs 1 cpu, 9Gi memory, but the most on a suitable node is 4Gi memory"),
         (shape(selector={"zone": "west"}), "2 of 2 lacks the label zone=west"),
-        (shape(gpu=1), "the most on a suitable node is 0 gpu"),
+        (
+            shape(gpu=1),
+            "the most on a suitable node is 0 gpu. Node g is large enough, but has the taint gpu.",
+        ),
         (shape(gpu=1, tolerations=(Toleration(key="gpu", value="old"),)), "0 gpu"),
         (shape(cpu=3, replicas=3), "together hold only 2"),
         (shape(needs_containers=True), "--ignore-images"),

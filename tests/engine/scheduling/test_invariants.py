@@ -27,9 +27,11 @@ from support.specs import GI, config_of, node, shape
 from support.world import restored
 
 CONFIG = config_of("""
-    {kind: Settings, reserveAfter: 8s, forgetNodesAfter: 20s}
+    {kind: Settings, reserveAfter: 8s, preemptAfter: 3s, forgetNodesAfter: 20s}
     ---
     {kind: Queue, name: lab, maxResources: {cpu: 7, gpu: 2}}
+    ---
+    {kind: Queue, name: lab.y, preemptible: true}
     ---
     {kind: Queue, name: lab.x, properties: {application.unschedasks.backoff: 3, application.unschedasks.backoff.delay: 5s}}
 """)
@@ -76,6 +78,7 @@ class Walk:
             shape=choose(SHAPES),
             priority=choose([0, 0, 1, 2]),
             age=age,
+            preemptible=choose([None, None, True, True, False]),
         )
         self.ask(job)
 
@@ -97,7 +100,13 @@ class Walk:
             if each.backoff_deadline
         }
         known = sum(bool(each.spec) for each in scheduler.fleet.nodes.values())
+        claims, victims = set(scheduler.preemptor.claims), set(scheduler.preemptor.stopping)
         todo = self.pool.step(self.now)
+        self.reached["a claim was met"] += len(claims & scheduler.bookings.keys())
+        told = {each.job: each.preempted_by for each in (*todo.deliver, *self.pool.answers.unsent.values()) if each.kind == "drain"}  # fmt: skip
+        for victim in scheduler.preemptor.stopping.keys() - victims:
+            self.check_victim(victim, told[victim])
+        self.check_claims_make_room(scheduler.preemptor.claims.keys() - claims)
         for job in scheduler.bookings.keys() - before:
             self.check_grant(scheduler.bookings[job])
         self.check_nothing_that_fits_waits()
@@ -146,6 +155,30 @@ class Walk:
                 if resource in booking.resources
             )
 
+    def check_victim(self, victim, taker):
+        victim, taker = self.asks[victim], self.asks[taker]
+        assert victim.preemptible or (victim.preemptible is None and victim.queue == "lab.y")
+        assert victim.queue != taker.queue or victim.priority > taker.priority
+        assert self.now - self.scheduler.backlog.waiters[taker.job].since >= 3
+        self.reached[f"a victim was of {'the same' if victim.queue == taker.queue else 'another'} queue"] += 1
+        self.reached["a gang was a victim"] += victim.shape.replicas > 1
+
+    def check_claims_make_room(self, jobs):
+        scheduler = self.scheduler
+        for job, host in [(one, at) for one in jobs for at in scheduler.preemptor.claims[one].nodes]:
+            needed = Counter()
+            for staying in host.jobs.keys() - scheduler.preemptor.stopping.keys():
+                needed.update(scheduler.bookings[staying].resources_on(host.name))
+            for claim in scheduler.preemptor.claims.values():
+                needed.update(
+                    {each: amount * claim.nodes.get(host, 0) for each, amount in claim.held.items()}
+                )
+            assert all(needed[each] <= host.spec.resources[each] for each in self.asks[job].shape.resources)
+
+    def give_way(self):
+        if job := self.pick(self.scheduler.preemptor.stopping):
+            self.ask(job, attempt=self.asks[job].attempt + 1)
+
     def check_nothing_that_fits_waits(self):
         for group in self.scheduler.backlog.groups.values():
             wanted = group.shape
@@ -185,6 +218,8 @@ class Walk:
                     job_set=ask.job_set,
                     resources=ask.shape.resources,
                     seats=seats,
+                    priority=ask.priority,
+                    preemptible=ask.preemptible,
                 )
             )
 
@@ -193,6 +228,7 @@ class Walk:
             self.reached["a reserved job was removed"] += any(
                 each.waiter.job == job for each in self.scheduler.reservations.values()
             )
+            self.reached["a job with a claim was removed"] += job in self.scheduler.preemptor.claims
             self.present.remove(job)
             self.handle(Idle(job=job, sequence=next(self.numbers), attempt=self.asks[job].attempt))
 
@@ -241,6 +277,7 @@ class Walk:
 
     def snapshot_and_restore(self):
         self.reached["a reservation was restored"] += bool(self.scheduler.reservations)
+        self.reached["a claim was restored"] += bool(self.scheduler.preemptor.claims)
         self.reached["a backoff was restored"] += any(
             each.backoff_deadline for each in self.scheduler.backlog.job_sets.values()
         )
@@ -250,7 +287,7 @@ class Walk:
 
 WEIGHTS = {
     Walk.add: 26, Walk.place: 24, Walk.finish: 14, Walk.replace: 8, Walk.hand_back: 4, Walk.hand_back_after_removal: 3, Walk.remove: 5,
-    Walk.recover_as_running: 2, Walk.remove_all: 2, Walk.fail_the_set: 1, Walk.change_a_node: 3, Walk.cordon: 1, Walk.snapshot_and_restore: 2,
+    Walk.recover_as_running: 2, Walk.remove_all: 2, Walk.fail_the_set: 1, Walk.change_a_node: 3, Walk.cordon: 1, Walk.give_way: 5, Walk.snapshot_and_restore: 2,
 }  # fmt: skip
 
 
@@ -263,5 +300,5 @@ def test_the_bookkeeping_equals_a_rescan_after_every_step():
             check_scheduler(walk.scheduler)
             assert bool(walk.pool.job_bytes.used) == bool(walk.present)
             assert walk.scheduler.backlog.waiters.keys() | walk.scheduler.bookings.keys() == walk.present
-    assert len(reached) == 14
+    assert len(reached) == 20
     assert min(reached.values()) >= 3, reached

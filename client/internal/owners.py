@@ -1,0 +1,49 @@
+"""Who is asking, and the guard against acting on another person's job by accident."""
+
+import getpass
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+
+from temporalio.client import Client
+
+from mulligan.activities.tasks import for_each
+from mulligan.activities.temporal import rpc, search_attributes
+from mulligan.activities.temporal.rerun import envelope_of
+from mulligan.engine import names
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.people import user_of
+from mulligan.engine.spec.base import as_name
+from mulligan.engine.words import count
+
+
+def this_person() -> str:
+    user = str(os.getuid())
+    with suppress(KeyError, OSError):
+        user = getpass.getuser()
+    return as_name(f"{user}@{socket.gethostname()}")
+
+
+async def require_own(client: Client, job_ids: Sequence[str], how_to_force: str = "--force") -> None:
+    """Each job is judged by the settings of its own pool."""
+    protected: dict[str, bool] = {}
+
+    async def owner_if_protected(job_id: str) -> str | None:
+        if not (found := await rpc.describe(client, job_id)):
+            return None
+        owner: str | None = await found.memo_value(names.SUBMITTER_MEMO, None)
+        if user_of(owner) == me or not (pool := found.typed_search_attributes.get(search_attributes.POOL)):
+            return None
+        if pool not in protected:
+            protected[pool] = (await rpc.read_config(client, pool)).settings.protect_others_jobs
+        return (owner or (await envelope_of(client, job_id)).submitted_by) if protected[pool] else None
+
+    me = user_of(this_person())
+    owners = zip(job_ids, await for_each(job_ids, owner_if_protected), strict=True)
+    if others := {job: owner for job, owner in owners if owner and user_of(owner) != me}:
+        job, owner = next(iter(others.items()))
+        more = f", and {count(len(others) - 1, 'other job')} to others than you" if len(others) > 1 else ""
+        raise InputError(
+            f"{job} belongs to {owner}{more}. Nothing was changed. To go ahead, add {how_to_force}."
+        )

@@ -1,0 +1,52 @@
+"""The running jobs that may be preempted, kept so that likely victims are found without a scan."""
+
+from collections.abc import Hashable, Iterator
+
+from sortedcontainers import SortedList
+
+from mulligan.engine.scheduling.bookings import Booking
+from mulligan.engine.scheduling.queues import Queue
+
+# The least urgent comes first, and of those the youngest.
+_Place = tuple[float, float, str]
+
+
+class PreemptibleJobs:
+    def __init__(self) -> None:
+        # By leaf, and then by rough size, so that a rare large job is not hidden behind many small ones.
+        self._lists: dict[Queue, dict[Hashable, SortedList[_Place]]] = {}
+        self._places: dict[str, tuple[Queue, Hashable, _Place]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._places)
+
+    def __contains__(self, job: str) -> bool:
+        return job in self._places
+
+    @property
+    def queues(self) -> list[Queue]:
+        return list(self._lists)
+
+    def add(self, booking: Booking, leaf: Queue) -> None:
+        size = tuple(sorted((name, amount.bit_length()) for name, amount in booking.resources.items()))
+        place = -booking.priority, -booking.since, booking.job
+        self._lists.setdefault(leaf, {}).setdefault(size, SortedList()).add(place)
+        self._places[booking.job] = leaf, size, place
+
+    def discard(self, job: str) -> None:
+        if not (found := self._places.pop(job, None)):
+            return
+        leaf, size, place = found
+        self._lists[leaf][size].remove(place)
+        if not self._lists[leaf][size]:
+            del self._lists[leaf][size]
+        if not self._lists[leaf]:
+            del self._lists[leaf]
+
+    def by_size(self, leaf: Queue, less_urgent_than: float) -> list[Iterator[str]]:
+        """No list is empty."""
+        return [
+            (job for _, _, job in places.irange(maximum=(-less_urgent_than, -float("inf"), "")))
+            for places in self._lists.get(leaf, {}).values()
+            if -places[0][0] > less_urgent_than
+        ]

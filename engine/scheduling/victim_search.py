@@ -1,0 +1,190 @@
+"""Finds where one waiting job could run, and who would have to stop for it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from mulligan.engine.scheduling.backlog import WaitingJob
+from mulligan.engine.scheduling.bookings import Booking
+from mulligan.engine.scheduling.claims import Claim
+from mulligan.engine.scheduling.entitlement import Entitlements
+from mulligan.engine.scheduling.node_set import Node, NodeSet
+from mulligan.engine.scheduling.preemptible_jobs import PreemptibleJobs
+from mulligan.engine.scheduling.queues import Queue, QueueTree, add_to
+from mulligan.engine.scheduling.reservations import Reservation, could_host
+from mulligan.engine.scheduling.victim_cover import Victim, cheapest_cover, work_lost_by
+from mulligan.engine.spec.quantities import Amounts
+
+# Up to so many suitable nodes, all are compared. Beyond, a few are for each queue and size of victim.
+_MOST_COMPARED, _COMPARED_PER_SIZE = 64, 8
+_ANY_PRIORITY = -float("inf")
+
+
+@dataclass
+class SearchScope:
+    """What the searches of one pass share."""
+
+    now: float
+    fleet: NodeSet
+    queues: QueueTree
+    bookings: Mapping[str, Booking]
+    reservations: Collection[Reservation]
+    preemptible: PreemptibleJobs
+    stopping: Mapping[str, str]
+    entitlements: Entitlements
+    # In jobs looked at.
+    steps_left: int
+
+
+class VictimSearch:
+    """It changes nothing but its scope's steps."""
+
+    def __init__(self, scope: SearchScope, waiter: WaitingJob, avoid: Collection[str]) -> None:
+        self._scope, self._waiter, self._avoid = scope, waiter, avoid
+        self._group = group = waiter.set_group.group
+        self._is_preemptible = group.queue.allows_preemption_of(group.shape.preemptible)
+        self._bars: dict[Queue, float | None] = {group.queue: waiter.priority}
+        # What will be free on top of what is, once all is done that has been decided so far.
+        self._more_on: dict[Node, Amounts] = defaultdict(dict)
+        self._more_in: dict[Queue, Amounts] = defaultdict(dict)
+        self._covers: dict[Node, Sequence[Victim] | None] = {}
+        self.victims: dict[str, None] = {}
+
+    def claim(self) -> Claim | None:
+        """None if no choice of victims would really make room."""
+        scope = self._scope
+        if not (scope.stopping or self._candidate_lists(scope.preemptible.queues)):
+            return None
+        for job in scope.stopping:
+            self._count_as_free(scope.bookings[job])
+        for reservation in scope.reservations:
+            self._count_if_outranked(reservation)
+        scope.steps_left -= len(scope.stopping) + len(scope.reservations)
+        if not (nodes := self._choose_nodes()):
+            return None
+        is_within_limits = all(self._make_room_in(each) for each in self._group.queue.path if each.limit)
+        return Claim(self._waiter, dict(nodes)) if is_within_limits else None
+
+    def _bar_in(self, leaf: Queue) -> float | None:
+        """A victim in that queue must be less urgent than this. None if the queue is not to be touched."""
+        if leaf not in self._bars:
+            self._scope.steps_left -= 1
+            may_take = self._scope.entitlements.may_take(
+                self._group.queue, leaf, self._group.total, is_preemptible=self._is_preemptible
+            )
+            self._bars[leaf] = _ANY_PRIORITY if may_take else None
+        return self._bars[leaf]
+
+    def _outranks(self, leaf: Queue, priority: float) -> bool:
+        return (bar := self._bar_in(leaf)) is not None and priority > bar
+
+    def _candidate_lists(self, leaves: Iterable[Queue]) -> list[Iterator[str]]:
+        bars = ((leaf, self._bar_in(leaf)) for leaf in leaves)
+        return [
+            jobs
+            for leaf, bar in bars
+            if bar is not None
+            for jobs in self._scope.preemptible.by_size(leaf, bar)
+        ]
+
+    def _count_as_free(self, booking: Booking) -> None:
+        for rank, seat in enumerate(booking.seats):
+            add_to(self._more_on[node := self._scope.fleet.nodes[seat.node]], booking.resources_of(rank))
+            self._covers.pop(node, None)
+        for queue in self._scope.queues.leaf(booking.queue).path:
+            add_to(self._more_in[queue], booking.resources_on(None))
+
+    def _count_if_outranked(self, reservation: Reservation) -> None:
+        """Nobody is stopped to spare room that is only held for a lesser job."""
+        holder = reservation.waiter
+        leaf = holder.set_group.group.queue
+        if holder is self._waiter or self._outranks(leaf, holder.priority):
+            for node, replicas in reservation.nodes.items():
+                add_to(self._more_on[node], reservation.held_on_nodes, replicas)
+            for queue in leaf.path:
+                add_to(self._more_in[queue], reservation.held_in_queue)
+
+    def _choose_nodes(self) -> Counter[Node] | None:
+        """Each replica in turn goes where it costs least."""
+        nodes, chosen = self._promising_nodes(), Counter[Node]()
+        for _ in range(self._group.shape.replicas):
+            covers = {node: cover for node in nodes if (cover := self._cover_on(node)) is not None}
+            if not covers:
+                return None
+            node = min(covers, key=lambda each: (len(covers[each]), work_lost_by(covers[each]), each.name))
+            self._take(covers[node])
+            chosen[node] += 1
+            add_to(self._more_on[node], self._group.shape.resources, -1)
+            self._covers.pop(node, None)
+        return chosen
+
+    def _promising_nodes(self) -> list[Node]:
+        scope, shape = self._scope, self._group.shape
+        if len(few := list(islice(scope.fleet.suitable(shape), _MOST_COMPARED + 1))) <= _MOST_COMPARED:
+            return few
+        found = dict.fromkeys((*islice(scope.fleet.with_room(shape), shape.replicas), *self._more_on))
+        for jobs in self._candidate_lists(scope.preemptible.queues):
+            wanted = len(found) + shape.replicas - 1 + _COMPARED_PER_SIZE
+            for job in jobs:
+                if len(found) >= wanted or scope.steps_left <= 0:
+                    break
+                scope.steps_left -= 1
+                nodes = (scope.fleet.nodes[seat.node] for seat in scope.bookings[job].seats)
+                found |= dict.fromkeys(node for node in nodes if self._cover_on(node) is not None)
+        return list(found)
+
+    def _cover_on(self, node: Node) -> Sequence[Victim] | None:
+        """Who must stop for one more replica there."""
+        if node not in self._covers:
+            shape, more = self._group.shape, self._more_on.get(node, {})
+            lacking = {
+                name: short
+                for name, need in shape.resources.items()
+                if need and (short := need - node.free.get(name, 0) - more.get(name, 0)) > 0
+            }
+            self._covers[node] = (
+                cheapest_cover(lacking, self._as_victims(node.jobs, node.name))
+                if could_host(node, shape, self._avoid)
+                else None
+            )
+        return self._covers[node]
+
+    def _as_victims(self, jobs: Iterable[str], node: str | None) -> Iterator[Victim]:
+        """The work that a job loses is its time so far, times its share of the fleet."""
+        scope = self._scope
+        for job in jobs:
+            scope.steps_left -= 1
+            if job not in scope.preemptible or job in self.victims:
+                continue
+            booking = scope.bookings[job]
+            if self._outranks(scope.queues.leaf(booking.queue), booking.priority):
+                work = max(scope.now - booking.since, 0) * scope.queues.share_of(booking.resources_on(None))
+                yield Victim(work, job, booking.resources_on(node))
+
+    def _take(self, victims: Iterable[Victim]) -> None:
+        for victim in victims:
+            self.victims[victim.job] = None
+            self._count_as_free(self._scope.bookings[victim.job])
+
+    def _lacking_in(self, queue: Queue) -> Amounts:
+        more = self._more_in[queue]
+        taken = {
+            name: queue.used.get(name, 0) + queue.held.get(name, 0) - more.get(name, 0)
+            for name in queue.limit
+        }
+        return {
+            name: short
+            for name, limit in queue.limit.items()
+            if (need := self._group.total.get(name)) and (short := taken[name] + need - limit) > 0
+        }
+
+    def _make_room_in(self, queue: Queue) -> bool:
+        """Under its limits."""
+        if not (lacking := self._lacking_in(queue)):
+            return True
+        lists = self._candidate_lists(leaf for leaf in self._scope.preemptible.queues if queue in leaf.path)
+        jobs = (job for each in lists for job in islice(each, _MOST_COMPARED + len(self.victims)))
+        cover = cheapest_cover(lacking, self._as_victims(jobs, None))
+        self._take(cover or ())
+        return cover is not None
