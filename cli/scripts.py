@@ -18,6 +18,7 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.pool.layout import layout_of
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
+from mulligan.worker.host import with_machine_defaults
 
 # The other flags would make a script's `SLURM_*` variables untrue.
 _FLAGS_FOR_SCRIPTS = (
@@ -84,9 +85,11 @@ async def place_scripts(bundle: Bundle, pool: PoolClient, *, inherits_environmen
     for position, (_, origin) in enumerate(bundle.jobs):
         if not isinstance(origin, _ScriptOrigin):
             continue
-        if origin.script.needs_layout:
+        if layout or origin.script.needs_layout or await pool.has_worker():
             config = (await pool.config()).merged(bundle.change)
-            layout = layout or layout_of(config, [*await pool.nodes(), *bundle.nodes])
+            layout = layout or layout_of(
+                config, [*await pool.nodes(), *map(with_machine_defaults, bundle.nodes)]
+            )
             origin.script.place(layout)
             bundle.jobs[position] = origin.spec(), origin
         warnings += origin.script.take_warnings()

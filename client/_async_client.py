@@ -55,6 +55,7 @@ log = logging.getLogger("mulligan.client")
 
 _WAITS_AT_ONCE = 32
 _MOST_CAUSES = 5
+_HOW_TO_FORCE = "force=True"
 
 
 class Client:
@@ -231,7 +232,8 @@ class Client:
             if str(job_id).startswith(names.schedule_id(self._pool.name, "")):
                 await schedules.delete(self._pool.client, self._pool.name, job_id)
                 return True
-            await self._require_own(job_id, force)
+            await self._jobs.require_cancellable(job_id)
+            await require_own(self._pool.client, [] if force else [job_id], _HOW_TO_FORCE)
             return (await self._jobs.cancel([job_id]))[0]
 
     async def retry(
@@ -268,7 +270,7 @@ class Client:
 
     async def _require_own(self, job_id: str, force: bool) -> None:
         await self._jobs.find(job_id)
-        await require_own(self._pool.client, [] if force else [job_id], "force=True")
+        await require_own(self._pool.client, [] if force else [job_id], _HOW_TO_FORCE)
 
     async def _read(self, sources: Sequence[Source], *, applies: bool) -> Bundle:
         bundle = gather_files(sources)

@@ -18,7 +18,7 @@ from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.people import cancellation_reason
 from mulligan.engine.model import batches
 from mulligan.engine.pages import job as job_page
-from mulligan.engine.pool.messages import Inbox, Message
+from mulligan.engine.pool.messages import Inbox, Message, Notice
 from mulligan.engine.pool.paging import L, next_cursor
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.later_fields import level_of
@@ -131,8 +131,8 @@ async def read_pages(read_page: Callable[[str], Awaitable[Sequence[L]]]) -> list
     return items
 
 
-async def start_job(client: Client, job_id: str, envelope: Envelope) -> bool:
-    """False if a job of this id exists already, open or closed."""
+async def start_job(client: Client, job_id: str, envelope: Envelope, first: Notice | None = None) -> bool:
+    """False if a job of this id exists already, open or closed. With a notice, an open one takes that."""
     try:
         await client.start_workflow(
             envelope.workflow_type,
@@ -145,6 +145,8 @@ async def start_job(client: Client, job_id: str, envelope: Envelope) -> bool:
             ),
             memo=memo_of(envelope),
             static_summary=job_page.summary(envelope),
+            start_signal=names.ANSWER_SIGNAL if first else None,
+            start_signal_args=[first] if first else [],
         )
     except WorkflowAlreadyStartedError:
         return False

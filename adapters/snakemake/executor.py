@@ -1,5 +1,6 @@
 """What Snakemake calls."""
 
+import re
 import shlex
 import threading
 import time
@@ -17,6 +18,7 @@ from snakemake_interface_executor_plugins.workflow import WorkflowExecutorInterf
 
 from mulligan.engine.errors import MulliganError
 
+_FLAGS = {"queue": "--mulligan-queue", "retryPolicy": "--mulligan-retry-policy"}
 _SHORTEST_PAUSE = 0.2
 # A job's end is noticed within this part of the time for which nothing had happened.
 _PAUSE_PER_QUIET_SECOND = 0.05
@@ -28,7 +30,8 @@ def _as_workflow_error() -> Iterator[None]:
     try:
         yield
     except MulliganError as error:
-        raise WorkflowError(f"Mulligan: {error}") from None
+        message = re.sub(r"jobs\[\d+\]\.(queue|retryPolicy)", lambda field: _FLAGS[field[1]], str(error))
+        raise WorkflowError(f"Mulligan: {message}") from None
 
 
 class SnakemakeExecutor(RemoteExecutor):
@@ -51,7 +54,7 @@ class SnakemakeExecutor(RemoteExecutor):
         with _as_workflow_error():
             self._rule_jobs = RuleJobs(self.executor_settings, self.envvars(), self.logger.warning)
             self._run = PipelineRun(self.executor_settings.pool, self.logger.warning)
-        self.logger.info(f"Mulligan runs the jobs. See `mulligan ls --set {self._run.id}`.")
+        self.logger.info(f"Mulligan runs the jobs. See `mulligan ls {self._run.flags}`.")
 
     def get_python_executable(self) -> str:
         python = super().get_python_executable()  # type: ignore[no-untyped-call]
@@ -83,7 +86,7 @@ class SnakemakeExecutor(RemoteExecutor):
         ended = self._run.ended_among([str(each.external_jobid) for each in active_jobs])
         self._check_seconds = 0 if ended else time.monotonic() - started
         for info in active_jobs:
-            if not (record := ended.get(str(info.external_jobid))):
+            if not (self.wait and (record := ended.get(str(info.external_jobid)))):
                 yield info
                 continue
             self._changed_at = time.monotonic()
@@ -105,6 +108,7 @@ class SnakemakeExecutor(RemoteExecutor):
 
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
         """`active_jobs` lacks those that are being checked or submitted."""
+        self.wait = False
         with _as_workflow_error():
             self._run.cancel()
 

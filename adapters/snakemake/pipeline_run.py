@@ -4,13 +4,16 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from mulligan.client import BlockingClient, Job, JobRecord, MulliganError, UnavailableError
+from mulligan.client import BlockingClient, Job, JobRecord, MulliganError, UnavailableError, WaitTimeoutError
 from mulligan.engine.words import count
+
+_STOPPING_SECONDS = 60
 
 
 class PipelineRun:
     def __init__(self, pool: str | None, warn: Callable[[str], None]) -> None:
         self.id = f"snakemake-{os.urandom(4).hex()}"
+        self.flags = f"--set {self.id}" + (f" --pool {pool}" if pool else "")
         self._client, self._warn = BlockingClient.connect(pool=pool), warn
         self._unfinished: set[str] = set()
         self._is_away = False
@@ -48,10 +51,12 @@ class PipelineRun:
         try:
             if stopping := list(filter(self._client.cancel, self._listed() | self._unfinished)):
                 self._warn(f"Cancelling {count(len(stopping), 'job')}. Ctrl-C again leaves without waiting.")
-                self._client.wait_many(stopping)
+                self._client.wait_many(stopping, timeout=_STOPPING_SECONDS)
+        except (WaitTimeoutError, KeyboardInterrupt):
+            self._warn(f"Not all have stopped yet. See `mulligan ls {self.flags}`.")
         except UnavailableError as error:
             raise UnavailableError(
-                f"{error}\nJobs may still run. Use `mulligan cancel --set {self.id}`."
+                f"{error}\nJobs may still run. Use `mulligan cancel {self.flags}`."
             ) from None
 
     def _listed(self) -> set[str]:

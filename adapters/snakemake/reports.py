@@ -24,5 +24,5 @@ def failure(record: JobRecord, log: str) -> str:
         lines += [f"The end of `mulligan logs {record.id}`:"]
         lines += [f"  | {shortened(printable(each), _LINE_BYTES)}" for each in tail]
     elif record.state is State.FAILED:
-        lines += ["--max-threads and --set-resources lower what a rule asks for."]
+        lines += ["--cores and --set-resources lower what a rule or a group asks for."]
     return "\n".join(lines)

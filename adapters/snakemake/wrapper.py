@@ -1,17 +1,21 @@
-"""Runs the Snakemake inside a job, so that the job's standard error ends with why it failed.
+"""Runs the Snakemake inside a job, so that the job's exit code and standard error say why it failed.
 
-That is where Mulligan looks for a cause and a category. Left alone, Snakemake ends it with the same words for
-every failure. So its own lines go to standard output. Stored jobs name this module.
+That is where Mulligan looks for a cause and a category, and Snakemake ends every failure alike. So its own
+lines go to standard output. Stored jobs name this module.
 """
 
 import logging
 import os
+import re
 import runpy
 import sys
 from contextlib import redirect_stderr, suppress
 from pathlib import Path
 
 _LOG_TAIL_BYTES = 2048
+_COMMAND_ENDING = re.compile(
+    r"(?:returned non-zero exit status (\d+)|died with <Signals\.\w+: (\d+)>)\.$", re.MULTILINE
+)
 
 
 class _FailureNotes(logging.Filter):
@@ -25,6 +29,13 @@ class _FailureNotes(logging.Filter):
             self._errors.append(record.getMessage().removeprefix("RuleException:\n"))
             self._log_files += getattr(record, "log", ())
         return True
+
+    @property
+    def exit_code(self) -> int | None:
+        """Of the rule's command, as a shell gives it. Snakemake's own is always 1."""
+        if not (self._errors and (found := _COMMAND_ENDING.search(self._errors[0]))):
+            return None
+        return int(found[1]) if found[1] else 128 + int(found[2])
 
     def tell(self) -> None:
         for name in dict.fromkeys(self._log_files):
@@ -49,7 +60,7 @@ def main() -> None:
     except SystemExit as ending:
         if ending.code:
             notes.tell()
-        raise
+        sys.exit(ending.code and (notes.exit_code or ending.code))
 
 
 if __name__ == "__main__":

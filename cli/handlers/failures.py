@@ -22,7 +22,9 @@ from mulligan.engine.retry.manual import Overrides
 async def failures(targets: Targets, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        records = await for_each(await targets.resolve(jobs, unfinished=False, reads_only=True), jobs.record)
+        records = await for_each(
+            await targets.resolve(jobs, unfinished=False, takes_indices=True), jobs.record
+        )
         report = await FailureReport.of(jobs, records)
     if as_json:
         print_json(report.as_json())

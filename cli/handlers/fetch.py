@@ -25,7 +25,7 @@ async def fetch(targets: Targets, parent: Path, pool: str, *, as_json: bool) -> 
     parent = full_path(parent)
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        ids = await targets.resolve(jobs, unfinished=False, reads_only=True)
+        ids = await targets.resolve(jobs, unfinished=False, takes_indices=True)
         records = await with_indices(jobs, await for_each(ids, jobs.record))
         downloads = into_own_folders(records, parent)
         lost = await download(jobs, downloads, parent)

@@ -42,10 +42,10 @@ class Targets:
         if not self.force and (self.ids or (await jobs.pool.config()).settings.protect_others_jobs):
             await require_own(jobs.pool.client, ids)
 
-    async def resolve(self, jobs: JobClient, *, unfinished: bool, reads_only: bool = False) -> list[str]:
+    async def resolve(self, jobs: JobClient, *, unfinished: bool, takes_indices: bool = False) -> list[str]:
         """An array stands for its jobs."""
         if self.ids:
-            await for_each(self.ids, jobs.require if reads_only else jobs.find)
+            await for_each(self.ids, jobs.require if takes_indices else jobs.find)
             return list(dict.fromkeys(self.ids))
         if not [each async for each in jobs.search.listings(Selection(self.queue, self.job_set), 1)]:
             raise InputError(
@@ -146,14 +146,17 @@ def _tell_of(sent: list[tuple[Submission, bool]]) -> None:
 async def wait(targets: Targets, pool: str, *, as_json: bool) -> int:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        records = await JobReporter(jobs).all(await targets.resolve(jobs, unfinished=False, reads_only=True))
+        records = await JobReporter(jobs).all(
+            await targets.resolve(jobs, unfinished=False, takes_indices=True)
+        )
         return await conclude(jobs, records, as_json=as_json)
 
 
 async def cancel(targets: Targets, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        ids = await targets.resolve(jobs, unfinished=True)
+        await for_each(targets.ids, jobs.require_cancellable)
+        ids = await targets.resolve(jobs, unfinished=True, takes_indices=True)
         await targets.require_own(jobs, ids)
         if targets.job_set:
             await jobs.cancel_waiting(targets.job_set, targets.queue)

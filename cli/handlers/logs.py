@@ -50,7 +50,9 @@ class _LabelledLines:
 async def logs(targets: Targets, choice: LogChoice, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        records = await for_each(await targets.resolve(jobs, unfinished=False, reads_only=True), jobs.record)
+        records = await for_each(
+            await targets.resolve(jobs, unfinished=False, takes_indices=True), jobs.record
+        )
         if len(targets.ids) == 1 and isinstance(record := records[0], JobRecord):
             await _of_one(jobs, record, choice, as_json=as_json)
         else:

@@ -19,7 +19,7 @@ async def results(targets: Targets, sort: str | None, pool: str, *, as_csv: bool
         raise InputError("give either --csv or --json.")
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        ids = await targets.resolve(jobs, unfinished=False, reads_only=True)
+        ids = await targets.resolve(jobs, unfinished=False, takes_indices=True)
         groups = await for_each(ids, lambda each: job_records(jobs, each), _TARGETS_AT_ONCE)
     records = list({record.id: record for group in groups for record in group}.values())
     if unfinished := sum(not each.state.is_final for each in records):

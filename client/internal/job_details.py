@@ -28,7 +28,7 @@ async def with_attempts(jobs: JobClient, listed: Sequence[Listing]) -> list[List
 
     async def read(job: Listing) -> Listing:
         nonlocal is_answered
-        if job.attempt_count and (is_answered or job.state.is_final):
+        if (job.attempt_count or job.state is State.FAILED) and (is_answered or job.state.is_final):
             with logging_failures(f"Could not read {job.id}", MulliganError, RPCError, level=logging.INFO):
                 try:
                     return _with_record(job, await asyncio.wait_for(jobs.record(job.id), _ANSWER_SECONDS))
@@ -41,7 +41,7 @@ async def with_attempts(jobs: JobClient, listed: Sequence[Listing]) -> list[List
 
 def _with_record(job: Listing, record: Record) -> Listing:
     if not record.attempts:
-        return job
+        return job if job.is_array else job.but(error=record.message)
     last = record.attempts[-1]
     seconds = job_text.seconds_of(last)
     if record.state is State.RUNNING and last.started_at:

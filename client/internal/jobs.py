@@ -1,6 +1,7 @@
 """Reads jobs by id, waits for them, and signals them."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from itertools import compress
 from typing import TypeVar, cast
@@ -17,8 +18,9 @@ from mulligan.client.internal.packs import PackReader
 from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.queries import NoWorkerError
 from mulligan.engine import names
-from mulligan.engine.array.machine import ArrayMachine
+from mulligan.engine.array.machine import ArrayMachine, member_envelope
 from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.machine import JobMachine
 from mulligan.engine.job.pack import PackRecord
@@ -28,6 +30,8 @@ from mulligan.engine.pool.messages import CancelSet, ClearCooldown, Notice
 
 _RECORD_TYPES: dict[str, type[Record]] = {names.JOB_WORKFLOW: JobRecord, names.ARRAY_WORKFLOW: ArrayRecord}
 _TO_COME_SECONDS = 1.0
+# An array does not continue as new until it has come to such an index, so its history grows meanwhile.
+_MOST_CANCELLED_AHEAD = 2_000
 _TERMINATED = "The job was terminated in Temporal."
 _SERVER_IDENTITY = "history-service"
 
@@ -75,6 +79,22 @@ class JobClient:
             return None
         record = first_record(job_id, envelope.but(index=index), array.start_time.timestamp())
         return record.but(message="Its array has not come to it yet.")
+
+    async def require_cancellable(self, job_id: str) -> None:
+        if not await self._unmade_member(job_id):
+            await self.find(job_id)
+
+    async def _unmade_member(self, job_id: str) -> Envelope | None:
+        """Of an index that can be cancelled before its array comes to it."""
+        if await self._look_up(job_id) or not (record := await self._to_come(job_id)):
+            return None
+        array = await self.record(array_id := job_id.rpartition(".")[0])
+        envelope = await envelope_of(self._client, array_id)
+        assert isinstance(array, ArrayRecord) and record.index is not None
+        ahead = (array.index_ranges.position_of(record.index) or 0) - array.started
+        if envelope.spec.pack or ahead > _MOST_CANCELLED_AHEAD:
+            return None
+        return member_envelope(envelope, array, time.time()).but(index=record.index)
 
     async def require(self, job_id: str) -> None:
         """As `find`, but an index that is in a pack, or yet to come, will do."""
@@ -171,7 +191,12 @@ class JobClient:
         """False for each job that had already ended. The last, likeliest to be waiting, goes first."""
 
         async def cancel(job_id: str) -> bool:
-            return await rpc.is_open(self._client, job_id) and await rpc.cancel_job(self._client, job_id, by)
+            if found := await rpc.describe(self._client, job_id):
+                return rpc.is_going(found) and await rpc.cancel_job(self._client, job_id, by)
+            if envelope := await self._unmade_member(job_id):
+                notice = Notice(job=job_id, attempt=0, kind="cancel", by=by)
+                return await rpc.start_job(self._client, job_id, envelope, notice)
+            return await rpc.cancel_job(self._client, job_id, by)
 
         by = this_person()
         return (await for_each(reversed(job_ids), cancel))[::-1]

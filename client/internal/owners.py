@@ -31,7 +31,8 @@ async def require_own(client: Client, job_ids: Sequence[str], how_to_force: str 
 
     async def owner_if_protected(job_id: str) -> str | None:
         if not (found := await rpc.describe(client, job_id)):
-            return None
+            parts = names.split_index_id(job_id)
+            return await owner_if_protected(parts[0]) if parts else None
         owner: str | None = await found.memo_value(names.SUBMITTER_MEMO, None)
         if user_of(owner) == me or not (pool := found.typed_search_attributes.get(search_attributes.POOL)):
             return None

@@ -17,7 +17,7 @@ from mulligan.engine.words import printable
 
 MOST_FILE_BYTES = 16 << 20
 FILE_ENDINGS = (".yaml", ".yml", ".json")
-_SIGN_OF_A_SCRIPT = re.compile(rb"\A(\xef\xbb\xbf)?#!|^#SBATCH", re.MULTILINE)
+_SIGN_OF_A_SCRIPT = re.compile(rb"\A(\xef\xbb\xbf|\xff\xfe|\xfe\xff\0)?#\0?!|^#SBATCH", re.MULTILINE)
 _KEYS_OF_A_DOCUMENT = {"kind", "jobs", "categories", "errorCategories", "application"}
 
 

@@ -209,11 +209,15 @@ class ArrayMachine:
                 by=self.record.retried_by,
             )
         if indices.can_start_loose:
-            return StartLoose(envelope=self._envelope_for_indices(now), loose=indices.take_loose())
+            return StartLoose(
+                envelope=member_envelope(self._envelope, self.record, now), loose=indices.take_loose()
+            )
         if indices.wants_advice:
             return AskForAdvice(self._envelope.but(array_progress=None))
         singles, packs = indices.take_new()
-        return StartIndices(envelope=self._envelope_for_indices(now), indices=singles, packs=packs)
+        return StartIndices(
+            envelope=member_envelope(self._envelope, self.record, now), indices=singles, packs=packs
+        )
 
     def _wait_for_members(self, now: float) -> Wait:
         if self._indices.is_scouting:
@@ -245,17 +249,19 @@ class ArrayMachine:
         reason = DEPENDENCY_FAILED if self.dependencies.failure else None
         self._indices.record = self.record.but(state=state, reason=reason, message=self.dependencies.message)
 
-    def _envelope_for_indices(self, now: float) -> Envelope:
-        return self._envelope.but(
-            spec=self._envelope.spec.but(priority=self.record.priority, job_set_id=self.record.job_set_id),
-            array=self.record.id,
-            submitted_at=stored_moment(now),
-            submitted_by=self.record.submitted_by,
-            array_progress=None,
-            predecessors=(),
-            followers=(),
-            may_fail=(),
-        )
+
+def member_envelope(envelope: Envelope, record: ArrayRecord, now: float) -> Envelope:
+    """From an array's own, for a job or a pack of it."""
+    return envelope.but(
+        spec=envelope.spec.but(priority=record.priority, job_set_id=record.job_set_id),
+        array=record.id,
+        submitted_at=stored_moment(now),
+        submitted_by=record.submitted_by,
+        array_progress=None,
+        predecessors=(),
+        followers=(),
+        may_fail=(),
+    )
 
 
 def _first_progress(array_id: str, envelope: Envelope, now: float) -> ArrayProgress:

@@ -14,6 +14,7 @@ class Entitlements:
     def __init__(self, tree: QueueTree) -> None:
         self._tree = tree
         self._pending: dict[Queue, Amounts] = defaultdict(dict)
+        self._shares: dict[Queue, int] = {}
         self._fair_shares: dict[Queue, int] = {tree.root: WHOLE_FLEET}
         self._active_children: dict[Queue | None, list[Queue]] = defaultdict(list)
         for queue in (*tree.branches.values(), *tree.leaves.values()):
@@ -23,24 +24,28 @@ class Entitlements:
     def expect(self, leaf: Queue, amounts: Amounts, times: int) -> None:
         for queue in leaf.path:
             add_to(self._pending[queue], amounts, times)
+            self._shares.pop(queue, None)
 
-    def may_take(self, taker: Queue, giver: Queue, wanted: Amounts, *, is_preemptible: bool) -> bool:
-        """Of two leaves, which are judged where they part ways."""
+    def may_take(self, taker: Queue, giver: Queue, preemptible_demand: Amounts | None = None) -> bool:
+        """Two leaves are judged where they part ways. A taker that is preemptible gives its demand."""
         pairs = zip(reversed(taker.path), reversed(giver.path), strict=False)
         mine, theirs = next(pair for pair in pairs if pair[0] is not pair[1])
-        if self._share(mine) >= self._fair_share(mine) or self._share(theirs) <= self._fair_share(theirs):
+        if self._share(theirs) <= self._fair_share(theirs) or self._share(mine) >= self._fair_share(mine):
             return False
         # A job that could be preempted in its turn must leave things more even, so no two take turns.
         return (
-            not is_preemptible
-            or self._share(mine, wanted) * mine.factor < self._share(theirs) * theirs.factor
+            not preemptible_demand
+            or self._share(mine, preemptible_demand) * mine.factor < self._share(theirs) * theirs.factor
         )
 
     def _share(self, queue: Queue, more: Amounts | None = None) -> int:
+        if not more and queue in self._shares:
+            return self._shares[queue]
         used = dict(queue.used)
         add_to(used, self._pending[queue])
         add_to(used, more or {})
-        return self._tree.share_of(used)
+        share = self._tree.share_of(used)
+        return share if more else self._shares.setdefault(queue, share)
 
     def _fair_share(self, queue: Queue) -> int:
         if queue not in self._fair_shares:

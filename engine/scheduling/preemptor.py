@@ -108,7 +108,7 @@ class Preemptor:
             return
         self.has_news, self._next_overdue_at = False, None
         scope = self._new_scope(now)
-        for group in self._groups_in_turn():
+        for group in self._groups_in_turn(scope):
             if scope.steps_left <= 0:
                 self.has_news = True
                 break
@@ -139,13 +139,23 @@ class Preemptor:
             steps_left=_MOST_STEPS,
         )
 
-    def _groups_in_turn(self) -> list[ShapeGroup]:
+    def _groups_in_turn(self, scope: SearchScope) -> list[ShapeGroup]:
         """In the fair order, but for those that a search ran out of steps before: they come first."""
+        hopeful = {
+            leaf: self._queues.fair_path(leaf)
+            for leaf in self._queues.leaves.values()
+            if leaf.waiting and (self.stopping or self._outranks_any(leaf, scope))
+        }
         groups = (
-            each for each in self._backlog.parked if each.ready and each.blocked_by is not BlockedReason.FLEET
+            each
+            for each in (self._backlog.parked if hopeful else ())
+            if each.queue in hopeful and each.ready and each.blocked_by is not BlockedReason.FLEET
         )
-        return sorted(
-            groups, key=lambda each: (each.searched_at, self._queues.fair_path(each.queue), each.ready[0])
+        return sorted(groups, key=lambda each: (each.searched_at, hopeful[each.queue], each.ready[0]))
+
+    def _outranks_any(self, leaf: Queue, scope: SearchScope) -> bool:
+        return bool(self.preemptible.by_size(leaf, leaf.tops.top or 0)) or any(
+            scope.entitlements.may_take(leaf, other) for other in self.preemptible.queues if other is not leaf
         )
 
     def _search_for(self, group: ShapeGroup, scope: SearchScope, waiting_since: float) -> None:

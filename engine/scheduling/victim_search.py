@@ -43,7 +43,9 @@ class VictimSearch:
     def __init__(self, scope: SearchScope, waiter: WaitingJob, avoid: Collection[str]) -> None:
         self._scope, self._waiter, self._avoid = scope, waiter, avoid
         self._group = group = waiter.set_group.group
-        self._is_preemptible = group.queue.allows_preemption_of(group.shape.preemptible)
+        self._preemptible_demand = (
+            group.total if group.queue.allows_preemption_of(group.shape.preemptible) else None
+        )
         self._bars: dict[Queue, float | None] = {group.queue: waiter.priority}
         # What will be free on top of what is, once all is done that has been decided so far.
         self._more_on: dict[Node, Amounts] = defaultdict(dict)
@@ -70,9 +72,7 @@ class VictimSearch:
         """A victim in that queue must be less urgent than this. None if the queue is not to be touched."""
         if leaf not in self._bars:
             self._scope.steps_left -= 1
-            may_take = self._scope.entitlements.may_take(
-                self._group.queue, leaf, self._group.total, is_preemptible=self._is_preemptible
-            )
+            may_take = self._scope.entitlements.may_take(self._group.queue, leaf, self._preemptible_demand)
             self._bars[leaf] = _ANY_PRIORITY if may_take else None
         return self._bars[leaf]
 

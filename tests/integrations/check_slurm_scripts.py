@@ -3,6 +3,7 @@
 import getpass
 import re
 import shlex
+from itertools import accumulate
 from pathlib import Path
 from textwrap import dedent
 
@@ -69,6 +70,31 @@ def test_a_chain_of_dependencies_runs_in_order(sh):
         touch go
     """).stdout
     assert wait(last).state == "Succeeded" and Path("order").read_text() == "a\nc d\n"
+
+
+def test_srun_outlasts_a_login_shell_keeps_to_the_jobs_tasks_and_is_never_skipped(sh):
+    write("steps", """
+        #!/bin/bash -l
+        #SBATCH -n 2
+        for step in 1 2 3 4; do
+          srun --exclusive -n1 sh -c 'echo in; until [ $(grep -c in order) -ge 2 ]; do sleep 0.1; done; echo out' >> order &
+        done
+        wait
+        LAUNCH=srun; $LAUNCH true
+        touch went-on
+    """)  # fmt: skip
+    [attempt] = wait(sh("sbatch --parsable steps").stdout).attempts
+    inside = list(accumulate(1 if word == "in" else -1 for word in Path("order").read_text().split()))
+    assert (len(inside), max(inside)) == (8, 2)
+    assert attempt.error.startswith("srun: error: --ntasks=2") and not Path("went-on").exists()
+
+
+def test_an_index_can_be_cancelled_before_it_is_a_job(sh):
+    gated = "until [ -e go ]; do sleep 0.1; done; echo $SLURM_ARRAY_TASK_ID >> ran"
+    array = sh(f"sbatch --parsable --array=1-5%1 --wrap '{gated}'").stdout.strip()
+    sh(f"scancel '{array}_[2-3]' {array}_5; touch go")
+    assert (wait(array).cancelled, Path("ran").read_text()) == (3, "1\n4\n")
+    assert sh(f"sacct -n -P -o State -j {array}_5").stdout == "CANCELLED\n"
 
 
 def test_a_job_between_attempts_is_pending(sh, stack):

@@ -123,12 +123,11 @@ def test_a_failure_shows_its_own_cause_and_log(sh):
     """)
     said = sh(f"{SNAKEMAKE} --keep-going", status=1).stderr
     errors = {name: job.attempts[0].error for name, job in jobs_of(said).items() if job.attempts}
+    assert jobs_of(said)["loud"].attempts[0].exit_code == 3
     assert errors["loud"] == "no such genome"
     assert errors["logged"] == "ModuleNotFoundError: No module named 'absent'"
     assert re.fullmatch("KeyError in file .* 'sample'", errors["inline"])
-    assert all(
-        each in said for each in (*errors.values(), "| some progress", "needs 64 cpu", "--max-threads")
-    )
+    assert all(each in said for each in (*errors.values(), "| some progress", "needs 64 cpu", "--cores"))
 
 
 def test_ctrl_c_cancels_the_jobs_and_waits_for_them(here):
@@ -149,7 +148,7 @@ def test_what_is_missing_or_wrong_is_named(sh, here):
     write("rule one:\n  output: 'a'\n  shell: 'touch a'")
     for command, cause in {
         f"MULLIGAN_HOME={here}/none {SNAKEMAKE}": "Start one with `mulligan up",
-        f"{SNAKEMAKE} --mulligan-queue absent": "there is no queue 'absent'",
+        f"{SNAKEMAKE} --mulligan-queue absent": "--mulligan-queue: there is no queue 'absent'",
         f"{SNAKEMAKE} --mulligan-wrapper-memory lots": "--mulligan-wrapper-memory: ",
     }.items():
         said = sh(command, status=1).stderr

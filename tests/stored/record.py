@@ -35,6 +35,8 @@ CONFIG = """
     {kind: RetryPolicy, name: stretchy, extends: elastic, elasticMemory: {settleAfter: 1s}}
     ---
     {kind: Queue, name: default, webhook: team}
+    ---
+    {kind: Settings, preemptAfter: 1s}
 """
 JOBS = """
     jobSetId: recorded
@@ -49,8 +51,8 @@ JOBS = """
       - {name: tidy, command: 'echo $n >&2; exit 1', matrix: {n: [1, 2]}, afterAny: [stranded]}
       - {name: stretchy, command: dd if=/dev/zero bs=24M count=1 | sleep 5, resources: {memory: 16Mi}, retryPolicy: stretchy}
       - {name: offline, command: 'echo 1 > $MULLIGAN_RESULT_FILE', keepRunningOffline: true}
+      - {name: ranged, command: 'true', array: '2-6:2', numericId: true}
       - {name: long, command: sleep 10}
-      - {name: ranged, command: 'true', array: '2-6:2', numericId: true, preemptible: true}
       - {name: giant, command: 'true', resources: {memory: 1Ti}}
 """
 PODS = """
@@ -112,11 +114,17 @@ def exercise(folder, address):
         user("retry", "--set", "recorded")
         user("wait", "--set", "recorded", status=1)
         user("logs", long)
+        [victim] = user.submit("jobs: [{command: sleep 600, replicas: 6, priority: 5, preemptible: true}]")
+        user.until_state(victim, "Running")
+        user("run", "--", "true")
+        user.until_state(victim, "Running")
+        user("cancel", victim)
+        user.until_state(victim, "Cancelled")
         running, waiting = user.submit(
             "jobs: [{command: sleep 600, replicas: 6}, {command: 'true', priority: 1}]"
         )
         user.until_state(running, "Running")
-        user("reprioritize", waiting, "--priority", "2")
+        user("reprioritize", waiting, running, "--priority", "2")
         asyncio.run(from_outside(address))
         until(lambda: [each["jobs"] for each in user.json("nodes")["nodes"]] == [1, 1])
         user("drain", "a", "b")

@@ -74,7 +74,7 @@ def _row_of_record(job: JobRecord) -> JobRow:
     last = job.attempts[-1] if job.attempts else None
     row = _row(job, last.category if last else None)
     if not last or row.state == "PENDING":
-        return row
+        return row._replace(exit_code=int(job.state is State.FAILED))
     end = last.finished_at or datetime.now().astimezone()
     return row._replace(
         node=last.node,

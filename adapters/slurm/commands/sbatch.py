@@ -1,6 +1,7 @@
 """`sbatch`."""
 
 import os
+import re
 import sys
 import time
 from contextlib import suppress
@@ -23,12 +24,20 @@ def main(words: list[str]) -> None:
     file, content = _script(dict(flags).get("wrap"), others)
     script = BatchScript(file, content, os.environ, Path.cwd(), flags, others[1:])
     client = BlockingClient.connect()
-    if script.needs_layout:
+    try:
         script.place(client.layout())
+    except UnavailableError:
+        if script.needs_layout:
+            raise
     for warning in filter(None, (*script.take_warnings(), script.secrets_warning)):
         print(printable(f"sbatch: warning: {warning}"), file=sys.stderr)
     job_set, policy = script.job.job_set_id or new_job_set(), os.environ.get(POLICY_VARIABLE) or None
-    job_id = client.submit(replace(script.job, job_set_id=job_set, retry_policy=policy))
+    try:
+        job_id = client.submit(replace(script.job, job_set_id=job_set, retry_policy=policy))
+    except InputError as error:
+        raise InputError(
+            re.sub(r"jobs\[0\]\.(after(Any)?)?", lambda field: "--dependency" * bool(field[1]), str(error))
+        ) from None
     _until_listed(client, job_set)
     print(job_id if "parsable" in script.options else f"Submitted batch job {job_id}")
 

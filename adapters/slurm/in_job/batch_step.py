@@ -6,6 +6,8 @@ job's own command, and its exit code and signals need no passing on.
 
 import json
 import os
+import re
+import shlex
 import signal
 from pathlib import Path
 
@@ -18,12 +20,21 @@ from mulligan.adapters.slurm.shims import IN_JOB_COMMANDS, write_shims
 
 # The full paths of the script's two files.
 OUTPUT_VARIABLE, ERROR_VARIABLE = "MULLIGAN_SBATCH_OUTPUT", "MULLIGAN_SBATCH_ERROR"
+SCRIPT_PID_VARIABLE = "MULLIGAN_SBATCH_PID"
+_SHELL = re.compile(r"[/ ](ba|da|k|z)?sh( |$)")
 
 
 def main(words: list[str]) -> None:
     settings: StepSettings = json.loads(os.environ[SETTINGS_VARIABLE])
     folder, env = StepFolder(), script_environment(os.environ, settings)
-    folder.script.write_bytes(Path(words[0]).read_bytes().partition(b"\n")[2])
+    script = Path(words[0]).read_bytes().partition(b"\n")[2]
+    if _SHELL.search(" ".join(settings["interpreter"])):
+        # A login shell resets PATH. This takes the place of the `#!`, so every line keeps its number.
+        script = (
+            os.fsencode(f'PATH={shlex.quote(str(folder.commands))}:"$PATH"\n') + script.partition(b"\n")[2]
+        )
+    folder.script.write_bytes(script)
+    env[SCRIPT_PID_VARIABLE] = str(os.getpid())
     write_shims(folder.commands, IN_JOB_COMMANDS, {})
     env["PATH"] = f"{folder.commands}:{env.get('PATH', os.defpath)}"
     default = "slurm-%A_%a.out" if "SLURM_ARRAY_TASK_ID" in env else "slurm-%j.out"

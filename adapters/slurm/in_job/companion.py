@@ -50,7 +50,7 @@ def _accompany(script: int, copies: list[Copy], time_signal: TimeSignal | None, 
     if time_signal and (limit := os.environ.get("MULLIGAN_TIME_LIMIT_SECONDS")):
         signal_at = time.monotonic() + seconds_until_signal(int(limit), time_signal["seconds_early"])
     # A script that has sent its output elsewhere still gets its signal.
-    while open_pipes or (signal_at and _is_in_this_job(script)):
+    while open_pipes or (signal_at and is_in_this_job(script)):
         left = max(signal_at - time.monotonic(), 0) if signal_at else None
         timeout = left if open_pipes else min(left or 0, 0.1)
         for pipe in select.select(list(open_pipes), [], [], timeout)[0]:
@@ -59,7 +59,7 @@ def _accompany(script: int, copies: list[Copy], time_signal: TimeSignal | None, 
         if time_signal and signal_at and time.monotonic() >= signal_at:
             signal_at = None
             for pid in filter(
-                _is_in_this_job, [script] if time_signal["is_for_script"] else folder.step_pids()
+                is_in_this_job, [script] if time_signal["is_for_script"] else folder.step_pids()
             ):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.Signals[time_signal["name"]])
@@ -82,7 +82,7 @@ def _write_all(descriptor: int, data: bytes) -> None:
         data = data[os.write(descriptor, data) :]
 
 
-def _is_in_this_job(pid: int) -> bool:
+def is_in_this_job(pid: int) -> bool:
     """A pid may have gone to another process since."""
     try:
         return os.getsid(pid) == os.getsid(0)

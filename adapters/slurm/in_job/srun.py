@@ -1,29 +1,44 @@
 """`srun` inside a job: it runs one task, in place."""
 
+import fcntl
 import os
+import signal
+import sys
+import time
+from contextlib import suppress
 
-from mulligan.adapters.slurm.flags import Flags
-from mulligan.adapters.slurm.in_job.batch_step import ERROR_VARIABLE, OUTPUT_VARIABLE, become, full_name
+from mulligan.adapters.slurm.in_job.batch_step import (
+    ERROR_VARIABLE,
+    OUTPUT_VARIABLE,
+    SCRIPT_PID_VARIABLE,
+    become,
+    full_name,
+)
+from mulligan.adapters.slurm.in_job.companion import is_in_this_job
 from mulligan.adapters.slurm.in_job.file_patterns import open_output
+from mulligan.adapters.slurm.in_job.srun_flags import read_srun
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
 from mulligan.engine.errors import InputError
 
-_FLAGS = Flags(
-    "output/o= error/e= ntasks/n= nodes/N= cpus-per-task/c= cpu-bind= unbuffered/u kill-on-bad-exit/K?"
-)
-ONE_TASK_ONLY = (
-    "Mulligan's `srun` starts one task, and no MPI. On one node, `mpirun` or `torchrun` can start more."
-)
+_LOOK_INTERVAL = 0.1
 
 
 def main(words: list[str]) -> None:
-    flags, command = _FLAGS.read(words)
-    given, env, folder = dict(flags), dict(os.environ), StepFolder()
+    env = dict(os.environ)
+    try:
+        given, command = read_srun(words, tasks := env.get("SLURM_NTASKS", "1"))
+    except InputError as error:
+        if not (script := env.get(SCRIPT_PID_VARIABLE)) or not is_in_this_job(int(script)):
+            raise
+        # Slurm would have run the command. A script that went on without it might look like a success.
+        print(f"srun: error: {error}", file=sys.stderr, flush=True)
+        os.kill(int(script), signal.SIGKILL)
+        sys.exit(1)
+    folder = StepFolder()
     if not command:
         raise InputError("give a command.")
-    for flag, count in (("ntasks", env.get("SLURM_NTASKS", "1")), ("nodes", "1")):
-        if (count := given.get(flag, count)) != "1":
-            raise InputError(f"--{flag}={count}: {ONE_TASK_ONLY}")
+    if int(tasks) > 1 and "overlap" not in given:
+        _hold_a_task(folder, int(tasks))
     step = str(folder.add_step(os.getpid()))
     env |= {"SLURM_STEP_ID": step, "SLURM_STEPID": step, "SLURM_NTASKS": "1", "SLURM_NPROCS": "1"}
     if cpus := given.get("cpus-per-task"):
@@ -37,3 +52,16 @@ def main(words: list[str]) -> None:
                 opened[name] = open_output(name, truncates=not appends)
             os.dup2(opened[name], stream)
     become(command, env)
+
+
+def _hold_a_task(folder: StepFolder, tasks: int) -> None:
+    """As in Slurm, a step waits until one of the job's tasks is free. The command inherits the lock."""
+    while True:
+        for task in range(tasks):
+            lock = os.open(folder.task_lock(task), os.O_WRONLY | os.O_CREAT, 0o600)
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                os.set_inheritable(lock, True)
+                return
+            os.close(lock)
+        time.sleep(_LOOK_INTERVAL)

@@ -20,6 +20,9 @@ class StepFolder:
         self.steps = folder / "steps"
         self.requeue = folder / REQUEUE_FILE
 
+    def task_lock(self, task: int) -> Path:
+        return self.steps.with_name(f"task-{task}")
+
     def add_step(self, pid: int) -> int:
         """Returns its number."""
         with self.steps.open("a") as steps:

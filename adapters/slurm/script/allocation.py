@@ -1,16 +1,13 @@
 """What a script's options add up to, on one node."""
 
-import re
 from typing import NamedTuple
 
-from mulligan.adapters.slurm.in_job.srun import ONE_TASK_ONLY
 from mulligan.adapters.slurm.script import values
 from mulligan.adapters.slurm.script.options import Options
 
-_SRUN_OF_ALL_TASKS = re.compile(r"^(?:[^#\n]*[\s;&|(/])?srun\s(?!.*(?:-n|--ntasks)[ =]?1\b)", re.MULTILINE)
-
 
 class Allocation(NamedTuple):
+    tasks: int
     cpus: int
     gpus: int
     mebibytes: int | None
@@ -20,14 +17,12 @@ class Allocation(NamedTuple):
     variables: dict[str, object]
 
 
-def allocation_of(options: Options, script: str) -> Allocation:
+def allocation_of(options: Options) -> Allocation:
     options.parsed("nodes", values.one_node)
     by_option = {name: options.parsed(name, values.positive) for name in ("ntasks", "ntasks-per-node")}
     tasks = by_option["ntasks"] or by_option["ntasks-per-node"] or 1
     if tasks > (by_option["ntasks-per-node"] or tasks):
         options.refuse("ntasks", "with --ntasks-per-node, that takes several nodes. A script runs on one.")
-    elif tasks > 1 and _SRUN_OF_ALL_TASKS.search(script.replace("\\\n", " ")):
-        options.refuse("ntasks" if by_option["ntasks"] else "ntasks-per-node", ONE_TASK_ONLY)
 
     gres = options.parsed("gres", values.gres) or []
     wishes = {name: options.parsed(name, values.gpus) for name in ("gpus", "gpus-per-node", "gpus-per-task")}
@@ -63,6 +58,7 @@ def allocation_of(options: Options, script: str) -> Allocation:
         "SLURM_MEM_PER_GPU": memory.get("mem-per-gpu"),
     }
     return Allocation(
+        tasks=tasks,
         cpus=cpus,
         gpus=gpus,
         mebibytes=next((size * shares[name] for name, size in memory.items()), None),

@@ -12,6 +12,7 @@ from mulligan.adapters.slurm.script import placement, values
 from mulligan.adapters.slurm.script.allocation import allocation_of
 from mulligan.adapters.slurm.script.exports import Exports, exports_of
 from mulligan.adapters.slurm.script.options import Options
+from mulligan.adapters.slurm.script.srun_calls import refused_calls
 from mulligan.client import InputError, Job, PoolLayout
 from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.index_ranges import WrittenArray, parse_array
@@ -23,7 +24,7 @@ _NEXTFLOW_TAG = re.compile(r"(?<=.)_\(.*\)$")
 
 
 class BatchScript:
-    """`job` is ready unless it `needs_layout`. What is wrong raises `InputError`, with files and lines."""
+    """`job` is ready once it is placed. What is wrong raises `InputError`, with files and lines."""
 
     def __init__(
         self,
@@ -34,13 +35,16 @@ class BatchScript:
         flags: Sequence[tuple[str, str]] = (),
         arguments: Sequence[str] = (),
     ) -> None:
-        script = _as_script(file, content)
+        self._file, script = file, _as_script(file, content)
         self.options = options = Options()
         options.add_directives(file, script.text)
         options.add_variables(environ)
         options.add(flags)
         options.judge_unread()
-        self._allocation = allocation = allocation_of(options, script.text)
+        self._allocation = allocation = allocation_of(options)
+        options.errors += (
+            f"{file}:{line}: {why}" for line, why in refused_calls(script.text, allocation.tasks)
+        )
         exports = exports_of(options, environ)
         self.secrets_warning = exports.sent.warning("Name one in --export=ALL,NAME to send it anyway.")
         name = as_name(options.text("job-name") or Path(file).name)
@@ -74,10 +78,15 @@ class BatchScript:
 
     @property
     def needs_layout(self) -> bool:
+        """Otherwise placing it only adds warnings."""
         return placement.needs_layout(self.options, self._allocation)
 
     def place(self, layout: PoolLayout) -> None:
         self.job = placement.placed(self.job, self.options, self._allocation, layout)
+        if too_much := placement.excess(self._allocation, layout):
+            self.options.warnings.append(
+                f"{self._file}: no node has {too_much}. It fails, unless the pool waits for nodes."
+            )
         self._raise_errors()
 
     def take_warnings(self) -> list[str]:

@@ -56,6 +56,8 @@ class Options:
         has_begun = False
         for number, line in enumerate(script.split("\n"), 1):
             if not (mark := _DIRECTIVE.match(line)):
+                if not has_begun and _DIRECTIVE.match(line.lstrip()):
+                    self.warnings.append(f"{file}:{number}: an indented #SBATCH has no effect, as in Slurm.")
                 has_begun = has_begun or line.strip()[:1] not in ("", "#")
             elif has_begun:
                 message = "#SBATCH has no effect after the first command, as in Slurm."

@@ -11,6 +11,7 @@ from mulligan.adapters.slurm.script import values
 from mulligan.adapters.slurm.script.allocation import Allocation
 from mulligan.adapters.slurm.script.options import Options
 from mulligan.client import Job, PoolLayout
+from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, describe_amount
 
 _PARTITION_LABEL = "partition"
 _SET_OF_A_PARTITION = re.compile(r"(.+)/[0-9a-f]{8}")
@@ -58,6 +59,17 @@ def placed(job: Job, options: Options, allocation: Allocation, layout: PoolLayou
     if lacking := [each.name for each in allocation.other_gres if each.name not in resources]:
         options.warn("gres", f"no node has {', '.join(lacking)}, so that has no effect.")
     return replace(job, node_selector=selector, resources=resources)
+
+
+def excess(allocation: Allocation, layout: PoolLayout) -> str:
+    """What it asks for beyond the most that any node has."""
+    asked = {CPU: allocation.cpus * 1000, MEMORY: (allocation.mebibytes or 0) << 20, GPU: allocation.gpus}
+    beyond = (
+        name
+        for name, amount in asked.items()
+        if layout.node_labels and amount > layout.resources.get(name, 0)
+    )
+    return " or ".join(describe_amount(name, asked[name]) for name in beyond)
 
 
 def features(text: str) -> list[list[str]]:

@@ -103,6 +103,8 @@ def dependencies(text: str) -> dict[str, list[str]]:
             found[kind] += map(our_id, ids or [""])
         except InputError as error:
             raise ValueError(str(error)) from None
+        if any("." in each for each in found[kind]):
+            raise ValueError("a job can wait only for an array as a whole. Write the array's number.")
     return found
 
 

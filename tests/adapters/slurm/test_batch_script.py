@@ -1,5 +1,6 @@
 """`#SBATCH` lines, as sbatch's manual reads them."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -11,14 +12,16 @@ from mulligan.client.internal.yaml_files import read_files
 from mulligan.engine.documents.python_job import spec_of
 from support.specs import GI, MI
 
-NO_NAMES = PoolLayout(queues=("default",), node_labels={"a": {}}, resources=("cpu", "memory"))
+NO_NAMES = PoolLayout(
+    queues=("default",), node_labels={"a": {}}, resources={"cpu": 64_000, "memory": 64 * GI, "gpu": 8}
+)
 CLUSTER = PoolLayout(
     queues=("default", "lab"),
     node_labels={
         "node07": {"partition": "gpu", "model": "a100", "avx512": "true"},
         "b": {"partition": "cpu"},
     },
-    resources=("cpu", "gpu", "memory", "fpga"),
+    resources=NO_NAMES.resources | {"fpga": 4},
 )
 
 
@@ -105,7 +108,7 @@ def test_a_directive_with_no_effect_gets_one_warning():
     ("line", "named"),
     [
         ("-N 2", "--nodes"),
-        ("-n 4", "--ntasks"),
+        ("-d afterok:12_3", "--dependency"),
         ("-n 8 --ntasks-per-node=4", "--ntasks"),
         ("--mem=0", "--mem"),
         ("--mem=lots", "--mem"),
@@ -123,7 +126,7 @@ def test_a_directive_with_no_effect_gets_one_warning():
 )
 def test_what_would_change_the_result_is_refused_by_name(line, named):
     with pytest.raises(InputError, match=f"^job.sh:2: {named}"):
-        read(line, body="module load mpi\nsrun ./solver", layout=CLUSTER)
+        read(line, layout=CLUSTER)
 
 
 def test_a_script_saved_on_windows_is_the_same_job():
@@ -140,6 +143,31 @@ def test_a_file_of_jobs_with_a_scripts_first_lines_is_still_a_file_of_jobs(tmp_p
         "#!/usr/bin/env -S mulligan submit\n#SBATCH -N 2\njobs: [{command: x}]"
     )
     assert [spec.command for spec, _ in read_files([file]).jobs] == ["x"]
-    file.write_text("#!/bin/sh\necho done: yes")
-    with pytest.raises(InputError, match="this is a script"):
-        read_files([file])
+    for encoding in ("utf-8", "utf-16"):
+        file.write_text("#!/bin/sh\necho done: yes", encoding)
+        with pytest.raises(InputError, match="this is a script"):
+            read_files([file])
+
+
+@pytest.mark.parametrize(
+    ("call", "refused"),
+    [
+        ("srun ./solver $INPUT", "--ntasks=2"),
+        ("  time srun head -n 1 file", "--ntasks=2"),
+        ("srun -n1 \\\n --gres=gpu:1 train", "--gres"),
+        ("srun --exclusive -n1 -N1 --mpi=pmix work &", None),
+        ("srun $FLAGS work", None),
+        ("srun -n $ONE work", None),
+        ('echo "not using srun here"', None),
+    ],
+)
+def test_a_call_of_srun_is_refused_with_its_script_where_it_can_be_read(call, refused):
+    with pytest.raises(InputError, match=f"^job.sh:3: srun: {refused}") if refused else nullcontext():
+        read("-n 2", body=call)
+
+
+def test_more_than_any_node_has_and_an_indented_directive_get_warnings():
+    assert read("-c 65 --mem=1T", body="  #SBATCH -t 1")[1] == [
+        "job.sh:3: an indented #SBATCH has no effect, as in Slurm.",
+        "job.sh: no node has 65 cpu or 1Ti memory. It fails, unless the pool waits for nodes.",
+    ]
