@@ -58,7 +58,10 @@ def gather_with_scripts(files: list[str], fields: dict[str, Any]) -> Bundle:
         "resources", {}
     )
 
+    scripts: list[str] = []
+
     def add_script(bundle: Bundle, file: str, content: bytes) -> None:
+        scripts.append(file)
         for name, value in flags.items():
             if name not in _FLAGS_FOR_SCRIPTS:
                 written = {name: value} if name in fields else {"resources": {name: value}}
@@ -74,7 +77,7 @@ def gather_with_scripts(files: list[str], fields: dict[str, Any]) -> Bundle:
                 bundle.errors.add_text(file, 0, line)
 
     bundle = gather_files(files, add_script)
-    if not all(isinstance(origin, _ScriptOrigin) for _, origin in bundle.jobs):
+    if not scripts or not all(isinstance(origin, _ScriptOrigin) for _, origin in bundle.jobs):
         command_job.refuse_flags(fields)
     return bundle
 

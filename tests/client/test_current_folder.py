@@ -4,7 +4,7 @@ import pytest
 
 from mulligan.client import InputError
 from mulligan.client.internal.staging import stage
-from mulligan.engine.spec.settings import Settings
+from mulligan.engine.spec.config import Config
 from support.specs import load
 
 
@@ -19,12 +19,12 @@ def trouble(request, tmp_path, monkeypatch):
 
 async def test_a_job_cannot_start_in_a_directory_that_is_gone_or_has_no_name_in_text(trouble):
     with pytest.raises(InputError, match=trouble):
-        await stage(None, load("jobs: [{command: x}]"), Settings(), starts_here=True)
+        await stage(None, load("jobs: [{command: x}]"), Config(), starts_here=True)
 
 
 @pytest.mark.usefixtures("trouble")
 async def test_a_job_with_its_own_directory_needs_no_current_one():
     [(spec, _)] = await stage(
-        None, load("jobs: [{command: x, workingDir: /srv}]"), Settings(), starts_here=True
+        None, load("jobs: [{command: x, workingDir: /srv}]"), Config(), starts_here=True
     )
     assert spec.working_dir == "/srv"

@@ -168,7 +168,8 @@ def delegate(cgroup: Path, ours: Collection[int]) -> Path:
         (cgroup / "cgroup.subtree_control").write_text("+memory")
     # Without it, attempts only lack their weights.
     with suppress(OSError):
-        (cgroup / "cgroup.subtree_control").write_text("+cpu")
+        if "cpu" in (cgroup / "cgroup.controllers").read_text().split():
+            (cgroup / "cgroup.subtree_control").write_text("+cpu")
     return cgroup
 
 

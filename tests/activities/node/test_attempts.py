@@ -85,7 +85,7 @@ class Node:
 def request_for(command, job="j", pack=None, gpus=(), **spec):
     return AttemptRequest(
         id=AttemptId(job=job, submitted_at=moment(0), number=1), pool="p", node="n", agent="agent", first_address="n",
-        spec=JobSpec(command=f"echo ${{MULLIGAN_INDEX:-j}} >> $OUT/starts; {command}", **spec), pack=pack, gpus=gpus,
+        spec=JobSpec(command=f"echo ${{MULLIGAN_INDEX:-j}} >> $OUT/starts; {command}", array=pack and pack.count, **spec), pack=pack, gpus=gpus,
         resources={"cpu": 1000, "memory": 64 * MI}, start_window=60, config_version=0, node_lost_after=600,
     )  # fmt: skip
 

@@ -36,6 +36,7 @@ def scope(tmp_path):
 
 
 def test_under_v2_our_processes_step_down_into_a_leaf(scope):
+    (scope / "cgroup.controllers").write_text("memory")
     assert delegate(scope, [12]) == scope
     assert (
         (scope / "mulligan-agent/cgroup.procs").read_text(),
