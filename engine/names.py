@@ -9,6 +9,7 @@ ARRAY_WORKFLOW = "ArrayWorkflow"
 POOL_WORKFLOW = "PoolWorkflow"
 ROUND_WORKFLOW = "RoundWorkflow"
 NODE_WORKFLOW = "NodeWorkflow"
+CLUSTER_WORKFLOW = "ClusterWorkflow"
 CONFIG_WORKFLOW = "ConfigWorkflow"
 JOB_NUMBER_WORKFLOW = "JobNumberWorkflow"
 LOG_WORKFLOW = "LogWorkflow"
@@ -21,6 +22,8 @@ RUN_ATTEMPT_ACTIVITY = "run_attempt"
 STOP_ATTEMPT_ACTIVITY = "stop_attempt"
 READ_LOG_ACTIVITY = "read_log"
 KEEP_ALIVE_ACTIVITY = "keep_alive"
+KEEP_CLUSTER_ALIVE_ACTIVITY = "keep_cluster_alive"
+END_NODE_SESSIONS_ACTIVITY = "end_node_sessions"
 PREPARE_JOB_ACTIVITY = "mulligan.prepare_job"
 READ_RECORD_ACTIVITY = "mulligan.read_record"
 READ_RESULTS_ACTIVITY = "mulligan.read_results"
@@ -61,6 +64,9 @@ PREDECESSOR_SIGNAL = "predecessor_ended"
 ADD_FOLLOWERS_SIGNAL = "add_followers"
 RESTATE_SIGNAL = "restate"
 NODE_DELETED_SIGNAL = "node_deleted"
+ADD_NODE_SIGNAL = "add_node"
+REMOVE_NODE_SIGNAL = "remove_node"
+LEAVE_SIGNAL = "leave"
 RECORD_QUERY = "record"
 ADVICE_QUERY = "advice"
 FLEET_QUERY = "fleet"
@@ -74,6 +80,7 @@ JOBS_ON_QUERY = "jobs_on"
 VERSION_QUERY = "version"
 
 CHANGE_UPDATE = "change"
+UNTIL_JOINED_UPDATE = "until_joined"
 
 ANNOUNCES_PATCH = "announces"
 VETS_INPUT_PATCH = "vets-input"
@@ -107,6 +114,7 @@ SCHEDULE_MEMO = "schedule"
 # How the reason begins with which a pool ends a node's session.
 NODE_REFUSED = "The pool refused this node: "
 STILL_LOADING = "The pool is still loading."
+_CLUSTER_AGENT = "cluster-"
 
 
 def job_task_queue(pool: str, level: int = 1) -> str:
@@ -132,8 +140,25 @@ def is_later_level(pool: str, task_queue: str) -> bool:
     return is_job_task_queue(pool, task_queue) and task_queue != job_task_queue(pool)
 
 
-def node_task_queue(pool: str, node: str) -> str:
-    return f"mulligan.{pool}.node.{node}"
+def cluster_agent(identity: str) -> str:
+    """The mark says that its nodes share one task queue. Those of a 0.3.0 agent have one each."""
+    return _CLUSTER_AGENT + identity
+
+
+def is_cluster_agent(agent: str) -> bool:
+    return agent.startswith(_CLUSTER_AGENT)
+
+
+def is_same_agent(one: str, other: str) -> bool:
+    return one.removeprefix(_CLUSTER_AGENT) == other.removeprefix(_CLUSTER_AGENT)
+
+
+def cluster_task_queue(pool: str, agent: str) -> str:
+    return f"mulligan.{pool}.{agent}"
+
+
+def node_task_queue(pool: str, node: str, agent: str = "") -> str:
+    return cluster_task_queue(pool, agent) if is_cluster_agent(agent) else f"mulligan.{pool}.node.{node}"
 
 
 def webhook_task_queue(pool: str) -> str:
@@ -150,6 +175,10 @@ def config_id(pool: str) -> str:
 
 def node_id(pool: str, node: str) -> str:
     return f"mulligan.{pool}.node.{node}"
+
+
+def cluster_session_id(pool: str, agent: str, nonce: str) -> str:
+    return f"mulligan.{pool}.{agent}.{nonce}"
 
 
 def round_id(pool: str, number: int, pool_run: str) -> str:

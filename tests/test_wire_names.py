@@ -17,15 +17,15 @@ KINDS = {
     "workflow.update": "UPDATE",
 }
 RELEASED = {
-    "WORKFLOW": "ArrayWorkflow ConfigWorkflow JobNumberWorkflow JobWorkflow LogWorkflow MemoryUseWorkflow NodeWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow WebhookWorkflow",
+    "WORKFLOW": "ArrayWorkflow ClusterWorkflow ConfigWorkflow JobNumberWorkflow JobWorkflow LogWorkflow MemoryUseWorkflow NodeWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow WebhookWorkflow",
     "ACTIVITY": """
-        advise announce call_webhook cancel_jobs deliver find_ended find_gone keep_alive mulligan.prepare_job mulligan.read_record mulligan.read_results
+        advise announce call_webhook cancel_jobs deliver find_ended find_gone end_node_sessions keep_alive keep_cluster_alive mulligan.prepare_job mulligan.read_record mulligan.read_results
         post probe probe_unplaced read_log recall_fleet recall_jobs release report reprioritize_jobs retry_jobs run_attempt
         start_indices start_loose recover_pool read_snapshot_part write_snapshot_part refuse_nodes restate_jobs stop_attempt tell_followers vet
     """,
-    "SIGNAL": "add_followers answer end_cooldown ended inbox node_deleted predecessor_ended reprioritize reprioritized_by restate retry",
+    "SIGNAL": "add_followers add_node remove_node leave answer end_cooldown ended inbox node_deleted predecessor_ended reprioritize reprioritized_by restate retry",
     "QUERY": "advice elastic fleet job_sets jobs_on nodes queues record templates version why",
-    "UPDATE": "change",
+    "UPDATE": "change until_joined",
     "MEMO": "agent config decisions earlierPredecessors inputs laterFollowers record retryPolicy schedule submittedAt submittedBy summary usage",
     "PATCH": "adds-followers announces bounds-call-errors bounds-payloads keeps-usage restates-priority vets-input",
     "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused",
@@ -63,6 +63,7 @@ def test_ids_task_queues_and_search_attributes_keep_their_form():
         names.pool_task_queue("p", 2),
         names.snapshot_part_id("p", "run", "1f"),
         names.node_task_queue("p", "a"),
+        names.node_task_queue("p", "a", names.cluster_agent("1f")),
         names.pool_id("p"),
         names.config_id("p"),
         names.node_id("p", "a"),
@@ -81,6 +82,7 @@ def test_ids_task_queues_and_search_attributes_keep_their_form():
         "mulligan.p.pool.r2",
         "mulligan.p.snapshot.run.1f",
         "mulligan.p.node.a",
+        "mulligan.p.cluster-1f",
         "mulligan.p.pool",
         "mulligan.p.config",
         "mulligan.p.node.a",

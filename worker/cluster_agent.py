@@ -6,7 +6,7 @@ import logging
 import shutil
 import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import replace
 from typing import NoReturn
 
@@ -14,17 +14,23 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from mulligan.activities.node.attempts import AttemptActivities
 from mulligan.activities.node.cleanup import keep_cleaning
+from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.kubernetes.api import Api
 from mulligan.activities.node.kubernetes.credentials import open_connection
 from mulligan.activities.node.kubernetes.options import ClusterOptions
 from mulligan.activities.node.kubernetes.runner import ClusterPods, PodRunner
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.tasks import logging_failures, restart_on_failure
-from mulligan.engine.errors import InputError
+from mulligan.activities.tasks import background, restart_on_failure, task_group
+from mulligan.engine import names
+from mulligan.engine.errors import MulliganError
 from mulligan.engine.pods.nodes import is_ready, name_in_pool, offer_of
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.worker.node_agent import Agent, activity_worker, claiming
+from mulligan.worker.cluster_calls import ClusterCalls
+from mulligan.worker.cluster_membership import ClusterMembership, NodeMembership
+from mulligan.worker.control_worker import running
+from mulligan.worker.node_agent import call_worker, claiming
 
 _TICK = 0.5
 # Each change of a node costs a workflow. In between, the cluster's scheduler guards the room.
@@ -33,7 +39,6 @@ _BETWEEN_OFFERS = 3.0
 _PATIENCE = 30.0
 # A grant may still be on its way to a node that has gone.
 _LINGER = 60.0
-_LEAVE_SECONDS = 5.0
 _MOST_CPU_SHARE = 0.05
 
 log = logging.getLogger(__name__)
@@ -42,86 +47,70 @@ log = logging.getLogger(__name__)
 class ClusterNode:
     """One node. It takes calls for as long as it has attempts, in the pool or not."""
 
-    def __init__(self, client: Client, setup: NodeSetup, identity: str, runner: PodRunner) -> None:
-        self._client, self._setup, self._identity, self._runner = client, setup, identity, runner
+    def __init__(self, cluster: ClusterMembership, setup: NodeSetup, runner: PodRunner) -> None:
+        self._cluster, self._client, self.setup = cluster, cluster.client, setup
+        self._membership = NodeMembership(cluster, setup.spec.name, setup.address)
+        self.attempts = AttemptActivities(cluster.client, setup, cluster.agent, runner, cluster.on_lease)
         # None while it should be away.
         self.offer: NodeSpec | None = None
         self.is_selected = False
         self.has_name = False
         # It has joined, or found that it cannot.
         self.has_tried = asyncio.Event()
-        self._membership_task: asyncio.Task[None] | None = None
 
     async def serve(self) -> None:
         """Until the node has gone and has nothing left to report."""
-        last_error = None
-        while True:
-            try:
-                async with activity_worker(self._client, self._setup, self._identity, self._runner) as agent:
-                    self.has_name = True
-                    try:
-                        await self._follow_offers(agent)
-                    finally:
-                        self.has_name = False
-                        await self._leave(agent)
-                shutil.rmtree(self._setup.dirs.root, ignore_errors=True)
-                return
-            except (InputError, RPCError) as error:
-                if str(error) != last_error:
-                    log.warning("Node %s cannot join yet: %s", self._setup.spec.name, error)
-                last_error = str(error)
-                self.has_tried.set()
-                await asyncio.sleep(_BETWEEN_OFFERS)
+        # The nodes of a cluster have their logs in one place, which their agent cleans up once for all.
+        own_folder = replace(self.setup, dirs=NodeDirs(self.setup.dirs.root))
+        async with self._cluster.calls:
+            await self.attempts.recover()
+        async with background(
+            self._serve_own_task_queue(),
+            restart_on_failure("Stopping orphaned attempts", self.attempts.stop_orphans),
+            restart_on_failure("Cleaning up", lambda: keep_cleaning(self._client, own_folder)),
+        ):
+            with closing(self.attempts):
+                await self._follow_offers()
+        shutil.rmtree(self.setup.dirs.root, ignore_errors=True)
 
-    async def _follow_offers(self, agent: Agent) -> None:
-        needed_at, offered = time.monotonic(), None
+    async def _serve_own_task_queue(self) -> None:
+        """For the attempts that an agent of 0.3.0 began."""
+        if self.attempts.needs_own_task_queue:
+            task_queue = names.node_task_queue(self.setup.pool, self.setup.spec.name)
+            async with call_worker(self._client, task_queue, [self.attempts.run, self.attempts.stop], 1):
+                while self.attempts.needs_own_task_queue:
+                    await asyncio.sleep(_LINGER)
+
+    async def _follow_offers(self) -> None:
+        needed_at, last_error = time.monotonic(), None
         while time.monotonic() - needed_at < _LINGER:
-            if self.is_selected or not agent.attempts.is_idle:
+            if self.is_selected or self._membership.is_joined or not self.attempts.is_idle:
                 needed_at = time.monotonic()
-            if self._membership_task and self._membership_task.done():
-                membership_task, self._membership_task = self._membership_task, None
-                membership_task.result()
-            pause = _TICK
-            if not self.offer:
-                await self._leave(agent)
-            elif self.offer != offered or not self._membership_task:
-                agent.membership.offer(offered := self.offer)
-                self._membership_task = self._membership_task or asyncio.create_task(
-                    agent.membership.keep_joined()
-                )
-                await agent.membership.until_joined(self._membership_task)
-                pause = _BETWEEN_OFFERS
-            self.has_tried.set()
+            try:
+                if not self.has_name:
+                    await self._membership.check_name()
+                    self.has_name = True
+                pause = _BETWEEN_OFFERS if await self._membership.follow(self.offer) else _TICK
+            except (MulliganError, RPCError) as error:
+                if str(error) != last_error:
+                    log.warning("Node %s cannot join yet: %s", self.setup.spec.name, error)
+                self.has_name, last_error, pause = False, str(error), _BETWEEN_OFFERS
+            if self._membership.is_joined or not (self.offer and self.has_name):
+                self.has_tried.set()
             await asyncio.sleep(pause)
-
-    async def _leave(self, agent: Agent) -> None:
-        if self._membership_task:
-            agent.membership.leave()
-            membership_task, self._membership_task = self._membership_task, None
-            with logging_failures(
-                f"Node {self._setup.spec.name} did not leave the pool in time", TimeoutError
-            ):
-                await asyncio.wait_for(membership_task, _LEAVE_SECONDS)
 
 
 class ClusterAgent:
     def __init__(
         self,
-        client: Client,
+        membership: ClusterMembership,
         setup: NodeSetup,
-        identity: str,
         pods: ClusterPods,
         prefix: str | None,
         tasks: asyncio.TaskGroup,
     ) -> None:
-        self._client, self._setup, self._identity, self._prefix, self._tasks = (
-            client,
-            setup,
-            identity,
-            prefix,
-            tasks,
-        )
-        self.pods = pods
+        self._membership, self._setup, self._prefix, self._tasks = membership, setup, prefix, tasks
+        self.pods, self.calls = pods, ClusterCalls(setup)
         # By the node's name in the cluster.
         self._nodes: dict[str, ClusterNode] = {}
 
@@ -167,11 +156,14 @@ class ClusterAgent:
     def _node(self, node: str) -> ClusterNode:
         if node not in self._nodes:
             setup = replace(self._setup, spec=self._base(node), address=node, dirs=self.pods.dirs_of(node))
-            cluster_node = self._nodes[node] = ClusterNode(
-                self._client, setup, self._identity, PodRunner(self.pods, node)
-            )
-            self._tasks.create_task(cluster_node.serve()).add_done_callback(lambda _: self._nodes.pop(node))
+            self._nodes[node] = ClusterNode(self._membership, setup, PodRunner(self.pods, node))
+            self.calls.nodes[setup.spec.name] = setup, self._nodes[node].attempts
+            self._tasks.create_task(self._serve(node))
         return self._nodes[node]
+
+    async def _serve(self, node: str) -> None:
+        await self._nodes[node].serve()
+        del self.calls.nodes[self._nodes.pop(node).setup.spec.name]
 
 
 @asynccontextmanager
@@ -193,21 +185,32 @@ async def cluster_agent(
                 owner=await _owner(client, setup.pool, options.prefix),
                 agent=identity,
             )
-            async with aclosing(pods), asyncio.TaskGroup() as tasks:
+            membership = ClusterMembership(client, setup.pool, names.cluster_agent(identity))
+            async with aclosing(pods), task_group() as tasks:
                 for informer in pods.cache.informers:
                     tasks.create_task(informer.keep_current())
                 for informer in pods.cache.informers:
                     await informer.has_listed.wait()
                 pods.resume()
-                agent = ClusterAgent(client, setup, identity, pods, options.prefix, tasks)
+                agent = ClusterAgent(membership, setup, pods, options.prefix, tasks)
                 agent.begin()
-                for chore in (
+                worker = call_worker(
+                    client,
+                    names.cluster_task_queue(setup.pool, membership.agent),
+                    [agent.calls.run, agent.calls.stop, agent.calls.read_log, membership.keep_alive],
+                )
+                async with running(
+                    [worker],
+                    membership.keep_joined(),
+                    membership.keep_checking_members(),
                     agent.keep_reviewing(),
                     pods.collect_orphans(agent.our_nodes),
                     restart_on_failure("Cleaning up", lambda: keep_cleaning(client, setup)),
                 ):
-                    tasks.create_task(chore)
-                yield agent
+                    try:
+                        yield agent
+                    finally:
+                        await membership.leave()
 
 
 async def _owner(client: Client, pool: str, prefix: str | None) -> str:

@@ -24,6 +24,7 @@ from mulligan.worker.pool_monitor import PoolMonitor
 from mulligan.worker.sandbox import sandbox
 from mulligan.worker.webhook_worker import ConfigSharing, webhook_worker
 from mulligan.workflows.array import ArrayWorkflow
+from mulligan.workflows.cluster import ClusterWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
 from mulligan.workflows.job import JobWorkflow
@@ -40,6 +41,7 @@ JOB_WORKFLOWS: list[type] = [
     JobWorkflow,
     ArrayWorkflow,
     NodeWorkflow,
+    ClusterWorkflow,
     ConfigWorkflow,
     LogWorkflow,
     MemoryUseWorkflow,

@@ -24,6 +24,50 @@ from mulligan.workflows.node import NodeWorkflow
 log = logging.getLogger(__name__)
 
 
+async def check_name(client: Client, pool: str, node: str, agent: str) -> bool:
+    """Raises if another agent has the name. Returns whether an earlier session of ours is still open."""
+    holder = await rpc.describe(client, names.node_id(pool, node))
+    if not holder or holder.close_time:
+        return False
+    if not names.is_same_agent(await holder.memo_value(names.AGENT_MEMO, ""), agent):
+        raise InputError(
+            f"pool {pool} already has a node named {node}. Choose another name, or stop that agent."
+        )
+    return True
+
+
+async def start_session(client: Client, session: NodeSession, level: int = 1) -> bool:
+    """In place of any of ours that is open. False if one of ours came first."""
+    holder = session.pool, session.spec.name, session.agent
+    is_ours = await check_name(client, *holder)
+    try:
+        await client.start_workflow(
+            NodeWorkflow.run,
+            session,
+            id=names.node_id(session.pool, session.spec.name),
+            task_queue=names.job_task_queue(session.pool, level),
+            id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING
+            if is_ours
+            else WorkflowIDConflictPolicy.FAIL,
+            memo={names.AGENT_MEMO: session.agent},
+        )
+    except WorkflowAlreadyStartedError:
+        await check_name(client, *holder)
+        return False
+    return True
+
+
+async def until_session_ends(client: Client, pool: str, node: str) -> None:
+    """Raises if the pool refused the node."""
+    try:
+        await client.get_workflow_handle(names.node_id(pool, node)).result()
+    except WorkflowFailureError as error:
+        if (cause := str(error.cause)).startswith(names.NODE_REFUSED):
+            reason = cause.removeprefix(names.NODE_REFUSED)
+            raise InputError(f"pool {pool} refused node {node}: {reason}") from None
+        log.warning("The session of node %s ended: %s", node, cause)
+
+
 class Membership:
     """Keeps the node in its pool, and joins again whenever a session ends without our wish."""
 
@@ -37,7 +81,6 @@ class Membership:
             node_lost_after=0,
             known_fields=FIELDS_OF_A_NODE,
         )
-        self._id = names.node_id(pool, spec.name)
         self._leaving = asyncio.Event()
         self._joined = asyncio.Event()
         self._outdated = asyncio.Event()
@@ -48,7 +91,8 @@ class Membership:
         while not self._leaving.is_set():
             try:
                 await self._join()
-                await first_of(self._until_session_ends(), self._outdated.wait())
+                ended = until_session_ends(self._client, self._session.pool, self._session.spec.name)
+                await first_of(ended, self._outdated.wait())
             except RPCError as error:
                 log.warning("Node %s cannot reach Temporal: %s", self._session.spec.name, error.message)
                 with suppress(TimeoutError):
@@ -66,12 +110,6 @@ class Membership:
         if silence_limit(node_lost_after) != silence_limit(self._session.node_lost_after):
             self._outdated.set()
 
-    def offer(self, spec: NodeSpec) -> None:
-        """A new session takes the old one's place, so the pool never sees the node leave."""
-        if spec != self._session.spec:
-            self._session = self._session.but(spec=spec)
-            self._outdated.set()
-
     def report_health(self, complaint: str | None) -> None:
         self._session = self._session.but(unhealthy=complaint)
         self._outdated.set()
@@ -79,47 +117,11 @@ class Membership:
     def leave(self) -> None:
         self._leaving.set()
 
-    async def check_name(self) -> bool:
-        """Raises if another agent has the name. Returns whether an earlier session of ours is still open."""
-        holder = await rpc.describe(self._client, self._id)
-        if not holder or holder.close_time:
-            return False
-        if await holder.memo_value(names.AGENT_MEMO, None) != self._session.agent:
-            raise InputError(
-                f"pool {self._session.pool} already has a node named {self._session.spec.name}. "
-                "Choose another name, or stop that agent."
-            )
-        return True
-
-    async def _until_session_ends(self) -> None:
-        try:
-            await self._client.get_workflow_handle(self._id).result()
-        except WorkflowFailureError as error:
-            if (cause := str(error.cause)).startswith(names.NODE_REFUSED):
-                reason = cause.removeprefix(names.NODE_REFUSED)
-                raise InputError(
-                    f"pool {self._session.pool} refused node {self._session.spec.name}: {reason}"
-                ) from None
-            log.warning("The session of node %s ended: %s", self._session.spec.name, cause)
-
     async def _join(self) -> None:
         settings = (await rpc.read_config(self._client, self._session.pool)).settings
         self._outdated.clear()
-        session = self._session = self._session.but(node_lost_after=settings.node_lost_after)
-        is_ours = await self.check_name()
-        try:
-            await self._client.start_workflow(
-                NodeWorkflow.run,
-                session,
-                id=self._id,
-                task_queue=names.job_task_queue(session.pool),
-                id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING
-                if is_ours
-                else WorkflowIDConflictPolicy.FAIL,
-                memo={names.AGENT_MEMO: session.agent},
-            )
-        except WorkflowAlreadyStartedError:
-            await self.check_name()
+        self._session = self._session.but(node_lost_after=settings.node_lost_after)
+        await start_session(self._client, self._session)
 
     @activity.defn(name=names.KEEP_ALIVE_ACTIVITY)
     async def keep_alive(self, session: NodeSession) -> None:

@@ -2,23 +2,22 @@
 
 import os
 import stat
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from temporalio.client import Client
 from temporalio.worker import Worker
 
 from mulligan.activities.node.attempts import AttemptActivities
 from mulligan.activities.node.cleanup import keep_cleaning
-from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.logs import LogActivities
 from mulligan.activities.node.process.runner import ProcessRunner
 from mulligan.activities.node.process.user import JobUser
-from mulligan.activities.node.runner import Runner
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import logging_failures, restart_on_failure
 from mulligan.activities.threads import DaemonThreads
@@ -27,7 +26,7 @@ from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.worker.control_worker import running
 from mulligan.worker.health import HealthMonitor
-from mulligan.worker.membership import Membership
+from mulligan.worker.membership import Membership, check_name
 
 _MOST_CALLS = 10_000
 
@@ -55,50 +54,46 @@ def claiming(root: Path, what: str) -> Iterator[str]:
 
 @asynccontextmanager
 async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
-    """Runs this machine's attempts, as processes."""
+    """Runs this machine's attempts, as processes. Leaving stops none: the next agent attaches to them."""
     _make_root(setup)
     with (
         claiming(setup.dirs.root, f"node {setup.spec.name}") as identity,
         closing(ProcessRunner(client, setup)) as runner,
     ):
-        async with activity_worker(client, setup, identity, runner) as agent:
-            yield agent
-
-
-@asynccontextmanager
-async def activity_worker(
-    client: Client, setup: NodeSetup, identity: str, runner: Runner
-) -> AsyncIterator[Agent]:
-    """Leaving this stops no attempt: the next agent attaches to them."""
-    membership = Membership(client, setup.pool, setup.spec, setup.address, identity)
-    attempts = AttemptActivities(client, setup, identity, runner, membership.on_lease)
-    await membership.check_name()
-    await attempts.recover()
-    health = HealthMonitor(setup, membership)
-    if not setup.spec.cluster:
+        await check_name(client, setup.pool, setup.spec.name, identity)
+        membership = Membership(client, setup.pool, setup.spec, setup.address, identity)
+        attempts = AttemptActivities(client, setup, identity, runner, membership.on_lease)
+        await attempts.recover()
+        health = HealthMonitor(setup, membership)
         await health.check()
-    worker = Worker(
+        worker = call_worker(
+            client,
+            names.node_task_queue(setup.pool, setup.spec.name),
+            [attempts.run, attempts.stop, membership.keep_alive, LogActivities(setup).read],
+        )
+        async with running(
+            [worker],
+            restart_on_failure("Stopping orphaned attempts", attempts.stop_orphans),
+            restart_on_failure("Watching elastic attempts", attempts.memory.keep_watching),
+            restart_on_failure("Reporting their memory", attempts.memory.keep_reporting),
+            restart_on_failure("Cleaning up", lambda: keep_cleaning(client, setup)),
+            restart_on_failure("Checking its health", health.keep_checking),
+        ):
+            with closing(attempts):
+                yield Agent(membership, attempts)
+
+
+def call_worker(
+    client: Client, task_queue: str, calls: Sequence[Callable[..., Any]], polls: int | None = None
+) -> Worker:
+    return Worker(
         client,
-        task_queue=names.node_task_queue(setup.pool, setup.spec.name),
-        activities=[attempts.run, attempts.stop, membership.keep_alive, LogActivities(setup).read],
+        task_queue=task_queue,
+        activities=calls,
         max_concurrent_activities=_MOST_CALLS,
-        # A cluster's agent has a worker for each of its nodes.
-        max_concurrent_activity_task_polls=2 if setup.spec.cluster else None,
+        max_concurrent_activity_task_polls=polls,
         graceful_shutdown_timeout=timedelta(seconds=1),
     )
-    # The nodes of a cluster have their logs in one place, which their agent cleans up once for all.
-    cleaned = replace(setup, dirs=NodeDirs(setup.dirs.root)) if setup.spec.cluster else setup
-    chores = [
-        restart_on_failure("Stopping orphaned attempts", attempts.stop_orphans),
-        restart_on_failure("Watching elastic attempts", attempts.memory.keep_watching),
-        restart_on_failure("Reporting their memory", attempts.memory.keep_reporting),
-        restart_on_failure("Cleaning up", lambda: keep_cleaning(client, cleaned)),
-    ]
-    if not setup.spec.cluster:
-        chores.append(restart_on_failure("Checking its health", health.keep_checking))
-    async with running([worker], *chores):
-        with closing(attempts):
-            yield Agent(membership, attempts)
 
 
 def _make_root(setup: NodeSetup) -> None:

@@ -17,7 +17,7 @@ class LogWorkflow:
             names.READ_LOG_ACTIVITY,
             request,
             result_type=LogChunk,
-            task_queue=names.node_task_queue(request.pool, request.node),
+            task_queue=names.node_task_queue(request.pool, request.node, request.agent),
             schedule_to_start_timeout=timedelta(seconds=5),
             start_to_close_timeout=timedelta(seconds=LONGEST_WAIT + 10),
             retry_policy=ONCE,

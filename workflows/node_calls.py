@@ -55,8 +55,8 @@ async def stop_replica(request: AttemptRequest, ending: Ending) -> None:
     with warn_on_failure(f"Node {request.node} was not told to stop an attempt", ActivityError):
         await workflow.execute_activity(
             names.STOP_ATTEMPT_ACTIVITY,
-            StopRequest(id=request.id, ending=ending),
-            task_queue=names.node_task_queue(request.pool, request.node),
+            StopRequest(id=request.id, ending=ending, node=request.node),
+            task_queue=names.node_task_queue(request.pool, request.node, request.agent),
             schedule_to_close_timeout=min(timedelta(seconds=stop_call_limit(request)), NO_LIMIT),
             start_to_close_timeout=timedelta(seconds=10),
             retry_policy=UNTIL_DONE,
@@ -105,7 +105,7 @@ async def _call(call: NodeCall) -> Outcome | CallEnding | CallError:
             names.RUN_ATTEMPT_ACTIVITY,
             request,
             result_type=_MAYBE_OUTCOME,
-            task_queue=names.node_task_queue(request.pool, request.node),
+            task_queue=names.node_task_queue(request.pool, request.node, request.agent),
             schedule_to_start_timeout=timedelta(seconds=call.pick_up_within),
             start_to_close_timeout=NO_LIMIT if request.is_repeat else limit,
             heartbeat_timeout=limit if request.is_repeat else None,

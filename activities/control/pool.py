@@ -97,6 +97,16 @@ class PoolActivities:
 
         await rpc.heartbeating(refusal.reasons, end_session)
 
+    @activity.defn(name=names.END_NODE_SESSIONS_ACTIVITY)
+    async def end_node_sessions(self, runs: dict[str, str]) -> None:
+        """By run, since a node may have joined again."""
+
+        async def end(session_id: str) -> None:
+            session = self._client.get_workflow_handle(session_id, run_id=runs[session_id])
+            await rpc.if_open(session.signal(names.LEAVE_SIGNAL))
+
+        await rpc.heartbeating(runs, end)
+
     @activity.defn(name=names.PROBE_ACTIVITY)
     async def probe(self, call: ProbeCall) -> list[FitResult | None]:
         return await probe_pool(self._client, call.pool, call.queries)

@@ -70,11 +70,12 @@ class AttemptActivities:
         self.memory = MemoryGuard(
             client, setup, self._live, lambda each: self._packs.current.get(each) or setup.dirs.attempt(each)
         )
+        self._live.load()
+        self._inherited = list(self._live.entries.values())
 
     async def recover(self) -> None:
         """Fails the last agent's calls, so that jobs call again now and not after a timeout."""
-        self._live.load()
-        for entry in self._live.entries.values():
+        for entry in self._inherited:
             call = self._client.get_async_activity_handle(task_token=bytes.fromhex(entry.task_token))
             with logging_failures(
                 f"Could not end the last agent's call for job {entry.id.job}", RPCError, level=logging.INFO
@@ -88,6 +89,11 @@ class AttemptActivities:
     @property
     def is_idle(self) -> bool:
         return not (self._live.entries or self._calls)
+
+    @property
+    def needs_own_task_queue(self) -> bool:
+        """A job calls the task queue that its node had when the attempt began."""
+        return not all(names.is_cluster_agent(entry.agent) for entry in self._live.entries.values())
 
     def _is_running(self, attempt: AttemptId) -> bool:
         return self._packs.is_driving(attempt) or self._runner.is_running(self._dirs.attempt(attempt))
@@ -167,11 +173,8 @@ class AttemptActivities:
 
     async def _run(self, request: AttemptRequest) -> Outcome | None:
         self._on_lease(request.node_lost_after)
-        if (request.agent, request.pool, request.node) != (
-            self._agent,
-            self._setup.pool,
-            self._setup.spec.name,
-        ):
+        is_for_this_node = (request.pool, request.node) == (self._setup.pool, self._setup.spec.name)
+        if not (is_for_this_node and names.is_same_agent(request.agent, self._agent)):
             return await self._disown(request)
         folder = self._dirs.attempt(request.id)
         called_at = lease_from = time.monotonic()

@@ -22,6 +22,8 @@ class LiveEntry(Model):
     id: AttemptId
     resources: Amounts
     task_token: str
+    # As the job names it. 0.3.0 did not note it.
+    agent: str = ""
     gpus: tuple[int, ...] = ()
     elastic: Annotated[ElasticTerms | None, IF_USED] = None
 
@@ -49,6 +51,7 @@ class LiveAttempts:
             id=request.id,
             resources=request.resources,
             task_token=task_token.hex(),
+            agent=request.agent,
             gpus=request.gpus,
             elastic=request.elastic,
         )

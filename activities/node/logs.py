@@ -30,6 +30,8 @@ class LogRequest(Model):
     format: Literal[1] = 1
     pool: str
     node: str
+    # The one that last served the node.
+    agent: str = ""
     id: AttemptId
     offset: int = 0
     wait: float = 0

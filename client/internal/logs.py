@@ -133,10 +133,11 @@ async def _fetch(jobs: JobClient, request: LogRequest, store: Store | None) -> L
 
 
 async def _ask_node(jobs: JobClient, request: LogRequest) -> LogChunk | None:
+    session = await rpc.describe(jobs.pool.client, names.node_id(request.pool, request.node))
     try:
         return await jobs.pool.client.execute_workflow(
             LogWorkflow.run,
-            request,
+            request.but(agent=await session.memo_value(names.AGENT_MEMO, "") if session else ""),
             id=names.log_id(request.pool, os.urandom(8).hex()),
             task_queue=names.job_task_queue(request.pool),
             execution_timeout=timedelta(seconds=request.wait + 15),

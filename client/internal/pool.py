@@ -136,10 +136,7 @@ class PoolClient:
 
     async def delete_node(self, name: str) -> None:
         """The jobs go first, so that the command can be repeated if it is cut short."""
-        states, jobs = (
-            {node.name: node.state for node in await self.nodes()},
-            await self._list(names.JOBS_ON_QUERY, list[str], name),
-        )
+        states, jobs = {node.name: node.state for node in await self.nodes()}, await self.jobs_on(name)
         if name not in states and not jobs:
             raise InputError(f"there is no node {name!r}. {suggest(name, states, 'See `mulligan nodes`.')}")
         if states.get(name, "Away") != "Away":
@@ -155,6 +152,9 @@ class PoolClient:
 
     async def nodes(self) -> list[NodeStatus]:
         return await self._list(names.NODES_QUERY, list[NodeStatus])
+
+    async def jobs_on(self, node: str) -> list[str]:
+        return await self._list(names.JOBS_ON_QUERY, list[str], node)
 
     async def queues(self) -> list[QueueStatus]:
         return await self._list(names.QUEUES_QUERY, list[QueueStatus])

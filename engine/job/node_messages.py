@@ -90,6 +90,7 @@ class StopRequest(Model):
     format: Literal[1] = 1
     id: AttemptId
     ending: Ending
+    node: str = ""
 
 
 def _shortened(message: object) -> object:

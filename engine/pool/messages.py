@@ -85,6 +85,8 @@ class NodeSession(Model):
     # The later job fields that the agent knows.
     known_fields: tuple[str, ...] = ()
     unhealthy: Annotated[str | None, IF_USED] = None
+    # The id of the workflow whose heartbeat stands for this node's.
+    cluster_session: Annotated[str | None, IF_USED] = None
 
     def update(self, sequence: int, state: Literal["up", "away"]) -> "NodeUpdate":
         return NodeUpdate(
@@ -96,6 +98,17 @@ class NodeSession(Model):
             known_fields=self.known_fields,
             unhealthy=self.unhealthy,
         )
+
+
+class ClusterSession(Model):
+    """The input of the workflow of a cluster's agent."""
+
+    format: Literal[1] = 1
+    pool: str
+    agent: str
+    node_lost_after: float
+    # The run of each node's session, by its workflow's id.
+    node_runs: dict[str, str] = Field(default_factory=dict)
 
 
 class NodeUpdate(Model):
