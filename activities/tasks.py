@@ -58,11 +58,13 @@ async def for_each(
     return [results[position] for position in range(len(results))]
 
 
-async def restart_on_failure(what: str, chore: Callable[[], Awaitable[T]]) -> T:
+async def restart_on_failure(what: str, chore: Callable[[], Awaitable[T]], *fatal: type[Exception]) -> T:
     """For a chore whose failure is no reason to stop the process that runs the jobs."""
     while True:
         try:
             return await chore()
+        except fatal:
+            raise
         except Exception:
             log.exception("%s failed, and starts again in %g s.", what, _RESTART_SECONDS)
         await asyncio.sleep(_RESTART_SECONDS)

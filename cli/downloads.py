@@ -12,6 +12,7 @@ from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.cli.render.terminal import tell
 from mulligan.cli.render.transfer import describe_bytes, transfer_meter
+from mulligan.client.internal.expired import read_unexpired
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.outputs import fetch_outputs
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Outputs, Record
@@ -59,7 +60,7 @@ async def with_indices(jobs: JobClient, records: Sequence[Record]) -> list[Recor
     found: list[Record] = []
     for record in records:
         if isinstance(record, ArrayRecord) and (await envelope_of(jobs.pool.client, record.id)).spec.outputs:
-            found += await for_each(record.job_ids(range(record.started)), jobs.record)
+            found += await read_unexpired(record.job_ids(range(record.started)), jobs.record)
             if record.started == record.size:
                 continue
         found.append(record)

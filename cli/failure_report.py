@@ -67,9 +67,13 @@ class FailureReport(NamedTuple):
         return shlex.join(["mulligan", "retry", *words, *([] if is_default else ["--pool", self.pool])])
 
     def lines(self, most_groups: int | None = None) -> list[str]:
+        if not self.groups:
+            return [
+                f"{count(self.failed, 'job')} failed. Temporal no longer has, or does not yet list, a record."
+            ]
         lines = [f"{count(self.failed, 'job')} failed, of {count(len(self.groups), 'cause')}."]
         if (read := sum(len(each.jobs) for each in self.groups)) < self.failed:
-            lines[0] += f" These are the first {read}."
+            lines[0] += f" These are {read} of them."
         for group in self.groups[:most_groups]:
             lines += self._lines_of(group)
         if left_out := len(self.groups) - len(self.groups[:most_groups]):

@@ -15,6 +15,7 @@ from mulligan.activities.tasks import for_each
 from mulligan.cli.failure_report import FailureReport
 from mulligan.cli.render.progress import ProgressTally, meter, states_in
 from mulligan.cli.render.terminal import print_json, tell, warn
+from mulligan.client.internal.expired import read_unexpired
 from mulligan.client.internal.job_details import spec_of_job
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.logs import Output, read_log
@@ -26,7 +27,7 @@ from mulligan.engine.job.events import Event, EventReader
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.spec_details import as_shown
 from mulligan.engine.job.state import State
-from mulligan.engine.words import count
+from mulligan.engine.words import count, shortened
 
 # Up to this many jobs are each polled and told of in full. Beyond it, as many that do not succeed are.
 MOST_NARRATED = 20
@@ -35,6 +36,11 @@ _WAITS_AT_ONCE = 32
 _UNEXPLAINED_SECONDS = 5.0
 
 Sink = Callable[[Output], None]
+
+
+def warn_of_expired(number: int, array: str) -> None:
+    if number:
+        warn(f"left out {count(number, 'job')} of {array}, past the namespace's retention.")
 
 
 def to_own_streams(output: Output) -> None:
@@ -75,7 +81,8 @@ class JobReporter:
         """An array that has ended is replaced by its jobs."""
         if isinstance(record, JobRecord):
             return [record]
-        ended = await for_each(record.job_ids(range(record.started)), self._watcher.wait)
+        ended = await read_unexpired(record.job_ids(range(record.started)), self._watcher.wait)
+        warn_of_expired(record.started - len(ended), record.id)
         return [*(each for each in ended if isinstance(each, JobRecord)), *_never_started(record)]
 
     async def one(
@@ -160,8 +167,15 @@ def _never_started(array: ArrayRecord) -> list[JobRecord]:
     ]
 
 
-async def conclude(jobs: JobClient, records: Sequence[Record], *, as_json: bool, groups: bool = True) -> int:
-    """Prints the report, and returns the exit status."""
+async def conclude(
+    jobs: JobClient,
+    records: Sequence[Record],
+    *,
+    as_json: bool,
+    groups: bool = True,
+    expired: Sequence[str] = (),
+) -> int:
+    """Prints the report, and returns the exit status. `expired` names forgotten jobs that did not succeed."""
     states = sum(map(states_in, records), Counter[State]())
     if states.total() > 1:
         tell(
@@ -171,6 +185,10 @@ async def conclude(jobs: JobClient, records: Sequence[Record], *, as_json: bool,
         )
     if groups and states[State.FAILED]:
         tell("\n".join((await FailureReport.of(jobs, records)).lines(_MOST_CAUSES_TOLD)))
+    if expired:
+        tell(
+            f"Also did not succeed, and past the namespace's retention: {shortened(', '.join(expired), 500)}."
+        )
     if as_json:
         reporter, members, entries = JobReporter(jobs), list[JobRecord](), list[object]()
         for record, spec in zip(records, await for_each(records, partial(spec_of_job, jobs)), strict=True):
@@ -182,5 +200,8 @@ async def conclude(jobs: JobClient, records: Sequence[Record], *, as_json: bool,
             key=lambda each: each.finished_at.timestamp() if each.finished_at else 0,
         )
         rounds = await for_each(dict.fromkeys(each.round for each in in_order if each.round), jobs.pool.round)
-        print_json({"jobs": entries, "rounds": [each for each in rounds if each]})
-    return 0 if set(states) <= {State.SUCCEEDED} else 1
+        print_json(
+            {"jobs": entries, "rounds": [each for each in rounds if each]}
+            | ({"expired": expired} if expired else {})
+        )
+    return 0 if set(states) <= {State.SUCCEEDED} and not expired else 1

@@ -16,6 +16,7 @@ from temporalio.worker import Interceptor, WorkerConfig, WorkflowInterceptorClas
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from mulligan.activities.tasks import logging_failures
+from mulligan.client.internal.codec import CODEC_VARIABLE, named_codec
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.pool import PoolClient, pool_name, pool_of_activity
 from mulligan.client.internal.results import page_of_records
@@ -24,7 +25,7 @@ from mulligan.client.internal.submitter import prepare
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.dependency_graph import Written
-from mulligan.engine.errors import InputError, MulliganError
+from mulligan.engine.errors import CodecError, InputError, MulliganError
 from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
@@ -105,6 +106,8 @@ class MulliganPlugin(SimplePlugin):
         return pool
 
     async def _prepared(self, request: dict[str, Any]) -> list[Any]:
+        if named_codec() and not activity.client().data_converter.payload_codec:
+            raise CodecError(f"{CODEC_VARIABLE} is set, but this worker's Temporal client has no codec.")
         pool = await self._pool_for(request["pool"])
         workflow_id = str(activity.info().workflow_id)
         spec = JobSpec.model_validate(request["spec"])
@@ -130,4 +133,5 @@ class MulliganPlugin(SimplePlugin):
 
     @activity.defn(name=names.READ_RECORD_ACTIVITY)
     async def _read_record(self, job_id: str) -> dict[str, Any]:
-        return (await JobClient(pool_of_activity(self._pool)).record(job_id)).model_dump(mode="json")
+        with _ending_on_bad_input():
+            return (await JobClient(pool_of_activity(self._pool)).record(job_id)).model_dump(mode="json")

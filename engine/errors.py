@@ -14,6 +14,14 @@ class InputError(MulliganError):
     """A file, flag or name is wrong. Nothing was changed."""
 
 
+class UnknownJobError(InputError):
+    """Temporal has no such job, though it may have had."""
+
+
+class CodecError(InputError):
+    """This process does not encode payloads as its pool does."""
+
+
 class UnavailableError(MulliganError):
     """The server, a control worker or a node did not answer."""
 

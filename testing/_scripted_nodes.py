@@ -24,6 +24,7 @@ from temporalio.worker import (
 )
 
 from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
 from mulligan.engine.job.error_line import with_error
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, StopRequest, pack_outcome
@@ -150,7 +151,7 @@ class ScriptedNodes(Interceptor):
     @activity.defn(name="scripted_attempt")
     async def begin(self, request: AttemptRequest, now: float) -> ScriptedRun | None:
         """None if the node does not answer."""
-        config = await rpc.read_config(self._client, request.pool)
+        config = await read_config(self._client, request.pool)
         if request.id not in self._runs and request.node not in self.away:
             self.requests.append(request)
             try:

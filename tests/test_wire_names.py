@@ -24,10 +24,10 @@ RELEASED = {
         start_indices start_loose recover_pool read_snapshot_part write_snapshot_part refuse_nodes restate_jobs stop_attempt tell_followers vet
     """,
     "SIGNAL": "add_followers add_node remove_node leave answer end_cooldown ended inbox node_deleted predecessor_ended reprioritize reprioritized_by restate retry",
-    "QUERY": "advice elastic fleet job_sets jobs_on nodes queues record templates version why",
+    "QUERY": "advice elastic fleet job_sets jobs_on nodes queues record templates unsuccessful version why",
     "UPDATE": "change until_joined",
-    "MEMO": "agent config decisions earlierPredecessors inputs laterFollowers record retryPolicy schedule submittedAt submittedBy summary usage",
-    "PATCH": "adds-followers announces bounds-call-errors bounds-payloads keeps-usage restates-priority vets-input",
+    "MEMO": "agent config versionInInput recordIsCut decisions earlierPredecessors inputs laterFollowers record retryPolicy schedule submittedAt submittedBy summary usage",
+    "PATCH": "adds-followers announces bounds-call-errors bounds-config-memo bounds-payloads keeps-usage restates-priority vets-input",
     "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused",
 }
 

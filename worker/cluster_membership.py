@@ -13,6 +13,7 @@ from temporalio.service import RPCError
 from mulligan.activities.tasks import first_of, logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
+from mulligan.activities.temporal.stored_config import read_config
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
 from mulligan.engine.job.lease import heartbeat_interval, silence_limit
@@ -80,7 +81,7 @@ class ClusterMembership:
             self._outdated.set()
 
     async def _start_session(self) -> WorkflowHandle[ClusterWorkflow, None]:
-        self.node_lost_after = (await rpc.read_config(self.client, self.pool)).settings.node_lost_after
+        self.node_lost_after = (await read_config(self.client, self.pool)).settings.node_lost_after
         self._outdated = asyncio.Event()
         self.session_id = None
         # Its call may come before the start has returned.

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
-from functools import partial
 from typing import Any, NoReturn
 
 from temporalio.client import Client
@@ -15,8 +14,9 @@ from temporalio.worker import Interceptor, Worker
 from mulligan.activities.control.registry import control_activities
 from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.activities.tasks import background, restart_on_failure
-from mulligan.activities.temporal import rpc
+from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
+from mulligan.engine.errors import CodecError
 from mulligan.engine.pool.revision import REVISION
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.later_fields import known_levels
@@ -124,12 +124,11 @@ async def _serve(client: Client, pool: str, webhooks: WebhookActivities, is_read
     while True:
         # A restored configuration may be older than the one that was known.
         webhooks.config = Config()
-        webhooks.learn(
-            await restart_on_failure("Reading the configuration", partial(rpc.read_config, client, pool))
-        )
+        adopt_config = PoolClient(client, pool).adopt_config
+        webhooks.learn(await restart_on_failure("Reading the configuration", adopt_config, CodecError))
         activities = [*control_activities(client), webhooks.announce]
         workers = control_workers(client, pool, activities, [ConfigSharing(webhooks)])
         async with running([*workers, webhook_worker(client, pool, webhooks)]):
             await monitor.check()
             is_ready.set()
-            await restart_on_failure("The pool's monitor", monitor.check_until_restore)
+            await restart_on_failure("The pool's monitor", monitor.check_until_restore, CodecError)

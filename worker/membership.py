@@ -13,6 +13,7 @@ from temporalio.service import RPCError
 from mulligan.activities.tasks import first_of
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
+from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.lease import heartbeat_interval, silence_limit
@@ -118,7 +119,7 @@ class Membership:
         self._leaving.set()
 
     async def _join(self) -> None:
-        settings = (await rpc.read_config(self._client, self._session.pool)).settings
+        settings = (await read_config(self._client, self._session.pool)).settings
         self._outdated.clear()
         self._session = self._session.but(node_lost_after=settings.node_lost_after)
         await start_session(self._client, self._session)

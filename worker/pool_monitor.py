@@ -10,6 +10,7 @@ from temporalio.service import RPCError
 from mulligan.activities.control.pool_runs import replace_if_due, start_pool
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.stored_config import config_in
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.revision import REVISION, is_failing
@@ -49,12 +50,12 @@ class PoolMonitor:
             await self._check_pool()
 
     async def _check_config(self) -> None:
-        """All its state is in its memo."""
+        """All its state can be read without it."""
         if not (run := await rpc.describe(self._client, names.config_id(self._pool))):
             return
         if (position := (run.run_id, run.history_length)) != self._config_seen_at:
             self._config_seen_at = position
-            self._on_config(await run.memo_value(names.CONFIG_MEMO, Config(), type_hint=Config))
+            self._on_config(await config_in(self._client, run))
         if is_wedged := rpc.is_going(run) and is_failing(run.raw_description.pending_workflow_task.attempt):
             handle = self._client.get_workflow_handle(run.id, run_id=run.run_id)
             await rpc.if_open(handle.terminate(reason="Replaced, because it keeps failing."))

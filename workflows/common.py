@@ -12,10 +12,10 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from mulligan.activities.control.pool import PoolActivities, PostRequest
 from mulligan.activities.temporal.search_attributes import attributes_of
-from mulligan.engine import names
 from mulligan.engine.job import job_text
 from mulligan.engine.job.people import canceller_in
 from mulligan.engine.job.record import ArrayRecord, JobRecord
+from mulligan.engine.job.record_memo import record_memo
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Grant, Message
 
@@ -134,7 +134,7 @@ def conclude(record: AnyRecord, *for_a_retry: object) -> AnyRecord:
         )
     if record.state is State.CANCELLED:
         # A cancelled workflow has no result to carry the record.
-        workflow.upsert_memo({names.RECORD_MEMO: record})
+        workflow.upsert_memo(record_memo(record))
         if workflow.cancellation_reason() is not None:
             raise asyncio.CancelledError
     return record

@@ -105,6 +105,10 @@ class PoolWorkflow:
     def why(self, job: str) -> list[Reason]:
         return reasons_for(job, self._ready.scheduler)
 
+    @workflow.query(name=names.UNSUCCESSFUL_QUERY)
+    def unsuccessful(self, queue: str | None, job_set: str, now: float) -> list[str]:
+        return self._ready.learned.unsuccessful.of(queue, job_set, now)
+
     @workflow.query(name=names.ELASTIC_QUERY)
     def elastic(self, job: str) -> ElasticTotals:
         return status.elastic_status(self._ready.scheduler, job)

@@ -5,6 +5,7 @@ from temporalio.client import Client
 
 from mulligan.activities.control.outbox import Outbox
 from mulligan.activities.temporal import rpc, search_attributes
+from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
 from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.dependencies import NotifyFollowers, PredecessorEnded
@@ -38,7 +39,7 @@ class JobActivities:
                 "an earlier array had this workflow id, and its jobs still have theirs. Use a new one.",
                 None,
             )
-        problems = (await rpc.read_config(self._client, envelope.pool)).broken_references(envelope.spec)
+        problems = (await read_config(self._client, envelope.pool)).broken_references(envelope.spec)
         start = await rpc.start_of(self._client, workflow_id)
         parent = start.parent_workflow_execution.workflow_id
         starter = as_name(f"workflow {parent}" if parent else start.identity)

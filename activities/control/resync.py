@@ -11,6 +11,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from mulligan.activities.tasks import background, logging_failures
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.heartbeat import keep_heartbeating
+from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
 from mulligan.engine.job.state import State
 from mulligan.engine.model import moment, timestamp
@@ -56,7 +57,7 @@ class ResyncActivities:
         return await self._ids(resync.pool, names.JOB_WORKFLOW, "ExecutionStatus = 'Running'", older, *only)
 
     async def _recall_nodes(self, resync: ResyncRequest) -> None:
-        settings = (await rpc.read_config(self._client, resync.pool)).settings
+        settings = (await read_config(self._client, resync.pool)).settings
         since = moment(resync.began_at.timestamp() - settings.forget_nodes_after)
         recent = f"(ExecutionStatus = 'Running' OR CloseTime >= '{timestamp(since)}')"
         sessions = await self._ids(resync.pool, names.NODE_WORKFLOW, recent)
@@ -68,9 +69,9 @@ class ResyncActivities:
         """Its sequence number is no higher than any that the session itself sends."""
         if not (found := await rpc.describe(self._client, session_id)):
             return None
-        start = await rpc.start_of(self._client, session_id, found.run_id)
+        arguments = await rpc.input_of(self._client, session_id, found.run_id)
         with logging_failures(f"Cannot read {session_id}", ValidationError, IndexError):
-            session = NodeSession.model_validate_json(start.input.payloads[0].data)
+            session = NodeSession.model_validate_json(arguments[0])
             return session.update(
                 int(found.start_time.timestamp() * 1000), "away" if found.close_time else "up"
             )

@@ -16,6 +16,7 @@ from mulligan.activities.control.pool_history import PoolHistory, histories_up_t
 from mulligan.activities.tasks import background
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import keep_heartbeating
+from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.pool import snapshot
@@ -47,7 +48,7 @@ class SnapshotActivities:
     @activity.defn(name=names.RECOVER_POOL_ACTIVITY)
     async def recover_pool(self, request: RecoveryRequest) -> Snapshot:
         """Of a pool that has its configuration and what it had learned, and is yet to resync."""
-        config = (await rpc.read_config(self._client, request.pool)).but(earlier_categories={})
+        config = (await read_config(self._client, request.pool)).but(earlier_categories={})
         run = str(activity.info().workflow_run_id)
         async with background(keep_heartbeating()):
             try:
@@ -92,7 +93,7 @@ class SnapshotActivities:
     async def read_part(self, part_id: str) -> bytes:
         if not await rpc.describe(self._client, part_id):
             raise ApplicationError(f"Temporal no longer has {part_id}.", non_retryable=True)
-        return (await rpc.start_of(self._client, part_id)).input.payloads[0].data
+        return (await rpc.input_of(self._client, part_id))[0]
 
 
 def _lately_granted(histories: list[PoolHistory], now: float) -> tuple[str, ...]:

@@ -23,11 +23,17 @@ from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.packs import Packs
 from mulligan.activities.node.runner import Runner, has_begun
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.tasks import logging_failures
+from mulligan.activities.tasks import background, logging_failures
 from mulligan.activities.temporal import rpc
-from mulligan.activities.temporal.heartbeat import Beat, beat
+from mulligan.activities.temporal.heartbeat import Beat, beat, is_call_open, keep_heartbeating
 from mulligan.engine import names
-from mulligan.engine.job.lease import first_call_limit, heartbeat_interval, is_wanted
+from mulligan.engine.job.lease import (
+    SPARSE_HEARTBEAT_INTERVAL,
+    age_of_open_call,
+    first_call_limit,
+    heartbeat_interval,
+    is_wanted,
+)
 from mulligan.engine.job.node_calls import given_up_without_proof
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, StopRequest, without_result
 from mulligan.engine.job.record import JobRecord
@@ -45,6 +51,12 @@ def _detached() -> ApplicationError:
         type=names.DETACHED_ERROR,
         category=ApplicationErrorCategory.BENIGN,
     )
+
+
+def _has_sparse_heartbeats(request: AttemptRequest) -> bool:
+    """It goes by the call, which a control worker of 0.3.0 may have made."""
+    timeout = activity.info().heartbeat_timeout
+    return request.is_repeat and bool(timeout and timeout.total_seconds() > SPARSE_HEARTBEAT_INTERVAL)
 
 
 class AttemptActivities:
@@ -165,7 +177,10 @@ class AttemptActivities:
         """None asks to be called again: the attempt has outlasted its first call."""
         self._calls.append(request.id)
         try:
-            return await self._run(request)
+            if not _has_sparse_heartbeats(request):
+                return await self._run(request)
+            async with background(keep_heartbeating(SPARSE_HEARTBEAT_INTERVAL, *self._details(request))):
+                return await self._run(request)
         except asyncio.CancelledError:
             raise _detached() from None
         finally:
@@ -309,19 +324,24 @@ class AttemptActivities:
                 write_lease(lease, confirmed_at + request.lease_length)
 
     async def _confirmed_heartbeat(self, request: AttemptRequest) -> float:
-        """Heartbeats until the server takes one, and returns when that one was sent."""
+        """Heartbeats until the server takes one, and returns the time from which the lease may count."""
         interval = heartbeat_interval(request.node_lost_after)
-        # For `show`, since the record has the folder only once the attempt has ended.
-        has_scratch = not (request.id.rank or request.pack or self._setup.spec.cluster)
-        details = [self._dirs.scratch_as_text(request.id)] * has_scratch
+        sent_at = time.monotonic()
+        if _has_sparse_heartbeats(request) and await is_call_open(self._client, interval):
+            return sent_at - age_of_open_call(request.node_lost_after)
         while True:
             sent_at = time.monotonic()
-            match await beat(self._client, interval, *details):
+            match await beat(self._client, interval, *self._details(request)):
                 case Beat.ACCEPTED:
                     return sent_at
                 case Beat.DISOWNED:
                     raise _detached()
             await asyncio.sleep(min(interval, 1))
+
+    def _details(self, request: AttemptRequest) -> list[str]:
+        """For `show`, since the record has the folder only once the attempt has ended."""
+        has_scratch = not (request.id.rank or request.pack or self._setup.spec.cluster)
+        return [self._dirs.scratch_as_text(request.id)] * has_scratch
 
     async def _disown(self, request: AttemptRequest) -> Outcome:
         message = f"Another agent has taken over the name {request.node}."

@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 from temporalio.client import Client
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir
-from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.stored_config import read_config
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome
 from mulligan.engine.spec.categories import ErrorCategories
@@ -60,7 +60,7 @@ class Categories:
     ) -> T:
         """Patterns may take seconds to match, so they do it on a thread."""
         if has_failed and self._config.version < request.config_version:
-            self._config = await rpc.read_config(self._client, request.pool)
+            self._config = await read_config(self._client, request.pool)
         rules = self._config.categories_at(request.config_version)
         if has_failed and rules.categories:
             return await self._threads.call(lambda: by_rules(rules))

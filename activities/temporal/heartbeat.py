@@ -7,9 +7,11 @@ from enum import Enum, auto
 from typing import NoReturn
 
 from temporalio import activity
+from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.service import RPCError
 
+from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal.rpc import is_gone
 
 log = logging.getLogger(__name__)
@@ -38,8 +40,22 @@ async def beat(client: Client, timeout: float, *details: object) -> Beat:
     return Beat.ACCEPTED
 
 
-async def keep_heartbeating() -> NoReturn:
+async def is_call_open(client: Client, timeout: float) -> bool:
+    """Whether the workflow still waits for this activity. Unlike a heartbeat, asking is not billed."""
+    info = activity.info()
+    run = client.get_workflow_handle(str(info.workflow_id), run_id=info.workflow_run_id)
+    with logging_failures(f"Could not look {info.workflow_id} up", RPCError, level=logging.INFO):
+        found = await run.describe(rpc_timeout=timedelta(seconds=timeout))
+        return not found.close_time and any(
+            call.activity_id == info.activity_id
+            and call.state == PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
+            for call in found.raw_description.pending_activities
+        )
+    return False
+
+
+async def keep_heartbeating(interval: float = 1, *details: object) -> NoReturn:
     """To run beside an activity's work, which then only has to keep its worker alive."""
     while True:
-        activity.heartbeat()
-        await asyncio.sleep(1)
+        activity.heartbeat(*details)
+        await asyncio.sleep(interval)

@@ -21,6 +21,7 @@ from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.probe import probe_pool
 from mulligan.activities.temporal.search_attributes import attributes_of
+from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope, open_input
@@ -113,7 +114,7 @@ class Reruns:
         )
         async with self._reading:
             if pool not in self._configs:
-                self._configs[pool] = await rpc.read_config(self._client, pool)
+                self._configs[pool] = await read_config(self._client, pool)
             policies = self._configs[pool].policies_of(queue, failed.envelope.spec.retry_policy)
             if (grown := outgrowing(failure, params, policies)).shape.memory == params.shape.memory:
                 return grown
@@ -141,7 +142,7 @@ async def start_again(
     memo = {
         key: value
         for key, value in (await last.memo()).items()
-        if key not in (names.RECORD_MEMO, names.USAGE_MEMO)
+        if key not in (names.RECORD_MEMO, names.RECORD_IS_CUT_MEMO, names.USAGE_MEMO)
     }
     latest = await rpc.describe(client, last.id)
     if not latest or latest.run_id != last.run_id:

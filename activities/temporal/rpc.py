@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from temporalio import activity
+from temporalio.api.common.v1 import Payloads
 from temporalio.api.history.v1 import WorkflowExecutionStartedEventAttributes
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.common import TypedSearchAttributes, WorkflowIDReusePolicy
@@ -20,7 +21,6 @@ from mulligan.engine.model import batches
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.pool.messages import Inbox, Message, Notice
 from mulligan.engine.pool.paging import L, next_cursor
-from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.later_fields import level_of
 
 _MESSAGES_A_SIGNAL = 500
@@ -66,6 +66,19 @@ async def start_of(
     return first.workflow_execution_started_event_attributes
 
 
+async def input_of(client: Client, workflow_id: str, run_id: str | None = None) -> list[bytes]:
+    """Each argument's bytes."""
+    payloads = (await start_of(client, workflow_id, run_id)).input
+    await decode(client, payloads)
+    return [each.data for each in payloads.payloads]
+
+
+async def decode(client: Client, payloads: Payloads) -> None:
+    """In place. Temporal's SDK leaves a history's payloads as the codec wrote them."""
+    if (codec := client.data_converter.payload_codec) and payloads.payloads:
+        await codec.decode_wrapper(payloads)
+
+
 def is_going(run: WorkflowExecution) -> bool:
     return run.status in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
@@ -104,12 +117,6 @@ async def reprioritize_jobs(
     if by:
         await signal_each(client, ids, names.REPRIORITIZED_BY_SIGNAL, by)
     return await signal_each(client, ids, names.REPRIORITIZE_SIGNAL, priority)
-
-
-async def read_config(client: Client, pool: str) -> Config:
-    """From the workflow's memo, which needs no worker and outlasts a termination."""
-    found = await describe(client, names.config_id(pool))
-    return await found.memo_value(names.CONFIG_MEMO, Config(), type_hint=Config) if found else Config()
 
 
 async def tell_pool(client: Client, pool: str, messages: Iterable[Message]) -> bool:

@@ -11,7 +11,7 @@ from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import Record
 from mulligan.engine.job.state import State
-from mulligan.engine.model import timestamp
+from mulligan.engine.model import json_bytes, timestamp
 
 POOL = SearchAttributeKey.for_keyword("MulliganPool")
 QUEUE = SearchAttributeKey.for_keyword("MulliganQueue")
@@ -22,7 +22,8 @@ CATEGORY = SearchAttributeKey.for_keyword("MulliganCategory")
 ATTEMPTS = SearchAttributeKey.for_int("MulliganAttempts")
 ALL: tuple[SearchAttributeKey[Any], ...] = (POOL, QUEUE, JOB_SET, NAME, STATE, CATEGORY, ATTEMPTS)
 _KEYWORD_CHARACTERS = 255
-_MOST_EARLIER = 100
+# MySQL's index holds 64 KiB of a memo.
+_MOST_EARLIER, _MOST_EARLIER_BYTES = 100, 16_000
 
 
 def _escaped(text: str) -> str:
@@ -57,7 +58,10 @@ def attributes_of(pool: str, record: Record) -> list[SearchAttributePair[Any]]:
 def memo_of(envelope: Envelope) -> dict[str, object]:
     submitted = {names.SUBMITTED_MEMO: timestamp(envelope.submitted_at)} if envelope.submitted_at else {}
     inputs = {names.INPUTS_MEMO: envelope.spec.inputs_digest} if envelope.spec.inputs_digest else {}
-    earlier = {names.EARLIER_MEMO: ids[:_MOST_EARLIER]} if (ids := envelope.earlier_predecessors) else {}
+    ids = envelope.earlier_predecessors[:_MOST_EARLIER]
+    while json_bytes(ids) > _MOST_EARLIER_BYTES:
+        ids = ids[:-1]
+    earlier = {names.EARLIER_MEMO: ids} if ids else {}
     submitter = {names.SUBMITTER_MEMO: envelope.submitted_by} if envelope.submitted_by else {}
     return {**submitted, **submitter, **inputs, **earlier, names.POLICY_MEMO: envelope.spec.retry_policy}
 

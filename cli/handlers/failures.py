@@ -29,7 +29,7 @@ async def failures(targets: Targets, pool: str, *, as_json: bool) -> None:
     if as_json:
         print_json(report.as_json())
     else:
-        say("\n".join(report.lines()) if report.groups else "No job has failed.")
+        say("\n".join(report.lines()) if report.failed else "No job has failed.")
     if not report.groups and (stranded := [each for each in records if each.reason == DEPENDENCY_FAILED]):
         tell(f"{stranded[0].id}: {job_text.ending(stranded[0])} Ask about that job.")
     if not all(each.state.is_final for each in records):

@@ -1,5 +1,6 @@
 """The commands that act on jobs: `submit`, `wait`, `cancel`, `reprioritize` and `requeue`."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from mulligan.cli.session import pool_named
 from mulligan.cli.submission import stage_and_prepare, submit_with_progress
 from mulligan.client.internal import submitter
 from mulligan.client.internal.connection import configured_server
+from mulligan.client.internal.expired import expired_failures
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.owners import require_own
@@ -22,7 +24,7 @@ from mulligan.client.internal.schedule_checks import schedule_warnings
 from mulligan.client.internal.selection import Selection, array_of
 from mulligan.client.internal.submitter import Submission
 from mulligan.engine.documents.bundle import Bundle
-from mulligan.engine.errors import InputError
+from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.words import count
 
 
@@ -149,7 +151,19 @@ async def wait(targets: Targets, pool: str, *, as_json: bool) -> int:
         records = await JobReporter(jobs).all(
             await targets.resolve(jobs, unfinished=False, takes_indices=True)
         )
-        return await conclude(jobs, records, as_json=as_json)
+        expired = await _expired_failures(client, targets, {each.id for each in records})
+        return await conclude(jobs, records, as_json=as_json, expired=expired)
+
+
+async def _expired_failures(pool: PoolClient, targets: Targets, known: set[str]) -> list[str]:
+    """Waiting for jobs that have ended needs no control worker, and this must not change that."""
+    if not targets.job_set:
+        return []
+    with suppress(UnavailableError):
+        if await pool.has_worker():
+            return await expired_failures(pool, targets.job_set, targets.queue, known)
+    warn("no control worker could say whether the set has failures that are past the namespace's retention.")
+    return []
 
 
 async def cancel(targets: Targets, pool: str, *, as_json: bool) -> None:

@@ -2,12 +2,14 @@
 
 from mulligan.activities.tasks import for_each
 from mulligan.cli.handlers.jobs import Targets
+from mulligan.cli.job_reporter import warn_of_expired
 from mulligan.cli.render.results import print_as_csv, print_as_json, print_as_table
 from mulligan.cli.render.terminal import tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.results import job_records
 from mulligan.engine.errors import InputError
+from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.result_table import result_table
 from mulligan.engine.words import count
 
@@ -21,6 +23,11 @@ async def results(targets: Targets, sort: str | None, pool: str, *, as_csv: bool
         jobs = JobClient(client)
         ids = await targets.resolve(jobs, unfinished=False, takes_indices=True)
         groups = await for_each(ids, lambda each: job_records(jobs, each), _TARGETS_AT_ONCE)
+        for job_id, group in zip(ids, groups, strict=True):
+            if [each.id for each in group] != [job_id] and isinstance(
+                array := await jobs.record(job_id), ArrayRecord
+            ):
+                warn_of_expired(array.size - len(group), job_id)
     records = list({record.id: record for group in groups for record in group}.values())
     if unfinished := sum(not each.state.is_final for each in records):
         tell(f"Not ended yet: {unfinished} of {count(len(records), 'job')}. `mulligan wait` waits for them.")

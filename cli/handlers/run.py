@@ -29,6 +29,7 @@ from mulligan.cli.scripts import gather_with_scripts, place_scripts
 from mulligan.cli.session import pool_named
 from mulligan.cli.submission import stage_and_prepare, submit_with_progress
 from mulligan.client.internal.connection import configured_server, connect_to, plain_errors
+from mulligan.client.internal.expired import read_unexpired
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.leftovers import telling_leftovers
 from mulligan.client.internal.pool import PoolClient
@@ -191,7 +192,7 @@ async def _tell_savings(jobs: JobClient, records: list[Record]) -> None:
         if isinstance(each, ArrayRecord)
         for position in range(0, each.started, each.started // _MOST_SAMPLED | 1)
     ]
-    if savings := describe_savings([*records, *await for_each(sample, jobs.record)]):
+    if savings := describe_savings([*records, *await read_unexpired(sample, jobs.record)]):
         tell(savings)
 
 

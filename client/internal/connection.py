@@ -15,7 +15,7 @@ from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
 
 from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.temporal import search_attributes
-from mulligan.client.internal.converter import CONVERTER
+from mulligan.client.internal.converter import converter_with_codec
 from mulligan.client.internal.stack_files import StackFiles
 from mulligan.engine.errors import InputError, UnavailableError, is_text
 from mulligan.engine.words import printable
@@ -57,9 +57,10 @@ async def connect() -> Client:
 async def connect_to(config: ClientConnectConfig) -> Client:
     is_local = config["target_host"].startswith(("127.", "localhost:", "[::1]:"))
     compression = GrpcCompression.NONE if is_local else GrpcCompression.GZIP
+    converter = converter_with_codec()
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
-            return await Client.connect(**config, data_converter=CONVERTER, grpc_compression=compression)
+            return await Client.connect(**config, data_converter=converter, grpc_compression=compression)
     except (RuntimeError, ValueError, TimeoutError) as error:
         said = "connection refused" if "ConnectionRefused" in str(error) else str(error) or "no answer"
         raise UnavailableError(
@@ -69,8 +70,8 @@ async def connect_to(config: ClientConnectConfig) -> Client:
 
 
 def with_our_converter(theirs: Client) -> Client:
-    """On the same connection. A codec stays behind, since the control worker could not decode it."""
-    return Client(theirs.service_client, namespace=theirs.namespace, data_converter=CONVERTER)
+    """On the same connection. Their codec stays behind, since the pool may not have it."""
+    return Client(theirs.service_client, namespace=theirs.namespace, data_converter=converter_with_codec())
 
 
 def address_of(client: Client) -> str:

@@ -6,6 +6,7 @@ from temporalio.client import WorkflowExecution
 
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc, search_attributes
+from mulligan.client.internal.expired import read_unexpired
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.results import job_records
 from mulligan.client.internal.selection import Selection
@@ -55,4 +56,4 @@ async def _members(jobs: JobClient, array: ArrayRecord) -> list[JobRecord]:
     failed = (await failed_members(jobs, array.id, array.index_ranges))[:MOST_FAILURES_READ]
     # An odd step, so that it does not keep to one value of a matrix's last axis.
     spread = range(0, array.started, array.started // _OTHERS_READ | 1)
-    return await for_each(dict.fromkeys([*failed, *array.job_ids(spread)]), jobs.one_job)
+    return await read_unexpired(dict.fromkeys([*failed, *array.job_ids(spread)]), jobs.one_job)

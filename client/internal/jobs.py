@@ -1,6 +1,7 @@
 """Reads jobs by id, waits for them, and signals them."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Sequence
 from itertools import compress
@@ -9,7 +10,7 @@ from typing import TypeVar, cast
 from temporalio.client import WorkflowExecution, WorkflowFailureError, WorkflowHistoryEventFilterType
 from temporalio.exceptions import ApplicationError
 
-from mulligan.activities.tasks import for_each
+from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.job_search import JobSearch, Selection
@@ -19,7 +20,7 @@ from mulligan.client.internal.pool import PoolClient
 from mulligan.client.internal.queries import NoWorkerError
 from mulligan.engine import names
 from mulligan.engine.array.machine import ArrayMachine, member_envelope
-from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.errors import InputError, UnavailableError, UnknownJobError
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.machine import JobMachine
@@ -30,6 +31,7 @@ from mulligan.engine.pool.messages import CancelSet, ClearCooldown, Notice
 
 _RECORD_TYPES: dict[str, type[Record]] = {names.JOB_WORKFLOW: JobRecord, names.ARRAY_WORKFLOW: ArrayRecord}
 _TO_COME_SECONDS = 1.0
+_ANSWER_SECONDS = 3.0
 # An array does not continue as new until it has come to such an index, so its history grows meanwhile.
 _MOST_CANCELLED_AHEAD = 2_000
 _TERMINATED = "The job was terminated in Temporal."
@@ -44,6 +46,8 @@ class JobClient:
         self.search = JobSearch(pool)
         self._client = pool.client
         self._packs = PackReader(pool.client, self._read_pack)
+        self._asking_array = asyncio.Lock()
+        self._last_started: tuple[object, int] = None, 0
 
     async def pool_of(self, job_id: str) -> PoolClient:
         """An id names one job in the whole namespace, whichever pool was asked for."""
@@ -65,7 +69,7 @@ class JobClient:
             raise InputError(f"{job_id} is in a pack, and cannot be handled alone. Name its array.")
         if await self._to_come(job_id):
             raise InputError(f"{job_id} is not a job yet: its array has not come to it. Ask later.")
-        raise InputError(f"there is no job {job_id!r}. See `mulligan ls` for ids.")
+        raise UnknownJobError(f"there is no job {job_id!r}. See `mulligan ls` for ids.")
 
     async def _to_come(self, job_id: str) -> JobRecord | None:
         """For an index of an unfinished array."""
@@ -75,10 +79,35 @@ class JobClient:
         if not (array and array.workflow_type == names.ARRAY_WORKFLOW and rpc.is_going(array)):
             return None
         envelope = await envelope_of(self._client, array.id)
-        if envelope.spec.index_ranges.position_of(index) is None:
+        if (position := envelope.spec.index_ranges.position_of(index)) is None:
             return None
+        if await self._has_expired(array, position, job_id):
+            raise UnknownJobError(f"{job_id} has ended, and is past the namespace's retention.")
         record = first_record(job_id, envelope.but(index=index), array.start_time.timestamp())
         return record.but(message="Its array has not come to it yet.")
+
+    async def _has_expired(self, array: WorkflowExecution, position: int, job_id: str) -> bool:
+        """An array counts a job as started just before the activity that starts it."""
+        if position >= await self._started_of(array):
+            return False
+        latest = await rpc.describe(self._client, array.id)
+        return not (
+            (latest and latest.raw_description.pending_activities)
+            or await self._look_up(job_id)
+            or await self._packs.record(job_id)
+        )
+
+    async def _started_of(self, array: WorkflowExecution) -> int:
+        """It asks again only once the array has moved. With no worker to ask, it is 0."""
+        async with self._asking_array:
+            if self._last_started[0] != (position := (array.run_id, array.history_length)):
+                self._last_started = position, 0
+                with logging_failures(
+                    f"{array.id} did not answer", TimeoutError, UnavailableError, level=logging.INFO
+                ):
+                    record = await asyncio.wait_for(self._read(array, ArrayRecord), _ANSWER_SECONDS)
+                    self._last_started = position, record.started
+            return self._last_started[1]
 
     async def require_cancellable(self, job_id: str) -> None:
         if not await self._unmade_member(job_id):
@@ -157,8 +186,14 @@ class JobClient:
                 if not error.cause.details:
                     raise InputError(f"{job_id}: {error.cause.message}") from None
                 return cast(R, kind.model_validate(error.cause.details[0]))
-            record = await (await self.find(job_id)).memo_value(names.RECORD_MEMO, None, type_hint=kind)
+            record = await self._record_of_cancelled(await self.find(job_id), kind)
         return record or await self._record_of_terminated(job_id, kind)
+
+    async def _record_of_cancelled(self, run: WorkflowExecution, kind: type[R]) -> R | None:
+        if await run.memo_value(names.RECORD_IS_CUT_MEMO, False):
+            with logging_failures(f"Could not read all of {run.id}", UnavailableError, level=logging.INFO):
+                return cast(R, await self.pool.query(run.id, names.RECORD_QUERY, kind))
+        return await run.memo_value(names.RECORD_MEMO, None, type_hint=kind)
 
     async def _record_of_terminated(self, job_id: str, kind: type[R]) -> R:
         """A query runs the workflow's last task again, so one that the server ended for it cannot answer."""

@@ -11,6 +11,7 @@ from temporalio.client import Client
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import envelope_of
+from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.people import user_of
@@ -37,7 +38,7 @@ async def require_own(client: Client, job_ids: Sequence[str], how_to_force: str 
         if user_of(owner) == me or not (pool := found.typed_search_attributes.get(search_attributes.POOL)):
             return None
         if pool not in protected:
-            protected[pool] = (await rpc.read_config(client, pool)).settings.protect_others_jobs
+            protected[pool] = (await read_config(client, pool)).settings.protect_others_jobs
         return (owner or (await envelope_of(client, job_id)).submitted_by) if protected[pool] else None
 
     me = user_of(this_person())

@@ -20,6 +20,7 @@ from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.store.store import make_store
 from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.stored_config import config_in, lacks_codec, read_config
 from mulligan.client.internal.connection import register_attributes, with_our_converter
 from mulligan.client.internal.queries import NoWorkerError, query_workflow
 from mulligan.engine import names
@@ -32,6 +33,7 @@ from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
 from mulligan.engine.scheduling.reasons import Reason
 from mulligan.engine.spec.base import check_pool_name, suggest
 from mulligan.engine.spec.config import Change, Config
+from mulligan.engine.spec.config_memo import config_memo
 from mulligan.engine.spec.later_fields import later_field_in
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.config import ConfigWorkflow
@@ -71,17 +73,30 @@ class PoolClient:
             self.has_attributes = True
 
     async def config(self) -> Config:
-        return await rpc.read_config(self.client, self.name)
+        return await read_config(self.client, self.name)
 
     async def open_config(self) -> WorkflowHandle[Any, None]:
-        config = await self.config()
+        return await self._start_config(await self.config(), WorkflowIDConflictPolicy.USE_EXISTING)
+
+    async def adopt_config(self) -> Config:
+        """For a control worker. It is stored under its codec, so a process with another fails at once."""
+        if not (run := await rpc.describe(self.client, names.config_id(self.name))):
+            await self.open_config()
+        elif lacks_codec(self.client, run):
+            config = await config_in(self.client, run)
+            await self._start_config(config, WorkflowIDConflictPolicy.TERMINATE_EXISTING)
+        return await self.config()
+
+    async def _start_config(
+        self, config: Config, if_open: WorkflowIDConflictPolicy
+    ) -> WorkflowHandle[Any, None]:
         return await self.client.start_workflow(
             ConfigWorkflow.run,
             args=[self.name, config],
             id=names.config_id(self.name),
             task_queue=names.job_task_queue(self.name),
-            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-            memo={names.CONFIG_MEMO: config},
+            id_conflict_policy=if_open,
+            memo=config_memo(config),
         )
 
     async def change(self, change: Change) -> None:
@@ -93,11 +108,16 @@ class PoolClient:
         # An update that timed out for want of a worker might still be applied later. A query cannot.
         await self.query(handle.id, names.VERSION_QUERY, int)
         try:
-            await self.client.get_workflow_handle(handle.id).execute_update(names.CHANGE_UPDATE, change)
+            version = await self.client.get_workflow_handle(handle.id).execute_update(
+                names.CHANGE_UPDATE, change
+            )
         except WorkflowUpdateFailedError as error:
             raise InputError(
                 error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
             ) from None
+        # One that is too large for the memo is stored once every change beside it has been made.
+        while (await self.config()).version < version:
+            await asyncio.sleep(0.05)
 
     async def elastic(self, job: str) -> ElasticTotals:
         totals: ElasticTotals = await self.query(
@@ -164,6 +184,11 @@ class PoolClient:
 
     async def templates(self, now: float | None = None) -> list[TemplateStatus]:
         return await self._list(names.TEMPLATES_QUERY, list[TemplateStatus], now or time.time())
+
+    async def unsuccessful_jobs(self, job_set: str, queue: str | None, now: float) -> list[str]:
+        if not (run := await self._open_run()) or names.revision_of(run.task_queue) == 1:
+            return []
+        return list(await self.query(run.id, names.UNSUCCESSFUL_QUERY, list[str], queue, job_set, now))
 
     async def why(self, job: str) -> list[Reason]:
         return await self._list(names.WHY_QUERY, list[Reason], job)

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal.rerun import envelope_of
+from mulligan.client.internal.expired import read_unexpired
 from mulligan.client.internal.jobs import JobClient
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.record import ArrayRecord, JobRecord
@@ -16,11 +17,13 @@ _PAGE_SECONDS = 10.0
 
 
 async def job_records(jobs: JobClient, job_id: str) -> list[JobRecord]:
-    """As they are now, in index order. A job that is no array stands for itself."""
+    """As they are now, in index order, less any past retention. A job that is no array stands for itself."""
     record = await jobs.record(job_id)
     if isinstance(record, JobRecord):
         return [record]
-    return await for_each(range(record.size), await _index_reader(jobs, record))
+    read = await _index_reader(jobs, record)
+    positions = dict(zip(record.job_ids(range(record.size)), range(record.size), strict=True))
+    return await read_unexpired(positions, lambda each: read(positions[each]))
 
 
 async def page_of_records(jobs: JobClient, job_id: str, first: int) -> tuple[list[JobRecord], int]:

@@ -31,6 +31,7 @@ from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.retry_state import RetryState
 from mulligan.engine.job.state import State
 from mulligan.engine.learning.report import AttemptReport, AttemptResult
+from mulligan.engine.learning.unsuccessful_jobs import JobEnded
 from mulligan.engine.model import moment
 from mulligan.engine.pool.messages import (
     Answer,
@@ -305,7 +306,13 @@ class JobMachine:
             )
         if self.phase is Phase.PLANNING and self._failed:
             return Failed(**common, failed=self._failed)
-        return Idle(**common)
+        if self.phase is not Phase.ENDED or self._envelope.pack:
+            return Idle(**common)
+        has_succeeded = record.state is State.SUCCEEDED
+        return Idle(
+            **common,
+            ended=JobEnded(queue=record.queue, job_set=record.job_set_id, has_succeeded=has_succeeded),
+        )
 
     def _enter(
         self,

@@ -6,7 +6,7 @@ Temporal never retries a call. The job makes another, and the node attaches that
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from mulligan.engine.job.lease import first_call_limit, silence_limit
+from mulligan.engine.job.lease import call_silence_limit, first_call_limit, silence_limit
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome, without_result
 from mulligan.engine.retry.failure import Ending, categorize
 from mulligan.engine.spec.categories import ErrorCategories
@@ -59,7 +59,7 @@ class NodeCall:
     @property
     def time_limit(self) -> float:
         """For the whole of a first call, and between the heartbeats of a repeat."""
-        limit = silence_limit if self.request.is_repeat else first_call_limit
+        limit = call_silence_limit if self.request.is_repeat else first_call_limit
         return limit(self.request.node_lost_after)
 
     @property
@@ -79,7 +79,9 @@ class NodeCall:
             is_repeat=True, was_running=request.was_running or ending is CallEnding.STILL_RUNNING
         )
         if ending is CallEnding.TIMED_OUT:
-            return NodeCall(repeat, request.lost_after - self.time_limit)
+            # A node counts on this wait, whichever release made the call that timed out.
+            silent_for = min(self.time_limit, silence_limit(request.node_lost_after))
+            return NodeCall(repeat, request.lost_after - silent_for)
         return NodeCall(repeat, request.lost_after, self.early_ends + 1)
 
     def after_error(self) -> "NodeCall":

@@ -10,6 +10,7 @@ from pydantic import Field
 from mulligan.engine.learning.quarantine import FleetHealth
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import Template
+from mulligan.engine.learning.unsuccessful_jobs import UnsuccessfulJobs
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.policy import Cooldown
 
@@ -25,6 +26,7 @@ class LearnedState:
     health: Annotated[FleetHealth, Field(alias="standings")] = field(default_factory=FleetHealth)
     # Digests of what has been counted, oldest first.
     counted: dict[str, None] = field(default_factory=dict)
+    unsuccessful: UnsuccessfulJobs = field(default_factory=UnsuccessfulJobs)
 
     def template(self, queue: str, name: str) -> Template | None:
         return self.templates.get(f"{queue} {name}")
@@ -66,11 +68,14 @@ class LearnedState:
             yield LearnedState(templates={key: template})
         for name, node in self.health.nodes.items():
             yield LearnedState(health=FleetHealth({name: node}))
+        for key, jobs in self.unsuccessful.sets.items():
+            yield LearnedState(unsuccessful=UnsuccessfulJobs({key: jobs}))
 
     def merge(self, piece: "LearnedState") -> None:
         self.templates |= piece.templates
         self.health.nodes |= piece.health.nodes
         self.counted |= piece.counted
+        self.unsuccessful.sets |= piece.unsuccessful.sets
 
     def _least_missed(self) -> str:
         """A flood of names that are each used once must not wash out the templates that recur."""

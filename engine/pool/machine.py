@@ -222,6 +222,8 @@ class PoolMachine:
                 if not self.rounds.failure_of(job):
                     self.rounds.gathered[job] = message.failed
             case Idle():
+                if message.ended:
+                    self.learned.unsuccessful.record(job, message.ended, now)
                 self.gone((job,))
 
     def _recover(self, running: Running, now: float) -> None:

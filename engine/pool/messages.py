@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mulligan.engine.learning.report import AttemptReport
+from mulligan.engine.learning.unsuccessful_jobs import JobEnded
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.retry.plan import FailedAttempt, Plan
 from mulligan.engine.scheduling.bookings import Seat
@@ -71,6 +72,7 @@ class Idle(Statement):
     """The job holds nothing and wants nothing: it has ended, or sleeps its delay."""
 
     kind: Literal["idle"] = "idle"
+    ended: Annotated[JobEnded | None, IF_USED] = None
 
 
 class NodeSession(Model):

@@ -17,6 +17,7 @@ from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.pool.messages import (
     ClearCooldown,
     Configured,
+    Idle,
     Inbox,
     LiftQuarantine,
     MemoryUse,
@@ -154,6 +155,8 @@ class Recovery:
     def _learn(self, what: Message | FinishedRound, at: float) -> None:
         learner = self.pool.learner
         learner.release_nodes(at)
+        if isinstance(what, Idle) and what.ended:
+            self.pool.learned.unsuccessful.record(what.job, what.ended, at)
         match what:
             case Statement(report=report) if report:
                 learner.handle(what.job, report, at)

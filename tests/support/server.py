@@ -11,7 +11,8 @@ from support.waiting import until
 
 
 @contextmanager
-def bare_server(folder):
+def bare_server(folder, *settings):
+    flags = [word for each in settings for word in ("--dynamic-config-value", each)]
     program = asyncio.run(temporal_program(print))
     # The server exits if another program takes one of its ports first.
     for _ in range(3):
@@ -19,7 +20,17 @@ def bare_server(folder):
         address = f"127.0.0.1:{port}"
         with (folder / "server.log").open("w") as log:
             server = subprocess.Popen(
-                [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)],
+                [
+                    program,
+                    "server",
+                    "start-dev",
+                    "--headless",
+                    "--ip",
+                    "127.0.0.1",
+                    "--port",
+                    str(port),
+                    *flags,
+                ],
                 stdout=log,
                 stderr=log,
             )

@@ -300,7 +300,10 @@ async def test_patterns_are_matched_away_from_the_loop(monkeypatch):
     rules = ErrorCategories.model_validate(
         {"categories": [{"name": "c", "rules": [{"onTerminationMessage": {"pattern": "x"}}]}]}
     )
-    monkeypatch.setattr(rpc, "read_config", AsyncMock(return_value=Config(version=1, categories=rules)))
+    monkeypatch.setattr(
+        "mulligan.activities.node.runner.read_config",
+        AsyncMock(return_value=Config(version=1, categories=rules)),
+    )
     request = request_for("false").but(config_version=1)
     given, thread = await Categories(None).judge(
         request, lambda each: (each, threading.current_thread()), has_failed=True

@@ -1,0 +1,35 @@
+"""Reads a pool's configuration from its workflow, which needs no worker and outlasts a termination."""
+
+from temporalio.client import Client, WorkflowExecution
+
+from mulligan.activities.temporal import rpc
+from mulligan.engine import names
+from mulligan.engine.errors import CodecError
+from mulligan.engine.spec.config import Config
+
+_PLAIN = {"encoding": b"json/plain"}
+
+
+async def read_config(client: Client, pool: str) -> Config:
+    """Every process begins with this, so it is also where a wrong codec shows."""
+    if not (run := await rpc.describe(client, names.config_id(pool))):
+        return Config()
+    if lacks_codec(client, run):
+        raise CodecError(
+            f"MULLIGAN_CODEC is set here, but pool {pool} has no codec. "
+            "Start its control workers with it first, or unset it."
+        )
+    return await config_in(client, run)
+
+
+async def config_in(client: Client, run: WorkflowExecution) -> Config:
+    config = await run.memo_value(names.CONFIG_MEMO, Config(), type_hint=Config)
+    if await run.memo_value(names.VERSION_IN_INPUT_MEMO, None) != config.version:
+        return config
+    return Config.model_validate_json((await rpc.input_of(client, run.id, run.run_id))[1])
+
+
+def lacks_codec(client: Client, run: WorkflowExecution) -> bool:
+    """Whether it is stored as plain JSON, though this client encodes."""
+    stored = run.raw_info.memo.fields.get(names.CONFIG_MEMO)
+    return bool(client.data_converter.payload_codec and stored and dict(stored.metadata) == _PLAIN)
