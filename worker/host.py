@@ -1,5 +1,6 @@
 """What this machine offers a node."""
 
+import logging
 import os
 import subprocess
 from pathlib import Path
@@ -10,6 +11,8 @@ from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, GPU, MEBIBYTE, MEMORY, Amounts, describe_amount
 from mulligan.worker.container_limits import limits_of
 from mulligan.worker.supervisor.cgroups import find_cgroup_parent, own_cgroup
+
+log = logging.getLogger("mulligan.node")
 
 
 def with_machine_defaults(spec: NodeSpec) -> NodeSpec:
@@ -48,7 +51,10 @@ def _gpus_listed_by_driver() -> int | None:
     """A container may see devices that it cannot use, and WSL has GPUs with no such devices."""
     try:
         listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=20, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
+    except FileNotFoundError:
+        return None
+    except (OSError, subprocess.SubprocessError) as error:
+        log.warning("nvidia-smi failed, so GPUs are counted in /dev. Declare them to be sure. %s", error)
         return None
     return sum(line.startswith(b"GPU ") for line in listed.splitlines())
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.api.failure.v1 import Failure
 from temporalio.contrib.pydantic import PydanticPayloadConverter
@@ -37,6 +36,21 @@ class _EncodedFailures(_Failures):
     def __init__(self) -> None:
         super().__init__(encode_common_attributes=True)
 
+    def to_failure(
+        self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure
+    ) -> None:
+        """Of a query's failure only the plain message reaches the caller, who waits on this one."""
+        super().to_failure(exception, payload_converter, failure)
+        if str(exception) == names.STILL_LOADING:
+            failure.message = names.STILL_LOADING
+
+
+class _UnreadableError(ApplicationError, CodecError):
+    """It fails a job whose input it is, and is bad input to a client. A converter cannot tell which reads."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, type=names.INVALID_JOB_ERROR, non_retryable=True)
+
 
 # The SDK makes a converter for each workflow, and each would build its own validators.
 _SHARED = PydanticPayloadConverter()
@@ -50,18 +64,16 @@ class _Payloads(CompositePayloadConverter):
         """A job's input has no type hint. If it is not JSON, the SDK would try it again for ever."""
         try:
             return super().from_payloads(payloads, type_hints)
-        except (KeyError, RuntimeError, ValueError) as error:
-            if isinstance(error, KeyError) and not workflow.in_workflow():
-                raise CodecError(
-                    f"Temporal holds a payload that this process cannot read ({error.args[0]}). "
-                    f"Set {CODEC_VARIABLE} to the pool's codec."
-                ) from None
+        except KeyError as error:
+            message = (
+                f"Temporal holds a payload that Mulligan cannot read ({error.args[0]}). Set "
+                f"{CODEC_VARIABLE} to one codec for the control workers, the nodes and all who submit."
+            )
+            raise (CodecError if type_hints else _UnreadableError)(message) from None
+        except (RuntimeError, ValueError):
             if type_hints:
                 raise
-            message = (
-                "Invalid job: its input is not plain JSON. "
-                f"If a codec encodes it, give the control workers and nodes that codec, in {CODEC_VARIABLE}."
-            )
+            message = "Invalid job: its input is not plain JSON."
             raise ApplicationError(message, type=names.INVALID_JOB_ERROR, non_retryable=True) from None
 
 

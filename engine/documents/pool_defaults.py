@@ -5,9 +5,9 @@ from typing import Any
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import CPU
+from mulligan.engine.spec.thread_counts import THREADS_VARIABLE
 
 # A stored job does not show whether its cpu was stated, and every release passes a variable on.
-THREADS_VARIABLE = "MULLIGAN_THREADS"
 GPU_MASK = "CUDA_VISIBLE_DEVICES"
 
 

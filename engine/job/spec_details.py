@@ -3,12 +3,12 @@
 import shlex
 from typing import Self
 
-from mulligan.engine.documents.pool_defaults import THREADS_VARIABLE
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.model import Model, Number
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.matrix import combination
 from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, describe_memory
+from mulligan.engine.spec.thread_counts import THREADS_VARIABLE
 from mulligan.engine.words import count, shortened
 
 _MOST_VALUE_BYTES = 200

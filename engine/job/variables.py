@@ -1,26 +1,11 @@
 """The environment variables that a job's command gets."""
 
 import re
-from collections.abc import Mapping
 
-from mulligan.engine.documents.pool_defaults import THREADS_VARIABLE
 from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.spec.matrix import combination
 from mulligan.engine.spec.quantities import CPU, MEMORY
 
-_THREAD_COUNTS = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "NUMBA_NUM_THREADS",
-    "RAYON_NUM_THREADS",
-    "POLARS_MAX_THREADS",
-    "JULIA_NUM_THREADS",
-    "GOMAXPROCS",
-)
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 # As in `sh -c` and `bash -lc`. The word after it is code, which reads the variables itself.
 _TAKES_CODE = re.compile(r"-[a-z]{0,3}c")
@@ -33,18 +18,6 @@ def process_variables(request: AttemptRequest, checkpoint_dir: str, result_file:
     limit = {"MULLIGAN_TIME_LIMIT_SECONDS": f"{request.time_limit:.0f}"} if request.time_limit else {}
     ours = mulligan_variables(request, checkpoint_dir, result_file) | limit | devices
     return armada_variables(request) | request.spec.env | ours
-
-
-def thread_variables(env: Mapping[str, str]) -> dict[str, str]:
-    """Defaults, for libraries that would otherwise start a thread for each of the machine's cores.
-
-    Most follow OMP_NUM_THREADS unless their own is set, so a value of that is the default for all.
-    """
-    if not (threads := env.get(THREADS_VARIABLE)):
-        return {}
-    return dict.fromkeys(
-        _THREAD_COUNTS, own if (own := env.get("OMP_NUM_THREADS", "")).isdecimal() else threads
-    )
 
 
 def armada_variables(request: AttemptRequest) -> dict[str, str]:

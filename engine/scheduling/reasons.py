@@ -104,7 +104,8 @@ class Preempting(Model):
 
     def words(self) -> str:
         held = f"Room is being held for it on {', '.join(self.nodes)}"
-        return f"{held}, once {', '.join(self.jobs)} has given way." if self.jobs else f"{held}."
+        verb = "has" if len(self.jobs) == 1 else "have"
+        return f"{held}, once {', '.join(self.jobs)} {verb} given way." if self.jobs else f"{held}."
 
 
 Reason = Annotated[

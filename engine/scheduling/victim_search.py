@@ -51,7 +51,8 @@ class VictimSearch:
         self._more_on: dict[Node, Amounts] = defaultdict(dict)
         self._more_in: dict[Queue, Amounts] = defaultdict(dict)
         self._covers: dict[Node, Sequence[Victim] | None] = {}
-        self.victims: dict[str, None] = {}
+        # With the work that each would lose.
+        self.victims: dict[str, float] = {}
 
     def claim(self) -> Claim | None:
         """None if no choice of victims would really make room."""
@@ -65,8 +66,11 @@ class VictimSearch:
         scope.steps_left -= len(scope.stopping) + len(scope.reservations)
         if not (nodes := self._choose_nodes()):
             return None
-        is_within_limits = all(self._make_room_in(each) for each in self._group.queue.path if each.limit)
-        return Claim(self._waiter, dict(nodes)) if is_within_limits else None
+        limited = [each for each in self._group.queue.path if each.limit]
+        if not all(map(self._make_room_in, limited)):
+            return None
+        self._spare_needless_victims(nodes, limited)
+        return Claim(self._waiter, dict(nodes))
 
     def _bar_in(self, leaf: Queue) -> float | None:
         """A victim in that queue must be less urgent than this. None if the queue is not to be touched."""
@@ -88,12 +92,13 @@ class VictimSearch:
             for jobs in self._scope.preemptible.by_size(leaf, bar)
         ]
 
-    def _count_as_free(self, booking: Booking) -> None:
+    def _count_as_free(self, booking: Booking, times: int = 1) -> None:
         for rank, seat in enumerate(booking.seats):
-            add_to(self._more_on[node := self._scope.fleet.nodes[seat.node]], booking.resources_of(rank))
+            node = self._scope.fleet.nodes[seat.node]
+            add_to(self._more_on[node], booking.resources_of(rank), times)
             self._covers.pop(node, None)
         for queue in self._scope.queues.leaf(booking.queue).path:
-            add_to(self._more_in[queue], booking.resources_on(None))
+            add_to(self._more_in[queue], booking.resources_on(None), times)
 
     def _count_if_outranked(self, reservation: Reservation) -> None:
         """Nobody is stopped to spare room that is only held for a lesser job."""
@@ -164,7 +169,7 @@ class VictimSearch:
 
     def _take(self, victims: Iterable[Victim]) -> None:
         for victim in victims:
-            self.victims[victim.job] = None
+            self.victims[victim.job] = victim.work_lost
             self._count_as_free(self._scope.bookings[victim.job])
 
     def _lacking_in(self, queue: Queue) -> Amounts:
@@ -188,3 +193,20 @@ class VictimSearch:
         cover = cheapest_cover(lacking, self._as_victims(jobs, None))
         self._take(cover or ())
         return cover is not None
+
+    def _spare_needless_victims(self, nodes: Collection[Node], limited: Sequence[Queue]) -> None:
+        """One that was chosen for a later replica or for a limit may free an earlier one's part too."""
+        needed = [name for name, need in self._group.shape.resources.items() if need]
+        for job in sorted(self.victims, key=self.victims.__getitem__, reverse=True):
+            booking = self._scope.bookings[job]
+            self._count_as_free(booking, -1)
+            own_nodes = (self._scope.fleet.nodes[seat.node] for seat in booking.seats)
+            if any(map(self._lacking_in, limited)) or any(
+                node.free.get(name, 0) + self._more_on[node].get(name, 0) < 0
+                for node in own_nodes
+                if node in nodes
+                for name in needed
+            ):
+                self._count_as_free(booking)
+            else:
+                del self.victims[job]

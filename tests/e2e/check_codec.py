@@ -91,10 +91,10 @@ def test_jobs_run_and_temporal_holds_none_of_their_text(team, monkeypatch):
     stored = asyncio.run(stored_bytes(team, grown, failed, pool))
     assert b"binary/scrambled" in stored and b"patient-17" not in stored and b"ballast" not in stored
 
-    learned = team.json("templates")
+    learned = team.json("stats")
     asyncio.run(terminate(team, pool))
     assert until(lambda: team.json("nodes"), lambda nodes: "Ready" in str(nodes))
-    assert team.json("templates") == learned and "grown" in str(learned)
+    assert team.json("stats") == learned and "grown" in str(learned)
 
     assert "Set MULLIGAN_CODEC" in asyncio.run(call_from_workflow(team, Scrambler()))
     monkeypatch.setenv(*next(iter(CODEC.items())))

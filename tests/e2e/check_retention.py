@@ -36,13 +36,17 @@ def on_temporal(team, call):
     return asyncio.run(run())
 
 
-def expire(team, job):
-    request = DeleteWorkflowExecutionRequest(
-        namespace="default", workflow_execution=WorkflowExecution(workflow_id=job)
-    )
-    on_temporal(team, lambda client: client.workflow_service.delete_workflow_execution(request))
-    until(lambda: not on_temporal(team, lambda client: rpc.describe(client, job)), seconds=150)
-    until(lambda: not on_temporal(team, lambda client: client.count_workflows(f"WorkflowId = '{job}'")).count)
+def expire(team, *jobs):
+    async def delete_runs(client):
+        """Returns whether any was left."""
+        runs = [run for job in jobs async for run in client.list_workflows(f"WorkflowId = '{job}'")]
+        for run in runs:
+            execution = WorkflowExecution(workflow_id=run.id, run_id=run.run_id)
+            request = DeleteWorkflowExecutionRequest(namespace="default", workflow_execution=execution)
+            await rpc.if_open(client.workflow_service.delete_workflow_execution(request))
+        return bool(runs) or any([await rpc.describe(client, job) for job in jobs])
+
+    until(lambda: not on_temporal(team, delete_runs), seconds=150)
 
 
 def memo_bytes(team, workflow_id):
@@ -69,13 +73,14 @@ def test_an_array_is_read_without_its_expired_jobs(team):
 
 def test_a_set_fails_for_an_expired_failure_but_not_for_an_expired_success_or_one_that_was_mended(team):
     mended = f"test -e {team.folder}/mended"
-    good, _, bad, flaky = (team("submit", "--set", "s", "--", "sh", "-c", each).stdout.strip() for each in ("true", "true", "false", mended))  # fmt: skip
+    good, _, bad, flaky = team.submit(
+        {"jobSetId": "s", "jobs": [{"command": each} for each in ("true", "true", "false", mended)]}
+    )
     team("wait", "--set", "s", status=1)
     (team.folder / "mended").touch()
     team("retry", flaky)
     team("wait", flaky)
-    for job in (good, flaky, bad):
-        expire(team, job)
+    expire(team, good, flaky, bad)
     on_temporal(team, lambda client: client.get_workflow_handle(names.pool_id("default")).terminate())
     until(lambda: "Ready" in team("nodes").stdout)
     assert team.json("wait", "--set", "s", status=1)["expired"] == [bad]

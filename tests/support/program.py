@@ -55,7 +55,7 @@ class Mulligan:
             text=True,
             timeout=150,
         )
-        assert "Traceback" not in done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status, done.stderr
         return done
 

@@ -43,3 +43,11 @@ def test_a_node_finds_its_gpus_unless_it_declares_them(tmp_path, monkeypatch):
         host.with_machine_defaults(NodeSpec(name="a", resources=each)).resources["gpu"] for each in declared
     ]
     assert found == [2, 2, 0]
+
+
+def test_a_driver_that_fails_is_reported(tmp_path, monkeypatch, caplog):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\nexit 9")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    host.with_machine_defaults(NodeSpec(name="a"))
+    assert "nvidia-smi failed" in caplog.text and "status 9" in caplog.text

@@ -108,7 +108,7 @@ async def test_json_input_runs_and_bad_input_fails_the_workflow_at_once(fleet):
         (("echo",), "one JSON object"),
         (({"spec": spec}, 1), "one JSON object"),
         ((spec,), "such as {"),
-        ((RawValue(Payload(metadata={"encoding": b"binary/encrypted"})),), "not plain JSON"),
+        ((RawValue(Payload(metadata={"encoding": b"binary/encrypted"})),), "Set MULLIGAN_CODEC"),
         ((RawValue(Payload(metadata={"encoding": b"json/plain"}, data=b"{")),), "not plain JSON"),
         (({"spec": spec | {"resources": {"memory": "512m"}}},), "spec.resources.memory: '512m' means"),
         (({"spec": spec | {"timelimit": 1}},), "Did you mean 'timeLimit'"),

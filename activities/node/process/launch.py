@@ -10,11 +10,12 @@ from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.signature import result_key
 from mulligan.engine.job.stored_files import must_fetch
-from mulligan.engine.job.variables import command_of, process_variables, thread_variables
+from mulligan.engine.job.variables import command_of, process_variables
 from mulligan.engine.spec.files import S3
 from mulligan.engine.spec.job import Command, argv
 from mulligan.engine.spec.quantities import CPU
 from mulligan.engine.spec.script import script_in
+from mulligan.engine.spec.thread_counts import thread_variables
 
 _NO_COMMAND = "echo 'This node ignores images, and the job gives no command.' >&2; exit 127"
 

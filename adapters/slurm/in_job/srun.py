@@ -19,6 +19,7 @@ from mulligan.adapters.slurm.in_job.file_patterns import open_output
 from mulligan.adapters.slurm.in_job.srun_flags import read_srun
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
 from mulligan.engine.errors import InputError
+from mulligan.engine.spec.thread_counts import narrowed_to
 
 _LOOK_INTERVAL = 0.1
 
@@ -43,6 +44,8 @@ def main(words: list[str]) -> None:
     env |= {"SLURM_STEP_ID": step, "SLURM_STEPID": step, "SLURM_NTASKS": "1", "SLURM_NPROCS": "1"}
     if cpus := given.get("cpus-per-task"):
         env["SLURM_CPUS_PER_TASK"] = cpus
+    if cpus or int(tasks) > 1:
+        env |= narrowed_to(env.get("SLURM_CPUS_PER_TASK", "1"), env)
     # What goes to one of the script's own files keeps to its pipe, and so reaches the log.
     opened = {env.get(ERROR_VARIABLE): os.dup(2), env.get(OUTPUT_VARIABLE): os.dup(1)}
     for stream, pattern in ((1, given.get("output")), (2, given.get("error", given.get("output")))):

@@ -9,10 +9,16 @@ from mulligan.adapters.slurm.in_job.srun_flags import read_srun
 from mulligan.engine.errors import InputError
 
 _CALL = re.compile(r"^[ \t]*(?:(?:time|exec|do|then|else)[ \t]+)*srun[ \t]+((?:.*\\\n)*.*)", re.MULTILINE)
+# A here-document, and branches that may never be taken.
+_MAY_NOT_RUN = re.compile(
+    r"(?<!<)<<-?[ \t]*['\"\\]?(\w+)(?s:.*?)(?:^\t*\1$|\Z)|^[ \t]*(?:if|case)\s(?s:.*?)(?:\b(?:fi|esac)\b|\Z)",
+    re.MULTILINE,
+)
 
 
 def refused_calls(script: str, tasks: int) -> Iterator[tuple[int, str]]:
-    """By line. One whose flags only the shell can read is left until it is made."""
+    """By line. One that may not run, or whose flags only the shell can read, is left until it is made."""
+    script = _MAY_NOT_RUN.sub(lambda part: "\n" * part[0].count("\n"), script)
     for call in _CALL.finditer(script):
         try:
             words = shlex.split(call[1].replace("\\\n", " "), comments=True)

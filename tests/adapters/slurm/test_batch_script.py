@@ -157,6 +157,8 @@ def test_a_file_of_jobs_with_a_scripts_first_lines_is_still_a_file_of_jobs(tmp_p
         ("srun -n1 \\\n --gres=gpu:1 train", "--gres"),
         ("srun --exclusive -n1 -N1 --mpi=pmix work &", None),
         ("srun $FLAGS work", None),
+        ("cat > other.sh <<'END'\nsrun -n4 work\nEND", None),
+        ("if false; then\n  srun -n4 work\nfi", None),
         ("srun -n $ONE work", None),
         ('echo "not using srun here"', None),
     ],

@@ -5,6 +5,7 @@ from mulligan.adapters.slurm.in_job.file_patterns import file_name
 from mulligan.adapters.slurm.in_job.step_settings import SETTINGS_VARIABLE
 from mulligan.adapters.slurm.in_job.variables import script_environment
 from mulligan.adapters.slurm.job_ids import our_id, slurm_id
+from mulligan.engine.spec.thread_counts import narrowed_to
 
 ATTEMPT = {
     SETTINGS_VARIABLE: "{}",
@@ -43,3 +44,8 @@ def test_file_patterns(pattern, name):
 
 def test_a_signal_leaves_time_to_set_a_handler():
     assert [seconds_until_signal(limit, 90) for limit in (600, 100, 20)] == [510, 30, 10]
+
+
+def test_a_step_gets_threads_for_its_own_cpus_unless_the_script_chose_a_count():
+    env = {"MULLIGAN_THREADS": "4", "OMP_NUM_THREADS": "4", "MKL_NUM_THREADS": "3"}
+    assert narrowed_to("1", env) == {"OMP_NUM_THREADS": "1"} and not narrowed_to("1", {})

@@ -1,8 +1,8 @@
 import pytest
 
 from mulligan.engine.documents.pool_defaults import as_stated, with_defaults
-from mulligan.engine.job.variables import thread_variables
 from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.thread_counts import thread_variables
 from support.specs import config_of, load
 
 CONFIG = config_of(

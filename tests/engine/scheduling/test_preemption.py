@@ -172,3 +172,16 @@ def test_the_choice_of_victims_equals_trying_every_set(needed, jobs):
     ]
     found = cheapest_cover(lacking, victims)
     assert (found and (len(found), work_lost_by(found))) == min(covers, default=None)
+
+
+def test_a_victim_is_spared_when_one_chosen_for_a_later_replica_frees_enough():
+    rig = running(SchedulerRig([node("n", cpu=4)]), big=soft(cpu=3), small=soft())
+    rig.submit("gang", shape(replicas=2))
+    assert victims_after(rig, 31) == ["big"] and give_way(rig) == ["gang"]
+
+
+def test_a_victim_is_spared_when_one_chosen_for_the_queues_limit_frees_enough():
+    rig = SchedulerRig([node("n", cpu=4)], "{kind: Queue, name: default, maxResources: {cpu: 3}}")
+    running(rig, big=soft(cpu=2), small=soft(cpu=0.5))
+    rig.submit("urgent", shape(cpu=2))
+    assert victims_after(rig, 31) == ["big"] and give_way(rig) == ["urgent"]

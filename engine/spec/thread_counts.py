@@ -1,0 +1,36 @@
+"""The variables that tell libraries how many threads to start."""
+
+from collections.abc import Mapping
+
+THREADS_VARIABLE = "MULLIGAN_THREADS"
+_THREAD_COUNTS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "JULIA_NUM_THREADS",
+    "GOMAXPROCS",
+)
+
+
+def thread_variables(env: Mapping[str, str]) -> dict[str, str]:
+    """Defaults, for libraries that would otherwise start a thread for each of the machine's cores.
+
+    Most follow OMP_NUM_THREADS unless their own is set, so a value of that is the default for all.
+    """
+    if not (threads := env.get(THREADS_VARIABLE, "")).isdecimal():
+        return {}
+    return dict.fromkeys(
+        _THREAD_COUNTS, own if (own := env.get("OMP_NUM_THREADS", "")).isdecimal() else threads
+    )
+
+
+def narrowed_to(threads: str, env: Mapping[str, str]) -> dict[str, str]:
+    """For a part of a job. A count that is no longer the job's default was chosen, and stays."""
+    default = env.get(THREADS_VARIABLE)
+    return {name: threads for name in _THREAD_COUNTS if default and env.get(name) == default}
