@@ -66,5 +66,5 @@ chaos: install
 	cd tests && ../$(BIN)/python -m chaos $(SEEDS)
 
 bench: install .venv/integrations
-	$(BIN)/python benchmarks/jobs.py --json build/bench.json --chart build/bench.png $(PARTS)
 	$(if $(PARTS),,$(BIN)/python benchmarks/placement.py)
+	$(BIN)/python benchmarks/jobs.py --json build/bench.json --chart build/bench.png $(PARTS)

@@ -56,6 +56,25 @@ async def per_job():
     return figures
 
 
+async def long_job():
+    """Each waits for a node, and then runs for ten minutes."""
+    count, job = 100, replace(TRUE, command=["sleep", "600"], cpu=0.5)
+    async with rigs.mulligan(workers=2, tuned=False) as rig:
+        pool, client = PoolClient(rig.temporal, "default"), rig.clients["default"]
+        await pool.cordon(["n0"], cordoned=True)
+        before = await counters(rig)
+        jobs = await client.submit_many([job] * count)
+
+        async def all_wait():
+            return sum(each.waiting for each in await pool.job_sets()) == count
+
+        await rigs.until(all_wait)
+        await pool.cordon(["n0"], cordoned=False)
+        assert {each.state for each in await for_each(jobs, client.wait)} == {"Succeeded"}
+        after = await counters(rig)
+    return {name: (after[name] - before[name]) / count for name in after}
+
+
 async def idle():
     async with rigs.mulligan(nodes=3) as rig:
         before = await counters(rig)

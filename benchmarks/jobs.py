@@ -6,18 +6,29 @@ usage: python benchmarks/jobs.py [--json FILE] [--chart FILE] [PART...]
 import argparse
 import asyncio
 import json
+import sys
 from pathlib import Path
 
+import cold_start
 import costs
 import elastic
 import failures
 import peers
 import pipeline
+import production
+import renewal
 import scale
+import targets
 import transfers
 
 PARTS = {
     "peers": peers.measure,
+    "twoWorkers": production.two_workers,
+    "autoPack": production.auto_pack,
+    "besideBulk": production.beside_bulk,
+    "longJob": costs.long_job,
+    "renewal": renewal.measure,
+    "coldStart": cold_start.measure,
     "transfers": transfers.measure,
     "elasticNode": elastic.on_one_node,
     "elasticHistory": elastic.history,
@@ -81,6 +92,8 @@ def main():
             options.json.write_text(json.dumps(results, indent=2) + "\n")
     if options.chart and "peers" in results:
         chart(results["peers"], options.chart)
+    if missed := targets.missed(results):
+        sys.exit("\n".join(missed))
 
 
 if __name__ == "__main__":

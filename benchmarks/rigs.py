@@ -1,4 +1,4 @@
-"""Mulligan and bare Temporal, each on a new dev server with the embedded stack's settings, on loopback."""
+"""Mulligan and bare Temporal, each on a new dev server on loopback. A tuned one has the embedded settings."""
 
 import asyncio
 import os
@@ -29,19 +29,37 @@ PROGRAM = Path(sys.executable).with_name("mulligan")
 TRUE = Job(["true"], memory="64Mi")
 
 
-async def until(look, seconds=120):
+async def until(look, seconds=120, pause=0.1):
     async with asyncio.timeout(seconds):
         while True:
             with suppress(RPCError, UnavailableError):
                 if found := await look():
                     return found
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(pause)
 
 
 async def timed(work):
     began = time.perf_counter()
     await work
     return time.perf_counter() - began
+
+
+def plain_environment():
+    return {
+        name: value for name, value in os.environ.items() if not name.startswith(("TEMPORAL_", "MULLIGAN_"))
+    }
+
+
+def default_server_command(program, port):
+    return [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", str(port)]
+
+
+async def run_command(*words, env=None):
+    process = await asyncio.create_subprocess_exec(
+        PROGRAM, *words, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
+    _, said = await process.communicate()
+    assert process.returncode == 0, said
 
 
 class Rig:
@@ -62,6 +80,14 @@ class Rig:
             | {"client": time.process_time()}
         )
 
+    async def until_quiet(self):
+        """Until its processes together use under a fifth of a core."""
+        used = float("inf")
+        while used > 0.2:
+            before = self.cpu_seconds()
+            await asyncio.sleep(1)
+            used = (self.cpu_seconds() - before).total()
+
     def server_counts(self, metric):
         """By operation."""
         counts = Counter()
@@ -81,11 +107,15 @@ def new_rig():
 
 
 @asynccontextmanager
-async def server():
+async def server(*, tuned=True):
     with new_rig() as rig:
         folder, (port, metrics) = rig.folder, free_ports(2)
-        command = server_command(await temporal_program(print), folder / "temporal.db", port, None)
-        rig.start("server", *command, "--metrics-port", str(metrics), env=server_environment())
+        program = await temporal_program(print)
+        if tuned:
+            command, env = server_command(program, folder / "temporal.db", port, None), server_environment()
+        else:
+            command, env = default_server_command(program, port), None
+        rig.start("server", *command, "--metrics-port", str(metrics), env=env)
         rig.address, rig.metrics = f"127.0.0.1:{port}", f"http://127.0.0.1:{metrics}/metrics"
         rig.temporal = await until(lambda: connect_to({"target_host": rig.address}))
         await until(lambda: asyncio.gather(register_attributes(rig.temporal)))
@@ -93,8 +123,8 @@ async def server():
 
 
 @asynccontextmanager
-async def bare():
-    async with server() as rig:
+async def bare(*, tuned=True):
+    async with server(tuned=tuned) as rig:
 
         async def run(count):
             handles = await for_each(
@@ -110,18 +140,13 @@ async def bare():
 
 
 @asynccontextmanager
-async def mulligan(*, pools=("default",), workers=1, nodes=1, slots=SLOTS, memory=1 << 40):
+async def mulligan(*, pools=("default",), workers=1, nodes=1, slots=SLOTS, memory=1 << 40, tuned=True):
     """With a key, limits, logs and search attributes, as the embedded stack has."""
-    async with server() as rig:
+    async with server(tuned=tuned) as rig:
         key = rig.folder / "key"
         key.touch(0o600)
         key.write_text(os.urandom(16).hex())
-        env = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("TEMPORAL_", "MULLIGAN_"))
-        }
-        env |= {
+        env = plain_environment() | {
             "TEMPORAL_ADDRESS": rig.address,
             "MULLIGAN_HOME": str(rig.folder),
             "MULLIGAN_KEY_FILE": str(key),

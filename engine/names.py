@@ -10,6 +10,7 @@ POOL_WORKFLOW = "PoolWorkflow"
 ROUND_WORKFLOW = "RoundWorkflow"
 NODE_WORKFLOW = "NodeWorkflow"
 CLUSTER_WORKFLOW = "ClusterWorkflow"
+CHECKUP_WORKFLOW = "CheckupWorkflow"
 CONFIG_WORKFLOW = "ConfigWorkflow"
 JOB_NUMBER_WORKFLOW = "JobNumberWorkflow"
 LOG_WORKFLOW = "LogWorkflow"
@@ -21,6 +22,7 @@ WEBHOOK_WORKFLOW = "WebhookWorkflow"
 RUN_ATTEMPT_ACTIVITY = "run_attempt"
 STOP_ATTEMPT_ACTIVITY = "stop_attempt"
 READ_LOG_ACTIVITY = "read_log"
+CHECK_NODE_ACTIVITY = "check_node"
 KEEP_ALIVE_ACTIVITY = "keep_alive"
 KEEP_CLUSTER_ALIVE_ACTIVITY = "keep_cluster_alive"
 END_NODE_SESSIONS_ACTIVITY = "end_node_sessions"
@@ -119,6 +121,9 @@ SCHEDULE_MEMO = "schedule"
 NODE_REFUSED = "The pool refused this node: "
 STILL_LOADING = "The pool is still loading."
 _CLUSTER_AGENT = "cluster-"
+_VERSION_MARK = " mulligan/"
+# The release whose workers and nodes do not say which they are.
+UNVERSIONED = "0.3.0"
 
 
 def job_task_queue(pool: str, level: int = 1) -> str:
@@ -199,6 +204,20 @@ def snapshot_part_id(pool: str, pool_run: str, digest: str) -> str:
 
 def log_id(pool: str, nonce: str) -> str:
     return f"mulligan.{pool}.log.{nonce}"
+
+
+def checkup_id(pool: str, nonce: str) -> str:
+    return f"mulligan.{pool}.checkup.{nonce}"
+
+
+def worker_identity(process: str, version: str) -> str:
+    """As Temporal lists a control worker among a task queue's pollers."""
+    return f"{process}{_VERSION_MARK}{version}"
+
+
+def split_worker_identity(identity: str) -> tuple[str, str]:
+    process, _, version = identity.partition(_VERSION_MARK)
+    return process, version or UNVERSIONED
 
 
 def webhook_id(pool: str, job_run: str) -> str:

@@ -15,6 +15,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from mulligan.activities.node.attempts import AttemptActivities
+from mulligan.activities.node.checkup import CheckupActivities
 from mulligan.activities.node.cleanup import keep_cleaning
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.kubernetes.api import Api
@@ -197,7 +198,13 @@ async def cluster_agent(
                 worker = call_worker(
                     client,
                     names.cluster_task_queue(setup.pool, membership.agent),
-                    [agent.calls.run, agent.calls.stop, agent.calls.read_log, membership.keep_alive],
+                    [
+                        agent.calls.run,
+                        agent.calls.stop,
+                        agent.calls.read_log,
+                        membership.keep_alive,
+                        CheckupActivities(setup, runs_pods=True).check,
+                    ],
                 )
                 async with running(
                     [worker],

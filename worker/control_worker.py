@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
+from importlib.metadata import version
 from typing import Any, NoReturn
 
 from temporalio.client import Client
@@ -24,6 +25,7 @@ from mulligan.worker.pool_monitor import PoolMonitor
 from mulligan.worker.sandbox import sandbox
 from mulligan.worker.webhook_worker import ConfigSharing, webhook_worker
 from mulligan.workflows.array import ArrayWorkflow
+from mulligan.workflows.checkup import CheckupWorkflow
 from mulligan.workflows.cluster import ClusterWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
@@ -41,6 +43,7 @@ JOB_WORKFLOWS: list[type] = [
     JobWorkflow,
     ArrayWorkflow,
     NodeWorkflow,
+    CheckupWorkflow,
     ClusterWorkflow,
     ConfigWorkflow,
     LogWorkflow,
@@ -69,6 +72,7 @@ def control_workers(
         return Worker(
             client,
             task_queue=task_queue,
+            identity=names.worker_identity(client.identity, version("mulligan")),
             workflows=workflows,
             activities=effects,
             workflow_runner=sandbox(),

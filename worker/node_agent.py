@@ -13,6 +13,7 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from mulligan.activities.node.attempts import AttemptActivities
+from mulligan.activities.node.checkup import CheckupActivities
 from mulligan.activities.node.cleanup import keep_cleaning
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.logs import LogActivities
@@ -69,7 +70,13 @@ async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
         worker = call_worker(
             client,
             names.node_task_queue(setup.pool, setup.spec.name),
-            [attempts.run, attempts.stop, membership.keep_alive, LogActivities(setup).read],
+            [
+                attempts.run,
+                attempts.stop,
+                membership.keep_alive,
+                LogActivities(setup).read,
+                CheckupActivities(setup).check,
+            ],
         )
         async with running(
             [worker],

@@ -140,6 +140,8 @@ class PoolWorkflow:
             self._start(self._resync(todo.resync))
         if todo.deliver:
             self._start(self._deliver(todo.deliver))
+        if todo.deliver_slowly:
+            self._start(self._deliver(todo.deliver_slowly, slowly=True))
         if todo.release:
             self._start(self._release(todo.release))
         if todo.restate:
@@ -198,17 +200,20 @@ class PoolWorkflow:
         await call(PoolActivities.restate_jobs, jobs)
         self._pool.answers.restated()
 
-    async def _deliver(self, answers: list[Answer]) -> None:
+    async def _deliver(self, answers: list[Answer], *, slowly: bool = False) -> None:
         receipt = await workflow.execute_activity_method(
             PoolActivities.deliver,
-            Delivery(answers=tuple(answers)),
+            Delivery(answers=tuple(answers), is_paced=slowly),
             start_to_close_timeout=timedelta(minutes=5),
             heartbeat_timeout=timedelta(seconds=15),
             retry_policy=UNTIL_DONE,
         )
+        if receipt.has_signalled and not slowly:
+            # Another worker may have sent them, and a job that is held here cannot read a signal.
+            await self._release([each.job for each in answers])
         if len(receipt.undelivered) == len(answers):
             await workflow.sleep(1)
-        self._pool.delivered(receipt)
+        self._pool.delivered(receipt, slowly=slowly)
 
     async def _run_round(self, work: RoundInput) -> None:
         result = None

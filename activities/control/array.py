@@ -8,6 +8,7 @@ from temporalio.service import RPCError
 
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.pacing import paced
 from mulligan.activities.temporal.rerun import Reruns
 from mulligan.engine import names
 from mulligan.engine.array.instructions import (
@@ -84,7 +85,11 @@ class ArrayActivities:
 
     @activity.defn(name=names.REPRIORITIZE_JOBS_ACTIVITY)
     async def reprioritize_jobs(self, change: ReprioritizeJobs) -> None:
-        await rpc.reprioritize_jobs(self._client, change.jobs, change.priority, change.by)
+        await paced(
+            self._client,
+            change.jobs,
+            lambda job: rpc.reprioritize_job(self._client, job, change.priority, change.by),
+        )
 
     @activity.defn(name=names.RETRY_JOBS_ACTIVITY)
     async def retry_jobs(self, retries: RetryJobs) -> None:

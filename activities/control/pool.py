@@ -13,6 +13,7 @@ from mulligan.activities.control.handover import Handover
 from mulligan.activities.control.outbox import Outbox
 from mulligan.activities.control.pool_runs import tell_or_start_pool
 from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.pacing import paced
 from mulligan.activities.temporal.probe import probe_pool
 from mulligan.engine import names
 from mulligan.engine.model import Model
@@ -55,8 +56,7 @@ class PoolActivities:
 
     @activity.defn(name=names.RELEASE_ACTIVITY)
     async def release(self, jobs: list[str]) -> None:
-        for job in jobs:
-            self._handover.release(job)
+        self._handover.release(jobs)
 
     @activity.defn(name=names.DELIVER_ACTIVITY)
     async def deliver(self, delivery: Delivery) -> Receipt:
@@ -75,8 +75,12 @@ class PoolActivities:
 
         # The pool answers a repeated ask again, so a grant need not be durable on arrival.
         rest = [each for each in delivery.answers if not self._handover.takes(each)]
-        await rpc.heartbeating(rest, send)
-        return Receipt(gone=tuple(gone), undelivered=tuple(undelivered))
+        if delivery.is_paced:
+            by_job = {each.job: each for each in rest}
+            await paced(self._client, list(by_job), lambda job: send(by_job[job]))
+        else:
+            await rpc.heartbeating(rest, send)
+        return Receipt(gone=tuple(gone), undelivered=tuple(undelivered), has_signalled=bool(rest))
 
     @activity.defn(name=names.FIND_GONE_ACTIVITY)
     async def find_gone(self, jobs: list[str]) -> list[str]:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # The least that S3 takes for a part. With the threads, it bounds what a process holds in memory.
 CHUNK_BYTES = 5 << 20
 _PARTS_AT_ONCE = 2
+_TRIAL_SECONDS = 15.0
 _THREADS = DaemonThreads(6)
 
 T = TypeVar("T")
@@ -145,3 +146,19 @@ class Store:
             },
             retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
         )
+
+
+async def store_error(store: Store) -> str | None:
+    """Why this process could not write, read and remove an object there."""
+    key = f"check/{os.urandom(8).hex()}"
+
+    def try_out() -> None:
+        store.write(key, b"check")
+        store.read_small(key)
+        store.remove([key])
+
+    try:
+        await _THREADS.call_within(_TRIAL_SECONDS, f"the store {store.location}", try_out)
+    except (MulliganError, TimeoutError) as error:
+        return str(error)
+    return None

@@ -110,13 +110,12 @@ async def cancel_job(client: Client, job_id: str, by: str | None) -> bool:
     return await if_open(client.get_workflow_handle(job_id).cancel(reason=cancellation_reason(by)))
 
 
-async def reprioritize_jobs(
-    client: Client, ids: Sequence[str], priority: float, by: str | None
-) -> list[bool]:
+async def reprioritize_job(client: Client, job_id: str, priority: float, by: str | None) -> bool:
     """The name has a signal of its own, which a worker of 0.3.0 passes over."""
-    if by:
-        await signal_each(client, ids, names.REPRIORITIZED_BY_SIGNAL, by)
-    return await signal_each(client, ids, names.REPRIORITIZE_SIGNAL, priority)
+    job = client.get_workflow_handle(job_id)
+    if by and not await if_open(job.signal(names.REPRIORITIZED_BY_SIGNAL, by)):
+        return False
+    return await if_open(job.signal(names.REPRIORITIZE_SIGNAL, priority))
 
 
 async def tell_pool(client: Client, pool: str, messages: Iterable[Message]) -> bool:

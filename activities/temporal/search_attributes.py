@@ -75,3 +75,8 @@ def state_of(run: WorkflowExecution) -> State:
     ):
         return state
     return State.FAILED if run.status is WorkflowExecutionStatus.FAILED else State.CANCELLED
+
+
+def type_name(key: SearchAttributeKey[Any]) -> str:
+    """As Temporal's CLI spells it."""
+    return key.indexed_value_type.name.title().replace("_", "")

@@ -45,6 +45,7 @@ EXAMPLES = {
     "top": ["top", "top --json"],
     "rounds": ["rounds --limit 5"],
     "nodes": ["nodes --json"],
+    "doctor": ["doctor", "doctor --pool gpu --json"],
     "cordon": ["cordon a b"],
     "uncordon": ["uncordon a b"],
     "drain": ["drain a"],

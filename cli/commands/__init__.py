@@ -12,6 +12,7 @@ from typer import Option
 from mulligan.cli.args.examples import examples
 from mulligan.cli.commands import (
     config,
+    doctor,
     failures,
     fetch,
     fleet,
@@ -67,6 +68,7 @@ for group in (
     logs,
     results,
     fleet,
+    doctor,
     usage,
     templates,
     simulation,

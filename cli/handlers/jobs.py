@@ -173,10 +173,10 @@ async def cancel(targets: Targets, pool: str, *, as_json: bool) -> None:
         ids = await targets.resolve(jobs, unfinished=True, takes_indices=True)
         await targets.require_own(jobs, ids)
         if targets.job_set:
-            await jobs.cancel_waiting(targets.job_set, targets.queue)
-        were_open = await jobs.cancel(ids)
-    # The pool may have ended a set's waiting jobs before we came to them.
-    _report("cancelled", ids, [True] * len(ids) if targets.job_set else were_open, as_json=as_json)
+            await jobs.cancel_set(targets.job_set, targets.queue, ids)
+        # The pool may have ended a set's waiting jobs before we came to them.
+        were_open = [True] * len(ids) if targets.job_set else await jobs.cancel(ids)
+    _report("cancelled", ids, were_open, as_json=as_json)
 
 
 async def reprioritize(targets: Targets, priority: float, pool: str, *, as_json: bool) -> None:

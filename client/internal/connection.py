@@ -91,11 +91,11 @@ def plain_errors(client: Client) -> Iterator[None]:
 
 
 async def register_attributes(client: Client) -> None:
-    if await _has_attributes(client):
+    if await has_attributes(client):
         return
     await add_attributes(client)
     give_up = time.monotonic() + _REGISTER_SECONDS
-    while not await _has_attributes(client):
+    while not await has_attributes(client):
         if time.monotonic() > give_up:
             raise UnavailableError(
                 f"Temporal at {address_of(client)} does not accept Mulligan's search attributes."
@@ -103,7 +103,7 @@ async def register_attributes(client: Client) -> None:
         await asyncio.sleep(0.2)
 
 
-async def _has_attributes(client: Client) -> bool:
+async def has_attributes(client: Client) -> bool:
     try:
         await client.count_workflows(
             " AND ".join(f"{key.name} IS NULL" for key in search_attributes.ALL) + " AND WorkflowId = '-'"
@@ -124,7 +124,7 @@ async def add_attributes(client: Client) -> None:
     except RPCError as error:
         if error.status != RPCStatusCode.ALREADY_EXISTS:
             wanted = ", ".join(
-                f"{key.name} ({key.indexed_value_type.name.title()})" for key in search_attributes.ALL
+                f"{key.name} ({search_attributes.type_name(key)})" for key in search_attributes.ALL
             )
             raise UnavailableError(
                 f"cannot add search attributes to namespace {client.namespace} at {address_of(client)}: "

@@ -12,6 +12,7 @@ from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.temporal import rpc, search_attributes
+from mulligan.activities.temporal.pacing import paced
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.job_search import JobSearch, Selection
 from mulligan.client.internal.owners import this_person
@@ -236,15 +237,18 @@ class JobClient:
         by = this_person()
         return (await for_each(reversed(job_ids), cancel))[::-1]
 
-    async def cancel_waiting(self, job_set: str, queue: str | None) -> None:
-        """The pool drops them in one step, so none starts while the rest of the set is being cancelled."""
-        await rpc.tell_pool(
-            self._client, self.pool.name, [CancelSet(queue=queue, job_set=job_set, by=this_person())]
-        )
+    async def cancel_set(self, job_set: str, queue: str | None, job_ids: Sequence[str]) -> None:
+        """The pool drops the waiting jobs in one step, so none starts while the rest are told, last first."""
+        by = this_person()
+        await rpc.tell_pool(self._client, self.pool.name, [CancelSet(queue=queue, job_set=job_set, by=by)])
+        await paced(self._client, job_ids[::-1], lambda job: rpc.cancel_job(self._client, job, by))
 
     async def reprioritize(self, job_ids: Sequence[str], priority: float) -> list[bool]:
         """False for each job that had already ended."""
-        return await rpc.reprioritize_jobs(self._client, job_ids, priority, this_person())
+        by = this_person()
+        return await paced(
+            self._client, job_ids, lambda job: rpc.reprioritize_job(self._client, job, priority, by)
+        )
 
     async def requeue(self, job_ids: Sequence[str]) -> list[str]:
         """Stops the running attempts, and returns their jobs. An array stands for its jobs."""

@@ -78,6 +78,11 @@ def may_read(signature: str | None, key: bytes, pool: str, attempt: AttemptId) -
     return _matches(signature or "", key, _reading(pool, attempt))
 
 
+def sign_checkup(key: bytes, pool: str) -> str:
+    """It lets a node say whether it has the same key, and allows nothing."""
+    return _mac(key, json.dumps(["checkup", pool]).encode())
+
+
 def result_key(key: bytes, pool: str, job_id: str) -> bytes:
     """A job signs with it what it returns. It tells nothing of the key, or of another job's."""
     return bytes.fromhex(_mac(key, json.dumps(["result", pool, job_id]).encode()))

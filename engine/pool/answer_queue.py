@@ -7,11 +7,14 @@ from mulligan.engine.model import first_batch
 from mulligan.engine.pool.messages import Answer, Receipt
 
 _MOST_ANSWERS = 200
+# They are sent at the workers' pace, and the pool cannot continue as new meanwhile.
+MOST_CANCELLATIONS = 60
 _MOST_RESTATED = 500
 
 
 class AnswerQueue:
-    def __init__(self) -> None:
+    def __init__(self, batch_size: int = _MOST_ANSWERS) -> None:
+        self._batch_size = batch_size
         # A newer answer to a job replaces an older one that has not gone out.
         self.unsent: OrderedDict[str, Answer] = OrderedDict()
         # Jobs whose answer or failure did not fit in a snapshot. Each is asked for its state again.
@@ -29,7 +32,7 @@ class AnswerQueue:
     def next_delivery(self) -> list[Answer]:
         if self._in_flight:
             return []
-        self._in_flight = first_batch(self.unsent.values(), _MOST_ANSWERS)
+        self._in_flight = first_batch(self.unsent.values(), self._batch_size)
         for answer in self._in_flight:
             del self.unsent[answer.job]
         return self._in_flight

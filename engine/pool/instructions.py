@@ -9,6 +9,8 @@ from mulligan.engine.retry.round import RoundInput
 @dataclass
 class PoolInstructions:
     deliver: list[Answer] = field(default_factory=list)
+    # A whole set's, which must hold up no other answer.
+    deliver_slowly: list[Answer] = field(default_factory=list)
     # Jobs whose workers await an answer, and will get none for now.
     release: list[str] = field(default_factory=list)
     start_round: RoundInput | None = None

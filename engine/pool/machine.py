@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from mulligan.engine.learning.learned_state import LearnedState
-from mulligan.engine.pool.answer_queue import AnswerQueue
+from mulligan.engine.pool.answer_queue import MOST_CANCELLATIONS, AnswerQueue
 from mulligan.engine.pool.audit import AuditSchedule
 from mulligan.engine.pool.byte_budget import ByteBudget
 from mulligan.engine.pool.instructions import PoolInstructions
@@ -64,7 +64,7 @@ class PoolMachine:
         self.learner = Learner(self.learned, self.scheduler)
         self.nodes = NodeRegistry(self.scheduler, self._fleet_changed, self.learner.forget_node)
         self.rounds = RoundQueue()
-        self.answers = AnswerQueue()
+        self.answers, self.cancellations = AnswerQueue(), AnswerQueue(MOST_CANCELLATIONS)
         self.audits = AuditSchedule()
         self.job_bytes = ByteBudget()
         # The latest sequence number and attempt of each job that is here, and the former of those that just
@@ -90,7 +90,7 @@ class PoolMachine:
     @property
     def is_quiet(self) -> bool:
         """No round or delivery is under way, so a snapshot would miss nothing."""
-        return self.answers.is_quiet and self.rounds.current is None
+        return self.answers.is_quiet and self.cancellations.is_quiet and self.rounds.current is None
 
     def handle(self, message: Message, now: float) -> None:
         if isinstance(message, Ask) and message.is_awaited:
@@ -143,17 +143,19 @@ class PoolMachine:
         todo.refuse_nodes, self._refused_nodes = self._refused_nodes, {}
         todo.warnings += (f"Refused node {name}: {reason}" for name, reason in todo.refuse_nodes.items())
         todo.deliver, todo.restate = self.answers.next_delivery(), self.answers.next_to_restate()
+        todo.deliver_slowly = self.cancellations.next_delivery()
         todo.wake_at = self._resync_check_at if self.resync else self.wake_at(now)
         return todo
 
-    def delivered(self, receipt: Receipt) -> None:
-        self.answers.delivered(receipt)
+    def delivered(self, receipt: Receipt, *, slowly: bool = False) -> None:
+        (self.cancellations if slowly else self.answers).delivered(receipt)
         self.gone(receipt.gone)
 
     def gone(self, jobs: tuple[str, ...]) -> None:
         for job in jobs:
             self._dismiss(job)
             self.answers.unsent.pop(job, None)
+            self.cancellations.unsent.pop(job, None)
 
     def round_finished(self, result: RoundResult | None, now: float) -> None:
         """With no result, the round itself failed."""
@@ -208,6 +210,8 @@ class PoolMachine:
             case Ask() if booking:
                 self.scheduler.reprioritize_running(job, message.priority)
                 self._repeat_grant(job)
+            case Ask() if job in self.cancellations.unsent:
+                self._dismiss(job)
             case Ask():
                 self._admit(message, now)
             case Running():
@@ -307,7 +311,8 @@ class PoolMachine:
         for (queue, name), job_set in list(self.scheduler.backlog.job_sets.items()):
             if name == message.job_set and message.queue in (None, queue):
                 for job in _jobs_in(job_set.set_groups.values()):
-                    self.answers.add(
+                    self.answers.unsent.pop(job, None)
+                    self.cancellations.add(
                         Notice(job=job, attempt=self.last_seen[job][1], kind="cancel", by=message.by)
                     )
                     self._dismiss(job)

@@ -257,11 +257,14 @@ Answer = Annotated[Grant | SleepFirst | Planned | Notice, Field(discriminator="k
 class Delivery(Model):
     format: Literal[1] = 1
     answers: tuple[Answer, ...]
+    is_paced: Annotated[bool, IF_USED] = False
 
 
 class Receipt(Model):
     gone: tuple[str, ...] = ()
     undelivered: tuple[str, ...] = ()
+    # Some answer could not be handed over in memory.
+    has_signalled: Annotated[bool, IF_USED] = False
 
 
 class PackAdvice(Model):

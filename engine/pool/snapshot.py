@@ -24,9 +24,11 @@ from mulligan.engine.scheduling.saved_state import SchedulerLoader, save_schedul
 from mulligan.engine.spec.config import Config
 
 # A part ends with the row that takes it past one of these. A row is under 1 MB.
-_PART_BYTES, _PART_ROWS = 900_000, 5_000
+_PART_BYTES, _PART_WORK = 900_000, 15_000
+# Each part costs a round trip, so the rows that are many and quick to restore count for less.
+_QUICK_ROWS, _WORK_OF_OTHER_ROWS = ("waiter", "seen"), 3
 MOST_INLINE_BYTES = 700_000
-# For each of these: failures, answers, and the ids of the jobs whose failure or answer did not fit.
+# For each of these: failures, answers, cancellations, and the ids of the jobs whose own did not fit.
 _MOST_PENDING_BYTES = 1 << 20
 _ANSWER: TypeAdapter[Answer] = TypeAdapter(Answer)
 
@@ -62,13 +64,14 @@ def save(pool: PoolMachine) -> Iterator[bytes]:
 
 def parts_of(rows: Iterable[SavedRow]) -> Iterator[bytes]:
     lines: list[bytes] = []
-    size = 0
+    size = work = 0
     for row in rows:
         lines.append(to_json(row))
         size += len(lines[-1])
-        if size >= _PART_BYTES or len(lines) >= _PART_ROWS:
+        work += 1 if row[0] in _QUICK_ROWS else _WORK_OF_OTHER_ROWS
+        if size >= _PART_BYTES or work >= _PART_WORK:
             yield zlib.compress(b"\n".join(lines), level=4)
-            lines, size = [], 0
+            lines, size, work = [], 0, 0
     if lines:
         yield zlib.compress(b"\n".join(lines), level=4)
 
@@ -100,6 +103,9 @@ def _rows_of(pool: PoolMachine, texts: TextTable) -> Iterator[SavedRow]:
     yield from _as_many_as_fit(failures, left_out)
     yield from _as_many_as_fit(
         ((job, ["answer", each]) for job, each in pool.answers.unsent.items()), left_out
+    )
+    yield from _as_many_as_fit(
+        ((job, ["cancellation", each]) for job, each in pool.cancellations.unsent.items()), left_out
     )
     # A job that is left out of these too is found when it next reminds the pool of itself.
     yield from _as_many_as_fit(((job, ["restate", job]) for job in left_out), {})
@@ -161,6 +167,8 @@ class SnapshotLoader:
                 pool.last_seen[failed.job] = sequence, failed.attempt
             case ["answer", fields]:
                 pool.answers.add(_ANSWER.validate_python(fields))
+            case ["cancellation", fields]:
+                pool.cancellations.add(_ANSWER.validate_python(fields))
             case ["restate", job]:
                 pool.answers.to_restate[job] = None
             case ["unread", inbox]:

@@ -90,6 +90,7 @@ class Trial:
             if todo.start_round:
                 pool.round_finished(plan_now(todo.start_round, pool.scheduler.view()), self._now)
             pool.delivered(Receipt())
+            pool.delivered(Receipt(), slowly=True)
             if not (todo.start_round or todo.deliver or pool.scheduler.pass_unfinished):
                 break
         if isinstance(message, Statement):

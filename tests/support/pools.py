@@ -19,7 +19,7 @@ def summary(pool):
         [(each.waiter.job, {held.name: count for held, count in each.nodes.items()}) for each in scheduler.reservations.values()],
         {name: (each.spec, each.away_since, each.spec and each.cordoned) for name, each in scheduler.fleet.nodes.items()},
         {job: {held.name: count for held, count in each.nodes.items()} for job, each in scheduler.preemptor.claims.items()}, scheduler.preemptor.stopping,
-        scheduler.bookings, pool.last_seen, pool.remembered, pool.answers.unsent, pool.learned.templates, pool.nodes.gone, pool.set_aside, pool.learner.coolable.keys() & scheduler.backlog.waiters.keys(), pool.rounds.failures, pool.config,
+        scheduler.bookings, pool.last_seen, pool.remembered, pool.answers.unsent, pool.cancellations.unsent, pool.learned.templates, pool.nodes.gone, pool.set_aside, pool.learner.coolable.keys() & scheduler.backlog.waiters.keys(), pool.rounds.failures, pool.config,
     )  # fmt: skip
 
 
@@ -55,11 +55,17 @@ def ask_of(job, number=0, **fields):
 def settle(pool, now=0):
     """Steps until the pool is idle, and returns its answers."""
     answers = []
-    while (todo := pool.step(now)).deliver or todo.start_round or pool.scheduler.pass_unfinished:
-        answers += todo.deliver
+    while (
+        (todo := pool.step(now)).deliver
+        or todo.deliver_slowly
+        or todo.start_round
+        or pool.scheduler.pass_unfinished
+    ):
+        answers += todo.deliver + todo.deliver_slowly
         if todo.start_round:
             pool.round_finished(plan_now(todo.start_round, pool.scheduler.view()), now)
         pool.delivered(Receipt())
+        pool.delivered(Receipt(), slowly=True)
     return answers
 
 

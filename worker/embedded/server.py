@@ -19,6 +19,7 @@ from temporalio.service import RPCError
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.tasks import logging_failures
+from mulligan.activities.temporal import search_attributes
 from mulligan.client.internal.connection import connect_to, register_attributes
 from mulligan.client.internal.stack_files import StackAddress, StackFiles
 from mulligan.engine.errors import UnavailableError
@@ -58,6 +59,12 @@ def server_command(program: str, database: Path, port: int, ui_port: int | None)
         "--port",
         str(port),
         *ui,
+        # Added later, they would take the server 2 s to notice.
+        *(
+            word
+            for key in search_attributes.ALL
+            for word in ("--search-attribute", f"{key.name}={search_attributes.type_name(key)}")
+        ),
         *_OPTIONS,
     ]
 

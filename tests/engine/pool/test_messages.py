@@ -1,9 +1,13 @@
+import random
+
 import pytest
 
 from mulligan.engine.job.machine import Phase
-from mulligan.engine.pool.messages import Drain
+from mulligan.engine.pool.machine import PoolMachine
+from mulligan.engine.pool.messages import CancelSet, Drain, Receipt
 from mulligan.engine.retry.requeue import MOST_RETURNS
-from support.specs import MI, load
+from support.pools import ask_of, labelled_node, settle
+from support.specs import MI, config_of, load
 from support.world import World
 
 FLEET = """
@@ -128,3 +132,18 @@ def test_with_no_nodes_a_job_waits_and_says_so():
         world.tick()
     record = world.jobs["x"].machine.record
     assert (record.state, "the pool has no nodes" in record.message) == ("Queued", True)
+
+
+def test_a_grant_does_not_wait_behind_a_cancelled_set_and_no_job_of_that_set_starts():
+    pool = PoolMachine("default", config_of())
+    pool.handle(labelled_node(random.Random(0), 0, labels=0), 0)
+    for number in range(500):
+        pool.handle(ask_of(f"job{number}", number), 0)
+    pool.handle(CancelSet(queue=None, job_set="s"), 0)
+    first = pool.step(0)
+    pool.handle(ask_of("job499", 1_000), 0)
+    pool.handle(ask_of("tiny", job_set="other"), 0)
+    assert [(each.job, each.kind) for each in pool.step(0).deliver] == [("tiny", "grant")]
+    pool.delivered(Receipt(), slowly=True)
+    told = first.deliver_slowly + settle(pool)
+    assert [(each.job, each.kind) for each in told] == [(f"job{number}", "cancel") for number in range(500)]

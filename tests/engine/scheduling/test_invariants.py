@@ -119,7 +119,7 @@ class Walk:
         )
         if todo.start_round:
             self.pool.round_finished(plan_now(todo.start_round, scheduler.view()), self.now)
-        for answer in [*todo.deliver, *self.pool.answers.unsent.values()]:
+        for answer in [*todo.deliver, *todo.deliver_slowly, *self.pool.answers.unsent.values()]:
             if (
                 answer.kind == "unschedulable"
                 and answer.attempt == self.asks[answer.job].attempt
@@ -128,6 +128,7 @@ class Walk:
                 self.reached["a shape was refused"] += 1
                 self.present.discard(answer.job)
         self.pool.delivered(Receipt())
+        self.pool.delivered(Receipt(), slowly=True)
 
     def check_grant(self, booking):
         wanted = self.asks[booking.job].shape

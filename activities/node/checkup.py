@@ -1,0 +1,47 @@
+"""Tells `mulligan doctor` how this node is set up."""
+
+import hmac
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+from temporalio import activity
+
+from mulligan.activities.node.process.environment import wants_watchdog
+from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.store.store import Store, store_error
+from mulligan.activities.temporal.stored_config import read_config
+from mulligan.engine import names
+from mulligan.engine.checkup.messages import CheckupRequest, KeyState, NodeFacts
+from mulligan.engine.job.signature import sign_checkup
+
+
+class CheckupActivities:
+    def __init__(self, setup: NodeSetup, *, runs_pods: bool = False) -> None:
+        self._setup, self._runs_pods = setup, runs_pods
+
+    @activity.defn(name=names.CHECK_NODE_ACTIVITY)
+    async def check(self, request: CheckupRequest) -> NodeFacts:
+        called_at, client, pool = time.time(), activity.client(), self._setup.pool
+        location = (await read_config(client, pool)).settings.store
+        return NodeFacts(
+            version=version("mulligan"),
+            called_at=called_at,
+            given_at=activity.info().started_time.timestamp(),
+            enforcement=self._enforcement(),
+            key=self._key_state(request.signature or ""),
+            store_error=await store_error(Store(location, client.namespace, pool)) if location else None,
+        )
+
+    def _enforcement(self) -> str:
+        if self._runs_pods:
+            return "kubernetes"
+        if not (parent := self._setup.cgroup_parent) or wants_watchdog(self._setup.inheritance(None).env):
+            return "watchdog"
+        return "cgroup-v2" if Path(parent, "cgroup.controllers").exists() else "cgroup-v1"
+
+    def _key_state(self, signature: str) -> KeyState:
+        if not (key := self._setup.trust.key) or self._setup.options().allow_unsigned:
+            return "not-required"
+        is_same = hmac.compare_digest(signature.encode(), sign_checkup(key, self._setup.pool).encode())
+        return "same" if is_same else "other"

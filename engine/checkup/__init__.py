@@ -1,0 +1,1 @@
+"""What `mulligan doctor` asks of a fleet, and what it makes of the answers."""
