@@ -10,13 +10,15 @@ import statistics
 import production
 import rigs
 
+from mulligan.activities.control.outbox import SIGNAL_INTERVAL
 from mulligan.activities.temporal import rpc
 from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.messages import Ask, Drain
 from mulligan.engine.scheduling.shape import Shape
+from mulligan.workflows.common import MOST_EVENTS
 
-JOBS, BATCH, RENEWALS = 50_000, 2_000, 3
+JOBS, BATCH, RENEWALS = 50_000, 2_000, 5
 POOL = names.pool_id("default")
 
 
@@ -40,40 +42,29 @@ async def events_of(client, run):
     return [each async for each in client.get_workflow_handle(POOL, run_id=run).fetch_history_events()]
 
 
-def is_activity(event, name):
-    return event.activity_task_scheduled_event_attributes.activity_type.name == name
+def first_with(events, kind):
+    return next(each for each in events if each.HasField(f"{kind}_event_attributes"))
+
+
+def begins_saving(event):
+    """A task that tried, and failed, leaves no marker."""
+    is_saved = (
+        names.WRITE_PART_ACTIVITY.encode() in event.marker_recorded_event_attributes.SerializeToString()
+    )
+    return is_saved or event.HasField("workflow_task_failed_event_attributes")
 
 
 async def stall(client, old, new):
-    """From the start of the task that begins to save, to the end of the one that has loaded."""
-    before, after = await events_of(client, old), await events_of(client, new)
+    """From the start of the task that begins to save, to the end of the one that has loaded and placed."""
+    before, after = (await events_of(client, old))[-300:], await events_of(client, new)
+    began = first_with(before[list(map(begins_saving, before)).index(True) :: -1], "workflow_task_started")
     last_read = max(
-        (at for at, each in enumerate(after) if is_activity(each, names.READ_PART_ACTIVITY)), default=0
+        each.event_id
+        for each in after
+        if each.activity_task_scheduled_event_attributes.activity_type.name == names.READ_PART_ACTIVITY
     )
-    read = (
-        next(
-            (
-                at
-                for at in range(last_read, len(after))
-                if after[at].HasField("activity_task_completed_event_attributes")
-            ),
-            0,
-        )
-        if last_read
-        else 0
-    )
-    loaded = next(each for each in after[read:] if each.HasField("workflow_task_completed_event_attributes"))
-    first_save = next(
-        (
-            at
-            for at, each in enumerate(before)
-            if b"write_snapshot_part" in each.marker_recorded_event_attributes.SerializeToString()
-        ),
-        len(before),
-    )
-    began = next(
-        each for each in before[first_save::-1] if each.HasField("workflow_task_started_event_attributes")
-    )
+    read = first_with(after[last_read:], "activity_task_completed")
+    loaded = first_with(after[read.event_id :], "workflow_task_completed")
     return (loaded.event_time.ToDatetime() - began.event_time.ToDatetime()).total_seconds()
 
 
@@ -89,8 +80,9 @@ async def measure():
             old = new = (await rpc.describe(client, POOL)).run_id
             while new == old:
                 await rpc.tell_pool(client, "default", [Drain(node="none")])
-                await asyncio.sleep(0.02)
-                new = (await rpc.describe(client, POOL)).run_id
+                new = (run := await rpc.describe(client, POOL)).run_id
+                # Towards the end, signals come as from two busy workers.
+                await asyncio.sleep(SIGNAL_INTERVAL / 2 if run.history_length > MOST_EVENTS * 0.95 else 0.02)
             assert sum(each.waiting for each in await rigs.until(pool.job_sets)) == JOBS
             stalls.append(await stall(client, old, new))
         return {"stallSeconds": statistics.median(stalls), "longestStallSeconds": max(stalls)}

@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from temporalio import workflow
 
+from mulligan.activities.control.pool import PoolActivities
 from mulligan.activities.control.snapshots import RecoveryRequest, SnapshotActivities
 from mulligan.engine import names
 from mulligan.engine.pool import snapshot
@@ -54,14 +55,18 @@ async def continue_as_new(pool: PoolMachine, unread: UnreadSignals) -> NoReturn:
     stored: list[str] = []
     parts, inline = snapshot.save(pool), None
     while True:
+        before = len(stored)
         for part in parts:
             if inline:
                 stored.append(await _store(pool.name, inline))
             inline = part
-        if not unread.signals and not (inline and len(inline) > snapshot.MOST_INLINE_BYTES):
+        if len(stored) == before and not unread.signals and len(inline or b"") <= snapshot.MOST_INLINE_BYTES:
             break
         if inline:
             stored.append(await _store(pool.name, inline))
+        # A signal that comes during the last task fails it, and the whole run is then replayed. So this ends
+        # the long task, as a timer would, but up to a second sooner.
+        await call(PoolActivities.find_gone, [])
         parts, inline = snapshot.parts_of(map(snapshot.unread_row, unread.take_all())), None
     # Nothing has awaited since the check for unread signals, so none is left behind.
     seconds = min(_TASK_SECONDS + _TASK_SECONDS_A_PART * len(stored), _LONGEST_TASK_SECONDS)

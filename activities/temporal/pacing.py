@@ -14,7 +14,7 @@ from temporalio.service import RPCError
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 
-BATCH = 12
+BATCH = 8
 _LOOK_INTERVAL = 0.05
 _PATIENCE = 5.0
 
