@@ -5,7 +5,7 @@ SOURCES := $(sort $(shell find engine activities adapters workflows client worke
 # Every attempt and command starts Python, which would otherwise compile our modules each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install check test test-features test-integrations test-upgrade test-scale test-tutorial test-kubernetes test-cgroup2 demo bench chaos
+.PHONY: install check test test-features test-integrations test-upgrade test-scale test-tutorial test-kubernetes test-cgroup2 test-kubelet demo bench chaos
 
 # A strict editable install links each file, so it is made again when the list of files changes.
 install: .venv/dependencies
@@ -57,6 +57,11 @@ test-kubernetes: install
 test-cgroup2: install
 	$(BIN)/python -m compileall -q build
 	$(BIN)/pytest --verbose --capture no --timeout 1800 tests/cgroup2/check_*.py
+
+# Likewise, with conda-forge's kubelet and Debian's containerd in the guest. With RECORD=1 it rewrites tests/engine/pods/reported.
+test-kubelet: install
+	$(BIN)/python -m compileall -q build
+	$(BIN)/pytest --verbose --capture no --timeout 1800 tests/kubelet/check_*.py
 
 demo: install
 	$(BIN)/python examples/demo.py

@@ -20,6 +20,7 @@ from mulligan.activities.node.cleanup import keep_cleaning
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.kubernetes.api import Api
 from mulligan.activities.node.kubernetes.credentials import open_connection
+from mulligan.activities.node.kubernetes.memory_samples import keep_sampling
 from mulligan.activities.node.kubernetes.options import ClusterOptions
 from mulligan.activities.node.kubernetes.runner import ClusterPods, PodRunner
 from mulligan.activities.node.setup import NodeSetup
@@ -27,7 +28,7 @@ from mulligan.activities.tasks import background, restart_on_failure, task_group
 from mulligan.engine import names
 from mulligan.engine.errors import MulliganError
 from mulligan.engine.pods.nodes import is_ready, name_in_pool, offer_of
-from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.spec.node import InCluster, NodeSpec
 from mulligan.worker.cluster_calls import ClusterCalls
 from mulligan.worker.cluster_membership import ClusterMembership, NodeMembership
 from mulligan.worker.control_worker import running
@@ -174,8 +175,17 @@ async def cluster_agent(
     """It is left by cancellation. That deletes no pod: the next agent attaches to them."""
     http, namespaces = open_connection(options)
     options, root = replace(options, namespaces=namespaces), setup.dirs.root
+    cluster = InCluster(
+        name=setup.spec.name,
+        namespaces=namespaces,
+        powers=tuple(sorted(options.allowed)),
+        can_use_store=bool(options.store_image),
+    )
+    setup = replace(setup, spec=setup.spec.but(cluster=cluster))
     async with http:
-        await (api := Api(http)).check_access(namespaces, options.selector)
+        await (api := Api(http)).check_access(
+            namespaces, options.selector, reads_metrics=options.samples_memory
+        )
         root.mkdir(0o700, parents=True, exist_ok=True)
         with claiming(root, f"cluster {setup.spec.name}") as identity:
             pods = ClusterPods(
@@ -211,6 +221,7 @@ async def cluster_agent(
                     membership.keep_joined(),
                     membership.keep_checking_members(),
                     agent.keep_reviewing(),
+                    *([keep_sampling(api, pods.cache)] if options.samples_memory else []),
                     pods.collect_orphans(agent.our_nodes),
                     restart_on_failure("Cleaning up", lambda: keep_cleaning(client, setup)),
                 ):

@@ -14,6 +14,7 @@ from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
 from mulligan.engine.checkup.messages import CheckupRequest, KeyState, NodeFacts
 from mulligan.engine.job.signature import sign_checkup
+from mulligan.engine.spec.pod import POD_ENFORCEMENT
 
 
 class CheckupActivities:
@@ -35,7 +36,7 @@ class CheckupActivities:
 
     def _enforcement(self) -> str:
         if self._runs_pods:
-            return "kubernetes"
+            return POD_ENFORCEMENT
         if not (parent := self._setup.cgroup_parent) or wants_watchdog(self._setup.inheritance(None).env):
             return "watchdog"
         return "cgroup-v2" if Path(parent, "cgroup.controllers").exists() else "cgroup-v1"

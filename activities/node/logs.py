@@ -20,7 +20,7 @@ from mulligan.engine.model import Model
 
 LONGEST_WAIT = 10.0
 # Small enough for one payload even if the stream switches at every byte.
-_CHUNK_BYTES = 192 << 10
+LOG_CHUNK_BYTES = 192 << 10
 _POLL_INTERVAL = 0.05
 _LONGEST_READ = 8.0
 _READERS = DaemonThreads(16)
@@ -47,7 +47,7 @@ class LogChunk(Model):
 
 
 def _read_now(folder: Path, offset: int) -> LogChunk:
-    data, switches = read_log(folder, offset, _CHUNK_BYTES)
+    data, switches = read_log(folder, offset, LOG_CHUNK_BYTES)
     return LogChunk(found=(folder / "log").exists(), data=data, switches=switches)
 
 

@@ -14,12 +14,12 @@ from mulligan.activities.node.options import HealthCheck, NodeOptions, Secret
 from mulligan.client.internal.yaml_files import read_files
 from mulligan.engine.documents.bundle import from_flags
 from mulligan.engine.errors import InputError, is_text
-from mulligan.engine.pods.guard import Power
 from mulligan.engine.pods.manifest import SecretKey
 from mulligan.engine.spec.base import check_node_name, suggest
 from mulligan.engine.spec.durations import parse_duration
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.spec.pod_powers import Power
 from mulligan.engine.spec.quantities import parse_memory
 from mulligan.worker.telemetry import TelemetryOptions, metrics_address
 

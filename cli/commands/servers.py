@@ -102,6 +102,15 @@ def node(
     checkpoint_claim: Annotated[
         str | None, Option(metavar="NAME", help="Kubernetes: a volume claim for checkpoints.")
     ] = None,
+    sample_memory: Annotated[
+        bool, Option("--sample-memory", help="Kubernetes: read pods' memory from the kubelets.")
+    ] = False,
+    store_image: Annotated[
+        str | None, Option(metavar="IMAGE", help="Kubernetes: Mulligan's image, to move inputs and outputs.")
+    ] = None,
+    store_secret: Annotated[
+        str | None, Option(metavar="NAME", help="Kubernetes: a Secret with the store's AWS_* variables.")
+    ] = None,
     allow_unsigned: AllowUnsignedFlag = False,
     secrets: SecretsFlag = None,
     keep_scratch: KeepScratchFlag = KEEP_SCRATCH,
@@ -145,14 +154,20 @@ def node(
             namespaces=tuple(namespace or ()),
             allowed=flags.powers(allow),
             checkpoint_claim=checkpoint_claim,
+            samples_memory=sample_memory,
+            store_image=store_image,
+            store_secret=store_secret,
         )
+        if not store_image:
+            flags.refuse("needs --store-image", store_secret=store_secret)
         base = flags.node_spec(name or "kubernetes", None, fields)
         work = servers.cluster(base, options, pool, telemetry, node_options, log_limit=most_log)
     else:
         flags.refuse(
             "is for a cluster. Add --kubernetes",
             kubeconfig=kubeconfig, context=context, selector=selector, namespace=namespace, allow=allow,
-            checkpoint_claim=checkpoint_claim,
+            checkpoint_claim=checkpoint_claim, sample_memory=sample_memory, store_image=store_image,
+            store_secret=store_secret,
         )  # fmt: skip
         work = servers.node(
             flags.node_spec(name, file, fields),

@@ -29,7 +29,7 @@ from mulligan.client.internal.connection import (
 from mulligan.client.internal.keys import named_key_file, read_key
 from mulligan.client.internal.stack_files import StackFiles
 from mulligan.engine.errors import InputError
-from mulligan.engine.spec.node import InCluster, NodeSpec
+from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import describe_amounts
 from mulligan.engine.words import count
 from mulligan.worker.control_worker import control_worker
@@ -140,7 +140,7 @@ async def cluster(
     async with pool_named(pool) as client:
         setup = NodeSetup(
             pool=pool,
-            spec=node_options.labelled(base).but(cluster=InCluster(name=base.name)),
+            spec=node_options.labelled(base),
             address="",
             dirs=NodeDirs(mulligan_home() / "clusters" / pool / base.name),
             cgroup_parent=None,

@@ -115,7 +115,7 @@ class CallSender:
 
     async def _send_file(self, folder: Path) -> str:
         if not (store := self.store):
-            cause = "a job with an image cannot use the store yet." if self._spec.image else NO_STORE
+            cause = "a call with an image uses no store." if self._spec.image else NO_STORE
             raise InputError(
                 f"the function and its arguments take over {_MOST_INLINE_BYTES >> 10} KiB, and {cause}"
             )

@@ -13,7 +13,7 @@ from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
-from mulligan.activities.node.logs import LONGEST_WAIT, LogChunk, LogRequest, read_chunk
+from mulligan.activities.node.logs import LOG_CHUNK_BYTES, LONGEST_WAIT, LogChunk, LogRequest, read_chunk
 from mulligan.activities.node.stored_logs import read_stored_log
 from mulligan.activities.store.store import Store
 from mulligan.activities.tasks import logging_failures
@@ -75,9 +75,10 @@ async def read_log(
             if end > start:
                 yield Output(chunk.data[start:end], is_stderr=turn % 2 == 1)
         request = request.but(offset=request.offset + len(chunk.data))
+        # A job that prints more often than we ask would never leave an empty chunk.
+        if not more_may_come and len(chunk.data) < LOG_CHUNK_BYTES:
+            return
         if not chunk.data:
-            if not more_may_come:
-                return
             await asyncio.sleep(0.05)
             latest = await jobs.record(record.id)
             assert isinstance(latest, JobRecord)

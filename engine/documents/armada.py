@@ -19,7 +19,7 @@ _QUEUE = (
     "userOwners groupOwners permissions resourceLimits resourceLimitsByPriorityClassName cordoned labels "
     "labelsDeprecated"
 )
-_JOB = "labels ingress services scheduler externalJobUri queueTtlSeconds"
+_JOB = "ingress services scheduler externalJobUri queueTtlSeconds"
 # Armada skips a field that is out of its place, so files that work there have these.
 _OF_A_JOB = "namespace priority priorityClassName labels annotations"
 _OF_A_POD = " ".join(name for name in POD_FIELDS.split() if name not in written_names(JobSpec))
@@ -27,12 +27,13 @@ _MISPLACED = "this has no effect here, as in Armada. It belongs {}."
 # Armada's own fields, by the model of ours that they may stand in.
 FIELDS = {
     "QueueSpec": _QUEUE,
-    "JobSpec": f"{_JOB} annotations podSpec podSpecs requiredNodeLabels {_OF_A_POD}",
+    "JobSpec": f"{_JOB} podSpec podSpecs requiredNodeLabels {_OF_A_POD}",
     "JobSet": _OF_A_JOB,
     "Toleration": "tolerationSeconds",
     "Category": "action",
 }
 _STORED_ONLY = {"pod": "podSpec", "callerDir": "workingDir", "indices": "array"}
+_ARMADAS_OWN = "armadaproject.io/"
 _FAIL_FAST = "armadaproject.io/failFast"
 GANG_ID = "armadaproject.io/gangId"
 GANG_SIZE = "armadaproject.io/gangCardinality"
@@ -109,8 +110,6 @@ def rewrite_job(job: dict[str, Any], remarks: Remarks) -> dict[str, Any]:
     if _FAIL_FAST in annotations:
         job.setdefault("failFast", annotations.pop(_FAIL_FAST))
     gang = {key: annotations.pop(key) for key in (GANG_ID, GANG_SIZE) if key in annotations}
-    for key in annotations:
-        remarks.warn(("annotations", key))
     if pods := take(job, "podSpecs", list, (), remarks):
         if len(pods) > 1 or "podSpec" in job:
             remarks.refuse(("podSpecs",), "a job has one pod. Make a job of each, or use replicas.")
@@ -118,8 +117,16 @@ def rewrite_job(job: dict[str, Any], remarks: Remarks) -> dict[str, Any]:
         adopt_pod(job, pods[0], ("podSpecs", 0), remarks)
     elif pod := take(job, "podSpec", dict, (), remarks):
         adopt_pod(job, pod, ("podSpec",), remarks)
-    if "namespace" in job and "image" not in job:
-        remarks.warn(("namespace",))
+    if "image" not in job:
+        drop(job, "labels", (), remarks)
+        if "namespace" in job:
+            remarks.warn(("namespace",))
+    for key in list(annotations):
+        if "image" not in job or key.startswith(_ARMADAS_OWN):
+            remarks.warn(("annotations", key))
+            del annotations[key]
+    if annotations:
+        job["annotations"] = annotations
     if labels := take(job, "requiredNodeLabels", dict, (), remarks):
         remarks.warn(
             ("requiredNodeLabels",), "Armada has deprecated this. It still works, as `nodeSelector` does."

@@ -66,6 +66,8 @@ class Job:
     after_any: Sequence[str] | None = None
     numeric_id: bool | None = None
     preemptible: bool | None = None
+    labels: Mapping[str, str] | None = None
+    annotations: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
         spec_of(self)

@@ -8,6 +8,7 @@ from mulligan.engine.pool.messages import Grant, Notice
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import AttemptParams, Plan
 from mulligan.engine.scheduling.elastic import ElasticTerms
+from mulligan.engine.spec.pod import POD_ENFORCEMENT
 
 _MOST_REPLICAS_RECORDED = 2_500
 _MOST_MESSAGE_CHARACTERS = 8_000
@@ -103,8 +104,8 @@ def with_stop_notice(attempt: Attempt, notice: Notice | None) -> Attempt:
 
 
 def with_mean_booking(attempt: Attempt, terms: ElasticTerms | None) -> Attempt:
-    """Of one that has ended."""
-    if not terms:
+    """Of one that has ended. A pod's booking never moves."""
+    if not terms or attempt.memory_enforcement == POD_ENFORCEMENT:
         return attempt
     return attempt.but(
         booked_memory_bytes=terms.mean_booking(attempt.peak_memory_bytes or 0, seconds_of(attempt) or 0)

@@ -9,6 +9,7 @@ from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.learning.report import AttemptReport, AttemptResult
 from mulligan.engine.retry.plan import Decision
 from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.pod import POD_ENFORCEMENT
 from mulligan.engine.spec.quantities import MEMORY
 
 
@@ -39,6 +40,7 @@ def report_of(record: JobRecord, spec: JobSpec, result: AttemptResult, *, ran_ou
         seconds=max(_finish(last) - last.started_at.timestamp(), 0) if last.started_at else 0,
         request=spec.resources[MEMORY],
         peak=last.peak_memory_bytes,
+        may_miss_peak=bool(last.peak_memory_bytes) and last.memory_enforcement == POD_ENFORCEMENT,
         outgrew=size_reached(last) if ran_out and not earlier else None,
         was_elastic=last.memory_limit_bytes is not None,
         nodes=nodes if result == "Succeeded" else (),
@@ -59,5 +61,6 @@ def pack_report(record: JobRecord, spec: JobSpec, outcomes: Sequence[Outcome]) -
         runs=len(good),
         seconds=max(sum(seconds) / len(good), 0),
         peak=max(each.peak_memory or 0 for each in good) or None,
+        may_miss_peak=good[0].enforcement == POD_ENFORCEMENT,
         blames={},
     )

@@ -9,6 +9,7 @@ from mulligan.engine.scheduling.shape import Shape, Sizing
 from mulligan.engine.spec.job import SECRET_LABEL, JobSpec
 from mulligan.engine.spec.later_fields import later_fields_in
 from mulligan.engine.spec.matrix import params_of
+from mulligan.engine.spec.pod_powers import powers_of
 
 
 def first_params(spec: JobSpec) -> AttemptParams:
@@ -19,6 +20,8 @@ def first_params(spec: JobSpec) -> AttemptParams:
         tolerations=spec.tolerations,
         needs_containers=spec.image is not None,
         later_fields=later_fields_in(spec),
+        namespace=spec.namespace if spec.image else None,
+        powers=tuple(sorted({power.value for power, _ in powers_of(spec.pod or {}, spec.annotations)})),
     )
     return AttemptParams(shape=shape, time_limit=spec.time_limit, start_window=spec.start_window.first)
 

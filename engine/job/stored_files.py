@@ -77,6 +77,12 @@ def with_message(outcome: Outcome, message: str) -> Outcome:
     return Outcome.model_validate({**dict(outcome), "message": joined})
 
 
+def unmatched_note(patterns: list[str]) -> str | None:
+    """A call's reply is a file only when it is large, so Mulligan's own patterns may match nothing."""
+    users = [each for each in patterns if not each.startswith(".mulligan-")]
+    return f"Nothing matches the output {', '.join(users)}." if users else None
+
+
 def without_outputs(outcome: Outcome, cause: str) -> Outcome:
     """A success would be taken for one whose outputs are there."""
     failure = Failure(category=INVALID_RESULT, exit_code=0) if outcome.succeeded else outcome.failure

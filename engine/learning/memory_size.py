@@ -26,11 +26,15 @@ class Sample(NamedTuple):
     peak: int
     seconds: float
     request: int
+    # It was only looked at now and then, so no limit may be set from it.
+    may_miss_peak: bool = False
 
 
-def sample_of(peak: int, seconds: float, request: int) -> Sample:
+def sample_of(peak: int, seconds: float, request: int, *, may_miss_peak: bool = False) -> Sample:
     """Rounded, so that many compress well."""
-    return Sample(-(-peak // (64 << 10)) * (64 << 10), float(f"{max(seconds, 0.01):.2g}"), request)
+    return Sample(
+        -(-peak // (64 << 10)) * (64 << 10), float(f"{max(seconds, 0.01):.2g}"), request, may_miss_peak
+    )
 
 
 def relevant(samples: Sequence[Sample], request: int) -> Sequence[Sample]:

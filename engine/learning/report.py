@@ -22,6 +22,7 @@ class AttemptReport(Model):
     # Above 1 for a pack's successes, whose mean time and highest peak these then are.
     runs: int = 1
     peak: int | None = None
+    may_miss_peak: Annotated[bool, IF_USED] = False
     # Set when a job's first attempt ran out of this much memory.
     outgrew: int | None = None
     was_elastic: Annotated[bool, IF_USED] = False

@@ -58,7 +58,9 @@ class Template:
             if report.peak:
                 self.samples = [
                     *self.samples[1 - MOST_SAMPLES :],
-                    sample_of(report.peak, report.seconds, report.request),
+                    sample_of(
+                        report.peak, report.seconds, report.request, may_miss_peak=report.may_miss_peak
+                    ),
                 ]
         elif report.result == "Failed":
             self.failures += 1
@@ -72,6 +74,10 @@ class Template:
     def mean_seconds(self) -> float | None:
         ran = self.successes + self.failures
         return round(self.total_seconds / ran, 3) if ran else None
+
+    @property
+    def _true_peaks(self) -> list[Sample]:
+        return [each for each in self.samples if not each.may_miss_peak]
 
     def clear(self, at: float) -> None:
         self.cleared_at = max(self.cleared_at, at)
@@ -90,10 +96,10 @@ class Template:
         return self.cooldown.delay if self.cooldown and self.cooling_until(now) else 0
 
     def size(self, request: int, sizing: Sizing) -> int:
-        if not self.samples and not sizing.misses and self.outgrown >= request:
+        if not self._true_peaks and not sizing.misses and self.outgrown >= request:
             size = self.outgrown * 2
         else:
-            size = choose_size(self.samples, request, sizing)
+            size = choose_size(self._true_peaks, request, sizing)
         return sizing.pinned or min(size, max(sizing.most or size, request))
 
     def first_booking(self, request: int) -> int:
@@ -103,7 +109,7 @@ class Template:
         typical = median_high(peaks)
         return min(target_for(typical), request) if typical <= request else target_for(typical)
 
-    def size_reason(self, size: int, request: int, sizing: Sizing) -> str:
+    def size_reason(self, size: int, request: int, sizing: Sizing, *, is_booking: bool = False) -> str:
         asked = f"The job asked for {describe_memory(request)}."
         if sizing.pinned:
             return f"As before, since the node may have been at fault. {asked}"
@@ -111,7 +117,11 @@ class Template:
             return f"Grown, because our guess of {describe_memory(sizing.too_small)} was too small. {asked}"
         if size == request:
             return "As requested. The template's history gives no better size."
-        if not (peaks := [each.peak for each in relevant(self.samples, request)]):
+        if not (
+            peaks := [
+                each.peak for each in relevant(self.samples if is_booking else self._true_peaks, request)
+            ]
+        ):
             return (
                 f"An earlier job of template {self.name} ran out of {describe_memory(self.outgrown)}. {asked}"
             )

@@ -8,6 +8,7 @@ from copy import deepcopy
 from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
 from mulligan.engine.job.variables import armada_variables, command_of, mulligan_variables
 from mulligan.engine.model import Model, timestamp
+from mulligan.engine.pods.files import StoreAccess, add_sidecar, add_work_folder
 from mulligan.engine.spec.job import Command, JobSpec, argv
 from mulligan.engine.spec.node import Toleration
 from mulligan.engine.spec.pod import (
@@ -19,6 +20,7 @@ from mulligan.engine.spec.pod import (
     is_sidecar,
     table,
     tables,
+    taint_keys_for,
 )
 from mulligan.engine.spec.quantities import GPU, MEMORY, Amounts, format_amount
 from mulligan.engine.spec.resources import NVIDIA_GPU
@@ -47,6 +49,11 @@ _SHARED_WITH_STEPS = (
     "securityContext",
     "volumeMounts",
 )
+# They would otherwise evict a running pod to empty its node.
+_KEEP_FROM_AUTOSCALERS = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
 _LONGEST_DEADLINE = 2**31 - 1
 
 
@@ -62,6 +69,7 @@ class Site(Model):
     namespace: str
     labels: dict[str, str]
     checkpoint_claim: str | None = None
+    store_access: StoreAccess | None = None
     # By variable.
     secrets: dict[str, SecretKey]
 
@@ -90,7 +98,11 @@ def manifest(request: AttemptRequest, site: Site) -> Json:
     main = pod["containers"][0]
     _fill_in(main, request.spec.but(command=command_of(request)))
     _limit_init_containers(pod)
-    _resize(pod, request.resources[MEMORY])
+    if request.elastic:
+        _state_memory_requests(pod)
+    _resize(pod, {"requests": request.booked[MEMORY], "limits": request.memory_limit})
+    if request.spec.store:
+        add_work_folder(pod, request)
     steps = [
         {key: deepcopy(main[key]) for key in _SHARED_WITH_STEPS if key in main}
         | {"name": f"mulligan-init-{number}", "command": _words(command, f"init-{number}")}
@@ -112,22 +124,35 @@ def manifest(request: AttemptRequest, site: Site) -> Json:
     pod |= {
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": math.ceil(request.spec.grace_period),
-        "tolerations": [*map(_toleration, request.spec.tolerations), *_patience(request)],
+        "tolerations": [
+            *map(_toleration, request.spec.tolerations),
+            *_patience(request),
+            *(
+                {"key": key, "operator": "Exists", "effect": "NoSchedule"}
+                for key in taint_keys_for(request.resources)
+            ),
+        ],
     }
     if request.time_limit:
         # The agent keeps the time limit. Kubernetes counts the start as well, so this only backs it up.
         starts = request.start_window * (len(pod["initContainers"]) + 1)
         pod["activeDeadlineSeconds"] = min(math.ceil(request.time_limit + starts), _LONGEST_DEADLINE)
+    if request.spec.store and site.store_access:
+        add_sidecar(pod, request, site.store_access)
     metadata = {
         "name": pod_name(request.id),
         "namespace": site.namespace,
-        "labels": site.labels
+        "labels": _with_job_id(request.spec.labels, request.id.job)
+        | site.labels
         | {
             "app.kubernetes.io/managed-by": "mulligan",
             JOB_LABEL: job_key(request.id),
             ATTEMPT_LABEL: str(request.id.number),
         },
-        "annotations": {"mulligan/job-id": request.id.job, NODE_ANNOTATION: site.node} | scripts,
+        "annotations": _KEEP_FROM_AUTOSCALERS
+        | _with_job_id(request.spec.annotations, request.id.job)
+        | {"mulligan/job-id": request.id.job, NODE_ANNOTATION: site.node}
+        | scripts,
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}
 
@@ -140,6 +165,11 @@ def with_leader(pod: Json, address: str) -> Json:
             for each in container["env"]
         ]
     return pod
+
+
+def _with_job_id(written: dict[str, str], job: str) -> dict[str, str]:
+    """As in Armada."""
+    return {key: value.replace("{JobId}", job) for key, value in written.items()}
 
 
 def _literal(text: str) -> str:
@@ -197,14 +227,22 @@ def _limit_init_containers(pod: Json) -> None:
                     container["resources"] = own | {side: table(own, side) | {MEMORY: figure}}
 
 
-def _resize(pod: Json, memory: int) -> None:
-    """Every memory figure changes by one factor, so together they never pass what was granted."""
+def _state_memory_requests(pod: Json) -> None:
+    """Kubernetes would take a limit for the request that is missing, and an elastic pod's is far higher."""
+    for container in containers_of(pod):
+        resources = table(container, "resources")
+        if limit := table(resources, "limits").get(MEMORY):
+            resources["requests"] = {MEMORY: limit} | table(resources, "requests")
+
+
+def _resize(pod: Json, memory: dict[str, int]) -> None:
+    """The memory figures of one side change by one factor, so together they never pass what was granted."""
     written = booked_for(pod)[MEMORY]
     for container in containers_of(pod):
         for side in table(container, "resources").keys() & {"requests", "limits"}:
             amounts = amounts_in(container, side)
             if MEMORY in amounts:
-                amounts[MEMORY] = amounts[MEMORY] * memory // written
+                amounts[MEMORY] = amounts[MEMORY] * memory[side] // written
             scratch = table(container, "resources", side).get(SCRATCH)
             container["resources"][side] = {
                 NVIDIA_GPU if name == GPU else name: format_amount(name, amount)

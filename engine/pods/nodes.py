@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from mulligan.engine.scheduling.queues import add_to
-from mulligan.engine.spec.node import MOST_GPUS, MOST_NODE_LABELS, MOST_TAINTS, InCluster, NodeSpec, Taint
+from mulligan.engine.spec.node import MOST_GPUS, MOST_NODE_LABELS, MOST_TAINTS, NodeSpec, Taint
 from mulligan.engine.spec.pod import SCRATCH, Json, at_once, containers_of, table, tables
 from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, Amounts, parse_stored
 from mulligan.engine.spec.resources import MOST_RESOURCES, SYNONYMS
@@ -59,11 +59,14 @@ def foreign_pod_of(pod: Json) -> ForeignPod | None:
 
 def essentials_of(node: Json) -> Json:
     """Without what changes at every heartbeat."""
-    ready = {"type": "Ready", "status": str(is_ready(node))}
+    status, ready = table(node, "status"), {"type": "Ready", "status": str(is_ready(node))}
     return {
         "metadata": {"labels": table(node, "metadata", "labels")},
         "spec": table(node, "spec"),
-        "status": {"allocatable": table(node, "status", "allocatable"), "conditions": [ready]},
+        "status": {
+            key: status[key] for key in ("allocatable", "addresses", "daemonEndpoints") if key in status
+        }
+        | {"conditions": [ready]},
     }
 
 
@@ -82,7 +85,9 @@ def offer_of(node: Json, foreign_pods: Iterable[ForeignPod], base: NodeSpec) -> 
     }
     fixed: Amounts = {}
     taken: Amounts = {}
+    most_pods = parse_stored("pods", table(node, "status", "allocatable").get("pods", "0"))
     for foreign_pod in foreign_pods:
+        most_pods -= 1
         add_to(fixed if foreign_pod.is_permanent else taken, foreign_pod.requests, 1)
     taints = [each for each in tables(table(node, "spec"), "taints") if len(each["key"]) <= _LONGEST_KEY]
     passing = [each for each in taints if each["key"].startswith(_PASSING_TAINTS)]
@@ -106,8 +111,8 @@ def offer_of(node: Json, foreign_pods: Iterable[ForeignPod], base: NodeSpec) -> 
         },
         labels=dict(islice((base.labels | labels | base.labels).items(), MOST_NODE_LABELS)),
         taints=(*base.taints, *lasting)[:MOST_TAINTS],
-        cluster=InCluster(
-            name=base.cluster.name,
+        cluster=base.cluster.but(
+            most_pods=max(most_pods, 0),
             taken={name: amount for name, amount in taken.items() if amount},
             closed=closed,
         ),

@@ -9,9 +9,12 @@ from pydantic import Field
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome
 from mulligan.engine.job.result import with_result, with_unreadable_result
 from mulligan.engine.model import Model, Moment, moment
+from mulligan.engine.pods.files import FILES_CONTAINER, with_kept_files
+from mulligan.engine.pods.memory_use import used_at_eviction
 from mulligan.engine.retry.failure import Ending, Exit, PodEvidence, categorize, claims, internal_failure
+from mulligan.engine.spec.base import IF_USED
 from mulligan.engine.spec.categories import ErrorCategories
-from mulligan.engine.spec.pod import Json, containers_of, is_sidecar, table, tables
+from mulligan.engine.spec.pod import POD_ENFORCEMENT, Json, containers_of, is_sidecar, table, tables
 from mulligan.engine.spec.quantities import MEMORY
 
 # The cluster's scheduler may not yet know that the last pod on the node has gone.
@@ -21,6 +24,12 @@ _MOST_MESSAGE = 1000
 # What a kubelet keeps of a container's termination message, and of a pod's together.
 _MESSAGE_BYTES, _POD_MESSAGE_BYTES = 4096, 12 << 10
 _ORDINARY_WAITS = (None, "ContainerCreating", "PodInitializing")
+_UNKNOWN_ENDS = (("Unknown", 255), ("ContainerStatusUnknown", 137))
+_NOT_ADMITTED = ("Pod was rejected", "Pod The node had condition")
+_MAY_BE_OOM = (
+    "Something killed it, and the cluster does not say what. containerd reports some OOMs so, "
+    "most often at a container's start."
+)
 _DISRUPTIONS = {
     "EvictionByEvictionAPI": Ending.DRAINED,
     "PreemptionByScheduler": Ending.EVICTED,
@@ -40,6 +49,10 @@ class PodOutcome(Model):
     # The first container's termination message, and the length from which a kubelet cuts it.
     termination_message: Annotated[str, Field(alias="lastWords")] = ""
     termination_message_limit: Annotated[int, Field(alias="mostLastWords")] = _MESSAGE_BYTES
+    # The termination message of the sidecar for files.
+    kept_files: Annotated[str, IF_USED] = ""
+    # A sample, so the true peak may be higher.
+    peak_memory: Annotated[int | None, IF_USED] = None
 
     @property
     def is_success(self) -> bool:
@@ -82,9 +95,24 @@ def is_deleted(pod: Json) -> bool:
     return "deletionTimestamp" in pod["metadata"]
 
 
+def _own_containers(pod: Json) -> list[Json]:
+    return [each for each in containers_of(pod["spec"]) if each["name"] != FILES_CONTAINER]
+
+
+def _is_sending_outputs(pod: Json) -> bool:
+    has_ended = all(_state(pod, each, "terminated") for each in pod["spec"]["containers"])
+    return has_ended and bool(_state(pod, {"name": FILES_CONTAINER}, "running")) and not has_finished(pod)
+
+
+def _has_lost_a_container(pod: Json) -> bool:
+    """The runtime found it dead after a reboot, or the kubelet cannot find it. Its exit code is made up."""
+    ends = (_state(pod, each, "terminated") for each in containers_of(pod["spec"]) if not is_sidecar(each))
+    return any((each.get("reason"), each.get("exitCode")) in _UNKNOWN_ENDS for each in ends)
+
+
 def _exits(pod: Json) -> Iterator[Exit]:
     """Of the containers that failed. A sidecar is restarted and killed as a matter of course."""
-    for container in containers_of(pod["spec"]):
+    for container in _own_containers(pod):
         ended = _state(pod, container, "terminated")
         earlier = table(statuses_of(pod), container["name"], "lastState", "terminated")
         oom = next((each for each in (ended, earlier) if each.get("reason") == "OOMKilled"), None)
@@ -118,7 +146,7 @@ def _culprit(failed: Exit, containers: list[Json]) -> str:
 
 
 def pod_outcome_of(pod: Json, ending: Ending, message: str | None = None) -> PodOutcome:
-    containers, error = containers_of(pod["spec"]), trouble_of(pod)
+    containers, error = _own_containers(pod), trouble_of(pod)
     exits = sorted(_exits(pod), key=lambda each: not each.condition)
     main = _state(pod, pod["spec"]["containers"][0], "terminated")
     starts = list(filter(None, (_started_at(pod, each) for each in containers)))
@@ -134,7 +162,8 @@ def pod_outcome_of(pod: Json, ending: Ending, message: str | None = None) -> Pod
         started_at=moment(min(starts)) if starts else None,
         finished_at=moment(max(ends)) if ends and has_finished(pod) else None,
         termination_message=main.get("message", ""),
-        termination_message_limit=min(_MESSAGE_BYTES, _POD_MESSAGE_BYTES // len(containers)),
+        termination_message_limit=min(_MESSAGE_BYTES, _POD_MESSAGE_BYTES // len(containers_of(pod["spec"]))),
+        kept_files=_state(pod, {"name": FILES_CONTAINER}, "terminated").get("message", ""),
     )
 
 
@@ -146,7 +175,7 @@ def read_pod(
     disruption = _condition(pod, "DisruptionTarget")
     cause = disruption.get("reason", "") if disruption.get("status") == "True" else ""
     if status.get("reason") == "Evicted":
-        return pod_outcome_of(pod, Ending.EVICTED)
+        return _read_eviction(pod, request)
     # A job that is told to stop may well exit with 0.
     if (
         is_deleted(pod)
@@ -155,6 +184,8 @@ def read_pod(
     ):
         said = disruption.get("message") if cause else None
         return pod_outcome_of(pod, _DISRUPTIONS.get(cause, Ending.LOST), said or "Someone deleted its pod.")
+    if _is_sending_outputs(pod):
+        return None
     if any(each.condition for each in exits):
         return pod_outcome_of(pod, Ending.OOM)
     if status.get("reason") == "DeadlineExceeded":
@@ -163,11 +194,27 @@ def read_pod(
     if has_finished(pod) and status.get("reason") and not has_started:
         # The kubelet did not admit it.
         return pod_outcome_of(pod, Ending.RETURNED).but(returned_by="node", exit_code=None)
+    if _has_lost_a_container(pod):
+        return pod_outcome_of(pod, Ending.LOST, "Its node lost the container, as in a reboot.").but(
+            exit_code=None
+        )
     if status.get("phase") == "Succeeded" or (exits and (has_finished(pod) or _outlives(pod, exits[0], now))):
-        return pod_outcome_of(pod, Ending.EXITED)
+        was_killed = exits and exits[0].code == 137
+        return pod_outcome_of(pod, Ending.EXITED, _MAY_BE_OOM if was_killed else None)
     if has_finished(pod):
         return pod_outcome_of(pod, Ending.POD_FAILED).but(exit_code=None)
     return _read_progress(pod, request, created_at, now)
+
+
+def _read_eviction(pod: Json, request: AttemptRequest) -> PodOutcome:
+    message = table(pod, "status").get("message", "")
+    if message.startswith(_NOT_ADMITTED):
+        return pod_outcome_of(pod, Ending.RETURNED).but(returned_by="node", exit_code=None)
+    if request.elastic and (used := used_at_eviction(message)):
+        # As on a machine that runs short.
+        ending = Ending.OOM if used > request.elastic.request else Ending.RECLAIMED
+        return pod_outcome_of(pod, ending).but(peak_memory=used)
+    return pod_outcome_of(pod, Ending.EVICTED)
 
 
 def _outlives(pod: Json, failed: Exit, now: float) -> bool:
@@ -225,12 +272,14 @@ def attempt_outcome(pod_outcome: PodOutcome, request: AttemptRequest, rules: Err
         if ending is Ending.REFUSED
         else categorize(ending, pod_outcome.exit_code, "", rules, evidence or PodEvidence()),
         exit_code=pod_outcome.exit_code,
-        enforcement="kubernetes" if pod_outcome.started_at else None,
+        peak_memory=pod_outcome.peak_memory,
+        enforcement=POD_ENFORCEMENT if pod_outcome.started_at else None,
         message=pod_outcome.message or (_last_event(evidence) if never_started else None),
         started_at=pod_outcome.started_at,
         finished_at=pod_outcome.finished_at,
         returned_by=pod_outcome.returned_by if ending is Ending.RETURNED else None,
     )
+    outcome = with_kept_files(outcome, request, pod_outcome.kept_files)
     if not outcome.succeeded or request.id.rank:
         return outcome
     words = pod_outcome.termination_message.encode()

@@ -74,9 +74,8 @@ class Learner:
         return shape.but(sizing=shape.sizing.but(most=memory_ceiling(policies)))
 
     def _elasticity(self, ask: Ask, policies: list[ResolvedPolicy]) -> Elasticity | None:
-        """A pod's limit is fixed when it is made."""
         setting = next(filter(None, (policy.elastic_memory for policy in policies)), None)
-        if not setting or ask.fails_fast or ask.shape.needs_containers:
+        if not setting or ask.fails_fast:
             return None
         config = self._scheduler.config
         if self._limits_of != config.version or len(self._growth_limits) >= _MOST_GROWTH_LIMITS:
@@ -91,7 +90,9 @@ class Learner:
         if not (asked := booking.asked) or not asked.sizing:
             return None
         template = self.learned.template(booking.queue, asked.sizing.template) or Template("", "")
-        reason = template.size_reason(size := booking.resources[MEMORY], asked.memory, asked.sizing)
+        reason = template.size_reason(
+            size := booking.resources[MEMORY], asked.memory, asked.sizing, is_booking=bool(booking.elastic)
+        )
         if not booking.elastic:
             return reason
         return None if size == asked.memory else f"It was first booked at {describe_memory(size)}. {reason}"

@@ -99,6 +99,8 @@ class ElasticBookings:
         if (
             booking.asked
             and booking.asked.sizing
+            # A pod's request is fixed when it is made.
+            and not booking.asked.needs_containers
             and not all(each.is_settled for each in booking.elastic.seats)
         ):
             jobs = self._unsettled.setdefault(key := (booking.queue, booking.asked.sizing.template), {})

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from mulligan.engine.model import Model
 from mulligan.engine.scheduling.shape import Shape
-from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.spec.node import InCluster, NodeSpec
+from mulligan.engine.spec.pod import taint_keys_for
 from mulligan.engine.spec.quantities import LARGEST, MEMORY, Amounts, describe_amount
 from mulligan.engine.spec.queue import lineage
 from mulligan.engine.words import shortened
@@ -40,17 +41,35 @@ def mismatch(shape: Shape, node: NodeSpec) -> str | None:
         if node.labels.get(label) != value:
             return f"lacks the label {label}={value}"
     for taint in node.taints:
-        if taint.effect != "PreferNoSchedule" and not any(
-            each.tolerates(taint) for each in shape.tolerations
+        is_for_its_resource = (
+            node.cluster and taint.effect == "NoSchedule" and taint.key in taint_keys_for(shape.resources)
+        )
+        if (
+            taint.effect != "PreferNoSchedule"
+            and not is_for_its_resource
+            and not any(each.tolerates(taint) for each in shape.tolerations)
         ):
             return f"has the taint {taint.key}"
     for field in shape.later_fields:
         if field not in node.known_fields:
             return f"runs a release that does not know the field {field}"
     if node.cluster:
-        return None if shape.needs_containers else "runs only jobs that have an image"
+        return _refusal_by_agent(shape, node.cluster)
     if shape.needs_containers and not node.ignore_images:
         return "runs no containers and was not started with --ignore-images"
+    return None
+
+
+def _refusal_by_agent(shape: Shape, cluster: InCluster) -> str | None:
+    if not shape.needs_containers:
+        return "runs only jobs that have an image"
+    if shape.namespace and cluster.namespaces is not None and shape.namespace not in cluster.namespaces:
+        return f"has an agent without --namespace {shape.namespace}"
+    for power in shape.powers:
+        if cluster.powers is not None and power not in cluster.powers:
+            return f"has an agent without --allow {power}"
+    if "store" in shape.later_fields and not cluster.can_use_store:
+        return "has an agent without --store-image, which inputs and outputs need"
     return None
 
 
@@ -84,7 +103,8 @@ def check_fit(query: FitQuery, fleet: FleetView) -> FitResult:
     )
     if not over_limit and holds_all(shape, fleet.nodes):
         return FitResult(fits=True)
-    if shape.later_fields and not over_limit and holds_all(shape.but(later_fields=()), fleet.nodes):
+    upgraded = (node.but(known_fields=shape.later_fields) for node in fleet.nodes)
+    if shape.later_fields and not over_limit and holds_all(shape, upgraded):
         unknown = f"no node that suits it knows the field {' and '.join(shape.later_fields)}"
         return FitResult(fits=False, may_wait=True, message=f"The job needs an upgraded node: {unknown}.")
     patient = fleet.wait_for_nodes or not fleet.nodes

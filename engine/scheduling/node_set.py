@@ -10,7 +10,7 @@ from mulligan.engine.scheduling.node_index import NodeIndex, Position, position
 from mulligan.engine.scheduling.queues import add_to
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.engine.spec.quantities import MEMORY, Amounts
+from mulligan.engine.spec.quantities import LARGEST, MEMORY, Amounts
 
 _MOST_INDEXES = 256
 
@@ -37,6 +37,12 @@ class Node:
     @property
     def is_open(self) -> bool:
         return self.spec is not None and self.away_since is None and not (self.cordoned or self.spec.closed)
+
+    @property
+    def free_seats(self) -> int:
+        """A cluster's node has a limit of pods."""
+        most = self.spec.cluster.most_pods if self.spec and self.spec.cluster else None
+        return LARGEST if most is None else max(most - sum(self.jobs.values()), 0)
 
     def idle_gpus(self, wanted: int) -> tuple[int, ...]:
         return tuple(islice((index for index in count() if index not in self.gpus_in_use), wanted))
@@ -118,7 +124,9 @@ class NodeSet:
         for name in self._index(shape).with_room(position(shape.resources)):
             if name not in avoid:
                 node = self.nodes[name]
-                found += [node] * min(copies(shape.resources, node.free), shape.replicas - len(found))
+                found += [node] * min(
+                    copies(shape.resources, node.free), node.free_seats, shape.replicas - len(found)
+                )
                 if len(found) == shape.replicas:
                     return found
         return None

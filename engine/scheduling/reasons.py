@@ -172,9 +172,11 @@ def _room(waiter: WaitingJob, scheduler: Scheduler) -> Iterator[NoRoom]:
                     continue
                 for resource, amount in reservation.held_on_nodes.items():
                     free[resource] += amount * reservation.nodes[node]
-        places += (fitting := copies(group.shape.resources, free))
+        places += (fitting := min(copies(group.shape.resources, free), node.free_seats))
         if fitting:
             causes[f"has room for only {fitting} of its {group.shape.replicas} replicas"] += 1
+        elif not node.free_seats:
+            causes["has reached its limit of pods"] += 1
         elif holder:
             causes[f"is held for {holder}"] += 1
         else:

@@ -73,6 +73,7 @@ def could_host(node: Node, shape: Shape, avoid: Collection[str]) -> bool:
     return bool(
         node.spec
         and copies(shape.resources, node.spec.offered)
+        and node.free_seats
         and node.name not in avoid
         and suits(shape, node)
     )

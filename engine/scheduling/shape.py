@@ -39,6 +39,9 @@ class Shape(Model):
     elasticity: Annotated[Elasticity | None, IF_USED] = None
     # The job's fields that not every node may know.
     later_fields: Annotated[tuple[str, ...], IF_USED] = ()
+    # What a cluster's agent must allow.
+    namespace: Annotated[str | None, IF_USED] = None
+    powers: Annotated[tuple[str, ...], IF_USED] = ()
     # None leaves it to the job's queue.
     preemptible: Annotated[bool | None, IF_SET] = None
 
@@ -58,6 +61,8 @@ class Shape(Model):
             frozenset(self.tolerations),
             self.needs_containers,
             self.later_fields,
+            self.namespace,
+            self.powers,
             frozenset(self.resources),
         )
 

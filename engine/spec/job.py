@@ -117,6 +117,9 @@ class JobSpec(Spec):
     outputs: Annotated[tuple[OutputPattern, ...], Field(max_length=MOST_PATHS), IF_USED] = ()
     numeric_id: Annotated[bool, IF_USED] = False
     preemptible: Annotated[bool, IF_USED] = False
+    # Of its pod.
+    labels: Annotated[Labels, IF_USED] = Field(default_factory=dict)
+    annotations: Annotated[dict[Name, Argument], Field(max_length=64), IF_USED] = Field(default_factory=dict)
     # The ranges that were written as `array`, unless they count from 0. `array` is then their size.
     indices: Annotated[SkipJsonSchema[str | None], IF_USED] = None
     # The submitter sets these two. They are signed, so a change of the settings cannot divert a job's files.
@@ -235,15 +238,9 @@ class JobSpec(Spec):
                 )
                 yield Problem(("secrets", name), message)
         yield from self._matrix_conflicts()
-        for field, paths in (("inputs", self.inputs), ("outputs", self.outputs)):
-            if paths and self.image:
-                yield Problem(
-                    (field,), "a job with an image cannot use the store yet. Remove one of the two."
-                )
-        if self.inputs and (self.working_dir or "").startswith("/"):
-            yield Problem(
-                ("workingDir",), "the job starts among its inputs. Write a folder relative to them."
-            )
+        if (self.inputs or (self.image and self.outputs)) and (self.working_dir or "").startswith("/"):
+            among = "its inputs" if self.inputs else "the files that a pod can keep"
+            yield Problem(("workingDir",), f"the job starts among {among}. Write a folder relative to them.")
         if self.schedule and (self.after or self.after_any or self.client_id):
             other = "after" if self.after else "afterAny" if self.after_any else "clientId"
             yield Problem((other,), "each run of a schedule stands alone. Remove this, or `schedule`.")

@@ -11,7 +11,19 @@ from mulligan.engine.spec.job import JobSpec
 
 # By the name in a file. The fields of 0.3.0 are level 1, and each release that adds any takes the next level.
 LATER_FIELDS: dict[str, int] = dict.fromkeys(
-    ("matrix", "inputs", "outputs", "store", "afterAny", "indices", "numericId", "preemptible"), 2
+    (
+        "matrix",
+        "inputs",
+        "outputs",
+        "store",
+        "afterAny",
+        "indices",
+        "numericId",
+        "preemptible",
+        "labels",
+        "annotations",
+    ),
+    2,
 )
 # A policy's field, which only the node that runs the job must know.
 ELASTIC_FIELD = "elasticMemory"

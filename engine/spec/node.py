@@ -6,7 +6,7 @@ from pydantic import Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from mulligan.engine.model import Model
-from mulligan.engine.spec.base import IF_USED, Name, NodeName, Spec, any_case, error_at
+from mulligan.engine.spec.base import IF_SET, IF_USED, Name, NodeName, Spec, any_case, error_at
 from mulligan.engine.spec.quantities import GPU, Amounts
 from mulligan.engine.spec.resources import Resources
 
@@ -56,6 +56,12 @@ class InCluster(Model):
     taken: Amounts = Field(default_factory=dict)
     # Why the cluster gives the node no new pods, for now.
     closed: str | None = None
+    # What its agent allows. One of 0.3.0 does not say, and is taken to allow all.
+    namespaces: Annotated[tuple[str, ...] | None, IF_SET] = None
+    powers: Annotated[tuple[str, ...] | None, IF_SET] = None
+    can_use_store: Annotated[bool, IF_USED] = False
+    # The node's limit, less other people's pods.
+    most_pods: Annotated[int | None, IF_SET] = None
 
 
 class NodeSpec(Spec):

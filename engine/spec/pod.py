@@ -3,14 +3,16 @@
 from typing import Any
 
 from mulligan.engine.spec.base import error_at
-from mulligan.engine.spec.quantities import Amounts, parse_amount
-from mulligan.engine.spec.resources import SYNONYMS
+from mulligan.engine.spec.quantities import GPU, Amounts, parse_amount
+from mulligan.engine.spec.resources import NVIDIA_GPU, SYNONYMS
 from mulligan.engine.spec.source import Path
 
 Json = dict[str, Any]
 
 # A pod may ask for it, but the pool does not book it.
 SCRATCH = "ephemeral-storage"
+# An attempt's `memoryEnforcement`.
+POD_ENFORCEMENT = "kubernetes"
 
 
 def tables(parent: Json, key: str) -> list[Json]:
@@ -68,3 +70,9 @@ def booked_for(pod: Json, path: Path = ()) -> Amounts:
         for position, container in enumerate(tables(pod, key))
     ]
     return at_once(pod, figures)
+
+
+def taint_keys_for(resources: Amounts) -> list[str]:
+    """A cluster may keep a node for those who ask for its devices, by a taint of their name."""
+    keys = (NVIDIA_GPU if name == GPU else name for name in resources)
+    return [key for key in keys if "/" in key]

@@ -4,8 +4,8 @@ import shlex
 from itertools import count
 
 import pytest
-from cgroup2.guest import ROOT, TEMPORAL_ADDRESS
 
+from cgroup2.guest import ROOT, TEMPORAL_ADDRESS
 from support.program import PROGRAM, mulligan_in
 from support.specs import MI
 

@@ -1,4 +1,4 @@
-"""An emulated machine with systemd and cgroup v2. It reads a few of the host's folders, and reaches one port."""
+"""An emulated machine with systemd and cgroup v2. It reads a few of the host's folders, and reaches a few ports."""
 
 import shlex
 import subprocess
@@ -37,15 +37,19 @@ class Guest:
         return self(f"cd {shlex.quote(str(ROOT))}; runuser -u mulligan -- {shlex.join(map(str, words))}")
 
 
-def _shares():
-    wanted = {Path("/usr"), Path(sys.base_prefix), Path(sys.prefix), ROOT}
+def shared_folders(*more):
+    wanted = {Path("/usr"), Path(sys.base_prefix), Path(sys.prefix), ROOT, *more}
     return sorted(each for each in wanted if not wanted & set(each.parents))
 
 
 @contextmanager
-def booted(folder, kernel, temporal_address):
-    shares, console = _shares(), folder / "console.log"
-    forward = f"guestfwd=tcp:{TEMPORAL_ADDRESS}-cmd:busybox nc {temporal_address.replace(':', ' ')}"
+def booted(folder, kernel, outward, *, inward=(), shares=(), disk_bytes=256 << 20):
+    """`outward` leads from the guest's addresses to the host's, and `inward` lists ports. The disk outlasts it."""
+    shares, console = shared_folders(*shares), folder / "console.log"
+    forward = ",".join([
+        *(f"guestfwd=tcp:{inside}-cmd:busybox nc {outside.replace(':', ' ')}" for inside, outside in outward.items()),
+        *(f"hostfwd=tcp:127.0.0.1:{port}-:{port}" for port in inward),
+    ])  # fmt: skip
     command = [
         "qemu-system-x86_64", "-accel", "tcg", "-smp", "1", "-m", "2G",
         "-nodefaults", "-no-reboot", "-display", "none", "-serial", f"file:{console}",
@@ -56,9 +60,9 @@ def booted(folder, kernel, temporal_address):
     ]  # fmt: skip
     for number, path in enumerate(shares):
         command += ["-virtfs", f"local,path={path},mount_tag=share{number},security_model=none,readonly=on"]
-    for disk in (folder / "files.img", folder / "swap.img"):
-        with disk.open("wb") as sparse:
-            sparse.truncate(256 << 20)
+    for disk, size in ((folder / "files.img", disk_bytes), (folder / "swap.img", 256 << 20)):
+        with disk.open("ab") as sparse:
+            sparse.truncate(size)
         command += ["-drive", f"file={disk},format=raw,if=virtio"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as qemu:
         try:

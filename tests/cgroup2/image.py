@@ -9,14 +9,17 @@ from pathlib import Path
 MODULES = [
     "virtio_ring", "virtio", "virtio_pci_modern_dev", "virtio_pci_legacy_dev", "virtio_pci", "virtio_console",
     "failover", "net_failover", "virtio_net", "netfs", "fscache", "9pnet", "9pnet_virtio", "9p",
-    "virtio_blk", "crc16", "crc32c_generic", "mbcache", "jbd2", "ext4",
+    "virtio_blk", "crc16", "crc32c_generic", "mbcache", "jbd2", "ext4", "overlay", "veth",
 ]  # fmt: skip
 
 
 def debian_kernel(cache):
-    """The folder of the current kernel package, which is unpacked and not installed."""
     depends = subprocess.check_output(["apt-cache", "depends", "linux-image-amd64"], text=True)
-    package = re.search(r"linux-image-\d\S+", depends)[0]
+    return debian_package(cache, re.search(r"linux-image-\d\S+", depends)[0])
+
+
+def debian_package(cache, package):
+    """Its folder. It is unpacked and not installed."""
     if not (cache / package).exists():
         subprocess.run(["apt-get", "download", package], cwd=cache, check=True)
         [archive] = cache.glob(f"{package}_*.deb")
@@ -30,7 +33,7 @@ def initramfs(folder, kernel, mount_points):
     """The guest mounts share0 at the first of `mount_points`, and so on."""
     tree, archive = folder / "initramfs", folder / "initramfs.cpio"
     for name in ("bin", "dev", "modules"):
-        (tree / name).mkdir(parents=True)
+        (tree / name).mkdir(parents=True, exist_ok=True)
     shutil.copy(shutil.which("busybox"), tree / "bin")
     shutil.copy(Path(__file__).with_name("init"), tree)
     available = {path.name.partition(".")[0]: path for path in kernel.rglob("*.ko*")}

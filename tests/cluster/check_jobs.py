@@ -1,6 +1,7 @@
 """Jobs as pods, from the command line to the record."""
 
 import base64
+from datetime import timedelta
 
 from cluster.control_plane import JOBS
 from support.program import hog
@@ -196,8 +197,44 @@ def test_an_evicted_drained_or_deleted_pod_is_tried_again_once_it_has_gone(site)
     assert site.plane.pods() == []
 
 
+def test_a_pod_that_is_not_admitted_costs_no_budget_and_one_that_a_reboot_ends_is_retried(site):
+    site.kubelet.add_node("a")
+    site.kubelet.short_of_disk.add("a")
+    site.agent()
+    [unlucky] = site.submit(
+        job("[ -e $GO ] || { echo waiting; sleep 600; }", env={"GO": str(go := site.user.folder / "go")})
+    )
+    until(lambda: site.kubelet.runs_of(unlucky))
+    site.kubelet.short_of_disk.clear()
+    [run] = until(lambda: [each for each in site.kubelet.runs_of(unlucky) if each.containers])
+    until(lambda: run.containers["main"].lines)
+    go.touch()
+    run.lose_containers()
+    *returned, lost, _ = endings(site.ended(unlucky)[0])
+    assert (set(returned), lost) == (
+        {("internal", "lease-returned", "requeue")},
+        ("internal", "lease-expired", "retry"),
+    )
+
+
+def test_the_first_lines_after_a_rotation_are_not_taken_for_those_before_it(site):
+    site.kubelet.add_node("a")
+    site.agent()
+    script = "echo a long line before the rotation; until [ -e $GO ]; do sleep 0.1; done"
+    [chatty] = site.submit(
+        job(script, env={"GO": str(go := site.user.folder / "go")}) | {"image": "unwatchable"}
+    )
+    container = site.running(chatty).containers["main"]
+    until(lambda: "before" in site.user("logs", chatty).stdout)
+    container.rotated_lines = 1
+    container.lines.append((container.lines[0][0] + timedelta(microseconds=1), b"Traceback\n"))
+    go.touch()
+    site.ended(chatty)
+    assert site.user("logs", chatty).stdout == "a long line before the rotation\nTraceback\n"
+
+
 def test_a_full_quota_or_an_unschedulable_pod_waits_at_no_cost(site):
-    site.kubelet.add_node("a", pods="0")
+    site.kubelet.add_node("a", labels={"full": "yes"})
     site.plane.create(
         {
             "kind": "ResourceQuota",
@@ -207,7 +244,11 @@ def test_a_full_quota_or_an_unschedulable_pod_waits_at_no_cost(site):
     )
     until(lambda: site.plane.get(f"namespaces/{JOBS}/resourcequotas/team")["status"].get("used"))
     site.agent()
-    [waiting] = site.submit(job("true", failFast=True))
+    elsewhere = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "full", "operator": "DoesNotExist"}]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": elsewhere}}
+    [waiting] = site.submit(
+        {"failFast": True, "podSpec": {"containers": [{"image": "any"}], "affinity": affinity}}
+    )
 
     def until_told(words):
         until(
@@ -217,7 +258,7 @@ def test_a_full_quota_or_an_unschedulable_pod_waits_at_no_cost(site):
 
     until_told("exceeded quota: team")
     site.plane.delete(f"namespaces/{JOBS}/resourcequotas/team")
-    until_told("Too many pods")
+    until_told("node affinity")
     site.kubelet.add_node("b", cpu="64")
     [record] = site.ended(waiting)
     *returned, last = record["attempts"]
@@ -235,7 +276,7 @@ def test_a_pod_that_is_invalid_or_reaches_too_far_is_refused_with_the_cause(site
     refused = {
         "--allow privileged": pod({"securityContext": {"privileged": "True"}}),
         "--allow host-namespaces": pod(hostPID=True),
-        "keeps to the namespaces mulligan-jobs": job("true", namespace="kube-system"),
+        "--namespace kube-system": job("true", namespace="kube-system"),
         'violates PodSecurity "baseline': pod(volumes=[{"name": "root", "hostPath": {"path": "/"}}]),
         'volumeMounts[0].name: Not found: "absent"': pod(
             {"volumeMounts": [{"name": "absent", "mountPath": "/x"}]}
@@ -244,7 +285,8 @@ def test_a_pod_that_is_invalid_or_reaches_too_far_is_refused_with_the_cause(site
         "cannot read the podSpec": pod(affinity="east"),
     }
     for cause, record in zip(refused, site.ended(*site.submit(*refused.values()), status=1), strict=True):
-        assert (record["reason"], cause in record["message"]) == ("fail_refused", True), record["message"]
+        reason = "unschedulable" if cause.startswith("--") else "fail_refused"
+        assert (record["reason"], cause in record["message"]) == (reason, True), record["message"]
     [unsigned] = site.user(
         "submit", site.user.file({"jobs": [job("true")]}), MULLIGAN_KEY_FILE=""
     ).stdout.split()

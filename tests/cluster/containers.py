@@ -37,6 +37,8 @@ class Container:
             env=env, cwd=folder, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True,
         )  # fmt: skip
         self.lines, self.started_at, self.ended, self._ran_out = [], now(), None, False
+        # The kubelet serves only the lines after these.
+        self.rotated_lines, self.is_lost = 0, False
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
@@ -69,6 +71,8 @@ class Container:
             message = b"".join(line for _, line in self.lines[-80:])[-2048:].decode(errors="replace")
         reason = "OOMKilled" if self._ran_out else "Error" if code else "Completed"
         exit_code = code if code >= 0 else 128 - code
+        if self.is_lost:
+            exit_code, reason = 255, "Unknown"
         return {
             "exitCode": exit_code,
             "reason": reason,

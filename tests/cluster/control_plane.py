@@ -28,7 +28,7 @@ class ControlPlane:
         )
         self._etcd, self._peers, self._port = free_ports(3)
         self.url, self.certificate = f"https://127.0.0.1:{self._port}", folder / "certs" / "apiserver.crt"
-        self._admin_token = os.urandom(16).hex()
+        self.admin_token = os.urandom(16).hex()
 
     def _start(self, program, *flags):
         with (self.folder / f"{program}.log").open("a") as log:
@@ -45,7 +45,12 @@ class ControlPlane:
              "-subj", "/CN=system:serviceaccount:mulligan:agent"],
             cwd=self.folder, check=True, capture_output=True,
         )  # fmt: skip
-        (self.folder / "tokens.csv").write_text(f"{self._admin_token},admin,admin,system:masters\n")
+        # With this the API server calls kubelets.
+        subprocess.run(
+            ["openssl", "req", "-x509", "-key", "sa.key", "-out", "master.crt", "-subj", "/O=system:masters/CN=server"],
+            cwd=self.folder, check=True, capture_output=True,
+        )  # fmt: skip
+        (self.folder / "tokens.csv").write_text(f"{self.admin_token},admin,admin,system:masters\n")
         etcd, peers = f"http://127.0.0.1:{self._etcd}", f"http://127.0.0.1:{self._peers}"
         self._start(
             "etcd", "--data-dir=etcd", "--unsafe-no-fsync", f"--listen-client-urls={etcd}", f"--advertise-client-urls={etcd}",
@@ -53,13 +58,13 @@ class ControlPlane:
         )  # fmt: skip
         self.start_server()
         flags = (
-            f"--kubeconfig={self.kubeconfig('admin', token=self._admin_token)}",
+            f"--kubeconfig={self.kubeconfig('admin', token=self.admin_token)}",
             "--secure-port=0",
             "--leader-elect=false",
         )
         self._start("kube-scheduler", *flags)
         self._start("kube-controller-manager", *flags, "--controllers=serviceaccount,resourcequota")
-        for file in ("access.yaml", "mulligan.yaml"):
+        for file in ("access.yaml", "memory-samples.yaml", "mulligan.yaml"):
             for document in YAML(typ="safe").load_all(DEPLOY / file):
                 self.create(document)
         for namespace in ("default", JOBS):
@@ -72,7 +77,7 @@ class ControlPlane:
             "--endpoint-reconciler-type=none", f"--service-account-issuer={self.url}", "--service-account-key-file=sa.key",
             "--service-account-signing-key-file=sa.key", "--authorization-mode=RBAC", "--allow-privileged",
             "--service-cluster-ip-range=10.0.0.0/24", "--disable-admission-plugins=TaintNodesByCondition",
-            "--client-ca-file=agent.crt",
+            "--client-ca-file=agent.crt", "--kubelet-client-certificate=master.crt", "--kubelet-client-key=sa.key",
         )  # fmt: skip
         until(self._is_ready)
 
@@ -82,7 +87,7 @@ class ControlPlane:
             self.http = httpx2.Client(
                 base_url=self.url,
                 verify=ssl.create_default_context(cafile=self.certificate),
-                headers={"Authorization": f"Bearer {self._admin_token}"},
+                headers={"Authorization": f"Bearer {self.admin_token}"},
                 trust_env=False,
                 timeout=30,
             )

@@ -34,6 +34,8 @@ class PodRun:
         images = {each["image"] for each in pod["spec"]["containers"]}
         if "unwanted" in images:
             self.fail("UnexpectedAdmissionError", "Pod was rejected: no healthy devices")
+        if self.node in kubelet.short_of_disk:
+            self.fail("Evicted", "Pod was rejected: The node had condition: [DiskPressure]. ")
         if "missing" in images:
             self._plane.create({
                 "kind": "Event", "metadata": {"name": self.name, "namespace": JOBS}, "type": "Warning", "reason": "Failed",
@@ -43,6 +45,12 @@ class PodRun:
 
     def fail(self, reason, message):
         self._failure = {"reason": reason, "message": message}
+
+    def lose_containers(self):
+        """As containerd finds them after a reboot."""
+        for container in self.containers.values():
+            container.is_lost = True
+        self.signal(signal.SIGKILL)
 
     def _value(self, source):
         if secret := source.get("secretKeyRef"):
@@ -127,14 +135,18 @@ class Logs(BaseHTTPRequestHandler):
         container = self.server.kubelet.run_of(name).containers[container]
         self.send_response(200)
         self.end_headers()
-        sent, is_last = 0, False
+        sent, is_last = container.rotated_lines, False
         since = datetime.fromisoformat(query.get("sinceTime", "2000-01-01T00:00:00Z"))
         with suppress(OSError):
             while not is_last:
                 is_last, lines = container.ended or query.get("follow") != "true", container.lines[sent:]
                 sent += len(lines)
                 self.wfile.write(b"".join(stamped(at, line) for at, line in lines if at >= since))
-                if sent and not is_last and container.spec["image"] == "unwatchable":
+                if (
+                    sent > container.rotated_lines
+                    and not is_last
+                    and container.spec["image"] == "unwatchable"
+                ):
                     self.wfile.write(b"failed to create fsnotify watcher: too many open files")
                     return
                 time.sleep(0 if is_last else 0.05)
@@ -150,6 +162,7 @@ class Kubelet:
         self.runs = {}
         # Images, nodes that report nothing, and pods whose deletion is not finished.
         self.pulling, self.dead, self.stuck = set(), set(), set()
+        self.short_of_disk = set()
         self.is_closing = False
 
     def add_node(self, name, labels=None, taints=(), **allocatable):

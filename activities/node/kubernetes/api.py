@@ -73,8 +73,10 @@ class Api:
                 return None
             raise
 
-    async def check_access(self, namespaces: Sequence[str], selector: str | None) -> None:
-        needs = [(need, "") for need in _EVERYWHERE] + [
+    async def check_access(
+        self, namespaces: Sequence[str], selector: str | None, *, reads_metrics: bool = False
+    ) -> None:
+        needs = [(need, "") for need in (*_EVERYWHERE, *["get nodes/metrics"] * reads_metrics)] + [
             (need, each) for each in namespaces for need in _IN_NAMESPACES
         ]
         try:

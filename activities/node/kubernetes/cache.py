@@ -22,6 +22,8 @@ class ClusterCache:
         self.informers: set[Informer[Any]] = {self._pods, self._nodes, self._selection}
         # By a pod's key.
         self.listeners: dict[str, Callable[[Json], None]] = {}
+        # The most memory that each of our pods has been seen to use, by its key.
+        self.peaks: dict[str, int] = {}
         self._unready_since: dict[str, float] = {}
 
     @property
@@ -50,6 +52,9 @@ class ClusterCache:
 
     def our_pod(self, key: str) -> Json | None:
         return pod if isinstance(pod := self._pods.items.get(key), dict) else None
+
+    def node(self, name: str) -> Json:
+        return self._nodes.items.get(name, {})
 
     def seconds_unready(self, node: str) -> float:
         """Infinite for a node that has been deleted."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mulligan.engine.pods.guard import Power
+from mulligan.engine.spec.pod_powers import Power
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,3 +17,7 @@ class ClusterOptions:
     namespaces: tuple[str, ...] = ()
     allowed: frozenset[Power] = frozenset()
     checkpoint_claim: str | None = None
+    samples_memory: bool = False
+    # Of Mulligan, for the container that moves a job's files; and the Secret that has that one's variables.
+    store_image: str | None = None
+    store_secret: str | None = None

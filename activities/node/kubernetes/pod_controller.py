@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
@@ -80,6 +81,7 @@ class PodController:
                     await self._remove(pod_outcome, output)
         finally:
             del self._cache.listeners[self._key]
+            peak = self._cache.peaks.pop(self._key, 0)
         last = (
             pod_outcome_of(self._pod, pod_outcome.ending)
             if self._pod and pod_outcome.evidence
@@ -89,6 +91,8 @@ class PodController:
             exit_code=last.exit_code
             if pod_outcome.exit_code is None and pod_outcome.started_at
             else pod_outcome.exit_code,
+            kept_files=pod_outcome.kept_files or last.kept_files,
+            peak_memory=max(peak, pod_outcome.peak_memory or 0) or None,
             finished_at=pod_outcome.finished_at or moment(time.time()),
         )
         self._folder.path.mkdir(parents=True, exist_ok=True)
@@ -230,7 +234,14 @@ class PodController:
             if not has_finished(self._pod):
                 output.follow(self._pod, only_running=True)
         # The job may be about to run elsewhere.
-        grace = 1 if pod_outcome.ending is Ending.LOST and not (self._pod and is_deleted(self._pod)) else None
+        is_urgent = pod_outcome.ending is Ending.LOST and not (self._pod and is_deleted(self._pod))
+        grace = (
+            1
+            if is_urgent
+            else math.ceil(self._request.spec.grace_period)
+            if self._request.spec.store
+            else None
+        )
         give_up = time.monotonic() + self._request.spec.grace_period + self._request.lost_after
         if await self._insist(lambda: self._api.if_there("DELETE", self._path, gracePeriodSeconds=grace)):
             while not await self._is_gone():

@@ -3,17 +3,16 @@
 import asyncio
 import logging
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.files.log_files import LogWriter
 from mulligan.activities.node.kubernetes.api import Api, ApiError, path_of
 from mulligan.activities.tasks import logging_failures
+from mulligan.engine.pods.log_cursor import START, Cursor, LogReading, stamp_of
 from mulligan.engine.pods.outcome import statuses_of, trouble_of
 from mulligan.engine.spec.pod import Json, containers_of, table
 
-_SECOND = len("2006-01-02T15:04:05")
 _LONGEST_LINE = 1 << 20
 # A quiet container and a dead connection look alike, and connecting again costs nothing.
 _SILENCE = 300.0
@@ -27,11 +26,12 @@ class PodLog:
         self._api, self._bookmark = api, folder / "log.bookmark"
         saved = read_json(self._bookmark) or {"size": 0, "cursors": {}}
         self._writer = LogWriter(folder, limit, saved["size"])
-        # By container: the second of its last line, and the bytes copied since that second began.
-        self._cursors: dict[str, tuple[str, int]] = saved["cursors"]
+        self._cursors: dict[str, Cursor] = saved["cursors"]
         self._saved_at = 0.0
         self._troubles: set[str] = set()
         self._followers: dict[str, asyncio.Task[None]] = {}
+        # Each follower's call, without the pause that comes after it.
+        self._streams: dict[str, asyncio.Task[None]] = {}
 
     def follow(self, pod: Json, *, only_running: bool = False) -> None:
         for name, has_ended in _started(pod).items():
@@ -51,6 +51,10 @@ class PodLog:
 
     async def catch_up(self, pod: Json) -> None:
         """All that has been written so far, or a note that says why not."""
+        # A follower reads on in a file that has been rotated away, and a new call would not get that.
+        draining = [name for name, has_ended in _started(pod).items() if has_ended and name in self._streams]
+        if draining:
+            await asyncio.wait([self._streams[name] for name in draining], timeout=_PAUSE * 5)
         await self._stop_following()
         for name in _started(pod):
             for tries_left in reversed(range(_TRIES)):
@@ -82,25 +86,22 @@ class PodLog:
     async def _follow(self, pod: Json, name: str) -> None:
         # A container that is quiet or has gone ends its stream with an error too.
         with logging_failures(f"Stopped following the log of {path_of(pod)}", Exception, level=logging.INFO):
-            await self._copy(pod, name, follow=True)
+            self._streams[name] = asyncio.create_task(self._copy(pod, name, follow=True))
+            await self._streams[name]
         await asyncio.sleep(_PAUSE)
 
     async def _copy(self, pod: Json, name: str, *, follow: bool) -> None:
-        since, to_skip = self._cursors.get(name, ("", 0))
+        reading = LogReading(self._cursors.get(name, START))
         prefix = b"" if name == pod["spec"]["containers"][0]["name"] else f"[{name}] ".encode()
         stamp: str | None = None
 
         def take(piece: bytes) -> None:
-            nonlocal stamp, to_skip
+            nonlocal stamp
             if stamp is None:
-                stamp, piece = _second_of(piece), prefix + piece.partition(b" ")[2]
-            second, copied = self._cursors.get(name, ("", 0))
-            new, to_skip = piece[to_skip:], max(to_skip - len(piece), 0)
-            if new:
+                stamp, piece = _stamp_or_error(piece), prefix + piece.partition(b" ")[2]
+            if new := reading.new_part(stamp, piece):
                 self._writer.write(new, is_stderr=False)
-                # A line that is stamped out of order will not be sent again, so it is not counted.
-                if stamp >= second:
-                    self._cursors[name] = stamp, len(new) + (copied if stamp == second else 0)
+                self._cursors[name] = reading.cursor
             if piece.endswith(b"\n"):
                 stamp = None
 
@@ -111,7 +112,7 @@ class PodLog:
             container=name,
             follow=follow,
             timestamps=True,
-            sinceTime=f"{since}Z" if since else None,
+            sinceTime=reading.since,
         ) as response:
             rest = b""
             async for chunk in response.aiter_bytes():
@@ -132,10 +133,10 @@ class PodLog:
             write_json(self._bookmark, {"size": self._writer.size, "cursors": self._cursors})
 
 
-def _second_of(line: bytes) -> str:
-    """In UTC, where a kubelet stamps in its node's zone. A line with no stamp is the kubelet's own error."""
+def _stamp_or_error(line: bytes) -> str:
+    """A line with no stamp is the kubelet's own error."""
     try:
-        return datetime.fromisoformat(line.partition(b" ")[0].decode()).astimezone(UTC).isoformat()[:_SECOND]
+        return stamp_of(line)
     except ValueError:
         raise ApiError(0, line[:500].decode(errors="replace").strip()) from None
 

@@ -26,11 +26,13 @@ from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import logging_failures
 from mulligan.engine.job.error_line import with_error
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome, without_result
-from mulligan.engine.pods.guard import powers_of
+from mulligan.engine.pods.files import StoreAccess
 from mulligan.engine.pods.manifest import AGENT_LABEL, NODE_ANNOTATION, OWNER_LABEL, Site, manifest
 from mulligan.engine.pods.outcome import PodOutcome, attempt_outcome, is_deleted, last_output
 from mulligan.engine.retry.failure import Ending
+from mulligan.engine.spec.files import S3
 from mulligan.engine.spec.pod import Json, table
+from mulligan.engine.spec.pod_powers import powers_of
 
 _COLLECTING_INTERVAL = 3.0
 _AFTER_DISK_ERROR = 5.0
@@ -50,6 +52,13 @@ class ClusterPods:
         self._setup, self._options = setup, options
         self._labels = {OWNER_LABEL: owner, AGENT_LABEL: agent}
         self._categories = Categories(client)
+        self._store_access = (
+            StoreAccess(
+                image=options.store_image, secret=options.store_secret, temporal_namespace=client.namespace
+            )
+            if options.store_image
+            else None
+        )
         self._state_dir = setup.dirs.root / "pods"
 
     def dirs_of(self, node: str) -> NodeDirs:
@@ -88,12 +97,15 @@ class ClusterPods:
             raise RefusalError(
                 f"keeps to the namespaces {', '.join(self.namespaces)}, and the job names {namespace}"
             )
+        if request.spec.store and not (self._store_access and request.spec.store.startswith(S3)):
+            raise RefusalError("moves a pod's inputs and outputs only with --store-image and an s3:// store")
         secrets = self._setup.options().secrets_for(request)
         site = Site(
             node=node,
             namespace=namespace,
             labels=self._labels,
             checkpoint_claim=self._options.checkpoint_claim,
+            store_access=self._store_access,
             secrets={
                 variable: secret.in_cluster for variable, secret in secrets.items() if secret.in_cluster
             },
@@ -101,7 +113,8 @@ class ClusterPods:
         try:
             pod = manifest(request, site)
             pod["spec"] = typed_pod(pod["spec"])
-            forbidden = [each for each in powers_of(pod["spec"]) if each[0] not in self._options.allowed]
+            asked = powers_of(pod["spec"], pod["metadata"]["annotations"])
+            forbidden = [each for each in asked if each[0] not in self._options.allowed]
         except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
             raise RefusalError(
                 f"cannot read the podSpec, where a list or a mapping is something else ({error})"

@@ -26,6 +26,7 @@ from mulligan.engine.job.stored_files import (
     keeps_checkpoint,
     keeps_outputs,
     patience_for_store,
+    unmatched_note,
     with_message,
     without_outputs,
 )
@@ -36,8 +37,6 @@ _LOG_INTERVAL = 60.0
 _BRIEF_SECONDS = 15.0
 
 log = logging.getLogger(__name__)
-
-_OWN_FILES = ".mulligan-"
 
 
 class Keeper:
@@ -131,9 +130,8 @@ class Keeper:
         listed, unmatched = await store.run(
             partial(list_outputs, root, self._request.spec.outputs, self._owner)
         )
-        # A call's reply is a file only when it is large.
-        if unmatched := [each for each in unmatched if not each.startswith(_OWN_FILES)]:
-            outcome = with_message(outcome, f"Nothing matches the output {', '.join(unmatched)}.")
+        if note := unmatched_note(unmatched):
+            outcome = with_message(outcome, note)
         if not listed.entries:
             return outcome
         digest = await send(store, root, listed, owner=self._owner)

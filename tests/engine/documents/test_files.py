@@ -187,6 +187,7 @@ def test_a_pod_becomes_a_job_and_each_idle_field_warns_once():
     """)
     job = bundle.jobs[0][0]
     assert (job.name, job.command, job.env, job.image) == ("fit", ("sleep", "1"), {"A": "1"}, "python")
+    assert (job.labels, job.annotations) == ({"team": "vision"}, {})
     assert (job.resources, job.time_limit, job.fail_fast, job.priority) == (
         {"cpu": 250, "memory": 48 * MI},
         60,
@@ -194,7 +195,6 @@ def test_a_pod_becomes_a_job_and_each_idle_field_warns_once():
         1.5,
     )
     assert [warning.split(": ")[:2] for warning in bundle.warnings] == [
-        ["test.yaml:5", "jobs[0].labels"],
         ["test.yaml:9", "jobs[0].podSpecs[0].restartPolicy"],
     ]
 

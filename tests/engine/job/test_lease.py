@@ -4,7 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from mulligan.engine.job.lease import SPARSE_HEARTBEAT_INTERVAL, age_of_open_call, call_silence_limit, is_wanted, silence_limit
+from mulligan.engine.job.lease import (
+    SPARSE_HEARTBEAT_INTERVAL,
+    age_of_open_call,
+    call_silence_limit,
+    is_wanted,
+    silence_limit,
+)
 from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.job.record import Replica
 from mulligan.engine.job.state import State

@@ -11,10 +11,9 @@ from mulligan.client import InputError, Job
 from mulligan.engine.documents.python_job import spec_of
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import JobMachine
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
+from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.model import moment, timestamp
-from mulligan.engine.pods.guard import powers_of
-from mulligan.engine.pods.manifest import Site, manifest, pod_name
+from mulligan.engine.pods.manifest import manifest, pod_name
 from mulligan.engine.pods.nodes import foreign_pod_of, name_in_pool, offer_of
 from mulligan.engine.pods.outcome import attempt_outcome, read_pod, read_refusal
 from mulligan.engine.pool.messages import Grant
@@ -22,10 +21,11 @@ from mulligan.engine.retry.requeue import MOST_CLUSTER_RETURNS
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.spec.node import InCluster, NodeSpec
 from mulligan.engine.spec.pod import amounts_in, booked_for, containers_of
+from mulligan.engine.spec.pod_powers import powers_of
 from support.fleets import SchedulerRig
+from support.pods import SITE, request_of
 from support.specs import GI, MI, config_of, load, shape
 
-SITE = Site(node="a", namespace="jobs", labels={}, secrets={})
 BEGAN = 1_000_000
 WITH_SIDECAR = """
     podSpec:
@@ -36,13 +36,6 @@ WITH_SIDECAR = """
         - {name: main, image: x, resources: {requests: {cpu: 1, memory: 50Mi}, limits: {memory: 100Mi, ephemeral-storage: 1Gi}}}
         - {name: helper, image: x, resources: {requests: {memory: 20Mi}}}
 """
-
-
-def request_of(fields, **changes):
-    [(spec, _)] = load("jobs:\n  -\n    " + fields.strip()).jobs
-    attempt = AttemptId(job="j", submitted_at=moment(0), number=1)
-    return AttemptRequest(id=attempt, pool="p", spec=spec, node="a", agent="", resources=spec.resources, first_address="a",
-                 start_window=60, config_version=0, node_lost_after=600).but(**changes)  # fmt: skip
 
 
 def test_a_pod_books_what_the_clusters_scheduler_would_count():

@@ -39,7 +39,7 @@ def test_a_record_has_a_number_where_that_loses_nothing():
         ("inputs: [../data]", "may lead out of the job's folder"),
         ("outputs: [/etc/*]", "is outside the job's folder"),
         ("outputs: ['a**']", "stands for whole folders"),
-        ("inputs: [.], image: a", "inputs: a job with an image cannot use the store"),
+        ("outputs: [a], image: a, workingDir: /app", "workingDir: the job starts among the files"),
         ("inputs: [.], workingDir: /srv", "workingDir: the job starts among its inputs"),
     ],
 )

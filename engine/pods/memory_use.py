@@ -1,0 +1,38 @@
+"""Reads what a kubelet says of pods' memory."""
+
+import re
+from collections import Counter
+
+from mulligan.engine.pods.files import FILES_CONTAINER
+from mulligan.engine.spec.pod import Json, table, tables
+from mulligan.engine.spec.quantities import MEMORY, parse_stored
+
+_WORKING_SET = re.compile(r"^container_memory_working_set_bytes\{(.*)\} (\d[\d.e+]*)", re.MULTILINE)
+_LABEL = re.compile(r'(\w+)="([^"]*)"')
+_USED_AT_EVICTION = re.compile(r"was using (\d+[KMGT]?i?),")
+
+
+def metrics_url(node: Json) -> str | None:
+    status = table(node, "status")
+    address = next(
+        (each["address"] for each in tables(status, "addresses") if each["type"] == "InternalIP"), ""
+    )
+    port = table(status, "daemonEndpoints", "kubeletEndpoint").get("Port")
+    host = f"[{address}]" if ":" in address else address
+    return f"https://{host}:{port}/metrics/resource" if address and port else None
+
+
+def working_sets(metrics: str) -> Counter[str]:
+    """By a pod's key. It is what the kubelet evicts by: all that a container holds but idle page cache."""
+    used = Counter[str]()
+    for written, value in _WORKING_SET.findall(metrics):
+        if (labels := dict(_LABEL.findall(written))).get("container") != FILES_CONTAINER:
+            used[f"{labels.get('namespace')}/{labels.get('pod')}"] += int(float(value))
+    return used
+
+
+def used_at_eviction(message: str) -> int | None:
+    """None unless the pod was evicted for memory. Only containers over their request are named."""
+    if "low on resource: memory" not in message:
+        return None
+    return sum(parse_stored(MEMORY, each) for each in _USED_AT_EVICTION.findall(message)) or None

@@ -1,0 +1,91 @@
+"""The program of a pod's sidecar for files. `engine/pods/files.py` says how it takes part."""
+
+import asyncio
+import os
+import signal
+import stat
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from mulligan.activities.store.file_lists import list_outputs
+from mulligan.activities.store.keys import KEPT, attempt_key
+from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError
+from mulligan.activities.store.transfer import receive, send
+from mulligan.activities.tasks import first_of
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.record import Outputs
+from mulligan.engine.job.stored_files import Kept, unmatched_note
+from mulligan.engine.pods.files import FETCHED_FILE, WORK_DIR, KeptFiles, Transfers
+from mulligan.engine.words import shortened
+
+_RETRY_SECONDS = 2.0
+# A pod's containers share 12 KiB of termination messages.
+_MOST_NOTE_BYTES = 400
+
+T = TypeVar("T")
+
+
+async def serve(orders: Transfers, work: Path, fetched: Path, last_words: Path) -> None:
+    store, job_has_ended = Store(orders.store, orders.namespace, orders.pool), asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, job_has_ended.set)
+    # After a restart the job is running among these files.
+    if not fetched.exists():
+        await first_of(_fetch(store, orders, work, fetched), job_has_ended.wait())
+    await job_has_ended.wait()
+    kept = KeptFiles()
+    if orders.outputs and fetched.exists():
+        try:
+            kept = await _patiently(partial(_keep, store, orders, work / orders.working_dir))
+        except (InputError, OSError) as error:
+            kept = KeptFiles(error=shortened(str(error), _MOST_NOTE_BYTES))
+    last_words.write_text(kept.model_dump_json(exclude_none=True))
+
+
+async def _patiently(transfer: Callable[[], Awaitable[T]]) -> T:
+    """The start window, or the kubelet's kill, ends the wait for a store that is away."""
+    said = None
+    while True:
+        try:
+            return await transfer()
+        except StoreAwayError as error:
+            if str(error) != said:
+                print(said := str(error), flush=True)
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _fetch(store: Store, orders: Transfers, work: Path, fetched: Path) -> None:
+    if orders.inputs_digest:
+        await _patiently(partial(receive, store, orders.inputs_digest, work))
+    (work / orders.working_dir).mkdir(parents=True, exist_ok=True)
+    # The job's user may be any.
+    for parent, folders, files in os.walk(work):
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            if not path.is_symlink():
+                owners = (mode := stat.S_IMODE(path.stat().st_mode)) >> 6 & 0o7
+                path.chmod(mode | owners << 3 | owners)
+    fetched.touch()
+
+
+async def _keep(store: Store, orders: Transfers, root: Path) -> KeptFiles:
+    listed, unmatched = list_outputs(root, orders.outputs, None)
+    note = unmatched_note(unmatched)
+    kept = KeptFiles(note=note and shortened(note, _MOST_NOTE_BYTES))
+    if not listed.entries:
+        return kept
+    digest, attempt = await send(store, root, listed), orders.attempt
+    record = Kept(attempt=attempt.number, rank=attempt.rank, outputs=digest)
+    await store.run(partial(store.write, attempt_key(attempt, KEPT), record.model_dump_json().encode()))
+    return kept.but(
+        outputs=Outputs(store=store.location, digest=digest, files=len(listed.files), bytes=listed.size)
+    )
+
+
+if __name__ == "__main__":
+    try:
+        paths = map(Path, (WORK_DIR, FETCHED_FILE, "/dev/termination-log"))
+        asyncio.run(serve(Transfers.model_validate_json(sys.argv[1]), *paths))
+    except StoredFileError as error:
+        sys.exit(f"The inputs cannot be fetched: {error}. Submit the job again.")
