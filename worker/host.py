@@ -54,7 +54,9 @@ def _gpus_listed_by_driver() -> int | None:
     except FileNotFoundError:
         return None
     except (OSError, subprocess.SubprocessError) as error:
-        log.warning("nvidia-smi failed, so GPUs are counted in /dev. Declare them to be sure. %s", error)
+        said = getattr(error, "stdout", None) or b""
+        cause = said.decode(errors="replace").strip()[:300] or error
+        log.warning("nvidia-smi failed, so GPUs are counted in /dev. Declare them to be sure. %s", cause)
         return None
     return sum(line.startswith(b"GPU ") for line in listed.splitlines())
 

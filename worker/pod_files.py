@@ -18,10 +18,11 @@ from mulligan.activities.tasks import first_of
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import Outputs
 from mulligan.engine.job.stored_files import Kept, unmatched_note
-from mulligan.engine.pods.files import FETCHED_FILE, WORK_DIR, KeptFiles, Transfers
+from mulligan.engine.pods.files import BAD_INPUTS_STATUS, FETCHED_FILE, WORK_DIR, KeptFiles, Transfers
 from mulligan.engine.words import shortened
 
 _RETRY_SECONDS = 2.0
+_LAST_WORDS = Path("/dev/termination-log")
 # A pod's containers share 12 KiB of termination messages.
 _MOST_NOTE_BYTES = 400
 
@@ -85,7 +86,9 @@ async def _keep(store: Store, orders: Transfers, root: Path) -> KeptFiles:
 
 if __name__ == "__main__":
     try:
-        paths = map(Path, (WORK_DIR, FETCHED_FILE, "/dev/termination-log"))
-        asyncio.run(serve(Transfers.model_validate_json(sys.argv[1]), *paths))
+        asyncio.run(
+            serve(Transfers.model_validate_json(sys.argv[1]), Path(WORK_DIR), Path(FETCHED_FILE), _LAST_WORDS)
+        )
     except StoredFileError as error:
-        sys.exit(f"The inputs cannot be fetched: {error}. Submit the job again.")
+        _LAST_WORDS.write_text(f"Its inputs cannot be fetched: {error}. Submit it again.")
+        sys.exit(BAD_INPUTS_STATUS)

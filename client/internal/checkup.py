@@ -33,7 +33,10 @@ from mulligan.workflows.checkup import CheckupWorkflow
 
 # An idle worker polls anew each minute. Temporal remembers it for five.
 _POLL_SECONDS = 75.0
-_CHECK_CONNECTION = "Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and the credentials."
+_CHECK_CONNECTION = (
+    "Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and the credentials. "
+    "Make a namespace with `temporal operator namespace create --namespace NAME --retention 30d`."
+)
 
 
 async def check_fleet(pool_name: str) -> AsyncIterator[Finding]:
@@ -55,6 +58,8 @@ async def check_fleet(pool_name: str) -> AsyncIterator[Finding]:
         except CodecError as error:
             yield _from_error("codec", error)
             return
+        if client.data_converter.payload_codec:
+            yield ok("codec", "This machine's reads what the pool has stored.")
         yield await _check_store(pool, settings)
         async for finding in _check_processes(pool):
             yield finding
@@ -87,7 +92,7 @@ async def _check_store(pool: PoolClient, settings: Settings) -> Finding:
         fix = "Apply Settings with `store`, or with `sharedFilesystem: true`."
         return warning("store", "There is none, so jobs start in an empty folder and keep no files.", fix)
     if error := await store_error(store):
-        return failure("store", error, "Mount the folder here, or set the bucket's AWS_* variables.")
+        return findings.of_store_error(error)
     return ok("store", f"{store.location} can be written and read from here.")
 
 
@@ -107,6 +112,8 @@ async def _check_processes(pool: PoolClient) -> AsyncIterator[Finding]:
     workers = await _workers(pool, time.time() - skew)
     yield findings.of_workers(workers, version("mulligan"))
     yield findings.of_own_clock(skew)
+    for finding in findings.of_states(nodes, pool.name):
+        yield finding
     try:
         key = signing_key()
     except InputError as error:
@@ -145,8 +152,6 @@ async def _workers(pool: PoolClient, server_time: float) -> dict[str, str]:
 async def _check_nodes(
     pool: PoolClient, nodes: list[NodeStatus], key: bytes | None, *, can_ask: bool
 ) -> AsyncIterator[Finding]:
-    for finding in findings.of_states(nodes, pool.name):
-        yield finding
     # A cluster's nodes have one agent, which answers for all.
     agents = {
         f"cluster {each.cluster}" if each.cluster else each.name: each

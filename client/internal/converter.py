@@ -51,6 +51,9 @@ class _UnreadableError(ApplicationError, CodecError):
     def __init__(self, message: str) -> None:
         super().__init__(message, type=names.INVALID_JOB_ERROR, non_retryable=True)
 
+    def __str__(self) -> str:
+        return self.message
+
 
 # The SDK makes a converter for each workflow, and each would build its own validators.
 _SHARED = PydanticPayloadConverter()

@@ -9,6 +9,7 @@ from mulligan.engine.checkup.messages import NodeFacts
 from mulligan.engine.model import Model
 from mulligan.engine.names import UNVERSIONED
 from mulligan.engine.pool.status import NodeStatus
+from mulligan.engine.spec.files import S3
 from mulligan.engine.words import count
 
 _SHORTEST_RETENTION = timedelta(days=7)
@@ -58,6 +59,12 @@ def of_retention(kept: timedelta, namespace: str) -> Finding:
     )
 
 
+def of_store_error(message: str) -> Finding:
+    if S3 in message:
+        return failure("store", message, "Check the bucket, and that machine's AWS_* variables.")
+    return failure("store", message, "Mount the folder at that path, and let Mulligan's user write to it.")
+
+
 def of_workers(versions: Mapping[str, str], ours: str) -> Finding:
     """By process."""
     if others := _grouped(versions, lambda version: version != ours and version):
@@ -65,7 +72,9 @@ def of_workers(versions: Mapping[str, str], ours: str) -> Finding:
         return warning(
             "workers", f"This command is {ours}, and some control workers are not ({listed}).", _UPGRADE
         )
-    return ok("workers", f"{count(len(versions), 'control worker')} of {ours}: {named(list(versions))}.")
+    return ok(
+        "workers", f"In the last minute, {count(len(versions), 'worker')} of {ours}: {named(list(versions))}."
+    )
 
 
 def of_states(nodes: Sequence[NodeStatus], pool: str) -> Iterator[Finding]:
@@ -95,10 +104,11 @@ def of_nodes(facts: Mapping[str, NodeFacts], ours: str, *, has_key: bool) -> Ite
         else:
             yield warning("nodes", f"{named(nodes)}: {version}, where this command is {ours}.", _UPGRADE)
     for key, nodes in _grouped(facts, lambda each: each.key).items():
-        yield _of_key(key, named(nodes), has_key=has_key)
+        yield _of_key(
+            key, named(nodes), has_key=has_key, some_match=any(each.key == "same" for each in facts.values())
+        )
     for error, nodes in _grouped(facts, lambda each: each.store_error).items():
-        fix = "Mount the folder there, or give the agent the bucket's AWS_* variables."
-        yield failure("store", f"{named(nodes)}: {error}", fix)
+        yield of_store_error(f"{named(nodes)}: {error}")
     for node, each in facts.items():
         if abs(skew := each.called_at - each.given_at) > _MOST_SKEW_SECONDS:
             yield warning("clocks", f"{node}: its clock is {_skew_in_words(skew)}.", _SET_CLOCK)
@@ -113,12 +123,14 @@ def of_nodes(facts: Mapping[str, NodeFacts], ours: str, *, has_key: bool) -> Ite
             yield ok("enforcement", f"{named(nodes)}: {enforcement}.")
 
 
-def _of_key(state: str, nodes: str, *, has_key: bool) -> Finding:
+def _of_key(state: str, nodes: str, *, has_key: bool, some_match: bool) -> Finding:
     if state == "same":
         return ok("key", f"{nodes}: the same key as here.")
     if state == "other":
         why = "another key than this one" if has_key else "a key, and there is none here"
-        fix = "Copy the nodes' key here, and name it in MULLIGAN_KEY_FILE."
+        fix = (
+            f"Copy {'this key there' if some_match else 'their key here'}, and name it in MULLIGAN_KEY_FILE."
+        )
         return failure("key", f"{nodes}: {why}, so jobs from here are refused.", fix)
     fix = "Start the agent with MULLIGAN_KEY_FILE, and without --allow-unsigned."
     return warning("key", f"{nodes}: whoever can reach the namespace can run commands there.", fix)

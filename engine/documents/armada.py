@@ -10,6 +10,7 @@ from mulligan.engine.documents.field_edits import Remarks, drop, take
 from mulligan.engine.documents.pod_spec import POD_FIELDS, adopt_pod
 from mulligan.engine.spec.base import written_names
 from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.pod import is_label_value, is_metadata_key
 from mulligan.engine.spec.source import Table
 
 API_VERSION = "armadaproject.io/v1beta1"
@@ -33,6 +34,7 @@ FIELDS = {
     "Category": "action",
 }
 _STORED_ONLY = {"pod": "podSpec", "callerDir": "workingDir", "indices": "array"}
+_NOT_FOR_PODS = "Kubernetes would not take this, so it is left off the pod."
 _ARMADAS_OWN = "armadaproject.io/"
 _FAIL_FAST = "armadaproject.io/failFast"
 GANG_ID = "armadaproject.io/gangId"
@@ -91,6 +93,26 @@ def drop_set_field(job: dict[str, Any], name: str, remarks: Remarks) -> None:
     drop(job, name, (), remarks, _MISPLACED.format("to the job set, which has its own"))
 
 
+def _keep_pod_metadata(job: dict[str, Any], annotations: dict[str, Any], remarks: Remarks) -> None:
+    """What no pod could carry is dropped with a warning, since 0.3.0 ran such jobs."""
+    if "image" not in job or not isinstance(job.get("labels"), dict):
+        drop(job, "labels", (), remarks)
+    labels = job.get("labels", {})
+    for key, value in list(labels.items()):
+        if not (
+            is_metadata_key(key) and isinstance(value, str) and is_label_value(value.replace("{JobId}", "x"))
+        ):
+            remarks.warn(("labels", key), _NOT_FOR_PODS)
+            del labels[key]
+    for key, value in annotations.items():
+        if "image" not in job or key.startswith(_ARMADAS_OWN):
+            remarks.warn(("annotations", key))
+        elif is_metadata_key(key) and isinstance(value, str):
+            job.setdefault("annotations", {})[key] = value
+        else:
+            remarks.warn(("annotations", key), _NOT_FOR_PODS)
+
+
 def rewrite_job(job: dict[str, Any], remarks: Remarks) -> dict[str, Any]:
     """Returns the job's gang annotations, which only the whole job set can resolve."""
     drop(job, _JOB, (), remarks)
@@ -117,16 +139,9 @@ def rewrite_job(job: dict[str, Any], remarks: Remarks) -> dict[str, Any]:
         adopt_pod(job, pods[0], ("podSpecs", 0), remarks)
     elif pod := take(job, "podSpec", dict, (), remarks):
         adopt_pod(job, pod, ("podSpec",), remarks)
-    if "image" not in job:
-        drop(job, "labels", (), remarks)
-        if "namespace" in job:
-            remarks.warn(("namespace",))
-    for key in list(annotations):
-        if "image" not in job or key.startswith(_ARMADAS_OWN):
-            remarks.warn(("annotations", key))
-            del annotations[key]
-    if annotations:
-        job["annotations"] = annotations
+    if "namespace" in job and "image" not in job:
+        remarks.warn(("namespace",))
+    _keep_pod_metadata(job, annotations, remarks)
     if labels := take(job, "requiredNodeLabels", dict, (), remarks):
         remarks.warn(
             ("requiredNodeLabels",), "Armada has deprecated this. It still works, as `nodeSelector` does."

@@ -9,6 +9,7 @@ from mulligan.engine.retry.manual import Overrides
 from mulligan.engine.retry.plan import Decision
 from mulligan.engine.spec.categories import OOM, TIMEOUT
 from mulligan.engine.spec.durations import format_duration
+from mulligan.engine.spec.pod import POD_ENFORCEMENT
 from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.words import count
 
@@ -33,8 +34,8 @@ def seconds_of(attempt: Attempt) -> float | None:
 
 
 def _reached_its_limit(attempt: Attempt) -> bool:
-    """A user's categories may file any failure under `oom`. A pod has no peak to tell by."""
-    if attempt.peak_memory_bytes is None:
+    """A user's categories may file any failure under `oom`. A pod's peak is no proof."""
+    if attempt.peak_memory_bytes is None or attempt.memory_enforcement == POD_ENFORCEMENT:
         return attempt.exit_code in (None, _KILLED)
     return attempt.peak_memory_bytes >= attempt.memory_bytes
 
@@ -42,6 +43,8 @@ def _reached_its_limit(attempt: Attempt) -> bool:
 def how_it_ended(attempt: Attempt) -> str:
     """The end of a sentence about the attempt or its job."""
     match attempt.category, attempt.subcategory:
+        case "oom", _ if attempt.memory_limit_bytes and attempt.memory_enforcement == POD_ENFORCEMENT:
+            cause = f"ran out of memory, under a limit of {describe_memory(attempt.memory_limit_bytes)}"
         case "oom", _ if attempt.exit_code == _KILLED and 0 < (peak := attempt.peak_memory_bytes or 0) < (
             attempt.memory_limit_bytes or 0
         ):

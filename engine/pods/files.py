@@ -17,6 +17,7 @@ WORK_DIR = "/mulligan/work"
 # The sidecar's own. The file appears once the inputs are in place.
 FETCHED_FILE = "/mulligan/files/fetched"
 LONGEST_UPLOAD_SECONDS = 3600
+BAD_INPUTS_STATUS = 65
 _WORK_VOLUME = "mulligan-work"
 
 

@@ -17,6 +17,7 @@ from mulligan.engine.spec.pod import (
     amounts_in,
     booked_for,
     containers_of,
+    is_label_value,
     is_sidecar,
     table,
     tables,
@@ -139,10 +140,11 @@ def manifest(request: AttemptRequest, site: Site) -> Json:
         pod["activeDeadlineSeconds"] = min(math.ceil(request.time_limit + starts), _LONGEST_DEADLINE)
     if request.spec.store and site.store_access:
         add_sidecar(pod, request, site.store_access)
+    as_label = request.id.job if is_label_value(request.id.job) else job_key(request.id)
     metadata = {
         "name": pod_name(request.id),
         "namespace": site.namespace,
-        "labels": _with_job_id(request.spec.labels, request.id.job)
+        "labels": _with_job_id(request.spec.labels, as_label)
         | site.labels
         | {
             "app.kubernetes.io/managed-by": "mulligan",
@@ -228,11 +230,11 @@ def _limit_init_containers(pod: Json) -> None:
 
 
 def _state_memory_requests(pod: Json) -> None:
-    """Kubernetes would take a limit for the request that is missing, and an elastic pod's is far higher."""
+    """A job books its written limits, so from those the requests come to its booking."""
     for container in containers_of(pod):
         resources = table(container, "resources")
         if limit := table(resources, "limits").get(MEMORY):
-            resources["requests"] = {MEMORY: limit} | table(resources, "requests")
+            resources["requests"] = table(resources, "requests") | {MEMORY: limit}
 
 
 def _resize(pod: Json, memory: dict[str, int]) -> None:

@@ -9,7 +9,7 @@ from mulligan.engine.spec.quantities import MEMORY, parse_stored
 
 _WORKING_SET = re.compile(r"^container_memory_working_set_bytes\{(.*)\} (\d[\d.e+]*)", re.MULTILINE)
 _LABEL = re.compile(r'(\w+)="([^"]*)"')
-_USED_AT_EVICTION = re.compile(r"was using (\d+[KMGT]?i?),")
+_USED_AT_EVICTION = re.compile(r"Container (\S+) was using (\d+[KMGT]?i?),")
 
 
 def metrics_url(node: Json) -> str | None:
@@ -35,4 +35,11 @@ def used_at_eviction(message: str) -> int | None:
     """None unless the pod was evicted for memory. Only containers over their request are named."""
     if "low on resource: memory" not in message:
         return None
-    return sum(parse_stored(MEMORY, each) for each in _USED_AT_EVICTION.findall(message)) or None
+    return (
+        sum(
+            parse_stored(MEMORY, used)
+            for name, used in _USED_AT_EVICTION.findall(message)
+            if name != FILES_CONTAINER
+        )
+        or None
+    )

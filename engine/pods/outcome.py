@@ -9,7 +9,7 @@ from pydantic import Field
 from mulligan.engine.job.node_messages import AttemptRequest, Outcome
 from mulligan.engine.job.result import with_result, with_unreadable_result
 from mulligan.engine.model import Model, Moment, moment
-from mulligan.engine.pods.files import FILES_CONTAINER, with_kept_files
+from mulligan.engine.pods.files import BAD_INPUTS_STATUS, FILES_CONTAINER, with_kept_files
 from mulligan.engine.pods.memory_use import used_at_eviction
 from mulligan.engine.retry.failure import Ending, Exit, PodEvidence, categorize, claims, internal_failure
 from mulligan.engine.spec.base import IF_USED
@@ -212,7 +212,8 @@ def _read_eviction(pod: Json, request: AttemptRequest) -> PodOutcome:
         return pod_outcome_of(pod, Ending.RETURNED).but(returned_by="node", exit_code=None)
     if request.elastic and (used := used_at_eviction(message)):
         # As on a machine that runs short.
-        ending = Ending.OOM if used > request.elastic.request else Ending.RECLAIMED
+        gives_way = Ending.EVICTED if request.elastic.keeps_request else Ending.RECLAIMED
+        ending = Ending.OOM if used > request.elastic.request else gives_way
         return pod_outcome_of(pod, ending).but(peak_memory=used)
     return pod_outcome_of(pod, Ending.EVICTED)
 
@@ -236,6 +237,10 @@ def _read_progress(pod: Json, request: AttemptRequest, created_at: float, now: f
         return PodOutcome(ending=Ending.RETURNED, message=said.strip()[:_MOST_MESSAGE], returned_by="node")
     if any(_state(pod, each, "waiting").get("reason") == "InvalidImageName" for each in containers_of(spec)):
         return pod_outcome_of(pod, Ending.REFUSED)
+    fetcher = statuses_of(pod).get(FILES_CONTAINER, {})
+    for ended in (table(fetcher, key, "terminated") for key in ("state", "lastState")):
+        if ended.get("exitCode") == BAD_INPUTS_STATUS:
+            return PodOutcome(ending=Ending.REFUSED, message=ended.get("message", "")[:_MOST_MESSAGE])
     starts = list(filter(None, (_started_at(pod, each) for each in spec["containers"])))
     if len(starts) == len(spec["containers"]):
         # Kubernetes rounds a time down to the second.
@@ -273,7 +278,8 @@ def attempt_outcome(pod_outcome: PodOutcome, request: AttemptRequest, rules: Err
         else categorize(ending, pod_outcome.exit_code, "", rules, evidence or PodEvidence()),
         exit_code=pod_outcome.exit_code,
         peak_memory=pod_outcome.peak_memory,
-        enforcement=POD_ENFORCEMENT if pod_outcome.started_at else None,
+        # An evicted pod may show no trace of its containers' start.
+        enforcement=POD_ENFORCEMENT if pod_outcome.started_at or pod_outcome.peak_memory else None,
         message=pod_outcome.message or (_last_event(evidence) if never_started else None),
         started_at=pod_outcome.started_at,
         finished_at=pod_outcome.finished_at,

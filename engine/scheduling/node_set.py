@@ -39,10 +39,14 @@ class Node:
         return self.spec is not None and self.away_since is None and not (self.cordoned or self.spec.closed)
 
     @property
-    def free_seats(self) -> int:
+    def seats(self) -> int:
         """A cluster's node has a limit of pods."""
         most = self.spec.cluster.most_pods if self.spec and self.spec.cluster else None
-        return LARGEST if most is None else max(most - sum(self.jobs.values()), 0)
+        return LARGEST if most is None else most
+
+    @property
+    def free_seats(self) -> int:
+        return LARGEST if self.seats == LARGEST else max(self.seats - sum(self.jobs.values()), 0)
 
     def idle_gpus(self, wanted: int) -> tuple[int, ...]:
         return tuple(islice((index for index in count() if index not in self.gpus_in_use), wanted))

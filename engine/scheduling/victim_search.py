@@ -114,7 +114,11 @@ class VictimSearch:
         """Each replica in turn goes where it costs least."""
         nodes, chosen = self._promising_nodes(), Counter[Node]()
         for _ in range(self._group.shape.replicas):
-            covers = {node: cover for node in nodes if (cover := self._cover_on(node)) is not None}
+            covers = {
+                node: cover
+                for node in nodes
+                if chosen[node] < node.free_seats and (cover := self._cover_on(node)) is not None
+            }
             if not covers:
                 return None
             node = min(covers, key=lambda each: (len(covers[each]), work_lost_by(covers[each]), each.name))

@@ -1,5 +1,6 @@
 """A job as its owner submitted it. Retries never change it."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
@@ -238,7 +239,13 @@ class JobSpec(Spec):
                 )
                 yield Problem(("secrets", name), message)
         yield from self._matrix_conflicts()
-        if (self.inputs or (self.image and self.outputs)) and (self.working_dir or "").startswith("/"):
+        folder, has_pod_files = (
+            posixpath.normpath(self.working_dir or ""),
+            self.image and (self.inputs or self.outputs),
+        )
+        if ((self.inputs or has_pod_files) and folder.startswith("/")) or (
+            has_pod_files and folder.split("/")[0] == ".."
+        ):
             among = "its inputs" if self.inputs else "the files that a pod can keep"
             yield Problem(("workingDir",), f"the job starts among {among}. Write a folder relative to them.")
         if self.schedule and (self.after or self.after_any or self.client_id):

@@ -1,5 +1,6 @@
 """A job's pod, in Kubernetes' own form. As in any file, its scalars are text until their field is known."""
 
+import re
 from typing import Any
 
 from mulligan.engine.spec.base import error_at
@@ -11,6 +12,7 @@ Json = dict[str, Any]
 
 # A pod may ask for it, but the pool does not book it.
 SCRATCH = "ephemeral-storage"
+_LABEL_WORD = "[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 # An attempt's `memoryEnforcement`.
 POD_ENFORCEMENT = "kubernetes"
 
@@ -76,3 +78,12 @@ def taint_keys_for(resources: Amounts) -> list[str]:
     """A cluster may keep a node for those who ask for its devices, by a taint of their name."""
     keys = (NVIDIA_GPU if name == GPU else name for name in resources)
     return [key for key in keys if "/" in key]
+
+
+def is_label_value(text: object) -> bool:
+    return isinstance(text, str) and bool(re.fullmatch(f"({_LABEL_WORD})?", text))
+
+
+def is_metadata_key(key: str) -> bool:
+    """Of a label or an annotation."""
+    return bool(re.fullmatch(rf"([a-z0-9]([a-z0-9.-]{{0,130}}[a-z0-9])?/)?{_LABEL_WORD}", key))

@@ -41,5 +41,7 @@ def test_each_fault_is_named_with_its_fix_until_none_is_left(tmp_path):
 
         store.rename(tmp_path / "unmounted")
         found = verdicts(team, 1, MULLIGAN_KEY_FILE=key_file(tmp_path, "theirs"))
-        assert found["key", "failed"].startswith("a: another key")
+        assert (
+            found["key", "failed"].startswith("a: another key") and "their key here" in found["key", "failed"]
+        )
         assert found["store", "failed"].startswith("a: cannot use the store")

@@ -28,3 +28,10 @@ def test_a_worker_that_gives_no_version_is_of_the_first_release():
     workers = dict(map(names.split_worker_identity, ["7@old", names.worker_identity("8@new", "0.4.0")]))
     found = findings.of_workers(workers, "0.4.0")
     assert found.status == "warning" and "(7@old: 0.3.0)" in found.message
+
+
+def test_a_node_whose_key_alone_differs_is_the_one_to_change():
+    found = findings.of_nodes({"a": SOUND, "b": SOUND.but(key="other")}, "1", has_key=True)
+    assert [each.fix for each in found if each.fix] == [
+        "Copy this key there, and name it in MULLIGAN_KEY_FILE."
+    ]

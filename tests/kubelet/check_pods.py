@@ -87,13 +87,14 @@ def test_a_sidecar_that_is_killed_at_the_end_does_not_fail_the_job(site):
 def test_a_log_is_whole_through_rotations(site):
     lines, bursts = LOG_FILE_BYTES // 40, 4
     job = site.submit(
-        f"for burst in $(seq {bursts}); do seq {lines} | sed s/^/$burst./; sleep 12; done; echo Traceback; exit 1"
+        f"echo ready; {GATE}; for burst in $(seq {bursts}); do seq {lines} | sed s/^/$burst./; sleep 12; done; echo Traceback; exit 1"
     )
-    site.until_said(job, f"2.{lines}")
+    site.until_said(job, "ready")
+    open_gate(site)
     assert site.node.shell.until("ls /var/log/pods/*/main/0.log.*")
     site.ended(job)
     expected = [f"{burst + 1}.{line + 1}" for burst in range(bursts) for line in range(lines)]
-    assert site.log(job).split() == [*expected, "Traceback"]
+    assert site.log(job).split() == ["ready", *expected, "Traceback"]
 
 
 def test_a_job_runs_on_through_a_restart_of_containerd(site):

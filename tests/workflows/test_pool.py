@@ -72,7 +72,9 @@ class Forgetful(PoolActivities):
 
 async def test_a_grant_that_is_handed_over_needs_no_signal_and_is_given_again_if_it_is_lost():
     async with scripted_pool(lambda request: Behaviour(), Forgetful) as fleet:
-        [record] = await fleet.finish(await fleet.load(load(ONE_SLOT, jobs(1))))
+        # The first grant shows the worker that the pool is its own.
+        await fleet.finish(await fleet.load(load(ONE_SLOT, jobs(1))))
+        [record] = await fleet.finish(await fleet.load(load(jobs(1))))
         events = (await fleet.client.get_workflow_handle(record.id).fetch_history()).events
     assert (Forgetful.lost.job, len(record.attempts)) == (record.id, 1)
     assert not any(event.HasField("workflow_execution_signaled_event_attributes") for event in events)

@@ -95,7 +95,7 @@ def test_a_pod_is_kept_from_autoscalers_unless_it_says_otherwise_and_cannot_take
     "fields",
     [
         "{image: x, resources: {memory: 1Gi}}",
-        "podSpec: {containers: [{image: x, resources: {limits: {memory: 1Gi}}}]}",
+        "podSpec: {containers: [{image: x, resources: {requests: {memory: 9Mi}, limits: {memory: 1Gi}}}]}",
     ],
 )
 def test_an_elastic_pods_request_is_its_booking_and_its_limit_is_the_limit(fields):
@@ -122,3 +122,21 @@ def test_a_pods_use_is_that_of_its_own_containers():
     assert working_sets("\n".join(["# HELP container_memory_working_set_bytes", *lines])) == {
         "n/p": MI + 4096
     }
+
+
+def test_a_gang_that_is_over_a_nodes_limit_of_pods_holds_no_room_and_stops_nobody():
+    rig = SchedulerRig([cluster_node("a")])
+    rig.submit("soft", shape_of("{image: x, resources: {cpu: 10}}").but(preemptible=True), priority=10)
+    rig.place()
+    rig.submit("gang", shape_of("{image: x, replicas: 4, resources: {cpu: 16}}"))
+    rig.run(3000)
+    rig.submit("small", shape_of("image: x"))
+    assert rig.place() == ["small"] and not rig.scheduler.preemptor.stopping
+
+
+@pytest.mark.parametrize(
+    "written", ["labels: [a]", "labels: {team: a b}", "labels: {a b: c}", "annotations: {a: {b: c}}"]
+)
+def test_metadata_that_no_pod_could_carry_is_left_off_with_a_warning(written):
+    bundle = load(f"jobs: [{{image: x, {written}}}]")
+    assert (bundle.jobs[0][0].labels, bundle.jobs[0][0].annotations, len(bundle.warnings)) == ({}, {}, 1)

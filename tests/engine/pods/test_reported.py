@@ -3,6 +3,7 @@
 import json
 import time
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -34,8 +35,8 @@ def elastic(request):
         ("missing-image", "start-timeout", None),
         ("failed-init", "exited", 3),
         ("sidecar", "exited", 0),
-        ("evicted", "evicted", 137),
-        ("evicted-for-memory", "evicted", 137),
+        ("evicted", "evicted", ANY),
+        ("evicted-for-memory", "evicted", ANY),
         ("not-admitted", "lease-returned", None),
         ("rebooted", "lease-expired", None),
     ],
@@ -65,6 +66,9 @@ def test_an_elastic_pod_that_is_evicted_for_memory_has_run_out_only_if_it_is_ove
         outcome_of(reported("evicted-for-memory"), elastic=elastic(each)) for each in (64 * MI, 2 * GI)
     )
     assert (over.ending, within.ending) == ("oom", "reclaimed") and 500 * MI < over.peak_memory < 2 * GI
+    assert over.enforcement == "kubernetes"
+    again = elastic(2 * GI).but(keeps_request=True)
+    assert outcome_of(reported("evicted-for-memory"), elastic=again).ending == "evicted"
     assert outcome_of(reported("evicted"), elastic=elastic(64 * MI)).ending == "evicted"
 
 
@@ -78,3 +82,14 @@ def test_a_pod_has_not_ended_until_its_outputs_are_sent_and_no_success_lacks_the
     pod["status"]["phase"], main["state"]["terminated"]["exitCode"] = "Running", 3
     sidecar["state"] = {"running": {"startedAt": main["state"]["terminated"]["startedAt"]}}
     assert outcome_of(pod, fields, time_limit=1) is None
+
+
+def test_a_pod_whose_inputs_are_damaged_is_refused_without_waiting_out_its_start_window():
+    pod = reported("kept-outputs")
+    failed = {"terminated": {"exitCode": 65, "message": "Its inputs cannot be fetched."}}
+    pod["status"] = {
+        "phase": "Pending",
+        "initContainerStatuses": [{"name": "mulligan-files", "lastState": failed}],
+    }
+    outcome = outcome_of(pod)
+    assert (outcome.ending, outcome.message) == ("refused", "Its inputs cannot be fetched.")
