@@ -19,7 +19,7 @@ KINDS = {
 RELEASED = {
     "WORKFLOW": "ArrayWorkflow CheckupWorkflow ClusterWorkflow ConfigWorkflow JobNumberWorkflow JobWorkflow LogWorkflow MemoryUseWorkflow NodeWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow WebhookWorkflow",
     "ACTIVITY": """
-        advise announce call_webhook cancel_jobs check_node deliver find_ended find_gone end_node_sessions keep_alive keep_cluster_alive mulligan.prepare_job mulligan.read_record mulligan.read_results
+        advise announce call_webhook cancel_jobs check_node deliver end_handover find_ended find_gone end_node_sessions keep_alive keep_cluster_alive mulligan.prepare_job mulligan.read_record mulligan.read_results
         post probe probe_unplaced read_log recall_fleet recall_jobs release report reprioritize_jobs retry_jobs run_attempt
         start_indices start_loose recover_pool read_snapshot_part write_snapshot_part refuse_nodes restate_jobs stop_attempt tell_followers vet
     """,

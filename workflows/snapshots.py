@@ -52,6 +52,9 @@ async def load_pool(name: str, start: PoolStart, unread: UnreadSignals) -> PoolM
 
 async def continue_as_new(pool: PoolMachine, unread: UnreadSignals) -> NoReturn:
     """Signals that come while parts are being stored go into further parts. The last part is in the input."""
+    await workflow.execute_local_activity_method(
+        PoolActivities.end_handover, start_to_close_timeout=_PART_TIMEOUT, retry_policy=UNTIL_DONE
+    )
     stored: list[str] = []
     parts, inline = snapshot.save(pool), None
     while True:

@@ -44,6 +44,11 @@ class Handover:
         for job in jobs:
             self._answer(job, None)
 
+    def end(self) -> None:
+        """The pool's next run may be in another worker."""
+        self.release(list(self._askers))
+        self._is_pool_here = False
+
     def _answer(self, job: str, grant: Grant | None) -> bool:
         if (asker := self._askers.get(job)) is None or asker.done():
             return False

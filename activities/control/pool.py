@@ -58,6 +58,10 @@ class PoolActivities:
     async def release(self, jobs: list[str]) -> None:
         self._handover.release(jobs)
 
+    @activity.defn(name=names.END_HANDOVER_ACTIVITY)
+    async def end_handover(self) -> None:
+        self._handover.end()
+
     @activity.defn(name=names.DELIVER_ACTIVITY)
     async def deliver(self, delivery: Delivery) -> Receipt:
         """Each job has its own outcome, so one that is closed or stuck holds up no other."""

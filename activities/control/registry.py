@@ -18,7 +18,15 @@ def control_activities(client: Client, pool: PoolActivities | None = None) -> li
     snapshots = SnapshotActivities(client)
     return [
         *(snapshots.recover_pool, snapshots.write_part, snapshots.read_part),
-        *(pool.post, pool.release, pool.deliver, pool.find_gone, pool.restate_jobs, pool.refuse_nodes),
+        *(
+            pool.post,
+            pool.release,
+            pool.end_handover,
+            pool.deliver,
+            pool.find_gone,
+            pool.restate_jobs,
+            pool.refuse_nodes,
+        ),
         *(pool.probe, pool.probe_unplaced, pool.end_node_sessions),
         *(job.vet, job.report, job.find_ended, job.tell_followers),
         *(array.start_indices, array.start_loose, array.advise),

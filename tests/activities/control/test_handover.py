@@ -17,5 +17,7 @@ async def test_a_job_waits_only_in_the_pools_own_worker_and_until_the_pool_has_m
     assert not await is_awaited(here)
     here.release([])
     assert await is_awaited(here, lambda: here.release(["job"]))
+    assert await is_awaited(here, here.end) and not await is_awaited(here)
+    here.release([])
     monkeypatch.setattr(handover, "_PATIENCE", 0)
     assert await is_awaited(here) and not await is_awaited(here)
