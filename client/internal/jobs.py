@@ -143,7 +143,14 @@ class JobClient:
     async def _read(self, found: WorkflowExecution, kind: type[R]) -> R:
         if not rpc.is_going(found):
             return await self._final_record(found.id, kind)
-        record: R = await self.pool.query(found.id, names.RECORD_QUERY, kind)
+        try:
+            record: R = await self.pool.query(found.id, names.RECORD_QUERY, kind)
+        except NoWorkerError:
+            # The time-skipping server drops a query that meets its run's end.
+            latest = await rpc.describe(self._client, found.id)
+            if not latest or (rpc.is_going(latest) and latest.run_id == found.run_id):
+                raise
+            return await self._read(latest, kind)
         return record
 
     async def _read_pack(self, pack_id: str, waits: bool) -> PackRecord:

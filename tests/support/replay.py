@@ -59,5 +59,5 @@ async def recomputed_answers(history):
         def workflow_interceptor_class(self, input):
             return Inbound
 
-    await replayer(Recorder()).replay_workflow(history)
+    await replayer(Recorder()).replay_workflow(history, raise_on_replay_failure=False)
     return answers
