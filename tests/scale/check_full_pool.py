@@ -1,5 +1,6 @@
 """A pool at its stated size, on the real server. Its jobs are only messages, with no workflows behind them."""
 
+import asyncio
 import random
 
 import pytest
@@ -22,6 +23,15 @@ from support.specs import MI, shape
 pytestmark = pytest.mark.timeout(1200)
 NODES, JOBS, BATCH = 2_000, 50_000, 2_000
 POOL = names.pool_id("default")
+
+
+async def until_idle(client):
+    """A signal during a run's last task would have it replayed, and under another limit than it ran with."""
+    while True:
+        run = (await rpc.describe(client, POOL)).raw_description
+        if not (run.HasField("pending_workflow_task") or run.pending_activities):
+            return
+        await asyncio.sleep(0.05)
 
 
 async def test_2000_labelled_nodes_with_50000_running_and_50000_waiting_jobs_last_through_continue_as_new(
@@ -53,7 +63,7 @@ async def test_2000_labelled_nodes_with_50000_running_and_50000_waiting_jobs_las
             patch.setattr(common, "MOST_EVENTS", 50)
             while await run_id_of(client, POOL) == before:
                 await tell_or_start_pool(client, "default", [Drain(node="none")])
-                await patiently(pool.queues)
+                await until_idle(client)
         sets = await patiently(pool.job_sets)
         assert [(each.running, each.waiting) for each in sets] == [(10_000, 10_000)] * 5
         assert [(len(each.labels), each.jobs) for each in await pool.nodes()] == [(100, 25)] * NODES
