@@ -25,7 +25,7 @@ _MOST_IDS = 3
 _ADVICE = {
     OOM: "A rerun gets more memory, by default double. Add --memory SIZE to choose.",
     TIMEOUT: "A rerun gets more time, by default double. Add --time-limit TIME to choose.",
-    UNSCHEDULABLE: "First add a node that can hold it, or add --memory SIZE with a size that one has.",
+    UNSCHEDULABLE: "First add a node that suits it. If memory is what it lacks, add --memory SIZE instead.",
 }
 _CANNOT_GROW = "It could not be given more memory. First add a larger node, or raise its queue's limit."
 

@@ -65,9 +65,10 @@ def _refusal_by_agent(shape: Shape, cluster: InCluster) -> str | None:
         return "runs only jobs that have an image"
     if shape.namespace and cluster.namespaces is not None and shape.namespace not in cluster.namespaces:
         return f"has an agent without --namespace {shape.namespace}"
-    for power in shape.powers:
-        if cluster.powers is not None and power not in cluster.powers:
-            return f"has an agent without --allow {power}"
+    if cluster.powers is not None and (
+        lacking := [each for each in shape.powers if each not in cluster.powers]
+    ):
+        return f"has an agent without --allow {' --allow '.join(lacking)}"
     if "store" in shape.later_fields and not cluster.can_use_store:
         return "has an agent without --store-image, which inputs and outputs need"
     return None

@@ -46,7 +46,11 @@ def test_a_taint_that_is_named_for_a_resource_admits_only_the_pods_that_ask_for_
     ("fields", "changes", "lack"),
     [
         ("{image: x, namespace: team}", {}, "--namespace team"),
-        ("podSpec: {containers: [{image: x}], hostNetwork: true}", {}, "--allow host-namespaces"),
+        (
+            "podSpec: {containers: [{image: x, securityContext: {privileged: true}}], hostNetwork: true}",
+            {},
+            "--allow host-namespaces --allow privileged",
+        ),
         (
             "{image: x, annotations: {container.apparmor.security.beta.kubernetes.io/main: unconfined}}",
             {},
