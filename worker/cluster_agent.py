@@ -213,7 +213,7 @@ async def cluster_agent(
                         agent.calls.stop,
                         agent.calls.read_log,
                         membership.keep_alive,
-                        CheckupActivities(setup, runs_pods=True).check,
+                        CheckupActivities(setup).check,
                     ],
                 )
                 async with running(

@@ -18,8 +18,8 @@ from mulligan.engine.spec.pod import POD_ENFORCEMENT
 
 
 class CheckupActivities:
-    def __init__(self, setup: NodeSetup, *, runs_pods: bool = False) -> None:
-        self._setup, self._runs_pods = setup, runs_pods
+    def __init__(self, setup: NodeSetup) -> None:
+        self._setup = setup
 
     @activity.defn(name=names.CHECK_NODE_ACTIVITY)
     async def check(self, request: CheckupRequest) -> NodeFacts:
@@ -35,7 +35,7 @@ class CheckupActivities:
         )
 
     def _enforcement(self) -> str:
-        if self._runs_pods:
+        if self._setup.spec.cluster:
             return POD_ENFORCEMENT
         if not (parent := self._setup.cgroup_parent) or wants_watchdog(self._setup.inheritance(None).env):
             return "watchdog"

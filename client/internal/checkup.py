@@ -6,20 +6,19 @@ from collections.abc import AsyncIterator
 from datetime import UTC, timedelta
 from importlib.metadata import version
 
-from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import (
     DescribeNamespaceRequest,
-    DescribeTaskQueueRequest,
     GetSystemInfoRequest,
 )
 from temporalio.client import WorkflowFailureError
 
 from mulligan.activities.store.store import store_error
 from mulligan.activities.tasks import for_each
-from mulligan.activities.temporal import rpc, search_attributes
+from mulligan.activities.temporal import search_attributes
 from mulligan.client.internal.connection import address_of, connect, has_attributes, plain_errors
 from mulligan.client.internal.keys import signing_key
 from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.queries import POLL_SECONDS
 from mulligan.client.internal.staging import store_of
 from mulligan.engine import names
 from mulligan.engine.checkup import findings
@@ -31,8 +30,6 @@ from mulligan.engine.pool.status import NodeStatus
 from mulligan.engine.spec.settings import Settings
 from mulligan.workflows.checkup import CheckupWorkflow
 
-# An idle worker polls anew each minute. Temporal remembers it for five.
-_POLL_SECONDS = 75.0
 _CHECK_CONNECTION = (
     "Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and the credentials. "
     "Make a namespace with `temporal operator namespace create --namespace NAME --retention 30d`."
@@ -139,13 +136,10 @@ async def _own_skew(pool: PoolClient) -> float:
 
 
 async def _workers(pool: PoolClient, server_time: float) -> dict[str, str]:
-    request = DescribeTaskQueueRequest(
-        namespace=pool.client.namespace, task_queue=TaskQueue(name=names.job_task_queue(pool.name))
-    )
     return dict(
         names.split_worker_identity(each.identity)
-        for each in (await pool.client.workflow_service.describe_task_queue(request)).pollers
-        if each.last_access_time.ToDatetime(UTC).timestamp() > server_time - _POLL_SECONDS
+        for each in await pool.workers()
+        if each.last_access_time.ToDatetime(UTC).timestamp() > server_time - POLL_SECONDS
     )
 
 
@@ -175,8 +169,7 @@ async def _check_nodes(
 
 
 async def _ask(pool: PoolClient, node: str, key: bytes | None) -> NodeFacts | None:
-    session = await rpc.describe(pool.client, names.node_id(pool.name, node))
-    agent = await session.memo_value(names.AGENT_MEMO, "") if session else ""
+    agent = await pool.agent_of(node)
     signature = sign_checkup(key, pool.name) if key else None
     try:
         return await pool.client.execute_workflow(

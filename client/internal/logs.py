@@ -21,6 +21,7 @@ from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs import JobClient
 from mulligan.client.internal.keys import signing_key
+from mulligan.client.internal.pool import PoolClient
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.node_messages import AttemptId
@@ -134,11 +135,11 @@ async def _fetch(jobs: JobClient, request: LogRequest, store: Store | None) -> L
 
 
 async def _ask_node(jobs: JobClient, request: LogRequest) -> LogChunk | None:
-    session = await rpc.describe(jobs.pool.client, names.node_id(request.pool, request.node))
+    agent = await PoolClient(jobs.pool.client, request.pool).agent_of(request.node)
     try:
         return await jobs.pool.client.execute_workflow(
             LogWorkflow.run,
-            request.but(agent=await session.memo_value(names.AGENT_MEMO, "") if session else ""),
+            request.but(agent=agent),
             id=names.log_id(request.pool, os.urandom(8).hex()),
             task_queue=names.job_task_queue(request.pool),
             execution_timeout=timedelta(seconds=request.wait + 15),

@@ -3,11 +3,11 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from temporalio import activity
-from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.taskqueue.v1 import PollerInfo, TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import (
     Client,
@@ -223,10 +223,18 @@ class PoolClient:
         return await found.memo_value(names.SUMMARY_MEMO, None, type_hint=RoundSummary) if found else None
 
     async def has_worker(self) -> bool:
-        """Whether one has been seen in the last few minutes."""
+        return bool(await self.workers())
+
+    async def workers(self) -> Sequence[PollerInfo]:
+        """Those that have been seen in the last few minutes."""
         queue = TaskQueue(name=names.job_task_queue(self.name))
         request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=queue)
-        return bool((await self.client.workflow_service.describe_task_queue(request)).pollers)
+        return (await self.client.workflow_service.describe_task_queue(request)).pollers
+
+    async def agent_of(self, node: str) -> str:
+        """The one that last served it. Empty if none is known."""
+        session = await rpc.describe(self.client, names.node_id(self.name, node))
+        return await session.memo_value(names.AGENT_MEMO, "") if session else ""
 
     async def _list(self, query: str, result_type: Any, *args: object) -> list[Any]:
         """Empty for a pool that has never run. One of 0.3.0 takes no cursor."""

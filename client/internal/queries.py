@@ -28,7 +28,7 @@ _BUSY_TRIES = 40
 _NO_ANSWER = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED, RPCStatusCode.FAILED_PRECONDITION)
 _LOOK = timedelta(seconds=3)
 # An idle worker polls anew each minute. Temporal remembers it for five.
-_POLL_SECONDS = 75.0
+POLL_SECONDS = 75.0
 _LATEST_EVENTS = 200
 _MOST_FAILURE_CHARACTERS = 300
 
@@ -90,7 +90,7 @@ def _why_unanswered(
 ) -> UnavailableError:
     """The text holds no count or time, because `wait` prints it again whenever it changes."""
     start = f"`mulligan worker --pool {pool}`"
-    if polled_at is None or polled_at < asked_at - _POLL_SECONDS:
+    if polled_at is None or polled_at < asked_at - POLL_SECONDS:
         return NoWorkerError(
             f"no control worker answered for pool {pool} at {address}. Start one with {start}."
         )

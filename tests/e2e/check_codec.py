@@ -15,7 +15,6 @@ from mulligan.engine import names
 from mulligan.workflows import run_job
 from support.codecs import Scrambler
 from support.program import hog, mulligan_in
-from support.server import bare_server
 from support.waiting import until
 
 CODEC = {"MULLIGAN_CODEC": "support.codecs:Scrambler"}
@@ -29,12 +28,6 @@ class Caller:
             return (await run_job(Job('echo 42 > "$MULLIGAN_RESULT_FILE"'), pool=pool)).result
         except InputError as error:
             return str(error)
-
-
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    with bare_server(tmp_path_factory.mktemp("temporal")) as started:
-        yield started
 
 
 @pytest.fixture

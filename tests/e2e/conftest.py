@@ -4,6 +4,13 @@ from chaos.cluster import cluster_in, patiently
 from mulligan.client import Client
 from mulligan.client.internal.pool import PoolClient
 from support.program import mulligan_in
+from support.server import bare_server
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    with bare_server(tmp_path_factory.mktemp("server")) as found:
+        yield found
 
 
 @pytest.fixture

@@ -9,14 +9,7 @@ import pytest
 from mulligan.client.internal.connection import connect_to
 from support.histories import activities_in
 from support.program import mulligan_in
-from support.server import bare_server
 from support.waiting import pid_in, until
-
-
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    with bare_server(tmp_path_factory.mktemp("server")) as found:
-        yield found
 
 
 @pytest.fixture
