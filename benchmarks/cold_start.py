@@ -5,7 +5,7 @@ import statistics
 import rigs
 from rigs import timed
 
-from mulligan.client.internal.connection import connect_to
+from mulligan.client.internal.pool.connection import connect_to
 from mulligan.worker.embedded.binary import temporal_program
 from mulligan.worker.embedded.server import free_ports, server_command, server_environment
 

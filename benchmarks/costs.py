@@ -10,8 +10,8 @@ from failures import FAILING, POLICY
 from rigs import SLOTS, TRUE
 
 from mulligan.activities.tasks import for_each
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.yaml_files import read_files
+from mulligan.client.internal.files.yaml_files import read_files
+from mulligan.client.internal.pool.client import PoolClient
 
 IDLE_SECONDS = 240
 # The server publishes its counters a little late.

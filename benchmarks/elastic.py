@@ -12,8 +12,8 @@ from peers import JOBS, pool_events
 from rigs import mulligan, timed, until
 
 from mulligan.client import Job
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.trace_files import read_trace
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.traces.trace_files import read_trace
 from mulligan.engine.simulation.finite_replay import ramp_of
 from mulligan.engine.simulation.trace_replay import Row
 

@@ -7,8 +7,8 @@ import rigs
 from rigs import TRUE, timed
 
 from mulligan.activities.tasks import for_each
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.yaml_files import read_files
+from mulligan.client.internal.files.yaml_files import read_files
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.revision import REVISION
 from mulligan.engine.pool.round_queue import MOST_FAILURES_A_ROUND

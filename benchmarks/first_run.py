@@ -12,7 +12,7 @@ from collections import defaultdict
 from itertools import accumulate
 from pathlib import Path
 
-from mulligan.client.internal.trace_files import read_trace
+from mulligan.client.internal.traces.trace_files import read_trace
 from mulligan.engine.simulation.finite_replay import POLICIES, replay_on_nodes
 from mulligan.engine.simulation.first_run import first_run
 from mulligan.engine.simulation.trace_replay import replay

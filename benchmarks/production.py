@@ -8,7 +8,7 @@ import peers
 import rigs
 from rigs import TRUE, timed
 
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
 
 INDICES, SET_SIZE = 2_000, 3_000
 TINY_JOB_INTERVAL = 3

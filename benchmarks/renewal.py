@@ -12,7 +12,7 @@ import rigs
 
 from mulligan.activities.control.outbox import SIGNAL_INTERVAL
 from mulligan.activities.temporal import rpc
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.messages import Ask, Drain
 from mulligan.engine.scheduling.shape import Shape

@@ -19,8 +19,8 @@ from temporalio.service import RPCError
 
 from mulligan.activities.tasks import for_each
 from mulligan.client import Client, Job, UnavailableError
-from mulligan.client.internal.connection import connect_to, register_attributes
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import connect_to, register_attributes
 from mulligan.worker.embedded.binary import temporal_program
 from mulligan.worker.embedded.server import free_ports, server_command, server_environment
 

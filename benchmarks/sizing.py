@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from mulligan.client.internal.trace_files import read_trace
+from mulligan.client.internal.traces.trace_files import read_trace
 from mulligan.engine.simulation.trace_replay import Row, replay
 
 GIB = 1 << 30

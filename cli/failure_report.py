@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mulligan.cli.render.progress import states_in
-from mulligan.client.internal.failures import with_members
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.selection import Selection
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.failures import with_members
+from mulligan.client.internal.jobs.selection import Selection
 from mulligan.engine import names
-from mulligan.engine.job import job_text
 from mulligan.engine.job.dependencies import DEPENDENCY_FAILED
-from mulligan.engine.job.failure_groups import FailureGroup, failure_groups
 from mulligan.engine.job.machine import UNSCHEDULABLE
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
+from mulligan.engine.reports import job_text
+from mulligan.engine.reports.failure_groups import FailureGroup, failure_groups
 from mulligan.engine.retry.plan import Decision
 from mulligan.engine.spec.categories import OOM, TIMEOUT
 from mulligan.engine.spec.matrix import Params

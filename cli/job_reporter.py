@@ -15,18 +15,18 @@ from mulligan.activities.tasks import for_each
 from mulligan.cli.failure_report import FailureReport
 from mulligan.cli.render.progress import ProgressTally, meter, states_in
 from mulligan.cli.render.terminal import print_json, tell, warn
-from mulligan.client.internal.expired import read_unexpired
-from mulligan.client.internal.job_details import spec_of_job
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.logs import Output, read_log
-from mulligan.client.internal.watcher import Watcher
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.expired import read_unexpired
+from mulligan.client.internal.jobs.logs import Output, read_log
+from mulligan.client.internal.jobs.watcher import Watcher
+from mulligan.client.internal.views.job_details import spec_of_job
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, UnavailableError
-from mulligan.engine.job import job_text
-from mulligan.engine.job.events import Event, EventReader
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
-from mulligan.engine.job.spec_details import as_shown
 from mulligan.engine.job.state import State
+from mulligan.engine.reports import job_text
+from mulligan.engine.reports.events import Event, EventReader
+from mulligan.engine.reports.spec_details import as_shown
 from mulligan.engine.words import count, shortened
 
 # Up to this many jobs are each polled and told of in full. Beyond it, as many that do not succeed are.

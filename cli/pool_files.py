@@ -2,7 +2,7 @@
 
 from mulligan.cli.args import input_files
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.file_errors import raise_all_errors
+from mulligan.client.internal.files.file_errors import raise_all_errors
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.spec.config import Config
 

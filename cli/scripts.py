@@ -10,8 +10,8 @@ from mulligan.activities.current_folder import current_folder
 from mulligan.adapters.slurm.script.batch_script import BatchScript
 from mulligan.cli.args import command_job
 from mulligan.cli.render.terminal import warn
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.yaml_files import gather_files
+from mulligan.client.internal.files.yaml_files import gather_files
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.python_job import spec_of
 from mulligan.engine.errors import InputError

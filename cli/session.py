@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 import uvloop
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
-from mulligan.client.internal.connection import connect, plain_errors
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import connect, plain_errors
 
 
 def execute(

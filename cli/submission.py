@@ -5,11 +5,11 @@ import itertools
 from mulligan.cli.render.progress import meter
 from mulligan.cli.render.terminal import tell, warn
 from mulligan.cli.render.transfer import describe_bytes, transfer_meter
-from mulligan.client.internal.earlier_jobs import require_predecessors
-from mulligan.client.internal.job_numbers import claim_numbers
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.staging import stage
-from mulligan.client.internal.submitter import Receipts, Submission, prepare, submit
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.submit.earlier_jobs import require_predecessors
+from mulligan.client.internal.submit.job_numbers import claim_numbers
+from mulligan.client.internal.submit.staging import stage
+from mulligan.client.internal.submit.submitter import Receipts, Submission, prepare, submit
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.pool_defaults import gpu_mask_warning
 from mulligan.engine.spec.config import Config

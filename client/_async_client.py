@@ -14,38 +14,39 @@ from typing import Self
 from temporalio.client import Client as TemporalClient
 
 from mulligan.activities.tasks import for_each
-from mulligan.client.internal import manual_retry, schedules, submitter
-from mulligan.client.internal.connection import connect, plain_errors, with_our_converter
-from mulligan.client.internal.earlier_jobs import require_predecessors
-from mulligan.client.internal.failures import with_members
-from mulligan.client.internal.file_errors import raise_all_errors
-from mulligan.client.internal.job_details import with_attempts
-from mulligan.client.internal.job_numbers import claim_numbers
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.leftovers import telling_leftovers
-from mulligan.client.internal.logs import read_log
-from mulligan.client.internal.outputs import fetch_outputs
-from mulligan.client.internal.owners import require_own
-from mulligan.client.internal.pool import PoolClient, pool_name
-from mulligan.client.internal.results import job_records
-from mulligan.client.internal.schedule_checks import note_unknown_zones, schedule_warnings
-from mulligan.client.internal.selection import Listing, Selection
-from mulligan.client.internal.staging import stage
-from mulligan.client.internal.submitter import unscheduled
-from mulligan.client.internal.watcher import Watcher
-from mulligan.client.internal.yaml_files import Source, gather_files
+from mulligan.client.internal.files.file_errors import raise_all_errors
+from mulligan.client.internal.files.schedule_checks import note_unknown_zones, schedule_warnings
+from mulligan.client.internal.files.yaml_files import Source, gather_files
+from mulligan.client.internal.jobs import manual_retry
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.failures import with_members
+from mulligan.client.internal.jobs.logs import read_log
+from mulligan.client.internal.jobs.outputs import fetch_outputs
+from mulligan.client.internal.jobs.owners import require_own
+from mulligan.client.internal.jobs.results import job_records
+from mulligan.client.internal.jobs.selection import Listing, Selection
+from mulligan.client.internal.jobs.watcher import Watcher
+from mulligan.client.internal.pool.client import PoolClient, pool_name
+from mulligan.client.internal.pool.connection import connect, plain_errors, with_our_converter
+from mulligan.client.internal.submit import schedules, submitter
+from mulligan.client.internal.submit.earlier_jobs import require_predecessors
+from mulligan.client.internal.submit.job_numbers import claim_numbers
+from mulligan.client.internal.submit.leftovers import telling_leftovers
+from mulligan.client.internal.submit.staging import stage
+from mulligan.client.internal.submit.submitter import unscheduled
+from mulligan.client.internal.views.job_details import with_attempts
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.documents.pool_defaults import gpu_mask_warning
 from mulligan.engine.documents.python_job import Job, Time, as_written, seconds_in, spec_of
-from mulligan.engine.errors import InputError, JobFailedError, WaitTimeoutError
-from mulligan.engine.job import job_text
-from mulligan.engine.job.events import Event, EventReader
-from mulligan.engine.job.failure_groups import failure_groups, is_in_category
-from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
+from mulligan.engine.errors import InputError, WaitTimeoutError
+from mulligan.engine.job.record import ArrayRecord, JobFailedError, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.layout import PoolLayout, layout_of
+from mulligan.engine.reports import job_text
+from mulligan.engine.reports.events import Event, EventReader
+from mulligan.engine.reports.failure_groups import failure_groups, is_in_category
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin

@@ -9,13 +9,13 @@ from temporalio.client import Client as TemporalClient
 
 from mulligan.client._async_client import Client
 from mulligan.client.internal.blocking import block
-from mulligan.client.internal.selection import Listing
-from mulligan.client.internal.yaml_files import Source
+from mulligan.client.internal.files.yaml_files import Source
+from mulligan.client.internal.jobs.selection import Listing
 from mulligan.engine.documents.python_job import Job, Time
-from mulligan.engine.job.events import Event
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.layout import PoolLayout
+from mulligan.engine.reports.events import Event
 
 T = TypeVar("T")
 

@@ -18,20 +18,20 @@ from typing import Any, ParamSpec, TypeVar
 from temporalio.client import Client as TemporalClient
 
 from mulligan.activities.threads import DaemonThreads
-from mulligan.client.internal import submitter
 from mulligan.client.internal.blocking import block, in_background
-from mulligan.client.internal.call_replies import ReplyReader, key_for_replies
-from mulligan.client.internal.call_sender import Arguments, CallSender, inline_calls, write_calls
-from mulligan.client.internal.connection import connect, plain_errors, with_our_converter
-from mulligan.client.internal.endings import Endings
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.leftovers import telling_leftovers
-from mulligan.client.internal.pool import PoolClient, pool_name
-from mulligan.client.internal.watcher import Watcher
+from mulligan.client.internal.calls.call_replies import ReplyReader, key_for_replies
+from mulligan.client.internal.calls.call_sender import Arguments, CallSender, inline_calls, write_calls
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.endings import Endings
+from mulligan.client.internal.jobs.watcher import Watcher
+from mulligan.client.internal.pool.client import PoolClient, pool_name
+from mulligan.client.internal.pool.connection import connect, plain_errors, with_our_converter
+from mulligan.client.internal.submit import submitter
+from mulligan.client.internal.submit.leftovers import telling_leftovers
 from mulligan.engine import names
+from mulligan.engine.documents.call_job import NOT_FOR_CALLS, interpreter_command, job_name
 from mulligan.engine.documents.python_job import Job, Word, spec_of
 from mulligan.engine.errors import InputError, WaitTimeoutError
-from mulligan.engine.job.call_job import NOT_FOR_CALLS, interpreter_command, job_name
 from mulligan.engine.job.record import Record
 from mulligan.engine.job.state import State
 from mulligan.engine.spec.base import suggest

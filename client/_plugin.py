@@ -16,12 +16,12 @@ from temporalio.worker import Interceptor, WorkerConfig, WorkflowInterceptorClas
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner
 
 from mulligan.activities.tasks import logging_failures
-from mulligan.client.internal.codec import CODEC_VARIABLE, named_codec
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.pool import PoolClient, pool_name, pool_of_activity
-from mulligan.client.internal.results import page_of_records
-from mulligan.client.internal.staging import stage
-from mulligan.client.internal.submitter import prepare
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.results import page_of_records
+from mulligan.client.internal.pool.client import PoolClient, pool_name, pool_of_activity
+from mulligan.client.internal.pool.codec import CODEC_VARIABLE, named_codec
+from mulligan.client.internal.submit.staging import stage
+from mulligan.client.internal.submit.submitter import prepare
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.dependency_graph import Written

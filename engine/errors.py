@@ -1,10 +1,5 @@
 """The one family of errors that users see."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from mulligan.engine.job.record import Record
-
 
 class MulliganError(Exception):
     """Something that the user can act on. Its text is the whole report."""
@@ -28,17 +23,6 @@ class UnavailableError(MulliganError):
 
 class WaitTimeoutError(MulliganError, TimeoutError):
     """A job had not ended in the time given. It goes on."""
-
-
-class JobFailedError(MulliganError):
-    """A job failed for good, or was cancelled."""
-
-    def __init__(self, message: str, record: "Record") -> None:
-        super().__init__(message, record)
-        self.record = record
-
-    def __str__(self) -> str:
-        return str(self.args[0])
 
 
 def is_text(word: str) -> bool:

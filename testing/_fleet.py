@@ -14,9 +14,9 @@ from temporalio.worker import Worker
 
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, Job, MulliganPlugin
-from mulligan.client.internal.pool import PoolClient, pool_of_activity
-from mulligan.client.internal.submitter import unscheduled
-from mulligan.client.internal.yaml_files import Source, read_files
+from mulligan.client.internal.files.yaml_files import Source, read_files
+from mulligan.client.internal.pool.client import PoolClient, pool_of_activity
+from mulligan.client.internal.submit.submitter import unscheduled
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.documents.dependency_graph import Written

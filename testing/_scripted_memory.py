@@ -4,7 +4,7 @@ from temporalio import activity
 from temporalio.client import Client
 
 from mulligan.activities.temporal import rpc
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, StopRequest
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, StopRequest
 from mulligan.engine.pool.messages import MemoryUse
 from mulligan.engine.simulation.ramped_node import Ramp, RampedAttempt, RampedNode
 

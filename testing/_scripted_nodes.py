@@ -26,10 +26,10 @@ from temporalio.worker import (
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
-from mulligan.engine.job.error_line import with_error
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, StopRequest, pack_outcome
-from mulligan.engine.job.pack import was_misjudged
-from mulligan.engine.job.result import with_result
+from mulligan.engine.attempt.error_line import with_error
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, StopRequest, pack_outcome
+from mulligan.engine.attempt.pack import was_misjudged
+from mulligan.engine.attempt.result import with_result
 from mulligan.engine.model import Model, moment
 from mulligan.engine.retry.failure import Ending, categorize
 from mulligan.engine.simulation.ramped_node import Ramp, peak_by, time_past, times_to_look

@@ -20,15 +20,15 @@ from mulligan.activities.control.pool_runs import tell_or_start_pool
 from mulligan.activities.control.registry import control_activities
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
-from mulligan.client.internal.connection import add_attributes
-from mulligan.client.internal.converter import CONVERTER
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.submitter import prepare, submit
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import add_attributes
+from mulligan.client.internal.pool.converter import CONVERTER
+from mulligan.client.internal.submit.submitter import prepare, submit
 from mulligan.engine import names
+from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import UnavailableError
-from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.record import Record
 from mulligan.engine.pool.messages import NodeUpdate
 from mulligan.engine.simulation.ramped_node import RampedNode

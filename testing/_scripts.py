@@ -8,10 +8,10 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
+from mulligan.engine.attempt.messages import AttemptRequest
+from mulligan.engine.attempt.variables import process_variables
 from mulligan.engine.documents.bundle import from_fields
 from mulligan.engine.documents.python_job import as_written
-from mulligan.engine.job.node_messages import AttemptRequest
-from mulligan.engine.job.variables import process_variables
 from mulligan.engine.spec.base import Spec
 from mulligan.engine.spec.durations import Duration
 from mulligan.engine.spec.quantities import Memory

@@ -6,8 +6,8 @@ from mulligan.activities.node.attempts import AttemptActivities
 from mulligan.activities.node.logs import LogActivities, LogChunk, LogRequest
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.engine import names
-from mulligan.engine.job.node_calls import given_up_without_proof
-from mulligan.engine.job.node_messages import AttemptRequest, Outcome, StopRequest
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome, StopRequest
+from mulligan.engine.attempt.node_calls import given_up_without_proof
 
 
 class ClusterCalls:

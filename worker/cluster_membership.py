@@ -14,9 +14,9 @@ from mulligan.activities.tasks import first_of, logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.activities.temporal.stored_config import read_config
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
-from mulligan.engine.job.lease import heartbeat_interval, silence_limit
+from mulligan.engine.attempt.lease import heartbeat_interval, silence_limit
 from mulligan.engine.pool.messages import ClusterSession, NodeSession
 from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
 from mulligan.engine.spec.node import NodeSpec

@@ -15,7 +15,7 @@ from temporalio.worker import Interceptor, Worker
 from mulligan.activities.control.registry import control_activities
 from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.activities.tasks import background, restart_on_failure
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.errors import CodecError
 from mulligan.engine.pool.revision import REVISION

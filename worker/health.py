@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.threads import DaemonThreads
-from mulligan.engine.job.error_line import error_line
+from mulligan.engine.attempt.error_line import error_line
 from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.words import printable, shortened
 from mulligan.worker.membership import Membership

@@ -15,8 +15,8 @@ from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
+from mulligan.engine.attempt.lease import heartbeat_interval, silence_limit
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.lease import heartbeat_interval, silence_limit
 from mulligan.engine.pool.messages import NodeSession
 from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
 from mulligan.engine.spec.node import NodeSpec

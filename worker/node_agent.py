@@ -22,7 +22,7 @@ from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import logging_failures, restart_on_failure
 from mulligan.activities.threads import DaemonThreads
-from mulligan.client.internal.stack_files import try_lock
+from mulligan.client.internal.pool.stack_files import try_lock
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.worker.control_worker import running

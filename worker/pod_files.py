@@ -15,9 +15,9 @@ from mulligan.activities.store.keys import KEPT, attempt_key
 from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError
 from mulligan.activities.store.transfer import receive, send
 from mulligan.activities.tasks import first_of
+from mulligan.engine.attempt.messages import Outputs
+from mulligan.engine.attempt.stored_files import Kept, unmatched_note
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.record import Outputs
-from mulligan.engine.job.stored_files import Kept, unmatched_note
 from mulligan.engine.pods.files import BAD_INPUTS_STATUS, FETCHED_FILE, WORK_DIR, KeptFiles, Transfers
 from mulligan.engine.words import shortened
 

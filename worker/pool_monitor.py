@@ -11,7 +11,7 @@ from mulligan.activities.control.pool_runs import replace_if_due, start_pool
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.stored_config import config_in
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.revision import REVISION, is_failing
 from mulligan.engine.pool.snapshot import PoolStart

@@ -18,9 +18,9 @@ from mulligan.engine.array.instructions import (
     StartLoose,
 )
 from mulligan.engine.array.machine import ArrayMachine
-from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers, PredecessorEnded
 from mulligan.engine.job.instructions import Finish, Wait
+from mulligan.engine.job.pack_record import IndexEnded
 from mulligan.engine.job.people import as_recorded
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.pages import job as job_page

@@ -5,7 +5,7 @@ from datetime import timedelta
 from temporalio import workflow
 
 from mulligan.engine import names
-from mulligan.engine.checkup.messages import CheckupRequest, NodeFacts
+from mulligan.engine.attempt.node_checkup import CheckupRequest, NodeFacts
 from mulligan.workflows.common import ONCE
 
 

@@ -13,11 +13,11 @@ from mulligan.engine import names
 from mulligan.engine.documents.pool_defaults import as_stated
 from mulligan.engine.documents.python_job import Job, spec_of
 from mulligan.engine.errors import InputError
-from mulligan.engine.job import job_text
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.model import json_bytes
 from mulligan.engine.pages import job as job_page
+from mulligan.engine.reports import job_text
 from mulligan.engine.spec.later_fields import level_of
 from mulligan.workflows.common import UNTIL_DONE, warn_on_failure
 

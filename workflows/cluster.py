@@ -9,7 +9,7 @@ from temporalio.exceptions import ActivityError
 
 from mulligan.activities.control.pool import PoolActivities
 from mulligan.engine import names
-from mulligan.engine.job.lease import silence_limit
+from mulligan.engine.attempt.lease import silence_limit
 from mulligan.engine.pool.messages import ClusterSession
 from mulligan.workflows.common import (
     NO_LIMIT,

@@ -8,17 +8,17 @@ from temporalio import workflow
 
 from mulligan.activities.control.job import IndexReport, JobActivities
 from mulligan.engine import names
+from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.job.dependencies import PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import Post, ReportToArray, StartAttempt, StopAttempt, Wait
 from mulligan.engine.job.loop import drive
 from mulligan.engine.job.machine import JobMachine, Phase
-from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.people import as_recorded
 from mulligan.engine.job.record import JobRecord
-from mulligan.engine.job.usage import usage_of
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.pool.messages import Answer, Grant
+from mulligan.engine.reports.usage import usage_of
 from mulligan.workflows import common, dependencies
 from mulligan.workflows.node_calls import run_replica, stop_replica
 from mulligan.workflows.telemetry import JobTelemetry

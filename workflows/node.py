@@ -8,7 +8,7 @@ from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from mulligan.engine import names
-from mulligan.engine.job.lease import silence_limit
+from mulligan.engine.attempt.lease import silence_limit
 from mulligan.engine.pool.messages import NodeSession
 from mulligan.workflows.common import NO_LIMIT, ONCE, heeding_cancellation, post, warn_on_failure
 

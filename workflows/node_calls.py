@@ -1,4 +1,4 @@
-"""A job's calls to the node of one replica. `engine/job/node_calls.py` decides what follows each."""
+"""A job's calls to the node of one replica. `engine/attempt/node_calls.py` decides what follows each."""
 
 import asyncio
 from contextlib import suppress
@@ -10,8 +10,8 @@ from temporalio.exceptions import ActivityError, ApplicationError, CancelledErro
 from temporalio.exceptions import TimeoutError as ActivityTimeoutError
 
 from mulligan.engine import names
-from mulligan.engine.job.live_attempt import LiveAttempt
-from mulligan.engine.job.node_calls import (
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome, StopRequest
+from mulligan.engine.attempt.node_calls import (
     CANCELLED_STOP_SECONDS,
     CallEnding,
     CallError,
@@ -21,7 +21,7 @@ from mulligan.engine.job.node_calls import (
     stop_call_limit,
     stopping_limit,
 )
-from mulligan.engine.job.node_messages import AttemptRequest, Outcome, StopRequest
+from mulligan.engine.job.live_attempt import LiveAttempt
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.retry.failure import Ending
 from mulligan.workflows.common import NO_LIMIT, ONCE, UNTIL_DONE, wait_until, warn_on_failure

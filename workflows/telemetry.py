@@ -7,11 +7,11 @@ from temporalio import workflow
 from temporalio.common import MetricMeter
 
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.events import Event, EventReader
 from mulligan.engine.job.machine import JobMachine, Phase
-from mulligan.engine.job.pack import PackRecord
+from mulligan.engine.job.pack_record import PackRecord
 from mulligan.engine.job.record import Attempt
 from mulligan.engine.job.state import State
+from mulligan.engine.reports.events import Event, EventReader
 from mulligan.engine.retry.probe import Probe
 from mulligan.engine.retry.round import Gate, RoundSummary
 from mulligan.engine.scheduling.elastic_bookings import ElasticTotals

@@ -8,9 +8,9 @@ from temporalio.exceptions import ActivityError
 
 from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.engine import names
-from mulligan.engine.job.announcement import WebhookCall, announcement_of, webhook_for
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import Record
+from mulligan.engine.reports.announcement import WebhookCall, announcement_of, webhook_for
 from mulligan.engine.spec.config import Config
 from mulligan.workflows.common import UNTIL_DONE
 

@@ -20,7 +20,7 @@ from mulligan.engine.array.instructions import (
 )
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_params
-from mulligan.engine.job.pack import PackRecord
+from mulligan.engine.job.pack_record import PackRecord
 from mulligan.engine.pool.messages import PackAdvice
 from mulligan.engine.scheduling.fit import FitQuery
 

@@ -7,9 +7,9 @@ from mulligan.activities.control.outbox import Outbox
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
-from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.dependencies import NotifyFollowers, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.pack_record import IndexEnded
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
 from mulligan.engine.spec.base import as_name

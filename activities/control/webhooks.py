@@ -12,8 +12,8 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory, WorkflowAlreadyStartedError
 
 from mulligan.engine import names
-from mulligan.engine.job.announcement import Announcement, WebhookCall, body_of, webhook_for
 from mulligan.engine.pages import markdown
+from mulligan.engine.reports.announcement import Announcement, WebhookCall, body_of, webhook_for
 from mulligan.engine.spec.config import Config
 
 # Posts a body to a webhook, and returns what went wrong, in words that hold no part of its URL.

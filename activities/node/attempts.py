@@ -27,15 +27,15 @@ from mulligan.activities.tasks import background, logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat, is_call_open, keep_heartbeating
 from mulligan.engine import names
-from mulligan.engine.job.lease import (
+from mulligan.engine.attempt.lease import (
     SPARSE_HEARTBEAT_INTERVAL,
     age_of_open_call,
     first_call_limit,
     heartbeat_interval,
-    is_wanted,
 )
-from mulligan.engine.job.node_calls import given_up_without_proof
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, StopRequest, without_result
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, StopRequest, without_result
+from mulligan.engine.attempt.node_calls import given_up_without_proof
+from mulligan.engine.job.attempt_record import is_wanted
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pool.messages import Idle
 from mulligan.engine.retry.failure import Ending

@@ -12,8 +12,8 @@ from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.store import Store, store_error
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
-from mulligan.engine.checkup.messages import CheckupRequest, KeyState, NodeFacts
-from mulligan.engine.job.signature import sign_checkup
+from mulligan.engine.attempt.node_checkup import CheckupRequest, KeyState, NodeFacts
+from mulligan.engine.attempt.signature import sign_checkup
 from mulligan.engine.spec.pod import POD_ENFORCEMENT
 
 

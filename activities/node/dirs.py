@@ -9,8 +9,8 @@ import platformdirs
 
 from mulligan.activities.current_folder import full_path
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
-from mulligan.engine.job.folder_names import attempt_folder, job_folder, safe_name
-from mulligan.engine.job.node_messages import AttemptId
+from mulligan.engine.attempt.folder_names import attempt_folder, job_folder, safe_name
+from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.words import printable
 
 _OWNER = "job.json"

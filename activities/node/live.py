@@ -6,7 +6,7 @@ from typing import Annotated
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
 from mulligan.engine.model import Model
 from mulligan.engine.scheduling.elastic import ElasticTerms
 from mulligan.engine.scheduling.fit import copies

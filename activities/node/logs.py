@@ -15,7 +15,7 @@ from mulligan.activities.node.files.log_files import read_log
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine import names
-from mulligan.engine.job.node_messages import AttemptId
+from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.model import Model
 
 LONGEST_WAIT = 10.0

@@ -17,9 +17,9 @@ from mulligan.activities.node.live import LiveAttempts
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import logging_failures
 from mulligan.engine import names
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
-from mulligan.engine.job.short_node import ElasticUse, choose_victims
-from mulligan.engine.job.use_reports import UseReports
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
+from mulligan.engine.attempt.short_node import ElasticUse, choose_victims
+from mulligan.engine.attempt.use_reports import UseReports
 from mulligan.engine.model import batches
 from mulligan.engine.pool.messages import MemoryUse, UseMark
 from mulligan.engine.spec.quantities import MEMORY, describe_memory

@@ -5,8 +5,8 @@ from pathlib import Path
 from pydantic import Field
 
 from mulligan.activities.node.cleanup_defaults import KEEP_LOGS, KEEP_SCRATCH
+from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.documents.bundle import from_fields
-from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.model import Model
 from mulligan.engine.pods.manifest import SecretKey
 from mulligan.engine.spec.durations import parse_duration

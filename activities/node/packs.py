@@ -14,9 +14,9 @@ from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, wr
 from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.runner import Runner, has_begun
 from mulligan.activities.tasks import logging_failures
-from mulligan.engine.job.node_calls import files_removed
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, pack_outcome
-from mulligan.engine.job.pack import was_misjudged
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, pack_outcome
+from mulligan.engine.attempt.node_calls import files_removed
+from mulligan.engine.attempt.pack import was_misjudged
 from mulligan.engine.model import json_bytes
 from mulligan.engine.retry.failure import Ending
 

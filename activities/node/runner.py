@@ -8,7 +8,7 @@ from temporalio.client import Client
 from mulligan.activities.node.files.attempt_dir import AttemptDir
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.activities.threads import DaemonThreads
-from mulligan.engine.job.node_messages import AttemptRequest, Outcome
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.settings import Settings

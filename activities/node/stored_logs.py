@@ -6,7 +6,7 @@ from pathlib import Path
 from mulligan.activities.node.files.log_files import switches_in
 from mulligan.activities.store.keys import attempt_key
 from mulligan.activities.store.store import CHUNK_BYTES, Store
-from mulligan.engine.job.node_messages import AttemptId
+from mulligan.engine.attempt.messages import AttemptId
 
 _WHOLE, _SO_FAR, _SWITCHES = "log", "log.so-far", "log.switches"
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from mulligan.activities.node.options import NodeOptions, RefusalError
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
-from mulligan.engine.job.signature import is_authorized, may_read
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
+from mulligan.engine.attempt.signature import is_authorized, may_read
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from mulligan.activities.store.keys import FILES, JOBS, KEPT, LAST_EXPIRY, LISTS
 from mulligan.activities.store.store import Store, StoredFileError, StoredObject
 from mulligan.activities.store.transfer import read_list
 from mulligan.engine import names
-from mulligan.engine.job.folder_names import job_stem
-from mulligan.engine.job.stored_files import Kept
+from mulligan.engine.attempt.folder_names import job_stem
+from mulligan.engine.attempt.stored_files import Kept
 
 # Also the least age of what is removed: a list that is being sent must outlast the sending.
 _DAY = 86400.0

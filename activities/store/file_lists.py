@@ -11,8 +11,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from mulligan.activities.current_folder import current_folder
-from mulligan.engine.errors import InputError, is_text
-from mulligan.engine.job.file_list import (
+from mulligan.engine.attempt.file_list import (
     LIMITS,
     MOST_BYTES,
     MOST_FILES,
@@ -21,6 +20,7 @@ from mulligan.engine.job.file_list import (
     FileList,
     stays_inside,
 )
+from mulligan.engine.errors import InputError, is_text
 
 # The patterns of each `.gitignore` that applies, outermost first, with its folder.
 Ignores = list[tuple[Path, GitIgnoreSpec]]

@@ -1,7 +1,7 @@
 """Where things are in a pool's part of the store. What is stored depends on these."""
 
-from mulligan.engine.job.folder_names import attempt_folder, job_folder
-from mulligan.engine.job.node_messages import AttemptId
+from mulligan.engine.attempt.folder_names import attempt_folder, job_folder
+from mulligan.engine.attempt.messages import AttemptId
 
 FILES, LISTS, JOBS = "files", "lists", "jobs"
 LAST_EXPIRY = "expired"

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from mulligan.activities.threads import DaemonThreads
+from mulligan.engine.attempt.folder_names import safe_name
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
-from mulligan.engine.job.folder_names import safe_name
 from mulligan.engine.spec.files import S3
 
 if TYPE_CHECKING:

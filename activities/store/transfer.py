@@ -14,8 +14,8 @@ from mulligan.activities.store.file_lists import open_listed
 from mulligan.activities.store.keys import file_key, list_key
 from mulligan.activities.store.store import CHUNK_BYTES, Store, StoredFileError
 from mulligan.activities.tasks import for_each
+from mulligan.engine.attempt.file_list import MOST_LIST_BYTES, FileEntry, FileList, digest_of
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.file_list import MOST_LIST_BYTES, FileEntry, FileList, digest_of
 
 # A list that is used again is written again once it is this old, so that its age is that of its last use.
 _REFRESH_SECONDS = 3600.0

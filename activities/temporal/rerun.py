@@ -26,10 +26,10 @@ from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope, open_input
 from mulligan.engine.job.initial_state import fresh_start
-from mulligan.engine.job.job_text import deciding_attempt
 from mulligan.engine.job.payloads import excess_bytes, record_is_full, trimmed
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.pages import job as job_page
+from mulligan.engine.reports.job_text import deciding_attempt
 from mulligan.engine.retry.failure import Failure
 from mulligan.engine.retry.manual import Overrides, outgrowing, within_fit
 from mulligan.engine.retry.plan import AttemptParams

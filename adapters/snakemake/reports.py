@@ -1,7 +1,7 @@
 """What a run is told of a job that has ended."""
 
 from mulligan.client import JobRecord, State
-from mulligan.engine.job import job_text
+from mulligan.engine.reports import job_text
 from mulligan.engine.words import printable, shortened, without_escapes
 
 _LOG_LINES = 40

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from mulligan.client.internal.yaml_files import FILE_ENDINGS, read_files
+from mulligan.client.internal.files.yaml_files import FILE_ENDINGS, read_files
 from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.job import JobSpec

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 
 from mulligan.activities.current_folder import current_folder, full_path
 from mulligan.activities.node.options import HealthCheck, NodeOptions, Secret
-from mulligan.client.internal.yaml_files import read_files
+from mulligan.client.internal.files.yaml_files import read_files
 from mulligan.engine.documents.bundle import from_flags
 from mulligan.engine.errors import InputError, is_text
 from mulligan.engine.pods.manifest import SecretKey

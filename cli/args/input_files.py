@@ -1,7 +1,7 @@
 """Reads a command's files, and says which parts of them the command will not use."""
 
 from mulligan.cli.render.terminal import warn
-from mulligan.client.internal.yaml_files import read_files
+from mulligan.client.internal.files.yaml_files import read_files
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.config import Config

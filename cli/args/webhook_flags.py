@@ -8,7 +8,7 @@ from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.node.options import Secret
 from mulligan.cli.args.flags import secret_from
 from mulligan.cli.render.terminal import warn
-from mulligan.client.internal.stack_files import StackFiles
+from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.queue import MOST_WEBHOOKS, WEBHOOK_NAME
 from mulligan.worker.embedded.up_clients import present_clients

@@ -56,7 +56,7 @@ def retry(
     from mulligan.cli import session
     from mulligan.cli.handlers import failures
     from mulligan.cli.handlers.jobs import Targets
-    from mulligan.client.internal.manual_retry import overrides_from
+    from mulligan.client.internal.jobs.manual_retry import overrides_from
     from mulligan.engine.spec.source import Origin
 
     targets, overrides = (

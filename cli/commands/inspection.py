@@ -33,8 +33,8 @@ def ls(
     from mulligan.cli import session
     from mulligan.cli.args import flags
     from mulligan.cli.handlers import inspection
-    from mulligan.client.internal.job_search import Selection
-    from mulligan.client.internal.owners import this_person
+    from mulligan.client.internal.jobs.job_search import Selection
+    from mulligan.client.internal.jobs.owners import this_person
     from mulligan.engine.job.people import user_of
 
     if mine:

@@ -10,11 +10,11 @@ from mulligan.cli.args.webhook_flags import warn_of_missing_urls
 from mulligan.cli.pool_files import accept_for_pool
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.session import pool_named
-from mulligan.client.internal import schedules
-from mulligan.client.internal.connection import configured_server
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.yaml_files import gather_files
+from mulligan.client.internal.files.yaml_files import gather_files
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import configured_server
+from mulligan.client.internal.submit import schedules
 from mulligan.engine.documents.bundle import Bundle, kind_of, title_of
 from mulligan.engine.errors import InputError
 from mulligan.engine.model import timestamp

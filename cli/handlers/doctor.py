@@ -1,7 +1,7 @@
 """`mulligan doctor`."""
 
 from mulligan.cli.render.terminal import print_json, say
-from mulligan.client.internal.checkup import check_fleet
+from mulligan.client.internal.views.checkup import check_fleet
 
 
 async def doctor(pool: str, *, as_json: bool) -> int:

@@ -7,15 +7,15 @@ from mulligan.cli.failure_report import FailureReport
 from mulligan.cli.handlers.jobs import Targets
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.session import pool_named
-from mulligan.client.internal import manual_retry
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.selection import Selection, array_of
+from mulligan.client.internal.jobs import manual_retry
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.selection import Selection, array_of
 from mulligan.engine.errors import InputError
-from mulligan.engine.job import job_text
 from mulligan.engine.job.dependencies import DEPENDENCY_FAILED
-from mulligan.engine.job.failure_groups import cause_of, is_in_category
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
+from mulligan.engine.reports import job_text
+from mulligan.engine.reports.failure_groups import cause_of, is_in_category
 from mulligan.engine.retry.manual import Overrides
 
 

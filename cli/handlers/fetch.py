@@ -15,7 +15,7 @@ from mulligan.cli.handlers.jobs import Targets
 from mulligan.cli.job_reporter import MOST_NARRATED
 from mulligan.cli.render.terminal import print_json, say, tell
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.jobs import JobClient
+from mulligan.client.internal.jobs.client import JobClient
 from mulligan.engine.errors import InputError
 
 

@@ -10,8 +10,8 @@ from rich.live import Live
 from mulligan.cli.render.dashboard import Overview, draw_dashboard
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.connection import plain_errors
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import plain_errors
 from mulligan.engine.errors import UnavailableError
 from mulligan.engine.model import timestamp
 from mulligan.engine.pool.status import in_use

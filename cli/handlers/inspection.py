@@ -8,24 +8,25 @@ from mulligan.cli.downloads import describe_files
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.render.timeline import timeline
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.job_details import (
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.job_search import Listing, Selection
+from mulligan.client.internal.pool.queries import OutdatedWorkersError
+from mulligan.client.internal.views.job_details import (
     spec_of_job,
     with_attempts,
     with_live_booking,
     with_live_scratch,
 )
-from mulligan.client.internal.job_search import Listing, Selection
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.queries import OutdatedWorkersError
-from mulligan.client.internal.usage import has_run_on
-from mulligan.engine.job import job_text
+from mulligan.client.internal.views.usage import has_run_on
+from mulligan.engine.job.attempt_record import seconds_of
 from mulligan.engine.job.dependencies import WAITS_FOR
-from mulligan.engine.job.pack import is_in_pack
+from mulligan.engine.job.pack_record import is_in_pack
 from mulligan.engine.job.people import user_of
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
-from mulligan.engine.job.spec_details import SpecDetails, as_shown
 from mulligan.engine.job.state import State
 from mulligan.engine.model import timestamp
+from mulligan.engine.reports import job_text
+from mulligan.engine.reports.spec_details import SpecDetails, as_shown
 from mulligan.engine.spec.categories import INTERNAL
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import describe_memory
@@ -172,7 +173,7 @@ def _changes(record: JobRecord | ArrayRecord) -> list[str]:
 
 
 def _attempt_row(attempt: Attempt) -> list[object]:
-    took = job_text.seconds_of(attempt)
+    took = seconds_of(attempt)
     watchdog = " (watchdog)" if attempt.memory_enforcement == "watchdog" else ""
     return [
         attempt.number,

@@ -13,16 +13,16 @@ from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.scripts import gather_with_scripts, place_scripts
 from mulligan.cli.session import pool_named
 from mulligan.cli.submission import stage_and_prepare, submit_with_progress
-from mulligan.client.internal import submitter
-from mulligan.client.internal.connection import configured_server
-from mulligan.client.internal.expired import expired_failures
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.leftovers import telling_leftovers
-from mulligan.client.internal.owners import require_own
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.schedule_checks import schedule_warnings
-from mulligan.client.internal.selection import Selection, array_of
-from mulligan.client.internal.submitter import Submission
+from mulligan.client.internal.files.schedule_checks import schedule_warnings
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.expired import expired_failures
+from mulligan.client.internal.jobs.owners import require_own
+from mulligan.client.internal.jobs.selection import Selection, array_of
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import configured_server
+from mulligan.client.internal.submit import submitter
+from mulligan.client.internal.submit.leftovers import telling_leftovers
+from mulligan.client.internal.submit.submitter import Submission
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.words import count

@@ -8,13 +8,13 @@ from mulligan.cli.handlers.jobs import Targets
 from mulligan.cli.job_reporter import JobReporter, Sink, to_stdout
 from mulligan.cli.render.terminal import print_json, tell, warn
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.failures import failed_members
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.logs import Output, read_log
-from mulligan.client.internal.watcher import Watcher
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.failures import failed_members
+from mulligan.client.internal.jobs.logs import Output, read_log
+from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
-from mulligan.engine.job.pack import is_in_pack
+from mulligan.engine.job.pack_record import is_in_pack
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.words import count, printable

@@ -6,11 +6,11 @@ from mulligan.cli.job_reporter import warn_of_expired
 from mulligan.cli.render.results import print_as_csv, print_as_json, print_as_table
 from mulligan.cli.render.terminal import tell
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.results import job_records
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.results import job_records
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import ArrayRecord
-from mulligan.engine.job.result_table import result_table
+from mulligan.engine.reports.result_table import result_table
 from mulligan.engine.words import count
 
 _TARGETS_AT_ONCE = 4

@@ -28,18 +28,18 @@ from mulligan.cli.render.terminal import tell, warn
 from mulligan.cli.scripts import gather_with_scripts, place_scripts
 from mulligan.cli.session import pool_named
 from mulligan.cli.submission import stage_and_prepare, submit_with_progress
-from mulligan.client.internal.connection import configured_server, connect_to, plain_errors
-from mulligan.client.internal.expired import read_unexpired
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.leftovers import telling_leftovers
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.stack_files import StackFiles
-from mulligan.client.internal.submitter import submit
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.expired import read_unexpired
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import configured_server, connect_to, plain_errors
+from mulligan.client.internal.pool.stack_files import StackFiles
+from mulligan.client.internal.submit.leftovers import telling_leftovers
+from mulligan.client.internal.submit.submitter import submit
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.pool_defaults import GPU_MASK
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
-from mulligan.engine.job.savings import describe_savings
+from mulligan.engine.reports.savings import describe_savings
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import GPU
 from mulligan.engine.spec.source import Problem

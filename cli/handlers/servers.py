@@ -22,12 +22,9 @@ from mulligan.activities.node.trust import Trust
 from mulligan.activities.tasks import logging_failures
 from mulligan.cli.render.terminal import tell
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.connection import (
-    address_of,
-    register_attributes,
-)
-from mulligan.client.internal.keys import named_key_file, read_key
-from mulligan.client.internal.stack_files import StackFiles
+from mulligan.client.internal.pool.connection import address_of, register_attributes
+from mulligan.client.internal.pool.keys import named_key_file, read_key
+from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import describe_amounts

@@ -8,12 +8,12 @@ from mulligan.cli.args.flags import memory
 from mulligan.cli.render.plot import plot
 from mulligan.cli.render.replays import print_first_run, print_fleets, print_one_by_one
 from mulligan.cli.render.terminal import print_json, print_table, say, tell, warn
-from mulligan.client.internal.trace_files import describe_skipped, read_trace
+from mulligan.client.internal.traces.trace_files import describe_skipped, read_trace
 from mulligan.engine.documents.bundle import Bundle, from_flags
 from mulligan.engine.errors import InputError
-from mulligan.engine.job import job_text
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.state import State
+from mulligan.engine.reports import job_text
 from mulligan.engine.simulation.failure_series import parse_failure, simulate_failures
 from mulligan.engine.simulation.finite_replay import POLICIES, replay_on_nodes
 from mulligan.engine.simulation.first_run import first_run

@@ -13,10 +13,10 @@ from mulligan.cli.args.webhook_flags import warn_of_missing_urls
 from mulligan.cli.handlers.config import apply_and_tell
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.connection import address_of, configured_server, connect_to, plain_errors
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.stack_files import StackAddress, StackFiles, is_locked
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import address_of, configured_server, connect_to, plain_errors
+from mulligan.client.internal.pool.stack_files import StackAddress, StackFiles, is_locked
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.words import count

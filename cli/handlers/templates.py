@@ -4,8 +4,8 @@ from collections import Counter
 
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine.errors import InputError
 from mulligan.engine.model import timestamp
 from mulligan.engine.pool.status import TemplateStatus

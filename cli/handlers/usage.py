@@ -5,11 +5,11 @@ import time
 from mulligan.cli.render.results import print_rows_as_csv
 from mulligan.cli.render.terminal import print_json, print_table, tell, warn
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.usage import UsageReader
-from mulligan.engine.job.accounts import Account, Ledger
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.views.usage import UsageReader
 from mulligan.engine.job.people import user_of
 from mulligan.engine.model import moment, timestamp
+from mulligan.engine.reports.accounts import Account, Ledger
 from mulligan.engine.words import count
 
 _HEADINGS = [

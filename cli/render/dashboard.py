@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mulligan.client.internal.pool import DatedDecision
+from mulligan.client.internal.pool.client import DatedDecision
 from mulligan.engine.model import Model
 from mulligan.engine.pool.status import NodeStatus, QueueStatus, describe_elastic, in_use
 from mulligan.engine.spec.durations import format_duration

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Iterable
 
 from mulligan.cli.render.terminal import print_json, print_table
-from mulligan.engine.job.result import NOT_FINITE
-from mulligan.engine.job.result_table import ResultTable, cell_text, is_numeral
+from mulligan.engine.attempt.result import NOT_FINITE
+from mulligan.engine.reports.result_table import ResultTable, cell_text, is_numeral
 from mulligan.engine.words import printable
 
 # Some spreadsheets read the full-width forms as the plain ones.

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from mulligan.engine.job import job_text
 from mulligan.engine.job.record import JobRecord
+from mulligan.engine.reports import job_text
 from mulligan.engine.spec.durations import format_duration
 
 WIDTH = 50

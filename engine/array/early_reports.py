@@ -4,7 +4,7 @@ A workflow that is reset in Temporal gets all its later signals again at once. T
 closed, and will neither start nor report a second time.
 """
 
-from mulligan.engine.job.array_messages import IndexEnded
+from mulligan.engine.job.pack_record import IndexEnded
 
 
 class EarlyReports:

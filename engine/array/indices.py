@@ -10,10 +10,9 @@ from mulligan.engine import names
 from mulligan.engine.array.bitmap import from_bitmap, to_bitmap
 from mulligan.engine.array.early_reports import EarlyReports
 from mulligan.engine.array.pack_size import auto_size
-from mulligan.engine.job.array_messages import IndexEnded
+from mulligan.engine.attempt.messages import Pack
 from mulligan.engine.job.envelope import ArrayProgress, Loose
-from mulligan.engine.job.node_messages import Pack
-from mulligan.engine.job.pack import PackEnded
+from mulligan.engine.job.pack_record import IndexEnded, PackEnded
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
 from mulligan.engine.pool.messages import PackAdvice

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import Field
 
+from mulligan.engine.attempt.messages import Pack
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers
 from mulligan.engine.job.envelope import Envelope, Loose
 from mulligan.engine.job.instructions import Finish, Wait
-from mulligan.engine.job.node_messages import Pack
 from mulligan.engine.model import Model
 from mulligan.engine.retry.manual import Overrides
 from mulligan.engine.spec.base import IF_USED

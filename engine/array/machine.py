@@ -20,11 +20,11 @@ from mulligan.engine.array.instructions import (
     StartIndices,
     StartLoose,
 )
-from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Dependencies, PredecessorEnded
 from mulligan.engine.job.envelope import ArrayProgress, Envelope
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.instructions import Finish, Wait
+from mulligan.engine.job.pack_record import IndexEnded
 from mulligan.engine.job.payloads import MOST_CARRIED_BYTES
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State

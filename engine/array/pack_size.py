@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from mulligan.engine.job.pack import LONGEST_PACK_SECONDS, LONGEST_PACKED_JOB_SECONDS
+from mulligan.engine.attempt.pack import LONGEST_PACK_SECONDS, LONGEST_PACKED_JOB_SECONDS
 from mulligan.engine.pool.messages import PackAdvice
 
 _LARGEST_AUTO = 512

@@ -1,8 +1,8 @@
 """Writes an attempt into its job's record: from its grant, its replicas' outcomes and its plan."""
 
-from mulligan.engine.job.job_text import seconds_of
-from mulligan.engine.job.node_messages import Outcome, total_cpu_seconds
+from mulligan.engine.attempt.messages import AttemptId, Outcome, total_cpu_seconds
 from mulligan.engine.job.record import Attempt, JobRecord, Replica
+from mulligan.engine.job.state import State
 from mulligan.engine.model import moment
 from mulligan.engine.pool.messages import Grant, Notice
 from mulligan.engine.retry.failure import Ending
@@ -116,3 +116,23 @@ def size_reached(attempt: Attempt) -> int:
     """What an attempt that ran out of memory is judged to have had."""
     limit = attempt.memory_limit_bytes or attempt.memory_bytes
     return max(attempt.memory_bytes, min(attempt.peak_memory_bytes or 0, limit))
+
+
+def is_wanted(record: JobRecord, attempt: AttemptId, node: str) -> bool:
+    """After a Reset or a restore, a job may run an attempt of the same number on another node."""
+    if record.state is not State.RUNNING or (latest := record.attempts[-1]).number != attempt.number:
+        return False
+    nodes = [replica.node for replica in latest.replicas or ()] or [latest.node]
+    # A record that is nearly full may have left its replicas out.
+    return attempt.rank >= len(nodes) or nodes[attempt.rank] == node
+
+
+def seconds_of(attempt: Attempt) -> float | None:
+    """How long it ran, once it has ended."""
+    start, end = attempt.started_at, attempt.finished_at
+    return max(round((end - start).total_seconds(), 2), 0) if start and end else None
+
+
+def stopping(preempted_by: str | None, requeued_by: str | None) -> str:
+    why = f"to make room for {preempted_by}" if preempted_by else f"since {requeued_by} requeued it"
+    return f"It is being stopped, {why}."

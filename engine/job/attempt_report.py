@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
+from mulligan.engine.attempt.messages import Outcome
 from mulligan.engine.job.attempt_record import size_reached
-from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.learning.report import AttemptReport, AttemptResult
 from mulligan.engine.retry.plan import Decision

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from mulligan.engine import names
+from mulligan.engine.attempt.messages import Pack
+from mulligan.engine.attempt.pack import PackedRun
 from mulligan.engine.documents.bundle import from_fields
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.node_messages import Pack
-from mulligan.engine.job.pack import PackedRun
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.retry.manual import Overrides

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from mulligan.engine.job.array_messages import IndexEnded
+from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers
-from mulligan.engine.job.node_messages import AttemptRequest
+from mulligan.engine.job.pack_record import IndexEnded
 from mulligan.engine.pool.messages import Ask, Failed, Idle, Running
 from mulligan.engine.retry.failure import Ending
 

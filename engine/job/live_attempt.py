@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, Pack
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import StartAttempt, StopAttempt
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, Pack
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pool.messages import Grant, Notice
 from mulligan.engine.retry.failure import Ending, internal_failure

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any
 
-from mulligan.engine.job import job_text
-from mulligan.engine.job.array_messages import IndexEnded
+from mulligan.engine.attempt.messages import Outcome
+from mulligan.engine.attempt.pack import PackedRun, rest_of
 from mulligan.engine.job.attempt_record import (
     deciding_rank,
+    stopping,
     with_mean_booking,
     with_new_attempt,
     with_outcomes,
@@ -24,8 +25,7 @@ from mulligan.engine.job.envelope import Envelope, Progress
 from mulligan.engine.job.initial_state import first_params, first_record
 from mulligan.engine.job.instructions import Finish, JobInstruction, Post, ReportToArray, Wait
 from mulligan.engine.job.live_attempt import LiveAttempt
-from mulligan.engine.job.node_messages import Outcome
-from mulligan.engine.job.pack import PackedRun, PackRecord, rest_of
+from mulligan.engine.job.pack_record import IndexEnded, PackRecord
 from mulligan.engine.job.payloads import within_bounds
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.retry_state import RetryState
@@ -174,7 +174,7 @@ class JobMachine:
             case Notice(kind="drain") if current and running:
                 if not running.stop_as and (answer.preempted_by or answer.by):
                     running.stop_notice = answer
-                    self.record = self.record.but(message=job_text.stopping(answer.preempted_by, answer.by))
+                    self.record = self.record.but(message=stopping(answer.preempted_by, answer.by))
                 running.stop_as = running.stop_as or Ending.DRAINED
             case Notice(kind="drain") if current and self.phase is Phase.ASKING:
                 # This overtook the grant that it revokes.

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import Annotated, Any
 
 from mulligan.engine import names
+from mulligan.engine.attempt.messages import Outputs
+from mulligan.engine.errors import MulliganError
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, Moment, Number
 from mulligan.engine.retry.plan import Decision
@@ -55,15 +57,6 @@ class Attempt(Model):
     preempted: tuple[str, ...] | None = None
     preempted_by: str | None = None
     requeued_by: str | None = None
-
-
-class Outputs(Model):
-    """The files that a job's latest attempt kept. `digest` names their list in the store."""
-
-    store: str
-    digest: str
-    files: int
-    bytes: int
 
 
 class JobRecord(Model):
@@ -132,3 +125,14 @@ class ArrayRecord(Model):
 
 
 Record = JobRecord | ArrayRecord
+
+
+class JobFailedError(MulliganError):
+    """A job failed for good, or was cancelled."""
+
+    def __init__(self, message: str, record: Record) -> None:
+        super().__init__(message, record)
+        self.record = record
+
+    def __str__(self) -> str:
+        return str(self.args[0])

@@ -1,7 +1,7 @@
 """How a cancelled job's record is kept in its workflow's memo, of which MySQL's index holds 64 KiB."""
 
 from mulligan.engine import names
-from mulligan.engine.job.pack import PackRecord
+from mulligan.engine.job.pack_record import PackRecord
 from mulligan.engine.job.payloads import trimmed
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.model import json_bytes

@@ -2,9 +2,9 @@
 
 from itertools import takewhile
 
+from mulligan.engine.attempt.messages import Outcome
 from mulligan.engine.job.attempt_record import size_reached
 from mulligan.engine.job.envelope import Progress
-from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.retry.failure import Ending, Failure
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan

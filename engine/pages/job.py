@@ -2,13 +2,14 @@
 
 import shlex
 
-from mulligan.engine.job import job_text
+from mulligan.engine.attempt.error_line import MOST_ERROR_BYTES
+from mulligan.engine.attempt.messages import AttemptRequest
+from mulligan.engine.job.attempt_record import seconds_of
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.error_line import MOST_ERROR_BYTES
 from mulligan.engine.job.machine import JobMachine, Phase
-from mulligan.engine.job.node_messages import AttemptRequest
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, Record
 from mulligan.engine.pages.markdown import link, page, section, sentence, text
+from mulligan.engine.reports import job_text
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import CPU, MEMORY, describe_amount, describe_memory
 from mulligan.engine.words import count
@@ -91,7 +92,7 @@ def _attempt(attempt: Attempt, namespace: str) -> str:
     line = f"Attempt {attempt.number} on node {text(attempt.node)}, {describe_memory(attempt.memory_bytes)}: "
     if elastic := job_text.describe_elastic(attempt):
         line = f"Attempt {attempt.number} on node {text(attempt.node)}, elastic ({elastic}): "
-    if (seconds := job_text.seconds_of(attempt)) is None:
+    if (seconds := seconds_of(attempt)) is None:
         return line + "running."
     end = f"**{text(job_text.category(attempt))}**" if attempt.category else f"exit code {attempt.exit_code}"
     line += (

@@ -6,9 +6,8 @@ ended, and it says in its termination message what it kept.
 
 from pydantic import ValidationError
 
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome
-from mulligan.engine.job.record import Outputs
-from mulligan.engine.job.stored_files import keeps_outputs, with_message, without_outputs
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, Outputs
+from mulligan.engine.attempt.stored_files import keeps_outputs, with_message, without_outputs
 from mulligan.engine.model import Model
 from mulligan.engine.spec.pod import Json, containers_of, table
 

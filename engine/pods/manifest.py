@@ -5,8 +5,8 @@ import math
 import re
 from copy import deepcopy
 
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
-from mulligan.engine.job.variables import armada_variables, command_of, mulligan_variables
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
+from mulligan.engine.attempt.variables import armada_variables, command_of, mulligan_variables
 from mulligan.engine.model import Model, timestamp
 from mulligan.engine.pods.files import StoreAccess, add_sidecar, add_work_folder
 from mulligan.engine.spec.job import Command, JobSpec, argv

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mulligan.engine.job.node_messages import AttemptRequest, Outcome
-from mulligan.engine.job.result import with_result, with_unreadable_result
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome
+from mulligan.engine.attempt.result import with_result, with_unreadable_result
 from mulligan.engine.model import Model, Moment, moment
 from mulligan.engine.pods.files import BAD_INPUTS_STATUS, FILES_CONTAINER, with_kept_files
 from mulligan.engine.pods.memory_use import used_at_eviction

@@ -3,12 +3,12 @@
 import types
 from collections.abc import Generator
 
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import Post, ReportToArray, StartAttempt, StopAttempt, Wait
 from mulligan.engine.job.loop import drive
 from mulligan.engine.job.machine import JobMachine
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome
 from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.pool.messages import Answer, Message, Receipt
 from mulligan.engine.retry.failure import Ending, categorize

@@ -6,8 +6,8 @@ from functools import partial
 from itertools import count
 from typing import NamedTuple
 
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
 from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.pool.messages import Answer, MemoryUse, NodeUpdate
 from mulligan.engine.retry.failure import Ending

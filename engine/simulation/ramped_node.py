@@ -4,9 +4,9 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
-from mulligan.engine.job.short_node import ElasticUse, choose_victims
-from mulligan.engine.job.use_reports import UseReports
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
+from mulligan.engine.attempt.short_node import ElasticUse, choose_victims
+from mulligan.engine.attempt.use_reports import UseReports
 from mulligan.engine.pool.messages import UseMark
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.quantities import MEMORY

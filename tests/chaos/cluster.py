@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 from temporalio.service import RPCError
 
-from mulligan.client.internal.connection import connect_to, register_attributes
+from mulligan.client.internal.pool.connection import connect_to, register_attributes
 from mulligan.engine.errors import UnavailableError
 from mulligan.worker.embedded.binary import temporal_program
 from mulligan.worker.embedded.server import free_ports, server_command, server_environment

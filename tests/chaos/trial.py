@@ -15,7 +15,7 @@ from chaos.faults import SECONDS_APART, inflict, schedule
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 
 SCRIPT = Path(__file__).with_name("job.sh")

@@ -4,7 +4,7 @@ import pytest
 
 from mulligan.cli.render.results import print_as_csv, print_as_table
 from mulligan.client import JobRecord
-from mulligan.engine.job.result_table import result_table
+from mulligan.engine.reports.result_table import result_table
 
 
 def table_of(*results, params=None):

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import pytest
 
 from mulligan.client import JobRecord, MulliganError
-from mulligan.client.internal.call_replies import ReplyReader
-from mulligan.client.internal.call_runner import signature_of
-from mulligan.engine.job.signature import result_key
+from mulligan.client.internal.calls.call_replies import ReplyReader
+from mulligan.client.internal.calls.call_runner import signature_of
+from mulligan.engine.attempt.signature import result_key
 
 KEY = b"k" * 32
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from mulligan.client import InputError
-from mulligan.client.internal.staging import stage
+from mulligan.client.internal.submit.staging import stage
 from mulligan.engine.spec.config import Config
 from support.specs import load
 

@@ -8,7 +8,7 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.common import TypedSearchAttributes
 
 from mulligan.activities.temporal.search_attributes import attributes_of
-from mulligan.client.internal.job_search import JobSearch, Selection
+from mulligan.client.internal.jobs.job_search import JobSearch, Selection
 from mulligan.engine.job.record import JobRecord
 
 NOW = datetime.now(UTC)

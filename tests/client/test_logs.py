@@ -1,7 +1,7 @@
 from unittest.mock import AsyncMock
 
 from mulligan.activities.node.logs import LOG_CHUNK_BYTES, LogChunk
-from mulligan.client.internal import logs
+from mulligan.client.internal.jobs import logs
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.record import Attempt

@@ -1,6 +1,6 @@
 import pytest
 
-from mulligan.client.internal.trace_files import read_trace
+from mulligan.client.internal.traces.trace_files import read_trace
 from mulligan.engine.errors import InputError
 from mulligan.engine.simulation.trace_replay import Row, replay
 from support.specs import GI, MI

@@ -17,9 +17,9 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, Job, UnavailableError
-from mulligan.client.internal import queries
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.queries import query_workflow
+from mulligan.client.internal.pool import queries
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.queries import query_workflow
 from mulligan.engine import names
 from mulligan.engine.spec.config import Config
 

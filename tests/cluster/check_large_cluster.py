@@ -9,7 +9,7 @@ from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 
-from mulligan.client.internal.connection import connect_to
+from mulligan.client.internal.pool.connection import connect_to
 from mulligan.engine import names
 from mulligan.worker.embedded.server import free_ports
 from support.conda import programs_of

@@ -5,8 +5,8 @@ import pytest
 
 from cluster.control_plane import JOBS, control_plane
 from cluster.kubelet import kubelet_of
-from mulligan.client.internal.connection import connect_to
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import connect_to
 from support.program import mulligan_in
 from support.server import bare_server
 from support.waiting import until

@@ -9,7 +9,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from mulligan.client.internal.stack_files import StackFiles, try_lock
+from mulligan.client.internal.pool.stack_files import StackFiles, try_lock
 from support.program import PROGRAM
 from support.waiting import is_alive, pid_in, until
 

@@ -20,7 +20,8 @@ from mulligan.client import (
     JobFailedError,
     WaitTimeoutError,
 )
-from mulligan.client.internal import call_sender, endings
+from mulligan.client.internal.calls import call_sender
+from mulligan.client.internal.jobs import endings
 from support.program import mulligan_in
 from support.waiting import is_alive, until
 

@@ -7,7 +7,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 
 from mulligan.activities.temporal import rpc
-from mulligan.client.internal.connection import connect_to
+from mulligan.client.internal.pool.connection import connect_to
 from mulligan.engine import names
 from support.program import mulligan_in
 from support.server import bare_server

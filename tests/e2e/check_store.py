@@ -9,9 +9,9 @@ import pytest
 from chaos.cluster import patiently
 from mulligan.activities.store.expiry import needed_in
 from mulligan.client import Client, InputError, Job, JobFailedError
-from mulligan.client.internal.connection import connect_to
-from mulligan.client.internal.outputs import fetch_outputs
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.jobs.outputs import fetch_outputs
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import connect_to
 from support.files import make_files
 from support.held_jobs import started
 from support.program import mulligan_in

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mulligan.client.internal.connection import connect_to
+from mulligan.client.internal.pool.connection import connect_to
 from mulligan.engine import names
 from support.replay import replayer
 from support.waiting import until

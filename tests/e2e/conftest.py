@@ -2,7 +2,7 @@ import pytest
 
 from chaos.cluster import cluster_in, patiently
 from mulligan.client import Client
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
 from support.program import mulligan_in
 from support.server import bare_server
 

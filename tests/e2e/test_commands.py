@@ -14,11 +14,11 @@ from temporalio.worker import Replayer
 
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job
-from mulligan.client.internal.connection import connect_to
-from mulligan.client.internal.converter import CONVERTER
-from mulligan.client.internal.job_search import JobSearch, Selection
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.stack_files import StackFiles
+from mulligan.client.internal.jobs.job_search import JobSearch, Selection
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import connect_to
+from mulligan.client.internal.pool.converter import CONVERTER
+from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import JobMachine
 from mulligan.engine.spec.job import JobSpec

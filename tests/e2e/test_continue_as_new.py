@@ -6,10 +6,10 @@ import pytest
 
 from mulligan.activities.control.pool_runs import tell_or_start_pool
 from mulligan.activities.control.registry import control_activities
-from mulligan.client.internal.connection import connect_to, register_attributes
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.submitter import prepare, submit
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import connect_to, register_attributes
+from mulligan.client.internal.submit.submitter import prepare, submit
 from mulligan.engine import names
 from mulligan.engine.pool.messages import Drain, Failed, NodeUpdate
 from mulligan.engine.retry.plan import AttemptParams

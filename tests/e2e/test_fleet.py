@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from mulligan.client.internal.connection import connect_to
+from mulligan.client.internal.pool.connection import connect_to
 from support.histories import activities_in
 from support.program import mulligan_in
 from support.waiting import pid_in, until

@@ -3,8 +3,8 @@
 import asyncio
 
 from chaos.cluster import patiently
-from mulligan.client.internal.connection import connect_to, register_attributes
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import connect_to, register_attributes
 from mulligan.engine.pool import node_registry
 from mulligan.worker.control_worker import control_workers, running
 

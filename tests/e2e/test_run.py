@@ -7,8 +7,8 @@ import socket
 import pytest
 from temporalio.api.enums.v1 import TimeoutType
 
-from mulligan.client.internal.connection import connect_to
-from mulligan.client.internal.stack_files import StackFiles
+from mulligan.client.internal.pool.connection import connect_to
+from mulligan.client.internal.pool.stack_files import StackFiles
 from support.program import hog
 from support.specs import MI
 from support.waiting import is_alive, pid_in, until

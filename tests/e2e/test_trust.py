@@ -12,9 +12,9 @@ import pytest
 
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job, JobFailedError
-from mulligan.client.internal.connection import connect_to
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.submitter import prepare
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import connect_to
+from mulligan.client.internal.submit.submitter import prepare
 from support.program import mulligan_in
 from support.specs import load
 

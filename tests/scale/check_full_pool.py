@@ -9,8 +9,8 @@ from chaos.cluster import patiently
 from mulligan.activities.control.pool_runs import tell_or_start_pool
 from mulligan.activities.control.registry import control_activities
 from mulligan.activities.temporal import rpc
-from mulligan.client.internal.connection import connect_to, register_attributes
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import connect_to, register_attributes
 from mulligan.engine import names
 from mulligan.engine.pool.messages import Drain, Idle, Running
 from mulligan.engine.scheduling.bookings import Seat

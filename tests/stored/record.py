@@ -14,7 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from cluster.control_plane import control_plane
 from cluster.kubelet import kubelet_of
-from mulligan.client.internal.connection import connect_to
+from mulligan.client.internal.pool.connection import connect_to
 from mulligan.engine.pool import snapshot
 from support.program import mulligan_in
 from support.server import bare_server

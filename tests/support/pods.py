@@ -1,6 +1,6 @@
 """An attempt that is to become a pod."""
 
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
 from mulligan.engine.model import moment
 from mulligan.engine.pods.manifest import Site
 from support.specs import load

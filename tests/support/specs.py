@@ -2,7 +2,7 @@
 
 from textwrap import dedent
 
-from mulligan.client.internal.yaml_parser import parse
+from mulligan.client.internal.files.yaml_parser import parse
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config

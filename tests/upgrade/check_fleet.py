@@ -8,7 +8,7 @@ from chaos.checker import broken_promises, read_ledgers
 from chaos.cluster import CPUS, cluster_in, patiently
 from chaos.trial import history_of, leftovers_in
 from mulligan.client import Client, InputError
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.revision import REVISION
 from support.histories import revision_of_pool

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from chaos.cluster import cluster_in, patiently
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine.pool.revision import REVISION
 from mulligan.engine.spec.later_fields import known_levels
 from support.histories import revision_of_pool

@@ -9,7 +9,7 @@ import pytest
 from chaos.checker import read_ledgers
 from chaos.cluster import cluster_in, patiently
 from chaos.trial import leftovers_in
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
 from support.team import Team, eventually
 
 pytestmark = pytest.mark.timeout(600)

@@ -10,9 +10,9 @@ from mulligan.activities.control.webhooks import TRIES_AT_ONCE, WebhookActivitie
 from mulligan.activities.node.options import Secret
 from mulligan.cli.args.webhook_flags import webhook_urls
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.announcement import WebhookCall, announcement_of
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.model import moment
+from mulligan.engine.reports.announcement import WebhookCall, announcement_of
 from mulligan.worker import webhook_urls as posting
 from support.specs import config_of
 from support.waiting import until

@@ -3,7 +3,7 @@
 import pytest
 
 from mulligan.client import Job
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine.simulation import failure_series
 from mulligan.engine.spec.job import MOST_SPEC_BYTES, JobSpec
 from mulligan.workflows import common

@@ -11,10 +11,10 @@ from temporalio.exceptions import ApplicationError
 from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Replayer, Worker
 
-from mulligan.client.internal.converter import CONVERTER
+from mulligan.client.internal.pool.converter import CONVERTER
 from mulligan.engine import names
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, StopRequest
 from mulligan.engine.job.live_attempt import LiveAttempt
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome, StopRequest
 from mulligan.engine.model import moment
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.job import JobSpec

@@ -3,7 +3,7 @@
 import pytest
 
 from mulligan.client import InputError, Job
-from mulligan.client.internal.owners import this_person
+from mulligan.client.internal.jobs.owners import this_person
 
 NO_RETRIES = {"kind": "RetryPolicy", "name": "default", "retryLimit": 0}
 

@@ -22,9 +22,9 @@ from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.node.trust import Trust
 from mulligan.activities.tasks import for_each, logging_failures
-from mulligan.client.internal.jobs import JobClient
-from mulligan.client.internal.pool import PoolClient
-from mulligan.client.internal.stack_files import StackFiles, try_lock
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.stack_files import StackFiles, try_lock
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.control_worker import control_worker

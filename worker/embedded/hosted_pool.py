@@ -13,7 +13,7 @@ from mulligan.activities.control.pool_runs import is_in_mid_task
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import logging_failures
-from mulligan.client.internal.pool import PoolClient
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.node_agent import Agent, node_agent

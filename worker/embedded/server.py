@@ -20,8 +20,8 @@ from temporalio.service import RPCError
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import search_attributes
-from mulligan.client.internal.connection import connect_to, register_attributes
-from mulligan.client.internal.stack_files import StackAddress, StackFiles
+from mulligan.client.internal.pool.connection import connect_to, register_attributes
+from mulligan.client.internal.pool.stack_files import StackAddress, StackFiles
 from mulligan.engine.errors import UnavailableError
 
 RETENTION = timedelta(days=30)

@@ -15,8 +15,8 @@ from pydantic import Field
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.activities.node.process.environment import InheritedEnvironment
-from mulligan.client.internal.keys import KEY_VARIABLE, named_key_file
-from mulligan.client.internal.stack_files import StackAddress, StackFiles, is_locked, try_lock
+from mulligan.client.internal.pool.keys import KEY_VARIABLE, named_key_file
+from mulligan.client.internal.pool.stack_files import StackAddress, StackFiles, is_locked, try_lock
 from mulligan.engine.errors import InputError, UnavailableError, is_text
 from mulligan.engine.model import Model
 from mulligan.engine.spec.node import NodeSpec

@@ -10,11 +10,11 @@ from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.trust import Trust
 from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.temporal.rerun import envelope_of
-from mulligan.client.internal.keys import named_key_file, read_key
-from mulligan.client.internal.stack_files import StackFiles
+from mulligan.client.internal.pool.keys import named_key_file, read_key
+from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine import names
+from mulligan.engine.attempt.signature import fingerprint
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.signature import fingerprint
 from mulligan.engine.model import moment, timestamp
 
 

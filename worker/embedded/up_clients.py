@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from mulligan.activities.node.options import NodeOptions
-from mulligan.client.internal.stack_files import StackFiles, is_locked
+from mulligan.client.internal.pool.stack_files import StackFiles, is_locked
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.worker.embedded.stack_client import (
     POLL_INTERVAL,

@@ -17,7 +17,7 @@ from mulligan.activities.node.kubernetes.cache import ClusterCache
 from mulligan.activities.node.kubernetes.informer import key_of
 from mulligan.activities.node.kubernetes.pod_log import PodLog
 from mulligan.activities.tasks import logging_failures
-from mulligan.engine.job.node_messages import AttemptRequest
+from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.model import Model, moment
 from mulligan.engine.pods.manifest import NODE_ANNOTATION, is_earlier_attempt, pod_name, with_leader
 from mulligan.engine.pods.outcome import (

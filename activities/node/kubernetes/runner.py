@@ -24,8 +24,8 @@ from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import logging_failures
-from mulligan.engine.job.error_line import with_error
-from mulligan.engine.job.node_messages import AttemptRequest, Outcome, without_result
+from mulligan.engine.attempt.error_line import with_error
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome, without_result
 from mulligan.engine.pods.files import StoreAccess
 from mulligan.engine.pods.manifest import AGENT_LABEL, NODE_ANNOTATION, OWNER_LABEL, Site, manifest
 from mulligan.engine.pods.outcome import PodOutcome, attempt_outcome, is_deleted, last_output

@@ -15,9 +15,9 @@ from mulligan.activities.store.keys import KEPT, job_key
 from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError
 from mulligan.activities.store.transfer import TransferProgress, download, read_list, receive, unpack
 from mulligan.activities.tasks import logging_failures
-from mulligan.engine.job.file_list import FileEntry, FileList
-from mulligan.engine.job.node_messages import AttemptRequest
-from mulligan.engine.job.stored_files import Kept, checkpoints_to_restore
+from mulligan.engine.attempt.file_list import FileEntry, FileList
+from mulligan.engine.attempt.messages import AttemptRequest
+from mulligan.engine.attempt.stored_files import Kept, checkpoints_to_restore
 from mulligan.engine.retry.failure import Ending
 
 RETRY_SECONDS = 2.0

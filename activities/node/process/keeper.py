@@ -18,10 +18,8 @@ from mulligan.activities.store.keys import KEPT, attempt_key
 from mulligan.activities.store.store import Store, StoreAwayError
 from mulligan.activities.store.transfer import send
 from mulligan.activities.tasks import first_of, logging_failures
-from mulligan.engine.errors import InputError
-from mulligan.engine.job.node_messages import AttemptRequest, Outcome
-from mulligan.engine.job.record import Outputs
-from mulligan.engine.job.stored_files import (
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome, Outputs
+from mulligan.engine.attempt.stored_files import (
     Kept,
     keeps_checkpoint,
     keeps_outputs,
@@ -30,6 +28,7 @@ from mulligan.engine.job.stored_files import (
     with_message,
     without_outputs,
 )
+from mulligan.engine.errors import InputError
 from mulligan.engine.retry.failure import Ending
 
 _LOG_INTERVAL = 60.0

@@ -7,10 +7,10 @@ from mulligan.activities.node.backstop import Backstop
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
 from mulligan.activities.node.process.environment import wants_watchdog
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.engine.job.node_messages import AttemptRequest
-from mulligan.engine.job.signature import result_key
-from mulligan.engine.job.stored_files import must_fetch
-from mulligan.engine.job.variables import command_of, process_variables
+from mulligan.engine.attempt.messages import AttemptRequest
+from mulligan.engine.attempt.signature import result_key
+from mulligan.engine.attempt.stored_files import must_fetch
+from mulligan.engine.attempt.variables import command_of, process_variables
 from mulligan.engine.spec.files import S3
 from mulligan.engine.spec.job import Command, argv
 from mulligan.engine.spec.quantities import CPU

@@ -25,13 +25,13 @@ from mulligan.activities.node.process.store_attempts import StoreAttempts
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.threads import DaemonThreads
-from mulligan.engine.job.error_line import with_error
-from mulligan.engine.job.lease import preparation_limit
-from mulligan.engine.job.node_calls import files_removed
-from mulligan.engine.job.node_messages import AttemptRequest, Outcome, without_result
-from mulligan.engine.job.result import MOST_RESULT_BYTES, with_result, with_unreadable_result
-from mulligan.engine.job.short_node import read_outside_kill
-from mulligan.engine.job.stored_files import lacks_its_store, with_hint_for_missing_file
+from mulligan.engine.attempt.error_line import with_error
+from mulligan.engine.attempt.lease import preparation_limit
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome, without_result
+from mulligan.engine.attempt.node_calls import files_removed
+from mulligan.engine.attempt.result import MOST_RESULT_BYTES, with_result, with_unreadable_result
+from mulligan.engine.attempt.short_node import read_outside_kill
+from mulligan.engine.attempt.stored_files import lacks_its_store, with_hint_for_missing_file
 from mulligan.engine.model import moment
 from mulligan.engine.retry.failure import Ending, categorize
 

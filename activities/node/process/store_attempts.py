@@ -13,8 +13,8 @@ from mulligan.activities.node.process.keeper import Keeper
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.store import Store
 from mulligan.activities.tasks import background, logging_failures
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Outcome
-from mulligan.engine.job.stored_files import must_fetch
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome
+from mulligan.engine.attempt.stored_files import must_fetch
 
 
 class StoreAttempts:

@@ -25,7 +25,7 @@ from mulligan.activities.node.trust import Trust
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat
 from mulligan.activities.threads import DaemonThreads
-from mulligan.engine.job.node_messages import AttemptId, AttemptRequest, Pack, StopRequest
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Pack, StopRequest
 from mulligan.engine.model import json_bytes, moment
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.categories import ErrorCategories

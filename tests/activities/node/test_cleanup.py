@@ -7,7 +7,7 @@ from mulligan.activities.node.cleanup import clean_up
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.temporal import rpc
-from mulligan.engine.job.node_messages import AttemptId
+from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.model import moment
 
 

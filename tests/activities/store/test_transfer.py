@@ -13,10 +13,10 @@ from mulligan.activities.store.file_lists import list_inputs, list_outputs
 from mulligan.activities.store.keys import KEPT, attempt_key, file_key
 from mulligan.activities.store.store import CHUNK_BYTES, Store, StoreAwayError, StoredFileError
 from mulligan.activities.store.transfer import receive, send
+from mulligan.engine.attempt.file_list import FileList
+from mulligan.engine.attempt.messages import AttemptId
+from mulligan.engine.attempt.stored_files import Kept
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.file_list import FileList
-from mulligan.engine.job.node_messages import AttemptId
-from mulligan.engine.job.stored_files import Kept
 from mulligan.engine.model import moment
 from support.files import contents_of, make_files
 

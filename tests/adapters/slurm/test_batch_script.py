@@ -8,7 +8,7 @@ import pytest
 from mulligan.adapters.slurm.script.batch_script import BatchScript
 from mulligan.adapters.slurm.script.option_table import SBATCH_FLAGS
 from mulligan.client import InputError, PoolLayout
-from mulligan.client.internal.yaml_files import read_files
+from mulligan.client.internal.files.yaml_files import read_files
 from mulligan.engine.documents.python_job import spec_of
 from support.specs import GI, MI
 

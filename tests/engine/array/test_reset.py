@@ -7,10 +7,9 @@ import pytest
 from mulligan.engine.array.indices import RetryIndices
 from mulligan.engine.array.instructions import RetryJobs, StartIndices, StartLoose
 from mulligan.engine.array.machine import ArrayMachine
-from mulligan.engine.job.array_messages import IndexEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import Finish, Wait
-from mulligan.engine.job.pack import PackEnded
+from mulligan.engine.job.pack_record import IndexEnded, PackEnded
 from mulligan.engine.spec.job import JobSpec
 
 

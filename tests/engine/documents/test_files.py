@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mulligan.client.internal.yaml_files import read_files
+from mulligan.client.internal.files.yaml_files import read_files
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.spec.config import Config

@@ -1,11 +1,11 @@
 """The instructions that a job gives for each event, with no shell."""
 
+from mulligan.engine.attempt.messages import Outcome
+from mulligan.engine.attempt.node_calls import CallEnding, CallError, NodeCall
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import Finish, Post, ReportToArray, StartAttempt, StopAttempt, Wait
 from mulligan.engine.job.machine import JobMachine
-from mulligan.engine.job.node_calls import CallEnding, CallError, NodeCall
-from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.pool.messages import Grant
 from mulligan.engine.retry.failure import Ending, Failure
 from mulligan.engine.scheduling.bookings import Seat

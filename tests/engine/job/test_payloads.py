@@ -4,15 +4,15 @@ import random
 
 import pytest
 
-from mulligan.client.internal.submitter import prepare
+from mulligan.client.internal.submit.submitter import prepare
 from mulligan.engine.array.instructions import RetryJobs
 from mulligan.engine.array.machine import ArrayMachine
+from mulligan.engine.attempt.messages import Outcome
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope, Loose, open_input
 from mulligan.engine.job.initial_state import first_params, first_record
 from mulligan.engine.job.instructions import Finish, Wait
 from mulligan.engine.job.machine import JobMachine
-from mulligan.engine.job.node_messages import Outcome
 from mulligan.engine.job.payloads import MOST_ENVELOPE_BYTES, size_problem
 from mulligan.engine.job.record import Attempt
 from mulligan.engine.model import json_bytes

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from mulligan.activities.node.kubernetes.field_types import typed_pod
 from mulligan.client import InputError, Job
+from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.documents.python_job import spec_of
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import JobMachine
-from mulligan.engine.job.node_messages import AttemptId
 from mulligan.engine.model import moment, timestamp
 from mulligan.engine.pods.manifest import manifest, pod_name
 from mulligan.engine.pods.nodes import foreign_pod_of, name_in_pool, offer_of

@@ -1,4 +1,4 @@
-from mulligan.engine.job.job_text import how_it_ended
+from mulligan.engine.reports.job_text import how_it_ended
 from mulligan.engine.simulation.failure_series import parse_failure, simulate_failures
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Config

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from mulligan.client import InputError, Job
+from mulligan.engine.attempt.variables import command_of
 from mulligan.engine.documents.python_job import spec_of
-from mulligan.engine.job.variables import command_of
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.matrix import combination, params_of
 from support.specs import load

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from mulligan.engine.job.call_job import with_shell_command
+from mulligan.engine.documents.call_job import with_shell_command
 from mulligan.engine.spec.job import JobSpec, argv
 from mulligan.engine.spec.script import script_in
 

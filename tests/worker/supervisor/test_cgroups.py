@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from mulligan.activities.node.dirs import NodeDirs
-from mulligan.engine.job.node_messages import AttemptId
+from mulligan.engine.attempt.messages import AttemptId
 from mulligan.worker.supervisor.cgroups import Cgroup, cgroup_in, delegate
 
 V2 = "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:9 - cgroup2 cgroup2 rw,nsdelegate"

@@ -1,0 +1,1 @@
+"""Runs Python calls as jobs."""

@@ -1,0 +1,108 @@
+"""Turns a call's record into its value. Anyone who reaches Temporal can forge a record, so it is checked."""
+
+import hmac
+import io
+import pickle
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO
+
+from pydantic import Base64Bytes, Field, ValidationError
+
+from mulligan.activities.store.store import Store
+from mulligan.activities.store.transfer import TransferProgress, download
+from mulligan.client.internal.calls.call_runner import REPLY_FILE, signature_of
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.keys import KEY_VARIABLE, named_key_file, signing_key
+from mulligan.client.internal.submit.staging import is_embedded
+from mulligan.engine.attempt.file_list import FileEntry, digest_of
+from mulligan.engine.attempt.signature import result_key
+from mulligan.engine.errors import InputError, MulliganError
+from mulligan.engine.job.record import Record
+from mulligan.engine.model import Model
+from mulligan.engine.reports import job_text
+from mulligan.engine.spec.files import Digest
+from mulligan.engine.words import printable
+
+
+class RemoteTraceback(Exception):  # noqa: N818
+    """The cause of an exception that a call raised."""
+
+
+class _Reply(Model):
+    digest: Digest
+    size: Annotated[int, Field(ge=0)]
+    signature: str | None = None
+    # None if it is in the store, under its digest.
+    pickle: Base64Bytes | None = None
+
+
+def key_for_replies(pool: PoolClient) -> bytes | None:
+    """The embedded stack's key may lie around while we talk to a fleet that has none."""
+    if not (named_key_file() or is_embedded(pool)):
+        return None
+    if not (key := signing_key()):
+        raise InputError(f"cannot read the embedded stack's key. Name it in {KEY_VARIABLE}.")
+    return key
+
+
+class ReplyReader:
+    def __init__(self, pool: str, key: bytes | None, store: Store | None) -> None:
+        self._pool, self._key, self._store = pool, key, store
+
+    def value_of(self, job_id: str, record: Record) -> Any:
+        """It blocks, and raises what the call did. Neither the id nor the store comes from the record."""
+        reply = self._checked_reply(job_id, job_text.if_succeeded(record).result)
+        if reply.pickle is not None:
+            return _unpickled(job_id, io.BytesIO(reply.pickle))
+        if not self._store:
+            raise MulliganError(f"{job_id}: its value is said to be in a store, and it had none.")
+        with tempfile.TemporaryDirectory(prefix="mulligan-") as folder:
+            entry = FileEntry(path=REPLY_FILE, size=reply.size, digest=reply.digest)
+            download(self._store, entry, file := Path(folder, REPLY_FILE), TransferProgress(reply.size))
+            with file.open("rb") as stream:
+                return _unpickled(job_id, stream)
+
+    def _checked_reply(self, job_id: str, result: object) -> _Reply:
+        if isinstance(result, dict) and "problem" in result:
+            raise MulliganError(printable(f"{job_id}: {result['problem']}"))
+        try:
+            reply = _Reply.model_validate(result)
+        except ValidationError:
+            raise MulliganError(
+                f"{job_id}: it ended without giving back a value. See `mulligan logs {job_id}`."
+            ) from None
+        if self._key:
+            expected = signature_of(result_key(self._key, self._pool, job_id), reply.digest, reply.size)
+            if not hmac.compare_digest(expected.encode(), (reply.signature or "").encode(errors="replace")):
+                raise MulliganError(
+                    f"{job_id}: its value is not signed with this client's key, so it was not unpickled. "
+                    f"Give every node the same {KEY_VARIABLE}."
+                )
+        if reply.pickle is not None and digest_of(reply.pickle) != reply.digest:
+            raise MulliganError(f"{job_id}: its value does not match its digest, so it was not unpickled.")
+        return reply
+
+
+def _unpickled(job_id: str, stream: BinaryIO) -> Any:
+    remote = None
+    try:
+        remote = pickle.load(stream)
+        value = pickle.load(stream)
+        if remote and isinstance(value, tuple):
+            kind, args, attributes = value
+            value = kind.__new__(kind, *args)
+            value.args = args
+            vars(value).update(attributes)
+    except Exception as error:
+        what = "exception" if remote else "value"
+        raise MulliganError(printable(f"{job_id}: its {what} cannot be unpickled here: {error!r}.")) from (
+            _cause(job_id, remote) if remote else error
+        )
+    if remote:
+        raise value from _cause(job_id, remote)
+    return value
+
+
+def _cause(job_id: str, remote: str) -> RemoteTraceback:
+    return RemoteTraceback(printable(f"in job {job_id}\n{remote.rstrip()}"))

@@ -1,0 +1,134 @@
+"""Pickles calls and submits them as jobs. A call is in the signed spec, or named by a digest there."""
+
+import base64
+import inspect
+import os
+import shlex
+import time
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from mulligan.activities.current_folder import current_folder
+from mulligan.activities.store.file_lists import list_inputs
+from mulligan.activities.store.store import Store
+from mulligan.activities.store.transfer import read_list, send
+from mulligan.client.internal.calls import call_runner
+from mulligan.client.internal.calls.call_runner import (
+    CALL_FILE,
+    CALL_VARIABLE,
+    FOLDER_VARIABLE,
+    OFFSET_BYTES,
+    REPLY_FILE,
+    RUNNER_VARIABLE,
+    python_version,
+)
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.submit import submitter
+from mulligan.client.internal.submit.staging import NO_STORE, stage, store_of
+from mulligan.engine.attempt.file_list import FileList
+from mulligan.engine.documents.bundle import Bundle
+from mulligan.engine.documents.call_job import for_calls, with_shell_command
+from mulligan.engine.errors import InputError
+from mulligan.engine.spec.index_ranges import MOST_INDICES
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.source import Origin
+
+# In base64 this still fits in one variable, of which Linux takes 128 KiB.
+_MOST_INLINE_BYTES = 64 << 10
+_MOST_BYTES_TO_COMPRESS = 4 << 20
+# The store removes files that no job has used for a while.
+_RESEND_SECONDS = 1800.0
+# In a namespace of its own, so that `__main__` stays empty. multiprocessing would import that again.
+_BOOTSTRAP = (
+    "import os; names = {'__name__': 'mulligan_call'}; "
+    f"exec(os.environ.pop('{RUNNER_VARIABLE}'), names); names['main']()"
+)
+
+Arguments = tuple[Sequence[object], Mapping[str, object]]
+
+
+def write_calls(folder: Path, function: Callable[..., Any], calls: Iterable[Arguments]) -> int:
+    """Writes the file that `call_runner` reads, and returns the number of calls."""
+    import cloudpickle
+
+    if not callable(function):
+        raise InputError(f"give a function, not a {type(function).__name__}.")
+    offsets: list[int] = []
+    with (folder / CALL_FILE).open("wb") as stream:
+
+        def dump(value: object, what: str) -> None:
+            try:
+                cloudpickle.dump(value, stream)
+            except OSError:
+                raise
+            except Exception as error:
+                raise InputError(f"{what} cannot be pickled: {error}. Make that inside the call.") from error
+
+        dump(function, "the function, or something that it refers to,")
+        for arguments in calls:
+            if len(offsets) == MOST_INDICES:
+                raise InputError(f"`map` takes at most {MOST_INDICES:,} items. Give each call several.")
+            offsets.append(stream.tell())
+            dump(arguments, "an argument")
+        stream.writelines(offset.to_bytes(OFFSET_BYTES, "big") for offset in reversed(offsets))
+    return len(offsets)
+
+
+class CallSender:
+    def __init__(self, pool: PoolClient, spec: JobSpec, store: Store | None, inputs: FileList) -> None:
+        self.store = store
+        self._pool, self._spec, self._inputs = pool, spec, inputs
+        self._root, self._sent_at = current_folder() if inputs.entries else Path(), time.time()
+
+    @classmethod
+    async def start(cls, pool: PoolClient, spec: JobSpec, interpreter: str) -> Self:
+        """It sends the inputs, once for all calls."""
+        bundle = Bundle(jobs=[(spec, Origin())])
+        bundle.check_jobs(config := await pool.config())
+        [(spec, _)] = await stage(pool, bundle, config)
+        store, inputs = None if spec.image else store_of(pool, config.settings), FileList(entries=())
+        if store and spec.inputs_digest:
+            inputs = await store.run(partial(read_list, store, spec.inputs_digest))
+        spec = spec.but(
+            store=store.location if store else None,
+            job_set_id=spec.job_set_id or f"calls-{os.urandom(4).hex()}",
+            env=spec.env | {RUNNER_VARIABLE: inspect.getsource(call_runner)},
+        )
+        command = f"exec {interpreter} -c {shlex.quote(_BOOTSTRAP)}"
+        return cls(pool, with_shell_command(spec, command, FOLDER_VARIABLE, REPLY_FILE), store, inputs)
+
+    async def prepare(
+        self, folder: Path, name: str, inline: str | None, count: int | None
+    ) -> submitter.Submission:
+        """Of the calls that `write_calls` put in the folder. `inline` is what `inline_calls` gave."""
+        call = python_version() + (f":{inline}" if inline else "")
+        spec = for_calls(self._spec.but(name=name, env=self._spec.env | {CALL_VARIABLE: call}), count)
+        if self.store and self._inputs.entries and time.time() > self._sent_at + _RESEND_SECONDS:
+            await send(self.store, self._root, self._inputs)
+            self._sent_at = time.time()
+        if not inline:
+            spec = spec.but(inputs=(*spec.inputs, CALL_FILE), inputs_digest=await self._send_file(folder))
+        [submission] = submitter.prepare(self._pool.name, [(spec, Origin())])
+        return submission
+
+    async def _send_file(self, folder: Path) -> str:
+        if not (store := self.store):
+            cause = "a call with an image uses no store." if self._spec.image else NO_STORE
+            raise InputError(
+                f"the function and its arguments take over {_MOST_INLINE_BYTES >> 10} KiB, and {cause}"
+            )
+        own = await store.run(partial(list_inputs, folder, [CALL_FILE]))
+        others = (each for each in self._inputs.entries if each.path != CALL_FILE)
+        entries = (*others, *(each.but(mode=0o644) for each in own.entries))
+        return await send(store, folder, FileList(entries=entries))
+
+
+def inline_calls(folder: Path) -> str | None:
+    """None if they are too large for a spec."""
+    if (file := folder / CALL_FILE).stat().st_size > _MOST_BYTES_TO_COMPRESS:
+        return None
+    packed = zlib.compress(file.read_bytes())
+    return base64.b64encode(packed).decode() if len(packed) <= _MOST_INLINE_BYTES else None

@@ -1,0 +1,1 @@
+"""Finds, reads, waits for and changes jobs that have been submitted."""

@@ -1,0 +1,295 @@
+"""Reads jobs by id, waits for them, and signals them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from itertools import compress
+from typing import TypeVar, cast
+
+from temporalio.client import WorkflowExecution, WorkflowFailureError, WorkflowHistoryEventFilterType
+from temporalio.exceptions import ApplicationError
+
+from mulligan.activities.tasks import for_each, logging_failures
+from mulligan.activities.temporal import rpc, search_attributes
+from mulligan.activities.temporal.pacing import paced
+from mulligan.activities.temporal.rerun import envelope_of
+from mulligan.client.internal.jobs.job_search import JobSearch, Selection
+from mulligan.client.internal.jobs.owners import this_person
+from mulligan.client.internal.jobs.packs import PackReader
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.queries import NoWorkerError
+from mulligan.engine import names
+from mulligan.engine.array.machine import ArrayMachine, member_envelope
+from mulligan.engine.errors import InputError, UnavailableError, UnknownJobError
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.initial_state import first_record
+from mulligan.engine.job.machine import JobMachine
+from mulligan.engine.job.pack_record import PackRecord
+from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
+from mulligan.engine.job.state import State
+from mulligan.engine.pool.messages import CancelSet, ClearCooldown, Notice
+
+_RECORD_TYPES: dict[str, type[Record]] = {names.JOB_WORKFLOW: JobRecord, names.ARRAY_WORKFLOW: ArrayRecord}
+_TO_COME_SECONDS = 1.0
+_ANSWER_SECONDS = 3.0
+# An array does not continue as new until it has come to such an index, so its history grows meanwhile.
+_MOST_CANCELLED_AHEAD = 2_000
+_TERMINATED = "The job was terminated in Temporal."
+_SERVER_IDENTITY = "history-service"
+
+R = TypeVar("R", bound=Record)
+
+
+class JobClient:
+    def __init__(self, pool: PoolClient) -> None:
+        self.pool = pool
+        self.search = JobSearch(pool)
+        self._client = pool.client
+        self._packs = PackReader(pool.client, self._read_pack)
+        self._asking_array = asyncio.Lock()
+        self._last_started: tuple[object, int] = None, 0
+
+    async def pool_of(self, job_id: str) -> PoolClient:
+        """An id names one job in the whole namespace, whichever pool was asked for."""
+        found = await self._look_up(job_id) or await self.find(job_id.rpartition(".")[0] or job_id)
+        return PoolClient(
+            self._client, found.typed_search_attributes.get(search_attributes.POOL) or self.pool.name
+        )
+
+    async def _look_up(self, job_id: str) -> WorkflowExecution | None:
+        if not isinstance(job_id, str):
+            raise InputError(f"give one job's id, not a {type(job_id).__name__}.")
+        found = await rpc.describe(self._client, job_id) if 0 < len(job_id.encode()) <= 255 else None
+        return found if found and found.workflow_type in _RECORD_TYPES else None
+
+    async def find(self, job_id: str) -> WorkflowExecution:
+        if found := await self._look_up(job_id):
+            return found
+        if await self._packs.record(job_id):
+            raise InputError(f"{job_id} is in a pack, and cannot be handled alone. Name its array.")
+        if await self._to_come(job_id):
+            raise InputError(f"{job_id} is not a job yet: its array has not come to it. Ask later.")
+        raise UnknownJobError(f"there is no job {job_id!r}. See `mulligan ls` for ids.")
+
+    async def _to_come(self, job_id: str) -> JobRecord | None:
+        """For an index of an unfinished array."""
+        if not (parts := names.split_index_id(job_id)):
+            return None
+        array, index = await self._look_up(parts[0]), parts[1]
+        if not (array and array.workflow_type == names.ARRAY_WORKFLOW and rpc.is_going(array)):
+            return None
+        envelope = await envelope_of(self._client, array.id)
+        if (position := envelope.spec.index_ranges.position_of(index)) is None:
+            return None
+        if await self._has_expired(array, position, job_id):
+            raise UnknownJobError(f"{job_id} has ended, and is past the namespace's retention.")
+        record = first_record(job_id, envelope.but(index=index), array.start_time.timestamp())
+        return record.but(message="Its array has not come to it yet.")
+
+    async def _has_expired(self, array: WorkflowExecution, position: int, job_id: str) -> bool:
+        """An array counts a job as started just before the activity that starts it."""
+        if position >= await self._started_of(array):
+            return False
+        latest = await rpc.describe(self._client, array.id)
+        return not (
+            (latest and latest.raw_description.pending_activities)
+            or await self._look_up(job_id)
+            or await self._packs.record(job_id)
+        )
+
+    async def _started_of(self, array: WorkflowExecution) -> int:
+        """It asks again only once the array has moved. With no worker to ask, it is 0."""
+        async with self._asking_array:
+            if self._last_started[0] != (position := (array.run_id, array.history_length)):
+                self._last_started = position, 0
+                with logging_failures(
+                    f"{array.id} did not answer", TimeoutError, UnavailableError, level=logging.INFO
+                ):
+                    record = await asyncio.wait_for(self._read(array, ArrayRecord), _ANSWER_SECONDS)
+                    self._last_started = position, record.started
+            return self._last_started[1]
+
+    async def require_cancellable(self, job_id: str) -> None:
+        if not await self._unmade_member(job_id):
+            await self.find(job_id)
+
+    async def _unmade_member(self, job_id: str) -> Envelope | None:
+        """Of an index that can be cancelled before its array comes to it."""
+        if await self._look_up(job_id) or not (record := await self._to_come(job_id)):
+            return None
+        array = await self.record(array_id := job_id.rpartition(".")[0])
+        envelope = await envelope_of(self._client, array_id)
+        assert isinstance(array, ArrayRecord) and record.index is not None
+        ahead = (array.index_ranges.position_of(record.index) or 0) - array.started
+        if envelope.spec.pack or ahead > _MOST_CANCELLED_AHEAD:
+            return None
+        return member_envelope(envelope, array, time.time()).but(index=record.index)
+
+    async def require(self, job_id: str) -> None:
+        """As `find`, but an index that is in a pack, or yet to come, will do."""
+        if not (
+            await self._look_up(job_id) or await self._to_come(job_id) or await self._packs.record(job_id)
+        ):
+            await self.find(job_id)
+
+    async def record(self, job_id: str) -> Record:
+        found = await self._look_up(job_id)
+        if not found and (index := await self._packs.record(job_id) or await self._to_come(job_id)):
+            return index
+        found = found or await self.find(job_id)
+        return await self._read(found, _RECORD_TYPES[found.workflow_type])
+
+    async def _read(self, found: WorkflowExecution, kind: type[R]) -> R:
+        if not rpc.is_going(found):
+            return await self._final_record(found.id, kind)
+        try:
+            record: R = await self.pool.query(found.id, names.RECORD_QUERY, kind)
+        except NoWorkerError:
+            # The time-skipping server drops a query that meets its run's end.
+            latest = await rpc.describe(self._client, found.id)
+            if not latest or (rpc.is_going(latest) and latest.run_id == found.run_id):
+                raise
+            return await self._read(latest, kind)
+        return record
+
+    async def _read_pack(self, pack_id: str, waits: bool) -> PackRecord:
+        return await (
+            self._final_record(pack_id, PackRecord)
+            if waits
+            else self._read(await self.find(pack_id), PackRecord)
+        )
+
+    async def whole_record(self, job_id: str) -> JobRecord:
+        """A pack's has its indices' attempts."""
+        return await (self._read_pack(job_id, False) if names.is_pack_id(job_id) else self.one_job(job_id))
+
+    async def one_job(self, job_id: str) -> JobRecord:
+        record = await self.record(job_id)
+        if isinstance(record, ArrayRecord):
+            raise InputError(f"{job_id} is an array. Name one of its jobs, such as {record.job_id(0)}.")
+        return record
+
+    async def wait(self, job_id: str) -> Record:
+        workflow_type = self.pool.just_started.pop(str(job_id), None)
+        while not workflow_type:
+            if found := await self._look_up(job_id):
+                workflow_type = found.workflow_type
+            elif (packed := await self._packs.record(job_id)) and packed.state.is_final:
+                # An ended pack is read once for all its indices, where waiting reads it for each.
+                return packed
+            elif packed and (packed := await self._packs.wait(job_id)):
+                return packed
+            else:
+                await self.require(job_id)
+                await asyncio.sleep(_TO_COME_SECONDS)
+        return await self._final_record(job_id, _RECORD_TYPES[workflow_type])
+
+    async def _final_record(self, job_id: str, kind: type[R]) -> R:
+        record: R | None
+        try:
+            record = await self._client.get_workflow_handle(job_id, result_type=kind).result()
+        except WorkflowFailureError as error:
+            if isinstance(error.cause, ApplicationError):
+                if not error.cause.details:
+                    raise InputError(f"{job_id}: {error.cause.message}") from None
+                return cast(R, kind.model_validate(error.cause.details[0]))
+            record = await self._record_of_cancelled(await self.find(job_id), kind)
+        return record or await self._record_of_terminated(job_id, kind)
+
+    async def _record_of_cancelled(self, run: WorkflowExecution, kind: type[R]) -> R | None:
+        if await run.memo_value(names.RECORD_IS_CUT_MEMO, False):
+            with logging_failures(f"Could not read all of {run.id}", UnavailableError, level=logging.INFO):
+                return cast(R, await self.pool.query(run.id, names.RECORD_QUERY, kind))
+        return await run.memo_value(names.RECORD_MEMO, None, type_hint=kind)
+
+    async def _record_of_terminated(self, job_id: str, kind: type[R]) -> R:
+        """A query runs the workflow's last task again, so one that the server ended for it cannot answer."""
+        closing = self._client.get_workflow_handle(job_id).fetch_history_events(
+            event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT
+        )
+        ends = [event.workflow_execution_terminated_event_attributes async for event in closing]
+        cause = next((end.reason for end in ends if end.identity == _SERVER_IDENTITY), None)
+        if cause is None:
+            try:
+                last: R = await self.pool.query(job_id, names.RECORD_QUERY, kind)
+                return cast(R, last.but(state=State.CANCELLED, message=_TERMINATED))
+            except NoWorkerError:
+                raise
+            except UnavailableError as error:
+                cause = str(error)
+        envelope, began = (
+            await envelope_of(self._client, job_id),
+            (await self.find(job_id)).start_time.timestamp(),
+        )
+        first = (
+            ArrayMachine(job_id, envelope, began).record
+            if envelope.is_array
+            else JobMachine(job_id, envelope, began).whole_record
+        )
+        message = f"{_TERMINATED} This record lacks what its last run did. The cause: {cause.rstrip('.')}."
+        return cast(R, first.but(state=State.CANCELLED, message=message))
+
+    async def cancel(self, job_ids: Sequence[str]) -> list[bool]:
+        """False for each job that had already ended. The last, likeliest to be waiting, goes first."""
+
+        async def cancel(job_id: str) -> bool:
+            if found := await rpc.describe(self._client, job_id):
+                return rpc.is_going(found) and await rpc.cancel_job(self._client, job_id, by)
+            if envelope := await self._unmade_member(job_id):
+                notice = Notice(job=job_id, attempt=0, kind="cancel", by=by)
+                return await rpc.start_job(self._client, job_id, envelope, notice)
+            return await rpc.cancel_job(self._client, job_id, by)
+
+        by = this_person()
+        return (await for_each(reversed(job_ids), cancel))[::-1]
+
+    async def cancel_set(self, job_set: str, queue: str | None, job_ids: Sequence[str]) -> None:
+        """The pool drops the waiting jobs in one step, so none starts while the rest are told, last first."""
+        by = this_person()
+        await rpc.tell_pool(self._client, self.pool.name, [CancelSet(queue=queue, job_set=job_set, by=by)])
+        await paced(self._client, job_ids[::-1], lambda job: rpc.cancel_job(self._client, job, by))
+
+    async def reprioritize(self, job_ids: Sequence[str], priority: float) -> list[bool]:
+        """False for each job that had already ended."""
+        by = this_person()
+        return await paced(
+            self._client, job_ids, lambda job: rpc.reprioritize_job(self._client, job, priority, by)
+        )
+
+    async def requeue(self, job_ids: Sequence[str]) -> list[str]:
+        """Stops the running attempts, and returns their jobs. An array stands for its jobs."""
+
+        async def requeue(job_id: str) -> bool:
+            found = await self.find(job_id)
+            if not (rpc.is_going(found) and search_attributes.state_of(found) is State.RUNNING):
+                return False
+            attempt = found.typed_search_attributes.get(search_attributes.ATTEMPTS) or 0
+            notice = Notice(job=job_id, attempt=attempt, kind="drain", by=this_person())
+            return await rpc.if_open(
+                self._client.get_workflow_handle(job_id).signal(names.ANSWER_SIGNAL, notice)
+            )
+
+        members: dict[str, None] = {}
+        for found in await for_each(job_ids, self.find):
+            if found.workflow_type == names.ARRAY_WORKFLOW:
+                search, running = (
+                    JobSearch(await self.pool_of(found.id)),
+                    Selection(array=found.id, unfinished=True),
+                )
+                members |= {each.id: None async for each in search.listings(running)}
+            else:
+                members[found.id] = None
+        return list(compress(members, await for_each(members, requeue)))
+
+    async def clear_cooldowns(self, templates: Sequence[tuple[str, str]]) -> None:
+        """By queue and name. Jobs that sleep because of one go on at once."""
+        await rpc.tell_pool(
+            self._client,
+            self.pool.name,
+            [ClearCooldown(queue=queue, template=name) for queue, name in templates],
+        )
+        for queue in dict.fromkeys(queue for queue, _ in templates):
+            cleared = [name for each, name in templates if each == queue]
+            sleepers = [job.id async for job in self.search.listings(Selection(queue, state=State.BACKOFF))]
+            await rpc.signal_each(self._client, sleepers, names.END_COOLDOWN_SIGNAL, cleared)

@@ -1,0 +1,38 @@
+"""Jobs that are past the namespace's retention, while their array or their set is not."""
+
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from typing import TypeVar
+
+from mulligan.activities.tasks import for_each
+from mulligan.activities.temporal import rpc
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.engine import names
+from mulligan.engine.errors import UnknownJobError
+
+T = TypeVar("T")
+
+
+async def read_unexpired(ids: Iterable[str], read: Callable[[str], Awaitable[T]]) -> list[T]:
+    """For jobs that are known to have been made."""
+
+    async def if_there(job_id: str) -> list[T]:
+        try:
+            return [await read(job_id)]
+        except UnknownJobError:
+            return []
+
+    return [each for found in await for_each(ids, if_there) for each in found]
+
+
+async def expired_failures(
+    pool: PoolClient, job_set: str, queue: str | None, known: Collection[str]
+) -> list[str]:
+    """Those that did not succeed, which the pool remembers. An array that is known answers for its own."""
+    unknown = [
+        job
+        for job in await pool.unsuccessful_jobs(job_set, queue, time.time())
+        if job not in known and (names.split_index_id(job) or (job,))[0] not in known
+    ]
+    found = await for_each(unknown, lambda job: rpc.describe(pool.client, job))
+    return [job for job, run in zip(unknown, found, strict=True) if not run]

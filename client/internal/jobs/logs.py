@@ -1,0 +1,151 @@
+"""Reads an attempt's log: from disk if its node is this machine, else from the store or through Temporal."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator
+from datetime import timedelta
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+from temporalio.client import WorkflowFailureError
+from temporalio.exceptions import ApplicationError
+
+from mulligan.activities.node.dirs import NodeDirs, mulligan_home
+from mulligan.activities.node.logs import LOG_CHUNK_BYTES, LONGEST_WAIT, LogChunk, LogRequest, read_chunk
+from mulligan.activities.node.stored_logs import read_stored_log
+from mulligan.activities.store.store import Store
+from mulligan.activities.tasks import logging_failures
+from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.rerun import envelope_of
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.keys import signing_key
+from mulligan.engine import names
+from mulligan.engine.attempt.messages import AttemptId
+from mulligan.engine.attempt.signature import sign_reading
+from mulligan.engine.errors import InputError, MulliganError, UnavailableError
+from mulligan.engine.job.record import Attempt, JobRecord
+from mulligan.engine.retry.failure import Ending
+from mulligan.workflows.log import LogWorkflow
+
+_LOCAL_WAIT = 1.0
+_OTHER_NODES_ASKED = 3
+
+
+class Output(NamedTuple):
+    data: bytes
+    is_stderr: bool
+
+
+def _node_of(attempt: Attempt, rank: int) -> str:
+    nodes = [replica.node for replica in attempt.replicas] if attempt.replicas else [attempt.node]
+    if not 0 <= rank < len(nodes):
+        raise InputError(
+            f"attempt {attempt.number} has no rank {rank}. Its ranks run from 0 to {len(nodes) - 1}."
+        )
+    return nodes[rank]
+
+
+async def read_log(
+    jobs: JobClient, record: JobRecord, number: int, rank: int, *, follow: bool
+) -> AsyncIterator[Output]:
+    if not 1 <= number <= len(record.attempts):
+        raise InputError(f"job {record.id} has no attempt {number}. It has had {len(record.attempts)}.")
+    attempt = record.attempts[number - 1]
+    if attempt.subcategory in (Ending.RETURNED, Ending.REFUSED):
+        return
+    request = LogRequest(
+        pool=(await jobs.pool_of(record.id)).name,
+        node=_node_of(attempt, rank),
+        id=AttemptId(job=record.id, submitted_at=record.submitted_at, number=number, rank=rank),
+    )
+    if key := signing_key():
+        request = request.but(signature=sign_reading(key, request.pool, request.id))
+    store = await _store_of(jobs, record, request.pool)
+    while True:
+        more_may_come = follow and not attempt.finished_at and not record.state.is_final
+        try:
+            chunk = await _fetch(jobs, request.but(wait=LONGEST_WAIT * more_may_come), store)
+        except UnavailableError:
+            if not more_may_come:
+                raise
+            chunk = LogChunk(found=False, data=b"", switches=[])
+        for turn, (start, end) in enumerate(pairwise([0, *chunk.switches, len(chunk.data)])):
+            if end > start:
+                yield Output(chunk.data[start:end], is_stderr=turn % 2 == 1)
+        request = request.but(offset=request.offset + len(chunk.data))
+        # A job that prints more often than we ask would never leave an empty chunk.
+        if not more_may_come and len(chunk.data) < LOG_CHUNK_BYTES:
+            return
+        if not chunk.data:
+            await asyncio.sleep(0.05)
+            latest = await jobs.record(record.id)
+            assert isinstance(latest, JobRecord)
+            record, attempt = latest, latest.attempts[number - 1]
+
+
+async def _store_of(jobs: JobClient, record: JobRecord, pool: str) -> Store | None:
+    """An index that is in a pack has no workflow, and its array has the same spec."""
+    client = jobs.pool.client
+    if not (found := await rpc.describe(client, record.id)) and record.index is not None:
+        found = await rpc.describe(client, record.id.rpartition(".")[0])
+    if not (found and names.is_later_level(pool, found.task_queue)):
+        return None
+    location = (await envelope_of(client, found.id)).spec.store
+    return Store(location, client.namespace, pool) if location else None
+
+
+async def _read_store(store: Store | None, request: LogRequest, *, only_whole: bool) -> LogChunk | None:
+    """The reader may have no access to the store, and the node may still answer."""
+    with logging_failures("Could not read the log from the store", MulliganError, level=logging.INFO):
+        if store and (
+            read := await store.run(
+                partial(read_stored_log, store, request.id, request.offset, only_whole=only_whole)
+            )
+        ):
+            return LogChunk(found=True, data=read[0], switches=read[1])
+    return None
+
+
+async def _fetch(jobs: JobClient, request: LogRequest, store: Store | None) -> LogChunk:
+    local = NodeDirs.of(mulligan_home(), request.pool, request.node)
+    if os.access(local.root, os.R_OK):
+        has_log = (local.log(request.id) / "log").exists()
+        chunk = await read_chunk(
+            local, request if has_log else request.but(wait=min(request.wait, _LOCAL_WAIT))
+        )
+        if chunk.found:
+            return chunk
+    if whole := await _read_store(store, request, only_whole=True):
+        return whole
+    if (remote := await _ask_node(jobs, request)) and (remote.found or not store):
+        return remote
+    if so_far := await _read_store(store, request, only_whole=False) or remote:
+        return so_far
+    # With a shared folder any node has the log, and a cluster's nodes all have one agent.
+    others = [node for node in await jobs.pool.nodes() if node.state != "Away" and node.name != request.node]
+    one_per_cluster = {node.cluster: node.name for node in others if node.cluster}
+    machines = [node.name for node in others if not node.cluster]
+    for node in (*one_per_cluster.values(), *machines[:_OTHER_NODES_ASKED]):
+        if (remote := await _ask_node(jobs, request.but(node=node, wait=0))) and remote.found:
+            return remote
+    raise UnavailableError(f"node {request.node} has the log, and does not answer. Start its agent again.")
+
+
+async def _ask_node(jobs: JobClient, request: LogRequest) -> LogChunk | None:
+    agent = await PoolClient(jobs.pool.client, request.pool).agent_of(request.node)
+    try:
+        return await jobs.pool.client.execute_workflow(
+            LogWorkflow.run,
+            request.but(agent=agent),
+            id=names.log_id(request.pool, os.urandom(8).hex()),
+            task_queue=names.job_task_queue(request.pool),
+            execution_timeout=timedelta(seconds=request.wait + 15),
+        )
+    except WorkflowFailureError as error:
+        cause = error.cause.__cause__
+        if isinstance(cause, ApplicationError) and cause.type == names.LOG_REFUSED_ERROR:
+            raise InputError(cause.message) from None
+        return None

@@ -1,0 +1,58 @@
+"""Reads the records of an array's jobs, whether they are workflows, in packs, or not made yet."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+from mulligan.activities.tasks import for_each
+from mulligan.activities.temporal.rerun import envelope_of
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.expired import read_unexpired
+from mulligan.engine.job.initial_state import first_record
+from mulligan.engine.job.record import ArrayRecord, JobRecord
+from mulligan.engine.job.state import State
+from mulligan.engine.model import BATCH_BYTES, first_batch, json_bytes
+
+_READ_TOGETHER = 24
+_PAGE_SECONDS = 10.0
+
+
+async def job_records(jobs: JobClient, job_id: str) -> list[JobRecord]:
+    """As they are now, in index order, less any past retention. A job that is no array stands for itself."""
+    record = await jobs.record(job_id)
+    if isinstance(record, JobRecord):
+        return [record]
+    read = await _index_reader(jobs, record)
+    positions = dict(zip(record.job_ids(range(record.size)), range(record.size), strict=True))
+    return await read_unexpired(positions, lambda each: read(positions[each]))
+
+
+async def page_of_records(jobs: JobClient, job_id: str, first: int) -> tuple[list[JobRecord], int]:
+    """As many of `job_records` from `first` on as go in one payload, and how many there are in all."""
+    record = await jobs.record(job_id)
+    if isinstance(record, JobRecord):
+        return [record], 1
+    read, stop_at = await _index_reader(jobs, record), time.monotonic() + _PAGE_SECONDS
+    page, size = list[JobRecord](), 0
+    for start in range(first, record.size, _READ_TOGETHER):
+        page += (more := await for_each(range(start, min(start + _READ_TOGETHER, record.size)), read))
+        size += json_bytes(more)
+        if size > BATCH_BYTES or time.monotonic() > stop_at:
+            break
+    return first_batch(page, len(page)), record.size
+
+
+async def _index_reader(jobs: JobClient, array: ArrayRecord) -> Callable[[int], Awaitable[JobRecord]]:
+    envelope = await envelope_of(jobs.pool.client, array.id)
+
+    async def read(position: int) -> JobRecord:
+        job_id, index = array.job_id(position), array.index_ranges[position]
+        if position < array.started:
+            return await jobs.one_job(job_id)
+        unmade = first_record(job_id, envelope.but(index=index), array.submitted_at.timestamp())
+        unmade = unmade.but(job_set_id=array.job_set_id, priority=array.priority)
+        if not array.state.is_final:
+            return unmade
+        message = array.message if array.reason else None
+        return unmade.but(state=State.CANCELLED, reason=array.reason, message=message)
+
+    return read

@@ -1,0 +1,1 @@
+"""Reaches a pool: the connection, its codec and key, and the pool's queries and configuration."""

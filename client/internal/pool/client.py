@@ -1,0 +1,266 @@
+"""Configures a pool, and reads its state."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from temporalio import activity
+from temporalio.api.taskqueue.v1 import PollerInfo, TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import (
+    Client,
+    WorkflowExecution,
+    WorkflowHandle,
+    WorkflowUpdateFailedError,
+)
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.exceptions import ApplicationError
+
+from mulligan.activities.store.store import make_store
+from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.stored_config import config_in, lacks_codec, read_config
+from mulligan.client.internal.pool.connection import register_attributes, with_our_converter
+from mulligan.client.internal.pool.queries import NoWorkerError, query_workflow
+from mulligan.engine import names
+from mulligan.engine.errors import InputError
+from mulligan.engine.model import Moment
+from mulligan.engine.pool.messages import Drain, LiftQuarantine, NodeUpdate
+from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
+from mulligan.engine.retry.round import RoundDecision, RoundSummary
+from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
+from mulligan.engine.scheduling.reasons import Reason
+from mulligan.engine.spec.base import check_pool_name, suggest
+from mulligan.engine.spec.config import Change, Config
+from mulligan.engine.spec.config_memo import config_memo
+from mulligan.engine.spec.later_fields import later_field_in
+from mulligan.engine.spec.node import NodeSpec
+from mulligan.workflows.config import ConfigWorkflow
+
+# A control worker looks at the pool every three seconds.
+_REPLACEMENT_SECONDS = 10.0
+
+
+def quoted(text: str) -> str:
+    """For a visibility query."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def pool_name(given: str | None) -> str:
+    try:
+        return check_pool_name(given or os.environ.get("MULLIGAN_POOL") or names.DEFAULT_POOL)
+    except ValueError as error:
+        raise InputError(f"pool: {error}") from None
+
+
+class DatedDecision(RoundDecision):
+    round: str
+    decided_at: Moment
+
+
+class PoolClient:
+    def __init__(self, client: Client, name: str) -> None:
+        self.client = client
+        self.name = name
+        self.has_attributes = False
+        # The workflow type of each job of the last submission, which saves a wait for it one call.
+        self.just_started: dict[str, str] = {}
+
+    async def register_attributes(self) -> None:
+        if not self.has_attributes:
+            await register_attributes(self.client)
+            self.has_attributes = True
+
+    async def config(self) -> Config:
+        return await read_config(self.client, self.name)
+
+    async def open_config(self) -> WorkflowHandle[Any, None]:
+        return await self._start_config(await self.config(), WorkflowIDConflictPolicy.USE_EXISTING)
+
+    async def adopt_config(self) -> Config:
+        """For a control worker. It is stored under its codec, so a process with another fails at once."""
+        if not (run := await rpc.describe(self.client, names.config_id(self.name))):
+            await self.open_config()
+        elif lacks_codec(self.client, run):
+            config = await config_in(self.client, run)
+            await self._start_config(config, WorkflowIDConflictPolicy.TERMINATE_EXISTING)
+        return await self.config()
+
+    async def _start_config(
+        self, config: Config, if_open: WorkflowIDConflictPolicy
+    ) -> WorkflowHandle[Any, None]:
+        return await self.client.start_workflow(
+            ConfigWorkflow.run,
+            args=[self.name, config],
+            id=names.config_id(self.name),
+            task_queue=names.job_task_queue(self.name),
+            id_conflict_policy=if_open,
+            memo=config_memo(config),
+        )
+
+    async def change(self, change: Change) -> None:
+        if field := later_field_in(change):
+            await self._check_nodes_know(field)
+        if (settings := change.settings) and settings.store:
+            make_store(settings.store)
+        handle = await self.open_config()
+        # An update that timed out for want of a worker might still be applied later. A query cannot.
+        await self.query(handle.id, names.VERSION_QUERY, int)
+        try:
+            version = await self.client.get_workflow_handle(handle.id).execute_update(
+                names.CHANGE_UPDATE, change
+            )
+        except WorkflowUpdateFailedError as error:
+            raise InputError(
+                error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
+            ) from None
+        # One that is too large for the memo is stored once every change beside it has been made.
+        while (await self.config()).version < version:
+            await asyncio.sleep(0.05)
+
+    async def elastic(self, job: str) -> ElasticTotals:
+        totals: ElasticTotals = await self.query(
+            names.pool_id(self.name), names.ELASTIC_QUERY, ElasticTotals, job
+        )
+        return totals
+
+    async def _check_nodes_know(self, field: str) -> None:
+        """An older agent could no longer read the configuration. These fields came with `store`."""
+        if old := [
+            each.name
+            for each in await self.nodes()
+            if each.state != "Away" and "store" not in each.known_fields
+        ]:
+            raise InputError(
+                f"node {old[0]} does not know `{field}`. Upgrade every node and control worker first."
+            )
+
+    async def cordon(self, nodes: list[str], *, cordoned: bool) -> None:
+        known = [node.name for node in await self.nodes()] + list((await self.config()).cordoned)
+        for node in nodes:
+            if node not in known:
+                raise InputError(
+                    f"there is no node {node!r}. {suggest(node, known, 'See `mulligan nodes`.')}"
+                )
+        await self.change(Change(cordons=dict.fromkeys(nodes, cordoned)))
+        if not cordoned:
+            await rpc.tell_pool(self.client, self.name, [LiftQuarantine(node=node) for node in nodes])
+
+    async def drain(self, nodes: list[str]) -> None:
+        await self.cordon(nodes, cordoned=True)
+        await self.stop_jobs_on(nodes)
+
+    async def stop_jobs_on(self, nodes: list[str]) -> None:
+        await rpc.tell_pool(self.client, self.name, [Drain(node=node) for node in nodes])
+
+    async def delete_node(self, name: str) -> None:
+        """The jobs go first, so that the command can be repeated if it is cut short."""
+        states, jobs = {node.name: node.state for node in await self.nodes()}, await self.jobs_on(name)
+        if name not in states and not jobs:
+            raise InputError(f"there is no node {name!r}. {suggest(name, states, 'See `mulligan nodes`.')}")
+        if states.get(name, "Away") != "Away":
+            raise InputError(f"node {name} is not away. Drain it and stop its agent first.")
+        await rpc.signal_each(self.client, jobs, names.NODE_DELETED_SIGNAL, name)
+        await self.forget_node(name)
+        if name in (await self.config()).cordoned:
+            await self.change(Change(cordons={name: False}))
+
+    async def forget_node(self, name: str) -> None:
+        update = NodeUpdate(sequence=int(time.time() * 1000), state="gone", spec=NodeSpec(name=name))
+        await rpc.tell_pool(self.client, self.name, [update])
+
+    async def nodes(self) -> list[NodeStatus]:
+        return await self._list(names.NODES_QUERY, list[NodeStatus])
+
+    async def jobs_on(self, node: str) -> list[str]:
+        return await self._list(names.JOBS_ON_QUERY, list[str], node)
+
+    async def queues(self) -> list[QueueStatus]:
+        return await self._list(names.QUEUES_QUERY, list[QueueStatus])
+
+    async def job_sets(self) -> list[JobSetStatus]:
+        return await self._list(names.JOB_SETS_QUERY, list[JobSetStatus])
+
+    async def templates(self, now: float | None = None) -> list[TemplateStatus]:
+        return await self._list(names.TEMPLATES_QUERY, list[TemplateStatus], now or time.time())
+
+    async def unsuccessful_jobs(self, job_set: str, queue: str | None, now: float) -> list[str]:
+        if not (run := await self._open_run()) or names.revision_of(run.task_queue) == 1:
+            return []
+        return list(await self.query(run.id, names.UNSUCCESSFUL_QUERY, list[str], queue, job_set, now))
+
+    async def why(self, job: str) -> list[Reason]:
+        return await self._list(names.WHY_QUERY, list[Reason], job)
+
+    async def rounds(self, most: int) -> list[RoundSummary]:
+        return [
+            await found.memo_value(names.SUMMARY_MEMO, type_hint=RoundSummary)
+            async for found in self._latest_rounds(most)
+        ]
+
+    async def decisions(self, most: int) -> list[DatedDecision]:
+        """The first few of each of the latest rounds."""
+        return [
+            DatedDecision(**dict(decided), round=found.id, decided_at=found.close_time or found.start_time)
+            async for found in self._latest_rounds(most)
+            for decided in await found.memo_value(names.DECISIONS_MEMO, [], type_hint=list[RoundDecision])
+        ][:most]
+
+    async def _latest_rounds(self, most: int) -> AsyncIterator[WorkflowExecution]:
+        """Of any revision. Some databases ignore case, so each is checked."""
+        query = (
+            f"WorkflowType = '{names.ROUND_WORKFLOW}' AND ExecutionStatus = 'Completed' "
+            f"AND TaskQueue STARTS_WITH {quoted(names.pool_task_queue(self.name, 1))}"
+        )
+        async for found in self.client.list_workflows(query, limit=most, page_size=min(most, 1000)):
+            if found.task_queue == names.pool_task_queue(self.name, names.revision_of(found.task_queue)):
+                yield found
+
+    async def round(self, round_id: str) -> RoundSummary | None:
+        """None once Temporal has forgotten it."""
+        found = await rpc.describe(self.client, round_id)
+        return await found.memo_value(names.SUMMARY_MEMO, None, type_hint=RoundSummary) if found else None
+
+    async def has_worker(self) -> bool:
+        return bool(await self.workers())
+
+    async def workers(self) -> Sequence[PollerInfo]:
+        """Those that have been seen in the last few minutes."""
+        queue = TaskQueue(name=names.job_task_queue(self.name))
+        request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=queue)
+        return (await self.client.workflow_service.describe_task_queue(request)).pollers
+
+    async def agent_of(self, node: str) -> str:
+        """The one that last served it. Empty if none is known."""
+        session = await rpc.describe(self.client, names.node_id(self.name, node))
+        return await session.memo_value(names.AGENT_MEMO, "") if session else ""
+
+    async def _list(self, query: str, result_type: Any, *args: object) -> list[Any]:
+        """Empty for a pool that has never run. One of 0.3.0 takes no cursor."""
+        if not (run := await self._open_run()):
+            return []
+        if query == names.WHY_QUERY or names.revision_of(run.task_queue) == 1:
+            return list(await self.query(run.id, query, result_type, *args))
+        return await rpc.read_pages(lambda after: self.query(run.id, query, result_type, *args, after))
+
+    async def _open_run(self) -> WorkflowExecution | None:
+        """Jobs run on while an ended pool waits to be replaced, so it must not read as an empty one."""
+        give_up = time.monotonic() + _REPLACEMENT_SECONDS
+        while (run := await rpc.describe(self.client, names.pool_id(self.name))) and not rpc.is_going(run):
+            if time.monotonic() >= give_up:
+                raise NoWorkerError(
+                    f"pool {self.name} has ended, and no control worker has replaced it. "
+                    f"Start one with `mulligan worker --pool {self.name}`."
+                )
+            await asyncio.sleep(0.25)
+        return run
+
+    async def query(self, workflow_id: str, query: str, result_type: Any, *args: object) -> Any:
+        return await query_workflow(self.client, self.name, workflow_id, query, result_type, *args)
+
+
+def pool_of_activity(name: str) -> PoolClient:
+    if not activity.info().is_local:
+        raise ApplicationError("Only this worker's own workflows may call this.", non_retryable=True)
+    return PoolClient(with_our_converter(activity.client()), name)

@@ -1,0 +1,132 @@
+"""Finds the Temporal server and connects to it."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfigProfile, ClientConnectConfig
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
+
+from mulligan.activities.node.dirs import mulligan_home
+from mulligan.activities.temporal import search_attributes
+from mulligan.client.internal.pool.converter import converter_with_codec
+from mulligan.client.internal.pool.stack_files import StackFiles
+from mulligan.engine.errors import InputError, UnavailableError, is_text
+from mulligan.engine.words import printable
+
+CONNECT_SECONDS = 5.0
+_REGISTER_SECONDS = 60.0
+
+
+def configured_server() -> ClientConnectConfig | None:
+    """From TEMPORAL_ADDRESS and its kin, or a profile, as for any Temporal tool."""
+    # Left to read the environment itself, Temporal's SDK panics at any variable that is not UTF-8.
+    variables = {name: value for name, value in os.environ.items() if is_text(name + value)}
+    for name in os.environ.keys() - variables.keys():
+        if name.startswith("TEMPORAL_"):
+            raise InputError(f"the variable {printable(name)} is not UTF-8 text. Set it again.")
+    try:
+        config = ClientConfigProfile.load(override_env_vars=variables).to_client_connect_config()
+    except (RuntimeError, OSError) as error:
+        raise InputError(f"cannot read Temporal's connection settings: {error}") from None
+    return config if "target_host" in config else None
+
+
+async def connect() -> Client:
+    if config := configured_server():
+        client = await connect_to(config)
+        with plain_errors(client):
+            await client.workflow_service.describe_namespace(
+                DescribeNamespaceRequest(namespace=client.namespace)
+            )
+        return client
+    if stack := StackFiles(mulligan_home()).running_at():
+        return await connect_to({"target_host": stack.address})
+    raise UnavailableError(
+        f"no Temporal server is configured, and no embedded stack runs in {mulligan_home()}. "
+        "Start one with `mulligan up`, or set TEMPORAL_ADDRESS."
+    )
+
+
+async def connect_to(config: ClientConnectConfig) -> Client:
+    is_local = config["target_host"].startswith(("127.", "localhost:", "[::1]:"))
+    compression = GrpcCompression.NONE if is_local else GrpcCompression.GZIP
+    converter = converter_with_codec()
+    try:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            return await Client.connect(**config, data_converter=converter, grpc_compression=compression)
+    except (RuntimeError, ValueError, TimeoutError) as error:
+        said = "connection refused" if "ConnectionRefused" in str(error) else str(error) or "no answer"
+        raise UnavailableError(
+            f"cannot reach Temporal at {config['target_host']}: {said}. "
+            "Check that it runs, and check TEMPORAL_ADDRESS."
+        ) from None
+
+
+def with_our_converter(theirs: Client) -> Client:
+    """On the same connection. Their codec stays behind, since the pool may not have it."""
+    return Client(theirs.service_client, namespace=theirs.namespace, data_converter=converter_with_codec())
+
+
+def address_of(client: Client) -> str:
+    return client.service_client.config.target_host
+
+
+@contextmanager
+def plain_errors(client: Client) -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        raise UnavailableError(
+            f"Temporal at {address_of(client)} answered: {error.message or error.status.name}"
+        ) from None
+    except UnicodeEncodeError as error:
+        raise InputError(f"{error.object[:200]!r} is not UTF-8 text, as every id and name is.") from None
+
+
+async def register_attributes(client: Client) -> None:
+    if await has_attributes(client):
+        return
+    await add_attributes(client)
+    give_up = time.monotonic() + _REGISTER_SECONDS
+    while not await has_attributes(client):
+        if time.monotonic() > give_up:
+            raise UnavailableError(
+                f"Temporal at {address_of(client)} does not accept Mulligan's search attributes."
+            )
+        await asyncio.sleep(0.2)
+
+
+async def has_attributes(client: Client) -> bool:
+    try:
+        await client.count_workflows(
+            " AND ".join(f"{key.name} IS NULL" for key in search_attributes.ALL) + " AND WorkflowId = '-'"
+        )
+    except RPCError as error:
+        if error.status == RPCStatusCode.INVALID_ARGUMENT:
+            return False
+        raise
+    return True
+
+
+async def add_attributes(client: Client) -> None:
+    kinds = {key.name: IndexedValueType.ValueType(key.indexed_value_type) for key in search_attributes.ALL}
+    try:
+        await client.operator_service.add_search_attributes(
+            AddSearchAttributesRequest(namespace=client.namespace, search_attributes=kinds)
+        )
+    except RPCError as error:
+        if error.status != RPCStatusCode.ALREADY_EXISTS:
+            wanted = ", ".join(
+                f"{key.name} ({search_attributes.type_name(key)})" for key in search_attributes.ALL
+            )
+            raise UnavailableError(
+                f"cannot add search attributes to namespace {client.namespace} at {address_of(client)}: "
+                f"{error.message}. Have its administrator add {wanted}."
+            ) from None

@@ -1,0 +1,93 @@
+"""How our values and failures are written into Temporal."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from temporalio.api.common.v1 import Payload
+from temporalio.api.failure.v1 import Failure
+from temporalio.contrib.pydantic import PydanticPayloadConverter
+from temporalio.converter import (
+    CompositePayloadConverter,
+    DataConverter,
+    DefaultFailureConverter,
+    PayloadConverter,
+)
+from temporalio.exceptions import ApplicationError
+
+from mulligan.client.internal.pool.codec import CODEC_VARIABLE, named_codec
+from mulligan.engine import names
+from mulligan.engine.errors import CodecError
+
+
+class _Failures(DefaultFailureConverter):
+    def to_failure(
+        self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure
+    ) -> None:
+        """Where in our code a job was declared failed says nothing of the job, and would fill its page."""
+        super().to_failure(exception, payload_converter, failure)
+        if isinstance(exception, ApplicationError) and exception.non_retryable:
+            failure.stack_trace = ""
+
+
+class _EncodedFailures(_Failures):
+    """A failure's message holds the job's error line, so it goes through the codec too."""
+
+    def __init__(self) -> None:
+        super().__init__(encode_common_attributes=True)
+
+    def to_failure(
+        self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure
+    ) -> None:
+        """Of a query's failure only the plain message reaches the caller, who waits on this one."""
+        super().to_failure(exception, payload_converter, failure)
+        if str(exception) == names.STILL_LOADING:
+            failure.message = names.STILL_LOADING
+
+
+class _UnreadableError(ApplicationError, CodecError):
+    """It fails a job whose input it is, and is bad input to a client. A converter cannot tell which reads."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, type=names.INVALID_JOB_ERROR, non_retryable=True)
+
+    def __str__(self) -> str:
+        return self.message
+
+
+# The SDK makes a converter for each workflow, and each would build its own validators.
+_SHARED = PydanticPayloadConverter()
+
+
+class _Payloads(CompositePayloadConverter):
+    def __init__(self) -> None:
+        super().__init__(*_SHARED.converters.values())
+
+    def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
+        """A job's input has no type hint. If it is not JSON, the SDK would try it again for ever."""
+        try:
+            return super().from_payloads(payloads, type_hints)
+        except KeyError as error:
+            message = (
+                f"Temporal holds a payload that Mulligan cannot read ({error.args[0]}). Set "
+                f"{CODEC_VARIABLE} to one codec for the control workers, the nodes and all who submit."
+            )
+            raise (CodecError if type_hints else _UnreadableError)(message) from None
+        except (RuntimeError, ValueError):
+            if type_hints:
+                raise
+            message = "Invalid job: its input is not plain JSON."
+            raise ApplicationError(message, type=names.INVALID_JOB_ERROR, non_retryable=True) from None
+
+
+CONVERTER = DataConverter(payload_converter_class=_Payloads, failure_converter_class=_Failures)
+
+
+def converter_with_codec() -> DataConverter:
+    """With the codec that this process was given, if any."""
+    codec = named_codec()
+    return (
+        replace(CONVERTER, payload_codec=codec, failure_converter_class=_EncodedFailures)
+        if codec
+        else CONVERTER
+    )

@@ -1,0 +1,1 @@
+"""Turns jobs into workflows and schedules."""

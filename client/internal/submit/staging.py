@@ -1,0 +1,116 @@
+"""Gives jobs their place before they are signed: a working directory, a store, and their inputs in it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from mulligan.activities.current_folder import current_folder
+from mulligan.activities.node.dirs import mulligan_home
+from mulligan.activities.store.file_lists import list_inputs
+from mulligan.activities.store.store import Store, make_store
+from mulligan.activities.store.transfer import OnProgress, send
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import address_of
+from mulligan.client.internal.pool.stack_files import StackFiles
+from mulligan.engine.documents.bundle import Bundle
+from mulligan.engine.documents.dependency_graph import Written
+from mulligan.engine.documents.pool_defaults import with_defaults
+from mulligan.engine.errors import InputError, is_text
+from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.settings import Settings
+from mulligan.engine.spec.source import Problem
+from mulligan.engine.words import printable
+
+NO_STORE = (
+    "the pool has no store. Apply Settings with `store:`, a folder that every machine mounts or an s3:// URL."
+)
+
+
+class _BadInputsError(Exception):
+    pass
+
+
+async def stage(
+    pool: PoolClient,
+    bundle: Bundle,
+    config: Config,
+    *,
+    starts_here: bool = False,
+    on_progress: OnProgress | None = None,
+) -> list[Written]:
+    """With `starts_here`, a job without inputs runs in the current folder whatever the settings say."""
+    settings = config.settings
+    if bundle.change.settings:
+        make_store(settings.store)
+    staged, digests = [], dict[tuple[str, ...], str]()
+    for spec, origin in bundle.jobs:
+        if bundle.errors.is_full:
+            break
+        spec = with_defaults(spec, config)
+        if (starts_here or settings.shared_filesystem) and not spec.inputs:
+            spec = _in_current_folder(spec)
+        location = None if spec.image else settings.store
+        if spec.inputs or spec.outputs:
+            if not (store := store_of(pool, settings)):
+                bundle.errors.add(origin, Problem(("inputs" if spec.inputs else "outputs",), NO_STORE))
+                continue
+            try:
+                if spec.inputs not in digests:
+                    digests[spec.inputs] = await _send_inputs(
+                        store, spec.inputs, on_progress, only_lists=bool(bundle.errors)
+                    )
+            except _BadInputsError as error:
+                bundle.errors.add(origin, Problem(("inputs",), str(error)))
+                continue
+            location = store.location
+        digest = digests[spec.inputs] if spec.inputs else None
+        staged.append((spec.but(store=location, inputs_digest=digest), origin))
+    bundle.raise_errors()
+    return staged
+
+
+def store_of(pool: PoolClient, settings: Settings) -> Store | None:
+    """The embedded stack has one of its own, for the jobs that need one."""
+    location = settings.store
+    if not location and is_embedded(pool):
+        make_store(location := str(StackFiles(mulligan_home()).store))
+    return Store(location, pool.client.namespace, pool.name) if location else None
+
+
+def is_embedded(pool: PoolClient) -> bool:
+    stack = StackFiles(mulligan_home()).running_at()
+    return bool(stack and stack.address == address_of(pool.client))
+
+
+def _in_current_folder(spec: JobSpec) -> JobSpec:
+    """A container has no such folder."""
+    if (spec.working_dir or "").startswith("/"):
+        return spec
+    if not is_text(here := str(current_folder())):
+        raise InputError(
+            f"the job would start in the current directory, {printable(here)}, whose name is not UTF-8 text. "
+            "Rename it, or give the job the full path of another working directory."
+        )
+    return (
+        spec.but(caller_dir=here)
+        if spec.image
+        else spec.but(working_dir=str(Path(here, spec.working_dir or "")))
+    )
+
+
+async def _send_inputs(
+    store: Store, inputs: Sequence[str], on_progress: OnProgress | None, *, only_lists: bool
+) -> str:
+    """With none, this only checks that the store is there."""
+    if not inputs:
+        await store.run(store.check)
+        return ""
+    here = current_folder()
+    try:
+        listed = await store.run(lambda: list_inputs(here, inputs))
+        return "" if only_lists else await send(store, here, listed, on_progress=on_progress)
+    except (InputError, OSError) as error:
+        cause = (
+            f"cannot read {error.filename}: {error.strerror}." if isinstance(error, OSError) else str(error)
+        )
+        raise _BadInputsError(cause) from None

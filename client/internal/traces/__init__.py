@@ -1,0 +1,1 @@
+"""Reads memory traces, for `mulligan simulate`."""

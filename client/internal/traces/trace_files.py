@@ -1,0 +1,192 @@
+"""Reads a memory trace: our own columns, or Nextflow's trace file."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mulligan.client.internal.traces.trace_cells import (
+    Numbers,
+    decimal_marks_in,
+    moment,
+    name,
+    sortable_moment,
+)
+from mulligan.client.internal.traces.trace_table import Line, TraceTable
+from mulligan.engine.errors import InputError
+from mulligan.engine.simulation.trace_replay import Row
+
+_OURS = ("template", "requested_bytes", "peak_bytes", "seconds")
+_NEXTFLOW_MEASURES = ("memory", "peak_rss", "realtime")
+_OPTIONAL = ("start", "cpus", "ramp")
+_KNOWN = (*_OURS, *_NEXTFLOW_MEASURES, *_OPTIONAL, "task_id", "process", "name", "tag", "status", "submit")
+_FINISHED = ("COMPLETED", "CACHED")
+_TOO_LONG = "more cells than the header"
+
+
+class Trace(NamedTuple):
+    rows: list[Row]
+    # How many rows were left out, by reason.
+    skipped_rows: dict[str, int]
+    # One for each optional column that was ignored.
+    warnings: list[str]
+
+    @property
+    def skipped(self) -> int:
+        return sum(self.skipped_rows.values())
+
+
+def read_trace(file: str, requested: int | None = None) -> Trace:
+    """`requested` stands in for the request wherever a Nextflow trace has none."""
+    try:
+        with Path(file).open(newline="", encoding="utf-8-sig") as stream:
+            table = TraceTable(file, stream, _KNOWN, lambda columns: set(_needed(columns)) <= set(columns))
+            _check_columns(table, requested)
+            trace = _TraceReader(table, requested).read()
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}. Check the path.") from None
+    except UnicodeError:
+        raise InputError(f"{file}: not UTF-8 text. Save it as CSV UTF-8.") from None
+    if not trace.rows:
+        skipped = f" (skipped: {describe_skipped(trace)})" if trace.skipped else ""
+        raise InputError(
+            f"{file}: no row has a request, a peak and a run time{skipped}. Give a trace of finished tasks."
+        )
+    return trace
+
+
+def describe_skipped(trace: Trace) -> str:
+    return ", ".join(f"{number:,} with {reason}" for reason, number in trace.skipped_rows.items())
+
+
+def _is_nextflow(columns: list[str]) -> bool:
+    return "template" not in columns and bool({"task_id", "peak_rss", "realtime"} & set(columns))
+
+
+def _needed(columns: list[str]) -> tuple[str, ...]:
+    kind = "process" if "process" in columns else "name"
+    return (kind, "peak_rss", "realtime") if _is_nextflow(columns) else _OURS
+
+
+def _check_columns(table: TraceTable, requested: int | None) -> None:
+    place, columns = table.place, table.columns
+    if missing := [column for column in _needed(columns) if column not in columns]:
+        fix = (
+            "Add it to Nextflow's trace.fields."
+            if _is_nextflow(columns)
+            else f"The header must name {', '.join(_OURS)}."
+        )
+        raise InputError(f"{place}: the column {missing[0]} is missing. {fix}")
+    if twice := [column for column in (*_needed(columns), "memory") if columns.count(column) > 1]:
+        raise InputError(f"{place}: the column {twice[0]} is there twice. Keep one.")
+    if _is_nextflow(columns) and "memory" not in columns and not requested:
+        raise InputError(
+            f"{place}: the column memory is missing, as Nextflow leaves it out by default. "
+            "Add it to trace.fields, or give every task one request with --requested."
+        )
+
+
+class _TraceReader:
+    def __init__(self, table: TraceTable, requested: int | None) -> None:
+        self._table, self._requested = table, requested
+        self._is_nextflow = _is_nextflow(table.columns)
+        self._start = "submit" if self._is_nextflow and "start" not in table.columns else "start"
+        marks = self._decimal_marks()
+        # An optional column has no say in how the others are read.
+        self._numbers = Numbers(marks["measures"], table.separator)
+        start, cpus, ramp = (Numbers(marks[each] or marks["measures"], table.separator) for each in _OPTIONAL)
+        optional: dict[str, tuple[str, Callable[[str], Any]]] = {
+            "start": (self._start, moment if self._is_nextflow else start.start),
+            "cpus": ("cpus", cpus.cpus),
+            "ramp": ("ramp", ramp.ramp),
+        }
+        self._optional = {field: each for field, each in optional.items() if each[0] in table.columns}
+        # Why each of a row's fields is left at its default.
+        self._ignored = {
+            field: f"{table.place}: the column {column} is there twice."
+            for field, (column, _) in self._optional.items()
+            if table.columns.count(column) > 1
+        }
+
+    def read(self) -> Trace:
+        entries: list[tuple[str, Row]] = []
+        skipped: Counter[str] = Counter()
+        for line in self._table:
+            if isinstance(entry := self._entry_or_reason(line), str):
+                skipped[entry] += 1
+            else:
+                entries.append(entry)
+        defaults = {field: Row._field_defaults[field] for field in self._ignored}
+        rows = [row._replace(**defaults) for _, row in sorted(entries, key=lambda entry: entry[0])]
+        first = min((row.start for row in rows if row.start is not None), default=0)
+        return Trace(
+            [row if row.start is None else row._replace(start=round(row.start - first, 6)) for row in rows],
+            dict(skipped.most_common()),
+            [f"{why} The column is ignored." for why in self._ignored.values()],
+        )
+
+    def _decimal_marks(self) -> dict[str, set[str]]:
+        measures = _NEXTFLOW_MEASURES if self._is_nextflow else _OURS[1:]
+        marks: dict[str, set[str]] = defaultdict(set)
+        for line in filter(self._is_finished, self._table):
+            marks["measures"] |= decimal_marks_in(" ".join(line.cells.get(each, "") for each in measures))
+            for column in _OPTIONAL:
+                marks[column] |= decimal_marks_in(line.cells.get(column, ""))
+        return marks
+
+    def _is_finished(self, line: Line) -> bool:
+        return not self._is_nextflow or line.cells.get("status", _FINISHED[0]).upper() in _FINISHED
+
+    def _entry_or_reason(self, line: Line) -> tuple[str, Row] | str:
+        """A row with the text by which it sorts into the order of start, or why it is skipped."""
+        if not self._is_finished(line):
+            return "an unfinished task"
+        try:
+            order, row = self._nextflow_entry(line) if self._is_nextflow else ("", self._our_row(line))
+        except InputError:
+            if not line.was_too_long:
+                raise
+            if self._is_nextflow:
+                return _TOO_LONG
+            raise InputError(
+                f"{line.place}: the row has {_TOO_LONG}. Quote any that hold the separator."
+            ) from None
+        for reason, value in (
+            ("no request", row.request),
+            ("no peak", row.peak),
+            ("no run time", row.seconds),
+        ):
+            if not value:
+                return reason
+        return order, row._replace(**self._optional_fields(line))
+
+    def _our_row(self, line: Line) -> Row:
+        return Row(
+            line.read("template", name),
+            line.read("requested_bytes", self._numbers.request),
+            line.read("peak_bytes", self._numbers.memory),
+            line.read("seconds", self._numbers.number),
+        )
+
+    def _nextflow_entry(self, line: Line) -> tuple[str, Row]:
+        cells = line.cells
+        # A task's name is its process, then its tag in brackets.
+        template = line.read("process" if "process" in cells else "name", name).partition(" (")[0]
+        request = line.read("memory", self._numbers.request) if "memory" in cells else 0
+        row = Row(
+            template,
+            request or self._requested or 0,
+            line.read("peak_rss", self._numbers.memory),
+            line.read("realtime", self._numbers.nextflow_time),
+        )
+        order = next((column for column in ("start", "submit") if column in cells), None)
+        return line.read(order, sortable_moment) if order else "", row
+
+    def _optional_fields(self, line: Line) -> dict[str, Any]:
+        fields = {}
+        for field, (column, parse) in self._optional.items():
+            try:
+                fields[field] = parse(line.cells.get(column, ""))
+            except ValueError as error:
+                self._ignored.setdefault(field, f"{line.place}: {column}: {error}")
+        return fields

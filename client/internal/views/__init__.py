@@ -1,0 +1,1 @@
+"""Gathers what commands and the public clients report about jobs and fleets."""

@@ -1,0 +1,183 @@
+"""Looks a fleet over, for `mulligan doctor`. A check is left out if one that it rests on has failed."""
+
+import os
+import time
+from collections.abc import AsyncIterator
+from datetime import UTC, timedelta
+from importlib.metadata import version
+
+from temporalio.api.workflowservice.v1 import (
+    DescribeNamespaceRequest,
+    GetSystemInfoRequest,
+)
+from temporalio.client import WorkflowFailureError
+
+from mulligan.activities.store.store import store_error
+from mulligan.activities.tasks import for_each
+from mulligan.activities.temporal import search_attributes
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import address_of, connect, has_attributes, plain_errors
+from mulligan.client.internal.pool.keys import signing_key
+from mulligan.client.internal.pool.queries import POLL_SECONDS
+from mulligan.client.internal.submit.staging import store_of
+from mulligan.engine import names
+from mulligan.engine.attempt.node_checkup import CheckupRequest, NodeFacts
+from mulligan.engine.attempt.signature import sign_checkup
+from mulligan.engine.errors import CodecError, InputError, MulliganError, UnavailableError
+from mulligan.engine.pool.status import NodeStatus
+from mulligan.engine.reports import findings
+from mulligan.engine.reports.findings import Finding, failure, ok, warning
+from mulligan.engine.spec.settings import Settings
+from mulligan.workflows.checkup import CheckupWorkflow
+
+_CHECK_CONNECTION = (
+    "Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and the credentials. "
+    "Make a namespace with `temporal operator namespace create --namespace NAME --retention 30d`."
+)
+
+
+async def check_fleet(pool_name: str) -> AsyncIterator[Finding]:
+    try:
+        client = await connect()
+    except MulliganError as error:
+        yield _from_error("codec" if isinstance(error, CodecError) else "connection", error)
+        return
+    pool, service = PoolClient(client, pool_name), client.workflow_service
+    with plain_errors(client):
+        server = (await service.get_system_info(GetSystemInfoRequest())).server_version
+        yield ok("connection", f"Temporal {server} at {address_of(client)}, namespace {client.namespace}.")
+        namespace = await service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
+        kept = namespace.config.workflow_execution_retention_ttl.ToTimedelta()
+        yield findings.of_retention(kept, client.namespace)
+        yield await _check_attributes(pool)
+        try:
+            settings = (await pool.config()).settings
+        except CodecError as error:
+            yield _from_error("codec", error)
+            return
+        if client.data_converter.payload_codec:
+            yield ok("codec", "This machine's reads what the pool has stored.")
+        yield await _check_store(pool, settings)
+        async for finding in _check_processes(pool):
+            yield finding
+
+
+def _from_error(check: str, error: MulliganError, otherwise: str = "") -> Finding:
+    """Our errors give the cause, and then what to do."""
+    cause, _, fix = str(error).rpartition(". ")
+    return failure(check, f"{cause}.", fix) if cause else failure(check, fix, otherwise or _CHECK_CONNECTION)
+
+
+async def _check_attributes(pool: PoolClient) -> Finding:
+    if await has_attributes(pool.client):
+        return ok("search attributes", f"All {len(search_attributes.ALL)} are there.")
+    flags = " ".join(
+        f"--name {key.name} --type {search_attributes.type_name(key)}" for key in search_attributes.ALL
+    )
+    return failure(
+        "search attributes",
+        "Some are missing, so no job can be submitted.",
+        "Start a control worker, which adds them. Where it may not, run "
+        f"`temporal operator search-attribute create --namespace {pool.client.namespace} {flags}`.",
+    )
+
+
+async def _check_store(pool: PoolClient, settings: Settings) -> Finding:
+    if not (store := store_of(pool, settings)):
+        if settings.shared_filesystem:
+            return ok("store", "There is none, and jobs run on a shared filesystem.")
+        fix = "Apply Settings with `store`, or with `sharedFilesystem: true`."
+        return warning("store", "There is none, so jobs start in an empty folder and keep no files.", fix)
+    if error := await store_error(store):
+        return findings.of_store_error(error)
+    return ok("store", f"{store.location} can be written and read from here.")
+
+
+async def _check_processes(pool: PoolClient) -> AsyncIterator[Finding]:
+    start_worker = f"Start one with `mulligan worker --pool {pool.name}`."
+    if not await pool.has_worker():
+        yield failure("workers", f"Pool {pool.name} has no control worker.", start_worker)
+        return
+    try:
+        config = await pool.open_config()
+        await pool.query(config.id, names.VERSION_QUERY, int)
+        nodes = await pool.nodes()
+    except UnavailableError as error:
+        yield _from_error("workers", error, start_worker)
+        return
+    skew = await _own_skew(pool)
+    workers = await _workers(pool, time.time() - skew)
+    yield findings.of_workers(workers, version("mulligan"))
+    yield findings.of_own_clock(skew)
+    for finding in findings.of_states(nodes, pool.name):
+        yield finding
+    try:
+        key = signing_key()
+    except InputError as error:
+        yield _from_error("key", error)
+        return
+    can_ask = set(workers.values()) != {names.UNVERSIONED}
+    async for finding in _check_nodes(pool, nodes, key, can_ask=can_ask):
+        yield finding
+
+
+async def _own_skew(pool: PoolClient) -> float:
+    """The least by which this clock must differ from the server's, which stamps a workflow's start."""
+    before = time.time()
+    probe = await pool.client.start_workflow(
+        names.CHECKUP_WORKFLOW,
+        id=(name := names.checkup_id(pool.name, os.urandom(8).hex())),
+        # Nothing polls it.
+        task_queue=name,
+        execution_timeout=timedelta(seconds=1),
+    )
+    after, stamp = time.time(), (await probe.describe()).start_time.timestamp()
+    return min(max(stamp, before), after) - stamp
+
+
+async def _workers(pool: PoolClient, server_time: float) -> dict[str, str]:
+    return dict(
+        names.split_worker_identity(each.identity)
+        for each in await pool.workers()
+        if each.last_access_time.ToDatetime(UTC).timestamp() > server_time - POLL_SECONDS
+    )
+
+
+async def _check_nodes(
+    pool: PoolClient, nodes: list[NodeStatus], key: bytes | None, *, can_ask: bool
+) -> AsyncIterator[Finding]:
+    # A cluster's nodes have one agent, which answers for all.
+    agents = {
+        f"cluster {each.cluster}" if each.cluster else each.name: each
+        for each in nodes
+        if each.state != "Away"
+    }
+    old = [name for name, node in agents.items() if not (can_ask and node.known_fields)]
+    asked = {name: node.name for name, node in agents.items() if name not in old}
+    answers = dict(
+        zip(asked, await for_each(asked.values(), lambda node: _ask(pool, node, key)), strict=True)
+    )
+    if old:
+        yield findings.of_unchecked_nodes(old)
+    if silent := [name for name, facts in answers.items() if not facts]:
+        yield failure(
+            "nodes", f"{findings.named(silent)}: no answer.", "Read the agent's log, and restart it."
+        )
+    answered = {name: facts for name, facts in answers.items() if facts}
+    for finding in findings.of_nodes(answered, version("mulligan"), has_key=bool(key)):
+        yield finding
+
+
+async def _ask(pool: PoolClient, node: str, key: bytes | None) -> NodeFacts | None:
+    agent = await pool.agent_of(node)
+    signature = sign_checkup(key, pool.name) if key else None
+    try:
+        return await pool.client.execute_workflow(
+            CheckupWorkflow.run,
+            CheckupRequest(pool=pool.name, node=node, agent=agent, signature=signature),
+            id=names.checkup_id(pool.name, os.urandom(8).hex()),
+            task_queue=names.job_task_queue(pool.name, level=2),
+            execution_timeout=timedelta(seconds=45),
+        )
+    except WorkflowFailureError:
+        return None

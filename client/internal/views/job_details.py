@@ -1,0 +1,89 @@
+"""What `ls` and `show` add to the index and to a record. Keeping it in either would cost every job."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+
+from temporalio.service import RPCError
+
+from mulligan.activities.tasks import for_each, logging_failures
+from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal.rerun import envelope_of
+from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.selection import Listing
+from mulligan.engine import names
+from mulligan.engine.errors import MulliganError
+from mulligan.engine.job.attempt_record import seconds_of
+from mulligan.engine.job.record import JobRecord, Record
+from mulligan.engine.job.state import State
+from mulligan.engine.spec.job import JobSpec
+
+# An unfinished job answers only through a control worker, and a list must not need one.
+_ANSWER_SECONDS = 3.0
+
+
+async def with_attempts(jobs: JobClient, listed: Sequence[Listing]) -> list[Listing]:
+    is_answered = True
+
+    async def read(job: Listing) -> Listing:
+        nonlocal is_answered
+        if (job.attempt_count or job.state is State.FAILED) and (is_answered or job.state.is_final):
+            with logging_failures(f"Could not read {job.id}", MulliganError, RPCError, level=logging.INFO):
+                try:
+                    return _with_record(job, await asyncio.wait_for(jobs.record(job.id), _ANSWER_SECONDS))
+                except TimeoutError:
+                    is_answered = False
+        return job
+
+    return await for_each(listed, read)
+
+
+def _with_record(job: Listing, record: Record) -> Listing:
+    if not record.attempts:
+        return job if job.is_array else job.but(error=record.message)
+    last = record.attempts[-1]
+    seconds = seconds_of(last)
+    if record.state is State.RUNNING and last.started_at:
+        seconds = max(round(time.time() - last.started_at.timestamp(), 2), 0)
+    job = job.but(node=last.node, seconds=seconds)
+    if failed := next((each for each in reversed(record.attempts) if each.category), None):
+        return job.but(last_category=failed.category, last_subcategory=failed.subcategory, error=failed.error)
+    return job
+
+
+async def spec_of_job(jobs: JobClient, record: Record) -> JobSpec:
+    """An index that has no workflow has its array's."""
+    has_workflow = await rpc.describe(jobs.pool.client, record.id)
+    return (
+        await envelope_of(jobs.pool.client, record.id if has_workflow else record.id.rpartition(".")[0])
+    ).spec
+
+
+async def with_live_scratch(jobs: JobClient, record: Record) -> Record:
+    """A running attempt names its scratch folder in its heartbeats."""
+    if not (isinstance(record, JobRecord) and record.state is State.RUNNING and record.attempts):
+        return record
+    found = await rpc.describe(jobs.pool.client, record.id)
+    for call in found.raw_description.pending_activities if found else ():
+        if call.activity_type.name == names.RUN_ATTEMPT_ACTIVITY and call.heartbeat_details.payloads:
+            [scratch, *_] = await jobs.pool.client.data_converter.decode(call.heartbeat_details.payloads)
+            return record.but(attempts=(*record.attempts[:-1], record.attempts[-1].but(scratch=str(scratch))))
+    return record
+
+
+async def with_live_booking(jobs: JobClient, record: Record) -> Record:
+    """The pool has a running elastic attempt's booking, and its peak as last reported. A gang's are means."""
+    if isinstance(record, JobRecord) and record.state is State.RUNNING and record.attempts:
+        last = record.attempts[-1]
+        with logging_failures("Could not ask the pool for the booking", MulliganError, level=logging.INFO):
+            if (
+                last.memory_limit_bytes
+                and (now := await (await jobs.pool_of(record.id)).elastic(record.id)).replicas
+            ):
+                last = last.but(
+                    booked_memory_bytes=now.booked_bytes // now.replicas,
+                    peak_memory_bytes=now.used_bytes // now.replicas or None,
+                )
+        return record.but(attempts=(*record.attempts[:-1], last))
+    return record

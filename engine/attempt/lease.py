@@ -1,0 +1,42 @@
+"""The times that follow from `nodeLostAfter`, on which a job and its node must agree."""
+
+_LONGEST_SILENCE = 60.0
+_LONGEST_FIRST_CALL = 12.0
+_SPARSE_FROM = 600.0
+SPARSE_HEARTBEAT_INTERVAL = 100.0
+
+
+def silence_limit(node_lost_after: float) -> float:
+    """How long a node may go without a heartbeat before we act on it."""
+    return min(_LONGEST_SILENCE, node_lost_after / 2)
+
+
+def first_call_limit(node_lost_after: float) -> float:
+    """A busy server can record a call as taken that never reaches the node. A short one finds out soon."""
+    return min(_LONGEST_FIRST_CALL, silence_limit(node_lost_after))
+
+
+def preparation_limit(node_lost_after: float) -> float:
+    """For a node's shared folder and secrets, so that it can hand the attempt back within the first call."""
+    return first_call_limit(node_lost_after) / 2
+
+
+def heartbeat_interval(node_lost_after: float) -> float:
+    return silence_limit(node_lost_after) / 3
+
+
+def call_silence_limit(node_lost_after: float) -> float:
+    """Between a running attempt's heartbeats. Each is billed, so under a long lease they are sparse."""
+    limit = silence_limit(node_lost_after)
+    if node_lost_after < _SPARSE_FROM:
+        return limit
+    return limit - heartbeat_interval(node_lost_after) + SPARSE_HEARTBEAT_INTERVAL
+
+
+def age_of_open_call(node_lost_after: float) -> float:
+    """A call that is still open counts as a heartbeat of this long ago.
+
+    It may time out the next moment, and its job then waits `silence_limit` less than `nodeLostAfter`. This
+    ends the lease a twentieth of `nodeLostAfter` before that.
+    """
+    return max(silence_limit(node_lost_after) - node_lost_after / 20, 0)

@@ -1,0 +1,163 @@
+"""What a job asks of a node, and what the node reports."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, JsonValue
+
+from mulligan.engine import names
+from mulligan.engine.model import Model, Moment, json_bytes
+from mulligan.engine.retry.failure import Ending, Failure, categorize, internal_failure
+from mulligan.engine.scheduling.elastic import ElasticTerms
+from mulligan.engine.spec.base import IF_SET, IF_USED
+from mulligan.engine.spec.categories import ErrorCategories
+from mulligan.engine.spec.durations import LONGEST
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.quantities import MEMORY, Amounts
+
+# Each of a gang's 256 replicas may have one.
+MOST_MESSAGE_BYTES = 2000
+
+
+class Outputs(Model):
+    """The files that a job's latest attempt kept. `digest` names their list in the store."""
+
+    store: str
+    digest: str
+    files: int
+    bytes: int
+
+
+class AttemptId(Model):
+    job: str
+    # Temporal lets an id be used again. With the time, it names one job for good.
+    submitted_at: Moment
+    number: int
+    rank: int = 0
+
+
+class Pack(Model):
+    first: int
+    count: int
+    # The bytes that its outcomes may still take.
+    room: int = 0
+
+
+class AttemptRequest(Model):
+    format: Literal[1] = 1
+    id: AttemptId
+    pool: str
+    spec: JobSpec
+    index: int | None = None
+    caller: str | None = None
+    signature: str | None = None
+    pack: Pack | None = None
+    node: str
+    agent: str
+    resources: Amounts
+    elastic: Annotated[ElasticTerms | None, IF_USED] = None
+    gpus: tuple[int, ...] = ()
+    first_address: str
+    time_limit: float | None = None
+    start_window: float
+    config_version: int
+    node_lost_after: float
+    is_repeat: bool = False
+    # An earlier call answered that it was running. This proof of a start outlasts all of the node's files.
+    was_running: Annotated[bool, IF_USED] = False
+
+    @property
+    def memory_limit(self) -> int:
+        return self.elastic.limit if self.elastic else self.resources[MEMORY]
+
+    @property
+    def booked(self) -> Amounts:
+        """What it needs free to start."""
+        return self.resources | {MEMORY: self.elastic.booking} if self.elastic else self.resources
+
+    @property
+    def lost_after(self) -> float:
+        """The silence after which the job gives the attempt up."""
+        return LONGEST if self.spec.keep_running_offline else self.node_lost_after
+
+    @property
+    def lease_length(self) -> float:
+        """The node kills the attempt this long after its last heartbeat, which is sooner."""
+        return self.lost_after * 0.9
+
+    def indices(self) -> Iterator["AttemptRequest"]:
+        """Of a pack. Each is the first attempt of a job, whichever attempt of the pack runs it."""
+        assert self.pack
+        array = self.id.job.rpartition(".")[0]
+        for position in range(self.pack.first, self.pack.first + self.pack.count):
+            index = self.spec.index_ranges[position]
+            yield self.but(id=self.id.but(job=names.index_id(array, index), number=1), index=index, pack=None)
+
+
+class StopRequest(Model):
+    format: Literal[1] = 1
+    id: AttemptId
+    ending: Ending
+    node: str = ""
+
+
+def _shortened(message: object) -> object:
+    """It keeps both ends, since a cause comes after the long path that it is about."""
+    if not isinstance(message, str):
+        return message
+    # A file's name may hold bytes that are not text.
+    text = short = message.encode(errors="replace").decode()
+    kept = MOST_MESSAGE_BYTES // 2
+    while json_bytes(short) > MOST_MESSAGE_BYTES:
+        kept = min(kept, len(text) // 2) * 9 // 10
+        short = f"{text[:kept]} [...] {text[-kept:]}"
+    return short
+
+
+class Outcome(Model):
+    format: Literal[1] = 1
+    ending: Ending
+    failure: Failure | None = None
+    exit_code: int | None = None
+    peak_memory: int | None = None
+    enforcement: str | None = None
+    message: Annotated[str | None, BeforeValidator(_shortened)] = None
+    error: Annotated[str | None, IF_USED] = None
+    cpu_seconds: Annotated[float | None, IF_SET] = None
+    scratch: Annotated[str | None, IF_USED] = None
+    started_at: Moment | None = None
+    finished_at: Moment | None = None
+    result: JsonValue = None
+    outputs: Annotated[Outputs | None, IF_USED] = None
+    # For a lease that a cluster handed back: what had no room for the pod.
+    returned_by: Annotated[Literal["node", "namespace"] | None, Field(alias="rebuffedBy")] = None
+    # Of a pack's indices, from its first on.
+    packed: tuple["Outcome", ...] = ()
+
+    @property
+    def succeeded(self) -> bool:
+        return (self.ending, self.exit_code, self.failure) == (Ending.EXITED, 0, None)
+
+
+def without_result(ending: Literal[Ending.RETURNED, Ending.LOST, Ending.REFUSED], message: str) -> Outcome:
+    return Outcome(ending=ending, failure=internal_failure(ending), message=message)
+
+
+def total_cpu_seconds(outcomes: Iterable[Outcome]) -> float | None:
+    known = [each.cpu_seconds for each in outcomes if each.cpu_seconds is not None]
+    return round(sum(known), 3) if known else None
+
+
+def pack_outcome(ending: Ending, outcomes: Sequence[Outcome], message: str | None = None) -> Outcome:
+    """A pack that got through its indices has succeeded, whatever became of them."""
+    exit_code = 0 if ending is Ending.EXITED else None
+    return Outcome(
+        ending=ending,
+        exit_code=exit_code,
+        failure=categorize(ending, exit_code, "", ErrorCategories()),
+        peak_memory=max((each.peak_memory or 0 for each in outcomes), default=0) or None,
+        cpu_seconds=total_cpu_seconds(outcomes),
+        enforcement=outcomes[0].enforcement if outcomes else None,
+        message=message,
+        packed=tuple(outcomes),
+    )

@@ -1,0 +1,139 @@
+"""How a job calls its node until it has an outcome, and when it counts the attempt as lost or returned.
+
+Temporal never retries a call. The job makes another, and the node attaches that to the same attempt.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from mulligan.engine.attempt.lease import call_silence_limit, first_call_limit, silence_limit
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome, without_result
+from mulligan.engine.retry.failure import Ending, categorize
+from mulligan.engine.spec.categories import ErrorCategories
+from mulligan.engine.spec.durations import format_duration
+
+_PICK_UP_SECONDS = 30.0
+_CALLS_WITHOUT_PAUSE = 2
+MOST_ERRORS = 5
+# How long a cancelled job waits for a failing node to take its stop.
+CANCELLED_STOP_SECONDS = 10.0
+
+
+class CallEnding(Enum):
+    """How a call ended that brought no outcome."""
+
+    STILL_RUNNING = auto()
+    NOT_PICKED_UP = auto()
+    TIMED_OUT = auto()
+    # The agent let go of the attempt, as when it restarts.
+    DETACHED = auto()
+
+
+@dataclass(frozen=True)
+class CallError:
+    cause: str
+    # The node could not decode the request, and so did nothing.
+    is_unreadable: bool = False
+
+
+@dataclass(frozen=True)
+class GiveUp:
+    outcome: Outcome
+    # If so it is told to stop, and the outcome holds only after `stopping_limit`.
+    may_be_alive: bool
+
+
+@dataclass(frozen=True)
+class NodeCall:
+    request: AttemptRequest
+    pick_up_within: float
+    # Earlier calls in a row that ended before their time limit.
+    early_ends: int = 0
+    # Earlier calls in a row that ended in an error.
+    errors: int = 0
+
+    @classmethod
+    def first(cls, request: AttemptRequest) -> "NodeCall":
+        return cls(request, min(_PICK_UP_SECONDS, request.node_lost_after))
+
+    @property
+    def time_limit(self) -> float:
+        """For the whole of a first call, and between the heartbeats of a repeat."""
+        limit = call_silence_limit if self.request.is_repeat else first_call_limit
+        return limit(self.request.node_lost_after)
+
+    @property
+    def pause_before(self) -> float:
+        longest = silence_limit(self.request.node_lost_after) / 2
+        return min(self.early_ends, longest) if self.early_ends > _CALLS_WITHOUT_PAUSE else 0
+
+    def after(self, ending: CallEnding) -> "NodeCall | Outcome":
+        """Only a node that takes no call is given up. If it never took the first, nothing has run."""
+        request = self.request
+        if ending is CallEnding.NOT_PICKED_UP and request.is_repeat:
+            lost_after = format_duration(request.node_lost_after)
+            return without_result(Ending.LOST, f"Node {request.node} was silent for {lost_after}.")
+        if ending is CallEnding.NOT_PICKED_UP:
+            return without_result(Ending.RETURNED, f"Node {request.node} did not pick the job up.")
+        repeat = request.but(
+            is_repeat=True, was_running=request.was_running or ending is CallEnding.STILL_RUNNING
+        )
+        if ending is CallEnding.TIMED_OUT:
+            # A node counts on this wait, whichever release made the call that timed out.
+            silent_for = min(self.time_limit, silence_limit(request.node_lost_after))
+            return NodeCall(repeat, request.lost_after - silent_for)
+        return NodeCall(repeat, request.lost_after, self.early_ends + 1)
+
+    def after_error(self) -> "NodeCall":
+        repeat = self.request.but(is_repeat=True)
+        return NodeCall(repeat, repeat.lost_after, self.early_ends + 1, self.errors + 1)
+
+    def reason_to_give_up(self, error: CallError) -> GiveUp | None:
+        """None if this call's error is worth another call."""
+        node, errors = self.request.node, self.errors + 1
+        if error.is_unreadable and not self.request.is_repeat:
+            message = f"Node {node} could not read the job, and may need an upgrade: {error.cause}"
+            return GiveUp(without_result(Ending.RETURNED, message), may_be_alive=False)
+        if errors < MOST_ERRORS:
+            return None
+        message = f"Node {node} failed {errors} calls in a row: {error.cause}"
+        return GiveUp(without_result(Ending.LOST, message), may_be_alive=True)
+
+
+def stopping_limit(request: AttemptRequest) -> float:
+    """From the last call until the lease has surely ended. With no lease, from when the node took a stop."""
+    return offline_cancel_limit(request) if request.spec.keep_running_offline else request.node_lost_after
+
+
+def given_up_without_proof(
+    request: AttemptRequest, *, was_started: bool | None, stopped_as: Ending | None
+) -> Outcome:
+    """Of an attempt whose folder does not show a start. `was_started` is what else its node knows."""
+    node = request.node
+    if was_started or request.was_running:
+        return files_removed(request)
+    if was_started is None and request.spec.fail_fast:
+        return without_result(Ending.LOST, f"Node {node} has no record of the attempt, which may have run.")
+    if stopped_as:
+        return Outcome(ending=stopped_as, failure=categorize(stopped_as, None, "", ErrorCategories()))
+    return without_result(Ending.RETURNED, f"Node {node} has no record of starting the attempt.")
+
+
+def files_removed(request: AttemptRequest) -> Outcome:
+    return without_result(Ending.LOST, f"The attempt's files on node {request.node} were removed.")
+
+
+def stop_call_limit(request: AttemptRequest) -> float:
+    """If a stop has not arrived by then, the node is lost, and the attempt's lease stops it."""
+    return request.lost_after * 2 + _PICK_UP_SECONDS
+
+
+def offline_cancel_limit(request: AttemptRequest) -> float:
+    """How long a cancelled `keepRunningOffline` job still waits for its node."""
+    return request.spec.grace_period + request.node_lost_after
+
+
+def given_up_offline(request: AttemptRequest, *, node_is_deleted: bool) -> Outcome:
+    return without_result(
+        Ending.LOST, f"Node {request.node} was {'deleted' if node_is_deleted else 'silent'}."
+    )

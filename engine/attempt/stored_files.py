@@ -1,0 +1,97 @@
+"""What an attempt takes from the store and leaves in it, and what it is told when that goes wrong."""
+
+import math
+import re
+
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome
+from mulligan.engine.attempt.result import INVALID_RESULT
+from mulligan.engine.model import Model
+from mulligan.engine.retry.failure import Ending, Failure
+from mulligan.engine.spec.files import Digest
+from mulligan.engine.spec.job import JobSpec
+
+_CHECKPOINT_PATIENCE = 300.0
+_MISSING_FILE = re.compile(r"No such file|No module named|cannot open|not found", re.IGNORECASE)
+_BRING_FILES = (
+    "It started in an empty folder. To bring files, list them in `inputs` (--input), "
+    "or set `sharedFilesystem: true` in Settings if the nodes mount your folder."
+)
+_ONLY_INPUTS = "It had only its `inputs`. What a .gitignore ignores is sent only if it is named there itself."
+
+
+class Kept(Model):
+    """What one replica of an attempt left in the store."""
+
+    attempt: int
+    rank: int
+    outputs: Digest | None = None
+    checkpoint: Digest | None = None
+
+
+def lacks_its_store(spec: JobSpec) -> bool:
+    """As when another program started the job, and sent nothing."""
+    return bool((spec.inputs or spec.outputs) and not spec.store) or bool(
+        spec.inputs and not spec.inputs_digest
+    )
+
+
+def must_fetch(request: AttemptRequest) -> bool:
+    """Any attempt but the first may have a checkpoint."""
+    return bool(request.spec.store and (request.spec.inputs_digest or request.id.number > 1))
+
+
+def checkpoints_to_restore(request: AttemptRequest, kept: list[Kept], last_attempt_here: int) -> list[str]:
+    """Each rank's latest, oldest first. None if the node's own is as new. A gang's has only some ranks."""
+    in_order = sorted(kept, key=lambda each: (each.attempt, each.rank))
+    latest = {each.rank: each for each in in_order if each.checkpoint and each.attempt < request.id.number}
+    newest = max((each.attempt for each in latest.values()), default=0)
+    if newest < last_attempt_here + (request.spec.replicas == 1):
+        return []
+    return list(dict.fromkeys(str(each.checkpoint) for each in in_order if latest.get(each.rank) is each))
+
+
+def keeps_outputs(request: AttemptRequest, outcome: Outcome) -> bool:
+    """Any attempt that ran may turn out to be the last."""
+    is_interrupted = outcome.ending in (
+        Ending.DRAINED,
+        Ending.RECLAIMED,
+        Ending.REQUEUED,
+        Ending.START_TIMEOUT,
+    )
+    return bool(request.spec.outputs and outcome.started_at and not request.id.rank and not is_interrupted)
+
+
+def keeps_checkpoint(request: AttemptRequest, outcome: Outcome) -> bool:
+    may_run_again = request.spec.replicas > 1 or not outcome.succeeded
+    return bool(outcome.started_at and may_run_again and outcome.ending is not Ending.CANCELLED)
+
+
+def patience_for_store(request: AttemptRequest, outcome: Outcome, *, has_checkpoint: bool) -> float:
+    """How long an attempt's end is held back while the store is away. A log alone is not waited for."""
+    return math.inf if keeps_outputs(request, outcome) else _CHECKPOINT_PATIENCE * has_checkpoint
+
+
+def with_message(outcome: Outcome, message: str) -> Outcome:
+    joined = " ".join(filter(None, (outcome.message, message)))
+    # Validation keeps it within its bytes.
+    return Outcome.model_validate({**dict(outcome), "message": joined})
+
+
+def unmatched_note(patterns: list[str]) -> str | None:
+    """A call's reply is a file only when it is large, so Mulligan's own patterns may match nothing."""
+    users = [each for each in patterns if not each.startswith(".mulligan-")]
+    return f"Nothing matches the output {', '.join(users)}." if users else None
+
+
+def without_outputs(outcome: Outcome, cause: str) -> Outcome:
+    """A success would be taken for one whose outputs are there."""
+    failure = Failure(category=INVALID_RESULT, exit_code=0) if outcome.succeeded else outcome.failure
+    return with_message(outcome.but(failure=failure), f"Its outputs cannot be kept: {cause}")
+
+
+def with_hint_for_missing_file(spec: JobSpec, outcome: Outcome, stderr_tail: str) -> Outcome:
+    began_empty = not (spec.inputs or spec.caller_dir or (spec.working_dir or "").startswith("/"))
+    has_failed = outcome.ending is Ending.EXITED and outcome.exit_code
+    lacked_a_file = _MISSING_FILE.search(stderr_tail)
+    hint = _BRING_FILES if began_empty else _ONLY_INPUTS if spec.inputs else None
+    return with_message(outcome, hint) if hint and has_failed and lacked_a_file else outcome

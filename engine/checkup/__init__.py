@@ -1,1 +1,0 @@
-"""What `mulligan doctor` asks of a fleet, and what it makes of the answers."""

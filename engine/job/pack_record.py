@@ -1,0 +1,62 @@
+"""A pack's record, and what a job or a pack tells its array as it ends."""
+
+from mulligan.engine.attempt.messages import without_result
+from mulligan.engine.attempt.pack import PackedRun
+from mulligan.engine.job.record import JobRecord
+from mulligan.engine.job.state import State
+from mulligan.engine.model import Model
+from mulligan.engine.retry.failure import Ending
+from mulligan.engine.retry.plan import Decision
+
+IN_PACK = "It is in the pack"
+
+
+class PackEnded(Model):
+    succeeded: int
+    # They go on as ordinary jobs. What is neither these nor a success was cancelled.
+    loose: tuple[int, ...]
+
+
+class PackRecord(JobRecord):
+    first: int
+    count: int
+    # From `first` on, with no gap.
+    runs: tuple[PackedRun, ...] = ()
+
+    def run_of(self, index: int) -> PackedRun | None:
+        if index < self.first + len(self.runs):
+            return self.runs[index - self.first]
+        if self.reason == Decision.FAIL_FAST and (last := self.attempts[-1]).subcategory == Ending.LOST:
+            # It may have run unheard, and must never be tried again.
+            lost = without_result(Ending.LOST, f"It was in {self.id}, which was lost, and may have run.")
+            return PackedRun(node=last.node, memory=last.memory_bytes, outcome=lost)
+        return None
+
+    def is_loose(self, index: int) -> bool:
+        run = self.run_of(index)
+        return run.outcome.failure is not None if run else self.state is not State.CANCELLED
+
+    @property
+    def ended(self) -> PackEnded:
+        return PackEnded(
+            succeeded=sum(run.outcome.succeeded for run in self.runs),
+            loose=tuple(filter(self.is_loose, range(self.first, self.first + self.count))),
+        )
+
+
+def is_in_pack(record: JobRecord) -> bool:
+    return (record.message or "").startswith(IN_PACK)
+
+
+class IndexEnded(Model):
+    """For a pack, the index is its first."""
+
+    index: int
+    state: State
+    pack: PackEnded | None = None
+
+    @classmethod
+    def of(cls, record: JobRecord) -> "IndexEnded":
+        if isinstance(record, PackRecord):
+            return cls(index=record.first, state=record.state, pack=record.ended)
+        return cls(index=record.index or 0, state=record.state)

@@ -1,0 +1,1 @@
+"""What users are told about jobs and fleets: sentences, accounts, tables and checks."""

@@ -1,0 +1,91 @@
+"""Adds up what jobs have held and used. This is JSON that users read, so a field here is permanent."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from mulligan.engine.model import Model, Number
+from mulligan.engine.reports.usage import JobUsage, ResourceTime
+
+_SECONDS_AN_HOUR = 3600
+
+
+class Account(Model):
+    """Memory is in GiB."""
+
+    name: str
+    jobs: int
+    cpu_hours_booked: Number
+    cpu_hours_used: Number
+    gpu_hours_booked: Number
+    memory_hours_booked: Number
+    memory_hours_used: Number
+    cpu_hours_wasted: Number
+    gpu_hours_wasted: Number
+    memory_hours_wasted: Number
+    jobs_rescued: int
+    cpu_hours_rescued: Number
+    gpu_hours_rescued: Number
+    memory_hours_rescued: Number
+
+
+@dataclass
+class _Sums:
+    jobs: int = 0
+    jobs_rescued: int = 0
+    booked: ResourceTime = field(default_factory=ResourceTime)
+    used: ResourceTime = field(default_factory=ResourceTime)
+    wasted: ResourceTime = field(default_factory=ResourceTime)
+    rescued: ResourceTime = field(default_factory=ResourceTime)
+
+    def add(self, usage: JobUsage, part: float) -> None:
+        self.jobs += usage.jobs
+        self.booked, self.used = self.booked.plus(usage.booked, part), self.used.plus(usage.used, part)
+        self.wasted = self.wasted.plus(usage.wasted, part)
+        if usage.rescued:
+            self.jobs_rescued += 1
+            self.rescued = self.rescued.plus(usage.rescued, part)
+
+    def as_account(self, name: str) -> Account:
+        return Account(
+            name=name,
+            jobs=self.jobs,
+            cpu_hours_booked=_hours(self.booked.cpu),
+            cpu_hours_used=_hours(self.used.cpu),
+            gpu_hours_booked=_hours(self.booked.gpu),
+            memory_hours_booked=_hours(self.booked.memory),
+            memory_hours_used=_hours(self.used.memory),
+            cpu_hours_wasted=_hours(self.wasted.cpu),
+            gpu_hours_wasted=_hours(self.wasted.gpu),
+            memory_hours_wasted=_hours(self.wasted.memory),
+            jobs_rescued=self.jobs_rescued,
+            cpu_hours_rescued=_hours(self.rescued.cpu),
+            gpu_hours_rescued=_hours(self.rescued.gpu),
+            memory_hours_rescued=_hours(self.rescued.memory),
+        )
+
+
+class Ledger:
+    def __init__(self, since: float) -> None:
+        self._since = since
+        self._by_name: dict[str, _Sums] = defaultdict(_Sums)
+        self._total = _Sums()
+
+    def add(self, name: str, usage: JobUsage) -> None:
+        """A job that began before the period counts by the part of its life that lies within."""
+        if usage.ended < self._since:
+            return
+        part = 1 if usage.began >= self._since else (usage.ended - self._since) / (usage.ended - usage.began)
+        self._by_name[name].add(usage, part)
+        self._total.add(usage, part)
+
+    @property
+    def accounts(self) -> list[Account]:
+        return [sums.as_account(name) for name, sums in sorted(self._by_name.items())]
+
+    @property
+    def total(self) -> Account:
+        return self._total.as_account("total")
+
+
+def _hours(seconds: float) -> float:
+    return round(seconds / _SECONDS_AN_HOUR, 6)

@@ -1,0 +1,160 @@
+"""A job's record, in words."""
+
+import math
+
+from mulligan.engine.job.record import ArrayRecord, Attempt, JobFailedError, JobRecord, Record
+from mulligan.engine.job.state import State
+from mulligan.engine.retry.manual import Overrides
+from mulligan.engine.retry.plan import Decision
+from mulligan.engine.spec.categories import OOM, TIMEOUT
+from mulligan.engine.spec.durations import format_duration
+from mulligan.engine.spec.pod import POD_ENFORCEMENT
+from mulligan.engine.spec.quantities import describe_memory
+from mulligan.engine.words import count
+
+# By exit code, as a shell gives it on Linux.
+_SIGNALS = {132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 136: "SIGFPE", 137: "SIGKILL", 139: "SIGSEGV"}
+_KILLED = 137
+
+
+def label(record: Record) -> str:
+    index = record.index if isinstance(record, JobRecord) else None
+    return record.name if index is None else f"{record.name}[{index}]"
+
+
+def category(attempt: Attempt) -> str:
+    return "/".join(filter(None, (attempt.category, attempt.subcategory)))
+
+
+def _reached_its_limit(attempt: Attempt) -> bool:
+    """A user's categories may file any failure under `oom`. A pod's peak is no proof."""
+    if attempt.peak_memory_bytes is None or attempt.memory_enforcement == POD_ENFORCEMENT:
+        return attempt.exit_code in (None, _KILLED)
+    return attempt.peak_memory_bytes >= attempt.memory_bytes
+
+
+def how_it_ended(attempt: Attempt) -> str:
+    """The end of a sentence about the attempt or its job."""
+    match attempt.category, attempt.subcategory:
+        case "oom", _ if attempt.memory_limit_bytes and attempt.memory_enforcement == POD_ENFORCEMENT:
+            cause = f"ran out of memory, under a limit of {describe_memory(attempt.memory_limit_bytes)}"
+        case "oom", _ if attempt.exit_code == _KILLED and 0 < (peak := attempt.peak_memory_bytes or 0) < (
+            attempt.memory_limit_bytes or 0
+        ):
+            cause = (
+                f"was stopped at {describe_memory(peak)}, over its request, as its node ran short of memory"
+            )
+        case "oom", _ if _reached_its_limit(attempt):
+            limit = attempt.memory_limit_bytes or attempt.memory_bytes
+            cause = f"was killed at its memory limit of {describe_memory(limit)}"
+        case "internal", "reclaimed":
+            cause = "gave way, as its node ran short of memory"
+        case "internal", "requeued":
+            cause = (
+                f"was requeued by {attempt.requeued_by}" if attempt.requeued_by else "asked to be requeued"
+            )
+        case "internal", "preempted":
+            cause = f"was preempted by {attempt.preempted_by or 'another job'}"
+        case "timeout", _ if attempt.time_limit_seconds:
+            cause = f"passed its time limit of {format_duration(attempt.time_limit_seconds)}"
+        case "internal", "drained":
+            cause = "was stopped because its node is being drained"
+        case "internal", "start-timeout" if attempt.start_window_seconds:
+            cause = f"did not start within {format_duration(attempt.start_window_seconds)}"
+        case "internal", "lease-expired":
+            cause = "was lost"
+        case "internal", "lease-returned":
+            cause = "was handed back"
+        case "internal", "refused":
+            cause = "was refused"
+        case "internal", "evicted":
+            cause = "was evicted"
+        case _ if attempt.exit_code is None:
+            cause = "failed"
+        case _:
+            signal = _SIGNALS.get(attempt.exit_code or 0)
+            means = f" That code usually means {signal}." if signal else ""
+            return f"exited with {attempt.exit_code} ({category(attempt)}).{means}"
+    return f"{cause} ({category(attempt)})."
+
+
+def what_happened(attempt: Attempt) -> str:
+    said = f' It said "{attempt.error}".' if attempt.error else ""
+    return f"attempt {attempt.number} on {attempt.node} {how_it_ended(attempt)}{said}"
+
+
+def deciding_attempt(record: Record) -> Attempt | None:
+    """The attempt that a failed job failed by. One that no node could hold has none."""
+    last = record.attempts[-1] if record.attempts else None
+    return last if last and record.state is State.FAILED and last.decision == record.reason else None
+
+
+def describe_elastic(attempt: Attempt) -> str | None:
+    """Its three numbers. The booking is a mean once it has ended."""
+    if not (attempt.memory_limit_bytes and attempt.booked_memory_bytes):
+        return None
+    sizes = attempt.memory_bytes, attempt.booked_memory_bytes, attempt.memory_limit_bytes
+    request, booked, limit = map(describe_memory, sizes)
+    return f"request {request}, booked {booked}{' on average' * bool(attempt.finished_at)}, limit {limit}"
+
+
+def repeated_limit(record: Record, overrides: Overrides) -> str | None:
+    """An objection, if `retry` is told to give a job no more than what it has just run out of."""
+    if not (last := deciding_attempt(record)):
+        return None
+    lacks_memory = last.category == OOM and (overrides.memory or math.inf) <= last.memory_bytes
+    lacks_time = last.category == TIMEOUT and (overrides.time_limit or math.inf) <= (
+        last.time_limit_seconds or 0
+    )
+    return (
+        f"{record.id} {how_it_ended(last)} Give it more, or leave the flag out."
+        if lacks_memory or lacks_time
+        else None
+    )
+
+
+def setback(attempt: Attempt) -> str:
+    """Of an attempt that will be followed by another."""
+    verb = "Requeued" if attempt.decision is Decision.REQUEUE else "Retrying"
+    when = (
+        f" in {format_duration(round(attempt.delay_seconds, 1) or attempt.delay_seconds)}"
+        if attempt.delay_seconds
+        else ""
+    )
+    return " ".join(filter(None, (what_happened(attempt), attempt.message, f"{verb}{when}.")))
+
+
+def new_try(attempt: Attempt, before: Attempt) -> str:
+    terms = [describe_memory(attempt.memory_bytes)]
+    if attempt.time_limit_seconds and attempt.time_limit_seconds != before.time_limit_seconds:
+        terms.append(f"a time limit of {format_duration(attempt.time_limit_seconds)}")
+    if attempt.start_window_seconds and attempt.start_window_seconds != before.start_window_seconds:
+        terms.append(f"{format_duration(attempt.start_window_seconds)} to start")
+    return f"attempt {attempt.number} runs on {attempt.node} with {' and '.join(terms)}."
+
+
+def ending(record: Record) -> str:
+    if isinstance(record, ArrayRecord):
+        return record.message or f"all {count(record.size, 'job')} succeeded."
+    if record.state is State.SUCCEEDED:
+        last = record.attempts[-1]
+        peak = (
+            f", using {describe_memory(last.peak_memory_bytes)} of {describe_memory(last.memory_bytes)}"
+            if last.peak_memory_bytes
+            else ""
+        )
+        return f"succeeded on attempt {last.number}{peak}. {last.message or ''}".rstrip()
+    if record.state is State.CANCELLED:
+        return (
+            f"Cancelled ({record.reason}). {record.message}"
+            if record.reason
+            else record.message or f"cancelled{f' by {record.cancelled_by}' if record.cancelled_by else ''}."
+        )
+    deciding = deciding_attempt(record)
+    return f"{what_happened(deciding) + ' ' if deciding else ''}Failed ({record.reason}). {record.message}"
+
+
+def if_succeeded(record: Record) -> Record:
+    if record.state is not State.SUCCEEDED:
+        raise JobFailedError(f"{record.id}: {ending(record)}", record)
+    return record

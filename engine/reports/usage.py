@@ -1,0 +1,107 @@
+"""What one job has held and used. An ended job keeps it in its memo, so a field here is permanent."""
+
+from collections.abc import Iterator
+from typing import Annotated, Self
+
+from mulligan.engine.job.attempt_record import with_mean_booking
+from mulligan.engine.job.pack_record import PackRecord
+from mulligan.engine.job.record import Attempt, JobRecord
+from mulligan.engine.job.state import State
+from mulligan.engine.model import Model
+from mulligan.engine.retry.failure import Ending
+from mulligan.engine.spec.base import IF_USED
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.quantities import CPU, GPU
+
+_GIBIBYTE = 1 << 30
+_MOST_NODES = 8
+_NEVER_RAN = (Ending.RETURNED, Ending.REFUSED)
+
+
+class ResourceTime(Model):
+    """In cores, GPUs and GiB, each times seconds."""
+
+    cpu: Annotated[float, IF_USED] = 0
+    gpu: Annotated[float, IF_USED] = 0
+    memory: Annotated[float, IF_USED] = 0
+
+    def plus(self, other: Self, times: float = 1) -> Self:
+        return self.but(
+            cpu=self.cpu + other.cpu * times,
+            gpu=self.gpu + other.gpu * times,
+            memory=self.memory + other.memory * times,
+        )
+
+
+class JobUsage(Model):
+    template: str
+    # From the start of its first attempt to the end of its last.
+    began: float
+    ended: float
+    # More than one for a pack.
+    jobs: int = 1
+    booked: ResourceTime = ResourceTime()
+    # Its memory is each attempt's peak.
+    used: ResourceTime = ResourceTime()
+    # What was booked by the attempts that failed, and by one that succeeded after them.
+    wasted: ResourceTime = ResourceTime()
+    rescued: ResourceTime | None = None
+    # None if they are too many.
+    nodes: tuple[str, ...] | None = None
+
+
+def usage_of(record: JobRecord, spec: JobSpec, now: float) -> JobUsage | None:
+    """None if it never ran. A pack counts its indices that succeeded, since each other counts itself."""
+    attempts = list(_succeeded_in(record) if isinstance(record, PackRecord) else record.attempts)
+    spans = [
+        (each, each.started_at.timestamp(), each.finished_at.timestamp() if each.finished_at else now)
+        for each in attempts
+        if each.started_at and each.subcategory not in _NEVER_RAN
+    ]
+    if not spans:
+        return None
+    booked = used = wasted = last = ResourceTime()
+    for attempt, began, ended in spans:
+        seconds = max(ended - began, 0) * spec.replicas
+        last = ResourceTime(
+            cpu=spec.resources[CPU] / 1000 * seconds,
+            gpu=spec.resources.get(GPU, 0) * seconds,
+            memory=(attempt.booked_memory_bytes or attempt.memory_bytes) / _GIBIBYTE * seconds,
+        )
+        peak = (attempt.peak_memory_bytes or 0) / _GIBIBYTE
+        used = used.plus(ResourceTime(cpu=attempt.cpu_seconds or 0, memory=peak * seconds))
+        booked, wasted = booked.plus(last), wasted.plus(last, bool(attempt.category))
+    was_rescued = record.state is State.SUCCEEDED and any(each.category for each, _, _ in spans)
+    nodes = nodes_of(record)
+    return JobUsage(
+        template=spec.template_name,
+        began=spans[0][1],
+        ended=spans[-1][2],
+        jobs=len(spans) if isinstance(record, PackRecord) else 1,
+        booked=booked,
+        used=used,
+        wasted=wasted,
+        rescued=last if was_rescued else None,
+        nodes=nodes if len(nodes) <= _MOST_NODES else None,
+    )
+
+
+def nodes_of(record: JobRecord) -> tuple[str, ...]:
+    return tuple(
+        dict.fromkeys(each.node for attempt in record.attempts for each in attempt.replicas or [attempt])
+    )
+
+
+def _succeeded_in(pack: PackRecord) -> Iterator[Attempt]:
+    for run in pack.runs:
+        if (outcome := run.outcome).succeeded:
+            attempt = Attempt(
+                number=1,
+                node=run.node,
+                memory_bytes=run.memory,
+                peak_memory_bytes=outcome.peak_memory,
+                cpu_seconds=outcome.cpu_seconds,
+                started_at=outcome.started_at,
+                finished_at=outcome.finished_at,
+            )
+            yield with_mean_booking(attempt, run.elastic)
