@@ -45,7 +45,10 @@ def execute(
 
 
 @asynccontextmanager
-async def pool_named(name: str) -> AsyncIterator[PoolClient]:
+async def pool_named(name: str, *, of_any_release: bool = False) -> AsyncIterator[PoolClient]:
     client = await connect()
     with plain_errors(client):
-        yield PoolClient(client, name)
+        pool = PoolClient(client, name)
+        if not of_any_release:
+            await pool.check_release()
+        yield pool

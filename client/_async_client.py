@@ -72,7 +72,10 @@ class Client:
     @classmethod
     async def connect(cls, *, pool: str | None = None) -> Self:
         """To the Temporal server that is configured, else to the running embedded stack."""
-        return cls(await connect(), pool=pool)
+        client = cls(await connect(), pool=pool)
+        with plain_errors(client.temporal):
+            await client._pool.check_release()
+        return client
 
     @property
     def temporal(self) -> TemporalClient:
@@ -289,7 +292,7 @@ class Client:
 
     async def _submit(self, bundle: Bundle) -> list[str]:
         with plain_errors(self._temporal):
-            bundle.check_jobs(config := await self._pool.config())
+            bundle.check_jobs(config := await self._pool.config_for_writing())
             await require_predecessors(self._pool.client, bundle.jobs)
         mask_warning = gpu_mask_warning([spec for spec, _ in bundle.jobs])
         for warning in filter(None, (*schedule_warnings(bundle.jobs), mask_warning)):

@@ -112,7 +112,7 @@ class MulliganPlugin(SimplePlugin):
         workflow_id = str(activity.info().workflow_id)
         spec = JobSpec.model_validate(request["spec"])
         bundle = Bundle(jobs=[(spec.but(job_set_id=spec.job_set_id or as_name(workflow_id)), Origin())])
-        bundle.check_jobs(config := await pool.config())
+        bundle.check_jobs(config := await pool.config_for_writing())
         staged = await self._stage(pool, bundle, config)
         [(job_id, envelope, *_)] = prepare(pool.name, staged, now=request["now"])
         by = as_name(f"{envelope.submitted_by}, in workflow {workflow_id}")

@@ -53,6 +53,17 @@ Number = Annotated[float, PlainSerializer(_whole_if_possible, when_used="json")]
 M = TypeVar("M", bound=BaseModel)
 
 
+def without_defaults(*kept: str) -> PlainSerializer:
+    """For a field that is sent often. Write its model without the values that are defaults, except these."""
+
+    def dump(model: BaseModel) -> dict[str, Any]:
+        return {name: getattr(model, name) for name in kept} | model.model_dump(
+            mode="json", exclude_defaults=True
+        )
+
+    return PlainSerializer(dump, when_used="json")
+
+
 def json_bytes(value: object) -> int:
     """The size of a value as a payload. Temporal's limits are in bytes, and a character may take four."""
     return len(to_json(value))

@@ -123,13 +123,15 @@ NODE_REFUSED = "The pool refused this node: "
 STILL_LOADING = "The pool is still loading."
 _CLUSTER_AGENT = "cluster-"
 _VERSION_MARK = " mulligan/"
-# The release whose workers and nodes do not say which they are.
-UNVERSIONED = "0.3.0"
 
 
-def job_task_queue(pool: str, level: int = 1) -> str:
-    """Only a worker that knows all job fields of that level polls it."""
-    return f"mulligan.{pool}.jobs" + f".l{level}" * (level > 1)
+def job_task_queue(pool: str) -> str:
+    return f"mulligan.{pool}.jobs"
+
+
+def job_task_queues(pool: str) -> tuple[str, str]:
+    """New work goes to the first. Jobs and schedules that 0.4.0 stored may be on the second."""
+    return job_task_queue(pool), f"{job_task_queue(pool)}.l2"
 
 
 def pool_task_queue(pool: str, revision: int) -> str:
@@ -142,25 +144,13 @@ def revision_of(pool_task_queue: str) -> int:
     return int(suffix[1]) if suffix else 1
 
 
-def is_job_task_queue(pool: str, task_queue: str) -> bool:
-    return bool(re.fullmatch(re.escape(job_task_queue(pool)) + r"(\.l[0-9]+)?", task_queue))
-
-
-def is_later_level(pool: str, task_queue: str) -> bool:
-    return is_job_task_queue(pool, task_queue) and task_queue != job_task_queue(pool)
-
-
 def cluster_agent(identity: str) -> str:
-    """The mark says that its nodes share one task queue. Those of a 0.3.0 agent have one each."""
+    """The prefix tells a job that this agent serves all its nodes from one task queue."""
     return _CLUSTER_AGENT + identity
 
 
 def is_cluster_agent(agent: str) -> bool:
     return agent.startswith(_CLUSTER_AGENT)
-
-
-def is_same_agent(one: str, other: str) -> bool:
-    return one.removeprefix(_CLUSTER_AGENT) == other.removeprefix(_CLUSTER_AGENT)
 
 
 def cluster_task_queue(pool: str, agent: str) -> str:
@@ -218,7 +208,7 @@ def worker_identity(process: str, version: str) -> str:
 
 def split_worker_identity(identity: str) -> tuple[str, str]:
     process, _, version = identity.partition(_VERSION_MARK)
-    return process, version or UNVERSIONED
+    return process, version or "unknown"
 
 
 def webhook_id(pool: str, job_run: str) -> str:

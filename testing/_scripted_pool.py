@@ -32,7 +32,6 @@ from mulligan.engine.errors import UnavailableError
 from mulligan.engine.job.record import Record
 from mulligan.engine.pool.messages import NodeUpdate
 from mulligan.engine.simulation.ramped_node import RampedNode
-from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import MEMORY
 from mulligan.testing._scripted_nodes import Behaviour, ScriptedNodes
@@ -80,7 +79,6 @@ class ScriptedPool:
             state=state,
             spec=spec,
             address=spec.name,
-            known_fields=FIELDS_OF_A_NODE,
         )
         await tell_or_start_pool(self.client, self.pool.name, [update])
 

@@ -57,8 +57,7 @@ def test_every_definition_pins_its_name_and_every_name_is_defined():
 
 def test_ids_task_queues_and_search_attributes_keep_their_form():
     assert [
-        names.job_task_queue("p"),
-        names.job_task_queue("p", 2),
+        *names.job_task_queues("p"),
         names.pool_task_queue("p", 1),
         names.pool_task_queue("p", 2),
         names.snapshot_part_id("p", "run", "1f"),

@@ -67,21 +67,12 @@ class ClusterNode:
         async with self._cluster.calls:
             await self.attempts.recover()
         async with background(
-            self._serve_own_task_queue(),
             restart_on_failure("Stopping orphaned attempts", self.attempts.stop_orphans),
             restart_on_failure("Cleaning up", lambda: keep_cleaning(self._client, own_folder)),
         ):
             with closing(self.attempts):
                 await self._follow_offers()
         shutil.rmtree(self.setup.dirs.root, ignore_errors=True)
-
-    async def _serve_own_task_queue(self) -> None:
-        """For the attempts that an agent of 0.3.0 began."""
-        if self.attempts.needs_own_task_queue:
-            task_queue = names.node_task_queue(self.setup.pool, self.setup.spec.name)
-            async with call_worker(self._client, task_queue, [self.attempts.run, self.attempts.stop], 1):
-                while self.attempts.needs_own_task_queue:
-                    await asyncio.sleep(_LINGER)
 
     async def _follow_offers(self) -> None:
         needed_at, last_error = time.monotonic(), None

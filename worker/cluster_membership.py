@@ -18,13 +18,11 @@ from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.attempt.lease import heartbeat_interval, silence_limit
 from mulligan.engine.pool.messages import ClusterSession, NodeSession
-from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
+from mulligan.engine.protocol import PROTOCOL
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.membership import check_name, start_session, until_session_ends
 from mulligan.workflows.cluster import ClusterWorkflow
 
-# That of the first control workers that know a cluster's session.
-_LEVEL = 2
 # Each holds one of the connection's streams, of which a proxy may allow only 128.
 _CALLS_AT_ONCE = 16
 _CHECK_INTERVAL = 1.0
@@ -90,7 +88,7 @@ class ClusterMembership:
             ClusterWorkflow.run,
             ClusterSession(pool=self.pool, agent=self.agent, node_lost_after=self.node_lost_after),
             id=session_id,
-            task_queue=names.job_task_queue(self.pool, _LEVEL),
+            task_queue=names.job_task_queue(self.pool),
         )
 
     async def _until_ended(self, session: WorkflowHandle[ClusterWorkflow, None]) -> None:
@@ -148,7 +146,7 @@ class NodeMembership:
             address=self._address,
             agent=self._cluster.agent,
             node_lost_after=self._cluster.node_lost_after,
-            known_fields=FIELDS_OF_A_NODE,
+            protocol=PROTOCOL,
             cluster_session=self._cluster.session_id,
         )
         if session == self._session or not session.cluster_session:
@@ -156,7 +154,7 @@ class NodeMembership:
         async with self._cluster.calls:
             self._forget()
             await self._give_up_attempts_of_other_agent()
-            if await start_session(self._client, session, _LEVEL):
+            if await start_session(self._client, session):
                 self._session, self._cluster.members[self._name] = session, self
                 with logging_failures(f"Node {self._name} left as it joined", WorkflowUpdateFailedError):
                     await self._client.get_workflow_handle(self._id).execute_update(names.UNTIL_JOINED_UPDATE)
@@ -188,6 +186,6 @@ class NodeMembership:
         last = await rpc.describe(self._client, self._id)
         if last and last.close_time:
             agent = await last.memo_value(names.AGENT_MEMO, "")
-            if not names.is_same_agent(agent, self._cluster.agent):
+            if agent != self._cluster.agent:
                 jobs = await PoolClient(self._client, self._cluster.pool).jobs_on(self._name)
                 await rpc.signal_each(self._client, jobs, names.NODE_DELETED_SIGNAL, self._name)

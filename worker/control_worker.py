@@ -19,8 +19,8 @@ from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.errors import CodecError
 from mulligan.engine.pool.revision import REVISION
+from mulligan.engine.protocol import ProtocolError
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.later_fields import known_levels
 from mulligan.worker.pool_monitor import PoolMonitor
 from mulligan.worker.sandbox import sandbox
 from mulligan.worker.webhook_worker import ConfigSharing, webhook_worker
@@ -57,6 +57,7 @@ _JOB_TASKS_AT_ONCE = 40
 _CACHED_JOBS = 2_000
 # More would only take turns at the interpreter.
 _THREADS = 4
+_FATAL = (CodecError, ProtocolError)
 
 
 def control_workers(
@@ -87,8 +88,8 @@ def control_workers(
 
     return [
         *(
-            worker(names.job_task_queue(pool, level), JOB_WORKFLOWS, _JOB_TASKS_AT_ONCE, _CACHED_JOBS)
-            for level in known_levels()
+            worker(task_queue, JOB_WORKFLOWS, _JOB_TASKS_AT_ONCE, _CACHED_JOBS)
+            for task_queue in names.job_task_queues(pool)
         ),
         worker(names.pool_task_queue(pool, REVISION), POOL_WORKFLOWS, 10, 20),
     ]
@@ -129,10 +130,10 @@ async def _serve(client: Client, pool: str, webhooks: WebhookActivities, is_read
         # A restored configuration may be older than the one that was known.
         webhooks.config = Config()
         adopt_config = PoolClient(client, pool).adopt_config
-        webhooks.learn(await restart_on_failure("Reading the configuration", adopt_config, CodecError))
+        webhooks.learn(await restart_on_failure("Reading the configuration", adopt_config, *_FATAL))
         activities = [*control_activities(client), webhooks.announce]
         workers = control_workers(client, pool, activities, [ConfigSharing(webhooks)])
         async with running([*workers, webhook_worker(client, pool, webhooks)]):
             await monitor.check()
             is_ready.set()
-            await restart_on_failure("The pool's monitor", monitor.check_until_restore, CodecError)
+            await restart_on_failure("The pool's monitor", monitor.check_until_restore, *_FATAL)

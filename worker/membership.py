@@ -18,7 +18,7 @@ from mulligan.engine import names
 from mulligan.engine.attempt.lease import heartbeat_interval, silence_limit
 from mulligan.engine.errors import InputError
 from mulligan.engine.pool.messages import NodeSession
-from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
+from mulligan.engine.protocol import PROTOCOL
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.node import NodeWorkflow
 
@@ -30,14 +30,14 @@ async def check_name(client: Client, pool: str, node: str, agent: str) -> bool:
     holder = await rpc.describe(client, names.node_id(pool, node))
     if not holder or holder.close_time:
         return False
-    if not names.is_same_agent(await holder.memo_value(names.AGENT_MEMO, ""), agent):
+    if await holder.memo_value(names.AGENT_MEMO, "") != agent:
         raise InputError(
             f"pool {pool} already has a node named {node}. Choose another name, or stop that agent."
         )
     return True
 
 
-async def start_session(client: Client, session: NodeSession, level: int = 1) -> bool:
+async def start_session(client: Client, session: NodeSession) -> bool:
     """In place of any of ours that is open. False if one of ours came first."""
     holder = session.pool, session.spec.name, session.agent
     is_ours = await check_name(client, *holder)
@@ -46,7 +46,7 @@ async def start_session(client: Client, session: NodeSession, level: int = 1) ->
             NodeWorkflow.run,
             session,
             id=names.node_id(session.pool, session.spec.name),
-            task_queue=names.job_task_queue(session.pool, level),
+            task_queue=names.job_task_queue(session.pool),
             id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING
             if is_ours
             else WorkflowIDConflictPolicy.FAIL,
@@ -80,7 +80,7 @@ class Membership:
             address=address,
             agent=agent,
             node_lost_after=0,
-            known_fields=FIELDS_OF_A_NODE,
+            protocol=PROTOCOL,
         )
         self._leaving = asyncio.Event()
         self._joined = asyncio.Event()

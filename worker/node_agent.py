@@ -90,15 +90,12 @@ async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
                 yield Agent(membership, attempts)
 
 
-def call_worker(
-    client: Client, task_queue: str, calls: Sequence[Callable[..., Any]], polls: int | None = None
-) -> Worker:
+def call_worker(client: Client, task_queue: str, calls: Sequence[Callable[..., Any]]) -> Worker:
     return Worker(
         client,
         task_queue=task_queue,
         activities=calls,
         max_concurrent_activities=_MOST_CALLS,
-        max_concurrent_activity_task_polls=polls,
         graceful_shutdown_timeout=timedelta(seconds=1),
     )
 

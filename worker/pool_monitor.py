@@ -15,6 +15,7 @@ from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.revision import REVISION, is_failing
 from mulligan.engine.pool.snapshot import PoolStart
+from mulligan.engine.protocol import PROTOCOL
 from mulligan.engine.spec.config import Config
 
 _INTERVAL = 3.0
@@ -55,7 +56,11 @@ class PoolMonitor:
             return
         if (position := (run.run_id, run.history_length)) != self._config_seen_at:
             self._config_seen_at = position
-            self._on_config(await config_in(self._client, run))
+            config = await config_in(self._client, run)
+            if config.protocol != PROTOCOL:
+                self._on_config(await PoolClient(self._client, self._pool).adopt_config())
+                return
+            self._on_config(config)
         if is_wedged := rpc.is_going(run) and is_failing(run.raw_description.pending_workflow_task.attempt):
             handle = self._client.get_workflow_handle(run.id, run_id=run.run_id)
             await rpc.if_open(handle.terminate(reason="Replaced, because it keeps failing."))
@@ -63,7 +68,7 @@ class PoolMonitor:
             log.warning(
                 "Workflow %s %s. Starting it again.", run.id, "keeps failing" if is_wedged else "was ended"
             )
-            await PoolClient(self._client, self._pool).open_config()
+            await PoolClient(self._client, self._pool).adopt_config()
 
     async def _has_gone_back(self) -> bool:
         if not (seen := self._last_seen):

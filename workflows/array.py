@@ -66,11 +66,14 @@ class ArrayWorkflow:
             self._array.handle_ended(each)
 
     @workflow.signal(name=names.REPRIORITIZE_SIGNAL)
-    def reprioritize(self, priority: float) -> None:
+    def reprioritize(self, priority: float, by: str | None = None) -> None:
+        if by:
+            self.reprioritized_by(by)
         self._array.handle_priority(priority)
 
     @workflow.signal(name=names.REPRIORITIZED_BY_SIGNAL)
     def reprioritized_by(self, person: str) -> None:
+        """Histories of 0.4.0 have the name in a signal of its own."""
         self._array.handle_reprioritizer(as_recorded(person))
 
     @workflow.signal(name=names.RETRY_SIGNAL)

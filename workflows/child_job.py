@@ -18,7 +18,6 @@ from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.model import json_bytes
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.reports import job_text
-from mulligan.engine.spec.later_fields import level_of
 from mulligan.workflows.common import UNTIL_DONE, warn_on_failure
 
 PLUGIN_MARK = "mulligan"
@@ -100,7 +99,7 @@ async def _run(job: Job, pool: str | None) -> Record:
             envelope.workflow_type,
             fields,
             id=job_id,
-            task_queue=names.job_task_queue(envelope.pool, level_of(envelope.spec)),
+            task_queue=names.job_task_queue(envelope.pool),
             cancellation_type=workflow.ChildWorkflowCancellationType.WAIT_CANCELLATION_COMPLETED,
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
             memo=memo_of(envelope),

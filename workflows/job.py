@@ -56,7 +56,9 @@ class JobWorkflow:
         self._job.handle(answer, workflow.time())
 
     @workflow.signal(name=names.REPRIORITIZE_SIGNAL)
-    def reprioritize(self, priority: float) -> None:
+    def reprioritize(self, priority: float, by: str | None = None) -> None:
+        if by:
+            self.reprioritized_by(by)
         self._job.handle_priority(priority)
         # The pool picks its victims by the priorities of running jobs.
         if self._job.phase is Phase.RUNNING and workflow.patched(names.RESTATES_PRIORITY_PATCH):
@@ -64,6 +66,7 @@ class JobWorkflow:
 
     @workflow.signal(name=names.REPRIORITIZED_BY_SIGNAL)
     def reprioritized_by(self, person: str) -> None:
+        """Histories of 0.4.0 have the name in a signal of its own."""
         self._job.handle_reprioritizer(as_recorded(person))
 
     @workflow.signal(name=names.END_COOLDOWN_SIGNAL)

@@ -79,27 +79,27 @@ class PoolWorkflow:
     @workflow.query(name=names.FLEET_QUERY)
     def fleet(self, labels: set[str], after: str) -> FleetView:
         scheduler = self._ready.scheduler
-        return scheduler.view(page_of(status.node_specs(scheduler, labels, after), after))
+        return scheduler.view(page_of(status.node_specs(scheduler, labels, after)))
 
     @workflow.query(name=names.NODES_QUERY)
-    def nodes(self, after: str | None = None) -> list[status.NodeStatus]:
-        return page_of(status.node_statuses(self._ready.scheduler, self._ready.learned, after or ""), after)
+    def nodes(self, after: str = "") -> list[status.NodeStatus]:
+        return page_of(status.node_statuses(self._ready.scheduler, self._ready.learned, after))
 
     @workflow.query(name=names.QUEUES_QUERY)
-    def queues(self, after: str | None = None) -> list[status.QueueStatus]:
-        return page_of(status.queue_statuses(self._ready.scheduler, after or ""), after)
+    def queues(self, after: str = "") -> list[status.QueueStatus]:
+        return page_of(status.queue_statuses(self._ready.scheduler, after))
 
     @workflow.query(name=names.JOB_SETS_QUERY)
-    def job_sets(self, after: str | None = None) -> list[status.JobSetStatus]:
-        return page_of(status.job_set_statuses(self._ready.scheduler, after or ""), after)
+    def job_sets(self, after: str = "") -> list[status.JobSetStatus]:
+        return page_of(status.job_set_statuses(self._ready.scheduler, after))
 
     @workflow.query(name=names.TEMPLATES_QUERY)
-    def templates(self, now: float, after: str | None = None) -> list[status.TemplateStatus]:
-        return page_of(status.template_statuses(self._ready.learned, now, after or ""), after)
+    def templates(self, now: float, after: str = "") -> list[status.TemplateStatus]:
+        return page_of(status.template_statuses(self._ready.learned, now, after))
 
     @workflow.query(name=names.JOBS_ON_QUERY)
-    def jobs_on(self, node: str, after: str | None = None) -> list[str]:
-        return page_of(status.jobs_on(self._ready.scheduler, node, after or ""), after)
+    def jobs_on(self, node: str, after: str = "") -> list[str]:
+        return page_of(status.jobs_on(self._ready.scheduler, node, after))
 
     @workflow.query(name=names.WHY_QUERY)
     def why(self, job: str) -> list[Reason]:

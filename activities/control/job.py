@@ -29,7 +29,7 @@ class JobActivities:
     @activity.defn(name=names.VET_ACTIVITY)
     async def vet(self, envelope: Envelope) -> tuple[str | None, str | None]:
         """What is wrong with a job, and who started it."""
-        if not names.is_job_task_queue(envelope.pool, queue := activity.info().task_queue):
+        if (queue := activity.info().task_queue) not in names.job_task_queues(envelope.pool):
             return f"pool: {queue} is not the task queue of pool {envelope.pool}. Name its pool.", None
         workflow_id = str(activity.info().workflow_id)
         if envelope.is_array and await rpc.describe(

@@ -82,5 +82,5 @@ class ResyncActivities:
         listed = self._client.list_workflows(" AND ".join((*ours, *clauses)))
         # Some databases ignore case.
         return list(
-            {found.id: None async for found in listed if names.is_job_task_queue(pool, found.task_queue)}
+            {found.id: None async for found in listed if found.task_queue in names.job_task_queues(pool)}
         )

@@ -54,7 +54,7 @@ def _detached() -> ApplicationError:
 
 
 def _has_sparse_heartbeats(request: AttemptRequest) -> bool:
-    """It goes by the call, which a control worker of 0.3.0 may have made."""
+    """Go by the timeout that the call was made with, which may be older than this agent."""
     timeout = activity.info().heartbeat_timeout
     return request.is_repeat and bool(timeout and timeout.total_seconds() > SPARSE_HEARTBEAT_INTERVAL)
 
@@ -101,11 +101,6 @@ class AttemptActivities:
     @property
     def is_idle(self) -> bool:
         return not (self._live.entries or self._calls)
-
-    @property
-    def needs_own_task_queue(self) -> bool:
-        """A job calls the task queue that its node had when the attempt began."""
-        return not all(names.is_cluster_agent(entry.agent) for entry in self._live.entries.values())
 
     def _is_running(self, attempt: AttemptId) -> bool:
         return self._packs.is_driving(attempt) or self._runner.is_running(self._dirs.attempt(attempt))
@@ -189,7 +184,7 @@ class AttemptActivities:
     async def _run(self, request: AttemptRequest) -> Outcome | None:
         self._on_lease(request.node_lost_after)
         is_for_this_node = (request.pool, request.node) == (self._setup.pool, self._setup.spec.name)
-        if not (is_for_this_node and names.is_same_agent(request.agent, self._agent)):
+        if not (is_for_this_node and request.agent == self._agent):
             return await self._disown(request)
         folder = self._dirs.attempt(request.id)
         called_at = lease_from = time.monotonic()

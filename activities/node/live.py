@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
@@ -11,7 +10,6 @@ from mulligan.engine.model import Model
 from mulligan.engine.scheduling.elastic import ElasticTerms
 from mulligan.engine.scheduling.fit import copies
 from mulligan.engine.scheduling.queues import add_to
-from mulligan.engine.spec.base import IF_USED
 from mulligan.engine.spec.quantities import MEMORY, Amounts
 
 # A call is repeated within moments of the one whose answer was lost.
@@ -22,10 +20,8 @@ class LiveEntry(Model):
     id: AttemptId
     resources: Amounts
     task_token: str
-    # As the job names it. 0.3.0 did not note it.
-    agent: str = ""
     gpus: tuple[int, ...] = ()
-    elastic: Annotated[ElasticTerms | None, IF_USED] = None
+    elastic: ElasticTerms | None = None
 
 
 class LiveAttempts:
@@ -51,7 +47,6 @@ class LiveAttempts:
             id=request.id,
             resources=request.resources,
             task_token=task_token.hex(),
-            agent=request.agent,
             gpus=request.gpus,
             elastic=request.elastic,
         )

@@ -30,8 +30,6 @@ _MOST_CPU_SHARE = 0.05
 _REPORT_INTERVAL = 1.0
 _REPORT_TIMEOUT = timedelta(seconds=30)
 _MARKS_A_MESSAGE = 1_000
-# That of the first control workers that know the workflow.
-_LEVEL = 2
 
 log = logging.getLogger(__name__)
 
@@ -155,6 +153,6 @@ class MemoryGuard:
             names.MEMORY_USE_WORKFLOW,
             args=[pool, MemoryUse(marks=tuple(marks))],
             id=names.memory_use_id(pool, os.urandom(8).hex()),
-            task_queue=names.job_task_queue(pool, _LEVEL),
+            task_queue=names.job_task_queue(pool),
             execution_timeout=_REPORT_TIMEOUT,
         )

@@ -21,7 +21,6 @@ from mulligan.engine.model import batches
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.pool.messages import Inbox, Message, Notice
 from mulligan.engine.pool.paging import L, next_cursor
-from mulligan.engine.spec.later_fields import level_of
 
 _MESSAGES_A_SIGNAL = 500
 
@@ -111,11 +110,9 @@ async def cancel_job(client: Client, job_id: str, by: str | None) -> bool:
 
 
 async def reprioritize_job(client: Client, job_id: str, priority: float, by: str | None) -> bool:
-    """The name has a signal of its own, which a worker of 0.3.0 passes over."""
-    job = client.get_workflow_handle(job_id)
-    if by and not await if_open(job.signal(names.REPRIORITIZED_BY_SIGNAL, by)):
-        return False
-    return await if_open(job.signal(names.REPRIORITIZE_SIGNAL, priority))
+    return await if_open(
+        client.get_workflow_handle(job_id).signal(names.REPRIORITIZE_SIGNAL, args=[priority, by])
+    )
 
 
 async def tell_pool(client: Client, pool: str, messages: Iterable[Message]) -> bool:
@@ -144,7 +141,7 @@ async def start_job(client: Client, job_id: str, envelope: Envelope, first: Noti
             envelope.workflow_type,
             envelope.as_input(),
             id=job_id,
-            task_queue=names.job_task_queue(envelope.pool, level_of(envelope.spec)),
+            task_queue=names.job_task_queue(envelope.pool),
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             search_attributes=TypedSearchAttributes(
                 attributes_of(envelope.pool, first_record(job_id, envelope, 0))

@@ -5,6 +5,7 @@ from temporalio.client import Client, WorkflowExecution
 from mulligan.activities.temporal import rpc
 from mulligan.engine import names
 from mulligan.engine.errors import CodecError
+from mulligan.engine.protocol import PROTOCOL
 from mulligan.engine.spec.config import Config
 
 _PLAIN = {"encoding": b"json/plain"}
@@ -13,7 +14,7 @@ _PLAIN = {"encoding": b"json/plain"}
 async def read_config(client: Client, pool: str) -> Config:
     """Every process begins with this, so it is also where a wrong codec shows."""
     if not (run := await rpc.describe(client, names.config_id(pool))):
-        return Config()
+        return Config(protocol=PROTOCOL)
     if lacks_codec(client, run):
         raise CodecError(
             f"MULLIGAN_CODEC is set here, but pool {pool} has no codec. "
@@ -23,10 +24,13 @@ async def read_config(client: Client, pool: str) -> Config:
 
 
 async def config_in(client: Client, run: WorkflowExecution) -> Config:
-    config = await run.memo_value(names.CONFIG_MEMO, Config(), type_hint=Config)
+    """Pass over the fields of a newer release, so that an agent that is behind can finish its attempts."""
+    config = Config.model_validate(
+        await run.memo_value(names.CONFIG_MEMO, {}, type_hint=dict), extra="ignore"
+    )
     if await run.memo_value(names.VERSION_IN_INPUT_MEMO, None) != config.version:
         return config
-    return Config.model_validate_json((await rpc.input_of(client, run.id, run.run_id))[1])
+    return Config.model_validate_json((await rpc.input_of(client, run.id, run.run_id))[1], extra="ignore")
 
 
 def lacks_codec(client: Client, run: WorkflowExecution) -> bool:

@@ -10,7 +10,6 @@ from mulligan.cli.render.timeline import timeline
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.job_search import Listing, Selection
-from mulligan.client.internal.pool.queries import OutdatedWorkersError
 from mulligan.client.internal.views.job_details import (
     spec_of_job,
     with_attempts,
@@ -203,11 +202,7 @@ async def why(job: str, pool: str, *, as_json: bool) -> None:
 
 
 async def _state_and_reasons(jobs: JobClient, job: str) -> tuple[State, list[dict[str, Any]]]:
-    try:
-        record = await jobs.record(job)
-    except OutdatedWorkersError:
-        text = "No control worker knows all of its fields. Upgrade the pool's control workers."
-        return State.QUEUED, [{"kind": "outdated-workers", "text": text}]
+    record = await jobs.record(job)
     found = await (await jobs.pool_of(job)).why(job) if record.state is State.QUEUED else []
     reasons = [reason.model_dump(mode="json") | {"text": reason.words()} for reason in found]
     reasons = reasons or [_own_reason(record)]

@@ -82,7 +82,7 @@ async def submit(bundle: Bundle, pool: str, *, as_json: bool) -> None:
     bundle = Bundle(jobs=(await accept_for_pool(bundle, pool, jobs=True)).jobs)
     async with pool_named(pool) as client:
         await place_scripts(bundle, client)
-        bundle.check_jobs(config := await client.config())
+        bundle.check_jobs(config := await client.config_for_writing())
         for warning in schedule_warnings(bundle.jobs):
             warn(warning)
         submissions = await stage_and_prepare(client, bundle, config, starts_here=not configured_server())

@@ -51,7 +51,7 @@ def _start_telemetry(how: TelemetryOptions) -> Callable[[str], None]:
 
 async def worker(pool: str, telemetry: TelemetryOptions, urls: dict[str, Secret]) -> None:
     tell = _start_telemetry(telemetry)
-    async with pool_named(pool) as client:
+    async with pool_named(pool, of_any_release=True) as client:
         await register_attributes(client.client)
         webhooks = WebhookActivities(client.client, endpoints(lambda: urls))
         async with control_worker(client.client, pool, webhooks):
@@ -101,7 +101,7 @@ async def node(
     for warning in warnings_about(spec):
         log.warning("%s", warning)
     parent = None if wants_watchdog(own.env) else cgroup_parent()
-    async with pool_named(pool) as client:
+    async with pool_named(pool, of_any_release=True) as client:
         setup = NodeSetup(
             pool=pool,
             spec=node_options.labelled(with_machine_defaults(spec)),
@@ -134,7 +134,7 @@ async def cluster(
     from mulligan.worker.cluster_agent import cluster_agent
 
     tell = _start_telemetry(telemetry)
-    async with pool_named(pool) as client:
+    async with pool_named(pool, of_any_release=True) as client:
         setup = NodeSetup(
             pool=pool,
             spec=node_options.labelled(base),

@@ -1,7 +1,6 @@
 """What an array's state machine asks its workflow to do. Each model here is also an activity's input."""
 
 from dataclasses import dataclass
-from typing import Annotated
 
 from pydantic import Field
 
@@ -11,7 +10,6 @@ from mulligan.engine.job.envelope import Envelope, Loose
 from mulligan.engine.job.instructions import Finish, Wait
 from mulligan.engine.model import Model
 from mulligan.engine.retry.manual import Overrides
-from mulligan.engine.spec.base import IF_USED
 
 
 class StartIndices(Model):
@@ -30,13 +28,13 @@ class RetryJobs(Model):
     failed_by: float
     # By job.
     overrides: dict[str, Overrides] = Field(default_factory=dict)
-    by: Annotated[str | None, IF_USED] = None
+    by: str | None = None
 
 
 class ReprioritizeJobs(Model):
     jobs: tuple[str, ...]
     priority: float
-    by: Annotated[str | None, IF_USED] = None
+    by: str | None = None
 
 
 class CancelJobs(Model):

@@ -6,10 +6,9 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, JsonValue
 
 from mulligan.engine import names
-from mulligan.engine.model import Model, Moment, json_bytes
+from mulligan.engine.model import Model, Moment, json_bytes, without_defaults
 from mulligan.engine.retry.failure import Ending, Failure, categorize, internal_failure
 from mulligan.engine.scheduling.elastic import ElasticTerms
-from mulligan.engine.spec.base import IF_SET, IF_USED
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.durations import LONGEST
 from mulligan.engine.spec.job import JobSpec
@@ -47,7 +46,8 @@ class AttemptRequest(Model):
     format: Literal[1] = 1
     id: AttemptId
     pool: str
-    spec: JobSpec
+    # Without its name, a spec would be named after its program.
+    spec: Annotated[JobSpec, without_defaults("name")]
     index: int | None = None
     caller: str | None = None
     signature: str | None = None
@@ -55,7 +55,7 @@ class AttemptRequest(Model):
     node: str
     agent: str
     resources: Amounts
-    elastic: Annotated[ElasticTerms | None, IF_USED] = None
+    elastic: ElasticTerms | None = None
     gpus: tuple[int, ...] = ()
     first_address: str
     time_limit: float | None = None
@@ -64,7 +64,7 @@ class AttemptRequest(Model):
     node_lost_after: float
     is_repeat: bool = False
     # An earlier call answered that it was running. This proof of a start outlasts all of the node's files.
-    was_running: Annotated[bool, IF_USED] = False
+    was_running: bool = False
 
     @property
     def memory_limit(self) -> int:
@@ -122,13 +122,13 @@ class Outcome(Model):
     peak_memory: int | None = None
     enforcement: str | None = None
     message: Annotated[str | None, BeforeValidator(_shortened)] = None
-    error: Annotated[str | None, IF_USED] = None
-    cpu_seconds: Annotated[float | None, IF_SET] = None
-    scratch: Annotated[str | None, IF_USED] = None
+    error: str | None = None
+    cpu_seconds: float | None = None
+    scratch: str | None = None
     started_at: Moment | None = None
     finished_at: Moment | None = None
     result: JsonValue = None
-    outputs: Annotated[Outputs | None, IF_USED] = None
+    outputs: Outputs | None = None
     # For a lease that a cluster handed back: what had no room for the pod.
     returned_by: Annotated[Literal["node", "namespace"] | None, Field(alias="rebuffedBy")] = None
     # Of a pack's indices, from its first on.

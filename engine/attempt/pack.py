@@ -1,14 +1,13 @@
 """Packs: one job that runs many indices of an array, one after another, under one grant."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Literal
 
 from mulligan.engine.attempt.messages import Outcome, Pack
 from mulligan.engine.model import Model, json_bytes
 from mulligan.engine.pool.messages import Grant
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.elastic import ElasticTerms
-from mulligan.engine.spec.base import IF_USED
 
 # What one pack's outcomes may take, since they end in one payload. Large results make a pack stop early.
 _MOST_PACK_BYTES = 700_000
@@ -21,7 +20,7 @@ class PackedRun(Model):
 
     node: str
     memory: int
-    elastic: Annotated[ElasticTerms | None, IF_USED] = None
+    elastic: ElasticTerms | None = None
     outcome: Outcome
 
     def as_grant(self, job: str) -> Grant:

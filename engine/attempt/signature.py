@@ -12,8 +12,8 @@ from mulligan.engine.spec.job import JobSpec
 
 # Temporal makes the id of a schedule's run from the schedule's own, a dash and the time.
 ANY_RUN = "-*"
-# Mulligan itself changes these, and they have no say in what runs.
-_UNSIGNED = {"priority", "job_set_id"}
+# Mulligan itself sets these, and they have no say in what runs.
+_UNSIGNED = {"priority", "job_set_id", "states_cpu"}
 
 
 class Submitted(Protocol):

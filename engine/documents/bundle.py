@@ -231,8 +231,6 @@ class Bundle:
             self._fail(
                 origin, Problem(("cluster",), "a cluster's nodes come from `mulligan node --kubernetes`.")
             )
-        elif model is NodeSpec and "knownFields" in tree:
-            self._fail(origin, Problem(("knownFields",), "a node's agent says which fields it knows."))
         elif model is NodeSpec and "unhealthy" in tree:
             self._fail(origin, Problem(("unhealthy",), "a node's agent says so. See `mulligan cordon`."))
         elif model is ErrorCategories:

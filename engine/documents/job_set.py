@@ -6,6 +6,7 @@ from mulligan.engine.documents import armada
 from mulligan.engine.documents.checker import SET_FIELDS, Checker
 from mulligan.engine.documents.field_edits import Remarks
 from mulligan.engine.documents.kubernetes_manifest import has_manifest_shape, manifest_problem
+from mulligan.engine.documents.pool_defaults import as_stated
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin, Problem, Table, copy_of
@@ -30,9 +31,7 @@ def read_job_set(tree: Table, origin: Origin, checker: Checker) -> list[tuple[Jo
         if origin.file not in checker.partly_read_files:
             _check_gang(name, members, checker, are_comparable=are_comparable)
         first, place, _ = members[0]
-        if job := checker.validate(
-            JobSpec, first.model_dump(mode="json") | {"replicas": len(members)}, place
-        ):
+        if job := checker.validate(JobSpec, as_stated(first) | {"replicas": len(members)}, place):
             jobs.append((job, place))
     return jobs
 

@@ -15,7 +15,7 @@ from mulligan.engine.model import Model, Moment
 from mulligan.engine.retry.manual import Overrides
 from mulligan.engine.retry.plan import AttemptParams, RetryCounts
 from mulligan.engine.scheduling.shape import Sizing
-from mulligan.engine.spec.base import IF_USED, Name, PoolName, Spec
+from mulligan.engine.spec.base import Name, PoolName, Spec
 from mulligan.engine.spec.job import JobSpec
 
 
@@ -31,7 +31,7 @@ class Progress(Model):
     # Set while the pool may size the job. After that its policy does.
     sizing: Sizing | None = None
     slept: Annotated[float, Field(alias="rested")] = 0
-    keeps_request: Annotated[bool, IF_USED] = False
+    keeps_request: bool = False
     sequence: int = 0
     packed: tuple[PackedRun, ...] = ()
     awaited: tuple[str, ...] = ()
@@ -49,11 +49,11 @@ class ArrayProgress(Model):
     unfinished: tuple[int, ...] = ()
     retries: tuple[int, ...] = ()
     # In place of `retries`, when their list would not fit in a payload.
-    retry_bitmap: Annotated[str, IF_USED] = ""
+    retry_bitmap: str = ""
     # Jobs that failed by this time are the ones to retry. One that has failed again since stays failed.
     retry_up_to: float = 0
     # Each with the bitmap of the retries that it is for.
-    retry_overrides: Annotated[tuple[tuple[Overrides, str], ...], IF_USED] = ()
+    retry_overrides: tuple[tuple[Overrides, str], ...] = ()
     # False once it has been cancelled. A retry does not bring back the indices that were never made.
     makes_jobs: bool = True
     # The size of each unfinished pack, by its first index.
@@ -74,7 +74,7 @@ class Envelope(Spec):
     predecessors: tuple[str, ...] = ()
     followers: tuple[str, ...] = ()
     # The positions of the predecessors that may end in any way.
-    may_fail: Annotated[tuple[int, ...], IF_USED] = ()
+    may_fail: tuple[int, ...] = ()
     # Among jobs submitted together, which then keep the order of their file.
     position: int = 0
     # The `run` on the node's own machine whose environment the job gets.
@@ -117,6 +117,9 @@ def open_input(arguments: Sequence[object], workflow_type: str) -> Envelope:
     """A workflow's input, which a program in any language may have written."""
     if len(arguments) != 1 or not isinstance(fields := arguments[0], dict) or "spec" not in fields:
         raise InputError('the input is one JSON object, such as {"spec": {"command": "echo hello"}}.')
+    if "format" in fields and isinstance(fields["spec"], dict):
+        # Our clients fill the cpu in, so in their input it does not show what the owner wrote.
+        fields = fields | {"spec": {"statesCpu": False} | fields["spec"]}
     envelope = from_fields(Envelope, fields)
     if envelope.workflow_type != workflow_type:
         raise InputError(

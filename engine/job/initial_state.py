@@ -7,7 +7,6 @@ from mulligan.engine.model import stored_moment
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.scheduling.shape import Shape, Sizing
 from mulligan.engine.spec.job import SECRET_LABEL, JobSpec
-from mulligan.engine.spec.later_fields import later_fields_in
 from mulligan.engine.spec.matrix import params_of
 from mulligan.engine.spec.pod_powers import powers_of
 
@@ -19,7 +18,7 @@ def first_params(spec: JobSpec) -> AttemptParams:
         selector=spec.node_selector | {SECRET_LABEL + name: "" for name in spec.secrets.values()},
         tolerations=spec.tolerations,
         needs_containers=spec.image is not None,
-        later_fields=later_fields_in(spec),
+        needs_store=spec.store is not None,
         namespace=spec.namespace if spec.image else None,
         powers=tuple(sorted({power.value for power, _ in powers_of(spec.pod or {}, spec.annotations)})),
     )

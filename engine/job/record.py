@@ -1,7 +1,7 @@
 """What is known of a job. This is the JSON that users read, so a field here is permanent."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Any
 
 from mulligan.engine import names
 from mulligan.engine.attempt.messages import Outputs
@@ -9,7 +9,6 @@ from mulligan.engine.errors import MulliganError
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, Moment, Number
 from mulligan.engine.retry.plan import Decision
-from mulligan.engine.spec.base import IF_USED
 from mulligan.engine.spec.index_ranges import IndexRanges, indices_in
 from mulligan.engine.spec.matrix import Params
 
@@ -97,7 +96,7 @@ class ArrayRecord(Model):
     reprioritized_by: str | None = None
     size: int
     # Its ranges, unless they count from 0.
-    indices: Annotated[str | None, IF_USED] = None
+    indices: str | None = None
     # So many of its first indices have been made into jobs.
     started: int = 0
     succeeded: int = 0

@@ -26,7 +26,9 @@ class RetryState:
 
     def __init__(self, spec: JobSpec, progress: Progress) -> None:
         self._spec = spec
-        self.params, self.counts, self.sizing = progress.params, progress.counts, progress.sizing
+        # A shape that 0.4.0 stored does not say whether it needs a store.
+        self.params = progress.params.but(shape=progress.params.shape.but(needs_store=spec.store is not None))
+        self.counts, self.sizing = progress.counts, progress.sizing
         self.tried_nodes, self.returns = progress.tried_nodes, progress.returns
         self.keeps_request = progress.keeps_request
 

@@ -1,9 +1,8 @@
 """What a job tells the pool about an attempt that has ended."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from mulligan.engine.model import Model
-from mulligan.engine.spec.base import IF_USED
 
 # "Stopped" is by us: a cancel, a drain, a missed start window, or a size that we guessed too low.
 AttemptResult = Literal["Succeeded", "Failed", "Stopped"]
@@ -22,10 +21,10 @@ class AttemptReport(Model):
     # Above 1 for a pack's successes, whose mean time and highest peak these then are.
     runs: int = 1
     peak: int | None = None
-    may_miss_peak: Annotated[bool, IF_USED] = False
+    may_miss_peak: bool = False
     # Set when a job's first attempt ran out of this much memory.
     outgrew: int | None = None
-    was_elastic: Annotated[bool, IF_USED] = False
+    was_elastic: bool = False
     # With a success: where it ran, and when it had failed on other nodes under the same parameters.
     nodes: tuple[str, ...] = ()
     blames: dict[str, float]

@@ -12,7 +12,6 @@ from mulligan.engine.model import Model, Moment, moment
 from mulligan.engine.pods.files import BAD_INPUTS_STATUS, FILES_CONTAINER, with_kept_files
 from mulligan.engine.pods.memory_use import used_at_eviction
 from mulligan.engine.retry.failure import Ending, Exit, PodEvidence, categorize, claims, internal_failure
-from mulligan.engine.spec.base import IF_USED
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.pod import POD_ENFORCEMENT, Json, containers_of, is_sidecar, table, tables
 from mulligan.engine.spec.quantities import MEMORY
@@ -50,9 +49,9 @@ class PodOutcome(Model):
     termination_message: Annotated[str, Field(alias="lastWords")] = ""
     termination_message_limit: Annotated[int, Field(alias="mostLastWords")] = _MESSAGE_BYTES
     # The termination message of the sidecar for files.
-    kept_files: Annotated[str, IF_USED] = ""
+    kept_files: str = ""
     # A sample, so the true peak may be higher.
-    peak_memory: Annotated[int | None, IF_USED] = None
+    peak_memory: int | None = None
 
     @property
     def is_success(self) -> bool:

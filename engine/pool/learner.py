@@ -15,7 +15,6 @@ from mulligan.engine.scheduling.fit import FitQuery, copies, mismatch
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.inheritance import ResolvedPolicy
-from mulligan.engine.spec.later_fields import ELASTIC_FIELD
 from mulligan.engine.spec.quantities import MEMORY, describe_memory
 
 _MOST_GROWTH_LIMITS = 1_000
@@ -68,7 +67,7 @@ class Learner:
         if ask.preemptible is not None:
             shape = shape.but(preemptible=ask.preemptible)
         if elasticity := self._elasticity(ask, policies):
-            shape = shape.but(elasticity=elasticity, later_fields=(*shape.later_fields, ELASTIC_FIELD))
+            shape = shape.but(elasticity=elasticity)
         if ask.keeps_request or not (shape.sizing and any(policy.learn_memory for policy in policies)):
             return shape.but(sizing=None)
         return shape.but(sizing=shape.sizing.but(most=memory_ceiling(policies)))

@@ -10,12 +10,12 @@ from pydantic import Field
 
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.unsuccessful_jobs import JobEnded
-from mulligan.engine.model import Model, Moment
+from mulligan.engine.model import Model, Moment, without_defaults
+from mulligan.engine.protocol import NODE_IS_BEHIND, PROTOCOL
 from mulligan.engine.retry.plan import FailedAttempt, Plan
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.elastic import ElasticTerms
 from mulligan.engine.scheduling.shape import Shape
-from mulligan.engine.spec.base import IF_SET, IF_USED
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import Amounts
@@ -43,12 +43,12 @@ class Ask(Statement):
     # Its worker holds the job until it hears whether there is room.
     is_awaited: bool = False
     # For an elastic policy: the budget that is spent, and whether the job has given way or run out before.
-    retries: Annotated[int, IF_USED] = 0
-    keeps_request: Annotated[bool, IF_USED] = False
+    retries: int = 0
+    keeps_request: bool = False
     # It must not be run twice, so it is never elastic.
-    fails_fast: Annotated[bool, IF_USED] = False
+    fails_fast: bool = False
     # None leaves it to the job's queue.
-    preemptible: Annotated[bool | None, IF_SET] = None
+    preemptible: bool | None = None
 
 
 class Running(Statement):
@@ -57,10 +57,10 @@ class Running(Statement):
     job_set: str
     resources: Amounts
     seats: tuple[Seat, ...]
-    elastic: Annotated[ElasticTerms | None, IF_USED] = None
-    priority: Annotated[float, IF_USED] = 0
-    preemptible: Annotated[bool | None, IF_SET] = None
-    started_at: Annotated[float | None, IF_USED] = None
+    elastic: ElasticTerms | None = None
+    priority: float = 0
+    preemptible: bool | None = None
+    started_at: float | None = None
 
 
 class Failed(Statement):
@@ -72,7 +72,7 @@ class Idle(Statement):
     """The job holds nothing and wants nothing: it has ended, or sleeps its delay."""
 
     kind: Literal["idle"] = "idle"
-    ended: Annotated[JobEnded | None, IF_USED] = None
+    ended: JobEnded | None = None
 
 
 class NodeSession(Model):
@@ -80,15 +80,14 @@ class NodeSession(Model):
 
     format: Literal[1] = 1
     pool: str
-    spec: NodeSpec
+    spec: Annotated[NodeSpec, without_defaults()]
     address: str
     agent: str
     node_lost_after: float
-    # The later job fields that the agent knows.
-    known_fields: tuple[str, ...] = ()
-    unhealthy: Annotated[str | None, IF_USED] = None
+    protocol: int = 0
+    unhealthy: str | None = None
     # The id of the workflow whose heartbeat stands for this node's.
-    cluster_session: Annotated[str | None, IF_USED] = None
+    cluster_session: str | None = None
 
     def update(self, sequence: int, state: Literal["up", "away"]) -> "NodeUpdate":
         return NodeUpdate(
@@ -97,8 +96,7 @@ class NodeSession(Model):
             spec=self.spec,
             address=self.address,
             agent=self.agent,
-            known_fields=self.known_fields,
-            unhealthy=self.unhealthy,
+            unhealthy=NODE_IS_BEHIND if self.protocol < PROTOCOL else self.unhealthy,
         )
 
 
@@ -120,8 +118,7 @@ class NodeUpdate(Model):
     spec: NodeSpec
     address: str = ""
     agent: str = ""
-    known_fields: tuple[str, ...] = ()
-    unhealthy: Annotated[str | None, IF_USED] = None
+    unhealthy: str | None = None
 
 
 class UseMark(Model):
@@ -155,7 +152,7 @@ class CancelSet(Model):
     kind: Literal["cancel-set"] = "cancel-set"
     queue: str | None = None
     job_set: str
-    by: Annotated[str | None, IF_USED] = None
+    by: str | None = None
 
 
 class LiftQuarantine(Model):
@@ -204,7 +201,7 @@ Message = Annotated[
 
 class Inbox(Model):
     format: Literal[1] = 1
-    messages: tuple[Message, ...]
+    messages: tuple[Annotated[Message, without_defaults("kind")], ...]
 
 
 class AnswerToJob(Model):
@@ -220,8 +217,8 @@ class Grant(AnswerToJob):
     first_address: str
     memory: int
     memory_reason: str | None = None
-    elastic: Annotated[ElasticTerms | None, IF_USED] = None
-    preempted: Annotated[tuple[str, ...], IF_USED] = ()
+    elastic: ElasticTerms | None = None
+    preempted: tuple[str, ...] = ()
     config_version: int
     node_lost_after: float
 
@@ -240,8 +237,8 @@ class Notice(AnswerToJob):
     kind: NoticeKind
     message: str | None = None
     # A `drain` with one of these is no node's: it stops one job, for another or for a person.
-    preempted_by: Annotated[str | None, IF_USED] = None
-    by: Annotated[str | None, IF_USED] = None
+    preempted_by: str | None = None
+    by: str | None = None
 
 
 class SleepFirst(AnswerToJob):
@@ -257,14 +254,14 @@ Answer = Annotated[Grant | SleepFirst | Planned | Notice, Field(discriminator="k
 class Delivery(Model):
     format: Literal[1] = 1
     answers: tuple[Answer, ...]
-    is_paced: Annotated[bool, IF_USED] = False
+    is_paced: bool = False
 
 
 class Receipt(Model):
     gone: tuple[str, ...] = ()
     undelivered: tuple[str, ...] = ()
     # Some answer could not be handed over in memory.
-    has_signalled: Annotated[bool, IF_USED] = False
+    has_signalled: bool = False
 
 
 class PackAdvice(Model):

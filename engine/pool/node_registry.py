@@ -78,18 +78,14 @@ class NodeRegistry:
         return NodeUpdate(
             sequence=self._known[node.name][0],
             state="up" if node.away_since is None else "away",
-            spec=spec.but(known_fields=(), unhealthy=None),
+            spec=spec.but(unhealthy=None),
             address=node.address,
             agent=node.agent,
-            known_fields=spec.known_fields,
             unhealthy=spec.unhealthy,
         )
 
     def _set(self, update: NodeUpdate, size: int, away_since: float | None) -> None:
-        name, spec = (
-            update.spec.name,
-            update.spec.but(known_fields=update.known_fields, unhealthy=update.unhealthy),
-        )
+        name, spec = update.spec.name, update.spec.but(unhealthy=update.unhealthy)
         self.bytes += size - self._known.get(name, (0, 0))[1]
         self._known[name] = update.sequence, size
         self.gone.pop(name, None)

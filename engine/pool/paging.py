@@ -13,14 +13,13 @@ Listed = NodeStatus | NodeSpec | QueueStatus | JobSetStatus | TemplateStatus | s
 L = TypeVar("L", bound=Listed)
 
 
-def page_of(items: Iterable[L], after: str | None) -> list[L]:
-    """All of them for a client of 0.3.0, which gives no cursor."""
+def page_of(items: Iterable[L]) -> list[L]:
     page: list[L] = []
     size = 0
     for item in items:
         page.append(item)
         size += json_bytes(item)
-        if size >= _PAGE_BYTES and after is not None:
+        if size >= _PAGE_BYTES:
             break
     return page
 

@@ -34,7 +34,6 @@ class NodeStatus(Model):
     taints: tuple[Taint, ...]
     away_since: Moment | None
     cluster: str | None = None
-    known_fields: tuple[str, ...] = ()
     elastic: ElasticTotals | None = None
 
 
@@ -156,7 +155,6 @@ def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> Nod
         taints=node.spec.taints,
         away_since=None if node.away_since is None else moment(node.away_since),
         cluster=node.spec.cluster.name if node.spec.cluster else None,
-        known_fields=node.spec.known_fields,
         elastic=elastic if elastic.replicas else None,
     )
 

@@ -7,7 +7,6 @@ from typing import Literal, TypeVar
 
 from mulligan.engine.attempt.node_checkup import NodeFacts
 from mulligan.engine.model import Model
-from mulligan.engine.names import UNVERSIONED
 from mulligan.engine.pool.status import NodeStatus
 from mulligan.engine.spec.files import S3
 from mulligan.engine.words import count
@@ -23,7 +22,7 @@ _STATE_FIXES = {
     "Quarantined": "`mulligan nodes` says why. Mend that, and run `mulligan uncordon NAME`.",
     "Unhealthy": "`mulligan nodes` says why. It returns by itself once that is mended.",
 }
-_UPGRADE = "Upgrade the machines' agents first, then the control workers, then cluster agents and clients."
+UPGRADE = "Upgrade the agents first, then the control workers, then the clients."
 
 T = TypeVar("T")
 
@@ -70,7 +69,7 @@ def of_workers(versions: Mapping[str, str], ours: str) -> Finding:
     if others := _grouped(versions, lambda version: version != ours and version):
         listed = "; ".join(f"{named(workers)}: {version}" for version, workers in others.items())
         return warning(
-            "workers", f"This command is {ours}, and some control workers are not ({listed}).", _UPGRADE
+            "workers", f"This command is {ours}, and some control workers are not ({listed}).", UPGRADE
         )
     return ok(
         "workers", f"In the last minute, {count(len(versions), 'worker')} of {ours}: {named(list(versions))}."
@@ -85,11 +84,6 @@ def of_states(nodes: Sequence[NodeStatus], pool: str) -> Iterator[Finding]:
             yield warning("nodes", f"{named(names)}: {state}.", fix)
 
 
-def of_unchecked_nodes(nodes: Sequence[str]) -> Finding:
-    message = f"{named(nodes)}: not checked, since the agent or every control worker is of {UNVERSIONED}."
-    return warning("nodes", message, _UPGRADE)
-
-
 def of_own_clock(skew: float) -> Finding:
     if abs(skew) > _MOST_SKEW_SECONDS:
         return warning("clocks", f"This machine's clock is {_skew_in_words(skew)}.", _SET_CLOCK)
@@ -102,7 +96,7 @@ def of_nodes(facts: Mapping[str, NodeFacts], ours: str, *, has_key: bool) -> Ite
         if version == ours:
             yield ok("nodes", f"{named(nodes)}: {version}.")
         else:
-            yield warning("nodes", f"{named(nodes)}: {version}, where this command is {ours}.", _UPGRADE)
+            yield warning("nodes", f"{named(nodes)}: {version}, where this command is {ours}.", UPGRADE)
     for key, nodes in _grouped(facts, lambda each: each.key).items():
         yield _of_key(
             key, named(nodes), has_key=has_key, some_match=any(each.key == "same" for each in facts.values())

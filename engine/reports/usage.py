@@ -1,7 +1,7 @@
 """What one job has held and used. An ended job keeps it in its memo, so a field here is permanent."""
 
 from collections.abc import Iterator
-from typing import Annotated, Self
+from typing import Self
 
 from mulligan.engine.job.attempt_record import with_mean_booking
 from mulligan.engine.job.pack_record import PackRecord
@@ -9,7 +9,6 @@ from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
 from mulligan.engine.retry.failure import Ending
-from mulligan.engine.spec.base import IF_USED
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import CPU, GPU
 
@@ -21,9 +20,9 @@ _NEVER_RAN = (Ending.RETURNED, Ending.REFUSED)
 class ResourceTime(Model):
     """In cores, GPUs and GiB, each times seconds."""
 
-    cpu: Annotated[float, IF_USED] = 0
-    gpu: Annotated[float, IF_USED] = 0
-    memory: Annotated[float, IF_USED] = 0
+    cpu: float = 0
+    gpu: float = 0
+    memory: float = 0
 
     def plus(self, other: Self, times: float = 1) -> Self:
         return self.but(

@@ -50,9 +50,6 @@ def mismatch(shape: Shape, node: NodeSpec) -> str | None:
             and not any(each.tolerates(taint) for each in shape.tolerations)
         ):
             return f"has the taint {taint.key}"
-    for field in shape.later_fields:
-        if field not in node.known_fields:
-            return f"runs a release that does not know the field {field}"
     if node.cluster:
         return _refusal_by_agent(shape, node.cluster)
     if shape.needs_containers and not node.ignore_images:
@@ -69,7 +66,7 @@ def _refusal_by_agent(shape: Shape, cluster: InCluster) -> str | None:
         lacking := [each for each in shape.powers if each not in cluster.powers]
     ):
         return f"has an agent without --allow {' --allow '.join(lacking)}"
-    if "store" in shape.later_fields and not cluster.can_use_store:
+    if shape.needs_store and not cluster.can_use_store:
         return "has an agent without --store-image, which inputs and outputs need"
     return None
 
@@ -104,10 +101,6 @@ def check_fit(query: FitQuery, fleet: FleetView) -> FitResult:
     )
     if not over_limit and holds_all(shape, fleet.nodes):
         return FitResult(fits=True)
-    upgraded = (node.but(known_fields=shape.later_fields) for node in fleet.nodes)
-    if shape.later_fields and not over_limit and holds_all(shape, upgraded):
-        unknown = f"no node that suits it knows the field {' and '.join(shape.later_fields)}"
-        return FitResult(fits=False, may_wait=True, message=f"The job needs an upgraded node: {unknown}.")
     patient = fleet.wait_for_nodes or not fleet.nodes
     suitable = [node for node in fleet.nodes if node.name not in shape.avoid and not mismatch(shape, node)]
     most = _most_memory_on(shape, suitable) or (LARGEST if patient else 0)

@@ -193,7 +193,7 @@ def _unfit(node: Node, group: ShapeGroup, avoid: tuple[str, ...]) -> str | None:
     if node.away_since is not None:
         return "is away"
     if node.spec.unhealthy:
-        return "is unhealthy"
+        return f"is unhealthy ({node.spec.unhealthy})"
     if node.cordoned or node.spec.closed:
         return "is cordoned"
     if node.name in avoid:

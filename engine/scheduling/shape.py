@@ -1,13 +1,11 @@
 """All that placement needs to know about a job."""
 
 from collections.abc import Hashable
-from typing import Annotated
 
 from pydantic import Field
 
 from mulligan.engine.model import Model
 from mulligan.engine.scheduling.elastic import Elasticity
-from mulligan.engine.spec.base import IF_SET, IF_USED
 from mulligan.engine.spec.node import Toleration
 from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_amounts
 
@@ -36,14 +34,13 @@ class Shape(Model):
     avoid: tuple[str, ...] = ()
     rather_avoid: tuple[str, ...] = ()
     sizing: Sizing | None = None
-    elasticity: Annotated[Elasticity | None, IF_USED] = None
-    # The job's fields that not every node may know.
-    later_fields: Annotated[tuple[str, ...], IF_USED] = ()
+    elasticity: Elasticity | None = None
     # What a cluster's agent must allow.
-    namespace: Annotated[str | None, IF_USED] = None
-    powers: Annotated[tuple[str, ...], IF_USED] = ()
+    needs_store: bool = False
+    namespace: str | None = None
+    powers: tuple[str, ...] = ()
     # None leaves it to the job's queue.
-    preemptible: Annotated[bool | None, IF_SET] = None
+    preemptible: bool | None = None
 
     @property
     def memory(self) -> int:
@@ -60,7 +57,7 @@ class Shape(Model):
             frozenset(self.selector.items()),
             frozenset(self.tolerations),
             self.needs_containers,
-            self.later_fields,
+            self.needs_store,
             self.namespace,
             self.powers,
             frozenset(self.resources),

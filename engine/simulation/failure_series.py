@@ -15,7 +15,6 @@ from mulligan.engine.simulation.in_memory import Simulation
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY
 
@@ -69,7 +68,7 @@ def simulate_failures(
     for node in nodes or [
         NodeSpec(name=f"node-{number + 1:03}").but(resources=vast) for number in range(len(left) + 1)
     ]:
-        simulation.send_to_pool(NodeUpdate(sequence=0, state="up", spec=node, known_fields=FIELDS_OF_A_NODE))
+        simulation.send_to_pool(NodeUpdate(sequence=0, state="up", spec=node))
     job = simulation.submit(spec.name, Envelope(pool=_POOL, spec=spec))
     while True:
         while simulation.step():

@@ -22,7 +22,6 @@ from mulligan.engine.simulation.ramped_node import (
 )
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import MEMORY
 
@@ -52,7 +51,7 @@ class RampedFleet(Simulation):
         self._unfinished = set(jobs)
         self._alarms: dict[str | None, float] = {}
         for spec in nodes:
-            self.send_to_pool(NodeUpdate(sequence=1, state="up", spec=spec, known_fields=FIELDS_OF_A_NODE))
+            self.send_to_pool(NodeUpdate(sequence=1, state="up", spec=spec))
         for position, (job, script) in enumerate(jobs.items()):
             self._at(START + script.submitted, partial(self._submit, job, position))
 

@@ -9,7 +9,6 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     ConfigDict,
-    Field,
     ValidationError,
     ValidationInfo,
     model_validator,
@@ -22,9 +21,6 @@ from mulligan.engine.spec.source import Path, Problem, is_absent
 from mulligan.engine.words import printable
 
 AS_WRITTEN = "as written"
-# An earlier release refuses a field that it does not know, so a later field is stored only when it is used.
-IF_USED = Field(exclude_if=lambda value: not value)
-IF_SET = Field(exclude_if=lambda value: value is None)
 
 
 class SpecError(ValueError):

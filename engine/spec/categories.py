@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 import re2
 from pydantic import Field, ValidationInfo, model_validator
 
-from mulligan.engine.spec.base import AS_WRITTEN, IF_USED, Name, Spec, SpecError, any_case
+from mulligan.engine.spec.base import AS_WRITTEN, Name, Spec, SpecError, any_case
 from mulligan.engine.spec.source import Path, Problem
 
 OOM = "oom"
@@ -74,9 +74,9 @@ class CategoryRule(Spec):
     on_exit_codes: ExitCodes | None = None
     on_termination_message: Pattern | None = None
     on_conditions: Conditions | None = None
-    on_pod_error: Annotated[Pattern | None, IF_USED] = None
-    on_pod_events: Annotated[PodEvents | None, IF_USED] = None
-    container_name: Annotated[Name | None, IF_USED] = None
+    on_pod_error: Pattern | None = None
+    on_pod_events: PodEvents | None = None
+    container_name: Name | None = None
     subcategory: Name | None = None
     hint: Annotated[str, Field(max_length=500)] | None = None
 

@@ -56,6 +56,8 @@ class Change(Model):
 class Config(Model):
     format: Literal[1] = 1
     version: int = 0
+    # The highest that a control worker of the pool has had.
+    protocol: int = 0
     settings: Settings = Settings()
     categories: ErrorCategories = ErrorCategories()
     policies: dict[str, RetryPolicy] = Field(default_factory=dict)

@@ -13,8 +13,8 @@ def fits_in_memo(config: Config) -> bool:
 
 
 def config_memo(config: Config) -> dict[str, object]:
-    """A large one is read from its run's input. A node of 0.3.0 still finds its settings here."""
+    """The memo for this configuration. A large configuration is read from its run's input instead."""
     if fits_in_memo(config):
         return {names.CONFIG_MEMO: config}
-    settings = Config(version=config.version, settings=config.settings)
-    return {names.CONFIG_MEMO: settings, names.VERSION_IN_INPUT_MEMO: config.version}
+    brief = Config(version=config.version, protocol=config.protocol)
+    return {names.CONFIG_MEMO: brief, names.VERSION_IN_INPUT_MEMO: config.version}

@@ -5,11 +5,28 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, PlainSerializer, PlainValidator, field_validator, model_validator
+from pydantic import (
+    Field,
+    JsonValue,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic.json_schema import SkipJsonSchema
 
 from mulligan.engine.model import Number
-from mulligan.engine.spec.base import IF_USED, Argument, Name, NodeName, QueueName, Spec, SpecError, error_at
+from mulligan.engine.spec.base import (
+    AS_WRITTEN,
+    Argument,
+    Name,
+    NodeName,
+    QueueName,
+    Spec,
+    SpecError,
+    error_at,
+)
 from mulligan.engine.spec.cron import CronExpression
 from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.files import MOST_PATHS, Digest, InputPath, OutputPattern, StoreLocation
@@ -19,7 +36,7 @@ from mulligan.engine.spec.node import Labels, Toleration
 from mulligan.engine.spec.policy import Backoff, Growth
 from mulligan.engine.spec.quantities import CPU, MEBIBYTE, MEMORY, Amounts
 from mulligan.engine.spec.queue import DEFAULT_QUEUE
-from mulligan.engine.spec.resources import Resources
+from mulligan.engine.spec.resources import Resources, names_cpu
 from mulligan.engine.spec.script import script_in
 from mulligan.engine.spec.source import Problem, is_absent
 
@@ -66,10 +83,6 @@ def argv(command: str | tuple[str, ...]) -> list[str]:
     return ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
 
 
-class _WithDefaultCpu(dict[str, int]):
-    """Resources that were written without cpu. Once they are stored, nothing tells them from others."""
-
-
 class StartWindow(Spec):
     initial: PositiveDuration = 300.0
     growth: Growth = "exponential"
@@ -89,7 +102,7 @@ class JobSpec(Spec):
     command: Command | None = None
     init: Annotated[tuple[Command, ...], Field(max_length=64)] = ()
     start_window: StartWindow = StartWindow()
-    resources: Resources = Field(default_factory=lambda: _WithDefaultCpu(DEFAULT_RESOURCES))
+    resources: Resources = Field(default_factory=DEFAULT_RESOURCES.copy)
     priority: Priority = 0
     time_limit: PositiveDuration | None = None
     grace_period: Duration = 10.0
@@ -105,40 +118,37 @@ class JobSpec(Spec):
     replicas: Annotated[int, Field(ge=1, le=MOST_REPLICAS)] = 1
     array: Annotated[int, Field(ge=1, le=MOST_INDICES)] | None = None
     max_parallel: Annotated[int, Field(ge=1)] | None = None
-    pack: Annotated[PackSize | None, IF_USED] = None
-    after: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS), IF_USED] = ()
-    after_any: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS), IF_USED] = ()
-    schedule: Annotated[CronExpression | None, IF_USED] = None
-    keep_running_offline: Annotated[bool, IF_USED] = False
+    pack: PackSize | None = None
+    after: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS)] = ()
+    after_any: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS)] = ()
+    schedule: CronExpression | None = None
+    keep_running_offline: bool = False
     # From a variable to the name that the node's operator gave a secret.
-    secrets: Annotated[dict[Argument, NodeName], Field(max_length=32), IF_USED] = Field(default_factory=dict)
-    namespace: Annotated[Name | None, IF_USED] = None
-    matrix: Annotated[Matrix, IF_USED] = Field(default_factory=dict)
-    inputs: Annotated[tuple[InputPath, ...], Field(max_length=MOST_PATHS), IF_USED] = ()
-    outputs: Annotated[tuple[OutputPattern, ...], Field(max_length=MOST_PATHS), IF_USED] = ()
-    numeric_id: Annotated[bool, IF_USED] = False
-    preemptible: Annotated[bool, IF_USED] = False
+    secrets: Annotated[dict[Argument, NodeName], Field(max_length=32)] = Field(default_factory=dict)
+    namespace: Name | None = None
+    matrix: Matrix = Field(default_factory=dict)
+    inputs: Annotated[tuple[InputPath, ...], Field(max_length=MOST_PATHS)] = ()
+    outputs: Annotated[tuple[OutputPattern, ...], Field(max_length=MOST_PATHS)] = ()
+    numeric_id: bool = False
+    preemptible: bool = False
     # Of its pod.
-    labels: Annotated[Labels, IF_USED] = Field(default_factory=dict)
-    annotations: Annotated[dict[Name, Argument], Field(max_length=64), IF_USED] = Field(default_factory=dict)
+    labels: Labels = Field(default_factory=dict)
+    annotations: Annotated[dict[Name, Argument], Field(max_length=64)] = Field(default_factory=dict)
     # The ranges that were written as `array`, unless they count from 0. `array` is then their size.
-    indices: Annotated[SkipJsonSchema[str | None], IF_USED] = None
+    indices: SkipJsonSchema[str | None] = None
     # The submitter sets these two. They are signed, so a change of the settings cannot divert a job's files.
-    store: Annotated[SkipJsonSchema[StoreLocation | None], IF_USED] = None
-    inputs_digest: Annotated[SkipJsonSchema[Digest | None], IF_USED] = None
+    store: SkipJsonSchema[StoreLocation | None] = None
+    inputs_digest: SkipJsonSchema[Digest | None] = None
     # For a job with an image, where `workingDir` starts if it runs as a process after all.
-    caller_dir: Annotated[SkipJsonSchema[Argument | None], IF_USED] = None
+    caller_dir: SkipJsonSchema[Argument | None] = None
+    # Whether its owner wrote the cpu. Only then does a node limit its libraries' threads.
+    states_cpu: SkipJsonSchema[bool] = False
     # What was written as `podSpec`.
-    pod: Annotated[SkipJsonSchema[dict[str, JsonValue] | None], IF_USED] = None
+    pod: SkipJsonSchema[dict[str, JsonValue] | None] = None
 
     @property
     def template_name(self) -> str:
         return self.template or self.name
-
-    @property
-    def states_cpu(self) -> bool:
-        """Of a spec that has just been read as its owner wrote it."""
-        return not isinstance(self.resources, _WithDefaultCpu)
 
     @property
     def index_ranges(self) -> IndexRanges:
@@ -158,6 +168,13 @@ class JobSpec(Spec):
                 first = script.program
             if program := re.match(r"\s*(?:\S*/)?([\w.+-]{1,50})", first[:1000]):
                 return {**data, "name": program[1]}
+        return data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _noting_a_stated_cpu(cls, data: Any, info: ValidationInfo) -> Any:
+        if info.context == AS_WRITTEN and isinstance(data, dict) and names_cpu(data.get("resources")):
+            return {"statesCpu": True} | data
         return data
 
     @model_validator(mode="before")
@@ -197,7 +214,7 @@ class JobSpec(Spec):
                 MEMORY, message=f"no job runs in {resources[MEMORY]} bytes. Give a unit, as in 512Mi."
             )
         given = {resource: amount for resource, amount in resources.items() if amount or resource == CPU}
-        return DEFAULT_RESOURCES | given if CPU in given else _WithDefaultCpu(DEFAULT_RESOURCES | given)
+        return DEFAULT_RESOURCES | given
 
     @field_validator("env", "secrets")
     @classmethod
@@ -211,8 +228,11 @@ class JobSpec(Spec):
     def _can_run(self) -> Self:
         if conflicts := list(self._conflicts()):
             raise SpecError(*conflicts)
-        # The pod repeats some of the job's other fields.
-        parts = self.model_dump_json(exclude={"pod"}), self.model_dump_json(include={"pod"})
+        # The pod repeats some of the job's other fields. With defaults left out, a later field adds nothing.
+        parts = (
+            self.model_dump_json(exclude={"pod"}, exclude_defaults=True),
+            self.model_dump_json(include={"pod"}),
+        )
         if (size := max(len(part.encode()) for part in parts)) > MOST_SPEC_BYTES:
             raise ValueError(
                 f"the job takes {size // 1024} KiB, over the limit of 256 KiB. Move data to files."

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from mulligan.engine.model import Model
-from mulligan.engine.spec.base import IF_SET, IF_USED, Name, NodeName, Spec, any_case, error_at
+from mulligan.engine.spec.base import Name, NodeName, Spec, any_case, error_at
 from mulligan.engine.spec.quantities import GPU, Amounts
 from mulligan.engine.spec.resources import Resources
 
@@ -56,12 +56,12 @@ class InCluster(Model):
     taken: Amounts = Field(default_factory=dict)
     # Why the cluster gives the node no new pods, for now.
     closed: str | None = None
-    # What its agent allows. One of 0.3.0 does not say, and is taken to allow all.
-    namespaces: Annotated[tuple[str, ...] | None, IF_SET] = None
-    powers: Annotated[tuple[str, ...] | None, IF_SET] = None
-    can_use_store: Annotated[bool, IF_USED] = False
+    # What the agent allows. None allows all.
+    namespaces: tuple[str, ...] | None = None
+    powers: tuple[str, ...] | None = None
+    can_use_store: bool = False
     # The node's limit, less other people's pods.
-    most_pods: Annotated[int | None, IF_SET] = None
+    most_pods: int | None = None
 
 
 class NodeSpec(Spec):
@@ -72,11 +72,9 @@ class NodeSpec(Spec):
     )
     taints: Annotated[tuple[Taint, ...], Field(max_length=MOST_TAINTS)] = ()
     ignore_images: bool = False
-    cluster: Annotated[SkipJsonSchema[InCluster | None], IF_USED] = None
-    # Why it takes no work for now, and the later job fields that its agent knows. Only the pool sets these,
-    # since 0.3.0 would refuse them in a message.
-    unhealthy: Annotated[SkipJsonSchema[str | None], IF_USED] = None
-    known_fields: Annotated[SkipJsonSchema[tuple[str, ...]], IF_USED] = ()
+    cluster: SkipJsonSchema[InCluster | None] = None
+    # Why the node takes no work for now. The pool sets this from the node's session.
+    unhealthy: SkipJsonSchema[str | None] = None
 
     @property
     def offered(self) -> Amounts:

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from mulligan.engine.model import Number
-from mulligan.engine.spec.base import IF_USED, Name, Spec, any_case, error_at
+from mulligan.engine.spec.base import Name, Spec, any_case, error_at
 from mulligan.engine.spec.categories import INTERNAL, OOM, Conditions, ExitCodes
 from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.quantities import Memory, format_memory, parse_memory
@@ -163,14 +163,14 @@ class RetryPolicy(Spec):
     model_config = ConfigDict(validate_default=True)
 
     name: Name
-    extends: Annotated[Name | None, IF_USED] = None
+    extends: Name | None = None
     retry_limit: Count | None = None
     default_action: Action | None = None
     backoff: Backoff | None = None
     immediate_retries: Count | None = None
     cooldown: Cooldown | None = None
     learn_memory: bool | None = None
-    elastic_memory: Annotated[ElasticSetting | None, Field(exclude_if=lambda value: value is None)] = None
+    elastic_memory: ElasticSetting | None = None
     rules: Annotated[tuple[Rule, ...], Field(max_length=200)] = ()
 
     @field_validator(*_POLICY_DEFAULTS)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from mulligan.engine.model import Number
-from mulligan.engine.spec.base import IF_SET, IF_USED, Name, QueueName, Spec
+from mulligan.engine.spec.base import Name, QueueName, Spec
 from mulligan.engine.spec.durations import PositiveDuration
 from mulligan.engine.spec.resources import Resources
 
@@ -51,10 +51,10 @@ class QueueSpec(Spec):
     priority_factor: Annotated[Number, Field(ge=1e-6, le=1e9)] = 1
     max_resources: Resources = Field(default_factory=dict)
     properties: QueueProperties | None = None
-    webhook: Annotated[WebhookName | None, IF_USED] = None
-    notify_on: Annotated[Annotated[NotifyOn, BeforeValidator(_notify_on)] | None, IF_USED] = None
-    preemptible: Annotated[bool, IF_USED] = False
-    keep_running_offline: Annotated[bool | None, IF_SET] = None
+    webhook: WebhookName | None = None
+    notify_on: Annotated[NotifyOn, BeforeValidator(_notify_on)] | None = None
+    preemptible: bool = False
+    keep_running_offline: bool | None = None
 
 
 def lineage(queue: str) -> list[str]:

@@ -64,3 +64,7 @@ Resources = Annotated[
     PlainSerializer(format_resources, when_used="json"),
     WithJsonSchema(_SCHEMA),
 ]
+
+
+def names_cpu(written: object) -> bool:
+    return isinstance(written, dict) and not is_absent(written.get(CPU))

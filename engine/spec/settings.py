@@ -4,12 +4,11 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from mulligan.engine.spec.base import IF_USED, Name, Spec
+from mulligan.engine.spec.base import Name, Spec
 from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.files import StoreLocation
 
 SHORTEST_LEASE = 5.0
-_PREEMPT_AFTER = 30.0
 
 
 class Quarantine(Spec):
@@ -27,14 +26,12 @@ class Settings(Spec):
     wait_for_nodes: bool = False
     reserve_after: Duration = 60.0
     quarantine: Quarantine = Quarantine()
-    shared_filesystem: Annotated[bool, IF_USED] = False
-    omit_error_lines: Annotated[bool, IF_USED] = False
-    store: Annotated[StoreLocation | None, IF_USED] = None
-    preempt_after: Annotated[Duration, Field(exclude_if=lambda value: value == _PREEMPT_AFTER)] = (
-        _PREEMPT_AFTER
-    )
-    preemptible_priority_classes: Annotated[tuple[Name, ...], Field(max_length=32), IF_USED] = ()
-    protect_others_jobs: Annotated[bool, IF_USED] = False
+    shared_filesystem: bool = False
+    omit_error_lines: bool = False
+    store: StoreLocation | None = None
+    preempt_after: Duration = 30.0
+    preemptible_priority_classes: Annotated[tuple[Name, ...], Field(max_length=32)] = ()
+    protect_others_jobs: bool = False
 
     @field_validator("node_lost_after")
     @classmethod

@@ -18,16 +18,16 @@ _THREAD_COUNTS = (
 )
 
 
-def thread_variables(env: Mapping[str, str]) -> dict[str, str]:
+def thread_variables(stated_millicores: int | None, env: Mapping[str, str]) -> dict[str, str]:
     """Defaults, for libraries that would otherwise start a thread for each of the machine's cores.
 
     Most follow OMP_NUM_THREADS unless their own is set, so a value of that is the default for all.
     """
-    if not (threads := env.get(THREADS_VARIABLE, "")).isdecimal():
+    by_cpu = "" if stated_millicores is None else str(max(stated_millicores // 1000, 1))
+    if not (threads := env.get(THREADS_VARIABLE, by_cpu)).isdecimal():
         return {}
-    return dict.fromkeys(
-        _THREAD_COUNTS, own if (own := env.get("OMP_NUM_THREADS", "")).isdecimal() else threads
-    )
+    own = env.get("OMP_NUM_THREADS", "")
+    return {THREADS_VARIABLE: threads} | dict.fromkeys(_THREAD_COUNTS, own if own.isdecimal() else threads)
 
 
 def narrowed_to(threads: str, env: Mapping[str, str]) -> dict[str, str]:

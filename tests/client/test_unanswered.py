@@ -21,6 +21,7 @@ from mulligan.client.internal.pool import queries
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.queries import query_workflow
 from mulligan.engine import names
+from mulligan.engine.protocol import PROTOCOL
 from mulligan.engine.spec.config import Config
 
 SERVICE = SimpleNamespace(config=SimpleNamespace(target_host="there:7233"))
@@ -91,7 +92,7 @@ async def test_a_pool_that_is_still_loading_says_so(monkeypatch):
 @pytest.fixture
 def client(monkeypatch):
     async def config(*arguments):
-        return Config()
+        return Config(protocol=PROTOCOL)
 
     monkeypatch.setattr(PoolClient, "config", config)
     monkeypatch.setattr(PoolClient, "register_attributes", config)

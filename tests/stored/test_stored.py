@@ -12,7 +12,6 @@ from mulligan.engine.pool.recovery import Recovery
 from mulligan.engine.pool.revision import REVISION
 from mulligan.engine.scheduling.node_index import NodeIndex
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.job import JobSpec
 from support.invariants import check_scheduler
 from support.replay import histories_in, recomputed_answers, recorded_answers, replayer, start_of
 
@@ -111,11 +110,3 @@ def test_a_cluster_agents_state_of_a_pod_opens_whole(release):
     state = PodState.model_validate_json((release / "pod-note.json").read_bytes())
     assert (state.request.spec.image, state.may_exist, state.pod_outcome.ending) == ("any", True, "cancelled")
     assert state.pod["metadata"]["namespace"] == "mulligan-jobs"
-
-
-def test_a_job_that_uses_nothing_new_is_stored_with_the_fields_of_the_first_release():
-    assert set(JobSpec(command="x").model_dump()) == {
-        "name", "queue", "jobSetId", "template", "command", "init", "startWindow", "resources", "priority", "timeLimit",
-        "gracePeriod", "env", "workingDir", "nodeSelector", "tolerations", "image", "clientId", "failFast", "retryPolicy",
-        "backoff", "replicas", "array", "maxParallel",
-    }  # fmt: skip

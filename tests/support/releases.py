@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 from mulligan.engine.pool.revision import REVISION
+from mulligan.engine.protocol import PROTOCOL
 
 ROOT = Path(__file__).parents[2]
-COMMITS = {"0.3.0": "a2eb7d7"}
+COMMITS = {"0.3.0": "a2eb7d7", "0.4.0": "4b365af"}
 
 
 def past_release(version, folder):
@@ -30,17 +31,13 @@ def past_release(version, folder):
     return str(folder / "site")
 
 
-def changed_release(folder, *, revision=REVISION, later_fields=None):
+def changed_release(folder, *, revision=REVISION, protocol=PROTOCOL):
     """This one, but it places a job on the node that fits it most loosely."""
     engine = shutil.copytree(ROOT / "engine", folder / "mulligan" / "engine")
     tightest_first = "self._index(shape).with_room(position(shape.resources))"
     _replace(engine / "scheduling" / "node_set.py", tightest_first, f"reversed(list({tightest_first}))")
     _replace(engine / "pool" / "revision.py", f"REVISION = {REVISION}", f"REVISION = {revision}")
-    _replace(
-        engine / "spec" / "later_fields.py",
-        "\nELASTIC_FIELD =",
-        f"\nLATER_FIELDS |= {later_fields or {}}\nELASTIC_FIELD =",
-    )
+    _replace(engine / "protocol.py", f"PROTOCOL = {PROTOCOL}", f"PROTOCOL = {protocol}")
     return str(folder)
 
 

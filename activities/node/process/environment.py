@@ -2,11 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from typing import Annotated
 
 from mulligan.engine.errors import InputError, is_text
 from mulligan.engine.model import Model
-from mulligan.engine.spec.base import IF_USED
 
 ENFORCEMENT_VARIABLE = "MULLIGAN_ENFORCEMENT"
 
@@ -22,7 +20,7 @@ class InheritedEnvironment(Model):
     env: dict[str, str]
     umask: int
     # Each NAME=VALUE that is not ASCII, in hex. JSON carries only text, and its reader's locale may differ.
-    exact: Annotated[tuple[str, ...], IF_USED] = ()
+    exact: tuple[str, ...] = ()
 
     @classmethod
     def of_this_process(cls) -> "InheritedEnvironment":

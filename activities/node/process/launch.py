@@ -59,8 +59,10 @@ def launch_for(
     setup.dirs.note_owner_locally(request.id)
     inherited = setup.inheritance(request.caller)
     variables = inherited.variables()
-    # The store's credentials are the agent's own.
-    withheld = ("TEMPORAL_", "MULLIGAN_", *["AWS_"] * (request.spec.store or "").startswith(S3))
+    withheld: tuple[str, ...] = ("TEMPORAL_", "MULLIGAN_")
+    if (request.spec.store or "").startswith(S3):
+        # The store's credentials are the agent's own.
+        withheld += ("AWS_",)
     env = {
         name: value
         for name, value in (setup.user.environment(variables) if setup.user else variables).items()
@@ -76,11 +78,12 @@ def launch_for(
         and devices[0]
     ):
         own["CUDA_VISIBLE_DEVICES"] = ",".join(devices[gpu] for gpu in request.gpus)
+    stated_cpu = request.spec.resources[CPU] if request.spec.states_cpu else None
     commands = (*request.spec.init, command_of(request) or _NO_COMMAND)
     return Launch(
         commands=[_argv_of(each, folder.script(position), setup) for position, each in enumerate(commands)],
         start_window=request.start_window,
-        env=thread_variables(env | own) | env | own | secrets,
+        env=thread_variables(stated_cpu, env | own) | env | own | secrets,
         cwd=str(working_dir_of(request, folder)),
         memory=request.memory_limit,
         millicores=request.resources[CPU],

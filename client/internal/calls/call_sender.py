@@ -87,7 +87,7 @@ class CallSender:
     async def start(cls, pool: PoolClient, spec: JobSpec, interpreter: str) -> Self:
         """It sends the inputs, once for all calls."""
         bundle = Bundle(jobs=[(spec, Origin())])
-        bundle.check_jobs(config := await pool.config())
+        bundle.check_jobs(config := await pool.config_for_writing())
         [(spec, _)] = await stage(pool, bundle, config)
         store, inputs = None if spec.image else store_of(pool, config.settings), FileList(entries=())
         if store and spec.inputs_digest:

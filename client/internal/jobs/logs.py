@@ -91,7 +91,7 @@ async def _store_of(jobs: JobClient, record: JobRecord, pool: str) -> Store | No
     client = jobs.pool.client
     if not (found := await rpc.describe(client, record.id)) and record.index is not None:
         found = await rpc.describe(client, record.id.rpartition(".")[0])
-    if not (found and names.is_later_level(pool, found.task_queue)):
+    if not found:
         return None
     location = (await envelope_of(client, found.id)).spec.store
     return Store(location, client.namespace, pool) if location else None

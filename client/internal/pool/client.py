@@ -28,13 +28,13 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.model import Moment
 from mulligan.engine.pool.messages import Drain, LiftQuarantine, NodeUpdate
 from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
+from mulligan.engine.protocol import PROTOCOL, check_not_ahead, check_not_behind
 from mulligan.engine.retry.round import RoundDecision, RoundSummary
 from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
 from mulligan.engine.scheduling.reasons import Reason
 from mulligan.engine.spec.base import check_pool_name, suggest
 from mulligan.engine.spec.config import Change, Config
 from mulligan.engine.spec.config_memo import config_memo
-from mulligan.engine.spec.later_fields import later_field_in
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.config import ConfigWorkflow
 
@@ -72,36 +72,49 @@ class PoolClient:
             await register_attributes(self.client)
             self.has_attributes = True
 
+    async def check_release(self) -> None:
+        """Raise `ProtocolError` if the pool is of a newer release. `config` checks that too."""
+        if run := await rpc.describe(self.client, names.config_id(self.name)):
+            check_not_behind(self.name, (await config_in(self.client, run)).protocol)
+
     async def config(self) -> Config:
-        return await read_config(self.client, self.name)
+        config = await read_config(self.client, self.name)
+        check_not_behind(self.name, config.protocol)
+        return config
+
+    async def config_for_writing(self) -> Config:
+        """Read the configuration before sending a job or a change. The pool must be of our protocol."""
+        config = await self.config()
+        check_not_ahead(self.name, config.protocol)
+        return config
 
     async def open_config(self) -> WorkflowHandle[Any, None]:
-        return await self._start_config(await self.config(), WorkflowIDConflictPolicy.USE_EXISTING)
+        return await self._start_config(await self.config_for_writing())
 
     async def adopt_config(self) -> Config:
-        """For a control worker. It is stored under its codec, so a process with another fails at once."""
-        if not (run := await rpc.describe(self.client, names.config_id(self.name))):
-            await self.open_config()
-        elif lacks_codec(self.client, run):
-            config = await config_in(self.client, run)
-            await self._start_config(config, WorkflowIDConflictPolicy.TERMINATE_EXISTING)
+        """Store the configuration under this control worker's codec and protocol, for others to check."""
+        run = await rpc.describe(self.client, names.config_id(self.name))
+        config = await config_in(self.client, run) if run else Config()
+        check_not_behind(self.name, config.protocol)
+        if run and (config.protocol < PROTOCOL or lacks_codec(self.client, run)):
+            await rpc.if_open(self.client.get_workflow_handle(run.id).terminate(reason="Stored anew."))
+            # Read again, since a change may have come until the run ended.
+            run = await rpc.describe(self.client, run.id)
+            config = await config_in(self.client, run) if run else config
+        await self._start_config(config.but(protocol=PROTOCOL))
         return await self.config()
 
-    async def _start_config(
-        self, config: Config, if_open: WorkflowIDConflictPolicy
-    ) -> WorkflowHandle[Any, None]:
+    async def _start_config(self, config: Config) -> WorkflowHandle[Any, None]:
         return await self.client.start_workflow(
             ConfigWorkflow.run,
             args=[self.name, config],
             id=names.config_id(self.name),
             task_queue=names.job_task_queue(self.name),
-            id_conflict_policy=if_open,
+            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
             memo=config_memo(config),
         )
 
     async def change(self, change: Change) -> None:
-        if field := later_field_in(change):
-            await self._check_nodes_know(field)
         if (settings := change.settings) and settings.store:
             make_store(settings.store)
         handle = await self.open_config()
@@ -124,17 +137,6 @@ class PoolClient:
             names.pool_id(self.name), names.ELASTIC_QUERY, ElasticTotals, job
         )
         return totals
-
-    async def _check_nodes_know(self, field: str) -> None:
-        """An older agent could no longer read the configuration. These fields came with `store`."""
-        if old := [
-            each.name
-            for each in await self.nodes()
-            if each.state != "Away" and "store" not in each.known_fields
-        ]:
-            raise InputError(
-                f"node {old[0]} does not know `{field}`. Upgrade every node and control worker first."
-            )
 
     async def cordon(self, nodes: list[str], *, cordoned: bool) -> None:
         known = [node.name for node in await self.nodes()] + list((await self.config()).cordoned)
@@ -186,7 +188,7 @@ class PoolClient:
         return await self._list(names.TEMPLATES_QUERY, list[TemplateStatus], now or time.time())
 
     async def unsuccessful_jobs(self, job_set: str, queue: str | None, now: float) -> list[str]:
-        if not (run := await self._open_run()) or names.revision_of(run.task_queue) == 1:
+        if not (run := await self._open_run()):
             return []
         return list(await self.query(run.id, names.UNSUCCESSFUL_QUERY, list[str], queue, job_set, now))
 
@@ -237,10 +239,10 @@ class PoolClient:
         return await session.memo_value(names.AGENT_MEMO, "") if session else ""
 
     async def _list(self, query: str, result_type: Any, *args: object) -> list[Any]:
-        """Empty for a pool that has never run. One of 0.3.0 takes no cursor."""
+        """Empty for a pool that has never run."""
         if not (run := await self._open_run()):
             return []
-        if query == names.WHY_QUERY or names.revision_of(run.task_queue) == 1:
+        if query == names.WHY_QUERY:
             return list(await self.query(run.id, query, result_type, *args))
         return await rpc.read_pages(lambda after: self.query(run.id, query, result_type, *args, after))
 

@@ -37,10 +37,6 @@ class NoWorkerError(UnavailableError):
     """No control worker is known to be there."""
 
 
-class OutdatedWorkersError(NoWorkerError):
-    """None of those that may be there knows all fields of the job."""
-
-
 async def query_workflow(
     client: Client, pool: str, workflow_id: str, query: str, result_type: Any, *args: object
 ) -> Any:
@@ -62,7 +58,7 @@ async def query_workflow(
             if error.status in _NO_ANSWER:
                 break
         await asyncio.sleep(0.25)
-    failure, needs_later_worker = None, False
+    failure = None
     events: Sequence[HistoryEvent] = ()
     polls = [time.time()] if has_replied else []
     # The time-skipping server lacks these calls, and a server in trouble may not answer them.
@@ -73,11 +69,6 @@ async def query_workflow(
         failure = _task_failure(found, events)
         for task_queue in _task_queues(found, events):
             polls += await _poll_times(client, task_queue)
-        needs_later_worker = not polls and names.is_later_level(pool, found.task_queue)
-    if needs_later_worker:
-        raise OutdatedWorkersError(
-            f"no control worker of pool {pool} knows all fields of {workflow_id}. Upgrade them."
-        )
     if has_replied and refusal is None:
         raise UnavailableError(f"pool {pool} is still finding its nodes and jobs. Try again in a moment.")
     if refusal is not None and not failure:

@@ -16,7 +16,6 @@ from mulligan.activities.temporal import rpc
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.documents.dependency_graph import Written
-from mulligan.engine.spec.later_fields import level_of
 
 _START_OF_2026 = 1_767_225_600
 
@@ -28,7 +27,7 @@ async def claim_numbers(pool: PoolClient, jobs: Sequence[Written]) -> list[int]:
         if spec.numeric_id:
             number = max(int(time.time()) - _START_OF_2026, numbers[-1] + 1 if numbers else 1)
             longest_step = 1
-            while not await _claim(pool, number, level_of(spec)):
+            while not await _claim(pool, number):
                 # Submitters that started in the same second spread out, so each needs few tries.
                 number += random.randint(1, longest_step)
                 longest_step *= 2
@@ -36,12 +35,12 @@ async def claim_numbers(pool: PoolClient, jobs: Sequence[Written]) -> list[int]:
     return numbers
 
 
-async def _claim(pool: PoolClient, number: int, level: int) -> bool:
+async def _claim(pool: PoolClient, number: int) -> bool:
     try:
         await pool.client.start_workflow(
             names.JOB_NUMBER_WORKFLOW,
             id=names.job_number_id(number),
-            task_queue=names.job_task_queue(pool.name, level),
+            task_queue=names.job_task_queue(pool.name),
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             execution_timeout=timedelta(days=1),
         )

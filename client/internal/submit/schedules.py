@@ -27,7 +27,6 @@ from mulligan.engine.model import Model, Moment
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.cron import parse_schedule
-from mulligan.engine.spec.later_fields import level_of
 
 
 class _ScheduleMemo(Model):
@@ -85,7 +84,7 @@ async def put(client: Client, run_id: str, envelope: Envelope, expression: str) 
         envelope.workflow_type,
         envelope.as_input(),
         id=run_id,
-        task_queue=names.job_task_queue(envelope.pool, level_of(envelope.spec)),
+        task_queue=names.job_task_queue(envelope.pool),
         memo={**memo_of(envelope), names.SCHEDULE_MEMO: stored},
         static_summary=job_page.summary(envelope),
     )

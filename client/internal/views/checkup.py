@@ -25,6 +25,7 @@ from mulligan.engine.attempt.node_checkup import CheckupRequest, NodeFacts
 from mulligan.engine.attempt.signature import sign_checkup
 from mulligan.engine.errors import CodecError, InputError, MulliganError, UnavailableError
 from mulligan.engine.pool.status import NodeStatus
+from mulligan.engine.protocol import ProtocolError
 from mulligan.engine.reports import findings
 from mulligan.engine.reports.findings import Finding, failure, ok, warning
 from mulligan.engine.spec.settings import Settings
@@ -52,8 +53,10 @@ async def check_fleet(pool_name: str) -> AsyncIterator[Finding]:
         yield await _check_attributes(pool)
         try:
             settings = (await pool.config()).settings
-        except CodecError as error:
-            yield _from_error("codec", error)
+        except (CodecError, ProtocolError) as error:
+            yield _from_error(
+                "codec" if isinstance(error, CodecError) else "workers", error, findings.UPGRADE
+            )
             return
         if client.data_converter.payload_codec:
             yield ok("codec", "This machine's reads what the pool has stored.")
@@ -102,8 +105,10 @@ async def _check_processes(pool: PoolClient) -> AsyncIterator[Finding]:
         config = await pool.open_config()
         await pool.query(config.id, names.VERSION_QUERY, int)
         nodes = await pool.nodes()
-    except UnavailableError as error:
-        yield _from_error("workers", error, start_worker)
+    except (UnavailableError, ProtocolError) as error:
+        yield _from_error(
+            "workers", error, start_worker if isinstance(error, UnavailableError) else findings.UPGRADE
+        )
         return
     skew = await _own_skew(pool)
     workers = await _workers(pool, time.time() - skew)
@@ -116,8 +121,7 @@ async def _check_processes(pool: PoolClient) -> AsyncIterator[Finding]:
     except InputError as error:
         yield _from_error("key", error)
         return
-    can_ask = set(workers.values()) != {names.UNVERSIONED}
-    async for finding in _check_nodes(pool, nodes, key, can_ask=can_ask):
+    async for finding in _check_nodes(pool, nodes, key):
         yield finding
 
 
@@ -144,7 +148,7 @@ async def _workers(pool: PoolClient, server_time: float) -> dict[str, str]:
 
 
 async def _check_nodes(
-    pool: PoolClient, nodes: list[NodeStatus], key: bytes | None, *, can_ask: bool
+    pool: PoolClient, nodes: list[NodeStatus], key: bytes | None
 ) -> AsyncIterator[Finding]:
     # A cluster's nodes have one agent, which answers for all.
     agents = {
@@ -152,13 +156,8 @@ async def _check_nodes(
         for each in nodes
         if each.state != "Away"
     }
-    old = [name for name, node in agents.items() if not (can_ask and node.known_fields)]
-    asked = {name: node.name for name, node in agents.items() if name not in old}
-    answers = dict(
-        zip(asked, await for_each(asked.values(), lambda node: _ask(pool, node, key)), strict=True)
-    )
-    if old:
-        yield findings.of_unchecked_nodes(old)
+    asked = await for_each(agents.values(), lambda node: _ask(pool, node.name, key))
+    answers = dict(zip(agents, asked, strict=True))
     if silent := [name for name, facts in answers.items() if not facts]:
         yield failure(
             "nodes", f"{findings.named(silent)}: no answer.", "Read the agent's log, and restart it."
@@ -176,7 +175,7 @@ async def _ask(pool: PoolClient, node: str, key: bytes | None) -> NodeFacts | No
             CheckupWorkflow.run,
             CheckupRequest(pool=pool.name, node=node, agent=agent, signature=signature),
             id=names.checkup_id(pool.name, os.urandom(8).hex()),
-            task_queue=names.job_task_queue(pool.name, level=2),
+            task_queue=names.job_task_queue(pool.name),
             execution_timeout=timedelta(seconds=45),
         )
     except WorkflowFailureError:

@@ -111,7 +111,6 @@ def test_a_job_survives_being_stored():
         ("jobs:\n- podSpec:\n    containers:\n    - name: a\n      imag: b", 5, "Did you mean 'image'?"),
         (("jobs:\n- podSpec:\n    containers:\n    - image: "
 "b\n      resources:\n        limits: {memory: 1m}"), 6, "1Mi"),
-        ("kind: Node\nname: a\nknownFields: [image]", 3, "a node's agent says which fields it knows"),
         ("- a\n- b", 1, "a document is a mapping"),
     ],
 )  # fmt: skip

@@ -1,6 +1,7 @@
 import pytest
 
 from mulligan.engine.documents.pool_defaults import as_stated, with_defaults
+from mulligan.engine.job.envelope import Envelope, open_input
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.thread_counts import thread_variables
 from support.specs import config_of, load
@@ -27,13 +28,31 @@ def submitted(fields, queue="default"):
         ("resources: {cpu: 1}", {}, "1"),
         ("resources: {cpu: 100m}", {}, "1"),
         ("resources: {cpu: 4.5}", {}, "4"),
+        ("env: {MULLIGAN_THREADS: '3'}", {}, "3"),
+        ("resources: {cpu: 4}, env: {MULLIGAN_THREADS: ''}", {}, None),
         ("resources: {cpu: 4}", {"OMP_NUM_THREADS": "2"}, "2"),
     ],
 )
 def test_only_a_job_that_states_its_cpu_gets_thread_counts(fields, inherited, threads):
-    assert (
-        thread_variables(inherited | submitted(f"command: x, {fields}").env).get("MKL_NUM_THREADS") == threads
-    )
+    spec = submitted(f"command: x, {fields}")
+    stated = spec.resources["cpu"] if spec.states_cpu else None
+    assert thread_variables(stated, inherited | spec.env).get("MKL_NUM_THREADS") == threads
+
+
+def test_a_stored_job_keeps_whether_it_stated_its_cpu_and_a_foreign_one_shows_it():
+    def opened(fields):
+        return open_input([fields], "JobWorkflow").spec.states_cpu
+
+    stored = [
+        Envelope(spec=submitted(f"command: x, {each}")).as_input() for each in ("", "resources: {cpu: 1}")
+    ]
+    assert list(map(opened, stored)) == [False, True]
+    del stored[0]["spec"]["statesCpu"]
+    assert not opened(stored[0])
+    assert [opened({"spec": {"command": "x"} | each}) for each in ({}, {"resources": {"cpu": 2}})] == [
+        False,
+        True,
+    ]
 
 
 def test_the_nearest_queue_gives_the_default_and_a_job_has_the_last_word():

@@ -28,9 +28,14 @@ def test_a_job_in_python_is_the_job_of_the_same_file():
     ).jobs
     assert spec_of(job) == written
     assert spec_of(Job("x", backoff={"initial_delay": 5, "maxDelay": "1m"})).backoff.max_delay == 60
-    assert set(JobSpec.model_fields) - {"pod", "caller_dir", "store", "inputs_digest", "indices"} | {
-        "pod_spec"
-    } <= set(vars(job))
+    assert set(JobSpec.model_fields) - {
+        "pod",
+        "caller_dir",
+        "store",
+        "inputs_digest",
+        "indices",
+        "states_cpu",
+    } | {"pod_spec"} <= set(vars(job))
 
 
 @pytest.mark.parametrize(

@@ -117,8 +117,10 @@ def test_a_gang_is_refused_only_if_its_calls_cannot_fit_in_one_workflow_task(rep
 
 
 def test_a_job_that_passes_its_limit_once_it_has_a_set_is_refused_before_it_is_sent():
+    spec = spec_of(MOST_SPEC_BYTES)
+    defaults = json_bytes(spec) - len(spec.model_dump_json(exclude_defaults=True).encode())
     with pytest.raises(InputError, match="over the limit of 256 KiB"):
-        prepare("default", [(spec_of(MOST_SPEC_BYTES), Origin())])
+        prepare("default", [(spec_of(MOST_SPEC_BYTES + defaults), Origin())])
 
 
 def test_the_largest_job_of_a_file_is_accepted_and_a_larger_foreign_input_is_not():
@@ -133,7 +135,7 @@ def test_an_array_carries_nearly_a_million_retries_over_beside_its_largest_other
     envelope = largest_envelope(array=1_000_000, max_parallel=10_000)
     retries = tuple(sorted(random.Random(1).sample(range(900_000), 800_000)))
     progress = ArrayMachine("a", envelope, 0).continuation().array_progress
-    assert "retryBitmap" not in progress.model_dump()
+    assert not progress.retry_bitmap
     progress = progress.but(
         record=progress.record.but(started=1_000_000),
         retries=retries,

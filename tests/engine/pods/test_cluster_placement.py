@@ -10,7 +10,6 @@ from mulligan.engine.pods.memory_use import working_sets
 from mulligan.engine.pods.nodes import ForeignPod, offer_of
 from mulligan.engine.scheduling.elastic import ElasticTerms
 from mulligan.engine.scheduling.shape import Sizing
-from mulligan.engine.spec.later_fields import FIELDS_OF_A_NODE
 from mulligan.engine.spec.node import InCluster, NodeSpec
 from support.fleets import SchedulerRig
 from support.pods import SITE, request_of
@@ -22,7 +21,7 @@ def cluster_node(name, taint=None, foreign=0, **agent):
         "spec": {"taints": [{"key": taint, "value": "present", "effect": "NoSchedule"}] if taint else []},
         "status": {"allocatable": {"cpu": "64", "memory": "64Gi", "pods": "3", "nvidia.com/gpu": "1"}},
     }
-    base = NodeSpec(name=name, cluster=InCluster(name=name, **agent), known_fields=FIELDS_OF_A_NODE)
+    base = NodeSpec(name=name, cluster=InCluster(name=name, **agent))
     return offer_of(node, [ForeignPod(name, {}, is_permanent=True)] * foreign, base)
 
 

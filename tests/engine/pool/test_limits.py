@@ -39,7 +39,7 @@ def assert_fits(pool):
 def paged(statuses):
     items, cursor = [], ""
     while cursor is not None:
-        page = page_of(statuses(cursor), cursor)
+        page = page_of(statuses(cursor))
         assert json_bytes(page) < PAYLOAD
         items, cursor = items + page, next_cursor(page)
     return items

@@ -8,7 +8,6 @@ from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import moment
 from mulligan.engine.reports.announcement import announcement_of, body_of, webhook_for
-from mulligan.engine.spec.queue import QueueSpec
 from support.specs import config_of, load
 
 
@@ -53,16 +52,6 @@ def test_a_url_in_a_queue_is_refused_and_not_repeated(fields):
     with pytest.raises(InputError, match=r"test\.yaml:1: (webhook|notifyOn)") as refusal:
         load(f"{{kind: Queue, name: q, {fields}}}")
     assert "s3cret" not in str(refusal.value)
-
-
-def test_a_queue_without_a_webhook_is_stored_as_before():
-    assert set(QueueSpec(name="q").model_dump()) == {
-        "name",
-        "retryPolicies",
-        "priorityFactor",
-        "maxResources",
-        "properties",
-    }
 
 
 def test_users_text_can_neither_mention_nor_link_nor_add_a_line():

@@ -24,10 +24,10 @@ def test_a_fault_of_many_nodes_is_one_finding():
     assert "and 495 more: whoever can reach" in fault
 
 
-def test_a_worker_that_gives_no_version_is_of_the_first_release():
+def test_a_worker_that_gives_no_version_is_named_as_unknown():
     workers = dict(map(names.split_worker_identity, ["7@old", names.worker_identity("8@new", "0.4.0")]))
     found = findings.of_workers(workers, "0.4.0")
-    assert found.status == "warning" and "(7@old: 0.3.0)" in found.message
+    assert found.status == "warning" and "(7@old: unknown)" in found.message
 
 
 def test_a_node_whose_key_alone_differs_is_the_one_to_change():

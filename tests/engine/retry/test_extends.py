@@ -6,8 +6,6 @@ from mulligan.engine.retry.evaluation import Rulebook, evaluate
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.config import Change, Config, Removal
 from mulligan.engine.spec.inheritance import source_of_rule
-from mulligan.engine.spec.later_fields import later_field_in
-from mulligan.engine.spec.policy import RetryPolicy
 from support.failures import failed_attempt
 from support.specs import MI, config_of, load
 
@@ -128,17 +126,6 @@ def test_a_round_gets_a_large_parent_once_for_all_its_children():
     )
     rulebook = Rulebook.covering([failed_attempt(policy=each) for each in names], config)
     assert json_bytes(rulebook) < json_bytes(config) + 1000
-
-
-def test_only_a_policy_that_extends_is_stored_in_a_new_way():
-    assert RetryPolicy(name="p").model_dump(mode="json") == {
-        "name": "p", "retryLimit": 0, "defaultAction": "Fail", "backoff": None, "immediateRetries": 0, "cooldown": None,
-        "learnMemory": False, "rules": [],
-    }  # fmt: skip
-    assert [later_field_in(load(policy("p", each)).change) for each in ("", "extends: default")] == [
-        None,
-        "extends",
-    ]
 
 
 @pytest.mark.parametrize(
