@@ -182,8 +182,14 @@ class Fleet:
 
     async def wait(self, job_id: str, *, within: Time = _WITHIN) -> Record:
         """Skips time until the job or array has ended."""
+
+        async def has_ended() -> bool:
+            """An index has no workflow while it is in a pack, or before its array comes to it."""
+            is_open = await rpc.is_open(self._scripted.client, job_id)
+            return not is_open and (await self._client.get(job_id)).state.is_final
+
         await self._client.get(job_id)
-        await self._until_closed(job_id, within, lambda: self._why_unfinished(job_id))
+        await self._skip_until(has_ended, job_id, within, lambda: self._why_unfinished(job_id))
         return await self._client.get(job_id)
 
     async def run_workflow(
@@ -196,6 +202,10 @@ class Fleet:
     ) -> Any:
         """Runs a workflow of yours, such as `Pipeline.run`, and skips time until it has a result."""
         name = f"test-{os.urandom(6).hex()}"
+
+        async def has_ended() -> bool:
+            return not await rpc.is_open(self._scripted.client, name)
+
         with ThreadPoolExecutor(_THREADS) as threads:
             worker = Worker(
                 self._scripted.client,
@@ -204,6 +214,7 @@ class Fleet:
                 activities=activities,
                 activity_executor=threads,
                 max_concurrent_activities=_THREADS,
+                interceptors=[self._scripted.tasks],
                 plugins=[_ScriptedPlugin(pool=names.DEFAULT_POOL)],
                 # A bug then fails the test, where Temporal would wait for ever for a fix.
                 workflow_failure_exception_types=[Exception],
@@ -212,7 +223,7 @@ class Fleet:
                 handle = await self._scripted.client.start_workflow(
                     workflow, args=args, id=name, task_queue=name
                 )
-                await self._until_closed(name, within, self._waiting_jobs)
+                await self._skip_until(has_ended, name, within, self._waiting_jobs)
                 return await handle.result()
 
     async def skip(self, time: Time) -> None:
@@ -231,25 +242,37 @@ class Fleet:
     async def _add(self, node: NodeSpec) -> None:
         await self._scripted.add_node(node.but(resources=_NODE_DEFAULTS | node.resources))
 
-    async def _until_closed(
-        self, workflow_id: str, within: Time, why_unfinished: Callable[[], Awaitable[str]]
+    async def _skip_until(
+        self,
+        has_ended: Callable[[], Awaitable[bool]],
+        name: str,
+        within: Time,
+        why_unfinished: Callable[[], Awaitable[str]],
     ) -> None:
+        """Skip time in growing steps. A clock that is held up runs in real time, so a step alone ends."""
         if not self._scripted.specs:
             raise InputError("the fleet has no nodes. Call `add_node` first.")
         start, limit = await self._scripted.now(), seconds_in("within", within)
-        while await rpc.is_open(self._scripted.client, workflow_id):
-            if (passed := await self._scripted.now() - start) >= limit:
-                raise WaitTimeoutError(
-                    f"{workflow_id} has not ended after {format_duration(limit)}. {await why_unfinished()}"
-                )
-            try:
-                async with asyncio.timeout(_LONGEST_STANDSTILL):
-                    await self.skip(min(max(passed * _STEP_SHARE, _SHORTEST_STEP), limit - passed))
-            except TimeoutError:
-                raise WaitTimeoutError(
-                    f"the fleet's clock is held up, {_LONGEST_STANDSTILL} real seconds so far. "
-                    "An activity runs that long, or a task waits on a task queue that has no worker."
-                ) from None
+        real_time, tasks = asyncio.get_running_loop().time, self._scripted.tasks
+        try:
+            async with asyncio.timeout(_LONGEST_STANDSTILL) as standstill:
+                while not await has_ended():
+                    if (passed := await self._scripted.now() - start) >= limit:
+                        raise WaitTimeoutError(
+                            f"{name} has not ended after {format_duration(limit)}. {await why_unfinished()}"
+                        )
+                    step = min(max(passed * _STEP_SHARE, _SHORTEST_STEP), limit - passed)
+                    began, tasks_before = real_time(), tasks.count
+                    await self.skip(step)
+                    if tasks.count > tasks_before or real_time() - began < step / 2:
+                        standstill.reschedule(real_time() + _LONGEST_STANDSTILL)
+        except TimeoutError:
+            if not standstill.expired():
+                raise
+            raise WaitTimeoutError(
+                f"the fleet's clock is held up, {_LONGEST_STANDSTILL} real seconds so far. "
+                "An activity runs that long, or a task waits on a task queue that has no worker."
+            ) from None
 
     async def _why_unfinished(self, job_id: str) -> str:
         record = await self._client.get(job_id)

@@ -35,6 +35,7 @@ from mulligan.engine.simulation.ramped_node import RampedNode
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import MEMORY
 from mulligan.testing._scripted_nodes import Behaviour, ScriptedNodes
+from mulligan.testing._workflow_tasks import WorkflowTasks
 from mulligan.worker.control_worker import control_workers, running
 
 _REAL_SECONDS = 90
@@ -43,7 +44,7 @@ T = TypeVar("T")
 
 
 class ScriptedPool:
-    def __init__(self, environment: WorkflowEnvironment, nodes: ScriptedNodes) -> None:
+    def __init__(self, environment: WorkflowEnvironment, nodes: ScriptedNodes, tasks: WorkflowTasks) -> None:
         self._environment = environment
         self._sequence = count(1)
         self.specs: dict[str, NodeSpec] = {}
@@ -52,6 +53,7 @@ class ScriptedPool:
         self.pool.has_attributes = True
         self.jobs = JobClient(self.pool)
         self.nodes = nodes
+        self.tasks = tasks
 
     async def load(self, bundle: Bundle) -> list[str]:
         """Applies, adds the nodes, and submits. Returns the jobs' ids."""
@@ -134,7 +136,7 @@ async def scripted_pool(
     async with environment:
         client = environment.client
         await add_attributes(client)
-        nodes = ScriptedNodes(client, script)
+        nodes, tasks = ScriptedNodes(client, script), WorkflowTasks()
         workers = control_workers(
             client,
             names.DEFAULT_POOL,
@@ -144,8 +146,8 @@ async def scripted_pool(
                 nodes.memory.look,
                 nodes.memory.forget,
             ],
-            [nodes],
+            [tasks, nodes],
         )
         with environment.auto_time_skipping_disabled():
             async with running(workers):
-                yield ScriptedPool(environment, nodes)
+                yield ScriptedPool(environment, nodes, tasks)

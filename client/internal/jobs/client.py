@@ -142,7 +142,7 @@ class JobClient:
 
     async def _read(self, found: WorkflowExecution, kind: type[R]) -> R:
         if not rpc.is_going(found):
-            return await self._final_record(found.id, kind)
+            return await self._final_record(found.id, kind, found.run_id)
         try:
             record: R = await self.pool.query(found.id, names.RECORD_QUERY, kind)
         except NoWorkerError:
@@ -185,10 +185,11 @@ class JobClient:
                 await asyncio.sleep(_TO_COME_SECONDS)
         return await self._final_record(job_id, _RECORD_TYPES[workflow_type])
 
-    async def _final_record(self, job_id: str, kind: type[R]) -> R:
+    async def _final_record(self, job_id: str, kind: type[R], run_id: str | None = None) -> R:
+        """Wait for the record of the given run, or else of the latest, which a retry may have just started."""
         record: R | None
         try:
-            record = await self._client.get_workflow_handle(job_id, result_type=kind).result()
+            record = await self._client.get_workflow_handle(job_id, run_id=run_id, result_type=kind).result()
         except WorkflowFailureError as error:
             if isinstance(error.cause, ApplicationError):
                 if not error.cause.details:
