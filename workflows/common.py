@@ -85,11 +85,11 @@ def history_is_long() -> bool:
     return has_grown_long(0, 0) or workflow.info().is_continue_as_new_suggested()
 
 
-def has_grown_long(events_at_start: int, bytes_at_start: int) -> bool:
+def has_grown_long(events_at_start: int, bytes_at_start: int, *, times: int = 1) -> bool:
     info = workflow.info()
     return (
-        info.get_current_history_length() - events_at_start >= MOST_EVENTS
-        or info.get_current_history_size() - bytes_at_start >= _MOST_HISTORY_BYTES
+        info.get_current_history_length() - events_at_start >= MOST_EVENTS * times
+        or info.get_current_history_size() - bytes_at_start >= _MOST_HISTORY_BYTES * times
     )
 
 

@@ -34,6 +34,9 @@ from mulligan.workflows.telemetry import PoolGauges
 
 # A timer, however short, ends the workflow task. That keeps each task under the deadlock detector's 2 s.
 _SHORTEST_TIMER = 0.001
+# A run places jobs while it waits for a round to end, up to this many times its usual length. That is well
+# short of the length at which Temporal ends a workflow.
+_MOST_OVERRUN = 4
 # It ends a resync whose pool has since been upgraded, and which no worker will serve again.
 _LONGEST_RESYNC = timedelta(hours=6)
 
@@ -58,11 +61,12 @@ class PoolWorkflow:
         while True:
             self._warn(self._unread.read_some(pool, workflow.time()))
             self._collect_effects()
-            if has_grown_long(*loaded):
-                if pool.is_quiet:
-                    self._is_saving = True
-                    await continue_as_new(pool, self._unread)
-            elif not self._unread.signals:
+            pool.is_winding_down = has_grown_long(*loaded)
+            if pool.is_winding_down and pool.is_quiet:
+                self._is_saving = True
+                await continue_as_new(pool, self._unread)
+            can_go_on = pool.has_slow_work and not has_grown_long(*loaded, times=_MOST_OVERRUN)
+            if (can_go_on or not pool.is_winding_down) and not self._unread.signals:
                 self._carry_out(pool.step(workflow.time()))
             gauges.set(pool.scheduler)
             if self._unread.signals:

@@ -77,6 +77,8 @@ class PoolMachine:
         # While it is set, the pool does not know all that runs, and so places nothing.
         self.resync: ResyncRequest | None = None
         self._resync_check_at = 0.0
+        # Its run is about to end, so it starts nothing that takes long.
+        self.is_winding_down = False
         self._most_waiting = most_waiting
         self._awaited: list[str] = []
         self._refused_nodes: dict[str, str] = {}
@@ -90,7 +92,12 @@ class PoolMachine:
     @property
     def is_quiet(self) -> bool:
         """No round or delivery is under way, so a snapshot would miss nothing."""
-        return self.answers.is_quiet and self.cancellations.is_quiet and self.rounds.current is None
+        return self.answers.is_quiet and not self.has_slow_work
+
+    @property
+    def has_slow_work(self) -> bool:
+        """Whether a round or a paced delivery is under way. Either can take minutes."""
+        return self.rounds.current is not None or not self.cancellations.is_quiet
 
     def handle(self, message: Message, now: float) -> None:
         if isinstance(message, Ask) and message.is_awaited:
@@ -142,8 +149,10 @@ class PoolMachine:
             self._awaited = []
         todo.refuse_nodes, self._refused_nodes = self._refused_nodes, {}
         todo.warnings += (f"Refused node {name}: {reason}" for name, reason in todo.refuse_nodes.items())
-        todo.deliver, todo.restate = self.answers.next_delivery(), self.answers.next_to_restate()
-        todo.deliver_slowly = self.cancellations.next_delivery()
+        todo.deliver = self.answers.next_delivery()
+        if not self.is_winding_down:
+            todo.restate = self.answers.next_to_restate()
+            todo.deliver_slowly = self.cancellations.next_delivery()
         todo.wake_at = self._resync_check_at if self.resync else self.wake_at(now)
         return todo
 
@@ -339,7 +348,8 @@ class PoolMachine:
             self._send_plan(plan_now(alone, self.scheduler.view()).plans[0], failed, now)
 
     def _round_wanted(self) -> bool:
-        return self.rounds.current is None and bool(self.rounds.gathered or self.scheduler.infeasible)
+        may_start = self.rounds.current is None and not self.is_winding_down
+        return may_start and bool(self.rounds.gathered or self.scheduler.infeasible)
 
     def wake_at(self, now: float) -> float | None:
         if self.scheduler.pass_unfinished or self.rounds.orphans:

@@ -1,16 +1,21 @@
 """The pool's shell, on the time-skipping server."""
 
+import asyncio
+from datetime import timedelta
+
 import pytest
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from mulligan.activities.control.pool import PoolActivities, PostRequest
+from mulligan.activities.control.pool import PoolActivities, PostRequest, ProbeCall
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.pool.messages import Delivery, Grant, Receipt
+from mulligan.engine.scheduling.fit import FitResult
 from mulligan.engine.spec.config import Change, Removal
 from mulligan.testing._scripted_nodes import Behaviour
 from mulligan.testing._scripted_pool import scripted_pool
+from mulligan.workflows import common
 from support.histories import run_id_of
 from support.specs import MI, load
 
@@ -110,3 +115,33 @@ async def test_an_unsound_change_is_refused_whole():
             await fleet.pool.change(change)
         config = await fleet.pool.config()
     assert (config.version, list(config.queues), list(config.policies)) == (1, ["q"], ["p"])
+
+
+async def test_a_pool_with_a_long_history_places_jobs_while_its_last_round_runs(monkeypatch):
+    is_probing, may_answer = asyncio.Event(), asyncio.Event()
+
+    class SlowProbe(PoolActivities):
+        @activity.defn
+        async def probe(self, call: ProbeCall) -> list[FitResult | None]:
+            is_probing.set()
+            await may_answer.wait()
+            return await super().probe(call)
+
+    def grows_once(request):
+        return Behaviour(needs_memory=100 * MI if request.spec.name == "grows" else 0)
+
+    monkeypatch.setattr("mulligan.workflows.round._CALL_TIMEOUT", timedelta(minutes=2))
+    async with scripted_pool(grows_once, SlowProbe) as fleet:
+        grows = await fleet.load(
+            load(ONE_SLOT, "jobs: [{name: grows, command: x, resources: {memory: 64Mi}}]")
+        )
+        await is_probing.wait()
+        run = await fleet.client.get_workflow_handle(POOL).describe()
+        monkeypatch.setattr(common, "MOST_EVENTS", run.history_length // 2)
+        [other] = await fleet.finish(await fleet.load(load(jobs(1))))
+        assert (other.state, (await fleet.record(grows[0])).state) == ("Succeeded", "Backoff")
+        assert (await fleet.client.get_workflow_handle(POOL).describe()).run_id == run.run_id
+        may_answer.set()
+        [grown] = await fleet.finish(grows, step=1)
+        assert [each.memory_bytes // MI for each in grown.attempts] == [64, 128]
+        assert (await fleet.client.get_workflow_handle(POOL).describe()).run_id != run.run_id
