@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from pydantic_core import to_json
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 from temporalio.api.failure.v1 import Failure
@@ -12,8 +13,9 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from mulligan.activities.temporal import rpc
 from mulligan.engine import names
+from mulligan.engine.pool.inbox import messages_in, skip_if_unreadable
 from mulligan.engine.pool.messages import Delivery
-from mulligan.engine.pool.recovery import Fact, FinishedRound, facts_in
+from mulligan.engine.pool.recovery import Fact, FinishedRound
 from mulligan.engine.pool.revision import Replacement
 from mulligan.engine.pool.snapshot import PoolStart, Snapshot
 from mulligan.engine.retry.round import RoundInput, RoundResult
@@ -36,13 +38,18 @@ class PoolHistory:
     last_failure: str | None = None
     # It ended while its task was failing.
     has_failed: bool = False
+    errors: list[str] = field(default_factory=list)
 
     @property
-    def parts(self) -> list[bytes] | None:
-        """None unless it had loaded a whole snapshot."""
-        if not self.snapshot or len(self.parts_read) < len(self.snapshot.stored):
-            return None
-        return [*self.parts_read, *filter(None, [self.snapshot.inline])]
+    def parts(self) -> list[bytes]:
+        """The parts of its snapshot that the run had loaded."""
+        return [*self.parts_read, *filter(None, [self.snapshot.inline if self.snapshot else None])]
+
+    @property
+    def has_whole_snapshot(self) -> bool:
+        if self.snapshot:
+            return len(self.parts_read) >= len(self.snapshot.stored)
+        return bool(self.snapshot_of_format_1)
 
 
 async def histories_up_to(client: Client, pool: str, last_run: str) -> list[PoolHistory]:
@@ -51,7 +58,7 @@ async def histories_up_to(client: Client, pool: str, last_run: str) -> list[Pool
     run: str | None = last_run
     while run and len(histories) < _MOST_RUNS_READ and (history := await _read(client, pool, run)):
         histories.insert(0, history)
-        if history.snapshot_of_format_1 or history.parts:
+        if history.has_whole_snapshot:
             break
         run = history.previous or await _run_before(client, pool, history.started_at)
     return histories
@@ -84,35 +91,33 @@ async def _read(client: Client, pool: str, run: str) -> PoolHistory | None:
 
 
 def pool_history_of(events: Sequence[HistoryEvent]) -> PoolHistory:
-    history = _beginning(events[0])
-    for event in events:
-        _add(history, event, events)
-    return history
-
-
-def _beginning(event: HistoryEvent) -> PoolHistory:
-    started = event.workflow_execution_started_event_attributes
+    started = events[0].workflow_execution_started_event_attributes
     history = PoolHistory(
         names.revision_of(started.task_queue.name),
-        _seconds(event),
+        _seconds(events[0]),
         started.continued_execution_run_id or None,
     )
-    argument = started.input.payloads[1].data if len(started.input.payloads) > 1 else None
-    if history.revision == 1:
-        history.snapshot_of_format_1 = argument
-    elif argument:
-        start = PoolStart.model_validate_json(argument)
-        history.snapshot, history.previous = start.snapshot, start.replaces or history.previous
+    for event in events:
+        with skip_if_unreadable(f"event {event.event_id} of an earlier run", history.errors):
+            _add(history, event, events)
     return history
 
 
 def _add(history: PoolHistory, event: HistoryEvent, events: Sequence[HistoryEvent]) -> None:
     """An event's id is its position, from 1."""
     match event.WhichOneof("attributes"):
+        case "workflow_execution_started_event_attributes":
+            for argument in event.workflow_execution_started_event_attributes.input.payloads[1:2]:
+                if history.revision == 1:
+                    history.snapshot_of_format_1 = argument.data
+                else:
+                    start = PoolStart.model_validate_json(argument.data)
+                    history.snapshot, history.previous = start.snapshot, start.replaces or history.previous
         case "workflow_execution_signaled_event_attributes":
             signal = event.workflow_execution_signaled_event_attributes
             if signal.signal_name == names.INBOX_SIGNAL:
-                history.facts += facts_in(_data(signal.input), _seconds(event))
+                messages = messages_in(_data(signal.input), history.errors)
+                history.facts += (Fact(_seconds(event), each) for each in messages)
         case "child_workflow_execution_completed_event_attributes":
             child = event.child_workflow_execution_completed_event_attributes
             started = events[
@@ -148,9 +153,8 @@ def _add(history: PoolHistory, event: HistoryEvent, events: Sequence[HistoryEven
             history.last_failure = _failure_text(event.workflow_execution_failed_event_attributes.failure)
             history.has_failed = True
         case "workflow_execution_terminated_event_attributes":
-            history.has_failed = (
-                Replacement.FAILING in event.workflow_execution_terminated_event_attributes.reason
-            )
+            details = _data(event.workflow_execution_terminated_event_attributes.details)
+            history.has_failed = details == to_json(Replacement.FAILING.name)
 
 
 def _failure_text(failure: Failure) -> str:

@@ -52,7 +52,7 @@ async def replace_if_due(
     if state.is_open:
         # By its run id, so that a run which another worker has just started is left alone.
         handle = client.get_workflow_handle(run.id, run_id=run.run_id)
-        await rpc.if_open(handle.terminate(reason=f"Replaced, because it {because}."))
+        await rpc.if_open(handle.terminate(because.name, reason=f"Replaced, because it {because}."))
     await start_pool(client, pool, PoolStart(replaces=run.run_id))
 
 

@@ -4,8 +4,8 @@ import asyncio
 import hashlib
 import logging
 import time
-import zlib
 from contextlib import suppress
+from itertools import chain
 
 from temporalio import activity
 from temporalio.client import Client
@@ -55,7 +55,7 @@ class SnapshotActivities:
                 replaced = request.replaces
                 histories = await histories_up_to(self._client, request.pool, replaced) if replaced else []
                 pool = await asyncio.to_thread(_recovered, request, config, histories)
-            except (ValueError, LookupError, zlib.error):
+            except (ValueError, LookupError):
                 log.exception(
                     "Pool %s cannot read its last run, and loses what it had learned.", request.pool
                 )
@@ -104,15 +104,15 @@ def _lately_granted(histories: list[PoolHistory], now: float) -> tuple[str, ...]
 def _recovered(request: RecoveryRequest, config: Config, histories: list[PoolHistory]) -> PoolMachine:
     recovery = Recovery(request.pool, config)
     facts: list[Fact] = []
-    for history in histories:
-        if history.snapshot_of_format_1:
-            recovery.add_snapshot_of_format_1(history.snapshot_of_format_1)
-        elif parts := history.parts:
-            is_ours = history.revision == REVISION
-            facts += recovery.add_snapshot(parts, history.started_at, is_of_this_revision=is_ours)
-        facts += history.facts
+    # Any later run's snapshot is incomplete, and follows from the runs before it.
+    for oldest in histories[:1]:
+        if oldest.snapshot_of_format_1:
+            recovery.add_snapshot_of_format_1(oldest.snapshot_of_format_1)
+        is_ours = oldest.revision == REVISION
+        facts += recovery.add_snapshot(oldest.parts, oldest.started_at, is_of_this_revision=is_ours)
+    facts += (fact for history in histories for fact in history.facts)
     recovery.add_facts(facts)
-    for error in recovery.errors:
+    for error in chain(*(history.errors for history in histories), recovery.errors):
         log.warning("Pool %s: %s", request.pool, error)
     if any(each.has_failed and each.revision == REVISION for each in histories):
         cause = next(

@@ -7,18 +7,16 @@ history. The fold places nothing, so it does not depend on how the old run did.
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated, NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import Field, ValidationError
+from pydantic_core import from_json
 
-from mulligan.engine.learning.learned_state import LearnedState
-from mulligan.engine.model import Model
+from mulligan.engine.pool.inbox import messages_in, skip_if_unreadable
 from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.pool.messages import (
     ClearCooldown,
     Configured,
     Idle,
-    Inbox,
     LiftQuarantine,
     MemoryUse,
     Message,
@@ -27,11 +25,11 @@ from mulligan.engine.pool.messages import (
     UseMark,
 )
 from mulligan.engine.pool.set_aside import MOST_SET_ASIDE, fingerprint_of
-from mulligan.engine.pool.snapshot import LearnedPiece, rows_in
+from mulligan.engine.pool.snapshot import LearnedPiece, lines_in
 from mulligan.engine.pool.trial import Culprit, Trial
 from mulligan.engine.retry.round import RoundInput, RoundResult
+from mulligan.engine.rows import SavedRow
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.node import NodeSpec
 
 
 class FinishedRound(NamedTuple):
@@ -42,19 +40,6 @@ class FinishedRound(NamedTuple):
 class Fact(NamedTuple):
     at: float
     what: Message | FinishedRound
-
-
-class _NodeOfFormat1(Model):
-    spec: NodeSpec
-
-
-class _SnapshotOfFormat1(Model):
-    """As releases up to 0.3.0 wrote it, without its jobs."""
-
-    learned: Annotated[LearnedState, Field(alias="experience")]
-    nodes: list[_NodeOfFormat1]
-    node_sequences: dict[str, int]
-    round_number: int
 
 
 class Recovery:
@@ -69,46 +54,29 @@ class Recovery:
         self.errors: list[str] = []
 
     def add_snapshot_of_format_1(self, saved: bytes) -> None:
-        snapshot = _SnapshotOfFormat1.model_validate_json(zlib.decompress(saved))
-        self.pool.learned.merge(snapshot.learned)
-        self.pool.rounds.number = snapshot.round_number
-        known = {node.spec.name for node in snapshot.nodes}
-        self.pool.nodes.gone |= {
-            name: at for name, at in snapshot.node_sequences.items() if name not in known
-        }
+        """Read the one JSON object that a pool of revision 1 saved, as the rows that later ones save."""
+        with skip_if_unreadable("a snapshot", self.errors):
+            for row in _rows_of_format_1(from_json(zlib.decompress(saved))):
+                with skip_if_unreadable("a row of a snapshot", self.errors):
+                    self._add_row(row, 0, is_of_this_revision=False)
         self.pool.learner.review_quarantine()
 
     def add_snapshot(self, parts: Iterable[bytes], at: float, *, is_of_this_revision: bool) -> list[Fact]:
-        """Returns the messages that its run had not read. What one revision set aside, another may handle."""
+        """Return the messages that its run had not read. What one revision set aside, another may handle."""
         unread: list[Fact] = []
-        for row in (row for part in parts for row in rows_in(part)):
-            match row:
-                case ["learned", piece]:
-                    self.pool.learned.merge(LearnedPiece.model_validate(piece).learned)
-                case ["use", mark]:
-                    self.pool.use_marks.add(UseMark.model_validate(mark), may_be_early=True)
-                case ["gone-node", *_]:
-                    self.pool.nodes.restore(row)
-                case ["progress", _, round_number, *_]:
-                    self.pool.rounds.number = round_number
-                case ["unread", inbox]:
-                    unread += facts_in(inbox, at)
-                case ["config", config] if is_of_this_revision:
-                    self._add_config(Config.model_validate(config))
-                case ["set-aside", fingerprint, reason] if is_of_this_revision:
-                    self.pool.set_aside[fingerprint] = reason
-                case ["node", fields, _] if is_of_this_revision:
-                    self._add_node(NodeUpdate.model_validate(fields), at)
+        for part in parts:
+            with skip_if_unreadable("a part of a snapshot", self.errors):
+                for line in lines_in(part):
+                    with skip_if_unreadable("a row of a snapshot", self.errors):
+                        unread += self._add_row(from_json(line), at, is_of_this_revision)
         self.pool.learner.review_quarantine()
         return unread
 
     def add_facts(self, facts: Iterable[Fact]) -> None:
+        """Skip a fact that raises an error, since it may be what broke the old run."""
         for at, what in facts:
-            try:
+            with skip_if_unreadable(f"a {type(what).__name__}", self.errors):
                 self._learn(what, at)
-            except Exception as error:
-                # It may be what the old run failed on.
-                self.errors.append(f"Learned nothing from a {type(what).__name__}: {error!r}")
 
     def set_culprits_aside(self, facts: Iterable[Fact], cpu_time: Callable[[], float]) -> list[Culprit]:
         """For a run that kept failing."""
@@ -132,6 +100,26 @@ class Recovery:
             if update.state == "away":
                 self.pool.handle(update, now)
         return self.pool
+
+    def _add_row(self, row: SavedRow, at: float, is_of_this_revision: bool) -> list[Fact]:
+        match row:
+            case ["learned", piece]:
+                self.pool.learned.merge(LearnedPiece.model_validate(piece).learned)
+            case ["use", mark]:
+                self.pool.use_marks.add(UseMark.model_validate(mark), may_be_early=True)
+            case ["gone-node", *_]:
+                self.pool.nodes.restore(row)
+            case ["progress", _, round_number, *_]:
+                self.pool.rounds.number = int(round_number)
+            case ["unread", inbox]:
+                return [Fact(at, each) for each in messages_in(inbox, self.errors)]
+            case ["config", config] if is_of_this_revision:
+                self._add_config(Config.model_validate(config))
+            case ["set-aside", fingerprint, reason] if is_of_this_revision:
+                self.pool.set_aside[fingerprint] = reason
+            case ["node", fields, _] if is_of_this_revision:
+                self._add_node(NodeUpdate.model_validate(fields), at)
+        return []
 
     def _set_aside(self, culprit: Culprit) -> None:
         reasons = self.pool.set_aside | {fingerprint_of(culprit.message): culprit.reason}
@@ -183,9 +171,15 @@ class Recovery:
                 self.pool.nodes.update(update, at)
 
 
-def facts_in(inbox: str | bytes, at: float) -> Iterator[Fact]:
-    """None for a signal that the pool could not read either."""
-    try:
-        return (Fact(at, message) for message in Inbox.model_validate_json(inbox).messages)
-    except ValidationError:
-        return iter(())
+def _rows_of_format_1(snapshot: dict[str, Any]) -> Iterator[SavedRow]:
+    learned = snapshot["experience"]
+    yield ["learned", {"learned": {"counted": learned.get("counted", {})}}]
+    for key, template in learned["templates"].items():
+        yield ["learned", {"learned": {"templates": {key: template}}}]
+    for name, health in learned["standings"]["nodes"].items():
+        yield ["learned", {"learned": {"standings": {"nodes": {name: health}}}}]
+    yield ["progress", None, snapshot["roundNumber"]]
+    known = {node["spec"]["name"] for node in snapshot["nodes"]}
+    for name, sequence in snapshot["nodeSequences"].items():
+        if name not in known:
+            yield ["gone-node", name, sequence]

@@ -76,8 +76,9 @@ def parts_of(rows: Iterable[SavedRow]) -> Iterator[bytes]:
         yield zlib.compress(b"\n".join(lines), level=4)
 
 
-def rows_in(part: bytes) -> Iterator[SavedRow]:
-    return map(from_json, zlib.decompress(part).split(b"\n"))
+def lines_in(part: bytes) -> list[bytes]:
+    """Return the JSON of each row."""
+    return zlib.decompress(part).split(b"\n")
 
 
 def unread_row(inbox: str) -> SavedRow:
@@ -132,8 +133,8 @@ class SnapshotLoader:
         self._jobs: Iterator[str] | None = None
 
     def add(self, part: bytes) -> None:
-        for row in rows_in(part):
-            self._restore(row)
+        for line in lines_in(part):
+            self._restore(from_json(line))
 
     def _restore(self, row: SavedRow) -> None:
         pool = self.pool

@@ -186,7 +186,7 @@ class JobClient:
         return await self._final_record(job_id, _RECORD_TYPES[workflow_type])
 
     async def _final_record(self, job_id: str, kind: type[R], run_id: str | None = None) -> R:
-        """Wait for the record of the given run, or else of the latest, which a retry may have just started."""
+        """Wait for the record of the given run, or else of the latest, which may be a retry."""
         record: R | None
         try:
             record = await self._client.get_workflow_handle(job_id, run_id=run_id, result_type=kind).result()

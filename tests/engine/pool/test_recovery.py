@@ -1,13 +1,27 @@
 """What a new run keeps of the one that it replaces."""
 
+import json
 import time
+import zlib
+from pathlib import Path
 
 import pytest
 
+from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.model import moment
 from mulligan.engine.pool import snapshot
+from mulligan.engine.pool.inbox import UnreadSignals
 from mulligan.engine.pool.machine import PoolMachine
-from mulligan.engine.pool.messages import Configured, Failed, NodeUpdate, Resynced, ResyncRequest
+from mulligan.engine.pool.messages import (
+    CancelSet,
+    Configured,
+    Failed,
+    Idle,
+    Inbox,
+    NodeUpdate,
+    Resynced,
+    ResyncRequest,
+)
 from mulligan.engine.pool.recovery import Fact, FinishedRound, Recovery
 from mulligan.engine.pool.revision import REVISION, Replacement, RunState, replacement_for
 from mulligan.engine.retry.plan import AttemptParams
@@ -19,6 +33,7 @@ from support.pools import ask_of, settle
 from support.specs import load, node
 from support.world import World, restored
 
+STORED = Path(__file__).parents[2] / "stored"
 UP = NodeUpdate(sequence=1, state="up", spec=node("a"))
 NO_MEMORY = Shape(resources={"cpu": 1000})
 BUSY = """
@@ -164,3 +179,75 @@ def test_a_configuration_at_fault_gives_way_to_the_latest_good_one_in_every_late
     second = Recovery("p", bad)
     second.add_snapshot(list(snapshot.save(first.finish(0))), 0, is_of_this_revision=True)
     assert first.pool.config == second.finish(0).config == good.but(cordoned=("a",))
+
+
+def success_of(template):
+    report = AttemptReport(
+        queue="q",
+        template=template,
+        attempt=1,
+        result="Succeeded",
+        finished_at=1,
+        seconds=1,
+        request=1,
+        blames={},
+    )
+    return Idle(job=template, sequence=1, attempt=1, report=report)
+
+
+def snapshot_that_knows(*templates):
+    pool = PoolMachine("p", Config())
+    for each in templates:
+        pool.handle(success_of(each), 1)
+    [part] = snapshot.save(pool)
+    return part
+
+
+def known_to(pool):
+    return [each.name for each in pool.learned.templates.values()]
+
+
+def test_an_unreadable_part_or_row_of_a_snapshot_loses_only_itself():
+    rows = zlib.decompress(snapshot_that_knows("a", "b", "c"))
+    damaged = b"{\n" + rows.replace(b'"name":"b"', b'"name":[]')
+    recovery = Recovery("p", Config())
+    parts = [b"no zlib", zlib.compress(damaged), snapshot_that_knows("d")]
+    recovery.add_snapshot(parts, 0, is_of_this_revision=True)
+    assert (known_to(recovery.finish(0)), len(recovery.errors)) == (["a", "c", "d"], 3)
+
+
+def test_an_unreadable_template_in_a_snapshot_of_format_1_loses_only_itself():
+    saved = json.loads(zlib.decompress((STORED / "0.3.0" / "pool.snapshot").read_bytes()))
+    saved["experience"]["templates"]["default quick"]["attempts"] = "many"
+    recovery = Recovery("p", Config())
+    recovery.add_snapshot_of_format_1(zlib.compress(json.dumps(saved).encode()))
+    assert (known_to(recovery.finish(0)), len(recovery.errors)) == (["failing"], 1)
+    assert (recovery.pool.rounds.number, list(recovery.pool.learned.health.nodes)) == (
+        saved["roundNumber"],
+        ["a"],
+    )
+
+
+def test_an_unreadable_message_loses_none_of_the_others_in_its_signal():
+    signal = Inbox(messages=tuple(map(success_of, "abc"))).model_dump_json()
+    pool, unread = PoolMachine("p", Config()), UnreadSignals()
+    unread.signals += ["[]", signal.replace('"job":"b"', '"job":[]')]
+    assert len(unread.read_some(pool, 1)) == 2
+    assert known_to(pool) == ["a", "c"]
+
+
+def test_a_pool_that_winds_down_places_jobs_and_starts_nothing_slow():
+    pool = PoolMachine("p", Config())
+    pool.is_winding_down = True
+    failed = Failed(job="f", sequence=1, attempt=1, failed=failed_attempt("f"))
+    for message in (
+        UP,
+        failed,
+        ask_of("c", job_set="gone"),
+        CancelSet(queue=None, job_set="gone"),
+        ask_of("j"),
+    ):
+        pool.handle(message, 100)
+    assert [(each.job, each.kind) for each in settle(pool, 100)] == [("j", "grant")]
+    assert pool.is_quiet and pool.wake_at(100) > 100
+    assert {each.job for each in settle(restored(pool), 100)} == {"f", "c"}
