@@ -118,8 +118,8 @@ SUMMARY_MEMO = "summary"
 DECISIONS_MEMO = "decisions"
 SCHEDULE_MEMO = "schedule"
 
-# How the reason begins with which a pool ends a node's session.
-NODE_REFUSED = "The pool refused this node: "
+# The key, in the details of a session's termination, of why the pool refused the node.
+REFUSAL_DETAIL = "refusal"
 STILL_LOADING = "The pool is still loading."
 _CLUSTER_AGENT = "cluster-"
 _VERSION_MARK = " mulligan/"

@@ -10,6 +10,7 @@ from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import replace
 from typing import NoReturn
 
+from temporalio import activity
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
@@ -23,15 +24,17 @@ from mulligan.activities.node.kubernetes.credentials import open_connection
 from mulligan.activities.node.kubernetes.memory_samples import keep_sampling
 from mulligan.activities.node.kubernetes.options import ClusterOptions
 from mulligan.activities.node.kubernetes.runner import ClusterPods, PodRunner
+from mulligan.activities.node.logs import LogActivities, LogChunk, LogRequest
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import background, restart_on_failure, task_group
 from mulligan.engine import names
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome, StopRequest
+from mulligan.engine.attempt.node_calls import given_up_without_proof
 from mulligan.engine.errors import MulliganError
 from mulligan.engine.pods.nodes import is_ready, name_in_pool, offer_of
 from mulligan.engine.spec.node import InCluster, NodeSpec
-from mulligan.worker.cluster_calls import ClusterCalls
-from mulligan.worker.cluster_membership import ClusterMembership, NodeMembership
 from mulligan.worker.control_worker import running
+from mulligan.worker.membership import ClusterMembership, ClusterNodeSession
 from mulligan.worker.node_agent import call_worker, claiming
 
 _TICK = 0.5
@@ -46,12 +49,39 @@ _MOST_CPU_SHARE = 0.05
 log = logging.getLogger(__name__)
 
 
+class ClusterCalls:
+    """Takes the calls for all of a cluster's nodes from one task queue, and passes each to its node."""
+
+    def __init__(self, setup: NodeSetup) -> None:
+        self._setup = setup
+        # By the node's name in the pool. A node is dropped only once it has no attempts.
+        self.nodes: dict[str, tuple[NodeSetup, AttemptActivities]] = {}
+
+    @activity.defn(name=names.RUN_ATTEMPT_ACTIVITY)
+    async def run(self, request: AttemptRequest) -> Outcome | None:
+        if request.node not in self.nodes:
+            was_started = None if request.is_repeat else False
+            return given_up_without_proof(request, was_started=was_started, stopped_as=None)
+        return await self.nodes[request.node][1].run(request)
+
+    @activity.defn(name=names.STOP_ATTEMPT_ACTIVITY)
+    async def stop(self, request: StopRequest) -> None:
+        if request.node in self.nodes:
+            await self.nodes[request.node][1].stop(request)
+
+    @activity.defn(name=names.READ_LOG_ACTIVITY)
+    async def read_log(self, request: LogRequest) -> LogChunk:
+        """Logs are in the cluster's own folder, and outlast their node."""
+        setup = self.nodes[request.node][0] if request.node in self.nodes else self._setup
+        return await LogActivities(setup).read(request)
+
+
 class ClusterNode:
     """One node. It takes calls for as long as it has attempts, in the pool or not."""
 
     def __init__(self, cluster: ClusterMembership, setup: NodeSetup, runner: PodRunner) -> None:
         self._cluster, self._client, self.setup = cluster, cluster.client, setup
-        self._membership = NodeMembership(cluster, setup.spec.name, setup.address)
+        self._session = ClusterNodeSession(cluster, setup.spec.name, setup.address)
         self.attempts = AttemptActivities(cluster.client, setup, cluster.agent, runner, cluster.on_lease)
         # None while it should be away.
         self.offer: NodeSpec | None = None
@@ -77,18 +107,18 @@ class ClusterNode:
     async def _follow_offers(self) -> None:
         needed_at, last_error = time.monotonic(), None
         while time.monotonic() - needed_at < _LINGER:
-            if self.is_selected or self._membership.is_joined or not self.attempts.is_idle:
+            if self.is_selected or self._session.is_joined or not self.attempts.is_idle:
                 needed_at = time.monotonic()
             try:
                 if not self.has_name:
-                    await self._membership.check_name()
+                    await self._session.check_name()
                     self.has_name = True
-                pause = _BETWEEN_OFFERS if await self._membership.follow(self.offer) else _TICK
+                pause = _BETWEEN_OFFERS if await self._session.follow(self.offer) else _TICK
             except (MulliganError, RPCError) as error:
                 if str(error) != last_error:
                     log.warning("Node %s cannot join yet: %s", self.setup.spec.name, error)
                 self.has_name, last_error, pause = False, str(error), _BETWEEN_OFFERS
-            if self._membership.is_joined or not (self.offer and self.has_name):
+            if self._session.is_joined or not (self.offer and self.has_name):
                 self.has_tried.set()
             await asyncio.sleep(pause)
 
@@ -102,7 +132,7 @@ class ClusterAgent:
         prefix: str | None,
         tasks: asyncio.TaskGroup,
     ) -> None:
-        self._membership, self._setup, self._prefix, self._tasks = membership, setup, prefix, tasks
+        self.membership, self._setup, self._prefix, self._tasks = membership, setup, prefix, tasks
         self.pods, self.calls = pods, ClusterCalls(setup)
         # By the node's name in the cluster.
         self._nodes: dict[str, ClusterNode] = {}
@@ -110,7 +140,9 @@ class ClusterAgent:
     def our_nodes(self) -> set[str]:
         return {node for node, cluster_node in self._nodes.items() if cluster_node.has_name}
 
-    async def until_joined(self) -> int:
+    async def join(self) -> int:
+        """Join the pool, and return the number of nodes that did."""
+        await self.membership.join()
         for cluster_node in (cluster_nodes := list(self._nodes.values())):
             await cluster_node.has_tried.wait()
         return sum(bool(cluster_node.has_name and cluster_node.offer) for cluster_node in cluster_nodes)
@@ -149,7 +181,7 @@ class ClusterAgent:
     def _node(self, node: str) -> ClusterNode:
         if node not in self._nodes:
             setup = replace(self._setup, spec=self._base(node), address=node, dirs=self.pods.dirs_of(node))
-            self._nodes[node] = ClusterNode(self._membership, setup, PodRunner(self.pods, node))
+            self._nodes[node] = ClusterNode(self.membership, setup, PodRunner(self.pods, node))
             self.calls.nodes[setup.spec.name] = setup, self._nodes[node].attempts
             self._tasks.create_task(self._serve(node))
         return self._nodes[node]
@@ -209,7 +241,6 @@ async def cluster_agent(
                 )
                 async with running(
                     [worker],
-                    membership.keep_joined(),
                     membership.keep_checking_members(),
                     agent.keep_reviewing(),
                     *([keep_sampling(api, pods.cache)] if options.samples_memory else []),

@@ -26,17 +26,16 @@ from mulligan.worker.sandbox import sandbox
 from mulligan.worker.webhook_worker import ConfigSharing, webhook_worker
 from mulligan.workflows.array import ArrayWorkflow
 from mulligan.workflows.checkup import CheckupWorkflow
-from mulligan.workflows.cluster import ClusterWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
 from mulligan.workflows.job import JobWorkflow
 from mulligan.workflows.job_number import JobNumberWorkflow
 from mulligan.workflows.log import LogWorkflow
 from mulligan.workflows.memory_use import MemoryUseWorkflow
-from mulligan.workflows.node import NodeWorkflow
 from mulligan.workflows.pool import PoolWorkflow
 from mulligan.workflows.resync import ResyncWorkflow
 from mulligan.workflows.round import RoundWorkflow
+from mulligan.workflows.sessions import ClusterWorkflow, NodeWorkflow
 from mulligan.workflows.snapshots import SnapshotPartWorkflow
 
 JOB_WORKFLOWS: list[type] = [

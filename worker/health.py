@@ -14,7 +14,7 @@ from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.attempt.error_line import error_line
 from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.words import printable, shortened
-from mulligan.worker.membership import Membership
+from mulligan.worker.membership import MachineMembership
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _MOST_OUTPUT_BYTES, _MOST_REASON_BYTES = 4096, 500
 
 
 class HealthMonitor:
-    def __init__(self, setup: NodeSetup, membership: Membership) -> None:
+    def __init__(self, setup: NodeSetup, membership: MachineMembership) -> None:
         self._setup, self._membership = setup, membership
         # Apart, so that a shared folder that hangs does not hide the node's own disk.
         self._threads = {

@@ -1,32 +1,42 @@
-"""A node's membership of its pool."""
+"""Keeps an agent and its nodes in their pool."""
 
 import asyncio
 import logging
+import os
+from abc import ABC, abstractmethod
 from contextlib import suppress
+from typing import NoReturn
 
 from temporalio import activity
-from temporalio.client import Client, WorkflowFailureError
+from temporalio.client import Client, WorkflowFailureError, WorkflowUpdateFailedError
 from temporalio.common import WorkflowIDConflictPolicy
-from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.exceptions import TerminatedError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from mulligan.activities.tasks import first_of
+from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.tasks import first_of, logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat
 from mulligan.activities.temporal.stored_config import read_config
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.attempt.lease import heartbeat_interval, silence_limit
 from mulligan.engine.errors import InputError
-from mulligan.engine.pool.messages import NodeSession
+from mulligan.engine.pool.messages import ClusterSession, NodeSession
 from mulligan.engine.protocol import PROTOCOL
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.workflows.node import NodeWorkflow
+from mulligan.workflows.sessions import ClusterWorkflow, NodeWorkflow
+
+_RETRY_SECONDS = 2.0
+# Each call holds one of the connection's streams, of which a proxy may allow only 128.
+_CALLS_AT_ONCE = 16
+_CHECK_INTERVAL = 1.0
 
 log = logging.getLogger(__name__)
 
 
 async def check_name(client: Client, pool: str, node: str, agent: str) -> bool:
-    """Raises if another agent has the name. Returns whether an earlier session of ours is still open."""
+    """Raise if another agent has the name. Return whether an earlier session of ours is still open."""
     holder = await rpc.describe(client, names.node_id(pool, node))
     if not holder or holder.close_time:
         return False
@@ -38,7 +48,7 @@ async def check_name(client: Client, pool: str, node: str, agent: str) -> bool:
 
 
 async def start_session(client: Client, session: NodeSession) -> bool:
-    """In place of any of ours that is open. False if one of ours came first."""
+    """Start a node's session, in place of any of ours. Return False if another of ours came first."""
     holder = session.pool, session.spec.name, session.agent
     is_ours = await check_name(client, *holder)
     try:
@@ -58,83 +68,234 @@ async def start_session(client: Client, session: NodeSession) -> bool:
     return True
 
 
-async def until_session_ends(client: Client, pool: str, node: str) -> None:
-    """Raises if the pool refused the node."""
-    try:
-        await client.get_workflow_handle(names.node_id(pool, node)).result()
-    except WorkflowFailureError as error:
-        if (cause := str(error.cause)).startswith(names.NODE_REFUSED):
-            reason = cause.removeprefix(names.NODE_REFUSED)
-            raise InputError(f"pool {pool} refused node {node}: {reason}") from None
-        log.warning("The session of node %s ended: %s", node, cause)
+async def until_session_ends(client: Client, pool: str, session_id: str, member: str) -> None:
+    """Raise if the pool refused the node. Wait an outage out, since the session may well outlast it."""
+    while True:
+        try:
+            await client.get_workflow_handle(session_id).result()
+            return
+        except WorkflowFailureError as error:
+            match error.cause:
+                case TerminatedError(details=[{names.REFUSAL_DETAIL: reason}]):
+                    raise InputError(f"pool {pool} refused {member}: {reason}") from None
+            log.warning("The session of %s ended: %s", member, error.cause)
+            return
+        except RPCError as error:
+            if rpc.is_gone(error):
+                raise
+            log.warning("The agent of %s cannot reach Temporal: %s", member, error.message)
+            await asyncio.sleep(_RETRY_SECONDS)
 
 
-class Membership:
-    """Keeps the node in its pool, and joins again whenever a session ends without our wish."""
+class Membership(ABC):
+    """Keeps an agent's session open with heartbeats, and starts another whenever it ends unasked."""
 
-    def __init__(self, client: Client, pool: str, spec: NodeSpec, address: str, agent: str) -> None:
-        self._client = client
-        self._session = NodeSession(
-            pool=pool,
-            spec=spec,
-            address=address,
-            agent=agent,
-            node_lost_after=0,
-            protocol=PROTOCOL,
-        )
-        self._leaving = asyncio.Event()
-        self._joined = asyncio.Event()
-        self._outdated = asyncio.Event()
+    def __init__(self, client: Client, pool: str, agent: str, member: str) -> None:
+        self.client, self.pool, self.agent, self._member = client, pool, agent, member
+        self.node_lost_after = 0.0
+        self._task: asyncio.Task[None] | None = None
+        self._joined, self._leaving, self._outdated = asyncio.Event(), asyncio.Event(), asyncio.Event()
 
-    async def keep_joined(self) -> None:
-        """Until `leave` is called."""
-        self._leaving.clear()
-        while not self._leaving.is_set():
-            try:
-                await self._join()
-                ended = until_session_ends(self._client, self._session.pool, self._session.spec.name)
-                await first_of(ended, self._outdated.wait())
-            except RPCError as error:
-                log.warning("Node %s cannot reach Temporal: %s", self._session.spec.name, error.message)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._leaving.wait(), 2)
-            self._joined.clear()
+    @property
+    def is_wanted(self) -> bool:
+        """True between `join` and `leave`."""
+        return self._task is not None
 
-    async def until_joined(self, membership_task: asyncio.Task[None]) -> None:
-        """Raises whatever keeps `membership_task` from joining."""
-        await first_of(self._joined.wait(), asyncio.wait([membership_task]))
-        if membership_task.done():
-            membership_task.result()
+    async def join(self) -> None:
+        """Return once the pool has the session. Raise whatever keeps the agent out."""
+        if not self._task:
+            self._leaving.clear()
+            self._task = asyncio.create_task(self._keep_joined())
+            await first_of(self._joined.wait(), asyncio.wait([self._task]))
+            self.raise_if_failed()
+
+    def raise_if_failed(self) -> None:
+        if self._task and self._task.done():
+            self._task.result()
+
+    async def until_failed(self) -> None:
+        assert self._task
+        await asyncio.shield(self._task)
+
+    async def leave(self, seconds: float = 5.0) -> None:
+        if task := self._task:
+            self._task = None
+            self._leaving.set()
+            with logging_failures(f"The session of {self._member} did not end in time", TimeoutError):
+                await asyncio.wait_for(task, seconds)
 
     def on_lease(self, node_lost_after: float) -> None:
         """A session's timeout is fixed, so a new setting takes a new session."""
-        if silence_limit(node_lost_after) != silence_limit(self._session.node_lost_after):
+        if silence_limit(node_lost_after) != silence_limit(self.node_lost_after):
             self._outdated.set()
 
-    def report_health(self, complaint: str | None) -> None:
-        self._session = self._session.but(unhealthy=complaint)
-        self._outdated.set()
+    def session_of(self, spec: NodeSpec, address: str) -> NodeSession:
+        return NodeSession(
+            pool=self.pool,
+            spec=spec,
+            address=address,
+            agent=self.agent,
+            node_lost_after=self.node_lost_after,
+            protocol=PROTOCOL,
+        )
 
-    def leave(self) -> None:
-        self._leaving.set()
+    @abstractmethod
+    async def _start_session(self) -> str:
+        """Start a session in place of the last one, and return its workflow's id."""
 
-    async def _join(self) -> None:
-        settings = (await read_config(self._client, self._session.pool)).settings
-        self._outdated.clear()
-        self._session = self._session.but(node_lost_after=settings.node_lost_after)
-        await start_session(self._client, self._session)
+    async def _keep_joined(self) -> None:
+        while not self._leaving.is_set():
+            try:
+                self.node_lost_after = (await read_config(self.client, self.pool)).settings.node_lost_after
+                self._outdated = asyncio.Event()
+                ended = until_session_ends(self.client, self.pool, await self._start_session(), self._member)
+                await first_of(ended, self._outdated.wait())
+            except RPCError as error:
+                log.warning("The agent of %s cannot reach Temporal: %s", self._member, error.message)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._leaving.wait(), _RETRY_SECONDS)
+            self._joined.clear()
 
-    @activity.defn(name=names.KEEP_ALIVE_ACTIVITY)
-    async def keep_alive(self, session: NodeSession) -> None:
-        if session.agent != self._session.agent:
-            return
+    async def _heartbeat(self, node_lost_after: float) -> None:
+        """Serve a session's call until the agent leaves. The session ends when this returns."""
         self._joined.set()
-        interval = heartbeat_interval(session.node_lost_after)
-        # The worker cancels this when the session has been replaced, which is no failure.
+        interval = heartbeat_interval(node_lost_after)
+        # The worker cancels this when the session is replaced or continues as new, which is no failure.
         with suppress(asyncio.CancelledError):
             while not self._leaving.is_set():
                 try:
                     await asyncio.wait_for(self._leaving.wait(), interval)
                 except TimeoutError:
-                    if await beat(self._client, interval) is Beat.DISOWNED:
+                    if await beat(self.client, interval) is Beat.DISOWNED:
                         return
+
+
+class MachineMembership(Membership):
+    """A machine's agent has one node, whose session takes the heartbeats."""
+
+    def __init__(self, client: Client, setup: NodeSetup, agent: str) -> None:
+        super().__init__(client, setup.pool, agent, f"node {setup.spec.name}")
+        self._setup = setup
+        self._complaint: str | None = None
+
+    def report_health(self, complaint: str | None) -> None:
+        self._complaint = complaint
+        self._outdated.set()
+
+    async def _start_session(self) -> str:
+        session = self.session_of(self._setup.spec, self._setup.address)
+        await start_session(self.client, session.but(unhealthy=self._complaint))
+        return names.node_id(self.pool, session.spec.name)
+
+    @activity.defn(name=names.KEEP_ALIVE_ACTIVITY)
+    async def keep_alive(self, session: NodeSession) -> None:
+        if session.agent == self.agent:
+            await self._heartbeat(session.node_lost_after)
+
+
+class ClusterMembership(Membership):
+    """A cluster's agent has a session of its own, so that heartbeats do not grow with its nodes."""
+
+    def __init__(self, client: Client, pool: str, agent: str) -> None:
+        super().__init__(client, pool, agent, "the cluster")
+        self.calls = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self.members: dict[str, ClusterNodeSession] = {}
+        self._session_id = ""
+
+    @property
+    def open_session(self) -> str | None:
+        """The id of the session that nodes may join, if there is one."""
+        return self._session_id if self._joined.is_set() and self.is_wanted else None
+
+    async def keep_checking_members(self) -> NoReturn:
+        """Check one node a second. That is how a node learns that it was refused, or its session ended."""
+        while True:
+            await asyncio.sleep(_CHECK_INTERVAL)
+            if name := next(iter(self.members), None):
+                member = self.members[name] = self.members.pop(name)
+                with logging_failures(f"Could not check on node {name}", RPCError, level=logging.INFO):
+                    await member.check()
+
+    async def _start_session(self) -> str:
+        # Set first, since the session's call may come before the start has returned.
+        self._session_id = names.cluster_session_id(self.pool, self.agent, os.urandom(6).hex())
+        await self.client.start_workflow(
+            ClusterWorkflow.run,
+            ClusterSession(pool=self.pool, agent=self.agent, node_lost_after=self.node_lost_after),
+            id=self._session_id,
+            task_queue=names.job_task_queue(self.pool),
+        )
+        return self._session_id
+
+    @activity.defn(name=names.KEEP_CLUSTER_ALIVE_ACTIVITY)
+    async def keep_alive(self) -> None:
+        if activity.info().workflow_id == self._session_id and not self._outdated.is_set():
+            with suppress(asyncio.CancelledError):
+                await first_of(self._heartbeat(self.node_lost_after), self._outdated.wait())
+
+
+class ClusterNodeSession:
+    """One node's session, beneath its cluster's."""
+
+    def __init__(self, cluster: ClusterMembership, name: str, address: str) -> None:
+        self._cluster, self._name, self._address = cluster, name, address
+        self._client, self._id = cluster.client, names.node_id(cluster.pool, name)
+        # What the open session was started with.
+        self._session: NodeSession | None = None
+        self._has_ended = False
+
+    async def check_name(self) -> None:
+        async with self._cluster.calls:
+            await check_name(self._client, self._cluster.pool, self._name, self._cluster.agent)
+
+    async def follow(self, offer: NodeSpec | None) -> bool:
+        """Make the session match the offer, and return whether that changed it. The node never drops out."""
+        if self._has_ended:
+            self._has_ended = False
+            self._forget()
+            await until_session_ends(self._client, self._cluster.pool, self._id, f"node {self._name}")
+        if not offer:
+            return await self._leave()
+        session = self._cluster.session_of(offer, self._address).but(
+            cluster_session=self._cluster.open_session
+        )
+        if session == self._session or not session.cluster_session:
+            return False
+        async with self._cluster.calls:
+            self._forget()
+            await self._give_up_attempts_of_other_agent()
+            if await start_session(self._client, session):
+                self._session, self._cluster.members[self._name] = session, self
+                with logging_failures(f"Node {self._name} left as it joined", WorkflowUpdateFailedError):
+                    await self._client.get_workflow_handle(self._id).execute_update(names.UNTIL_JOINED_UPDATE)
+        return True
+
+    @property
+    def is_joined(self) -> bool:
+        return self._session is not None
+
+    async def check(self) -> None:
+        session = self._session
+        if not await rpc.is_open(self._client, self._id) and session is self._session:
+            self._has_ended = True
+
+    async def _leave(self) -> bool:
+        if not self._session:
+            return False
+        async with self._cluster.calls:
+            await rpc.if_open(self._client.get_workflow_handle(self._id).signal(names.LEAVE_SIGNAL))
+        self._forget()
+        return True
+
+    def _forget(self) -> None:
+        self._session = None
+        self._cluster.members.pop(self._name, None)
+
+    async def _give_up_attempts_of_other_agent(self) -> None:
+        """Their jobs call the former agent's task queue, where a job with no lease would wait for ever."""
+        last = await rpc.describe(self._client, self._id)
+        if last and last.close_time:
+            agent = await last.memo_value(names.AGENT_MEMO, "")
+            if agent != self._cluster.agent:
+                jobs = await PoolClient(self._client, self._cluster.pool).jobs_on(self._name)
+                await rpc.signal_each(self._client, jobs, names.NODE_DELETED_SIGNAL, self._name)

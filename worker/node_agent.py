@@ -27,7 +27,7 @@ from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.worker.control_worker import running
 from mulligan.worker.health import HealthMonitor
-from mulligan.worker.membership import Membership, check_name
+from mulligan.worker.membership import MachineMembership, check_name
 
 _MOST_CALLS = 10_000
 
@@ -36,7 +36,7 @@ _SHARED_DIR_SECONDS = 3.0
 
 @dataclass(frozen=True)
 class Agent:
-    membership: Membership
+    membership: MachineMembership
     attempts: AttemptActivities
 
 
@@ -62,7 +62,7 @@ async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
         closing(ProcessRunner(client, setup)) as runner,
     ):
         await check_name(client, setup.pool, setup.spec.name, identity)
-        membership = Membership(client, setup.pool, setup.spec, setup.address, identity)
+        membership = MachineMembership(client, setup, identity)
         attempts = AttemptActivities(client, setup, identity, runner, membership.on_lease)
         await attempts.recover()
         health = HealthMonitor(setup, membership)

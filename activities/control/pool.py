@@ -101,7 +101,10 @@ class PoolActivities:
 
         async def end_session(node: str) -> None:
             session = self._client.get_workflow_handle(names.node_id(refusal.pool, node))
-            await rpc.if_open(session.terminate(reason=names.NODE_REFUSED + refusal.reasons[node]))
+            why = refusal.reasons[node]
+            await rpc.if_open(
+                session.terminate({names.REFUSAL_DETAIL: why}, reason=f"The pool refused this node: {why}")
+            )
 
         await rpc.heartbeating(refusal.reasons, end_session)
 

@@ -19,7 +19,6 @@ from mulligan.activities.node.process.environment import InheritedEnvironment, w
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.node.trust import Trust
-from mulligan.activities.tasks import logging_failures
 from mulligan.cli.render.terminal import tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.pool.connection import address_of, register_attributes
@@ -148,13 +147,13 @@ async def cluster(
         )
         async with cluster_agent(client.client, setup, options) as agent:
             with _reminding(pool, tell):
-                nodes = await agent.until_joined()
+                nodes = await agent.join()
             tell(
                 f"Ready. {agent.pods.api.server} offers {count(nodes, 'node')} to pool {pool}. "
                 f"Pods go to {', '.join(agent.pods.namespaces)}."
             )
             try:
-                await asyncio.Event().wait()
+                await agent.membership.until_failed()
             finally:
                 _tell_of_leaving(len(agent.pods.running), tell)
 
@@ -180,18 +179,15 @@ def _tell_of_leaving(attempts: int, tell: Callable[[str], None]) -> None:
 async def _serve(client: Client, setup: NodeSetup, tell: Callable[[str], None]) -> None:
     pool, spec = setup.pool, setup.spec
     async with node_agent(client, setup) as agent:
-        membership_task = asyncio.create_task(agent.membership.keep_joined())
         try:
             with _reminding(pool, tell):
-                await agent.membership.until_joined(membership_task)
+                await agent.membership.join()
             enforcer = "cgroups" if setup.cgroup_parent else "the watchdog"
             tell(
                 f"Ready. Node {spec.name} offers {describe_amounts(spec.resources)} "
                 f"to pool {pool}, limited by {enforcer}."
             )
-            await asyncio.shield(membership_task)
+            await agent.membership.until_failed()
         finally:
-            agent.membership.leave()
-            with logging_failures(f"Node {spec.name} did not leave the pool in time", TimeoutError):
-                await asyncio.wait_for(membership_task, _PATIENCE)
+            await agent.membership.leave()
             _tell_of_leaving(len(agent.attempts.running), tell)

@@ -180,11 +180,11 @@ class Stack:
         absent = [
             spec
             for name, spec in wanted.items()
-            if name not in hosted.nodes or not hosted.nodes[name].membership_task
+            if name not in hosted.nodes or not hosted.nodes[name].agent.membership.is_wanted
         ]
         for spec in absent:
             await hosted.start(with_machine_defaults(spec))
-        await asyncio.gather(*(hosted.nodes[spec.name].join() for spec in absent))
+        await asyncio.gather(*(hosted.nodes[spec.name].agent.membership.join() for spec in absent))
         return set(wanted)
 
     async def _pool(self, name: str) -> HostedPool:

@@ -28,19 +28,9 @@ class HostedNode:
     spec: NodeSpec
     agent: Agent
     resources: AsyncExitStack
-    membership_task: asyncio.Task[None] | None = None
-
-    async def join(self) -> None:
-        if not self.membership_task:
-            self.membership_task = asyncio.create_task(self.agent.membership.keep_joined())
-            await self.agent.membership.until_joined(self.membership_task)
 
     async def leave(self) -> None:
-        if self.membership_task:
-            self.agent.membership.leave()
-            membership_task, self.membership_task = self.membership_task, None
-            with logging_failures(f"Node {self.spec.name} did not leave the pool in time", TimeoutError):
-                await asyncio.wait_for(membership_task, _LEAVE_SECONDS)
+        await self.agent.membership.leave(_LEAVE_SECONDS)
 
 
 class HostedPool:
@@ -66,13 +56,12 @@ class HostedPool:
     def check_nodes(self) -> None:
         """Raises the error of a node that could not stay in the pool."""
         for node in self.nodes.values():
-            if node.membership_task and node.membership_task.done():
-                node.membership_task.result()
+            node.agent.membership.raise_if_failed()
 
     async def retire_all_but(self, wanted: set[str]) -> None:
         """A node that runs another client's job takes no new ones, and goes when that job ends."""
         unwanted = [node for name, node in self.nodes.items() if name not in wanted]
-        if any(node.membership_task for node in unwanted) or (
+        if any(node.agent.membership.is_wanted for node in unwanted) or (
             unwanted and time.monotonic() >= self._next_look
         ):
             self._next_look = time.monotonic() + 1
