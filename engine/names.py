@@ -193,12 +193,8 @@ def snapshot_part_id(pool: str, pool_run: str, digest: str) -> str:
     return f"mulligan.{pool}.snapshot.{pool_run}.{digest}"
 
 
-def log_id(pool: str, nonce: str) -> str:
-    return f"mulligan.{pool}.log.{nonce}"
-
-
-def checkup_id(pool: str, nonce: str) -> str:
-    return f"mulligan.{pool}.checkup.{nonce}"
+def node_query_id(pool: str, nonce: str) -> str:
+    return f"mulligan.{pool}.node-query.{nonce}"
 
 
 def worker_identity(process: str, version: str) -> str:

@@ -24,12 +24,13 @@ from mulligan.activities.node.kubernetes.credentials import open_connection
 from mulligan.activities.node.kubernetes.memory_samples import keep_sampling
 from mulligan.activities.node.kubernetes.options import ClusterOptions
 from mulligan.activities.node.kubernetes.runner import ClusterPods, PodRunner
-from mulligan.activities.node.logs import LogActivities, LogChunk, LogRequest
+from mulligan.activities.node.logs import LogActivities
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import background, restart_on_failure, task_group
 from mulligan.engine import names
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome, StopRequest
 from mulligan.engine.attempt.node_calls import given_up_without_proof
+from mulligan.engine.attempt.node_queries import LogChunk, LogRequest
 from mulligan.engine.errors import MulliganError
 from mulligan.engine.pods.nodes import is_ready, name_in_pool, offer_of
 from mulligan.engine.spec.node import InCluster, NodeSpec

@@ -25,13 +25,12 @@ from mulligan.worker.pool_monitor import PoolMonitor
 from mulligan.worker.sandbox import sandbox
 from mulligan.worker.webhook_worker import ConfigSharing, webhook_worker
 from mulligan.workflows.array import ArrayWorkflow
-from mulligan.workflows.checkup import CheckupWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
 from mulligan.workflows.job import JobWorkflow
 from mulligan.workflows.job_number import JobNumberWorkflow
-from mulligan.workflows.log import LogWorkflow
 from mulligan.workflows.memory_use import MemoryUseWorkflow
+from mulligan.workflows.node_queries import CheckupWorkflow, LogWorkflow
 from mulligan.workflows.pool import PoolWorkflow
 from mulligan.workflows.resync import ResyncWorkflow
 from mulligan.workflows.round import RoundWorkflow

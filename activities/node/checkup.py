@@ -12,7 +12,7 @@ from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.store import Store, store_error
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
-from mulligan.engine.attempt.node_checkup import CheckupRequest, KeyState, NodeFacts
+from mulligan.engine.attempt.node_queries import KeyState, NodeFacts, NodeQuery
 from mulligan.engine.attempt.signature import sign_checkup
 from mulligan.engine.spec.pod import POD_ENFORCEMENT
 
@@ -22,7 +22,7 @@ class CheckupActivities:
         self._setup = setup
 
     @activity.defn(name=names.CHECK_NODE_ACTIVITY)
-    async def check(self, request: CheckupRequest) -> NodeFacts:
+    async def check(self, request: NodeQuery) -> NodeFacts:
         called_at, client, pool = time.time(), activity.client(), self._setup.pool
         location = (await read_config(client, pool)).settings.store
         return NodeFacts(

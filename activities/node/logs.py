@@ -4,9 +4,7 @@ import asyncio
 import time
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
-from pydantic import ConfigDict
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
@@ -15,35 +13,13 @@ from mulligan.activities.node.files.log_files import read_log
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine import names
-from mulligan.engine.attempt.messages import AttemptId
-from mulligan.engine.model import Model
+from mulligan.engine.attempt.node_queries import LONGEST_WAIT, LogChunk, LogRequest
 
-LONGEST_WAIT = 10.0
 # Small enough for one payload even if the stream switches at every byte.
 LOG_CHUNK_BYTES = 192 << 10
 _POLL_INTERVAL = 0.05
 _LONGEST_READ = 8.0
 _READERS = DaemonThreads(16)
-
-
-class LogRequest(Model):
-    format: Literal[1] = 1
-    pool: str
-    node: str
-    # The one that last served the node.
-    agent: str = ""
-    id: AttemptId
-    offset: int = 0
-    wait: float = 0
-    signature: str | None = None
-
-
-class LogChunk(Model):
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-
-    found: bool
-    data: bytes
-    switches: list[int]
 
 
 def _read_now(folder: Path, offset: int) -> LogChunk:

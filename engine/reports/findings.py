@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Literal, TypeVar
 
-from mulligan.engine.attempt.node_checkup import NodeFacts
+from mulligan.engine.attempt.node_queries import NodeFacts
 from mulligan.engine.model import Model
 from mulligan.engine.pool.status import NodeStatus
 from mulligan.engine.spec.files import S3

@@ -1,7 +1,8 @@
 from unittest.mock import AsyncMock
 
-from mulligan.activities.node.logs import LOG_CHUNK_BYTES, LogChunk
+from mulligan.activities.node.logs import LOG_CHUNK_BYTES
 from mulligan.client.internal.jobs import logs
+from mulligan.engine.attempt.node_queries import LogChunk
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.record import Attempt

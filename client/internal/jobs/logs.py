@@ -4,31 +4,26 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator
-from datetime import timedelta
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from temporalio.client import WorkflowFailureError
-from temporalio.exceptions import ApplicationError
-
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
-from mulligan.activities.node.logs import LOG_CHUNK_BYTES, LONGEST_WAIT, LogChunk, LogRequest, read_chunk
+from mulligan.activities.node.logs import LOG_CHUNK_BYTES, read_chunk
 from mulligan.activities.node.stored_logs import read_stored_log
 from mulligan.activities.store.store import Store
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.keys import signing_key
-from mulligan.engine import names
 from mulligan.engine.attempt.messages import AttemptId
+from mulligan.engine.attempt.node_queries import LONGEST_WAIT, LogChunk, LogRequest
 from mulligan.engine.attempt.signature import sign_reading
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.retry.failure import Ending
-from mulligan.workflows.log import LogWorkflow
+from mulligan.workflows.node_queries import LogWorkflow
 
 _LOCAL_WAIT = 1.0
 _OTHER_NODES_ASKED = 3
@@ -120,7 +115,7 @@ async def _fetch(jobs: JobClient, request: LogRequest, store: Store | None) -> L
             return chunk
     if whole := await _read_store(store, request, only_whole=True):
         return whole
-    if (remote := await _ask_node(jobs, request)) and (remote.found or not store):
+    if (remote := await jobs.pool.ask_node(LogWorkflow.run, request)) and (remote.found or not store):
         return remote
     if so_far := await _read_store(store, request, only_whole=False) or remote:
         return so_far
@@ -129,23 +124,8 @@ async def _fetch(jobs: JobClient, request: LogRequest, store: Store | None) -> L
     one_per_cluster = {node.cluster: node.name for node in others if node.cluster}
     machines = [node.name for node in others if not node.cluster]
     for node in (*one_per_cluster.values(), *machines[:_OTHER_NODES_ASKED]):
-        if (remote := await _ask_node(jobs, request.but(node=node, wait=0))) and remote.found:
+        if (
+            remote := await jobs.pool.ask_node(LogWorkflow.run, request.but(node=node, wait=0))
+        ) and remote.found:
             return remote
     raise UnavailableError(f"node {request.node} has the log, and does not answer. Start its agent again.")
-
-
-async def _ask_node(jobs: JobClient, request: LogRequest) -> LogChunk | None:
-    agent = await PoolClient(jobs.pool.client, request.pool).agent_of(request.node)
-    try:
-        return await jobs.pool.client.execute_workflow(
-            LogWorkflow.run,
-            request.but(agent=agent),
-            id=names.log_id(request.pool, os.urandom(8).hex()),
-            task_queue=names.job_task_queue(request.pool),
-            execution_timeout=timedelta(seconds=request.wait + 15),
-        )
-    except WorkflowFailureError as error:
-        cause = error.cause.__cause__
-        if isinstance(cause, ApplicationError) and cause.type == names.LOG_REFUSED_ERROR:
-            raise InputError(cause.message) from None
-        return None

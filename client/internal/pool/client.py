@@ -3,8 +3,9 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from datetime import timedelta
+from typing import Any, TypeVar
 
 from temporalio import activity
 from temporalio.api.taskqueue.v1 import PollerInfo, TaskQueue
@@ -12,6 +13,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import (
     Client,
     WorkflowExecution,
+    WorkflowFailureError,
     WorkflowHandle,
     WorkflowUpdateFailedError,
 )
@@ -24,6 +26,7 @@ from mulligan.activities.temporal.stored_config import config_in, lacks_codec, r
 from mulligan.client.internal.pool.connection import register_attributes, with_our_converter
 from mulligan.client.internal.pool.queries import NoWorkerError, query_workflow
 from mulligan.engine import names
+from mulligan.engine.attempt.node_queries import NodeQuery
 from mulligan.engine.errors import InputError
 from mulligan.engine.model import Moment
 from mulligan.engine.pool.messages import Drain, LiftQuarantine, NodeUpdate
@@ -37,9 +40,13 @@ from mulligan.engine.spec.config import Change, Config
 from mulligan.engine.spec.config_memo import config_memo
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.config import ConfigWorkflow
+from mulligan.workflows.node_queries import ANSWER_SECONDS, PICK_UP_SECONDS
 
 # A control worker looks at the pool every three seconds.
 _REPLACEMENT_SECONDS = 10.0
+
+Q = TypeVar("Q", bound=NodeQuery)
+T = TypeVar("T")
 
 
 def quoted(text: str) -> str:
@@ -233,10 +240,22 @@ class PoolClient:
         request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=queue)
         return (await self.client.workflow_service.describe_task_queue(request)).pollers
 
-    async def agent_of(self, node: str) -> str:
-        """The one that last served it. Empty if none is known."""
-        session = await rpc.describe(self.client, names.node_id(self.name, node))
-        return await session.memo_value(names.AGENT_MEMO, "") if session else ""
+    async def ask_node(self, run: Callable[[Any, Q], Awaitable[T]], query: Q) -> T | None:
+        """Send a query to a node through that workflow. Return None if the node does not answer."""
+        session = await rpc.describe(self.client, names.node_id(query.pool, query.node))
+        try:
+            return await self.client.execute_workflow(
+                run,
+                query.but(agent=await session.memo_value(names.AGENT_MEMO, "") if session else ""),
+                id=names.node_query_id(query.pool, os.urandom(8).hex()),
+                task_queue=names.job_task_queue(query.pool),
+                execution_timeout=timedelta(seconds=PICK_UP_SECONDS + query.wait + ANSWER_SECONDS),
+            )
+        except WorkflowFailureError as error:
+            match error.cause.__cause__:
+                case ApplicationError(type=names.LOG_REFUSED_ERROR, message=message):
+                    raise InputError(message) from None
+            return None
 
     async def _list(self, query: str, result_type: Any, *args: object) -> list[Any]:
         """Empty for a pool that has never run."""

@@ -10,7 +10,6 @@ from temporalio.api.workflowservice.v1 import (
     DescribeNamespaceRequest,
     GetSystemInfoRequest,
 )
-from temporalio.client import WorkflowFailureError
 
 from mulligan.activities.store.store import store_error
 from mulligan.activities.tasks import for_each
@@ -21,7 +20,7 @@ from mulligan.client.internal.pool.keys import signing_key
 from mulligan.client.internal.pool.queries import POLL_SECONDS
 from mulligan.client.internal.submit.staging import store_of
 from mulligan.engine import names
-from mulligan.engine.attempt.node_checkup import CheckupRequest, NodeFacts
+from mulligan.engine.attempt.node_queries import NodeQuery
 from mulligan.engine.attempt.signature import sign_checkup
 from mulligan.engine.errors import CodecError, InputError, MulliganError, UnavailableError
 from mulligan.engine.pool.status import NodeStatus
@@ -29,7 +28,7 @@ from mulligan.engine.protocol import ProtocolError
 from mulligan.engine.reports import findings
 from mulligan.engine.reports.findings import Finding, failure, ok, warning
 from mulligan.engine.spec.settings import Settings
-from mulligan.workflows.checkup import CheckupWorkflow
+from mulligan.workflows.node_queries import CheckupWorkflow
 
 _CHECK_CONNECTION = (
     "Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and the credentials. "
@@ -130,7 +129,7 @@ async def _own_skew(pool: PoolClient) -> float:
     before = time.time()
     probe = await pool.client.start_workflow(
         names.CHECKUP_WORKFLOW,
-        id=(name := names.checkup_id(pool.name, os.urandom(8).hex())),
+        id=(name := names.node_query_id(pool.name, os.urandom(8).hex())),
         # Nothing polls it.
         task_queue=name,
         execution_timeout=timedelta(seconds=1),
@@ -156,7 +155,9 @@ async def _check_nodes(
         for each in nodes
         if each.state != "Away"
     }
-    asked = await for_each(agents.values(), lambda node: _ask(pool, node.name, key))
+    signature = sign_checkup(key, pool.name) if key else None
+    queries = (NodeQuery(pool=pool.name, node=each.name, signature=signature) for each in agents.values())
+    asked = await for_each(queries, lambda query: pool.ask_node(CheckupWorkflow.run, query))
     answers = dict(zip(agents, asked, strict=True))
     if silent := [name for name, facts in answers.items() if not facts]:
         yield failure(
@@ -165,18 +166,3 @@ async def _check_nodes(
     answered = {name: facts for name, facts in answers.items() if facts}
     for finding in findings.of_nodes(answered, version("mulligan"), has_key=bool(key)):
         yield finding
-
-
-async def _ask(pool: PoolClient, node: str, key: bytes | None) -> NodeFacts | None:
-    agent = await pool.agent_of(node)
-    signature = sign_checkup(key, pool.name) if key else None
-    try:
-        return await pool.client.execute_workflow(
-            CheckupWorkflow.run,
-            CheckupRequest(pool=pool.name, node=node, agent=agent, signature=signature),
-            id=names.checkup_id(pool.name, os.urandom(8).hex()),
-            task_queue=names.job_task_queue(pool.name),
-            execution_timeout=timedelta(seconds=45),
-        )
-    except WorkflowFailureError:
-        return None

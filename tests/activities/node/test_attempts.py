@@ -26,6 +26,7 @@ from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Pack, StopRequest
+from mulligan.engine.attempt.node_queries import LogRequest
 from mulligan.engine.model import json_bytes, moment
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.categories import ErrorCategories
@@ -271,7 +272,7 @@ async def test_reading_a_log_that_hangs_ends_with_the_cause(here, monkeypatch):
     attempt = request_for("true").id
     fifo = hang_at(here.dirs.log(attempt) / "log")
     with pytest.raises(TimeoutError, match="did not answer"):
-        await logs.read_chunk(here.dirs, logs.LogRequest(pool="p", node="n", id=attempt))
+        await logs.read_chunk(here.dirs, LogRequest(pool="p", node="n", id=attempt))
     release(fifo)
 
 

@@ -1,5 +1,5 @@
 from mulligan.engine import names
-from mulligan.engine.attempt.node_checkup import NodeFacts
+from mulligan.engine.attempt.node_queries import NodeFacts
 from mulligan.engine.reports import findings
 
 SOUND = NodeFacts(
