@@ -10,10 +10,16 @@ from importlib.metadata import version
 from typing import Any, NoReturn
 
 from temporalio.client import Client
-from temporalio.worker import Interceptor, Worker
+from temporalio.worker import (
+    Interceptor,
+    PollerBehaviorSimpleMaximum,
+    UnsandboxedWorkflowRunner,
+    Worker,
+    WorkflowInterceptorClassInput,
+)
 
 from mulligan.activities.control.registry import control_activities
-from mulligan.activities.control.webhooks import WebhookActivities
+from mulligan.activities.control.webhooks import TRIES_AT_ONCE, WebhookActivities
 from mulligan.activities.tasks import background, restart_on_failure
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
@@ -21,9 +27,8 @@ from mulligan.engine.errors import CodecError
 from mulligan.engine.pool.revision import REVISION
 from mulligan.engine.protocol import ProtocolError
 from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.queue import MOST_WEBHOOKS
 from mulligan.worker.pool_monitor import PoolMonitor
-from mulligan.worker.sandbox import sandbox
-from mulligan.worker.webhook_worker import ConfigSharing, webhook_worker
 from mulligan.workflows.array import ArrayWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
@@ -36,6 +41,7 @@ from mulligan.workflows.resync import ResyncWorkflow
 from mulligan.workflows.round import RoundWorkflow
 from mulligan.workflows.sessions import ClusterWorkflow, NodeWorkflow
 from mulligan.workflows.snapshots import SnapshotPartWorkflow
+from mulligan.workflows.webhook import KNOWN_CONFIG, LEARN_CONFIG, WebhookWorkflow
 
 JOB_WORKFLOWS: list[type] = [
     JobWorkflow,
@@ -58,6 +64,31 @@ _THREADS = 4
 _FATAL = (CodecError, ProtocolError)
 
 
+class ConfigSharing(Interceptor):
+    def __init__(self, webhooks: WebhookActivities) -> None:
+        self._webhooks = webhooks
+
+    def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
+        input.unsafe_extern_functions[KNOWN_CONFIG] = lambda: self._webhooks.config
+        input.unsafe_extern_functions[LEARN_CONFIG] = self._webhooks.learn
+
+
+def webhook_worker(client: Client, pool: str, webhooks: WebhookActivities) -> Worker:
+    """Webhooks have a worker of their own, so that an endpoint which hangs holds up nothing else."""
+    return Worker(
+        client,
+        task_queue=names.webhook_task_queue(pool),
+        workflows=[WebhookWorkflow],
+        activities=[webhooks.call_webhook],
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        max_cached_workflows=0,
+        max_concurrent_workflow_tasks=4,
+        max_concurrent_activities=MOST_WEBHOOKS * TRIES_AT_ONCE,
+        workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
+        activity_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
+    )
+
+
 def control_workers(
     client: Client,
     pool: str,
@@ -74,7 +105,8 @@ def control_workers(
             identity=names.worker_identity(client.identity, version("mulligan")),
             workflows=workflows,
             activities=effects,
-            workflow_runner=sandbox(),
+            # The sandbox would cost cpu for every job. An import contract keeps clocks out of workflows.
+            workflow_runner=UnsandboxedWorkflowRunner(),
             interceptors=[DetailsOnDemand(), *interceptors],
             max_concurrent_workflow_tasks=tasks,
             max_concurrent_local_activities=tasks * 2,

@@ -10,7 +10,7 @@ import uuid
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
-from temporalio.worker import Replayer
+from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job
@@ -22,7 +22,6 @@ from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import JobMachine
 from mulligan.engine.spec.job import JobSpec
-from mulligan.worker.sandbox import sandbox
 from mulligan.workflows.array import ArrayWorkflow
 from support.program import mulligan_in
 from support.waiting import is_alive, pid_in, until
@@ -395,5 +394,7 @@ async def test_an_array_that_is_reset_counts_the_jobs_that_had_ended(mulligan, t
     record = await client.wait(array, timeout=60)
     assert (record.succeeded, record.failed, record.cancelled) == (5, 1, 0)
     assert sorted(starts.read_text().split()) == list("012345")
-    replayer = Replayer(workflows=[ArrayWorkflow], data_converter=CONVERTER, workflow_runner=sandbox())
+    replayer = Replayer(
+        workflows=[ArrayWorkflow], data_converter=CONVERTER, workflow_runner=UnsandboxedWorkflowRunner()
+    )
     await replayer.replay_workflow(await temporal.get_workflow_handle(array).fetch_history())

@@ -6,12 +6,17 @@ import json
 from temporalio import workflow
 from temporalio.client import WorkflowHistory
 from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.worker import Interceptor, Replayer, WorkflowInboundInterceptor, WorkflowOutboundInterceptor
+from temporalio.worker import (
+    Interceptor,
+    Replayer,
+    UnsandboxedWorkflowRunner,
+    WorkflowInboundInterceptor,
+    WorkflowOutboundInterceptor,
+)
 
 from mulligan.engine import names
 from mulligan.engine.pool.messages import Delivery
 from mulligan.worker.control_worker import JOB_WORKFLOWS, POOL_WORKFLOWS
-from mulligan.worker.sandbox import sandbox
 from mulligan.workflows.webhook import WebhookWorkflow
 
 
@@ -27,7 +32,7 @@ def start_of(history):
 def replayer(*interceptors):
     return Replayer(
         workflows=[*JOB_WORKFLOWS, *POOL_WORKFLOWS, WebhookWorkflow],
-        workflow_runner=sandbox(),
+        workflow_runner=UnsandboxedWorkflowRunner(),
         data_converter=pydantic_data_converter,
         interceptors=interceptors,
     )
