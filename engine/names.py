@@ -94,6 +94,7 @@ BOUNDS_PAYLOADS_PATCH = "bounds-payloads"
 BOUNDS_CONFIG_MEMO_PATCH = "bounds-config-memo"
 KEEPS_USAGE_PATCH = "keeps-usage"
 RESTATES_PRIORITY_PATCH = "restates-priority"
+SPREADS_CALLS_PATCH = "spreads-calls"
 
 # The types of application errors.
 INVALID_JOB_ERROR = "InvalidJob"

@@ -69,6 +69,7 @@ async def _call_until_outcome(request: AttemptRequest, attempt: LiveAttempt) -> 
     while isinstance(step, NodeCall):
         if step.pause_before:
             await workflow.sleep(step.pause_before)
+        await _until_task_has_room(attempt)
         answer = await _call(step)
         if not isinstance(answer, CallError):
             step = answer if isinstance(answer, Outcome) else step.after(answer)
@@ -82,6 +83,15 @@ async def _call_until_outcome(request: AttemptRequest, attempt: LiveAttempt) -> 
                 await _stop_and_outwait(request, attempt)
             return give_up.outcome
     return step
+
+
+async def _until_task_has_room(attempt: LiveAttempt) -> None:
+    """Spread a large gang's calls over workflow tasks, since the server terminates a job at a larger task."""
+    while not attempt.count_call(workflow.info().get_current_history_length()):
+        if not workflow.patched(names.SPREADS_CALLS_PATCH):
+            return
+        # A timer is the way to a new workflow task.
+        await workflow.sleep(0.001)
 
 
 async def _stop_and_outwait(request: AttemptRequest, attempt: LiveAttempt) -> None:

@@ -1,10 +1,12 @@
 """The attempt that a job is running: what it asks of its nodes, and what they have answered."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, Pack
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import StartAttempt, StopAttempt
+from mulligan.engine.job.payloads import calls_a_task
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pool.messages import Grant, Notice
 from mulligan.engine.retry.failure import Ending, internal_failure
@@ -25,6 +27,9 @@ class LiveAttempt:
     # Empty until it is started.
     requests: list[AttemptRequest] = field(default_factory=list)
     _was_told_to_stop: bool = False
+    # The workflow task of the latest call to a node, and the number of calls in it.
+    _task: int = 0
+    _calls: int = 0
 
     @property
     def resources(self) -> Amounts:
@@ -65,6 +70,15 @@ class LiveAttempt:
             for rank, (seat, agent) in enumerate(zip(grant.seats, grant.agents, strict=True))
         ]
         return StartAttempt(self.requests)
+
+    def count_call(self, task: int) -> bool:
+        """Count a call to a node in this workflow task. Return False if the task has no room for it."""
+        self._task, self._calls = task, self._calls + 1 if task == self._task else 1
+        return self._calls == 1 or self._calls <= self._calls_a_task
+
+    @cached_property
+    def _calls_a_task(self) -> int:
+        return calls_a_task(self.requests[0].spec)
 
     def stop(self) -> StopAttempt:
         assert self.stop_as

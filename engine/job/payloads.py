@@ -6,14 +6,27 @@ from mulligan.engine.job.envelope import Envelope, Progress
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.model import json_bytes
 from mulligan.engine.retry.plan import Decision, Plan
+from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Problem
 
 MOST_ENVELOPE_BYTES = 1 << 20
 MOST_GANG_BYTES = 4 << 20
-# The least that a call to a node takes besides the job. Any more would refuse a gang that can run.
-CALL_BYTES = 600
+# The least and the most that a call to a node takes besides the job. The most allows for the longest names.
+CALL_BYTES, _MOST_CALL_BYTES = 600, 4_000
+# Half of what the server takes from one workflow task, since a codec may add to each payload.
+_CALL_BYTES_A_TASK = 2 << 20
 # Of an envelope with its progress. The rest of a payload is for one more attempt, and for the job's result.
 MOST_CARRIED_BYTES = 1_700_000
+
+
+def _sent_bytes(spec: JobSpec) -> int:
+    """Without defaults, so it stays the same when a release adds a field."""
+    return len(spec.model_dump_json(exclude_defaults=True).encode())
+
+
+def calls_a_task(spec: JobSpec) -> int:
+    """How many calls to its nodes a job may make in one workflow task. Stored histories depend on this."""
+    return _CALL_BYTES_A_TASK // (_sent_bytes(spec) + _MOST_CALL_BYTES)
 
 
 def size_problem(envelope: Envelope) -> Problem | None:
@@ -26,7 +39,7 @@ def size_problem(envelope: Envelope) -> Problem | None:
         )
     if spec.replicas == 1:
         return None
-    each = json_bytes([spec, spec.resources, envelope.signature, envelope.caller]) + CALL_BYTES
+    each = _sent_bytes(spec) + json_bytes([spec.resources, envelope.signature, envelope.caller]) + CALL_BYTES
     if each * spec.replicas <= MOST_GANG_BYTES:
         return None
     return Problem(

@@ -32,8 +32,10 @@ def text(chance, length):
 
 
 def spec_of(size, **fields):
-    """Of that many bytes as JSON."""
-    missing = size - json_bytes(JobSpec(command="x", env={"V": "v"}, **fields))
+    """Of that many bytes as JSON without its defaults, which is what the limits count."""
+    missing = size - len(
+        JobSpec(command="x", env={"V": "v"}, **fields).model_dump_json(exclude_defaults=True)
+    )
     return JobSpec(command="x", env={"V": "v" + "😀" * (missing // 4) + "v" * (missing % 4)}, **fields)
 
 
@@ -105,7 +107,7 @@ def test_a_history_from_before_the_bound_goes_on_with_a_full_record():
 
 
 @pytest.mark.parametrize("replicas", [17, 32, 256])
-def test_a_gang_is_refused_only_if_its_calls_cannot_fit_in_one_workflow_task(replicas):
+def test_a_gang_is_refused_only_if_its_calls_together_pass_the_limit(replicas):
     def envelope_of(size):
         return Envelope(spec=spec_of(size, replicas=replicas))
 
@@ -117,10 +119,8 @@ def test_a_gang_is_refused_only_if_its_calls_cannot_fit_in_one_workflow_task(rep
 
 
 def test_a_job_that_passes_its_limit_once_it_has_a_set_is_refused_before_it_is_sent():
-    spec = spec_of(MOST_SPEC_BYTES)
-    defaults = json_bytes(spec) - len(spec.model_dump_json(exclude_defaults=True).encode())
     with pytest.raises(InputError, match="over the limit of 256 KiB"):
-        prepare("default", [(spec_of(MOST_SPEC_BYTES + defaults), Origin())])
+        prepare("default", [(spec_of(MOST_SPEC_BYTES), Origin())])
 
 
 def test_the_largest_job_of_a_file_is_accepted_and_a_larger_foreign_input_is_not():
