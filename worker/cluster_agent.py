@@ -33,7 +33,7 @@ from mulligan.engine.attempt.node_calls import given_up_without_proof
 from mulligan.engine.attempt.node_queries import LogChunk, LogRequest
 from mulligan.engine.errors import MulliganError
 from mulligan.engine.pods.nodes import is_ready, name_in_pool, offer_of
-from mulligan.engine.spec.node import InCluster, NodeSpec
+from mulligan.engine.spec.node import InCluster, NodeSpec, Runtime
 from mulligan.worker.control_worker import running
 from mulligan.worker.membership import ClusterMembership, ClusterNodeSession
 from mulligan.worker.node_agent import call_worker, claiming
@@ -205,7 +205,7 @@ async def cluster_agent(
         powers=tuple(sorted(options.allowed)),
         can_use_store=bool(options.store_image),
     )
-    setup = replace(setup, spec=setup.spec.but(cluster=cluster))
+    setup = replace(setup, spec=setup.spec.but(runtime=Runtime.POD, cluster=cluster))
     async with http:
         await (api := Api(http)).check_access(
             namespaces, options.selector, reads_metrics=options.samples_memory

@@ -39,6 +39,7 @@ from mulligan.engine.job.attempt_record import is_wanted
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pool.messages import Idle
 from mulligan.engine.retry.failure import Ending
+from mulligan.engine.spec.node import Runtime
 
 _ORPHAN_INTERVAL = 3.0
 _STOP_BYTES = 64
@@ -262,7 +263,7 @@ class AttemptActivities:
         if self._closing:
             return "it is shutting down"
         # In a cluster, its own scheduler has the last word.
-        if self._setup.spec.cluster:
+        if self._setup.spec.runtime is Runtime.POD:
             return None
         if not self._live.has_room(
             request, self._setup.spec.resources, self._is_running, self.memory.needs()
@@ -334,9 +335,10 @@ class AttemptActivities:
             await asyncio.sleep(min(interval, 1))
 
     def _details(self, request: AttemptRequest) -> list[str]:
-        """For `show`, since the record has the folder only once the attempt has ended."""
-        has_scratch = not (request.id.rank or request.pack or self._setup.spec.cluster)
-        return [self._dirs.scratch_as_text(request.id)] * has_scratch
+        """Name the scratch folder, for `show`. The record has it only once the attempt has ended."""
+        if request.id.rank or request.pack or self._setup.spec.runtime is Runtime.POD:
+            return []
+        return [self._dirs.scratch_as_text(request.id)]
 
     async def _disown(self, request: AttemptRequest) -> Outcome:
         message = f"Another agent has taken over the name {request.node}."

@@ -14,6 +14,7 @@ from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
 from mulligan.engine.attempt.node_queries import KeyState, NodeFacts, NodeQuery
 from mulligan.engine.attempt.signature import sign_checkup
+from mulligan.engine.spec.node import Runtime
 from mulligan.engine.spec.pod import POD_ENFORCEMENT
 
 
@@ -35,7 +36,7 @@ class CheckupActivities:
         )
 
     def _enforcement(self) -> str:
-        if self._setup.spec.cluster:
+        if self._setup.spec.runtime is Runtime.POD:
             return POD_ENFORCEMENT
         if not (parent := self._setup.cgroup_parent) or wants_watchdog(self._setup.inheritance(None).env):
             return "watchdog"

@@ -8,6 +8,7 @@ from mulligan.engine.model import Model, json_bytes
 from mulligan.engine.pool.messages import Grant
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.elastic import ElasticTerms
+from mulligan.engine.spec.node import Runtime
 
 # What one pack's outcomes may take, since they end in one payload. Large results make a pack stop early.
 _MOST_PACK_BYTES = 700_000
@@ -19,6 +20,7 @@ class PackedRun(Model):
     """The first attempt of an index."""
 
     node: str
+    runtime: Runtime | None = None
     memory: int
     elastic: ElasticTerms | None = None
     outcome: Outcome
@@ -31,6 +33,7 @@ class PackedRun(Model):
             seats=(Seat(self.node),),
             agents=(),
             first_address="",
+            runtime=self.runtime,
             memory=self.memory,
             elastic=self.elastic,
             config_version=0,

@@ -227,9 +227,9 @@ class Bundle:
         remarks, as_written = Remarks(), Origin(origin.file, copy_of(tree))
         if model is QueueSpec:
             armada.rewrite_queue(tree, remarks)
-        elif model is NodeSpec and "cluster" in tree:
+        elif model is NodeSpec and (found := tree.keys() & {"cluster", "runtime"}):
             self._fail(
-                origin, Problem(("cluster",), "a cluster's nodes come from `mulligan node --kubernetes`.")
+                origin, Problem((min(found),), "a cluster's nodes come from `mulligan node --kubernetes`.")
             )
         elif model is NodeSpec and "unhealthy" in tree:
             self._fail(origin, Problem(("unhealthy",), "a node's agent says so. See `mulligan cordon`."))

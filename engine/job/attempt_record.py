@@ -22,6 +22,7 @@ def with_new_attempt(
         number=grant.attempt,
         node=grant.seats[0].node,
         memory_bytes=grant.elastic.request if grant.elastic else grant.memory,
+        runtime=grant.runtime,
         memory_limit_bytes=grant.elastic.limit if grant.elastic else None,
         booked_memory_bytes=grant.memory if grant.elastic else None,
         memory_reason=memory_reason,

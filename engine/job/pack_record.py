@@ -29,7 +29,7 @@ class PackRecord(JobRecord):
         if self.reason == Decision.FAIL_FAST and (last := self.attempts[-1]).subcategory == Ending.LOST:
             # It may have run unheard, and must never be tried again.
             lost = without_result(Ending.LOST, f"It was in {self.id}, which was lost, and may have run.")
-            return PackedRun(node=last.node, memory=last.memory_bytes, outcome=lost)
+            return PackedRun(node=last.node, runtime=last.runtime, memory=last.memory_bytes, outcome=lost)
         return None
 
     def is_loose(self, index: int) -> bool:

@@ -11,6 +11,7 @@ from mulligan.engine.model import Model, Moment, Number
 from mulligan.engine.retry.plan import Decision
 from mulligan.engine.spec.index_ranges import IndexRanges, indices_in
 from mulligan.engine.spec.matrix import Params
+from mulligan.engine.spec.node import Runtime
 
 
 class Replica(Model):
@@ -25,6 +26,7 @@ class Replica(Model):
 class Attempt(Model):
     number: int
     node: str
+    runtime: Runtime | None = None
     memory_bytes: int
     memory_reason: str | None = None
     peak_memory_bytes: int | None = None

@@ -376,6 +376,7 @@ class PoolMachine:
             elastic=booking.elastic.terms if booking.elastic else None,
             preempted=booking.preempted,
             first_address=nodes[0].address,
+            runtime=nodes[0].spec.runtime if nodes[0].spec else None,
             config_version=self.config.version,
             node_lost_after=self.config.settings.node_lost_after,
         )

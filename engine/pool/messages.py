@@ -17,7 +17,7 @@ from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.elastic import ElasticTerms
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.spec.node import NodeSpec, Runtime
 from mulligan.engine.spec.quantities import Amounts
 
 
@@ -215,6 +215,8 @@ class Grant(AnswerToJob):
     # The agent behind each seat. Another that takes over its name does not have its processes.
     agents: tuple[str, ...]
     first_address: str
+    # Of the first seat's node.
+    runtime: Runtime | None = None
     memory: int
     memory_reason: str | None = None
     elastic: ElasticTerms | None = None

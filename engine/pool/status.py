@@ -15,7 +15,7 @@ from mulligan.engine.scheduling.node_set import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET, add_to
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Sizing
-from mulligan.engine.spec.node import NodeSpec, Taint
+from mulligan.engine.spec.node import NodeSpec, Runtime, Taint
 from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_memory, parse_memory
 from mulligan.engine.spec.resources import format_resources
 
@@ -33,6 +33,7 @@ class NodeStatus(Model):
     labels: dict[str, str]
     taints: tuple[Taint, ...]
     away_since: Moment | None
+    runtime: Runtime = Runtime.PROCESS
     cluster: str | None = None
     elastic: ElasticTotals | None = None
 
@@ -154,6 +155,7 @@ def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> Nod
         labels=node.spec.labels,
         taints=node.spec.taints,
         away_since=None if node.away_since is None else moment(node.away_since),
+        runtime=node.spec.runtime,
         cluster=node.spec.cluster.name if node.spec.cluster else None,
         elastic=elastic if elastic.replicas else None,
     )

@@ -7,6 +7,7 @@ from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.model import Model, Number
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.matrix import combination
+from mulligan.engine.spec.node import Runtime
 from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, describe_memory
 from mulligan.engine.words import count, shortened
 
@@ -25,6 +26,8 @@ class SpecDetails(Model):
     cpu: Number
     memory_bytes: int
     gpus: int
+    # Of the latest attempt.
+    runtime: Runtime | None
 
     @classmethod
     def of(cls, spec: JobSpec, record: Record) -> Self:
@@ -39,6 +42,7 @@ class SpecDetails(Model):
             cpu=spec.resources[CPU] / 1000,
             memory_bytes=spec.resources[MEMORY],
             gpus=spec.resources.get(GPU, 0),
+            runtime=record.attempts[-1].runtime if record.attempts else None,
         )
 
     def in_words(self) -> dict[str, str | None]:
@@ -58,9 +62,10 @@ class SpecDetails(Model):
         }
 
     def _directory(self) -> str:
-        if (folder := self.working_dir) and (self.image or folder.startswith("/")):
+        in_container = self.image and self.runtime is not Runtime.PROCESS
+        if (folder := self.working_dir) and (in_container or folder.startswith("/")):
             return folder
-        if self.image:
+        if in_container:
             return "the image's own"
         return f"{folder}, in the scratch folder" if folder else "the scratch folder"
 

@@ -10,6 +10,7 @@ from mulligan.engine.scheduling.elastic import ElasticBooking, ElasticTerms, Sea
 from mulligan.engine.scheduling.feasibility import Sizer
 from mulligan.engine.scheduling.node_set import Node, NodeSet
 from mulligan.engine.scheduling.queues import QueueTree
+from mulligan.engine.spec.node import Runtime
 from mulligan.engine.spec.quantities import MEMORY
 
 
@@ -96,17 +97,17 @@ class ElasticBookings:
         totals = self.by_queue.pop(booking.queue, ElasticTotals()).plus(booking, times)
         if totals.replicas:
             self.by_queue[booking.queue] = totals
+        if not (booking.asked and booking.asked.sizing):
+            return
+        jobs = self._unsettled.setdefault(key := (booking.queue, booking.asked.sizing.template), {})
+        jobs.pop(booking.job, None)
+        node = self._fleet.nodes[booking.seats[0].node].spec if times > 0 else None
+        # A pod's request is fixed when it is made.
         if (
-            booking.asked
-            and booking.asked.sizing
-            # A pod's request is fixed when it is made.
-            and not booking.asked.needs_containers
+            node
+            and node.runtime is not Runtime.POD
             and not all(each.is_settled for each in booking.elastic.seats)
         ):
-            jobs = self._unsettled.setdefault(key := (booking.queue, booking.asked.sizing.template), {})
-            if times > 0:
-                jobs[booking.job] = None
-            else:
-                del jobs[booking.job]
-            if not jobs:
-                del self._unsettled[key]
+            jobs[booking.job] = None
+        if not jobs:
+            del self._unsettled[key]

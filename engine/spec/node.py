@@ -1,6 +1,7 @@
 """Nodes, their taints, and the tolerations that answer them."""
 
-from typing import Annotated, Literal, Self
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -20,6 +21,13 @@ Effect = Annotated[
 ]
 LabelValue = Annotated[str, Field(max_length=200)]
 Labels = Annotated[dict[Name, LabelValue], Field(max_length=64)]
+
+
+class Runtime(StrEnum):
+    """What a node makes of an attempt. A job's image does not tell, since a machine may ignore images."""
+
+    PROCESS = "process"
+    POD = "pod"
 
 
 class Taint(Spec):
@@ -72,6 +80,7 @@ class NodeSpec(Spec):
     )
     taints: Annotated[tuple[Taint, ...], Field(max_length=MOST_TAINTS)] = ()
     ignore_images: bool = False
+    runtime: SkipJsonSchema[Runtime] = Runtime.PROCESS
     cluster: SkipJsonSchema[InCluster | None] = None
     # Why the node takes no work for now. The pool sets this from the node's session.
     unhealthy: SkipJsonSchema[str | None] = None
@@ -87,6 +96,11 @@ class NodeSpec(Spec):
     @property
     def closed(self) -> str | None:
         return self.cluster.closed if self.cluster else self.unhealthy
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_stored_cluster_runs_pods(cls, data: Any) -> Any:
+        return {"runtime": Runtime.POD} | data if isinstance(data, dict) and data.get("cluster") else data
 
     @field_validator("resources")
     @classmethod

@@ -1,14 +1,19 @@
 """`worker` and `node` as separate processes, each with its own home, against a bare Temporal server."""
 
 import asyncio
+import json
 import signal
+from bisect import bisect
 from contextlib import ExitStack
 
 import pytest
 
 from mulligan.client.internal.pool.connection import connect_to
+from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.payloads import size_problem
 from support.histories import activities_in
 from support.program import mulligan_in
+from support.specs import load
 from support.waiting import pid_in, until
 
 
@@ -98,3 +103,31 @@ def test_a_healthy_node_and_a_long_attempt_outlast_their_heartbeat_timeouts(mach
         return await activities_in(await connect_to({"target_host": address}), job["id"])
 
     assert (asyncio.run(calls()), len(agent.said().splitlines())) == (["run_attempt"] * 2, 1), agent.said()
+
+
+def test_the_largest_gang_that_is_accepted_runs_on_a_node_with_the_longest_name(machine):
+    def gang(size):
+        env = dict.fromkeys("AB", "x" * (size // 2))
+        resources = {"cpu": "10m", "memory": "16Mi"}
+        return {"jobs": [{"replicas": 32, "command": "true", "resources": resources, "env": env}]}
+
+    def is_refused(size):
+        spec = load(json.dumps(gang(size))).jobs[0][0].but(job_set_id="x" * 40)
+        return size_problem(Envelope(spec=spec)) is not None
+
+    user, largest = machine("user"), bisect(range(132_000), False, key=is_refused) - 1
+    machine("host").start("node", "--name", "n" * 100, "--cpu", "1", "--memory", "1Gi", until_said="Ready")
+    assert "over the limit of 4 MiB" in user("submit", user.file(gang(largest + 100)), status=2).stderr
+    user("wait", *user.submit(gang(largest)))
+
+
+def test_a_job_with_an_image_is_a_process_on_a_node_that_ignores_images(machine):
+    user = machine("user")
+    machine("host").start("node", "--name", "a", "--ignore-images", until_said="Ready")
+    command = "echo $OMP_NUM_THREADS > $MULLIGAN_RESULT_FILE"
+    [job] = user.submit({"jobs": [{"image": "any", "command": command, "resources": {"cpu": 1}}]})
+    user("wait", job)
+    record = user.json("show", job)
+    assert (record["attempts"][0]["runtime"], record["result"]) == ("process", 1)
+    assert "the scratch folder" in user("show", job).stdout
+    assert [each["runtime"] for each in user.json("nodes")["nodes"]] == ["process"]
