@@ -20,6 +20,8 @@ class AttemptReport(Model):
     request: int
     # Above 1 for a pack's successes, whose mean time and highest peak these then are.
     runs: int = 1
+    # The indices of those successes.
+    indices: tuple[int, ...] = ()
     peak: int | None = None
     may_miss_peak: bool = False
     # Set when a job's first attempt ran out of this much memory.

@@ -1,6 +1,7 @@
 """One template's statistics. Attempts may be reported in any order."""
 
 from bisect import insort
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median_high
 
@@ -34,12 +35,16 @@ class Template:
     # By index, the one that failed longest ago first.
     failure_times: dict[int, list[float]] = field(default_factory=dict)
     last_failure: float = 0
-    # Failures up to here no longer count: a success or an operator cleared them.
+    # An operator cleared all failures up to here.
     cleared_at: float = 0
     cooldown: Cooldown | None = None
     was_elastic: bool = False
+    last_success: float = 0
+    # The first of the failures in a row that last began or renewed the cooldown.
+    failing_since: float = 0
 
     def record(self, report: AttemptReport, cooldown: Cooldown | None) -> None:
+        index = NO_INDEX if report.index is None else report.index
         self.attempts += report.runs
         if report.finished_at >= self.last_finish:
             self.last_finish, self.last_result, self.request = (
@@ -54,7 +59,8 @@ class Template:
         if report.result == "Succeeded":
             self.successes += report.runs
             self.total_seconds += report.seconds * report.runs
-            self.clear(report.finished_at)
+            self.last_success = max(self.last_success, report.finished_at)
+            self._forget_failures(report.indices or [index], report.finished_at)
             if report.peak:
                 self.samples = [
                     *self.samples[1 - MOST_SAMPLES :],
@@ -65,10 +71,10 @@ class Template:
         elif report.result == "Failed":
             self.failures += 1
             self.total_seconds += report.seconds
-            if report.finished_at > self.cleared_at:
-                self._record_failure(
-                    NO_INDEX if report.index is None else report.index, report.finished_at, cooldown
-                )
+            # An index reports in order. The jobs outside arrays do not, so a failure may trail a success.
+            is_overtaken = index == NO_INDEX and report.finished_at <= self.last_success
+            if report.finished_at > self.cleared_at and not is_overtaken:
+                self._record_failure(index, report.finished_at, cooldown)
 
     @property
     def mean_seconds(self) -> float | None:
@@ -81,19 +87,20 @@ class Template:
 
     def clear(self, at: float) -> None:
         self.cleared_at = max(self.cleared_at, at)
-        later = {index: [time for time in times if time > at] for index, times in self.failure_times.items()}
-        self.failure_times = {index: times for index, times in later.items() if times}
-        if self.cooldown and not any(
-            _in_a_row(times, self.cooldown) for times in self.failure_times.values()
-        ):
-            self.cooldown = None
+        self._forget_failures(self.failure_times, at)
 
     def cooling_until(self, now: float) -> float | None:
         until = self.last_failure + self.cooldown.expires_after if self.cooldown else 0
         return until if until > now else None
 
-    def cooldown_delay(self, now: float) -> float:
-        return self.cooldown.delay if self.cooldown and self.cooling_until(now) else 0
+    def cooldown_delay(self, now: float, index: int | None = None) -> float:
+        """Return the delay for every job while none succeeds, else only for an index that keeps failing."""
+        if not (self.cooldown and self.cooling_until(now)):
+            return 0
+        is_slowed = self.failing_since >= self.last_success or (
+            index is not None and self._keeps_failing(index, now)
+        )
+        return self.cooldown.delay if is_slowed else 0
 
     def size(self, request: int, sizing: Sizing) -> int:
         if not self._true_peaks and not sizing.misses and self.outgrown >= request:
@@ -140,6 +147,22 @@ class Template:
             del self.failure_times[next(iter(self.failure_times))]
         if cooldown and _in_a_row(times, cooldown):
             self.cooldown = cooldown
+            self.failing_since = max(self.failing_since, times[-cooldown.after_failures])
+
+    def _forget_failures(self, indices: Iterable[int], up_to: float) -> None:
+        """End the cooldown too, unless another index is still failing in a row."""
+        if not (failing := self.failure_times.keys() & indices):
+            return
+        for index in failing:
+            self.failure_times[index] = [time for time in self.failure_times[index] if time > up_to]
+            if not self.failure_times[index]:
+                del self.failure_times[index]
+        if not any(self._keeps_failing(index, up_to) for index in self.failure_times):
+            self.cooldown = None
+
+    def _keeps_failing(self, index: int, now: float) -> bool:
+        times, cooldown = self.failure_times.get(index, []), self.cooldown
+        return bool(cooldown and _in_a_row(times, cooldown) and now < times[-1] + cooldown.expires_after)
 
 
 def _in_a_row(times: list[float], cooldown: Cooldown) -> bool:

@@ -2,9 +2,10 @@
 
 from collections.abc import Hashable
 
+from mulligan.engine import names
 from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.learning.report import AttemptReport
-from mulligan.engine.learning.template import Template
+from mulligan.engine.learning.template import NO_INDEX, Template
 from mulligan.engine.pool.messages import Ask, ClearCooldown, PackAdvice
 from mulligan.engine.retry.growth_limit import growth_limit
 from mulligan.engine.retry.mutations import memory_ceiling
@@ -105,15 +106,16 @@ class Learner:
         )
 
     def finish(self, plan: Plan, failed: FailedAttempt, now: float) -> Plan:
-        """Counts the decision, and lengthens a retry's delay if its template is cooling down."""
+        """Count the decision, and lengthen a retry's delay if its index or template is cooling down."""
         if not (template := self.learned.template(failed.queue, failed.template)):
             return plan
         if self.learned.is_new(plan.job, plan.attempt):
             template.retries_in_a_row = (
                 template.retries_in_a_row + 1 if plan.decision is Decision.RETRY else 0
             )
+        _, index = names.split_index_id(failed.job) or (None, NO_INDEX)
         delay = (
-            template.cooldown_delay(now)
+            template.cooldown_delay(now, index)
             if self._scheduler.config.cooldown_of(failed.queue, failed.policy)
             else 0
         )

@@ -4,6 +4,7 @@ import pytest
 
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import Reruns
+from mulligan.client import Job
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Drain
 from mulligan.engine.retry.failure import Ending
@@ -220,3 +221,16 @@ async def test_a_bad_node_is_quarantined_used_only_as_a_last_resort_and_tried_ag
         assert [await first_node() for _ in range(4)] == ["bad", "bad", "bad", "b"]
         await fleet.pool.cordon(["bad"], cordoned=False)
         assert await first_node() == "bad"
+
+
+async def test_one_index_that_keeps_crashing_is_slowed_and_its_healthy_siblings_are_not(mulligan_fleet):
+    fleet = mulligan_fleet
+    policy = {"retryLimit": 3, "defaultAction": "Retry", "backoff": {"initialDelay": "1s"}, "cooldown": {}}
+    await fleet.apply({"kind": "RetryPolicy", "name": "default"} | policy)
+    await fleet.add_node("a")
+    fleet.script(takes="10s", exits=lambda job: int(job["MULLIGAN_INDEX"] == "0"))
+    array = await fleet.client.submit(Job("x", array=7, max_parallel=2))
+    await fleet.wait(array)
+    crashing, *healthy = [(await fleet.client.get(f"{array}.{index}")).attempts for index in range(7)]
+    assert [each.delay_seconds == 120 for each in crashing] == [False, False, True, False]
+    assert all(once.finished_at < crashing[-1].started_at for [once] in healthy)

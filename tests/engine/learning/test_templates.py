@@ -144,3 +144,28 @@ def test_a_success_of_its_own_in_between_spares_a_node():
         == quarantined(*blames[:2], (3, ("bad",), {}), blames[2])
         == {}
     )
+
+
+def test_a_success_clears_the_failure_times_of_its_own_indices_alone():
+    failures = [report("Failed", 1, index=index) for index in (None, 1, 2, 3, 4)]
+    template = after(*failures, report(at=2, index=1), report(at=2, indices=(2, 3), runs=2))
+    assert template.failure_times == {-1: [1], 4: [1]}
+
+
+def test_an_index_that_keeps_failing_among_healthy_ones_is_slowed_alone_until_it_succeeds():
+    template = after(
+        *(each for at in (1, 3, 5) for each in (report("Failed", at, index=7), report(at=at + 1, index=at)))
+    )
+    assert [template.cooldown_delay(7, index) for index in (7, 8, None)] == [120, 0, 0]
+    assert template.cooling_until(7) == 305
+    template.record(report(at=130, index=7), COOLDOWN)
+    assert (template.cooldown_delay(131, 7), template.cooling_until(131)) == (0, None)
+
+
+def test_a_success_of_another_index_ends_the_cooldown_for_all_but_the_one_that_keeps_failing():
+    template = after(*(report("Failed", at, index=7) for at in (1, 2, 3)))
+    assert [template.cooldown_delay(4, index) for index in (7, 8, None)] == [120, 120, 120]
+    template.record(report(at=4, index=8), COOLDOWN)
+    assert [template.cooldown_delay(5, index) for index in (7, 8, None)] == [120, 0, 0]
+    template.clear(5)
+    assert (template.cooldown_delay(5, 7), template.failure_times) == (0, {})
