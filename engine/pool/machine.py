@@ -192,6 +192,7 @@ class PoolMachine:
             self.job_bytes.count_booking(booking)
             self._grant(booking)
             self.audits.note_grant(now)
+        todo.warnings += (each.backoff_warning for each in self.scheduler.backed_off)
         while self.scheduler.preemptor.new_victims:
             self._tell_victim(self.scheduler.preemptor.new_victims.pop())
         self._apply_fit_results()

@@ -5,7 +5,7 @@ set group is one job set's part of it. Each level shows the next only the rank o
 """
 
 import heapq
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -15,6 +15,7 @@ from mulligan.engine.scheduling.histogram import PriorityHistogram
 from mulligan.engine.scheduling.indexed_heap import HeapSlot, IndexedHeap
 from mulligan.engine.scheduling.queues import Queue, Rank
 from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import Amounts
 
 
@@ -35,6 +36,14 @@ class JobSet:
     priorities: PriorityHistogram = field(default_factory=PriorityHistogram)
     set_groups: dict["ShapeGroup", "JobSetGroup"] = field(default_factory=dict)
     backoff_deadline: float | None = None
+
+    @property
+    def backoff_warning(self) -> str:
+        threshold, delay = self.queue.backoff
+        return (
+            f"Job set {self.name} of queue {self.queue.name} backs off for {format_duration(delay)}, "
+            f"because at least {threshold} of its jobs found no node."
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -90,6 +99,8 @@ class Backlog:
         self._outdated: dict[JobSet, None] = {}
         self._lone: dict[Queue, JobSet] = {}
         self._may_back_off: dict[JobSet, None] = {}
+        # Groups whose jobs did not count towards a backoff. Their sets are judged again once they would.
+        self._over_limit: dict[ShapeGroup, None] = {}
         self._deadlines: list[tuple[float, str, str]] = []
 
     def group(self, queue: Queue, shape: Shape, now: float) -> ShapeGroup:
@@ -130,6 +141,7 @@ class Backlog:
             del self.groups[group.key]
             self.parked.pop(group, None)
             self.stalled.pop(group, None)
+            self._over_limit.pop(group, None)
         if not job_set.set_groups:
             del self.job_sets[job_set.queue.name, job_set.name]
             self._may_back_off.pop(job_set, None)
@@ -179,13 +191,25 @@ class Backlog:
             if job_set.queue in queues:
                 self._end_backoff(job_set)
 
-    def begin_backoffs(self, now: float) -> None:
-        """Called when a pass has placed all it can, so every job that still waits has failed to place."""
+    def begin_backoffs(self, now: float, is_over_limit: Callable[[ShapeGroup], bool]) -> list[JobSet]:
+        """Back off the sets in which too many jobs found no node, and return them.
+
+        Call it when a pass has placed all it can, so that each waiting job lacks a node or is over a limit.
+        """
+        for group in [each for each in self._over_limit if not is_over_limit(each)]:
+            del self._over_limit[group]
+            self._may_back_off |= dict.fromkeys(group.set_groups)
+        backed_off = []
         for job_set in self._may_back_off:
             threshold, delay = job_set.queue.backoff
             if 0 < threshold <= job_set.waiting and job_set.backoff_deadline is None:
-                self.back_off(job_set, now + delay)
+                held = dict.fromkeys(filter(is_over_limit, job_set.set_groups))
+                self._over_limit |= held
+                if threshold <= job_set.waiting - sum(len(job_set.set_groups[each].heap) for each in held):
+                    self.back_off(job_set, now + delay)
+                    backed_off.append(job_set)
         self._may_back_off.clear()
+        return backed_off
 
     def back_off(self, job_set: JobSet, deadline: float) -> None:
         job_set.backoff_deadline = deadline

@@ -46,13 +46,16 @@ class Queue:
     def allows_preemption_of(self, own_choice: bool | None) -> bool:
         return self.is_preemptible if own_choice is None else own_choice
 
-    def short_of(self, demand: Mapping[str, int]) -> Iterator[tuple["Queue", str]]:
-        """Each limit, here or above, that the demand would pass."""
+    def short_of(
+        self, demand: Mapping[str, int], own_hold: Mapping[str, int] | None = None
+    ) -> Iterator[tuple["Queue", str]]:
+        """Yield each limit, here or above, that the demand would pass. `own_hold` is already held for it."""
         for queue in self.path:
             for resource, limit in queue.limit.items():
-                amount = demand.get(resource)
-                if amount and queue.used.get(resource, 0) + queue.held.get(resource, 0) + amount > limit:
-                    yield queue, resource
+                if amount := demand.get(resource):
+                    held = queue.held.get(resource, 0) - (own_hold.get(resource, 0) if own_hold else 0)
+                    if queue.used.get(resource, 0) + held + amount > limit:
+                        yield queue, resource
 
     def move_top(self, old: float | None, new: float | None) -> None:
         """A job set's most urgent priority changed. It goes up only as far as it changes a top."""

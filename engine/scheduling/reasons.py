@@ -32,7 +32,7 @@ class InBackoff(Model):
 
     def words(self) -> str:
         return (
-            f"Too many jobs of set {self.job_set_id} failed to place, "
+            f"Too many jobs of set {self.job_set_id} found no node, "
             f"so the set is skipped until {timestamp(self.until)}."
         )
 
@@ -140,17 +140,15 @@ def _limits(waiter: WaitingJob, scheduler: Scheduler) -> Iterator[OverLimit]:
     group = waiter.set_group.group
     own = scheduler.reservations.get(group)
     own_hold = own.held_in_queue if own and own.waiter is waiter else {}
-    for queue, resource in group.queue.short_of(group.total):
-        used, held = queue.used.get(resource, 0), queue.held.get(resource, 0) - own_hold.get(resource, 0)
-        if used + held + group.total[resource] > queue.limit[resource]:
-            yield OverLimit(
-                queue=queue.name,
-                resource=resource,
-                limit=format_amount(resource, queue.limit[resource]),
-                used=format_amount(resource, used),
-                held=format_amount(resource, held),
-                needed=format_amount(resource, group.total[resource]),
-            )
+    for queue, resource in group.queue.short_of(group.total, own_hold):
+        yield OverLimit(
+            queue=queue.name,
+            resource=resource,
+            limit=format_amount(resource, queue.limit[resource]),
+            used=format_amount(resource, queue.used.get(resource, 0)),
+            held=format_amount(resource, queue.held.get(resource, 0) - own_hold.get(resource, 0)),
+            needed=format_amount(resource, group.total[resource]),
+        )
 
 
 def _room(waiter: WaitingJob, scheduler: Scheduler) -> Iterator[NoRoom]:

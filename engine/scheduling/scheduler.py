@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from mulligan.engine.scheduling.backlog import Backlog, BlockedReason, ShapeGroup, WaitingJob
+from mulligan.engine.scheduling.backlog import Backlog, BlockedReason, JobSet, ShapeGroup, WaitingJob
 from mulligan.engine.scheduling.bookings import Booking, Seat
 from mulligan.engine.scheduling.elastic_bookings import ElasticBookings, elastic_booking
 from mulligan.engine.scheduling.feasibility import FeasibilityCache, Sizer
@@ -38,6 +38,8 @@ class Scheduler:
         # Groups found to fit nowhere since the caller last emptied this.
         self.infeasible: dict[ShapeGroup, None] = {}
         self.pass_unfinished = False
+        # The job sets whose backoff the latest pass began.
+        self.backed_off: list[JobSet] = []
         self.feasibility = FeasibilityCache(self.fleet, sizer)
         self.elastic = ElasticBookings(self.bookings, self.fleet, self.queues, sizer)
         self.preemptor = Preemptor(
@@ -135,7 +137,7 @@ class Scheduler:
 
     def place(self, now: float, most_steps: int) -> list[Booking]:
         """One pass, or as much of one as the steps allow."""
-        self._overdue = None
+        self._overdue, self.backed_off = None, []
         self._notice_fleet_changes()
         self.elastic.follow_learned_sizes(sorted(self.relearned))
         self._resize_groups()
@@ -154,8 +156,12 @@ class Scheduler:
                 self.pass_unfinished = False
         if not self.pass_unfinished:
             self.preemptor.search(now, self.config.settings.preempt_after)
-            self.backlog.begin_backoffs(now)
+            self.backed_off = self.backlog.begin_backoffs(now, self._is_over_limit)
         return placed
+
+    def _is_over_limit(self, group: ShapeGroup) -> bool:
+        own = self.reservations.get(group)
+        return any(group.queue.short_of(group.total, own.held_in_queue if own else None))
 
     def _try(self, waiter: WaitingJob, now: float) -> list[Booking]:
         room = self._find_room(waiter.set_group.group)

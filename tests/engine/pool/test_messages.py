@@ -4,10 +4,10 @@ import pytest
 
 from mulligan.engine.job.machine import Phase
 from mulligan.engine.pool.machine import PoolMachine
-from mulligan.engine.pool.messages import CancelSet, Drain, Receipt
+from mulligan.engine.pool.messages import CancelSet, Drain, NodeUpdate, Receipt
 from mulligan.engine.retry.requeue import MOST_RETURNS
 from support.pools import ask_of, labelled_node, settle
-from support.specs import MI, config_of, load
+from support.specs import MI, config_of, load, node
 from support.world import World
 
 FLEET = """
@@ -147,3 +147,14 @@ def test_a_grant_does_not_wait_behind_a_cancelled_set_and_no_job_of_that_set_sta
     pool.delivered(Receipt(), slowly=True)
     told = first.deliver_slowly + settle(pool)
     assert [(each.job, each.kind) for each in told] == [(f"job{number}", "cancel") for number in range(500)]
+
+
+def test_the_start_of_each_backoff_is_logged_once():
+    pool = PoolMachine(
+        "p", config_of("{kind: Queue, name: default, properties: {application.unschedasks.backoff: 2}}")
+    )
+    pool.handle(NodeUpdate(sequence=1, state="up", spec=node("a", cpu=1)), 0)
+    for job in "abc":
+        pool.handle(ask_of(job), 0)
+    said = "Job set s of queue default backs off for 30s, because at least 2 of its jobs found no node."
+    assert [pool.step(now).warnings for now in (0, 1, 30)] == [[said], [], [said]]

@@ -110,6 +110,7 @@ class Walk:
         for job in scheduler.bookings.keys() - before:
             self.check_grant(scheduler.bookings[job])
         self.check_nothing_that_fits_waits()
+        self.check_no_backoff_is_overdue()
         self.reached["a reservation was met"] += len(reserved & scheduler.bookings.keys())
         self.reached["a backoff ended"] += any(
             each.backoff_deadline != deadline for each, deadline in deadlines.items()
@@ -195,6 +196,17 @@ class Walk:
             )
             assert room < wanted.replicas or not group.ready or any(group.queue.short_of(group.total))
 
+    def check_no_backoff_is_overdue(self):
+        for job_set in self.scheduler.backlog.job_sets.values():
+            threshold = job_set.queue.backoff[0]
+            if threshold and job_set.backoff_deadline is None:
+                without_node = sum(
+                    len(each.heap)
+                    for group, each in job_set.set_groups.items()
+                    if not self.scheduler._is_over_limit(group)
+                )
+                assert without_node < threshold
+
     def hand_back(self):
         if job := self.pick(self.scheduler.bookings):
             self.ask(job, attempt=self.asks[job].attempt + 1)
@@ -237,7 +249,10 @@ class Walk:
         self.remove(self.scheduler.bookings)
 
     def remove_all(self):
+        backed_off = [key for key, each in self.scheduler.backlog.job_sets.items() if each.backoff_deadline]
         queue, job_set = self.random.choice(QUEUES), self.random.choice("st")
+        if backed_off and job_set == "s":
+            queue, job_set = backed_off[0]
         if found := self.scheduler.backlog.job_sets.get((queue, job_set)):
             self.reached["a set in backoff was removed"] += found.backoff_deadline is not None
         self.present -= {

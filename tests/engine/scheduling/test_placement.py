@@ -8,6 +8,7 @@ from support.fleets import SchedulerRig
 from support.specs import GI, config_of, node, shape
 
 BACKOFF = "{kind: Queue, name: default, properties: {application.unschedasks.backoff: 2, application.unschedasks.backoff.delay: 30s}}"
+LIMITED = BACKOFF.replace("properties", "maxResources: {cpu: 1}, properties")
 
 
 def stream(simulation, per_second=2, each=None, **fields):
@@ -231,6 +232,29 @@ def test_jobs_whose_shape_is_known_not_to_fit_count_as_failing_to_place():
     assert {
         name: each.backoff_deadline for (_, name), each in simulation.scheduler.backlog.job_sets.items()
     } == {"s": None, "t": 33}
+
+
+def test_jobs_that_their_queues_limit_holds_do_not_count_towards_a_backoff():
+    simulation = SchedulerRig([node("a", cpu=8)], LIMITED)
+    for number in range(4):
+        simulation.submit(f"held{number}", shape(), 2)
+    simulation.run(7)
+    assert simulation.started == {"held0": 0, "held1": 2, "held2": 4, "held3": 6}
+
+
+def test_a_set_backs_off_once_its_jobs_lack_a_node_and_no_longer_their_queues_allowance():
+    simulation = SchedulerRig([node("a", cpu=1), node("b", cpu=1)], LIMITED)
+    simulation.submit("own", shape(), job_set="t")
+    simulation.run(1)
+    for job in ("first", "second"):
+        simulation.submit(job, shape())
+    simulation.run(1)
+    assert "backoff" not in simulation.why("first")
+    simulation.scheduler.configure(config_of(LIMITED.replace("cpu: 1", "cpu: 9")))
+    for name in "ab":
+        simulation.scheduler.set_node(name, node(name, cpu=1), away_since=2)
+    simulation.run(1)
+    assert "00:00:32" in simulation.why("first")["backoff"]
 
 
 def test_a_reservation_is_earned_and_kept_through_a_backoff():
