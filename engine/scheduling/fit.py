@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from typing import NamedTuple
 
 from mulligan.engine.model import Model
 from mulligan.engine.scheduling.shape import Shape
@@ -13,6 +15,42 @@ from mulligan.engine.words import shortened
 
 # A round's result holds one for each of its failures.
 _MOST_MESSAGE_BYTES = 1_000
+
+
+class FitCause(StrEnum):
+    """Why a shape could never fit. Users read the values in JSON."""
+
+    QUEUE_LIMIT = "queue-limit"
+    NO_NODES = "no-nodes"
+    NO_SUITABLE_NODE = "no-suitable-node"
+    TOO_MANY_REPLICAS = "too-many-replicas"
+    TOO_LARGE = "too-large"
+
+
+class NodeCause(StrEnum):
+    """Why a node cannot take a job, now or ever. Users read the values in JSON."""
+
+    LABEL = "label"
+    TAINT = "taint"
+    RUNTIME = "runtime"
+    NOT_ALLOWED = "not-allowed"
+    AWAY = "away"
+    UNHEALTHY = "unhealthy"
+    CORDONED = "cordoned"
+    QUARANTINED = "quarantined"
+    ALREADY_TRIED = "already-tried"
+    HELD = "held"
+    POD_LIMIT = "pod-limit"
+    INSUFFICIENT = "insufficient"
+
+
+class NodeReason(NamedTuple):
+    cause: NodeCause
+    # The end of the sentence "The node ...".
+    text: str
+
+
+ALREADY_TRIED = NodeReason(NodeCause.ALREADY_TRIED, "was already tried")
 
 
 class FleetView(Model):
@@ -32,14 +70,15 @@ class FitResult(Model):
     may_wait: bool = False
     # With a refusal: the most memory at which the shape would fit, if any would.
     most_memory: int | None = None
+    cause: FitCause | None = None
     message: str | None = None
 
 
-def mismatch(shape: Shape, node: NodeSpec) -> str | None:
-    """Why the node is wrong for the shape at any size, as the end of the sentence "The node ..."."""
+def mismatch(shape: Shape, node: NodeSpec) -> NodeReason | None:
+    """Return why the node is wrong for the shape at any size."""
     for label, value in shape.selector.items():
         if node.labels.get(label) != value:
-            return f"lacks the label {label}={value}"
+            return NodeReason(NodeCause.LABEL, f"lacks the label {label}={value}")
     for taint in node.taints:
         is_for_its_resource = (
             node.cluster and taint.effect == "NoSchedule" and taint.key in taint_keys_for(shape.resources)
@@ -49,25 +88,26 @@ def mismatch(shape: Shape, node: NodeSpec) -> str | None:
             and not is_for_its_resource
             and not any(each.tolerates(taint) for each in shape.tolerations)
         ):
-            return f"has the taint {taint.key}"
+            return NodeReason(NodeCause.TAINT, f"has the taint {taint.key}")
+    if node.cluster and not shape.needs_containers:
+        return NodeReason(NodeCause.RUNTIME, "runs only jobs that have an image")
     if node.cluster:
-        return _refusal_by_agent(shape, node.cluster)
+        flags = _flags_lacking(shape, node.cluster)
+        return NodeReason(NodeCause.NOT_ALLOWED, f"has an agent without {flags}") if flags else None
     if shape.needs_containers and not node.ignore_images:
-        return "runs no containers and was not started with --ignore-images"
+        return NodeReason(NodeCause.RUNTIME, "runs no containers and was not started with --ignore-images")
     return None
 
 
-def _refusal_by_agent(shape: Shape, cluster: InCluster) -> str | None:
-    if not shape.needs_containers:
-        return "runs only jobs that have an image"
+def _flags_lacking(shape: Shape, cluster: InCluster) -> str | None:
     if shape.namespace and cluster.namespaces is not None and shape.namespace not in cluster.namespaces:
-        return f"has an agent without --namespace {shape.namespace}"
+        return f"--namespace {shape.namespace}"
     if cluster.powers is not None and (
         lacking := [each for each in shape.powers if each not in cluster.powers]
     ):
-        return f"has an agent without --allow {' --allow '.join(lacking)}"
+        return f"--allow {' --allow '.join(lacking)}"
     if shape.needs_store and not cluster.can_use_store:
-        return "has an agent without --store-image, which inputs and outputs need"
+        return "--store-image, which inputs and outputs need"
     return None
 
 
@@ -109,12 +149,14 @@ def check_fit(query: FitQuery, fleet: FleetView) -> FitResult:
             amount <= limit.get(each, amount) for each, amount in shape.total.items() if each != MEMORY
         )
         most = min(most, limit.get(MEMORY, LARGEST) // shape.replicas if others_fit else 0)
+    cause, lack = (FitCause.QUEUE_LIMIT, over_limit) if over_limit else _shortage(shape, suitable, fleet)
     return FitResult(
         fits=False,
+        cause=cause,
         may_wait=patient and not over_limit,
         most_memory=most if 0 < most < shape.memory else None,
         message=shortened(
-            f"The job needs {shape.describe()}, but {over_limit or _shortage(shape, suitable, fleet)}."
+            f"The job needs {shape.describe()}, but {lack}."
             + ("" if over_limit or not suitable else _kept_off(shape, fleet)),
             _MOST_MESSAGE_BYTES,
         ),
@@ -135,26 +177,26 @@ def _most_memory_on(shape: Shape, nodes: list[NodeSpec]) -> int:
 def _kept_off(shape: Shape, fleet: FleetView) -> str:
     """Names a node that is large enough, and what keeps the job off it."""
     for node in fleet.nodes:
-        if copies(shape.resources, node.resources) and (cause := mismatch(shape, node)):
-            return f" Node {node.name} is large enough, but {cause}."
+        if copies(shape.resources, node.resources) and (reason := mismatch(shape, node)):
+            return f" Node {node.name} is large enough, but {reason.text}."
     return ""
 
 
-def _shortage(shape: Shape, suitable: list[NodeSpec], fleet: FleetView) -> str:
+def _shortage(shape: Shape, suitable: list[NodeSpec], fleet: FleetView) -> tuple[FitCause, str]:
     if not fleet.nodes:
-        return "the pool has no nodes"
+        return FitCause.NO_NODES, "the pool has no nodes"
     if not suitable:
-        causes = Counter(mismatch(shape, node) or "was already tried" for node in fleet.nodes)
-        return "no node suits it: " + "; ".join(
-            f"{count} of {len(fleet.nodes)} {cause}" for cause, count in causes.most_common(5)
+        reasons = Counter(mismatch(shape, node) or ALREADY_TRIED for node in fleet.nodes)
+        return FitCause.NO_SUITABLE_NODE, "no node suits it: " + "; ".join(
+            f"{count} of {len(fleet.nodes)} {reason.text}" for reason, count in reasons.most_common(5)
         )
     if members := sum(copies(shape.resources, node.resources) for node in suitable):
-        return f"the suitable nodes together hold only {members}"
+        return FitCause.TOO_MANY_REPLICAS, f"the suitable nodes together hold only {members}"
     most = {
         resource: max(node.resources.get(resource, 0) for node in suitable) for resource in shape.resources
     }
     if short := [
         describe_amount(each, amount) for each, amount in most.items() if amount < shape.resources[each]
     ]:
-        return f"the most on a suitable node is {' and '.join(short)}"
-    return "no one node has all of that"
+        return FitCause.TOO_LARGE, f"the most on a suitable node is {' and '.join(short)}"
+    return FitCause.TOO_LARGE, "no one node has all of that"

@@ -8,17 +8,28 @@ from pydantic import Field
 
 from mulligan.engine.model import Model, Moment, Number, moment, timestamp
 from mulligan.engine.scheduling.backlog import BlockedReason, ShapeGroup, WaitingJob
-from mulligan.engine.scheduling.fit import FitQuery, check_fit, copies, mismatch
+from mulligan.engine.scheduling.fit import (
+    ALREADY_TRIED,
+    FitCause,
+    FitQuery,
+    NodeCause,
+    NodeReason,
+    check_fit,
+    copies,
+    mismatch,
+)
 from mulligan.engine.scheduling.node_set import Node
 from mulligan.engine.scheduling.preemptor import MOST_VICTIMS_NAMED
 from mulligan.engine.scheduling.queues import WHOLE_FLEET
 from mulligan.engine.scheduling.scheduler import Scheduler
-from mulligan.engine.spec.quantities import describe_amount, format_amount
+from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.quantities import Amounts, describe_amount, format_amount
 from mulligan.engine.words import count
 
 
 class NeverFits(Model):
     kind: Literal["never-fits"] = "never-fits"
+    cause: FitCause
     detail: str
 
     def words(self) -> str:
@@ -57,8 +68,10 @@ class OverLimit(Model):
 class NoRoom(Model):
     kind: Literal["no-room"] = "no-room"
     nodes: int
-    # By cause, as the end of the sentence "The node ...". A node may have several.
+    # By the end of the sentence "The node ...". A node may have several.
     causes: dict[str, int]
+    # Each node once.
+    nodes_by_cause: dict[NodeCause, int]
 
     def words(self) -> str:
         causes = "; ".join(f"{number} of {self.nodes} {cause}" for cause, number in self.causes.items())
@@ -123,8 +136,8 @@ def reasons_for(job: str, scheduler: Scheduler) -> list[Reason]:
         return [Preempting(nodes=tuple(node.name for node in claim.nodes), jobs=awaited)]
     group, job_set = waiter.set_group.group, waiter.set_group.job_set
     fit = check_fit(FitQuery(queue=group.queue.name, shape=group.shape), scheduler.view())
-    if fit.message:
-        return [NeverFits(detail=fit.message)]
+    if fit.cause and fit.message:
+        return [NeverFits(cause=fit.cause, detail=fit.message)]
     reasons: list[Reason] = []
     if job_set.backoff_deadline is not None:
         reasons.append(InBackoff(job_set_id=job_set.name, until=moment(job_set.backoff_deadline)))
@@ -155,12 +168,12 @@ def _room(waiter: WaitingJob, scheduler: Scheduler) -> Iterator[NoRoom]:
     group = waiter.set_group.group
     nodes = [node for node in scheduler.fleet.nodes.values() if node.spec]
     avoid = scheduler.feasibility.known.get(group) or group.shape.avoid
-    causes: Counter[str] = Counter()
+    found: list[list[NodeReason]] = []
     places = 0
     claimants = {node: job for job, claim in scheduler.preemptor.claims.items() for node in claim.nodes}
     for node in nodes:
         if unfit := _unfit(node, group, avoid):
-            causes[unfit] += 1
+            found.append([unfit])
             continue
         free, holder = dict(node.free), claimants.get(node)
         for reservation in scheduler.reservations.values():
@@ -171,35 +184,41 @@ def _room(waiter: WaitingJob, scheduler: Scheduler) -> Iterator[NoRoom]:
                 for resource, amount in reservation.held_on_nodes.items():
                     free[resource] += amount * reservation.nodes[node]
         places += (fitting := min(copies(group.shape.resources, free), node.free_seats))
-        if fitting:
-            causes[f"has room for only {fitting} of its {group.shape.replicas} replicas"] += 1
-        elif not node.free_seats:
-            causes["has reached its limit of pods"] += 1
-        elif holder:
-            causes[f"is held for {holder}"] += 1
-        else:
-            short = (each for each, need in group.shape.resources.items() if need > max(free.get(each, 0), 0))
-            causes.update(
-                f"lacks {describe_amount(each, group.shape.resources[each])} free" for each in short
-            )
+        found.append(_shortages(node, group.shape, free, fitting, holder))
     if places < group.shape.replicas:
-        yield NoRoom(nodes=len(nodes), causes=dict(causes.most_common(8)))
+        yield NoRoom(
+            nodes=len(nodes),
+            causes=dict(Counter(each.text for reasons in found for each in reasons).most_common(8)),
+            nodes_by_cause=Counter(each.cause for reasons in found for each in reasons[:1]),
+        )
 
 
-def _unfit(node: Node, group: ShapeGroup, avoid: tuple[str, ...]) -> str | None:
+def _shortages(node: Node, shape: Shape, free: Amounts, fitting: int, holder: str | None) -> list[NodeReason]:
+    if fitting:
+        text = f"has room for only {fitting} of its {shape.replicas} replicas"
+        return [NodeReason(NodeCause.INSUFFICIENT, text)]
+    if not node.free_seats:
+        return [NodeReason(NodeCause.POD_LIMIT, "has reached its limit of pods")]
+    if holder:
+        return [NodeReason(NodeCause.HELD, f"is held for {holder}")]
+    return [
+        NodeReason(NodeCause.INSUFFICIENT, f"lacks {describe_amount(resource, need)} free")
+        for resource, need in shape.resources.items()
+        if need > max(free.get(resource, 0), 0)
+    ]
+
+
+def _unfit(node: Node, group: ShapeGroup, avoid: tuple[str, ...]) -> NodeReason | None:
     assert node.spec
     if node.away_since is not None:
-        return "is away"
+        return NodeReason(NodeCause.AWAY, "is away")
     if node.spec.unhealthy:
-        return f"is unhealthy ({node.spec.unhealthy})"
+        return NodeReason(NodeCause.UNHEALTHY, "is unhealthy")
     if node.cordoned or node.spec.closed:
-        return "is cordoned"
+        return NodeReason(NodeCause.CORDONED, "is cordoned")
     if node.name in avoid:
-        return (
-            "was already tried"
-            if node.name in group.shape.avoid + group.shape.rather_avoid
-            else "is in quarantine"
-        )
+        was_tried = node.name in group.shape.avoid + group.shape.rather_avoid
+        return ALREADY_TRIED if was_tried else NodeReason(NodeCause.QUARANTINED, "is in quarantine")
     return mismatch(group.shape, node.spec)
 
 

@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from mulligan.engine.scheduling.reasons import reasons_for
 from mulligan.engine.spec.config import Change
 from mulligan.engine.spec.node import Taint, Toleration
 from support.fleets import SchedulerRig
@@ -355,3 +356,34 @@ def test_why_does_not_blame_a_queue_that_is_at_its_limit():
         simulation.submit(f"d{number}", shape())
     simulation.place()
     assert set(simulation.why("d3")) == {"no-room"}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "wanted", "cause"),
+    [
+        (0, shape(), "no-nodes"),
+        (1, shape(cpu=9), "queue-limit"),
+        (1, shape(selector={"zone": "east"}), "no-suitable-node"),
+        (1, shape(replicas=3), "too-many-replicas"),
+        (1, shape(cpu=3), "too-large"),
+    ],
+)
+def test_a_job_that_can_never_run_has_a_typed_cause(nodes, wanted, cause):
+    simulation = SchedulerRig(
+        [node("a", cpu=2)][:nodes], "{kind: Queue, name: default, maxResources: {cpu: 8}}"
+    )
+    simulation.submit("job", wanted)
+    [reason] = reasons_for("job", simulation.scheduler)
+    assert (reason.kind, reason.model_dump(mode="json")["cause"]) == ("never-fits", cause)
+
+
+def test_each_node_without_room_is_counted_once_under_a_typed_cause():
+    east = {"zone": "east"}
+    nodes = [node("small", cpu=1, memory="1Gi", labels=east), node("west"), node("tried", labels=east)]
+    simulation = SchedulerRig(nodes)
+    simulation.scheduler.set_node("away", node("away", labels=east), away_since=0)
+    simulation.submit("job", shape(cpu=2, memory=2 * GI, selector=east, avoid=("tried",)))
+    [reason] = reasons_for("job", simulation.scheduler)
+    said = reason.model_dump(mode="json")
+    assert said["nodesByCause"] == {"insufficient": 1, "label": 1, "already-tried": 1, "away": 1}
+    assert said["causes"]["lacks 2 cpu free"] == said["causes"]["is away"] == 1
