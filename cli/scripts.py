@@ -27,6 +27,7 @@ _FLAGS_FOR_SCRIPTS = (
     "priority",
     "preemptible",
     "timeLimit",
+    "startWindow",
     "nodeSelector",
     "tolerations",
     "env",

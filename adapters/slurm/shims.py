@@ -10,6 +10,7 @@ from mulligan.engine.errors import InputError
 IN_JOB_COMMANDS = ("srun", "scontrol")
 ALL_COMMANDS = ("sbatch", "squeue", "scancel", "sacct", *IN_JOB_COMMANDS)
 POLICY_VARIABLE = "MULLIGAN_SBATCH_RETRY_POLICY"
+START_WINDOW_VARIABLE = "MULLIGAN_SBATCH_START_WINDOW"
 _START = "#!/bin/sh\n# Written by `mulligan slurm`.\n"
 
 

@@ -8,6 +8,7 @@ from snakemake_interface_executor_plugins.jobs import GroupJobExecutorInterface,
 
 from mulligan.adapters.environment import exported
 from mulligan.client import InputError, Job
+from mulligan.engine.documents.python_job import start_window_from
 from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.quantities import parse_memory
 from snakemake_executor_plugin_mulligan.settings import ExecutorSettings
@@ -25,6 +26,7 @@ class RuleJobs:
             self._wrapper_bytes = parse_memory(settings.wrapper_memory)
         except ValueError as error:
             raise InputError(f"--mulligan-wrapper-memory: {error}") from None
+        self._start_window = start_window_from("--mulligan-start-window", settings.start_window)
         self._environment = exported(os.environ, declared)
         if warning := self._environment.warning("Name one after --envvars to send it anyway."):
             warn(warning)
@@ -41,6 +43,7 @@ class RuleJobs:
                 memory=int(megabytes * _BYTES_PER_MB) + self._wrapper_bytes if megabytes else None,
                 gpu=int(_amount(job, "gpu") or _amount(job, "nvidia_gpu")),
                 time_limit=minutes * 60 or None,
+                start_window=self._start_window,
                 fail_fast=_updates_in_place(job),
                 working_dir=Path.cwd(),
                 env=self._environment.variables,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from mulligan.cli.args.options import CpuFlag, GpuFlag, MemoryFlag, TimeLimitFlag
+from mulligan.cli.args.options import CpuFlag, GpuFlag, MemoryFlag, StartWindowFlag, TimeLimitFlag
 
 
 def _fields(
@@ -15,6 +15,7 @@ def _fields(
     memory: MemoryFlag = None,
     gpu: GpuFlag = None,
     time_limit: TimeLimitFlag = None,
+    start_window: StartWindowFlag = None,
     name: Annotated[str | None, Option(metavar="TEXT", help="The job's name.")] = None,
     queue: Annotated[str | None, Option(metavar="NAME", help="The job's queue.")] = None,
     retry_policy: Annotated[
@@ -54,6 +55,7 @@ def _fields(
     return flags.given(
         resources=flags.given(cpu=cpu, memory=memory, gpu=gpu),
         timeLimit=time_limit,
+        startWindow=flags.given(initial=start_window),
         name=name,
         queue=queue,
         retryPolicy=retry_policy,

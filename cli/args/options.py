@@ -46,6 +46,9 @@ LimitFlag = Annotated[int, Option(min=1, max=10_000_000, metavar="N", help="List
 CpuFlag = Annotated[str | None, Option(metavar="N", help="Cores, such as 2 or 500m.")]
 MemoryFlag = Annotated[str | None, Option(metavar="SIZE", help="Memory, such as 512Mi or 4Gi.")]
 GpuFlag = Annotated[str | None, Option(metavar="N", help="GPUs.")]
+StartWindowFlag = Annotated[
+    str | None, Option(metavar="TIME", help="How long an attempt may take to start, at first. By default 5m.")
+]
 TimeLimitFlag = Annotated[str | None, Option(metavar="TIME", help="Per attempt, such as 90s or 2h.")]
 TemplateArgument = Annotated[
     str | None, Argument(metavar="[TEMPLATE]", help="Only this template.", show_default=False)

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.args.options import PoolFlag
+from mulligan.cli.args.options import PoolFlag, StartWindowFlag
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -19,9 +19,10 @@ def slurm(
     retry_policy: Annotated[
         str | None, Option(metavar="NAME", help="The policy of the jobs that this sbatch submits.")
     ] = None,
+    start_window: StartWindowFlag = None,
     pool: PoolFlag = DEFAULT_POOL,
 ) -> None:
     """Write sbatch, squeue and their kin into a folder, to put on PATH."""
     from mulligan.cli.handlers import slurm as handler
 
-    handler.slurm(folder, retry_policy, pool)
+    handler.slurm(folder, retry_policy, start_window, pool)

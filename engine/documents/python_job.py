@@ -98,6 +98,13 @@ def seconds_in(name: str, time: Time) -> float:
         raise InputError(f"{name}: {error}") from None
 
 
+def start_window_from(setting: str, initial: str | None) -> dict[str, Time] | None:
+    """Make a `Job`'s start window from the value of a flag or a variable. An error names that setting."""
+    if initial is not None and not seconds_in(setting, initial):
+        raise InputError(f"{setting}: it must be longer than zero. Write it like 90s, 1h30m or 2d.")
+    return None if initial is None else {"initial": initial}
+
+
 def as_written(value: object) -> Any:
     """Python's values, as a file would give them."""
     match value:

@@ -7,8 +7,9 @@ import pytest
 
 from mulligan.cli import session
 from mulligan.cli.commands import app
-from mulligan.cli.handlers import jobs
+from mulligan.cli.handlers import jobs, slurm
 from mulligan.engine.errors import InputError
+from mulligan.engine.spec.job import StartWindow
 
 JOBS = "jobs: [{name: from-file, command: 'true'}]"
 
@@ -46,10 +47,25 @@ def test_flags_set_the_fields_of_the_job(submitted):
     ]
 
 
+@pytest.mark.parametrize("job", ["-- true", "job.sbatch"])
+def test_the_start_window_can_be_set_for_a_command_and_for_a_script(submitted, job):
+    Path("job.sbatch").write_text("#!/bin/sh\n#SBATCH --time=5\ntrue\n")
+    assert submitted(f"--start-window 20m {job}").start_window == StartWindow(initial="20m")
+
+
+@pytest.mark.parametrize("window", ["0", "soon", ""])
+def test_no_slurm_commands_are_written_with_a_bad_start_window(tmp_path, window):
+    with pytest.raises(InputError, match=r"^--start-window: "):
+        slurm.slurm(tmp_path / "bin", None, window, "default")
+    assert not (tmp_path / "bin").exists()
+
+
 @pytest.mark.parametrize(
     "flags",
     [
         "--array 0",
+        "--start-window 0",
+        "--start-window soon",
         "--array 3 --matrix a=1,2",
         "--matrix a",
         "--matrix a=1,,2",

@@ -102,13 +102,14 @@ def test_a_job_between_attempts_is_pending(sh, stack):
         "{kind: RetryPolicy, name: later, retryLimit: 1, defaultAction: Retry, backoff: {initialDelay: 1h}}"
     )
     stack("apply", "-f", stack.file(policy))
-    sh("mulligan slurm own --retry-policy later")
+    sh("mulligan slurm own --retry-policy later --start-window 20m")
     job = sh("own/sbatch --parsable --wrap false").stdout.strip()
     stack.until_state(job, "Backoff")
     assert f"{job} PD\n" in sh("squeue -h -o '%i %t' -t all").stdout
     assert sh(f"sacct -o JobID,State --parsable2 -j {job}").stdout == f"JobID|State\n{job}|PENDING\n"
     sh(f"scancel {job}")
-    assert wait(job).state == "Cancelled"
+    record = wait(job)
+    assert (record.state, record.attempts[0].start_window_seconds) == ("Cancelled", 1200)
 
 
 def test_any_other_flag_is_refused_by_name(sh):

@@ -51,11 +51,13 @@ def test_a_rule_is_a_job_with_its_resources_and_the_submitters_variables(sh, sta
             shell: "echo $PLAIN $DECLARED_TOKEN ${{OTHER_TOKEN:-withheld}} $CUDA_VISIBLE_DEVICES > {output}"
     """)
     variables = "PLAIN=a DECLARED_TOKEN=b1234 OTHER_TOKEN=c1234"
-    said = sh(f"{variables} {SNAKEMAKE} --mulligan-queue lab --mulligan-retry-policy elastic").stderr
+    flags = "--mulligan-queue lab --mulligan-retry-policy elastic --mulligan-start-window 20m"
+    said = sh(f"{variables} {SNAKEMAKE} {flags}").stderr
     assert Path("seen").read_text() == "a b1234 withheld 0\n" and "OTHER_TOKEN" in said
     [(name, job)] = jobs_of(said).items()
     [attempt] = job.attempts
     assert (name, job.queue, attempt.time_limit_seconds) == ("train", "lab", 420)
+    assert attempt.start_window_seconds == 1200
     assert attempt.memory_bytes == 100_000_000 + (128 << 20) < attempt.memory_limit_bytes
     assert stack.json("show", job.id)["cpu"] == 3
     assert "train" in stack("stats", "--queue", "lab").stdout

@@ -11,8 +11,9 @@ from pathlib import Path
 from mulligan.adapters.slurm.script.batch_script import BatchScript
 from mulligan.adapters.slurm.script.option_table import SBATCH_FLAGS
 from mulligan.adapters.slurm.script.placement import new_job_set
-from mulligan.adapters.slurm.shims import POLICY_VARIABLE
+from mulligan.adapters.slurm.shims import POLICY_VARIABLE, START_WINDOW_VARIABLE
 from mulligan.client import BlockingClient, InputError, UnavailableError
+from mulligan.engine.documents.python_job import start_window_from
 from mulligan.engine.spec.job import MOST_SPEC_BYTES
 from mulligan.engine.words import printable
 
@@ -23,6 +24,7 @@ def main(words: list[str]) -> None:
     flags, others = SBATCH_FLAGS.read(words)
     file, content = _script(dict(flags).get("wrap"), others)
     script = BatchScript(file, content, os.environ, Path.cwd(), flags, others[1:])
+    window = start_window_from(START_WINDOW_VARIABLE, os.environ.get(START_WINDOW_VARIABLE) or None)
     client = BlockingClient.connect()
     try:
         script.place(client.layout())
@@ -33,10 +35,12 @@ def main(words: list[str]) -> None:
         print(printable(f"sbatch: warning: {warning}"), file=sys.stderr)
     job_set, policy = script.job.job_set_id or new_job_set(), os.environ.get(POLICY_VARIABLE) or None
     try:
-        job_id = client.submit(replace(script.job, job_set_id=job_set, retry_policy=policy))
+        job_id = client.submit(
+            replace(script.job, job_set_id=job_set, retry_policy=policy, start_window=window)
+        )
     except InputError as error:
         raise InputError(
-            re.sub(r"jobs\[0\]\.(after(Any)?)?", lambda field: "--dependency" * bool(field[1]), str(error))
+            re.sub(r"jobs\[0\]\.(after(Any)?)?", lambda field: "--dependency" if field[1] else "", str(error))
         ) from None
     _until_listed(client, job_set)
     print(job_id if "parsable" in script.options else f"Submitted batch job {job_id}")
