@@ -33,7 +33,15 @@ FIELDS = {
     "Toleration": "tolerationSeconds",
     "Category": "action",
 }
-_STORED_ONLY = {"pod": "podSpec", "callerDir": "workingDir", "indices": "array"}
+# For Armada an empty string leaves these unset.
+MAY_BE_EMPTY = {"Toleration": ("operator", "effect"), "PodEvents": ("regexp", "reason", "type")}
+_STORED_ONLY = {
+    "pod": "podSpec",
+    "callerDir": "workingDir",
+    "indices": "array",
+    "store": "outputs",
+    "inputsDigest": "inputs",
+}
 _NOT_FOR_PODS = "Kubernetes would not take this, so it is left off the pod."
 _ARMADAS_OWN = "armadaproject.io/"
 _FAIL_FAST = "armadaproject.io/failFast"
@@ -72,7 +80,7 @@ def rewrite_categories(document: dict[str, Any], remarks: Remarks) -> None:
         for _, rule in _tables(category, "rules"):
             _drop_empty(rule, "subcategory", "containerName")
             if isinstance(events := rule.get("onPodEvents"), dict):
-                _drop_empty(events, "regexp", "reason", "type")
+                _drop_empty(events, *MAY_BE_EMPTY["PodEvents"])
 
 
 def _drop_empty(table: dict[str, Any], *keys: str) -> None:
@@ -149,7 +157,7 @@ def rewrite_job(job: dict[str, Any], remarks: Remarks) -> dict[str, Any]:
         job["nodeSelector"] = labels | take(job, "nodeSelector", dict, (), remarks)
     for position, toleration in _tables(job, "tolerations"):
         drop(toleration, "tolerationSeconds", ("tolerations", position), remarks)
-        _drop_empty(toleration, "effect", "operator")
+        _drop_empty(toleration, *MAY_BE_EMPTY["Toleration"])
     if had_pod and remarks.errors and not job.keys() & {"command", "image"}:
         # Its command may be in the part that could not be read.
         job["command"] = "true"

@@ -10,18 +10,35 @@ from mulligan.engine.documents.bundle import API_VERSION, KINDS
 from mulligan.engine.documents.checker import SET_FIELDS
 from mulligan.engine.spec.job import JobSpec
 
-_SCALAR = ["string", "number", "boolean"]
+# The reader gets every scalar as the text that was typed, so quotes never change what a field takes.
+_SCALAR = ["string", "number", "boolean", "null"]
+_NUMERAL = {"type": "string", "pattern": "^ *[-+]?[0-9.][-+0-9._eE]* *$"}
+_BOOLEAN_WORDS = ["true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "1", "0"]
 
 
 def _in_any_case(choices: list[str]) -> JsonSchemaValue:
-    """The list is what an editor offers."""
+    """Allow the choices in any case. The list is what an editor offers."""
+    return {"anyOf": [{"enum": choices}, _text_in_any_case(choices)]}
+
+
+def _text_in_any_case(choices: list[str]) -> JsonSchemaValue:
     spelled = ("".join(f"[{each.upper()}{each.lower()}]" for each in choice) for choice in choices)
-    return {"anyOf": [{"enum": choices}, {"type": "string", "pattern": f"^({'|'.join(spelled)})$"}]}
+    return {"type": "string", "pattern": f"^({'|'.join(spelled)})$"}
 
 
 class _AsWritten(GenerateJsonSchema):
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         return super().str_schema(schema) | {"type": _SCALAR}
+
+    def int_schema(self, schema: core_schema.IntSchema) -> JsonSchemaValue:
+        return {"anyOf": [super().int_schema(schema), _NUMERAL]}
+
+    def float_schema(self, schema: core_schema.FloatSchema) -> JsonSchemaValue:
+        return {"anyOf": [super().float_schema(schema), _NUMERAL]}
+
+    def bool_schema(self, schema: core_schema.BoolSchema) -> JsonSchemaValue:
+        bit = {"type": "integer", "minimum": 0, "maximum": 1}
+        return {"anyOf": [super().bool_schema(schema), bit, _text_in_any_case(_BOOLEAN_WORDS)]}
 
     def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:
         return _in_any_case(schema["expected"])
@@ -45,8 +62,9 @@ def json_schema() -> dict[str, Any]:
     )
     definitions = generated["$defs"]
     job = definitions["JobSpec"]["properties"]
-    for name in ("init", "after"):
-        job[name]["anyOf"].append({"type": "string"})
+    for name in ("init", "after", "afterAny", "inputs", "outputs"):
+        job[name]["anyOf"].append({"type": _SCALAR})
+    job["matrix"]["anyOf"][0]["additionalProperties"]["type"] = ["array", *_SCALAR]
     job["array"]["anyOf"] += [{"type": "string", "pattern": "^[0-9][-0-9,:% ]*$"}, {"type": "array"}]
     definitions["JobSet"] = {
         "type": "object",
@@ -55,6 +73,13 @@ def json_schema() -> dict[str, Any]:
         "required": ["jobs"],
         "additionalProperties": False,
     }
+    for model, name in (("JobSpec", "resources"), ("NodeSpec", "resources"), ("QueueSpec", "maxResources")):
+        amounts = definitions[model]["properties"][name]["anyOf"][0]
+        for amount in (amounts["additionalProperties"], *amounts["properties"].values()):
+            amount["type"] = ["string", "number", "null"]
+    for model, emptied in armada.MAY_BE_EMPTY.items():
+        for name in emptied:
+            definitions[model]["properties"][name]["anyOf"].append({"const": ""})
     for model, fields in armada.FIELDS.items():
         definitions[model]["properties"] |= {name: {"description": "Armada's."} for name in fields.split()}
     kinds = {kind: model.__name__ for kind, model in KINDS.items()} | {"JobSet": "JobSet"}
