@@ -4,7 +4,6 @@ import asyncio
 import codecs
 import logging
 import os
-import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import aclosing
 from functools import partial
@@ -15,7 +14,7 @@ from temporalio.client import Client as TemporalClient
 
 from mulligan.activities.tasks import for_each
 from mulligan.client.internal.files.file_errors import raise_all_errors
-from mulligan.client.internal.files.schedule_checks import note_unknown_zones, schedule_warnings
+from mulligan.client.internal.files.schedule_checks import note_unknown_zones
 from mulligan.client.internal.files.yaml_files import Source, gather_files
 from mulligan.client.internal.jobs import manual_retry
 from mulligan.client.internal.jobs.client import JobClient
@@ -28,17 +27,11 @@ from mulligan.client.internal.jobs.selection import Listing, Selection
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.pool.client import PoolClient, pool_name
 from mulligan.client.internal.pool.connection import connect, plain_errors, with_our_converter
-from mulligan.client.internal.submit import schedules, submitter
-from mulligan.client.internal.submit.earlier_jobs import require_predecessors
-from mulligan.client.internal.submit.job_numbers import claim_numbers
-from mulligan.client.internal.submit.leftovers import telling_leftovers
-from mulligan.client.internal.submit.staging import stage
-from mulligan.client.internal.submit.submitter import unscheduled
+from mulligan.client.internal.submit import schedules
+from mulligan.client.internal.submit.submitter import Submitter, unscheduled
 from mulligan.client.internal.views.job_details import with_attempts
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle, from_fields
-from mulligan.engine.documents.dependency_graph import Written
-from mulligan.engine.documents.pool_defaults import gpu_mask_warning
 from mulligan.engine.documents.python_job import Job, Time, as_written, seconds_in, spec_of
 from mulligan.engine.errors import InputError, WaitTimeoutError
 from mulligan.engine.job.record import ArrayRecord, JobFailedError, JobRecord, Record
@@ -47,7 +40,6 @@ from mulligan.engine.pool.layout import PoolLayout, layout_of
 from mulligan.engine.reports import job_text
 from mulligan.engine.reports.events import Event, EventReader
 from mulligan.engine.reports.failure_groups import failure_groups, is_in_category
-from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
 from mulligan.engine.words import count
@@ -290,26 +282,14 @@ class Client:
                 log.warning(doubt)
             await self._pool.change(bundle.change)
 
-    async def _submit(self, bundle: Bundle) -> list[str]:
+    async def _submit(self, bundle: Bundle, now: float | None = None) -> list[str]:
         with plain_errors(self._temporal):
-            bundle.check_jobs(config := await self._pool.config_for_writing())
-            await require_predecessors(self._pool.client, bundle.jobs)
-        mask_warning = gpu_mask_warning([spec for spec, _ in bundle.jobs])
-        for warning in filter(None, (*schedule_warnings(bundle.jobs), mask_warning)):
-            log.warning(warning)
-        staged = await self._stage(bundle, config)
-        with plain_errors(self._temporal):
-            numbers = await claim_numbers(self._pool, staged)
-        submissions = submitter.prepare(self._pool.name, staged, now=await self._now(), numbers=numbers)
-        with telling_leftovers(self._pool, submissions, log.warning) as receipts:
-            await submitter.submit(self._pool, submissions, receipts=receipts)
-        return list(map(submitter.public_id, submissions))
+            submitter = self._submitter()
+            await submitter.send(submissions := await submitter.prepare(bundle, now=now), log.warning)
+        return [each.public_id for each in submissions]
 
-    async def _stage(self, bundle: Bundle, config: Config) -> list[Written]:
-        return await stage(self._pool, bundle, config)
-
-    async def _now(self) -> float:
-        return time.time()
+    def _submitter(self) -> Submitter:
+        return Submitter(self._pool, log.warning)
 
 
 def _state_named(name: str) -> State:

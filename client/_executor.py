@@ -26,8 +26,7 @@ from mulligan.client.internal.jobs.endings import Endings
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.pool.client import PoolClient, pool_name
 from mulligan.client.internal.pool.connection import connect, plain_errors, with_our_converter
-from mulligan.client.internal.submit import submitter
-from mulligan.client.internal.submit.leftovers import telling_leftovers
+from mulligan.client.internal.submit.submitter import Submitter
 from mulligan.engine import names
 from mulligan.engine.documents.call_job import NOT_FOR_CALLS, interpreter_command, job_name
 from mulligan.engine.documents.python_job import Job, Word, spec_of
@@ -78,11 +77,11 @@ class Executor(concurrent.futures.Executor):
             raise InputError(f"give a Temporal client or nothing, not a {type(temporal).__name__}.")
         self._name = options.get("name") and spec.name
         self._pool = PoolClient(with_our_converter(temporal or block(connect())), pool_name(pool))
-        self._jobs = JobClient(self._pool)
+        self._jobs, self._submitter = JobClient(self._pool), Submitter(self._pool, log.warning)
         self._watcher = Watcher(self._jobs, log.warning)
         self._endings = Endings(self._pool, self._watcher)
         with plain_errors(self._pool.client):
-            self._sender = block(CallSender.start(self._pool, spec, interpreter))
+            self._sender = block(CallSender.start(self._submitter, spec, interpreter))
         self._replies = ReplyReader(self._pool.name, key_for_replies(self._pool), self._sender.store)
         self._threads, self._settling = DaemonThreads(_THREADS), asyncio.Semaphore(_THREADS)
         self._unfinished: dict[str, _Submitted] = {}
@@ -129,10 +128,11 @@ class Executor(concurrent.futures.Executor):
             if not (count := write_calls(folder := Path(name), function, calls)):
                 return None, 0
             label, size = self._name or job_name(function), count if is_array else None
-            submission = block(self._sender.prepare(folder, label, inline_calls(folder), size))
+            with plain_errors(self._pool.client):
+                submission = block(self._sender.prepare(folder, label, inline_calls(folder), size))
         with self._submitting:
             self._require_open()
-            block(self._start(submission))
+            block(self._submitter.send([submission], log.warning))
             submitted = self._unfinished[submission.id] = _Submitted(submission.id, is_array)
             submitted.future.add_done_callback(partial(self._stop_if_cancelled, submission.id))
             submitted.following = in_background(self._follow(submitted))
@@ -141,10 +141,6 @@ class Executor(concurrent.futures.Executor):
     def _require_open(self) -> None:
         if self._is_shut_down:
             raise RuntimeError("cannot schedule new futures after shutdown")
-
-    async def _start(self, submission: submitter.Submission) -> None:
-        with telling_leftovers(self._pool, [submission], log.warning) as receipts:
-            await submitter.submit(self._pool, [submission], receipts=receipts)
 
     async def _follow(self, submitted: _Submitted) -> None:
         ending: Record | Exception

@@ -20,14 +20,11 @@ from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.results import page_of_records
 from mulligan.client.internal.pool.client import PoolClient, pool_name, pool_of_activity
 from mulligan.client.internal.pool.codec import CODEC_VARIABLE, named_codec
-from mulligan.client.internal.submit.staging import stage
-from mulligan.client.internal.submit.submitter import prepare
+from mulligan.client.internal.submit.submitter import Submitter
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle
-from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.errors import CodecError, InputError, MulliganError
 from mulligan.engine.spec.base import as_name
-from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
 from mulligan.workflows.child_job import PLUGIN_MARK
@@ -112,14 +109,12 @@ class MulliganPlugin(SimplePlugin):
         workflow_id = str(activity.info().workflow_id)
         spec = JobSpec.model_validate(request["spec"])
         bundle = Bundle(jobs=[(spec.but(job_set_id=spec.job_set_id or as_name(workflow_id)), Origin())])
-        bundle.check_jobs(config := await pool.config_for_writing())
-        staged = await self._stage(pool, bundle, config)
-        [(job_id, envelope, *_)] = prepare(pool.name, staged, now=request["now"])
+        [(job_id, envelope, *_)] = await self._submitter(pool).prepare(bundle, now=request["now"])
         by = as_name(f"{envelope.submitted_by}, in workflow {workflow_id}")
         return [job_id, envelope.but(submitted_by=by).as_input()]
 
-    async def _stage(self, pool: PoolClient, bundle: Bundle, config: Config) -> list[Written]:
-        return await stage(pool, bundle, config)
+    def _submitter(self, pool: PoolClient) -> Submitter:
+        return Submitter(pool, log.warning)
 
     @activity.defn(name=names.READ_RESULTS_ACTIVITY)
     async def _read_results(self, request: dict[str, Any]) -> dict[str, Any]:

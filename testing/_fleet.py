@@ -2,6 +2,7 @@
 
 import asyncio
 import heapq
+import logging
 import os
 import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -16,7 +17,7 @@ from mulligan.activities.temporal import rpc
 from mulligan.client import Client, Job, MulliganPlugin
 from mulligan.client.internal.files.yaml_files import Source, read_files
 from mulligan.client.internal.pool.client import PoolClient, pool_of_activity
-from mulligan.client.internal.submit.submitter import unscheduled
+from mulligan.client.internal.submit.submitter import Submitter, unscheduled
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.documents.dependency_graph import Written
@@ -31,6 +32,8 @@ from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY
 from mulligan.testing._scripted_pool import ScriptedPool, scripted_pool
 from mulligan.testing._scripts import Script, Scripted, Scripts
+
+log = logging.getLogger("mulligan.client")
 
 _NODE_DEFAULTS = {CPU: 8_000, MEMORY: 32 << 30}
 _THREADS = 16
@@ -47,6 +50,12 @@ class _StorelessPool(PoolClient):
         await super().change(change.but(settings=change.settings and change.settings.but(store=None)))
 
 
+class _ScriptedSubmitter(Submitter):
+    async def _stage_files(self, bundle: Bundle, config: Config, on_progress: object) -> list[Written]:
+        """No script reads or writes a file."""
+        return bundle.jobs
+
+
 class _ScriptedClient(Client):
     def __init__(self, scripted: ScriptedPool) -> None:
         super().__init__(scripted.client, pool=names.DEFAULT_POOL)
@@ -61,17 +70,13 @@ class _ScriptedClient(Client):
     async def follow_logs(self, job_id: str, *, rank: int = 0) -> AsyncIterator[str]:
         yield await self.logs(job_id)
 
-    async def _stage(self, bundle: Bundle, config: Config) -> list[Written]:
-        """No script reads or writes a file."""
-        return bundle.jobs
+    def _submitter(self) -> Submitter:
+        return _ScriptedSubmitter(self._pool, log.warning)
 
-    async def _now(self) -> float:
-        return await self._scripted.now()
-
-    async def _submit(self, bundle: Bundle) -> list[str]:
+    async def _submit(self, bundle: Bundle, now: float | None = None) -> list[str]:
         if any(spec.schedule for spec, _ in bundle.jobs):
             raise InputError("schedule: the time-skipping server has no schedules. Test one run of the job.")
-        return await super()._submit(bundle)
+        return await super()._submit(bundle, await self._scripted.now())
 
 
 class _ScriptedPlugin(MulliganPlugin):
@@ -79,8 +84,8 @@ class _ScriptedPlugin(MulliganPlugin):
         """The fleet stands for every pool."""
         return pool_of_activity(names.DEFAULT_POOL)
 
-    async def _stage(self, pool: PoolClient, bundle: Bundle, config: Config) -> list[Written]:
-        return bundle.jobs
+    def _submitter(self, pool: PoolClient) -> Submitter:
+        return _ScriptedSubmitter(pool, log.warning)
 
 
 class Fleet:

@@ -4,7 +4,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from mulligan.activities.tasks import for_each
+from temporalio.service import RPCError
+
+from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.cli.args import command_job, input_files
 from mulligan.cli.job_reporter import MOST_NARRATED, JobReporter, conclude
@@ -12,17 +14,14 @@ from mulligan.cli.pool_files import accept_for_pool
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.scripts import gather_with_scripts, place_scripts
 from mulligan.cli.session import pool_named
-from mulligan.cli.submission import stage_and_prepare, submit_with_progress
-from mulligan.client.internal.files.schedule_checks import schedule_warnings
+from mulligan.cli.submission import prepare_with_progress, send_with_progress
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.expired import expired_failures
 from mulligan.client.internal.jobs.owners import require_own
 from mulligan.client.internal.jobs.selection import Selection, array_of
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import configured_server
-from mulligan.client.internal.submit import submitter
-from mulligan.client.internal.submit.leftovers import telling_leftovers
-from mulligan.client.internal.submit.submitter import Submission
+from mulligan.client.internal.submit.submitter import Submission, Submitter
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.words import count
@@ -82,31 +81,33 @@ async def submit(bundle: Bundle, pool: str, *, as_json: bool) -> None:
     bundle = Bundle(jobs=(await accept_for_pool(bundle, pool, jobs=True)).jobs)
     async with pool_named(pool) as client:
         await place_scripts(bundle, client)
-        bundle.check_jobs(config := await client.config_for_writing())
-        for warning in schedule_warnings(bundle.jobs):
-            warn(warning)
-        submissions = await stage_and_prepare(client, bundle, config, starts_here=not configured_server())
-        with telling_leftovers(client, submissions, tell) as receipts:
-            created = await submit_with_progress(client, submissions, receipts)
-            sent = await for_each(
-                zip(submissions, created, strict=True), lambda each: _as_stored(client, *each)
-            )
-            await JobClient(client).search.until_listed(
-                [each.id for each in submissions if not each.schedule]
-            )
-            if not await client.has_worker():
-                warn(
-                    f"pool {pool} has no control worker, "
-                    f"so the jobs will wait for `mulligan worker --pool {pool}`."
-                )
-    if as_json:
-        jobs, schedules = (
-            [_entry(*each) for each in sent if bool(each[0].schedule) is kind] for kind in (False, True)
+        submitter = Submitter(client, warn, starts_here=not configured_server())
+        submissions = await prepare_with_progress(submitter, bundle)
+        created = await send_with_progress(submitter, submissions, tell)
+        sent, ids = (
+            list(zip(submissions, created, strict=True)),
+            [each.id for each in submissions if not each.schedule],
         )
-        print_json({"jobs": jobs, "schedules": schedules})
-    elif ids := [each.id for each in submissions if not each.schedule]:
-        say("\n".join(ids))
-    _tell_of(sent)
+        try:
+            # The jobs are live, so their ids are printed whatever happens from here on.
+            with logging_failures("The jobs were submitted, but could not be looked up", RPCError):
+                sent = await for_each(sent, lambda each: _as_stored(client, *each))
+                await JobClient(client).search.until_listed(ids)
+                if not await client.has_worker():
+                    warn(
+                        f"pool {pool} has no control worker, "
+                        f"so the jobs will wait for `mulligan worker --pool {pool}`."
+                    )
+        finally:
+            if as_json:
+                jobs, schedules = (
+                    [_entry(*each) for each in sent if bool(each[0].schedule) is kind]
+                    for kind in (False, True)
+                )
+                print_json({"jobs": jobs, "schedules": schedules})
+            elif ids:
+                say("\n".join(ids))
+            _tell_of(sent)
 
 
 async def _as_stored(pool: PoolClient, submission: Submission, is_new: bool) -> tuple[Submission, bool]:
@@ -119,7 +120,7 @@ async def _as_stored(pool: PoolClient, submission: Submission, is_new: bool) -> 
 def _entry(submission: Submission, is_new: bool) -> dict[str, object]:
     spec = submission.envelope.spec
     return {
-        "id": submitter.public_id(submission),
+        "id": submission.public_id,
         "name": spec.name,
         "queue": spec.queue,
         "jobSetId": spec.job_set_id,
@@ -137,9 +138,10 @@ def _tell_of(sent: list[tuple[Submission, bool]]) -> None:
             f"{count(len(known), 'job')} had been submitted before, with the same clientId, "
             f"in job set {sets}."
         )
-    for each in known if len(known) <= MOST_NARRATED else ():
-        spec = each.envelope.spec
-        tell(f"{each.id} is {spec.name}, in queue {spec.queue} and job set {spec.job_set_id}.")
+    if len(known) <= MOST_NARRATED:
+        for each in known:
+            spec = each.envelope.spec
+            tell(f"{each.id} is {spec.name}, in queue {spec.queue} and job set {spec.job_set_id}.")
     for each, is_new in sent:
         if each.schedule:
             tell(f"{'Made' if is_new else 'Replaced'} schedule {each.envelope.spec.name}: {each.schedule}.")

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from contextlib import nullcontext
 from typing import Any
 
 from mulligan.activities.current_folder import current_folder
@@ -27,14 +26,13 @@ from mulligan.cli.pool_files import accept_for_pool
 from mulligan.cli.render.terminal import tell, warn
 from mulligan.cli.scripts import gather_with_scripts, place_scripts
 from mulligan.cli.session import pool_named
-from mulligan.cli.submission import stage_and_prepare, submit_with_progress
+from mulligan.cli.submission import prepare_with_progress, send_with_progress
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.expired import read_unexpired
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import configured_server, connect_to, plain_errors
 from mulligan.client.internal.pool.stack_files import StackFiles
-from mulligan.client.internal.submit.leftovers import telling_leftovers
-from mulligan.client.internal.submit.submitter import submit
+from mulligan.client.internal.submit.submitter import Submitter
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.pool_defaults import GPU_MASK
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
@@ -127,7 +125,8 @@ async def _run(
     if stack_client:
         warn_of_missing_urls(jobs.pool.name, (config.webhook_of(spec.queue)[0] for spec, _ in bundle.jobs))
     starts_here, caller = stack_client is not None, stack_client.name if stack_client else None
-    submissions = await stage_and_prepare(jobs.pool, bundle, config, starts_here=starts_here, caller=caller)
+    submitter = Submitter(jobs.pool, warn, starts_here, caller)
+    submissions = await prepare_with_progress(submitter, bundle, config)
     await apply_and_tell(jobs.pool, bundle)
     ids = list(dict.fromkeys(each.id for each in submissions))
     reporter = JobReporter(jobs, has_submitted=True)
@@ -141,13 +140,8 @@ async def _run(
     if stack_client:
         stack_client.own_jobs(own)
     try:
-        # Only an outage on a fleet leaves jobs behind. Otherwise they are cancelled.
-        with (
-            nullcontext()
-            if stack_client
-            else telling_leftovers(jobs.pool, submissions, lambda _: None) as receipts
-        ):
-            await (submit if streams else submit_with_progress)(jobs.pool, submissions, receipts=receipts)
+        # An interruption leaves nothing to tell of, since the jobs are then cancelled.
+        await send_with_progress(submitter, submissions, lambda _: None)
         if streams:
             records = [await reporter.one(ids[0], to_stderr if as_json else to_own_streams)]
         else:

@@ -9,7 +9,7 @@ from mulligan.activities.control.registry import control_activities
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import connect_to, register_attributes
-from mulligan.client.internal.submit.submitter import prepare, submit
+from mulligan.client.internal.submit.submitter import Submitter
 from mulligan.engine import names
 from mulligan.engine.pool.messages import Drain, Failed, NodeUpdate
 from mulligan.engine.retry.plan import AttemptParams
@@ -58,8 +58,8 @@ async def test_under_a_flood_the_pool_an_array_and_a_job_continue_as_new_and_los
         bundle = load(
             "jobs: [{command: x, resources: {memory: 64Mi}, array: 60, maxParallel: 25}, {command: x, resources: {memory: 64Mi}}]"
         )
-        submissions = prepare("flood", bundle.jobs)
-        await submit(pool, submissions)
+        submitter = Submitter(pool, print)
+        await submitter.send(submissions := await submitter.prepare(bundle), print)
         array, single = [await jobs.wait(each.id) for each in submissions]
         assert [each.used for each in await pool.nodes()] == [{"cpu": "0", "memory": "0"}]
     assert (array.succeeded, [each.memory_bytes // MI for each in single.attempts]) == (

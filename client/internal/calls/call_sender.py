@@ -25,9 +25,8 @@ from mulligan.client.internal.calls.call_runner import (
     RUNNER_VARIABLE,
     python_version,
 )
-from mulligan.client.internal.pool.client import PoolClient
-from mulligan.client.internal.submit import submitter
-from mulligan.client.internal.submit.staging import NO_STORE, stage, store_of
+from mulligan.client.internal.submit.staging import NO_STORE, store_of
+from mulligan.client.internal.submit.submitter import Submission, Submitter
 from mulligan.engine.attempt.file_list import FileList
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.call_job import for_calls, with_shell_command
@@ -78,17 +77,16 @@ def write_calls(folder: Path, function: Callable[..., Any], calls: Iterable[Argu
 
 
 class CallSender:
-    def __init__(self, pool: PoolClient, spec: JobSpec, store: Store | None, inputs: FileList) -> None:
+    def __init__(self, submitter: Submitter, spec: JobSpec, store: Store | None, inputs: FileList) -> None:
         self.store = store
-        self._pool, self._spec, self._inputs = pool, spec, inputs
+        self._submitter, self._spec, self._inputs = submitter, spec, inputs
         self._root, self._sent_at = current_folder() if inputs.entries else Path(), time.time()
 
     @classmethod
-    async def start(cls, pool: PoolClient, spec: JobSpec, interpreter: str) -> Self:
-        """It sends the inputs, once for all calls."""
-        bundle = Bundle(jobs=[(spec, Origin())])
-        bundle.check_jobs(config := await pool.config_for_writing())
-        [(spec, _)] = await stage(pool, bundle, config)
+    async def start(cls, submitter: Submitter, spec: JobSpec, interpreter: str) -> Self:
+        """Check the options and send the inputs, once for all calls."""
+        pool, config = submitter.pool, await submitter.pool.config_for_writing()
+        [(spec, _)] = await submitter.stage(Bundle(jobs=[(spec, Origin())]), config)
         store, inputs = None if spec.image else store_of(pool, config.settings), FileList(entries=())
         if store and spec.inputs_digest:
             inputs = await store.run(partial(read_list, store, spec.inputs_digest))
@@ -98,12 +96,10 @@ class CallSender:
             env=spec.env | {RUNNER_VARIABLE: inspect.getsource(call_runner)},
         )
         command = f"exec {interpreter} -c {shlex.quote(_BOOTSTRAP)}"
-        return cls(pool, with_shell_command(spec, command, FOLDER_VARIABLE, REPLY_FILE), store, inputs)
+        return cls(submitter, with_shell_command(spec, command, FOLDER_VARIABLE, REPLY_FILE), store, inputs)
 
-    async def prepare(
-        self, folder: Path, name: str, inline: str | None, count: int | None
-    ) -> submitter.Submission:
-        """Of the calls that `write_calls` put in the folder. `inline` is what `inline_calls` gave."""
+    async def prepare(self, folder: Path, name: str, inline: str | None, count: int | None) -> Submission:
+        """Make a job of the calls that `write_calls` put in the folder. `inline` is from `inline_calls`."""
         call = python_version() + (f":{inline}" if inline else "")
         spec = for_calls(self._spec.but(name=name, env=self._spec.env | {CALL_VARIABLE: call}), count)
         if self.store and self._inputs.entries and time.time() > self._sent_at + _RESEND_SECONDS:
@@ -111,7 +107,7 @@ class CallSender:
             self._sent_at = time.time()
         if not inline:
             spec = spec.but(inputs=(*spec.inputs, CALL_FILE), inputs_digest=await self._send_file(folder))
-        [submission] = submitter.prepare(self._pool.name, [(spec, Origin())])
+        [submission] = await self._submitter.sign([(spec, Origin())])
         return submission
 
     async def _send_file(self, folder: Path) -> str:

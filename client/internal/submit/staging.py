@@ -13,7 +13,6 @@ from mulligan.client.internal.pool.connection import address_of
 from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.dependency_graph import Written
-from mulligan.engine.documents.pool_defaults import with_defaults
 from mulligan.engine.errors import InputError, is_text
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
@@ -46,10 +45,9 @@ async def stage(
     for spec, origin in bundle.jobs:
         if bundle.errors.is_full:
             break
-        spec = with_defaults(spec, config)
         if (starts_here or settings.shared_filesystem) and not spec.inputs:
             spec = _in_current_folder(spec)
-        location = None if spec.image else settings.store
+        location = spec.store
         if spec.inputs or spec.outputs:
             if not (store := store_of(pool, settings)):
                 bundle.errors.add(origin, Problem(("inputs" if spec.inputs else "outputs",), NO_STORE))

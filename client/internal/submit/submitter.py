@@ -1,56 +1,149 @@
-"""Makes specs into workflows and schedules."""
+"""Submits jobs. The clients, the commands, the executor and the plugin all go through `Submitter`."""
 
 import asyncio
 import base64
 import hashlib
 import os
 import re
+import shlex
 import time
 import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import groupby
+from dataclasses import dataclass, field, replace
+from itertools import compress, groupby
 from typing import NamedTuple
 
+from mulligan.activities.store.transfer import OnProgress
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
-from mulligan.client.internal.files.schedule_checks import check_zone
+from mulligan.client.internal.files.schedule_checks import schedule_warnings
 from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import plain_errors
 from mulligan.client.internal.pool.keys import signing_key
-from mulligan.client.internal.submit import schedules
-from mulligan.client.internal.submit.earlier_jobs import announce_followers
+from mulligan.client.internal.submit import schedules, staging
+from mulligan.client.internal.submit.earlier_jobs import announce_followers, require_predecessors
+from mulligan.client.internal.submit.job_numbers import claim_numbers
 from mulligan.engine import names
 from mulligan.engine.attempt.signature import ANY_RUN, sign
-from mulligan.engine.documents.bundle import from_fields
+from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.documents.dependency_graph import Written, link
+from mulligan.engine.documents.pool_defaults import gpu_mask_warning, with_defaults
 from mulligan.engine.documents.python_job import Job, spec_of
-from mulligan.engine.errors import InputError
+from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.payloads import size_problem
 from mulligan.engine.model import json_bytes, stored_moment
+from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import MOST_SPEC_BYTES, JobSpec
 from mulligan.engine.spec.source import Origin
+from mulligan.engine.words import count
 
 _SETTLE_SECONDS = 2.0
+_MOST_SETS_NAMED = 10
 
 
 class Submission(NamedTuple):
     id: str
     envelope: Envelope
-    # It is started after every submission of a lower stage, so its predecessors are there before it.
+    # Lower stages start first, so that a job's predecessors are there before it.
     stage: int = 0
     schedule: str | None = None
 
+    @property
+    def public_id(self) -> str:
+        """The id that users get. A schedule's differs from `id`, with which the ids of its runs begin."""
+        return names.schedule_id(self.envelope.pool, self.envelope.spec.name) if self.schedule else self.id
+
 
 @dataclass
-class Receipts:
+class _Receipts:
     """How far a submission has come, by position."""
 
     created: dict[int, bool] = field(default_factory=dict)
     # Sent, so the server may have taken them.
     unanswered: set[int] = field(default_factory=set)
+
+
+@dataclass
+class Submitter:
+    """Takes jobs through `stage`, `sign` and `send`. Ids are known before `send`, so it can be undone."""
+
+    pool: PoolClient
+    warn: Callable[[str], object]
+    # A job without inputs runs in the current folder, whatever the settings say.
+    starts_here: bool = False
+    # The `run` on the embedded stack that owns the jobs.
+    caller: str | None = None
+
+    async def prepare(
+        self,
+        bundle: Bundle,
+        config: Config | None = None,
+        on_progress: OnProgress | None = None,
+        *,
+        now: float | None = None,
+    ) -> list[Submission]:
+        return await self.sign(await self.stage(bundle, config or await self.pool.config_for_writing(), on_progress), now)
+
+    async def stage(
+        self, bundle: Bundle, config: Config, on_progress: OnProgress | None = None
+    ) -> list[Written]:
+        """Check the jobs, give them the pool's defaults, and put their inputs in the store."""
+        bundle.check_jobs(config)
+        await require_predecessors(self.pool.client, bundle.jobs)
+        mask_warning = gpu_mask_warning([spec for spec, _ in bundle.jobs])
+        for warning in filter(None, (*schedule_warnings(bundle.jobs), mask_warning)):
+            self.warn(warning)
+        bundle = replace(bundle, jobs=[(with_defaults(spec, config), origin) for spec, origin in bundle.jobs])
+        if bundle.change.settings or any(spec.inputs for spec, _ in bundle.jobs):
+            # What signing would refuse must be found before anything is written to the store.
+            signed_submissions(self.pool.name, bundle.jobs)
+        return await self._stage_files(bundle, config, on_progress)
+
+    async def sign(self, jobs: Sequence[Written], now: float | None = None) -> list[Submission]:
+        numbers = await claim_numbers(self.pool, jobs)
+        return signed_submissions(self.pool.name, jobs, caller=self.caller, now=now, numbers=numbers)
+
+    async def send(
+        self,
+        submissions: Sequence[Submission],
+        on_interrupt: Callable[[str], object],
+        on_each: Callable[[], object] = lambda: None,
+    ) -> list[bool]:
+        """Start the jobs. An error or an interruption says which are live.
+
+        Return False for each job that its clientId had already made, and each schedule that replaced another.
+        """
+        receipts = _Receipts()
+        try:
+            with plain_errors(self.pool.client):
+                await _send_all(self.pool, submissions, receipts, on_each)
+        except asyncio.CancelledError as interruption:
+            interruption.add_note(left := _leftovers(self.pool.name, submissions, receipts))
+            on_interrupt(left)
+            raise
+        except MulliganError as error:
+            # The embedded stack cancels the jobs of a `run` that has gone.
+            if self.caller or not (receipts.created or receipts.unanswered):
+                raise
+            # Even after bad input, since an InputError promises that nothing was changed.
+            raise UnavailableError(f"{error}\n{_leftovers(self.pool.name, submissions, receipts)}") from None
+        created = [receipts.created[position] for position in range(len(submissions))]
+        self.pool.just_started = {
+            each.id: each.envelope.workflow_type
+            for each in compress(submissions, created)
+            if not each.schedule
+        }
+        return created
+
+    async def _stage_files(
+        self, bundle: Bundle, config: Config, on_progress: OnProgress | None
+    ) -> list[Written]:
+        return await staging.stage(
+            self.pool, bundle, config, starts_here=self.starts_here, on_progress=on_progress
+        )
 
 
 def _letters(data: bytes, count: int) -> str:
@@ -66,7 +159,7 @@ def _id_of(pool: str, spec: JobSpec) -> str:
     return f"{re.sub('[^a-z0-9]+', '-', plain)[:24].strip('-') or 'job'}-{_letters(os.urandom(10), 10)}"
 
 
-def prepare(
+def signed_submissions(
     pool: str,
     jobs: Sequence[Written],
     *,
@@ -74,17 +167,12 @@ def prepare(
     now: float | None = None,
     numbers: Sequence[int] = (),
 ) -> list[Submission]:
-    """Ids are known before anything is sent, so an interrupted submission can be undone.
-
-    `numbers` are for the jobs with `numericId`, in order.
-    """
+    """Give each job its id, links and signature. `numbers` are for the jobs with `numericId`, in order."""
     job_set, submitted_at = f"set-{_letters(os.urandom(5), 8)}", stored_moment(now or time.time())
     unused, submitter, key = map(str, numbers), this_person(), signing_key()
     ids = [(spec.numeric_id and next(unused, None)) or _id_of(pool, spec) for spec, _ in jobs]
     submissions = []
     for position, ((spec, origin), links) in enumerate(zip(jobs, link(jobs), strict=True)):
-        if spec.schedule:
-            check_zone(spec.schedule, origin)
         envelope = Envelope(
             pool=pool,
             spec=_in_set(spec, spec.job_set_id or (spec.name if spec.schedule else job_set), origin),
@@ -100,7 +188,7 @@ def prepare(
         )
         if key:
             envelope = envelope.but(
-                signature=sign(key, ids[position] + ANY_RUN * bool(spec.schedule), envelope)
+                signature=sign(key, ids[position] + (ANY_RUN if spec.schedule else ""), envelope)
             )
         if problem := size_problem(envelope):
             raise InputError(origin.explain(problem))
@@ -116,34 +204,22 @@ def _in_set(spec: JobSpec, job_set: str, origin: Origin) -> JobSpec:
     return spec
 
 
-def public_id(submission: Submission) -> str:
-    """A schedule's runs have its submission's id, and the time."""
-    envelope = submission.envelope
-    return names.schedule_id(envelope.pool, envelope.spec.name) if submission.schedule else submission.id
-
-
-async def submit(
-    pool: PoolClient,
-    submissions: Sequence[Submission],
-    on_each: Callable[[], object] = lambda: None,
-    receipts: Receipts | None = None,
-) -> list[bool]:
-    """False for each job that its clientId had already made, and each schedule that replaced another."""
+async def _send_all(
+    pool: PoolClient, submissions: Sequence[Submission], receipts: _Receipts, on_each: Callable[[], object]
+) -> None:
     await pool.register_attributes()
     await announce_followers(pool.client, {each.id: each.envelope for each in submissions})
-    receipts = receipts or Receipts()
-    created, unanswered = receipts.created, receipts.unanswered
     calls: set[asyncio.Task[None]] = set()
 
     async def send(position: int) -> None:
         job_id, envelope, _, schedule = submissions[position]
-        unanswered.add(position)
-        created[position] = await (
+        receipts.unanswered.add(position)
+        receipts.created[position] = await (
             schedules.put(pool.client, job_id, envelope, schedule)
             if schedule
             else rpc.start_job(pool.client, job_id, envelope)
         )
-        unanswered.remove(position)
+        receipts.unanswered.remove(position)
         on_each()
 
     async def send_shielded(position: int) -> None:
@@ -161,15 +237,47 @@ async def submit(
         # The calls that are out get a moment to end, so that it is known which jobs exist.
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), _SETTLE_SECONDS)
-    pool.just_started = {
-        each.id: each.envelope.workflow_type
-        for position, each in enumerate(submissions)
-        if created[position] and not each.schedule
-    }
-    return [created[position] for position in range(len(submissions))]
 
 
 def unscheduled(job: Job) -> Job:
     if spec_of(job).schedule:
         raise InputError("schedule: a schedule never ends, so it cannot be waited for. Use `submit`.")
     return job
+
+
+def _leftovers(pool: str, submissions: Sequence[Submission], receipts: _Receipts) -> str:
+    """Say what a submission that was cut short has left behind."""
+    made = [submissions[position] for position, is_new in sorted(receipts.created.items()) if is_new]
+    unsure = [submissions[position] for position in sorted(receipts.unanswered)]
+    live, maybe = ([each for each in group if not each.schedule] for group in (made, unsure))
+    total = sum(not each.schedule for each in submissions)
+    said = [f"The submission was cut short. It left {len(live)} of its {count(total, 'job')} live"]
+    if maybe:
+        said[0] += f", and perhaps {len(maybe)} more"
+    sets = list(dict.fromkeys(str(each.envelope.spec.job_set_id) for each in live + maybe))
+    more = f" and {len(sets) - _MOST_SETS_NAMED} more" if len(sets) > _MOST_SETS_NAMED else ""
+    said[0] += f", in job set {', '.join(sets[:_MOST_SETS_NAMED])}{more}." if sets else "."
+    sent = [submissions[position] for position in (*receipts.created, *receipts.unanswered)]
+    if known := sum(not (is_new or submissions[each].schedule) for each, is_new in receipts.created.items()):
+        said.append(f"{count(known, 'job')} had been submitted before, with the same clientId.")
+    if any(each.schedule for each in sent):
+        said.append("It also sent schedules: see `mulligan get schedules`.")
+    said.append(_how_to_finish(live + maybe, is_whole=len(receipts.created) == len(submissions)))
+    if sets:
+        in_pool = "" if pool == names.DEFAULT_POOL else f" --pool {pool}"
+        commands = (
+            f"`mulligan cancel --set {shlex.quote(each)}{in_pool}`" for each in sets[:_MOST_SETS_NAMED]
+        )
+        said.append(f"To cancel the whole set, run {', '.join(commands)}.")
+    return " ".join(said)
+
+
+def _how_to_finish(left: Sequence[Submission], *, is_whole: bool) -> str:
+    with_id = sum(bool(each.envelope.spec.client_id) for each in left)
+    if is_whole:
+        return "Nothing remains to be submitted."
+    if with_id == len(left):
+        return "To finish, submit the same jobs again."
+    if with_id:
+        return "To finish, cancel those without a clientId, which would run twice, and submit again."
+    return "To finish, cancel them and submit again: without a clientId, they would run twice."

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mulligan.client import InputError, Job
-from mulligan.client.internal.submit.submitter import prepare
+from mulligan.client.internal.submit.submitter import signed_submissions
 from mulligan.engine.documents.python_job import spec_of
 from mulligan.engine.spec.job import JobSpec
 from support.specs import load
@@ -56,4 +56,4 @@ def test_a_job_in_python_is_the_job_of_the_same_file():
 )
 def test_jobs_that_could_never_run_as_written_are_refused(jobs, said):
     with pytest.raises(InputError, match=f"^test.yaml:1: .*{said}"):
-        prepare("p", load("jobs: " + jobs.replace("{", "{command: x, ")).jobs)
+        signed_submissions("p", load("jobs: " + jobs.replace("{", "{command: x, ")).jobs)

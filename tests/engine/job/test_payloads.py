@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from mulligan.client.internal.submit.submitter import prepare
+from mulligan.client.internal.submit.submitter import signed_submissions
 from mulligan.engine.array.instructions import RetryJobs
 from mulligan.engine.array.machine import ArrayMachine
 from mulligan.engine.attempt.messages import Outcome
@@ -114,13 +114,13 @@ def test_a_gang_is_refused_only_if_its_calls_together_pass_the_limit(replicas):
     share = (4 << 20) // replicas
     assert size_problem(envelope_of(share - 1_000)) is None
     with pytest.raises(InputError, match=f"over the limit of 4 MiB.* at most {replicas - 1} replicas"):
-        prepare("default", [(envelope_of(share - 650).spec, Origin())])
+        signed_submissions("default", [(envelope_of(share - 650).spec, Origin())])
     assert open_input([envelope_of(share).as_input()], "JobWorkflow").spec.replicas == replicas
 
 
 def test_a_job_that_passes_its_limit_once_it_has_a_set_is_refused_before_it_is_sent():
     with pytest.raises(InputError, match="over the limit of 256 KiB"):
-        prepare("default", [(spec_of(MOST_SPEC_BYTES), Origin())])
+        signed_submissions("default", [(spec_of(MOST_SPEC_BYTES), Origin())])
 
 
 def test_the_largest_job_of_a_file_is_accepted_and_a_larger_foreign_input_is_not():
