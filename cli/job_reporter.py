@@ -32,7 +32,6 @@ from mulligan.engine.words import count, shortened
 # Up to this many jobs are each polled and told of in full. Beyond it, as many that do not succeed are.
 MOST_NARRATED = 20
 _MOST_CAUSES_TOLD = 10
-_WAITS_AT_ONCE = 32
 _UNEXPLAINED_SECONDS = 5.0
 
 Sink = Callable[[Output], None]
@@ -62,20 +61,20 @@ class JobReporter:
         self._has_submitted = has_submitted
         self._jobs = jobs
         self._watcher = Watcher(jobs, warn)
-        self._endings_told = itertools.count()
 
     async def all(self, ids: Sequence[str]) -> list[Record]:
-        narrated = len(ids) <= MOST_NARRATED
-
-        async def follow(job_id: str) -> Record:
-            record = await (self.one(job_id, see=tally.see) if narrated else self._quietly(job_id))
+        def see_end(record: Record) -> None:
             tally.see(record)
-            return record
+            is_news = record.reason or (record.attempts and record.attempts[-1].message)
+            if is_news and next(endings_told) < MOST_NARRATED:
+                tell(f"{job_text.label(record)}: {job_text.ending(record)}")
 
         with meter("ended") as show:
-            tally = ProgressTally(len(ids), show)
+            tally, endings_told = ProgressTally(len(ids), show), itertools.count()
             show(0, len(ids))
-            return await for_each(ids, follow, _WAITS_AT_ONCE)
+            if len(ids) > MOST_NARRATED:
+                return await self._watcher.wait_many(ids, see_end)
+            return await for_each(ids, partial(self.one, see=tally.see), MOST_NARRATED)
 
     async def with_indices(self, record: Record) -> list[JobRecord]:
         """An array that has ended is replaced by its jobs."""
@@ -124,13 +123,6 @@ class JobReporter:
             # A node that hides a job's log from its submitter has refused the job, whose end then says why.
             if not self._has_submitted:
                 raise
-
-    async def _quietly(self, job_id: str) -> Record:
-        record = await self._watcher.wait(job_id)
-        is_news = record.reason or (record.attempts and record.attempts[-1].message)
-        if is_news and next(self._endings_told) < MOST_NARRATED:
-            tell(f"{job_text.label(record)}: {job_text.ending(record)}")
-        return record
 
 
 def _is_news(event: Event, first: int, *, streams: bool) -> bool:

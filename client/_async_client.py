@@ -46,7 +46,6 @@ from mulligan.engine.words import count
 
 log = logging.getLogger("mulligan.client")
 
-_WAITS_AT_ONCE = 32
 _MOST_CAUSES = 5
 _HOW_TO_FORCE = "force=True"
 
@@ -140,7 +139,7 @@ class Client:
                     await for_each(
                         ids, lambda each: self._watcher.patiently(lambda: self._jobs.require(each))
                     )
-                    return await for_each(ids, self._watcher.wait, _WAITS_AT_ONCE)
+                    return await self._watcher.wait_many(ids)
         except TimeoutError:
             raise WaitTimeoutError(f"not all jobs have ended after {seconds} seconds. They go on.") from None
 

@@ -36,6 +36,11 @@ class BlockingClient:
         """To the Temporal server that is configured, else to the running embedded stack."""
         return cls(block(Client.connect(pool=pool)).temporal, pool=pool)
 
+    @property
+    def temporal(self) -> TemporalClient:
+        """The Temporal client, which a `Client` can share."""
+        return self._client.temporal
+
     def apply(self, *sources: Source) -> None:
         """Applies settings, queues, policies and categories, from files or mappings: all, or none."""
         block(self._client.apply(*sources))

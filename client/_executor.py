@@ -22,7 +22,6 @@ from mulligan.client.internal.blocking import block, in_background
 from mulligan.client.internal.calls.call_replies import ReplyReader, key_for_replies
 from mulligan.client.internal.calls.call_sender import Arguments, CallSender, inline_calls, write_calls
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.endings import Endings
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.pool.client import PoolClient, pool_name
 from mulligan.client.internal.pool.connection import connect, plain_errors, with_our_converter
@@ -79,7 +78,6 @@ class Executor(concurrent.futures.Executor):
         self._pool = PoolClient(with_our_converter(temporal or block(connect())), pool_name(pool))
         self._jobs, self._submitter = JobClient(self._pool), Submitter(self._pool, log.warning)
         self._watcher = Watcher(self._jobs, log.warning)
-        self._endings = Endings(self._pool, self._watcher)
         with plain_errors(self._pool.client):
             self._sender = block(CallSender.start(self._submitter, spec, interpreter))
         self._replies = ReplyReader(self._pool.name, key_for_replies(self._pool), self._sender.store)
@@ -146,7 +144,7 @@ class Executor(concurrent.futures.Executor):
         ending: Record | Exception
         try:
             with plain_errors(self._pool.client):
-                ending = await self._endings.wait(submitted.id)
+                ending = await self._watcher.wait(submitted.id)
         except Exception as error:
             ending = error
         async with self._settling:
@@ -203,7 +201,7 @@ class Executor(concurrent.futures.Executor):
             ):
                 with plain_errors(self._pool.client):
                     if seconds is None or seconds > 0:
-                        return await self._watcher.wait(job_id)
+                        return await self._watcher.wait_alone(job_id)
                     if (record := await self._jobs.record(job_id)).state.is_final:
                         return record
         except TimeoutError:

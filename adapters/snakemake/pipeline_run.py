@@ -1,10 +1,20 @@
 """The job set of one run of a pipeline."""
 
+import asyncio
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from mulligan.client import BlockingClient, Job, JobRecord, MulliganError, UnavailableError, WaitTimeoutError
+from mulligan.client import (
+    ArrayRecord,
+    BlockingClient,
+    Client,
+    Job,
+    JobRecord,
+    MulliganError,
+    UnavailableError,
+    WaitTimeoutError,
+)
 from mulligan.engine.words import count
 
 _STOPPING_SECONDS = 60
@@ -16,7 +26,8 @@ class PipelineRun:
         self.flags = f"--set {self.id}" + (f" --pool {pool}" if pool else "")
         self._client, self._warn = BlockingClient.connect(pool=pool), warn
         self._unfinished: set[str] = set()
-        self._is_away = False
+        self._waiter = Client(self._client.temporal, pool=pool)
+        self._waits: dict[str, asyncio.Task[JobRecord | ArrayRecord]] = {}
         if not self._client.layout().node_labels:
             warn("Mulligan's pool has no nodes, so the jobs will wait for `mulligan node`.")
 
@@ -26,17 +37,15 @@ class PipelineRun:
         return ids
 
     def ended_among(self, ids: Sequence[str]) -> dict[str, JobRecord]:
-        """One call lists a thousand jobs. That list may lag, so a job that it lacks is asked itself."""
-        try:
-            listed = self._listed()
-            records = [self._client.get(each) for each in ids if each not in listed]
-        except UnavailableError as error:
-            if not self._is_away:
-                self._warn(f"Mulligan: {error}\nThe jobs go on, and Snakemake waits.")
-            self._is_away = True
-            return {}
-        self._is_away = False
-        ended = {each.id: each for each in records if isinstance(each, JobRecord) and each.state.is_final}
+        """Return the jobs that have ended. The others are awaited in the running event loop meanwhile."""
+        ended = {}
+        for job_id in ids:
+            if job_id not in self._waits:
+                self._waits[job_id] = asyncio.create_task(self._waiter.wait(job_id))
+            elif self._waits[job_id].done() and isinstance(
+                record := self._waits.pop(job_id).result(), JobRecord
+            ):
+                ended[job_id] = record
         self._unfinished.difference_update(ended)
         return ended
 
@@ -47,9 +56,12 @@ class PipelineRun:
             return f"({error})"
 
     def cancel(self) -> None:
-        """It waits for them to stop, so that the next run does not write the same files beside them."""
+        """Cancel the jobs and wait for them, so that they write no file beside the next run."""
         try:
-            if stopping := list(filter(self._client.cancel, self._listed() | self._unfinished)):
+            listed = {
+                each.id for each in self._client.list_jobs(job_set_id=self.id, unfinished=True, brief=True)
+            }
+            if stopping := list(filter(self._client.cancel, listed | self._unfinished)):
                 self._warn(f"Cancelling {count(len(stopping), 'job')}. Ctrl-C again leaves without waiting.")
                 self._client.wait_many(stopping, timeout=_STOPPING_SECONDS)
         except (WaitTimeoutError, KeyboardInterrupt):
@@ -58,6 +70,3 @@ class PipelineRun:
             raise UnavailableError(
                 f"{error}\nJobs may still run. Use `mulligan cancel {self.flags}`."
             ) from None
-
-    def _listed(self) -> set[str]:
-        return {each.id for each in self._client.list_jobs(job_set_id=self.id, unfinished=True, brief=True)}

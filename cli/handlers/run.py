@@ -8,7 +8,7 @@ from mulligan.activities.current_folder import current_folder
 from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.node.options import Secret
 from mulligan.activities.node.process.environment import InheritedEnvironment
-from mulligan.activities.tasks import background, for_each
+from mulligan.activities.tasks import background
 from mulligan.activities.temporal import rpc
 from mulligan.cli.args import command_job, input_files
 from mulligan.cli.args.webhook_flags import warn_of_missing_urls
@@ -29,6 +29,7 @@ from mulligan.cli.session import pool_named
 from mulligan.cli.submission import prepare_with_progress, send_with_progress
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.expired import read_unexpired
+from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import configured_server, connect_to, plain_errors
 from mulligan.client.internal.pool.stack_files import StackFiles
@@ -201,4 +202,4 @@ async def _cancel(jobs: JobClient, ids: list[str]) -> None:
     stopping = [job for job, was_open in zip(ids, await jobs.cancel(ids), strict=True) if was_open]
     if stopping:
         tell(f"Cancelling {count(len(stopping), 'job')}. Press Ctrl-C again to leave without waiting.")
-        await for_each(stopping, jobs.wait)
+        await Watcher(jobs, warn).wait_many(stopping)

@@ -14,6 +14,7 @@ import pytest
 
 from mulligan.client import (
     BlockingClient,
+    Client,
     Executor,
     InputError,
     Job,
@@ -21,7 +22,7 @@ from mulligan.client import (
     WaitTimeoutError,
 )
 from mulligan.client.internal.calls import call_sender
-from mulligan.client.internal.jobs import endings
+from mulligan.client.internal.jobs import watcher
 from support.program import mulligan_in
 from support.waiting import is_alive, until
 
@@ -181,13 +182,25 @@ def test_a_map_that_times_out_is_cancelled(executor, tmp_path):
 
 
 def test_futures_end_in_any_order_with_few_long_polls_and_cancel(mulligan, tmp_path, monkeypatch):
-    monkeypatch.setattr(endings, "_LONG_POLLS", 1)
+    monkeypatch.setattr(watcher, "_LONG_POLLS", 1)
     with Executor() as executor:
         slow, quick = executor.submit(held_until(gate := tmp_path / "gate")), executor.submit(abs, -1)
         assert next(as_completed([slow, quick], 60)) is quick
         pid = pid_at(gate)
         assert slow.cancel() and wait([slow], 0).done == {slow}
     assert not is_alive(pid)
+
+
+async def test_a_job_is_seen_to_end_behind_any_number_of_others(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(watcher, "_LONG_POLLS", 1)
+    waiter = Client(client.temporal)
+    slow = await waiter.submit(Job(f"until [ -e {tmp_path}/gate ]; do sleep 0.1; done"))
+    holds_the_poll = asyncio.create_task(waiter.wait(slow))
+    quick, array = await waiter.submit_many([Job("true"), Job("true", array=4, pack=4)])
+    ids = [quick, f"{array}.2", quick]
+    assert [each.id for each in await waiter.wait_many(ids, timeout=60)] == ids
+    (tmp_path / "gate").touch()
+    assert (await holds_the_poll).state == "Succeeded"
 
 
 def test_shutdown_cancels_what_waits_and_lets_what_runs_end(mulligan, tmp_path):
