@@ -5,7 +5,7 @@ import codecs
 import logging
 import os
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -26,7 +26,7 @@ from mulligan.client.internal.jobs.results import job_records
 from mulligan.client.internal.jobs.selection import Listing, Selection
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.pool.client import PoolClient, pool_name
-from mulligan.client.internal.pool.connection import connect, plain_errors, with_our_converter
+from mulligan.client.internal.pool.connection import connect, plain_errors, reconnect, with_our_converter
 from mulligan.client.internal.submit import schedules
 from mulligan.client.internal.submit.submitter import Submitter, unscheduled
 from mulligan.client.internal.views.job_details import with_attempts
@@ -55,10 +55,7 @@ class Client:
 
     def __init__(self, temporal: TemporalClient, *, pool: str | None = None) -> None:
         """Shares the connection of a Temporal client, and leaves that client as it is."""
-        self._temporal = temporal
-        self._pool = PoolClient(with_our_converter(temporal), pool_name(pool))
-        self._jobs = JobClient(self._pool)
-        self._watcher = Watcher(self._jobs, log.warning)
+        self._use(temporal, pool_name(pool))
 
     @classmethod
     async def connect(cls, *, pool: str | None = None) -> Self:
@@ -104,7 +101,7 @@ class Client:
         """Submits and waits. Raises `JobFailedError`, with the record, unless the job succeeds."""
         record = await self.wait(await self.submit(unscheduled(job)))
         if isinstance(record, ArrayRecord) and record.failed:
-            with plain_errors(self._temporal):
+            async with self._connected():
                 groups = failure_groups(await with_members(self._jobs, [record]))
             causes = (f"{count(len(each.jobs), 'job')}: {each.description}" for each in groups[:_MOST_CAUSES])
             raise JobFailedError("\n".join([f"{record.id}: {job_text.ending(record)}", *causes]), record)
@@ -112,7 +109,7 @@ class Client:
 
     async def get(self, job_id: str) -> Record:
         """The job or array as it is now."""
-        with plain_errors(self._temporal):
+        async with self._connected():
             return await self._jobs.record(job_id)
 
     async def wait(self, job_id: str, *, timeout: Time | None = None) -> Record:
@@ -120,7 +117,7 @@ class Client:
         seconds = None if timeout is None else seconds_in("timeout", timeout)
         try:
             async with asyncio.timeout(seconds):
-                with plain_errors(self._temporal):
+                async with self._connected():
                     return await self._watcher.wait(job_id)
         except TimeoutError:
             raise WaitTimeoutError(
@@ -134,7 +131,7 @@ class Client:
         ids, seconds = list(job_ids), None if timeout is None else seconds_in("timeout", timeout)
         try:
             async with asyncio.timeout(seconds):
-                with plain_errors(self._temporal):
+                async with self._connected():
                     # A wrong id must not wait its turn behind long jobs.
                     await for_each(
                         ids, lambda each: self._watcher.patiently(lambda: self._jobs.require(each))
@@ -145,13 +142,13 @@ class Client:
 
     async def results(self, job_id: str) -> list[JobRecord]:
         """The records of an array's jobs as they are now, in index order. A job stands for itself."""
-        with plain_errors(self._temporal):
+        async with self._connected():
             return await job_records(self._jobs, job_id)
 
     async def fetch(self, job_id: str, to: str | os.PathLike[str]) -> list[Path]:
         """Writes a job's outputs into the folder, and returns the files. An array's go in `to/INDEX`."""
         files: list[Path] = []
-        with plain_errors(self._temporal):
+        async with self._connected():
             records, pool = await job_records(self._jobs, job_id), await self._jobs.pool_of(job_id)
         if not any(each.outputs or each.state.is_final for each in records):
             raise InputError(f"{job_id} has no outputs yet. Wait for it first.")
@@ -181,27 +178,26 @@ class Client:
         selection = Selection(
             queue, job_set_id, name, None if state is None else _state_named(state), unfinished
         )
-        with plain_errors(self._temporal):
+        async with self._connected():
             listed = [each async for each in self._jobs.search.listings(selection, limit)]
             return listed if brief else await with_attempts(self._jobs, listed)
 
     async def layout(self) -> PoolLayout:
         """The pool's queues and nodes, for a program that fits its jobs to them."""
-        with plain_errors(self._temporal):
+        async with self._connected():
             return layout_of(await self._pool.config(), await self._pool.nodes())
 
     async def events(self, job_id: str) -> AsyncIterator[Event]:
         """All that has happened to the job, then what happens, until it ends."""
         reader = EventReader()
-        with plain_errors(self._temporal):
-            async with aclosing(self._watcher.records(job_id)) as records:
-                async for record in records:
-                    for event in reader.read(record):
-                        yield event
+        async with self._connected(), aclosing(self._watcher.records(job_id)) as records:
+            async for record in records:
+                for event in reader.read(record):
+                    yield event
 
     async def logs(self, job_id: str, *, attempt: int | None = None, rank: int = 0) -> str:
         """Both streams of an attempt so far, by default the latest's. Empty if the job has not run."""
-        with plain_errors(self._temporal):
+        async with self._connected():
             record = await self._jobs.one_job(job_id)
             if attempt is None and not record.attempts:
                 return ""
@@ -212,7 +208,7 @@ class Client:
     async def follow_logs(self, job_id: str, *, rank: int = 0) -> AsyncIterator[str]:
         """The output of every attempt as it is written, in pieces, until the job ends."""
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        with plain_errors(self._temporal):
+        async with self._connected():
             await self._jobs.one_job(job_id)
             async for event in self.events(job_id):
                 if event.kind == "started" and event.attempt and isinstance(event.record, JobRecord):
@@ -223,7 +219,7 @@ class Client:
 
     async def cancel(self, job_id: str, *, force: bool = False) -> bool:
         """Asks a job or array to stop, or deletes a schedule. False if the job had already ended."""
-        with plain_errors(self._temporal):
+        async with self._connected():
             if str(job_id).startswith(names.schedule_id(self._pool.name, "")):
                 await schedules.delete(self._pool.client, self._pool.name, job_id)
                 return True
@@ -246,22 +242,36 @@ class Client:
         """
         overrides = manual_retry.overrides_from(as_written(memory), as_written(time_limit))
         only = None if category is None else partial(is_in_category, category=category)
-        with plain_errors(self._temporal):
+        async with self._connected():
             await self._require_own(job_id, force)
             return await manual_retry.retry(self._jobs, [job_id], log.warning, overrides, only)
 
     async def reprioritize(self, job_id: str, priority: float, *, force: bool = False) -> bool:
         """Lower runs first. False if the job had already ended."""
         checked = from_fields(JobSpec, {"command": "true", "priority": priority}).priority
-        with plain_errors(self._temporal):
+        async with self._connected():
             await self._require_own(job_id, force)
             return (await self._jobs.reprioritize([job_id], checked))[0]
 
     async def requeue(self, job_id: str, *, force: bool = False) -> list[str]:
         """Stops a running job, or an array's, to wait its turn again at no cost. Returns those it stopped."""
-        with plain_errors(self._temporal):
+        async with self._connected():
             await self._require_own(job_id, force)
             return await self._jobs.requeue([job_id])
+
+    def _use(self, temporal: TemporalClient, pool: str) -> None:
+        self._temporal, self._process = temporal, os.getpid()
+        self._pool = PoolClient(with_our_converter(temporal), pool)
+        self._jobs = JobClient(self._pool)
+        self._watcher = Watcher(self._jobs, log.warning)
+
+    @asynccontextmanager
+    async def _connected(self) -> AsyncIterator[None]:
+        """Enclose each use of Temporal: connect anew after a fork, and turn its errors into ours."""
+        if self._process != os.getpid():
+            self._use(await reconnect(self._temporal), self._pool.name)
+        with plain_errors(self._temporal):
+            yield
 
     async def _require_own(self, job_id: str, force: bool) -> None:
         await self._jobs.find(job_id)
@@ -269,20 +279,21 @@ class Client:
 
     async def _read(self, sources: Sequence[Source], *, applies: bool) -> Bundle:
         bundle = gather_files(sources)
-        await raise_all_errors(bundle, self._pool.config, applies=applies, submits=not applies)
+        async with self._connected():
+            await raise_all_errors(bundle, self._pool.config, applies=applies, submits=not applies)
         for warning in bundle.warnings:
             log.warning(warning)
         return bundle
 
     async def _apply(self, bundle: Bundle) -> None:
-        with plain_errors(self._temporal):
+        async with self._connected():
             config = bundle.check_config(current := await self._pool.config())
             for doubt in (*bundle.dropped_settings(current.settings), *bundle.doubts(config)):
                 log.warning(doubt)
             await self._pool.change(bundle.change)
 
     async def _submit(self, bundle: Bundle, now: float | None = None) -> list[str]:
-        with plain_errors(self._temporal):
+        async with self._connected():
             submitter = self._submitter()
             await submitter.send(submissions := await submitter.prepare(bundle, now=now), log.warning)
         return [each.public_id for each in submissions]

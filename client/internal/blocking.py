@@ -1,6 +1,7 @@
 """Runs coroutines for callers that block."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Awaitable
 from concurrent.futures import Future
@@ -11,8 +12,8 @@ T = TypeVar("T")
 
 
 @cache
-def _loop() -> asyncio.AbstractEventLoop:
-    """In a thread of its own, since a notebook's thread already runs one."""
+def _loop(process: int) -> asyncio.AbstractEventLoop:
+    """Start the process's loop in a thread, since a notebook's own already runs one. A fork loses threads."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="mulligan", daemon=True).start()
     return loop
@@ -22,7 +23,7 @@ def in_background(call: Awaitable[T]) -> Future[T]:
     async def awaited() -> T:
         return await call
 
-    return asyncio.run_coroutine_threadsafe(awaited(), _loop())
+    return asyncio.run_coroutine_threadsafe(awaited(), _loop(os.getpid()))
 
 
 def block(call: Awaitable[T]) -> T:

@@ -1,0 +1,75 @@
+"""A forked process uses the clients after its parent has."""
+
+import json
+import subprocess
+import sys
+
+PROGRAM = """
+import asyncio, json, multiprocessing, pathlib, time
+from mulligan.client import BlockingClient, Client, Executor, InputError, Job
+
+pathlib.Path("data").write_text("from the store")
+JOB = Job("cat data", inputs=["data"])
+
+def held(gate=pathlib.Path("gate").absolute()):
+    while not gate.exists():
+        time.sleep(0.05)
+    return "the parent's"
+
+async def logs(client):
+    return await client.logs((await client.run(JOB)).id)
+
+async def new_async():
+    return await logs(await Client.connect())
+
+def refusal(wait):
+    try:
+        wait()
+    except InputError as error:
+        return str(error)
+
+def call(executor):
+    with executor:
+        return executor.submit(lambda: open("data").read()).result()
+
+blocking, inherited, executor = BlockingClient.connect(), asyncio.run(Client.connect()), Executor(inputs=["data"])
+blocking.run(JOB)
+future, values = executor.submit(held), executor.map(abs, [-1])
+CASES = {
+    "new blocking": lambda: (new := BlockingClient.connect()).logs(new.run(JOB).id),
+    "inherited blocking": lambda: blocking.logs(blocking.run(JOB).id),
+    "new async": lambda: asyncio.run(new_async()),
+    "inherited async": lambda: asyncio.run(logs(inherited)),
+    "new executor": lambda: call(Executor(inputs=["data"])),
+    "inherited executor": lambda: call(executor),
+    "future": lambda: refusal(future.result),
+    "map": lambda: refusal(lambda: next(values)),
+    "shutdown": lambda: [executor.shutdown(cancel_futures=True), future.cancel()],
+}
+
+def in_child(case):
+    return CASES[case]()
+
+with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+    seen = dict(zip(CASES, pool.map(in_child, CASES, chunksize=1)))
+pathlib.Path("gate").touch()
+print(json.dumps(seen | {"parent": [future.result(), *values]}))
+"""
+
+
+def test_a_fork_can_use_new_and_inherited_clients_and_leaves_its_parents_calls_alone(mulligan, tmp_path):
+    mulligan.start("up", until_said="Ready")
+    ran = subprocess.run(
+        [sys.executable, "-c", PROGRAM],
+        env=mulligan.env,
+        cwd=tmp_path,
+        capture_output=True,
+        timeout=200,
+        check=False,
+    )
+    assert ran.returncode == 0, ran.stderr.decode()
+    seen = json.loads(ran.stdout)
+    assert seen.pop("parent") == ["the parent's", 1]
+    assert seen.pop("shutdown") == [None, False]
+    assert all("before the fork" in seen.pop(each) for each in ("future", "map"))
+    assert set(seen.values()) == {"from the store"}
