@@ -54,7 +54,7 @@ class ArrayWorkflow:
         await heeding_cancellation(self._drive, self._array.handle_cancel)
         if not self._array.is_finished:
             workflow.continue_as_new(
-                self._array.continuation().as_input(),
+                self._input.next_input(self._array.continuation()),
                 memo=dependencies.memo_to_carry(self._array.dependencies),
             )
         publish(self._envelope.pool, record := self._array.close())
@@ -100,6 +100,8 @@ class ArrayWorkflow:
         array, pool = self._array, self._envelope.pool
         if submitter := await self._input.vet():
             array.handle_submitter(submitter)
+        if self._input.lacks_defaults and not array.is_finished:
+            return
         while True:
             instruction = array.step(workflow.time(), history_is_long=history_is_long())
             if isinstance(instruction, Finish) and array.is_finished:

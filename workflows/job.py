@@ -43,7 +43,7 @@ class JobWorkflow:
         record = self._job.whole_record
         if not record.state.is_final:
             workflow.continue_as_new(
-                self._envelope.but(progress=self._job.progress).as_input(),
+                self._input.next_input(self._envelope.but(progress=self._job.progress)),
                 memo=dependencies.memo_to_carry(self._job.dependencies),
             )
         usage = usage_of(record, self._envelope.spec, workflow.time())
@@ -99,6 +99,8 @@ class JobWorkflow:
     async def _drive(self) -> None:
         if submitter := await self._input.vet():
             self._job.handle_submitter(submitter)
+        if self._input.lacks_defaults and not self._job.record.state.is_final:
+            return
         await drive(self._job, self._shell)
         await self._announcer.announce(self._job.record)
 

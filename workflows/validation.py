@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.control.job import JobActivities
 from mulligan.engine import names
+from mulligan.engine.documents.pool_defaults import as_stated
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope, open_input
 from mulligan.engine.job.payloads import size_problem
@@ -28,13 +30,28 @@ class InputValidation:
     def __init__(self, arguments: Sequence[object]) -> None:
         self._problem: str | None = None
         self._is_vetted = False
+        # Only our clients write `format`. They have applied the defaults, and may have signed the result.
+        self._is_foreign = not any(isinstance(each, dict) and "format" in each for each in arguments)
+        self._spec_with_defaults: dict[str, Any] | None = None
         try:
             self.envelope = open_input(arguments, workflow.info().workflow_type)
         except InputError as error:
             self.envelope, self._problem = _STAND_IN, str(error)
 
+    @property
+    def lacks_defaults(self) -> bool:
+        """Whether the workflow must continue as new before it starts anything.
+
+        That puts the pool's defaults into its input, where `retry`, `logs` and `show` read the spec.
+        """
+        return self._spec_with_defaults is not None
+
+    def next_input(self, envelope: Envelope) -> dict[str, Any]:
+        fields = envelope.as_input()
+        return fields | {"spec": self._spec_with_defaults or fields["spec"]}
+
     async def vet(self) -> str | None:
-        """Checks what our clients would have checked. Returns its submitter, if that is news."""
+        """Check what our clients would have checked. Return the job's submitter, if that is news."""
         is_first, self._is_vetted, starter = not self._is_vetted, True, None
         is_new = is_first and not (self.envelope.progress or self.envelope.array_progress)
         if is_new and (problem := size_problem(self.envelope)) and bounds_payloads():
@@ -45,13 +62,14 @@ class InputValidation:
             and self.envelope.is_unchecked
             and workflow.patched(names.VETS_INPUT_PATCH)
         ):
-            self._problem, starter = await workflow.execute_local_activity_method(
+            vetted = await workflow.execute_local_activity_method(
                 JobActivities.vet,
-                self.envelope,
+                args=[self.envelope, as_stated(self.envelope.spec) if self._is_foreign else None],
                 start_to_close_timeout=timedelta(seconds=30),
                 retry_policy=UNTIL_DONE,
                 summary="check the input",
             )
+            self._problem, starter, self._spec_with_defaults = vetted
         if self._problem:
             raise ApplicationError(
                 f"Invalid job: {self._problem[:4000]}", type=names.INVALID_JOB_ERROR, non_retryable=True

@@ -1,5 +1,7 @@
 """A job's activities: checking its input, and telling its array and its followers of its end."""
 
+from typing import Any, NamedTuple
+
 from temporalio import activity
 from temporalio.client import Client
 
@@ -7,12 +9,14 @@ from mulligan.activities.control.outbox import Outbox
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
+from mulligan.engine.documents.pool_defaults import as_stated, with_defaults
 from mulligan.engine.job.dependencies import NotifyFollowers, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.pack_record import IndexEnded
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
 from mulligan.engine.spec.base import as_name
+from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
 
 
@@ -21,29 +25,38 @@ class IndexReport(Model):
     ended: IndexEnded
 
 
+class Vetted(NamedTuple):
+    problem: str | None
+    starter: str | None = None
+    # The spec with the pool's defaults, if they change it. Histories up to 0.4.0 lack this.
+    spec: dict[str, Any] | None = None
+
+
 class JobActivities:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._array_outbox: Outbox[IndexEnded] = Outbox(self._tell_array)
 
     @activity.defn(name=names.VET_ACTIVITY)
-    async def vet(self, envelope: Envelope) -> tuple[str | None, str | None]:
-        """What is wrong with a job, and who started it."""
+    async def vet(self, envelope: Envelope, stated: dict[str, Any] | None) -> Vetted:
+        """Check a job that no client of ours has just checked. With `stated`, also find its defaults."""
         if (queue := activity.info().task_queue) not in names.job_task_queues(envelope.pool):
-            return f"pool: {queue} is not the task queue of pool {envelope.pool}. Name its pool.", None
+            return Vetted(f"pool: {queue} is not the task queue of pool {envelope.pool}. Name its pool.")
         workflow_id = str(activity.info().workflow_id)
         if envelope.is_array and await rpc.describe(
             self._client, names.index_id(workflow_id, envelope.spec.index_ranges[0])
         ):
-            return (
-                "an earlier array had this workflow id, and its jobs still have theirs. Use a new one.",
-                None,
+            return Vetted(
+                "an earlier array had this workflow id, and its jobs still have theirs. Use a new one."
             )
-        problems = (await read_config(self._client, envelope.pool)).broken_references(envelope.spec)
+        config = await read_config(self._client, envelope.pool)
+        if problems := config.broken_references(envelope.spec):
+            return Vetted(" ".join(map(Origin(path=("spec",)).explain, problems)))
         start = await rpc.start_of(self._client, workflow_id)
         parent = start.parent_workflow_execution.workflow_id
         starter = as_name(f"workflow {parent}" if parent else start.identity)
-        return " ".join(map(Origin(path=("spec",)).explain, problems)) or None, starter or None
+        spec = with_defaults(JobSpec.model_validate(stated), config) if stated else envelope.spec
+        return Vetted(None, starter or None, None if spec == envelope.spec else as_stated(spec))
 
     @activity.defn(name=names.REPORT_ACTIVITY)
     async def report(self, report: IndexReport) -> None:

@@ -41,6 +41,7 @@ _STORED_ONLY = {
     "indices": "array",
     "store": "outputs",
     "inputsDigest": "inputs",
+    "statesCpu": "resources",
 }
 _NOT_FOR_PODS = "Kubernetes would not take this, so it is left off the pod."
 _ARMADAS_OWN = "armadaproject.io/"

@@ -9,16 +9,18 @@ GPU_MASK = "CUDA_VISIBLE_DEVICES"
 
 
 def with_defaults(spec: JobSpec, config: Config) -> JobSpec:
+    """Apply the defaults. The submitter does it before signing, and a job's workflow if none has."""
     if "keep_running_offline" not in spec.model_fields_set:
         choices = (each.keep_running_offline for each in config.declared_lineage(spec.queue))
         spec = spec.but(keep_running_offline=next((each for each in choices if each is not None), False))
     if (spec.pod or {}).get("priorityClassName") in config.settings.preemptible_priority_classes:
         spec = spec.but(preemptible=not spec.fail_fast)
-    return spec
+    uses_store = spec.inputs or spec.outputs or not spec.image
+    return spec.but(store=config.settings.store if uses_store else None)
 
 
 def as_stated(spec: JobSpec) -> dict[str, Any]:
-    """As JSON from which `with_defaults` can still tell what was left out."""
+    """Dump the spec as JSON from which `with_defaults` can still tell what was left out."""
     return spec.model_dump(mode="json", exclude={"keep_running_offline"} - spec.model_fields_set)
 
 

@@ -162,7 +162,7 @@ class JobSpec(Spec):
     @model_validator(mode="before")
     @classmethod
     def _named_after_its_program(cls, data: Any) -> Any:
-        if isinstance(data, dict) and not data.get("name") and (command := data.get("command")):
+        if isinstance(data, dict) and data.get("name") in (None, "") and (command := data.get("command")):
             first = str(command[0] if isinstance(command, list | tuple) else command)
             if script := script_in(command):
                 first = script.program

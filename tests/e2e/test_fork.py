@@ -6,10 +6,9 @@ import sys
 
 PROGRAM = """
 import asyncio, json, multiprocessing, pathlib, time
-from mulligan.client import BlockingClient, Client, Executor, InputError, Job
+from mulligan.client import BlockingClient, Client, Executor, Job, MulliganError
 
-pathlib.Path("data").write_text("from the store")
-JOB = Job("cat data", inputs=["data"])
+JOB = Job("printf ran")
 
 def held(gate=pathlib.Path("gate").absolute()):
     while not gate.exists():
@@ -25,25 +24,27 @@ async def new_async():
 def refusal(wait):
     try:
         wait()
-    except InputError as error:
+    except MulliganError as error:
         return str(error)
 
 def call(executor):
     with executor:
-        return executor.submit(lambda: open("data").read()).result()
+        return executor.submit(str, "ran").result()
 
-blocking, inherited, executor = BlockingClient.connect(), asyncio.run(Client.connect()), Executor(inputs=["data"])
-blocking.run(JOB)
+blocking, inherited, executor = BlockingClient.connect(), asyncio.run(Client.connect()), Executor()
+pathlib.Path("data").touch()
+blocking.run(Job("true", inputs=["data"]))
 future, values = executor.submit(held), executor.map(abs, [-1])
 CASES = {
     "new blocking": lambda: (new := BlockingClient.connect()).logs(new.run(JOB).id),
     "inherited blocking": lambda: blocking.logs(blocking.run(JOB).id),
     "new async": lambda: asyncio.run(new_async()),
     "inherited async": lambda: asyncio.run(logs(inherited)),
-    "new executor": lambda: call(Executor(inputs=["data"])),
+    "new executor": lambda: call(Executor()),
     "inherited executor": lambda: call(executor),
     "future": lambda: refusal(future.result),
     "map": lambda: refusal(lambda: next(values)),
+    "store": lambda: refusal(lambda: blocking.run(Job("true", inputs=["data"]))),
     "shutdown": lambda: [executor.shutdown(cancel_futures=True), future.cancel()],
 }
 
@@ -64,7 +65,7 @@ def test_a_fork_can_use_new_and_inherited_clients_and_leaves_its_parents_calls_a
         env=mulligan.env,
         cwd=tmp_path,
         capture_output=True,
-        timeout=200,
+        timeout=120,
         check=False,
     )
     assert ran.returncode == 0, ran.stderr.decode()
@@ -72,4 +73,5 @@ def test_a_fork_can_use_new_and_inherited_clients_and_leaves_its_parents_calls_a
     assert seen.pop("parent") == ["the parent's", 1]
     assert seen.pop("shutdown") == [None, False]
     assert all("before the fork" in seen.pop(each) for each in ("future", "map"))
-    assert set(seen.values()) == {"from the store"}
+    assert "cannot use the store once its parent has" in seen.pop("store")
+    assert set(seen.values()) == {"ran"}

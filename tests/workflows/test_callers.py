@@ -10,6 +10,7 @@ from temporalio.client import WorkflowFailureError
 from temporalio.common import RawValue
 from temporalio.worker import Replayer, Worker
 
+from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client import InputError, Job, JobFailedError, JobRecord, MulliganPlugin
 from mulligan.engine import names
 from mulligan.workflows import run_job
@@ -39,6 +40,16 @@ class Careless:
     @workflow.run
     async def run(self, name: str) -> JobRecord:
         return await run_job(Job("x", name=name))
+
+
+@workflow.defn(sandboxed=False)
+class FailedId:
+    @workflow.run
+    async def run(self, keep_running_offline: bool | None) -> str:
+        try:
+            return await run_job(Job("x", keep_running_offline=keep_running_offline))
+        except JobFailedError as error:
+            return error.record.id
 
 
 @pytest.fixture
@@ -132,3 +143,27 @@ async def test_json_input_runs_and_bad_input_fails_the_workflow_at_once(fleet):
     with pytest.raises(WorkflowFailureError) as failure:
         await start({"spec": spec | {"array": 2}}, kind="ArrayWorkflow")
     assert "an earlier array had this workflow id" in failure.value.cause.message
+
+
+@pytest.mark.parametrize("way", ["submit", "run_job", "plain", "plain array"])
+async def test_a_queues_default_holds_however_a_job_is_started_unless_the_job_says_otherwise(fleet, way):
+    await fleet.apply({"kind": "Queue", "name": "default", "keepRunningOffline": True})
+    fleet.script(exits=[1])
+    temporal = fleet.client.temporal
+    for own in (None, False):
+        job_id, job = f"own-{own}", Job("x", keep_running_offline=own)
+        if way == "submit":
+            job_id = (await fleet.wait(await fleet.client.submit(job))).id
+        elif way == "run_job":
+            job_id = await fleet.run_workflow(FailedId.run, own, workflows=[FailedId])
+        else:
+            spec = {"command": "x", "keepRunningOffline": own} | ({"array": 1} if "array" in way else {})
+            kind = names.ARRAY_WORKFLOW if "array" in way else names.JOB_WORKFLOW
+            await temporal.start_workflow(
+                kind, {"spec": spec}, id=job_id, task_queue=names.job_task_queue("default")
+            )
+            assert (await fleet.wait(job_id)).submitted_by == temporal.identity
+            job_id += ".0" if "array" in way else ""
+        assert (await envelope_of(temporal, job_id)).spec.keep_running_offline is (own is None)
+        assert await fleet.client.retry(job_id) == [job_id]
+        assert (await envelope_of(temporal, job_id)).spec.keep_running_offline is (own is None)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from mulligan.activities.store.transfer import OnProgress
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
-from mulligan.client.internal.files.schedule_checks import schedule_warnings
+from mulligan.client.internal.files.schedule_checks import check_zone, schedule_warnings
 from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import plain_errors
@@ -85,7 +85,9 @@ class Submitter:
         *,
         now: float | None = None,
     ) -> list[Submission]:
-        return await self.sign(await self.stage(bundle, config or await self.pool.config_for_writing(), on_progress), now)
+        return await self.sign(
+            await self.stage(bundle, config or await self.pool.config_for_writing(), on_progress), now
+        )
 
     async def stage(
         self, bundle: Bundle, config: Config, on_progress: OnProgress | None = None
@@ -173,6 +175,8 @@ def signed_submissions(
     ids = [(spec.numeric_id and next(unused, None)) or _id_of(pool, spec) for spec, _ in jobs]
     submissions = []
     for position, ((spec, origin), links) in enumerate(zip(jobs, link(jobs), strict=True)):
+        if spec.schedule:
+            check_zone(spec.schedule, origin)
         envelope = Envelope(
             pool=pool,
             spec=_in_set(spec, spec.job_set_id or (spec.name if spec.schedule else job_set), origin),

@@ -64,3 +64,18 @@ def test_the_nearest_queue_gives_the_default_and_a_job_has_the_last_word():
 def test_a_priority_class_can_make_a_pod_preemptible():
     pod = "podSpec: {priorityClassName: %s, containers: [{name: a, image: x}]}"
     assert [submitted(pod % name).preemptible for name in ("spot", "firm")] == [True, False]
+
+
+def test_a_gang_in_armadas_form_gets_its_queues_default():
+    member = (
+        "{annotations: {armadaproject.io/gangId: g, armadaproject.io/gangCardinality: 2}, "
+        "podSpec: {containers: [{name: a, image: x}]}}"
+    )
+    [(spec, _)] = load(f"{{queue: lab, jobs: [{member}, {member}]}}").jobs
+    assert with_defaults(spec, CONFIG).keep_running_offline
+
+
+def test_a_job_gets_the_pools_store_unless_it_is_a_pod_without_files():
+    config = config_of("{kind: Settings, store: /store}")
+    jobs = load("jobs: [{command: x}, {image: x}, {image: x, outputs: a}]").jobs
+    assert [with_defaults(spec, config).store for spec, _ in jobs] == ["/store", None, "/store"]
