@@ -18,7 +18,7 @@ from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import address_of, configured_server, connect_to, plain_errors
 from mulligan.client.internal.pool.stack_files import StackAddress, StackFiles, is_locked
 from mulligan.engine.documents.bundle import Bundle
-from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.errors import InputError
 from mulligan.engine.words import count
 from mulligan.worker.embedded.detach import Release
 from mulligan.worker.embedded.stack_client import AdmissionRequest, ToldToStopError, stack_session
@@ -57,7 +57,6 @@ async def up(
         telemetry=telemetry,
         node_options=node_options,
         webhooks=webhooks,
-        heeds_stop=True,
     )
     if release:
         request = like_running_up(stack, request)
@@ -101,12 +100,7 @@ async def down(pool: str | None) -> None:
         tell(f"No embedded stack runs in {stack.home}.")
         return
     ups = [each for each in clients if each.request.command == "up" and pool in (None, each.request.pool)]
-    await stop_ups(stack, [each.files for each in ups if each.request.heeds_stop])
-    if not all(each.request.heeds_stop for each in ups):
-        raise UnavailableError(
-            "the stack goes on: its `mulligan up` is of an earlier release, which cannot be told to stop. "
-            "Press Ctrl-C where it runs."
-        )
+    await stop_ups(stack, [each.files for each in ups])
     if not (left := [each.request for each in present_clients(stack)]):
         tell("The stack has stopped.")
         return

@@ -9,7 +9,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from mulligan.client.internal.pool.stack_files import StackFiles, try_lock
+from mulligan.client.internal.pool.stack_files import StackFiles
 from support.program import PROGRAM
 from support.waiting import is_alive, pid_in, until
 
@@ -85,12 +85,3 @@ def test_down_stops_an_up_in_another_terminal_and_leaves_a_run_alone(mulligan):
     assert (up.wait(30), run.poll(), is_alive(pid)) == (0, None, True)
     run.send_signal(signal.SIGINT)
     until(mulligan.processes, lambda left: not left)
-
-
-def test_down_says_that_an_earlier_release_cannot_be_told(mulligan):
-    folder = StackFiles(mulligan.home).clients / "1"
-    folder.mkdir(parents=True)
-    request = {"command": "up", "pool": "default", "nodes": [], "inheritance": {"env": {}, "umask": 0}}
-    (folder / "request.json").write_text(json.dumps(request))
-    with os.fdopen(try_lock(folder / "lock")):
-        assert "earlier release" in mulligan("down", status=3).stderr

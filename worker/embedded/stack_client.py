@@ -43,8 +43,6 @@ class AdmissionRequest(Model):
     jobs: tuple[str, ...] = ()
     # Counts only from the client that starts the stack.
     telemetry: Annotated[TelemetryOptions, Field(alias="observing")] = TelemetryOptions()
-    # Whether the client leaves when its `stop` file appears. One of an earlier release does not.
-    heeds_stop: bool = False
 
 
 class ToldToStopError(UnavailableError):

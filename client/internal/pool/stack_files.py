@@ -47,7 +47,6 @@ class StackFiles:
         self.folder = home / "stack"
         self.lock = self.folder / "lock"
         # Held by a client as it enters and by the stack as it stops, so that the two never cross.
-        # These two names on disk are shared with a stack that an earlier release runs.
         self.admission_lock = self.folder / "door"
         self.clients = self.folder / "guests"
         self.store = home / "store"
