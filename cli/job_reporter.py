@@ -26,7 +26,7 @@ from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.reports import job_text
 from mulligan.engine.reports.events import Event, EventReader
-from mulligan.engine.reports.spec_details import as_shown
+from mulligan.engine.reports.spec_details import JobDetails
 from mulligan.engine.words import count, shortened
 
 # Up to this many jobs are each polled and told of in full. Beyond it, as many that do not succeed are.
@@ -185,7 +185,7 @@ async def conclude(
         reporter, members, entries = JobReporter(jobs), list[JobRecord](), list[object]()
         for record, spec in zip(records, await for_each(records, partial(spec_of_job, jobs)), strict=True):
             members += (own := await reporter.with_indices(record))
-            entries += (as_shown(each, spec) for each in own)
+            entries += (JobDetails.of(spec, each) for each in own)
         attempts = [attempt for record in members for attempt in record.attempts]
         in_order = sorted(
             (each for each in attempts if each.round),

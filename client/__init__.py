@@ -5,31 +5,46 @@ from mulligan.client._blocking_client import BlockingClient
 from mulligan.client._executor import Executor
 from mulligan.client._plugin import MulliganPlugin
 from mulligan.client.internal.jobs.selection import Listing
+from mulligan.client.internal.pool.client import DatedDecision, Overview
 from mulligan.engine.attempt.messages import Outputs
 from mulligan.engine.documents.python_job import Job
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError, WaitTimeoutError
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobFailedError, JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.layout import PoolLayout
+from mulligan.engine.pool.status import NodeStatus, QueueStatus
+from mulligan.engine.reports.accounts import Account, UsageReport
 from mulligan.engine.reports.events import Event
+from mulligan.engine.reports.spec_details import JobDetails, SpecDetails
+from mulligan.engine.reports.why import Explanation, Reason
 
 __all__ = [
+    "Account",
     "ArrayRecord",
     "Attempt",
     "BlockingClient",
     "Client",
+    "DatedDecision",
     "Event",
     "Executor",
+    "Explanation",
     "InputError",
     "Job",
+    "JobDetails",
     "JobFailedError",
     "JobRecord",
     "Listing",
     "MulliganError",
     "MulliganPlugin",
+    "NodeStatus",
     "Outputs",
+    "Overview",
     "PoolLayout",
+    "QueueStatus",
+    "Reason",
+    "SpecDetails",
     "State",
     "UnavailableError",
+    "UsageReport",
     "WaitTimeoutError",
 ]

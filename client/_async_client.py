@@ -4,11 +4,13 @@ import asyncio
 import codecs
 import logging
 import os
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import aclosing, asynccontextmanager
+from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 from temporalio.client import Client as TemporalClient
 
@@ -25,11 +27,12 @@ from mulligan.client.internal.jobs.owners import require_own
 from mulligan.client.internal.jobs.results import job_records
 from mulligan.client.internal.jobs.selection import Listing, Selection
 from mulligan.client.internal.jobs.watcher import Watcher
-from mulligan.client.internal.pool.client import PoolClient, pool_name
+from mulligan.client.internal.pool.client import Overview, PoolClient, pool_name
 from mulligan.client.internal.pool.connection import connect, plain_errors, reconnect, with_our_converter
 from mulligan.client.internal.submit import schedules
 from mulligan.client.internal.submit.submitter import Submitter, unscheduled
-from mulligan.client.internal.views.job_details import with_attempts
+from mulligan.client.internal.views.job_details import explain_job, job_details, with_attempts
+from mulligan.client.internal.views.usage import usage_report
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.documents.python_job import Job, Time, as_written, seconds_in, spec_of
@@ -37,9 +40,13 @@ from mulligan.engine.errors import InputError, WaitTimeoutError
 from mulligan.engine.job.record import ArrayRecord, JobFailedError, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.layout import PoolLayout, layout_of
+from mulligan.engine.pool.status import NodeStatus
 from mulligan.engine.reports import job_text
+from mulligan.engine.reports.accounts import UsageGrouping, UsageReport
 from mulligan.engine.reports.events import Event, EventReader
 from mulligan.engine.reports.failure_groups import failure_groups, is_in_category
+from mulligan.engine.reports.spec_details import JobDetails
+from mulligan.engine.reports.why import Explanation
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
 from mulligan.engine.words import count
@@ -186,6 +193,34 @@ class Client:
         """The pool's queues and nodes, for a program that fits its jobs to them."""
         async with self._connected():
             return layout_of(await self._pool.config(), await self._pool.nodes())
+
+    async def why(self, job_id: str) -> Explanation:
+        """Say why a job waits, as `mulligan why` does."""
+        async with self._connected():
+            return await explain_job(self._jobs, job_id)
+
+    async def show(self, job_id: str) -> JobDetails:
+        """Return a job's record with what it runs, as `mulligan show` does."""
+        async with self._connected():
+            return await job_details(self._jobs, job_id)
+
+    async def top(self) -> Overview:
+        """Return the queues, the nodes and the latest retry decisions, as `mulligan top` does."""
+        async with self._connected():
+            return await self._pool.overview()
+
+    async def nodes(self) -> list[NodeStatus]:
+        """List the nodes and what is in use on them, as `mulligan nodes` does."""
+        async with self._connected():
+            return await self._pool.nodes()
+
+    async def usage(self, *, since: Time | datetime = "7d", by: UsageGrouping = "queue") -> UsageReport:
+        """Add up what jobs held and used since a moment, or in the last while, as `mulligan usage` does."""
+        if by not in get_args(UsageGrouping):
+            raise InputError(f"by: found {by!r}. Give one of {', '.join(get_args(UsageGrouping))}.")
+        start = since.timestamp() if isinstance(since, datetime) else time.time() - seconds_in("since", since)
+        async with self._connected():
+            return await usage_report(self._jobs, max(start, 0), by)
 
     async def events(self, job_id: str) -> AsyncIterator[Event]:
         """All that has happened to the job, then what happens, until it ends."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator, Iterable, Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -11,11 +12,16 @@ from mulligan.client._async_client import Client
 from mulligan.client.internal.blocking import block
 from mulligan.client.internal.files.yaml_files import Source
 from mulligan.client.internal.jobs.selection import Listing
+from mulligan.client.internal.pool.client import Overview
 from mulligan.engine.documents.python_job import Job, Time
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.layout import PoolLayout
+from mulligan.engine.pool.status import NodeStatus
+from mulligan.engine.reports.accounts import UsageGrouping, UsageReport
 from mulligan.engine.reports.events import Event
+from mulligan.engine.reports.spec_details import JobDetails
+from mulligan.engine.reports.why import Explanation
 
 T = TypeVar("T")
 
@@ -109,6 +115,26 @@ class BlockingClient:
     def layout(self) -> PoolLayout:
         """The pool's queues and nodes."""
         return block(self._client.layout())
+
+    def why(self, job_id: str) -> Explanation:
+        """Say why a job waits."""
+        return block(self._client.why(job_id))
+
+    def show(self, job_id: str) -> JobDetails:
+        """Return a job's record with what it runs."""
+        return block(self._client.show(job_id))
+
+    def top(self) -> Overview:
+        """Return the queues, the nodes and the latest retry decisions."""
+        return block(self._client.top())
+
+    def nodes(self) -> list[NodeStatus]:
+        """List the nodes and what is in use on them."""
+        return block(self._client.nodes())
+
+    def usage(self, *, since: Time | datetime = "7d", by: UsageGrouping = "queue") -> UsageReport:
+        """Add up what jobs held and used since a moment, or in the last while."""
+        return block(self._client.usage(since=since, by=by))
 
     def events(self, job_id: str) -> Iterator[Event]:
         """All that has happened to the job, then what happens, until it ends."""

@@ -7,7 +7,7 @@ import sys
 from rich.console import Console
 from rich.live import Live
 
-from mulligan.cli.render.dashboard import Overview, draw_dashboard
+from mulligan.cli.render.dashboard import draw_dashboard
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.pool.client import PoolClient
@@ -103,13 +103,10 @@ async def _why_not_drained(pool: PoolClient, names: list[str]) -> str | None:
     return f"Waiting for {count(left, 'job')} to stop." if left else None
 
 
-_DECISIONS = 15
-
-
 async def top(pool: str, interval: float, *, once: bool, as_json: bool) -> None:
     console = Console()
     async with pool_named(pool) as client:
-        seen = await _overview(client)
+        seen = await client.overview()
         if as_json:
             print_json(seen)
         elif once or not sys.stdout.isatty():
@@ -124,12 +121,6 @@ async def top(pool: str, interval: float, *, once: bool, as_json: bool) -> None:
                     await asyncio.sleep(interval)
                     try:
                         with plain_errors(client.client):
-                            seen, status = await _overview(client), ""
+                            seen, status = await client.overview(), ""
                     except UnavailableError as error:
                         status = f"Out of date: {error}"
-
-
-async def _overview(pool: PoolClient) -> Overview:
-    return Overview(
-        queues=await pool.queues(), nodes=await pool.nodes(), decisions=await pool.decisions(_DECISIONS)
-    )

@@ -1,8 +1,7 @@
 """The commands that read jobs: `ls`, `show` and `why`."""
 
 import json
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import datetime
 
 from mulligan.cli.downloads import describe_files
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
@@ -11,21 +10,15 @@ from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.job_search import Listing, Selection
 from mulligan.client.internal.views.job_details import (
-    spec_of_job,
+    explain_job,
+    job_details,
     with_attempts,
-    with_live_booking,
-    with_live_scratch,
 )
 from mulligan.client.internal.views.usage import has_run_on
 from mulligan.engine.job.attempt_record import seconds_of
-from mulligan.engine.job.dependencies import WAITS_FOR
-from mulligan.engine.job.pack_record import is_in_pack
 from mulligan.engine.job.people import user_of
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
-from mulligan.engine.job.state import State
-from mulligan.engine.model import timestamp
 from mulligan.engine.reports import job_text
-from mulligan.engine.reports.spec_details import SpecDetails, as_shown
 from mulligan.engine.spec.categories import INTERNAL
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import describe_memory
@@ -91,12 +84,11 @@ def _listing_row(job: Listing) -> list[object]:
 
 async def show(job: str, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
-        jobs = JobClient(client)
-        record = await with_live_booking(jobs, await with_live_scratch(jobs, await jobs.record(job)))
-        spec = await spec_of_job(jobs, record)
+        details = await job_details(JobClient(client), job)
     if as_json:
-        print_json(as_shown(record, spec))
+        print_json(details)
         return
+    record = details.record
     last = record.attempts[-1] if record.attempts else None
     facts = {
         "Job": record.id,
@@ -110,7 +102,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         "State": f"{record.state} ({record.reason})" if record.reason else record.state,
         "Message": record.message,
         "Error": last and last.error,
-        **SpecDetails.of(spec, record).in_words(),
+        **details.spec.in_words(),
         "Scratch": last and last.scratch and f"{last.scratch}, on {last.node}",
         "Result": None if record.result is None else json.dumps(record.result, ensure_ascii=False),
     }
@@ -194,64 +186,8 @@ def _attempt_row(attempt: Attempt) -> list[object]:
 
 async def why(job: str, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
-        state, reasons = await _state_and_reasons(JobClient(client), job)
+        found = await explain_job(JobClient(client), job)
     if as_json:
-        print_json({"id": job, "state": state, "reasons": reasons})
+        print_json(found)
     else:
-        say("\n".join([f"{job} is {state}.", *(f"- {reason['text']}" for reason in reasons)]))
-
-
-async def _state_and_reasons(jobs: JobClient, job: str) -> tuple[State, list[dict[str, Any]]]:
-    record = await jobs.record(job)
-    found = await (await jobs.pool_of(job)).why(job) if record.state is State.QUEUED else []
-    reasons = [reason.model_dump(mode="json") | {"text": reason.words()} for reason in found]
-    reasons = reasons or [_own_reason(record)]
-    if record.state is State.QUEUED and record.attempts and (taker := record.attempts[-1].preempted_by):
-        reasons.insert(0, {"kind": "preempted", "by": taker, "text": f"It was preempted by {taker}."})
-    return record.state, reasons
-
-
-def _own_reason(record: JobRecord | ArrayRecord) -> dict[str, str]:
-    """What the job knows without the pool."""
-    if record.state.is_final:
-        return {"kind": "ended", "text": f"It has ended: {job_text.ending(record)}"}
-    if (record.message or "").startswith(WAITS_FOR):
-        return {"kind": "after", "text": str(record.message)}
-    if isinstance(record, ArrayRecord):
-        unfinished = record.started - record.succeeded - record.failed - record.cancelled
-        example = record.job_id(max(record.started - 1, 0))
-        text = (
-            f"It is an array with {unfinished} jobs unfinished and {record.size - record.started} "
-            f"still to make. Ask about one, such as {example}."
-        )
-        return {"kind": "array", "text": text}
-    if record.state is State.QUEUED:
-        return {
-            "kind": "outside-pool",
-            "text": record.message or "The pool has yet to take it in, or is placing it now.",
-        }
-    if is_in_pack(record):
-        return {
-            "kind": "running" if record.state is State.RUNNING else "planning",
-            "text": str(record.message),
-        }
-    if record.state is State.BACKOFF and record.message:
-        return {"kind": "cooldown", "text": f"{record.message} `mulligan cooldown clear` ends that."}
-    last = record.attempts[-1]
-    if record.state is State.RUNNING:
-        return {
-            "kind": "running",
-            "text": f"Attempt {last.number} is running on {last.node}. {record.message or ''}".rstrip(),
-        }
-    happened = f"Its {job_text.what_happened(last)}"
-    if last.finished_at and last.delay_seconds:
-        until = timestamp(last.finished_at + timedelta(seconds=last.delay_seconds))
-        return {
-            "kind": "delay",
-            "until": until,
-            "text": " ".join(filter(None, (happened, last.message, f"Its delay lasts until about {until}."))),
-        }
-    return {
-        "kind": "planning",
-        "text": f"{happened} The next round will decide what follows.",
-    }
+        say("\n".join([f"{job} is {found.state}.", *(f"- {reason.text}" for reason in found.reasons)]))

@@ -14,7 +14,6 @@ from mulligan.client.internal.jobs.logs import Output, read_log
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
-from mulligan.engine.job.pack_record import is_in_pack
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.words import count, printable
@@ -67,7 +66,11 @@ async def _of_one(jobs: JobClient, record: JobRecord, choice: LogChoice, *, as_j
     if attempt is None and choice.only_failed:
         tell(f"Job {record.id} has no log of a failure.")
     elif attempt is None and not choice.follows:
-        why = f"has no log yet. {record.message}" if is_in_pack(record) else "has not run, so it has no log."
+        why = (
+            f"has no log yet. {record.message}"
+            if record.waits_for == "pack"
+            else "has not run, so it has no log."
+        )
         tell(f"Job {record.id} {why}")
     if as_json:
         print_json(_entry(record.id, attempt, gathered))

@@ -6,10 +6,9 @@ from mulligan.cli.render.results import print_rows_as_csv
 from mulligan.cli.render.terminal import print_json, print_table, tell, warn
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.views.usage import UsageReader
-from mulligan.engine.job.people import user_of
-from mulligan.engine.model import moment, timestamp
-from mulligan.engine.reports.accounts import Account, Ledger
+from mulligan.client.internal.views.usage import usage_report
+from mulligan.engine.model import timestamp
+from mulligan.engine.reports.accounts import Account, UsageGrouping
 from mulligan.engine.words import count
 
 _HEADINGS = [
@@ -27,31 +26,24 @@ _HEADINGS = [
 _DAY = 86400
 
 
-async def usage(since: float, by: str, pool: str, *, as_json: bool, as_csv: bool) -> None:
-    ledger = Ledger(since)
+async def usage(since: float, by: UsageGrouping, pool: str, *, as_json: bool, as_csv: bool) -> None:
     async with pool_named(pool) as client:
-        reader = UsageReader(JobClient(client))
-        retention = await reader.retention()
-        async for job, used in reader.since(since):
-            name = {"queue": job.queue, "user": user_of(job.submitted_by), "template": used.template}[by]
-            ledger.add(name or "unknown", used)
-    period = {"since": timestamp(moment(since)), "visibleSince": timestamp(moment(time.time() - retention))}
+        report = await usage_report(JobClient(client), since, by)
+    retention = time.time() - report.visible_since.timestamp()
     if as_json:
-        print_json(
-            period | {"by": by, "rows": ledger.accounts, "total": ledger.total, "unreadJobs": reader.unread}
-        )
+        print_json(report)
     elif as_csv:
-        rows = [each.model_dump(mode="json") for each in ledger.accounts]
-        print_rows_as_csv([by, *list(ledger.total.model_dump())[1:]], [list(each.values()) for each in rows])
+        rows = [each.model_dump(mode="json") for each in report.rows]
+        print_rows_as_csv([by, *list(report.total.model_dump())[1:]], [list(each.values()) for each in rows])
     else:
-        print_table([by.upper(), *_HEADINGS], map(_row, (*ledger.accounts, ledger.total)))
-        tell(f"In hours of a core, a GPU and a GiB, since {period['since']}.")
-    reach = (
-        f"Temporal keeps ended jobs for {retention / _DAY:g}d, so this sees back to {period['visibleSince']}."
+        print_table([by.upper(), *_HEADINGS], map(_row, (*report.rows, report.total)))
+        tell(f"In hours of a core, a GPU and a GiB, since {timestamp(report.since)}.")
+    (warn if since < report.visible_since.timestamp() - 60 else tell)(
+        f"Temporal keeps ended jobs for {int(retention) / _DAY:g}d, "
+        f"so this sees back to {timestamp(report.visible_since)}."
     )
-    (warn if since < time.time() - retention - 60 else tell)(reach)
-    if reader.unread:
-        warn(f"{count(reader.unread, 'job')} could not be read. Unfinished ones need a control worker.")
+    if report.unread_jobs:
+        warn(f"{count(report.unread_jobs, 'job')} could not be read. Unfinished ones need a control worker.")
 
 
 def _row(account: Account) -> list[object]:

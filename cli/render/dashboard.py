@@ -6,8 +6,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from mulligan.client.internal.pool.client import DatedDecision
-from mulligan.engine.model import Model
+from mulligan.client.internal.pool.client import DatedDecision, Overview
 from mulligan.engine.pool.status import NodeStatus, QueueStatus, describe_elastic, in_use
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import CPU, MEMORY, describe_memory, parse_amount
@@ -17,12 +16,6 @@ _BAR = 10
 # The title, and for each table a gap and its headings.
 _FRAME_LINES = 7
 _COLOURS = {"Ready": "green", "Away": "red", "retry": "green"}
-
-
-class Overview(Model):
-    queues: list[QueueStatus]
-    nodes: list[NodeStatus]
-    decisions: list[DatedDecision]
 
 
 def draw_dashboard(pool: str, seen: Overview, height: int, status: str = "") -> RenderableType:

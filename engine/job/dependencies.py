@@ -10,7 +10,6 @@ from mulligan.engine.model import Model, json_bytes
 from mulligan.engine.retry.delay import BackoffCurve
 
 DEPENDENCY_FAILED = "dependency_failed"
-WAITS_FOR = "It runs after"
 # A predecessor says when it ends, unless it was terminated, or was submitted earlier under a clientId.
 _BETWEEN_CHECKS = BackoffCurve(initial_delay=15, max_delay=1800, jitter=0.3)
 _MOST_NAMED = 3
@@ -53,7 +52,7 @@ class Dependencies:
     @property
     def message(self) -> str | None:
         named, more = ", ".join(islice(self.unfinished, _MOST_NAMED)), len(self.unfinished) - _MOST_NAMED
-        return f"{WAITS_FOR} {named}{f' and {more} more' * (more > 0)}." if self.unfinished else None
+        return f"It runs after {named}{f' and {more} more' * (more > 0)}." if self.unfinished else None
 
     def handle(self, ended: PredecessorEnded) -> None:
         if ended.job in self.unfinished and (ended.state is State.SUCCEEDED or ended.job in self._optional):

@@ -6,7 +6,7 @@ Stored histories are replayed through this, so the order of the instructions for
 
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Literal
 
 from mulligan.engine.attempt.messages import Outcome
 from mulligan.engine.attempt.pack import PackedRun, rest_of
@@ -324,7 +324,8 @@ class JobMachine:
         wake_at: float | None = None,
     ) -> None:
         self.phase, self._wake_at, self._reminders = phase, wake_at, 0
-        self.record = self.record.but(state=state, reason=reason, message=message)
+        waits_for: Literal["predecessors"] | None = "predecessors" if phase is Phase.AWAITING else None
+        self.record = self.record.but(state=state, reason=reason, message=message, waits_for=waits_for)
         self._must_post = True
 
     def _follow_predecessors(self) -> None:

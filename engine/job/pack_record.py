@@ -8,8 +8,6 @@ from mulligan.engine.model import Model
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import Decision
 
-IN_PACK = "It is in the pack"
-
 
 class PackEnded(Model):
     succeeded: int
@@ -42,10 +40,6 @@ class PackRecord(JobRecord):
             succeeded=sum(run.outcome.succeeded for run in self.runs),
             loose=tuple(filter(self.is_loose, range(self.first, self.first + self.count))),
         )
-
-
-def is_in_pack(record: JobRecord) -> bool:
-    return (record.message or "").startswith(IN_PACK)
 
 
 class IndexEnded(Model):

@@ -1,7 +1,9 @@
 """What is known of a job. This is the JSON that users read, so a field here is permanent."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from mulligan.engine import names
 from mulligan.engine.attempt.messages import Outputs
@@ -80,6 +82,11 @@ class JobRecord(Model):
     result: Any = None
     params: Params | None = None
     outputs: Outputs | None = None
+    # Set while the job waits for something other than room. A record's size decides things in stored
+    # histories, so this adds nothing to it otherwise.
+    waits_for: Annotated[
+        Literal["predecessors", "pack"] | None, Field(exclude_if=lambda value: not value)
+    ] = None
 
 
 class ArrayRecord(Model):

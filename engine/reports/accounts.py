@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Literal
 
-from mulligan.engine.model import Model, Number
+from mulligan.engine.model import Model, Moment, Number
 from mulligan.engine.reports.usage import JobUsage, ResourceTime
 
 _SECONDS_AN_HOUR = 3600
+
+UsageGrouping = Literal["queue", "user", "template"]
 
 
 class Account(Model):
@@ -26,6 +29,17 @@ class Account(Model):
     cpu_hours_rescued: Number
     gpu_hours_rescued: Number
     memory_hours_rescued: Number
+
+
+class UsageReport(Model):
+    since: Moment
+    # Temporal has forgotten the jobs that ended before this.
+    visible_since: Moment
+    by: UsageGrouping
+    rows: list[Account]
+    total: Account
+    # Jobs that have run, but whose records could not be had.
+    unread_jobs: int
 
 
 @dataclass

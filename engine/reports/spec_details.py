@@ -3,6 +3,8 @@
 import shlex
 from typing import Self
 
+from pydantic import model_serializer
+
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.model import Model, Number
 from mulligan.engine.spec.job import JobSpec
@@ -70,8 +72,19 @@ class SpecDetails(Model):
         return f"{folder}, in the scratch folder" if folder else "the scratch folder"
 
 
-def as_shown(record: Record, spec: JobSpec) -> dict[str, object]:
-    return record.model_dump(mode="json") | SpecDetails.of(spec, record).model_dump(mode="json")
+class JobDetails(Model):
+    """A job as `show` knows it. In JSON the two parts are one object."""
+
+    record: Record
+    spec: SpecDetails
+
+    @classmethod
+    def of(cls, spec: JobSpec, record: Record) -> Self:
+        return cls(record=record, spec=SpecDetails.of(spec, record))
+
+    @model_serializer
+    def _flat(self) -> dict[str, object]:
+        return self.record.model_dump(mode="json") | self.spec.model_dump(mode="json")
 
 
 def _as_typed(command: str | tuple[str, ...]) -> str:

@@ -12,7 +12,7 @@ from mulligan.engine import names
 from mulligan.engine.array.pack_size import possible_firsts
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import JobMachine
-from mulligan.engine.job.pack_record import IN_PACK, PackRecord
+from mulligan.engine.job.pack_record import PackRecord
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 
@@ -34,10 +34,10 @@ class Found:
         record = JobMachine(names.index_id(envelope.array, index), alone, 0).record
         if run or (pack.state.is_final and pack.is_loose(self.position)):
             return record
-        note = (
-            None if pack.state.is_final else f"{IN_PACK} {pack.id}, which reports its indices when it ends."
-        )
-        return record.but(state=pack.state, message=note)
+        if pack.state.is_final:
+            return record.but(state=pack.state, message=None)
+        note = f"It is in the pack {pack.id}, which reports its indices when it ends."
+        return record.but(state=pack.state, message=note, waits_for="pack")
 
 
 class PackReader:

@@ -28,7 +28,7 @@ from mulligan.client.internal.pool.queries import NoWorkerError, query_workflow
 from mulligan.engine import names
 from mulligan.engine.attempt.node_queries import NodeQuery
 from mulligan.engine.errors import InputError
-from mulligan.engine.model import Moment
+from mulligan.engine.model import Model, Moment
 from mulligan.engine.pool.messages import Drain, LiftQuarantine, NodeUpdate
 from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
 from mulligan.engine.protocol import PROTOCOL, check_not_ahead, check_not_behind
@@ -44,6 +44,7 @@ from mulligan.workflows.node_queries import ANSWER_SECONDS, PICK_UP_SECONDS
 
 # A control worker looks at the pool every three seconds.
 _REPLACEMENT_SECONDS = 10.0
+_DECISIONS_SHOWN = 15
 
 Q = TypeVar("Q", bound=NodeQuery)
 T = TypeVar("T")
@@ -64,6 +65,14 @@ def pool_name(given: str | None) -> str:
 class DatedDecision(RoundDecision):
     round: str
     decided_at: Moment
+
+
+class Overview(Model):
+    """What `top` shows. This is JSON that users read."""
+
+    queues: list[QueueStatus]
+    nodes: list[NodeStatus]
+    decisions: list[DatedDecision]
 
 
 class PoolClient:
@@ -208,13 +217,15 @@ class PoolClient:
             async for found in self._latest_rounds(most)
         ]
 
-    async def decisions(self, most: int) -> list[DatedDecision]:
-        """The first few of each of the latest rounds."""
-        return [
+    async def overview(self) -> Overview:
+        queues, nodes = await self.queues(), await self.nodes()
+        # A round's memo has its first few decisions.
+        decisions = [
             DatedDecision(**dict(decided), round=found.id, decided_at=found.close_time or found.start_time)
-            async for found in self._latest_rounds(most)
+            async for found in self._latest_rounds(_DECISIONS_SHOWN)
             for decided in await found.memo_value(names.DECISIONS_MEMO, [], type_hint=list[RoundDecision])
-        ][:most]
+        ]
+        return Overview(queues=queues, nodes=nodes, decisions=decisions[:_DECISIONS_SHOWN])
 
     async def _latest_rounds(self, most: int) -> AsyncIterator[WorkflowExecution]:
         """Of any revision. Some databases ignore case, so each is checked."""

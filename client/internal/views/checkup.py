@@ -15,8 +15,9 @@ from mulligan.activities.store.store import store_error
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import search_attributes
 from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.codec import CODEC_VARIABLE
 from mulligan.client.internal.pool.connection import address_of, connect, has_attributes, plain_errors
-from mulligan.client.internal.pool.keys import signing_key
+from mulligan.client.internal.pool.keys import KEY_VARIABLE, signing_key
 from mulligan.client.internal.pool.queries import POLL_SECONDS
 from mulligan.client.internal.submit.staging import store_of
 from mulligan.engine import names
@@ -40,7 +41,7 @@ async def check_fleet(pool_name: str) -> AsyncIterator[Finding]:
     try:
         client = await connect()
     except MulliganError as error:
-        yield _from_error("codec" if isinstance(error, CodecError) else "connection", error)
+        yield _from_error("connection", error, _CHECK_CONNECTION)
         return
     pool, service = PoolClient(client, pool_name), client.workflow_service
     with plain_errors(client):
@@ -53,9 +54,7 @@ async def check_fleet(pool_name: str) -> AsyncIterator[Finding]:
         try:
             settings = (await pool.config()).settings
         except (CodecError, ProtocolError) as error:
-            yield _from_error(
-                "codec" if isinstance(error, CodecError) else "workers", error, findings.UPGRADE
-            )
+            yield _from_error("connection", error, _CHECK_CONNECTION)
             return
         if client.data_converter.payload_codec:
             yield ok("codec", "This machine's reads what the pool has stored.")
@@ -64,10 +63,12 @@ async def check_fleet(pool_name: str) -> AsyncIterator[Finding]:
             yield finding
 
 
-def _from_error(check: str, error: MulliganError, otherwise: str = "") -> Finding:
-    """Our errors give the cause, and then what to do."""
-    cause, _, fix = str(error).rpartition(". ")
-    return failure(check, f"{cause}.", fix) if cause else failure(check, fix, otherwise or _CHECK_CONNECTION)
+def _from_error(check: str, error: MulliganError, fix: str) -> Finding:
+    if isinstance(error, CodecError):
+        check, fix = "codec", f"Give every process of the pool the same {CODEC_VARIABLE}."
+    elif isinstance(error, ProtocolError):
+        check, fix = "workers", findings.UPGRADE
+    return failure(check, str(error), fix)
 
 
 async def _check_attributes(pool: PoolClient) -> Finding:
@@ -96,8 +97,8 @@ async def _check_store(pool: PoolClient, settings: Settings) -> Finding:
 
 
 async def _check_processes(pool: PoolClient) -> AsyncIterator[Finding]:
-    start_worker = f"Start one with `mulligan worker --pool {pool.name}`."
     if not await pool.has_worker():
+        start_worker = f"Start one with `mulligan worker --pool {pool.name}`."
         yield failure("workers", f"Pool {pool.name} has no control worker.", start_worker)
         return
     try:
@@ -105,9 +106,7 @@ async def _check_processes(pool: PoolClient) -> AsyncIterator[Finding]:
         await pool.query(config.id, names.VERSION_QUERY, int)
         nodes = await pool.nodes()
     except (UnavailableError, ProtocolError) as error:
-        yield _from_error(
-            "workers", error, start_worker if isinstance(error, UnavailableError) else findings.UPGRADE
-        )
+        yield _from_error("workers", error, "Read the control worker's log, and restart it.")
         return
     skew = await _own_skew(pool)
     workers = await _workers(pool, time.time() - skew)
@@ -118,7 +117,9 @@ async def _check_processes(pool: PoolClient) -> AsyncIterator[Finding]:
     try:
         key = signing_key()
     except InputError as error:
-        yield _from_error("key", error)
+        yield _from_error(
+            "key", error, f"Name the pool's key in {KEY_VARIABLE}, a file that only you can read."
+        )
         return
     async for finding in _check_nodes(pool, nodes, key):
         yield finding

@@ -1,4 +1,4 @@
-"""What `ls` and `show` add to the index and to a record. Keeping it in either would cost every job."""
+"""What `ls`, `show` and `why` add to the index and to a record. Keeping it there would cost every job."""
 
 import asyncio
 import logging
@@ -17,10 +17,24 @@ from mulligan.engine.errors import MulliganError
 from mulligan.engine.job.attempt_record import seconds_of
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
+from mulligan.engine.reports.spec_details import JobDetails
+from mulligan.engine.reports.why import Explanation, explain
 from mulligan.engine.spec.job import JobSpec
 
 # An unfinished job answers only through a control worker, and a list must not need one.
 _ANSWER_SECONDS = 3.0
+
+
+async def job_details(jobs: JobClient, job_id: str) -> JobDetails:
+    record = await _with_live_booking(jobs, await _with_live_scratch(jobs, await jobs.record(job_id)))
+    return JobDetails.of(await spec_of_job(jobs, record), record)
+
+
+async def explain_job(jobs: JobClient, job_id: str) -> Explanation:
+    record = await jobs.record(job_id)
+    return explain(
+        record, await (await jobs.pool_of(job_id)).why(job_id) if record.state is State.QUEUED else []
+    )
 
 
 async def with_attempts(jobs: JobClient, listed: Sequence[Listing]) -> list[Listing]:
@@ -60,7 +74,7 @@ async def spec_of_job(jobs: JobClient, record: Record) -> JobSpec:
     ).spec
 
 
-async def with_live_scratch(jobs: JobClient, record: Record) -> Record:
+async def _with_live_scratch(jobs: JobClient, record: Record) -> Record:
     """A running attempt names its scratch folder in its heartbeats."""
     if not (isinstance(record, JobRecord) and record.state is State.RUNNING and record.attempts):
         return record
@@ -72,7 +86,7 @@ async def with_live_scratch(jobs: JobClient, record: Record) -> Record:
     return record
 
 
-async def with_live_booking(jobs: JobClient, record: Record) -> Record:
+async def _with_live_booking(jobs: JobClient, record: Record) -> Record:
     """The pool has a running elastic attempt's booking, and its peak as last reported. A gang's are means."""
     if isinstance(record, JobRecord) and record.state is State.RUNNING and record.attempts:
         last = record.attempts[-1]

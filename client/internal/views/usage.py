@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import AsyncIterator
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import WorkflowExecution
@@ -16,49 +15,55 @@ from mulligan.client.internal.jobs.selection import Listing, Selection
 from mulligan.client.internal.pool.queries import NoWorkerError
 from mulligan.engine import names
 from mulligan.engine.errors import MulliganError
+from mulligan.engine.job.people import user_of
+from mulligan.engine.model import moment
+from mulligan.engine.reports.accounts import Ledger, UsageGrouping, UsageReport
 from mulligan.engine.reports.usage import JobUsage, nodes_of, usage_of
 
 
-class UsageReader:
-    def __init__(self, jobs: JobClient) -> None:
-        self._jobs = jobs
-        # Jobs that have run, but whose records could not be had.
-        self.unread = 0
-        self._has_worker = True
+async def usage_report(jobs: JobClient, since: float, by: UsageGrouping) -> UsageReport:
+    """Add up a period. One call gives a thousand ended jobs, and those without totals are read singly."""
+    client, ledger, unread, has_worker = jobs.pool.client, Ledger(since), 0, True
 
-    async def retention(self) -> float:
-        """For how many seconds Temporal keeps a job that has ended."""
-        client = self._jobs.pool.client
-        found = await client.workflow_service.describe_namespace(
-            DescribeNamespaceRequest(namespace=client.namespace)
-        )
-        return found.config.workflow_execution_retention_ttl.seconds
+    def add(job: Listing, usage: JobUsage) -> None:
+        name = {"queue": job.queue, "user": user_of(job.submitted_by), "template": usage.template}[by]
+        ledger.add(name or "unknown", usage)
 
-    async def since(self, since: float) -> AsyncIterator[tuple[Listing, JobUsage]]:
-        """One call gives a thousand ended jobs. Only the others, and those of 0.3.0, are read one by one."""
-        others: list[tuple[WorkflowExecution, Listing]] = []
-        async for run, job in self._jobs.search.runs(Selection(active_since=since)):
-            if usage := await _kept_usage(run):
-                yield job, usage
-            elif job.attempt_count:
-                others.append((run, job))
-        for found in await for_each(others, lambda each: self._read(*each)):
-            if found:
-                yield found
-
-    async def _read(self, run: WorkflowExecution, job: Listing) -> tuple[Listing, JobUsage] | None:
+    async def read(run: WorkflowExecution, job: Listing) -> None:
+        nonlocal unread, has_worker
         with logging_failures(f"Could not read {job.id}", MulliganError, RPCError, level=logging.INFO):
-            if self._has_worker or not rpc.is_going(run):
+            if has_worker or not rpc.is_going(run):
                 try:
-                    record = await self._jobs.whole_record(job.id)
+                    record = await jobs.whole_record(job.id)
                 except NoWorkerError:
-                    self._has_worker = False
+                    has_worker = False
                     raise
-                spec = (await envelope_of(self._jobs.pool.client, job.id)).spec
-                usage = usage_of(record, spec, run.close_time.timestamp() if run.close_time else time.time())
-                return (job.but(submitted_by=record.submitted_by), usage) if usage else None
-        self.unread += 1
-        return None
+                spec = (await envelope_of(client, job.id)).spec
+                if usage := usage_of(
+                    record, spec, run.close_time.timestamp() if run.close_time else time.time()
+                ):
+                    add(job.but(submitted_by=record.submitted_by), usage)
+                return
+        unread += 1
+
+    others: list[tuple[WorkflowExecution, Listing]] = []
+    async for run, job in jobs.search.runs(Selection(active_since=since)):
+        if usage := await _kept_usage(run):
+            add(job, usage)
+        elif job.attempt_count:
+            others.append((run, job))
+    await for_each(others, lambda each: read(*each))
+    namespace = await client.workflow_service.describe_namespace(
+        DescribeNamespaceRequest(namespace=client.namespace)
+    )
+    return UsageReport(
+        since=moment(since),
+        visible_since=moment(time.time() - namespace.config.workflow_execution_retention_ttl.seconds),
+        by=by,
+        rows=ledger.accounts,
+        total=ledger.total,
+        unread_jobs=unread,
+    )
 
 
 async def has_run_on(jobs: JobClient, node: str, run: WorkflowExecution, job: Listing) -> bool:
