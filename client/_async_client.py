@@ -330,11 +330,11 @@ class Client:
     async def _submit(self, bundle: Bundle, now: float | None = None) -> list[str]:
         async with self._connected():
             submitter = self._submitter()
-            await submitter.send(submissions := await submitter.prepare(bundle, now=now), log.warning)
+            await submitter.send(submissions := await submitter.prepare(bundle, now=now))
         return [each.public_id for each in submissions]
 
     def _submitter(self) -> Submitter:
-        return Submitter(self._pool, log.warning)
+        return Submitter(self._pool)
 
 
 def _state_named(name: str) -> State:

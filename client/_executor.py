@@ -107,7 +107,7 @@ class Executor(concurrent.futures.Executor):
 
     def _open(self, pool: PoolClient) -> None:
         """Make all that belongs to one process. A forked process does it again."""
-        self._pool, self._jobs, self._submitter = pool, JobClient(pool), Submitter(pool, log.warning)
+        self._pool, self._jobs, self._submitter = pool, JobClient(pool), Submitter(pool)
         self._watcher = Watcher(self._jobs, log.warning)
         with plain_errors(pool.client):
             self._sender = block(CallSender.start(self._submitter, self._spec, self._interpreter))
@@ -169,7 +169,7 @@ class Executor(concurrent.futures.Executor):
                 submission = block(self._sender.prepare(folder, label, inline_calls(folder), size))
         with self._submitting:
             self._require_open()
-            block(self._submitter.send([submission], log.warning))
+            block(self._submitter.send([submission]))
             submitted = self._unfinished[submission.id] = _Submitted(submission.id, is_array)
             submitted.future.add_done_callback(partial(self._stop_if_cancelled, submission.id))
             submitted.following = in_background(self._follow(submitted))

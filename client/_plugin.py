@@ -114,7 +114,7 @@ class MulliganPlugin(SimplePlugin):
         return [job_id, envelope.but(submitted_by=by).as_input()]
 
     def _submitter(self, pool: PoolClient) -> Submitter:
-        return Submitter(pool, log.warning)
+        return Submitter(pool)
 
     @activity.defn(name=names.READ_RESULTS_ACTIVITY)
     async def _read_results(self, request: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import heapq
-import logging
 import os
 import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -20,20 +19,17 @@ from mulligan.client.internal.pool.client import PoolClient, pool_of_activity
 from mulligan.client.internal.submit.submitter import Submitter, unscheduled
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle, from_fields
-from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.documents.python_job import Time, as_written, seconds_in
 from mulligan.engine.errors import InputError, WaitTimeoutError
 from mulligan.engine.job.record import Record
 from mulligan.engine.model import moment
 from mulligan.engine.spec.base import suggest
-from mulligan.engine.spec.config import Change, Config
+from mulligan.engine.spec.config import Change
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, MEMORY
-from mulligan.testing._scripted_pool import ScriptedPool, scripted_pool
+from mulligan.testing._scripted_pool import ScriptedPool, ScriptedSubmitter, scripted_pool
 from mulligan.testing._scripts import Script, Scripted, Scripts
-
-log = logging.getLogger("mulligan.client")
 
 _NODE_DEFAULTS = {CPU: 8_000, MEMORY: 32 << 30}
 _THREADS = 16
@@ -48,12 +44,6 @@ class _StorelessPool(PoolClient):
     async def change(self, change: Change) -> None:
         """A team's settings may name a store that the test's machine lacks."""
         await super().change(change.but(settings=change.settings and change.settings.but(store=None)))
-
-
-class _ScriptedSubmitter(Submitter):
-    async def _stage_files(self, bundle: Bundle, config: Config, on_progress: object) -> list[Written]:
-        """No script reads or writes a file."""
-        return bundle.jobs
 
 
 class _ScriptedClient(Client):
@@ -71,7 +61,7 @@ class _ScriptedClient(Client):
         yield await self.logs(job_id)
 
     def _submitter(self) -> Submitter:
-        return _ScriptedSubmitter(self._pool, log.warning)
+        return ScriptedSubmitter(self._pool)
 
     async def _submit(self, bundle: Bundle, now: float | None = None) -> list[str]:
         if any(spec.schedule for spec, _ in bundle.jobs):
@@ -85,7 +75,7 @@ class _ScriptedPlugin(MulliganPlugin):
         return pool_of_activity(names.DEFAULT_POOL)
 
     def _submitter(self, pool: PoolClient) -> Submitter:
-        return _ScriptedSubmitter(pool, log.warning)
+        return ScriptedSubmitter(pool)
 
 
 class Fleet:

@@ -24,14 +24,16 @@ from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import add_attributes
 from mulligan.client.internal.pool.converter import CONVERTER
-from mulligan.client.internal.submit.submitter import prepare, submit
+from mulligan.client.internal.submit.submitter import Submitter
 from mulligan.engine import names
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.documents.bundle import Bundle
+from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.errors import UnavailableError
 from mulligan.engine.job.record import Record
 from mulligan.engine.pool.messages import NodeUpdate
 from mulligan.engine.simulation.ramped_node import RampedNode
+from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import MEMORY
 from mulligan.testing._scripted_nodes import Behaviour, ScriptedNodes
@@ -41,6 +43,12 @@ from mulligan.worker.control_worker import control_workers, running
 _REAL_SECONDS = 90
 
 T = TypeVar("T")
+
+
+class ScriptedSubmitter(Submitter):
+    async def _stage_files(self, bundle: Bundle, config: Config, on_progress: object) -> list[Written]:
+        """No script reads or writes a file."""
+        return bundle.jobs
 
 
 class ScriptedPool:
@@ -61,8 +69,8 @@ class ScriptedPool:
             await self.pool.change(bundle.change)
         for node in bundle.nodes:
             await self.add_node(node)
-        submissions = prepare(self.pool.name, bundle.jobs, now=await self.now())
-        await submit(self.pool, submissions)
+        submitter = ScriptedSubmitter(self.pool)
+        await submitter.send(submissions := await submitter.prepare(bundle, now=await self.now()))
         return [each.id for each in submissions]
 
     async def add_node(self, spec: NodeSpec) -> None:

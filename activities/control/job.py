@@ -50,7 +50,7 @@ class JobActivities:
                 "an earlier array had this workflow id, and its jobs still have theirs. Use a new one."
             )
         config = await read_config(self._client, envelope.pool)
-        if problems := config.broken_references(envelope.spec):
+        if problems := list(config.broken_references(envelope.spec)):
             return Vetted(" ".join(map(Origin(path=("spec",)).explain, problems)))
         start = await rpc.start_of(self._client, workflow_id)
         parent = start.parent_workflow_execution.workflow_id

@@ -58,8 +58,8 @@ async def test_under_a_flood_the_pool_an_array_and_a_job_continue_as_new_and_los
         bundle = load(
             "jobs: [{command: x, resources: {memory: 64Mi}, array: 60, maxParallel: 25}, {command: x, resources: {memory: 64Mi}}]"
         )
-        submitter = Submitter(pool, print)
-        await submitter.send(submissions := await submitter.prepare(bundle), print)
+        submitter = Submitter(pool)
+        await submitter.send(submissions := await submitter.prepare(bundle))
         array, single = [await jobs.wait(each.id) for each in submissions]
         assert [each.used for each in await pool.nodes()] == [{"cpu": "0", "memory": "0"}]
     assert (array.succeeded, [each.memory_bytes // MI for each in single.attempts]) == (

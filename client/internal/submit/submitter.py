@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import hashlib
+import logging
 import os
 import re
 import shlex
@@ -71,7 +72,7 @@ class Submitter:
     """Takes jobs through `stage`, `sign` and `send`. Ids are known before `send`, so it can be undone."""
 
     pool: PoolClient
-    warn: Callable[[str], object]
+    warn: Callable[[str], object] = logging.getLogger("mulligan.client").warning
     # A job without inputs runs in the current folder, whatever the settings say.
     starts_here: bool = False
     # The `run` on the embedded stack that owns the jobs.
@@ -111,7 +112,7 @@ class Submitter:
     async def send(
         self,
         submissions: Sequence[Submission],
-        on_interrupt: Callable[[str], object],
+        on_interrupt: Callable[[str], object] | None = None,
         on_each: Callable[[], object] = lambda: None,
     ) -> list[bool]:
         """Start the jobs. An error or an interruption says which are live.
@@ -124,7 +125,7 @@ class Submitter:
                 await _send_all(self.pool, submissions, receipts, on_each)
         except asyncio.CancelledError as interruption:
             interruption.add_note(left := _leftovers(self.pool.name, submissions, receipts))
-            on_interrupt(left)
+            (on_interrupt or self.warn)(left)
             raise
         except MulliganError as error:
             # The embedded stack cancels the jobs of a `run` that has gone.
