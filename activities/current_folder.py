@@ -13,5 +13,5 @@ def current_folder() -> Path:
 
 
 def full_path(path: Path) -> Path:
-    """Only a relative path needs the current directory."""
+    """Make a path absolute. Only a relative path needs the current directory."""
     return path if path.is_absolute() else current_folder() / path

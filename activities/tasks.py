@@ -27,7 +27,7 @@ async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
 
 @asynccontextmanager
 async def background(*work: Coroutine[Any, Any, object]) -> AsyncIterator[list[asyncio.Task[object]]]:
-    """Runs the work beside the body. If any of it fails, the body is cancelled and that error is raised."""
+    """Run the work beside the body. If any of it fails, cancel the body and raise that error."""
     async with task_group() as group:
         tasks = [group.create_task(each) for each in work]
         yield tasks
@@ -36,7 +36,7 @@ async def background(*work: Coroutine[Any, Any, object]) -> AsyncIterator[list[a
 
 
 async def first_of(*work: Coroutine[Any, Any, object]) -> None:
-    """Returns or raises as the first to finish does, and cancels the rest."""
+    """Return or raise as the first coroutine to finish does, and cancel the rest."""
     async with background(*work) as tasks:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
 
@@ -44,7 +44,7 @@ async def first_of(*work: Coroutine[Any, Any, object]) -> None:
 async def for_each(
     items: Iterable[T], call: Callable[[T], Awaitable[R]], at_once: int = _CALLS_AT_ONCE
 ) -> list[R]:
-    """The results in order. Calls start in order, a few at a time, and the first error ends them."""
+    """Call for each item in order, a few at a time, and return the results. The first error ends all."""
     results: dict[int, R] = {}
     remaining = enumerate(items)
 
@@ -59,7 +59,7 @@ async def for_each(
 
 
 async def restart_on_failure(what: str, chore: Callable[[], Awaitable[T]], *fatal: type[Exception]) -> T:
-    """For a chore whose failure is no reason to stop the process that runs the jobs."""
+    """Run a chore again whenever it fails, since that is no reason to stop the process that runs jobs."""
     while True:
         try:
             return await chore()
@@ -72,7 +72,7 @@ async def restart_on_failure(what: str, chore: Callable[[], Awaitable[T]], *fata
 
 @contextmanager
 def logging_failures(what: str, *kinds: type[Exception], level: int = logging.WARNING) -> Iterator[None]:
-    """`contextlib.suppress` with a log line."""
+    """Suppress these kinds of error, and log each one."""
     try:
         yield
     except kinds as error:

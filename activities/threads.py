@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class DaemonThreads:
-    """A thread that hangs keeps its place until it returns, and never holds up the process's exit."""
+    """A bounded set of threads. One that hangs keeps its place, but never holds up the process's exit."""
 
     def __init__(self, most: int) -> None:
         self._places = threading.BoundedSemaphore(most)
@@ -32,7 +32,7 @@ class DaemonThreads:
         return await asyncio.wrap_future(answer)
 
     async def call_within(self, seconds: float, what: str, work: Callable[[], T]) -> T:
-        """Raises a `TimeoutError`, which is an `OSError`. The work may still be done later."""
+        """Call with a time limit, or raise `TimeoutError`, an `OSError`. The work may still be done."""
         try:
             async with asyncio.timeout(seconds) as limit:
                 return await self.call(work)

@@ -2,7 +2,7 @@
 
 
 class MulliganError(Exception):
-    """Something that the user can act on. Its text is the whole report."""
+    """An error that the user can act on. Its text is the whole report."""
 
 
 class InputError(MulliganError):
@@ -22,9 +22,9 @@ class UnavailableError(MulliganError):
 
 
 class WaitTimeoutError(MulliganError, TimeoutError):
-    """A job had not ended in the time given. It goes on."""
+    """A job had not ended in the time given. The job goes on."""
 
 
 def is_text(word: str) -> bool:
-    """Python passes on the bytes of an argument or variable that are not UTF-8 as lone surrogates."""
+    """Whether an argument or variable was UTF-8. Python passes other bytes on as lone surrogates."""
     return word.isascii() or not any("\ud800" <= character <= "\udfff" for character in word)

@@ -22,7 +22,7 @@ class Model(BaseModel):
     )
 
     def but(self, **changes: Any) -> Self:
-        """A copy with these fields changed. It is not validated: mypy checks the names and the types."""
+        """Return a copy with these fields changed. It is not validated: mypy checks names and types."""
         if not changes.keys() <= self.__dict__.keys():
             raise TypeError(
                 f"{type(self).__name__} has no field {min(changes.keys() - self.__dict__.keys())}"
@@ -39,7 +39,7 @@ def moment(seconds: float) -> datetime:
 
 
 def stored_moment(seconds: float) -> datetime:
-    """In whole milliseconds, so that it is the same after being stored."""
+    """Convert a time to whole milliseconds, so that it is the same after being stored."""
     return moment(int(seconds * 1000) / 1000)
 
 
@@ -54,7 +54,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def without_defaults(*kept: str) -> PlainSerializer:
-    """For a field that is sent often. Write its model without the values that are defaults, except these."""
+    """Serialize a field that is sent often without its default values, except those named in `kept`."""
 
     def dump(model: BaseModel) -> dict[str, Any]:
         return {name: getattr(model, name) for name in kept} | model.model_dump(
@@ -70,7 +70,7 @@ def json_bytes(value: object) -> int:
 
 
 def batches(items: Iterable[M], most: int) -> Iterator[list[M]]:
-    """Each has as many of the items as go in one payload, and at least one."""
+    """Split the items into batches that each fit in one payload, with at least one item in each."""
     batch: list[M] = []
     size = 0
     for item in items:

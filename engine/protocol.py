@@ -17,7 +17,7 @@ def check_not_behind(pool: str, protocol: int) -> None:
 
 
 def check_not_ahead(pool: str, protocol: int) -> None:
-    """Call this before sending a job or a change, which older control workers could not read."""
+    """Refuse an older pool. Call this before sending a job or a change, which it could not read."""
     if protocol < PROTOCOL:
         raise ProtocolError(
             f"pool {pool} is run by an older release of Mulligan, so restart its control workers, "

@@ -10,7 +10,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class TextTable:
-    """Saves once a text that many rows share, such as a set's name or a shape. Rows hold its number."""
+    """A table that saves once a text that many rows share, such as a set's name. Rows hold its number."""
 
     def __init__(self) -> None:
         self._numbers: dict[str, int] = {}
@@ -27,7 +27,7 @@ class TextTable:
         return self._numbers[text]
 
     def save_new(self) -> Iterator[SavedRow]:
-        """These must come before the row that uses them."""
+        """Return the rows of the texts not yet saved. They must come before any row that uses them."""
         unsaved, self._unsaved = self._unsaved, []
         return (["text", text] for text in unsaved)
 

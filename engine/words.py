@@ -10,7 +10,7 @@ _ESCAPE = re.compile(
 
 
 def without_escapes(text: str) -> str:
-    """Without a terminal's colours, links and movements. Tabs and line ends stay."""
+    """Remove a terminal's colours, links and movements from a text. Tabs and line ends stay."""
     return _ESCAPE.sub("", text)
 
 

@@ -41,7 +41,7 @@ from mulligan.worker.node_agent import call_worker, claiming
 _TICK = 0.5
 # Each change of a node costs a workflow. In between, the cluster's scheduler guards the room.
 _BETWEEN_OFFERS = 3.0
-# Its nodes are away once the API server has been for this long.
+# The cluster's nodes are away once its API server has been away for this long.
 _PATIENCE = 30.0
 # A grant may still be on its way to a node that has gone.
 _LINGER = 60.0
@@ -55,7 +55,7 @@ class ClusterCalls:
 
     def __init__(self, setup: NodeSetup) -> None:
         self._setup = setup
-        # By the node's name in the pool. A node is dropped only once it has no attempts.
+        # The nodes, by their names in the pool. A node is dropped only once it has no attempts.
         self.nodes: dict[str, tuple[NodeSetup, AttemptActivities]] = {}
 
     @activity.defn(name=names.RUN_ATTEMPT_ACTIVITY)
@@ -72,27 +72,27 @@ class ClusterCalls:
 
     @activity.defn(name=names.READ_LOG_ACTIVITY)
     async def read_log(self, request: LogRequest) -> LogChunk:
-        """Logs are in the cluster's own folder, and outlast their node."""
+        """Read a log from the cluster's own folder, where logs outlast their node."""
         setup = self.nodes[request.node][0] if request.node in self.nodes else self._setup
         return await LogActivities(setup).read(request)
 
 
 class ClusterNode:
-    """One node. It takes calls for as long as it has attempts, in the pool or not."""
+    """One node of a cluster, which takes calls for as long as it has attempts, in the pool or not."""
 
     def __init__(self, cluster: ClusterMembership, setup: NodeSetup, runner: PodRunner) -> None:
         self._cluster, self._client, self.setup = cluster, cluster.client, setup
         self._session = ClusterNodeSession(cluster, setup.spec.name, setup.address)
         self.attempts = AttemptActivities(cluster.client, setup, cluster.agent, runner, cluster.on_lease)
-        # None while it should be away.
+        # What the node offers the pool, or None while it should be away.
         self.offer: NodeSpec | None = None
         self.is_selected = False
         self.has_name = False
-        # It has joined, or found that it cannot.
+        # Set once the node has joined, or found that it cannot.
         self.has_tried = asyncio.Event()
 
     async def serve(self) -> None:
-        """Until the node has gone and has nothing left to report."""
+        """Serve the node until it has gone and has nothing left to report."""
         # The nodes of a cluster have their logs in one place, which their agent cleans up once for all.
         own_folder = replace(self.setup, dirs=NodeDirs(self.setup.dirs.root))
         async with self._cluster.calls:
@@ -135,7 +135,7 @@ class ClusterAgent:
     ) -> None:
         self.membership, self._setup, self._prefix, self._tasks = membership, setup, prefix, tasks
         self.pods, self.calls = pods, ClusterCalls(setup)
-        # By the node's name in the cluster.
+        # The nodes, by their names in the cluster.
         self._nodes: dict[str, ClusterNode] = {}
 
     def our_nodes(self) -> set[str]:
@@ -149,7 +149,7 @@ class ClusterAgent:
         return sum(bool(cluster_node.has_name and cluster_node.offer) for cluster_node in cluster_nodes)
 
     def begin(self) -> None:
-        """A node that went while no agent ran may still have attempts to report."""
+        """Take up the nodes, also any that went while no agent ran, which may have attempts to report."""
         for folder in self.pods.dirs_of("any").root.parent.glob("*"):
             self._node(folder.name)
         self._review()
@@ -196,7 +196,7 @@ class ClusterAgent:
 async def cluster_agent(
     client: Client, setup: NodeSetup, options: ClusterOptions
 ) -> AsyncIterator[ClusterAgent]:
-    """It is left by cancellation. That deletes no pod: the next agent attaches to them."""
+    """Run a cluster's agent until cancelled. That deletes no pod: the next agent attaches to them."""
     http, namespaces = open_connection(options)
     options, root = replace(options, namespaces=namespaces), setup.dirs.root
     cluster = InCluster(
@@ -255,7 +255,7 @@ async def cluster_agent(
 
 
 async def _owner(client: Client, pool: str, prefix: str | None) -> str:
-    """Agents of one owner never share a node, since they would want one name for it."""
+    """Derive an owner's id. Agents of one owner never share a node, as they would want one name for it."""
     namespace = await client.workflow_service.describe_namespace(
         DescribeNamespaceRequest(namespace=client.namespace)
     )

@@ -8,7 +8,7 @@ from mulligan.engine.spec.quantities import CPU, MEMORY, Amounts
 
 
 def limits_of(memory_cgroup: Path | None, cpu_cgroup: Path | None) -> Amounts:
-    """Under v2 the two are one. Under v1, no memory limit reads as a huge one."""
+    """Return the tightest limits. Under v2 the cgroups are one. Under v1, no memory limit reads as huge."""
     found = {
         MEMORY: [limit for each in _with_ancestors(memory_cgroup) for limit in _memory_limits(each)],
         CPU: [limit for each in _with_ancestors(cpu_cgroup) for limit in _cpu_limits(each)],

@@ -74,7 +74,7 @@ class ConfigSharing(Interceptor):
 
 
 def webhook_worker(client: Client, pool: str, webhooks: WebhookActivities) -> Worker:
-    """Webhooks have a worker of their own, so that an endpoint which hangs holds up nothing else."""
+    """Make a worker for webhooks alone, so that an endpoint which hangs holds up nothing else."""
     return Worker(
         client,
         task_queue=names.webhook_task_queue(pool),
@@ -95,7 +95,7 @@ def control_workers(
     activities: Sequence[Callable[..., Any]] | None = None,
     interceptors: Sequence[Interceptor] = (),
 ) -> list[Worker]:
-    """The pool has a worker to itself, or thousands of jobs would evict it from the cache."""
+    """Make the workers. The pool has its own, or thousands of jobs would evict it from the cache."""
     effects = activities or control_activities(client)
 
     def worker(task_queue: str, workflows: list[type], tasks: int, cached: int) -> Worker:
@@ -127,7 +127,7 @@ def control_workers(
 
 @asynccontextmanager
 async def running(workers: Sequence[Worker], *chores: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """They stop side by side. A worker or a chore that fails takes the body down with it."""
+    """Run workers and chores beside the body, which ends if any fails. The workers stop side by side."""
     async with AsyncExitStack() as stack:
         for worker in workers:
             await stack.enter_async_context(worker)
@@ -141,7 +141,7 @@ async def running(workers: Sequence[Worker], *chores: Coroutine[Any, Any, None])
 
 @asynccontextmanager
 async def control_worker(client: Client, pool: str, webhooks: WebhookActivities) -> AsyncIterator[None]:
-    """When the body starts, the pool has no run of an older revision."""
+    """Run a control worker beside the body. When the body starts, the pool has no older revision's run."""
     # What is loaded by now lives as long as we do, so no collection need look at it again.
     gc.freeze()
     # Each workflow is thousands of objects, and most are gone within seconds.
@@ -153,8 +153,7 @@ async def control_worker(client: Client, pool: str, webhooks: WebhookActivities)
 
 
 async def _serve(client: Client, pool: str, webhooks: WebhookActivities, is_ready: asyncio.Event) -> NoReturn:
-    """A cached workflow that is ahead of a restored history ignores new events, without any error. Only new
-    workers have an empty cache."""
+    """Serve the pool, with new workers after each restore: cached workflows would silently ignore events."""
     monitor = PoolMonitor(client, pool, webhooks.learn)
     while True:
         # A restored configuration may be older than the one that was known.

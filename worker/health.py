@@ -40,7 +40,7 @@ class HealthMonitor:
             await self.check()
 
     async def check(self) -> None:
-        """The first words of a complaint stand, since each change takes a new session."""
+        """Check the node's health. A complaint keeps its first words, as a change takes a new session."""
         source, complaint = await self._first_complaint()
         if source == self._complaining:
             return

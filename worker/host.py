@@ -24,7 +24,7 @@ def with_machine_defaults(spec: NodeSpec) -> NodeSpec:
 
 
 def warnings_about(*specs: NodeSpec) -> list[str]:
-    """What a node declares stands, even if its container has less."""
+    """Warn of nodes that declare more than their container has. What a node declares still stands."""
     risks = {CPU: "will be slowed", MEMORY: "may be killed below their limits"}
     return [
         f"node {spec.name} declares {describe_amount(resource, spec.resources[resource])}, but its container "
@@ -42,13 +42,13 @@ def _machine() -> Amounts:
 
 
 def _container() -> Amounts:
-    """Without the limits that are above what the machine has."""
+    """Return the container's limits, without those that are above what the machine has."""
     limits, machine = limits_of(own_cgroup("memory"), own_cgroup("cpu")), _machine()
     return {resource: most for resource, most in limits.items() if most <= machine[resource]}
 
 
 def _gpus_listed_by_driver() -> int | None:
-    """A container may see devices that it cannot use, and WSL has GPUs with no such devices."""
+    """Count GPUs by nvidia-smi: a container may see devices that it cannot use, and WSL has no devices."""
     try:
         listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=20, check=True).stdout
     except FileNotFoundError:
@@ -70,7 +70,7 @@ def _gpu_count() -> int:
 
 
 def cgroup_parent(*also_ours: int) -> str | None:
-    """None means that only the watchdog can enforce memory limits."""
+    """Find the cgroup to put attempts in. None means that only the watchdog can enforce memory limits."""
     ours = [os.getpid(), *also_ours, *(child.pid for child in psutil.Process().children(recursive=True))]
     parent = find_cgroup_parent(ours)
     return str(parent) if parent else None

@@ -98,7 +98,7 @@ class Membership(ABC):
 
     @property
     def is_wanted(self) -> bool:
-        """True between `join` and `leave`."""
+        """Whether the agent is between `join` and `leave`."""
         return self._task is not None
 
     async def join(self) -> None:
@@ -125,7 +125,7 @@ class Membership(ABC):
                 await asyncio.wait_for(task, seconds)
 
     def on_lease(self, node_lost_after: float) -> None:
-        """A session's timeout is fixed, so a new setting takes a new session."""
+        """Replace the session if the setting has changed, since a session's timeout is fixed."""
         if silence_limit(node_lost_after) != silence_limit(self.node_lost_after):
             self._outdated.set()
 
@@ -171,7 +171,7 @@ class Membership(ABC):
 
 
 class MachineMembership(Membership):
-    """A machine's agent has one node, whose session takes the heartbeats."""
+    """The membership of a machine's agent. It has one node, whose session takes the heartbeats."""
 
     def __init__(self, client: Client, setup: NodeSetup, agent: str) -> None:
         super().__init__(client, setup.pool, agent, f"node {setup.spec.name}")
@@ -194,7 +194,7 @@ class MachineMembership(Membership):
 
 
 class ClusterMembership(Membership):
-    """A cluster's agent has a session of its own, so that heartbeats do not grow with its nodes."""
+    """The membership of a cluster's agent. Its own session keeps heartbeats from growing with its nodes."""
 
     def __init__(self, client: Client, pool: str, agent: str) -> None:
         super().__init__(client, pool, agent, "the cluster")
@@ -292,7 +292,7 @@ class ClusterNodeSession:
         self._cluster.members.pop(self._name, None)
 
     async def _give_up_attempts_of_other_agent(self) -> None:
-        """Their jobs call the former agent's task queue, where a job with no lease would wait for ever."""
+        """Tell jobs that the former agent has gone. One with no lease would wait on its queue for ever."""
         last = await rpc.describe(self._client, self._id)
         if last and last.close_time:
             agent = await last.memo_value(names.AGENT_MEMO, "")

@@ -42,7 +42,7 @@ class Agent:
 
 @contextmanager
 def claiming(root: Path, what: str) -> Iterator[str]:
-    """Gives the agent's identity. That goes with the folder, which is where the attempts are."""
+    """Lock an agent's folder, and yield its identity. That goes with the folder, where the attempts are."""
     if (lock := try_lock(root / "lock")) is None:
         raise InputError(
             f"{what} already has an agent on this machine. Choose another name, or stop that agent."
@@ -55,7 +55,7 @@ def claiming(root: Path, what: str) -> Iterator[str]:
 
 @asynccontextmanager
 async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
-    """Runs this machine's attempts, as processes. Leaving stops none: the next agent attaches to them."""
+    """Run this machine's attempts, as processes. Leaving stops none: the next agent attaches to them."""
     _make_root(setup)
     with (
         claiming(setup.dirs.root, f"node {setup.spec.name}") as identity,
@@ -101,7 +101,7 @@ def call_worker(client: Client, task_queue: str, calls: Sequence[Callable[..., A
 
 
 def _make_root(setup: NodeSetup) -> None:
-    """Jobs of another user may pass through our folders to their own, and read nothing on the way."""
+    """Make the node's folder. Another user's jobs may pass through to their own, and read nothing else."""
     if setup.user:
         os.umask(0o066)
     setup.dirs.root.mkdir(parents=True, exist_ok=True)
@@ -114,7 +114,7 @@ def _make_root(setup: NodeSetup) -> None:
 
 
 async def check_shared_dir(folder: Path, user: JobUser | None) -> None:
-    """One that hangs does not keep the agent from the attempts that are running."""
+    """Check the shared folder. If it hangs, go on, so that the agent reaches its running attempts."""
 
     def check() -> None:
         if not folder.is_dir():

@@ -46,7 +46,7 @@ async def serve(orders: Transfers, work: Path, fetched: Path, last_words: Path) 
 
 
 async def _patiently(transfer: Callable[[], Awaitable[T]]) -> T:
-    """The start window, or the kubelet's kill, ends the wait for a store that is away."""
+    """Retry a transfer while the store is away, until the start window or the kubelet's kill ends it."""
     said = None
     while True:
         try:

@@ -31,7 +31,7 @@ class PoolMonitor:
         self._was_reset = self._was_restored = False
 
     async def check_until_restore(self) -> None:
-        """Returns when the database has gone back. The next check then replaces the pool."""
+        """Check the pool at intervals until the database goes back. The next check then replaces it."""
         while True:
             await asyncio.sleep(_INTERVAL)
             with logging_failures("Could not check on the pool", RPCError):
@@ -51,7 +51,7 @@ class PoolMonitor:
             await self._check_pool()
 
     async def _check_config(self) -> None:
-        """All its state can be read without it."""
+        """Follow the configuration's workflow, and replace it if need be: its state is readable anyway."""
         if not (run := await rpc.describe(self._client, names.config_id(self._pool))):
             return
         if (position := (run.run_id, run.history_length)) != self._config_seen_at:

@@ -32,7 +32,7 @@ class _TextFormatter(logging.Formatter):
 
 
 def metrics_address(written: str) -> str:
-    """A port alone is on loopback."""
+    """Resolve the address given to `--metrics`. A port alone is on loopback."""
     host, _, port = written.rpartition(":")
     try:
         if not (port.isdecimal() and 0 < int(port) < 65536):
@@ -44,7 +44,7 @@ def metrics_address(written: str) -> str:
 
 
 def start_telemetry(how: TelemetryOptions) -> None:
-    """Call it before the first connection to Temporal."""
+    """Set up logs and metrics. Call this before the first connection to Temporal."""
     handler = logging.StreamHandler()
     handler.setFormatter(
         JsonFormatter(

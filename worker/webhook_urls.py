@@ -12,7 +12,7 @@ from mulligan.activities.node.options import Secret
 
 _ANSWER_SECONDS = 10.0
 
-# It logs each request's URL at INFO.
+# httpx logs each request's URL at INFO.
 logging.getLogger("httpx2").setLevel(logging.WARNING)
 _ssl_context = cache(httpx2.create_ssl_context)
 

@@ -73,7 +73,7 @@ class ArrayWorkflow:
 
     @workflow.signal(name=names.REPRIORITIZED_BY_SIGNAL)
     def reprioritized_by(self, person: str) -> None:
-        """Histories of 0.4.0 have the name in a signal of its own."""
+        """Take the person's name from a signal of its own, as stored histories may have it."""
         self._array.handle_reprioritizer(as_recorded(person))
 
     @workflow.signal(name=names.RETRY_SIGNAL)
@@ -96,7 +96,7 @@ class ArrayWorkflow:
         return job_page.details(self._envelope, self._array.record, workflow.info().namespace)
 
     async def _drive(self) -> None:
-        """Returns when every job has ended, or it is time to continue as new."""
+        """Carry out the array's instructions until every job has ended, or it should continue as new."""
         array, pool = self._array, self._envelope.pool
         if submitter := await self._input.vet():
             array.handle_submitter(submitter)

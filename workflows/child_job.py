@@ -35,10 +35,10 @@ _NOT_HERE = {
 
 
 async def run_job(job: Job, *, pool: str | None = None) -> Record:
-    """Runs the job as a child workflow, and returns its record once it has succeeded.
+    """Run the job as a child workflow, and return its record once it has succeeded.
 
-    Raises `JobFailedError`, with the record, if it fails for good or someone else cancels it. Cancelling
-    this call stops the job, and ends when its processes have. `pool` defaults to the plugin's.
+    Raises `JobFailedError`, with the record, if it fails for good or someone else cancels it. Cancelling this
+    call stops the job, and ends when its processes have. `pool` defaults to the plugin's.
     """
     _require_plugin("run_job")
     for field, fix in _NOT_HERE.items():
@@ -88,7 +88,7 @@ def _require_plugin(function: str) -> None:
 
 
 async def _run(job: Job, pool: str | None) -> Record:
-    """All that crosses the team's data converter is plain JSON."""
+    """Prepare a job and run it as a child. All that crosses the team's data converter is plain JSON."""
     request = {"pool": pool, "spec": as_stated(spec_of(job)), "now": workflow.time()}
     timeout = _UPLOAD_TIMEOUT if job.inputs else _CALL_TIMEOUT
     job_id, fields = await asyncio.shield(_locally(names.PREPARE_JOB_ACTIVITY, request, timeout))

@@ -45,7 +45,7 @@ async def post(pool: str, message: Message, *, awaits_grant: bool = False) -> Gr
 async def wait_until(
     condition: Callable[[], object], deadline: float | None, summary: str | None = None
 ) -> bool:
-    """False if the deadline came first. With the condition already true, it starts no timer."""
+    """Wait for a condition, and return False if the deadline came first. If it holds, start no timer."""
     if not condition():
         timeout = None if deadline is None else max(deadline - workflow.time(), 0.001)
         with suppress(TimeoutError):
@@ -56,9 +56,9 @@ async def wait_until(
 async def heeding_cancellation(
     work: Callable[[], Awaitable[None]], on_cancel: Callable[[str | None], None]
 ) -> None:
-    """Turns a cancellation into a call that says who asked, so it never lands in the middle of an effect.
+    """Run the work, turning a cancellation into a call that says who asked, so it interrupts no effect.
 
-    One that comes just as the work returns would be lost at continue-as-new, so the work then runs again.
+    A cancellation just as the work returns would be lost at continue-as-new, so the work then runs again.
     """
     task = asyncio.ensure_future(work())
     while not task.done():
@@ -74,7 +74,7 @@ async def heeding_cancellation(
 
 @contextmanager
 def warn_on_failure(what: str, *kinds: type[Exception]) -> Iterator[None]:
-    """For an effect that the workflow can do without. A replay does not log it again."""
+    """Log and suppress the failure of an effect that the workflow can do without. A replay logs nothing."""
     try:
         yield
     except kinds as error:
@@ -122,7 +122,7 @@ def publish(pool: str, record: JobRecord | ArrayRecord) -> None:
 
 
 def conclude(record: AnyRecord, *for_a_retry: object) -> AnyRecord:
-    """Ends the workflow as the job ended, with the record still readable."""
+    """End the workflow as the job ended, with the record still readable."""
     if record.state is State.FAILED:
         raise ApplicationError(
             job_text.ending(record),

@@ -29,7 +29,7 @@ class ConfigWorkflow:
 
     @workflow.update(name=names.CHANGE_UPDATE)
     async def change(self, change: Change) -> int:
-        """Returns once the pool has been told, so a job submitted next is placed under the new version."""
+        """Apply a change and tell the pool, so that a job submitted next is placed under the new version."""
         self._config = self._changed(change)
         if fits_in_memo(self._config) or not workflow.patched(names.BOUNDS_CONFIG_MEMO_PATCH):
             workflow.upsert_memo({names.CONFIG_MEMO: self._config})

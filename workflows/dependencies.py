@@ -28,7 +28,7 @@ async def notify_followers(instruction: NotifyFollowers) -> None:
 
 
 def restore_later_followers(dependencies: Dependencies) -> None:
-    """They are in the memo, where `retry` finds them once the job has ended."""
+    """Read the later followers from the memo, where `retry` also finds them once the job has ended."""
     dependencies.add_followers(workflow.memo_value(names.FOLLOWERS_MEMO, ()))
 
 
@@ -38,5 +38,5 @@ def add_followers(dependencies: Dependencies, followers: list[str]) -> None:
 
 
 def memo_to_carry(dependencies: Dependencies) -> Mapping[str, Any] | None:
-    """With None, the next run gets the memo that this one began with."""
+    """Return the next run's memo. With None, it gets the memo that this run began with."""
     return workflow.memo() if dependencies.later_followers else None

@@ -66,7 +66,7 @@ class JobWorkflow:
 
     @workflow.signal(name=names.REPRIORITIZED_BY_SIGNAL)
     def reprioritized_by(self, person: str) -> None:
-        """Histories of 0.4.0 have the name in a signal of its own."""
+        """Take the person's name from a signal of its own, as stored histories may have it."""
         self._job.handle_reprioritizer(as_recorded(person))
 
     @workflow.signal(name=names.END_COOLDOWN_SIGNAL)
@@ -168,12 +168,12 @@ class _WorkflowShell:
         return bool(self._replicas) and all(replica.done() for replica in self._replicas)
 
     async def _yield_to_replicas(self) -> None:
-        """Their tasks issue their commands before the next instruction does, as in stored histories."""
+        """Let the replicas' tasks issue commands before the next instruction, as in stored histories."""
         await workflow.wait_condition(lambda: True)
         await self._collect_replicas()
 
     async def _collect_replicas(self) -> None:
-        """Raises the error of a replica's task, if one had any."""
+        """Collect the replicas' tasks once they are done, and raise the error of any that failed."""
         if self._replicas_are_done:
             replicas, self._replicas = self._replicas, []
             await asyncio.gather(*replicas)

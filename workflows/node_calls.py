@@ -95,7 +95,7 @@ async def _until_task_has_room(attempt: LiveAttempt) -> None:
 
 
 async def _stop_and_outwait(request: AttemptRequest, attempt: LiveAttempt) -> None:
-    """No call renews the lease any more. A cancelled job has no next attempt to keep apart from this one."""
+    """Stop a replica, and wait out its lease. A cancelled job has no next attempt, so it need not wait."""
 
     def is_cancelled() -> bool:
         return attempt.stop_as is Ending.CANCELLED

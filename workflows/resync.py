@@ -7,7 +7,7 @@ from mulligan.engine import names
 from mulligan.engine.pool.messages import Resynced, ResyncRequest
 from mulligan.workflows.common import NO_LIMIT, call, post
 
-# For the last jobs of the old run to reach Temporal's index.
+# The time for the last jobs of the old run to reach Temporal's index.
 _INDEX_SECONDS = 3
 
 

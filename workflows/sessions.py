@@ -55,7 +55,7 @@ class NodeWorkflow:
 
     @workflow.update(name=names.UNTIL_JOINED_UPDATE)
     async def until_joined(self) -> None:
-        """For a cluster's node, which gets no call of its own to show that."""
+        """Wait until the pool has been told. A cluster's node gets no call of its own to show that."""
         await workflow.wait_condition(lambda: self._has_told_pool)
 
     @workflow.signal(name=names.LEAVE_SIGNAL)
@@ -73,7 +73,7 @@ class NodeWorkflow:
         await post(session.pool, session.update(joined + 1, "away"))
 
     async def _follow_cluster(self, cluster_session: str) -> None:
-        """The cluster's session tells it to leave as it ends. A signal fails if that has happened already."""
+        """Stay until the cluster's session says to leave. A signal fails if that has ended already."""
         cluster, info = workflow.get_external_workflow_handle(cluster_session), workflow.info()
         with suppress(ApplicationError):
             await cluster.signal(names.ADD_NODE_SIGNAL, args=[info.workflow_id, info.run_id])
@@ -83,7 +83,7 @@ class NodeWorkflow:
 
 @workflow.defn(name=names.CLUSTER_WORKFLOW)
 class ClusterWorkflow:
-    """One heartbeat stands for all the cluster's nodes, whose sessions end with this one."""
+    """A cluster's session. One heartbeat stands for all its nodes, whose sessions end with this one."""
 
     @workflow.init
     def __init__(self, session: ClusterSession) -> None:
@@ -108,7 +108,7 @@ class ClusterWorkflow:
             del self._node_runs[workflow_id]
 
     async def _serve(self, session: ClusterSession) -> None:
-        """Until it has ended, or its history has grown long."""
+        """Serve the session until it has ended, or its history has grown long."""
         alive = asyncio.create_task(_until_silent(session, names.KEEP_CLUSTER_ALIVE_ACTIVITY, session.agent))
         await workflow.wait_condition(lambda: alive.done() or history_is_long())
         if not alive.done():

@@ -24,11 +24,11 @@ _TASK_SECONDS, _TASK_SECONDS_A_PART, _LONGEST_TASK_SECONDS = 10, 0.5, 25
 class SnapshotPartWorkflow:
     @workflow.run
     async def run(self, part: bytes) -> None:
-        """Its input is all that it is for."""
+        """Do nothing: the workflow exists only to hold its input."""
 
 
 async def load_pool(name: str, start: PoolStart, unread: UnreadSignals) -> PoolMachine:
-    """Each stored part comes in a workflow task of its own, which keeps the tasks short."""
+    """Load the pool's state. Each stored part comes in a workflow task of its own, to keep tasks short."""
     recovery = RecoveryRequest(
         pool=name, replaces=start.replaces, began_at=workflow.info().workflow_start_time
     )
@@ -51,7 +51,7 @@ async def load_pool(name: str, start: PoolStart, unread: UnreadSignals) -> PoolM
 
 
 async def continue_as_new(pool: PoolMachine, unread: UnreadSignals) -> NoReturn:
-    """Signals that come while parts are being stored go into further parts. The last part is in the input."""
+    """Save the pool and continue as new. Signals meanwhile go into more parts; the last is in the input."""
     await workflow.execute_local_activity_method(
         PoolActivities.end_handover, start_to_close_timeout=_PART_TIMEOUT, retry_policy=UNTIL_DONE
     )

@@ -131,7 +131,7 @@ class PoolGauges:
         self._shown: dict[str, tuple[int, ...]] = {}
 
     def set(self, scheduler: Scheduler) -> None:
-        """By each queue's own jobs, so that a sum over queues counts none twice."""
+        """Set the gauges from each queue's own jobs, so that a sum over queues counts none twice."""
         if workflow.unsafe.is_replaying():
             return
         now: dict[str, tuple[int, ...]] = {}

@@ -17,12 +17,12 @@ from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
 from mulligan.workflows.common import UNTIL_DONE
 
-# For signal handlers to work on, should one run before the workflow fails.
+# An input for signal handlers to work on, should one run before the workflow fails.
 _STAND_IN = Envelope(spec=JobSpec(command="invalid"))
 
 
 def bounds_payloads() -> bool:
-    """Ask only where the answer changes a command, since asking leaves a marker in the history."""
+    """Whether this run bounds its payloads. Ask only where that changes a command: it leaves a marker."""
     return workflow.patched(names.BOUNDS_PAYLOADS_PATCH)
 
 

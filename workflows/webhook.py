@@ -38,13 +38,13 @@ class WebhookWorkflow:
 
 
 def share_config(config: Config) -> None:
-    """So that a job which is submitted right after a change is announced under it."""
+    """Give this worker a new configuration, so that a job submitted right after is announced under it."""
     if not workflow.unsafe.is_replaying() and (learn := workflow.extern_functions().get(LEARN_CONFIG)):
         learn(config)
 
 
 class Announcer:
-    """Leaves nothing in the history of a job whose end no webhook hears of.
+    """The announcer of a job's end, which leaves nothing in the history if no webhook hears of it.
 
     The worker's configuration differs from one replay to the next, so it is asked only when the job really
     ends, and only once. A yes leaves the patch's marker, which is all that a replay goes by.

@@ -41,7 +41,7 @@ class ArrayActivities:
 
     @activity.defn(name=names.START_LOOSE_ACTIVITY)
     async def start_loose(self, batch: StartLoose) -> None:
-        """They keep their pack's time of submission, by which a node finds their folders."""
+        """Start loose indices as jobs, with their pack's submission time, by which a node finds them."""
         array = str(batch.envelope.array)
         pack = await self._client.get_workflow_handle(names.pack_id(array, batch.loose.pack)).query(
             names.RECORD_QUERY, result_type=PackRecord, rpc_timeout=_QUERY_TIMEOUT
@@ -64,7 +64,7 @@ class ArrayActivities:
 
     @activity.defn(name=names.ADVISE_ACTIVITY)
     async def advise(self, envelope: Envelope) -> PackAdvice:
-        """A pool that does not answer only means that the first jobs go unpacked."""
+        """Ask the pool how large packs should be. With no answer, the first jobs only go unpacked."""
         spec = envelope.spec
         query = FitQuery(queue=spec.queue, shape=first_params(spec).shape)
         with logging_failures("The pool gave no advice on pack sizes", RPCError, WorkflowQueryFailedError):
@@ -79,7 +79,7 @@ class ArrayActivities:
 
     @activity.defn(name=names.CANCEL_JOBS_ACTIVITY)
     async def cancel_jobs(self, batch: CancelJobs | list[str]) -> None:
-        """0.3.0 sent a list."""
+        """Cancel a batch of an array's jobs. A stored history may give the batch as a plain list."""
         jobs, by = (batch, None) if isinstance(batch, list) else (batch.jobs, batch.by)
         await rpc.heartbeating(jobs, lambda job: rpc.cancel_job(self._client, job, by))
 

@@ -34,18 +34,18 @@ class Handover:
         return None
 
     def takes(self, answer: Answer) -> bool:
-        """Any answer but a grant goes by signal, and only ends the job's wait."""
+        """End a job's wait, and return whether it took a grant. Any other answer goes by signal."""
         grant = answer if isinstance(answer, Grant) else None
         return self._answer(answer.job, grant) and grant is not None
 
     def release(self, jobs: Iterable[str]) -> None:
-        """The pool calls this as a local activity, which shows where it runs."""
+        """End these jobs' waits. The pool calls this as a local activity, which shows where it runs."""
         self._is_pool_here = True
         for job in jobs:
             self._answer(job, None)
 
     def end(self) -> None:
-        """The pool's next run may be in another worker."""
+        """End all waits, since the pool's next run may be in another worker."""
         self.release(list(self._askers))
         self._is_pool_here = False
 

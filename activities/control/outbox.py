@@ -26,7 +26,7 @@ async def _gather(waiting: Sized, clock: Callable[[], float], deadline: float) -
 
 
 class Outbox(Generic[M]):
-    """Per recipient, it sends once an interval, and may be one signal ahead of that pace.
+    """A batcher that signals each recipient once an interval, and may be one signal ahead of that pace.
 
     So a lone short job does not wait between its ask and its last word.
     """
@@ -39,7 +39,7 @@ class Outbox(Generic[M]):
         self._senders: set[asyncio.Task[None]] = set()
 
     async def post(self, recipient: str, message: M) -> None:
-        """Returns once the message is durable."""
+        """Add a message to its recipient's next batch, and return once it is durable."""
         sent = asyncio.get_running_loop().create_future()
         if recipient not in self._waiting:
             self._waiting[recipient] = []

@@ -36,7 +36,7 @@ class ProbeCall(Model):
 
 class NodeRefusal(Model):
     pool: str
-    # By node.
+    # The reason for each node, by its name.
     reasons: dict[str, str]
 
 
@@ -64,7 +64,7 @@ class PoolActivities:
 
     @activity.defn(name=names.DELIVER_ACTIVITY)
     async def deliver(self, delivery: Delivery) -> Receipt:
-        """Each job has its own outcome, so one that is closed or stuck holds up no other."""
+        """Send the pool's answers, each on its own, so that a closed or stuck job holds up no other."""
         gone: list[str] = []
         undelivered: list[str] = []
 
@@ -97,7 +97,7 @@ class PoolActivities:
 
     @activity.defn(name=names.REFUSE_NODES_ACTIVITY)
     async def refuse_nodes(self, refusal: NodeRefusal) -> None:
-        """An agent waits for its session to end, and so reads the reason at once."""
+        """End refused nodes' sessions. An agent waits for that, and so reads the reason at once."""
 
         async def end_session(node: str) -> None:
             session = self._client.get_workflow_handle(names.node_id(refusal.pool, node))
@@ -110,7 +110,7 @@ class PoolActivities:
 
     @activity.defn(name=names.END_NODE_SESSIONS_ACTIVITY)
     async def end_node_sessions(self, runs: dict[str, str]) -> None:
-        """By run, since a node may have joined again."""
+        """End node sessions by their run ids, since a node may have joined again."""
 
         async def end(session_id: str) -> None:
             session = self._client.get_workflow_handle(session_id, run_id=runs[session_id])
@@ -124,5 +124,5 @@ class PoolActivities:
 
     @activity.defn(name=names.PROBE_UNPLACED_ACTIVITY)
     async def probe_unplaced(self, call: ProbeCall) -> list[FitResult | None]:
-        """The same probe under another name, so that a round's history tells the two uses apart."""
+        """Run `probe` under another name, so that a round's history tells the two uses apart."""
         return await self.probe(call)

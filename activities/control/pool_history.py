@@ -36,7 +36,7 @@ class PoolHistory:
     # When each job was last granted room.
     granted_at: dict[str, float] = field(default_factory=dict)
     last_failure: str | None = None
-    # It ended while its task was failing.
+    # Whether the run ended while its task was failing.
     has_failed: bool = False
     errors: list[str] = field(default_factory=list)
 
@@ -53,7 +53,7 @@ class PoolHistory:
 
 
 async def histories_up_to(client: Client, pool: str, last_run: str) -> list[PoolHistory]:
-    """Oldest first, from the latest run that had a snapshot. Runs past their retention are left out."""
+    """Read a pool's runs, oldest first, from the latest with a snapshot. Skip those past retention."""
     histories: list[PoolHistory] = []
     run: str | None = last_run
     while run and len(histories) < _MOST_RUNS_READ and (history := await _read(client, pool, run)):
@@ -65,7 +65,7 @@ async def histories_up_to(client: Client, pool: str, last_run: str) -> list[Pool
 
 
 async def _run_before(client: Client, pool: str, started_at: float) -> str | None:
-    """Any process of 0.3.0 starts a pool that has ended, and does not say which run that follows."""
+    """Find the run that came before, since a stored run may not say which run it follows."""
     runs = client.list_workflows(f"WorkflowId = '{names.pool_id(pool)}'", limit=_MOST_RUNS_READ * 2)
     try:
         starts = [
@@ -104,7 +104,7 @@ def pool_history_of(events: Sequence[HistoryEvent]) -> PoolHistory:
 
 
 def _add(history: PoolHistory, event: HistoryEvent, events: Sequence[HistoryEvent]) -> None:
-    """An event's id is its position, from 1."""
+    """Add what one event says to the history. An event's id is its position in `events`, from 1."""
     match event.WhichOneof("attributes"):
         case "workflow_execution_started_event_attributes":
             for argument in event.workflow_execution_started_event_attributes.input.payloads[1:2]:

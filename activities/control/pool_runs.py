@@ -50,7 +50,7 @@ async def replace_if_due(
     level = logging.INFO if because is Replacement.OUTDATED else logging.WARNING
     log.log(level, "Run %s of pool %s %s. Replacing it.", run.run_id, pool, because)
     if state.is_open:
-        # By its run id, so that a run which another worker has just started is left alone.
+        # The run id is given, so that a run which another worker has just started is left alone.
         handle = client.get_workflow_handle(run.id, run_id=run.run_id)
         await rpc.if_open(handle.terminate(because.name, reason=f"Replaced, because it {because}."))
     await start_pool(client, pool, PoolStart(replaces=run.run_id))
@@ -64,7 +64,7 @@ async def is_in_mid_task(client: Client, pool: str) -> bool:
 
 
 async def end_if_abandoned(client: Client, pool: str) -> None:
-    """Before the only worker starts. A task that its forerunner took would cost its whole timeout."""
+    """End a run whose task a dead worker took, to save its timeout. Call before the only worker starts."""
     if not ((run := await rpc.describe(client, names.pool_id(pool))) and rpc.is_going(run)):
         return
     pending = run.raw_description

@@ -17,7 +17,7 @@ from mulligan.engine.job.state import State
 from mulligan.engine.model import moment, timestamp
 from mulligan.engine.pool.messages import NodeSession, NodeUpdate, ResyncRequest
 
-# For one job to state itself. One that is later still finds its node guarding the room.
+# The time for one job to state itself. A job that is later still finds its node guarding the room.
 _ANSWER_TIMEOUT = timedelta(seconds=10)
 _NODES_AT_ONCE = 200
 
@@ -28,7 +28,7 @@ class ResyncActivities:
 
     @activity.defn(name=names.RECALL_FLEET_ACTIVITY)
     async def recall_fleet(self, resync: ResyncRequest) -> bool:
-        """The nodes, and the jobs that hold room on them. False on a server that cannot list workflows."""
+        """Have the nodes and running jobs state themselves. Return False if the server cannot list."""
         async with background(keep_heartbeating()):
             try:
                 await self._recall_nodes(resync)
@@ -48,7 +48,7 @@ class ResyncActivities:
             await rpc.signal_each(self._client, await self._open_jobs(resync), names.RESTATE_SIGNAL)
 
     async def _until_restated(self, job: str) -> None:
-        """A query waits for the workflow task that has the signal, and that task for the job's message."""
+        """Wait for a job's restatement. A query waits for the signal's task, and that for the message."""
         with logging_failures(f"Job {job} did not state itself in time", RPCError, WorkflowQueryFailedError):
             await self._client.get_workflow_handle(job).query(names.RECORD_QUERY, rpc_timeout=_ANSWER_TIMEOUT)
 
@@ -66,7 +66,7 @@ class ResyncActivities:
             await rpc.tell_pool(self._client, resync.pool, filter(None, updates))
 
     async def _update_of(self, session_id: str) -> NodeUpdate | None:
-        """Its sequence number is no higher than any that the session itself sends."""
+        """Rebuild a session's update, with a sequence number no higher than any that it sends itself."""
         if not (found := await rpc.describe(self._client, session_id)):
             return None
         arguments = await rpc.input_of(self._client, session_id, found.run_id)

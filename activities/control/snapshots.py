@@ -47,7 +47,7 @@ class SnapshotActivities:
 
     @activity.defn(name=names.RECOVER_POOL_ACTIVITY)
     async def recover_pool(self, request: RecoveryRequest) -> Snapshot:
-        """Of a pool that has its configuration and what it had learned, and is yet to resync."""
+        """Build the snapshot of a pool that has its configuration and learning, and is yet to resync."""
         config = (await read_config(self._client, request.pool)).but(earlier_categories={})
         run = str(activity.info().workflow_run_id)
         async with background(keep_heartbeating()):
@@ -74,7 +74,7 @@ class SnapshotActivities:
 
     @activity.defn(name=names.WRITE_PART_ACTIVITY)
     async def write_part(self, pool: str, part: bytes) -> str:
-        """As a local activity, whose input stays out of the pool's own history."""
+        """Store a snapshot's part. A local activity's input stays out of the pool's own history."""
         info = activity.info()
         part_id = names.snapshot_part_id(
             pool, str(info.workflow_run_id), hashlib.sha256(part).hexdigest()[:16]

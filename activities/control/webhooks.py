@@ -19,7 +19,7 @@ from mulligan.engine.spec.config import Config
 # Posts a body to a webhook, and returns what went wrong, in words that hold no part of its URL.
 Endpoint = Callable[[dict[str, object]], Awaitable[str | None]]
 
-# So that an endpoint which hangs leaves the others their share of the worker.
+# A limit for each webhook, so that an endpoint which hangs leaves the others their share of the worker.
 TRIES_AT_ONCE = 16
 _MOST_UNTRIED = 1_000
 
@@ -36,13 +36,13 @@ def lack_of(webhook: str) -> str:
 class WebhookActivities:
     def __init__(self, client: Client, endpoint_of: Callable[[str], Endpoint | None]) -> None:
         self._client, self._endpoint_of = client, endpoint_of
-        # As this worker last saw it, so that no job's end costs a call to read it.
+        # The configuration as this worker last saw it, so that no job's end costs a call to read it.
         self.config = Config()
         self._under_way: Counter[str] = Counter()
         self._untried: deque[str] = deque(maxlen=_MOST_UNTRIED)
 
     def learn(self, config: Config) -> None:
-        """An older version is ignored."""
+        """Take in a configuration, unless its version is older than the one that is known."""
         if config.version >= self.config.version:
             added, self.config = config.webhooks - self.config.webhooks, config
             for webhook in sorted(added):
@@ -50,7 +50,7 @@ class WebhookActivities:
                     log.error("A queue names a webhook, but %s", lack_of(webhook))
 
     async def until_all_tried(self) -> None:
-        """For a pool's only worker: each delivery that it started has had its first try."""
+        """Wait until each delivery started here has had its first try. For a pool's only worker."""
         while self._untried:
             await asyncio.sleep(0.02)
 

@@ -69,7 +69,7 @@ class AttemptActivities:
         runner: Runner,
         on_lease: Callable[[float], None],
     ) -> None:
-        """`on_lease` is told each attempt's nodeLostAfter, which is how the agent learns of a change."""
+        """Load the live attempts. `on_lease` gets each one's nodeLostAfter, so the agent sees changes."""
         self._agent = agent
         self._runner = runner
         self._packs = Packs(setup.dirs, self._runner)
@@ -87,7 +87,7 @@ class AttemptActivities:
         self._inherited = list(self._live.entries.values())
 
     async def recover(self) -> None:
-        """Fails the last agent's calls, so that jobs call again now and not after a timeout."""
+        """Fail the last agent's calls, so that jobs call again now and not after a timeout."""
         for entry in self._inherited:
             call = self._client.get_async_activity_handle(task_token=bytes.fromhex(entry.task_token))
             with logging_failures(
@@ -112,7 +112,7 @@ class AttemptActivities:
         self.memory.close()
 
     async def stop_orphans(self) -> NoReturn:
-        """Stops the attempts that no call attends and no job wants. In doubt, the lease decides."""
+        """Stop the attempts that no call attends and no job wants. In doubt, the lease decides."""
         unattended: set[AttemptId] = set()
         while True:
             await asyncio.sleep(_ORPHAN_INTERVAL)
@@ -162,7 +162,7 @@ class AttemptActivities:
 
     @activity.defn(name=names.STOP_ATTEMPT_ACTIVITY)
     async def stop(self, request: StopRequest) -> None:
-        """It may come before the attempt does, which then never starts."""
+        """Tell an attempt to stop. The stop may come before the attempt, which then never starts."""
         folder = self._dirs.attempt(request.id)
         folder.path.mkdir(parents=True, exist_ok=True)
         if not folder.stop.exists():
@@ -170,7 +170,7 @@ class AttemptActivities:
 
     @activity.defn(name=names.RUN_ATTEMPT_ACTIVITY)
     async def run(self, request: AttemptRequest) -> Outcome | None:
-        """None asks to be called again: the attempt has outlasted its first call."""
+        """Run an attempt or attach to it. Return None, to be called again, if it outlasts a first call."""
         self._calls.append(request.id)
         try:
             if not _has_sparse_heartbeats(request):
@@ -234,7 +234,7 @@ class AttemptActivities:
         )
 
     async def _start(self, request: AttemptRequest, folder: AttemptDir, lease_from: float) -> str | None:
-        """Returns why it could not."""
+        """Start the attempt. Return the reason if it cannot start."""
         self._setup.trust.check(request, self._setup.options())
         try:
             start = folder.started.touch if request.pack else await self._runner.prepare(request, folder)
@@ -292,7 +292,7 @@ class AttemptActivities:
         return asyncio.create_task(self._outcome(request, folder))
 
     async def _give_up(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
-        """The attempt may be alive with all its files removed, so that is ruled out first."""
+        """Give an attempt up, after making sure that it is not alive with all its files removed."""
         was_started = self._live.was_started(request.id)
         if folder.launch.exists():
             # A supervisor removes it before it starts anything.
@@ -303,7 +303,7 @@ class AttemptActivities:
         # A first call that is late, or still preparing, must not start it either.
         self._live.remember(request.id, was_started=was_started)
         await self._runner.end_without_files([folder, *self._packs.folders_of(request)])
-        # It holds the job's environment.
+        # The launch file holds the job's environment.
         folder.launch.unlink(missing_ok=True)
         if not request.pack and folder.result.exists():
             return await self._outcome(request, folder)
@@ -314,13 +314,13 @@ class AttemptActivities:
         return outcome.but(packed=packed)
 
     def _renew(self, request: AttemptRequest, confirmed_at: float) -> None:
-        """A lease that was removed has ended, and is never made again."""
+        """Extend an attempt's lease. A lease that was removed has ended, and is never made again."""
         with logging_failures(f"Could not renew the lease of job {request.id.job}", OSError):
             if (lease := self._dirs.attempt(request.id).lease).exists():
                 write_lease(lease, confirmed_at + request.lease_length)
 
     async def _confirmed_heartbeat(self, request: AttemptRequest) -> float:
-        """Heartbeats until the server takes one, and returns the time from which the lease may count."""
+        """Heartbeat until the server confirms, and return the time from which the lease may count."""
         interval = heartbeat_interval(request.node_lost_after)
         sent_at = time.monotonic()
         if _has_sparse_heartbeats(request) and await is_call_open(self._client, interval):

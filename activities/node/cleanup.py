@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 async def keep_cleaning(client: Client, setup: NodeSetup) -> NoReturn:
-    """The time of the last clean-up is on disk, since an embedded stack may live for seconds."""
+    """Clean up at intervals. The last time is on disk, since an embedded stack may live for seconds."""
     marker = setup.dirs.root / "swept"
     while True:
         await asyncio.sleep(_LOOK_INTERVAL)
@@ -60,7 +60,7 @@ async def clean_up(client: Client, dirs: NodeDirs, options: NodeOptions) -> None
 
 
 async def _is_needed(client: Client, job: str) -> bool:
-    """A packed index has no workflow, and its folder is its pack's journal. So its array answers for it."""
+    """Whether a job or its array is open. A packed index has no workflow, yet its pack needs its folder."""
     array, _, index = job.rpartition(".")
     return await rpc.is_open(client, job) or bool(
         array and index.isdecimal() and await rpc.is_open(client, array)
@@ -68,7 +68,7 @@ async def _is_needed(client: Client, job: str) -> bool:
 
 
 def _expired(root: Path, options: NodeOptions, *, has_scratch: bool) -> list[tuple[Path, str]]:
-    """The job folders that are old enough to go, with their jobs. It removes old scratch and cache."""
+    """Remove old scratch and cache. Return the job folders that are old enough to go, with their jobs."""
     expired = []
     for cached in root.glob("cache/*") if has_scratch else ():
         if _age(cached) >= max(options.keep_scratch, _INTERVAL):
@@ -94,7 +94,7 @@ def _age(path: Path) -> float:
 
 
 def remove_folder(folder: Path) -> None:
-    """It follows no link. A job may have left folders that even their owner cannot write to."""
+    """Remove a folder, following no link, even if a job left folders that their owner cannot write to."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.exists() and os.geteuid():
         folder.chmod(0o700)

@@ -26,7 +26,7 @@ def owner_of(folder: Path) -> str:
 
 
 def _note_owner(folder: Path, attempt: AttemptId) -> None:
-    """Only where the folder's name does not give the job's id."""
+    """Write the job's id into its folder, unless the folder's name gives it."""
     if owner_of(folder) != attempt.job:
         # Another replica may be writing the same, and have moved the draft into place.
         with suppress(FileNotFoundError):
@@ -44,17 +44,17 @@ class NodeDirs:
 
     @property
     def live(self) -> Path:
-        """One file for each attempt whose end has not been reported."""
+        """The folder with one file for each attempt whose end has not been reported."""
         return self.root / "live"
 
     @property
     def cache(self) -> Path:
-        """Files from the store, by digest."""
+        """The folder of files from the store, each named by its digest."""
         return self.root / "cache"
 
     @property
     def stores(self) -> Path:
-        """Lists the stores that the node has used, and so helps to clean up."""
+        """The file that lists the stores which the node has used, and so helps to clean up."""
         return self.root / "stores.json"
 
     def live_entry(self, attempt: AttemptId) -> Path:
@@ -73,7 +73,7 @@ class NodeDirs:
         return self._lasting(attempt) / "checkpoint"
 
     def checkpoint_user(self, attempt: AttemptId) -> Path:
-        """Holds the number of the last attempt that had the checkpoint folder."""
+        """Return the file with the number of the last attempt that had the checkpoint folder."""
         return self._lasting(attempt) / "checkpoint.json"
 
     def note_owner(self, attempt: AttemptId) -> None:

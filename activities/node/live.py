@@ -25,7 +25,7 @@ class LiveEntry(Model):
 
 
 class LiveAttempts:
-    """Each has a file, for the next agent. This agent goes by its memory, which no job can remove."""
+    """The live attempts. Each has a file for the next agent; this one goes by memory, safe from jobs."""
 
     def __init__(self, dirs: NodeDirs) -> None:
         self._dirs = dirs
@@ -42,7 +42,7 @@ class LiveAttempts:
                 path.unlink(missing_ok=True)
 
     def add(self, request: AttemptRequest, task_token: bytes) -> None:
-        """It is in memory even if its file could not be written."""
+        """Record an attempt as live. It is in memory even if its file could not be written."""
         entry = self.entries[request.id] = LiveEntry(
             id=request.id,
             resources=request.resources,
@@ -66,7 +66,7 @@ class LiveAttempts:
         return attempt in self.entries or attempt in self._was_started
 
     def was_started(self, attempt: AttemptId) -> bool | None:
-        """None if this agent cannot tell."""
+        """Return whether an attempt was started, or None if this agent cannot tell."""
         return attempt in self.entries or self._was_started.get(attempt)
 
     def has_room(

@@ -28,7 +28,7 @@ def _read_now(folder: Path, offset: int) -> LogChunk:
 
 
 async def read_chunk(dirs: NodeDirs, request: LogRequest) -> LogChunk:
-    """Waits for data as long as the request allows, but not once the attempt has ended."""
+    """Read part of a log, waiting for data as long as the request allows, unless the attempt has ended."""
     folder, result = dirs.log(request.id), dirs.attempt(request.id).result
     give_up = time.monotonic() + min(request.wait, LONGEST_WAIT)
     while True:

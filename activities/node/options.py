@@ -23,11 +23,11 @@ class RefusalError(Exception):
 class Secret(Model):
     file: str | None = None
     value: str = ""
-    # For pods. The agent never sees its value.
+    # The secret's place in the cluster, for pods. The agent never sees its value.
     in_cluster: SecretKey | None = None
 
     def read(self) -> str:
-        """A file is read for each attempt, so it can be rotated. The line's end is no part of the secret."""
+        """Return the secret, without its line end. A file is read each time, so it can be rotated."""
         if self.file is None:
             return self.value
         with Path(self.file).open("rb") as stream:
@@ -51,7 +51,7 @@ class NodeOptions(Model):
     health_check: HealthCheck | None = None
 
     def labelled(self, spec: NodeSpec) -> NodeSpec:
-        """The pool then sends a job only to nodes that have its secrets."""
+        """Label a node with its secrets, so that the pool sends a job only to nodes that have them."""
         labels = spec.labels | {SECRET_LABEL + name: "" for name in self.secrets}
         return from_fields(NodeSpec, spec.but(labels=labels).model_dump(mode="json"))
 

@@ -35,7 +35,7 @@ class Packs:
         return attempt in self.drivers and not self.drivers[attempt].done()
 
     def drive(self, request: AttemptRequest) -> None:
-        """It goes on between the job's calls. An index that is running outlives it."""
+        """Drive a pack in a task that goes on between calls. A running index outlives the task."""
         self.drivers[request.id] = asyncio.create_task(self._drive(request, self._dirs.attempt(request.id)))
         self.drivers[request.id].add_done_callback(partial(_log_failure, request.id))
 
@@ -43,7 +43,7 @@ class Packs:
         return [self._dirs.attempt(each.id) for each in request.indices()] if request.pack else []
 
     async def recorded_outcomes(self, request: AttemptRequest) -> tuple[Outcome, ...]:
-        """Of a pack that is given up: those that can still be read, with no gap."""
+        """Return the outcomes of a pack that is given up, as far as they can be read with no gap."""
         outcomes = []
         for each in request.indices():
             if not read_json((folder := self._dirs.attempt(each.id)).result):
@@ -93,16 +93,16 @@ class Packs:
 
 
 def _log_failure(pack: AttemptId, driver: asyncio.Task[Outcome]) -> None:
-    """No call may be waiting to raise it."""
+    """Log the error of a pack's driver, since no call may be waiting to raise it."""
     if not driver.cancelled() and (error := driver.exception()):
         log.error("Could not go on with %s.", pack.job, exc_info=error)
 
 
 def _reason_to_stop(pack: AttemptDir, so_far: list[Outcome]) -> Ending:
-    """A supervisor also counts the machine's sleep, so it may have seen the lease end before we do."""
+    """Return how a pack ends now. A supervisor counts the machine's sleep, so may see the lease end first."""
     if time.monotonic() >= (read_json(pack.lease) or 0) or (so_far and so_far[-1].ending is Ending.LOST):
         return Ending.LOST
-    # Its next index would be reclaimed too. The pack is requeued, and then booked in full.
+    # The next index would be reclaimed too. The pack is requeued, and then booked in full.
     was_reclaimed = so_far and so_far[-1].ending is Ending.RECLAIMED
     return Ending(read_json(pack.stop) or (Ending.RECLAIMED if was_reclaimed else Ending.EXITED))
 

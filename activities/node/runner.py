@@ -19,23 +19,23 @@ T = TypeVar("T")
 
 
 class Runner(Protocol):
-    """It obeys the folder's lease and stop files, and leaves a result there once the attempt is gone."""
+    """What runs attempts. It obeys a folder's lease and stop files, and leaves a result once one is gone."""
 
     async def prepare(self, request: AttemptRequest, folder: AttemptDir) -> Callable[[], None]:
-        """Does all that may hang, and returns what starts the attempt without awaiting.
+        """Do all that may hang, and return a function that starts the attempt without awaiting.
 
-        Either raises `RefusalError` for good, and `OSError` for now.
+        Either step raises `RefusalError` to refuse for good, and `OSError` to refuse for now.
         """
 
     def is_running(self, folder: AttemptDir) -> bool: ...
 
     async def end_without_files(self, folders: Sequence[AttemptDir]) -> None:
-        """Ends their leases, and waits until none of them runs, whatever is left of their folders."""
+        """End these attempts' leases, and wait until none runs, whatever is left of their folders."""
 
     async def until_ended(self, folder: AttemptDir) -> None: ...
 
     async def outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
-        """Waits for it. The attempt may be one that an earlier agent started."""
+        """Wait for the attempt's outcome. The attempt may be one that an earlier agent started."""
 
 
 def has_begun(runner: Runner, folder: AttemptDir) -> bool:
@@ -52,13 +52,13 @@ class Categories:
 
     @property
     def settings(self) -> Settings:
-        """After `judge` of a failure, they are at least as new as its grant."""
+        """The pool's settings. After `judge` of a failure, they are at least as new as its grant."""
         return self._config.settings
 
     async def judge(
         self, request: AttemptRequest, by_rules: Callable[[ErrorCategories], T], *, has_failed: bool
     ) -> T:
-        """Patterns may take seconds to match, so they do it on a thread."""
+        """Apply the rules of the attempt's grant, on a thread if need be: patterns may take seconds."""
         if has_failed and self._config.version < request.config_version:
             self._config = await read_config(self._client, request.pool)
         rules = self._config.categories_at(request.config_version)

@@ -22,7 +22,7 @@ def write_log(store: Store, attempt: AttemptId, folder: Path, *, is_whole: bool)
 def read_stored_log(
     store: Store, attempt: AttemptId, offset: int, *, only_whole: bool
 ) -> tuple[bytes, list[int]] | None:
-    """As `read_log` gives it. None if the store has none."""
+    """Read part of a stored log, as `read_log` does. Return None if the store has none."""
     found = store.find(attempt_key(attempt, _WHOLE))
     if not (found := found or (None if only_whole else store.find(attempt_key(attempt, _SO_FAR)))):
         return None

@@ -9,10 +9,10 @@ from mulligan.engine.attempt.signature import is_authorized, may_read
 
 @dataclass(frozen=True)
 class Trust:
-    """With no key, whoever can reach the Temporal namespace is trusted."""
+    """The key by which a node checks jobs. With none, whoever can reach the Temporal namespace is trusted."""
 
     key: bytes | None = None
-    # Of the jobs that were there before there was a key.
+    # The fingerprints of the jobs that were there before there was a key.
     fingerprints: frozenset[str] = frozenset()
 
     def check(self, request: AttemptRequest, options: NodeOptions) -> None:

@@ -27,7 +27,7 @@ class Needed(NamedTuple):
 
 
 async def expire_if_due(client: Client, pool: str, store: Store, keep_seconds: float) -> None:
-    """Once a day, by whichever node comes first."""
+    """Remove the store's old objects, once a day, on whichever node comes first."""
     last = await store.run(partial(store.find, LAST_EXPIRY))
     if not last or last.written_at < time.time() - _DAY:
         await store.run(partial(store.write, LAST_EXPIRY, b""))
@@ -68,7 +68,7 @@ def expire(store: Store, needed: Needed, older_than: float) -> None:
 
 
 def _remove_unlisted(store: Store, old_files: Iterator[StoredObject]) -> None:
-    """A submission may come to rely on an old file at any time, so new lists are read before each removal."""
+    """Remove old files that no list names. Read new lists before each removal, as one may come any time."""
     read: set[str] = set()
     listed: set[str | None] = set()
 

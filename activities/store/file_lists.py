@@ -27,7 +27,7 @@ Ignores = list[tuple[Path, GitIgnoreSpec]]
 
 
 def list_inputs(root: Path, named: Sequence[str]) -> FileList:
-    """What is named is sent even if git ignores it, and is followed if it is a link."""
+    """List a job's inputs. What is named is sent even if git ignores it, and is followed if it is a link."""
     found = _Found(root)
     for name in named:
         if not (path := root / name).is_relative_to(root):
@@ -46,7 +46,7 @@ def list_inputs(root: Path, named: Sequence[str]) -> FileList:
 
 
 def list_outputs(root: Path, patterns: Iterable[str], owner: int | None) -> tuple[FileList, list[str]]:
-    """With the patterns that match nothing. We may have more rights than the job: no link is followed."""
+    """List outputs, and the patterns that match nothing. Follow no link: the job may have fewer rights."""
     found, unmatched, real_root = _Found(root, owner), [], root.resolve()
     for pattern in patterns:
         matches = root.glob(pattern) if Path(pattern).parts else [root]
@@ -65,7 +65,7 @@ def list_outputs(root: Path, patterns: Iterable[str], owner: int | None) -> tupl
 
 
 def open_listed(root: Path, entry: FileEntry, owner: int | None) -> BufferedReader:
-    """The owner's other jobs could have put a link to a file of ours in the listed one's place."""
+    """Open a listed file if it is still the owner's, whose other jobs could have swapped in a link."""
     stream = os.fdopen(os.open(root / entry.path, os.O_RDONLY | os.O_NONBLOCK), "rb")
     status = os.fstat(stream.fileno())
     if not stat.S_ISREG(status.st_mode) or owner not in (None, status.st_uid):
@@ -86,7 +86,7 @@ class _Found:
             self.add(path, status)
 
     def add(self, path: Path, status: os.stat_result) -> bool:
-        """False for a link that leads outside. Sockets and devices are left out."""
+        """Add a path, unless it is a socket or device. Return False for a link that leads outside."""
         name, mode = path.relative_to(self._root).as_posix(), status.st_mode & 0o777
         if not is_text(name):
             raise InputError(f"the name {name!r} is not UTF-8. Rename it.")
@@ -117,7 +117,7 @@ class _Found:
 
 
 def _walk(folder: Path, ignores: Ignores | None) -> Iterator[Path]:
-    """With None, nothing is ignored."""
+    """Yield all that is beneath a folder and is not ignored. If `ignores` is None, nothing is."""
     ignores = None if ignores is None else ignores + _ignores_in(folder)
     for path in sorted(folder.iterdir()):
         is_folder = path.is_dir() and not path.is_symlink()
@@ -133,7 +133,7 @@ def _ignores_in(folder: Path) -> Ignores:
 
 
 def _ignores_above(folder: Path) -> Ignores:
-    """Up to the top of its git repository, else the current folder. None if they ignore this folder."""
+    """Read ignore rules up to the repository's top, or the current folder. Empty if they ignore `folder`."""
     top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), current_folder())
     ignores = [
         each for above in reversed(folder.parents) if above.is_relative_to(top) for each in _ignores_in(above)

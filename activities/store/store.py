@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class StoreAwayError(UnavailableError):
-    """It did not answer, or refused us. That may pass."""
+    """The store did not answer, or refused us. That may pass."""
 
 
 class StoredFileError(MulliganError):
@@ -40,7 +40,7 @@ class StoredObject(NamedTuple):
 
 
 def make_store(location: str | None) -> None:
-    """When it is first named. Later, a folder that is missing is taken for a mount that is."""
+    """Make a store's folder when it is first named. Later, a missing folder means a missing mount."""
     if location and not location.startswith(S3):
         try:
             Path(location).mkdir(exist_ok=True)
@@ -91,7 +91,7 @@ class Store:
                     )
 
     def write(self, key: str, content: bytes | Iterator[bytes]) -> None:
-        """The object appears whole or not at all. What the iterator raises is raised as it is."""
+        """Write an object, whole or not at all. An error of the iterator is raised as it is."""
         raised: list[Exception] = []
 
         def chunks(source: Iterable[bytes]) -> Iterator[bytes]:
@@ -146,7 +146,7 @@ class Store:
 
     @cached_property
     def _backend(self) -> "LocalStore | S3Store":
-        """Imported here, since most commands use no store."""
+        """The obstore client, which is imported here since most commands use no store."""
         from obstore.store import LocalStore, S3Store
 
         if not self.location.startswith(S3):
@@ -165,7 +165,7 @@ class Store:
 
 
 async def store_error(store: Store) -> str | None:
-    """Why this process could not write, read and remove an object there."""
+    """Try to write, read and remove an object in the store. Return the reason if that fails."""
     key = f"check/{os.urandom(8).hex()}"
 
     def try_out() -> None:

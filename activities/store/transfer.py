@@ -26,7 +26,7 @@ OnProgress = Callable[[int, int], object]
 
 
 class TransferProgress:
-    """It also stops the threads of a transfer that has been given up."""
+    """A count of a transfer's bytes, which also stops its threads once it has been given up."""
 
     def __init__(self, total: int, on_progress: OnProgress | None = None) -> None:
         self._total, self._on_progress, self._done, self._is_over = total, on_progress, 0, False
@@ -54,7 +54,7 @@ async def send(
     owner: int | None = None,
     on_progress: OnProgress | None = None,
 ) -> str:
-    """Returns the list's digest. The list goes first: while it is young, no clean-up removes its files."""
+    """Send files, and return their list's digest. The list goes first: while young, it guards its files."""
     digest = digest_of(content := listed.as_bytes())
     found = await store.run(partial(store.find, list_key(digest)))
     if not found or found.written_at < time.time() - _REFRESH_SECONDS:
@@ -101,7 +101,7 @@ def read_list(store: Store, digest: str) -> FileList:
 
 
 def download(store: Store, entry: FileEntry, target: Path, progress: TransferProgress) -> None:
-    """The target appears whole or not at all."""
+    """Download a file, so that the target appears whole or not at all."""
     digest, draft = str(entry.digest), target.with_name(f".{os.urandom(8).hex()}.part")
     try:
         with draft.open("xb") as stream:
@@ -114,7 +114,7 @@ def download(store: Store, entry: FileEntry, target: Path, progress: TransferPro
 
 
 def _checked_chunks(store: Store, key: str, digest: str, most: int) -> Iterator[bytes]:
-    """A damaged object is removed, or nobody would ever send it again."""
+    """Yield an object's chunks and check its digest. Remove it if damaged, or nobody would resend it."""
     hashed, size = hashlib.sha256(), 0
     for chunk in store.chunks(key):
         hashed.update(chunk)
@@ -127,7 +127,7 @@ def _checked_chunks(store: Store, key: str, digest: str, most: int) -> Iterator[
 
 
 async def unpack(listed: FileList, folder: Path, place: Callable[[FileEntry, Path], Awaitable[None]]) -> None:
-    """`place` makes one file. What the folder already has under a listed name is replaced, never followed."""
+    """Create the listed entries, each file by `place`. What is in the way is replaced, never followed."""
     folder.mkdir(parents=True, exist_ok=True)
     folders = sorted(
         (each for each in listed.entries if not (each.digest or each.target)), key=lambda each: each.path

@@ -24,7 +24,7 @@ class Beat(Enum):
 
 
 async def beat(client: Client, timeout: float, *details: object) -> Beat:
-    """One whose success is known. The SDK's own only logs a failure, and a lease cannot rest on that."""
+    """Heartbeat, and return the server's answer. The SDK only logs a failure, too little for a lease."""
     # The worker keeps its own timer, and cancels an activity that never heartbeats through it.
     activity.heartbeat(*details)
     this = client.get_async_activity_handle(task_token=activity.info().task_token)
@@ -55,7 +55,7 @@ async def is_call_open(client: Client, timeout: float) -> bool:
 
 
 async def keep_heartbeating(interval: float = 1, *details: object) -> NoReturn:
-    """To run beside an activity's work, which then only has to keep its worker alive."""
+    """Heartbeat beside an activity's work, which then only has to keep its worker alive."""
     while True:
         activity.heartbeat(*details)
         await asyncio.sleep(interval)

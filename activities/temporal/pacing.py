@@ -22,7 +22,7 @@ R = TypeVar("R")
 
 
 async def paced(client: Client, ids: Sequence[str], call: Callable[[str], Awaitable[R]]) -> list[R]:
-    """At most two batches are with the workers. If those are away or far behind, the rest go at once."""
+    """Call for each id, at most two batches ahead of the workers. If they are away or far behind, go on."""
     results: list[R] = []
     keeps_pace = True
     for first in range(0, len(ids), BATCH):

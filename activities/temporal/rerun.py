@@ -49,13 +49,13 @@ class FailedJob(NamedTuple):
     run: WorkflowExecution
     envelope: Envelope
     record: JobRecord
-    # Its next attempt's, had the policy not given up.
+    # The parameters of the next attempt, had the policy not given up.
     params: AttemptParams
     condition: str | None
 
 
 async def read_failed_job(client: Client, run: WorkflowExecution) -> FailedJob:
-    """Raises InputError if the job cannot run again."""
+    """Read what a retry needs of a failed job. Raise InputError if the job cannot run again."""
     envelope = await envelope_of(client, run.id)
     if not (details := await _failure_details(client, run.id, run.run_id)):
         raise InputError("It left no record to go on from. Submit it as a new job.")
@@ -64,12 +64,12 @@ async def read_failed_job(client: Client, run: WorkflowExecution) -> FailedJob:
     record = trimmed(record, excess_bytes(envelope, progress))
     if excess_bytes(envelope, fresh_start(record, params)) > 0:
         raise InputError(record_is_full(record))
-    # 0.3.0 left no condition.
+    # A stored failure may have no condition.
     return FailedJob(run, envelope, record, params, str(details[2]) if any(details[2:]) else None)
 
 
 class Reruns:
-    """For one batch of retries, which share what they read of the pool."""
+    """One batch of retries, which share what they read of the pool."""
 
     def __init__(self, client: Client, by: str | None = None) -> None:
         self._client, self._by = client, by
@@ -80,7 +80,7 @@ class Reruns:
     async def retry(
         self, job_id: str, overrides: Overrides | None = None, failed_by: float = math.inf
     ) -> bool:
-        """False unless the job had failed by that time. So a call that is repeated retries it only once."""
+        """Retry a job if it had failed by that time, and say so. A repeated call thus retries only once."""
         run = await rpc.describe(self._client, job_id)
         if not (run and run.status == WorkflowExecutionStatus.FAILED and run.close_time):
             return False
@@ -101,7 +101,7 @@ class Reruns:
         )
 
     async def params_for(self, failed: FailedJob) -> AttemptParams:
-        """Never the size or the time limit that has just failed."""
+        """Choose a retry's parameters: never the size or the time limit that has just failed."""
         last, pool, queue = deciding_attempt(failed.record), failed.envelope.pool, failed.record.queue
         params = fresh_start(failed.record, failed.params).params
         if not (last and last.category):
@@ -138,7 +138,7 @@ class Reruns:
 async def start_again(
     client: Client, last: WorkflowExecution, envelope: Envelope, record: Record, reuse: WorkflowIDReusePolicy
 ) -> bool:
-    """False if another has done so since that run."""
+    """Start a new run of a job's workflow. Return False if someone else has done so since `last`."""
     memo = {
         key: value
         for key, value in (await last.memo()).items()
@@ -164,7 +164,7 @@ async def start_again(
 
 
 async def _failure_details(client: Client, job_id: str, run_id: str) -> list[object]:
-    """Empty for a job whose input was invalid."""
+    """Read the details of a run's failure. They are empty for a job whose input was invalid."""
     try:
         await client.get_workflow_handle(job_id, run_id=run_id).result()
     except WorkflowFailureError as error:

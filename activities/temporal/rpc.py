@@ -29,12 +29,12 @@ R = TypeVar("R")
 
 
 def is_gone(error: BaseException) -> bool:
-    """By status code, because servers word it differently."""
+    """Whether an error means "not found". It goes by status code, because servers word it differently."""
     return isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND
 
 
 async def heartbeating(items: Iterable[T], call: Callable[[T], Awaitable[R]]) -> list[R]:
-    """`for_each`, which inside an activity also heartbeats."""
+    """Run `for_each`, and inside an activity also heartbeat after each item."""
 
     async def with_heartbeat(item: T) -> R:
         result = await call(item)
@@ -66,14 +66,14 @@ async def start_of(
 
 
 async def input_of(client: Client, workflow_id: str, run_id: str | None = None) -> list[bytes]:
-    """Each argument's bytes."""
+    """Read a workflow's input, as the bytes of each argument."""
     payloads = (await start_of(client, workflow_id, run_id)).input
     await decode(client, payloads)
     return [each.data for each in payloads.payloads]
 
 
 async def decode(client: Client, payloads: Payloads) -> None:
-    """In place. Temporal's SDK leaves a history's payloads as the codec wrote them."""
+    """Decode payloads in place. Temporal's SDK leaves a history's payloads as the codec wrote them."""
     if (codec := client.data_converter.payload_codec) and payloads.payloads:
         await codec.decode_wrapper(payloads)
 
@@ -88,7 +88,7 @@ async def is_open(client: Client, workflow_id: str) -> bool:
 
 
 async def if_open(call: Awaitable[object]) -> bool:
-    """Makes a call on a workflow, and says whether the workflow was there to take it."""
+    """Make a call on a workflow, and return whether the workflow was there to take it."""
     try:
         await call
     except RPCError as error:
@@ -99,7 +99,7 @@ async def if_open(call: Awaitable[object]) -> bool:
 
 
 async def signal_each(client: Client, ids: Iterable[str], signal: str, *args: object) -> list[bool]:
-    """False for each workflow that was not there to take it."""
+    """Signal each workflow, and return for each whether it was there to take the signal."""
     return await heartbeating(
         ids, lambda each: if_open(client.get_workflow_handle(each).signal(signal, args=args))
     )
@@ -116,7 +116,7 @@ async def reprioritize_job(client: Client, job_id: str, priority: float, by: str
 
 
 async def tell_pool(client: Client, pool: str, messages: Iterable[Message]) -> bool:
-    """False if the pool has no open run. Only a control worker starts one, of its own revision."""
+    """Send the pool messages. Return False if it has no open run, which only a control worker starts."""
     handle = client.get_workflow_handle(names.pool_id(pool))
     for batch in batches(messages, _MESSAGES_A_SIGNAL):
         if not await if_open(handle.signal(names.INBOX_SIGNAL, Inbox(messages=tuple(batch)))):
@@ -125,7 +125,7 @@ async def tell_pool(client: Client, pool: str, messages: Iterable[Message]) -> b
 
 
 async def read_pages(read_page: Callable[[str], Awaitable[Sequence[L]]]) -> list[L]:
-    """All of one of the pool's lists. `read_page` is given a cursor."""
+    """Read all pages of one of the pool's lists. `read_page` is given a cursor."""
     items: list[L] = []
     cursor: str | None = ""
     while cursor is not None:
@@ -135,7 +135,7 @@ async def read_pages(read_page: Callable[[str], Awaitable[Sequence[L]]]) -> list
 
 
 async def start_job(client: Client, job_id: str, envelope: Envelope, first: Notice | None = None) -> bool:
-    """False if a job of this id exists already, open or closed. With a notice, an open one takes that."""
+    """Start a job. Return False if its id is taken, open or closed; an open job takes a notice instead."""
     try:
         await client.start_workflow(
             envelope.workflow_type,

@@ -27,12 +27,12 @@ _MOST_EARLIER, _MOST_EARLIER_BYTES = 100, 16_000
 
 
 def _escaped(text: str) -> str:
-    """Temporal's SQLite store cannot match a quote or a backslash, so those are percent-encoded."""
+    """Percent-encode quotes and backslashes, which Temporal's SQLite store cannot match."""
     return re.sub(r'["\\]|%(?=[0-9A-Fa-f]{2})', lambda found: f"%{ord(found[0]):02X}", text)
 
 
 def as_keyword(text: str) -> str:
-    """A job publishes whatever differs from its attributes, so a change here would break replay."""
+    """Make a text a keyword. A job publishes what differs from these, so a change here breaks replay."""
     return _escaped(text)[:_KEYWORD_CHARACTERS]
 
 
@@ -67,7 +67,7 @@ def memo_of(envelope: Envelope) -> dict[str, object]:
 
 
 def state_of(run: WorkflowExecution) -> State:
-    """A job that closed without saying so was terminated, or refused its input."""
+    """Read a job's state. A job that closed without saying so was terminated, or refused its input."""
     state = State(run.typed_search_attributes.get(STATE) or State.QUEUED)
     if state.is_final or run.status in (
         WorkflowExecutionStatus.RUNNING,
@@ -78,5 +78,5 @@ def state_of(run: WorkflowExecution) -> State:
 
 
 def type_name(key: SearchAttributeKey[Any]) -> str:
-    """As Temporal's CLI spells it."""
+    """Return an attribute's type as Temporal's CLI spells it."""
     return key.indexed_value_type.name.title().replace("_", "")

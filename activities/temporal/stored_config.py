@@ -12,7 +12,7 @@ _PLAIN = {"encoding": b"json/plain"}
 
 
 async def read_config(client: Client, pool: str) -> Config:
-    """Every process begins with this, so it is also where a wrong codec shows."""
+    """Read a pool's configuration. Every process begins with this, so a wrong codec shows here too."""
     if not (run := await rpc.describe(client, names.config_id(pool))):
         return Config(protocol=PROTOCOL)
     if lacks_codec(client, run):
@@ -24,7 +24,7 @@ async def read_config(client: Client, pool: str) -> Config:
 
 
 async def config_in(client: Client, run: WorkflowExecution) -> Config:
-    """Pass over the fields of a newer release, so that an agent that is behind can finish its attempts."""
+    """Read a run's configuration, skipping unknown fields, so an agent that is behind can finish its work."""
     config = Config.model_validate(
         await run.memo_value(names.CONFIG_MEMO, {}, type_hint=dict), extra="ignore"
     )
@@ -34,6 +34,6 @@ async def config_in(client: Client, run: WorkflowExecution) -> Config:
 
 
 def lacks_codec(client: Client, run: WorkflowExecution) -> bool:
-    """Whether it is stored as plain JSON, though this client encodes."""
+    """Whether the configuration is stored as plain JSON, though this client encodes."""
     stored = run.raw_info.memo.fields.get(names.CONFIG_MEMO)
     return bool(client.data_converter.payload_codec and stored and dict(stored.metadata) == _PLAIN)

@@ -12,7 +12,7 @@ def to_bitmap(indices: Collection[int]) -> str:
 
 
 def from_bitmap(text: str) -> list[int]:
-    """In ascending order."""
+    """Return a bitmap's indices in ascending order."""
     return [
         position * 8 + bit
         for position, byte in enumerate(base64.b64decode(text))

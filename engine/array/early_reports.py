@@ -24,7 +24,7 @@ class EarlyReports:
         self.highest = max(self.highest, ended.index)
 
     def take(self, index: int) -> IndexEnded | None:
-        """A pack's comes first, since the job of that index has come loose from it."""
+        """Remove and return an index's report. A pack's comes first, as the index's job came from it."""
         return self._packs.pop(index, None) or self.take_job(index)
 
     def take_job(self, index: int) -> IndexEnded | None:

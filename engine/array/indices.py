@@ -73,7 +73,7 @@ class ArrayIndices:
 
     @property
     def members(self) -> dict[str, int]:
-        """Its unfinished jobs and packs by id, each with its first index."""
+        """The array's unfinished jobs and packs by id, each with its first index."""
         jobs = {self.record.job_id(index): index for index in self._unfinished}
         return jobs | {names.pack_id(self.record.id, first): first for first in self._packs}
 
@@ -96,13 +96,13 @@ class ArrayIndices:
 
     @property
     def wants_advice(self) -> bool:
-        """At first, and then each time that twice as many jobs have ended."""
+        """Whether to ask the pool for advice: at first, and whenever twice as many jobs have ended."""
         is_stale = not self._advice or self._ended > 2 * self._ended_at_advice
         return self._pack == "auto" and self.can_start_new and is_stale
 
     @property
     def is_scouting(self) -> bool:
-        """A few single jobs find out how long one takes, before more are started."""
+        """Whether a few single jobs are still to find out how long one takes, before more start."""
         return bool(self._advice and self._advice.seconds is None) and self._scouts < self._max_parallel
 
     @property
@@ -192,7 +192,7 @@ class ArrayIndices:
             self.count_ended(IndexEnded(index=members[job], state=State.CANCELLED, pack=nothing))
 
     def _catch_up(self) -> None:
-        """Counts what has already ended, in place of starting it."""
+        """Count the jobs and packs that have already ended, instead of starting them."""
         if not self._early:
             return
         while ended := self._early.take(first := self.record.started):

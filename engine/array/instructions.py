@@ -26,7 +26,7 @@ class StartLoose(Model):
 class RetryJobs(Model):
     jobs: tuple[str, ...]
     failed_by: float
-    # By job.
+    # The overrides of each job, by its id.
     overrides: dict[str, Overrides] = Field(default_factory=dict)
     by: str | None = None
 
@@ -44,7 +44,7 @@ class CancelJobs(Model):
 
 @dataclass(frozen=True)
 class AuditJobs:
-    """Look these up, and pass those that have closed to `handle_gone`."""
+    """An instruction: look these jobs up, and pass those that have closed to `handle_gone`."""
 
     jobs: list[str]
 

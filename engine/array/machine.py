@@ -77,7 +77,7 @@ class ArrayMachine:
 
     @property
     def is_waiting(self) -> bool:
-        """No event since the last `Wait` has given the array something to do."""
+        """Whether no event since the last `Wait` has given the array something to do."""
         if self._waiting_for is _WaitingFor.PREDECESSORS:
             return self.is_awaiting
         return not (self._can_start or self.is_finished or self._must_cancel or self._must_reprioritize)
@@ -99,7 +99,7 @@ class ArrayMachine:
             self._indices.count_ended(ended)
 
     def handle_gone(self, jobs: list[str]) -> None:
-        """A job reports before it closes, so one that closed without a report was terminated."""
+        """Count jobs that closed without a report as terminated, since a job reports before it closes."""
         self._indices.count_terminated(jobs)
 
     def handle_advice(self, advice: PackAdvice) -> None:
@@ -165,7 +165,7 @@ class ArrayMachine:
         return self.record
 
     def _decide(self, now: float, history_is_long: bool) -> ArrayInstruction | None:
-        """None if it has queued batches instead, of which there may be none."""
+        """Choose the next instruction. Return None after queuing batches instead, even zero of them."""
         if self.is_awaiting and self.dependencies.has_just_checked:
             return self._wait(_WaitingFor.PREDECESSORS, self.dependencies.schedule_next_check(now))
         has_audited, self._has_audited_to_continue = self._has_audited_to_continue, False
@@ -251,7 +251,7 @@ class ArrayMachine:
 
 
 def member_envelope(envelope: Envelope, record: ArrayRecord, now: float) -> Envelope:
-    """From an array's own, for a job or a pack of it."""
+    """Derive the envelope of an array's job or pack from the array's own."""
     return envelope.but(
         spec=envelope.spec.but(priority=record.priority, job_set_id=record.job_set_id),
         array=record.id,
@@ -281,13 +281,13 @@ def _first_progress(array_id: str, envelope: Envelope, now: float) -> ArrayProgr
 
 
 def reopened(record: ArrayRecord) -> ArrayProgress:
-    """An array that has ended, ready to be told which of its jobs to retry."""
+    """Reopen an array that has ended, so that it can be told which of its jobs to retry."""
     return ArrayProgress(
         record=record.but(state=State.RUNNING, message=None, cancelled_by=None), makes_jobs=False
     )
 
 
 def revived_array(envelope: Envelope, record: ArrayRecord) -> Envelope:
-    """An array that a predecessor's failure cancelled, waiting again."""
+    """Return the input with which an array waits again, after a predecessor's failure cancelled it."""
     waiting = record.but(state=State.QUEUED, reason=None, message=None, cancelled=0)
     return envelope.but(array_progress=ArrayProgress(record=waiting, awaited=envelope.predecessors))

@@ -12,9 +12,10 @@ _SHORTEST_PACK_SECONDS = 2.0
 
 
 def auto_size(advice: PackAdvice, first: int, left: int) -> int:
-    """A pack takes half a slot's share of what is left, so packs shrink and the slots finish together.
+    """Choose a pack's size: half a slot's share of what is left, so that the slots finish together.
 
-    A size is a power of two that divides `first`, so an index's pack can be found from the index alone.
+    Packs thus shrink. A size is a power of two that divides `first`, so an index's pack can be found from the
+    index alone.
     """
     if advice.seconds is None or advice.seconds > LONGEST_PACKED_JOB_SECONDS:
         return 1
@@ -28,6 +29,6 @@ def auto_size(advice: PackAdvice, first: int, left: int) -> int:
 
 
 def possible_firsts(pack: int | Literal["auto"], index: int) -> Iterator[int]:
-    """Where the pack that holds an index may begin, the nearest first."""
+    """Yield the indices at which the pack that holds an index may begin, the nearest first."""
     sizes = [2**power for power in range(_LARGEST_AUTO.bit_length())] if pack == "auto" else [pack]
     yield from dict.fromkeys(index - index % size for size in sizes)

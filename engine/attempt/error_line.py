@@ -53,7 +53,7 @@ def error_line(stderr: str) -> str | None:
 
 
 def _as_last_drawn(line: str) -> str:
-    """Empty if the line only shows progress, as one does that was redrawn with other numbers."""
+    """Return a line as last drawn, or "" if it only shows progress, as when redrawn with other numbers."""
     *earlier, last = [each for each in line.split("\r") if each.strip()] or [""]
     if earlier and re.sub(r"[\W\d]", "", earlier[-1]) == re.sub(r"[\W\d]", "", last):
         return ""
@@ -66,7 +66,7 @@ def _has_words(line: str) -> bool:
 
 
 def _without_noise(lines: list[str]) -> list[str]:
-    """What is indented beneath a warning or a stack frame belongs to it."""
+    """Drop warnings, stack frames and the like, together with the lines indented beneath them."""
     kept, is_noise = [], False
     for line in lines:
         is_noise = not _EXCEPTION.match(line) and bool(

@@ -22,7 +22,7 @@ def _check_path(path: str) -> str:
 
 
 class FileEntry(Model):
-    """A file has a digest, a link has a target, and a folder has neither."""
+    """A file, which has a digest; a link, which has a target; or a folder, which has neither."""
 
     path: Annotated[str, AfterValidator(_check_path)]
     mode: Annotated[int, Field(ge=0, le=0o777)] = 0
@@ -32,7 +32,7 @@ class FileEntry(Model):
 
 
 def stays_inside(link: str, target: str) -> bool:
-    """`..` may only come first: after another link, it would climb from wherever that leads."""
+    """Whether a link stays in its tree. `..` may only come first: after a link it could climb anywhere."""
     steps = [step for step in target.split("/") if step not in ("", ".")]
     climbs = steps.count("..")
     return not posixpath.isabs(target) and steps[:climbs] == [".."] * climbs and climbs <= link.count("/")

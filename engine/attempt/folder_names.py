@@ -13,7 +13,7 @@ def safe_name(text: str) -> str:
 
 
 def job_stem(job: str) -> str:
-    """How the folder of any job of that id begins."""
+    """Return the prefix that the folders of all jobs with this id share."""
     return safe_name(job)[:60]
 
 

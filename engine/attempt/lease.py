@@ -12,12 +12,12 @@ def silence_limit(node_lost_after: float) -> float:
 
 
 def first_call_limit(node_lost_after: float) -> float:
-    """A busy server can record a call as taken that never reaches the node. A short one finds out soon."""
+    """Return a first call's time limit. It is short, as a busy server can lose a call marked as taken."""
     return min(_LONGEST_FIRST_CALL, silence_limit(node_lost_after))
 
 
 def preparation_limit(node_lost_after: float) -> float:
-    """For a node's shared folder and secrets, so that it can hand the attempt back within the first call."""
+    """Return a node's time for its shared folder and secrets, so it can hand back within the first call."""
     return first_call_limit(node_lost_after) / 2
 
 
@@ -26,7 +26,7 @@ def heartbeat_interval(node_lost_after: float) -> float:
 
 
 def call_silence_limit(node_lost_after: float) -> float:
-    """Between a running attempt's heartbeats. Each is billed, so under a long lease they are sparse."""
+    """Return the longest gap between an attempt's heartbeats. Each is billed, so long leases have few."""
     limit = silence_limit(node_lost_after)
     if node_lost_after < _SPARSE_FROM:
         return limit
@@ -34,9 +34,9 @@ def call_silence_limit(node_lost_after: float) -> float:
 
 
 def age_of_open_call(node_lost_after: float) -> float:
-    """A call that is still open counts as a heartbeat of this long ago.
+    """Return the age of the heartbeat that a call which is still open counts as.
 
-    It may time out the next moment, and its job then waits `silence_limit` less than `nodeLostAfter`. This
-    ends the lease a twentieth of `nodeLostAfter` before that.
+    The call may time out the next moment, and its job then waits `silence_limit` less than `nodeLostAfter`.
+    This age ends the lease a twentieth of `nodeLostAfter` before that.
     """
     return max(silence_limit(node_lost_after) - node_lost_after / 20, 0)

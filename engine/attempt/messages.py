@@ -72,7 +72,7 @@ class AttemptRequest(Model):
 
     @property
     def booked(self) -> Amounts:
-        """What it needs free to start."""
+        """The resources that must be free for the attempt to start."""
         return self.resources | {MEMORY: self.elastic.booking} if self.elastic else self.resources
 
     @property
@@ -82,11 +82,11 @@ class AttemptRequest(Model):
 
     @property
     def lease_length(self) -> float:
-        """The node kills the attempt this long after its last heartbeat, which is sooner."""
+        """The time from the last heartbeat until the node kills the attempt, less than `lost_after`."""
         return self.lost_after * 0.9
 
     def indices(self) -> Iterator["AttemptRequest"]:
-        """Of a pack. Each is the first attempt of a job, whichever attempt of the pack runs it."""
+        """Yield a request for each index of a pack: always attempt 1, whichever attempt the pack is on."""
         assert self.pack
         array = self.id.job.rpartition(".")[0]
         for position in range(self.pack.first, self.pack.first + self.pack.count):
@@ -102,7 +102,7 @@ class StopRequest(Model):
 
 
 def _shortened(message: object) -> object:
-    """It keeps both ends, since a cause comes after the long path that it is about."""
+    """Shorten a message, keeping both ends, since a cause comes after the long path that it is about."""
     if not isinstance(message, str):
         return message
     # A file's name may hold bytes that are not text.
@@ -129,9 +129,9 @@ class Outcome(Model):
     finished_at: Moment | None = None
     result: JsonValue = None
     outputs: Outputs | None = None
-    # For a lease that a cluster handed back: what had no room for the pod.
+    # What had no room for the pod, if a cluster handed the lease back.
     returned_by: Annotated[Literal["node", "namespace"] | None, Field(alias="rebuffedBy")] = None
-    # Of a pack's indices, from its first on.
+    # The outcomes of a pack's indices, from its first on.
     packed: tuple["Outcome", ...] = ()
 
     @property
@@ -149,7 +149,7 @@ def total_cpu_seconds(outcomes: Iterable[Outcome]) -> float | None:
 
 
 def pack_outcome(ending: Ending, outcomes: Sequence[Outcome], message: str | None = None) -> Outcome:
-    """A pack that got through its indices has succeeded, whatever became of them."""
+    """Combine indices' outcomes into their pack's, which succeeds if it ran them all, however they ended."""
     exit_code = 0 if ending is Ending.EXITED else None
     return Outcome(
         ending=ending,

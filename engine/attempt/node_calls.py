@@ -58,7 +58,7 @@ class NodeCall:
 
     @property
     def time_limit(self) -> float:
-        """For the whole of a first call, and between the heartbeats of a repeat."""
+        """The time limit of a whole first call, or between the heartbeats of a repeated call."""
         limit = call_silence_limit if self.request.is_repeat else first_call_limit
         return limit(self.request.node_lost_after)
 
@@ -68,7 +68,7 @@ class NodeCall:
         return min(self.early_ends, longest) if self.early_ends > _CALLS_WITHOUT_PAUSE else 0
 
     def after(self, ending: CallEnding) -> "NodeCall | Outcome":
-        """Only a node that takes no call is given up. If it never took the first, nothing has run."""
+        """Return the next call, or an outcome if the node took none. An untaken first call ran nothing."""
         request = self.request
         if ending is CallEnding.NOT_PICKED_UP and request.is_repeat:
             lost_after = format_duration(request.node_lost_after)
@@ -89,7 +89,7 @@ class NodeCall:
         return NodeCall(repeat, repeat.lost_after, self.early_ends + 1, self.errors + 1)
 
     def reason_to_give_up(self, error: CallError) -> GiveUp | None:
-        """None if this call's error is worth another call."""
+        """Return why to give the attempt up after this error, or None if it is worth another call."""
         node, errors = self.request.node, self.errors + 1
         if error.is_unreadable and not self.request.is_repeat:
             message = f"Node {node} could not read the job, and may need an upgrade: {error.cause}"
@@ -101,14 +101,14 @@ class NodeCall:
 
 
 def stopping_limit(request: AttemptRequest) -> float:
-    """From the last call until the lease has surely ended. With no lease, from when the node took a stop."""
+    """Return how long the lease may outlast the last call. With no lease, count from the node's stop."""
     return offline_cancel_limit(request) if request.spec.keep_running_offline else request.node_lost_after
 
 
 def given_up_without_proof(
     request: AttemptRequest, *, was_started: bool | None, stopped_as: Ending | None
 ) -> Outcome:
-    """Of an attempt whose folder does not show a start. `was_started` is what else its node knows."""
+    """Return the outcome of an attempt whose folder shows no start. `was_started` is other evidence."""
     node = request.node
     if was_started or request.was_running:
         return files_removed(request)
@@ -124,7 +124,7 @@ def files_removed(request: AttemptRequest) -> Outcome:
 
 
 def stop_call_limit(request: AttemptRequest) -> float:
-    """If a stop has not arrived by then, the node is lost, and the attempt's lease stops it."""
+    """Return a stop call's time limit. After it the node is lost, and the lease stops the attempt."""
     return request.lost_after * 2 + _PICK_UP_SECONDS
 
 

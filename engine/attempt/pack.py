@@ -26,7 +26,7 @@ class PackedRun(Model):
     outcome: Outcome
 
     def as_grant(self, job: str) -> Grant:
-        """It only fills in the record, since the attempt is over."""
+        """Make a grant that only fills in the job's record, since the attempt is over."""
         return Grant(
             job=job,
             attempt=1,

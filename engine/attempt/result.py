@@ -17,7 +17,7 @@ _MOST_DEPTH = 50
 
 
 def with_result(outcome: Outcome, content: bytes) -> Outcome:
-    """A result that cannot be read fails the attempt, or the caller would take it for none."""
+    """Add the result to an outcome. An unreadable one fails the attempt, lest it be taken for none."""
     try:
         return outcome.but(result=_parsed(content))
     except ValueError as error:

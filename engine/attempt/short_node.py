@@ -33,7 +33,7 @@ class ElasticUse(NamedTuple):
 
     @property
     def needed(self) -> int:
-        """With room to grow. Within its request that is the most, so jobs that fit as asked all stay."""
+        """The memory needed with room to grow, up to the request if within it, so jobs that fit stay."""
         most = self.terms.limit if self.excess > 0 else min(self.terms.request, self.terms.limit)
         return max(self.held, min(target_for(self.current), most))
 
@@ -56,7 +56,7 @@ def read_outside_kill(peak: int, terms: ElasticTerms) -> tuple[Ending, int]:
 
 
 def choose_victims(uses: Sequence[ElasticUse], room: int) -> dict[AttemptId, Ending]:
-    """`room` is the node's memory, less the bookings of the attempts that are not elastic."""
+    """Choose the attempts to stop. `room` is the node's memory, less the bookings that are not elastic."""
     if not _is_short(uses, room):
         return {}
     over = sorted((each for each in uses if each.excess > 0), key=lambda each: -each.excess)

@@ -26,7 +26,7 @@ class Submitted(Protocol):
 
 
 def _claim(pool: str, job_id: str, spec: JobSpec, caller: str | None) -> bytes:
-    """Without defaults, so that a field added later changes no earlier job's claim."""
+    """Return the bytes that are signed. Defaults are left out, so a new field changes no earlier job's."""
     fields = spec.model_dump(mode="json", exclude_defaults=True, exclude=_UNSIGNED)
     return json.dumps(["job", pool, job_id, fields, caller], sort_keys=True).encode()
 
@@ -44,12 +44,12 @@ def sign(key: bytes, job_id: str, envelope: Submitted) -> str:
 
 
 def fingerprint(job_id: str, envelope: Submitted) -> str:
-    """Names a job as it was submitted, with no key."""
+    """Return a digest that identifies a job as it was submitted, and needs no key."""
     return _mac(b"", _claim(envelope.pool, envelope.array or job_id, envelope.spec, envelope.caller))
 
 
 def _submitted_id(request: AttemptRequest) -> str | None:
-    """For a job of an array, the array's. None if the request strays from its own spec."""
+    """Return the id that was signed: the job's or its array's. None if the request strays from its spec."""
     spec, index = request.spec, request.index
     if not (0 <= request.id.rank < spec.replicas and re.fullmatch(r"[\w.:%\[\]-]*", request.first_address)):
         return None
@@ -88,10 +88,10 @@ def may_read(signature: str | None, key: bytes, pool: str, attempt: AttemptId) -
 
 
 def sign_checkup(key: bytes, pool: str) -> str:
-    """It lets a node say whether it has the same key, and allows nothing."""
+    """Sign a checkup, so that a node can say whether it has the same key. The signature allows nothing."""
     return _mac(key, json.dumps(["checkup", pool]).encode())
 
 
 def result_key(key: bytes, pool: str, job_id: str) -> bytes:
-    """A job signs with it what it returns. It tells nothing of the key, or of another job's."""
+    """Derive the key with which a job signs its result. It reveals neither `key` nor another job's."""
     return bytes.fromhex(_mac(key, json.dumps(["result", pool, job_id]).encode()))

@@ -29,19 +29,19 @@ class Kept(Model):
 
 
 def lacks_its_store(spec: JobSpec) -> bool:
-    """As when another program started the job, and sent nothing."""
+    """Whether a job with files has no store or sent no inputs, as when another program started it."""
     return bool((spec.inputs or spec.outputs) and not spec.store) or bool(
         spec.inputs and not spec.inputs_digest
     )
 
 
 def must_fetch(request: AttemptRequest) -> bool:
-    """Any attempt but the first may have a checkpoint."""
+    """Whether the store may have files for the attempt: inputs, or after the first attempt a checkpoint."""
     return bool(request.spec.store and (request.spec.inputs_digest or request.id.number > 1))
 
 
 def checkpoints_to_restore(request: AttemptRequest, kept: list[Kept], last_attempt_here: int) -> list[str]:
-    """Each rank's latest, oldest first. None if the node's own is as new. A gang's has only some ranks."""
+    """List each rank's latest checkpoint, oldest first. Empty if the node's is as new (a gang's: newer)."""
     in_order = sorted(kept, key=lambda each: (each.attempt, each.rank))
     latest = {each.rank: each for each in in_order if each.checkpoint and each.attempt < request.id.number}
     newest = max((each.attempt for each in latest.values()), default=0)
@@ -51,7 +51,7 @@ def checkpoints_to_restore(request: AttemptRequest, kept: list[Kept], last_attem
 
 
 def keeps_outputs(request: AttemptRequest, outcome: Outcome) -> bool:
-    """Any attempt that ran may turn out to be the last."""
+    """Whether to store the attempt's outputs. Any attempt that ran may turn out to be the last."""
     is_interrupted = outcome.ending in (
         Ending.DRAINED,
         Ending.RECLAIMED,
@@ -78,13 +78,13 @@ def with_message(outcome: Outcome, message: str) -> Outcome:
 
 
 def unmatched_note(patterns: list[str]) -> str | None:
-    """A call's reply is a file only when it is large, so Mulligan's own patterns may match nothing."""
+    """Name the user's patterns that matched nothing. Ours may: a call's reply is a file only if large."""
     users = [each for each in patterns if not each.startswith(".mulligan-")]
     return f"Nothing matches the output {', '.join(users)}." if users else None
 
 
 def without_outputs(outcome: Outcome, cause: str) -> Outcome:
-    """A success would be taken for one whose outputs are there."""
+    """Note that the outputs were not kept, and fail a success, which would imply that they are there."""
     failure = Failure(category=INVALID_RESULT, exit_code=0) if outcome.succeeded else outcome.failure
     return with_message(outcome.but(failure=failure), f"Its outputs cannot be kept: {cause}")
 

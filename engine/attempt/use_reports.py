@@ -15,7 +15,7 @@ class UseReports:
         self._told: dict[AttemptId, int] = {}
 
     def due(self, uses: Sequence[ElasticUse], *, tell_all: bool = False) -> list[UseMark]:
-        """Takes them for told. A rise is due at once, and a fall waits a little for others."""
+        """Return the changes to report, and count them as told. A rise is due at once; a fall waits."""
         self._told = {each.id: self._told.get(each.id, each.terms.booking) for each in uses}
         changes = {each.id: _booking(each) - self._told[each.id] for each in uses}
         changed = [each for each in uses if abs(changes[each.id]) * _PARTS_THAT_MATTER > self._told[each.id]]

@@ -7,13 +7,13 @@ from mulligan.engine.spec.matrix import combination
 from mulligan.engine.spec.quantities import CPU, MEMORY
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
-# As in `sh -c` and `bash -lc`. The word after it is code, which reads the variables itself.
+# A shell's flag, as in `sh -c` and `bash -lc`. The next word is code, which reads the variables itself.
 _TAKES_CODE = re.compile(r"-[a-z]{0,3}c")
 _SHELL = re.compile(r"(.*/)?(a|ba|da|k|z)?sh")
 
 
 def process_variables(request: AttemptRequest, checkpoint_dir: str, result_file: str) -> dict[str, str]:
-    """A container has its GPUs from the cluster, and a process by this variable."""
+    """Return a process's variables. They name its GPUs, which a container would get from its cluster."""
     devices = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, request.gpus))}
     limit = {"MULLIGAN_TIME_LIMIT_SECONDS": f"{request.time_limit:.0f}"} if request.time_limit else {}
     ours = mulligan_variables(request, checkpoint_dir, result_file) | limit | devices
@@ -21,7 +21,7 @@ def process_variables(request: AttemptRequest, checkpoint_dir: str, result_file:
 
 
 def armada_variables(request: AttemptRequest) -> dict[str, str]:
-    """A job that was written for Armada may read these. Its own values win."""
+    """Return the variables that a job written for Armada may read. The job's own values win."""
     spec, attempt = request.spec, request.id
     variables = {
         "ARMADA_JOB_ID": attempt.job,
@@ -53,7 +53,7 @@ def mulligan_variables(request: AttemptRequest, checkpoint_dir: str, result_file
 
 
 def command_of(request: AttemptRequest) -> str | tuple[str, ...] | None:
-    """No shell reads a list, so `$name` in its words takes the matrix's value here."""
+    """Return the command. No shell reads a list, so `$name` in its words takes the matrix's value here."""
     command = request.spec.command
     if not (isinstance(command, tuple) and request.spec.matrix and request.index is not None):
         return command

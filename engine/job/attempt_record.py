@@ -98,14 +98,14 @@ def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, nod
 
 
 def with_stop_notice(attempt: Attempt, notice: Notice | None) -> Attempt:
-    """One that ended by itself before the stop reached it names nobody."""
+    """Record who preempted or requeued an attempt, unless it ended by itself before the stop arrived."""
     if not notice or attempt.subcategory not in (Ending.PREEMPTED, Ending.REQUEUED):
         return attempt
     return attempt.but(preempted_by=notice.preempted_by, requeued_by=notice.by)
 
 
 def with_mean_booking(attempt: Attempt, terms: ElasticTerms | None) -> Attempt:
-    """Of one that has ended. A pod's booking never moves."""
+    """Record the mean booking of an elastic attempt that has ended. A pod's booking never moves."""
     if not terms or attempt.memory_enforcement == POD_ENFORCEMENT:
         return attempt
     return attempt.but(
@@ -120,7 +120,7 @@ def size_reached(attempt: Attempt) -> int:
 
 
 def is_wanted(record: JobRecord, attempt: AttemptId, node: str) -> bool:
-    """After a Reset or a restore, a job may run an attempt of the same number on another node."""
+    """Whether the job wants this attempt on this node. A Reset or restore may reuse its number elsewhere."""
     if record.state is not State.RUNNING or (latest := record.attempts[-1]).number != attempt.number:
         return False
     nodes = [replica.node for replica in latest.replicas or ()] or [latest.node]
@@ -129,7 +129,7 @@ def is_wanted(record: JobRecord, attempt: AttemptId, node: str) -> bool:
 
 
 def seconds_of(attempt: Attempt) -> float | None:
-    """How long it ran, once it has ended."""
+    """Return how long an attempt ran, or None until it has ended."""
     start, end = attempt.started_at, attempt.finished_at
     return max(round((end - start).total_seconds(), 2), 0) if start and end else None
 

@@ -13,7 +13,7 @@ DEPENDENCY_FAILED = "dependency_failed"
 # A predecessor says when it ends, unless it was terminated, or was submitted earlier under a clientId.
 _BETWEEN_CHECKS = BackoffCurve(initial_delay=15, max_delay=1800, jitter=0.3)
 _MOST_NAMED = 3
-# They are kept in the workflow's memo, of which MySQL stores 64 KiB.
+# Later followers are kept in the workflow's memo, of which MySQL stores 64 KiB.
 _MOST_LATER_FOLLOWER_BYTES = 16_000
 
 
@@ -44,7 +44,7 @@ class Dependencies:
         # Why the job will never run.
         self.failure: str | None = None
         self._unnotified = envelope.followers
-        # Those that were submitted after this job.
+        # The followers that were submitted after this job.
         self.later_followers: list[str] = []
         self._checks = 0
         self.has_just_checked = False
@@ -63,7 +63,7 @@ class Dependencies:
             self.failure = f"It was to run after {ended.job}, which {fate}."
 
     def add_followers(self, followers: Iterable[str]) -> bool:
-        """False if it took none. One for which there is no room finds out by its own checks."""
+        """Add the followers that fit, and return whether any did. The rest find out by their own checks."""
         before, room = (
             len(self.later_followers),
             _MOST_LATER_FOLLOWER_BYTES - json_bytes(self.later_followers),

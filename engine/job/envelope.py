@@ -48,7 +48,7 @@ class ArrayProgress(Model):
     record: ArrayRecord
     unfinished: tuple[int, ...] = ()
     retries: tuple[int, ...] = ()
-    # In place of `retries`, when their list would not fit in a payload.
+    # Stands in for `retries`, when that list would not fit in a payload.
     retry_bitmap: str = ""
     # Jobs that failed by this time are the ones to retry. One that has failed again since stays failed.
     retry_up_to: float = 0
@@ -82,7 +82,7 @@ class Envelope(Spec):
     array: str | None = None
     index: int | None = None
     pack: Pack | None = None
-    # For an index that has left its pack.
+    # The attempt that a pack made for this index, if the index has left its pack.
     packed_run: PackedRun | None = None
     progress: Progress | None = None
     array_progress: ArrayProgress | None = None
@@ -97,7 +97,7 @@ class Envelope(Spec):
 
     @property
     def earlier_predecessors(self) -> list[str]:
-        """Those that were submitted before this job, and so are named by their ids."""
+        """The predecessors that were submitted before this job, and so are named by their ids."""
         named = {*self.spec.after, *self.spec.after_any}
         return [each for each in self.predecessors if each in named]
 
@@ -114,7 +114,7 @@ class Envelope(Spec):
 
 
 def open_input(arguments: Sequence[object], workflow_type: str) -> Envelope:
-    """A workflow's input, which a program in any language may have written."""
+    """Parse and check a workflow's input, which a program in any language may have written."""
     if len(arguments) != 1 or not isinstance(fields := arguments[0], dict) or "spec" not in fields:
         raise InputError('the input is one JSON object, such as {"spec": {"command": "echo hello"}}.')
     if "format" in fields and isinstance(fields["spec"], dict):

@@ -41,7 +41,7 @@ def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
 
 
 def fresh_start(record: JobRecord, params: AttemptParams) -> Progress:
-    """For a job that runs again: a new budget, and every node open again."""
+    """Return the progress of a job that runs again: a new budget, and every node open again."""
     return Progress(
         record=record.but(state=State.QUEUED, reason=None, message=None, cancelled_by=None),
         params=params.but(shape=params.shape.but(avoid=(), rather_avoid=())),
@@ -49,7 +49,7 @@ def fresh_start(record: JobRecord, params: AttemptParams) -> Progress:
 
 
 def revived_job(envelope: Envelope, record: JobRecord) -> Envelope:
-    """A job that a predecessor's failure cancelled, waiting again."""
+    """Return the input with which a job waits again, after a predecessor's failure cancelled it."""
     progress = fresh_start(record, first_params(envelope.spec))
     sizing = Sizing(template=envelope.spec.template_name)
     return envelope.but(progress=progress.but(sizing=sizing, awaited=envelope.predecessors))

@@ -18,7 +18,7 @@ from mulligan.engine.spec.quantities import MEMORY, Amounts
 class LiveAttempt:
     grant: Grant
     params: AttemptParams
-    # By rank.
+    # The replicas' outcomes, by rank.
     outcomes: dict[int, Outcome] = field(default_factory=dict)
     stop_as: Ending | None = None
     # Why it is stopped, if that is for another job or for a person. Its nodes only hear that it is drained.
@@ -88,7 +88,7 @@ class LiveAttempt:
         )
 
     def add_outcome(self, rank: int, outcome: Outcome) -> None:
-        """One replica's failure stops the rest of its gang."""
+        """Record a replica's outcome. One replica's failure stops the rest of its gang."""
         if self.stop_notice and outcome.ending is Ending.DRAINED:
             ending = Ending.PREEMPTED if self.stop_notice.preempted_by else Ending.REQUEUED
             outcome = outcome.but(ending=ending, failure=internal_failure(ending), error=None)

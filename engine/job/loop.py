@@ -14,7 +14,7 @@ class JobShell(Protocol):
     def now(self) -> float: ...
     def history_is_long(self) -> bool: ...
     def publish(self) -> None:
-        """Shows the job's record as it is before each step."""
+        """Show the job's record as it is before each step."""
 
     async def post(self, instruction: Post) -> Grant | None: ...
     async def start_attempt(self, instruction: StartAttempt) -> None: ...
@@ -26,7 +26,7 @@ class JobShell(Protocol):
 
 
 async def drive(job: JobMachine, shell: JobShell) -> None:
-    """Returns when the job has ended, or should continue as new."""
+    """Carry out the job's instructions until it has ended, or should continue as new."""
     while True:
         shell.publish()
         match instruction := job.step(shell.now(), history_is_long=shell.history_is_long()):

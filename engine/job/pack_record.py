@@ -11,7 +11,7 @@ from mulligan.engine.retry.plan import Decision
 
 class PackEnded(Model):
     succeeded: int
-    # They go on as ordinary jobs. What is neither these nor a success was cancelled.
+    # The indices that go on as ordinary jobs. Any other that did not succeed was cancelled.
     loose: tuple[int, ...]
 
 
@@ -25,7 +25,7 @@ class PackRecord(JobRecord):
         if index < self.first + len(self.runs):
             return self.runs[index - self.first]
         if self.reason == Decision.FAIL_FAST and (last := self.attempts[-1]).subcategory == Ending.LOST:
-            # It may have run unheard, and must never be tried again.
+            # The index may have run unheard, and must never be tried again.
             lost = without_result(Ending.LOST, f"It was in {self.id}, which was lost, and may have run.")
             return PackedRun(node=last.node, runtime=last.runtime, memory=last.memory_bytes, outcome=lost)
         return None
@@ -43,7 +43,7 @@ class PackRecord(JobRecord):
 
 
 class IndexEnded(Model):
-    """For a pack, the index is its first."""
+    """The report to an array that a job or a pack has ended. A pack gives its first index."""
 
     index: int
     state: State

@@ -15,12 +15,12 @@ MOST_GANG_BYTES = 4 << 20
 CALL_BYTES, _MOST_CALL_BYTES = 600, 4_000
 # Half of what the server takes from one workflow task, since a codec may add to each payload.
 _CALL_BYTES_A_TASK = 2 << 20
-# Of an envelope with its progress. The rest of a payload is for one more attempt, and for the job's result.
+# The limit on an envelope with its progress. The rest of a payload is for one more attempt and the result.
 MOST_CARRIED_BYTES = 1_700_000
 
 
 def _sent_bytes(spec: JobSpec) -> int:
-    """Without defaults, so it stays the same when a release adds a field."""
+    """Measure a spec without its defaults, so that a new field does not change its size."""
     return len(spec.model_dump_json(exclude_defaults=True).encode())
 
 
@@ -30,7 +30,7 @@ def calls_a_task(spec: JobSpec) -> int:
 
 
 def size_problem(envelope: Envelope) -> Problem | None:
-    """For a new job. It is no validator, because an envelope that is already stored must still open."""
+    """Check a new job's size. This is no validator, because a stored envelope must still open."""
     spec = envelope.spec
     # A job that waits carries its predecessors twice.
     if (size := json_bytes(envelope) + json_bytes(envelope.predecessors)) > MOST_ENVELOPE_BYTES:
@@ -50,12 +50,12 @@ def size_problem(envelope: Envelope) -> Problem | None:
 
 
 def excess_bytes(envelope: Envelope, progress: Progress) -> int:
-    """By how much the input of the job's next run would be too large. Negative if it has room."""
+    """Return how far the input of the job's next run would be over the limit. Negative if it has room."""
     return json_bytes(envelope.but(progress=progress)) - MOST_CARRIED_BYTES
 
 
 def trimmed(record: JobRecord, excess: int) -> JobRecord:
-    """Without the texts and replicas of as many of its oldest attempts as it takes. The last stays whole."""
+    """Drop the texts and replicas of the oldest attempts, to save `excess` bytes. The last stays whole."""
     if excess <= 0:
         return record
     attempts = list(record.attempts)
@@ -70,7 +70,7 @@ def trimmed(record: JobRecord, excess: int) -> JobRecord:
 def within_bounds(
     envelope: Envelope, progress: Progress, plan: Plan, may_fail: Callable[[], bool]
 ) -> tuple[JobRecord, Plan]:
-    """Makes room in the record for the attempt that the plan calls for, or else fails the job.
+    """Make room in the record for the attempt that the plan calls for, or else fail the job.
 
     Trimming changes no command. Failing does, so `may_fail` is asked then, and only then.
     """

@@ -11,7 +11,7 @@ def user_of(person: str | None) -> str | None:
 
 
 def cancellation_reason(by: str | None) -> str:
-    """Temporal keeps it with the request, and shows it."""
+    """Word who cancelled a job, as the reason that Temporal keeps with the request and shows."""
     return f"{_CANCELLED_BY}{by}" if by else ""
 
 

@@ -54,7 +54,7 @@ class Attempt(Model):
     replicas: tuple[Replica, ...] | None = None
     gpu_ids: tuple[int, ...] | None = None
     scratch: str | None = None
-    # Of all its processes, and all its replicas.
+    # The total of all the attempt's processes, in all its replicas.
     cpu_seconds: Number | None = None
     # The first few jobs that were stopped to make room for it, and the job that it was stopped for.
     preempted: tuple[str, ...] | None = None
@@ -104,9 +104,9 @@ class ArrayRecord(Model):
     retried_by: str | None = None
     reprioritized_by: str | None = None
     size: int
-    # Its ranges, unless they count from 0.
+    # The array's index ranges, unless they count from 0.
     indices: str | None = None
-    # So many of its first indices have been made into jobs.
+    # How many of the array's first indices have been made into jobs.
     started: int = 0
     succeeded: int = 0
     failed: int = 0
@@ -124,7 +124,7 @@ class ArrayRecord(Model):
 
     @property
     def attempts(self) -> tuple[Attempt, ...]:
-        """None of its own, and no result. These let a program read either kind of record alike."""
+        """An empty tuple. This and `result` let a program read an array's record like a job's."""
         return ()
 
     @property

@@ -7,13 +7,13 @@ from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.model import json_bytes
 from mulligan.engine.words import shortened
 
-# As much again may list its predecessors, and its followers.
+# The memo may hold as much again for the job's predecessors, and for its followers.
 MOST_MEMO_BYTES = 16_000
 _NOTE = "This record is cut short. A control worker can give the whole."
 
 
 def record_memo(record: Record) -> dict[str, object]:
-    """A large one is read by a query, and from here only if no worker answers."""
+    """Return the memo for a record. A large record is cut short, and read only if no worker answers."""
     if json_bytes(record) <= MOST_MEMO_BYTES or not isinstance(record, JobRecord):
         return {names.RECORD_MEMO: record}
     brief = record.but(message=f"{shortened(record.message, 500)} {_NOTE}" if record.message else _NOTE)

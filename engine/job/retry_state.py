@@ -22,11 +22,11 @@ from mulligan.engine.spec.quantities import MEMORY, describe_memory
 
 
 class RetryState:
-    """Its fields are those of `Progress`."""
+    """A job's retry state, whose fields are those of `Progress`."""
 
     def __init__(self, spec: JobSpec, progress: Progress) -> None:
         self._spec = spec
-        # A shape that 0.4.0 stored does not say whether it needs a store.
+        # A stored shape may not say whether it needs a store.
         self.params = progress.params.but(shape=progress.params.shape.but(needs_store=spec.store is not None))
         self.counts, self.sizing = progress.counts, progress.sizing
         self.tried_nodes, self.returns = progress.tried_nodes, progress.returns
@@ -38,7 +38,7 @@ class RetryState:
         return shape.but(rather_avoid=tuple(sorted({*shape.rather_avoid, *unwilling})), sizing=self.sizing)
 
     def preemptible(self, record: JobRecord) -> bool | None:
-        """None leaves it to the job's queue."""
+        """Whether the job may be preempted. None leaves that to the job's queue."""
         times = sum(each.subcategory == Ending.PREEMPTED for each in record.attempts)
         return False if self._spec.fail_fast or times >= MOST_PREEMPTIONS else self._spec.preemptible or None
 
@@ -56,7 +56,7 @@ class RetryState:
         return None
 
     def plan_without_policy(self, record: JobRecord, outcome: Outcome, node: str) -> Plan | None:
-        """None if the failure is the job's own, and so its policy's to judge."""
+        """Plan what follows a setback. Return None if the failure is the job's own, for its policy."""
         assert outcome.failure
         failed = self._failed_attempt(record, outcome.failure)
         if outcome.returned_by:
@@ -82,7 +82,7 @@ class RetryState:
             case Ending.START_TIMEOUT:
                 return after_slow_start(failed, self._spec.start_window)
             case Ending.OOM if (record.attempts[-1].memory_limit_bytes or granted) < granted:
-                # Its small booking had put it on a node that could not hold its request.
+                # The attempt's small booking had put it on a node that could not hold its request.
                 return requeue(failed)
             case Ending.OOM if self.sizing and granted < self.params.shape.memory:
                 self.sizing = self.sizing.after_miss(granted)
@@ -99,7 +99,7 @@ class RetryState:
         return self._failed_attempt(record, failure)
 
     def end_learned_sizing(self, plan: Plan, last: Attempt) -> None:
-        """The policy takes over, but a first move to another node keeps its size, to test the node."""
+        """Hand sizing to the policy. A first move to another node keeps its size, to test the node."""
         shape, kept = plan.params.shape, None
         only_moves = (
             last.node in shape.avoid + shape.rather_avoid and shape.memory == self.params.shape.memory

@@ -15,7 +15,7 @@ class RevivalPlan(NamedTuple):
 
 
 def plan_revival(cancelled: Mapping[str, Envelope], may_succeed: Container[str]) -> RevivalPlan:
-    """`may_succeed` has the predecessors that have succeeded, are unfinished, or are being retried."""
+    """Order the jobs to revive. `may_succeed` has the succeeded, unfinished and retried predecessors."""
     plan, revived = RevivalPlan([], {}), set[str]()
     order = TopologicalSorter(
         {

@@ -12,7 +12,7 @@ MOST_ITEMS = 30
 
 
 def text(users: str, most_bytes: int = _MOST_BYTES) -> str:
-    """Escapes do not keep an address from becoming a link. A code span keeps everything literal."""
+    """Show a user's text literally. That may take a code span, since an escaped address is still a link."""
     shown = printable(users).replace("\n", " ")
     if len(shown.encode()) > most_bytes:
         shown = shown.encode()[:most_bytes].decode(errors="ignore") + "…"
@@ -25,7 +25,7 @@ def text(users: str, most_bytes: int = _MOST_BYTES) -> str:
 
 
 def sentence(users: str) -> str:
-    """A message of ours with users' words in it."""
+    """Show literally a message of ours that has users' words in it."""
     return text(users, 1000)
 
 

@@ -80,7 +80,7 @@ def add_sidecar(pod: Json, request: AttemptRequest, access: StoreAccess) -> None
             "timeoutSeconds": 30,
             "failureThreshold": 2**31 - 1,
         },
-        # It works only while the job does not, so it books nothing.
+        # The sidecar works only while the job does not, so it books nothing.
         "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"cpu": "1", "memory": "512Mi"}},
         "volumeMounts": [
             {"name": _WORK_VOLUME, "mountPath": WORK_DIR},

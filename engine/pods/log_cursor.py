@@ -14,7 +14,7 @@ _SECOND = len("2006-01-02T15:04:05")
 
 
 def stamp_of(line: bytes) -> str:
-    """In UTC and of one length, so that stamps compare as text. Raises `ValueError` if it has none."""
+    """Return a line's stamp in UTC and of one length, to compare as text. Raise `ValueError` if none."""
     written = line.partition(b" ")[0].decode()
     second = datetime.fromisoformat(written).astimezone(UTC).isoformat()[:_SECOND]
     fraction = re.match(r"\.(\d+)", written[_SECOND:])
@@ -22,7 +22,7 @@ def stamp_of(line: bytes) -> str:
 
 
 class LogReading:
-    """Of one response."""
+    """The reading of one response from the kubelet, which skips the lines that were seen before."""
 
     def __init__(self, cursor: Cursor) -> None:
         self.cursor = cursor
@@ -34,7 +34,7 @@ class LogReading:
         return f"{self._last[:_SECOND]}Z" if self._last else None
 
     def new_part(self, stamp: str, piece: bytes) -> bytes:
-        # A cursor of 0.3.0 names a whole second.
+        # A stored cursor may name a whole second.
         if stamp[: len(self._last)] > self._last:
             self._has_met_last, self._to_skip = True, 0
         self._has_met_last |= stamp.startswith(self._last)

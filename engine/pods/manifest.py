@@ -50,7 +50,7 @@ _SHARED_WITH_STEPS = (
     "securityContext",
     "volumeMounts",
 )
-# They would otherwise evict a running pod to empty its node.
+# Autoscalers would otherwise evict a running pod to empty its node.
 _KEEP_FROM_AUTOSCALERS = {
     "karpenter.sh/do-not-disrupt": "true",
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
@@ -71,7 +71,7 @@ class Site(Model):
     labels: dict[str, str]
     checkpoint_claim: str | None = None
     store_access: StoreAccess | None = None
-    # By variable.
+    # The secret of each variable, by the variable's name.
     secrets: dict[str, SecretKey]
 
 
@@ -85,7 +85,7 @@ def pod_name(attempt: AttemptId) -> str:
 
 
 def is_earlier_attempt(pod: Json, attempt: AttemptId) -> bool:
-    """One that was deleted by force stays only for its finalizers."""
+    """Whether a pod is of another attempt of the job. One deleted by force stays only for finalizers."""
     labels = table(pod, "metadata", "labels")
     return (
         labels.get(JOB_LABEL) == job_key(attempt)
@@ -170,12 +170,12 @@ def with_leader(pod: Json, address: str) -> Json:
 
 
 def _with_job_id(written: dict[str, str], job: str) -> dict[str, str]:
-    """As in Armada."""
+    """Put the job's id in place of `{JobId}` in each value, as Armada does."""
     return {key: value.replace("{JobId}", job) for key, value in written.items()}
 
 
 def _literal(text: str) -> str:
-    """Kubernetes would put a variable's value for `$(NAME)`, and one dollar for two."""
+    """Escape dollars, since Kubernetes would put a variable's value for `$(NAME)`, and one for two."""
     return text.replace("$", "$$")
 
 
@@ -185,7 +185,7 @@ def _words(command: Command, script_name: str) -> list[str]:
 
 
 def _mount_scripts(pod: Json, containers: list[Json], spec: JobSpec) -> dict[str, str]:
-    """Returns the annotations that the kubelet makes into files, so an image needs no writable folder."""
+    """Mount scripts from annotations, so an image needs no writable folder. Return those annotations."""
     commands = {_MAIN: spec.command} | {f"init-{number}": each for number, each in enumerate(spec.init, 1)}
     annotations, files = {}, []
     for container, (name, command) in zip(containers, commands.items(), strict=True):
@@ -204,7 +204,7 @@ def _exactly(amounts: Amounts) -> Json:
 
 
 def _fill_in(main: Json, spec: JobSpec) -> None:
-    """With what the job gives and its pod does not."""
+    """Fill in the main container with what the job gives and its pod does not."""
     main.setdefault("name", _MAIN)
     main.setdefault("image", spec.image)
     if spec.working_dir:
@@ -219,7 +219,7 @@ def _fill_in(main: Json, spec: JobSpec) -> None:
 
 
 def _limit_init_containers(pod: Json) -> None:
-    """One with no memory figure would get a LimitRange's, which no bump reaches. This books nothing more."""
+    """Give init containers with no memory figure the main one's. No bump would reach a LimitRange's."""
     main = table(pod["containers"][0], "resources")
     for container in tables(pod, "initContainers"):
         if not is_sidecar(container) and MEMORY not in booked_for({"containers": [container]}):
@@ -230,7 +230,7 @@ def _limit_init_containers(pod: Json) -> None:
 
 
 def _state_memory_requests(pod: Json) -> None:
-    """A job books its written limits, so from those the requests come to its booking."""
+    """Set memory requests to the written limits, so that they come to what the job has booked."""
     for container in containers_of(pod):
         resources = table(container, "resources")
         if limit := table(resources, "limits").get(MEMORY):
@@ -238,7 +238,7 @@ def _state_memory_requests(pod: Json) -> None:
 
 
 def _resize(pod: Json, memory: dict[str, int]) -> None:
-    """The memory figures of one side change by one factor, so together they never pass what was granted."""
+    """Scale the memory requests by one factor and the limits by another, to stay within the grant."""
     written = booked_for(pod)[MEMORY]
     for container in containers_of(pod):
         for side in table(container, "resources").keys() & {"requests", "limits"}:
@@ -275,7 +275,7 @@ def _equip(container: Json, request: AttemptRequest, site: Site) -> None:
 
 
 def _bind(pod: Json, node: str) -> None:
-    """By affinity and not by `nodeName`, so that the cluster's scheduler keeps the last word."""
+    """Tie the pod to its node by affinity, not `nodeName`, so the cluster's scheduler has the last word."""
     pod.pop("nodeName", None)
     required = (
         pod.setdefault("affinity", {})
@@ -290,7 +290,7 @@ def _bind(pod: Json, node: str) -> None:
 
 
 def _patience(request: AttemptRequest) -> list[Json]:
-    """By default Kubernetes evicts a pod once its node has been silent for five minutes."""
+    """Return tolerations of a silent node, from which Kubernetes would evict a pod after five minutes."""
     seconds = (
         {} if request.spec.keep_running_offline else {"tolerationSeconds": math.ceil(request.lost_after)}
     )

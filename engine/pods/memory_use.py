@@ -23,7 +23,7 @@ def metrics_url(node: Json) -> str | None:
 
 
 def working_sets(metrics: str) -> Counter[str]:
-    """By a pod's key. It is what the kubelet evicts by: all that a container holds but idle page cache."""
+    """Sum each pod's working set, by its key. The kubelet evicts by that: all memory but idle page cache."""
     used = Counter[str]()
     for written, value in _WORKING_SET.findall(metrics):
         if (labels := dict(_LABEL.findall(written))).get("container") != FILES_CONTAINER:
@@ -32,7 +32,7 @@ def working_sets(metrics: str) -> Counter[str]:
 
 
 def used_at_eviction(message: str) -> int | None:
-    """None unless the pod was evicted for memory. Only containers over their request are named."""
+    """Read a pod's use from an eviction for memory, else None. It names only containers over request."""
     if "low on resource: memory" not in message:
         return None
     return (

@@ -13,7 +13,7 @@ from mulligan.engine.spec.resources import MOST_RESOURCES, SYNONYMS
 
 _LONGEST_NAME = 100
 _LONGEST_KEY = 200
-# These come and go with a node's health. As taints they would make jobs unschedulable for good.
+# These taints come and go with a node's health. Kept, they would make jobs unschedulable for good.
 _PASSING_TAINTS = (
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
@@ -27,7 +27,7 @@ class ForeignPod(NamedTuple):
 
     node: str
     requests: Amounts
-    # It is there for as long as the node is.
+    # Whether the pod is there for as long as the node is.
     is_permanent: bool
 
 
@@ -58,7 +58,7 @@ def foreign_pod_of(pod: Json) -> ForeignPod | None:
 
 
 def essentials_of(node: Json) -> Json:
-    """Without what changes at every heartbeat."""
+    """Reduce a Kubernetes node to the fields that matter, without what changes at every heartbeat."""
     status, ready = table(node, "status"), {"type": "Ready", "status": str(is_ready(node))}
     return {
         "metadata": {"labels": table(node, "metadata", "labels")},
@@ -76,7 +76,7 @@ def is_ready(node: Json) -> bool:
 
 
 def offer_of(node: Json, foreign_pods: Iterable[ForeignPod], base: NodeSpec) -> NodeSpec:
-    """`base` has the node's name in the pool, its cluster, and the operator's own labels and taints."""
+    """Work out what a node offers. `base` has its name, its cluster, and the operator's labels and taints."""
     assert base.cluster
     allocatable = {CPU: 0, MEMORY: 0} | {
         name: min(amount, MOST_GPUS) if name == GPU else amount

@@ -59,7 +59,7 @@ class PodOutcome(Model):
 
 
 def _seconds(stamp: str | None) -> float | None:
-    """A container that could not be executed started in 1970."""
+    """Parse a timestamp. Return None for 1970, the start of a container that could not be executed."""
     return (datetime.fromisoformat(stamp).timestamp() or None) if stamp else None
 
 
@@ -104,13 +104,13 @@ def _is_sending_outputs(pod: Json) -> bool:
 
 
 def _has_lost_a_container(pod: Json) -> bool:
-    """The runtime found it dead after a reboot, or the kubelet cannot find it. Its exit code is made up."""
+    """Whether a container was found dead after a reboot, or not found at all. Its exit code is made up."""
     ends = (_state(pod, each, "terminated") for each in containers_of(pod["spec"]) if not is_sidecar(each))
     return any((each.get("reason"), each.get("exitCode")) in _UNKNOWN_ENDS for each in ends)
 
 
 def _exits(pod: Json) -> Iterator[Exit]:
-    """Of the containers that failed. A sidecar is restarted and killed as a matter of course."""
+    """Yield the exits of the containers that failed. A sidecar is killed as a matter of course."""
     for container in _own_containers(pod):
         ended = _state(pod, container, "terminated")
         earlier = table(statuses_of(pod), container["name"], "lastState", "terminated")
@@ -169,7 +169,7 @@ def pod_outcome_of(pod: Json, ending: Ending, message: str | None = None) -> Pod
 def read_pod(
     pod: Json, request: AttemptRequest, created_at: float, now: float, *, is_gone: bool = False
 ) -> PodOutcome | None:
-    """None while the attempt goes on. It has not been deleted by us."""
+    """Return the outcome of a pod that we have not deleted, or None while its attempt goes on."""
     status, exits = table(pod, "status"), list(_exits(pod))
     disruption = _condition(pod, "DisruptionTarget")
     cause = disruption.get("reason", "") if disruption.get("status") == "True" else ""
@@ -210,7 +210,7 @@ def _read_eviction(pod: Json, request: AttemptRequest) -> PodOutcome:
     if message.startswith(_NOT_ADMITTED):
         return pod_outcome_of(pod, Ending.RETURNED).but(returned_by="node", exit_code=None)
     if request.elastic and (used := used_at_eviction(message)):
-        # As on a machine that runs short.
+        # The rule is the same as on a machine that runs short.
         gives_way = Ending.EVICTED if request.elastic.keeps_request else Ending.RECLAIMED
         ending = Ending.OOM if used > request.elastic.request else gives_way
         return pod_outcome_of(pod, ending).but(peak_memory=used)
@@ -218,7 +218,7 @@ def _read_eviction(pod: Json, request: AttemptRequest) -> PodOutcome:
 
 
 def _outlives(pod: Json, failed: Exit, now: float) -> bool:
-    """Its other containers might run for ever. But an eviction shows in the pod only after its kills do."""
+    """Whether a pod has run on too long after a container failed. An eviction shows only after its kills."""
     ended_at = _seconds(_state(pod, {"name": failed.container}, "terminated").get("finishedAt")) or 0
     return now - ended_at >= _SETTLING_SECONDS
 
@@ -256,7 +256,7 @@ def _read_progress(pod: Json, request: AttemptRequest, created_at: float, now: f
 
 
 def read_refusal(status: int, message: str) -> PodOutcome:
-    """Of an API server that would not create the pod."""
+    """Return the outcome of a pod that the API server would not create."""
     said = message[:_MOST_MESSAGE]
     # A quota that is full or not yet counted, and credentials that the operator can mend.
     passing = ("exceeded quota", "status unknown for quota", "cannot create resource", "cannot get resource")
@@ -292,7 +292,7 @@ def attempt_outcome(pod_outcome: PodOutcome, request: AttemptRequest, rules: Err
         read = with_unreadable_result(
             outcome, f"a pod's holds under {pod_outcome.termination_message_limit} bytes"
         )
-        # Its start is gone.
+        # The start of the message is gone.
         looks_like_json = any(mark in words for mark in b'{["')
     else:
         read, looks_like_json = with_result(outcome, words), words.lstrip().startswith(b"{")

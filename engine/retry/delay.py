@@ -15,7 +15,7 @@ class BackoffCurve(NamedTuple):
     jitter: float = 0.1
 
     def delay(self, number: int, seed: str) -> float:
-        """Of the delayed retry with this number, from 1."""
+        """Return the delay before the delayed retry with this number, counted from 1."""
         full = min(self._uncapped(number), self.max_delay)
         return round(full * (1 - self.jitter * random.Random(seed).random()), 3)
 

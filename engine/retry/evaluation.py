@@ -18,7 +18,7 @@ class Rulebook(Model):
     """The part of the configuration that some failures need, looked up once for them all."""
 
     global_max_retries: int
-    # As written, with those that they extend. Resolved, they could be far larger than the configuration.
+    # The policies as written, and their parents. Resolved, they could be far larger than the configuration.
     policies: dict[str, RetryPolicy]
     by_queue: dict[str, tuple[str, ...]]
 
@@ -40,13 +40,13 @@ class Rulebook(Model):
         )
 
     def policies_for(self, failed: FailedAttempt) -> list[ResolvedPolicy]:
-        """A job whose own policy has been deleted falls back to its queue's."""
+        """Resolve the policies for a failure. A job whose own policy was deleted gets its queue's."""
         names = (failed.policy,) if failed.policy in self.policies else self.by_queue[failed.queue]
         return [resolved(self.policies[name], self.policies) for name in names]
 
 
 class Evaluation(NamedTuple):
-    """A retry here is a candidate: the round has yet to check that the changed job fits."""
+    """The policy's verdict. A retry is only a candidate, until the round has checked that the job fits."""
 
     plan: Plan
     clamp_to_fit: bool = False

@@ -56,7 +56,7 @@ _NOT_THE_JOBS_OWN = (
 
 
 class Exit(Model):
-    """Of a process, or of one container that failed."""
+    """The exit of a process, or of one container that failed."""
 
     container: str | None = None
     code: int | None = None
@@ -71,7 +71,7 @@ class PodEvent(Model):
 
 
 class PodEvidence(Model):
-    """All that rules may ask of a pod."""
+    """The facts about a pod that category rules can match."""
 
     exits: tuple[Exit, ...] = ()
     error: str = ""
@@ -89,7 +89,7 @@ def categorize(
     rules: ErrorCategories,
     pod: PodEvidence | None = None,
 ) -> Failure | None:
-    """None if the attempt succeeded, or was stopped by its owner or for a peer's fault."""
+    """Give an ending its category. None if it succeeded, or was stopped by its owner or for a peer."""
     if ending in (Ending.CANCELLED, Ending.ABANDONED) or (ending, exit_code) == (Ending.EXITED, 0):
         return None
     # The exit code of a process that we stopped says nothing about the job, so no user's rule sees it.
@@ -119,7 +119,7 @@ def _rules_in(rules: ErrorCategories) -> Iterator[tuple[str, CategoryRule]]:
 
 
 def _matches(rule: CategoryRule, evidence: PodEvidence, condition: str | None) -> bool:
-    """One exit must pass all the tests of exits. A process has no name, and answers to any."""
+    """Whether a rule matches. One exit must pass all its exit tests; a process matches any container name."""
     of_whole_pod = None if condition == "OOMKilled" else condition
     named = (
         each

@@ -10,7 +10,7 @@ _KILLED = 137
 
 
 def growth_limit(memory: int, retries_used: int, policies: list[ResolvedPolicy], config: Config) -> int:
-    """Each retry that is left is taken for an OOM."""
+    """Return the memory that the job would reach if each retry that is left followed an OOM."""
     failure = categorize(Ending.OOM, _KILLED, "", config.categories)
     assert failure
     policy, position = first_match(failure, policies)

@@ -30,7 +30,7 @@ def doubts_about(policy: RetryPolicy, config: Config) -> Iterator[Problem]:
     producible = _producible(config.categories)
     caught = [_catches(rule, producible) for rule in policy.rules]
     for position, rule in enumerate(policy.rules):
-        # It is there for categories that the user may add.
+        # The built-in policies' last rule is there for categories that the user may add.
         if rule == BUILT_IN_POLICY.rules[-1] and policy.name in BUILT_IN_POLICIES:
             continue
         if doubt := _unmatchable(rule, producible) or _shadowed(caught[position], caught[:position]):
@@ -43,7 +43,7 @@ def doubts_about(policy: RetryPolicy, config: Config) -> Iterator[Problem]:
 
 
 def _producible(rules: ErrorCategories) -> list[Failure]:
-    """Each category, subcategory and condition that can go together."""
+    """List each combination of category, subcategory and condition that a failure can have."""
     failures = [
         Failure(category=OOM, condition="OOMKilled"),
         Failure(category=TIMEOUT, condition="DeadlineExceeded"),

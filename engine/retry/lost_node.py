@@ -14,7 +14,7 @@ _FAIL = f"{{action: Fail, onSubcategory: {Ending.LOST}}}"
 
 
 def lost_node_doubts(policy: RetryPolicy, config: Config) -> Iterator[Problem]:
-    """A policy that queues use beside others is judged with those."""
+    """Warn if a policy would not retry after a lost node. It is judged with its queues' other policies."""
     if not (fault := _fault([resolved(policy, config.policies)], config)):
         return
     queues = [each.name for each in config.queues.values() if policy.name in each.retry_policies]
@@ -28,7 +28,7 @@ def lost_node_doubts(policy: RetryPolicy, config: Config) -> Iterator[Problem]:
 
 
 def _fault(policies: list[ResolvedPolicy], config: Config) -> str | None:
-    """The cause, and the fix."""
+    """Say why these policies would fail a job whose node is lost, and the fix. None if there is no fault."""
     policy, position = first_match(internal_failure(Ending.LOST), policies)
     written = config.all_policies[policy.name]
     if position is not None:

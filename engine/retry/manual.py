@@ -27,7 +27,7 @@ class Overrides(Model):
 
 
 def outgrowing(failure: Failure, params: AttemptParams, policies: list[ResolvedPolicy]) -> AttemptParams:
-    """Past what the failure shows to be too little: as its rule would grow that, or else to double."""
+    """Grow what the failure shows to be too little: as its rule would, or else to double."""
     policy, position = first_match(failure, policies)
     mutate = (None if position is None else policy.rules[position].mutate) or Mutate()
     is_for_this_category = position is not None and policy.rules[position].on_category == failure.category
@@ -47,6 +47,6 @@ def outgrowing(failure: Failure, params: AttemptParams, policies: list[ResolvedP
 
 
 def within_fit(grown: AttemptParams, failed_memory: int, fit: FitResult | None) -> AttemptParams:
-    """The largest node's size will do, if it is more than what failed."""
+    """Cut grown memory that fits nowhere to the largest node's size, if that is more than what failed."""
     most = fit.most_memory if fit and not fit.fits else None
     return grown.but(shape=grown.shape.with_memory(most)) if most and most > failed_memory else grown

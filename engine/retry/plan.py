@@ -40,7 +40,7 @@ class RetryCounts(Model):
     retries: int = 0
     delayed_retries: int = 0
     slow_starts: int = 0
-    # By "policy#position".
+    # The retries that each rule has given, by "policy#position".
     by_rule: dict[str, int] = Field(default_factory=dict)
 
 

@@ -36,7 +36,7 @@ class Probe:
         return len(self._fit_results)
 
     def record(self, fit_results: Sequence[FitResult | None]) -> None:
-        """Takes one call's answers in the order asked. A failed call has none."""
+        """Record one call's answers, in the order asked. A failed call has none."""
         self.calls += 1
         for key, fit in zip(list(self._open), fit_results, strict=False):
             if fit:
@@ -50,7 +50,7 @@ class Probe:
 def answer_in_time(
     queries: Sequence[FitQuery], fleet: FleetView, clock: Callable[[], float]
 ) -> list[FitResult | None]:
-    """One call. The budget per queue keeps one queue's many shapes from using up the others' time."""
+    """Answer one call's queries. A budget per queue keeps its many shapes from using the others' time."""
     fit_results: list[FitResult | None] = []
     used: dict[str, float] = {}
     began = last = clock()

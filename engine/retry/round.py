@@ -51,12 +51,12 @@ class RoundResult(Model):
     format: Literal[1] = 1
     summary: RoundSummary
     plans: tuple[Plan, ...]
-    # One for each unplaced shape of the input. None was not probed.
+    # A result for each unplaced shape of the input, or None if the shape was not probed.
     unplaced: tuple[FitResult | None, ...]
 
 
 class Round:
-    """The caller answers each probe that `probes` yields before it takes the next."""
+    """The planning of one round. The caller answers each probe from `probes` before it takes the next."""
 
     def __init__(self, work: RoundInput) -> None:
         self._work = work
@@ -166,7 +166,7 @@ class Round:
 
 
 def plan_now(work: RoundInput, fleet: FleetView) -> RoundResult:
-    """A round with the fleet at hand, so no probe leaves the caller."""
+    """Plan a round with the fleet at hand, so that no probe leaves the caller."""
     planning = Round(work)
     for _, probe in planning.probes():
         probe.record([check_fit(query, fleet) for query in probe.open_queries])

@@ -57,7 +57,7 @@ def parse_failure(word: str) -> SimulatedFailure:
 def simulate_failures(
     spec: JobSpec, config: Config, nodes: Sequence[NodeSpec], failures: Sequence[SimulatedFailure]
 ) -> JobRecord:
-    """The record ends with the attempt that would follow the last failure. With no nodes, anything fits."""
+    """Return a job's record up to the attempt after the last failure. With no nodes, anything fits."""
     if len(failures) > MOST_FAILURES:
         raise InputError(f"that is {len(failures)} failures. Give at most {MOST_FAILURES}.")
     left = list(failures)

@@ -26,7 +26,7 @@ _EVEN_RAMP = tuple(step / _STEPS for step in range(_STEPS))
 
 
 class FleetFigures(Model):
-    """This is JSON that users read."""
+    """The figures of a replay on finite nodes. This is JSON that users read."""
 
     # From the first submission to the last end.
     total_seconds: float
@@ -38,14 +38,14 @@ class FleetFigures(Model):
 
 
 def ramp_of(row: Row) -> Ramp:
-    """Each step goes at once to the top of its band. A row with no ramp grows evenly over its run."""
+    """Return a row's memory over time: each step jumps to its band's top. With no ramp it grows evenly."""
     shares = row.ramp or _EVEN_RAMP
     steps = {share * row.seconds: row.peak * (step + 1) // len(shares) for step, share in enumerate(shares)}
     return sorted(steps.items())
 
 
 def replay_on_nodes(rows: Sequence[Row], nodes: int, node_memory: int, policy: RetryPolicy) -> FleetFigures:
-    """A row is submitted at its start, or with none at once. A request is cut to the size of a node."""
+    """Replay a trace on nodes. A row is submitted at its start, or at once, and asks for a node at most."""
     if len(rows) > MOST_ROWS_ON_NODES:
         raise InputError(
             f"--nodes: it takes a trace of up to {MOST_ROWS_ON_NODES:,} rows. Give a part of it."

@@ -27,14 +27,14 @@ class ElasticFigures(Model):
 
 
 class FirstRun(Model):
-    """This is JSON that users read."""
+    """The figures of a first run. This is JSON that users read."""
 
     learned: LearnedFigures
     elastic: ElasticFigures
 
 
 def first_run(rows: Sequence[Row]) -> FirstRun:
-    """Room is unlimited, so templates have no bearing on each other."""
+    """Replay a trace as a first run. Room is unlimited, so templates have no bearing on each other."""
     by_template: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         by_template[row.template].append(row)
@@ -62,7 +62,7 @@ def _report(row: Row, now: float, outgrew: int | None = None) -> AttemptReport:
 
 
 def _learned(rows: list[Row]) -> tuple[float, int]:
-    """Byte-seconds and OOMs. An attempt that is too small holds its memory for the row's whole time."""
+    """Return byte-seconds and OOMs under learned sizes. A too small attempt runs the row's whole time."""
     template, granted, ooms = Template("", rows[0].template), 0.0, 0
     # When an attempt ends, or with the size 0 when its row arrives. At one moment, ends come first.
     events = [(row.start or 0, True, number, 0) for number, row in enumerate(rows)]
@@ -98,13 +98,13 @@ class _Unsettled:
     since: float
 
     def booked_until(self, now: float) -> float:
-        """Byte-seconds since the last call."""
+        """Return the byte-seconds booked since the last call."""
         seconds, self.since = now - self.since, now
         return max(self.size, target_for(self.row.peak)) * seconds
 
 
 def _elastic(rows: list[Row]) -> float:
-    """Byte-seconds. A row reaches its peak at once, and has no OOM."""
+    """Return the byte-seconds booked under elastic memory. A row peaks at once, and has no OOM."""
     template, booked = Template("", rows[0].template), 0.0
     settles, ends, starts = range(3)
     events = [
@@ -112,7 +112,7 @@ def _elastic(rows: list[Row]) -> float:
         for number, row in enumerate(rows)
         for offset, kind in ((min(_SETTLES_AFTER, row.seconds), settles), (row.seconds, ends), (0, starts))
     ]
-    # By request, since that decides the learned size.
+    # The unsettled rows are grouped by request, since that decides the learned size.
     unsettled: dict[int, dict[int, _Unsettled]] = defaultdict(dict)
     largest: dict[int, int] = {}
     for now, kind, number in sorted(events):

@@ -42,7 +42,7 @@ class Simulation:
         self.jobs[replica.job].machine.handle_outcome(replica.rank, outcome, self.now)
 
     def step(self) -> bool:
-        """Runs each job until it waits, and then the pool once. Returns whether the pool did anything."""
+        """Run each job until it waits, and then the pool once. Return whether the pool did anything."""
         self.resume_jobs()
         todo = self.pool.step(self.now)
         if todo.start_round:
@@ -68,7 +68,7 @@ class Simulation:
 
 @types.coroutine
 def _pause() -> Generator[None, None, None]:
-    """Returns control to whoever called `resume`."""
+    """Return control to whoever called `resume`."""
     yield
 
 
@@ -95,7 +95,7 @@ class SimulatedJob:
         return False
 
     def publish(self) -> None:
-        """The caller reads the machine's record itself."""
+        """Do nothing, since the caller reads the machine's record itself."""
 
     async def post(self, instruction: Post) -> None:
         self._simulation.send_to_pool(instruction.statement)
@@ -107,7 +107,7 @@ class SimulatedJob:
         self._simulation.stopping |= {each.id: instruction.ending for each in instruction.requests}
 
     async def report_to_array(self, instruction: ReportToArray) -> None:
-        """A simulation has an array's jobs, and not the array."""
+        """Do nothing, since a simulation has an array's jobs and not the array."""
 
     async def check_predecessors(self, instruction: CheckPredecessors) -> list[PredecessorEnded]:
         records = (self._simulation.jobs[job].machine.record for job in instruction.jobs)

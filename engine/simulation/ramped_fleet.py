@@ -38,7 +38,7 @@ class RampedJob(NamedTuple):
 
 
 class RampedFleet(Simulation):
-    """Messages take no time."""
+    """A simulation of jobs with memory ramps on finite nodes. Messages take no time."""
 
     def __init__(self, config: Config, nodes: Sequence[NodeSpec], jobs: Mapping[str, RampedJob]) -> None:
         super().__init__(PoolMachine("simulated", config), START)
@@ -60,7 +60,7 @@ class RampedFleet(Simulation):
             pass
 
     def advance(self) -> bool:
-        """Through all that happens at the next moment. False once every job has ended."""
+        """Play all that happens at the next moment. Return False once every job has ended."""
         self.now = max(self.now, self._events[0][0])
         while self._events and self._events[0][0] <= self.now:
             heapq.heappop(self._events)[2]()
@@ -86,7 +86,7 @@ class RampedFleet(Simulation):
         heapq.heappush(self._events, (time, next(self._order), event))
 
     def _set_alarm(self, job: str | None, time: float | None) -> None:
-        """With no job, it is the pool's."""
+        """Wake a job at the given time, or the pool if `job` is None."""
         if time is not None and self._alarms.get(job) != time:
             self._alarms[job] = time
             self._at(time, lambda: job and self._woken.setdefault(job))
@@ -96,7 +96,7 @@ class RampedFleet(Simulation):
         self._woken[job] = None
 
     def _start_and_stop(self) -> bool:
-        """Returns whether there was anything to do."""
+        """Start and stop the attempts that jobs have asked to. Return whether there were any."""
         new = [each for replica, each in self.running.items() if replica not in self._started]
         for request in new:
             self._start(request)

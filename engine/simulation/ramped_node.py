@@ -26,7 +26,7 @@ def time_past(ramp: Ramp, limit: int) -> float | None:
 
 
 def times_to_look(request: AttemptRequest, ramp: Ramp) -> list[float]:
-    """From the attempt's start: when its node may have something to decide or to report."""
+    """List the times, from an attempt's start, when its node may have something to decide or report."""
     if not request.elastic:
         return []
     return sorted({*(at for at, _ in ramp), request.elastic.falls_by})
@@ -45,7 +45,7 @@ class RampedAttempt(NamedTuple):
 
 
 class RampedNode:
-    """The caller ends attempts, also those that pass their own limit."""
+    """A simulated node. The caller ends its attempts, also those that pass their own limit."""
 
     def __init__(self, memory: int) -> None:
         self._memory = memory
@@ -66,6 +66,6 @@ class RampedNode:
 
     @property
     def room(self) -> int:
-        """For the elastic attempts."""
+        """The memory that is left for the elastic attempts."""
         requests = (each.request for each in self.attempts.values())
         return self._memory - sum(each.resources[MEMORY] for each in requests if not each.elastic)

@@ -19,7 +19,7 @@ class Row(NamedTuple):
     request: int
     peak: int
     seconds: float
-    # In seconds from the trace's first start. Either every row has one or none does.
+    # Seconds since the trace's first start. Either every row has a start or none does.
     start: float | None = None
     cpus: float = 1
     # The shares of the run at which the high-water mark first passes 0%, 5%, … 95% of the peak.
@@ -27,7 +27,7 @@ class Row(NamedTuple):
 
 
 class Figures(Model):
-    """This is JSON that users read. Bytes are means over run time, and granted ones include OOM attempts."""
+    """A replay's figures, as JSON that users read. Bytes are means over run time; grants include OOMs."""
 
     jobs: int
     efficiency: float
@@ -79,7 +79,7 @@ class _Tally:
 
 
 def attempt_sizes(template: Template, row: Row) -> list[int]:
-    """Below the request the sizer grows a job, and from there on the built-in policy does."""
+    """List a row's attempt sizes. The sizer grows a job up to its request, then the built-in policy does."""
     sizing = Sizing(template=row.template)
     sizes = [template.size(row.request, sizing)]
     while sizes[-1] < row.peak:

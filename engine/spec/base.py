@@ -64,7 +64,7 @@ class Spec(Model):
 
     @classmethod
     def _other_problems(cls, data: dict[str, Any], unknown: list[str]) -> list[Problem]:
-        """A misspelt field is read as the one that was meant, or that one would be reported as missing."""
+        """Check the known fields. A misspelt one is read as meant, lest that be reported as missing."""
         known = written_names(cls)
         meant = {name: data[key] for key in unknown if (name := nearest(key, known)) and name not in data}
         try:
@@ -172,5 +172,5 @@ Argument = Annotated[str, AfterValidator(_without_nul)]
 
 
 def as_name(text: str) -> str:
-    """As much of any text as a `Name` may hold."""
+    """Cut any text down to what a `Name` may hold."""
     return printable(text).replace("\n", " ").encode()[:200].decode(errors="ignore")

@@ -12,7 +12,7 @@ from mulligan.engine.spec.source import Path, Problem
 OOM = "oom"
 TIMEOUT = "timeout"
 INTERNAL = "internal"
-# Of all a document's patterns, compiled. These take about two seconds to compile.
+# The limit on all of a document's patterns, compiled. So many take about two seconds to compile.
 MOST_PATTERN_INSTRUCTIONS = 5_000_000
 # Reading a class such as \pL takes as long as compiling this many, even where none of it is kept.
 _UNICODE_CLASS_INSTRUCTIONS = 700
@@ -35,12 +35,12 @@ class ExitCodes(Spec):
     values: Annotated[tuple[int, ...], Field(min_length=1, max_length=256)]
 
     def match(self, exit_code: int | None) -> bool:
-        """As in Kubernetes, exit code 0 matches nothing."""
+        """Whether the exit code matches. As in Kubernetes, 0 matches nothing."""
         return bool(exit_code) and (exit_code in self.values) == (self.operator == "In")
 
 
 def _is_found(pattern: str, text: str) -> bool:
-    """A stored pattern that does not compile matches nothing."""
+    """Whether the text has the pattern. A stored pattern that does not compile matches nothing."""
     try:
         return _compile(pattern).search(text) is not None
     except re2.error:
@@ -109,7 +109,7 @@ class ErrorCategories(Spec):
 
     @model_validator(mode="after")
     def _patterns_compile(self, info: ValidationInfo) -> Self:
-        """Only as written: workflows read stored documents, and have no time to compile."""
+        """Check patterns only in a newly written document: workflows have no time to compile stored ones."""
         if info.context == AS_WRITTEN and (problems := _problems_in(self._patterns())):
             raise SpecError(*problems)
         return self
@@ -127,7 +127,7 @@ class ErrorCategories(Spec):
 
 
 def _problems_in(patterns: Iterator[tuple[Path, str]]) -> list[Problem]:
-    """It stops at the limit, so a document that is far over it is refused as quickly."""
+    """Compile the patterns and list their faults. Stop at the size limit, to refuse a huge document fast."""
     problems: list[Problem] = []
     counted: set[str] = set()
     instructions = 0

@@ -30,7 +30,7 @@ class Removal(Model):
 
 
 class Change(Model):
-    """Applied whole or not at all. Each document replaces the one of its kind and name."""
+    """A change, applied whole or not at all. Each document replaces the one of its kind and name."""
 
     settings: Settings | None = None
     categories: ErrorCategories | None = None
@@ -44,7 +44,7 @@ class Change(Model):
         return [each for each in (self.settings, self.categories, *self.policies, *self.queues) if each]
 
     def bears_on(self, policy: RetryPolicy, config: "Config") -> bool:
-        """Whether it may alter what the policy does."""
+        """Whether this change may alter what the policy does."""
         chain = {each.name for each in chain_of(policy, config.policies)}
         return (
             bool(self.settings or self.categories)
@@ -63,7 +63,7 @@ class Config(Model):
     policies: dict[str, RetryPolicy] = Field(default_factory=dict)
     queues: dict[str, QueueSpec] = Field(default_factory=dict)
     cordoned: tuple[str, ...] = ()
-    # By the last version that used them. A running attempt is judged by the categories of its grant.
+    # Old categories, by the last version that used them. An attempt is judged by those of its grant.
     earlier_categories: dict[int, ErrorCategories] = Field(default_factory=dict)
 
     @property
@@ -146,7 +146,7 @@ class Config(Model):
         )
 
     def changed(self, change: Change) -> "Config":
-        """The next version, or this one if nothing differs. Raises InputError if it would be unsound."""
+        """Return the next version, or this one if nothing differs. Raise InputError if it is unsound."""
         after = self.merged(change)
         for removal in change.removals:
             after = after._without(removal)

@@ -19,7 +19,7 @@ class _CronField(NamedTuple):
     within: str
     first: int
     last: int
-    # As `@every` writes the unit, if it can.
+    # The unit's symbol in `@every`, if it has one.
     symbol: str = ""
 
 
@@ -71,9 +71,9 @@ def _uneven_step(term: str, field: _CronField) -> str | None:
 
 
 def doubts_about_clocks(schedule: str, zone: tzinfo, now: datetime) -> Iterator[str]:
-    """Of the next run that the clocks skip, and the next that they repeat. Temporal allows for neither."""
+    """Warn of the next run that the clocks skip, and the next they repeat. Temporal allows for neither."""
     name, calendars, _ = parse_schedule(schedule)
-    # One that runs in every hour keeps its pace through a change.
+    # A calendar that runs in every hour keeps its pace through a change.
     if not (calendars := [each for each in calendars if len(each.hours) < 24]):
         return
     told, on_the_wall = set(), now.astimezone(zone).replace(tzinfo=None)

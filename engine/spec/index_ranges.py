@@ -19,7 +19,7 @@ _HOW_TO_WRITE = "Write a number of jobs, or indices such as 1-10, 0,3,7, 0-20:5 
 
 
 class IndexRanges:
-    """They ascend, and do not overlap."""
+    """An array's indices, as ranges that ascend and do not overlap."""
 
     def __init__(self, ranges: Iterable[range]) -> None:
         self._ranges = list(ranges)
@@ -61,7 +61,7 @@ class WrittenArray(NamedTuple):
 
 
 def parse_array(text: str) -> WrittenArray:
-    """As Slurm's `--array` is read: in any order, and an index that comes twice counts once."""
+    """Parse indices as Slurm's `--array` does: in any order, and an index that comes twice counts once."""
     listed, has_limit, limit = text.replace(" ", "").partition("%")
     if has_limit and not re.fullmatch("[0-9]{1,9}", limit):
         raise ValueError(f"found {text[:60]!r}. After %, write how many may run at once.")
@@ -79,7 +79,7 @@ def parse_array(text: str) -> WrittenArray:
 
 @lru_cache(maxsize=64)
 def indices_in(text: str | None, size: int) -> IndexRanges:
-    """Of a spec or a record. With no text, they count from 0."""
+    """Return the indices of a spec or a record. With no text, they count from 0."""
     return parse_array(text).indices if text else IndexRanges([range(size)])
 
 

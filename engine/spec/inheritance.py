@@ -41,7 +41,7 @@ def _parent_of(policy: RetryPolicy, policies: Mapping[str, RetryPolicy]) -> Retr
 
 
 def chain_of(policy: RetryPolicy, policies: Mapping[str, RetryPolicy]) -> list[RetryPolicy]:
-    """The policy, then its parent, and so on upwards. It stops once it is too long, as in a cycle."""
+    """List a policy, its parent, and so on upwards. Stop once the chain is too long, as in a cycle."""
     chain = [policy]
     while len(chain) <= MOST_ANCESTORS + 1 and (parent := _parent_of(chain[-1], policies)):
         chain.append(parent)

@@ -79,7 +79,7 @@ Priority = Annotated[Number, Field(ge=-1e15, le=1e15)]
 
 
 def argv(command: str | tuple[str, ...]) -> list[str]:
-    """Of a command that is no `InlineScript`. That needs a file."""
+    """Return the arguments that run a command, unless it is an `InlineScript`, which needs a file."""
     return ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
 
 
@@ -131,7 +131,7 @@ class JobSpec(Spec):
     outputs: Annotated[tuple[OutputPattern, ...], Field(max_length=MOST_PATHS)] = ()
     numeric_id: bool = False
     preemptible: bool = False
-    # Of its pod.
+    # The labels and annotations of the job's pod.
     labels: Labels = Field(default_factory=dict)
     annotations: Annotated[dict[Name, Argument], Field(max_length=64)] = Field(default_factory=dict)
     # The ranges that were written as `array`, unless they count from 0. `array` is then their size.
@@ -139,7 +139,7 @@ class JobSpec(Spec):
     # The submitter sets these two. They are signed, so a change of the settings cannot divert a job's files.
     store: SkipJsonSchema[StoreLocation | None] = None
     inputs_digest: SkipJsonSchema[Digest | None] = None
-    # For a job with an image, where `workingDir` starts if it runs as a process after all.
+    # Where `workingDir` starts if a job with an image runs as a process after all.
     caller_dir: SkipJsonSchema[Argument | None] = None
     # Whether its owner wrote the cpu. Only then does a node limit its libraries' threads.
     states_cpu: SkipJsonSchema[bool] = False

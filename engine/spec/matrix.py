@@ -22,13 +22,13 @@ Params = dict[str, int | float | str]
 
 
 def size_of(matrix: Mapping[str, object]) -> int:
-    """It takes a matrix that is not checked yet."""
+    """Count the combinations of a matrix, which need not have been checked yet."""
     lists = (axis for axis in matrix.values() if isinstance(axis, Sized) and not isinstance(axis, str))
     return math.prod(len(axis) or 1 for axis in lists)
 
 
 def combination(matrix: Mapping[str, Sequence[str]], index: int) -> dict[str, str]:
-    """The last axis changes fastest."""
+    """Return the matrix's values for an index. The last axis changes fastest."""
     values = {}
     for name in reversed(list(matrix)):
         index, position = divmod(index, len(matrix[name]))
@@ -41,7 +41,7 @@ def params_of(matrix: Mapping[str, Sequence[str]], index: int) -> Params:
 
 
 def _number_or_text(value: str) -> int | float | str:
-    """`007` and `1.10` stay text, since a number would lose what tells them from `7` and `1.1`."""
+    """Convert a value to a number if it is one. `007` and `1.10` stay text, to differ from `7` and `1.1`."""
     if not (parts := _JSON_NUMBER.fullmatch(value)):
         return value
     if parts["exponent"] or (parts["fraction"] and not re.fullmatch(r"\.[0-9]+0", parts["fraction"])):

@@ -60,7 +60,7 @@ class InCluster(Model):
     """What only a node of a Kubernetes cluster has."""
 
     name: str
-    # By other people's pods, for now. It does not change what could ever fit.
+    # What other people's pods hold, for now. It does not change what could ever fit.
     taken: Amounts = Field(default_factory=dict)
     # Why the cluster gives the node no new pods, for now.
     closed: str | None = None

@@ -30,7 +30,7 @@ def table(parent: Json, *keys: str) -> Json:
 
 
 def containers_of(pod: Json) -> list[Json]:
-    """In the order in which they start."""
+    """List a pod's containers in the order in which they start."""
     return tables(pod, "initContainers") + tables(pod, "containers")
 
 
@@ -64,7 +64,7 @@ def amounts_in(container: Json, side: str, path: Path = ()) -> Amounts:
 
 
 def booked_for(pod: Json, path: Path = ()) -> Amounts:
-    """A job has one figure per resource, both booked and enforced, so a limit wins over a request."""
+    """Return what a pod books. One figure per resource is booked and enforced, so a limit beats a request."""
     figures = [
         amounts_in(container, "requests", (*path, key, position))
         | amounts_in(container, "limits", (*path, key, position))
@@ -75,7 +75,7 @@ def booked_for(pod: Json, path: Path = ()) -> Amounts:
 
 
 def taint_keys_for(resources: Amounts) -> list[str]:
-    """A cluster may keep a node for those who ask for its devices, by a taint of their name."""
+    """List the taints, named after devices, by which a cluster may keep nodes for pods that ask for those."""
     keys = (NVIDIA_GPU if name == GPU else name for name in resources)
     return [key for key in keys if "/" in key]
 
@@ -85,5 +85,5 @@ def is_label_value(text: object) -> bool:
 
 
 def is_metadata_key(key: str) -> bool:
-    """Of a label or an annotation."""
+    """Whether Kubernetes allows this as the key of a label or an annotation."""
     return bool(re.fullmatch(rf"([a-z0-9]([a-z0-9.-]{{0,130}}[a-z0-9])?/)?{_LABEL_WORD}", key))

@@ -21,7 +21,7 @@ class Power(StrEnum):
 
 
 def powers_of(pod: Json, annotations: Mapping[str, str] | None = None) -> Iterator[tuple[Power, str]]:
-    """Each with the field that asks for it. The pod's values may still be text, and of any shape."""
+    """Yield a pod's powers, each with the field that asks for it. Values may be text, and of any shape."""
     for key, value in (annotations or {}).items():
         if key.startswith(_APPARMOR_ANNOTATION) and value == "unconfined":
             yield Power.PRIVILEGED, f"the annotation {key}"

@@ -55,7 +55,7 @@ MemoryCeiling = Annotated[
 
 
 class Backoff(Spec):
-    """A field left out is taken from the next level: job, rule, policy, then the defaults."""
+    """The delay before a retry. A field left out comes from the next level: job, rule, policy, defaults."""
 
     initial_delay: Duration | None = None
     growth: Growth | None = None
@@ -158,7 +158,7 @@ _POLICY_DEFAULTS = {"retry_limit": 0, "default_action": "Fail", "immediate_retri
 
 
 class RetryPolicy(Spec):
-    """A field left out is taken from the policy that this one extends, else from the defaults."""
+    """The rules for retrying. A field left out comes from the policy that this extends, else the defaults."""
 
     model_config = ConfigDict(validate_default=True)
 
@@ -181,7 +181,7 @@ class RetryPolicy(Spec):
 
 
 DOUBLING = MemoryBump(factor=2, max="fit")
-# It tests the condition, so it still works when a user's categories give an OOM another name.
+# The OOM rule tests the condition, so it still works when a user's categories give an OOM another name.
 BUILT_IN_POLICY = RetryPolicy(
     name="default",
     retry_limit=20,
@@ -192,7 +192,7 @@ BUILT_IN_POLICY = RetryPolicy(
             mutate=Mutate(resources=ResourceBumps(memory=DOUBLING)),
         ),
         Rule(action="Retry", on_category=INTERNAL),
-        # For what a user's categories call an OOM. It is last because budgets are stored by position.
+        # This rule covers what a user's categories call an OOM. It is last as budgets are stored by position.
         Rule(action="Retry", on_category=OOM, mutate=Mutate(resources=ResourceBumps(memory=DOUBLING))),
     ),
 )

@@ -67,16 +67,16 @@ def parse_amount(resource: str, value: object) -> int:
 
 
 def parse_stored(resource: str, text: str) -> int:
-    """A quantity as a Kubernetes API server gives it, where even memory may be in thousandths."""
+    """Parse a quantity as a Kubernetes API server gives it, where even memory may be in thousandths."""
     if not (match := _QUANTITY.fullmatch(text)):
-        # It admits any number of digits.
+        # The API server admits any number of digits.
         return LARGEST
     amount = Fraction(match[1]) * _KUBERNETES.get(match[2], 0) * (1000 if resource == CPU else 1)
     return min(math.ceil(amount), LARGEST)
 
 
 def format_memory(amount: int) -> str:
-    """Exact, so that it parses back to the same number."""
+    """Write an amount of memory exactly, so that it parses back to the same number."""
     for unit, size in (*reversed(_BINARY.items()), *reversed(_DECIMAL.items())):
         if amount and amount % size == 0:
             return f"{amount // size}{unit}"
@@ -90,7 +90,7 @@ def format_amount(resource: str, amount: int) -> str:
 
 
 def describe_memory(amount: int) -> str:
-    """Rounded, for people."""
+    """Write an amount of memory rounded, for people."""
     for unit, size in reversed(_BINARY.items()):
         if amount >= size:
             return f"{amount / size:.4g}{unit}"

@@ -19,7 +19,7 @@ NotifyOn = Literal["failure", "end", "never"]
 
 
 def _webhook_name(value: object) -> str:
-    """What was written may be the URL, so no error repeats it."""
+    """Check a webhook's name. What was written may be the URL, so no error repeats it."""
     if not (isinstance(value, str) and re.fullmatch(WEBHOOK_NAME, value)):
         raise ValueError(
             "this takes only a name, of up to 40 letters, digits, '-' and '_'. A URL is a secret: "

@@ -3,17 +3,17 @@
 import re
 from typing import NamedTuple
 
-# As Linux reads the line: all that follows the interpreter is one argument.
+# Linux takes all that follows the interpreter on this line as one argument.
 _FIRST_LINE = re.compile(r"#![ \t]*([^ \t]+)[ \t]*(.*)")
 
 
 class InlineScript(NamedTuple):
-    # With its argument, if it has one.
+    # The interpreter, with its argument if it has one.
     interpreter: tuple[str, ...]
     text: str
 
     def argv(self, file: str) -> list[str]:
-        """The interpreter reads the file, so that needs no leave to be executed."""
+        """Return the arguments that run the file. The interpreter reads it, so it need not be executable."""
         return [*self.interpreter, file]
 
     @property

@@ -35,7 +35,7 @@ def is_absent(value: object) -> bool:
 
 
 def copy_of(tree: Any) -> Any:
-    """Of the containers alone."""
+    """Copy a tree's tables and lists, and share its scalars."""
     if not isinstance(tree, Table | Items):
         return tree
     copied = (

@@ -19,7 +19,7 @@ _THREAD_COUNTS = (
 
 
 def thread_variables(stated_millicores: int | None, env: Mapping[str, str]) -> dict[str, str]:
-    """Defaults, for libraries that would otherwise start a thread for each of the machine's cores.
+    """Return default thread counts, for libraries that would otherwise start a thread for each core.
 
     Most follow OMP_NUM_THREADS unless their own is set, so a value of that is the default for all.
     """
@@ -31,6 +31,6 @@ def thread_variables(stated_millicores: int | None, env: Mapping[str, str]) -> d
 
 
 def narrowed_to(threads: str, env: Mapping[str, str]) -> dict[str, str]:
-    """For a part of a job. A count that is no longer the job's default was chosen, and stays."""
+    """Return the thread counts for a part of a job. A count that is not the job's default is left alone."""
     default = env.get(THREADS_VARIABLE)
     return {name: threads for name in _THREAD_COUNTS if default and env.get(name) == default}

@@ -61,11 +61,11 @@ class Stack:
         self._requests: dict[str, AdmissionRequest] = {}
         self._admitted: set[str] = set()
         self._webhooks: list[WebhookActivities] = []
-        # By pool. They outlast their client, since a `run` leaves as soon as its job has ended.
+        # The webhooks' URLs, by pool. They outlast their client, since a `run` leaves once its job has ended.
         self._given_urls: dict[str, dict[str, Secret]] = {}
 
     async def serve(self) -> None:
-        """Returns, with admission closed, once no client is left."""
+        """Serve clients until none is left, and return with admission closed."""
         while True:
             if self._server.process.poll() is not None:
                 raise UnavailableError(f"the Temporal server has stopped. See {self._files.server_log}.")
@@ -90,12 +90,12 @@ class Stack:
                 await for_each(self._webhooks, WebhookActivities.until_all_tried)
 
     def _urls_of(self, pool: str) -> dict[str, Secret]:
-        """Those of `up` come before any `run`'s."""
+        """Return a pool's webhook URLs. Those of `up` come before any `run`'s."""
         of_up = next((each.webhooks for each in self._clients_of(pool) if each.command == "up"), {})
         return self._given_urls.get(pool, {}) | of_up
 
     def _close_admission(self) -> bool:
-        """It stays closed until this process ends."""
+        """Close admission until this process ends. Return False if a client is present or entering."""
         if (admission_lock := try_lock(self._files.admission_lock)) is None:
             return False
         if any(client.is_present for client in clients_of(self._files)):
@@ -166,7 +166,7 @@ class Stack:
         ]
 
     def _nodes_of(self, request: AdmissionRequest) -> tuple[NodeSpec, ...]:
-        """A run that declares no nodes uses those of `up`, if there is one."""
+        """Return the nodes for a client. A run that declares none uses those of `up`, if there is one."""
         borrows = request.command == "run" and any(
             each.command == "up" for each in self._clients_of(request.pool)
         )
@@ -218,7 +218,7 @@ class Stack:
         )
 
     def _inheritance(self, caller: str | None) -> InheritedEnvironment:
-        """A job that no present `run` stands behind inherits from `up`."""
+        """Return the environment that a job inherits: its `run`'s if that is present, or else `up`'s."""
         up = (each for each in self._requests.values() if each.command == "up")
         request = self._requests.get(caller or "") or next(up, None)
         return request.inheritance if request else InheritedEnvironment.of_this_process()

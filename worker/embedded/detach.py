@@ -15,7 +15,7 @@ Release = Callable[[Path], None]
 
 
 def detach() -> Release:
-    """Returns in a fork, which has the caller's streams until it is released. No thread may run yet."""
+    """Fork, and return in the child, which has the caller's streams until released. No thread may run yet."""
     inherited = _inherited_descriptors()
     waits, tells = os.pipe()
     if child := os.fork():
@@ -47,7 +47,7 @@ def starters() -> list[int]:
 
 
 def _inherited_descriptors() -> list[int]:
-    """Whoever reads a pipe among them would wait for as long as we keep it open."""
+    """List the inherited descriptors. Whoever reads a pipe among them waits while we keep it open."""
     found = []
     for descriptor in (int(each.name) for each in Path("/dev/fd").iterdir()):
         with suppress(OSError):

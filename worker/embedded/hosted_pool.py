@@ -42,7 +42,7 @@ class HostedPool:
         self._next_look = 0.0
 
     async def forget_stale_nodes(self) -> None:
-        """Those of a stack that was killed."""
+        """Forget the nodes of a stack that was killed."""
         for marker in self._marker("any").parent.parent.glob(f"*/{_MARKER}"):
             await self._forget(marker.parent.name)
 
@@ -54,12 +54,12 @@ class HostedPool:
             self._marker(spec.name).touch()
 
     def check_nodes(self) -> None:
-        """Raises the error of a node that could not stay in the pool."""
+        """Raise the error of any node that could not stay in the pool."""
         for node in self.nodes.values():
             node.agent.membership.raise_if_failed()
 
     async def retire_all_but(self, wanted: set[str]) -> None:
-        """A node that runs another client's job takes no new ones, and goes when that job ends."""
+        """Retire unwanted nodes. One that runs another client's job takes no more, and goes at its end."""
         unwanted = [node for name, node in self.nodes.items() if name not in wanted]
         if any(node.agent.membership.is_wanted for node in unwanted) or (
             unwanted and time.monotonic() >= self._next_look
@@ -70,7 +70,7 @@ class HostedPool:
             await asyncio.gather(*(self._close(node) for node in unwanted if node.spec.name not in busy))
 
     async def close(self) -> None:
-        """Running jobs are drained, and go on at the next start."""
+        """Close all nodes. Running jobs are drained, and go on at the next start."""
         await asyncio.gather(*(node.leave() for node in self.nodes.values()))
         await asyncio.gather(*map(self._close, list(self.nodes.values())))
         # A worker that is stopping can be handed a task which it never runs, and the next start would pay for

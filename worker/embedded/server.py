@@ -70,7 +70,7 @@ def server_command(program: str, database: Path, port: int, ui_port: int | None)
 
 
 def server_environment() -> dict[str, str]:
-    """At Go's default the server spends much of its time collecting a small heap."""
+    """Return the server's variables. At Go's default it spends much of its time collecting a small heap."""
     return {"GOGC": "400", "GOMEMLIMIT": "1GiB", **os.environ}
 
 
@@ -108,7 +108,7 @@ async def dev_server(program: str, files: StackFiles) -> AsyncIterator[Server]:
 
 
 def _checkpoint(database: Path) -> None:
-    """So that the file of a stopped stack is whole without its write-ahead log."""
+    """Fold the write-ahead log into the database, so that a stopped stack's file is whole by itself."""
     with (
         logging_failures(f"Could not checkpoint {database}", sqlite3.Error),
         closing(sqlite3.connect(database)) as connection,
@@ -124,7 +124,7 @@ def free_ports(count: int) -> list[int]:
 
 
 def end_orphan(files: StackFiles) -> None:
-    """A stack that was killed leaves its server behind, and two must never share a database."""
+    """Kill the server that a killed stack left behind, since two must never share a database."""
     if orphan := read_json(files.server):
         with suppress(psutil.Error):
             process = psutil.Process(orphan["pid"])

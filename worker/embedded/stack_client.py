@@ -33,7 +33,7 @@ class AdmissionRequest(Model):
     command: Literal["run", "up"]
     pool: str
     nodes: tuple[NodeSpec, ...]
-    # For the client's jobs. It stays in a private folder, and never enters Temporal's history.
+    # The environment of the client's jobs. It stays in a private folder, out of Temporal's history.
     inheritance: InheritedEnvironment
     # Only `up` gives any.
     node_options: Annotated[NodeOptions, Field(alias="rules")] = NodeOptions()
@@ -73,12 +73,12 @@ class ClientFiles:
 
 
 def clients_of(files: StackFiles) -> list[ClientFiles]:
-    """In order of arrival."""
+    """List the stack's clients in order of arrival."""
     return [ClientFiles(folder) for folder in sorted(files.clients.glob("[!.]*"))]
 
 
 async def until_let_go(stack: StackFiles, departed: Sequence[ClientFiles]) -> None:
-    """Until the stack has dropped these clients' nodes and serves others, or has stopped."""
+    """Wait until the stack has dropped these clients' nodes and serves others, or has stopped."""
     while is_locked(stack.lock):
         are_dropped = not any(each.folder.exists() for each in departed)
         if are_dropped and any(each.is_present for each in clients_of(stack)):
@@ -132,7 +132,7 @@ class StackClient:
         await self._until_admitted(tell)
 
     async def leave(self) -> None:
-        """Returns when our nodes have left and, if we were the last client, when the stack has stopped."""
+        """Leave, and wait until our nodes have left and, if we were the last client, the stack stops."""
         if self._lock is None:
             return
         os.close(self._lock)
@@ -216,7 +216,7 @@ async def _take(path: Path) -> int:
 async def stack_session(
     home: Path, request: AdmissionRequest, tell: Callable[[str], None]
 ) -> AsyncIterator[StackClient]:
-    """The client's nodes are in the pool before the body starts."""
+    """Use the stack for the length of the body, which starts once the client's nodes are in the pool."""
     client = StackClient(StackFiles(home), request)
     try:
         await client.enter(tell)

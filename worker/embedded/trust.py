@@ -33,7 +33,7 @@ def trust_of(files: StackFiles) -> Trust:
 
 
 async def _unfinished_before(client: Client, started_at: float) -> list[str]:
-    """Failed jobs too, since `retry` may run them again."""
+    """Fingerprint the earlier jobs that are running, or have failed, since `retry` may run those again."""
 
     async def fingerprint_of(job: str) -> str | None:
         with logging_failures(f"Job {job} cannot be vouched for", InputError):

@@ -26,7 +26,7 @@ class PresentClient(NamedTuple):
 
 
 def present_clients(stack: StackFiles) -> list[PresentClient]:
-    """In order of arrival."""
+    """List the clients that are present, in order of arrival."""
     return [
         PresentClient(each, request)
         for each in clients_of(stack)
@@ -47,7 +47,7 @@ def has_up(stack: StackFiles, pool: str) -> bool:
 
 
 def like_running_up(stack: StackFiles, request: AdmissionRequest) -> AdmissionRequest:
-    """The request, changed to add nothing to the pool's `up` if one runs. It may not ask for more."""
+    """Change a request to add nothing to the pool's `up`, if one runs. Refuse it if it asks for more."""
     if not (running := [each.request for each in _staying_ups(stack, request.pool)]):
         return request
     for each in running:
@@ -71,7 +71,7 @@ def repeats_earlier_up(stack: StackFiles, name: str, request: AdmissionRequest) 
 
 
 async def stop_ups(stack: StackFiles, ups: Sequence[ClientFiles]) -> None:
-    """Returns when their nodes have left and, if no other client remains, when the stack has stopped."""
+    """Stop these `up`s. Wait until their nodes have left and, with no other client, the stack has stopped."""
     for each in ups:
         with suppress(FileNotFoundError):
             each.stop.touch()

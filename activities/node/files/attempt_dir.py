@@ -71,25 +71,25 @@ def _draft(path: Path) -> Path:
 
 
 def _overwrite(path: Path, content: bytes) -> None:
-    """In the blocks that the file already has, which even a full disk allows."""
+    """Write into the blocks that the file already has, which even a full disk allows."""
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
         file.write(content)
         file.truncate()
 
 
 def reserve(path: Path, size: int) -> None:
-    """Takes now the room that the next `write_json` will need."""
+    """Take now the disk space that the next `write_json` will need."""
     _overwrite(_draft(path), bytes(size))
 
 
 def write_json(path: Path, value: object) -> None:
-    """A reader sees the old content or the new, never a part."""
+    """Write a JSON file so that a reader sees the old content or the new, never a part."""
     _overwrite(_draft(path), json.dumps(value).encode())
     _draft(path).replace(path)
 
 
 def write_lease(path: Path, until: float) -> None:
-    """On a full disk it is written in place. Its width is fixed, so any mix of old and new is a number."""
+    """Write a lease, in place if the disk is full. Its width is fixed, so any mix of two is a number."""
     content = f"{until:24.3f}".encode()
     try:
         _overwrite(_draft(path), content)
@@ -99,12 +99,12 @@ def write_lease(path: Path, until: float) -> None:
 
 
 def write_use(path: Path, current: int, peak: int, began_at: float) -> None:
-    """In place, since it is written often. Its width is fixed, and a reader takes it in one call."""
+    """Write memory use in place, as it changes often. Its width is fixed, and one call reads it all."""
     _overwrite(path, _USE.pack(current, peak, began_at))
 
 
 def read_use(path: Path) -> tuple[int, int, float]:
-    """Zeros if it is not there yet."""
+    """Read an attempt's current memory, peak and start time. Return zeros if they are not there yet."""
     try:
         current, peak, began_at = _USE.unpack(path.read_bytes())
     except (OSError, struct.error):
@@ -113,7 +113,7 @@ def read_use(path: Path) -> tuple[int, int, float]:
 
 
 def read_json(path: Path) -> Any:
-    """None if there is no file, or a power cut emptied it."""
+    """Read a JSON file. Return None if there is no file, or a power cut emptied it."""
     try:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
@@ -121,7 +121,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_jobs_file(path: Path, most: int) -> bytes:
-    """The job made it, and may have fewer rights than we do. So no link is followed."""
+    """Read a file that a job made, following no link, since the job may have fewer rights than we do."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:
@@ -154,17 +154,17 @@ class AttemptDir:
         # The job's own.
         self.scratch = path / "work"
         self.value = path / "out" / "result.json"
-        # It asks for another attempt by making this, as `scontrol requeue` does.
+        # The job asks for another attempt by making this file, as `scontrol requeue` does.
         self.requeue = path / "out" / REQUEUE_FILE
         # A FIFO that the supervisor holds open until it dies or has recorded the end.
         self.alive = path / "alive"
 
     def script(self, position: int) -> Path:
-        """Of a command that starts with `#!`. It is outside the scratch folder, so no output matches it."""
+        """Return the file for a `#!` command. It is outside the scratch folder, so no output matches it."""
         return self.path / f"script-{position}"
 
     def restore(self) -> None:
-        """Makes a removed folder again, to record the end in, unless its node's own folder has gone too."""
+        """Make a removed folder again, to record the end in, unless the node's own folder has gone too."""
         if not self.path.exists():
             job = self.path.parent
             for folder in (job.parent, job, self.path):

@@ -12,10 +12,10 @@ _NOTE_BYTES = 100
 
 
 class LogWriter:
-    """Past the limit it keeps the start and the end, where a job says why it died."""
+    """The writer of a log. Past the limit it keeps the start and the end, where a job says why it died."""
 
     def __init__(self, folder: Path, limit: int, kept: int = 0) -> None:
-        """It goes on after the first `kept` bytes of an earlier writer, which count as standard output."""
+        """Open the log after the first `kept` bytes of an earlier writer, which count as stdout."""
         folder.mkdir(parents=True, exist_ok=True)
         self._log = (folder / "log").open("ab", buffering=0)
         self.size = self._log.truncate(min(kept, self._log.tell()))
@@ -24,7 +24,7 @@ class LogWriter:
         self._head_limit = limit - self._tail_limit
         self._overflow = 0
         self._tail = bytearray()
-        # One byte for each of the tail's: 1 if it came from standard error.
+        # A flag for each byte of the tail: 1 if it came from standard error.
         self._tail_streams = bytearray()
         self._on_stderr = False
         # What the disk would not take: in all, and since the log last said so.
@@ -56,13 +56,13 @@ class LogWriter:
         self._switches.close()
 
     def _append(self, data: bytes, is_stderr: bool) -> None:
-        """A full disk costs the job its log, not its life."""
+        """Write to the log, and count what is lost. A full disk costs the job its log, not its life."""
         lost = len(data) - (self._write(data, is_stderr) if self._mention_loss() else 0)
         self.lost_bytes += lost
         self._unmentioned += lost
 
     def _mention_loss(self) -> bool:
-        """False if there is still no room."""
+        """Note in the log how much was lost. Return False if there is still no room."""
         if self._unmentioned:
             note = _loss_note(self._unmentioned)
             if (written := self._write(note, self._on_stderr)) < len(note):
@@ -73,7 +73,7 @@ class LogWriter:
         return True
 
     def _mention_loss_in_place(self) -> None:
-        """Over the log's last bytes, whose blocks it already has."""
+        """Note the loss over the log's last bytes, whose blocks the file already has."""
         start = max(self.size - _NOTE_BYTES, 0)
         with suppress(OSError), Path(self._log.name).open("r+b", buffering=0) as log:
             log.seek(start)
@@ -94,7 +94,7 @@ def _loss_note(lost: int) -> bytes:
 
 
 def read_log(folder: Path, offset: int, most: int) -> tuple[bytes, list[int]]:
-    """Bytes from the offset, and the positions in them where the stream switches, starting on stdout."""
+    """Read bytes from the offset, with the positions in them where the stream switches, from stdout."""
     try:
         with (folder / "log").open("rb") as log:
             log.seek(offset)

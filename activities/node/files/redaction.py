@@ -17,13 +17,13 @@ def _maskable(secrets: Iterable[str]) -> list[str]:
 
 
 def likely_secrets(env: Mapping[str, str]) -> list[str]:
-    """By their variables' names. A path is where a secret is, and not one itself."""
+    """Pick out the values whose variables are named like secrets. A path is not itself a secret."""
     named = (value for name, value in env.items() if _NAME_OF_A_SECRET.search(name))
     return [value for value in named if len(value) >= _SHORTEST_LIKELY and not value.startswith("/")]
 
 
 def shows_any(secrets: Iterable[str], document: bytes) -> bool:
-    """As it is, or as JSON writes it."""
+    """Whether a document holds any of the secrets, as it is or as JSON writes it."""
     return any(
         os.fsencode(form) in document
         for secret in _maskable(secrets)
@@ -43,7 +43,7 @@ class Redactor:
         self._held = b""
 
     def feed(self, piece: bytes) -> bytes:
-        """It holds back an end that may be the start of a secret. An empty piece releases that."""
+        """Mask a piece, holding back an end that may start a secret. An empty piece releases that."""
         if not self._pattern:
             return piece
         data = self._held + piece

@@ -24,7 +24,7 @@ _IN_NAMESPACES = ("create pods", "get pods", "delete pods", "get pods/log", "lis
 
 class ApiError(Exception):
     def __init__(self, status: int, message: str) -> None:
-        """The status is 0 if there was no answer."""
+        """Keep the HTTP status, which is 0 if there was no answer."""
         super().__init__(message)
         self.status = status
 

@@ -20,7 +20,7 @@ class ClusterCache:
         self._nodes = Informer(api, NODES, essentials_of, self._handle_node)
         self._selection = Informer(api, NODES, lambda _: True, selector=selector) if selector else self._nodes
         self.informers: set[Informer[Any]] = {self._pods, self._nodes, self._selection}
-        # By a pod's key.
+        # What to call when a pod changes, by the pod's key.
         self.listeners: dict[str, Callable[[Json], None]] = {}
         # The most memory that each of our pods has been seen to use, by its key.
         self.peaks: dict[str, int] = {}
@@ -57,7 +57,7 @@ class ClusterCache:
         return self._nodes.items.get(name, {})
 
     def seconds_unready(self, node: str) -> float:
-        """Infinite for a node that has been deleted."""
+        """Return how long a node has not been ready, or infinity if it has been deleted."""
         if node not in self._nodes.items:
             return float("inf")
         return time.monotonic() - self._unready_since[node] if node in self._unready_since else 0

@@ -26,7 +26,7 @@ _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFil
 
 
 def open_connection(options: ClusterOptions) -> tuple[httpx2.AsyncClient, tuple[str, ...]]:
-    """With the namespaces that pods may go to."""
+    """Make a client for the API server. Return it with the namespaces that pods may go to."""
     named = str(options.kubeconfig or os.environ.get("KUBECONFIG", ""))
     is_inside = not named and "KUBERNETES_SERVICE_HOST" in os.environ
     if is_inside and not options.namespaces:
@@ -43,7 +43,7 @@ def open_connection(options: ClusterOptions) -> tuple[httpx2.AsyncClient, tuple[
 
 
 def _merged(paths: str) -> KubeConfig:
-    """As for kubectl, the first file to give a name wins, and a path starts from the file that gives it."""
+    """Merge kubeconfigs as kubectl does: the first to give a name wins, and paths start from their file."""
     files = [full_path(Path(each).expanduser()) for each in paths.split(os.pathsep) if each]
     whole: Json = {f"{kind}s": [] for kind in _KINDS}
     for file in reversed([each for each in files if each.exists()] or files):
@@ -71,7 +71,7 @@ def _client(config: SingleConfig) -> httpx2.AsyncClient:
 
 
 class _Plugin(httpx2.Auth):
-    """lightkube's own knows no `v1`, and tells a plugin nothing of the version that it wants."""
+    """Authentication by an exec plugin. lightkube's knows no `v1`, and tells the plugin no version."""
 
     def __init__(self, plugin: UserExec) -> None:
         self._plugin = plugin

@@ -9,12 +9,12 @@ from msgspec import inspect
 from mulligan.engine.spec.pod import Json
 
 _POD_SPEC = inspect.type_info(PodSpec)
-# As kubectl reads YAML.
+# These are the booleans of YAML as kubectl reads it.
 _TRUTHS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 
 
 def typed_pod(spec: Json) -> Json:
-    """A field that is unknown, or does not fit its type, stays as it is for the API server to name."""
+    """Give a pod's fields their types. An unknown or ill-typed one stays, for the API server to name."""
     return dict(_typed(spec, _POD_SPEC))
 
 

@@ -43,7 +43,7 @@ class Informer(Generic[T]):
             selector,
         )
         self.items: dict[str, T] = {}
-        # It grows whenever `items` changes.
+        # A counter that grows whenever `items` changes.
         self.revision = 0
         self.has_listed = asyncio.Event()
         self._failing_since: float | None = None
@@ -53,7 +53,7 @@ class Informer(Generic[T]):
         return time.monotonic() - self._failing_since if self._failing_since else 0
 
     async def keep_current(self) -> NoReturn:
-        """After any failure it lists again, since a watch that starts afresh would miss deletions."""
+        """List and watch. After any failure list again, since a fresh watch would miss deletions."""
         while True:
             try:
                 version = await self._list()
@@ -96,7 +96,7 @@ class Informer(Generic[T]):
             labelSelector=self._selector,
         ) as response:
             rest = b""
-            # Not by `aiter_lines`, which would also split at a separator inside a message.
+            # `aiter_lines` will not do, since it would also split at a separator inside a message.
             async for chunk in response.aiter_bytes():
                 *lines, rest = (rest + chunk).split(b"\n")
                 for event in map(json.loads, lines):

@@ -11,13 +11,13 @@ class ClusterOptions:
     kubeconfig: Path | None = None
     context: str | None = None
     selector: str | None = None
-    # Of its nodes' names in the pool.
+    # The prefix of the cluster's nodes' names in the pool.
     prefix: str | None = None
     # The first is for jobs that name none.
     namespaces: tuple[str, ...] = ()
     allowed: frozenset[Power] = frozenset()
     checkpoint_claim: str | None = None
     samples_memory: bool = False
-    # Of Mulligan, for the container that moves a job's files; and the Secret that has that one's variables.
+    # Mulligan's image, for the container that moves a job's files; and the Secret with its variables.
     store_image: str | None = None
     store_secret: str | None = None

@@ -40,14 +40,14 @@ log = logging.getLogger(__name__)
 
 
 class PodState(Model):
-    """All that is known of an attempt whose pod may exist."""
+    """The saved state of an attempt whose pod may exist."""
 
     format: Literal[1] = 1
     request: Annotated[AttemptRequest, Field(alias="order")]
     folder: Path
     log_dir: Path
     pod: Json
-    # For a gang whose first replica is a pod too: that one's folder.
+    # The folder of the gang's first replica, if that is a pod too.
     leader: Path | None = None
     began_at: float
     may_exist: bool = False
@@ -104,7 +104,7 @@ class PodController:
         write_json(self._file, self._state.model_dump(mode="json"))
 
     def _handle(self, pod: Json) -> None:
-        """A pod that finished before anyone deleted it keeps that end."""
+        """Take in the pod's new state. A pod that finished before anyone deleted it keeps that end."""
         if not (self._pod and has_finished(self._pod) and not is_deleted(self._pod)):
             self._pod = pod
         self._has_changed.set()
@@ -115,7 +115,7 @@ class PodController:
         self._has_changed.clear()
 
     def _interruption(self) -> PodOutcome | None:
-        """The lease goes by its file's age: a new agent may have another machine's monotonic clock."""
+        """Return why the pod must go, if it must. The lease goes by file age: monotonic clocks differ."""
         try:
             renewed_at = self._folder.lease.stat().st_mtime
         except FileNotFoundError:
@@ -137,7 +137,7 @@ class PodController:
         return self._cache.seconds_unready(self._node) >= self._request.lost_after
 
     async def _create(self) -> PodOutcome | None:
-        """None once the pod exists."""
+        """Create the pod. Return None once it exists, or else the outcome that prevents it."""
         while not self._state.created_at:
             if pod_outcome := self._interruption():
                 return pod_outcome
@@ -176,7 +176,7 @@ class PodController:
         self._write(created_at=time.time())
 
     async def _is_gone(self) -> bool:
-        """The informer may be behind, so only the server's own word counts."""
+        """Whether the pod is gone. The informer may be behind, so only the server's own word counts."""
         if not self._cache.our_pod(self._key):
             with logging_failures(f"Could not look pod {self._key} up", ApiError):
                 if not (pod := await self._api.if_there("GET", self._path)):
@@ -228,7 +228,7 @@ class PodController:
         )
 
     async def _remove(self, pod_outcome: PodOutcome, output: PodLog) -> None:
-        """A pod on a lost node would stay for ever, so that one is taken off the record by force."""
+        """Delete the pod: by force if its node is lost, since it would otherwise stay for ever."""
         if self._pod and self._cache.our_pod(self._key) and not self._node_is_lost:
             await output.catch_up(self._pod)
             if not has_finished(self._pod):

@@ -40,7 +40,7 @@ class PodLog:
                 self._followers[name] = asyncio.create_task(self._follow(pod, name))
 
     def tell_of_trouble(self, pod: Json) -> None:
-        """A pod that cannot pull its image would be silent until its start window ended."""
+        """Note in the log why a pod waits, or a failed pull would be silent until the start window ends."""
         trouble = trouble_of(pod)
         if trouble and trouble not in self._troubles and len(self._troubles) < _MOST_TROUBLES:
             self._troubles.add(trouble)
@@ -50,7 +50,7 @@ class PodLog:
         self._writer.write(f"[mulligan: {text}]\n".encode(errors="replace"), is_stderr=False)
 
     async def catch_up(self, pod: Json) -> None:
-        """All that has been written so far, or a note that says why not."""
+        """Copy all that the pod has written so far, or note why that failed."""
         # A follower reads on in a file that has been rotated away, and a new call would not get that.
         draining = [name for name, has_ended in _started(pod).items() if has_ended and name in self._streams]
         if draining:
@@ -68,7 +68,7 @@ class PodLog:
                     await asyncio.sleep(_PAUSE)
 
     async def finish(self) -> None:
-        """Gives the followers of a pod that has gone a moment to read their last."""
+        """Give the followers of a pod that has gone a moment to read their last lines."""
         if self._followers:
             await asyncio.wait(self._followers.values(), timeout=_PAUSE / 4)
 
@@ -134,7 +134,7 @@ class PodLog:
 
 
 def _stamp_or_error(line: bytes) -> str:
-    """A line with no stamp is the kubelet's own error."""
+    """Return a line's stamp. Raise a line that has none, since it is the kubelet's own error."""
     try:
         return stamp_of(line)
     except ValueError:

@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 class ClusterPods:
-    """One for a cluster. Its folder holds the pods' saved states, the logs and each node's own folder."""
+    """A cluster's pods. Its folder holds their saved states, the logs and each node's own folder."""
 
     def __init__(
         self, client: Client, api: Api, setup: NodeSetup, options: ClusterOptions, *, owner: str, agent: str
@@ -62,7 +62,7 @@ class ClusterPods:
         self._state_dir = setup.dirs.root / "pods"
 
     def dirs_of(self, node: str) -> NodeDirs:
-        """By the node's name in the cluster. Logs outlast it."""
+        """Return a node's folders, by its name in the cluster. Logs outlast the node."""
         return NodeDirs(self._setup.dirs.root / "nodes" / node, shared=self._setup.dirs.root)
 
     def resume(self) -> None:
@@ -144,7 +144,7 @@ class ClusterPods:
                 log.error("Gave up on pod %s.", key_of(state.pod), exc_info=task.exception())
                 self._state_file(state.pod).unlink(missing_ok=True)
 
-        # It outlives the call that started it, and must not pass for a part of that.
+        # The task outlives the call that started it, and must not pass for a part of that call.
         self.running[state.folder] = asyncio.create_task(control(), context=Context())
         self.running[state.folder].add_done_callback(forget)
 
@@ -163,13 +163,13 @@ class ClusterPods:
         return with_error(outcome, last_output(pod_outcome, request), self._categories.settings)
 
     async def aclose(self) -> None:
-        """The pods run on."""
+        """Stop the pods' controllers. The pods run on."""
         for task in (tasks := list(self.running.values())):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def collect_orphans(self, our_nodes: Callable[[], Container[str]]) -> NoReturn:
-        """Those that we have no saved state of, if we made them or now answer for their node."""
+        """Delete the pods that have no saved state, if we made them or now answer for their node."""
         while True:
             await asyncio.sleep(_COLLECTING_INTERVAL)
             nodes = our_nodes()
@@ -186,7 +186,7 @@ class ClusterPods:
 
 @dataclass(frozen=True)
 class PodRunner:
-    """Of one node."""
+    """The `Runner` of one node of a cluster."""
 
     pods: ClusterPods
     node: str

@@ -35,6 +35,6 @@ class InheritedEnvironment(Model):
         )
 
     def variables(self) -> dict[str, str]:
-        """As `os.environ` would hold them here."""
+        """Return the variables as `os.environ` would hold them here."""
         entries = (os.fsdecode(bytes.fromhex(each)).partition("=") for each in self.exact)
         return self.env | {name: value for name, _, value in entries}

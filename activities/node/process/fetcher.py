@@ -26,11 +26,11 @@ RETRY_SECONDS = 2.0
 class Fetcher:
     def __init__(self, setup: NodeSetup) -> None:
         self._setup, self._dirs = setup, setup.dirs
-        # One for each file in the cache, and each checkpoint, that attempts are waiting for.
+        # A lock for each file in the cache, and each checkpoint, that attempts are waiting for.
         self._locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
     async def fetch(self, store: Store, request: AttemptRequest, folder: AttemptDir) -> None:
-        """It tries for as long as the store is away. The supervisor ends that, with the start window."""
+        """Fetch an attempt's files, retrying while the store is away, until the start window ends it."""
 
         def tell(state: str, message: str | None = None) -> None:
             with logging_failures(f"Could not tell the supervisor of job {request.id.job}", OSError):
@@ -51,7 +51,7 @@ class Fetcher:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _fill(self, store: Store, folder: Path, make: Callable[[Path], Awaitable[None]]) -> None:
-        """The files are made where no job can reach them, and only then given to the job's user."""
+        """Make a folder's files where no job can reach them, and only then give them to the job's user."""
         draft = folder.with_name(f"{folder.name}.draft")
 
         def hand_over() -> None:
@@ -85,7 +85,7 @@ class Fetcher:
     async def _cached(
         self, store: Store, name: str, get: Callable[[Path], None], size: int | None = None
     ) -> Path:
-        """A power cut may have cut a cached file short. Its time is that of its last use."""
+        """Return a cached file, fetched if missing or cut short by a power cut. Its time is its last use."""
         self._dirs.cache.mkdir(mode=0o700, exist_ok=True)
         async with self._locks.setdefault(path := self._dirs.cache / name, asyncio.Lock()):
             if not (path.exists() and (path.stat().st_size if size is None else path.stat().st_size == size)):
@@ -94,7 +94,7 @@ class Fetcher:
         return path
 
     async def _restore_checkpoint(self, store: Store, request: AttemptRequest) -> None:
-        """A shared folder has the checkpoint already."""
+        """Bring the latest checkpoint from the store, unless a shared folder has it already."""
         checkpoint, user = self._dirs.checkpoint(request.id), self._dirs.checkpoint_user(request.id)
         if request.id.number == 1 or self._dirs.shared:
             return

@@ -23,7 +23,7 @@ class ForkServer:
         self._start()
 
     def start_supervisor(self, folder: AttemptDir) -> None:
-        """The FIFO is open from here on, so the supervisor is never alive without showing it."""
+        """Start a supervisor. Its FIFO is open from here on, so it is never alive without showing it."""
         if self._process.poll() is not None:
             self.close()
             self._start()
@@ -74,7 +74,7 @@ def is_supervised(folder: AttemptDir) -> bool:
 
 
 def is_any_supervised(folders: Iterable[AttemptDir]) -> bool:
-    """Also if the FIFOs were removed: Linux still lists them among their supervisors' open files."""
+    """Whether any of the attempts has a supervisor. Linux lists even a removed FIFO among open files."""
     fifos = {os.path.realpath(folder.alive) for folder in folders}
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
@@ -90,7 +90,7 @@ def _open_files(process: Path) -> Iterator[str]:
 
 
 async def supervisor_exit(folder: AttemptDir) -> None:
-    """It returns at once if the FIFO was removed before the call."""
+    """Wait for an attempt's supervisor to exit. Return at once if the FIFO was removed before the call."""
     loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
     try:
         fifo = os.open(folder.alive, os.O_RDONLY | os.O_NONBLOCK)

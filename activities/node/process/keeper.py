@@ -32,7 +32,7 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.retry.failure import Ending
 
 _LOG_INTERVAL = 60.0
-# For a log alone, and for all that a cancelled job leaves.
+# The time allowed for a log alone, and for all that a cancelled job leaves.
 _BRIEF_SECONDS = 15.0
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Keeper:
         self._away = f"the store {store.location} did not answer."
 
     async def keep_copying_log(self) -> NoReturn:
-        """In case the node is lost."""
+        """Copy the log to the store at intervals, in case the node is lost."""
         file, copied = self._dirs.log(self._request.id) / "log", 0
         while True:
             await asyncio.sleep(_LOG_INTERVAL)
@@ -58,7 +58,7 @@ class Keeper:
                     copied = size
 
     async def keep(self, outcome: Outcome) -> Outcome:
-        """The attempt's end is reported only after this, so a store that is away never makes it run again."""
+        """Store an attempt's files before its end is reported, so an absent store never causes a rerun."""
         request, checkpoint = self._request, self._dirs.checkpoint(self._request.id)
         has_checkpoint = (
             keeps_checkpoint(request, outcome) and not self._dirs.shared and any(checkpoint.glob("*"))
@@ -88,7 +88,7 @@ class Keeper:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _until_unwanted(self, patience: float) -> None:
-        """A store that hangs gives no error."""
+        """Return when the store is no longer worth waiting for, since one that hangs gives no error."""
         while patience and not self._is_cancelled():
             await asyncio.sleep(RETRY_SECONDS)
         await asyncio.sleep(_BRIEF_SECONDS)
@@ -145,7 +145,7 @@ class Keeper:
         return await send(self._store, root, listed, owner=self._owner)
 
     def _remove_unchanged_inputs(self) -> None:
-        """Or each job of a sweep would leave a copy of the project on the node for a day."""
+        """Remove unchanged inputs, or each job of a sweep would keep a copy of the project for a day."""
         with (
             suppress(FileNotFoundError),
             logging_failures("Could not remove a job's inputs", PermissionError, level=logging.INFO),

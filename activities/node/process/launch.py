@@ -21,7 +21,7 @@ _NO_COMMAND = "echo 'This node ignores images, and the job gives no command.' >&
 
 
 def make_lasting_folders(request: AttemptRequest, setup: NodeSetup) -> None:
-    """These are in the shared folder, if the node has one."""
+    """Make the checkpoint and log folders, which are in the shared folder if the node has one."""
     _make_writable(setup.dirs.checkpoint(request.id), setup)
     setup.dirs.note_owner_of_logs(request.id)
 
@@ -53,7 +53,7 @@ def working_dir_of(request: AttemptRequest, folder: AttemptDir) -> Path:
 def launch_for(
     request: AttemptRequest, folder: AttemptDir, setup: NodeSetup, secrets: dict[str, str]
 ) -> Launch:
-    """It touches only the node's own folder."""
+    """Build what a supervisor needs to start an attempt, touching only the node's own folder."""
     for writable in (folder.scratch, folder.value.parent):
         _make_writable(writable, setup)
     setup.dirs.note_owner_locally(request.id)

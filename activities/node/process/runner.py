@@ -69,7 +69,7 @@ class ProcessRunner:
     async def end_without_files(self, folders: Sequence[AttemptDir]) -> None:
         for folder in folders:
             folder.lease.unlink(missing_ok=True)
-        # For a supervisor that no search can find: on macOS, or if its folder was moved.
+        # Give time to a supervisor that no search can find: on macOS, or if its folder was moved.
         await asyncio.sleep(_NOTICE_SECONDS)
         while await self._search_thread.call(partial(is_any_supervised, folders)):
             await asyncio.sleep(_SEARCH_INTERVAL)

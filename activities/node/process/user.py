@@ -31,7 +31,7 @@ class JobUser(NamedTuple):
         return [self.account.pw_uid, self.account.pw_gid, *self.groups]
 
     def environment(self, agents: Mapping[str, str]) -> dict[str, str]:
-        """Any other variable of root's may be a credential."""
+        """Return the user's variables, with few of the agent's: any other of root's may be a credential."""
         kept = {name: value for name, value in agents.items() if name in _PASSED_ON or name.startswith("LC_")}
         return kept | {
             "HOME": self.account.pw_dir,
