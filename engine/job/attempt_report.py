@@ -48,8 +48,10 @@ def report_of(record: JobRecord, spec: JobSpec, result: AttemptResult, *, ran_ou
     )
 
 
-def pack_report(record: JobRecord, spec: JobSpec, outcomes: Sequence[Outcome]) -> AttemptReport | None:
-    """Of the indices that succeeded. Each of the others reports for itself."""
+def pack_report(
+    record: JobRecord, spec: JobSpec, outcomes: Sequence[Outcome], first: int
+) -> AttemptReport | None:
+    """Report the indices that succeeded, from position `first` on. Each of the others reports for itself."""
     if not (good := [each for each in outcomes if each.succeeded]):
         return None
     seconds = [
@@ -59,6 +61,7 @@ def pack_report(record: JobRecord, spec: JobSpec, outcomes: Sequence[Outcome]) -
     ]
     return report_of(record, spec, "Succeeded", ran_out=False).but(
         runs=len(good),
+        indices=tuple(spec.index_ranges[at] for at, each in enumerate(outcomes, first) if each.succeeded),
         seconds=max(sum(seconds) / len(good), 0),
         peak=max(each.peak_memory or 0 for each in good) or None,
         may_miss_peak=good[0].enforcement == POD_ENFORCEMENT,

@@ -383,8 +383,9 @@ class JobMachine:
             result = "Failed"
             self._failed = self._retries.refer_to_policy(self.record, outcome.failure, node)
             self._enter(Phase.PLANNING, State.BACKOFF)
-        if self._envelope.pack:
-            self._report = pack_report(self.record, self._spec, outcome.packed)
+        if pack := self._envelope.pack:
+            first = pack.first + len(self._packed) - len(outcome.packed)
+            self._report = pack_report(self.record, self._spec, outcome.packed, first)
         elif outcome.ending not in (Ending.RETURNED, Ending.REFUSED):
             self._report = report_of(self.record, self._spec, result, ran_out=outcome.ending is Ending.OOM)
 

@@ -234,3 +234,15 @@ async def test_one_index_that_keeps_crashing_is_slowed_and_its_healthy_siblings_
     crashing, *healthy = [(await fleet.client.get(f"{array}.{index}")).attempts for index in range(7)]
     assert [each.delay_seconds == 120 for each in crashing] == [False, False, True, False]
     assert all(once.finished_at < crashing[-1].started_at for [once] in healthy)
+
+
+async def test_a_success_in_a_pack_clears_the_failure_times_of_that_index_alone(mulligan_fleet):
+    fleet = mulligan_fleet
+    await fleet.add_node("a")
+    fleet.script(exits=[1])
+    for array in (None, "4-7"):
+        await fleet.run(Job("x", name="t", array=array))
+    fleet.script()
+    await fleet.run(Job("x", name="t", array="5-6", pack=2))
+    found = await fleet._scripted.until(lambda: template(fleet._scripted), lambda found: found.successes == 2)
+    assert (len(found.failure_times), {"4", "7"} <= found.failure_times.keys()) == (3, True)
