@@ -9,7 +9,7 @@ __all__ = ["Fleet"]
 
 
 def __getattr__(name: str) -> Any:
-    """pytest imports this package at every start, which should not cost an import of Temporal."""
+    """Import `Fleet` on demand. pytest imports this package at every start, and Temporal is slow to load."""
     if name != "Fleet":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from mulligan.testing._fleet import Fleet

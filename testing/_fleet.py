@@ -42,7 +42,7 @@ _LONGEST_STANDSTILL = 60
 
 class _StorelessPool(PoolClient):
     async def change(self, change: Change) -> None:
-        """A team's settings may name a store that the test's machine lacks."""
+        """Apply a change without its store, which the test's machine may lack."""
         await super().change(change.but(settings=change.settings and change.settings.but(store=None)))
 
 
@@ -71,7 +71,7 @@ class _ScriptedClient(Client):
 
 class _ScriptedPlugin(MulliganPlugin):
     async def _pool_for(self, asked: str | None) -> PoolClient:
-        """The fleet stands for every pool."""
+        """Return the fleet's one pool, which stands for every pool."""
         return pool_of_activity(names.DEFAULT_POOL)
 
     def _submitter(self, pool: PoolClient) -> Submitter:
@@ -99,11 +99,11 @@ class Fleet:
 
     @property
     def client(self) -> Client:
-        """Its own waits skip no time, and its logs are empty."""
+        """A client of the fleet. Its own waits skip no time, and its logs are empty."""
         return self._client
 
     async def apply(self, *sources: Source) -> None:
-        """Applies the configuration in files or mappings, and adds their nodes."""
+        """Apply the configuration in files or mappings, and add their nodes."""
         bundle = read_files(sources)
         if bundle.change.documents or not bundle.nodes:
             await self._client.apply(*sources)
@@ -119,12 +119,12 @@ class Fleet:
         gpu: int | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> None:
-        """By default it has 8 cpu and 32Gi. A node that was lost comes back, without its attempts."""
+        """Add a node, by default with 8 cpu and 32Gi. A lost node comes back, without its attempts."""
         fields = {"name": name, "resources": {"cpu": cpu, "memory": memory, "gpu": gpu}, "labels": labels}
         await self._add(from_fields(NodeSpec, as_written(fields)))
 
     async def lose_node(self, name: str, *, after: Time = 0) -> None:
-        """The node falls silent, now or once that much time has passed."""
+        """Make a node fall silent, now or once that much time has passed."""
         if name not in self._scripted.specs:
             raise InputError(
                 f"there is no node {name!r}. {suggest(name, self._scripted.specs, 'Add it first.')}"
@@ -172,14 +172,14 @@ class Fleet:
         self._scripts.add(name, scripted)
 
     async def run(self, job: Job, *, within: Time = _WITHIN) -> Record:
-        """Submits and waits. It returns the record of a job that failed, too."""
+        """Submit a job and wait for it. Return its record, even if it failed."""
         return await self.wait(await self._client.submit(unscheduled(job)), within=within)
 
     async def wait(self, job_id: str, *, within: Time = _WITHIN) -> Record:
-        """Skips time until the job or array has ended."""
+        """Skip time until the job or array has ended, and return its record."""
 
         async def has_ended() -> bool:
-            """An index has no workflow while it is in a pack, or before its array comes to it."""
+            """Check the record too: an index has no workflow in a pack, or before its array starts it."""
             is_open = await rpc.is_open(self._scripted.client, job_id)
             return not is_open and (await self._client.get(job_id)).state.is_final
 
@@ -195,7 +195,7 @@ class Fleet:
         activities: Sequence[Callable[..., Any]] = (),
         within: Time = _WITHIN,
     ) -> Any:
-        """Runs a workflow of yours, such as `Pipeline.run`, and skips time until it has a result."""
+        """Run a workflow of yours, such as `Pipeline.run`, and skip time until it has a result."""
         name = f"test-{os.urandom(6).hex()}"
 
         async def has_ended() -> bool:
@@ -222,7 +222,7 @@ class Fleet:
                 return await handle.result()
 
     async def skip(self, time: Time) -> None:
-        """Lets this much time pass."""
+        """Let this much time pass."""
         end = await self._scripted.now() + seconds_in("time", time)
         while self._losses and self._losses[0][0] <= end:
             when, node = heapq.heappop(self._losses)
@@ -231,7 +231,7 @@ class Fleet:
         await self._scripted.skip(max(end - await self._scripted.now(), 0))
 
     async def now(self) -> datetime:
-        """On the fleet's clock."""
+        """Return the time on the fleet's clock."""
         return moment(await self._scripted.now())
 
     async def _add(self, node: NodeSpec) -> None:

@@ -19,7 +19,7 @@ class ScriptedMemory:
         self._ends_at: dict[AttemptId, float] = {}
 
     def start(self, request: AttemptRequest, ramp: Ramp, now: float, ends_at: float) -> None:
-        """A pack keeps what it was booked."""
+        """Record an attempt's start on its node. A pack keeps what it was booked."""
         if request.pack:
             request = request.but(resources=request.booked, elastic=None)
         self._node(request.node, now).attempts[request.id] = RampedAttempt(request, ramp, now)

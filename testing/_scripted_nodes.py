@@ -50,7 +50,7 @@ class Behaviour:
     ending: Ending | None = Ending.EXITED
     exit_code: int | None = 0
     needs_memory: int = 0
-    # In place of `needs_memory`, from the start of its command.
+    # Memory over time from the start of the command, in place of `needs_memory`.
     ramp: Ramp = ()
     stderr: str = ""
     result: bytes = b""
@@ -58,7 +58,7 @@ class Behaviour:
     seconds: float = 0
 
     def passed_limit(self, request: AttemptRequest) -> tuple[Ending, int, float] | None:
-        """How the node would end it, with what exit code, and when."""
+        """Return how the node would end the attempt at a limit, with what exit code, and when."""
         if self.seconds_to_start > request.start_window:
             return Ending.START_TIMEOUT, _TERMINATED, request.start_window
         killed_at = time_past(self.ramp, request.memory_limit)
@@ -132,7 +132,7 @@ def _timed(run: ScriptedRun, start: float) -> list[Outcome]:
 
 
 class ScriptedNodes(Interceptor):
-    """Give it to the control workers, and `begin` as one of their activities."""
+    """The scripted nodes. Give the control workers this interceptor, and `begin` as an activity."""
 
     def __init__(self, client: Client, script: Callable[[AttemptRequest], Behaviour]) -> None:
         self._client = client
@@ -150,7 +150,7 @@ class ScriptedNodes(Interceptor):
 
     @activity.defn(name="scripted_attempt")
     async def begin(self, request: AttemptRequest, now: float) -> ScriptedRun | None:
-        """None if the node does not answer."""
+        """Begin an attempt, and return its scripted run, or None if the node does not answer."""
         config = await read_config(self._client, request.pool)
         if request.id not in self._runs and request.node not in self.away:
             self.requests.append(request)
@@ -249,7 +249,7 @@ async def _call_locally(name: str, *args: object) -> None:
 
 
 async def _time_out(after: timedelta | None, kind: TimeoutType) -> NoReturn:
-    """As the server would, for a node that is silent."""
+    """Time a call out as the server would, for a node that is silent."""
     await workflow.sleep(after or 0)
     raise ActivityError(
         "The node is silent.",

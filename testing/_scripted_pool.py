@@ -47,7 +47,7 @@ T = TypeVar("T")
 
 class ScriptedSubmitter(Submitter):
     async def _stage_files(self, bundle: Bundle, config: Config, on_progress: object) -> list[Written]:
-        """No script reads or writes a file."""
+        """Stage nothing, since no script reads or writes a file."""
         return bundle.jobs
 
 
@@ -64,7 +64,7 @@ class ScriptedPool:
         self.tasks = tasks
 
     async def load(self, bundle: Bundle) -> list[str]:
-        """Applies, adds the nodes, and submits. Returns the jobs' ids."""
+        """Apply a bundle, add its nodes, and submit its jobs. Return the jobs' ids."""
         if bundle.change.documents:
             await self.pool.change(bundle.change)
         for node in bundle.nodes:
@@ -96,7 +96,7 @@ class ScriptedPool:
         return (await self._environment.get_current_time()).timestamp()
 
     async def skip(self, seconds: float) -> None:
-        """The server moves from timer to timer, and only while no workflow has work to do."""
+        """Skip time. The server moves from timer to timer, and only while no workflow has work to do."""
         days, rest = divmod(seconds, 86400)
         # One call has half a real minute.
         for step in [86400] * int(days) + [rest]:
@@ -110,7 +110,7 @@ class ScriptedPool:
     async def until(
         self, look: Callable[[], Awaitable[T]], holds: Callable[[T], object] = bool, *, step: float = 0
     ) -> T:
-        """Looks until the condition holds, and skips `step` seconds between looks."""
+        """Look until the condition holds, and skip `step` seconds between looks."""
         async with asyncio.timeout(_REAL_SECONDS):
             while not holds(seen := await look()):
                 await asyncio.sleep(0.02)
@@ -129,7 +129,7 @@ async def scripted_pool(
     script: Callable[[AttemptRequest], Behaviour],
     effects: Callable[[Client], PoolActivities] = PoolActivities,
 ) -> AsyncIterator[ScriptedPool]:
-    """Time is skipped only on request. Left to itself, the server runs years ahead of an idle pool."""
+    """Run a scripted pool. Time is skipped only on request, or the server would run years ahead."""
     search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     try:
         environment = await WorkflowEnvironment.start_time_skipping(

@@ -18,7 +18,7 @@ from mulligan.engine.spec.quantities import Memory
 from mulligan.testing._scripted_nodes import Behaviour
 
 ExitCode = Annotated[int, Field(ge=0, le=255)]
-# Of an attempt's variables.
+# A function of an attempt's variables.
 ScriptFunction = Callable[[Mapping[str, str]], Any]
 
 
@@ -35,7 +35,7 @@ class Script(Spec):
 class Scripted(NamedTuple):
     script: Script
     result: ScriptFunction = lambda _: None
-    # In place of the script's `exits`.
+    # A function for the exit code, in place of the script's `exits`.
     exit_code: ScriptFunction | None = None
     stderr: ScriptFunction | None = None
 

@@ -57,7 +57,7 @@ def _tables(parent: dict[str, Any], key: str) -> Iterator[tuple[int, dict[str, A
 
 
 def unwrap_categories(document: Table) -> Table:
-    """Armada keeps its categories inside the executor's configuration, under no kind."""
+    """Return the categories, which Armada keeps inside the executor's configuration, under no kind."""
     application = document.get("application", document)
     inner = application.get("errorCategories") if isinstance(application, dict) else None
     return inner if isinstance(inner, Table) else document
@@ -103,7 +103,7 @@ def drop_set_field(job: dict[str, Any], name: str, remarks: Remarks) -> None:
 
 
 def _keep_pod_metadata(job: dict[str, Any], annotations: dict[str, Any], remarks: Remarks) -> None:
-    """What no pod could carry is dropped with a warning, since 0.3.0 ran such jobs."""
+    """Keep the labels and annotations that a pod could carry, and drop the rest with a warning."""
     if "image" not in job or not isinstance(job.get("labels"), dict):
         drop(job, "labels", (), remarks)
     labels = job.get("labels", {})
@@ -123,7 +123,7 @@ def _keep_pod_metadata(job: dict[str, Any], annotations: dict[str, Any], remarks
 
 
 def rewrite_job(job: dict[str, Any], remarks: Remarks) -> dict[str, Any]:
-    """Returns the job's gang annotations, which only the whole job set can resolve."""
+    """Rewrite a job in place. Return its gang annotations, which only the whole job set can resolve."""
     drop(job, _JOB, (), remarks)
     had_pod = has_pod(job)
     _drop_empty(job, "clientId", "namespace")
@@ -160,6 +160,6 @@ def rewrite_job(job: dict[str, Any], remarks: Remarks) -> dict[str, Any]:
         drop(toleration, "tolerationSeconds", ("tolerations", position), remarks)
         _drop_empty(toleration, *MAY_BE_EMPTY["Toleration"])
     if had_pod and remarks.errors and not job.keys() & {"command", "image"}:
-        # Its command may be in the part that could not be read.
+        # The job's command may be in the part that could not be read.
         job["command"] = "true"
     return gang

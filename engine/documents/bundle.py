@@ -49,7 +49,7 @@ def from_flags(model: type[S], flags: dict[str, Any]) -> S:
 
 
 def job_from_fields(fields: dict[str, Any]) -> JobSpec:
-    """As a job of a file is read, but with no warnings."""
+    """Read one job as a file's job is read, but with no warnings."""
     armada.rewrite_job(fields, remarks := Remarks())
     return from_fields(JobSpec, fields, earlier=remarks.errors)
 
@@ -66,7 +66,7 @@ def from_fields(
 
 
 def _unlinked(job: JobSpec) -> JobSpec:
-    """Without the field that is at fault, so that the next fault can be found."""
+    """Drop the field that is at fault, so that the next fault can be found."""
     return job.but(schedule=None) if job.schedule else job.but(after=(), after_any=())
 
 
@@ -123,13 +123,13 @@ class Bundle:
             self._declare(KINDS[kind], tree, origin)
 
     def check_config(self, config: Config) -> Config:
-        """The configuration with this bundle applied."""
+        """Check the bundle against a configuration, and return that with the bundle applied."""
         self._note_references_of_documents(config.merged(self.change))
         self.raise_errors()
         return config.changed(self.change)
 
     def dropped_settings(self, before: Settings) -> list[str]:
-        """Settings are replaced whole, which surprises one who meant to add a field."""
+        """Warn of the settings that this bundle resets, since settings are replaced whole."""
         if not (after := self.change.settings):
             return []
         dropped = before.model_dump(exclude_defaults=True, exclude=after.model_fields_set)
@@ -137,7 +137,7 @@ class Bundle:
         return [f"{message} `mulligan get settings` prints them, to edit and apply."] if dropped else []
 
     def doubts(self, config: Config) -> list[str]:
-        """About the bundle's policies, and about older ones if it changes what they rest on."""
+        """List doubts about the bundle's policies, and about older ones if it changes what they rest on."""
         change, found = self.change, []
         for policy in config.policies.values():
             _, origin = self._declared.get(title_of(policy), (None, None))
@@ -152,7 +152,7 @@ class Bundle:
         self.raise_errors()
 
     def note_broken_references(self, current: Config, *, applies: bool, submits: bool) -> None:
-        """The flags say what the command will do with the bundle."""
+        """Note the names that refer to nothing. The flags say what the command will do with the bundle."""
         if applies and self.checker.partly_read_files:
             return
         config = current.merged(self.change) if applies else current

@@ -21,12 +21,12 @@ NOT_FOR_CALLS = {
 
 
 def interpreter_command(python: str | Sequence[str] | None) -> str:
-    """For a shell."""
+    """Return the command that starts Python, quoted for a shell."""
     return NODE_PYTHON if python is None else python if isinstance(python, str) else shlex.join(python)
 
 
 def with_shell_command(spec: JobSpec, command: str, folder_variable: str, reply_file: str) -> JobSpec:
-    """With a store, the job starts in its scratch folder, and its commands go to `workingDir` themselves.
+    """Give a call's job its command. With a store, it starts in scratch and goes to `workingDir` itself.
 
     Inputs arrive in the scratch folder, and calls that share a working directory must not share a reply.
     """
@@ -46,14 +46,14 @@ def with_shell_command(spec: JobSpec, command: str, folder_variable: str, reply_
 
 
 def for_calls(spec: JobSpec, count: int | None) -> JobSpec:
-    """`count` is None for a call that is no part of a `map`."""
+    """Make a spec an array of `count` calls, or a single job if `count` is None."""
     if count is None:
         return spec.but(array=None, pack=None, max_parallel=None)
     return spec.but(array=count, pack=spec.pack or ("auto" if spec.replicas == 1 else None))
 
 
 def job_name(function: object) -> str:
-    """The pool learns memory and pack sizes by name, so each function has its own."""
+    """Name a job after its function, since the pool learns memory and pack sizes by name."""
     named = getattr(function, "func", function)
     name = str(getattr(named, "__name__", type(named).__name__))
     return re.sub(r"[^\w.-]", "", name)[:50] or "call"
@@ -68,5 +68,5 @@ def _for_shell(command: Command) -> str:
 
 
 def _as_path(folder: str) -> str:
-    """`cd` would take a bare name for an option, or look for it in CDPATH."""
+    """Put `./` before a relative folder, which `cd` might take for an option or look for in CDPATH."""
     return folder if folder.startswith("/") else f"./{folder}"

@@ -28,7 +28,7 @@ class GraphEdges(NamedTuple):
 
 
 def link(jobs: Sequence[Written]) -> list[GraphEdges]:
-    """A name that several jobs share stands for all of them."""
+    """Resolve each job's predecessors and followers. A name that several jobs share stands for them all."""
     named: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for position, (spec, origin) in enumerate(jobs):
         named[origin.file][spec.name].append(position)
@@ -60,7 +60,7 @@ def link(jobs: Sequence[Written]) -> list[GraphEdges]:
 
 
 def earlier_ids(jobs: Sequence[Written]) -> dict[str, tuple[Written, str]]:
-    """Each with a job that names it, and the field in which it does."""
+    """Map each id of an earlier job to a job that names it, and the field in which it does."""
     return {
         each: (job, _field_for(must_succeed))
         for job, edges in zip(jobs, link(jobs), strict=True)

@@ -11,7 +11,7 @@ _MOST_ERROR_BYTES = 2000
 class ErrorList:
     def __init__(self) -> None:
         self._files: dict[str, int] = {}
-        # By its text: the number of its file, and its line.
+        # Each error's file number and line, by the error's text.
         self._places: dict[str, tuple[int, int]] = {}
 
     def __bool__(self) -> bool:
@@ -19,7 +19,7 @@ class ErrorList:
 
     @property
     def is_full(self) -> bool:
-        """No further error would be shown, so none is worth a search."""
+        """Whether no further error would be shown, so that none is worth a search."""
         return len(self._places) > MOST_ERRORS_SHOWN
 
     def start_file(self, file: str) -> int:

@@ -11,7 +11,7 @@ from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin, Problem, Table, copy_of
 
-# With the size that it gives its gang.
+# A gang's job, its origin, and the size that it gives the gang.
 _GangMember = tuple[JobSpec, Origin, object]
 
 
@@ -80,7 +80,7 @@ def _read_job(
 
 
 def _check_gang(name: str, members: list[_GangMember], checker: Checker, *, are_comparable: bool) -> None:
-    """Armada lists each member of a gang as a job. Here they are one job with replicas."""
+    """Check that a gang's jobs can be one job with replicas. Armada lists each member as a job."""
     first = members[0][0]
     for job, origin, size in members:
         if size != str(len(members)):

@@ -44,7 +44,7 @@ class _AsWritten(GenerateJsonSchema):
         return _in_any_case(schema["expected"])
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        """Any field that has a default may be left empty."""
+        """Allow any field that has a default to be left empty."""
         written = self.generate_inner(schema["schema"])
         return (
             written

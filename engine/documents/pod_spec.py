@@ -66,7 +66,7 @@ def adopt_pod(job: Json, pod: object, path: Path, remarks: Remarks) -> None:
             remarks.refuse((key,), f"the pod gives {key} too. Keep one.")
         job.setdefault(key, value)
     if is_absent(job.get("image")):
-        # It then runs as a process.
+        # A job with no image runs as a process.
         drop(dict(kept), "initContainers volumes", path, remarks)
         for position in range(1, len(containers)):
             remarks.warn((*path, "containers", position))
@@ -88,7 +88,7 @@ def _book(job: Json, pod: Json, path: Path, remarks: Remarks) -> None:
 
 
 def _without_nulls(tree: Any) -> Any:
-    """A copy. In a command or as a variable's value, `null` is text."""
+    """Copy a tree without its null fields. In a command or as a variable's value, `null` is text."""
     if isinstance(tree, dict):
         return {
             key: _without_nulls(each)
@@ -99,7 +99,7 @@ def _without_nulls(tree: Any) -> Any:
 
 
 def _give_every_figure(container: Json, figures: Json) -> None:
-    """Without a memory limit there would be nothing to enforce or to grow."""
+    """Give a container a figure for each resource, and always a memory limit, to enforce and to grow."""
     requests = table(container, "resources", "requests")
     fallbacks = format_resources(DEFAULT_RESOURCES) | figures | requests
     limits = {name: figure for name, figure in fallbacks.items() if name == MEMORY or name not in requests}

@@ -24,7 +24,7 @@ Time = str | float | timedelta
 
 @dataclass(frozen=True)
 class Job:
-    """Each field means what it does in a file. One that is wrong raises `InputError` at once."""
+    """A job to submit. Each field means what it does in a file. A wrong one raises `InputError` at once."""
 
     command: CommandWords | None = None
     _: KW_ONLY
@@ -106,7 +106,7 @@ def start_window_from(setting: str, initial: str | None) -> dict[str, Time] | No
 
 
 def as_written(value: object) -> Any:
-    """Python's values, as a file would give them."""
+    """Convert Python's values to the text that a file would give."""
     match value:
         case timedelta():
             return f"{value.total_seconds():.3f}s"

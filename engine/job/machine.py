@@ -51,7 +51,7 @@ from mulligan.engine.scheduling.shape import Sizing
 
 UNSCHEDULABLE = "unschedulable"
 _AFTER_FULL_POOL = BackoffCurve(initial_delay=30, max_delay=600, jitter=0.5)
-# In case a new pool's resync missed the job.
+# A waiting job repeats its statement, in case a new pool's resync missed it.
 _REMINDERS = BackoffCurve(initial_delay=900, max_delay=7200, jitter=0.3)
 
 
@@ -103,7 +103,7 @@ class JobMachine:
 
     @property
     def whole_record(self) -> JobRecord:
-        """A pack's also has its indices' attempts."""
+        """The job's record, which for a pack also has its indices' attempts."""
         if not (pack := self._envelope.pack):
             return self.record
         return PackRecord(**dict(self.record), first=pack.first, count=pack.count, runs=self._packed)
@@ -126,13 +126,13 @@ class JobMachine:
 
     @property
     def last_condition(self) -> str | None:
-        """Of the latest attempt's failure, such as OOMKilled. Its category may hide it."""
+        """The condition of the latest attempt's failure, such as OOMKilled. Its category may hide it."""
         failed = self._failed
         return failed.failure.condition if failed and failed.attempt == len(self.record.attempts) else None
 
     @property
     def is_waiting(self) -> bool:
-        """No event since the last `Wait` has given the job something to do."""
+        """Whether no event since the last `Wait` has given the job something to do."""
         return self._waiting_in == self._wait_state()
 
     def step(self, now: float, *, history_is_long: bool = False) -> JobInstruction:
@@ -189,7 +189,7 @@ class JobMachine:
             self._end_attempt(self.attempt, now)
 
     def handle_timeout(self) -> None:
-        """A delay has passed, or it is time to remind the pool or to check the predecessors."""
+        """Wake up: a delay has passed, or it is time to remind the pool or check the predecessors."""
         if self.phase is Phase.SLEEPING:
             self._enter(Phase.ASKING, State.QUEUED)
         self._must_post |= self.phase is not Phase.AWAITING
@@ -200,7 +200,7 @@ class JobMachine:
             self._follow_predecessors()
 
     def handle_restate(self) -> None:
-        """For a pool that has lost its state."""
+        """Send the job's statement again, to a pool that has lost its state."""
         self._must_post |= self.phase in (Phase.ASKING, Phase.RUNNING, Phase.PLANNING)
 
     def handle_cancel(self, by: str | None = None) -> None:
@@ -247,7 +247,7 @@ class JobMachine:
         return Wait(until)
 
     def _wait_state(self) -> object:
-        """A wait is over when any of this changes."""
+        """Return the values whose change ends a wait."""
         if self.phase is Phase.AWAITING:
             return self.phase
         return self.phase, self._wake_at, self._must_post, self._running and self._running.must_stop
@@ -263,7 +263,7 @@ class JobMachine:
         return Finish()
 
     def _statement(self, now: float) -> Ask | Running | Failed | Idle:
-        """Sequence numbers follow the clock, so they also grow across jobs that reuse an id."""
+        """Build the next statement. Its sequence follows the clock, so it grows even if an id is reused."""
         self._must_post = False
         self._sequence = max(self._sequence + 1, int(now * 1000))
         record, report, self._report = self.record, self._report, None
@@ -356,7 +356,7 @@ class JobMachine:
         self._must_post = False
 
     def _adopt(self, run: PackedRun, now: float) -> None:
-        """Takes the attempt that a pack made for this job as its first."""
+        """Take the attempt that a pack made for this job as the job's first."""
         self._begin(run.as_grant(self.record.id), now)
         self.handle_outcome(0, run.outcome, now)
 

@@ -62,7 +62,7 @@ class LearnedState:
         return template
 
     def pieces(self) -> Iterator["LearnedState"]:
-        """Each is small enough for a row of a snapshot. `merge` puts them together again."""
+        """Split the state into pieces that each fit a snapshot's row. `merge` puts them together again."""
         yield LearnedState(counted=self.counted)
         for key, template in self.templates.items():
             yield LearnedState(templates={key: template})
@@ -78,6 +78,6 @@ class LearnedState:
         self.unsuccessful.sets |= piece.unsuccessful.sets
 
     def _least_missed(self) -> str:
-        """A flood of names that are each used once must not wash out the templates that recur."""
+        """Choose a template to forget: one used once, if any, so a flood cannot wash out those that recur."""
         older = list(self.templates)[: MOST_TEMPLATES * 4 // 5]
         return next((key for key in older if self.templates[key].attempts == 1), older[0])

@@ -26,26 +26,26 @@ class Sample(NamedTuple):
     peak: int
     seconds: float
     request: int
-    # It was only looked at now and then, so no limit may be set from it.
+    # Whether memory was only looked at now and then, in which case no limit may be set from the peak.
     may_miss_peak: bool = False
 
 
 def sample_of(peak: int, seconds: float, request: int, *, may_miss_peak: bool = False) -> Sample:
-    """Rounded, so that many compress well."""
+    """Make a sample of rounded figures, so that many compress well."""
     return Sample(
         -(-peak // (64 << 10)) * (64 << 10), float(f"{max(seconds, 0.01):.2g}"), request, may_miss_peak
     )
 
 
 def relevant(samples: Sequence[Sample], request: int) -> Sequence[Sample]:
-    """A request is a hint. A job that asks for more than any before it may well be bigger than them all."""
+    """Pick the samples that bear on a request. A job that asks for more than any before may be bigger."""
     if alike := [each for each in samples if each.request == request]:
         return alike
     return samples if any(each.request > request for each in samples) else ()
 
 
 def choose_size(samples: Sequence[Sample], request: int, sizing: Sizing) -> int:
-    """Samples come oldest first. After a miss the size grows, and stops at the request."""
+    """Choose a job's memory from samples, oldest first. After a miss the size grows, up to the request."""
     samples = relevant(samples, request)
     size = _least_waste(samples, sizing.too_small) or 0
     if not sizing.misses:
@@ -58,7 +58,7 @@ def choose_size(samples: Sequence[Sample], request: int, sizing: Sizing) -> int:
 
 
 def _least_waste(samples: Sequence[Sample], above: int) -> int | None:
-    """Tries each peak, padded, as the size. A job that it would not hold costs a second attempt."""
+    """Find the padded peak that wastes least as a size. A job that it would not hold costs a second try."""
     weights = accumulate(samples, lambda weight, _: weight * _DECAY, initial=1.0)
     weighed = sorted(
         (each, weight) for each, weight in zip(reversed(samples), weights, strict=False) if each.peak > above

@@ -37,7 +37,7 @@ class FleetHealth:
         return {name: each.until for name, each in self.nodes.items() if each.until is not None}
 
     def record(self, job: str, report: AttemptReport, rule: Quarantine, now: float) -> bool:
-        """Returns whether a node went into quarantine."""
+        """Count a report's successes and blames. Return whether a node went into quarantine."""
         for name in report.nodes:
             if (node_health := self._of(name)).until is None:
                 node_health.forgive(report.finished_at)

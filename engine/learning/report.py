@@ -27,6 +27,6 @@ class AttemptReport(Model):
     # Set when a job's first attempt ran out of this much memory.
     outgrew: int | None = None
     was_elastic: bool = False
-    # With a success: where it ran, and when it had failed on other nodes under the same parameters.
+    # After a success: where the job ran, and when it had failed on other nodes under the same parameters.
     nodes: tuple[str, ...] = ()
     blames: dict[str, float]

@@ -24,7 +24,7 @@ class Template:
     attempts: int = 0
     successes: int = 0
     failures: int = 0
-    # Of successes and failures.
+    # The run time of all successes and failures.
     total_seconds: float = 0
     last_finish: float = 0
     last_result: AttemptResult | None = None
@@ -32,7 +32,7 @@ class Template:
     request: int = 0
     samples: list[Sample] = field(default_factory=list)
     outgrown: int = 0
-    # By index, the one that failed longest ago first.
+    # The times of failures by index, with the index that failed longest ago first.
     failure_times: dict[int, list[float]] = field(default_factory=dict)
     last_failure: float = 0
     # An operator cleared all failures up to here.
@@ -110,7 +110,7 @@ class Template:
         return sizing.pinned or min(size, max(sizing.most or size, request))
 
     def first_booking(self, request: int) -> int:
-        """For an elastic job. Outgrowing it costs no attempt, so it need only hold a typical job."""
+        """Choose an elastic job's first booking. Outgrowing it is free, so it need only fit a typical job."""
         if not (peaks := [each.peak for each in relevant(self.samples, request)]):
             return request
         typical = median_high(peaks)
@@ -150,7 +150,7 @@ class Template:
             self.failing_since = max(self.failing_since, times[-cooldown.after_failures])
 
     def _forget_failures(self, indices: Iterable[int], up_to: float) -> None:
-        """End the cooldown too, unless another index is still failing in a row."""
+        """Forget these indices' failures, and end the cooldown unless another is still failing in a row."""
         if not (failing := self.failure_times.keys() & indices):
             return
         for index in failing:

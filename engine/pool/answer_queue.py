@@ -7,7 +7,7 @@ from mulligan.engine.model import first_batch
 from mulligan.engine.pool.messages import Answer, Receipt
 
 _MOST_ANSWERS = 200
-# They are sent at the workers' pace, and the pool cannot continue as new meanwhile.
+# Cancellations are sent at the workers' pace, and the pool cannot continue as new meanwhile.
 MOST_CANCELLATIONS = 60
 _MOST_RESTATED = 500
 

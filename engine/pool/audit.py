@@ -36,6 +36,6 @@ class AuditSchedule:
 
 
 def _interval(bookings: Mapping[str, Booking], now: float) -> float:
-    """It grows while nothing starts, so that a pool of long jobs costs next to nothing."""
+    """Return the time between audits. It grows while nothing starts, so long jobs cost next to nothing."""
     calm = now - max(booking.since for booking in bookings.values())
     return min(max(calm / 2, AUDIT_INTERVAL), _LONGEST_INTERVAL)

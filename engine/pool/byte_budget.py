@@ -16,7 +16,7 @@ _TERMS_BYTES, _MARK_BYTES = 130, 80
 
 
 class ByteBudget:
-    """A text that jobs share, such as a set's name or a shape, counts once."""
+    """A count of the jobs' bytes. A text that jobs share, such as a set's name or a shape, counts once."""
 
     def __init__(self) -> None:
         self.used = 0
@@ -29,7 +29,7 @@ class ByteBudget:
         return self.used > MOST_JOB_BYTES
 
     def count_waiter(self, job: str, shape: Shape, names: Iterable[str]) -> None:
-        """With room for its seats, since it cannot be turned away once it runs."""
+        """Count a waiting job with room for its seats, since it cannot be turned away once it runs."""
         shared = shape.model_dump_json(), *names
         self._count(
             job, shape.replicas, shape.resources.get(GPU, 0), shared, is_elastic=bool(shape.elasticity)

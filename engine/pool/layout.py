@@ -11,7 +11,7 @@ from mulligan.engine.spec.quantities import parse_stored
 
 class PoolLayout(Model):
     queues: tuple[str, ...]
-    # By the name of each node that the pool knows, here or away.
+    # The labels of each node that the pool knows, here or away, by its name.
     node_labels: dict[str, dict[str, str]]
     # The most that one node has of each, with cpu in millicores and memory in bytes.
     resources: dict[str, int]

@@ -33,7 +33,7 @@ class Learner:
         self.review_quarantine()
 
     def handle(self, job: str, report: AttemptReport, now: float) -> list[tuple[str, float]]:
-        """Returns the waiting jobs that must now cool down, and for how long."""
+        """Learn from a report. Return the waiting jobs that must now cool down, and for how long."""
         if not self.learned.is_new(job, report.attempt, report.finished_at):
             return []
         config = self._scheduler.config
@@ -55,7 +55,7 @@ class Learner:
         ]
 
     def owed_delay(self, ask: Ask, now: float) -> float:
-        """A job that has yet to sleep its template's cooldown does so before it may wait."""
+        """Return the cooldown of its template that a job has yet to sleep, before it may wait for room."""
         if not self._scheduler.config.cooldown_of(ask.queue, ask.policy):
             self.coolable.pop(ask.job, None)
             return 0
@@ -146,7 +146,7 @@ class Learner:
             self.review_quarantine()
 
     def forget_unknown_nodes(self) -> None:
-        """A report can name a node after the pool has forgotten it."""
+        """Forget the health of unknown nodes. A report can name a node after the pool has forgotten it."""
         for node in self.learned.health.nodes.keys() - {spec.name for spec in self._scheduler.fleet.specs}:
             self.forget_node(node)
 

@@ -52,7 +52,7 @@ MOST_SHAPES = 5_000
 MOST_REMEMBERED = 2_000
 _MOST_STEPS = 1_000
 _MOST_PLANNED_ALONE = 10
-# In case the resync's own workflow was ended.
+# The pool checks on a resync, in case the resync's own workflow was ended.
 _RESYNC_CHECK_INTERVAL = 30.0
 
 
@@ -77,7 +77,7 @@ class PoolMachine:
         # While it is set, the pool does not know all that runs, and so places nothing.
         self.resync: ResyncRequest | None = None
         self._resync_check_at = 0.0
-        # Its run is about to end, so it starts nothing that takes long.
+        # Whether the run is about to end, and so starts nothing that takes long.
         self.is_winding_down = False
         self._most_waiting = most_waiting
         self._awaited: list[str] = []
@@ -91,7 +91,7 @@ class PoolMachine:
 
     @property
     def is_quiet(self) -> bool:
-        """No round or delivery is under way, so a snapshot would miss nothing."""
+        """Whether no round or delivery is under way, so that a snapshot would miss nothing."""
         return self.answers.is_quiet and not self.has_slow_work
 
     @property
@@ -167,7 +167,7 @@ class PoolMachine:
             self.cancellations.unsent.pop(job, None)
 
     def round_finished(self, result: RoundResult | None, now: float) -> None:
-        """With no result, the round itself failed."""
+        """Send out a round's plans. With no result, the round itself failed."""
         work = self.rounds.current
         assert work
         for plan in result.plans if result else ():
@@ -259,7 +259,7 @@ class PoolMachine:
         self.use_marks.apply_early(running.job)
 
     def _refuse(self, message: Message, reason: str) -> None:
-        """A job that the pool cannot place or plan fails with the reason. Any other message is dropped."""
+        """Fail a job that the pool cannot place or plan, or refuse a node. Drop any other message."""
         match message:
             case NodeUpdate(state="up"):
                 self._refused_nodes[message.spec.name] = reason
@@ -279,7 +279,7 @@ class PoolMachine:
             self._tell_victim(job)
 
     def _tell_victim(self, job: str) -> None:
-        """If it is one. That takes the place of a grant which has not gone out."""
+        """Tell a job to stop, if it is being preempted. That replaces a grant which has not gone out."""
         if taker := self.scheduler.preemptor.stopping.get(job):
             self.answers.add(
                 Notice(job=job, attempt=self.last_seen[job][1], kind="drain", preempted_by=taker)

@@ -40,14 +40,14 @@ class Ask(Statement):
     policy: str | None = None
     # The delay that the job has just slept.
     slept: Annotated[float, Field(alias="rested")] = 0
-    # Its worker holds the job until it hears whether there is room.
+    # Whether the job's worker holds it until it hears if there is room.
     is_awaited: bool = False
     # For an elastic policy: the budget that is spent, and whether the job has given way or run out before.
     retries: int = 0
     keeps_request: bool = False
-    # It must not be run twice, so it is never elastic.
+    # Whether the job must not be run twice, and so is never elastic.
     fails_fast: bool = False
-    # None leaves it to the job's queue.
+    # Whether the job may be preempted. None leaves that to its queue.
     preemptible: bool | None = None
 
 
@@ -69,7 +69,7 @@ class Failed(Statement):
 
 
 class Idle(Statement):
-    """The job holds nothing and wants nothing: it has ended, or sleeps its delay."""
+    """A job's statement that it holds nothing and wants nothing: it has ended, or sleeps its delay."""
 
     kind: Literal["idle"] = "idle"
     ended: JobEnded | None = None
@@ -132,7 +132,7 @@ class UseMark(Model):
 
 
 class MemoryUse(Model):
-    """From a node."""
+    """A node's report of its elastic attempts' use."""
 
     kind: Literal["memory-use"] = "memory-use"
     marks: tuple[UseMark, ...]
@@ -167,7 +167,7 @@ class ClearCooldown(Model):
 
 
 class Resynced(Model):
-    """The nodes and the running jobs have all stated themselves again."""
+    """The message that the nodes and the running jobs have all stated themselves again."""
 
     kind: Literal["resynced"] = "resynced"
     resync: str
@@ -215,7 +215,7 @@ class Grant(AnswerToJob):
     # The agent behind each seat. Another that takes over its name does not have its processes.
     agents: tuple[str, ...]
     first_address: str
-    # Of the first seat's node.
+    # The runtime of the first seat's node.
     runtime: Runtime | None = None
     memory: int
     memory_reason: str | None = None
@@ -234,7 +234,7 @@ NoticeKind = Literal["waiting", "full", "unschedulable", "drain", "cancel"]
 
 
 class Notice(AnswerToJob):
-    """`waiting` says why. `full` asks the job to try later. The others end the wait or the attempt."""
+    """A notice to a job: `waiting` says why, `full` says try later, and others end its wait or attempt."""
 
     kind: NoticeKind
     message: str | None = None
@@ -244,7 +244,7 @@ class Notice(AnswerToJob):
 
 
 class SleepFirst(AnswerToJob):
-    """The job's template is cooling down."""
+    """The answer that a job must sleep first, since its template is cooling down."""
 
     kind: Literal["cool-down"] = "cool-down"
     delay: float

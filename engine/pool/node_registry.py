@@ -25,14 +25,14 @@ class NodeRegistry:
         self._scheduler, self._on_change, self._on_forget = scheduler, on_change, on_forget
         # The latest sequence number and the size of each known node.
         self._known: dict[str, tuple[int, int]] = {}
-        # Of those lately forgotten, so that a late update does not bring one back.
+        # The sequence numbers of nodes lately forgotten, so that a late update does not bring one back.
         self.gone: dict[str, int] = {}
         self.bytes = 0
         # When an absent node is next due to be forgotten. 0 has `forget_absent` work that out.
         self.forget_at: float | None = 0.0
 
     def update(self, update: NodeUpdate, now: float) -> str | None:
-        """Returns why the node is refused, if it is."""
+        """Apply a node's update. Return why the node is refused, if it is."""
         name = update.spec.name
         if update.sequence <= (self._known[name][0] if name in self._known else self.gone.get(name, -1)):
             return None
@@ -96,7 +96,7 @@ class NodeRegistry:
             self._changed()
 
     def _make_room(self, name: str, size: int, *, evicts: bool) -> bool:
-        """Nodes that are away make room for one that is here, those away longest first."""
+        """Whether a node fits. If `evicts`, forget away nodes to make room, the longest away first."""
 
         def has_room() -> bool:
             grown = self.bytes + size - self._known.get(name, (0, 0))[1]

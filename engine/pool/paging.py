@@ -25,12 +25,12 @@ def page_of(items: Iterable[L]) -> list[L]:
 
 
 def next_cursor(page: Sequence[Listed]) -> str | None:
-    """None after the last page."""
+    """Return the cursor of the next page, or None after the last page."""
     return cursor_of(page[-1]) if sum(map(json_bytes, page)) >= _PAGE_BYTES else None
 
 
 def cursor_of(item: Listed) -> str:
-    """A queue's name has no space, and nothing in it sorts before one."""
+    """Return an item's sort key. A queue's name has no space, and nothing in it sorts before one."""
     match item:
         case str():
             return item

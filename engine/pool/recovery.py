@@ -43,13 +43,13 @@ class Fact(NamedTuple):
 
 
 class Recovery:
-    """Give it the oldest run's snapshot, and then the facts of each run in order."""
+    """A pool being rebuilt. Give it the oldest run's snapshot, and then the facts of each run in order."""
 
     def __init__(self, name: str, config: Config) -> None:
         self.pool = PoolMachine(name, config)
         # The latest that each node said of itself. Only a resync can tell which of them are still there.
         self._nodes: dict[str, NodeUpdate] = {}
-        # By version. The pool goes back to an earlier one if the current one is set aside.
+        # The configurations by version. The pool goes back to an earlier one if the current is set aside.
         self._configs: dict[int, Config] = {config.version: config}
         self.errors: list[str] = []
 
@@ -62,7 +62,7 @@ class Recovery:
         self.pool.learner.review_quarantine()
 
     def add_snapshot(self, parts: Iterable[bytes], at: float, *, is_of_this_revision: bool) -> list[Fact]:
-        """Return the messages that its run had not read. What one revision set aside, another may handle."""
+        """Load a snapshot, and return its unread messages. Only its own revision keeps what it set aside."""
         unread: list[Fact] = []
         for part in parts:
             with skip_if_unreadable("a part of a snapshot", self.errors):
@@ -73,13 +73,13 @@ class Recovery:
         return unread
 
     def add_facts(self, facts: Iterable[Fact]) -> None:
-        """Skip a fact that raises an error, since it may be what broke the old run."""
+        """Learn from each fact. Skip one that raises an error, since it may be what broke the old run."""
         for at, what in facts:
             with skip_if_unreadable(f"a {type(what).__name__}", self.errors):
                 self._learn(what, at)
 
     def set_culprits_aside(self, facts: Iterable[Fact], cpu_time: Callable[[], float]) -> list[Culprit]:
-        """For a run that kept failing."""
+        """Find the input that made a run keep failing, and set it aside."""
         found = []
         for config in self._usable_configs():
             if not (culprit := Trial(Config(), cpu_time).try_alone(Configured(config=config))):
@@ -94,7 +94,7 @@ class Recovery:
         return found
 
     def finish(self, now: float) -> PoolMachine:
-        """A resync can miss that a node has just left, so those that are away are carried over."""
+        """Return the pool. Nodes that are away are carried over, as a resync can miss that one just left."""
         self.pool.scheduler.configure(self._latest_usable_config())
         for update in self._nodes.values():
             if update.state == "away":
@@ -126,18 +126,18 @@ class Recovery:
         self.pool.set_aside = dict(list(reasons.items())[-MOST_SET_ASIDE:])
 
     def _add_config(self, config: Config) -> None:
-        """One that is later than the current one was lost in a restore, or will be sent again."""
+        """Keep an earlier configuration. A later one was lost in a restore, or will be sent again."""
         if config.version < max(self._configs):
             self._configs[config.version] = config
 
     def _usable_configs(self) -> Iterator[Config]:
-        """The latest first."""
+        """Yield the configurations that have not been set aside, the latest first."""
         for _, config in sorted(self._configs.items(), reverse=True):
             if fingerprint_of(Configured(config=config)) not in self.pool.set_aside:
                 yield config
 
     def _latest_usable_config(self) -> Config:
-        """A node that the user has cordoned stays so."""
+        """Return the latest usable configuration, in which a node that the user has cordoned stays so."""
         return next(self._usable_configs(), Config()).but(cordoned=self._configs[max(self._configs)].cordoned)
 
     def _learn(self, what: Message | FinishedRound, at: float) -> None:

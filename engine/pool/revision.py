@@ -26,7 +26,7 @@ class Replacement(StrEnum):
 class RunState(NamedTuple):
     revision: int
     is_open: bool
-    # It closed with an error.
+    # Whether the run closed with an error.
     has_failed: bool = False
     task_attempt: int = 0
     was_reset: bool = False
@@ -48,5 +48,5 @@ def replacement_for(run: RunState) -> Replacement | None:
         return Replacement.ENDED
     if run.was_restored:
         return Replacement.RESTORED
-    # It has placed the jobs since the reset point anew, and not where they really run.
+    # A reset run has placed the jobs since the reset point anew, and not where they really run.
     return Replacement.RESET if run.was_reset else None

@@ -18,7 +18,7 @@ class RoundQueue:
     def __init__(self) -> None:
         self.gathered: dict[str, FailedAttempt] = {}
         self.in_round: dict[str, FailedAttempt] = {}
-        # Their round came back without a plan for them.
+        # The failures whose round came back without a plan for them.
         self.orphans: dict[str, FailedAttempt] = {}
         self.current: RoundInput | None = None
         self.number = 0

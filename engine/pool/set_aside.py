@@ -14,5 +14,5 @@ _INCIDENTAL: dict[str, Any] = {
 
 
 def fingerprint_of(message: Message) -> str:
-    """The same for every index of an array, so that one failure is enough."""
+    """Hash a message. Every index of an array gets the same hash, so that one failure is enough."""
     return hashlib.blake2s(message.model_dump_json(exclude=_INCIDENTAL).encode(), digest_size=12).hexdigest()

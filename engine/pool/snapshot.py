@@ -28,13 +28,13 @@ _PART_BYTES, _PART_WORK = 900_000, 15_000
 # Each part costs a round trip, so the rows that are many and quick to restore count for less.
 _QUICK_ROWS, _WORK_OF_OTHER_ROWS = ("waiter", "seen"), 3
 MOST_INLINE_BYTES = 700_000
-# For each of these: failures, answers, cancellations, and the ids of the jobs whose own did not fit.
+# The limit for each of: failures, answers, cancellations, and the ids of the jobs whose own did not fit.
 _MOST_PENDING_BYTES = 1 << 20
 _ANSWER: TypeAdapter[Answer] = TypeAdapter(Answer)
 
 
 class Snapshot(Model):
-    """Where its parts are, in order."""
+    """The places of a snapshot's parts, in order."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -56,7 +56,7 @@ class LearnedPiece(Model):
 
 
 def save(pool: PoolMachine) -> Iterator[bytes]:
-    """The pool must not change until the last part has been taken."""
+    """Yield a snapshot's parts. The pool must not change until the last part has been taken."""
     assert pool.is_quiet
     texts = TextTable()
     return parts_of(each for row in _rows_of(pool, texts) for each in (*texts.save_new(), row))
@@ -82,7 +82,7 @@ def lines_in(part: bytes) -> list[bytes]:
 
 
 def unread_row(inbox: str) -> SavedRow:
-    """For a signal that came while the snapshot was being written."""
+    """Make the row for a signal that came while the snapshot was being written."""
     return ["unread", inbox]
 
 
@@ -123,7 +123,7 @@ def _as_many_as_fit(rows: Iterable[tuple[str, SavedRow]], left_out: dict[str, No
 
 
 class SnapshotLoader:
-    """Give it each part in order. `pool` is whole after the last."""
+    """A reader of snapshots. Give it each part in order, and `pool` is whole after the last."""
 
     def __init__(self, name: str, most_waiting: int = MOST_WAITING) -> None:
         self.pool = PoolMachine(name, Config(), most_waiting)
@@ -178,7 +178,7 @@ class SnapshotLoader:
                 raise ValueError(f"a snapshot has an unknown row, {row[0]}")
 
     def _restore_job(self, sequence: int, attempt: int, template: str | None) -> None:
-        """These rows come in the order of the scheduler's own, and so need no ids."""
+        """Restore the next job's row. These come in the order of the scheduler's own, and so need no ids."""
         pool, scheduler = self.pool, self.pool.scheduler
         self._jobs = self._jobs or iter((*scheduler.bookings, *scheduler.backlog.waiters))
         pool.last_seen[job := next(self._jobs)] = sequence, attempt

@@ -66,13 +66,13 @@ class TemplateStatus(Model):
     last_finished_at: Moment
     last_state: str | None
     retries_in_a_row: int
-    # By index. Jobs outside arrays are under "".
+    # The times of failures, by index. Jobs outside arrays are under "".
     failure_times: dict[str, list[Moment]]
     cooldown_until: Moment | None
     requested_bytes: int
     learned_bytes: int | None
     peak_bytes: list[int]
-    # Of its latest attempt.
+    # Whether the template's latest attempt was elastic.
     was_elastic: bool = False
 
 
@@ -113,7 +113,7 @@ def node_statuses(scheduler: Scheduler, learned: LearnedState, after: str = "") 
 
 
 def node_specs(scheduler: Scheduler, labels: Collection[str], after: str = "") -> Iterator[NodeSpec]:
-    """With only those labels, since a fleet's labels may take megabytes and a probe needs few of them."""
+    """Yield the nodes' specs with only the labels that a probe needs, since all may take megabytes."""
     for node in _nodes_after(scheduler, after):
         assert node.spec
         yield node.spec.but(labels={key: value for key, value in node.spec.labels.items() if key in labels})

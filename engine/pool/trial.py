@@ -11,7 +11,7 @@ from mulligan.engine.retry.round import plan_now
 from mulligan.engine.spec.config import Config
 from mulligan.engine.words import shortened
 
-# Of cpu time. A workflow task may take 2 s.
+# The most cpu time for one message. A workflow task may take 2 s.
 _SLOWEST_MESSAGE = 1.5
 _LONGEST_TRIAL = 10.0
 _MOST_STEPS = 5
@@ -43,7 +43,7 @@ class Trial:
         self._now = _START
 
     def culprits(self, nodes: Iterable[NodeUpdate], messages: Sequence[Message]) -> Iterator[Culprit]:
-        """Tries the nodes, which then stay, and then the other messages from the latest back."""
+        """Yield the culprits. Try the nodes, which then stay, and then other messages, the latest first."""
         for node in nodes:
             if culprit := self.try_alone(node):
                 yield culprit

@@ -13,7 +13,7 @@ UsageGrouping = Literal["queue", "user", "template"]
 
 
 class Account(Model):
-    """Memory is in GiB."""
+    """The totals of one queue, user or template. Memory is in GiB."""
 
     name: str
     jobs: int
@@ -85,7 +85,7 @@ class Ledger:
         self._total = _Sums()
 
     def add(self, name: str, usage: JobUsage) -> None:
-        """A job that began before the period counts by the part of its life that lies within."""
+        """Add a job's usage. One that began before the period counts by the part that lies within."""
         if usage.ended < self._since:
             return
         part = 1 if usage.began >= self._since else (usage.ended - self._since) / (usage.ended - usage.began)

@@ -90,6 +90,6 @@ def body_of(announcement: Announcement, delivery_id: str) -> dict[str, Any]:
 
 
 def _inert(text: str) -> str:
-    """Slack reads `<...>` as a mention or a link, and makes links of bare addresses by itself."""
+    """Defuse a text for Slack, which reads `<...>` as a mention or link, and links bare addresses too."""
     broken = _MENTION_OR_LINK.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", printable(text).replace("\n", " "))
     return html.escape(broken, quote=False)

@@ -11,7 +11,7 @@ from mulligan.engine.retry.plan import Decision
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
-    """`started` and `failed` are of an attempt. `waiting` gives a reason to wait. `ended` comes last."""
+    """A step in a job's life: a reason for `waiting`, an attempt `started` or `failed`, and last `ended`."""
 
     kind: Literal["waiting", "started", "failed", "ended"]
     message: str

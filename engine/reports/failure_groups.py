@@ -23,7 +23,7 @@ _TOLD_BY_CATEGORY = (OOM, TIMEOUT)
 
 
 class Cause(NamedTuple):
-    """Equal for jobs that failed alike."""
+    """What jobs that failed alike have in common."""
 
     category: str | None
     exit_code: int | None = None
@@ -43,7 +43,7 @@ class FailureGroup(NamedTuple):
 
     @property
     def description(self) -> str:
-        """Of its first job."""
+        """How the group's first job failed, in words."""
         first = self.jobs[0]
         if not (last := job_text.deciding_attempt(first)):
             return f"Could not run ({first.reason}). {first.message}"
@@ -64,14 +64,14 @@ def cause_of(record: JobRecord) -> Cause:
 
 
 def is_in_category(record: JobRecord, category: str) -> bool:
-    """`category` may have a subcategory after a slash. A job that never ran answers to its reason."""
+    """Whether a job failed under `category[/subcategory]`. A job that never ran goes by its reason."""
     if not (last := job_text.deciding_attempt(record)):
         return category == record.reason
     return category in (last.category, job_text.category(last))
 
 
 def failure_groups(records: Sequence[JobRecord]) -> list[FailureGroup]:
-    """The largest first. The records of jobs that have not failed show what is particular to a group."""
+    """Group failed jobs by cause, largest first. The other records show what is particular to a group."""
     by_cause: dict[Cause, list[JobRecord]] = defaultdict(list)
     for record in records:
         if record.state is State.FAILED:

@@ -65,7 +65,7 @@ def of_store_error(message: str) -> Finding:
 
 
 def of_workers(versions: Mapping[str, str], ours: str) -> Finding:
-    """By process."""
+    """Check the control workers' versions, which are given by process."""
     if others := _grouped(versions, lambda version: version != ours and version):
         listed = "; ".join(f"{named(workers)}: {version}" for version, workers in others.items())
         return warning(
@@ -91,7 +91,7 @@ def of_own_clock(skew: float) -> Finding:
 
 
 def of_nodes(facts: Mapping[str, NodeFacts], ours: str, *, has_key: bool) -> Iterator[Finding]:
-    """By the node's name. Nodes with the same fault share a finding."""
+    """Check the nodes' facts, which are given by name. Nodes with the same fault share a finding."""
     for version, nodes in _grouped(facts, lambda each: each.version).items():
         if version == ours:
             yield ok("nodes", f"{named(nodes)}: {version}.")
@@ -137,7 +137,7 @@ def _skew_in_words(skew: float) -> str:
 def _grouped(
     by_name: Mapping[str, T], trait: Callable[[T], str | Literal[False] | None]
 ) -> dict[str, list[str]]:
-    """The names by their trait, without those that have none."""
+    """Group the names by their trait, leaving out those that have none."""
     groups = defaultdict(list)
     for name, each in by_name.items():
         if found := trait(each):

@@ -12,7 +12,7 @@ from mulligan.engine.spec.pod import POD_ENFORCEMENT
 from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.words import count
 
-# By exit code, as a shell gives it on Linux.
+# The signals' names by exit code, as a shell gives it on Linux.
 _SIGNALS = {132: "SIGILL", 134: "SIGABRT", 135: "SIGBUS", 136: "SIGFPE", 137: "SIGKILL", 139: "SIGSEGV"}
 _KILLED = 137
 
@@ -27,14 +27,14 @@ def category(attempt: Attempt) -> str:
 
 
 def _reached_its_limit(attempt: Attempt) -> bool:
-    """A user's categories may file any failure under `oom`. A pod's peak is no proof."""
+    """Whether an `oom` attempt hit its limit, as users may so name any failure. A pod's peak is no proof."""
     if attempt.peak_memory_bytes is None or attempt.memory_enforcement == POD_ENFORCEMENT:
         return attempt.exit_code in (None, _KILLED)
     return attempt.peak_memory_bytes >= attempt.memory_bytes
 
 
 def how_it_ended(attempt: Attempt) -> str:
-    """The end of a sentence about the attempt or its job."""
+    """Say how an attempt ended, as the end of a sentence about it or its job."""
     match attempt.category, attempt.subcategory:
         case "oom", _ if attempt.memory_limit_bytes and attempt.memory_enforcement == POD_ENFORCEMENT:
             cause = f"ran out of memory, under a limit of {describe_memory(attempt.memory_limit_bytes)}"
@@ -84,13 +84,13 @@ def what_happened(attempt: Attempt) -> str:
 
 
 def deciding_attempt(record: Record) -> Attempt | None:
-    """The attempt that a failed job failed by. One that no node could hold has none."""
+    """Return the attempt that a failed job failed by. A job that no node could hold has none."""
     last = record.attempts[-1] if record.attempts else None
     return last if last and record.state is State.FAILED and last.decision == record.reason else None
 
 
 def describe_elastic(attempt: Attempt) -> str | None:
-    """Its three numbers. The booking is a mean once it has ended."""
+    """Describe an elastic attempt's request, booking and limit. The booking is a mean once it has ended."""
     if not (attempt.memory_limit_bytes and attempt.booked_memory_bytes):
         return None
     sizes = attempt.memory_bytes, attempt.booked_memory_bytes, attempt.memory_limit_bytes
@@ -114,7 +114,7 @@ def repeated_limit(record: Record, overrides: Overrides) -> str | None:
 
 
 def setback(attempt: Attempt) -> str:
-    """Of an attempt that will be followed by another."""
+    """Say what happened to an attempt that will be followed by another, and when that comes."""
     verb = "Requeued" if attempt.decision is Decision.REQUEUE else "Retrying"
     when = (
         f" in {format_duration(round(attempt.delay_seconds, 1) or attempt.delay_seconds)}"

@@ -17,7 +17,7 @@ _NUMERAL = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
 
 class ResultRow(NamedTuple):
     record: JobRecord
-    # By column. A missing value is None, or absent.
+    # The row's values, by column. A missing value is None, or absent.
     values: dict[str, object]
 
 
@@ -26,7 +26,7 @@ class ResultTable(NamedTuple):
     rows: list[ResultRow]
 
     def sorted_by(self, field: str) -> "ResultTable":
-        """`-field` is descending. Either way: numbers, text, NaN or infinity, and missing values last."""
+        """Sort by `field`, or down by `-field`. Numbers come first, then text, NaN or infinity, and gaps."""
         column = field if field in self.columns else field.removeprefix("-")
         if column not in self.columns:
             raise InputError(f"there is no field {column!r}. These jobs have {', '.join(self.columns)}.")
@@ -51,7 +51,7 @@ class ResultTable(NamedTuple):
 
 
 def result_table(records: Sequence[JobRecord]) -> ResultTable:
-    """A column whose name is taken gets `params.` or `result.` before it."""
+    """Make a table of jobs. A column whose name is taken gets `params.` or `result.` before it."""
     columns = list(_OWN_COLUMNS)
     has_plain_results = any(not isinstance(each.result, dict | None) for each in records)
     taken = {*columns, *[_WHOLE_RESULT] * has_plain_results}
@@ -81,7 +81,7 @@ def is_numeral(text: str) -> bool:
 
 
 def _as_object(result: object) -> dict[str, object]:
-    """Each field of a nested object is a column too, such as `val.loss`."""
+    """Flatten a result into columns. Each field of a nested object is one too, such as `val.loss`."""
     flat: dict[str, object] = {}
     for key, value in result.items() if isinstance(result, dict) else ():
         inner = {f"{key}.{name}": each for name, each in _as_object(value).items()}
@@ -90,7 +90,7 @@ def _as_object(result: object) -> dict[str, object]:
 
 
 def _columns_for(objects: Sequence[Mapping[str, object]], prefix: str, taken: set[str]) -> dict[str, str]:
-    """By key, in the order in which they first appear. It adds them to `taken`."""
+    """Name a column for each key, in the order in which they first appear, and add the names to `taken`."""
     columns = {}
     for key in dict.fromkeys(key for each in objects for key in each):
         column = key

@@ -10,7 +10,7 @@ from mulligan.engine.words import count
 
 
 def describe_savings(records: Iterable[Record]) -> str | None:
-    """None if no elastic attempt ran."""
+    """Say what elastic memory saved, or return None if no elastic attempt ran."""
     seconds = booked = requested = 0.0
     outgrew = could_not_grow = 0
     for attempt in (attempt for record in records for attempt in record.attempts):

@@ -28,7 +28,7 @@ class SpecDetails(Model):
     cpu: Number
     memory_bytes: int
     gpus: int
-    # Of the latest attempt.
+    # The runtime of the latest attempt.
     runtime: Runtime | None
 
     @classmethod

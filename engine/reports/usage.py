@@ -18,7 +18,7 @@ _NEVER_RAN = (Ending.RETURNED, Ending.REFUSED)
 
 
 class ResourceTime(Model):
-    """In cores, GPUs and GiB, each times seconds."""
+    """Resources over time: cores, GPUs and GiB, each times seconds."""
 
     cpu: float = 0
     gpu: float = 0
@@ -40,17 +40,17 @@ class JobUsage(Model):
     # More than one for a pack.
     jobs: int = 1
     booked: ResourceTime = ResourceTime()
-    # Its memory is each attempt's peak.
+    # What was used. For memory that is each attempt's peak.
     used: ResourceTime = ResourceTime()
     # What was booked by the attempts that failed, and by one that succeeded after them.
     wasted: ResourceTime = ResourceTime()
     rescued: ResourceTime | None = None
-    # None if they are too many.
+    # The nodes that the job ran on, or None if they are too many.
     nodes: tuple[str, ...] | None = None
 
 
 def usage_of(record: JobRecord, spec: JobSpec, now: float) -> JobUsage | None:
-    """None if it never ran. A pack counts its indices that succeeded, since each other counts itself."""
+    """Sum a job's usage, or None if it never ran. A pack counts its successes; other indices, themselves."""
     attempts = list(_succeeded_in(record) if isinstance(record, PackRecord) else record.attempts)
     spans = [
         (each, each.started_at.timestamp(), each.finished_at.timestamp() if each.finished_at else now)

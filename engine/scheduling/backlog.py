@@ -51,7 +51,7 @@ class ShapeGroup:
     queue: Queue
     asked: Shape
     key: Hashable
-    # As asked, but for memory that has been learned.
+    # The shape as asked, but for memory that has been learned.
     shape: Shape
     total: Amounts
     # When it last placed a job, or began.
@@ -149,9 +149,9 @@ class Backlog:
             self._lone.pop(job_set.queue, None)
 
     def rerank(self) -> int:
-        """Ranks one job set whose top has changed. Returns the work that took, or 0 if none was left.
+        """Rank one job set whose top has changed. Return the work that took, or 0 if none was left.
 
-        It waits until the order is needed. For a set with no rival in its queue, it never is.
+        Ranking waits until the order is needed. For a set with no rival in its queue, it never is.
         """
         if not self._outdated:
             return 0
@@ -186,7 +186,7 @@ class Backlog:
         self._rank_group(group)
 
     def review_backoffs(self, queues: Collection[Queue]) -> None:
-        """Their properties have changed, so their job sets are judged anew."""
+        """End the backoffs in queues whose properties have changed, so their job sets are judged anew."""
         for job_set in self.job_sets.values():
             if job_set.queue in queues:
                 self._end_backoff(job_set)

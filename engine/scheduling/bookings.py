@@ -19,7 +19,7 @@ class Booking(NamedTuple):
     job: str
     queue: str
     job_set: str
-    # Of each seat, as it was granted.
+    # The resources of each seat, as it was granted.
     resources: Amounts
     seats: tuple[Seat, ...]
     since: float
@@ -27,17 +27,17 @@ class Booking(NamedTuple):
     asked: Shape | None = None
     elastic: ElasticBooking | None = None
     priority: float = 0
-    # As in its shape.
+    # Whether the job may be preempted, as its shape says.
     preemptible: bool | None = None
     # Jobs that were stopped for it.
     preempted: tuple[str, ...] = ()
 
     def resources_of(self, rank: int) -> Amounts:
-        """What it holds now."""
+        """Return what the replica of this rank holds now."""
         return self.resources | {MEMORY: self.elastic.memory_of(rank)} if self.elastic else self.resources
 
     def resources_on(self, node: str | None) -> Amounts:
-        """With None, on all its nodes."""
+        """Return what the job holds on one node, or with None on all its nodes."""
         total: Amounts = {}
         for rank, seat in enumerate(self.seats):
             if node in (None, seat.node):

@@ -13,7 +13,7 @@ class Claim:
     waiter: WaitingJob
     # Replicas per node.
     nodes: dict[Node, int]
-    # For each replica. It takes a node's free room below zero until they have stopped.
+    # What is held for each replica. It takes a node's free room below zero until the victims have stopped.
     held: Amounts = field(default_factory=dict)
 
     def hold(self, fleet: NodeSet) -> None:

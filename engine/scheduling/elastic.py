@@ -12,7 +12,7 @@ _LONGEST_FALL_DELAY = 3.0
 
 
 class Elasticity(Model):
-    """Of a shape whose policy is elastic."""
+    """The part of a shape that says how its elastic policy applies."""
 
     settle_after: float
     # The most that the policy would grow it to.
@@ -22,7 +22,7 @@ class Elasticity(Model):
 
 
 class ElasticTerms(Model):
-    """Of one attempt, and for a gang of each replica."""
+    """The elastic memory figures of one attempt, and for a gang of each replica."""
 
     request: int
     # What it starts with.
@@ -40,7 +40,7 @@ class ElasticTerms(Model):
         return min(max(floor, target_for(peak)), self.limit)
 
     def mean_booking(self, peak: int, seconds: float) -> int:
-        """As if it had reached its peak at once, and learned nothing from a sibling."""
+        """Estimate the mean booking, as if the peak came at once and no sibling taught anything."""
         unsettled = min(self.falls_by / seconds, 1) if seconds > 0 else 1
         before, after = (self.booking_for(peak, is_settled=each) for each in (False, True))
         return round(before * unsettled + after * (1 - unsettled))
@@ -80,5 +80,5 @@ def target_for(peak: int) -> int:
 
 
 def fall_deadline(settle_after: float) -> float:
-    """A booking's fall waits a moment more, so that those of several attempts share a message."""
+    """Return when a booking must fall: a moment after it settles, so that several share a message."""
     return settle_after + min(settle_after / 4, _LONGEST_FALL_DELAY)

@@ -15,11 +15,11 @@ from mulligan.engine.spec.quantities import MEMORY
 
 
 class ElasticTotals(Model):
-    """Of some elastic replicas. This is JSON that users read."""
+    """The totals of some elastic replicas. This is JSON that users read."""
 
     replicas: int = 0
     booked_bytes: int = 0
-    # Their peaks, as far as nodes have reported them.
+    # The sum of the replicas' peaks, as far as nodes have reported them.
     used_bytes: int = 0
     limit_bytes: int = 0
 
@@ -55,11 +55,11 @@ class ElasticBookings:
     def __init__(self, bookings: dict[str, Booking], fleet: NodeSet, queues: QueueTree, sizer: Sizer) -> None:
         self._bookings, self._fleet, self._queues, self._sizer = bookings, fleet, queues, sizer
         self.by_queue: dict[str, ElasticTotals] = {}
-        # By queue and template: those that a newly learned size could lower.
+        # The bookings that a newly learned size could lower, by queue and template.
         self._unsettled: dict[tuple[str, str], dict[str, None]] = {}
 
     def count(self, booking: Booking, times: int) -> None:
-        """For a booking that has just been made, or is about to go."""
+        """Count a booking that has just been made (+1), or is about to go (-1)."""
         if not booking.elastic:
             return
         for seat in booking.seats:

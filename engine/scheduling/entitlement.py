@@ -9,7 +9,7 @@ _WEIGHT_SCALE = 10**21
 
 
 class Entitlements:
-    """For one search. It counts the preemptions that are under way as done."""
+    """The queues' shares during one search, with the preemptions that are under way counted as done."""
 
     def __init__(self, tree: QueueTree) -> None:
         self._tree = tree
@@ -27,7 +27,7 @@ class Entitlements:
             self._shares.pop(queue, None)
 
     def may_take(self, taker: Queue, giver: Queue, preemptible_demand: Amounts | None = None) -> bool:
-        """Two leaves are judged where they part ways. A taker that is preemptible gives its demand."""
+        """Whether one leaf may preempt another where they part. A preemptible taker gives its demand."""
         pairs = zip(reversed(taker.path), reversed(giver.path), strict=False)
         mine, theirs = next(pair for pair in pairs if pair[0] is not pair[1])
         if self._share(theirs) <= self._fair_share(theirs) or self._share(mine) >= self._fair_share(mine):
@@ -54,7 +54,7 @@ class Entitlements:
         return self._fair_shares[queue]
 
     def _divide(self, parent: Queue) -> None:
-        """By weight. What a queue with no waiting job leaves of its part goes to the others."""
+        """Divide a queue's share by weight. What a child with no waiting job leaves goes to the others."""
         left = max(self._fair_share(parent), self._share(parent))
         weights = {queue: _WEIGHT_SCALE // queue.factor for queue in self._active_children[parent]}
         total = sum(weights.values())

@@ -20,7 +20,7 @@ class FeasibilityCache:
         self.known: dict[ShapeGroup, tuple[str, ...] | None] = {}
 
     def avoided_by(self, group: ShapeGroup) -> Collection[str] | None:
-        """None if the group could never fit."""
+        """Return the nodes that a group keeps off, or None if it could never fit."""
         if group not in self.known:
             for shape in self._sizes(group):
                 group.shape, group.total = shape, shape.total
@@ -30,7 +30,7 @@ class FeasibilityCache:
         return self.known[group]
 
     def _sizes(self, group: ShapeGroup) -> Iterable[Shape]:
-        """The learned size, else the most that can be placed, else the size that was asked for."""
+        """Yield the sizes to try: the learned one, the most that can be placed, then the one asked for."""
         asked = group.asked
         if asked.sizing:
             yield (learned := asked.with_memory(self._sizer(group.queue.name, asked)))
@@ -42,7 +42,7 @@ class FeasibilityCache:
         yield asked
 
     def _avoidance(self, group: ShapeGroup) -> tuple[str, ...] | None:
-        """Wishes are dropped until the shape could fit. Only an open node spares a quarantined one."""
+        """Choose nodes to avoid, dropping wishes until it fits. Only open nodes spare quarantined ones."""
         shape = group.shape
         for queue in group.queue.path:
             if any(amount > queue.limit.get(resource, amount) for resource, amount in group.total.items()):

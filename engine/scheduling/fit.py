@@ -68,7 +68,7 @@ class FitResult(Model):
     fits: bool
     # No known node would do, but one may yet join.
     may_wait: bool = False
-    # With a refusal: the most memory at which the shape would fit, if any would.
+    # After a refusal, the most memory at which the shape would fit, if any would.
     most_memory: int | None = None
     cause: FitCause | None = None
     message: str | None = None
@@ -175,7 +175,7 @@ def _most_memory_on(shape: Shape, nodes: list[NodeSpec]) -> int:
 
 
 def _kept_off(shape: Shape, fleet: FleetView) -> str:
-    """Names a node that is large enough, and what keeps the job off it."""
+    """Name a node that is large enough, and what keeps the job off it."""
     for node in fleet.nodes:
         if copies(shape.resources, node.resources) and (reason := mismatch(shape, node)):
             return f" Node {node.name} is large enough, but {reason.text}."

@@ -4,7 +4,7 @@ import heapq
 
 
 class PriorityHistogram:
-    """Constant time, unless a band opens or the top band empties. Those cost the logarithm of the bands."""
+    """Counts by priority. A move takes constant time, or logarithmic if a band opens or the top empties."""
 
     __slots__ = ("_bands", "counts", "top")
 
@@ -15,7 +15,7 @@ class PriorityHistogram:
         self._bands: list[float] = []
 
     def move(self, old: float | None, new: float | None) -> bool:
-        """Moves one count. None is outside the histogram. Returns whether the top changed."""
+        """Move one count, where None is outside the histogram. Return whether the top changed."""
         counts, bands = self.counts, self._bands
         if new is not None:
             if new not in counts:

@@ -32,7 +32,7 @@ class IndexedHeap:
         return len(self._heap)
 
     def __iter__(self) -> Iterator[Entry]:
-        """In no useful order."""
+        """Iterate over the entries in no useful order."""
         return (place.entry for place in self._heap)
 
     @property
@@ -40,7 +40,7 @@ class IndexedHeap:
         return self._heap[0].entry
 
     def in_order(self) -> Iterator[Entry]:
-        """It costs only as much as is taken of it."""
+        """Yield the entries in order, at a cost that grows only with how many are taken."""
         frontier = [(place.entry, 0) for place in self._heap[:1]]
         while frontier:
             entry, at = heapq.heappop(frontier)

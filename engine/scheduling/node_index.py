@@ -9,7 +9,7 @@ Position = tuple[int, int, int]
 
 
 def position(amounts: Mapping[str, int]) -> Position:
-    """GPUs weigh most, which keeps other work off GPU nodes while there is room elsewhere."""
+    """Return the key for best fit. GPUs weigh most, so other work goes elsewhere while there is room."""
     return max(amounts.get(GPU, 0), 0), max(amounts.get(CPU, 0), 0), max(amounts.get(MEMORY, 0), 0)
 
 
@@ -35,7 +35,7 @@ class NodeIndex:
             del self._shelves[level], self._levels[bisect_left(self._levels, level)]
 
     def with_room(self, need: Position) -> Iterator[str]:
-        """The tightest fit comes first."""
+        """Yield the nodes that have room, the tightest fit first."""
         gpus, cpu, memory = need
         levels = self._levels
         at = bisect_left(levels, (gpus, cpu))

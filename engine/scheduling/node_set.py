@@ -17,7 +17,7 @@ _MOST_INDEXES = 256
 
 @dataclass(slots=True, eq=False)
 class Node:
-    """A node that is forgotten, or was never seen, has no spec. It stays only while jobs claim it."""
+    """A node and its bookings. One that is forgotten or unseen has no spec, and stays only while claimed."""
 
     name: str
     spec: NodeSpec | None = None
@@ -40,7 +40,7 @@ class Node:
 
     @property
     def seats(self) -> int:
-        """A cluster's node has a limit of pods."""
+        """How many replicas the node can hold. Only a cluster's node has a limit, on its pods."""
         most = self.spec.cluster.most_pods if self.spec and self.spec.cluster else None
         return LARGEST if most is None else most
 
@@ -113,7 +113,7 @@ class NodeSet:
             del self.nodes[node.name]
 
     def take(self, node: Node, amounts: Mapping[str, int], times: int = 1) -> None:
-        """Negative `times` gives back."""
+        """Take resources from a node's free room. Negative `times` gives them back."""
         add_to(node.free, amounts, -times)
         old, node.indexed_at = node.indexed_at, position(node.free)
         for index in node.indexes:
@@ -123,7 +123,7 @@ class NodeSet:
             self.freed[node] = None
 
     def find_room(self, shape: Shape, avoid: Collection[str]) -> list[Node] | None:
-        """One node per replica, or None if they do not all fit now."""
+        """Find a node for each replica, or return None if they do not all fit now."""
         found: list[Node] = []
         for name in self._index(shape).with_room(position(shape.resources)):
             if name not in avoid:
@@ -139,7 +139,7 @@ class NodeSet:
         return map(self.nodes.__getitem__, self._index(shape).with_room((0, 0, 0)))
 
     def with_room(self, shape: Shape) -> Iterator[Node]:
-        """By GPUs, cpu and memory alone."""
+        """Yield the nodes with room for one replica, judged by GPUs, cpu and memory alone."""
         return map(self.nodes.__getitem__, self._index(shape).with_room(position(shape.resources)))
 
     def _index(self, shape: Shape) -> NodeIndex:

@@ -13,7 +13,7 @@ _Place = tuple[float, float, str]
 
 class PreemptibleJobs:
     def __init__(self) -> None:
-        # By leaf, and then by rough size, so that a rare large job is not hidden behind many small ones.
+        # The jobs by leaf, and then by rough size, so that a rare large job is not hidden behind small ones.
         self._lists: dict[Queue, dict[Hashable, SortedList[_Place]]] = {}
         self._places: dict[str, tuple[Queue, Hashable, _Place]] = {}
 
@@ -44,7 +44,7 @@ class PreemptibleJobs:
             del self._lists[leaf]
 
     def by_size(self, leaf: Queue, less_urgent_than: float) -> list[Iterator[str]]:
-        """No list is empty."""
+        """List a leaf's less urgent jobs, with one iterator for each rough size. None of them is empty."""
         return [
             (job for _, _, job in places.irange(maximum=(-less_urgent_than, -float("inf"), "")))
             for places in self._lists.get(leaf, {}).values()

@@ -36,7 +36,7 @@ class Preemptor:
         self._backlog, self._fleet, self._queues, self._feasibility = backlog, fleet, queues, feasibility
         self._bookings, self._reservations = bookings, reservations
         self.preemptible = PreemptibleJobs()
-        # By job, oldest first.
+        # The claims by job, oldest first.
         self.claims: dict[str, Claim] = {}
         # Each victim that still holds its room, with the job that it makes way for.
         self.stopping: dict[str, str] = {}
@@ -49,7 +49,7 @@ class Preemptor:
         self._next_overdue_at: float | None = None
 
     def count(self, booking: Booking, leaf: Queue, times: int) -> None:
-        """For a booking that has just been made, or is about to go."""
+        """Count a booking that has just been made (+1), or is about to go (-1)."""
         self.has_news = True
         if times > 0 and leaf.allows_preemption_of(booking.preemptible):
             self.preemptible.add(booking, leaf)
@@ -58,7 +58,7 @@ class Preemptor:
             self.stopping.pop(booking.job, None)
 
     def review(self, booking: Booking) -> None:
-        """Its priority or its queue's settings have changed."""
+        """Judge a booking again, after its priority or its queue's settings have changed."""
         self.preemptible.discard(booking.job)
         if booking.job not in self.stopping:
             self.count(booking, self._queues.leaf(booking.queue), +1)
@@ -80,7 +80,7 @@ class Preemptor:
                 yield job
 
     def met_claims(self) -> Iterator[tuple[WaitingJob, list[Node]]]:
-        """The caller starts each before it takes the next. A claim sees only the holds of older ones."""
+        """Yield each claim that can start, to be started before the next. Each sees only older holds."""
         for claim in self.claims.values():
             claim.let_go(self._fleet)
         for job, claim in list(self.claims.items()):
@@ -98,7 +98,7 @@ class Preemptor:
                 self.end_claim(job)
 
     def search(self, now: float, preempt_after: float) -> None:
-        """For when a pass has placed all that it can."""
+        """Search for jobs to preempt, if that is due. Call this when a pass has placed all that it can."""
         if not ((self.preemptible or self.stopping) and self._backlog.parked):
             self.wake_at = None
             return
@@ -140,7 +140,7 @@ class Preemptor:
         )
 
     def _groups_in_turn(self, scope: SearchScope) -> list[ShapeGroup]:
-        """In the fair order, but for those that a search ran out of steps before: they come first."""
+        """List the groups to search for in fair order, but first those that a search had no steps for."""
         hopeful = {
             leaf: self._queues.fair_path(leaf)
             for leaf in self._queues.leaves.values()

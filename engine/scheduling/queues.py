@@ -22,7 +22,7 @@ def add_to(amounts: Amounts, change: Mapping[str, int], times: int = 1) -> None:
 
 
 class Queue:
-    """A queue's own jobs sit in a leaf beneath it, which shares with its child queues at weight 1."""
+    """A node of the queue tree. Its own jobs sit in a leaf, which shares with its children at weight 1."""
 
     def __init__(self, name: str, parent: "Queue | None", *, is_leaf: bool = False) -> None:
         self.name = name
@@ -58,7 +58,7 @@ class Queue:
                         yield queue, resource
 
     def move_top(self, old: float | None, new: float | None) -> None:
-        """A job set's most urgent priority changed. It goes up only as far as it changes a top."""
+        """Record a change in a job set's most urgent priority, up the tree as far as it changes a top."""
         for queue in self.path:
             before = queue.tops.top
             if not queue.tops.move(old, new):
@@ -133,7 +133,7 @@ class QueueTree:
                 queue.last_turn = self._turn
 
     def charge_memory(self, leaf: Queue, more: int) -> None:
-        """For a job that runs on, so it is no turn."""
+        """Charge more memory for a job that runs on, without counting that as a turn."""
         for queue in leaf.path:
             add_to(queue.used, {MEMORY: more})
             queue.share = None
@@ -155,7 +155,7 @@ class QueueTree:
         return queue.share * queue.factor, queue.tops.top or 0, queue.last_turn, queue.name
 
     def fair_path(self, leaf: Queue) -> list[tuple[int, float, int, str]]:
-        """Leaves sort by this as the fair order would serve them."""
+        """Return a key by which leaves sort as the fair order would serve them."""
         return [self._fair_order(queue) for queue in reversed(leaf.path)]
 
     def next_job(self) -> str | None:

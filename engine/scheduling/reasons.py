@@ -68,7 +68,7 @@ class OverLimit(Model):
 class NoRoom(Model):
     kind: Literal["no-room"] = "no-room"
     nodes: int
-    # By the end of the sentence "The node ...". A node may have several.
+    # Counts of nodes, by the end of the sentence "The node ...". A node may have several causes.
     causes: dict[str, int]
     # Each node once.
     nodes_by_cause: dict[NodeCause, int]
@@ -128,7 +128,7 @@ Reason = Annotated[
 
 
 def reasons_for(job: str, scheduler: Scheduler) -> list[Reason]:
-    """It changes nothing, not even a cache: a query is not replayed."""
+    """List why a job waits. This changes nothing, not even a cache, since a query is not replayed."""
     if not (waiter := scheduler.backlog.waiters.get(job)):
         return []
     if claim := scheduler.preemptor.claims.get(job):

@@ -32,10 +32,10 @@ class Reservation:
     held_in_queue: Amounts = field(default_factory=dict)
 
     def hold(self, fleet: NodeSet) -> None:
-        """Holds in stages, so that a long wait for one thing does not idle the others.
+        """Hold room in stages, so that a long wait for one thing does not idle the others.
 
-        First comes the queue's allowance of GPUs and the like, then those on the nodes, then the
-        allowance of cpu and memory, and only then the nodes' cpu and memory.
+        First comes the queue's allowance of GPUs and the like, then those on the nodes, then the allowance of
+        cpu and memory, and only then the nodes' cpu and memory.
         """
         group = self.waiter.set_group.group
         scarce, scarce_total = scarce_part(group.shape.resources), scarce_part(group.total)
@@ -51,7 +51,7 @@ class Reservation:
     def review(
         self, avoid: Collection[str], fleet: NodeSet, bookings: Mapping[str, Booking], now: float
     ) -> None:
-        """Chooses again, in case a long job is in the way. Reviews thin out, so it cannot wander for ever."""
+        """Choose nodes again, in case a long job is in the way. Reviews thin out, so the choice settles."""
         self.nodes = (
             choose_nodes(self.waiter.set_group.group.shape, avoid, fleet, bookings, now, self.nodes)
             or self.nodes
@@ -111,7 +111,7 @@ def choose_nodes(
 
 
 def _waits(node: Node, shape: Shape, bookings: Mapping[str, Booking], now: float) -> list[float]:
-    """For each replica that the node could take, how long the oldest job in its way has run.
+    """Return, for each replica that the node could take, how long the oldest job in its way has run.
 
     Run times are unknown, and a job that has run long is likely to run longer.
     """

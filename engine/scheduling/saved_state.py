@@ -15,7 +15,7 @@ from mulligan.engine.spec.quantities import MEMORY
 
 
 def save_scheduler(scheduler: Scheduler, texts: TextTable) -> Iterator[SavedRow]:
-    """Bookings and waiters keep their order, so other rows may refer to them by position."""
+    """Yield the scheduler's rows. Bookings and waiters keep their order, so other rows go by position."""
     backlog, number = scheduler.backlog, texts.number
     for booking in scheduler.bookings.values():
         yield [
@@ -60,7 +60,7 @@ def save_scheduler(scheduler: Scheduler, texts: TextTable) -> Iterator[SavedRow]
 
 
 def resources_but_memory(booking: Booking) -> str:
-    """Learned memory may differ for every job, and the rest seldom does."""
+    """Dump a booking's resources without memory, which may differ for every job while the rest repeat."""
     return json.dumps(
         {name: amount for name, amount in booking.resources.items() if name != MEMORY}, ensure_ascii=False
     )

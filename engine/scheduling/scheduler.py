@@ -18,7 +18,7 @@ from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import CPU, GPU, Amounts
 
-# For jobs that need GPUs or the like, which may wait long without holding cpu. As many again for the rest.
+# The limit for jobs that need GPUs or the like, which may wait long without holding cpu. As many for others.
 MOST_RESERVATIONS = 16
 _MOST_OVERDUE = 128
 # A pass is bounded in steps. Looking at this many nodes or job set groups counts as one.
@@ -66,7 +66,7 @@ class Scheduler:
         self._fleet_changed = True
 
     def set_node(self, name: str, spec: NodeSpec | None, away_since: float | None = None) -> None:
-        """A node joined, changed or went away. With no spec it is forgotten."""
+        """Record that a node joined, changed or went away. With no spec it is forgotten."""
         node = self.fleet.node(name)
         for group, reservation in list(self.reservations.items()):
             if node in reservation.nodes:
@@ -93,7 +93,7 @@ class Scheduler:
     def add(
         self, job: str, queue: str, job_set: str, shape: Shape, priority: float, age: int, now: float
     ) -> ShapeGroup:
-        """Replaces whatever the job held or asked for."""
+        """Queue a job, in place of whatever it held or asked for."""
         self.preemptor.has_news = True
         waiter = self.backlog.waiters.get(job)
         if waiter and (waiter.set_group.group.key, waiter.set_group.job_set.name, waiter.age) == (
@@ -109,7 +109,7 @@ class Scheduler:
         return group
 
     def recover(self, booking: Booking) -> None:
-        """The job says that it runs there, so it does, even if that overbooks a node."""
+        """Book a job where it says that it runs, even if that overbooks a node."""
         self.remove(booking.job)
         self.bookings[booking.job] = booking
         for rank, seat in enumerate(booking.seats):
@@ -136,7 +136,7 @@ class Scheduler:
                     self.fleet.drop_if_unused(node)
 
     def place(self, now: float, most_steps: int) -> list[Booking]:
-        """One pass, or as much of one as the steps allow."""
+        """Run one pass, or as much of one as the steps allow, and return the new bookings."""
         self._overdue, self.backed_off = None, []
         self._notice_fleet_changes()
         self.elastic.follow_learned_sizes(sorted(self.relearned))
@@ -191,7 +191,7 @@ class Scheduler:
         self.relearned.clear()
 
     def _serve_holders(self, now: float) -> list[Booking]:
-        """Claims, then reservations. Each sees only the holds before it, so none blocks another for good."""
+        """Serve claims, then reservations. Each sees only earlier holds, so none blocks another for good."""
         for reservation in self.reservations.values():
             reservation.let_go(self.fleet)
         claims = self.preemptor.met_claims() if self.preemptor.claims else ()
@@ -213,7 +213,7 @@ class Scheduler:
         return placed
 
     def _wake_groups(self) -> None:
-        """Wakes the parked groups that freed capacity might serve."""
+        """Wake the parked groups that freed capacity might serve."""
         if not self.fleet.freed:
             return
         most_free: Amounts = {}
@@ -243,7 +243,7 @@ class Scheduler:
         self._overdue = None
 
     def _reserve_ahead_of(self, passer: WaitingJob, room: list[Node], now: float) -> bool:
-        """A job earns a reservation when it is overdue and another is about to pass it."""
+        """Reserve room for an overdue job that `passer` is about to pass. Return whether there was one."""
         if self._overdue is None:
             self._overdue = list(islice(self._groups_due_a_reservation(now), _MOST_OVERDUE))
         for group in self._overdue:

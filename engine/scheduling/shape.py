@@ -11,7 +11,7 @@ from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_amounts
 
 
 class Sizing(Model):
-    """Lets the pool choose the memory from the template's history."""
+    """What lets the pool choose a job's memory from its template's history."""
 
     template: str
     misses: int = 0
@@ -39,7 +39,7 @@ class Shape(Model):
     needs_store: bool = False
     namespace: str | None = None
     powers: tuple[str, ...] = ()
-    # None leaves it to the job's queue.
+    # Whether the job may be preempted. None leaves that to its queue.
     preemptible: bool | None = None
 
     @property
@@ -52,7 +52,7 @@ class Shape(Model):
 
     @property
     def constraints(self) -> Hashable:
-        """Equal for shapes that suit the same nodes, sizes and avoided nodes aside."""
+        """A key that is equal for shapes that suit the same nodes, sizes and avoided nodes aside."""
         return (
             frozenset(self.selector.items()),
             frozenset(self.tolerations),
@@ -79,7 +79,7 @@ class Shape(Model):
 
     @property
     def match_cost(self) -> int:
-        """Roughly the work of matching it against one node, where a plain shape takes 1."""
+        """The rough work of matching the shape against one node, where a plain shape takes 1."""
         return 1 + len(self.tolerations) + len(self.selector) // 8
 
     def with_memory(self, memory: int) -> "Shape":

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mulligan.engine.spec.quantities import Amounts
 
-# With more sets to compare than this, a greedy choice stands. For victims of one size that is the best too.
+# Beyond this many sets to compare, a greedy choice stands. For victims of one size that is the best too.
 _MOST_SETS = 300
 
 
@@ -23,7 +23,7 @@ def work_lost_by(victims: Iterable[Victim]) -> float:
 
 
 def cheapest_cover(lacking: Amounts, candidates: Iterable[Victim]) -> Sequence[Victim] | None:
-    """None if even all of them would not do."""
+    """Choose the victims that free what is lacking, or return None if even all of them would not do."""
     useful = sorted(each for each in candidates if any(map(each.frees.get, lacking)))
     if not _covers(useful, lacking):
         return None

@@ -33,12 +33,12 @@ class SearchScope:
     preemptible: PreemptibleJobs
     stopping: Mapping[str, str]
     entitlements: Entitlements
-    # In jobs looked at.
+    # How many more jobs the searches may look at.
     steps_left: int
 
 
 class VictimSearch:
-    """It changes nothing but its scope's steps."""
+    """One waiting job's search for victims, which changes nothing but its scope's steps."""
 
     def __init__(self, scope: SearchScope, waiter: WaitingJob, avoid: Collection[str]) -> None:
         self._scope, self._waiter, self._avoid = scope, waiter, avoid
@@ -51,11 +51,11 @@ class VictimSearch:
         self._more_on: dict[Node, Amounts] = defaultdict(dict)
         self._more_in: dict[Queue, Amounts] = defaultdict(dict)
         self._covers: dict[Node, Sequence[Victim] | None] = {}
-        # With the work that each would lose.
+        # The victims, with the work that each would lose.
         self.victims: dict[str, float] = {}
 
     def claim(self) -> Claim | None:
-        """None if no choice of victims would really make room."""
+        """Choose victims and return the job's claim, or None if no choice would really make room."""
         scope = self._scope
         if not (scope.stopping or self._candidate_lists(scope.preemptible.queues)):
             return None
@@ -73,7 +73,7 @@ class VictimSearch:
         return Claim(self._waiter, dict(nodes))
 
     def _bar_in(self, leaf: Queue) -> float | None:
-        """A victim in that queue must be less urgent than this. None if the queue is not to be touched."""
+        """Return the priority that a queue's victims must be less urgent than, or None if it is safe."""
         if leaf not in self._bars:
             self._scope.steps_left -= 1
             may_take = self._scope.entitlements.may_take(self._group.queue, leaf, self._preemptible_demand)
@@ -101,7 +101,7 @@ class VictimSearch:
             add_to(self._more_in[queue], booking.resources_on(None), times)
 
     def _count_if_outranked(self, reservation: Reservation) -> None:
-        """Nobody is stopped to spare room that is only held for a lesser job."""
+        """Count room held for a lesser job as free, so that nobody is stopped to spare it."""
         holder = reservation.waiter
         leaf = holder.set_group.group.queue
         if holder is self._waiter or self._outranks(leaf, holder.priority):
@@ -111,7 +111,7 @@ class VictimSearch:
                 add_to(self._more_in[queue], reservation.held_in_queue)
 
     def _choose_nodes(self) -> Counter[Node] | None:
-        """Each replica in turn goes where it costs least."""
+        """Choose a node for each replica in turn, where it costs least."""
         nodes, chosen = self._promising_nodes(), Counter[Node]()
         for _ in range(self._group.shape.replicas):
             covers = {
@@ -144,7 +144,7 @@ class VictimSearch:
         return list(found)
 
     def _cover_on(self, node: Node) -> Sequence[Victim] | None:
-        """Who must stop for one more replica there."""
+        """Return the jobs that must stop for one more replica to fit on the node."""
         if node not in self._covers:
             shape, more = self._group.shape, self._more_on.get(node, {})
             lacking = {
@@ -160,7 +160,7 @@ class VictimSearch:
         return self._covers[node]
 
     def _as_victims(self, jobs: Iterable[str], node: str | None) -> Iterator[Victim]:
-        """The work that a job loses is its time so far, times its share of the fleet."""
+        """Yield the possible victims. The work that each loses is its time so far times its fleet share."""
         scope = self._scope
         for job in jobs:
             scope.steps_left -= 1
@@ -189,7 +189,7 @@ class VictimSearch:
         }
 
     def _make_room_in(self, queue: Queue) -> bool:
-        """Under its limits."""
+        """Take victims until the job fits under a queue's limits. Return False if it cannot."""
         if not (lacking := self._lacking_in(queue)):
             return True
         lists = self._candidate_lists(leaf for leaf in self._scope.preemptible.queues if queue in leaf.path)
@@ -199,7 +199,7 @@ class VictimSearch:
         return cover is not None
 
     def _spare_needless_victims(self, nodes: Collection[Node], limited: Sequence[Queue]) -> None:
-        """One that was chosen for a later replica or for a limit may free an earlier one's part too."""
+        """Spare needless victims: one chosen for a later replica or a limit may free an earlier's part."""
         needed = [name for name, need in self._group.shape.resources.items() if need]
         for job in sorted(self.victims, key=self.victims.__getitem__, reverse=True):
             booking = self._scope.bookings[job]
