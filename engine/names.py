@@ -121,7 +121,8 @@ SCHEDULE_MEMO = "schedule"
 
 # The key, in the details of a session's termination, of why the pool refused the node.
 REFUSAL_DETAIL = "refusal"
-STILL_LOADING = "The pool is still loading."
+# A failed query has no type, so this is its whole message.
+STILL_LOADING_ERROR = "StillLoading"
 _CLUSTER_AGENT = "cluster-"
 _VERSION_MARK = " mulligan/"
 

@@ -122,7 +122,7 @@ class PoolWorkflow:
         return self._ready.learner.advice(query, template)
 
     def details(self) -> str:
-        return pool_page.details(self._pool) if self._is_ready else names.STILL_LOADING
+        return pool_page.details(self._pool) if self._is_ready else "The pool is still loading."
 
     @property
     def _is_ready(self) -> bool:
@@ -131,7 +131,7 @@ class PoolWorkflow:
     @property
     def _ready(self) -> PoolMachine:
         if not self._is_ready:
-            raise RuntimeError(names.STILL_LOADING)
+            raise RuntimeError(names.STILL_LOADING_ERROR)
         return self._pool
 
     def _warn(self, warnings: list[str]) -> None:

@@ -82,7 +82,7 @@ async def test_a_slow_a_failing_and_an_absent_worker_are_told_apart(workflow, po
 async def test_a_pool_that_is_still_loading_says_so(monkeypatch):
     server = silent_server(0, None)
     handle = server.get_workflow_handle("")
-    handle.query = AsyncMock(side_effect=WorkflowQueryFailedError(names.STILL_LOADING))
+    handle.query = AsyncMock(side_effect=WorkflowQueryFailedError(names.STILL_LOADING_ERROR))
     server.get_workflow_handle = lambda _: handle
     monkeypatch.setattr(queries, "_BUSY_TRIES", 1)
     with pytest.raises(UnavailableError, match="pool p is still finding its nodes and jobs"):

@@ -41,8 +41,8 @@ class _EncodedFailures(_Failures):
     ) -> None:
         """Of a query's failure only the plain message reaches the caller, who waits on this one."""
         super().to_failure(exception, payload_converter, failure)
-        if str(exception) == names.STILL_LOADING:
-            failure.message = names.STILL_LOADING
+        if str(exception) == names.STILL_LOADING_ERROR:
+            failure.message = names.STILL_LOADING_ERROR
 
 
 class _UnreadableError(ApplicationError, CodecError):

@@ -48,7 +48,7 @@ async def query_workflow(
                 query, args=args, result_type=result_type, rpc_timeout=timedelta(seconds=_ANSWER_SECONDS)
             )
         except WorkflowQueryFailedError as error:
-            if names.STILL_LOADING not in error.message:
+            if names.STILL_LOADING_ERROR not in error.message:
                 refusal = error.message
                 break
         except RPCError as error:
