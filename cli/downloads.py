@@ -10,11 +10,11 @@ from urllib.parse import quote
 from mulligan.activities.store.store import StoredFileError
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal.rerun import envelope_of
+from mulligan.cli.render.progress import describe_bytes, transfer_meter
 from mulligan.cli.render.terminal import tell
-from mulligan.cli.render.transfer import describe_bytes, transfer_meter
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.expired import read_unexpired
-from mulligan.client.internal.jobs.outputs import fetch_outputs
+from mulligan.client.internal.jobs.results import fetch_outputs
 from mulligan.engine.attempt.messages import Outputs
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.words import count

@@ -10,8 +10,12 @@ from typing import Any, NoReturn
 import uvloop
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
+from mulligan.cli.args import input_files
+from mulligan.client.internal.files.file_errors import raise_all_errors
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import connect, plain_errors
+from mulligan.engine.documents.bundle import Bundle
+from mulligan.engine.spec.config import Config
 
 
 def execute(
@@ -52,3 +56,14 @@ async def pool_named(name: str, *, of_any_release: bool = False) -> AsyncIterato
         if not of_any_release:
             await pool.check_release()
         yield pool
+
+
+async def accept_for_pool(
+    bundle: Bundle, pool: str, *, jobs: bool = False, config: bool = False, nodes: bool = False
+) -> Bundle:
+    async def read_config() -> Config:
+        async with pool_named(pool) as client:
+            return await client.config()
+
+    await raise_all_errors(bundle, read_config, applies=config, submits=jobs)
+    return input_files.accept(bundle, jobs=jobs, config=config, nodes=nodes)

@@ -3,9 +3,8 @@
 import itertools
 from collections.abc import Callable
 
-from mulligan.cli.render.progress import meter
+from mulligan.cli.render.progress import describe_bytes, meter, transfer_meter
 from mulligan.cli.render.terminal import tell
-from mulligan.cli.render.transfer import describe_bytes, transfer_meter
 from mulligan.client.internal.submit.submitter import Submission, Submitter
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.spec.config import Config

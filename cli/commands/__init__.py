@@ -12,9 +12,7 @@ from typer import Option
 from mulligan.cli.args.examples import examples
 from mulligan.cli.commands import (
     config,
-    doctor,
     failures,
-    fetch,
     fleet,
     inspection,
     jobs,
@@ -26,7 +24,6 @@ from mulligan.cli.commands import (
     slurm,
     stack,
     templates,
-    usage,
 )
 
 app = typer.Typer(
@@ -63,13 +60,10 @@ for group in (
     config,
     jobs,
     failures,
-    fetch,
     inspection,
     logs,
     results,
     fleet,
-    doctor,
-    usage,
     templates,
     simulation,
     slurm,

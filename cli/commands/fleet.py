@@ -1,6 +1,6 @@
-"""The flags and help of `top`, `rounds`, `nodes`, `cordon`, `uncordon` and `drain`."""
+"""The flags and help of `top`, `rounds`, `nodes`, `cordon`, `uncordon`, `drain`, `doctor` and `usage`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
@@ -71,3 +71,30 @@ def drain(names: NodeArguments, pool: PoolFlag = DEFAULT_POOL) -> None:
     from mulligan.cli.handlers import fleet
 
     session.execute(fleet.drain(names, pool))
+
+
+@app.command(epilog=examples("doctor"))
+def doctor(pool: PoolFlag = DEFAULT_POOL, as_json: JsonFlag = False) -> None:
+    """Check how the fleet is set up, and give the fix for each fault."""
+    from mulligan.cli import session
+    from mulligan.cli.handlers import fleet
+
+    session.execute(fleet.doctor(pool, as_json=as_json))
+
+
+@app.command(epilog=examples("usage"))
+def usage(
+    since: Annotated[str, Option(metavar="TIME|DATE", help="Such as 7d, or 2026-01-31.")] = "7d",
+    by: Annotated[Literal["queue", "user", "template"], Option(help="A row for each of these.")] = "queue",
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show the cpu-, GPU- and memory-hours that were booked, used, wasted and rescued."""
+    from mulligan.cli import session
+    from mulligan.cli.args import flags
+    from mulligan.cli.handlers import fleet
+
+    if as_json:
+        flags.refuse("does not go with --json", csv=as_csv)
+    session.execute(fleet.usage(flags.since(since), by, pool, as_json=as_json, as_csv=as_csv))

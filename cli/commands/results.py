@@ -1,5 +1,6 @@
-"""The flags and help of `results`."""
+"""The flags and help of `results` and `fetch`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -31,3 +32,20 @@ def results(
 
     targets = jobs.Targets(ids or [], job_set, queue)
     session.execute(results.results(targets, sort, pool, as_csv=as_csv, as_json=as_json))
+
+
+@app.command(epilog=examples("fetch"))
+def fetch(
+    ids: JobArguments = None,
+    job_set: JobSetFlag = None,
+    queue: QueueFlag = None,
+    to: Annotated[Path, Option(metavar="DIR", help="Where to make a folder for each job.")] = Path(),
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
+) -> None:
+    """Get the files that ended jobs kept as their outputs."""
+    from mulligan.cli import session
+    from mulligan.cli.handlers import results
+    from mulligan.cli.handlers.jobs import Targets
+
+    session.execute(results.fetch(Targets(ids or [], job_set, queue), to, pool, as_json=as_json))

@@ -7,9 +7,8 @@ from ruamel.yaml import YAML
 
 from mulligan.cli.args import input_files
 from mulligan.cli.args.webhook_flags import warn_of_missing_urls
-from mulligan.cli.pool_files import accept_for_pool
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
-from mulligan.cli.session import pool_named
+from mulligan.cli.session import accept_for_pool, pool_named
 from mulligan.client.internal.files.yaml_files import gather_files
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient

@@ -1,24 +1,43 @@
-"""`top`, `rounds`, `nodes`, `cordon`, `uncordon` and `drain`."""
+"""`top`, `rounds`, `nodes`, `cordon`, `uncordon`, `drain`, `doctor` and `usage`."""
 
 import asyncio
 import itertools
 import sys
+import time
 
 from rich.console import Console
 from rich.live import Live
 
 from mulligan.cli.render.dashboard import draw_dashboard
-from mulligan.cli.render.terminal import print_json, print_table, say, tell
+from mulligan.cli.render.results import print_rows_as_csv
+from mulligan.cli.render.terminal import print_json, print_table, say, tell, warn
 from mulligan.cli.session import pool_named
+from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import plain_errors
+from mulligan.client.internal.views.checkup import check_fleet
+from mulligan.client.internal.views.usage import usage_report
 from mulligan.engine.errors import UnavailableError
 from mulligan.engine.model import timestamp
 from mulligan.engine.pool.status import in_use
+from mulligan.engine.reports.accounts import Account, UsageGrouping
 from mulligan.engine.spec.quantities import CPU, MEMORY
 from mulligan.engine.words import count
 
 _LOOKS_BETWEEN_REMINDERS = 20
+_USAGE_HEADINGS = [
+    "JOBS",
+    "CPU",
+    "CPU USED",
+    "GPU",
+    "MEMORY",
+    "MEMORY USED",
+    "WASTED CPU",
+    "WASTED GPU",
+    "WASTED MEMORY",
+    "RESCUED JOBS",
+]
+_DAY = 86400
 
 
 async def nodes(pool: str, *, as_json: bool) -> None:
@@ -124,3 +143,51 @@ async def top(pool: str, interval: float, *, once: bool, as_json: bool) -> None:
                             seen, status = await client.overview(), ""
                     except UnavailableError as error:
                         status = f"Out of date: {error}"
+
+
+async def doctor(pool: str, *, as_json: bool) -> int:
+    findings = []
+    async for each in check_fleet(pool):
+        findings.append(each)
+        if not as_json:
+            say(f"{each.status:<8} {each.check:<18} {each.message}")
+        if each.fix and not as_json:
+            say(f"{'':<27} Fix: {each.fix}")
+    if as_json:
+        print_json({"checks": findings})
+    return int(any(each.status == "failed" for each in findings))
+
+
+async def usage(since: float, by: UsageGrouping, pool: str, *, as_json: bool, as_csv: bool) -> None:
+    async with pool_named(pool) as client:
+        report = await usage_report(JobClient(client), since, by)
+    retention = time.time() - report.visible_since.timestamp()
+    if as_json:
+        print_json(report)
+    elif as_csv:
+        rows = [each.model_dump(mode="json") for each in report.rows]
+        print_rows_as_csv([by, *list(report.total.model_dump())[1:]], [list(each.values()) for each in rows])
+    else:
+        print_table([by.upper(), *_USAGE_HEADINGS], map(_usage_row, (*report.rows, report.total)))
+        tell(f"In hours of a core, a GPU and a GiB, since {timestamp(report.since)}.")
+    (warn if since < report.visible_since.timestamp() - 60 else tell)(
+        f"Temporal keeps ended jobs for {int(retention) / _DAY:g}d, "
+        f"so this sees back to {timestamp(report.visible_since)}."
+    )
+    if report.unread_jobs:
+        warn(f"{count(report.unread_jobs, 'job')} could not be read. Unfinished ones need a control worker.")
+
+
+def _usage_row(account: Account) -> list[object]:
+    hours = (
+        account.cpu_hours_booked,
+        account.cpu_hours_used,
+        account.gpu_hours_booked,
+        account.memory_hours_booked,
+        account.memory_hours_used,
+        account.cpu_hours_wasted,
+        account.gpu_hours_wasted,
+        account.memory_hours_wasted,
+    )
+    shown = (f"{each:.1f}" if each >= 1 else f"{each:.4f}" if each else "0" for each in hours)
+    return [account.name, account.jobs, *shown, str(account.jobs_rescued)]

@@ -1,11 +1,10 @@
 """The commands that read jobs: `ls`, `show` and `why`."""
 
 import json
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from mulligan.cli.downloads import describe_files
 from mulligan.cli.render.terminal import print_json, print_table, say, tell
-from mulligan.cli.render.timeline import timeline
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.job_search import Listing, Selection
@@ -25,6 +24,8 @@ from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.words import shortened
 
 _MOST_LISTED_ERROR_BYTES = 80
+_TIMELINE_WIDTH = 50
+_WAITING, _DELAY, _RUNNING = "·", "░", "█"
 
 
 def _clock(moment: datetime | None) -> str | None:
@@ -191,3 +192,32 @@ async def why(job: str, pool: str, *, as_json: bool) -> None:
         print_json(found)
     else:
         say("\n".join([f"{job} is {found.state}.", *(f"- {reason.text}" for reason in found.reasons)]))
+
+
+def timeline(record: JobRecord, now: datetime | None = None) -> list[str]:
+    """Draw a job's attempts, and the waits between them, on one time axis."""
+    now, first = now or datetime.now(UTC), record.submitted_at
+    span = max(((record.attempts[-1].finished_at or now) - first).total_seconds(), 0.001)
+
+    def column(moment: datetime) -> int:
+        return min(max(round((moment - first).total_seconds() / span * _TIMELINE_WIDTH), 0), _TIMELINE_WIDTH)
+
+    lines, since, slept = [], first, first
+    for attempt in record.attempts:
+        end = attempt.finished_at or now
+        # However short, an attempt gets a column.
+        start = min(column(attempt.started_at or end), _TIMELINE_WIDTH - 1)
+        bar = (
+            "".ljust(min(column(since), start))
+            .ljust(min(column(slept), start), _DELAY)
+            .ljust(start, _WAITING)
+        )
+        bar = bar.ljust(max(column(end), start + 1), _RUNNING)
+        fate = job_text.category(attempt) or (record.state.lower() if attempt is record.attempts[-1] else "")
+        lines.append(f"{attempt.number:>3} |{bar:<{_TIMELINE_WIDTH}}| {fate}")
+        since, slept = end, end + timedelta(seconds=attempt.delay_seconds or 0)
+    length = format_duration(round(span, 1) if span < 60 else round(span))
+    return [
+        *lines,
+        f"    0s{length:>{_TIMELINE_WIDTH}} {_WAITING} waiting  {_DELAY} delay  {_RUNNING} running",
+    ]

@@ -10,10 +10,9 @@ from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.cli.args import command_job, input_files
 from mulligan.cli.job_reporter import MOST_NARRATED, JobReporter, conclude
-from mulligan.cli.pool_files import accept_for_pool
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.scripts import gather_with_scripts, place_scripts
-from mulligan.cli.session import pool_named
+from mulligan.cli.session import accept_for_pool, pool_named
 from mulligan.cli.submission import prepare_with_progress, send_with_progress
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.expired import expired_failures

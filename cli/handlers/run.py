@@ -22,10 +22,9 @@ from mulligan.cli.downloads import (
 )
 from mulligan.cli.handlers.config import apply_and_tell
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
-from mulligan.cli.pool_files import accept_for_pool
 from mulligan.cli.render.terminal import tell, warn
 from mulligan.cli.scripts import gather_with_scripts, place_scripts
-from mulligan.cli.session import pool_named
+from mulligan.cli.session import accept_for_pool, pool_named
 from mulligan.cli.submission import prepare_with_progress, send_with_progress
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.expired import read_unexpired

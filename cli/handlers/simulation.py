@@ -5,8 +5,7 @@ from typing import Any
 
 from mulligan.cli.args import input_files
 from mulligan.cli.args.flags import memory
-from mulligan.cli.render.plot import plot
-from mulligan.cli.render.replays import print_first_run, print_fleets, print_one_by_one
+from mulligan.cli.render.replays import plot, print_first_run, print_fleets, print_one_by_one
 from mulligan.cli.render.terminal import print_json, print_table, say, tell, warn
 from mulligan.client.internal.traces.trace_files import describe_skipped, read_trace
 from mulligan.engine.documents.bundle import Bundle, from_flags

@@ -1,13 +1,13 @@
 """Validates documents and jobs, and keeps all that is to be said of them."""
 
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from mulligan.engine.documents.error_list import ErrorList
 from mulligan.engine.documents.field_edits import Remarks
-from mulligan.engine.documents.stand_ins import without_faults
-from mulligan.engine.spec.base import AS_WRITTEN, Spec, non_text_in, problems_of
+from mulligan.engine.spec.base import AS_WRITTEN, Spec, nearest, non_text_in, problems_of, written_names
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin, Path, Problem
 
@@ -15,6 +15,8 @@ SET_FIELDS = ("queue", "jobSetId")
 _MOST_VALIDATIONS = 4
 
 S = TypeVar("S", bound=Spec)
+# A job's fields that would be errors without another.
+_RESTING_ON = {"array": ("maxParallel", "pack"), "matrix": ("maxParallel", "pack")}
 
 
 class Checker:
@@ -60,3 +62,18 @@ class Checker:
             name = tuple(step for step in warning.path if isinstance(step, str))
             if name not in self.warnings:
                 self.warnings[name] = origin.explain(warning)
+
+
+def without_faults(
+    model: type[Spec], fields: dict[str, Any], problems: Sequence[Problem]
+) -> dict[str, Any] | None:
+    """None if a field that is required would be missing."""
+    written = {str(problem.path[0]) for problem in problems if problem.path}
+    known = written_names(model)
+    meant = {name if name in known else nearest(name, known) for name in written}
+    if any(field.is_required() and field.alias in meant for field in model.model_fields.values()):
+        return None
+    gone = written.union(*(_RESTING_ON.get(str(name), ()) for name in meant))
+    rest = {name: value for name, value in fields.items() if name not in gone}
+    lacks_a_command = meant & {"command", "image"} or not all(problem.path for problem in problems)
+    return {"command": "true"} | rest if model is JobSpec and lacks_a_command else rest

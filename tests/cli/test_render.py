@@ -1,7 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
+from mulligan.cli.handlers.inspection import timeline
 from mulligan.cli.render.progress import ProgressTally
-from mulligan.cli.render.timeline import timeline
 from mulligan.client import ArrayRecord, Attempt, JobRecord
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)

@@ -3,7 +3,7 @@
 import sys
 
 from mulligan.cli.downloads import folder_name
-from mulligan.cli.render import transfer
+from mulligan.cli.render import progress
 
 
 def test_each_id_gets_one_plain_folder_of_its_own():
@@ -15,8 +15,8 @@ def test_each_id_gets_one_plain_folder_of_its_own():
 
 
 def test_off_a_terminal_a_transfer_tells_its_bytes_until_it_ends(monkeypatch, capsys):
-    monkeypatch.setattr(transfer, "SECONDS_BETWEEN_LINES", 0)
-    with transfer.transfer_meter("sent") as show:
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    with progress.transfer_meter("sent") as show:
         show(5 << 20, 3 << 29)
     show(10 << 20, 3 << 29)
     assert capsys.readouterr() == ("", "mulligan: 5.0 MiB of 1.5 GiB sent.\n")
@@ -25,6 +25,6 @@ def test_off_a_terminal_a_transfer_tells_its_bytes_until_it_ends(monkeypatch, ca
 def test_on_a_terminal_it_is_a_bar(monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
-    with transfer.transfer_meter("sent") as show:
+    with progress.transfer_meter("sent") as show:
         show(5 << 20, 10 << 20)
     assert "5.0/10.0 MiB" in capsys.readouterr().err

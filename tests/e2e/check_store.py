@@ -9,7 +9,7 @@ import pytest
 from chaos.cluster import patiently
 from mulligan.activities.store.expiry import needed_in
 from mulligan.client import Client, InputError, Job, JobFailedError
-from mulligan.client.internal.jobs.outputs import fetch_outputs
+from mulligan.client.internal.jobs.results import fetch_outputs
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import connect_to
 from support.files import make_files

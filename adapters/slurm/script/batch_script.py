@@ -3,16 +3,19 @@
 import getpass
 import json
 import re
+import shlex
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
+from mulligan.adapters.environment import Exported, exported
+from mulligan.adapters.slurm.in_job.srun_flags import read_srun
 from mulligan.adapters.slurm.in_job.step_settings import FIRST_LINE, SETTINGS_VARIABLE, StepSettings
 from mulligan.adapters.slurm.script import placement, values
 from mulligan.adapters.slurm.script.allocation import allocation_of
-from mulligan.adapters.slurm.script.exports import Exports, exports_of
 from mulligan.adapters.slurm.script.options import Options
-from mulligan.adapters.slurm.script.srun_calls import refused_calls
 from mulligan.client import InputError, Job, PoolLayout
 from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.index_ranges import WrittenArray, parse_array
@@ -21,6 +24,34 @@ from mulligan.engine.spec.script import InlineScript, script_in
 
 # Nextflow names a task `nf-PROCESS_(TAG)`, and the tasks of one process are alike.
 _NEXTFLOW_TAG = re.compile(r"(?<=.)_\(.*\)$")
+# A comma parts variables, except in quotes.
+_ENTRY = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
+_CALL = re.compile(r"^[ \t]*(?:(?:time|exec|do|then|else)[ \t]+)*srun[ \t]+((?:.*\\\n)*.*)", re.MULTILINE)
+# A here-document, and branches that may never be taken.
+_MAY_NOT_RUN = re.compile(
+    r"(?<!<)<<-?[ \t]*['\"\\]?(\w+)(?s:.*?)(?:^\t*\1$|\Z)|^[ \t]*(?:if|case)\s(?s:.*?)(?:\b(?:fi|esac)\b|\Z)",
+    re.MULTILINE,
+)
+
+
+class Exports(NamedTuple):
+    sent: Exported
+    sends_all: bool
+
+
+def exports_of(options: Options, environ: Mapping[str, str]) -> Exports:
+    entries: list[str] = _ENTRY.findall(options.text("export") or "ALL")
+    sends_all = "ALL" in map(str.upper, entries)
+    named: dict[str, str] = {}
+    for entry in (each for each in entries if each.upper() not in ("ALL", "NONE", "NIL")):
+        name, has_value, value = entry.partition("=")
+        value = value[1:-1] if len(value) > 1 and value[0] == value[-1] in "\"'" else value
+        if sends_all and has_value and environ.get(name, value) != value:
+            options.warn("export", f"with ALL, your own {name} wins over this one, as sbatch's manual says.")
+            named[name] = environ[name]
+        elif has_value or name in environ:
+            named[name] = value if has_value else environ[name]
+    return Exports(exported(environ if sends_all else {}, named), sends_all)
 
 
 class BatchScript:
@@ -155,3 +186,32 @@ def _variables(
             "SLURM_ARRAY_TASK_STEP": step[1] if step else 1,
         }
     return variables
+
+
+def refused_calls(script: str, tasks: int) -> Iterator[tuple[int, str]]:
+    """Yield the line and cause of each `srun` that would be refused, if it surely runs and has plain flags."""
+    script = _MAY_NOT_RUN.sub(lambda part: "\n" * part[0].count("\n"), script)
+    for call in _CALL.finditer(script):
+        try:
+            words = shlex.split(call[1].replace("\\\n", " "), comments=True)
+        except ValueError:
+            continue
+        plain = list(takewhile(lambda word: not re.search("[$`]", word), words))
+        try:
+            read_srun(plain, str(tasks))
+        except InputError as error:
+            if plain == words or _has_command(plain):
+                yield script.count("\n", 0, call.start()) + 1, f"srun: {error}"
+
+
+def _has_command(words: list[str]) -> bool:
+    """Whether its flags surely end within these words."""
+    before = ["--=", *words]
+    return any(
+        not word.startswith("-") and not _may_take_a_value(flag)
+        for flag, word in zip(before, words, strict=False)
+    )
+
+
+def _may_take_a_value(word: str) -> bool:
+    return bool(re.fullmatch(r"--[\w-]+|-\w", word))

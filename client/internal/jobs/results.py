@@ -1,12 +1,19 @@
-"""Reads the records of an array's jobs, whether they are workflows, in packs, or not made yet."""
+"""Reads what jobs gave: their outputs, and the records of an array's jobs, even those in packs or to come."""
 
 import time
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
+from mulligan.activities.current_folder import full_path
+from mulligan.activities.store.store import Store
+from mulligan.activities.store.transfer import OnProgress, receive
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.expired import read_unexpired
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.engine.attempt.messages import Outputs
+from mulligan.engine.errors import InputError
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.job.state import State
@@ -56,3 +63,15 @@ async def _index_reader(jobs: JobClient, array: ArrayRecord) -> Callable[[int], 
         return unmade.but(state=State.CANCELLED, reason=array.reason, message=message)
 
     return read
+
+
+async def fetch_outputs(
+    pool: PoolClient, outputs: Outputs, folder: Path, on_progress: OnProgress | None = None
+) -> list[Path]:
+    """`pool` is the job's own. Files of the same names are replaced, and others are left alone."""
+    store = Store(outputs.store, pool.client.namespace, pool.name)
+    try:
+        listed = await receive(store, outputs.digest, full_path(folder), on_progress)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename or folder}: {error.strerror}.") from None
+    return [folder / each.path for each in listed.files]

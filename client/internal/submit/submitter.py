@@ -5,6 +5,7 @@ import base64
 import hashlib
 import logging
 import os
+import random
 import re
 import shlex
 import time
@@ -12,8 +13,12 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from itertools import compress, groupby
 from typing import NamedTuple
+
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from mulligan.activities.store.transfer import OnProgress
 from mulligan.activities.tasks import for_each
@@ -25,7 +30,6 @@ from mulligan.client.internal.pool.connection import plain_errors
 from mulligan.client.internal.pool.keys import signing_key
 from mulligan.client.internal.submit import schedules, staging
 from mulligan.client.internal.submit.earlier_jobs import announce_followers, require_predecessors
-from mulligan.client.internal.submit.job_numbers import claim_numbers
 from mulligan.engine import names
 from mulligan.engine.attempt.signature import ANY_RUN, sign
 from mulligan.engine.documents.bundle import Bundle, from_fields
@@ -43,6 +47,7 @@ from mulligan.engine.words import count
 
 _SETTLE_SECONDS = 2.0
 _MOST_SETS_NAMED = 10
+_START_OF_2026 = 1_767_225_600
 
 
 class Submission(NamedTuple):
@@ -106,7 +111,7 @@ class Submitter:
         return await self._stage_files(bundle, config, on_progress)
 
     async def sign(self, jobs: Sequence[Written], now: float | None = None) -> list[Submission]:
-        numbers = await claim_numbers(self.pool, jobs)
+        numbers = await _claim_numbers(self.pool, jobs)
         return signed_submissions(self.pool.name, jobs, caller=self.caller, now=now, numbers=numbers)
 
     async def send(
@@ -286,3 +291,37 @@ def _how_to_finish(left: Sequence[Submission], *, is_whole: bool) -> str:
     if with_id:
         return "To finish, cancel those without a clientId, which would run twice, and submit again."
     return "To finish, cancel them and submit again: without a clientId, they would run twice."
+
+
+async def _claim_numbers(pool: PoolClient, jobs: Sequence[Written]) -> list[int]:
+    """Claim an unused number for each job with `numericId`, ascending. This needs no worker.
+
+    A number is at least the seconds since 2026 began. A counter would start again in a new home or namespace,
+    and a job would then take the output files of an earlier one for its own.
+    """
+    numbers: list[int] = []
+    for spec, _ in jobs:
+        if spec.numeric_id:
+            number = max(int(time.time()) - _START_OF_2026, numbers[-1] + 1 if numbers else 1)
+            longest_step = 1
+            while not await _claim(pool, number):
+                # Submitters that started in the same second spread out, so each needs few tries.
+                number += random.randint(1, longest_step)
+                longest_step *= 2
+            numbers.append(number)
+    return numbers
+
+
+async def _claim(pool: PoolClient, number: int) -> bool:
+    try:
+        await pool.client.start_workflow(
+            names.JOB_NUMBER_WORKFLOW,
+            id=names.job_number_id(number),
+            task_queue=names.job_task_queue(pool.name),
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            execution_timeout=timedelta(days=1),
+        )
+    except WorkflowAlreadyStartedError:
+        return False
+    # Temporal forgets a claim sooner than the job that has its number.
+    return not await rpc.describe(pool.client, str(number))

@@ -1,9 +1,9 @@
 import pytest
 
+from mulligan.adapters.slurm.in_job.batch_step import script_environment
 from mulligan.adapters.slurm.in_job.companion import seconds_until_signal
 from mulligan.adapters.slurm.in_job.file_patterns import file_name
 from mulligan.adapters.slurm.in_job.step_settings import SETTINGS_VARIABLE
-from mulligan.adapters.slurm.in_job.variables import script_environment
 from mulligan.adapters.slurm.job_ids import our_id, slurm_id
 from mulligan.engine.spec.thread_counts import narrowed_to
 
