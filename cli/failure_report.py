@@ -89,9 +89,9 @@ class FailureReport(NamedTuple):
 
     def _lines_of(self, group: FailureGroup) -> list[str]:
         example = group.jobs[0]
-        shared = [f"ran on node {group.node}"] * bool(group.node) + [f"have {_words(group.params)}"] * bool(
-            group.params
-        )
+        shared = [f"ran on node {group.node}"] if group.node else []
+        if group.params:
+            shared.append(f"have {_words(group.params)}")
         return [
             f"{count(len(group.jobs), 'job')}: {group.description}",
             f"    Example: {example.id}" + (f" ({_words(example.params)})" if example.params else ""),

@@ -14,8 +14,8 @@ class Flags:
         self._with_optional_value: set[str] = set()
         for entry in listed.split():
             name, _, letter = entry.rstrip("=?").partition("/")
-            self._long.append(name + "=" * (entry[-1] in "=?"))
-            self._short += letter and letter + ":" * (entry[-1] == "=")
+            self._long.append(f"{name}=" if entry[-1] in "=?" else name)
+            self._short += f"{letter}:" if letter and entry[-1] == "=" else letter
             self._names |= {f"--{name}": name, f"-{letter}": name}
             if entry[-1] == "?":
                 self._with_optional_value.add(f"--{name}")

@@ -60,7 +60,7 @@ async def nodes(pool: str, *, as_json: bool) -> None:
                 ),
                 ",".join(f"{key}={value}" for key, value in node.labels.items()),
                 ",".join(
-                    f"{each.key}{'=' * bool(each.value)}{each.value}:{each.effect}" for each in node.taints
+                    f"{each.key}{'=' if each.value else ''}{each.value}:{each.effect}" for each in node.taints
                 ),
                 f"Until {timestamp(node.quarantined_until)}: {node.reason}"
                 if node.quarantined_until

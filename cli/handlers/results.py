@@ -78,5 +78,5 @@ async def fetch(targets: Targets, parent: Path, pool: str, *, as_json: bool) -> 
 
 def _tell_of(what: str, ids: list[str]) -> None:
     if ids:
-        more = f" and {len(ids) - MOST_NARRATED} more" * (len(ids) > MOST_NARRATED)
+        more = f" and {len(ids) - MOST_NARRATED} more" if len(ids) > MOST_NARRATED else ""
         tell(f"{what}: {', '.join(ids[:MOST_NARRATED])}{more}.")

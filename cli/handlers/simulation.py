@@ -116,14 +116,15 @@ def _memory(attempt: Attempt) -> str:
 
 
 def _explained(attempt: Attempt, config: Config) -> list[object]:
+    category = job_text.category(attempt)
+    if attempt.subcategory == "start-timeout":
+        category += f" after {format_duration(attempt.start_window_seconds or 0)}"
     return [
         attempt.number,
         attempt.node,
         _memory(attempt),
         attempt.time_limit_seconds and format_duration(attempt.time_limit_seconds),
-        job_text.category(attempt)
-        + f" after {format_duration(attempt.start_window_seconds or 0)}"
-        * (attempt.subcategory == "start-timeout"),
+        category,
         attempt.policy and _rule(attempt.policy, attempt.rule, config),
         attempt.decision,
         None if attempt.delay_seconds is None else format_duration(attempt.delay_seconds),

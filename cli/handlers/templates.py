@@ -78,9 +78,9 @@ async def stats(name: str | None, queue: str | None, pool: str, *, as_json: bool
 def elastic_advice(template: TemplateStatus) -> str | None:
     request, peaks = template.requested_bytes, template.peak_bytes
     booked = sum(map(target_for, peaks)) // len(peaks)
-    gains = [f"would book about {describe_memory(booked)} of {describe_memory(request)}"] * (
-        booked < request * _WORTH_SAYING
-    )
+    gains = []
+    if booked < request * _WORTH_SAYING:
+        gains.append(f"would book about {describe_memory(booked)} of {describe_memory(request)}")
     if outgrew := sum(peak > request for peak in peaks):
         gains.append(
             f"would let {outgrew} of {count(len(peaks), 'job')} outgrow the request without a restart"

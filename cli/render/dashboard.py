@@ -70,12 +70,11 @@ def _nodes(nodes: list[NodeStatus]) -> list[list[str]]:
         return f"{_bar(used / (total or 1))} {in_use(node, resource)}"
 
     troubled_first = sorted(nodes, key=lambda node: node.state == "Ready")
-    has_elastic = any(each.elastic for each in nodes)
-    return [["NODE", "STATE", "JOBS", "CPU", "MEMORY", *["ELASTIC"] * has_elastic]] + [
-        [each.name, each.state, str(each.jobs), load(each, CPU), load(each, MEMORY)]
-        + [describe_elastic(each.elastic) if each.elastic else "-"] * has_elastic
-        for each in troubled_first
-    ]
+    rows = [["NODE", "STATE", "JOBS", "CPU", "MEMORY", "ELASTIC"]]
+    for each in troubled_first:
+        elastic = describe_elastic(each.elastic) if each.elastic else "-"
+        rows.append([each.name, each.state, str(each.jobs), load(each, CPU), load(each, MEMORY), elastic])
+    return rows if any(each.elastic for each in nodes) else [row[:-1] for row in rows]
 
 
 def _decisions(decisions: list[DatedDecision]) -> list[list[str]]:

@@ -67,7 +67,7 @@ def rows_of(client: BlockingClient, written_id: str) -> list[JobRow]:
 
 def duration(seconds: float) -> str:
     days, rest = divmod(int(seconds), 86400)
-    return f"{days}-" * bool(days) + time.strftime("%H:%M:%S", time.gmtime(rest))
+    return (f"{days}-" if days else "") + time.strftime("%H:%M:%S", time.gmtime(rest))
 
 
 def _row_of_record(job: JobRecord) -> JobRow:

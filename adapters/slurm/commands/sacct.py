@@ -38,7 +38,7 @@ def main(words: list[str]) -> None:
         lines[:0] = [fields] if is_parsable else [fields, ["-" * width for width in widths]]
     for line in lines:
         aligned = " ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
-        print(printable("|".join(line) + "|" * ("parsable" in given) if is_parsable else aligned))
+        print(printable("|".join(line) + ("|" if "parsable" in given else "") if is_parsable else aligned))
 
 
 def _field(written: str) -> str:

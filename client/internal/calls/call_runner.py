@@ -99,7 +99,7 @@ def _call(inline: str, folder: "str | None") -> "tuple[str | None, object]":
     except Exception as error:
         fix = " Bring your own modules with `inputs`, and packages with `python`."
         raise _CallError(
-            f"its node cannot unpickle the call: {error!r}.{fix * isinstance(error, ImportError)}"
+            f"its node cannot unpickle the call: {error!r}.{fix if isinstance(error, ImportError) else ''}"
         ) from None
     try:
         return None, function(*args, **kwargs)

@@ -62,7 +62,7 @@ async def read_log(
     while True:
         more_may_come = follow and not attempt.finished_at and not record.state.is_final
         try:
-            chunk = await _fetch(jobs, request.but(wait=LONGEST_WAIT * more_may_come), store)
+            chunk = await _fetch(jobs, request.but(wait=LONGEST_WAIT if more_may_come else 0), store)
         except UnavailableError:
             if not more_may_come:
                 raise
