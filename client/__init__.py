@@ -16,7 +16,7 @@ from mulligan.engine.pool.status import NodeStatus, QueueStatus
 from mulligan.engine.reports.accounts import Account, UsageReport
 from mulligan.engine.reports.events import Event
 from mulligan.engine.reports.spec_details import JobDetails, SpecDetails
-from mulligan.engine.reports.why import Explanation, Reason
+from mulligan.engine.reports.why import Explanation, JobReason
 
 __all__ = [
     "Account",
@@ -32,6 +32,7 @@ __all__ = [
     "Job",
     "JobDetails",
     "JobFailedError",
+    "JobReason",
     "JobRecord",
     "Listing",
     "MulliganError",
@@ -41,7 +42,6 @@ __all__ = [
     "Overview",
     "PoolLayout",
     "QueueStatus",
-    "Reason",
     "SpecDetails",
     "State",
     "UnavailableError",

@@ -28,7 +28,7 @@ RELEASED = {
     "UPDATE": "change until_joined",
     "MEMO": "agent config versionInInput recordIsCut decisions earlierPredecessors inputs laterFollowers record retryPolicy schedule submittedAt submittedBy summary usage",
     "PATCH": "adds-followers announces bounds-call-errors bounds-config-memo bounds-payloads keeps-usage restates-priority spreads-calls vets-input",
-    "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused",
+    "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused StillLoading",
 }
 
 

@@ -67,7 +67,7 @@ class Checker:
 def without_faults(
     model: type[Spec], fields: dict[str, Any], problems: Sequence[Problem]
 ) -> dict[str, Any] | None:
-    """None if a field that is required would be missing."""
+    """Return what is sound in a document, for later checks. None if it lacks a required field."""
     written = {str(problem.path[0]) for problem in problems if problem.path}
     known = written_names(model)
     meant = {name if name in known else nearest(name, known) for name in written}

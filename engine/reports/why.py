@@ -18,7 +18,7 @@ ReasonKind = Literal[
 ]  # fmt: skip
 
 
-class Reason(Model):
+class JobReason(Model):
     kind: ReasonKind
     text: str
     # The fields of its kind, as in JSON.
@@ -32,53 +32,57 @@ class Reason(Model):
 class Explanation(Model):
     id: str
     state: State
-    reasons: list[Reason]
+    reasons: list[JobReason]
 
 
 def explain(record: Record, from_pool: Sequence[reasons.Reason]) -> Explanation:
     found = [
-        Reason(kind=each.kind, text=each.words(), details=each.model_dump(mode="json", exclude={"kind"}))
+        JobReason(kind=each.kind, text=each.words(), details=each.model_dump(mode="json", exclude={"kind"}))
         for each in from_pool
     ] or [_own_reason(record)]
     if record.state is State.QUEUED and record.attempts and (taker := record.attempts[-1].preempted_by):
-        found.insert(0, Reason(kind="preempted", text=f"It was preempted by {taker}.", details={"by": taker}))
+        found.insert(
+            0, JobReason(kind="preempted", text=f"It was preempted by {taker}.", details={"by": taker})
+        )
     return Explanation(id=record.id, state=record.state, reasons=found)
 
 
-def _own_reason(record: Record) -> Reason:
+def _own_reason(record: Record) -> JobReason:
     """Give the reason that the job knows without the pool."""
     message = record.message or ""
     if record.state.is_final:
-        return Reason(kind="ended", text=f"It has ended: {job_text.ending(record)}")
+        return JobReason(kind="ended", text=f"It has ended: {job_text.ending(record)}")
     if isinstance(record, ArrayRecord):
-        return Reason(kind="after", text=message) if record.state is State.QUEUED else _array_reason(record)
+        return (
+            JobReason(kind="after", text=message) if record.state is State.QUEUED else _array_reason(record)
+        )
     if record.waits_for == "predecessors":
-        return Reason(kind="after", text=message)
+        return JobReason(kind="after", text=message)
     if record.state is State.QUEUED:
-        return Reason(
+        return JobReason(
             kind="outside-pool", text=message or "The pool has yet to take it in, or is placing it now."
         )
     if record.waits_for == "pack":
-        return Reason(kind="running" if record.state is State.RUNNING else "planning", text=message)
+        return JobReason(kind="running" if record.state is State.RUNNING else "planning", text=message)
     if record.state is State.BACKOFF and message:
-        return Reason(kind="cooldown", text=f"{message} `mulligan cooldown clear` ends that.")
+        return JobReason(kind="cooldown", text=f"{message} `mulligan cooldown clear` ends that.")
     last = record.attempts[-1]
     if record.state is State.RUNNING:
-        return Reason(
+        return JobReason(
             kind="running", text=f"Attempt {last.number} is running on {last.node}. {message}".rstrip()
         )
     happened = f"Its {job_text.what_happened(last)}"
     if last.finished_at and last.delay_seconds:
         until = timestamp(last.finished_at + timedelta(seconds=last.delay_seconds))
         text = " ".join(filter(None, (happened, last.message, f"Its delay lasts until about {until}.")))
-        return Reason(kind="delay", text=text, details={"until": until})
-    return Reason(kind="planning", text=f"{happened} The next round will decide what follows.")
+        return JobReason(kind="delay", text=text, details={"until": until})
+    return JobReason(kind="planning", text=f"{happened} The next round will decide what follows.")
 
 
-def _array_reason(array: ArrayRecord) -> Reason:
+def _array_reason(array: ArrayRecord) -> JobReason:
     unfinished = array.started - array.succeeded - array.failed - array.cancelled
     text = (
         f"It is an array with {unfinished} jobs unfinished and {array.size - array.started} "
         f"still to make. Ask about one, such as {array.job_id(max(array.started - 1, 0))}."
     )
-    return Reason(kind="array", text=text)
+    return JobReason(kind="array", text=text)

@@ -189,7 +189,7 @@ def _variables(
 
 
 def refused_calls(script: str, tasks: int) -> Iterator[tuple[int, str]]:
-    """Yield the line and cause of each `srun` that would be refused, if it surely runs and has plain flags."""
+    """Yield the line and cause of each `srun` that surely runs, has plain flags, and would be refused."""
     script = _MAY_NOT_RUN.sub(lambda part: "\n" * part[0].count("\n"), script)
     for call in _CALL.finditer(script):
         try:
