@@ -4,7 +4,6 @@ Run it before a release that changes a workflow, a stored model or the pool's re
 """
 
 import asyncio
-import gzip
 import json
 import sys
 import tempfile
@@ -17,6 +16,7 @@ from cluster.kubelet import kubelet_of
 from mulligan.client.internal.pool.connection import connect_to
 from mulligan.engine.pool import snapshot
 from support.program import mulligan_in
+from support.replay import save_histories
 from support.server import bare_server
 from support.stored import busy_world
 from support.waiting import until
@@ -68,12 +68,8 @@ PODS = """
 """
 
 
-async def histories(address):
-    client = await connect_to({"target_host": address})
-    found = []
-    async for history in client.list_workflows().map_histories():
-        found.append({"id": history.workflow_id, "history": without_hosts(history.to_json_dict())})
-    return found
+async def record_histories(address, file):
+    await save_histories(await connect_to({"target_host": address}), file)
 
 
 async def from_outside(address):
@@ -89,15 +85,7 @@ async def from_outside(address):
     await client.get_workflow_handle("mulligan.default.pool").terminate()
 
 
-def without_hosts(value):
-    if isinstance(value, dict):
-        return {
-            key: without_hosts(each) for key, each in value.items() if key not in ("identity", "stackTrace")
-        }
-    return list(map(without_hosts, value)) if isinstance(value, list) else value
-
-
-def exercise(folder, address):
+def exercise(folder, address, target):
     with (
         mulligan_in(folder / "host", TEMPORAL_ADDRESS=address) as host,
         mulligan_in(folder / "user", TEMPORAL_ADDRESS=address) as user,
@@ -132,8 +120,8 @@ def exercise(folder, address):
         user.until_state(running, "Cancelled")
         user.submit("jobs: [{command: 'true', array: 9, maxParallel: 2}]")
         until(lambda: len(user.json("ls", "--state", "queued")["jobs"]) >= 2)
-        pod_state = exercise_cluster(folder, address)
-        return asyncio.run(histories(address)), pod_state
+        (target / "pod-note.json").write_text(exercise_cluster(folder, address) + "\n")
+        asyncio.run(record_histories(address, target / "histories.json.gz"))
 
 
 def exercise_cluster(folder, address):
@@ -162,8 +150,6 @@ if __name__ == "__main__":
     target = Path(__file__).with_name(sys.argv[1])
     target.mkdir()
     with tempfile.TemporaryDirectory() as scratch, bare_server(Path(scratch)) as server:
-        recorded, pod_state = exercise(Path(scratch), server)
-    (target / "histories.json.gz").write_bytes(gzip.compress(json.dumps(recorded).encode(), mtime=0))
-    (target / "pod-note.json").write_text(pod_state + "\n")
+        exercise(Path(scratch), server, target)
     [only_part] = snapshot.save(busy_world().pool)
     (target / "pool.snapshot").write_bytes(only_part)

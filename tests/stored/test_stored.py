@@ -1,8 +1,12 @@
 """What each release stored still opens whole."""
 
+import re
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import pytest
+from temporalio import workflow
 
 from mulligan.activities.control.pool_history import pool_history_of
 from mulligan.activities.node.kubernetes.pod_controller import PodState
@@ -15,7 +19,11 @@ from mulligan.engine.spec.config import Config
 from support.invariants import check_scheduler
 from support.replay import histories_in, recomputed_answers, recorded_answers, replayer, start_of
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/pool.snapshot"))
+RELEASES = sorted(
+    (path.parent for path in Path(__file__).parent.glob("*/pool.snapshot")),
+    key=lambda folder: tuple(map(int, folder.name.split("."))),
+)
+PATCHES = sorted(value for name, value in vars(names).items() if name.endswith("_PATCH"))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -40,6 +48,34 @@ async def test_every_history_that_this_release_could_be_given_replays(release):
         if kind not in ("PoolWorkflow", "RollCallWorkflow") or revision_of(history) == REVISION:
             await replaying.replay_workflow(history)
     assert kinds >= {f"{kind}Workflow" for kind in ("Job", "Array", "Pool", "Round", "Node", "Config", "Log")}
+
+
+async def replays(history):
+    return not (await replayer().replay_workflow(history, raise_on_replay_failure=False)).replay_failure
+
+
+async def test_for_each_patch_one_history_needs_its_old_side_and_another_its_new(monkeypatch):
+    """So deleting a guard, or either of its branches, fails a replay."""
+    patched, reached, flipped = workflow.patched, defaultdict(list), None
+
+    def noting(patch_id):
+        patch, answer = re.sub(r"-\d+$", "", patch_id), patched(patch_id)
+        if patch == flipped:
+            return not answer
+        if not flipped and history not in reached[patch, answer]:
+            reached[patch, answer].append(history)
+        return answer
+
+    monkeypatch.setattr(workflow, "patched", noting)
+    replaying = replayer()
+    for history in (each for release in RELEASES for each in histories_in(release)):
+        if start_of(history).workflow_type.name in ("JobWorkflow", "ArrayWorkflow", "ConfigWorkflow"):
+            await replaying.replay_workflow(history)
+    unguarded = []
+    for flipped, answer in product(PATCHES, (False, True)):
+        if all([await replays(each) for each in reached[flipped, answer][:3]]):
+            unguarded.append((flipped, "new" if answer else "old"))
+    assert unguarded == [], "Extend tests/stored/record_patches.py, and record the releases on both sides."
 
 
 async def differing_answers():

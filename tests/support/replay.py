@@ -20,8 +20,28 @@ from mulligan.worker.control_worker import JOB_WORKFLOWS, POOL_WORKFLOWS
 from mulligan.workflows.webhook import WebhookWorkflow
 
 
+async def save_histories(client, file, query=None):
+    found = [
+        {"id": history.workflow_id, "history": _without_hosts(history.to_json_dict())}
+        async for history in client.list_workflows(query).map_histories()
+    ]
+    file.write_bytes(gzip.compress(json.dumps(found).encode(), mtime=0))
+
+
+def _without_hosts(value):
+    if isinstance(value, dict):
+        return {
+            key: _without_hosts(each) for key, each in value.items() if key not in ("identity", "stackTrace")
+        }
+    return list(map(_without_hosts, value)) if isinstance(value, list) else value
+
+
 def histories_in(folder):
-    recorded = json.loads(gzip.decompress((folder / "histories.json.gz").read_bytes()))
+    recorded = (
+        each
+        for file in sorted(folder.glob("*.json.gz"))
+        for each in json.loads(gzip.decompress(file.read_bytes()))
+    )
     return [WorkflowHistory.from_json(each["id"], each["history"]) for each in recorded]
 
 

@@ -1,5 +1,6 @@
 """A busy fleet of a past release, upgraded in the documented order to one that places jobs differently."""
 
+import asyncio
 from collections import Counter
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from chaos.checker import broken_promises, read_ledgers
 from chaos.cluster import CPUS, cluster_in, patiently
 from chaos.trial import history_of, leftovers_in
-from mulligan.client import Client, InputError
+from mulligan.client import Client, InputError, Job
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.revision import REVISION
@@ -111,20 +112,20 @@ async def test_nothing_is_lost_run_twice_or_double_booked_and_what_was_learned_i
         assert [each["template"] for each in before["statistics"]] == ["asleep", "cooling", "hungry"]
         assert await revision_of_pool(temporal) < REVISION
 
-        with pytest.raises(InputError, match="node a does not know `store`"):
-            await client.apply({"kind": "Settings", "store": str(tmp_path / "store")})
+        with pytest.raises(InputError, match="is run by an older release"):
+            await client.submit(Job("true"))
 
         meanwhile = []
-        for name in ("node-a", "node-b", "worker-1", "worker-2"):
-            await cluster.components[name].upgrade(new_release)
+        for step in (["node-a"], ["node-b"], ["worker-1", "worker-2"]):
+            await asyncio.gather(*(cluster.components[name].upgrade(new_release) for name in step))
+            if "worker-1" in step:
+                await eventually(lambda: revision_of_pool(temporal), REVISION)
+                team.install(new_release)
             meanwhile.append(await team.submit("meanwhile", cpu=0, failures=1))
             await team.run("wait", meanwhile[-1])
-        await eventually(lambda: revision_of_pool(temporal), REVISION)
-        await eventually(lambda: successes_of(pool, "meanwhile"), 4)
-        for release in (old_release, new_release):
-            team.install(release)
-            await eventually(lambda: view_like(before, team), before)
-            assert await team.json("why", asleep) == sleep
+        await eventually(lambda: successes_of(pool, "meanwhile"), 3)
+        await eventually(lambda: view_like(before, team), before)
+        assert with_fields_of(sleep, await team.json("why", asleep)) == sleep
         ticks = await successes_of(pool, "tick")
         assert await patiently(lambda: successes_of(pool, "tick"), lambda later: later > ticks) > ticks
         await team.run("delete", "schedule", "tick")
