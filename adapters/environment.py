@@ -30,7 +30,7 @@ class Exported(NamedTuple):
 
 
 def exported(environ: Mapping[str, str], named: Mapping[str, str]) -> Exported:
-    """All of `named`, and what is safe to send of the rest."""
+    """Choose the variables to send: all of `named`, and what is safe to send of the rest."""
     rest = {
         name: value
         for name, value in environ.items()

@@ -30,7 +30,7 @@ class Download(NamedTuple):
 
 
 def folder_name(job_id: str) -> str:
-    """One plain name, and another for each id. An id that Mulligan made stays as it is."""
+    """Return one plain folder name, different for each id. An id that Mulligan made stays as it is."""
     name = re.sub(r"^\.|[^\w .:@+=,-]", lambda found: quote(found[0], safe="").replace(".", "%2E"), job_id)
     if len(name.encode()) <= _LONGEST_NAME:
         return name
@@ -57,7 +57,7 @@ def into_own_folders(records: Sequence[Record], parent: Path) -> list[Download]:
 
 
 async def with_indices(jobs: JobClient, records: Sequence[Record]) -> list[Record]:
-    """An array that asks for outputs is replaced by its jobs. It also stays while it has more to make."""
+    """Replace each array that has outputs by its jobs. The array also stays while it has more to make."""
     found: list[Record] = []
     for record in records:
         if isinstance(record, ArrayRecord) and (await envelope_of(jobs.pool.client, record.id)).spec.outputs:
@@ -69,7 +69,7 @@ async def with_indices(jobs: JobClient, records: Sequence[Record]) -> list[Recor
 
 
 async def download(jobs: JobClient, downloads: Sequence[Download], parent: Path) -> dict[str, str]:
-    """Returns why, for each job whose files the store has lost. Those do not keep the others away."""
+    """Download jobs' outputs. Return why for each job whose files are lost, which stops no other."""
     total, done = sum(each.outputs.bytes for each in downloads), 0
     lost: dict[str, str] = {}
 

@@ -32,7 +32,7 @@ _CANNOT_GROW = "It could not be given more memory. First add a larger node, or r
 
 class FailureReport(NamedTuple):
     groups: list[FailureGroup]
-    # It may be more than the groups hold.
+    # How many jobs failed, which may be more than the groups hold.
     failed: int
     # Jobs that were cancelled because they waited for one that did not succeed.
     stranded: int
@@ -54,7 +54,7 @@ class FailureReport(NamedTuple):
         )
 
     def command(self, group: FailureGroup | None = None) -> str:
-        """For that group, or for all."""
+        """Return the command that reruns one group, or with no group all of them."""
         words = self.scope
         if group and len(self.groups) > 1:
             if len(group.jobs) <= _MOST_IDS:
@@ -128,7 +128,7 @@ def _words(params: Params) -> str:
 
 
 async def _scope(jobs: JobClient, records: Sequence[Record], failed: list[JobRecord]) -> list[str]:
-    """Arrays stand for their jobs. So does a job set, unless it also holds an earlier run's failures."""
+    """Name the failed jobs briefly: by their arrays, or by their set if it has no earlier run's failures."""
     ours = {each.id for each in failed}
     arrays = {each.id for each in records if not isinstance(each, JobRecord)}
     ids = list(

@@ -77,7 +77,7 @@ class JobReporter:
             return await for_each(ids, partial(self.one, see=tally.see), MOST_NARRATED)
 
     async def with_indices(self, record: Record) -> list[JobRecord]:
-        """An array that has ended is replaced by its jobs."""
+        """Return a job's own record, or the records of the jobs of an array that has ended."""
         if isinstance(record, JobRecord):
             return [record]
         ended = await read_unexpired(record.job_ids(range(record.started)), self._watcher.wait)
@@ -94,7 +94,7 @@ class JobReporter:
         see: Callable[[Record], None] = lambda _: None,
         is_labelled: bool = False,
     ) -> Record:
-        """With a sink, it also streams the output of each attempt from the given one on."""
+        """Follow one job to its end. With a sink, also stream each attempt's output from `first` on."""
         reader, explain_at = EventReader(first), time.monotonic() + _UNEXPLAINED_SECONDS
         async with aclosing(self._watcher.records(job_id)) as records:
             async for record in records:
@@ -167,7 +167,7 @@ async def conclude(
     groups: bool = True,
     expired: Sequence[str] = (),
 ) -> int:
-    """Prints the report, and returns the exit status. `expired` names forgotten jobs that did not succeed."""
+    """Print the report, and return the exit status. `expired` names forgotten jobs that did not succeed."""
     states = sum(map(states_in, records), Counter[State]())
     if states.total() > 1:
         tell(

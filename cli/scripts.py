@@ -44,7 +44,7 @@ class _ScriptOrigin(Origin):
         return self.file
 
     def spec(self) -> JobSpec:
-        """A flag wins over the script's own line."""
+        """Return the script's spec, in which a flag wins over the script's own line."""
         job = self.script.job
         merged: dict[str, Any] = {
             name: {**(getattr(job, name) or {}), **value} if isinstance(value, dict) else value
@@ -54,7 +54,7 @@ class _ScriptOrigin(Origin):
 
 
 def gather_with_scripts(files: list[str], fields: dict[str, Any]) -> Bundle:
-    """`fields` are the flags that describe a job."""
+    """Read files of jobs and batch scripts into a bundle. `fields` are the flags that describe a job."""
     flags = {name: value for name, value in fields.items() if name != "resources"} | fields.get(
         "resources", {}
     )
@@ -84,7 +84,7 @@ def gather_with_scripts(files: list[str], fields: dict[str, Any]) -> Bundle:
 
 
 async def place_scripts(bundle: Bundle, pool: PoolClient, *, inherits_environment: bool = False) -> None:
-    """Fits their accounts, partitions and constraints to the pool, as it will be with the bundle applied."""
+    """Fit scripts' accounts, partitions and constraints to the pool as it is with the bundle applied."""
     layout, warnings = None, list[str | None]()
     for position, (_, origin) in enumerate(bundle.jobs):
         if not isinstance(origin, _ScriptOrigin):

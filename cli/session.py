@@ -21,7 +21,7 @@ from mulligan.engine.spec.config import Config
 def execute(
     command: Coroutine[Any, Any, int | None], *, serves: bool = False, observed: bool = False
 ) -> NoReturn:
-    """A signal cancels the command, which may then clean up. For a server, that is its normal end."""
+    """Run a command and exit. A signal cancels it, so it may clean up. That is a server's normal end."""
     if not observed:
         Runtime.set_default(
             Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(TelemetryFilter("OFF", "OFF"))))

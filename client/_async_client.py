@@ -57,7 +57,7 @@ _HOW_TO_FORCE = "force=True"
 
 
 class Client:
-    """Talks to one pool. Every error that it raises is a `MulliganError`."""
+    """A client of one pool. Every error that it raises is a `MulliganError`."""
 
     def __init__(self, temporal: TemporalClient, *, pool: str | None = None) -> None:
         """Shares the connection of a Temporal client, and leaves that client as it is."""
@@ -65,7 +65,7 @@ class Client:
 
     @classmethod
     async def connect(cls, *, pool: str | None = None) -> Self:
-        """To the Temporal server that is configured, else to the running embedded stack."""
+        """Connect to the Temporal server that is configured, else to the running embedded stack."""
         client = cls(await connect(), pool=pool)
         with plain_errors(client.temporal):
             await client._pool.check_release()
@@ -86,11 +86,11 @@ class Client:
         await self._apply(bundle)
 
     async def submit(self, job: Job) -> str:
-        """Returns the job's id, once the job is durable."""
+        """Submit a job, and return its id once the job is durable."""
         return (await self.submit_many([job]))[0]
 
     async def submit_many(self, jobs: Iterable[Job]) -> list[str]:
-        """They form one job set, and may name each other in `after`. If one is wrong, none is submitted."""
+        """Submit jobs as one set, which may name each other in `after`. If one is wrong, none goes in."""
         written = [(spec_of(job), Origin(path=("jobs", position))) for position, job in enumerate(jobs)]
         bundle = Bundle(jobs=written)
         bundle.note_broken_links()
@@ -104,7 +104,7 @@ class Client:
         return await self._submit(bundle)
 
     async def run(self, job: Job) -> Record:
-        """Submits and waits. Raises `JobFailedError`, with the record, unless the job succeeds."""
+        """Submit a job and wait. Raise `JobFailedError`, with the record, unless the job succeeds."""
         record = await self.wait(await self.submit(unscheduled(job)))
         if isinstance(record, ArrayRecord) and record.failed:
             async with self._connected():
@@ -114,12 +114,12 @@ class Client:
         return job_text.if_succeeded(record)
 
     async def get(self, job_id: str) -> Record:
-        """The job or array as it is now."""
+        """Return the record of a job or an array as it is now."""
         async with self._connected():
             return await self._jobs.record(job_id)
 
     async def wait(self, job_id: str, *, timeout: Time | None = None) -> Record:
-        """Returns the final record, whatever its state. It waits through any outage."""
+        """Wait for a job, through any outage, and return its final record, whatever its state."""
         seconds = None if timeout is None else seconds_in("timeout", timeout)
         try:
             async with asyncio.timeout(seconds):
@@ -131,7 +131,7 @@ class Client:
             ) from None
 
     async def wait_many(self, job_ids: Iterable[str], *, timeout: Time | None = None) -> list[Record]:
-        """Returns the final records, in the order of the ids. The timeout is for all together."""
+        """Wait for jobs, and return their final records in order. The timeout is for all together."""
         if isinstance(job_ids, str):
             raise InputError("give a list of ids. For one job, use `wait`.")
         ids, seconds = list(job_ids), None if timeout is None else seconds_in("timeout", timeout)
@@ -147,12 +147,12 @@ class Client:
             raise WaitTimeoutError(f"not all jobs have ended after {seconds} seconds. They go on.") from None
 
     async def results(self, job_id: str) -> list[JobRecord]:
-        """The records of an array's jobs as they are now, in index order. A job stands for itself."""
+        """Return the current records of an array's jobs, in index order. A job stands for itself."""
         async with self._connected():
             return await job_records(self._jobs, job_id)
 
     async def fetch(self, job_id: str, to: str | os.PathLike[str]) -> list[Path]:
-        """Writes a job's outputs into the folder, and returns the files. An array's go in `to/INDEX`."""
+        """Write a job's outputs into the folder, and return the files. An array's go in `to/INDEX`."""
         files: list[Path] = []
         async with self._connected():
             records, pool = await job_records(self._jobs, job_id), await self._jobs.pool_of(job_id)
@@ -175,7 +175,7 @@ class Client:
         unfinished: bool = False,
         brief: bool = False,
     ) -> list[Listing]:
-        """The unfinished first, then the latest. The list may lag a moment behind.
+        """List jobs: the unfinished first, then the latest. The list may lag a moment behind.
 
         A brief list takes one call for a thousand jobs, and lacks what only their records have.
         """
@@ -189,7 +189,7 @@ class Client:
             return listed if brief else await with_attempts(self._jobs, listed)
 
     async def layout(self) -> PoolLayout:
-        """The pool's queues and nodes, for a program that fits its jobs to them."""
+        """Return the pool's queues and nodes, for a program that fits its jobs to them."""
         async with self._connected():
             return layout_of(await self._pool.config(), await self._pool.nodes())
 
@@ -222,7 +222,7 @@ class Client:
             return await usage_report(self._jobs, max(start, 0), by)
 
     async def events(self, job_id: str) -> AsyncIterator[Event]:
-        """All that has happened to the job, then what happens, until it ends."""
+        """Yield all that has happened to the job, and then what happens, until it ends."""
         reader = EventReader()
         async with self._connected(), aclosing(self._watcher.records(job_id)) as records:
             async for record in records:
@@ -230,7 +230,7 @@ class Client:
                     yield event
 
     async def logs(self, job_id: str, *, attempt: int | None = None, rank: int = 0) -> str:
-        """Both streams of an attempt so far, by default the latest's. Empty if the job has not run."""
+        """Return both streams of an attempt so far, by default the latest. Empty if the job has not run."""
         async with self._connected():
             record = await self._jobs.one_job(job_id)
             if attempt is None and not record.attempts:
@@ -240,7 +240,7 @@ class Client:
         return b"".join(pieces).decode(errors="replace")
 
     async def follow_logs(self, job_id: str, *, rank: int = 0) -> AsyncIterator[str]:
-        """The output of every attempt as it is written, in pieces, until the job ends."""
+        """Yield the output of every attempt as it is written, in pieces, until the job ends."""
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         async with self._connected():
             await self._jobs.one_job(job_id)
@@ -252,7 +252,7 @@ class Client:
                         yield decoder.decode(output.data)
 
     async def cancel(self, job_id: str, *, force: bool = False) -> bool:
-        """Asks a job or array to stop, or deletes a schedule. False if the job had already ended."""
+        """Ask a job or array to stop, or delete a schedule. Return False if the job had already ended."""
         async with self._connected():
             if str(job_id).startswith(names.schedule_id(self._pool.name, "")):
                 await schedules.delete(self._pool.client, self._pool.name, job_id)
@@ -270,9 +270,9 @@ class Client:
         category: str | None = None,
         force: bool = False,
     ) -> list[str]:
-        """Runs a failed job again, or an array's failed jobs, and then those that their failure cancelled.
+        """Run a failed job again, or an array's failed jobs, and then those that their failure cancelled.
 
-        Returns the ids of all of them. With `category`, only jobs that failed in it are retried.
+        Return the ids of all of them. With `category`, only jobs that failed in it are retried.
         """
         overrides = manual_retry.overrides_from(as_written(memory), as_written(time_limit))
         only = None if category is None else partial(is_in_category, category=category)
@@ -281,14 +281,14 @@ class Client:
             return await manual_retry.retry(self._jobs, [job_id], log.warning, overrides, only)
 
     async def reprioritize(self, job_id: str, priority: float, *, force: bool = False) -> bool:
-        """Lower runs first. False if the job had already ended."""
+        """Set a job's priority, where lower runs first. Return False if the job had already ended."""
         checked = from_fields(JobSpec, {"command": "true", "priority": priority}).priority
         async with self._connected():
             await self._require_own(job_id, force)
             return (await self._jobs.reprioritize([job_id], checked))[0]
 
     async def requeue(self, job_id: str, *, force: bool = False) -> list[str]:
-        """Stops a running job, or an array's, to wait its turn again at no cost. Returns those it stopped."""
+        """Stop a running job, or an array's jobs, to wait in line again at no cost. Return their ids."""
         async with self._connected():
             await self._require_own(job_id, force)
             return await self._jobs.requeue([job_id])

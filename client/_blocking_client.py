@@ -39,7 +39,7 @@ class BlockingClient:
 
     @classmethod
     def connect(cls, *, pool: str | None = None) -> Self:
-        """To the Temporal server that is configured, else to the running embedded stack."""
+        """Connect to the Temporal server that is configured, else to the running embedded stack."""
         return cls(block(Client.connect(pool=pool)).temporal, pool=pool)
 
     @property
@@ -52,11 +52,11 @@ class BlockingClient:
         block(self._client.apply(*sources))
 
     def submit(self, job: Job) -> str:
-        """Returns the job's id, once the job is durable."""
+        """Submit a job, and return its id once the job is durable."""
         return block(self._client.submit(job))
 
     def submit_many(self, jobs: Iterable[Job]) -> list[str]:
-        """They form one job set, and may name each other in `after`."""
+        """Submit jobs as one job set. They may name each other in `after`."""
         return block(self._client.submit_many(list(jobs)))
 
     def submit_file(self, path: str | os.PathLike[str]) -> list[str]:
@@ -64,28 +64,28 @@ class BlockingClient:
         return block(self._client.submit_file(path))
 
     def run(self, job: Job) -> Record:
-        """Submits and waits. Raises `JobFailedError` unless the job succeeds."""
+        """Submit a job and wait. Raise `JobFailedError` unless the job succeeds."""
         return block(self._client.run(job))
 
     def get(self, job_id: str) -> Record:
-        """The job or array as it is now."""
+        """Return the record of a job or an array as it is now."""
         return block(self._client.get(job_id))
 
     def wait(self, job_id: str, *, timeout: Time | None = None) -> Record:
-        """Returns the final record, whatever its state."""
+        """Wait for a job, and return its final record, whatever its state."""
         return block(self._client.wait(job_id, timeout=timeout))
 
     def wait_many(self, job_ids: Iterable[str], *, timeout: Time | None = None) -> list[Record]:
-        """Returns the final records, in the order of the ids."""
+        """Wait for jobs, and return their final records in the order of the ids."""
         ids = job_ids if isinstance(job_ids, str) else list(job_ids)
         return block(self._client.wait_many(ids, timeout=timeout))
 
     def results(self, job_id: str) -> list[JobRecord]:
-        """The records of an array's jobs as they are now, in index order."""
+        """Return the records of an array's jobs as they are now, in index order."""
         return block(self._client.results(job_id))
 
     def fetch(self, job_id: str, to: str | os.PathLike[str]) -> list[Path]:
-        """Writes a job's outputs into the folder, and returns the files."""
+        """Write a job's outputs into the folder, and return the files."""
         return block(self._client.fetch(job_id, to))
 
     def list_jobs(
@@ -99,7 +99,7 @@ class BlockingClient:
         unfinished: bool = False,
         brief: bool = False,
     ) -> list[Listing]:
-        """The unfinished first, then the latest."""
+        """List jobs: the unfinished first, then the latest."""
         return block(
             self._client.list_jobs(
                 queue=queue,
@@ -113,7 +113,7 @@ class BlockingClient:
         )
 
     def layout(self) -> PoolLayout:
-        """The pool's queues and nodes."""
+        """Return the pool's queues and nodes."""
         return block(self._client.layout())
 
     def why(self, job_id: str) -> Explanation:
@@ -137,19 +137,19 @@ class BlockingClient:
         return block(self._client.usage(since=since, by=by))
 
     def events(self, job_id: str) -> Iterator[Event]:
-        """All that has happened to the job, then what happens, until it ends."""
+        """Yield all that has happened to the job, and then what happens, until it ends."""
         return _each(self._client.events(job_id))
 
     def logs(self, job_id: str, *, attempt: int | None = None, rank: int = 0) -> str:
-        """Both streams of an attempt so far, by default the latest's."""
+        """Return both streams of an attempt so far, by default the latest."""
         return block(self._client.logs(job_id, attempt=attempt, rank=rank))
 
     def follow_logs(self, job_id: str, *, rank: int = 0) -> Iterator[str]:
-        """The output of every attempt as it is written, until the job ends."""
+        """Yield the output of every attempt as it is written, until the job ends."""
         return _each(self._client.follow_logs(job_id, rank=rank))
 
     def cancel(self, job_id: str, *, force: bool = False) -> bool:
-        """Asks a job or array to stop, or deletes a schedule. False if the job had already ended."""
+        """Ask a job or array to stop, or delete a schedule. Return False if the job had already ended."""
         return block(self._client.cancel(job_id, force=force))
 
     def retry(
@@ -161,15 +161,15 @@ class BlockingClient:
         category: str | None = None,
         force: bool = False,
     ) -> list[str]:
-        """Runs failed jobs again, and then those that their failure cancelled. Returns their ids."""
+        """Run failed jobs again, and then those that their failure cancelled. Return their ids."""
         return block(
             self._client.retry(job_id, memory=memory, time_limit=time_limit, category=category, force=force)
         )
 
     def reprioritize(self, job_id: str, priority: float, *, force: bool = False) -> bool:
-        """Lower runs first. False if the job had already ended."""
+        """Set a job's priority, where lower runs first. Return False if the job had already ended."""
         return block(self._client.reprioritize(job_id, priority, force=force))
 
     def requeue(self, job_id: str, *, force: bool = False) -> list[str]:
-        """Stops a running job, or an array's, to wait its turn again at no cost."""
+        """Stop a running job, or an array's jobs, to wait in line again at no cost."""
         return block(self._client.requeue(job_id, force=force))

@@ -37,13 +37,13 @@ from mulligan.engine.spec.job import JobSpec
 
 log = logging.getLogger("mulligan.client")
 
-# They unpickle values and run futures' callbacks, which may block, or call the executor.
+# These threads unpickle values and run futures' callbacks, which may block, or call the executor.
 _THREADS = 8
 # How long `cancel` waits for Temporal. The request goes on after that.
 _CANCEL_SECONDS = 5.0
 # `map` gives what has already ended even after its timeout, and has this long to read it.
 _LAST_LOOK_SECONDS = 1.0
-# By process, since a fork may inherit a lock that is held.
+# A lock for each process, since a fork may inherit a lock that is held.
 _REOPENING: dict[int, threading.Lock] = {}
 
 P = ParamSpec("P")
@@ -51,7 +51,7 @@ T = TypeVar("T")
 
 
 class _CallFuture(Future[Any]):
-    """Only the process that submitted a call follows it. A fork of it may neither wait nor cancel."""
+    """A call's future. Only the process that submitted the call may wait or cancel, and not a fork."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -87,7 +87,7 @@ class _Submitted:
 
 
 class Executor(concurrent.futures.Executor):
-    """Each call is a job with these options, which are `Job`'s."""
+    """An executor that runs each call as a job. Its options are those of `Job`."""
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class Executor(concurrent.futures.Executor):
         python: Word | Sequence[Word] | None = None,
         **options: Any,
     ) -> None:
-        """`python` is the command that starts the interpreter on a node, by default its agent's own."""
+        """Connect to the pool. `python` starts the interpreter on a node, by default its agent's own."""
         self._spec, self._interpreter = _spec_with(options), _interpreter(python)
         if not isinstance(temporal, TemporalClient | None):
             raise InputError(f"give a Temporal client or nothing, not a {type(temporal).__name__}.")
@@ -119,7 +119,7 @@ class Executor(concurrent.futures.Executor):
         self._process = os.getpid()
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """Returns once the job is durable. Cancelling the future stops the job, even if it runs."""
+        """Submit a call. Return once its job is durable. `cancel` stops the job, even if it runs."""
         submitted, _ = self._submit(fn, [(args, kwargs)], is_array=False)
         assert submitted
         return submitted.future
@@ -131,13 +131,13 @@ class Executor(concurrent.futures.Executor):
         timeout: float | None = None,
         chunksize: int = 1,
     ) -> Iterator[T]:
-        """Submits one array, and yields its values in order. Packs take the place of `chunksize`."""
+        """Submit one array, and yield its values in order. Packs take the place of `chunksize`."""
         deadline = None if timeout is None else time.monotonic() + timeout
         array, count = self._submit(fn, ((args, {}) for args in zip(*iterables, strict=False)), is_array=True)
         return self._values(array, count, deadline) if array else iter(())
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """`cancel_futures` cancels the calls that have not started, and each unfinished `map` as a whole."""
+        """Take no more calls. `cancel_futures` cancels those not started, and each unfinished `map`."""
         if self._process != os.getpid():
             # The calls so far are the parent's.
             self._is_shut_down = True
@@ -219,7 +219,7 @@ class Executor(concurrent.futures.Executor):
         return bool(record.attempts)
 
     def _values(self, array: _Submitted, count: int, deadline: float | None) -> Iterator[Any]:
-        """As in the standard library, an iterator that ends early cancels the rest."""
+        """Yield an array's values. As in the standard library, ending early cancels the rest."""
         try:
             for index in range(count):
                 array.future.require_own()
@@ -233,7 +233,7 @@ class Executor(concurrent.futures.Executor):
             raise
 
     async def _index_record(self, array: _Submitted, job_id: str, deadline: float | None) -> Record | None:
-        """None if the array was cancelled before it came to this index."""
+        """Wait for an index's record. Return None if the array was cancelled before it came to it."""
         seconds = None if deadline is None else deadline - time.monotonic()
         try:
             async with asyncio.timeout(
@@ -260,7 +260,7 @@ def _spec_with(options: dict[str, Any]) -> JobSpec:
         if name not in known:
             fix = NOT_FOR_CALLS.get(name) or suggest(name, known, "It takes the options of Job.")
             raise InputError(f"{name}: Executor does not take it. {fix}")
-    # As an array, since `pack` and `max_parallel` are for `map`.
+    # The options are checked as an array's, since `pack` and `max_parallel` are for `map`.
     return spec_of(Job("call", array=1, **options))
 
 

@@ -33,7 +33,7 @@ log = logging.getLogger("mulligan.client")
 
 
 def _converter(theirs: DataConverter | None) -> DataConverter:
-    """A converter of the team's own stays. The default cannot carry a record, should they return one."""
+    """Keep a team's own converter, and replace the default, which cannot carry a record that they return."""
     theirs = theirs or DataConverter.default
     is_default = theirs.payload_converter_class is DefaultPayloadConverter
     return replace(theirs, payload_converter_class=PydanticPayloadConverter) if is_default else theirs
@@ -48,7 +48,7 @@ def _runner(theirs: WorkflowRunner | None) -> WorkflowRunner:
 
 @contextmanager
 def _ending_on_bad_input() -> Iterator[None]:
-    """Any other error makes Temporal try the activity again."""
+    """Make bad input fail the activity for good. Any other error makes Temporal try it again."""
     try:
         yield
     except InputError as error:
@@ -63,7 +63,7 @@ class _Mark(Interceptor):
 
 
 class MulliganPlugin(SimplePlugin):
-    """Give it to a Temporal client, whose workers then have it too, or to a worker or a replayer."""
+    """The plugin for `run_job`. Give it to a worker, a replayer, or a client for all of its workers."""
 
     def __init__(self, *, pool: str | None = None) -> None:
         self._pool = pool_name(pool)
@@ -83,7 +83,7 @@ class MulliganPlugin(SimplePlugin):
         ):
             config["activities"] = [*theirs, self._prepare_job, self._read_record, self._read_results]
             if not theirs:
-                # It would otherwise begin to take the tasks of the team's activity workers, and fail them.
+                # The worker would otherwise take the tasks of the team's activity workers, and fail them.
                 config["no_remote_activities"] = True
         return config
 

@@ -132,12 +132,12 @@ def job_task_queue(pool: str) -> str:
 
 
 def job_task_queues(pool: str) -> tuple[str, str]:
-    """New work goes to the first. Jobs and schedules that 0.4.0 stored may be on the second."""
+    """Name a pool's job queues. New work goes to the first; stored jobs and schedules may use the second."""
     return job_task_queue(pool), f"{job_task_queue(pool)}.l2"
 
 
 def pool_task_queue(pool: str, revision: int) -> str:
-    """Only a worker of that revision polls it. Releases up to 0.3.0 share revision 1."""
+    """Name the task queue that only workers of this revision poll. Revision 1 has no suffix."""
     return f"mulligan.{pool}.pool" + f".r{revision}" * (revision > 1)
 
 
@@ -147,7 +147,7 @@ def revision_of(pool_task_queue: str) -> int:
 
 
 def cluster_agent(identity: str) -> str:
-    """The prefix tells a job that this agent serves all its nodes from one task queue."""
+    """Name a cluster's agent. The prefix tells a job that it serves all its nodes from one task queue."""
     return _CLUSTER_AGENT + identity
 
 
@@ -200,7 +200,7 @@ def node_query_id(pool: str, nonce: str) -> str:
 
 
 def worker_identity(process: str, version: str) -> str:
-    """As Temporal lists a control worker among a task queue's pollers."""
+    """Return the identity under which Temporal lists a control worker among a task queue's pollers."""
     return f"{process}{_VERSION_MARK}{version}"
 
 
@@ -218,7 +218,7 @@ def memory_use_id(pool: str, nonce: str) -> str:
 
 
 def job_number_id(number: int) -> str:
-    """A job's id is one in the whole namespace, so this names no pool."""
+    """Return the workflow id for a job number. It names no pool, as job ids are unique in a namespace."""
     return f"mulligan-number.{number}"
 
 

@@ -37,7 +37,7 @@ _SHORTEST_TIMER = 0.001
 # A run places jobs while it waits for a round to end, up to this many times its usual length. That is well
 # short of the length at which Temporal ends a workflow.
 _MOST_OVERRUN = 4
-# It ends a resync whose pool has since been upgraded, and which no worker will serve again.
+# This limit ends a resync whose pool has since been upgraded, and which no worker will serve again.
 _LONGEST_RESYNC = timedelta(hours=6)
 
 
@@ -164,7 +164,7 @@ class PoolWorkflow:
             self._set_alarm(todo.wake_at)
 
     def _set_alarm(self, time: float) -> None:
-        """An alarm that is already set for sooner stays, which saves two events at nearly every step."""
+        """Set the alarm, unless it is set for sooner, which saves two events at nearly every step."""
         if self._alarm and not self._alarm[1].done():
             if self._alarm[0] <= time:
                 return
@@ -176,7 +176,7 @@ class PoolWorkflow:
         return self._effects[-1]
 
     def _collect_effects(self) -> None:
-        """An error in an effect is raised here, where Temporal shows it."""
+        """Drop the effects that are done, and raise the error of any here, where Temporal shows it."""
         for effect in [each for each in self._effects if each.done()]:
             self._effects.remove(effect)
             if not effect.cancelled():

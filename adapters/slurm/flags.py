@@ -8,7 +8,7 @@ from mulligan.engine.errors import InputError
 
 class Flags:
     def __init__(self, listed: str) -> None:
-        """Each is `name` or `name/n`. It ends in `=` if it takes a value, and in `?` if it may."""
+        """Take flags written `name` or `name/n`, with `=` after one that takes a value and `?` if it may."""
         self._short, self._long = "", list[str]()
         self._names: dict[str, str] = {}
         self._with_optional_value: set[str] = set()
@@ -23,7 +23,7 @@ class Flags:
     def read(
         self, words: Sequence[str], *, anywhere: bool = False
     ) -> tuple[list[tuple[str, str]], list[str]]:
-        """The flags by their long names, and the other words. The first of those ends the flags."""
+        """Return the flags by their long names, and the other words, whose first ends the flags."""
         filled = [f"{word}=" if word in self._with_optional_value else word for word in words]
         try:
             found, rest = (getopt.gnu_getopt if anywhere else getopt.getopt)(filled, self._short, self._long)

@@ -17,7 +17,7 @@ def slurm_id(job_id: str) -> str:
 
 
 def own_number(job_id: str) -> str:
-    """`SLURM_JOB_ID`, of which each job of an array has its own."""
+    """Return a job's `SLURM_JOB_ID`, of which each job of an array has its own."""
     number, _, index = job_id.partition(".")
     return number + (index and index.zfill(_INDEX_DIGITS))
 

@@ -15,7 +15,7 @@ _START = "#!/bin/sh\n# Written by `mulligan slurm`.\n"
 
 
 def write_shims(folder: Path, commands: Iterable[str], defaults: Mapping[str, str]) -> None:
-    """The commands get the variables in `defaults` unless their caller has them."""
+    """Write the shims, which give a command each variable in `defaults` that its caller lacks."""
     files = [folder / command for command in commands]
     for file in files:
         if file.is_symlink() or (file.exists() and not _is_shim(file)):

@@ -86,7 +86,7 @@ class SnakemakeExecutor(RemoteExecutor):
         await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def cancel_jobs(self, active_jobs: list[SubmittedJobInfo]) -> None:
-        """`active_jobs` lacks those that are being checked or submitted."""
+        """Cancel all the run's jobs, since `active_jobs` lacks those being checked or submitted."""
         self.wait = False
         with _as_workflow_error():
             self._run.cancel()

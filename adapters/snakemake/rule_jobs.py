@@ -20,7 +20,7 @@ class RuleJobs:
     def __init__(
         self, settings: ExecutorSettings, declared: Mapping[str, str], warn: Callable[[str], None]
     ) -> None:
-        """`declared` are the variables that the pipeline names in `envvars`."""
+        """Check the settings. `declared` are the variables that the pipeline names in `envvars`."""
         self._settings = settings
         try:
             self._wrapper_bytes = parse_memory(settings.wrapper_memory)
@@ -57,7 +57,7 @@ def _members(job: JobExecutorInterface) -> list[JobExecutorInterface]:
 
 
 def _name_of(job: JobExecutorInterface) -> str:
-    """A group's own name may hold an id that is new in each run, and nothing could be learned of it."""
+    """Name a job by its rules. A group's own name may be new in each run, so nothing could be learned."""
     return as_name("+".join(sorted({each.name for each in _members(job)})))
 
 
@@ -69,5 +69,5 @@ def _amount(job: JobExecutorInterface, resource: str) -> float:
 
 
 def _updates_in_place(job: JobExecutorInterface) -> bool:
-    """Another attempt would start from a half-updated file. Only Snakemake's own retry restores it."""
+    """Whether a job updates a file in place. Only Snakemake's own retry restores a half-updated file."""
     return any("update" in getattr(output, "flags", ()) for each in _members(job) for output in each.output)

@@ -32,7 +32,7 @@ class _FailureNotes(logging.Filter):
 
     @property
     def exit_code(self) -> int | None:
-        """Of the rule's command, as a shell gives it. Snakemake's own is always 1."""
+        """The exit code of the rule's command, as a shell gives it. Snakemake's own is always 1."""
         if not (self._errors and (found := _COMMAND_ENDING.search(self._errors[0]))):
             return None
         return int(found[1]) if found[1] else 128 + int(found[2])
@@ -50,7 +50,7 @@ class _FailureNotes(logging.Filter):
 
 
 def main() -> None:
-    """Its arguments are Python's: `-m snakemake` and what follows."""
+    """Run Snakemake. The arguments are Python's: `-m snakemake` and what follows."""
     module, *words = sys.argv[2:]
     sys.argv[1:] = [*words, "--quiet", "rules", "progress", "host"]
     logging.getLogger("snakemake.logging").addFilter(notes := _FailureNotes())

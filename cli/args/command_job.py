@@ -34,7 +34,7 @@ def refuse_flags(fields: dict[str, Any], fix: str = "With a file of jobs, write 
 
 
 def refuse_command(words: list[str]) -> None:
-    """For the words that come beside `-f`."""
+    """Refuse words beside `-f` that are a command, and not more files."""
     if words and not (_is_file_of_jobs(words[0]) or Path(words[0]).exists()):
         raise InputError(
             f"{words[0]}: there is no such file, and -f does not go with a command. Write the command "
@@ -43,7 +43,7 @@ def refuse_command(words: list[str]) -> None:
 
 
 def are_files(words: list[str]) -> bool:
-    """`--` may also just end the flags, before files of jobs."""
+    """Whether the words are all files of jobs, before which `--` just ends the flags."""
     return all(map(_is_file_of_jobs, words))
 
 

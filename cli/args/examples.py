@@ -57,5 +57,5 @@ EXAMPLES = {
 
 
 def examples(command: str) -> str:
-    """The backspace keeps the lines from being filled into a paragraph."""
+    """Format a command's examples. The backspace keeps the lines from being filled into a paragraph."""
     return "\n".join(["\b", "Examples:", *(f"  mulligan {each}" for each in EXAMPLES[command])])

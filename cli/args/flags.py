@@ -52,7 +52,7 @@ def pairs(flag: str, values: list[str] | None) -> dict[str, str]:
 
 
 def since(text: str) -> float:
-    """A time ago, or a moment. One without a zone is local."""
+    """Parse `--since`: a time ago, or a moment. A moment without a zone is local."""
     try:
         is_moment = re.match(r"[0-9]{4}-", text)
         return max(
@@ -71,7 +71,7 @@ def taint(text: str) -> dict[str, str]:
 
 
 def toleration(text: str) -> dict[str, str]:
-    """Without a value it tolerates any, and likewise without an effect."""
+    """Parse `--toleration`. Without a value it tolerates any, and likewise without an effect."""
     pair, _, effect = text.partition(":")
     key, has_value, value = pair.partition("=")
     if not key:
@@ -111,7 +111,7 @@ def memory(flag: str, text: str) -> int:
 
 
 def node_spec(name: str | None, file: str | None, fields: dict[str, Any]) -> NodeSpec:
-    """Flags add to the file's Node, and win over it."""
+    """Build a node's spec. Flags add to the file's Node, and win over it."""
     if not file:
         return from_flags(
             NodeSpec, fields | {"name": name or re.sub(r"[^\w.-]", "-", socket.gethostname(), flags=re.ASCII)}
@@ -150,7 +150,7 @@ def node_options(
     *,
     for_pods: bool = False,
 ) -> NodeOptions:
-    """A variable that becomes a secret leaves our environment, which every job would otherwise inherit."""
+    """Build a node's options. A secret's variable leaves our environment, lest every job inherit it."""
     sources = pairs("--secret", secrets)
     if len(sources) > _MOST_SECRETS:
         raise InputError(f"--secret: a node takes at most {_MOST_SECRETS}.")
@@ -175,7 +175,7 @@ def node_options(
 
 
 def _pods_secret(name: str, source: str) -> Secret:
-    """A value of the agent's own would stand in every pod's spec, for all who may list pods."""
+    """Require a cluster's Secret, since a value of the agent's own would show in every pod's spec."""
     if not (place := re.fullmatch(r"kubernetes:([a-z0-9.-]+)/([\w.-]+)", source)):
         raise InputError(f"--secret {name}: with --kubernetes, write {name}=kubernetes:SECRET/KEY.")
     return Secret(in_cluster=SecretKey(name=place[1], key=place[2]))

@@ -18,7 +18,7 @@ _URL = re.compile(r"https?://[^\s/]+\S*", re.IGNORECASE)
 
 
 def webhook_urls(flags: list[str] | None) -> dict[str, Secret]:
-    """A variable that holds a URL leaves our environment, which jobs would otherwise inherit."""
+    """Read the webhooks' URLs. A variable that holds one leaves our environment, lest jobs inherit it."""
     sources = dict(map(_name_and_source, flags or ()))
     if len(sources) > MOST_WEBHOOKS:
         raise InputError(f"--webhook: a control worker takes at most {MOST_WEBHOOKS}.")

@@ -142,7 +142,7 @@ async def _delete_named(kind: str, name: str | None, pool: str) -> None:
 
 
 async def _user_of(removal: Removal, jobs: JobClient, *, still_there: bool) -> str | None:
-    """What is built in takes the place of a deleted document of its name."""
+    """Name what still uses a document to be deleted, unless a built-in one of its name takes its place."""
     if still_there or not removal.name:
         return None
     is_policy = removal.kind == "policy"

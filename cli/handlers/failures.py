@@ -63,7 +63,7 @@ async def retry(
 
 
 async def _unsuccessful_in_set(jobs: JobClient, targets: Targets) -> list[str]:
-    """An array stands for its jobs. The index lags, so a job that it has as running may have failed."""
+    """List a set's jobs and arrays that may have failed. The index lags, so that includes running ones."""
     listed = [each async for each in jobs.search.listings(Selection(targets.queue, targets.job_set))]
     arrays = {each.id for each in listed if each.is_array}
     return [

@@ -43,7 +43,7 @@ class Targets:
             await require_own(jobs.pool.client, ids)
 
     async def resolve(self, jobs: JobClient, *, unfinished: bool, takes_indices: bool = False) -> list[str]:
-        """An array stands for its jobs."""
+        """Return the ids that the targets name. In a job set, an array stands for its jobs."""
         if self.ids:
             await for_each(self.ids, jobs.require if takes_indices else jobs.find)
             return list(dict.fromkeys(self.ids))
@@ -110,7 +110,7 @@ async def submit(bundle: Bundle, pool: str, *, as_json: bool) -> None:
 
 
 async def _as_stored(pool: PoolClient, submission: Submission, is_new: bool) -> tuple[Submission, bool]:
-    """A job that its clientId had already made keeps the name and the job set that it was given then."""
+    """Return a submission as stored: a job that its clientId had already made keeps its name and job set."""
     if is_new or submission.schedule:
         return submission, is_new
     return submission._replace(envelope=await envelope_of(pool.client, submission.id)), False
@@ -157,7 +157,7 @@ async def wait(targets: Targets, pool: str, *, as_json: bool) -> int:
 
 
 async def _expired_failures(pool: PoolClient, targets: Targets, known: set[str]) -> list[str]:
-    """Waiting for jobs that have ended needs no control worker, and this must not change that."""
+    """List a set's failures past retention, if a control worker answers. A wait must not need one."""
     if not targets.job_set:
         return []
     with suppress(UnavailableError):

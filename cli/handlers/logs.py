@@ -30,7 +30,7 @@ class LogChoice(NamedTuple):
 
 
 class _LabelledLines:
-    """Whole lines, each after its job's id, so that jobs which write at once do not mix."""
+    """A printer of whole lines, each after its job's id, so that jobs which write at once do not mix."""
 
     def __init__(self, job_id: str) -> None:
         self._label, self._unfinished = f"{printable(job_id)}| ".encode(), b""
@@ -121,7 +121,7 @@ async def _job_ids(jobs: JobClient, records: Sequence[Record], choice: LogChoice
 async def _read(
     jobs: JobClient, record: JobRecord, choice: LogChoice, sink: Sink, *, is_labelled: bool = False
 ) -> int | None:
-    """Returns the attempt, if it read just one."""
+    """Pass a job's log to the sink. Return the attempt's number, if just one was read."""
     if choice.only_failed:
         latest = await Watcher(jobs, warn).wait(record.id) if choice.follows else record
         if not (isinstance(latest, JobRecord) and latest.state is State.FAILED):

@@ -179,7 +179,7 @@ async def _run(
 
 
 async def _tell_savings(jobs: JobClient, records: list[Record]) -> None:
-    """Of a large array, it reads an even sample."""
+    """Say what elastic memory saved, going by an even sample of a large array."""
     sample = [
         each.job_id(position)
         for each in records
@@ -191,7 +191,7 @@ async def _tell_savings(jobs: JobClient, records: list[Record]) -> None:
 
 
 async def _fetch_in_place(jobs: JobClient, record: Record, spec: JobSpec, *, shares_folder: bool) -> None:
-    """To where the files would be had the job run here, unless it did."""
+    """Fetch a job's outputs to where they would be had it run here, unless it did."""
     if (kept := final_outputs(record)) and (spec.inputs or not shares_folder):
         folder = current_folder() / (spec.working_dir or "")
         raise_if_lost(await download(jobs, [Download(record.id, kept, folder)], folder))

@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 def _start_telemetry(how: TelemetryOptions) -> Callable[[str], None]:
-    """Returns how to tell the operator, which in a log of JSON is as JSON."""
+    """Start logs and metrics. Return a function that tells the operator, as JSON if the log is JSON."""
     start_telemetry(how)
     announcer = logging.getLogger("mulligan.announce")
     announcer.setLevel(logging.INFO)
@@ -59,7 +59,7 @@ async def worker(pool: str, telemetry: TelemetryOptions, urls: dict[str, Secret]
 
 
 def _trust(client: Client, node_options: NodeOptions, user: JobUser | None) -> Trust:
-    """Beside the embedded stack, a node has its key. In a fleet it has one only if that is named."""
+    """Choose a node's key: the embedded stack's if it is beside that, and in a fleet only a named one."""
     stack = StackFiles(mulligan_home())
     embedded = stack.running_at()
     is_beside = embedded and embedded.address.rpartition(":")[2] == address_of(client).rpartition(":")[2]
@@ -125,7 +125,7 @@ async def cluster(
     *,
     log_limit: int,
 ) -> None:
-    """`base` has the cluster's name, and the labels and taints for all its nodes."""
+    """Serve a cluster. `base` has the cluster's name, and the labels and taints for all its nodes."""
     if not find_spec("lightkube"):
         raise InputError(
             "--kubernetes needs an extra. In Mulligan's source folder, run `pip install '.[kubernetes]'`."

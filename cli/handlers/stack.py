@@ -39,7 +39,7 @@ async def up(
     *,
     as_json: bool,
 ) -> None:
-    """With `release`, it goes on in the background once it is ready."""
+    """Run the embedded stack. With `release`, go on in the background once it is ready."""
     bundle = input_files.read(files, config=True, nodes=True)
     if server := configured_server():
         warn(

@@ -18,7 +18,7 @@ from mulligan.engine.words import count
 _MOST_HISTOGRAMS = 5
 _BAR_WIDTH = 40
 _MOST_ADVISED = 10
-# Of the request.
+# A booking is worth mentioning if it is below this share of the request.
 _WORTH_SAYING = 0.75
 
 
@@ -91,7 +91,7 @@ def elastic_advice(template: TemplateStatus) -> str | None:
 
 
 def histogram(template: TemplateStatus) -> str:
-    """Peaks in tenths of the request. The last band holds all that were over it."""
+    """Draw a template's peaks in tenths of its request. The last band holds all that were over it."""
     request = template.requested_bytes
     bands = Counter(min(max(peak - 1, 0) * 10 // request, 10) for peak in template.peak_bytes)
     lines = [

@@ -48,7 +48,7 @@ class _Lines:
 
 
 def states_in(record: Record) -> Counter[State]:
-    """An array counts as its jobs."""
+    """Count a record's jobs by state. An array counts as its jobs."""
     if not isinstance(record, ArrayRecord):
         return Counter([record.state])
     ended = Counter(
@@ -83,7 +83,10 @@ def describe_bytes(size: int) -> str:
 
 @contextmanager
 def transfer_meter(verb: str) -> Iterator[Show]:
-    """Any thread may call it, even after its end. Nothing shows until it is called."""
+    """Yield a function that shows progress from its first call.
+
+    Any thread may call it, even after the end.
+    """
     lock, shown = threading.Lock(), ExitStack()
     draw: Show | None = None
 

@@ -14,7 +14,7 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 def print_as_table(table: ResultTable) -> None:
-    """A user's names keep their case, since `--sort` takes them as they are."""
+    """Print results for a terminal. A user's names keep their case, since `--sort` takes them as they are."""
     print_table(
         ["ID", "STATE", *map(_on_one_line, table.columns[2:])],
         ([_on_one_line(row.values.get(column)) for column in table.columns] for row in table.rows),
@@ -45,7 +45,7 @@ def _on_one_line(value: object) -> str:
 
 
 def _inert(value: object) -> str:
-    """A spreadsheet takes a cell that begins with an apostrophe for text."""
+    """Put an apostrophe before a cell that looks like a formula, so that a spreadsheet takes it for text."""
     text = printable(cell_text(value))
     is_number = is_numeral(text) or text in NOT_FINITE
     return "'" + text if text.lstrip().startswith(_FORMULA_STARTS) and not is_number else text

@@ -26,7 +26,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain columns that never wrap or cut, so that an id can be copied or piped."""
+    """Print plain columns that never wrap or cut, so that an id can be copied or piped."""
     from rich.cells import cell_len
 
     lines = [

@@ -23,11 +23,11 @@ class Checker:
     def __init__(self) -> None:
         self.errors = ErrorList()
         self.warnings: dict[Path, str] = {}
-        # Those with a part that was not understood. What seems to be missing may be in that part.
+        # The files with a part that was not understood. What seems to be missing may be in that part.
         self.partly_read_files: set[str] = set()
 
     def validate(self, model: type[S], fields: object, origin: Origin) -> S | None:
-        """After an error it returns a stand-in, if it can."""
+        """Validate the fields, and note each error. After an error, return a stand-in if one can be made."""
         # A file's text was checked as it was parsed.
         if not origin.file and (problems := list(non_text_in(fields))):
             self.give_up(origin, *problems)
@@ -56,7 +56,7 @@ class Checker:
         self.errors.add((origin.document or origin) if written_on_the_set else origin, problem)
 
     def heed(self, origin: Origin, remarks: Remarks) -> None:
-        """A field is warned of once, however many jobs have it."""
+        """Take in a job's errors and warnings. A field is warned of once, however many jobs have it."""
         self.errors.add(origin, *remarks.errors)
         for warning in remarks.warnings:
             name = tuple(step for step in warning.path if isinstance(step, str))

@@ -92,7 +92,7 @@ def _run(
     started: list[int],
     shm: ShmFiles,
 ) -> SupervisorResult:
-    """It adds each command's pid to `started`, which unlike the file cannot be removed."""
+    """Run the commands, and add each one's pid to `started`, which unlike the file cannot be removed."""
     (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
     for end in (stdout, stdout_end, stderr, stderr_end):
         held.callback(os.close, end)
@@ -168,7 +168,7 @@ def supervise(folder: AttemptDir) -> SupervisorResult:
     if folder.started.exists():
         return _clean_up(read_json(folder.started) or {})
     launch: Launch | None = read_json(folder.launch)
-    # It holds the job's environment, which should not stay on disk.
+    # The launch file holds the job's environment, which should not stay on disk.
     folder.launch.unlink(missing_ok=True)
     if not launch or Lease(folder, counts_sleep=False).has_ended():
         return _result("lease-returned", "The node did not get to start the job.")

@@ -12,7 +12,7 @@ _MOST_WAITING_BYTES = 1 << 20
 
 class BackgroundLog:
     def __init__(self, folder: Path, limit: int) -> None:
-        """Raises `OSError` if the log cannot be opened, or not in time."""
+        """Open the log on its thread. Raise `OSError` if it cannot be opened, or not in time."""
         self._changed = threading.Condition()
         self._waiting: deque[tuple[bytes, bool]] = deque()
         self._waiting_bytes = 0
@@ -34,11 +34,11 @@ class BackgroundLog:
 
     @property
     def lost_bytes(self) -> int:
-        """Once it is closed."""
+        """How many bytes never reached the log. This is final only once the log is closed."""
         return self._waiting_bytes + (self._writer.lost_bytes if self._writer else 0)
 
     def write(self, data: bytes, *, is_stderr: bool) -> None:
-        """It never blocks. `wait_for_room` is what keeps a job from outrunning its log."""
+        """Queue data without blocking. `wait_for_room` is what keeps a job from outrunning its log."""
         with self._changed:
             self._waiting.append((data, is_stderr))
             self._waiting_bytes += len(data)
@@ -49,7 +49,7 @@ class BackgroundLog:
             return self._changed.wait_for(lambda: self._waiting_bytes < _MOST_WAITING_BYTES, timeout)
 
     def close(self, patience: float) -> None:
-        """Gives the rest of the log up once nothing has been written for so many seconds."""
+        """Finish the log, or give the rest up once nothing has been written for `patience` seconds."""
         with self._changed:
             self._is_closing = True
             self._changed.notify_all()
@@ -77,7 +77,7 @@ class BackgroundLog:
                 self._changed.notify_all()
 
     def _take(self) -> deque[tuple[bytes, bool]]:
-        """Empty once the log is closed and all of it written."""
+        """Wait for pieces to write. Return none once the log is closed and all of it written."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._is_closing)
             pieces, self._waiting = self._waiting, deque()

@@ -65,7 +65,7 @@ class Cgroup:
         return found
 
     def memory(self) -> int:
-        """What the kernel cannot reclaim. Page cache is left out."""
+        """Return the memory that the kernel cannot reclaim, which leaves page cache out."""
         stat = _read_counters(self.path / "memory.stat")
         counters = ("anon", "shmem") if self._v2 else ("total_rss", "total_shmem")
         cached = ("file", "slab_reclaimable") if self._v2 else ("total_cache",)
@@ -75,7 +75,7 @@ class Cgroup:
         return sum(stat.get(counter, 0) for counter in counters)
 
     def peak_bounds(self) -> PeakBounds:
-        """The kernel's own peak includes page cache. Under v2 it takes Linux 5.19."""
+        """Bound the peak by the kernel's own, which includes page cache. Under v2 that takes Linux 5.19."""
         if not (
             peak := _read_if_present(self.path / ("memory.peak" if self._v2 else "memory.max_usage_in_bytes"))
         ):
@@ -103,7 +103,7 @@ class Cgroup:
 
 
 def oom_kills_in(cgroup: Path) -> int:
-    """Zero where they are not counted, as in the root of v2."""
+    """Count a cgroup's OOM kills. Return zero where they are not counted, as in the root of v2."""
     with suppress(OSError, KeyError):
         return _read_counters(cgroup / ("memory.events" if _is_v2(cgroup) else "memory.oom_control"))[
             "oom_kill"
@@ -122,7 +122,7 @@ def own_cgroup(controller: str) -> Path | None:
 
 
 def cgroup_in(memberships: str, mounts: str, controller: str = "memory") -> Path | None:
-    """From the text of /proc/self/cgroup and /proc/self/mountinfo."""
+    """Find this process's cgroup, from the text of /proc/self/cgroup and /proc/self/mountinfo."""
     own: dict[str, Path] = {}
     for line in memberships.splitlines():
         _, controllers, path = line.split(":", 2)
@@ -140,7 +140,7 @@ def cgroup_in(memberships: str, mounts: str, controller: str = "memory") -> Path
 
 
 def _is_kept_by_systemd(cgroup: Path) -> bool:
-    """A user can write to their undelegated units, but systemd strips the limits there when it reloads."""
+    """Whether a cgroup is an undelegated unit: writable, but systemd strips its limits when it reloads."""
     if cgroup.suffix not in (".scope", ".service"):
         return False
     manager = "--user" if any(each.match("user@*.service") for each in cgroup.parents) else "--system"
@@ -153,7 +153,7 @@ def _is_kept_by_systemd(cgroup: Path) -> bool:
 
 
 def delegate(cgroup: Path, ours: Collection[int]) -> Path:
-    """A v2 cgroup cannot both hold processes and limit children, so ours step down into a leaf."""
+    """Let a v2 cgroup limit its children. It cannot also hold processes, so ours step down into a leaf."""
     if cgroup.name == _AGENT_LEAF:
         cgroup = cgroup.parent
     if "memory" not in (cgroup / "cgroup.subtree_control").read_text().split():

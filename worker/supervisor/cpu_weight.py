@@ -13,7 +13,7 @@ def _own_cpu_cgroup() -> Path | None:
 
 
 class CpuWeight:
-    """It does what the machine allows. No attempt fails for want of a weight."""
+    """An attempt's cpu weight, as far as the machine allows. No attempt fails for want of one."""
 
     def __init__(self, memory_cgroup: Path) -> None:
         self._is_v2 = (memory_cgroup.parent / "cgroup.controllers").exists()
@@ -23,7 +23,7 @@ class CpuWeight:
         self._shares_a_parent = False
 
     def create(self, millicores: int, *, is_elastic: bool) -> None:
-        """A core weighs as much as the agent, or any other process, does by default."""
+        """Set the weight. A core weighs as much as the agent, or any other process, does by default."""
         self._shares_a_parent = is_elastic and self._is_v2
         with suppress(OSError):
             if self._path and self._is_v2:
@@ -39,14 +39,14 @@ class CpuWeight:
                 (self._path / "cgroup.procs").write_text(str(pid))
 
     def close(self) -> None:
-        """After the memory's cgroup has gone."""
+        """Remove the weight. Call this after the memory's cgroup has gone."""
         with suppress(OSError):
             if self._path and not self._is_v2:
                 self._path.rmdir()
             self._weigh_parent()
 
     def _weigh_parent(self) -> None:
-        """A node's elastic attempts share one, which must weigh what they do together."""
+        """Give the parent that a node's elastic attempts share the sum of their weights."""
         if self._path and self._shares_a_parent:
             weights = self._path.parent.glob("*/cpu.weight")
             _write_weight(self._path.parent, sum(int(each.read_text()) for each in weights))

@@ -7,7 +7,7 @@ from pathlib import Path
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_use
 
 _STEP = 1 << 20
-# Of 1,000. The kernel adds that share of the memory at stake to the size by which it picks what to kill.
+# Out of 1,000. The kernel adds that share of the memory at stake to the size by which it picks a victim.
 _FIRST_TO_BE_KILLED = b"500"
 
 
@@ -23,7 +23,7 @@ class ElasticLink:
         self._shown: tuple[int, int, float] | None = None
 
     def exchange(self, current: int, peak: int, *, has_begun: bool) -> str | None:
-        """Returns the ending that the agent wants, if it does. Init commands do not count as a beginning."""
+        """Show the use, and return any ending that the agent wants. Init commands are no beginning."""
         self._began_at = self._began_at or time.time() * has_begun
         if (shown := (current // _STEP, peak // _STEP, self._began_at)) != self._shown:
             with suppress(OSError):

@@ -11,7 +11,7 @@ _TICK = 0.02
 
 
 def wait_for_fetch(folder: AttemptDir, launch: Launch, log: BackgroundLog) -> tuple[str, str | None] | None:
-    """The ending and its message, if the attempt is not to start."""
+    """Wait for the attempt's files. Return an ending and its message if it is not to start."""
     signals: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
     lease = Lease(folder, counts_sleep=launch.get("lease_counts_sleep", True))

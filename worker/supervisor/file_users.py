@@ -17,7 +17,7 @@ _FRAME_NUMBER = (1 << 55) - 1
 
 
 def files_written_by(pid: int, folder: str) -> set[FileId]:
-    """Those that it has open or mapped for writing."""
+    """Return the folder's files that a process has open or mapped for writing."""
     written = set()
     with suppress(OSError):
         for link in Path(f"/proc/{pid}/fd").iterdir():
@@ -31,7 +31,7 @@ def files_written_by(pid: int, folder: str) -> set[FileId]:
 
 
 def is_unused(descriptor: int, patient_until: float) -> bool:
-    """The kernel grants a write lease only if nobody else has the file open or mapped."""
+    """Whether nobody else has the file open or mapped. Only then does the kernel grant a write lease."""
     # Whoever opens it under our lease has us signalled, by default with a signal that kills.
     fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
     while True:

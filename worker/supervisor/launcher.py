@@ -21,7 +21,7 @@ _LIBC = ctypes.CDLL(None)
 
 
 class CannotExecuteError(Exception):
-    """The job's own fault, with the exit code that a shell would give it."""
+    """An error that is the job's own fault, with the exit code that a shell would give it."""
 
     def __init__(self, cwd: str, cause: OSError) -> None:
         super().__init__(f"Cannot start in {cwd}: {cause.strerror}.")
@@ -39,7 +39,7 @@ def _high_pipe_end(held: ExitStack) -> int:
 
 
 def _arm(tripwire: int, group: int) -> None:
-    """Has the kernel kill the command's process group when we die, even if the agent is dead too."""
+    """Have the kernel kill the command's process group when we die, even if the agent is dead too."""
     if sys.platform == "linux":
         fcntl.fcntl(tripwire, fcntl.F_SETOWN, -group)
         fcntl.fcntl(tripwire, fcntl.F_SETSIG, signal.SIGKILL)
@@ -47,13 +47,13 @@ def _arm(tripwire: int, group: int) -> None:
 
 
 class GatedCommand:
-    """On Linux a throwaway shell forks the command, and dies to make it our child.
+    """A command held at a gate. On Linux a throwaway shell forks it, and dies to make it our child.
 
     A process inherits the `ru_maxrss` of the one that forked it, and a shell's is far below Python's.
     """
 
     def __init__(self, argv: list[str], launch: Launch, stdout: int, stderr: int, held: ExitStack) -> None:
-        """`held` is closed when the attempt is over."""
+        """Start the command at its gate. `held` is closed when the attempt is over."""
         # A shell drops the variables whose names it could not use itself.
         odd = [
             f"{name}={value}"

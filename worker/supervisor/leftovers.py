@@ -13,7 +13,7 @@ _LONGEST_NAME = 40
 
 
 def names_of(pids: list[int]) -> list[str]:
-    """Never their arguments, which may hold secrets and would be stored in Temporal."""
+    """Return the processes' names, but never their arguments, which may hold secrets and reach Temporal."""
     names = []
     for pid in pids:
         with suppress(psutil.Error):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 class OomEvents:
-    """An OOM is announced to the cgroup whose limit was met, and then to all beneath it.
+    """A listener for OOMs, which are announced to the cgroup whose limit was met, and then all beneath it.
 
     So a cgroup met its own limit if it has heard of more OOMs than its parent. The machine's reach neither.
     """

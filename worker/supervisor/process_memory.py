@@ -29,7 +29,7 @@ def _sizes(text: bytes) -> dict[bytes, int]:
 
 
 def read_proc(pid: int, name: str) -> bytes:
-    """Empty if the process has gone, or is not ours to look at."""
+    """Read a file of /proc/PID. It is empty if the process has gone, or is not ours to look at."""
     try:
         return Path(f"/proc/{pid}/{name}").read_bytes()
     except OSError:
@@ -37,7 +37,7 @@ def read_proc(pid: int, name: str) -> bytes:
 
 
 def resident(pid: int) -> Resident:
-    """Quick, but a page that several processes share is counted in each."""
+    """Measure a process's resident memory. This is quick, but counts a shared page in each process."""
     if sys.platform != "linux":
         with suppress(psutil.Error):
             return Resident(psutil.Process(pid).memory_info().rss)
@@ -47,7 +47,7 @@ def resident(pid: int) -> Resident:
 
 
 def proportional(pid: int, left_out: Collection[FileId]) -> int:
-    """Its share of each page that is neither page cache nor of those tmpfs files. It is slow."""
+    """Measure, slowly, a process's share of each page that is not page cache or of those tmpfs files."""
     private, shared, _ = resident(pid)
     if sys.platform != "linux":
         with suppress(psutil.Error):
@@ -70,6 +70,6 @@ def _share_of(pid: int, files: Collection[FileId]) -> int:
 
 
 def mapped_file(mapping: bytes) -> FileId:
-    """From a line of /proc/PID/maps."""
+    """Identify the file in a line of /proc/PID/maps."""
     device, inode = mapping.split(maxsplit=5)[3:5]
     return os.makedev(*(int(part, 16) for part in device.split(b":"))), int(inode)

@@ -26,7 +26,7 @@ class PeakBounds(NamedTuple):
 
 
 def _huge_page_faults() -> int:
-    """Of the whole machine."""
+    """Count the huge page faults of the whole machine."""
     if sys.platform != "linux":
         return 0
     found = re.search(rb"thp_fault_alloc (\d+)", Path("/proc/vmstat").read_bytes())
@@ -36,7 +36,7 @@ def _huge_page_faults() -> int:
 class Spikes:
     def __init__(self) -> None:
         self._huge_page_faults = _huge_page_faults()
-        # Of each live process: what it had mapped at the last sample, and how much of that was new.
+        # For each live process: what it had mapped at the last sample, and how much of that was new.
         self._mapped: dict[int, tuple[int, int]] = {}
         self._most_mapped = 0
         self._largest = 0
@@ -59,7 +59,7 @@ class Spikes:
         self._faults = max(self._faults, ended.ru_minflt + ended.ru_majflt)
 
     def highest(self, read_bounds: Callable[[], PeakBounds]) -> int:
-        """Once every process has ended."""
+        """Estimate the highest spike of real memory. Call this once every process has ended."""
         if self._largest <= _CODE_BYTES or sys.platform != "linux":
             return self._largest
         bounds = read_bounds()

@@ -73,7 +73,7 @@ class Watchdog:
         return PeakBounds()
 
     def was_killed_from_outside(self, exit_code: int | None) -> bool:
-        """The command died of SIGKILL just as the kernel killed for memory in the cgroup that we share."""
+        """Whether the command died of SIGKILL just as the kernel killed for memory in our shared cgroup."""
         is_same_kill = time.monotonic() - self._last_kill_nearby < _SAME_KILL_SECONDS
         return exit_code == _KILLED and is_same_kill and not self._ran_out
 

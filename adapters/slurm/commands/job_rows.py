@@ -49,7 +49,7 @@ def row_of_listing(job: Listing) -> JobRow:
 
 
 def row_of_unmade(array: ArrayRecord) -> JobRow | None:
-    """One row for all of its indices that are not jobs yet."""
+    """Make one row for all of an array's indices that are not jobs yet."""
     if array.started == array.size:
         return None
     row = _row(array, None)._replace(state="CANCELLED" if array.state.is_final else "PENDING")
@@ -57,7 +57,7 @@ def row_of_unmade(array: ArrayRecord) -> JobRow | None:
 
 
 def rows_of(client: BlockingClient, written_id: str) -> list[JobRow]:
-    """Of a job, or of each job of an array. There are none for an unknown id."""
+    """List the row of a job, or of each job of an array. There are none for an unknown id."""
     job_id = our_id(written_id)
     try:
         return list(map(_row_of_record, client.results(job_id)))

@@ -42,7 +42,7 @@ def main(words: list[str]) -> None:
 
 
 def _field(written: str) -> str:
-    """A width, as in `State%20`, is not needed: no cell is cut."""
+    """Look a field up by name. A width, as in `State%20`, is dropped, since no cell is cut."""
     name = written.partition("%")[0].strip().lower()
     if not (field := next((each for each in _FIELDS if each.lower() == name), None)):
         raise InputError(f"--format: Mulligan does not know {written!r}. It knows {', '.join(_FIELDS)}.")

@@ -47,7 +47,7 @@ def main(words: list[str]) -> None:
 
 
 def _until_listed(client: BlockingClient, job_set: str) -> None:
-    """A client takes a job that `squeue` lacks for one that has ended."""
+    """Wait until the job is listed, since a client takes one that `squeue` lacks to have ended."""
     give_up = time.monotonic() + _LISTING_SECONDS
     with suppress(UnavailableError):
         while not client.list_jobs(job_set_id=job_set, limit=1, brief=True) and time.monotonic() < give_up:

@@ -11,7 +11,7 @@ _FLAGS = Flags("quiet/Q")
 
 
 def main(words: list[str]) -> None:
-    """One id that is wrong does not spare the others."""
+    """Cancel the named jobs. One id that is wrong does not spare the others."""
     _, written = _FLAGS.read(words, anywhere=True)
     if not (ids := [each for word in written for each in _ids_in(word)]):
         raise InputError("name the jobs. `mulligan cancel --set` cancels a job set.")
@@ -26,7 +26,7 @@ def main(words: list[str]) -> None:
 
 
 def _ids_in(written: str) -> list[str]:
-    """Of a list, which may hold ranges as `squeue` prints them: `31000000_[2-9]`."""
+    """Expand a list of ids, which may hold ranges as `squeue` prints them: `31000000_[2-9]`."""
     ids = []
     for entry in re.findall(r"(?:\[[^]]*\]|[^,])+", written):
         if not (ranges := re.fullmatch(r"([0-9]+)_\[(.*)\]", entry)):

@@ -23,7 +23,7 @@ class Copy(NamedTuple):
 
 
 def start_companion(copies: list[Copy], time_signal: TimeSignal | None, folder: StepFolder) -> None:
-    """It is no child of the script, which might wait for it. It ends when the script's output does."""
+    """Start the companion, which ends with the script's output. It is no child, lest the script await it."""
     script = os.getpid()
     if parent := os.fork():
         os.waitpid(parent, 0)
@@ -66,7 +66,7 @@ def _accompany(script: int, copies: list[Copy], time_signal: TimeSignal | None, 
 
 
 def _copy(copy: Copy) -> bool:
-    """False at the pipe's end, and once the file fails. The script's next write then fails too."""
+    """Copy a piece of output. Return False at its end, or if the file fails: the script's writes then do."""
     data = os.read(copy.reading_end, 1 << 16)
     try:
         _write_all(copy.file, data)
@@ -83,7 +83,7 @@ def _write_all(descriptor: int, data: bytes) -> None:
 
 
 def is_in_this_job(pid: int) -> bool:
-    """A pid may have gone to another process since."""
+    """Whether a pid is still in this job's session. It may have gone to another process since."""
     try:
         return os.getsid(pid) == os.getsid(0)
     except ProcessLookupError:

@@ -58,7 +58,7 @@ def main(words: list[str]) -> None:
 
 
 def _hold_a_task(folder: StepFolder, tasks: int) -> None:
-    """As in Slurm, a step waits until one of the job's tasks is free. The command inherits the lock."""
+    """Wait until one of the job's tasks is free, as in Slurm, and lock it. The command inherits the lock."""
     while True:
         for task in range(tasks):
             lock = os.open(folder.task_lock(task), os.O_WRONLY | os.O_CREAT, 0o600)

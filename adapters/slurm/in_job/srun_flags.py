@@ -18,7 +18,7 @@ _ONE_TASK_ONLY = (
 
 
 def read_srun(words: Sequence[str], tasks_of_job: str) -> tuple[dict[str, str], list[str]]:
-    """Its flags and its command."""
+    """Split the words of an `srun` call into its flags and its command."""
     flags, command = _FLAGS.read(words)
     given = dict(flags)
     tasks = given.get("ntasks", given.get("ntasks-per-node", tasks_of_job))

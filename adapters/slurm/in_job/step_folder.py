@@ -8,7 +8,7 @@ from mulligan.engine.errors import InputError
 
 
 class StepFolder:
-    """It is the folder of the attempt's result, which the job may write to and its node removes."""
+    """The folder of the attempt's result, which the job may write to and its node removes."""
 
     def __init__(self) -> None:
         if not (result := os.environ.get("MULLIGAN_RESULT_FILE")):
@@ -24,7 +24,7 @@ class StepFolder:
         return self.steps.with_name(f"task-{task}")
 
     def add_step(self, pid: int) -> int:
-        """Returns its number."""
+        """Record a step's process, and return the step's number."""
         with self.steps.open("a") as steps:
             steps.write(f"{pid}\n")
         return self.step_pids().index(pid)

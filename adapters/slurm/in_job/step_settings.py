@@ -3,7 +3,7 @@
 from typing import NotRequired, TypedDict
 
 SETTINGS_VARIABLE = "MULLIGAN_SBATCH"
-# It stands before the script's own first line. `env` takes the interpreter from the job's variables.
+# This line stands before the script's own. `env` takes the interpreter from the job's variables.
 FIRST_LINE = "#!/usr/bin/env -S ${MULLIGAN_PYTHON} -I -m mulligan.adapters.slurm batch_step\n"
 
 

@@ -55,7 +55,7 @@ def exports_of(options: Options, environ: Mapping[str, str]) -> Exports:
 
 
 class BatchScript:
-    """`job` is ready once it is placed. What is wrong raises `InputError`, with files and lines."""
+    """A script, whose `job` is ready once it is placed. A fault raises `InputError`, with files and lines."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class BatchScript:
                 gpu=allocation.gpus,
                 time_limit=f"{minutes}m" if minutes else None,
                 priority=priority,
-                # One number would be a size.
+                # The limit is always written, since one number alone would be a size.
                 array=array and f"{array.indices}%{array.max_parallel or 0}",
                 after=(waits and waits["afterok"]) or None,
                 after_any=(waits and waits["afterany"]) or None,
@@ -109,7 +109,7 @@ class BatchScript:
 
     @property
     def needs_layout(self) -> bool:
-        """Otherwise placing it only adds warnings."""
+        """Whether the job depends on the pool's layout. If not, placing it only adds warnings."""
         return placement.needs_layout(self.options, self._allocation)
 
     def place(self, layout: PoolLayout) -> None:
@@ -205,7 +205,7 @@ def refused_calls(script: str, tasks: int) -> Iterator[tuple[int, str]]:
 
 
 def _has_command(words: list[str]) -> bool:
-    """Whether its flags surely end within these words."""
+    """Whether the flags of an `srun` call surely end within these words."""
     before = ["--=", *words]
     return any(
         not word.startswith("-") and not _may_take_a_value(flag)

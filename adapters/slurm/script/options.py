@@ -26,7 +26,7 @@ class Option(NamedTuple):
 
 
 class Options:
-    """It gathers what is wrong, so that all of it is told at once."""
+    """A script's options, with all that is wrong in them, so that it can be told at once."""
 
     def __init__(self) -> None:
         self._given: dict[str, Option] = {}

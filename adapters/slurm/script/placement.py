@@ -22,7 +22,7 @@ def new_job_set(partition: str = "default") -> str:
 
 
 def partition_of(job_set: str | None) -> str:
-    """A list of jobs has their job sets, so that is where a job keeps the partition that it asked for."""
+    """Read the partition that a job asked for from its job set's name, which every list of jobs has."""
     parts = _SET_OF_A_PARTITION.fullmatch(job_set or "")
     return parts[1] if parts else "default"
 
@@ -62,7 +62,7 @@ def placed(job: Job, options: Options, allocation: Allocation, layout: PoolLayou
 
 
 def excess(allocation: Allocation, layout: PoolLayout) -> str:
-    """What it asks for beyond the most that any node has."""
+    """Say what an allocation asks for beyond the most that any node has."""
     asked = {CPU: allocation.cpus * 1000, MEMORY: (allocation.mebibytes or 0) << 20, GPU: allocation.gpus}
     beyond = (
         name
@@ -73,7 +73,7 @@ def excess(allocation: Allocation, layout: PoolLayout) -> str:
 
 
 def features(text: str) -> list[list[str]]:
-    """A node needs one of each list."""
+    """Parse a constraint into lists of alternatives. A node needs one feature of each list."""
     if not re.fullmatch(r"[\w./=&|,()-]*", text := text.replace(" ", "")):
         raise ValueError("brackets and counts are for several nodes. Write features joined by & or |.")
     groups = list(filter(None, re.split("[&,]", text)))
@@ -97,7 +97,7 @@ def _partition_label(options: Options, layout: PoolLayout) -> dict[str, str]:
 def _feature_label(
     options: Options, option: str, alternatives: list[str], layout: PoolLayout
 ) -> dict[str, str]:
-    """A feature is a label's key, its value, or KEY=VALUE."""
+    """Choose a label for one of the alternatives. A feature is a label's key, its value, or KEY=VALUE."""
     labels = sorted({pair for each in layout.node_labels.values() for pair in each.items()})
     usable = []
     for feature in alternatives:

@@ -41,7 +41,7 @@ def nice(text: str) -> int:
 
 
 def one_node(text: str) -> None:
-    """A range that starts at 1 allows one."""
+    """Check that a count of nodes allows one node, as a range that starts at 1 does."""
     if not (least := re.fullmatch(f"({_NUMBER})(-{_NUMBER})?", text)) or not int(least[1]):
         raise _found(text, "Write 1.")
     if int(least[1]) > 1:
@@ -60,7 +60,7 @@ def mebibytes(text: str) -> int:
 
 
 def minutes(text: str) -> int:
-    """Rounded up, as by Slurm. 0 is no limit."""
+    """Parse a time limit into minutes, rounded up as by Slurm. 0 is no limit."""
     if text.upper() in ("UNLIMITED", "INFINITE", "-1"):
         return 0
     if not (time := re.fullmatch(f"(?:({_NUMBER})-)?({_NUMBER}(?::{_NUMBER}){{0,2}})", text)):
@@ -91,7 +91,7 @@ def gres(text: str) -> list[Gres]:
 
 
 def dependencies(text: str) -> dict[str, list[str]]:
-    """The ids after `afterok`, and those after `afterany`."""
+    """Parse `--dependency` into the ids after `afterok`, and those after `afterany`."""
     found: dict[str, list[str]] = {"afterok": [], "afterany": []}
     if "?" in text:
         raise ValueError("`?` is not possible here: a job waits for all that it names.")
@@ -125,6 +125,6 @@ def appends(text: str) -> bool:
 
 
 def host_names(text: str) -> re.Pattern[str]:
-    """Matches every name of a list such as `a,node[01-08]`, and perhaps others that look like them."""
+    """Make a pattern for the names in a list such as `a,node[01-08]`. It may match similar ones too."""
     names = re.sub(r"\[[^]]*\]", "\0", text).split(",")
     return re.compile("|".join(re.escape(name).replace("\0", "[0-9]+") for name in names))

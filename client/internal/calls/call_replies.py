@@ -33,12 +33,12 @@ class _Reply(Model):
     digest: Digest
     size: Annotated[int, Field(ge=0)]
     signature: str | None = None
-    # None if it is in the store, under its digest.
+    # The pickled reply, or None if it is in the store under its digest.
     pickle: Base64Bytes | None = None
 
 
 def key_for_replies(pool: PoolClient) -> bytes | None:
-    """The embedded stack's key may lie around while we talk to a fleet that has none."""
+    """Return the key that checks replies. The embedded stack's is not used for a fleet that has none."""
     if not (named_key_file() or is_embedded(pool)):
         return None
     if not (key := signing_key()):
@@ -51,7 +51,7 @@ class ReplyReader:
         self._pool, self._key, self._store = pool, key, store
 
     def value_of(self, job_id: str, record: Record) -> Any:
-        """It blocks, and raises what the call did. Neither the id nor the store comes from the record."""
+        """Return a call's value, or raise what it did. Blocks, and takes no id or store from the record."""
         reply = self._checked_reply(job_id, job_text.if_succeeded(record).result)
         if reply.pickle is not None:
             return _unpickled(job_id, io.BytesIO(reply.pickle))

@@ -27,7 +27,7 @@ _MOST_PROBLEM_CHARACTERS = 4_000
 
 
 class _CallError(Exception):
-    """Why there is no reply. It goes back as text."""
+    """The reason why there is no reply, which goes back as text."""
 
 
 def python_version() -> str:
@@ -39,7 +39,7 @@ def signature_of(key: bytes, digest: str, size: int) -> str:
 
 
 class _ReplyWriter:
-    """It moves to a file once it is too large for a result, so a value is never in memory twice."""
+    """A writer that moves to a file once a reply outgrows a result, so no value is in memory twice."""
 
     def __init__(self, folder: "str | None") -> None:
         self._folder, self._hash, self._size = folder, hashlib.sha256(), 0
@@ -76,7 +76,7 @@ class _ReplyWriter:
 
 
 def _traceback_of(error: BaseException) -> str:
-    """Without the frame that caught it."""
+    """Format an error's traceback, without the frame that caught it."""
     import traceback
 
     below = error.__traceback__.tb_next if error.__traceback__ else None
@@ -84,7 +84,7 @@ def _traceback_of(error: BaseException) -> str:
 
 
 def _call(inline: str, folder: "str | None") -> "tuple[str | None, object]":
-    """The traceback and the exception, or None and the value."""
+    """Make the call. Return the traceback and the exception, or None and the value."""
     index = int(os.environ.get("MULLIGAN_INDEX", "0"))
     try:
         with (
@@ -109,7 +109,7 @@ def _call(inline: str, folder: "str | None") -> "tuple[str | None, object]":
 
 
 def _sendable(error: object) -> object:
-    """Pickle calls a class with its `args`, which fails or garbles one that has other parameters."""
+    """Return an error, or its parts if pickle, which calls the class with `args`, would fail or garble it."""
     import cloudpickle
 
     try:

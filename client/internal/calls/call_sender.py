@@ -40,7 +40,7 @@ _MOST_INLINE_BYTES = 64 << 10
 _MOST_BYTES_TO_COMPRESS = 4 << 20
 # The store removes files that no job has used for a while.
 _RESEND_SECONDS = 1800.0
-# In a namespace of its own, so that `__main__` stays empty. multiprocessing would import that again.
+# The runner gets its own namespace, so that `__main__` stays empty: multiprocessing imports that again.
 _BOOTSTRAP = (
     "import os; names = {'__name__': 'mulligan_call'}; "
     f"exec(os.environ.pop('{RUNNER_VARIABLE}'), names); names['main']()"
@@ -50,7 +50,7 @@ Arguments = tuple[Sequence[object], Mapping[str, object]]
 
 
 def write_calls(folder: Path, function: Callable[..., Any], calls: Iterable[Arguments]) -> int:
-    """Writes the file that `call_runner` reads, and returns the number of calls."""
+    """Write the file that `call_runner` reads, and return the number of calls."""
     import cloudpickle
 
     if not callable(function):
@@ -123,7 +123,7 @@ class CallSender:
 
 
 def inline_calls(folder: Path) -> str | None:
-    """None if they are too large for a spec."""
+    """Compress the calls into text for a spec, or return None if they are too large for one."""
     if (file := folder / CALL_FILE).stat().st_size > _MOST_BYTES_TO_COMPRESS:
         return None
     packed = zlib.compress(file.read_bytes())

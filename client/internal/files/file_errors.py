@@ -16,7 +16,7 @@ _PATIENCE_SECONDS = 2.0
 async def raise_all_errors(
     bundle: Bundle, read_config: Callable[[], Awaitable[Config]], *, applies: bool, submits: bool
 ) -> None:
-    """A server that does not answer never hides what is wrong with the files themselves."""
+    """Raise a bundle's errors, and the pool's if it answers. A silent server hides none of the files' own."""
     if bundle.errors:
         with suppress(MulliganError, RPCError, TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):

@@ -22,7 +22,7 @@ _KEYS_OF_A_DOCUMENT = {"kind", "jobs", "categories", "errorCategories", "applica
 
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
-# It gets the bundle, the name of a batch script, and its content.
+# A function that takes the bundle, the name of a batch script, and its content.
 AddScript = Callable[[Bundle, str, bytes], None]
 
 
@@ -38,7 +38,7 @@ def _refuse_script(bundle: Bundle, label: str, _: bytes) -> None:
 
 
 def gather_files(sources: Iterable[Source], add_script: AddScript = _refuse_script) -> Bundle:
-    """Errors are left in the bundle, for a caller that may find more. A mapping is one document."""
+    """Read files and mappings, one document each, into a bundle. Errors stay in it, as more may be found."""
     bundle = Bundle()
     for source in sources:
         if isinstance(source, Mapping):
@@ -64,7 +64,7 @@ def _add_file(bundle: Bundle, file: str, add_script: AddScript) -> None:
 
 
 def _is_script(label: str, content: bytes) -> bool:
-    """To YAML, a script's first lines are comments, so a file of documents may have them too."""
+    """Whether a file is a batch script. YAML may begin the same way, since those lines are comments to it."""
     if label.lower().endswith(FILE_ENDINGS) or not _SIGN_OF_A_SCRIPT.search(content):
         return False
     try:
@@ -95,7 +95,7 @@ def _add_documents(bundle: Bundle, label: str, content: bytes) -> None:
 
 
 def _later_documents(content: bytes, error: FileError) -> bytes:
-    """Those after one that could not be parsed, on the lines where they were."""
+    """Return the documents after one that could not be parsed, on the lines where they were."""
     lines = content.splitlines(keepends=True)
     for position in range(error.line - 1, len(lines)) if error.can_skip else ():
         if re.match(rb"---\s", lines[position]):

@@ -21,7 +21,7 @@ MOST_DEPTH = 50
 
 class FileError(InputError):
     def __init__(self, file: str, line: int, message: str, *, can_skip: bool = False) -> None:
-        """`can_skip` if the file's later documents are worth reading."""
+        """Note where the error is. `can_skip` means that the file's later documents are worth reading."""
         super().__init__(f"{file}:{line}: {message}" if line else f"{file}: {message}")
         self.line, self.can_skip = line, can_skip
 
@@ -35,7 +35,7 @@ class _OversizedJobError(Exception):
 
 
 class _Composer(Composer):
-    """Gives up inside a job that is too large, since parsing the rest of it could take a minute."""
+    """A composer that gives up inside a job that is too large, since the rest of it could take a minute."""
 
     _job: tuple[int, int] | None = None
     _in_jobs = False
@@ -54,7 +54,7 @@ class _Composer(Composer):
 
 
 def parse(file: str, content: bytes, note: Callable[[FileError], None] = _raise) -> Iterator[object]:
-    """`note` takes the errors that leave the rest of their document readable."""
+    """Yield a file's documents. `note` takes the errors that leave the rest of their document readable."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = _Composer
     yaml.max_depth = MOST_DEPTH
@@ -111,7 +111,7 @@ class _TreeBuilder:
     def _measure(
         self, node: Node, known: dict[int, tuple[int, int, int]], depth: int
     ) -> tuple[int, int, int]:
-        """Values, characters and height once aliases are written out, without writing them out."""
+        """Count a node's values, characters and height with aliases written out, without writing them."""
         if isinstance(node, ScalarNode):
             return 1, len(node.value), 0
         if depth <= MOST_DEPTH and id(node) not in known:

@@ -51,7 +51,7 @@ class JobClient:
         self._last_started: tuple[object, int] = None, 0
 
     async def pool_of(self, job_id: str) -> PoolClient:
-        """An id names one job in the whole namespace, whichever pool was asked for."""
+        """Find a job's own pool. An id names one job in the whole namespace, whichever pool was asked."""
         found = await self._look_up(job_id) or await self.find(job_id.rpartition(".")[0] or job_id)
         return PoolClient(
             self._client, found.typed_search_attributes.get(search_attributes.POOL) or self.pool.name
@@ -73,7 +73,7 @@ class JobClient:
         raise UnknownJobError(f"there is no job {job_id!r}. See `mulligan ls` for ids.")
 
     async def _to_come(self, job_id: str) -> JobRecord | None:
-        """For an index of an unfinished array."""
+        """Make the record of an index that its unfinished array has yet to come to."""
         if not (parts := names.split_index_id(job_id)):
             return None
         array, index = await self._look_up(parts[0]), parts[1]
@@ -88,7 +88,7 @@ class JobClient:
         return record.but(message="Its array has not come to it yet.")
 
     async def _has_expired(self, array: WorkflowExecution, position: int, job_id: str) -> bool:
-        """An array counts a job as started just before the activity that starts it."""
+        """Whether an index is past retention. An array counts a job as started just before starting it."""
         if position >= await self._started_of(array):
             return False
         latest = await rpc.describe(self._client, array.id)
@@ -99,7 +99,7 @@ class JobClient:
         )
 
     async def _started_of(self, array: WorkflowExecution) -> int:
-        """It asks again only once the array has moved. With no worker to ask, it is 0."""
+        """Return how many jobs an array has started, or 0 with no worker. Ask again only once it moves."""
         async with self._asking_array:
             if self._last_started[0] != (position := (array.run_id, array.history_length)):
                 self._last_started = position, 0
@@ -115,7 +115,7 @@ class JobClient:
             await self.find(job_id)
 
     async def _unmade_member(self, job_id: str) -> Envelope | None:
-        """Of an index that can be cancelled before its array comes to it."""
+        """Return the envelope of an index that can be cancelled before its array comes to it."""
         if await self._look_up(job_id) or not (record := await self._to_come(job_id)):
             return None
         array = await self.record(array_id := job_id.rpartition(".")[0])
@@ -127,7 +127,7 @@ class JobClient:
         return member_envelope(envelope, array, time.time()).but(index=record.index)
 
     async def require(self, job_id: str) -> None:
-        """As `find`, but an index that is in a pack, or yet to come, will do."""
+        """Raise for an unknown job as `find` does, but accept an index in a pack, or yet to come."""
         if not (
             await self._look_up(job_id) or await self._to_come(job_id) or await self._packs.record(job_id)
         ):
@@ -161,7 +161,7 @@ class JobClient:
         )
 
     async def whole_record(self, job_id: str) -> JobRecord:
-        """A pack's has its indices' attempts."""
+        """Read a job's record, which for a pack also has its indices' attempts."""
         return await (self._read_pack(job_id, False) if names.is_pack_id(job_id) else self.one_job(job_id))
 
     async def one_job(self, job_id: str) -> JobRecord:
@@ -205,7 +205,7 @@ class JobClient:
         return await run.memo_value(names.RECORD_MEMO, None, type_hint=kind)
 
     async def _record_of_terminated(self, job_id: str, kind: type[R]) -> R:
-        """A query runs the workflow's last task again, so one that the server ended for it cannot answer."""
+        """Read a terminated job's record. If the server ended it for its last task, no query can answer."""
         closing = self._client.get_workflow_handle(job_id).fetch_history_events(
             event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT
         )
@@ -232,7 +232,7 @@ class JobClient:
         return cast(R, first.but(state=State.CANCELLED, message=message))
 
     async def cancel(self, job_ids: Sequence[str]) -> list[bool]:
-        """False for each job that had already ended. The last, likeliest to be waiting, goes first."""
+        """Cancel jobs, last first as it likeliest waits. Return False for each that had already ended."""
 
         async def cancel(job_id: str) -> bool:
             if found := await rpc.describe(self._client, job_id):
@@ -246,20 +246,20 @@ class JobClient:
         return (await for_each(reversed(job_ids), cancel))[::-1]
 
     async def cancel_set(self, job_set: str, queue: str | None, job_ids: Sequence[str]) -> None:
-        """The pool drops the waiting jobs in one step, so none starts while the rest are told, last first."""
+        """Cancel a set. The pool first drops its waiting jobs, so none starts while the rest are told."""
         by = this_person()
         await rpc.tell_pool(self._client, self.pool.name, [CancelSet(queue=queue, job_set=job_set, by=by)])
         await paced(self._client, job_ids[::-1], lambda job: rpc.cancel_job(self._client, job, by))
 
     async def reprioritize(self, job_ids: Sequence[str], priority: float) -> list[bool]:
-        """False for each job that had already ended."""
+        """Set the jobs' priority. Return False for each job that had already ended."""
         by = this_person()
         return await paced(
             self._client, job_ids, lambda job: rpc.reprioritize_job(self._client, job, priority, by)
         )
 
     async def requeue(self, job_ids: Sequence[str]) -> list[str]:
-        """Stops the running attempts, and returns their jobs. An array stands for its jobs."""
+        """Stop the running attempts, and return their jobs. An array stands for its jobs."""
 
         async def requeue(job_id: str) -> bool:
             found = await self.find(job_id)
@@ -284,7 +284,7 @@ class JobClient:
         return list(compress(members, await for_each(members, requeue)))
 
     async def clear_cooldowns(self, templates: Sequence[tuple[str, str]]) -> None:
-        """By queue and name. Jobs that sleep because of one go on at once."""
+        """End the cooldowns of templates, given by queue and name. Jobs that they delay go on at once."""
         await rpc.tell_pool(
             self._client,
             self.pool.name,

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 async def read_unexpired(ids: Iterable[str], read: Callable[[str], Awaitable[T]]) -> list[T]:
-    """For jobs that are known to have been made."""
+    """Read jobs that are known to have been made, skipping those that are past retention."""
 
     async def if_there(job_id: str) -> list[T]:
         try:
@@ -28,7 +28,7 @@ async def read_unexpired(ids: Iterable[str], read: Callable[[str], Awaitable[T]]
 async def expired_failures(
     pool: PoolClient, job_set: str, queue: str | None, known: Collection[str]
 ) -> list[str]:
-    """Those that did not succeed, which the pool remembers. An array that is known answers for its own."""
+    """List a set's forgotten jobs that did not succeed, from the pool. A known array answers for its own."""
     unknown = [
         job
         for job in await pool.unsuccessful_jobs(job_set, queue, time.time())

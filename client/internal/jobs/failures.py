@@ -22,7 +22,7 @@ _OTHERS_READ = 200
 
 
 async def failed_members(jobs: JobClient, array: str, indices: IndexRanges) -> list[str]:
-    """In index order."""
+    """List an array's failed jobs, in index order."""
     if len(indices) > _MOST_LOOKED_UP:
         search = JobClient(await jobs.pool_of(array)).search
         listed = [each.id async for each in search.listings(Selection(state=State.FAILED, array=array))]
@@ -40,7 +40,7 @@ async def failed_members(jobs: JobClient, array: str, indices: IndexRanges) -> l
 
 
 async def with_members(jobs: JobClient, records: Sequence[Record]) -> list[JobRecord]:
-    """An array that has failed jobs gives way to them, and to enough of its others to compare them with."""
+    """Replace each array that has failed jobs by them, and by enough of its others to compare them with."""
     found: list[JobRecord] = []
     for record in records:
         if isinstance(record, JobRecord):

@@ -55,7 +55,7 @@ class JobSearch:
         return None
 
     async def listings(self, selection: Selection, most: int | None = None) -> AsyncIterator[Listing]:
-        """Unfinished jobs first, then the latest. Temporal's index may lag a moment behind."""
+        """Yield unfinished jobs first, then the latest. Temporal's index may lag a moment behind."""
         async for _, job in self.runs(selection, most):
             yield job
 
@@ -78,7 +78,7 @@ class JobSearch:
         return job
 
     async def _with_whole_names(self, job: Listing) -> Listing:
-        """They are unknown, and so match nothing, if the job's input is gone or invalid."""
+        """Read a listing's whole names from its input. If that is gone or invalid, they match nothing."""
         try:
             with suppress(InputError):
                 record = first_record(job.id, await envelope_of(self._client, job.id), 0)
@@ -89,7 +89,7 @@ class JobSearch:
         return job.but(name=None, queue=None, job_set_id=None)
 
     async def _with_submitter(self, job: Listing) -> Listing:
-        """0.3.0 kept it only in the job's input."""
+        """Add the submitter from the job's input, which is the only place where some stored jobs have it."""
         with suppress(InputError):
             return job.but(submitted_by=(await envelope_of(self._client, job.id)).submitted_by)
         return job
@@ -118,7 +118,7 @@ class JobSearch:
                     return
 
     async def _is_latest(self, run: WorkflowExecution) -> bool:
-        """A job that was retried or reset has several runs, and the earlier stay listed as they ended."""
+        """Whether a run is its job's latest. After a retry or reset, earlier runs stay listed too."""
         if (
             run.status is WorkflowExecutionStatus.RUNNING
             or search_attributes.state_of(run) is State.SUCCEEDED

@@ -82,7 +82,7 @@ async def read_log(
 
 
 async def _store_of(jobs: JobClient, record: JobRecord, pool: str) -> Store | None:
-    """An index that is in a pack has no workflow, and its array has the same spec."""
+    """Find a job's store. An index that is in a pack has no workflow, and its array has the same spec."""
     client = jobs.pool.client
     if not (found := await rpc.describe(client, record.id)) and record.index is not None:
         found = await rpc.describe(client, record.id.rpartition(".")[0])
@@ -93,7 +93,7 @@ async def _store_of(jobs: JobClient, record: JobRecord, pool: str) -> Store | No
 
 
 async def _read_store(store: Store | None, request: LogRequest, *, only_whole: bool) -> LogChunk | None:
-    """The reader may have no access to the store, and the node may still answer."""
+    """Read a log from the store, if possible. A reader without access may still hear from the node."""
     with logging_failures("Could not read the log from the store", MulliganError, level=logging.INFO):
         if store and (
             read := await store.run(

@@ -38,7 +38,7 @@ _MOST_RESTARTS_AWAITED = 20
 def overrides_from(
     memory: str | None, time_limit: str | None, origin: Origin | None = None
 ) -> Overrides | None:
-    """From values as a file would give them."""
+    """Parse a retry's memory and time limit from values as a file would give them."""
     if memory is None and time_limit is None:
         return None
     fields = {
@@ -57,7 +57,7 @@ async def retry(
     overrides: Overrides | None = None,
     only: Callable[[JobRecord], bool] | None = None,
 ) -> list[str]:
-    """An array stands for its failed jobs. Returns the jobs that will run again, the failed ones first."""
+    """Retry failed jobs, or an array's. Return the jobs that will run again, the failed ones first."""
     failed = [each for each in await _failed_among(jobs, ids, warn) if not only or only(each.record)]
     if overrides and (
         repeat := next(filter(None, (repeated_limit(each.record, overrides) for each in failed)), None)
@@ -119,7 +119,7 @@ async def _failed_among(
 
 
 async def _by_array(jobs: JobClient, failed: Sequence[FailedJob]) -> dict[str, list[FailedJob]]:
-    """Without the arrays that Temporal has forgotten."""
+    """Group failed jobs by their array, without the arrays that Temporal has forgotten."""
     groups: dict[str, list[FailedJob]] = defaultdict(list)
     for each in failed:
         if each.envelope.array and each.envelope.index is not None:
@@ -138,7 +138,7 @@ async def _fails_anyway(jobs: JobClient, array: str, retried: int) -> bool:
 async def _tell_array(
     jobs: JobClient, array: str, failed: list[FailedJob], overrides: Overrides | None
 ) -> None:
-    """The array restarts its own jobs, so that its counts stay right and maxParallel holds."""
+    """Have an array restart its own jobs, so that its counts stay right and maxParallel holds."""
     client, indices = jobs.pool.client, sorted(each.envelope.index or 0 for each in failed)
     failed_by = max(each.run.close_time.timestamp() for each in failed if each.run.close_time)
     for first in range(0, len(indices), _INDICES_A_SIGNAL):
@@ -148,7 +148,7 @@ async def _tell_array(
             overrides=overrides,
             by=this_person(),
         )
-        # One that is closing has told its followers that it failed, and would not tell them again.
+        # An array that is closing has told its followers that it failed, and would not tell them again.
         if not search_attributes.state_of(found := await jobs.find(array)).is_final and await rpc.if_open(
             client.get_workflow_handle(array).signal(names.RETRY_SIGNAL, request)
         ):
@@ -173,7 +173,7 @@ async def _tell_array(
 
 
 async def _until_restarted(jobs: JobClient, members: Sequence[FailedJob]) -> None:
-    """So that a `wait` for one does not read its old end. With a full maxParallel, its turn comes later."""
+    """Wait a while for new runs, so that `wait` reads no old end. A full maxParallel makes them later."""
     with suppress(TimeoutError):
         async with asyncio.timeout(_RESTART_SECONDS):
             for each in members:

@@ -27,7 +27,7 @@ def this_person() -> str:
 
 
 async def require_own(client: Client, job_ids: Sequence[str], how_to_force: str = "--force") -> None:
-    """Each job is judged by the settings of its own pool."""
+    """Refuse to act on another person's job, if the settings of that job's own pool protect it."""
     protected: dict[str, bool] = {}
 
     async def owner_if_protected(job_id: str) -> str | None:

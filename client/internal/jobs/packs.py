@@ -42,7 +42,7 @@ class Found:
 
 class PackReader:
     def __init__(self, client: Client, read: Callable[[str, bool], Awaitable[PackRecord]]) -> None:
-        """`read` gives a pack's record, and can first wait for its end."""
+        """Take `read`, which gives a pack's record, and can first wait for its end."""
         self._client = client
         self._read = read
         # Indices are mostly read in order.
@@ -58,12 +58,12 @@ class PackReader:
             and not record.state.is_final
             and not await rpc.is_open(self._client, str(found.envelope.array))
         ):
-            # It came loose, and its array ended before it became a job. Unless that has just happened.
+            # The index came loose, and its array ended before it became a job. Unless that has just happened.
             return None if await rpc.describe(self._client, job_id) else record.but(state=State.CANCELLED)
         return record
 
     async def wait(self, job_id: str) -> JobRecord | None:
-        """None once the index has become a job of its own."""
+        """Wait for a packed index's end. Return None once the index has become a job of its own."""
         while found := await self._find(job_id):
             await self._read(found.pack.id, True)
             if (record := await self.record(job_id)) and record.state.is_final:

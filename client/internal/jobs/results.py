@@ -24,7 +24,7 @@ _PAGE_SECONDS = 10.0
 
 
 async def job_records(jobs: JobClient, job_id: str) -> list[JobRecord]:
-    """As they are now, in index order, less any past retention. A job that is no array stands for itself."""
+    """Read an array's current records in index order, less any past retention. A job stands for itself."""
     record = await jobs.record(job_id)
     if isinstance(record, JobRecord):
         return [record]
@@ -34,7 +34,7 @@ async def job_records(jobs: JobClient, job_id: str) -> list[JobRecord]:
 
 
 async def page_of_records(jobs: JobClient, job_id: str, first: int) -> tuple[list[JobRecord], int]:
-    """As many of `job_records` from `first` on as go in one payload, and how many there are in all."""
+    """Return as many of `job_records` from `first` on as fit one payload, and how many there are in all."""
     record = await jobs.record(job_id)
     if isinstance(record, JobRecord):
         return [record], 1
@@ -68,7 +68,7 @@ async def _index_reader(jobs: JobClient, array: ArrayRecord) -> Callable[[int], 
 async def fetch_outputs(
     pool: PoolClient, outputs: Outputs, folder: Path, on_progress: OnProgress | None = None
 ) -> list[Path]:
-    """`pool` is the job's own. Files of the same names are replaced, and others are left alone."""
+    """Fetch outputs from the job's own `pool`. Files of the same names are replaced, and others stay."""
     store = Store(outputs.store, pool.client.namespace, pool.name)
     try:
         listed = await receive(store, outputs.digest, full_path(folder), on_progress)

@@ -25,7 +25,7 @@ from mulligan.engine.job.record import ArrayRecord, Record
 from mulligan.engine.job.revival import plan_revival
 from mulligan.engine.job.state import State
 
-# One that a user cancelled ends as Canceled.
+# A job that a user cancelled ends as Canceled instead.
 _CANCELLED_BY_A_FAILURE = (
     f"ExecutionStatus = 'Completed' AND {search_attributes.STATE.name} = '{State.CANCELLED}'"
 )
@@ -39,7 +39,7 @@ class CancelledJob(NamedTuple):
 
 
 async def find_cancelled(jobs: JobClient, starts: Iterable[str]) -> dict[str, CancelledJob]:
-    """Among these jobs and all that follow them. Call it before any of them runs again."""
+    """Find what a failure cancelled among these jobs and their followers. Call before any runs again."""
     unannounced, found = await _followers_by_search(jobs), dict[str, CancelledJob]()
     reached = list(roots := dict.fromkeys(starts))
     seen = set(reached)
@@ -70,7 +70,7 @@ async def revive(
     doomed: Collection[str],
     warn: Callable[[str], object],
 ) -> list[str]:
-    """Call it once the failed jobs run again. `doomed` are arrays with other failed jobs left."""
+    """Revive jobs, once the failed ones run again. `doomed` are arrays with other failed jobs left."""
     client, envelopes = jobs.pool.client, {job: each.envelope for job, each in cancelled.items()}
 
     async def may_succeed(job_id: str) -> bool:
@@ -108,7 +108,10 @@ async def revive(
 async def _if_cancelled_by_a_failure(
     jobs: JobClient, run: WorkflowExecution
 ) -> tuple[WorkflowExecution, Record | None]:
-    """A failure may still be on its way down the graph. A job tells its followers before it closes."""
+    """Return a job's run, and its record if a failure cancelled it. A job that is closing is awaited.
+
+    A failure may still be on its way down the graph, since a job tells its followers before it closes.
+    """
     is_open_array = run.workflow_type == names.ARRAY_WORKFLOW and rpc.is_going(run)
     if not is_open_array and search_attributes.state_of(run) not in (State.QUEUED, State.CANCELLED):
         return run, None
@@ -123,7 +126,7 @@ async def _if_cancelled_by_a_failure(
 
 
 async def _followers_by_search(jobs: JobClient) -> dict[str, list[str]]:
-    """By predecessor. One that had already failed when they were submitted does not know of them."""
+    """Find cancelled followers by predecessor. One that had failed before they came does not know them."""
     followers: dict[str, list[str]] = defaultdict(list)
     # The time-skipping server has no search.
     with logging_failures("Could not search for cancelled jobs", RPCError, level=logging.INFO):

@@ -30,9 +30,9 @@ class Listing(Model):
     attempt_count: int
     last_category: str | None
     submitted_at: Moment
-    # Unset for a job that 0.3.0 or another program started.
+    # The submitter, unless another program started the job or its stored memo lacks the name.
     submitted_by: str | None = None
-    # These come from its record. The first two are of its last failure, and the others of its last attempt.
+    # These come from the record. The first two are of the last failure, and the others of the last attempt.
     last_subcategory: str | None = None
     error: str | None = None
     node: str | None = None
@@ -52,7 +52,7 @@ class Selection(NamedTuple):
     active_since: float | None = None
 
     def query(self, pool: str) -> str:
-        """It finds every job of the selection, and perhaps others."""
+        """Build a visibility query that finds every job of the selection, and perhaps others."""
         wanted = {
             search_attributes.POOL: pool,
             search_attributes.QUEUE: self.queue,
@@ -107,6 +107,6 @@ def _equal_to(attribute: str, value: str) -> str | None:
 
 
 def _starting_with(attribute: str, value: str) -> str | None:
-    """None for a value that begins with a quote. A range could find it, but not in every collation."""
+    """Build a prefix test, or None if the value begins with a quote: a range fails in some collations."""
     start = _MATCHABLE_START.match(value)
     return f"{attribute} STARTS_WITH {quoted(start[0])}" if start else None

@@ -103,7 +103,7 @@ class Watcher:
 
 
 class _Endings:
-    """Bounds the calls to Temporal, however many jobs are awaited.
+    """A waiter that bounds the calls to Temporal, however many jobs are awaited.
 
     The oldest waits get a long poll each. A search finds the jobs that end before their turn comes.
     """

@@ -51,7 +51,7 @@ T = TypeVar("T")
 
 
 def quoted(text: str) -> str:
-    """For a visibility query."""
+    """Quote a text for a visibility query."""
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
 
 
@@ -144,7 +144,7 @@ class PoolClient:
             raise InputError(
                 error.cause.message if isinstance(error.cause, ApplicationError) else str(error.cause)
             ) from None
-        # One that is too large for the memo is stored once every change beside it has been made.
+        # A configuration too large for the memo is stored once every change beside it has been made.
         while (await self.config()).version < version:
             await asyncio.sleep(0.05)
 
@@ -173,7 +173,7 @@ class PoolClient:
         await rpc.tell_pool(self.client, self.name, [Drain(node=node) for node in nodes])
 
     async def delete_node(self, name: str) -> None:
-        """The jobs go first, so that the command can be repeated if it is cut short."""
+        """Delete a lost node. Its jobs go first, so that the command can be repeated if it is cut short."""
         states, jobs = {node.name: node.state for node in await self.nodes()}, await self.jobs_on(name)
         if name not in states and not jobs:
             raise InputError(f"there is no node {name!r}. {suggest(name, states, 'See `mulligan nodes`.')}")
@@ -228,7 +228,7 @@ class PoolClient:
         return Overview(queues=queues, nodes=nodes, decisions=decisions[:_DECISIONS_SHOWN])
 
     async def _latest_rounds(self, most: int) -> AsyncIterator[WorkflowExecution]:
-        """Of any revision. Some databases ignore case, so each is checked."""
+        """Yield the latest rounds of any revision. Some databases ignore case, so each is checked."""
         query = (
             f"WorkflowType = '{names.ROUND_WORKFLOW}' AND ExecutionStatus = 'Completed' "
             f"AND TaskQueue STARTS_WITH {quoted(names.pool_task_queue(self.name, 1))}"
@@ -238,7 +238,7 @@ class PoolClient:
                 yield found
 
     async def round(self, round_id: str) -> RoundSummary | None:
-        """None once Temporal has forgotten it."""
+        """Read a round's summary, or return None once Temporal has forgotten it."""
         found = await rpc.describe(self.client, round_id)
         return await found.memo_value(names.SUMMARY_MEMO, None, type_hint=RoundSummary) if found else None
 
@@ -246,7 +246,7 @@ class PoolClient:
         return bool(await self.workers())
 
     async def workers(self) -> Sequence[PollerInfo]:
-        """Those that have been seen in the last few minutes."""
+        """List the control workers that have been seen in the last few minutes."""
         queue = TaskQueue(name=names.job_task_queue(self.name))
         request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=queue)
         return (await self.client.workflow_service.describe_task_queue(request)).pollers
@@ -269,7 +269,7 @@ class PoolClient:
             return None
 
     async def _list(self, query: str, result_type: Any, *args: object) -> list[Any]:
-        """Empty for a pool that has never run."""
+        """Read one of the pool's lists, which is empty for a pool that has never run."""
         if not (run := await self._open_run()):
             return []
         if query == names.WHY_QUERY:
@@ -277,7 +277,7 @@ class PoolClient:
         return await rpc.read_pages(lambda after: self.query(run.id, query, result_type, *args, after))
 
     async def _open_run(self) -> WorkflowExecution | None:
-        """Jobs run on while an ended pool waits to be replaced, so it must not read as an empty one."""
+        """Wait for the pool's open run. Jobs outlive an ended one, so that must not read as an empty pool."""
         give_up = time.monotonic() + _REPLACEMENT_SECONDS
         while (run := await rpc.describe(self.client, names.pool_id(self.name))) and not rpc.is_going(run):
             if time.monotonic() >= give_up:

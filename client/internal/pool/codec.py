@@ -15,7 +15,7 @@ CODEC_VARIABLE = "MULLIGAN_CODEC"
 
 
 class _NamedCodec(PayloadCodec, WithSerializationContext):
-    """Says whose fault a failure is. Temporal's SDK would report a wrong key as the cipher words it."""
+    """A codec whose errors say whose fault they are. The SDK would word a wrong key as the cipher does."""
 
     def __init__(self, name: str, codec: PayloadCodec) -> None:
         self._name, self._codec = name, codec

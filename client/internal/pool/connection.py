@@ -28,7 +28,7 @@ _REGISTER_SECONDS = 60.0
 
 
 def configured_server() -> ClientConnectConfig | None:
-    """From TEMPORAL_ADDRESS and its kin, or a profile, as for any Temporal tool."""
+    """Read the server from TEMPORAL_ADDRESS and its kin, or a profile, as any Temporal tool does."""
     # Left to read the environment itself, Temporal's SDK panics at any variable that is not UTF-8.
     variables = {name: value for name, value in os.environ.items() if is_text(name + value)}
     for name in os.environ.keys() - variables.keys():
@@ -83,7 +83,7 @@ def _first_process() -> int:
 
 @cache
 def _runtime(process: int) -> Runtime | None:
-    """None stands for the default runtime, whose threads a forked process lacks."""
+    """Return a process's runtime. None stands for the default, whose threads a forked process lacks."""
     return None if process == _first_process() else Runtime(telemetry=TelemetryConfig())
 
 
@@ -100,7 +100,7 @@ async def _connecting(address: str) -> AsyncIterator[None]:
 
 
 def with_our_converter(theirs: Client) -> Client:
-    """Share their connection. Their codec stays behind, since the pool may not have it."""
+    """Share a team's connection. Their codec stays behind, since the pool may not have it."""
     _first_process()
     return Client(theirs.service_client, namespace=theirs.namespace, data_converter=converter_with_codec())
 

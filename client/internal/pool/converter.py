@@ -24,14 +24,14 @@ class _Failures(DefaultFailureConverter):
     def to_failure(
         self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure
     ) -> None:
-        """Where in our code a job was declared failed says nothing of the job, and would fill its page."""
+        """Drop the stack trace of a job's failure, which says nothing of the job and would fill its page."""
         super().to_failure(exception, payload_converter, failure)
         if isinstance(exception, ApplicationError) and exception.non_retryable:
             failure.stack_trace = ""
 
 
 class _EncodedFailures(_Failures):
-    """A failure's message holds the job's error line, so it goes through the codec too."""
+    """A converter that sends a failure's message through the codec too, as it holds the job's error line."""
 
     def __init__(self) -> None:
         super().__init__(encode_common_attributes=True)
@@ -39,14 +39,14 @@ class _EncodedFailures(_Failures):
     def to_failure(
         self, exception: BaseException, payload_converter: PayloadConverter, failure: Failure
     ) -> None:
-        """Of a query's failure only the plain message reaches the caller, who waits on this one."""
+        """Keep "still loading" in plain text, since only a query's plain message reaches its caller."""
         super().to_failure(exception, payload_converter, failure)
         if str(exception) == names.STILL_LOADING_ERROR:
             failure.message = names.STILL_LOADING_ERROR
 
 
 class _UnreadableError(ApplicationError, CodecError):
-    """It fails a job whose input it is, and is bad input to a client. A converter cannot tell which reads."""
+    """An unreadable payload: it fails a job, and is bad input to a client. A converter cannot tell which."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, type=names.INVALID_JOB_ERROR, non_retryable=True)
@@ -64,7 +64,7 @@ class _Payloads(CompositePayloadConverter):
         super().__init__(*_SHARED.converters.values())
 
     def from_payloads(self, payloads: Sequence[Payload], type_hints: list[type] | None = None) -> list[Any]:
-        """A job's input has no type hint. If it is not JSON, the SDK would try it again for ever."""
+        """Decode payloads. Fail a job's untyped input if it is not JSON, or the SDK would retry for ever."""
         try:
             return super().from_payloads(payloads, type_hints)
         except KeyError as error:
@@ -84,7 +84,7 @@ CONVERTER = DataConverter(payload_converter_class=_Payloads, failure_converter_c
 
 
 def converter_with_codec() -> DataConverter:
-    """With the codec that this process was given, if any."""
+    """Return our converter, with the codec that this process was given, if any."""
     codec = named_codec()
     return (
         replace(CONVERTER, payload_codec=codec, failure_converter_class=_EncodedFailures)

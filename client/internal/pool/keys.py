@@ -17,7 +17,7 @@ def named_key_file() -> Path | None:
 
 
 def signing_key() -> bytes | None:
-    """The named one, else the embedded stack's if there is one. A node without a key ignores signatures."""
+    """Return the named key, else the embedded stack's, if any. A node without a key ignores signatures."""
     own = StackFiles(mulligan_home()).key
     file = named_key_file() or (own if os.access(own, os.R_OK) else None)
     return read_key(file) if file else None

@@ -79,7 +79,7 @@ async def query_workflow(
 def _why_unanswered(
     pool: str, address: str, workflow_id: str, failure: str | None, polled_at: float | None, asked_at: float
 ) -> UnavailableError:
-    """The text holds no count or time, because `wait` prints it again whenever it changes."""
+    """Say why a query got no answer, with no count or time: `wait` prints the text whenever it changes."""
     start = f"`mulligan worker --pool {pool}`"
     if polled_at is None or polled_at < asked_at - POLL_SECONDS:
         return NoWorkerError(
@@ -108,7 +108,7 @@ def _why_unanswered(
 
 
 async def _latest_events(client: Client, found: WorkflowExecutionDescription) -> Sequence[HistoryEvent]:
-    """The last one first."""
+    """Read a workflow's latest events, the last one first."""
     request = GetWorkflowExecutionHistoryReverseRequest(
         namespace=client.namespace,
         execution=WorkflowExecution(workflow_id=found.id, run_id=found.run_id),
@@ -119,7 +119,7 @@ async def _latest_events(client: Client, found: WorkflowExecutionDescription) ->
 
 
 def _task_queues(found: WorkflowExecutionDescription, events: Sequence[HistoryEvent]) -> list[TaskQueue]:
-    """A query goes first to the sticky queue of the worker that had the workflow's last task."""
+    """List the queues that a query may be on. It goes first to the sticky queue of the last task's worker."""
     used = (event.workflow_task_scheduled_event_attributes.task_queue for event in events)
     sticky = (each for each in used if each.kind == TaskQueueKind.TASK_QUEUE_KIND_STICKY)
     return [TaskQueue(name=found.task_queue), *islice(sticky, 1)]

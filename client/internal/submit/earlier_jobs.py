@@ -37,7 +37,7 @@ async def require_predecessors(client: Client, jobs: Sequence[Written]) -> None:
 
 
 async def announce_followers(client: Client, envelopes: Mapping[str, Envelope]) -> None:
-    """Before they start, so that a predecessor which ends too soon to tell one is seen by its first check."""
+    """Tell predecessors of followers before those start. A first check sees any that ends too soon."""
     followers: dict[str, list[str]] = defaultdict(list)
     for job_id, envelope in envelopes.items():
         for predecessor in envelope.earlier_predecessors:

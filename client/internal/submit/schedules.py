@@ -30,7 +30,7 @@ from mulligan.engine.spec.cron import parse_schedule
 
 
 class _ScheduleMemo(Model):
-    """Temporal gives back neither the expression nor, without decoding it, the job."""
+    """A schedule's memo, since Temporal gives back neither the expression nor, undecoded, the job."""
 
     name: str
     schedule: str
@@ -41,7 +41,7 @@ class _ScheduleMemo(Model):
 
 
 class ScheduleListing(_ScheduleMemo):
-    """This is JSON that users read."""
+    """A schedule as it is listed. This is JSON that users read."""
 
     paused: bool
     next_run_at: Moment | None
@@ -70,7 +70,7 @@ def _spec(schedule: str) -> ScheduleSpec:
 
 
 async def put(client: Client, run_id: str, envelope: Envelope, expression: str) -> bool:
-    """False if it replaced a schedule of that name, which then stays paused if it was."""
+    """Store a schedule. Return False if it replaced one of that name, which stays paused if it was."""
     spec = envelope.spec
     stored = _ScheduleMemo(
         name=spec.name,
@@ -105,7 +105,7 @@ async def put(client: Client, run_id: str, envelope: Envelope, expression: str) 
 
 
 async def listings(client: Client, pool: str) -> list[ScheduleListing]:
-    """Temporal's index may lag a moment behind a new one."""
+    """List a pool's schedules. Temporal's index may lag a moment behind a new one."""
     prefix = names.schedule_id(pool, "")
     ids = sorted([each.id async for each in await client.list_schedules() if each.id.startswith(prefix)])
     return list(filter(None, await for_each(ids, lambda each: _listing(client, each))))
@@ -132,7 +132,7 @@ async def _listing(client: Client, schedule_id: str) -> ScheduleListing | None:
 
 
 async def delete(client: Client, pool: str, name: str) -> None:
-    """By its name or its id. Jobs that it has started go on."""
+    """Delete a schedule, by its name or its id. Jobs that it has started go on."""
     name = name.removeprefix(names.schedule_id(pool, ""))
     if not await _listing(client, names.schedule_id(pool, name)):
         known = [each.name for each in await listings(client, pool)]

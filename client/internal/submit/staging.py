@@ -37,7 +37,7 @@ async def stage(
     starts_here: bool = False,
     on_progress: OnProgress | None = None,
 ) -> list[Written]:
-    """With `starts_here`, a job without inputs runs in the current folder whatever the settings say."""
+    """Give jobs their folder and store. With `starts_here`, one without inputs runs here in any case."""
     settings = config.settings
     if bundle.change.settings:
         make_store(settings.store)
@@ -68,7 +68,7 @@ async def stage(
 
 
 def store_of(pool: PoolClient, settings: Settings) -> Store | None:
-    """The embedded stack has one of its own, for the jobs that need one."""
+    """Return the pool's store, if any. The embedded stack has one of its own, for jobs that need one."""
     location = settings.store
     if not location and is_embedded(pool):
         make_store(location := str(StackFiles(mulligan_home()).store))
@@ -81,7 +81,7 @@ def is_embedded(pool: PoolClient) -> bool:
 
 
 def _in_current_folder(spec: JobSpec) -> JobSpec:
-    """A container has no such folder."""
+    """Start a job in the current folder. A container has none, so a job with an image only notes it."""
     if (spec.working_dir or "").startswith("/"):
         return spec
     if not is_text(here := str(current_folder())):
@@ -99,7 +99,7 @@ def _in_current_folder(spec: JobSpec) -> JobSpec:
 async def _send_inputs(
     store: Store, inputs: Sequence[str], on_progress: OnProgress | None, *, only_lists: bool
 ) -> str:
-    """With none, this only checks that the store is there."""
+    """Send inputs, and return their list's digest. With no inputs, only check that the store is there."""
     if not inputs:
         await store.run(store.check)
         return ""

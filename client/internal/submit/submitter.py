@@ -74,7 +74,7 @@ class _Receipts:
 
 @dataclass
 class Submitter:
-    """Takes jobs through `stage`, `sign` and `send`. Ids are known before `send`, so it can be undone."""
+    """The way in for jobs: `stage`, `sign`, then `send`. Ids are known before `send`, so it can be undone."""
 
     pool: PoolClient
     warn: Callable[[str], object] = logging.getLogger("mulligan.client").warning
@@ -207,7 +207,7 @@ def signed_submissions(
 
 
 def _in_set(spec: JobSpec, job_set: str, origin: Origin) -> JobSpec:
-    """The set, and a directory added since the job was read, may take it over its limit."""
+    """Put a job in its set, and check its size again, which the set or an added directory may have raised."""
     spec = spec.but(job_set_id=job_set, schedule=None)
     if json_bytes(spec) > MOST_SPEC_BYTES:
         from_fields(JobSpec, spec.model_dump(mode="json"), origin)

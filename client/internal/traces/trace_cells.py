@@ -11,7 +11,7 @@ _LARGEST_NUMBER = 1e12
 _RAMP_STEPS = 20
 _MARKED_NUMBER = re.compile(r"\d*[.,][\d.,]*", re.ASCII)
 _THOUSANDS_SPACE = re.compile(r"(?<=\d)[ \xa0\u202f](?=\d{3}(?!\d|ms))")
-# Its mark may be a decimal one, or set the thousands apart.
+# A number whose mark may be a decimal one, or set the thousands apart.
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = {
     ".": re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
@@ -20,7 +20,7 @@ _GROUPED = {
 
 
 def decimal_marks_in(text: str) -> set[str]:
-    """Those that the text proves. 1,234 and 1.234 prove none."""
+    """Return the decimal marks that the text proves. 1,234 and 1.234 prove none."""
     return {
         next((mark for mark, grouped in _GROUPED.items() if grouped.fullmatch(number)), None)
         or ("," if "," in number else ".")
@@ -53,7 +53,7 @@ class Numbers:
         return size
 
     def nextflow_time(self, text: str) -> float:
-        """A raw trace counts milliseconds."""
+        """Parse a Nextflow duration into seconds. A raw trace counts milliseconds."""
         if text in UNMEASURED:
             return 0
         return self.number(text) / 1000 if text[-1].isdecimal() else parse_duration(self._plain(text))
@@ -95,7 +95,7 @@ def name(text: str) -> str:
 
 
 def sortable_moment(text: str) -> str:
-    """Both of Nextflow's own forms sort as text."""
+    """Check that a time is in one of Nextflow's own two forms, which both sort as text."""
     if text not in UNMEASURED and not re.fullmatch(r"\d{13}|\d{4}-\d\d-\d\d[ T]\d\d:\d\d.*", text):
         raise ValueError(
             f"{text!r} is not like 2026-01-31 09:00:00. Use Nextflow's own file, "
@@ -105,7 +105,7 @@ def sortable_moment(text: str) -> str:
 
 
 def moment(text: str) -> float:
-    """Seconds since 1970. A time with no zone is taken as UTC, so that every machine reads it alike."""
+    """Parse a time into seconds since 1970. With no zone it is UTC, so that every machine reads it alike."""
     if text in UNMEASURED:
         raise ValueError("the row has none. Give every row one.")
     if text.isdecimal():

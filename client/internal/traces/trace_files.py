@@ -28,7 +28,7 @@ class Trace(NamedTuple):
     rows: list[Row]
     # How many rows were left out, by reason.
     skipped_rows: dict[str, int]
-    # One for each optional column that was ignored.
+    # A warning for each optional column that was ignored.
     warnings: list[str]
 
     @property
@@ -37,7 +37,7 @@ class Trace(NamedTuple):
 
 
 def read_trace(file: str, requested: int | None = None) -> Trace:
-    """`requested` stands in for the request wherever a Nextflow trace has none."""
+    """Read a trace file. `requested` stands in for the request wherever a Nextflow trace has none."""
     try:
         with Path(file).open(newline="", encoding="utf-8-sig") as stream:
             table = TraceTable(file, stream, _KNOWN, lambda columns: set(_needed(columns)) <= set(columns))

@@ -20,7 +20,7 @@ T = TypeVar("T")
 class Line(NamedTuple):
     place: str
     cells: dict[str, str]
-    # It had more cells than the header. Unless a tag explains them, `cells` is empty.
+    # Whether the line had more cells than the header. Unless a tag explains them, `cells` is empty.
     was_too_long: bool = False
 
     def read(self, column: str, parse: Callable[[str], T]) -> T:
@@ -42,7 +42,7 @@ class TraceTable:
     def __init__(
         self, file: str, stream: TextIO, known: Collection[str], is_header: Callable[[list[str]], bool]
     ) -> None:
-        """If no line is a whole header, the one that comes closest is taken."""
+        """Find the header. If no line is a whole header, take the one that comes closest."""
         self._file, self._stream = file, stream
         headers = list(_possible_headers(list(islice(stream, _MOST_TITLE_LINES)), known))
         self._lines_above, self.separator, self.columns = max(
@@ -73,7 +73,7 @@ class TraceTable:
             ) from None
 
     def _with_whole_tags(self, cells: list[str]) -> list[str]:
-        """Joins what an unquoted tag was cut into. Empty if that does not account for the extra cells."""
+        """Rejoin the cells that an unquoted tag was cut into. Empty if that does not explain the extras."""
         tagged = [position for position, column in enumerate(self.columns) if column in _TAGGED]
         # Empty cells at the end may be the row's own, or only padding.
         filled = max(position for position, cell in enumerate(cells) if cell) + 1
@@ -111,7 +111,7 @@ def _possible_headers(lines: list[str], known: Collection[str]) -> Iterator[_Hea
 
 
 def _columns(names: list[str], known: Collection[str]) -> list[str]:
-    """`Peak Bytes` is peak_bytes, unless another column has exactly that name."""
+    """Normalize column names: `Peak Bytes` is peak_bytes, unless another column has exactly that name."""
     written = [name.strip().lower() for name in names]
     meant = {name.replace("_", ""): name for name in known if name not in written}
     return [meant.get(re.sub(r"[\s_-]", "", name), name) for name in written]

@@ -67,7 +67,7 @@ def _with_record(job: Listing, record: Record) -> Listing:
 
 
 async def spec_of_job(jobs: JobClient, record: Record) -> JobSpec:
-    """An index that has no workflow has its array's."""
+    """Read a job's spec. An index that has no workflow has its array's."""
     has_workflow = await rpc.describe(jobs.pool.client, record.id)
     return (
         await envelope_of(jobs.pool.client, record.id if has_workflow else record.id.rpartition(".")[0])
@@ -75,7 +75,7 @@ async def spec_of_job(jobs: JobClient, record: Record) -> JobSpec:
 
 
 async def _with_live_scratch(jobs: JobClient, record: Record) -> Record:
-    """A running attempt names its scratch folder in its heartbeats."""
+    """Add the scratch folder that a running attempt names in its heartbeats."""
     if not (isinstance(record, JobRecord) and record.state is State.RUNNING and record.attempts):
         return record
     found = await rpc.describe(jobs.pool.client, record.id)
@@ -87,7 +87,7 @@ async def _with_live_scratch(jobs: JobClient, record: Record) -> Record:
 
 
 async def _with_live_booking(jobs: JobClient, record: Record) -> Record:
-    """The pool has a running elastic attempt's booking, and its peak as last reported. A gang's are means."""
+    """Add a running elastic attempt's booking and last reported peak, from the pool. A gang's are means."""
     if isinstance(record, JobRecord) and record.state is State.RUNNING and record.attempts:
         last = record.attempts[-1]
         with logging_failures("Could not ask the pool for the booking", MulliganError, level=logging.INFO):
