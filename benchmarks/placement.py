@@ -37,7 +37,7 @@ def fleet(nodes):
         resources = {
             "cpu": 48 + 16 * (number % 3),
             "memory": f"{192 + number % 7}Gi",
-            "gpu": 8 * (number % 5 == 0),
+            "gpu": 8 if number % 5 == 0 else 0,
         }
         spec = NodeSpec(name=f"n{number}", resources=resources, labels={"zone": ZONES[number % 2]})
         scheduler.set_node(spec.name, spec)

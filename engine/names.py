@@ -138,7 +138,7 @@ def job_task_queues(pool: str) -> tuple[str, str]:
 
 def pool_task_queue(pool: str, revision: int) -> str:
     """Name the task queue that only workers of this revision poll. Revision 1 has no suffix."""
-    return f"mulligan.{pool}.pool" + f".r{revision}" * (revision > 1)
+    return f"mulligan.{pool}.pool" + (f".r{revision}" if revision > 1 else "")
 
 
 def revision_of(pool_task_queue: str) -> int:

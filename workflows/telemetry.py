@@ -42,10 +42,11 @@ class JobTelemetry:
         self._asking_since: float | None = None
 
     def observe(self) -> None:
-        for event in self._events.read(self._job.record) if self._events else ():
-            if not workflow.unsafe.is_replaying():
-                self._count(event)
-                self._log(event)
+        if self._events:
+            for event in self._events.read(self._job.record):
+                if not workflow.unsafe.is_replaying():
+                    self._count(event)
+                    self._log(event)
         if self._job.record.state.is_final:
             self._events = None
         is_asking = self._job.phase is Phase.ASKING

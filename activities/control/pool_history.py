@@ -83,10 +83,11 @@ async def _read(client: Client, pool: str, run: str) -> PoolHistory | None:
     if not await rpc.describe(client, names.pool_id(pool), run):
         return None
     events = (await client.get_workflow_handle(names.pool_id(pool), run_id=run).fetch_history()).events
-    for event in events if client.data_converter.payload_codec else ():
-        for _, value in getattr(event, str(event.WhichOneof("attributes"))).ListFields():
-            if isinstance(value, Payloads):
-                await rpc.decode(client, value)
+    if client.data_converter.payload_codec:
+        for event in events:
+            for _, value in getattr(event, str(event.WhichOneof("attributes"))).ListFields():
+                if isinstance(value, Payloads):
+                    await rpc.decode(client, value)
     return pool_history_of(events)
 
 

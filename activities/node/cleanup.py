@@ -70,14 +70,15 @@ async def _is_needed(client: Client, job: str) -> bool:
 def _expired(root: Path, options: NodeOptions, *, has_scratch: bool) -> list[tuple[Path, str]]:
     """Remove old scratch and cache. Return the job folders that are old enough to go, with their jobs."""
     expired = []
-    for cached in root.glob("cache/*") if has_scratch else ():
-        if _age(cached) >= max(options.keep_scratch, _INTERVAL):
-            cached.unlink(missing_ok=True)
+    if has_scratch:
+        for cached in root.glob("cache/*"):
+            if _age(cached) >= max(options.keep_scratch, _INTERVAL):
+                cached.unlink(missing_ok=True)
     for job in root.glob("jobs/*"):
         parts = list(job.glob("*"))
-        for attempt in map(AttemptDir, parts if has_scratch else ()):
+        for attempt in map(AttemptDir, parts):
             is_attempt = attempt.path.name[0].isdigit()
-            if is_attempt and options.keep_scratch <= _age(attempt.result) < float("inf"):
+            if has_scratch and is_attempt and options.keep_scratch <= _age(attempt.result) < float("inf"):
                 for scratch in attempt.path.glob(f"{attempt.scratch.name}*"):
                     remove_folder(scratch)
         changed = (job, job / "checkpoint", *job.glob("*/log"), *(AttemptDir(each).result for each in parts))

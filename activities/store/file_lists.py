@@ -35,8 +35,8 @@ def list_inputs(root: Path, named: Sequence[str]) -> FileList:
         if not path.exists():
             raise InputError(f"there is no {name} in {root}.")
         found.add_with_parents(path, path.stat())
-    for path in (root / name for name in named):
-        for inner in _walk(path, _ignores_above(path)) if path.is_dir() else ():
+    for path in filter(Path.is_dir, (root / name for name in named)):
+        for inner in _walk(path, _ignores_above(path)):
             if not found.add(inner, inner.lstat()):
                 raise InputError(
                     f"{inner.relative_to(root)} is a link to outside what is sent. "
@@ -59,8 +59,9 @@ def list_outputs(root: Path, patterns: Iterable[str], owner: int | None) -> tupl
         for path in direct:
             status = path.stat() if path == root else path.lstat()
             found.add_with_parents(path, status)
-            for inner in _walk(path, None) if stat.S_ISDIR(status.st_mode) else ():
-                found.add(inner, inner.lstat())
+            if stat.S_ISDIR(status.st_mode):
+                for inner in _walk(path, None):
+                    found.add(inner, inner.lstat())
     return found.with_digests(), unmatched
 
 
@@ -123,7 +124,8 @@ def _walk(folder: Path, ignores: Ignores | None) -> Iterator[Path]:
         is_folder = path.is_dir() and not path.is_symlink()
         if ignores is None or not (path.name == ".git" or _is_ignored(path, ignores, is_folder=is_folder)):
             yield path
-            yield from _walk(path, ignores) if is_folder else ()
+            if is_folder:
+                yield from _walk(path, ignores)
 
 
 def _ignores_in(folder: Path) -> Ignores:
@@ -143,7 +145,7 @@ def _ignores_above(folder: Path) -> Ignores:
 
 def _is_ignored(path: Path, ignores: Ignores, *, is_folder: bool) -> bool:
     verdicts = (
-        patterns.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        patterns.check_file(path.relative_to(folder).as_posix() + ("/" if is_folder else "")).include
         for folder, patterns in reversed(ignores)
     )
     return next((each for each in verdicts if each is not None), False)

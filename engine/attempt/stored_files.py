@@ -68,7 +68,9 @@ def keeps_checkpoint(request: AttemptRequest, outcome: Outcome) -> bool:
 
 def patience_for_store(request: AttemptRequest, outcome: Outcome, *, has_checkpoint: bool) -> float:
     """How long an attempt's end is held back while the store is away. A log alone is not waited for."""
-    return math.inf if keeps_outputs(request, outcome) else _CHECKPOINT_PATIENCE * has_checkpoint
+    if keeps_outputs(request, outcome):
+        return math.inf
+    return _CHECKPOINT_PATIENCE if has_checkpoint else 0
 
 
 def with_message(outcome: Outcome, message: str) -> Outcome:

@@ -42,7 +42,9 @@ def link(jobs: Sequence[Written]) -> list[GraphEdges]:
         order = list(TopologicalSorter(graph).static_order())
     except CycleError as error:
         cycle = error.args[1][::-1]
-        path = " after ".join(jobs[position][0].name for position in cycle[:10]) + " ..." * (len(cycle) > 10)
+        path = " after ".join(jobs[position][0].name for position in cycle[:10])
+        if len(cycle) > 10:
+            path += " ..."
         field = _field_for(predecessors[cycle[0]][cycle[1]])
         raise _error(jobs[cycle[0]], field, f"these wait in a cycle: {path}. Remove one link.") from None
     links: dict[int, GraphEdges] = {}

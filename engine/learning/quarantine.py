@@ -18,10 +18,8 @@ class NodeHealth:
     @property
     def reason(self) -> str:
         jobs = list(self.blames)
-        return (
-            f"{', '.join(jobs[:3])}{f' and {len(jobs) - 3} more' * (len(jobs) > 3)} "
-            "failed here and then succeeded elsewhere."
-        )
+        more = f" and {len(jobs) - 3} more" if len(jobs) > 3 else ""
+        return f"{', '.join(jobs[:3])}{more} failed here and then succeeded elsewhere."
 
     def forgive(self, at: float) -> None:
         self.forgiven_at = max(self.forgiven_at, at)
@@ -42,12 +40,13 @@ class FleetHealth:
             if (node_health := self._of(name)).until is None:
                 node_health.forgive(report.finished_at)
         changed = False
-        for name, failed_at in report.blames.items() if rule.after_jobs else ():
-            node_health = self._of(name)
-            if node_health.until is None and failed_at > node_health.forgiven_at:
-                node_health.blames[job] = failed_at
-                if len(node_health.blames) >= rule.after_jobs:
-                    node_health.until, changed = now + rule.duration, True
+        if rule.after_jobs:
+            for name, failed_at in report.blames.items():
+                node_health = self._of(name)
+                if node_health.until is None and failed_at > node_health.forgiven_at:
+                    node_health.blames[job] = failed_at
+                    if len(node_health.blames) >= rule.after_jobs:
+                        node_health.until, changed = now + rule.duration, True
         if report.blames:
             self._drop_excess_blames()
         return changed
@@ -57,7 +56,7 @@ class FleetHealth:
 
     def _drop_excess_blames(self) -> None:
         excess = sum(len(each.blames) for each in self.nodes.values()) - _MOST_BLAMES
-        for node_health in self.nodes.values() if excess > 0 else ():
+        for node_health in self.nodes.values():
             # A node in quarantine keeps one, for its reason.
             while excess > 0 and len(node_health.blames) > (node_health.until is not None):
                 del node_health.blames[next(iter(node_health.blames))]

@@ -59,7 +59,8 @@ class ByteBudget:
     def _count(self, job: str, seats: int, gpus: int, shared: Iterable[str], *, is_elastic: bool) -> None:
         self.release(job)
         own = json_bytes(job) + _JOB_BYTES + seats * (_SEAT_BYTES + min(gpus, MOST_GPUS) * _GPU_BYTES)
-        own += (_TERMS_BYTES + seats * (json_bytes(job) + _MARK_BYTES)) * is_elastic
+        if is_elastic:
+            own += _TERMS_BYTES + seats * (json_bytes(job) + _MARK_BYTES)
         self._jobs[job] = own, tuple(map(self._share, shared))
         self.used += own
 

@@ -102,9 +102,10 @@ class NodeRegistry:
             grown = self.bytes + size - self._known.get(name, (0, 0))[1]
             return grown <= MOST_NODE_BYTES and len(self._known) + (name not in self._known) <= MOST_NODES
 
-        for _, absent in sorted(self._away()) if evicts and not has_room() else ():
-            if not has_room():
-                self._forget(absent, self._known[absent][0])
+        if evicts and not has_room():
+            for _, absent in sorted(self._away()):
+                if not has_room():
+                    self._forget(absent, self._known[absent][0])
         return has_room()
 
     def _away(self) -> list[tuple[float, str]]:

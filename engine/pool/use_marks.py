@@ -32,7 +32,9 @@ class UseMarks:
 
     def all(self) -> Iterator[UseMark]:
         for job, booking in self._scheduler.bookings.items():
-            for rank, use in enumerate(booking.elastic.seats if booking.elastic else ()):
+            if not booking.elastic:
+                continue
+            for rank, use in enumerate(booking.elastic.seats):
                 if any(use):
                     attempt = self._last_seen[job][1]
                     yield UseMark(

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from mulligan.engine.attempt.result import NOT_FINITE
 from mulligan.engine.errors import InputError
@@ -53,11 +53,11 @@ class ResultTable(NamedTuple):
 def result_table(records: Sequence[JobRecord]) -> ResultTable:
     """Make a table of jobs. A column whose name is taken gets `params.` or `result.` before it."""
     columns = list(_OWN_COLUMNS)
-    has_plain_results = any(not isinstance(each.result, dict | None) for each in records)
-    taken = {*columns, *[_WHOLE_RESULT] * has_plain_results}
+    whole = [] if all(isinstance(each.result, dict | None) for each in records) else [_WHOLE_RESULT]
+    taken = {*columns, *whole}
     params = _columns_for([each.params or {} for each in records], "params.", taken)
     keys = _columns_for([_as_object(each.result) for each in records], "result.", taken)
-    columns += [*params.values(), *keys.values(), *[_WHOLE_RESULT] * has_plain_results]
+    columns += [*params.values(), *keys.values(), *whole]
 
     def row_of(record: JobRecord) -> ResultRow:
         values: dict[str, object] = {"id": record.id, "state": record.state.value}
@@ -83,9 +83,10 @@ def is_numeral(text: str) -> bool:
 def _as_object(result: object) -> dict[str, object]:
     """Flatten a result into columns. Each field of a nested object is one too, such as `val.loss`."""
     flat: dict[str, object] = {}
-    for key, value in result.items() if isinstance(result, dict) else ():
-        inner = {f"{key}.{name}": each for name, each in _as_object(value).items()}
-        flat |= inner if inner and inner.keys().isdisjoint(cast(dict[str, object], result)) else {key: value}
+    if isinstance(result, dict):
+        for key, value in result.items():
+            inner = {f"{key}.{name}": each for name, each in _as_object(value).items()}
+            flat |= inner if inner and inner.keys().isdisjoint(result) else {key: value}
     return flat
 
 

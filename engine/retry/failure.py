@@ -114,8 +114,9 @@ def claims(rules: ErrorCategories, pod: PodEvidence) -> bool:
 
 
 def _rules_in(rules: ErrorCategories) -> Iterator[tuple[str, CategoryRule]]:
-    for category in rules.categories if rules.enabled else ():
-        yield from ((category.name, rule) for rule in category.rules)
+    if rules.enabled:
+        for category in rules.categories:
+            yield from ((category.name, rule) for rule in category.rules)
 
 
 def _matches(rule: CategoryRule, evidence: PodEvidence, condition: str | None) -> bool:

@@ -48,10 +48,11 @@ class FeasibilityCache:
             if any(amount > queue.limit.get(resource, amount) for resource, amount in group.total.items()):
                 return None
         choices = dict.fromkeys([shape.avoid + shape.rather_avoid, shape.avoid])
-        for avoid in choices if self.quarantined else ():
-            open_nodes = (node.spec for node in self._fleet.nodes.values() if node.spec and node.is_open)
-            if holds_all(shape.but(avoid=avoid + self.quarantined), self._counted(open_nodes, group)):
-                return avoid + self.quarantined
+        if self.quarantined:
+            for avoid in choices:
+                open_nodes = (node.spec for node in self._fleet.nodes.values() if node.spec and node.is_open)
+                if holds_all(shape.but(avoid=avoid + self.quarantined), self._counted(open_nodes, group)):
+                    return avoid + self.quarantined
         fitting = (
             avoid
             for avoid in choices

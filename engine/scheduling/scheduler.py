@@ -182,12 +182,13 @@ class Scheduler:
             self.backlog.wake(group)
 
     def _resize_groups(self) -> None:
-        for group in self.backlog.groups.values() if self.relearned else ():
-            if group.asked.sizing and (group.queue.name, group.asked.sizing.template) in self.relearned:
-                self.feasibility.known.pop(group, None)
-                self.infeasible.pop(group, None)
-                if group.blocked_by:
-                    self.backlog.wake(group)
+        if self.relearned:
+            for group in self.backlog.groups.values():
+                if group.asked.sizing and (group.queue.name, group.asked.sizing.template) in self.relearned:
+                    self.feasibility.known.pop(group, None)
+                    self.infeasible.pop(group, None)
+                    if group.blocked_by:
+                        self.backlog.wake(group)
         self.relearned.clear()
 
     def _serve_holders(self, now: float) -> list[Booking]:

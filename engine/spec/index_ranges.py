@@ -50,7 +50,9 @@ class IndexRanges:
 
     def __str__(self) -> str:
         return ",".join(
-            f"{each[0]}" if len(each) == 1 else f"{each[0]}-{each[-1]}" + f":{each.step}" * (each.step > 1)
+            f"{each[0]}"
+            if len(each) == 1
+            else f"{each[0]}-{each[-1]}{f':{each.step}' if each.step > 1 else ''}"
             for each in self._ranges
         )
 

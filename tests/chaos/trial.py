@@ -154,7 +154,8 @@ async def history_of(client, job):
             call = events[done.scheduled_event_id - 1].activity_task_scheduled_event_attributes
             if done.scheduled_event_id and call.activity_type.name == names.RUN_ATTEMPT_ACTIVITY:
                 [request], outcome = await decode(call.input.payloads), await decode(done.result.payloads)
-                history.outcomes += [(request["id"]["number"], request["id"]["rank"])] * any(outcome)
+                if any(outcome):
+                    history.outcomes.append((request["id"]["number"], request["id"]["rank"]))
         run = events[0].workflow_execution_started_event_attributes.continued_execution_run_id
     return history
 
@@ -166,7 +167,8 @@ async def leftovers_in(cluster, pool):
         for node in nodes
         if node.state != "Ready" or set(node.used.values()) != {"0"}
     ]
-    held += ["the pool has forgotten a node"] * (len(nodes) != len(cluster.nodes))
+    if len(nodes) != len(cluster.nodes):
+        held.append("the pool has forgotten a node")
     held += [f"job set {each.job_set_id} is still in the pool" for each in await pool.job_sets()]
     held += [
         f"{path.name} is still live on its node"

@@ -41,7 +41,7 @@ def silent_server(polled_ago, last_event):
         if polled_ago is None:
             raise RPCError("", RPCStatusCode.UNIMPLEMENTED, b"")
         poller = {"last_access_time": {"seconds": int(time.time() - polled_ago)}}
-        return DescribeTaskQueueResponse(pollers=[poller] * (request.task_queue.name == "its own"))
+        return DescribeTaskQueueResponse(pollers=[poller] if request.task_queue.name == "its own" else [])
 
     async def history(request, **options):
         return GetWorkflowExecutionHistoryReverseResponse(history={"events": [{}, last_event or {}, FAILED]})

@@ -29,7 +29,7 @@ class Team:
 
     async def submit(self, name, *, failures=0, mebibytes=0, is_held=False, cpu=1, **fields):
         """A job that keeps a ledger. A held one runs until the gate's file exists."""
-        command = [SCRIPT, self.ledgers, 0, failures, mebibytes, *[self.gate] * is_held]
+        command = [SCRIPT, self.ledgers, 0, failures, mebibytes, *([self.gate] if is_held else [])]
         job = {"name": name, "command": list(map(str, command)), "resources": {"cpu": cpu, "memory": "16Mi"}}
         return (await self.run("submit", self._program.file({"jobs": [job | fields]}))).strip()
 

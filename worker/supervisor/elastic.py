@@ -24,7 +24,8 @@ class ElasticLink:
 
     def exchange(self, current: int, peak: int, *, has_begun: bool) -> str | None:
         """Show the use, and return any ending that the agent wants. Init commands are no beginning."""
-        self._began_at = self._began_at or time.time() * has_begun
+        if has_begun and not self._began_at:
+            self._began_at = time.time()
         if (shown := (current // _STEP, peak // _STEP, self._began_at)) != self._shown:
             with suppress(OSError):
                 write_use(self._folder.use, current, peak, self._began_at)

@@ -24,7 +24,7 @@ def names_of(pids: list[int]) -> list[str]:
 def describe_killed(names: list[str], waited: float) -> str:
     counts = Counter(printable(name[:_LONGEST_NAME]).replace("\n", " ") for name in names)
     listed = [name if number == 1 else f"{name} ({number})" for name, number in counts.items()]
-    shown = ", ".join(listed[:_MOST_NAMES]) + " and others" * (len(listed) > _MOST_NAMES)
+    shown = ", ".join(listed[:_MOST_NAMES]) + (" and others" if len(listed) > _MOST_NAMES else "")
     return (
         f"Killed what the command left running, {waited:.0f}s after it exited: {shown}. "
         "What that was writing may be cut short. Have the command wait for it, or stop it."

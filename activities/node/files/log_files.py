@@ -108,4 +108,4 @@ def read_log(folder: Path, offset: int, most: int) -> tuple[bytes, list[int]]:
 def switches_in(raw: bytes, offset: int, size: int) -> list[int]:
     switches = array("Q", raw[: len(raw) // 8 * 8])
     first, last = bisect_right(switches, offset), bisect_right(switches, offset + size)
-    return [0] * (first % 2) + [switch - offset for switch in switches[first:last]]
+    return ([0] if first % 2 else []) + [switch - offset for switch in switches[first:last]]

@@ -76,9 +76,9 @@ class Api:
     async def check_access(
         self, namespaces: Sequence[str], selector: str | None, *, reads_metrics: bool = False
     ) -> None:
-        needs = [(need, "") for need in (*_EVERYWHERE, *["get nodes/metrics"] * reads_metrics)] + [
-            (need, each) for each in namespaces for need in _IN_NAMESPACES
-        ]
+        everywhere = [*_EVERYWHERE, "get nodes/metrics"] if reads_metrics else _EVERYWHERE
+        needs = [(need, "") for need in everywhere]
+        needs += [(need, each) for each in namespaces for need in _IN_NAMESPACES]
         try:
             if missing := [
                 f"{need} in {namespace}" if namespace else need

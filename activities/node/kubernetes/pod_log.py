@@ -125,7 +125,7 @@ class PodLog:
                 if time.monotonic() - self._saved_at > 1:
                     self._save()
         if rest:
-            take(rest + b"\n" * bool(prefix))
+            take(rest + b"\n" if prefix else rest)
 
     def _save(self) -> None:
         self._saved_at = time.monotonic()

@@ -39,4 +39,4 @@ def file_name(pattern: str, env: Mapping[str, str], step: str = "batch") -> str:
 def open_output(name: str, *, truncates: bool) -> int:
     """Open an output file so that every write goes to its end, since an array's jobs may share one."""
     Path(name).parent.mkdir(parents=True, exist_ok=True)
-    return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_TRUNC * truncates, 0o666)
+    return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND | (os.O_TRUNC if truncates else 0), 0o666)

@@ -80,8 +80,10 @@ def gpus(text: str) -> Gres:
 
 
 def gres(text: str) -> list[Gres]:
+    if text.lower() == "none":
+        return []
     found = []
-    for entry in [] if text.lower() == "none" else text.split(","):
+    for entry in text.split(","):
         pattern = rf"(?:gres[:/])?([\w.-]+)(?::(?!{_NUMBER}[KMGT]?$)([\w.-]+))?(?::({_NUMBER})([KMGT])?)?"
         if not (parts := re.fullmatch(pattern, entry, re.IGNORECASE)):
             raise _found(entry, "Write NAME[:TYPE][:NUMBER], such as gpu:2.")

@@ -97,10 +97,11 @@ def _add_documents(bundle: Bundle, label: str, content: bytes) -> None:
 def _later_documents(content: bytes, error: FileError) -> bytes:
     """Return the documents after one that could not be parsed, on the lines where they were."""
     lines = content.splitlines(keepends=True)
-    for position in range(error.line - 1, len(lines)) if error.can_skip else ():
-        if re.match(rb"---\s", lines[position]):
-            # Without its first mark, the rest is always shorter than the whole.
-            return b"\n" * position + b"   " + b"".join(lines[position:])[3:]
+    if error.can_skip:
+        for position in range(error.line - 1, len(lines)):
+            if re.match(rb"---\s", lines[position]):
+                # Without its first mark, the rest is always shorter than the whole.
+                return b"\n" * position + b"   " + b"".join(lines[position:])[3:]
     return b""
 
 

@@ -78,8 +78,9 @@ async def _with_live_scratch(jobs: JobClient, record: Record) -> Record:
     """Add the scratch folder that a running attempt names in its heartbeats."""
     if not (isinstance(record, JobRecord) and record.state is State.RUNNING and record.attempts):
         return record
-    found = await rpc.describe(jobs.pool.client, record.id)
-    for call in found.raw_description.pending_activities if found else ():
+    if not (found := await rpc.describe(jobs.pool.client, record.id)):
+        return record
+    for call in found.raw_description.pending_activities:
         if call.activity_type.name == names.RUN_ATTEMPT_ACTIVITY and call.heartbeat_details.payloads:
             [scratch, *_] = await jobs.pool.client.data_converter.decode(call.heartbeat_details.payloads)
             return record.but(attempts=(*record.attempts[:-1], record.attempts[-1].but(scratch=str(scratch))))

@@ -147,7 +147,8 @@ def test_input_that_is_too_slow_for_a_workflow_task_is_set_aside(monkeypatch):
     clock, handle = [0], PoolMachine.handle
 
     def slowly(pool, message, now):
-        clock[0] += 3 * (getattr(message, "job_set", "") == "slow")
+        if getattr(message, "job_set", "") == "slow":
+            clock[0] += 3
         handle(pool, message, now)
 
     monkeypatch.setattr(PoolMachine, "handle", slowly)

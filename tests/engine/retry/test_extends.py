@@ -146,9 +146,8 @@ def test_a_round_gets_a_large_parent_once_for_all_its_children():
     ],
 )
 def test_a_policy_that_would_not_retry_a_lost_node_is_pointed_out(fields, said):
-    assert ["node is lost" in each and said in each for each in doubts(policy("p", fields))] == [True] * bool(
-        said
-    )
+    found = ["node is lost" in each and said in each for each in doubts(policy("p", fields))]
+    assert found == ([True] if said else [])
 
 
 def test_a_policy_is_judged_with_the_others_of_its_queue_and_again_when_they_go():
