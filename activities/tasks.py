@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
-    """A `TaskGroup` that raises its first error as it is, so that callers can catch it by type."""
+    """Open a `TaskGroup` that raises its first error as it is, so that callers can catch it by type."""
     try:
         async with asyncio.TaskGroup() as group:
             yield group

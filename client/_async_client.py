@@ -60,7 +60,7 @@ class Client:
     """A client of one pool. Every error that it raises is a `MulliganError`."""
 
     def __init__(self, temporal: TemporalClient, *, pool: str | None = None) -> None:
-        """Shares the connection of a Temporal client, and leaves that client as it is."""
+        """Share the connection of a Temporal client, and leave that client as it is."""
         self._use(temporal, pool_name(pool))
 
     @classmethod
@@ -77,7 +77,7 @@ class Client:
         return self._temporal
 
     async def apply(self, *sources: Source) -> None:
-        """Applies settings, queues, policies and categories, from files or mappings: all, or none."""
+        """Apply settings, queues, policies and categories, from files or mappings: all, or none."""
         bundle = await self._read(sources, applies=True)
         if not bundle.change.documents:
             raise InputError(
@@ -98,7 +98,7 @@ class Client:
         return await self._submit(bundle)
 
     async def submit_file(self, path: str | os.PathLike[str]) -> list[str]:
-        """Submits the jobs in a file. Its configuration is for `apply`."""
+        """Submit the jobs in a file. Its configuration is for `apply`."""
         if not (bundle := await self._read([path], applies=False)).jobs:
             raise InputError(f"{os.fspath(path)}: there are no jobs. List them under `jobs:`.")
         return await self._submit(bundle)

@@ -48,7 +48,7 @@ class BlockingClient:
         return self._client.temporal
 
     def apply(self, *sources: Source) -> None:
-        """Applies settings, queues, policies and categories, from files or mappings: all, or none."""
+        """Apply settings, queues, policies and categories, from files or mappings: all, or none."""
         block(self._client.apply(*sources))
 
     def submit(self, job: Job) -> str:
@@ -60,7 +60,7 @@ class BlockingClient:
         return block(self._client.submit_many(list(jobs)))
 
     def submit_file(self, path: str | os.PathLike[str]) -> list[str]:
-        """Submits the jobs in a file."""
+        """Submit the jobs in a file."""
         return block(self._client.submit_file(path))
 
     def run(self, job: Job) -> Record:

@@ -65,7 +65,7 @@ def without_defaults(*kept: str) -> PlainSerializer:
 
 
 def json_bytes(value: object) -> int:
-    """The size of a value as a payload. Temporal's limits are in bytes, and a character may take four."""
+    """Measure a value as a payload. Temporal's limits are in bytes, and a character may take four."""
     return len(to_json(value))
 
 

@@ -60,7 +60,7 @@ async def run_job(job: Job, *, pool: str | None = None) -> Record:
 
 
 async def array_results(array_id: str) -> list[JobRecord]:
-    """The records of an array's jobs as they are now, in index order.
+    """Return the records of an array's jobs as they are now, in index order.
 
     They become part of this workflow's history, so it raises `InputError` if they take over 16 MiB.
     """

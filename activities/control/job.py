@@ -28,7 +28,7 @@ class IndexReport(Model):
 class Vetted(NamedTuple):
     problem: str | None
     starter: str | None = None
-    # The spec with the pool's defaults, if they change it. Histories up to 0.4.0 lack this.
+    # The spec with the pool's defaults, if they change it. A stored history may lack this.
     spec: dict[str, Any] | None = None
 
 

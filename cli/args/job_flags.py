@@ -74,7 +74,7 @@ def _fields(
 
 
 def with_job_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Puts the flags in place of the command's parameter `fields`, which gets them as a job's fields."""
+    """Put the flags in place of the command's parameter `fields`, which gets them as a job's fields."""
     flags = inspect.signature(_fields).parameters
 
     @functools.wraps(command)

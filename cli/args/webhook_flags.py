@@ -43,7 +43,7 @@ def _name_and_source(flag: str) -> tuple[str, str]:
 
 
 def warn_of_missing_urls(pool: str, webhooks: Iterable[str | None]) -> None:
-    """Says in the terminal what the embedded stack's control worker says only in its log."""
+    """Say in the terminal what the embedded stack's control worker says only in its log."""
     requests = [each.request for each in present_clients(StackFiles(mulligan_home()))]
     given = {name for each in requests if each.pool == pool for name in each.webhooks}
     for name in sorted(set(filter(None, webhooks)) - given):

@@ -7,7 +7,7 @@ SPARSE_HEARTBEAT_INTERVAL = 100.0
 
 
 def silence_limit(node_lost_after: float) -> float:
-    """How long a node may go without a heartbeat before we act on it."""
+    """Return how long a node may go without a heartbeat before we act on it."""
     return min(_LONGEST_SILENCE, node_lost_after / 2)
 
 

@@ -129,7 +129,7 @@ def stop_call_limit(request: AttemptRequest) -> float:
 
 
 def offline_cancel_limit(request: AttemptRequest) -> float:
-    """How long a cancelled `keepRunningOffline` job still waits for its node."""
+    """Return how long a cancelled `keepRunningOffline` job still waits for its node."""
     return request.spec.grace_period + request.node_lost_after
 
 

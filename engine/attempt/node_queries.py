@@ -24,7 +24,7 @@ class NodeQuery(Model):
 
 class NodeFacts(Model):
     version: str
-    # When it took the call, by its own clock.
+    # When the node took the call, by its own clock.
     called_at: float
     # When the server gave it the call, by the server's.
     given_at: float

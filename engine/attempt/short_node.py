@@ -20,7 +20,7 @@ class ElasticUse(NamedTuple):
     terms: ElasticTerms
     current: int
     peak: int
-    # Since its own command began. None before that.
+    # The time since the attempt's own command began, or None before that.
     seconds: float | None
 
     @property
@@ -43,7 +43,7 @@ def ending_for_room(used: int, terms: ElasticTerms) -> Ending:
 
 
 def read_outside_kill(peak: int, terms: ElasticTerms) -> tuple[Ending, int]:
-    """The ending and the peak of an elastic attempt that the kernel killed for a limit above its own.
+    """Return the ending and peak of an elastic attempt that the kernel killed for a limit above its own.
 
     That is an OOM at its own limit only once it has booked all of that: alone on its node, it meets the
     shared limit just before its own. One that has given way before is evicted, which costs budget, so that no

@@ -67,7 +67,7 @@ def keeps_checkpoint(request: AttemptRequest, outcome: Outcome) -> bool:
 
 
 def patience_for_store(request: AttemptRequest, outcome: Outcome, *, has_checkpoint: bool) -> float:
-    """How long an attempt's end is held back while the store is away. A log alone is not waited for."""
+    """Return how long an attempt's end waits for a store that is away. A log alone is not waited for."""
     if keeps_outputs(request, outcome):
         return math.inf
     return _CHECKPOINT_PATIENCE if has_checkpoint else 0

@@ -51,7 +51,7 @@ GANG_SIZE = "armadaproject.io/gangCardinality"
 
 
 def _tables(parent: dict[str, Any], key: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The mappings in a list. Anything else is left for validation to name."""
+    """Yield the mappings in a list. Anything else is left for validation to name."""
     if isinstance(items := parent.get(key), list):
         yield from ((position, item) for position, item in enumerate(items) if isinstance(item, dict))
 

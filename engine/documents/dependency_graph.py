@@ -20,10 +20,10 @@ Predecessor = int | str
 
 
 class GraphEdges(NamedTuple):
-    # Each with whether it must succeed.
+    # The job's predecessors, each with whether it must succeed.
     predecessors: dict[Predecessor, bool]
     followers: list[int]
-    # Each of its predecessors has a lower one.
+    # Each of the job's predecessors has a lower stage.
     stage: int
 
 

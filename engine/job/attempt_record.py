@@ -51,7 +51,7 @@ def with_plan(attempt: Attempt, plan: Plan) -> Attempt:
 
 
 def deciding_rank(outcomes: dict[int, Outcome]) -> int:
-    """The first replica to fail, except that a plain exit yields to any other cause.
+    """Return the first replica to fail, except that a plain exit yields to any other cause.
 
     When one replica is killed or lost its peers often crash, and may be heard from sooner.
     """
@@ -114,7 +114,7 @@ def with_mean_booking(attempt: Attempt, terms: ElasticTerms | None) -> Attempt:
 
 
 def size_reached(attempt: Attempt) -> int:
-    """What an attempt that ran out of memory is judged to have had."""
+    """Return the memory that an attempt which ran out of it is judged to have had."""
     limit = attempt.memory_limit_bytes or attempt.memory_bytes
     return max(attempt.memory_bytes, min(attempt.peak_memory_bytes or 0, limit))
 

@@ -52,7 +52,7 @@ class ArrayProgress(Model):
     retry_bitmap: str = ""
     # Jobs that failed by this time are the ones to retry. One that has failed again since stays failed.
     retry_up_to: float = 0
-    # Each with the bitmap of the retries that it is for.
+    # The overrides, each with the bitmap of the retries that it is for.
     retry_overrides: tuple[tuple[Overrides, str], ...] = ()
     # False once it has been cancelled. A retry does not bring back the indices that were never made.
     makes_jobs: bool = True

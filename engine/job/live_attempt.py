@@ -24,7 +24,7 @@ class LiveAttempt:
     # Why it is stopped, if that is for another job or for a person. Its nodes only hear that it is drained.
     stop_notice: Notice | None = None
     deleted_nodes: set[str] = field(default_factory=set)
-    # Empty until it is started.
+    # The replicas' requests, which are empty until the attempt is started.
     requests: list[AttemptRequest] = field(default_factory=list)
     _was_told_to_stop: bool = False
     # The workflow task of the latest call to a node, and the number of calls in it.

@@ -18,7 +18,7 @@ class PackEnded(Model):
 class PackRecord(JobRecord):
     first: int
     count: int
-    # From `first` on, with no gap.
+    # The indices' attempts from `first` on, with no gap.
     runs: tuple[PackedRun, ...] = ()
 
     def run_of(self, index: int) -> PackedRun | None:

@@ -24,7 +24,7 @@ class AttemptReport(Model):
     indices: tuple[int, ...] = ()
     peak: int | None = None
     may_miss_peak: bool = False
-    # Set when a job's first attempt ran out of this much memory.
+    # The memory that a job's first attempt ran out of, if it did.
     outgrew: int | None = None
     was_elastic: bool = False
     # After a success: where the job ran, and when it had failed on other nodes under the same parameters.

@@ -40,7 +40,7 @@ class PodOutcome(Model):
     ending: Ending
     message: str | None = None
     returned_by: Annotated[Literal["node", "namespace"] | None, Field(alias="rebuffedBy")] = None
-    # Set if rules may look at the pod.
+    # What category rules may look at, if they may look at the pod.
     evidence: Annotated[PodEvidence | None, Field(alias="signs")] = None
     exit_code: int | None = None
     started_at: Moment | None = None
@@ -125,7 +125,7 @@ def _exits(pod: Json) -> Iterator[Exit]:
 
 
 def trouble_of(pod: Json) -> str:
-    """What the kubelet says of the pod, or of a container that it could not start."""
+    """Return what the kubelet says of the pod, or of a container that it could not start."""
     status = table(pod, "status")
     waits = [_state(pod, each, "waiting") for each in containers_of(pod["spec"])]
     ends = [_state(pod, each, "terminated") for each in containers_of(pod["spec"])]
@@ -301,7 +301,7 @@ def attempt_outcome(pod_outcome: PodOutcome, request: AttemptRequest, rules: Err
 
 
 def last_output(pod_outcome: PodOutcome, request: AttemptRequest) -> str:
-    """The failed container's termination message. The agent could not hide a pod's secrets in it."""
+    """Return the failed container's termination message, unless it may show the pod's secrets."""
     exits = pod_outcome.evidence.exits if pod_outcome.evidence else ()
     return exits[0].message[-_MESSAGE_BYTES:] if exits and not request.spec.secrets else ""
 

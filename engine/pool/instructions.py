@@ -20,7 +20,7 @@ class PoolInstructions:
     restate: list[str] = field(default_factory=list)
     # Nodes whose sessions to end, each with the reason.
     refuse_nodes: dict[str, str] = field(default_factory=dict)
-    # To be started unless it is running already.
+    # A resync to start, unless it is running already.
     resync: ResyncRequest | None = None
     warnings: list[str] = field(default_factory=list)
     wake_at: float | None = None

@@ -48,7 +48,7 @@ class WebhookCall(Model):
 
 
 def webhook_for(config: Config, queue: str, state: State) -> str | None:
-    """The name of the webhook that hears of such an end."""
+    """Return the name of the webhook that hears of such an end."""
     webhook, notify_on = config.webhook_of(queue)
     return webhook if notify_on == "end" or (notify_on == "failure" and state is State.FAILED) else None
 

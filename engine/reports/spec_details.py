@@ -22,7 +22,7 @@ class SpecDetails(Model):
     init: tuple[str | tuple[str, ...], ...]
     image: str | None
     env: dict[str, str]
-    # From a variable to a secret's name.
+    # The name of each variable's secret.
     secrets: dict[str, str]
     working_dir: str | None
     cpu: Number

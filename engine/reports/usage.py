@@ -34,7 +34,7 @@ class ResourceTime(Model):
 
 class JobUsage(Model):
     template: str
-    # From the start of its first attempt to the end of its last.
+    # The job's life runs from the start of its first attempt to the end of its last.
     began: float
     ended: float
     # More than one for a pack.

@@ -65,7 +65,7 @@ class Plan(Model):
     params: Annotated[AttemptParams, Field(alias="terms")]
     counts: Annotated[RetryCounts, Field(alias="spent")]
     delay: float | None = None
-    # Set when a cooldown lengthened the delay.
+    # The policy's own delay, if a cooldown lengthened it.
     own_delay: float | None = None
     policy: str | None = None
     rule: int | None = None

@@ -8,7 +8,7 @@ from mulligan.engine.scheduling.node_set import NodeSet
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.node import NodeSpec
 
-# From a queue and a shape with a sizing, to memory.
+# A function from a queue and a shape with a sizing, to memory.
 Sizer = Callable[[str, Shape], int]
 
 

@@ -112,7 +112,7 @@ def _flags_lacking(shape: Shape, cluster: InCluster) -> str | None:
 
 
 def copies(demand: Mapping[str, int], supply: Mapping[str, int]) -> int:
-    """How many times the demand goes into the supply."""
+    """Return how many times the demand goes into the supply."""
     fitting = (supply.get(resource, 0) // amount for resource, amount in demand.items() if amount)
     return max(0, min(fitting, default=LARGEST))
 

@@ -70,7 +70,7 @@ class NoRoom(Model):
     nodes: int
     # Counts of nodes, by the end of the sentence "The node ...". A node may have several causes.
     causes: dict[str, int]
-    # Each node once.
+    # Counts of nodes by cause, with each node counted once.
     nodes_by_cause: dict[NodeCause, int]
 
     def words(self) -> str:

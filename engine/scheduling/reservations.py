@@ -87,7 +87,7 @@ def choose_nodes(
     now: float,
     held: Collection[Node] = (),
 ) -> dict[Node, int] | None:
-    """The nodes likely to have room soonest, or None if the open nodes could not hold the shape."""
+    """Choose the nodes likely to have room soonest, or None if the open nodes could not hold the shape."""
 
     def shortfall(node: Node) -> tuple[int, str]:
         lacking = (

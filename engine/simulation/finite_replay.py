@@ -28,7 +28,7 @@ _EVEN_RAMP = tuple(step / _STEPS for step in range(_STEPS))
 class FleetFigures(Model):
     """The figures of a replay on finite nodes. This is JSON that users read."""
 
-    # From the first submission to the last end.
+    # The time from the first submission to the last end.
     total_seconds: float
     # Attempts that ran out of memory or gave way, and that number for each job.
     stops: int

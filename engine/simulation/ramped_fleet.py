@@ -33,7 +33,7 @@ class RampedJob(NamedTuple):
     spec: JobSpec
     ramp: Ramp
     seconds: float
-    # From the start of the simulation.
+    # When the job is submitted, from the start of the simulation.
     submitted: float = 0
 
 

@@ -92,7 +92,7 @@ def attempt_sizes(template: Template, row: Row) -> list[int]:
 
 
 def replay(rows: Iterable[Row]) -> tuple[Figures, dict[str, Figures]]:
-    """The figures of the whole, and of each template. Every row has a positive request, peak and run time."""
+    """Return the figures in all, and by template. Every row has a positive request, peak and run time."""
     whole = _Tally()
     known: dict[str, tuple[Template, _Tally]] = {}
     for row in rows:

@@ -88,6 +88,6 @@ def _merged(nearest_first: list[Backoff]) -> Backoff | None:
 def source_of_rule(
     policy: RetryPolicy, position: int, policies: Mapping[str, RetryPolicy]
 ) -> tuple[str, int]:
-    """The policy in which a resolved policy's rule was written, and its position there."""
+    """Return the policy in which a resolved policy's rule was written, and its position there."""
     chain = chain_of(policy, policies)
     return [(each.name, own) for each in chain for own in range(len(each.rules))][position]

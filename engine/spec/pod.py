@@ -18,7 +18,7 @@ POD_ENFORCEMENT = "kubernetes"
 
 
 def tables(parent: Json, key: str) -> list[Json]:
-    """The mappings in a list. Anything else is left for the API server to name."""
+    """Return the mappings in a list. Anything else is left for the API server to name."""
     items = parent.get(key)
     return [each for each in items if isinstance(each, dict)] if isinstance(items, list) else []
 
@@ -39,7 +39,7 @@ def is_sidecar(init_container: Json) -> bool:
 
 
 def at_once(pod: Json, figures: list[Amounts]) -> Amounts:
-    """The most that the pod ever holds, as the cluster's scheduler counts. `figures` are by container."""
+    """Return the most that a pod ever holds, as the cluster counts it. `figures` are by container."""
     most: Amounts = {}
     staying: Amounts = {}
     inits = len(tables(pod, "initContainers"))

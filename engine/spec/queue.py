@@ -58,6 +58,6 @@ class QueueSpec(Spec):
 
 
 def lineage(queue: str) -> list[str]:
-    """The queue, then its parent, and so on upwards."""
+    """List the queue, then its parent, and so on upwards."""
     levels = queue.split(".")
     return [".".join(levels[:depth]) for depth in range(len(levels), 0, -1)]

@@ -48,7 +48,7 @@ def copy_of(tree: Any) -> Any:
 
 
 def line_of(tree: object, path: Sequence[str | int]) -> int:
-    """The line of the deepest part of the path that is there."""
+    """Return the line of the deepest part of the path that is there."""
     line = getattr(tree, "line", 0)
     for step in path:
         key: object = None
@@ -74,7 +74,7 @@ class Origin:
 
     file: str = ""
     tree: object = None
-    # From the document down to `tree`.
+    # The path from the document down to `tree`.
     path: Path = ()
     document: "Origin | None" = None
     names_flags: bool = False

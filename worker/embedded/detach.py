@@ -38,7 +38,7 @@ def detach() -> Release:
 
 
 def starters() -> list[int]:
-    """The command that started this process, and the one that waits for it if it is detaching."""
+    """Return the command that started this process, and the one that waits for it if it is detaching."""
     with suppress(psutil.Error):
         client = psutil.Process(os.getppid())
         if (waiter := client.parent()) and waiter.cmdline() == client.cmdline():

@@ -35,11 +35,11 @@ class AdmissionRequest(Model):
     nodes: tuple[NodeSpec, ...]
     # The environment of the client's jobs. It stays in a private folder, out of Temporal's history.
     inheritance: InheritedEnvironment
-    # Only `up` gives any.
+    # Only `up` gives options for its nodes.
     node_options: Annotated[NodeOptions, Field(alias="rules")] = NodeOptions()
     # The URLs, by name.
     webhooks: dict[str, Secret] = Field(default_factory=dict)
-    # To cancel if the client is killed.
+    # The jobs to cancel if the client is killed.
     jobs: tuple[str, ...] = ()
     # Counts only from the client that starts the stack.
     telemetry: Annotated[TelemetryOptions, Field(alias="observing")] = TelemetryOptions()

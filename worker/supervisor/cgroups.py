@@ -166,7 +166,7 @@ def delegate(cgroup: Path, ours: Collection[int]) -> Path:
             with suppress(ProcessLookupError):
                 Cgroup(cgroup / _AGENT_LEAF).admit(pid)
         (cgroup / "cgroup.subtree_control").write_text("+memory")
-    # Without it, attempts only lack their weights.
+    # Without the cpu controller, attempts only lack their weights.
     with suppress(OSError):
         if "cpu" in (cgroup / "cgroup.controllers").read_text().split():
             (cgroup / "cgroup.subtree_control").write_text("+cpu")
@@ -174,7 +174,7 @@ def delegate(cgroup: Path, ours: Collection[int]) -> Path:
 
 
 def find_cgroup_parent(ours: Collection[int]) -> Path | None:
-    """The cgroup in which attempts can get their own, proved by making one. Only `ours` may be moved."""
+    """Find the cgroup in which attempts can get their own, by making one. Only `ours` may be moved."""
     try:
         parent = own_cgroup("memory")
         if parent is None:

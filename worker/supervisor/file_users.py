@@ -44,7 +44,7 @@ def is_unused(descriptor: int, patient_until: float) -> bool:
 
 
 def charged_cgroup(descriptor: int) -> int | None:
-    """The inode of the cgroup that is charged for a tmpfs file's first data. Only root is told."""
+    """Return the inode of the cgroup that is charged for a tmpfs file's first data. Only root is told."""
     with suppress(OSError, ValueError), Path("/proc/kpagecgroup").open("rb", buffering=0) as cgroups:
         offset = os.lseek(descriptor, 0, os.SEEK_DATA) // mmap.PAGESIZE * mmap.PAGESIZE
         with mmap.mmap(descriptor, 1, access=mmap.ACCESS_COPY, offset=offset) as page:

@@ -29,7 +29,7 @@ class CannotExecuteError(Exception):
 
 
 def _high_pipe_end(held: ExitStack) -> int:
-    """The reading end of a pipe that we hold open, numbered above what shell scripts use."""
+    """Return the reading end of a pipe that we hold open, numbered above what shell scripts use."""
     reading, writing = os.pipe()
     held.callback(os.close, writing)
     try:

@@ -8,7 +8,7 @@ _COUNTS_SLEEP = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
 def _slept() -> float:
-    """How long the machine has been suspended, which the monotonic clock leaves out."""
+    """Return how long the machine has been suspended, which the monotonic clock leaves out."""
     return time.clock_gettime(_COUNTS_SLEEP) - time.monotonic()
 
 

@@ -37,7 +37,7 @@ class Watchdog:
         self._seen.add(psutil.Process(pid))
 
     def adopt(self, pid: int, born: float) -> None:
-        """Takes on the tree of a dead supervisor's command, if that pid is still the command's."""
+        """Take on the tree of a dead supervisor's command, if that pid is still the command's."""
         with suppress(psutil.Error):
             if abs((command := psutil.Process(pid)).create_time() - born) < 1:
                 self._seen |= {command, *command.children(recursive=True)}

@@ -142,7 +142,7 @@ def _stamp_or_error(line: bytes) -> str:
 
 
 def _started(pod: Json) -> dict[str, bool]:
-    """The containers that have a log, in order, each with whether it has ended."""
+    """Return the containers that have a log, in order, each with whether it has ended."""
     states = {
         each["name"]: table(statuses_of(pod), each["name"], "state") for each in containers_of(pod["spec"])
     }

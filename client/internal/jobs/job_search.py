@@ -30,7 +30,7 @@ class JobSearch:
         self._client = pool.client
 
     async def until_listed(self, job_ids: Sequence[str]) -> None:
-        """Gives Temporal's index a moment to catch up, so that a command on the job set finds these."""
+        """Give Temporal's index a moment to catch up, so that a command on the job set finds these jobs."""
         missing = set(job_ids[-100:])
         give_up = time.monotonic() + _INDEX_SECONDS
         while missing and time.monotonic() < give_up:

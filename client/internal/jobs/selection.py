@@ -95,7 +95,7 @@ class Selection(NamedTuple):
 
 
 def array_of(job: Listing) -> str | None:
-    """The array that a job's or a pack's id names."""
+    """Return the array that a job's or a pack's id names."""
     is_member = not job.is_array and (names.split_index_id(job.id) or names.is_pack_id(job.id))
     return job.id.rpartition(".")[0] if is_member else None
 

@@ -77,7 +77,7 @@ async def reconnect(inherited: Client) -> Client:
 
 @cache
 def _first_process() -> int:
-    """The process that first had a connection, and so owns the SDK's default runtime."""
+    """Return the process that first had a connection, and so owns the SDK's default runtime."""
     return os.getpid()
 
 

@@ -136,7 +136,7 @@ async def _poll_times(client: Client, task_queue: TaskQueue) -> list[float]:
 
 
 def _task_failure(found: WorkflowExecutionDescription, events: Sequence[HistoryEvent]) -> str | None:
-    """Why the workflow's task is being tried again. None if it is not, or only timed out."""
+    """Return why the workflow's task is being tried again. None if it is not, or only timed out."""
     if found.raw_description.pending_workflow_task.attempt < 2:
         return None
     for event in events:

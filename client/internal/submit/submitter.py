@@ -68,7 +68,7 @@ class _Receipts:
     """How far a submission has come, by position."""
 
     created: dict[int, bool] = field(default_factory=dict)
-    # Sent, so the server may have taken them.
+    # The jobs that were sent with no answer, so the server may have taken them.
     unanswered: set[int] = field(default_factory=set)
 
 

@@ -138,7 +138,7 @@ class _TraceReader:
         return not self._is_nextflow or line.cells.get("status", _FINISHED[0]).upper() in _FINISHED
 
     def _entry_or_reason(self, line: Line) -> tuple[str, Row] | str:
-        """A row with the text by which it sorts into the order of start, or why it is skipped."""
+        """Return a row with the text by which it sorts into the order of start, or why it is skipped."""
         if not self._is_finished(line):
             return "an unfinished task"
         try:

@@ -126,7 +126,7 @@ async def _check_processes(pool: PoolClient) -> AsyncIterator[Finding]:
 
 
 async def _own_skew(pool: PoolClient) -> float:
-    """The least by which this clock must differ from the server's, which stamps a workflow's start."""
+    """Measure the least by which this clock differs from the server's, which stamps a workflow's start."""
     before = time.time()
     probe = await pool.client.start_workflow(
         names.CHECKUP_WORKFLOW,
