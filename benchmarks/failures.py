@@ -10,8 +10,8 @@ from mulligan.activities.tasks import for_each
 from mulligan.client.internal.files.yaml_files import read_files
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
+from mulligan.engine.pool.pending import MOST_FAILURES_A_ROUND
 from mulligan.engine.pool.revision import REVISION
-from mulligan.engine.pool.round_queue import MOST_FAILURES_A_ROUND
 from mulligan.engine.retry.evaluation import Rulebook
 from mulligan.engine.retry.failure import Failure
 from mulligan.engine.retry.plan import AttemptParams, FailedAttempt

@@ -20,8 +20,8 @@ from mulligan.activities.node.checkup import CheckupActivities
 from mulligan.activities.node.cleanup import keep_cleaning
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.kubernetes.api import Api
+from mulligan.activities.node.kubernetes.cache import keep_sampling
 from mulligan.activities.node.kubernetes.credentials import open_connection
-from mulligan.activities.node.kubernetes.memory_samples import keep_sampling
 from mulligan.activities.node.kubernetes.options import ClusterOptions
 from mulligan.activities.node.kubernetes.runner import ClusterPods, PodRunner
 from mulligan.activities.node.logs import LogActivities

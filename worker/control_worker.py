@@ -32,14 +32,11 @@ from mulligan.worker.pool_monitor import PoolMonitor
 from mulligan.workflows.array import ArrayWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
-from mulligan.workflows.job import JobWorkflow
-from mulligan.workflows.job_number import JobNumberWorkflow
-from mulligan.workflows.memory_use import MemoryUseWorkflow
+from mulligan.workflows.job import JobNumberWorkflow, JobWorkflow
 from mulligan.workflows.node_queries import CheckupWorkflow, LogWorkflow
-from mulligan.workflows.pool import PoolWorkflow
-from mulligan.workflows.resync import ResyncWorkflow
+from mulligan.workflows.pool import PoolWorkflow, ResyncWorkflow
 from mulligan.workflows.round import RoundWorkflow
-from mulligan.workflows.sessions import ClusterWorkflow, NodeWorkflow
+from mulligan.workflows.sessions import ClusterWorkflow, MemoryUseWorkflow, NodeWorkflow
 from mulligan.workflows.snapshots import SnapshotPartWorkflow
 from mulligan.workflows.webhook import KNOWN_CONFIG, LEARN_CONFIG, WebhookWorkflow
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mulligan.activities.store.file_lists import list_outputs
-from mulligan.activities.store.keys import KEPT, attempt_key
-from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError
+from mulligan.activities.store.store import KEPT, Store, StoreAwayError, StoredFileError, attempt_key
 from mulligan.activities.store.transfer import receive, send
 from mulligan.activities.tasks import first_of
 from mulligan.engine.attempt.messages import Outputs

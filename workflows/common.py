@@ -12,9 +12,9 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from mulligan.activities.control.pool import PoolActivities, PostRequest
 from mulligan.activities.temporal.search_attributes import attributes_of
+from mulligan.engine.job.payloads import record_memo
 from mulligan.engine.job.people import canceller_in
 from mulligan.engine.job.record import ArrayRecord, JobRecord
-from mulligan.engine.job.record_memo import record_memo
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Grant, Message
 from mulligan.engine.reports import job_text

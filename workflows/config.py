@@ -6,8 +6,7 @@ from temporalio.exceptions import ApplicationError
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.pool.messages import Configured
-from mulligan.engine.spec.config import Change, Config
-from mulligan.engine.spec.config_memo import config_memo, fits_in_memo
+from mulligan.engine.spec.config import Change, Config, config_memo, fits_in_memo
 from mulligan.workflows.common import history_is_long, post
 from mulligan.workflows.webhook import share_config
 

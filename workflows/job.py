@@ -177,3 +177,12 @@ class _WorkflowShell:
         if self._replicas_are_done:
             replicas, self._replicas = self._replicas, []
             await asyncio.gather(*replicas)
+
+
+@workflow.defn(name=names.JOB_NUMBER_WORKFLOW)
+class JobNumberWorkflow:
+    """Claims a number for a job's id: Temporal refuses a second workflow of the same id."""
+
+    @workflow.run
+    async def run(self) -> None:
+        pass

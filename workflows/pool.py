@@ -11,6 +11,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ActivityError, ChildWorkflowError, WorkflowAlreadyStartedError
 
 from mulligan.activities.control.pool import NodeRefusal, PoolActivities
+from mulligan.activities.control.resync import ResyncActivities
 from mulligan.engine import names
 from mulligan.engine.pages import pool as pool_page
 from mulligan.engine.pages import round as round_page
@@ -18,16 +19,24 @@ from mulligan.engine.pool import status
 from mulligan.engine.pool.inbox import UnreadSignals
 from mulligan.engine.pool.instructions import PoolInstructions
 from mulligan.engine.pool.machine import PoolMachine
-from mulligan.engine.pool.messages import Answer, Delivery, PackAdvice, ResyncRequest
-from mulligan.engine.pool.paging import page_of
+from mulligan.engine.pool.messages import Answer, Delivery, PackAdvice, Resynced, ResyncRequest
 from mulligan.engine.pool.snapshot import PoolStart
+from mulligan.engine.pool.status import page_of
 from mulligan.engine.retry.round import RoundInput
 from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
 from mulligan.engine.scheduling.fit import FitQuery, FleetView
 from mulligan.engine.scheduling.reasons import Reason, reasons_for
 from mulligan.engine.spec.config import Config
-from mulligan.workflows.common import ONCE, UNTIL_DONE, call, has_grown_long, wait_until, warn_on_failure
-from mulligan.workflows.resync import ResyncWorkflow
+from mulligan.workflows.common import (
+    NO_LIMIT,
+    ONCE,
+    UNTIL_DONE,
+    call,
+    has_grown_long,
+    post,
+    wait_until,
+    warn_on_failure,
+)
 from mulligan.workflows.round import RoundWorkflow
 from mulligan.workflows.snapshots import continue_as_new, load_pool
 from mulligan.workflows.telemetry import PoolGauges
@@ -39,6 +48,21 @@ _SHORTEST_TIMER = 0.001
 _MOST_OVERRUN = 4
 # This limit ends a resync whose pool has since been upgraded, and which no worker will serve again.
 _LONGEST_RESYNC = timedelta(hours=6)
+# The time for the last jobs of the old run to reach Temporal's index.
+_INDEX_SECONDS = 3
+
+
+@workflow.defn(name=names.RESYNC_WORKFLOW)
+class ResyncWorkflow:
+    """Fills a pool's new run from its nodes and jobs, apart from the pool so that it can continue as new."""
+
+    @workflow.run
+    async def run(self, resync: ResyncRequest) -> None:
+        can_list = await call(ResyncActivities.recall_fleet, resync, limit=NO_LIMIT)
+        await post(resync.pool, Resynced(resync=resync.id))
+        if can_list:
+            await workflow.sleep(_INDEX_SECONDS)
+            await call(ResyncActivities.recall_jobs, resync, limit=NO_LIMIT)
 
 
 @workflow.defn(name=names.POOL_WORKFLOW)

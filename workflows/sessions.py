@@ -1,4 +1,4 @@
-"""The sessions of nodes and clusters. Each ends when its agent leaves or falls silent."""
+"""The workflows that agents start. A session ends when its agent leaves or falls silent."""
 
 import asyncio
 from contextlib import suppress
@@ -11,7 +11,7 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from mulligan.activities.control.pool import PoolActivities
 from mulligan.engine import names
 from mulligan.engine.attempt.lease import silence_limit
-from mulligan.engine.pool.messages import ClusterSession, NodeSession
+from mulligan.engine.pool.messages import ClusterSession, MemoryUse, NodeSession
 from mulligan.workflows.common import (
     NO_LIMIT,
     ONCE,
@@ -119,3 +119,12 @@ class ClusterWorkflow:
             for run in runs:
                 self.remove_node(*run)
         self._has_ended = True
+
+
+@workflow.defn(name=names.MEMORY_USE_WORKFLOW)
+class MemoryUseWorkflow:
+    """Takes a node's report of its elastic attempts to the pool, in a batch with other messages."""
+
+    @workflow.run
+    async def run(self, pool: str, use: MemoryUse) -> None:
+        await post(pool, use)

@@ -1,4 +1,4 @@
-"""Serves a node's logs to readers on other machines."""
+"""Serves a node's logs to other machines: through Temporal, and by copies in the store."""
 
 import asyncio
 import time
@@ -9,10 +9,12 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.node.dirs import NodeDirs
-from mulligan.activities.node.files.log_files import read_log
+from mulligan.activities.node.files.log_files import read_log, switches_in
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.store.store import CHUNK_BYTES, Store, attempt_key
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine import names
+from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.attempt.node_queries import LONGEST_WAIT, LogChunk, LogRequest
 
 # Small enough for one payload even if the stream switches at every byte.
@@ -20,6 +22,7 @@ LOG_CHUNK_BYTES = 192 << 10
 _POLL_INTERVAL = 0.05
 _LONGEST_READ = 8.0
 _READERS = DaemonThreads(16)
+_WHOLE, _SO_FAR, _SWITCHES = "log", "log.so-far", "log.switches"
 
 
 def _read_now(folder: Path, offset: int) -> LogChunk:
@@ -52,3 +55,23 @@ class LogActivities:
             message = f"node {setup.spec.name} shows logs only to holders of its key. Set MULLIGAN_KEY_FILE."
             raise ApplicationError(message, type=names.LOG_REFUSED_ERROR, non_retryable=True)
         return await read_chunk(setup.dirs, request)
+
+
+def write_log(store: Store, attempt: AttemptId, folder: Path, *, is_whole: bool) -> None:
+    for name, key in (("log.switches", _SWITCHES), ("log", _WHOLE if is_whole else _SO_FAR)):
+        with (folder / name).open("rb") as stream:
+            if (size := (folder / name).stat().st_size) or name == "log":
+                chunks = iter(partial(stream.read, CHUNK_BYTES), b"")
+                store.write(attempt_key(attempt, key), chunks if size > CHUNK_BYTES else stream.read())
+
+
+def read_stored_log(
+    store: Store, attempt: AttemptId, offset: int, *, only_whole: bool
+) -> tuple[bytes, list[int]] | None:
+    """Read part of a stored log, as `read_log` does. Return None if the store has none."""
+    found = store.find(attempt_key(attempt, _WHOLE))
+    if not (found := found or (None if only_whole else store.find(attempt_key(attempt, _SO_FAR)))):
+        return None
+    data = store.read(found.key, offset, min(found.size, offset + CHUNK_BYTES))
+    switches = store.find(attempt_key(attempt, _SWITCHES)) if data else None
+    return data, switches_in(b"".join(store.chunks(switches.key)), offset, len(data)) if switches else []

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.log_files import DEFAULT_LOG_LIMIT
-from mulligan.activities.node.options import NodeOptions
+from mulligan.activities.node.options import NodeOptions, Trust
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.process.user import JobUser
-from mulligan.activities.node.trust import Trust
 from mulligan.engine.spec.node import NodeSpec
 
 

@@ -9,8 +9,17 @@ from typing import NamedTuple
 
 from temporalio.client import Client
 
-from mulligan.activities.store.keys import FILES, JOBS, KEPT, LAST_EXPIRY, LISTS, list_key
-from mulligan.activities.store.store import Store, StoredFileError, StoredObject
+from mulligan.activities.store.store import (
+    FILES,
+    JOBS,
+    KEPT,
+    LAST_EXPIRY,
+    LISTS,
+    Store,
+    StoredFileError,
+    StoredObject,
+    list_key,
+)
 from mulligan.activities.store.transfer import read_list
 from mulligan.engine import names
 from mulligan.engine.attempt.folder_names import job_stem

@@ -9,9 +9,32 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from mulligan.activities.threads import DaemonThreads
-from mulligan.engine.attempt.folder_names import safe_name
+from mulligan.engine.attempt.folder_names import attempt_folder, job_folder, safe_name
+from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.spec.files import S3
+
+FILES, LISTS, JOBS = "files", "lists", "jobs"
+LAST_EXPIRY = "expired"
+KEPT = "kept.json"
+
+
+# What is stored depends on these keys.
+def file_key(digest: str) -> str:
+    return f"{FILES}/{digest[:2]}/{digest}"
+
+
+def list_key(digest: str) -> str:
+    return f"{LISTS}/{digest}"
+
+
+def job_key(attempt: AttemptId) -> str:
+    return f"{JOBS}/{job_folder(attempt)}"
+
+
+def attempt_key(attempt: AttemptId, name: str) -> str:
+    return f"{job_key(attempt)}/{attempt_folder(attempt)}/{name}"
+
 
 if TYPE_CHECKING:
     from obstore.store import LocalStore, S3Store

@@ -11,8 +11,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from mulligan.activities.store.file_lists import open_listed
-from mulligan.activities.store.keys import file_key, list_key
-from mulligan.activities.store.store import CHUNK_BYTES, Store, StoredFileError
+from mulligan.activities.store.store import CHUNK_BYTES, Store, StoredFileError, file_key, list_key
 from mulligan.activities.tasks import for_each
 from mulligan.engine.attempt.file_list import MOST_LIST_BYTES, FileEntry, FileList, digest_of
 from mulligan.engine.errors import InputError

@@ -20,7 +20,7 @@ from mulligan.engine.job.people import cancellation_reason
 from mulligan.engine.model import batches
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.pool.messages import Inbox, Message, Notice
-from mulligan.engine.pool.paging import L, next_cursor
+from mulligan.engine.pool.status import L, next_cursor
 
 _MESSAGES_A_SIGNAL = 500
 

@@ -37,7 +37,7 @@ from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.pool_defaults import GPU_MASK
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
-from mulligan.engine.reports.savings import describe_savings
+from mulligan.engine.reports.job_text import describe_savings
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import GPU
 from mulligan.engine.spec.source import Problem

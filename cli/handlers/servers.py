@@ -14,11 +14,10 @@ from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.activities.current_folder import full_path
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
 from mulligan.activities.node.kubernetes.options import ClusterOptions
-from mulligan.activities.node.options import NodeOptions, Secret
+from mulligan.activities.node.options import NodeOptions, Secret, Trust
 from mulligan.activities.node.process.environment import InheritedEnvironment, wants_watchdog
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.node.trust import Trust
 from mulligan.cli.render.terminal import tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.pool.connection import address_of, register_attributes

@@ -3,14 +3,14 @@
 Here, as in packs, an index is known by its position: see `engine/spec/index_ranges.py`.
 """
 
+import base64
 from collections import defaultdict
+from collections.abc import Collection
 from itertools import islice
 
 from mulligan.engine import names
-from mulligan.engine.array.bitmap import from_bitmap, to_bitmap
-from mulligan.engine.array.early_reports import EarlyReports
-from mulligan.engine.array.pack_size import auto_size
 from mulligan.engine.attempt.messages import Pack
+from mulligan.engine.attempt.pack import auto_size
 from mulligan.engine.job.envelope import ArrayProgress, Loose
 from mulligan.engine.job.pack_record import IndexEnded, PackEnded
 from mulligan.engine.job.state import State
@@ -25,6 +25,54 @@ _MOST_STARTED_AT_ONCE = 200
 # Any of them may come loose, and is then kept by number.
 _MOST_IN_PACKS = 50_000
 _FIRST_SCOUTS = 8
+
+
+class EarlyReports:
+    """Reports of jobs that the array has yet to start.
+
+    A workflow that is reset gets all its later signals again at once, from jobs that will not report twice.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: dict[int, IndexEnded] = {}
+        self._packs: dict[int, IndexEnded] = {}
+        self.highest = -1
+
+    def __bool__(self) -> bool:
+        return bool(self._jobs or self._packs)
+
+    def __contains__(self, index: int) -> bool:
+        return index in self._jobs or index in self._packs
+
+    def add(self, ended: IndexEnded) -> None:
+        (self._packs if ended.pack else self._jobs)[ended.index] = ended
+        self.highest = max(self.highest, ended.index)
+
+    def take(self, index: int) -> IndexEnded | None:
+        """Remove and return an index's report. A pack's comes first, as the index's job came from it."""
+        return self._packs.pop(index, None) or self.take_job(index)
+
+    def take_job(self, index: int) -> IndexEnded | None:
+        return self._jobs.pop(index, None)
+
+
+def to_bitmap(indices: Collection[int]) -> str:
+    """Write indices as text. Any set of a million takes 167 kB, where a list could take 7 MB."""
+    bits = bytearray(max(indices, default=-1) // 8 + 1)
+    for index in indices:
+        bits[index >> 3] |= 1 << (index & 7)
+    return base64.b64encode(bits).decode()
+
+
+def from_bitmap(text: str) -> list[int]:
+    """Return a bitmap's indices in ascending order."""
+    return [
+        position * 8 + bit
+        for position, byte in enumerate(base64.b64decode(text))
+        if byte
+        for bit in range(8)
+        if byte >> bit & 1
+    ]
 
 
 class RetryIndices(Model):

@@ -8,8 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 
-from mulligan.engine.array.bitmap import to_bitmap
-from mulligan.engine.array.indices import ArrayIndices, RetryIndices
+from mulligan.engine.array.indices import ArrayIndices, RetryIndices, to_bitmap
 from mulligan.engine.array.instructions import (
     ArrayInstruction,
     AskForAdvice,

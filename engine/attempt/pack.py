@@ -1,11 +1,11 @@
 """Packs: one job that runs many indices of an array, one after another, under one grant."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from mulligan.engine.attempt.messages import Outcome, Pack
 from mulligan.engine.model import Model, json_bytes
-from mulligan.engine.pool.messages import Grant
+from mulligan.engine.pool.messages import Grant, PackAdvice
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.scheduling.elastic import ElasticTerms
 from mulligan.engine.spec.node import Runtime
@@ -14,6 +14,9 @@ from mulligan.engine.spec.node import Runtime
 _MOST_PACK_BYTES = 700_000
 LONGEST_PACKED_JOB_SECONDS = 10.0
 LONGEST_PACK_SECONDS = 60.0
+_LARGEST_AUTO = 512
+_SHORTEST_JOB = 0.01
+_SHORTEST_PACK_SECONDS = 2.0
 
 
 class PackedRun(Model):
@@ -49,3 +52,26 @@ def rest_of(pack: Pack, runs: Sequence[PackedRun]) -> Pack:
 def was_misjudged(pack: int | Literal["auto"] | None, *, seconds: float, indices: int) -> bool:
     """Whether an automatic pack should give up its other indices, after these took so long."""
     return pack == "auto" and seconds > min(indices * LONGEST_PACKED_JOB_SECONDS, 2 * LONGEST_PACK_SECONDS)
+
+
+def auto_size(advice: PackAdvice, first: int, left: int) -> int:
+    """Choose a pack's size: half a slot's share of what is left, so that the slots finish together.
+
+    Packs thus shrink. A size is a power of two that divides `first`, so an index's pack can be found from the
+    index alone.
+    """
+    if advice.seconds is None or advice.seconds > LONGEST_PACKED_JOB_SECONDS:
+        return 1
+    seconds = max(advice.seconds, _SHORTEST_JOB)
+    share = left / (2 * max(advice.slots, 1))
+    wanted = min(max(share, _SHORTEST_PACK_SECONDS / seconds), LONGEST_PACK_SECONDS / seconds, _LARGEST_AUTO)
+    size = 1
+    while size * 2 <= wanted and first % (size * 2) == 0:
+        size *= 2
+    return size
+
+
+def possible_firsts(pack: int | Literal["auto"], index: int) -> Iterator[int]:
+    """Yield the indices at which the pack that holds an index may begin, the nearest first."""
+    sizes = [2**power for power in range(_LARGEST_AUTO.bit_length())] if pack == "auto" else [pack]
+    yield from dict.fromkeys(index - index % size for size in sizes)

@@ -5,14 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from mulligan.engine.documents import armada
-from mulligan.engine.documents.checker import Checker
+from mulligan.engine.documents.checker import Checker, ErrorList
 from mulligan.engine.documents.dependency_graph import link
-from mulligan.engine.documents.error_list import ErrorList
 from mulligan.engine.documents.field_edits import NO_EFFECT, Remarks
 from mulligan.engine.documents.job_set import read_job_set
 from mulligan.engine.documents.kubernetes_manifest import has_manifest_shape, manifest_problem
-from mulligan.engine.retry.lint import doubts_about
-from mulligan.engine.retry.lost_node import lost_node_doubts
+from mulligan.engine.retry.lint import doubts_about, lost_node_doubts
 from mulligan.engine.spec.base import Spec, suggest
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Change, Config, Document

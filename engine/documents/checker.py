@@ -5,11 +5,12 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from mulligan.engine.documents.error_list import ErrorList
 from mulligan.engine.documents.field_edits import Remarks
+from mulligan.engine.errors import InputError
 from mulligan.engine.spec.base import AS_WRITTEN, Spec, nearest, non_text_in, problems_of, written_names
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.source import Origin, Path, Problem
+from mulligan.engine.spec.source import Origin, Path, Problem, line_of
+from mulligan.engine.words import shortened
 
 SET_FIELDS = ("queue", "jobSetId")
 _MOST_VALIDATIONS = 4
@@ -17,6 +18,39 @@ _MOST_VALIDATIONS = 4
 S = TypeVar("S", bound=Spec)
 # A job's fields that would be errors without another.
 _RESTING_ON = {"array": ("maxParallel", "pack"), "matrix": ("maxParallel", "pack")}
+MOST_ERRORS_SHOWN = 20
+_MOST_ERROR_BYTES = 2000
+
+
+class ErrorList:
+    def __init__(self) -> None:
+        self._files: dict[str, int] = {}
+        # Each error's file number and line, by the error's text.
+        self._places: dict[str, tuple[int, int]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._places)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether no further error would be shown, so that none is worth a search."""
+        return len(self._places) > MOST_ERRORS_SHOWN
+
+    def start_file(self, file: str) -> int:
+        return self._files.setdefault(file, len(self._files))
+
+    def add(self, origin: Origin, *problems: Problem) -> None:
+        for problem in problems:
+            self.add_text(origin.file, line_of(origin.tree, problem.path), origin.explain(problem))
+
+    def add_text(self, file: str, line: int, text: str) -> None:
+        self._places.setdefault(text, (self.start_file(file), line))
+
+    def raise_any(self) -> None:
+        if errors := sorted(self._places, key=self._places.__getitem__):
+            shown = [shortened(each, _MOST_ERROR_BYTES) for each in errors[:MOST_ERRORS_SHOWN]]
+            more = len(errors) - len(shown)
+            raise InputError("\n".join(shown + [f"and {more} more"] * (more > 0)))
 
 
 class Checker:

@@ -368,7 +368,8 @@ class JobMachine:
         self._amend(with_stop_notice(with_mean_booking(ended, elastic), attempt.stop_notice))
         self.record = self.record.but(outputs=attempt.outcomes[0].outputs or self.record.outputs)
         self._packed += tuple(
-            PackedRun(node=node, memory=memory, elastic=elastic, outcome=each) for each in outcome.packed
+            PackedRun(node=node, runtime=attempt.grant.runtime, memory=memory, elastic=elastic, outcome=each)
+            for each in outcome.packed
         )
         result: AttemptResult = "Stopped"
         if all(each.succeeded for each in attempt.outcomes.values()):

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 
+from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope, Progress
-from mulligan.engine.job.record import JobRecord
+from mulligan.engine.job.pack_record import PackRecord
+from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.model import json_bytes
 from mulligan.engine.retry.plan import Decision, Plan
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Problem
+from mulligan.engine.words import shortened
 
 MOST_ENVELOPE_BYTES = 1 << 20
 MOST_GANG_BYTES = 4 << 20
@@ -17,6 +20,9 @@ CALL_BYTES, _MOST_CALL_BYTES = 600, 4_000
 _CALL_BYTES_A_TASK = 2 << 20
 # The limit on an envelope with its progress. The rest of a payload is for one more attempt and the result.
 MOST_CARRIED_BYTES = 1_700_000
+# MySQL's index holds 64 KiB of a memo, which may also list predecessors and followers.
+MOST_MEMO_BYTES = 16_000
+_NOTE = "This record is cut short. A control worker can give the whole."
 
 
 def _sent_bytes(spec: JobSpec) -> int:
@@ -89,3 +95,16 @@ def record_is_full(record: JobRecord) -> str:
         f"Its record of {len(record.attempts)} attempts is as large as Temporal can store. "
         "Submit it as a new job."
     )
+
+
+def record_memo(record: Record) -> dict[str, object]:
+    """Return the memo for a record. A large record is cut short, and read only if no worker answers."""
+    if json_bytes(record) <= MOST_MEMO_BYTES or not isinstance(record, JobRecord):
+        return {names.RECORD_MEMO: record}
+    brief = record.but(message=f"{shortened(record.message, 500)} {_NOTE}" if record.message else _NOTE)
+    if isinstance(brief, PackRecord):
+        brief = brief.but(runs=())
+    brief = trimmed(brief, json_bytes(brief) - MOST_MEMO_BYTES)
+    if json_bytes(brief) > MOST_MEMO_BYTES:
+        brief = brief.but(attempts=(), params=None)
+    return {names.RECORD_MEMO: brief, names.RECORD_IS_CUT_MEMO: True}

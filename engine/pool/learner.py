@@ -7,7 +7,7 @@ from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import NO_INDEX, Template
 from mulligan.engine.pool.messages import Ask, ClearCooldown, PackAdvice
-from mulligan.engine.retry.growth_limit import growth_limit
+from mulligan.engine.retry.evaluation import growth_limit
 from mulligan.engine.retry.mutations import memory_ceiling
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan
 from mulligan.engine.scheduling.bookings import Booking

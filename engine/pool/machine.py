@@ -4,7 +4,6 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from mulligan.engine.learning.learned_state import LearnedState
-from mulligan.engine.pool.answer_queue import MOST_CANCELLATIONS, AnswerQueue
 from mulligan.engine.pool.audit import AuditSchedule
 from mulligan.engine.pool.byte_budget import ByteBudget
 from mulligan.engine.pool.instructions import PoolInstructions
@@ -31,10 +30,10 @@ from mulligan.engine.pool.messages import (
     Running,
     SleepFirst,
     Statement,
+    fingerprint_of,
 )
 from mulligan.engine.pool.node_registry import NodeRegistry
-from mulligan.engine.pool.round_queue import RoundQueue
-from mulligan.engine.pool.set_aside import fingerprint_of
+from mulligan.engine.pool.pending import MOST_CANCELLATIONS, AnswerQueue, RoundQueue
 from mulligan.engine.pool.use_marks import UseMarks
 from mulligan.engine.retry.evaluation import Rulebook
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan

@@ -4,7 +4,8 @@ A job's message states all that the job now wants or holds, and carries a sequen
 grows. The pool keeps the highest, so a message that repeats or comes late changes nothing.
 """
 
-from typing import Annotated, Literal
+import hashlib
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -19,6 +20,13 @@ from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import NodeSpec, Runtime
 from mulligan.engine.spec.quantities import Amounts
+
+MOST_SET_ASIDE = 200
+# What differs between two jobs or two messages that would fail alike.
+_INCIDENTAL: dict[str, Any] = {
+    **dict.fromkeys(("job", "sequence", "attempt", "report", "age", "slept", "is_awaited", "agent"), True),
+    "failed": {"job", "attempt"},
+}
 
 
 class Statement(Model):
@@ -271,3 +279,8 @@ class PackAdvice(Model):
 
     seconds: float | None
     slots: int
+
+
+def fingerprint_of(message: Message) -> str:
+    """Hash a message. Every index of an array gets the same hash, so that one failure is enough."""
+    return hashlib.blake2s(message.model_dump_json(exclude=_INCIDENTAL).encode(), digest_size=12).hexdigest()

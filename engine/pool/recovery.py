@@ -14,6 +14,7 @@ from pydantic_core import from_json
 from mulligan.engine.pool.inbox import messages_in, skip_if_unreadable
 from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.pool.messages import (
+    MOST_SET_ASIDE,
     ClearCooldown,
     Configured,
     Idle,
@@ -23,8 +24,8 @@ from mulligan.engine.pool.messages import (
     NodeUpdate,
     Statement,
     UseMark,
+    fingerprint_of,
 )
-from mulligan.engine.pool.set_aside import MOST_SET_ASIDE, fingerprint_of
 from mulligan.engine.pool.snapshot import LearnedPiece, lines_in
 from mulligan.engine.pool.trial import Culprit, Trial
 from mulligan.engine.retry.round import RoundInput, RoundResult

@@ -1,15 +1,15 @@
 """The pool as operators see it. This is JSON that users read, so a field here is permanent.
 
-Each list comes in the order of `paging.cursor_of`, from after the given cursor.
+Each list comes in the order of `cursor_of`, from after the given cursor.
 """
 
-from collections.abc import Collection, Iterator
-from typing import Literal
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Literal, TypeVar
 
 from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.learning.quarantine import NodeHealth
 from mulligan.engine.learning.template import NO_INDEX, Template
-from mulligan.engine.model import Model, Moment, Number, moment
+from mulligan.engine.model import Model, Moment, Number, json_bytes, moment
 from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
 from mulligan.engine.scheduling.node_set import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET, add_to
@@ -20,6 +20,7 @@ from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_memory, pa
 from mulligan.engine.spec.resources import format_resources
 
 MOST_JOB_SETS_LISTED = 5_000
+_PAGE_BYTES = 400_000
 
 
 class NodeStatus(Model):
@@ -208,3 +209,36 @@ def job_set_statuses(scheduler: Scheduler, after: str = "") -> Iterator[JobSetSt
                 backoff_deadline=None if deadline is None else moment(deadline),
             )
         yield status
+
+
+Listed = NodeStatus | NodeSpec | QueueStatus | JobSetStatus | TemplateStatus | str
+L = TypeVar("L", bound=Listed)
+
+
+def page_of(items: Iterable[L]) -> list[L]:
+    """Take one payload of a list. A reader asks for more for as long as a page is full."""
+    page: list[L] = []
+    size = 0
+    for item in items:
+        page.append(item)
+        size += json_bytes(item)
+        if size >= _PAGE_BYTES:
+            break
+    return page
+
+
+def next_cursor(page: Sequence[Listed]) -> str | None:
+    """Return the cursor of the next page, or None after the last page."""
+    return cursor_of(page[-1]) if sum(map(json_bytes, page)) >= _PAGE_BYTES else None
+
+
+def cursor_of(item: Listed) -> str:
+    """Return an item's sort key. A queue's name has no space, and nothing in it sorts before one."""
+    match item:
+        case str():
+            return item
+        case JobSetStatus():
+            return f"{item.queue} {item.job_set_id}"
+        case TemplateStatus():
+            return f"{item.queue} {item.template}"
+    return item.name

@@ -5,8 +5,15 @@ from typing import NamedTuple
 
 from mulligan.engine.model import json_bytes
 from mulligan.engine.pool.machine import PoolMachine
-from mulligan.engine.pool.messages import Configured, Message, NodeUpdate, Receipt, Statement
-from mulligan.engine.pool.set_aside import MOST_SET_ASIDE, fingerprint_of
+from mulligan.engine.pool.messages import (
+    MOST_SET_ASIDE,
+    Configured,
+    Message,
+    NodeUpdate,
+    Receipt,
+    Statement,
+    fingerprint_of,
+)
 from mulligan.engine.retry.round import plan_now
 from mulligan.engine.spec.config import Config
 from mulligan.engine.words import shortened

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from mulligan.engine.model import Model
 from mulligan.engine.retry.delay import merge_backoffs
-from mulligan.engine.retry.failure import Ending, Failure
-from mulligan.engine.retry.mutations import Mutation, grow
+from mulligan.engine.retry.failure import Ending, Failure, categorize
+from mulligan.engine.retry.mutations import _KILLED, Mutation, grow, grow_memory
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
 from mulligan.engine.spec.categories import INTERNAL
 from mulligan.engine.spec.config import Config
@@ -132,3 +132,19 @@ def matches(rule: Rule, failure: Failure) -> bool:
 
 def _node_was_lost(failure: Failure) -> bool:
     return (failure.category, failure.subcategory) == (INTERNAL, Ending.LOST)
+
+
+def growth_limit(memory: int, retries_used: int, policies: list[ResolvedPolicy], config: Config) -> int:
+    """Return the memory that the job would reach if each retry that is left followed an OOM."""
+    failure = categorize(Ending.OOM, _KILLED, "", config.categories)
+    assert failure
+    policy, position = first_match(failure, policies)
+    rule = None if position is None else policy.rules[position]
+    resources = rule.mutate.resources if rule and rule.action == "Retry" and rule.mutate else None
+    if not (rule and resources and resources.memory):
+        return memory
+    budget = min(config.settings.global_max_retries, policy.retry_limit)
+    budget = budget if rule.retry_limit is None else min(budget, rule.retry_limit)
+    for _ in range(budget - retries_used):
+        memory = grow_memory(memory, resources.memory)
+    return memory

@@ -11,6 +11,8 @@ from mulligan.engine.spec.inheritance import ResolvedPolicy
 from mulligan.engine.spec.policy import MemoryBump, Mutate, TimeLimitBump
 from mulligan.engine.spec.quantities import LARGEST, describe_memory
 
+_KILLED = 137
+
 
 class Mutation(NamedTuple):
     params: AttemptParams

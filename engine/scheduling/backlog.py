@@ -11,9 +11,8 @@ from enum import Enum, auto
 
 from sortedcontainers import SortedList
 
-from mulligan.engine.scheduling.histogram import PriorityHistogram
 from mulligan.engine.scheduling.indexed_heap import HeapSlot, IndexedHeap
-from mulligan.engine.scheduling.queues import Queue, Rank
+from mulligan.engine.scheduling.queues import PriorityHistogram, Queue, Rank
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import Amounts

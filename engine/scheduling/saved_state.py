@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from mulligan.engine.rows import SavedRow, TextTable
 from mulligan.engine.scheduling.backlog import ShapeGroup
 from mulligan.engine.scheduling.bookings import Booking, Seat
-from mulligan.engine.scheduling.claims import Claim
 from mulligan.engine.scheduling.elastic import ElasticBooking, ElasticTerms
+from mulligan.engine.scheduling.preemptible import Claim
 from mulligan.engine.scheduling.reservations import Reservation
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Shape

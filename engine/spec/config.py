@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.model import Model, json_bytes
 from mulligan.engine.spec.base import suggest
@@ -22,6 +23,8 @@ KEPT_CATEGORY_VERSIONS = 8
 DEFAULT_BACKOFF_DELAY = 30.0
 
 Document = Settings | ErrorCategories | RetryPolicy | QueueSpec
+# MySQL's index holds 64 KiB of a memo. The rest is for a codec's overhead.
+MOST_MEMO_BYTES = 48_000
 
 
 class Removal(Model):
@@ -202,3 +205,15 @@ def _most_recent(versions: dict[int, ErrorCategories]) -> dict[int, ErrorCategor
             break
         kept[version] = versions[version]
     return kept
+
+
+def fits_in_memo(config: Config) -> bool:
+    return json_bytes(config) <= MOST_MEMO_BYTES
+
+
+def config_memo(config: Config) -> dict[str, object]:
+    """The memo for this configuration. A large configuration is read from its run's input instead."""
+    if fits_in_memo(config):
+        return {names.CONFIG_MEMO: config}
+    brief = Config(version=config.version, protocol=config.protocol)
+    return {names.CONFIG_MEMO: brief, names.VERSION_IN_INPUT_MEMO: config.version}

@@ -14,7 +14,7 @@ from mulligan.engine import names
 from mulligan.engine.pool import snapshot
 from mulligan.engine.pool.recovery import Recovery
 from mulligan.engine.pool.revision import REVISION
-from mulligan.engine.scheduling.node_index import NodeIndex
+from mulligan.engine.scheduling.node_set import NodeIndex
 from mulligan.engine.spec.config import Config
 from support.invariants import check_scheduler
 from support.replay import histories_in, recomputed_answers, recorded_answers, replayer, start_of

@@ -3,8 +3,7 @@
 from collections import Counter, defaultdict
 
 from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
-from mulligan.engine.scheduling.node_index import position
-from mulligan.engine.scheduling.node_set import suits
+from mulligan.engine.scheduling.node_set import position, suits
 from mulligan.engine.spec.queue import lineage
 
 

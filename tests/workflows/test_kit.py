@@ -6,7 +6,7 @@ from datetime import UTC, timedelta
 import pytest
 from temporalio import activity, workflow
 
-from mulligan.activities.control.handover import Handover
+from mulligan.activities.control.pool import Handover
 from mulligan.activities.temporal import rpc
 from mulligan.client import InputError, Job, WaitTimeoutError
 from mulligan.engine.job import dependencies

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mulligan.activities.temporal import rpc
 from mulligan.client import InputError, Job
 from mulligan.client.internal.pool.client import PoolClient
-from mulligan.engine.array.pack_size import auto_size, possible_firsts
+from mulligan.engine.attempt.pack import auto_size, possible_firsts
 from mulligan.engine.pool.messages import PackAdvice
 from mulligan.testing._scripted_nodes import Behaviour
 from mulligan.testing._scripted_pool import scripted_pool

@@ -7,7 +7,7 @@ from pathlib import Path
 from temporalio.client import Client
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
-from mulligan.activities.node.trust import Trust
+from mulligan.activities.node.options import Trust
 from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.pool.keys import named_key_file, read_key

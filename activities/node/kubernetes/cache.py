@@ -1,15 +1,23 @@
 """What the agent knows of its cluster."""
 
+import asyncio
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
-from mulligan.activities.node.kubernetes.api import NODES, PODS, Api
+from mulligan.activities.node.kubernetes.api import NODES, PODS, Api, ApiError
 from mulligan.activities.node.kubernetes.informer import Informer, key_of
+from mulligan.activities.tasks import for_each
 from mulligan.engine.pods.manifest import OWNER_LABEL
+from mulligan.engine.pods.memory_use import metrics_url, working_sets
 from mulligan.engine.pods.nodes import ForeignPod, essentials_of, foreign_pod_of, is_ready
 from mulligan.engine.spec.pod import Json, table
+
+_INTERVAL = 5.0
+
+log = logging.getLogger(__name__)
 
 
 class ClusterCache:
@@ -80,3 +88,29 @@ class ClusterCache:
             if self._nodes.has_listed.is_set():
                 for deleted in self._unready_since.keys() - self._nodes.items.keys() - {key_of(node)}:
                     del self._unready_since[deleted]
+
+
+async def keep_sampling(api: Api, cache: ClusterCache) -> NoReturn:
+    """Ask each kubelet what our pods use. The API server's proxy would need a right to run any command."""
+    failing: set[str] = set()
+
+    async def sample(node: str) -> None:
+        if not (url := metrics_url(cache.node(node))):
+            return
+        try:
+            async with asyncio.timeout(_INTERVAL), api.stream("GET", url) as response:
+                metrics = (await response.aread()).decode(errors="replace")
+        except (ApiError, TimeoutError) as error:
+            if node not in failing:
+                log.warning("Pods on %s will have no peaks: %s failed: %r", node, url, error)
+            failing.add(node)
+            return
+        failing.discard(node)
+        for pod, used in working_sets(metrics).items():
+            if pod in cache.listeners:
+                cache.peaks[pod] = max(cache.peaks.get(pod, 0), used)
+
+    while True:
+        await asyncio.sleep(_INTERVAL)
+        running = (pod for pod in cache.our_pods if table(pod, "status").get("phase") == "Running")
+        await for_each({pod["spec"]["nodeName"] for pod in running}, sample)

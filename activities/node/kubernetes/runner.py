@@ -2,21 +2,23 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections.abc import Callable, Container, Sequence
 from contextvars import Context
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from lightkube.models.core_v1 import PodSpec
+from msgspec import inspect
 from temporalio.client import Client
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.activities.node.kubernetes.api import Api, ApiError, path_of
 from mulligan.activities.node.kubernetes.cache import ClusterCache
-from mulligan.activities.node.kubernetes.field_types import typed_pod
 from mulligan.activities.node.kubernetes.informer import key_of
 from mulligan.activities.node.kubernetes.options import ClusterOptions
 from mulligan.activities.node.kubernetes.pod_controller import PodController, PodState
@@ -38,6 +40,31 @@ _COLLECTING_INTERVAL = 3.0
 _AFTER_DISK_ERROR = 5.0
 
 log = logging.getLogger(__name__)
+_POD_SPEC = inspect.type_info(PodSpec)
+# These are the booleans of YAML as kubectl reads it.
+_TRUTHS = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
+
+
+def typed_pod(spec: Json) -> Json:
+    """Give a pod's fields their types. An unknown or ill-typed one stays, for the API server to name."""
+    return dict(_typed(spec, _POD_SPEC))
+
+
+def _typed(value: Any, kind: inspect.Type | None) -> Any:
+    for each in kind.types if isinstance(kind, inspect.UnionType) else (kind,):
+        match value, each:
+            case dict(), inspect.StructType(fields=fields):
+                kinds = {field.encode_name: field.type for field in fields}
+                return {key: _typed(inner, kinds.get(key)) for key, inner in value.items()}
+            case list(), inspect.ListType(item_type=item_type):
+                return [_typed(inner, item_type) for inner in value]
+            case str(), inspect.BoolType():
+                return _TRUTHS.get(value.lower(), value)
+            case str(), inspect.IntType() if re.fullmatch(r"-?[1-9][0-9]{0,18}|0", value):
+                return int(value)
+            case str(), inspect.IntType() if re.fullmatch(r"0o?[0-7]{1,20}", value):
+                return int(value, 8)
+    return value
 
 
 class ClusterPods:

@@ -11,8 +11,7 @@ from weakref import WeakValueDictionary
 from mulligan.activities.node.cleanup import remove_folder
 from mulligan.activities.node.files.attempt_dir import AttemptDir, FetchState, read_json, write_json
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.store.keys import KEPT, job_key
-from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError
+from mulligan.activities.store.store import KEPT, Store, StoreAwayError, StoredFileError, job_key
 from mulligan.activities.store.transfer import TransferProgress, download, read_list, receive, unpack
 from mulligan.activities.tasks import logging_failures
 from mulligan.engine.attempt.file_list import FileEntry, FileList

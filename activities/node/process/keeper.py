@@ -9,13 +9,12 @@ from functools import partial
 from typing import NoReturn
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
+from mulligan.activities.node.logs import write_log
 from mulligan.activities.node.process.fetcher import RETRY_SECONDS
 from mulligan.activities.node.process.launch import working_dir_of
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.node.stored_logs import write_log
 from mulligan.activities.store.file_lists import list_outputs
-from mulligan.activities.store.keys import KEPT, attempt_key
-from mulligan.activities.store.store import Store, StoreAwayError
+from mulligan.activities.store.store import KEPT, Store, StoreAwayError, attempt_key
 from mulligan.activities.store.transfer import send
 from mulligan.activities.tasks import first_of, logging_failures
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome, Outputs

@@ -9,8 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
-from mulligan.activities.node.logs import LOG_CHUNK_BYTES, read_chunk
-from mulligan.activities.node.stored_logs import read_stored_log
+from mulligan.activities.node.logs import LOG_CHUNK_BYTES, read_chunk, read_stored_log
 from mulligan.activities.store.store import Store
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc

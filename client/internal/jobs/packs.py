@@ -9,7 +9,7 @@ from temporalio.client import Client
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.engine import names
-from mulligan.engine.array.pack_size import possible_firsts
+from mulligan.engine.attempt.pack import possible_firsts
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import JobMachine
 from mulligan.engine.job.pack_record import PackRecord

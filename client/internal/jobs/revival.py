@@ -18,11 +18,10 @@ from mulligan.client.internal.submit.earlier_jobs import announce_followers
 from mulligan.engine import names
 from mulligan.engine.array.machine import revived_array
 from mulligan.engine.errors import InputError, UnavailableError
-from mulligan.engine.job.dependencies import DEPENDENCY_FAILED
+from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, plan_revival
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import revived_job
 from mulligan.engine.job.record import ArrayRecord, Record
-from mulligan.engine.job.revival import plan_revival
 from mulligan.engine.job.state import State
 
 # A job that a user cancelled ends as Canceled instead.

@@ -36,8 +36,7 @@ from mulligan.engine.retry.round import RoundDecision, RoundSummary
 from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
 from mulligan.engine.scheduling.reasons import Reason
 from mulligan.engine.spec.base import check_pool_name, suggest
-from mulligan.engine.spec.config import Change, Config
-from mulligan.engine.spec.config_memo import config_memo
+from mulligan.engine.spec.config import Change, Config, config_memo
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.node_queries import ANSWER_SECONDS, PICK_UP_SECONDS

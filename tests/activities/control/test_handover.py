@@ -1,8 +1,8 @@
 import asyncio
 from unittest.mock import AsyncMock
 
-from mulligan.activities.control import handover
-from mulligan.activities.control.handover import Handover
+from mulligan.activities.control import pool
+from mulligan.activities.control.pool import Handover
 from support.pools import ask_of
 
 
@@ -19,5 +19,5 @@ async def test_a_job_waits_only_in_the_pools_own_worker_and_until_the_pool_has_m
     assert await is_awaited(here, lambda: here.release(["job"]))
     assert await is_awaited(here, here.end) and not await is_awaited(here)
     here.release([])
-    monkeypatch.setattr(handover, "_PATIENCE", 0)
+    monkeypatch.setattr(pool, "_PATIENCE", 0)
     assert await is_awaited(here) and not await is_awaited(here)

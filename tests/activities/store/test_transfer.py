@@ -10,8 +10,15 @@ from pydantic import ValidationError
 from mulligan.activities.store import file_lists
 from mulligan.activities.store.expiry import Needed, expire
 from mulligan.activities.store.file_lists import list_inputs, list_outputs
-from mulligan.activities.store.keys import KEPT, attempt_key, file_key
-from mulligan.activities.store.store import CHUNK_BYTES, Store, StoreAwayError, StoredFileError
+from mulligan.activities.store.store import (
+    CHUNK_BYTES,
+    KEPT,
+    Store,
+    StoreAwayError,
+    StoredFileError,
+    attempt_key,
+    file_key,
+)
 from mulligan.activities.store.transfer import receive, send
 from mulligan.engine.attempt.file_list import FileList
 from mulligan.engine.attempt.messages import AttemptId

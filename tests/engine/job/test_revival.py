@@ -1,8 +1,7 @@
 import random
 
-from mulligan.engine.job.dependencies import Dependencies
+from mulligan.engine.job.dependencies import Dependencies, plan_revival
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.revival import plan_revival
 from mulligan.engine.job.state import State
 from mulligan.engine.model import json_bytes
 from mulligan.engine.spec.job import JobSpec

@@ -6,18 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mulligan.activities.node.kubernetes.field_types import typed_pod
+from mulligan.activities.node.kubernetes.runner import typed_pod
 from mulligan.client import InputError, Job
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.documents.python_job import spec_of
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import JobMachine
+from mulligan.engine.job.retry_state import MOST_CLUSTER_RETURNS
 from mulligan.engine.model import moment, timestamp
 from mulligan.engine.pods.manifest import manifest, pod_name
 from mulligan.engine.pods.nodes import foreign_pod_of, name_in_pool, offer_of
 from mulligan.engine.pods.outcome import attempt_outcome, read_pod, read_refusal
 from mulligan.engine.pool.messages import Grant
-from mulligan.engine.retry.requeue import MOST_CLUSTER_RETURNS
 from mulligan.engine.scheduling.bookings import Seat
 from mulligan.engine.spec.node import InCluster, NodeSpec
 from mulligan.engine.spec.pod import amounts_in, booked_for, containers_of

@@ -11,7 +11,7 @@ from mulligan.engine.pool.byte_budget import MOST_JOB_BYTES
 from mulligan.engine.pool.machine import MOST_WAITING, PoolMachine
 from mulligan.engine.pool.messages import Failed, Idle, NodeUpdate, Receipt, Running
 from mulligan.engine.pool.node_registry import MOST_NODE_BYTES
-from mulligan.engine.pool.paging import next_cursor, page_of
+from mulligan.engine.pool.status import next_cursor, page_of
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.retry.round import plan_now
 from mulligan.engine.scheduling.bookings import Seat

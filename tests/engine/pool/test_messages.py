@@ -3,9 +3,9 @@ import random
 import pytest
 
 from mulligan.engine.job.machine import Phase
+from mulligan.engine.job.retry_state import MOST_RETURNS
 from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.pool.messages import CancelSet, Drain, NodeUpdate, Receipt
-from mulligan.engine.retry.requeue import MOST_RETURNS
 from support.pools import ask_of, labelled_node, settle
 from support.specs import MI, config_of, load, node
 from support.world import World

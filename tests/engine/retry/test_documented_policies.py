@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mulligan.engine.retry.lost_node import lost_node_doubts
+from mulligan.engine.retry.lint import lost_node_doubts
 from mulligan.engine.simulation.failure_series import parse_failure, simulate_failures
 from mulligan.engine.spec.config import Config
 from support.specs import MI, load

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mulligan.engine.scheduling.victim_cover import Victim, cheapest_cover, work_lost_by
+from mulligan.engine.scheduling.victim_search import Victim, cheapest_cover, work_lost_by
 from support.fleets import SchedulerRig
 from support.specs import node, shape
 

@@ -1,17 +1,23 @@
-"""The running jobs that may be preempted, kept so that likely victims are found without a scan."""
+"""The running jobs that may be preempted, and the room that is claimed while victims stop."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 
 from sortedcontainers import SortedList
 
+from mulligan.engine.scheduling.backlog import WaitingJob
 from mulligan.engine.scheduling.bookings import Booking
-from mulligan.engine.scheduling.queues import Queue
+from mulligan.engine.scheduling.node_set import Node, NodeSet
+from mulligan.engine.scheduling.queues import Queue, add_to
+from mulligan.engine.spec.quantities import Amounts
 
 # The least urgent comes first, and of those the youngest.
 _Place = tuple[float, float, str]
 
 
 class PreemptibleJobs:
+    """Keeps the jobs so that likely victims are found without a scan."""
+
     def __init__(self) -> None:
         # The jobs by leaf, and then by rough size, so that a rare large job is not hidden behind small ones.
         self._lists: dict[Queue, dict[Hashable, SortedList[_Place]]] = {}
@@ -50,3 +56,26 @@ class PreemptibleJobs:
             for places in self._lists.get(leaf, {}).values()
             if -places[0][0] > less_urgent_than
         ]
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    waiter: WaitingJob
+    # Replicas per node.
+    nodes: dict[Node, int]
+    # What is held for each replica. It takes a node's free room below zero until the victims have stopped.
+    held: Amounts = field(default_factory=dict)
+
+    def hold(self, fleet: NodeSet) -> None:
+        self.held = self.waiter.set_group.group.shape.resources
+        self._count(fleet, +1)
+
+    def let_go(self, fleet: NodeSet) -> None:
+        self._count(fleet, -1)
+        self.held = {}
+
+    def _count(self, fleet: NodeSet, times: int) -> None:
+        for queue in self.waiter.set_group.group.queue.path:
+            add_to(queue.held, self.held, sum(self.nodes.values()) * times)
+        for node, replicas in self.nodes.items():
+            fleet.take(node, self.held, replicas * times)
