@@ -90,7 +90,7 @@ class Client:
         return (await self.submit_many([job]))[0]
 
     async def submit_many(self, jobs: Iterable[Job]) -> list[str]:
-        """Submit jobs as one set, which may name each other in `after`. If one is wrong, none goes in."""
+        """Submit jobs as one set: all, or none if one is wrong. They may name each other in `after`."""
         written = [(spec_of(job), Origin(path=("jobs", position))) for position, job in enumerate(jobs)]
         bundle = Bundle(jobs=written)
         bundle.note_broken_links()

@@ -145,7 +145,7 @@ class Fleet:
         stderr: str | Callable[[Mapping[str, str]], str | None] = "",
         result: Any = None,
     ) -> None:
-        """Says what the jobs of this name do, or with no name all others. An unscripted job succeeds at once.
+        """Say what the jobs of this name do, or with no name all others. An unscripted job succeeds at once.
 
         An attempt starts after `starts_in`, and ends `takes` later: killed if it `needs` more memory than
         it has, else with its node's code in `fails_on`, else the job's next code in `exits`, else 0.

@@ -22,7 +22,7 @@ R = TypeVar("R")
 
 
 async def paced(client: Client, ids: Sequence[str], call: Callable[[str], Awaitable[R]]) -> list[R]:
-    """Call for each id, at most two batches ahead of the workers. If they are away or far behind, go on."""
+    """Call for each id, at most two batches ahead of the workers, unless those are away or far behind."""
     results: list[R] = []
     keeps_pace = True
     for first in range(0, len(ids), BATCH):

@@ -83,10 +83,7 @@ def describe_bytes(size: int) -> str:
 
 @contextmanager
 def transfer_meter(verb: str) -> Iterator[Show]:
-    """Yield a function that shows progress from its first call.
-
-    Any thread may call it, even after the end.
-    """
+    """Yield a function that shows progress once called. Any thread may call it, even after the end."""
     lock, shown = threading.Lock(), ExitStack()
     draw: Show | None = None
 

@@ -50,7 +50,7 @@ class JobUsage(Model):
 
 
 def usage_of(record: JobRecord, spec: JobSpec, now: float) -> JobUsage | None:
-    """Sum a job's usage, or None if it never ran. A pack counts its successes; other indices, themselves."""
+    """Sum a job's usage, or None if it never ran. A pack counts only successes: the rest become jobs."""
     attempts = list(_succeeded_in(record) if isinstance(record, PackRecord) else record.attempts)
     spans = [
         (each, each.started_at.timestamp(), each.finished_at.timestamp() if each.finished_at else now)

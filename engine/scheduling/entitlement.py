@@ -27,7 +27,7 @@ class Entitlements:
             self._shares.pop(queue, None)
 
     def may_take(self, taker: Queue, giver: Queue, preemptible_demand: Amounts | None = None) -> bool:
-        """Whether one leaf may preempt another where they part. A preemptible taker gives its demand."""
+        """Whether a leaf may preempt another, judged where they fork. A preemptible one gives its demand."""
         pairs = zip(reversed(taker.path), reversed(giver.path), strict=False)
         mine, theirs = next(pair for pair in pairs if pair[0] is not pair[1])
         if self._share(theirs) <= self._fair_share(theirs) or self._share(mine) >= self._fair_share(mine):

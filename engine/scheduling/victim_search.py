@@ -256,7 +256,7 @@ class VictimSearch:
         return cover is not None
 
     def _spare_needless_victims(self, nodes: Collection[Node], limited: Sequence[Queue]) -> None:
-        """Spare needless victims: one chosen for a later replica or a limit may free an earlier's part."""
+        """Spare needless victims. One chosen for a later replica or a limit may free enough for others."""
         needed = [name for name, need in self._group.shape.resources.items() if need]
         for job in sorted(self.victims, key=self.victims.__getitem__, reverse=True):
             booking = self._scope.bookings[job]

@@ -66,7 +66,7 @@ def _accompany(script: int, copies: list[Copy], time_signal: TimeSignal | None, 
 
 
 def _copy(copy: Copy) -> bool:
-    """Copy a piece of output. Return False at its end, or if the file fails: the script's writes then do."""
+    """Copy some output. Return False at its end, or if the file fails, which fails the script's writes."""
     data = os.read(copy.reading_end, 1 << 16)
     try:
         _write_all(copy.file, data)

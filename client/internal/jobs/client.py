@@ -232,7 +232,7 @@ class JobClient:
         return cast(R, first.but(state=State.CANCELLED, message=message))
 
     async def cancel(self, job_ids: Sequence[str]) -> list[bool]:
-        """Cancel jobs, last first as it likeliest waits. Return False for each that had already ended."""
+        """Cancel jobs, starting with the last, which may still wait. Return False for each that had ended."""
 
         async def cancel(job_id: str) -> bool:
             if found := await rpc.describe(self._client, job_id):
