@@ -126,7 +126,7 @@ class ScriptedRun(Model):
     outcome: Outcome
     # When each index of a pack ends.
     ends: tuple[float, ...] = ()
-    # From the attempt's start.
+    # Memory over time, from the attempt's start.
     ramp: tuple[tuple[float, int], ...] = ()
 
 
@@ -170,7 +170,7 @@ def _scripted_pack_run(request: AttemptRequest, runs: list[ScriptedRun]) -> Scri
 
 
 def _timed(run: ScriptedRun, start: float) -> list[Outcome]:
-    """A pack's outcomes so far, as a node would give them."""
+    """Return a pack's outcomes so far, as a node would give them."""
     spans = pairwise(start + each for each in (0, *run.ends))
     return [
         outcome.but(started_at=moment(began), finished_at=moment(ended))

@@ -22,7 +22,7 @@ class NodeSetup:
     trust: Trust
     # These two are asked each time, since on the embedded stack they change as its clients come and go.
     options: Callable[[], NodeOptions]
-    # Given the caller named in the job's envelope.
+    # The environment that a job inherits, given the caller named in its envelope.
     inheritance: Callable[[str | None], InheritedEnvironment]
     log_limit: int = DEFAULT_LOG_LIMIT
     user: JobUser | None = None

@@ -31,7 +31,7 @@ def _sent_bytes(spec: JobSpec) -> int:
 
 
 def calls_a_task(spec: JobSpec) -> int:
-    """How many calls to its nodes a job may make in one workflow task. Stored histories depend on this."""
+    """Return how many calls to nodes a job may make in one workflow task. Stored histories depend on this."""
     return _CALL_BYTES_A_TASK // (_sent_bytes(spec) + _MOST_CALL_BYTES)
 
 

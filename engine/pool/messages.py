@@ -33,7 +33,7 @@ class Statement(Model):
     job: str
     sequence: int
     attempt: int
-    # On the first statement after an attempt has ended.
+    # The report comes with the first statement after an attempt has ended.
     report: AttemptReport | None = None
 
 
@@ -270,7 +270,7 @@ class Delivery(Model):
 class Receipt(Model):
     gone: tuple[str, ...] = ()
     undelivered: tuple[str, ...] = ()
-    # Some answer could not be handed over in memory.
+    # Whether some answer could not be handed over in memory.
     has_signalled: bool = False
 
 

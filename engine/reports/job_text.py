@@ -101,7 +101,7 @@ def describe_elastic(attempt: Attempt) -> str | None:
 
 
 def repeated_limit(record: Record, overrides: Overrides) -> str | None:
-    """An objection, if `retry` is told to give a job no more than what it has just run out of."""
+    """Return an objection if `retry` is told to give a job no more than what it has just run out of."""
     if not (last := deciding_attempt(record)):
         return None
     lacks_memory = last.category == OOM and (overrides.memory or math.inf) <= last.memory_bytes

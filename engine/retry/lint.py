@@ -83,7 +83,7 @@ def _codes(rule: Rule) -> frozenset[int]:
 
 
 def _catches(rule: Rule, failures: list[Failure]) -> dict[Failure, frozenset[int]]:
-    """The exit codes with which the rule matches each failure. 0 stands for having none."""
+    """Return the exit codes with which the rule matches each failure. 0 stands for having none."""
     codes, by_kind = _codes(rule), rule.but(on_exit_codes=None)
     caught = {
         each: codes & {0} if each.category == INTERNAL else codes

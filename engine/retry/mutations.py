@@ -55,7 +55,7 @@ def grow(params: AttemptParams, mutate: Mutate, condition: str | None) -> Mutati
 
 
 def memory_ceiling(policies: Iterable[ResolvedPolicy]) -> int | None:
-    """The most that the policies would ever grow a job to, if they name a figure."""
+    """Return the most memory that the policies would ever grow a job to, if they name a figure."""
     mutations = (rule.mutate for policy in policies for rule in policy.rules if rule.mutate)
     ceilings = [each.resources.memory.max for each in mutations if each.resources and each.resources.memory]
     figures = [each for each in ceilings if isinstance(each, int)]

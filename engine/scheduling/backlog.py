@@ -53,13 +53,13 @@ class ShapeGroup:
     # The shape as asked, but for memory that has been learned.
     shape: Shape
     total: Amounts
-    # When it last placed a job, or began.
+    # When the group last placed a job, or began.
     moved_at: float
     set_groups: dict[JobSet, "JobSetGroup"] = field(default_factory=dict)
     ready: SortedList[Rank] = field(default_factory=SortedList)
     rank: Rank | None = None
     blocked_by: BlockedReason | None = None
-    # When victims were last sought for it.
+    # When victims were last sought for the group.
     searched_at: float = 0
 
 
@@ -166,7 +166,7 @@ class Backlog:
         return len(job_set.set_groups)
 
     def first_of(self, group: ShapeGroup) -> WaitingJob:
-        """The group's first ask, even if its job set is in backoff."""
+        """Return the group's first ask, even if its job set is in backoff."""
         if group.ready:
             return self.waiters[group.ready[0][-1]]
         return min(

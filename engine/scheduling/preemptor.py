@@ -71,7 +71,7 @@ class Preemptor:
         self.has_news = True
 
     def awaited_by(self, claim: Claim) -> Iterator[str]:
-        """The victims that are still in its way: its own, and those of other claims."""
+        """Yield the victims that are still in a claim's way: its own, and those of other claims."""
         limited = [queue for queue in claim.waiter.set_group.group.queue.path if queue.limit]
         yield from (job for node in claim.nodes for job in node.jobs if job in self.stopping)
         for job in self.stopping if limited else ():

@@ -172,7 +172,7 @@ class QueueTree:
         return self.share_of(queue.used)
 
     def share_of(self, amounts: Amounts) -> int:
-        """The largest share of any resource, in parts of WHOLE_FLEET."""
+        """Return the largest share of any resource, in parts of WHOLE_FLEET."""
         total = self._fleet_total
         return max(
             (used * WHOLE_FLEET // total[each] for each, used in amounts.items() if total.get(each)),

@@ -101,7 +101,7 @@ class Config(Model):
         return next((policy.cooldown for policy in self.policies_of(queue, own) if policy.cooldown), None)
 
     def backoff_of(self, queue: str) -> tuple[int, float]:
-        """How many of a job set's jobs must fail to place, and how long the set is then skipped."""
+        """Return how many of a job set's jobs must fail to place, and how long the set is then skipped."""
         levels = [each.properties for each in self.declared_lineage(queue) if each.properties]
         return (
             next((each.backoff_after for each in levels if each.backoff_after is not None), 0),
@@ -212,7 +212,7 @@ def fits_in_memo(config: Config) -> bool:
 
 
 def config_memo(config: Config) -> dict[str, object]:
-    """The memo for this configuration. A large configuration is read from its run's input instead."""
+    """Return the memo for a configuration. A large one is read from its run's input instead."""
     if fits_in_memo(config):
         return {names.CONFIG_MEMO: config}
     brief = Config(version=config.version, protocol=config.protocol)
