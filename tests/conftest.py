@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +9,25 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def _fail_if_skipped(report):
+    """With FAIL_SKIPS set, as it is in CI, a test that did not run has failed."""
+    if report.skipped and os.environ.get("FAIL_SKIPS"):
+        # pytest does not count a failure that has `wasxfail`.
+        reason = vars(report).pop("wasxfail", None) or report.longrepr
+        report.outcome, report.longrepr = "failed", f"FAIL_SKIPS is set, and this was skipped: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
 
 
 @pytest.fixture

@@ -124,8 +124,9 @@ def test_cpu_is_weighted_by_its_booking(pool):
         pytest.skip("It needs a cpu cgroup of v1. `make test-cgroup2` has v2's case.")
     show = f"cat {parent}/$(grep -E '[:,]cpu[:,]' /proc/self/cgroup | sed 's|.*/||')/cpu.shares"
     done = pool.json("run", "--cpu", "250m", "--", "sh", "-c", f"{show} > $MULLIGAN_RESULT_FILE")
-    if done["jobs"][0]["attempts"][0]["memoryEnforcement"] != "watchdog":
-        assert done["jobs"][0]["result"] == 256
+    if done["jobs"][0]["attempts"][0]["memoryEnforcement"] == "watchdog":
+        pytest.skip("no memory cgroup can be made here")
+    assert done["jobs"][0]["result"] == 256
 
 
 def test_thread_counts_and_gpu_masks(pool):
