@@ -1,7 +1,6 @@
 """500 nodes, whose agent reaches Temporal through an nginx with its default limits."""
 
 import asyncio
-import shutil
 import subprocess
 from contextlib import contextmanager
 
@@ -16,12 +15,13 @@ from support.conda import programs_of
 from support.waiting import until
 
 NODES = 500
+# As root, nginx would look for the group `nobody`, which Debian lacks. As another user it ignores `user`.
 CONFIG = """
-daemon off; master_process off; pid nginx.pid; error_log error.log; events {{}}
+user root root; daemon off; master_process off; pid nginx.pid; error_log error.log; events {{}}
 http {{
   access_log access.log;
   client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp; uwsgi_temp_path temp; scgi_temp_path temp;
-  server {{ listen 127.0.0.1:{port} http2; location / {{ grpc_pass grpc://{upstream}; }} }}
+  server {{ listen 127.0.0.1:{port}; http2 on; location / {{ grpc_pass grpc://{upstream}; }} }}
 }}
 """
 
@@ -31,7 +31,7 @@ def nginx(folder, upstream):
     [port] = free_ports(1)
     folder.mkdir()
     (folder / "nginx.conf").write_text(CONFIG.format(port=port, upstream=upstream))
-    program = shutil.which("nginx") or programs_of("nginx", "nginx") / "nginx"
+    program = programs_of("nginx", "nginx >=1.25.1,<2") / "nginx"
     with subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "error.log"]) as server:
         try:
             until((folder / "nginx.pid").exists)

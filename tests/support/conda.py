@@ -1,5 +1,6 @@
 """Installs conda-forge's programs into the user's cache."""
 
+import fcntl
 import subprocess
 import sys
 
@@ -15,8 +16,11 @@ os._exit(0)
 
 
 def programs_of(name, *packages):
-    prefix = platformdirs.user_cache_path("mulligan") / name
-    if not (done := prefix / "installed").exists():
-        subprocess.run([sys.executable, "-P", "-c", INSTALL, prefix, *packages], check=True)
-        done.touch()
+    prefix = platformdirs.user_cache_path("mulligan", ensure_exists=True) / name
+    # On a new machine, several of pytest's workers may want the same programs at once.
+    with prefix.with_name(f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (done := prefix / "installed").exists():
+            subprocess.run([sys.executable, "-P", "-c", INSTALL, prefix, *packages], check=True)
+            done.touch()
     return prefix / "bin"
