@@ -112,6 +112,8 @@ class AttemptMonitor:
                 self._pump(max(next_look - time.monotonic(), 0))
             if self._shm.has_news:
                 self._shm.judge_new(self._limit.pids, self._limit.path)
+                if self._shm.undecided:
+                    next_look = min(next_look, time.monotonic() + _FIRST_TICK)
             self._reap(command)
             now = time.monotonic()
             if (self.exit_code, self.ending) == (0, None) and self._commands and not self._limit.ran_out():

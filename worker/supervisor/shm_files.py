@@ -1,7 +1,7 @@
 """The files that an attempt makes in /dev/shm, which would hold their memory after it has gone.
 
 The folder stays shared, since jobs meet there, and Linux does not record who made a file. So each new file
-is judged once, as it appears, and one that is in any doubt is left alone.
+is judged as it appears, and one that is in any doubt is left alone.
 """
 
 import fcntl
@@ -21,6 +21,8 @@ _FOLDER = os.path.realpath("/dev/shm")
 _FREE_CPU_SECONDS = 0.25
 _MOST_CPU_SHARE = 0.02
 _PATIENCE = 0.1
+# A file is listed, and announced, before the `open` that makes it has returned a descriptor.
+_OPENING_SECONDS = 0.25
 
 
 class ShmFiles:
@@ -32,6 +34,8 @@ class ShmFiles:
         self._removes = os.path.normpath(cwd) not in (_FOLDER, "/dev/shm")
         self._began, self._cpu_spent = time.monotonic(), 0.0
         self.has_news = False
+        # New files that are empty and may still be being opened, and until when each is judged again.
+        self.undecided: dict[FileId, float] = {}
         with suppress(OSError):
             self._folder = os.open(_FOLDER, os.O_RDONLY | os.O_DIRECTORY)
             self._device = os.fstat(self._folder).st_dev
@@ -43,27 +47,29 @@ class ShmFiles:
 
     def judge_new(self, pids: Callable[[], list[int]], cgroup: Path | None) -> None:
         """A file is the attempt's if the attempt is writing it or has paid for it, and no other is."""
-        if self._cpu_spent > _FREE_CPU_SECONDS + _MOST_CPU_SHARE * (time.monotonic() - self._began):
+        now, deadlines, self.undecided = time.monotonic(), self.undecided, {}
+        if self._cpu_spent > _FREE_CPU_SECONDS + _MOST_CPU_SHARE * (now - self._began):
             return
         self.has_news, cpu_before, names = False, time.process_time(), self._names()
-        new, self._judged = names.keys() - self._judged, set(names)
+        new, self._judged = names.keys() - (self._judged - deadlines.keys()), set(names)
         self._own &= self._judged
         if new:
+            empty = {file for file in new if not self._size_of(names[file])}
             inside = {os.getpid(), *pids()}
             ours = {file for pid in inside for file in new & files_written_by(pid, _FOLDER)}
             ours |= {file for file in new - ours if cgroup and self._is_charged_to(cgroup, file, names[file])}
-            for pid in set(psutil.pids()) - inside if ours else ():
-                if (shared := ours & files_written_by(pid, _FOLDER)) and _is_outsider(pid, pids):
-                    ours -= shared
+            for file in empty - ours:
+                if now < (deadline := deadlines.get(file, now + _OPENING_SECONDS)):
+                    self.undecided[file] = deadline
+            if ours:
+                for pid in set(psutil.pids()) - inside:
+                    if (shared := ours & files_written_by(pid, _FOLDER)) and _is_outsider(pid, pids):
+                        ours -= shared
             self._own |= ours
         self._cpu_spent += time.process_time() - cpu_before
 
     def own_sizes(self) -> dict[FileId, int]:
-        sizes = {}
-        for file, name in self._own_names():
-            with suppress(OSError):
-                sizes[file] = os.lstat(name, dir_fd=self._folder).st_blocks * 512
-        return sizes
+        return {file: self._size_of(name) for file, name in self._own_names()}
 
     def close(self) -> None:
         """Removes the attempt's files, but for those that another process has since taken up."""
@@ -88,6 +94,11 @@ class ShmFiles:
                 for each in entries
                 if each.is_file(follow_symlinks=False)
             }
+
+    def _size_of(self, name: str) -> int:
+        with suppress(OSError):
+            return os.lstat(name, dir_fd=self._folder).st_blocks * 512
+        return 0
 
     def _own_names(self) -> list[tuple[FileId, str]]:
         return [each for each in self._names().items() if each[0] in self._own] if self._own else []
