@@ -46,7 +46,6 @@ class MemoryGuard:
         self._client, self._setup, self._live = client, setup, live
         self._folder_of = folder_of
         self._backstop = Backstop.of(setup)
-        self._backstop_limit: int | None = None
         self._has_work = asyncio.Event()
         self._reports = UseReports()
         self._must_tell_all = False
@@ -57,11 +56,11 @@ class MemoryGuard:
         return {each.id: each.needed for each in self._uses()}
 
     def admit(self, request: AttemptRequest) -> None:
-        """Call it once the attempt is live, and before it starts."""
+        """Give an elastic attempt its room. Call this once the attempt is live, and before it starts."""
         if request.elastic:
             self._has_work.set()
             if self._backstop:
-                self._backstop.make(self._room())
+                self._backstop.make(self._room(self._has_not_ended))
 
     def note_refusal(self) -> None:
         """The pool saw room that is not there, so it is behind."""
@@ -73,16 +72,16 @@ class MemoryGuard:
 
     async def keep_watching(self) -> NoReturn:
         while True:
-            began = time.monotonic()
+            # By the wall clock, a moment's stall would put off the next look for twenty times as long.
+            began = time.thread_time()
             if not (uses := self._uses()):
                 self._has_work.clear()
-                self._backstop_limit = None
                 self.close()
                 await self._has_work.wait()
                 continue
             self._has_work.set()
             self._stop_victims(uses)
-            pause = max(_LOOK_INTERVAL, (time.monotonic() - began) / _MOST_CPU_SHARE)
+            pause = max(_LOOK_INTERVAL, (time.thread_time() - began) / _MOST_CPU_SHARE)
             await self._resize_backstop()
             await asyncio.sleep(pause)
 
@@ -135,13 +134,10 @@ class MemoryGuard:
                 write_json(self._folder_of(use.id).give_way, victims[use.id].value)
 
     async def _resize_backstop(self) -> None:
-        if self._backstop and (limit := self._room(self._has_not_ended)) != self._backstop_limit:
-            # Under cgroup v1 it cannot go below what is in use, and the next look tries again.
-            with logging_failures(
-                "Could not resize the elastic attempts' cgroup", OSError, level=logging.INFO
-            ):
+        # The limit cannot go below what is in use. The next look tries again.
+        with logging_failures("Could not resize the elastic attempts' cgroup", OSError, level=logging.INFO):
+            if self._backstop and not self._backstop.has_limit(limit := self._room(self._has_not_ended)):
                 await asyncio.to_thread(self._backstop.resize, limit)
-                self._backstop_limit = limit
 
     def _has_not_ended(self, attempt: AttemptId) -> bool:
         return not self._setup.dirs.attempt(attempt).result.exists()
