@@ -56,7 +56,7 @@ test-kubernetes: install
 # qemu-system-x86, busybox-static, cpio, systemd, dbus-user-session and procps.
 test-cgroup2: install
 	$(BIN)/python -m compileall -q build
-	$(BIN)/pytest --verbose --capture no --timeout 1800 tests/cgroup2/check_*.py
+	$(BIN)/pytest --verbose --capture no --durations 5 --timeout 1800 tests/cgroup2/check_*.py
 
 # Likewise, with conda-forge's kubelet and Debian's containerd in the guest. With RECORD=1 it rewrites tests/engine/pods/reported.
 test-kubelet: install

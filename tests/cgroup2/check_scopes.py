@@ -3,9 +3,17 @@
 import shlex
 import sys
 
+import pytest
+
 SCOPE = ["systemd-run", "--quiet", "--user", "--scope", "-p", "Delegate=yes"]
-PREPARE = "from mulligan.worker.host import cgroup_parent; parent = cgroup_parent()"
+PREPARE = "from mulligan.worker.supervisor.cgroups import *; parent = find_cgroup_parent([os.getpid()])"
 FIND = [sys.executable, "-c", f"{PREPARE}; print(parent)"]
+
+
+@pytest.fixture(scope="module")
+def guest(boot):
+    """The supervisor's cases have time limits of seconds, which a busy host must not use up."""
+    return boot({}, real_time=False)
 
 
 def test_a_delegated_scope_has_cgroups(guest):
@@ -34,7 +42,7 @@ def test_a_node_offers_no_more_than_the_scope_above_it_has(guest):
 def test_the_supervisors_cgroup_cases_pass_in_a_delegated_scope(guest):
     run = f"{PREPARE}; import pytest; raise SystemExit(pytest.main())"
     files = [f"tests/worker/supervisor/test_{name}.py" for name in ("supervisor", "memory_measures")]
-    options = ["-q", "-p", "no:cacheprovider", "-k", "cgroup and not as_root", *files]
-    output = guest.as_user(*SCOPE, sys.executable, "-c", run, *options)
+    options = ["-q", "--disable-plugin-autoload", "-p", "no:cacheprovider", "-k", "cgroup and not as_root"]
+    output = guest.as_user(*SCOPE, "env", "FAIL_SKIPS=1", sys.executable, "-c", run, *options, *files)
     print(summary := output.splitlines()[-1])
-    assert "passed" in summary and "skipped" not in summary
+    assert "passed" in summary

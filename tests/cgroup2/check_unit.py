@@ -7,6 +7,7 @@ import pytest
 
 from cgroup2.guest import ROOT, TEMPORAL_ADDRESS
 from support.program import PROGRAM, mulligan_in
+from support.server import bare_server
 from support.specs import MI
 
 UNIT = "mulligan-node.service"
@@ -30,6 +31,17 @@ class Node:
 
 
 @pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    with bare_server(tmp_path_factory.mktemp("server")) as found:
+        yield found
+
+
+@pytest.fixture(scope="module")
+def guest(boot, address):
+    return boot({TEMPORAL_ADDRESS: address})
+
+
+@pytest.fixture(scope="module")
 def user(address, tmp_path_factory):
     with mulligan_in(tmp_path_factory.mktemp("host"), TEMPORAL_ADDRESS=address) as program:
         program.start("worker", until_said="Ready")
@@ -37,17 +49,23 @@ def user(address, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def node(guest, user):
+def unit(guest, user):
     settings = f"TEMPORAL_ADDRESS={TEMPORAL_ADDRESS}\nMULLIGAN_NODE_FLAGS=--name a --cpu 4\nPATH={PROGRAM.parent}:/usr/bin"
     guest(f"mkdir /etc/mulligan; echo {shlex.quote(settings)} > /etc/mulligan/node.env")
     guest(
         f"cp {shlex.quote(str(ROOT))}/deploy/{UNIT} /etc/systemd/system; systemctl enable --no-reload {UNIT}"
     )
     guest(f"touch {LOG}; journalctl --follow -o cat -t mulligan-node >> {LOG} 2>&1 &")
-    started = Node(guest)
-    started.after(f"systemctl start {UNIT}")
-    yield started
+    yield Node(guest)
     guest(f"systemctl stop {UNIT}")
+
+
+@pytest.fixture
+def node(unit):
+    """The running unit. Tests share an agent where they can, since one takes a minute to start."""
+    if unit.show("ActiveState") != "active":
+        unit.after(f"systemctl start {UNIT}")
+    return unit
 
 
 def submit(user, command):
@@ -142,7 +160,11 @@ def test_a_kill_at_the_elastic_attempts_parent_is_no_oom_at_the_jobs_limit(guest
     )
     guest.until(f"test -s {gate}.pid")
     parent = guest(f"dirname /sys/fs/cgroup$(cut -d: -f3 /proc/$(cat {gate}.pid)/cgroup)")
-    guest(f"echo {50 * MI} > {parent}/memory.max; touch {gate}")
+    # The agent would put the limit back, so it is paused until the kill. The next attempt needs it put back.
+    agent = guest(f"pgrep --parent {node.show('MainPID')}")
+    guest(f"kill -STOP {agent}; echo {50 * MI} > {parent}/memory.max; touch {gate}")
+    guest.until(f"test ! -e /proc/$(cat {gate}.pid)")
+    guest(f"kill -CONT {agent}")
     assert attempts(user, job, "subcategory", "decision") == [("reclaimed", "requeue"), (None, None)]
 
 
@@ -152,17 +174,15 @@ def test_stopping_drains_attempts_with_their_grace_and_leaves_nothing(guest, use
     guest(f"systemctl stop {UNIT}")
     assert node.show("Result") == "success"
     guest(f"test -e /tmp/saved; test ! -e /sys/fs/cgroup{cgroup}")
-    for _, gate in jobs:
+    for job, gate in jobs:
         guest(f"test ! -e /proc/$(cat {gate}.pid); touch {gate}")
-    assert "limited by cgroups" in node.after(f"systemctl start {UNIT}")
-    for job, _ in jobs:
-        assert attempts(user, job, "subcategory") == [("drained",), (None,)]
+        assert [each["subcategory"] for each in user.until_state(job, "Queued")["attempts"]] == ["drained"]
 
 
-def test_without_delegation_the_agent_has_the_watchdog(guest, node):
+def test_without_delegation_the_agent_has_the_watchdog(guest, unit):
     folder = f"/run/systemd/system/{UNIT}.d"
     guest(f"systemctl stop {UNIT}; mkdir {folder}; printf '[Service]\\nDelegate=no\\n' > {folder}/off.conf")
     try:
-        assert "limited by the watchdog" in node.after(f"systemctl daemon-reload; systemctl start {UNIT}")
+        assert "limited by the watchdog" in unit.after(f"systemctl daemon-reload; systemctl start {UNIT}")
     finally:
-        guest(f"rm -r {folder}")
+        guest(f"systemctl stop {UNIT}; rm -r {folder}; systemctl daemon-reload")

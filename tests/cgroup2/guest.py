@@ -11,6 +11,8 @@ from cgroup2.image import initramfs
 ROOT = Path(__file__).parents[2]
 TEMPORAL_ADDRESS = "10.0.2.100:7233"
 _END = "the command ended with"
+# Hardening that only costs time under emulation.
+_QUICKER = "norandmaps mitigations=off init_on_alloc=0"
 
 
 class Guest:
@@ -29,7 +31,7 @@ class Guest:
         return output.strip()
 
     def until(self, command):
-        """It looks seldom, since each look takes the one slow CPU from what it waits for."""
+        """Wait until the command succeeds. Looks are rare, since each look takes the one slow CPU."""
         return self(f"timeout 540 sh -c {shlex.quote(f'until {command}; do sleep 2; done')}")
 
     def as_user(self, *words):
@@ -43,10 +45,14 @@ def shared_folders(*more):
 
 
 @contextmanager
-def booted(folder, kernel, outward, *, inward=(), shares=(), disk_bytes=256 << 20):
-    """`outward` leads from the guest's addresses to the host's, and `inward` lists ports. The disk outlasts it."""
+def booted(folder, kernel, outward, *, inward=(), shares=(), disk_bytes=256 << 20, real_time=True):
+    """Boot a guest, whose disk outlasts it. `outward` leads from its addresses to the host's. `inward` lists ports.
+
+    Without `real_time`, its clock counts instructions, so it seems equally fast however busy the host is.
+    """
     shares, console = shared_folders(*shares), folder / "console.log"
-    forward = ",".join([
+    network = ",".join([
+        "user,model=virtio-net-pci,restrict=on",
         *(f"guestfwd=tcp:{inside}-cmd:busybox nc {outside.replace(':', ' ')}" for inside, outside in outward.items()),
         *(f"hostfwd=tcp:127.0.0.1:{port}-:{port}" for port in inward),
     ])  # fmt: skip
@@ -54,10 +60,12 @@ def booted(folder, kernel, outward, *, inward=(), shares=(), disk_bytes=256 << 2
         "qemu-system-x86_64", "-accel", "tcg", "-smp", "1", "-m", "2G",
         "-nodefaults", "-no-reboot", "-display", "none", "-serial", f"file:{console}",
         "-kernel", *kernel.glob("boot/vmlinuz-*"), "-initrd", initramfs(folder, kernel, shares),
-        "-append", "console=ttyS0 panic=-1 quiet systemd.journald.forward_to_console",
-        "-nic", f"user,model=virtio-net-pci,restrict=on,{forward}",
+        "-append", f"console=ttyS0 panic=-1 quiet systemd.journald.forward_to_console {_QUICKER}",
+        "-nic", network,
         "-chardev", "stdio,id=shell", "-device", "virtio-serial", "-device", "virtserialport,chardev=shell",
     ]  # fmt: skip
+    if not real_time:
+        command += ["-icount", "shift=1"]
     for number, path in enumerate(shares):
         command += ["-virtfs", f"local,path={path},mount_tag=share{number},security_model=none,readonly=on"]
     for disk, size in ((folder / "files.img", disk_bytes), (folder / "swap.img", 256 << 20)):

@@ -3,12 +3,14 @@
 import os
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from mulligan.activities.node.backstop import Backstop
 from mulligan.worker.host import cgroup_parent
-from mulligan.worker.supervisor import watchdog
+from mulligan.worker.supervisor import shm_files, watchdog
 from mulligan.worker.supervisor.cgroups import Cgroup
 from support.program import hog
 from support.specs import MI
@@ -99,6 +101,24 @@ def test_a_file_that_a_stranger_makes_meanwhile_stays_though_the_job_reads_it(at
     assert (attempt.ending(), in_shm.read_text()) == (("exited", 0), "mine")
 
 
+@pytest.mark.parametrize(
+    ("content", "opening_seconds", "stays"),
+    [("", 600, False), ("", 0, True), ("a stranger's", 600, True)],
+    ids=["being opened", "empty for long", "already written"],
+)
+def test_a_file_that_is_seen_before_the_job_holds_it_is_the_jobs_only_if_new_and_empty(
+    monkeypatch, in_shm, content, opening_seconds, stays
+):
+    monkeypatch.setattr(shm_files, "_OPENING_SECONDS", opening_seconds)
+    with closing(shm_files.ShmFiles("/")) as files:
+        in_shm.write_text(content)
+        files.judge_new(list, None)
+        with in_shm.open("a") as file:
+            print("the job's", file=file, flush=True)
+            files.judge_new(list, None)
+    assert in_shm.exists() == stays
+
+
 def test_a_file_that_a_stranger_has_taken_up_stays(attempt, in_shm):
     attempt.start(f"exec > {in_shm}; sleep 0.3; touch made; until [ -e taken ]; do sleep 0.01; done")
     until((attempt.path / "made").exists)
@@ -108,11 +128,14 @@ def test_a_file_that_a_stranger_has_taken_up_stays(attempt, in_shm):
 
 
 @pytest.fixture
-def enclosed(tmp_path, fork_server):
+def own_cgroup():
+    return Path(cgroup_parent() or pytest.skip("no cgroup can be made here"))
+
+
+@pytest.fixture
+def enclosed(tmp_path, fork_server, own_cgroup):
     """An attempt inside a cgroup of 100Mi."""
-    if not (parent := cgroup_parent()):
-        pytest.skip("no cgroup can be made here")
-    enclosing = Cgroup(Path(parent, f"test-{os.urandom(8).hex()}"))
+    enclosing = Cgroup(Path(own_cgroup, f"test-{os.urandom(8).hex()}"))
     enclosing.create(100 * MI)
     if enclosing.name == "cgroup-v2":
         (enclosing.path / "cgroup.subtree_control").write_text("+memory")
@@ -128,7 +151,8 @@ def test_as_root_a_cgroup_shows_whose_even_a_brief_file_is(enclosed, in_shm):
 def test_a_kill_by_an_enclosing_cgroup_is_an_eviction_with_the_true_peak(enclosed):
     result = enclosed.start(hog(200), memory=500 * MI).result()
     assert (result["ending"], result["killed_from_outside"]) == ("evicted", True)
-    assert 80 * MI < result["peak_memory"] <= 101 * MI and "below its own limit" in result["message"]
+    # The kernel's record of a cgroup's peak includes the huge page, of 2Mi, that its parent then refused.
+    assert 80 * MI < result["peak_memory"] <= 102 * MI and "below its own limit" in result["message"]
 
 
 def test_a_job_at_its_limit_with_page_cache_is_still_evicted_by_an_enclosing_cgroup(enclosed, on_disk):
@@ -150,6 +174,28 @@ def test_a_kill_at_its_own_limit_is_an_oom_though_an_enclosing_cgroup_ran_out_be
     assert neighbour.ending()[0] == "evicted"
     (enclosed.path / "go").touch()
     assert (enclosed.ending()[0], enclosed.result().get("killed_from_outside")) == ("oom", None)
+
+
+def test_shrinking_the_elastic_attempts_cgroup_drops_page_cache_and_kills_nothing(
+    tmp_path, fork_server, own_cgroup, on_disk
+):
+    (backstop := Backstop(own_cgroup, tmp_path)).make(200 * MI)
+    hold = python(
+        "held = b'x' * (40 << 20); open('full', 'w')", "while not os.path.exists('go'): time.sleep(0.1)"
+    )
+    attempt = Attempt(tmp_path, str(backstop.path), fork_server)
+    attempt.start(f"dd if=/dev/zero of={on_disk} bs=1M count=60 conv=fsync", hold, memory=200 * MI)
+    try:
+        until((tmp_path / "full").exists)
+        backstop.resize(70 * MI)
+        with pytest.raises(OSError, match="busy"):
+            backstop.resize(20 * MI)
+        assert backstop.has_limit(70 * MI)
+    finally:
+        (tmp_path / "go").touch()
+        ending = attempt.ending()
+        backstop.remove_if_empty()
+    assert ending == ("exited", 0)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Real processes under real limits, kept by the kernel and by the watchdog."""
 
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -88,8 +87,9 @@ def test_a_writer_that_outlives_the_command_may_finish(attempt):
 
 
 def test_a_writer_that_runs_out_of_memory_after_the_command_is_an_oom(attempt):
-    hungry = OUTLIVES.format(shlex.join(hog(100)), 0)
-    assert attempt.start(hungry, grace_period=60).ending() == ("oom", 0)
+    # The supervisor waits only seconds for such a writer, so it is paused until dd is full or killed.
+    hungry = "kill -STOP $PPID; dd if=/dev/zero bs=100M count=1 | { head -c 1; kill -CONT $PPID; sleep 600; }"
+    assert attempt.start(OUTLIVES.format(hungry, 0), grace_period=60).ending() == ("oom", 0)
 
 
 @pytest.mark.parametrize(
