@@ -52,8 +52,7 @@ test-tutorial: install
 test-kubernetes: install
 	$(BIN)/pytest tests/cluster/check_*.py
 
-# Boots Debian's kernel under QEMU, with this machine's systemd. It needs Debian on x86-64, with
-# qemu-system-x86, busybox-static, cpio, systemd, dbus-user-session and procps.
+# Boots Debian's kernel under QEMU, with this machine's systemd. It needs Debian on x86-64, with the packages in .ci/run.
 test-cgroup2: install
 	$(BIN)/python -m compileall -q build
 	$(BIN)/pytest --verbose --capture no --durations 5 --timeout 1800 tests/cgroup2/check_*.py
