@@ -87,7 +87,6 @@ CHANGE_UPDATE = "change"
 UNTIL_JOINED_UPDATE = "until_joined"
 
 ANNOUNCES_PATCH = "announces"
-VETS_INPUT_PATCH = "vets-input"
 BOUNDS_CALL_ERRORS_PATCH = "bounds-call-errors"
 ADDS_FOLLOWERS_PATCH = "adds-followers"
 BOUNDS_PAYLOADS_PATCH = "bounds-payloads"
@@ -95,6 +94,7 @@ BOUNDS_CONFIG_MEMO_PATCH = "bounds-config-memo"
 KEEPS_USAGE_PATCH = "keeps-usage"
 RESTATES_PRIORITY_PATCH = "restates-priority"
 SPREADS_CALLS_PATCH = "spreads-calls"
+VALIDATION_MARKER = "vets-input"
 
 # The types of application errors.
 INVALID_JOB_ERROR = "InvalidJob"

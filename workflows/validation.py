@@ -56,12 +56,9 @@ class InputValidation:
         is_new = is_first and not (self.envelope.progress or self.envelope.array_progress)
         if is_new and (problem := size_problem(self.envelope)) and bounds_payloads():
             self._problem = Origin(path=("spec",) if problem.path else ()).explain(problem)
-        if (
-            is_first
-            and not self._problem
-            and self.envelope.is_unchecked
-            and workflow.patched(names.VETS_INPUT_PATCH)
-        ):
+        if is_first and not self._problem and self.envelope.is_unchecked:
+            # Every stored history that comes here has this marker.
+            workflow.deprecate_patch(names.VALIDATION_MARKER)
             vetted = await workflow.execute_local_activity_method(
                 JobActivities.vet,
                 args=[self.envelope, as_stated(self.envelope.spec) if self._is_foreign else None],

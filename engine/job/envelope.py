@@ -110,7 +110,10 @@ class Envelope(Spec):
         return not (self.submitted_at or self.progress or self.array_progress)
 
     def as_input(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_none=True)
+        """Dump the envelope without its defaults, so a field that a job does not use is never stored."""
+        fields = self.model_dump(mode="json", exclude_none=True, exclude_defaults=True)
+        # Without its name, a spec would be named after its program.
+        return fields | {"format": self.format, "spec": fields["spec"] | {"name": self.spec.name}}
 
 
 def open_input(arguments: Sequence[object], workflow_type: str) -> Envelope:

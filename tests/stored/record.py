@@ -36,6 +36,8 @@ CONFIG = """
     ---
     {kind: Queue, name: default, webhook: team}
     ---
+    {kind: Queue, name: offline, keepRunningOffline: true}
+    ---
     {kind: Settings, preemptAfter: 1s}
 """
 JOBS = """
@@ -75,13 +77,14 @@ async def record_histories(address, file):
 async def from_outside(address):
     """A job from another language, and the end of the pool."""
     client = await connect_to({"target_host": address})
-    spec = {"command": "true", "resources": {"cpu": 0}}
-    await client.execute_workflow(
-        "JobWorkflow",
-        {"spec": spec, "submittedBy": "recorder"},
-        id="foreign",
-        task_queue="mulligan.default.jobs",
-    )
+    for job, queue in (("foreign", "default"), ("foreign-with-defaults", "offline")):
+        spec = {"command": "true", "queue": queue, "resources": {"cpu": 0}}
+        await client.execute_workflow(
+            "JobWorkflow",
+            {"spec": spec, "submittedBy": "recorder"},
+            id=job,
+            task_queue="mulligan.default.jobs",
+        )
     await client.get_workflow_handle("mulligan.default.pool").terminate()
 
 

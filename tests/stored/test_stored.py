@@ -11,11 +11,13 @@ from temporalio import workflow
 from mulligan.activities.control.pool_history import pool_history_of
 from mulligan.activities.node.kubernetes.pod_controller import PodState
 from mulligan.engine import names
+from mulligan.engine.job.envelope import Envelope, open_input
 from mulligan.engine.pool import snapshot
 from mulligan.engine.pool.recovery import Recovery
 from mulligan.engine.pool.revision import REVISION
 from mulligan.engine.scheduling.node_set import NodeIndex
 from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.job import JobSpec
 from support.invariants import check_scheduler
 from support.replay import histories_in, recomputed_answers, recorded_answers, replayer, start_of
 
@@ -146,3 +148,13 @@ def test_a_cluster_agents_state_of_a_pod_opens_whole(release):
     state = PodState.model_validate_json((release / "pod-note.json").read_bytes())
     assert (state.request.spec.image, state.may_exist, state.pod_outcome.ending) == ("any", True, "cancelled")
     assert state.pod["metadata"]["namespace"] == "mulligan-jobs"
+
+
+def test_the_defaults_that_a_stored_job_leaves_out_never_change():
+    stored = Envelope(spec=JobSpec(command="x", name="job")).as_input()
+    assert stored == {"format": 1, "spec": {"name": "job", "command": "x"}}
+    opened = open_input([stored], "JobWorkflow").model_dump(mode="json")
+    assert (opened["pool"], {name: value for name, value in opened["spec"].items() if value}) == ("default", {
+        "name": "job", "command": "x", "queue": "default", "replicas": 1, "gracePeriod": "10s",
+        "resources": {"cpu": "1", "memory": "512Mi"}, "startWindow": {"initial": "5m", "growth": "exponential", "max": None, "limit": 5},
+    })  # fmt: skip

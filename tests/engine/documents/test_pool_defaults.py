@@ -44,11 +44,11 @@ def test_a_stored_job_keeps_whether_it_stated_its_cpu_and_a_foreign_one_shows_it
         return open_input([fields], "JobWorkflow").spec.states_cpu
 
     stored = [
-        Envelope(spec=submitted(f"command: x, {each}")).as_input() for each in ("", "resources: {cpu: 1}")
+        Envelope(spec=submitted(f"command: x, {each}")).as_input() for each in ("", "resources: {cpu: 2}")
     ]
     assert list(map(opened, stored)) == [False, True]
-    del stored[0]["spec"]["statesCpu"]
-    assert not opened(stored[0])
+    del stored[1]["spec"]["statesCpu"]
+    assert not opened(stored[1])
     assert [opened({"spec": {"command": "x"} | each}) for each in ({}, {"resources": {"cpu": 2}})] == [
         False,
         True,
