@@ -266,9 +266,10 @@ class _Calls(WorkflowOutboundInterceptor):
         if not run:
             await _time_out(call.schedule_to_start_timeout, TimeoutType.SCHEDULE_TO_START)
         start = workflow.time()
-        for offset in () if request.pack else times_to_look(request, run.ramp):
-            if offset < run.seconds and not await self._is_cut_short_by(request, start + offset):
-                await _call_locally(LOOK_ACTIVITY, request, max(workflow.time(), start + offset))
+        if not request.pack:
+            for offset in times_to_look(request, run.ramp):
+                if offset < run.seconds and not await self._is_cut_short_by(request, start + offset):
+                    await _call_locally(LOOK_ACTIVITY, request, max(workflow.time(), start + offset))
         if run.seconds and await self._is_cut_short_by(request, start + run.seconds, call.summary):
             await _call_locally(FORGET_ACTIVITY, request)
         if (ending := self._cut_short.get(request.id)) is Ending.LOST:

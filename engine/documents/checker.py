@@ -49,8 +49,9 @@ class ErrorList:
     def raise_any(self) -> None:
         if errors := sorted(self._places, key=self._places.__getitem__):
             shown = [shortened(each, _MOST_ERROR_BYTES) for each in errors[:MOST_ERRORS_SHOWN]]
-            more = len(errors) - len(shown)
-            raise InputError("\n".join(shown + [f"and {more} more"] * (more > 0)))
+            if more := len(errors) - len(shown):
+                shown.append(f"and {more} more")
+            raise InputError("\n".join(shown))
 
 
 class Checker:

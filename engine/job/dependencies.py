@@ -54,7 +54,7 @@ class Dependencies:
     @property
     def message(self) -> str | None:
         named, more = ", ".join(islice(self.unfinished, _MOST_NAMED)), len(self.unfinished) - _MOST_NAMED
-        return f"It runs after {named}{f' and {more} more' * (more > 0)}." if self.unfinished else None
+        return f"It runs after {named}{f' and {more} more' if more > 0 else ''}." if self.unfinished else None
 
     def handle(self, ended: PredecessorEnded) -> None:
         if ended.job in self.unfinished and (ended.state is State.SUCCEEDED or ended.job in self._optional):

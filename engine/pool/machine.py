@@ -117,9 +117,9 @@ class PoolMachine:
                 for mark in message.marks:
                     self.use_marks.add(mark, may_be_early=bool(self.resync))
             case Drain():
-                node = self.scheduler.fleet.nodes.get(message.node)
-                for job in node.jobs if node else ():
-                    self._notify(job, "drain")
+                if node := self.scheduler.fleet.nodes.get(message.node):
+                    for job in node.jobs:
+                        self._notify(job, "drain")
             case CancelSet():
                 self._cancel_set(message)
             case LiftQuarantine():
@@ -131,10 +131,9 @@ class PoolMachine:
                     self.resync = None
                     self.use_marks.drop_early()
             case _:
-                for job, delay in (
-                    self.learner.handle(message.job, message.report, now) if message.report else ()
-                ):
-                    self._cool_down(job, delay)
+                if message.report:
+                    for job, delay in self.learner.handle(message.job, message.report, now):
+                        self._cool_down(job, delay)
                 self._handle_job(message, now)
 
     def step(self, now: float) -> PoolInstructions:
@@ -169,9 +168,10 @@ class PoolMachine:
         """Send out a round's plans. With no result, the round itself failed."""
         work = self.rounds.current
         assert work
-        for plan in result.plans if result else ():
-            if failed := self.rounds.in_round.pop(plan.job, None):
-                self._send_plan(plan, failed, now)
+        if result:
+            for plan in result.plans:
+                if failed := self.rounds.in_round.pop(plan.job, None):
+                    self._send_plan(plan, failed, now)
         self.rounds.finish()
         if result and not self._fleet_changed_in_round:
             for query, fit in zip(work.unplaced, result.unplaced, strict=True):

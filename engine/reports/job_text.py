@@ -97,7 +97,7 @@ def describe_elastic(attempt: Attempt) -> str | None:
         return None
     sizes = attempt.memory_bytes, attempt.booked_memory_bytes, attempt.memory_limit_bytes
     request, booked, limit = map(describe_memory, sizes)
-    return f"request {request}, booked {booked}{' on average' * bool(attempt.finished_at)}, limit {limit}"
+    return f"request {request}, booked {booked}{' on average' if attempt.finished_at else ''}, limit {limit}"
 
 
 def repeated_limit(record: Record, overrides: Overrides) -> str | None:

@@ -54,9 +54,11 @@ def _producible(rules: ErrorCategories) -> list[Failure]:
         internal_failure(Ending.LOST),
         internal_failure(Ending.EVICTED).but(condition="Evicted"),
     ]
+    if not rules.enabled:
+        return failures
     return failures + [
         Failure(category=category.name, subcategory=rule.subcategory, condition=condition)
-        for category in (rules.categories if rules.enabled else ())
+        for category in rules.categories
         for rule in category.rules
         for condition in rule.on_conditions or (None, "OOMKilled", "DeadlineExceeded", "Evicted")
     ]

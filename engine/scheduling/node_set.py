@@ -150,7 +150,7 @@ class NodeSet:
     def _count_capacity(self, node: Node, times: int) -> None:
         if node.spec:
             add_to(node.free, node.spec.offered, times)
-            add_to(self.open_total, node.spec.offered, times * node.is_open)
+            add_to(self.open_total, node.spec.offered, times if node.is_open else 0)
 
     def drop_if_unused(self, node: Node) -> None:
         if not node.spec and not node.jobs:

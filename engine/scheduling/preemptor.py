@@ -74,9 +74,10 @@ class Preemptor:
         """Yield the victims that are still in a claim's way: its own, and those of other claims."""
         limited = [queue for queue in claim.waiter.set_group.group.queue.path if queue.limit]
         yield from (job for node in claim.nodes for job in node.jobs if job in self.stopping)
-        for job in self.stopping if limited else ():
-            if any(queue in limited for queue in self._queues.leaf(self._bookings[job].queue).path):
-                yield job
+        if limited:
+            for job in self.stopping:
+                if any(queue in limited for queue in self._queues.leaf(self._bookings[job].queue).path):
+                    yield job
 
     def met_claims(self) -> Iterator[tuple[WaitingJob, list[Node]]]:
         """Yield each claim that can start, to be started before the next. Each sees only older holds."""
@@ -145,9 +146,11 @@ class Preemptor:
             for leaf in self._queues.leaves.values()
             if leaf.waiting and (self.stopping or self._outranks_any(leaf, scope))
         }
+        if not hopeful:
+            return []
         groups = (
             each
-            for each in (self._backlog.parked if hopeful else ())
+            for each in self._backlog.parked
             if each.queue in hopeful and each.ready and each.blocked_by is not BlockedReason.FLEET
         )
         return sorted(groups, key=lambda each: (each.searched_at, hopeful[each.queue], each.ready[0]))
