@@ -42,7 +42,7 @@ class MemoryGuard:
         live: LiveAttempts,
         folder_of: Callable[[AttemptId], AttemptDir],
     ) -> None:
-        """`folder_of` gives a pack the folder of its current index."""
+        """Set the guard up. `folder_of` gives a pack the folder of its current index."""
         self._client, self._setup, self._live = client, setup, live
         self._folder_of = folder_of
         self._backstop = Backstop.of(setup)
@@ -63,7 +63,7 @@ class MemoryGuard:
                 self._backstop.make(self._room(self._has_not_ended))
 
     def note_refusal(self) -> None:
-        """The pool saw room that is not there, so it is behind."""
+        """Report all use next time, since a refusal shows that the pool saw room that is not there."""
         self._must_tell_all = True
 
     def close(self) -> None:
@@ -143,7 +143,7 @@ class MemoryGuard:
         return not self._setup.dirs.attempt(attempt).result.exists()
 
     async def _report(self, marks: list[UseMark]) -> None:
-        """Through a control worker's outbox, or a large fleet would flood the pool with signals."""
+        """Report use through a control worker's outbox, lest a large fleet flood the pool with signals."""
         pool = self._setup.pool
         await self._client.execute_workflow(
             names.MEMORY_USE_WORKFLOW,

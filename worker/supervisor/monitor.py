@@ -44,7 +44,7 @@ class MemoryLimit(Protocol):
 
 
 def signal_all(limit: MemoryLimit, number: signal.Signals) -> bool:
-    """Returns whether there was anything to signal."""
+    """Signal all of an attempt's processes. Return whether there were any."""
     pids = limit.pids()
     for pid in pids:
         with suppress(ProcessLookupError, PermissionError):
@@ -98,11 +98,11 @@ class AttemptMonitor:
 
     @property
     def unfinished_init(self) -> int | None:
-        """Its number, from 1."""
+        """The number, from 1, of the init command that has not finished, if there is one."""
         return len(self._launch["commands"]) - len(self._commands) if self._commands else None
 
     def until_gone(self, start: Callable[[list[str]], int]) -> None:
-        """Runs the commands one after another. Each is timed from its own start."""
+        """Run the commands one after another, until nothing is left. Each is timed from its own start."""
         command = start(self._commands.pop(0))
         began = time.monotonic()
         next_look = began + _FIRST_TICK
@@ -155,7 +155,7 @@ class AttemptMonitor:
             self.ending = "requeued"
 
     def _kill(self) -> bool:
-        """Returns whether there was anything to kill."""
+        """Kill all that is left of the attempt. Return whether there was anything to kill."""
         is_first_kill = self.ending == "exited" and not self.leftovers_message
         if is_first_kill and (names := leftovers.names_of(self._limit.pids())):
             masked = [masked_in(self.secrets, name) for name in names]
@@ -192,7 +192,7 @@ class AttemptMonitor:
             self._end("timeout", grace=grace)
 
     def _end(self, ending: str, *, grace: float) -> None:
-        """The first cause is the one recorded. A later one can only shorten the grace."""
+        """Begin to end the attempt. The first cause is recorded; a later one can only shorten the grace."""
         if self.ending is None:
             self.ending = ending
             if grace:

@@ -46,7 +46,7 @@ class ShmFiles:
         self._judged = set(self.earlier)
 
     def judge_new(self, pids: Callable[[], list[int]], cgroup: Path | None) -> None:
-        """A file is the attempt's if the attempt is writing it or has paid for it, and no other is."""
+        """Judge new files: one is the attempt's if it is writing it or has paid for it, and no other is."""
         now, deadlines, self.undecided = time.monotonic(), self.undecided, {}
         if self._cpu_spent > _FREE_CPU_SECONDS + _MOST_CPU_SHARE * (now - self._began):
             return
@@ -72,7 +72,7 @@ class ShmFiles:
         return {file: self._size_of(name) for file, name in self._own_names()}
 
     def close(self) -> None:
-        """Removes the attempt's files, but for those that another process has since taken up."""
+        """Remove the attempt's files, but for those that another process has since taken up."""
         # Other supervisors open a new file for a moment, to judge it.
         patient_until = time.monotonic() + _PATIENCE
         for file, name in self._own_names() if self._removes else ():
@@ -120,5 +120,5 @@ class ShmFiles:
 
 
 def _is_outsider(pid: int, pids: Callable[[], list[int]]) -> bool:
-    """The attempt may have forked since its processes were listed."""
+    """Whether a process is outside the attempt, which may have forked since its processes were listed."""
     return pid not in pids() and psutil.pid_exists(pid)
