@@ -62,7 +62,7 @@ def unit(guest, user):
 
 @pytest.fixture
 def node(unit):
-    """The running unit. Tests share an agent where they can, since one takes a minute to start."""
+    """The running unit. Tests share an agent where they can, since one takes a minute or more to start."""
     if unit.show("ActiveState") != "active":
         unit.after(f"systemctl start {UNIT}")
     return unit
@@ -168,21 +168,25 @@ def test_a_kill_at_the_elastic_attempts_parent_is_no_oom_at_the_jobs_limit(guest
     assert attempts(user, job, "subcategory", "decision") == [("reclaimed", "requeue"), (None, None)]
 
 
-def test_stopping_drains_attempts_with_their_grace_and_leaves_nothing(guest, user, node):
+def test_a_stop_drains_attempts_with_their_grace_and_a_start_without_delegation_has_the_watchdog(
+    guest, user, node
+):
+    """These are one test because a job hears of its drain from the next agent, which is slow to start."""
     jobs = [held(user, guest), held(user, guest, "trap 'sleep 5; touch /tmp/saved; exit 1' TERM")]
     cgroup = node.show("ControlGroup")
     guest(f"systemctl stop {UNIT}")
     assert node.show("Result") == "success"
     guest(f"test -e /tmp/saved; test ! -e /sys/fs/cgroup{cgroup}")
-    for job, gate in jobs:
+    for _, gate in jobs:
         guest(f"test ! -e /proc/$(cat {gate}.pid); touch {gate}")
-        assert [each["subcategory"] for each in user.until_state(job, "Queued")["attempts"]] == ["drained"]
-
-
-def test_without_delegation_the_agent_has_the_watchdog(guest, unit):
     folder = f"/run/systemd/system/{UNIT}.d"
-    guest(f"systemctl stop {UNIT}; mkdir {folder}; printf '[Service]\\nDelegate=no\\n' > {folder}/off.conf")
+    guest(f"mkdir {folder}; printf '[Service]\\nDelegate=no\\n' > {folder}/off.conf; systemctl daemon-reload")
     try:
-        assert "limited by the watchdog" in unit.after(f"systemctl daemon-reload; systemctl start {UNIT}")
+        assert "limited by the watchdog" in node.after(f"systemctl start {UNIT}")
+        for job, _ in jobs:
+            assert attempts(user, job, "subcategory", "memoryEnforcement") == [
+                ("drained", "cgroup-v2"),
+                (None, "watchdog"),
+            ]
     finally:
         guest(f"systemctl stop {UNIT}; rm -r {folder}; systemctl daemon-reload")
