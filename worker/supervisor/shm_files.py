@@ -75,10 +75,11 @@ class ShmFiles:
         """Remove the attempt's files, but for those that another process has since taken up."""
         # Other supervisors open a new file for a moment, to judge it.
         patient_until = time.monotonic() + _PATIENCE
-        for file, name in self._own_names() if self._removes else ():
-            with suppress(OSError), self._opened(file, name) as descriptor:
-                if is_unused(descriptor, patient_until):
-                    os.unlink(name, dir_fd=self._folder)
+        if self._removes:
+            for file, name in self._own_names():
+                with suppress(OSError), self._opened(file, name) as descriptor:
+                    if is_unused(descriptor, patient_until):
+                        os.unlink(name, dir_fd=self._folder)
         if self._folder is not None:
             os.close(self._folder)
 

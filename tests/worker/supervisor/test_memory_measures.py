@@ -54,7 +54,7 @@ def in_shm():
 )
 @pytest.mark.parametrize("is_own", [False, True], ids=["cached before", "written by the job"])
 def test_a_mapped_file_is_no_part_of_the_peak(attempt, on_disk, is_own, then, least, most):
-    write = [f"dd if=/dev/zero of={on_disk} bs=1M count=100"] * is_own
+    write = [f"dd if=/dev/zero of={on_disk} bs=1M count=100"] if is_own else []
     on_disk.write_bytes(bytes(0 if is_own else 100 * MI))
     job = python(f"read(pages := mapped('{on_disk}'))", then)
     assert least * MI < attempt.start(*write, job, memory=256 * MI).result()["peak_memory"] < most * MI
