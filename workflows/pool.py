@@ -54,7 +54,7 @@ _INDEX_SECONDS = 3
 
 @workflow.defn(name=names.RESYNC_WORKFLOW)
 class ResyncWorkflow:
-    """Fills a pool's new run from its nodes and jobs, apart from the pool so that it can continue as new."""
+    """The refill of a pool's new run from its nodes and jobs, kept apart so the pool can continue as new."""
 
     @workflow.run
     async def run(self, resync: ResyncRequest) -> None:

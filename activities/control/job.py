@@ -68,7 +68,7 @@ class JobActivities:
     @activity.defn(name=names.FIND_ENDED_ACTIVITY)
     async def find_ended(self, jobs: list[str]) -> list[PredecessorEnded]:
         async def state_of(job: str) -> State:
-            """Look a job's state up. An end is published before followers are told, so one way works."""
+            """Look a job's state up. It publishes its end before telling followers, so none misses it."""
             if not (found := await rpc.describe(self._client, job)):
                 return State.CANCELLED
             return search_attributes.state_of(found)

@@ -27,7 +27,7 @@ _PATIENCE = 5.0
 
 
 class Handover:
-    """Gives a grant straight to a job that is still posting its ask in this process.
+    """The way to give a grant straight to a job that is still posting its ask in this process.
 
     That saves the job a signal, a timer and a workflow task. A grant lost with its task is asked for again.
     """

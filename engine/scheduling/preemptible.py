@@ -16,7 +16,7 @@ _Place = tuple[float, float, str]
 
 
 class PreemptibleJobs:
-    """Keeps the jobs so that likely victims are found without a scan."""
+    """The jobs that may be preempted, kept so that likely victims are found without a scan."""
 
     def __init__(self) -> None:
         # The jobs by leaf, and then by rough size, so that a rare large job is not hidden behind small ones.
