@@ -58,11 +58,11 @@ async def for_each(
     return [results[position] for position in range(len(results))]
 
 
-async def restart_on_failure(what: str, chore: Callable[[], Awaitable[T]], *fatal: type[Exception]) -> T:
-    """Run a chore again whenever it fails, since that is no reason to stop the process that runs jobs."""
+async def restart_on_failure(what: str, task: Callable[[], Awaitable[T]], *fatal: type[Exception]) -> T:
+    """Run a task again whenever it fails, since that is no reason to stop the process that runs jobs."""
     while True:
         try:
-            return await chore()
+            return await task()
         except fatal:
             raise
         except Exception:

@@ -12,7 +12,7 @@ from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.pending import MOST_FAILURES_A_ROUND
 from mulligan.engine.pool.revision import REVISION
-from mulligan.engine.retry.evaluation import Rulebook
+from mulligan.engine.retry.evaluation import RoundConfig
 from mulligan.engine.retry.failure import Failure
 from mulligan.engine.retry.plan import AttemptParams, FailedAttempt
 from mulligan.engine.retry.round import RoundInput, RoundResult
@@ -61,7 +61,7 @@ async def all_at_once(rig, pool):
 
     async def plan(failures):
         work = RoundInput(
-            pool=pool.name, rulebook=Rulebook.covering(failures, config), failures=tuple(failures)
+            pool=pool.name, round_config=RoundConfig.covering(failures, config), failures=tuple(failures)
         )
         result = await rig.temporal.execute_workflow(
             names.ROUND_WORKFLOW,

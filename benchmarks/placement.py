@@ -8,7 +8,7 @@ import random
 import statistics
 import time
 
-from mulligan.engine.scheduling.bookings import Booking, Seat
+from mulligan.engine.scheduling.bookings import Booking, Placement
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
@@ -141,7 +141,7 @@ def full_fleet(nodes, *, preemptible):
     for second, node in enumerate(list(scheduler.fleet.nodes.values())):
         for slot in range(8):
             asked = Shape(resources={"cpu": node.spec.resources["cpu"] // 8, "memory": GIB})
-            seats = (Seat(node.name),)
+            placements = (Placement(node.name),)
             job = f"{node.name}-{slot}"
             scheduler.recover(
                 Booking(
@@ -149,7 +149,7 @@ def full_fleet(nodes, *, preemptible):
                     "web",
                     "s",
                     asked.resources,
-                    seats,
+                    placements,
                     (second + slot) % 97,
                     priority=5,
                     preemptible=preemptible,

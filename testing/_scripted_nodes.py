@@ -73,12 +73,12 @@ class ScriptedMemory:
         victims = node.victims(now)
         for victim in victims:
             del node.attempts[victim]
-        marks = node.marks_due(now)
+        peaks = node.reports_due(now)
         for victim, ending in victims.items():
             job = self._client.get_workflow_handle(victim.job)
             await rpc.if_open(job.signal(GIVE_WAY_SIGNAL, StopRequest(id=victim, ending=ending)))
-        if marks:
-            await rpc.tell_pool(self._client, request.pool, [MemoryUse(marks=tuple(marks))])
+        if peaks:
+            await rpc.tell_pool(self._client, request.pool, [MemoryUse(peaks=tuple(peaks))])
 
     @activity.defn(name=FORGET_ACTIVITY)
     async def forget(self, request: AttemptRequest) -> None:

@@ -202,7 +202,7 @@ async def cluster_agent(
     cluster = InCluster(
         name=setup.spec.name,
         namespaces=namespaces,
-        powers=tuple(sorted(options.allowed)),
+        privileges=tuple(sorted(options.allowed)),
         can_use_store=bool(options.store_image),
     )
     setup = replace(setup, spec=setup.spec.but(runtime=Runtime.POD, cluster=cluster))

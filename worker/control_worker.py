@@ -123,14 +123,14 @@ def control_workers(
 
 
 @asynccontextmanager
-async def running(workers: Sequence[Worker], *chores: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Run workers and chores beside the body, which ends if any fails. The workers stop side by side."""
+async def running(workers: Sequence[Worker], *tasks: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run workers and tasks beside the body, which ends if any fails. The workers stop side by side."""
     async with AsyncExitStack() as stack:
         for worker in workers:
             await stack.enter_async_context(worker)
         await asyncio.sleep(0)
         try:
-            async with background(*chores):
+            async with background(*tasks):
                 yield
         finally:
             await asyncio.gather(*(worker.shutdown() for worker in workers))

@@ -9,13 +9,13 @@ from mulligan.activities.control.pool import PoolActivities
 from mulligan.engine import names
 from mulligan.engine.array.indices import RetryIndices
 from mulligan.engine.array.instructions import (
-    AskForAdvice,
+    AskForEstimate,
     AuditJobs,
     CancelJobs,
     ReprioritizeJobs,
     RetryJobs,
     StartIndices,
-    StartLoose,
+    StartUnpacked,
 )
 from mulligan.engine.array.machine import ArrayMachine
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers, PredecessorEnded
@@ -98,7 +98,7 @@ class ArrayWorkflow:
     async def _drive(self) -> None:
         """Carry out the array's instructions until every job has ended, or it should continue as new."""
         array, pool = self._array, self._envelope.pool
-        if submitter := await self._input.vet():
+        if submitter := await self._input.validate_input():
             array.handle_submitter(submitter)
         if self._input.lacks_defaults and not array.is_finished:
             return
@@ -111,8 +111,8 @@ class ArrayWorkflow:
             match instruction:
                 case StartIndices():
                     await call(ArrayActivities.start_indices, instruction)
-                case StartLoose():
-                    await call(ArrayActivities.start_loose, instruction)
+                case StartUnpacked():
+                    await call(ArrayActivities.start_unpacked, instruction)
                 case RetryJobs():
                     await call(ArrayActivities.retry_jobs, instruction)
                 case ReprioritizeJobs():
@@ -121,8 +121,8 @@ class ArrayWorkflow:
                     await call(ArrayActivities.cancel_jobs, instruction)
                 case AuditJobs(jobs):
                     array.handle_gone(await call(PoolActivities.find_gone, jobs))
-                case AskForAdvice(envelope):
-                    array.handle_advice(await call(ArrayActivities.advise, envelope))
+                case AskForEstimate(envelope):
+                    array.handle_estimate(await call(ArrayActivities.estimate_packs, envelope))
                 case CheckPredecessors():
                     for ended in await dependencies.check_predecessors(instruction):
                         array.handle_predecessor(ended)

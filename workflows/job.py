@@ -61,8 +61,8 @@ class JobWorkflow:
             self.reprioritized_by(by)
         self._job.handle_priority(priority)
         # The pool picks its victims by the priorities of running jobs.
-        if self._job.phase is Phase.RUNNING and workflow.patched(names.RESTATES_PRIORITY_PATCH):
-            self._job.handle_restate()
+        if self._job.phase is Phase.RUNNING and workflow.patched(names.RESENDS_PRIORITY_PATCH):
+            self._job.handle_resend()
 
     @workflow.signal(name=names.REPRIORITIZED_BY_SIGNAL)
     def reprioritized_by(self, person: str) -> None:
@@ -81,9 +81,9 @@ class JobWorkflow:
     def add_followers(self, followers: list[str]) -> None:
         dependencies.add_followers(self._job.dependencies, followers)
 
-    @workflow.signal(name=names.RESTATE_SIGNAL)
-    def restate(self) -> None:
-        self._job.handle_restate()
+    @workflow.signal(name=names.RESEND_SIGNAL)
+    def resend(self) -> None:
+        self._job.handle_resend()
 
     @workflow.signal(name=names.NODE_DELETED_SIGNAL)
     def node_deleted(self, node: str) -> None:
@@ -97,7 +97,7 @@ class JobWorkflow:
         return job_page.details(self._envelope, self._job.record, workflow.info().namespace)
 
     async def _drive(self) -> None:
-        if submitter := await self._input.vet():
+        if submitter := await self._input.validate_input():
             self._job.handle_submitter(submitter)
         if self._input.lacks_defaults and not self._job.record.state.is_final:
             return
@@ -127,7 +127,7 @@ class _WorkflowShell:
             self._telemetry.observe()
 
     async def post(self, instruction: Post) -> Grant | None:
-        grant = await common.post(self._pool, instruction.statement, awaits_grant=instruction.awaits_grant)
+        grant = await common.post(self._pool, instruction.update, awaits_grant=instruction.awaits_grant)
         if self._replicas:
             await self._yield_to_replicas()
         return grant

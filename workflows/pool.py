@@ -19,7 +19,7 @@ from mulligan.engine.pool import status
 from mulligan.engine.pool.inbox import UnreadSignals
 from mulligan.engine.pool.instructions import PoolInstructions
 from mulligan.engine.pool.machine import PoolMachine
-from mulligan.engine.pool.messages import Answer, Delivery, PackAdvice, Resynced, ResyncRequest
+from mulligan.engine.pool.messages import Answer, Delivery, PackEstimate, Resynced, ResyncRequest
 from mulligan.engine.pool.snapshot import PoolStart
 from mulligan.engine.pool.status import page_of
 from mulligan.engine.retry.round import RoundInput
@@ -141,9 +141,9 @@ class PoolWorkflow:
     def elastic(self, job: str) -> ElasticTotals:
         return status.elastic_status(self._ready.scheduler, job)
 
-    @workflow.query(name=names.ADVICE_QUERY)
-    def advice(self, query: FitQuery, template: str) -> PackAdvice:
-        return self._ready.learner.advice(query, template)
+    @workflow.query(name=names.ESTIMATE_QUERY)
+    def estimate(self, query: FitQuery, template: str) -> PackEstimate:
+        return self._ready.learner.estimate(query, template)
 
     def details(self) -> str:
         return pool_page.details(self._pool) if self._is_ready else "The pool is still loading."
@@ -172,8 +172,8 @@ class PoolWorkflow:
             self._start(self._deliver(todo.deliver_slowly, slowly=True))
         if todo.release:
             self._start(self._release(todo.release))
-        if todo.restate:
-            self._start(self._restate(todo.restate))
+        if todo.resend:
+            self._start(self._resend(todo.resend))
         if todo.refuse_nodes:
             self._start(
                 call(
@@ -224,9 +224,9 @@ class PoolWorkflow:
             retry_policy=UNTIL_DONE,
         )
 
-    async def _restate(self, jobs: list[str]) -> None:
-        await call(PoolActivities.restate_jobs, jobs)
-        self._pool.answers.restated()
+    async def _resend(self, jobs: list[str]) -> None:
+        await call(PoolActivities.request_resends, jobs)
+        self._pool.answers.resent()
 
     async def _deliver(self, answers: list[Answer], *, slowly: bool = False) -> None:
         receipt = await workflow.execute_activity_method(

@@ -16,12 +16,12 @@ from mulligan.engine.array.instructions import (
     ReprioritizeJobs,
     RetryJobs,
     StartIndices,
-    StartLoose,
+    StartUnpacked,
 )
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_params
 from mulligan.engine.job.pack_record import PackRecord
-from mulligan.engine.pool.messages import PackAdvice
+from mulligan.engine.pool.messages import PackEstimate
 from mulligan.engine.scheduling.fit import FitQuery
 
 _QUERY_TIMEOUT = timedelta(seconds=10)
@@ -39,15 +39,15 @@ class ArrayActivities:
         members += [(names.pack_id(array, pack.first), batch.envelope.but(pack=pack)) for pack in batch.packs]
         await self._start(members)
 
-    @activity.defn(name=names.START_LOOSE_ACTIVITY)
-    async def start_loose(self, batch: StartLoose) -> None:
-        """Start loose indices as jobs, with their pack's submission time, by which a node finds them."""
+    @activity.defn(name=names.START_UNPACKED_ACTIVITY)
+    async def start_unpacked(self, batch: StartUnpacked) -> None:
+        """Start unpacked indices as jobs, with their pack's submission time, by which a node finds them."""
         array = str(batch.envelope.array)
-        pack = await self._client.get_workflow_handle(names.pack_id(array, batch.loose.pack)).query(
+        pack = await self._client.get_workflow_handle(names.pack_id(array, batch.unpacked.pack)).query(
             names.RECORD_QUERY, result_type=PackRecord, rpc_timeout=_QUERY_TIMEOUT
         )
         envelope = batch.envelope.but(submitted_at=pack.submitted_at)
-        runs = {envelope.spec.index_ranges[each]: pack.run_of(each) for each in batch.loose.indices}
+        runs = {envelope.spec.index_ranges[each]: pack.run_of(each) for each in batch.unpacked.indices}
         await self._start(
             [
                 (names.index_id(array, index), envelope.but(index=index, packed_run=run))
@@ -62,20 +62,22 @@ class ArrayActivities:
 
         await rpc.heartbeating(range(len(members)), start)
 
-    @activity.defn(name=names.ADVISE_ACTIVITY)
-    async def advise(self, envelope: Envelope) -> PackAdvice:
+    @activity.defn(name=names.ESTIMATE_ACTIVITY)
+    async def estimate_packs(self, envelope: Envelope) -> PackEstimate:
         """Ask the pool how large packs should be. With no answer, the first jobs only go unpacked."""
         spec = envelope.spec
         query = FitQuery(queue=spec.queue, shape=first_params(spec).shape)
-        with logging_failures("The pool gave no advice on pack sizes", RPCError, WorkflowQueryFailedError):
-            advice: PackAdvice = await self._client.get_workflow_handle(names.pool_id(envelope.pool)).query(
-                names.ADVICE_QUERY,
+        with logging_failures("The pool gave no estimate for pack sizes", RPCError, WorkflowQueryFailedError):
+            estimate: PackEstimate = await self._client.get_workflow_handle(
+                names.pool_id(envelope.pool)
+            ).query(
+                names.ESTIMATE_QUERY,
                 args=[query, spec.template_name],
-                result_type=PackAdvice,
+                result_type=PackEstimate,
                 rpc_timeout=_QUERY_TIMEOUT,
             )
-            return advice
-        return PackAdvice(seconds=None, slots=0)
+            return estimate
+        return PackEstimate(seconds=None, slots=0)
 
     @activity.defn(name=names.CANCEL_JOBS_ACTIVITY)
     async def cancel_jobs(self, batch: CancelJobs | list[str]) -> None:

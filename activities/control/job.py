@@ -25,7 +25,7 @@ class IndexReport(Model):
     ended: IndexEnded
 
 
-class Vetted(NamedTuple):
+class Validation(NamedTuple):
     problem: str | None
     starter: str | None = None
     # The spec with the pool's defaults, if they change it. A stored history may lack this.
@@ -37,26 +37,26 @@ class JobActivities:
         self._client = client
         self._array_outbox: Outbox[IndexEnded] = Outbox(self._tell_array)
 
-    @activity.defn(name=names.VET_ACTIVITY)
-    async def vet(self, envelope: Envelope, stated: dict[str, Any] | None) -> Vetted:
+    @activity.defn(name=names.VALIDATE_ACTIVITY)
+    async def validate_input(self, envelope: Envelope, stated: dict[str, Any] | None) -> Validation:
         """Check a job that no client of ours has just checked. With `stated`, also find its defaults."""
         if (queue := activity.info().task_queue) not in names.job_task_queues(envelope.pool):
-            return Vetted(f"pool: {queue} is not the task queue of pool {envelope.pool}. Name its pool.")
+            return Validation(f"pool: {queue} is not the task queue of pool {envelope.pool}. Name its pool.")
         workflow_id = str(activity.info().workflow_id)
         if envelope.is_array and await rpc.describe(
             self._client, names.index_id(workflow_id, envelope.spec.index_ranges[0])
         ):
-            return Vetted(
+            return Validation(
                 "an earlier array had this workflow id, and its jobs still have theirs. Use a new one."
             )
         config = await read_config(self._client, envelope.pool)
         if problems := list(config.broken_references(envelope.spec)):
-            return Vetted(" ".join(map(Origin(path=("spec",)).explain, problems)))
+            return Validation(" ".join(map(Origin(path=("spec",)).explain, problems)))
         start = await rpc.start_of(self._client, workflow_id)
         parent = start.parent_workflow_execution.workflow_id
         starter = as_name(f"workflow {parent}" if parent else start.identity)
         spec = with_defaults(JobSpec.model_validate(stated), config) if stated else envelope.spec
-        return Vetted(None, starter or None, None if spec == envelope.spec else as_stated(spec))
+        return Validation(None, starter or None, None if spec == envelope.spec else as_stated(spec))
 
     @activity.defn(name=names.REPORT_ACTIVITY)
     async def report(self, report: IndexReport) -> None:

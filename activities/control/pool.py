@@ -143,9 +143,9 @@ class PoolActivities:
         still_open = await rpc.heartbeating(jobs, partial(rpc.is_open, self._client))
         return [job for job, is_open in zip(jobs, still_open, strict=True) if not is_open]
 
-    @activity.defn(name=names.RESTATE_JOBS_ACTIVITY)
-    async def restate_jobs(self, jobs: list[str]) -> None:
-        await rpc.signal_each(self._client, jobs, names.RESTATE_SIGNAL)
+    @activity.defn(name=names.REQUEST_RESENDS_ACTIVITY)
+    async def request_resends(self, jobs: list[str]) -> None:
+        await rpc.signal_each(self._client, jobs, names.RESEND_SIGNAL)
 
     @activity.defn(name=names.REFUSE_NODES_ACTIVITY)
     async def refuse_nodes(self, refusal: NodeRefusal) -> None:

@@ -38,16 +38,16 @@ class ResyncActivities:
                 raise
             listed = await self._open_jobs(resync, f"{search_attributes.STATE.name} = '{State.RUNNING}'")
             jobs = list(dict.fromkeys((*resync.lately_granted, *listed)))
-            are_open = await rpc.signal_each(self._client, jobs, names.RESTATE_SIGNAL)
-            await rpc.heartbeating(compress(jobs, are_open), self._until_restated)
+            are_open = await rpc.signal_each(self._client, jobs, names.RESEND_SIGNAL)
+            await rpc.heartbeating(compress(jobs, are_open), self._until_resent)
         return True
 
     @activity.defn(name=names.RECALL_JOBS_ACTIVITY)
     async def recall_jobs(self, resync: ResyncRequest) -> None:
         async with background(keep_heartbeating()):
-            await rpc.signal_each(self._client, await self._open_jobs(resync), names.RESTATE_SIGNAL)
+            await rpc.signal_each(self._client, await self._open_jobs(resync), names.RESEND_SIGNAL)
 
-    async def _until_restated(self, job: str) -> None:
+    async def _until_resent(self, job: str) -> None:
         """Wait for a job's restatement. A query waits for the signal's task, and that for the message."""
         with logging_failures(f"Job {job} did not state itself in time", RPCError, WorkflowQueryFailedError):
             await self._client.get_workflow_handle(job).query(names.RECORD_QUERY, rpc_timeout=_ANSWER_TIMEOUT)

@@ -119,6 +119,6 @@ def _recovered(request: RecoveryRequest, config: Config, histories: list[PoolHis
             (each.last_failure for each in reversed(histories) if each.last_failure), "no cause is known"
         )
         log.error("The last run of pool %s kept failing: %s", request.pool, shortened(cause, 2000))
-        for culprit in recovery.set_culprits_aside(facts, time.thread_time):
-            log.error("Pool %s refuses %s from now on. %s", request.pool, culprit.subject, culprit.reason)
+        for poison in recovery.reject_poison_messages(facts, time.thread_time):
+            log.error("Pool %s refuses %s from now on. %s", request.pool, poison.subject, poison.reason)
     return recovery.finish(request.began_at.timestamp())

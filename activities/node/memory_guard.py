@@ -11,17 +11,17 @@ from typing import NoReturn
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError
 
-from mulligan.activities.node.backstop import Backstop
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_use, write_json
 from mulligan.activities.node.live import LiveAttempts
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.shared_limit import SharedLimit
 from mulligan.activities.tasks import logging_failures
 from mulligan.engine import names
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
 from mulligan.engine.attempt.short_node import ElasticUse, choose_victims
 from mulligan.engine.attempt.use_reports import UseReports
 from mulligan.engine.model import batches
-from mulligan.engine.pool.messages import MemoryUse, UseMark
+from mulligan.engine.pool.messages import MemoryUse, PeakReport
 from mulligan.engine.spec.quantities import MEMORY, describe_memory
 
 _LOOK_INTERVAL = 0.05
@@ -29,7 +29,7 @@ _LOOK_INTERVAL = 0.05
 _MOST_CPU_SHARE = 0.05
 _REPORT_INTERVAL = 1.0
 _REPORT_TIMEOUT = timedelta(seconds=30)
-_MARKS_A_MESSAGE = 1_000
+_REPORTS_A_MESSAGE = 1_000
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class MemoryGuard:
         """Set the guard up. `folder_of` gives a pack the folder of its current index."""
         self._client, self._setup, self._live = client, setup, live
         self._folder_of = folder_of
-        self._backstop = Backstop.of(setup)
+        self._shared_limit = SharedLimit.of(setup)
         self._has_work = asyncio.Event()
         self._reports = UseReports()
         self._must_tell_all = False
@@ -59,16 +59,16 @@ class MemoryGuard:
         """Give an elastic attempt its room. Call this once the attempt is live, and before it starts."""
         if request.elastic:
             self._has_work.set()
-            if self._backstop:
-                self._backstop.make(self._room(self._has_not_ended))
+            if self._shared_limit:
+                self._shared_limit.make(self._room(self._has_not_ended))
 
     def note_refusal(self) -> None:
         """Report all use next time, since a refusal shows that the pool saw room that is not there."""
         self._must_tell_all = True
 
     def close(self) -> None:
-        if self._backstop:
-            self._backstop.remove_if_empty()
+        if self._shared_limit:
+            self._shared_limit.remove_if_empty()
 
     async def keep_watching(self) -> NoReturn:
         while True:
@@ -82,7 +82,7 @@ class MemoryGuard:
             self._has_work.set()
             self._stop_victims(uses)
             pause = max(_LOOK_INTERVAL, (time.thread_time() - began) / _MOST_CPU_SHARE)
-            await self._resize_backstop()
+            await self._resize_shared_limit()
             await asyncio.sleep(pause)
 
     async def keep_reporting(self) -> NoReturn:
@@ -90,9 +90,9 @@ class MemoryGuard:
             await self._has_work.wait()
             await asyncio.sleep(_REPORT_INTERVAL)
             tell_all, self._must_tell_all = self._must_tell_all, False
-            for marks in batches(self._reports.due(self._uses(), tell_all=tell_all), _MARKS_A_MESSAGE):
+            for peaks in batches(self._reports.due(self._uses(), tell_all=tell_all), _REPORTS_A_MESSAGE):
                 try:
-                    await self._report(marks)
+                    await self._report(peaks)
                 except (RPCError, WorkflowFailureError) as error:
                     log.warning("Could not tell the pool of the memory in use: %s", error)
                     self._must_tell_all = True
@@ -133,21 +133,23 @@ class MemoryGuard:
             with logging_failures(f"Could not stop job {use.id.job}", OSError):
                 write_json(self._folder_of(use.id).give_way, victims[use.id].value)
 
-    async def _resize_backstop(self) -> None:
+    async def _resize_shared_limit(self) -> None:
         # The limit cannot go below what is in use. The next look tries again.
         with logging_failures("Could not resize the elastic attempts' cgroup", OSError, level=logging.INFO):
-            if self._backstop and not self._backstop.has_limit(limit := self._room(self._has_not_ended)):
-                await asyncio.to_thread(self._backstop.resize, limit)
+            if self._shared_limit and not self._shared_limit.has_limit(
+                limit := self._room(self._has_not_ended)
+            ):
+                await asyncio.to_thread(self._shared_limit.resize, limit)
 
     def _has_not_ended(self, attempt: AttemptId) -> bool:
         return not self._setup.dirs.attempt(attempt).result.exists()
 
-    async def _report(self, marks: list[UseMark]) -> None:
+    async def _report(self, peaks: list[PeakReport]) -> None:
         """Report use through a control worker's outbox, lest a large fleet flood the pool with signals."""
         pool = self._setup.pool
         await self._client.execute_workflow(
             names.MEMORY_USE_WORKFLOW,
-            args=[pool, MemoryUse(marks=tuple(marks))],
+            args=[pool, MemoryUse(peaks=tuple(peaks))],
             id=names.memory_use_id(pool, os.urandom(8).hex()),
             task_queue=names.job_task_queue(pool),
             execution_timeout=_REPORT_TIMEOUT,

@@ -19,7 +19,7 @@ from mulligan.engine.spec.base import check_node_name, suggest
 from mulligan.engine.spec.durations import parse_duration
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.engine.spec.pod_powers import Power
+from mulligan.engine.spec.pod_privileges import Privilege
 from mulligan.engine.spec.quantities import parse_memory
 from mulligan.worker.telemetry import TelemetryOptions, metrics_address
 
@@ -38,10 +38,10 @@ def refuse(because: str, **flags: object) -> None:
         raise InputError(f"--{name.replace('_', '-')} {because}.")
 
 
-def powers(words: list[str] | None) -> frozenset[Power]:
-    for word in set(words or ()) - set(Power):
-        raise InputError(f"--allow: unknown power {word!r}. {suggest(word, map(str, Power))}")
-    return frozenset(map(Power, words or ()))
+def privileges(words: list[str] | None) -> frozenset[Privilege]:
+    for word in set(words or ()) - set(Privilege):
+        raise InputError(f"--allow: unknown privilege {word!r}. {suggest(word, map(str, Privilege))}")
+    return frozenset(map(Privilege, words or ()))
 
 
 def pairs(flag: str, values: list[str] | None) -> dict[str, str]:

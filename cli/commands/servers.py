@@ -97,7 +97,7 @@ def node(
     ] = None,
     allow: Annotated[
         list[str] | None,
-        Option(metavar="POWER", help="Kubernetes: privileged, host-paths or host-namespaces."),
+        Option(metavar="PRIVILEGE", help="Kubernetes: privileged, host-paths or host-namespaces."),
     ] = None,
     checkpoint_claim: Annotated[
         str | None, Option(metavar="NAME", help="Kubernetes: a volume claim for checkpoints.")
@@ -152,7 +152,7 @@ def node(
             selector=selector,
             prefix=name,
             namespaces=tuple(namespace or ()),
-            allowed=flags.powers(allow),
+            allowed=flags.privileges(allow),
             checkpoint_claim=checkpoint_claim,
             samples_memory=sample_memory,
             store_image=store_image,

@@ -11,20 +11,20 @@ from itertools import islice
 from mulligan.engine import names
 from mulligan.engine.attempt.messages import Pack
 from mulligan.engine.attempt.pack import auto_size
-from mulligan.engine.job.envelope import ArrayProgress, Loose
+from mulligan.engine.job.envelope import ArrayProgress, UnpackedIndices
 from mulligan.engine.job.pack_record import IndexEnded, PackEnded
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
-from mulligan.engine.pool.messages import PackAdvice
+from mulligan.engine.pool.messages import PackEstimate
 from mulligan.engine.retry.manual import Overrides
 from mulligan.engine.spec.job import JobSpec
 
 DEFAULT_MAX_PARALLEL = 1_000
 HIGHEST_MAX_PARALLEL = 10_000
 _MOST_STARTED_AT_ONCE = 200
-# Any of them may come loose, and is then kept by number.
+# Any of them may leave its pack, and is then kept by number.
 _MOST_IN_PACKS = 50_000
-_FIRST_SCOUTS = 8
+_FIRST_SAMPLE_JOBS = 8
 
 
 class EarlyReports:
@@ -89,7 +89,7 @@ class ArrayIndices:
         self.record = progress.record
         self._unfinished = dict.fromkeys(progress.unfinished)
         self._packs = dict(progress.packs)
-        self._loose = list(progress.loose)
+        self._unpacked = list(progress.unpacked)
         self.retries: dict[int, Overrides | None] = dict.fromkeys(
             progress.retries or from_bitmap(progress.retry_bitmap)
         )
@@ -97,9 +97,9 @@ class ArrayIndices:
             self.retries |= dict.fromkeys(from_bitmap(bitmap), overrides)
         self.retry_up_to = progress.retry_up_to
         self._makes_jobs = progress.makes_jobs
-        self._advice: PackAdvice | None = None
-        self._ended_at_advice = 0
-        self._scouts = _FIRST_SCOUTS
+        self._estimate: PackEstimate | None = None
+        self._ended_at_estimate = 0
+        self._sample_jobs = _FIRST_SAMPLE_JOBS
         self._early = EarlyReports()
 
     @property
@@ -116,7 +116,7 @@ class ArrayIndices:
             retry_overrides=tuple((each, to_bitmap(indices)) for each, indices in overridden.items()),
             makes_jobs=self._makes_jobs,
             packs=self._packs,
-            loose=tuple(self._loose),
+            unpacked=tuple(self._unpacked),
         )
 
     @property
@@ -134,8 +134,8 @@ class ArrayIndices:
         return bool(self.retries) and self._room > 0
 
     @property
-    def can_start_loose(self) -> bool:
-        return bool(self._loose) and self._room > 0
+    def can_start_unpacked(self) -> bool:
+        return bool(self._unpacked) and self._room > 0
 
     @property
     def can_start_new(self) -> bool:
@@ -143,15 +143,17 @@ class ArrayIndices:
         return has_more and self._room > 0 and sum(self._packs.values()) < _MOST_IN_PACKS
 
     @property
-    def wants_advice(self) -> bool:
-        """Whether to ask the pool for advice: at first, and whenever twice as many jobs have ended."""
-        is_stale = not self._advice or self._ended > 2 * self._ended_at_advice
+    def wants_estimate(self) -> bool:
+        """Whether to ask the pool for an estimate: at first, and whenever twice as many jobs have ended."""
+        is_stale = not self._estimate or self._ended > 2 * self._ended_at_estimate
         return self._pack == "auto" and self.can_start_new and is_stale
 
     @property
-    def is_scouting(self) -> bool:
+    def is_sampling(self) -> bool:
         """Whether a few single jobs are still to find out how long one takes, before more start."""
-        return bool(self._advice and self._advice.seconds is None) and self._scouts < self._max_parallel
+        return (
+            bool(self._estimate and self._estimate.seconds is None) and self._sample_jobs < self._max_parallel
+        )
 
     @property
     def holds_early_reports(self) -> bool:
@@ -166,7 +168,7 @@ class ArrayIndices:
         if ended.index in self.retries:
             # A report of a failure may be a repeat of the one that led to the retry.
             return ended.state is not State.FAILED
-        return any(ended.index in loose.indices for loose in self._loose)
+        return any(ended.index in unpacked.indices for unpacked in self._unpacked)
 
     def count_early(self, ended: IndexEnded) -> None:
         if ended.index in self.retries:
@@ -176,12 +178,12 @@ class ArrayIndices:
             self._early.add(ended)
             self._catch_up()
 
-    def advise(self, advice: PackAdvice) -> None:
-        self._advice = advice.but(slots=min(advice.slots, self._max_parallel))
-        self._ended_at_advice = self._ended
+    def estimate_packs(self, estimate: PackEstimate) -> None:
+        self._estimate = estimate.but(slots=min(estimate.slots, self._max_parallel))
+        self._ended_at_estimate = self._ended
 
-    def allow_more_scouts(self) -> None:
-        self._scouts *= 2
+    def allow_more_sample_jobs(self) -> None:
+        self._sample_jobs *= 2
 
     def add_retries(self, request: RetryIndices) -> None:
         # The failure of an index that is not counted yet is forgotten, and its next report counts.
@@ -196,12 +198,12 @@ class ArrayIndices:
         self._unfinished |= dict.fromkeys(taken)
         return taken
 
-    def take_loose(self) -> Loose:
-        loose, room = self._loose.pop(0), self._room
-        if rest := loose.indices[room:]:
-            self._loose.insert(0, loose.but(indices=rest))
-        self._unfinished |= dict.fromkeys(loose.indices[:room])
-        return loose.but(indices=loose.indices[:room])
+    def take_unpacked(self) -> UnpackedIndices:
+        unpacked, room = self._unpacked.pop(0), self._room
+        if rest := unpacked.indices[room:]:
+            self._unpacked.insert(0, unpacked.but(indices=rest))
+        self._unfinished |= dict.fromkeys(unpacked.indices[:room])
+        return unpacked.but(indices=unpacked.indices[:room])
 
     def take_new(self) -> tuple[tuple[int, ...], tuple[Pack, ...]]:
         indices: list[int] = []
@@ -225,9 +227,9 @@ class ArrayIndices:
     def count_ended(self, ended: IndexEnded) -> None:
         if ended.pack and (count := self._packs.pop(ended.index, None)):
             self._count(State.SUCCEEDED, ended.pack.succeeded)
-            self._count(State.CANCELLED, count - ended.pack.succeeded - len(ended.pack.loose))
-            if ended.pack.loose:
-                self._loose.append(Loose(pack=ended.index, indices=ended.pack.loose))
+            self._count(State.CANCELLED, count - ended.pack.succeeded - len(ended.pack.unpacked))
+            if ended.pack.unpacked:
+                self._unpacked.append(UnpackedIndices(pack=ended.index, indices=ended.pack.unpacked))
         elif not ended.pack and ended.index in self._unfinished:
             del self._unfinished[ended.index]
             self._count(ended.state, 1)
@@ -236,7 +238,7 @@ class ArrayIndices:
         members = self.members
         for job in filter(members.__contains__, jobs):
             is_pack = job == names.pack_id(self.record.id, members[job])
-            nothing = PackEnded(succeeded=0, loose=()) if is_pack else None
+            nothing = PackEnded(succeeded=0, unpacked=()) if is_pack else None
             self.count_ended(IndexEnded(index=members[job], state=State.CANCELLED, pack=nothing))
 
     def _catch_up(self) -> None:
@@ -247,24 +249,24 @@ class ArrayIndices:
             if not ended.pack:
                 self._unfinished[first], count = None, 1
             elif ended.state is State.CANCELLED:
-                reached = max(ended.pack.loose, default=first) - first + 1
-                least = max(reached, ended.pack.succeeded + len(ended.pack.loose))
+                reached = max(ended.pack.unpacked, default=first) - first + 1
+                least = max(reached, ended.pack.succeeded + len(ended.pack.unpacked))
                 count = self._packs[first] = max(self._pack_size(first), least)
             else:
-                count = self._packs[first] = ended.pack.succeeded + len(ended.pack.loose)
+                count = self._packs[first] = ended.pack.succeeded + len(ended.pack.unpacked)
             self.record = self.record.but(started=first + count)
             self.count_ended(ended)
-        waiting, self._loose = self._loose, []
-        for loose in waiting:
-            reports = {index: self._early.take_job(index) for index in loose.indices}
+        waiting, self._unpacked = self._unpacked, []
+        for unpacked in waiting:
+            reports = {index: self._early.take_job(index) for index in unpacked.indices}
             for report in filter(None, reports.values()):
                 self._count(report.state, 1)
             if rest := tuple(index for index, report in reports.items() if not report):
-                self._loose.append(loose.but(indices=rest))
+                self._unpacked.append(unpacked.but(indices=rest))
 
     @property
     def _room(self) -> int:
-        at_once = self._scouts if self.is_scouting else self._max_parallel
+        at_once = self._sample_jobs if self.is_sampling else self._max_parallel
         return min(at_once - len(self._unfinished) - len(self._packs), _MOST_STARTED_AT_ONCE)
 
     @property
@@ -274,7 +276,7 @@ class ArrayIndices:
     def _pack_size(self, first: int) -> int:
         left = self.record.size - first
         if self._pack == "auto":
-            return min(auto_size(self._advice, first, left), left) if self._advice else 1
+            return min(auto_size(self._estimate, first, left), left) if self._estimate else 1
         return min(self._pack or 1, left)
 
     def _count(self, state: State, more: int) -> None:

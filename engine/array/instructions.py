@@ -1,12 +1,13 @@
 """What an array's state machine asks its workflow to do. Each model here is also an activity's input."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from pydantic import Field
 
 from mulligan.engine.attempt.messages import Pack
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers
-from mulligan.engine.job.envelope import Envelope, Loose
+from mulligan.engine.job.envelope import Envelope, UnpackedIndices
 from mulligan.engine.job.instructions import Finish, Wait
 from mulligan.engine.model import Model
 from mulligan.engine.retry.manual import Overrides
@@ -18,9 +19,9 @@ class StartIndices(Model):
     packs: tuple[Pack, ...] = ()
 
 
-class StartLoose(Model):
+class StartUnpacked(Model):
     envelope: Envelope
-    loose: Loose
+    unpacked: Annotated[UnpackedIndices, Field(alias="loose")]
 
 
 class RetryJobs(Model):
@@ -50,20 +51,20 @@ class AuditJobs:
 
 
 @dataclass(frozen=True)
-class AskForAdvice:
-    """Ask the pool how large a pack should be, and pass its answer to `handle_advice`."""
+class AskForEstimate:
+    """Ask the pool how large a pack should be, and pass its answer to `handle_estimate`."""
 
     envelope: Envelope
 
 
 ArrayInstruction = (
     StartIndices
-    | StartLoose
+    | StartUnpacked
     | RetryJobs
     | ReprioritizeJobs
     | CancelJobs
     | AuditJobs
-    | AskForAdvice
+    | AskForEstimate
     | CheckPredecessors
     | NotifyFollowers
     | Wait

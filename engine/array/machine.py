@@ -11,13 +11,13 @@ from enum import Enum, auto
 from mulligan.engine.array.indices import ArrayIndices, RetryIndices, to_bitmap
 from mulligan.engine.array.instructions import (
     ArrayInstruction,
-    AskForAdvice,
+    AskForEstimate,
     AuditJobs,
     CancelJobs,
     ReprioritizeJobs,
     RetryJobs,
     StartIndices,
-    StartLoose,
+    StartUnpacked,
 )
 from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Dependencies, PredecessorEnded
 from mulligan.engine.job.envelope import ArrayProgress, Envelope
@@ -28,16 +28,16 @@ from mulligan.engine.job.payloads import MOST_CARRIED_BYTES
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import json_bytes, stored_moment
-from mulligan.engine.pool.messages import PackAdvice
+from mulligan.engine.pool.messages import PackEstimate
 
 _AUDIT_INTERVAL = 300.0
-_SCOUTING_SECONDS = 3.0
+_SAMPLING_SECONDS = 3.0
 _JOBS_A_BATCH = 1_000
 
 
 class _WaitingFor(Enum):
     PREDECESSORS = auto()
-    SCOUTS = auto()
+    SAMPLE_JOBS = auto()
     MEMBERS = auto()
 
 
@@ -101,8 +101,8 @@ class ArrayMachine:
         """Count jobs that closed without a report as terminated, since a job reports before it closes."""
         self._indices.count_terminated(jobs)
 
-    def handle_advice(self, advice: PackAdvice) -> None:
-        self._indices.advise(advice)
+    def handle_estimate(self, estimate: PackEstimate) -> None:
+        self._indices.estimate_packs(estimate)
 
     def handle_retry(self, request: RetryIndices) -> None:
         self._indices.record = self.record.but(retried_by=request.by or self.record.retried_by)
@@ -129,8 +129,8 @@ class ArrayMachine:
             self._follow_predecessors()
 
     def handle_timeout(self) -> None:
-        if self._waiting_for is _WaitingFor.SCOUTS:
-            self._indices.allow_more_scouts()
+        if self._waiting_for is _WaitingFor.SAMPLE_JOBS:
+            self._indices.allow_more_sample_jobs()
         elif self._waiting_for is _WaitingFor.MEMBERS:
             self._batches += map(AuditJobs, self._members_in_batches())
             self._audit_at = None
@@ -207,20 +207,20 @@ class ArrayMachine:
                 overrides=overrides,
                 by=self.record.retried_by,
             )
-        if indices.can_start_loose:
-            return StartLoose(
-                envelope=member_envelope(self._envelope, self.record, now), loose=indices.take_loose()
+        if indices.can_start_unpacked:
+            return StartUnpacked(
+                envelope=member_envelope(self._envelope, self.record, now), unpacked=indices.take_unpacked()
             )
-        if indices.wants_advice:
-            return AskForAdvice(self._envelope.but(array_progress=None))
+        if indices.wants_estimate:
+            return AskForEstimate(self._envelope.but(array_progress=None))
         singles, packs = indices.take_new()
         return StartIndices(
             envelope=member_envelope(self._envelope, self.record, now), indices=singles, packs=packs
         )
 
     def _wait_for_members(self, now: float) -> Wait:
-        if self._indices.is_scouting:
-            return self._wait(_WaitingFor.SCOUTS, now + _SCOUTING_SECONDS)
+        if self._indices.is_sampling:
+            return self._wait(_WaitingFor.SAMPLE_JOBS, now + _SAMPLING_SECONDS)
         self._audit_at = self._audit_at or now + _AUDIT_INTERVAL
         return self._wait(_WaitingFor.MEMBERS, self._audit_at)
 
@@ -232,7 +232,7 @@ class ArrayMachine:
     def _can_start(self) -> bool:
         indices = self._indices
         is_held = self._is_cancelled or self.is_awaiting
-        return not is_held and (indices.can_retry or indices.can_start_loose or indices.can_start_new)
+        return not is_held and (indices.can_retry or indices.can_start_unpacked or indices.can_start_new)
 
     @property
     def _must_cancel(self) -> bool:

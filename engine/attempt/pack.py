@@ -5,8 +5,8 @@ from typing import Literal
 
 from mulligan.engine.attempt.messages import Outcome, Pack
 from mulligan.engine.model import Model, json_bytes
-from mulligan.engine.pool.messages import Grant, PackAdvice
-from mulligan.engine.scheduling.bookings import Seat
+from mulligan.engine.pool.messages import Grant, PackEstimate
+from mulligan.engine.scheduling.bookings import Placement
 from mulligan.engine.scheduling.elastic import ElasticTerms
 from mulligan.engine.spec.node import Runtime
 
@@ -33,7 +33,7 @@ class PackedRun(Model):
         return Grant(
             job=job,
             attempt=1,
-            seats=(Seat(self.node),),
+            placements=(Placement(self.node),),
             agents=(),
             first_address="",
             runtime=self.runtime,
@@ -54,16 +54,16 @@ def was_misjudged(pack: int | Literal["auto"] | None, *, seconds: float, indices
     return pack == "auto" and seconds > min(indices * LONGEST_PACKED_JOB_SECONDS, 2 * LONGEST_PACK_SECONDS)
 
 
-def auto_size(advice: PackAdvice, first: int, left: int) -> int:
+def auto_size(estimate: PackEstimate, first: int, left: int) -> int:
     """Choose a pack's size: half a slot's share of what is left, so that the slots finish together.
 
     Packs thus shrink. A size is a power of two that divides `first`, so an index's pack can be found from the
     index alone.
     """
-    if advice.seconds is None or advice.seconds > LONGEST_PACKED_JOB_SECONDS:
+    if estimate.seconds is None or estimate.seconds > LONGEST_PACKED_JOB_SECONDS:
         return 1
-    seconds = max(advice.seconds, _SHORTEST_JOB)
-    share = left / (2 * max(advice.slots, 1))
+    seconds = max(estimate.seconds, _SHORTEST_JOB)
+    share = left / (2 * max(estimate.slots, 1))
     wanted = min(max(share, _SHORTEST_PACK_SECONDS / seconds), LONGEST_PACK_SECONDS / seconds, _LARGEST_AUTO)
     size = 1
     while size * 2 <= wanted and first % (size * 2) == 0:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.attempt.short_node import ElasticUse
-from mulligan.engine.pool.messages import UseMark
+from mulligan.engine.pool.messages import PeakReport
 
 # A booking is a tenth above the peak, so one that lags by a sixteenth still holds it.
 _PARTS_THAT_MATTER = 16
@@ -14,7 +14,7 @@ class UseReports:
     def __init__(self) -> None:
         self._told: dict[AttemptId, int] = {}
 
-    def due(self, uses: Sequence[ElasticUse], *, tell_all: bool = False) -> list[UseMark]:
+    def due(self, uses: Sequence[ElasticUse], *, tell_all: bool = False) -> list[PeakReport]:
         """Return the changes to report, and count them as told. A rise is due at once; a fall waits."""
         self._told = {each.id: self._told.get(each.id, each.terms.booking) for each in uses}
         changes = {each.id: _booking(each) - self._told[each.id] for each in uses}
@@ -24,7 +24,7 @@ class UseReports:
         told = uses if tell_all else changed
         self._told |= {each.id: _booking(each) for each in told}
         return [
-            UseMark(
+            PeakReport(
                 job=each.id.job,
                 attempt=each.id.number,
                 rank=each.id.rank,

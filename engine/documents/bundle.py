@@ -72,7 +72,7 @@ def _unlinked(job: JobSpec) -> JobSpec:
 class Bundle:
     """All that one command was given. One error anywhere spoils the whole.
 
-    While it has errors, its jobs and documents may be stand-ins, which serve only to find more.
+    While it has errors, its jobs and documents may be placeholders, which serve only to find more.
     """
 
     jobs: list[tuple[JobSpec, Origin]] = field(default_factory=list)

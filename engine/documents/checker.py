@@ -62,7 +62,7 @@ class Checker:
         self.partly_read_files: set[str] = set()
 
     def validate(self, model: type[S], fields: object, origin: Origin) -> S | None:
-        """Validate the fields, and note each error. After an error, return a stand-in if one can be made."""
+        """Validate the fields, and note each error. After an error, return a placeholder if possible."""
         # A file's text was checked as it was parsed.
         if not origin.file and (problems := list(non_text_in(fields))):
             self.give_up(origin, *problems)

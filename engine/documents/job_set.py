@@ -25,7 +25,7 @@ def read_job_set(tree: Table, origin: Origin, checker: Checker) -> list[tuple[Jo
             gangs.setdefault(str(gang[armada.GANG_ID]), []).append((job, place, gang.get(armada.GANG_SIZE)))
         elif job:
             jobs.append((job, place))
-    # Stand-ins may differ where the jobs as written do not.
+    # Placeholders may differ where the jobs as written do not.
     are_comparable = not checker.errors
     for name, members in gangs.items():
         if origin.file not in checker.partly_read_files:

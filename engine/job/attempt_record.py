@@ -17,10 +17,12 @@ _MOST_MESSAGE_CHARACTERS = 8_000
 def with_new_attempt(
     record: JobRecord, grant: Grant, params: AttemptParams, memory_reason: str | None, now: float
 ) -> JobRecord:
-    replicas = tuple(Replica(rank=rank, node=seat.node) for rank, seat in enumerate(grant.seats))
+    replicas = tuple(
+        Replica(rank=rank, node=placement.node) for rank, placement in enumerate(grant.placements)
+    )
     attempt = Attempt(
         number=grant.attempt,
-        node=grant.seats[0].node,
+        node=grant.placements[0].node,
         memory_bytes=grant.elastic.request if grant.elastic else grant.memory,
         runtime=grant.runtime,
         memory_limit_bytes=grant.elastic.limit if grant.elastic else None,
@@ -30,7 +32,7 @@ def with_new_attempt(
         time_limit_seconds=params.time_limit,
         started_at=moment(now),
         replicas=replicas if len(replicas) > 1 else None,
-        gpu_ids=grant.seats[0].gpus or None,
+        gpu_ids=grant.placements[0].gpus or None,
         preempted=grant.preempted or None,
     )
     attempts = [*record.attempts, attempt]

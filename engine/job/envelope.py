@@ -37,7 +37,7 @@ class Progress(Model):
     awaited: tuple[str, ...] = ()
 
 
-class Loose(Model):
+class UnpackedIndices(Model):
     """Indices that have left a pack, and are yet to become jobs."""
 
     pack: int
@@ -58,7 +58,7 @@ class ArrayProgress(Model):
     makes_jobs: bool = True
     # The size of each unfinished pack, by its first index.
     packs: dict[int, int] = Field(default_factory=dict)
-    loose: tuple[Loose, ...] = ()
+    unpacked: Annotated[tuple[UnpackedIndices, ...], Field(alias="loose")] = ()
     awaited: tuple[str, ...] = ()
 
 

@@ -8,7 +8,7 @@ from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.scheduling.shape import Shape, Sizing
 from mulligan.engine.spec.job import SECRET_LABEL, JobSpec
 from mulligan.engine.spec.matrix import params_of
-from mulligan.engine.spec.pod_powers import powers_of
+from mulligan.engine.spec.pod_privileges import privileges_of
 
 
 def first_params(spec: JobSpec) -> AttemptParams:
@@ -20,7 +20,9 @@ def first_params(spec: JobSpec) -> AttemptParams:
         needs_containers=spec.image is not None,
         needs_store=spec.store is not None,
         namespace=spec.namespace if spec.image else None,
-        powers=tuple(sorted({power.value for power, _ in powers_of(spec.pod or {}, spec.annotations)})),
+        privileges=tuple(
+            sorted({privilege.value for privilege, _ in privileges_of(spec.pod or {}, spec.annotations)})
+        ),
     )
     return AttemptParams(shape=shape, time_limit=spec.time_limit, start_window=spec.start_window.first)
 

@@ -11,9 +11,9 @@ from mulligan.engine.retry.failure import Ending
 
 @dataclass(frozen=True)
 class Post:
-    """Send the pool a statement."""
+    """Send the pool an update."""
 
-    statement: Ask | Running | Failed | Idle
+    update: Ask | Running | Failed | Idle
     # The shell may wait a moment for the grant, and hand it straight back.
     awaits_grant: bool = False
 

@@ -41,7 +41,7 @@ class LiveAttempt:
 
     @property
     def has_ended(self) -> bool:
-        return len(self.outcomes) == len(self.grant.seats)
+        return len(self.outcomes) == len(self.grant.placements)
 
     def start(self, envelope: Envelope, record: JobRecord, pack: Pack | None) -> StartAttempt:
         grant = self.grant
@@ -56,18 +56,18 @@ class LiveAttempt:
                 caller=envelope.caller,
                 signature=envelope.signature,
                 pack=pack,
-                node=seat.node,
+                node=placement.node,
                 agent=agent,
                 resources=self.resources | ({MEMORY: grant.elastic.request} if grant.elastic else {}),
                 elastic=grant.elastic,
                 start_window=self.params.start_window,
-                gpus=seat.gpus,
+                gpus=placement.gpus,
                 first_address=grant.first_address,
                 time_limit=self.params.time_limit,
                 config_version=grant.config_version,
                 node_lost_after=grant.node_lost_after,
             )
-            for rank, (seat, agent) in enumerate(zip(grant.seats, grant.agents, strict=True))
+            for rank, (placement, agent) in enumerate(zip(grant.placements, grant.agents, strict=True))
         ]
         return StartAttempt(self.requests)
 

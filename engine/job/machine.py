@@ -51,7 +51,7 @@ from mulligan.engine.scheduling.shape import Sizing
 
 UNSCHEDULABLE = "unschedulable"
 _AFTER_FULL_POOL = BackoffCurve(initial_delay=30, max_delay=600, jitter=0.5)
-# A waiting job repeats its statement, in case a new pool's resync missed it.
+# A waiting job repeats its update, in case a new pool's resync missed it.
 _REMINDERS = BackoffCurve(initial_delay=900, max_delay=7200, jitter=0.3)
 
 
@@ -145,10 +145,10 @@ class JobMachine:
             if running.must_stop:
                 return running.stop()
         if self._must_post:
-            statement = self._statement(now)
+            update = self._update(now)
             # A job that is always handed its grant would never wait, and so never continue as new.
             is_new_ask = self.phase is Phase.ASKING and self._reminders == 1
-            return Post(statement, awaits_grant=is_new_ask and not history_is_long)
+            return Post(update, awaits_grant=is_new_ask and not history_is_long)
         if self.phase is Phase.ENDED:
             return self._step_after_end()
         if history_is_long and self.phase in (Phase.AWAITING, Phase.ASKING):
@@ -199,8 +199,8 @@ class JobMachine:
             self.dependencies.handle(ended)
             self._follow_predecessors()
 
-    def handle_restate(self) -> None:
-        """Send the job's statement again, to a pool that has lost its state."""
+    def handle_resend(self) -> None:
+        """Send the job's update again, to a pool that has lost its state."""
         self._must_post |= self.phase in (Phase.ASKING, Phase.RUNNING, Phase.PLANNING)
 
     def handle_cancel(self, by: str | None = None) -> None:
@@ -262,8 +262,8 @@ class JobMachine:
         self._has_reported_to_array = False
         return Finish()
 
-    def _statement(self, now: float) -> Ask | Running | Failed | Idle:
-        """Build the next statement. Its sequence follows the clock, so it grows even if an id is reused."""
+    def _update(self, now: float) -> Ask | Running | Failed | Idle:
+        """Build the next update. Its sequence follows the clock, so it grows even if an id is reused."""
         self._must_post = False
         self._sequence = max(self._sequence + 1, int(now * 1000))
         record, report, self._report = self.record, self._report, None
@@ -298,7 +298,7 @@ class JobMachine:
                 queue=record.queue,
                 job_set=record.job_set_id,
                 resources=running.resources,
-                seats=running.grant.seats,
+                placements=running.grant.placements,
                 elastic=running.grant.elastic,
                 priority=record.priority,
                 preemptible=self._retries.preemptible(record),
@@ -362,7 +362,7 @@ class JobMachine:
 
     def _end_attempt(self, attempt: LiveAttempt, now: float) -> None:
         rank = deciding_rank(attempt.outcomes)
-        outcome, node = attempt.outcomes[rank], attempt.grant.seats[rank].node
+        outcome, node = attempt.outcomes[rank], attempt.grant.placements[rank].node
         memory, elastic = attempt.grant.memory, attempt.grant.elastic
         ended = with_outcomes(self.record.attempts[-1], attempt.outcomes, rank, node)
         self._amend(with_stop_notice(with_mean_booking(ended, elastic), attempt.stop_notice))

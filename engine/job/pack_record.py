@@ -1,5 +1,9 @@
 """A pack's record, and what a job or a pack tells its array as it ends."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from mulligan.engine.attempt.messages import without_result
 from mulligan.engine.attempt.pack import PackedRun
 from mulligan.engine.job.record import JobRecord
@@ -12,7 +16,7 @@ from mulligan.engine.retry.plan import Decision
 class PackEnded(Model):
     succeeded: int
     # The indices that go on as ordinary jobs. Any other that did not succeed was cancelled.
-    loose: tuple[int, ...]
+    unpacked: Annotated[tuple[int, ...], Field(alias="loose")]
 
 
 class PackRecord(JobRecord):
@@ -30,7 +34,7 @@ class PackRecord(JobRecord):
             return PackedRun(node=last.node, runtime=last.runtime, memory=last.memory_bytes, outcome=lost)
         return None
 
-    def is_loose(self, index: int) -> bool:
+    def is_unpacked(self, index: int) -> bool:
         run = self.run_of(index)
         return run.outcome.failure is not None if run else self.state is not State.CANCELLED
 
@@ -38,7 +42,7 @@ class PackRecord(JobRecord):
     def ended(self) -> PackEnded:
         return PackEnded(
             succeeded=sum(run.outcome.succeeded for run in self.runs),
-            loose=tuple(filter(self.is_loose, range(self.first, self.first + self.count))),
+            unpacked=tuple(filter(self.is_unpacked, range(self.first, self.first + self.count))),
         )
 
 

@@ -18,7 +18,7 @@ def details(pool: PoolMachine) -> str:
         f"on {count(nodes, 'node')}. {count(pool.rounds.number, 'round')} so far.",
         section("Queues", list(map(_queue, first_queues)), len(scheduler.queues.branches)),
         section("Nodes", list(map(_node, first_nodes)), nodes),
-        section("Input that was set aside", list(map(sentence, pool.set_aside.values()))),
+        section("Input that was set aside", list(map(sentence, pool.rejected.values()))),
     )
 
 

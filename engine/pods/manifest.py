@@ -63,7 +63,7 @@ class SecretKey(Model):
     key: str
 
 
-class Site(Model):
+class PodTarget(Model):
     """Where a pod goes, and what it is given there."""
 
     node: str
@@ -94,7 +94,7 @@ def is_earlier_attempt(pod: Json, attempt: AttemptId) -> bool:
     )
 
 
-def manifest(request: AttemptRequest, site: Site) -> Json:
+def manifest(request: AttemptRequest, target: PodTarget) -> Json:
     pod: Json = deepcopy(request.spec.pod or {"containers": [{"resources": _exactly(request.resources)}]})
     main = pod["containers"][0]
     _fill_in(main, request.spec.but(command=command_of(request)))
@@ -111,17 +111,17 @@ def manifest(request: AttemptRequest, site: Site) -> Json:
     ]
     pod["initContainers"] = [*pod.get("initContainers", ()), *steps]
     for container in containers_of(pod):
-        _equip(container, request, site)
-    claim = {"persistentVolumeClaim": {"claimName": site.checkpoint_claim}}
+        _equip(container, request, target)
+    claim = {"persistentVolumeClaim": {"claimName": target.checkpoint_claim}}
     pod["volumes"] = [
         *pod.get("volumes", ()),
-        {"name": _CHECKPOINTS, **(claim if site.checkpoint_claim else {"emptyDir": {}})},
+        {"name": _CHECKPOINTS, **(claim if target.checkpoint_claim else {"emptyDir": {}})},
     ]
     scripts = _mount_scripts(pod, [main, *steps], request.spec)
     pod.setdefault(
         "automountServiceAccountToken", bool(pod.keys() & {"serviceAccount", "serviceAccountName"})
     )
-    _bind(pod, site.node)
+    _bind(pod, target.node)
     pod |= {
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": math.ceil(request.spec.grace_period),
@@ -138,14 +138,14 @@ def manifest(request: AttemptRequest, site: Site) -> Json:
         # The agent keeps the time limit. Kubernetes counts the start as well, so this only backs it up.
         starts = request.start_window * (len(pod["initContainers"]) + 1)
         pod["activeDeadlineSeconds"] = min(math.ceil(request.time_limit + starts), _LONGEST_DEADLINE)
-    if request.spec.store and site.store_access:
-        add_sidecar(pod, request, site.store_access)
+    if request.spec.store and target.store_access:
+        add_sidecar(pod, request, target.store_access)
     as_label = request.id.job if is_label_value(request.id.job) else job_key(request.id)
     metadata = {
         "name": pod_name(request.id),
-        "namespace": site.namespace,
+        "namespace": target.namespace,
         "labels": _with_job_id(request.spec.labels, as_label)
-        | site.labels
+        | target.labels
         | {
             "app.kubernetes.io/managed-by": "mulligan",
             JOB_LABEL: job_key(request.id),
@@ -153,7 +153,7 @@ def manifest(request: AttemptRequest, site: Site) -> Json:
         },
         "annotations": _KEEP_FROM_AUTOSCALERS
         | _with_job_id(request.spec.annotations, request.id.job)
-        | {"mulligan/job-id": request.id.job, NODE_ANNOTATION: site.node}
+        | {"mulligan/job-id": request.id.job, NODE_ANNOTATION: target.node}
         | scripts,
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}
@@ -253,7 +253,7 @@ def _resize(pod: Json, memory: dict[str, int]) -> None:
             } | ({SCRATCH: scratch} if scratch else {})
 
 
-def _equip(container: Json, request: AttemptRequest, site: Site) -> None:
+def _equip(container: Json, request: AttemptRequest, target: PodTarget) -> None:
     container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     result_file = container.get("terminationMessagePath", _TERMINATION_LOG)
     own = {each.get("name") for each in container.get("env", ())}
@@ -262,14 +262,14 @@ def _equip(container: Json, request: AttemptRequest, site: Site) -> None:
     ours: dict[str, Json] = {name: {"value": _literal(value)} for name, value in values.items()}
     if not request.id.rank:
         ours[_LEADER] = {"valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
-    ours |= {name: {"valueFrom": {"secretKeyRef": key.model_dump()}} for name, key in site.secrets.items()}
+    ours |= {name: {"valueFrom": {"secretKeyRef": key.model_dump()}} for name, key in target.secrets.items()}
     # Ours come first, so that a pod's own variables can be made from them.
     container["env"] = [
         *({"name": name, **source} for name, source in ours.items()),
         *(each for each in container.get("env", ()) if each.get("name") not in ours),
     ]
     mount = {"name": _CHECKPOINTS, "mountPath": _CHECKPOINT_DIR}
-    if site.checkpoint_claim:
+    if target.checkpoint_claim:
         mount["subPath"] = job_key(request.id)
     container["volumeMounts"] = [*container.get("volumeMounts", ()), mount]
 

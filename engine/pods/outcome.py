@@ -138,7 +138,7 @@ def trouble_of(pod: Json) -> str:
     return " ".join(dict.fromkeys(filter(None, said)))
 
 
-def _culprit(failed: Exit, containers: list[Json]) -> str:
+def _poison(failed: Exit, containers: list[Json]) -> str:
     [container] = (each for each in containers if each["name"] == failed.container)
     limit = failed.condition and table(container, "resources", "limits").get(MEMORY)
     return f"That was in container {failed.container}" + (f", whose own limit is {limit}." if limit else ".")
@@ -152,10 +152,10 @@ def pod_outcome_of(pod: Json, ending: Ending, message: str | None = None) -> Pod
     ends = list(
         filter(None, (_seconds(_state(pod, each, "terminated").get("finishedAt")) for each in containers))
     )
-    culprit = _culprit(exits[0], containers) if exits and len(containers) > 1 else None
+    poison = _poison(exits[0], containers) if exits and len(containers) > 1 else None
     return PodOutcome(
         ending=ending,
-        message=(message or error)[:_MOST_MESSAGE] or culprit,
+        message=(message or error)[:_MOST_MESSAGE] or poison,
         evidence=PodEvidence(exits=tuple(exits), error=error),
         exit_code=exits[0].code if exits else main.get("exitCode"),
         started_at=moment(min(starts)) if starts else None,

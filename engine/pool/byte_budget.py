@@ -11,8 +11,8 @@ from mulligan.engine.spec.quantities import GPU
 
 MOST_JOB_BYTES = 16 << 20
 # The numbers in a job's rows.
-_JOB_BYTES, _SEAT_BYTES, _GPU_BYTES = 110, 8, 4
-_TERMS_BYTES, _MARK_BYTES = 130, 80
+_JOB_BYTES, _PLACEMENT_BYTES, _GPU_BYTES = 110, 8, 4
+_TERMS_BYTES, _REPORT_BYTES = 130, 80
 
 
 class ByteBudget:
@@ -29,7 +29,7 @@ class ByteBudget:
         return self.used > MOST_JOB_BYTES
 
     def count_waiter(self, job: str, shape: Shape, names: Iterable[str]) -> None:
-        """Count a waiting job with room for its seats, since it cannot be turned away once it runs."""
+        """Count a waiting job with room for its placements, since it cannot be turned away once it runs."""
         shared = shape.model_dump_json(), *names
         self._count(
             job, shape.replicas, shape.resources.get(GPU, 0), shared, is_elastic=bool(shape.elasticity)
@@ -40,7 +40,7 @@ class ByteBudget:
         shared = booking.queue, booking.job_set, resources_but_memory(booking), asked, *booking.preempted
         self._count(
             booking.job,
-            len(booking.seats),
+            len(booking.placements),
             booking.resources.get(GPU, 0),
             shared,
             is_elastic=bool(booking.elastic),
@@ -56,11 +56,15 @@ class ByteBudget:
             else:
                 self.used -= json_bytes(text)
 
-    def _count(self, job: str, seats: int, gpus: int, shared: Iterable[str], *, is_elastic: bool) -> None:
+    def _count(
+        self, job: str, placements: int, gpus: int, shared: Iterable[str], *, is_elastic: bool
+    ) -> None:
         self.release(job)
-        own = json_bytes(job) + _JOB_BYTES + seats * (_SEAT_BYTES + min(gpus, MOST_GPUS) * _GPU_BYTES)
+        own = (
+            json_bytes(job) + _JOB_BYTES + placements * (_PLACEMENT_BYTES + min(gpus, MOST_GPUS) * _GPU_BYTES)
+        )
         if is_elastic:
-            own += _TERMS_BYTES + seats * (json_bytes(job) + _MARK_BYTES)
+            own += _TERMS_BYTES + placements * (json_bytes(job) + _REPORT_BYTES)
         self._jobs[job] = own, tuple(map(self._share, shared))
         self.used += own
 

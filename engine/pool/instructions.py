@@ -17,7 +17,7 @@ class PoolInstructions:
     # Jobs to look up, in case they were terminated and so never reported.
     audit: list[str] = field(default_factory=list)
     # Jobs to ask for their state again.
-    restate: list[str] = field(default_factory=list)
+    resend: list[str] = field(default_factory=list)
     # Nodes whose sessions to end, each with the reason.
     refuse_nodes: dict[str, str] = field(default_factory=dict)
     # A resync to start, unless it is running already.

@@ -6,7 +6,7 @@ from mulligan.engine import names
 from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import NO_INDEX, Template
-from mulligan.engine.pool.messages import Ask, ClearCooldown, PackAdvice
+from mulligan.engine.pool.messages import Ask, ClearCooldown, PackEstimate
 from mulligan.engine.retry.evaluation import growth_limit
 from mulligan.engine.retry.mutations import memory_ceiling
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan
@@ -97,10 +97,10 @@ class Learner:
             return reason
         return None if size == asked.memory else f"It was first booked at {describe_memory(size)}. {reason}"
 
-    def advice(self, query: FitQuery, name: str) -> PackAdvice:
+    def estimate(self, query: FitQuery, name: str) -> PackEstimate:
         template, shape = self.learned.template(query.queue, name), query.shape
         suitable = (node for node in self._scheduler.fleet.specs if not mismatch(shape, node))
-        return PackAdvice(
+        return PackEstimate(
             seconds=template.mean_seconds if template else None,
             slots=sum(copies(shape.resources, node.resources) for node in suitable),
         )

@@ -17,6 +17,7 @@ from mulligan.engine.pool.messages import (
     Failed,
     Grant,
     Idle,
+    JobUpdate,
     LiftQuarantine,
     MemoryUse,
     Message,
@@ -29,13 +30,12 @@ from mulligan.engine.pool.messages import (
     ResyncRequest,
     Running,
     SleepFirst,
-    Statement,
     fingerprint_of,
 )
 from mulligan.engine.pool.node_registry import NodeRegistry
+from mulligan.engine.pool.peak_reports import PeakReports
 from mulligan.engine.pool.pending import MOST_CANCELLATIONS, AnswerQueue, RoundQueue
-from mulligan.engine.pool.use_marks import UseMarks
-from mulligan.engine.retry.evaluation import Rulebook
+from mulligan.engine.retry.evaluation import RoundConfig
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
 from mulligan.engine.retry.round import RoundInput, RoundResult, plan_now
 from mulligan.engine.scheduling.backlog import BlockedReason, JobSetGroup, ShapeGroup
@@ -70,9 +70,9 @@ class PoolMachine:
         # left.
         self.last_seen: dict[str, tuple[int, int]] = {}
         self.remembered: OrderedDict[str, int] = OrderedDict()
-        self.use_marks = UseMarks(self.scheduler, self.last_seen)
+        self.peak_reports = PeakReports(self.scheduler, self.last_seen)
         # Reasons, by the fingerprint of a message.
-        self.set_aside: dict[str, str] = {}
+        self.rejected: dict[str, str] = {}
         # While it is set, the pool does not know all that runs, and so places nothing.
         self.resync: ResyncRequest | None = None
         self._resync_check_at = 0.0
@@ -101,7 +101,7 @@ class PoolMachine:
     def handle(self, message: Message, now: float) -> None:
         if isinstance(message, Ask) and message.is_awaited:
             self._awaited.append(message.job)
-        if self.set_aside and (reason := self.set_aside.get(fingerprint_of(message))):
+        if self.rejected and (reason := self.rejected.get(fingerprint_of(message))):
             self._refuse(message, reason)
             return
         match message:
@@ -114,8 +114,8 @@ class PoolMachine:
                 if refusal := self.nodes.update(message, now):
                     self._refused_nodes[message.spec.name] = refusal
             case MemoryUse():
-                for mark in message.marks:
-                    self.use_marks.add(mark, may_be_early=bool(self.resync))
+                for report in message.peaks:
+                    self.peak_reports.add(report, may_be_early=bool(self.resync))
             case Drain():
                 if node := self.scheduler.fleet.nodes.get(message.node):
                     for job in node.jobs:
@@ -129,7 +129,7 @@ class PoolMachine:
             case Resynced():
                 if self.resync and self.resync.id == message.resync:
                     self.resync = None
-                    self.use_marks.drop_early()
+                    self.peak_reports.drop_early()
             case _:
                 if message.report:
                     for job, delay in self.learner.handle(message.job, message.report, now):
@@ -149,7 +149,7 @@ class PoolMachine:
         todo.warnings += (f"Refused node {name}: {reason}" for name, reason in todo.refuse_nodes.items())
         todo.deliver = self.answers.next_delivery()
         if not self.is_winding_down:
-            todo.restate = self.answers.next_to_restate()
+            todo.resend = self.answers.next_to_resend()
             todo.deliver_slowly = self.cancellations.next_delivery()
         todo.wake_at = self._resync_check_at if self.resync else self.wake_at(now)
         return todo
@@ -224,7 +224,7 @@ class PoolMachine:
             case Ask():
                 self._admit(message, now)
             case Running():
-                if not booking or booking.seats != message.seats:
+                if not booking or booking.placements != message.placements:
                     self._recover(message, now)
                 else:
                     self.scheduler.reprioritize_running(job, message.priority)
@@ -240,13 +240,13 @@ class PoolMachine:
                 self.gone((job,))
 
     def _recover(self, running: Running, now: float) -> None:
-        elastic = ElasticBooking.new(running.elastic, len(running.seats)) if running.elastic else None
+        elastic = ElasticBooking.new(running.elastic, len(running.placements)) if running.elastic else None
         booking = Booking(
             running.job,
             running.queue,
             running.job_set,
             running.resources,
-            running.seats,
+            running.placements,
             min(running.started_at or now, now),
             None,
             elastic,
@@ -255,7 +255,7 @@ class PoolMachine:
         )
         self.scheduler.recover(booking)
         self.job_bytes.count_booking(booking)
-        self.use_marks.apply_early(running.job)
+        self.peak_reports.apply_early(running.job)
 
     def _refuse(self, message: Message, reason: str) -> None:
         """Fail a job that the pool cannot place or plan, or refuse a node. Drop any other message."""
@@ -269,7 +269,7 @@ class PoolMachine:
             case Failed():
                 plan = final_plan(message.failed, Decision.FAIL_REFUSED, None, reason)
                 self.answers.add(Planned(job=message.job, attempt=message.attempt, plan=plan))
-        if isinstance(message, Statement):
+        if isinstance(message, JobUpdate):
             self._dismiss(message.job)
 
     def _repeat_grant(self, job: str) -> None:
@@ -343,7 +343,7 @@ class PoolMachine:
         for failed in self.rounds.take_orphans(_MOST_PLANNED_ALONE):
             todo.warnings.append(f"The round gave no plan for job {failed.job}. Planning it alone.")
             alone = RoundInput(
-                pool=self.name, rulebook=Rulebook.covering([failed], self.config), failures=(failed,)
+                pool=self.name, round_config=RoundConfig.covering([failed], self.config), failures=(failed,)
             )
             self._send_plan(plan_now(alone, self.scheduler.view()).plans[0], failed, now)
 
@@ -365,11 +365,11 @@ class PoolMachine:
         return min((time for time in times if time is not None), default=None)
 
     def _grant(self, booking: Booking) -> None:
-        nodes = [self.scheduler.fleet.nodes[seat.node] for seat in booking.seats]
+        nodes = [self.scheduler.fleet.nodes[placement.node] for placement in booking.placements]
         grant = Grant(
             job=booking.job,
             attempt=self.last_seen[booking.job][1],
-            seats=booking.seats,
+            placements=booking.placements,
             agents=tuple(node.agent for node in nodes),
             memory=booking.resources[MEMORY],
             memory_reason=self.learner.memory_reason(booking),

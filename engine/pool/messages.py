@@ -14,14 +14,14 @@ from mulligan.engine.learning.unsuccessful_jobs import JobEnded
 from mulligan.engine.model import Model, Moment, without_defaults
 from mulligan.engine.protocol import NODE_IS_BEHIND, PROTOCOL
 from mulligan.engine.retry.plan import FailedAttempt, Plan
-from mulligan.engine.scheduling.bookings import Seat
+from mulligan.engine.scheduling.bookings import Placement
 from mulligan.engine.scheduling.elastic import ElasticTerms
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import NodeSpec, Runtime
 from mulligan.engine.spec.quantities import Amounts
 
-MOST_SET_ASIDE = 200
+MOST_REJECTED = 200
 # What differs between two jobs or two messages that would fail alike.
 _INCIDENTAL: dict[str, Any] = {
     **dict.fromkeys(("job", "sequence", "attempt", "report", "age", "slept", "is_awaited", "agent"), True),
@@ -29,15 +29,15 @@ _INCIDENTAL: dict[str, Any] = {
 }
 
 
-class Statement(Model):
+class JobUpdate(Model):
     job: str
     sequence: int
     attempt: int
-    # The report comes with the first statement after an attempt has ended.
+    # The report comes with the first update after an attempt has ended.
     report: AttemptReport | None = None
 
 
-class Ask(Statement):
+class Ask(JobUpdate):
     kind: Literal["ask"] = "ask"
     queue: str
     job_set: str
@@ -59,25 +59,25 @@ class Ask(Statement):
     preemptible: bool | None = None
 
 
-class Running(Statement):
+class Running(JobUpdate):
     kind: Literal["running"] = "running"
     queue: str
     job_set: str
     resources: Amounts
-    seats: tuple[Seat, ...]
+    placements: Annotated[tuple[Placement, ...], Field(alias="seats")]
     elastic: ElasticTerms | None = None
     priority: float = 0
     preemptible: bool | None = None
     started_at: float | None = None
 
 
-class Failed(Statement):
+class Failed(JobUpdate):
     kind: Literal["failed"] = "failed"
     failed: Annotated[FailedAttempt, Field(alias="case")]
 
 
-class Idle(Statement):
-    """A job's statement that it holds nothing and wants nothing: it has ended, or sleeps its delay."""
+class Idle(JobUpdate):
+    """A job's update that it holds nothing and wants nothing: it has ended, or sleeps its delay."""
 
     kind: Literal["idle"] = "idle"
     ended: JobEnded | None = None
@@ -129,7 +129,7 @@ class NodeUpdate(Model):
     unhealthy: str | None = None
 
 
-class UseMark(Model):
+class PeakReport(Model):
     """How far an elastic replica has come. It only rises, so one that repeats or comes late does no harm."""
 
     job: str
@@ -143,7 +143,7 @@ class MemoryUse(Model):
     """A node's report of its elastic attempts' use."""
 
     kind: Literal["memory-use"] = "memory-use"
-    marks: tuple[UseMark, ...]
+    peaks: Annotated[tuple[PeakReport, ...], Field(alias="marks")]
 
 
 class Configured(Model):
@@ -219,11 +219,11 @@ class AnswerToJob(Model):
 
 class Grant(AnswerToJob):
     kind: Literal["grant"] = "grant"
-    seats: tuple[Seat, ...]
-    # The agent behind each seat. Another that takes over its name does not have its processes.
+    placements: Annotated[tuple[Placement, ...], Field(alias="seats")]
+    # The agent behind each placement. Another that takes over its name does not have its processes.
     agents: tuple[str, ...]
     first_address: str
-    # The runtime of the first seat's node.
+    # The runtime of the first placement's node.
     runtime: Runtime | None = None
     memory: int
     memory_reason: str | None = None
@@ -274,7 +274,7 @@ class Receipt(Model):
     has_signalled: bool = False
 
 
-class PackAdvice(Model):
+class PackEstimate(Model):
     """What the pool knows of an array's template, and how many of its jobs the fleet could run at once."""
 
     seconds: float | None

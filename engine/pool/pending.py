@@ -6,7 +6,7 @@ from itertools import islice
 
 from mulligan.engine.model import first_batch
 from mulligan.engine.pool.messages import Answer, Receipt
-from mulligan.engine.retry.evaluation import Rulebook
+from mulligan.engine.retry.evaluation import RoundConfig
 from mulligan.engine.retry.plan import FailedAttempt
 from mulligan.engine.retry.round import RoundInput
 from mulligan.engine.scheduling.fit import FitQuery
@@ -15,7 +15,7 @@ from mulligan.engine.spec.config import Config
 _MOST_ANSWERS = 200
 # Cancellations are sent at the workers' pace, and the pool cannot continue as new meanwhile.
 MOST_CANCELLATIONS = 60
-_MOST_RESTATED = 500
+_MOST_RESENDS = 500
 MOST_FAILURES_A_ROUND = 500
 MOST_UNPLACED = 50
 
@@ -26,7 +26,7 @@ class AnswerQueue:
         # A newer answer to a job replaces an older one that has not gone out.
         self.unsent: OrderedDict[str, Answer] = OrderedDict()
         # Jobs whose answer or failure did not fit in a snapshot. Each is asked for its state again.
-        self.to_restate: dict[str, None] = {}
+        self.to_resend: dict[str, None] = {}
         self._in_flight: list[Answer] = []
         self._is_restating = False
 
@@ -51,16 +51,16 @@ class AnswerQueue:
             if answer.job in receipt.undelivered:
                 self.unsent.setdefault(answer.job, answer)
 
-    def next_to_restate(self) -> list[str]:
+    def next_to_resend(self) -> list[str]:
         if self._is_restating:
             return []
-        jobs = list(islice(self.to_restate, _MOST_RESTATED))
+        jobs = list(islice(self.to_resend, _MOST_RESENDS))
         for job in jobs:
-            del self.to_restate[job]
+            del self.to_resend[job]
         self._is_restating = bool(jobs)
         return jobs
 
-    def restated(self) -> None:
+    def resent(self) -> None:
         self._is_restating = False
 
 
@@ -95,7 +95,7 @@ class RoundQueue:
         self.last_start = now
         self.current = RoundInput(
             pool=pool,
-            rulebook=Rulebook.covering(failures, config),
+            round_config=RoundConfig.covering(failures, config),
             failures=tuple(failures),
             unplaced=tuple(first_batch(unplaced, MOST_UNPLACED)),
         )

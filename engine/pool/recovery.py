@@ -11,23 +11,23 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
+from mulligan.engine.pool.dry_run import DryRun, PoisonMessage
 from mulligan.engine.pool.inbox import messages_in, skip_if_unreadable
 from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.pool.messages import (
-    MOST_SET_ASIDE,
+    MOST_REJECTED,
     ClearCooldown,
     Configured,
     Idle,
+    JobUpdate,
     LiftQuarantine,
     MemoryUse,
     Message,
     NodeUpdate,
-    Statement,
-    UseMark,
+    PeakReport,
     fingerprint_of,
 )
 from mulligan.engine.pool.snapshot import LearnedPiece, lines_in
-from mulligan.engine.pool.trial import Culprit, Trial
 from mulligan.engine.retry.round import RoundInput, RoundResult
 from mulligan.engine.rows import SavedRow
 from mulligan.engine.spec.config import Config
@@ -79,19 +79,21 @@ class Recovery:
             with skip_if_unreadable(f"a {type(what).__name__}", self.errors):
                 self._learn(what, at)
 
-    def set_culprits_aside(self, facts: Iterable[Fact], cpu_time: Callable[[], float]) -> list[Culprit]:
+    def reject_poison_messages(
+        self, facts: Iterable[Fact], cpu_time: Callable[[], float]
+    ) -> list[PoisonMessage]:
         """Find the input that made a run keep failing, and set it aside."""
         found = []
         for config in self._usable_configs():
-            if not (culprit := Trial(Config(), cpu_time).try_alone(Configured(config=config))):
+            if not (poison := DryRun(Config(), cpu_time).try_alone(Configured(config=config))):
                 break
-            found.append(culprit)
-            self._set_aside(culprit)
+            found.append(poison)
+            self._rejected(poison)
         nodes = [each for each in self._nodes.values() if each.state != "gone"]
         messages = [what for _, what in facts if not isinstance(what, FinishedRound)]
-        for culprit in Trial(self._latest_usable_config(), cpu_time).culprits(nodes, messages):
-            found.append(culprit)
-            self._set_aside(culprit)
+        for poison in DryRun(self._latest_usable_config(), cpu_time).poison_messages(nodes, messages):
+            found.append(poison)
+            self._rejected(poison)
         return found
 
     def finish(self, now: float) -> PoolMachine:
@@ -106,8 +108,8 @@ class Recovery:
         match row:
             case ["learned", piece]:
                 self.pool.learned.merge(LearnedPiece.model_validate(piece).learned)
-            case ["use", mark]:
-                self.pool.use_marks.add(UseMark.model_validate(mark), may_be_early=True)
+            case ["use", report]:
+                self.pool.peak_reports.add(PeakReport.model_validate(report), may_be_early=True)
             case ["gone-node", *_]:
                 self.pool.nodes.restore(row)
             case ["progress", _, round_number, *_]:
@@ -117,14 +119,14 @@ class Recovery:
             case ["config", config] if is_of_this_revision:
                 self._add_config(Config.model_validate(config))
             case ["set-aside", fingerprint, reason] if is_of_this_revision:
-                self.pool.set_aside[fingerprint] = reason
+                self.pool.rejected[fingerprint] = reason
             case ["node", fields, _] if is_of_this_revision:
                 self._add_node(NodeUpdate.model_validate(fields), at)
         return []
 
-    def _set_aside(self, culprit: Culprit) -> None:
-        reasons = self.pool.set_aside | {fingerprint_of(culprit.message): culprit.reason}
-        self.pool.set_aside = dict(list(reasons.items())[-MOST_SET_ASIDE:])
+    def _rejected(self, poison: PoisonMessage) -> None:
+        reasons = self.pool.rejected | {fingerprint_of(poison.message): poison.reason}
+        self.pool.rejected = dict(list(reasons.items())[-MOST_REJECTED:])
 
     def _add_config(self, config: Config) -> None:
         """Keep an earlier configuration. A later one was lost in a restore, or will be sent again."""
@@ -134,7 +136,7 @@ class Recovery:
     def _usable_configs(self) -> Iterator[Config]:
         """Yield the configurations that have not been set aside, the latest first."""
         for _, config in sorted(self._configs.items(), reverse=True):
-            if fingerprint_of(Configured(config=config)) not in self.pool.set_aside:
+            if fingerprint_of(Configured(config=config)) not in self.pool.rejected:
                 yield config
 
     def _latest_usable_config(self) -> Config:
@@ -147,13 +149,13 @@ class Recovery:
         if isinstance(what, Idle) and what.ended:
             self.pool.learned.unsuccessful.record(what.job, what.ended, at)
         match what:
-            case Statement(report=report) if report:
+            case JobUpdate(report=report) if report:
                 learner.handle(what.job, report, at)
             case LiftQuarantine() | ClearCooldown():
                 self.pool.handle(what, at)
             case MemoryUse():
-                for mark in what.marks:
-                    self.pool.use_marks.add(mark, may_be_early=True)
+                for peak in what.peaks:
+                    self.pool.peak_reports.add(peak, may_be_early=True)
             case Configured():
                 self._add_config(what.config)
             case NodeUpdate():

@@ -17,7 +17,7 @@ from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.model import Model, json_bytes
 from mulligan.engine.pool.audit import AuditSchedule
 from mulligan.engine.pool.machine import MOST_WAITING, PoolMachine
-from mulligan.engine.pool.messages import Answer, ResyncRequest, UseMark
+from mulligan.engine.pool.messages import Answer, PeakReport, ResyncRequest
 from mulligan.engine.retry.plan import FailedAttempt
 from mulligan.engine.rows import SavedRow, TextTable
 from mulligan.engine.scheduling.saved_state import SchedulerLoader, save_scheduler
@@ -91,15 +91,15 @@ def _rows_of(pool: PoolMachine, texts: TextTable) -> Iterator[SavedRow]:
     if not pool.resync:
         pool.learner.forget_unknown_nodes()
     yield from (["learned", LearnedPiece(learned=piece)] for piece in pool.learned.pieces())
-    yield from (["set-aside", *each] for each in pool.set_aside.items())
+    yield from (["set-aside", *each] for each in pool.rejected.items())
     yield ["progress", pool.resync, pool.rounds.number, pool.rounds.last_start, astuple(pool.audits)]
     yield from pool.nodes.save()
     yield from save_scheduler(pool.scheduler, texts)
     for job in (*pool.scheduler.bookings, *pool.scheduler.backlog.waiters):
         yield ["seen", *pool.last_seen[job], texts.number(pool.learner.coolable.get(job))]
-    yield from (["use", each] for each in pool.use_marks.all())
+    yield from (["use", each] for each in pool.peak_reports.all())
     yield from (["remembered", *each] for each in pool.remembered.items())
-    left_out = dict(pool.answers.to_restate)
+    left_out = dict(pool.answers.to_resend)
     failures = ((each.job, ["failure", each, pool.last_seen[each.job][0]]) for each in pool.rounds.failures)
     yield from _as_many_as_fit(failures, left_out)
     yield from _as_many_as_fit(
@@ -143,8 +143,8 @@ class SnapshotLoader:
                 self._scheduler.restore(row)
             case ["seen", sequence, attempt, template]:
                 self._restore_job(sequence, attempt, None if template is None else self._texts.text(template))
-            case ["use", mark]:
-                pool.use_marks.add(UseMark.model_validate(mark), may_be_early=True)
+            case ["use", report]:
+                pool.peak_reports.add(PeakReport.model_validate(report), may_be_early=True)
             case ["text", text]:
                 self._texts.restore(text)
             case ["node" | "gone-node", *_]:
@@ -154,7 +154,7 @@ class SnapshotLoader:
             case ["learned", piece]:
                 pool.learned.merge(LearnedPiece.model_validate(piece).learned)
             case ["set-aside", fingerprint, reason]:
-                pool.set_aside[fingerprint] = reason
+                pool.rejected[fingerprint] = reason
             case ["progress", resync, round_number, last_round_start, audits]:
                 pool.resync = resync and ResyncRequest.model_validate(resync)
                 pool.rounds.number, pool.rounds.last_start = round_number, last_round_start
@@ -171,7 +171,7 @@ class SnapshotLoader:
             case ["cancellation", fields]:
                 pool.cancellations.add(_ANSWER.validate_python(fields))
             case ["restate", job]:
-                pool.answers.to_restate[job] = None
+                pool.answers.to_resend[job] = None
             case ["unread", inbox]:
                 self.unread.append(inbox)
             case _:

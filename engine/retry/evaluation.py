@@ -14,7 +14,7 @@ from mulligan.engine.spec.inheritance import ResolvedPolicy, chain_of, resolved
 from mulligan.engine.spec.policy import Mutate, RetryPolicy, Rule
 
 
-class Rulebook(Model):
+class RoundConfig(Model):
     """The part of the configuration that some failures need, looked up once for them all."""
 
     global_max_retries: int
@@ -23,7 +23,7 @@ class Rulebook(Model):
     by_queue: dict[str, tuple[str, ...]]
 
     @classmethod
-    def covering(cls, failures: Iterable[FailedAttempt], config: Config) -> "Rulebook":
+    def covering(cls, failures: Iterable[FailedAttempt], config: Config) -> "RoundConfig":
         by_queue: dict[str, tuple[str, ...]] = {}
         named: set[str | None] = set()
         for failed in failures:
@@ -53,8 +53,8 @@ class Evaluation(NamedTuple):
     avoid_same_node: bool | Literal["prefer"] = False
 
 
-def evaluate(failed: FailedAttempt, rulebook: Rulebook) -> Evaluation:
-    policy, position = first_match(failed.failure, rulebook.policies_for(failed))
+def evaluate(failed: FailedAttempt, round_config: RoundConfig) -> Evaluation:
+    policy, position = first_match(failed.failure, round_config.policies_for(failed))
     rule, rule_id = None if position is None else policy.rules[position], f"{policy.name}#{position}"
     counts = failed.counts
     mutate = rule.mutate if rule and rule.mutate and not _node_was_lost(failed.failure) else Mutate()
@@ -65,9 +65,9 @@ def evaluate(failed: FailedAttempt, rulebook: Rulebook) -> Evaluation:
 
     if failed.fail_fast:
         return fail(Decision.FAIL_FAST, "The job has failFast set.")
-    if counts.retries >= rulebook.global_max_retries:
+    if counts.retries >= round_config.global_max_retries:
         return fail(
-            Decision.FAIL_GLOBAL_LIMIT, f"The pool's globalMaxRetries is {rulebook.global_max_retries}."
+            Decision.FAIL_GLOBAL_LIMIT, f"The pool's globalMaxRetries is {round_config.global_max_retries}."
         )
     if rule and rule.action == "Fail":
         return fail(Decision.FAIL_RULE, f"A rule of policy {policy.name} says not to retry this.")
@@ -81,7 +81,7 @@ def evaluate(failed: FailedAttempt, rulebook: Rulebook) -> Evaluation:
         return fail(Decision.FAIL_RULE_LIMIT, f"The matching rule has a retryLimit of {rule.retry_limit}.")
     if mutation.exhausted:
         return fail(Decision.FAIL_MUTATION_LIMIT, mutation.exhausted)
-    left = [min(rulebook.global_max_retries, policy.retry_limit) - counts.retries]
+    left = [min(round_config.global_max_retries, policy.retry_limit) - counts.retries]
     if rule and rule.retry_limit is not None:
         left.append(rule.retry_limit - counts.by_rule.get(rule_id, 0))
     return Evaluation(

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mulligan.engine.model import Model, Number
-from mulligan.engine.retry.evaluation import Evaluation, Rulebook, evaluate
+from mulligan.engine.retry.evaluation import Evaluation, RoundConfig, evaluate
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
 from mulligan.engine.retry.probe import Probe
 from mulligan.engine.scheduling.fit import FitQuery, FitResult, FleetView, check_fit
@@ -20,7 +20,7 @@ Gate = Literal["memory", "nodes", "unplaced"]
 class RoundInput(Model):
     format: Literal[1] = 1
     pool: str
-    rulebook: Rulebook
+    round_config: Annotated[RoundConfig, Field(alias="rulebook")]
     failures: Annotated[tuple[FailedAttempt, ...], Field(alias="cases")] = ()
     unplaced: tuple[FitQuery, ...] = ()
 
@@ -68,7 +68,7 @@ class Round:
 
     def probes(self) -> Iterator[tuple[Gate, Probe]]:
         for job, failed in self._failures.items():
-            self._evaluations[job] = evaluate(failed, self._work.rulebook)
+            self._evaluations[job] = evaluate(failed, self._work.round_config)
             self._plans[job] = self._evaluations[job].plan
 
         grown = {job: self._query(job) for job in self._retries() if self._has_grown(job)}

@@ -8,7 +8,7 @@ from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.quantities import MEMORY, Amounts
 
 
-class Seat(NamedTuple):
+class Placement(NamedTuple):
     """Where one replica runs."""
 
     node: str
@@ -19,9 +19,9 @@ class Booking(NamedTuple):
     job: str
     queue: str
     job_set: str
-    # The resources of each seat, as it was granted.
+    # The resources of each placement, as it was granted.
     resources: Amounts
-    seats: tuple[Seat, ...]
+    placements: tuple[Placement, ...]
     since: float
     # Kept only if the memory was learned.
     asked: Shape | None = None
@@ -39,7 +39,7 @@ class Booking(NamedTuple):
     def resources_on(self, node: str | None) -> Amounts:
         """Return what the job holds on one node, or with None on all its nodes."""
         total: Amounts = {}
-        for rank, seat in enumerate(self.seats):
-            if node in (None, seat.node):
+        for rank, placement in enumerate(self.placements):
+            if node in (None, placement.node):
                 add_to(total, self.resources_of(rank))
         return total

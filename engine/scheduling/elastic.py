@@ -46,7 +46,7 @@ class ElasticTerms(Model):
         return round(before * unsettled + after * (1 - unsettled))
 
 
-class SeatUse(NamedTuple):
+class PlacementUse(NamedTuple):
     """What a node has reported of one replica. Neither field ever goes back."""
 
     peak: int = 0
@@ -57,22 +57,22 @@ class ElasticBooking(NamedTuple):
     terms: ElasticTerms
     # The first booking, or a smaller size that was learned since.
     until_settled: int
-    seats: tuple[SeatUse, ...]
+    placements: tuple[PlacementUse, ...]
 
     @classmethod
     def new(cls, terms: ElasticTerms, replicas: int) -> "ElasticBooking":
-        return cls(terms, terms.booking, (SeatUse(),) * replicas)
+        return cls(terms, terms.booking, (PlacementUse(),) * replicas)
 
     def memory_of(self, rank: int) -> int:
-        peak, is_settled = self.seats[rank]
+        peak, is_settled = self.placements[rank]
         if not (peak or is_settled):
             return self.until_settled
         return self.terms.booking_for(peak, is_settled=is_settled, until_settled=self.until_settled)
 
-    def with_use(self, rank: int, use: SeatUse) -> "ElasticBooking":
-        known = self.seats[rank]
-        merged = SeatUse(max(known.peak, use.peak), known.is_settled or use.is_settled)
-        return self._replace(seats=(*self.seats[:rank], merged, *self.seats[rank + 1 :]))
+    def with_use(self, rank: int, use: PlacementUse) -> "ElasticBooking":
+        known = self.placements[rank]
+        merged = PlacementUse(max(known.peak, use.peak), known.is_settled or use.is_settled)
+        return self._replace(placements=(*self.placements[:rank], merged, *self.placements[rank + 1 :]))
 
 
 def target_for(peak: int) -> int:

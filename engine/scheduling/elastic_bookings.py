@@ -6,7 +6,7 @@ from typing import Self
 from mulligan.engine.model import Model
 from mulligan.engine.scheduling.backlog import ShapeGroup
 from mulligan.engine.scheduling.bookings import Booking
-from mulligan.engine.scheduling.elastic import ElasticBooking, ElasticTerms, SeatUse
+from mulligan.engine.scheduling.elastic import ElasticBooking, ElasticTerms, PlacementUse
 from mulligan.engine.scheduling.feasibility import Sizer
 from mulligan.engine.scheduling.node_set import Node, NodeSet
 from mulligan.engine.scheduling.queues import QueueTree
@@ -26,11 +26,11 @@ class ElasticTotals(Model):
     def plus(self, booking: Booking, times: int = 1, node: str | None = None) -> Self:
         if not (elastic := booking.elastic):
             return self
-        ranks = [rank for rank, seat in enumerate(booking.seats) if node in (None, seat.node)]
+        ranks = [rank for rank, placement in enumerate(booking.placements) if node in (None, placement.node)]
         return self.but(
             replicas=self.replicas + times * len(ranks),
             booked_bytes=self.booked_bytes + times * sum(map(elastic.memory_of, ranks)),
-            used_bytes=self.used_bytes + times * sum(elastic.seats[rank].peak for rank in ranks),
+            used_bytes=self.used_bytes + times * sum(elastic.placements[rank].peak for rank in ranks),
             limit_bytes=self.limit_bytes + times * len(ranks) * elastic.terms.limit,
         )
 
@@ -62,13 +62,13 @@ class ElasticBookings:
         """Count a booking that has just been made (+1), or is about to go (-1)."""
         if not booking.elastic:
             return
-        for seat in booking.seats:
-            self._fleet.count_elastic(self._fleet.nodes[seat.node], times)
+        for placement in booking.placements:
+            self._fleet.count_elastic(self._fleet.nodes[placement.node], times)
         self._tally(booking, times)
 
-    def note_use(self, job: str, rank: int, use: SeatUse) -> None:
+    def note_use(self, job: str, rank: int, use: PlacementUse) -> None:
         booking = self._bookings[job]
-        if booking.elastic and 0 <= rank < len(booking.seats):
+        if booking.elastic and 0 <= rank < len(booking.placements):
             self._rebook(booking, booking.elastic.with_use(rank, use))
 
     def follow_learned_sizes(self, templates: Iterable[tuple[str, str]]) -> None:
@@ -87,9 +87,9 @@ class ElasticBookings:
         after = self._bookings[before.job] = before._replace(elastic=elastic)
         self._tally(before, -1)
         self._tally(after, +1)
-        for rank, seat in enumerate(before.seats):
+        for rank, placement in enumerate(before.placements):
             if more := elastic.memory_of(rank) - before.elastic.memory_of(rank):
-                self._fleet.take_memory(self._fleet.nodes[seat.node], more)
+                self._fleet.take_memory(self._fleet.nodes[placement.node], more)
                 self._queues.charge_memory(self._queues.leaf(before.queue), more)
 
     def _tally(self, booking: Booking, times: int) -> None:
@@ -101,12 +101,12 @@ class ElasticBookings:
             return
         jobs = self._unsettled.setdefault(key := (booking.queue, booking.asked.sizing.template), {})
         jobs.pop(booking.job, None)
-        node = self._fleet.nodes[booking.seats[0].node].spec if times > 0 else None
+        node = self._fleet.nodes[booking.placements[0].node].spec if times > 0 else None
         # A pod's request is fixed when it is made.
         if (
             node
             and node.runtime is not Runtime.POD
-            and not all(each.is_settled for each in booking.elastic.seats)
+            and not all(each.is_settled for each in booking.elastic.placements)
         ):
             jobs[booking.job] = None
         if not jobs:

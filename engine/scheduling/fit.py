@@ -102,8 +102,8 @@ def mismatch(shape: Shape, node: NodeSpec) -> NodeReason | None:
 def _flags_lacking(shape: Shape, cluster: InCluster) -> str | None:
     if shape.namespace and cluster.namespaces is not None and shape.namespace not in cluster.namespaces:
         return f"--namespace {shape.namespace}"
-    if cluster.powers is not None and (
-        lacking := [each for each in shape.powers if each not in cluster.powers]
+    if cluster.privileges is not None and (
+        lacking := [each for each in shape.privileges if each not in cluster.privileges]
     ):
         return f"--allow {' --allow '.join(lacking)}"
     if shape.needs_store and not cluster.can_use_store:

@@ -73,7 +73,7 @@ class Node:
     free: Amounts = field(default_factory=dict)
     gpus_in_use: list[int] = field(default_factory=list)
     jobs: dict[str, int] = field(default_factory=dict)
-    elastic_seats: int = 0
+    elastic_placements: int = 0
     room_for_growth: int = 0
     indexes: list[NodeIndex] = field(default_factory=list)
     indexed_at: Position = (0, 0, 0)
@@ -83,14 +83,14 @@ class Node:
         return self.spec is not None and self.away_since is None and not (self.cordoned or self.spec.closed)
 
     @property
-    def seats(self) -> int:
+    def placements(self) -> int:
         """How many replicas the node can hold. Only a cluster's node has a limit, on its pods."""
         most = self.spec.cluster.most_pods if self.spec and self.spec.cluster else None
         return LARGEST if most is None else most
 
     @property
-    def free_seats(self) -> int:
-        return LARGEST if self.seats == LARGEST else max(self.seats - sum(self.jobs.values()), 0)
+    def free_placements(self) -> int:
+        return LARGEST if self.placements == LARGEST else max(self.placements - sum(self.jobs.values()), 0)
 
     def idle_gpus(self, wanted: int) -> tuple[int, ...]:
         return tuple(islice((index for index in count() if index not in self.gpus_in_use), wanted))
@@ -137,9 +137,11 @@ class NodeSet:
         self.count_elastic(node, 0)
         self.drop_if_unused(node)
 
-    def count_elastic(self, node: Node, seats: int) -> None:
-        node.elastic_seats += seats
-        wanted = node.spec.offered.get(MEMORY, 0) // NODE_PARTS if node.spec and node.elastic_seats else 0
+    def count_elastic(self, node: Node, placements: int) -> None:
+        node.elastic_placements += placements
+        wanted = (
+            node.spec.offered.get(MEMORY, 0) // NODE_PARTS if node.spec and node.elastic_placements else 0
+        )
         self.take_memory(node, wanted - node.room_for_growth)
         node.room_for_growth = wanted
 
@@ -173,7 +175,7 @@ class NodeSet:
             if name not in avoid:
                 node = self.nodes[name]
                 found += [node] * min(
-                    copies(shape.resources, node.free), node.free_seats, shape.replicas - len(found)
+                    copies(shape.resources, node.free), node.free_placements, shape.replicas - len(found)
                 )
                 if len(found) == shape.replicas:
                     return found

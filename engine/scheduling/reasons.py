@@ -183,7 +183,7 @@ def _room(waiter: WaitingJob, scheduler: Scheduler) -> Iterator[NoRoom]:
                     continue
                 for resource, amount in reservation.held_on_nodes.items():
                     free[resource] += amount * reservation.nodes[node]
-        places += (fitting := min(copies(group.shape.resources, free), node.free_seats))
+        places += (fitting := min(copies(group.shape.resources, free), node.free_placements))
         found.append(_shortages(node, group.shape, free, fitting, holder))
     if places < group.shape.replicas:
         yield NoRoom(
@@ -197,7 +197,7 @@ def _shortages(node: Node, shape: Shape, free: Amounts, fitting: int, holder: st
     if fitting:
         text = f"has room for only {fitting} of its {shape.replicas} replicas"
         return [NodeReason(NodeCause.INSUFFICIENT, text)]
-    if not node.free_seats:
+    if not node.free_placements:
         return [NodeReason(NodeCause.POD_LIMIT, "has reached its limit of pods")]
     if holder:
         return [NodeReason(NodeCause.HELD, f"is held for {holder}")]

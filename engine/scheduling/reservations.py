@@ -73,7 +73,7 @@ def could_host(node: Node, shape: Shape, avoid: Collection[str]) -> bool:
     return bool(
         node.spec
         and copies(shape.resources, node.spec.offered)
-        and node.free_seats
+        and node.free_placements
         and node.name not in avoid
         and suits(shape, node)
     )
@@ -116,7 +116,7 @@ def _waits(node: Node, shape: Shape, bookings: Mapping[str, Booking], now: float
     Run times are unknown, and a job that has run long is likely to run longer.
     """
     assert node.spec
-    most = min(copies(shape.resources, node.spec.offered), node.seats, shape.replicas)
+    most = min(copies(shape.resources, node.spec.offered), node.placements, shape.replicas)
     free = dict(node.free)
     waits = [0.0] * min(copies(shape.resources, free), most)
     for job in reversed(node.jobs):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from mulligan.engine.rows import SavedRow, TextTable
 from mulligan.engine.scheduling.backlog import ShapeGroup
-from mulligan.engine.scheduling.bookings import Booking, Seat
+from mulligan.engine.scheduling.bookings import Booking, Placement
 from mulligan.engine.scheduling.elastic import ElasticBooking, ElasticTerms
 from mulligan.engine.scheduling.preemptible import Claim
 from mulligan.engine.scheduling.reservations import Reservation
@@ -25,7 +25,7 @@ def save_scheduler(scheduler: Scheduler, texts: TextTable) -> Iterator[SavedRow]
             number(booking.job_set),
             number(resources_but_memory(booking)),
             booking.resources.get(MEMORY),
-            [[number(seat.node), *seat.gpus] for seat in booking.seats],
+            [[number(placement.node), *placement.gpus] for placement in booking.placements],
             booking.since,
             number(booking.asked.model_dump_json() if booking.asked else None),
             [booking.priority, booking.preemptible, *booking.preempted],
@@ -77,13 +77,25 @@ class SchedulerLoader:
             case ["waiter", job, group, job_set, priority, age, since, *preempted]:
                 backlog.add(job, self._groups[group], text(job_set), priority, age, since)
                 backlog.waiters[job].preempted = tuple(preempted)
-            case ["booking", job, queue, job_set, others, memory, seats, since, asked, standing, *elastic]:
+            case [
+                "booking",
+                job,
+                queue,
+                job_set,
+                others,
+                memory,
+                placements,
+                since,
+                asked,
+                standing,
+                *elastic,
+            ]:
                 booking = Booking(
                     job,
                     text(queue),
                     text(job_set),
                     json.loads(text(others)) | ({} if memory is None else {MEMORY: memory}),
-                    tuple(Seat(text(node), tuple(gpus)) for node, *gpus in seats),
+                    tuple(Placement(text(node), tuple(gpus)) for node, *gpus in placements),
                     since,
                     None if asked is None else self._texts.model(asked, Shape),
                     priority=standing[0],
@@ -91,7 +103,7 @@ class SchedulerLoader:
                     preempted=tuple(standing[2:]),
                 )
                 if elastic:
-                    new = ElasticBooking.new(ElasticTerms.model_validate(elastic[0]), len(seats))
+                    new = ElasticBooking.new(ElasticTerms.model_validate(elastic[0]), len(placements))
                     booking = booking._replace(elastic=new._replace(until_settled=elastic[1]))
                 scheduler.recover(booking)
             case ["group", queue, shape, moved_at, is_stalled]:

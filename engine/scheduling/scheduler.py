@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from mulligan.engine.scheduling.backlog import Backlog, BlockedReason, JobSet, ShapeGroup, WaitingJob
-from mulligan.engine.scheduling.bookings import Booking, Seat
+from mulligan.engine.scheduling.bookings import Booking, Placement
 from mulligan.engine.scheduling.elastic_bookings import ElasticBookings, elastic_booking
 from mulligan.engine.scheduling.feasibility import FeasibilityCache, Sizer
 from mulligan.engine.scheduling.fit import FleetView, copies
@@ -112,8 +112,8 @@ class Scheduler:
         """Book a job where it says that it runs, even if that overbooks a node."""
         self.remove(booking.job)
         self.bookings[booking.job] = booking
-        for rank, seat in enumerate(booking.seats):
-            self._sit(self.fleet.node(seat.node), booking.job, booking.resources_of(rank), seat)
+        for rank, placement in enumerate(booking.placements):
+            self._sit(self.fleet.node(placement.node), booking.job, booking.resources_of(rank), placement)
         self._charge(booking, +1)
 
     def reprioritize_running(self, job: str, priority: float) -> None:
@@ -125,10 +125,10 @@ class Scheduler:
             self._stop_waiting(waiter)
         elif booking := self.bookings.pop(job, None):
             self._charge(booking, -1)
-            for rank, seat in enumerate(booking.seats):
-                node = self.fleet.nodes[seat.node]
+            for rank, placement in enumerate(booking.placements):
+                node = self.fleet.nodes[placement.node]
                 self.fleet.take(node, booking.resources_of(rank), -1)
-                for gpu in seat.gpus:
+                for gpu in placement.gpus:
                     node.gpus_in_use.remove(gpu)
                 node.jobs[job] -= 1
                 if not node.jobs[job]:
@@ -299,16 +299,18 @@ class Scheduler:
     def _start(self, waiter: WaitingJob, room: list[Node], now: float) -> Booking:
         group = waiter.set_group.group
         resources = group.shape.resources
-        seats = []
+        placements = []
         for node in room:
-            seats.append(Seat(node.name, node.idle_gpus(resources[GPU]) if GPU in resources else ()))
-            self._sit(node, waiter.job, resources, seats[-1])
+            placements.append(
+                Placement(node.name, node.idle_gpus(resources[GPU]) if GPU in resources else ())
+            )
+            self._sit(node, waiter.job, resources, placements[-1])
         booking = Booking(
             waiter.job,
             group.queue.name,
             waiter.set_group.job_set.name,
             resources,
-            tuple(seats),
+            tuple(placements),
             now,
             group.asked if group.asked.sizing else None,
             elastic_booking(group, room),
@@ -323,9 +325,9 @@ class Scheduler:
         self._stop_waiting(waiter)
         return booking
 
-    def _sit(self, node: Node, job: str, resources: Amounts, seat: Seat) -> None:
+    def _sit(self, node: Node, job: str, resources: Amounts, placement: Placement) -> None:
         self.fleet.take(node, resources)
-        node.gpus_in_use += seat.gpus
+        node.gpus_in_use += placement.gpus
         node.jobs[job] = node.jobs.get(job, 0) + 1
 
     def _charge(self, booking: Booking, times: int) -> None:

@@ -1,6 +1,7 @@
 """All that placement needs to know about a job."""
 
 from collections.abc import Hashable
+from typing import Annotated
 
 from pydantic import Field
 
@@ -38,7 +39,7 @@ class Shape(Model):
     # What a cluster's agent must allow.
     needs_store: bool = False
     namespace: str | None = None
-    powers: tuple[str, ...] = ()
+    privileges: Annotated[tuple[str, ...], Field(alias="powers")] = ()
     # Whether the job may be preempted. None leaves that to its queue.
     preemptible: bool | None = None
 
@@ -59,7 +60,7 @@ class Shape(Model):
             self.needs_containers,
             self.needs_store,
             self.namespace,
-            self.powers,
+            self.privileges,
             frozenset(self.resources),
         )
 

@@ -33,26 +33,26 @@ def work_lost_by(victims: Iterable[Victim]) -> float:
     return sum(each.work_lost for each in victims)
 
 
-def cheapest_cover(lacking: Amounts, candidates: Iterable[Victim]) -> Sequence[Victim] | None:
+def cheapest_victims(lacking: Amounts, candidates: Iterable[Victim]) -> Sequence[Victim] | None:
     """Choose the fewest victims that free what is lacking, with the least work lost. None if none do."""
     useful = sorted(each for each in candidates if any(map(each.frees.get, lacking)))
-    if not _covers(useful, lacking):
+    if not _victim_sets(useful, lacking):
         return None
-    greedy = _greedy_cover(lacking, useful)
+    greedy = _greedy_victims(lacking, useful)
     for size in range(1, len(greedy) + 1):
         distinct = _cheapest_of_each_kind(useful, lacking, size)
         if comb(len(distinct), size) > _MOST_SETS:
             break
-        if covers := [each for each in combinations(distinct, size) if _covers(each, lacking)]:
-            return min(covers, key=work_lost_by)
+        if victim_sets := [each for each in combinations(distinct, size) if _victim_sets(each, lacking)]:
+            return min(victim_sets, key=work_lost_by)
     return greedy
 
 
-def _covers(victims: Sequence[Victim], lacking: Amounts) -> bool:
+def _victim_sets(victims: Sequence[Victim], lacking: Amounts) -> bool:
     return all(sum(each.frees.get(name, 0) for each in victims) >= amount for name, amount in lacking.items())
 
 
-def _greedy_cover(lacking: Amounts, cheapest_first: Sequence[Victim]) -> list[Victim]:
+def _greedy_victims(lacking: Amounts, cheapest_first: Sequence[Victim]) -> list[Victim]:
     def gain(victim: Victim) -> int:
         return sum(
             min(victim.frees.get(name, 0), amount) * 1000 // lacking[name] for name, amount in left.items()
@@ -64,7 +64,7 @@ def _greedy_cover(lacking: Amounts, cheapest_first: Sequence[Victim]) -> list[Vi
         others.remove(best)
         left = {name: rest for name, amount in left.items() if (rest := amount - best.frees.get(name, 0)) > 0}
     for victim in sorted(chosen, reverse=True):
-        if _covers(without := [each for each in chosen if each is not victim], lacking):
+        if _victim_sets(without := [each for each in chosen if each is not victim], lacking):
             chosen = without
     return chosen
 
@@ -107,7 +107,7 @@ class VictimSearch:
         # What will be free on top of what is, once all is done that has been decided so far.
         self._more_on: dict[Node, Amounts] = defaultdict(dict)
         self._more_in: dict[Queue, Amounts] = defaultdict(dict)
-        self._covers: dict[Node, Sequence[Victim] | None] = {}
+        self._victim_sets: dict[Node, Sequence[Victim] | None] = {}
         # The victims, with the work that each would lose.
         self.victims: dict[str, float] = {}
 
@@ -150,10 +150,10 @@ class VictimSearch:
         ]
 
     def _count_as_free(self, booking: Booking, times: int = 1) -> None:
-        for rank, seat in enumerate(booking.seats):
-            node = self._scope.fleet.nodes[seat.node]
+        for rank, placement in enumerate(booking.placements):
+            node = self._scope.fleet.nodes[placement.node]
             add_to(self._more_on[node], booking.resources_of(rank), times)
-            self._covers.pop(node, None)
+            self._victim_sets.pop(node, None)
         for queue in self._scope.queues.leaf(booking.queue).path:
             add_to(self._more_in[queue], booking.resources_on(None), times)
 
@@ -171,18 +171,21 @@ class VictimSearch:
         """Choose a node for each replica in turn, where it costs least."""
         nodes, chosen = self._promising_nodes(), Counter[Node]()
         for _ in range(self._group.shape.replicas):
-            covers = {
-                node: cover
+            victim_sets = {
+                node: victim_set
                 for node in nodes
-                if chosen[node] < node.free_seats and (cover := self._cover_on(node)) is not None
+                if chosen[node] < node.free_placements and (victim_set := self._victims_on(node)) is not None
             }
-            if not covers:
+            if not victim_sets:
                 return None
-            node = min(covers, key=lambda each: (len(covers[each]), work_lost_by(covers[each]), each.name))
-            self._take(covers[node])
+            node = min(
+                victim_sets,
+                key=lambda each: (len(victim_sets[each]), work_lost_by(victim_sets[each]), each.name),
+            )
+            self._take(victim_sets[node])
             chosen[node] += 1
             add_to(self._more_on[node], self._group.shape.resources, -1)
-            self._covers.pop(node, None)
+            self._victim_sets.pop(node, None)
         return chosen
 
     def _promising_nodes(self) -> list[Node]:
@@ -196,25 +199,25 @@ class VictimSearch:
                 if len(found) >= wanted or scope.steps_left <= 0:
                     break
                 scope.steps_left -= 1
-                nodes = (scope.fleet.nodes[seat.node] for seat in scope.bookings[job].seats)
-                found |= dict.fromkeys(node for node in nodes if self._cover_on(node) is not None)
+                nodes = (scope.fleet.nodes[placement.node] for placement in scope.bookings[job].placements)
+                found |= dict.fromkeys(node for node in nodes if self._victims_on(node) is not None)
         return list(found)
 
-    def _cover_on(self, node: Node) -> Sequence[Victim] | None:
+    def _victims_on(self, node: Node) -> Sequence[Victim] | None:
         """Return the jobs that must stop for one more replica to fit on the node."""
-        if node not in self._covers:
+        if node not in self._victim_sets:
             shape, more = self._group.shape, self._more_on.get(node, {})
             lacking = {
                 name: short
                 for name, need in shape.resources.items()
                 if need and (short := need - node.free.get(name, 0) - more.get(name, 0)) > 0
             }
-            self._covers[node] = (
-                cheapest_cover(lacking, self._as_victims(node.jobs, node.name))
+            self._victim_sets[node] = (
+                cheapest_victims(lacking, self._as_victims(node.jobs, node.name))
                 if could_host(node, shape, self._avoid)
                 else None
             )
-        return self._covers[node]
+        return self._victim_sets[node]
 
     def _as_victims(self, jobs: Iterable[str], node: str | None) -> Iterator[Victim]:
         """Yield the possible victims. The work that each loses is its time so far times its fleet share."""
@@ -251,9 +254,9 @@ class VictimSearch:
             return True
         lists = self._candidate_lists(leaf for leaf in self._scope.preemptible.queues if queue in leaf.path)
         jobs = (job for each in lists for job in islice(each, _MOST_COMPARED + len(self.victims)))
-        cover = cheapest_cover(lacking, self._as_victims(jobs, None))
-        self._take(cover or ())
-        return cover is not None
+        victim_set = cheapest_victims(lacking, self._as_victims(jobs, None))
+        self._take(victim_set or ())
+        return victim_set is not None
 
     def _spare_needless_victims(self, nodes: Collection[Node], limited: Sequence[Queue]) -> None:
         """Spare needless victims. One chosen for a later replica or a limit may free enough for others."""
@@ -261,7 +264,7 @@ class VictimSearch:
         for job in sorted(self.victims, key=self.victims.__getitem__, reverse=True):
             booking = self._scope.bookings[job]
             self._count_as_free(booking, -1)
-            own_nodes = (self._scope.fleet.nodes[seat.node] for seat in booking.seats)
+            own_nodes = (self._scope.fleet.nodes[placement.node] for placement in booking.placements)
             if any(map(self._lacking_in, limited)) or any(
                 node.free.get(name, 0) + self._more_on[node].get(name, 0) < 0
                 for node in own_nodes

@@ -98,7 +98,7 @@ class SimulatedJob:
         """Do nothing, since the caller reads the machine's record itself."""
 
     async def post(self, instruction: Post) -> None:
-        self._simulation.send_to_pool(instruction.statement)
+        self._simulation.send_to_pool(instruction.update)
 
     async def start_attempt(self, instruction: StartAttempt) -> None:
         self._simulation.running |= {each.id: each for each in instruction.requests}

@@ -127,8 +127,8 @@ class RampedFleet(Simulation):
             self._report(node)
 
     def _report(self, node: RampedNode, *, tell_all: bool = False) -> None:
-        if marks := node.marks_due(self.now, tell_all=tell_all):
-            self.send_to_pool(MemoryUse(marks=tuple(marks)))
+        if peaks := node.reports_due(self.now, tell_all=tell_all):
+            self.send_to_pool(MemoryUse(peaks=tuple(peaks)))
 
     def _end(self, replica: AttemptId, ending: Ending) -> None:
         if request := self.running.get(replica):

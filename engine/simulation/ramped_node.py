@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
 from mulligan.engine.attempt.short_node import ElasticUse, choose_victims
 from mulligan.engine.attempt.use_reports import UseReports
-from mulligan.engine.pool.messages import UseMark
+from mulligan.engine.pool.messages import PeakReport
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.quantities import MEMORY
 
@@ -58,7 +58,7 @@ class RampedNode:
     def victims(self, now: float) -> dict[AttemptId, Ending]:
         return choose_victims(self.uses(now), self.room)
 
-    def marks_due(self, now: float, *, tell_all: bool = False) -> list[UseMark]:
+    def reports_due(self, now: float, *, tell_all: bool = False) -> list[PeakReport]:
         return self._reports.due(self.uses(now), tell_all=tell_all)
 
     def uses(self, now: float) -> list[ElasticUse]:

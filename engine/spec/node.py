@@ -66,7 +66,7 @@ class InCluster(Model):
     closed: str | None = None
     # What the agent allows. None allows all.
     namespaces: tuple[str, ...] | None = None
-    powers: tuple[str, ...] | None = None
+    privileges: Annotated[tuple[str, ...] | None, Field(alias="powers")] = None
     can_use_store: bool = False
     # The node's limit, less other people's pods.
     most_pods: int | None = None

@@ -27,12 +27,12 @@ async def test_a_chore_that_is_restarted_logs_each_failure(caplog, monkeypatch):
         is_running.set()
         await asyncio.Event().wait()
 
-    async with tasks.background(tasks.restart_on_failure("Counting", fails_twice)) as [chore]:
+    async with tasks.background(tasks.restart_on_failure("Counting", fails_twice)) as [task]:
         await is_running.wait()
     assert (
         caplog.text.count("Counting failed"),
         caplog.text.count("KeyError: 'broken'"),
-        chore.cancelled(),
+        task.cancelled(),
     ) == (2, 2, True)
 
 

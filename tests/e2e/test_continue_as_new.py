@@ -91,7 +91,7 @@ async def test_a_pool_too_large_for_one_payload_continues_as_new_lists_its_nodes
             client, "wide", [Failed(job="job-0", sequence=2 * 10**12, attempt=1, failed=oom)]
         )
         grant, planned = await effects.answers.get(), await effects.answers.get()
-    assert (grant.job, grant.seats[0].node, planned.plan.params.shape.memory) == (
+    assert (grant.job, grant.placements[0].node, planned.plan.params.shape.memory) == (
         "job-1",
         "node-0499",
         64 * GI,

@@ -13,7 +13,7 @@ from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import connect_to, register_attributes
 from mulligan.engine import names
 from mulligan.engine.pool.messages import Drain, Idle, Running
-from mulligan.engine.scheduling.bookings import Seat
+from mulligan.engine.scheduling.bookings import Placement
 from mulligan.worker.control_worker import control_workers, running
 from mulligan.workflows import common
 from support.histories import run_id_of
@@ -41,7 +41,7 @@ async def test_2000_labelled_nodes_with_50000_running_and_50000_waiting_jobs_las
     ids = [f"train-{draw.randbytes(12).hex()}" for _ in range(2 * JOBS + 1)]
     messages = [
         *(labelled_node(draw, number) for number in range(NODES)),
-        *(Running(job=ids[each], sequence=1, attempt=1, queue="default", job_set=f"s{each % 5}", resources=resources, seats=(Seat(f"node-{each % NODES:04}"),)) for each in range(JOBS)),
+        *(Running(job=ids[each], sequence=1, attempt=1, queue="default", job_set=f"s{each % 5}", resources=resources, placements=(Placement(f"node-{each % NODES:04}"),)) for each in range(JOBS)),
         *(ask_of(ids[each], each, job_set=f"s{each % 5}", shape=shape(memory=(1 + each % 50) * MI)) for each in range(JOBS, 2 * JOBS + 1)),
     ]  # fmt: skip
     await register_attributes(client := await connect_to({"target_host": bare_address}))
@@ -69,5 +69,5 @@ async def test_2000_labelled_nodes_with_50000_running_and_50000_waiting_jobs_las
         assert [(len(each.labels), each.jobs) for each in await pool.nodes()] == [(100, 25)] * NODES
         await tell_or_start_pool(client, "default", [Idle(job=ids[7], sequence=2, attempt=1)])
         grant = await effects.answers.get()
-        assert (grant.job, grant.seats[0].node) == (ids[JOBS], "node-0007")
+        assert (grant.job, grant.placements[0].node) == (ids[JOBS], "node-0007")
         assert (await rpc.start_of(client, POOL)).first_execution_run_id == first_run

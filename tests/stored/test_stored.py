@@ -133,7 +133,7 @@ def test_a_snapshot_of_this_revision_opens_whole():
     loader.add((RELEASES[-1] / "pool.snapshot").read_bytes())
     pool, scheduler = loader.pool, loader.pool.scheduler
     check_scheduler(scheduler)
-    assert (sorted(scheduler.backlog.waiters), scheduler.bookings["long"].seats) == (
+    assert (sorted(scheduler.backlog.waiters), scheduler.bookings["long"].placements) == (
         ["big", "passer", "wide0", "wide1"],
         (("a", (0,)),),
     )

@@ -1,6 +1,6 @@
 """Failures, and rounds that plan them."""
 
-from mulligan.engine.retry.evaluation import Rulebook
+from mulligan.engine.retry.evaluation import RoundConfig
 from mulligan.engine.retry.failure import Ending, categorize
 from mulligan.engine.retry.plan import AttemptParams, FailedAttempt
 from mulligan.engine.retry.round import Round, RoundInput
@@ -32,7 +32,7 @@ def view(config, *nodes):
 
 def run_round(cases, config, *nodes, answers=lambda fit_results: fit_results):
     """Returns the result, and each call as its gate and number of questions."""
-    planning = Round(RoundInput(pool="p", rulebook=Rulebook.covering(cases, config), failures=cases))
+    planning = Round(RoundInput(pool="p", round_config=RoundConfig.covering(cases, config), failures=cases))
     calls = []
     for gate, probe in planning.probes():
         while queries := probe.open_queries:

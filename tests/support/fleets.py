@@ -30,8 +30,11 @@ class SchedulerRig:
         for booking in placed:
             self.started[booking.job] = self.now
             heapq.heappush(self._endings, (self.now + self._seconds[booking.job], booking.job))
-            seats = " ".join(seat.node + "".join(f"/gpu{gpu}" for gpu in seat.gpus) for seat in booking.seats)
-            self.trace.append(f"{self.now:>4} {booking.job} on {seats}")
+            placements = " ".join(
+                placement.node + "".join(f"/gpu{gpu}" for gpu in placement.gpus)
+                for placement in booking.placements
+            )
+            self.trace.append(f"{self.now:>4} {booking.job} on {placements}")
         check_scheduler(self.scheduler)
         return [booking.job for booking in placed]
 

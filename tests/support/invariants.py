@@ -82,12 +82,12 @@ def _check_order(scheduler):
 def _check_nodes(scheduler):
     nodes = scheduler.fleet.nodes
     free = {name: Counter(node.spec.offered if node.spec else {}) for name, node in nodes.items()}
-    gpus, seats = defaultdict(list), defaultdict(Counter)
+    gpus, placements = defaultdict(list), defaultdict(Counter)
     for booking in scheduler.bookings.values():
-        for rank, seat in enumerate(booking.seats):
-            free[seat.node].subtract(booking.resources_of(rank))
-            gpus[seat.node] += seat.gpus
-            seats[seat.node][booking.job] += 1
+        for rank, placement in enumerate(booking.placements):
+            free[placement.node].subtract(booking.resources_of(rank))
+            gpus[placement.node] += placement.gpus
+            placements[placement.node][booking.job] += 1
     for reservation in scheduler.reservations.values():
         assert scheduler.backlog.waiters[reservation.waiter.job] is reservation.waiter
         for node, replicas in reservation.nodes.items():
@@ -103,7 +103,7 @@ def _check_nodes(scheduler):
         assert (_nonzero(node.free), sorted(node.gpus_in_use), node.jobs) == (
             _nonzero(free[name]),
             sorted(gpus[name]),
-            seats[name],
+            placements[name],
         )
         assert node.spec or node.jobs
     for shape, index in scheduler.fleet._indexes.values():
@@ -115,7 +115,7 @@ def _check_queue_usage(scheduler):
     used, held = defaultdict(Counter), defaultdict(Counter)
     for booking in scheduler.bookings.values():
         for name in lineage(booking.queue):
-            for rank in range(len(booking.seats)):
+            for rank in range(len(booking.placements)):
                 used[name].update(booking.resources_of(rank))
     for group, reservation in scheduler.reservations.items():
         for name in lineage(group.queue.name):

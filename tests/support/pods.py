@@ -2,10 +2,10 @@
 
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
 from mulligan.engine.model import moment
-from mulligan.engine.pods.manifest import Site
+from mulligan.engine.pods.manifest import PodTarget
 from support.specs import load
 
-SITE = Site(node="a", namespace="jobs", labels={}, secrets={})
+SITE = PodTarget(node="a", namespace="jobs", labels={}, secrets={})
 
 
 def request_of(fields, **changes):

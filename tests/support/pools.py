@@ -19,7 +19,7 @@ def summary(pool):
         [(each.waiter.job, {held.name: count for held, count in each.nodes.items()}) for each in scheduler.reservations.values()],
         {name: (each.spec, each.away_since, each.spec and each.cordoned) for name, each in scheduler.fleet.nodes.items()},
         {job: {held.name: count for held, count in each.nodes.items()} for job, each in scheduler.preemptor.claims.items()}, scheduler.preemptor.stopping,
-        scheduler.bookings, pool.last_seen, pool.remembered, pool.answers.unsent, pool.cancellations.unsent, pool.learned.templates, pool.nodes.gone, pool.set_aside, pool.learner.coolable.keys() & scheduler.backlog.waiters.keys(), pool.rounds.failures, pool.config,
+        scheduler.bookings, pool.last_seen, pool.remembered, pool.answers.unsent, pool.cancellations.unsent, pool.learned.templates, pool.nodes.gone, pool.rejected, pool.learner.coolable.keys() & scheduler.backlog.waiters.keys(), pool.rounds.failures, pool.config,
     )  # fmt: skip
 
 

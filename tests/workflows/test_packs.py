@@ -8,7 +8,7 @@ from mulligan.activities.temporal import rpc
 from mulligan.client import InputError, Job
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine.attempt.pack import auto_size, possible_firsts
-from mulligan.engine.pool.messages import PackAdvice
+from mulligan.engine.pool.messages import PackEstimate
 from mulligan.testing._scripted_nodes import Behaviour
 from mulligan.testing._scripted_pool import scripted_pool
 from support.specs import MI, load
@@ -119,7 +119,7 @@ def test_an_automatic_pack_can_be_found_from_any_of_its_indices_and_the_last_one
 ):
     first, counts = 0, []
     while first < size:
-        counts.append(auto_size(PackAdvice(seconds=seconds, slots=slots), first, size - first))
+        counts.append(auto_size(PackEstimate(seconds=seconds, slots=slots), first, size - first))
         assert first in possible_firsts("auto", first + counts[-1] - 1)
         first += counts[-1]
     assert max(counts) * seconds <= 60 and (counts[-1] == 1 or counts[-1] * seconds <= 2)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from mulligan.engine.spec.pod_powers import Power
+from mulligan.engine.spec.pod_privileges import Privilege
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +15,7 @@ class ClusterOptions:
     prefix: str | None = None
     # The first is for jobs that name none.
     namespaces: tuple[str, ...] = ()
-    allowed: frozenset[Power] = frozenset()
+    allowed: frozenset[Privilege] = frozenset()
     checkpoint_claim: str | None = None
     samples_memory: bool = False
     # Mulligan's image, for the container that moves a job's files; and the Secret with its variables.

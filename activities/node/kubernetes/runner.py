@@ -29,12 +29,12 @@ from mulligan.activities.tasks import logging_failures
 from mulligan.engine.attempt.error_line import with_error
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome, without_result
 from mulligan.engine.pods.files import StoreAccess
-from mulligan.engine.pods.manifest import AGENT_LABEL, NODE_ANNOTATION, OWNER_LABEL, Site, manifest
+from mulligan.engine.pods.manifest import AGENT_LABEL, NODE_ANNOTATION, OWNER_LABEL, PodTarget, manifest
 from mulligan.engine.pods.outcome import PodOutcome, attempt_outcome, is_deleted, last_output
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.files import S3
 from mulligan.engine.spec.pod import Json, table
-from mulligan.engine.spec.pod_powers import powers_of
+from mulligan.engine.spec.pod_privileges import privileges_of
 
 _COLLECTING_INTERVAL = 3.0
 _AFTER_DISK_ERROR = 5.0
@@ -127,7 +127,7 @@ class ClusterPods:
         if request.spec.store and not (self._store_access and request.spec.store.startswith(S3)):
             raise RefusalError("moves a pod's inputs and outputs only with --store-image and an s3:// store")
         secrets = self._setup.options().secrets_for(request)
-        site = Site(
+        target = PodTarget(
             node=node,
             namespace=namespace,
             labels=self._labels,
@@ -138,16 +138,18 @@ class ClusterPods:
             },
         )
         try:
-            pod = manifest(request, site)
+            pod = manifest(request, target)
             pod["spec"] = typed_pod(pod["spec"])
-            asked = powers_of(pod["spec"], pod["metadata"]["annotations"])
+            asked = privileges_of(pod["spec"], pod["metadata"]["annotations"])
             forbidden = [each for each in asked if each[0] not in self._options.allowed]
         except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError) as error:
             raise RefusalError(
                 f"cannot read the podSpec, where a list or a mapping is something else ({error})"
             ) from None
-        for power, field in forbidden:
-            raise RefusalError(f"runs no pod with {field}. Its operator could start it with --allow {power}")
+        for privilege, field in forbidden:
+            raise RefusalError(
+                f"runs no pod with {field}. Its operator could start it with --allow {privilege}"
+            )
         return pod
 
     def _state_file(self, pod: Json) -> Path:

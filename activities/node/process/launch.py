@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-from mulligan.activities.node.backstop import Backstop
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
 from mulligan.activities.node.process.environment import wants_watchdog
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.shared_limit import SharedLimit
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.attempt.signature import result_key
 from mulligan.engine.attempt.stored_files import must_fetch
@@ -42,8 +42,8 @@ def _argv_of(command: Command, script_file: Path, setup: NodeSetup) -> list[str]
 
 
 def _cgroup_parent(request: AttemptRequest, setup: NodeSetup) -> str | None:
-    backstop = Backstop.of(setup) if request.elastic else None
-    return str(backstop.path) if backstop else setup.cgroup_parent
+    shared_limit = SharedLimit.of(setup) if request.elastic else None
+    return str(shared_limit.path) if shared_limit else setup.cgroup_parent
 
 
 def working_dir_of(request: AttemptRequest, folder: AttemptDir) -> Path:

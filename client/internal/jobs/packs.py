@@ -16,7 +16,7 @@ from mulligan.engine.job.pack_record import PackRecord
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 
-_LOOSE_POLL = 0.5
+_UNPACKED_POLL = 0.5
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Found:
         index = envelope.spec.index_ranges[self.position]
         alone = envelope.but(pack=None, progress=None, index=index, packed_run=run)
         record = JobMachine(names.index_id(envelope.array, index), alone, 0).record
-        if run or (pack.state.is_final and pack.is_loose(self.position)):
+        if run or (pack.state.is_final and pack.is_unpacked(self.position)):
             return record
         if pack.state.is_final:
             return record.but(state=pack.state, message=None)
@@ -58,7 +58,7 @@ class PackReader:
             and not record.state.is_final
             and not await rpc.is_open(self._client, str(found.envelope.array))
         ):
-            # The index came loose, and its array ended before it became a job. Unless that has just happened.
+            # The index left its pack, and its array ended before it became a job, unless it just has.
             return None if await rpc.describe(self._client, job_id) else record.but(state=State.CANCELLED)
         return record
 
@@ -70,7 +70,7 @@ class PackReader:
                 return record
             if await rpc.describe(self._client, job_id):
                 break
-            await asyncio.sleep(_LOOSE_POLL)
+            await asyncio.sleep(_UNPACKED_POLL)
         return None
 
     async def _find(self, job_id: str) -> Found | None:

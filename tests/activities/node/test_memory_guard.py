@@ -8,10 +8,10 @@ from unittest.mock import Mock, patch
 
 import pytest
 
-from mulligan.activities.node.backstop import Backstop
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.live import LiveAttempts
 from mulligan.activities.node.memory_guard import MemoryGuard
+from mulligan.activities.node.shared_limit import SharedLimit
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.model import moment
 from mulligan.engine.scheduling.elastic import ElasticTerms
@@ -27,7 +27,7 @@ class Node:
         (path / "cgroup.controllers").touch()
         self.dirs = NodeDirs(path / "node")
         setup = SimpleNamespace(spec=node("n", memory="1000Mi"), dirs=self.dirs, cgroup_parent=str(path))
-        self.live, self.cgroup = LiveAttempts(self.dirs), Backstop.of(setup).path
+        self.live, self.cgroup = LiveAttempts(self.dirs), SharedLimit.of(setup).path
         self.folder_of = Mock(wraps=self.dirs.attempt)
         self.guard = MemoryGuard(None, setup, self.live, self.folder_of)
 

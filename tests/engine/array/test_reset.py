@@ -5,7 +5,7 @@ import random
 import pytest
 
 from mulligan.engine.array.indices import RetryIndices
-from mulligan.engine.array.instructions import RetryJobs, StartIndices, StartLoose
+from mulligan.engine.array.instructions import RetryJobs, StartIndices, StartUnpacked
 from mulligan.engine.array.machine import ArrayMachine
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import Finish, Wait
@@ -19,11 +19,11 @@ def array_of(size, *more, **fields):
 
 def reports_for(instruction):
     """Every third index fails."""
-    indices = instruction.loose.indices if isinstance(instruction, StartLoose) else instruction.indices
+    indices = instruction.unpacked.indices if isinstance(instruction, StartUnpacked) else instruction.indices
     reports = [IndexEnded(index=each, state="Succeeded" if each % 3 else "Failed") for each in indices]
     for pack in getattr(instruction, "packs", ()):
-        loose = tuple(each for each in range(pack.first, pack.first + pack.count) if not each % 3)
-        ended = PackEnded(succeeded=pack.count - len(loose), loose=loose)
+        unpacked = tuple(each for each in range(pack.first, pack.first + pack.count) if not each % 3)
+        ended = PackEnded(succeeded=pack.count - len(unpacked), unpacked=unpacked)
         reports.append(IndexEnded(index=pack.first, state="Succeeded", pack=ended))
     return reports
 

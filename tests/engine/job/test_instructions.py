@@ -8,7 +8,7 @@ from mulligan.engine.job.instructions import Finish, Post, ReportToArray, StartA
 from mulligan.engine.job.machine import JobMachine
 from mulligan.engine.pool.messages import Grant
 from mulligan.engine.retry.failure import Ending, Failure
-from mulligan.engine.scheduling.bookings import Seat
+from mulligan.engine.scheduling.bookings import Placement
 from mulligan.engine.spec.job import JobSpec
 
 SUCCESS = Outcome(ending=Ending.EXITED, exit_code=0)
@@ -26,13 +26,13 @@ def until_idle(job, **options):
 
 
 def kinds(instructions):
-    return [each.statement.kind if isinstance(each, Post) else type(each) for each in instructions]
+    return [each.update.kind if isinstance(each, Post) else type(each) for each in instructions]
 
 
 def started(job, replicas=1):
     until_idle(job)
-    seats = (Seat("a"),) * replicas
-    job.handle(Grant(job="j", attempt=1, seats=seats, agents=("",) * replicas, first_address="", memory=1, config_version=0, node_lost_after=600), 0)  # fmt: skip
+    placements = (Placement("a"),) * replicas
+    job.handle(Grant(job="j", attempt=1, placements=placements, agents=("",) * replicas, first_address="", memory=1, config_version=0, node_lost_after=600), 0)  # fmt: skip
     assert not job.is_waiting
     start, wait = until_idle(job)
     assert (type(start), wait, job.is_waiting) == (StartAttempt, Wait(None), True)

@@ -9,7 +9,7 @@ from mulligan.engine.array.instructions import RetryJobs
 from mulligan.engine.array.machine import ArrayMachine
 from mulligan.engine.attempt.messages import Outcome
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.envelope import Envelope, Loose, open_input
+from mulligan.engine.job.envelope import Envelope, UnpackedIndices, open_input
 from mulligan.engine.job.initial_state import first_params, first_record
 from mulligan.engine.job.instructions import Finish, Wait
 from mulligan.engine.job.machine import JobMachine
@@ -18,7 +18,7 @@ from mulligan.engine.job.record import Attempt
 from mulligan.engine.model import json_bytes
 from mulligan.engine.pool.messages import Grant
 from mulligan.engine.retry.failure import Ending, Failure
-from mulligan.engine.scheduling.bookings import Seat
+from mulligan.engine.scheduling.bookings import Placement
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Change, Config
 from mulligan.engine.spec.job import MOST_SPEC_BYTES, JobSpec
@@ -53,8 +53,8 @@ def settle(job):
 
 def attempt(job, outcome, replicas=1):
     settle(job)
-    seats, number = (Seat("n" * 100),) * replicas, len(job.record.attempts) + 1
-    job.handle(Grant(job="j", attempt=number, seats=seats, agents=("",) * replicas, first_address="", memory=1, config_version=0, node_lost_after=600), 0)  # fmt: skip
+    placements, number = (Placement("n" * 100),) * replicas, len(job.record.attempts) + 1
+    job.handle(Grant(job="j", attempt=number, placements=placements, agents=("",) * replicas, first_address="", memory=1, config_version=0, node_lost_after=600), 0)  # fmt: skip
     settle(job)
     for rank in range(replicas):
         job.handle_outcome(rank, outcome, 1)
@@ -140,7 +140,9 @@ def test_an_array_carries_nearly_a_million_retries_over_beside_its_largest_other
         record=progress.record.but(started=1_000_000),
         retries=retries,
         unfinished=tuple(range(990_000, 999_900)),
-        loose=tuple(Loose(pack=at, indices=tuple(range(at, at + 5))) for at in range(900_000, 951_000, 5)),
+        unpacked=tuple(
+            UnpackedIndices(pack=at, indices=tuple(range(at, at + 5))) for at in range(900_000, 951_000, 5)
+        ),
     )
     carried = ArrayMachine("a", envelope.but(array_progress=progress), 0).continuation().as_input()
     assert json_bytes(carried) < PAYLOAD

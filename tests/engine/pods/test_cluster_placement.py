@@ -59,13 +59,17 @@ def test_a_taint_that_is_named_for_a_resource_admits_only_the_pods_that_ask_for_
     ],
 )
 def test_a_job_goes_only_to_an_agent_that_allows_it(fields, changes, lack):
-    rig = SchedulerRig([cluster_node("strict", namespaces=("jobs",), powers=())])
+    rig = SchedulerRig([cluster_node("strict", namespaces=("jobs",), privileges=())])
     rig.submit("job", shape_of(fields, **changes))
     rig.submit("modest", shape_of("podSpec: {containers: [{image: x}], hostNetwork: false}"))
     assert rig.place() == ["modest"] and f"has an agent without {lack}" in rig.why("job")["never-fits"]
-    allowing = {"namespaces": ("team",), "powers": ("host-namespaces", "privileged"), "can_use_store": True}
+    allowing = {
+        "namespaces": ("team",),
+        "privileges": ("host-namespaces", "privileged"),
+        "can_use_store": True,
+    }
     rig.scheduler.set_node("open", cluster_node("open", **allowing))
-    assert rig.place() == ["job"] and rig.scheduler.bookings["job"].seats[0].node == "open"
+    assert rig.place() == ["job"] and rig.scheduler.bookings["job"].placements[0].node == "open"
 
 
 def test_a_node_takes_no_more_than_its_limit_of_pods_with_other_peoples():

@@ -1,4 +1,4 @@
-"""What the stand-in kubelet does not play: sidecars, the edges of each verdict, and every power of a pod."""
+"""What the stand-in kubelet does not play: sidecars, the edges of each verdict, and every privilege of a pod."""
 
 import json
 
@@ -18,10 +18,10 @@ from mulligan.engine.pods.manifest import manifest, pod_name
 from mulligan.engine.pods.nodes import foreign_pod_of, name_in_pool, offer_of
 from mulligan.engine.pods.outcome import attempt_outcome, read_pod, read_refusal
 from mulligan.engine.pool.messages import Grant
-from mulligan.engine.scheduling.bookings import Seat
+from mulligan.engine.scheduling.bookings import Placement
 from mulligan.engine.spec.node import InCluster, NodeSpec
 from mulligan.engine.spec.pod import amounts_in, booked_for, containers_of
-from mulligan.engine.spec.pod_powers import powers_of
+from mulligan.engine.spec.pod_privileges import privileges_of
 from support.fleets import SchedulerRig
 from support.pods import SITE, request_of
 from support.specs import GI, MI, config_of, load, shape
@@ -150,7 +150,7 @@ def test_text_becomes_a_number_or_a_truth_only_where_the_field_is_one():
 
 
 @pytest.mark.parametrize(
-    ("pod", "container", "powers"),
+    ("pod", "container", "privileges"),
     [
         ("hostNetwork: false", "securityContext: {privileged: False, capabilities: {add: [CHOWN]}}", []),
         ("hostNetwork: yes", "", ["host-namespaces"]),
@@ -162,13 +162,13 @@ def test_text_becomes_a_number_or_a_truth_only_where_the_field_is_one():
         ("", "securityContext: {capabilities: {add: [SYS_ADMIN]}, seLinuxOptions: {type: spc_t}}", ["privileged"] * 2),
     ],
 )  # fmt: skip
-def test_the_guard_finds_each_power_in_any_container(pod, container, powers):
+def test_the_guard_finds_each_power_in_any_container(pod, container, privileges):
     for lists in (
         f"containers: [{{image: x, {container}}}]",
         f"containers: [{{image: x}}], initContainers: [{{name: i, {container}}}]",
     ):
         made = manifest(request_of(f"podSpec: {{{lists}, {pod}}}"), SITE)["spec"]
-        assert [power for power, _ in powers_of(typed_pod(made))] == powers
+        assert [privilege for privilege, _ in privileges_of(typed_pod(made))] == privileges
 
 
 def at(seconds):
@@ -281,7 +281,7 @@ def test_a_full_quota_is_waited_out_for_hours_but_not_for_ever():
     full = attempt_outcome(read_refusal(403, "exceeded quota: team"), request, config_of().categories)
     while not job.record.state.is_final:
         job.handle_timeout()
-        job.handle(Grant(job="j", attempt=len(job.record.attempts) + 1, seats=(Seat("a"),), agents=("",), first_address="",
+        job.handle(Grant(job="j", attempt=len(job.record.attempts) + 1, placements=(Placement("a"),), agents=("",), first_address="",
                        memory=MI, config_version=0, node_lost_after=600), now)  # fmt: skip
         job.handle_outcome(0, full, now)
         now += job.record.attempts[-1].delay_seconds or 0

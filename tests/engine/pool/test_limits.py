@@ -14,7 +14,7 @@ from mulligan.engine.pool.node_registry import MOST_NODE_BYTES
 from mulligan.engine.pool.status import next_cursor, page_of
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.retry.round import plan_now
-from mulligan.engine.scheduling.bookings import Seat
+from mulligan.engine.scheduling.bookings import Placement
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import NodeSpec, Toleration
 from support.failures import failed_attempt
@@ -63,9 +63,9 @@ def test_a_pool_holds_2000_labelled_nodes_with_50000_running_and_50000_waiting_j
     for number in range(2_000):
         pool.handle(labelled_node(draw, number), 0)
     for number in range(50_000):
-        seats = (Seat(f"node-{number % 2_000:04}"),)
+        placements = (Placement(f"node-{number % 2_000:04}"),)
         job = f"train-{draw.randbytes(12).hex()}"
-        pool.handle(Running(job=job, sequence=1, attempt=1, queue="default", job_set=f"set-{number % 500}", resources=plain.resources, seats=seats), 0)  # fmt: skip
+        pool.handle(Running(job=job, sequence=1, attempt=1, queue="default", job_set=f"set-{number % 500}", resources=plain.resources, placements=placements), 0)  # fmt: skip
     for number in range(MOST_WAITING + 10):
         pool.handle(
             ask_of(f"train-{draw.randbytes(12).hex()}", number, shape=plain, job_set=f"set-{number % 500}"), 0
@@ -144,7 +144,7 @@ def test_failures_that_do_not_fit_in_a_snapshot_are_asked_for_again():
         pool.handle(Failed(job=job, sequence=1, attempt=1, failed=failed_attempt(job, params=params)), 0)
     copy = assert_fits(pool)
     kept = [each.job for each in copy.rounds.failures]
-    assert 0 < len(kept) < 20 and kept + copy.step(0).restate == jobs
+    assert 0 < len(kept) < 20 and kept + copy.step(0).resend == jobs
 
 
 def test_what_is_learned_of_the_longest_names_fits_and_is_listed_in_pages():

@@ -119,10 +119,10 @@ def test_a_new_run_places_nothing_until_its_own_resync_has_ended():
 def recovered_from(messages, cpu_time=time.thread_time):
     recovery, facts = Recovery("p", Config()), [Fact(0, each) for each in (UP, *messages)]
     recovery.add_facts(facts)
-    culprits = recovery.set_culprits_aside(facts, cpu_time)
+    poison_messages = recovery.reject_poison_messages(facts, cpu_time)
     pool = restored(recovery.finish(0))
     pool.handle(UP, 0)
-    return pool, [each.subject for each in culprits]
+    return pool, [each.subject for each in poison_messages]
 
 
 def test_input_that_made_the_pool_fail_is_set_aside_for_every_job_like_it_and_for_no_other():
@@ -174,7 +174,7 @@ def test_a_configuration_at_fault_gives_way_to_the_latest_good_one_in_every_late
     monkeypatch.setattr(PoolMachine, "handle", failing)
     first, facts = Recovery("p", bad), [Fact(0, Configured(config=each)) for each in (good, bad)]
     first.add_facts(facts)
-    assert [each.subject for each in first.set_culprits_aside(facts, time.thread_time)] == [
+    assert [each.subject for each in first.reject_poison_messages(facts, time.thread_time)] == [
         "version 2 of the configuration"
     ]
     second = Recovery("p", bad)

@@ -2,7 +2,7 @@ import pytest
 
 from mulligan.engine.errors import InputError
 from mulligan.engine.model import json_bytes
-from mulligan.engine.retry.evaluation import Rulebook, evaluate
+from mulligan.engine.retry.evaluation import RoundConfig, evaluate
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.config import Change, Config, Removal
 from mulligan.engine.spec.inheritance import source_of_rule
@@ -17,10 +17,10 @@ def policy(name, fields=""):
 
 
 def plan_of(config, name, ending=Ending.OOM, exit_code=137):
-    """Through JSON, as the configuration and the rulebook travel."""
+    """Through JSON, as the configuration and a round's input travel."""
     failed = failed_attempt(ending=ending, exit_code=exit_code, policy=name)
-    rulebook = Rulebook.covering([failed], Config.model_validate_json(config.model_dump_json()))
-    return evaluate(failed, Rulebook.model_validate_json(rulebook.model_dump_json())).plan
+    round_config = RoundConfig.covering([failed], Config.model_validate_json(config.model_dump_json()))
+    return evaluate(failed, RoundConfig.model_validate_json(round_config.model_dump_json())).plan
 
 
 def doubts(*documents, before=None):
@@ -124,8 +124,8 @@ def test_a_round_gets_a_large_parent_once_for_all_its_children():
         policy("parent", f"rules: [{', '.join([ON_75] * 200)}]"),
         *(policy(each, "extends: parent") for each in names),
     )
-    rulebook = Rulebook.covering([failed_attempt(policy=each) for each in names], config)
-    assert json_bytes(rulebook) < json_bytes(config) + 1000
+    round_config = RoundConfig.covering([failed_attempt(policy=each) for each in names], config)
+    assert json_bytes(round_config) < json_bytes(config) + 1000
 
 
 @pytest.mark.parametrize(

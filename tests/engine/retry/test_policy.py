@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mulligan.engine.retry.delay import BackoffCurve
-from mulligan.engine.retry.evaluation import Rulebook, evaluate
+from mulligan.engine.retry.evaluation import RoundConfig, evaluate
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import RetryCounts
 from mulligan.engine.spec.policy import Backoff
@@ -22,7 +22,7 @@ def plans(policy, failures, /, *more, **fields):
         failed = failed_attempt(
             ending=ending, exit_code=exit_code, attempt=attempt, **{"policy": "p"} | fields | carried
         )
-        made.append(evaluate(failed, Rulebook.covering([failed], config)).plan)
+        made.append(evaluate(failed, RoundConfig.covering([failed], config)).plan)
         carried = {"params": made[-1].params, "counts": made[-1].counts}
     return made
 

@@ -16,7 +16,7 @@ from mulligan.engine.pool.messages import (
     Running,
 )
 from mulligan.engine.retry.round import plan_now
-from mulligan.engine.scheduling.bookings import Seat
+from mulligan.engine.scheduling.bookings import Placement
 from mulligan.engine.scheduling.fit import copies
 from mulligan.engine.spec.config import Change
 from mulligan.engine.spec.queue import lineage
@@ -133,8 +133,8 @@ class Walk:
 
     def check_grant(self, booking):
         wanted = self.asks[booking.job].shape
-        for seat in booking.seats:
-            host = self.scheduler.fleet.nodes[seat.node]
+        for placement in booking.placements:
+            host = self.scheduler.fleet.nodes[placement.node]
             used = Counter()
             for job, replicas in host.jobs.items():
                 used.update(
@@ -145,11 +145,11 @@ class Walk:
                 )
             assert (
                 host.is_open
-                and seat.node not in wanted.avoid
+                and placement.node not in wanted.avoid
                 and wanted.selector.items() <= host.spec.labels.items()
             )
             assert all(used[resource] <= host.spec.resources[resource] for resource in booking.resources)
-            assert all(host.gpus_in_use.count(gpu) == 1 and gpu < 3 for gpu in seat.gpus)
+            assert all(host.gpus_in_use.count(gpu) == 1 and gpu < 3 for gpu in placement.gpus)
         for queue in (self.scheduler.queues.branches[name] for name in lineage(booking.queue)):
             assert all(
                 queue.used[resource] <= most
@@ -221,7 +221,7 @@ class Walk:
             "cpu"
         ] == 1000:
             self.reached["a waiting job turned out to run"] += 1
-            seats = (Seat(self.random.choice(["a", "b", "stranger"])),) * ask.shape.replicas
+            placements = (Placement(self.random.choice(["a", "b", "stranger"])),) * ask.shape.replicas
             self.handle(
                 Running(
                     job=job,
@@ -230,7 +230,7 @@ class Walk:
                     queue=ask.queue,
                     job_set=ask.job_set,
                     resources=ask.shape.resources,
-                    seats=seats,
+                    placements=placements,
                     priority=ask.priority,
                     preemptible=ask.preemptible,
                 )

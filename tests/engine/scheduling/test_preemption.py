@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mulligan.engine.scheduling.victim_search import Victim, cheapest_cover, work_lost_by
+from mulligan.engine.scheduling.victim_search import Victim, cheapest_victims, work_lost_by
 from support.fleets import SchedulerRig
 from support.specs import node, shape
 
@@ -170,7 +170,7 @@ def test_the_choice_of_victims_equals_trying_every_set(needed, jobs):
         for chosen in combinations(victims, size)
         if all(sum(each.frees[name] for each in chosen) >= amount for name, amount in lacking.items())
     ]
-    found = cheapest_cover(lacking, victims)
+    found = cheapest_victims(lacking, victims)
     assert (found and (len(found), work_lost_by(found))) == min(covers, default=None)
 
 

@@ -147,7 +147,7 @@ def test_a_pool_that_replaces_another_books_what_the_nodes_had_reported():
         id="r", pool="simulated", began_at=attempts_of(fleet, "j")[0].started_at
     )
     fleet.pool = restored(recovery.finish(fleet.now))
-    fleet.jobs["j"].machine.handle_restate()
+    fleet.jobs["j"].machine.handle_resend()
     fleet.jobs["j"].resume()
     fleet.send_to_pool(Resynced(resync="r"))
     assert booked(fleet, "j") == 11.1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mulligan.activities.node.backstop import Backstop
+from mulligan.activities.node.shared_limit import SharedLimit
 from mulligan.worker.host import cgroup_parent
 from mulligan.worker.supervisor import shm_files, watchdog
 from mulligan.worker.supervisor.cgroups import Cgroup
@@ -179,22 +179,22 @@ def test_a_kill_at_its_own_limit_is_an_oom_though_an_enclosing_cgroup_ran_out_be
 def test_shrinking_the_elastic_attempts_cgroup_drops_page_cache_and_kills_nothing(
     tmp_path, fork_server, own_cgroup, on_disk
 ):
-    (backstop := Backstop(own_cgroup, tmp_path)).make(200 * MI)
+    (shared_limit := SharedLimit(own_cgroup, tmp_path)).make(200 * MI)
     hold = python(
         "held = b'x' * (40 << 20); open('full', 'w')", "while not os.path.exists('go'): time.sleep(0.1)"
     )
-    attempt = Attempt(tmp_path, str(backstop.path), fork_server)
+    attempt = Attempt(tmp_path, str(shared_limit.path), fork_server)
     attempt.start(f"dd if=/dev/zero of={on_disk} bs=1M count=60 conv=fsync", hold, memory=200 * MI)
     try:
         until((tmp_path / "full").exists)
-        backstop.resize(70 * MI)
+        shared_limit.resize(70 * MI)
         with pytest.raises(OSError, match="busy"):
-            backstop.resize(20 * MI)
-        assert backstop.has_limit(70 * MI)
+            shared_limit.resize(20 * MI)
+        assert shared_limit.has_limit(70 * MI)
     finally:
         (tmp_path / "go").touch()
         ending = attempt.ending()
-        backstop.remove_if_empty()
+        shared_limit.remove_if_empty()
     assert ending == ("exited", 0)
 
 

@@ -14,32 +14,32 @@ _APPARMOR_ANNOTATION = "container.apparmor.security.beta.kubernetes.io/"
 _CONFINED_TYPES = (None, "", "container_t", "container_init_t", "container_kvm_t", "container_engine_t")
 
 
-class Power(StrEnum):
+class Privilege(StrEnum):
     PRIVILEGED = "privileged"
     HOST_PATHS = "host-paths"
     HOST_NAMESPACES = "host-namespaces"
 
 
-def powers_of(pod: Json, annotations: Mapping[str, str] | None = None) -> Iterator[tuple[Power, str]]:
-    """Yield a pod's powers, each with the field that asks for it. Values may be text, and of any shape."""
+def privileges_of(pod: Json, annotations: Mapping[str, str] | None = None) -> Iterator[tuple[Privilege, str]]:
+    """Yield a pod's privileges, each with the field that asks for it. Values may be of any shape."""
     for key, value in (annotations or {}).items():
         if key.startswith(_APPARMOR_ANNOTATION) and value == "unconfined":
-            yield Power.PRIVILEGED, f"the annotation {key}"
+            yield Privilege.PRIVILEGED, f"the annotation {key}"
     for field in ("hostNetwork", "hostPID", "hostIPC"):
         if _is_on(pod.get(field)):
-            yield Power.HOST_NAMESPACES, field
+            yield Privilege.HOST_NAMESPACES, field
     for volume in tables(pod, "volumes"):
         if "hostPath" in volume:
-            yield Power.HOST_PATHS, f"hostPath in volume {volume.get('name')}"
+            yield Privilege.HOST_PATHS, f"hostPath in volume {volume.get('name')}"
     if str(pod.get("priorityClassName")).startswith("system-"):
-        yield Power.PRIVILEGED, "a system priorityClassName"
+        yield Privilege.PRIVILEGED, "a system priorityClassName"
     for field in _privileges(table(pod, "securityContext")):
-        yield Power.PRIVILEGED, f"securityContext.{field}"
+        yield Privilege.PRIVILEGED, f"securityContext.{field}"
     for container in containers_of(pod):
         for field in _privileges(table(container, "securityContext")):
-            yield Power.PRIVILEGED, f"securityContext.{field} in container {container.get('name')}"
+            yield Privilege.PRIVILEGED, f"securityContext.{field} in container {container.get('name')}"
         if any(_is_on(port.get("hostPort")) for port in tables(container, "ports")):
-            yield Power.HOST_NAMESPACES, f"a hostPort in container {container.get('name')}"
+            yield Privilege.HOST_NAMESPACES, f"a hostPort in container {container.get('name')}"
 
 
 def _is_on(value: object) -> bool:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from mulligan.engine.model import json_bytes
 from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.pool.messages import (
-    MOST_SET_ASIDE,
+    MOST_REJECTED,
     Configured,
+    JobUpdate,
     Message,
     NodeUpdate,
     Receipt,
-    Statement,
     fingerprint_of,
 )
 from mulligan.engine.retry.round import plan_now
@@ -20,20 +20,20 @@ from mulligan.engine.words import shortened
 
 # The most cpu time for one message. A workflow task may take 2 s.
 _SLOWEST_MESSAGE = 1.5
-_LONGEST_TRIAL = 10.0
+_LONGEST_DRY_RUN = 10.0
 _MOST_STEPS = 5
 _MOST_REASON_BYTES = 400
 _START = 1e9
 
 
-class Culprit(NamedTuple):
+class PoisonMessage(NamedTuple):
     message: Message
     reason: str
 
     @property
     def subject(self) -> str:
         match self.message:
-            case Statement():
+            case JobUpdate():
                 return f"the {self.message.kind} message of job {self.message.job}"
             case NodeUpdate():
                 return f"node {self.message.spec.name}"
@@ -42,34 +42,36 @@ class Culprit(NamedTuple):
         return f"a {self.message.kind} message"
 
 
-class Trial:
+class DryRun:
     def __init__(self, config: Config, cpu_time: Callable[[], float]) -> None:
         self._config, self._cpu_time = config, cpu_time
         self._nodes: list[NodeUpdate] = []
-        self._pool = PoolMachine("trial", config)
+        self._pool = PoolMachine("dry-run", config)
         self._now = _START
 
-    def culprits(self, nodes: Iterable[NodeUpdate], messages: Sequence[Message]) -> Iterator[Culprit]:
-        """Yield the culprits. Try the nodes, which then stay, and then other messages, the latest first."""
+    def poison_messages(
+        self, nodes: Iterable[NodeUpdate], messages: Sequence[Message]
+    ) -> Iterator[PoisonMessage]:
+        """Yield the poison messages. Try the nodes, which stay, and then the rest, the latest first."""
         for node in nodes:
-            if culprit := self.try_alone(node):
-                yield culprit
+            if poison := self.try_alone(node):
+                yield poison
             else:
                 self._nodes.append(node)
-        give_up, tried, found = self._cpu_time() + _LONGEST_TRIAL, set(), 0
+        give_up, tried, found = self._cpu_time() + _LONGEST_DRY_RUN, set(), 0
         for message in reversed(messages):
-            if self._cpu_time() >= give_up or found == MOST_SET_ASIDE:
+            if self._cpu_time() >= give_up or found == MOST_REJECTED:
                 return
             if (
                 not isinstance(message, NodeUpdate | Configured)
                 and (key := fingerprint_of(message)) not in tried
             ):
                 tried.add(key)
-                if culprit := self.try_alone(message):
+                if poison := self.try_alone(message):
                     found += 1
-                    yield culprit
+                    yield poison
 
-    def try_alone(self, message: Message) -> Culprit | None:
+    def try_alone(self, message: Message) -> PoisonMessage | None:
         began = self._cpu_time()
         try:
             self._play(message)
@@ -78,15 +80,15 @@ class Trial:
             cause = f"it took {seconds:.1f} s"
         except Exception as error:
             cause = repr(error)
-        self._pool = PoolMachine("trial", self._config)
+        self._pool = PoolMachine("dry-run", self._config)
         for node in self._nodes:
             self._pool.handle(node, self._now)
         reason = f"It was set aside, because it made the pool fail: {cause}."
-        return Culprit(message, shortened(reason, _MOST_REASON_BYTES))
+        return PoisonMessage(message, shortened(reason, _MOST_REASON_BYTES))
 
     def _play(self, message: Message) -> None:
         pool = self._pool
-        if isinstance(message, Statement):
+        if isinstance(message, JobUpdate):
             # A report is sent only once, so one that fails cannot do so again.
             message = message.but(report=None)
         pool.handle(message, self._now)
@@ -100,6 +102,6 @@ class Trial:
             pool.delivered(Receipt(), slowly=True)
             if not (todo.start_round or todo.deliver or pool.scheduler.pass_unfinished):
                 break
-        if isinstance(message, Statement):
+        if isinstance(message, JobUpdate):
             pool.gone((message.job,))
             pool.remembered.clear()

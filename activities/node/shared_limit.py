@@ -12,7 +12,7 @@ from mulligan.activities.node.setup import NodeSetup
 _RECLAIMABLE = ("active_file", "inactive_file", "slab_reclaimable")
 
 
-class Backstop:
+class SharedLimit:
     def __init__(self, parent: Path, root: Path) -> None:
         """The cgroup is named after the node's folder, so that the next agent finds it."""
         self.path = parent / f"mulligan-elastic-{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}"
@@ -20,7 +20,7 @@ class Backstop:
         self._limit = self.path / ("memory.max" if self._is_v2 else "memory.limit_in_bytes")
 
     @classmethod
-    def of(cls, setup: NodeSetup) -> "Backstop | None":
+    def of(cls, setup: NodeSetup) -> "SharedLimit | None":
         return cls(Path(setup.cgroup_parent), setup.dirs.root) if setup.cgroup_parent else None
 
     def make(self, limit: int) -> None:
