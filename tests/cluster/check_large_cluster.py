@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 from contextlib import contextmanager
 
+import pytest
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
@@ -53,6 +54,7 @@ async def own_calls_of(address, pool, node):
     return [*pollers, *session.raw_description.pending_activities]
 
 
+@pytest.mark.timeout(900)
 def test_500_nodes_join_run_jobs_and_leave_through_one_connection(site, tmp_path):
     site.apply("{kind: Settings, nodeLostAfter: 60s}")
     for number in range(NODES):
