@@ -13,8 +13,7 @@ from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.cli.render.progress import describe_bytes, transfer_meter
 from mulligan.cli.render.terminal import tell
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.expired import read_unexpired
-from mulligan.client.internal.jobs.results import fetch_outputs
+from mulligan.client.internal.jobs.results import fetch_outputs, read_unexpired
 from mulligan.engine.attempt.messages import Outputs
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.words import count

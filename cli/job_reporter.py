@@ -16,8 +16,8 @@ from mulligan.cli.failure_report import FailureReport
 from mulligan.cli.render.progress import ProgressTally, meter, states_in
 from mulligan.cli.render.terminal import print_json, tell, warn
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.expired import read_unexpired
 from mulligan.client.internal.jobs.logs import Output, read_log
+from mulligan.client.internal.jobs.results import read_unexpired
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.views.job_details import spec_of_job
 from mulligan.engine import names

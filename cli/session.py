@@ -11,8 +11,7 @@ import uvloop
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
 from mulligan.cli.args import input_files
-from mulligan.client.internal.files.file_errors import raise_all_errors
-from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.client import PoolClient, raise_all_errors
 from mulligan.client.internal.pool.connection import connect, plain_errors
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.spec.config import Config

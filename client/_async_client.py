@@ -15,7 +15,6 @@ from typing import Self, get_args
 from temporalio.client import Client as TemporalClient
 
 from mulligan.activities.tasks import for_each
-from mulligan.client.internal.files.file_errors import raise_all_errors
 from mulligan.client.internal.files.schedule_checks import note_unknown_zones
 from mulligan.client.internal.files.yaml_files import Source, gather_files
 from mulligan.client.internal.jobs import manual_retry
@@ -26,7 +25,7 @@ from mulligan.client.internal.jobs.owners import require_own
 from mulligan.client.internal.jobs.results import fetch_outputs, job_records
 from mulligan.client.internal.jobs.selection import Listing, Selection
 from mulligan.client.internal.jobs.watcher import Watcher
-from mulligan.client.internal.pool.client import Overview, PoolClient, pool_name
+from mulligan.client.internal.pool.client import Overview, PoolClient, pool_name, raise_all_errors
 from mulligan.client.internal.pool.connection import connect, plain_errors, reconnect, with_our_converter
 from mulligan.client.internal.submit import schedules
 from mulligan.client.internal.submit.submitter import Submitter, unscheduled

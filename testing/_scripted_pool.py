@@ -10,10 +10,17 @@ from datetime import timedelta
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from temporalio.client import Client
 from temporalio.testing import WorkflowEnvironment
+from temporalio.worker import (
+    ExecuteWorkflowInput,
+    Interceptor,
+    WorkflowInboundInterceptor,
+    WorkflowInstance,
+    WorkflowInterceptorClassInput,
+)
 
 from mulligan.activities.control.pool import PoolActivities
 from mulligan.activities.control.pool_runs import tell_or_start_pool
@@ -37,12 +44,51 @@ from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import MEMORY
 from mulligan.testing._scripted_nodes import Behaviour, ScriptedNodes
-from mulligan.testing._workflow_tasks import WorkflowTasks
 from mulligan.worker.control_worker import control_workers, running
 
 _REAL_SECONDS = 90
 
 T = TypeVar("T")
+
+
+class WorkflowTasks(Interceptor):
+    """Counts workflow tasks, and keeps a fault of the time-skipping server from hanging a test.
+
+    That server refuses a task that cancels a timer which fired while the task ran, and then skips no more
+    time. So on every worker with this interceptor, a cancelled timer still fires, and the SDK ignores that.
+    """
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def workflow_interceptor_class(
+        self, input: WorkflowInterceptorClassInput
+    ) -> type[WorkflowInboundInterceptor]:
+        watch = self._watch
+
+        class Inbound(WorkflowInboundInterceptor):
+            async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
+                # No interceptor sees timers, but a workflow's event loop is the instance that runs its tasks.
+                instance = asyncio.get_running_loop()
+                assert isinstance(instance, WorkflowInstance)
+                watch(instance)
+                return await super().execute_workflow(input)
+
+        return Inbound
+
+    def _watch(self, instance: Any) -> None:
+        activate = instance.activate
+
+        def activate_keeping_timers(activation: Any) -> Any:
+            self.count += 1
+            completion = activate(activation)
+            commands = completion.successful.commands
+            for position in reversed(range(len(commands))):
+                if commands[position].HasField("cancel_timer"):
+                    del commands[position]
+            return completion
+
+        instance.activate = activate_keeping_timers
 
 
 class ScriptedSubmitter(Submitter):

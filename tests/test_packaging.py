@@ -78,10 +78,3 @@ def test_no_type_name_means_two_things():
             name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else getattr(node, "name", "")
             defined[name] += bool(re.fullmatch(r"_?[A-Z][a-z]\w*", name))
     assert [name for name, times in defined.items() if times > 1] == []
-
-
-def test_each_file_of_commands_has_a_file_of_handlers():
-    commands, handlers = (
-        {file.name for file in (ROOT / "cli" / each).glob("*.py")} for each in ("commands", "handlers")
-    )
-    assert commands == handlers

@@ -1,6 +1,6 @@
 """Every command's flags and help.
 
-Its work is in the file of the same name in `handlers`. That is imported only when the command runs, because
+A command's work is in `handlers`, which is imported only when the command runs, because
 Temporal and pydantic would make `--help` and shell completion several times slower.
 """
 
@@ -10,21 +10,7 @@ import typer
 from typer import Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.commands import (
-    config,
-    failures,
-    fleet,
-    inspection,
-    jobs,
-    logs,
-    results,
-    run,
-    servers,
-    simulation,
-    slurm,
-    stack,
-    templates,
-)
+from mulligan.cli.commands import config, fleet, inspection, jobs, simulation, stack
 
 app = typer.Typer(
     epilog=examples("mulligan"),
@@ -53,19 +39,5 @@ def root(
     pass
 
 
-for group in (
-    run,
-    stack,
-    servers,
-    config,
-    jobs,
-    failures,
-    inspection,
-    logs,
-    results,
-    fleet,
-    templates,
-    simulation,
-    slurm,
-):
+for group in (stack, config, jobs, inspection, fleet, simulation):
     app.add_typer(group.app)

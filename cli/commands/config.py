@@ -1,12 +1,13 @@
-"""The flags and help of `apply`, `get`, `delete` and `schema`."""
+"""The flags and help of the commands that configure a pool, or write Slurm's commands for it."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.args.options import FileArguments, FilesFlag, JsonFlag, PoolFlag
+from mulligan.cli.args.options import FileArguments, FilesFlag, JsonFlag, PoolFlag, StartWindowFlag
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -62,3 +63,18 @@ def schema(pool: PoolFlag = DEFAULT_POOL, as_json: JsonFlag = True) -> None:
     from mulligan.engine.documents.json_schema import json_schema
 
     print_json(json_schema())
+
+
+@app.command(epilog=examples("slurm"))
+def slurm(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder of their own.")],
+    retry_policy: Annotated[
+        str | None, Option(metavar="NAME", help="The policy of the jobs that this sbatch submits.")
+    ] = None,
+    start_window: StartWindowFlag = None,
+    pool: PoolFlag = DEFAULT_POOL,
+) -> None:
+    """Write sbatch, squeue and their kin into a folder, to put on PATH."""
+    from mulligan.cli.handlers import slurm as handler
+
+    handler.slurm(folder, retry_policy, start_window, pool)

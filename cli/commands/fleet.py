@@ -1,4 +1,4 @@
-"""The flags and help of `top`, `rounds`, `nodes`, `cordon`, `uncordon`, `drain`, `doctor` and `usage`."""
+"""The flags and help of the commands on a pool's nodes, rounds, usage and templates."""
 
 from typing import Annotated, Literal
 
@@ -6,7 +6,14 @@ import typer
 from typer import Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.args.options import JsonFlag, LimitFlag, NodeArguments, PoolFlag
+from mulligan.cli.args.options import (
+    JsonFlag,
+    LimitFlag,
+    NodeArguments,
+    PoolFlag,
+    QueueFlag,
+    TemplateArgument,
+)
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -98,3 +105,35 @@ def usage(
     if as_json:
         flags.refuse("does not go with --json", csv=as_csv)
     session.execute(fleet.usage(flags.since(since), by, pool, as_json=as_json, as_csv=as_csv))
+
+
+@app.command(epilog=examples("stats"))
+def stats(
+    template: TemplateArgument = None,
+    queue: QueueFlag = None,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show each template's record, and its memory peaks against its request."""
+    from mulligan.cli import session
+    from mulligan.cli.handlers import templates
+
+    session.execute(templates.stats(template, queue, pool, as_json=as_json))
+
+
+cooldown = typer.Typer(help="End cooldowns.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(cooldown, name="cooldown")
+
+
+@cooldown.command(epilog=examples("clear"))
+def clear(
+    template: TemplateArgument = None,
+    queue: QueueFlag = None,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
+) -> None:
+    """Forget a template's recent failures, or every template's, and wake the jobs that they delay."""
+    from mulligan.cli import session
+    from mulligan.cli.handlers import templates
+
+    session.execute(templates.clear_cooldown(template, queue, pool, as_json=as_json))

@@ -1,22 +1,27 @@
-"""The flags and help of `up`, `down` and `ui`."""
+"""The flags and help of the commands that run a stack or a part of a fleet."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from mulligan.activities.node.cleanup_defaults import KEEP_LOGS, KEEP_SCRATCH
 from mulligan.cli.args.examples import examples
+from mulligan.cli.args.job_flags import with_job_flags
 from mulligan.cli.args.options import (
     AllowUnsignedFlag,
+    CpuFlag,
     FileArguments,
     FilesFlag,
+    GpuFlag,
     HealthCheckFlag,
     JsonFlag,
     KeepLogsFlag,
     KeepScratchFlag,
     LogFormatFlag,
     LogLevelFlag,
+    MemoryFlag,
     MetricsFlag,
     OnlyPoolFlag,
     PoolFlag,
@@ -26,6 +31,27 @@ from mulligan.cli.args.options import (
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
+
+
+@app.command(epilog=examples("run"))
+@with_job_flags
+def run(
+    *,
+    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", show_default=False)] = None,
+    files: FilesFlag = None,
+    fields: dict[str, Any],
+    webhooks: WebhooksFlag = None,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a command, files of jobs or Slurm scripts, and wait. Starts all it needs."""
+    from mulligan.cli import session
+    from mulligan.cli.args.webhook_flags import webhook_urls
+    from mulligan.cli.handlers import run as handler
+
+    session.execute(
+        handler.run(files or [], command or [], fields, pool, webhook_urls(webhooks), as_json=as_json)
+    )
 
 
 @app.command(epilog=examples("up"))
@@ -84,3 +110,157 @@ def ui(
     from mulligan.cli.handlers import stack
 
     session.execute(stack.ui(job, pool, as_json=as_json))
+
+
+@app.command(epilog=examples("worker"))
+def worker(
+    webhooks: WebhooksFlag = None,
+    metrics: MetricsFlag = None,
+    log_format: LogFormatFlag = "text",
+    log_level: LogLevelFlag = "info",
+    pool: PoolFlag = DEFAULT_POOL,
+) -> None:
+    """Run a pool's control worker against a Temporal server."""
+    from mulligan.cli import session
+    from mulligan.cli.args import flags
+    from mulligan.cli.args.webhook_flags import webhook_urls
+    from mulligan.cli.handlers import servers
+
+    telemetry = flags.telemetry(log_format, log_level, metrics)
+    session.execute(servers.worker(pool, telemetry, webhook_urls(webhooks)), serves=True, observed=True)
+
+
+@app.command(epilog=examples("node"))
+def node(
+    name: Annotated[
+        str | None,
+        Option(
+            metavar="TEXT", help="The node's name. Default: the host's. Kubernetes: a prefix for its nodes."
+        ),
+    ] = None,
+    file: Annotated[
+        str | None, Option("--file", "-f", metavar="FILE", help="Take the Node from this file.")
+    ] = None,
+    cpu: CpuFlag = None,
+    memory: MemoryFlag = None,
+    gpu: GpuFlag = None,
+    resource: Annotated[
+        list[str] | None, Option(metavar="NAME=N", help="Any other countable resource.")
+    ] = None,
+    label: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A label for selectors.")] = None,
+    taint: Annotated[
+        list[str] | None, Option(metavar="KEY[=VALUE][:EFFECT]", help="Keeps other jobs off.")
+    ] = None,
+    ignore_images: Annotated[
+        bool, Option("--ignore-images", help="Run jobs that name an image as plain processes.")
+    ] = False,
+    shared_dir: Annotated[
+        Path | None, Option(metavar="DIR", help="A shared folder for logs and checkpoints.")
+    ] = None,
+    log_limit: Annotated[str, Option(metavar="SIZE", help="The most that one attempt's log keeps.")] = "64Mi",
+    address: Annotated[
+        str | None, Option(metavar="HOST", help="Where a gang's replicas reach this node.")
+    ] = None,
+    run_as: Annotated[str | None, Option(metavar="USER", help="Run jobs as this user. Needs root.")] = None,
+    kubernetes: Annotated[
+        bool, Option("--kubernetes", help="Offer a cluster's nodes instead, and run jobs as pods.")
+    ] = False,
+    kubeconfig: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Kubernetes: default $KUBECONFIG, in-cluster, ~/.kube/config."),
+    ] = None,
+    context: Annotated[
+        str | None, Option(metavar="NAME", help="Kubernetes: the kubeconfig's context.")
+    ] = None,
+    selector: Annotated[
+        str | None, Option(metavar="LABELS", help="Kubernetes: only these nodes, as for kubectl -l.")
+    ] = None,
+    namespace: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Kubernetes: where pods may go. The first is the default."),
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        Option(metavar="PRIVILEGE", help="Kubernetes: privileged, host-paths or host-namespaces."),
+    ] = None,
+    checkpoint_claim: Annotated[
+        str | None, Option(metavar="NAME", help="Kubernetes: a volume claim for checkpoints.")
+    ] = None,
+    sample_memory: Annotated[
+        bool, Option("--sample-memory", help="Kubernetes: read pods' memory from the kubelets.")
+    ] = False,
+    store_image: Annotated[
+        str | None, Option(metavar="IMAGE", help="Kubernetes: Mulligan's image, to move inputs and outputs.")
+    ] = None,
+    store_secret: Annotated[
+        str | None, Option(metavar="NAME", help="Kubernetes: a Secret with the store's AWS_* variables.")
+    ] = None,
+    allow_unsigned: AllowUnsignedFlag = False,
+    secrets: SecretsFlag = None,
+    keep_scratch: KeepScratchFlag = KEEP_SCRATCH,
+    keep_logs: KeepLogsFlag = KEEP_LOGS,
+    health_check: HealthCheckFlag = None,
+    metrics: MetricsFlag = None,
+    log_format: LogFormatFlag = "text",
+    log_level: LogLevelFlag = "info",
+    pool: PoolFlag = DEFAULT_POOL,
+) -> None:
+    """Offer this machine, or a Kubernetes cluster, to a pool. What is not given is measured."""
+    from mulligan.activities.node.kubernetes.options import ClusterOptions
+    from mulligan.cli import session
+    from mulligan.cli.args import flags
+    from mulligan.cli.handlers import servers
+
+    fields = flags.given(
+        resources=flags.given(cpu=cpu, memory=memory, gpu=gpu) | flags.pairs("--resource", resource),
+        labels=flags.pairs("--label", label),
+        taints=[flags.taint(each) for each in taint or ()],
+        ignoreImages=ignore_images,
+    )
+    telemetry, most_log = (
+        flags.telemetry(log_format, log_level, metrics),
+        flags.memory("--log-limit", log_limit),
+    )
+    node_options = flags.node_options(
+        allow_unsigned, secrets, keep_scratch, keep_logs, health_check, for_pods=kubernetes
+    )
+    if kubernetes:
+        flags.refuse(
+            "is for a machine. Remove it, or --kubernetes",
+            file=file, cpu=cpu, memory=memory, gpu=gpu, resource=resource, ignore_images=ignore_images,
+            shared_dir=shared_dir, address=address, run_as=run_as, health_check=health_check,
+        )  # fmt: skip
+        options = ClusterOptions(
+            kubeconfig=kubeconfig,
+            context=context,
+            selector=selector,
+            prefix=name,
+            namespaces=tuple(namespace or ()),
+            allowed=flags.privileges(allow),
+            checkpoint_claim=checkpoint_claim,
+            samples_memory=sample_memory,
+            store_image=store_image,
+            store_secret=store_secret,
+        )
+        if not store_image:
+            flags.refuse("needs --store-image", store_secret=store_secret)
+        base = flags.node_spec(name or "kubernetes", None, fields)
+        work = servers.cluster(base, options, pool, telemetry, node_options, log_limit=most_log)
+    else:
+        flags.refuse(
+            "is for a cluster. Add --kubernetes",
+            kubeconfig=kubeconfig, context=context, selector=selector, namespace=namespace, allow=allow,
+            checkpoint_claim=checkpoint_claim, sample_memory=sample_memory, store_image=store_image,
+            store_secret=store_secret,
+        )  # fmt: skip
+        work = servers.node(
+            flags.node_spec(name, file, fields),
+            pool,
+            telemetry,
+            node_options,
+            shared_dir=shared_dir,
+            log_limit=most_log,
+            address=address,
+            run_as=run_as,
+        )
+    session.execute(work, serves=True, observed=True)

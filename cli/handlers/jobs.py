@@ -15,8 +15,8 @@ from mulligan.cli.scripts import gather_with_scripts, place_scripts
 from mulligan.cli.session import accept_for_pool, pool_named
 from mulligan.cli.submission import prepare_with_progress, send_with_progress
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.expired import expired_failures
 from mulligan.client.internal.jobs.owners import require_own
+from mulligan.client.internal.jobs.results import expired_failures
 from mulligan.client.internal.jobs.selection import Selection, array_of
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import configured_server

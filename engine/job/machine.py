@@ -12,6 +12,8 @@ from mulligan.engine.attempt.messages import Outcome
 from mulligan.engine.attempt.pack import PackedRun, rest_of
 from mulligan.engine.job.attempt_record import (
     deciding_rank,
+    pack_report,
+    report_of,
     stopping,
     with_mean_booking,
     with_new_attempt,
@@ -19,7 +21,6 @@ from mulligan.engine.job.attempt_record import (
     with_plan,
     with_stop_notice,
 )
-from mulligan.engine.job.attempt_report import pack_report, report_of
 from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Dependencies, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope, Progress
 from mulligan.engine.job.initial_state import first_params, first_record

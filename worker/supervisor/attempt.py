@@ -9,6 +9,7 @@ from typing import Any
 
 from mulligan.activities.node.files.attempt_dir import (
     AttemptDir,
+    FetchState,
     Launch,
     SupervisorResult,
     read_jobs_file,
@@ -22,7 +23,6 @@ from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.cgroups import Cgroup
 from mulligan.worker.supervisor.cpu_weight import CpuWeight
 from mulligan.worker.supervisor.elastic import make_first_to_be_killed
-from mulligan.worker.supervisor.fetch_wait import wait_for_fetch
 from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
 from mulligan.worker.supervisor.lease import Lease
 from mulligan.worker.supervisor.monitor import STDERR_TAIL_BYTES, AttemptMonitor, MemoryLimit, signal_all
@@ -39,6 +39,28 @@ _KILLED_FROM_OUTSIDE = (
 _FILES_REMOVED = "The attempt's files on its node were removed, so the node killed it."
 # How long a log that makes no progress is waited for: after the command's own exit, and after any other end.
 _LOG_PATIENCE, _LOG_PATIENCE_IF_KILLED = 30.0, 1.0
+_TICK = 0.02
+
+
+def wait_for_fetch(folder: AttemptDir, launch: Launch, log: BackgroundLog) -> tuple[str, str | None] | None:
+    """Wait for the attempt's files. Return an ending and its message if it is not to start."""
+    signals: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
+    lease = Lease(folder, counts_sleep=launch.get("lease_counts_sleep", True))
+    give_up, cause = time.monotonic() + launch["start_window"], None
+    while not lease.has_ended():
+        if reason := read_json(folder.stop) or (signals and "drained"):
+            return reason, None
+        fetch = read_json(folder.fetch) or FetchState(state="waiting", message=None)
+        if fetch["state"] != "waiting":
+            return None if fetch["state"] == "done" else (fetch["state"], fetch["message"])
+        if fetch["message"] and not cause:
+            log.write(f"mulligan: waiting, because the node {fetch['message']}\n".encode(), is_stderr=True)
+        cause = fetch["message"] or cause
+        if time.monotonic() >= give_up:
+            return "start-timeout", f"The node {cause or 'was still fetching its files.'}"
+        time.sleep(_TICK)
+    return "lease-returned", "The node did not get to start the job."
 
 
 def _result(ending: str, message: str | None = None) -> SupervisorResult:

@@ -4,14 +4,17 @@ import os
 import selectors
 import signal
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+import psutil
+
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch, read_json
 from mulligan.activities.node.files.redaction import Redactor, masked_in
-from mulligan.worker.supervisor import leftovers
+from mulligan.engine.words import printable
 from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.elastic import ElasticLink
 from mulligan.worker.supervisor.launcher import exit_code_of
@@ -26,6 +29,28 @@ _MOST_CPU_SHARE = 0.05
 _TERMINATED = 128 + signal.SIGTERM
 # How long after its command's SIGTERM a supervisor's own still counts as the same event.
 _SAME_SIGTERM_SECONDS = 0.5
+LONGEST_WAIT = 5.0
+_MOST_NAMES = 5
+_LONGEST_NAME = 40
+
+
+def names_of(pids: list[int]) -> list[str]:
+    """Return the processes' names, but never their arguments, which may hold secrets and reach Temporal."""
+    names = []
+    for pid in pids:
+        with suppress(psutil.Error):
+            names.append(psutil.Process(pid).name())
+    return names
+
+
+def describe_killed(names: list[str], waited: float) -> str:
+    counts = Counter(printable(name[:_LONGEST_NAME]).replace("\n", " ") for name in names)
+    listed = [name if number == 1 else f"{name} ({number})" for name, number in counts.items()]
+    shown = ", ".join(listed[:_MOST_NAMES]) + (" and others" if len(listed) > _MOST_NAMES else "")
+    return (
+        f"Killed what the command left running, {waited:.0f}s after it exited: {shown}. "
+        "What that was writing may be cut short. Have the command wait for it, or stop it."
+    )
 
 
 class MemoryLimit(Protocol):
@@ -124,7 +149,7 @@ class AttemptMonitor:
                     self._end("oom" if self._limit.ran_out() else "drained", grace=0)
                 else:
                     self.ending, self._exited_at = "exited", now
-                    self._kill_at = now + min(leftovers.LONGEST_WAIT, self._launch["grace_period"])
+                    self._kill_at = now + min(LONGEST_WAIT, self._launch["grace_period"])
                 next_look = now
             if now >= next_look:
                 cpu_before = time.process_time()
@@ -157,9 +182,9 @@ class AttemptMonitor:
     def _kill(self) -> bool:
         """Kill all that is left of the attempt. Return whether there was anything to kill."""
         is_first_kill = self.ending == "exited" and not self.leftovers_message
-        if is_first_kill and (names := leftovers.names_of(self._limit.pids())):
+        if is_first_kill and (names := names_of(self._limit.pids())):
             masked = [masked_in(self.secrets, name) for name in names]
-            self.leftovers_message = leftovers.describe_killed(masked, time.monotonic() - self._exited_at)
+            self.leftovers_message = describe_killed(masked, time.monotonic() - self._exited_at)
         return signal_all(self._limit, signal.SIGKILL)
 
     def _is_told_to_quit_soon(self) -> bool:

@@ -7,8 +7,7 @@ from temporalio.client import WorkflowExecution
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.expired import read_unexpired
-from mulligan.client.internal.jobs.results import job_records
+from mulligan.client.internal.jobs.results import job_records, read_unexpired
 from mulligan.client.internal.jobs.selection import Selection
 from mulligan.engine import names
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record

@@ -1,19 +1,21 @@
 """Reads what jobs gave: their outputs, and the records of an array's jobs, even those in packs or to come."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from pathlib import Path
+from typing import TypeVar
 
 from mulligan.activities.current_folder import full_path
 from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import OnProgress, receive
 from mulligan.activities.tasks import for_each
+from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.expired import read_unexpired
 from mulligan.client.internal.pool.client import PoolClient
+from mulligan.engine import names
 from mulligan.engine.attempt.messages import Outputs
-from mulligan.engine.errors import InputError
+from mulligan.engine.errors import InputError, UnknownJobError
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.job.state import State
@@ -21,6 +23,32 @@ from mulligan.engine.model import BATCH_BYTES, first_batch, json_bytes
 
 _READ_TOGETHER = 24
 _PAGE_SECONDS = 10.0
+T = TypeVar("T")
+
+
+async def read_unexpired(ids: Iterable[str], read: Callable[[str], Awaitable[T]]) -> list[T]:
+    """Read jobs that are known to have been made, skipping those that are past retention."""
+
+    async def if_there(job_id: str) -> list[T]:
+        try:
+            return [await read(job_id)]
+        except UnknownJobError:
+            return []
+
+    return [each for found in await for_each(ids, if_there) for each in found]
+
+
+async def expired_failures(
+    pool: PoolClient, job_set: str, queue: str | None, known: Collection[str]
+) -> list[str]:
+    """List a set's forgotten jobs that did not succeed, from the pool. A known array answers for its own."""
+    unknown = [
+        job
+        for job in await pool.unsuccessful_jobs(job_set, queue, time.time())
+        if job not in known and (names.split_index_id(job) or (job,))[0] not in known
+    ]
+    found = await for_each(unknown, lambda job: rpc.describe(pool.client, job))
+    return [job for job, run in zip(unknown, found, strict=True) if not run]
 
 
 async def job_records(jobs: JobClient, job_id: str) -> list[JobRecord]:

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from temporalio.client import (
 )
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
 
 from mulligan.activities.store.store import make_store
 from mulligan.activities.temporal import rpc
@@ -27,7 +29,8 @@ from mulligan.client.internal.pool.connection import register_attributes, with_o
 from mulligan.client.internal.pool.queries import NoWorkerError, query_workflow
 from mulligan.engine import names
 from mulligan.engine.attempt.node_queries import NodeQuery
-from mulligan.engine.errors import InputError
+from mulligan.engine.documents.bundle import Bundle
+from mulligan.engine.errors import InputError, MulliganError
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.pool.messages import Drain, LiftQuarantine, NodeUpdate
 from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
@@ -47,6 +50,7 @@ _DECISIONS_SHOWN = 15
 
 Q = TypeVar("Q", bound=NodeQuery)
 T = TypeVar("T")
+_PATIENCE_SECONDS = 2.0
 
 
 def quoted(text: str) -> str:
@@ -295,3 +299,14 @@ def pool_of_activity(name: str) -> PoolClient:
     if not activity.info().is_local:
         raise ApplicationError("Only this worker's own workflows may call this.", non_retryable=True)
     return PoolClient(with_our_converter(activity.client()), name)
+
+
+async def raise_all_errors(
+    bundle: Bundle, read_config: Callable[[], Awaitable[Config]], *, applies: bool, submits: bool
+) -> None:
+    """Raise a bundle's errors, and the pool's if it answers. A silent server hides none of the files' own."""
+    if bundle.errors:
+        with suppress(MulliganError, RPCError, TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                bundle.note_broken_references(await read_config(), applies=applies, submits=submits)
+        bundle.raise_errors()

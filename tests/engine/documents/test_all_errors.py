@@ -3,8 +3,8 @@ from textwrap import dedent
 
 import pytest
 
-from mulligan.client.internal.files.file_errors import raise_all_errors
 from mulligan.client.internal.files.yaml_files import gather_files, read_files
+from mulligan.client.internal.pool.client import raise_all_errors
 from mulligan.engine.documents.python_job import Job
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.spec.config import Config
