@@ -67,9 +67,8 @@ async def continue_as_new(pool: PoolMachine, unread: UnreadSignals) -> NoReturn:
             break
         if inline:
             stored.append(await _store(pool.name, inline))
-        # A signal that comes during the last task fails it, and the whole run is then replayed. So this ends
-        # the long task, as a timer would, but up to a second sooner.
-        await call(PoolActivities.find_gone, [])
+        # A signal that comes during the last task fails it, and the whole run is then replayed.
+        await _end_workflow_task()
         parts, inline = snapshot.parts_of(map(snapshot.unread_row, unread.take_all())), None
     # Nothing has awaited since the check for unread signals, so none is left behind.
     seconds = min(_TASK_SECONDS + _TASK_SECONDS_A_PART * len(stored), _LONGEST_TASK_SECONDS)
@@ -87,3 +86,8 @@ async def _store(pool: str, part: bytes) -> str:
         retry_policy=UNTIL_DONE,
     )
     return part_id
+
+
+async def _end_workflow_task() -> None:
+    """Call an activity that has nothing to do. A timer would also end the task, up to a second later."""
+    await call(PoolActivities.find_gone, [])

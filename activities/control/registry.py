@@ -18,15 +18,8 @@ def control_activities(client: Client, pool: PoolActivities | None = None) -> li
     snapshots = SnapshotActivities(client)
     return [
         *(snapshots.recover_pool, snapshots.write_part, snapshots.read_part),
-        *(
-            pool.post,
-            pool.release,
-            pool.end_handover,
-            pool.deliver,
-            pool.find_gone,
-            pool.request_resends,
-            pool.refuse_nodes,
-        ),
+        *(pool.post, pool.release, pool.end_handover, pool.deliver),
+        *(pool.find_gone, pool.request_resends, pool.refuse_nodes),
         *(pool.probe, pool.probe_unplaced, pool.end_node_sessions),
         *(job.validate_input, job.report, job.find_ended, job.tell_followers),
         *(array.start_indices, array.start_unpacked, array.estimate_packs),

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 
 from mulligan.cli.args import input_files
 from mulligan.cli.args.webhook_flags import warn_of_missing_urls
-from mulligan.cli.render.terminal import print_json, print_table, say, tell
+from mulligan.cli.render.terminal import print_columns, print_json, say, tell
 from mulligan.cli.session import accept_for_pool, pool_named
 from mulligan.client.internal.files.yaml_files import gather_files
 from mulligan.client.internal.jobs.client import JobClient
@@ -164,19 +164,16 @@ async def _get_job_sets(name: str | None, pool: str, *, as_json: bool) -> None:
     if as_json:
         print_json({"jobSets": found})
         return
-    print_table(
-        ["QUEUE", "SET", "WAITING", "RUNNING", "TOP PRIORITY", "BACKOFF DEADLINE"],
-        (
-            [
-                each.queue,
-                each.job_set_id,
-                each.waiting,
-                each.running,
-                _priority(each.top_priority),
-                each.backoff_deadline and timestamp(each.backoff_deadline),
-            ]
-            for each in found
-        ),
+    print_columns(
+        found,
+        {
+            "QUEUE": lambda each: each.queue,
+            "SET": lambda each: each.job_set_id,
+            "WAITING": lambda each: each.waiting,
+            "RUNNING": lambda each: each.running,
+            "TOP PRIORITY": lambda each: _priority(each.top_priority),
+            "BACKOFF DEADLINE": lambda each: each.backoff_deadline and timestamp(each.backoff_deadline),
+        },
     )
 
 
@@ -186,19 +183,18 @@ async def _get_usage(name: str | None, pool: str, *, as_json: bool) -> None:
     if as_json:
         print_json({"usage": found})
         return
-    print_table(
-        ["QUEUE", "WAITING", "RUNNING", "SHARE", "TOP PRIORITY", "IN USE"],
-        (
-            [
-                each.name,
-                each.waiting,
-                each.running,
-                f"{each.dominant_share:.0%}",
-                _priority(each.top_priority),
-                ",".join(f"{resource}={shown(resource, used)}" for resource, used in each.used.items()),
-            ]
-            for each in found
-        ),
+    print_columns(
+        found,
+        {
+            "QUEUE": lambda each: each.name,
+            "WAITING": lambda each: each.waiting,
+            "RUNNING": lambda each: each.running,
+            "SHARE": lambda each: f"{each.dominant_share:.0%}",
+            "TOP PRIORITY": lambda each: _priority(each.top_priority),
+            "IN USE": lambda each: ",".join(
+                f"{resource}={shown(resource, used)}" for resource, used in each.used.items()
+            ),
+        },
     )
 
 
@@ -208,19 +204,18 @@ async def _get_schedules(name: str | None, pool: str, *, as_json: bool) -> None:
     if as_json:
         print_json({"schedules": found})
         return
-    print_table(
-        ["NAME", "SCHEDULE", "QUEUE", "SET", "NEXT RUN", "LAST JOB"],
-        (
-            [
-                each.name,
-                each.schedule,
-                each.queue,
-                each.job_set_id,
-                "paused" if each.paused else each.next_run_at and timestamp(each.next_run_at),
-                each.last_job_id,
-            ]
-            for each in found
-        ),
+    print_columns(
+        found,
+        {
+            "NAME": lambda each: each.name,
+            "SCHEDULE": lambda each: each.schedule,
+            "QUEUE": lambda each: each.queue,
+            "SET": lambda each: each.job_set_id,
+            "NEXT RUN": lambda each: (
+                "paused" if each.paused else each.next_run_at and timestamp(each.next_run_at)
+            ),
+            "LAST JOB": lambda each: each.last_job_id,
+        },
     )
 
 

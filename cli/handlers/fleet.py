@@ -10,7 +10,7 @@ from rich.live import Live
 
 from mulligan.cli.render.dashboard import draw_dashboard
 from mulligan.cli.render.results import print_rows_as_csv
-from mulligan.cli.render.terminal import print_json, print_table, say, tell, warn
+from mulligan.cli.render.terminal import print_columns, print_json, print_table, say, tell, warn
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
@@ -46,28 +46,27 @@ async def nodes(pool: str, *, as_json: bool) -> None:
     if as_json:
         print_json({"nodes": found})
         return
-    print_table(
-        ["NAME", "STATE", "JOBS", "CPU", "MEMORY", "OTHER", "LABELS", "TAINTS", "REASON"],
-        (
-            [
-                node.name,
-                node.state,
-                node.jobs,
-                in_use(node, CPU),
-                in_use(node, MEMORY),
-                ",".join(
-                    f"{each}={in_use(node, each)}" for each in node.resources if each not in (CPU, MEMORY)
-                ),
-                ",".join(f"{key}={value}" for key, value in node.labels.items()),
-                ",".join(
-                    f"{each.key}{'=' if each.value else ''}{each.value}:{each.effect}" for each in node.taints
-                ),
+    print_columns(
+        found,
+        {
+            "NAME": lambda node: node.name,
+            "STATE": lambda node: node.state,
+            "JOBS": lambda node: node.jobs,
+            "CPU": lambda node: in_use(node, CPU),
+            "MEMORY": lambda node: in_use(node, MEMORY),
+            "OTHER": lambda node: ",".join(
+                f"{each}={in_use(node, each)}" for each in node.resources if each not in (CPU, MEMORY)
+            ),
+            "LABELS": lambda node: ",".join(f"{key}={value}" for key, value in node.labels.items()),
+            "TAINTS": lambda node: ",".join(
+                f"{each.key}{'=' if each.value else ''}{each.value}:{each.effect}" for each in node.taints
+            ),
+            "REASON": lambda node: (
                 f"Until {timestamp(node.quarantined_until)}: {node.reason}"
                 if node.quarantined_until
-                else node.reason,
-            ]
-            for node in found
-        ),
+                else node.reason
+            ),
+        },
     )
 
 
@@ -77,19 +76,16 @@ async def rounds(limit: int, pool: str, *, as_json: bool) -> None:
     if as_json:
         print_json({"rounds": found})
         return
-    print_table(
-        ["ID", "FAILURES", "PROBE CALLS", "PROBED SHAPES", "UNPLACED SHAPES", "DECISIONS"],
-        (
-            [
-                each.id,
-                each.failures,
-                each.probe_calls,
-                each.probed_shapes,
-                each.unplaced_shapes,
-                ",".join(f"{name}={number}" for name, number in each.decisions.items()),
-            ]
-            for each in found
-        ),
+    print_columns(
+        found,
+        {
+            "ID": lambda each: each.id,
+            "FAILURES": lambda each: each.failures,
+            "PROBE CALLS": lambda each: each.probe_calls,
+            "PROBED SHAPES": lambda each: each.probed_shapes,
+            "UNPLACED SHAPES": lambda each: each.unplaced_shapes,
+            "DECISIONS": lambda each: ",".join(f"{name}={number}" for name, number in each.decisions.items()),
+        },
     )
 
 

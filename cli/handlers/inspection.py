@@ -1,10 +1,11 @@
 """The commands that read jobs: `ls`, `show` and `why`."""
 
 import json
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from mulligan.cli.downloads import describe_files
-from mulligan.cli.render.terminal import print_json, print_table, say, tell
+from mulligan.cli.render.terminal import print_columns, print_json, say, tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.job_search import Listing, Selection
@@ -44,43 +45,34 @@ async def ls(selection: Selection, node: str | None, limit: int, pool: str, *, a
     if as_json:
         print_json({"jobs": listed})
     else:
-        headings = [
-            "ID",
-            "NAME",
-            "QUEUE",
-            "SET",
-            "STATE",
-            "ATTEMPTS",
-            "LAST FAILURE",
-            "SUBMITTED",
-            "NODE",
-            "TOOK",
-            "BY",
-            "ERROR",
-        ]
-        print_table(headings, map(_listing_row, listed))
+        print_columns(listed, _JOB_COLUMNS)
     if len(found) > limit:
         tell(f"There are more than {limit}. Raise --limit, or narrow the list.")
 
 
-def _listing_row(job: Listing) -> list[object]:
+def _last_failure(job: Listing) -> str:
     subcategory = job.last_subcategory or ("?" if job.last_category == INTERNAL else None)
-    return [
-        job.id,
-        job.name,
-        job.queue,
-        job.job_set_id,
-        job.state,
-        "array" if job.is_array else job.attempt_count,
-        "/".join(filter(None, (job.last_category, subcategory))),
-        _clock(job.submitted_at),
-        job.node,
-        None
-        if job.seconds is None
-        else format_duration(job.seconds if job.seconds < 60 else round(job.seconds)),
-        user_of(job.submitted_by),
-        job.error and shortened(job.error, _MOST_LISTED_ERROR_BYTES),
-    ]
+    return "/".join(filter(None, (job.last_category, subcategory)))
+
+
+def _duration(seconds: float | None) -> str | None:
+    return None if seconds is None else format_duration(round(seconds, 2))
+
+
+_JOB_COLUMNS: dict[str, Callable[[Listing], object]] = {
+    "ID": lambda job: job.id,
+    "NAME": lambda job: job.name,
+    "QUEUE": lambda job: job.queue,
+    "SET": lambda job: job.job_set_id,
+    "STATE": lambda job: job.state,
+    "ATTEMPTS": lambda job: "array" if job.is_array else job.attempt_count,
+    "LAST FAILURE": _last_failure,
+    "SUBMITTED": lambda job: _clock(job.submitted_at),
+    "NODE": lambda job: job.node,
+    "TOOK": lambda job: _duration(round(job.seconds) if job.seconds and job.seconds >= 60 else job.seconds),
+    "BY": lambda job: user_of(job.submitted_by),
+    "ERROR": lambda job: job.error and shortened(job.error, _MOST_LISTED_ERROR_BYTES),
+}
 
 
 async def show(job: str, pool: str, *, as_json: bool) -> None:
@@ -125,21 +117,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
     )
     if isinstance(record, JobRecord) and record.attempts:
         say("")
-        headings = [
-            "ATTEMPT",
-            "NODE",
-            "MEMORY",
-            "PEAK",
-            "STARTED",
-            "TOOK",
-            "CPU TIME",
-            "EXIT",
-            "CATEGORY",
-            "DECISION",
-            "DELAY",
-            "NOTE",
-        ]
-        print_table(headings, map(_attempt_row, record.attempts))
+        print_columns(record.attempts, _ATTEMPT_COLUMNS)
         say("\n".join(["", *timeline(record)]))
         for attempt in record.attempts:
             if attempt.preempted:
@@ -164,25 +142,26 @@ def _changes(record: JobRecord | ArrayRecord) -> list[str]:
     return [f"{verb} by {person}" for verb, person in people.items() if person]
 
 
-def _attempt_row(attempt: Attempt) -> list[object]:
-    took = seconds_of(attempt)
-    watchdog = " (watchdog)" if attempt.memory_enforcement == "watchdog" else ""
-    return [
-        attempt.number,
-        ",".join(dict.fromkeys(replica.node for replica in attempt.replicas))
-        if attempt.replicas
-        else attempt.node,
-        describe_memory(attempt.memory_bytes) + watchdog,
-        describe_memory(attempt.peak_memory_bytes) if attempt.peak_memory_bytes else None,
-        _clock(attempt.started_at),
-        None if took is None else format_duration(took),
-        None if attempt.cpu_seconds is None else format_duration(round(attempt.cpu_seconds, 2)),
-        attempt.exit_code,
-        job_text.category(attempt),
-        attempt.decision,
-        format_duration(attempt.delay_seconds) if attempt.delay_seconds else None,
-        " ".join(filter(None, (attempt.error, attempt.message))),
-    ]
+def _limit(attempt: Attempt) -> str:
+    return describe_memory(attempt.memory_bytes) + (
+        " (watchdog)" if attempt.memory_enforcement == "watchdog" else ""
+    )
+
+
+_ATTEMPT_COLUMNS: dict[str, Callable[[Attempt], object]] = {
+    "ATTEMPT": lambda attempt: attempt.number,
+    "NODE": lambda attempt: ",".join(dict.fromkeys(each.node for each in attempt.replicas or (attempt,))),
+    "MEMORY": _limit,
+    "PEAK": lambda attempt: describe_memory(attempt.peak_memory_bytes) if attempt.peak_memory_bytes else None,
+    "STARTED": lambda attempt: _clock(attempt.started_at),
+    "TOOK": lambda attempt: _duration(seconds_of(attempt)),
+    "CPU TIME": lambda attempt: _duration(attempt.cpu_seconds),
+    "EXIT": lambda attempt: attempt.exit_code,
+    "CATEGORY": job_text.category,
+    "DECISION": lambda attempt: attempt.decision,
+    "DELAY": lambda attempt: format_duration(attempt.delay_seconds) if attempt.delay_seconds else None,
+    "NOTE": lambda attempt: " ".join(filter(None, (attempt.error, attempt.message))),
+}
 
 
 async def why(job: str, pool: str, *, as_json: bool) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from mulligan.cli.render.terminal import print_json, print_table, say, tell
+from mulligan.cli.render.terminal import print_columns, print_json, say, tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
@@ -39,32 +39,21 @@ async def stats(name: str | None, queue: str | None, pool: str, *, as_json: bool
     if as_json:
         print_json({"templates": found})
         return
-    print_table(
-        [
-            "QUEUE",
-            "TEMPLATE",
-            "ATTEMPTS",
-            "SUCCESSES",
-            "MEAN TIME",
-            "LAST",
-            "FINISHED",
-            "RETRIES IN A ROW",
-            "COOLING UNTIL",
-        ],
-        (
-            [
-                each.queue,
-                each.template,
-                each.attempts,
-                each.successes,
-                None if each.mean_run_seconds is None else format_duration(round(each.mean_run_seconds, 2)),
-                each.last_state,
-                timestamp(each.last_finished_at),
-                each.retries_in_a_row,
-                each.cooldown_until and timestamp(each.cooldown_until),
-            ]
-            for each in found
-        ),
+    print_columns(
+        found,
+        {
+            "QUEUE": lambda each: each.queue,
+            "TEMPLATE": lambda each: each.template,
+            "ATTEMPTS": lambda each: each.attempts,
+            "SUCCESSES": lambda each: each.successes,
+            "MEAN TIME": lambda each: (
+                None if each.mean_run_seconds is None else format_duration(round(each.mean_run_seconds, 2))
+            ),
+            "LAST": lambda each: each.last_state,
+            "FINISHED": lambda each: timestamp(each.last_finished_at),
+            "RETRIES IN A ROW": lambda each: each.retries_in_a_row,
+            "COOLING UNTIL": lambda each: each.cooldown_until and timestamp(each.cooldown_until),
+        },
     )
     measured = sorted((each for each in found if each.peak_bytes), key=lambda each: -each.attempts)
     for template in measured[:_MOST_HISTOGRAMS]:

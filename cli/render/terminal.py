@@ -2,9 +2,12 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from mulligan.engine.words import printable
+
+T = TypeVar("T")
 
 
 def say(text: str) -> None:
@@ -40,3 +43,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
                 cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
             ).rstrip()
         )
+
+
+def print_columns(items: Iterable[T], columns: Mapping[str, Callable[[T], object]]) -> None:
+    """Print a table with a row for each item. `columns` gives each heading its cell."""
+    print_table(list(columns), ([cell(each) for cell in columns.values()] for each in items))

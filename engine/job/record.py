@@ -1,9 +1,7 @@
 """What is known of a job. This is the JSON that users read, so a field here is permanent."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
+from typing import Any, Literal
 
 from mulligan.engine import names
 from mulligan.engine.attempt.messages import Outputs
@@ -62,10 +60,11 @@ class Attempt(Model):
     requeued_by: str | None = None
 
 
-class JobRecord(Model):
+class _CommonRecord(Model):
+    """What a job's record and an array's have in common."""
+
     id: str
     name: str
-    index: int | None = None
     queue: str
     job_set_id: str
     priority: Number = 0
@@ -78,31 +77,20 @@ class JobRecord(Model):
     cancelled_by: str | None = None
     retried_by: str | None = None
     reprioritized_by: str | None = None
+
+
+class JobRecord(_CommonRecord):
+    index: int | None = None
     attempts: tuple[Attempt, ...] = ()
     result: Any = None
     params: Params | None = None
     outputs: Outputs | None = None
-    # Set while the job waits for something other than room. A record's size decides things in stored
-    # histories, so this adds nothing to it otherwise.
-    waits_for: Annotated[
-        Literal["predecessors", "pack"] | None, Field(exclude_if=lambda value: not value)
-    ] = None
+    # Set while the job waits for something other than room.
+    waits_for: Literal["predecessors", "pack"] | None = None
 
 
-class ArrayRecord(Model):
-    id: str
-    name: str
-    queue: str
-    job_set_id: str
-    priority: Number = 0
+class ArrayRecord(_CommonRecord):
     state: State = State.RUNNING
-    reason: str | None = None
-    message: str | None = None
-    submitted_at: Moment
-    submitted_by: str | None = None
-    cancelled_by: str | None = None
-    retried_by: str | None = None
-    reprioritized_by: str | None = None
     size: int
     # The array's index ranges, unless they count from 0.
     indices: str | None = None

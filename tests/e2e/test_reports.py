@@ -51,4 +51,4 @@ def test_a_client_gets_each_commands_report_with_typed_reasons(mulligan, tmp_pat
     assert [(each.name, each.jobs) for each in client.nodes()] == [("a", 1)]
     assert client.top().model_dump(mode="json") == printed("top")
     (tmp_path / "go").touch()
-    assert "waitsFor" not in client.wait(follower).model_dump()
+    assert client.wait(follower).waits_for is None
