@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mulligan.cli.render.progress import states_in
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.failures import with_members
+from mulligan.client.internal.jobs.results import with_members
 from mulligan.client.internal.jobs.selection import Selection
 from mulligan.engine import names
 from mulligan.engine.job.dependencies import DEPENDENCY_FAILED

@@ -19,10 +19,9 @@ from mulligan.client.internal.files.schedule_checks import note_unknown_zones
 from mulligan.client.internal.files.yaml_files import Source, gather_files
 from mulligan.client.internal.jobs import manual_retry
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.failures import with_members
 from mulligan.client.internal.jobs.logs import read_log
 from mulligan.client.internal.jobs.owners import require_own
-from mulligan.client.internal.jobs.results import fetch_outputs, job_records
+from mulligan.client.internal.jobs.results import fetch_outputs, job_records, with_members
 from mulligan.client.internal.jobs.selection import Listing, Selection
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.pool.client import Overview, PoolClient, pool_name, raise_all_errors

@@ -19,7 +19,7 @@ from mulligan.activities.tasks import logging_failures
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.results import page_of_records
 from mulligan.client.internal.pool.client import PoolClient, pool_name, pool_of_activity
-from mulligan.client.internal.pool.codec import CODEC_VARIABLE, named_codec
+from mulligan.client.internal.pool.converter import CODEC_VARIABLE, named_codec
 from mulligan.client.internal.submit.submitter import Submitter
 from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle

@@ -14,12 +14,11 @@ from mulligan.activities.control.pool import NodeRefusal, PoolActivities
 from mulligan.activities.control.resync import ResyncActivities
 from mulligan.engine import names
 from mulligan.engine.pages import pool as pool_page
-from mulligan.engine.pages import round as round_page
 from mulligan.engine.pool import status
 from mulligan.engine.pool.inbox import UnreadSignals
-from mulligan.engine.pool.instructions import PoolInstructions
 from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.pool.messages import Answer, Delivery, PackEstimate, Resynced, ResyncRequest
+from mulligan.engine.pool.pending import PoolInstructions
 from mulligan.engine.pool.snapshot import PoolStart
 from mulligan.engine.pool.status import page_of
 from mulligan.engine.retry.round import RoundInput
@@ -251,7 +250,7 @@ class PoolWorkflow:
                 work,
                 id=names.round_id(work.pool, self._pool.rounds.number, workflow.info().run_id),
                 execution_timeout=timedelta(minutes=3),
-                static_summary=round_page.summary(work),
+                static_summary=pool_page.round_summary(work),
             )
         self._pool.round_finished(result, workflow.time())
 

@@ -7,9 +7,8 @@ from temporalio.exceptions import ActivityError, CancelledError
 
 from mulligan.activities.control.pool import PoolActivities, ProbeCall
 from mulligan.engine import names
-from mulligan.engine.pages import round as round_page
-from mulligan.engine.retry.probe import CALL_SECONDS, Probe
-from mulligan.engine.retry.round import Gate, Round, RoundInput, RoundResult
+from mulligan.engine.pages.pool import round_details
+from mulligan.engine.retry.round import CALL_SECONDS, Gate, Probe, Round, RoundInput, RoundResult
 from mulligan.engine.scheduling.fit import FitResult
 from mulligan.engine.words import count
 from mulligan.workflows.common import ONCE
@@ -44,7 +43,7 @@ class RoundWorkflow:
         return result
 
     def details(self) -> str:
-        return round_page.details(self._planning, self._probes, workflow.info().namespace)
+        return round_details(self._planning, self._probes, workflow.info().namespace)
 
 
 async def _call(gate: Gate, call: ProbeCall) -> list[FitResult | None]:

@@ -12,8 +12,7 @@ from mulligan.engine.job.pack_record import PackRecord
 from mulligan.engine.job.record import Attempt
 from mulligan.engine.job.state import State
 from mulligan.engine.reports.events import Event, EventReader
-from mulligan.engine.retry.probe import Probe
-from mulligan.engine.retry.round import Gate, RoundSummary
+from mulligan.engine.retry.round import Gate, Probe, RoundSummary
 from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.spec.quantities import MEMORY

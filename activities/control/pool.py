@@ -15,7 +15,7 @@ from mulligan.activities.control.outbox import Outbox
 from mulligan.activities.control.pool_runs import tell_or_start_pool
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.pacing import paced
-from mulligan.activities.temporal.probe import probe_pool
+from mulligan.activities.temporal.rpc import probe_pool
 from mulligan.engine import names
 from mulligan.engine.model import Model
 from mulligan.engine.pool.messages import Answer, Ask, Delivery, Grant, Message, Receipt

@@ -18,8 +18,7 @@ from mulligan.activities.node.shared_limit import SharedLimit
 from mulligan.activities.tasks import logging_failures
 from mulligan.engine import names
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
-from mulligan.engine.attempt.short_node import ElasticUse, choose_victims
-from mulligan.engine.attempt.use_reports import UseReports
+from mulligan.engine.attempt.short_node import ElasticUse, UseReports, choose_victims
 from mulligan.engine.model import batches
 from mulligan.engine.pool.messages import MemoryUse, PeakReport
 from mulligan.engine.spec.quantities import MEMORY, describe_memory

@@ -19,7 +19,7 @@ from temporalio.service import RPCError
 
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
-from mulligan.activities.temporal.probe import probe_pool
+from mulligan.activities.temporal.rpc import probe_pool
 from mulligan.activities.temporal.search_attributes import attributes_of
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names

@@ -1,6 +1,9 @@
 """Calls to Temporal that both activities and the client make."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import timedelta
 from typing import TypeVar
 
 from temporalio import activity
@@ -21,6 +24,9 @@ from mulligan.engine.model import batches
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.pool.messages import Inbox, Message, Notice
 from mulligan.engine.pool.status import L, next_cursor
+from mulligan.engine.retry.round import CALL_SECONDS, answer_in_time
+from mulligan.engine.scheduling.fit import FitQuery, FitResult, FleetView
+from mulligan.engine.spec.node import NodeSpec
 
 _MESSAGES_A_SIGNAL = 500
 
@@ -154,3 +160,21 @@ async def start_job(client: Client, job_id: str, envelope: Envelope, first: Noti
     except WorkflowAlreadyStartedError:
         return False
     return True
+
+
+async def probe_pool(client: Client, pool: str, queries: Sequence[FitQuery]) -> list[FitResult | None]:
+    handle = client.get_workflow_handle(names.pool_id(pool))
+    labels = sorted({label for query in queries for label in query.shape.selector})
+    pages: list[FleetView] = []
+
+    async def read_page(after: str) -> tuple[NodeSpec, ...]:
+        timeout = timedelta(seconds=CALL_SECONDS)
+        pages.append(
+            await handle.query(
+                names.FLEET_QUERY, args=[labels, after], result_type=FleetView, rpc_timeout=timeout
+            )
+        )
+        return pages[-1].nodes
+
+    nodes = tuple(await read_pages(read_page))
+    return await asyncio.to_thread(answer_in_time, queries, pages[0].but(nodes=nodes), time.monotonic)

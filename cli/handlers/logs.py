@@ -9,8 +9,8 @@ from mulligan.cli.job_reporter import JobReporter, Sink, to_stdout
 from mulligan.cli.render.terminal import print_json, tell, warn
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.failures import failed_members
 from mulligan.client.internal.jobs.logs import Output, read_log
+from mulligan.client.internal.jobs.results import failed_members
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError

@@ -9,7 +9,7 @@ from mulligan.engine.documents.checker import Checker, ErrorList
 from mulligan.engine.documents.dependency_graph import link
 from mulligan.engine.documents.field_edits import NO_EFFECT, Remarks
 from mulligan.engine.documents.job_set import read_job_set
-from mulligan.engine.documents.kubernetes_manifest import has_manifest_shape, manifest_problem
+from mulligan.engine.documents.pod_spec import has_manifest_shape, manifest_problem
 from mulligan.engine.retry.lint import doubts_about, lost_node_doubts
 from mulligan.engine.spec.base import Spec, suggest
 from mulligan.engine.spec.categories import ErrorCategories

@@ -5,7 +5,7 @@ from typing import Any
 from mulligan.engine.documents import armada
 from mulligan.engine.documents.checker import SET_FIELDS, Checker
 from mulligan.engine.documents.field_edits import Remarks
-from mulligan.engine.documents.kubernetes_manifest import has_manifest_shape, manifest_problem
+from mulligan.engine.documents.pod_spec import has_manifest_shape, manifest_problem
 from mulligan.engine.documents.pool_defaults import as_stated
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.job import JobSpec

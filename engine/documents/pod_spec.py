@@ -6,13 +6,12 @@ Values are moved, never copied into new strings, so an error in one still finds 
 from typing import Any
 
 from mulligan.engine.documents.field_edits import Remarks, drop, refuse_leftovers, take
-from mulligan.engine.documents.kubernetes_manifest import has_manifest_shape, manifest_problem
 from mulligan.engine.spec.base import SpecError
 from mulligan.engine.spec.job import DEFAULT_RESOURCES
 from mulligan.engine.spec.pod import SCRATCH, Json, booked_for, containers_of, table
 from mulligan.engine.spec.quantities import MEMORY
 from mulligan.engine.spec.resources import format_resources
-from mulligan.engine.spec.source import Path, is_absent
+from mulligan.engine.spec.source import Path, Problem, is_absent
 
 _KEPT = (
     "affinity automountServiceAccountToken containers dnsConfig "
@@ -38,6 +37,36 @@ _POD_TO_JOB = {
     "tolerations": "tolerations",
 }
 POD_FIELDS = f"{_KEPT} {_OVERRULED} {' '.join(_POD_TO_JOB)}"
+_TEMPLATE = "spec.template.spec"
+# Where each kind keeps its pod, and what else to carry over.
+_WORKLOADS = {
+    "Pod": ("spec", ""),
+    "Job": (_TEMPLATE, " Its `completions` become `array`, and its `backoffLimit` a RetryPolicy."),
+    "CronJob": (f"spec.jobTemplate.{_TEMPLATE}", " Its `spec.schedule` becomes the job's `schedule`."),
+    "PodTemplate": ("template.spec", ""),
+    **dict.fromkeys(
+        ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"),
+        (_TEMPLATE, " A job runs to its end, and is not kept running."),
+    ),
+}
+
+
+def has_manifest_shape(tree: object) -> bool:
+    return (
+        isinstance(tree, dict)
+        and "kind" in tree
+        and not tree.keys().isdisjoint(("metadata", "spec", "items"))
+    )
+
+
+def manifest_problem(tree: dict[str, Any]) -> Problem:
+    kind = str(tree["kind"])[:100]
+    if kind in _WORKLOADS:
+        pod, more = _WORKLOADS[kind]
+        fix = f"Write `jobs: [{{podSpec: ...}}]`, with its `{pod}` as the `podSpec`.{more}"
+    else:
+        fix = "Give it to kubectl. To run a pod here, write `jobs: [{podSpec: ...}]`."
+    return Problem(("kind",), f"this is a Kubernetes {kind}, which Mulligan does not read. {fix}")
 
 
 def adopt_pod(job: Json, pod: object, path: Path, remarks: Remarks) -> None:

@@ -4,9 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 from mulligan.engine.learning.learned_state import LearnedState
-from mulligan.engine.pool.audit import AuditSchedule
 from mulligan.engine.pool.byte_budget import ByteBudget
-from mulligan.engine.pool.instructions import PoolInstructions
 from mulligan.engine.pool.learner import Learner
 from mulligan.engine.pool.messages import (
     Ask,
@@ -34,7 +32,13 @@ from mulligan.engine.pool.messages import (
 )
 from mulligan.engine.pool.node_registry import NodeRegistry
 from mulligan.engine.pool.peak_reports import PeakReports
-from mulligan.engine.pool.pending import MOST_CANCELLATIONS, AnswerQueue, RoundQueue
+from mulligan.engine.pool.pending import (
+    MOST_CANCELLATIONS,
+    AnswerQueue,
+    AuditSchedule,
+    PoolInstructions,
+    RoundQueue,
+)
 from mulligan.engine.retry.evaluation import RoundConfig
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
 from mulligan.engine.retry.round import RoundInput, RoundResult, plan_now

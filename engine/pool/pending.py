@@ -1,14 +1,16 @@
-"""What the pool has yet to send to its jobs, or to plan. One batch of each kind is under way at a time."""
+"""The pool's work for its workflow: answers to send, failures to plan and jobs to audit."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from itertools import islice
 
 from mulligan.engine.model import first_batch
-from mulligan.engine.pool.messages import Answer, Receipt
+from mulligan.engine.pool.messages import Answer, Receipt, ResyncRequest
 from mulligan.engine.retry.evaluation import RoundConfig
 from mulligan.engine.retry.plan import FailedAttempt
 from mulligan.engine.retry.round import RoundInput
+from mulligan.engine.scheduling.bookings import Booking
 from mulligan.engine.scheduling.fit import FitQuery
 from mulligan.engine.spec.config import Config
 
@@ -18,6 +20,29 @@ MOST_CANCELLATIONS = 60
 _MOST_RESENDS = 500
 MOST_FAILURES_A_ROUND = 500
 MOST_UNPLACED = 50
+AUDIT_INTERVAL = 120.0
+_LONGEST_INTERVAL = 3600.0
+_MOST_AUDITED = 500
+
+
+@dataclass
+class PoolInstructions:
+    deliver: list[Answer] = field(default_factory=list)
+    # A whole set's, which must hold up no other answer.
+    deliver_slowly: list[Answer] = field(default_factory=list)
+    # Jobs whose workers await an answer, and will get none for now.
+    release: list[str] = field(default_factory=list)
+    start_round: RoundInput | None = None
+    # Jobs to look up, in case they were terminated and so never reported.
+    audit: list[str] = field(default_factory=list)
+    # Jobs to ask for their state again.
+    resend: list[str] = field(default_factory=list)
+    # Nodes whose sessions to end, each with the reason.
+    refuse_nodes: dict[str, str] = field(default_factory=dict)
+    # A resync to start, unless it is running already.
+    resync: ResyncRequest | None = None
+    warnings: list[str] = field(default_factory=list)
+    wake_at: float | None = None
 
 
 class AnswerQueue:
@@ -107,3 +132,36 @@ class RoundQueue:
 
     def take_orphans(self, most: int) -> list[FailedAttempt]:
         return [self.orphans.pop(job) for job in list(islice(self.orphans, most))]
+
+
+@dataclass
+class AuditSchedule:
+    """When to look up the jobs that hold room, in case one was terminated and so never released it."""
+
+    # 0 while no job holds room.
+    next_at: float = 0
+    # The last job of an audit that is under way.
+    cursor: str = ""
+
+    def note_grant(self, now: float) -> None:
+        self.next_at = min(self.next_at, now + AUDIT_INTERVAL)
+
+    def due(self, bookings: Mapping[str, Booking], now: float) -> list[str]:
+        if not bookings:
+            self.next_at = 0
+        elif not self.next_at:
+            self.next_at = now + AUDIT_INTERVAL
+        elif now >= self.next_at:
+            old = (job for job, booking in bookings.items() if now - booking.since >= AUDIT_INTERVAL / 2)
+            jobs = sorted(job for job in old if job > self.cursor)[:_MOST_AUDITED]
+            has_more = len(jobs) == _MOST_AUDITED
+            self.cursor = jobs[-1] if has_more else ""
+            self.next_at = now + (AUDIT_INTERVAL / 12 if has_more else _interval(bookings, now))
+            return jobs
+        return []
+
+
+def _interval(bookings: Mapping[str, Booking], now: float) -> float:
+    """Return the time between audits. It grows while nothing starts, so long jobs cost next to nothing."""
+    calm = now - max(booking.since for booking in bookings.values())
+    return min(max(calm / 2, AUDIT_INTERVAL), _LONGEST_INTERVAL)

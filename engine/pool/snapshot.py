@@ -15,9 +15,9 @@ from pydantic_core import from_json, to_json
 
 from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.model import Model, json_bytes
-from mulligan.engine.pool.audit import AuditSchedule
 from mulligan.engine.pool.machine import MOST_WAITING, PoolMachine
 from mulligan.engine.pool.messages import Answer, PeakReport, ResyncRequest
+from mulligan.engine.pool.pending import AuditSchedule
 from mulligan.engine.retry.plan import FailedAttempt
 from mulligan.engine.rows import SavedRow, TextTable
 from mulligan.engine.scheduling.saved_state import SchedulerLoader, save_scheduler

@@ -5,11 +5,10 @@ from itertools import islice
 
 from mulligan.engine.scheduling.backlog import Backlog, BlockedReason, ShapeGroup, WaitingJob
 from mulligan.engine.scheduling.bookings import Booking
-from mulligan.engine.scheduling.entitlement import Entitlements
 from mulligan.engine.scheduling.feasibility import FeasibilityCache
 from mulligan.engine.scheduling.fit import copies
 from mulligan.engine.scheduling.node_set import Node, NodeSet
-from mulligan.engine.scheduling.preemptible import Claim, PreemptibleJobs
+from mulligan.engine.scheduling.preemptible import Claim, Entitlements, PreemptibleJobs
 from mulligan.engine.scheduling.queues import Queue, QueueTree
 from mulligan.engine.scheduling.reservations import Reservation, could_host
 from mulligan.engine.scheduling.victim_search import SearchScope, VictimSearch

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from mulligan.engine.scheduling.backlog import WaitingJob
 from mulligan.engine.scheduling.bookings import Booking
-from mulligan.engine.scheduling.entitlement import Entitlements
 from mulligan.engine.scheduling.node_set import Node, NodeSet
-from mulligan.engine.scheduling.preemptible import Claim, PreemptibleJobs
+from mulligan.engine.scheduling.preemptible import Claim, Entitlements, PreemptibleJobs
 from mulligan.engine.scheduling.queues import Queue, QueueTree, add_to
 from mulligan.engine.scheduling.reservations import Reservation, could_host
 from mulligan.engine.spec.quantities import Amounts

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
-from mulligan.engine.attempt.short_node import ElasticUse, choose_victims
-from mulligan.engine.attempt.use_reports import UseReports
+from mulligan.engine.attempt.short_node import ElasticUse, UseReports, choose_victims
 from mulligan.engine.pool.messages import PeakReport
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.quantities import MEMORY

@@ -20,12 +20,16 @@ from mulligan.activities.node.files.attempt_dir import (
 from mulligan.activities.node.files.redaction import likely_secrets, masked_in, shows_any
 from mulligan.engine.words import without_escapes
 from mulligan.worker.supervisor.background_log import BackgroundLog
-from mulligan.worker.supervisor.cgroups import Cgroup
-from mulligan.worker.supervisor.cpu_weight import CpuWeight
+from mulligan.worker.supervisor.cgroups import Cgroup, CpuWeight
 from mulligan.worker.supervisor.elastic import make_first_to_be_killed
 from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
-from mulligan.worker.supervisor.lease import Lease
-from mulligan.worker.supervisor.monitor import STDERR_TAIL_BYTES, AttemptMonitor, MemoryLimit, signal_all
+from mulligan.worker.supervisor.monitor import (
+    STDERR_TAIL_BYTES,
+    AttemptMonitor,
+    Lease,
+    MemoryLimit,
+    signal_all,
+)
 from mulligan.worker.supervisor.shm_files import ShmFiles
 from mulligan.worker.supervisor.watchdog import Watchdog
 

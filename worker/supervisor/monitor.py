@@ -18,7 +18,6 @@ from mulligan.engine.words import printable
 from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.elastic import ElasticLink
 from mulligan.worker.supervisor.launcher import exit_code_of
-from mulligan.worker.supervisor.lease import Lease
 from mulligan.worker.supervisor.shm_files import ShmFiles
 from mulligan.worker.supervisor.spikes import PeakBounds, Spikes
 
@@ -32,6 +31,27 @@ _SAME_SIGTERM_SECONDS = 0.5
 LONGEST_WAIT = 5.0
 _MOST_NAMES = 5
 _LONGEST_NAME = 40
+_COUNTS_SLEEP = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+def _slept() -> float:
+    """Return how long the machine has been suspended, which the monotonic clock leaves out."""
+    return time.clock_gettime(_COUNTS_SLEEP) - time.monotonic()
+
+
+class Lease:
+    """The time until which an attempt may live."""
+
+    def __init__(self, folder: AttemptDir, *, counts_sleep: bool) -> None:
+        self._file = folder.lease
+        self._counts_sleep = counts_sleep
+        self._until, self._slept_before = 0.0, 0.0
+
+    def has_ended(self) -> bool:
+        slept = _slept() if self._counts_sleep else 0
+        if (until := read_json(self._file) or 0) != self._until:
+            self._until, self._slept_before = until, slept
+        return time.monotonic() + slept - self._slept_before >= self._until
 
 
 def names_of(pids: list[int]) -> list[str]:

@@ -13,8 +13,8 @@ from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import FailedJob, Reruns, envelope_of, read_failed_job
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.failures import failed_members
 from mulligan.client.internal.jobs.owners import this_person
+from mulligan.client.internal.jobs.results import failed_members
 from mulligan.client.internal.jobs.revival import find_cancelled, revive
 from mulligan.engine import names
 from mulligan.engine.array.indices import RetryIndices

@@ -1,29 +1,37 @@
-"""Reads what jobs gave: their outputs, and the records of an array's jobs, even those in packs or to come."""
+"""Reads what jobs gave: their outputs, their failures, and the records of an array's jobs."""
 
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
+
+from temporalio.client import WorkflowExecution
 
 from mulligan.activities.current_folder import full_path
 from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import OnProgress, receive
 from mulligan.activities.tasks import for_each
-from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.selection import Selection
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.attempt.messages import Outputs
 from mulligan.engine.errors import InputError, UnknownJobError
 from mulligan.engine.job.initial_state import first_record
-from mulligan.engine.job.record import ArrayRecord, JobRecord
+from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.model import BATCH_BYTES, first_batch, json_bytes
+from mulligan.engine.spec.index_ranges import IndexRanges
 
 _READ_TOGETHER = 24
 _PAGE_SECONDS = 10.0
 T = TypeVar("T")
+# Up to this size an array's jobs are looked up one by one, since Temporal's index lags.
+_MOST_LOOKED_UP = 1_000
+MOST_FAILURES_READ = 5_000
+_OTHERS_READ = 200
 
 
 async def read_unexpired(ids: Iterable[str], read: Callable[[str], Awaitable[T]]) -> list[T]:
@@ -103,3 +111,41 @@ async def fetch_outputs(
     except OSError as error:
         raise InputError(f"cannot write {error.filename or folder}: {error.strerror}.") from None
     return [folder / each.path for each in listed.files]
+
+
+async def failed_members(jobs: JobClient, array: str, indices: IndexRanges) -> list[str]:
+    """List an array's failed jobs, in index order."""
+    if len(indices) > _MOST_LOOKED_UP:
+        search = JobClient(await jobs.pool_of(array)).search
+        listed = [each.id async for each in search.listings(Selection(state=State.FAILED, array=array))]
+        return [names.index_id(*parts) for parts in sorted(filter(None, map(names.split_index_id, listed)))]
+
+    async def look_up(index: int) -> WorkflowExecution | None:
+        return await rpc.describe(jobs.pool.client, names.index_id(array, index))
+
+    found = filter(None, await for_each(indices, look_up))
+    return [
+        each.id
+        for each in found
+        if each.workflow_type == names.JOB_WORKFLOW and search_attributes.state_of(each) is State.FAILED
+    ]
+
+
+async def with_members(jobs: JobClient, records: Sequence[Record]) -> list[JobRecord]:
+    """Replace each array that has failed jobs by them, and by enough of its others to compare them with."""
+    found: list[JobRecord] = []
+    for record in records:
+        if isinstance(record, JobRecord):
+            found.append(record)
+        elif record.failed:
+            found += await _members(jobs, record)
+    return list({each.id: each for each in found}.values())
+
+
+async def _members(jobs: JobClient, array: ArrayRecord) -> list[JobRecord]:
+    if array.size <= _MOST_LOOKED_UP:
+        return await job_records(jobs, array.id)
+    failed = (await failed_members(jobs, array.id, array.index_ranges))[:MOST_FAILURES_READ]
+    # An odd step, so that it does not keep to one value of a matrix's last axis.
+    spread = range(0, array.started, array.started // _OTHERS_READ | 1)
+    return await read_unexpired(dict.fromkeys([*failed, *array.job_ids(spread)]), jobs.one_job)

@@ -15,8 +15,8 @@ from mulligan.activities.store.store import store_error
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import search_attributes
 from mulligan.client.internal.pool.client import PoolClient
-from mulligan.client.internal.pool.codec import CODEC_VARIABLE
 from mulligan.client.internal.pool.connection import address_of, connect, has_attributes, plain_errors
+from mulligan.client.internal.pool.converter import CODEC_VARIABLE
 from mulligan.client.internal.pool.keys import KEY_VARIABLE, signing_key
 from mulligan.client.internal.pool.queries import POLL_SECONDS
 from mulligan.client.internal.submit.staging import store_of

@@ -1,8 +1,7 @@
 import pytest
 
 from mulligan.engine.attempt.messages import AttemptId
-from mulligan.engine.attempt.short_node import ElasticUse, choose_victims, read_outside_kill
-from mulligan.engine.attempt.use_reports import UseReports
+from mulligan.engine.attempt.short_node import ElasticUse, UseReports, choose_victims, read_outside_kill
 from mulligan.engine.model import moment
 from mulligan.engine.scheduling.elastic import ElasticTerms
 

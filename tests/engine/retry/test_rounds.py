@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mulligan.engine.retry.probe import answer_in_time
+from mulligan.engine.retry.round import answer_in_time
 from mulligan.engine.scheduling.fit import FitQuery, check_fit
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import Taint, Toleration
