@@ -23,7 +23,7 @@ from mulligan.engine import names
 from mulligan.engine.attempt.lease import heartbeat_interval, silence_limit
 from mulligan.engine.errors import InputError
 from mulligan.engine.pool.messages import ClusterSession, NodeSession
-from mulligan.engine.protocol import PROTOCOL
+from mulligan.engine.protocol import NODE_IS_BEHIND, PROTOCOL
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.workflows.sessions import ClusterWorkflow, NodeWorkflow
 
@@ -146,7 +146,10 @@ class Membership(ABC):
     async def _keep_joined(self) -> None:
         while not self._leaving.is_set():
             try:
-                self.node_lost_after = (await read_config(self.client, self.pool)).settings.node_lost_after
+                config = await read_config(self.client, self.pool)
+                if config.protocol > PROTOCOL:
+                    log.warning("The pool gives %s no new work: %s.", self._member, NODE_IS_BEHIND)
+                self.node_lost_after = config.settings.node_lost_after
                 self._outdated = asyncio.Event()
                 ended = until_session_ends(self.client, self.pool, await self._start_session(), self._member)
                 await first_of(ended, self._outdated.wait())

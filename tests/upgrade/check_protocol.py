@@ -63,11 +63,16 @@ def test_what_is_behind_the_next_protocol_stops_but_a_node_finishes_its_attempts
 
     later = changed_release(tmp_path / "later", revision=REVISION + 1, protocol=PROTOCOL + 1)
     user.env["PYTHONPATH"] = later
-    assert "is run by an older release" in user("submit", "--", "true", status=2).stderr
+    for command in (["submit", "--", "true"], ["reprioritize", running, "--priority", "1"]):
+        assert "is run by an older release" in user(*command, status=2).stderr
     user.start("worker", until_said="Ready")
     assert until(worker.poll) == 2 and NEWER in worker.said()
     for command in (["ls"], ["show", running], ["submit", "--", "true"], ["cancel", running], ["worker"]):
         assert user(*command, status=2, PYTHONPATH="").stderr.endswith(f"{NEWER}\n")
+    stop(agent)
+    user.env["PYTHONPATH"] = ""
+    agent = user.start("node", "--name", "a", until_said=NODE_IS_BEHIND)
+    user.env["PYTHONPATH"] = later
     assert_node_gets_no_work_until_upgraded(user, agent, running)
 
 
