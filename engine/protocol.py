@@ -11,15 +11,12 @@ class ProtocolError(InputError):
     """This process and its pool are of releases that cannot work together."""
 
 
-def check_not_behind(pool: str, protocol: int) -> None:
+def check_protocol(subject: str, protocol: int) -> None:
+    """Raise unless a pool or a stack, named by `subject`, has this release's protocol."""
     if protocol > PROTOCOL:
-        raise ProtocolError(f"pool {pool} is run by a newer release of Mulligan, so upgrade this one.")
-
-
-def check_not_ahead(pool: str, protocol: int) -> None:
-    """Refuse an older pool. Call this before sending a job or a change, which it could not read."""
+        raise ProtocolError(f"{subject} is run by a newer release of Mulligan, so upgrade this one.")
     if protocol < PROTOCOL:
         raise ProtocolError(
-            f"pool {pool} is run by an older release of Mulligan, so restart its control workers, "
+            f"{subject} is run by an older release of Mulligan, so restart its control workers, "
             "or its `mulligan up`, with this one."
         )

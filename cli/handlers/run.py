@@ -114,7 +114,7 @@ async def _run(
     as_json: bool,
 ) -> int:
     await place_scripts(bundle, jobs.pool, inherits_environment=stack_client is not None)
-    bundle.note_broken_references(current := await jobs.pool.config_for_writing(), applies=True, submits=True)
+    bundle.note_broken_references(current := await jobs.pool.config(), applies=True, submits=True)
     config = input_files.check_config(bundle, current)
     if (
         stack_client

@@ -22,7 +22,7 @@ _STATE_FIXES = {
     "Quarantined": "`mulligan nodes` says why. Mend that, and run `mulligan uncordon NAME`.",
     "Unhealthy": "`mulligan nodes` says why. It returns by itself once that is mended.",
 }
-UPGRADE = "Upgrade the agents first, then the control workers, then the clients."
+UPGRADE = "Upgrade the machines' agents first, then the control workers, then cluster agents and clients."
 
 T = TypeVar("T")
 

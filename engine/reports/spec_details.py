@@ -11,6 +11,7 @@ from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.matrix import combination
 from mulligan.engine.spec.node import Runtime
 from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, describe_memory
+from mulligan.engine.spec.thread_counts import THREADS_VARIABLE
 from mulligan.engine.words import count, shortened
 
 _MOST_VALUE_BYTES = 200
@@ -38,7 +39,8 @@ class SpecDetails(Model):
             command=spec.command,
             init=spec.init,
             image=spec.image,
-            env=spec.env | ({} if index is None else combination(spec.matrix, index)),
+            env={name: value for name, value in spec.env.items() if name != THREADS_VARIABLE}
+            | ({} if index is None else combination(spec.matrix, index)),
             secrets=spec.secrets,
             working_dir=spec.working_dir,
             cpu=spec.resources[CPU] / 1000,

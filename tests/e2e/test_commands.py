@@ -9,9 +9,10 @@ import uuid
 
 import pytest
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest, TerminateWorkflowExecutionRequest
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
+from chaos.cluster import patiently
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job
 from mulligan.client.internal.jobs.job_search import JobSearch, Selection
@@ -330,11 +331,10 @@ async def test_an_interrupted_submit_says_what_it_left(mulligan, temporal):
     assert f"`mulligan cancel --set {job['jobSetId']} --pool cut`" in submit.said()
 
 
-async def test_a_gang_too_large_to_start_is_refused_and_one_stored_earlier_still_has_a_record(temporal):
+async def test_a_gang_over_the_limit_is_refused_and_one_stored_earlier_still_reaches_its_nodes(temporal):
     client, env = Client(temporal), {"V": "😀" * 60_000}
     with pytest.raises(InputError, match="at most 17 replicas"):
         await client.submit(Job("true", replicas=20, env=env))
-    # The terminated gang holds its room until the pool's audit, so it takes none that later tests need.
     spec = JobSpec(command="true", replicas=20, env=env, resources={"cpu": 0, "memory": "1Mi"})
     await rpc.start_job(temporal, "foreign-gang", envelope := Envelope(spec=spec))
     with pytest.raises(InputError, match=r"Invalid job: spec\.replicas: .* at most 17 replicas"):
@@ -342,7 +342,23 @@ async def test_a_gang_too_large_to_start_is_refused_and_one_stored_earlier_still
     progress = JobMachine("stored-gang", envelope, time.time()).progress
     await rpc.start_job(temporal, "stored-gang", envelope.but(progress=progress))
     record = await client.wait("stored-gang", timeout=60)
-    assert (record.state, record) == ("Cancelled", await client.get("stored-gang"))
+    # It is unsigned, so its node refuses it.
+    assert (len(record.attempts[0].replicas), record.attempts[0].subcategory) == (20, "refused")
+
+
+async def test_a_job_that_the_server_terminated_has_a_record_with_the_cause(temporal):
+    client = Client(temporal)
+    job = await client.submit(Job("sleep 600", cpu=0, memory="16Mi"))
+    await patiently(lambda: client.get(job), lambda record: record.state == "Running")
+    request = TerminateWorkflowExecutionRequest(
+        namespace=temporal.namespace,
+        workflow_execution=WorkflowExecution(workflow_id=job),
+        reason="GrpcMessageTooLarge",
+        identity="history-service",
+    )
+    await temporal.workflow_service.terminate_workflow_execution(request)
+    record = await client.wait(job, timeout=60)
+    assert (record.state, record) == ("Cancelled", await client.get(job))
     assert "The cause: GrpcMessageTooLarge." in record.message
 
 

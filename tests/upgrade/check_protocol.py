@@ -25,6 +25,11 @@ def user(tmp_path):
         yield program
 
 
+@pytest.fixture(scope="module")
+def release_with_levels(tmp_path_factory):
+    return past_release("0.4.0", tmp_path_factory.mktemp("old"))
+
+
 def stop(process):
     process.terminate()
     assert process.wait() == 0
@@ -63,7 +68,7 @@ def test_what_is_behind_the_next_protocol_stops_but_a_node_finishes_its_attempts
 
     later = changed_release(tmp_path / "later", revision=REVISION + 1, protocol=PROTOCOL + 1)
     user.env["PYTHONPATH"] = later
-    for command in (["submit", "--", "true"], ["reprioritize", running, "--priority", "1"]):
+    for command in (["submit", "--", "true"], ["why", running], ["retry", running]):
         assert "is run by an older release" in user(*command, status=2).stderr
     user.start("worker", until_said="Ready")
     assert until(worker.poll) == 2 and NEWER in worker.said()
@@ -76,9 +81,9 @@ def test_what_is_behind_the_next_protocol_stops_but_a_node_finishes_its_attempts
     assert_node_gets_no_work_until_upgraded(user, agent, running)
 
 
-def test_the_jobs_and_schedules_on_the_second_task_queue_go_on(user, tmp_path):
+def test_the_jobs_and_schedules_on_the_second_task_queue_go_on(user, release_with_levels, tmp_path):
     """0.4.0 put there whatever used a field that 0.3.0 lacked. Here its node is upgraded last."""
-    user.env["PYTHONPATH"] = past_release("0.4.0", tmp_path / "old")
+    user.env["PYTHONPATH"] = release_with_levels
     worker = user.start("worker", until_said="Ready")
     agent = user.start("node", "--name", "a", until_said="Ready")
     user("apply", "-f", user.file({"kind": "Settings", "store": str(tmp_path / "store")}))
@@ -126,3 +131,15 @@ def task_queues_of(user, *jobs):
         return {(await client.get_workflow_handle(job).describe()).task_queue for job in jobs}
 
     return asyncio.run(look())
+
+
+def test_a_stack_of_an_older_release_is_left_as_it_is_and_can_be_stopped(user, release_with_levels):
+    del user.env["TEMPORAL_ADDRESS"]
+    user.env["PYTHONPATH"] = release_with_levels
+    up = user.start("up", until_said="Ready")
+    with_a_node = user.file({"kind": "Node", "name": "n"}, {"jobs": [{"command": "true"}]})
+    for command in (["run", "-f", with_a_node], ["up", "--detach"], ["ls"]):
+        assert "is run by an older release" in user(*command, status=2, PYTHONPATH="").stderr
+    user("run", "--", "true")
+    user("down", PYTHONPATH="")
+    assert up.wait() == 0

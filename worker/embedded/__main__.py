@@ -25,6 +25,7 @@ from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.stack_files import StackFiles, try_lock
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
+from mulligan.engine.protocol import PROTOCOL
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.control_worker import control_worker
 from mulligan.worker.embedded.detach import starters
@@ -237,7 +238,9 @@ async def main(files: StackFiles, program: str, telemetry: TelemetryOptions) -> 
         started_at = time.time()
         async with dev_server(program, files) as server, AsyncExitStack() as resources:
             trust = await establish_trust(server.client, files, started_at)
-            write_json(files.address, server.where.but(metrics=telemetry.metrics).model_dump())
+            write_json(
+                files.address, server.where.but(metrics=telemetry.metrics, protocol=PROTOCOL).model_dump()
+            )
             await Stack(files, server, trust, resources).serve()
     except MulliganError as error:
         log.error("%s", error)

@@ -19,6 +19,7 @@ from mulligan.client.internal.pool.keys import KEY_VARIABLE, named_key_file
 from mulligan.client.internal.pool.stack_files import StackAddress, StackFiles, is_locked, try_lock
 from mulligan.engine.errors import InputError, UnavailableError, is_text
 from mulligan.engine.model import Model
+from mulligan.engine.protocol import check_protocol
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.embedded.binary import temporal_program
 from mulligan.worker.embedded.server import end_orphan
@@ -118,6 +119,8 @@ class StackClient:
                 f"the embedded stack cannot live in {home}, whose name is not UTF-8 text. "
                 "Set MULLIGAN_HOME to another folder."
             )
+        if running := self._stack.running_at():
+            check_protocol("the embedded stack", running.protocol)
         self._stack.home.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._stack.clients.mkdir(parents=True, exist_ok=True)
         self._stack.clients.chmod(0o700)

@@ -130,7 +130,9 @@ class ProcessRunner:
     async def prepare(self, request: AttemptRequest, folder: AttemptDir) -> Callable[[], None]:
         setup = self._setup
         if lacks_its_store(request.spec):
-            raise RefusalError("takes `inputs` and `outputs` only from Mulligan's own commands and clients")
+            raise RefusalError(
+                "takes `inputs` only from Mulligan's own clients, and `outputs` only with a `store`"
+            )
         secrets = setup.options().secrets_for(request)
         files = sorted({secret.file for secret in secrets.values() if secret.file})
         limit = preparation_limit(request.node_lost_after) / (2 if files and setup.dirs.shared else 1)

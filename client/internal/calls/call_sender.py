@@ -85,7 +85,7 @@ class CallSender:
     @classmethod
     async def start(cls, submitter: Submitter, spec: JobSpec, interpreter: str) -> Self:
         """Check the options and send the inputs, once for all calls."""
-        pool, config = submitter.pool, await submitter.pool.config_for_writing()
+        pool, config = submitter.pool, await submitter.pool.config()
         [(spec, _)] = await submitter.stage(Bundle(jobs=[(spec, Origin())]), config)
         store, inputs = None if spec.image else store_of(pool, config.settings), FileList(entries=())
         if store and spec.inputs_digest:

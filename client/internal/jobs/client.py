@@ -253,7 +253,7 @@ class JobClient:
 
     async def reprioritize(self, job_ids: Sequence[str], priority: float) -> list[bool]:
         """Set the jobs' priority. Return False for each job that had already ended."""
-        await self.pool.config_for_writing()
+        await self.pool.check_release()
         by = this_person()
         return await paced(
             self._client, job_ids, lambda job: rpc.reprioritize_job(self._client, job, priority, by)

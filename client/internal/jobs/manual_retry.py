@@ -58,6 +58,7 @@ async def retry(
     only: Callable[[JobRecord], bool] | None = None,
 ) -> list[str]:
     """Retry failed jobs, or an array's. Return the jobs that will run again, the failed ones first."""
+    await jobs.pool.check_release()
     failed = [each for each in await _failed_among(jobs, ids, warn) if not only or only(each.record)]
     if overrides and (
         repeat := next(filter(None, (repeated_limit(each.record, overrides) for each in failed)), None)

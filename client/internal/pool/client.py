@@ -34,7 +34,7 @@ from mulligan.engine.errors import InputError, MulliganError
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.pool.messages import Drain, LiftQuarantine, NodeUpdate
 from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
-from mulligan.engine.protocol import PROTOCOL, check_not_ahead, check_not_behind
+from mulligan.engine.protocol import PROTOCOL, check_protocol
 from mulligan.engine.retry.round import RoundDecision, RoundSummary
 from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
 from mulligan.engine.scheduling.reasons import Reason
@@ -92,36 +92,30 @@ class PoolClient:
             self.has_attributes = True
 
     async def check_release(self) -> None:
-        """Raise `ProtocolError` if the pool is of a newer release. `config` checks that too."""
+        """Raise `ProtocolError` if the pool is of another protocol. `config` checks that too."""
         if run := await rpc.describe(self.client, names.config_id(self.name)):
-            check_not_behind(self.name, (await config_in(self.client, run)).protocol)
+            check_protocol(f"pool {self.name}", (await config_in(self.client, run)).protocol)
 
     async def config(self) -> Config:
         config = await read_config(self.client, self.name)
-        check_not_behind(self.name, config.protocol)
-        return config
-
-    async def config_for_writing(self) -> Config:
-        """Read the configuration before sending a job or a change. The pool must be of our protocol."""
-        config = await self.config()
-        check_not_ahead(self.name, config.protocol)
+        check_protocol(f"pool {self.name}", config.protocol)
         return config
 
     async def open_config(self) -> WorkflowHandle[Any, None]:
-        return await self._start_config(await self.config_for_writing())
+        return await self._start_config(await self.config())
 
     async def adopt_config(self) -> Config:
         """Store the configuration under this control worker's codec and protocol, for others to check."""
         run = await rpc.describe(self.client, names.config_id(self.name))
         config = await config_in(self.client, run) if run else Config()
-        check_not_behind(self.name, config.protocol)
+        check_protocol(f"pool {self.name}", max(config.protocol, PROTOCOL))
         if run and (config.protocol < PROTOCOL or lacks_codec(self.client, run)):
             await rpc.if_open(self.client.get_workflow_handle(run.id).terminate(reason="Stored anew."))
             # Read again, since a change may have come until the run ended.
             run = await rpc.describe(self.client, run.id)
             config = await config_in(self.client, run) if run else config
         await self._start_config(config.but(protocol=PROTOCOL))
-        return await self.config()
+        return await read_config(self.client, self.name)
 
     async def _start_config(self, config: Config) -> WorkflowHandle[Any, None]:
         return await self.client.start_workflow(

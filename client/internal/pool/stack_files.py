@@ -14,6 +14,7 @@ class StackAddress(Model):
     address: str
     ui: str
     metrics: str | None = None
+    protocol: int = 0
 
 
 def try_lock(path: Path) -> int | None:

@@ -91,9 +91,7 @@ class Submitter:
         *,
         now: float | None = None,
     ) -> list[Submission]:
-        return await self.sign(
-            await self.stage(bundle, config or await self.pool.config_for_writing(), on_progress), now
-        )
+        return await self.sign(await self.stage(bundle, config or await self.pool.config(), on_progress), now)
 
     async def stage(
         self, bundle: Bundle, config: Config, on_progress: OnProgress | None = None

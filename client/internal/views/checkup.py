@@ -105,7 +105,7 @@ async def _check_processes(pool: PoolClient) -> AsyncIterator[Finding]:
         config = await pool.open_config()
         await pool.query(config.id, names.VERSION_QUERY, int)
         nodes = await pool.nodes()
-    except (UnavailableError, ProtocolError) as error:
+    except UnavailableError as error:
         yield _from_error("workers", error, "Read the control worker's log, and restart it.")
         return
     skew = await _own_skew(pool)
