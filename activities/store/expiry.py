@@ -46,7 +46,10 @@ async def expire_if_due(client: Client, pool: str, store: Store, keep_seconds: f
 
 async def needed_in(client: Client, pool: str) -> Needed:
     needed = Needed(set(), set())
-    query = f"ExecutionStatus = 'Running' AND TaskQueue STARTS_WITH '{names.job_task_queue(pool)}'"
+    query = (
+        f"ExecutionStatus = 'Running' AND TaskQueue STARTS_WITH '{names.job_task_queue(pool)}' "
+        f"AND WorkflowType IN ('{names.JOB_WORKFLOW}', '{names.ARRAY_WORKFLOW}')"
+    )
     async for job in client.list_workflows(query):
         needed.job_stems.add(job_stem(job.id))
         needed.inputs.add(await job.memo_value(names.INPUTS_MEMO, ""))
