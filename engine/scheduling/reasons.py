@@ -213,7 +213,7 @@ def _unfit(node: Node, group: ShapeGroup, avoid: tuple[str, ...]) -> NodeReason 
     if node.away_since is not None:
         return NodeReason(NodeCause.AWAY, "is away")
     if node.spec.unhealthy:
-        return NodeReason(NodeCause.UNHEALTHY, "is unhealthy")
+        return NodeReason(NodeCause.UNHEALTHY, f"is unhealthy ({node.spec.unhealthy})")
     if node.cordoned or node.spec.closed:
         return NodeReason(NodeCause.CORDONED, "is cordoned")
     if node.name in avoid:
