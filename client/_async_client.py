@@ -6,7 +6,7 @@ import logging
 import os
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from mulligan.client.internal.jobs.results import fetch_outputs, job_records, wi
 from mulligan.client.internal.jobs.selection import Listing, Selection
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.pool.client import Overview, PoolClient, pool_name, raise_all_errors
-from mulligan.client.internal.pool.connection import connect, plain_errors, reconnect, with_our_converter
+from mulligan.client.internal.pool.connection import connect, plain_errors, with_our_converter
 from mulligan.client.internal.submit import schedules
 from mulligan.client.internal.submit.submitter import Submitter, unscheduled
 from mulligan.client.internal.views.job_details import explain_job, job_details, with_attempts
@@ -59,7 +59,10 @@ class Client:
 
     def __init__(self, temporal: TemporalClient, *, pool: str | None = None) -> None:
         """Share the connection of a Temporal client, and leave that client as it is."""
-        self._use(temporal, pool_name(pool))
+        self._temporal = temporal
+        self._pool = PoolClient(with_our_converter(temporal), pool_name(pool))
+        self._jobs = JobClient(self._pool)
+        self._watcher = Watcher(self._jobs, log.warning)
 
     @classmethod
     async def connect(cls, *, pool: str | None = None) -> Self:
@@ -105,7 +108,7 @@ class Client:
         """Submit a job and wait. Raise `JobFailedError`, with the record, unless the job succeeds."""
         record = await self.wait(await self.submit(unscheduled(job)))
         if isinstance(record, ArrayRecord) and record.failed:
-            async with self._connected():
+            with plain_errors(self._temporal):
                 groups = failure_groups(await with_members(self._jobs, [record]))
             causes = (f"{count(len(each.jobs), 'job')}: {each.description}" for each in groups[:_MOST_CAUSES])
             raise JobFailedError("\n".join([f"{record.id}: {job_text.ending(record)}", *causes]), record)
@@ -113,7 +116,7 @@ class Client:
 
     async def get(self, job_id: str) -> Record:
         """Return the record of a job or an array as it is now."""
-        async with self._connected():
+        with plain_errors(self._temporal):
             return await self._jobs.record(job_id)
 
     async def wait(self, job_id: str, *, timeout: Time | None = None) -> Record:
@@ -121,7 +124,7 @@ class Client:
         seconds = None if timeout is None else seconds_in("timeout", timeout)
         try:
             async with asyncio.timeout(seconds):
-                async with self._connected():
+                with plain_errors(self._temporal):
                     return await self._watcher.wait(job_id)
         except TimeoutError:
             raise WaitTimeoutError(
@@ -135,7 +138,7 @@ class Client:
         ids, seconds = list(job_ids), None if timeout is None else seconds_in("timeout", timeout)
         try:
             async with asyncio.timeout(seconds):
-                async with self._connected():
+                with plain_errors(self._temporal):
                     # A wrong id must not wait its turn behind long jobs.
                     await for_each(
                         ids, lambda each: self._watcher.patiently(lambda: self._jobs.require(each))
@@ -146,13 +149,13 @@ class Client:
 
     async def results(self, job_id: str) -> list[JobRecord]:
         """Return the current records of an array's jobs, in index order. A job stands for itself."""
-        async with self._connected():
+        with plain_errors(self._temporal):
             return await job_records(self._jobs, job_id)
 
     async def fetch(self, job_id: str, to: str | os.PathLike[str]) -> list[Path]:
         """Write a job's outputs into the folder, and return the files. An array's go in `to/INDEX`."""
         files: list[Path] = []
-        async with self._connected():
+        with plain_errors(self._temporal):
             records, pool = await job_records(self._jobs, job_id), await self._jobs.pool_of(job_id)
         if not any(each.outputs or each.state.is_final for each in records):
             raise InputError(f"{job_id} has no outputs yet. Wait for it first.")
@@ -182,33 +185,33 @@ class Client:
         selection = Selection(
             queue, job_set_id, name, None if state is None else _state_named(state), unfinished
         )
-        async with self._connected():
+        with plain_errors(self._temporal):
             listed = [each async for each in self._jobs.search.listings(selection, limit)]
             return listed if brief else await with_attempts(self._jobs, listed)
 
     async def layout(self) -> PoolLayout:
         """Return the pool's queues and nodes, for a program that fits its jobs to them."""
-        async with self._connected():
+        with plain_errors(self._temporal):
             return layout_of(await self._pool.config(), await self._pool.nodes())
 
     async def why(self, job_id: str) -> Explanation:
         """Say why a job waits, as `mulligan why` does."""
-        async with self._connected():
+        with plain_errors(self._temporal):
             return await explain_job(self._jobs, job_id)
 
     async def show(self, job_id: str) -> JobDetails:
         """Return a job's record with what it runs, as `mulligan show` does."""
-        async with self._connected():
+        with plain_errors(self._temporal):
             return await job_details(self._jobs, job_id)
 
     async def top(self) -> Overview:
         """Return the queues, the nodes and the latest retry decisions, as `mulligan top` does."""
-        async with self._connected():
+        with plain_errors(self._temporal):
             return await self._pool.overview()
 
     async def nodes(self) -> list[NodeStatus]:
         """List the nodes and what is in use on them, as `mulligan nodes` does."""
-        async with self._connected():
+        with plain_errors(self._temporal):
             return await self._pool.nodes()
 
     async def usage(self, *, since: Time | datetime = "7d", by: UsageGrouping = "queue") -> UsageReport:
@@ -216,20 +219,21 @@ class Client:
         if by not in get_args(UsageGrouping):
             raise InputError(f"by: found {by!r}. Give one of {', '.join(get_args(UsageGrouping))}.")
         start = since.timestamp() if isinstance(since, datetime) else time.time() - seconds_in("since", since)
-        async with self._connected():
+        with plain_errors(self._temporal):
             return await usage_report(self._jobs, max(start, 0), by)
 
     async def events(self, job_id: str) -> AsyncIterator[Event]:
         """Yield all that has happened to the job, and then what happens, until it ends."""
         reader = EventReader()
-        async with self._connected(), aclosing(self._watcher.records(job_id)) as records:
-            async for record in records:
-                for event in reader.read(record):
-                    yield event
+        with plain_errors(self._temporal):
+            async with aclosing(self._watcher.records(job_id)) as records:
+                async for record in records:
+                    for event in reader.read(record):
+                        yield event
 
     async def logs(self, job_id: str, *, attempt: int | None = None, rank: int = 0) -> str:
         """Return both streams of an attempt so far, by default the latest. Empty if the job has not run."""
-        async with self._connected():
+        with plain_errors(self._temporal):
             record = await self._jobs.one_job(job_id)
             if attempt is None and not record.attempts:
                 return ""
@@ -240,7 +244,7 @@ class Client:
     async def follow_logs(self, job_id: str, *, rank: int = 0) -> AsyncIterator[str]:
         """Yield the output of every attempt as it is written, in pieces, until the job ends."""
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        async with self._connected():
+        with plain_errors(self._temporal):
             await self._jobs.one_job(job_id)
             async for event in self.events(job_id):
                 if event.kind == "started" and event.attempt and isinstance(event.record, JobRecord):
@@ -251,7 +255,7 @@ class Client:
 
     async def cancel(self, job_id: str, *, force: bool = False) -> bool:
         """Ask a job or array to stop, or delete a schedule. Return False if the job had already ended."""
-        async with self._connected():
+        with plain_errors(self._temporal):
             if str(job_id).startswith(names.schedule_id(self._pool.name, "")):
                 await schedules.delete(self._pool.client, self._pool.name, job_id)
                 return True
@@ -274,36 +278,22 @@ class Client:
         """
         overrides = manual_retry.overrides_from(as_written(memory), as_written(time_limit))
         only = None if category is None else partial(is_in_category, category=category)
-        async with self._connected():
+        with plain_errors(self._temporal):
             await self._require_own(job_id, force)
             return await manual_retry.retry(self._jobs, [job_id], log.warning, overrides, only)
 
     async def reprioritize(self, job_id: str, priority: float, *, force: bool = False) -> bool:
         """Set a job's priority, where lower runs first. Return False if the job had already ended."""
         checked = from_fields(JobSpec, {"command": "true", "priority": priority}).priority
-        async with self._connected():
+        with plain_errors(self._temporal):
             await self._require_own(job_id, force)
             return (await self._jobs.reprioritize([job_id], checked))[0]
 
     async def requeue(self, job_id: str, *, force: bool = False) -> list[str]:
         """Stop a running job, or an array's jobs, to wait in line again at no cost. Return their ids."""
-        async with self._connected():
+        with plain_errors(self._temporal):
             await self._require_own(job_id, force)
             return await self._jobs.requeue([job_id])
-
-    def _use(self, temporal: TemporalClient, pool: str) -> None:
-        self._temporal, self._process = temporal, os.getpid()
-        self._pool = PoolClient(with_our_converter(temporal), pool)
-        self._jobs = JobClient(self._pool)
-        self._watcher = Watcher(self._jobs, log.warning)
-
-    @asynccontextmanager
-    async def _connected(self) -> AsyncIterator[None]:
-        """Enclose each use of Temporal: connect anew after a fork, and turn its errors into ours."""
-        if self._process != os.getpid():
-            self._use(await reconnect(self._temporal), self._pool.name)
-        with plain_errors(self._temporal):
-            yield
 
     async def _require_own(self, job_id: str, force: bool) -> None:
         await self._jobs.find(job_id)
@@ -311,21 +301,21 @@ class Client:
 
     async def _read(self, sources: Sequence[Source], *, applies: bool) -> Bundle:
         bundle = gather_files(sources)
-        async with self._connected():
+        with plain_errors(self._temporal):
             await raise_all_errors(bundle, self._pool.config, applies=applies, submits=not applies)
         for warning in bundle.warnings:
             log.warning(warning)
         return bundle
 
     async def _apply(self, bundle: Bundle) -> None:
-        async with self._connected():
+        with plain_errors(self._temporal):
             config = bundle.check_config(current := await self._pool.config())
             for doubt in (*bundle.dropped_settings(current.settings), *bundle.doubts(config)):
                 log.warning(doubt)
             await self._pool.change(bundle.change)
 
     async def _submit(self, bundle: Bundle, now: float | None = None) -> list[str]:
-        async with self._connected():
+        with plain_errors(self._temporal):
             submitter = self._submitter()
             await submitter.send(submissions := await submitter.prepare(bundle, now=now))
         return [each.public_id for each in submissions]

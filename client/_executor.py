@@ -24,7 +24,12 @@ from mulligan.client.internal.calls.call_sender import Arguments, CallSender, in
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.pool.client import PoolClient, pool_name
-from mulligan.client.internal.pool.connection import connect, plain_errors, reconnect, with_our_converter
+from mulligan.client.internal.pool.connection import (
+    connect,
+    plain_errors,
+    refuse_fork,
+    with_our_converter,
+)
 from mulligan.client.internal.submit.submitter import Submitter
 from mulligan.engine import names
 from mulligan.engine.documents.call_job import NOT_FOR_CALLS, interpreter_command, job_name
@@ -43,8 +48,6 @@ _THREADS = 8
 _CANCEL_SECONDS = 5.0
 # `map` gives what has already ended even after its timeout, and has this long to read it.
 _LAST_LOOK_SECONDS = 1.0
-# A lock for each process, since a fork may inherit a lock that is held.
-_REOPENING: dict[int, threading.Lock] = {}
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -57,18 +60,14 @@ class _CallFuture(Future[Any]):
         super().__init__()
         self._process = os.getpid()
 
-    def require_own(self) -> None:
-        if self._process != os.getpid():
-            raise InputError("this call was submitted before the fork. Wait for it in the parent process.")
-
     def result(self, timeout: float | None = None) -> Any:
         if not self.done():
-            self.require_own()
+            refuse_fork()
         return super().result(timeout)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         if not self.done():
-            self.require_own()
+            refuse_fork()
         return super().exception(timeout)
 
     def cancel(self) -> bool:
@@ -98,20 +97,17 @@ class Executor(concurrent.futures.Executor):
         **options: Any,
     ) -> None:
         """Connect to the pool. `python` starts the interpreter on a node, by default its agent's own."""
-        self._spec, self._interpreter = _spec_with(options), _interpreter(python)
+        spec, interpreter = _spec_with(options), _interpreter(python)
         if not isinstance(temporal, TemporalClient | None):
             raise InputError(f"give a Temporal client or nothing, not a {type(temporal).__name__}.")
-        self._name = options.get("name") and self._spec.name
+        self._name = options.get("name") and spec.name
         self._is_shut_down = False
-        self._open(PoolClient(with_our_converter(temporal or block(connect())), pool_name(pool)))
-
-    def _open(self, pool: PoolClient) -> None:
-        """Make all that belongs to one process. A forked process does it again."""
-        self._pool, self._jobs, self._submitter = pool, JobClient(pool), Submitter(pool)
+        self._pool = PoolClient(with_our_converter(temporal or block(connect())), pool_name(pool))
+        self._jobs, self._submitter = JobClient(self._pool), Submitter(self._pool)
         self._watcher = Watcher(self._jobs, log.warning)
-        with plain_errors(pool.client):
-            self._sender = block(CallSender.start(self._submitter, self._spec, self._interpreter))
-        self._replies = ReplyReader(pool.name, key_for_replies(pool), self._sender.store)
+        with plain_errors(self._pool.client):
+            self._sender = block(CallSender.start(self._submitter, spec, interpreter))
+        self._replies = ReplyReader(self._pool.name, key_for_replies(self._pool), self._sender.store)
         self._threads, self._settling = DaemonThreads(_THREADS), asyncio.Semaphore(_THREADS)
         self._unfinished: dict[str, _Submitted] = {}
         # Held during a submission, so that `shutdown` sees every job. The event loop never takes it.
@@ -157,10 +153,6 @@ class Executor(concurrent.futures.Executor):
         self, function: Callable[..., Any], calls: Iterable[Arguments], *, is_array: bool
     ) -> tuple[_Submitted | None, int]:
         self._require_open()
-        if self._process != os.getpid():
-            with _REOPENING.setdefault(os.getpid(), threading.Lock()):
-                if self._process != os.getpid():
-                    self._open(PoolClient(block(reconnect(self._pool.client)), self._pool.name))
         with tempfile.TemporaryDirectory(prefix="mulligan-") as name:
             if not (count := write_calls(folder := Path(name), function, calls)):
                 return None, 0
@@ -222,7 +214,6 @@ class Executor(concurrent.futures.Executor):
         """Yield an array's values. As in the standard library, ending early cancels the rest."""
         try:
             for index in range(count):
-                array.future.require_own()
                 job_id = names.index_id(array.id, index)
                 record = block(self._index_record(array, job_id, deadline))
                 if not record or (record.state is State.CANCELLED and array.future.cancelled()):

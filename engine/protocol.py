@@ -17,6 +17,6 @@ def check_protocol(subject: str, protocol: int) -> None:
         raise ProtocolError(f"{subject} is run by a newer release of Mulligan, so upgrade this one.")
     if protocol < PROTOCOL:
         raise ProtocolError(
-            f"{subject} is run by an older release of Mulligan, so restart its control workers, "
-            "or its `mulligan up`, with this one."
+            f"{subject} is run by an older release of Mulligan, so restart it with this one: "
+            "its control workers, or on the embedded stack `mulligan down` and `mulligan up`."
         )

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -71,27 +71,12 @@ def make_store(location: str | None) -> None:
             raise InputError(f"store: cannot make the folder {location}: {error.strerror}.") from None
 
 
-@cache
-def _first_user() -> int:
-    return os.getpid()
-
-
-def _require_own_threads() -> None:
-    """Raise in a fork of a process that has used a store, where obstore lacks its threads and hangs."""
-    if _first_user() != os.getpid():
-        raise MulliganError(
-            "a forked process cannot use the store once its parent has. "
-            'Start it with `multiprocessing.get_context("spawn")`, or send and fetch files in the parent.'
-        )
-
-
 class Store:
     def __init__(self, location: str, namespace: str, pool: str) -> None:
         self.location = location
         self._prefix = f"{safe_name(namespace)}/{pool}/"
 
     async def run(self, work: Callable[[], T]) -> T:
-        _require_own_threads()
         return await _THREADS.call(work)
 
     def check(self) -> None:
@@ -157,7 +142,6 @@ class Store:
     def _calling(self) -> Iterator["LocalStore | S3Store"]:
         from obstore.exceptions import BaseError
 
-        _require_own_threads()
         try:
             # With its mount missing, all objects would look deleted, and writes would go to another disk.
             if not self.location.startswith(S3) and not Path(self.location).is_dir():

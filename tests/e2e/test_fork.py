@@ -1,4 +1,4 @@
-"""A forked process uses the clients after its parent has."""
+"""A forked process tries the clients after its parent has used them."""
 
 import json
 import subprocess
@@ -23,7 +23,7 @@ async def new_async():
 
 def refusal(wait):
     try:
-        wait()
+        return wait()
     except MulliganError as error:
         return str(error)
 
@@ -42,14 +42,14 @@ CASES = {
     "inherited async": lambda: asyncio.run(logs(inherited)),
     "new executor": lambda: call(Executor()),
     "inherited executor": lambda: call(executor),
-    "future": lambda: refusal(future.result),
-    "map": lambda: refusal(lambda: next(values)),
-    "store": lambda: refusal(lambda: blocking.run(Job("true", inputs=["data"]))),
+    "future": future.result,
+    "map": lambda: next(values),
+    "store": lambda: blocking.run(Job("true", inputs=["data"])),
     "shutdown": lambda: [executor.shutdown(cancel_futures=True), future.cancel()],
 }
 
 def in_child(case):
-    return CASES[case]()
+    return refusal(CASES[case])
 
 with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
     seen = dict(zip(CASES, pool.map(in_child, CASES, chunksize=1)))
@@ -58,7 +58,7 @@ print(json.dumps(seen | {"parent": [future.result(), *values]}))
 """
 
 
-def test_a_fork_can_use_new_and_inherited_clients_and_leaves_its_parents_calls_alone(mulligan, tmp_path):
+def test_a_fork_is_told_why_it_cannot_use_a_client_and_leaves_its_parents_calls_alone(mulligan, tmp_path):
     mulligan.start("up", until_said="Ready")
     ran = subprocess.run(
         [sys.executable, "-c", PROGRAM],
@@ -72,6 +72,4 @@ def test_a_fork_can_use_new_and_inherited_clients_and_leaves_its_parents_calls_a
     seen = json.loads(ran.stdout)
     assert seen.pop("parent") == ["the parent's", 1]
     assert seen.pop("shutdown") == [None, False]
-    assert all("before the fork" in seen.pop(each) for each in ("future", "map"))
-    assert "cannot use the store once its parent has" in seen.pop("store")
-    assert set(seen.values()) == {"ran"}
+    assert len(seen) == 9 and all("a forked process cannot use Mulligan" in each for each in seen.values())

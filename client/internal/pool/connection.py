@@ -3,9 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from temporalio.api.enums.v1 import IndexedValueType
@@ -13,8 +12,7 @@ from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfigProfile, ClientConnectConfig
-from temporalio.runtime import Runtime, TelemetryConfig
-from temporalio.service import GrpcCompression, RPCError, RPCStatusCode, ServiceClient
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
 
 from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.temporal import search_attributes
@@ -25,6 +23,23 @@ from mulligan.engine.words import printable
 
 CONNECT_SECONDS = 5.0
 _REGISTER_SECONDS = 60.0
+
+
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def refuse_fork() -> None:
+    """Raise in a fork of a process that has called this.
+
+    A fork loses the threads of Temporal's SDK and of obstore, which then hang or crash, even if made anew.
+    """
+    if _first_process() != os.getpid():
+        raise InputError(
+            "a forked process cannot use Mulligan once its parent has. "
+            'Start it with multiprocessing.get_context("spawn"), or fork before the parent connects.'
+        )
 
 
 def configured_server() -> ClientConnectConfig | None:
@@ -61,47 +76,21 @@ async def connect_to(config: ClientConnectConfig) -> Client:
     is_local = config["target_host"].startswith(("127.", "localhost:", "[::1]:"))
     compression = GrpcCompression.NONE if is_local else GrpcCompression.GZIP
     converter = converter_with_codec()
-    async with _connecting(config["target_host"]):
-        return await Client.connect(
-            **config, data_converter=converter, grpc_compression=compression, runtime=_runtime(os.getpid())
-        )
-
-
-async def reconnect(inherited: Client) -> Client:
-    """Connect a forked process as its parent had connected. The parent's connection is of no use to it."""
-    config = replace(inherited.service_client.config, runtime=_runtime(os.getpid()))
-    async with _connecting(config.target_host):
-        service = await ServiceClient.connect(config)
-    return Client(service, namespace=inherited.namespace, data_converter=converter_with_codec())
-
-
-@cache
-def _first_process() -> int:
-    """Return the process that first had a connection, and so owns the SDK's default runtime."""
-    return os.getpid()
-
-
-@cache
-def _runtime(process: int) -> Runtime | None:
-    """Return a process's runtime. None stands for the default, whose threads a forked process lacks."""
-    return None if process == _first_process() else Runtime(telemetry=TelemetryConfig())
-
-
-@asynccontextmanager
-async def _connecting(address: str) -> AsyncIterator[None]:
+    refuse_fork()
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
-            yield
+            return await Client.connect(**config, data_converter=converter, grpc_compression=compression)
     except (RuntimeError, ValueError, TimeoutError) as error:
         said = "connection refused" if "ConnectionRefused" in str(error) else str(error) or "no answer"
         raise UnavailableError(
-            f"cannot reach Temporal at {address}: {said}. Check that it runs, and check TEMPORAL_ADDRESS."
+            f"cannot reach Temporal at {config['target_host']}: {said}. "
+            "Check that it runs, and check TEMPORAL_ADDRESS."
         ) from None
 
 
 def with_our_converter(theirs: Client) -> Client:
     """Share a team's connection. Their codec stays behind, since the pool may not have it."""
-    _first_process()
+    refuse_fork()
     return Client(theirs.service_client, namespace=theirs.namespace, data_converter=converter_with_codec())
 
 
@@ -111,6 +100,7 @@ def address_of(client: Client) -> str:
 
 @contextmanager
 def plain_errors(client: Client) -> Iterator[None]:
+    refuse_fork()
     try:
         yield
     except RPCError as error:
