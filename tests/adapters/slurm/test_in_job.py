@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from mulligan.adapters.slurm.in_job.batch_step import script_environment
@@ -49,3 +53,17 @@ def test_a_signal_leaves_time_to_set_a_handler():
 def test_a_step_gets_threads_for_its_own_cpus_unless_the_script_chose_a_count():
     env = {"MULLIGAN_THREADS": "4", "OMP_NUM_THREADS": "4", "MKL_NUM_THREADS": "3"}
     assert narrowed_to("1", env) == {"OMP_NUM_THREADS": "1"} and not narrowed_to("1", {})
+
+
+def test_scontrol_outlives_the_stop_that_its_requeue_causes(tmp_path):
+    """The supervisor may signal the whole job the moment that the file appears."""
+    program = """
+import os, pathlib, signal
+from mulligan.adapters.slurm.in_job import scontrol
+touch = pathlib.Path.touch
+pathlib.Path.touch = lambda path: (touch(path), os.kill(os.getpid(), signal.SIGTERM))
+scontrol.main(["requeue", "7"])
+"""
+    env = os.environ | {"MULLIGAN_JOB_ID": our_id("7"), "MULLIGAN_RESULT_FILE": str(tmp_path / "result")}
+    assert subprocess.run([sys.executable, "-c", program], env=env).returncode == 0
+    assert (tmp_path / "requeue").exists()
