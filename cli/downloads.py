@@ -2,30 +2,39 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
+from mulligan.activities.current_folder import current_folder
+from mulligan.activities.store.delivery import Origin
 from mulligan.activities.store.store import StoredFileError
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.cli.render.progress import describe_bytes, transfer_meter
-from mulligan.cli.render.terminal import tell
+from mulligan.cli.render.terminal import tell, warn
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.results import fetch_outputs, read_unexpired
+from mulligan.client.internal.jobs.outputs import fetch_outputs, origin_of
+from mulligan.client.internal.jobs.results import read_unexpired
 from mulligan.engine.attempt.messages import Outputs
+from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
-from mulligan.engine.words import count
+from mulligan.engine.job.state import State
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.words import count, first_few, printable
 
 _JOBS_AT_ONCE = 4
 _LONGEST_NAME = 255
+_MOST_NOTES = 20
 
 
 class Download(NamedTuple):
-    job: str
+    record: JobRecord
     outputs: Outputs
     folder: Path
+    origin: Origin | None = None
 
 
 def folder_name(job_id: str) -> str:
@@ -49,9 +58,9 @@ def final_outputs(record: Record) -> Outputs | None:
 
 def into_own_folders(records: Sequence[Record], parent: Path) -> list[Download]:
     return [
-        Download(record.id, outputs, parent / folder_name(record.id))
+        Download(record, outputs, parent / folder_name(record.id))
         for record in records
-        if (outputs := final_outputs(record))
+        if isinstance(record, JobRecord) and (outputs := final_outputs(record))
     ]
 
 
@@ -70,7 +79,7 @@ async def with_indices(jobs: JobClient, records: Sequence[Record]) -> list[Recor
 async def download(jobs: JobClient, downloads: Sequence[Download], parent: Path) -> dict[str, str]:
     """Download jobs' outputs. Return why for each job whose files are lost, which stops no other."""
     total, done = sum(each.outputs.bytes for each in downloads), 0
-    lost: dict[str, str] = {}
+    lost, unwritten, removed = dict[str, str](), list[InputError](), list[str]()
 
     async def bring(each: Download) -> None:
         counted = 0
@@ -82,19 +91,46 @@ async def download(jobs: JobClient, downloads: Sequence[Download], parent: Path)
                 show(done, total)
 
         try:
-            await fetch_outputs(await jobs.pool_of(each.job), each.outputs, each.folder, on_progress)
+            pool = await jobs.pool_of(each.record.id)
+            delivery = await fetch_outputs(pool, each.record, each.folder, warn, each.origin, on_progress)
+            removed.extend(delivery.removed)
         except StoredFileError as error:
-            lost[each.job] = str(error)
+            lost[each.record.id] = str(error)
+        except InputError as error:
+            unwritten.append(error)
 
     with transfer_meter("fetched") as show:
         await for_each(downloads, bring, _JOBS_AT_ONCE)
-    if fetched := [each for each in downloads if each.job not in lost]:
+    if unwritten:
+        raise unwritten[0]
+    if removed:
+        tell(f"Removed {first_few(sorted(removed))}, as the job did.")
+    if fetched := [each for each in downloads if each.outputs.files and each.record.id not in lost]:
         files = describe_files(
             sum(each.outputs.files for each in fetched), sum(each.outputs.bytes for each in fetched)
         )
         where = fetched[0].folder if len(fetched) == 1 else f"{len(fetched)} folders in {parent}"
         tell(f"Fetched {files}, into {where}")
     return lost
+
+
+async def fetch_in_place(jobs: JobClient, record: Record, spec: JobSpec, since: float) -> None:
+    """Fetch a job's outputs to where they would be had it run here. `since` is from before it was staged."""
+    if isinstance(record, JobRecord) and record.outputs:
+        folder, origin = current_folder() / (spec.working_dir or ""), await origin_of(jobs.pool, spec, since)
+        raise_if_lost(await download(jobs, [Download(record, record.outputs, folder, origin)], folder))
+
+
+def tell_what_was_not_kept(records: Sequence[Record]) -> None:
+    """Tell the messages of jobs that succeeded, which say that. Jobs with the same one share a line."""
+    jobs_by_note = defaultdict(list)
+    for record in records:
+        if record.state is State.SUCCEEDED and record.attempts and (note := record.attempts[-1].message):
+            jobs_by_note[note].append(record.id)
+    for note, ids in list(jobs_by_note.items())[:_MOST_NOTES]:
+        tell(f"{first_few(ids, 3)}: {printable(note)}")
+    if others := sum(map(len, list(jobs_by_note.values())[_MOST_NOTES:])):
+        tell(f"For {count(others, 'more job')}, `mulligan show` names what was not kept.")
 
 
 def raise_if_lost(lost: dict[str, str]) -> None:

@@ -20,8 +20,9 @@ from mulligan.client.internal.files.yaml_files import Source, gather_files
 from mulligan.client.internal.jobs import manual_retry
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.logs import read_log
+from mulligan.client.internal.jobs.outputs import fetch_outputs
 from mulligan.client.internal.jobs.owners import require_own
-from mulligan.client.internal.jobs.results import fetch_outputs, job_records, with_members
+from mulligan.client.internal.jobs.results import job_records, with_members
 from mulligan.client.internal.jobs.selection import Listing, Selection
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.pool.client import Overview, PoolClient, pool_name, raise_all_errors
@@ -162,7 +163,8 @@ class Client:
         for record in records:
             if record.outputs:
                 folder = Path(to) if record.id == job_id else Path(to, str(record.index))
-                files += await fetch_outputs(pool, record.outputs, folder)
+                delivery = await fetch_outputs(pool, record, folder, log.warning)
+                files += (folder / name for name in delivery.files)
         return files
 
     async def list_jobs(

@@ -10,12 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from mulligan.activities.store.file_lists import list_outputs
+from mulligan.activities.node.files.attempt_dir import read_json, write_json
+from mulligan.activities.store.output_files import list_outputs, scan
 from mulligan.activities.store.store import KEPT, Store, StoreAwayError, StoredFileError, attempt_key
-from mulligan.activities.store.transfer import receive, send
+from mulligan.activities.store.transfer import receive, send_outputs
 from mulligan.activities.tasks import first_of
-from mulligan.engine.attempt.messages import Outputs
-from mulligan.engine.attempt.stored_files import Kept, unmatched_note
+from mulligan.engine.attempt.folder_changes import Stamps
+from mulligan.engine.attempt.stored_files import Kept
 from mulligan.engine.errors import InputError
 from mulligan.engine.pods.files import BAD_INPUTS_STATUS, FETCHED_FILE, WORK_DIR, KeptFiles, Transfers
 from mulligan.engine.words import shortened
@@ -38,7 +39,7 @@ async def serve(orders: Transfers, work: Path, fetched: Path, last_words: Path) 
     kept = KeptFiles()
     if orders.outputs and fetched.exists():
         try:
-            kept = await _patiently(partial(_keep, store, orders, work / orders.working_dir))
+            kept = await _patiently(partial(_keep, store, orders, work, read_json(fetched)))
         except (InputError, OSError) as error:
             kept = KeptFiles(error=shortened(str(error), _MOST_NOTE_BYTES))
     last_words.write_text(kept.model_dump_json(exclude_none=True))
@@ -66,21 +67,17 @@ async def _fetch(store: Store, orders: Transfers, work: Path, fetched: Path) -> 
             if not path.is_symlink():
                 owners = (mode := stat.S_IMODE(path.stat().st_mode)) >> 6 & 0o7
                 path.chmod(mode | owners << 3 | owners)
-    fetched.touch()
+    write_json(fetched, scan(work / orders.working_dir, orders.outputs, within=work.resolve()))
 
 
-async def _keep(store: Store, orders: Transfers, root: Path) -> KeptFiles:
-    listed, unmatched = list_outputs(root, orders.outputs, None)
-    note = unmatched_note(unmatched)
-    kept = KeptFiles(note=note and shortened(note, _MOST_NOTE_BYTES))
-    if not listed.entries:
-        return kept
-    digest, attempt = await send(store, root, listed), orders.attempt
-    record = Kept(attempt=attempt.number, rank=attempt.rank, outputs=digest)
-    await store.run(partial(store.write, attempt_key(attempt, KEPT), record.model_dump_json().encode()))
-    return kept.but(
-        outputs=Outputs(store=store.location, digest=digest, files=len(listed.files), bytes=listed.size)
-    )
+async def _keep(store: Store, orders: Transfers, work: Path, before: Stamps) -> KeptFiles:
+    root, attempt = work / orders.working_dir, orders.attempt
+    # Beyond the shared volume, a link would lead to the sidecar's files and not to the job's.
+    listed, notes = list_outputs(root, orders.outputs, before=before, within=work.resolve())
+    if outputs := await send_outputs(store, root, listed):
+        record = Kept(attempt=attempt.number, rank=attempt.rank, outputs=outputs.digest)
+        await store.run(partial(store.write, attempt_key(attempt, KEPT), record.model_dump_json().encode()))
+    return KeptFiles(outputs=outputs, note=shortened(" ".join(notes), _MOST_NOTE_BYTES) or None)
 
 
 if __name__ == "__main__":

@@ -7,18 +7,23 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from pydantic import ValidationError
 
-from mulligan.activities.store.file_lists import open_listed
+from mulligan.activities.store.drafts import draft_of
+from mulligan.activities.store.file_lists import open_file
+from mulligan.activities.store.rights import UserIds
 from mulligan.activities.store.store import CHUNK_BYTES, Store, StoredFileError, file_key, list_key
 from mulligan.activities.tasks import for_each
 from mulligan.engine.attempt.file_list import MOST_LIST_BYTES, FileEntry, FileList, digest_of
+from mulligan.engine.attempt.messages import Outputs
 from mulligan.engine.errors import InputError
+from mulligan.engine.words import printable
 
 # A list that is used again is written again once it is this old, so that its age is that of its last use.
 _REFRESH_SECONDS = 3600.0
-_FILES_AT_ONCE = 4
+FILES_AT_ONCE = 4
 
 # Given the bytes done, and all that there are to do. It is called from any thread.
 OnProgress = Callable[[int, int], object]
@@ -50,7 +55,7 @@ async def send(
     root: Path,
     listed: FileList,
     *,
-    owner: int | None = None,
+    user: UserIds | None = None,
     on_progress: OnProgress | None = None,
 ) -> str:
     """Send files, and return their list's digest. The list goes first: while young, it guards its files."""
@@ -64,29 +69,38 @@ async def send(
         return not stored or stored.size != entry.size
 
     files = list({each.digest: each for each in listed.files}.values())
-    are_missing = await for_each(files, lambda each: store.run(partial(is_missing, each)), _FILES_AT_ONCE)
+    are_missing = await for_each(files, lambda each: store.run(partial(is_missing, each)), FILES_AT_ONCE)
     missing = [each for each, is_absent in zip(files, are_missing, strict=True) if is_absent]
     with TransferProgress(sum(each.size for each in missing), on_progress).lasting() as progress:
         await for_each(
             missing,
-            lambda each: store.run(partial(_upload, store, root, each, owner, progress)),
-            _FILES_AT_ONCE,
+            lambda each: store.run(partial(_upload, store, root, each, user, progress)),
+            FILES_AT_ONCE,
         )
     return digest
 
 
+async def send_outputs(
+    store: Store, root: Path, listed: FileList, user: UserIds | None = None
+) -> Outputs | None:
+    if not (listed.entries or listed.removed):
+        return None
+    digest = await send(store, root, listed, user=user)
+    return Outputs(store=store.location, digest=digest, files=len(listed.files), bytes=listed.size)
+
+
 def _upload(
-    store: Store, root: Path, entry: FileEntry, owner: int | None, progress: TransferProgress
+    store: Store, root: Path, entry: FileEntry, user: UserIds | None, progress: TransferProgress
 ) -> None:
     def chunks() -> Iterator[bytes]:
         hashed = hashlib.sha256()
-        with open_listed(root, entry, owner) as stream:
+        with open_file(root / entry.path, user) as stream:
             while chunk := stream.read(CHUNK_BYTES):
                 hashed.update(chunk)
                 progress.add(len(chunk))
                 yield chunk
         if hashed.hexdigest() != entry.digest:
-            raise InputError(f"{entry.path} changed while it was being sent.")
+            raise InputError(f"{printable(entry.path)} changed while it was being sent.")
 
     store.write(file_key(str(entry.digest)), chunks() if entry.size > CHUNK_BYTES else b"".join(chunks()))
 
@@ -99,17 +113,25 @@ def read_list(store: Store, digest: str) -> FileList:
         raise StoredFileError(f"the list {digest} is not valid: {error.errors()[0]['msg']}") from None
 
 
+def read_into(stream: BinaryIO, store: Store, entry: FileEntry, progress: TransferProgress) -> None:
+    digest = str(entry.digest)
+    for chunk in _checked_chunks(store, file_key(digest), digest, entry.size):
+        stream.write(chunk)
+        progress.add(len(chunk))
+    stream.flush()
+
+
 def download(store: Store, entry: FileEntry, target: Path, progress: TransferProgress) -> None:
     """Download a file, so that the target appears whole or not at all."""
-    digest, draft = str(entry.digest), target.with_name(f".{os.urandom(8).hex()}.part")
-    try:
-        with draft.open("xb") as stream:
-            for chunk in _checked_chunks(store, file_key(digest), digest, entry.size):
-                stream.write(chunk)
-                progress.add(len(chunk))
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with draft_of(target) as draft:
+        read_into(draft.stream, store, entry, progress)
+        draft.put_at(target)
+
+
+def set_time(path: Path | int, entry: FileEntry) -> None:
+    """Give a path or an open file its listed time. `make` and indexes compare these."""
+    if entry.modified_ns is not None:
+        os.utime(path, ns=(time.time_ns(), entry.modified_ns), follow_symlinks=not entry.target)
 
 
 def _checked_chunks(store: Store, key: str, digest: str, most: int) -> Iterator[bytes]:
@@ -128,10 +150,7 @@ def _checked_chunks(store: Store, key: str, digest: str, most: int) -> Iterator[
 async def unpack(listed: FileList, folder: Path, place: Callable[[FileEntry, Path], Awaitable[None]]) -> None:
     """Create the listed entries, each file by `place`. What is in the way is replaced, never followed."""
     folder.mkdir(parents=True, exist_ok=True)
-    folders = sorted(
-        (each for each in listed.entries if not (each.digest or each.target)), key=lambda each: each.path
-    )
-    for entry in folders:
+    for entry in listed.folders:
         if (path := folder / entry.path).is_symlink() or path.is_file():
             path.unlink()
         path.mkdir(exist_ok=True)
@@ -140,19 +159,22 @@ async def unpack(listed: FileList, folder: Path, place: Callable[[FileEntry, Pat
     async def place_file(entry: FileEntry) -> None:
         await place(entry, folder / entry.path)
         (folder / entry.path).chmod(entry.mode)
+        set_time(folder / entry.path, entry)
 
-    await for_each(listed.files, place_file, _FILES_AT_ONCE)
-    for entry in listed.entries:
-        if entry.target:
-            (folder / entry.path).unlink(missing_ok=True)
-            (folder / entry.path).symlink_to(entry.target)
-    for entry in reversed(folders):
+    await for_each(listed.files, place_file, FILES_AT_ONCE)
+    for entry in listed.links:
+        (folder / entry.path).unlink(missing_ok=True)
+        (folder / entry.path).symlink_to(str(entry.target))
+        set_time(folder / entry.path, entry)
+    for entry in reversed(listed.folders):
         (folder / entry.path).chmod(entry.mode)
+        set_time(folder / entry.path, entry)
 
 
-async def receive(store: Store, digest: str, folder: Path, on_progress: OnProgress | None = None) -> FileList:
+async def receive(store: Store, digest: str, folder: Path) -> FileList:
+    """Fetch a list's files into a folder of Mulligan's own. For a user's folder, see `delivery.py`."""
     listed = await store.run(partial(read_list, store, digest))
-    with TransferProgress(listed.size, on_progress).lasting() as progress:
+    with TransferProgress(listed.size).lasting() as progress:
         await unpack(
             listed, folder, lambda entry, path: store.run(partial(download, store, entry, path, progress))
         )

@@ -9,6 +9,7 @@ from mulligan.cli.downloads import (
     final_outputs,
     into_own_folders,
     raise_if_lost,
+    tell_what_was_not_kept,
     with_indices,
 )
 from mulligan.cli.handlers.jobs import Targets
@@ -21,7 +22,7 @@ from mulligan.client.internal.jobs.results import job_records
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.reports.result_table import result_table
-from mulligan.engine.words import count
+from mulligan.engine.words import count, first_few
 
 _TARGETS_AT_ONCE = 4
 
@@ -60,7 +61,7 @@ async def fetch(targets: Targets, parent: Path, pool: str, *, as_json: bool) -> 
         records = await with_indices(jobs, await for_each(ids, jobs.record))
         downloads = into_own_folders(records, parent)
         lost = await download(jobs, downloads, parent)
-    folders = {each.job: str(each.folder) for each in downloads if each.job not in lost}
+    folders = {each.record.id: str(each.folder) for each in downloads if each.record.id not in lost}
     if as_json:
         print_json(
             {
@@ -71,6 +72,7 @@ async def fetch(targets: Targets, parent: Path, pool: str, *, as_json: bool) -> 
         )
     elif folders:
         say("\n".join(folders.values()))
+    tell_what_was_not_kept(records)
     _tell_of("No outputs", [each.id for each in records if each.state.is_final and not final_outputs(each)])
     _tell_of("Not ended yet", [each.id for each in records if not each.state.is_final])
     raise_if_lost(lost)
@@ -78,5 +80,4 @@ async def fetch(targets: Targets, parent: Path, pool: str, *, as_json: bool) -> 
 
 def _tell_of(what: str, ids: list[str]) -> None:
     if ids:
-        more = f" and {len(ids) - MOST_NARRATED} more" if len(ids) > MOST_NARRATED else ""
-        tell(f"{what}: {', '.join(ids[:MOST_NARRATED])}{more}.")
+        tell(f"{what}: {first_few(ids, MOST_NARRATED)}.")

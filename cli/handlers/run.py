@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from typing import Any
 
 from mulligan.activities.current_folder import current_folder
@@ -13,11 +14,11 @@ from mulligan.activities.temporal import rpc
 from mulligan.cli.args import command_job, input_files
 from mulligan.cli.args.webhook_flags import warn_of_missing_urls
 from mulligan.cli.downloads import (
-    Download,
     download,
-    final_outputs,
+    fetch_in_place,
     into_own_folders,
     raise_if_lost,
+    tell_what_was_not_kept,
     with_indices,
 )
 from mulligan.cli.handlers.config import apply_and_tell
@@ -39,6 +40,7 @@ from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.reports.job_text import describe_savings
 from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.output_patterns import shared_folder_of
 from mulligan.engine.spec.quantities import GPU
 from mulligan.engine.spec.source import Problem
 from mulligan.engine.words import count
@@ -126,6 +128,7 @@ async def _run(
         warn_of_missing_urls(jobs.pool.name, (config.webhook_of(spec.queue)[0] for spec, _ in bundle.jobs))
     starts_here, caller = stack_client is not None, stack_client.name if stack_client else None
     submitter = Submitter(jobs.pool, warn, starts_here, caller)
+    began_at = time.time()
     submissions = await prepare_with_progress(submitter, bundle, config)
     await apply_and_tell(jobs.pool, bundle)
     ids = list(dict.fromkeys(each.id for each in submissions))
@@ -162,13 +165,17 @@ async def _run(
         tell("The stack stops with this command. Start it with `mulligan up --detach` before you retry.")
     if status and streams and isinstance(record := records[0], JobRecord) and record.attempts:
         status = record.attempts[-1].exit_code or 1
-    shares_folder = starts_here or config.settings.shared_filesystem
     try:
-        if streams:
-            await _fetch_in_place(jobs, records[0], bundle.jobs[0][0], shares_folder=shares_folder)
-        elif any(spec.outputs for spec, _ in bundle.jobs):
-            downloads = into_own_folders(await with_indices(jobs, records), current_folder())
-            raise_if_lost(await download(jobs, downloads, current_folder()))
+        if not streams and any(spec.outputs for spec, _ in bundle.jobs):
+            members = await with_indices(jobs, records)
+            # The jobs that are not of an array have told theirs.
+            tell_what_was_not_kept([each for each in members if each.id not in ids])
+            raise_if_lost(await download(jobs, into_own_folders(members, current_folder()), current_folder()))
+        elif streams and not (
+            (starts_here or config.settings.shared_filesystem)
+            and _ran_in_place(records[0], submissions[0].envelope.spec)
+        ):
+            await fetch_in_place(jobs, records[0], submissions[0].envelope.spec, began_at)
     except MulliganError as error:
         # The jobs have run, so this is never bad input. A job's own failure is the greater news.
         message = f"{error}\nNot all outputs were fetched. `mulligan fetch` tries again."
@@ -190,11 +197,9 @@ async def _tell_savings(jobs: JobClient, records: list[Record]) -> None:
         tell(savings)
 
 
-async def _fetch_in_place(jobs: JobClient, record: Record, spec: JobSpec, *, shares_folder: bool) -> None:
-    """Fetch a job's outputs to where they would be had it run here, unless it did."""
-    if (kept := final_outputs(record)) and (spec.inputs or not shares_folder):
-        folder = current_folder() / (spec.working_dir or "")
-        raise_if_lost(await download(jobs, [Download(record.id, kept, folder)], folder))
+def _ran_in_place(record: Record, spec: JobSpec) -> bool:
+    """Whether a job worked in the user's own folder, on a node that has it."""
+    return bool(shared_folder_of(spec)) and not any(each.runtime == "pod" for each in record.attempts[-1:])
 
 
 async def _cancel(jobs: JobClient, ids: list[str]) -> None:

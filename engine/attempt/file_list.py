@@ -2,9 +2,10 @@
 
 import hashlib
 import posixpath
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
 from mulligan.engine.model import Model
 from mulligan.engine.spec.files import Digest
@@ -13,6 +14,18 @@ MOST_FILES = 100_000
 MOST_BYTES = 20 << 30
 MOST_LIST_BYTES = 32 << 20
 LIMITS = f"{MOST_FILES:,} files and {MOST_BYTES >> 30} GiB"
+_MODES_OF_NEW_FILES = (0o644, 0o664, 0o666)
+
+
+def _escaped(name: str) -> str:
+    """Write each byte that is not UTF-8 as NUL and two hex digits. JSON holds only text, and no name NUL."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"\0{ord(byte[0]) & 0xFF:x}", name)
+
+
+def _unescaped(name: object) -> str:
+    if not isinstance(name, str):
+        raise ValueError("a name is text")
+    return re.sub("\0([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), name)
 
 
 def _check_path(path: str) -> str:
@@ -21,14 +34,25 @@ def _check_path(path: str) -> str:
     return path
 
 
+FileName = Annotated[str, PlainValidator(_unescaped), PlainSerializer(_escaped)]
+RelativePath = Annotated[FileName, AfterValidator(_check_path)]
+
+
 class FileEntry(Model):
     """A file, which has a digest; a link, which has a target; or a folder, which has neither."""
 
-    path: Annotated[str, AfterValidator(_check_path)]
+    path: RelativePath
     mode: Annotated[int, Field(ge=0, le=0o777)] = 0
     size: Annotated[int, Field(ge=0)] = 0
     digest: Digest | None = None
-    target: str | None = None
+    target: FileName | None = None
+    modified_ns: int | None = None
+    # The job made a link here, or replaced one. So it did not write through a link of the user's.
+    replaces_link: bool = False
+
+    @property
+    def is_folder(self) -> bool:
+        return not (self.digest or self.target)
 
 
 def stays_inside(link: str, target: str) -> bool:
@@ -38,13 +62,29 @@ def stays_inside(link: str, target: str) -> bool:
     return not posixpath.isabs(target) and steps[:climbs] == [".."] * climbs and climbs <= link.count("/")
 
 
+def mode_in_place_of(old: int, output: FileEntry, sent: FileEntry | None) -> int:
+    """Return the mode of an output that replaces a file, which `sent` is if the job had it as an input.
+
+    Writing to a file leaves its mode as it was. A job that never saw the file cannot open it to others.
+    """
+    old &= 0o777
+    if sent and sent.digest:
+        return old if output.mode == sent.mode else output.mode
+    if output.mode in _MODES_OF_NEW_FILES:
+        return old
+    may_execute = (old & 0o044) >> 2
+    return output.mode & (old | 0o700 | may_execute)
+
+
 class FileList(Model):
     format: Literal[1] = 1
     entries: tuple[FileEntry, ...]
+    # Of outputs: the inputs that their patterns matched, and that the job removed.
+    removed: tuple[RelativePath, ...] = ()
 
     @model_validator(mode="after")
     def _leads_nowhere_else(self) -> Self:
-        folders = {"", *(each.path for each in self.entries if not (each.digest or each.target))}
+        folders = {"", *(each.path for each in self.entries if each.is_folder)}
         if len({each.path for each in self.entries}) < len(self.entries):
             raise ValueError("a path is listed twice")
         for each in self.entries:
@@ -57,6 +97,15 @@ class FileList(Model):
     @property
     def files(self) -> list[FileEntry]:
         return [each for each in self.entries if each.digest]
+
+    @property
+    def folders(self) -> list[FileEntry]:
+        """The folders, each before those in it."""
+        return sorted((each for each in self.entries if each.is_folder), key=lambda each: each.path)
+
+    @property
+    def links(self) -> list[FileEntry]:
+        return [each for each in self.entries if each.target]
 
     @property
     def size(self) -> int:

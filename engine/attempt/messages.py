@@ -129,6 +129,8 @@ class Outcome(Model):
     finished_at: Moment | None = None
     result: JsonValue = None
     outputs: Outputs | None = None
+    # The command ran to its end and left none, so an earlier attempt's are not the job's.
+    left_no_outputs: bool = False
     # What had no room for the pod, if a cluster handed the lease back.
     returned_by: Annotated[Literal["node", "namespace"] | None, Field(alias="rebuffedBy")] = None
     # The outcomes of a pack's indices, from its first on.

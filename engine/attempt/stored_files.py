@@ -3,12 +3,13 @@
 import math
 import re
 
-from mulligan.engine.attempt.messages import AttemptRequest, Outcome
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome, Outputs
 from mulligan.engine.attempt.result import INVALID_RESULT
 from mulligan.engine.model import Model
 from mulligan.engine.retry.failure import Ending, Failure
 from mulligan.engine.spec.files import Digest
 from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.output_patterns import shared_folder_of
 
 _CHECKPOINT_PATIENCE = 300.0
 _MISSING_FILE = re.compile(r"No such file|No module named|cannot open|not found", re.IGNORECASE)
@@ -16,7 +17,7 @@ _BRING_FILES = (
     "It started in an empty folder. To bring files, list them in `inputs` (--input), "
     "or set `sharedFilesystem: true` in Settings if the nodes mount your folder."
 )
-_ONLY_INPUTS = "It had only its `inputs`. What a .gitignore ignores is sent only if it is named there itself."
+_ONLY_INPUTS = "It had only its `inputs`. What git ignores is sent only if it is named there itself."
 
 
 class Kept(Model):
@@ -36,8 +37,10 @@ def lacks_its_store(spec: JobSpec) -> bool:
 
 
 def must_fetch(request: AttemptRequest) -> bool:
-    """Whether the store may have files for the attempt: inputs, or after the first attempt a checkpoint."""
-    return bool(request.spec.store and (request.spec.inputs_digest or request.id.number > 1))
+    """Whether the command must wait: for inputs, a checkpoint, or a note of what a shared folder holds."""
+    spec = request.spec
+    has_files = spec.inputs_digest or request.id.number > 1
+    return bool(spec.store and (has_files or (spec.outputs and shared_folder_of(spec))))
 
 
 def checkpoints_to_restore(request: AttemptRequest, kept: list[Kept], last_attempt_here: int) -> list[str]:
@@ -79,16 +82,15 @@ def with_message(outcome: Outcome, message: str) -> Outcome:
     return Outcome.model_validate({**dict(outcome), "message": joined})
 
 
-def unmatched_note(patterns: list[str]) -> str | None:
-    """Name the user's patterns that matched nothing. Ours may: a call's reply is a file only if large."""
-    users = [each for each in patterns if not each.startswith(".mulligan-")]
-    return f"Nothing matches the output {', '.join(users)}." if users else None
+def with_outputs(outcome: Outcome, outputs: Outputs | None, note: str | None) -> Outcome:
+    outcome = outcome.but(outputs=outputs, left_no_outputs=not outputs and outcome.ending is Ending.EXITED)
+    return with_message(outcome, note) if note else outcome
 
 
 def without_outputs(outcome: Outcome, cause: str) -> Outcome:
     """Note that the outputs were not kept, and fail a success, which would imply that they are there."""
     failure = Failure(category=INVALID_RESULT, exit_code=0) if outcome.succeeded else outcome.failure
-    return with_message(outcome.but(failure=failure), f"Its outputs cannot be kept: {cause}")
+    return with_outputs(outcome.but(failure=failure), None, f"Its outputs cannot be kept: {cause}")
 
 
 def with_hint_for_missing_file(spec: JobSpec, outcome: Outcome, stderr_tail: str) -> Outcome:

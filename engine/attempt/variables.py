@@ -3,10 +3,9 @@
 import re
 
 from mulligan.engine.attempt.messages import AttemptRequest
-from mulligan.engine.spec.matrix import combination
+from mulligan.engine.spec.matrix import combination, substituted
 from mulligan.engine.spec.quantities import CPU, MEMORY
 
-_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 # A shell's flag, as in `sh -c` and `bash -lc`. The next word is code, which reads the variables itself.
 _TAKES_CODE = re.compile(r"-[a-z]{0,3}c")
 _SHELL = re.compile(r"(.*/)?(a|ba|da|k|z)?sh")
@@ -60,7 +59,5 @@ def command_of(request: AttemptRequest) -> str | tuple[str, ...] | None:
     values, words = combination(request.spec.matrix, request.index), list[str]()
     for word in command:
         is_code = words and _TAKES_CODE.fullmatch(words[-1]) and any(map(_SHELL.fullmatch, words))
-        words.append(
-            word if is_code else _VARIABLE.sub(lambda found: values.get(found[1] or found[2], found[0]), word)
-        )
+        words.append(word if is_code else substituted(word, values))
     return tuple(words)

@@ -367,7 +367,8 @@ class JobMachine:
         memory, elastic = attempt.grant.memory, attempt.grant.elastic
         ended = with_outcomes(self.record.attempts[-1], attempt.outcomes, rank, node)
         self._amend(with_stop_notice(with_mean_booking(ended, elastic), attempt.stop_notice))
-        self.record = self.record.but(outputs=attempt.outcomes[0].outputs or self.record.outputs)
+        if attempt.outcomes[0].outputs or attempt.outcomes[0].left_no_outputs:
+            self.record = self.record.but(outputs=attempt.outcomes[0].outputs)
         self._packed += tuple(
             PackedRun(node=node, runtime=attempt.grant.runtime, memory=memory, elastic=elastic, outcome=each)
             for each in outcome.packed

@@ -7,13 +7,14 @@ ended, and it says in its termination message what it kept.
 from pydantic import ValidationError
 
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, Outputs
-from mulligan.engine.attempt.stored_files import keeps_outputs, with_message, without_outputs
+from mulligan.engine.attempt.stored_files import keeps_outputs, with_outputs, without_outputs
 from mulligan.engine.model import Model
+from mulligan.engine.spec.output_patterns import patterns_of
 from mulligan.engine.spec.pod import Json, containers_of, table
 
 FILES_CONTAINER = "mulligan-files"
 WORK_DIR = "/mulligan/work"
-# The sidecar's own. The file appears once the inputs are in place.
+# The sidecar's own. The file appears once the inputs are in place, and has their stamps.
 FETCHED_FILE = "/mulligan/files/fetched"
 LONGEST_UPLOAD_SECONDS = 3600
 BAD_INPUTS_STATUS = 65
@@ -60,7 +61,7 @@ def add_sidecar(pod: Json, request: AttemptRequest, access: StoreAccess) -> None
         pool=request.pool,
         attempt=request.id,
         inputs_digest=spec.inputs_digest,
-        outputs=() if request.id.rank else spec.outputs,
+        outputs=() if request.id.rank else patterns_of(spec, request.id.job, request.index),
         working_dir=spec.working_dir or "",
     )
     if not {"runAsUser", "runAsNonRoot"} & {*context, *table(pod, "securityContext")}:
@@ -104,4 +105,4 @@ def with_kept_files(outcome: Outcome, request: AttemptRequest, last_words: str) 
         return without_outputs(outcome, "its pod was stopped before they were sent.")
     if kept.error:
         return without_outputs(outcome, kept.error)
-    return (with_message(outcome, kept.note) if kept.note else outcome).but(outputs=kept.outputs)
+    return with_outputs(outcome, kept.outputs, kept.note)

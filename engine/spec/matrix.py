@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field
 from mulligan.engine.spec.base import Argument
 
 MOST_AXES = 32
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(?P<fraction>\.[0-9]+)?(?P<exponent>[eE][-+]?[0-9]{1,2})?")
 
 Axis = Annotated[
@@ -34,6 +35,11 @@ def combination(matrix: Mapping[str, Sequence[str]], index: int) -> dict[str, st
         index, position = divmod(index, len(matrix[name]))
         values[name] = matrix[name][position]
     return dict(reversed(values.items()))
+
+
+def substituted(text: str, values: Mapping[str, str]) -> str:
+    """Put its value in the place of each `$name` and `${name}` that has one."""
+    return _VARIABLE.sub(lambda found: values.get(found[1] or found[2], found[0]), text)
 
 
 def params_of(matrix: Mapping[str, Sequence[str]], index: int) -> Params:

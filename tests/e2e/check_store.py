@@ -9,7 +9,7 @@ import pytest
 from chaos.cluster import patiently
 from mulligan.activities.store.expiry import needed_in
 from mulligan.client import Client, InputError, Job, JobFailedError
-from mulligan.client.internal.jobs.results import fetch_outputs
+from mulligan.client.internal.jobs.outputs import fetch_outputs
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import connect_to
 from support.files import make_files
@@ -50,8 +50,8 @@ async def fleet(servers, tmp_path, monkeypatch):
 
 
 async def outputs_of(fleet, record, folder):
-    files = await fetch_outputs(fleet.pool, record.outputs, folder / record.id)
-    return {str(path.relative_to(folder / record.id)): path.read_text() for path in files}
+    delivery = await fetch_outputs(fleet.pool, record, folder / record.id, pytest.fail)
+    return {name: (folder / record.id / name).read_text() for name in delivery.files}
 
 
 async def test_through_s3_inputs_go_in_outputs_come_back_a_checkpoint_follows_and_logs_outlast_their_node(

@@ -15,3 +15,12 @@ def contents_of(folder):
         return path.stat().st_mode, path.is_file() and path.read_bytes()
 
     return {str(path.relative_to(folder)): content(path) for path in folder.rglob("*")}
+
+
+def times_of(folder):
+    return {str(path.relative_to(folder)): path.lstat().st_mtime_ns for path in folder.rglob("*")}
+
+
+def paths_in(listed):
+    """The files and links of a list."""
+    return {each.path for each in listed.entries if not each.is_folder}

@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 
-from mulligan.activities.store.file_lists import list_inputs
+from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import receive, send
 from mulligan.engine.pods.files import KeptFiles, Transfers
@@ -18,7 +18,7 @@ async def test_it_fetches_once_through_a_restart_and_sends_the_outputs_when_it_i
         folder.mkdir()
     (project / "data").touch(0o600)
     store, fetched, last_words = Store(str(bucket), "n", "p"), tmp_path / "fetched", tmp_path / "last-words"
-    digest = await send(store, project, list_inputs(project, ["data"]))
+    digest = await send(store, project, list_inputs(project, ["data"]).listed)
     orders = Transfers(store=str(bucket), namespace="n", pool="p", attempt=request_of("image: x").id,
                        inputs_digest=digest, outputs=("data",), working_dir="")  # fmt: skip
     first = asyncio.create_task(serve(orders, work, fetched, last_words))

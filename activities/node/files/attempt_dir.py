@@ -146,6 +146,8 @@ class AttemptDir:
         self.fetch = path / "fetch.json"
         # The agent's own: the outcome, once the job's files are in the store.
         self.outcome = path / "outcome.json"
+        # Also the agent's: what the output patterns matched before the command began.
+        self.before = path / "before.json"
         # From the supervisor. `started` exists before the command does, so nothing starts twice.
         self.started = path / "started.json"
         self.result = path / "result.json"

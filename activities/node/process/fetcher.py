@@ -3,13 +3,14 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from mulligan.activities.node.cleanup import remove_folder
 from mulligan.activities.node.files.attempt_dir import AttemptDir, FetchState, read_json, write_json
+from mulligan.activities.node.process.outputs import AttemptOutputs
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.store import KEPT, Store, StoreAwayError, StoredFileError, job_key
 from mulligan.activities.store.transfer import TransferProgress, download, read_list, receive, unpack
@@ -20,6 +21,7 @@ from mulligan.engine.attempt.stored_files import Kept, checkpoints_to_restore
 from mulligan.engine.retry.failure import Ending
 
 RETRY_SECONDS = 2.0
+_TURN_SECONDS = 0.2
 
 
 class Fetcher:
@@ -28,18 +30,29 @@ class Fetcher:
         # A lock for each file in the cache, and each checkpoint, that attempts are waiting for.
         self._locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
-    async def fetch(self, store: Store, request: AttemptRequest, folder: AttemptDir) -> None:
+    async def fetch(
+        self,
+        store: Store,
+        request: AttemptRequest,
+        folder: AttemptDir,
+        outputs: AttemptOutputs,
+        running: Iterable[AttemptOutputs],
+    ) -> None:
         """Fetch an attempt's files, retrying while the store is away, until the start window ends it."""
 
         def tell(state: str, message: str | None = None) -> None:
             with logging_failures(f"Could not tell the supervisor of job {request.id.job}", OSError):
                 write_json(folder.fetch, FetchState(state=state, message=message))
 
+        while reason := outputs.reason_to_wait(running):
+            tell("waiting", reason)
+            await asyncio.sleep(_TURN_SECONDS)
         while True:
             try:
                 await self._restore_checkpoint(store, request)
                 if digest := request.spec.inputs_digest:
                     await self._fill(store, folder.scratch, partial(self._copy_inputs, store, digest))
+                await store.run(outputs.note_start)
                 return tell("done")
             except StoreAwayError as error:
                 tell("waiting", str(error))

@@ -11,19 +11,18 @@ from typing import NoReturn
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.activities.node.logs import write_log
 from mulligan.activities.node.process.fetcher import RETRY_SECONDS
-from mulligan.activities.node.process.launch import working_dir_of
+from mulligan.activities.node.process.outputs import AttemptOutputs
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.store.file_lists import list_outputs
+from mulligan.activities.store.output_files import list_outputs
 from mulligan.activities.store.store import KEPT, Store, StoreAwayError, attempt_key
 from mulligan.activities.store.transfer import send
 from mulligan.activities.tasks import first_of, logging_failures
-from mulligan.engine.attempt.messages import AttemptRequest, Outcome, Outputs
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome
 from mulligan.engine.attempt.stored_files import (
     Kept,
     keeps_checkpoint,
     keeps_outputs,
     patience_for_store,
-    unmatched_note,
     with_message,
     without_outputs,
 )
@@ -40,7 +39,8 @@ log = logging.getLogger(__name__)
 class Keeper:
     def __init__(self, setup: NodeSetup, store: Store, request: AttemptRequest, folder: AttemptDir) -> None:
         self._dirs, self._store, self._request, self._folder = setup.dirs, store, request, folder
-        self._owner = setup.user.account.pw_uid if setup.user else None
+        self._outputs = AttemptOutputs(setup, store, request, folder)
+        self._user = setup.user.ids if setup.user else None
         self._kept: Outcome | None = None
         self._away = f"the store {store.location} did not answer."
 
@@ -101,7 +101,7 @@ class Keeper:
             await self._write_log(is_whole=True)
         if keeps_outputs(self._request, outcome):
             try:
-                outcome = await self._send_outputs(outcome)
+                outcome = await self._outputs.send(outcome)
             except (InputError, OSError) as error:
                 outcome = without_outputs(outcome, str(error))
         if has_checkpoint:
@@ -123,25 +123,11 @@ class Keeper:
             partial(write_log, self._store, attempt, self._dirs.log(attempt), is_whole=is_whole)
         )
 
-    async def _send_outputs(self, outcome: Outcome) -> Outcome:
-        store, root = self._store, working_dir_of(self._request, self._folder)
-        listed, unmatched = await store.run(
-            partial(list_outputs, root, self._request.spec.outputs, self._owner)
-        )
-        if note := unmatched_note(unmatched):
-            outcome = with_message(outcome, note)
-        if not listed.entries:
-            return outcome
-        digest = await send(store, root, listed, owner=self._owner)
-        return outcome.but(
-            outputs=Outputs(store=store.location, digest=digest, files=len(listed.files), bytes=listed.size)
-        )
-
     async def _send_checkpoint(self) -> str:
         attempt, root = self._request.id, self._dirs.checkpoint(self._request.id)
         write_json(self._dirs.checkpoint_user(attempt), attempt.number)
-        listed, _ = await self._store.run(partial(list_outputs, root, ["."], self._owner))
-        return await send(self._store, root, listed, owner=self._owner)
+        listed, _ = await self._store.run(partial(list_outputs, root, ["."], self._user))
+        return await send(self._store, root, listed, user=self._user)
 
     def _remove_unchanged_inputs(self) -> None:
         """Remove unchanged inputs, or each job of a sweep would keep a copy of the project for a day."""

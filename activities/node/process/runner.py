@@ -23,6 +23,7 @@ from mulligan.activities.node.process.forkserver import (
 )
 from mulligan.activities.node.process.keeper import Keeper
 from mulligan.activities.node.process.launch import launch_for, make_lasting_folders
+from mulligan.activities.node.process.outputs import AttemptOutputs
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.store import Store
@@ -57,6 +58,7 @@ class StoreAttempts:
         self._fetcher = Fetcher(setup)
         self._stores: dict[str, Store] = {}
         self._tasks: dict[AttemptId, asyncio.Task[Outcome]] = {}
+        self._outputs: dict[AttemptId, AttemptOutputs] = {}
 
     def close(self) -> None:
         for task in self._tasks.values():
@@ -68,15 +70,22 @@ class StoreAttempts:
         if request.id not in self._tasks:
             self._tasks[request.id] = asyncio.create_task(self._see_through(request, folder))
             self._tasks[request.id].add_done_callback(partial(self._tasks.pop, request.id))
+            self._tasks[request.id].add_done_callback(partial(self._outputs.pop, request.id))
         return await asyncio.shield(self._tasks[request.id])
 
     async def _see_through(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
         store = self._store_at(str(request.spec.store))
+        outputs = self._outputs[request.id] = AttemptOutputs(self._setup, store, request, folder)
         keeper = Keeper(self._setup, store, request, folder)
         is_fetched = folder.started.exists() or (read_json(folder.fetch) or {}).get("state") == "done"
         is_waiting = must_fetch(request) and is_supervised(folder) and not is_fetched
         async with background(
-            keeper.keep_copying_log(), *([self._fetcher.fetch(store, request, folder)] if is_waiting else [])
+            keeper.keep_copying_log(),
+            *(
+                [self._fetcher.fetch(store, request, folder, outputs, self._outputs.values())]
+                if is_waiting
+                else []
+            ),
         ):
             outcome = await self._read_outcome(request, folder)
         outcome = await keeper.keep(outcome)

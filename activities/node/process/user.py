@@ -3,6 +3,7 @@
 import os
 import pwd
 import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,10 @@ class JobUser(NamedTuple):
             raise InputError(f"--run-as: there is no user {name!r}. Add it first.") from None
         if os.geteuid():
             raise InputError("--run-as: only root can change user. Start the agent as root, or leave it out.")
+        if sys.platform != "linux":
+            raise InputError(
+                "--run-as: it needs Linux, which lets the agent read files with a user's rights."
+            )
         return cls(account, os.getgrouplist(account.pw_name, account.pw_gid))
 
     @property

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from mulligan.activities.current_folder import current_folder
-from mulligan.activities.store.file_lists import list_inputs
+from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import read_list, send
 from mulligan.client.internal.calls import call_runner
@@ -116,7 +116,7 @@ class CallSender:
             raise InputError(
                 f"the function and its arguments take over {_MOST_INLINE_BYTES >> 10} KiB, and {cause}"
             )
-        own = await store.run(partial(list_inputs, folder, [CALL_FILE]))
+        own, _ = await store.run(partial(list_inputs, folder, [CALL_FILE]))
         others = (each for each in self._inputs.entries if each.path != CALL_FILE)
         entries = (*others, *(each.but(mode=0o644) for each in own.entries))
         return await send(store, folder, FileList(entries=entries))

@@ -1,15 +1,11 @@
-"""Reads what jobs gave: their outputs, their failures, and the records of an array's jobs."""
+"""Reads what jobs gave: their failures, and the records of an array's jobs."""
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 from temporalio.client import WorkflowExecution
 
-from mulligan.activities.current_folder import full_path
-from mulligan.activities.store.store import Store
-from mulligan.activities.store.transfer import OnProgress, receive
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import envelope_of
@@ -17,8 +13,7 @@ from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.selection import Selection
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
-from mulligan.engine.attempt.messages import Outputs
-from mulligan.engine.errors import InputError, UnknownJobError
+from mulligan.engine.errors import UnknownJobError
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
@@ -99,18 +94,6 @@ async def _index_reader(jobs: JobClient, array: ArrayRecord) -> Callable[[int], 
         return unmade.but(state=State.CANCELLED, reason=array.reason, message=message)
 
     return read
-
-
-async def fetch_outputs(
-    pool: PoolClient, outputs: Outputs, folder: Path, on_progress: OnProgress | None = None
-) -> list[Path]:
-    """Fetch outputs from the job's own `pool`. Files of the same names are replaced, and others stay."""
-    store = Store(outputs.store, pool.client.namespace, pool.name)
-    try:
-        listed = await receive(store, outputs.digest, full_path(folder), on_progress)
-    except OSError as error:
-        raise InputError(f"cannot write {error.filename or folder}: {error.strerror}.") from None
-    return [folder / each.path for each in listed.files]
 
 
 async def failed_members(jobs: JobClient, array: str, indices: IndexRanges) -> list[str]:

@@ -1,11 +1,11 @@
 """Gives jobs their place before they are signed: a working directory, a store, and their inputs in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mulligan.activities.current_folder import current_folder
 from mulligan.activities.node.dirs import mulligan_home
-from mulligan.activities.store.file_lists import list_inputs
+from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import Store, make_store
 from mulligan.activities.store.transfer import OnProgress, send
 from mulligan.client.internal.pool.client import PoolClient
@@ -13,6 +13,7 @@ from mulligan.client.internal.pool.connection import address_of
 from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.dependency_graph import Written
+from mulligan.engine.documents.shared_outputs import output_problems
 from mulligan.engine.errors import InputError, is_text
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
@@ -35,18 +36,24 @@ async def stage(
     config: Config,
     *,
     starts_here: bool = False,
+    warn: Callable[[str], object] = lambda _: None,
     on_progress: OnProgress | None = None,
 ) -> list[Written]:
     """Give jobs their folder and store. With `starts_here`, one without inputs runs here in any case."""
     settings = config.settings
     if bundle.change.settings:
         make_store(settings.store)
+    runs_here = starts_here or settings.shared_filesystem
+    placed = [
+        (_in_current_folder(spec) if runs_here and not spec.inputs else spec, origin)
+        for spec, origin in bundle.jobs
+    ]
+    for origin, problem in output_problems(placed):
+        bundle.errors.add(origin, problem)
     staged, digests = [], dict[tuple[str, ...], str]()
-    for spec, origin in bundle.jobs:
+    for spec, origin in placed:
         if bundle.errors.is_full:
             break
-        if (starts_here or settings.shared_filesystem) and not spec.inputs:
-            spec = _in_current_folder(spec)
         location = spec.store
         if spec.inputs or spec.outputs:
             if not (store := store_of(pool, settings)):
@@ -55,7 +62,7 @@ async def stage(
             try:
                 if spec.inputs not in digests:
                     digests[spec.inputs] = await _send_inputs(
-                        store, spec.inputs, on_progress, only_lists=bool(bundle.errors)
+                        store, spec.inputs, warn, on_progress, only_lists=bool(bundle.errors)
                     )
             except _BadInputsError as error:
                 bundle.errors.add(origin, Problem(("inputs",), str(error)))
@@ -97,7 +104,12 @@ def _in_current_folder(spec: JobSpec) -> JobSpec:
 
 
 async def _send_inputs(
-    store: Store, inputs: Sequence[str], on_progress: OnProgress | None, *, only_lists: bool
+    store: Store,
+    inputs: Sequence[str],
+    warn: Callable[[str], object],
+    on_progress: OnProgress | None,
+    *,
+    only_lists: bool,
 ) -> str:
     """Send inputs, and return their list's digest. With no inputs, only check that the store is there."""
     if not inputs:
@@ -105,10 +117,16 @@ async def _send_inputs(
         return ""
     here = current_folder()
     try:
-        listed = await store.run(lambda: list_inputs(here, inputs))
+        listed, notes = await store.run(
+            lambda: list_inputs(here, inputs, (mulligan_home(), Path(store.location)))
+        )
+        for note in notes:
+            warn(note)
         return "" if only_lists else await send(store, here, listed, on_progress=on_progress)
     except (InputError, OSError) as error:
         cause = (
-            f"cannot read {error.filename}: {error.strerror}." if isinstance(error, OSError) else str(error)
+            f"cannot read {printable(str(error.filename))}: {error.strerror}."
+            if isinstance(error, OSError)
+            else str(error)
         )
         raise _BadInputsError(cause) from None

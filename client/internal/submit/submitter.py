@@ -148,7 +148,7 @@ class Submitter:
         self, bundle: Bundle, config: Config, on_progress: OnProgress | None
     ) -> list[Written]:
         return await staging.stage(
-            self.pool, bundle, config, starts_here=self.starts_here, on_progress=on_progress
+            self.pool, bundle, config, starts_here=self.starts_here, warn=self.warn, on_progress=on_progress
         )
 
 

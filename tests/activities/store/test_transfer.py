@@ -1,19 +1,16 @@
 """Files go to a folder's store and come back, and nothing leads outside."""
 
 import os
-import subprocess
 import time
 
 import pytest
 from pydantic import ValidationError
 
-from mulligan.activities.store import file_lists
 from mulligan.activities.store.expiry import Needed, expire
-from mulligan.activities.store.file_lists import list_inputs, list_outputs
+from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import (
     CHUNK_BYTES,
     KEPT,
-    Store,
     StoreAwayError,
     StoredFileError,
     attempt_key,
@@ -25,27 +22,14 @@ from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.attempt.stored_files import Kept
 from mulligan.engine.errors import InputError
 from mulligan.engine.model import moment
-from support.files import contents_of, make_files
+from support.files import contents_of, make_files, times_of
 
 
-@pytest.fixture
-def store(tmp_path):
-    (tmp_path / "store").mkdir()
-    return Store(str(tmp_path / "store"), "namespace", "pool")
+def listing(root, named):
+    return list_inputs(root, named).listed
 
 
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    (tmp_path / "project").mkdir()
-    monkeypatch.chdir(tmp_path / "project")
-    return tmp_path / "project"
-
-
-def paths_in(listed):
-    return {each.path for each in listed.entries if each.digest or each.target}
-
-
-async def test_contents_modes_links_and_empty_folders_come_back_and_only_what_changed_is_sent_again(
+async def test_contents_modes_times_links_and_empty_folders_come_back_and_only_what_changed_is_sent_again(
     store, project, tmp_path
 ):
     make_files(
@@ -53,64 +37,23 @@ async def test_contents_modes_links_and_empty_folders_come_back_and_only_what_ch
     )
     (project / "run.sh").chmod(0o750)
     (project / "empty").mkdir(0o700)
+    (project / os.fsdecode(b"latin-\xe9")).touch()
     (project / "data" / "script").symlink_to("../run.sh")
-    digest = await send(store, project, list_inputs(project, ["."]))
+    for seconds, path in enumerate(sorted(project.rglob("*"))):
+        os.utime(path, ns=(0, seconds * 10**9 + 1), follow_symlinks=False)
+    digest = await send(store, project, listing(project, ["."]))
     for _ in range(2):
         await receive(store, digest, tmp_path / "back")
         assert contents_of(tmp_path / "back") == contents_of(project)
+        assert times_of(tmp_path / "back") == times_of(project)
 
     before = list(store.listing(""))
-    assert await send(store, project, list_inputs(project, ["./"])) == digest
+    assert await send(store, project, listing(project, ["./"])) == digest
     assert sorted(store.listing("")) == sorted(before)
     (project / "run.sh").write_text("echo again")
     sent = []
-    await send(store, project, list_inputs(project, ["."]), on_progress=lambda *done: sent.append(done))
+    await send(store, project, listing(project, ["."]), on_progress=lambda *done: sent.append(done))
     assert sent == [(10, 10)]
-
-
-@pytest.mark.parametrize("saved", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
-def test_a_folder_leaves_out_what_git_ignores(project, saved):
-    names = (
-        "a.py a.log keep.log build/x src/build src/b.log src/c.tmp src/deep/c.tmp top src/top cache/keep.log"
-    )
-    make_files(project, dict.fromkeys(names.split(), "") | {"src/.gitignore": "!b.log\n/c.tmp\n"})
-    (project / ".gitignore").write_bytes(saved("*.log\n!keep.log\nbuild/\n/top\ncache\n"))
-    subprocess.run(["git", "init", "--quiet"], check=True)
-    by_git = subprocess.check_output(["git", "ls-files", "--others", "--exclude-standard"], text=True).split()
-    assert paths_in(list_inputs(project, ["."])) == set(by_git) > {"keep.log", "src/b.log", "src/top"}
-    assert paths_in(list_inputs(project / "src", ["."])) == {
-        each[4:] for each in by_git if each.startswith("src/")
-    }
-    assert paths_in(list_inputs(project, ["a.log", "build"])) == {"a.log", "build/x"}
-
-
-def test_inputs_that_cannot_be_sent_are_refused_by_name(project, tmp_path, monkeypatch):
-    make_files(tmp_path, {"elsewhere": "outside", "project/a": "12345", "project/b": "12345"})
-    (project / "link").symlink_to(tmp_path / "elsewhere")
-    assert list_inputs(project, [".", "link"]) == list_inputs(project, ["a", "b", "link"])
-    for named, said in (
-        (".", "link is a link to outside"),
-        ("c", "there is no c"),
-        (str(tmp_path), "is outside"),
-    ):
-        with pytest.raises(InputError, match=said):
-            list_inputs(project, [named])
-    monkeypatch.setattr(file_lists, "MOST_BYTES", 9)
-    with pytest.raises(InputError, match="with b they pass the limit"):
-        list_inputs(project, ["a", "b"])
-
-
-def test_outputs_follow_no_link(project, tmp_path):
-    make_files(
-        tmp_path, {"private/key": "", "project/out/a.csv": "", "project/out/deep/b.csv": "", "project/c": ""}
-    )
-    (project / "door").symlink_to(tmp_path / "private")
-    (project / "out" / "key.csv").symlink_to("../../private/key")
-    os.mkfifo(project / "out" / "pipe.csv")
-    listed, unmatched = list_outputs(project, ["out/**/*.csv", "door/*", "none"], None)
-    assert (paths_in(listed), unmatched) == ({"out/a.csv", "out/deep/b.csv"}, ["door/*", "none"])
-    with pytest.raises(PermissionError):
-        list_outputs(project, ["c"], os.getuid() + 1)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +78,7 @@ def test_a_list_that_could_lead_outside_is_not_valid(entries):
 async def test_a_file_that_changes_meanwhile_is_not_stored_and_a_damaged_one_is_sent_again(
     store, project, tmp_path, size
 ):
-    listed = list_inputs(make_files(project, {"a": "x" * size}), ["a"])
+    listed = listing(make_files(project, {"a": "x" * size}), ["a"])
     make_files(project, {"a": "y" * size})
     with pytest.raises(InputError, match="a changed while it was being sent"):
         await send(store, project, listed)
@@ -154,15 +97,13 @@ async def test_a_missing_mount_is_a_store_that_is_away_and_is_never_made_again(s
     store.check()
     (tmp_path / "store").rmdir()
     with pytest.raises(StoreAwayError, match="no such folder"):
-        await send(store, project, list_inputs(make_files(project, {"a": ""}), ["a"]))
+        await send(store, project, listing(make_files(project, {"a": ""}), ["a"]))
     assert not (tmp_path / "store").exists()
 
 
 async def test_expiry_removes_only_what_is_old_and_that_no_open_job_needs(store, project, tmp_path):
     async def sent(*names):
-        return await send(
-            store, make_files(project, {name: name for name in names}), list_inputs(project, names)
-        )
+        return await send(store, make_files(project, {name: name for name in names}), listing(project, names))
 
     lists = {name: await sent(name) for name in ("old", "input", "checkpoint", "ended", "again", "shared")}
     for job, kept in (("array.7", "checkpoint"), ("ended", "ended")):

@@ -1,0 +1,207 @@
+"""Brings a job's outputs into a folder of the user's, and loses nothing of theirs on the way."""
+
+import itertools
+import os
+import posixpath
+import stat
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from mulligan.activities.store.drafts import draft_beside, draft_of, remove_abandoned_drafts
+from mulligan.activities.store.file_lists import digest_and_size
+from mulligan.activities.store.store import Store, file_key
+from mulligan.activities.store.transfer import (
+    FILES_AT_ONCE,
+    OnProgress,
+    TransferProgress,
+    read_into,
+    read_list,
+    set_time,
+)
+from mulligan.activities.tasks import for_each
+from mulligan.engine.attempt.file_list import FileEntry, FileList, mode_in_place_of
+
+_ASIDE = ".yours"
+_LONGEST_STEM = 230
+
+
+class Origin(NamedTuple):
+    """What is known of the folder from before the job ran."""
+
+    # A file that changed after this time was edited meanwhile.
+    since: float
+    # Set if the folder is the one that the job's files stand for, with what was sent from it by name.
+    inputs: dict[str, FileEntry] | None = None
+
+
+@dataclass
+class Delivery:
+    # These two have names within the folder.
+    files: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    # The new names of the user's versions of files that were edited meanwhile.
+    set_aside: list[Path] = field(default_factory=list)
+    # Where something is in the way that is never replaced, such as a folder or a device.
+    blocked: list[Path] = field(default_factory=list)
+
+
+async def deliver(
+    store: Store, digest: str, folder: Path, origin: Origin, on_progress: OnProgress | None = None
+) -> Delivery:
+    listed = await store.run(partial(read_list, store, digest))
+    with TransferProgress(listed.size, on_progress).lasting() as progress:
+        target = _UsersFolder(store, listed, folder, origin, progress)
+        await store.run(target.make_folders)
+        await for_each(listed.files, lambda each: store.run(partial(target.put_file, each)), FILES_AT_ONCE)
+        await store.run(target.finish)
+    target.delivery.files.sort()
+    return target.delivery
+
+
+class _UsersFolder:
+    def __init__(
+        self, store: Store, listed: FileList, root: Path, origin: Origin, progress: TransferProgress
+    ) -> None:
+        self.delivery = Delivery()
+        self._store, self._listed, self._root, self._progress = store, listed, root, progress
+        self._origin, self._inputs = origin, origin.inputs or {}
+        self._usable_folders = {""}
+        self._made_folders: list[FileEntry] = []
+
+    def make_folders(self) -> None:
+        self._root.mkdir(parents=True, exist_ok=True)
+        remove_abandoned_drafts(self._root)
+        # Only what is in the way is removed this early, in case the store fails later.
+        in_the_way = {each.path for each in self._listed.entries}.intersection(self._listed.removed)
+        self._remove([each for each in self._listed.removed if _is_among(each, in_the_way)])
+        for entry in filter(self._has_folder, self._listed.folders):
+            if (path := self._root / entry.path).is_symlink() and entry.replaces_link:
+                path.unlink()
+            if path.is_dir():
+                remove_abandoned_drafts(path)
+            elif os.path.lexists(path):
+                self.delivery.blocked.append(path)
+                continue
+            else:
+                path.mkdir()
+                _set_folder_mode(path, entry.mode | 0o700)
+                self._made_folders.append(entry)
+            self._usable_folders.add(entry.path)
+
+    def put_file(self, entry: FileEntry) -> None:
+        if not self._has_folder(entry):
+            return
+        path, sent = self._root / entry.path, self._inputs.get(entry.path)
+        target = path if entry.replaces_link else Path(os.path.realpath(path))
+        if self._is_blocked(target):
+            return
+        self.delivery.files.append(entry.path)
+        here = _digest_at(target)
+        if here == entry.digest or (here and sent and sent.digest == entry.digest):
+            # The user has this content, or the job left the content alone and the user has edited it.
+            self._progress.add(entry.size)
+            if here == entry.digest:
+                # Another person's file cannot be given a mode or a time.
+                with suppress(PermissionError):
+                    target.chmod(mode_in_place_of(target.stat().st_mode, entry, sent))
+                    set_time(target, entry)
+            return
+        with draft_of(target) as draft:
+            read_into(draft.stream, self._store, entry, self._progress)
+            descriptor, mode = draft.stream.fileno(), entry.mode
+            if old := _file_status(target):
+                mode = mode_in_place_of(old.st_mode, entry, sent)
+                with suppress(PermissionError):
+                    os.fchown(descriptor, -1 if os.geteuid() else old.st_uid, old.st_gid)
+                # Or a power cut could leave neither version.
+                os.fsync(descriptor)
+            os.fchmod(descriptor, mode)
+            set_time(descriptor, entry)
+            self._set_aside_if_edited(target, entry)
+            draft.put_at(target)
+
+    def finish(self) -> None:
+        for entry in filter(self._has_folder, self._listed.links):
+            if not self._is_blocked(path := self._root / entry.path):
+                (draft := draft_beside(path)).symlink_to(str(entry.target))
+                self._set_aside_if_edited(path, entry)
+                draft.replace(path)
+        put = {each.path for each in self._listed.entries}
+        self._remove([each for each in self._listed.removed if each not in put])
+        for entry in reversed(self._made_folders):
+            _set_folder_mode(self._root / entry.path, entry.mode)
+            set_time(self._root / entry.path, entry)
+
+    def _has_folder(self, entry: FileEntry) -> bool:
+        return posixpath.dirname(entry.path) in self._usable_folders
+
+    def _is_blocked(self, path: Path) -> bool:
+        is_blocked = os.path.lexists(path) and not (path.is_symlink() or path.is_file())
+        if is_blocked:
+            self.delivery.blocked.append(path)
+        return is_blocked
+
+    def _set_aside_if_edited(self, path: Path, entry: FileEntry) -> None:
+        if self._was_edited(path, self._inputs.get(entry.path)):
+            stem = os.fsdecode(os.fsencode(path.name)[:_LONGEST_STEM]) + _ASIDE
+            names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+            aside = next(each for each in map(path.with_name, names) if not os.path.lexists(each))
+            self.delivery.set_aside.append(path.rename(aside))
+
+    def _was_edited(self, path: Path, sent: FileEntry | None) -> bool:
+        if not (status := _file_status(path)):
+            return False
+        if sent and sent.digest:
+            return _digest_at(path) != sent.digest
+        if status.st_ctime <= self._origin.since:
+            return False
+        # In a folder that is only fetched into, a file that the store has is from an earlier fetch.
+        digest = _digest_at(path) if self._origin.inputs is None else None
+        return not (digest and self._store.find(file_key(digest)))
+
+    def _remove(self, names: list[str]) -> None:
+        """Remove inputs that the job removed, unless they have changed here or lie beyond a link."""
+        for name in sorted(names, reverse=True):
+            path, sent = self._root / name, self._inputs.get(name)
+            if not sent or os.path.realpath(path.parent) != str((self._root.resolve() / name).parent):
+                continue
+            if sent.is_folder:
+                # It may hold what was never sent.
+                with suppress(OSError):
+                    path.rmdir()
+            elif _is_as_sent(path, sent):
+                path.unlink()
+                self.delivery.removed.append(name)
+
+
+def _is_among(name: str, tops: set[str]) -> bool:
+    return not tops.isdisjoint(map(str, (name, *Path(name).parents)))
+
+
+def _is_as_sent(path: Path, sent: FileEntry) -> bool:
+    if sent.target:
+        return path.is_symlink() and path.lstat().st_mtime_ns == sent.modified_ns
+    return _digest_at(path) == sent.digest
+
+
+def _file_status(path: Path) -> os.stat_result | None:
+    """Return the status of a plain file, or None for anything else, a link included."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        if stat.S_ISREG((status := path.lstat()).st_mode):
+            return status
+    return None
+
+
+def _digest_at(path: Path) -> str | None:
+    with suppress(PermissionError):
+        if _file_status(path):
+            return digest_and_size(path)[0]
+    return None
+
+
+def _set_folder_mode(folder: Path, mode: int) -> None:
+    """Set a new folder's mode. In a team's folder it inherits the setgid bit, and keeps that."""
+    folder.chmod(mode | folder.stat().st_mode & stat.S_ISGID)

@@ -1,0 +1,54 @@
+"""Fetches a job's outputs into a folder of the user's."""
+
+import posixpath
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from mulligan.activities.current_folder import full_path
+from mulligan.activities.store.delivery import Delivery, Origin, deliver
+from mulligan.activities.store.store import Store
+from mulligan.activities.store.transfer import OnProgress, read_list
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.engine.errors import InputError
+from mulligan.engine.job.record import JobRecord
+from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.words import first_few, printable
+
+
+async def origin_of(pool: PoolClient, spec: JobSpec, since: float) -> Origin:
+    """Describe the folder that a job's working directory stands for, as it was when the job was submitted."""
+    if not spec.inputs_digest:
+        return Origin(since, {})
+    store = Store(str(spec.store), pool.client.namespace, pool.name)
+    listed = await store.run(partial(read_list, store, spec.inputs_digest))
+    start = f"/{spec.working_dir or ''}"
+    return Origin(since, {posixpath.relpath(f"/{each.path}", start): each for each in listed.entries})
+
+
+async def fetch_outputs(
+    pool: PoolClient,
+    record: JobRecord,
+    folder: Path,
+    warn: Callable[[str], object],
+    origin: Origin | None = None,
+    on_progress: OnProgress | None = None,
+) -> Delivery:
+    """Fetch outputs from the job's own `pool`. Without `origin`, no file is removed."""
+    assert record.outputs
+    store = Store(record.outputs.store, pool.client.namespace, pool.name)
+    origin = origin or Origin(since=record.submitted_at.timestamp())
+    try:
+        delivery = await deliver(store, record.outputs.digest, full_path(folder), origin, on_progress)
+    except OSError as error:
+        raise InputError(
+            f"cannot write {printable(str(error.filename or folder))}: {error.strerror}."
+        ) from None
+    for aside in delivery.set_aside:
+        warn(f"a file that you edited meanwhile is also an output. Yours is now {printable(str(aside))}.")
+    if blocked := list(map(str, delivery.blocked)):
+        raise InputError(
+            f"an output cannot take the place of {first_few(blocked)}, which is of another kind. "
+            "Move that, or fetch into another folder."
+        )
+    return delivery
