@@ -40,6 +40,11 @@ class SnakemakeExecutor(RemoteExecutor):
             self.workflow.storage_settings.shared_fs_usage
         ):
             raise WorkflowError("Mulligan: --shared-fs-usage: every node must mount the pipeline's folder.")
+        if self.workflow.remote_execution_settings.immediate_submit:
+            raise WorkflowError(
+                "Mulligan: --immediate-submit: rules would start before their inputs are made. "
+                "Leave it out, and keep Snakemake running, as under `nohup`."
+            )
         with _as_workflow_error():
             self._rule_jobs = RuleJobs(self.executor_settings, self.envvars(), self.logger.warning)
             self._run = PipelineRun(self.executor_settings.pool, self.logger.warning)

@@ -1,6 +1,7 @@
 """Makes a `Job` of a rule's job, or of a group of them."""
 
 import os
+import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from mulligan.engine.documents.python_job import start_window_from
 from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.quantities import parse_memory
 from snakemake_executor_plugin_mulligan.settings import ExecutorSettings
+from snakemake_executor_plugin_mulligan.wrapper import MISSING_INPUT_RESULT
 
 _BYTES_PER_MB = 1_000_000
 
@@ -35,7 +37,7 @@ class RuleJobs:
         try:
             megabytes, minutes = _amount(job, "mem_mb"), _amount(job, "runtime")
             return Job(
-                command,
+                _in_folder(Path.cwd(), command),
                 name=_name_of(job),
                 queue=self._settings.queue,
                 retry_policy=self._settings.retry_policy,
@@ -45,11 +47,17 @@ class RuleJobs:
                 time_limit=minutes * 60 or None,
                 start_window=self._start_window,
                 fail_fast=_updates_in_place(job),
-                working_dir=Path.cwd(),
+                working_dir="/",
                 env=self._environment.variables,
             )
         except InputError as error:
             raise InputError(f"rule {job.name}: {error}") from None
+
+
+def _in_folder(folder: Path, command: str) -> str:
+    """Have a command enter the pipeline's folder itself, so that a node without it passes the job on."""
+    give_up = f'echo {shlex.quote(MISSING_INPUT_RESULT)} >"$MULLIGAN_RESULT_FILE"; exit 1'
+    return f"cd {shlex.quote(str(folder))} || {{ {give_up}; }}; {command}"
 
 
 def _members(job: JobExecutorInterface) -> list[JobExecutorInterface]:

@@ -4,6 +4,8 @@ That is where Mulligan looks for a cause and a category, and Snakemake ends ever
 lines go to standard output. Stored jobs name this module.
 """
 
+import argparse
+import asyncio
 import logging
 import os
 import re
@@ -12,6 +14,8 @@ import sys
 from contextlib import redirect_stderr, suppress
 from pathlib import Path
 
+# The result by which a job tells its node that its input is not there. It is then run on another.
+MISSING_INPUT_RESULT = '{"mulligan": "missing-input"}'
 _LOG_TAIL_BYTES = 2048
 _COMMAND_ENDING = re.compile(
     r"(?:returned non-zero exit status (\d+)|died with <Signals\.\w+: (\d+)>)\.$", re.MULTILINE
@@ -49,10 +53,40 @@ class _FailureNotes(logging.Filter):
             print(" ".join(lines), file=sys.stderr)
 
 
+def _wait_for_inputs(words: list[str]) -> list[str]:
+    """Wait for the job's files, and return the arguments without them. Exit if they do not come.
+
+    Snakemake would wait itself, but exits with 0 when it gives up.
+    """
+    from snakemake.io import wait_for_files
+
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--wait-for-files", nargs="*", default=[])
+    parser.add_argument("--wait-for-files-file")
+    parser.add_argument("--latency-wait", type=int, default=5)
+    flags, others = parser.parse_known_args(words)
+
+    def wait_for(files: list[str]) -> None:
+        with suppress(OSError):
+            asyncio.run(wait_for_files(files, latency_wait=flags.latency_wait))
+        if missing := [each for each in files if not os.path.exists(each)]:  # noqa: PTH110
+            if result_file := os.environ.get("MULLIGAN_RESULT_FILE"):
+                Path(result_file).write_text(MISSING_INPUT_RESULT)
+            sys.exit(
+                f"Missing files after a --latency-wait of {flags.latency_wait} s: {', '.join(missing[:20])}"
+            )
+
+    if listing := flags.wait_for_files_file:
+        wait_for([listing])
+        flags.wait_for_files += Path(listing).read_text().splitlines()
+    wait_for(flags.wait_for_files)
+    return [*others, "--latency-wait", str(flags.latency_wait)]
+
+
 def main() -> None:
     """Run Snakemake. The arguments are Python's: `-m snakemake` and what follows."""
     module, *words = sys.argv[2:]
-    sys.argv[1:] = [*words, "--quiet", "rules", "progress", "host"]
+    sys.argv[1:] = [*_wait_for_inputs(words), "--quiet", "rules", "progress", "host"]
     logging.getLogger("snakemake.logging").addFilter(notes := _FailureNotes())
     try:
         with redirect_stderr(sys.stdout):

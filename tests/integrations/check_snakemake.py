@@ -10,8 +10,9 @@ from textwrap import dedent
 import pytest
 import snakemake.common.tests
 
-from mulligan.client import BlockingClient
+from mulligan.client import BlockingClient, Job
 from snakemake_executor_plugin_mulligan import ExecutorSettings
+from snakemake_executor_plugin_mulligan.rule_jobs import _in_folder
 from support.program import hog
 from support.waiting import is_alive, pid_in
 
@@ -152,6 +153,32 @@ def test_what_is_missing_or_wrong_is_named(sh, here):
         f"MULLIGAN_HOME={here}/none {SNAKEMAKE}": "Start one with `mulligan up",
         f"{SNAKEMAKE} --mulligan-queue absent": "--mulligan-queue: there is no queue 'absent'",
         f"{SNAKEMAKE} --mulligan-wrapper-memory lots": "--mulligan-wrapper-memory: ",
+        f"{SNAKEMAKE} --immediate-submit --notemp": "Mulligan: --immediate-submit: ",
     }.items():
         said = sh(command, status=1).stderr
         assert cause in said and "Traceback" not in said
+
+
+def test_a_job_that_never_sees_its_input_is_tried_again(sh, stack, here):
+    Path("a").write_text("data")
+    # The job's Python stands in for a node that does not show the file.
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text(
+        "import os\n"
+        "if os.environ.get('MULLIGAN_ATTEMPT') == '1':\n"
+        "    os.path.exists = lambda path, exists=os.path.exists: path != 'a' and exists(path)\n"
+    )
+    write("rule copy:\n  input: 'a'\n  output: 'b'\n  shell: 'cp a b'")
+    said = sh(f"PYTHONPATH={here}/site {SNAKEMAKE} --latency-wait 1").stderr
+    first, second = jobs_of(said)["copy"].attempts
+    assert (first.subcategory, first.error) == (
+        "missing-input",
+        "Missing files after a --latency-wait of 1 s: a",
+    )
+    assert Path("b").read_text() == "data" and second.exit_code == 0 and "did not see its input" in said
+
+
+def test_a_job_whose_nodes_all_lack_the_pipelines_folder_fails(here):
+    client = BlockingClient.connect()
+    record = client.wait(client.submit(Job(_in_folder(here / "unmounted", "true"))))
+    assert (record.state, [each.subcategory for each in record.attempts]) == ("Failed", ["missing-input"] * 6)
