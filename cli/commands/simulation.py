@@ -21,7 +21,7 @@ def explain(
             metavar="[FAILURE]...",
             help=(
                 "oom, timeout, exit:CODE, exit:CODE:STDERR, lease-expired, "
-                "lease-returned, drained, evicted, preempted, reclaimed or start-timeout."
+                "lease-returned, drained, evicted, missing-input, preempted, reclaimed or start-timeout."
             ),
             show_default=False,
         ),

@@ -45,7 +45,7 @@ def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
 def fresh_start(record: JobRecord, params: AttemptParams) -> Progress:
     """Return the progress of a job that runs again: a new budget, and every node open again."""
     return Progress(
-        record=record.but(state=State.QUEUED, reason=None, message=None, cancelled_by=None),
+        record=record.but(state=State.QUEUED, reason=None, message=None, cancelled_by=None, result=None),
         params=params.but(shape=params.shape.but(avoid=(), rather_avoid=())),
     )
 

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from pydantic import JsonValue
+
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, Pack
+from mulligan.engine.job.attempt_record import deciding_rank
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import StartAttempt, StopAttempt
 from mulligan.engine.job.payloads import calls_a_task
@@ -42,6 +45,12 @@ class LiveAttempt:
     @property
     def has_ended(self) -> bool:
         return len(self.outcomes) == len(self.grant.placements)
+
+    @property
+    def result_of_failure(self) -> JsonValue:
+        """What the replica that failed left as its result. Only a Python call leaves one: its exception."""
+        outcome = self.outcomes[deciding_rank(self.outcomes)]
+        return outcome.result if outcome.ending is Ending.EXITED and outcome.exit_code else None
 
     def start(self, envelope: Envelope, record: JobRecord, pack: Pack | None) -> StartAttempt:
         grant = self.grant

@@ -399,6 +399,7 @@ class JobMachine:
         if plan.decision not in (Decision.RETRY, Decision.REQUEUE):
             message = " ".join(filter(None, (last.message, plan.message)))
             self._enter(Phase.ENDED, State.FAILED, reason=plan.decision.value, message=message)
+            self.record = self.record.but(result=self.attempt.result_of_failure if self.attempt else None)
         elif plan.delay:
             self._sleep(plan.delay, plan.own_delay, now)
         else:

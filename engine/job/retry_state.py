@@ -19,6 +19,7 @@ MOST_RETURNS = 10
 MOST_CLUSTER_RETURNS = 200
 MOST_REQUESTED_REQUEUES = 100
 MOST_PREEMPTIONS = 5
+MOST_MISSING_INPUTS = 5
 _AFTER_CLUSTER_RETURN = BackoffCurve(initial_delay=2, max_delay=300, jitter=0.25)
 _AFTER_RETURN = BackoffCurve(initial_delay=1, max_delay=60)
 
@@ -45,12 +46,21 @@ def after_return(failed: FailedAttempt, in_a_row: int) -> Plan:
 def after_cluster_return(failed: FailedAttempt, in_a_row: int, by_node: str | None) -> Plan:
     if in_a_row > MOST_CLUSTER_RETURNS:
         return after_return(failed, in_a_row)
+    delay = _AFTER_CLUSTER_RETURN.delay(in_a_row, failed.job)
+    return _requeue_elsewhere(failed, by_node, delay) if by_node else requeue(failed, delay)
+
+
+def after_missing_input(failed: FailedAttempt, in_a_row: int, node: str) -> Plan:
+    if in_a_row > MOST_MISSING_INPUTS:
+        message = f"None of its last {in_a_row} attempts saw its input. Check that the nodes mount it."
+        return final_plan(failed, Decision.FAIL_RETURN_LIMIT, None, message)
+    return _requeue_elsewhere(failed, node)
+
+
+def _requeue_elsewhere(failed: FailedAttempt, node: str, delay: float = 0) -> Plan:
     shape = failed.params.shape
-    if by_node:
-        shape = shape.but(rather_avoid=tuple(sorted({*shape.rather_avoid, by_node})))
-    return requeue(failed, _AFTER_CLUSTER_RETURN.delay(in_a_row, failed.job)).but(
-        params=failed.params.but(shape=shape)
-    )
+    shape = shape.but(rather_avoid=tuple(sorted({*shape.rather_avoid, node})))
+    return requeue(failed, delay).but(params=failed.params.but(shape=shape))
 
 
 def after_slow_start(failed: FailedAttempt, window: StartWindow) -> Plan:
@@ -126,6 +136,14 @@ class RetryState:
                 )
             case Ending.RETURNED:
                 return after_return(failed, len(self.returns))
+            case Ending.MISSING_INPUT:
+                earlier = takewhile(
+                    lambda each: (
+                        (each.subcategory, each.decision) == (Ending.MISSING_INPUT, Decision.REQUEUE)
+                    ),
+                    reversed(record.attempts[:-1]),
+                )
+                return after_missing_input(failed, len(list(earlier)) + 1, node)
             case Ending.REFUSED:
                 return final_plan(failed, Decision.FAIL_REFUSED, None, None)
             case Ending.START_TIMEOUT:

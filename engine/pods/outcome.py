@@ -1,5 +1,6 @@
 """Reads from a pod whether its attempt is over, and why."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, Literal
@@ -7,7 +8,12 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome
-from mulligan.engine.attempt.result import with_result, with_unreadable_result
+from mulligan.engine.attempt.result import (
+    is_call,
+    with_result,
+    with_result_of_failure,
+    with_unreadable_result,
+)
 from mulligan.engine.model import Model, Moment, moment
 from mulligan.engine.pods.files import BAD_INPUTS_STATUS, FILES_CONTAINER, with_kept_files
 from mulligan.engine.pods.memory_use import used_at_eviction
@@ -266,7 +272,7 @@ def read_refusal(status: int, message: str) -> PodOutcome:
 
 
 def attempt_outcome(pod_outcome: PodOutcome, request: AttemptRequest, rules: ErrorCategories) -> Outcome:
-    ending, evidence = pod_outcome.ending, pod_outcome.evidence
+    ending, evidence = pod_outcome.ending, _evidence_of(pod_outcome, request)
     never_started = ending in (Ending.START_TIMEOUT, Ending.RETURNED, Ending.REFUSED)
     if never_started and evidence and claims(rules, evidence):
         ending = Ending.POD_FAILED
@@ -286,7 +292,8 @@ def attempt_outcome(pod_outcome: PodOutcome, request: AttemptRequest, rules: Err
     )
     outcome = with_kept_files(outcome, request, pod_outcome.kept_files)
     if not outcome.succeeded or request.id.rank:
-        return outcome
+        last_line = pod_outcome.termination_message.rpartition("\n")[2]
+        return with_result_of_failure(outcome, request.spec, last_line.encode())
     words = pod_outcome.termination_message.encode()
     if len(words) >= pod_outcome.termination_message_limit:
         read = with_unreadable_result(
@@ -302,8 +309,16 @@ def attempt_outcome(pod_outcome: PodOutcome, request: AttemptRequest, rules: Err
 
 def last_output(pod_outcome: PodOutcome, request: AttemptRequest) -> str:
     """Return the failed container's termination message, unless it may show the pod's secrets."""
-    exits = pod_outcome.evidence.exits if pod_outcome.evidence else ()
+    exits = evidence.exits if (evidence := _evidence_of(pod_outcome, request)) else ()
     return exits[0].message[-_MESSAGE_BYTES:] if exits and not request.spec.secrets else ""
+
+
+def _evidence_of(pod_outcome: PodOutcome, request: AttemptRequest) -> PodEvidence | None:
+    """Return a pod's evidence. A failed call's message is its last words, less the result that follows."""
+    if not ((evidence := pod_outcome.evidence) and is_call(request.spec)):
+        return evidence
+    exits = (each.but(message=re.sub(r"\n\{.*\}\Z", "\n", each.message)) for each in evidence.exits)
+    return evidence.but(exits=tuple(exits))
 
 
 def _last_event(evidence: PodEvidence | None) -> str | None:

@@ -63,6 +63,8 @@ def how_it_ended(attempt: Attempt) -> str:
             cause = "was stopped because its node is being drained"
         case "internal", "start-timeout" if attempt.start_window_seconds:
             cause = f"did not start within {format_duration(attempt.start_window_seconds)}"
+        case "internal", "missing-input":
+            cause = "did not see its input"
         case "internal", "lease-expired":
             cause = "was lost"
         case "internal", "lease-returned":

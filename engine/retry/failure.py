@@ -23,6 +23,8 @@ class Ending(StrEnum):
     PREEMPTED = "preempted"
     RETURNED = "lease-returned"
     START_TIMEOUT = "start-timeout"
+    # The command found that its node does not show its input.
+    MISSING_INPUT = "missing-input"
     LOST = "lease-expired"
     REFUSED = "refused"
     EVICTED = "evicted"
@@ -50,6 +52,7 @@ _NOT_THE_JOBS_OWN = (
     Ending.PREEMPTED,
     Ending.RETURNED,
     Ending.START_TIMEOUT,
+    Ending.MISSING_INPUT,
     Ending.LOST,
     Ending.REFUSED,
 )

@@ -18,6 +18,7 @@ _NEVER_PLANNED = (
     Ending.PREEMPTED,
     Ending.RETURNED,
     Ending.START_TIMEOUT,
+    Ending.MISSING_INPUT,
 )
 _EXIT_CODES = frozenset(range(256))
 _RETRY = "{action: Retry, onCategory: internal}"

@@ -40,6 +40,7 @@ _NAMED = {
     "drained": SimulatedFailure(Ending.DRAINED, 143),
     "reclaimed": SimulatedFailure(Ending.RECLAIMED, 137),
     "start-timeout": SimulatedFailure(Ending.START_TIMEOUT, 143),
+    "missing-input": SimulatedFailure(Ending.MISSING_INPUT, 1),
 }
 
 

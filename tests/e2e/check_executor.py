@@ -4,6 +4,7 @@ import asyncio
 import csv
 import io
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -70,7 +71,7 @@ async def test_a_call_gives_its_value_and_a_callback_may_submit_another(executor
     assert until(lambda: chained)[0].result() == 3
 
 
-def test_an_exception_comes_back_as_itself_and_is_not_retried(mulligan, client):
+def test_an_exception_comes_back_as_itself_from_a_job_that_has_failed(mulligan, client):
     class OddError(Exception):
         def __init__(self, code, *, why):
             super().__init__(f"{code}: {why}")
@@ -85,8 +86,95 @@ def test_an_exception_comes_back_as_itself_and_is_not_retried(mulligan, client):
     assert (type(error), str(error), error.code) == (OddError, "7: no", 7)
     assert "in explode" in str(error.__cause__)
     assert (type(missing.exception(0)), missing.exception().filename) == (FileNotFoundError, "/no/such")
-    [job] = until(lambda: client.list_jobs(job_set_id="raising", name="explode", state="succeeded"))
+    [job] = until(lambda: client.list_jobs(job_set_id="raising", name="explode", state="failed"))
     assert job.attempt_count == 1
+    assert "OddError: 7: no" in mulligan("failures", "--set", "raising").stdout
+
+
+def test_a_policy_retries_a_call_that_raised_and_the_future_has_the_last_attempts_outcome(client):
+    def flaky(good_from, then=None):
+        if (attempt := int(os.environ["MULLIGAN_ATTEMPT"])) < good_from:
+            raise ConnectionError(attempt)
+        return then() if then else attempt
+
+    client.apply({"kind": "RetryPolicy", "name": "again", "retryLimit": 2, "defaultAction": "Retry"})
+    with Executor(retry_policy="again", pack=4) as executor:
+        hopeless, dead = executor.submit(flaky, 9), executor.submit(flaky, 3, lambda: os._exit(4))
+        values = executor.map(flaky, [1, 2, 9])
+        assert [next(values), next(values)] == [1, 2]
+        with pytest.raises(ConnectionError, match="3"):
+            next(values)
+    assert repr(hopeless.exception()) == "ConnectionError(3)"
+    assert isinstance(dead.exception(), JobFailedError)
+
+
+def test_an_exception_that_is_large_or_does_not_pickle_keeps_its_class(mulligan, monkeypatch):
+    def fail(size=0, rank="0"):
+        if os.environ["MULLIGAN_RANK"] == rank:
+            error = OSError(5, "x" * size) if size else OSError(5, "locked")
+            error.held = None if size else threading.Lock()
+            raise error
+
+    with Executor(memory="64Mi") as executor, Executor(memory="64Mi", replicas=2) as gangs:
+        large, locked = executor.submit(fail, 300_000), executor.submit(fail)
+        peer, exited = gangs.submit(fail, 300_000, "1"), executor.submit(sys.exit, 3)
+    monkeypatch.setattr(call_sender, "store_of", lambda *_: None)
+    with Executor(memory="64Mi") as executor:
+        storeless = executor.submit(fail, 300_000)
+    errors = [each.exception() for each in (large, locked, peer, storeless)]
+    assert [(type(each), each.errno) for each in errors] == [(OSError, 5)] * 4
+    assert errors[0].strerror == "x" * 300_000 and "lock object" in errors[1].held
+    assert "x [...] x" in errors[3].strerror
+    assert repr(exited.exception()) == "SystemExit(3)"
+
+
+SCRIPT = """
+import dataclasses, enum, multiprocessing, os, pickle, sys
+from mulligan.client import Executor
+
+CALLS = []
+
+@dataclasses.dataclass
+class Point:
+    x: int
+    class Kind(enum.Enum):
+        ODD = 1
+    def note(self):
+        CALLS.append(self.x)
+
+class OnlyAnArgument(Exception):
+    pass
+
+def double(point):
+    return Point(2 * point.x)
+
+def work(method, function):
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        return pool.map(double, [Point(1)]) + pool.map(function, [Point(2)])
+
+def again(value):
+    if not (child := os.fork()):
+        sys.exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+    return pickle.loads(pickle.dumps(value))
+
+if __name__ == "__main__":
+    with Executor(memory="256Mi") as executor:
+        pools = [executor.submit(work, each, double) for each in ("fork", "spawn", "forkserver")]
+        sent = [Point(3), Point.Kind.ODD, double, OnlyAnArgument, Point(os.urandom(99_000))]
+        assert list(executor.map(again, sent)) == sent
+        assert [each.result() for each in pools] == [[Point(2), Point(4)]] * 3
+    pools[0].result()[0].note()
+    print(CALLS)
+"""
+
+
+def test_a_function_pickles_its_scripts_classes_and_they_come_back_as_the_scripts_own(mulligan, tmp_path):
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    done = subprocess.run(
+        [sys.executable, script], env=mulligan.env, capture_output=True, text=True, timeout=90
+    )
+    assert done.stdout == "[2]\n", done.stderr
 
 
 def test_a_call_that_runs_out_of_memory_is_grown_and_one_that_dies_fails(mulligan):

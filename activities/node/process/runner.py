@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from temporalio.client import Client
@@ -33,7 +34,12 @@ from mulligan.engine.attempt.error_line import with_error
 from mulligan.engine.attempt.lease import preparation_limit
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, without_result
 from mulligan.engine.attempt.node_calls import files_removed
-from mulligan.engine.attempt.result import MOST_RESULT_BYTES, with_result, with_unreadable_result
+from mulligan.engine.attempt.result import (
+    MOST_RESULT_BYTES,
+    with_result,
+    with_result_of_failure,
+    with_unreadable_result,
+)
 from mulligan.engine.attempt.short_node import read_outside_kill
 from mulligan.engine.attempt.stored_files import lacks_its_store, must_fetch, with_hint_for_missing_file
 from mulligan.engine.model import moment
@@ -209,6 +215,10 @@ class ProcessRunner:
         )
         if not outcome.succeeded or request.id.rank:
             outcome = with_error(outcome, result["stderr_tail"], self._categories.settings)
+            if outcome.failure and not result.get("leaks_secret"):
+                with suppress(OSError):
+                    left = read_jobs_file(folder.value, MOST_RESULT_BYTES + 1)
+                    outcome = with_result_of_failure(outcome, request.spec, left)
             return with_hint_for_missing_file(request.spec, outcome, result["stderr_tail"])
         if result.get("leaks_secret"):
             return with_unreadable_result(outcome, "it holds one of the job's secrets")

@@ -4,6 +4,7 @@ import hmac
 import io
 import pickle
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
@@ -19,6 +20,7 @@ from mulligan.engine.attempt.file_list import FileEntry, digest_of
 from mulligan.engine.attempt.signature import result_key
 from mulligan.engine.errors import InputError, MulliganError
 from mulligan.engine.job.record import Record
+from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
 from mulligan.engine.reports import job_text
 from mulligan.engine.spec.files import Digest
@@ -52,7 +54,10 @@ class ReplyReader:
 
     def value_of(self, job_id: str, record: Record) -> Any:
         """Return a call's value, or raise what it did. Blocks, and takes no id or store from the record."""
-        reply = self._checked_reply(job_id, job_text.if_succeeded(record).result)
+        # A call that raised is a failed job, whose result is the exception.
+        if not (record.state is State.FAILED and record.result):
+            job_text.if_succeeded(record)
+        reply = self._checked_reply(job_id, record.result)
         if reply.pickle is not None:
             return _unpickled(job_id, io.BytesIO(reply.pickle))
         if not self._store:
@@ -91,9 +96,7 @@ def _unpickled(job_id: str, stream: BinaryIO) -> Any:
         value = pickle.load(stream)
         if remote and isinstance(value, tuple):
             kind, args, attributes = value
-            value = kind.__new__(kind, *args)
-            value.args = args
-            vars(value).update(attributes)
+            value = _rebuilt(kind, args, attributes)
     except Exception as error:
         what = "exception" if remote else "value"
         raise MulliganError(printable(f"{job_id}: its {what} cannot be unpickled here: {error!r}.")) from (
@@ -102,6 +105,18 @@ def _unpickled(job_id: str, stream: BinaryIO) -> Any:
     if remote:
         raise value from _cause(job_id, remote)
     return value
+
+
+def _rebuilt(kind: type[BaseException], args: tuple[object, ...], attributes: dict[str, object]) -> object:
+    """Make an exception from its parts, without its class's own constructor, which may take others."""
+    built_in = next(each for each in kind.__mro__ if each.__module__ == "builtins")
+    error: BaseException = built_in.__new__(kind, *args)
+    # This fills in what the built-in class derives from its arguments, such as `errno`.
+    with suppress(TypeError):
+        built_in.__init__(error, *args)
+    error.args = args
+    vars(error).update(attributes)
+    return error
 
 
 def _cause(job_id: str, remote: str) -> RemoteTraceback:

@@ -3,7 +3,9 @@
 import base64
 import inspect
 import os
+import pickle
 import shlex
+import sys
 import time
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,6 +26,7 @@ from mulligan.client.internal.calls.call_runner import (
     REPLY_FILE,
     RUNNER_VARIABLE,
     python_version,
+    script_pickler,
 )
 from mulligan.client.internal.submit.staging import NO_STORE, store_of
 from mulligan.client.internal.submit.submitter import Submission, Submitter
@@ -40,10 +43,10 @@ _MOST_INLINE_BYTES = 64 << 10
 _MOST_BYTES_TO_COMPRESS = 4 << 20
 # The store removes files that no job has used for a while.
 _RESEND_SECONDS = 1800.0
-# The runner gets its own namespace, so that `__main__` stays empty: multiprocessing imports that again.
+# The runner gets its own namespace, which leaves `__main__` to the definitions of the caller's script.
 _BOOTSTRAP = (
     "import os; names = {'__name__': 'mulligan_call'}; "
-    f"exec(os.environ.pop('{RUNNER_VARIABLE}'), names); names['main']()"
+    f"source = os.environ.pop('{RUNNER_VARIABLE}'); exec(source, names); names['main'](source)"
 )
 
 Arguments = tuple[Sequence[object], Mapping[str, object]]
@@ -51,29 +54,40 @@ Arguments = tuple[Sequence[object], Mapping[str, object]]
 
 def write_calls(folder: Path, function: Callable[..., Any], calls: Iterable[Arguments]) -> int:
     """Write the file that `call_runner` reads, and return the number of calls."""
-    import cloudpickle
-
     if not callable(function):
         raise InputError(f"give a function, not a {type(function).__name__}.")
-    offsets: list[int] = []
+    script, offsets = vars(sys.modules["__main__"]), list[int]()
+    # The script's classes and functions that the calls use. Each is sent once, with the function.
+    used: dict[str, object] = {}
+
+    def note(name: str, *, by_name: bool) -> bool:
+        used[name] = script[name]
+        return by_name
+
     with (folder / CALL_FILE).open("wb") as stream:
-
-        def dump(value: object, what: str) -> None:
-            try:
-                cloudpickle.dump(value, stream)
-            except OSError:
-                raise
-            except Exception as error:
-                raise InputError(f"{what} cannot be pickled: {error}. Make that inside the call.") from error
-
-        dump(function, "the function, or something that it refers to,")
         for arguments in calls:
             if len(offsets) == MOST_INDICES:
                 raise InputError(f"`map` takes at most {MOST_INDICES:,} items. Give each call several.")
             offsets.append(stream.tell())
-            dump(arguments, "an argument")
+            _dump(script_pickler(stream, partial(note, by_name=True), script), arguments, "an argument")
+        offsets.insert(0, stream.tell())
+        pickler, sent = script_pickler(stream, partial(note, by_name=False), script), 0
+        _dump(pickler, function, "the function, or something that it refers to,")
+        while more := dict(list(used.items())[sent:]):
+            sent += len(more)
+            _dump(pickler, more, "a class or a function among the arguments")
+        pickler.dump({})
         stream.writelines(offset.to_bytes(OFFSET_BYTES, "big") for offset in reversed(offsets))
-    return len(offsets)
+    return len(offsets) - 1
+
+
+def _dump(pickler: pickle.Pickler, value: object, what: str) -> None:
+    try:
+        pickler.dump(value)
+    except OSError:
+        raise
+    except Exception as error:
+        raise InputError(f"{what} cannot be pickled: {error}. Make that inside the call.") from error
 
 
 class CallSender:

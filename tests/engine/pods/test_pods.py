@@ -361,3 +361,11 @@ def test_a_pod_spec_gets_armadas_variables_unless_it_sets_them():
         ("ARMADA_QUEUE", "own"),
     ]
     assert variables("{image: x, command: y}") == []
+
+
+def test_a_call_that_raised_in_a_pod_has_its_exception_as_its_result_and_is_judged_by_its_last_words():
+    rules = r"{categories: [{name: odd, rules: [{onTerminationMessage: {pattern: 'KeyError: 1\n$'}}]}]}"
+    states = [ended(1, message='KeyError: 1\n{"digest": "d"}')]
+    call = judged(states, FAILED, fields="{image: x, env: {MULLIGAN_CALL: x}}", rules=rules)
+    assert (call.failure.category, call.result) == ("odd", {"digest": "d"})
+    assert judged(states, FAILED, fields="{image: x}").result is None

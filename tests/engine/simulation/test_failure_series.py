@@ -118,3 +118,9 @@ def test_an_elastic_jobs_oom_is_at_its_limit():
 
 def test_the_built_in_policies_draw_no_warning():
     assert [doubt for each in Config().all_policies.values() for doubt in doubts_about(each, Config())] == []
+
+
+def test_a_job_that_does_not_see_its_input_moves_on_whatever_its_policy_and_at_last_fails():
+    made = attempts("missing-input " * 9, job="failFast: true")
+    assert len({each.node for each in made}) == len(made) == 6
+    assert [each.decision for each in made] == ["requeue"] * 5 + ["fail_return_limit"]
