@@ -58,7 +58,7 @@ def _wait_for_inputs(words: list[str]) -> list[str]:
 
     Snakemake would wait itself, but exits with 0 when it gives up.
     """
-    from snakemake.io import wait_for_files
+    from snakemake.io import wait_for_files  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--wait-for-files", nargs="*", default=[])

@@ -109,7 +109,7 @@ def _unpickled(job_id: str, stream: BinaryIO) -> Any:
 
 def _rebuilt(kind: type[BaseException], args: tuple[object, ...], attributes: dict[str, object]) -> object:
     """Make an exception from its parts, without its class's own constructor, which may take others."""
-    built_in = next(each for each in kind.__mro__ if each.__module__ == "builtins")
+    built_in: Any = next(each for each in kind.__mro__ if each.__module__ == "builtins")
     error: BaseException = built_in.__new__(kind, *args)
     # This fills in what the built-in class derives from its arguments, such as `errno`.
     with suppress(TypeError):
