@@ -5,7 +5,7 @@ import math
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 
@@ -35,6 +35,8 @@ _MOST_CAUSES_TOLD = 10
 _UNEXPLAINED_SECONDS = 5.0
 
 Sink = Callable[[Output], None]
+# Copies the output of a job's attempt with this number, until the attempt ends.
+Follower = Callable[[JobRecord, int], Awaitable[None]]
 
 
 def warn_of_expired(number: int, array: str) -> None:
@@ -87,25 +89,24 @@ class JobReporter:
     async def one(
         self,
         job_id: str,
-        sink: Sink | None = None,
+        follow: Follower | None = None,
         *,
         first: int = 1,
-        rank: int = 0,
         see: Callable[[Record], None] = lambda _: None,
         is_labelled: bool = False,
     ) -> Record:
-        """Follow one job to its end. With a sink, also stream each attempt's output from `first` on."""
+        """Follow one job to its end. With `follow`, also stream each attempt's output from `first` on."""
         reader, explain_at = EventReader(first), time.monotonic() + _UNEXPLAINED_SECONDS
         async with aclosing(self._watcher.records(job_id)) as records:
             async for record in records:
                 see(record)
                 for event in reader.read(record):
-                    if _is_news(event, first, streams=bool(sink)):
-                        is_alone = sink and not is_labelled
+                    if _is_news(event, first, streams=bool(follow)):
+                        is_alone = follow and not is_labelled
                         tell(event.message if is_alone else f"{job_text.label(record)}: {event.message}")
-                    if sink and event.kind == "started" and event.attempt and isinstance(record, JobRecord):
-                        await self._stream(record, event.attempt.number, rank, sink)
-                if not sink or is_labelled or record.state is not State.QUEUED or record.message:
+                    if follow and event.kind == "started" and event.attempt and isinstance(record, JobRecord):
+                        await follow(record, event.attempt.number)
+                if not follow or is_labelled or record.state is not State.QUEUED or record.message:
                     explain_at = time.monotonic() + _UNEXPLAINED_SECONDS
                 elif time.monotonic() >= explain_at:
                     explain_at = math.inf
@@ -113,7 +114,7 @@ class JobReporter:
                         tell(f"Waiting. {reason.words()}")
         return record
 
-    async def _stream(self, record: JobRecord, number: int, rank: int, sink: Sink) -> None:
+    async def copy_log(self, record: JobRecord, number: int, *, sink: Sink, rank: int = 0) -> None:
         try:
             async for output in read_log(self._jobs, record, number, rank, follow=True):
                 sink(output)

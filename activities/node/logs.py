@@ -1,7 +1,9 @@
 """Serves a node's logs to other machines: through Temporal, and by copies in the store."""
 
 import asyncio
+import shutil
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.log_files import read_log, switches_in
+from mulligan.activities.node.files.stream_files import STREAM, sealed_size, stdout_ahead
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.store import CHUNK_BYTES, Store, attempt_key
 from mulligan.activities.threads import DaemonThreads
@@ -25,21 +28,37 @@ _READERS = DaemonThreads(16)
 _WHOLE, _SO_FAR, _SWITCHES = "log", "log.so-far", "log.switches"
 
 
-def _read_now(folder: Path, offset: int) -> LogChunk:
-    data, switches = read_log(folder, offset, LOG_CHUNK_BYTES)
-    return LogChunk(found=(folder / "log").exists(), data=data, switches=switches)
+def _skipped(request: LogRequest, raw_switches: bytes, size: int) -> int:
+    ahead = stdout_ahead(raw_switches, request.offset, size) if request.skips_stdout else 0
+    return ahead if ahead >= LOG_CHUNK_BYTES else 0
+
+
+def _read_now(folder: Path, request: LogRequest) -> LogChunk:
+    # The seal is read first and the switches last, the reverse of how they are written.
+    sealed = sealed_size(folder) if request.of_stream else None
+    if request.skips_stdout:
+        with suppress(FileNotFoundError):
+            size = (folder / "log").stat().st_size
+            if skipped := _skipped(request, (folder / "log.switches").read_bytes(), size):
+                return LogChunk(found=True, data=b"", switches=[], skipped=skipped, sealed_size=sealed)
+    data, switches = read_log(folder, request.offset, LOG_CHUNK_BYTES)
+    return LogChunk(found=(folder / "log").exists(), data=data, switches=switches, sealed_size=sealed)
+
+
+async def discard_stream(dirs: NodeDirs, attempt: AttemptId) -> None:
+    folder = dirs.log(attempt) / STREAM
+    await _READERS.call_within(_LONGEST_READ, str(folder), partial(shutil.rmtree, folder, ignore_errors=True))
 
 
 async def read_chunk(dirs: NodeDirs, request: LogRequest) -> LogChunk:
     """Read part of a log, waiting for data as long as the request allows, unless the attempt has ended."""
-    folder, result = dirs.log(request.id), dirs.attempt(request.id).result
+    folder = dirs.log(request.id) / (STREAM if request.of_stream else "")
+    result = dirs.attempt(request.id).result
     give_up = time.monotonic() + min(request.wait, LONGEST_WAIT)
     while True:
         has_ended = result.exists()
-        chunk = await _READERS.call_within(
-            _LONGEST_READ, str(folder), partial(_read_now, folder, request.offset)
-        )
-        if chunk.data or has_ended or time.monotonic() >= give_up:
+        chunk = await _READERS.call_within(_LONGEST_READ, str(folder), partial(_read_now, folder, request))
+        if chunk.data or chunk.skipped or has_ended or time.monotonic() >= give_up:
             return chunk
         await asyncio.sleep(_POLL_INTERVAL)
 
@@ -54,24 +73,49 @@ class LogActivities:
         if not setup.trust.lets_read(request.signature, setup.pool, request.id, setup.options()):
             message = f"node {setup.spec.name} shows logs only to holders of its key. Set MULLIGAN_KEY_FILE."
             raise ApplicationError(message, type=names.LOG_REFUSED_ERROR, non_retryable=True)
+        if request.discards_stream:
+            await discard_stream(setup.dirs, request.id)
+            return LogChunk(found=False, data=b"", switches=[])
         return await read_chunk(setup.dirs, request)
 
 
 def write_log(store: Store, attempt: AttemptId, folder: Path, *, is_whole: bool) -> None:
-    for name, key in (("log.switches", _SWITCHES), ("log", _WHOLE if is_whole else _SO_FAR)):
+    _write_files(store, folder, attempt_key(attempt, ""), _WHOLE if is_whole else _SO_FAR)
+
+
+def write_stream(store: Store, attempt: AttemptId, log_folder: Path) -> None:
+    """Copy an attempt's stream to the store, if it is whole. Being there then stands for its seal."""
+    folder = log_folder / STREAM
+    if (size := sealed_size(folder)) is not None and size == (folder / "log").stat().st_size:
+        _write_files(store, folder, _stream_prefix(attempt), _WHOLE)
+
+
+def discard_stored_stream(store: Store, attempt: AttemptId) -> None:
+    store.remove(_stream_prefix(attempt) + name for name in (_WHOLE, _SWITCHES))
+
+
+def _stream_prefix(attempt: AttemptId) -> str:
+    return attempt_key(attempt, f"{STREAM}/")
+
+
+def _write_files(store: Store, folder: Path, prefix: str, log_key: str) -> None:
+    for name, key in (("log.switches", _SWITCHES), ("log", log_key)):
         with (folder / name).open("rb") as stream:
             if (size := (folder / name).stat().st_size) or name == "log":
                 chunks = iter(partial(stream.read, CHUNK_BYTES), b"")
-                store.write(attempt_key(attempt, key), chunks if size > CHUNK_BYTES else stream.read())
+                store.write(prefix + key, chunks if size > CHUNK_BYTES else stream.read())
 
 
-def read_stored_log(
-    store: Store, attempt: AttemptId, offset: int, *, only_whole: bool
-) -> tuple[bytes, list[int]] | None:
-    """Read part of a stored log, as `read_log` does. Return None if the store has none."""
-    found = store.find(attempt_key(attempt, _WHOLE))
-    if not (found := found or (None if only_whole else store.find(attempt_key(attempt, _SO_FAR)))):
+def read_stored_log(store: Store, request: LogRequest, *, only_whole: bool) -> LogChunk | None:
+    """Read part of a stored log or stream, as a node would. Return None if the store has none."""
+    prefix = _stream_prefix(request.id) if request.of_stream else attempt_key(request.id, "")
+    found = store.find(prefix + _WHOLE)
+    if not (found := found or (None if only_whole else store.find(prefix + _SO_FAR))):
         return None
+    offset, size = request.offset, found.size if request.of_stream else None
+    switches = store.find(prefix + _SWITCHES) if offset < found.size else None
+    raw = b"".join(store.chunks(switches.key)) if switches else b""
+    if skipped := _skipped(request, raw, found.size):
+        return LogChunk(found=True, data=b"", switches=[], skipped=skipped, sealed_size=size)
     data = store.read(found.key, offset, min(found.size, offset + CHUNK_BYTES))
-    switches = store.find(attempt_key(attempt, _SWITCHES)) if data else None
-    return data, switches_in(b"".join(store.chunks(switches.key)), offset, len(data)) if switches else []
+    return LogChunk(found=True, data=data, switches=switches_in(raw, offset, len(data)), sealed_size=size)

@@ -40,6 +40,9 @@ def run(
     command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", show_default=False)] = None,
     files: FilesFlag = None,
     fields: dict[str, Any],
+    is_live: Annotated[
+        bool, Option("--live", help="Write every attempt's output as it comes, even to a pipe or file.")
+    ] = False,
     webhooks: WebhooksFlag = None,
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
@@ -49,9 +52,8 @@ def run(
     from mulligan.cli.args.webhook_flags import webhook_urls
     from mulligan.cli.handlers import run as handler
 
-    session.execute(
-        handler.run(files or [], command or [], fields, pool, webhook_urls(webhooks), as_json=as_json)
-    )
+    streams = handler.StreamFlags(as_json=as_json, is_live=is_live)
+    session.execute(handler.run(files or [], command or [], fields, pool, webhook_urls(webhooks), streams))
 
 
 @app.command(epilog=examples("up"))

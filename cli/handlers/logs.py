@@ -1,6 +1,7 @@
 """The command `logs`."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from mulligan.activities.tasks import for_each
@@ -128,8 +129,9 @@ async def _read(
             return None
         record = latest
     elif choice.follows and not choice.attempt:
-        first = len(record.attempts) or 1
-        await JobReporter(jobs).one(record.id, sink, first=first, rank=choice.rank, is_labelled=is_labelled)
+        reporter = JobReporter(jobs)
+        follow = partial(reporter.copy_log, sink=sink, rank=choice.rank)
+        await reporter.one(record.id, follow, first=len(record.attempts) or 1, is_labelled=is_labelled)
         return None
     if attempt := choice.attempt or len(record.attempts):
         async for output in read_log(jobs, record, attempt, choice.rank, follow=choice.follows):

@@ -2,8 +2,11 @@
 
 import asyncio
 import os
+import signal
 import time
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 from mulligan.activities.current_folder import current_folder
 from mulligan.activities.node.dirs import mulligan_home
@@ -22,7 +25,10 @@ from mulligan.cli.downloads import (
     with_indices,
 )
 from mulligan.cli.handlers.config import apply_and_tell
+from mulligan.cli.job_output import JobOutput
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
+from mulligan.cli.main import UNAVAILABLE
+from mulligan.cli.redirects import stdout_kind
 from mulligan.cli.render.terminal import tell, warn
 from mulligan.cli.scripts import gather_with_scripts, place_scripts
 from mulligan.cli.session import accept_for_pool, pool_named
@@ -49,6 +55,13 @@ from mulligan.worker.embedded.up_clients import has_up
 from mulligan.worker.host import warnings_about
 
 _MOST_SAMPLED = 500
+_LAST_WRITES_SECONDS = 5.0
+_READER_LEFT = 128 + signal.SIGPIPE
+
+
+class StreamFlags(NamedTuple):
+    as_json: bool
+    is_live: bool
 
 
 async def run(
@@ -57,19 +70,20 @@ async def run(
     fields: dict[str, Any],
     pool: str,
     webhooks: dict[str, Secret],
-    *,
-    as_json: bool,
+    flags: StreamFlags,
 ) -> int:
     on_fleet = configured_server() is not None
     bundle = await _bundle(files, words, fields, pool, on_fleet=on_fleet)
     streams = not (files or bundle.jobs[0][0].array)
+    if flags.is_live and not streams:
+        raise InputError("--live: this is for one command after `--`. For many jobs, use `mulligan logs -f`.")
     if on_fleet and webhooks:
         raise InputError(
             "--webhook: in a fleet, the control worker has the URL. Give it to `mulligan worker`."
         )
     if on_fleet:
         async with pool_named(pool) as client:
-            return await _run(JobClient(client), bundle, streams=streams, as_json=as_json)
+            return await _run(JobClient(client), bundle, flags, streams=streams)
     for warning in warnings_about(*bundle.nodes):
         warn(warning)
     request = AdmissionRequest(
@@ -84,7 +98,7 @@ async def run(
         jobs = JobClient(PoolClient(temporal, pool))
         with plain_errors(temporal):
             async with background(stack_client.watch_stack()):
-                status = await _run(jobs, bundle, stack_client, streams=streams, as_json=as_json)
+                status = await _run(jobs, bundle, flags, stack_client, streams=streams)
         stack_client.own_jobs([])
         return status
 
@@ -110,10 +124,10 @@ async def _bundle(
 async def _run(
     jobs: JobClient,
     bundle: Bundle,
+    flags: StreamFlags,
     stack_client: StackClient | None = None,
     *,
     streams: bool,
-    as_json: bool,
 ) -> int:
     await place_scripts(bundle, jobs.pool, inherits_environment=stack_client is not None)
     bundle.note_broken_references(current := await jobs.pool.config(), applies=True, submits=True)
@@ -128,6 +142,10 @@ async def _run(
         warn_of_missing_urls(jobs.pool.name, (config.webhook_of(spec.queue)[0] for spec, _ in bundle.jobs))
     starts_here, caller = stack_client is not None, stack_client.name if stack_client else None
     submitter = Submitter(jobs.pool, warn, starts_here, caller)
+    output = None
+    if streams and not flags.as_json and stdout_kind() != "nothing":
+        output = JobOutput(jobs, is_live=flags.is_live)
+        bundle.jobs[:] = [(spec.but(keeps_stdout=True), origin) for spec, origin in bundle.jobs]
     began_at = time.time()
     submissions = await prepare_with_progress(submitter, bundle, config)
     await apply_and_tell(jobs.pool, bundle)
@@ -146,15 +164,25 @@ async def _run(
         # An interruption leaves nothing to tell of, since the jobs are then cancelled.
         await send_with_progress(submitter, submissions, lambda _: None)
         if streams:
-            records = [await reporter.one(ids[0], to_stderr if as_json else to_own_streams)]
+            copy_log = partial(reporter.copy_log, sink=to_stderr if flags.as_json else to_own_streams)
+            records = [await reporter.one(ids[0], output.follow if output else copy_log)]
         else:
             records = await reporter.all(ids)
-    except (asyncio.CancelledError, BrokenPipeError):
+    except (asyncio.CancelledError, OSError) as error:
         # The next stack cancels the jobs that a dead one was running for us.
         if not stack_client or stack_client.is_stack_running:
-            await _cancel(jobs, own)
+            ended = await _cancel(jobs, own)
+            if output and ended:
+                if isinstance(error, asyncio.CancelledError):
+                    # A command that is interrupted by hand has still printed what it printed.
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(_deliver(output, ended[0]), _LAST_WRITES_SECONDS)
+                await output.discard(ended[0])
+        if isinstance(error, BrokenPipeError):
+            return _READER_LEFT
         raise
-    status = await conclude(jobs, records, as_json=as_json, groups=not streams)
+    delivery_status = await _deliver(output, records[0]) if output else 0
+    status = await conclude(jobs, records, as_json=flags.as_json, groups=not streams)
     if any(
         policy.elastic_memory
         for spec, _ in bundle.jobs
@@ -182,7 +210,18 @@ async def _run(
         if not status:
             raise UnavailableError(message) from None
         tell(message)
-    return status
+    return status or delivery_status
+
+
+async def _deliver(output: JobOutput, record: Record) -> int:
+    """Write the rest of a job's standard output, and return the exit status that this earns."""
+    try:
+        problem = await output.finish(record)
+    except BrokenPipeError:
+        return _READER_LEFT
+    if problem:
+        tell(f"Standard output is not whole: {problem}")
+    return UNAVAILABLE if problem else 0
 
 
 async def _tell_savings(jobs: JobClient, records: list[Record]) -> None:
@@ -202,8 +241,9 @@ def _ran_in_place(record: Record, spec: JobSpec) -> bool:
     return bool(shared_folder_of(spec)) and not any(each.runtime == "pod" for each in record.attempts[-1:])
 
 
-async def _cancel(jobs: JobClient, ids: list[str]) -> None:
+async def _cancel(jobs: JobClient, ids: list[str]) -> list[Record]:
+    """Cancel the jobs, and return the final records of those that were open."""
     stopping = [job for job, was_open in zip(ids, await jobs.cancel(ids), strict=True) if was_open]
     if stopping:
         tell(f"Cancelling {count(len(stopping), 'job')}. Press Ctrl-C again to leave without waiting.")
-        await Watcher(jobs, warn).wait_many(stopping)
+    return await Watcher(jobs, warn).wait_many(stopping)

@@ -36,6 +36,12 @@ class NodeFacts(Model):
 class LogRequest(NodeQuery):
     id: AttemptId
     offset: int = 0
+    # Reads the attempt's stream, which has all of its standard output, in place of its log.
+    of_stream: bool = False
+    # Lets the node pass over a long stretch of the stream's standard output.
+    skips_stdout: bool = False
+    # Removes the stream, and reads nothing.
+    discards_stream: bool = False
 
 
 class LogChunk(Model):
@@ -44,3 +50,7 @@ class LogChunk(Model):
     found: bool
     data: bytes
     switches: list[int]
+    # The bytes that were passed over, in place of data.
+    skipped: int = 0
+    # The size of a stream that has ended, if nothing is missing from it.
+    sealed_size: int | None = None

@@ -143,6 +143,10 @@ class JobSpec(Spec):
     caller_dir: SkipJsonSchema[Argument | None] = None
     # Whether its owner wrote the cpu. Only then does a node limit its libraries' threads.
     states_cpu: SkipJsonSchema[bool] = False
+    # Whether `run` waits for its standard output, which its node then keeps whole.
+    keeps_stdout: SkipJsonSchema[bool] = False
+    # The list in the store whose one file is the command's standard input.
+    stdin_digest: SkipJsonSchema[Digest | None] = None
     # What was written as `podSpec`.
     pod: SkipJsonSchema[dict[str, JsonValue] | None] = None
 

@@ -41,6 +41,10 @@ _KILLED_FROM_OUTSIDE = (
     "The kernel killed it below its own limit, because its node's machine or container ran out of memory."
 )
 _FILES_REMOVED = "The attempt's files on its node were removed, so the node killed it."
+_OUTGREW_DISK = (
+    "It was stopped, since its standard output took half of the free space on its node. "
+    "Have it write to a file."
+)
 # How long a log that makes no progress is waited for: after the command's own exit, and after any other end.
 _LOG_PATIENCE, _LOG_PATIENCE_IF_KILLED = 30.0, 1.0
 _TICK = 0.02
@@ -168,6 +172,8 @@ def _run(
         result["message"] = " ".join(filter(None, (_KILLED_FROM_OUTSIDE, result["message"])))
     if monitor.ending == "lease-expired" and not folder.lease.exists():
         result["message"] = _FILES_REMOVED
+    if log.has_outgrown_disk:
+        result["message"] = " ".join(filter(None, (result["message"], _OUTGREW_DISK)))
     if killed := monitor.leftovers_message:
         result["message"] = " ".join(filter(None, (result["message"], killed)))
         log.write(f"mulligan: {killed}\n".encode(), is_stderr=True)
@@ -204,7 +210,9 @@ def supervise(folder: AttemptDir) -> SupervisorResult:
     log = None
     try:
         reserve(folder.result, _RESULT_BYTES)
-        log = BackgroundLog(Path(launch["log_dir"]), launch["log_limit"])
+        log = BackgroundLog(
+            Path(launch["log_dir"]), launch["log_limit"], has_stream=launch.get("keeps_stdout", False)
+        )
         if launch.get("awaits_fetch") and (ended := wait_for_fetch(folder, launch, log)):
             result = _result(*ended)
         else:

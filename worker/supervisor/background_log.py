@@ -5,19 +5,22 @@ from collections import deque
 from pathlib import Path
 
 from mulligan.activities.node.files.log_files import LogWriter
+from mulligan.activities.node.files.stream_files import StreamWriter
 
 _OPENING_SECONDS = 5.0
 _MOST_WAITING_BYTES = 1 << 20
 
 
 class BackgroundLog:
-    def __init__(self, folder: Path, limit: int) -> None:
+    def __init__(self, folder: Path, limit: int, *, has_stream: bool = False) -> None:
         """Open the log on its thread. Raise `OSError` if it cannot be opened, or not in time."""
         self._changed = threading.Condition()
         self._waiting: deque[tuple[bytes, bool]] = deque()
         self._waiting_bytes = 0
         self._is_open = self._is_closing = False
         self._writer: LogWriter | None = None
+        self._has_stream = has_stream
+        self._stream: StreamWriter | None = None
         self._error: OSError | None = None
         self._thread = threading.Thread(target=self._keep_writing, args=(folder, limit), daemon=True)
         try:
@@ -36,6 +39,10 @@ class BackgroundLog:
     def lost_bytes(self) -> int:
         """How many bytes never reached the log. This is final only once the log is closed."""
         return self._waiting_bytes + (self._writer.lost_bytes if self._writer else 0)
+
+    @property
+    def has_outgrown_disk(self) -> bool:
+        return bool(self._stream and self._stream.is_too_large)
 
     def write(self, data: bytes, *, is_stderr: bool) -> None:
         """Queue data without blocking. `wait_for_room` is what keeps a job from outrunning its log."""
@@ -61,15 +68,21 @@ class BackgroundLog:
     def _keep_writing(self, folder: Path, limit: int) -> None:
         try:
             writer = self._writer = LogWriter(folder, limit)
+            stream = self._stream = StreamWriter(folder, limit) if self._has_stream else None
             with self._changed:
                 self._is_open = True
                 self._changed.notify_all()
             while pieces := self._take():
                 for data, is_stderr in pieces:
+                    if stream:
+                        stream.write(data, is_stderr=is_stderr)
                     writer.write(data, is_stderr=is_stderr)
                     with self._changed:
                         self._waiting_bytes -= len(data)
                         self._changed.notify_all()
+            if stream:
+                stream.close()
+                stream.seal()
             writer.close()
         except OSError as error:
             with self._changed:

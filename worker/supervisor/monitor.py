@@ -201,7 +201,7 @@ class AttemptMonitor:
 
     def _kill(self) -> bool:
         """Kill all that is left of the attempt. Return whether there was anything to kill."""
-        is_first_kill = self.ending == "exited" and not self.leftovers_message
+        is_first_kill = self._exited_at and self.ending == "exited" and not self.leftovers_message
         if is_first_kill and (names := names_of(self._limit.pids())):
             masked = [masked_in(self.secrets, name) for name in names]
             self.leftovers_message = describe_killed(masked, time.monotonic() - self._exited_at)
@@ -230,6 +230,9 @@ class AttemptMonitor:
             self._end("drained", grace=grace)
         elif os.path.lexists(self._folder.requeue):
             self._end("requeued", grace=grace)
+        elif self._log.has_outgrown_disk:
+            # Nothing else would end a command that prints for ever into a pipe that `run` holds.
+            self._end("exited", grace=0)
         elif self._commands:
             if elapsed >= self._launch["start_window"]:
                 self._end("start-timeout", grace=grace)

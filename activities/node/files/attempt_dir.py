@@ -30,6 +30,8 @@ class Launch(TypedDict):
     cgroup_parent: str | None
     log_dir: str
     log_limit: int
+    # Whether to write a stream beside the log.
+    keeps_stdout: NotRequired[bool]
     millicores: NotRequired[int]
     # The variables in `env` whose values the log must not show.
     secret_names: NotRequired[list[str]]

@@ -105,7 +105,11 @@ def read_log(folder: Path, offset: int, most: int) -> tuple[bytes, list[int]]:
     return data, switches_in(raw, offset, len(data))
 
 
+def switch_offsets(raw: bytes) -> "array[int]":
+    return array("Q", raw[: len(raw) // 8 * 8])
+
+
 def switches_in(raw: bytes, offset: int, size: int) -> list[int]:
-    switches = array("Q", raw[: len(raw) // 8 * 8])
+    switches = switch_offsets(raw)
     first, last = bisect_right(switches, offset), bisect_right(switches, offset + size)
     return ([0] if first % 2 else []) + [switch - offset for switch in switches[first:last]]

@@ -72,7 +72,9 @@ class PodController:
     async def control(self) -> None:
         self._cache.listeners[self._key] = self._handle
         try:
-            async with aclosing(PodLog(self._api, self._state.log_dir, self._log_limit)) as output:
+            has_stream = self._request.spec.keeps_stdout
+            output = PodLog(self._api, self._state.log_dir, self._log_limit, has_stream=has_stream)
+            async with aclosing(output):
                 pod_outcome = self._state.pod_outcome or await self._create() or await self._watch(output)
                 if not self._state.pod_outcome:
                     pod_outcome = await self._with_events(pod_outcome)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.files.log_files import LogWriter
+from mulligan.activities.node.files.stream_files import StreamWriter
 from mulligan.activities.node.kubernetes.api import Api, ApiError, path_of
 from mulligan.activities.tasks import logging_failures
 from mulligan.engine.pods.log_cursor import START, Cursor, LogReading, stamp_of
@@ -22,10 +23,13 @@ _MOST_TROUBLES = 10
 
 
 class PodLog:
-    def __init__(self, api: Api, folder: Path, limit: int) -> None:
+    def __init__(self, api: Api, folder: Path, limit: int, *, has_stream: bool = False) -> None:
         self._api, self._bookmark = api, folder / "log.bookmark"
         saved = read_json(self._bookmark) or {"size": 0, "cursors": {}}
         self._writer = LogWriter(folder, limit, saved["size"])
+        self._stream = StreamWriter(folder, limit, saved.get("streamSize", 0)) if has_stream else None
+        # Whether the first container has ended, and all that it wrote has been copied.
+        self._is_whole: bool = saved.get("isWhole", False)
         self._cursors: dict[str, Cursor] = saved["cursors"]
         self._saved_at = 0.0
         self._troubles: set[str] = set()
@@ -47,7 +51,13 @@ class PodLog:
             self._note(f"the pod waits: {trouble}")
 
     def _note(self, text: str) -> None:
-        self._writer.write(f"[mulligan: {text}]\n".encode(errors="replace"), is_stderr=False)
+        self._write(f"[mulligan: {text}]\n".encode(errors="replace"), is_commands=False)
+
+    def _write(self, data: bytes, *, is_commands: bool) -> None:
+        """Write to the log. In the stream, only the first container's output counts as standard output."""
+        self._writer.write(data, is_stderr=False)
+        if self._stream:
+            self._stream.write(data, is_stderr=not is_commands)
 
     async def catch_up(self, pod: Json) -> None:
         """Copy all that the pod has written so far, or note why that failed."""
@@ -56,10 +66,11 @@ class PodLog:
         if draining:
             await asyncio.wait([self._streams[name] for name in draining], timeout=_PAUSE * 5)
         await self._stop_following()
-        for name in _started(pod):
+        for name, has_ended in _started(pod).items():
             for tries_left in reversed(range(_TRIES)):
                 try:
                     await self._copy(pod, name, follow=False)
+                    self._is_whole |= has_ended and name == pod["spec"]["containers"][0]["name"]
                     break
                 except ApiError as error:
                     if not (tries_left and error.is_passing):
@@ -75,6 +86,10 @@ class PodLog:
     async def aclose(self) -> None:
         await self._stop_following()
         self._writer.close()
+        if self._stream:
+            self._stream.close()
+            if self._is_whole:
+                self._stream.seal()
         self._save()
 
     async def _stop_following(self) -> None:
@@ -100,7 +115,7 @@ class PodLog:
             if stamp is None:
                 stamp, piece = _stamp_or_error(piece), prefix + piece.partition(b" ")[2]
             if new := reading.new_part(stamp, piece):
-                self._writer.write(new, is_stderr=False)
+                self._write(new, is_commands=not prefix)
                 self._cursors[name] = reading.cursor
             if piece.endswith(b"\n"):
                 stamp = None
@@ -130,7 +145,11 @@ class PodLog:
     def _save(self) -> None:
         self._saved_at = time.monotonic()
         with logging_failures(f"Could not write {self._bookmark}", OSError):
-            write_json(self._bookmark, {"size": self._writer.size, "cursors": self._cursors})
+            saved = {"size": self._writer.size, "cursors": self._cursors}
+            if stream := self._stream:
+                # A size past the file's end tells the next writer of a loss.
+                saved |= {"streamSize": stream.size + stream.lost_bytes, "isWhole": self._is_whole}
+            write_json(self._bookmark, saved)
 
 
 def _stamp_or_error(line: bytes) -> str:

@@ -93,6 +93,7 @@ def launch_for(
         cgroup_parent=None if wants_watchdog(inherited.env) else _cgroup_parent(request, setup),
         log_dir=str(setup.dirs.log(request.id)),
         log_limit=setup.log_limit,
+        keeps_stdout=request.spec.keeps_stdout,
         secret_names=list(secrets),
         user=setup.user.ids if setup.user else None,
         lease_counts_sleep=not setup.is_embedded,

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -42,23 +42,48 @@ def _node_of(attempt: Attempt, rank: int) -> str:
     return nodes[rank]
 
 
+def has_log(attempt: Attempt) -> bool:
+    return attempt.subcategory not in (Ending.RETURNED, Ending.REFUSED)
+
+
 async def read_log(
     jobs: JobClient, record: JobRecord, number: int, rank: int, *, follow: bool
 ) -> AsyncIterator[Output]:
     if not 1 <= number <= len(record.attempts):
         raise InputError(f"job {record.id} has no attempt {number}. It has had {len(record.attempts)}.")
-    attempt = record.attempts[number - 1]
-    if attempt.subcategory in (Ending.RETURNED, Ending.REFUSED):
+    if not has_log(record.attempts[number - 1]):
         return
+    request, store = await locate_log(jobs, record, number, rank)
+    async for chunk in read_chunks(jobs, record, request, store, follow=follow):
+        for output in outputs_in(chunk):
+            yield output
+
+
+async def locate_log(
+    jobs: JobClient, record: JobRecord, number: int, rank: int
+) -> tuple[LogRequest, Store | None]:
+    """Return the request for the start of a log, and the store that may have a copy."""
     request = LogRequest(
         pool=(await jobs.pool_of(record.id)).name,
-        node=_node_of(attempt, rank),
+        node=_node_of(record.attempts[number - 1], rank),
         id=AttemptId(job=record.id, submitted_at=record.submitted_at, number=number, rank=rank),
     )
     if key := signing_key():
         request = request.but(signature=sign_reading(key, request.pool, request.id))
-    store = await _store_of(jobs, record, request.pool)
+    return request, await _store_of(jobs, record, request.pool)
+
+
+def outputs_in(chunk: LogChunk) -> Iterator[Output]:
+    for turn, (start, end) in enumerate(pairwise([0, *chunk.switches, len(chunk.data)])):
+        if end > start:
+            yield Output(chunk.data[start:end], is_stderr=turn % 2 == 1)
+
+
+async def read_chunks(
+    jobs: JobClient, record: JobRecord, request: LogRequest, store: Store | None, *, follow: bool
+) -> AsyncIterator[LogChunk]:
     while True:
+        attempt = record.attempts[request.id.number - 1]
         more_may_come = follow and not attempt.finished_at and not record.state.is_final
         try:
             chunk = await _fetch(jobs, request.but(wait=LONGEST_WAIT if more_may_come else 0), store)
@@ -66,18 +91,16 @@ async def read_log(
             if not more_may_come:
                 raise
             chunk = LogChunk(found=False, data=b"", switches=[])
-        for turn, (start, end) in enumerate(pairwise([0, *chunk.switches, len(chunk.data)])):
-            if end > start:
-                yield Output(chunk.data[start:end], is_stderr=turn % 2 == 1)
-        request = request.but(offset=request.offset + len(chunk.data))
+        yield chunk
+        request = request.but(offset=request.offset + (length := chunk.skipped + len(chunk.data)))
         # A job that prints more often than we ask would never leave an empty chunk.
-        if not more_may_come and len(chunk.data) < LOG_CHUNK_BYTES:
+        if request.offset == chunk.sealed_size or (not more_may_come and length < LOG_CHUNK_BYTES):
             return
         if not chunk.data:
             await asyncio.sleep(0.05)
             latest = await jobs.record(record.id)
             assert isinstance(latest, JobRecord)
-            record, attempt = latest, latest.attempts[number - 1]
+            record = latest
 
 
 async def _store_of(jobs: JobClient, record: JobRecord, pool: str) -> Store | None:
@@ -94,21 +117,17 @@ async def _store_of(jobs: JobClient, record: JobRecord, pool: str) -> Store | No
 async def _read_store(store: Store | None, request: LogRequest, *, only_whole: bool) -> LogChunk | None:
     """Read a log from the store, if possible. A reader without access may still hear from the node."""
     with logging_failures("Could not read the log from the store", MulliganError, level=logging.INFO):
-        if store and (
-            read := await store.run(
-                partial(read_stored_log, store, request.id, request.offset, only_whole=only_whole)
-            )
-        ):
-            return LogChunk(found=True, data=read[0], switches=read[1])
+        if store:
+            return await store.run(partial(read_stored_log, store, request, only_whole=only_whole))
     return None
 
 
 async def _fetch(jobs: JobClient, request: LogRequest, store: Store | None) -> LogChunk:
     local = NodeDirs.of(mulligan_home(), request.pool, request.node)
     if os.access(local.root, os.R_OK):
-        has_log = (local.log(request.id) / "log").exists()
+        is_here = (local.log(request.id) / "log").exists()
         chunk = await read_chunk(
-            local, request if has_log else request.but(wait=min(request.wait, _LOCAL_WAIT))
+            local, request if is_here else request.but(wait=min(request.wait, _LOCAL_WAIT))
         )
         if chunk.found:
             return chunk

@@ -1,0 +1,162 @@
+"""What `run` reads and writes is what its command would by hand, however often that is retried."""
+
+import os
+import pty
+import random
+import shlex
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+from support.program import PROGRAM, mulligan_in
+from support.server import bare_server
+from support.waiting import until
+
+POLICY = {
+    "kind": "RetryPolicy",
+    "name": "again",
+    "retryLimit": 2,
+    "rules": [{"action": "Retry", "onExitCodes": {"values": [75]}}],
+    "backoff": {"initialDelay": "10ms"},
+}
+SETTINGS = {"kind": "Settings", "roundInterval": "100ms"}
+FAILS_ONCE = "[ $MULLIGAN_ATTEMPT = 2 ] || exit 75"
+RETRIED = shlex.quote(f"echo header $MULLIGAN_ATTEMPT; {FAILS_ONCE}; echo row")
+DATA = random.Random(0).randbytes(1_500_000)
+
+
+class Shell:
+    """A user's shell, in which `run` is `mulligan run` with a policy that retries exit code 75."""
+
+    def __init__(self, mulligan, homes):
+        self.mulligan, self.folder, self.homes = mulligan, mulligan.folder, homes
+        (self.folder / "data").write_bytes(DATA)
+        mulligan("apply", "-f", mulligan.file(POLICY, SETTINGS))
+
+    def start(self, line, **streams):
+        run = f'run() {{ {PROGRAM} run --cpu 100m --memory 64Mi --retry-policy again "$@"; }}'
+        return subprocess.Popen(
+            ["bash", "-c", f"set -o pipefail; rm -f out go; {run}; {line}"],
+            cwd=self.folder,
+            env=self.mulligan.env,
+            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams,
+        )
+
+    def __call__(self, line, status=0):
+        with self.start(line) as process:
+            printed, said = process.communicate(timeout=150)
+        self.said = said.decode()
+        assert (process.returncode, "Traceback" in self.said) == (status, False), self.said
+        return printed
+
+    def kept_bytes(self):
+        return sum(file.stat().st_size for home in self.homes for file in home.glob("**/stream/log"))
+
+
+@pytest.fixture(scope="module")
+def embedded(tmp_path_factory):
+    with mulligan_in(tmp_path_factory.mktemp("embedded")) as mulligan:
+        mulligan.start("up", until_said="Ready")
+        yield Shell(mulligan, [mulligan.home])
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    """A node with a small log limit, whose home its user cannot see."""
+    folder = tmp_path_factory.mktemp("fleet")
+    with ExitStack() as held:
+        address = held.enter_context(bare_server(tmp_path_factory.mktemp("server")))
+        node, user = (
+            held.enter_context(mulligan_in(folder / name, TEMPORAL_ADDRESS=address))
+            for name in ("node", "user")
+        )
+        node.start("worker")
+        node.start("node", "--name", "a", "--log-limit", "1Mi", "--allow-unsigned")
+        until(lambda: user.json("nodes")["nodes"])
+        shell = Shell(user, [node.home, folder / "store"])
+        shell.use_store = lambda uses: user(
+            "apply",
+            "-f",
+            user.file(SETTINGS | ({"store": str(folder / "store")} if uses else {})),
+        )
+        yield shell
+
+
+def test_a_pipe_gets_the_last_attempt_alone_and_is_told_so_once(embedded):
+    assert embedded(f"run -- sh -c {RETRIED}") == b"header 2\nrow\n"
+    assert embedded.said.count("--live") == 1
+    job = embedded.mulligan.json("ls")["jobs"][0]["id"]
+    assert embedded.mulligan("logs", job, "--attempt", "1").stdout == "header 1\n"
+    assert not embedded.kept_bytes()
+
+
+def test_a_terminal_and_a_live_pipe_get_every_attempt(embedded):
+    assert embedded(f"run --live -- sh -c {RETRIED}") == b"header 1\nheader 2\nrow\n"
+    screen, terminal = pty.openpty()
+    with embedded.start(f"run -- sh -c {RETRIED}", stdout=terminal) as run:
+        assert b"--live" not in run.communicate(timeout=150)[1]
+    assert os.read(screen, 100) == b"header 1\r\nheader 2\r\nrow\r\n"
+    os.close(screen)
+    os.close(terminal)
+
+
+@pytest.mark.parametrize(
+    "line", ["{{ echo a; {run}; echo z; }} >out", "echo a >out; {run} >>out; echo z >>out"]
+)
+def test_a_file_keeps_what_came_before_and_after(embedded, line):
+    assert embedded(line.format(run=f"run -- sh -c {RETRIED}") + "; cat out") == b"a\nheader 2\nrow\nz\n"
+
+
+def test_a_file_of_both_streams_has_the_last_attempts_and_the_news_of_the_retry(embedded):
+    script = f"echo oops $MULLIGAN_ATTEMPT >&2; {FAILS_ONCE}; until grep -qx 'oops 2' out; do sleep 0.05; done; echo row"
+    *ours, first, second, _ = embedded(f"run -- sh -c {shlex.quote(script)} >out 2>&1; cat out").splitlines()
+    assert (first, second) == (b"oops 2", b"row")
+    assert ours and all(line.startswith(b"mulligan: ") for line in ours)
+
+
+def test_a_file_is_written_live_and_keeps_what_another_wrote_meanwhile(embedded):
+    script = f"echo header $MULLIGAN_ATTEMPT; until [ -e go ]; do sleep 0.05; done; echo row; {FAILS_ONCE}"
+    other = "until grep -q header out; do sleep 0.05; done; echo other; touch go"
+    line = f"{{ run -- sh -c {shlex.quote(script)} & {other}; wait $!; }} >out; cat out"
+    assert embedded(line) == b"other\nheader 2\nrow\n"
+
+
+def test_runs_that_share_a_file_each_leave_their_last_attempt(embedded):
+    printed = embedded(f"{{ for _ in 1 2 3; do run -- sh -c {RETRIED} & done; wait; }} >out; sort out")
+    assert printed == b"header 2\n" * 3 + b"row\n" * 3
+
+
+def test_output_that_cannot_be_written_fails_the_run(embedded):
+    embedded("run -- echo row >/dev/full", status=3)
+    assert "No space left" in embedded.said
+    embedded("ulimit -f 100; run -- cat data >out", status=3)
+
+
+def test_output_that_its_node_did_not_keep_whole_fails_the_run(embedded):
+    stream = '"$(dirname "$MULLIGAN_CHECKPOINT_DIR")"/*/stream'
+    embedded(f"run -- sh -c {shlex.quote(f'echo row; rm -r {stream}')}", status=3)
+    assert "not whole" in embedded.said
+
+
+@pytest.mark.parametrize("command", ["-- seq 1000000", "--live -- yes 1"])
+def test_a_reader_that_leaves_early_ends_the_run_as_it_would_the_command(embedded, command):
+    before = embedded.kept_bytes()
+    assert embedded(f"run {command} | head -n 1", status=141) == b"1\n"
+    assert embedded.kept_bytes() == before
+
+
+def test_an_interrupted_run_hands_over_what_was_held(embedded):
+    job = "sh -c 'echo row; touch go; exec sleep 600'"
+    line = f"{PROGRAM} run -- {job} & until [ -e go ]; do sleep 0.05; done; kill $!; wait $!"
+    assert embedded(line, status=143) == b"row\n"
+
+
+@pytest.mark.parametrize("has_store", [False, True])
+@pytest.mark.parametrize("redirect", ["", ">out; cat out"])
+def test_on_a_fleet_binary_output_is_whole_past_the_logs_limit(fleet, has_store, redirect):
+    fleet.use_store(has_store)
+    script = f"cat {fleet.folder}/data; echo warning $MULLIGAN_ATTEMPT >&2; {FAILS_ONCE}; printf end"
+    assert fleet(f"run -- sh -c {shlex.quote(script)} {redirect}") == DATA + b"end"
+    assert [fleet.said.splitlines().count(f"warning {attempt}") for attempt in (1, 2)] == [1, 1]
+    assert not fleet.kept_bytes()
