@@ -32,7 +32,9 @@ class CheckupActivities:
             given_at=activity.info().started_time.timestamp(),
             enforcement=self._enforcement(),
             key=self._key_state(request.signature or ""),
-            store_error=await store_error(Store(location, client.namespace, pool)) if location else None,
+            store_error=await store_error(Store(location, client.namespace, pool), as_node=True)
+            if location
+            else None,
         )
 
     def _enforcement(self) -> str:

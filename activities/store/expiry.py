@@ -42,6 +42,7 @@ async def expire_if_due(client: Client, pool: str, store: Store, keep_seconds: f
         await store.run(partial(store.write, LAST_EXPIRY, b""))
         needed = await needed_in(client, pool)
         await store.run(partial(expire, store, needed, time.time() - max(keep_seconds, _DAY)))
+        await store.run(store.remove_unfinished)
 
 
 async def needed_in(client: Client, pool: str) -> Needed:

@@ -61,7 +61,7 @@ async def send(
     """Send files, and return their list's digest. The list goes first: while young, it guards its files."""
     digest = digest_of(content := listed.as_bytes())
     found = await store.run(partial(store.find, list_key(digest)))
-    if not found or found.written_at < time.time() - _REFRESH_SECONDS:
+    if not found or found.size != len(content) or found.written_at < time.time() - _REFRESH_SECONDS:
         await store.run(partial(store.write, list_key(digest), content))
 
     def is_missing(entry: FileEntry) -> bool:
@@ -77,6 +77,8 @@ async def send(
             lambda each: store.run(partial(_upload, store, root, each, user, progress)),
             FILES_AT_ONCE,
         )
+    # Also those that were there: their sender may not have come this far.
+    await store.run(partial(store.sync, [list_key(digest), *(file_key(str(each.digest)) for each in files)]))
     return digest
 
 

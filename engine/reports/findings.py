@@ -60,8 +60,16 @@ def of_retention(kept: timedelta, namespace: str) -> Finding:
 
 def of_store_error(message: str) -> Finding:
     if S3 in message:
-        return failure("store", message, "Check the bucket, and that machine's AWS_* variables.")
-    return failure("store", message, "Mount the folder at that path, and let Mulligan's user write to it.")
+        return failure(
+            "store",
+            message,
+            "Check the bucket, that machine's AWS_* variables or profile, and the rights in docs/store.md.",
+        )
+    return failure(
+        "store",
+        message,
+        "Mount the folder at that path, and let Mulligan's user write to it, as its owner or in its group.",
+    )
 
 
 def of_workers(versions: Mapping[str, str], ours: str) -> Finding:

@@ -9,6 +9,7 @@ from support.conda import programs_of
 from support.waiting import until
 
 BUCKET, KEY_ID, SECRET = "bucket", "tester", "not-for-jobs"
+NO_LIST_KEY_ID = "cannot-list"
 
 
 def seaweedfs():
@@ -24,7 +25,12 @@ def s3_server(folder):
         "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}],
         "actions": ["Admin", "Read", "Write", "List"],
     }
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    cannot_list = {
+        "name": NO_LIST_KEY_ID,
+        "credentials": [{"accessKey": NO_LIST_KEY_ID, "secretKey": SECRET}],
+        "actions": ["Read", "Write"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity, cannot_list]}))
     ports = dict(
         zip(
             [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")],
@@ -67,7 +73,12 @@ def s3_server(folder):
             f"{endpoint}/{BUCKET}",
         ]
         until(lambda: subprocess.run(make_bucket, capture_output=True).returncode == 0)
-        yield {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}
+        yield {
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_ACCESS_KEY_ID": KEY_ID,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+        }
     finally:
         server.kill()
         server.wait()

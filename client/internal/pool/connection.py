@@ -33,7 +33,7 @@ def _first_process() -> int:
 def refuse_fork() -> None:
     """Raise in a fork of a process that has called this.
 
-    A fork loses the threads of Temporal's SDK and of obstore, which then hang or crash, even if made anew.
+    A fork loses the threads of Temporal's SDK, which then hangs or crashes, even if made anew.
     """
     if _first_process() != os.getpid():
         raise InputError(
