@@ -158,3 +158,36 @@ def test_the_request_is_shown_as_written_while_its_ooms_still_cost_efficiency(re
 def test_a_missing_column_or_bad_value_is_named_with_its_line(read, text, said):
     with pytest.raises(InputError, match=said):
         read(text)
+
+
+JOBS = f"{HEADER.strip()},start\na,1Gi,100Mi,10,0\na,1Gi,200Mi,20,5\nb,2Gi,300Mi,30,9\n"
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        "Total,4Gi,600Mi,60,14",
+        "TOTAL:,,,60,",
+        "Total,=SUM(B2:B4),=SUM(C2:C4),=SUM(D2:D4)",
+        ",4Gi,600Mi,60",
+        "合計,4Gi,600Mi,60,",
+        "a Total,2Gi,300Mi,30\nGrand Total,4Gi,600Mi,60",
+    ],
+)
+def test_a_total_row_is_skipped_and_counted(read, total):
+    assert read(JOBS + total) == (read(JOBS).rows, {"a total": total.count("\n") + 1}, [])
+
+
+def test_a_job_that_is_called_total_stays_in_its_place_and_is_named(read):
+    trace = read(JOBS.replace("\nb,", "\ntotal,1Gi,5Mi,3,7\nb,"))
+    assert [row.template for row in trace.rows] == ["a", "a", "total", "b"]
+    assert ":4: the row is read as a job" in trace.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "gap", "is_named"),
+    [("46053.375", "46053.3756944444", 60, True), ("46053", "50000", 3947, False), ("0.5", "1", 0.5, False)],
+)
+def test_a_spreadsheets_dates_count_days(read, first, second, gap, is_named):
+    trace = read(f"{HEADER.strip()},start\na,1Gi,1Mi,1,{first}\na,1Gi,1Mi,1,{second}")
+    assert ([row.start for row in trace.rows], bool(trace.warnings)) == ([0, gap], is_named)

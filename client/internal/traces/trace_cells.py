@@ -9,6 +9,7 @@ from mulligan.engine.spec.quantities import MEBIBYTE, parse_memory
 UNMEASURED = ("", "-")
 _LARGEST_NUMBER = 1e12
 _RAMP_STEPS = 20
+_SERIAL_OF_2000, _SERIAL_OF_2100, _MOST_TRACE_DAYS = 36_526, 73_051, 1_000
 _MARKED_NUMBER = re.compile(r"\d*[.,][\d.,]*", re.ASCII)
 _THOUSANDS_SPACE = re.compile(r"(?<=\d)[ \xa0\u202f](?=\d{3}(?!\d|ms))")
 # A number whose mark may be a decimal one, or set the thousands apart.
@@ -86,6 +87,14 @@ class Numbers:
         if _GROUPED[mark].fullmatch(number):
             number = number.replace("." if mark == "," else ",", "")
         return number.replace(mark, ".")
+
+
+def are_serial_dates(starts: list[float]) -> bool:
+    """Whether numbers look like a spreadsheet's dates, which count days from 1900, and not like seconds."""
+    if len(set(starts)) < 2:
+        return False
+    first, last = min(starts), max(starts)
+    return first >= _SERIAL_OF_2000 and last < _SERIAL_OF_2100 and last - first <= _MOST_TRACE_DAYS
 
 
 def name(text: str) -> str:

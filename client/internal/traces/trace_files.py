@@ -2,17 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mulligan.client.internal.traces.trace_cells import (
     Numbers,
+    are_serial_dates,
     decimal_marks_in,
     moment,
     name,
     sortable_moment,
 )
 from mulligan.client.internal.traces.trace_table import Line, TraceTable
+from mulligan.client.internal.traces.trace_totals import Totals, has_total_label
 from mulligan.engine.errors import InputError
 from mulligan.engine.simulation.trace_replay import Row
 
@@ -21,6 +24,7 @@ _NEXTFLOW_MEASURES = ("memory", "peak_rss", "realtime")
 _OPTIONAL = ("start", "cpus", "ramp")
 _KNOWN = (*_OURS, *_NEXTFLOW_MEASURES, *_OPTIONAL, "task_id", "process", "name", "tag", "status", "submit")
 _FINISHED = ("COMPLETED", "CACHED")
+_SECONDS_A_DAY = 86_400
 _TOO_LONG = "more cells than the header"
 
 
@@ -28,7 +32,7 @@ class Trace(NamedTuple):
     rows: list[Row]
     # How many rows were left out, by reason.
     skipped_rows: dict[str, int]
-    # A warning for each optional column that was ignored.
+    # A warning for each optional column that was ignored, and for each guess.
     warnings: list[str]
 
     @property
@@ -91,6 +95,7 @@ class _TraceReader:
         self._table, self._requested = table, requested
         self._is_nextflow = _is_nextflow(table.columns)
         self._start = "submit" if self._is_nextflow and "start" not in table.columns else "start"
+        self._totals = Totals()
         marks = self._decimal_marks()
         # An optional column has no say in how the others are read.
         self._numbers = Numbers(marks["measures"], table.separator)
@@ -109,21 +114,77 @@ class _TraceReader:
         }
 
     def read(self) -> Trace:
-        entries: list[tuple[str, Row]] = []
+        entries: list[tuple[str, int, Row]] = []
         skipped: Counter[str] = Counter()
-        for line in self._table:
+        warnings: list[str] = []
+
+        def take(position: int, line: Line) -> None:
             if isinstance(entry := self._entry_or_reason(line), str):
                 skipped[entry] += 1
             else:
-                entries.append(entry)
+                entries.append((entry[0], position, entry[1]))
+
+        # The rows that may be totals, which are judged once the others have been added up.
+        held: list[tuple[int, Line]] = []
+        for position, (line, following) in enumerate(pairwise(chain(self._table, [None]))):
+            assert line
+            if following is None or has_total_label(line):
+                held.append((position, line))
+            else:
+                take(position, line)
+        kinds = {row.template for _, _, row in entries}
+        for position, line in held:
+            if self._totals.is_total(
+                line, self._measures_in(line), is_new_kind=self._kind(line) not in kinds
+            ):
+                skipped["a total"] += 1
+                continue
+            take(position, line)
+            if has_total_label(line) and self._kind(line) not in kinds:
+                kinds.add(self._kind(line))
+                warnings.append(
+                    f"{line.place}: the row is read as a job, since it is not the sum of the others. "
+                    "Remove it if it is a total."
+                )
         defaults = {field: Row._field_defaults[field] for field in self._ignored}
-        rows = [row._replace(**defaults) for _, row in sorted(entries, key=lambda entry: entry[0])]
-        first = min((row.start for row in rows if row.start is not None), default=0)
+        rows = [row._replace(**defaults) for _, _, row in sorted(entries, key=lambda entry: entry[:2])]
+        starts = [row.start for row in rows if row.start is not None]
+        first, unit = min(starts, default=0), 1
+        if not self._is_nextflow and are_serial_dates(starts):
+            unit = _SECONDS_A_DAY
+            warnings.append(
+                f"{self._table.place}: start: numbers such as {first} are read as a spreadsheet's dates, "
+                "which count days. If they are seconds, count them from 0."
+            )
+        # A spreadsheet keeps a time to the millisecond.
+        digits = 6 if unit == 1 else 3
         return Trace(
-            [row if row.start is None else row._replace(start=round(row.start - first, 6)) for row in rows],
+            [
+                row if row.start is None else row._replace(start=round((row.start - first) * unit, digits))
+                for row in rows
+            ],
             dict(skipped.most_common()),
-            [f"{why} The column is ignored." for why in self._ignored.values()],
+            [*warnings, *(f"{why} The column is ignored." for why in self._ignored.values())],
         )
+
+    def _kind(self, line: Line) -> str:
+        return line.cells.get(_needed(self._table.columns)[0], "").partition(" (")[0]
+
+    def _measures_in(self, line: Line) -> list[float | None]:
+        """Read a row's request, peak and run time, with None for each that it lacks."""
+        numbers, measures = self._numbers, list[float | None]()
+        columns = _NEXTFLOW_MEASURES if self._is_nextflow else _OURS[1:]
+        parsers = (
+            numbers.memory,
+            numbers.memory,
+            numbers.nextflow_time if self._is_nextflow else numbers.number,
+        )
+        for column, parse in zip(columns, parsers, strict=True):
+            try:
+                measures.append(parse(line.cells.get(column, "")) or None)
+            except ValueError:
+                measures.append(None)
+        return measures
 
     def _decimal_marks(self) -> dict[str, set[str]]:
         measures = _NEXTFLOW_MEASURES if self._is_nextflow else _OURS[1:]
@@ -151,6 +212,7 @@ class _TraceReader:
             raise InputError(
                 f"{line.place}: the row has {_TOO_LONG}. Quote any that hold the separator."
             ) from None
+        self._totals.add(row)
         for reason, value in (
             ("no request", row.request),
             ("no peak", row.peak),
