@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from mulligan.cli.render.progress import states_in
@@ -18,7 +18,6 @@ from mulligan.engine.reports import job_text
 from mulligan.engine.reports.failure_groups import FailureGroup, failure_groups
 from mulligan.engine.retry.plan import Decision
 from mulligan.engine.spec.categories import OOM, TIMEOUT
-from mulligan.engine.spec.matrix import Params
 from mulligan.engine.words import count
 
 _MOST_IDS = 3
@@ -91,10 +90,11 @@ class FailureReport(NamedTuple):
         example = group.jobs[0]
         shared = [f"ran on node {group.node}"] if group.node else []
         if group.params:
-            shared.append(f"have {_words(group.params)}")
+            shared.append(f"have {_words(example, group.params)}")
         return [
             f"{count(len(group.jobs), 'job')}: {group.description}",
-            f"    Example: {example.id}" + (f" ({_words(example.params)})" if example.params else ""),
+            f"    Example: {example.id}"
+            + (f" ({_words(example, example.params)})" if example.params else ""),
             *([f"    All of them {' and '.join(shared)}."] if shared else []),
             *([f"    {advice}"] if (advice := _advice_for(group)) else []),
             f"    Rerun:   {self.command(group)}",
@@ -123,8 +123,8 @@ def _advice_for(group: FailureGroup) -> str | None:
     return _ADVICE.get(group.cause.category or group.jobs[0].reason or "")
 
 
-def _words(params: Params) -> str:
-    return ", ".join(f"{name}={value}" for name, value in params.items())
+def _words(job: JobRecord, names: Iterable[str]) -> str:
+    return ", ".join(f"{name}={job.params_as_typed[name]}" for name in names)
 
 
 async def _scope(jobs: JobClient, records: Sequence[Record], failed: list[JobRecord]) -> list[str]:

@@ -100,7 +100,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         "Result": None if record.result is None else json.dumps(record.result, ensure_ascii=False),
     }
     if isinstance(record, JobRecord):
-        facts["Params"] = ", ".join(f"{name}={value}" for name, value in (record.params or {}).items())
+        facts["Params"] = ", ".join(f"{name}={value}" for name, value in record.params_as_typed.items())
         if record.outputs:
             facts["Outputs"] = describe_files(record.outputs.files, record.outputs.bytes)
     else:

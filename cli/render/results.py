@@ -35,6 +35,7 @@ def print_rows_as_csv(headings: Iterable[str], rows: Iterable[Iterable[object]])
 def print_as_json(table: ResultTable) -> None:
     results = [
         {"id": record.id, "state": record.state, "params": record.params, "result": record.result}
+        | ({"spellings": record.spellings} if record.spellings else {})
         for record, _ in table.rows
     ]
     print_json({"results": results})

@@ -7,7 +7,7 @@ from mulligan.engine.model import stored_moment
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.scheduling.shape import Shape, Sizing
 from mulligan.engine.spec.job import SECRET_LABEL, JobSpec
-from mulligan.engine.spec.matrix import params_of
+from mulligan.engine.spec.matrix import params_of, spellings_of
 from mulligan.engine.spec.pod_privileges import privileges_of
 
 
@@ -29,6 +29,7 @@ def first_params(spec: JobSpec) -> AttemptParams:
 
 def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
     spec = envelope.spec
+    swept = envelope.index if spec.matrix else None
     return JobRecord(
         id=job_id,
         name=spec.name,
@@ -38,7 +39,8 @@ def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
         priority=spec.priority,
         submitted_at=envelope.submitted_at or stored_moment(now),
         submitted_by=envelope.submitted_by,
-        params=params_of(spec.matrix, envelope.index) if spec.matrix and envelope.index is not None else None,
+        params=None if swept is None else params_of(spec.matrix, swept),
+        spellings=None if swept is None else spellings_of(spec.matrix, swept) or None,
     )
 
 

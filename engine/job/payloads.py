@@ -106,5 +106,5 @@ def record_memo(record: Record) -> dict[str, object]:
         brief = brief.but(runs=())
     brief = trimmed(brief, json_bytes(brief) - MOST_MEMO_BYTES)
     if json_bytes(brief) > MOST_MEMO_BYTES:
-        brief = brief.but(attempts=(), params=None)
+        brief = brief.but(attempts=(), params=None, spellings=None)
     return {names.RECORD_MEMO: brief, names.RECORD_IS_CUT_MEMO: True}

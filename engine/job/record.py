@@ -84,9 +84,15 @@ class JobRecord(_CommonRecord):
     attempts: tuple[Attempt, ...] = ()
     result: Any = None
     params: Params | None = None
+    # How the numbers among them were typed, where they print otherwise, as 1e-3 does.
+    spellings: dict[str, str] | None = None
     outputs: Outputs | None = None
     # Set while the job waits for something other than room.
     waits_for: Literal["predecessors", "pack"] | None = None
+
+    @property
+    def params_as_typed(self) -> dict[str, str]:
+        return {name: str(value) for name, value in (self.params or {}).items()} | (self.spellings or {})
 
 
 class ArrayRecord(_CommonRecord):

@@ -79,7 +79,7 @@ def failure_groups(records: Sequence[JobRecord]) -> list[FailureGroup]:
     nodes = {each.attempts[-1].node for each in records if each.attempts}
     values: dict[str, set[object]] = defaultdict(set)
     for record in records:
-        for name, value in (record.params or {}).items():
+        for name, value in record.params_as_typed.items():
             values[name].add(value)
     varied = {name for name, seen in values.items() if len(seen) > 1}
     return [
@@ -96,11 +96,11 @@ def _shared_node(jobs: list[JobRecord]) -> str | None:
 
 
 def _shared_params(jobs: list[JobRecord], varied: set[str]) -> Params:
-    first, *others = (each.params or {} for each in jobs)
+    first, *others = (each.params_as_typed for each in jobs)
     return {
         name: value
-        for name, value in first.items()
-        if others and name in varied and all(each.get(name) == value for each in others)
+        for name, value in (jobs[0].params or {}).items()
+        if others and name in varied and all(each.get(name) == first[name] for each in others)
     }
 
 

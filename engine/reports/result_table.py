@@ -62,6 +62,7 @@ def result_table(records: Sequence[JobRecord]) -> ResultTable:
     def row_of(record: JobRecord) -> ResultRow:
         values: dict[str, object] = {"id": record.id, "state": record.state.value}
         values |= {params[name]: value for name, value in (record.params or {}).items()}
+        values |= {params[name]: typed for name, typed in (record.spellings or {}).items()}
         values |= {keys[key]: value for key, value in _as_object(record.result).items()}
         if not isinstance(record.result, dict | None):
             values[_WHOLE_RESULT] = record.result

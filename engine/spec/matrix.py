@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence, Sized
+from decimal import Decimal
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -12,6 +13,8 @@ from mulligan.engine.spec.base import Argument
 MOST_AXES = 32
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(?P<fraction>\.[0-9]+)?(?P<exponent>[eE][-+]?[0-9]{1,2})?")
+# Hexadecimal that happens to have one letter. Nobody writes a number so, unlike 1e10 or 25e6.
+_LIKE_A_HASH = re.compile(r"[0-9]{2,}[eE][0-9]{2}|[0-9]{4,}[eE][0-9]")
 
 Axis = Annotated[
     tuple[Annotated[Argument, Field(max_length=4096)], ...],
@@ -46,10 +49,16 @@ def params_of(matrix: Mapping[str, Sequence[str]], index: int) -> Params:
     return {name: _number_or_text(value) for name, value in combination(matrix, index).items()}
 
 
+def spellings_of(matrix: Mapping[str, Sequence[str]], index: int) -> dict[str, str]:
+    """Return an index's values that are numbers, and were typed otherwise than Python prints them."""
+    values = combination(matrix, index)
+    return {name: value for name, value in values.items() if str(_number_or_text(value)) != value}
+
+
 def _number_or_text(value: str) -> int | float | str:
-    """Convert a value to a number if it is one. `007` and `1.10` stay text, to differ from `7` and `1.1`."""
-    if not (parts := _JSON_NUMBER.fullmatch(value)):
+    """Convert a value to a number if that loses nothing. `007`, `1.10` and the commit `4021e57` stay text."""
+    if not (parts := _JSON_NUMBER.fullmatch(value)) or _LIKE_A_HASH.fullmatch(value) or value == "-0":
         return value
     if parts["exponent"] or (parts["fraction"] and not re.fullmatch(r"\.[0-9]+0", parts["fraction"])):
-        return float(value)
+        return float(value) if Decimal(str(float(value))) == Decimal(value) else value
     return value if parts["fraction"] else int(value)
