@@ -26,7 +26,7 @@ RELEASED = {
     "SIGNAL": "add_followers add_node remove_node leave answer end_cooldown ended inbox node_deleted predecessor_ended reprioritize reprioritized_by restate retry",
     "QUERY": "advice elastic fleet job_sets jobs_on nodes queues record templates unsuccessful version why",
     "UPDATE": "change until_joined",
-    "MEMO": "agent config versionInInput recordIsCut decisions earlierPredecessors inputs laterFollowers record retryPolicy schedule submittedAt submittedBy summary usage",
+    "MEMO": "agent config versionInInput recordIsCut decisions earlierPredecessors inputs laterFollowers record retryPolicy schedule stdin submittedAt submittedBy summary usage",
     "PATCH": "adds-followers announces bounds-call-errors bounds-config-memo bounds-payloads keeps-usage restates-priority spreads-calls",
     "MARKER": "vets-input",
     "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused StillLoading",

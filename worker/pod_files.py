@@ -19,6 +19,7 @@ from mulligan.engine.attempt.folder_changes import Stamps
 from mulligan.engine.attempt.stored_files import Kept
 from mulligan.engine.errors import InputError
 from mulligan.engine.pods.files import BAD_INPUTS_STATUS, FETCHED_FILE, WORK_DIR, KeptFiles, Transfers
+from mulligan.engine.spec.files import STDIN_FILE
 from mulligan.engine.words import shortened
 
 _RETRY_SECONDS = 2.0
@@ -60,6 +61,9 @@ async def _patiently(transfer: Callable[[], Awaitable[T]]) -> T:
 async def _fetch(store: Store, orders: Transfers, work: Path, fetched: Path) -> None:
     if orders.inputs_digest:
         await _patiently(partial(receive, store, orders.inputs_digest, work))
+    if orders.stdin_digest:
+        await _patiently(partial(receive, store, orders.stdin_digest, fetched.parent))
+        (fetched.parent / STDIN_FILE).chmod(0o444)
     (work / orders.working_dir).mkdir(parents=True, exist_ok=True)
     # The job's user may be any.
     for parent, folders, files in os.walk(work):

@@ -15,6 +15,7 @@ from temporalio.service import RPCError
 
 from mulligan.activities.node.dirs import NodeDirs, owner_of
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
+from mulligan.activities.node.files.stream_files import STREAM
 from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.expiry import expire_if_due
@@ -68,7 +69,7 @@ async def _is_needed(client: Client, job: str) -> bool:
 
 
 def _expired(root: Path, options: NodeOptions, *, has_scratch: bool) -> list[tuple[Path, str]]:
-    """Remove old scratch and cache. Return the job folders that are old enough to go, with their jobs."""
+    """Remove old scratch and cache. Return the other folders that are old enough to go, with their jobs."""
     expired = []
     if has_scratch:
         for cached in root.glob("cache/*"):
@@ -81,6 +82,10 @@ def _expired(root: Path, options: NodeOptions, *, has_scratch: bool) -> list[tup
             if has_scratch and is_attempt and options.keep_scratch <= _age(attempt.result) < float("inf"):
                 for scratch in attempt.path.glob(f"{attempt.scratch.name}*"):
                     remove_folder(scratch)
+        for stream in job.glob(f"*/{STREAM}"):
+            # The `run` that was to remove it has gone.
+            if min(_age(stream), _age(stream / "log")) >= max(options.keep_scratch, _INTERVAL):
+                expired.append((stream, owner_of(job)))
         changed = (job, job / "checkpoint", *job.glob("*/log"), *(AttemptDir(each).result for each in parts))
         if min(map(_age, changed)) >= options.keep_logs:
             expired.append((job, owner_of(job)))

@@ -45,6 +45,14 @@ def _read_now(folder: Path, request: LogRequest) -> LogChunk:
     return LogChunk(found=(folder / "log").exists(), data=data, switches=switches, sealed_size=sealed)
 
 
+async def has_large_stream(dirs: NodeDirs, attempt: AttemptId) -> bool:
+    folder = dirs.log(attempt) / STREAM
+    with suppress(OSError):
+        size = await _READERS.call_within(_LONGEST_READ, str(folder), partial(sealed_size, folder))
+        return (size or 0) > CHUNK_BYTES
+    return False
+
+
 async def discard_stream(dirs: NodeDirs, attempt: AttemptId) -> None:
     folder = dirs.log(attempt) / STREAM
     await _READERS.call_within(_LONGEST_READ, str(folder), partial(shutil.rmtree, folder, ignore_errors=True))

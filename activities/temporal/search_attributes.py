@@ -57,7 +57,8 @@ def attributes_of(pool: str, record: Record) -> list[SearchAttributePair[Any]]:
 
 def memo_of(envelope: Envelope) -> dict[str, object]:
     submitted = {names.SUBMITTED_MEMO: timestamp(envelope.submitted_at)} if envelope.submitted_at else {}
-    inputs = {names.INPUTS_MEMO: envelope.spec.inputs_digest} if envelope.spec.inputs_digest else {}
+    lists = {names.INPUTS_MEMO: envelope.spec.inputs_digest, names.STDIN_MEMO: envelope.spec.stdin_digest}
+    inputs = {name: digest for name, digest in lists.items() if digest}
     ids = envelope.earlier_predecessors[:_MOST_EARLIER]
     while json_bytes(ids) > _MOST_EARLIER_BYTES:
         ids = ids[:-1]

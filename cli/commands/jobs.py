@@ -17,6 +17,7 @@ from mulligan.cli.args.options import (
     MemoryFlag,
     PoolFlag,
     QueueFlag,
+    StdinFlag,
     TimeLimitFlag,
 )
 from mulligan.engine.names import DEFAULT_POOL
@@ -33,6 +34,7 @@ def submit(
     ] = None,
     files: FilesFlag = None,
     fields: dict[str, Any],
+    reads_stdin: StdinFlag = False,
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
@@ -43,8 +45,8 @@ def submit(
     words = words or []
     # The parser drops `--`.
     follow_dashes = sys.argv[-len(words) - 1 :] == ["--", *words]
-    bundle = jobs.to_submit(files or [], words, fields, follow_dashes=follow_dashes)
-    session.execute(jobs.submit(bundle, pool, as_json=as_json))
+    bundle = jobs.to_submit(files or [], words, fields, follow_dashes=follow_dashes, reads_stdin=reads_stdin)
+    session.execute(jobs.submit(bundle, pool, as_json=as_json, reads_stdin=reads_stdin))
 
 
 @app.command(epilog=examples("wait"))

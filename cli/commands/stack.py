@@ -26,6 +26,7 @@ from mulligan.cli.args.options import (
     OnlyPoolFlag,
     PoolFlag,
     SecretsFlag,
+    StdinFlag,
     WebhooksFlag,
 )
 from mulligan.engine.names import DEFAULT_POOL
@@ -40,6 +41,7 @@ def run(
     command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", show_default=False)] = None,
     files: FilesFlag = None,
     fields: dict[str, Any],
+    reads_stdin: StdinFlag = False,
     is_live: Annotated[
         bool, Option("--live", help="Write every attempt's output as it comes, even to a pipe or file.")
     ] = False,
@@ -52,7 +54,7 @@ def run(
     from mulligan.cli.args.webhook_flags import webhook_urls
     from mulligan.cli.handlers import run as handler
 
-    streams = handler.StreamFlags(as_json=as_json, is_live=is_live)
+    streams = handler.StreamFlags(as_json=as_json, is_live=is_live, reads_stdin=reads_stdin)
     session.execute(handler.run(files or [], command or [], fields, pool, webhook_urls(webhooks), streams))
 
 

@@ -13,6 +13,7 @@ from mulligan.cli.job_reporter import MOST_NARRATED, JobReporter, conclude
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.scripts import gather_with_scripts, place_scripts
 from mulligan.cli.session import accept_for_pool, pool_named
+from mulligan.cli.standard_input import ONLY_FOR_COMMANDS, attach_stdin, mention_unread_input
 from mulligan.cli.submission import prepare_with_progress, send_with_progress
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.owners import require_own
@@ -63,11 +64,20 @@ class Targets:
         ]
 
 
-def to_submit(files: list[str], words: list[str], fields: dict[str, Any], *, follow_dashes: bool) -> Bundle:
+def to_submit(
+    files: list[str],
+    words: list[str],
+    fields: dict[str, Any],
+    *,
+    follow_dashes: bool,
+    reads_stdin: bool = False,
+) -> Bundle:
     if not (files or words):
         raise InputError("there is nothing to submit. Give a command after `--`, a file of jobs or a script.")
     if follow_dashes and not files and not command_job.are_files(words):
         return command_job.bundle_of(words, fields)
+    if reads_stdin:
+        raise InputError(ONLY_FOR_COMMANDS)
     if follow_dashes and files:
         command_job.refuse_command(words)
     if not (bundle := gather_with_scripts(files + words, fields)).jobs:
@@ -76,10 +86,14 @@ def to_submit(files: list[str], words: list[str], fields: dict[str, Any], *, fol
     return bundle
 
 
-async def submit(bundle: Bundle, pool: str, *, as_json: bool) -> None:
+async def submit(bundle: Bundle, pool: str, *, as_json: bool, reads_stdin: bool = False) -> None:
     bundle = Bundle(jobs=(await accept_for_pool(bundle, pool, jobs=True)).jobs)
     async with pool_named(pool) as client:
         await place_scripts(bundle, client)
+        if reads_stdin:
+            await attach_stdin(bundle, client, await client.config())
+        elif not any(origin.file for _, origin in bundle.jobs):
+            mention_unread_input()
         submitter = Submitter(client, warn, starts_here=not configured_server())
         submissions = await prepare_with_progress(submitter, bundle)
         created = await send_with_progress(submitter, submissions, tell)

@@ -32,6 +32,7 @@ from mulligan.cli.redirects import stdout_kind
 from mulligan.cli.render.terminal import tell, warn
 from mulligan.cli.scripts import gather_with_scripts, place_scripts
 from mulligan.cli.session import accept_for_pool, pool_named
+from mulligan.cli.standard_input import ONLY_FOR_COMMANDS, attach_stdin, mention_unread_input
 from mulligan.cli.submission import prepare_with_progress, send_with_progress
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.results import read_unexpired
@@ -62,6 +63,7 @@ _READER_LEFT = 128 + signal.SIGPIPE
 class StreamFlags(NamedTuple):
     as_json: bool
     is_live: bool
+    reads_stdin: bool
 
 
 async def run(
@@ -72,6 +74,8 @@ async def run(
     webhooks: dict[str, Secret],
     flags: StreamFlags,
 ) -> int:
+    if files and flags.reads_stdin:
+        raise InputError(ONLY_FOR_COMMANDS)
     on_fleet = configured_server() is not None
     bundle = await _bundle(files, words, fields, pool, on_fleet=on_fleet)
     streams = not (files or bundle.jobs[0][0].array)
@@ -142,6 +146,9 @@ async def _run(
         warn_of_missing_urls(jobs.pool.name, (config.webhook_of(spec.queue)[0] for spec, _ in bundle.jobs))
     starts_here, caller = stack_client is not None, stack_client.name if stack_client else None
     submitter = Submitter(jobs.pool, warn, starts_here, caller)
+    if flags.reads_stdin:
+        await attach_stdin(bundle, jobs.pool, config)
+    is_input_settled = flags.reads_stdin or mention_unread_input()
     output = None
     if streams and not flags.as_json and stdout_kind() != "nothing":
         output = JobOutput(jobs, is_live=flags.is_live)
@@ -181,6 +188,9 @@ async def _run(
         if isinstance(error, BrokenPipeError):
             return _READER_LEFT
         raise
+    if not is_input_settled:
+        # A slow writer had nothing ready at the start.
+        mention_unread_input()
     delivery_status = await _deliver(output, records[0]) if output else 0
     status = await conclude(jobs, records, as_json=flags.as_json, groups=not streams)
     if any(

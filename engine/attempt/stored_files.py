@@ -31,7 +31,7 @@ class Kept(Model):
 
 def lacks_its_store(spec: JobSpec) -> bool:
     """Whether a job with files has no store or sent no inputs, as when another program started it."""
-    return bool((spec.inputs or spec.outputs) and not spec.store) or bool(
+    return bool((spec.inputs or spec.outputs or spec.stdin_digest) and not spec.store) or bool(
         spec.inputs and not spec.inputs_digest
     )
 
@@ -39,7 +39,7 @@ def lacks_its_store(spec: JobSpec) -> bool:
 def must_fetch(request: AttemptRequest) -> bool:
     """Whether the command must wait: for inputs, a checkpoint, or a note of what a shared folder holds."""
     spec = request.spec
-    has_files = spec.inputs_digest or request.id.number > 1
+    has_files = spec.inputs_digest or spec.stdin_digest or request.id.number > 1
     return bool(spec.store and (has_files or (spec.outputs and shared_folder_of(spec))))
 
 
@@ -67,6 +67,11 @@ def keeps_outputs(request: AttemptRequest, outcome: Outcome) -> bool:
 def keeps_checkpoint(request: AttemptRequest, outcome: Outcome) -> bool:
     may_run_again = request.spec.replicas > 1 or not outcome.succeeded
     return bool(outcome.started_at and may_run_again and outcome.ending is not Ending.CANCELLED)
+
+
+def keeps_stream(request: AttemptRequest, outcome: Outcome) -> bool:
+    """Whether to store the output that `run` waits for. A killed attempt's is seldom the last."""
+    return request.spec.keeps_stdout and outcome.ending is Ending.EXITED and not request.id.rank
 
 
 def patience_for_store(request: AttemptRequest, outcome: Outcome, *, has_checkpoint: bool) -> float:

@@ -9,6 +9,8 @@ from pydantic import ValidationError
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, Outputs
 from mulligan.engine.attempt.stored_files import keeps_outputs, with_outputs, without_outputs
 from mulligan.engine.model import Model
+from mulligan.engine.spec.files import STDIN_FILE
+from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.output_patterns import patterns_of
 from mulligan.engine.spec.pod import Json, containers_of, table
 
@@ -19,6 +21,7 @@ FETCHED_FILE = "/mulligan/files/fetched"
 LONGEST_UPLOAD_SECONDS = 3600
 BAD_INPUTS_STATUS = 65
 _WORK_VOLUME = "mulligan-work"
+_STDIN_DIR = "/mulligan/stdin"
 
 
 class StoreAccess(Model):
@@ -35,6 +38,7 @@ class Transfers(Model):
     pool: str
     attempt: AttemptId
     inputs_digest: str | None
+    stdin_digest: str | None = None
     outputs: tuple[str, ...]
     working_dir: str
 
@@ -45,8 +49,19 @@ class KeptFiles(Model):
     error: str | None = None
 
 
+def has_only_stdin(spec: JobSpec) -> bool:
+    """Whether a job's store is just for its standard input, so that it starts in its image's own folder."""
+    return bool(spec.stdin_digest and not (spec.inputs or spec.outputs))
+
+
+def _redirect_stdin(main: Json) -> None:
+    """Have the image's shell give the command its input, since Kubernetes takes none from a file."""
+    script = f'exec "$$@" <{_STDIN_DIR}/{STDIN_FILE}'
+    main["command"] = ["/bin/sh", "-c", script, "mulligan", *main["command"]]
+    main["volumeMounts"].append({"name": FILES_CONTAINER, "mountPath": _STDIN_DIR, "readOnly": True})
+
+
 def add_work_folder(pod: Json, request: AttemptRequest) -> None:
-    pod["volumes"] = [*pod.get("volumes", ()), {"name": _WORK_VOLUME, "emptyDir": {}}]
     pod["containers"][0]["workingDir"] = f"{WORK_DIR}/{request.spec.working_dir or ''}".rstrip("/")
     for container in containers_of(pod):
         mount = {"name": _WORK_VOLUME, "mountPath": WORK_DIR}
@@ -61,6 +76,7 @@ def add_sidecar(pod: Json, request: AttemptRequest, access: StoreAccess) -> None
         pool=request.pool,
         attempt=request.id,
         inputs_digest=spec.inputs_digest,
+        stdin_digest=spec.stdin_digest,
         outputs=() if request.id.rank else patterns_of(spec, request.id.job, request.index),
         working_dir=spec.working_dir or "",
     )
@@ -89,7 +105,9 @@ def add_sidecar(pod: Json, request: AttemptRequest, access: StoreAccess) -> None
         ],
     }
     pod["initContainers"].insert(0, sidecar)
-    pod["volumes"].append({"name": FILES_CONTAINER, "emptyDir": {}})
+    pod["volumes"] += ({"name": name, "emptyDir": {}} for name in (_WORK_VOLUME, FILES_CONTAINER))
+    if spec.stdin_digest:
+        _redirect_stdin(pod["containers"][0])
     # This is all the time that a sidecar gets. When we stop the pod, we give the job's own grace period.
     pod["terminationGracePeriodSeconds"] += LONGEST_UPLOAD_SECONDS
     if "activeDeadlineSeconds" in pod:

@@ -6,9 +6,9 @@ import re
 from copy import deepcopy
 
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
-from mulligan.engine.attempt.variables import armada_variables, command_of, mulligan_variables
+from mulligan.engine.attempt.variables import UNBUFFERED, armada_variables, command_of, mulligan_variables
 from mulligan.engine.model import Model, timestamp
-from mulligan.engine.pods.files import StoreAccess, add_sidecar, add_work_folder
+from mulligan.engine.pods.files import StoreAccess, add_sidecar, add_work_folder, has_only_stdin
 from mulligan.engine.spec.job import Command, JobSpec, argv
 from mulligan.engine.spec.node import Toleration
 from mulligan.engine.spec.pod import (
@@ -102,7 +102,7 @@ def manifest(request: AttemptRequest, target: PodTarget) -> Json:
     if request.elastic:
         _state_memory_requests(pod)
     _resize(pod, {"requests": request.booked[MEMORY], "limits": request.memory_limit})
-    if request.spec.store:
+    if request.spec.store and not has_only_stdin(request.spec):
         add_work_folder(pod, request)
     steps = [
         {key: deepcopy(main[key]) for key in _SHARED_WITH_STEPS if key in main}
@@ -257,7 +257,8 @@ def _equip(container: Json, request: AttemptRequest, target: PodTarget) -> None:
     container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     result_file = container.get("terminationMessagePath", _TERMINATION_LOG)
     own = {each.get("name") for each in container.get("env", ())}
-    values = {name: value for name, value in armada_variables(request).items() if name not in own}
+    defaults = UNBUFFERED | armada_variables(request)
+    values = {name: value for name, value in defaults.items() if name not in own}
     values |= mulligan_variables(request, _CHECKPOINT_DIR, result_file)
     ours: dict[str, Json] = {name: {"value": _literal(value)} for name, value in values.items()}
     if not request.id.rank:

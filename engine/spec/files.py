@@ -9,6 +9,8 @@ from pydantic import AfterValidator, Field
 from mulligan.engine.spec.base import Argument
 
 S3 = "s3://"
+# The one file of the list that holds a job's standard input.
+STDIN_FILE = "stdin"
 MOST_PATHS = 1_000
 
 

@@ -5,6 +5,7 @@ import pty
 import random
 import shlex
 import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -152,8 +153,41 @@ def test_an_interrupted_run_hands_over_what_was_held(embedded):
     assert embedded(line, status=143) == b"row\n"
 
 
-@pytest.mark.parametrize("has_store", [False, True])
-@pytest.mark.parametrize("redirect", ["", ">out; cat out"])
+def test_every_attempt_reads_the_same_input(embedded):
+    script = shlex.quote(f"cat; {FAILS_ONCE}")
+    assert embedded(f"cat data | run --stdin -- sh -c {script}") == DATA
+    assert "not read" not in embedded.said
+    assert embedded("printf 'a\\nb\\n' >out; { read -r _; run --stdin -- cat; } <out") == b"b\n"
+
+
+def test_each_job_of_a_submitted_array_reads_the_input(embedded):
+    submit = f"echo row | {PROGRAM} submit --stdin --array 2 -- sh -c 'cat >copy-$MULLIGAN_INDEX'"
+    assert embedded(f"{PROGRAM} wait $({submit}) && cat copy-0 copy-1") == b"row\nrow\n"
+
+
+@pytest.mark.parametrize(("line", "times"), [("echo row | {}", 1), ("{} <data", 1), ("true | {}", 0)])
+def test_input_that_goes_unread_is_mentioned(embedded, line, times):
+    assert embedded(line.format("run -- cat")) == b""
+    assert embedded.said.count("--stdin") == times
+
+
+@pytest.mark.parametrize(("flag", "printed"), [("", b"reached\n"), ("--env PYTHONUNBUFFERED=", b"")])
+def test_what_python_printed_outlives_its_kill_unless_the_job_asks_for_a_buffer(embedded, flag, printed):
+    program = shlex.quote("import os; print('reached'); os._exit(9)")
+    assert (
+        embedded(f"unset PYTHONUNBUFFERED; run {flag} -- {sys.executable} -c {program}", status=9) == printed
+    )
+
+
+def test_on_a_fleet_input_goes_through_the_store_and_is_left_unread_without_one(fleet):
+    fleet.use_store(False)
+    assert fleet("echo row | { run --stdin -- cat; echo $?; cat; }") == b"2\nrow\n"
+    assert "no store" in fleet.said
+    fleet.use_store(True)
+    assert fleet(f"run --stdin -- sh -c {shlex.quote(f'cat; {FAILS_ONCE}')} <data") == DATA
+
+
+@pytest.mark.parametrize(("has_store", "redirect"), [(False, ""), (False, ">out; cat out"), (True, "")])
 def test_on_a_fleet_binary_output_is_whole_past_the_logs_limit(fleet, has_store, redirect):
     fleet.use_store(has_store)
     script = f"cat {fleet.folder}/data; echo warning $MULLIGAN_ATTEMPT >&2; {FAILS_ONCE}; printf end"

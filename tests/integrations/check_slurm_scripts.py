@@ -22,7 +22,7 @@ def wait(job):
     return BlockingClient.connect().wait(job.strip())
 
 
-def test_run_needs_no_stack_and_a_retry_appends_to_the_output(tmp_path):
+def test_run_needs_no_stack_and_a_retry_starts_the_output_again(tmp_path):
     script = f"""\
         #!/bin/bash
         #SBATCH --job-name=grow --mem=50M --mail-type=END
@@ -36,7 +36,25 @@ def test_run_needs_no_stack_and_a_retry_appends_to_the_output(tmp_path):
         (tmp_path / "logs/grow.out").write_text("of an earlier job\n")
         assert mulligan("run", "-f", "job.sbatch").stderr.count("job.sbatch:2: --mail-type") == 1
     lines = [each for each in (tmp_path / "logs/grow.out").read_text().splitlines() if "Killed" not in each]
-    assert lines == [f"50 0 {tmp_path}", f"100 1 {tmp_path}"]
+    assert lines == [f"100 1 {tmp_path}"]
+
+
+def test_a_requeue_empties_the_files_of_a_script_and_its_steps_unless_they_append(sh):
+    script = """
+        #!/bin/bash
+        #SBATCH --mem=64M -o {name}.out -e ./{name}.out {option}
+        echo out $MULLIGAN_ATTEMPT; echo error $MULLIGAN_ATTEMPT >&2
+        srun -o {name}.step echo step $MULLIGAN_ATTEMPT
+        [ -n "$SLURM_RESTART_COUNT" ] || {{ scontrol requeue $SLURM_JOB_ID; exec sleep 600; }}
+    """
+    options, jobs = {"plain": "", "appends": "--open-mode=append"}, {}
+    for name, option in options.items():
+        write(name, script.format(name=name, option=option))
+        jobs[name] = sh(f"sbatch --parsable {name}").stdout.strip()
+    assert [wait(job).state for job in jobs.values()] == ["Succeeded"] * 2
+    assert sh("cat plain.out plain.step").stdout == "out 2\nerror 2\nstep 2\n"
+    assert sh("cat appends.out appends.step").stdout == "out 1\nerror 1\nout 2\nerror 2\nstep 1\nstep 2\n"
+    assert sh(f"mulligan logs {jobs['plain']} --attempt 1").stdout == "out 1\nerror 1\n"
 
 
 def test_an_array_runs_under_its_own_interpreter_with_its_own_files(sh, here):

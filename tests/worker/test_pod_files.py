@@ -3,13 +3,15 @@
 import asyncio
 import os
 import signal
+import subprocess
 
 from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import receive, send
-from mulligan.engine.pods.files import KeptFiles, Transfers
+from mulligan.engine.pods.files import KeptFiles, StoreAccess, Transfers
+from mulligan.engine.pods.manifest import manifest
 from mulligan.worker.pod_files import serve
-from support.pods import request_of
+from support.pods import SITE, request_of
 
 
 async def test_it_fetches_once_through_a_restart_and_sends_the_outputs_when_it_is_signalled(tmp_path):
@@ -37,3 +39,25 @@ async def test_it_fetches_once_through_a_restart_and_sends_the_outputs_when_it_i
         store, KeptFiles.model_validate_json(last_words.read_text()).outputs.digest, tmp_path / "back"
     )
     assert (tmp_path / "back/data").read_text() == "changed"
+
+
+async def test_a_pods_command_reads_the_input_that_its_sidecar_fetched(tmp_path):
+    project, bucket, work, volume = (tmp_path / name for name in ("project", "bucket", "work", "volume"))
+    for folder in (project, bucket, work, volume):
+        folder.mkdir()
+    (project / "stdin").write_text("row\n")
+    digest = await send(Store(str(bucket), "n", "p"), project, list_inputs(project, ["stdin"]).listed)
+    request = request_of("{image: x, command: [sed, 's/$/ seen/']}")
+    request = request.but(spec=request.spec.but(store=str(bucket), stdin_digest=digest))
+    access = StoreAccess(image="ours", secret=None, temporal_namespace="n")
+    pod = manifest(request, SITE.but(store_access=access))["spec"]
+    [sidecar], [main] = pod["initContainers"], pod["containers"]
+    orders = Transfers.model_validate_json(sidecar["command"][-1])
+    serving = asyncio.create_task(serve(orders, work, volume / "fetched", tmp_path / "last-words"))
+    while not ((volume / "fetched").exists() or serving.done()):
+        await asyncio.sleep(0.01)
+    serving.cancel()
+    asyncio.get_running_loop().remove_signal_handler(signal.SIGTERM)
+    [mount] = (each["mountPath"] for each in main["volumeMounts"] if each["name"] == sidecar["name"])
+    words = [word.replace("$$", "$").replace(mount, str(volume)) for word in main["command"]]
+    assert (subprocess.check_output(words), "workingDir" in main) == (b"row seen\n", False)

@@ -112,6 +112,12 @@ def _clean_up(started: dict[str, Any]) -> SupervisorResult:
     return result
 
 
+def _pipe(held: ExitStack) -> tuple[int, int]:
+    for end in (ends := os.pipe()):
+        held.callback(os.close, end)
+    return ends
+
+
 def _run(
     folder: AttemptDir,
     launch: Launch,
@@ -123,14 +129,15 @@ def _run(
     shm: ShmFiles,
 ) -> SupervisorResult:
     """Run the commands, and add each one's pid to `started`, which unlike the file cannot be removed."""
-    (stdout, stdout_end), (stderr, stderr_end) = os.pipe(), os.pipe()
-    for end in (stdout, stdout_end, stderr, stderr_end):
-        held.callback(os.close, end)
-    monitor = held.enter_context(closing(AttemptMonitor(folder, launch, limit, log, (stdout, stderr), shm)))
+    stdout, stdout_end = _pipe(held)
+    monitor = held.enter_context(closing(AttemptMonitor(folder, launch, limit, log, stdout, shm)))
     started_at = time.time()
 
     def start(argv: list[str]) -> int:
-        command = GatedCommand(argv, launch, stdout_end, stderr_end, held)
+        stderr, stderr_end = _pipe(held)
+        monitor.begin_step(stderr)
+        stdin = None if monitor.unfinished_init else launch.get("stdin")
+        command = GatedCommand(argv, launch, stdin or os.devnull, stdout_end, stderr_end, held)
         limit.admit(command.pid)
         if weight:
             weight.admit(command.pid)
@@ -226,6 +233,10 @@ def supervise(folder: AttemptDir) -> SupervisorResult:
                 result = _run(folder, launch, limit, weight, log, held, started, shm)
     except OSError as error:
         result = _result("lease-expired" if started else "lease-returned", f"The node failed: {error}.")
+    if stdin := launch.get("stdin"):
+        # The node's cache has the input for the next attempt.
+        with suppress(OSError):
+            Path(stdin).unlink()
     if log:
         log.close(_LOG_PATIENCE if result["ending"] == "exited" else _LOG_PATIENCE_IF_KILLED)
         if lost := log.lost_bytes:

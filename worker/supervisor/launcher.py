@@ -4,6 +4,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import shlex
 import signal
 import socket
 import struct
@@ -15,7 +16,7 @@ from mulligan.activities.node.files.attempt_dir import Launch
 
 _PR_SET_CHILD_SUBREAPER = 36
 _TRIPWIRE_FROM = 200
-_GATE = 'echo >&0; read -r _ || exit; exec "$@" </dev/null'
+_GATE = 'echo >&0; read -r _ || exit; exec "$@"'
 _CREDENTIALS = struct.Struct("iII")
 _LIBC = ctypes.CDLL(None)
 
@@ -52,7 +53,9 @@ class GatedCommand:
     A process inherits the `ru_maxrss` of the one that forked it, and a shell's is far below Python's.
     """
 
-    def __init__(self, argv: list[str], launch: Launch, stdout: int, stderr: int, held: ExitStack) -> None:
+    def __init__(
+        self, argv: list[str], launch: Launch, stdin: str, stdout: int, stderr: int, held: ExitStack
+    ) -> None:
         """Start the command at its gate. `held` is closed when the attempt is over."""
         # A shell drops the variables whose names it could not use itself.
         odd = [
@@ -63,12 +66,12 @@ class GatedCommand:
         command = ["/usr/bin/env", *odd, *argv] if odd else argv
         self._gate, theirs = socket.socketpair()
         held.enter_context(self._gate)
-        script = _GATE
+        script = f"{_GATE} <{shlex.quote(stdin)}"
         if sys.platform == "linux":
             _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
             # A subshell cannot say its own pid, so the kernel does.
             self._gate.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-            script = f"({_GATE}); exit"
+            script = f"({script}); exit"
         tripwire, uid, gid, groups = _high_pipe_end(held), None, None, None
         if user := launch.get("user"):
             uid, gid, *groups = user

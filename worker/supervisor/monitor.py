@@ -104,16 +104,17 @@ class AttemptMonitor:
         launch: Launch,
         limit: MemoryLimit,
         log: BackgroundLog,
-        pipes: tuple[int, int],
+        stdout: int,
         shm: ShmFiles,
     ) -> None:
         self._folder, self._launch, self._limit, self._log = folder, launch, limit, log
-        self._stderr = pipes[1]
+        # Each step has its own pipe for standard error, and `_stderr` is the latest step's.
+        self._stdout, self._stderr = stdout, -1
         self._elastic = ElasticLink(folder) if launch.get("elastic") else None
         self._shm, self._spikes = shm, Spikes()
         self._lease = Lease(folder, counts_sleep=launch.get("lease_counts_sleep", True))
         self.secrets = [launch["env"][name] for name in launch.get("secret_names", ())]
-        self._redactors = {pipe: Redactor(self.secrets) for pipe in pipes}
+        self._redactors = {stdout: Redactor(self.secrets)}
         self._commands = list(launch["commands"])
         self.ending: str | None = None
         self.exit_code: int | None = None
@@ -128,7 +129,7 @@ class AttemptMonitor:
         self._told_to_quit = False
         self._alarm, self._bell = os.pipe()
         self._selector = selectors.DefaultSelector()
-        for pipe in (*pipes, self._alarm):
+        for pipe in (stdout, self._alarm):
             self._selector.register(pipe, selectors.EVENT_READ)
         os.set_blocking(self._bell, False)
         signal.set_wakeup_fd(self._bell, warn_on_full_buffer=False)
@@ -145,6 +146,13 @@ class AttemptMonitor:
     def unfinished_init(self) -> int | None:
         """The number, from 1, of the init command that has not finished, if there is one."""
         return len(self._launch["commands"]) - len(self._commands) if self._commands else None
+
+    def begin_step(self, stderr: int) -> None:
+        """Take a new step's standard error. What an earlier step says, or left running, is not its tail."""
+        self._drain()
+        self._stderr, self.stderr_tail = stderr, b""
+        self._redactors[stderr] = Redactor(self.secrets)
+        self._selector.register(stderr, selectors.EVENT_READ)
 
     def until_gone(self, start: Callable[[list[str]], int]) -> None:
         """Run the commands one after another, until nothing is left. Each is timed from its own start."""
@@ -188,10 +196,7 @@ class AttemptMonitor:
         if self.ending == "exited" and self._limit.ran_out():
             # What the command left running was killed for its memory.
             self.ending = "oom"
-        # A process outside the attempt may have been handed a pipe, so this does not wait for their end.
-        for _ in range(64):
-            if not self._pump(0):
-                break
+        self._drain()
         for pipe in self._redactors:
             self._keep(pipe, b"")
         if (self.ending, self.exit_code) == ("exited", _TERMINATED) and self._is_told_to_quit_soon():
@@ -250,6 +255,12 @@ class AttemptMonitor:
     def _quit(self, *_: object) -> None:
         self._told_to_quit = True
 
+    def _drain(self) -> None:
+        """Read what the pipes hold. Any process may have been handed one, so this awaits no end."""
+        for _ in range(64):
+            if not self._pump(0):
+                break
+
     def _pump(self, timeout: float) -> bool:
         ready = self._selector.select(timeout)
         for key, _ in ready:
@@ -262,7 +273,7 @@ class AttemptMonitor:
 
     def _keep(self, pipe: int, data: bytes) -> None:
         data = self._redactors[pipe].feed(data)
-        self._log.write(data, is_stderr=pipe == self._stderr)
+        self._log.write(data, is_stderr=pipe != self._stdout)
         if pipe == self._stderr:
             self.stderr_tail = (self.stderr_tail + data)[-STDERR_TAIL_BYTES:]
 

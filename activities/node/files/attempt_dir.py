@@ -30,6 +30,8 @@ class Launch(TypedDict):
     cgroup_parent: str | None
     log_dir: str
     log_limit: int
+    # The file that the job's own command reads as its standard input.
+    stdin: NotRequired[str | None]
     # Whether to write a stream beside the log.
     keeps_stdout: NotRequired[bool]
     millicores: NotRequired[int]
@@ -157,6 +159,8 @@ class AttemptDir:
         self.errors = path / "supervisor.log"
         # The job's own.
         self.scratch = path / "work"
+        # Its name begins with the scratch folder's, so the two are cleaned up together.
+        self.stdin_folder = path / "work.stdin"
         self.value = path / "out" / "result.json"
         # The job asks for another attempt by making this file, as `scontrol requeue` does.
         self.requeue = path / "out" / REQUEUE_FILE

@@ -52,6 +52,8 @@ class Fetcher:
                 await self._restore_checkpoint(store, request)
                 if digest := request.spec.inputs_digest:
                     await self._fill(store, folder.scratch, partial(self._copy_inputs, store, digest))
+                if digest := request.spec.stdin_digest:
+                    await self._fill(store, folder.stdin_folder, partial(self._copy_inputs, store, digest))
                 await store.run(outputs.note_start)
                 return tell("done")
             except StoreAwayError as error:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NoReturn
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
-from mulligan.activities.node.logs import write_log
+from mulligan.activities.node.logs import has_large_stream, write_log, write_stream
 from mulligan.activities.node.process.fetcher import RETRY_SECONDS
 from mulligan.activities.node.process.outputs import AttemptOutputs
 from mulligan.activities.node.setup import NodeSetup
@@ -22,6 +22,7 @@ from mulligan.engine.attempt.stored_files import (
     Kept,
     keeps_checkpoint,
     keeps_outputs,
+    keeps_stream,
     patience_for_store,
     with_message,
     without_outputs,
@@ -41,6 +42,8 @@ class Keeper:
         self._dirs, self._store, self._request, self._folder = setup.dirs, store, request, folder
         self._outputs = AttemptOutputs(setup, store, request, folder)
         self._user = setup.user.ids if setup.user else None
+        # There `run` reads the node's own disk.
+        self._is_embedded = setup.is_embedded
         self._kept: Outcome | None = None
         self._away = f"the store {store.location} did not answer."
 
@@ -63,6 +66,9 @@ class Keeper:
             keeps_checkpoint(request, outcome) and not self._dirs.shared and any(checkpoint.glob("*"))
         )
         patience = patience_for_store(request, outcome, has_checkpoint=has_checkpoint)
+        if self._keeps_stream(outcome) and await has_large_stream(self._dirs, request.id):
+            # Cut short, it would all go through Temporal.
+            patience = max(patience, _BRIEF_SECONDS)
         await first_of(
             self._keep_trying(outcome, patience, has_checkpoint=has_checkpoint),
             self._until_unwanted(patience),
@@ -92,6 +98,9 @@ class Keeper:
             await asyncio.sleep(RETRY_SECONDS)
         await asyncio.sleep(_BRIEF_SECONDS)
 
+    def _keeps_stream(self, outcome: Outcome) -> bool:
+        return keeps_stream(self._request, outcome) and not self._is_embedded
+
     def _is_cancelled(self) -> bool:
         return bool(read_json(self._folder.stop) == Ending.CANCELLED)
 
@@ -99,6 +108,8 @@ class Keeper:
         attempt, checkpoint = self._request.id, None
         with logging_failures(f"Could not keep the log of job {attempt.job}", OSError):
             await self._write_log(is_whole=True)
+            if self._keeps_stream(outcome):
+                await self._store.run(partial(write_stream, self._store, attempt, self._dirs.log(attempt)))
         if keeps_outputs(self._request, outcome):
             try:
                 outcome = await self._outputs.send(outcome)

@@ -10,8 +10,8 @@ from mulligan.activities.node.shared_limit import SharedLimit
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.attempt.signature import result_key
 from mulligan.engine.attempt.stored_files import must_fetch
-from mulligan.engine.attempt.variables import command_of, process_variables
-from mulligan.engine.spec.files import S3
+from mulligan.engine.attempt.variables import UNBUFFERED, command_of, process_variables
+from mulligan.engine.spec.files import S3, STDIN_FILE
 from mulligan.engine.spec.job import Command, argv
 from mulligan.engine.spec.quantities import CPU
 from mulligan.engine.spec.script import script_in
@@ -83,7 +83,7 @@ def launch_for(
     return Launch(
         commands=[_argv_of(each, folder.script(position), setup) for position, each in enumerate(commands)],
         start_window=request.start_window,
-        env=thread_variables(stated_cpu, env | own) | env | own | secrets,
+        env=UNBUFFERED | thread_variables(stated_cpu, env | own) | env | own | secrets,
         cwd=str(working_dir_of(request, folder)),
         memory=request.memory_limit,
         millicores=request.resources[CPU],
@@ -93,6 +93,7 @@ def launch_for(
         cgroup_parent=None if wants_watchdog(inherited.env) else _cgroup_parent(request, setup),
         log_dir=str(setup.dirs.log(request.id)),
         log_limit=setup.log_limit,
+        stdin=str(folder.stdin_folder / STDIN_FILE) if request.spec.stdin_digest else None,
         keeps_stdout=request.spec.keeps_stdout,
         secret_names=list(secrets),
         user=setup.user.ids if setup.user else None,

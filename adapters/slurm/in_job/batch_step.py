@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mulligan.adapters.slurm.in_job.companion import Copy, start_companion
-from mulligan.adapters.slurm.in_job.file_patterns import file_name, open_output
+from mulligan.adapters.slurm.in_job.file_patterns import file_name, is_truncated, open_output
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
 from mulligan.adapters.slurm.in_job.step_settings import SETTINGS_VARIABLE, StepSettings
 from mulligan.adapters.slurm.job_ids import own_number
@@ -25,7 +25,17 @@ OUTPUT_VARIABLE, ERROR_VARIABLE = "MULLIGAN_SBATCH_OUTPUT", "MULLIGAN_SBATCH_ERR
 SCRIPT_PID_VARIABLE = "MULLIGAN_SBATCH_PID"
 _SHELL = re.compile(r"[/ ](ba|da|k|z)?sh( |$)")
 # What a login would give, and what Mulligan did.
-_ALWAYS_KEPT = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR", "CUDA_VISIBLE_DEVICES")
+_ALWAYS_KEPT = (
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "LANG",
+    "TMPDIR",
+    "CUDA_VISIBLE_DEVICES",
+    "PYTHONUNBUFFERED",
+)
 
 
 def script_environment(env: Mapping[str, str], settings: StepSettings) -> dict[str, str]:
@@ -79,13 +89,17 @@ def main(words: list[str]) -> None:
     write_shims(folder.commands, IN_JOB_COMMANDS, {})
     env["PATH"] = f"{folder.commands}:{env.get('PATH', os.defpath)}"
     default = "slurm-%A_%a.out" if "SLURM_ARRAY_TASK_ID" in env else "slurm-%j.out"
-    output = env[OUTPUT_VARIABLE] = full_name(settings.get("output", default), env)
-    error = env[ERROR_VARIABLE] = full_name(settings["error"], env) if "error" in settings else output
-    truncates = not settings.get("appends") and "SLURM_RESTART_COUNT" not in env
+    patterns = settings.get("output", default), settings.get("error", settings.get("output", default))
+    output, error = env[OUTPUT_VARIABLE], env[ERROR_VARIABLE] = [full_name(each, env) for each in patterns]
+    truncated = {
+        full_name(each, env)
+        for each in patterns
+        if is_truncated(each, env, appends=settings.get("appends", False))
+    }
     # One file takes one pipe, which keeps the two streams in order. The log has it as standard error, where
     # a failure's cause is looked for.
     copies = {
-        name: Copy(*os.pipe(), name, open_output(name, truncates=truncates), log)
+        name: Copy(*os.pipe(), name, open_output(name, truncates=name in truncated), log)
         for name, log in {output: 1, error: 2}.items()
     }
     if "input" in settings:

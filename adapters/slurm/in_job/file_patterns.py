@@ -36,6 +36,17 @@ def file_name(pattern: str, env: Mapping[str, str], step: str = "batch") -> str:
     return _FIELD.sub(filled, pattern)
 
 
+def is_truncated(pattern: str, env: Mapping[str, str], *, appends: bool) -> bool:
+    """Whether an attempt empties its file, as in Slurm. A retry spares one that its array's jobs share."""
+    if appends:
+        return False
+    if "SLURM_RESTART_COUNT" not in env or env.get("SLURM_ARRAY_TASK_COUNT", "1") == "1":
+        return True
+    # `%b` is the same for every tenth index.
+    sibling = {"SLURM_JOB_ID": "", "SLURM_ARRAY_TASK_ID": f"1{env['SLURM_ARRAY_TASK_ID']}"}
+    return file_name(pattern, env) != file_name(pattern, {**env, **sibling})
+
+
 def open_output(name: str, *, truncates: bool) -> int:
     """Open an output file so that every write goes to its end, since an array's jobs may share one."""
     Path(name).parent.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ from mulligan.adapters.slurm.in_job.batch_step import (
     full_name,
 )
 from mulligan.adapters.slurm.in_job.companion import is_in_this_job
-from mulligan.adapters.slurm.in_job.file_patterns import open_output
+from mulligan.adapters.slurm.in_job.file_patterns import is_truncated, open_output
 from mulligan.adapters.slurm.in_job.srun_flags import read_srun
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
 from mulligan.engine.errors import InputError
@@ -48,11 +48,11 @@ def main(words: list[str]) -> None:
         env |= narrowed_to(env.get("SLURM_CPUS_PER_TASK", "1"), env)
     # What goes to one of the script's own files keeps to its pipe, and so reaches the log.
     opened = {env.get(ERROR_VARIABLE): os.dup(2), env.get(OUTPUT_VARIABLE): os.dup(1)}
+    appends = given.get("open-mode", env.get("SLURM_OPEN_MODE", "")).lower().startswith("a")
     for stream, pattern in ((1, given.get("output")), (2, given.get("error", given.get("output")))):
         if pattern:
             if (name := full_name(pattern, env, step)) not in opened:
-                appends = "SLURM_RESTART_COUNT" in env or env.get("SLURM_OPEN_MODE") == "a"
-                opened[name] = open_output(name, truncates=not appends)
+                opened[name] = open_output(name, truncates=is_truncated(pattern, env, appends=appends))
             os.dup2(opened[name], stream)
     become(command, env)
 

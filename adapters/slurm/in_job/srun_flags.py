@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from mulligan.adapters.slurm.flags import Flags
 from mulligan.engine.errors import InputError
 
-_READ = "output/o= error/e= ntasks/n= nodes/N= ntasks-per-node= cpus-per-task/c= overlap"
+_READ = "output/o= error/e= open-mode= ntasks/n= nodes/N= ntasks-per-node= cpus-per-task/c= overlap"
 # With one task, inside the job's own limits, these change nothing.
 _WITHOUT_EFFECT = (
     "cpu-bind= cpu_bind= distribution/m= exact exclusive hint= job-name/J= kill-on-bad-exit/K? label/l mem= "

@@ -55,7 +55,7 @@ async def stage(
         if bundle.errors.is_full:
             break
         location = spec.store
-        if spec.inputs or spec.outputs:
+        if spec.inputs or spec.outputs or spec.stdin_digest:
             if not (store := store_of(pool, settings)):
                 bundle.errors.add(origin, Problem(("inputs" if spec.inputs else "outputs",), NO_STORE))
                 continue

@@ -5,6 +5,7 @@ import time
 
 from mulligan.activities.node.cleanup import clean_up
 from mulligan.activities.node.dirs import NodeDirs
+from mulligan.activities.node.files.stream_files import STREAM
 from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.temporal import rpc
 from mulligan.engine.attempt.messages import AttemptId
@@ -25,6 +26,7 @@ async def test_scratch_goes_after_a_day_and_logs_a_month_after_the_job_has_ended
         (folder.scratch / "link").symlink_to(precious)
         (folder.scratch / "locked").chmod(0o500)
         (dirs.log(attempt) / "log").touch()
+        (dirs.log(attempt) / STREAM).mkdir()
         (folder.result if has_ended else dirs.live_entry(attempt)).touch()
         dirs.note_owner(attempt)
         for top in (folder.path.parent, dirs.log(attempt).parent):
@@ -33,7 +35,7 @@ async def test_scratch_goes_after_a_day_and_logs_a_month_after_the_job_has_ended
         return attempt
 
     async def is_open(_, job):
-        return job in ("still/open", "array")
+        return job in ("still/open", "array", "running")
 
     monkeypatch.setattr(rpc, "is_open", is_open)
     attempts = [
@@ -61,3 +63,5 @@ async def test_scratch_goes_after_a_day_and_logs_a_month_after_the_job_has_ended
         (True, True, True),
     ]
     assert (precious / "file").exists()
+    with_stream = [each.job for each in attempts if (dirs.log(each) / STREAM).exists()]
+    assert with_stream == ["new", "still/open", "array.7", "running"]

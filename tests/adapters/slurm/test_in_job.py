@@ -6,7 +6,7 @@ import pytest
 
 from mulligan.adapters.slurm.in_job.batch_step import script_environment
 from mulligan.adapters.slurm.in_job.companion import seconds_until_signal
-from mulligan.adapters.slurm.in_job.file_patterns import file_name
+from mulligan.adapters.slurm.in_job.file_patterns import file_name, is_truncated
 from mulligan.adapters.slurm.in_job.step_settings import SETTINGS_VARIABLE
 from mulligan.adapters.slurm.job_ids import our_id, slurm_id
 from mulligan.engine.spec.thread_counts import narrowed_to
@@ -44,6 +44,15 @@ def test_each_id_of_an_arrays_job_leads_back_to_it():
 )  # fmt: skip
 def test_file_patterns(pattern, name):
     assert file_name(pattern, ENV) == name
+
+
+@pytest.mark.parametrize(
+    ("pattern", "is_emptied"),
+    [("%j", True), ("%A_%3a", True), ("all", False), ("%A-%N", False), ("%b", False)],
+)
+def test_a_retry_spares_a_file_that_other_jobs_of_its_array_write(pattern, is_emptied):
+    assert is_truncated(pattern, ENV | {"SLURM_ARRAY_TASK_COUNT": "20"}, appends=False) == is_emptied
+    assert is_truncated(pattern, ENV | {"SLURM_ARRAY_TASK_COUNT": "1"}, appends=False)
 
 
 def test_a_signal_leaves_time_to_set_a_handler():

@@ -348,6 +348,12 @@ def test_a_script_reaches_its_container_as_a_file_made_from_an_annotation():
     assert plain["command"] == ["/bin/sh", "-c", "date"]
 
 
+@pytest.mark.parametrize(("env", "value"), [("{}", "1"), ("{PYTHONUNBUFFERED: '0'}", "0")])
+def test_python_in_a_pod_is_unbuffered_unless_the_job_says_otherwise(env, value):
+    [container] = manifest(request_of(f"{{image: x, env: {env}}}"), SITE)["spec"]["containers"]
+    assert [each["value"] for each in container["env"] if each["name"] == "PYTHONUNBUFFERED"] == [value]
+
+
 def test_a_pod_spec_gets_armadas_variables_unless_it_sets_them():
     def variables(fields):
         [container] = manifest(request_of(fields), SITE)["spec"]["containers"]

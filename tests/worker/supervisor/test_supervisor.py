@@ -158,6 +158,21 @@ def test_the_log_knows_which_stream_each_byte_came_from(attempt):
     ]
 
 
+def test_the_stderr_tail_is_that_of_the_step_that_failed_whatever_an_earlier_one_left_running(attempt):
+    init = "echo installed >&2; (until [ -e began ]; do sleep 0.01; done; echo listening >&2) &"
+    result = attempt.start(
+        init, "echo wrong >&2; touch began; until grep -q listening log; do :; done; exit 3"
+    ).result()
+    assert (result["exit_code"], result["stderr_tail"]) == (3, "wrong\n")
+    assert (attempt.path / "log").read_text() == "installed\nwrong\nlistening\n"
+
+
+def test_only_the_jobs_own_command_reads_its_input(attempt):
+    (stdin := attempt.path / "it's input").write_text("row\n")
+    assert attempt.start("sed s/^/init/", "cat", stdin=str(stdin)).ending() == ("exited", 0)
+    assert ((attempt.path / "log").read_text(), stdin.exists()) == ("row\n", False)
+
+
 def test_each_init_command_has_the_start_window_and_the_command_its_time_limit(attempt):
     inits = [f"sleep 1; echo {number}" for number in range(4)]
     assert attempt.start(*inits, "echo ran", start_window=3.5, time_limit=3.5).ending() == ("exited", 0)
