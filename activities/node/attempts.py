@@ -7,7 +7,9 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -35,6 +37,7 @@ from mulligan.engine.attempt.lease import (
 )
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, StopRequest, without_result
 from mulligan.engine.attempt.node_calls import given_up_without_proof
+from mulligan.engine.attempt.stored_files import waiting_to_end, waiting_to_start
 from mulligan.engine.job.attempt_record import is_wanted
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pool.messages import Idle
@@ -42,6 +45,7 @@ from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.node import Runtime
 
 _ORPHAN_INTERVAL = 3.0
+_WAIT_INTERVAL = 2.0
 _STOP_BYTES = 64
 _LONGEST_HOLD_UP = 3.0
 
@@ -173,9 +177,10 @@ class AttemptActivities:
         """Run an attempt or attach to it. Return None, to be called again, if it outlasts a first call."""
         self._calls.append(request.id)
         try:
-            if not _has_sparse_heartbeats(request):
-                return await self._run(request)
-            async with background(keep_heartbeating(SPARSE_HEARTBEAT_INTERVAL, *self._details(request))):
+            beside = [self._keep_telling_waits(request)] if request.spec.store else []
+            if _has_sparse_heartbeats(request):
+                beside.append(keep_heartbeating(SPARSE_HEARTBEAT_INTERVAL, partial(self._details, request)))
+            async with background(*beside):
                 return await self._run(request)
         except asyncio.CancelledError:
             raise _detached() from None
@@ -335,10 +340,31 @@ class AttemptActivities:
             await asyncio.sleep(min(interval, 1))
 
     def _details(self, request: AttemptRequest) -> list[str]:
-        """Name the scratch folder, for `show`. The record has it only once the attempt has ended."""
-        if request.id.rank or request.pack or self._setup.spec.runtime is Runtime.POD:
+        """Name the scratch folder, for `show`, and then what the attempt waits for, for `why`."""
+        if self._setup.spec.runtime is Runtime.POD:
             return []
-        return [self._dirs.scratch_as_text(request.id)]
+        scratch = "" if request.id.rank or request.pack else self._dirs.scratch_as_text(request.id)
+        return [scratch, wait] if (wait := self._wait_of(request)) else [scratch]
+
+    def _wait_of(self, request: AttemptRequest) -> str | None:
+        folder = self._packs.current.get(request.id) or self._dirs.attempt(request.id)
+        with suppress(OSError):
+            if keeping := read_json(folder.keeping):
+                return waiting_to_end(request, keeping)
+            fetch = read_json(folder.fetch)
+            if fetch and fetch["state"] == "waiting" and fetch["message"] and not folder.result.exists():
+                return waiting_to_start(request, fetch["message"])
+        return None
+
+    async def _keep_telling_waits(self, request: AttemptRequest) -> NoReturn:
+        """Heartbeat when what the attempt waits for changes, since the next may be minutes away."""
+        told = None
+        while True:
+            await asyncio.sleep(_WAIT_INTERVAL)
+            if (wait := self._wait_of(request)) != told:
+                limit = heartbeat_interval(request.node_lost_after)
+                if await beat(self._client, limit, *self._details(request)) is not Beat.UNANSWERED:
+                    told = wait
 
     async def _disown(self, request: AttemptRequest) -> Outcome:
         message = f"Another agent has taken over the name {request.node}."

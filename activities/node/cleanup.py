@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import shutil
+import subprocess
 import time
 from contextlib import suppress
 from functools import partial
@@ -13,11 +14,12 @@ from typing import NoReturn
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from mulligan.activities.node.dirs import NodeDirs, owner_of
+from mulligan.activities.node.dirs import CHECKPOINT_DRAFT, NodeDirs, owner_of
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
 from mulligan.activities.node.files.stream_files import STREAM
 from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.store.drafts import remove_abandoned_drafts
 from mulligan.activities.store.expiry import expire_if_due
 from mulligan.activities.store.store import Store, StoreAwayError
 from mulligan.activities.tasks import logging_failures
@@ -55,9 +57,9 @@ async def clean_up(client: Client, dirs: NodeDirs, options: NodeOptions) -> None
         if not root:
             continue
         find = partial(_expired, root, options, has_scratch=root == dirs.root)
-        for job, owner in await threads.call_within(_INTERVAL, str(root), find):
-            if not any(dirs.live.glob(f"{job.name}-*")) and not await _is_needed(client, owner):
-                await threads.call_within(_INTERVAL, str(job), partial(remove_folder, job))
+        for path, owner in await threads.call_within(_INTERVAL, str(root), find):
+            if not any(dirs.live.glob(f"{path.name}-*")) and not await _is_needed(client, owner):
+                await threads.call_within(_INTERVAL, str(path), partial(_remove_or_log, path))
 
 
 async def _is_needed(client: Client, job: str) -> bool:
@@ -75,21 +77,43 @@ def _expired(root: Path, options: NodeOptions, *, has_scratch: bool) -> list[tup
         for cached in root.glob("cache/*"):
             if _age(cached) >= max(options.keep_scratch, _INTERVAL):
                 cached.unlink(missing_ok=True)
+        remove_abandoned_drafts(root / "cache")
     for job in root.glob("jobs/*"):
-        parts = list(job.glob("*"))
-        for attempt in map(AttemptDir, parts):
-            is_attempt = attempt.path.name[0].isdigit()
-            if has_scratch and is_attempt and options.keep_scratch <= _age(attempt.result) < float("inf"):
-                for scratch in attempt.path.glob(f"{attempt.scratch.name}*"):
-                    remove_folder(scratch)
-        for stream in job.glob(f"*/{STREAM}"):
-            # The `run` that was to remove it has gone.
-            if min(_age(stream), _age(stream / "log")) >= max(options.keep_scratch, _INTERVAL):
-                expired.append((stream, owner_of(job)))
-        changed = (job, job / "checkpoint", *job.glob("*/log"), *(AttemptDir(each).result for each in parts))
-        if min(map(_age, changed)) >= options.keep_logs:
-            expired.append((job, owner_of(job)))
+        with logging_failures(f"Could not clean up {job}", OSError):
+            if has_scratch:
+                expired += [(path, owner_of(job)) for path in _clean_scratch(job, options)]
+            expired += [(path, owner_of(job)) for path in _old_lasting_folders(job, options)]
     return expired
+
+
+def _clean_scratch(job: Path, options: NodeOptions) -> list[Path]:
+    """Remove a job's old scratch folders. Return those whose outputs the job may still be waiting for."""
+    unsent = []
+    for attempt in map(AttemptDir, job.glob("[0-9]*")):
+        if options.keep_scratch <= _age(attempt.result) < float("inf"):
+            for scratch in attempt.path.glob(f"{attempt.scratch.name}*"):
+                if attempt.unsent.exists():
+                    unsent.append(scratch)
+                else:
+                    _remove_or_log(scratch)
+    # A killed agent left it, unless an attempt is waiting for it.
+    if (draft := job / CHECKPOINT_DRAFT).exists() and not any(
+        NodeDirs(job.parents[1]).live.glob(f"{job.name}-*")
+    ):
+        _remove_or_log(draft)
+    return unsent
+
+
+def _old_lasting_folders(job: Path, options: NodeOptions) -> list[Path]:
+    # The `run` that was to remove a stream has gone.
+    old = [
+        stream
+        for stream in job.glob(f"[0-9]*/{STREAM}")
+        if min(_age(stream), _age(stream / "log")) >= max(options.keep_scratch, _INTERVAL)
+    ]
+    results = (AttemptDir(each).result for each in job.glob("*"))
+    changed = (job, job / "checkpoint", *job.glob("[0-9]*/log"), *results)
+    return [job] if min(map(_age, changed)) >= options.keep_logs else old
 
 
 def _age(path: Path) -> float:
@@ -99,16 +123,19 @@ def _age(path: Path) -> float:
         return float("inf")
 
 
+def _remove_or_log(folder: Path) -> None:
+    with logging_failures(f"Could not remove {folder}", OSError):
+        remove_folder(folder)
+
+
 def remove_folder(folder: Path) -> None:
-    """Remove a folder, following no link, even if a job left folders that their owner cannot write to."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists() and os.geteuid():
-        folder.chmod(0o700)
-        for parent, children, _ in os.walk(folder):
-            for child in (Path(parent, name) for name in children):
-                with suppress(OSError):
-                    if not child.is_symlink():
-                        child.chmod(0o700)
+    """Remove a folder, following no link, however deep it is and whatever modes a job left in it."""
+    with suppress(RecursionError):
         shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():
+    if not os.path.lexists(folder):
+        return
+    # Unlike `rmtree`, these programs have no limit of depth.
+    if os.geteuid() and not folder.is_symlink():
+        subprocess.run(["chmod", "-R", "u+rwX", folder.absolute()], stderr=subprocess.DEVNULL)
+    if subprocess.run(["rm", "-rf", folder.absolute()], stderr=subprocess.DEVNULL).returncode:
         log.warning("Could not remove %s.", folder)

@@ -13,6 +13,7 @@ from mulligan.engine.attempt.folder_names import attempt_folder, job_folder, saf
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.words import printable
 
+CHECKPOINT_DRAFT = "checkpoint.draft"
 _OWNER = "job.json"
 
 
@@ -72,9 +73,12 @@ class NodeDirs:
     def checkpoint(self, attempt: AttemptId) -> Path:
         return self._lasting(attempt) / "checkpoint"
 
-    def checkpoint_user(self, attempt: AttemptId) -> Path:
-        """Return the file with the number of the last attempt that had the checkpoint folder."""
+    def checkpoint_note(self, attempt: AttemptId) -> Path:
+        """Return the file that says what the checkpoint folder held, and which attempt had it last."""
         return self._lasting(attempt) / "checkpoint.json"
+
+    def checkpoint_draft(self, attempt: AttemptId) -> Path:
+        return self._lasting(attempt) / CHECKPOINT_DRAFT
 
     def note_owner(self, attempt: AttemptId) -> None:
         self.note_owner_of_logs(attempt)

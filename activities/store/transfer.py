@@ -108,7 +108,7 @@ def _upload(
 
 
 def read_list(store: Store, digest: str) -> FileList:
-    content = b"".join(_checked_chunks(store, list_key(digest), digest, MOST_LIST_BYTES))
+    content = b"".join(checked_chunks(store, list_key(digest), digest, MOST_LIST_BYTES))
     try:
         return FileList.model_validate_json(content)
     except ValidationError as error:
@@ -117,7 +117,7 @@ def read_list(store: Store, digest: str) -> FileList:
 
 def read_into(stream: BinaryIO, store: Store, entry: FileEntry, progress: TransferProgress) -> None:
     digest = str(entry.digest)
-    for chunk in _checked_chunks(store, file_key(digest), digest, entry.size):
+    for chunk in checked_chunks(store, file_key(digest), digest, entry.size):
         stream.write(chunk)
         progress.add(len(chunk))
     stream.flush()
@@ -136,7 +136,7 @@ def set_time(path: Path | int, entry: FileEntry) -> None:
         os.utime(path, ns=(time.time_ns(), entry.modified_ns), follow_symlinks=not entry.target)
 
 
-def _checked_chunks(store: Store, key: str, digest: str, most: int) -> Iterator[bytes]:
+def checked_chunks(store: Store, key: str, digest: str, most: int) -> Iterator[bytes]:
     """Yield an object's chunks and check its digest. Remove it if damaged, or nobody would resend it."""
     hashed, size = hashlib.sha256(), 0
     for chunk in store.chunks(key):

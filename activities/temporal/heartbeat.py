@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from enum import Enum, auto
 from typing import NoReturn
@@ -54,8 +55,8 @@ async def is_call_open(client: Client, timeout: float) -> bool:
     return False
 
 
-async def keep_heartbeating(interval: float = 1, *details: object) -> NoReturn:
+async def keep_heartbeating(interval: float = 1, details: Callable[[], Sequence[object]] = tuple) -> NoReturn:
     """Heartbeat beside an activity's work, which then only has to keep its worker alive."""
     while True:
-        activity.heartbeat(*details)
+        activity.heartbeat(*details())
         await asyncio.sleep(interval)

@@ -10,8 +10,9 @@ from mulligan.engine.retry.failure import Ending, Failure
 from mulligan.engine.spec.files import Digest
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.output_patterns import shared_folder_of
+from mulligan.engine.words import shortened
 
-_CHECKPOINT_PATIENCE = 300.0
+_MOST_WAIT_BYTES = 1000
 _MISSING_FILE = re.compile(r"No such file|No module named|cannot open|not found", re.IGNORECASE)
 _BRING_FILES = (
     "It started in an empty folder. To bring files, list them in `inputs` (--input), "
@@ -26,6 +27,7 @@ class Kept(Model):
     attempt: int
     rank: int
     outputs: Digest | None = None
+    # Written by releases up to 0.5.0.
     checkpoint: Digest | None = None
 
 
@@ -43,16 +45,6 @@ def must_fetch(request: AttemptRequest) -> bool:
     return bool(spec.store and (has_files or (spec.outputs and shared_folder_of(spec))))
 
 
-def checkpoints_to_restore(request: AttemptRequest, kept: list[Kept], last_attempt_here: int) -> list[str]:
-    """List each rank's latest checkpoint, oldest first. Empty if the node's is as new (a gang's: newer)."""
-    in_order = sorted(kept, key=lambda each: (each.attempt, each.rank))
-    latest = {each.rank: each for each in in_order if each.checkpoint and each.attempt < request.id.number}
-    newest = max((each.attempt for each in latest.values()), default=0)
-    if newest < last_attempt_here + (request.spec.replicas == 1):
-        return []
-    return list(dict.fromkeys(str(each.checkpoint) for each in in_order if latest.get(each.rank) is each))
-
-
 def keeps_outputs(request: AttemptRequest, outcome: Outcome) -> bool:
     """Whether to store the attempt's outputs. Any attempt that ran may turn out to be the last."""
     is_interrupted = outcome.ending in (
@@ -65,8 +57,9 @@ def keeps_outputs(request: AttemptRequest, outcome: Outcome) -> bool:
 
 
 def keeps_checkpoint(request: AttemptRequest, outcome: Outcome) -> bool:
+    """Whether another attempt may want the checkpoint. A cancelled job can be retried."""
     may_run_again = request.spec.replicas > 1 or not outcome.succeeded
-    return bool(outcome.started_at and may_run_again and outcome.ending is not Ending.CANCELLED)
+    return bool(outcome.started_at and may_run_again)
 
 
 def keeps_stream(request: AttemptRequest, outcome: Outcome) -> bool:
@@ -76,9 +69,19 @@ def keeps_stream(request: AttemptRequest, outcome: Outcome) -> bool:
 
 def patience_for_store(request: AttemptRequest, outcome: Outcome, *, has_checkpoint: bool) -> float:
     """Return how long an attempt's end waits for a store that is away. A log alone is not waited for."""
-    if keeps_outputs(request, outcome):
-        return math.inf
-    return _CHECKPOINT_PATIENCE if has_checkpoint else 0
+    return math.inf if has_checkpoint or keeps_outputs(request, outcome) else 0
+
+
+def waiting_to_start(request: AttemptRequest, cause: str) -> str:
+    return shortened(
+        f"Attempt {request.id.number} waits to start, as node {request.node} {cause}", _MOST_WAIT_BYTES
+    )
+
+
+def waiting_to_end(request: AttemptRequest, cause: str) -> str:
+    what = "outputs wait" if request.spec.outputs and not request.id.rank else "checkpoint waits"
+    text = f"Attempt {request.id.number} has ended, and its {what} for the store. Node {request.node} {cause}"
+    return shortened(text, _MOST_WAIT_BYTES)
 
 
 def with_message(outcome: Outcome, message: str) -> Outcome:

@@ -14,7 +14,8 @@ from mulligan.engine.scheduling import reasons
 
 ReasonKind = Literal[
     "never-fits", "backoff", "queue-limit", "no-room", "reserved", "preempting", "behind", "fair-share",
-    "preempted", "after", "outside-pool", "planning", "delay", "cooldown", "running", "ended", "array",
+    "preempted", "after", "outside-pool", "planning", "delay", "cooldown", "files", "running", "ended",
+    "array",
 ]  # fmt: skip
 
 
@@ -35,11 +36,15 @@ class Explanation(Model):
     reasons: list[JobReason]
 
 
-def explain(record: Record, from_pool: Sequence[reasons.Reason]) -> Explanation:
+def explain(
+    record: Record, from_pool: Sequence[reasons.Reason], from_nodes: Sequence[str] = ()
+) -> Explanation:
     found = [
         JobReason(kind=each.kind, text=each.words(), details=each.model_dump(mode="json", exclude={"kind"}))
         for each in from_pool
-    ] or [_own_reason(record)]
+    ]
+    found += [JobReason(kind="files", text=text) for text in sorted(set(from_nodes))]
+    found = found or [_own_reason(record)]
     if record.state is State.QUEUED and record.attempts and (taker := record.attempts[-1].preempted_by):
         found.insert(
             0, JobReason(kind="preempted", text=f"It was preempted by {taker}.", details={"by": taker})

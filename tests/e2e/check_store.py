@@ -114,6 +114,10 @@ async def test_a_store_that_is_away_costs_no_budget_and_no_attempt_runs_again(fl
     ) and "no such folder" in slow.message
     node = (record := await client.get(ending)).attempts[0].node
     assert record.state == "Running"
+    [wait] = (
+        await patiently(lambda: client.why(ending), lambda why: "no such folder" in why.reasons[0].text)
+    ).reasons
+    assert wait.kind == "files" and f"its outputs wait for the store. Node {node} cannot use" in wait.text
     fleet.nodes[node].kill()
     await asyncio.to_thread(fleet.nodes[node].wait)
     fleet.restart(node, "node", "--name", node, "--cpu", "4")

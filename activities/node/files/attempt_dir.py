@@ -150,6 +150,9 @@ class AttemptDir:
         self.fetch = path / "fetch.json"
         # The agent's own: the outcome, once the job's files are in the store.
         self.outcome = path / "outcome.json"
+        # Until then, `unsent` keeps outputs from being cleaned up, and `keeping` says what holds them up.
+        self.unsent = path / "unsent"
+        self.keeping = path / "keeping.json"
         # Also the agent's: what the output patterns matched before the command began.
         self.before = path / "before.json"
         # From the supervisor. `started` exists before the command does, so nothing starts twice.

@@ -9,15 +9,15 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from mulligan.activities.node.cleanup import remove_folder
-from mulligan.activities.node.files.attempt_dir import AttemptDir, FetchState, read_json, write_json
+from mulligan.activities.node.files.attempt_dir import AttemptDir, FetchState, write_json
+from mulligan.activities.node.process.checkpoints import AttemptCheckpoint
 from mulligan.activities.node.process.outputs import AttemptOutputs
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.store.store import KEPT, Store, StoreAwayError, StoredFileError, job_key
-from mulligan.activities.store.transfer import TransferProgress, download, read_list, receive, unpack
+from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError
+from mulligan.activities.store.transfer import TransferProgress, download, read_list, unpack
 from mulligan.activities.tasks import logging_failures
 from mulligan.engine.attempt.file_list import FileEntry, FileList
 from mulligan.engine.attempt.messages import AttemptRequest
-from mulligan.engine.attempt.stored_files import Kept, checkpoints_to_restore
 from mulligan.engine.retry.failure import Ending
 
 RETRY_SECONDS = 2.0
@@ -27,7 +27,7 @@ _TURN_SECONDS = 0.2
 class Fetcher:
     def __init__(self, setup: NodeSetup) -> None:
         self._setup, self._dirs = setup, setup.dirs
-        # A lock for each file in the cache, and each checkpoint, that attempts are waiting for.
+        # A lock for each file in the cache that attempts are waiting for.
         self._locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
     async def fetch(
@@ -49,7 +49,7 @@ class Fetcher:
             await asyncio.sleep(_TURN_SECONDS)
         while True:
             try:
-                await self._restore_checkpoint(store, request)
+                await AttemptCheckpoint(self._setup, store, request).restore()
                 if digest := request.spec.inputs_digest:
                     await self._fill(store, folder.scratch, partial(self._copy_inputs, store, digest))
                 if digest := request.spec.stdin_digest:
@@ -78,8 +78,12 @@ class Fetcher:
             draft.rename(folder)
 
         await store.run(partial(remove_folder, draft))
-        await make(draft)
-        await store.run(hand_over)
+        try:
+            await make(draft)
+            await store.run(hand_over)
+        finally:
+            if draft.exists():
+                await asyncio.to_thread(remove_folder, draft)
 
     async def _copy_inputs(self, store: Store, digest: str, folder: Path) -> None:
         def cache_list(path: Path) -> None:
@@ -106,27 +110,3 @@ class Fetcher:
                 await store.run(partial(get, path))
             path.touch()
         return path
-
-    async def _restore_checkpoint(self, store: Store, request: AttemptRequest) -> None:
-        """Bring the latest checkpoint from the store, unless a shared folder has it already."""
-        checkpoint, user = self._dirs.checkpoint(request.id), self._dirs.checkpoint_user(request.id)
-        if request.id.number == 1 or self._dirs.shared:
-            return
-
-        def read_kept() -> list[Kept]:
-            keys = [each.key for each in store.listing(job_key(request.id)) if each.key.endswith(KEPT)]
-            return [Kept.model_validate_json(store.read_small(key)) for key in keys]
-
-        async def receive_all(folder: Path) -> None:
-            for digest in digests:
-                await receive(store, digest, folder)
-
-        async with self._locks.setdefault(checkpoint, asyncio.Lock()):
-            # A job can do without a checkpoint that is damaged.
-            with logging_failures(
-                f"Could not restore the checkpoint of job {request.id.job}", StoredFileError, ValueError
-            ):
-                kept = await store.run(read_kept)
-                if digests := checkpoints_to_restore(request, kept, read_json(user) or 0):
-                    await self._fill(store, checkpoint, receive_all)
-            write_json(user, request.id.number)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import time
 from contextlib import suppress
@@ -10,12 +11,11 @@ from typing import NoReturn
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.activities.node.logs import has_large_stream, write_log, write_stream
+from mulligan.activities.node.process.checkpoints import AttemptCheckpoint
 from mulligan.activities.node.process.fetcher import RETRY_SECONDS
 from mulligan.activities.node.process.outputs import AttemptOutputs
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.store.output_files import list_outputs
 from mulligan.activities.store.store import KEPT, Store, StoreAwayError, attempt_key
-from mulligan.activities.store.transfer import send
 from mulligan.activities.tasks import first_of, logging_failures
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome
 from mulligan.engine.attempt.stored_files import (
@@ -29,6 +29,7 @@ from mulligan.engine.attempt.stored_files import (
 )
 from mulligan.engine.errors import InputError
 from mulligan.engine.retry.failure import Ending
+from mulligan.engine.spec.output_patterns import shared_folder_of
 
 _LOG_INTERVAL = 60.0
 # The time allowed for a log alone, and for all that a cancelled job leaves.
@@ -41,10 +42,12 @@ class Keeper:
     def __init__(self, setup: NodeSetup, store: Store, request: AttemptRequest, folder: AttemptDir) -> None:
         self._dirs, self._store, self._request, self._folder = setup.dirs, store, request, folder
         self._outputs = AttemptOutputs(setup, store, request, folder)
-        self._user = setup.user.ids if setup.user else None
+        self.checkpoint = AttemptCheckpoint(setup, store, request)
         # There `run` reads the node's own disk.
         self._is_embedded = setup.is_embedded
+        # The outcome, once the outputs are in the store.
         self._kept: Outcome | None = None
+        self._is_all_kept = False
         self._away = f"the store {store.location} did not answer."
 
     async def keep_copying_log(self) -> NoReturn:
@@ -61,30 +64,43 @@ class Keeper:
 
     async def keep(self, outcome: Outcome) -> Outcome:
         """Store an attempt's files before its end is reported, so an absent store never causes a rerun."""
-        request, checkpoint = self._request, self._dirs.checkpoint(self._request.id)
-        has_checkpoint = (
-            keeps_checkpoint(request, outcome) and not self._dirs.shared and any(checkpoint.glob("*"))
-        )
-        patience = patience_for_store(request, outcome, has_checkpoint=has_checkpoint)
+        request = self._request
+        has_checkpoint = keeps_checkpoint(request, outcome) and await self.checkpoint.needs_storing()
+        if patience := patience_for_store(request, outcome, has_checkpoint=has_checkpoint):
+            self._tell(f"is sending to {self._store.location}.")
         if self._keeps_stream(outcome) and await has_large_stream(self._dirs, request.id):
             # Cut short, it would all go through Temporal.
             patience = max(patience, _BRIEF_SECONDS)
-        await first_of(
-            self._keep_trying(outcome, patience, has_checkpoint=has_checkpoint),
-            self._until_unwanted(patience),
-        )
-        if self._kept:
-            await asyncio.to_thread(self._remove_unchanged_inputs)
-        return self._kept or with_message(outcome, f"Its files are only on node {request.node}: {self._away}")
+        await first_of(self._keep_trying(outcome, patience), self._until_unwanted(patience))
+        if not self._kept and keeps_outputs(request, outcome):
+            outcome = without_outputs(outcome, "the job was cancelled before the store had them.")
+        outcome = self._kept or outcome
+        if not self._is_all_kept:
+            outcome = with_message(outcome, f"Its files are only on node {request.node}: {self._away}")
+        with logging_failures(f"Could not save the outcome of job {request.id.job}", OSError):
+            write_json(self._folder.outcome, outcome.model_dump(mode="json"))
+            self._folder.unsent.unlink(missing_ok=True)
+            self._folder.keeping.unlink(missing_ok=True)
+            # Only now: an agent that listed the outputs again would take these for removed by the job.
+            if self._is_all_kept:
+                await asyncio.to_thread(self._remove_unchanged_inputs)
+        return outcome
 
-    async def _keep_trying(self, outcome: Outcome, patience: float, *, has_checkpoint: bool) -> None:
+    def _tell(self, cause: str) -> None:
+        with logging_failures(f"Could not note what job {self._request.id.job} waits for", OSError):
+            write_json(self._folder.keeping, cause)
+
+    async def _keep_trying(self, outcome: Outcome, patience: float) -> None:
         give_up, has_warned = time.monotonic() + patience, False
         while True:
             try:
-                self._kept = await self._send_all(outcome, has_checkpoint=has_checkpoint)
+                self._kept = self._kept or await self._send_log_and_outputs(outcome)
+                self._kept, self._is_all_kept = await self._send_checkpoint(self._kept), True
                 return
             except StoreAwayError as error:
                 self._away = str(error)
+            if patience == math.inf:
+                self._tell(self._away)
             if not has_warned:
                 log.warning("Job %s has ended, and the node %s", self._request.id.job, self._away)
                 has_warned = True
@@ -104,25 +120,21 @@ class Keeper:
     def _is_cancelled(self) -> bool:
         return bool(read_json(self._folder.stop) == Ending.CANCELLED)
 
-    async def _send_all(self, outcome: Outcome, *, has_checkpoint: bool) -> Outcome:
-        attempt, checkpoint = self._request.id, None
+    async def _send_log_and_outputs(self, outcome: Outcome) -> Outcome:
+        attempt = self._request.id
         with logging_failures(f"Could not keep the log of job {attempt.job}", OSError):
             await self._write_log(is_whole=True)
             if self._keeps_stream(outcome):
                 await self._store.run(partial(write_stream, self._store, attempt, self._dirs.log(attempt)))
         if keeps_outputs(self._request, outcome):
             try:
+                if not (shared_folder_of(self._request.spec) or self._folder.scratch.exists()):
+                    raise InputError("its folder on the node was removed.")
                 outcome = await self._outputs.send(outcome)
             except (InputError, OSError) as error:
                 outcome = without_outputs(outcome, str(error))
-        if has_checkpoint:
-            try:
-                checkpoint = await self._send_checkpoint()
-            except (InputError, OSError) as error:
-                outcome = with_message(outcome, f"Its checkpoint stays on its node: {error}")
-        if checkpoint or outcome.outputs:
-            outputs = outcome.outputs.digest if outcome.outputs else None
-            kept = Kept(attempt=attempt.number, rank=attempt.rank, outputs=outputs, checkpoint=checkpoint)
+        if outcome.outputs:
+            kept = Kept(attempt=attempt.number, rank=attempt.rank, outputs=outcome.outputs.digest)
             await self._store.run(
                 partial(self._store.write, attempt_key(attempt, KEPT), kept.model_dump_json().encode())
             )
@@ -134,17 +146,19 @@ class Keeper:
             partial(write_log, self._store, attempt, self._dirs.log(attempt), is_whole=is_whole)
         )
 
-    async def _send_checkpoint(self) -> str:
-        attempt, root = self._request.id, self._dirs.checkpoint(self._request.id)
-        write_json(self._dirs.checkpoint_user(attempt), attempt.number)
-        listed, _ = await self._store.run(partial(list_outputs, root, ["."], self._user))
-        return await send(self._store, root, listed, user=self._user)
+    async def _send_checkpoint(self, outcome: Outcome) -> Outcome:
+        try:
+            if keeps_checkpoint(self._request, outcome):
+                await self.checkpoint.store_at_end()
+        except (InputError, OSError) as error:
+            return with_message(outcome, f"Its checkpoint stays on its node: {error}")
+        return outcome
 
     def _remove_unchanged_inputs(self) -> None:
         """Remove unchanged inputs, or each job of a sweep would keep a copy of the project for a day."""
         with (
+            logging_failures("Could not remove a job's inputs", OSError, RecursionError, level=logging.INFO),
             suppress(FileNotFoundError),
-            logging_failures("Could not remove a job's inputs", PermissionError, level=logging.INFO),
         ):
             fetched_at = self._folder.fetch.stat().st_mtime_ns
             for _, _, files, parent in os.fwalk(self._folder.scratch):

@@ -83,10 +83,14 @@ class StoreAttempts:
         store = self._store_at(str(request.spec.store))
         outputs = self._outputs[request.id] = AttemptOutputs(self._setup, store, request, folder)
         keeper = Keeper(self._setup, store, request, folder)
+        if request.spec.outputs:
+            with logging_failures(f"Could not mark the outputs of job {request.id.job}", OSError):
+                folder.unsent.touch()
         is_fetched = folder.started.exists() or (read_json(folder.fetch) or {}).get("state") == "done"
         is_waiting = must_fetch(request) and is_supervised(folder) and not is_fetched
         async with background(
             keeper.keep_copying_log(),
+            keeper.checkpoint.keep_storing(),
             *(
                 [self._fetcher.fetch(store, request, folder, outputs, self._outputs.values())]
                 if is_waiting
@@ -94,10 +98,7 @@ class StoreAttempts:
             ),
         ):
             outcome = await self._read_outcome(request, folder)
-        outcome = await keeper.keep(outcome)
-        with logging_failures(f"Could not save the outcome of job {request.id.job}", OSError):
-            write_json(folder.outcome, outcome.model_dump(mode="json"))
-        return outcome
+        return await keeper.keep(outcome)
 
     def _store_at(self, location: str) -> Store:
         if location not in self._stores:

@@ -153,6 +153,9 @@ class JobClient:
             return await self._read(latest, kind)
         return record
 
+    async def pack_of(self, job_id: str) -> str | None:
+        return await self._packs.pack_of(job_id)
+
     async def _read_pack(self, pack_id: str, waits: bool) -> PackRecord:
         return await (
             self._final_record(pack_id, PackRecord)

@@ -62,6 +62,9 @@ class PackReader:
             return None if await rpc.describe(self._client, job_id) else record.but(state=State.CANCELLED)
         return record
 
+    async def pack_of(self, job_id: str) -> str | None:
+        return found.pack.id if (found := await self._find(job_id)) else None
+
     async def wait(self, job_id: str) -> JobRecord | None:
         """Wait for a packed index's end. Return None once the index has become a job of its own."""
         while found := await self._find(job_id):

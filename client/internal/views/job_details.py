@@ -32,8 +32,9 @@ async def job_details(jobs: JobClient, job_id: str) -> JobDetails:
 
 async def explain_job(jobs: JobClient, job_id: str) -> Explanation:
     record = await jobs.record(job_id)
+    from_pool = await (await jobs.pool_of(job_id)).why(job_id) if record.state is State.QUEUED else []
     return explain(
-        record, await (await jobs.pool_of(job_id)).why(job_id) if record.state is State.QUEUED else []
+        record, from_pool, [wait for _, *waits in await _heartbeats(jobs, record) for wait in waits]
     )
 
 
@@ -74,16 +75,24 @@ async def spec_of_job(jobs: JobClient, record: Record) -> JobSpec:
     ).spec
 
 
+async def _heartbeats(jobs: JobClient, record: Record) -> list[list[str]]:
+    """Read each running replica's last heartbeat: its scratch folder, and then what it waits for."""
+    if not (isinstance(record, JobRecord) and record.state is State.RUNNING):
+        return []
+    pack = await jobs.pack_of(record.id) if record.waits_for == "pack" else None
+    if not (found := await rpc.describe(jobs.pool.client, pack or record.id)):
+        return []
+    return [
+        await jobs.pool.client.data_converter.decode(call.heartbeat_details.payloads)
+        for call in found.raw_description.pending_activities
+        if call.activity_type.name == names.RUN_ATTEMPT_ACTIVITY and call.heartbeat_details.payloads
+    ]
+
+
 async def _with_live_scratch(jobs: JobClient, record: Record) -> Record:
-    """Add the scratch folder that a running attempt names in its heartbeats."""
-    if not (isinstance(record, JobRecord) and record.state is State.RUNNING and record.attempts):
-        return record
-    if not (found := await rpc.describe(jobs.pool.client, record.id)):
-        return record
-    for call in found.raw_description.pending_activities:
-        if call.activity_type.name == names.RUN_ATTEMPT_ACTIVITY and call.heartbeat_details.payloads:
-            [scratch, *_] = await jobs.pool.client.data_converter.decode(call.heartbeat_details.payloads)
-            return record.but(attempts=(*record.attempts[:-1], record.attempts[-1].but(scratch=str(scratch))))
+    for scratch, *_ in await _heartbeats(jobs, record):
+        if scratch and isinstance(record, JobRecord) and record.attempts:
+            return record.but(attempts=(*record.attempts[:-1], record.attempts[-1].but(scratch=scratch)))
     return record
 
 

@@ -21,6 +21,7 @@ from mulligan.activities.node.process import runner
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.store.store import Store
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat
 from mulligan.activities.threads import DaemonThreads
@@ -32,7 +33,7 @@ from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
 from support.specs import MI, node
-from support.waiting import is_alive, pid_in
+from support.waiting import is_alive, pid_in, until
 
 LASTING = "echo $$ > $OUT/pid; exec sleep 600"
 
@@ -321,3 +322,29 @@ async def test_a_node_cleans_its_own_disk_while_its_shared_folder_hangs(tmp_path
         await cleanup.clean_up(None, dirs, NodeOptions(keep_logs=-1))
     release(fifo)
     assert not old.exists()
+
+
+@pytest.mark.parametrize("meanwhile", ["cleaned", "removed", "cancelled"])
+async def test_a_success_that_waited_for_its_store_through_a_restart_has_its_outputs_or_fails(
+    here, monkeypatch, meanwhile
+):
+    monkeypatch.setattr(rpc, "is_open", AsyncMock(return_value=True))
+    monkeypatch.setattr(runner, "Store", lambda location, *_: Store(location, "n", "p"))
+    request = request_for(
+        "echo made > model; echo $$ > $OUT/pid", outputs=["model"], store=str(here.path / "store")
+    )
+    folder = here.dirs.attempt(request.id)
+    await here.leave_running(request)
+    await asyncio.to_thread(until, folder.keeping.exists)
+    await here.restart()
+    await cleanup.clean_up(None, here.dirs, NodeOptions(keep_scratch=0))
+    if meanwhile == "removed":
+        shutil.rmtree(folder.scratch)
+    if meanwhile == "cancelled":
+        await here.agent.stop(StopRequest(id=request.id, ending=Ending.CANCELLED))
+    else:
+        (here.path / "store").mkdir()
+    outcome = await here.repeat(request)
+    assert outcome.succeeded == bool(outcome.outputs) == (meanwhile == "cleaned")
+    await cleanup.clean_up(None, here.dirs, NodeOptions(keep_scratch=0))
+    assert not folder.scratch.exists()
