@@ -7,7 +7,7 @@ from functools import partial
 from temporalio.service import RPCError
 
 from mulligan.activities.threads import DaemonThreads
-from mulligan.cli.redirects import STDERR, STDOUT, RewindableFile, stdout_kind, write_all
+from mulligan.cli.redirects import STDERR, STDOUT, RewindableFile, has_lost_its_reader, stdout_kind, write_all
 from mulligan.cli.render.terminal import tell, warn
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.logs import Output, has_log
@@ -57,6 +57,8 @@ class JobOutput:
                 break
             except RPCError:
                 record = await self._watcher.patiently(partial(self._jobs.one_job, record.id))
+                if record.attempts[number - 1].finished_at or record.state.is_final:
+                    break
                 await asyncio.sleep(1)
             except (UnavailableError, InputError):
                 # If this attempt is the last, `finish` tries again and says what is wrong.
@@ -99,6 +101,9 @@ class JobOutput:
             await self._write(STDERR, output.data[written:])
         elif self._is_live:
             await self._write(STDOUT, output.data)
+        elif not self._file and has_lost_its_reader(STDOUT):
+            # By hand this write would end the command.
+            raise BrokenPipeError
         elif self._held_from is None:
             written = await self._add(file, output.data) if file else 0
             if not file or written < len(output.data):

@@ -6,10 +6,7 @@ import sys
 
 from mulligan.cli.commands import app
 from mulligan.cli.render.terminal import tell
-from mulligan.engine.errors import InputError, MulliganError, is_text
-
-BAD_INPUT = 2
-UNAVAILABLE = 3
+from mulligan.engine.errors import BAD_INPUT, UNAVAILABLE, InputError, MulliganError, is_text
 
 
 def main() -> None:

@@ -24,7 +24,13 @@ def stdout_kind() -> Literal["nothing", "terminal", "file", "pipe"]:
     return "file" if stat.S_ISREG(found.st_mode) else "pipe"
 
 
-def write_some(descriptor: int, data: bytes | memoryview) -> int:
+def has_lost_its_reader(descriptor: int) -> bool:
+    waiter = select.poll()
+    waiter.register(descriptor, select.POLLERR)
+    return any(events & select.POLLERR for _, events in waiter.poll(0))
+
+
+def _write_some(descriptor: int, data: bytes | memoryview) -> int:
     """Write at least one byte, even where another program has made the descriptor non-blocking."""
     while True:
         try:
@@ -38,7 +44,7 @@ def write_some(descriptor: int, data: bytes | memoryview) -> int:
 def write_all(descriptor: int, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
-        rest = rest[write_some(descriptor, rest) :]
+        rest = rest[_write_some(descriptor, rest) :]
 
 
 class RewindableFile:

@@ -1,4 +1,7 @@
-"""The one family of errors that users see."""
+"""The one family of errors that users see, and the exit statuses that they earn."""
+
+BAD_INPUT = 2
+UNAVAILABLE = 3
 
 
 class MulliganError(Exception):

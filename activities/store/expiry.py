@@ -53,7 +53,8 @@ async def needed_in(client: Client, pool: str) -> Needed:
     )
     async for job in client.list_workflows(query):
         needed.job_stems.add(job_stem(job.id))
-        needed.inputs.add(await job.memo_value(names.INPUTS_MEMO, ""))
+        for name in (names.INPUTS_MEMO, names.STDIN_MEMO):
+            needed.inputs.add(await job.memo_value(name, ""))
     async for schedule in await client.list_schedules():
         if schedule.id.startswith(names.schedule_id(pool, "")):
             found = (await client.get_schedule_handle(schedule.id).describe()).raw_description

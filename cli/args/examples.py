@@ -5,6 +5,7 @@ EXAMPLES = {
     "run": [
         "run --memory 64Mi -- python train.py",
         "run --input . --output model.pt -- python train.py",
+        "run --stdin -- sort < words > sorted",
         "run -f sweep.yaml",
     ],
     "up": ["up", "up --detach", "up -f nodes.yaml --metrics 9464"],

@@ -27,7 +27,6 @@ from mulligan.cli.downloads import (
 from mulligan.cli.handlers.config import apply_and_tell
 from mulligan.cli.job_output import JobOutput
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
-from mulligan.cli.main import UNAVAILABLE
 from mulligan.cli.redirects import stdout_kind
 from mulligan.cli.render.terminal import tell, warn
 from mulligan.cli.scripts import gather_with_scripts, place_scripts
@@ -43,7 +42,7 @@ from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.client.internal.submit.submitter import Submitter
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.pool_defaults import GPU_MASK
-from mulligan.engine.errors import InputError, MulliganError, UnavailableError
+from mulligan.engine.errors import UNAVAILABLE, InputError, MulliganError, UnavailableError
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.reports.job_text import describe_savings
 from mulligan.engine.spec.job import JobSpec

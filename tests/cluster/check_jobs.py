@@ -135,6 +135,13 @@ def test_rules_see_containers_messages_events_and_the_pods_own_error(site):
     assert (records[5]["attempts"][0]["exitCode"], site.user("logs", jobs[5]).stdout) == (143, "working\n")
 
 
+def test_run_gets_all_that_a_pod_printed_past_the_logs_limit(site):
+    site.kubelet.add_node("a")
+    site.agent("--log-limit", "1Mi")
+    printed = site.user("run", "--image", "any", "--cpu", "100m", "--", "seq", "-f", "%01000g", "1500").stdout
+    assert list(map(int, printed.split())) == list(range(1, 1501))
+
+
 def test_an_error_in_the_kubelets_answer_costs_no_line_of_the_log(site):
     site.kubelet.add_node("a")
     site.agent()

@@ -147,6 +147,11 @@ def test_a_reader_that_leaves_early_ends_the_run_as_it_would_the_command(embedde
     assert embedded.kept_bytes() == before
 
 
+def test_a_job_that_prints_into_a_held_pipe_with_no_reader_is_cancelled(embedded):
+    embedded("run -- sh -c 'echo row; exec sleep 600' | true", status=141)
+    assert "Cancelling 1 job" in embedded.said
+
+
 def test_an_interrupted_run_hands_over_what_was_held(embedded):
     job = "sh -c 'echo row; touch go; exec sleep 600'"
     line = f"{PROGRAM} run -- {job} & until [ -e go ]; do sleep 0.05; done; kill $!; wait $!"
