@@ -53,7 +53,7 @@ async def deliver(
 ) -> Delivery:
     listed = await store.run(partial(read_list, store, digest))
     with TransferProgress(listed.size, on_progress).lasting() as progress:
-        target = _UsersFolder(store, listed, folder, origin, progress)
+        target = _UsersFolder(store, listed, folder.resolve(), origin, progress)
         await store.run(target.make_folders)
         await for_each(listed.files, lambda each: store.run(partial(target.put_file, each)), FILES_AT_ONCE)
         await store.run(target.finish)
@@ -94,8 +94,9 @@ class _UsersFolder:
     def put_file(self, entry: FileEntry) -> None:
         if not self._has_folder(entry):
             return
-        path, sent = self._root / entry.path, self._inputs.get(entry.path)
-        target = path if entry.replaces_link else Path(os.path.realpath(path))
+        path = self._root / entry.path
+        target = _in_real_folder(path) if entry.replaces_link else Path(os.path.realpath(path))
+        sent = self._sent_from(target) or self._inputs.get(entry.path)
         if self._is_blocked(target):
             return
         self.delivery.files.append(entry.path)
@@ -120,14 +121,14 @@ class _UsersFolder:
                 os.fsync(descriptor)
             os.fchmod(descriptor, mode)
             set_time(descriptor, entry)
-            self._set_aside_if_edited(target, entry)
+            self._set_aside_if_edited(target, sent)
             draft.put_at(target)
 
     def finish(self) -> None:
         for entry in filter(self._has_folder, self._listed.links):
             if not self._is_blocked(path := self._root / entry.path):
                 (draft := draft_beside(path)).symlink_to(str(entry.target))
-                self._set_aside_if_edited(path, entry)
+                self._set_aside_if_edited(path, self._sent_from(_in_real_folder(path)))
                 draft.replace(path)
         put = {each.path for each in self._listed.entries}
         self._remove([each for each in self._listed.removed if each not in put])
@@ -138,14 +139,17 @@ class _UsersFolder:
     def _has_folder(self, entry: FileEntry) -> bool:
         return posixpath.dirname(entry.path) in self._usable_folders
 
+    def _sent_from(self, real: Path) -> FileEntry | None:
+        return self._inputs.get(os.path.relpath(real, self._root))
+
     def _is_blocked(self, path: Path) -> bool:
         is_blocked = os.path.lexists(path) and not (path.is_symlink() or path.is_file())
         if is_blocked:
             self.delivery.blocked.append(path)
         return is_blocked
 
-    def _set_aside_if_edited(self, path: Path, entry: FileEntry) -> None:
-        if self._was_edited(path, self._inputs.get(entry.path)):
+    def _set_aside_if_edited(self, path: Path, sent: FileEntry | None) -> None:
+        if self._was_edited(path, sent):
             stem = os.fsdecode(os.fsencode(path.name)[:_LONGEST_STEM]) + _ASIDE
             names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
             aside = next(each for each in map(path.with_name, names) if not os.path.lexists(each))
@@ -163,10 +167,12 @@ class _UsersFolder:
         return not (digest and self._store.find(file_key(digest)))
 
     def _remove(self, names: list[str]) -> None:
-        """Remove inputs that the job removed, unless they have changed here or lie beyond a link."""
+        """Remove inputs that the job removed, unless they have changed here."""
         for name in sorted(names, reverse=True):
-            path, sent = self._root / name, self._inputs.get(name)
-            if not sent or os.path.realpath(path.parent) != str((self._root.resolve() / name).parent):
+            path = _in_real_folder(self._root / name)
+            # If a link was sent as its content, the job removed a copy, and by hand perhaps only the link.
+            is_copy = name in self._inputs and path != self._root / name
+            if is_copy or not (sent := self._sent_from(path)):
                 continue
             if sent.is_folder:
                 # It may hold what was never sent.
@@ -175,6 +181,11 @@ class _UsersFolder:
             elif _is_as_sent(path, sent):
                 path.unlink()
                 self.delivery.removed.append(name)
+
+
+def _in_real_folder(path: Path) -> Path:
+    """Resolve the links on the way to a path, but not the path itself."""
+    return Path(os.path.realpath(path.parent), path.name)
 
 
 def _is_among(name: str, tops: set[str]) -> bool:

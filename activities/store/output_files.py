@@ -66,12 +66,10 @@ def list_outputs(
             raise search.errors[0]
         parents = {name: (root / name).stat() for name in search.kept - {"", *search.matches}}
     for name, status in parents.items():
-        is_relinked = search.links_on_the_way.get(f"{name}/") != before.get(f"{name}/")
-        builder.add(name, status, replaces_link=is_relinked)
-    for name, (status, stamp, target, _) in search.matches.items():
+        builder.add(name, status, replaces_link=search.is_relinked(name))
+    for name, (status, _, target, _) in search.matches.items():
         if name in search.kept:
-            is_relinked = _of_link(stamp) != _of_link(before.get(name, ""))
-            builder.add(name, status, target, replaces_link=is_relinked and not target)
+            builder.add(name, status, target, replaces_link=not target and search.is_relinked(name))
     removed = list(filter(search.was_removed, before))
     return FoundOutputs(builder.with_digests(removed), search.notes(removed))
 
@@ -119,8 +117,22 @@ class _Search:
         if len(self.matches) > _MOST_MATCHES:
             self.errors.append(InputError(f"their patterns match over {_MOST_MATCHES:,} files."))
 
+    def is_relinked(self, name: str) -> bool:
+        """Whether the job made, replaced or removed a link of this name."""
+        now = (
+            _of_link(self.matches[name].stamp)
+            if name in self.matches
+            else self.links_on_the_way.get(f"{name}/", "")
+        )
+        return now != (_of_link(self._before.get(name, "")) or self._before.get(f"{name}/", ""))
+
     def was_removed(self, name: str) -> bool:
         """Whether what had this name is gone, also if a folder took a file's place or a file a folder's."""
+        for parent in map(str, Path(name).parents):
+            # What was beyond a link is still there when the link has gone.
+            was_link = _of_link(self._before.get(parent, "")) or f"{parent}/" in self._before
+            if was_link and self.is_relinked(parent):
+                return False
         if match := self.matches.get(name):
             return self._before[name].startswith("d") != match.stamp.startswith("d")
         return not name.endswith("/")
