@@ -69,6 +69,8 @@ class _UsersFolder:
         self._store, self._listed, self._root, self._progress = store, listed, root, progress
         self._origin, self._inputs = origin, origin.inputs or {}
         self._usable_folders = {""}
+        # Through links, two outputs can be one file here.
+        self._writers: dict[tuple[Path, str | None], FileEntry] = {}
         self._made_folders: list[FileEntry] = []
 
     def make_folders(self) -> None:
@@ -100,6 +102,9 @@ class _UsersFolder:
         if self._is_blocked(target):
             return
         self.delivery.files.append(entry.path)
+        if self._writers.setdefault((target, entry.digest), entry) is not entry:
+            self._progress.add(entry.size)
+            return
         here = _digest_at(target)
         if here == entry.digest or (here and sent and sent.digest == entry.digest):
             # The user has this content, or the job left the content alone and the user has edited it.
@@ -126,15 +131,21 @@ class _UsersFolder:
 
     def finish(self) -> None:
         for entry in filter(self._has_folder, self._listed.links):
-            if not self._is_blocked(path := self._root / entry.path):
-                (draft := draft_beside(path)).symlink_to(str(entry.target))
-                self._set_aside_if_edited(path, self._sent_from(_in_real_folder(path)))
-                draft.replace(path)
+            self._put_link(entry)
         put = {each.path for each in self._listed.entries}
         self._remove([each for each in self._listed.removed if each not in put])
         for entry in reversed(self._made_folders):
             _set_folder_mode(self._root / entry.path, entry.mode)
             set_time(self._root / entry.path, entry)
+
+    def _put_link(self, entry: FileEntry) -> None:
+        # A link of the user's may have put this link, or its target, on another disk.
+        path = _in_real_folder(self._root / entry.path)
+        target = _in_real_folder(Path(os.path.normpath((self._root / entry.path).parent / str(entry.target))))
+        if path != target and not self._is_blocked(path):
+            (draft := draft_beside(path)).symlink_to(os.path.relpath(target, path.parent))
+            self._set_aside_if_edited(path, self._sent_from(path))
+            draft.replace(path)
 
     def _has_folder(self, entry: FileEntry) -> bool:
         return posixpath.dirname(entry.path) in self._usable_folders

@@ -5,6 +5,7 @@ import posixpath
 import stat
 from collections import deque
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,6 +86,10 @@ def _of_link(stamp: str) -> str:
     return stamp.rpartition(">")[0]
 
 
+def _is_of_folder(stamp: str) -> bool:
+    return stamp.rpartition(">")[2].startswith("d")
+
+
 def _add_with_parents(names: set[str], name: str) -> None:
     while name not in names:
         names.add(name)
@@ -103,17 +108,16 @@ class _Search:
         self._name_of_real_path: dict[str, str] = {}
         self._links: deque[tuple[str, os.stat_result]] = deque()
         self._matched_by = {pattern: self._glob(Path(pattern)) for pattern in patterns}
-        on_the_way = {name for each in patterns for way in Path(each).parents for name in self._glob(way)}
+        # `**` enters no link, but it does enter a folder that the job puts in a link's place.
+        ways = {way / "*" if way.name == "**" else way for each in patterns for way in Path(each).parents}
+        on_the_way = {name for way in ways for name in self._glob(way)}
         self.links_on_the_way = {
             f"{name}/": _stamp((root / name).lstat()) for name in on_the_way if (root / name).is_symlink()
         }
-        for name in sorted({name for names in self._matched_by.values() for name in names}):
-            folder, last = posixpath.split(name)
-            if self._may_reach(real := str(Path(os.path.realpath(root / folder), last))):
-                self._walk(name, real)
-        # Links come last, when it is known which of their targets are kept.
-        while self._links and len(self.matches) <= _MOST_MATCHES:
-            self._add_link(*self._links.popleft())
+        # What lies beyond a link waits until it is known whether the link stays one.
+        matched = {name for names in self._matched_by.values() for name in names}
+        for _, names in groupby(sorted(matched, key=self._links_passed), self._links_passed):
+            self._add_all(sorted(names))
         if len(self.matches) > _MOST_MATCHES:
             self.errors.append(InputError(f"their patterns match over {_MOST_MATCHES:,} files."))
 
@@ -134,7 +138,8 @@ class _Search:
             if was_link and self.is_relinked(parent):
                 return False
         if match := self.matches.get(name):
-            return self._before[name].startswith("d") != match.stamp.startswith("d")
+            is_dead_link = match.why_not_kept and _of_link(self._before[name])
+            return not is_dead_link and _is_of_folder(self._before[name]) != _is_of_folder(match.stamp)
         return not name.endswith("/")
 
     def notes(self, removed: Sequence[str]) -> list[str]:
@@ -153,6 +158,22 @@ class _Search:
                 (untouched if is_there else unmatched).append(pattern)
         about = {"Nothing matches the output": unmatched, "The job did not change the output": untouched}
         return [f"{what} {first_few(names)}." for what, names in (about | refused).items() if names]
+
+    def _links_passed(self, name: str) -> int:
+        return sum(f"{each}/" in self.links_on_the_way for each in Path(name).parents)
+
+    def _add_all(self, names: Sequence[str]) -> None:
+        for name in names:
+            folder, last = posixpath.split(name)
+            is_covered = any(str(each) in self.matches for each in Path(name).parents)
+            if not is_covered and self._may_reach(
+                real := str(Path(os.path.realpath(self._root / folder), last))
+            ):
+                self._walk(name, real)
+        # Links come last, when it is known which of their targets are kept.
+        while self._links and len(self.matches) <= _MOST_MATCHES:
+            if (link := self._links.popleft())[0] not in self.matches:
+                self._add_link(*link)
 
     def _glob(self, pattern: Path) -> list[str]:
         if not pattern.parts:

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from support.program import mulligan_in
+from support.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +59,34 @@ def test_each_job_of_a_sweep_gets_a_folder(mulligan):
     assert f"the outputs of {ids[0]} are lost" in done.stderr
     shutil.move(store, store.with_name("away"))
     assert "cannot use the store" in mulligan("fetch", array, status=3).stderr
+
+
+def test_jobs_in_one_folder_keep_only_their_own_files(mulligan):
+    write = "--", "sh", "-c", "echo $rate >rate-$rate.txt"
+    refused = mulligan("run", "--matrix", "rate=1,2", "--output", "rate-*", *write, status=2)
+    assert "each could get another's file" in refused.stderr and not list(mulligan.folder.glob("rate-*"))
+    done = mulligan("run", "--matrix", "rate=1,2", "--output", "rate-$rate.txt", "--output", "$rate.png", *write)
+    kept = {each.parent.suffix + "/" + each.name: each.read_text() for each in mulligan.folder.glob("*/rate-*")}
+    assert kept == {".0/rate-1.txt": "1\n", ".1/rate-2.txt": "2\n"}
+    assert ".1: Nothing matches the output 2.png." in done.stderr
+
+
+def test_a_job_waits_for_another_that_keeps_the_same_folder_and_a_retry_keeps_what_it_made_before(mulligan):
+    def submit(command):
+        flags = "--cpu", "100m", "--output", "together"
+        return mulligan("submit", *flags, "--", "sh", "-c", f"mkdir -p together; {command}").stdout.strip()
+
+    first = submit("[ -e together/a ] && exit; touch together/a; until [ -e go ]; do sleep 0.1; done; exit 1")
+    until((mulligan.folder / "together/a").exists)
+    second = submit("touch together/b")
+    until(lambda: f"runs {first}, which keeps together" in mulligan("logs", second).stdout)
+    (mulligan.folder / "go").touch()
+    mulligan("wait", first, second, status=1)
+    mulligan("retry", first)
+    mulligan("wait", first)
+    mulligan("fetch", first, second, "--to", "apart")
+    kept = [[file.name for file in mulligan.folder.glob(f"apart/{each}/*/*")] for each in (first, second)]
+    assert kept == [["a"], ["b"]]
 
 
 def test_fetch_names_a_job_that_has_not_ended(mulligan):

@@ -1,22 +1,17 @@
-"""A job gives what one run by hand gives, though its first attempts fail.
-
-EXAMPLES=500 runs more than the first few, and FIRST_EXAMPLE chooses where they start.
-"""
+"""A job gives what one run by hand gives, though its first attempts fail."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
-from oracle.examples import example_of
-from oracle.runs import named_outputs, on_disk, run
+from oracle.examples import example_of, seeds
+from oracle.folders import Before, differences, named_outputs
+from oracle.runs import run
 from support.program import mulligan_in
 from support.server import bare_server
 from support.waiting import until
 
-FIRST = int(os.environ.get("FIRST_EXAMPLE", "0"))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("EXAMPLES", "12")))
 AGAIN = """
     kind: RetryPolicy
     name: again
@@ -51,7 +46,7 @@ def fleet(tmp_path_factory):
             yield user.env
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(12))
 def test_a_job_gives_what_a_run_by_hand_gives_and_changes_nothing_else(seed, embedded, fleet, tmp_path):
     example = example_of(seed, tmp_path / "names")
     ways = {"in-place": embedded, "in-a-copy": embedded, "on-a-fleet": fleet}
@@ -60,8 +55,7 @@ def test_a_job_gives_what_a_run_by_hand_gives_and_changes_nothing_else(seed, emb
 
     def compare(way):
         project, runs_in_place = example.make_project(tmp_path / way), way == "in-place"
-        before, named_before = on_disk(project.parent), named_outputs(project, example.outputs)
-        may_change = _real_paths(project, named_before)
+        before = Before(project, example.outputs)
         flags = ["--retry-policy=again", "--cpu=100m", "--memory=64Mi", f"--name={way}-{seed}"]
         flags += [f"--output={each}" for each in example.outputs]
         flags += [] if runs_in_place else ["--input=."]
@@ -72,38 +66,10 @@ def test_a_job_gives_what_a_run_by_hand_gives_and_changes_nothing_else(seed, emb
         assert f"ttempt {example.failures + 1} " in got.stderr, said
         assert (got.status, got.stdout) == (expected.status, expected.stdout), said
 
-        patterns = ["."] if runs_in_place else example.outputs
-        wanted, named = named_outputs(by_hand, patterns), named_outputs(project, patterns)
-        dead_links = {name for name, facts in wanted.items() if facts is None}
-        assert _without(named, dead_links) == _without(wanted, dead_links), said
-        if not runs_in_place:
-            may_change |= _real_paths(project, named)
-            after = on_disk(project.parent)
-            changed = {path for path in {*before, *after} if before.get(path) != after.get(path)}
-            new_folders = {
-                each
-                for path in may_change
-                for each in path.parents
-                if after.get(each, ("",))[0] == "folder" != before.get(each, ("",))[0]
-            }
-            assert changed - may_change - new_folders == set(), said
+        if runs_in_place:
+            assert named_outputs(project, ["."]) == named_outputs(by_hand, ["."]), said
+        else:
+            assert differences(before, by_hand) == {}, said
 
     with ThreadPoolExecutor() as threads:
         list(threads.map(compare, ways))
-
-
-def _real_paths(project, names):
-    """Where each name is, and where it leads."""
-    paths = [project / name for name in names]
-    return {Path(os.path.realpath(each)) for each in paths} | {
-        each.parent.resolve() / each.name for each in paths
-    }
-
-
-def _without(outputs, dead_links):
-    """A dead link is not kept, so the user's own file of that name stays."""
-    return {
-        name: facts
-        for name, facts in outputs.items()
-        if facts and dead_links.isdisjoint((name, *name.parents))
-    }

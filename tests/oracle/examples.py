@@ -27,6 +27,12 @@ PATTERNS += ["disk", "disk/a.txt", "fresh", "fresh/deep", "old.tmp"]
 LATEST_SET_TIME = 1_700_000_000
 
 
+def seeds(usual):
+    """EXAMPLES gives another number of them, and FIRST_EXAMPLE where they start."""
+    first = int(os.environ.get("FIRST_EXAMPLE", "0"))
+    return range(first, first + int(os.environ.get("EXAMPLES", usual)))
+
+
 @dataclass
 class Example:
     seed: int
