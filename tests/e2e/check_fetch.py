@@ -65,8 +65,12 @@ def test_jobs_in_one_folder_keep_only_their_own_files(mulligan):
     write = "--", "sh", "-c", "echo $rate >rate-$rate.txt"
     refused = mulligan("run", "--matrix", "rate=1,2", "--output", "rate-*", *write, status=2)
     assert "each could get another's file" in refused.stderr and not list(mulligan.folder.glob("rate-*"))
-    done = mulligan("run", "--matrix", "rate=1,2", "--output", "rate-$rate.txt", "--output", "$rate.png", *write)
-    kept = {each.parent.suffix + "/" + each.name: each.read_text() for each in mulligan.folder.glob("*/rate-*")}
+    done = mulligan(
+        "run", "--matrix", "rate=1,2", "--output", "rate-$rate.txt", "--output", "$rate.png", *write
+    )
+    kept = {
+        each.parent.suffix + "/" + each.name: each.read_text() for each in mulligan.folder.glob("*/rate-*")
+    }
     assert kept == {".0/rate-1.txt": "1\n", ".1/rate-2.txt": "2\n"}
     assert ".1: Nothing matches the output 2.png." in done.stderr
 

@@ -31,7 +31,9 @@ def job(store, project, tmp_path):
             subprocess.run(each, shell=True, cwd=folder, check=True, umask=0o022)
         digest = await send(store, scratch, list_outputs(scratch, ["."], before=before).listed)
         origin = Origin(since, {each.path: each for each in sent.entries})
-        return SimpleNamespace(digest=digest, since=since, delivery=await deliver(store, digest, project, origin))
+        return SimpleNamespace(
+            digest=digest, since=since, delivery=await deliver(store, digest, project, origin)
+        )
 
     return run
 
@@ -71,7 +73,9 @@ async def test_it_writes_through_the_users_links_unless_the_job_made_a_link_ther
     make_files(tmp_path, {"big/disk/earlier": "old", "big/score": "old", "project/epoch3": "old"})
     for name, target in (("results", "../big/disk"), ("score", "../big/score"), ("last", "epoch3")):
         (project / name).symlink_to(target)
-    await job('mkdir results; printf 1 >score; printf 9 >../e9; ln -s ../e9 last; printf 2 >top; ln -s ../top results/up')
+    await job(
+        "mkdir results; printf 1 >score; printf 9 >../e9; ln -s ../e9 last; printf 2 >top; ln -s ../top results/up"
+    )
     assert texts_in(tmp_path / "big") == {"disk/earlier": "old", "disk/up": "2", "score": "1"}
     assert [(project / each).read_text() for each in ("last", "epoch3")] == ["9", "old"]
     assert (project / "results").is_symlink() and (project / "score").is_symlink()
@@ -82,7 +86,9 @@ async def test_nothing_private_is_opened(job, project):
     modes = {"private": 0o700, "private/summary": 0o600, "tool": 0o700, "team": 0o664}
     for name, mode in modes.items():
         (project / name).chmod(mode)
-    await job("mkdir private; for f in private/summary tool team key; do echo >$f; done; chmod +x tool; chmod 600 key")
+    await job(
+        "mkdir private; for f in private/summary tool team key; do echo >$f; done; chmod +x tool; chmod 600 key"
+    )
     modes["key"] = 0o600
     assert {name: (project / name).stat().st_mode & 0o777 for name in modes} == modes
 
@@ -104,7 +110,9 @@ async def test_nothing_is_removed_beyond_a_link_that_was_sent_as_its_content(job
 
 
 @pytest.mark.parametrize("has_nameless_files", [True, False])
-async def test_a_damaged_output_leaves_the_folder_as_it_was(job, store, tmp_path, monkeypatch, has_nameless_files):
+async def test_a_damaged_output_leaves_the_folder_as_it_was(
+    job, store, tmp_path, monkeypatch, has_nameless_files
+):
     if not has_nameless_files:
         monkeypatch.delattr(os, "O_TMPFILE")
     ran = await job("printf job >model")
@@ -117,7 +125,9 @@ async def test_a_damaged_output_leaves_the_folder_as_it_was(job, store, tmp_path
 
 
 @pytest.mark.parametrize("has_nameless_files", [True, False])
-async def test_a_killed_fetch_leaves_no_part_or_the_next_removes_it(job, project, monkeypatch, has_nameless_files):
+async def test_a_killed_fetch_leaves_no_part_or_the_next_removes_it(
+    job, project, monkeypatch, has_nameless_files
+):
     killed = f"""if 1:
         import os, pathlib
         from mulligan.activities.store.drafts import draft_of

@@ -58,7 +58,9 @@ def test_in_a_shared_folder_a_link_that_was_there_leads_to_what_the_job_wrote_be
 
 def test_no_link_leads_into_the_reading_process_or_out_of_a_pods_volume(project, tmp_path):
     make_files(tmp_path, {"sidecars/key": ""})
-    command = "ln -s /proc/self/environ env; ln -s /proc/self me; ln -s ../sidecars door; ln -s ../sidecars/key key"
+    command = (
+        "ln -s /proc/self/environ env; ln -s /proc/self me; ln -s ../sidecars door; ln -s ../sidecars/key key"
+    )
     assert paths_in(outputs_after(command, project, "env", "me/environ").listed) == set()
     assert paths_in(list_outputs(project, ["door/*", "key"], within=project).listed) == set()
     assert paths_in(list_outputs(project, ["door/*", "key"]).listed) == {"door/key", "key"}
@@ -68,8 +70,17 @@ def test_no_link_leads_into_the_reading_process_or_out_of_a_pods_volume(project,
 def test_a_link_is_followed_with_the_jobs_rights_alone():
     nobody, team = pwd.getpwnam("nobody"), 54321
     with tempfile.TemporaryDirectory() as name:
-        top = make_files(Path(name), dict.fromkeys(["closed/open", "secret", "roots-group", "team", "public"], ""))
-        for path, mode in ((".", 0o755), ("closed", 0o700), ("secret", 0o600), ("roots-group", 0o640), ("team", 0o640), ("public", 0o644)):
+        top = make_files(
+            Path(name), dict.fromkeys(["closed/open", "secret", "roots-group", "team", "public"], "")
+        )
+        for path, mode in (
+            (".", 0o755),
+            ("closed", 0o700),
+            ("secret", 0o600),
+            ("roots-group", 0o640),
+            ("team", 0o640),
+            ("public", 0o644),
+        ):
             (top / path).chmod(mode)
         os.chown(top / "team", 0, team)
         (work := top / "work").mkdir()
@@ -78,7 +89,9 @@ def test_a_link_is_followed_with_the_jobs_rights_alone():
             (work / Path(target).name).symlink_to(top / target)
         listed, notes = list_outputs(work, [".", "closed/*"], [nobody.pw_uid, nobody.pw_gid, team])
         assert paths_in(listed) == {"public", "team"}
-        assert notes[-1] == "Not kept, as a link to nothing that can be read: closed, open, roots-group, secret."
+        assert (
+            notes[-1] == "Not kept, as a link to nothing that can be read: closed, open, roots-group, secret."
+        )
 
 
 @needs_root
@@ -86,7 +99,9 @@ def test_only_the_one_thread_has_the_users_rights_and_only_for_the_while(tmp_pat
     (secret := tmp_path / "secret").touch(0o600)
     seen, groups = [], os.getgroups()
     has_dropped = threading.Event()
-    other = threading.Thread(target=lambda: has_dropped.wait() and seen.append((secret.read_text(), os.getgroups())))
+    other = threading.Thread(
+        target=lambda: has_dropped.wait() and seen.append((secret.read_text(), os.getgroups()))
+    )
     other.start()
     with rights_of([65534, 65534, 54321]):
         has_dropped.set()

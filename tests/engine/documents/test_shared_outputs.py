@@ -43,7 +43,11 @@ def test_jobs_that_keep_different_files_or_never_meet_are_let_through(spec):
 
 
 def test_an_index_that_begins_another_is_noticed():
-    assert problems(job("part-$MULLIGAN_INDEX*", array=11)) != problems(job("part-$MULLIGAN_INDEX*", array=10)) == []
+    assert (
+        problems(job("part-$MULLIGAN_INDEX*", array=11))
+        != problems(job("part-$MULLIGAN_INDEX*", array=10))
+        == []
+    )
 
 
 def test_a_value_stands_for_itself_and_cannot_lead_outside():
@@ -56,4 +60,6 @@ def test_two_jobs_keep_one_file_only_if_one_follows_the_other():
     first, between = job("out", name="a"), job([], name="b", after="a")
     assert problems(first, between, job("./out/", name="c", after="b")) == []
     assert problems(first, job("out", name="c", workingDir="/there")) == []
-    assert "a runs in the same folder and keeps out too" in problems(first, between, job("./out/", name="c"))[0]
+    assert (
+        "a runs in the same folder and keeps out too" in problems(first, between, job("./out/", name="c"))[0]
+    )
