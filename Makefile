@@ -5,7 +5,7 @@ SOURCES := $(sort $(shell find engine activities adapters workflows client worke
 # Every attempt and command starts Python, which would otherwise compile our modules each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install check test test-features test-integrations test-upgrade test-scale test-tutorial test-kubernetes test-cgroup2 test-kubelet demo bench chaos
+.PHONY: install check test test-features test-oracle test-integrations test-upgrade test-scale test-tutorial test-kubernetes test-cgroup2 test-kubelet demo bench chaos
 
 # A strict editable install links each file, so it is made again when the list of files changes.
 install: .venv/dependencies
@@ -30,6 +30,10 @@ test: install
 
 test-features: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile tests/e2e/check_*.py
+
+# EXAMPLES=500 runs more than the first few, and FIRST_EXAMPLE says where to start.
+test-oracle: install
+	$(BIN)/pytest --numprocesses 2 tests/oracle/check_*.py
 
 test-integrations: install .venv/integrations
 	$(BIN)/pytest --numprocesses 3 --dist loadfile tests/integrations/check_*.py

@@ -13,8 +13,9 @@ from typing import TypeVar
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.store.output_files import list_outputs, scan
 from mulligan.activities.store.store import KEPT, Store, StoreAwayError, StoredFileError, attempt_key
-from mulligan.activities.store.transfer import receive, send_outputs
+from mulligan.activities.store.transfer import read_list, receive, send_outputs
 from mulligan.activities.tasks import first_of
+from mulligan.engine.attempt.file_list import FileEntry, FileList
 from mulligan.engine.attempt.folder_changes import Stamps
 from mulligan.engine.attempt.stored_files import Kept
 from mulligan.engine.errors import InputError
@@ -41,7 +42,7 @@ async def serve(orders: Transfers, work: Path, fetched: Path, last_words: Path) 
     if orders.outputs and fetched.exists():
         try:
             kept = await _patiently(partial(_keep, store, orders, work, read_json(fetched)))
-        except (InputError, OSError) as error:
+        except (InputError, OSError, StoredFileError) as error:
             kept = KeptFiles(error=shortened(str(error), _MOST_NOTE_BYTES))
     last_words.write_text(kept.model_dump_json(exclude_none=True))
 
@@ -69,15 +70,33 @@ async def _fetch(store: Store, orders: Transfers, work: Path, fetched: Path) -> 
     for parent, folders, files in os.walk(work):
         for path in (Path(parent, name) for name in (*folders, *files)):
             if not path.is_symlink():
-                owners = (mode := stat.S_IMODE(path.stat().st_mode)) >> 6 & 0o7
-                path.chmod(mode | owners << 3 | owners)
+                path.chmod(_open_to_all(stat.S_IMODE(path.stat().st_mode)))
     write_json(fetched, scan(work / orders.working_dir, orders.outputs, within=work.resolve()))
+
+
+def _open_to_all(mode: int) -> int:
+    owners = mode >> 6 & 0o7
+    return mode | owners << 3 | owners
+
+
+def _with_modes_as_sent(outputs: FileList, inputs: FileList, working_dir: str) -> FileList:
+    """Give a changed input its own mode back, or it would be open to all in the user's folder too."""
+    modes = {each.path: each.mode for each in inputs.entries}
+
+    def as_sent(entry: FileEntry) -> FileEntry:
+        mode = modes.get(os.path.normpath(Path(working_dir, entry.path)), entry.mode)
+        return entry.but(mode=mode) if entry.mode == _open_to_all(mode) else entry
+
+    return outputs.but(entries=tuple(map(as_sent, outputs.entries)))
 
 
 async def _keep(store: Store, orders: Transfers, work: Path, before: Stamps) -> KeptFiles:
     root, attempt = work / orders.working_dir, orders.attempt
     # Beyond the shared volume, a link would lead to the sidecar's files and not to the job's.
     listed, notes = list_outputs(root, orders.outputs, before=before, within=work.resolve())
+    if orders.inputs_digest:
+        inputs = await store.run(partial(read_list, store, orders.inputs_digest))
+        listed = _with_modes_as_sent(listed, inputs, orders.working_dir)
     if outputs := await send_outputs(store, root, listed):
         record = Kept(attempt=attempt.number, rank=attempt.rank, outputs=outputs.digest)
         await store.run(partial(store.write, attempt_key(attempt, KEPT), record.model_dump_json().encode()))

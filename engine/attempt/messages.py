@@ -1,5 +1,6 @@
 """What a job asks of a node, and what the node reports."""
 
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Literal
 
@@ -130,7 +131,7 @@ class Outcome(Model):
     result: JsonValue = None
     outputs: Outputs | None = None
     # The command ran to its end and left none, so an earlier attempt's are not the job's.
-    left_no_outputs: bool = False
+    left_no_outputs: Annotated[bool, Field(exclude_if=operator.not_)] = False
     # What had no room for the pod, if a cluster handed the lease back.
     returned_by: Annotated[Literal["node", "namespace"] | None, Field(alias="rebuffedBy")] = None
     # The outcomes of a pack's indices, from its first on.

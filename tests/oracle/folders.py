@@ -61,7 +61,8 @@ def differences(before, by_hand):
     # In the job `disk` is a plain folder, which `**` enters.
     if glob.globmatch("disk/a.txt", patterns, flags=glob.GLOBSTAR):
         places |= _places(project, ["disk/a.txt"])
-    new_folders = {each for place in places for each in place.parents if each not in before.on_disk}
+    above = {each for place in places for each in place.parents}
+    new_folders = {each for each in above if before.on_disk.get(each, ["none"])[0] != "folder"}
     others = {*before.on_disk, *now} - places - new_folders
     return wrong | {
         path: (before.on_disk.get(path), now.get(path))

@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 # Each `mulligan` is a fork of a process that has made its imports, which take most of a short run's time.
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    ["mulligan.cli.main", "mulligan.cli.handlers.run", "obstore.store", "oracle.runs"]
-)
+_FORKS.set_forkserver_preload(["mulligan.cli.main", "mulligan.cli.handlers.run", "oracle.runs"])
 
 
 class Result(NamedTuple):

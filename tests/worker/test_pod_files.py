@@ -11,6 +11,7 @@ from mulligan.activities.store.transfer import receive, send
 from mulligan.engine.pods.files import KeptFiles, StoreAccess, Transfers
 from mulligan.engine.pods.manifest import manifest
 from mulligan.worker.pod_files import serve
+from support.files import contents_of
 from support.pods import SITE, request_of
 
 
@@ -19,10 +20,11 @@ async def test_it_fetches_once_through_a_restart_and_sends_the_outputs_when_it_i
     for folder in (project, bucket, work):
         folder.mkdir()
     (project / "data").touch(0o600)
+    (project / "untouched").touch()
     store, fetched, last_words = Store(str(bucket), "n", "p"), tmp_path / "fetched", tmp_path / "last-words"
-    digest = await send(store, project, list_inputs(project, ["data"]).listed)
+    digest = await send(store, project, list_inputs(project, ["."]).listed)
     orders = Transfers(store=str(bucket), namespace="n", pool="p", attempt=request_of("image: x").id,
-                       inputs_digest=digest, outputs=("data",), working_dir="")  # fmt: skip
+                       inputs_digest=digest, outputs=("*",), working_dir="")  # fmt: skip
     first = asyncio.create_task(serve(orders, work, fetched, last_words))
     while not (fetched.exists() or first.done()):
         await asyncio.sleep(0.01)
@@ -38,7 +40,7 @@ async def test_it_fetches_once_through_a_restart_and_sends_the_outputs_when_it_i
     await receive(
         store, KeptFiles.model_validate_json(last_words.read_text()).outputs.digest, tmp_path / "back"
     )
-    assert (tmp_path / "back/data").read_text() == "changed"
+    assert contents_of(tmp_path / "back") == {"data": (0o100600, b"changed")}
 
 
 async def test_a_pods_command_reads_the_input_that_its_sidecar_fetched(tmp_path):
