@@ -11,6 +11,7 @@ from pathlib import Path
 
 import cold_start
 import costs
+import durability
 import elastic
 import failures
 import peers
@@ -23,6 +24,7 @@ import transfers
 
 PARTS = {
     "peers": peers.measure,
+    "durability": durability.measure,
     "twoWorkers": production.two_workers,
     "autoPack": production.auto_pack,
     "besideBulk": production.beside_bulk,

@@ -107,7 +107,7 @@ def new_rig():
 
 
 @asynccontextmanager
-async def server(*, tuned=True):
+async def server(*, tuned=True, synchronous=None):
     with new_rig() as rig:
         folder, (port, metrics) = rig.folder, free_ports(2)
         program = await temporal_program(print)
@@ -115,6 +115,8 @@ async def server(*, tuned=True):
             command, env = server_command(program, folder / "temporal.db", port, None), server_environment()
         else:
             command, env = default_server_command(program, port), None
+        if synchronous:
+            command = [re.sub(r"^synchronous=.*", f"synchronous={synchronous}", each) for each in command]
         rig.start("server", *command, "--metrics-port", str(metrics), env=env)
         rig.address, rig.metrics = f"127.0.0.1:{port}", f"http://127.0.0.1:{metrics}/metrics"
         rig.temporal = await until(lambda: connect_to({"target_host": rig.address}))
@@ -140,9 +142,9 @@ async def bare(*, tuned=True):
 
 
 @asynccontextmanager
-async def mulligan(*, pools=("default",), workers=1, nodes=1, slots=SLOTS, memory=1 << 40, tuned=True):
+async def mulligan(*, pools=("default",), workers=1, nodes=1, slots=SLOTS, memory=1 << 40, **settings):
     """With a key, limits, logs and search attributes, as the embedded stack has."""
-    async with server(tuned=tuned) as rig:
+    async with server(**settings) as rig:
         key = rig.folder / "key"
         key.touch(0o600)
         key.write_text(os.urandom(16).hex())
@@ -176,6 +178,7 @@ async def mulligan(*, pools=("default",), workers=1, nodes=1, slots=SLOTS, memor
                         "--memory",
                         str(memory),
                     )
+            rig.env = env
             rig.clients, rig.run = {pool: Client(rig.temporal, pool=pool) for pool in pools}, run
             for pool in pools:
 

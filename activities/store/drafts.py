@@ -16,6 +16,15 @@ def draft_beside(target: Path) -> Path:
     return target.with_name(DRAFTS.replace("*", os.urandom(8).hex()))
 
 
+def sync_to_disk(path: Path) -> None:
+    """Make a file's content, or a folder's names, outlast a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 class Draft:
     def __init__(self, stream: BufferedWriter, path: Path) -> None:
         self.stream, self._path = stream, path

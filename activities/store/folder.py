@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mulligan.activities.store.backend import CHUNK_BYTES, NoSuchObjectError, StoredObject
-from mulligan.activities.store.drafts import draft_beside, draft_of
+from mulligan.activities.store.drafts import draft_beside, draft_of, sync_to_disk
 
 # No key looks like this. Up to 0.5.0, a draft's name was its key and `#1`.
 _DRAFT = re.compile(r"\.mulligan-.*\.part|.*#\d+")
@@ -30,7 +30,7 @@ def make_folder(folder: Path) -> None:
     folder.mkdir(0o700, exist_ok=True)
     if is_teams:
         _share(folder, parent, _FOLDER_BITS)
-    _sync(folder.parent)
+    sync_to_disk(folder.parent)
 
 
 def _share(path: Path | int, like: os.stat_result, bits: int) -> None:
@@ -47,14 +47,6 @@ def _share(path: Path | int, like: os.stat_result, bits: int) -> None:
         mode = mode & ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
     with suppress(OSError):
         os.chmod(path, mode & bits)  # noqa: PTH101
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _sync_file_system(folder: Path) -> None:
@@ -103,7 +95,7 @@ class Folder:
         files = [self._top / key for key in keys]
         folders = {each for file in files for each in file.parents if each.is_relative_to(self._root)}
         for path in (*files, *folders):
-            _sync(path)
+            sync_to_disk(path)
 
     def chunks(self, key: str, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         try:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
+from mulligan.activities.store.drafts import sync_to_disk
 from mulligan.engine.errors import UnavailableError
 
 VERSION = "1.7.0"
@@ -50,7 +51,9 @@ async def install_from_conda_forge(prefix: str, *packages: str) -> None:
 async def _install(program: Path) -> None:
     with tempfile.TemporaryDirectory(dir=program.parent) as prefix:
         await install_from_conda_forge(prefix, f"temporalio-cli =={VERSION}")
-        Path(prefix, "bin", "temporal").replace(program)
+        # A power cut must not leave half a program, which would pass for installed.
+        sync_to_disk(installed := Path(prefix, "bin", "temporal"))
+        installed.replace(program)
 
 
 if __name__ == "__main__":
