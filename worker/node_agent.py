@@ -20,6 +20,7 @@ from mulligan.activities.node.logs import LogActivities
 from mulligan.activities.node.process.runner import ProcessRunner
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.store.drafts import sync_with_folders
 from mulligan.activities.tasks import logging_failures, restart_on_failure
 from mulligan.activities.threads import DaemonThreads
 from mulligan.client.internal.pool.stack_files import try_lock
@@ -50,6 +51,8 @@ def claiming(root: Path, what: str) -> Iterator[str]:
     with os.fdopen(lock):
         if not read_json(path := root / "agent.json"):
             write_json(path, os.urandom(8).hex())
+            # With a new identity after a power cut, the agent would find its own name taken.
+            sync_with_folders(path)
         yield str(read_json(path))
 
 

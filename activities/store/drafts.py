@@ -25,6 +25,15 @@ def sync_to_disk(path: Path) -> None:
         os.close(descriptor)
 
 
+def sync_with_folders(file: Path) -> None:
+    """Make a file outlast a power cut, with the folders that lead to it, which may be new too."""
+    sync_to_disk(file)
+    for folder in file.parents:
+        # Another's folder may be closed to us, and some mounts sync no folders.
+        with suppress(OSError):
+            sync_to_disk(folder)
+
+
 class Draft:
     def __init__(self, stream: BufferedWriter, path: Path) -> None:
         self.stream, self._path = stream, path

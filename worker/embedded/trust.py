@@ -2,14 +2,13 @@
 
 import os
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from temporalio.client import Client
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.options import Trust
-from mulligan.activities.store.drafts import sync_to_disk
+from mulligan.activities.store.drafts import sync_to_disk, sync_with_folders
 from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.pool.keys import named_key_file, read_key
@@ -28,13 +27,9 @@ async def establish_trust(client: Client, files: StackFiles, started_at: float) 
         Path(draft.name).replace(files.key)
     if not files.vouched.exists():
         write_json(files.vouched, await _unfinished_before(client, started_at))
-    # After a power cut, no job would run without these. The home may be new, and so may the folders above it.
-    for path in (files.key, files.vouched, files.home):
-        sync_to_disk(path)
-    for folder in files.home.parents:
-        # Another's folder may be closed to us, and is not new.
-        with suppress(OSError):
-            sync_to_disk(folder)
+    # After a power cut, no job would run without these.
+    sync_with_folders(files.key)
+    sync_with_folders(files.vouched)
     return trust_of(files)
 
 
