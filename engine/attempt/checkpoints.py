@@ -53,7 +53,7 @@ class Checkpoint(Model):
         return {each.key for each in self.versions if each.key}
 
 
-class Found(NamedTuple):
+class Scanned(NamedTuple):
     """What is at a path of a node's folder. Its stamp changes whenever it does."""
 
     entry: FileEntry
@@ -73,7 +73,7 @@ class LocalCopy(Model):
     is_being_replaced: bool = False
 
     def with_changes(
-        self, found: Mapping[str, Found], *, is_gang: bool, ignored: Collection[str] = ()
+        self, found: Mapping[str, Scanned], *, is_gang: bool, ignored: Collection[str] = ()
     ) -> Self:
         """Take in what has changed in the folder, except at the ignored paths."""
         versions, stamps = self.checkpoint.by_path(), dict(self.stamps)
@@ -89,8 +89,11 @@ class LocalCopy(Model):
             after_old = old.changed_ns + 1 if old and old.attempt == self.user else 0
             if new:
                 stamps[path] = new.stamp
-                at = max(new.changed_ns, after_old)
-                versions[path] = Version(entry=new.entry, attempt=self.user, changed_ns=at)
+                attempt, at = self.user, max(new.changed_ns, after_old)
+                if old and _has_same_size_and_time(old.entry, new.entry):
+                    # After a `chmod -R`, a copy of another node's file must still yield to that node's.
+                    attempt, at = old.attempt, old.changed_ns + 1
+                versions[path] = Version(entry=new.entry, attempt=attempt, changed_ns=at)
             elif is_gang:
                 gone = FileEntry(path=path)
                 versions[path] = Version(entry=gone, attempt=self.user, changed_ns=after_old, is_removed=True)
@@ -105,6 +108,10 @@ class LocalCopy(Model):
     def to_store(self) -> Checkpoint:
         sent = tuple(each for each in self.checkpoint.versions if not each.is_unsent)
         return Checkpoint(attempt=self.user, versions=sent)
+
+
+def _has_same_size_and_time(old: FileEntry, new: FileEntry) -> bool:
+    return bool(old.digest and new.digest) and (old.size, old.modified_ns) == (new.size, new.modified_ns)
 
 
 def merge(copies: Sequence[Checkpoint], *, is_gang: bool) -> Checkpoint:
@@ -172,7 +179,7 @@ def from_lists(copies: Sequence[ListedCopy], keys: Mapping[str, str], *, is_gang
     return merge(changes, is_gang=is_gang)
 
 
-def from_attempt_number(user: int, noted_ns: int, found: Mapping[str, Found]) -> LocalCopy:
+def from_attempt_number(user: int, noted_ns: int, found: Mapping[str, Scanned]) -> LocalCopy:
     """Describe a folder of which a release up to 0.5.0 noted only the user, after filling or sending it.
 
     What is older than that note may be a stale copy of another node's file, so it yields to the user's.

@@ -15,7 +15,7 @@ from mulligan.activities.store.file_lists import can_be_listed, open_file
 from mulligan.activities.store.rights import UserIds, rights_of
 from mulligan.activities.store.store import CHUNK_BYTES
 from mulligan.activities.store.transfer import TransferProgress, set_time
-from mulligan.engine.attempt.checkpoints import NOT_HASHED, Found
+from mulligan.engine.attempt.checkpoints import NOT_HASHED, Scanned
 from mulligan.engine.attempt.file_list import FileEntry
 from mulligan.engine.errors import InputError
 from mulligan.engine.words import printable
@@ -38,7 +38,7 @@ class CheckpointFolder:
     def __init__(self, root: Path, user: UserIds | None) -> None:
         self.root, self._user = root, user
 
-    def scan(self) -> dict[str, Found]:
+    def scan(self) -> dict[str, Scanned]:
         """Find the files, folders and links. Raise `BeingWrittenError` if one vanishes meanwhile."""
         found, unread = {}, [self.root] if self.root.exists() else []
         with rights_of(self._user):
@@ -47,7 +47,7 @@ class CheckpointFolder:
                     for path in unread.pop().iterdir():
                         if can_be_listed(status := path.lstat()):
                             entry = self._entry(path, status)
-                            found[entry.path] = Found(entry, _stamp(status), status.st_ctime_ns)
+                            found[entry.path] = Scanned(entry, _stamp(status), status.st_ctime_ns)
                             unread += [path] if entry.is_folder else []
                 except FileNotFoundError as error:
                     raise BeingWrittenError(error.filename) from None
@@ -66,13 +66,13 @@ class CheckpointFolder:
                 target = Path(os.path.relpath(self.root / target.relative_to(root), path.parent))
         return entry.but(target=str(target), modified_ns=status.st_mtime_ns)
 
-    def open(self, found: Found) -> BufferedReader:
+    def open(self, found: Scanned) -> BufferedReader:
         try:
             return open_file(self.root / found.entry.path, self._user)
         except FileNotFoundError:
             raise BeingWrittenError(found.entry.path) from None
 
-    def chunks(self, found: Found) -> Iterator[bytes]:
+    def chunks(self, found: Scanned) -> Iterator[bytes]:
         with self.open(found) as stream:
             yield from _as_found(stream, found.entry, may_grow=False)
 
@@ -109,7 +109,7 @@ class CheckpointFolder:
         }
 
     def replace(
-        self, present: Mapping[str, Found], tree: Mapping[str, FileEntry], fetched: Mapping[str, Path]
+        self, present: Mapping[str, Scanned], tree: Mapping[str, FileEntry], fetched: Mapping[str, Path]
     ) -> None:
         """Make the folder hold the tree. A file that is not among those fetched stays as it is."""
         folders = sorted(path for path, entry in tree.items() if entry.is_folder)
@@ -153,7 +153,7 @@ class RunningCopy:
 
     def take(
         self,
-        files: Sequence[Found],
+        files: Sequence[Scanned],
         bystanders: set[int],
         progress: TransferProgress,
         kept_open: Collection[str],
@@ -184,7 +184,7 @@ class RunningCopy:
         self._spool.flush()
         return left_out
 
-    def chunks(self, found: Found) -> Iterator[bytes]:
+    def chunks(self, found: Scanned) -> Iterator[bytes]:
         if (start := self._offsets.get(found.entry.path)) is None:
             yield from self._folder.chunks(found)
             return

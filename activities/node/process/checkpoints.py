@@ -26,8 +26,8 @@ from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.attempt.checkpoints import (
     Checkpoint,
-    Found,
     LocalCopy,
+    Scanned,
     Version,
     from_attempt_number,
     merge,
@@ -158,7 +158,7 @@ class AttemptCheckpoint:
             in_store: InStore = await run(self._copies.read)
             local: LocalCopy = await run(self._read_note)
 
-            def look() -> tuple[LocalCopy, list[tuple[Version, Found]]]:
+            def look() -> tuple[LocalCopy, list[tuple[Version, Scanned]]]:
                 lacking = self._copies.lacking(local.checkpoint, in_store)
                 known = local.with_versions(each.but(key=None) for each in lacking)
                 bystanders = self._folder.bystanders() if is_running else set()
@@ -181,7 +181,7 @@ class AttemptCheckpoint:
             local, unsent = await run(look)
             sent: list[Version] = []
 
-            async def send(file: tuple[Version, Found]) -> None:
+            async def send(file: tuple[Version, Scanned]) -> None:
                 sent.append(await run(partial(self._copies.send, file[0], copy.chunks(file[1]), progress)))
 
             try:
@@ -229,11 +229,8 @@ class AttemptCheckpoint:
             return
         local = await run(partial(local.with_changes, present, is_gang=self._is_gang))
         merged = await run(partial(merge, [*stored, local.checkpoint], is_gang=self._is_gang))
-        tree, have, stamps = (
-            await run(partial(tree_of, merged)),
-            local.checkpoint.by_path(),
-            dict(local.stamps),
-        )
+        tree = await run(partial(tree_of, merged))
+        have, stamps = local.checkpoint.by_path(), dict(local.stamps)
         wanted = [
             each for path, each in tree.items() if each.key and (have.get(path) != each or path not in stamps)
         ]
@@ -301,7 +298,7 @@ class AttemptCheckpoint:
         return local
 
 
-def _files_to_read(local: LocalCopy, found: dict[str, Found]) -> list[Found]:
+def _files_to_read(local: LocalCopy, found: dict[str, Scanned]) -> list[Scanned]:
     """Return the files that have changed, or were never sent."""
     stamps = dict(local.stamps)
     unsent = {each.entry.path for each in local.checkpoint.versions if each.is_unsent}

@@ -141,6 +141,16 @@ async def test_a_lost_ranks_files_are_as_last_stored_and_its_node_brings_later_o
     assert await job.found_by("c", 4) == {"0": "2", "1": "later"}
 
 
+async def test_changing_the_mode_of_another_ranks_file_does_not_bring_its_old_content_back(tmp_path):
+    job = Job(tmp_path, 2)
+    await job.run("b", 1, {"1": "old"}, rank=1)
+    first = await job.start("a", 2)
+    await job.run("b", 2, {"1": "new"}, rank=1)
+    (first.path / "1").chmod(0o600)
+    await first.store_at_end()
+    assert await job.found_by("a", 3) == await job.found_by("b", 3) == {"1": "new"}
+
+
 async def test_a_node_that_stores_late_takes_nothing_from_the_next_attempt(tmp_path):
     job = Job(tmp_path, 1)
     late = await job.run("a", 1, {"model": "1", "settings": "1"})
