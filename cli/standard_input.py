@@ -5,6 +5,7 @@ import os
 import select
 import stat
 import struct
+import sys
 import termios
 from contextlib import suppress
 from functools import partial
@@ -45,6 +46,8 @@ def mention_unread_input() -> bool:
 
 async def attach_stdin(bundle: Bundle, pool: PoolClient, config: Config) -> None:
     """Read standard input to its end, put it in the store, and name it in the bundle's job."""
+    if not sys.stdin:
+        raise InputError("--stdin: standard input is closed.")
     # Input from a pipe cannot be had again, so what would refuse the job comes first.
     bundle.check_jobs(config)
     if not (store := store_of(pool, config.settings)):

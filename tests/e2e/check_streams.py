@@ -10,6 +10,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from mulligan.activities.store.expiry import needed_in
+from mulligan.activities.temporal.rerun import envelope_of
+from mulligan.client.internal.pool.connection import connect_to
+from mulligan.client.internal.pool.stack_files import StackFiles
 from support.program import PROGRAM, mulligan_in
 from support.server import bare_server
 from support.waiting import until
@@ -168,6 +172,13 @@ def test_every_attempt_reads_the_same_input(embedded):
 def test_each_job_of_a_submitted_array_reads_the_input(embedded):
     submit = f"echo row | {PROGRAM} submit --stdin --array 2 -- sh -c 'cat >copy-$MULLIGAN_INDEX'"
     assert embedded(f"{PROGRAM} wait $({submit}) && cat copy-0 copy-1") == b"row\nrow\n"
+
+
+async def test_the_store_keeps_the_input_of_a_job_that_has_not_ended(embedded):
+    job = embedded(f"echo row | {PROGRAM} submit --stdin --cpu 100m -- sleep 600").decode().strip()
+    client = await connect_to({"target_host": StackFiles(embedded.mulligan.home).running_at().address})
+    assert (await envelope_of(client, job)).spec.stdin_digest in (await needed_in(client, "default")).inputs
+    embedded.mulligan("cancel", job)
 
 
 @pytest.mark.parametrize(("line", "times"), [("echo row | {}", 1), ("{} <data", 1), ("true | {}", 0)])
