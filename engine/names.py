@@ -94,6 +94,7 @@ BOUNDS_CONFIG_MEMO_PATCH = "bounds-config-memo"
 KEEPS_USAGE_PATCH = "keeps-usage"
 RESENDS_PRIORITY_PATCH = "restates-priority"
 SPREADS_CALLS_PATCH = "spreads-calls"
+JOINS_SET_PATCH = "joins-set"
 VALIDATION_MARKER = "vets-input"
 
 # The types of application errors.

@@ -27,7 +27,7 @@ RELEASED = {
     "QUERY": "advice elastic fleet job_sets jobs_on nodes queues record templates unsuccessful version why",
     "UPDATE": "change until_joined",
     "MEMO": "agent config versionInInput recordIsCut decisions earlierPredecessors inputs laterFollowers record retryPolicy schedule stdin submittedAt submittedBy summary usage",
-    "PATCH": "adds-followers announces bounds-call-errors bounds-config-memo bounds-payloads keeps-usage restates-priority spreads-calls",
+    "PATCH": "adds-followers announces bounds-call-errors bounds-config-memo bounds-payloads joins-set keeps-usage restates-priority spreads-calls",
     "MARKER": "vets-input",
     "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused StillLoading",
 }

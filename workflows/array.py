@@ -23,6 +23,7 @@ from mulligan.engine.job.instructions import Finish, Wait
 from mulligan.engine.job.pack_record import IndexEnded
 from mulligan.engine.job.people import as_recorded
 from mulligan.engine.job.record import ArrayRecord
+from mulligan.engine.job.state import State
 from mulligan.engine.pages import job as job_page
 from mulligan.workflows import dependencies
 from mulligan.workflows.common import (
@@ -30,6 +31,7 @@ from mulligan.workflows.common import (
     conclude,
     heeding_cancellation,
     history_is_long,
+    post_standing,
     publish,
     wait_until,
 )
@@ -102,9 +104,13 @@ class ArrayWorkflow:
             array.handle_submitter(submitter)
         if self._input.lacks_defaults and not array.is_finished:
             return
+        if array.record.succeeded < array.record.size:
+            await post_standing(pool, array.record)
         while True:
             instruction = array.step(workflow.time(), history_is_long=history_is_long())
             if isinstance(instruction, Finish) and array.is_finished:
+                if array.final_record().state is State.SUCCEEDED:
+                    await post_standing(pool, array.final_record())
                 await self._announcer.announce(array.final_record())
                 return
             publish(pool, array.final_record() if isinstance(instruction, NotifyFollowers) else array.record)

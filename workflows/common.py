@@ -12,9 +12,11 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from mulligan.activities.control.pool import PoolActivities, PostRequest
 from mulligan.activities.temporal.search_attributes import attributes_of
+from mulligan.engine import names
 from mulligan.engine.job.payloads import record_memo
 from mulligan.engine.job.people import canceller_in
 from mulligan.engine.job.record import ArrayRecord, JobRecord
+from mulligan.engine.job.set_standing import standing_message
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import Grant, Message
 from mulligan.engine.reports import job_text
@@ -40,6 +42,13 @@ async def post(pool: str, message: Message, *, awaits_grant: bool = False) -> Gr
         retry_policy=UNTIL_DONE,
         summary=_POSTS.get(message.kind),
     )
+
+
+async def post_standing(pool: str, record: JobRecord | ArrayRecord) -> None:
+    """Tell the pool of an array, or of a job that waits for others, which could otherwise end unheard."""
+    if workflow.patched(names.JOINS_SET_PATCH):
+        now = workflow.time() if record.state is State.SUCCEEDED else 0
+        await post(pool, standing_message(record, now))
 
 
 async def wait_until(

@@ -101,6 +101,8 @@ class JobWorkflow:
             self._job.handle_submitter(submitter)
         if self._input.lacks_defaults and not self._job.record.state.is_final:
             return
+        if self._job.phase is Phase.AWAITING or self._job.dependencies.failure:
+            await common.post_standing(self._envelope.pool, self._job.record)
         await drive(self._job, self._shell)
         await self._announcer.announce(self._job.record)
 

@@ -13,6 +13,7 @@ from temporalio.exceptions import ActivityError, ChildWorkflowError, WorkflowAlr
 from mulligan.activities.control.pool import NodeRefusal, PoolActivities
 from mulligan.activities.control.resync import ResyncActivities
 from mulligan.engine import names
+from mulligan.engine.learning.unsuccessful_jobs import SetDoubts
 from mulligan.engine.pages import pool as pool_page
 from mulligan.engine.pool import status
 from mulligan.engine.pool.inbox import UnreadSignals
@@ -133,8 +134,9 @@ class PoolWorkflow:
         return reasons_for(job, self._ready.scheduler)
 
     @workflow.query(name=names.UNSUCCESSFUL_QUERY)
-    def unsuccessful(self, queue: str | None, job_set: str, now: float) -> list[str]:
-        return self._ready.learned.unsuccessful.of(queue, job_set, now)
+    def unsuccessful(self, queue: str | None, job_set: str) -> SetDoubts:
+        in_sight = status.jobs_in_set(self._ready.scheduler, queue, job_set)
+        return self._ready.learned.unsuccessful.of(queue, job_set, in_sight)
 
     @workflow.query(name=names.ELASTIC_QUERY)
     def elastic(self, job: str) -> ElasticTotals:

@@ -17,19 +17,22 @@ from mulligan.engine.job.state import State
 from mulligan.engine.reports import job_text
 from mulligan.engine.reports.failure_groups import cause_of, is_in_category
 from mulligan.engine.retry.manual import Overrides
+from mulligan.engine.words import first_few
 
 
 async def failures(targets: Targets, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        records = await for_each(
-            await targets.resolve(jobs, unfinished=False, takes_indices=True), jobs.record
-        )
-        report = await FailureReport.of(jobs, records)
+        records = await for_each(await targets.resolve_unexpired(jobs), jobs.record)
+        report, expired = await FailureReport.of(jobs, records), await targets.expired(client, records)
     if as_json:
         print_json(report.as_json())
-    else:
+    elif report.failed or not expired.unsuccessful:
         say("\n".join(report.lines()) if report.failed else "No job has failed.")
+    if expired.unsuccessful:
+        tell(f"Did not succeed, and past the namespace's retention: {first_few(expired.unsuccessful)}.")
+    if expired.doubt:
+        warn(expired.doubt)
     if not report.groups and (stranded := [each for each in records if each.reason == DEPENDENCY_FAILED]):
         tell(f"{stranded[0].id}: {job_text.ending(stranded[0])} Ask about that job.")
     if not all(each.state.is_final for each in records):

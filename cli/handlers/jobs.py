@@ -1,6 +1,6 @@
 """The commands that act on jobs: `submit`, `wait`, `cancel`, `reprioritize` and `requeue`."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,14 +16,15 @@ from mulligan.cli.session import accept_for_pool, pool_named
 from mulligan.cli.standard_input import ONLY_FOR_COMMANDS, attach_stdin, mention_unread_input
 from mulligan.cli.submission import prepare_with_progress, send_with_progress
 from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.expired_jobs import ExpiredJobs, expired_jobs
 from mulligan.client.internal.jobs.owners import require_own
-from mulligan.client.internal.jobs.results import expired_failures
 from mulligan.client.internal.jobs.selection import Selection, array_of
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import configured_server
 from mulligan.client.internal.submit.submitter import Submission, Submitter
 from mulligan.engine.documents.bundle import Bundle
-from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.errors import InputError, UnavailableError, UnknownJobError
+from mulligan.engine.job.record import Record
 from mulligan.engine.words import count
 
 
@@ -49,7 +50,7 @@ class Targets:
             await for_each(self.ids, jobs.require if takes_indices else jobs.find)
             return list(dict.fromkeys(self.ids))
         if not [each async for each in jobs.search.listings(Selection(self.queue, self.job_set), 1)]:
-            raise InputError(
+            raise UnknownJobError(
                 f"there is no job set {self.job_set!r} in pool {jobs.pool.name}. See `mulligan ls`."
             )
         listed = [
@@ -62,6 +63,18 @@ class Targets:
             for each in sorted(listed, key=lambda each: each.submitted_at)
             if array_of(each) not in arrays
         ]
+
+    async def resolve_unexpired(self, jobs: JobClient) -> list[str]:
+        """Return the ids whose records are left. A set with none is known only if some did not succeed."""
+        try:
+            return await self.resolve(jobs, unfinished=False, takes_indices=True)
+        except UnknownJobError:
+            if not (await self.expired(jobs.pool, [])).unsuccessful:
+                raise
+        return []
+
+    async def expired(self, pool: PoolClient, records: Sequence[Record]) -> ExpiredJobs:
+        return await expired_jobs(pool, self.job_set, self.queue, records) if self.job_set else ExpiredJobs()
 
 
 def to_submit(
@@ -163,22 +176,12 @@ def _tell_of(sent: list[tuple[Submission, bool]]) -> None:
 async def wait(targets: Targets, pool: str, *, as_json: bool) -> int:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        records = await JobReporter(jobs).all(
-            await targets.resolve(jobs, unfinished=False, takes_indices=True)
-        )
-        expired = await _expired_failures(client, targets, {each.id for each in records})
-        return await conclude(jobs, records, as_json=as_json, expired=expired)
-
-
-async def _expired_failures(pool: PoolClient, targets: Targets, known: set[str]) -> list[str]:
-    """List a set's failures past retention, if a control worker answers. A wait must not need one."""
-    if not targets.job_set:
-        return []
-    with suppress(UnavailableError):
-        if await pool.has_worker():
-            return await expired_failures(pool, targets.job_set, targets.queue, known)
-    warn("no control worker could say whether the set has failures that are past the namespace's retention.")
-    return []
+        records = await JobReporter(jobs).all(await targets.resolve_unexpired(jobs))
+        expired = await targets.expired(client, records)
+        status = await conclude(jobs, records, as_json=as_json, expired=expired.unsuccessful)
+    if expired.doubt and not status:
+        raise UnavailableError(expired.doubt)
+    return status
 
 
 async def cancel(targets: Targets, pool: str, *, as_json: bool) -> None:

@@ -30,9 +30,9 @@ from mulligan.engine.job.pack_record import IndexEnded, PackRecord
 from mulligan.engine.job.payloads import within_bounds
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.retry_state import RetryState
+from mulligan.engine.job.set_standing import standing_of
 from mulligan.engine.job.state import State
 from mulligan.engine.learning.report import AttemptReport, AttemptResult
-from mulligan.engine.learning.unsuccessful_jobs import JobEnded
 from mulligan.engine.model import moment
 from mulligan.engine.pool.messages import (
     Answer,
@@ -307,13 +307,11 @@ class JobMachine:
             )
         if self.phase is Phase.PLANNING and self._failed:
             return Failed(**common, failed=self._failed)
-        if self.phase is not Phase.ENDED or self._envelope.pack:
+        # An array answers for its jobs, but the pool may have noted one all the same.
+        is_news = not self._envelope.array or record.state is State.SUCCEEDED
+        if self.phase is not Phase.ENDED or self._envelope.pack or not is_news:
             return Idle(**common)
-        has_succeeded = record.state is State.SUCCEEDED
-        return Idle(
-            **common,
-            ended=JobEnded(queue=record.queue, job_set=record.job_set_id, has_succeeded=has_succeeded),
-        )
+        return Idle(**common, ended=standing_of(record))
 
     def _enter(
         self,

@@ -70,12 +70,14 @@ class LearnedState:
             yield LearnedState(health=FleetHealth({name: node}))
         for key, jobs in self.unsuccessful.sets.items():
             yield LearnedState(unsuccessful=UnsuccessfulJobs({key: jobs}))
+        if self.unsuccessful.forgotten:
+            yield LearnedState(unsuccessful=UnsuccessfulJobs(forgotten=self.unsuccessful.forgotten))
 
     def merge(self, piece: "LearnedState") -> None:
         self.templates |= piece.templates
         self.health.nodes |= piece.health.nodes
         self.counted |= piece.counted
-        self.unsuccessful.sets |= piece.unsuccessful.sets
+        self.unsuccessful.merge(piece.unsuccessful)
 
     def _least_missed(self) -> str:
         """Choose a template to forget: one used once, if any, so a flood cannot wash out those that recur."""

@@ -234,12 +234,13 @@ class PoolMachine:
                     self.scheduler.reprioritize_running(job, message.priority)
                     self._tell_victim(job)
             case Failed():
-                self.scheduler.remove(job)
+                self._unschedule(job)
                 self.job_bytes.release(job)
                 if not self.rounds.failure_of(job):
                     self.rounds.gathered[job] = message.failed
             case Idle():
                 if message.ended:
+                    self.scheduler.remove(job)
                     self.learned.unsuccessful.record(job, message.ended, now)
                 self.gone((job,))
 
@@ -310,9 +311,18 @@ class PoolMachine:
         self.answers.add(SleepFirst(job=job, attempt=self.last_seen[job][1], delay=delay))
         self._dismiss(job)
 
+    def _unschedule(self, job: str) -> None:
+        """Take a job out of the scheduler, and note it, since it may never be heard of again."""
+        if booking := self.scheduler.bookings.get(job):
+            self.learned.unsuccessful.lose_sight_of(job, booking.queue, booking.job_set, booking.since)
+        elif waiter := self.scheduler.backlog.waiters.get(job):
+            queue, job_set = waiter.set_group.group.queue.name, waiter.set_group.job_set.name
+            self.learned.unsuccessful.lose_sight_of(job, queue, job_set, waiter.since)
+        self.scheduler.remove(job)
+
     def _dismiss(self, job: str) -> None:
         self.learner.coolable.pop(job, None)
-        self.scheduler.remove(job)
+        self._unschedule(job)
         self.job_bytes.release(job)
         self.rounds.drop(job)
         if last_seen := self.last_seen.pop(job, None):

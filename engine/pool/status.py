@@ -242,3 +242,13 @@ def cursor_of(item: Listed) -> str:
         case TemplateStatus():
             return f"{item.queue} {item.template}"
     return item.name
+
+
+def jobs_in_set(scheduler: Scheduler, queue: str | None, job_set: str) -> Iterator[str]:
+    """Yield a set's jobs that run or wait."""
+    for booking in scheduler.bookings.values():
+        if booking.job_set == job_set and queue in (None, booking.queue):
+            yield booking.job
+    for (its_queue, name), waiting in scheduler.backlog.job_sets.items():
+        if name == job_set and queue in (None, its_queue):
+            yield from (job for group in waiting.set_groups.values() for _, _, job in group.heap)

@@ -86,6 +86,36 @@ def test_a_set_fails_for_an_expired_failure_but_not_for_an_expired_success_or_on
     assert team.json("wait", "--set", "s", status=1)["expired"] == [bad]
 
 
+def test_a_set_fails_for_any_expired_job_that_did_not_succeed_though_nobody_waited_for_it(team):
+    def terminate(job):
+        on_temporal(team, lambda client: client.get_workflow_handle(job).terminate())
+
+    def submit(job_set, **fields):
+        return team.submit({"jobSetId": job_set, "jobs": [{"command": "sleep 600", **fields}]})[0]
+
+    running, waiting = submit("running"), submit("waiting", resources={"cpu": 4})
+    failing = submit("failing", command="false")
+    lost = {
+        "running": running,
+        "waiting": waiting,
+        "stranded": submit("stranded", after=[failing]),
+        "awaiting": submit("awaiting", after=[waiting]),
+        "array": submit("array", array=2, after=[failing]),
+    }
+    fine = [submit("fine", command="true", array=2, resources={"cpu": "10m"})]
+    fine.append(submit("fine", command="true", after=fine, resources={"cpu": "10m"}))
+    team.until_state(running, "Running")
+    team("wait", lost["stranded"], lost["array"], status=1)
+    for job in (lost["awaiting"], waiting, running):
+        terminate(job)
+    team("wait", *fine, *(submit(each, command="true", resources={"cpu": "10m"}) for each in (*lost, "fine")))
+    expire(team, *lost.values(), *fine, f"{fine[0]}.0", f"{fine[0]}.1", failing)
+    for job_set, job in (lost | {"failing": failing}).items():
+        assert team.json("wait", "--set", job_set, status=1)["expired"] == [job]
+    assert failing in team("failures", "--set", "failing").stderr
+    team("wait", "--set", "fine")
+
+
 def test_a_large_configuration_stays_out_of_the_memo_and_outlasts_its_workflow(team):
     queues = [{"kind": "Queue", "name": f"{'department-' * 5}{number}"} for number in range(1_000)]
     team("apply", "-f", team.file(*queues))

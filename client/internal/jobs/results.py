@@ -1,7 +1,7 @@
 """Reads what jobs gave: their failures, and the records of an array's jobs."""
 
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 
 from temporalio.client import WorkflowExecution
@@ -11,7 +11,6 @@ from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.selection import Selection
-from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.errors import UnknownJobError
 from mulligan.engine.job.initial_state import first_record
@@ -39,19 +38,6 @@ async def read_unexpired(ids: Iterable[str], read: Callable[[str], Awaitable[T]]
             return []
 
     return [each for found in await for_each(ids, if_there) for each in found]
-
-
-async def expired_failures(
-    pool: PoolClient, job_set: str, queue: str | None, known: Collection[str]
-) -> list[str]:
-    """List a set's forgotten jobs that did not succeed, from the pool. A known array answers for its own."""
-    unknown = [
-        job
-        for job in await pool.unsuccessful_jobs(job_set, queue, time.time())
-        if job not in known and (names.split_index_id(job) or (job,))[0] not in known
-    ]
-    found = await for_each(unknown, lambda job: rpc.describe(pool.client, job))
-    return [job for job, run in zip(unknown, found, strict=True) if not run]
 
 
 async def job_records(jobs: JobClient, job_id: str) -> list[JobRecord]:

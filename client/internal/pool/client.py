@@ -31,6 +31,7 @@ from mulligan.engine import names
 from mulligan.engine.attempt.node_queries import NodeQuery
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError, MulliganError
+from mulligan.engine.learning.unsuccessful_jobs import SetDoubts
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.pool.messages import Drain, LiftQuarantine, NodeUpdate
 from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
@@ -200,10 +201,11 @@ class PoolClient:
     async def templates(self, now: float | None = None) -> list[TemplateStatus]:
         return await self._list(names.TEMPLATES_QUERY, list[TemplateStatus], now or time.time())
 
-    async def unsuccessful_jobs(self, job_set: str, queue: str | None, now: float) -> list[str]:
+    async def doubts_about_set(self, job_set: str, queue: str | None) -> SetDoubts:
         if not (run := await self._open_run()):
-            return []
-        return list(await self.query(run.id, names.UNSUCCESSFUL_QUERY, list[str], queue, job_set, now))
+            return SetDoubts()
+        doubts: SetDoubts = await self.query(run.id, names.UNSUCCESSFUL_QUERY, SetDoubts, queue, job_set)
+        return doubts
 
     async def why(self, job: str) -> list[Reason]:
         return await self._list(names.WHY_QUERY, list[Reason], job)
