@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from mulligan.activities.current_folder import current_folder
-from mulligan.activities.store.delivery import Origin
+from mulligan.activities.store.delivery import FolderOrigin
 from mulligan.activities.store.store import StoredFileError
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal.rerun import envelope_of
@@ -34,7 +34,7 @@ class Download(NamedTuple):
     record: JobRecord
     outputs: Outputs
     folder: Path
-    origin: Origin | None = None
+    origin: FolderOrigin | None = None
 
 
 def folder_name(job_id: str) -> str:

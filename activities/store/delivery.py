@@ -28,7 +28,7 @@ _ASIDE = ".yours"
 _LONGEST_STEM = 230
 
 
-class Origin(NamedTuple):
+class FolderOrigin(NamedTuple):
     """What is known of the folder from before the job ran."""
 
     # A file that changed after this time was edited meanwhile.
@@ -38,7 +38,7 @@ class Origin(NamedTuple):
 
 
 @dataclass
-class Delivery:
+class FetchReport:
     # These two have names within the folder.
     files: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
@@ -49,23 +49,23 @@ class Delivery:
 
 
 async def deliver(
-    store: Store, digest: str, folder: Path, origin: Origin, on_progress: OnProgress | None = None
-) -> Delivery:
+    store: Store, digest: str, folder: Path, origin: FolderOrigin, on_progress: OnProgress | None = None
+) -> FetchReport:
     listed = await store.run(partial(read_list, store, digest))
     with TransferProgress(listed.size, on_progress).lasting() as progress:
         target = _UsersFolder(store, listed, folder.resolve(), origin, progress)
         await store.run(target.make_folders)
         await for_each(listed.files, lambda each: store.run(partial(target.put_file, each)), FILES_AT_ONCE)
         await store.run(target.finish)
-    target.delivery.files.sort()
-    return target.delivery
+    target.report.files.sort()
+    return target.report
 
 
 class _UsersFolder:
     def __init__(
-        self, store: Store, listed: FileList, root: Path, origin: Origin, progress: TransferProgress
+        self, store: Store, listed: FileList, root: Path, origin: FolderOrigin, progress: TransferProgress
     ) -> None:
-        self.delivery = Delivery()
+        self.report = FetchReport()
         self._store, self._listed, self._root, self._progress = store, listed, root, progress
         self._origin, self._inputs = origin, origin.inputs or {}
         self._usable_folders = {""}
@@ -85,7 +85,7 @@ class _UsersFolder:
             if path.is_dir():
                 remove_abandoned_drafts(path)
             elif os.path.lexists(path):
-                self.delivery.blocked.append(path)
+                self.report.blocked.append(path)
                 continue
             else:
                 path.mkdir()
@@ -101,7 +101,7 @@ class _UsersFolder:
         sent = self._sent_from(target) or self._inputs.get(entry.path)
         if self._is_blocked(target):
             return
-        self.delivery.files.append(entry.path)
+        self.report.files.append(entry.path)
         if self._writers.setdefault((target, entry.digest), entry) is not entry:
             self._progress.add(entry.size)
             return
@@ -156,7 +156,7 @@ class _UsersFolder:
     def _is_blocked(self, path: Path) -> bool:
         is_blocked = os.path.lexists(path) and not (path.is_symlink() or path.is_file())
         if is_blocked:
-            self.delivery.blocked.append(path)
+            self.report.blocked.append(path)
         return is_blocked
 
     def _set_aside_if_edited(self, path: Path, sent: FileEntry | None) -> None:
@@ -164,7 +164,7 @@ class _UsersFolder:
             stem = os.fsdecode(os.fsencode(path.name)[:_LONGEST_STEM]) + _ASIDE
             names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
             aside = next(each for each in map(path.with_name, names) if not os.path.lexists(each))
-            self.delivery.set_aside.append(path.rename(aside))
+            self.report.set_aside.append(path.rename(aside))
 
     def _was_edited(self, path: Path, sent: FileEntry | None) -> bool:
         if not (status := _file_status(path)):
@@ -191,7 +191,7 @@ class _UsersFolder:
                     path.rmdir()
             elif _is_as_sent(path, sent):
                 path.unlink()
-                self.delivery.removed.append(name)
+                self.report.removed.append(name)
 
 
 def _in_real_folder(path: Path) -> Path:

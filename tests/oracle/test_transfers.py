@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from mulligan.activities.store.delivery import Origin, deliver
+from mulligan.activities.store.delivery import FolderOrigin, deliver
 from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.output_files import list_outputs, scan
 from mulligan.activities.store.store import Store
@@ -35,6 +35,6 @@ async def test_the_named_outputs_are_those_of_a_run_by_hand_and_nothing_else_cha
     assert run_in(scratch) == run_in(by_hand)
     digest = await send(store, scratch, list_outputs(scratch, example.outputs, before=stamps).listed)
     delivery = await deliver(
-        store, digest, project, Origin(began_at, {each.path: each for each in inputs.entries})
+        store, digest, project, FolderOrigin(began_at, {each.path: each for each in inputs.entries})
     )
     assert (differences(before, by_hand), delivery.blocked, delivery.set_aside) == ({}, [], [])

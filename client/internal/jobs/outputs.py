@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from mulligan.activities.current_folder import full_path
-from mulligan.activities.store.delivery import Delivery, Origin, deliver
+from mulligan.activities.store.delivery import FetchReport, FolderOrigin, deliver
 from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import OnProgress, read_list
 from mulligan.client.internal.pool.client import PoolClient
@@ -16,14 +16,14 @@ from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.words import first_few, printable
 
 
-async def origin_of(pool: PoolClient, spec: JobSpec, since: float) -> Origin:
+async def origin_of(pool: PoolClient, spec: JobSpec, since: float) -> FolderOrigin:
     """Describe the folder that a job's working directory stands for, as it was when the job was submitted."""
     if not spec.inputs_digest:
-        return Origin(since, {})
+        return FolderOrigin(since, {})
     store = Store(str(spec.store), pool.client.namespace, pool.name)
     listed = await store.run(partial(read_list, store, spec.inputs_digest))
     start = f"/{spec.working_dir or ''}"
-    return Origin(since, {posixpath.relpath(f"/{each.path}", start): each for each in listed.entries})
+    return FolderOrigin(since, {posixpath.relpath(f"/{each.path}", start): each for each in listed.entries})
 
 
 async def fetch_outputs(
@@ -31,13 +31,13 @@ async def fetch_outputs(
     record: JobRecord,
     folder: Path,
     warn: Callable[[str], object],
-    origin: Origin | None = None,
+    origin: FolderOrigin | None = None,
     on_progress: OnProgress | None = None,
-) -> Delivery:
+) -> FetchReport:
     """Fetch outputs from the job's own `pool`. Without `origin`, no file is removed."""
     assert record.outputs
     store = Store(record.outputs.store, pool.client.namespace, pool.name)
-    origin = origin or Origin(since=record.submitted_at.timestamp())
+    origin = origin or FolderOrigin(since=record.submitted_at.timestamp())
     try:
         delivery = await deliver(store, record.outputs.digest, full_path(folder), origin, on_progress)
     except OSError as error:

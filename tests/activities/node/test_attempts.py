@@ -25,7 +25,8 @@ from mulligan.activities.store.store import Store
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat
 from mulligan.activities.threads import DaemonThreads
-from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Pack, StopRequest
+from mulligan.engine.attempt.error_line import MOST_ERROR_BYTES
+from mulligan.engine.attempt.messages import MOST_MESSAGE_BYTES, AttemptId, AttemptRequest, Pack, StopRequest
 from mulligan.engine.attempt.node_queries import LogRequest
 from mulligan.engine.model import json_bytes, moment
 from mulligan.engine.retry.failure import Ending
@@ -294,7 +295,7 @@ async def test_threads_that_hang_are_bounded_and_do_not_hold_up_an_exit():
 async def test_a_huge_working_directory_gives_a_short_message_that_keeps_its_cause(here):
     outcome = await here.call(request_for("true", working_dir="😀" * 60_000))
     assert (outcome.exit_code, outcome.message.endswith("File name too long.")) == (126, True)
-    assert json_bytes(outcome) < 2500
+    assert json_bytes(outcome) < MOST_MESSAGE_BYTES + MOST_ERROR_BYTES + 500
 
 
 async def test_patterns_are_matched_away_from_the_loop(monkeypatch):

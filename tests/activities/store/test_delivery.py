@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from mulligan.activities.store import drafts
-from mulligan.activities.store.delivery import Origin, deliver
+from mulligan.activities.store.delivery import FolderOrigin, deliver
 from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.output_files import list_outputs, scan
 from mulligan.activities.store.store import StoredFileError, file_key
@@ -30,7 +30,7 @@ def job(store, project, tmp_path):
         for folder, each in ((scratch, command), (project, meanwhile)):
             subprocess.run(each, shell=True, cwd=folder, check=True, umask=0o022)
         digest = await send(store, scratch, list_outputs(scratch, ["."], before=before).listed)
-        origin = Origin(since, {each.path: each for each in sent.entries})
+        origin = FolderOrigin(since, {each.path: each for each in sent.entries})
         return SimpleNamespace(
             digest=digest, since=since, delivery=await deliver(store, digest, project, origin)
         )
@@ -61,7 +61,7 @@ async def test_both_versions_of_a_file_that_was_edited_meanwhile_are_kept(job, p
 
 async def test_a_second_fetch_replaces_an_earlier_ones_files_but_keeps_an_edit(job, store, tmp_path):
     first, second = [await job(f"printf {text} >model; printf {text} >notes") for text in ("one", "two")]
-    best, origin = tmp_path / "best", Origin(first.since)
+    best, origin = tmp_path / "best", FolderOrigin(first.since)
     await deliver(store, first.digest, best, origin)
     make_files(best, {"notes": "mine"})
     for _ in range(2):
@@ -120,7 +120,7 @@ async def test_a_damaged_output_leaves_the_folder_as_it_was(
     store.write(file_key(entry.digest), b"bad")
     before = contents_of(folder := make_files(tmp_path / "to", {"model": "mine"}))
     with pytest.raises(StoredFileError):
-        await deliver(store, ran.digest, folder, Origin(ran.since))
+        await deliver(store, ran.digest, folder, FolderOrigin(ran.since))
     assert contents_of(folder) == before
 
 
