@@ -128,6 +128,19 @@ def test_an_exception_that_is_large_or_does_not_pickle_keeps_its_class(mulligan,
     assert repr(exited.exception()) == "SystemExit(3)"
 
 
+def test_a_group_keeps_its_members_and_a_long_message_leaves_the_error_line_its_start(mulligan, client):
+    def fail(is_group):
+        error = ValueError("diverged\n" + "advice " * 900)
+        error.held = threading.Lock()
+        raise ExceptionGroup("both", [KeyError(1), error]) if is_group else error
+
+    with Executor(job_set_id="wordy", memory="64Mi") as executor:
+        group, _ = executor.submit(fail, True), executor.submit(fail, False)
+    assert list(map(type, group.exception().exceptions)) == [KeyError, ValueError]
+    failed = until(lambda: client.list_jobs(job_set_id="wordy", state="failed"), lambda jobs: len(jobs) == 2)
+    assert sorted(each.error[:20] for each in failed) == ["ExceptionGroup: both", "ValueError: diverged"]
+
+
 SCRIPT = """
 import dataclasses, enum, multiprocessing, os, pickle, sys
 from mulligan.client import Executor

@@ -107,8 +107,10 @@ def _unpickled(job_id: str, stream: BinaryIO) -> Any:
     return value
 
 
-def _rebuilt(kind: type[BaseException], args: tuple[object, ...], attributes: dict[str, object]) -> object:
+def _rebuilt(kind: type[BaseException], args: tuple[Any, ...], attributes: dict[str, object]) -> object:
     """Make an exception from its parts, without its class's own constructor, which may take others."""
+    if issubclass(kind, BaseExceptionGroup):
+        args = args[0], [_rebuilt(*each) if isinstance(each, tuple) else each for each in args[1]]
     built_in: Any = next(each for each in kind.__mro__ if each.__module__ == "builtins")
     error: BaseException = built_in.__new__(kind, *args)
     # This fills in what the built-in class derives from its arguments, such as `errno`.

@@ -29,7 +29,7 @@ CALL_FILE, REPLY_FILE = ".mulligan-call", ".mulligan-reply"
 OFFSET_BYTES = 8
 # In base64, this leaves room for the signature in a result of 64 KiB.
 MOST_INLINE_REPLY_BYTES = 47 << 10
-_MOST_PROBLEM_CHARACTERS = 4_000
+_MOST_PROBLEM_CHARACTERS, _MOST_LINE_CHARACTERS = 4_000, 280
 # A pod's result is its termination message, of 4 KiB. After a failure that must also hold its last words.
 POD_RESULT_FILE = "/dev/termination-log"
 _MOST_POD_FAILURE_BYTES, _LAST_WORDS_BYTES = 2_100, 900
@@ -159,6 +159,16 @@ def _traceback_of(error: BaseException) -> str:
     return "".join(traceback.format_exception(type(error), error, below))
 
 
+def _last_words(error: BaseException, remote: str) -> str:
+    """End a traceback with a line that names the exception, which a long message would push out of sight."""
+    import traceback
+
+    # A syntax error's place comes first, indented.
+    lines = traceback.format_exception_only(type(error), error)
+    named = " ".join(next(each for each in lines if not each.startswith(" ")).split())[:_MOST_LINE_CHARACTERS]
+    return remote if remote.endswith(f"\n{named}\n") else f"{remote}{named}\n"
+
+
 def _cut(text: str, length: "int | None") -> str:
     return (
         text if not length or len(text) <= length else f"{text[: length // 2]} [...] {text[-length // 2 :]}"
@@ -224,12 +234,16 @@ class _Replier:
             return object.__repr__(value)
 
         with suppress(Exception):
-            if (whole := fitting(error)) and str(pickle.loads(whole)) == str(error):
+            whole = not isinstance(error, BaseExceptionGroup) and fitting(error)
+            if whole and str(pickle.loads(whole)) == str(error):
                 return error
         kind = next(
             each for each in type(error).__mro__ if issubclass(each, BaseException) and self._pickled(each)
         )
-        return kind, tuple(map(part, error.args)), {name: part(each) for name, each in vars(error).items()}
+        args = tuple(map(part, error.args))
+        if isinstance(error, BaseExceptionGroup):
+            args = part(error.message), [self._sendable(each, length) for each in error.exceptions]
+        return kind, args, {name: part(each) for name, each in vars(error).items()}
 
 
 def _check_interpreter(version: str) -> None:
@@ -272,7 +286,8 @@ def _call(source: str) -> "tuple[dict[str, object], int, str]":
             raise
         code = error.code if isinstance(error, SystemExit) else None
         remote = _traceback_of(error)
-        return replier.for_exception(error, remote), (isinstance(code, int) and code % 256) or 1, remote
+        exit_code = (isinstance(code, int) and code % 256) or 1
+        return replier.for_exception(error, remote), exit_code, _last_words(error, remote)
     if os.getpid() != own_process:
         sys.exit()
     return replier.for_value(value), 0, ""
