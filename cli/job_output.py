@@ -72,7 +72,7 @@ class JobOutput:
             return None
         if not self._reader or self._reader.number != len(record.attempts):
             await self.follow(record, len(record.attempts))
-        if not (reader := self._reader):
+        if not ((reader := self._reader) and has_log(record.attempts[-1])):
             return None
         try:
             await self._write_rest(record, reader)
