@@ -7,7 +7,10 @@ def is_hardly_slowed(bulk):
 
 TARGETS = {
     "peers": ("at least 0.8 of bare Temporal's rate", lambda got: got["ratios"]["throughputOverBare"] >= 0.8),
-    "durability": ("at least 0.9 of the unsynced rate", lambda got: got["rateOverUnsynced"] >= 0.9),
+    "durability": (
+        "at least 0.9 of the unsynced rate",
+        lambda got: got["eachSubmission"]["rateOverUnsynced"] >= 0.9,
+    ),
     "twoWorkers": ("at least 0.9 of one worker's rate", lambda got: got["rateOverOneWorker"] >= 0.9),
     "autoPack": ("at least 10 times bare Temporal's rate", lambda got: got["rateOverBare"] >= 10),
     "besideBulk": (

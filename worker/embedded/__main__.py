@@ -20,7 +20,7 @@ from mulligan.activities.node.files.attempt_dir import write_json
 from mulligan.activities.node.options import NodeOptions, Secret, Trust
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.tasks import for_each, logging_failures
+from mulligan.activities.tasks import background, for_each, logging_failures
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.stack_files import StackFiles, try_lock
@@ -46,6 +46,7 @@ from mulligan.worker.webhook_urls import endpoints
 DEFAULT_NODE = NodeSpec(name="local")
 _CANCEL_SECONDS = 20
 _WEBHOOK_SECONDS = 5
+_SYNC_INTERVAL = 1.0
 
 log = logging.getLogger("mulligan.stack")
 
@@ -229,6 +230,14 @@ def _remove(clients: list[ClientFiles]) -> None:
         shutil.rmtree(client.folder, ignore_errors=True)
 
 
+async def _keep_syncing(files: StackFiles) -> None:
+    """Bound what a power cut takes of the commits that no client syncs, such as a job's end."""
+    while True:
+        await asyncio.sleep(_SYNC_INTERVAL)
+        with logging_failures(f"Could not sync {files.database}", OSError):
+            await asyncio.to_thread(files.sync_database)
+
+
 async def main(files: StackFiles, program: str, telemetry: TelemetryOptions) -> None:
     task = asyncio.current_task()
     assert task
@@ -241,6 +250,7 @@ async def main(files: StackFiles, program: str, telemetry: TelemetryOptions) -> 
             write_json(
                 files.address, server.where.but(metrics=telemetry.metrics, protocol=PROTOCOL).model_dump()
             )
+            await resources.enter_async_context(background(_keep_syncing(files)))
             await Stack(files, server, trust, resources).serve()
     except MulliganError as error:
         log.error("%s", error)

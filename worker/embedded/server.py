@@ -30,8 +30,8 @@ _START_SECONDS = 60
 _START_TRIES = 3
 _OPTIONS = [
     *("--ip", _LOOPBACK, "--log-level", "error"),
-    # Each commit is on the disk before it is acknowledged, so a power cut loses none.
-    *("--sqlite-pragma", "journal_mode=wal", "--sqlite-pragma", "synchronous=full"),
+    # Syncing each commit would cost over a tenth of the rate. `sync_database` does it when needed.
+    *("--sqlite-pragma", "journal_mode=wal", "--sqlite-pragma", "synchronous=normal"),
     *("--dynamic-config-value", "matching.numTaskqueueReadPartitions=1"),
     *("--dynamic-config-value", "matching.numTaskqueueWritePartitions=1"),
     # The default lets a timer fire up to a second late, which every short delay would pay.

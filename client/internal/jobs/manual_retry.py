@@ -16,6 +16,7 @@ from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.jobs.results import failed_members
 from mulligan.client.internal.jobs.revival import find_cancelled, revive
+from mulligan.client.internal.submit.staging import make_durable
 from mulligan.engine import names
 from mulligan.engine.array.indices import RetryIndices
 from mulligan.engine.array.machine import reopened
@@ -84,6 +85,7 @@ async def retry(
     await _until_restarted(
         jobs, [each for each in failed if each.run.id in members & set(ids[:_MOST_RESTARTS_AWAITED])]
     )
+    await make_durable(jobs.pool)
     return [*(each.run.id for each in failed if each.run.id in retried), *revived]
 
 

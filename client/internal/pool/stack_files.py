@@ -2,10 +2,12 @@
 
 import fcntl
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from mulligan.activities.node.files.attempt_dir import read_json
+from mulligan.activities.store.drafts import sync_to_disk
 from mulligan.engine.model import Model
 
 
@@ -55,6 +57,14 @@ class StackFiles:
         self.server = self.folder / "server.json"
         self.log = self.folder / "stack.log"
         self.server_log = self.folder / "temporal.log"
+
+    def sync_database(self) -> None:
+        """Make all that the server has committed outlast a power cut.
+
+        A commit is in the write-ahead log once it is answered, and SQLite syncs whatever it moves from there.
+        """
+        with suppress(FileNotFoundError):
+            sync_to_disk(self.database.with_name(f"{self.database.name}-wal"))
 
     def running_at(self) -> StackAddress | None:
         fields = is_locked(self.lock) and read_json(self.address)

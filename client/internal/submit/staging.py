@@ -1,5 +1,6 @@
 """Gives jobs their place before they are signed: a working directory, a store, and their inputs in it."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.documents.shared_outputs import output_problems
-from mulligan.engine.errors import InputError, is_text
+from mulligan.engine.errors import InputError, UnavailableError, is_text
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.settings import Settings
@@ -85,6 +86,15 @@ def store_of(pool: PoolClient, settings: Settings) -> Store | None:
 def is_embedded(pool: PoolClient) -> bool:
     stack = StackFiles(mulligan_home()).running_at()
     return bool(stack and stack.address == address_of(pool.client))
+
+
+async def make_durable(pool: PoolClient) -> None:
+    """Have the jobs that were just started outlast a power cut. Any other server has seen to that itself."""
+    if is_embedded(pool):
+        try:
+            await asyncio.to_thread(StackFiles(mulligan_home()).sync_database)
+        except OSError as error:
+            raise UnavailableError(f"the stack's database cannot be synced: {error.strerror}.") from None
 
 
 def _in_current_folder(spec: JobSpec) -> JobSpec:

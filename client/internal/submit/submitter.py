@@ -245,6 +245,7 @@ async def _send_all(
         # The calls that are out get a moment to end, so that it is known which jobs exist.
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), _SETTLE_SECONDS)
+        await staging.make_durable(pool)
 
 
 def unscheduled(job: Job) -> Job:
