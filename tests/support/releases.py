@@ -10,6 +10,8 @@ from mulligan.engine.protocol import PROTOCOL
 
 ROOT = Path(__file__).parents[2]
 COMMITS = {"0.3.0": "a2eb7d7", "0.4.0": "4b365af", "0.5.0": "ae90525"}
+# What those releases need, and this one does not install.
+FORMER_DEPENDENCIES = ("obstore>=0.12,<0.13", "pathspec>=1,<2")
 
 
 def past_release(version, folder):
@@ -26,6 +28,7 @@ def past_release(version, folder):
         "--target",
         folder / "site",
         source,
+        *FORMER_DEPENDENCIES,
     ]
     subprocess.run(install, check=True)
     return str(folder / "site")
