@@ -45,14 +45,18 @@ class UnsuccessfulJobs:
         if self.forgotten and (digest := _digest(ended.job_set)) in self.forgotten:
             self.forgotten[digest] = self.forgotten.pop(digest)
         jobs = self.sets.pop(key := f"{ended.queue} {ended.job_set}", {})
-        self.size -= _bytes(key) * bool(jobs) + _bytes(job) * (job in jobs)
+        if jobs:
+            self.size -= _bytes(key)
+        if job in jobs:
+            self.size -= _bytes(job)
         if ended.has_succeeded:
             jobs.pop(job, None)
         else:
             jobs[job] = now
-        self.size += _bytes(key) * bool(jobs) + _bytes(job) * (job in jobs)
+            self.size += _bytes(job)
         if jobs:
             self.sets[key] = jobs
+            self.size += _bytes(key)
         while self.size > MOST_BYTES:
             # One flood must not wash out all other sets.
             is_flood = key in self.sets and _size_of(key, jobs) > MOST_BYTES // 2
