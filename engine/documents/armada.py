@@ -42,6 +42,8 @@ _STORED_ONLY = {
     "store": "outputs",
     "inputsDigest": "inputs",
     "statesCpu": "resources",
+    "stdinDigest": "inputs",
+    "keepsStdout": "outputs",
 }
 _NOT_FOR_PODS = "Kubernetes would not take this, so it is left off the pod."
 _ARMADAS_OWN = "armadaproject.io/"
