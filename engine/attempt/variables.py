@@ -6,8 +6,6 @@ from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.spec.matrix import combination, substituted
 from mulligan.engine.spec.quantities import CPU, MEMORY
 
-# Python buffers what it prints to a pipe, and loses that when it is killed. A job's own value wins.
-UNBUFFERED = {"PYTHONUNBUFFERED": "1"}
 # A shell's flag, as in `sh -c` and `bash -lc`. The next word is code, which reads the variables itself.
 _TAKES_CODE = re.compile(r"-[a-z]{0,3}c")
 _SHELL = re.compile(r"(.*/)?(a|ba|da|k|z)?sh")

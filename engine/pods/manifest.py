@@ -6,7 +6,7 @@ import re
 from copy import deepcopy
 
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
-from mulligan.engine.attempt.variables import UNBUFFERED, armada_variables, command_of, mulligan_variables
+from mulligan.engine.attempt.variables import armada_variables, command_of, mulligan_variables
 from mulligan.engine.model import Model, timestamp
 from mulligan.engine.pods.files import StoreAccess, add_sidecar, add_work_folder, has_only_stdin
 from mulligan.engine.spec.job import Command, JobSpec, argv
@@ -257,7 +257,8 @@ def _equip(container: Json, request: AttemptRequest, target: PodTarget) -> None:
     container.setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
     result_file = container.get("terminationMessagePath", _TERMINATION_LOG)
     own = {each.get("name") for each in container.get("env", ())}
-    defaults = UNBUFFERED | armada_variables(request)
+    # Python buffers what it prints to a pipe, and loses that when it is killed.
+    defaults = {"PYTHONUNBUFFERED": "1"} | armada_variables(request)
     values = {name: value for name, value in defaults.items() if name not in own}
     values |= mulligan_variables(request, _CHECKPOINT_DIR, result_file)
     ours: dict[str, Json] = {name: {"value": _literal(value)} for name, value in values.items()}

@@ -187,12 +187,17 @@ def test_input_that_goes_unread_is_mentioned(embedded, line, times):
     assert embedded.said.count("--stdin") == times
 
 
-@pytest.mark.parametrize(("flag", "printed"), [("", b"reached\n"), ("--env PYTHONUNBUFFERED=", b"")])
-def test_what_python_printed_outlives_its_kill_unless_the_job_asks_for_a_buffer(embedded, flag, printed):
+@pytest.mark.parametrize(("flag", "printed"), [("", b"reached\n"), ("--env PYTHONPATH=.", b"own\nreached\n")])
+def test_what_python_printed_outlives_its_kill_and_its_own_site_module_still_runs(embedded, flag, printed):
     program = shlex.quote("import os; print('reached'); os._exit(9)")
-    assert (
-        embedded(f"unset PYTHONUNBUFFERED; run {flag} -- {sys.executable} -c {program}", status=9) == printed
-    )
+    own = "unset PYTHONUNBUFFERED; echo 'print(\"own\", flush=True)' >sitecustomize.py"
+    assert embedded(f"{own}; run {flag} -- {sys.executable} -c {program}", status=9) == printed
+
+
+def test_the_lines_of_parallel_pythons_stay_whole(embedded):
+    program = shlex.quote("import os; os.fork(); [print('a', 'b', 'c') for _ in range(20_000)]")
+    printed = embedded(f"unset PYTHONUNBUFFERED; run -- {sys.executable} -c {program}")
+    assert printed == b"a b c\n" * 40_000
 
 
 def test_on_a_fleet_input_goes_through_the_store_and_is_left_unread_without_one(fleet):

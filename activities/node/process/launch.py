@@ -10,13 +10,14 @@ from mulligan.activities.node.shared_limit import SharedLimit
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.attempt.signature import result_key
 from mulligan.engine.attempt.stored_files import must_fetch
-from mulligan.engine.attempt.variables import UNBUFFERED, command_of, process_variables
+from mulligan.engine.attempt.variables import command_of, process_variables
 from mulligan.engine.spec.files import S3, STDIN_FILE
 from mulligan.engine.spec.job import Command, argv
 from mulligan.engine.spec.quantities import CPU
 from mulligan.engine.spec.script import script_in
 from mulligan.engine.spec.thread_counts import thread_variables
 
+_PYTHON_SITE = str(Path(__file__).with_name("python_site"))
 _NO_COMMAND = "echo 'This node ignores images, and the job gives no command.' >&2; exit 127"
 
 
@@ -70,6 +71,7 @@ def launch_for(
     }
     own = process_variables(request, str(setup.dirs.checkpoint(request.id)), str(folder.value))
     own["MULLIGAN_PYTHON"] = sys.executable
+    own["PYTHONPATH"] = ":".join(filter(None, (_PYTHON_SITE, (env | own).get("PYTHONPATH"))))
     if key := setup.trust.key:
         own["MULLIGAN_RESULT_KEY"] = result_key(key, request.pool, request.id.job).hex()
     # The pool numbers a node's GPUs from 0. An agent that was given some of the machine's keeps to those.
@@ -83,7 +85,7 @@ def launch_for(
     return Launch(
         commands=[_argv_of(each, folder.script(position), setup) for position, each in enumerate(commands)],
         start_window=request.start_window,
-        env=UNBUFFERED | thread_variables(stated_cpu, env | own) | env | own | secrets,
+        env=thread_variables(stated_cpu, env | own) | env | own | secrets,
         cwd=str(working_dir_of(request, folder)),
         memory=request.memory_limit,
         millicores=request.resources[CPU],

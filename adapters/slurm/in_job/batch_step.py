@@ -25,17 +25,7 @@ OUTPUT_VARIABLE, ERROR_VARIABLE = "MULLIGAN_SBATCH_OUTPUT", "MULLIGAN_SBATCH_ERR
 SCRIPT_PID_VARIABLE = "MULLIGAN_SBATCH_PID"
 _SHELL = re.compile(r"[/ ](ba|da|k|z)?sh( |$)")
 # What a login would give, and what Mulligan did.
-_ALWAYS_KEPT = (
-    "PATH",
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "SHELL",
-    "LANG",
-    "TMPDIR",
-    "CUDA_VISIBLE_DEVICES",
-    "PYTHONUNBUFFERED",
-)
+_ALWAYS_KEPT = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR", "CUDA_VISIBLE_DEVICES")
 
 
 def script_environment(env: Mapping[str, str], settings: StepSettings) -> dict[str, str]:
@@ -46,6 +36,9 @@ def script_environment(env: Mapping[str, str], settings: StepSettings) -> dict[s
         if only is None or name in (*only, *_ALWAYS_KEPT) or name.startswith(("SLURM_", "MULLIGAN_"))
     }
     del kept[SETTINGS_VARIABLE]
+    if "PYTHONPATH" in env:
+        # Its first folder is the node's, by which Python's prints come at once.
+        kept.setdefault("PYTHONPATH", env["PYTHONPATH"].partition(":")[0])
     return kept | {name: str(value) for name, value in _of_this_attempt(env).items()}
 
 

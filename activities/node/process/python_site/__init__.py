@@ -1,0 +1,1 @@
+"""A folder for a job's PYTHONPATH. Whatever is put here, every job can import."""
