@@ -142,7 +142,7 @@ def test_a_group_keeps_its_members_and_a_long_message_leaves_the_error_line_its_
 
 
 SCRIPT = """
-import dataclasses, enum, multiprocessing, os, pickle, sys
+import dataclasses, enum, functools, multiprocessing, os, pickle, sys
 from mulligan.client import Executor
 
 CALLS = []
@@ -154,12 +154,19 @@ class Point:
         ODD = 1
     def note(self):
         CALLS.append(self.x)
+    @functools.cached_property
+    def twice(self):
+        return times_two(self.x)
+
+@functools.lru_cache(maxsize=9)
+def times_two(x):
+    return x and 2 + times_two(x - 1)
 
 class OnlyAnArgument(Exception):
     pass
 
 def double(point):
-    return Point(2 * point.x)
+    return Point(point.twice)
 
 def work(method, function):
     with multiprocessing.get_context(method).Pool(1) as pool:
@@ -174,7 +181,7 @@ def again(value):
 if __name__ == "__main__":
     with Executor(memory="256Mi") as executor:
         pools = [executor.submit(work, each, double) for each in ("fork", "spawn", "forkserver")]
-        sent = [Point(3), Point.Kind.ODD, double, OnlyAnArgument, Point(os.urandom(99_000))]
+        sent = [Point(3), Point.Kind.ODD, double, times_two, OnlyAnArgument, Point(os.urandom(99_000))]
         assert list(executor.map(again, sent)) == sent
         assert [each.result() for each in pools] == [[Point(2), Point(4)]] * 3
     pools[0].result()[0].note()

@@ -97,15 +97,23 @@ def script_pickler(stream: Any, by_name: "Callable[[str], bool]", script: "dict[
 def _pickler_class() -> Any:
     import cloudpickle
 
+    cached = functools._lru_cache_wrapper
+
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, type | types.FunctionType) and value.__module__ == "__main__":
+            if type(value) is functools.cached_property:
+                # Up to Python 3.11 it holds a lock.
+                return functools.cached_property, (value.func,), {"attrname": value.attrname}
+            if isinstance(value, type | types.FunctionType | cached) and value.__module__ == "__main__":
                 outermost, *inner = value.__qualname__.split(".")
                 found = self.script.get(outermost)
                 for name in inner:
                     found = getattr(found, name, None)
                 if found is value and self.by_name(outermost):
                     return NotImplemented
+                if isinstance(value, cached):
+                    # It would go by name alone, and the job lacks the script.
+                    return functools.lru_cache(**value.cache_parameters()), (value.__wrapped__,)
             return super().reducer_override(value)
 
     return Pickler
