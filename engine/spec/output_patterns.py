@@ -3,14 +3,15 @@
 import glob
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import combinations, pairwise, starmap
 
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.matrix import combination, substituted
 
-_WILDCARD = re.compile(r"\*\*/|\*")
+_TOKEN = re.compile(r"\[!?+\]?+[^\]]*\]|.", re.DOTALL)
 # Comparing all pairs of a large array would take too long. These are enough to have 1 beside 10 and 100.
 _FIRST_COMPARED = 110
 
@@ -34,9 +35,68 @@ def shared_folder_of(spec: JobSpec) -> str | None:
     return posixpath.normpath(folder) if folder.startswith("/") else None
 
 
+def exact_names(patterns: Iterable[str]) -> list[str]:
+    """Return the names that patterns without a wildcard stand for."""
+    split = (_TOKEN.findall(_normal(pattern)) for pattern in patterns)
+    literal = ([_character_of(token) for token in tokens] for tokens in split)
+    return list(dict.fromkeys("".join(each) for each in literal if all(each) and each != ["."]))
+
+
 def overlap(one: str, other: str) -> bool:
-    """Whether two patterns are alike, or one keeps the shortest name that the other matches."""
-    return _normal(one) == _normal(other) or _keeps(one, other) or _keeps(other, one)
+    """Whether two patterns can keep the same file. A folder that matches stands for all in it."""
+    first, second = _steps(one), _steps(other)
+    # `**` enters a folder that the other names. Were any name a folder's, `**/a` and `**/b` would overlap.
+    ends = [len(each) - ("**" in each or "." in "".join(each[-1:])) for each in (first, second)]
+
+    def moves(i: int, j: int) -> Iterator[tuple[int, int]]:
+        if first[i] == "**":
+            yield from ((i + 1, j), (i, min(j + 1, ends[1])))
+        if second[j] == "**":
+            yield from ((i, j + 1), (min(i + 1, ends[0]), j))
+        if "**" not in (first[i], second[j]) and _names_overlap(first[i], second[j]):
+            yield i + 1, j + 1
+
+    return _reaches(moves, lambda i, j: i == len(first) or j == len(second))
+
+
+def _names_overlap(one: str, other: str) -> bool:
+    # The empty token is a name's end.
+    first, second = (*_TOKEN.findall(one), ""), (*_TOKEN.findall(other), "")
+
+    def moves(i: int, j: int) -> Iterator[tuple[int, int]]:
+        left, right = first[i], second[j]
+        if "*" in (left, right):
+            yield from ((i + bool(left), j), (i, j + bool(right)))
+        elif left and right and _tokens_overlap(left, right):
+            yield i + 1, j + 1
+
+    return _reaches(moves, lambda i, j: not (first[i] or second[j]))
+
+
+def _tokens_overlap(one: str, other: str) -> bool:
+    if character := _character_of(one):
+        return character == other if len(other) == 1 and other != "?" else fnmatchcase(character, other)
+    return fnmatchcase(character, one) if (character := _character_of(other)) else True
+
+
+def _character_of(token: str) -> str:
+    """Return the one character that a token stands for, or nothing if it is a wildcard."""
+    if len(token) == 3:
+        return token[1]
+    return token if len(token) == 1 and token not in "*?" else ""
+
+
+def _reaches(
+    moves: Callable[[int, int], Iterable[tuple[int, int]]], is_goal: Callable[[int, int], bool]
+) -> bool:
+    """Search the pairs of positions in two patterns, from their starts."""
+    seen, unread = {(0, 0)}, [(0, 0)]
+    while unread:
+        if is_goal(*(pair := unread.pop())):
+            return True
+        unread += (new := set(moves(*pair)) - seen)
+        seen |= new
+    return False
 
 
 @lru_cache(maxsize=1000)
@@ -44,16 +104,8 @@ def _normal(pattern: str) -> str:
     return posixpath.normpath(pattern)
 
 
-@lru_cache(maxsize=1000)
-def _shortest_name(pattern: str) -> list[str]:
-    return _WILDCARD.sub("", _normal(pattern)).split("/")
-
-
-def _keeps(pattern: str, other: str) -> bool:
-    name, steps = _shortest_name(other), _normal(pattern).split("/")
-    if "**" in steps:
-        return fnmatchcase("/".join(name), "/".join(steps).replace("**/", "*"))
-    return steps == ["."] or (len(steps) <= len(name) and all(map(fnmatchcase, name, steps)))
+def _steps(pattern: str) -> list[str]:
+    return [step for step in _normal(pattern).split("/") if step != "."]
 
 
 def pattern_that_indices_share(spec: JobSpec) -> str | None:
@@ -62,8 +114,9 @@ def pattern_that_indices_share(spec: JobSpec) -> str | None:
     for written, patterns in zip(spec.outputs, zip(*filled, strict=True), strict=True):
         if len(set(map(_normal, patterns))) < len(patterns):
             return written
-        first = patterns[:_FIRST_COMPARED]
-        if any(_keeps(one, other) for one in first for other in first if one != other):
+        # Sorted, a name stands beside those that it begins.
+        first = sorted(patterns[:_FIRST_COMPARED])
+        if any(starmap(overlap, combinations(first, 2) if glob.has_magic(written) else pairwise(first))):
             return written
     return None
 

@@ -1,10 +1,14 @@
 """Jobs that run in one folder may not keep the same file."""
 
+import random
+from fnmatch import fnmatchcase
+from itertools import product
+
 import pytest
 
 from mulligan.engine.documents.shared_outputs import output_problems
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.output_patterns import patterns_of
+from mulligan.engine.spec.output_patterns import exact_names, overlap, patterns_of
 from mulligan.engine.spec.source import Origin
 
 SWEEP = {"matrix": {"rate": ["1", "10"], "width": ["1", "11"], "fixed": ["x"]}}
@@ -20,7 +24,16 @@ def problems(*specs):
 
 @pytest.mark.parametrize(
     "pattern",
-    ["model", "*.txt", "m-$rate", "$fixed", "$rate_$width", "$width-$rate*", "**/$rate-*$width"],
+    [
+        "model",
+        "*.txt",
+        "m-$rate",
+        "$fixed",
+        "$rate_$width",
+        "$width-$rate*",
+        "**/$rate-*$width",
+        "*_${rate}_*_${width}_*",
+    ],
 )
 def test_a_sweep_whose_jobs_could_keep_one_file_is_refused_with_a_pattern_that_is_not(pattern):
     [message] = problems(job(["log-$MULLIGAN_INDEX", pattern], **SWEEP))
@@ -63,3 +76,35 @@ def test_two_jobs_keep_one_file_only_if_one_follows_the_other():
     assert (
         "a runs in the same folder and keeps out too" in problems(first, between, job("./out/", name="c"))[0]
     )
+
+
+def test_two_names_overlap_just_if_some_name_matches_both():
+    chance, names = (
+        random.Random(0),
+        ["".join(each) for size in range(1, 7) for each in product("ab", repeat=size)],
+    )
+    for _ in range(300):
+        one, other = ("".join(chance.choices(["a", "b", "*", "?", "[a]"], k=3)) for _ in range(2))
+        shared = any(fnmatchcase(name, one) and fnmatchcase(name, other) for name in names)
+        assert overlap(one, other) == shared, (one, other)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        (".", "a/b", True),
+        ("out", "out/*.csv", True),
+        ("out/**", "*/a", True),
+        ("out", "**/*.csv", True),
+        ("a/b/c.*", "**/*.csv", True),
+        ("model.pt", "**/*.csv", False),
+        ("**/a", "**/b", False),
+        ("*.csv", "out/*.csv", False),
+    ],
+)
+def test_a_folder_overlaps_with_what_is_in_it(one, other, expected):
+    assert overlap(one, other) == overlap(other, one) == expected
+
+
+def test_a_name_is_exact_if_it_has_no_wildcard():
+    assert exact_names(["./a/b", "*.csv", "a[[]1]", "x[12]", "x?", "."]) == ["a/b", "a[1]"]
