@@ -88,8 +88,9 @@ class IgnoreFiles(NamedTuple):
     patterns: tuple[_Pattern, ...] = ()
 
     def inside(self, folder: Path) -> "IgnoreRules":
-        if _is_top_of_checkout(folder):
-            return Checkout(folder, folder)
+        return Checkout(folder, folder) if _is_top_of_checkout(folder) else self.with_file_of(folder)
+
+    def with_file_of(self, folder: Path) -> "IgnoreFiles":
         if not (file := folder / ".gitignore").is_file():
             return self
         lines = file.read_text("utf-8-sig", "surrogateescape").split("\n")
@@ -102,6 +103,12 @@ class IgnoreFiles(NamedTuple):
             ):
                 return each.ignores
         return False
+
+    def sparing(self, folder: Path) -> "IgnoreFiles":
+        """Drop the patterns that ignore this folder."""
+        return IgnoreFiles(
+            tuple(each for each in self.patterns if not IgnoreFiles((each,)).ignores(folder, is_folder=True))
+        )
 
     def tracks(self, path: Path) -> bool:
         return False
@@ -125,7 +132,7 @@ def _pattern_in(line: str, folder: Path) -> _Pattern | None:
 def rules_for(folder: Path, root: Path) -> IgnoreRules:
     """Return the rules inside a folder that was named as an input. Both paths are free of links.
 
-    Naming a folder that is ignored asks for it, so only the rules within it apply then.
+    Naming a folder that is ignored asks for it, so the patterns that ignore it do not apply then.
     """
     top = next(filter(_is_top_of_checkout, (folder, *folder.parents)), None)
     if top and top != folder:
@@ -135,8 +142,11 @@ def rules_for(folder: Path, root: Path) -> IgnoreRules:
         checkout = Checkout(top, folder)
         if not is_ignored or (folder == root and checkout.tracks(folder)):
             return checkout
-    rules: IgnoreRules = IgnoreFiles()
-    if not top:
-        for above in (each for each in reversed(folder.parents) if each.is_relative_to(root)):
-            rules = (IgnoreFiles() if rules.ignores(above, is_folder=True) else rules).inside(above)
-    return (IgnoreFiles() if rules.ignores(folder, is_folder=True) else rules).inside(folder)
+    if top == folder:
+        return Checkout(top, top)
+    rules = IgnoreFiles()
+    for each in reversed((folder, *folder.parents)):
+        if each == folder or each.is_relative_to(top or root):
+            is_ignored = rules.ignores(each, is_folder=True)
+            rules = (rules.sparing(each) if is_ignored else rules).with_file_of(each)
+    return rules

@@ -14,7 +14,7 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.words import first_few, printable
 
 # Tools make these again when they need them. Nobody expects them in a job, so they go without a word.
-_CACHES = {".git", "__pycache__", ".ipynb_checkpoints", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+CACHES = {".git", "__pycache__", ".ipynb_checkpoints", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 _TOOLS_FOLDERS = {".hg", ".svn", ".nox", ".tox", ".pixi", ".nextflow", ".snakemake"}
 # An environment has one of these, whatever its name. It holds its own full path, and works nowhere else.
 _MARKS_OF_ENVIRONMENTS = ("pyvenv.cfg", "conda-meta")
@@ -26,16 +26,22 @@ class FoundInputs(NamedTuple):
     notes: list[str]
 
 
-def list_inputs(root: Path, named: Sequence[str], own_folders: Collection[Path] = ()) -> FoundInputs:
+def list_inputs(
+    root: Path, named: Sequence[str], own_folders: Collection[Path] = (), outputs: Collection[str] = ()
+) -> FoundInputs:
     """List a job's inputs. What is named is sent even if it is ignored, and is followed if it is a link.
 
-    `own_folders` are Mulligan's, such as its home and the store, which may lie among the inputs.
+    `own_folders` are Mulligan's, such as its home and the store, which may lie among the inputs. A file that
+    `outputs` names is sent if it is in a named folder: the job may add to it, and its version replaces it.
     """
     finder = _InputFinder(root, own_folders)
     names = [finder.add_named(each) for each in named]
     for name in dict.fromkeys(names):
         if (root / name).is_dir():
             finder.add_beneath(name)
+    for output in outputs:
+        if not set(names).isdisjoint(Path(output).parents) and _is_plain_file_in(root, output):
+            finder.add_named(output)
     return finder.found()
 
 
@@ -68,7 +74,7 @@ class _InputFinder:
                 is_folder = stat.S_ISDIR(status.st_mode)
                 if path in self._own_folders or not can_be_listed(status) or path.match(DRAFTS):
                     continue
-                if path.name in _CACHES and not rules.tracks(path):
+                if path.name in CACHES and not rules.tracks(path):
                     continue
                 if rules.ignores(path, is_folder=is_folder):
                     # What the whole project ignores is no surprise.
@@ -95,12 +101,20 @@ class _InputFinder:
         self._builder.add(name, status, target)
 
     def found(self) -> FoundInputs:
-        notes = []
-        for why, names in (("made by tools", self._tools_folders), ("ignored", self._ignored)):
+        listed, notes, root = self._builder.with_digests(), [], self._root.resolve()
+        targets = (Path(os.path.realpath(root / each.path)) for each in listed.links)
+        linked = [str(each.relative_to(root)) for each in targets if root in each.parents and each.exists()]
+        reasons = {"made by tools": self._tools_folders, "ignored": self._ignored, "only linked to": linked}
+        for why, names in reasons.items():
             if left_out := sorted({each for each in names if each not in self._builder}):
                 notes.append(f"inputs: left out, as {why}: {first_few(left_out)}. To send one, name it.")
-        return FoundInputs(self._builder.with_digests(), notes)
+        return FoundInputs(listed, notes)
 
 
 def _belongs_to_a_tool(folder: Path) -> bool:
     return folder.name in _TOOLS_FOLDERS or any((folder / mark).exists() for mark in _MARKS_OF_ENVIRONMENTS)
+
+
+def _is_plain_file_in(root: Path, name: str) -> bool:
+    path = root.resolve() / name
+    return path.is_file() and path.resolve() == path

@@ -1,6 +1,7 @@
 """Gives jobs their place before they are signed: a working directory, a store, and their inputs in it."""
 
 import asyncio
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from mulligan.engine.documents.shared_outputs import output_problems
 from mulligan.engine.errors import InputError, UnavailableError, is_text
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.output_patterns import exact_names
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Problem
 from mulligan.engine.words import printable
@@ -51,25 +53,25 @@ async def stage(
     ]
     for origin, problem in output_problems(placed):
         bundle.errors.add(origin, problem)
-    staged, digests = [], dict[tuple[str, ...], str]()
+    staged, digests = [], dict[tuple[tuple[str, ...], ...], str]()
     for spec, origin in placed:
         if bundle.errors.is_full:
             break
-        location = spec.store
+        location, files = spec.store, (spec.inputs, _existing_outputs(spec))
         if spec.inputs or spec.outputs or spec.stdin_digest:
             if not (store := store_of(pool, settings)):
                 bundle.errors.add(origin, Problem(("inputs" if spec.inputs else "outputs",), NO_STORE))
                 continue
             try:
-                if spec.inputs not in digests:
-                    digests[spec.inputs] = await _send_inputs(
-                        store, spec.inputs, warn, on_progress, only_lists=bool(bundle.errors)
+                if files not in digests:
+                    digests[files] = await _send_inputs(
+                        store, *files, warn, on_progress, only_lists=bool(bundle.errors)
                     )
             except _BadInputsError as error:
                 bundle.errors.add(origin, Problem(("inputs",), str(error)))
                 continue
             location = store.location
-        digest = digests[spec.inputs] if spec.inputs else None
+        digest = digests[files] if spec.inputs else None
         staged.append((spec.but(store=location, inputs_digest=digest), origin))
     bundle.raise_errors()
     return staged
@@ -85,7 +87,7 @@ def store_of(pool: PoolClient, settings: Settings) -> Store | None:
 
 def is_embedded(pool: PoolClient) -> bool:
     stack = StackFiles(mulligan_home()).running_at()
-    return bool(stack and stack.address == address_of(pool.client))
+    return bool(stack and stack.address == address_of(pool.client).replace("localhost:", "127.0.0.1:"))
 
 
 async def make_durable(pool: PoolClient) -> None:
@@ -113,9 +115,16 @@ def _in_current_folder(spec: JobSpec) -> JobSpec:
     )
 
 
+def _existing_outputs(spec: JobSpec) -> tuple[str, ...]:
+    names = exact_names(spec.outputs) if spec.inputs else []
+    in_project = (os.path.normpath(Path(spec.working_dir or "", name)) for name in names)
+    return tuple(filter(os.path.isfile, in_project))
+
+
 async def _send_inputs(
     store: Store,
     inputs: Sequence[str],
+    outputs: Sequence[str],
     warn: Callable[[str], object],
     on_progress: OnProgress | None,
     *,
@@ -128,7 +137,7 @@ async def _send_inputs(
     here = current_folder()
     try:
         listed, notes = await store.run(
-            lambda: list_inputs(here, inputs, (mulligan_home(), Path(store.location)))
+            lambda: list_inputs(here, inputs, (mulligan_home(), Path(store.location)), outputs)
         )
         for note in notes:
             warn(note)

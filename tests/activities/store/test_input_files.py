@@ -103,14 +103,32 @@ def test_a_checkout_sends_what_is_committed_and_heeds_every_source_of_rules(proj
 
 @pytest.mark.parametrize("is_checkout", [True, False])
 def test_what_is_named_is_sent_though_ignored_and_what_a_named_folder_lacks_is_told(project, is_checkout):
-    make_files(project, {".gitignore": "*.csv\nbuild\n", "a.csv": "", "build/b.csv": "", "data/c.csv": ""})
+    make_files(project, {".gitignore": "*.csv\nbuild\n", "a.csv": "", "build/b": "", "data/c.csv": ""})
     if is_checkout:
         git(project, "init")
     listed, notes = list_inputs(project, ["a.csv", "build", "data"])
-    assert paths_in(listed) == {"a.csv", "build/b.csv"}
+    assert paths_in(listed) == {"a.csv", "build/b"}
     assert notes == ["inputs: left out, as ignored: data/c.csv. To send one, name it."]
     assert list_inputs(project, ["data", "data/c.csv"]).notes == []
-    assert sent(project / "build") == {"b.csv"}
+
+
+@pytest.mark.parametrize("line", ["/runs", "runs/", "runs/**", "*"])
+def test_within_an_ignored_folder_the_checkouts_other_rules_still_hold(project, line):
+    make_files(project, {".gitignore": f".env\n{line}\n", "runs/1/.env": "", "runs/1/train.py": ""})
+    git(project, "init")
+    assert sent(project / "runs/1") == {"train.py"}
+    assert sent(project, "runs/1") == {"runs/1/train.py"}
+
+
+def test_an_ignored_file_is_sent_if_it_is_an_output_and_a_link_to_what_is_not_sent_is_told(project):
+    make_files(project, {".gitignore": "*.db\n", "a/rows.db": "", "a/other.db": "", "b/rows.db": "", "c": ""})
+    (project / "a/link").symlink_to("../c")
+    listed, notes = list_inputs(project, ["a"], outputs=["a/rows.db", "b/rows.db", "a/new.db"])
+    assert [each.path for each in listed.files] == ["a/rows.db"]
+    assert [each.split(". ")[0] for each in notes] == [
+        "inputs: left out, as ignored: a/other.db",
+        "inputs: left out, as only linked to: c",
+    ]
 
 
 def test_a_checkout_that_git_cannot_read_is_refused_but_a_copy_of_a_worktree_is_no_checkout(
