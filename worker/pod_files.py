@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.store.output_files import list_outputs, scan
+from mulligan.activities.store.removals import with_safe_removals
 from mulligan.activities.store.store import KEPT, Store, StoreAwayError, StoredFileError, attempt_key
 from mulligan.activities.store.transfer import read_list, receive, send_outputs
 from mulligan.activities.tasks import first_of
@@ -93,9 +94,10 @@ def _with_modes_as_sent(outputs: FileList, inputs: FileList, working_dir: str) -
 async def _keep(store: Store, orders: Transfers, work: Path, before: Stamps) -> KeptFiles:
     root, attempt = work / orders.working_dir, orders.attempt
     # Beyond the shared volume, a link would lead to the sidecar's files and not to the job's.
-    listed, notes = list_outputs(root, orders.outputs, before=before, within=work.resolve())
+    listed, notes = found = list_outputs(root, orders.outputs, before=before, within=work.resolve())
     if orders.inputs_digest:
         inputs = await store.run(partial(read_list, store, orders.inputs_digest))
+        listed, notes = with_safe_removals(found, inputs, work, root)
         listed = _with_modes_as_sent(listed, inputs, orders.working_dir)
     if outputs := await send_outputs(store, root, listed):
         record = Kept(attempt=attempt.number, rank=attempt.rank, outputs=outputs.digest)

@@ -4,6 +4,8 @@ import itertools
 import os
 import posixpath
 import stat
+import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -71,18 +73,23 @@ class _UsersFolder:
         self._usable_folders = {""}
         # Through links, two outputs can be one file here.
         self._writers: dict[tuple[Path, str | None], FileEntry] = {}
+        self._turns: dict[Path, threading.Lock] = {}
         self._made_folders: list[FileEntry] = []
+        # These may have been moved here meanwhile, which leaves no mark on the files in them.
+        self._moved_folders: set[Path] = set()
 
     def make_folders(self) -> None:
         self._root.mkdir(parents=True, exist_ok=True)
         remove_abandoned_drafts(self._root)
         # Only what is in the way is removed this early, in case the store fails later.
-        in_the_way = {each.path for each in self._listed.entries}.intersection(self._listed.removed)
-        self._remove([each for each in self._listed.removed if _is_among(each, in_the_way)])
+        self._remove(self._listed.replaced)
         for entry in filter(self._has_folder, self._listed.folders):
             if (path := self._root / entry.path).is_symlink() and entry.replaces_link:
                 path.unlink()
             if path.is_dir():
+                status = path.stat()
+                if status.st_ctime > self._origin.since and status.st_ctime_ns != status.st_mtime_ns:
+                    self._moved_folders.add(path.resolve())
                 remove_abandoned_drafts(path)
             elif os.path.lexists(path):
                 self.report.blocked.append(path)
@@ -98,8 +105,12 @@ class _UsersFolder:
             return
         path = self._root / entry.path
         target = _in_real_folder(path) if entry.replaces_link else Path(os.path.realpath(path))
+        with self._turns.setdefault(target, threading.Lock()):
+            self._put_at(target, entry)
+
+    def _put_at(self, target: Path, entry: FileEntry) -> None:
         sent = self._sent_from(target) or self._inputs.get(entry.path)
-        if self._is_blocked(target):
+        if target == Path(os.devnull) or self._is_blocked(target):
             return
         self.report.files.append(entry.path)
         if self._writers.setdefault((target, entry.digest), entry) is not entry:
@@ -171,13 +182,14 @@ class _UsersFolder:
             return False
         if sent and sent.digest:
             return _digest_at(path) != sent.digest
-        if status.st_ctime <= self._origin.since:
+        if status.st_ctime <= self._origin.since and self._moved_folders.isdisjoint(path.parents):
             return False
-        # In a folder that is only fetched into, a file that the store has is from an earlier fetch.
+        # In a folder that is only fetched into, a file that the store had first is from an earlier fetch.
         digest = _digest_at(path) if self._origin.inputs is None else None
-        return not (digest and self._store.find(file_key(digest)))
+        stored = digest and self._store.find(file_key(digest))
+        return not (stored and stored.written_at <= status.st_ctime)
 
-    def _remove(self, names: list[str]) -> None:
+    def _remove(self, names: Iterable[str]) -> None:
         """Remove inputs that the job removed, unless they have changed here."""
         for name in sorted(names, reverse=True):
             path = _in_real_folder(self._root / name)
@@ -197,10 +209,6 @@ class _UsersFolder:
 def _in_real_folder(path: Path) -> Path:
     """Resolve the links on the way to a path, but not the path itself."""
     return Path(os.path.realpath(path.parent), path.name)
-
-
-def _is_among(name: str, tops: set[str]) -> bool:
-    return not tops.isdisjoint(map(str, (name, *Path(name).parents)))
 
 
 def _is_as_sent(path: Path, sent: FileEntry) -> bool:

@@ -70,7 +70,7 @@ def list_outputs(
         builder.add(name, status, replaces_link=search.is_relinked(name))
     for name, (status, _, target, _) in search.matches.items():
         if name in search.kept:
-            builder.add(name, status, target, replaces_link=not target and search.is_relinked(name))
+            builder.add(name, status, target, replaces_link=not target and search.is_replaced(name))
     removed = list(filter(search.was_removed, before))
     return FoundOutputs(builder.with_digests(removed), search.notes(removed))
 
@@ -79,7 +79,7 @@ def _stamp(status: os.stat_result) -> str:
     """Stamp a file, link or folder. A folder's times would say only that something in it changed."""
     if stat.S_ISDIR(status.st_mode):
         return f"d{status.st_mode:o}"
-    return f"f{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return f"f{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def _of_link(stamp: str) -> str:
@@ -130,6 +130,11 @@ class _Search:
         )
         return now != (_of_link(self._before.get(name, "")) or self._before.get(f"{name}/", ""))
 
+    def is_replaced(self, name: str) -> bool:
+        """Whether the job put another file in a file's place, as `sed -i` does, or relinked the name."""
+        old, new = (each.partition(":")[0] for each in (self._before.get(name, ""), self.matches[name].stamp))
+        return self.is_relinked(name) or (old.startswith("f") and old != new)
+
     def was_removed(self, name: str) -> bool:
         """Whether what had this name is gone, also if a folder took a file's place or a file a folder's."""
         for parent in map(str, Path(name).parents):
@@ -140,7 +145,8 @@ class _Search:
         if match := self.matches.get(name):
             is_dead_link = match.why_not_kept and _of_link(self._before[name])
             return not is_dead_link and _is_of_folder(self._before[name]) != _is_of_folder(match.stamp)
-        return not name.endswith("/")
+        # Beyond a link, it may now be listed under another name.
+        return not (name.endswith("/") or os.path.lexists(self._root / name))
 
     def notes(self, removed: Sequence[str]) -> list[str]:
         refused: dict[str, list[str]] = {_DEAD_LINK: [], _SPECIAL: []}

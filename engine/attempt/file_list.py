@@ -3,6 +3,7 @@
 import hashlib
 import posixpath
 import re
+from itertools import accumulate
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
@@ -47,7 +48,7 @@ class FileEntry(Model):
     digest: Digest | None = None
     target: FileName | None = None
     modified_ns: int | None = None
-    # The job made a link here, or replaced one. So it did not write through a link of the user's.
+    # The job made a link here, or replaced what was here. So it did not write through a link of the user's.
     replaces_link: bool = False
 
     @property
@@ -106,6 +107,14 @@ class FileList(Model):
     @property
     def links(self) -> list[FileEntry]:
         return [each for each in self.entries if each.target]
+
+    @property
+    def replaced(self) -> tuple[str, ...]:
+        """Those of the removed names that are in an entry's way, as a folder is in a file's."""
+        taken = {each.path for each in self.entries}.intersection(self.removed)
+        return tuple(
+            name for name in self.removed if not taken.isdisjoint(accumulate(name.split("/"), "{}/{}".format))
+        )
 
     @property
     def size(self) -> int:

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from support.files import make_files
 from support.program import mulligan_in
 from support.waiting import until
 
@@ -107,3 +108,11 @@ def test_a_missing_input_leaves_the_settings_as_they_were(mulligan):
     )
     assert "there is no absent" in mulligan("run", "-f", file, status=2).stderr
     assert mulligan.json("get", "settings") == before
+
+
+def test_run_adds_to_an_ignored_output_and_removes_no_input_whose_data_would_be_lost(mulligan):
+    make_files(folder := mulligan.folder / "rows", {".gitignore": "all\n", "all": "1\n", "new.csv": "2\n"})
+    flags = "--input", "rows", "--workdir", "rows", "--output", "all", "--output", "*.csv"
+    done = mulligan("run", *flags, "--", "sh", "-c", "cat new.csv >>all; gzip new.csv")
+    assert [(folder / each).read_text() for each in ("all", "new.csv")] == ["1\n2\n", "2\n"]
+    assert "also wrote what is no output: rows/new.csv.gz" in done.stderr

@@ -134,7 +134,8 @@ def example_of(seed, scratch):
         lambda: writing(new(), f"cp -p {_word(old())} NEW"),
         lambda: writing(new(), f"mv -T {_word(old())} NEW"),
         lambda: f"sed -i 1d {_word(old())}",
-        lambda: f"chmod {chance.choice(MODES):o} {_word(old())}",
+        # A fetch leaves the modes of existing folders.
+        lambda: f"find -H {_word(old())} -maxdepth 0 -type f -exec chmod {chance.choice(MODES):o} {{}} +",
         lambda: f"touch -c -d @{chance.randrange(10**9, LATEST_SET_TIME)} {_word(old())}",
         lambda: f"rm {_word(old())}",
         lambda: f"rm -r {_word(chance.choice(['out', 'data/raw', 'shortcut', 'my results']))}",
@@ -148,7 +149,8 @@ def example_of(seed, scratch):
     ]
     facts = [f"stat -L -c '%a %s %.9Y' {_word(old())}" for _ in range(2)]
     stdin = chance.choice([None, None, b"", chance.randbytes(100_000)])
-    repeatable = [*facts, "cksum" if stdin is not None else "", f"echo {chance.random()} >first.txt"]
+    first = chance.choice([f"echo {chance.random()} >first.txt", ": >first.txt"])
+    repeatable = [*facts, "cksum" if stdin is not None else "", first]
     rest = [chance.choice(steps)() for _ in range(chance.randint(1, 10))]
     return Example(
         seed=seed,

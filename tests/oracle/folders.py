@@ -45,13 +45,19 @@ class Before:
     def __init__(self, project, patterns):
         self.project, self.patterns = project, patterns
         self.on_disk = _on_disk(project.parent)
-        self.places_of_outputs = _places(project, named_outputs(project, patterns))
+        self.outputs = named_outputs(project, patterns)
+        self.places_of_outputs = _places(project, self.outputs)
 
 
 def differences(before, by_hand):
     """The named outputs that differ from those made by hand, and all else that has changed."""
     project, patterns = before.project, before.patterns
     got, wanted = named_outputs(project, patterns), named_outputs(by_hand, patterns)
+    if _wrote_what_is_no_output(before, by_hand):
+        # That may hold the data of what it removed, which therefore stays.
+        for name in got.keys() - wanted.keys():
+            if name in before.outputs or got[name] in before.outputs.values():
+                wanted[name] = got[name]
     wrong = {
         name: (got.get(name), wanted.get(name))
         for name in {*got, *wanted}
@@ -69,6 +75,15 @@ def differences(before, by_hand):
         for path in others
         if before.on_disk.get(path) != now.get(path)
     }
+
+
+def _wrote_what_is_no_output(before, by_hand):
+    outputs = _places(by_hand, named_outputs(by_hand, before.patterns))
+    return any(
+        path.is_file() and not path.is_symlink() and facts[-1] and path not in outputs
+        for path, facts in _on_disk(by_hand.parent).items()
+        if facts[1:] != before.on_disk.get(before.project.parent / path.relative_to(by_hand.parent), ())[1:]
+    )
 
 
 def _is_beyond_outputs(name, before, by_hand, wanted):

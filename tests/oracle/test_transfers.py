@@ -8,6 +8,7 @@ import pytest
 from mulligan.activities.store.delivery import FolderOrigin, deliver
 from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.output_files import list_outputs, scan
+from mulligan.activities.store.removals import with_safe_removals
 from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import receive, send
 from oracle.examples import example_of, seeds
@@ -33,7 +34,10 @@ async def test_the_named_outputs_are_those_of_a_run_by_hand_and_nothing_else_cha
     inputs = await receive(store, await send(store, project, list_inputs(project, ["."]).listed), scratch)
     stamps = scan(scratch, example.outputs)
     assert run_in(scratch) == run_in(by_hand)
-    digest = await send(store, scratch, list_outputs(scratch, example.outputs, before=stamps).listed)
+    found = with_safe_removals(
+        list_outputs(scratch, example.outputs, before=stamps), inputs, scratch, scratch
+    )
+    digest = await send(store, scratch, found.listed)
     delivery = await deliver(
         store, digest, project, FolderOrigin(began_at, {each.path: each for each in inputs.entries})
     )

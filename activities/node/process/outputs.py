@@ -1,5 +1,6 @@
 """Tells an attempt's outputs from what was there before it, and sends them to the store."""
 
+import glob
 from collections.abc import Iterable
 from functools import partial
 
@@ -7,8 +8,9 @@ from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, wr
 from mulligan.activities.node.process.launch import working_dir_of
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.output_files import list_outputs, scan
+from mulligan.activities.store.removals import with_safe_removals
 from mulligan.activities.store.store import Store, attempt_key, job_key
-from mulligan.activities.store.transfer import send_outputs
+from mulligan.activities.store.transfer import read_list, send_outputs
 from mulligan.engine.attempt.folder_changes import FolderChanges, Stamps, without_own_changes
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome
 from mulligan.engine.attempt.stored_files import with_outputs
@@ -21,6 +23,7 @@ _CHANGES = "changes.json"
 class AttemptOutputs:
     def __init__(self, setup: NodeSetup, store: Store, request: AttemptRequest, folder: AttemptDir) -> None:
         self._store, self._id, self._folder = store, request.id, folder
+        self._inputs_digest = request.spec.inputs_digest
         self._root, self._shared_folder = working_dir_of(request, folder), shared_folder_of(request.spec)
         self._patterns = patterns_of(request.spec, request.id.job, request.index)
         self._user = setup.user.ids if setup.user else None
@@ -30,17 +33,18 @@ class AttemptOutputs:
 
         `running` is in order of arrival. One that came later counts only if it has begun.
         """
-        if not self._shared_folder:
-            return None
         came_earlier = True
-        for other in running:
+        for other in running if self._shared_folder else ():
             came_earlier = came_earlier and other is not self
-            is_rival = other._shared_folder == self._shared_folder and other._id.job != self._id.job
+            is_rival = other._shared_folder and other._id.job != self._id.job
             if is_rival and (came_earlier or other._folder.before.exists()):
                 for pattern in other._patterns:
-                    if any(overlap(pattern, own) for own in self._patterns):
+                    if any(overlap(other._in_full(pattern), self._in_full(own)) for own in self._patterns):
                         return f"runs {other._id.job}, which keeps {printable(pattern)} in the same folder."
         return None
+
+    def _in_full(self, pattern: str) -> str:
+        return f"{glob.escape(str(self._shared_folder))}/{pattern}"
 
     def note_start(self) -> None:
         """Note what the patterns match before the job starts. This blocks."""
@@ -59,7 +63,13 @@ class AttemptOutputs:
 
     async def send(self, outcome: Outcome) -> Outcome:
         store, before = self._store, read_json(self._folder.before) or {}
-        listed, notes = await store.run(partial(list_outputs, self._root, self._patterns, self._user, before))
+        found = await store.run(partial(list_outputs, self._root, self._patterns, self._user, before))
+        if found.listed.removed and self._inputs_digest:
+            inputs = await store.run(partial(read_list, store, self._inputs_digest))
+            found = await store.run(
+                partial(with_safe_removals, found, inputs, self._folder.scratch, self._root)
+            )
+        listed, notes = found
         if self._shared_folder:
             # They are gone from the user's own folder already.
             listed = listed.but(removed=())

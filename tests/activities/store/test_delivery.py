@@ -12,6 +12,7 @@ from mulligan.activities.store import drafts
 from mulligan.activities.store.delivery import FolderOrigin, deliver
 from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.output_files import list_outputs, scan
+from mulligan.activities.store.removals import with_safe_removals
 from mulligan.activities.store.store import StoredFileError, file_key
 from mulligan.activities.store.transfer import receive, send
 from support.files import contents_of, make_files
@@ -20,19 +21,23 @@ from support.waiting import until
 
 @pytest.fixture
 def job(store, project, tmp_path):
-    async def run(command, *, inputs=(), meanwhile=":"):
-        """Run a command in a copy of the inputs while the user runs another, and fetch all that it made."""
+    async def run(command, *, inputs=(), outputs=(".",), meanwhile=":"):
+        """Run a command in a copy of the inputs while the user runs another, and fetch its outputs."""
         scratch, since = tmp_path / f"scratch-{os.urandom(4).hex()}", time.time()
         sent = await receive(store, await send(store, project, list_inputs(project, inputs).listed), scratch)
-        before = scan(scratch, ["."])
+        before = scan(scratch, outputs)
         # File times are coarse.
         until(lambda: (tmp_path / "now").touch() or (tmp_path / "now").stat().st_ctime > since)
         for folder, each in ((scratch, command), (project, meanwhile)):
             subprocess.run(each, shell=True, cwd=folder, check=True, umask=0o022)
-        digest = await send(store, scratch, list_outputs(scratch, ["."], before=before).listed)
+        found = with_safe_removals(list_outputs(scratch, outputs, before=before), sent, scratch, scratch)
+        digest = await send(store, scratch, found.listed)
         origin = FolderOrigin(since, {each.path: each for each in sent.entries})
         return SimpleNamespace(
-            digest=digest, since=since, delivery=await deliver(store, digest, project, origin)
+            digest=digest,
+            since=since,
+            notes=found.notes,
+            delivery=await deliver(store, digest, project, origin),
         )
 
     return run
@@ -63,7 +68,10 @@ async def test_a_second_fetch_replaces_an_earlier_ones_files_but_keeps_an_edit(j
     first, second = [await job(f"printf {text} >model; printf {text} >notes") for text in ("one", "two")]
     best, origin = tmp_path / "best", FolderOrigin(first.since)
     await deliver(store, first.digest, best, origin)
-    make_files(best, {"notes": "mine"})
+    edited_at = (make_files(best, {"notes": "mine"}) / "notes").stat().st_ctime
+    until(lambda: (tmp_path / "now").touch() or (tmp_path / "now").stat().st_ctime > edited_at)
+    # The store has the edit too, as some job's input.
+    await send(store, best, list_inputs(best, ["."]).listed)
     for _ in range(2):
         await deliver(store, second.digest, best, origin)
         assert texts_in(best) == {"model": "two", "notes": "two", "notes.yours": "mine"}
@@ -79,6 +87,43 @@ async def test_it_writes_through_the_users_links_unless_the_job_made_a_link_ther
     assert texts_in(tmp_path / "big") == {"disk/earlier": "old", "disk/up": "2", "score": "1"}
     assert [(project / each).read_text() for each in ("last", "epoch3")] == ["9", "old"]
     assert (project / "results").is_symlink() and (project / "score").is_symlink()
+
+
+async def test_a_job_that_replaced_an_input_replaces_the_link_that_it_was_sent_by(job, project, tmp_path):
+    for name in make_files(tmp_path / "raw", {"replaced": "old", "appended": "old"}).iterdir():
+        (project / name.name).symlink_to(name)
+    await job("sed -i s/old/new/ replaced; printf er >>appended", inputs=["replaced", "appended"])
+    assert texts_in(project) == {"replaced": "new", "appended": "older"}
+    assert texts_in(tmp_path / "raw") == {"replaced": "old", "appended": "older"}
+
+
+async def test_the_files_of_a_folder_that_was_moved_into_the_way_are_kept(job, project):
+    make_files(project, {"best/model": "mine"})
+    await job("mkdir out; printf job >out/model", meanwhile="mv best out")
+    assert texts_in(project) == {"out/model": "job", "out/model.yours": "mine"}
+
+
+@pytest.mark.parametrize(
+    ("command", "left"),
+    [
+        ("gzip a.csv", "a.csv"),
+        ("mkdir done; mv a.csv done", "a.csv"),
+        ("cat a.csv >>all; rm a.csv", "a.csv"),
+        ("mv a.csv b.csv; touch empty; mkdir __pycache__; echo >__pycache__/x", "b.csv"),
+    ],
+)
+async def test_an_input_is_removed_only_if_all_that_the_job_wrote_is_kept(job, project, command, left):
+    make_files(project, {"a.csv": "rows", "all": "old"})
+    ran = await job(command, inputs=["."], outputs=["*.csv"])
+    assert texts_in(project) == {left: "rows", "all": "old"}
+    assert any("removal of a.csv is not kept" in each for each in ran.notes) == (left == "a.csv")
+
+
+async def test_a_new_link_to_a_folder_does_not_pass_for_the_removal_of_its_files(job, project):
+    make_files(project, {"data/a": "old"})
+    (project / "shortcut").symlink_to("data")
+    await job("ln -s . data/self", inputs=["."], outputs=["data/*", "shortcut"])
+    assert (project / "data/a").read_text() == "old"
 
 
 async def test_nothing_private_is_opened(job, project):
