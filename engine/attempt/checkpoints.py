@@ -5,7 +5,7 @@ its nodes shared the folder. For that, each file carries the attempt and time of
 """
 
 import posixpath
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from mulligan.engine.attempt.file_list import FileEntry, FileList, FileName, RelativePath
@@ -25,6 +25,8 @@ class Version(Model):
     is_removed: bool = False
     # Where the store has a file's content. Each upload has a key of its own.
     key: RelativePath | None = None
+    # Until a gang's file is sent: the version that this node had before.
+    earlier: "Version | None" = None
 
     @property
     def order(self) -> tuple[int, int, str]:
@@ -36,7 +38,12 @@ class Version(Model):
 
     def sent(self, key: str, digest: str) -> Self:
         """Return it as stored. It outranks itself as it was, in case that named a key which is gone."""
-        return self.but(entry=self.entry.but(digest=digest), key=key, changed_ns=self.changed_ns + 1)
+        # After a `touch`, a copy of another node's file must still yield to that node's.
+        like = self.earlier if self.earlier and self.earlier.entry.digest == digest else self
+        entry = self.entry.but(digest=digest)
+        return self.but(
+            entry=entry, attempt=like.attempt, changed_ns=like.changed_ns + 1, key=key, earlier=None
+        )
 
 
 class Checkpoint(Model):
@@ -72,13 +79,11 @@ class LocalCopy(Model):
     # While this is set, changes to the folder are not the job's.
     is_being_replaced: bool = False
 
-    def with_changes(
-        self, found: Mapping[str, Scanned], *, is_gang: bool, ignored: Collection[str] = ()
-    ) -> Self:
-        """Take in what has changed in the folder, except at the ignored paths."""
+    def with_changes(self, found: Mapping[str, Scanned], *, is_gang: bool) -> Self:
+        """Take in what has changed in the folder."""
         versions, stamps = self.checkpoint.by_path(), dict(self.stamps)
         changed = {path for path, each in found.items() if each.stamp != stamps.get(path)}
-        if not (changed := (changed | stamps.keys() - found.keys()).difference(ignored)):
+        if not (changed := changed | stamps.keys() - found.keys()):
             return self
         for path in changed:
             old, new = versions.pop(path, None), found.get(path)
@@ -93,7 +98,8 @@ class LocalCopy(Model):
                 if old and _has_same_size_and_time(old.entry, new.entry):
                     # After a `chmod -R`, a copy of another node's file must still yield to that node's.
                     attempt, at = old.attempt, old.changed_ns + 1
-                versions[path] = Version(entry=new.entry, attempt=attempt, changed_ns=at)
+                earlier = (old.earlier or old) if old and is_gang and new.entry.digest else None
+                versions[path] = Version(entry=new.entry, attempt=attempt, changed_ns=at, earlier=earlier)
             elif is_gang:
                 gone = FileEntry(path=path)
                 versions[path] = Version(entry=gone, attempt=self.user, changed_ns=after_old, is_removed=True)

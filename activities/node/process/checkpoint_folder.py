@@ -53,6 +53,14 @@ class CheckpointFolder:
                     raise BeingWrittenError(error.filename) from None
         return found
 
+    def scan_one_moment(self, kept_open: Collection[str]) -> dict[str, Scanned]:
+        """Scan twice, so that a file which grows is not seen as it was before another's last change."""
+        first, found = self.scan() if kept_open else {}, self.scan()
+        for path in found if kept_open else ():
+            if path not in kept_open and found[path] != first.get(path):
+                raise BeingWrittenError(path)
+        return found
+
     def _entry(self, path: Path, status: os.stat_result) -> FileEntry:
         entry = FileEntry(path=path.relative_to(self.root).as_posix(), mode=status.st_mode & 0o777)
         if stat.S_ISDIR(status.st_mode):
@@ -157,32 +165,28 @@ class RunningCopy:
         bystanders: set[int],
         progress: TransferProgress,
         kept_open: Collection[str],
-    ) -> set[str]:
-        """Copy files that were just found, and return those that are left out, being open for writing.
+    ) -> None:
+        """Copy files that were just found, and leave none out: the others could mislead without it.
 
-        An open file stops the copy, unless the job keeps it open. Even then a database does, without which
-        the others could mislead. Of a log, which is open for appending, what it had is taken.
+        One that is open for writing stops the copy, unless the job keeps it open. A log may grow meanwhile.
         """
         with ExitStack() as held:
             # These are the likeliest to be replaced by a rename, which leaves an open file as it is.
             newest = sorted(files, key=lambda each: each.changed_ns)[-_MOST_HELD_OPEN:]
             streams = {each.entry.path: held.enter_context(self._folder.open(each)) for each in newest}
-            modes, left_out = self._folder.writers(bystanders), set()
-            for entry in (each.entry for each in files if each.entry.path in modes):
-                if entry.path not in kept_open or (modes[entry.path] == "r+" and entry.size):
-                    raise BeingWrittenError(entry.path)
-                if not modes[entry.path].startswith("a"):
-                    left_out.add(entry.path)
+            modes = self._folder.writers(bystanders)
+            for path in (each.entry.path for each in files):
+                if path in modes and path not in kept_open:
+                    raise BeingWrittenError(path)
             # The job needs the disk more. What has no room is sent from where it is.
             room = shutil.disk_usage(self._folder.root).free // 2
             for each in sorted(files, key=lambda each: each.entry.size):
-                if (path := each.entry.path) not in left_out and (room := room - each.entry.size) >= 0:
-                    self._offsets[path] = self._spool.tell()
+                if (room := room - each.entry.size) >= 0:
+                    self._offsets[path := each.entry.path] = self._spool.tell()
                     with streams.get(path) or self._folder.open(each) as stream:
-                        for chunk in _as_found(stream, each.entry, may_grow=path in modes):
+                        for chunk in _as_found(stream, each.entry, may_grow=modes.get(path, "r+") != "r+"):
                             progress.add(self._spool.write(chunk))
         self._spool.flush()
-        return left_out
 
     def chunks(self, found: Scanned) -> Iterator[bytes]:
         if (start := self._offsets.get(found.entry.path)) is None:

@@ -21,7 +21,13 @@ from mulligan.activities.node.process.checkpoint_folder import (
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.checkpoint_copies import CheckpointCopies, InStore
 from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError
-from mulligan.activities.store.transfer import FILES_AT_ONCE, TransferProgress, checked_chunks, set_time
+from mulligan.activities.store.transfer import (
+    FILES_AT_ONCE,
+    OnProgress,
+    TransferProgress,
+    checked_chunks,
+    set_time,
+)
 from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.attempt.checkpoints import (
@@ -66,8 +72,8 @@ class AttemptCheckpoint:
         self._note = setup.dirs.checkpoint_note(request.id)
         self._copies = CheckpointCopies(store, request.id, is_gang=self._is_gang)
         self._replicas = _REPLICAS.setdefault(self._folder.root, _Replicas())
-        # The files that have been open for writing at every look, as a log or a lock is.
-        self._always_open: set[str] | None = None
+        # The files that stayed open for writing all through the last interval's wait.
+        self._stayed_open: set[str] = set()
 
     async def keep_storing(self) -> NoReturn:
         """Store the checkpoint at intervals, in case the node is lost."""
@@ -87,14 +93,14 @@ class AttemptCheckpoint:
             self._replicas.running -= 1
 
     async def _store_between_writes(self) -> None:
-        run = _RUNNING_THREADS.call
         if not await self.needs_storing():
             return None
-        kept_open = await self._open_throughout()
-        self._always_open = kept_open if self._always_open is None else self._always_open & kept_open
-        # The stored version of a file that is being rewritten would not go with the others' new ones.
-        local = await run(self._read_note)
-        kept_open = kept_open - local.checkpoint.by_path().keys() | self._always_open
+        modes = await self._open_throughout()
+        # A slow save must not pass for a file that the job keeps open, as it does a log or a database.
+        kept_open = {
+            path for path, mode in modes.items() if mode.startswith("a") or path in self._stayed_open
+        }
+        self._stayed_open = set(modes)
         give_up = time.monotonic() + _OPEN_SECONDS
         while True:
             try:
@@ -104,13 +110,14 @@ class AttemptCheckpoint:
                     raise
             await asyncio.sleep(_LOOK_INTERVAL)
 
-    async def _open_throughout(self) -> set[str]:
-        """Wait for the files that are open for writing to be closed. Return those that never were."""
+    async def _open_throughout(self) -> dict[str, str]:
+        """Wait for the files that are open for writing to be closed. Return the rest, with their modes."""
         give_up, look = time.monotonic() + _OPEN_SECONDS, partial(self._folder.writers, set())
-        still_open = set(await _RUNNING_THREADS.call(look))
+        still_open: dict[str, str] = await _RUNNING_THREADS.call(look)
         while still_open and time.monotonic() < give_up:
             await asyncio.sleep(_LOOK_INTERVAL)
-            still_open.intersection_update(await _RUNNING_THREADS.call(look))
+            modes = await _RUNNING_THREADS.call(look)
+            still_open = {path: modes[path] for path in still_open if path in modes}
         return still_open
 
     async def needs_storing(self) -> bool:
@@ -162,20 +169,18 @@ class AttemptCheckpoint:
                 lacking = self._copies.lacking(local.checkpoint, in_store)
                 known = local.with_versions(each.but(key=None) for each in lacking)
                 bystanders = self._folder.bystanders() if is_running else set()
-                found = self._folder.scan()
+                found = self._folder.scan_one_moment(kept_open)
                 if len(found) > MOST_FILES or sum(each.entry.size for each in found.values()) > MOST_BYTES:
                     raise InputError(f"it passes the limit of {LIMITS}.")
-                left_out: set[str] = set()
                 if is_running:
-                    files = _files_to_read(known, found)
-                    left_out = copy.take(files, bystanders, progress, kept_open)
-                now = known.with_changes(found, is_gang=self._is_gang, ignored=left_out)
+                    copy.take(_files_to_read(known, found), bystanders, progress, kept_open)
+                now = known.with_changes(found, is_gang=self._is_gang)
                 ours = now.checkpoint.but(attempt=self._id.number)
                 merged = merge([*in_store.copies.values(), ours], is_gang=self._is_gang).by_path()
                 return now, [
                     (each, found[path])
                     for path, each in ours.by_path().items()
-                    if each.is_unsent and merged.get(path) == each and path in found and path not in left_out
+                    if each.is_unsent and merged.get(path) == each and path in found
                 ]
 
             local, unsent = await run(look)
@@ -198,7 +203,7 @@ class AttemptCheckpoint:
         await asyncio.to_thread(self._write_note, stored)
         return is_whole
 
-    async def restore(self) -> None:
+    async def restore(self, on_progress: OnProgress | None = None) -> None:
         """Bring the folder up to date with the store."""
         if self._id.number == 1 or self._dirs.shared:
             return None
@@ -206,7 +211,7 @@ class AttemptCheckpoint:
             stored = await self._store.run(self._copies.read_all)
             while True:
                 try:
-                    return await self._restore_from(stored)
+                    return await self._restore_from(stored, on_progress)
                 except StoredFileError as error:
                     # Another node may have stored a newer copy, and removed this one.
                     tried, stored = stored, await self._store.run(self._copies.read_all)
@@ -215,7 +220,7 @@ class AttemptCheckpoint:
                         log.warning("Could not restore the checkpoint of job %s: %s", self._id.job, error)
                         stored = []
 
-    async def _restore_from(self, stored: list[Checkpoint]) -> None:
+    async def _restore_from(self, stored: list[Checkpoint], on_progress: OnProgress | None) -> None:
         run, draft = self._store.run, self._dirs.checkpoint_draft(self._id)
         try:
             present = await run(self._folder.scan)
@@ -245,7 +250,7 @@ class AttemptCheckpoint:
         try:
             await run(partial(remove_folder, draft))
             draft.mkdir(0o700)
-            with TransferProgress(0).lasting() as progress:
+            with TransferProgress(0, on_progress).lasting() as progress:
                 await for_each(
                     wanted,
                     lambda each: run(partial(self._fetch, each, fetched[each.entry.path], progress)),

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import subprocess
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -141,12 +142,15 @@ async def test_a_lost_ranks_files_are_as_last_stored_and_its_node_brings_later_o
     assert await job.found_by("c", 4) == {"0": "2", "1": "later"}
 
 
-async def test_changing_the_mode_of_another_ranks_file_does_not_bring_its_old_content_back(tmp_path):
+@pytest.mark.parametrize("command", ["chmod 600 1", "touch 1"])
+async def test_a_new_mode_or_time_on_another_ranks_file_does_not_bring_its_old_content_back(
+    tmp_path, command
+):
     job = Job(tmp_path, 2)
     await job.run("b", 1, {"1": "old"}, rank=1)
     first = await job.start("a", 2)
     await job.run("b", 2, {"1": "new"}, rank=1)
-    (first.path / "1").chmod(0o600)
+    subprocess.run(command, shell=True, cwd=first.path, check=True)
     await first.store_at_end()
     assert await job.found_by("a", 3) == await job.found_by("b", 3) == {"1": "new"}
 
@@ -180,23 +184,32 @@ async def test_a_running_attempts_changes_are_stored_at_intervals_and_nothing_tw
     assert len(keys) == 4 and await job.found_by("b", 2) == {"model": "3", "same": "same"}
 
 
-async def test_nothing_is_stored_while_a_stored_file_is_rewritten_or_a_database_is_open(tmp_path):
+async def test_nothing_is_stored_while_a_file_is_being_saved(tmp_path):
     job = Job(tmp_path, 1)
     make_files((replica := await job.start("a", 1)).path, {"model": "1", "optimizer": "1"})
     await replica._store_between_writes()
     make_files(replica.path, {"model": "2"})
-    for name, mode in (("database", "w+"), ("optimizer", "w")):
+    for name, mode in (("new", "w+"), ("optimizer", "w")):
         with held_open(replica.path / name, mode, "half"), pytest.raises(BeingWrittenError, match=name):
             await replica._store_between_writes()
     assert await job.found_by("b", 2) == {"model": "1", "optimizer": "1"}
 
 
-async def test_a_file_that_stays_open_is_left_out_unless_it_is_a_log(tmp_path):
+@pytest.mark.parametrize(("mode", "intervals_missed"), [("a", 0), ("w", 1), ("w+", 1)])
+async def test_a_file_that_stays_open_is_stored_with_the_others_every_time(tmp_path, mode, intervals_missed):
     job = Job(tmp_path, 1)
-    make_files((replica := await job.start("a", 1)).path, {"model": "1"})
-    with held_open(replica.path / "next", "w", "half"), held_open(replica.path / "log", "a", "step 1\n"):
-        await replica._store_between_writes()
-    assert await job.found_by("b", 2) == {"model": "1", "log": "step 1\n"}
+    make_files((replica := await job.start("a", 1)).path, {"latest": "0"})
+    await replica._store_between_writes()
+    with held_open(replica.path / "rows", mode, "0"):
+        for _ in range(intervals_missed):
+            with pytest.raises(BeingWrittenError):
+                await replica._store_between_writes()
+        for step in "12":
+            with (replica.path / "rows").open("a") as rows:
+                rows.write(step)
+            make_files(replica.path, {"latest": step})
+            await replica._store_between_writes()
+    assert await job.found_by("b", 2) == {"latest": "2", "rows": "012"}
 
 
 async def test_a_job_may_rewrite_its_files_while_a_slow_store_takes_them(tmp_path, monkeypatch):
@@ -252,14 +265,17 @@ async def test_a_gangs_checkpoint_from_an_earlier_release_gives_each_rank_its_la
     assert await job.found_by("d", 4) == {"0": "2", "1": "2", "new": "3"}
 
 
+@pytest.fixture
+def reachable_folder():
+    """Pytest's own folders are closed to other users."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
 @pytest.mark.skipif(bool(os.geteuid()), reason="It changes user.")
-async def test_the_jobs_user_gets_the_files_and_only_what_it_can_read_is_stored(tmp_path_factory, tmp_path):
-    for folder in (
-        tmp_path,
-        *(each for each in tmp_path.parents if each.is_relative_to(tmp_path_factory.getbasetemp().parent)),
-    ):
-        folder.chmod(folder.stat().st_mode | 0o011)
-    job = Job(tmp_path, 1, JobUser.named("nobody"))
+async def test_the_jobs_user_gets_the_files_and_only_what_it_can_read_is_stored(reachable_folder):
+    job = Job(reachable_folder, 1, JobUser.named("nobody"))
     first = await job.run("a", 1, {"in/model": "1"})
     make_files(first.path, {"roots": "secret"}).joinpath("roots").chmod(0o600)
     with pytest.raises(PermissionError):
