@@ -108,7 +108,10 @@ def _upload(
 
 
 def read_list(store: Store, digest: str) -> FileList:
-    content = b"".join(checked_chunks(store, list_key(digest), digest, MOST_LIST_BYTES))
+    return parse_list(b"".join(checked_chunks(store, list_key(digest), digest, MOST_LIST_BYTES)), digest)
+
+
+def parse_list(content: bytes, digest: str) -> FileList:
     try:
         return FileList.model_validate_json(content)
     except ValidationError as error:

@@ -31,6 +31,8 @@ def test_a_job_that_was_acknowledged_runs_after_a_power_cut(tmp_path):
     home = {"MULLIGAN_HOME": str(place / "new/home")}
     with mounted(disk, place), mulligan_in(tmp_path, **home) as before:
         before.start("up", until_said="Ready")
+        # The node's own files, such as its copy of the inputs, are not synced.
+        before("run", "--input", "data", "--", "true")
         before("cordon", "local")
         jobs = [
             before("submit", *words).stdout.strip()
@@ -39,6 +41,9 @@ def test_a_job_that_was_acknowledged_runs_after_a_power_cut(tmp_path):
         subprocess.run(["cp", "--sparse=always", disk, copy], check=True)
     (tmp_path / "data").unlink()
     with mounted(copy, place), mulligan_in(tmp_path, **home) as after:
+        # At worst a file comes back with its size and without its content.
+        for cached in place.glob("**/cache/*"):
+            cached.write_bytes(bytes(cached.stat().st_size))
         after.start("up", until_said="Ready")
         after("uncordon", "local")
         after("wait", *jobs)

@@ -65,6 +65,9 @@ def wait_for_fetch(folder: AttemptDir, launch: Launch, log: BackgroundLog) -> tu
         if fetch["message"] and not cause:
             log.write(f"mulligan: waiting, because the node {fetch['message']}\n".encode(), is_stderr=True)
         cause = fetch["message"] or cause
+        with suppress(OSError):
+            folder.fetch_progress.unlink()
+            give_up = time.monotonic() + launch["start_window"]
         if time.monotonic() >= give_up:
             return "start-timeout", f"The node {cause or 'was still fetching its files.'}"
         time.sleep(_TICK)

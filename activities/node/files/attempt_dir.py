@@ -148,6 +148,8 @@ class AttemptDir:
         # Why an elastic attempt is to be killed at once. Unlike `stop`, a pack's indices do not share it.
         self.give_way = path / "give-way.json"
         self.fetch = path / "fetch.json"
+        # The agent makes this as files arrive. The supervisor removes it, and begins the start window again.
+        self.fetch_progress = path / "fetch-progress"
         # The agent's own: the outcome, once the job's files are in the store.
         self.outcome = path / "outcome.json"
         # Until then, `unsent` keeps outputs from being cleaned up, and `keeping` says what holds them up.

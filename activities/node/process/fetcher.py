@@ -3,7 +3,9 @@
 import asyncio
 import os
 import shutil
+import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -13,10 +15,12 @@ from mulligan.activities.node.files.attempt_dir import AttemptDir, FetchState, w
 from mulligan.activities.node.process.checkpoints import AttemptCheckpoint
 from mulligan.activities.node.process.outputs import AttemptOutputs
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError
-from mulligan.activities.store.transfer import TransferProgress, download, read_list, unpack
+from mulligan.activities.store.drafts import draft_of
+from mulligan.activities.store.file_lists import digest_and_size
+from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError, list_key
+from mulligan.activities.store.transfer import TransferProgress, checked_chunks, download, parse_list, unpack
 from mulligan.activities.tasks import logging_failures
-from mulligan.engine.attempt.file_list import FileEntry, FileList
+from mulligan.engine.attempt.file_list import MOST_LIST_BYTES, FileEntry
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.retry.failure import Ending
 
@@ -29,6 +33,8 @@ class Fetcher:
         self._setup, self._dirs = setup, setup.dirs
         # A lock for each file in the cache that attempts are waiting for.
         self._locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
+        self._downloading: set[Path] = set()
+        self._told_at, self._began_at = 0.0, time.time()
 
     async def fetch(
         self,
@@ -49,11 +55,7 @@ class Fetcher:
             await asyncio.sleep(_TURN_SECONDS)
         while True:
             try:
-                await AttemptCheckpoint(self._setup, store, request).restore()
-                if digest := request.spec.inputs_digest:
-                    await self._fill(store, folder.scratch, partial(self._copy_inputs, store, digest))
-                if digest := request.spec.stdin_digest:
-                    await self._fill(store, folder.stdin_folder, partial(self._copy_inputs, store, digest))
+                await self._download(store, request, folder)
                 await store.run(outputs.note_start)
                 return tell("done")
             except StoreAwayError as error:
@@ -63,6 +65,25 @@ class Fetcher:
             except OSError as error:
                 return tell(Ending.RETURNED, f"Node {request.node} could not take the job's files: {error}.")
             await asyncio.sleep(RETRY_SECONDS)
+
+    async def _download(self, store: Store, request: AttemptRequest, folder: AttemptDir) -> None:
+        self._downloading.add(folder.fetch_progress)
+        try:
+            await AttemptCheckpoint(self._setup, store, request).restore(self._tell_of_progress)
+            if digest := request.spec.inputs_digest:
+                await self._fill(store, folder.scratch, partial(self._copy_inputs, store, digest))
+            if digest := request.spec.stdin_digest:
+                await self._fill(store, folder.stdin_folder, partial(self._copy_inputs, store, digest))
+        finally:
+            self._downloading.discard(folder.fetch_progress)
+
+    def _tell_of_progress(self, *_: int) -> None:
+        """Begin the start window again for all that download: they may wait for one file, or one thread."""
+        if time.monotonic() >= self._told_at + _TURN_SECONDS:
+            self._told_at = time.monotonic()
+            for path in self._downloading.copy():
+                with suppress(OSError):
+                    path.touch()
 
     async def _fill(self, store: Store, folder: Path, make: Callable[[Path], Awaitable[None]]) -> None:
         """Make a folder's files where no job can reach them, and only then give them to the job's user."""
@@ -87,26 +108,34 @@ class Fetcher:
 
     async def _copy_inputs(self, store: Store, digest: str, folder: Path) -> None:
         def cache_list(path: Path) -> None:
-            write_json(path, read_list(store, digest).model_dump(mode="json"))
+            with draft_of(path) as draft:
+                draft.stream.writelines(checked_chunks(store, list_key(digest), digest, MOST_LIST_BYTES))
+                draft.put_at(path)
 
         async def copy(entry: FileEntry, target: Path) -> None:
             source = await self._cached(
-                store, str(entry.digest), lambda path: download(store, entry, path, progress), entry.size
+                store, str(entry.digest), lambda path: download(store, entry, path, progress)
             )
             await store.run(partial(shutil.copyfile, source, target))
 
-        saved = await self._cached(store, f"{digest}.json", cache_list)
-        listed = await store.run(lambda: FileList.model_validate_json(saved.read_bytes()))
-        with TransferProgress(listed.size).lasting() as progress:
+        saved = await self._cached(store, digest, cache_list)
+        listed = await store.run(lambda: parse_list(saved.read_bytes(), digest))
+        with TransferProgress(listed.size, self._tell_of_progress).lasting() as progress:
             await unpack(listed, folder, copy)
 
-    async def _cached(
-        self, store: Store, name: str, get: Callable[[Path], None], size: int | None = None
-    ) -> Path:
-        """Return a cached file, fetched if missing or cut short by a power cut. Its time is its last use."""
+    async def _cached(self, store: Store, digest: str, get: Callable[[Path], None]) -> Path:
+        """Return a cached file, fetched if it is missing or damaged. Its time is its last use."""
+
+        def fill() -> None:
+            # The cache is not synced, so a power cut may have spoilt what an earlier agent left.
+            is_sound = path.exists() and (
+                path.stat().st_mtime > self._began_at or digest_and_size(path)[0] == digest
+            )
+            if not is_sound:
+                get(path)
+
         self._dirs.cache.mkdir(mode=0o700, exist_ok=True)
-        async with self._locks.setdefault(path := self._dirs.cache / name, asyncio.Lock()):
-            if not (path.exists() and (path.stat().st_size if size is None else path.stat().st_size == size)):
-                await store.run(partial(get, path))
+        async with self._locks.setdefault(path := self._dirs.cache / digest, asyncio.Lock()):
+            await store.run(fill)
             path.touch()
         return path
