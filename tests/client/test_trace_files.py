@@ -178,6 +178,11 @@ def test_a_total_row_is_skipped_and_counted(read, total):
     assert read(JOBS + total) == (read(JOBS).rows, {"a total": total.count("\n") + 1}, [])
 
 
+def test_a_total_above_the_jobs_is_skipped_and_an_average_is_named(read):
+    assert read(JOBS.replace("\n", "\nTotal,4Gi,600Mi,60,\n", 1)) == (read(JOBS).rows, {"a total": 1}, [])
+    assert ":5: the row is read as a job" in read(JOBS + "Average,1Gi,200Mi,20,5").warnings[0]
+
+
 def test_a_job_that_is_called_total_stays_in_its_place_and_is_named(read):
     trace = read(JOBS.replace("\nb,", "\ntotal,1Gi,5Mi,3,7\nb,"))
     assert [row.template for row in trace.rows] == ["a", "a", "total", "b"]

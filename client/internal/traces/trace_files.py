@@ -133,7 +133,8 @@ class _TraceReader:
             else:
                 take(position, line)
         kinds = {row.template for _, _, row in entries}
-        for position, line in held:
+        # The last row, if it has no label, goes first: a total above it counts it too.
+        for position, line in sorted(held, key=lambda each: has_total_label(each[1])):
             if self._totals.is_total(
                 line, self._measures_in(line), is_new_kind=self._kind(line) not in kinds
             ):

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from mulligan.client.internal.traces.trace_table import Line
 from mulligan.engine.simulation.trace_replay import Row
 
-_LABEL = re.compile(r"(total[es]?|sum|summe|gesamt|(gesamt)?ergebnis)\W*", re.IGNORECASE)
+_LABEL = re.compile(
+    r"(total[es]?|sum|summe|gesamt|(gesamt)?ergebnis|average|max)( \(\d+ \w+\))?\W*", re.IGNORECASE
+)
 # Nobody names a job so. A spreadsheet's subtotal is like `align Total`.
 _SURE_LABEL = re.compile(r"(.+ Total|(?i:grand total|sub-?total))\W*")
 _KIND_COLUMNS = ("template", "process", "name")
