@@ -12,6 +12,7 @@ from mulligan.activities.node.files.attempt_dir import (
     FetchState,
     Launch,
     SupervisorResult,
+    boot_id,
     read_jobs_file,
     read_json,
     reserve,
@@ -85,6 +86,7 @@ def _result(ending: str, message: str | None = None) -> SupervisorResult:
         message=message or _MESSAGES.get(ending),
         started_at=None,
         finished_at=time.time(),
+        boot_id=boot_id(),
     )
 
 

@@ -8,6 +8,7 @@ import json
 import os
 import stat
 import struct
+import sys
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -68,6 +69,7 @@ class SupervisorResult(TypedDict):
     leaks_secret: NotRequired[bool]
     # The ending is `evicted`, because the machine or a cgroup above the attempt's ran out of memory.
     killed_from_outside: NotRequired[bool]
+    boot_id: NotRequired[str]
 
 
 def _draft(path: Path) -> Path:
@@ -122,6 +124,11 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
         return None
+
+
+def boot_id() -> str:
+    """Return a text that changes when the machine restarts, or on macOS an empty one."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip() if sys.platform == "linux" else ""
 
 
 def read_jobs_file(path: Path, most: int) -> bytes:

@@ -10,6 +10,7 @@ from temporalio.client import Client
 from mulligan.activities.node.files.attempt_dir import (
     AttemptDir,
     SupervisorResult,
+    boot_id,
     read_jobs_file,
     read_json,
     write_json,
@@ -194,6 +195,10 @@ class ProcessRunner:
                 Ending.LOST, f"The supervisor failed. See {folder.errors} on {request.node}."
             )
         ending, exit_code = Ending(result["ending"]), result["exit_code"]
+        has_output = ending is Ending.EXITED and (request.spec.outputs or request.spec.keeps_stdout)
+        if has_output and result.get("boot_id") not in (None, boot_id()):
+            # The result may have reached the disk before the job's own files.
+            return without_result(Ending.LOST, "Its machine restarted before its output was delivered.")
         if request.elastic and result.get("killed_from_outside"):
             ending, result["peak_memory"] = read_outside_kill(result["peak_memory"] or 0, request.elastic)
             result["message"] = result["message"] if ending is Ending.EVICTED else None

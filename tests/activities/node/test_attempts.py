@@ -325,7 +325,7 @@ async def test_a_node_cleans_its_own_disk_while_its_shared_folder_hangs(tmp_path
     assert not old.exists()
 
 
-@pytest.mark.parametrize("meanwhile", ["cleaned", "removed", "cancelled"])
+@pytest.mark.parametrize("meanwhile", ["cleaned", "removed", "cancelled", "rebooted"])
 async def test_a_success_that_waited_for_its_store_through_a_restart_has_its_outputs_or_fails(
     here, monkeypatch, meanwhile
 ):
@@ -337,6 +337,8 @@ async def test_a_success_that_waited_for_its_store_through_a_restart_has_its_out
     folder = here.dirs.attempt(request.id)
     await here.leave_running(request)
     await asyncio.to_thread(until, folder.keeping.exists)
+    if meanwhile == "rebooted":
+        monkeypatch.setattr(runner, "boot_id", lambda: "another")
     await here.restart()
     await cleanup.clean_up(None, here.dirs, NodeOptions(keep_scratch=0))
     if meanwhile == "removed":
