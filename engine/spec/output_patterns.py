@@ -11,6 +11,7 @@ from itertools import combinations, pairwise, starmap
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.matrix import combination, substituted
 
+_WILDCARD_MARK = re.compile(r"[][*?]")
 _TOKEN = re.compile(r"\[!?+\]?+[^\]]*\]|.", re.DOTALL)
 # Comparing all pairs of a large array would take too long. These are enough to have 1 beside 10 and 100.
 _FIRST_COMPARED = 110
@@ -60,6 +61,13 @@ def overlap(one: str, other: str) -> bool:
 
 
 def _names_overlap(one: str, other: str) -> bool:
+    if one == other:
+        return True
+    # Most differ in the plain text at their starts or ends, which is quick to see.
+    for step in (1, -1):
+        shorter, longer = sorted(_WILDCARD_MARK.split(each[::step], 1)[0] for each in (one, other))
+        if not longer.startswith(shorter):
+            return False
     # The empty token is a name's end.
     first, second = (*_TOKEN.findall(one), ""), (*_TOKEN.findall(other), "")
 
