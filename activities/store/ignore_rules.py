@@ -35,6 +35,10 @@ def _git(folder: Path, *arguments: str, may_say_no: bool = False) -> subprocess.
     return done
 
 
+def _git_ignores(folder: Path, name: str) -> bool:
+    return not _git(folder, "check-ignore", "--quiet", "--no-index", f"./{name}", may_say_no=True).returncode
+
+
 def _is_top_of_checkout(folder: Path) -> bool:
     """Whether a folder has a repository. A copy of a worktree has a `.git` that leads to none."""
     return (folder / ".git").exists() and not _git(
@@ -80,6 +84,7 @@ class _Pattern(NamedTuple):
     matcher: "glob.WcMatcher[str]"
     only_folders: bool
     ignores: bool
+    only_hidden: bool = False
 
 
 class IgnoreFiles(NamedTuple):
@@ -98,17 +103,15 @@ class IgnoreFiles(NamedTuple):
 
     def ignores(self, path: Path, *, is_folder: bool) -> bool:
         for each in reversed(self.patterns):
-            if (is_folder or not each.only_folders) and each.matcher.match(
-                str(path.relative_to(each.folder))
-            ):
+            applies = (is_folder or not each.only_folders) and (path.name[0] == "." or not each.only_hidden)
+            if applies and each.matcher.match(str(path.relative_to(each.folder))):
                 return each.ignores
         return False
 
     def sparing(self, folder: Path) -> "IgnoreFiles":
-        """Drop the patterns that ignore this folder."""
-        return IgnoreFiles(
-            tuple(each for each in self.patterns if not IgnoreFiles((each,)).ignores(folder, is_folder=True))
-        )
+        """Drop the patterns that ignore this folder. The others now keep out only such files as `.env`."""
+        others = (each for each in self.patterns if not IgnoreFiles((each,)).ignores(folder, is_folder=True))
+        return IgnoreFiles(tuple(each._replace(only_hidden=True) for each in others))
 
     def tracks(self, path: Path) -> bool:
         return False
@@ -129,18 +132,22 @@ def _pattern_in(line: str, folder: Path) -> _Pattern | None:
     return _Pattern(folder, glob.compile(pattern, flags=_AS_IN_GIT), bool(slash), not negation)
 
 
+def would_be_ignored(root: Path, name: str) -> bool:
+    """Whether a file that does not exist would be left out of `root`."""
+    if isinstance(rules := rules_for(root, root), Checkout):
+        return _git_ignores(root, name)
+    return rules.ignores(root / name, is_folder=False)
+
+
 def rules_for(folder: Path, root: Path) -> IgnoreRules:
     """Return the rules inside a folder that was named as an input. Both paths are free of links.
 
-    Naming a folder that is ignored asks for it, so the patterns that ignore it do not apply then.
+    Naming a folder that is ignored asks for it, and for the data in it that git would never have sent.
     """
     top = next(filter(_is_top_of_checkout, (folder, *folder.parents)), None)
     if top and top != folder:
-        is_ignored = not _git(
-            folder.parent, "check-ignore", "--quiet", "--no-index", f"./{folder.name}", may_say_no=True
-        ).returncode
         checkout = Checkout(top, folder)
-        if not is_ignored or (folder == root and checkout.tracks(folder)):
+        if not _git_ignores(folder.parent, folder.name) or (folder == root and checkout.tracks(folder)):
             return checkout
     if top == folder:
         return Checkout(top, top)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mulligan.activities.store.drafts import DRAFTS
+from mulligan.activities.store.earlier_outputs import earlier_outputs
 from mulligan.activities.store.file_lists import ListBuilder, can_be_listed
 from mulligan.activities.store.ignore_rules import rules_for
 from mulligan.engine.attempt.file_list import FileList, stays_inside
@@ -31,17 +32,15 @@ def list_inputs(
 ) -> FoundInputs:
     """List a job's inputs. What is named is sent even if it is ignored, and is followed if it is a link.
 
-    `own_folders` are Mulligan's, such as its home and the store, which may lie among the inputs. A file that
-    `outputs` names is sent if it is in a named folder: the job may add to it, and its version replaces it.
+    `own_folders` are Mulligan's, such as its home and the store, which may lie among the inputs.
+    `outputs` are the job's patterns, relative to `root`.
     """
     finder = _InputFinder(root, own_folders)
     names = [finder.add_named(each) for each in named]
-    for name in dict.fromkeys(names):
-        if (root / name).is_dir():
-            finder.add_beneath(name)
-    for output in outputs:
-        if not set(names).isdisjoint(Path(output).parents) and _is_plain_file_in(root, output):
-            finder.add_named(output)
+    folders = [name for name in dict.fromkeys(names) if (root / name).is_dir()]
+    needed = earlier_outputs(root, outputs, set(folders)) if folders else set()
+    for name in folders:
+        finder.add_beneath(name, needed)
     return finder.found()
 
 
@@ -64,19 +63,23 @@ class _InputFinder:
             self._builder.add_parents(str(name))
         return name
 
-    def add_beneath(self, named: Path) -> None:
-        real = (self._root / named).resolve()
-        unread = [(named, real, rules_for(real, self._root.resolve()))]
+    def add_beneath(self, named: Path, needed: set[Path]) -> None:
+        """Add what is in a folder. What is `needed` goes even if it is ignored."""
+        root, real = self._root.resolve(), (self._root / named).resolve()
+        unread = [(named, real, rules_for(real, root), False)]
         while unread:
-            folder_name, folder, rules = unread.pop()
+            folder_name, folder, rules, is_in_ignored = unread.pop()
             for path in sorted(folder.iterdir()):
                 name, status = folder_name / path.name, path.lstat()
+                is_ignored = is_in_ignored or rules.ignores(path, is_folder=stat.S_ISDIR(status.st_mode))
+                if is_ignored and name in needed and not path.resolve().is_relative_to(root):
+                    path, status = path.resolve(), path.stat()
                 is_folder = stat.S_ISDIR(status.st_mode)
                 if path in self._own_folders or not can_be_listed(status) or path.match(DRAFTS):
                     continue
                 if path.name in CACHES and not rules.tracks(path):
                     continue
-                if rules.ignores(path, is_folder=is_folder):
+                if is_ignored and name not in needed:
                     # What the whole project ignores is no surprise.
                     if named.parts:
                         self._ignored.append(str(name))
@@ -85,7 +88,7 @@ class _InputFinder:
                 else:
                     self._add(str(name), path, status)
                     if is_folder:
-                        unread.append((name, path, rules.inside(path)))
+                        unread.append((name, path, rules.inside(path), is_ignored))
 
     def _add(self, name: str, path: Path, status: os.stat_result) -> None:
         target = str(path.readlink()) if stat.S_ISLNK(status.st_mode) else None
@@ -113,8 +116,3 @@ class _InputFinder:
 
 def _belongs_to_a_tool(folder: Path) -> bool:
     return folder.name in _TOOLS_FOLDERS or any((folder / mark).exists() for mark in _MARKS_OF_ENVIRONMENTS)
-
-
-def _is_plain_file_in(root: Path, name: str) -> bool:
-    path = root.resolve() / name
-    return path.is_file() and path.resolve() == path

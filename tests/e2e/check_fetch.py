@@ -27,6 +27,16 @@ def test_a_failed_runs_outputs_land_where_it_would_have_left_them(mulligan):
     assert left == {"data": "x" * 2048, "size": "2048\n"}
 
 
+def test_runs_that_append_to_an_ignored_output_lose_no_row(mulligan):
+    project = make_files(mulligan.folder / "lab", {".gitignore": "results/\n", "results/rows": "old\n"})
+    flags = "--input", "lab", "--workdir", "lab", "--output", "results"
+    for row in ("one", "two"):
+        mulligan("run", *flags, "--", "sh", "-c", f"mkdir -p results; echo {row} >>results/rows")
+    assert {each.name: each.read_text() for each in (project / "results").iterdir()} == {
+        "rows": "old\none\ntwo\n"
+    }
+
+
 def test_a_job_that_ran_in_this_folder_has_nothing_to_fetch(mulligan):
     done = mulligan("run", "--output", "here", "--", "touch", "here")
     assert (done.stderr, (mulligan.folder / "here").exists()) == ("", True)

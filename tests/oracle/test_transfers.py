@@ -31,7 +31,8 @@ async def test_the_named_outputs_are_those_of_a_run_by_hand_and_nothing_else_cha
         time.time(),
     )
 
-    inputs = await receive(store, await send(store, project, list_inputs(project, ["."]).listed), scratch)
+    listed = list_inputs(project, ["."], outputs=example.outputs).listed
+    inputs = await receive(store, await send(store, project, listed), scratch)
     stamps = scan(scratch, example.outputs)
     assert run_in(scratch) == run_in(by_hand)
     found = with_safe_removals(

@@ -1,12 +1,14 @@
 """Gives jobs their place before they are signed: a working directory, a store, and their inputs in it."""
 
 import asyncio
+import glob
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mulligan.activities.current_folder import current_folder
 from mulligan.activities.node.dirs import mulligan_home
+from mulligan.activities.store.earlier_outputs import matches
 from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import Store, make_store
 from mulligan.activities.store.transfer import OnProgress, send
@@ -116,9 +118,15 @@ def _in_current_folder(spec: JobSpec) -> JobSpec:
 
 
 def _existing_outputs(spec: JobSpec) -> tuple[str, ...]:
-    names = exact_names(spec.outputs) if spec.inputs else []
-    in_project = (os.path.normpath(Path(spec.working_dir or "", name)) for name in names)
-    return tuple(filter(os.path.isfile, in_project))
+    """Return the patterns that match something already, as from the current folder."""
+    if not spec.inputs:
+        return ()
+    start, patterns = spec.working_dir or "", spec.outputs
+    if spec.array:
+        # Its outputs replace nothing here, and each of its jobs would copy all the results so far.
+        patterns = tuple(glob.escape(name) for name in exact_names(patterns) if Path(start, name).is_file())
+    in_project = (os.path.normpath(Path(glob.escape(start), each)) for each in patterns)
+    return tuple(each for each in in_project if any(matches(Path(), each)))
 
 
 async def _send_inputs(

@@ -103,17 +103,18 @@ def test_a_checkout_sends_what_is_committed_and_heeds_every_source_of_rules(proj
 
 @pytest.mark.parametrize("is_checkout", [True, False])
 def test_what_is_named_is_sent_though_ignored_and_what_a_named_folder_lacks_is_told(project, is_checkout):
-    make_files(project, {".gitignore": "*.csv\nbuild\n", "a.csv": "", "build/b": "", "data/c.csv": ""})
+    make_files(project, {".gitignore": "*.csv\nbuild\n", "a.csv": "", "build/b.csv": "", "data/c.csv": ""})
     if is_checkout:
         git(project, "init")
     listed, notes = list_inputs(project, ["a.csv", "build", "data"])
-    assert paths_in(listed) == {"a.csv", "build/b"}
+    assert paths_in(listed) == {"a.csv", "build/b.csv"}
     assert notes == ["inputs: left out, as ignored: data/c.csv. To send one, name it."]
     assert list_inputs(project, ["data", "data/c.csv"]).notes == []
+    assert sent(project / "build") == {"b.csv"}
 
 
 @pytest.mark.parametrize("line", ["/runs", "runs/", "runs/**", "*"])
-def test_within_an_ignored_folder_the_checkouts_other_rules_still_hold(project, line):
+def test_within_an_ignored_folder_the_checkouts_other_rules_still_keep_out_hidden_files(project, line):
     make_files(project, {".gitignore": f".env\n{line}\n", "runs/1/.env": "", "runs/1/train.py": ""})
     git(project, "init")
     assert sent(project / "runs/1") == {"train.py"}
@@ -129,6 +130,35 @@ def test_an_ignored_file_is_sent_if_it_is_an_output_and_a_link_to_what_is_not_se
         "inputs: left out, as ignored: a/other.db",
         "inputs: left out, as only linked to: c",
     ]
+
+
+@pytest.mark.parametrize("is_checkout", [True, False])
+@pytest.mark.parametrize(
+    ("output", "also_sent"),
+    [
+        ("results", {"results/log", "results/1/model"}),
+        ("results/l*", {"results/log"}),
+        ("*.csv", {"rows.csv"}),
+        ("**/*.csv", {"rows.csv"}),
+        ("scratch", {"scratch/log"}),
+        ("last", {"results/1/model"}),
+        ("*.json", set()),
+        ("*", set()),
+        (".", set()),
+    ],
+)
+def test_a_job_gets_the_ignored_files_that_its_outputs_would_replace_and_no_secret(
+    project, tmp_path, is_checkout, output, also_sent
+):
+    names = ["results/log", "results/1/model", "results/.env", "rows.csv", "keys.json", "env/pyvenv.cfg"]
+    make_files(project, dict.fromkeys([*names, "env/sample.csv"], ""))
+    make_files(project, {".gitignore": "results/\n*.csv\nkeys.json\nscratch\nenv\n"})
+    (project / "scratch").symlink_to(make_files(tmp_path / "disk", {"log": ""}))
+    (project / "last").symlink_to("results/1/model")
+    if is_checkout:
+        git(project, "init")
+    listed = list_inputs(project, ["."], outputs=[output]).listed
+    assert {each.path for each in listed.files} == {".gitignore", *also_sent}
 
 
 def test_a_checkout_that_git_cannot_read_is_refused_but_a_copy_of_a_worktree_is_no_checkout(
