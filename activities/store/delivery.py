@@ -137,14 +137,16 @@ class _UsersFolder:
                 os.fsync(descriptor)
             os.fchmod(descriptor, mode)
             set_time(descriptor, entry)
-            self._set_aside_if_edited(target, sent)
+            self._set_aside_if_edited(target, entry, sent)
             draft.put_at(target)
 
     def finish(self) -> None:
         for entry in filter(self._has_folder, self._listed.links):
             self._put_link(entry)
         put = {each.path for each in self._listed.entries}
-        self._remove([each for each in self._listed.removed if each not in put])
+        # An output that found no place may hold what the job moved.
+        if not self.report.blocked:
+            self._remove([each for each in self._listed.removed if each not in put])
         for entry in reversed(self._made_folders):
             _set_folder_mode(self._root / entry.path, entry.mode)
             set_time(self._root / entry.path, entry)
@@ -155,7 +157,7 @@ class _UsersFolder:
         target = _in_real_folder(Path(os.path.normpath((self._root / entry.path).parent / str(entry.target))))
         if path != target and not self._is_blocked(path):
             (draft := draft_beside(path)).symlink_to(os.path.relpath(target, path.parent))
-            self._set_aside_if_edited(path, self._sent_from(path))
+            self._set_aside_if_edited(path, entry, self._sent_from(path))
             draft.replace(path)
 
     def _has_folder(self, entry: FileEntry) -> bool:
@@ -170,20 +172,22 @@ class _UsersFolder:
             self.report.blocked.append(path)
         return is_blocked
 
-    def _set_aside_if_edited(self, path: Path, sent: FileEntry | None) -> None:
-        if self._was_edited(path, sent):
+    def _set_aside_if_edited(self, path: Path, entry: FileEntry, sent: FileEntry | None) -> None:
+        if self._was_edited(path, entry, sent):
             stem = os.fsdecode(os.fsencode(path.name)[:_LONGEST_STEM]) + _ASIDE
             names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
             aside = next(each for each in map(path.with_name, names) if not os.path.lexists(each))
             self.report.set_aside.append(path.rename(aside))
 
-    def _was_edited(self, path: Path, sent: FileEntry | None) -> bool:
+    def _was_edited(self, path: Path, entry: FileEntry, sent: FileEntry | None) -> bool:
         if not (status := _file_status(path)):
             return False
         if sent and sent.digest:
             return _digest_at(path) != sent.digest
         if status.st_ctime <= self._origin.since and self._moved_folders.isdisjoint(path.parents):
             return False
+        if entry.modified_ns is not None and status.st_mtime_ns > entry.modified_ns:
+            return True
         # In a folder that is only fetched into, a file that the store had first is from an earlier fetch.
         digest = _digest_at(path) if self._origin.inputs is None else None
         stored = digest and self._store.find(file_key(digest))

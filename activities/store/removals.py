@@ -5,9 +5,10 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from mulligan.activities.store.file_lists import digest_and_size
 from mulligan.activities.store.input_files import CACHES
 from mulligan.activities.store.output_files import FoundOutputs
-from mulligan.engine.attempt.file_list import FileList
+from mulligan.engine.attempt.file_list import FileEntry, FileList
 from mulligan.engine.words import first_few
 
 
@@ -21,7 +22,12 @@ def with_safe_removals(found: FoundOutputs, inputs: FileList, top: Path, working
     if not (others := sorted({*found.listed.removed}.difference(replaced))):
         return found
     kept = {os.path.realpath(working_dir / each.path) for each in found.listed.files}
-    unkept = [name for name in _written(top, inputs) if os.path.realpath(top / name) not in kept]
+    sent = {each.path: each for each in inputs.files}
+    unkept = [
+        name
+        for name in _files_with_data(top)
+        if os.path.realpath(top / name) not in kept and not _is_as_sent(top / name, sent.get(name))
+    ]
     if not unkept:
         return found
     note = (
@@ -31,13 +37,19 @@ def with_safe_removals(found: FoundOutputs, inputs: FileList, top: Path, working
     return FoundOutputs(found.listed.but(removed=replaced), [*found.notes, note])
 
 
-def _written(top: Path, inputs: FileList) -> Iterator[str]:
-    sent, unread = {each.path: (each.size, each.modified_ns) for each in inputs.files}, [top]
+def _is_as_sent(path: Path, sent: FileEntry | None) -> bool:
+    """A file that was moved here brings its own time, so an equal one proves nothing."""
+    if not sent or sent.modified_ns != path.stat().st_mtime_ns:
+        return False
+    return sent.digest == digest_and_size(path)[0]
+
+
+def _files_with_data(top: Path) -> Iterator[str]:
+    unread = [top]
     while unread:
         for path in unread.pop().iterdir():
             status, name = path.lstat(), str(path.relative_to(top))
             if stat.S_ISDIR(status.st_mode) and path.name not in CACHES:
                 unread.append(path)
-            is_data = stat.S_ISREG(status.st_mode) and status.st_size
-            if is_data and sent.get(name) != (status.st_size, status.st_mtime_ns):
+            if stat.S_ISREG(status.st_mode) and status.st_size:
                 yield name

@@ -77,6 +77,21 @@ async def test_a_second_fetch_replaces_an_earlier_ones_files_but_keeps_an_edit(j
         assert texts_in(best) == {"model": "two", "notes": "two", "notes.yours": "mine"}
 
 
+async def test_a_second_fetch_keeps_a_correction_that_another_job_made(job, store, tmp_path):
+    first, correction = [await job(f"printf {text} >model") for text in ("one", "corrected")]
+    for each in (first, correction, first):
+        await deliver(store, each.digest, tmp_path / "best", FolderOrigin(each.since))
+    assert texts_in(tmp_path / "best") == {"model": "one", "model.yours": "corrected"}
+
+
+@pytest.mark.parametrize(("target", "outputs"), [("current", ["new"]), ("taken/new", ["new", "taken"])])
+async def test_an_input_stays_if_where_the_job_moved_it_does_not_come_back(job, project, target, outputs):
+    for each in make_files(project, {"new": "new", "current": "old", "taken": "own"}).iterdir():
+        os.utime(each, (9, 9))
+    await job(f"mkdir taken; mv new {target}", inputs=["new", "current"], outputs=outputs)
+    assert texts_in(project) == {"new": "new", "current": "old", "taken": "own"}
+
+
 async def test_it_writes_through_the_users_links_unless_the_job_made_a_link_there(job, project, tmp_path):
     make_files(tmp_path, {"big/disk/earlier": "old", "big/score": "old", "project/epoch3": "old"})
     for name, target in (("results", "../big/disk"), ("score", "../big/score"), ("last", "epoch3")):
