@@ -160,7 +160,9 @@ class Point:
 
 @functools.lru_cache(maxsize=9)
 def times_two(x):
-    return x and 2 + times_two(x - 1)
+    return x and times_two.step + times_two(x - 1)
+
+times_two.step = 2
 
 class OnlyAnArgument(Exception):
     pass

@@ -113,7 +113,8 @@ def _pickler_class() -> Any:
                     return NotImplemented
                 if isinstance(value, cached):
                     # It would go by name alone, and the job lacks the script.
-                    return functools.lru_cache(**value.cache_parameters()), (value.__wrapped__,)
+                    own = {name: each for name, each in vars(value).items() if name != "cache_parameters"}
+                    return functools.lru_cache(**value.cache_parameters()), (value.__wrapped__,), own
             return super().reducer_override(value)
 
     return Pickler
