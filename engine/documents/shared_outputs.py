@@ -54,7 +54,8 @@ def _array_problem(spec: JobSpec, *, shares_folder: bool) -> str | None:
         example = "-".join(("out", *(f"${{{name}}}" for name in swept)))
         return (
             f"the array's jobs run in one folder, so with {pattern} each could get another's file. "
-            f"Have each write and keep a name of its own, as in '{example}.txt', {_OWN_FOLDERS}"
+            f"Have each write and keep a name or a folder of its own, as in '{example}.txt' or "
+            f"'{example}/', {_OWN_FOLDERS}"
         )
     return None
 
