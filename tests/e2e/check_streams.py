@@ -194,6 +194,13 @@ def test_what_python_printed_outlives_its_kill_and_its_own_site_module_still_run
     assert embedded(f"{own}; run {flag} -- {sys.executable} -c {program}", status=9) == printed
 
 
+@pytest.mark.parametrize("path", ["", "PYTHONPATH=src:$PYTHONPATH", "PYTHONPATH=src"])
+def test_a_script_that_adds_to_pythons_path_imports_what_it_does_by_hand(embedded, path):
+    files = "unset PYTHONPATH; mkdir -p bin; echo 'import conf' >bin/main.py; echo 'print(1)' >conf.py"
+    command = f"sh -c '{path} {sys.executable} bin/main.py 2>/dev/null; echo $?'"
+    assert embedded(f"{files}; run -- {command}") == embedded(f"{files}; {command}")
+
+
 def test_the_lines_of_parallel_pythons_stay_whole(embedded):
     program = shlex.quote("import os; os.fork(); [print('a', 'b', 'c') for _ in range(20_000)]")
     printed = embedded(f"unset PYTHONUNBUFFERED; run -- {sys.executable} -c {program}")

@@ -71,7 +71,9 @@ def launch_for(
     }
     own = process_variables(request, str(setup.dirs.checkpoint(request.id)), str(folder.value))
     own["MULLIGAN_PYTHON"] = sys.executable
-    own["PYTHONPATH"] = ":".join(filter(None, (_PYTHON_SITE, (env | own).get("PYTHONPATH"))))
+    # A last slash tells the module there that the job has no path of its own.
+    python_path = (env | own).get("PYTHONPATH")
+    own["PYTHONPATH"] = f"{_PYTHON_SITE}:{python_path}" if python_path else f"{_PYTHON_SITE}/"
     if key := setup.trust.key:
         own["MULLIGAN_RESULT_KEY"] = result_key(key, request.pool, request.id.job).hex()
     # The pool numbers a node's GPUs from 0. An agent that was given some of the machine's keeps to those.

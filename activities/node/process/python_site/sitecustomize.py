@@ -8,6 +8,10 @@ import sys
 
 _folder, _this_module = os.path.dirname(__file__), sys.modules.pop(__name__)
 sys.path[:] = [each for each in sys.path if each != _folder]
+_entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+if len(_entries) > 1 and _folder + "/" in _entries:
+    # By hand, `PYTHONPATH=src:$PYTHONPATH` leaves an empty entry, which stands for the current folder.
+    sys.path.append("")
 try:
     if not sys.stdout.seekable():
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
