@@ -12,8 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from mulligan.activities.store.backend import StoredObject
 from mulligan.activities.store.drafts import draft_beside, draft_of, remove_abandoned_drafts
 from mulligan.activities.store.file_lists import digest_and_size
+from mulligan.activities.store.input_files import CACHES
 from mulligan.activities.store.store import Store, file_key
 from mulligan.activities.store.transfer import (
     FILES_AT_ONCE,
@@ -37,6 +39,8 @@ class FolderOrigin(NamedTuple):
     since: float
     # Set if the folder is the one that the job's files stand for, with what was sent from it by name.
     inputs: dict[str, FileEntry] | None = None
+    # The inputs as they were named. What lies in one and was not sent, the job never saw.
+    named: tuple[Path, ...] = ()
 
 
 @dataclass
@@ -44,7 +48,7 @@ class FetchReport:
     # These two have names within the folder.
     files: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
-    # The new names of the user's versions of files that were edited meanwhile.
+    # The new names of the user's versions of files that were edited meanwhile, or never sent.
     set_aside: list[Path] = field(default_factory=list)
     # Where something is in the way that is never replaced, such as a folder or a device.
     blocked: list[Path] = field(default_factory=list)
@@ -185,13 +189,20 @@ class _UsersFolder:
         if sent and sent.digest:
             return _digest_at(path) != sent.digest
         if status.st_ctime <= self._origin.since and self._moved_folders.isdisjoint(path.parents):
-            return False
+            # The job may have meant to add to it. If the store has it, an earlier job made it.
+            return self._was_left_out(entry) and not self._stored(path)
         if entry.modified_ns is not None and status.st_mtime_ns > entry.modified_ns:
             return True
         # In a folder that is only fetched into, a file that the store had first is from an earlier fetch.
-        digest = _digest_at(path) if self._origin.inputs is None else None
-        stored = digest and self._store.find(file_key(digest))
+        stored = self._stored(path) if self._origin.inputs is None else None
         return not (stored and stored.written_at <= status.st_ctime)
+
+    def _was_left_out(self, entry: FileEntry) -> bool:
+        is_in_an_input = any(map((self._root / entry.path).is_relative_to, self._origin.named))
+        return is_in_an_input and CACHES.isdisjoint(entry.path.split("/"))
+
+    def _stored(self, path: Path) -> StoredObject | None:
+        return self._store.find(file_key(digest)) if (digest := _digest_at(path)) else None
 
     def _remove(self, names: Iterable[str]) -> None:
         """Remove inputs that the job removed, unless they have changed here."""

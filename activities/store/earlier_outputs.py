@@ -1,41 +1,58 @@
-"""Finds the files that a job's outputs would replace. It may add to them, so it needs even those ignored."""
+"""Finds the files that a job's outputs would replace. It may add to them, so it needs even those ignored.
+
+A file counts if it is named, or is of a kind that is ignored: `*.json` does not ask for `secrets.json`.
+"""
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
 from wcmatch import glob
 
-from mulligan.activities.store.ignore_rules import would_be_ignored
+from mulligan.activities.store.ignore_rules import ignores_new_file
 from mulligan.engine.attempt.file_list import MOST_FILES
 
 _WILDCARDS = re.compile(r"[*?]+|\[.+?\]")
+_EXTENSION = re.compile(r"\.[a-zA-Z][a-zA-Z0-9]{0,11}$|$")
 
 
 def matches(root: Path, pattern: str) -> Iterator[Path]:
-    """Yield what a pattern keeps. Hidden files are often secrets: no wildcard or folder stands for one."""
-    literal_backslashes = pattern.replace("\\", "\\\\")
-    patterns = [literal_backslashes, f"{literal_backslashes}/**"]
-    return map(Path, glob.iglob(patterns, root_dir=root, flags=glob.GLOBSTAR | glob.FORCEUNIX))
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
+    return map(Path, glob.iglob(pattern.replace("\\", "\\\\"), root_dir=root, flags=flags))
+
+
+def matches_anything(pattern: str) -> bool:
+    return not _WILDCARDS.sub("", pattern).strip("./")
 
 
 def earlier_outputs(root: Path, patterns: Collection[str], named: set[Path]) -> set[Path]:
-    """Return what matches within the `named` inputs, with its folders and what its links lead to."""
-    found, real_root = set[Path](), root.resolve()
-    for pattern in filter(lambda each: _names_products(real_root, each), patterns):
-        within = (each for each in matches(root, pattern) if not named.isdisjoint(each.parents))
-        for name in islice(within, MOST_FILES + 1):
-            if (real := Path(os.path.realpath(root / name))).exists():
-                found.add(name)
-                if real.is_relative_to(real_root):
-                    found.add(real.relative_to(real_root))
+    """Return the names that count within the `named` inputs, with their folders. `root` is free of links."""
+    found, is_ignored = set[Path](), ignores_new_file(root)
+    for pattern in patterns:
+        if not matches_anything(pattern):
+            found.update(islice(_counted(root, pattern, named, is_ignored), MOST_FILES + 1))
     return found.union(*(each.parents for each in found))
 
 
-def _names_products(root: Path, pattern: str) -> bool:
-    """Whether a pattern is safe to override ignore rules by: `*.json` does not ask for `secrets.json`."""
-    if not _WILDCARDS.sub("", pattern).strip("./"):
-        return False
-    return not _WILDCARDS.match(pattern) or would_be_ignored(root, _WILDCARDS.sub("x", pattern))
+def _counted(
+    root: Path, pattern: str, named: set[Path], is_ignored: Callable[[Path], bool]
+) -> Iterator[Path]:
+    any_match = Path(_WILDCARDS.sub("x", pattern))
+    for match in matches(root, pattern):
+        if named.isdisjoint((match, *match.parents)) or not (real := _real(root / match)).exists():
+            continue
+        # A link's target is needed too.
+        places = [match, real.relative_to(root)] if real.is_relative_to(root) else [match]
+        if any_match == Path(pattern) or is_ignored(any_match):
+            yield from places
+        for name in matches(real, "**") if real.is_dir() else ():
+            # A link that leads elsewhere may stand for a whole disk.
+            is_near = not (real / name).is_symlink() or _real(real / name).is_relative_to(root)
+            if is_near and is_ignored(any_match / f"x{_EXTENSION.findall(name.name)[0]}"):
+                yield from (place / name for place in places)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

@@ -3,6 +3,8 @@
 import os
 import re
 import subprocess
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -132,11 +134,23 @@ def _pattern_in(line: str, folder: Path) -> _Pattern | None:
     return _Pattern(folder, glob.compile(pattern, flags=_AS_IN_GIT), bool(slash), not negation)
 
 
-def would_be_ignored(root: Path, name: str) -> bool:
-    """Whether a file that does not exist would be left out of `root`."""
-    if isinstance(rules := rules_for(root, root), Checkout):
-        return _git_ignores(root, name)
-    return rules.ignores(root / name, is_folder=False)
+def ignores_new_file(root: Path) -> Callable[[Path], bool]:
+    """Return a test of whether a file of some name would be left out of `root`, if it were made."""
+    own_rules = cache(lambda: rules_for(root, root))
+
+    @cache
+    def is_ignored(name: Path, is_folder: bool = False) -> bool:
+        if not name.parts:
+            return False
+        if is_ignored(name.parent, is_folder=True):
+            return True
+        if isinstance(rules := own_rules(), Checkout):
+            return _git_ignores(root, str(name))
+        for folder in reversed(name.parents[:-1]):
+            rules = rules.with_file_of(root / folder)
+        return rules.ignores(root / name, is_folder=is_folder)
+
+    return is_ignored
 
 
 def rules_for(folder: Path, root: Path) -> IgnoreRules:

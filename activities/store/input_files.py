@@ -38,7 +38,7 @@ def list_inputs(
     finder = _InputFinder(root, own_folders)
     names = [finder.add_named(each) for each in named]
     folders = [name for name in dict.fromkeys(names) if (root / name).is_dir()]
-    needed = earlier_outputs(root, outputs, set(folders)) if folders else set()
+    needed = earlier_outputs(root.resolve(), outputs, set(folders)) if folders else set()
     for name in folders:
         finder.add_beneath(name, needed)
     return finder.found()

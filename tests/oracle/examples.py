@@ -141,7 +141,7 @@ def example_of(seed, scratch):
         lambda: f"rm -r {_word(chance.choice(['out', 'data/raw', 'shortcut', 'my results']))}",
         lambda: "rm -r out; echo a file >out",
         lambda: "rm -f a.txt; mkdir -p a.txt/empty",
-        # The job was not sent these two, and overwrites them.
+        # These two are ignored, and the job overwrites them.
         lambda: f"mkdir -p disk; echo {chance.random()} >disk/a.txt",
         lambda: f"echo {chance.random()} >old.tmp",
         link,

@@ -52,6 +52,7 @@ class Before:
 def differences(before, by_hand):
     """The named outputs that differ from those made by hand, and all else that has changed."""
     project, patterns = before.project, before.patterns
+    _remove_kept_copies(before)
     got, wanted = named_outputs(project, patterns), named_outputs(by_hand, patterns)
     if _wrote_what_is_no_output(before, by_hand):
         # That may hold the data of what it removed, which therefore stays.
@@ -75,6 +76,14 @@ def differences(before, by_hand):
         for path in others
         if before.on_disk.get(path) != now.get(path)
     }
+
+
+def _remove_kept_copies(before):
+    """An ignored file that the job replaced unseen may be kept beside the job's, just as it was."""
+    for path in (before.project / "old.tmp", before.project.parent / "big-disk/a.txt"):
+        if (copy := path.with_name(f"{path.name}.yours")).exists():
+            assert _facts(copy, copy.lstat()) == before.on_disk[path]
+            copy.unlink()
 
 
 def _wrote_what_is_no_output(before, by_hand):

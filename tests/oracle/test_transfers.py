@@ -40,6 +40,9 @@ async def test_the_named_outputs_are_those_of_a_run_by_hand_and_nothing_else_cha
     )
     digest = await send(store, scratch, found.listed)
     delivery = await deliver(
-        store, digest, project, FolderOrigin(began_at, {each.path: each for each in inputs.entries})
+        store,
+        digest,
+        project,
+        FolderOrigin(began_at, {each.path: each for each in inputs.entries}, (project,)),
     )
-    assert (differences(before, by_hand), delivery.blocked, delivery.set_aside) == ({}, [], [])
+    assert (differences(before, by_hand), delivery.blocked) == ({}, [])

@@ -23,7 +23,9 @@ async def origin_of(pool: PoolClient, spec: JobSpec, since: float) -> FolderOrig
     store = Store(str(spec.store), pool.client.namespace, pool.name)
     listed = await store.run(partial(read_list, store, spec.inputs_digest))
     start = f"/{spec.working_dir or ''}"
-    return FolderOrigin(since, {posixpath.relpath(f"/{each.path}", start): each for each in listed.entries})
+    sent = {posixpath.relpath(f"/{each.path}", start): each for each in listed.entries}
+    named = [full_path(Path(each)) for each in spec.inputs]
+    return FolderOrigin(since, sent, (*named, *map(Path.resolve, named)))
 
 
 async def fetch_outputs(
@@ -45,7 +47,7 @@ async def fetch_outputs(
             f"cannot write {printable(str(error.filename or folder))}: {error.strerror}."
         ) from None
     for aside in delivery.set_aside:
-        warn(f"a file that you edited meanwhile is also an output. Yours is now {printable(str(aside))}.")
+        warn(f"an output replaced a file that the job had not seen. Yours is now {printable(str(aside))}.")
     if blocked := list(map(str, delivery.blocked)):
         raise InputError(
             f"an output cannot take the place of {first_few(blocked)}, which is of another kind. "

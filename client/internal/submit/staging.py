@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mulligan.activities.current_folder import current_folder
 from mulligan.activities.node.dirs import mulligan_home
-from mulligan.activities.store.earlier_outputs import matches
+from mulligan.activities.store.earlier_outputs import matches, matches_anything
 from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import Store, make_store
 from mulligan.activities.store.transfer import OnProgress, send
@@ -121,10 +121,10 @@ def _existing_outputs(spec: JobSpec) -> tuple[str, ...]:
     """Return the patterns that match something already, as from the current folder."""
     if not spec.inputs:
         return ()
-    start, patterns = spec.working_dir or "", spec.outputs
+    start, patterns = spec.working_dir or "", [each for each in spec.outputs if not matches_anything(each)]
     if spec.array:
         # Its outputs replace nothing here, and each of its jobs would copy all the results so far.
-        patterns = tuple(glob.escape(name) for name in exact_names(patterns) if Path(start, name).is_file())
+        patterns = [glob.escape(name) for name in exact_names(patterns) if Path(start, name).is_file()]
     in_project = (os.path.normpath(Path(glob.escape(start), each)) for each in patterns)
     return tuple(each for each in in_project if any(matches(Path(), each)))
 

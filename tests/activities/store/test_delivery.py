@@ -32,7 +32,9 @@ def job(store, project, tmp_path):
             subprocess.run(each, shell=True, cwd=folder, check=True, umask=0o022)
         found = with_safe_removals(list_outputs(scratch, outputs, before=before), sent, scratch, scratch)
         digest = await send(store, scratch, found.listed)
-        origin = FolderOrigin(since, {each.path: each for each in sent.entries})
+        origin = FolderOrigin(
+            since, {each.path: each for each in sent.entries}, tuple(project / each for each in inputs)
+        )
         return SimpleNamespace(
             digest=digest,
             since=since,
@@ -62,6 +64,14 @@ async def test_both_versions_of_a_file_that_was_edited_meanwhile_are_kept(job, p
         | dict.fromkeys(["both", "unsent", "stale", "new"], "job")
         | {"both.yours": "old"}
     )
+
+
+async def test_a_file_that_was_left_out_of_an_input_is_kept_unless_a_job_made_it(job, project):
+    make_files(project, {".gitignore": "rows\n", "rows": "mine", "__pycache__/a.pyc": "old"})
+    for row in ("one", "two"):
+        await job(f"mkdir __pycache__; printf {row} | tee rows __pycache__/a.pyc", inputs=["."])
+    kept = {".gitignore": "rows\n", "rows.yours": "mine"}
+    assert texts_in(project) == kept | {"rows": "two", "__pycache__/a.pyc": "two"}
 
 
 async def test_a_second_fetch_replaces_an_earlier_ones_files_but_keeps_an_edit(job, store, tmp_path):

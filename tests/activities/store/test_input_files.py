@@ -136,10 +136,14 @@ def test_an_ignored_file_is_sent_if_it_is_an_output_and_a_link_to_what_is_not_se
 @pytest.mark.parametrize(
     ("output", "also_sent"),
     [
-        ("results", {"results/log", "results/1/model"}),
+        ("results", {"results/log", "results/1/model", "results/.done"}),
+        ("res*", set()),
+        ("*_out", {"a_out/log"}),
+        ("conf", {"conf/rows.csv"}),
+        ("conf/*.json", set()),
         ("results/l*", {"results/log"}),
         ("*.csv", {"rows.csv"}),
-        ("**/*.csv", {"rows.csv"}),
+        ("**/r*.csv", {"rows.csv", "conf/rows.csv"}),
         ("scratch", {"scratch/log"}),
         ("last", {"results/1/model"}),
         ("*.json", set()),
@@ -150,15 +154,20 @@ def test_an_ignored_file_is_sent_if_it_is_an_output_and_a_link_to_what_is_not_se
 def test_a_job_gets_the_ignored_files_that_its_outputs_would_replace_and_no_secret(
     project, tmp_path, is_checkout, output, also_sent
 ):
-    names = ["results/log", "results/1/model", "results/.env", "rows.csv", "keys.json", "env/pyvenv.cfg"]
-    make_files(project, dict.fromkeys([*names, "env/sample.csv"], ""))
-    make_files(project, {".gitignore": "results/\n*.csv\nkeys.json\nscratch\nenv\n"})
+    names = ["results/log", "results/1/model", "results/.done", "rows.csv", "keys.json", "env/pyvenv.cfg"]
+    make_files(
+        project, dict.fromkeys([*names, "env/r.csv", "conf/keys.json", "conf/rows.csv", "a_out/log"], "")
+    )
+    make_files(project, {".gitignore": "results/\n*.csv\nkeys.json\nscratch\nenv\n*_out/\n"})
     (project / "scratch").symlink_to(make_files(tmp_path / "disk", {"log": ""}))
+    (project / "results/disk").symlink_to(tmp_path / "disk")
+    (project / "results/keys").symlink_to("../keys.json")
     (project / "last").symlink_to("results/1/model")
     if is_checkout:
         git(project, "init")
     listed = list_inputs(project, ["."], outputs=[output]).listed
     assert {each.path for each in listed.files} == {".gitignore", *also_sent}
+    assert "results/disk" not in {each.path for each in listed.entries}
 
 
 def test_a_checkout_that_git_cannot_read_is_refused_but_a_copy_of_a_worktree_is_no_checkout(
