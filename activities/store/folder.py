@@ -3,11 +3,12 @@
 import ctypes
 import os
 import re
+import shutil
 import stat
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from mulligan.activities.store.backend import CHUNK_BYTES, NoSuchObjectError, StoredObject
@@ -79,11 +80,12 @@ class Folder:
 
     def write(self, key: str, chunks: Iterator[bytes]) -> None:
         root, target = self._root_status(), self._top / key
-        self._make_parents(target, root)
-        if (top := self._top.stat()).st_mode & stat.S_IRWXO:
-            # This closes what earlier releases stored, too.
-            _share(self._top, root, top.st_mode & _FOLDER_BITS)
-        with draft_of(target) as draft:
+        with ExitStack() as until_written:
+            self._make_parents(target, root, until_written)
+            if (top := self._top.stat()).st_mode & stat.S_IRWXO:
+                # This closes what earlier releases stored, too.
+                _share(self._top, root, top.st_mode & _FOLDER_BITS)
+            draft = until_written.enter_context(draft_of(target))
             draft.stream.writelines(chunks)
             _share(draft.stream.fileno(), root, _FILE_BITS)
             draft.put_at(target)
@@ -118,7 +120,7 @@ class Folder:
             for path in (Path(parent, name) for name in (*folders, *files) if _DRAFT.fullmatch(name)):
                 with suppress(FileNotFoundError):
                     if path.lstat().st_mtime < time.time() - _ABANDONED_SECONDS:
-                        (path.rmdir if path.is_dir() else path.unlink)()
+                        (shutil.rmtree if path.is_dir() else Path.unlink)(path)
 
     def write_as_large(self, key: str, content: bytes) -> None:
         self.write(key, iter([content]))
@@ -137,16 +139,19 @@ class Folder:
 
         return os.walk(folder, onerror=on_error)
 
-    def _make_parents(self, path: Path, root: os.stat_result) -> None:
+    def _make_parents(self, path: Path, root: os.stat_result, until_written: ExitStack) -> None:
         """Make the folders above a path. Each gets its name last, so none is ever closed to the group."""
         if (folder := path.parent) == self._root or folder.is_dir():
             return
-        self._make_parents(folder, root)
+        self._make_parents(folder, root, until_written)
         (draft := draft_beside(folder)).mkdir(0o700)
         _share(draft, root, _FOLDER_BITS)
+        # A rename replaces an empty folder, and fails whoever is writing into that.
+        (draft / draft.name).touch(0o600)
         try:
             draft.rename(folder)
+            until_written.callback((folder / draft.name).unlink, missing_ok=True)
         except OSError:
-            draft.rmdir()
+            shutil.rmtree(draft)
             if not folder.is_dir():
                 raise

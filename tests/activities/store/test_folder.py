@@ -2,6 +2,8 @@
 
 import os
 import stat
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -101,3 +103,16 @@ def test_drafts_are_never_listed_and_go_once_they_are_old(store):
     assert [each.key for each in store.listing("")] == ["files/ab/abcd"]
     store.remove_unfinished()
     assert {path.name for path in pool.rglob("*") if path.is_file()} == {"abcd", "a#1"}
+
+
+def test_writers_that_make_the_same_folders_at_once_all_succeed(tmp_path):
+    keys, together = [f"files/{each % 2}/{each}" for each in range(4)], threading.Barrier(4)
+
+    def write(store, key):
+        together.wait()
+        store.write(key, b"x")
+
+    with ThreadPoolExecutor(4) as threads:
+        for pool in map(str, range(300)):
+            list(threads.map(write, [Store(str(tmp_path), "n", pool)] * 4, keys))
+    assert sum(each.is_file() for each in tmp_path.rglob("*")) == 1200
