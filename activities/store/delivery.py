@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from mulligan.activities.store.backend import StoredObject
 from mulligan.activities.store.drafts import draft_beside, draft_of, remove_abandoned_drafts
 from mulligan.activities.store.file_lists import digest_and_size
 from mulligan.activities.store.input_files import CACHES
@@ -189,20 +188,18 @@ class _UsersFolder:
         if sent and sent.digest:
             return _digest_at(path) != sent.digest
         if status.st_ctime <= self._origin.since and self._moved_folders.isdisjoint(path.parents):
-            # The job may have meant to add to it. If the store has it, an earlier job made it.
-            return self._was_left_out(entry) and not self._stored(path)
+            return self._was_left_out(entry)
         if entry.modified_ns is not None and status.st_mtime_ns > entry.modified_ns:
             return True
         # In a folder that is only fetched into, a file that the store had first is from an earlier fetch.
-        stored = self._stored(path) if self._origin.inputs is None else None
+        digest = _digest_at(path) if self._origin.inputs is None else None
+        stored = digest and self._store.find(file_key(digest))
         return not (stored and stored.written_at <= status.st_ctime)
 
     def _was_left_out(self, entry: FileEntry) -> bool:
+        """Whether the job may have meant to add to a file that it was not sent."""
         is_in_an_input = any(map((self._root / entry.path).is_relative_to, self._origin.named))
         return is_in_an_input and CACHES.isdisjoint(entry.path.split("/"))
-
-    def _stored(self, path: Path) -> StoredObject | None:
-        return self._store.find(file_key(digest)) if (digest := _digest_at(path)) else None
 
     def _remove(self, names: Iterable[str]) -> None:
         """Remove inputs that the job removed, unless they have changed here."""

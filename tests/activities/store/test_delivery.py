@@ -66,11 +66,11 @@ async def test_both_versions_of_a_file_that_was_edited_meanwhile_are_kept(job, p
     )
 
 
-async def test_a_file_that_was_left_out_of_an_input_is_kept_unless_a_job_made_it(job, project):
+async def test_a_file_that_was_left_out_of_an_input_is_kept_but_a_cache_is_not(job, project):
     make_files(project, {".gitignore": "rows\n", "rows": "mine", "__pycache__/a.pyc": "old"})
     for row in ("one", "two"):
         await job(f"mkdir __pycache__; printf {row} | tee rows __pycache__/a.pyc", inputs=["."])
-    kept = {".gitignore": "rows\n", "rows.yours": "mine"}
+    kept = {".gitignore": "rows\n", "rows.yours": "mine", "rows.yours-2": "one"}
     assert texts_in(project) == kept | {"rows": "two", "__pycache__/a.pyc": "two"}
 
 
