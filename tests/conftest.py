@@ -30,6 +30,14 @@ def pytest_runtest_makereport():
     return _fail_if_skipped((yield))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _home_of_our_own(tmp_path_factory):
+    """The developer's own home has a key, which would sign the tests' jobs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MULLIGAN_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
 @pytest.fixture
 def bare_address(tmp_path):
     with bare_server(tmp_path) as address:
