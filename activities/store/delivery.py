@@ -140,7 +140,7 @@ class _UsersFolder:
                 os.fsync(descriptor)
             os.fchmod(descriptor, mode)
             set_time(descriptor, entry)
-            self._set_aside_if_edited(target, entry, sent)
+            self._set_aside_if_unseen(target, entry, sent)
             draft.put_at(target)
 
     def finish(self) -> None:
@@ -160,7 +160,7 @@ class _UsersFolder:
         target = _in_real_folder(Path(os.path.normpath((self._root / entry.path).parent / str(entry.target))))
         if path != target and not self._is_blocked(path):
             (draft := draft_beside(path)).symlink_to(os.path.relpath(target, path.parent))
-            self._set_aside_if_edited(path, entry, self._sent_from(path))
+            self._set_aside_if_unseen(path, entry, self._sent_from(path))
             draft.replace(path)
 
     def _has_folder(self, entry: FileEntry) -> bool:
@@ -175,14 +175,15 @@ class _UsersFolder:
             self.report.blocked.append(path)
         return is_blocked
 
-    def _set_aside_if_edited(self, path: Path, entry: FileEntry, sent: FileEntry | None) -> None:
-        if self._was_edited(path, entry, sent):
+    def _set_aside_if_unseen(self, path: Path, entry: FileEntry, sent: FileEntry | None) -> None:
+        if self._is_unseen(path, entry, sent):
             stem = os.fsdecode(os.fsencode(path.name)[:_LONGEST_STEM]) + _ASIDE
             names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
             aside = next(each for each in map(path.with_name, names) if not os.path.lexists(each))
             self.report.set_aside.append(path.rename(aside))
 
-    def _was_edited(self, path: Path, entry: FileEntry, sent: FileEntry | None) -> bool:
+    def _is_unseen(self, path: Path, entry: FileEntry, sent: FileEntry | None) -> bool:
+        """Whether the user's file holds what the job never had: it was edited meanwhile, or left out."""
         if not (status := _file_status(path)):
             return False
         if sent and sent.digest:

@@ -55,8 +55,11 @@ class CheckpointFolder:
 
     def scan_one_moment(self, kept_open: Collection[str]) -> dict[str, Scanned]:
         """Scan twice, so that a file which grows is not seen as it was before another's last change."""
-        first, found = self.scan() if kept_open else {}, self.scan()
-        for path in found if kept_open else ():
+        first = self.scan()
+        if not kept_open:
+            return first
+        found = self.scan()
+        for path in found:
             if path not in kept_open and found[path] != first.get(path):
                 raise BeingWrittenError(path)
         return found

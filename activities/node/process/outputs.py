@@ -33,8 +33,10 @@ class AttemptOutputs:
 
         `running` is in order of arrival. One that came later counts only if it has begun.
         """
+        if not self._shared_folder:
+            return None
         came_earlier = True
-        for other in running if self._shared_folder else ():
+        for other in running:
             came_earlier = came_earlier and other is not self
             is_rival = other._shared_folder and other._id.job != self._id.job
             if is_rival and (came_earlier or other._folder.before.exists()):
