@@ -13,18 +13,14 @@ from wcmatch import glob
 
 from mulligan.activities.store.ignore_rules import ignores_new_file
 from mulligan.engine.attempt.file_list import MOST_FILES
+from mulligan.engine.spec.output_patterns import exact_names, example_name, matches_anything
 
-_WILDCARDS = re.compile(r"[*?]+|\[.+?\]")
 _EXTENSION = re.compile(r"\.[a-zA-Z][a-zA-Z0-9]{0,11}$|$")
 
 
 def matches(root: Path, pattern: str) -> Iterator[Path]:
     flags = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
     return map(Path, glob.iglob(pattern.replace("\\", "\\\\"), root_dir=root, flags=flags))
-
-
-def matches_anything(pattern: str) -> bool:
-    return not _WILDCARDS.sub("", pattern).strip("./")
 
 
 def earlier_outputs(root: Path, patterns: Collection[str], named: set[Path]) -> set[Path]:
@@ -39,13 +35,13 @@ def earlier_outputs(root: Path, patterns: Collection[str], named: set[Path]) -> 
 def _counted(
     root: Path, pattern: str, named: set[Path], is_ignored: Callable[[Path], bool]
 ) -> Iterator[Path]:
-    any_match = Path(_WILDCARDS.sub("x", pattern))
+    any_match, is_exact = Path(example_name(pattern)), bool(exact_names([pattern]))
     for match in matches(root, pattern):
         if named.isdisjoint((match, *match.parents)) or not (real := _real(root / match)).exists():
             continue
         # A link's target is needed too.
         places = [match, real.relative_to(root)] if real.is_relative_to(root) else [match]
-        if any_match == Path(pattern) or is_ignored(any_match):
+        if is_exact or is_ignored(any_match):
             yield from places
         for name in matches(real, "**") if real.is_dir() else ():
             # A link that leads elsewhere may stand for a whole disk.

@@ -43,6 +43,15 @@ def exact_names(patterns: Iterable[str]) -> list[str]:
     return list(dict.fromkeys("".join(each) for each in literal if all(each) and each != ["."]))
 
 
+def example_name(pattern: str) -> str:
+    """Return a name of the pattern's kind, with `x` for each wildcard."""
+    return "".join(_character_of(token) or "x" for token in _TOKEN.findall(pattern.replace("**", "*")))
+
+
+def matches_anything(pattern: str) -> bool:
+    return not "".join(map(_character_of, _TOKEN.findall(pattern))).strip("./")
+
+
 def overlap(one: str, other: str) -> bool:
     """Whether two patterns can keep the same file. A folder that matches stands for all in it."""
     first, second = _steps(one), _steps(other)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mulligan.activities.current_folder import current_folder
 from mulligan.activities.node.dirs import mulligan_home
-from mulligan.activities.store.earlier_outputs import matches, matches_anything
+from mulligan.activities.store.earlier_outputs import matches
 from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import Store, make_store
 from mulligan.activities.store.transfer import OnProgress, send
@@ -21,7 +21,7 @@ from mulligan.engine.documents.shared_outputs import output_problems
 from mulligan.engine.errors import InputError, UnavailableError, is_text
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
-from mulligan.engine.spec.output_patterns import exact_names
+from mulligan.engine.spec.output_patterns import exact_names, matches_anything
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Problem
 from mulligan.engine.words import printable

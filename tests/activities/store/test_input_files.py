@@ -170,6 +170,12 @@ def test_a_job_gets_the_ignored_files_that_its_outputs_would_replace_and_no_secr
     assert "results/disk" not in {each.path for each in listed.entries}
 
 
+def test_an_ignored_output_with_a_bracket_in_its_exact_name_is_sent(project):
+    make_files(project, {".gitignore": "run?1?\n", "run[1]": ""})
+    listed = list_inputs(project, ["."], outputs=["run[[]1]"]).listed
+    assert [each.path for each in listed.files] == [".gitignore", "run[1]"]
+
+
 def test_a_checkout_that_git_cannot_read_is_refused_but_a_copy_of_a_worktree_is_no_checkout(
     project, monkeypatch
 ):
