@@ -30,7 +30,7 @@ _START_SECONDS = 60
 _START_TRIES = 3
 _OPTIONS = [
     *("--ip", _LOOPBACK, "--log-level", "error"),
-    # Syncing each commit would cost over a tenth of the rate. `sync_database` does it when needed.
+    # Syncing each commit costs a busy machine over a tenth of its rate. `sync_database` syncs when needed.
     *("--sqlite-pragma", "journal_mode=wal", "--sqlite-pragma", "synchronous=normal"),
     *("--dynamic-config-value", "matching.numTaskqueueReadPartitions=1"),
     *("--dynamic-config-value", "matching.numTaskqueueWritePartitions=1"),
