@@ -134,9 +134,8 @@ def _is_news(event: Event, first: int, *, streams: bool) -> bool:
             return event.will_retry
         case "ended":
             record = event.record
-            is_plain = record.state is State.SUCCEEDED and [each.message for each in record.attempts] == [
-                None
-            ]
+            news = [each.message or job_text.describe_growth(each) for each in record.attempts]
+            is_plain = record.state is State.SUCCEEDED and news == [None]
             return not (streams and is_plain)
     return True
 

@@ -138,6 +138,7 @@ class Fleet:
         *,
         needs: str | int = 0,
         ramp: Mapping[Time, str | int] | None = None,
+        grows: bool = False,
         takes: Time = 0,
         starts_in: Time = 0,
         exits: Sequence[int] | Callable[[Mapping[str, str]], int | None] = (),
@@ -150,6 +151,7 @@ class Fleet:
         An attempt starts after `starts_in`, and ends `takes` later: killed if it `needs` more memory than
         it has, else with its node's code in `fails_on`, else the job's next code in `exits`, else 0.
         `ramp` gives the memory in use from each time on, and it is killed when that passes its limit.
+        With `grows`, or under elastic memory, it grows in place as far as its policy and its node allow.
         `result` is a JSON value. It, `exits` and `stderr` may also be a function of the attempt's variables.
         """
         if needs and ramp:
@@ -157,6 +159,7 @@ class Fleet:
         fields = {
             "needs": needs,
             "ramp": {as_written(at): use for at, use in ramp.items()} if isinstance(ramp, Mapping) else ramp,
+            "grows": grows,
             "takes": takes,
             "startsIn": starts_in,
             "exits": () if callable(exits) else exits,

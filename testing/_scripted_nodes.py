@@ -28,67 +28,26 @@ from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
 from mulligan.engine.attempt.error_line import with_error
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, StopRequest, pack_outcome
+from mulligan.engine.attempt.own_oom_report import reports_oom
 from mulligan.engine.attempt.pack import was_misjudged
 from mulligan.engine.attempt.result import with_result
 from mulligan.engine.model import Model, moment
-from mulligan.engine.pool.messages import MemoryUse
 from mulligan.engine.retry.failure import Ending, categorize
-from mulligan.engine.simulation.ramped_node import (
-    Ramp,
-    RampedAttempt,
-    RampedNode,
-    peak_by,
-    time_past,
-    times_to_look,
-)
+from mulligan.engine.simulation.ramped_node import Ramp, RampedNode, peak_by, time_past
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.durations import LONGEST
+from mulligan.testing._scripted_memory import (
+    FORGET_ACTIVITY,
+    LOOK_ACTIVITY,
+    LOOK_AGAIN_SIGNAL,
+    ScriptedMemory,
+    Seen,
+)
 from mulligan.workflows.common import wait_until
 
 _LOSS_SIGNAL = "scripted_loss"
 _KILLED, _TERMINATED = 137, 143
-LOOK_ACTIVITY, FORGET_ACTIVITY = "scripted_look", "scripted_forget"
-GIVE_WAY_SIGNAL = "scripted_give_way"
-
-
-class ScriptedMemory:
-    """The nodes' part in elastic memory. An attempt has its node look whenever its own use changes."""
-
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self.nodes: dict[str, RampedNode] = {}
-        self._ends_at: dict[AttemptId, float] = {}
-
-    def start(self, request: AttemptRequest, ramp: Ramp, now: float, ends_at: float) -> None:
-        """Record an attempt's start on its node. A pack keeps what it was booked."""
-        if request.pack:
-            request = request.but(resources=request.booked, elastic=None)
-        self._node(request.node, now).attempts[request.id] = RampedAttempt(request, ramp, now)
-        self._ends_at[request.id] = ends_at
-
-    @activity.defn(name=LOOK_ACTIVITY)
-    async def look(self, request: AttemptRequest, now: float) -> None:
-        node = self._node(request.node, now)
-        victims = node.victims(now)
-        for victim in victims:
-            del node.attempts[victim]
-        peaks = node.reports_due(now)
-        for victim, ending in victims.items():
-            job = self._client.get_workflow_handle(victim.job)
-            await rpc.if_open(job.signal(GIVE_WAY_SIGNAL, StopRequest(id=victim, ending=ending)))
-        if peaks:
-            await rpc.tell_pool(self._client, request.pool, [MemoryUse(peaks=tuple(peaks))])
-
-    @activity.defn(name=FORGET_ACTIVITY)
-    async def forget(self, request: AttemptRequest) -> None:
-        self.nodes[request.node].attempts.pop(request.id, None)
-
-    def _node(self, name: str, now: float) -> RampedNode:
-        node = self.nodes[name]
-        for ended in [each for each in node.attempts if self._ends_at[each] <= now]:
-            del node.attempts[ended]
-        return node
 
 
 @dataclass(frozen=True)
@@ -100,23 +59,31 @@ class Behaviour:
     needs_memory: int = 0
     # Memory over time from the start of the command, in place of `needs_memory`.
     ramp: Ramp = ()
+    # Whether it takes its memory slowly enough to grow in place. An elastic one always does.
+    grows: bool = False
     stderr: str = ""
     result: bytes = b""
     seconds_to_start: float = 0
     seconds: float = 0
 
+    def grows_in(self, request: AttemptRequest) -> bool:
+        return bool(request.growth and (self.grows or request.growth.is_elastic))
+
+    def memory_limit(self, request: AttemptRequest) -> int:
+        return request.memory_ceiling if self.grows_in(request) else request.first_memory_limit
+
     def passed_limit(self, request: AttemptRequest) -> tuple[Ending, int, float] | None:
         """Return how the node would end the attempt at a limit, with what exit code, and when."""
         if self.seconds_to_start > request.start_window:
             return Ending.START_TIMEOUT, _TERMINATED, request.start_window
-        killed_at = time_past(self.ramp, request.memory_limit)
+        killed_at = time_past(self.ramp, self.memory_limit(request))
         if killed_at is not None and killed_at <= min(
             request.time_limit or LONGEST, self.seconds if self.ending else LONGEST
         ):
             return Ending.OOM, _KILLED, self.seconds_to_start + killed_at
         if request.time_limit and (self.seconds > request.time_limit or not self.ending):
             return Ending.TIMEOUT, _TERMINATED, self.seconds_to_start + request.time_limit
-        if self.needs_memory > request.memory_limit:
+        if self.needs_memory > self.memory_limit(request):
             return Ending.OOM, _KILLED, self.seconds_to_start + self.seconds
         return None
 
@@ -128,6 +95,8 @@ class ScriptedRun(Model):
     ends: tuple[float, ...] = ()
     # Memory over time, from the attempt's start.
     ramp: tuple[tuple[float, int], ...] = ()
+    # Whether its booking follows the ramp. A pack's never does.
+    grows: bool = False
 
 
 _MAYBE_RUN: Any = ScriptedRun | None
@@ -137,7 +106,7 @@ def _scripted_run(request: AttemptRequest, behaviour: Behaviour, config: Config)
     ending, exit_code, limit = (
         behaviour.ending or Ending.EXITED,
         behaviour.exit_code,
-        request.memory_limit,
+        behaviour.memory_limit(request),
     )
     seconds = behaviour.seconds_to_start + (behaviour.seconds if behaviour.ending else LONGEST)
     if passed := behaviour.passed_limit(request):
@@ -147,7 +116,13 @@ def _scripted_run(request: AttemptRequest, behaviour: Behaviour, config: Config)
     )
     outcome = Outcome(
         ending=ending,
-        failure=categorize(ending, exit_code, behaviour.stderr, config.categories_at(request.config_version)),
+        failure=categorize(
+            ending,
+            exit_code,
+            behaviour.stderr,
+            config.categories_at(request.config_version),
+            reports_oom=not request.spec.states_memory and reports_oom(behaviour.stderr),
+        ),
         exit_code=exit_code,
         peak_memory=min(max(peak_by(ramp, seconds), behaviour.needs_memory), limit) or None,
     )
@@ -155,6 +130,7 @@ def _scripted_run(request: AttemptRequest, behaviour: Behaviour, config: Config)
     return ScriptedRun(
         seconds=seconds,
         ramp=ramp,
+        grows=behaviour.grows_in(request),
         outcome=with_result(outcome, behaviour.result) if outcome.succeeded else outcome,
     )
 
@@ -208,14 +184,15 @@ class ScriptedNodes(Interceptor):
                     for each in (request.indices() if request.pack else [request])
                 ]
                 run = self._runs[request.id] = _scripted_pack_run(request, runs) if request.pack else runs[0]
-                self.memory.start(request, run.ramp, now, now + run.seconds)
+                booked = request if run.grows else request.but(resources=request.booked, growth=None)
+                self.memory.start(booked, run.ramp, run.seconds, now)
             except Exception as error:
                 self.script_error = error
         return self._runs.get(request.id)
 
     async def lose(self, node: str) -> None:
         self.away.add(node)
-        self.memory.nodes[node].attempts.clear()
+        self.memory.nodes[node] = RampedNode(self.memory.nodes[node].room.memory)
         for request in self.requests:
             if request.node == node and self._runs.get(request.id):
                 self._runs[request.id] = None
@@ -231,7 +208,7 @@ class _Inbound(WorkflowInboundInterceptor):
 
     async def execute_workflow(self, input: Any) -> Any:
         workflow.set_signal_handler(_LOSS_SIGNAL, self._calls.lose)
-        workflow.set_signal_handler(GIVE_WAY_SIGNAL, self._calls.give_way)
+        workflow.set_signal_handler(LOOK_AGAIN_SIGNAL, self._calls.look_again)
         return await super().execute_workflow(input)
 
 
@@ -239,12 +216,13 @@ class _Calls(WorkflowOutboundInterceptor):
     def __init__(self, next: WorkflowOutboundInterceptor) -> None:
         super().__init__(next)
         self._cut_short: dict[AttemptId, Ending] = {}
+        self._must_look: set[AttemptId] = set()
 
     def lose(self, attempt: AttemptId) -> None:
         self._cut_short[attempt] = Ending.LOST
 
-    def give_way(self, request: StopRequest) -> None:
-        self._cut_short.setdefault(request.id, request.ending)
+    def look_again(self, attempt: AttemptId) -> None:
+        self._must_look.add(attempt)
 
     def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
         if input.activity not in (names.RUN_ATTEMPT_ACTIVITY, names.STOP_ATTEMPT_ACTIVITY):
@@ -266,35 +244,47 @@ class _Calls(WorkflowOutboundInterceptor):
         if not run:
             await _time_out(call.schedule_to_start_timeout, TimeoutType.SCHEDULE_TO_START)
         start = workflow.time()
-        if not request.pack:
-            for offset in times_to_look(request, run.ramp):
-                if offset < run.seconds and not await self._is_cut_short_by(request, start + offset):
-                    await _call_locally(LOOK_ACTIVITY, request, max(workflow.time(), start + offset))
-        if run.seconds and await self._is_cut_short_by(request, start + run.seconds, call.summary):
-            await _call_locally(FORGET_ACTIVITY, request)
+        seen = await self._wait_out(request, run, call.summary) if run.seconds else Seen()
         if (ending := self._cut_short.get(request.id)) is Ending.LOST:
             await _time_out(call.heartbeat_timeout or call.start_to_close_timeout, TimeoutType.HEARTBEAT)
         if request.pack:
             return pack_outcome(ending if ending and run.seconds else Ending.EXITED, _timed(run, start))
-        if ending and run.seconds:
-            exit_code = _KILLED if ending in (Ending.OOM, Ending.RECLAIMED) else _TERMINATED
+        outcome = run.outcome
+        if (ending := seen.ending or ending) and run.seconds:
+            exit_code = _KILLED if seen.ending else _TERMINATED
             failure = categorize(ending, exit_code, "", ErrorCategories())
-            peak = (
-                min(peak_by(run.ramp, workflow.time() - start), request.memory_limit)
-                if request.elastic
-                else 0
-            )
-            return Outcome(ending=ending, exit_code=exit_code, failure=failure, peak_memory=peak or None)
-        return run.outcome
+            peak = seen.peak if run.grows else 0
+            outcome = Outcome(ending=ending, exit_code=exit_code, failure=failure, peak_memory=peak or None)
+        return outcome.but(paused_seconds=seen.paused_seconds)
 
-    async def _is_cut_short_by(
-        self, request: AttemptRequest, time: float, summary: str | None = None
-    ) -> bool:
-        return await wait_until(lambda: request.id in self._cut_short, time, summary)
+    async def _wait_out(self, request: AttemptRequest, run: ScriptedRun, summary: str | None) -> Seen:
+        """Wait until an attempt has run its course, has given way or is cut short."""
+
+        def is_woken() -> bool:
+            return request.id in self._cut_short or request.id in self._must_look
+
+        seen = (
+            await _ask_node(LOOK_ACTIVITY, request)
+            if run.grows
+            else Seen(next_look=workflow.time() + run.seconds)
+        )
+        while (until := seen.next_look) is not None:
+            was_woken = await wait_until(is_woken, until, summary)
+            self._must_look.discard(request.id)
+            if request.id in self._cut_short:
+                return await _ask_node(FORGET_ACTIVITY, request)
+            seen = await _ask_node(LOOK_ACTIVITY, request, 0 if was_woken else until) if run.grows else Seen()
+        return seen
 
 
-async def _call_locally(name: str, *args: object) -> None:
-    await workflow.execute_local_activity(name, args=args, start_to_close_timeout=timedelta(seconds=30))
+async def _ask_node(activity_name: str, request: AttemptRequest, not_before: float = 0) -> Seen:
+    seen: Seen = await workflow.execute_local_activity(
+        activity_name,
+        args=[request, max(workflow.time(), not_before)],
+        result_type=Seen,
+        start_to_close_timeout=timedelta(seconds=30),
+    )
+    return seen
 
 
 async def _time_out(after: timedelta | None, kind: TimeoutType) -> NoReturn:

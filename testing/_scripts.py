@@ -25,6 +25,7 @@ ScriptFunction = Callable[[Mapping[str, str]], Any]
 class Script(Spec):
     needs: Memory = 0
     ramp: dict[Duration, Memory] = Field(default_factory=dict)
+    grows: bool = False
     takes: Duration = 0
     starts_in: Duration = 0
     exits: tuple[ExitCode, ...] = ()
@@ -61,6 +62,7 @@ class Scripts:
             exit_code=script.fails_on.get(request.node, 0),
             needs_memory=script.needs,
             ramp=sorted(script.ramp.items()),
+            grows=script.grows,
             stderr=str(scripted.stderr(variables) or "") if scripted.stderr else script.stderr,
             seconds_to_start=script.starts_in,
             seconds=script.takes,

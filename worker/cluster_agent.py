@@ -99,6 +99,7 @@ class ClusterNode:
             await self.attempts.recover()
         async with background(
             restart_on_failure("Stopping orphaned attempts", self.attempts.stop_orphans),
+            restart_on_failure("Reporting memory", self.attempts.room.keep_reporting),
             restart_on_failure("Cleaning up", lambda: keep_cleaning(self._client, own_folder)),
         ):
             with closing(self.attempts):
@@ -226,6 +227,7 @@ async def cluster_agent(
                     tasks.create_task(informer.keep_current())
                 for informer in pods.cache.informers:
                     await informer.has_listed.wait()
+                await pods.find_resizable()
                 pods.resume()
                 agent = ClusterAgent(membership, setup, pods, options.prefix, tasks)
                 agent.begin()

@@ -84,8 +84,7 @@ async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
         async with running(
             [worker],
             restart_on_failure("Stopping orphaned attempts", attempts.stop_orphans),
-            restart_on_failure("Watching elastic attempts", attempts.memory.keep_watching),
-            restart_on_failure("Reporting their memory", attempts.memory.keep_reporting),
+            restart_on_failure("Reporting memory", attempts.room.keep_reporting),
             restart_on_failure("Cleaning up", lambda: keep_cleaning(client, setup)),
             restart_on_failure("Checking its health", health.keep_checking),
         ):

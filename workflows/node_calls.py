@@ -13,12 +13,12 @@ from mulligan.engine import names
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome, StopRequest
 from mulligan.engine.attempt.node_calls import (
     CANCELLED_STOP_SECONDS,
+    LATE_SECONDS,
     CallEnding,
     CallError,
     NodeCall,
     given_up_offline,
     offline_cancel_limit,
-    stop_call_limit,
     stopping_limit,
 )
 from mulligan.engine.job.live_attempt import LiveAttempt
@@ -57,7 +57,8 @@ async def stop_replica(request: AttemptRequest, ending: Ending) -> None:
             names.STOP_ATTEMPT_ACTIVITY,
             StopRequest(id=request.id, ending=ending, node=request.node),
             task_queue=names.node_task_queue(request.pool, request.node, request.agent),
-            schedule_to_close_timeout=min(timedelta(seconds=stop_call_limit(request)), NO_LIMIT),
+            # An attempt outlasts any outage, so its stop must too.
+            schedule_to_close_timeout=NO_LIMIT,
             start_to_close_timeout=timedelta(seconds=10),
             retry_policy=UNTIL_DONE,
             summary=f"stop attempt {request.id.number}: {ending}",
@@ -110,6 +111,7 @@ async def _stop_and_outwait(request: AttemptRequest, attempt: LiveAttempt) -> No
 
 async def _call(call: NodeCall) -> Outcome | CallEnding | CallError:
     request, limit = call.request, timedelta(seconds=call.time_limit)
+    late_from = workflow.time() + call.pick_up_within + LATE_SECONDS
     try:
         outcome: Outcome | None = await workflow.execute_activity(
             names.RUN_ATTEMPT_ACTIVITY,
@@ -127,7 +129,8 @@ async def _call(call: NodeCall) -> Outcome | CallEnding | CallError:
             case CancelledError():
                 raise
             case ActivityTimeoutError(type=TimeoutType.SCHEDULE_TO_START):
-                return CallEnding.NOT_PICKED_UP
+                is_late = workflow.time() > late_from
+                return CallEnding.NOT_PICKED_UP_IN_OUTAGE if is_late else CallEnding.NOT_PICKED_UP
             case ActivityTimeoutError():
                 return CallEnding.TIMED_OUT
             case ApplicationError(type=kind) if kind in (names.DETACHED_ERROR, _SHUTDOWN_ERROR):

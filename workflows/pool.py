@@ -23,8 +23,8 @@ from mulligan.engine.pool.pending import PoolInstructions
 from mulligan.engine.pool.snapshot import PoolStart
 from mulligan.engine.pool.status import page_of
 from mulligan.engine.retry.round import RoundInput
-from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
 from mulligan.engine.scheduling.fit import FitQuery, FleetView
+from mulligan.engine.scheduling.growing_bookings import ElasticTotals
 from mulligan.engine.scheduling.reasons import Reason, reasons_for
 from mulligan.engine.spec.config import Config
 from mulligan.workflows.common import (

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from temporalio import workflow
 from temporalio.common import MetricMeter
 
+from mulligan.engine.job.attempt_record import memory_held
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import JobMachine, Phase
 from mulligan.engine.job.pack_record import PackRecord
@@ -13,7 +14,7 @@ from mulligan.engine.job.record import Attempt
 from mulligan.engine.job.state import State
 from mulligan.engine.reports.events import Event, EventReader
 from mulligan.engine.retry.round import Gate, Probe, RoundSummary
-from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
+from mulligan.engine.scheduling.growing_bookings import ElasticTotals
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.spec.quantities import MEMORY
 
@@ -97,7 +98,7 @@ class JobTelemetry:
 def _count_memory(meter: MetricMeter, attempt: Attempt) -> None:
     if attempt.peak_memory_bytes:
         meter.create_counter("mulligan_memory_granted_bytes_total", "Bookings of ended attempts").add(
-            attempt.booked_memory_bytes or attempt.memory_bytes
+            memory_held(attempt)
         )
         meter.create_counter("mulligan_memory_used_bytes_total", "Their peaks").add(attempt.peak_memory_bytes)
 
@@ -136,7 +137,7 @@ class PoolGauges:
             return
         now: dict[str, tuple[int, ...]] = {}
         for name, leaf in scheduler.queues.leaves.items():
-            elastic = scheduler.elastic.by_queue.get(name, _NONE_ELASTIC)
+            elastic = scheduler.growth.elastic_by_queue.get(name, _NONE_ELASTIC)
             now[name] = (
                 *(leaf.waiting, leaf.running, leaf.used.get(MEMORY, 0)),
                 *(elastic.booked_bytes, elastic.used_bytes, elastic.limit_bytes),

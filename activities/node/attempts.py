@@ -19,13 +19,13 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, reserve, write_json, write_lease
-from mulligan.activities.node.live import LiveAttempts
-from mulligan.activities.node.memory_guard import MemoryGuard
+from mulligan.activities.node.live import LiveAttempts, LiveEntry
 from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.packs import Packs
-from mulligan.activities.node.runner import Runner, has_begun
+from mulligan.activities.node.room import RoomKeeper
+from mulligan.activities.node.runner import Runner, has_begun, has_lapsed
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.tasks import background, logging_failures
+from mulligan.activities.tasks import background, for_each, logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat, beat, is_call_open, keep_heartbeating
 from mulligan.engine import names
@@ -34,6 +34,7 @@ from mulligan.engine.attempt.lease import (
     age_of_open_call,
     first_call_limit,
     heartbeat_interval,
+    preparation_limit,
 )
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, StopRequest, without_result
 from mulligan.engine.attempt.node_calls import given_up_without_proof
@@ -84,10 +85,11 @@ class AttemptActivities:
         self._calls: list[AttemptId] = []
         self._closing = False
         self._live = LiveAttempts(setup.dirs)
-        self.memory = MemoryGuard(
-            client, setup, self._live, lambda each: self._packs.current.get(each) or setup.dirs.attempt(each)
-        )
         self._live.load()
+        self.room = RoomKeeper(client, setup, self._live)
+        self.room.restore()
+        # When each lease that this agent gave ends.
+        self._leased_until: dict[AttemptId, float] = {}
         self._inherited = list(self._live.entries.values())
 
     async def recover(self) -> None:
@@ -113,22 +115,32 @@ class AttemptActivities:
     def close(self) -> None:
         for driver in self._packs.drivers.values():
             driver.cancel()
-        self.memory.close()
 
     async def stop_orphans(self) -> NoReturn:
-        """Stop the attempts that no call attends and no job wants. In doubt, the lease decides."""
+        """Stop the attempts that no call attends and no job wants. In doubt, the lease pauses them."""
         unattended: set[AttemptId] = set()
         while True:
             await asyncio.sleep(_ORPHAN_INTERVAL)
             earlier, unattended = unattended, self._live.entries.keys() - self._calls
             for attempt in earlier & unattended:
-                with logging_failures(
-                    f"Could not check whether job {attempt.job} still wants its attempt",
-                    RPCError,
-                    WorkflowQueryFailedError,
-                    OSError,
-                ):
-                    await self._stop_if_unwanted(attempt)
+                await self._check_on(attempt)
+
+    async def _stop_replaced(self, request: AttemptRequest) -> None:
+        """Before new work, kill what was paused for silence and given up meanwhile. It holds its locks."""
+        now = time.monotonic()
+        if lapsed := [each for each in self._live.entries if self._leased_until.get(each, 0) <= now]:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(preparation_limit(request.node_lost_after) / 2):
+                    await for_each(lapsed, self._check_on)
+
+    async def _check_on(self, attempt: AttemptId) -> None:
+        with logging_failures(
+            f"Could not check whether job {attempt.job} still wants its attempt",
+            RPCError,
+            WorkflowQueryFailedError,
+            OSError,
+        ):
+            await self._stop_if_unwanted(attempt)
 
     async def _stop_if_unwanted(self, attempt: AttemptId) -> None:
         job = await rpc.describe(self._client, attempt.job)
@@ -138,6 +150,13 @@ class AttemptActivities:
             )
             if is_wanted(record, attempt, self._setup.spec.name):
                 return
+        folder = self._dirs.attempt(attempt)
+        if has_lapsed(folder):
+            # It can have no grace period, since it must not run beside the attempt that replaced it.
+            folder.lease.unlink(missing_ok=True)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_ORPHAN_INTERVAL):
+                    await self._runner.until_ended(self._packs.current.get(attempt, folder))
         await self.stop(StopRequest(id=attempt, ending=Ending.CANCELLED))
         if self._is_running(attempt):
             return
@@ -155,6 +174,8 @@ class AttemptActivities:
         self._packs.current.pop(attempt, None)
         self._live.remember(attempt, was_started=was_started)
         self._live.remove(attempt)
+        self._leased_until.pop(attempt, None)
+        self.room.release(attempt)
 
     async def stop_all(self, ending: Ending) -> None:
         self._closing = True
@@ -177,7 +198,8 @@ class AttemptActivities:
         """Run an attempt or attach to it. Return None, to be called again, if it outlasts a first call."""
         self._calls.append(request.id)
         try:
-            beside = [self._keep_telling_waits(request)] if request.spec.store else []
+            may_wait = request.spec.store or self._setup.spec.runtime is Runtime.POD
+            beside = [self._keep_telling_waits(request)] if may_wait else []
             if _has_sparse_heartbeats(request):
                 beside.append(keep_heartbeating(SPARSE_HEARTBEAT_INTERVAL, partial(self._details, request)))
             async with background(*beside):
@@ -241,6 +263,7 @@ class AttemptActivities:
     async def _start(self, request: AttemptRequest, folder: AttemptDir, lease_from: float) -> str | None:
         """Start the attempt. Return the reason if it cannot start."""
         self._setup.trust.check(request, self._setup.options())
+        await self._stop_replaced(request)
         try:
             start = folder.started.touch if request.pack else await self._runner.prepare(request, folder)
         except OSError as error:
@@ -251,11 +274,12 @@ class AttemptActivities:
         if obstacle := self._obstacle(request):
             return obstacle
         try:
+            if not self.room.admit(entry := LiveEntry.of(request, activity.info().task_token)):
+                return "it has no room"
             folder.path.mkdir(parents=True, exist_ok=True)
-            write_lease(folder.lease, lease_from + request.lease_length)
+            self._lease(request, lease_from)
             reserve(folder.stop, _STOP_BYTES)
-            self._live.add(request, activity.info().task_token)
-            self.memory.admit(request)
+            self._live.add(entry)
             start()
         except OSError as error:
             return str(error)
@@ -270,11 +294,12 @@ class AttemptActivities:
         # In a cluster, its own scheduler has the last word.
         if self._setup.spec.runtime is Runtime.POD:
             return None
-        if not self._live.has_room(
-            request, self._setup.spec.resources, self._is_running, self.memory.needs()
-        ):
-            self.memory.note_refusal()
+        if not self._live.has_room(request, self._setup.spec.resources, self._is_running):
             return "it has no room"
+        for earlier in self._live.entries:
+            is_same_job = earlier.job == request.id.job and earlier.submitted_at == request.id.submitted_at
+            if is_same_job and earlier.number != request.id.number and self._is_running(earlier):
+                return f"attempt {earlier.number} is still there"
         for holder in self._live.sharing_gpus_with(request):
             # A pack that no call has attached to yet does not look as if it ran, though its index does.
             if self._is_running(holder.id) or not self._dirs.attempt(holder.id).result.exists():
@@ -290,8 +315,9 @@ class AttemptActivities:
         if not entry or entry.task_token != token.hex():
             self._renew(request, lease_from)
             with logging_failures(f"Could not note the call for job {request.id.job}", OSError):
-                self._live.add(request, token)
-                self.memory.admit(request)
+                self._live.add(LiveEntry.of(request, token))
+            if not entry:
+                self.room.restore()
         if request.pack and request.id not in self._packs.drivers:
             self._packs.drive(request)
         return asyncio.create_task(self._outcome(request, folder))
@@ -319,10 +345,14 @@ class AttemptActivities:
         return outcome.but(packed=packed)
 
     def _renew(self, request: AttemptRequest, confirmed_at: float) -> None:
-        """Extend an attempt's lease. A lease that was removed has ended, and is never made again."""
+        """Extend an attempt's lease, which resumes it if paused. One that was removed is never made again."""
         with logging_failures(f"Could not renew the lease of job {request.id.job}", OSError):
-            if (lease := self._dirs.attempt(request.id).lease).exists():
-                write_lease(lease, confirmed_at + request.lease_length)
+            if self._dirs.attempt(request.id).lease.exists():
+                self._lease(request, confirmed_at)
+
+    def _lease(self, request: AttemptRequest, since: float) -> None:
+        until = self._leased_until[request.id] = since + request.lease_length
+        write_lease(self._dirs.attempt(request.id).lease, until)
 
     async def _confirmed_heartbeat(self, request: AttemptRequest) -> float:
         """Heartbeat until the server confirms, and return the time from which the lease may count."""
@@ -341,9 +371,8 @@ class AttemptActivities:
 
     def _details(self, request: AttemptRequest) -> list[str]:
         """Name the scratch folder, for `show`, and then what the attempt waits for, for `why`."""
-        if self._setup.spec.runtime is Runtime.POD:
-            return []
-        scratch = "" if request.id.rank or request.pack else self._dirs.scratch_as_text(request.id)
+        has_none = request.id.rank or request.pack or self._setup.spec.runtime is Runtime.POD
+        scratch = "" if has_none else self._dirs.scratch_as_text(request.id)
         return [scratch, wait] if (wait := self._wait_of(request)) else [scratch]
 
     def _wait_of(self, request: AttemptRequest) -> str | None:
@@ -351,6 +380,8 @@ class AttemptActivities:
         with suppress(OSError):
             if keeping := read_json(folder.keeping):
                 return waiting_to_end(request, keeping)
+            if held := read_json(folder.held):
+                return waiting_to_start(request, held)
             fetch = read_json(folder.fetch)
             if fetch and fetch["state"] == "waiting" and fetch["message"] and not folder.result.exists():
                 return waiting_to_start(request, fetch["message"])

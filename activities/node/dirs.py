@@ -58,6 +58,10 @@ class NodeDirs:
         """The file that lists the stores which the node has used, and so helps to clean up."""
         return self.root / "stores.json"
 
+    @property
+    def room_table(self) -> Path:
+        return self.root / "room-1"
+
     def live_entry(self, attempt: AttemptId) -> Path:
         return self.live / f"{job_folder(attempt)}-{attempt_folder(attempt)}.json"
 

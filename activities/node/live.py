@@ -1,14 +1,19 @@
 """The attempts whose ends a node has yet to report, and what it remembers of earlier ones."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
+from typing import Annotated, Self
+
+from pydantic import Field
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
+from mulligan.engine.attempt.node_room import Holding
+from mulligan.engine.attempt.use_reports import first_holding
 from mulligan.engine.model import Model
-from mulligan.engine.scheduling.elastic import ElasticTerms
 from mulligan.engine.scheduling.fit import copies
+from mulligan.engine.scheduling.growth import GrowthTerms
 from mulligan.engine.scheduling.queues import add_to
 from mulligan.engine.spec.quantities import MEMORY, Amounts
 
@@ -21,7 +26,23 @@ class LiveEntry(Model):
     resources: Amounts
     task_token: str
     gpus: tuple[int, ...] = ()
-    elastic: ElasticTerms | None = None
+    growth: Annotated[GrowthTerms | None, Field(alias="elastic")] = None
+    is_replica: bool = False
+
+    @classmethod
+    def of(cls, request: AttemptRequest, task_token: bytes) -> Self:
+        return cls(
+            id=request.id,
+            resources=request.resources,
+            task_token=task_token.hex(),
+            gpus=request.gpus,
+            growth=request.growth,
+            is_replica=request.spec.replicas > 1,
+        )
+
+    @property
+    def first_holding(self) -> Holding:
+        return first_holding(self.resources[MEMORY], self.growth, is_replica=self.is_replica)
 
 
 class LiveAttempts:
@@ -41,17 +62,11 @@ class LiveAttempts:
             if not fields or self._dirs.attempt(entry.id).result.exists():
                 path.unlink(missing_ok=True)
 
-    def add(self, request: AttemptRequest, task_token: bytes) -> None:
+    def add(self, entry: LiveEntry) -> None:
         """Record an attempt as live. It is in memory even if its file could not be written."""
-        entry = self.entries[request.id] = LiveEntry(
-            id=request.id,
-            resources=request.resources,
-            task_token=task_token.hex(),
-            gpus=request.gpus,
-            elastic=request.elastic,
-        )
+        self.entries[entry.id] = entry
         self._dirs.live.mkdir(parents=True, exist_ok=True)
-        write_json(self._dirs.live_entry(request.id), entry.model_dump(mode="json"))
+        write_json(self._dirs.live_entry(entry.id), entry.model_dump(mode="json"))
 
     def remove(self, attempt: AttemptId) -> None:
         self.entries.pop(attempt, None)
@@ -70,17 +85,14 @@ class LiveAttempts:
         return attempt in self.entries or self._was_started.get(attempt)
 
     def has_room(
-        self,
-        request: AttemptRequest,
-        capacity: Amounts,
-        is_running: Callable[[AttemptId], bool],
-        elastic_needs: Mapping[AttemptId, int],
+        self, request: AttemptRequest, capacity: Amounts, is_running: Callable[[AttemptId], bool]
     ) -> bool:
+        """Whether the node has room in all but memory, whose bookings move."""
+
         def fits_beside(attempts: Iterable[AttemptId]) -> bool:
             free = dict(capacity)
             for attempt in attempts:
-                need = {MEMORY: elastic_needs[attempt]} if attempt in elastic_needs else {}
-                add_to(free, self.entries[attempt].resources | need, -1)
+                add_to(free, self.entries[attempt].resources | {MEMORY: 0}, -1)
             return copies(request.booked, free) > 0
 
         # Only when it looks full is it worth finding out which attempts ended unreported.

@@ -6,19 +6,20 @@ The pack's own `started` counts the indices that it has begun, so one whose fold
 
 import asyncio
 import logging
-import time
 from functools import partial
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.activities.node.options import RefusalError
-from mulligan.activities.node.runner import Runner, has_begun
+from mulligan.activities.node.runner import Runner, has_begun, has_lapsed
 from mulligan.activities.tasks import logging_failures
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, pack_outcome
 from mulligan.engine.attempt.node_calls import files_removed
 from mulligan.engine.attempt.pack import was_misjudged
 from mulligan.engine.model import json_bytes
 from mulligan.engine.retry.failure import Ending
+
+_LEASE_INTERVAL = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,8 @@ class Packs:
                 continue
             try:
                 if is_new:
+                    while has_lapsed(pack) and not read_json(pack.stop):
+                        await asyncio.sleep(_LEASE_INTERVAL)
                     if (ending := _reason_to_stop(pack, outcomes)) is not Ending.EXITED or room <= 0:
                         break
                     if was_misjudged(request.spec.pack, seconds=seconds, indices=len(outcomes)):
@@ -99,8 +102,8 @@ def _log_failure(pack: AttemptId, driver: asyncio.Task[Outcome]) -> None:
 
 
 def _reason_to_stop(pack: AttemptDir, so_far: list[Outcome]) -> Ending:
-    """Return how a pack ends now. A supervisor counts the machine's sleep, so may see the lease end first."""
-    if time.monotonic() >= (read_json(pack.lease) or 0) or (so_far and so_far[-1].ending is Ending.LOST):
+    """Return how a pack ends now, or `EXITED` if it goes on."""
+    if not pack.lease.exists() or (so_far and so_far[-1].ending is Ending.LOST):
         return Ending.LOST
     # The next index would be reclaimed too. The pack is requeued, and then booked in full.
     was_reclaimed = so_far and so_far[-1].ending is Ending.RECLAIMED

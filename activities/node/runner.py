@@ -1,11 +1,12 @@
 """What a node needs of whatever runs its attempts: processes, or pods."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 from temporalio.client import Client
 
-from mulligan.activities.node.files.attempt_dir import AttemptDir
+from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome
@@ -40,6 +41,11 @@ class Runner(Protocol):
 
 def has_begun(runner: Runner, folder: AttemptDir) -> bool:
     return runner.is_running(folder) or folder.started.exists() or folder.result.exists()
+
+
+def has_lapsed(folder: AttemptDir) -> bool:
+    """Whether the attempt has a lease that has run out, and so waits for its node to be heard again."""
+    return (until := read_json(folder.lease)) is not None and time.monotonic() >= until
 
 
 class Categories:

@@ -124,6 +124,8 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
                 say(f"Attempt {attempt.number} preempted {', '.join(attempt.preempted)}.")
             if attempt.preempted_by or attempt.requeued_by:
                 say(f"Attempt {attempt.number} {job_text.how_it_ended(attempt)}")
+            if growth := job_text.describe_growth(attempt):
+                say(f"Attempt {attempt.number} {growth}.")
             if elastic := job_text.describe_elastic(attempt):
                 say(f"Attempt {attempt.number} is elastic: {elastic}. {attempt.memory_reason or ''}".rstrip())
             elif attempt.memory_reason:

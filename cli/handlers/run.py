@@ -44,7 +44,7 @@ from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.pool_defaults import GPU_MASK
 from mulligan.engine.errors import UNAVAILABLE, InputError, MulliganError, UnavailableError
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
-from mulligan.engine.reports.job_text import describe_savings
+from mulligan.engine.reports.job_text import describe_growers, describe_savings
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.output_patterns import shared_folder_of
 from mulligan.engine.spec.quantities import GPU
@@ -54,7 +54,7 @@ from mulligan.worker.embedded.stack_client import AdmissionRequest, StackClient,
 from mulligan.worker.embedded.up_clients import has_up
 from mulligan.worker.host import warnings_about
 
-_MOST_SAMPLED = 500
+_SAMPLED_FOR_SAVINGS, _SAMPLED_FOR_GROWTH = 500, 25
 _LAST_WRITES_SECONDS = 5.0
 _READER_LEFT = 128 + signal.SIGPIPE
 
@@ -192,12 +192,11 @@ async def _run(
         mention_unread_input()
     delivery_status = await _deliver(output, records[0]) if output else 0
     status = await conclude(jobs, records, as_json=flags.as_json, groups=not streams)
-    if any(
-        policy.elastic_memory
-        for spec, _ in bundle.jobs
-        for policy in config.policies_of(spec.queue, spec.retry_policy)
-    ):
-        await _tell_savings(jobs, records)
+    named = {(spec.queue, spec.retry_policy) for spec, _ in bundle.jobs}
+    policies = [policy for each in named for policy in config.policies_of(*each)]
+    if any(policy.grow_in_place for policy in policies):
+        is_elastic = any(policy.elastic_memory for policy in policies)
+        await _tell_of_memory(jobs, records, _SAMPLED_FOR_SAVINGS if is_elastic else _SAMPLED_FOR_GROWTH)
     if status and stack_client and not streams and not has_up(StackFiles(mulligan_home()), jobs.pool.name):
         tell("The stack stops with this command. Start it with `mulligan up --detach` before you retry.")
     if status and streams and isinstance(record := records[0], JobRecord) and record.attempts:
@@ -233,16 +232,20 @@ async def _deliver(output: JobOutput, record: Record) -> int:
     return UNAVAILABLE if problem else 0
 
 
-async def _tell_savings(jobs: JobClient, records: list[Record]) -> None:
-    """Say what elastic memory saved, going by an even sample of a large array."""
+async def _tell_of_memory(jobs: JobClient, records: list[Record], sampled: int) -> None:
+    """Say what elastic memory saved and how many jobs grew, going by an even sample of a large array."""
     sample = [
         each.job_id(position)
         for each in records
         if isinstance(each, ArrayRecord)
-        for position in range(0, each.started, each.started // _MOST_SAMPLED | 1)
+        for position in range(0, each.started, each.started // sampled | 1)
     ]
-    if savings := describe_savings([*records, *await read_unexpired(sample, jobs.record)]):
-        tell(savings)
+    is_sample = len(sample) < sum(each.started for each in records if isinstance(each, ArrayRecord))
+    seen = [*records, *await read_unexpired(sample, jobs.record)]
+    # A job that is alone has told of its own growth.
+    growers = describe_growers(seen, is_sample=is_sample) if len(seen) > 1 else None
+    if text := " ".join(filter(None, (describe_savings(seen), growers))):
+        tell(text)
 
 
 def _ran_in_place(record: Record, spec: JobSpec) -> bool:

@@ -10,6 +10,7 @@ from mulligan.cli.render.terminal import print_json, print_table, say, tell, war
 from mulligan.client.internal.traces.trace_files import describe_skipped, read_trace
 from mulligan.engine.documents.bundle import Bundle, from_flags
 from mulligan.engine.errors import InputError
+from mulligan.engine.job.attempt_record import size_reached
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.reports import job_text
@@ -25,7 +26,7 @@ from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.spec.source import Origin
 from mulligan.engine.words import count
 
-_NEXT = ("number", "node", "memoryBytes", "timeLimitSeconds", "startWindowSeconds")
+_NEXT = ("number", "node", "memoryBytes", "memoryLimitBytes", "timeLimitSeconds", "startWindowSeconds")
 _DECIDED = (
     *_NEXT,
     "exitCode",
@@ -37,6 +38,9 @@ _DECIDED = (
     "delaySeconds",
     "retriesLeft",
 )
+
+
+_LARGEST_NODE = 1 << 42
 
 
 def explain(files: list[str], words: list[str], fields: dict[str, Any], *, as_json: bool) -> None:
@@ -89,8 +93,10 @@ def explain(files: list[str], words: list[str], fields: dict[str, Any], *, as_js
         ]
         print_table(headings, (_explained(each, config) for each in decided))
     say(_verdict(record, following))
-    if not nodes and any(each.memory_limit_bytes for each in record.attempts):
+    if not nodes and any(each.is_elastic for each in record.attempts):
         tell("Its node's size would cap an elastic job. To see that, give a Node document with -f.")
+    elif growth := _growth(record, has_nodes=bool(nodes)):
+        tell(growth)
     if unused := len(failures) - len(decided):
         tell(f"The job never comes to the last {count(unused, 'failure')}.")
 
@@ -109,9 +115,29 @@ def _rule(name: str, position: int | None, config: Config) -> str:
 
 
 def _memory(attempt: Attempt) -> str:
-    limit = attempt.memory_limit_bytes
-    return describe_memory(attempt.memory_bytes) + (
-        f" (elastic to {describe_memory(limit)})" if limit else ""
+    request = describe_memory(attempt.memory_bytes)
+    if attempt.is_elastic:
+        return f"{request} (elastic to {describe_memory(attempt.memory_limit_bytes or 0)})"
+    return (
+        f"{request} (grew to {describe_memory(size_reached(attempt))})"
+        if attempt.grew_from_bytes
+        else request
+    )
+
+
+def _growth(record: JobRecord, *, has_nodes: bool) -> str | None:
+    growing = (each for each in record.attempts if each.memory_limit_bytes and not each.is_elastic)
+    if not (first := next(growing, None)):
+        return None
+    ceiling = first.memory_limit_bytes or 0
+    reach = (
+        f"up to {describe_memory(ceiling)}"
+        if has_nodes or ceiling < _LARGEST_NODE
+        else "up to its node's size"
+    )
+    return (
+        f"Attempt {first.number} may grow in place, {reach}, while its node has room. "
+        "`oom` is an attempt that could not, and `oom:SIZE` one that got so far."
     )
 
 

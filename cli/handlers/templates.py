@@ -9,11 +9,11 @@ from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine.errors import InputError
 from mulligan.engine.model import timestamp
 from mulligan.engine.pool.status import TemplateStatus
-from mulligan.engine.scheduling.elastic import target_for
+from mulligan.engine.scheduling.booking_target import target_for
 from mulligan.engine.spec.base import suggest
+from mulligan.engine.spec.default_template import name_in
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import describe_memory
-from mulligan.engine.words import count
 
 _MOST_HISTOGRAMS = 5
 _BAR_WIDTH = 40
@@ -24,7 +24,7 @@ _WORTH_SAYING = 0.75
 
 async def _matching(client: PoolClient, name: str | None, queue: str | None) -> list[TemplateStatus]:
     known = [each for each in await client.templates() if queue in (None, each.queue)]
-    found = [each for each in known if name in (None, each.template)]
+    found = [each for each in known if name in (None, each.template, name_in(each.template))]
     if name and not found:
         fix = suggest(
             name, (each.template for each in known), "A template appears once one of its attempts has ended."
@@ -67,16 +67,10 @@ async def stats(name: str | None, queue: str | None, pool: str, *, as_json: bool
 def elastic_advice(template: TemplateStatus) -> str | None:
     request, peaks = template.requested_bytes, template.peak_bytes
     booked = sum(map(target_for, peaks)) // len(peaks)
-    gains = []
-    if booked < request * _WORTH_SAYING:
-        gains.append(f"would book about {describe_memory(booked)} of {describe_memory(request)}")
-    if outgrew := sum(peak > request for peak in peaks):
-        gains.append(
-            f"would let {outgrew} of {count(len(peaks), 'job')} outgrow the request without a restart"
-        )
-    if template.was_elastic or not gains:
+    if template.was_elastic or booked >= request * _WORTH_SAYING:
         return None
-    return f"  {template.template} in {template.queue}: it {', and '.join(gains)}."
+    saving = f"would book about {describe_memory(booked)} of {describe_memory(request)}"
+    return f"  {template.template} in {template.queue}: it {saving}."
 
 
 def histogram(template: TemplateStatus) -> str:

@@ -13,8 +13,8 @@ from mulligan.engine.spec.quantities import CPU, MEMORY, describe_memory, parse_
 from mulligan.engine.words import count, printable
 
 _BAR = 10
-# The title, and for each table a gap and its headings.
-_FRAME_LINES = 7
+# A table's gap and its headings.
+_FRAME_LINES = 2
 _COLOURS = {"Ready": "green", "Away": "red", "retry": "green"}
 
 
@@ -25,8 +25,10 @@ def draw_dashboard(pool: str, seen: Overview, height: int, status: str = "") -> 
         f"{sum(each.waiting for each in roots)} waiting, {count(len(seen.nodes), 'node')}. {status}"
     )
     tables = [_queues(seen.queues), _nodes(seen.nodes), _decisions(seen.decisions)]
+    if paused := [[job, node.name, "memory"] for node in seen.nodes for job in node.paused]:
+        tables.insert(2, [["JOB", "NODE", "PAUSED FOR"], *paused])
     # The short tables are shown whole, and the long ones share what is left.
-    room, shares = height - _FRAME_LINES, {}
+    room, shares = height - 1 - _FRAME_LINES * len(tables), {}
     for left, position in enumerate(sorted(range(len(tables)), key=lambda each: len(tables[each]))):
         shares[position] = min(len(tables[position]) - 1, max(room // (len(tables) - left), 1))
         room -= shares[position]

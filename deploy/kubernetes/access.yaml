@@ -36,6 +36,7 @@ kind: ClusterRole
 metadata: {name: mulligan-run}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, delete]}
+  - {apiGroups: [""], resources: [pods/resize], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---

@@ -40,3 +40,8 @@ def age_of_open_call(node_lost_after: float) -> float:
     This age ends the lease a twentieth of `nodeLostAfter` before that.
     """
     return max(silence_limit(node_lost_after) - node_lost_after / 20, 0)
+
+
+def grace_after_lease(node_lost_after: float) -> float:
+    """Return how long a pod may take to stop after its lease: half of the least that its job waits on."""
+    return node_lost_after / 40

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, JsonValue
 from mulligan.engine import names
 from mulligan.engine.model import Model, Moment, json_bytes, without_defaults
 from mulligan.engine.retry.failure import Ending, Failure, categorize, internal_failure
-from mulligan.engine.scheduling.elastic import ElasticTerms
+from mulligan.engine.scheduling.growth import GrowthTerms
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.durations import LONGEST
 from mulligan.engine.spec.job import JobSpec
@@ -56,25 +56,31 @@ class AttemptRequest(Model):
     node: str
     agent: str
     resources: Amounts
-    elastic: ElasticTerms | None = None
+    growth: Annotated[GrowthTerms | None, Field(alias="elastic")] = None
     gpus: tuple[int, ...] = ()
     first_address: str
     time_limit: float | None = None
     start_window: float
     config_version: int
     node_lost_after: float
+    last_call_within: float = 0
     is_repeat: bool = False
     # An earlier call answered that it was running. This proof of a start outlasts all of the node's files.
     was_running: bool = False
 
     @property
-    def memory_limit(self) -> int:
-        return self.elastic.limit if self.elastic else self.resources[MEMORY]
+    def memory_ceiling(self) -> int:
+        return self.growth.ceiling if self.growth else self.resources[MEMORY]
+
+    @property
+    def first_memory_limit(self) -> int:
+        """The request, unless a learned booking is larger or the node is smaller."""
+        return min(max(self.resources[MEMORY], self.booked[MEMORY]), self.memory_ceiling)
 
     @property
     def booked(self) -> Amounts:
         """The resources that must be free for the attempt to start."""
-        return self.resources | {MEMORY: self.elastic.booking} if self.elastic else self.resources
+        return self.resources | {MEMORY: self.growth.booking} if self.growth else self.resources
 
     @property
     def lost_after(self) -> float:
@@ -83,7 +89,7 @@ class AttemptRequest(Model):
 
     @property
     def lease_length(self) -> float:
-        """The time from the last heartbeat until the node kills the attempt, less than `lost_after`."""
+        """The time from the last heartbeat until the node pauses the attempt, less than `lost_after`."""
         return self.lost_after * 0.9
 
     def indices(self) -> Iterator["AttemptRequest"]:
@@ -125,6 +131,7 @@ class Outcome(Model):
     message: Annotated[str | None, BeforeValidator(_shortened)] = None
     error: str | None = None
     cpu_seconds: float | None = None
+    paused_seconds: Annotated[float | None, Field(exclude_if=operator.not_)] = None
     scratch: str | None = None
     started_at: Moment | None = None
     finished_at: Moment | None = None

@@ -15,6 +15,9 @@ from mulligan.engine.spec.durations import format_duration
 _PICK_UP_SECONDS = 30.0
 _CALLS_WITHOUT_PAUSE = 2
 MOST_ERRORS = 5
+# A job that hears of a timeout this late was not running, and its node may have had nobody to answer.
+LATE_SECONDS = 5.0
+_MOST_LAST_CALLS = 5
 # How long a cancelled job waits for a failing node to take its stop.
 CANCELLED_STOP_SECONDS = 10.0
 
@@ -24,6 +27,8 @@ class CallEnding(Enum):
 
     STILL_RUNNING = auto()
     NOT_PICKED_UP = auto()
+    # The same, but Temporal or the control workers were away when its time ran out.
+    NOT_PICKED_UP_IN_OUTAGE = auto()
     TIMED_OUT = auto()
     # The agent let go of the attempt, as when it restarts.
     DETACHED = auto()
@@ -51,6 +56,8 @@ class NodeCall:
     early_ends: int = 0
     # Earlier calls in a row that ended in an error.
     errors: int = 0
+    # Earlier calls in a row that the node did not pick up.
+    unanswered: int = 0
 
     @classmethod
     def first(cls, request: AttemptRequest) -> "NodeCall":
@@ -70,23 +77,31 @@ class NodeCall:
     def after(self, ending: CallEnding) -> "NodeCall | Outcome":
         """Return the next call, or an outcome if the node took none. An untaken first call ran nothing."""
         request = self.request
-        if ending is CallEnding.NOT_PICKED_UP and request.is_repeat:
-            lost_after = format_duration(request.node_lost_after)
-            return without_result(Ending.LOST, f"Node {request.node} was silent for {lost_after}.")
-        if ending is CallEnding.NOT_PICKED_UP:
-            return without_result(Ending.RETURNED, f"Node {request.node} did not pick the job up.")
+        if ending in (CallEnding.NOT_PICKED_UP, CallEnding.NOT_PICKED_UP_IN_OUTAGE):
+            return self._after_silence(was_outage=ending is CallEnding.NOT_PICKED_UP_IN_OUTAGE)
         repeat = request.but(
             is_repeat=True, was_running=request.was_running or ending is CallEnding.STILL_RUNNING
         )
         if ending is CallEnding.TIMED_OUT:
             # A node counts on this wait, whichever release made the call that timed out.
             silent_for = min(self.time_limit, silence_limit(request.node_lost_after))
-            return NodeCall(repeat, request.lost_after - silent_for)
-        return NodeCall(repeat, request.lost_after, self.early_ends + 1)
+            return NodeCall(repeat, _before_last_call(request, request.lost_after - silent_for))
+        return NodeCall(repeat, _before_last_call(request, request.lost_after), self.early_ends + 1)
+
+    def _after_silence(self, *, was_outage: bool) -> "NodeCall | Outcome":
+        """Make a last call, since an outage may have taken all of the node's time to answer the others."""
+        request = self.request
+        if not request.is_repeat:
+            return without_result(Ending.RETURNED, f"Node {request.node} did not pick the job up.")
+        if request.last_call_within and self.unanswered < (_MOST_LAST_CALLS if was_outage else 1):
+            return NodeCall(request, request.last_call_within, unanswered=self.unanswered + 1)
+        lost_after = format_duration(request.node_lost_after)
+        return without_result(Ending.LOST, f"Node {request.node} was silent for {lost_after}.")
 
     def after_error(self) -> "NodeCall":
         repeat = self.request.but(is_repeat=True)
-        return NodeCall(repeat, repeat.lost_after, self.early_ends + 1, self.errors + 1)
+        pick_up_within = _before_last_call(repeat, repeat.lost_after)
+        return NodeCall(repeat, pick_up_within, self.early_ends + 1, self.errors + 1)
 
     def reason_to_give_up(self, error: CallError) -> GiveUp | None:
         """Return why to give the attempt up after this error, or None if it is worth another call."""
@@ -98,6 +113,11 @@ class NodeCall:
             return None
         message = f"Node {node} failed {errors} calls in a row: {error.cause}"
         return GiveUp(without_result(Ending.LOST, message), may_be_alive=True)
+
+
+def _before_last_call(request: AttemptRequest, seconds: float) -> float:
+    """Take the last call's time out of a wait. The two together are never shorter than the wait."""
+    return max(seconds - request.last_call_within, seconds / 2)
 
 
 def stopping_limit(request: AttemptRequest) -> float:
@@ -121,11 +141,6 @@ def given_up_without_proof(
 
 def files_removed(request: AttemptRequest) -> Outcome:
     return without_result(Ending.LOST, f"The attempt's files on node {request.node} were removed.")
-
-
-def stop_call_limit(request: AttemptRequest) -> float:
-    """Return a stop call's time limit. After it the node is lost, and the lease stops the attempt."""
-    return request.lost_after * 2 + _PICK_UP_SECONDS
 
 
 def offline_cancel_limit(request: AttemptRequest) -> float:

@@ -1,13 +1,15 @@
 """Packs: one job that runs many indices of an array, one after another, under one grant."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from mulligan.engine.attempt.messages import Outcome, Pack
 from mulligan.engine.model import Model, json_bytes
 from mulligan.engine.pool.messages import Grant, PackEstimate
 from mulligan.engine.scheduling.bookings import Placement
-from mulligan.engine.scheduling.elastic import ElasticTerms
+from mulligan.engine.scheduling.growth import GrowthTerms
 from mulligan.engine.spec.node import Runtime
 
 # What one pack's outcomes may take, since they end in one payload. Large results make a pack stop early.
@@ -25,7 +27,7 @@ class PackedRun(Model):
     node: str
     runtime: Runtime | None = None
     memory: int
-    elastic: ElasticTerms | None = None
+    growth: Annotated[GrowthTerms | None, Field(alias="elastic")] = None
     outcome: Outcome
 
     def as_grant(self, job: str) -> Grant:
@@ -38,7 +40,7 @@ class PackedRun(Model):
             first_address="",
             runtime=self.runtime,
             memory=self.memory,
-            elastic=self.elastic,
+            growth=self.growth,
             config_version=0,
             node_lost_after=0,
         )

@@ -13,7 +13,7 @@ from mulligan.engine.spec.job import JobSpec
 # Temporal makes the id of a schedule's run from the schedule's own, a dash and the time.
 ANY_RUN = "-*"
 # Mulligan itself sets these, and they have no say in what runs.
-_UNSIGNED = {"priority", "job_set_id", "states_cpu"}
+_UNSIGNED = {"priority", "job_set_id", "states_cpu", "states_memory", "states_name"}
 
 
 class Submitted(Protocol):

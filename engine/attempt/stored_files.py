@@ -51,6 +51,7 @@ def keeps_outputs(request: AttemptRequest, outcome: Outcome) -> bool:
         Ending.DRAINED,
         Ending.RECLAIMED,
         Ending.REQUEUED,
+        Ending.OUT_OF_TOUCH,
         Ending.START_TIMEOUT,
     )
     return bool(request.spec.outputs and outcome.started_at and not request.id.rank and not is_interrupted)

@@ -42,6 +42,8 @@ _STORED_ONLY = {
     "store": "outputs",
     "inputsDigest": "inputs",
     "statesCpu": "resources",
+    "statesMemory": "resources",
+    "statesName": "name",
     "stdinDigest": "inputs",
     "keepsStdout": "outputs",
 }

@@ -11,7 +11,7 @@ from mulligan.engine.model import moment
 from mulligan.engine.pool.messages import Grant, Notice
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import AttemptParams, Decision, Plan
-from mulligan.engine.scheduling.elastic import ElasticTerms
+from mulligan.engine.scheduling.growth import GrowthTerms
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.pod import POD_ENFORCEMENT
 from mulligan.engine.spec.quantities import MEMORY
@@ -29,10 +29,10 @@ def with_new_attempt(
     attempt = Attempt(
         number=grant.attempt,
         node=grant.placements[0].node,
-        memory_bytes=grant.elastic.request if grant.elastic else grant.memory,
+        memory_bytes=grant.growth.request if grant.growth else grant.memory,
         runtime=grant.runtime,
-        memory_limit_bytes=grant.elastic.limit if grant.elastic else None,
-        booked_memory_bytes=grant.memory if grant.elastic else None,
+        memory_limit_bytes=grant.growth.ceiling if grant.growth else None,
+        booked_memory_bytes=grant.memory if grant.growth and grant.growth.is_elastic else None,
         memory_reason=memory_reason,
         start_window_seconds=params.start_window,
         time_limit_seconds=params.time_limit,
@@ -90,6 +90,7 @@ def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, nod
             (each.peak_memory for each in outcomes.values() if each.peak_memory), default=None
         ),
         cpu_seconds=total_cpu_seconds(outcomes.values()),
+        paused_seconds=max(each.paused_seconds or 0 for each in outcomes.values()) or None,
         memory_enforcement=outcome.enforcement,
         exit_code=outcome.exit_code,
         category=failure.category if failure else None,
@@ -112,13 +113,25 @@ def with_stop_notice(attempt: Attempt, notice: Notice | None) -> Attempt:
     return attempt.but(preempted_by=notice.preempted_by, requeued_by=notice.by)
 
 
-def with_mean_booking(attempt: Attempt, terms: ElasticTerms | None) -> Attempt:
-    """Record the mean booking of an elastic attempt that has ended. A pod's booking never moves."""
-    if not terms or attempt.memory_enforcement == POD_ENFORCEMENT:
+def with_growth(attempt: Attempt, terms: GrowthTerms | None) -> Attempt:
+    """Record whether an ended attempt grew, and its mean booking if elastic. A pod keeps its first."""
+    if not terms:
+        return attempt
+    if size_reached(attempt) > attempt.memory_bytes:
+        attempt = attempt.but(grew_from_bytes=attempt.memory_bytes)
+    if not terms.is_elastic or attempt.memory_enforcement == POD_ENFORCEMENT:
         return attempt
     return attempt.but(
         booked_memory_bytes=terms.mean_booking(attempt.peak_memory_bytes or 0, seconds_of(attempt) or 0)
     )
+
+
+def memory_held(attempt: Attempt) -> int:
+    """Estimate an attempt's mean booking. One that grew counts as if it did so at once."""
+    if attempt.booked_memory_bytes:
+        return attempt.booked_memory_bytes
+    terms = GrowthTerms.only_rising(attempt.memory_bytes, attempt.memory_limit_bytes or attempt.memory_bytes)
+    return terms.booking_for(attempt.peak_memory_bytes or 0, is_settled=False)
 
 
 def size_reached(attempt: Attempt) -> int:
@@ -163,6 +176,7 @@ def report_of(record: JobRecord, spec: JobSpec, result: AttemptResult, *, ran_ou
         and each.node not in nodes
         and (each.memory_bytes, each.time_limit_seconds) == (last.memory_bytes, last.time_limit_seconds)
     }
+    took = _finish(last) - last.started_at.timestamp() if last.started_at else 0
     return AttemptReport(
         queue=record.queue,
         template=spec.template_name,
@@ -171,12 +185,12 @@ def report_of(record: JobRecord, spec: JobSpec, result: AttemptResult, *, ran_ou
         attempt=last.number,
         result=result,
         finished_at=_finish(last),
-        seconds=max(_finish(last) - last.started_at.timestamp(), 0) if last.started_at else 0,
+        seconds=max(took - (last.paused_seconds or 0), 0),
         request=spec.resources[MEMORY],
         peak=last.peak_memory_bytes,
         may_miss_peak=bool(last.peak_memory_bytes) and last.memory_enforcement == POD_ENFORCEMENT,
         outgrew=size_reached(last) if ran_out and not earlier else None,
-        was_elastic=last.memory_limit_bytes is not None,
+        was_elastic=last.is_elastic,
         nodes=nodes if result == "Succeeded" else (),
         blames=blames if result == "Succeeded" else {},
     )

@@ -121,8 +121,8 @@ def open_input(arguments: Sequence[object], workflow_type: str) -> Envelope:
     if len(arguments) != 1 or not isinstance(fields := arguments[0], dict) or "spec" not in fields:
         raise InputError('the input is one JSON object, such as {"spec": {"command": "echo hello"}}.')
     if "format" in fields and isinstance(fields["spec"], dict):
-        # Our clients fill the cpu in, so in their input it does not show what the owner wrote.
-        fields = fields | {"spec": {"statesCpu": False} | fields["spec"]}
+        # Our clients fill resources in and leave defaults out, so these do not show what the owner wrote.
+        fields = fields | {"spec": {"statesCpu": False, "statesMemory": True} | fields["spec"]}
     envelope = from_fields(Envelope, fields)
     if envelope.workflow_type != workflow_type:
         raise InputError(

@@ -67,14 +67,15 @@ class LiveAttempt:
                 pack=pack,
                 node=placement.node,
                 agent=agent,
-                resources=self.resources | ({MEMORY: grant.elastic.request} if grant.elastic else {}),
-                elastic=grant.elastic,
+                resources=self.resources | ({MEMORY: grant.growth.request} if grant.growth else {}),
+                growth=grant.growth,
                 start_window=self.params.start_window,
                 gpus=placement.gpus,
                 first_address=grant.first_address,
                 time_limit=self.params.time_limit,
                 config_version=grant.config_version,
                 node_lost_after=grant.node_lost_after,
+                last_call_within=grant.last_call_within,
             )
             for rank, (placement, agent) in enumerate(zip(grant.placements, grant.agents, strict=True))
         ]

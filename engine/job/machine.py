@@ -15,7 +15,7 @@ from mulligan.engine.job.attempt_record import (
     pack_report,
     report_of,
     stopping,
-    with_mean_booking,
+    with_growth,
     with_new_attempt,
     with_outcomes,
     with_plan,
@@ -221,7 +221,9 @@ class JobMachine:
         self.record = self.record.but(reprioritized_by=by)
 
     def handle_cooldown_end(self, templates: list[str], now: float) -> None:
-        if self.phase is Phase.SLEEPING and self._cooling and self._spec.template_name in templates:
+        # A stored signal may know an unnamed job's template by its program alone.
+        own = {self._spec.template_name, self._spec.template or self._spec.name}
+        if self.phase is Phase.SLEEPING and self._cooling and own.intersection(templates):
             (since, own_delay), self._cooling = self._cooling, None
             self._wake_at = max(now, since + own_delay)
             self._lengthen_delay(self._wake_at - since - self._slept)
@@ -300,7 +302,7 @@ class JobMachine:
                 job_set=record.job_set_id,
                 resources=running.resources,
                 placements=running.grant.placements,
-                elastic=running.grant.elastic,
+                growth=running.grant.growth,
                 priority=record.priority,
                 preemptible=self._retries.preemptible(record),
                 started_at=began.timestamp() if (began := record.attempts[-1].started_at) else None,
@@ -362,13 +364,13 @@ class JobMachine:
     def _end_attempt(self, attempt: LiveAttempt, now: float) -> None:
         rank = deciding_rank(attempt.outcomes)
         outcome, node = attempt.outcomes[rank], attempt.grant.placements[rank].node
-        memory, elastic = attempt.grant.memory, attempt.grant.elastic
+        memory, growth = attempt.grant.memory, attempt.grant.growth
         ended = with_outcomes(self.record.attempts[-1], attempt.outcomes, rank, node)
-        self._amend(with_stop_notice(with_mean_booking(ended, elastic), attempt.stop_notice))
+        self._amend(with_stop_notice(with_growth(ended, growth), attempt.stop_notice))
         if attempt.outcomes[0].outputs or attempt.outcomes[0].left_no_outputs:
             self.record = self.record.but(outputs=attempt.outcomes[0].outputs)
         self._packed += tuple(
-            PackedRun(node=node, runtime=attempt.grant.runtime, memory=memory, elastic=elastic, outcome=each)
+            PackedRun(node=node, runtime=attempt.grant.runtime, memory=memory, growth=growth, outcome=each)
             for each in outcome.packed
         )
         result: AttemptResult = "Stopped"

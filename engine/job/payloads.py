@@ -27,7 +27,7 @@ _NOTE = "This record is cut short. A control worker can give the whole."
 
 def _sent_bytes(spec: JobSpec) -> int:
     """Measure a spec without its defaults, so that a new field does not change its size."""
-    return len(spec.model_dump_json(exclude_defaults=True).encode())
+    return len(spec.model_dump_json(exclude_defaults=True, exclude={"states_memory", "states_name"}).encode())
 
 
 def calls_a_task(spec: JobSpec) -> int:

@@ -30,8 +30,11 @@ class Attempt(Model):
     memory_bytes: int
     memory_reason: str | None = None
     peak_memory_bytes: int | None = None
-    # These two are set for an elastic attempt, whose `memory_bytes` is its request.
+    # How far it may grow in place. `memory_bytes` stays its request.
     memory_limit_bytes: int | None = None
+    # The request, once an attempt that passed it has ended.
+    grew_from_bytes: int | None = None
+    # Set for an elastic attempt.
     booked_memory_bytes: int | None = None
     memory_enforcement: str | None = None
     time_limit_seconds: Number | None = None
@@ -54,10 +57,16 @@ class Attempt(Model):
     scratch: str | None = None
     # The total of all the attempt's processes, in all its replicas.
     cpu_seconds: Number | None = None
+    # The longest that a replica was paused, for room or for its node's silence.
+    paused_seconds: Number | None = None
     # The first few jobs that were stopped to make room for it, and the job that it was stopped for.
     preempted: tuple[str, ...] | None = None
     preempted_by: str | None = None
     requeued_by: str | None = None
+
+    @property
+    def is_elastic(self) -> bool:
+        return self.booked_memory_bytes is not None
 
 
 class _CommonRecord(Model):

@@ -124,11 +124,11 @@ class RetryState:
                 failed, len(list(returned)), node if outcome.returned_by == "node" else None
             )
         self.returns = (*self.returns, node) if outcome.ending is Ending.RETURNED else ()
-        granted = record.attempts[-1].memory_bytes
-        if record.attempts[-1].memory_limit_bytes and outcome.ending in (Ending.OOM, Ending.RECLAIMED):
+        granted, reached = record.attempts[-1].memory_bytes, size_reached(record.attempts[-1])
+        if record.attempts[-1].is_elastic and outcome.ending in (Ending.OOM, Ending.RECLAIMED):
             self.keeps_request = True
         match outcome.ending:
-            case Ending.DRAINED | Ending.RECLAIMED | Ending.PREEMPTED:
+            case Ending.DRAINED | Ending.RECLAIMED | Ending.PREEMPTED | Ending.OUT_OF_TOUCH:
                 return requeue(failed)
             case Ending.REQUEUED:
                 return after_request(
@@ -151,8 +151,8 @@ class RetryState:
             case Ending.OOM if (record.attempts[-1].memory_limit_bytes or granted) < granted:
                 # The attempt's small booking had put it on a node that could not hold its request.
                 return requeue(failed)
-            case Ending.OOM if self.sizing and granted < self.params.shape.memory:
-                self.sizing = self.sizing.after_miss(granted)
+            case Ending.OOM if self.sizing and reached < self.params.shape.memory:
+                self.sizing = self.sizing.after_miss(reached)
                 return requeue(failed)
         return None
 

@@ -34,8 +34,8 @@ class LearnedState:
     def memory_for(self, queue: str, asked: Shape) -> int:
         assert asked.sizing
         template = self.template(queue, asked.sizing.template)
-        if template and asked.elasticity:
-            return min(template.first_booking(asked.memory), asked.elasticity.most)
+        if template and asked.growth and asked.growth.is_elastic:
+            return min(template.first_booking(asked.memory), asked.growth.most)
         return template.size(asked.memory, asked.sizing) if template else asked.memory
 
     def is_new(self, *event: object) -> bool:

@@ -7,7 +7,7 @@ from statistics import median_high
 
 from mulligan.engine.learning.memory_size import MOST_SAMPLES, Sample, choose_size, relevant, sample_of
 from mulligan.engine.learning.report import AttemptReport, AttemptResult
-from mulligan.engine.scheduling.elastic import target_for
+from mulligan.engine.scheduling.booking_target import target_for
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.policy import Cooldown
 from mulligan.engine.spec.quantities import describe_memory

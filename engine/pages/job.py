@@ -100,6 +100,7 @@ def _attempt(attempt: Attempt, namespace: str) -> str:
         f"after {format_duration(seconds)}"
     )
     line += f", peak {describe_memory(attempt.peak_memory_bytes)}." if attempt.peak_memory_bytes else "."
+    line += f" It {growth}." if (growth := job_text.describe_growth(attempt)) else ""
     if attempt.decision:
         line += f" Decision: {text(attempt.decision)}"
         line += f" in {format_duration(round(attempt.delay_seconds, 1))}" if attempt.delay_seconds else ""

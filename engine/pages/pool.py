@@ -44,7 +44,8 @@ def _node(node: status.NodeStatus) -> str:
         f"{status.in_use(node, each)} {each}" for each in (CPU, MEMORY) if each in node.resources
     )
     elastic = f". Elastic: {status.describe_elastic(node.elastic)}" if node.elastic else ""
-    return f"{text(node.name)}: {node.state}, {count(node.jobs, 'job')}, {used}{elastic}"
+    paused = f". {text(status.describe_paused(node), 300)}" if node.paused else ""
+    return f"{text(node.name)}: {node.state}, {count(node.jobs, 'job')}, {used}{elastic}{paused}"
 
 
 def round_summary(work: RoundInput) -> str:

@@ -9,6 +9,7 @@ from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
 from mulligan.engine.attempt.variables import armada_variables, command_of, mulligan_variables
 from mulligan.engine.model import Model, timestamp
 from mulligan.engine.pods.files import StoreAccess, add_sidecar, add_work_folder, has_only_stdin
+from mulligan.engine.pods.resizing import PodMemory, first_memory
 from mulligan.engine.spec.job import Command, JobSpec, argv
 from mulligan.engine.spec.node import Toleration
 from mulligan.engine.spec.pod import (
@@ -71,6 +72,8 @@ class PodTarget(Model):
     labels: dict[str, str]
     checkpoint_claim: str | None = None
     store_access: StoreAccess | None = None
+    # Whether the agent will resize it. If not, it has its highest limit from the start.
+    is_resized: bool = False
     # The secret of each variable, by the variable's name.
     secrets: dict[str, SecretKey]
 
@@ -99,9 +102,10 @@ def manifest(request: AttemptRequest, target: PodTarget) -> Json:
     main = pod["containers"][0]
     _fill_in(main, request.spec.but(command=command_of(request)))
     _limit_init_containers(pod)
-    if request.elastic:
+    if request.growth:
         _state_memory_requests(pod)
-    _resize(pod, {"requests": request.booked[MEMORY], "limits": request.memory_limit})
+    memory = PodMemory(request.booked[MEMORY], request.memory_ceiling)
+    _resize(pod, first_memory(request) if target.is_resized else memory)
     if request.spec.store and not has_only_stdin(request.spec):
         add_work_folder(pod, request)
     steps = [
@@ -237,14 +241,16 @@ def _state_memory_requests(pod: Json) -> None:
             resources["requests"] = table(resources, "requests") | {MEMORY: limit}
 
 
-def _resize(pod: Json, memory: dict[str, int]) -> None:
+def _resize(pod: Json, memory: PodMemory) -> None:
     """Scale the memory requests by one factor and the limits by another, to stay within the grant."""
     written = booked_for(pod)[MEMORY]
     for container in containers_of(pod):
         for side in table(container, "resources").keys() & {"requests", "limits"}:
             amounts = amounts_in(container, side)
             if MEMORY in amounts:
-                amounts[MEMORY] = amounts[MEMORY] * memory[side] // written
+                amounts[MEMORY] = (
+                    amounts[MEMORY] * (memory.limit if side == "limits" else memory.request) // written
+                )
             scratch = table(container, "resources", side).get(SCRATCH)
             container["resources"][side] = {
                 NVIDIA_GPU if name == GPU else name: format_amount(name, amount)

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome
+from mulligan.engine.attempt.own_oom_report import reports_oom
 from mulligan.engine.attempt.result import (
     is_call,
     with_result,
@@ -86,6 +87,15 @@ def _started_at(pod: Json, container: Json) -> float | None:
     return _seconds(
         (_state(pod, container, "running") or _state(pod, container, "terminated")).get("startedAt")
     )
+
+
+def running_since(pod: Json) -> float | None:
+    return _seconds(_state(pod, pod["spec"]["containers"][0], "running").get("startedAt"))
+
+
+def gates_of(pod: Json) -> list[str]:
+    """Name what holds a pod back from the cluster's scheduler, as Kueue does until its queue has room."""
+    return [each["name"] for each in tables(pod["spec"], "schedulingGates")]
 
 
 def _condition(pod: Json, kind: str) -> Json:
@@ -215,10 +225,10 @@ def _read_eviction(pod: Json, request: AttemptRequest) -> PodOutcome:
     message = table(pod, "status").get("message", "")
     if message.startswith(_NOT_ADMITTED):
         return pod_outcome_of(pod, Ending.RETURNED).but(returned_by="node", exit_code=None)
-    if request.elastic and (used := used_at_eviction(message)):
+    if request.growth and (used := used_at_eviction(message)):
         # The rule is the same as on a machine that runs short.
-        gives_way = Ending.EVICTED if request.elastic.keeps_request else Ending.RECLAIMED
-        ending = Ending.OOM if used > request.elastic.request else gives_way
+        gives_way = Ending.EVICTED if request.growth.keeps_request else Ending.RECLAIMED
+        ending = Ending.OOM if used > request.growth.request else gives_way
         return pod_outcome_of(pod, ending).but(peak_memory=used)
     return pod_outcome_of(pod, Ending.EVICTED)
 
@@ -231,6 +241,8 @@ def _outlives(pod: Json, failed: Exit, now: float) -> bool:
 
 def _read_progress(pod: Json, request: AttemptRequest, created_at: float, now: float) -> PodOutcome | None:
     spec = pod["spec"]
+    if gates_of(pod):
+        return None
     if not spec.get("nodeName"):
         scheduled = _condition(pod, "PodScheduled")
         is_refused = scheduled.get("status") == "False" and not table(pod, "status").get("nominatedNodeName")
@@ -276,11 +288,15 @@ def attempt_outcome(pod_outcome: PodOutcome, request: AttemptRequest, rules: Err
     never_started = ending in (Ending.START_TIMEOUT, Ending.RETURNED, Ending.REFUSED)
     if never_started and evidence and claims(rules, evidence):
         ending = Ending.POD_FAILED
+    exits = evidence.exits if evidence and not request.spec.states_memory else ()
+    has_run_out = any(reports_oom(each.message) for each in exits)
     outcome = Outcome(
         ending=ending,
         failure=internal_failure(ending)
         if ending is Ending.REFUSED
-        else categorize(ending, pod_outcome.exit_code, "", rules, evidence or PodEvidence()),
+        else categorize(
+            ending, pod_outcome.exit_code, "", rules, evidence or PodEvidence(), reports_oom=has_run_out
+        ),
         exit_code=pod_outcome.exit_code,
         peak_memory=pod_outcome.peak_memory,
         # An evicted pod may show no trace of its containers' start.

@@ -11,8 +11,8 @@ from mulligan.engine.spec.quantities import GPU
 
 MOST_JOB_BYTES = 16 << 20
 # The numbers in a job's rows.
-_JOB_BYTES, _PLACEMENT_BYTES, _GPU_BYTES = 110, 8, 4
-_TERMS_BYTES, _REPORT_BYTES = 130, 80
+_JOB_BYTES, _PLACEMENT_BYTES, _GPU_BYTES = 125, 8, 4
+_TERMS_BYTES, _REPORT_BYTES = 130, 120
 
 
 class ByteBudget:
@@ -31,19 +31,19 @@ class ByteBudget:
     def count_waiter(self, job: str, shape: Shape, names: Iterable[str]) -> None:
         """Count a waiting job with room for its placements, since it cannot be turned away once it runs."""
         shared = shape.model_dump_json(), *names
-        self._count(
-            job, shape.replicas, shape.resources.get(GPU, 0), shared, is_elastic=bool(shape.elasticity)
-        )
+        is_elastic = bool(shape.growth and shape.growth.is_elastic)
+        self._count(job, shape.replicas, shape.resources.get(GPU, 0), shared, has_reports=is_elastic)
 
     def count_booking(self, booking: Booking) -> None:
         asked = booking.asked.model_dump_json() if booking.asked else ""
         shared = booking.queue, booking.job_set, resources_but_memory(booking), asked, *booking.preempted
+        growth = booking.growth
         self._count(
             booking.job,
             len(booking.placements),
             booking.resources.get(GPU, 0),
             shared,
-            is_elastic=bool(booking.elastic),
+            has_reports=bool(growth and (growth.terms.is_elastic or any(map(any, growth.placements)))),
         )
 
     def release(self, job: str) -> None:
@@ -57,13 +57,13 @@ class ByteBudget:
                 self.used -= json_bytes(text)
 
     def _count(
-        self, job: str, placements: int, gpus: int, shared: Iterable[str], *, is_elastic: bool
+        self, job: str, placements: int, gpus: int, shared: Iterable[str], *, has_reports: bool
     ) -> None:
         self.release(job)
         own = (
             json_bytes(job) + _JOB_BYTES + placements * (_PLACEMENT_BYTES + min(gpus, MOST_GPUS) * _GPU_BYTES)
         )
-        if is_elastic:
+        if has_reports:
             own += _TERMS_BYTES + placements * (json_bytes(job) + _REPORT_BYTES)
         self._jobs[job] = own, tuple(map(self._share, shared))
         self.used += own

@@ -7,18 +7,19 @@ from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import NO_INDEX, Template
 from mulligan.engine.pool.messages import Ask, ClearCooldown, PackEstimate
-from mulligan.engine.retry.evaluation import growth_limit
+from mulligan.engine.retry.evaluation import growth_limit, oom_rule
 from mulligan.engine.retry.mutations import memory_ceiling
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan
 from mulligan.engine.scheduling.bookings import Booking
-from mulligan.engine.scheduling.elastic import Elasticity
 from mulligan.engine.scheduling.fit import FitQuery, copies, mismatch
+from mulligan.engine.scheduling.growth import GrowthRule
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.inheritance import ResolvedPolicy
 from mulligan.engine.spec.quantities import MEMORY, describe_memory
 
-_MOST_GROWTH_LIMITS = 1_000
+_MOST_GROWTH_RULES = 1_000
 
 
 class Learner:
@@ -29,7 +30,7 @@ class Learner:
         self.coolable: dict[str, str] = {}
         self.next_release: float | None = None
         # Worked out once for all jobs that are alike, under this version of the configuration.
-        self._limits_of, self._growth_limits = 0, dict[Hashable, int]()
+        self._rules_of, self._growth_rules = 0, dict[Hashable, GrowthRule | None]()
         self.review_quarantine()
 
     def handle(self, job: str, report: AttemptReport, now: float) -> list[tuple[str, float]]:
@@ -67,33 +68,30 @@ class Learner:
         policies, shape = self._scheduler.config.policies_of(ask.queue, ask.policy), ask.shape
         if ask.preemptible is not None:
             shape = shape.but(preemptible=ask.preemptible)
-        if elasticity := self._elasticity(ask, policies):
-            shape = shape.but(elasticity=elasticity)
+        if rule := self._growth_rule(ask, policies):
+            shape = shape.but(growth=rule)
         if ask.keeps_request or not (shape.sizing and any(policy.learn_memory for policy in policies)):
             return shape.but(sizing=None)
         return shape.but(sizing=shape.sizing.but(most=memory_ceiling(policies)))
 
-    def _elasticity(self, ask: Ask, policies: list[ResolvedPolicy]) -> Elasticity | None:
-        setting = next(filter(None, (policy.elastic_memory for policy in policies)), None)
-        if not setting or ask.fails_fast:
-            return None
+    def _growth_rule(self, ask: Ask, policies: list[ResolvedPolicy]) -> GrowthRule | None:
         config = self._scheduler.config
-        if self._limits_of != config.version or len(self._growth_limits) >= _MOST_GROWTH_LIMITS:
-            self._limits_of, self._growth_limits = config.version, {}
-        if (key := (ask.queue, ask.policy, ask.shape.memory, ask.retries)) not in self._growth_limits:
-            self._growth_limits[key] = growth_limit(ask.shape.memory, ask.retries, policies, config)
-        return Elasticity(
-            settle_after=setting.settle_after, most=self._growth_limits[key], keeps_request=ask.keeps_request
-        )
+        if self._rules_of != config.version or len(self._growth_rules) >= _MOST_GROWTH_RULES:
+            self._rules_of, self._growth_rules = config.version, {}
+        key = ask.queue, ask.policy, ask.shape.memory, ask.retries, ask.keeps_request, ask.fails_fast
+        if key not in self._growth_rules:
+            self._growth_rules[key] = _growth_rule(ask, policies, config)
+        return self._growth_rules[key]
 
     def memory_reason(self, booking: Booking) -> str | None:
         if not (asked := booking.asked) or not asked.sizing:
             return None
         template = self.learned.template(booking.queue, asked.sizing.template) or Template("", "")
+        is_elastic = bool(booking.growth and booking.growth.terms.is_elastic)
         reason = template.size_reason(
-            size := booking.resources[MEMORY], asked.memory, asked.sizing, is_booking=bool(booking.elastic)
+            size := booking.resources[MEMORY], asked.memory, asked.sizing, is_booking=is_elastic
         )
-        if not booking.elastic:
+        if not is_elastic:
             return reason
         return None if size == asked.memory else f"It was first booked at {describe_memory(size)}. {reason}"
 
@@ -158,3 +156,13 @@ class Learner:
     def _delay(self, queue: str, name: str, now: float) -> float:
         template = self.learned.template(queue, name)
         return template.cooldown_delay(now) if template else 0
+
+
+def _growth_rule(ask: Ask, policies: list[ResolvedPolicy], config: Config) -> GrowthRule | None:
+    elastic = next(filter(None, (policy.elastic_memory for policy in policies)), None)
+    if not (elastic or oom_rule(policies, config)[0].grow_in_place):
+        return None
+    most = growth_limit(ask.shape.memory, ask.retries, policies, config)
+    if not elastic or ask.fails_fast:
+        return GrowthRule(most=most)
+    return GrowthRule(most=most, settle_after=elastic.settle_after, keeps_request=ask.keeps_request)

@@ -44,8 +44,8 @@ from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
 from mulligan.engine.retry.round import RoundInput, RoundResult, plan_now
 from mulligan.engine.scheduling.backlog import BlockedReason, JobSetGroup, ShapeGroup
 from mulligan.engine.scheduling.bookings import Booking
-from mulligan.engine.scheduling.elastic import ElasticBooking
 from mulligan.engine.scheduling.fit import FitQuery, FitResult
+from mulligan.engine.scheduling.growth import GrowingBooking
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.quantities import MEMORY
@@ -120,6 +120,8 @@ class PoolMachine:
             case MemoryUse():
                 for report in message.peaks:
                     self.peak_reports.add(report, may_be_early=bool(self.resync))
+                for job in {report.job for report in message.peaks} & self.scheduler.bookings.keys():
+                    self.job_bytes.count_booking(self.scheduler.bookings[job])
             case Drain():
                 if node := self.scheduler.fleet.nodes.get(message.node):
                     for job in node.jobs:
@@ -245,7 +247,7 @@ class PoolMachine:
                 self.gone((job,))
 
     def _recover(self, running: Running, now: float) -> None:
-        elastic = ElasticBooking.new(running.elastic, len(running.placements)) if running.elastic else None
+        growth = GrowingBooking.new(running.growth, len(running.placements)) if running.growth else None
         booking = Booking(
             running.job,
             running.queue,
@@ -254,7 +256,7 @@ class PoolMachine:
             running.placements,
             min(running.started_at or now, now),
             None,
-            elastic,
+            growth,
             running.priority,
             running.preemptible,
         )
@@ -387,12 +389,13 @@ class PoolMachine:
             agents=tuple(node.agent for node in nodes),
             memory=booking.resources[MEMORY],
             memory_reason=self.learner.memory_reason(booking),
-            elastic=booking.elastic.terms if booking.elastic else None,
+            growth=booking.growth.terms if booking.growth else None,
             preempted=booking.preempted,
             first_address=nodes[0].address,
             runtime=nodes[0].spec.runtime if nodes[0].spec else None,
             config_version=self.config.version,
             node_lost_after=self.config.settings.node_lost_after,
+            last_call_within=self.config.settings.last_call_within,
         )
         self.answers.add(grant)
 

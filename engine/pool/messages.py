@@ -15,7 +15,7 @@ from mulligan.engine.model import Model, Moment, without_defaults
 from mulligan.engine.protocol import NODE_IS_BEHIND, PROTOCOL
 from mulligan.engine.retry.plan import FailedAttempt, Plan
 from mulligan.engine.scheduling.bookings import Placement
-from mulligan.engine.scheduling.elastic import ElasticTerms
+from mulligan.engine.scheduling.growth import GrowthTerms, PlacementUse
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import NodeSpec, Runtime
@@ -50,10 +50,10 @@ class Ask(JobUpdate):
     slept: Annotated[float, Field(alias="rested")] = 0
     # Whether the job's worker holds it until it hears if there is room.
     is_awaited: bool = False
-    # For an elastic policy: the budget that is spent, and whether the job has given way or run out before.
+    # For growing in place: the budget that is spent, and whether the job has given way or run out before.
     retries: int = 0
     keeps_request: bool = False
-    # Whether the job must not be run twice, and so is never elastic.
+    # Whether the job must not be run twice, and so its booking never falls.
     fails_fast: bool = False
     # Whether the job may be preempted. None leaves that to its queue.
     preemptible: bool | None = None
@@ -65,7 +65,7 @@ class Running(JobUpdate):
     job_set: str
     resources: Amounts
     placements: Annotated[tuple[Placement, ...], Field(alias="seats")]
-    elastic: ElasticTerms | None = None
+    growth: Annotated[GrowthTerms | None, Field(alias="elastic")] = None
     priority: float = 0
     preemptible: bool | None = None
     started_at: float | None = None
@@ -130,17 +130,23 @@ class NodeUpdate(Model):
 
 
 class PeakReport(Model):
-    """How far an elastic replica has come. It only rises, so one that repeats or comes late does no harm."""
+    """How far a growing replica has come. One that repeats or comes late does no harm."""
 
     job: str
     attempt: int
     rank: int
     peak: int
     is_settled: bool
+    as_of: float = 0
+    is_paused: bool = False
+
+    @property
+    def use(self) -> PlacementUse:
+        return PlacementUse(self.peak, self.is_settled, self.as_of, self.is_paused)
 
 
 class MemoryUse(Model):
-    """A node's report of its elastic attempts' use."""
+    """A node's report of its growing attempts' use."""
 
     kind: Literal["memory-use"] = "memory-use"
     peaks: Annotated[tuple[PeakReport, ...], Field(alias="marks")]
@@ -227,10 +233,12 @@ class Grant(AnswerToJob):
     runtime: Runtime | None = None
     memory: int
     memory_reason: str | None = None
-    elastic: ElasticTerms | None = None
+    growth: Annotated[GrowthTerms | None, Field(alias="elastic")] = None
     preempted: tuple[str, ...] = ()
     config_version: int
     node_lost_after: float
+    # The time that a silent node gets for a last call. A stored grant may give none.
+    last_call_within: float = 0
 
 
 class Planned(AnswerToJob):

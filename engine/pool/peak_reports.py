@@ -1,9 +1,8 @@
-"""Takes nodes' reports of elastic attempts to their bookings."""
+"""Takes nodes' reports of growing attempts to their bookings."""
 
 from collections.abc import Iterator
 
 from mulligan.engine.pool.messages import PeakReport
-from mulligan.engine.scheduling.elastic import PlacementUse
 from mulligan.engine.scheduling.scheduler import Scheduler
 
 
@@ -15,15 +14,11 @@ class PeakReports:
 
     def add(self, report: PeakReport, *, may_be_early: bool) -> None:
         if report.job in self._scheduler.bookings and self._last_seen[report.job][1] == report.attempt:
-            self._scheduler.elastic.note_use(
-                report.job, report.rank, PlacementUse(report.peak, report.is_settled)
-            )
+            self._scheduler.growth.note_use(report.job, report.rank, report.use)
         elif may_be_early:
             peaks = self._early.setdefault(report.job, {})
             known = peaks.get((report.attempt, report.rank), report)
-            peaks[report.attempt, report.rank] = report.but(
-                peak=max(report.peak, known.peak), is_settled=report.is_settled or known.is_settled
-            )
+            peaks[report.attempt, report.rank] = report.but(**known.use.merged(report.use)._asdict())
 
     def apply_early(self, job: str) -> None:
         for report in self._early.pop(job, {}).values():
@@ -34,13 +29,11 @@ class PeakReports:
 
     def all(self) -> Iterator[PeakReport]:
         for job, booking in self._scheduler.bookings.items():
-            if not booking.elastic:
+            if not booking.growth:
                 continue
-            for rank, use in enumerate(booking.elastic.placements):
+            for rank, use in enumerate(booking.growth.placements):
                 if any(use):
                     attempt = self._last_seen[job][1]
-                    yield PeakReport(
-                        job=job, attempt=attempt, rank=rank, peak=use.peak, is_settled=use.is_settled
-                    )
+                    yield PeakReport(job=job, attempt=attempt, rank=rank, **use._asdict())
         for peaks in self._early.values():
             yield from peaks.values()

@@ -4,13 +4,14 @@ Each list comes in the order of `cursor_of`, from after the given cursor.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Literal, TypeVar
 
 from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.learning.quarantine import NodeHealth
 from mulligan.engine.learning.template import NO_INDEX, Template
 from mulligan.engine.model import Model, Moment, Number, json_bytes, moment
-from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
+from mulligan.engine.scheduling.growing_bookings import ElasticTotals
 from mulligan.engine.scheduling.node_set import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET, add_to
 from mulligan.engine.scheduling.scheduler import Scheduler
@@ -18,8 +19,10 @@ from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.node import NodeSpec, Runtime, Taint
 from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_memory, parse_memory
 from mulligan.engine.spec.resources import format_resources
+from mulligan.engine.words import shortened
 
 MOST_JOB_SETS_LISTED = 5_000
+_MOST_PAUSED_LISTED = 20
 _PAGE_BYTES = 400_000
 
 
@@ -37,6 +40,8 @@ class NodeStatus(Model):
     runtime: Runtime = Runtime.PROCESS
     cluster: str | None = None
     elastic: ElasticTotals | None = None
+    # The first few jobs that are paused until it has memory for them.
+    paused: tuple[str, ...] = ()
 
 
 class QueueStatus(Model):
@@ -136,6 +141,7 @@ def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> Nod
     for job in node.jobs:
         add_to(used, scheduler.bookings[job].resources_on(node.name))
         elastic = elastic.plus(scheduler.bookings[job], node=node.name)
+    paused = (job for job in node.jobs if scheduler.bookings[job].paused_on(node.name))
     node_health = learned.health.nodes.get(node.name) or NodeHealth()
     return NodeStatus(
         name=node.name,
@@ -159,6 +165,7 @@ def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> Nod
         runtime=node.spec.runtime,
         cluster=node.spec.cluster.name if node.spec.cluster else None,
         elastic=elastic if elastic.replicas else None,
+        paused=tuple(islice(paused, _MOST_PAUSED_LISTED)) if node.paused_placements else (),
     )
 
 
@@ -173,6 +180,10 @@ def in_use(node: NodeStatus, resource: str) -> str:
 def describe_elastic(totals: ElasticTotals) -> str:
     sizes = map(describe_memory, (totals.booked_bytes, totals.used_bytes, totals.limit_bytes))
     return "{} booked, {} used, {} of limits".format(*sizes)
+
+
+def describe_paused(node: NodeStatus) -> str:
+    return f"{shortened(', '.join(node.paused), 200)} paused for memory"
 
 
 def elastic_status(scheduler: Scheduler, job: str) -> ElasticTotals:

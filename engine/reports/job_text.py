@@ -1,9 +1,9 @@
 """A job's record, in words."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from mulligan.engine.job.attempt_record import seconds_of
+from mulligan.engine.job.attempt_record import seconds_of, size_reached
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobFailedError, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.retry.manual import Overrides
@@ -40,15 +40,11 @@ def how_it_ended(attempt: Attempt) -> str:
     match attempt.category, attempt.subcategory:
         case "oom", _ if attempt.memory_limit_bytes and attempt.memory_enforcement == POD_ENFORCEMENT:
             cause = f"ran out of memory, under a limit of {describe_memory(attempt.memory_limit_bytes)}"
-        case "oom", _ if attempt.exit_code == _KILLED and 0 < (peak := attempt.peak_memory_bytes or 0) < (
-            attempt.memory_limit_bytes or 0
-        ):
-            cause = (
-                f"was stopped at {describe_memory(peak)}, over its request, as its node ran short of memory"
-            )
+        case "oom", _ if attempt.grew_from_bytes:
+            sizes = map(describe_memory, (attempt.grew_from_bytes, size_reached(attempt)))
+            cause = "grew from {}, and ran out of memory at {}".format(*sizes)
         case "oom", _ if _reached_its_limit(attempt):
-            limit = attempt.memory_limit_bytes or attempt.memory_bytes
-            cause = f"was killed at its memory limit of {describe_memory(limit)}"
+            cause = f"was killed at its memory limit of {describe_memory(attempt.memory_bytes)}"
         case "internal", "reclaimed":
             cause = "gave way, as its node ran short of memory"
         case "internal", "requeued":
@@ -67,6 +63,8 @@ def how_it_ended(attempt: Attempt) -> str:
             cause = "did not see its input"
         case "internal", "lease-expired":
             cause = "was lost"
+        case "internal", "out-of-touch":
+            cause = "was stopped, as a pod cannot be paused"
         case "internal", "lease-returned":
             cause = "was handed back"
         case "internal", "refused":
@@ -100,6 +98,17 @@ def describe_elastic(attempt: Attempt) -> str | None:
     sizes = attempt.memory_bytes, attempt.booked_memory_bytes, attempt.memory_limit_bytes
     request, booked, limit = map(describe_memory, sizes)
     return f"request {request}, booked {booked}{' on average' if attempt.finished_at else ''}, limit {limit}"
+
+
+def describe_growth(attempt: Attempt) -> str | None:
+    """Say that an attempt grew or was paused, as the end of a sentence about it."""
+    facts = []
+    if attempt.grew_from_bytes:
+        sizes = map(describe_memory, (attempt.grew_from_bytes, size_reached(attempt)))
+        facts.append("grew in place from {} to {}".format(*sizes))
+    if paused := round(attempt.paused_seconds or 0):
+        facts.append(f"was paused for {format_duration(paused)}")
+    return " and ".join(facts) or None
 
 
 def repeated_limit(record: Record, overrides: Overrides) -> str | None:
@@ -144,10 +153,11 @@ def ending(record: Record) -> str:
         last = record.attempts[-1]
         peak = (
             f", using {describe_memory(last.peak_memory_bytes)} of {describe_memory(last.memory_bytes)}"
-            if last.peak_memory_bytes
+            if last.peak_memory_bytes and not last.grew_from_bytes
             else ""
         )
-        return f"succeeded on attempt {last.number}{peak}. {last.message or ''}".rstrip()
+        grew = f" It {growth}." if (growth := describe_growth(last)) else ""
+        return f"succeeded on attempt {last.number}{peak}.{grew} {last.message or ''}".rstrip()
     if record.state is State.CANCELLED:
         return (
             f"Cancelled ({record.reason}). {record.message}"
@@ -173,7 +183,7 @@ def describe_savings(records: Iterable[Record]) -> str | None:
             seconds += (weight := took * len(attempt.replicas or (attempt,)))
             booked += attempt.booked_memory_bytes * weight
             requested += attempt.memory_bytes * weight
-            outgrew += not attempt.category and (attempt.peak_memory_bytes or 0) > attempt.memory_bytes
+            outgrew += bool(attempt.grew_from_bytes and not attempt.category)
             could_not_grow += attempt.category == OOM and attempt.memory_limit_bytes == attempt.memory_bytes
     if not seconds:
         return None
@@ -183,10 +193,21 @@ def describe_savings(records: Iterable[Record]) -> str | None:
         f"Elastic memory booked {describe_memory(round(booked / seconds))} on average, "
         f"of {describe_memory(round(requested / seconds))} requested{verdict}."
     ]
-    if outgrew:
-        sentences.append(f"{count(outgrew, 'job')} outgrew the request without a restart.")
-    elif could_not_grow:
+    if could_not_grow and not outgrew:
         sentences.append("A job grows no further than its node, or than its policy's retries after an OOM.")
-    elif saving <= 0:
+    elif saving <= 0 and not outgrew:
         sentences.append("A booking falls after the policy's settleAfter, or once a size has been learned.")
     return " ".join(sentences)
+
+
+def describe_growers(records: Sequence[Record], *, is_sample: bool) -> str | None:
+    grew = sum(
+        bool(attempt.grew_from_bytes and not attempt.category)
+        for record in records
+        for attempt in record.attempts
+    )
+    return (
+        f"{'At least ' if is_sample else ''}{count(grew, 'job')} outgrew the request without a restart."
+        if grew
+        else None
+    )

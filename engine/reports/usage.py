@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Self
 
-from mulligan.engine.job.attempt_record import with_mean_booking
+from mulligan.engine.job.attempt_record import memory_held, with_growth
 from mulligan.engine.job.pack_record import PackRecord
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.state import State
@@ -65,7 +65,7 @@ def usage_of(record: JobRecord, spec: JobSpec, now: float) -> JobUsage | None:
         last = ResourceTime(
             cpu=spec.resources[CPU] / 1000 * seconds,
             gpu=spec.resources.get(GPU, 0) * seconds,
-            memory=(attempt.booked_memory_bytes or attempt.memory_bytes) / _GIBIBYTE * seconds,
+            memory=memory_held(attempt) / _GIBIBYTE * seconds,
         )
         peak = (attempt.peak_memory_bytes or 0) / _GIBIBYTE
         used = used.plus(ResourceTime(cpu=attempt.cpu_seconds or 0, memory=peak * seconds))
@@ -98,9 +98,10 @@ def _succeeded_in(pack: PackRecord) -> Iterator[Attempt]:
                 number=1,
                 node=run.node,
                 memory_bytes=run.memory,
+                memory_limit_bytes=run.growth.ceiling if run.growth else None,
                 peak_memory_bytes=outcome.peak_memory,
                 cpu_seconds=outcome.cpu_seconds,
                 started_at=outcome.started_at,
                 finished_at=outcome.finished_at,
             )
-            yield with_mean_booking(attempt, run.elastic)
+            yield with_growth(attempt, run.growth)

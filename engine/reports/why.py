@@ -15,7 +15,7 @@ from mulligan.engine.scheduling import reasons
 ReasonKind = Literal[
     "never-fits", "backoff", "queue-limit", "no-room", "reserved", "preempting", "behind", "fair-share",
     "preempted", "after", "outside-pool", "planning", "delay", "cooldown", "files", "running", "ended",
-    "array",
+    "array", "paused", "node-silent",
 ]  # fmt: skip
 
 

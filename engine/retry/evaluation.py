@@ -134,12 +134,17 @@ def _node_was_lost(failure: Failure) -> bool:
     return (failure.category, failure.subcategory) == (INTERNAL, Ending.LOST)
 
 
-def growth_limit(memory: int, retries_used: int, policies: list[ResolvedPolicy], config: Config) -> int:
-    """Return the memory that the job would reach if each retry that is left followed an OOM."""
+def oom_rule(policies: list[ResolvedPolicy], config: Config) -> tuple[ResolvedPolicy, Rule | None]:
+    """Return the policy that would judge an OOM, and its matching rule."""
     failure = categorize(Ending.OOM, _KILLED, "", config.categories)
     assert failure
     policy, position = first_match(failure, policies)
-    rule = None if position is None else policy.rules[position]
+    return policy, None if position is None else policy.rules[position]
+
+
+def growth_limit(memory: int, retries_used: int, policies: list[ResolvedPolicy], config: Config) -> int:
+    """Return the memory that the job would reach if each retry that is left followed an OOM."""
+    policy, rule = oom_rule(policies, config)
     resources = rule.mutate.resources if rule and rule.action == "Retry" and rule.mutate else None
     if not (rule and resources and resources.memory):
         return memory

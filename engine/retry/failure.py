@@ -15,7 +15,7 @@ class Ending(StrEnum):
     # Stopped because another replica of its gang failed.
     ABANDONED = "abandoned"
     DRAINED = "drained"
-    # Stopped within its request, to make room on a node whose elastic attempts had grown.
+    # Stopped within its request, to make room on a node whose attempts had grown.
     RECLAIMED = "reclaimed"
     # The job itself, or a person, asked for another attempt.
     REQUEUED = "requeued"
@@ -26,6 +26,8 @@ class Ending(StrEnum):
     # The command found that its node does not show its input.
     MISSING_INPUT = "missing-input"
     LOST = "lease-expired"
+    # A pod, which cannot be paused, was deleted because its agent could not reach Temporal.
+    OUT_OF_TOUCH = "out-of-touch"
     REFUSED = "refused"
     EVICTED = "evicted"
     # A pod that failed with no container's exit to show for it.
@@ -54,6 +56,7 @@ _NOT_THE_JOBS_OWN = (
     Ending.START_TIMEOUT,
     Ending.MISSING_INPUT,
     Ending.LOST,
+    Ending.OUT_OF_TOUCH,
     Ending.REFUSED,
 )
 
@@ -91,8 +94,13 @@ def categorize(
     stderr_tail: str,
     rules: ErrorCategories,
     pod: PodEvidence | None = None,
+    *,
+    reports_oom: bool = False,
 ) -> Failure | None:
-    """Give an ending its category. None if it succeeded, or was stopped by its owner or for a peer."""
+    """Give an ending its category. None if it succeeded, or was stopped by its owner or for a peer.
+
+    With `reports_oom`, an exit that none of the rules claims counts as an OOM.
+    """
     if ending in (Ending.CANCELLED, Ending.ABANDONED) or (ending, exit_code) == (Ending.EXITED, 0):
         return None
     # The exit code of a process that we stopped says nothing about the job, so no user's rule sees it.
@@ -108,6 +116,8 @@ def categorize(
     for category, rule in _rules_in(rules):
         if _matches(rule, evidence, failure.condition):
             return failure.but(category=category, subcategory=rule.subcategory, hint=rule.hint)
+    if reports_oom and ending is Ending.EXITED:
+        return categorize(Ending.OOM, exit_code, stderr_tail, rules, pod)
     return failure
 
 

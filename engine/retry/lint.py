@@ -19,6 +19,7 @@ _NEVER_PLANNED = (
     Ending.RETURNED,
     Ending.START_TIMEOUT,
     Ending.MISSING_INPUT,
+    Ending.OUT_OF_TOUCH,
 )
 _EXIT_CODES = frozenset(range(256))
 _RETRY = "{action: Retry, onCategory: internal}"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from mulligan.engine.scheduling.elastic import ElasticBooking
+from mulligan.engine.scheduling.growth import GrowingBooking, PlacementUse
 from mulligan.engine.scheduling.queues import add_to
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.quantities import MEMORY, Amounts
@@ -25,7 +25,7 @@ class Booking(NamedTuple):
     since: float
     # Kept only if the memory was learned.
     asked: Shape | None = None
-    elastic: ElasticBooking | None = None
+    growth: GrowingBooking | None = None
     priority: float = 0
     # Whether the job may be preempted, as its shape says.
     preemptible: bool | None = None
@@ -34,7 +34,12 @@ class Booking(NamedTuple):
 
     def resources_of(self, rank: int) -> Amounts:
         """Return what the replica of this rank holds now."""
-        return self.resources | {MEMORY: self.elastic.memory_of(rank)} if self.elastic else self.resources
+        return self.resources | {MEMORY: self.growth.memory_of(rank)} if self.growth else self.resources
+
+    def paused_on(self, node: str) -> list[PlacementUse]:
+        """Return the use of each replica that is paused for room on a node."""
+        uses = zip(self.placements, self.growth.placements, strict=True) if self.growth else ()
+        return [use for placement, use in uses if placement.node == node and use.is_paused]
 
     def resources_on(self, node: str | None) -> Amounts:
         """Return what the job holds on one node, or with None on all its nodes."""

@@ -5,8 +5,8 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count, islice
 
-from mulligan.engine.scheduling.elastic import NODE_PARTS
 from mulligan.engine.scheduling.fit import copies, mismatch
+from mulligan.engine.scheduling.growth import NODE_PARTS
 from mulligan.engine.scheduling.queues import add_to
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.node import NodeSpec
@@ -74,6 +74,7 @@ class Node:
     gpus_in_use: list[int] = field(default_factory=list)
     jobs: dict[str, int] = field(default_factory=dict)
     elastic_placements: int = 0
+    paused_placements: int = 0
     room_for_growth: int = 0
     indexes: list[NodeIndex] = field(default_factory=list)
     indexed_at: Position = (0, 0, 0)
@@ -134,14 +135,16 @@ class NodeSet:
         node.indexes = [index for shape, index in self._indexes.values() if suits(shape, node)]
         for index in node.indexes:
             index.add(node.name, node.indexed_at)
-        self.count_elastic(node, 0)
+        self.keep_room(node)
         self.drop_if_unused(node)
 
-    def count_elastic(self, node: Node, placements: int) -> None:
-        node.elastic_placements += placements
-        wanted = (
-            node.spec.offered.get(MEMORY, 0) // NODE_PARTS if node.spec and node.elastic_placements else 0
-        )
+    def keep_room(self, node: Node, elastic: int = 0, paused: int = 0) -> None:
+        """Count so many more replicas. Elastic ones keep a part of the node, and paused ones all of it."""
+        node.elastic_placements += elastic
+        node.paused_placements += paused
+        wanted = node.spec.offered.get(MEMORY, 0) if node.spec else 0
+        if not node.paused_placements:
+            wanted = wanted // NODE_PARTS if node.elastic_placements else 0
         self.take_memory(node, wanted - node.room_for_growth)
         node.room_for_growth = wanted
 

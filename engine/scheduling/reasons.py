@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from mulligan.engine.model import Model, Moment, Number, moment, timestamp
 from mulligan.engine.scheduling.backlog import BlockedReason, ShapeGroup, WaitingJob
+from mulligan.engine.scheduling.bookings import Booking
 from mulligan.engine.scheduling.fit import (
     ALREADY_TRIED,
     FitCause,
@@ -23,8 +25,11 @@ from mulligan.engine.scheduling.preemptor import MOST_VICTIMS_NAMED
 from mulligan.engine.scheduling.queues import WHOLE_FLEET
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Shape
-from mulligan.engine.spec.quantities import Amounts, describe_amount, format_amount
+from mulligan.engine.spec.node import Runtime
+from mulligan.engine.spec.quantities import Amounts, describe_amount, describe_memory, format_amount
 from mulligan.engine.words import count
+
+_MOST_HOLD_UPS = 8
 
 
 class NeverFits(Model):
@@ -121,14 +126,49 @@ class Preempting(Model):
         return f"{held}, once {', '.join(self.jobs)} {verb} given way." if self.jobs else f"{held}."
 
 
+class Paused(Model):
+    kind: Literal["paused"] = "paused"
+    node: str
+    peak_bytes: int
+
+    def words(self) -> str:
+        return (
+            f"It is paused for memory: it has grown to {describe_memory(self.peak_bytes)}, "
+            f"and goes on once node {self.node} has room for more."
+        )
+
+
+class NodeSilent(Model):
+    kind: Literal["node-silent"] = "node-silent"
+    node: str
+    since: Moment
+
+    def words(self) -> str:
+        return (
+            f"Node {self.node} has been away since {timestamp(self.since)}. "
+            "A silent node pauses its attempts as their leases end, until it is heard again."
+        )
+
+
 Reason = Annotated[
-    NeverFits | InBackoff | OverLimit | NoRoom | Behind | OverShare | Reserved | Preempting,
+    NeverFits
+    | InBackoff
+    | OverLimit
+    | NoRoom
+    | Behind
+    | OverShare
+    | Reserved
+    | Preempting
+    | Paused
+    | NodeSilent,
     Field(discriminator="kind"),
 ]
 
 
 def reasons_for(job: str, scheduler: Scheduler) -> list[Reason]:
     """List why a job waits. This changes nothing, not even a cache, since a query is not replayed."""
+    if booking := scheduler.bookings.get(job):
+        return list(islice(_hold_ups(booking, scheduler), _MOST_HOLD_UPS))
     if not (waiter := scheduler.backlog.waiters.get(job)):
         return []
     if claim := scheduler.preemptor.claims.get(job):
@@ -147,6 +187,16 @@ def reasons_for(job: str, scheduler: Scheduler) -> list[Reason]:
     if reservation and reservation.waiter is waiter:
         return [*reasons, Reserved(nodes=tuple(node.name for node in reservation.nodes))]
     return [*reasons, *_behind(waiter, scheduler), *_over_share(group, scheduler)]
+
+
+def _hold_ups(booking: Booking, scheduler: Scheduler) -> Iterator[Paused | NodeSilent]:
+    """Yield what keeps a job that has its room from running."""
+    for name in dict.fromkeys(placement.node for placement in booking.placements):
+        node = scheduler.fleet.nodes[name]
+        if node.away_since is not None and node.spec and node.spec.runtime is not Runtime.POD:
+            yield NodeSilent(node=name, since=moment(node.away_since))
+        elif peak := max((use.peak for use in booking.paused_on(name)), default=0):
+            yield Paused(node=name, peak_bytes=peak)
 
 
 def _limits(waiter: WaitingJob, scheduler: Scheduler) -> Iterator[OverLimit]:
@@ -199,6 +249,8 @@ def _shortages(node: Node, shape: Shape, free: Amounts, fitting: int, holder: st
         return [NodeReason(NodeCause.INSUFFICIENT, text)]
     if not node.free_placements:
         return [NodeReason(NodeCause.POD_LIMIT, "has reached its limit of pods")]
+    if node.paused_placements:
+        return [NodeReason(NodeCause.HELD, "keeps its memory for paused jobs")]
     if holder:
         return [NodeReason(NodeCause.HELD, f"is held for {holder}")]
     return [

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from mulligan.engine.rows import SavedRow, TextTable
 from mulligan.engine.scheduling.backlog import ShapeGroup
 from mulligan.engine.scheduling.bookings import Booking, Placement
-from mulligan.engine.scheduling.elastic import ElasticBooking, ElasticTerms
+from mulligan.engine.scheduling.growth import GrowingBooking, GrowthTerms
 from mulligan.engine.scheduling.preemptible import Claim
 from mulligan.engine.scheduling.reservations import Reservation
 from mulligan.engine.scheduling.scheduler import Scheduler
@@ -29,7 +29,7 @@ def save_scheduler(scheduler: Scheduler, texts: TextTable) -> Iterator[SavedRow]
             booking.since,
             number(booking.asked.model_dump_json() if booking.asked else None),
             [booking.priority, booking.preemptible, *booking.preempted],
-            *([booking.elastic.terms, booking.elastic.until_settled] if booking.elastic else ()),
+            *_growth_cells(booking.growth),
         ]
     positions = {group: position for position, group in enumerate(backlog.groups.values())}
     for group in positions:
@@ -57,6 +57,22 @@ def save_scheduler(scheduler: Scheduler, texts: TextTable) -> Iterator[SavedRow]
         yield ["claim", job, {node.name: replicas for node, replicas in claim.nodes.items()}]
     for victim, taker in scheduler.preemptor.stopping.items():
         yield ["stopping", victim, taker]
+
+
+def _growth_cells(growth: GrowingBooking | None) -> SavedRow:
+    if not growth:
+        return []
+    return [growth.terms, growth.until_settled] if growth.terms.is_elastic else [growth.terms.ceiling]
+
+
+def _growth_from(cells: SavedRow, memory: int, replicas: int) -> GrowingBooking | None:
+    match cells:
+        case [terms, until_settled]:
+            new = GrowingBooking.new(GrowthTerms.model_validate(terms), replicas)
+            return new._replace(until_settled=until_settled)
+        case [ceiling]:
+            return GrowingBooking.new(GrowthTerms.only_rising(memory, ceiling), replicas)
+    return None
 
 
 def resources_but_memory(booking: Booking) -> str:
@@ -88,7 +104,7 @@ class SchedulerLoader:
                 since,
                 asked,
                 standing,
-                *elastic,
+                *growth,
             ]:
                 booking = Booking(
                     job,
@@ -98,13 +114,11 @@ class SchedulerLoader:
                     tuple(Placement(text(node), tuple(gpus)) for node, *gpus in placements),
                     since,
                     None if asked is None else self._texts.model(asked, Shape),
+                    _growth_from(growth, memory, len(placements)),
                     priority=standing[0],
                     preemptible=standing[1],
                     preempted=tuple(standing[2:]),
                 )
-                if elastic:
-                    new = ElasticBooking.new(ElasticTerms.model_validate(elastic[0]), len(placements))
-                    booking = booking._replace(elastic=new._replace(until_settled=elastic[1]))
                 scheduler.recover(booking)
             case ["group", queue, shape, moved_at, is_stalled]:
                 leaf = scheduler.queues.leaf(text(queue))

@@ -6,9 +6,9 @@ from itertools import islice
 
 from mulligan.engine.scheduling.backlog import Backlog, BlockedReason, JobSet, ShapeGroup, WaitingJob
 from mulligan.engine.scheduling.bookings import Booking, Placement
-from mulligan.engine.scheduling.elastic_bookings import ElasticBookings, elastic_booking
 from mulligan.engine.scheduling.feasibility import FeasibilityCache, Sizer
 from mulligan.engine.scheduling.fit import FleetView, copies
+from mulligan.engine.scheduling.growing_bookings import GrowingBookings, growing_booking
 from mulligan.engine.scheduling.node_set import Node, NodeSet
 from mulligan.engine.scheduling.preemptor import Preemptor
 from mulligan.engine.scheduling.queues import QueueTree
@@ -41,7 +41,7 @@ class Scheduler:
         # The job sets whose backoff the latest pass began.
         self.backed_off: list[JobSet] = []
         self.feasibility = FeasibilityCache(self.fleet, sizer)
-        self.elastic = ElasticBookings(self.bookings, self.fleet, self.queues, sizer)
+        self.growth = GrowingBookings(self.bookings, self.fleet, self.queues, sizer)
         self.preemptor = Preemptor(
             self.backlog, self.fleet, self.queues, self.feasibility, self.bookings, self.reservations
         )
@@ -139,7 +139,7 @@ class Scheduler:
         """Run one pass, or as much of one as the steps allow, and return the new bookings."""
         self._overdue, self.backed_off = None, []
         self._notice_fleet_changes()
-        self.elastic.follow_learned_sizes(sorted(self.relearned))
+        self.growth.follow_learned_sizes(sorted(self.relearned))
         self._resize_groups()
         self.backlog.end_backoffs(now)
         placed = self._serve_holders(now)
@@ -313,7 +313,7 @@ class Scheduler:
             tuple(placements),
             now,
             group.asked if group.asked.sizing else None,
-            elastic_booking(group, room),
+            growing_booking(group, room),
             waiter.priority,
             group.asked.preemptible,
             waiter.preempted,
@@ -333,7 +333,7 @@ class Scheduler:
     def _charge(self, booking: Booking, times: int) -> None:
         self.queues.charge(leaf := self.queues.leaf(booking.queue), booking.resources_on(None), times)
         self.preemptor.count(booking, leaf, times)
-        self.elastic.count(booking, times)
+        self.growth.count(booking, times)
         key = booking.queue, booking.job_set
         self.running_by_set[key] = self.running_by_set.get(key, 0) + times
         if not self.running_by_set[key]:

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from mulligan.engine.model import Model
-from mulligan.engine.scheduling.elastic import Elasticity
+from mulligan.engine.scheduling.growth import GrowthRule
 from mulligan.engine.spec.node import Toleration
 from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_amounts
 
@@ -35,7 +35,7 @@ class Shape(Model):
     avoid: tuple[str, ...] = ()
     rather_avoid: tuple[str, ...] = ()
     sizing: Sizing | None = None
-    elasticity: Elasticity | None = None
+    growth: Annotated[GrowthRule | None, Field(alias="elasticity")] = None
     # What a cluster's agent must allow.
     needs_store: bool = False
     namespace: str | None = None
@@ -74,7 +74,7 @@ class Shape(Model):
             frozenset(self.avoid),
             frozenset(self.rather_avoid),
             self.sizing,
-            self.elasticity,
+            self.growth,
             self.preemptible,
         )
 

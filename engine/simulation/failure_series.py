@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.machine import Phase
@@ -16,7 +17,7 @@ from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.engine.spec.quantities import CPU, MEMORY
+from mulligan.engine.spec.quantities import CPU, MEMORY, parse_memory
 
 MOST_FAILURES = 200
 _VAST = 1 << 60
@@ -28,6 +29,8 @@ class SimulatedFailure(NamedTuple):
     ending: Ending
     exit_code: int | None
     stderr: str = ""
+    # For an OOM, the size to which the attempt had grown.
+    size: int | None = None
 
 
 _NAMED = {
@@ -39,6 +42,7 @@ _NAMED = {
     "preempted": SimulatedFailure(Ending.PREEMPTED, 143),
     "drained": SimulatedFailure(Ending.DRAINED, 143),
     "reclaimed": SimulatedFailure(Ending.RECLAIMED, 137),
+    "out-of-touch": SimulatedFailure(Ending.OUT_OF_TOUCH, 143),
     "start-timeout": SimulatedFailure(Ending.START_TIMEOUT, 143),
     "missing-input": SimulatedFailure(Ending.MISSING_INPUT, 1),
 }
@@ -47,12 +51,28 @@ _NAMED = {
 def parse_failure(word: str) -> SimulatedFailure:
     if word.lower() in _NAMED:
         return _NAMED[word.lower()]
+    if word.lower().startswith("oom:"):
+        try:
+            return _NAMED["oom"]._replace(size=parse_memory(word[4:]))
+        except ValueError as error:
+            raise InputError(f"{word}: {error}") from None
     if (exited := re.fullmatch(r"exit:([0-9]{1,3})(?::(.*))?", word, re.S)) and int(exited[1]) < 256:
         return SimulatedFailure(Ending.EXITED, int(exited[1]), exited[2] or "")
     fix = suggest(
-        word, _NAMED, f"Write {', '.join(_NAMED)}, exit:CODE or exit:CODE:STDERR, with a code up to 255."
+        word,
+        _NAMED,
+        f"Write {', '.join(_NAMED)}, oom:SIZE, exit:CODE or exit:CODE:STDERR, with a code up to 255.",
     )
     raise InputError(f"unknown failure {word!r}. {fix}")
+
+
+def _size_at_oom(request: AttemptRequest, grown_to: int | None) -> int:
+    """With no size, an elastic attempt has met its ceiling, and any other has not grown at all."""
+    if grown_to:
+        return min(max(grown_to, request.first_memory_limit), request.memory_ceiling)
+    return (
+        request.memory_ceiling if request.growth and request.growth.is_elastic else request.first_memory_limit
+    )
 
 
 def simulate_failures(
@@ -77,8 +97,8 @@ def simulate_failures(
         if simulation.running and left:
             simulation.now += 0.001
             request, failure = next(iter(simulation.running.values())), left.pop(0)
-            peak = request.memory_limit if failure.ending is Ending.OOM else None
-            simulation.end_replica(request.id, *failure, peak=peak)
+            peak = _size_at_oom(request, failure.size) if failure.ending is Ending.OOM else None
+            simulation.end_replica(request.id, failure.ending, failure.exit_code, failure.stderr, peak)
         elif job.machine.phase is Phase.SLEEPING and job.wake_at:
             simulation.now = job.wake_at
         else:

@@ -9,7 +9,8 @@ from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import Template
 from mulligan.engine.model import Model
 from mulligan.engine.retry.mutations import grow_memory
-from mulligan.engine.scheduling.elastic import fall_deadline, target_for
+from mulligan.engine.scheduling.booking_target import target_for
+from mulligan.engine.scheduling.growth import fall_deadline
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.simulation.trace_replay import Row
 from mulligan.engine.spec.policy import DOUBLING, ElasticMemory

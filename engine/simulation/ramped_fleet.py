@@ -12,14 +12,7 @@ from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.pool.messages import Answer, MemoryUse, NodeUpdate
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.simulation.in_memory import Simulation
-from mulligan.engine.simulation.ramped_node import (
-    Ramp,
-    RampedAttempt,
-    RampedNode,
-    peak_by,
-    time_past,
-    times_to_look,
-)
+from mulligan.engine.simulation.ramped_node import Ramp, RampedAttempt, RampedNode
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import NodeSpec
@@ -50,6 +43,7 @@ class RampedFleet(Simulation):
         self._started: set[AttemptId] = set()
         self._unfinished = set(jobs)
         self._alarms: dict[str | None, float] = {}
+        self._next_looks: dict[str, float] = {}
         for spec in nodes:
             self.send_to_pool(NodeUpdate(sequence=1, state="up", spec=spec))
         for position, (job, script) in enumerate(jobs.items()):
@@ -101,39 +95,39 @@ class RampedFleet(Simulation):
         for request in new:
             self._start(request)
         for replica, ending in (stopping := list(self.stopping.items())):
-            self._end(replica, ending)
+            self._stop(replica, ending)
         return bool(new or stopping)
 
     def _start(self, request: AttemptRequest) -> None:
         node, script = self.nodes[request.node], self._scripts[request.id.job]
-        if not node.has_room(request, self.now):
-            self._report(node, tell_all=True)
-            self._end(request.id, Ending.RETURNED)
-            return
-        self._started.add(request.id)
-        node.attempts[request.id] = RampedAttempt(request, script.ramp, self.now)
-        killed_at = time_past(script.ramp, request.memory_limit)
-        seconds = script.seconds if killed_at is None else killed_at
-        ending = Ending.EXITED if killed_at is None else Ending.OOM
-        self._at(self.now + seconds, partial(self._end, request.id, ending))
-        for offset in times_to_look(request, script.ramp):
-            if offset < seconds:
-                self._at(self.now + offset, partial(self._look, node, request.id))
+        if is_started := node.start(request, script.ramp, script.seconds, self.now):
+            self._started.add(request.id)
+        else:
+            self._end(request.id, Ending.RETURNED, None)
+        self._look(request.node, tell_all=not is_started)
 
-    def _look(self, node: RampedNode, changed: AttemptId) -> None:
-        if changed in node.attempts:
-            for victim, ending in node.victims(self.now).items():
-                self._end(victim, ending)
-            self._report(node)
-
-    def _report(self, node: RampedNode, *, tell_all: bool = False) -> None:
-        if peaks := node.reports_due(self.now, tell_all=tell_all):
-            self.send_to_pool(MemoryUse(peaks=tuple(peaks)))
-
-    def _end(self, replica: AttemptId, ending: Ending) -> None:
+    def _stop(self, replica: AttemptId, ending: Ending) -> None:
         if request := self.running.get(replica):
-            ran = self.nodes[request.node].attempts.pop(replica, None)
-            peak = min(peak_by(ran.ramp, self.now - ran.began_at), request.memory_limit) if ran else None
-            self._started.discard(replica)
-            self.end_replica(replica, ending, 0 if ending is Ending.EXITED else _KILLED, peak=peak)
-            self._woken[replica.job] = None
+            self._end(replica, ending, self.nodes[request.node].remove(replica, self.now))
+            self._look(request.node)
+
+    def _look(self, name: str, *, tell_all: bool = False) -> None:
+        node = self.nodes[name]
+        for ran, ending in node.look(self.now):
+            self._end(ran.request.id, ending, ran)
+        if peaks := node.reports_due(tell_all=tell_all):
+            self.send_to_pool(MemoryUse(peaks=tuple(peaks)))
+        if (time := node.next_look()) is not None and self._next_looks.get(name) != time:
+            self._next_looks[name] = time
+            self._at(time, partial(self._look_if_due, name, time))
+
+    def _look_if_due(self, name: str, time: float) -> None:
+        if self._next_looks[name] == time:
+            self._look(name)
+
+    def _end(self, replica: AttemptId, ending: Ending, ran: RampedAttempt | None) -> None:
+        self._started.discard(replica)
+        self.end_replica(
+            replica, ending, 0 if ending is Ending.EXITED else _KILLED, peak=ran.peak if ran else None
+        )
+        self._woken[replica.job] = None

@@ -1,6 +1,7 @@
 """`extends`: from policies as they were written to the policy that holds."""
 
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from mulligan.engine.spec.policy import (
@@ -26,6 +27,7 @@ class ResolvedPolicy(NamedTuple):
     immediate_retries: int
     cooldown: Cooldown | None
     learn_memory: bool
+    grow_in_place: bool
     elastic_memory: ElasticMemory | None
     rules: tuple[Rule, ...]
 
@@ -65,6 +67,9 @@ def resolved(policy: RetryPolicy, policies: Mapping[str, RetryPolicy]) -> Resolv
     def nearest(field: str) -> Any:
         return next((value for each in chain if (value := getattr(each, field)) is not None), None)
 
+    # A hard limit also switches off the elastic memory of the policies above it.
+    growing = takewhile(lambda each: each.grow_in_place is not False, chain)
+    elastic = next((each.elastic_memory for each in growing if each.elastic_memory is not None), None)
     return ResolvedPolicy(
         name=policy.name,
         retry_limit=nearest("retry_limit"),
@@ -73,7 +78,8 @@ def resolved(policy: RetryPolicy, policies: Mapping[str, RetryPolicy]) -> Resolv
         immediate_retries=nearest("immediate_retries"),
         cooldown=nearest("cooldown"),
         learn_memory=nearest("learn_memory"),
-        elastic_memory=nearest("elastic_memory") or None,
+        grow_in_place=bool(elastic or nearest("grow_in_place")),
+        elastic_memory=elastic or None,
         rules=sum((each.rules for each in chain), ()),
     )
 

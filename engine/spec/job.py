@@ -28,6 +28,7 @@ from mulligan.engine.spec.base import (
     error_at,
 )
 from mulligan.engine.spec.cron import CronExpression
+from mulligan.engine.spec.default_template import default_template
 from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.files import MOST_PATHS, Digest, InputPath, OutputPattern, StoreLocation
 from mulligan.engine.spec.index_ranges import MOST_INDICES, IndexRanges, indices_in, parse_array
@@ -36,7 +37,7 @@ from mulligan.engine.spec.node import Labels, Toleration
 from mulligan.engine.spec.policy import Backoff, Growth
 from mulligan.engine.spec.quantities import CPU, MEBIBYTE, MEMORY, Amounts
 from mulligan.engine.spec.queue import DEFAULT_QUEUE
-from mulligan.engine.spec.resources import Resources, names_cpu
+from mulligan.engine.spec.resources import Resources, names_resource
 from mulligan.engine.spec.script import script_in
 from mulligan.engine.spec.source import Problem, is_absent
 
@@ -143,6 +144,10 @@ class JobSpec(Spec):
     caller_dir: SkipJsonSchema[Argument | None] = None
     # Whether its owner wrote the cpu. Only then does a node limit its libraries' threads.
     states_cpu: SkipJsonSchema[bool] = False
+    # Whether its owner wrote the memory. If not, a runtime's own report that it ran out counts as an OOM.
+    states_memory: SkipJsonSchema[bool] = True
+    # Whether its owner named it. A name that is only its program's says little of what it does.
+    states_name: SkipJsonSchema[bool] = True
     # Whether `run` waits for its standard output, which its node then keeps whole.
     keeps_stdout: SkipJsonSchema[bool] = False
     # The list in the store whose one file is the command's standard input.
@@ -152,7 +157,9 @@ class JobSpec(Spec):
 
     @property
     def template_name(self) -> str:
-        return self.template or self.name
+        if self.template or self.states_name:
+            return self.template or self.name
+        return default_template(self.name, [self.image, self.working_dir, *argv(self.command or ())])
 
     @property
     def index_ranges(self) -> IndexRanges:
@@ -165,8 +172,12 @@ class JobSpec(Spec):
 
     @model_validator(mode="before")
     @classmethod
-    def _named_after_its_program(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("name") in (None, "") and (command := data.get("command")):
+    def _named_after_its_program(cls, data: Any, info: ValidationInfo) -> Any:
+        if not (isinstance(data, dict) and data.get("name") in (None, "")):
+            return data
+        if info.context == AS_WRITTEN:
+            data = {"statesName": False} | data
+        if command := data.get("command"):
             first = str(command[0] if isinstance(command, list | tuple) else command)
             if script := script_in(command):
                 first = script.program
@@ -177,8 +188,20 @@ class JobSpec(Spec):
     @model_validator(mode="before")
     @classmethod
     def _noting_a_stated_cpu(cls, data: Any, info: ValidationInfo) -> Any:
-        if info.context == AS_WRITTEN and isinstance(data, dict) and names_cpu(data.get("resources")):
+        if (
+            info.context == AS_WRITTEN
+            and isinstance(data, dict)
+            and names_resource(data.get("resources"), CPU)
+        ):
             return {"statesCpu": True} | data
+        return data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _noting_a_missing_memory(cls, data: Any, info: ValidationInfo) -> Any:
+        is_written = info.context == AS_WRITTEN and isinstance(data, dict)
+        if is_written and not names_resource(data.get("resources"), MEMORY):
+            return {"statesMemory": False} | data
         return data
 
     @model_validator(mode="before")

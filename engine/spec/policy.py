@@ -170,6 +170,7 @@ class RetryPolicy(Spec):
     immediate_retries: Count | None = None
     cooldown: Cooldown | None = None
     learn_memory: bool | None = None
+    grow_in_place: Annotated[bool | None, Field(exclude_if=lambda value: value is None)] = None
     elastic_memory: ElasticSetting | None = None
     rules: Annotated[tuple[Rule, ...], Field(max_length=200)] = ()
 
@@ -179,12 +180,19 @@ class RetryPolicy(Spec):
         is_settled = value is not None or info.data.get("extends")
         return value if is_settled else _POLICY_DEFAULTS[str(info.field_name)]
 
+    @model_validator(mode="after")
+    def _grows_if_elastic(self) -> Self:
+        if self.elastic_memory and self.grow_in_place is False:
+            raise error_at("growInPlace", message="`elasticMemory` needs it. Remove one of the two.")
+        return self
+
 
 DOUBLING = MemoryBump(factor=2, max="fit")
 # The OOM rule tests the condition, so it still works when a user's categories give an OOM another name.
 BUILT_IN_POLICY = RetryPolicy(
     name="default",
     retry_limit=20,
+    grow_in_place=True,
     rules=(
         Rule(
             action="Retry",

@@ -66,5 +66,5 @@ Resources = Annotated[
 ]
 
 
-def names_cpu(written: object) -> bool:
-    return isinstance(written, dict) and not is_absent(written.get(CPU))
+def names_resource(written: object, resource: str) -> bool:
+    return isinstance(written, dict) and not is_absent(written.get(resource))

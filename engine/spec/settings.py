@@ -9,6 +9,8 @@ from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.files import StoreLocation
 
 SHORTEST_LEASE = 5.0
+# Temporal's SDK polls a server that was away at least every 12 s.
+_SHORTEST_LAST_CALL = 15.0
 
 
 class Quarantine(Spec):
@@ -32,6 +34,11 @@ class Settings(Spec):
     preempt_after: Duration = 30.0
     preemptible_priority_classes: Annotated[tuple[Name, ...], Field(max_length=32)] = ()
     protect_others_jobs: bool = False
+
+    @property
+    def last_call_within(self) -> float:
+        """The time that a silent node gets to take its job's last call."""
+        return max(self.node_lost_after / 5, _SHORTEST_LAST_CALL)
 
     @field_validator("node_lost_after")
     @classmethod

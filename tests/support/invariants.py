@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
+from mulligan.engine.scheduling.growing_bookings import ElasticTotals
 from mulligan.engine.scheduling.node_set import position, suits
 from mulligan.engine.spec.queue import lineage
 
@@ -98,7 +98,7 @@ def _check_nodes(scheduler):
         for node, replicas in claim.nodes.items():
             free[node.name].subtract({resource: amount * replicas for resource, amount in claim.held.items()})
     for name, node in nodes.items():
-        if node.spec and any(scheduler.bookings[job].elastic for job in node.jobs):
+        if node.spec and any(scheduler.bookings[job].growth for job in node.jobs):
             free[name]["memory"] -= node.spec.offered["memory"] // 10
         assert (_nonzero(node.free), sorted(node.gpus_in_use), node.jobs) == (
             _nonzero(free[name]),
@@ -130,7 +130,7 @@ def _check_queue_usage(scheduler):
     elastic = defaultdict(ElasticTotals)
     for booking in (each for each in scheduler.bookings.values() if each.elastic):
         elastic[booking.queue] = elastic[booking.queue].plus(booking)
-    assert scheduler.elastic.by_queue == elastic
+    assert scheduler.growth.by_queue == elastic
     assert scheduler.running_by_set == Counter(
         (each.queue, each.job_set) for each in scheduler.bookings.values()
     )

@@ -19,29 +19,26 @@ from mulligan.activities.node.files.attempt_dir import (
     write_json,
 )
 from mulligan.activities.node.files.redaction import likely_secrets, masked_in, shows_any
+from mulligan.engine.attempt.own_oom_report import reports_oom
 from mulligan.engine.words import without_escapes
 from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.cgroups import Cgroup, CpuWeight
-from mulligan.worker.supervisor.elastic import make_first_to_be_killed
+from mulligan.worker.supervisor.growth import release_room
 from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
-from mulligan.worker.supervisor.monitor import (
-    STDERR_TAIL_BYTES,
-    AttemptMonitor,
-    Lease,
-    MemoryLimit,
-    signal_all,
-)
+from mulligan.worker.supervisor.memory_limit import MemoryLimit, signal_all
+from mulligan.worker.supervisor.monitor import STDERR_TAIL_BYTES, AttemptMonitor, Lease
+from mulligan.worker.supervisor.pausing import Pause
 from mulligan.worker.supervisor.shm_files import ShmFiles
 from mulligan.worker.supervisor.watchdog import Watchdog
 
 # Enough for the end of standard error, were every byte of it an escape.
 _RESULT_BYTES = 32 << 10
 _MOST_SEARCHED = 1 << 20
-_MESSAGES = {"lease-expired": "The node lost touch with Temporal, and killed the attempt."}
 _KILLED_FROM_OUTSIDE = (
     "The kernel killed it below its own limit, because its node's machine or container ran out of memory."
 )
 _FILES_REMOVED = "The attempt's files on its node were removed, so the node killed it."
+_NO_ROOM = "It needed more memory, and its node had no room for that."
 _OUTGREW_DISK = (
     "It was stopped, since its standard output took half of the free space on its node. "
     "Have it write to a file."
@@ -83,7 +80,7 @@ def _result(ending: str, message: str | None = None) -> SupervisorResult:
         peak_memory=None,
         enforcement=None,
         stderr_tail="",
-        message=message or _MESSAGES.get(ending),
+        message=message,
         started_at=None,
         finished_at=time.time(),
         boot_id=boot_id(),
@@ -98,20 +95,22 @@ def _make_limit(launch: Launch, shm: ShmFiles) -> MemoryLimit:
     return Watchdog(launch["memory"], shm)
 
 
-def _kill_everything(limit: MemoryLimit) -> None:
+def _kill_everything(limit: MemoryLimit, pause: Pause) -> None:
     while signal_all(limit, signal.SIGKILL):
+        pause.end()
         time.sleep(0.01)
+    pause.close()
     limit.close()
 
 
 def _clean_up(started: dict[str, Any]) -> SupervisorResult:
     if cgroup := started.get("cgroup"):
-        _kill_everything(Cgroup(Path(cgroup)))
+        _kill_everything(left := Cgroup(Path(cgroup)), Pause(left))
         CpuWeight(Path(cgroup)).close()
     elif started:
         watchdog = Watchdog(0)
         watchdog.adopt(started["pid"], started["born"])
-        _kill_everything(watchdog)
+        _kill_everything(watchdog, Pause(watchdog))
     result = _result("lease-expired", "The attempt's supervisor was killed, or its machine restarted.")
     result["started_at"] = started.get("at")
     return result
@@ -132,10 +131,11 @@ def _run(
     held: ExitStack,
     started: list[int],
     shm: ShmFiles,
+    pause: Pause,
 ) -> SupervisorResult:
     """Run the commands, and add each one's pid to `started`, which unlike the file cannot be removed."""
     stdout, stdout_end = _pipe(held)
-    monitor = held.enter_context(closing(AttemptMonitor(folder, launch, limit, log, stdout, shm)))
+    monitor = held.enter_context(closing(AttemptMonitor(folder, launch, limit, log, stdout, shm, pause)))
     started_at = time.time()
 
     def start(argv: list[str]) -> int:
@@ -146,8 +146,6 @@ def _run(
         limit.admit(command.pid)
         if weight:
             weight.admit(command.pid)
-        if launch.get("elastic") == "reclaimable":
-            make_first_to_be_killed(command.pid)
         cgroup = str(limit.path) if isinstance(limit, Cgroup) else None
         try:
             write_json(
@@ -175,14 +173,16 @@ def _run(
     is_evicted = monitor.ending in ("oom", "exited") and limit.was_killed_from_outside(monitor.exit_code)
     ending = "evicted" if is_evicted else monitor.ending
     is_at_limit = ending == "oom" and limit.ran_out()
-    peak = max(monitor.peak_memory, launch["memory"]) if is_at_limit else monitor.peak_memory
+    last_limit = monitor.growth.size if monitor.growth else launch["memory"]
+    peak = max(monitor.peak_memory, last_limit) if is_at_limit else monitor.peak_memory
     result = _result(
         ending, f"That was in init command {init}." if (init := monitor.unfinished_init) else None
     )
     if is_evicted:
-        result["killed_from_outside"] = True
         result["message"] = " ".join(filter(None, (_KILLED_FROM_OUTSIDE, result["message"])))
-    if monitor.ending == "lease-expired" and not folder.lease.exists():
+    if monitor.gave_way:
+        result["message"] = " ".join(filter(None, (_NO_ROOM, result["message"])))
+    if monitor.ending == "lease-expired":
         result["message"] = _FILES_REMOVED
     if log.has_outgrown_disk:
         result["message"] = " ".join(filter(None, (result["message"], _OUTGREW_DISK)))
@@ -194,9 +194,12 @@ def _run(
         limit.name,
         started_at,
     )
-    result["peak_memory"] = min(peak, launch["memory"]) if limit.kills_at_limit else peak
+    result["peak_memory"] = min(peak, last_limit) if limit.kills_at_limit else peak
     result["cpu_seconds"] = round(monitor.cpu_seconds, 3)
-    result["stderr_tail"] = monitor.stderr_tail.decode(errors="replace")
+    result["paused_seconds"] = round(pause.seconds, 3)
+    result["stderr_tail"] = monitor.stderr_tail
+    if monitor.exit_code and reports_oom(monitor.last_words.decode(errors="replace")):
+        result["reports_oom"] = True
     # The attempt's `error` comes from this, without the colours that may have kept a secret from being seen.
     hidden = [*monitor.secrets, *likely_secrets(launch["env"])] if result["stderr_tail"] else []
     if hidden and shows_any(hidden, (plain := without_escapes(result["stderr_tail"])).encode()):
@@ -232,12 +235,13 @@ def supervise(folder: AttemptDir) -> SupervisorResult:
                 shm = held.enter_context(closing(ShmFiles(launch["cwd"])))
                 limit = _make_limit(launch, shm)
                 if weight := CpuWeight(limit.path) if isinstance(limit, Cgroup) else None:
-                    weight.create(launch.get("millicores", 1000), is_elastic=bool(launch.get("elastic")))
+                    weight.create(launch.get("millicores", 1000))
                     held.callback(weight.close)
-                held.callback(_kill_everything, limit)
-                result = _run(folder, launch, limit, weight, log, held, started, shm)
+                held.callback(_kill_everything, limit, pause := Pause(limit))
+                result = _run(folder, launch, limit, weight, log, held, started, shm, pause)
     except OSError as error:
         result = _result("lease-expired" if started else "lease-returned", f"The node failed: {error}.")
+    release_room(folder, launch)
     if stdin := launch.get("stdin"):
         # The node's cache has the input for the next attempt.
         with suppress(OSError):

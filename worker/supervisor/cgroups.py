@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
+from mulligan.worker.supervisor.memory_alarms import HighAlarm, ThresholdAlarm
 from mulligan.worker.supervisor.spikes import PeakBounds
 
 _AGENT_LEAF = "mulligan-agent"
@@ -73,7 +74,8 @@ class Cgroup:
         self._oom_events: OomEvents | None = None
         # Settled at the first kill.
         self._met_own_limit: bool | None = None
-        self._most_cache = 0
+        self.cache = self._most_cache = 0
+        self._alarm: HighAlarm | ThresholdAlarm | None = None
 
     def create(self, memory: int) -> None:
         self.path.mkdir()
@@ -87,6 +89,30 @@ class Cgroup:
             # A child inherits a disabled OOM killer, and would hang at its limit.
             (self.path / "memory.oom_control").write_text("0")
             self._oom_events = OomEvents(self.path)
+
+    @property
+    def alarm(self) -> int | None:
+        return self._alarm.descriptor if self._alarm else None
+
+    def reset_alarm(self) -> None:
+        if self._alarm:
+            self._alarm.reset()
+
+    def expect(self, size: int, ceiling: int) -> None:
+        self._alarm = self._alarm or (HighAlarm if self._v2 else ThresholdAlarm)(self.path)
+        self._alarm.expect(size, ceiling)
+
+    def wake_between(self, least: int, most: int) -> None:
+        if self._alarm:
+            self._alarm.wake_between(least, most)
+
+    def raise_to(self, size: int) -> None:
+        if self._v2:
+            (self.path / "memory.max").write_text(str(size))
+        else:
+            # The limit with swap may never be the lower one.
+            _write_if_present(self.path / "memory.memsw.limit_in_bytes", size)
+            (self.path / "memory.limit_in_bytes").write_text(str(size))
 
     def admit(self, pid: int) -> None:
         (self.path / "cgroup.procs").write_text(str(pid))
@@ -104,8 +130,8 @@ class Cgroup:
         counters = ("anon", "shmem") if self._v2 else ("total_rss", "total_shmem")
         cached = ("file", "slab_reclaimable") if self._v2 else ("total_cache",)
         # The kernel counts shared memory as cache too.
-        cache = sum(stat.get(counter, 0) for counter in cached) - stat.get(counters[1], 0)
-        self._most_cache = max(self._most_cache, cache)
+        self.cache = sum(stat.get(counter, 0) for counter in cached) - stat.get(counters[1], 0)
+        self._most_cache = max(self._most_cache, self.cache)
         return sum(stat.get(counter, 0) for counter in counters)
 
     def peak_bounds(self) -> PeakBounds:
@@ -131,6 +157,8 @@ class Cgroup:
     def close(self) -> None:
         if self._oom_events:
             self._oom_events.close()
+        if self._alarm:
+            self._alarm.close()
         for folder, _, _ in os.walk(self.path, topdown=False):
             with suppress(OSError):
                 Path(folder).rmdir()
@@ -239,15 +267,13 @@ class CpuWeight:
         # Under v1, cpu is a tree of its own.
         parent = memory_cgroup.parent if self._is_v2 else _own_cpu_cgroup()
         self._path = parent / memory_cgroup.name if parent else None
-        self._shares_a_parent = False
 
-    def create(self, millicores: int, *, is_elastic: bool) -> None:
+    def create(self, millicores: int) -> None:
         """Set the weight. A core weighs as much as the agent, or any other process, does by default."""
-        self._shares_a_parent = is_elastic and self._is_v2
         with suppress(OSError):
             if self._path and self._is_v2:
-                _write_weight(self._path, millicores // 10)
-                self._weigh_parent()
+                with (self._path / "cpu.weight").open("r+") as weight:
+                    weight.write(str(min(max(millicores // 10, 1), 10_000)))
             elif self._path:
                 self._path.mkdir()
                 (self._path / "cpu.shares").write_text(str(max(millicores * 1024 // 1000, 10)))
@@ -262,15 +288,3 @@ class CpuWeight:
         with suppress(OSError):
             if self._path and not self._is_v2:
                 self._path.rmdir()
-            self._weigh_parent()
-
-    def _weigh_parent(self) -> None:
-        """Give the parent that a node's elastic attempts share the sum of their weights."""
-        if self._path and self._shares_a_parent:
-            weights = self._path.parent.glob("*/cpu.weight")
-            _write_weight(self._path.parent, sum(int(each.read_text()) for each in weights))
-
-
-def _write_weight(cgroup: Path, weight: int) -> None:
-    with (cgroup / "cpu.weight").open("r+") as file:
-        file.write(str(min(max(weight, 1), 10_000)))

@@ -8,23 +8,32 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 import psutil
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch, read_json
 from mulligan.activities.node.files.redaction import Redactor, masked_in
+from mulligan.engine.attempt.node_room import Holding
+from mulligan.engine.attempt.own_oom_report import SEARCHED_BYTES
 from mulligan.engine.words import printable
 from mulligan.worker.supervisor.background_log import BackgroundLog
-from mulligan.worker.supervisor.elastic import ElasticLink
+from mulligan.worker.supervisor.growth import Growth
 from mulligan.worker.supervisor.launcher import exit_code_of
+from mulligan.worker.supervisor.memory_limit import MemoryLimit, signal_all
+from mulligan.worker.supervisor.pausing import Pause
 from mulligan.worker.supervisor.shm_files import ShmFiles
-from mulligan.worker.supervisor.spikes import PeakBounds, Spikes
+from mulligan.worker.supervisor.spikes import Spikes
 
 STDERR_TAIL_BYTES = 4096
 _FIRST_TICK = 0.01
 _SLOWEST_TICK = 0.1
 _MOST_CPU_SHARE = 0.05
+# A job that streams through page cache sets the memory alarm off all the time.
+_SHORTEST_DEAFNESS = 0.002
+# A shorter pause is not worth a line in the log.
+_NOTED_PAUSE = 1.0
+# Looks come quickly again after the peak has risen by this factor between two.
+_NOTABLE_RISE = 1.05
 _TERMINATED = 128 + signal.SIGTERM
 # How long after its command's SIGTERM a supervisor's own still counts as the same event.
 _SAME_SIGTERM_SECONDS = 0.5
@@ -40,12 +49,16 @@ def _slept() -> float:
 
 
 class Lease:
-    """The time until which an attempt may live."""
+    """The time until which an attempt may run. Past it, it is paused, and killed if the lease is removed."""
 
     def __init__(self, folder: AttemptDir, *, counts_sleep: bool) -> None:
         self._file = folder.lease
         self._counts_sleep = counts_sleep
         self._until, self._slept_before = 0.0, 0.0
+
+    @property
+    def is_removed(self) -> bool:
+        return not self._file.exists()
 
     def has_ended(self) -> bool:
         slept = _slept() if self._counts_sleep else 0
@@ -73,30 +86,6 @@ def describe_killed(names: list[str], waited: float) -> str:
     )
 
 
-class MemoryLimit(Protocol):
-    name: str
-    kills_at_limit: bool
-
-    @property
-    def path(self) -> Path | None: ...
-    def admit(self, pid: int) -> None: ...
-    def pids(self) -> list[int]: ...
-    def memory(self) -> int: ...
-    def ran_out(self) -> bool: ...
-    def peak_bounds(self) -> PeakBounds: ...
-    def was_killed_from_outside(self, exit_code: int | None) -> bool: ...
-    def close(self) -> None: ...
-
-
-def signal_all(limit: MemoryLimit, number: signal.Signals) -> bool:
-    """Signal all of an attempt's processes. Return whether there were any."""
-    pids = limit.pids()
-    for pid in pids:
-        with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, number)
-    return bool(pids)
-
-
 class AttemptMonitor:
     def __init__(
         self,
@@ -106,11 +95,21 @@ class AttemptMonitor:
         log: BackgroundLog,
         stdout: int,
         shm: ShmFiles,
+        pause: Pause,
     ) -> None:
         self._folder, self._launch, self._limit, self._log = folder, launch, limit, log
         # Each step has its own pipe for standard error, and `_stderr` is the latest step's.
         self._stdout, self._stderr = stdout, -1
-        self._elastic = ElasticLink(folder) if launch.get("elastic") else None
+        self.growth: Growth | None = None
+        if holding := launch.get("holding"):
+            table = Path(launch["room_table"])
+            self.growth = Growth(folder, table, Holding(*holding), limit, launch["memory"])
+        self._pause, self._is_pause_noted = pause, False
+        self._first_began = pause.clock()
+        # When use last rose, and from when the memory alarm is heeded again. None while it is.
+        self._grew_at = 0.0
+        self._deaf_until: float | None = 0.0
+        self._is_alarmed = False
         self._shm, self._spikes = shm, Spikes()
         self._lease = Lease(folder, counts_sleep=launch.get("lease_counts_sleep", True))
         self.secrets = [launch["env"][name] for name in launch.get("secret_names", ())]
@@ -119,17 +118,19 @@ class AttemptMonitor:
         self.ending: str | None = None
         self.exit_code: int | None = None
         self.peak_memory = 0
+        # Whether it was killed for want of room on its node.
+        self.gave_way = False
         # Every process of the attempt is waited for by another, and in the end by us.
         self.cpu_seconds = 0.0
-        self.stderr_tail = b""
+        self.last_words = bytearray()
         # Says what the command left running, if that had to be killed.
         self.leftovers_message: str | None = None
         self._exited_at = 0.0
         self._kill_at = float("inf")
         self._told_to_quit = False
-        self._alarm, self._bell = os.pipe()
+        self._wakeups, self._bell = os.pipe()
         self._selector = selectors.DefaultSelector()
-        for pipe in (stdout, self._alarm):
+        for pipe in (stdout, self._wakeups):
             self._selector.register(pipe, selectors.EVENT_READ)
         os.set_blocking(self._bell, False)
         signal.set_wakeup_fd(self._bell, warn_on_full_buffer=False)
@@ -139,7 +140,7 @@ class AttemptMonitor:
     def close(self) -> None:
         signal.set_wakeup_fd(-1)
         self._selector.close()
-        os.close(self._alarm)
+        os.close(self._wakeups)
         os.close(self._bell)
 
     @property
@@ -147,31 +148,42 @@ class AttemptMonitor:
         """The number, from 1, of the init command that has not finished, if there is one."""
         return len(self._launch["commands"]) - len(self._commands) if self._commands else None
 
+    @property
+    def stderr_tail(self) -> str:
+        return self.last_words[-STDERR_TAIL_BYTES:].decode(errors="replace")
+
     def begin_step(self, stderr: int) -> None:
         """Take a new step's standard error. What an earlier step says, or left running, is not its tail."""
         self._drain()
-        self._stderr, self.stderr_tail = stderr, b""
+        self._stderr, self.last_words = stderr, bytearray()
         self._redactors[stderr] = Redactor(self.secrets)
         self._selector.register(stderr, selectors.EVENT_READ)
 
     def until_gone(self, start: Callable[[list[str]], int]) -> None:
         """Run the commands one after another, until nothing is left. Each is timed from its own start."""
         command = start(self._commands.pop(0))
-        began = time.monotonic()
-        next_look = began + _FIRST_TICK
+        began = self._pause.clock()
+        next_look = time.monotonic() + _FIRST_TICK
         while True:
+            wake_at = min(next_look, self._heed_alarm())
             # While the log is behind, the pipes fill and hold the command up. The looks go on.
-            if self._log.wait_for_room(max(next_look - time.monotonic(), 0)):
-                self._pump(max(next_look - time.monotonic(), 0))
+            if self._log.wait_for_room(max(wake_at - time.monotonic(), 0)):
+                self._pump(max(wake_at - time.monotonic(), 0))
+            if self._is_alarmed:
+                self._answer_alarm()
             if self._shm.has_news:
                 self._shm.judge_new(self._limit.pids, self._limit.path)
                 if self._shm.undecided:
                     next_look = min(next_look, time.monotonic() + _FIRST_TICK)
             self._reap(command)
             now = time.monotonic()
-            if (self.exit_code, self.ending) == (0, None) and self._commands and not self._limit.ran_out():
-                self.exit_code, command, began, next_look = None, start(self._commands.pop(0)), now, now
-            if self.exit_code is not None and self.ending is None:
+            has_next_step = (
+                (self.exit_code, self.ending) == (0, None) and self._commands and not self._limit.ran_out()
+            )
+            if has_next_step and not self._pause.is_on:
+                self.exit_code, command = None, start(self._commands.pop(0))
+                began, next_look = self._pause.clock(), now
+            if self.exit_code is not None and self.ending is None and not has_next_step:
                 # A service manager signals the command along with us, and it may die before we look.
                 if self._limit.ran_out() or self._told_to_quit:
                     self._end("oom" if self._limit.ran_out() else "drained", grace=0)
@@ -184,9 +196,10 @@ class AttemptMonitor:
                 self._shm.judge_new(self._limit.pids, self._limit.path)
                 if self.exit_code is None:
                     self._spikes.sample(self._limit.pids())
-                self._look(now - began)
+                self._look(elapsed := self._pause.clock() - began)
                 affordable = min((time.process_time() - cpu_before) / _MOST_CPU_SHARE, 1)
-                next_look = now + max(min(_FIRST_TICK + (now - began) / 50, _SLOWEST_TICK), affordable)
+                calm = self._pause.current_seconds or min(elapsed, now - self._grew_at)
+                next_look = now + max(min(_FIRST_TICK + calm / 50, _SLOWEST_TICK), affordable)
                 alive = self._kill() if time.monotonic() >= self._kill_at else None
                 if self.exit_code is not None and not (self._limit.pids() if alive is None else alive):
                     break
@@ -210,7 +223,10 @@ class AttemptMonitor:
         if is_first_kill and (names := names_of(self._limit.pids())):
             masked = [masked_in(self.secrets, name) for name in names]
             self.leftovers_message = describe_killed(masked, time.monotonic() - self._exited_at)
-        return signal_all(self._limit, signal.SIGKILL)
+        were_any = signal_all(self._limit, signal.SIGKILL)
+        if self._pause.is_on:
+            self._pause.end()
+        return were_any
 
     def _is_told_to_quit_soon(self) -> bool:
         give_up = time.monotonic() + _SAME_SIGTERM_SECONDS
@@ -218,16 +234,71 @@ class AttemptMonitor:
             time.sleep(_FIRST_TICK)
         return self._told_to_quit
 
+    def _heed_alarm(self) -> float:
+        """Listen to the memory alarm, unless it is too soon. Return when to call this again."""
+        if self._deaf_until is not None and (alarm := self._limit.alarm) is not None:
+            if time.monotonic() < self._deaf_until:
+                return self._deaf_until
+            self._deaf_until = None
+            self._selector.register(alarm, selectors.EVENT_READ)
+        return float("inf")
+
+    def _answer_alarm(self) -> None:
+        assert self.growth and self._limit.alarm is not None
+        self._selector.unregister(self._limit.alarm)
+        self._limit.reset_alarm()
+        self._follow_memory()
+        self._is_alarmed = False
+        self._deaf_until = time.monotonic() + max(self.growth.safe_seconds, _SHORTEST_DEAFNESS)
+
+    def _follow_memory(self) -> None:
+        """Measure the attempt and grow it. It is paused while it lacks room or a lease."""
+        use = self._limit.memory()
+        if self.growth and use > self.peak_memory * _NOTABLE_RISE:
+            self._grew_at = time.monotonic()
+        self.peak_memory = max(self.peak_memory, use)
+        if time.monotonic() >= self._kill_at:
+            return
+        is_silent = self._lease.has_ended()
+        if self.growth and is_silent:
+            self.growth.stand_aside()
+        elif self.growth:
+            worked = self._pause.clock() - self._first_began
+            self.growth.follow(use, self.peak_memory, worked=worked, has_begun=not self._commands)
+            if self.growth.ending or (self.growth.needs_room and self.ending):
+                self._give_way(self.growth.ending or "oom")
+                return
+        if is_silent:
+            self._keep_paused("its node is heard by Temporal again")
+        elif self.growth and self.growth.needs_room:
+            self._keep_paused(f"its node has room for more than {use >> 20}Mi")
+        elif self._pause.is_on:
+            if self._is_pause_noted:
+                self._note(f"resumed after {self._pause.current_seconds:.0f}s.")
+            self._pause.end()
+
+    def _keep_paused(self, until: str) -> None:
+        if not self._pause.is_on:
+            self._pause.begin()
+            self._is_pause_noted = False
+        elif self._pause.current_seconds >= _NOTED_PAUSE and not self._is_pause_noted:
+            self._note(f"paused until {until}.")
+            self._is_pause_noted = True
+
+    def _give_way(self, ending: str) -> None:
+        if self.ending in (None, "exited"):
+            self.ending, self.gave_way = ending, True
+        self._end(ending, grace=0)
+
+    def _note(self, text: str) -> None:
+        self._log.write(f"mulligan: {text}\n".encode(), is_stderr=True)
+
     def _look(self, elapsed: float) -> None:
-        self.peak_memory = max(self.peak_memory, current := self._limit.memory())
+        self._follow_memory()
         time_limit, grace = self._launch["time_limit"], self._launch["grace_period"]
         if self._limit.ran_out():
             self._end("oom", grace=0)
-        if self._elastic and (
-            ending := self._elastic.exchange(current, self.peak_memory, has_begun=not self._commands)
-        ):
-            self._end(ending, grace=0)
-        if self._lease.has_ended():
+        if self._lease.is_removed:
             self._end("lease-expired", grace=0)
         elif reason := read_json(self._folder.stop):
             self._end(reason, grace=grace)
@@ -264,18 +335,22 @@ class AttemptMonitor:
     def _pump(self, timeout: float) -> bool:
         ready = self._selector.select(timeout)
         for key, _ in ready:
+            if key.fd == self._limit.alarm:
+                self._is_alarmed = True
+                continue
             data = os.read(key.fd, 1 << 16)
             if not data:
                 self._selector.unregister(key.fd)
-            elif key.fd != self._alarm:
+            elif key.fd != self._wakeups:
                 self._keep(key.fd, data)
-        return bool(ready)
+        return any(key.fd != self._limit.alarm for key, _ in ready)
 
     def _keep(self, pipe: int, data: bytes) -> None:
         data = self._redactors[pipe].feed(data)
         self._log.write(data, is_stderr=pipe != self._stdout)
         if pipe == self._stderr:
-            self.stderr_tail = (self.stderr_tail + data)[-STDERR_TAIL_BYTES:]
+            self.last_words += data
+            del self.last_words[:-SEARCHED_BYTES]
 
     def _reap(self, command: int) -> None:
         with suppress(ChildProcessError):

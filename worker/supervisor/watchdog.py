@@ -24,14 +24,29 @@ _enclosing_cgroup = cache(own_cgroup)
 class Watchdog:
     name = "watchdog"
     kills_at_limit = False
-    path = None
+    path = alarm = None
+    cache = 0
 
     def __init__(self, limit: int, shm: ShmFiles | None = None) -> None:
-        self._limit, self._shm = limit, shm
+        self._first_limit = self._limit = limit
+        self._shm = shm
         self._kills_nearby, self._last_kill_nearby = _kills_nearby(), float("-inf")
         self._ran_out, self._highest = False, 0
         # Kept between looks: where there is no subreaper, an orphan stops being our descendant.
         self._seen: set[psutil.Process] = set()
+
+    def reset_alarm(self) -> None:
+        """Do nothing, since only its own looks tell the watchdog anything."""
+
+    def expect(self, size: int, ceiling: int) -> None:
+        """Go to the ceiling at once. No program can see this limit, and use may jump between two looks."""
+        self._limit = ceiling
+
+    def wake_between(self, least: int, most: int) -> None:
+        """Do nothing, as there is no alarm."""
+
+    def raise_to(self, size: int) -> None:
+        """Do nothing, as the limit is at the ceiling."""
 
     def admit(self, pid: int) -> None:
         self._seen.add(psutil.Process(pid))
@@ -56,7 +71,7 @@ class Watchdog:
         used = sum(files.values()) + sum(each.private + each.shared for each in sizes)
         certain = max((each.private + (0 if left_out else each.shared) for each in sizes), default=0)
         in_doubt = used - sum(files.values()) - certain
-        if in_doubt > (0 if used > self._limit else _TOLERANCE * used):
+        if in_doubt > (0 if used > self._first_limit else _TOLERANCE * used):
             # A share moves when a process ends or unmaps during a count, so a new high is counted twice.
             for _ in range(2):
                 used = min(used, sum(files.values()) + sum(proportional(pid, left_out) for pid in pids))

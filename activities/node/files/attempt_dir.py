@@ -1,21 +1,20 @@
-"""An attempt's folder: all that its supervisor and the agent share.
+"""An attempt's folder: all that its supervisor and the agent share, but for the table of the node's memory.
 
 Neither ever signals the other, so a reused pid can do no harm. The supervisor imports this module, so it
 uses the standard library alone.
 """
 
+import hashlib
 import json
 import os
 import stat
-import struct
 import sys
 from pathlib import Path
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 # What the agent sends its fork server: a folder's path, padded to this length.
 REQUEST_BYTES = 4096
 REQUEUE_FILE = "requeue"
-_USE = struct.Struct("QQd")
 
 
 class Launch(TypedDict):
@@ -44,8 +43,9 @@ class Launch(TypedDict):
     lease_counts_sleep: NotRequired[bool]
     # The commands wait until the agent has fetched the job's files.
     awaits_fetch: NotRequired[bool]
-    # Set for an elastic attempt, whose `memory` is its limit. The kernel picks a reclaimable one first.
-    elastic: NotRequired[Literal["reclaimable", "kept"] | None]
+    # The table of the node's memory. For an attempt that may grow from `memory`, also its first row there.
+    room_table: NotRequired[str]
+    holding: NotRequired[list[Any] | None]
 
 
 class FetchState(TypedDict):
@@ -65,10 +65,11 @@ class SupervisorResult(TypedDict):
     started_at: float | None
     finished_at: float
     cpu_seconds: NotRequired[float]
+    paused_seconds: NotRequired[float]
+    # Its last words were its runtime's report that it ran out of memory.
+    reports_oom: NotRequired[bool]
     # The job's result file holds one of the secrets that it was given.
     leaks_secret: NotRequired[bool]
-    # The ending is `evicted`, because the machine or a cgroup above the attempt's ran out of memory.
-    killed_from_outside: NotRequired[bool]
     boot_id: NotRequired[str]
 
 
@@ -102,20 +103,6 @@ def write_lease(path: Path, until: float) -> None:
         _draft(path).replace(path)
     except OSError:
         _overwrite(path, content)
-
-
-def write_use(path: Path, current: int, peak: int, began_at: float) -> None:
-    """Write memory use in place, as it changes often. Its width is fixed, and one call reads it all."""
-    _overwrite(path, _USE.pack(current, peak, began_at))
-
-
-def read_use(path: Path) -> tuple[int, int, float]:
-    """Read an attempt's current memory, peak and start time. Return zeros if they are not there yet."""
-    try:
-        current, peak, began_at = _USE.unpack(path.read_bytes())
-    except (OSError, struct.error):
-        return 0, 0, 0
-    return current, peak, began_at
 
 
 def read_json(path: Path) -> Any:
@@ -152,8 +139,8 @@ class AttemptDir:
         self.launch = path / "launch.json"
         self.lease = path / "lease.json"
         self.stop = path / "stop.json"
-        # Why an elastic attempt is to be killed at once. Unlike `stop`, a pack's indices do not share it.
-        self.give_way = path / "give-way.json"
+        # What a pod waits for, in words.
+        self.held = path / "held.json"
         self.fetch = path / "fetch.json"
         # The agent makes this as files arrive. The supervisor removes it, and begins the start window again.
         self.fetch_progress = path / "fetch-progress"
@@ -167,7 +154,6 @@ class AttemptDir:
         # From the supervisor. `started` exists before the command does, so nothing starts twice.
         self.started = path / "started.json"
         self.result = path / "result.json"
-        self.use = path / "use"
         self.errors = path / "supervisor.log"
         # The job's own.
         self.scratch = path / "work"
@@ -178,6 +164,17 @@ class AttemptDir:
         self.requeue = path / "out" / REQUEUE_FILE
         # A FIFO that the supervisor holds open until it dies or has recorded the end.
         self.alive = path / "alive"
+
+    @property
+    def is_in_pack(self) -> bool:
+        """Whether this is an index of a pack, whose lease and room it shares."""
+        return self.lease.is_symlink()
+
+    @property
+    def room_key(self) -> bytes:
+        """The key of its row in the table of the node's memory."""
+        owner = self.lease.readlink().parent if self.is_in_pack else self.path
+        return hashlib.blake2s(os.fsencode("/".join(owner.parts[-2:])), digest_size=16).digest()
 
     def script(self, position: int) -> Path:
         """Return the file for a `#!` command. It is outside the scratch folder, so no output matches it."""

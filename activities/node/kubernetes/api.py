@@ -51,9 +51,12 @@ class Api:
         self, method: str, path: str, body: Json | None = None, *, silence: float = _SECONDS, **query: Any
     ) -> AsyncIterator[httpx2.Response]:
         query = {name: value for name, value in query.items() if value is not None}
+        headers = {"Content-Type": "application/strategic-merge-patch+json"} if method == "PATCH" else None
         timeout = httpx2.Timeout(_SECONDS, read=silence)
         try:
-            async with self._http.stream(method, path, json=body, params=query, timeout=timeout) as response:
+            async with self._http.stream(
+                method, path, json=body, params=query, headers=headers, timeout=timeout
+            ) as response:
                 if not response.is_success:
                     await response.aread()
                     raise ApiError(response.status_code, _message_in(response))
@@ -93,6 +96,11 @@ class Api:
             if error.status == 400:
                 raise InputError(f"--selector: {error}") from None
             raise UnavailableError(f"cannot use the Kubernetes API at {self.server}: {error}") from None
+
+    async def can_resize(self, namespace: str) -> bool:
+        """Whether the cluster resizes pods in place, and lets this account do so."""
+        known = {each["name"] for each in (await self.call("GET", "/api/v1"))["resources"]}
+        return "pods/resize" in known and await self._may("patch pods/resize", namespace)
 
     async def _may(self, need: str, namespace: str) -> bool:
         verb, resource, subresource, *_ = [*need.replace("/", " ").split(), ""]

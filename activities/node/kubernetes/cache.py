@@ -32,6 +32,7 @@ class ClusterCache:
         self.listeners: dict[str, Callable[[Json], None]] = {}
         # The most memory that each of our pods has been seen to use, by its key.
         self.peaks: dict[str, int] = {}
+        self.is_sampled = False
         self._unready_since: dict[str, float] = {}
 
     @property
@@ -93,6 +94,7 @@ class ClusterCache:
 async def keep_sampling(api: Api, cache: ClusterCache) -> NoReturn:
     """Ask each kubelet what our pods use. The API server's proxy would need a right to run any command."""
     failing: set[str] = set()
+    cache.is_sampled = True
 
     async def sample(node: str) -> None:
         if not (url := metrics_url(cache.node(node))):

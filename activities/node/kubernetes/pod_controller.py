@@ -16,12 +16,15 @@ from mulligan.activities.node.kubernetes.api import Api, ApiError, path_of
 from mulligan.activities.node.kubernetes.cache import ClusterCache
 from mulligan.activities.node.kubernetes.informer import key_of
 from mulligan.activities.node.kubernetes.pod_log import PodLog
+from mulligan.activities.node.kubernetes.resizer import Resizer
 from mulligan.activities.tasks import logging_failures
+from mulligan.engine.attempt.lease import grace_after_lease
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.model import Model, moment
 from mulligan.engine.pods.manifest import NODE_ANNOTATION, is_earlier_attempt, pod_name, with_leader
 from mulligan.engine.pods.outcome import (
     PodOutcome,
+    gates_of,
     has_finished,
     is_deleted,
     pod_outcome_of,
@@ -51,7 +54,11 @@ class PodState(Model):
     leader: Path | None = None
     began_at: float
     may_exist: bool = False
+    # When the pod was made, or last let through its scheduling gates.
     created_at: float | None = None
+    is_gated: bool = False
+    # Set for a pod that is resized: the table of its node's memory.
+    room_table: Path | None = None
     # Written before we delete the pod, or that would look like someone else's doing.
     pod_outcome: Annotated[PodOutcome | None, Field(alias="verdict")] = None
 
@@ -126,7 +133,8 @@ class PodController:
             )
         if time.time() - renewed_at >= self._request.lease_length:
             return PodOutcome(
-                ending=Ending.LOST, message="The agent lost touch with Temporal, and deleted the pod."
+                ending=Ending.LOST if self._request.spec.fail_fast else Ending.OUT_OF_TOUCH,
+                message="The agent lost touch with Temporal, and deleted the pod.",
             )
         if reason := read_json(self._folder.stop):
             return PodOutcome(ending=Ending(reason))
@@ -187,7 +195,8 @@ class PodController:
         return False
 
     async def _watch(self, output: PodLog) -> PodOutcome:
-        assert self._state.created_at
+        terms, room_table = self._request.growth, self._state.room_table
+        resizer = terms and room_table and Resizer(self._api, terms, room_table, self._folder.room_key)
         while True:
             await self._pause()
             is_gone, pod = await self._is_gone(), self._pod
@@ -203,6 +212,8 @@ class PodController:
                 # A folder that was removed ends the attempt, below.
                 with suppress(FileNotFoundError):
                     write_json(address_file(self._state.folder), address)
+            self._note_gates(gates_of(pod))
+            assert self._state.created_at
             pod_outcome = read_pod(pod, self._request, self._state.created_at, time.time(), is_gone=is_gone)
             # Where the pod's state may be old, only what has ended for certain is believed.
             is_stale = self._cache.seconds_out_of_touch or self._cache.seconds_unready(self._node)
@@ -212,6 +223,17 @@ class PodController:
                 return pod_outcome_of(pod, pod_outcome.ending, pod_outcome.message)
             output.tell_of_trouble(pod)
             output.follow(pod)
+            if resizer:
+                await resizer.follow(
+                    pod, self._cache.peaks.get(self._key, 0) if self._cache.is_sampled else None
+                )
+
+    def _note_gates(self, gates: list[str]) -> None:
+        """Say what holds the pod back. The time of that does not count against its start window."""
+        if bool(gates) != self._state.is_gated:
+            self._write(is_gated=bool(gates), created_at=time.time())
+            with suppress(FileNotFoundError):
+                write_json(self._folder.held, gates and f"has its pod held by {', '.join(gates)}.")
 
     async def _with_events(self, pod_outcome: PodOutcome) -> PodOutcome:
         if pod_outcome.is_success or not (pod_outcome.evidence and self._pod):
@@ -235,15 +257,7 @@ class PodController:
             await output.catch_up(self._pod)
             if not has_finished(self._pod):
                 output.follow(self._pod, only_running=True)
-        # The job may be about to run elsewhere.
-        is_urgent = pod_outcome.ending is Ending.LOST and not (self._pod and is_deleted(self._pod))
-        grace = (
-            1
-            if is_urgent
-            else math.ceil(self._request.spec.grace_period)
-            if self._request.spec.store
-            else None
-        )
+        grace = self._grace_after(pod_outcome.ending)
         give_up = time.monotonic() + self._request.spec.grace_period + self._request.lost_after
         if await self._insist(lambda: self._api.if_there("DELETE", self._path, gracePeriodSeconds=grace)):
             while not await self._is_gone():
@@ -252,6 +266,16 @@ class PodController:
                     break
                 await self._pause()
         await output.finish()
+
+    def _grace_after(self, ending: Ending) -> int | None:
+        """Return the seconds that a pod gets to stop, or None for its own."""
+        spec = self._request.spec
+        # In these two cases, the job may be about to run elsewhere.
+        if ending is Ending.LOST and not (self._pod and is_deleted(self._pod)):
+            return 1
+        if ending is Ending.OUT_OF_TOUCH:
+            return max(int(min(spec.grace_period, grace_after_lease(self._request.lost_after))), 1)
+        return math.ceil(spec.grace_period) if spec.store else None
 
     async def _insist(self, call: Callable[[], Awaitable[T]]) -> T:
         has_warned = False

@@ -31,6 +31,7 @@ from mulligan.engine.attempt.messages import AttemptRequest, Outcome, without_re
 from mulligan.engine.pods.files import StoreAccess
 from mulligan.engine.pods.manifest import AGENT_LABEL, NODE_ANNOTATION, OWNER_LABEL, PodTarget, manifest
 from mulligan.engine.pods.outcome import PodOutcome, attempt_outcome, is_deleted, last_output
+from mulligan.engine.pods.resizing import can_be_resized
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.files import S3
 from mulligan.engine.spec.pod import Json, table
@@ -87,6 +88,12 @@ class ClusterPods:
             else None
         )
         self._state_dir = setup.dirs.root / "pods"
+        self._resizable: set[str] = set()
+
+    async def find_resizable(self) -> None:
+        """Find the namespaces whose pods this agent may resize."""
+        with logging_failures("Could not find out whether pods can be resized", ApiError):
+            self._resizable = {each for each in self.namespaces if await self.api.can_resize(each)}
 
     def dirs_of(self, node: str) -> NodeDirs:
         """Return a node's folders, by its name in the cluster. Logs outlast the node."""
@@ -104,11 +111,15 @@ class ClusterPods:
         dirs, leader = self.dirs_of(node), None
         if request.id.rank and self.cache.seconds_unready(request.first_address) < float("inf"):
             leader = self.dirs_of(request.first_address).attempt(request.id.but(rank=0)).path
+        namespace = request.spec.namespace or self.namespaces[0]
+        # The next index of a pack would need the room back that this one had freed.
+        is_resized = namespace in self._resizable and can_be_resized(request) and not folder.is_in_pack
         state = PodState(
             request=request,
             folder=folder.path,
             log_dir=dirs.log(request.id),
-            pod=self._manifest(node, request),
+            pod=self._manifest(node, namespace, request, is_resized=is_resized),
+            room_table=dirs.room_table if is_resized else None,
             leader=leader,
             began_at=time.time(),
         )
@@ -119,8 +130,8 @@ class ClusterPods:
         write_json(self._state_file(state.pod), state.model_dump(mode="json"))
         self._start_controller(state)
 
-    def _manifest(self, node: str, request: AttemptRequest) -> Json:
-        if (namespace := request.spec.namespace or self.namespaces[0]) not in self.namespaces:
+    def _manifest(self, node: str, namespace: str, request: AttemptRequest, *, is_resized: bool) -> Json:
+        if namespace not in self.namespaces:
             raise RefusalError(
                 f"keeps to the namespaces {', '.join(self.namespaces)}, and the job names {namespace}"
             )
@@ -133,6 +144,7 @@ class ClusterPods:
             labels=self._labels,
             checkpoint_claim=self._options.checkpoint_claim,
             store_access=self._store_access,
+            is_resized=is_resized,
             secrets={
                 variable: secret.in_cluster for variable, secret in secrets.items() if secret.in_cluster
             },

@@ -6,14 +6,14 @@ from pathlib import Path
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
 from mulligan.activities.node.process.environment import wants_watchdog
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.node.shared_limit import SharedLimit
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.attempt.signature import result_key
 from mulligan.engine.attempt.stored_files import must_fetch
+from mulligan.engine.attempt.use_reports import first_holding
 from mulligan.engine.attempt.variables import command_of, process_variables
 from mulligan.engine.spec.files import S3, STDIN_FILE
 from mulligan.engine.spec.job import Command, argv
-from mulligan.engine.spec.quantities import CPU
+from mulligan.engine.spec.quantities import CPU, MEMORY
 from mulligan.engine.spec.script import script_in
 from mulligan.engine.spec.thread_counts import thread_variables
 
@@ -40,11 +40,6 @@ def _argv_of(command: Command, script_file: Path, setup: NodeSetup) -> list[str]
     if setup.user:
         setup.user.give(script_file)
     return script.argv(str(script_file))
-
-
-def _cgroup_parent(request: AttemptRequest, setup: NodeSetup) -> str | None:
-    shared_limit = SharedLimit.of(setup) if request.elastic else None
-    return str(shared_limit.path) if shared_limit else setup.cgroup_parent
 
 
 def working_dir_of(request: AttemptRequest, folder: AttemptDir) -> Path:
@@ -84,17 +79,18 @@ def launch_for(
         own["CUDA_VISIBLE_DEVICES"] = ",".join(devices[gpu] for gpu in request.gpus)
     stated_cpu = request.spec.resources[CPU] if request.spec.states_cpu else None
     commands = (*request.spec.init, command_of(request) or _NO_COMMAND)
+    holding = first_holding(request.resources[MEMORY], request.growth, is_replica=request.spec.replicas > 1)
     return Launch(
         commands=[_argv_of(each, folder.script(position), setup) for position, each in enumerate(commands)],
         start_window=request.start_window,
         env=thread_variables(stated_cpu, env | own) | env | own | secrets,
         cwd=str(working_dir_of(request, folder)),
-        memory=request.memory_limit,
+        memory=request.first_memory_limit,
         millicores=request.resources[CPU],
         time_limit=request.time_limit,
         grace_period=request.spec.grace_period,
         umask=inherited.umask,
-        cgroup_parent=None if wants_watchdog(inherited.env) else _cgroup_parent(request, setup),
+        cgroup_parent=None if wants_watchdog(inherited.env) else setup.cgroup_parent,
         log_dir=str(setup.dirs.log(request.id)),
         log_limit=setup.log_limit,
         stdin=str(folder.stdin_folder / STDIN_FILE) if request.spec.stdin_digest else None,
@@ -103,5 +99,6 @@ def launch_for(
         user=setup.user.ids if setup.user else None,
         lease_counts_sleep=not setup.is_embedded,
         awaits_fetch=must_fetch(request),
-        elastic=("kept" if request.elastic.keeps_request else "reclaimable") if request.elastic else None,
+        room_table=str(setup.dirs.room_table),
+        holding=list(holding) if request.growth else None,
     )

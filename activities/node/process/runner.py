@@ -41,7 +41,6 @@ from mulligan.engine.attempt.result import (
     with_result_of_failure,
     with_unreadable_result,
 )
-from mulligan.engine.attempt.short_node import read_outside_kill
 from mulligan.engine.attempt.stored_files import lacks_its_store, must_fetch, with_hint_for_missing_file
 from mulligan.engine.model import moment
 from mulligan.engine.retry.failure import Ending, categorize
@@ -199,12 +198,10 @@ class ProcessRunner:
         if has_output and result.get("boot_id") not in (None, boot_id()):
             # The result may have reached the disk before the job's own files.
             return without_result(Ending.LOST, "Its machine restarted before its output was delivered.")
-        if request.elastic and result.get("killed_from_outside"):
-            ending, result["peak_memory"] = read_outside_kill(result["peak_memory"] or 0, request.elastic)
-            result["message"] = result["message"] if ending is Ending.EVICTED else None
+        reports_oom = result.get("reports_oom", False) and not request.spec.states_memory
         failure = await self._categories.judge(
             request,
-            partial(categorize, ending, exit_code, result["stderr_tail"]),
+            partial(categorize, ending, exit_code, result["stderr_tail"], reports_oom=reports_oom),
             has_failed=(ending, exit_code) != (Ending.EXITED, 0),
         )
         outcome = Outcome(
@@ -213,6 +210,7 @@ class ProcessRunner:
             exit_code=exit_code,
             peak_memory=result["peak_memory"],
             cpu_seconds=result.get("cpu_seconds"),
+            paused_seconds=result.get("paused_seconds"),
             enforcement=result["enforcement"],
             message=result["message"],
             scratch=self._setup.dirs.scratch_as_text(request.id) if result["started_at"] else None,

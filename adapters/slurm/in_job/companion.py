@@ -12,6 +12,8 @@ from mulligan.adapters.slurm.in_job.step_settings import TimeSignal
 
 # A signal that is due at the start would come before any handler. Slurm looks at its jobs this often.
 _EARLIEST_SIGNAL = 30
+# The longest wait, and the most that one turn counts for. A longer turn was a pause of the whole job.
+_LONGEST_WAIT, _LONGEST_TURN = 0.5, 1.0
 
 
 class Copy(NamedTuple):
@@ -51,9 +53,13 @@ def _accompany(script: int, copies: list[Copy], time_signal: TimeSignal | None, 
         signal_at = time.monotonic() + seconds_until_signal(int(limit), time_signal["seconds_early"])
     # A script that has sent its output elsewhere still gets its signal.
     while open_pipes or (signal_at and is_in_this_job(script)):
-        left = max(signal_at - time.monotonic(), 0) if signal_at else None
+        turn_began = time.monotonic()
+        left = min(max(signal_at - turn_began, 0), _LONGEST_WAIT) if signal_at else None
         timeout = left if open_pipes else min(left or 0, 0.1)
-        for pipe in select.select(list(open_pipes), [], [], timeout)[0]:
+        ready = select.select(list(open_pipes), [], [], timeout)[0]
+        if signal_at:
+            signal_at += max(time.monotonic() - turn_began - _LONGEST_TURN, 0)
+        for pipe in ready:
             if not _copy(open_pipes[pipe]):
                 os.close(open_pipes.pop(pipe).reading_end)
         if time_signal and signal_at and time.monotonic() >= signal_at:

@@ -18,6 +18,7 @@ from mulligan.adapters.slurm.script.allocation import allocation_of
 from mulligan.adapters.slurm.script.options import Options
 from mulligan.client import InputError, Job, PoolLayout
 from mulligan.engine.spec.base import as_name
+from mulligan.engine.spec.default_template import default_template
 from mulligan.engine.spec.index_ranges import WrittenArray, parse_array
 from mulligan.engine.spec.job import MOST_SPEC_BYTES
 from mulligan.engine.spec.script import InlineScript, script_in
@@ -85,11 +86,12 @@ class BatchScript:
         settings = _step_settings(script, options, exports, arguments)
         self._raise_errors()
         variables = allocation.variables | _variables(name, here, options, array, settings)
+        working_dir = here / options.text("chdir")
         try:
             self.job = Job(
                 FIRST_LINE + script.text,
                 name=name,
-                template=_NEXTFLOW_TAG.sub("", name) if name.startswith("nf-") else None,
+                template=_template(name, options, [str(working_dir), script.text, *arguments]),
                 numeric_id=True,
                 cpu=allocation.cpus,
                 memory=allocation.mebibytes and f"{allocation.mebibytes}Mi",
@@ -101,7 +103,7 @@ class BatchScript:
                 after=(waits and waits["afterok"]) or None,
                 after_any=(waits and waits["afterany"]) or None,
                 fail_fast="no-requeue" in options,
-                working_dir=here / options.text("chdir"),
+                working_dir=working_dir,
                 env=exports.sent.variables | {name: str(value) for name, value in variables.items()},
             )
         except InputError as error:
@@ -127,6 +129,12 @@ class BatchScript:
     def _raise_errors(self) -> None:
         if self.options.errors:
             raise InputError("\n".join(self.options.errors[:20]))
+
+
+def _template(name: str, options: Options, work: list[str]) -> str | None:
+    if name.startswith("nf-"):
+        return _NEXTFLOW_TAG.sub("", name)
+    return None if options.text("job-name") else default_template(name, work)
 
 
 def _as_script(file: str, content: bytes) -> InlineScript:

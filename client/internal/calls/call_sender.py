@@ -115,7 +115,8 @@ class CallSender:
     async def prepare(self, folder: Path, name: str, inline: str | None, count: int | None) -> Submission:
         """Make a job of the calls that `write_calls` put in the folder. `inline` is from `inline_calls`."""
         call = python_version() + (f":{inline}" if inline else "")
-        spec = for_calls(self._spec.but(name=name, env=self._spec.env | {CALL_VARIABLE: call}), count)
+        named = self._spec.but(name=name, states_name=True)
+        spec = for_calls(named.but(env=named.env | {CALL_VARIABLE: call}), count)
         if self.store and self._inputs.entries and time.time() > self._sent_at + _RESEND_SECONDS:
             await send(self.store, self._root, self._inputs)
             self._sent_at = time.time()

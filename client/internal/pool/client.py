@@ -37,7 +37,7 @@ from mulligan.engine.pool.messages import Drain, LiftQuarantine, NodeUpdate
 from mulligan.engine.pool.status import JobSetStatus, NodeStatus, QueueStatus, TemplateStatus
 from mulligan.engine.protocol import PROTOCOL, check_protocol
 from mulligan.engine.retry.round import RoundDecision, RoundSummary
-from mulligan.engine.scheduling.elastic_bookings import ElasticTotals
+from mulligan.engine.scheduling.growing_bookings import ElasticTotals
 from mulligan.engine.scheduling.reasons import Reason
 from mulligan.engine.spec.base import check_pool_name, suggest
 from mulligan.engine.spec.config import Change, Config, config_memo

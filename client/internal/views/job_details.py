@@ -19,6 +19,7 @@ from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.reports.spec_details import JobDetails
 from mulligan.engine.reports.why import Explanation, explain
+from mulligan.engine.scheduling.reasons import Reason
 from mulligan.engine.spec.job import JobSpec
 
 # An unfinished job answers only through a control worker, and a list must not need one.
@@ -27,12 +28,19 @@ _ANSWER_SECONDS = 3.0
 
 async def job_details(jobs: JobClient, job_id: str) -> JobDetails:
     record = await _with_live_booking(jobs, await _with_live_scratch(jobs, await jobs.record(job_id)))
+    if hold_ups := await _hold_ups(jobs, record):
+        record = record.but(
+            message=" ".join(filter(None, (record.message, *(each.words() for each in hold_ups))))
+        )
     return JobDetails.of(await spec_of_job(jobs, record), record)
 
 
 async def explain_job(jobs: JobClient, job_id: str) -> Explanation:
     record = await jobs.record(job_id)
-    from_pool = await (await jobs.pool_of(job_id)).why(job_id) if record.state is State.QUEUED else []
+    if record.state is State.QUEUED:
+        from_pool = await (await jobs.pool_of(job_id)).why(job_id)
+    else:
+        from_pool = await _hold_ups(jobs, record)
     return explain(
         record, from_pool, [wait for _, *waits in await _heartbeats(jobs, record) for wait in waits]
     )
@@ -75,6 +83,22 @@ async def spec_of_job(jobs: JobClient, record: Record) -> JobSpec:
     ).spec
 
 
+async def _hold_ups(jobs: JobClient, record: Record) -> list[Reason]:
+    """Ask the pool whether a running job is paused. Without an answer, the job's own word stands."""
+    if not (isinstance(record, JobRecord) and record.state is State.RUNNING):
+        return []
+    found: list[Reason] = []
+    with logging_failures("Could not ask the pool", MulliganError, TimeoutError, level=logging.INFO):
+        pack = await jobs.pack_of(record.id) if record.waits_for == "pack" else None
+        found = await asyncio.wait_for(
+            (await jobs.pool_of(record.id)).why(pack or record.id), _ANSWER_SECONDS
+        )
+    runs_offline = found and (await spec_of_job(jobs, record)).keep_running_offline
+    return [
+        each for each in found if each.kind == "paused" or (each.kind == "node-silent" and not runs_offline)
+    ]
+
+
 async def _heartbeats(jobs: JobClient, record: Record) -> list[list[str]]:
     """Read each running replica's last heartbeat: its scratch folder, and then what it waits for."""
     if not (isinstance(record, JobRecord) and record.state is State.RUNNING):
@@ -101,10 +125,7 @@ async def _with_live_booking(jobs: JobClient, record: Record) -> Record:
     if isinstance(record, JobRecord) and record.state is State.RUNNING and record.attempts:
         last = record.attempts[-1]
         with logging_failures("Could not ask the pool for the booking", MulliganError, level=logging.INFO):
-            if (
-                last.memory_limit_bytes
-                and (now := await (await jobs.pool_of(record.id)).elastic(record.id)).replicas
-            ):
+            if last.is_elastic and (now := await (await jobs.pool_of(record.id)).elastic(record.id)).replicas:
                 last = last.but(
                     booked_memory_bytes=now.booked_bytes // now.replicas,
                     peak_memory_bytes=now.used_bytes // now.replicas or None,

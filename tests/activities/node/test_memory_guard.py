@@ -14,10 +14,10 @@ from mulligan.activities.node.memory_guard import MemoryGuard
 from mulligan.activities.node.shared_limit import SharedLimit
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.model import moment
-from mulligan.engine.scheduling.elastic import ElasticTerms
+from mulligan.engine.scheduling.growth import GrowthTerms
 from support.specs import MI, node
 
-ELASTIC = ElasticTerms(request=200 * MI, booking=200 * MI, limit=1000 * MI, settle_after=60)
+ELASTIC = GrowthTerms(request=200 * MI, booking=200 * MI, limit=1000 * MI, settle_after=60)
 
 
 class Node:

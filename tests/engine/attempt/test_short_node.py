@@ -3,13 +3,13 @@ import pytest
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.attempt.short_node import ElasticUse, UseReports, choose_victims, read_outside_kill
 from mulligan.engine.model import moment
-from mulligan.engine.scheduling.elastic import ElasticTerms
+from mulligan.engine.scheduling.growth import GrowthTerms
 
 GI = 1 << 30
 
 
 def use(job, current, request, seconds=100, *, keeps_request=False):
-    terms = ElasticTerms(
+    terms = GrowthTerms(
         request=request * GI,
         booking=request * GI,
         limit=100 * GI,

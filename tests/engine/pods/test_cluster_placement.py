@@ -8,7 +8,7 @@ from mulligan.engine.learning.template import Template
 from mulligan.engine.pods.manifest import manifest
 from mulligan.engine.pods.memory_use import working_sets
 from mulligan.engine.pods.nodes import ForeignPod, offer_of
-from mulligan.engine.scheduling.elastic import ElasticTerms
+from mulligan.engine.scheduling.growth import GrowthTerms
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.node import InCluster, NodeSpec
 from support.fleets import SchedulerRig
@@ -106,7 +106,7 @@ def test_a_pod_is_kept_from_autoscalers_unless_it_says_otherwise_and_cannot_take
     ],
 )
 def test_an_elastic_pods_request_is_its_booking_and_its_limit_is_the_limit(fields):
-    terms = ElasticTerms(request=GI, booking=100 * MI, limit=8 * GI, settle_after=60)
+    terms = GrowthTerms(request=GI, booking=100 * MI, limit=8 * GI, settle_after=60)
     [main] = manifest(request_of(fields, elastic=terms), SITE)["spec"]["containers"]
     assert [main["resources"][side]["memory"] for side in ("requests", "limits")] == ["100Mi", "8Gi"]
 

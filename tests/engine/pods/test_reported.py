@@ -8,7 +8,7 @@ from unittest.mock import ANY
 import pytest
 
 from mulligan.engine.pods.outcome import attempt_outcome, read_pod
-from mulligan.engine.scheduling.elastic import ElasticTerms
+from mulligan.engine.scheduling.growth import GrowthTerms
 from support.pods import request_of
 from support.specs import GI, MI, config_of
 
@@ -24,7 +24,7 @@ def outcome_of(pod, fields="image: x", rules="{categories: []}", **changes):
 
 
 def elastic(request):
-    return ElasticTerms(request=request, booking=32 * MI, limit=4 * GI, settle_after=60)
+    return GrowthTerms(request=request, booking=32 * MI, limit=4 * GI, settle_after=60)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,49 @@
+"""What a supervisor needs of whatever keeps an attempt's limit: a cgroup, or the watchdog."""
+
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+from mulligan.worker.supervisor.spikes import PeakBounds
+
+
+class MemoryLimit(Protocol):
+    name: str
+    kills_at_limit: bool
+    # The page cache at the last call of `memory`.
+    cache: int
+
+    @property
+    def path(self) -> Path | None: ...
+
+    @property
+    def alarm(self) -> int | None:
+        """A descriptor that is readable when use may be nearing the limit, until `reset_alarm`."""
+
+    def reset_alarm(self) -> None: ...
+
+    def expect(self, size: int, ceiling: int) -> None:
+        """Prepare for a limit of `size` to be raised, as far as the ceiling."""
+
+    def wake_between(self, least: int, most: int) -> None:
+        """Have the alarm go off when use passes some size in this range, if that can be arranged."""
+
+    def raise_to(self, size: int) -> None: ...
+    def admit(self, pid: int) -> None: ...
+    def pids(self) -> list[int]: ...
+    def memory(self) -> int: ...
+    def ran_out(self) -> bool: ...
+    def peak_bounds(self) -> PeakBounds: ...
+    def was_killed_from_outside(self, exit_code: int | None) -> bool: ...
+    def close(self) -> None: ...
+
+
+def signal_all(limit: MemoryLimit, number: signal.Signals) -> bool:
+    """Signal all of an attempt's processes. Return whether there were any."""
+    pids = limit.pids()
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+    return bool(pids)
