@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from mulligan.engine.scheduling.booking_target import target_for
+from mulligan.engine.scheduling.booking_target import LEAST_HEADROOM, target_for
 
 LEAST_PATIENCE = 60.0
 
@@ -39,6 +39,10 @@ class Holding(NamedTuple):
         return self.use > self.booked
 
     @property
+    def may_fall(self) -> bool:
+        return self.falls_after < math.inf
+
+    @property
     def held(self) -> int:
         return max(self.use, self.booked)
 
@@ -49,8 +53,8 @@ class Holding(NamedTuple):
 
     @property
     def least_booking(self) -> int:
-        """The booking that it keeps whatever its neighbours need."""
-        return self.booked if self.falls_after == math.inf else min(self.booked, target_for(self.peak))
+        """What is left of its booking once that has fallen."""
+        return min(self.booked, target_for(self.peak)) if self.may_fall else self.booked
 
 
 @dataclass
@@ -86,13 +90,22 @@ class NodeRoom(Generic[Key]):
         for key, each in self.holdings.items():
             if each.began_at and now - each.began_at >= each.falls_after:
                 self.holdings[key] = each._replace(booked=each.least_booking)
+        self._give_free_room()
+        if self._victim() is not None:
+            # Rather than kill, take back the headroom of elastic bookings. It costs their jobs a pause at most.
+            for key, each in self.holdings.items():
+                if each.may_fall and each.peak:
+                    self.holdings[key] = each._replace(booked=min(each.booked, each.peak + LEAST_HEADROOM))
+            self._give_free_room()
+        if (victim := self._victim()) is not None:
+            self.holdings[victim] = self.holdings[victim]._replace(gives_way=True)
+
+    def _give_free_room(self) -> None:
         free = self.free
         for key in sorted(self.paused, key=lambda key: -self.holdings[key].worked):
             if free >= 0 and not (each := self.holdings[key]).gives_way:
                 booked = min(target_for(each.use), each.use + free, max(each.ceiling, each.use))
                 self.holdings[key], free = each._replace(booked=booked), free - (booked - each.use)
-        if (victim := self._victim()) is not None:
-            self.holdings[victim] = self.holdings[victim]._replace(gives_way=True)
 
     def _victim(self) -> Key | None:
         """Choose one at a time, since its room may be enough for the others."""

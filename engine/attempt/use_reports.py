@@ -9,7 +9,7 @@ from mulligan.engine.attempt.node_room import Holding
 from mulligan.engine.pool.messages import PeakReport
 from mulligan.engine.scheduling.growth import GrowthTerms
 
-# A booking is a tenth above the peak, so one that lags by a sixteenth still holds it.
+# A booking is a twelfth above the peak, so one that lags by a sixteenth still holds it.
 _PARTS_THAT_MATTER = 16
 
 

@@ -34,9 +34,13 @@ class LearnedState:
     def memory_for(self, queue: str, asked: Shape) -> int:
         assert asked.sizing
         template = self.template(queue, asked.sizing.template)
-        if template and asked.growth and asked.growth.is_elastic:
+        if not template:
+            return asked.memory
+        if asked.growth and asked.growth.is_elastic:
             return min(template.first_booking(asked.memory), asked.growth.most)
-        return template.size(asked.memory, asked.sizing) if template else asked.memory
+        size = template.size(asked.memory, asked.sizing)
+        # Under a hard limit a low guess fails at once. Jobs that grow would first fill a node together.
+        return max(size, template.least_booking(asked.memory)) if asked.growth else size
 
     def is_new(self, *event: object) -> bool:
         digest = hashlib.blake2s(repr(event).encode(), digest_size=6).hexdigest()

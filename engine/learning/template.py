@@ -15,6 +15,7 @@ from mulligan.engine.spec.quantities import describe_memory
 MOST_INDICES = 1_000
 NO_INDEX = -1
 _FAILURES_KEPT = 3
+_KEPT_AFTER_ONE_SAMPLE = 0.75
 
 
 @dataclass(slots=True)
@@ -114,7 +115,13 @@ class Template:
         if not (peaks := [each.peak for each in relevant(self.samples, request)]):
             return request
         typical = median_high(peaks)
-        return min(target_for(typical), request) if typical <= request else target_for(typical)
+        if typical > request:
+            return target_for(typical)
+        return max(min(target_for(typical), request), self.least_booking(request))
+
+    def least_booking(self, request: int) -> int:
+        """Bound what a lone sample can take off a booking. It may be of a trial, or of an unrelated job."""
+        return int(request * _KEPT_AFTER_ONE_SAMPLE) if len(relevant(self.samples, request)) == 1 else 0
 
     def size_reason(self, size: int, request: int, sizing: Sizing, *, is_booking: bool = False) -> str:
         asked = f"The job asked for {describe_memory(request)}."

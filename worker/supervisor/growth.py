@@ -39,7 +39,7 @@ class Growth:
         """Begin with the limit at `size`. `first` is what the agent booked."""
         self._table, self._key, self._limit = table, folder.room_key, limit
         self._own, self._use, self._shown_peak = first, 0, 0
-        self._is_elastic = first.falls_after != float("inf")
+        self._is_elastic = first.may_fall
         self._paused_since: float | None = None
         self.size = size
         self._limit.expect(size, first.ceiling)
