@@ -73,6 +73,11 @@ SEEDS ?= 1
 chaos: install
 	cd tests && ../$(BIN)/python -m chaos $(SEEDS)
 
-bench: install .venv/integrations
+# Part realPrograms also needs javac, node and samtools on PATH.
+.venv/bench: .venv/integrations
+	$(BIN)/pip install --quiet --editable '.[bench]' --config-settings editable_mode=strict
+	@touch $@
+
+bench: install .venv/bench
 	$(if $(PARTS),,$(BIN)/python benchmarks/placement.py)
 	$(BIN)/python benchmarks/jobs.py --json build/bench.json --chart build/bench.png $(PARTS)

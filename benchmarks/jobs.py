@@ -17,6 +17,7 @@ import failures
 import peers
 import pipeline
 import production
+import real_programs
 import renewal
 import scale
 import targets
@@ -32,6 +33,8 @@ PARTS = {
     "renewal": renewal.measure,
     "coldStart": cold_start.measure,
     "transfers": transfers.measure,
+    "realPrograms": real_programs.measure,
+    "tinyJob": real_programs.tiny_job,
     "elasticNode": elastic.on_one_node,
     "elasticHistory": elastic.history,
     "snakemake": pipeline.measure,

@@ -5,7 +5,27 @@ def is_hardly_slowed(bulk):
     return bulk["medianOverIdle"] <= 3 or bulk["medianSeconds"] <= 2
 
 
+def grows_well(got):
+    fixed, default, elastic = (got[each] for each in ("fixed", "default", "elastic"))
+    return (
+        default["lostAttempts"] <= fixed["lostAttempts"] / 5
+        and default["timeOverFixed"] <= 1
+        and elastic["lostAttempts"] <= got["jobs"] / 100
+        and elastic["timeOverFixed"] <= 0.6
+        and max(default["highestPeakOverFixed"], elastic["highestPeakOverFixed"]) <= 1.1
+    )
+
+
 TARGETS = {
+    "realPrograms": (
+        "a fifth of the lost attempts in no more time; if elastic, 1 in 100 jobs in 0.6 of it; peaks within 1.1",
+        grows_well,
+    ),
+    "tinyJob": ("at most 1.05 of the cpu under a fixed limit", lambda got: got["defaultOverFixed"] <= 1.05),
+    "elasticNode": (
+        "at most 1 lost attempt in 100 elastic jobs",
+        lambda got: got["elastic"]["lostAttempts"] <= got["jobs"] / 100,
+    ),
     "peers": ("at least 0.8 of bare Temporal's rate", lambda got: got["ratios"]["throughputOverBare"] >= 0.8),
     "durability": (
         "at least 0.9 of the unsynced rate",

@@ -1,4 +1,4 @@
-"""Four failures with the second try that each one gets, and elastic memory. Run it with `make demo`."""
+"""Growing in place, four failures with the second try that each gets, and elastic memory. Run it with `make demo`."""
 
 import json
 import os
@@ -31,7 +31,11 @@ def of_attempts(report, field):
 
 
 with tempfile.TemporaryDirectory() as home:
-    report = run("A job runs out of memory", home, "--memory", "32Mi", "--", "python", "hungry.py", "100")
+    hungry = ("--memory", "32Mi", "--", "python", "hungry.py", "100")
+    [peak] = of_attempts(run("A job outgrows its request", home, *hungry), "peakMemoryBytes")
+    print(f"Memory: {peak >> 20}Mi in one attempt")
+
+    report = run("Under a hard limit it is retried with more", home, "-f", "hard-limit.yaml")
     sizes = " -> ".join(f"{size >> 20}Mi" for size in of_attempts(report, "memoryBytes"))
     print(f"Memory: {sizes} (enforced by {of_attempts(report, 'memoryEnforcement')[0]})")
 
@@ -44,10 +48,6 @@ with tempfile.TemporaryDirectory() as home:
     rounds = run("Many jobs fail at once", home, "-f", "mass-failure.yaml")["rounds"]
     failures, calls = (sum(each[field] for each in rounds) for field in ("failures", "probeCalls"))
     print(f"Planned: {failures} failures in {len(rounds)} rounds, with {calls} probe calls in all")
-
-    hungry = ("--memory", "32Mi", "--retry-policy", "elastic", "--", "python", "hungry.py", "100")
-    [peak] = of_attempts(run("The same job grows in place", home, *hungry), "peakMemoryBytes")
-    print(f"Memory: {peak >> 20}Mi in one attempt")
 
     shards = run("A first run frees what it does not use", home, "-f", "elastic.yaml")["jobs"]
     attempts = [job["attempts"][-1] for job in shards]

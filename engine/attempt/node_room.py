@@ -92,7 +92,7 @@ class NodeRoom(Generic[Key]):
                 self.holdings[key] = each._replace(booked=each.least_booking)
         self._give_free_room()
         if self._victim() is not None:
-            # Rather than kill, take back the headroom of elastic bookings. It costs their jobs a pause at most.
+            # Rather than kill, take back elastic bookings' headroom. That costs their jobs a pause.
             for key, each in self.holdings.items():
                 if each.may_fall and each.peak:
                     self.holdings[key] = each._replace(booked=min(each.booked, each.peak + LEAST_HEADROOM))

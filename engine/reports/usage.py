@@ -73,7 +73,7 @@ def usage_of(record: JobRecord, spec: JobSpec, now: float) -> JobUsage | None:
     was_rescued = record.state is State.SUCCEEDED and any(each.category for each, _, _ in spans)
     nodes = nodes_of(record)
     return JobUsage(
-        template=spec.template_name,
+        template=spec.template or spec.name,
         began=spans[0][1],
         ended=spans[-1][2],
         jobs=len(spans) if isinstance(record, PackRecord) else 1,

@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from cgroup2.guest import ROOT, TEMPORAL_ADDRESS
-from support.program import PROGRAM, mulligan_in
+from support.program import HARD_LIMIT, PROGRAM, mulligan_in
 from support.server import bare_server
 from support.specs import MI
 
@@ -45,6 +45,7 @@ def guest(boot, address):
 def user(address, tmp_path_factory):
     with mulligan_in(tmp_path_factory.mktemp("host"), TEMPORAL_ADDRESS=address) as program:
         program.start("worker", until_said="Ready")
+        program("apply", "-f", program.file(HARD_LIMIT))
         yield program
 
 
@@ -100,13 +101,10 @@ def test_the_agent_has_cgroups_and_no_privileges(guest, user, node):
     assert guest(f"ps -o user= --ppid {node.show('MainPID')}") == "mulligan"
 
 
-def test_an_attempt_has_the_weight_of_its_cpu_and_elastic_ones_lend_it_to_their_parent(user, node):
-    own = "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)"
-    job = {"command": f"echo [$(cat {own}/cpu.weight), $(cat {own}/../cpu.weight)] > $MULLIGAN_RESULT_FILE"}
-    ids = user.submit(
-        {"jobs": [job | {"resources": {"cpu": 2.5, "memory": "64Mi"}, "retryPolicy": "elastic"}]}
-    )
-    assert user.json("wait", *ids)["jobs"][0]["result"] == [250, 250]
+def test_an_attempt_has_the_weight_of_its_cpu(user, node):
+    command = "cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/cpu.weight > $MULLIGAN_RESULT_FILE"
+    ids = user.submit({"jobs": [{"command": command, "resources": {"cpu": 2.5, "memory": "64Mi"}}]})
+    assert user.json("wait", *ids)["jobs"][0]["result"] == 250
 
 
 def test_an_oom_is_retried_and_does_not_stop_the_unit(guest, user, node):
@@ -135,37 +133,18 @@ def test_an_attempt_outlives_its_agent_and_the_next_agent_has_cgroups(guest, use
     assert_the_kernel_kills_and_the_retry_succeeds(user, guest)
 
 
-def test_an_elastic_job_grows_in_place_beneath_a_parent_that_leaves_others_their_booking(guest, user, node):
-    rigid, rigids_gate = held(user, guest)
+def test_a_job_that_takes_its_memory_at_once_grows_in_place_while_its_agent_is_frozen(guest, user, node):
     gate = f"/tmp/gate{next(_numbers)}"
-    command = f"{HUNGRY} && echo $$ > {gate}.pid; until [ -e {gate} ]; do sleep 1; done"
+    command = f"echo $$ > {gate}.pid; until [ -e {gate} ]; do sleep 1; done; {HUNGRY}; touch {gate}.done"
     [job] = user.submit(
-        {"jobs": [{"command": command, "resources": {"memory": "64Mi"}, "retryPolicy": "elastic"}]}
+        {"jobs": [{"command": command, "resources": {"memory": "32Mi"}, "retryPolicy": "elastic"}]}
     )
     guest.until(f"test -s {gate}.pid")
-    parent = guest(f"dirname /sys/fs/cgroup$(cut -d: -f3 /proc/$(cat {gate}.pid)/cgroup)")
-    whole = user.json("show", job)["attempts"][0]["memoryLimitBytes"]
-    assert int(guest(f"cat {parent}/memory.max")) == whole - 64 * MI
-    guest(f"touch {gate} {rigids_gate}")
-    assert attempts(user, job, "exitCode", "memoryEnforcement") == [(0, "cgroup-v2")]
-    assert attempts(user, rigid, "exitCode") == [(0,)]
-    guest.until(f"test ! -e {parent}")
-
-
-def test_a_kill_at_the_elastic_attempts_parent_is_no_oom_at_the_jobs_limit(guest, user, node):
-    gate = f"/tmp/gate{next(_numbers)}"
-    command = f"echo $$ > {gate}.pid; until [ -e {gate} ]; do sleep 1; done; {HUNGRY}"
-    [job] = user.submit(
-        {"jobs": [{"command": command, "resources": {"memory": "200Mi"}, "retryPolicy": "elastic"}]}
-    )
-    guest.until(f"test -s {gate}.pid")
-    parent = guest(f"dirname /sys/fs/cgroup$(cut -d: -f3 /proc/$(cat {gate}.pid)/cgroup)")
-    # The agent would put the limit back, so it is paused until the kill. The next attempt needs it put back.
     agent = guest(f"pgrep --parent {node.show('MainPID')}")
-    guest(f"kill -STOP {agent}; echo {50 * MI} > {parent}/memory.max; touch {gate}")
+    guest(f"kill -STOP {agent}; touch {gate}")
     guest.until(f"test ! -e /proc/$(cat {gate}.pid)")
-    guest(f"kill -CONT {agent}")
-    assert attempts(user, job, "subcategory", "decision") == [("reclaimed", "requeue"), (None, None)]
+    guest(f"kill -CONT {agent}; test -e {gate}.done")
+    assert attempts(user, job, "grewFromBytes", "memoryEnforcement") == [(32 * MI, "cgroup-v2")]
 
 
 def test_a_stop_drains_attempts_with_their_grace_and_a_start_without_delegation_has_the_watchdog(

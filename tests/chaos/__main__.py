@@ -12,7 +12,7 @@ from temporalio.runtime import Runtime, TelemetryConfig
 
 from chaos.trial import trial
 
-JOBS, FAULTS = 500, 15
+JOBS, FAULTS = 500, 18
 SHORT_LEASE, LONG_LEASE = 15, 90
 
 
@@ -25,16 +25,16 @@ Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=None)))
 totals, kinds, failed = Counter(), Counter(), []
 for seed in map(int, sys.argv[1:]):
     folder, began = Path(tempfile.mkdtemp(prefix=f"mulligan-chaos-{seed}-")), time.monotonic()
-    # With every fourth seed no fault outlasts the lease, and then none may cost a job any budget.
-    has_outages = seed % 4 != 0
+    # With every fourth seed only Temporal's outages outlast the lease, and then no fault may cost a job any budget.
+    loses_nodes = seed % 4 != 0
     evidence = asyncio.run(
         trial(
             folder,
             seed,
             jobs=JOBS,
             faults=FAULTS,
-            lease=SHORT_LEASE if has_outages else LONG_LEASE,
-            has_outages=has_outages,
+            lease=SHORT_LEASE if loses_nodes else LONG_LEASE,
+            loses_nodes=loses_nodes,
         )
     )
     broken = evidence.broken_promises()

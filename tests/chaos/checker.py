@@ -49,7 +49,7 @@ def broken_promises(acknowledged, ledgers, histories, leftovers):
 
 def _of_job(ledger, history):
     yield from (
-        ("overlap", f"began attempt {each.attempt} while another lived")
+        ("overlap", f"ran attempt {each.attempt} after another had begun")
         for each in ledger
         if each.what == "overlap"
     )

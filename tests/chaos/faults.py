@@ -19,6 +19,8 @@ from support.releases import changed_release
 AGENTS, WORKERS = [f"node-{node}" for node in NODES], ["worker-1", "worker-2"]
 EVERYTHING = ["server", *WORKERS, *AGENTS]
 SECONDS_APART = 5.0
+# A job makes a last call to its node, before it gives the attempt up.
+UNTIL_GIVEN_UP = 20
 
 
 class Fault(NamedTuple):
@@ -28,28 +30,31 @@ class Fault(NamedTuple):
     seconds: float
 
 
-def schedule(random, count, outage):
-    """A deck is dealt, so that every kind comes up. An `outage` outlasts the lease. Without one, nothing does."""
+def schedule(random, count, lease, *, loses_nodes):
+    """A deck is dealt, so that every kind comes up. Temporal's outages outlast the lease, and others if `loses_nodes`."""
 
     def deck():
         agent, worker = [random.choice(AGENTS)], [random.choice(WORKERS)]
-        long = outage or 8
+        long = lease + UNTIL_GIVEN_UP if loses_nodes else 8
         cards = [
             ("kill", ["server"], 2),
             ("kill", EVERYTHING, 2),
             ("freeze", ["server"], 4),
             (random.choice(["kill", "freeze", "cut"]), WORKERS, 4),
             (random.choice(["kill", "stop", "freeze", "cut"]), worker, long),
+            (random.choice(["kill", "freeze"]), ["server"], lease + 10),
+            ("cut", [*AGENTS, *WORKERS], lease + 10),
+            ("cut", [random.choice(AGENTS)], long),
             ("terminate-pool", [], 0),
             ("wedge-pool", [], 0),
             ("upgrade", [*AGENTS, *WORKERS], 0),
-            ("wipe" if outage else "cut", [random.choice(AGENTS)], 0),
+            ("wipe" if loses_nodes else "cut", [random.choice(AGENTS)], 0),
             *(
                 (kind, [random.choice(AGENTS)], random.choice([2, long]))
                 for kind in ("kill", "stop", "freeze", "cut")
             ),
             (random.choice(["kill", "freeze", "cut"]), agent, long),
-            ("kill-supervisor" if outage else "cut", [random.choice(AGENTS)], random.choice([0, long])),
+            ("kill-supervisor" if loses_nodes else "cut", [random.choice(AGENTS)], random.choice([0, long])),
         ]
         return random.sample(cards, len(cards))
 

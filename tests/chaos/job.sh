@@ -5,19 +5,29 @@
 folder=$1/$MULLIGAN_JOB_ID me="$MULLIGAN_ATTEMPT $MULLIGAN_RANK $MULLIGAN_NODE"
 [ -d "$folder" ] || mkdir -p "$folder"
 cd "$folder" || exit 1
-# The kernel holds this lock for exactly as long as any process of the replica lives.
-exec 9>"$MULLIGAN_ATTEMPT.$MULLIGAN_RANK.lock"
-flock --nonblock 9 || echo "overlap $me" >>ledger
+
+# A paused attempt lives on beside its successor, so each looks out for one at every step that it runs.
+mark=$MULLIGAN_ATTEMPT.$MULLIGAN_RANK.mark
+look_for_successor() {
+  read -r owner <"$mark"
+  for each in *.mark; do
+    [ "$owner" = $$ ] && [ "${each%%.*}" -le "$MULLIGAN_ATTEMPT" ] || echo "overlap $me" >>ledger
+  done
+}
+echo $$ >"$mark"
 echo "start $me" >>ledger
-for lock in *.lock; do
-  [ "${lock%%.*}" = "$MULLIGAN_ATTEMPT" ] || flock --shared --nonblock "$lock" true || echo "overlap $me" >>ledger
-done
-[ "$MULLIGAN_ATTEMPT" != 1 ] || [ "$2" = 0 ] || sleep "$2"
-until [ -e "${5:-/}" ]; do sleep 0.2; done
+
+seconds=${2%.*}
+if [ "$MULLIGAN_ATTEMPT" = 1 ] && [ "$2" != 0 ]; then
+  [ "$seconds" = "$2" ] || sleep "0.${2#*.}"
+  while [ $((seconds -= 1)) -ge 0 ]; do look_for_successor; sleep 1; done
+fi
+until [ -e "${5:-/}" ]; do look_for_successor; sleep 0.2; done
 if [ "$4" != 0 ]; then
   dd if=/dev/zero bs="$4M" count=1 2>/dev/null | sleep 0.5
-  [ -n "$IS_ELASTIC" ] || [ "$MULLIGAN_MEMORY_BYTES" -gt "$(($4 << 20))" ] || exit 1
+  [ -n "$MAY_GROW" ] || [ "$MULLIGAN_MEMORY_BYTES" -gt "$(($4 << 20))" ] || exit 1
 fi
+look_for_successor
 if [ "$MULLIGAN_ATTEMPT" -le "$3" ] && [ "$((MULLIGAN_RANK + 1))" = "$MULLIGAN_REPLICAS" ]; then
   echo "failure $me" >>ledger
   exit 75

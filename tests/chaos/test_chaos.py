@@ -1,7 +1,6 @@
 """A short run, and proof that the checker can fail."""
 
 import asyncio
-import fcntl
 import os
 import shutil
 import subprocess
@@ -17,7 +16,7 @@ pytestmark = pytest.mark.timeout(400)
 @pytest.fixture(scope="module")
 def evidence(tmp_path_factory):
     folder = tmp_path_factory.mktemp("chaos")
-    return asyncio.run(trial(folder, 1, jobs=40, faults=4, lease=8, has_outages=True, patience=150))
+    return asyncio.run(trial(folder, 1, jobs=40, faults=4, lease=8, loses_nodes=True, patience=150))
 
 
 @pytest.fixture
@@ -47,11 +46,10 @@ def test_the_checker_catches_a_double_run(planted):
     assert broken(planted) == {"twice"}
 
 
-def test_the_checker_catches_two_attempts_alive_at_once(planted):
+def test_the_checker_catches_an_attempt_that_runs_beside_its_successor(planted):
     job = planted.acknowledged[0]
-    with next((planted.ledgers / job).glob("*.lock")).open() as earlier:
-        fcntl.flock(earlier, fcntl.LOCK_EX)
-        run_by_hand(planted, job, 99)
+    (planted.ledgers / job / "99.0.mark").touch()
+    run_by_hand(planted, job, 98)
     assert "overlap" in broken(planted)
 
 

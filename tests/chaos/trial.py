@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 from chaos.checker import History, broken_promises, read_ledgers, succeeded_by_ledger
 from chaos.cluster import CPUS, NODES, cluster_in, patiently
-from chaos.faults import SECONDS_APART, inflict, schedule
+from chaos.faults import SECONDS_APART, UNTIL_GIVEN_UP, inflict, schedule
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job
@@ -37,7 +37,9 @@ STRETCHY = {
     "extends": "default",
     "elasticMemory": {"settleAfter": 1},
 }
-ELASTIC = {"retry_policy": "stretchy", "env": {"IS_ELASTIC": "1"}}
+GROWING = {"kind": "RetryPolicy", "name": "growing", "extends": "default", "growInPlace": True}
+ELASTIC = {"retry_policy": "stretchy", "env": {"MAY_GROW": "1"}}
+GROWS = ELASTIC | {"retry_policy": "growing"}
 
 
 @dataclass
@@ -47,14 +49,16 @@ class Evidence:
     histories: dict
     leftovers: list
     faults: Counter
-    has_outages: bool
+    loses_nodes: bool
 
     def broken_promises(self):
         broken = broken_promises(
             self.acknowledged, read_ledgers(self.ledgers), self.histories, self.leftovers
         )
-        if not self.has_outages and (lost := self.figures()["leases expired"]):
-            broken.append(("budget", f"{lost} attempts were given up, though no fault outlasted the lease"))
+        if not self.loses_nodes and (lost := self.figures()["leases expired"]):
+            broken.append(
+                ("budget", f"{lost} attempts were given up, though only Temporal was ever away for long")
+            )
         return broken
 
     def figures(self):
@@ -69,7 +73,9 @@ class Evidence:
                 "of them in packs": sum(each.is_packed for each in self.histories.values()),
                 "faults": self.faults.total(),
                 "attempts": len(attempts),
-                "of them elastic": sum(each.memory_limit_bytes is not None for _, each in attempts),
+                "of them elastic": sum(each.is_elastic for _, each in attempts),
+                "grown in place": sum(bool(each.grew_from_bytes) for _, each in attempts),
+                "paused and resumed": sum(bool(each.paused_seconds) for _, each in attempts),
                 "OOMs": sum(each.category == "oom" for _, each in attempts),
                 "preemptions": sum(each.subcategory == "preempted" for _, each in attempts),
                 "leases expired": len(expired),
@@ -81,10 +87,10 @@ class Evidence:
 
 
 def workload(random, size, ledgers, longest):
-    """The longest jobs outlast a lease, so that a node which failed to kill one would be caught."""
+    """The longest jobs outlast a lease, so that a node which failed to pause one would be caught."""
 
     def job(seconds=0, failures=0, mebibytes=0, **fields):
-        command = [SCRIPT, ledgers, str(seconds), str(failures), str(mebibytes)]
+        command = [SCRIPT, ledgers, f"{seconds:.2f}" if seconds else "0", str(failures), str(mebibytes)]
         return Job(command, name="chaos", memory="16Mi", client_id=str(len(jobs)), **fields)
 
     jobs, made = [], 0
@@ -92,6 +98,7 @@ def workload(random, size, ledgers, longest):
         (45, job),
         (7, lambda: job(random.uniform(0, 4), random.randint(0, 1), random.choice([0, 40]), **ELASTIC)),
         (3, lambda: job(random.uniform(0, 3), 0, 40, replicas=2, **ELASTIC)),
+        (4, lambda: job(random.uniform(0, 4), 0, 40, **GROWS)),
         (12, lambda: job(random.uniform(0, 4))),
         (
             6,
@@ -178,7 +185,7 @@ async def leftovers_in(cluster, pool):
     return held + [f"supervisor {each.pid} still runs" for each in cluster.supervisors()]
 
 
-async def trial(folder, seed, *, jobs, faults, lease, has_outages, patience=300):
+async def trial(folder, seed, *, jobs, faults, lease, loses_nodes, patience=300):
     random, ledgers = Random(seed), folder / "ledgers"
     async with cluster_in(folder) as cluster:
         client, pool = Client(cluster.temporal, pool="default"), PoolClient(cluster.temporal, "default")
@@ -188,10 +195,10 @@ async def trial(folder, seed, *, jobs, faults, lease, has_outages, patience=300)
             "preemptAfter": 1,
             "quarantine": {"afterJobs": 0},
         }
-        await patiently(lambda: client.apply(settings, POLICY, STRETCHY))
+        await patiently(lambda: client.apply(settings, POLICY, STRETCHY, GROWING))
         await patiently(pool.nodes, lambda nodes: len(nodes) == len(NODES))
-        plan = schedule(random, faults, lease + 6 if has_outages else None)
-        work = workload(random, jobs, ledgers, lease + 10 if has_outages else 15)
+        plan = schedule(random, faults, lease, loses_nodes=loses_nodes)
+        work = workload(random, jobs, ledgers, lease + UNTIL_GIVEN_UP + 5)
         with patch.dict(os.environ, MULLIGAN_KEY_FILE=str(cluster.key)):
             submitted, *done = await asyncio.gather(
                 _submit(client, work, faults * SECONDS_APART),
@@ -226,5 +233,5 @@ async def trial(folder, seed, *, jobs, faults, lease, has_outages, patience=300)
             {job: history for job, history in zip(acknowledged, histories, strict=True) if history},
             await patiently(lambda: leftovers_in(cluster, pool), lambda held: not held, patience / 2),
             Counter(fault.kind for fault, was_done in zip(plan, done, strict=True) if was_done),
-            has_outages,
+            loses_nodes,
         )

@@ -4,11 +4,12 @@ The image `missing` cannot be pulled, and a node admits no pod with the image `u
 until it is taken out. The log of `unwatchable` breaks off with an error whenever it is followed.
 """
 
+import json
 import signal
 import ssl
 import threading
 import time
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta, timezone
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,6 +19,7 @@ import httpx2
 
 from cluster.containers import Container, now
 from cluster.control_plane import JOBS
+from support.waiting import until
 
 # A node's clock need not be in UTC.
 ZONE = timezone(timedelta(hours=-5))
@@ -82,6 +84,7 @@ class PodRun:
             "ready": False,
             "restartCount": 0,
             "state": state,
+            "resources": spec.get("resources", {}),
         }
 
     def sync(self, pod):
@@ -129,6 +132,19 @@ def stamped(at, line):
 
 
 class Logs(BaseHTTPRequestHandler):
+    def do_POST(self):
+        """As Kueue's admission webhook does, it puts a scheduling gate on a new pod."""
+        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        gate = [
+            {"op": "add", "path": "/spec/schedulingGates", "value": [{"name": "kueue.x-k8s.io/admission"}]}
+        ]
+        patch = {"patchType": "JSONPatch", "patch": b64encode(json.dumps(gate).encode()).decode()}
+        review["response"] = {"uid": review.pop("request")["uid"], "allowed": True, **patch}
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(review).encode())
+
     def do_GET(self):
         url = urlsplit(self.path)
         query, (name, container) = dict(parse_qsl(url.query)), url.path.split("/")[-2:]
@@ -174,6 +190,27 @@ class Kubelet:
                 "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}], "daemonEndpoints": {"kubeletEndpoint": {"Port": self._port}},
             },
         })  # fmt: skip
+
+    @contextmanager
+    def gating_pods(self):
+        hook = {
+            "name": "gate.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+            "clientConfig": {"url": f"https://127.0.0.1:{self._port}/", "caBundle": b64encode(self.plane.certificate.read_bytes()).decode()},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        }  # fmt: skip
+        hooks = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+        self.plane.post(hooks, {"metadata": {"name": "gate"}, "webhooks": [hook]})
+        trial = {"metadata": {"name": "trial"}, "spec": {"containers": [{"name": "a", "image": "any"}]}}
+        try:
+            until(
+                lambda: (
+                    "schedulingGates"
+                    in self.plane.http.post(f"/api/v1/namespaces/{JOBS}/pods?dryRun=All", json=trial).text
+                )
+            )
+            yield
+        finally:
+            self.plane.http.delete(f"{hooks}/gate")
 
     def report(self, node, ready):
         self.plane.patch(

@@ -14,7 +14,7 @@ from mulligan.engine.job.payloads import size_problem
 from support.histories import activities_in
 from support.program import mulligan_in
 from support.specs import load
-from support.waiting import pid_in, until
+from support.waiting import is_alive, pid_in, until
 
 
 @pytest.fixture
@@ -57,28 +57,20 @@ def test_an_agent_that_is_killed_and_restarted_attaches_to_its_job(machine, tmp_
     assert scratch.startswith(str(host.home)) and numbers == [str(number + 1) for number in range(100_000)]
 
 
-def test_a_frozen_node_kills_its_attempt_before_the_job_runs_elsewhere(machine, tmp_path):
+def test_a_frozen_node_pauses_its_attempt_before_the_job_runs_elsewhere_and_never_resumes_it(
+    machine, tmp_path
+):
     user, flags = machine("user"), ["--shared-dir", str(tmp_path), "--cpu"]
     frozen = machine("a").start("node", "--name", "a", *flags, "1", until_said="Ready")
     machine("b").start("node", "--name", "b", *flags, "2", until_said="Ready")
     user("apply", "-f", user.file("{kind: Settings, nodeLostAfter: 12s}"))
     user("run", "--", "true")
-    work = f"echo on $MULLIGAN_NODE; [ -s saved ] || {{ echo $$ | tee saved > {tmp_path}/pid; sleep 600; }}"
+    wait = f"echo $$ > {tmp_path}/pid; until [ -e second ]; do sleep 0.05; done; touch {tmp_path}/overlap"
+    work = f"if [ -e first ]; then touch second; else touch first; {wait}; fi"
     [job] = user.submit(
-        {
-            "jobs": [
-                {
-                    "command": [
-                        "sh",
-                        "-c",
-                        'cd "$MULLIGAN_CHECKPOINT_DIR" && exec flock -n lock sh -c "$0"',
-                        work,
-                    ]
-                }
-            ]
-        }
+        {"jobs": [{"command": f'echo on $MULLIGAN_NODE; cd "$MULLIGAN_CHECKPOINT_DIR"; {work}'}]}
     )
-    pid_in(tmp_path / "pid")
+    pid = pid_in(tmp_path / "pid")
     frozen.send_signal(signal.SIGSTOP)
     try:
         attempts = user.json("wait", job)["jobs"][0]["attempts"]
@@ -86,11 +78,13 @@ def test_a_frozen_node_kills_its_attempt_before_the_job_runs_elsewhere(machine, 
             ("a", "lease-expired"),
             ("b", None),
         ]
-        assert user("logs", job, "--attempt", "1").stdout == "on a\n"
+        assert user("logs", job, "--attempt", "1").stdout.startswith("on a\n")
         assert [node["state"] for node in user.json("nodes")["nodes"]] == ["Away", "Ready"]
     finally:
         frozen.send_signal(signal.SIGCONT)
     until(lambda: user.json("nodes")["nodes"][0]["state"] == "Ready")
+    until(lambda: not is_alive(pid))
+    assert not (tmp_path / "overlap").exists()
 
 
 def test_a_healthy_node_and_a_long_attempt_outlast_their_heartbeat_timeouts(machine, address):

@@ -13,7 +13,8 @@ from mulligan.client import Job
 from mulligan.engine import names
 from support.held_jobs import held, started
 from support.histories import run_id_of
-from support.waiting import is_alive
+from support.program import HARD_LIMIT
+from support.waiting import is_alive, until
 
 
 async def test_an_attempt_outlives_the_server_the_worker_and_its_agent_at_once(cluster, tmp_path):
@@ -66,7 +67,7 @@ async def test_a_new_pool_recovers_its_nodes_jobs_and_statistics_and_a_terminate
     assert ((await client.wait(waiting, timeout=90)).state, is_alive(pid)) == ("Succeeded", False)
 
 
-async def test_a_job_that_keeps_running_offline_outlasts_the_lease_that_kills_another(cluster, tmp_path):
+async def test_a_job_that_keeps_running_offline_outlasts_the_lease_that_pauses_another(cluster, tmp_path):
     client, agent = cluster.client, cluster.components["node-a"]
     await client.apply({"kind": "Settings", "nodeLostAfter": 8})
     kept, other = await client.submit_many(
@@ -76,9 +77,11 @@ async def test_a_job_that_keeps_running_offline_outlasts_the_lease_that_kills_an
     agent.is_held = True
     agent.signal(signal.SIGKILL)
     assert (await client.wait(other)).attempts[0].subcategory == "lease-expired"
-    assert (is_alive(other_pid), is_alive(kept_pid)) == (False, True)
     (tmp_path / "go").touch()
+    await asyncio.to_thread(until, lambda: not is_alive(kept_pid))
+    assert is_alive(other_pid)
     agent.is_held = False
+    await asyncio.to_thread(until, lambda: not is_alive(other_pid))
     record = await client.wait(kept)
     assert (record.state, len(record.attempts)) == ("Succeeded", 1)
 
@@ -109,6 +112,7 @@ async def test_a_pack_repeats_no_index_after_its_agent_is_killed_and_each_has_it
         f"[ {index} != 2 ] || {{ echo $$ > {tmp_path}/pid; until [ -e {tmp_path}/go ]; do sleep 0.1; done; }}"
     )
     hungry = f"[ {index} != 3 ] || dd if=/dev/zero bs=20M count=1 2>/dev/null | sleep 0.7"
+    await client.apply(HARD_LIMIT)
     array = await client.submit(
         Job(f"echo {index} | tee -a {tmp_path}/ran; {held_up}; {hungry}", memory="16Mi", array=5, pack=5)
     )

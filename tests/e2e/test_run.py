@@ -9,7 +9,7 @@ from temporalio.api.enums.v1 import TimeoutType
 
 from mulligan.client.internal.pool.connection import connect_to
 from mulligan.client.internal.pool.stack_files import StackFiles
-from support.program import hog
+from support.program import HARD_LIMIT, hog
 from support.specs import MI
 from support.waiting import is_alive, pid_in, until
 
@@ -17,9 +17,10 @@ SLEEPER = ["sh", "-c", "echo $$ > pid; exec sleep 600"]
 
 
 @pytest.mark.parametrize("enforcement", ["auto", "watchdog"])
-def test_a_job_killed_at_its_limit_runs_again_with_more(mulligan, enforcement):
+def test_a_job_killed_at_a_hard_limit_runs_again_with_more(mulligan, enforcement):
     mulligan.env["MULLIGAN_ENFORCEMENT"] = enforcement
-    report = mulligan.json("run", "--memory", "64Mi", "--", *hog(90))
+    job = {"command": hog(90), "resources": {"memory": "64Mi"}}
+    report = mulligan.json("run", "-f", mulligan.file(HARD_LIMIT, {"jobs": [job]}))
     attempts = report["jobs"][0]["attempts"]
     assert [(each["memoryBytes"], each["category"], each["decision"]) for each in attempts] == [
         (64 * MI, "oom", "retry"),

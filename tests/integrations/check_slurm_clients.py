@@ -50,7 +50,9 @@ def test_submitit_never_sees_an_oom_that_a_retry_mends(executor, stack):
         time.sleep(0.7)
         return len(ballast) >> 20, os.environ["SLURM_MEM_PER_NODE"]
 
-    slow = "{kind: RetryPolicy, name: slow, extends: default, backoff: {initialDelay: 5s}}"
+    slow = (
+        "{kind: RetryPolicy, name: slow, extends: default, growInPlace: false, backoff: {initialDelay: 5s}}"
+    )
     stack("apply", "-f", stack.file(slow, "{kind: Queue, name: patient, retryPolicies: [slow]}"))
     executor.update_parameters(slurm_mem="128MB", slurm_account="patient")
     job, states = executor.submit(hog), set()

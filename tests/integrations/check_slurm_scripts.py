@@ -190,8 +190,13 @@ def test_nextflows_command_lines(sh, here):
     until(lambda: status() == "CA")
 
 
-def test_nextflows_task_has_one_attempt_so_its_exit_file_is_true(sh, here):
+def test_nextflows_task_grows_in_place_and_has_one_attempt_so_its_exit_file_is_true(sh, stack, here):
     nextflow_task(here, HOG)
+    [attempt] = wait(submit_as_nextflow(sh)).attempts
+    assert attempt.grew_from_bytes and (here / ".exitcode").read_text() == "0"
+    policy = "{kind: RetryPolicy, name: hard, extends: default, growInPlace: false}"
+    stack("apply", "-f", stack.file(policy, "{kind: Queue, name: hard, retryPolicies: [hard]}"))
+    nextflow_task(here, HOG, "--no-requeue -A hard")
     assert [each.category for each in wait(submit_as_nextflow(sh)).attempts] == ["oom"]
 
 

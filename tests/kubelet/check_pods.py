@@ -119,30 +119,29 @@ def test_inputs_come_and_outputs_go_also_from_a_job_that_fails(site):
     site.record("kept-outputs", job)
 
 
-def test_a_sampled_peak_lowers_an_elastic_pods_request_and_never_a_limit(site):
-    def memory_of(job):
-        site.ended(job)
-        resources = site.seen[job][0]["spec"]["containers"][0]["resources"]
+def test_an_elastic_pod_is_resized_in_place_and_a_sample_never_lowers_a_limit(site):
+    def memory_of(pod):
+        resources = pod["spec"]["containers"][0]["resources"]
         return resources["requests"]["memory"], resources["limits"]["memory"]
 
-    site.user(
-        "apply",
-        "-f",
-        site.user.file("{kind: RetryPolicy, name: learning, extends: default, learnMemory: true}"),
+    policies = (
+        "{kind: RetryPolicy, name: learning, extends: default, learnMemory: true}",
+        "{kind: RetryPolicy, name: quick, extends: elastic, elasticMemory: {settleAfter: 10s}}",
     )
-    first = site.submit(holding(40, "sleep 60"), "400Mi", name="learner", retryPolicy="elastic")
-    request, limit = memory_of(first)
-    assert (
-        request == "400Mi" != limit
-        and 40 * MI < site.ended(first)["attempts"][0]["peakMemoryBytes"] < 60 * MI
-    )
-    second = site.submit(holding(450), "400Mi", name="learner", retryPolicy="elastic")
-    assert memory_of(second)[1] == limit and endings(record := site.ended(second)) == [None]
-    assert record["attempts"][0]["bookedMemoryBytes"] < 140 * MI
-    assert memory_of(site.submit("true", "400Mi", name="learner", retryPolicy="learning")) == (
-        "400Mi",
-        "400Mi",
-    )
+    site.user("apply", "-f", site.user.file(*policies))
+    command = f"{holding(40, GATE)}; {holding(450)}"
+    job = site.submit(command, "400Mi", name="learner", retryPolicy="quick")
+
+    def booked():
+        return [each["bookedMemoryBytes"] < 140 * MI for each in site.user.json("show", job)["attempts"]]
+
+    until(lambda: booked() == [True], seconds=600)
+    open_gate(site)
+    assert endings(site.ended(job)) == [None]
+    first, last = (memory_of(site.seen[job][each]) for each in (0, -1))
+    assert (first, last[1]) == (("399Mi", "400Mi"), "800Mi")
+    site.ended(plain := site.submit("true", "400Mi", name="learner", retryPolicy="learning"))
+    assert memory_of(site.seen[plain][0]) == ("400Mi", "400Mi")
 
 
 def test_a_pod_that_overfills_its_scratch_space_is_evicted(site):
@@ -154,7 +153,7 @@ def test_a_pod_that_overfills_its_scratch_space_is_evicted(site):
 
 
 def test_an_elastic_pod_that_the_node_evicts_for_memory_has_run_out(site):
-    job = site.submit(f"{holding(1250, 'sleep 100000')}", retryPolicy="elastic", gracePeriod="1s")
+    job = site.submit(holding(1250, "sleep 100000"), init=["true"], retryPolicy="elastic", gracePeriod="1s")
     until(
         lambda: any(pod["status"].get("reason") == "Evicted" for pod in site.seen.get(job, ())), seconds=600
     )

@@ -156,5 +156,6 @@ def test_the_defaults_that_a_stored_job_leaves_out_never_change():
     opened = open_input([stored], "JobWorkflow").model_dump(mode="json")
     assert (opened["pool"], {name: value for name, value in opened["spec"].items() if value}) == ("default", {
         "name": "job", "command": "x", "queue": "default", "replicas": 1, "gracePeriod": "10s",
+        "statesMemory": True, "statesName": True,
         "resources": {"cpu": "1", "memory": "512Mi"}, "startWindow": {"initial": "5m", "growth": "exponential", "max": None, "limit": 5},
     })  # fmt: skip

@@ -11,6 +11,10 @@ def _nonzero(amounts):
     return {resource: amount for resource, amount in amounts.items() if amount}
 
 
+def _is_elastic(booking):
+    return booking.growth and booking.growth.terms.is_elastic
+
+
 def check_scheduler(scheduler):
     assert not scheduler.backlog.waiters.keys() & scheduler.bookings.keys()
     _check_priorities(scheduler)
@@ -98,7 +102,10 @@ def _check_nodes(scheduler):
         for node, replicas in claim.nodes.items():
             free[node.name].subtract({resource: amount * replicas for resource, amount in claim.held.items()})
     for name, node in nodes.items():
-        if node.spec and any(scheduler.bookings[job].growth for job in node.jobs):
+        here = [scheduler.bookings[job] for job in node.jobs]
+        if node.spec and any(each.paused_on(name) for each in here):
+            free[name]["memory"] -= node.spec.offered["memory"]
+        elif node.spec and any(map(_is_elastic, here)):
             free[name]["memory"] -= node.spec.offered["memory"] // 10
         assert (_nonzero(node.free), sorted(node.gpus_in_use), node.jobs) == (
             _nonzero(free[name]),
@@ -128,9 +135,9 @@ def _check_queue_usage(scheduler):
     for name, queue in scheduler.queues.branches.items():
         assert (_nonzero(queue.used), _nonzero(queue.held)) == (_nonzero(used[name]), _nonzero(held[name]))
     elastic = defaultdict(ElasticTotals)
-    for booking in (each for each in scheduler.bookings.values() if each.elastic):
+    for booking in filter(_is_elastic, scheduler.bookings.values()):
         elastic[booking.queue] = elastic[booking.queue].plus(booking)
-    assert scheduler.growth.by_queue == elastic
+    assert scheduler.growth.elastic_by_queue == elastic
     assert scheduler.running_by_set == Counter(
         (each.queue, each.job_set) for each in scheduler.bookings.values()
     )

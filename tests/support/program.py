@@ -17,6 +17,9 @@ from support.waiting import until
 PROGRAM = Path(sys.executable).with_name("mulligan")
 
 
+HARD_LIMIT = {"kind": "RetryPolicy", "name": "default", "extends": "default", "growInPlace": False}
+
+
 def hog(mebibytes):
     """It holds its memory long enough for the watchdog too."""
     return [sys.executable, "-Sc", f"import time; ballast = b'x' * ({mebibytes} << 20); time.sleep(0.7)"]

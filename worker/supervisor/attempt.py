@@ -173,7 +173,7 @@ def _run(
     is_evicted = monitor.ending in ("oom", "exited") and limit.was_killed_from_outside(monitor.exit_code)
     ending = "evicted" if is_evicted else monitor.ending
     is_at_limit = ending == "oom" and limit.ran_out()
-    last_limit = monitor.growth.size if monitor.growth else launch["memory"]
+    last_limit = monitor.grower.size if monitor.grower else launch["memory"]
     peak = max(monitor.peak_memory, last_limit) if is_at_limit else monitor.peak_memory
     result = _result(
         ending, f"That was in init command {init}." if (init := monitor.unfinished_init) else None

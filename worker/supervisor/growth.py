@@ -32,7 +32,7 @@ def release_room(folder: AttemptDir, launch: Launch) -> None:
             room.holdings[key] = own._replace(booked=booked, use=0, gives_way=False)
 
 
-class Growth:
+class Grower:
     def __init__(
         self, folder: AttemptDir, table: Path, first: Holding, limit: MemoryLimit, size: int
     ) -> None:

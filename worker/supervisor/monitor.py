@@ -17,7 +17,7 @@ from mulligan.engine.attempt.node_room import Holding
 from mulligan.engine.attempt.own_oom_report import SEARCHED_BYTES
 from mulligan.engine.words import printable
 from mulligan.worker.supervisor.background_log import BackgroundLog
-from mulligan.worker.supervisor.growth import Growth
+from mulligan.worker.supervisor.growth import Grower
 from mulligan.worker.supervisor.launcher import exit_code_of
 from mulligan.worker.supervisor.memory_limit import MemoryLimit, signal_all
 from mulligan.worker.supervisor.pausing import Pause
@@ -100,10 +100,10 @@ class AttemptMonitor:
         self._folder, self._launch, self._limit, self._log = folder, launch, limit, log
         # Each step has its own pipe for standard error, and `_stderr` is the latest step's.
         self._stdout, self._stderr = stdout, -1
-        self.growth: Growth | None = None
+        self.grower: Grower | None = None
         if holding := launch.get("holding"):
             table = Path(launch["room_table"])
-            self.growth = Growth(folder, table, Holding(*holding), limit, launch["memory"])
+            self.grower = Grower(folder, table, Holding(*holding), limit, launch["memory"])
         self._pause, self._is_pause_noted = pause, False
         self._first_began = pause.clock()
         # When use last rose, and from when the memory alarm is heeded again. None while it is.
@@ -244,33 +244,33 @@ class AttemptMonitor:
         return float("inf")
 
     def _answer_alarm(self) -> None:
-        assert self.growth and self._limit.alarm is not None
+        assert self.grower and self._limit.alarm is not None
         self._selector.unregister(self._limit.alarm)
         self._limit.reset_alarm()
         self._follow_memory()
         self._is_alarmed = False
-        self._deaf_until = time.monotonic() + max(self.growth.safe_seconds, _SHORTEST_DEAFNESS)
+        self._deaf_until = time.monotonic() + max(self.grower.safe_seconds, _SHORTEST_DEAFNESS)
 
     def _follow_memory(self) -> None:
         """Measure the attempt and grow it. It is paused while it lacks room or a lease."""
         use = self._limit.memory()
-        if self.growth and use > self.peak_memory * _NOTABLE_RISE:
+        if self.grower and use > self.peak_memory * _NOTABLE_RISE:
             self._grew_at = time.monotonic()
         self.peak_memory = max(self.peak_memory, use)
         if time.monotonic() >= self._kill_at:
             return
         is_silent = self._lease.has_ended()
-        if self.growth and is_silent:
-            self.growth.stand_aside()
-        elif self.growth:
+        if self.grower and is_silent:
+            self.grower.stand_aside()
+        elif self.grower:
             worked = self._pause.clock() - self._first_began
-            self.growth.follow(use, self.peak_memory, worked=worked, has_begun=not self._commands)
-            if self.growth.ending or (self.growth.needs_room and self.ending):
-                self._give_way(self.growth.ending or "oom")
+            self.grower.follow(use, self.peak_memory, worked=worked, has_begun=not self._commands)
+            if self.grower.ending or (self.grower.needs_room and self.ending):
+                self._give_way(self.grower.ending or "oom")
                 return
         if is_silent:
             self._keep_paused("its node is heard by Temporal again")
-        elif self.growth and self.growth.needs_room:
+        elif self.grower and self.grower.needs_room:
             self._keep_paused(f"its node has room for more than {use >> 20}Mi")
         elif self._pause.is_on:
             if self._is_pause_noted:

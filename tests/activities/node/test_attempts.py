@@ -95,6 +95,7 @@ def request_for(command, job="j", pack=None, gpus=(), **spec):
 @pytest.fixture
 async def here(tmp_path, monkeypatch):
     monkeypatch.setattr(attempts, "beat", AsyncMock(return_value=Beat.ACCEPTED))
+    monkeypatch.setattr(AttemptActivities, "_check_on", AsyncMock())
     # Only the search of open files then keeps an attempt from being reported while it lives.
     monkeypatch.setattr(runner, "_NOTICE_SECONDS", 0)
     monkeypatch.setattr(runner, "_SEARCH_INTERVAL", 0.02)

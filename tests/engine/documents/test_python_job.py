@@ -35,6 +35,8 @@ def test_a_job_in_python_is_the_job_of_the_same_file():
         "inputs_digest",
         "indices",
         "states_cpu",
+        "states_memory",
+        "states_name",
         "stdin_digest",
         "keeps_stdout",
     } | {"pod_spec"} <= set(vars(job))

@@ -106,8 +106,8 @@ def test_a_pod_is_kept_from_autoscalers_unless_it_says_otherwise_and_cannot_take
     ],
 )
 def test_an_elastic_pods_request_is_its_booking_and_its_limit_is_the_limit(fields):
-    terms = GrowthTerms(request=GI, booking=100 * MI, limit=8 * GI, settle_after=60)
-    [main] = manifest(request_of(fields, elastic=terms), SITE)["spec"]["containers"]
+    terms = GrowthTerms(request=GI, booking=100 * MI, ceiling=8 * GI, settle_after=60)
+    [main] = manifest(request_of(fields, growth=terms), SITE)["spec"]["containers"]
     assert [main["resources"][side]["memory"] for side in ("requests", "limits")] == ["100Mi", "8Gi"]
 
 
@@ -116,6 +116,8 @@ def test_a_sample_that_may_have_missed_the_peak_lowers_a_booking_and_never_a_lim
     template = Template("q", "t")
     report = AttemptReport(queue="q", template="t", attempt=1, result="Succeeded", finished_at=1, seconds=60, request=GI,
                            peak=100 * MI, may_miss_peak=may_miss_peak, blames={})  # fmt: skip
+    template.record(report, None)
+    assert template.first_booking(GI) == 768 * MI
     template.record(report, None)
     assert template.first_booking(GI) < 200 * MI
     assert (template.size(GI, Sizing(template="t")) == GI) is may_miss_peak

@@ -24,7 +24,7 @@ def outcome_of(pod, fields="image: x", rules="{categories: []}", **changes):
 
 
 def elastic(request):
-    return GrowthTerms(request=request, booking=32 * MI, limit=4 * GI, settle_after=60)
+    return GrowthTerms(request=request, booking=32 * MI, ceiling=4 * GI, settle_after=60)
 
 
 @pytest.mark.parametrize(
@@ -63,13 +63,13 @@ def test_a_kill_is_never_guessed_to_be_an_oom_unless_a_rule_says_so():
 
 def test_an_elastic_pod_that_is_evicted_for_memory_has_run_out_only_if_it_is_over_its_request():
     over, within = (
-        outcome_of(reported("evicted-for-memory"), elastic=elastic(each)) for each in (64 * MI, 2 * GI)
+        outcome_of(reported("evicted-for-memory"), growth=elastic(each)) for each in (64 * MI, 2 * GI)
     )
     assert (over.ending, within.ending) == ("oom", "reclaimed") and 500 * MI < over.peak_memory < 2 * GI
     assert over.enforcement == "kubernetes"
     again = elastic(2 * GI).but(keeps_request=True)
-    assert outcome_of(reported("evicted-for-memory"), elastic=again).ending == "evicted"
-    assert outcome_of(reported("evicted"), elastic=elastic(64 * MI)).ending == "evicted"
+    assert outcome_of(reported("evicted-for-memory"), growth=again).ending == "evicted"
+    assert outcome_of(reported("evicted"), growth=elastic(64 * MI)).ending == "evicted"
 
 
 def test_a_pod_has_not_ended_until_its_outputs_are_sent_and_no_success_lacks_them():

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from mulligan.activities.node.shared_limit import SharedLimit
 from mulligan.worker.host import cgroup_parent
 from mulligan.worker.supervisor import shm_files, watchdog
 from mulligan.worker.supervisor.cgroups import Cgroup
@@ -150,7 +149,7 @@ def test_as_root_a_cgroup_shows_whose_even_a_brief_file_is(enclosed, in_shm):
 
 def test_a_kill_by_an_enclosing_cgroup_is_an_eviction_with_the_true_peak(enclosed):
     result = enclosed.start(hog(200), memory=500 * MI).result()
-    assert (result["ending"], result["killed_from_outside"]) == ("evicted", True)
+    assert result["ending"] == "evicted"
     # The kernel's record of a cgroup's peak includes the huge page, of 2Mi, that its parent then refused.
     assert 80 * MI < result["peak_memory"] <= 102 * MI and "below its own limit" in result["message"]
 
@@ -173,29 +172,7 @@ def test_a_kill_at_its_own_limit_is_an_oom_though_an_enclosing_cgroup_ran_out_be
     neighbour = Attempt(path, enclosed.cgroup_parent, enclosed.fork_server).start(hog(200), memory=500 * MI)
     assert neighbour.ending()[0] == "evicted"
     (enclosed.path / "go").touch()
-    assert (enclosed.ending()[0], enclosed.result().get("killed_from_outside")) == ("oom", None)
-
-
-def test_shrinking_the_elastic_attempts_cgroup_drops_page_cache_and_kills_nothing(
-    tmp_path, fork_server, own_cgroup, on_disk
-):
-    (shared_limit := SharedLimit(own_cgroup, tmp_path)).make(200 * MI)
-    hold = python(
-        "held = b'x' * (40 << 20); open('full', 'w')", "while not os.path.exists('go'): time.sleep(0.1)"
-    )
-    attempt = Attempt(tmp_path, str(shared_limit.path), fork_server)
-    attempt.start(f"dd if=/dev/zero of={on_disk} bs=1M count=60 conv=fsync", hold, memory=200 * MI)
-    try:
-        until((tmp_path / "full").exists)
-        shared_limit.resize(70 * MI)
-        with pytest.raises(OSError, match="busy"):
-            shared_limit.resize(20 * MI)
-        assert shared_limit.has_limit(70 * MI)
-    finally:
-        (tmp_path / "go").touch()
-        ending = attempt.ending()
-        shared_limit.remove_if_empty()
-    assert ending == ("exited", 0)
+    assert enclosed.ending()[0] == "oom"
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,12 @@ STUBBORN = (
 )
 
 
+ENDS = [
+    (lambda folder: write_json(folder.stop, "cancelled"), ("cancelled", 143)),
+    (lambda folder: folder.lease.unlink(), ("lease-expired", 137)),
+]
+
+
 def test_a_job_over_its_limit_is_an_oom_whatever_its_exit_code(attempt):
     result = attempt.start(["sh", "-c", '"$@"; exit 0', "sh", *hog(100)]).result()
     assert (result["ending"], result["enforcement"].startswith("cgroup")) == (
@@ -92,14 +98,11 @@ def test_a_writer_that_runs_out_of_memory_after_the_command_is_an_oom(attempt):
     assert attempt.start(OUTLIVES.format(hungry, 0), grace_period=60).ending() == ("oom", 0)
 
 
-@pytest.mark.parametrize(
-    ("file", "content", "ending"),
-    [("stop", "cancelled", ("cancelled", 143)), ("lease", 0, ("lease-expired", 137))],
-)
-def test_it_stops_when_told_or_when_its_lease_ends(attempt, file, content, ending):
+@pytest.mark.parametrize(("end", "ending"), ENDS)
+def test_it_stops_when_told_or_when_its_lease_is_removed(attempt, end, ending):
     attempt.start("echo $$ > pid; exec sleep 600", grace_period=60)
     pid_in(attempt.path / "pid")
-    write_json(getattr(attempt.folder, file), content)
+    end(attempt.folder)
     assert attempt.ending() == ending
 
 
@@ -223,11 +226,8 @@ def test_a_job_that_alone_gets_sigterm_has_failed(attempt):
     assert attempt.start("kill $$").ending() == ("exited", 143)
 
 
-@pytest.mark.parametrize(
-    ("file", "content", "ending"),
-    [("stop", "cancelled", ("cancelled", 143)), ("lease", 0, ("lease-expired", 137))],
-)
-def test_a_supervisor_whose_log_hangs_still_ends_its_attempt(tmp_path, fork_server, file, content, ending):
+@pytest.mark.parametrize(("end", "ending"), ENDS)
+def test_a_supervisor_whose_log_hangs_still_ends_its_attempt(tmp_path, fork_server, end, ending):
     # Nobody reads it, so a write blocks once it is full.
     os.mkfifo(tmp_path / "log.switches")
     switches = os.open(tmp_path / "log.switches", os.O_RDWR | os.O_NONBLOCK)
@@ -237,7 +237,7 @@ def test_a_supervisor_whose_log_hangs_still_ends_its_attempt(tmp_path, fork_serv
     attempt = Attempt(tmp_path, None, fork_server)
     attempt.start("head -c 1000000 /dev/zero >&2; echo $$ > pid; exec yes", grace_period=60)
     pid = pid_in(tmp_path / "pid")
-    write_json(getattr(attempt.folder, file), content)
+    end(attempt.folder)
     assert (attempt.ending(), is_alive(pid)) == (ending, False)
     os.close(switches)
 

@@ -1,0 +1,7 @@
+kind: RetryPolicy
+name: hard
+extends: default
+growInPlace: false
+---
+jobs:
+  - {name: hungry, command: [python, hungry.py, 100], resources: {memory: 32Mi}, retryPolicy: hard}

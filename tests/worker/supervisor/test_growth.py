@@ -1,0 +1,151 @@
+"""Real processes that grow in place and are paused, under the kernel's limits and the watchdog's."""
+
+import os
+import signal
+import sys
+import time
+
+import psutil
+import pytest
+
+from mulligan.activities.node.files.attempt_dir import write_json, write_lease
+from mulligan.activities.node.process.forkserver import is_supervised
+from mulligan.activities.node.room_table import editing
+from mulligan.engine.attempt.node_room import Holding
+from support.specs import MI
+from support.waiting import is_alive, pid_in, until
+
+# It takes so many MiB at a pace that no machine is too busy for, and holds them long enough for the watchdog.
+TAKES = "import sys, time; held = [time.sleep(0.02) or b'x' * (2 << 20) for _ in range(int(sys.argv[1]) // 2)]; time.sleep(0.5)"
+COUNTS = "echo $$ > pid; until [ -e go ]; do echo >> count; sleep 0.02; done"
+
+
+def takes(mebibytes):
+    return [sys.executable, "-Sc", TAKES, str(mebibytes)]
+
+
+def start(attempt, *commands, ceiling=512, neighbour=1, request=64, **launch):
+    """On a node of 512Mi, where it has booked 64Mi."""
+    holding, table = Holding(request * MI, ceiling * MI, 64 * MI), attempt.path / "room"
+    with editing(table) as room:
+        room.memory = 512 * MI
+        room.holdings = {
+            attempt.folder.room_key: holding,
+            b"neighbour".ljust(16): Holding(*[neighbour * MI] * 3),
+        }
+    return attempt.start(*commands, room_table=str(table), holding=list(holding), **launch)
+
+
+def end_neighbour(attempt):
+    with editing(attempt.path / "room") as room:
+        del room.holdings[b"neighbour".ljust(16)]
+
+
+def until_noted(attempt, words):
+    until(lambda: (attempt.path / "log").exists() and words in (attempt.path / "log").read_text())
+
+
+def pause_for_silence(attempt):
+    pid = pid_in(attempt.path / "pid")
+    write_lease(attempt.folder.lease, 0)
+    until_noted(attempt, "paused until its node is heard")
+    return pid
+
+
+def test_a_job_outgrows_its_request_without_a_pause_and_frees_its_room_at_its_end(attempt):
+    result = start(attempt, takes(150)).result()
+    assert (result["ending"], result["exit_code"], result["paused_seconds"]) == ("exited", 0, 0)
+    assert 150 * MI < result["peak_memory"] < 180 * MI
+    with editing(attempt.path / "room") as room:
+        assert room.free == 511 * MI
+
+
+def test_a_job_is_killed_at_its_ceiling(attempt):
+    result = start(attempt, takes(200), ceiling=100).result()
+    assert result["ending"] == "oom" and 100 * MI <= result["peak_memory"] < 200 * MI
+
+
+@pytest.mark.parametrize("attempt", ["cgroup"], indirect=True)
+def test_the_limit_that_a_job_sees_starts_at_its_request(attempt):
+    find = 'dirname "$(grep -slx $$ "$0"/mulligan-*/cgroup.procs)"'
+    read = f'cd "$({find})"; cat memory.max memory.limit_in_bytes 2>/dev/null'
+    start(attempt, ["sh", "-c", read, attempt.cgroup_parent]).result()
+    assert int((attempt.path / "log").read_text()) == 64 * MI
+
+
+def test_a_job_whose_limit_is_full_of_page_cache_still_grows(attempt):
+    fill = "f=$(mktemp -p /var/tmp); dd if=/dev/zero of=$f bs=1M count=150 conv=fsync; exec 3<$f; rm $f"
+    assert start(attempt, ["sh", "-c", f'{fill}; exec "$@"', "sh", *takes(150)]).ending() == ("exited", 0)
+
+
+def test_a_job_within_its_booking_is_never_paused_on_a_full_node(attempt):
+    result = start(attempt, takes(52), neighbour=448).result()
+    assert (result["ending"], result["exit_code"], result["paused_seconds"]) == ("exited", 0, 0)
+
+
+def test_a_job_that_passes_its_booking_on_a_full_node_waits_for_room(attempt):
+    start(attempt, takes(150), neighbour=448)
+    until_noted(attempt, "paused until its node has room")
+    end_neighbour(attempt)
+    result = attempt.result()
+    assert (result["ending"], result["exit_code"]) == ("exited", 0) and result["paused_seconds"] >= 1
+    assert "resumed after" in (attempt.path / "log").read_text()
+
+
+@pytest.mark.parametrize(("asked", "ending"), [(64, "oom"), (300, "reclaimed")])
+def test_a_paused_job_gives_way_once_nothing_could_free_room(attempt, asked, ending):
+    start(attempt, takes(150), neighbour=448, request=asked)
+    until_noted(attempt, "paused until its node has room")
+    with editing(attempt.path / "room") as room:
+        room.holdings[b"neighbour".ljust(16)] = Holding(
+            999 * MI, 999 * MI, 448 * MI, use=449 * MI, worked=9999
+        )
+    result = attempt.result()
+    assert (result["ending"], "no room" in result["message"]) == (ending, True)
+
+
+def test_a_paused_job_can_be_cancelled(attempt):
+    start(attempt, takes(150), neighbour=448, grace_period=600)
+    until_noted(attempt, "paused until its node has room")
+    write_json(attempt.folder.stop, "cancelled")
+    assert attempt.ending()[0] == "cancelled"
+
+
+def test_a_job_stands_still_without_a_lease_and_that_time_is_not_held_against_its_limit(attempt):
+    attempt.start(COUNTS, time_limit=4)
+    pause_for_silence(attempt)
+    counted, since = (attempt.path / "count").stat().st_size, time.monotonic()
+    until(lambda: time.monotonic() - since > 4)
+    assert (attempt.path / "count").stat().st_size == counted
+    (attempt.path / "go").touch()
+    write_lease(attempt.folder.lease, time.monotonic() + 200)
+    assert attempt.ending() == ("exited", 0)
+
+
+def test_a_shell_with_job_control_does_not_go_on_past_a_paused_child(attempt):
+    attempt.start(["bash", "-c", f"set -m; sh -c '{COUNTS}; exit 7'; exit $?"])
+    pause_for_silence(attempt)
+    (attempt.path / "go").touch()
+    write_lease(attempt.folder.lease, time.monotonic() + 200)
+    assert attempt.ending() == ("exited", 7)
+
+
+@pytest.mark.parametrize("ending", ["lease-expired", "cancelled"])
+def test_a_job_that_is_ended_without_a_lease_never_runs_again(attempt, ending):
+    attempt.start(f"trap 'touch ran' TERM; {COUNTS}; touch ran")
+    pid = pause_for_silence(attempt)
+    (attempt.path / "go").touch()
+    if ending == "cancelled":
+        write_json(attempt.folder.stop, ending)
+    else:
+        attempt.folder.lease.unlink()
+    assert (attempt.ending(), is_alive(pid), (attempt.path / "ran").exists()) == ((ending, 137), False, False)
+
+
+def test_a_second_supervisor_clears_up_after_one_that_was_killed_during_a_pause(attempt):
+    attempt.start(COUNTS)
+    pid = pause_for_silence(attempt)
+    os.kill(psutil.Process(pid).ppid(), signal.SIGKILL)
+    until(lambda: not is_supervised(attempt.folder))
+    assert attempt.start("true").ending() == ("lease-expired", None)
+    until(lambda: not is_alive(pid))
