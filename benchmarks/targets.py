@@ -18,7 +18,7 @@ def grows_well(got):
 
 TARGETS = {
     "realPrograms": (
-        "a fifth of the lost attempts in no more time; if elastic, 1 in 100 jobs in 0.6 of it; peaks within 1.1",
+        "a fifth of the lost attempts in no more time, or if elastic 1 in 100 in 0.6 of it, at like peaks",
         grows_well,
     ),
     "tinyJob": ("at most 1.05 of the cpu under a fixed limit", lambda got: got["defaultOverFixed"] <= 1.05),

@@ -1,4 +1,4 @@
-"""Growing in place, four failures with the second try that each gets, and elastic memory. Run it with `make demo`."""
+"""Growing in place, four failures and their second tries, and elastic memory. Run it with `make demo`."""
 
 import json
 import os

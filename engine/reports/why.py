@@ -11,11 +11,12 @@ from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, timestamp
 from mulligan.engine.reports import job_text
 from mulligan.engine.scheduling import reasons
+from mulligan.engine.spec.node import Runtime
 
 ReasonKind = Literal[
     "never-fits", "backoff", "queue-limit", "no-room", "reserved", "preempting", "behind", "fair-share",
     "preempted", "after", "outside-pool", "planning", "delay", "cooldown", "files", "running", "ended",
-    "array", "paused", "node-silent",
+    "array", "paused", "node-silent", "gated",
 ]  # fmt: skip
 
 
@@ -43,7 +44,8 @@ def explain(
         JobReason(kind=each.kind, text=each.words(), details=each.model_dump(mode="json", exclude={"kind"}))
         for each in from_pool
     ]
-    found += [JobReason(kind="files", text=text) for text in sorted(set(from_nodes))]
+    is_pod = record.attempts and record.attempts[-1].runtime is Runtime.POD
+    found += [JobReason(kind="gated" if is_pod else "files", text=text) for text in sorted(set(from_nodes))]
     found = found or [_own_reason(record)]
     if record.state is State.QUEUED and record.attempts and (taker := record.attempts[-1].preempted_by):
         found.insert(

@@ -64,7 +64,8 @@ def test_a_rule_is_a_job_with_its_resources_and_the_submitters_variables(sh, sta
     assert "train" in stack("stats", "--queue", "lab").stdout
 
 
-def test_a_retried_job_is_one_job_whatever_its_killed_attempt_left(sh):
+def test_a_retried_job_is_one_job_whatever_its_killed_attempt_left(sh, stack):
+    stack("apply", "-f", stack.file("{kind: RetryPolicy, name: hard, extends: default, growInPlace: false}"))
     write(f"""
         rule all:
             input: "file", "folder", "piped"
@@ -82,7 +83,7 @@ def test_a_retried_job_is_one_job_whatever_its_killed_attempt_left(sh):
             resources: mem_mb=10
             shell: "cat {{input}} >> {{output}}; {HOG}"
     """)
-    said = sh(SNAKEMAKE).stderr
+    said = sh(f"{SNAKEMAKE} --mulligan-retry-policy hard").stderr
     assert (Path("file").read_text(), Path("piped").read_text()) == ("half\nwhole\n", "through\n")
     jobs = jobs_of(said)
     assert {name: (job.attempts[0].category, job.state) for name, job in jobs.items()} == dict.fromkeys(
