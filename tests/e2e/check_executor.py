@@ -24,7 +24,7 @@ from mulligan.client import (
 )
 from mulligan.client.internal.calls import call_sender
 from mulligan.client.internal.jobs import watcher
-from support.program import mulligan_in
+from support.program import HARD_LIMIT, mulligan_in
 from support.waiting import is_alive, until
 
 NODE = {"kind": "Node", "name": "a", "resources": {"cpu": 4, "memory": "4Gi"}}
@@ -205,7 +205,8 @@ def test_a_call_that_runs_out_of_memory_is_grown_and_one_that_dies_fails(mulliga
         time.sleep(0.7)
         return len(ballast), int(os.environ["MULLIGAN_MEMORY_BYTES"])
 
-    with Executor(memory="64Mi") as executor:
+    mulligan("apply", "-f", mulligan.file(HARD_LIMIT | {"name": "hard"}))
+    with Executor(memory="64Mi", retry_policy="hard") as executor:
         grown, dead, silent = (
             executor.submit(hungry),
             executor.submit(os._exit, 3),

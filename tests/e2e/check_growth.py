@@ -117,7 +117,7 @@ def test_a_packs_index_is_paused_like_any_job(mulligan):
     ("flags", "categories"), [([], ["oom", None]), (["--memory", "512Mi"], ["uncategorized"])]
 )
 def test_a_runtimes_own_report_is_an_oom_only_if_no_memory_was_stated(mulligan, flags, categories):
-    limited = f'ulimit -d $((MULLIGAN_MEMORY_BYTES / 1024)); exec {sys.executable} -Sc "bytes(600 << 20)"'
+    limited = f'ulimit -d $((MULLIGAN_MEMORY_BYTES / 1024)); exec {sys.executable} -Sc "import sys; sys.tracebacklimit = 0; bytes(600 << 20)"'
     report = mulligan.json("run", *flags, "--", "sh", "-c", limited, status=int(bool(flags)))
     assert [each["category"] for each in report["jobs"][0]["attempts"]] == categories
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from mulligan.worker.supervisor.cgroups import own_cgroup
-from support.program import hog, mulligan_in
+from support.program import HARD_LIMIT, hog, mulligan_in
 from support.waiting import until
 
 SETTINGS = "{kind: Settings, preemptAfter: 1s, protectOthersJobs: true}"
@@ -84,7 +84,8 @@ def test_lists_and_accounts_go_by_person(pool):
 
     burn = [sys.executable, "-Sc", "import time\nwhile time.process_time() < 0.5: pass"]
     busy = submit(pool, "--cpu", "2", "--gpu", "1", "--", *burn, LOGNAME="cy")
-    grown = submit(pool, "--memory", "32Mi", "--", *hog(40), LOGNAME="cy")
+    pool("apply", "-f", pool.file(HARD_LIMIT | {"name": "hard"}))
+    grown = submit(pool, "--memory", "32Mi", "--retry-policy", "hard", "--", *hog(40), LOGNAME="cy")
     failing = submit(pool, "--", "false", LOGNAME="cy")
     pool("wait", busy, grown, failing, status=1)
     pool("retry", failing, "--force")

@@ -23,10 +23,12 @@ from mulligan.engine.attempt.own_oom_report import reports_oom
 from mulligan.engine.words import without_escapes
 from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.cgroups import Cgroup, CpuWeight
+from mulligan.worker.supervisor.governor import Governor
 from mulligan.worker.supervisor.growth import release_room
 from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
+from mulligan.worker.supervisor.lease import Lease
 from mulligan.worker.supervisor.memory_limit import MemoryLimit, signal_all
-from mulligan.worker.supervisor.monitor import STDERR_TAIL_BYTES, AttemptMonitor, Lease
+from mulligan.worker.supervisor.monitor import STDERR_TAIL_BYTES, AttemptMonitor
 from mulligan.worker.supervisor.pausing import Pause
 from mulligan.worker.supervisor.shm_files import ShmFiles
 from mulligan.worker.supervisor.watchdog import Watchdog
@@ -135,7 +137,8 @@ def _run(
 ) -> SupervisorResult:
     """Run the commands, and add each one's pid to `started`, which unlike the file cannot be removed."""
     stdout, stdout_end = _pipe(held)
-    monitor = held.enter_context(closing(AttemptMonitor(folder, launch, limit, log, stdout, shm, pause)))
+    governor = Governor(folder, launch, limit, log, pause)
+    monitor = held.enter_context(closing(AttemptMonitor(folder, launch, limit, log, stdout, shm, governor)))
     started_at = time.time()
 
     def start(argv: list[str]) -> int:
@@ -173,7 +176,7 @@ def _run(
     is_evicted = monitor.ending in ("oom", "exited") and limit.was_killed_from_outside(monitor.exit_code)
     ending = "evicted" if is_evicted else monitor.ending
     is_at_limit = ending == "oom" and limit.ran_out()
-    last_limit = monitor.grower.size if monitor.grower else launch["memory"]
+    last_limit = governor.memory_limit
     peak = max(monitor.peak_memory, last_limit) if is_at_limit else monitor.peak_memory
     result = _result(
         ending, f"That was in init command {init}." if (init := monitor.unfinished_init) else None

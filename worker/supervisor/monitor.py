@@ -7,20 +7,17 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch, read_json
 from mulligan.activities.node.files.redaction import Redactor, masked_in
-from mulligan.engine.attempt.node_room import Holding
 from mulligan.engine.attempt.own_oom_report import SEARCHED_BYTES
 from mulligan.engine.words import printable
 from mulligan.worker.supervisor.background_log import BackgroundLog
-from mulligan.worker.supervisor.growth import Grower
+from mulligan.worker.supervisor.governor import Governor
 from mulligan.worker.supervisor.launcher import exit_code_of
 from mulligan.worker.supervisor.memory_limit import MemoryLimit, signal_all
-from mulligan.worker.supervisor.pausing import Pause
 from mulligan.worker.supervisor.shm_files import ShmFiles
 from mulligan.worker.supervisor.spikes import Spikes
 
@@ -28,43 +25,12 @@ STDERR_TAIL_BYTES = 4096
 _FIRST_TICK = 0.01
 _SLOWEST_TICK = 0.1
 _MOST_CPU_SHARE = 0.05
-# A job that streams through page cache sets the memory alarm off all the time.
-_SHORTEST_DEAFNESS = 0.002
-# A shorter pause is not worth a line in the log.
-_NOTED_PAUSE = 1.0
-# Looks come quickly again after the peak has risen by this factor between two.
-_NOTABLE_RISE = 1.05
 _TERMINATED = 128 + signal.SIGTERM
 # How long after its command's SIGTERM a supervisor's own still counts as the same event.
 _SAME_SIGTERM_SECONDS = 0.5
 LONGEST_WAIT = 5.0
 _MOST_NAMES = 5
 _LONGEST_NAME = 40
-_COUNTS_SLEEP = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
-
-
-def _slept() -> float:
-    """Return how long the machine has been suspended, which the monotonic clock leaves out."""
-    return time.clock_gettime(_COUNTS_SLEEP) - time.monotonic()
-
-
-class Lease:
-    """The time until which an attempt may run. Past it, it is paused, and killed if the lease is removed."""
-
-    def __init__(self, folder: AttemptDir, *, counts_sleep: bool) -> None:
-        self._file = folder.lease
-        self._counts_sleep = counts_sleep
-        self._until, self._slept_before = 0.0, 0.0
-
-    @property
-    def is_removed(self) -> bool:
-        return not self._file.exists()
-
-    def has_ended(self) -> bool:
-        slept = _slept() if self._counts_sleep else 0
-        if (until := read_json(self._file) or 0) != self._until:
-            self._until, self._slept_before = until, slept
-        return time.monotonic() + slept - self._slept_before >= self._until
 
 
 def names_of(pids: list[int]) -> list[str]:
@@ -95,23 +61,14 @@ class AttemptMonitor:
         log: BackgroundLog,
         stdout: int,
         shm: ShmFiles,
-        pause: Pause,
+        governor: Governor,
     ) -> None:
         self._folder, self._launch, self._limit, self._log = folder, launch, limit, log
         # Each step has its own pipe for standard error, and `_stderr` is the latest step's.
         self._stdout, self._stderr = stdout, -1
-        self.grower: Grower | None = None
-        if holding := launch.get("holding"):
-            table = Path(launch["room_table"])
-            self.grower = Grower(folder, table, Holding(*holding), limit, launch["memory"])
-        self._pause, self._is_pause_noted = pause, False
-        self._first_began = pause.clock()
-        # When use last rose, and from when the memory alarm is heeded again. None while it is.
-        self._grew_at = 0.0
-        self._deaf_until: float | None = 0.0
+        self._governor, self._pause = governor, governor.pause
         self._is_alarmed = False
         self._shm, self._spikes = shm, Spikes()
-        self._lease = Lease(folder, counts_sleep=launch.get("lease_counts_sleep", True))
         self.secrets = [launch["env"][name] for name in launch.get("secret_names", ())]
         self._redactors = {stdout: Redactor(self.secrets)}
         self._commands = list(launch["commands"])
@@ -165,12 +122,13 @@ class AttemptMonitor:
         began = self._pause.clock()
         next_look = time.monotonic() + _FIRST_TICK
         while True:
-            wake_at = min(next_look, self._heed_alarm())
+            wake_at = min(next_look, self._governor.heed_alarm(self._selector))
             # While the log is behind, the pipes fill and hold the command up. The looks go on.
             if self._log.wait_for_room(max(wake_at - time.monotonic(), 0)):
                 self._pump(max(wake_at - time.monotonic(), 0))
             if self._is_alarmed:
-                self._answer_alarm()
+                self._is_alarmed = False
+                self._governor.answer_alarm(self._selector, self._govern)
             if self._shm.has_news:
                 self._shm.judge_new(self._limit.pids, self._limit.path)
                 if self._shm.undecided:
@@ -198,14 +156,14 @@ class AttemptMonitor:
                     self._spikes.sample(self._limit.pids())
                 self._look(elapsed := self._pause.clock() - began)
                 affordable = min((time.process_time() - cpu_before) / _MOST_CPU_SHARE, 1)
-                calm = self._pause.current_seconds or min(elapsed, now - self._grew_at)
+                calm = min(elapsed + self._pause.current_seconds, self._governor.calm_seconds)
                 next_look = now + max(min(_FIRST_TICK + calm / 50, _SLOWEST_TICK), affordable)
                 alive = self._kill() if time.monotonic() >= self._kill_at else None
                 if self.exit_code is not None and not (self._limit.pids() if alive is None else alive):
                     break
         self._reap(command)
         self._spikes.sample([])
-        self.peak_memory = max(self.peak_memory, self._spikes.highest(self._limit.peak_bounds))
+        self.peak_memory = max(self._governor.peak_memory, self._spikes.highest(self._limit.peak_bounds))
         if self.ending == "exited" and self._limit.ran_out():
             # What the command left running was killed for its memory.
             self.ending = "oom"
@@ -234,71 +192,23 @@ class AttemptMonitor:
             time.sleep(_FIRST_TICK)
         return self._told_to_quit
 
-    def _heed_alarm(self) -> float:
-        """Listen to the memory alarm, unless it is too soon. Return when to call this again."""
-        if self._deaf_until is not None and (alarm := self._limit.alarm) is not None:
-            if time.monotonic() < self._deaf_until:
-                return self._deaf_until
-            self._deaf_until = None
-            self._selector.register(alarm, selectors.EVENT_READ)
-        return float("inf")
-
-    def _answer_alarm(self) -> None:
-        assert self.grower and self._limit.alarm is not None
-        self._selector.unregister(self._limit.alarm)
-        self._limit.reset_alarm()
-        self._follow_memory()
-        self._is_alarmed = False
-        self._deaf_until = time.monotonic() + max(self.grower.safe_seconds, _SHORTEST_DEAFNESS)
-
-    def _follow_memory(self) -> None:
-        """Measure the attempt and grow it. It is paused while it lacks room or a lease."""
-        use = self._limit.memory()
-        if self.grower and use > self.peak_memory * _NOTABLE_RISE:
-            self._grew_at = time.monotonic()
-        self.peak_memory = max(self.peak_memory, use)
+    def _govern(self) -> None:
         if time.monotonic() >= self._kill_at:
+            self._governor.measure()
             return
-        is_silent = self._lease.has_ended()
-        if self.grower and is_silent:
-            self.grower.stand_aside()
-        elif self.grower:
-            worked = self._pause.clock() - self._first_began
-            self.grower.follow(use, self.peak_memory, worked=worked, has_begun=not self._commands)
-            if self.grower.ending or (self.grower.needs_room and self.ending):
-                self._give_way(self.grower.ending or "oom")
-                return
-        if is_silent:
-            self._keep_paused("its node is heard by Temporal again")
-        elif self.grower and self.grower.needs_room:
-            self._keep_paused(f"its node has room for more than {use >> 20}Mi")
-        elif self._pause.is_on:
-            if self._is_pause_noted:
-                self._note(f"resumed after {self._pause.current_seconds:.0f}s.")
-            self._pause.end()
-
-    def _keep_paused(self, until: str) -> None:
-        if not self._pause.is_on:
-            self._pause.begin()
-            self._is_pause_noted = False
-        elif self._pause.current_seconds >= _NOTED_PAUSE and not self._is_pause_noted:
-            self._note(f"paused until {until}.")
-            self._is_pause_noted = True
-
-    def _give_way(self, ending: str) -> None:
-        if self.ending in (None, "exited"):
-            self.ending, self.gave_way = ending, True
-        self._end(ending, grace=0)
-
-    def _note(self, text: str) -> None:
-        self._log.write(f"mulligan: {text}\n".encode(), is_stderr=True)
+        ending = self._governor.look(has_begun=not self._commands, is_ending=self.ending is not None)
+        # A command that has just finished has nothing left to give.
+        if ending and self._limit.pids():
+            if self.ending in (None, "exited"):
+                self.ending, self.gave_way = ending, True
+            self._end(ending, grace=0)
 
     def _look(self, elapsed: float) -> None:
-        self._follow_memory()
+        self._govern()
         time_limit, grace = self._launch["time_limit"], self._launch["grace_period"]
         if self._limit.ran_out():
             self._end("oom", grace=0)
-        if self._lease.is_removed:
+        if self._governor.lease.is_removed:
             self._end("lease-expired", grace=0)
         elif reason := read_json(self._folder.stop):
             self._end(reason, grace=grace)

@@ -18,7 +18,7 @@ from mulligan.activities.node.files.attempt_dir import AttemptDir, write_json, w
 from mulligan.activities.node.files.log_files import read_log
 from mulligan.activities.node.files.redaction import Redactor
 from mulligan.activities.node.process.forkserver import is_supervised
-from mulligan.worker.supervisor import background_log, monitor
+from mulligan.worker.supervisor import background_log, lease
 from support.program import hog
 from support.specs import MI
 from support.supervised import Attempt
@@ -282,10 +282,10 @@ def test_recovery_leaves_alone_a_process_that_has_been_given_the_commands_pid(at
 def test_a_lease_ends_while_the_machine_is_suspended(tmp_path, monkeypatch):
     folder = AttemptDir(tmp_path)
     write_lease(folder.lease, time.monotonic() + 500)
-    leases = [monitor.Lease(folder, counts_sleep=each) for each in (True, False)]
+    leases = [lease.Lease(folder, counts_sleep=each) for each in (True, False)]
     assert [each.has_ended() for each in leases] == [False, False]
-    slept = monitor._slept()
-    monkeypatch.setattr(monitor, "_slept", lambda: slept + 600)
+    slept = lease._slept()
+    monkeypatch.setattr(lease, "_slept", lambda: slept + 600)
     assert [each.has_ended() for each in leases] == [True, False]
 
 
