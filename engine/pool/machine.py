@@ -120,6 +120,8 @@ class PoolMachine:
             case MemoryUse():
                 for report in message.peaks:
                     self.peak_reports.add(report, may_be_early=bool(self.resync))
+                # The end of a pause opens its node to preemption again.
+                self.scheduler.preemptor.has_news = True
                 for job in {report.job for report in message.peaks} & self.scheduler.bookings.keys():
                     self.job_bytes.count_booking(self.scheduler.bookings[job])
             case Drain():

@@ -8,7 +8,7 @@ from pathlib import Path
 from textwrap import dedent
 
 from mulligan.client import BlockingClient
-from support.program import hog, mulligan_in
+from support.program import HARD_LIMIT, hog, mulligan_in
 from support.waiting import pid_in, until
 
 HOG = shlex.join(hog(70))
@@ -34,7 +34,8 @@ def test_run_needs_no_stack_and_a_retry_starts_the_output_again(tmp_path):
         (tmp_path / "job.sbatch").write_text(dedent(script))
         (tmp_path / "logs").mkdir()
         (tmp_path / "logs/grow.out").write_text("of an earlier job\n")
-        assert mulligan("run", "-f", "job.sbatch").stderr.count("job.sbatch:2: --mail-type") == 1
+        said = mulligan("run", "-f", mulligan.file(HARD_LIMIT), "-f", "job.sbatch").stderr
+        assert said.count("job.sbatch:2: --mail-type") == 1
     lines = [each for each in (tmp_path / "logs/grow.out").read_text().splitlines() if "Killed" not in each]
     assert lines == [f"100 1 {tmp_path}"]
 

@@ -112,6 +112,17 @@ def test_by_default_a_booking_rises_only_past_the_request_never_falls_and_a_node
     )
 
 
+def test_an_urgent_job_preempts_on_a_node_once_the_pause_there_is_over():
+    jobs = {
+        "grower": job(10, {0: 1, 500: 30}, 9000, policy="default"),
+        "brief": job(30, {0: 1}, 700, policy="default"),
+        "victim": job(60, {0: 1}, 9000, policy="default", preemptible=True, priority=9),
+        "urgent": job(50, {0: 1}, 10, submitted=550, policy="default"),
+    }
+    (fleet := fleet_of(jobs)).run()
+    assert 700 <= attempts_of(fleet, "urgent")[0].started_at.timestamp() - START < 710
+
+
 def test_one_small_sample_does_not_crowd_honest_jobs_onto_a_node():
     honest = {str(number): job(44, {0: 1, 5: 43}, 30, submitted=10) for number in range(4)}
     (fleet := fleet_of({"trial": job(44, {0: 0.1}, 1)} | honest)).run()
