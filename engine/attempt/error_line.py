@@ -11,7 +11,9 @@ MOST_ERROR_BYTES = 300
 # A bar ends in no newline, so the next message may follow it on its line.
 _BAR_BEFORE_TEXT = re.compile(r"^.*\d%\|[^|]*\|[^\]]*\]|^.*\[\d+:\d\d[^\]]*(?:it/s|s/it)[^\]]*\]")
 _BAR = re.compile(r"[\u2580-\u259f\u2800-\u28ff]|━━|\[[=#]+>?[ .-]*\]|#{4,} *[\d.]+%|^\W*[\d.]+ ?%\W*$")
-_STACK_FRAME = re.compile(r'\s+(at |File "|from \S+:\d|\d+: |#\d+ |\.\.\. \d+ |/\S+\.go:\d)')
+_STACK_FRAME = re.compile(
+    r'\s+(at |File "|from \S+:\d|\d+: |#\d+ |\.\.\. \d+ |/\S+\.go:\d)|\d+: 0x|-+ Native stack trace'
+)
 # A compiler's quotation of the source, and its notes.
 _EXCERPT = re.compile(
     r"\s*\d* \| |\S+:\d+(:\d+)?: note: |collect2: |\d+ errors? generated|compilation terminated"

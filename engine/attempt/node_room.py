@@ -5,6 +5,7 @@ Supervisors import this, so it needs no library.
 """
 
 import math
+import sys
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
@@ -72,7 +73,7 @@ class NodeRoom(Generic[Key]):
 
     def admit(self, key: Key, new: Holding, now: float) -> bool:
         """Book a new attempt, if nobody waits for room and there is enough. Return whether it was."""
-        self.share(now)
+        self._let_bookings_fall(now)
         if self.paused:
             return False
         if (lack := new.booked - self.free) > 0:
@@ -85,23 +86,29 @@ class NodeRoom(Generic[Key]):
         self.holdings[key] = new
         return True
 
-    def share(self, now: float) -> None:
-        """Give free room to the paused attempts, most work done first, and choose one to give way if due."""
-        for key, each in self.holdings.items():
-            if each.began_at and now - each.began_at >= each.falls_after:
-                self.holdings[key] = each._replace(booked=each.least_booking)
-        self._give_free_room()
+    def share(self, now: float, spare: int = sys.maxsize) -> None:
+        """Give free room to the paused attempts, most work done first, and choose one to give way if due.
+
+        `spare` is what the machine really has left, which others than the node's attempts use too.
+        """
+        self._let_bookings_fall(now)
+        self._give_free_room(spare)
         if self._victim() is not None:
             # Rather than kill, take back elastic bookings' headroom. That costs their jobs a pause.
             for key, each in self.holdings.items():
                 if each.may_fall and each.peak:
                     self.holdings[key] = each._replace(booked=min(each.booked, each.peak + LEAST_HEADROOM))
-            self._give_free_room()
+            self._give_free_room(spare)
         if (victim := self._victim()) is not None:
             self.holdings[victim] = self.holdings[victim]._replace(gives_way=True)
 
-    def _give_free_room(self) -> None:
-        free = self.free
+    def _let_bookings_fall(self, now: float) -> None:
+        for key, each in self.holdings.items():
+            if each.began_at and now - each.began_at >= each.falls_after:
+                self.holdings[key] = each._replace(booked=each.least_booking)
+
+    def _give_free_room(self, spare: int) -> None:
+        free = min(self.free, spare)
         for key in sorted(self.paused, key=lambda key: -self.holdings[key].worked):
             if free >= 0 and not (each := self.holdings[key]).gives_way:
                 booked = min(target_for(each.use), each.use + free, max(each.ceiling, each.use))

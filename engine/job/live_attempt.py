@@ -12,9 +12,13 @@ from mulligan.engine.job.instructions import StartAttempt, StopAttempt
 from mulligan.engine.job.payloads import calls_a_task
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pool.messages import Grant, Notice
-from mulligan.engine.retry.failure import Ending, internal_failure
+from mulligan.engine.retry.failure import Ending, categorize, internal_failure
 from mulligan.engine.retry.plan import AttemptParams
+from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.quantities import MEMORY, Amounts
+
+# As a share of the time limit. After a shorter pause, a second run would most likely time out too.
+_PAUSE_THAT_MATTERS = 0.01
 
 
 @dataclass
@@ -105,3 +109,24 @@ class LiveAttempt:
         self.outcomes[rank] = outcome
         if outcome.failure:
             self.stop_as = self.stop_as or Ending.ABANDONED
+        if self.has_ended:
+            self._blame_timeout_on_pause()
+
+    def _blame_timeout_on_pause(self) -> None:
+        """A gang's clocks run on while one replica waits for room. If they ran out, that is the cause."""
+        late, terms = self.outcomes[deciding_rank(self.outcomes)], self.grant.growth
+        if not (late.ending is Ending.TIMEOUT and terms and self.params.time_limit):
+            return
+        rank, paused = max(self.outcomes.items(), key=lambda each: each[1].paused_seconds or 0)
+        waited = (paused.paused_seconds or 0) - (late.paused_seconds or 0)
+        has_grown = (paused.peak_memory or 0) > terms.request
+        if waited >= self.params.time_limit * _PAUSE_THAT_MATTERS and (has_grown or terms.may_fall):
+            ending = Ending.OOM if has_grown else Ending.RECLAIMED
+            for each, outcome in self.outcomes.items():
+                if outcome.ending is Ending.TIMEOUT:
+                    self.outcomes[each] = outcome.but(ending=Ending.ABANDONED, failure=None)
+            self.outcomes[rank] = paused.but(
+                ending=ending,
+                failure=categorize(ending, paused.exit_code, "", ErrorCategories()),
+                message="Its gang's time ran out while it waited for room.",
+            )

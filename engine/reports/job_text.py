@@ -74,7 +74,7 @@ def how_it_ended(attempt: Attempt) -> str:
         case _ if attempt.exit_code is None:
             cause = "failed"
         case _:
-            signal = _SIGNALS.get(attempt.exit_code or 0)
+            signal = None if attempt.category == OOM else _SIGNALS.get(attempt.exit_code or 0)
             means = f" That code usually means {signal}." if signal else ""
             return f"exited with {attempt.exit_code} ({category(attempt)}).{means}"
     return f"{cause} ({category(attempt)})."

@@ -4,6 +4,7 @@ import types
 from collections.abc import Generator
 
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome
+from mulligan.engine.attempt.own_oom_report import reports_oom
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import Post, ReportToArray, StartAttempt, StopAttempt, Wait
@@ -35,9 +36,9 @@ class Simulation:
         stderr: str = "",
         peak: int | None = None,
     ) -> None:
-        del self.running[replica]
+        has_run_out = not self.running.pop(replica).spec.states_memory and reports_oom(stderr)
         self.stopping.pop(replica, None)
-        failure = categorize(ending, exit_code, stderr, self.pool.config.categories)
+        failure = categorize(ending, exit_code, stderr, self.pool.config.categories, reports_oom=has_run_out)
         outcome = Outcome(ending=ending, exit_code=exit_code, failure=failure, peak_memory=peak)
         self.jobs[replica.job].machine.handle_outcome(replica.rank, outcome, self.now)
 

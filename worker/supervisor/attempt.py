@@ -174,8 +174,10 @@ def _run(
 
     assert monitor.ending
     is_evicted = monitor.ending in ("oom", "exited") and limit.was_killed_from_outside(monitor.exit_code)
-    ending = "evicted" if is_evicted else monitor.ending
-    is_at_limit = ending == "oom" and limit.ran_out()
+    # At the same size again, one that had grown would run its machine out again.
+    has_run_machine_out = is_evicted and governor.has_outgrown_request(monitor.peak_memory)
+    ending = "oom" if has_run_machine_out else "evicted" if is_evicted else monitor.ending
+    is_at_limit = ending == "oom" and limit.ran_out() and not is_evicted
     last_limit = governor.memory_limit
     peak = max(monitor.peak_memory, last_limit) if is_at_limit else monitor.peak_memory
     result = _result(

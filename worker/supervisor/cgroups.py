@@ -47,7 +47,7 @@ def _take(events: int) -> int:
     return 0
 
 
-def _read_counters(path: Path) -> dict[str, int]:
+def read_counters(path: Path) -> dict[str, int]:
     return {name: int(value) for name, value in map(str.split, path.read_text().splitlines())}
 
 
@@ -126,7 +126,7 @@ class Cgroup:
 
     def memory(self) -> int:
         """Return the memory that the kernel cannot reclaim, which leaves page cache out."""
-        stat = _read_counters(self.path / "memory.stat")
+        stat = read_counters(self.path / "memory.stat")
         counters = ("anon", "shmem") if self._v2 else ("total_rss", "total_shmem")
         cached = ("file", "slab_reclaimable") if self._v2 else ("total_cache",)
         # The kernel counts shared memory as cache too.
@@ -145,7 +145,7 @@ class Cgroup:
 
     def ran_out(self) -> bool:
         """Whether the kernel killed a process for memory, at whichever limit."""
-        events = _read_counters(self.path / ("memory.events" if self._v2 else "memory.oom_control"))
+        events = read_counters(self.path / ("memory.events" if self._v2 else "memory.oom_control"))
         if events["oom_kill"] and self._met_own_limit is None:
             # Under v2, `oom` counts this cgroup's limit and any that the job set beneath it, and none above.
             self._met_own_limit = self._oom_events.met_own_limit() if self._oom_events else events["oom"] > 0
@@ -167,7 +167,7 @@ class Cgroup:
 def oom_kills_in(cgroup: Path) -> int:
     """Count a cgroup's OOM kills. Return zero where they are not counted, as in the root of v2."""
     with suppress(OSError, KeyError):
-        return _read_counters(cgroup / ("memory.events" if _is_v2(cgroup) else "memory.oom_control"))[
+        return read_counters(cgroup / ("memory.events" if _is_v2(cgroup) else "memory.oom_control"))[
             "oom_kill"
         ]
     return 0

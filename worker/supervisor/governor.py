@@ -41,6 +41,9 @@ class Governor:
     def memory_limit(self) -> int:
         return self._grower.size if self._grower else self._first_limit
 
+    def has_outgrown_request(self, peak: int) -> bool:
+        return bool(self._grower and peak > self._grower.request)
+
     @property
     def calm_seconds(self) -> float:
         """The time since the attempt last grew, or since it was paused."""
@@ -79,11 +82,14 @@ class Governor:
             self._keep_paused("its node is heard by Temporal again")
             return None
         if grower:
-            grower.follow(use, self.peak_memory, worked=self.pause.clock() - self._began, has_begun=has_begun)
-            # An attempt that is being stopped has only seconds, and so cannot wait for room.
-            if grower.ending or (grower.needs_room and is_ending):
-                return grower.ending or "oom"
-        if grower and grower.needs_room:
+            worked = self.pause.clock() - self._began
+            grower.follow(use, self.peak_memory, worked=worked, has_begun=has_begun, is_ending=is_ending)
+            # One that is being stopped cannot wait for room. It gets its grace within its present limit.
+            if is_ending and use > grower.size:
+                return "oom"
+            if grower.ending and not is_ending:
+                return grower.ending
+        if grower and grower.needs_room and not is_ending:
             self._keep_paused(f"its node has room for more than {use >> 20}Mi")
         elif self.pause.is_on:
             if self._is_pause_noted:

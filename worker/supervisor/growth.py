@@ -7,6 +7,7 @@ from pathlib import Path
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
 from mulligan.activities.node.room_table import editing
 from mulligan.engine.attempt.node_room import Holding
+from mulligan.worker.supervisor.machine_memory import make_first_to_be_killed, spare_memory
 from mulligan.worker.supervisor.memory_limit import MemoryLimit
 
 _STEP = 1 << 20
@@ -40,6 +41,7 @@ class Grower:
         self._table, self._key, self._limit = table, folder.room_key, limit
         self._own, self._use, self._shown_peak = first, 0, 0
         self._is_elastic = first.may_fall
+        self._has_borrowed = False
         self._paused_since: float | None = None
         self.size = size
         self._limit.expect(size, first.ceiling)
@@ -48,6 +50,10 @@ class Grower:
     @property
     def needs_room(self) -> bool:
         return self._own.is_paused
+
+    @property
+    def request(self) -> int:
+        return self._own.request
 
     @property
     def ending(self) -> str | None:
@@ -61,16 +67,20 @@ class Grower:
         """The time in which use can pass neither the limit nor the booking."""
         return max(min(self.size - _margin(self.size), self._own.least_booking) - self._use, 0) / _FASTEST
 
-    def follow(self, use: int, peak: int, *, worked: float, has_begun: bool) -> None:
+    def follow(self, use: int, peak: int, *, worked: float, has_begun: bool, is_ending: bool) -> None:
         """Take in the attempt's use. Init commands are no beginning."""
         self._use, own = use, self._own
-        # Page cache fills a limit too. With little of it, no further alarm would come before the kill.
-        self._raise_limit(use + min(self._limit.cache, _margin(self.size)))
+        if not (is_ending and own.is_paused):
+            # Page cache fills a limit too. With little of it, no further alarm would come before the kill.
+            self._raise_limit(use + min(self._limit.cache, _margin(self.size)))
         has_news = (self._is_elastic or peak > own.request) and peak - self._shown_peak >= _STEP
         is_beginning = self._is_elastic and has_begun and not own.began_at
         if use > own.least_booking or own.is_paused or has_news or is_beginning:
             self._show(min(use, own.ceiling), peak, worked, has_begun=has_begun)
-        if self.needs_room:
+        if not self._has_borrowed and (use > own.request or (is_ending and self.needs_room)):
+            self._has_borrowed = True
+            make_first_to_be_killed(self._limit.pids())
+        if self.needs_room and not is_ending:
             # Pausing takes a moment too.
             self._raise_limit(use + _LEAST_MARGIN)
         self._set_alarms()
@@ -112,7 +122,7 @@ class Grower:
                 room.holdings[self._key] = updated(room.holdings.get(self._key, self._own))
                 # A table that was removed says nothing of the room, until the agent has made it again.
                 if room.memory:
-                    room.share(time.time())
+                    room.share(time.time(), spare_memory() if room.paused else 0)
             self._own, self._shown_peak = room.holdings[self._key], peak
             is_judged = bool(room.memory)
         except OSError:

@@ -146,8 +146,7 @@ class AttemptMonitor:
                 if self._limit.ran_out() or self._told_to_quit:
                     self._end("oom" if self._limit.ran_out() else "drained", grace=0)
                 else:
-                    self.ending, self._exited_at = "exited", now
-                    self._kill_at = now + min(LONGEST_WAIT, self._launch["grace_period"])
+                    self.ending, self._exited_at = "exited", self._pause.clock()
                 next_look = now
             if now >= next_look:
                 cpu_before = time.process_time()
@@ -158,7 +157,7 @@ class AttemptMonitor:
                 affordable = min((time.process_time() - cpu_before) / _MOST_CPU_SHARE, 1)
                 calm = min(elapsed + self._pause.current_seconds, self._governor.calm_seconds)
                 next_look = now + max(min(_FIRST_TICK + calm / 50, _SLOWEST_TICK), affordable)
-                alive = self._kill() if time.monotonic() >= self._kill_at else None
+                alive = self._kill() if self._must_kill else None
                 if self.exit_code is not None and not (self._limit.pids() if alive is None else alive):
                     break
         self._reap(command)
@@ -175,12 +174,20 @@ class AttemptMonitor:
         if self.ending in ("exited", "timeout") and os.path.lexists(self._folder.requeue):
             self.ending = "requeued"
 
+    @property
+    def _must_kill(self) -> bool:
+        """Whether a stop's grace has passed, or, pauses aside, that of what the command left running."""
+        leftovers_until = self._exited_at + min(LONGEST_WAIT, self._launch["grace_period"])
+        return time.monotonic() >= self._kill_at or bool(
+            self._exited_at and self._pause.clock() >= leftovers_until
+        )
+
     def _kill(self) -> bool:
         """Kill all that is left of the attempt. Return whether there was anything to kill."""
         is_first_kill = self._exited_at and self.ending == "exited" and not self.leftovers_message
         if is_first_kill and (names := names_of(self._limit.pids())):
             masked = [masked_in(self.secrets, name) for name in names]
-            self.leftovers_message = describe_killed(masked, time.monotonic() - self._exited_at)
+            self.leftovers_message = describe_killed(masked, self._pause.clock() - self._exited_at)
         were_any = signal_all(self._limit, signal.SIGKILL)
         if self._pause.is_on:
             self._pause.end()
@@ -193,10 +200,11 @@ class AttemptMonitor:
         return self._told_to_quit
 
     def _govern(self) -> None:
-        if time.monotonic() >= self._kill_at:
+        if self._must_kill:
             self._governor.measure()
             return
-        ending = self._governor.look(has_begun=not self._commands, is_ending=self.ending is not None)
+        is_ending = self._kill_at < float("inf")
+        ending = self._governor.look(has_begun=not self._commands, is_ending=is_ending)
         # A command that has just finished has nothing left to give.
         if ending and self._limit.pids():
             if self.ending in (None, "exited"):

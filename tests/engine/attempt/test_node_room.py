@@ -40,6 +40,12 @@ def test_on_a_full_node_it_is_paused_and_no_new_work_is_taken_even_if_that_would
     assert not room.admit("new", Holding(1, 1, 0), NOW)
 
 
+def test_unbooked_room_that_the_machine_does_not_really_have_is_not_given():
+    for spare, booked in ((-1, 12 * GI), (GI // 2, 12 * GI + GI // 2 + 1)):
+        (room := NodeRoom(100 * GI, {"a": passing(12), "b": running(1)})).share(NOW, spare)
+        assert room.holdings["a"].booked == booked
+
+
 def test_freed_room_goes_to_the_most_work_done_first():
     room = shared(young=passing(40, worked=5), old=passing(40, worked=50), other=running(19))
     assert [room.holdings[each].booked // GI for each in ("young", "old")] == [40, 40]

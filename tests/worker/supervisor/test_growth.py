@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -12,7 +13,9 @@ from mulligan.activities.node.files.attempt_dir import write_json, write_lease
 from mulligan.activities.node.process.forkserver import is_supervised
 from mulligan.activities.node.room_table import editing
 from mulligan.engine.attempt.node_room import Holding
+from mulligan.worker.supervisor.cgroups import Cgroup
 from support.specs import MI
+from support.supervised import Attempt
 from support.waiting import is_alive, pid_in, until
 
 # It takes so many MiB at a pace that no machine is too busy for, and holds them long enough for the watchdog.
@@ -104,11 +107,48 @@ def test_a_paused_job_gives_way_once_nothing_could_free_room(attempt, asked, end
     assert (result["ending"], "no room" in result["message"]) == (ending, True)
 
 
-def test_a_paused_job_can_be_cancelled(attempt):
-    start(attempt, takes(150), neighbour=448, grace_period=600)
+def test_a_paused_job_that_is_stopped_has_its_grace_period(attempt):
+    script = ["sh", "-c", 'trap "touch saved; exit 0" TERM; "$@" & wait', "sh", *takes(150)]
+    start(attempt, script, neighbour=448, grace_period=600)
     until_noted(attempt, "paused until its node has room")
-    write_json(attempt.folder.stop, "cancelled")
-    assert attempt.ending()[0] == "cancelled"
+    write_json(attempt.folder.stop, "drained")
+    assert (attempt.ending(), (attempt.path / "saved").exists()) == (("drained", 0), True)
+
+
+@pytest.fixture
+def enclosed(attempt):
+    """An attempt on a node of 512Mi, in a cgroup that has only 200Mi."""
+    enclosing = Cgroup(Path(attempt.cgroup_parent, f"test-{os.urandom(8).hex()}"))
+    enclosing.create(200 * MI)
+    if enclosing.name == "cgroup-v2":
+        (enclosing.path / "cgroup.subtree_control").write_text("+memory")
+    attempt.cgroup_parent = str(enclosing.path)
+    yield attempt
+    enclosing.close()
+
+
+@pytest.mark.parametrize("attempt", ["cgroup"], indirect=True)
+def test_when_the_machine_runs_out_a_job_that_grew_has_the_oom_and_not_a_larger_one_within_its_request(
+    enclosed,
+):
+    (path := enclosed.path / "honest").mkdir()
+    holds = "import os, time; held = b'x' * (110 << 20); open('full', 'w')\nwhile not os.path.exists('go'): time.sleep(0.05)"
+    honest = Attempt(path, enclosed.cgroup_parent, enclosed.fork_server)
+    honest.start([sys.executable, "-Sc", holds], memory=128 * MI)
+    until((path / "full").exists)
+    grown = start(enclosed, takes(150)).result()
+    (path / "go").touch()
+    assert (honest.ending(), grown["ending"]) == (("exited", 0), "oom") and grown["peak_memory"] < 100 * MI
+
+
+def test_what_a_command_left_running_may_finish_after_a_pause(attempt):
+    attempt.start(f"sh -c '{COUNTS}; touch written' & until [ -s pid ]; do sleep 0.01; done", grace_period=3)
+    pause_for_silence(attempt)
+    since = time.monotonic()
+    until(lambda: time.monotonic() - since > 3)
+    (attempt.path / "go").touch()
+    write_lease(attempt.folder.lease, time.monotonic() + 200)
+    assert (attempt.result()["message"], (attempt.path / "written").exists()) == (None, True)
 
 
 def test_a_job_stands_still_without_a_lease_and_that_time_is_not_held_against_its_limit(attempt):
