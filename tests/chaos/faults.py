@@ -33,6 +33,8 @@ class Fault(NamedTuple):
 def schedule(random, count, lease, *, loses_nodes):
     """A deck is dealt, so that every kind comes up. Temporal's outages outlast the lease, and others if `loses_nodes`."""
 
+    outage = lease + 10
+
     def deck():
         agent, worker = [random.choice(AGENTS)], [random.choice(WORKERS)]
         long = lease + UNTIL_GIVEN_UP if loses_nodes else 8
@@ -42,8 +44,8 @@ def schedule(random, count, lease, *, loses_nodes):
             ("freeze", ["server"], 4),
             (random.choice(["kill", "freeze", "cut"]), WORKERS, 4),
             (random.choice(["kill", "stop", "freeze", "cut"]), worker, long),
-            (random.choice(["kill", "freeze"]), ["server"], lease + 10),
-            ("cut", [*AGENTS, *WORKERS], lease + 10),
+            (random.choice(["kill", "freeze"]), ["server"], outage),
+            ("cut", [*AGENTS, *WORKERS], outage),
             ("cut", [random.choice(AGENTS)], long),
             ("terminate-pool", [], 0),
             ("wedge-pool", [], 0),
@@ -61,9 +63,15 @@ def schedule(random, count, lease, *, loses_nodes):
     dealt = []
     while len(dealt) < count:
         dealt += deck()
-    return [
-        Fault((number + random.random()) * SECONDS_APART, *card) for number, card in enumerate(dealt[:count])
-    ]
+    faults, at = [], 0.0
+    for kind, targets, seconds in dealt[:count]:
+        # The end of another fault would bring Temporal back early, so an outage has its time to itself.
+        is_outage = seconds == outage
+        if is_outage:
+            at = max((each.at + each.seconds + 2 for each in faults), default=at + SECONDS_APART)
+        faults.append(Fault(at + random.random() * SECONDS_APART, kind, targets, seconds))
+        at += SECONDS_APART + seconds * is_outage
+    return faults
 
 
 async def inflict(cluster, fault, random):

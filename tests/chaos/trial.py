@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 from chaos.checker import History, broken_promises, read_ledgers, succeeded_by_ledger
 from chaos.cluster import CPUS, NODES, cluster_in, patiently
-from chaos.faults import SECONDS_APART, UNTIL_GIVEN_UP, inflict, schedule
+from chaos.faults import UNTIL_GIVEN_UP, inflict, schedule
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job
@@ -201,7 +201,7 @@ async def trial(folder, seed, *, jobs, faults, lease, loses_nodes, patience=300)
         work = workload(random, jobs, ledgers, lease + UNTIL_GIVEN_UP + 5)
         with patch.dict(os.environ, MULLIGAN_KEY_FILE=str(cluster.key)):
             submitted, *done = await asyncio.gather(
-                _submit(client, work, faults * SECONDS_APART),
+                _submit(client, work, plan[-1].at),
                 *(inflict(cluster, fault, random) for fault in plan),
             )
             # This needs every cpu of the fleet, so it runs only if none has leaked.
