@@ -244,13 +244,13 @@ class _Calls(WorkflowOutboundInterceptor):
         if not run:
             await _time_out(call.schedule_to_start_timeout, TimeoutType.SCHEDULE_TO_START)
         start = workflow.time()
-        seen = await self._wait_out(request, run, call.summary) if run.seconds else Seen()
+        seen = await self._wait_out(request, run, call.summary) if run.seconds or run.grows else Seen()
         if (ending := self._cut_short.get(request.id)) is Ending.LOST:
             await _time_out(call.heartbeat_timeout or call.start_to_close_timeout, TimeoutType.HEARTBEAT)
         if request.pack:
             return pack_outcome(ending if ending and run.seconds else Ending.EXITED, _timed(run, start))
         outcome = run.outcome
-        if (ending := seen.ending or ending) and run.seconds:
+        if ending := seen.ending or (ending if run.seconds or seen.paused_seconds else None):
             exit_code = _KILLED if seen.ending else _TERMINATED
             failure = categorize(ending, exit_code, "", ErrorCategories())
             peak = seen.peak if run.grows else 0

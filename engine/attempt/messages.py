@@ -64,6 +64,8 @@ class AttemptRequest(Model):
     config_version: int
     node_lost_after: float
     last_call_within: float = 0
+    # Earlier attempts that a node handed back before anything ran.
+    handed_back: int = 0
     is_repeat: bool = False
     # An earlier call answered that it was running. This proof of a start outlasts all of the node's files.
     was_running: bool = False
@@ -98,7 +100,8 @@ class AttemptRequest(Model):
         array = self.id.job.rpartition(".")[0]
         for position in range(self.pack.first, self.pack.first + self.pack.count):
             index = self.spec.index_ranges[position]
-            yield self.but(id=self.id.but(job=names.index_id(array, index), number=1), index=index, pack=None)
+            attempt = self.id.but(job=names.index_id(array, index), number=1)
+            yield self.but(id=attempt, index=index, pack=None, handed_back=0)
 
 
 class StopRequest(Model):

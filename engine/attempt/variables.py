@@ -37,6 +37,7 @@ def mulligan_variables(request: AttemptRequest, checkpoint_dir: str, result_file
     variables: dict[str, object] = {
         "MULLIGAN_JOB_ID": request.id.job,
         "MULLIGAN_ATTEMPT": request.id.number,
+        "MULLIGAN_RESTARTS": request.id.number - 1 - request.handed_back,
         "MULLIGAN_NODE": request.node,
         "MULLIGAN_MEMORY_BYTES": request.resources[MEMORY],
         "MULLIGAN_CPU": f"{request.resources[CPU] / 1000:.3f}".rstrip("0").rstrip("."),

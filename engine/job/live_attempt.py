@@ -58,6 +58,9 @@ class LiveAttempt:
 
     def start(self, envelope: Envelope, record: JobRecord, pack: Pack | None) -> StartAttempt:
         grant = self.grant
+        handed_back = sum(
+            each.subcategory == Ending.RETURNED and each.cpu_seconds is None for each in record.attempts
+        )
         self.requests = [
             AttemptRequest(
                 id=AttemptId(
@@ -80,6 +83,7 @@ class LiveAttempt:
                 config_version=grant.config_version,
                 node_lost_after=grant.node_lost_after,
                 last_call_within=grant.last_call_within,
+                handed_back=handed_back,
             )
             for rank, (placement, agent) in enumerate(zip(grant.placements, grant.agents, strict=True))
         ]

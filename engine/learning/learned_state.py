@@ -39,6 +39,8 @@ class LearnedState:
         if asked.growth and asked.growth.is_elastic:
             return min(template.first_booking(asked.memory), asked.growth.most)
         size = template.size(asked.memory, asked.sizing)
+        if asked.sizing.only_up:
+            return max(size, asked.memory)
         # Under a hard limit a low guess fails at once. Jobs that grow would first fill a node together.
         return max(size, template.least_booking(asked.memory)) if asked.growth else size
 

@@ -72,7 +72,7 @@ class Learner:
             shape = shape.but(growth=rule)
         if ask.keeps_request or not (shape.sizing and any(policy.learn_memory for policy in policies)):
             return shape.but(sizing=None)
-        return shape.but(sizing=shape.sizing.but(most=memory_ceiling(policies)))
+        return shape.but(sizing=shape.sizing.but(most=memory_ceiling(policies), only_up=ask.fails_fast))
 
     def _growth_rule(self, ask: Ask, policies: list[ResolvedPolicy]) -> GrowthRule | None:
         config = self._scheduler.config

@@ -21,6 +21,8 @@ class Sizing(Model):
     pinned: int | None = None
     # The most that the job's policy would grow it to.
     most: int | None = None
+    # A job that must not run twice cannot afford a low guess.
+    only_up: bool = False
 
     def after_miss(self, size: int) -> "Sizing":
         return self.but(misses=self.misses + 1, too_small=size, pinned=None)

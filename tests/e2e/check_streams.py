@@ -207,6 +207,20 @@ def test_the_lines_of_parallel_pythons_stay_whole(embedded):
     assert printed == b"a b c\n" * 40_000
 
 
+@pytest.mark.parametrize("write", ["sys.stdout.write('x' * 10**6)", "sys.stderr.buffer.write(bytes(10**6))"])
+def test_an_unbuffered_python_that_is_paused_in_a_write_loses_none_of_it(embedded, write):
+    reader = f"""
+import os, signal, subprocess, sys
+writer = subprocess.Popen([sys.executable, "-uc", "import sys; {write}"], stdout=-1, stderr=-2)
+first = writer.stdout.read(1)
+writer.send_signal(signal.SIGSTOP)
+os.waitpid(writer.pid, os.WUNTRACED)
+writer.send_signal(signal.SIGCONT)
+print(len(first + writer.stdout.read()))
+"""
+    assert embedded(f"run -- {sys.executable} -c {shlex.quote(reader)}") == b"1000000\n"
+
+
 def test_on_a_fleet_input_goes_through_the_store_and_is_left_unread_without_one(fleet):
     fleet.use_store(False)
     assert fleet("echo row | { run --stdin -- cat; echo $?; cat; }") == b"2\nrow\n"

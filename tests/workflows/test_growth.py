@@ -47,6 +47,17 @@ async def test_a_job_that_grows_on_a_full_node_is_paused_past_its_time_limit_and
     assert 20 * 60 < attempt.paused_seconds < 40 * 60
 
 
+async def test_a_script_that_takes_no_time_cannot_grow_into_a_full_node_either(mulligan_fleet):
+    fleet = mulligan_fleet
+    await fleet.add_node("a", memory="10Gi")
+    fleet.script("grower", needs="3Gi", grows=True)
+    fleet.script("neighbour", takes="1h")
+    await fleet.client.submit(Job("x", name="neighbour", memory="8Gi"))
+    await fleet.skip("1m")
+    record = await fleet.run(Job("x", name="grower", memory="1Gi"))
+    assert [each.category for each in record.attempts] == ["oom", None]
+
+
 async def test_a_paused_job_goes_on_when_its_neighbour_is_cancelled(mulligan_fleet):
     fleet = mulligan_fleet
     await fleet.add_node("a", memory="10Gi")

@@ -19,7 +19,7 @@ _own_cgroup = cache(own_cgroup)
 
 
 class Pause:
-    """An attempt's pauses: by its cgroup's freezer, which no process notices, or else by signals."""
+    """An attempt's pauses: by its cgroup's freezer, which sends no signal, or else by signals."""
 
     def __init__(self, limit: MemoryLimit) -> None:
         self._limit = limit

@@ -59,7 +59,7 @@ def _of_this_attempt(env: Mapping[str, str]) -> dict[str, object]:
             variables[share] = mebibytes // int(env[among])
     if index := env.get("MULLIGAN_INDEX"):
         variables |= {"SLURM_ARRAY_JOB_ID": job.partition(".")[0], "SLURM_ARRAY_TASK_ID": index}
-    if restarts := int(env["MULLIGAN_ATTEMPT"]) - 1:
+    if restarts := int(env["MULLIGAN_RESTARTS"]):
         variables["SLURM_RESTART_COUNT"] = restarts
     if limit := env.get("MULLIGAN_TIME_LIMIT_SECONDS"):
         variables["SLURM_JOB_END_TIME"] = now + int(limit)

@@ -16,7 +16,7 @@ ATTEMPT = {
     "MULLIGAN_JOB_ID": "31000000.7",
     "MULLIGAN_INDEX": "7",
     "MULLIGAN_NODE": "a",
-    "MULLIGAN_ATTEMPT": "3",
+    "MULLIGAN_RESTARTS": "2",
     "MULLIGAN_MEMORY_BYTES": str(8 << 30),
     "SLURM_JOB_USER": "me",
     "SLURM_JOB_NAME": "fit",

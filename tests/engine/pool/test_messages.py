@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from mulligan.engine.attempt.variables import mulligan_variables
 from mulligan.engine.job.machine import Phase
 from mulligan.engine.job.retry_state import MOST_RETURNS
 from mulligan.engine.pool.machine import PoolMachine
@@ -116,6 +117,13 @@ def test_repeated_returns_are_delayed_and_bounded():
     delays = [attempt.delay_seconds for attempt in record.attempts]
     assert (record.reason, len(delays), delays[0]) == ("fail_return_limit", MOST_RETURNS + 1, 0)
     assert 0 < delays[1] < delays[2] < delays[-2] <= 60
+
+
+def test_an_attempt_that_was_handed_back_is_no_restart():
+    endings = {1: ("lease-returned", None, 0), 2: ("oom", 137, 1), 3: ("exited", 0, 0)}
+    world = World(load(FLEET, jobs("name: x")), lambda request: endings[request.id.number])
+    world.run()
+    assert [mulligan_variables(each, "", "")["MULLIGAN_RESTARTS"] for each in world.requests] == list("001")
 
 
 def test_a_job_leaves_a_node_that_keeps_handing_it_back():

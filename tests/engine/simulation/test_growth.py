@@ -129,6 +129,18 @@ def test_one_small_sample_does_not_crowd_honest_jobs_onto_a_node():
     assert [len(attempts_of(fleet, each)) for each in honest] == [1] * 4
 
 
+@pytest.mark.parametrize("learning", ["extends: elastic", "extends: default, learnMemory: true"])
+def test_a_job_that_must_not_run_twice_is_never_sized_down(learning):
+    def alike(use, at):
+        return job(40, {0: use}, 100, at, "p", name="same", fail_fast=True)
+
+    neighbour = job(60, {0: 60}, 9000, 900, "default")
+    jobs = {"a": alike(1, 0), "b": alike(1, 300), "neighbour": neighbour, "large": alike(35, 1000)}
+    fleet = fleet_of(jobs, f"{{kind: RetryPolicy, name: p, {learning}}}")
+    fleet.run()
+    assert [(each.memory_bytes // GI, each.exit_code) for each in attempts_of(fleet, "large")] == [(40, 0)]
+
+
 def test_a_booking_follows_the_peak_and_falls_early_when_a_sibling_ends():
     fleet = fleet_of({"long": job(30, {0: 10, 200: 40, 300: 5}), "short": job(30, {0: 20}, 30)})
     seen = []
