@@ -21,6 +21,7 @@ import real_programs
 import renewal
 import scale
 import targets
+import tiny_job
 import transfers
 
 PARTS = {
@@ -34,7 +35,7 @@ PARTS = {
     "coldStart": cold_start.measure,
     "transfers": transfers.measure,
     "realPrograms": real_programs.measure,
-    "tinyJob": real_programs.tiny_job,
+    "tinyJob": tiny_job.measure,
     "elasticNode": elastic.on_one_node,
     "elasticHistory": elastic.history,
     "snakemake": pipeline.measure,

@@ -8,11 +8,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
-import psutil
-from rigs import TRUE, mulligan, timed
+from rigs import mulligan, timed
 
 from mulligan.client import Job
 
@@ -34,7 +32,6 @@ COMMANDS = {
     "samtools": "samtools sort -O sam reads.sam",
     "numpy": shlex.join([sys.executable, str(SOURCES / "matrix.py")]),
 }
-TINY_JOBS, TINY_REPEATS = 300, 5
 
 
 def prepare(folder):
@@ -117,23 +114,3 @@ def summary(seconds, records, needs, fixed):
         if fixed
         else {}
     )
-
-
-async def tiny_job():
-    """The cpu of the whole machine for a job of `true`, so that supervisors and the kernel count too."""
-
-    def busy_seconds():
-        times = psutil.cpu_times()
-        return times.user + times.nice + times.system
-
-    took = {"fixed": [], "default": []}
-    async with mulligan() as rig:
-        await rig.clients["default"].apply(FIXED)
-        for _ in range(TINY_REPEATS):
-            for policy, samples in took.items():
-                await rig.until_quiet()
-                before = busy_seconds()
-                await rig.run(TINY_JOBS, replace(TRUE, retry_policy=policy))
-                samples.append((busy_seconds() - before) * 1000 / TINY_JOBS)
-    medians = {policy: statistics.median(samples) for policy, samples in took.items()}
-    return {"cpuMsPerJob": medians, "defaultOverFixed": medians["default"] / medians["fixed"]}

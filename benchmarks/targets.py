@@ -21,7 +21,7 @@ TARGETS = {
         "a fifth of the lost attempts in no more time, or if elastic 1 in 100 in 0.6 of it, at like peaks",
         grows_well,
     ),
-    "tinyJob": ("at most 1.05 of the cpu under a fixed limit", lambda got: got["defaultOverFixed"] <= 1.05),
+    "tinyJob": ("at most 1.05 of the cpu that it took in 0.6.0", lambda got: got["overBaseline"] <= 1.05),
     "elasticNode": (
         "at most 1 lost attempt in 100 elastic jobs",
         lambda got: got["elastic"]["lostAttempts"] <= got["jobs"] / 100,
