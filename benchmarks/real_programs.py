@@ -10,12 +10,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
 from rigs import mulligan, timed
 
 from mulligan.client import Job
 
 SOURCES = Path(__file__).with_name("programs")
-NODE_MEMORY, JOBS_EACH, READER_SECONDS = 4 << 30, 20, 8
+NODE_MEMORY, JOBS_EACH, READER_SECONDS = 4 << 30, 20, 25
 FIXED = {"kind": "RetryPolicy", "name": "fixed", "extends": "default", "growInPlace": False}
 # A runtime that sized itself by too small a request says so, and is retried under every policy.
 OWN_REPORTS = {
@@ -59,12 +60,14 @@ async def run_all(jobs):
     async with mulligan(memory=NODE_MEMORY) as rig:
         await (client := rig.clients["default"]).apply(FIXED, OWN_REPORTS)
         ids = await client.submit_many(jobs)
+        psutil.cpu_percent()
         seconds = await timed(waiting := asyncio.ensure_future(client.wait_many(ids)))
+        took = {"seconds": seconds, "cpuBusy": psutil.cpu_percent() / 100}
     records = waiting.result()
     assert {each.state for each in records} == {"Succeeded"}, [
         each.attempts for each in records if each.reason
     ]
-    return seconds, records
+    return took, records
 
 
 async def measure():
@@ -80,12 +83,12 @@ async def measure():
         random.Random(0).shuffle(asks)
         figures = {"jobs": len(asks), "needMi": {program: need >> 20 for program, need in needs.items()}}
         for policy in ("fixed", "default", "elastic"):
-            seconds, records = await run_all([job_of(each, folder, size, policy) for each, size in asks])
-            figures[policy] = summary(seconds, records, needs, figures.get("fixed"))
+            took, records = await run_all([job_of(each, folder, size, policy) for each, size in asks])
+            figures[policy] = summary(took, records, needs, figures.get("fixed"))
     return figures
 
 
-def summary(seconds, records, needs, fixed):
+def summary(took, records, needs, fixed):
     lost = [
         record.name
         for record in records
@@ -101,14 +104,14 @@ def summary(seconds, records, needs, fixed):
         for program in needs
     }
     return {
-        "seconds": seconds,
+        **took,
         "lostAttempts": len(lost),
         "lostBy": {program: lost.count(program) for program in sorted(set(lost))},
         "paused": sum(any(each.paused_seconds for each in record.attempts) for record in records),
         "peakMi": peaks,
     } | (
         {
-            "timeOverFixed": seconds / fixed["seconds"],
+            "timeOverFixed": took["seconds"] / fixed["seconds"],
             "highestPeakOverFixed": max(peaks[each] / fixed["peakMi"][each] for each in peaks),
         }
         if fixed
