@@ -121,7 +121,7 @@ def _scripted_run(request: AttemptRequest, behaviour: Behaviour, config: Config)
             exit_code,
             behaviour.stderr,
             config.categories_at(request.config_version),
-            reports_oom=not request.spec.states_memory and reports_oom(behaviour.stderr),
+            reports_oom=not request.spec.states_memory and reports_oom(behaviour.stderr, exit_code),
         ),
         exit_code=exit_code,
         peak_memory=min(max(peak_by(ramp, seconds), behaviour.needs_memory), limit) or None,

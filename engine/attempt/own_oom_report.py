@@ -8,15 +8,25 @@ _LAST_WORDS_BYTES = 4096
 
 _STACK_FRAME = re.compile(r"^\s+at .*\n", re.MULTILINE)
 # These leave out what more memory does not cure, such as a lack of threads, or of a GPU's memory.
-_REPORT = re.compile(
-    r"java\.lang\.OutOfMemoryError:? (Java heap space|GC overhead limit|Cannot reserve|Direct buffer)"
-    r"|^FATAL ERROR: .*JavaScript heap out of memory"
-    r"|Out of Memory Error: "
-    r"|^([\w.]+\._Array)?MemoryError\b",
-    re.MULTILINE,
+_JVM = (
+    r"java\.lang\.OutOfMemoryError:? "
+    r"(Java heap space|GC overhead limit|Cannot reserve|Direct buffer|thrown from the Uncaught)"
+)
+_NODE = r"FATAL ERROR: .*JavaScript heap out of memory"
+_DUCKDB = r"Out of Memory Error: "
+_PYTHON = r"([\w.]+\._Array)?MemoryError\b"
+_REPORT = re.compile(rf"{_JVM}|^{_NODE}|{_DUCKDB}|^{_PYTHON}", re.MULTILINE)
+# Only the runtimes that size themselves by a job's limit, in the words that they use as they die.
+_DEATH = re.compile(
+    rf'^(Exception(:| in thread ".*") {_JVM}|{_NODE}|([\w.]+OutOfMemoryException: )?{_DUCKDB})', re.MULTILINE
 )
 
 
-def reports_oom(stderr: str) -> bool:
-    """Whether a command's last words are a report of the JVM, Node, DuckDB or Python that it ran out."""
+def reports_oom(stderr: str, exit_code: int | None) -> bool:
+    """Whether a command's standard error says that the JVM, Node, DuckDB or Python ran out.
+
+    A failure counts only its last words. A shell may exit with 0 after a step has died, as in `java | sort`.
+    """
+    if exit_code == 0:
+        return bool(_DEATH.search(stderr))
     return bool(_REPORT.search(_STACK_FRAME.sub("", stderr)[-_LAST_WORDS_BYTES:]))

@@ -289,7 +289,7 @@ def attempt_outcome(pod_outcome: PodOutcome, request: AttemptRequest, rules: Err
     if never_started and evidence and claims(rules, evidence):
         ending = Ending.POD_FAILED
     exits = evidence.exits if evidence and not request.spec.states_memory else ()
-    has_run_out = any(reports_oom(each.message) for each in exits)
+    has_run_out = any(reports_oom(each.message, each.code) for each in exits)
     outcome = Outcome(
         ending=ending,
         failure=internal_failure(ending)

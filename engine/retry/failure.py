@@ -99,10 +99,12 @@ def categorize(
 ) -> Failure | None:
     """Give an ending its category. None if it succeeded, or was stopped by its owner or for a peer.
 
-    With `reports_oom`, an exit that none of the rules claims counts as an OOM.
+    With `reports_oom`, an exit that none of the rules claims counts as an OOM, and so does one with 0.
     """
-    if ending in (Ending.CANCELLED, Ending.ABANDONED) or (ending, exit_code) == (Ending.EXITED, 0):
+    if ending in (Ending.CANCELLED, Ending.ABANDONED):
         return None
+    if (ending, exit_code) == (Ending.EXITED, 0):
+        return categorize(Ending.OOM, exit_code, stderr_tail, rules, pod) if reports_oom else None
     # The exit code of a process that we stopped says nothing about the job, so no user's rule sees it.
     if ending in _NOT_THE_JOBS_OWN:
         return internal_failure(ending)

@@ -36,7 +36,7 @@ class Simulation:
         stderr: str = "",
         peak: int | None = None,
     ) -> None:
-        has_run_out = not self.running.pop(replica).spec.states_memory and reports_oom(stderr)
+        has_run_out = not self.running.pop(replica).spec.states_memory and reports_oom(stderr, exit_code)
         self.stopping.pop(replica, None)
         failure = categorize(ending, exit_code, stderr, self.pool.config.categories, reports_oom=has_run_out)
         outcome = Outcome(ending=ending, exit_code=exit_code, failure=failure, peak_memory=peak)

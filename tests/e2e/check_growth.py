@@ -122,6 +122,16 @@ def test_a_runtimes_own_report_is_an_oom_only_if_no_memory_was_stated(mulligan, 
     assert [each["category"] for each in report["jobs"][0]["attempts"]] == categories
 
 
+@pytest.mark.parametrize(("flags", "categories"), [([], ["oom", None]), (["--memory", "512Mi"], [None])])
+def test_a_runtimes_death_in_a_pipeline_that_exits_with_0_is_an_oom_if_no_memory_was_stated(
+    mulligan, flags, categories
+):
+    words = 'Exception in thread "main" java.lang.OutOfMemoryError: Java heap space'
+    step = f"[ $MULLIGAN_MEMORY_BYTES -gt {512 * MI} ] || {{ echo '{words}' >&2; exit 1; }}"
+    report = mulligan.json("run", *flags, "--", "sh", "-c", f"( {step} ) | sort")
+    assert [each["category"] for each in report["jobs"][0]["attempts"]] == categories
+
+
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
 async def test_an_outage_that_outlasts_the_lease_pauses_jobs_and_packs_and_costs_them_nothing(
     cluster, tmp_path, fault

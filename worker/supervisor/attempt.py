@@ -203,7 +203,7 @@ def _run(
     result["cpu_seconds"] = round(monitor.cpu_seconds, 3)
     result["paused_seconds"] = round(pause.seconds, 3)
     result["stderr_tail"] = monitor.stderr_tail
-    if monitor.exit_code and reports_oom(monitor.last_words.decode(errors="replace")):
+    if reports_oom(monitor.last_words.decode(errors="replace"), monitor.exit_code):
         result["reports_oom"] = True
     # The attempt's `error` comes from this, without the colours that may have kept a secret from being seen.
     hidden = [*monitor.secrets, *likely_secrets(launch["env"])] if result["stderr_tail"] else []

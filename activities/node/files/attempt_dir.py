@@ -66,7 +66,7 @@ class SupervisorResult(TypedDict):
     finished_at: float
     cpu_seconds: NotRequired[float]
     paused_seconds: NotRequired[float]
-    # Its last words were its runtime's report that it ran out of memory.
+    # Its standard error has its runtime's report that it ran out of memory.
     reports_oom: NotRequired[bool]
     # The job's result file holds one of the secrets that it was given.
     leaks_secret: NotRequired[bool]

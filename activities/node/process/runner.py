@@ -202,7 +202,7 @@ class ProcessRunner:
         failure = await self._categories.judge(
             request,
             partial(categorize, ending, exit_code, result["stderr_tail"], reports_oom=reports_oom),
-            has_failed=(ending, exit_code) != (Ending.EXITED, 0),
+            has_failed=reports_oom or (ending, exit_code) != (Ending.EXITED, 0),
         )
         outcome = Outcome(
             ending=ending,

@@ -20,7 +20,7 @@ HEAP = 'Exception in thread "main" java.lang.OutOfMemoryError: Java heap space\n
     ],
 )
 def test_a_runtimes_report_is_recognized(stderr):
-    assert reports_oom(stderr)
+    assert reports_oom(stderr, 1)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,29 @@ def test_a_runtimes_report_is_recognized(stderr):
     ],
 )
 def test_what_more_memory_would_not_cure_is_not(stderr):
-    assert not reports_oom(stderr)
+    assert not reports_oom(stderr, 1)
+
+
+@pytest.mark.parametrize(
+    ("stderr", "has_died"),
+    [
+        (HEAP, True),
+        (HEAP.replace("main", "pool-1-thread-2"), True),
+        (
+            'Exception: java.lang.OutOfMemoryError thrown from the UncaughtExceptionHandler in thread "main"\n',
+            True,
+        ),
+        ("FATAL ERROR: Reached heap limit Allocation failed - JavaScript heap out of memory\n", True),
+        ("_duckdb.OutOfMemoryException: Out of Memory Error: failed to pin block\n", True),
+        ("Out of Memory Error: failed to pin block\n", True),
+        ("java.lang.OutOfMemoryError: Java heap space\n", False),
+        ("WARN a smaller batch follows Out of Memory Error: failed to pin block\n", False),
+        (f"Command error:\n  {HEAP}", False),
+        ("Traceback (most recent call last):\nMemoryError\n", False),
+    ],
+)
+def test_after_an_exit_with_0_only_the_death_of_a_runtime_that_sizes_itself_counts(stderr, has_died):
+    assert reports_oom(stderr + "the next step\n" * 1000, 0) is has_died
 
 
 def test_a_users_own_category_comes_first():
@@ -46,7 +68,7 @@ def test_a_users_own_category_comes_first():
     assert [each and (each.category, each.condition) for each in failures] == [
         ("oom", "OOMKilled"),
         ("mine", None),
-        None,
+        ("oom", "OOMKilled"),
     ]
 
 
