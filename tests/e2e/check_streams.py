@@ -221,6 +221,11 @@ print(len(first + writer.stdout.read()))
     assert embedded(f"run -- {sys.executable} -c {shlex.quote(reader)}") == b"1000000\n"
 
 
+def test_an_unbuffered_python_whose_reader_leaves_during_its_last_write_succeeds_as_by_hand(embedded):
+    script = f"""{sys.executable} -uc 'import sys; sys.stdout.write("x" * 10**6)' | head -c 1"""
+    assert embedded(f"run -- bash -o pipefail -c {shlex.quote(script)}; echo $?") == b"x0\n"
+
+
 def test_on_a_fleet_input_goes_through_the_store_and_is_left_unread_without_one(fleet):
     fleet.use_store(False)
     assert fleet("echo row | { run --stdin -- cat; echo $?; cat; }") == b"2\nrow\n"

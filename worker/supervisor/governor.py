@@ -101,7 +101,9 @@ class Governor:
         if not self.pause.is_on:
             self.pause.begin()
             self._is_pause_noted = False
-        elif self.pause.current_seconds >= _NOTED_PAUSE and not self._is_pause_noted:
+            return
+        self.pause.hold()
+        if self.pause.current_seconds >= _NOTED_PAUSE and not self._is_pause_noted:
             self._note(f"paused until {until}.")
             self._is_pause_noted = True
 

@@ -235,6 +235,7 @@ class AttemptMonitor:
 
     def _end(self, ending: str, *, grace: float) -> None:
         """Begin to end the attempt. The first cause is recorded; a later one can only shorten the grace."""
+        self._pause.stop_writers()
         if self.ending is None:
             self.ending = ending
             if grace:

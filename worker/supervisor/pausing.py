@@ -19,11 +19,17 @@ _own_cgroup = cache(own_cgroup)
 
 
 class Pause:
-    """An attempt's pauses: by its cgroup's freezer, which sends no signal, or else by signals."""
+    """An attempt's pauses: by its cgroup's freezer, which sends no signal, or else by signals.
+
+    Either would cut short a write that is blocked on a full pipe, and some programs then drop the rest. So
+    such a process is left to its pipe, which holds it as well, and is stopped only if it stirs.
+    """
 
     def __init__(self, limit: MemoryLimit) -> None:
         self._limit = limit
         self._stopped: list[psutil.Process] = []
+        # Those that are left to their pipes, with their threads' turns on a cpu as of the last look.
+        self._writers: dict[int, list[str] | None] = {}
         self._since: float | None = None
         self._ended_seconds = 0.0
 
@@ -45,14 +51,29 @@ class Pause:
 
     def begin(self) -> None:
         self._since = time.monotonic()
-        try:
-            self._freeze()
-        except OSError:
-            self._stop_by_signals()
+        self._writers = dict.fromkeys(filter(_turns_if_blocked, self._limit.pids()))
+        self._stop_all_but_writers()
+
+    def hold(self) -> None:
+        """Stop the writers that have stirred. Before the first look, their readers may have woken them."""
+        still = {
+            pid: turns
+            for pid, before in self._writers.items()
+            if (turns := _turns_if_blocked(pid)) and before in (None, turns)
+        }
+        have_stirred, self._writers = len(still) < len(self._writers), dict(still)
+        if have_stirred:
+            self._stop_all_but_writers()
+
+    def stop_writers(self) -> None:
+        """Stop the writers too, so that neither a signal nor a reader's death wakes them."""
+        if self._writers:
+            self._writers = {}
+            self._stop_all_but_writers()
 
     def end(self) -> None:
         """Let the processes go on. Under v1 a frozen process does not even die until then."""
-        self._since, self._ended_seconds = None, self.seconds
+        self._since, self._ended_seconds, self._writers = None, self.seconds, {}
         with suppress(OSError):
             if self._limit.name == "cgroup-v2" and self._limit.path:
                 (self._limit.path / "cgroup.freeze").write_text("0")
@@ -74,13 +95,25 @@ class Pause:
             raise FileNotFoundError("there is no freezer")
         return parent / self._limit.path.name
 
+    def _stop_all_but_writers(self) -> None:
+        try:
+            self._freeze()
+        except OSError:
+            self._stop_by_signals()
+
     def _freeze(self) -> None:
         if self._limit.name == "cgroup-v2" and self._limit.path:
+            if self._writers:
+                raise OSError("the freezer of v2 takes a cgroup whole")
             (self._limit.path / "cgroup.freeze").write_text("1")
             return
         (freezer := self._v1_freezer()).mkdir(exist_ok=True)
+        # A writer may still be in it from an earlier pause.
+        for pid in self._writers:
+            with suppress(ProcessLookupError):
+                (freezer.parent / "cgroup.procs").write_text(str(pid))
         (freezer / "freezer.state").write_text("FROZEN")
-        moved: set[int] = set()
+        moved = set(self._writers)
         while outside := set(self._limit.pids()) - moved:
             for pid in outside:
                 with suppress(ProcessLookupError):
@@ -89,7 +122,7 @@ class Pause:
 
     def _stop_by_signals(self) -> None:
         """Stop parents before their children, since a shell with job control goes on past a stopped child."""
-        seen: set[int] = set()
+        seen = set(self._writers)
         while new := set(self._limit.pids()) - seen:
             generation = []
             for pid in new:
@@ -103,6 +136,14 @@ class Pause:
                 seen.add(pid)
             self._stopped += generation
             _wait_until_stopped(generation)
+
+
+def _turns_if_blocked(pid: int) -> list[str]:
+    """Return each thread's count of its turns on a cpu, if the process sleeps in a write to a pipe."""
+    with suppress(OSError):
+        if "pipe_write" in Path(f"/proc/{pid}/wchan").read_text():
+            return [(thread / "schedstat").read_text() for thread in Path(f"/proc/{pid}/task").iterdir()]
+    return []
 
 
 def _wait_until_stopped(processes: list[psutil.Process]) -> None:

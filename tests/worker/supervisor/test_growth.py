@@ -170,6 +170,40 @@ def test_a_shell_with_job_control_does_not_go_on_past_a_paused_child(attempt):
     assert attempt.ending() == ("exited", 7)
 
 
+def start_writer(attempt, prelude=""):
+    """One write that ignores its count, to a reader that waits for `go`."""
+    code = f"import os; open('pid', 'w').write(f'{{os.getpid()}}\\n'); {prelude}os.write(1, bytes(10**6))"
+    reader = "until [ -e go ]; do sleep 0.02; done; wc -c > count"
+    attempt.start(["sh", "-c", f'"$@" | {{ {reader}; }}', "sh", sys.executable, "-Sc", code])
+    pid = pid_in(attempt.path / "pid")
+    until(lambda: "pipe_write" in Path(f"/proc/{pid}/wchan").read_text())
+
+
+def test_a_write_that_is_blocked_on_a_pipe_stays_whole_through_pauses(attempt):
+    start_writer(attempt)
+    log = attempt.path / "log"
+    for pauses in (1, 2):
+        write_lease(attempt.folder.lease, 0)
+        until(lambda pauses=pauses: log.exists() and log.read_text().count("paused until") == pauses)
+        write_lease(attempt.folder.lease, time.monotonic() + 200)
+        until(lambda pauses=pauses: log.read_text().count("resumed after") == pauses)
+    (attempt.path / "go").touch()
+    assert (attempt.ending(), int((attempt.path / "count").read_text())) == (("exited", 0), 10**6)
+
+
+def test_a_blocked_writer_whose_other_thread_works_is_paused_too(attempt):
+    ticks = "[time.sleep(0.01) or open('ticks', 'a').write('x') for _ in iter(int, 1)]"
+    start_writer(attempt, f"import _thread, time; _thread.start_new_thread(lambda: {ticks}, ()); ")
+    until((attempt.path / "ticks").exists)
+    pause_for_silence(attempt)
+    counted, since = (attempt.path / "ticks").stat().st_size, time.monotonic()
+    until(lambda: time.monotonic() - since > 1)
+    assert (attempt.path / "ticks").stat().st_size == counted
+    (attempt.path / "go").touch()
+    write_lease(attempt.folder.lease, time.monotonic() + 200)
+    assert attempt.ending() == ("exited", 0)
+
+
 @pytest.mark.parametrize("ending", ["lease-expired", "cancelled"])
 def test_a_job_that_is_ended_without_a_lease_never_runs_again(attempt, ending):
     attempt.start(f"trap 'touch ran' TERM; {COUNTS}; touch ran")
@@ -180,6 +214,13 @@ def test_a_job_that_is_ended_without_a_lease_never_runs_again(attempt, ending):
     else:
         attempt.folder.lease.unlink()
     assert (attempt.ending(), is_alive(pid), (attempt.path / "ran").exists()) == ((ending, 137), False, False)
+
+
+def test_a_blocked_writer_that_is_stopped_without_a_lease_does_not_run_its_handler(attempt):
+    start_writer(attempt, "import signal; signal.signal(signal.SIGTERM, lambda *_: open('ran', 'w')); ")
+    pause_for_silence(attempt)
+    write_json(attempt.folder.stop, "cancelled")
+    assert (attempt.ending()[0], (attempt.path / "ran").exists()) == ("cancelled", False)
 
 
 def test_a_second_supervisor_clears_up_after_one_that_was_killed_during_a_pause(attempt):

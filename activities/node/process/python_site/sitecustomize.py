@@ -17,7 +17,11 @@ def _write_whole(stream):
         # type: (bytes) -> int
         written = more = write_some(data)
         while more and written < memoryview(data).nbytes:
-            more = write_some(memoryview(data).cast("B")[written:])
+            try:
+                more = write_some(memoryview(data).cast("B")[written:])
+            except BrokenPipeError:
+                # The reader's leaving cut it short, which by hand only the next write finds out.
+                break
             written += more or 0
         return written
 
