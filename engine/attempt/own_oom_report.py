@@ -17,8 +17,11 @@ _DUCKDB = r"Out of Memory Error: "
 _PYTHON = r"([\w.]+\._Array)?MemoryError\b"
 _REPORT = re.compile(rf"{_JVM}|^{_NODE}|{_DUCKDB}|^{_PYTHON}", re.MULTILINE)
 # Only the runtimes that size themselves by a job's limit, in the words that they use as they die.
+# Those may follow a progress bar on its line. Indented, they are a pipeline's quote of a task.
 _DEATH = re.compile(
-    rf'^(Exception(:| in thread ".*") {_JVM}|{_NODE}|([\w.]+OutOfMemoryException: )?{_DUCKDB})', re.MULTILINE
+    rf'(?<!  )(Exception(:| in thread ".{{0,200}}") {_JVM}|{_NODE})'
+    rf"|^([\w.]+OutOfMemoryException: )?{_DUCKDB}",
+    re.MULTILINE,
 )
 
 

@@ -19,6 +19,8 @@ _SHORTEST_DEAFNESS = 0.002
 _NOTED_PAUSE = 1.0
 # Looks come quickly again after the peak has risen by this factor between two.
 _NOTABLE_RISE = 1.05
+# What may still arrive while a pause takes hold. More means that a blocked writer's other threads grow.
+_GROWTH_IN_PAUSE = 32 << 20
 
 
 class Governor:
@@ -26,7 +28,7 @@ class Governor:
         self, folder: AttemptDir, launch: Launch, limit: MemoryLimit, log: BackgroundLog, pause: Pause
     ) -> None:
         self._limit, self._log, self._first_limit = limit, log, launch["memory"]
-        self.pause, self._is_pause_noted = pause, False
+        self.pause, self._is_pause_noted, self._use_at_pause = pause, False, 0
         self.lease = Lease(folder, counts_sleep=launch.get("lease_counts_sleep", True))
         self._grower: Grower | None = None
         if holding := launch.get("holding"):
@@ -79,7 +81,7 @@ class Governor:
         if self.lease.has_ended():
             if grower:
                 grower.stand_aside()
-            self._keep_paused("its node is heard by Temporal again")
+            self._keep_paused("its node is heard by Temporal again", use, may_stir=False)
             return None
         if grower:
             worked = self.pause.clock() - self._began
@@ -90,19 +92,22 @@ class Governor:
             if grower.ending and not is_ending:
                 return grower.ending
         if grower and grower.needs_room and not is_ending:
-            self._keep_paused(f"its node has room for more than {use >> 20}Mi")
+            self._keep_paused(f"its node has room for more than {use >> 20}Mi", use, may_stir=True)
         elif self.pause.is_on:
             if self._is_pause_noted:
                 self._note(f"resumed after {self.pause.current_seconds:.0f}s.")
             self.pause.end()
         return None
 
-    def _keep_paused(self, until: str) -> None:
+    def _keep_paused(self, until: str, use: int, *, may_stir: bool) -> None:
+        """A pause for room has only to stop growth. One for silence has to stop all work."""
         if not self.pause.is_on:
             self.pause.begin()
-            self._is_pause_noted = False
+            self._is_pause_noted, self._use_at_pause = False, self.measure()
             return
-        self.pause.hold()
+        if use > self._use_at_pause + _GROWTH_IN_PAUSE:
+            self.pause.stop_writers()
+        self.pause.hold(may_stir=may_stir)
         if self.pause.current_seconds >= _NOTED_PAUSE and not self._is_pause_noted:
             self._note(f"paused until {until}.")
             self._is_pause_noted = True

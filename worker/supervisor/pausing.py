@@ -13,6 +13,8 @@ from mulligan.worker.supervisor.memory_limit import MemoryLimit
 
 # A process stops at its next turn on a cpu, or once its disk has answered.
 _STOPPING_SECONDS = 0.1
+# A writer that its reader woke just before the pause has this long to fill its pipe again.
+_REFILLING_SECONDS = 0.1
 _HAS_STOPPED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
 
 _own_cgroup = cache(own_cgroup)
@@ -22,7 +24,7 @@ class Pause:
     """An attempt's pauses: by its cgroup's freezer, which sends no signal, or else by signals.
 
     Either would cut short a write that is blocked on a full pipe, and some programs then drop the rest. So
-    such a process is left to its pipe, which holds it as well, and is stopped only if it stirs.
+    such a process is left to its pipe, which holds it as well.
     """
 
     def __init__(self, limit: MemoryLimit) -> None:
@@ -54,12 +56,14 @@ class Pause:
         self._writers = dict.fromkeys(filter(_turns_if_blocked, self._limit.pids()))
         self._stop_all_but_writers()
 
-    def hold(self) -> None:
-        """Stop the writers that have stirred. Before the first look, their readers may have woken them."""
+    def hold(self, *, may_stir: bool) -> None:
+        """Stop the writers that are no longer blocked, and unless they may stir, those that have run."""
+        if self.current_seconds < _REFILLING_SECONDS:
+            return
         still = {
             pid: turns
             for pid, before in self._writers.items()
-            if (turns := _turns_if_blocked(pid)) and before in (None, turns)
+            if (turns := _turns_if_blocked(pid)) and (may_stir or before in (None, turns))
         }
         have_stirred, self._writers = len(still) < len(self._writers), dict(still)
         if have_stirred:
@@ -139,10 +143,11 @@ class Pause:
 
 
 def _turns_if_blocked(pid: int) -> list[str]:
-    """Return each thread's count of its turns on a cpu, if the process sleeps in a write to a pipe."""
+    """Return each thread's count of its turns on a cpu, if one of them sleeps in a write to a pipe."""
     with suppress(OSError):
-        if "pipe_write" in Path(f"/proc/{pid}/wchan").read_text():
-            return [(thread / "schedstat").read_text() for thread in Path(f"/proc/{pid}/task").iterdir()]
+        threads = list(Path(f"/proc/{pid}/task").iterdir())
+        if any("pipe_write" in (each / "wchan").read_text() for each in threads):
+            return [(each / "schedstat").read_text() for each in threads]
     return []
 
 

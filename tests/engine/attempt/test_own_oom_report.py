@@ -41,6 +41,8 @@ def test_what_more_memory_would_not_cure_is_not(stderr):
     ("stderr", "has_died"),
     [
         (HEAP, True),
+        (f"working... {HEAP}", True),
+        (f"\r 40%{HEAP}", True),
         (HEAP.replace("main", "pool-1-thread-2"), True),
         (
             'Exception: java.lang.OutOfMemoryError thrown from the UncaughtExceptionHandler in thread "main"\n',

@@ -191,7 +191,36 @@ def test_a_write_that_is_blocked_on_a_pipe_stays_whole_through_pauses(attempt):
     assert (attempt.ending(), int((attempt.path / "count").read_text())) == (("exited", 0), 10**6)
 
 
-def test_a_blocked_writer_whose_other_thread_works_is_paused_too(attempt):
+def start_threaded_writer(attempt, main):
+    """On a full node. Once its write is blocked a neighbour in its pipeline outgrows the booking."""
+    write = "threading.Thread(target=os.write, args=(1, bytes(10**6))).start()"
+    code = f"import os, threading, time; {write}; open('pid', 'w').write(f'{{os.getpid()}}\\n')\n{main}"
+    reader = (
+        'until grep -qs pipe_write /proc/$(cat pid)/task/*/wchan; do sleep 0.02; done; "$@"; wc -c > count'
+    )
+    pipeline = f'{sys.executable} -Sc "$0" | {{ {reader}; }}'
+    start(attempt, ["sh", "-c", pipeline, code, *takes(150)], neighbour=448)
+    until_noted(attempt, "paused until its node has room")
+
+
+def test_a_threads_blocked_write_stays_whole_through_a_pause_for_room_beside_a_timer(attempt):
+    start_threaded_writer(attempt, "while threading.active_count() > 1: time.sleep(0.05)")
+    end_neighbour(attempt)
+    assert (attempt.ending(), int((attempt.path / "count").read_text())) == (("exited", 0), 10**6)
+
+
+def test_a_blocked_writer_that_grows_during_a_pause_for_room_is_stopped(attempt):
+    grows = "held = [time.sleep(0.02) or b'x' * (2 << 20) for _ in range(100)]; open('grown', 'w')"
+    start_threaded_writer(attempt, f"while not os.path.exists('go'): time.sleep(0.02)\n{grows}")
+    (attempt.path / "go").touch()
+    threads = Path(f"/proc/{pid_in(attempt.path / 'pid')}/task")
+    until(lambda: all("pipe_write" not in each.read_text() for each in threads.glob("*/wchan")))
+    assert not (attempt.path / "grown").exists()
+    end_neighbour(attempt)
+    assert attempt.ending() == ("exited", 0)
+
+
+def test_a_blocked_writer_whose_other_thread_works_is_paused_for_silence_too(attempt):
     ticks = "[time.sleep(0.01) or open('ticks', 'a').write('x') for _ in iter(int, 1)]"
     start_writer(attempt, f"import _thread, time; _thread.start_new_thread(lambda: {ticks}, ()); ")
     until((attempt.path / "ticks").exists)
