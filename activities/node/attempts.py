@@ -39,7 +39,7 @@ from mulligan.engine.attempt.lease import (
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, StopRequest, without_result
 from mulligan.engine.attempt.node_calls import given_up_without_proof
 from mulligan.engine.attempt.stored_files import waiting_to_end, waiting_to_start
-from mulligan.engine.job.attempt_record import is_wanted
+from mulligan.engine.job.attempt_record import is_wanted, is_yet_to_come
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pool.messages import Idle
 from mulligan.engine.retry.failure import Ending
@@ -143,13 +143,15 @@ class AttemptActivities:
             await self._stop_if_unwanted(attempt)
 
     async def _stop_if_unwanted(self, attempt: AttemptId) -> None:
-        job = await rpc.describe(self._client, attempt.job)
+        job, ending = await rpc.describe(self._client, attempt.job), Ending.CANCELLED
         if job and rpc.is_going(job):
             record = await self._client.get_workflow_handle(attempt.job).query(
                 names.RECORD_QUERY, result_type=JobRecord, rpc_timeout=timedelta(seconds=10)
             )
             if is_wanted(record, attempt, self._setup.spec.name):
                 return
+            if is_yet_to_come(record, attempt):
+                ending = Ending.DRAINED
         folder = self._dirs.attempt(attempt)
         if has_lapsed(folder):
             # It can have no grace period, since it must not run beside the attempt that replaced it.
@@ -157,7 +159,7 @@ class AttemptActivities:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_ORPHAN_INTERVAL):
                     await self._runner.until_ended(self._packs.current.get(attempt, folder))
-        await self.stop(StopRequest(id=attempt, ending=Ending.CANCELLED))
+        await self.stop(StopRequest(id=attempt, ending=ending))
         if self._is_running(attempt):
             return
         if job and job.close_time and job.status is WorkflowExecutionStatus.TERMINATED:

@@ -149,6 +149,11 @@ def is_wanted(record: JobRecord, attempt: AttemptId, node: str) -> bool:
     return attempt.rank >= len(nodes) or nodes[attempt.rank] == node
 
 
+def is_yet_to_come(record: JobRecord, attempt: AttemptId) -> bool:
+    """Whether the job has not reached this attempt, as after a restore. It may still ask how that ended."""
+    return not record.attempts or record.attempts[-1].number < attempt.number
+
+
 def seconds_of(attempt: Attempt) -> float | None:
     """Return how long an attempt ran, or None until it has ended."""
     start, end = attempt.started_at, attempt.finished_at

@@ -62,5 +62,27 @@ async def test_the_pool_works_after_a_restore_and_after_the_next_restart(tmp_pat
         assert statistics.items() >= {"learned": 1, "running": 1, "after": 10}.items()
 
 
+async def test_a_job_that_began_after_the_backup_runs_again_once_its_node_has_stopped_it(tmp_path):
+    database, backup = tmp_path / "temporal.db", tmp_path / "backup.db"
+    async with cluster_in(tmp_path, nodes="a", workers=1) as cluster:
+        team, pool = Team(cluster), PoolClient(cluster.temporal, "default")
+        await patiently(pool.nodes, bool)
+        await team.run("cordon", "a")
+        job = await team.submit("later", is_held=True)
+        await patiently(pool.queues, lambda queues: queues and queues[0].waiting)
+        copy_database(database, backup)
+        await team.run("uncordon", "a")
+        await eventually(lambda: count_of(cluster.supervisors()), 1)
+
+        (server := cluster.components["server"]).close()
+        copy_database(backup, database)
+        cluster.components["worker-1"].signal(signal.SIGKILL)
+        server.is_held = False
+        await eventually(lambda: count_of(cluster.supervisors()), 0)
+        team.gate.touch()
+        await team.run("uncordon", "a")
+        await team.run("wait", job)
+
+
 async def count_of(things):
     return len(things)
