@@ -55,6 +55,17 @@ def pause_for_silence(attempt):
     return pid
 
 
+def resume_and_let_finish(attempt):
+    (attempt.path / "go").touch()
+    write_lease(attempt.folder.lease, time.monotonic() + 200)
+
+
+def growth_of(file, *, seconds):
+    size, since = file.stat().st_size, time.monotonic()
+    until(lambda: time.monotonic() - since > seconds)
+    return file.stat().st_size - size
+
+
 def test_a_job_outgrows_its_request_without_a_pause_and_frees_its_room_at_its_end(attempt):
     result = start(attempt, takes(150)).result()
     assert (result["ending"], result["exit_code"], result["paused_seconds"]) == ("exited", 0, 0)
@@ -146,27 +157,22 @@ def test_what_a_command_left_running_may_finish_after_a_pause(attempt):
     pause_for_silence(attempt)
     since = time.monotonic()
     until(lambda: time.monotonic() - since > 3)
-    (attempt.path / "go").touch()
-    write_lease(attempt.folder.lease, time.monotonic() + 200)
+    resume_and_let_finish(attempt)
     assert (attempt.result()["message"], (attempt.path / "written").exists()) == (None, True)
 
 
 def test_a_job_stands_still_without_a_lease_and_that_time_is_not_held_against_its_limit(attempt):
     attempt.start(COUNTS, time_limit=4)
     pause_for_silence(attempt)
-    counted, since = (attempt.path / "count").stat().st_size, time.monotonic()
-    until(lambda: time.monotonic() - since > 4)
-    assert (attempt.path / "count").stat().st_size == counted
-    (attempt.path / "go").touch()
-    write_lease(attempt.folder.lease, time.monotonic() + 200)
+    assert growth_of(attempt.path / "count", seconds=4) == 0
+    resume_and_let_finish(attempt)
     assert attempt.ending() == ("exited", 0)
 
 
 def test_a_shell_with_job_control_does_not_go_on_past_a_paused_child(attempt):
     attempt.start(["bash", "-c", f"set -m; sh -c '{COUNTS}; exit 7'; exit $?"])
     pause_for_silence(attempt)
-    (attempt.path / "go").touch()
-    write_lease(attempt.folder.lease, time.monotonic() + 200)
+    resume_and_let_finish(attempt)
     assert attempt.ending() == ("exited", 7)
 
 
@@ -225,11 +231,8 @@ def test_a_blocked_writer_whose_other_thread_works_is_paused_for_silence_too(att
     start_writer(attempt, f"import _thread, time; _thread.start_new_thread(lambda: {ticks}, ()); ")
     until((attempt.path / "ticks").exists)
     pause_for_silence(attempt)
-    counted, since = (attempt.path / "ticks").stat().st_size, time.monotonic()
-    until(lambda: time.monotonic() - since > 1)
-    assert (attempt.path / "ticks").stat().st_size == counted
-    (attempt.path / "go").touch()
-    write_lease(attempt.folder.lease, time.monotonic() + 200)
+    assert growth_of(attempt.path / "ticks", seconds=1) == 0
+    resume_and_let_finish(attempt)
     assert attempt.ending() == ("exited", 0)
 
 
