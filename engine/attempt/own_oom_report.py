@@ -25,11 +25,17 @@ _DEATH = re.compile(
 )
 
 
+def reports_death(lines: bytes | bytearray) -> bool:
+    """Whether these lines have a runtime's dying words. All of standard error passes here, so it is quick."""
+    is_on_topic = b"OutOfMemory" in lines or b"of memory" in lines or b"of Memory" in lines
+    return is_on_topic and bool(_DEATH.search(lines.decode(errors="replace")))
+
+
 def reports_oom(stderr: str, exit_code: int | None) -> bool:
     """Whether a command's standard error says that the JVM, Node, DuckDB or Python ran out.
 
     A failure counts only its last words. A shell may exit with 0 after a step has died, as in `java | sort`.
     """
     if exit_code == 0:
-        return bool(_DEATH.search(stderr))
+        return reports_death(stderr.encode(errors="replace"))
     return bool(_REPORT.search(_STACK_FRAME.sub("", stderr)[-_LAST_WORDS_BYTES:]))

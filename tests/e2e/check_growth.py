@@ -128,7 +128,7 @@ def test_a_runtimes_death_in_a_pipeline_that_exits_with_0_is_an_oom_if_no_memory
 ):
     words = 'Exception in thread "main" java.lang.OutOfMemoryError: Java heap space'
     step = f"[ $MULLIGAN_MEMORY_BYTES -gt {512 * MI} ] || {{ echo '{words}' >&2; exit 1; }}"
-    report = mulligan.json("run", *flags, "--", "sh", "-c", f"( {step} ) | sort")
+    report = mulligan.json("run", *flags, "--", "sh", "-c", f"( {step} ) | sort; seq 40000 >&2")
     assert [each["category"] for each in report["jobs"][0]["attempts"]] == categories
 
 

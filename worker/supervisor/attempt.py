@@ -203,8 +203,10 @@ def _run(
     result["cpu_seconds"] = round(monitor.cpu_seconds, 3)
     result["paused_seconds"] = round(pause.seconds, 3)
     result["stderr_tail"] = monitor.stderr_tail
-    if reports_oom(monitor.last_words.decode(errors="replace"), monitor.exit_code):
-        result["reports_oom"] = True
+    if monitor.exit_code == 0:
+        result["reports_oom"] = monitor.has_runtime_died
+    else:
+        result["reports_oom"] = reports_oom(monitor.last_words.decode(errors="replace"), monitor.exit_code)
     # The attempt's `error` comes from this, without the colours that may have kept a secret from being seen.
     hidden = [*monitor.secrets, *likely_secrets(launch["env"])] if result["stderr_tail"] else []
     if hidden and shows_any(hidden, (plain := without_escapes(result["stderr_tail"])).encode()):

@@ -12,7 +12,7 @@ import psutil
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch, read_json
 from mulligan.activities.node.files.redaction import Redactor, masked_in
-from mulligan.engine.attempt.own_oom_report import SEARCHED_BYTES
+from mulligan.engine.attempt.own_oom_report import SEARCHED_BYTES, reports_death
 from mulligan.engine.words import printable
 from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.governor import Governor
@@ -80,6 +80,7 @@ class AttemptMonitor:
         # Every process of the attempt is waited for by another, and in the end by us.
         self.cpu_seconds = 0.0
         self.last_words = bytearray()
+        self.has_runtime_died = False
         # Says what the command left running, if that had to be killed.
         self.leftovers_message: str | None = None
         self._exited_at = 0.0
@@ -112,7 +113,7 @@ class AttemptMonitor:
     def begin_step(self, stderr: int) -> None:
         """Take a new step's standard error. What an earlier step says, or left running, is not its tail."""
         self._drain()
-        self._stderr, self.last_words = stderr, bytearray()
+        self._stderr, self.last_words, self.has_runtime_died = stderr, bytearray(), False
         self._redactors[stderr] = Redactor(self.secrets)
         self._selector.register(stderr, selectors.EVENT_READ)
 
@@ -268,7 +269,9 @@ class AttemptMonitor:
         data = self._redactors[pipe].feed(data)
         self._log.write(data, is_stderr=pipe != self._stdout)
         if pipe == self._stderr:
+            line_start = self.last_words.rfind(b"\n") + 1
             self.last_words += data
+            self.has_runtime_died |= reports_death(self.last_words[line_start:])
             del self.last_words[:-SEARCHED_BYTES]
 
     def _reap(self, command: int) -> None:
