@@ -1,15 +1,17 @@
-"""The Temporal dev server, on loopback."""
+"""The Temporal dev server, on loopback, and where the system allows it for its owner alone."""
 
 import asyncio
 import os
 import socket
 import sqlite3
 import subprocess
+import sys
 import time
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -23,13 +25,15 @@ from mulligan.activities.temporal import search_attributes
 from mulligan.client.internal.pool.connection import connect_to, register_attributes
 from mulligan.client.internal.pool.stack_files import StackAddress, StackFiles
 from mulligan.engine.errors import UnavailableError
+from mulligan.worker.embedded import private_network
+from mulligan.worker.embedded.relay import LOOPBACK
 
 RETENTION = timedelta(days=30)
-_LOOPBACK = "127.0.0.1"
 _START_SECONDS = 60
 _START_TRIES = 3
+_GREETING_SECONDS = 5
 _OPTIONS = [
-    *("--ip", _LOOPBACK, "--log-level", "error"),
+    *("--ip", LOOPBACK, "--log-level", "error"),
     # Syncing each commit costs a busy machine over a tenth of its rate. `sync_database` syncs when needed.
     *("--sqlite-pragma", "journal_mode=wal", "--sqlite-pragma", "synchronous=normal"),
     *("--dynamic-config-value", "matching.numTaskqueueReadPartitions=1"),
@@ -77,34 +81,79 @@ def server_environment() -> dict[str, str]:
 @asynccontextmanager
 async def dev_server(program: str, files: StackFiles) -> AsyncIterator[Server]:
     end_orphan(files)
-    # Another program may take a free port before the server does.
+    files.make_private()
+    # With no namespace of its own, the server may lose a port to another program as it starts.
     for _ in range(_START_TRIES):
-        port, ui_port = free_ports(2)
-        with files.server_log.open("wb") as log:
-            process = subprocess.Popen(
-                server_command(program, files.database, port, ui_port),
-                env=server_environment(),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
-        try:
+        with _server_process(program, files) as (process, where):
             write_json(files.server, {"pid": process.pid, "born": psutil.Process(process.pid).create_time()})
-            if client := await _when_ready(process, port):
-                yield Server(
-                    client,
-                    StackAddress(address=f"{_LOOPBACK}:{port}", ui=f"http://{_LOOPBACK}:{ui_port}"),
-                    process,
-                )
+            if client := await _when_ready(process, where.address):
+                yield Server(client, where, process)
                 return
+    last_line = files.server_log.read_text(errors="replace").strip().rpartition("\n")[2][:500]
+    raise UnavailableError(f"the Temporal server did not start ({last_line}). See {files.server_log}.")
+
+
+@contextmanager
+def _server_process(
+    program: str, files: StackFiles
+) -> Iterator[tuple[subprocess.Popen[bytes], StackAddress]]:
+    loop, (reading, writing) = asyncio.get_running_loop(), os.pipe()
+    with os.fdopen(reading, "rb") as from_relay, files.server_log.open("wb") as log:
+        start = partial(
+            subprocess.Popen,
+            umask=0o077,
+            env=server_environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+        )
+        with os.fdopen(writing, "wb"), _listeners(files) as listeners:
+            port, ui_port = (each.getsockname()[1] for each in listeners)
+            command = server_command(program, files.database, port, ui_port)
+            descriptors = [each.fileno() for each in listeners]
+            wrapper = [sys.executable, "-P", "-m", private_network.__name__, str(writing)]
+            process = start(
+                [*wrapper, ",".join(map(str, descriptors)), *command], pass_fds=[writing, *descriptors]
+            )
+        if obstacle := from_relay.readline().decode().strip():
+            process.wait()
+            process = start(command)
+        else:
+            # A server whose relay has died can be reached by nobody.
+            loop.add_reader(reading, process.kill)
+        try:
+            yield (
+                process,
+                StackAddress(
+                    address=f"{LOOPBACK}:{port}",
+                    ui=f"http://{LOOPBACK}:{ui_port}",
+                    open_because=obstacle or None,
+                ),
+            )
         finally:
+            loop.remove_reader(reading)
             # Every commit is already in the write-ahead log, and an orderly stop takes seconds.
             process.kill()
             process.wait()
+            # The relay holds the ports until it has gone too.
+            from_relay.read()
             files.server.unlink(missing_ok=True)
             _checkpoint(files.database)
-    last_line = files.server_log.read_text(errors="replace").strip().rpartition("\n")[2][:500]
-    raise UnavailableError(f"the Temporal server did not start ({last_line}). See {files.server_log}.")
+
+
+@contextmanager
+def _listeners(files: StackFiles) -> Iterator[list[socket.socket]]:
+    """Listen for the server and its UI, on the ports that they had last time if those are free."""
+    with ExitStack() as sockets:
+        listeners = []
+        for port in read_json(files.ports) or (0, 0):
+            try:
+                listener = socket.create_server((LOOPBACK, port))
+            except OSError:
+                listener = socket.create_server((LOOPBACK, 0))
+            listeners.append(sockets.enter_context(listener))
+        write_json(files.ports, [each.getsockname()[1] for each in listeners])
+        yield listeners
 
 
 def _checkpoint(database: Path) -> None:
@@ -119,7 +168,7 @@ def _checkpoint(database: Path) -> None:
 def free_ports(count: int) -> list[int]:
     with ExitStack() as sockets:
         return [
-            sockets.enter_context(socket.create_server((_LOOPBACK, 0))).getsockname()[1] for _ in range(count)
+            sockets.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)
         ]
 
 
@@ -129,21 +178,30 @@ def end_orphan(files: StackFiles) -> None:
         with suppress(psutil.Error):
             process = psutil.Process(orphan["pid"])
             if abs(process.create_time() - orphan["born"]) < 2 and str(files.database) in process.cmdline():
+                relays = process.children()
                 process.kill()
-                process.wait(5)
+                psutil.wait_procs([process, *relays], 5)
 
 
-async def _when_ready(process: subprocess.Popen[bytes], port: int) -> Client | None:
+async def _when_ready(process: subprocess.Popen[bytes], address: str) -> Client | None:
     give_up = time.monotonic() + _START_SECONDS
     while process.poll() is None and time.monotonic() < give_up:
         with suppress(OSError, UnavailableError, RPCError):
-            socket.create_connection((_LOOPBACK, port), timeout=1).close()
-            client = await connect_to({"target_host": f"{_LOOPBACK}:{port}"})
+            await _greeting_from(address)
+            client = await connect_to({"target_host": address})
             await _keep_closed_jobs(client)
             await register_attributes(client)
             return client
         await asyncio.sleep(0.03)
     return None
+
+
+async def _greeting_from(address: str) -> None:
+    """Raise unless the server itself answers. Its relay takes connections before it does."""
+    reader, writer = await asyncio.open_connection(LOOPBACK, address.rpartition(":")[2])
+    with closing(writer):
+        if not await asyncio.wait_for(reader.read(1), _GREETING_SECONDS):
+            raise ConnectionResetError
 
 
 async def _keep_closed_jobs(client: Client) -> None:

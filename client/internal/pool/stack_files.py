@@ -17,6 +17,8 @@ class StackAddress(Model):
     ui: str
     metrics: str | None = None
     protocol: int = 0
+    # Why the server has no network namespace, so that the machine's other users can reach it.
+    open_because: str | None = None
 
 
 def try_lock(path: Path) -> int | None:
@@ -54,9 +56,17 @@ class StackFiles:
         self.clients = self.folder / "guests"
         self.store = home / "store"
         self.address = self.folder / "address.json"
+        self.ports = self.folder / "ports.json"
         self.server = self.folder / "server.json"
         self.log = self.folder / "stack.log"
         self.server_log = self.folder / "temporal.log"
+
+    def make_private(self) -> None:
+        """Close what holds users' jobs, since the home itself may be open to others."""
+        self.folder.chmod(0o700)
+        for path in (*self.home.glob(f"{self.database.name}*"), self.vouched):
+            with suppress(FileNotFoundError):
+                path.chmod(0o600)
 
     def sync_database(self) -> None:
         """Make all that the server has committed outlast a power cut.
