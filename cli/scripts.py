@@ -83,7 +83,7 @@ def gather_with_scripts(files: list[str], fields: dict[str, Any]) -> Bundle:
     return bundle
 
 
-async def place_scripts(bundle: Bundle, pool: PoolClient, *, inherits_environment: bool = False) -> None:
+async def place_scripts(bundle: Bundle, pool: PoolClient) -> None:
     """Fit scripts' accounts, partitions and constraints to the pool as it is with the bundle applied."""
     layout, warnings = None, list[str | None]()
     for position, (_, origin) in enumerate(bundle.jobs):
@@ -97,6 +97,6 @@ async def place_scripts(bundle: Bundle, pool: PoolClient, *, inherits_environmen
             origin.script.place(layout)
             bundle.jobs[position] = origin.spec(), origin
         warnings += origin.script.take_warnings()
-        warnings += [] if inherits_environment else [origin.script.secrets_warning]
+        warnings.append(origin.script.secrets_warning)
     for warning in dict.fromkeys(filter(None, warnings)):
         warn(warning)

@@ -6,6 +6,7 @@ from mulligan.client._executor import Executor
 from mulligan.client._plugin import MulliganPlugin
 from mulligan.client.internal.jobs.selection import Listing
 from mulligan.client.internal.pool.client import DatedDecision, Overview
+from mulligan.client.internal.pool.keys import seals_variables
 from mulligan.engine.attempt.messages import Outputs
 from mulligan.engine.documents.python_job import Job
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError, WaitTimeoutError
@@ -47,4 +48,5 @@ __all__ = [
     "UnavailableError",
     "UsageReport",
     "WaitTimeoutError",
+    "seals_variables",
 ]

@@ -259,7 +259,9 @@ class Client:
         """Ask a job or array to stop, or delete a schedule. Return False if the job had already ended."""
         with plain_errors(self._temporal):
             if str(job_id).startswith(names.schedule_id(self._pool.name, "")):
-                await schedules.delete(self._pool.client, self._pool.name, job_id)
+                await schedules.delete(
+                    self._pool.client, self._pool.name, job_id, force=force, how_to_force=_HOW_TO_FORCE
+                )
                 return True
             await self._jobs.require_cancellable(job_id)
             await require_own(self._pool.client, [] if force else [job_id], _HOW_TO_FORCE)

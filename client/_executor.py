@@ -107,7 +107,7 @@ class Executor(concurrent.futures.Executor):
         self._watcher = Watcher(self._jobs, log.warning)
         with plain_errors(self._pool.client):
             self._sender = block(CallSender.start(self._submitter, spec, interpreter))
-        self._replies = ReplyReader(self._pool.name, key_for_replies(self._pool), self._sender.store)
+        self._replies = ReplyReader(self._pool.name, block(key_for_replies(self._pool)), self._sender.store)
         self._threads, self._settling = DaemonThreads(_THREADS), asyncio.Semaphore(_THREADS)
         self._unfinished: dict[str, _Submitted] = {}
         # Held during a submission, so that `shutdown` sees every job. The event loop never takes it.

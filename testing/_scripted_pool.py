@@ -96,6 +96,9 @@ class ScriptedSubmitter(Submitter):
         """Stage nothing, since no script reads or writes a file."""
         return bundle.jobs
 
+    async def _key(self) -> None:
+        """Use no key, so that a script sees a job's variables, whatever keys its author has."""
+
 
 class ScriptedPool:
     def __init__(self, environment: WorkflowEnvironment, nodes: ScriptedNodes, tasks: WorkflowTasks) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
@@ -104,27 +105,49 @@ def call_worker(client: Client, task_queue: str, calls: Sequence[Callable[..., A
 
 def _make_root(setup: NodeSetup) -> None:
     """Make the node's folder. Another user's jobs may pass through to their own, and read nothing else."""
-    if setup.user:
+    root, is_shared = setup.dirs.root, setup.has_other_users
+    if is_shared:
         os.umask(0o066)
-    setup.dirs.root.mkdir(parents=True, exist_ok=True)
-    if setup.user and not setup.dirs.root.stat().st_mode & stat.S_IXOTH:
+    root.mkdir(parents=True, exist_ok=True)
+    if is_shared and not root.stat().st_mode & stat.S_IXOTH:
         # Until now the root's own mode was all that kept these private.
-        for path in (*setup.dirs.root.glob("*"), *setup.dirs.root.glob("jobs/*/*")):
+        for path in (*root.glob("*"), *root.glob("jobs/*/*")):
             path.chmod(0o711 if path.name == "jobs" else path.stat().st_mode & 0o700)
-    setup.dirs.root.chmod(0o711 if setup.user else 0o700)
+    if is_shared:
+        for folder in root.parents[:2]:
+            folder.chmod(folder.stat().st_mode | stat.S_IXGRP | stat.S_IXOTH)
+    root.chmod(0o711 if is_shared else 0o700)
     _check_reachable(setup.dirs.root, setup.user)
 
 
-async def check_shared_dir(folder: Path, user: JobUser | None) -> None:
-    """Check the shared folder. If it hangs, go on, so that the agent reaches its running attempts."""
+async def check_shared_dir(folder: Path, user: JobUser | None) -> str | None:
+    """Check the shared folder, and return what keeps people's jobs from it, if anything does.
 
-    def check() -> None:
+    If it hangs, go on, so that the agent reaches its running attempts.
+    """
+
+    def check() -> str | None:
         if not folder.is_dir():
             raise InputError(f"--shared-dir: {folder} is not a folder. Mount or make it first.")
         _check_reachable(folder, user)
+        return obstacle_to_people(folder)
 
     with logging_failures("Starting without a check", TimeoutError):
-        await DaemonThreads(1).call_within(_SHARED_DIR_SECONDS, f"--shared-dir {folder}", check)
+        return await DaemonThreads(1).call_within(_SHARED_DIR_SECONDS, f"--shared-dir {folder}", check)
+    return None
+
+
+def obstacle_to_people(folder: Path) -> str | None:
+    """Say why an agent whose jobs have their places in this folder cannot run each as its person."""
+    if os.geteuid() or sys.platform != "linux":
+        return "only root on Linux can take their accounts"
+    passable = stat.S_IXGRP | stat.S_IXOTH
+    for each in (*reversed((real := folder.resolve()).parents), real):
+        if each.exists() and each.stat().st_mode & passable != passable:
+            return (
+                f"they cannot pass through {each} to their folders. Choose a place such as /var/lib/mulligan"
+            )
+    return None
 
 
 def _check_reachable(folder: Path, user: JobUser | None) -> None:

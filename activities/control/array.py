@@ -66,7 +66,7 @@ class ArrayActivities:
     async def estimate_packs(self, envelope: Envelope) -> PackEstimate:
         """Ask the pool how large packs should be. With no answer, the first jobs only go unpacked."""
         spec = envelope.spec
-        query = FitQuery(queue=spec.queue, shape=first_params(spec).shape)
+        query = FitQuery(queue=spec.queue, shape=first_params(envelope).shape)
         with logging_failures("The pool gave no estimate for pack sizes", RPCError, WorkflowQueryFailedError):
             estimate: PackEstimate = await self._client.get_workflow_handle(
                 names.pool_id(envelope.pool)

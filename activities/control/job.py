@@ -9,6 +9,7 @@ from mulligan.activities.control.outbox import Outbox
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
+from mulligan.engine.attempt.tokens import is_token
 from mulligan.engine.documents.pool_defaults import as_stated, with_defaults
 from mulligan.engine.job.dependencies import NotifyFollowers, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
@@ -56,6 +57,9 @@ class JobActivities:
         parent = start.parent_workflow_execution.workflow_id
         starter = as_name(f"workflow {parent}" if parent else start.identity)
         spec = with_defaults(JobSpec.model_validate(stated), config) if stated else envelope.spec
+        if is_token(envelope.signature):
+            # Whoever can change the settings must not be able to divert a signed job's files.
+            spec = spec.but(store=envelope.spec.store)
         return Validation(None, starter or None, None if spec == envelope.spec else as_stated(spec))
 
     @activity.defn(name=names.REPORT_ACTIVITY)

@@ -19,6 +19,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, reserve, write_json, write_lease
+from mulligan.activities.node.guard import GuardedRunner
 from mulligan.activities.node.live import LiveAttempts, LiveEntry
 from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.packs import Packs
@@ -76,7 +77,7 @@ class AttemptActivities:
     ) -> None:
         """Load the live attempts. `on_lease` gets each one's nodeLostAfter, so the agent sees changes."""
         self._agent = agent
-        self._runner = runner
+        self._runner = GuardedRunner(runner, setup)
         self._packs = Packs(setup.dirs, self._runner)
         self._on_lease = on_lease
         self._client = client
@@ -224,13 +225,13 @@ class AttemptActivities:
         ):
             lease_from = await self._confirmed_heartbeat(request)
         try:
-            if self._is_new(request, folder) and (obstacle := await self._start(request, folder, lease_from)):
+            if not self._is_new(request, folder):
+                await self._runner.check_known(request)
+            elif obstacle := await self._start(request, folder, lease_from):
                 self._forget(request.id, was_started=False)
                 return without_result(
                     Ending.RETURNED, f"Node {request.node} could not take the job: {obstacle}."
                 )
-            if request.pack and request.id not in self._packs.drivers:
-                self._setup.trust.check(request, self._setup.options())
         except RefusalError as refusal:
             return without_result(Ending.REFUSED, f"Node {request.node} {refusal}.")
         return await self._attend(request, self._attach_or_give_up(request, folder, lease_from), called_at)
@@ -264,9 +265,10 @@ class AttemptActivities:
 
     async def _start(self, request: AttemptRequest, folder: AttemptDir, lease_from: float) -> str | None:
         """Start the attempt. Return the reason if it cannot start."""
-        self._setup.trust.check(request, self._setup.options())
         await self._stop_replaced(request)
         try:
+            if request.pack:
+                await self._runner.admit(request)
             start = folder.started.touch if request.pack else await self._runner.prepare(request, folder)
         except OSError as error:
             return str(error) if self._is_new(request, folder) else None

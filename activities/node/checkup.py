@@ -1,21 +1,25 @@
 """Tells `mulligan doctor` how this node is set up."""
 
-import hmac
 import time
 from importlib.metadata import version
 from pathlib import Path
 
 from temporalio import activity
 
+from mulligan.activities.node.guard import check_person
+from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.process.environment import wants_watchdog
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.store import Store, store_error
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
+from mulligan.engine.attempt.keys import Person, nodes_key_of
 from mulligan.engine.attempt.node_queries import KeyState, NodeFacts, NodeQuery
-from mulligan.engine.attempt.signature import sign_checkup
+from mulligan.engine.attempt.signature import secret_of_asker
 from mulligan.engine.spec.node import Runtime
 from mulligan.engine.spec.pod import POD_ENFORCEMENT
+
+_LOOKUP_SECONDS = 4.0
 
 
 class CheckupActivities:
@@ -25,13 +29,16 @@ class CheckupActivities:
     @activity.defn(name=names.CHECK_NODE_ACTIVITY)
     async def check(self, request: NodeQuery) -> NodeFacts:
         called_at, client, pool = time.time(), activity.client(), self._setup.pool
+        key = self._setup.trust.key
         location = (await read_config(client, pool)).settings.store
         return NodeFacts(
             version=version("mulligan"),
             called_at=called_at,
             given_at=activity.info().started_time.timestamp(),
             enforcement=self._enforcement(),
-            key=self._key_state(request.signature or ""),
+            key=self._key_state(request),
+            nodes_key=nodes_key_of(key) if key and self._setup.options().people_file else None,
+            refusal=await self._refusal(request),
             store_error=await store_error(Store(location, client.namespace, pool), as_node=True)
             if location
             else None,
@@ -44,8 +51,16 @@ class CheckupActivities:
             return "watchdog"
         return "cgroup-v2" if Path(parent, "cgroup.controllers").exists() else "cgroup-v1"
 
-    def _key_state(self, signature: str) -> KeyState:
+    def _key_state(self, request: NodeQuery) -> KeyState:
         if not (key := self._setup.trust.key) or self._setup.options().allow_unsigned:
             return "not-required"
-        is_same = hmac.compare_digest(signature.encode(), sign_checkup(key, self._setup.pool).encode())
-        return "same" if is_same else "other"
+        return "same" if secret_of_asker(request, key) else "other"
+
+    async def _refusal(self, request: NodeQuery) -> str | None:
+        if not (person := Person.parse(request.asker)):
+            return None
+        try:
+            await check_person(self._setup, person, _LOOKUP_SECONDS)
+        except (RefusalError, OSError) as error:
+            return str(error)
+        return None

@@ -18,6 +18,7 @@ from mulligan.activities.node.dirs import CHECKPOINT_DRAFT, NodeDirs, owner_of
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
 from mulligan.activities.node.files.stream_files import STREAM
 from mulligan.activities.node.options import NodeOptions
+from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.drafts import remove_abandoned_drafts
 from mulligan.activities.store.expiry import expire_if_due
@@ -25,6 +26,7 @@ from mulligan.activities.store.store import Store, StoreAwayError
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.threads import DaemonThreads
+from mulligan.engine.spec.files import S3, account_of_store
 
 _INTERVAL = 3600.0
 _LOOK_INTERVAL = 1.0
@@ -46,10 +48,18 @@ async def keep_cleaning(client: Client, setup: NodeSetup) -> NoReturn:
             for location in read_json(setup.dirs.stores) or ():
                 with logging_failures("Could not clean up the store", RPCError, StoreAwayError, TimeoutError):
                     async with asyncio.timeout(_INTERVAL):
-                        store = Store(location, client.namespace, setup.pool)
-                        await expire_if_due(client, setup.pool, store, options.keep_logs)
+                        if store := await _OWN_THREADS.call(partial(_store_at, location, client, setup)):
+                            await expire_if_due(client, setup.pool, store, options.keep_logs)
             with logging_failures("Could not note the time of the clean-up", OSError):
                 marker.touch()
+
+
+def _store_at(location: str, client: Client, setup: NodeSetup) -> Store | None:
+    """Open a store to clean it. Root cleans a person's folder with their rights, or not at all."""
+    if os.geteuid() or location.startswith(S3) or not (account := account_of_store(location)):
+        return Store(location, client.namespace, setup.pool)
+    user = JobUser.find(account)
+    return Store(location, client.namespace, setup.pool, user.as_folder_owner) if user else None
 
 
 async def clean_up(client: Client, dirs: NodeDirs, options: NodeOptions) -> None:

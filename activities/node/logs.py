@@ -1,11 +1,13 @@
 """Serves a node's logs to other machines: through Temporal, and by copies in the store."""
 
 import asyncio
+import os
 import shutil
 import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -13,12 +15,17 @@ from temporalio.exceptions import ApplicationError
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.log_files import read_log, switches_in
 from mulligan.activities.node.files.stream_files import STREAM, sealed_size, stdout_ahead
+from mulligan.activities.node.guard import account_noted_in, check_person
+from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.store import CHUNK_BYTES, Store, attempt_key
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine import names
+from mulligan.engine.attempt.keys import Person
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.attempt.node_queries import LONGEST_WAIT, LogChunk, LogRequest
+from mulligan.engine.attempt.sealing import NONCE_BYTES, sealed_chunk
+from mulligan.engine.attempt.signature import secret_of_asker
 
 # Small enough for one payload even if the stream switches at every byte.
 LOG_CHUNK_BYTES = 192 << 10
@@ -77,14 +84,31 @@ class LogActivities:
 
     @activity.defn(name=names.READ_LOG_ACTIVITY)
     async def read(self, request: LogRequest) -> LogChunk:
-        setup = self._setup
-        if not setup.trust.lets_read(request.signature, setup.pool, request.id, setup.options()):
-            message = f"node {setup.spec.name} shows logs only to holders of its key. Set MULLIGAN_KEY_FILE."
-            raise ApplicationError(message, type=names.LOG_REFUSED_ERROR, non_retryable=True)
+        setup, key = self._setup, self._setup.trust.key
+        secret, person = key and secret_of_asker(request, key), Person.parse(request.asker)
+        if key and not (secret or setup.options().allow_unsigned):
+            self._refuse("shows logs only to holders of its key. Set MULLIGAN_KEY_FILE")
+        if secret and person:
+            try:
+                await check_person(setup, person, _LONGEST_READ)
+            except RefusalError as refusal:
+                self._refuse(str(refusal))
+        chunk = LogChunk(found=False, data=b"", switches=[])
+        if not request.discards_stream:
+            chunk = await read_chunk(setup.dirs, request)
+        # This comes after the reading, during which the attempt may have begun.
+        if key and (person or not secret) and (chunk.found or chunk.data or request.discards_stream):
+            folder = setup.dirs.log(request.id).parent
+            owner = await _READERS.call_within(_LONGEST_READ, str(folder), partial(account_noted_in, folder))
+            if owner != (person.account if person and secret else None):
+                self._refuse(f"shows the log of {request.id.job} only to whoever sent it, and to operators")
         if request.discards_stream:
             await discard_stream(setup.dirs, request.id)
-            return LogChunk(found=False, data=b"", switches=[])
-        return await read_chunk(setup.dirs, request)
+        return sealed_chunk(chunk, secret, os.urandom(NONCE_BYTES)) if secret else chunk
+
+    def _refuse(self, why: str) -> NoReturn:
+        message = f"node {self._setup.spec.name} {why}."
+        raise ApplicationError(message, type=names.LOG_REFUSED_ERROR, non_retryable=True)
 
 
 def write_log(store: Store, attempt: AttemptId, folder: Path, *, is_whole: bool) -> None:

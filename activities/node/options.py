@@ -1,18 +1,17 @@
 """What a node's operator allows. None of it enters Temporal."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field
 
 from mulligan.activities.node.cleanup_defaults import KEEP_LOGS, KEEP_SCRATCH
-from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
-from mulligan.engine.attempt.signature import is_authorized, may_read
+from mulligan.engine.attempt.keys import PEOPLE_LABEL
+from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.documents.bundle import from_fields
 from mulligan.engine.model import Model
 from mulligan.engine.pods.manifest import SecretKey
 from mulligan.engine.spec.durations import parse_duration
-from mulligan.engine.spec.job import SECRET_LABEL
+from mulligan.engine.spec.job import SECRET_LABEL, JobSpec
 from mulligan.engine.spec.node import NodeSpec
 
 _MOST_SECRET_BYTES = 64 << 10
@@ -45,16 +44,27 @@ class HealthCheck(Model):
     folder: str
 
 
+class SecretRule(Model):
+    """Whom a secret is kept to. A job must meet both parts, where both are given."""
+
+    people: tuple[str, ...] = ()
+    queues: tuple[str, ...] = ()
+
+
 class NodeOptions(Model):
     allow_unsigned: bool = False
     secrets: dict[str, Secret] = Field(default_factory=dict)
+    secret_rules: dict[str, SecretRule] = Field(default_factory=dict)
     keep_scratch: float = parse_duration(KEEP_SCRATCH)
     keep_logs: float = parse_duration(KEEP_LOGS)
     health_check: HealthCheck | None = None
+    # The operator's list of people, which need not exist. None if the node runs no person's jobs.
+    people_file: str | None = None
 
     def labelled(self, spec: NodeSpec) -> NodeSpec:
-        """Label a node with its secrets, so that the pool sends a job only to nodes that have them."""
-        labels = spec.labels | {SECRET_LABEL + name: "" for name in self.secrets}
+        """Label a node with what it offers, so that the pool sends it only jobs that it can run."""
+        offered = [SECRET_LABEL + name for name in self.secrets] + [PEOPLE_LABEL] * bool(self.people_file)
+        labels = spec.labels | dict.fromkeys(offered, "")
         return from_fields(NodeSpec, spec.but(labels=labels).model_dump(mode="json"))
 
     def secrets_for(self, request: AttemptRequest) -> dict[str, Secret]:
@@ -63,25 +73,16 @@ class NodeOptions(Model):
                 raise RefusalError(f"has no secret named {name}. Start it with --secret {name}=file:PATH")
         return {variable: self.secrets[name] for variable, name in request.spec.secrets.items()}
 
-
-@dataclass(frozen=True)
-class Trust:
-    """The key by which a node checks jobs. With none, whoever can reach the Temporal namespace is trusted."""
-
-    key: bytes | None = None
-    # The fingerprints of the jobs that were there before there was a key.
-    fingerprints: frozenset[str] = frozenset()
-
-    def check(self, request: AttemptRequest, options: NodeOptions) -> None:
-        if (
-            self.key
-            and not options.allow_unsigned
-            and not is_authorized(request, self.key, self.fingerprints)
-        ):
-            raise RefusalError(
-                "runs only jobs that were signed with its key, and this one was not. "
-                "Submit with its MULLIGAN_HOME or MULLIGAN_KEY_FILE, or start it with --allow-unsigned"
-            )
-
-    def lets_read(self, signature: str | None, pool: str, attempt: AttemptId, options: NodeOptions) -> bool:
-        return not self.key or options.allow_unsigned or may_read(signature, self.key, pool, attempt)
+    def check_use_of_secrets(self, spec: JobSpec, account: str | None, *, is_listed: bool) -> None:
+        """Refuse a job a secret that is not for it. `account` is None for a job that is no person's."""
+        for name in self.secrets.keys() & spec.secrets.values():
+            rule = self.secret_rules.get(name, SecretRule())
+            if rule.people and account not in rule.people:
+                raise RefusalError(f"keeps the secret {name} to {', '.join(rule.people)}")
+            if account and not (rule.people or is_listed):
+                raise RefusalError(
+                    f"keeps the secret {name} to the people that its operator lists, "
+                    f"or names in --secret-for {name}={account}"
+                )
+            if rule.queues and not any(f"{spec.queue}.".startswith(f"{each}.") for each in rule.queues):
+                raise RefusalError(f"keeps the secret {name} to the queue {' or '.join(rule.queues)}")

@@ -1,13 +1,14 @@
 """All that a node's activities know of their node."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.log_files import DEFAULT_LOG_LIMIT
-from mulligan.activities.node.options import NodeOptions, Trust
+from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.process.user import JobUser
+from mulligan.activities.node.trust import Trust
 from mulligan.engine.spec.node import NodeSpec
 
 
@@ -25,6 +26,16 @@ class NodeSetup:
     # The environment that a job inherits, given the caller named in its envelope.
     inheritance: Callable[[str | None], InheritedEnvironment]
     log_limit: int = DEFAULT_LOG_LIMIT
+    # The account of the jobs, if not the agent's own. A person's job has a copy of the setup, with theirs.
     user: JobUser | None = None
+    is_for_person: bool = False
     # Temporal is on this machine too, so the two sleep and wake together.
     is_embedded: bool = False
+
+    @property
+    def has_other_users(self) -> bool:
+        """Whether any of its jobs may run under an account other than the agent's."""
+        return bool(self.user or self.options().people_file)
+
+    def for_person(self, user: JobUser) -> "NodeSetup":
+        return replace(self, user=user, is_for_person=True)

@@ -15,11 +15,13 @@ _SETGROUPS = {"x86_64": 116, "aarch64": 159}
 
 @contextmanager
 def rights_of(user: UserIds | None) -> Iterator[None]:
-    """Have Linux judge this thread's use of files as the user's. None changes nothing."""
+    """Have Linux judge this thread's use of files as the user's. None changes nothing. It may be nested."""
     if user is None:
         yield
         return
-    own = [os.geteuid(), os.getegid(), *os.getgroups()]
+    # An id of -1 changes nothing, and returns the one in force.
+    libc = ctypes.CDLL(None)
+    own = [libc.setfsuid(-1), libc.setfsgid(-1), *os.getgroups()]
     try:
         _set_file_rights(user)
         yield

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
@@ -10,7 +10,7 @@ from typing import TypeVar
 from mulligan.activities.store.backend import CHUNK_BYTES as CHUNK_BYTES
 from mulligan.activities.store.backend import Backend, NoSuchObjectError
 from mulligan.activities.store.backend import StoredObject as StoredObject
-from mulligan.activities.store.folder import Folder, make_folder
+from mulligan.activities.store.folder import Folder, FolderOwner, make_folder, open_to_people
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.attempt.folder_names import attempt_folder, job_folder, safe_name
 from mulligan.engine.attempt.messages import AttemptId
@@ -53,18 +53,22 @@ class StoredFileError(MulliganError):
     """An object is missing or damaged. Only sending it again mends that."""
 
 
-def make_store(location: str | None) -> None:
+def make_store(location: str | None, *, for_people: bool = False) -> None:
     """Make a store's folder when it is first named. Later, a missing folder means a missing mount."""
     if location and not location.startswith(S3):
         try:
             make_folder(Path(location))
         except OSError as error:
             raise InputError(f"store: cannot make the folder {location}: {error.strerror}.") from None
+        if for_people:
+            # A person who cannot make their folder is told so then.
+            with suppress(OSError):
+                open_to_people(Path(location))
 
 
 class Store:
-    def __init__(self, location: str, namespace: str, pool: str) -> None:
-        self.location = location
+    def __init__(self, location: str, namespace: str, pool: str, owner: FolderOwner | None = None) -> None:
+        self.location, self._owner = location, owner
         self._prefix = f"{safe_name(namespace)}/{pool}/"
 
     async def run(self, work: Callable[[], T]) -> T:
@@ -157,7 +161,7 @@ class Store:
     @cached_property
     def _backend(self) -> Backend:
         if not self.location.startswith(S3):
-            return Folder(self.location, self._prefix)
+            return Folder(self.location, self._prefix, self._owner)
         # Imported here, since botocore is slow to load and most commands use no bucket.
         from mulligan.activities.store.bucket import Bucket
 

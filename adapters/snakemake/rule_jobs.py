@@ -7,8 +7,9 @@ from pathlib import Path
 
 from snakemake_interface_executor_plugins.jobs import GroupJobExecutorInterface, JobExecutorInterface
 
+from mulligan.activities.process_limits import own_ulimits, own_umask
 from mulligan.adapters.environment import exported
-from mulligan.client import InputError, Job
+from mulligan.client import InputError, Job, seals_variables
 from mulligan.engine.documents.python_job import start_window_from
 from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.quantities import parse_memory
@@ -29,7 +30,7 @@ class RuleJobs:
         except ValueError as error:
             raise InputError(f"--mulligan-wrapper-memory: {error}") from None
         self._start_window = start_window_from("--mulligan-start-window", settings.start_window)
-        self._environment = exported(os.environ, declared)
+        self._environment = exported(os.environ, declared, is_sealed=seals_variables())
         if warning := self._environment.warning("Name one after --envvars to send it anyway."):
             warn(warning)
 
@@ -48,6 +49,8 @@ class RuleJobs:
                 start_window=self._start_window,
                 fail_fast=_updates_in_place(job),
                 working_dir="/",
+                umask=own_umask(),
+                ulimits=own_ulimits(),
                 env=self._environment.variables,
             )
         except InputError as error:

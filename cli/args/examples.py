@@ -8,7 +8,8 @@ EXAMPLES = {
         "run --stdin -- sort < words > sorted",
         "run -f sweep.yaml",
     ],
-    "up": ["up", "up --detach", "up -f nodes.yaml --metrics 9464"],
+    "up": ["up", "up --detach", "up -f nodes.yaml --metrics 9464", "up --detach --listen"],
+    "key": ["key", "key --shared", "key --for alice --for bob", "key --remove bob"],
     "down": ["down"],
     "ui": ["ui", "ui train-4k2m7qx5ab"],
     "worker": [
@@ -17,6 +18,7 @@ EXAMPLES = {
     ],
     "node": [
         "node",
+        "node --access stack.access",
         "node --name a --memory 60Gi --label zone=east",
         "node --kubernetes --namespace batch --selector pool=batch",
     ],

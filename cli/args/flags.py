@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from mulligan.activities.current_folder import current_folder, full_path
-from mulligan.activities.node.options import HealthCheck, NodeOptions, Secret
+from mulligan.activities.node.options import HealthCheck, NodeOptions, Secret, SecretRule
 from mulligan.client.internal.files.yaml_files import read_files
+from mulligan.engine.attempt.keys import ACCOUNT
 from mulligan.engine.documents.bundle import from_flags
 from mulligan.engine.errors import InputError, is_text
 from mulligan.engine.pods.manifest import SecretKey
@@ -144,6 +145,7 @@ def telemetry(log_format: Literal["text", "json"], log_level: str, metrics: str 
 def node_options(
     allow_unsigned: bool,
     secrets: list[str] | None,
+    secrets_for: list[str] | None,
     keep_scratch: str,
     keep_logs: str,
     health_check: str | None,
@@ -166,12 +168,38 @@ def node_options(
     return NodeOptions(
         allow_unsigned=allow_unsigned,
         secrets=found,
+        secret_rules=_secret_rules(secrets_for or [], found),
         keep_scratch=_parsed("--keep-scratch", parse_duration, keep_scratch),
         keep_logs=_parsed("--keep-logs", parse_duration, keep_logs),
         health_check=HealthCheck(command=health_check, folder=str(current_folder()))
         if health_check
         else None,
     )
+
+
+def _secret_rules(given_rules: list[str], secrets: dict[str, Secret]) -> dict[str, SecretRule]:
+    users: dict[str, list[str]] = {}
+    for rule in given_rules:
+        name, _, listed = rule.partition("=")
+        if name not in secrets:
+            raise InputError(
+                f"--secret-for: there is no secret {name!r}. {suggest(name, secrets, 'Add --secret.')}"
+            )
+        if (file := secrets[name].file) and Path(file).stat().st_mode & 0o044:
+            raise InputError(f"--secret-for {name}: other users can read {file}. Run `chmod 600` on it.")
+        for user in listed.split(","):
+            if not re.fullmatch(rf"{ACCOUNT}|queue:\S+", user.strip()):
+                raise InputError(
+                    f"--secret-for {name}: found {user!r}. Write a list such as alice,bob,queue:etl."
+                )
+            users.setdefault(name, []).append(user.strip())
+    return {
+        name: SecretRule(
+            people=tuple(each for each in listed if ":" not in each),
+            queues=tuple(each.removeprefix("queue:") for each in listed if ":" in each),
+        )
+        for name, listed in users.items()
+    }
 
 
 def _pods_secret(name: str, source: str) -> Secret:

@@ -73,6 +73,12 @@ SecretsFlag = Annotated[
         help="A secret that jobs may ask for. For pods: NAME=kubernetes:SECRET/KEY.",
     ),
 ]
+SecretsForFlag = Annotated[
+    list[str] | None,
+    Option(
+        "--secret-for", metavar="NAME=ACCOUNT,queue:QUEUE", help="Keep a secret to these people and queues."
+    ),
+]
 WebhooksFlag = Annotated[
     list[str] | None,
     Option("--webhook", metavar="NAME=file:PATH|env:VARIABLE", help="The URL of a webhook that queues name."),

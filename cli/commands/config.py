@@ -47,13 +47,15 @@ def get(
 def delete(
     kind: Annotated[str, Argument(help="policy, queue, schedule, node, settings or categories.")],
     name: Annotated[str | None, Argument(help="Its name.")] = None,
+    queue: Annotated[str | None, Option(metavar="NAME", help="Of a schedule: its queue.")] = None,
+    force: Annotated[bool, Option("--force", help="Also another person's schedule.")] = False,
     pool: PoolFlag = DEFAULT_POOL,
 ) -> None:
     """Delete a schedule, a lost node, or an unused policy or queue, or reset the settings or categories."""
     from mulligan.cli import session
     from mulligan.cli.handlers import config
 
-    session.execute(config.delete(kind, name, pool))
+    session.execute(config.delete(kind, name, pool, queue=queue, force=force))
 
 
 @app.command(epilog=examples("schema"))

@@ -1,10 +1,12 @@
 """The flags and help of the commands that run a stack or a part of a fleet."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from mulligan.activities.node.cleanup_defaults import KEEP_LOGS, KEEP_SCRATCH
 from mulligan.cli.args.examples import examples
@@ -26,9 +28,11 @@ from mulligan.cli.args.options import (
     OnlyPoolFlag,
     PoolFlag,
     SecretsFlag,
+    SecretsForFlag,
     StdinFlag,
     WebhooksFlag,
 )
+from mulligan.engine.errors import InputError
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -58,15 +62,36 @@ def run(
     session.execute(handler.run(files or [], command or [], fields, pool, webhook_urls(webhooks), streams))
 
 
-@app.command(epilog=examples("up"))
+class _WithOptionalAddress(TyperCommand):
+    """A command whose `--listen` may stand alone, which Typer has no way to say."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        def is_alone(following: str) -> bool:
+            return following.startswith("-") or following.endswith((".yaml", ".yml", ".json"))
+
+        pairs = zip(args, [*args[1:], "-"], strict=False)
+        return super().parse_args(
+            ctx, [f"{word}=" if word == "--listen" and is_alone(after) else word for word, after in pairs]
+        )
+
+
+@app.command(epilog=examples("up"), cls=_WithOptionalAddress)
 def up(
     more: FileArguments = None,
     files: FilesFlag = None,
     detached: Annotated[
         bool, Option("--detach", help="Return once it is ready, and leave it running until `down`.")
     ] = False,
+    listen: Annotated[
+        str | None,
+        Option(
+            metavar="[HOST][:PORT]",
+            help="Let other machines in, over mutual TLS, and write their access file.",
+        ),
+    ] = None,
     allow_unsigned: AllowUnsignedFlag = False,
     secrets: SecretsFlag = None,
+    secrets_for: SecretsForFlag = None,
     webhooks: WebhooksFlag = None,
     keep_scratch: KeepScratchFlag = KEEP_SCRATCH,
     keep_logs: KeepLogsFlag = KEEP_LOGS,
@@ -85,11 +110,22 @@ def up(
     from mulligan.worker.embedded.detach import detach
 
     telemetry = flags.telemetry(log_format, log_level, metrics)
-    node_options = flags.node_options(allow_unsigned, secrets, keep_scratch, keep_logs, health_check)
+    node_options = flags.node_options(
+        allow_unsigned, secrets, secrets_for, keep_scratch, keep_logs, health_check
+    )
     urls = webhook_urls(webhooks)
     release = detach() if detached else None
     session.execute(
-        stack.up((files or []) + (more or []), pool, telemetry, node_options, urls, release, as_json=as_json),
+        stack.up(
+            (files or []) + (more or []),
+            pool,
+            telemetry,
+            node_options,
+            urls,
+            release,
+            listen=listen,
+            as_json=as_json,
+        ),
         serves=True,
     )
 
@@ -114,6 +150,46 @@ def ui(
     from mulligan.cli.handlers import stack
 
     session.execute(stack.ui(job, pool, as_json=as_json))
+
+
+@app.command(epilog=examples("key"))
+def key(
+    shared: Annotated[
+        bool, Option("--shared", help="Make the key that a fleet's nodes and operators share.")
+    ] = False,
+    accounts: Annotated[
+        list[str] | None,
+        Option("--for", metavar="ACCOUNT", help="As an operator, make and list a person's key."),
+    ] = None,
+    output: Annotated[Path | None, Option(metavar="FILE", help="With --for: write it here.")] = None,
+    removed: Annotated[
+        list[str] | None, Option("--remove", metavar="ACCOUNT", help="As an operator, shut a person out.")
+    ] = None,
+    renew: Annotated[
+        bool, Option("--renew", help="Accept the nodes' key, after the shared key has changed.")
+    ] = False,
+    pool: PoolFlag = DEFAULT_POOL,
+) -> None:
+    """Make your own key, with which nodes run your jobs as you."""
+    from mulligan.cli import session
+    from mulligan.cli.args import flags
+    from mulligan.cli.handlers import keys
+
+    if (
+        len(asked := flags.given(**{"shared": shared, "for": accounts, "remove": removed, "renew": renew}))
+        > 1
+    ):
+        raise InputError(f"--{' and --'.join(asked)} do not go together. Give one.")
+    if len(accounts or ()) != 1:
+        flags.refuse("goes with one --for", output=output)
+    if shared:
+        keys.make_shared()
+    elif accounts:
+        keys.issue(accounts, output)
+    elif removed:
+        keys.remove(removed)
+    else:
+        session.execute(keys.make_own(pool, renew=renew))
 
 
 @app.command(epilog=examples("worker"))
@@ -166,6 +242,13 @@ def node(
         str | None, Option(metavar="HOST", help="Where a gang's replicas reach this node.")
     ] = None,
     run_as: Annotated[str | None, Option(metavar="USER", help="Run jobs as this user. Needs root.")] = None,
+    access: Annotated[
+        str | None, Option(metavar="FILE", help="The access file of a stack that listens.")
+    ] = None,
+    people: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The list of people's keys. Default: `people` in MULLIGAN_HOME."),
+    ] = None,
     kubernetes: Annotated[
         bool, Option("--kubernetes", help="Offer a cluster's nodes instead, and run jobs as pods.")
     ] = False,
@@ -201,6 +284,7 @@ def node(
     ] = None,
     allow_unsigned: AllowUnsignedFlag = False,
     secrets: SecretsFlag = None,
+    secrets_for: SecretsForFlag = None,
     keep_scratch: KeepScratchFlag = KEEP_SCRATCH,
     keep_logs: KeepLogsFlag = KEEP_LOGS,
     health_check: HealthCheckFlag = None,
@@ -214,7 +298,10 @@ def node(
     from mulligan.cli import session
     from mulligan.cli.args import flags
     from mulligan.cli.handlers import servers
+    from mulligan.client.internal.pool.key_files import ACCESS_VARIABLE
 
+    if access:
+        os.environ[ACCESS_VARIABLE] = access
     fields = flags.given(
         resources=flags.given(cpu=cpu, memory=memory, gpu=gpu) | flags.pairs("--resource", resource),
         labels=flags.pairs("--label", label),
@@ -226,7 +313,7 @@ def node(
         flags.memory("--log-limit", log_limit),
     )
     node_options = flags.node_options(
-        allow_unsigned, secrets, keep_scratch, keep_logs, health_check, for_pods=kubernetes
+        allow_unsigned, secrets, secrets_for, keep_scratch, keep_logs, health_check, for_pods=kubernetes
     )
     if kubernetes:
         flags.refuse(
@@ -249,7 +336,9 @@ def node(
         if not store_image:
             flags.refuse("needs --store-image", store_secret=store_secret)
         base = flags.node_spec(name or "kubernetes", None, fields)
-        work = servers.cluster(base, options, pool, telemetry, node_options, log_limit=most_log)
+        work = servers.cluster(
+            base, options, pool, telemetry, node_options, log_limit=most_log, people=people
+        )
     else:
         flags.refuse(
             "is for a cluster. Add --kubernetes",
@@ -266,5 +355,6 @@ def node(
             log_limit=most_log,
             address=address,
             run_as=run_as,
+            people=people,
         )
     session.execute(work, serves=True, observed=True)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from ruamel.yaml import YAML
 
-from mulligan.cli.args import input_files
+from mulligan.cli.args import flags, input_files
 from mulligan.cli.args.webhook_flags import warn_of_missing_urls
 from mulligan.cli.render.terminal import print_columns, print_json, say, tell
 from mulligan.cli.session import accept_for_pool, pool_named
@@ -16,6 +16,7 @@ from mulligan.client.internal.pool.connection import configured_server
 from mulligan.client.internal.submit import schedules
 from mulligan.engine.documents.bundle import Bundle, kind_of, title_of
 from mulligan.engine.errors import InputError
+from mulligan.engine.job.people import user_of
 from mulligan.engine.model import timestamp
 from mulligan.engine.pool.status import shown
 from mulligan.engine.spec.base import suggest
@@ -113,9 +114,11 @@ def _as_written(document: Document) -> dict[str, Any]:
     return {"kind": kind_of(document)} | document.model_dump(mode="json", exclude_none=True)
 
 
-async def delete(kind: str, name: str | None, pool: str) -> None:
-    if (singular := _plain(kind).removesuffix("s")) in ("schedule", "node"):
-        return await _delete_named(singular, name, pool)
+async def delete(kind: str, name: str | None, pool: str, *, queue: str | None, force: bool) -> None:
+    if (singular := _plain(kind).removesuffix("s")) != "schedule":
+        flags.refuse("is for a schedule. Leave it out", queue=queue, force=force)
+    if singular in ("schedule", "node"):
+        return await _delete_named(singular, name, pool, queue=queue, force=force)
     removal = Removal(kind=_config_kind(kind, "schedule", "node"), name=name or "")
     if bool(name) != (removal.kind in ("policy", "queue")):
         raise InputError(f"`delete {kind}` takes {'no' if name else 'a'} name.")
@@ -133,11 +136,14 @@ async def delete(kind: str, name: str | None, pool: str) -> None:
     return None
 
 
-async def _delete_named(kind: str, name: str | None, pool: str) -> None:
+async def _delete_named(kind: str, name: str | None, pool: str, *, queue: str | None, force: bool) -> None:
     if not name:
         raise InputError(f"`delete {kind}` takes a name.")
     async with pool_named(pool) as client:
-        await (client.delete_node(name) if kind == "node" else schedules.delete(client.client, pool, name))
+        if kind == "node":
+            await client.delete_node(name)
+        else:
+            await schedules.delete(client.client, pool, name, queue, force=force)
     say(f"{kind} {name} deleted")
 
 
@@ -215,6 +221,7 @@ async def _get_schedules(name: str | None, pool: str, *, as_json: bool) -> None:
                 "paused" if each.paused else each.next_run_at and timestamp(each.next_run_at)
             ),
             "LAST JOB": lambda each: each.last_job_id,
+            "BY": lambda each: user_of(each.submitted_by),
         },
     )
 

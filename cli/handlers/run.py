@@ -14,6 +14,7 @@ from mulligan.activities.node.options import Secret
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.tasks import background
 from mulligan.activities.temporal import rpc
+from mulligan.adapters.environment import exported
 from mulligan.cli.args import command_job, input_files
 from mulligan.cli.args.webhook_flags import warn_of_missing_urls
 from mulligan.cli.downloads import (
@@ -51,7 +52,7 @@ from mulligan.engine.spec.quantities import GPU
 from mulligan.engine.spec.source import Problem
 from mulligan.engine.words import count
 from mulligan.worker.embedded.stack_client import AdmissionRequest, StackClient, stack_session
-from mulligan.worker.embedded.up_clients import has_up
+from mulligan.worker.embedded.up_clients import has_up, is_listening
 from mulligan.worker.host import warnings_about
 
 _SAMPLED_FOR_SAVINGS, _SAMPLED_FOR_GROWTH = 500, 25
@@ -124,6 +125,14 @@ async def _bundle(
     return command_job.bundle_of(words, fields)
 
 
+def _with_own_variables(spec: JobSpec) -> JobSpec:
+    """Send this command's variables with a job, since another machine cannot ask the stack for them."""
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in (*spec.matrix, *spec.secrets)
+    }
+    return spec if spec.image else spec.but(env=exported(inherited, spec.env, is_sealed=True).variables)
+
+
 async def _run(
     jobs: JobClient,
     bundle: Bundle,
@@ -132,7 +141,7 @@ async def _run(
     *,
     streams: bool,
 ) -> int:
-    await place_scripts(bundle, jobs.pool, inherits_environment=stack_client is not None)
+    await place_scripts(bundle, jobs.pool)
     bundle.note_broken_references(current := await jobs.pool.config(), applies=True, submits=True)
     config = input_files.check_config(bundle, current)
     if (
@@ -143,6 +152,8 @@ async def _run(
         warn(f"{GPU_MASK} is set, but a job sees only the GPUs that it asks for, as with --gpu.")
     if stack_client:
         warn_of_missing_urls(jobs.pool.name, (config.webhook_of(spec.queue)[0] for spec, _ in bundle.jobs))
+    if stack_client and is_listening(StackFiles(mulligan_home())):
+        bundle.jobs[:] = [(_with_own_variables(spec), origin) for spec, origin in bundle.jobs]
     starts_here, caller = stack_client is not None, stack_client.name if stack_client else None
     submitter = Submitter(jobs.pool, warn, starts_here, caller)
     if flags.reads_stdin:

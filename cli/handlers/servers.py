@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,23 +15,31 @@ from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.activities.current_folder import full_path
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
 from mulligan.activities.node.kubernetes.options import ClusterOptions
-from mulligan.activities.node.options import NodeOptions, Secret, Trust
+from mulligan.activities.node.options import NodeOptions, Secret
+from mulligan.activities.node.people import read_list
 from mulligan.activities.node.process.environment import InheritedEnvironment, wants_watchdog
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.trust import Trust
 from mulligan.cli.render.terminal import tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.pool.connection import address_of, register_attributes
-from mulligan.client.internal.pool.keys import named_key_file, read_key
+from mulligan.client.internal.pool.key_files import (
+    fleet_key_file,
+    read_key_file,
+    read_shared_key,
+    stack_key_file,
+)
 from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.quantities import describe_amounts
 from mulligan.engine.words import count
 from mulligan.worker.control_worker import control_worker
+from mulligan.worker.embedded.listener import PeopleOfStack
 from mulligan.worker.embedded.trust import trust_of
 from mulligan.worker.host import cgroup_parent, warnings_about, with_machine_defaults
-from mulligan.worker.node_agent import check_shared_dir, node_agent
+from mulligan.worker.node_agent import check_shared_dir, node_agent, obstacle_to_people
 from mulligan.worker.telemetry import TelemetryOptions, start_telemetry
 from mulligan.worker.webhook_urls import endpoints
 
@@ -58,22 +67,42 @@ async def worker(pool: str, telemetry: TelemetryOptions, urls: dict[str, Secret]
 
 
 def _trust(client: Client, node_options: NodeOptions, user: JobUser | None) -> Trust:
-    """Choose a node's key: the embedded stack's if it is beside that, and in a fleet only a named one."""
+    """Choose a node's key: the embedded stack's if it is beside that, and else the fleet's."""
     stack = StackFiles(mulligan_home())
     embedded = stack.running_at()
     is_beside = embedded and embedded.address.rpartition(":")[2] == address_of(client).rpartition(":")[2]
-    if not (file := named_key_file() or (stack.key if is_beside else None)):
+    if not (file := stack_key_file(stack) if is_beside else fleet_key_file()):
         if not (client.service_client.config.tls or client.api_key or node_options.allow_unsigned):
-            log.warning(
-                "This node has no key, and Temporal no TLS, "
-                "so anyone who can reach %s can run commands here. "
-                "Set MULLIGAN_KEY_FILE, or accept that with --allow-unsigned.",
-                address_of(client),
+            raise InputError(
+                f"this node has no key, and Temporal no TLS, so anyone who can reach {address_of(client)} "
+                "could run commands here. Make a key with `mulligan key --shared`, "
+                "or accept that with --allow-unsigned."
             )
         return Trust()
     if user and user.can_read(file):
         raise InputError(f"--run-as: {user.account.pw_name} can read the key {file}. Give it to root alone.")
-    return trust_of(stack) if is_beside else Trust(read_key(file))
+    if is_beside:
+        return trust_of(stack)
+    access = read_key_file(file).server
+    return Trust(read_shared_key(file), people_of_stack=PeopleOfStack(access) if access else str)
+
+
+def _with_people(options: NodeOptions, trust: Trust, named: Path | None, obstacle: str | None) -> NodeOptions:
+    """Have a node run people's jobs if it can. One that was given a list of people must."""
+    file = full_path(named) if named else StackFiles(mulligan_home()).people
+    if obstacle := obstacle or (
+        None if trust.key else "the node has no key. Make one with `mulligan key --shared`"
+    ):
+        if named:
+            raise InputError(f"--people: {obstacle}.")
+        return options
+    try:
+        if named:
+            file.stat()
+        read_list(file, os.geteuid())
+    except OSError as error:
+        raise InputError(f"cannot use the list of people {file}: {error.strerror or error}.") from None
+    return options.but(people_file=str(file))
 
 
 async def node(
@@ -86,11 +115,13 @@ async def node(
     log_limit: int,
     address: str | None,
     run_as: str | None,
+    people: Path | None,
 ) -> None:
     tell = _start_telemetry(telemetry)
     own, user = InheritedEnvironment.of_this_process(), None if run_as is None else JobUser.named(run_as)
+    obstacle = obstacle_to_people(mulligan_home())
     if shared_dir:
-        await check_shared_dir(full_path(shared_dir), user)
+        obstacle = await check_shared_dir(full_path(shared_dir), user) or obstacle
     for name, secret in node_options.secrets.items():
         if user and secret.file and user.can_read(Path(secret.file)):
             raise InputError(
@@ -100,13 +131,17 @@ async def node(
         log.warning("%s", warning)
     parent = None if wants_watchdog(own.env) else cgroup_parent()
     async with pool_named(pool, of_any_release=True) as client:
+        trust = _trust(client.client, node_options, user)
+        node_options = _with_people(node_options, trust, people, obstacle)
+        if obstacle and trust.key and not os.geteuid():
+            tell(f"This node runs no person's jobs: {obstacle}.")
         setup = NodeSetup(
             pool=pool,
             spec=node_options.labelled(with_machine_defaults(spec)),
             address=address or socket.gethostname(),
             dirs=NodeDirs.of(mulligan_home(), pool, spec.name, shared_dir and full_path(shared_dir)),
             cgroup_parent=parent,
-            trust=_trust(client.client, node_options, user),
+            trust=trust,
             options=lambda: node_options,
             inheritance=lambda _: own,
             log_limit=log_limit,
@@ -123,6 +158,7 @@ async def cluster(
     node_options: NodeOptions,
     *,
     log_limit: int,
+    people: Path | None,
 ) -> None:
     """Serve a cluster. `base` has the cluster's name, and the labels and taints for all its nodes."""
     if not find_spec("lightkube"):
@@ -133,13 +169,21 @@ async def cluster(
 
     tell = _start_telemetry(telemetry)
     async with pool_named(pool, of_any_release=True) as client:
+        trust = _trust(client.client, node_options, None)
+        # A cluster has no homes to look in, so it runs people's jobs only where an operator lists them.
+        if (
+            people
+            or StackFiles(mulligan_home()).people.exists()
+            or isinstance(trust.people_of_stack, PeopleOfStack)
+        ):
+            node_options = _with_people(node_options, trust, people, None)
         setup = NodeSetup(
             pool=pool,
             spec=node_options.labelled(base),
             address="",
             dirs=NodeDirs(mulligan_home() / "clusters" / pool / base.name),
             cgroup_parent=None,
-            trust=_trust(client.client, node_options, None),
+            trust=trust,
             options=lambda: node_options,
             inheritance=lambda _: InheritedEnvironment.of_this_process(),
             log_limit=log_limit,

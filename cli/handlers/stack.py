@@ -1,8 +1,10 @@
 """The commands of the embedded stack: `up`, `down` and `ui`."""
 
 import os
+import stat
 import sys
 import webbrowser
+from contextlib import AsyncExitStack
 from urllib.parse import quote
 
 from mulligan.activities.node.dirs import mulligan_home
@@ -19,11 +21,20 @@ from mulligan.client.internal.pool.connection import address_of, configured_serv
 from mulligan.client.internal.pool.stack_files import StackAddress, StackFiles, is_locked
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError
+from mulligan.engine.reports.findings import of_privacy
 from mulligan.engine.words import count
 from mulligan.worker.embedded.detach import Release
+from mulligan.worker.embedded.listener import last_access, listening, parse_listen
 from mulligan.worker.embedded.stack_client import AdmissionRequest, ToldToStopError, stack_session
-from mulligan.worker.embedded.up_clients import like_running_up, present_clients, repeats_earlier_up, stop_ups
+from mulligan.worker.embedded.up_clients import (
+    is_listening,
+    like_running_up,
+    present_clients,
+    repeats_earlier_up,
+    stop_ups,
+)
 from mulligan.worker.host import warnings_about
+from mulligan.worker.node_agent import obstacle_to_people
 from mulligan.worker.telemetry import TelemetryOptions
 
 UI_VARIABLE = "MULLIGAN_UI_URL"
@@ -37,6 +48,7 @@ async def up(
     webhooks: dict[str, Secret],
     release: Release | None,
     *,
+    listen: str | None,
     as_json: bool,
 ) -> None:
     """Run the embedded stack. With `release`, go on in the background once it is ready."""
@@ -44,11 +56,14 @@ async def up(
     if server := configured_server():
         warn(
             f"other commands will use {server['target_host']}, "
-            "not this stack, until you unset TEMPORAL_ADDRESS."
+            "not this stack, while TEMPORAL_ADDRESS or an access file names that."
         )
     for warning in warnings_about(*bundle.nodes):
         warn(warning)
     stack = StackFiles(mulligan_home())
+    wanted = None if listen is None else parse_listen(listen)
+    if wanted and not os.geteuid():
+        node_options = _for_people(node_options, stack)
     request = AdmissionRequest(
         command="up",
         pool=pool,
@@ -56,17 +71,27 @@ async def up(
         inheritance=InheritedEnvironment.of_this_process(),
         telemetry=telemetry,
         node_options=node_options,
+        listen=listen,
         webhooks=webhooks,
     )
     if release:
         request = like_running_up(stack, request)
-    async with stack_session(stack.home, request, tell) as stack_client:
+    async with stack_session(stack.home, request, tell) as stack_client, AsyncExitStack() as resources:
         if telemetry.metrics and telemetry.metrics != stack_client.stack.metrics:
             raise InputError("--metrics: the stack was started without that. Stop its other commands first.")
-        await _apply_and_describe(stack_client.stack, pool, bundle, as_json=as_json)
+        if (privacy := of_privacy(stack_client.stack.open_because)).fix:
+            warn(f"{privacy.message} {privacy.fix}")
+        is_repeat = release and repeats_earlier_up(stack, stack_client.name, request)
+        if wanted and not is_repeat:
+            if is_listening(stack, but_for=stack_client.name):
+                raise InputError("--listen: another `up` listens already, for every pool. Leave it out.")
+            await resources.enter_async_context(listening(stack, stack_client.stack, wanted))
+        access = last_access(stack) if request.listen is not None else None
+        listens_at = access.address if access else None
+        await _apply_and_describe(stack_client.stack, pool, bundle, listens_at, as_json=as_json)
         if not release:
             tell("Ready. Press Ctrl-C to stop.")
-        elif repeats_earlier_up(stack, stack_client.name, request):
+        elif is_repeat:
             tell("The stack was already up. Stop it with `mulligan down`.")
             return
         else:
@@ -78,19 +103,37 @@ async def up(
             tell("Stopping, as `mulligan down` asked.")
 
 
-async def _apply_and_describe(stack: StackAddress, pool: str, bundle: Bundle, *, as_json: bool) -> None:
+def _for_people(options: NodeOptions, stack: StackFiles) -> NodeOptions:
+    """Have root's own nodes run people's jobs, if those can reach their folders."""
+    if obstacle := obstacle_to_people(stack.home.parent):
+        warn(f"this machine will run no person's jobs: {obstacle}.")
+        return options
+    for folder in (*reversed(stack.home.parents), stack.home):
+        if not folder.exists():
+            folder.mkdir()
+            folder.chmod(0o711)
+    stack.make_private()
+    stack.home.chmod(stack.home.stat().st_mode | stat.S_IXGRP | stat.S_IXOTH)
+    return options.but(people_file=str(stack.people))
+
+
+async def _apply_and_describe(
+    stack: StackAddress, pool: str, bundle: Bundle, listens_at: str | None, *, as_json: bool
+) -> None:
     client = PoolClient(await connect_to({"target_host": stack.address}), pool)
     with plain_errors(client.client):
         config = input_files.check_config(bundle, await client.config())
         warn_of_missing_urls(pool, config.webhooks)
         await apply_and_tell(client, bundle)
         nodes = [node.name for node in await client.nodes()]
+    access_file = str(StackFiles(mulligan_home()).access) if listens_at else None
     if as_json:
-        print_json({"address": stack.address, "ui": stack.ui, "pool": pool, "nodes": nodes})
-    else:
-        say(
-            f"Temporal  {stack.address}\nUI        {stack.ui}\nPool      {pool}\nNodes     {', '.join(nodes)}"
-        )
+        listener = {"listen": listens_at, "accessFile": access_file} if listens_at else {}
+        print_json({"address": stack.address, "ui": stack.ui, "pool": pool, "nodes": nodes} | listener)
+        return
+    say(f"Temporal  {stack.address}\nUI        {stack.ui}\nPool      {pool}\nNodes     {', '.join(nodes)}")
+    if listens_at:
+        say(f"Listens   {listens_at}\nAccess    {access_file}")
 
 
 async def down(pool: str | None) -> None:

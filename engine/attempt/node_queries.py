@@ -18,6 +18,8 @@ class NodeQuery(Model):
     # The agent that last served the node.
     agent: str = ""
     signature: str | None = None
+    # The person who signed it, or None for the shared key.
+    asker: str | None = None
     # How long the node may hold its answer back, for news to come.
     wait: float = 0
 
@@ -31,6 +33,10 @@ class NodeFacts(Model):
     enforcement: str
     key: KeyState
     store_error: str | None
+    # The public key with which people seal their variables, if the node runs people's jobs.
+    nodes_key: str | None = None
+    # Why the node would refuse the jobs of the person who asked.
+    refusal: str | None = None
 
 
 class LogRequest(NodeQuery):
@@ -54,3 +60,4 @@ class LogChunk(Model):
     skipped: int = 0
     # The size of a stream that has ended, if nothing is missing from it.
     sealed_size: int | None = None
+    is_encrypted: bool = False

@@ -1,19 +1,26 @@
-"""Proof that a job was submitted by someone who holds the key. Stored jobs depend on every byte of this."""
+"""Proof that a job was submitted by someone who holds a key. Stored jobs depend on every byte of this."""
 
 import hashlib
 import hmac
 import json
 import re
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from mulligan.engine import names
-from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
+from mulligan.engine.attempt.keys import Key, Person, PersonKey, derived, secret_with, secret_with_nodes
+from mulligan.engine.attempt.messages import AttemptRequest
+from mulligan.engine.attempt.node_queries import LogRequest, NodeQuery
+from mulligan.engine.attempt.tokens import is_token, signer_of, token_of, verified_payload
+from mulligan.engine.documents.bundle import from_fields
+from mulligan.engine.errors import InputError
 from mulligan.engine.spec.job import JobSpec
 
 # Temporal makes the id of a schedule's run from the schedule's own, a dash and the time.
 ANY_RUN = "-*"
 # Mulligan itself sets these, and they have no say in what runs.
 _UNSIGNED = {"priority", "job_set_id", "states_cpu", "states_memory", "states_name"}
+
+Q = TypeVar("Q", bound=NodeQuery)
 
 
 class Submitted(Protocol):
@@ -39,8 +46,13 @@ def _matches(mac: str, key: bytes, claim: bytes) -> bool:
     return hmac.compare_digest(mac.encode(errors="replace"), _mac(key, claim).encode())
 
 
-def sign(key: bytes, job_id: str, envelope: Submitted) -> str:
-    return f"{_mac(key, _claim(envelope.pool, job_id, envelope.spec, envelope.caller))}:{job_id}"
+def sign(key: Key, job_id: str, envelope: Submitted) -> str:
+    claim = _claim(envelope.pool, job_id, envelope.spec, envelope.caller)
+    if isinstance(key, PersonKey):
+        return token_of(
+            key, {"pool": envelope.pool, "id": job_id, "digest": hashlib.sha256(claim).hexdigest()}
+        )
+    return f"{_mac(key, claim)}:{job_id}"
 
 
 def fingerprint(job_id: str, envelope: Submitted) -> str:
@@ -65,33 +77,69 @@ def _submitted_id(request: AttemptRequest) -> str | None:
     return array if is_its_own and names.index_id(array, index) == request.id.job else None
 
 
-def is_authorized(request: AttemptRequest, key: bytes, fingerprints: frozenset[str]) -> bool:
+def identity_of(request: AttemptRequest) -> str:
+    """Return a digest of what was submitted and by whom, which all requests for one job have in common."""
+    signer = str(signer_of(request.signature) or "")
+    return _mac(signer.encode(), _claim(request.pool, "", request.spec, request.caller))
+
+
+def is_authentic(request: AttemptRequest, key: bytes, fingerprints: frozenset[str]) -> bool:
+    """Whether the job was signed with the shared key, or by the person that its signature names."""
     if (job_id := _submitted_id(request)) is None:
         return False
     if not request.signature:
         return _mac(b"", _claim(request.pool, job_id, request.spec, request.caller)) in fingerprints
+    if is_token(request.signature):
+        return _is_vouched_by(verified_payload(request.signature, key), request, job_id)
     mac, _, signed_id = request.signature.partition(":")
-    covers = signed_id == job_id or (signed_id.endswith(ANY_RUN) and job_id.startswith(signed_id[:-1]))
-    return covers and _matches(mac, key, _claim(request.pool, signed_id, request.spec, request.caller))
+    claim = _claim(request.pool, signed_id, request.spec, request.caller)
+    return _covers(signed_id, job_id) and _matches(mac, key, claim)
 
 
-def _reading(pool: str, attempt: AttemptId) -> bytes:
-    return json.dumps(["log", pool, attempt.model_dump(mode="json")], sort_keys=True).encode()
+def _covers(signed_id: str, job_id: str) -> bool:
+    return signed_id == job_id or (signed_id.endswith(ANY_RUN) and job_id.startswith(signed_id[:-1]))
 
 
-def sign_reading(key: bytes, pool: str, attempt: AttemptId) -> str:
-    return _mac(key, _reading(pool, attempt))
+def _is_vouched_by(payload: dict[str, object], request: AttemptRequest, job_id: str) -> bool:
+    signed_id = payload.get("id")
+    if not (
+        payload.get("pool") == request.pool and isinstance(signed_id, str) and _covers(signed_id, job_id)
+    ):
+        return False
+    claim = _claim(request.pool, signed_id, request.spec, request.caller)
+    if "spec" not in payload:
+        return payload.get("digest") == hashlib.sha256(claim).hexdigest()
+    # Another language signs the spec as it wrote it. The pool's defaults have since set these two.
+    try:
+        written = from_fields(JobSpec, payload["spec"]).but(
+            keep_running_offline=request.spec.keep_running_offline, preemptible=request.spec.preemptible
+        )
+    except InputError:
+        return False
+    return claim == _claim(request.pool, signed_id, written, None)
 
 
-def may_read(signature: str | None, key: bytes, pool: str, attempt: AttemptId) -> bool:
-    return _matches(signature or "", key, _reading(pool, attempt))
+def _asking(query: NodeQuery) -> bytes:
+    """Return what a query's signature covers. Whoever repeats the query gets an answer that is sealed."""
+    if not isinstance(query, LogRequest):
+        return json.dumps(["checkup", query.pool]).encode()
+    purpose = "discard" if query.discards_stream else "log"
+    return json.dumps([purpose, query.pool, query.id.model_dump(mode="json")], sort_keys=True).encode()
 
 
-def sign_checkup(key: bytes, pool: str) -> str:
-    """Sign a checkup, so that a node can say whether it has the same key. The signature allows nothing."""
-    return _mac(key, json.dumps(["checkup", pool]).encode())
+def signed_query(key: Key | None, query: Q) -> Q:
+    if not key:
+        return query
+    asker = str(key.person) if isinstance(key, PersonKey) else None
+    return query.but(signature=_mac(secret_with_nodes(key), _asking(query)), asker=asker)
 
 
-def result_key(key: bytes, pool: str, job_id: str) -> bytes:
-    """Derive the key with which a job signs its result. It reveals neither `key` nor another job's."""
-    return bytes.fromhex(_mac(key, json.dumps(["result", pool, job_id]).encode()))
+def secret_of_asker(query: NodeQuery, key: bytes) -> bytes | None:
+    """Return the secret that a node has with the signer of a query, or None if the signature is wrong."""
+    secret = secret_with(Person.parse(query.asker), key)
+    return secret if secret and _matches(query.signature or "", secret, _asking(query)) else None
+
+
+def result_key(secret: bytes, pool: str, job_id: str) -> bytes:
+    """Derive the key with which a job signs its result."""
+    return derived(secret, "result", pool, job_id)

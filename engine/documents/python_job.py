@@ -68,6 +68,8 @@ class Job:
     preemptible: bool | None = None
     labels: Mapping[str, str] | None = None
     annotations: Mapping[str, str] | None = None
+    umask: int | str | None = None
+    ulimits: Mapping[Any, int | str] | None = None
 
     def __post_init__(self) -> None:
         spec_of(self)
@@ -80,6 +82,8 @@ def spec_of(job: Job) -> JobSpec:
     written = {to_camel(name): as_written(value) for name, value in given if value is not None}
     if isinstance(job.array, range) and job.array and job.array.step > 0:
         written["array"] = f"{job.array[0]}-{job.array[-1]}:{job.array.step}"
+    if isinstance(job.umask, int):
+        written["umask"] = f"{job.umask:03o}"
     for nested in ("backoff", "startWindow"):
         if isinstance(written.get(nested), dict):
             written[nested] = {to_camel(key): value for key, value in written[nested].items()}

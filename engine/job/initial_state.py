@@ -1,21 +1,27 @@
 """Where a job starts from: its spec, or the end of its last life."""
 
+from mulligan.engine.attempt.keys import PEOPLE_LABEL
+from mulligan.engine.attempt.tokens import signer_of
 from mulligan.engine.job.envelope import Envelope, Progress
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import stored_moment
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.scheduling.shape import Shape, Sizing
-from mulligan.engine.spec.job import SECRET_LABEL, JobSpec
+from mulligan.engine.spec.job import SECRET_LABEL
 from mulligan.engine.spec.matrix import params_of, spellings_of
 from mulligan.engine.spec.pod_privileges import privileges_of
 
 
-def first_params(spec: JobSpec) -> AttemptParams:
+def first_params(envelope: Envelope) -> AttemptParams:
+    spec = envelope.spec
+    needed = [SECRET_LABEL + name for name in spec.secrets.values()]
+    if signer_of(envelope.signature):
+        needed.append(PEOPLE_LABEL)
     shape = Shape(
         resources=spec.resources,
         replicas=spec.replicas,
-        selector=spec.node_selector | {SECRET_LABEL + name: "" for name in spec.secrets.values()},
+        selector=spec.node_selector | dict.fromkeys(needed, ""),
         tolerations=spec.tolerations,
         needs_containers=spec.image is not None,
         needs_store=spec.store is not None,
@@ -54,6 +60,6 @@ def fresh_start(record: JobRecord, params: AttemptParams) -> Progress:
 
 def revived_job(envelope: Envelope, record: JobRecord) -> Envelope:
     """Return the input with which a job waits again, after a predecessor's failure cancelled it."""
-    progress = fresh_start(record, first_params(envelope.spec))
+    progress = fresh_start(record, first_params(envelope))
     sizing = Sizing(template=envelope.spec.template_name)
     return envelope.but(progress=progress.but(sizing=sizing, awaited=envelope.predecessors))

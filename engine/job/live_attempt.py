@@ -96,7 +96,7 @@ class LiveAttempt:
 
     @cached_property
     def _calls_a_task(self) -> int:
-        return calls_a_task(self.requests[0].spec)
+        return calls_a_task(self.requests[0].spec, self.requests[0].signature)
 
     def stop(self) -> StopAttempt:
         assert self.stop_as

@@ -77,7 +77,7 @@ class JobMachine:
         self._spec = envelope.spec
         progress = envelope.progress or Progress(
             record=first_record(job_id, envelope, now),
-            params=first_params(self._spec),
+            params=first_params(envelope),
             sizing=Sizing(template=self._spec.template_name),
             awaited=envelope.predecessors,
         )

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from mulligan.engine import names
+from mulligan.engine.attempt.tokens import is_token
 from mulligan.engine.job.envelope import Envelope, Progress
 from mulligan.engine.job.pack_record import PackRecord
 from mulligan.engine.job.record import JobRecord, Record
@@ -30,9 +31,11 @@ def _sent_bytes(spec: JobSpec) -> int:
     return len(spec.model_dump_json(exclude_defaults=True, exclude={"states_memory", "states_name"}).encode())
 
 
-def calls_a_task(spec: JobSpec) -> int:
+def calls_a_task(spec: JobSpec, signature: str | None = None) -> int:
     """Return how many calls to nodes a job may make in one workflow task. Stored histories depend on this."""
-    return _CALL_BYTES_A_TASK // (_sent_bytes(spec) + _MOST_CALL_BYTES)
+    # A token may hold the whole spec again.
+    token = len(signature) if signature and is_token(signature) else 0
+    return _CALL_BYTES_A_TASK // (_sent_bytes(spec) + token + _MOST_CALL_BYTES)
 
 
 def size_problem(envelope: Envelope) -> Problem | None:

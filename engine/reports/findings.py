@@ -58,6 +58,17 @@ def of_retention(kept: timedelta, namespace: str) -> Finding:
     )
 
 
+def of_privacy(open_because: str | None) -> Finding:
+    if not open_because:
+        return ok("privacy", "No other user of this machine can reach the stack.")
+    return warning(
+        "privacy",
+        f"The stack has no network namespace ({open_because}), so this machine's other users can read "
+        "your jobs' commands and results, cancel them, and run them again. Variables and logs stay sealed.",
+        "On Linux, ask the administrator to allow user namespaces.",
+    )
+
+
 def of_store_error(message: str) -> Finding:
     if S3 in message:
         return failure(
@@ -98,17 +109,21 @@ def of_own_clock(skew: float) -> Finding:
     return ok("clocks", f"This machine's clock is within {_MOST_SKEW_SECONDS:g} s of Temporal's.")
 
 
-def of_nodes(facts: Mapping[str, NodeFacts], ours: str, *, has_key: bool) -> Iterator[Finding]:
+def of_nodes(
+    facts: Mapping[str, NodeFacts], ours: str, *, has_key: bool, account: str | None = None
+) -> Iterator[Finding]:
     """Check the nodes' facts, which are given by name. Nodes with the same fault share a finding."""
     for version, nodes in _grouped(facts, lambda each: each.version).items():
         if version == ours:
             yield ok("nodes", f"{named(nodes)}: {version}.")
         else:
             yield warning("nodes", f"{named(nodes)}: {version}, where this command is {ours}.", UPGRADE)
-    for key, nodes in _grouped(facts, lambda each: each.key).items():
-        yield _of_key(
-            key, named(nodes), has_key=has_key, some_match=any(each.key == "same" for each in facts.values())
-        )
+    if account:
+        yield from _of_persons_key(facts, account)
+    else:
+        some_match = any(each.key == "same" for each in facts.values())
+        for key, nodes in _grouped(facts, lambda each: each.key).items():
+            yield _of_key(key, named(nodes), has_key=has_key, some_match=some_match)
     for error, nodes in _grouped(facts, lambda each: each.store_error).items():
         yield of_store_error(f"{named(nodes)}: {error}")
     for node, each in facts.items():
@@ -123,6 +138,26 @@ def of_nodes(facts: Mapping[str, NodeFacts], ours: str, *, has_key: bool) -> Ite
             )
         else:
             yield ok("enforcement", f"{named(nodes)}: {enforcement}.")
+
+
+def _of_persons_key(facts: Mapping[str, NodeFacts], account: str) -> Iterator[Finding]:
+    for_people = {name: each for name, each in facts.items() if each.nodes_key}
+    if others := [name for name in facts if name not in for_people]:
+        yield (warning if for_people else failure)(
+            "key",
+            f"{named(others)}: no person's jobs run there.",
+            "Start the agent as root, with the shared key and MULLIGAN_HOME=/var/lib/mulligan.",
+        )
+    for refusal, nodes in _grouped(for_people, lambda each: each.refusal).items():
+        yield failure(
+            "key", f"{named(nodes)}: the node {refusal}.", "Until then, your jobs are refused there."
+        )
+    known = {name: each for name, each in for_people.items() if not each.refusal}
+    if strange := [name for name, each in known.items() if each.key == "other"]:
+        fix = "If the operator has changed the shared key, run `mulligan key --renew`."
+        yield failure("key", f"{named(strange)}: another shared key than the one that yours knows.", fix)
+    if fine := [name for name in known if name not in strange]:
+        yield ok("key", f"{named(fine)}: your jobs run as {account}.")
 
 
 def _of_key(state: str, nodes: str, *, has_key: bool, some_match: bool) -> Finding:

@@ -16,6 +16,7 @@ from mulligan.engine.words import count, shortened
 
 _MOST_VALUE_BYTES = 200
 _MOST_VARIABLES = 12
+_SEALED = "(sealed)"
 
 
 class SpecDetails(Model):
@@ -39,7 +40,11 @@ class SpecDetails(Model):
             command=spec.command,
             init=spec.init,
             image=spec.image,
-            env={name: value for name, value in spec.env.items() if name != THREADS_VARIABLE}
+            env={
+                name: _SEALED if spec.sealed else value
+                for name, value in spec.env.items()
+                if name != THREADS_VARIABLE
+            }
             | ({} if index is None else combination(spec.matrix, index)),
             secrets=spec.secrets,
             working_dir=spec.working_dir,

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field
 from mulligan.engine.spec.base import Argument
 
 S3 = "s3://"
+PEOPLE_FOLDER = "people"
 # The one file of the list that holds a job's standard input.
 STDIN_FILE = "stdin"
 MOST_PATHS = 1_000
@@ -48,3 +49,13 @@ StoreLocation = Annotated[Argument, Field(max_length=1000), AfterValidator(_chec
 InputPath = Annotated[Argument, Field(max_length=1000), AfterValidator(_check_inside)]
 OutputPattern = Annotated[InputPath, AfterValidator(_check_relative)]
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+def store_of_person(location: str, account: str) -> str:
+    """Return the part of a pool's store that is one person's."""
+    return f"{location.rstrip('/')}/{PEOPLE_FOLDER}/{account}"
+
+
+def account_of_store(location: str) -> str | None:
+    rest, _, account = location.rpartition("/")
+    return account if rest.endswith(f"/{PEOPLE_FOLDER}") else None

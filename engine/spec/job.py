@@ -35,6 +35,7 @@ from mulligan.engine.spec.index_ranges import MOST_INDICES, IndexRanges, indices
 from mulligan.engine.spec.matrix import Matrix, size_of
 from mulligan.engine.spec.node import Labels, Toleration
 from mulligan.engine.spec.policy import Backoff, Growth
+from mulligan.engine.spec.process_limits import Limit, LimitName, Umask
 from mulligan.engine.spec.quantities import CPU, MEBIBYTE, MEMORY, Amounts
 from mulligan.engine.spec.queue import DEFAULT_QUEUE
 from mulligan.engine.spec.resources import Resources, names_resource
@@ -135,6 +136,9 @@ class JobSpec(Spec):
     # The labels and annotations of the job's pod.
     labels: Labels = Field(default_factory=dict)
     annotations: Annotated[dict[Name, Argument], Field(max_length=64)] = Field(default_factory=dict)
+    umask: Umask | None = None
+    # The soft limits of its process.
+    ulimits: dict[LimitName, Limit] = Field(default_factory=dict)
     # The ranges that were written as `array`, unless they count from 0. `array` is then their size.
     indices: SkipJsonSchema[str | None] = None
     # The submitter sets these two. They are signed, so a change of the settings cannot divert a job's files.
@@ -154,6 +158,8 @@ class JobSpec(Spec):
     stdin_digest: SkipJsonSchema[Digest | None] = None
     # What was written as `podSpec`.
     pod: SkipJsonSchema[dict[str, JsonValue] | None] = None
+    # The values of `env` and of the pod's variables, which are then empty there.
+    sealed: SkipJsonSchema[Annotated[str, Field(max_length=3 * MOST_SPEC_BYTES)] | None] = None
 
     @property
     def template_name(self) -> str:
@@ -257,7 +263,7 @@ class JobSpec(Spec):
             raise SpecError(*conflicts)
         # The pod repeats some of the job's other fields. With defaults left out, a later field adds nothing.
         parts = (
-            self.model_dump_json(exclude={"pod"}, exclude_defaults=True),
+            self.model_dump_json(exclude={"pod", "sealed"}, exclude_defaults=True),
             self.model_dump_json(include={"pod"}),
         )
         if (size := max(len(part.encode()) for part in parts)) > MOST_SPEC_BYTES:
@@ -277,6 +283,9 @@ class JobSpec(Spec):
             yield Problem(("numericId",), "`clientId` and `schedule` make ids of their own. Remove one.")
         if self.preemptible and self.fail_fast:
             yield Problem(("preemptible",), "it would run again, and `failFast` forbids that. Remove one.")
+        if self.image and (self.umask or self.ulimits):
+            field = "umask" if self.umask else "ulimits"
+            yield Problem((field,), "a container has its own. Remove this, and set it in the command.")
         if self.pack and (not self.array or self.replicas > 1):
             yield Problem(("pack",), "it is for an array without replicas. Add `array: N`, or remove it.")
         for name in self.secrets:

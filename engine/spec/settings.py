@@ -33,7 +33,7 @@ class Settings(Spec):
     store: StoreLocation | None = None
     preempt_after: Duration = 30.0
     preemptible_priority_classes: Annotated[tuple[Name, ...], Field(max_length=32)] = ()
-    protect_others_jobs: bool = False
+    protect_others_jobs: bool = True
 
     @property
     def last_call_within(self) -> float:

@@ -17,9 +17,10 @@ from mulligan.activities.control.pool_runs import end_if_abandoned
 from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import write_json
-from mulligan.activities.node.options import NodeOptions, Secret, Trust
+from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.trust import Trust
 from mulligan.activities.tasks import background, for_each, logging_failures
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient

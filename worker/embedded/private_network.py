@@ -2,7 +2,7 @@
 
 The arguments are the descriptor of a pipe, those of the listening sockets with commas between, and the
 server's command. This process becomes the server, and its child relays each listening port to the same port
-inside. The pipe gets one line, which is empty or says why there is no namespace, and closes as the relay ends.
+inside. The pipe gets one line, empty or with why there is no namespace, and closes as the relay ends.
 """
 
 import ctypes

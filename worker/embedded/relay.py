@@ -74,7 +74,7 @@ class RelayedConnection(_End):
         except OSError:
             pass
         if not self.other:
-            self.transport.abort()
+            self.transport.close()
         elif self.transport.is_closing():
             inner.transport.close()
         else:

@@ -11,7 +11,6 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -99,22 +98,24 @@ def _server_process(
 ) -> Iterator[tuple[subprocess.Popen[bytes], StackAddress]]:
     loop, (reading, writing) = asyncio.get_running_loop(), os.pipe()
     with os.fdopen(reading, "rb") as from_relay, files.server_log.open("wb") as log:
-        start = partial(
-            subprocess.Popen,
-            umask=0o077,
-            env=server_environment(),
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-        )
+
+        def start(command: list[str], *passed: int) -> subprocess.Popen[bytes]:
+            return subprocess.Popen(
+                command,
+                umask=0o077,
+                env=server_environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=passed,
+            )
+
         with os.fdopen(writing, "wb"), _listeners(files) as listeners:
             port, ui_port = (each.getsockname()[1] for each in listeners)
             command = server_command(program, files.database, port, ui_port)
             descriptors = [each.fileno() for each in listeners]
             wrapper = [sys.executable, "-P", "-m", private_network.__name__, str(writing)]
-            process = start(
-                [*wrapper, ",".join(map(str, descriptors)), *command], pass_fds=[writing, *descriptors]
-            )
+            process = start([*wrapper, ",".join(map(str, descriptors)), *command], writing, *descriptors)
         if obstacle := from_relay.readline().decode().strip():
             process.wait()
             process = start(command)

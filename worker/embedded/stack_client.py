@@ -15,7 +15,7 @@ from pydantic import Field
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.activities.node.process.environment import InheritedEnvironment
-from mulligan.client.internal.pool.keys import KEY_VARIABLE, named_key_file
+from mulligan.client.internal.pool.key_files import KEY_VARIABLE, file_named_in
 from mulligan.client.internal.pool.stack_files import StackAddress, StackFiles, is_locked, try_lock
 from mulligan.engine.errors import InputError, UnavailableError, is_text
 from mulligan.engine.model import Model
@@ -38,6 +38,8 @@ class AdmissionRequest(Model):
     inheritance: InheritedEnvironment
     # Only `up` gives options for its nodes.
     node_options: Annotated[NodeOptions, Field(alias="rules")] = NodeOptions()
+    # What `up` was given as `--listen`. It lets other machines in itself.
+    listen: str | None = None
     # The URLs, by name.
     webhooks: dict[str, Secret] = Field(default_factory=dict)
     # The jobs to cancel if the client is killed.
@@ -178,7 +180,7 @@ class StackClient:
                     env={
                         name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")
                     }
-                    | ({KEY_VARIABLE: str(key)} if (key := named_key_file()) else {}),
+                    | ({KEY_VARIABLE: str(key)} if (key := file_named_in(KEY_VARIABLE)) else {}),
                     pass_fds=[lock],
                     start_new_session=True,
                 )

@@ -1,17 +1,13 @@
 """Gives the embedded stack its key, and vouches once for the jobs that are older than signing."""
 
-import os
-import tempfile
-from pathlib import Path
-
 from temporalio.client import Client
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
-from mulligan.activities.node.options import Trust
-from mulligan.activities.store.drafts import sync_to_disk, sync_with_folders
+from mulligan.activities.node.trust import Trust
+from mulligan.activities.store.drafts import sync_with_folders
 from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.temporal.rerun import envelope_of
-from mulligan.client.internal.pool.keys import named_key_file, read_key
+from mulligan.client.internal.pool.key_files import read_shared_key, stack_key_file, write_new_shared_key
 from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine import names
 from mulligan.engine.attempt.signature import fingerprint
@@ -21,20 +17,17 @@ from mulligan.engine.model import moment, timestamp
 
 async def establish_trust(client: Client, files: StackFiles, started_at: float) -> Trust:
     if not files.key.exists():
-        with tempfile.NamedTemporaryFile("w", dir=files.home, delete=False) as draft:
-            draft.write(os.urandom(32).hex() + "\n")
-        sync_to_disk(Path(draft.name))
-        Path(draft.name).replace(files.key)
+        write_new_shared_key(files.key)
     if not files.vouched.exists():
         write_json(files.vouched, await _unfinished_before(client, started_at))
-    # After a power cut, no job would run without these.
-    sync_with_folders(files.key)
+    files.make_private()
+    # After a power cut, those jobs would not run without it.
     sync_with_folders(files.vouched)
     return trust_of(files)
 
 
 def trust_of(files: StackFiles) -> Trust:
-    return Trust(read_key(named_key_file() or files.key), frozenset(read_json(files.vouched) or ()))
+    return Trust(read_shared_key(stack_key_file(files)), frozenset(read_json(files.vouched) or ()))
 
 
 async def _unfinished_before(client: Client, started_at: float) -> list[str]:

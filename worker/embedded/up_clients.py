@@ -46,6 +46,13 @@ def has_up(stack: StackFiles, pool: str) -> bool:
     return bool(_staying_ups(stack, pool))
 
 
+def is_listening(stack: StackFiles, but_for: str = "") -> bool:
+    return any(
+        each.request.listen is not None and each.files.folder.name != but_for
+        for each in present_clients(stack)
+    )
+
+
 def like_running_up(stack: StackFiles, request: AdmissionRequest) -> AdmissionRequest:
     """Change a request to add nothing to the pool's `up`, if one runs. Refuse it if it asks for more."""
     if not (running := [each.request for each in _staying_ups(stack, request.pool)]):
@@ -53,8 +60,14 @@ def like_running_up(stack: StackFiles, request: AdmissionRequest) -> AdmissionRe
     for each in running:
         has_nodes = all(node in each.nodes for node in request.nodes)
         has_webhooks = request.webhooks in (each.webhooks, {})
-        if has_nodes and has_webhooks and request.node_options in (each.node_options, NodeOptions()):
-            return request.but(nodes=each.nodes, node_options=each.node_options, webhooks=each.webhooks)
+        has_options = request.node_options in (
+            each.node_options,
+            NodeOptions(people_file=request.node_options.people_file),
+        )
+        if has_nodes and has_webhooks and has_options and request.listen in (each.listen, None):
+            return request.but(
+                nodes=each.nodes, node_options=each.node_options, webhooks=each.webhooks, listen=each.listen
+            )
     raise InputError(
         f"`mulligan up` already runs pool {request.pool}, with other nodes or flags. "
         "Run `mulligan down` first."
@@ -65,7 +78,7 @@ def repeats_earlier_up(stack: StackFiles, name: str, request: AdmissionRequest) 
     return any(
         each.files.folder.name < name
         and (each.request.nodes, each.request.node_options) == (request.nodes, request.node_options)
-        and each.request.webhooks == request.webhooks
+        and (each.request.webhooks, each.request.listen) == (request.webhooks, request.listen)
         for each in _staying_ups(stack, request.pool)
     )
 

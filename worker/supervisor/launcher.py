@@ -4,13 +4,15 @@ import ctypes
 import errno
 import fcntl
 import os
+import resource
 import shlex
 import signal
 import socket
 import struct
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 
 from mulligan.activities.node.files.attempt_dir import Launch
 
@@ -47,6 +49,26 @@ def _arm(tripwire: int, group: int) -> None:
         fcntl.fcntl(tripwire, fcntl.F_SETFL, os.O_ASYNC)
 
 
+def _limits_to_change(launch: Launch) -> dict[int, tuple[int, int]]:
+    """Return the job's limits where they differ from ours. None goes above our own hard limit."""
+    changes = {}
+    for name, wanted in launch.get("ulimits", {}).items():
+        soft, hard = resource.getrlimit(kind := getattr(resource, f"RLIMIT_{name.upper()}"))
+        bounds = [each for each in (wanted, hard) if each not in (None, resource.RLIM_INFINITY)]
+        if (limit := min(bounds, default=resource.RLIM_INFINITY)) != soft:
+            changes[kind] = limit, hard
+    return changes
+
+
+def _before_exec(cwd: str, limits: dict[int, tuple[int, int]]) -> None:
+    # `cwd` was entered with our own rights. This enters it again with the user's.
+    os.chdir(cwd)
+    for kind, limit in limits.items():
+        # macOS has ceilings of its own, below the hard limits that it reports.
+        with suppress(ValueError):
+            resource.setrlimit(kind, limit)
+
+
 class GatedCommand:
     """A command held at a gate. On Linux a throwaway shell forks it, and dies to make it our child.
 
@@ -75,6 +97,7 @@ class GatedCommand:
         tripwire, uid, gid, groups = _high_pipe_end(held), None, None, None
         if user := launch.get("user"):
             uid, gid, *groups = user
+        limits = _limits_to_change(launch)
         try:
             self._shell = subprocess.Popen(
                 ["/bin/sh", "-c", script, "mulligan", *command],
@@ -89,8 +112,7 @@ class GatedCommand:
                 user=uid,
                 group=gid,
                 extra_groups=groups,
-                # `cwd` is entered with our own rights. This enters it again with the user's.
-                preexec_fn=(lambda: os.chdir(launch["cwd"])) if user else None,
+                preexec_fn=partial(_before_exec, launch["cwd"], limits) if user or limits else None,
             )
             _arm(tripwire, self._shell.pid)
         except subprocess.SubprocessError:

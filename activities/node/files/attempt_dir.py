@@ -39,6 +39,8 @@ class Launch(TypedDict):
     secret_names: NotRequired[list[str]]
     # The uid, the gid and then any further groups.
     user: NotRequired[list[int] | None]
+    # The soft resource limits, by their names in `prlimit`. None is no limit.
+    ulimits: NotRequired[dict[str, int | None]]
     # False where Temporal is on this machine, and so sleeps whenever the machine does.
     lease_counts_sleep: NotRequired[bool]
     # The commands wait until the agent has fetched the job's files.
@@ -151,6 +153,8 @@ class AttemptDir:
         self.keeping = path / "keeping.json"
         # Also the agent's: what the output patterns matched before the command began.
         self.before = path / "before.json"
+        # The account and groups that a person's attempt was started with.
+        self.user = path / "user.json"
         # From the supervisor. `started` exists before the command does, so nothing starts twice.
         self.started = path / "started.json"
         self.result = path / "result.json"

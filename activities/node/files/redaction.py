@@ -9,16 +9,23 @@ MASK = b"***"
 # Hiding anything shorter would garble the log, and give the secret away by where it did.
 _SHORTEST_MASKED = 4
 _SHORTEST_LIKELY = 8
-_NAME_OF_A_SECRET = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|_KEY)$", re.IGNORECASE)
+_NAME_OF_A_SECRET = re.compile(
+    r"(^|_)(PAT|PASS|PWD|AUTH|AUTHORIZATION|KEY)(_|$)|TOKEN(?!IZER|S)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|APIKEY",
+    re.IGNORECASE,
+)
 
 
 def _maskable(secrets: Iterable[str]) -> list[str]:
     return [each for each in secrets if len(each) >= _SHORTEST_MASKED]
 
 
+def is_named_like_a_secret(variable: str) -> bool:
+    return bool(_NAME_OF_A_SECRET.search(variable))
+
+
 def likely_secrets(env: Mapping[str, str]) -> list[str]:
     """Pick out the values whose variables are named like secrets. A path is not itself a secret."""
-    named = (value for name, value in env.items() if _NAME_OF_A_SECRET.search(name))
+    named = (value for name, value in env.items() if is_named_like_a_secret(name))
     return [value for value in named if len(value) >= _SHORTEST_LIKELY and not value.startswith("/")]
 
 

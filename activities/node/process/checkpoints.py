@@ -67,6 +67,7 @@ class AttemptCheckpoint:
 
     def __init__(self, setup: NodeSetup, store: Store, request: AttemptRequest) -> None:
         self._dirs, self._user, self._store, self._id = setup.dirs, setup.user, store, request.id
+        self._is_private = setup.has_other_users
         self._is_gang = request.spec.replicas > 1
         self._folder = CheckpointFolder(setup.dirs.checkpoint(request.id), setup.user and setup.user.ids)
         self._note = setup.dirs.checkpoint_note(request.id)
@@ -280,7 +281,7 @@ class AttemptCheckpoint:
             return False
         self._write_note(LocalCopy(is_being_replaced=True))
         remove_folder(self._folder.root)
-        self._folder.root.mkdir()
+        self._folder.root.mkdir(0o700 if self._is_private else 0o777)
         if self._user:
             self._user.give(self._folder.root)
         return True

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 
+from mulligan.activities.process_limits import own_umask
 from mulligan.engine.errors import InputError, is_text
 from mulligan.engine.model import Model
 
@@ -25,12 +26,10 @@ class InheritedEnvironment(Model):
     @classmethod
     def of_this_process(cls) -> "InheritedEnvironment":
         wants_watchdog(os.environ)
-        umask = os.umask(0o077)
-        os.umask(umask)
         entries = map(b"=".join, os.environb.items())
         return cls(
             env={name: value for name, value in os.environ.items() if name.isascii() and is_text(value)},
-            umask=umask,
+            umask=int(own_umask(), 8),
             exact=tuple(entry.hex() for entry in entries if not entry.isascii()),
         )
 

@@ -29,8 +29,7 @@ _TURN_SECONDS = 0.2
 
 
 class Fetcher:
-    def __init__(self, setup: NodeSetup) -> None:
-        self._setup, self._dirs = setup, setup.dirs
+    def __init__(self) -> None:
         # A lock for each file in the cache that attempts are waiting for.
         self._locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
         self._downloading: set[Path] = set()
@@ -38,6 +37,7 @@ class Fetcher:
 
     async def fetch(
         self,
+        setup: NodeSetup,
         store: Store,
         request: AttemptRequest,
         folder: AttemptDir,
@@ -55,7 +55,7 @@ class Fetcher:
             await asyncio.sleep(_TURN_SECONDS)
         while True:
             try:
-                await self._download(store, request, folder)
+                await self._download(setup, store, request, folder)
                 await store.run(outputs.note_start)
                 return tell("done")
             except StoreAwayError as error:
@@ -66,14 +66,20 @@ class Fetcher:
                 return tell(Ending.RETURNED, f"Node {request.node} could not take the job's files: {error}.")
             await asyncio.sleep(RETRY_SECONDS)
 
-    async def _download(self, store: Store, request: AttemptRequest, folder: AttemptDir) -> None:
+    async def _download(
+        self, setup: NodeSetup, store: Store, request: AttemptRequest, folder: AttemptDir
+    ) -> None:
         self._downloading.add(folder.fetch_progress)
         try:
-            await AttemptCheckpoint(self._setup, store, request).restore(self._tell_of_progress)
+            await AttemptCheckpoint(setup, store, request).restore(self._tell_of_progress)
             if digest := request.spec.inputs_digest:
-                await self._fill(store, folder.scratch, partial(self._copy_inputs, store, digest))
+                await self._fill(
+                    setup, store, folder.scratch, partial(self._copy_inputs, setup, store, digest)
+                )
             if digest := request.spec.stdin_digest:
-                await self._fill(store, folder.stdin_folder, partial(self._copy_inputs, store, digest))
+                await self._fill(
+                    setup, store, folder.stdin_folder, partial(self._copy_inputs, setup, store, digest)
+                )
         finally:
             self._downloading.discard(folder.fetch_progress)
 
@@ -85,12 +91,14 @@ class Fetcher:
                 with suppress(OSError):
                     path.touch()
 
-    async def _fill(self, store: Store, folder: Path, make: Callable[[Path], Awaitable[None]]) -> None:
+    async def _fill(
+        self, setup: NodeSetup, store: Store, folder: Path, make: Callable[[Path], Awaitable[None]]
+    ) -> None:
         """Make a folder's files where no job can reach them, and only then give them to the job's user."""
         draft = folder.with_name(f"{folder.name}.draft")
 
         def hand_over() -> None:
-            if user := self._setup.user:
+            if user := setup.user:
                 for parent, folders, files in os.walk(draft, topdown=False):
                     for name in (*folders, *files):
                         user.give(Path(parent, name))
@@ -100,13 +108,14 @@ class Fetcher:
 
         await store.run(partial(remove_folder, draft))
         try:
+            draft.mkdir(0o700 if setup.has_other_users else 0o777, parents=True)
             await make(draft)
             await store.run(hand_over)
         finally:
             if draft.exists():
                 await asyncio.to_thread(remove_folder, draft)
 
-    async def _copy_inputs(self, store: Store, digest: str, folder: Path) -> None:
+    async def _copy_inputs(self, setup: NodeSetup, store: Store, digest: str, folder: Path) -> None:
         def cache_list(path: Path) -> None:
             with draft_of(path) as draft:
                 draft.stream.writelines(checked_chunks(store, list_key(digest), digest, MOST_LIST_BYTES))
@@ -114,16 +123,16 @@ class Fetcher:
 
         async def copy(entry: FileEntry, target: Path) -> None:
             source = await self._cached(
-                store, str(entry.digest), lambda path: download(store, entry, path, progress)
+                setup, store, str(entry.digest), lambda path: download(store, entry, path, progress)
             )
             await store.run(partial(shutil.copyfile, source, target))
 
-        saved = await self._cached(store, digest, cache_list)
+        saved = await self._cached(setup, store, digest, cache_list)
         listed = await store.run(lambda: parse_list(saved.read_bytes(), digest))
         with TransferProgress(listed.size, self._tell_of_progress).lasting() as progress:
             await unpack(listed, folder, copy)
 
-    async def _cached(self, store: Store, digest: str, get: Callable[[Path], None]) -> Path:
+    async def _cached(self, setup: NodeSetup, store: Store, digest: str, get: Callable[[Path], None]) -> Path:
         """Return a cached file, fetched if it is missing or damaged. Its time is its last use."""
 
         def fill() -> None:
@@ -134,8 +143,10 @@ class Fetcher:
             if not is_sound:
                 get(path)
 
-        self._dirs.cache.mkdir(mode=0o700, exist_ok=True)
-        async with self._locks.setdefault(path := self._dirs.cache / digest, asyncio.Lock()):
+        setup.dirs.cache.mkdir(mode=0o700, exist_ok=True)
+        # Digests show in Temporal, so knowing one must not get a person another's file.
+        name = f"{digest}.{setup.user.account.pw_uid}" if setup.user and setup.is_for_person else digest
+        async with self._locks.setdefault(path := setup.dirs.cache / name, asyncio.Lock()):
             await store.run(fill)
             path.touch()
         return path

@@ -6,9 +6,11 @@ from pathlib import Path
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
 from mulligan.activities.node.process.environment import wants_watchdog
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.engine.attempt.keys import secret_with
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.attempt.signature import result_key
 from mulligan.engine.attempt.stored_files import must_fetch
+from mulligan.engine.attempt.tokens import signer_of
 from mulligan.engine.attempt.use_reports import first_holding
 from mulligan.engine.attempt.variables import command_of, process_variables
 from mulligan.engine.spec.files import S3, STDIN_FILE
@@ -29,6 +31,8 @@ def make_lasting_folders(request: AttemptRequest, setup: NodeSetup) -> None:
 
 def _make_writable(folder: Path, setup: NodeSetup) -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    if setup.has_other_users:
+        folder.chmod(0o700)
     if setup.user:
         setup.user.give(folder)
 
@@ -69,8 +73,8 @@ def launch_for(
     # A last slash tells the module there that the job has no path of its own.
     python_path = (env | own).get("PYTHONPATH")
     own["PYTHONPATH"] = f"{_PYTHON_SITE}:{python_path}" if python_path else f"{_PYTHON_SITE}/"
-    if key := setup.trust.key:
-        own["MULLIGAN_RESULT_KEY"] = result_key(key, request.pool, request.id.job).hex()
+    if setup.trust.key and (secret := secret_with(signer_of(request.signature), setup.trust.key)):
+        own["MULLIGAN_RESULT_KEY"] = result_key(secret, request.pool, request.id.job).hex()
     # The pool numbers a node's GPUs from 0. An agent that was given some of the machine's keeps to those.
     if (
         len(devices := env.get("CUDA_VISIBLE_DEVICES", "").split(",")) > max(request.gpus, default=0)
@@ -89,7 +93,10 @@ def launch_for(
         millicores=request.resources[CPU],
         time_limit=request.time_limit,
         grace_period=request.spec.grace_period,
-        umask=inherited.umask,
+        umask=int(request.spec.umask, 8) if request.spec.umask else inherited.umask,
+        ulimits={
+            name: most if isinstance(most, int) else None for name, most in request.spec.ulimits.items()
+        },
         cgroup_parent=None if wants_watchdog(inherited.env) else setup.cgroup_parent,
         log_dir=str(setup.dirs.log(request.id)),
         log_limit=setup.log_limit,

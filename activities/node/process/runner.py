@@ -1,6 +1,7 @@
 """Runs one attempt as a supervised process, and reads how it ended."""
 
 import asyncio
+import pwd
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -26,6 +27,7 @@ from mulligan.activities.node.process.forkserver import (
 from mulligan.activities.node.process.keeper import Keeper
 from mulligan.activities.node.process.launch import launch_for, make_lasting_folders
 from mulligan.activities.node.process.outputs import AttemptOutputs
+from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.store import Store
@@ -42,6 +44,7 @@ from mulligan.engine.attempt.result import (
     with_unreadable_result,
 )
 from mulligan.engine.attempt.stored_files import lacks_its_store, must_fetch, with_hint_for_missing_file
+from mulligan.engine.attempt.tokens import signer_of
 from mulligan.engine.model import moment
 from mulligan.engine.retry.failure import Ending, categorize
 
@@ -61,8 +64,8 @@ class StoreAttempts:
         read_outcome: Callable[[AttemptRequest, AttemptDir], Awaitable[Outcome]],
     ) -> None:
         self._client, self._setup, self._read_outcome = client, setup, read_outcome
-        self._fetcher = Fetcher(setup)
-        self._stores: dict[str, Store] = {}
+        self._fetcher = Fetcher()
+        self._stores: dict[tuple[str, tuple[int, ...]], Store] = {}
         self._tasks: dict[AttemptId, asyncio.Task[Outcome]] = {}
         self._outputs: dict[AttemptId, AttemptOutputs] = {}
 
@@ -70,19 +73,19 @@ class StoreAttempts:
         for task in self._tasks.values():
             task.cancel()
 
-    async def outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
+    async def outcome(self, setup: NodeSetup, request: AttemptRequest, folder: AttemptDir) -> Outcome:
         if saved := read_json(folder.outcome):
             return Outcome.model_validate(saved)
         if request.id not in self._tasks:
-            self._tasks[request.id] = asyncio.create_task(self._see_through(request, folder))
+            self._tasks[request.id] = asyncio.create_task(self._see_through(setup, request, folder))
             self._tasks[request.id].add_done_callback(partial(self._tasks.pop, request.id))
             self._tasks[request.id].add_done_callback(partial(self._outputs.pop, request.id))
         return await asyncio.shield(self._tasks[request.id])
 
-    async def _see_through(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
-        store = self._store_at(str(request.spec.store))
-        outputs = self._outputs[request.id] = AttemptOutputs(self._setup, store, request, folder)
-        keeper = Keeper(self._setup, store, request, folder)
+    async def _see_through(self, setup: NodeSetup, request: AttemptRequest, folder: AttemptDir) -> Outcome:
+        store = self._store_at(str(request.spec.store), setup.user if setup.is_for_person else None)
+        outputs = self._outputs[request.id] = AttemptOutputs(setup, store, request, folder)
+        keeper = Keeper(setup, store, request, folder)
         if request.spec.outputs:
             with logging_failures(f"Could not mark the outputs of job {request.id.job}", OSError):
                 folder.unsent.touch()
@@ -92,7 +95,7 @@ class StoreAttempts:
             keeper.keep_copying_log(),
             keeper.checkpoint.keep_storing(),
             *(
-                [self._fetcher.fetch(store, request, folder, outputs, self._outputs.values())]
+                [self._fetcher.fetch(setup, store, request, folder, outputs, self._outputs.values())]
                 if is_waiting
                 else []
             ),
@@ -100,14 +103,15 @@ class StoreAttempts:
             outcome = await self._read_outcome(request, folder)
         return await keeper.keep(outcome)
 
-    def _store_at(self, location: str) -> Store:
-        if location not in self._stores:
-            self._stores[location] = Store(location, self._client.namespace, self._setup.pool)
+    def _store_at(self, location: str, person: JobUser | None) -> Store:
+        if (use := (location, tuple(person.ids if person else ()))) not in self._stores:
+            owner = person.as_folder_owner if person else None
+            self._stores[use] = Store(location, self._client.namespace, self._setup.pool, owner)
             with logging_failures("Could not note the store", OSError):
                 write_json(
                     self._setup.dirs.stores, sorted({location, *(read_json(self._setup.dirs.stores) or ())})
                 )
-        return self._stores[location]
+        return self._stores[use]
 
 
 class ProcessRunner:
@@ -122,6 +126,7 @@ class ProcessRunner:
         # Apart, so that one thing that hangs does not use up the threads of another.
         self._folder_threads = DaemonThreads(_MOST_THREADS)
         self._secret_threads = DaemonThreads(_MOST_THREADS)
+        self._account_threads = DaemonThreads(_MOST_THREADS)
         self._search_thread = DaemonThreads(1)
         self._with_store = StoreAttempts(client, setup, self._read_outcome)
 
@@ -144,7 +149,7 @@ class ProcessRunner:
             await asyncio.sleep(_SEARCH_INTERVAL)
 
     async def prepare(self, request: AttemptRequest, folder: AttemptDir) -> Callable[[], None]:
-        setup = self._setup
+        setup = await self._setup_for(request, folder)
         if lacks_its_store(request.spec):
             raise RefusalError(
                 "takes `inputs` only from Mulligan's own clients, and `outputs` only with a `store`"
@@ -165,18 +170,37 @@ class ProcessRunner:
             await self._folder_threads.call_within(limit, str(setup.dirs.shared), make)
         else:
             make_lasting_folders(request, setup)
-        return partial(self._start, request, folder, values)
+        return partial(self._start, setup, request, folder, values)
 
-    def _start(self, request: AttemptRequest, folder: AttemptDir, secrets: dict[str, str]) -> None:
+    async def _setup_for(self, request: AttemptRequest, folder: AttemptDir) -> NodeSetup:
+        """Return the node as this job has it. A person's attempt keeps the account that it began with."""
+        if not (person := signer_of(request.signature)):
+            return self._setup
+        if saved := read_json(folder.user):
+            return self._setup.for_person(JobUser(pwd.struct_passwd(saved[0]), saved[1]))
+        limit, find = preparation_limit(request.node_lost_after) / 4, partial(JobUser.find, person.account)
+        if not (
+            user := await self._account_threads.call_within(limit, f"the lookup of {person.account}", find)
+        ):
+            raise RefusalError(f"has no account named {person.account}")
+        return self._setup.for_person(user)
+
+    def _start(
+        self, setup: NodeSetup, request: AttemptRequest, folder: AttemptDir, secrets: dict[str, str]
+    ) -> None:
         try:
-            write_json(folder.launch, launch_for(request, folder, self._setup, secrets))
+            if setup.is_for_person:
+                write_json(folder.user, setup.user)
+            write_json(folder.launch, launch_for(request, folder, setup, secrets))
             self._fork_server.start_supervisor(folder)
         except OSError:
             folder.launch.unlink(missing_ok=True)
             raise
 
     async def outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
-        return await (self._with_store.outcome if request.spec.store else self._read_outcome)(request, folder)
+        if not request.spec.store:
+            return await self._read_outcome(request, folder)
+        return await self._with_store.outcome(await self._setup_for(request, folder), request, folder)
 
     async def _read_outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
         await supervisor_exit(folder)

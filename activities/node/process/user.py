@@ -1,4 +1,4 @@
-"""The account that an agent started as root runs its jobs under."""
+"""The account that an agent started as root runs a job under."""
 
 import os
 import pwd
@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from mulligan.activities.store.folder import FolderOwner
 from mulligan.engine.errors import InputError
 
 _PASSED_ON = ("PATH", "LANG", "TZ", "CUDA_VISIBLE_DEVICES")
@@ -30,6 +31,19 @@ class JobUser(NamedTuple):
                 "--run-as: it needs Linux, which lets the agent read files with a user's rights."
             )
         return cls(account, os.getgrouplist(account.pw_name, account.pw_gid))
+
+    @classmethod
+    def find(cls, name: str) -> "JobUser | None":
+        """Look an account up. That may hang, as when a directory server is away."""
+        try:
+            account = pwd.getpwnam(name)
+        except KeyError:
+            return None
+        return cls(account, os.getgrouplist(account.pw_name, account.pw_gid))
+
+    @property
+    def as_folder_owner(self) -> FolderOwner:
+        return FolderOwner(self.account.pw_uid, self.account.pw_gid, self.ids)
 
     @property
     def ids(self) -> list[int]:

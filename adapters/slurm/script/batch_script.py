@@ -10,13 +10,14 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from mulligan.activities.process_limits import own_ulimits, own_umask
 from mulligan.adapters.environment import Exported, exported
 from mulligan.adapters.slurm.in_job.srun_flags import read_srun
 from mulligan.adapters.slurm.in_job.step_settings import FIRST_LINE, SETTINGS_VARIABLE, StepSettings
 from mulligan.adapters.slurm.script import placement, values
 from mulligan.adapters.slurm.script.allocation import allocation_of
 from mulligan.adapters.slurm.script.options import Options
-from mulligan.client import InputError, Job, PoolLayout
+from mulligan.client import InputError, Job, PoolLayout, seals_variables
 from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.default_template import default_template
 from mulligan.engine.spec.index_ranges import WrittenArray, parse_array
@@ -52,7 +53,7 @@ def exports_of(options: Options, environ: Mapping[str, str]) -> Exports:
             named[name] = environ[name]
         elif has_value or name in environ:
             named[name] = value if has_value else environ[name]
-    return Exports(exported(environ if sends_all else {}, named), sends_all)
+    return Exports(exported(environ if sends_all else {}, named, is_sealed=seals_variables()), sends_all)
 
 
 class BatchScript:
@@ -104,6 +105,8 @@ class BatchScript:
                 after_any=(waits and waits["afterany"]) or None,
                 fail_fast="no-requeue" in options,
                 working_dir=working_dir,
+                umask=own_umask(),
+                ulimits=own_ulimits(),
                 env=exports.sent.variables | {name: str(value) for name, value in variables.items()},
             )
         except InputError as error:

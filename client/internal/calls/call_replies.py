@@ -14,11 +14,12 @@ from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import TransferProgress, download
 from mulligan.client.internal.calls.call_runner import REPLY_FILE, signature_of
 from mulligan.client.internal.pool.client import PoolClient
-from mulligan.client.internal.pool.keys import KEY_VARIABLE, named_key_file, signing_key
-from mulligan.client.internal.submit.staging import is_embedded
+from mulligan.client.internal.pool.key_files import KEY_VARIABLE
+from mulligan.client.internal.pool.keys import key_for
 from mulligan.engine.attempt.file_list import FileEntry, digest_of
+from mulligan.engine.attempt.keys import secret_with_nodes
 from mulligan.engine.attempt.signature import result_key
-from mulligan.engine.errors import InputError, MulliganError
+from mulligan.engine.errors import MulliganError
 from mulligan.engine.job.record import Record
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
@@ -39,13 +40,10 @@ class _Reply(Model):
     pickle: Base64Bytes | None = None
 
 
-def key_for_replies(pool: PoolClient) -> bytes | None:
+async def key_for_replies(pool: PoolClient) -> bytes | None:
     """Return the key that checks replies. The embedded stack's is not used for a fleet that has none."""
-    if not (named_key_file() or is_embedded(pool)):
-        return None
-    if not (key := signing_key()):
-        raise InputError(f"cannot read the embedded stack's key. Name it in {KEY_VARIABLE}.")
-    return key
+    found = await key_for(pool)
+    return secret_with_nodes(found.key) if found and found.is_the_pools else None
 
 
 class ReplyReader:

@@ -15,10 +15,13 @@ from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.pool.keys import signing_key
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.keys import key_for
+from mulligan.engine.attempt.keys import secret_with_nodes
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.attempt.node_queries import LONGEST_WAIT, LogChunk, LogRequest
-from mulligan.engine.attempt.signature import sign_reading
+from mulligan.engine.attempt.sealing import opened_chunk
+from mulligan.engine.attempt.signature import signed_query
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.retry.failure import Ending
@@ -68,8 +71,6 @@ async def locate_log(
         node=_node_of(record.attempts[number - 1], rank),
         id=AttemptId(job=record.id, submitted_at=record.submitted_at, number=number, rank=rank),
     )
-    if key := signing_key():
-        request = request.but(signature=sign_reading(key, request.pool, request.id))
     return request, await _store_of(jobs, record, request.pool)
 
 
@@ -122,6 +123,18 @@ async def _read_store(store: Store | None, request: LogRequest, *, only_whole: b
     return None
 
 
+async def ask_node(jobs: JobClient, request: LogRequest) -> LogChunk | None:
+    """Send a signed request through Temporal, and open the answer. Return None if there is none."""
+    key = found.key if (found := await key_for(PoolClient(jobs.pool.client, request.pool))) else None
+    if not (chunk := await jobs.pool.ask_node(LogWorkflow.run, signed_query(key, request))):
+        return None
+    if not (opened := opened_chunk(chunk, secret_with_nodes(key) if key else None)):
+        raise UnavailableError(
+            f"the log that came from node {request.node} was changed on its way. Try again."
+        )
+    return opened
+
+
 async def _fetch(jobs: JobClient, request: LogRequest, store: Store | None) -> LogChunk:
     local = NodeDirs.of(mulligan_home(), request.pool, request.node)
     if os.access(local.root, os.R_OK):
@@ -133,7 +146,7 @@ async def _fetch(jobs: JobClient, request: LogRequest, store: Store | None) -> L
             return chunk
     if whole := await _read_store(store, request, only_whole=True):
         return whole
-    if (remote := await jobs.pool.ask_node(LogWorkflow.run, request)) and (remote.found or not store):
+    if (remote := await ask_node(jobs, request)) and (remote.found or not store):
         return remote
     if so_far := await _read_store(store, request, only_whole=False) or remote:
         return so_far
@@ -142,8 +155,6 @@ async def _fetch(jobs: JobClient, request: LogRequest, store: Store | None) -> L
     one_per_cluster = {node.cluster: node.name for node in others if node.cluster}
     machines = [node.name for node in others if not node.cluster]
     for node in (*one_per_cluster.values(), *machines[:_OTHER_NODES_ASKED]):
-        if (
-            remote := await jobs.pool.ask_node(LogWorkflow.run, request.but(node=node, wait=0))
-        ) and remote.found:
+        if (remote := await ask_node(jobs, request.but(node=node, wait=0))) and remote.found:
             return remote
     raise UnavailableError(f"node {request.node} has the log, and does not answer. Start its agent again.")

@@ -12,6 +12,7 @@ from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.activities.temporal.stored_config import read_config
+from mulligan.client.internal.pool.key_files import fleet_key_file, read_key_file
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.people import user_of
@@ -20,9 +21,12 @@ from mulligan.engine.words import count
 
 
 def this_person() -> str:
+    """Name this user: by the account of their own key if they have one, so that any machine agrees."""
     user = str(os.getuid())
     with suppress(KeyError, OSError):
         user = getpass.getuser()
+    with suppress(InputError):
+        user = ((file := fleet_key_file()) and read_key_file(file).account) or user
     return as_name(f"{user}@{socket.gethostname()}")
 
 

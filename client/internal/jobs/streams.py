@@ -11,10 +11,9 @@ from mulligan.activities.node.dirs import NodeDirs, mulligan_home
 from mulligan.activities.node.logs import LOG_CHUNK_BYTES, discard_stored_stream, discard_stream
 from mulligan.activities.tasks import logging_failures
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.logs import Output, locate_log, outputs_in, read_chunks
+from mulligan.client.internal.jobs.logs import Output, ask_node, locate_log, outputs_in, read_chunks
 from mulligan.engine.errors import MulliganError
 from mulligan.engine.job.record import JobRecord
-from mulligan.workflows.node_queries import LogWorkflow
 
 
 class StreamReader:
@@ -51,6 +50,6 @@ class StreamReader:
             if os.access(local.log(request.id), os.W_OK):
                 await discard_stream(local, request.id)
             elif is_large:
-                await self._jobs.pool.ask_node(LogWorkflow.run, request.but(discards_stream=True))
+                await ask_node(self._jobs, request.but(discards_stream=True))
             if store and is_large:
                 await store.run(partial(discard_stored_stream, store, request.id))

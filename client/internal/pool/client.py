@@ -130,7 +130,7 @@ class PoolClient:
 
     async def change(self, change: Change) -> None:
         if (settings := change.settings) and settings.store:
-            make_store(settings.store)
+            make_store(settings.store, for_people=not os.geteuid())
         handle = await self.open_config()
         # An update that timed out for want of a worker might still be applied later. A query cannot.
         await self.query(handle.id, names.VERSION_QUERY, int)

@@ -12,11 +12,19 @@ from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.envconfig import ClientConfigProfile, ClientConnectConfig
-from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode, TLSConfig
 
 from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.temporal import search_attributes
 from mulligan.client.internal.pool.converter import converter_with_codec
+from mulligan.client.internal.pool.key_files import (
+    ACCESS_VARIABLE,
+    STACK_NAME,
+    StackAccess,
+    file_named_in,
+    fleet_key_file,
+    read_key_file,
+)
 from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.errors import InputError, UnavailableError, is_text
 from mulligan.engine.words import printable
@@ -43,6 +51,30 @@ def refuse_fork() -> None:
 
 
 def configured_server() -> ClientConnectConfig | None:
+    """Return the server of the named access file, else of Temporal's own settings, else of the user's key."""
+    if named := file_named_in(ACCESS_VARIABLE):
+        if not (access := read_key_file(named).server):
+            raise InputError(
+                f"{named} is no access file: it names no server. `mulligan up --listen` writes one."
+            )
+        return _with_access(access)
+    if config := _temporal_settings():
+        return config
+    access = read_key_file(file).server if (file := fleet_key_file()) else None
+    return _with_access(access) if access else None
+
+
+def _with_access(access: StackAccess) -> ClientConnectConfig:
+    tls = TLSConfig(
+        server_root_ca_cert=access.authority.encode(),
+        domain=STACK_NAME,
+        client_cert=access.certificate.encode(),
+        client_private_key=access.private_key.encode(),
+    )
+    return {"target_host": access.address, "tls": tls}
+
+
+def _temporal_settings() -> ClientConnectConfig | None:
     """Read the server from TEMPORAL_ADDRESS and its kin, or a profile, as any Temporal tool does."""
     # Left to read the environment itself, Temporal's SDK panics at any variable that is not UTF-8.
     variables = {name: value for name, value in os.environ.items() if is_text(name + value)}
@@ -82,10 +114,13 @@ async def connect_to(config: ClientConnectConfig) -> Client:
             return await Client.connect(**config, data_converter=converter, grpc_compression=compression)
     except (RuntimeError, ValueError, TimeoutError) as error:
         said = "connection refused" if "ConnectionRefused" in str(error) else str(error) or "no answer"
-        raise UnavailableError(
-            f"cannot reach Temporal at {config['target_host']}: {said}. "
-            "Check that it runs, and check TEMPORAL_ADDRESS."
-        ) from None
+        has_access = isinstance(tls := config.get("tls"), TLSConfig) and tls.domain == STACK_NAME
+        fix = (
+            "Check that `mulligan up --listen` runs there, and that its operator has not removed your key."
+            if has_access
+            else "Check that it runs, and check TEMPORAL_ADDRESS."
+        )
+        raise UnavailableError(f"cannot reach Temporal at {config['target_host']}: {said}. {fix}") from None
 
 
 def with_our_converter(theirs: Client) -> Client:

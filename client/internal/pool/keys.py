@@ -1,38 +1,82 @@
-"""Finds the key with which jobs are signed."""
+"""Chooses the key with which a client signs and seals."""
 
 import os
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from mulligan.activities.current_folder import full_path
 from mulligan.activities.node.dirs import mulligan_home
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import address_of, configured_server
+from mulligan.client.internal.pool.key_files import (
+    FLEET_KEY,
+    fleet_key_file,
+    read_key_file,
+    stack_key_file,
+    write_key_file,
+)
 from mulligan.client.internal.pool.stack_files import StackFiles
-from mulligan.engine.errors import InputError
+from mulligan.engine.attempt.keys import PEOPLE_LABEL, Key, PersonKey
+from mulligan.engine.attempt.node_queries import NodeQuery
+from mulligan.engine.errors import UnavailableError
+from mulligan.workflows.node_queries import CheckupWorkflow
 
-KEY_VARIABLE = "MULLIGAN_KEY_FILE"
-_SHORTEST_KEY, _LONGEST_KEY = 16, 4096
-
-
-def named_key_file() -> Path | None:
-    return full_path(Path(named).expanduser()) if (named := os.environ.get(KEY_VARIABLE)) else None
+_NODES_ASKED = 3
 
 
-def signing_key() -> bytes | None:
-    """Return the named key, else the embedded stack's, if any. A node without a key ignores signatures."""
-    own = StackFiles(mulligan_home()).key
-    file = named_key_file() or (own if os.access(own, os.R_OK) else None)
-    return read_key(file) if file else None
+class ClientKey(NamedTuple):
+    key: Key
+    file: Path
+    # False for the embedded stack's key on a fleet, whose nodes may have a copy of it, or no key at all.
+    is_the_pools: bool = True
+
+    @property
+    def account(self) -> str | None:
+        return self.key.account if isinstance(self.key, PersonKey) else None
 
 
-def read_key(file: Path) -> bytes:
-    try:
-        with file.open("rb") as stream:
-            mode, key = os.fstat(stream.fileno()).st_mode, stream.read(_LONGEST_KEY).strip()
-    except OSError as error:
-        raise InputError(f"cannot read the key {file}: {error.strerror}. Check {KEY_VARIABLE}.") from None
-    if mode & 0o077:
-        raise InputError(f"other users have access to the key {file}. Run `chmod 600` on it.")
-    if len(key) < _SHORTEST_KEY:
-        raise InputError(
-            f"the key {file} is under {_SHORTEST_KEY} bytes. Fill it from `openssl rand -hex 32`."
-        )
-    return key
+def key_at(address: str) -> ClientKey | None:
+    """Return this user's key for a server, if they have one."""
+    stack = StackFiles(mulligan_home())
+    if stack.is_at(address):
+        return ClientKey(read_key_file(file := stack_key_file(stack)).key, file)
+    if fleets := fleet_key_file():
+        found = read_key_file(fleets)
+        is_for_another = fleets == stack.home / FLEET_KEY and found.server and found.server.address != address
+        if not is_for_another:
+            return ClientKey(found.key, fleets)
+    if os.access(stack.key, os.R_OK):
+        return ClientKey(read_key_file(stack.key).key, stack.key, is_the_pools=False)
+    return None
+
+
+def seals_variables() -> bool:
+    """Whether jobs that go to the configured server, or else the embedded stack, have their `env` sealed."""
+    if not (server := configured_server()):
+        return True
+    return bool((found := key_at(server["target_host"])) and found.is_the_pools)
+
+
+async def key_for(pool: PoolClient) -> ClientKey | None:
+    """Return this user's key for a pool. A person's learns the nodes' key at its first use, and keeps it."""
+    found = key_at(address_of(pool.client))
+    if not (found and isinstance(found.key, PersonKey) and not found.key.nodes_key):
+        return found
+    nodes_key = await ask_for_nodes_key(pool)
+    # The file may be on a mount that cannot be written.
+    with suppress(OSError):
+        write_key_file(found.file, read_key_file(found.file).but(nodes_key=nodes_key))
+    return found._replace(key=replace(found.key, nodes_key=nodes_key))
+
+
+async def ask_for_nodes_key(pool: PoolClient) -> str:
+    nodes = [each.name for each in await pool.nodes() if each.state != "Away" and PEOPLE_LABEL in each.labels]
+    for node in nodes[:_NODES_ASKED]:
+        facts = await pool.ask_node(CheckupWorkflow.run, NodeQuery(pool=pool.name, node=node))
+        if facts and facts.nodes_key:
+            return facts.nodes_key
+    raise UnavailableError(
+        f"no node of pool {pool.name} that runs people's jobs answers. Its operator can start one as root, "
+        "with the shared key and MULLIGAN_HOME=/var/lib/mulligan."
+    )

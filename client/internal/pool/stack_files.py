@@ -38,7 +38,7 @@ def is_locked(path: Path) -> bool:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
-    except (FileNotFoundError, NotADirectoryError):
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
         pass
     return False
 
@@ -49,7 +49,10 @@ class StackFiles:
         self.database = home / "temporal.db"
         self.key = home / "key"
         self.vouched = home / "vouched.json"
+        self.people = home / "people"
+        self.access = home / "stack.access"
         self.folder = home / "stack"
+        self.authority = self.folder / "authority.pem"
         self.lock = self.folder / "lock"
         # Held by a client as it enters and by the stack as it stops, so that the two never cross.
         self.admission_lock = self.folder / "door"
@@ -63,6 +66,7 @@ class StackFiles:
 
     def make_private(self) -> None:
         """Close what holds users' jobs, since the home itself may be open to others."""
+        self.folder.mkdir(0o700, exist_ok=True)
         self.folder.chmod(0o700)
         for path in (*self.home.glob(f"{self.database.name}*"), self.vouched):
             with suppress(FileNotFoundError):
@@ -79,3 +83,7 @@ class StackFiles:
     def running_at(self) -> StackAddress | None:
         fields = is_locked(self.lock) and read_json(self.address)
         return StackAddress.model_validate(fields) if fields else None
+
+    def is_at(self, address: str) -> bool:
+        stack = self.running_at()
+        return bool(stack and stack.address == address.replace("localhost:", "127.0.0.1:"))

@@ -1,5 +1,7 @@
 """Jobs that run on a timetable, as Temporal Schedules."""
 
+import hashlib
+from collections.abc import Callable
 from datetime import timedelta
 
 from temporalio.client import (
@@ -20,13 +22,17 @@ from temporalio.service import RPCError
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.search_attributes import memo_of
+from mulligan.activities.temporal.stored_config import read_config
+from mulligan.client.internal.jobs.owners import this_person
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.people import user_of
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.cron import parse_schedule
+from mulligan.engine.spec.queue import DEFAULT_QUEUE
 
 
 class _ScheduleMemo(Model):
@@ -39,10 +45,17 @@ class _ScheduleMemo(Model):
     retry_policy: str | None
     submitted_by: str | None
 
+    def belongs_to(self, person: str | None) -> bool:
+        return not self.submitted_by or user_of(self.submitted_by) == user_of(person)
+
+    def is_replaced_by(self, envelope: Envelope) -> bool:
+        return self.queue == envelope.spec.queue and self.belongs_to(envelope.submitted_by)
+
 
 class ScheduleListing(_ScheduleMemo):
     """A schedule as it is listed. This is JSON that users read."""
 
+    id: str
     paused: bool
     next_run_at: Moment | None
     last_job_id: str | None
@@ -69,8 +82,39 @@ def _spec(schedule: str) -> ScheduleSpec:
     )
 
 
-async def put(client: Client, run_id: str, envelope: Envelope, expression: str) -> bool:
-    """Store a schedule. Return False if it replaced one of that name, which stays paused if it was."""
+def _later_id(pool: str, name: str, queue: str, person: str | None) -> str:
+    """Return the id of a schedule whose name another queue or person had first."""
+    digest = hashlib.sha256(f"{queue} {user_of(person)}".encode()).hexdigest()
+    return f"{names.schedule_id(pool, name)}.{digest[:8]}"
+
+
+class Places:
+    """Finds the ids of one submission's schedules. A schedule is known by its name, queue and owner."""
+
+    def __init__(self, client: Client, warn: Callable[[str], object]) -> None:
+        self._client, self._warn = client, warn
+        # The queue of each first id that this submission takes.
+        self._taken: dict[str, str] = {}
+
+    async def id_for(self, envelope: Envelope) -> str:
+        pool, name, queue = envelope.pool, envelope.spec.name, envelope.spec.queue
+        first_id, later_id = (
+            names.schedule_id(pool, name),
+            _later_id(pool, name, queue, envelope.submitted_by),
+        )
+        if await _listing(self._client, later_id):
+            return later_id
+        if (first := await _listing(self._client, first_id)) and not first.is_replaced_by(envelope):
+            whose = "you" if first.belongs_to(envelope.submitted_by) else first.submitted_by
+            self._warn(
+                f"the schedule {name} that {whose} made in queue {first.queue} stays, beside this one."
+            )
+            return later_id
+        return first_id if self._taken.setdefault(first_id, queue) == queue else later_id
+
+
+async def put(client: Client, schedule_id: str, run_id: str, envelope: Envelope, expression: str) -> bool:
+    """Store a schedule. Return False if it replaced an earlier version, which stays paused if it was."""
     spec = envelope.spec
     stored = _ScheduleMemo(
         name=spec.name,
@@ -95,10 +139,13 @@ async def put(client: Client, run_id: str, envelope: Envelope, expression: str) 
     def replaced(old: ScheduleUpdateInput) -> ScheduleUpdate:
         return ScheduleUpdate(with_state(old.description.schedule.state))
 
-    schedule_id = names.schedule_id(envelope.pool, spec.name)
     try:
         await client.create_schedule(schedule_id, with_state(ScheduleState()))
     except ScheduleAlreadyRunningError:
+        if (other := await _listing(client, schedule_id)) and not other.is_replaced_by(envelope):
+            raise InputError(
+                f"{other.submitted_by} has just made a schedule {spec.name} too. Submit yours again."
+            ) from None
         await client.get_schedule_handle(schedule_id).update(replaced)
         return False
     return True
@@ -125,16 +172,54 @@ async def _listing(client: Client, schedule_id: str) -> ScheduleListing | None:
     runs, paused = raw.info.recent_actions, found.schedule.state.paused
     return ScheduleListing(
         **dict(stored),
+        id=schedule_id,
         paused=paused,
         next_run_at=None if paused else next(iter(found.info.next_action_times), None),
         last_job_id=runs[-1].start_workflow_result.workflow_id if runs else None,
     )
 
 
-async def delete(client: Client, pool: str, name: str) -> None:
-    """Delete a schedule, by its name or its id. Jobs that it has started go on."""
-    name = name.removeprefix(names.schedule_id(pool, ""))
-    if not await _listing(client, names.schedule_id(pool, name)):
-        known = [each.name for each in await listings(client, pool)]
-        raise InputError(f"there is no schedule {name!r}. {suggest(name, known, 'Nothing was deleted.')}")
-    await client.get_schedule_handle(names.schedule_id(pool, name)).delete()
+async def delete(
+    client: Client,
+    pool: str,
+    name: str,
+    queue: str | None = None,
+    *,
+    force: bool,
+    how_to_force: str = "--force",
+) -> None:
+    """Delete a schedule, by its name or its id. One's own comes first. Jobs that it has started go on."""
+    me, is_id = this_person(), name.startswith(names.schedule_id(pool, ""))
+    listed = await listings(client, pool)
+    # The list may lack a new one.
+    ids = (
+        [name]
+        if is_id
+        else [names.schedule_id(pool, name), _later_id(pool, name, queue or DEFAULT_QUEUE, me)]
+    )
+    ids += [each.id for each in listed if each.name == name]
+    found = filter(None, await for_each(dict.fromkeys(ids), lambda each: _listing(client, each)))
+    if not (matching := [each for each in found if queue in (None, each.queue)]):
+        where, known = (
+            f" in queue {queue}" if queue else "",
+            [each.name for each in listed if each.name != name],
+        )
+        name = name.removeprefix(names.schedule_id(pool, ""))
+        raise InputError(
+            f"there is no schedule {name!r}{where}. {suggest(name, known, 'Nothing was deleted.')}"
+        )
+    chosen, *more = [each for each in matching if each.belongs_to(me)] or matching
+    if more:
+        choices = "; ".join(
+            f"{each.id}, of {each.submitted_by} in queue {each.queue}" for each in (chosen, *more)
+        )
+        raise InputError(f"several schedules are named {name!r}: {choices}. Give the id of one, or --queue.")
+    if (
+        not (force or chosen.belongs_to(me))
+        and (await read_config(client, pool)).settings.protect_others_jobs
+    ):
+        raise InputError(
+            f"schedule {chosen.name} belongs to {chosen.submitted_by}. Nothing was deleted. "
+            f"To go ahead, add {how_to_force}."
+        )
+    await client.get_schedule_handle(chosen.id).delete()

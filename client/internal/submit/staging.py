@@ -8,18 +8,22 @@ from pathlib import Path
 
 from mulligan.activities.current_folder import current_folder
 from mulligan.activities.node.dirs import mulligan_home
+from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.store.earlier_outputs import matches
+from mulligan.activities.store.folder import FolderOwner
 from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import Store, make_store
 from mulligan.activities.store.transfer import OnProgress, send
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import address_of
+from mulligan.client.internal.pool.keys import key_at
 from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.documents.shared_outputs import output_problems
 from mulligan.engine.errors import InputError, UnavailableError, is_text
 from mulligan.engine.spec.config import Config
+from mulligan.engine.spec.files import account_of_store, store_of_person
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.output_patterns import exact_names, matches_anything
 from mulligan.engine.spec.settings import Settings
@@ -47,7 +51,8 @@ async def stage(
     """Give jobs their folder and store. With `starts_here`, one without inputs runs here in any case."""
     settings = config.settings
     if bundle.change.settings:
-        make_store(settings.store)
+        make_store(settings.store, for_people=not os.geteuid())
+    account = _account_on(pool)
     runs_here = starts_here or settings.shared_filesystem
     placed = [
         (_in_current_folder(spec) if runs_here and not spec.inputs else spec, origin)
@@ -59,7 +64,8 @@ async def stage(
     for spec, origin in placed:
         if bundle.errors.is_full:
             break
-        location, files = spec.store, (spec.inputs, _existing_outputs(spec))
+        location = store_of_person(spec.store, account) if spec.store and account else spec.store
+        files = spec.inputs, _existing_outputs(spec)
         if spec.inputs or spec.outputs or spec.stdin_digest:
             if not (store := store_of(pool, settings)):
                 bundle.errors.add(origin, Problem(("inputs" if spec.inputs else "outputs",), NO_STORE))
@@ -80,16 +86,24 @@ async def stage(
 
 
 def store_of(pool: PoolClient, settings: Settings) -> Store | None:
-    """Return the pool's store, if any. The embedded stack has one of its own, for jobs that need one."""
-    location = settings.store
+    """Return the pool's store, or with a person's key their part of it. The embedded stack always has one."""
+    location, owner = settings.store, None
     if not location and is_embedded(pool):
         make_store(location := str(StackFiles(mulligan_home()).store))
-    return Store(location, pool.client.namespace, pool.name) if location else None
+    if location and (account := _account_on(pool)):
+        location, owner = store_of_person(location, account), FolderOwner(os.geteuid(), os.getegid())
+        if not owner.uid and (user := JobUser.find(account)):
+            owner = user.as_folder_owner._replace(rights=None)
+    return Store(location, pool.client.namespace, pool.name, owner) if location else None
+
+
+def _account_on(pool: PoolClient) -> str | None:
+    found = key_at(address_of(pool.client))
+    return found.account if found else None
 
 
 def is_embedded(pool: PoolClient) -> bool:
-    stack = StackFiles(mulligan_home()).running_at()
-    return bool(stack and stack.address == address_of(pool.client).replace("localhost:", "127.0.0.1:"))
+    return StackFiles(mulligan_home()).is_at(address_of(pool.client))
 
 
 async def make_durable(pool: PoolClient) -> None:
@@ -142,10 +156,11 @@ async def _send_inputs(
     if not inputs:
         await store.run(store.check)
         return ""
-    here = current_folder()
+    here, location = current_folder(), Path(store.location)
+    whole_store = location.parents[1] if account_of_store(store.location) else location
     try:
         listed, notes = await store.run(
-            lambda: list_inputs(here, inputs, (mulligan_home(), Path(store.location)), outputs)
+            lambda: list_inputs(here, inputs, (mulligan_home(), whole_store), outputs)
         )
         for note in notes:
             warn(note)

@@ -20,6 +20,7 @@ from typing import NamedTuple
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from mulligan.activities.process_limits import own_ulimits, own_umask
 from mulligan.activities.store.transfer import OnProgress
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
@@ -27,10 +28,12 @@ from mulligan.client.internal.files.schedule_checks import check_zone, schedule_
 from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import plain_errors
-from mulligan.client.internal.pool.keys import signing_key
+from mulligan.client.internal.pool.keys import ClientKey, key_for
 from mulligan.client.internal.submit import schedules, staging
 from mulligan.client.internal.submit.earlier_jobs import announce_followers, require_predecessors
 from mulligan.engine import names
+from mulligan.engine.attempt.keys import secret_with_nodes
+from mulligan.engine.attempt.sealing import NONCE_BYTES, with_sealed_variables
 from mulligan.engine.attempt.signature import ANY_RUN, sign
 from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.documents.dependency_graph import Written, link
@@ -56,11 +59,12 @@ class Submission(NamedTuple):
     # Lower stages start first, so that a job's predecessors are there before it.
     stage: int = 0
     schedule: str | None = None
+    schedule_id: str | None = None
 
     @property
     def public_id(self) -> str:
         """The id that users get. A schedule's differs from `id`, with which the ids of its runs begin."""
-        return names.schedule_id(self.envelope.pool, self.envelope.spec.name) if self.schedule else self.id
+        return self.schedule_id or self.id
 
 
 @dataclass
@@ -103,6 +107,9 @@ class Submitter:
         for warning in filter(None, (*schedule_warnings(bundle.jobs), mask_warning)):
             self.warn(warning)
         bundle = replace(bundle, jobs=[(with_defaults(spec, config), origin) for spec, origin in bundle.jobs])
+        # These jobs run as their submitter.
+        if (key := await self._key()) and (key.account or staging.is_embedded(self.pool)):
+            bundle = replace(bundle, jobs=_with_own_limits(bundle.jobs))
         if bundle.change.settings or any(spec.inputs for spec, _ in bundle.jobs):
             # What signing would refuse must be found before anything is written to the store.
             signed_submissions(self.pool.name, bundle.jobs)
@@ -110,7 +117,16 @@ class Submitter:
 
     async def sign(self, jobs: Sequence[Written], now: float | None = None) -> list[Submission]:
         numbers = await _claim_numbers(self.pool, jobs)
-        return signed_submissions(self.pool.name, jobs, caller=self.caller, now=now, numbers=numbers)
+        key = await self._key()
+        signed = signed_submissions(self.pool.name, jobs, key, caller=self.caller, now=now, numbers=numbers)
+        places = schedules.Places(self.pool.client, self.warn)
+        return [
+            each._replace(schedule_id=await places.id_for(each.envelope)) if each.schedule else each
+            for each in signed
+        ]
+
+    async def _key(self) -> ClientKey | None:
+        return await key_for(self.pool)
 
     async def send(
         self,
@@ -152,6 +168,14 @@ class Submitter:
         )
 
 
+def _with_own_limits(jobs: Sequence[Written]) -> list[Written]:
+    umask, ulimits = own_umask(), own_ulimits()
+    return [
+        (spec if spec.image else spec.but(umask=spec.umask or umask, ulimits=ulimits | spec.ulimits), origin)
+        for spec, origin in jobs
+    ]
+
+
 def _letters(data: bytes, count: int) -> str:
     return base64.b32encode(data).decode().lower()[:count]
 
@@ -168,6 +192,7 @@ def _id_of(pool: str, spec: JobSpec) -> str:
 def signed_submissions(
     pool: str,
     jobs: Sequence[Written],
+    key: ClientKey | None = None,
     *,
     caller: str | None = None,
     now: float | None = None,
@@ -175,7 +200,8 @@ def signed_submissions(
 ) -> list[Submission]:
     """Give each job its id, links and signature. `numbers` are for the jobs with `numericId`, in order."""
     job_set, submitted_at = f"set-{_letters(os.urandom(5), 8)}", stored_moment(now or time.time())
-    unused, submitter, key = map(str, numbers), this_person(), signing_key()
+    unused, submitter = map(str, numbers), this_person()
+    secret = secret_with_nodes(key.key) if key and key.is_the_pools else None
     ids = [(spec.numeric_id and next(unused, None)) or _id_of(pool, spec) for spec, _ in jobs]
     submissions = []
     for position, ((spec, origin), links) in enumerate(zip(jobs, link(jobs), strict=True)):
@@ -194,9 +220,13 @@ def signed_submissions(
             ),
             followers=tuple(ids[each] for each in links.followers),
         )
+        if secret:
+            envelope = envelope.but(
+                spec=with_sealed_variables(envelope.spec, secret, os.urandom(NONCE_BYTES))
+            )
         if key:
             envelope = envelope.but(
-                signature=sign(key, ids[position] + (ANY_RUN if spec.schedule else ""), envelope)
+                signature=sign(key.key, ids[position] + (ANY_RUN if spec.schedule else ""), envelope)
             )
         if problem := size_problem(envelope):
             raise InputError(origin.explain(problem))
@@ -220,11 +250,11 @@ async def _send_all(
     calls: set[asyncio.Task[None]] = set()
 
     async def send(position: int) -> None:
-        job_id, envelope, _, schedule = submissions[position]
+        job_id, envelope, _, schedule, schedule_id = submissions[position]
         receipts.unanswered.add(position)
         receipts.created[position] = await (
-            schedules.put(pool.client, job_id, envelope, schedule)
-            if schedule
+            schedules.put(pool.client, schedule_id, job_id, envelope, schedule)
+            if schedule and schedule_id
             else rpc.start_job(pool.client, job_id, envelope)
         )
         receipts.unanswered.remove(position)

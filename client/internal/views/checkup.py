@@ -11,18 +11,22 @@ from temporalio.api.workflowservice.v1 import (
     GetSystemInfoRequest,
 )
 
+from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.store.store import store_error
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import search_attributes
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import address_of, connect, has_attributes, plain_errors
 from mulligan.client.internal.pool.converter import CODEC_VARIABLE
-from mulligan.client.internal.pool.keys import KEY_VARIABLE, signing_key
+from mulligan.client.internal.pool.key_files import KEY_VARIABLE
+from mulligan.client.internal.pool.keys import key_for
 from mulligan.client.internal.pool.queries import POLL_SECONDS
-from mulligan.client.internal.submit.staging import store_of
+from mulligan.client.internal.pool.stack_files import StackFiles
+from mulligan.client.internal.submit.staging import is_embedded, store_of
 from mulligan.engine import names
+from mulligan.engine.attempt.keys import Key, PersonKey
 from mulligan.engine.attempt.node_queries import NodeQuery
-from mulligan.engine.attempt.signature import sign_checkup
+from mulligan.engine.attempt.signature import signed_query
 from mulligan.engine.errors import CodecError, InputError, MulliganError, UnavailableError
 from mulligan.engine.pool.status import NodeStatus
 from mulligan.engine.protocol import ProtocolError
@@ -47,6 +51,8 @@ async def check_fleet(pool_name: str) -> AsyncIterator[Finding]:
     with plain_errors(client):
         server = (await service.get_system_info(GetSystemInfoRequest())).server_version
         yield ok("connection", f"Temporal {server} at {address_of(client)}, namespace {client.namespace}.")
+        if is_embedded(pool) and (stack := StackFiles(mulligan_home()).running_at()):
+            yield findings.of_privacy(stack.open_because)
         namespace = await service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
         kept = namespace.config.workflow_execution_retention_ttl.ToTimedelta()
         yield findings.of_retention(kept, client.namespace)
@@ -86,7 +92,11 @@ async def _check_attributes(pool: PoolClient) -> Finding:
 
 
 async def _check_store(pool: PoolClient, settings: Settings) -> Finding:
-    if not (store := store_of(pool, settings)):
+    try:
+        store = store_of(pool, settings)
+    except InputError as unusable:
+        return failure("store", f"It cannot be tried: {unusable}", "Mend that first.")
+    if not store:
         if settings.shared_filesystem:
             return ok("store", "There is none, and jobs run on a shared filesystem.")
         fix = "Apply Settings with `store`, or with `sharedFilesystem: true`."
@@ -115,7 +125,10 @@ async def _check_processes(pool: PoolClient) -> AsyncIterator[Finding]:
     for finding in findings.of_states(nodes, pool.name):
         yield finding
     try:
-        key = signing_key()
+        key = found.key if (found := await key_for(pool)) else None
+    except UnavailableError as error:
+        yield _from_error("key", error, "Ask the pool's operator.")
+        return
     except InputError as error:
         yield _from_error(
             "key", error, f"Name the pool's key in {KEY_VARIABLE}, a file that only you can read."
@@ -147,23 +160,21 @@ async def _workers(pool: PoolClient, server_time: float) -> dict[str, str]:
     )
 
 
-async def _check_nodes(
-    pool: PoolClient, nodes: list[NodeStatus], key: bytes | None
-) -> AsyncIterator[Finding]:
+async def _check_nodes(pool: PoolClient, nodes: list[NodeStatus], key: Key | None) -> AsyncIterator[Finding]:
     # A cluster's nodes have one agent, which answers for all.
     agents = {
         f"cluster {each.cluster}" if each.cluster else each.name: each
         for each in nodes
         if each.state != "Away"
     }
-    signature = sign_checkup(key, pool.name) if key else None
-    queries = (NodeQuery(pool=pool.name, node=each.name, signature=signature) for each in agents.values())
+    queries = (signed_query(key, NodeQuery(pool=pool.name, node=each.name)) for each in agents.values())
     asked = await for_each(queries, lambda query: pool.ask_node(CheckupWorkflow.run, query))
     answers = dict(zip(agents, asked, strict=True))
     if silent := [name for name, facts in answers.items() if not facts]:
         yield failure(
             "nodes", f"{findings.named(silent)}: no answer.", "Read the agent's log, and restart it."
         )
+    account = key.account if isinstance(key, PersonKey) else None
     answered = {name: facts for name, facts in answers.items() if facts}
-    for finding in findings.of_nodes(answered, version("mulligan"), has_key=bool(key)):
+    for finding in findings.of_nodes(answered, version("mulligan"), has_key=bool(key), account=account):
         yield finding

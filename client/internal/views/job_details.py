@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from temporalio.service import RPCError
 
@@ -12,8 +13,12 @@ from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.selection import Listing
+from mulligan.client.internal.pool.connection import address_of
+from mulligan.client.internal.pool.keys import key_at
 from mulligan.engine import names
-from mulligan.engine.errors import MulliganError
+from mulligan.engine.attempt.keys import PersonKey, secret_with_nodes
+from mulligan.engine.attempt.sealing import with_opened_variables
+from mulligan.engine.errors import InputError, MulliganError
 from mulligan.engine.job.attempt_record import seconds_of
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
@@ -32,7 +37,15 @@ async def job_details(jobs: JobClient, job_id: str) -> JobDetails:
         record = record.but(
             message=" ".join(filter(None, (record.message, *(each.words() for each in hold_ups))))
         )
-    return JobDetails.of(await spec_of_job(jobs, record), record)
+    return JobDetails.of(_opened_if_ours(jobs, await spec_of_job(jobs, record)), record)
+
+
+def _opened_if_ours(jobs: JobClient, spec: JobSpec) -> JobSpec:
+    with suppress(InputError):
+        found = key_at(address_of(jobs.pool.client)) if spec.sealed else None
+        if found and (not isinstance(found.key, PersonKey) or found.key.nodes_key):
+            return with_opened_variables(spec, secret_with_nodes(found.key)) or spec
+    return spec
 
 
 async def explain_job(jobs: JobClient, job_id: str) -> Explanation:

@@ -68,7 +68,7 @@ def after_attempts(envelope, number, *more):
     attempts = tuple(Attempt(number=each + 1, node="n" * 100, memory_bytes=1) for each in range(number))
     progress = JobMachine("j", envelope, 0).progress
     progress = progress.but(record=first_record("j", envelope, 0).but(attempts=attempts))
-    assert progress.params == first_params(envelope.spec)
+    assert progress.params == first_params(envelope)
     return JobMachine("j", envelope.but(progress=progress), 0, *more)
 
 

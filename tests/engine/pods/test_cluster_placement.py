@@ -2,6 +2,7 @@
 
 import pytest
 
+from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_params
 from mulligan.engine.learning.report import AttemptReport
 from mulligan.engine.learning.template import Template
@@ -26,7 +27,7 @@ def cluster_node(name, taint=None, foreign=0, **agent):
 
 
 def shape_of(fields, **changes):
-    return first_params(request_of(fields).spec.but(**changes)).shape
+    return first_params(Envelope(spec=request_of(fields).spec.but(**changes))).shape
 
 
 def test_a_taint_that_is_named_for_a_resource_admits_only_the_pods_that_ask_for_it():
