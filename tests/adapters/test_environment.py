@@ -1,7 +1,7 @@
 from mulligan.adapters.environment import exported
 
 
-def test_likely_secrets_stay_behind_unless_they_are_named():
+def test_likely_secrets_stay_behind_unless_they_are_named_or_sealed():
     secrets = {
         "HF_TOKEN": "hf_abc",
         "AWS_SECRET_ACCESS_KEY": "a/b+c",
@@ -22,6 +22,7 @@ def test_likely_secrets_stay_behind_unless_they_are_named():
         "PWD": "/here",
         "OLD": "\udce9",
     }
-    sent = exported(secrets | plain | own, {"HF_TOKEN": "hf_abc"})
+    sent = exported(secrets | plain | own, {"HF_TOKEN": "hf_abc"}, is_sealed=False)
     assert sent.variables == plain | {"HF_TOKEN": "hf_abc"}
     assert sent.withheld == ["AWS_SECRET_ACCESS_KEY", "DB", "PGPASSWORD"]
+    assert exported(secrets | plain | own, {}, is_sealed=True) == (secrets | plain, [])

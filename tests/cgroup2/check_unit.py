@@ -51,7 +51,7 @@ def user(address, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def unit(guest, user):
-    settings = f"TEMPORAL_ADDRESS={TEMPORAL_ADDRESS}\nMULLIGAN_NODE_FLAGS=--name a --cpu 4\nPATH={PROGRAM.parent}:/usr/bin"
+    settings = f"TEMPORAL_ADDRESS={TEMPORAL_ADDRESS}\nMULLIGAN_NODE_FLAGS=--name a --cpu 4 --allow-unsigned\nPATH={PROGRAM.parent}:/usr/bin"
     guest(f"mkdir /etc/mulligan; echo {shlex.quote(settings)} > /etc/mulligan/node.env")
     guest(
         f"cp {shlex.quote(str(ROOT))}/deploy/{UNIT} /etc/systemd/system; systemctl enable --no-reload {UNIT}"

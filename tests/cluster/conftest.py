@@ -7,7 +7,7 @@ from cluster.control_plane import JOBS, control_plane
 from cluster.kubelet import kubelet_of
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import connect_to
-from support.program import mulligan_in
+from support.program import mulligan_in, shared_key
 from support.server import bare_server
 from support.waiting import until
 
@@ -64,9 +64,7 @@ class Site:
 
 @pytest.fixture
 def site(plane, temporal, tmp_path):
-    (key := tmp_path / "key").touch(0o600)
-    key.write_text("0123456789abcdef" * 2)
-    env = {"TEMPORAL_ADDRESS": temporal, "MULLIGAN_POOL": tmp_path.name, "MULLIGAN_KEY_FILE": str(key)}
+    env = {"TEMPORAL_ADDRESS": temporal, "MULLIGAN_POOL": tmp_path.name, **shared_key(tmp_path)}
     with ExitStack() as resources:
         kubelet = resources.enter_context(kubelet_of(plane, tmp_path))
         user, host = (

@@ -14,7 +14,7 @@ from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import connect_to
 from support.files import make_files
 from support.held_jobs import started
-from support.program import mulligan_in
+from support.program import mulligan_in, shared_key
 from support.s3 import BUCKET, SECRET, s3_server
 from support.server import bare_server
 
@@ -25,7 +25,7 @@ def servers(tmp_path_factory):
         bare_server(tmp_path_factory.mktemp("server")) as address,
         s3_server(tmp_path_factory.mktemp("s3")) as s3,
     ):
-        yield {"TEMPORAL_ADDRESS": address, **s3}
+        yield {"TEMPORAL_ADDRESS": address, **s3, **shared_key(tmp_path_factory.mktemp("key"))}
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from mulligan.client.internal.pool.connection import connect_to
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.payloads import size_problem
 from support.histories import activities_in
-from support.program import mulligan_in
+from support.program import mulligan_in, shared_key
 from support.specs import load
 from support.waiting import is_alive, pid_in, until
 
@@ -20,11 +20,12 @@ from support.waiting import is_alive, pid_in, until
 @pytest.fixture
 def machine(address, tmp_path):
     """Makes machines that share one new pool, whose worker is already running."""
+    key = shared_key(tmp_path)
     with ExitStack() as machines:
 
         def make(name):
             return machines.enter_context(
-                mulligan_in(tmp_path / name, TEMPORAL_ADDRESS=address, MULLIGAN_POOL=tmp_path.name)
+                mulligan_in(tmp_path / name, TEMPORAL_ADDRESS=address, MULLIGAN_POOL=tmp_path.name, **key)
             )
 
         make("control").start("worker", until_said="Ready")
@@ -96,7 +97,10 @@ def test_a_healthy_node_and_a_long_attempt_outlast_their_heartbeat_timeouts(mach
     async def calls():
         return await activities_in(await connect_to({"target_host": address}), job["id"])
 
-    assert (asyncio.run(calls()), len(agent.said().splitlines())) == (["run_attempt"] * 2, 1), agent.said()
+    assert (asyncio.run(calls()), agent.said().partition("Ready")[2].count("\n")) == (
+        ["run_attempt"] * 2,
+        1,
+    ), agent.said()
 
 
 def test_the_largest_gang_that_is_accepted_runs_on_a_node_with_the_longest_name(machine):

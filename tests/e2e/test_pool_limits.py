@@ -7,11 +7,12 @@ from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import connect_to, register_attributes
 from mulligan.engine.pool import node_registry
 from mulligan.worker.control_worker import control_workers, running
+from support.program import shared_key
 
 
 async def test_a_node_too_many_exits_with_the_reason_and_the_others_stay(mulligan, bare_address, monkeypatch):
     monkeypatch.setattr(node_registry, "MOST_NODES", 1)
-    mulligan.env["TEMPORAL_ADDRESS"] = bare_address
+    mulligan.env |= {"TEMPORAL_ADDRESS": bare_address, **shared_key(mulligan.folder)}
     await register_attributes(client := await connect_to({"target_host": bare_address}))
     pool = PoolClient(client, "default")
     async with running(control_workers(client, "default")):

@@ -14,6 +14,7 @@ from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job, JobFailedError
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import connect_to
+from mulligan.client.internal.pool.keys import key_at
 from mulligan.client.internal.submit.submitter import signed_submissions
 from support.program import mulligan_in
 from support.specs import load
@@ -41,12 +42,14 @@ async def client(stack, monkeypatch):
     return Client(await connect_to({"target_host": stack.address}), pool="default")
 
 
-async def test_another_user_of_the_machine_can_neither_run_a_command_nor_read_a_log(
+async def test_someone_without_the_key_can_neither_run_a_command_nor_read_a_log(
     stack, client, monkeypatch, tmp_path
 ):
     assert stat.S_IMODE((stack.home / "key").stat().st_mode) == 0o600
     owners = await client.run(Job("echo private"))
-    [(job_id, signed, *_)] = signed_submissions("default", load("jobs: [{command: 'true'}]").jobs)
+    [(job_id, signed, *_)] = signed_submissions(
+        "default", load("jobs: [{command: 'true'}]").jobs, key_at(stack.address)
+    )
     await rpc.start_job(
         client.temporal, job_id, signed.but(spec=signed.spec.but(command=f"touch {tmp_path}/ran"))
     )

@@ -12,7 +12,7 @@ import pytest
 from cluster.control_plane import JOBS, control_plane
 from kubelet.container_image import IMAGE
 from kubelet.guest_node import STORE, guest_node
-from support.program import mulligan_in
+from support.program import mulligan_in, shared_key
 from support.s3 import BUCKET, s3_server
 from support.server import bare_server
 from support.waiting import until
@@ -101,7 +101,7 @@ def site(request, tmp_path_factory):
         plane.create(
             {"kind": "Secret", "metadata": {"name": "store", "namespace": JOBS}, "stringData": variables}
         )
-        user = resources.enter_context(mulligan_in(folder("user"), **env))
+        user = resources.enter_context(mulligan_in(folder("user"), **env, **shared_key(folder("key"))))
         user.start("worker", until_said="Ready")
         agent = user.start(
             "node", "--kubernetes", "--sample-memory", "--store-image", IMAGE, "--store-secret", "store", until_said="Ready"

@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from support.program import shared_key
+
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from cluster.control_plane import control_plane
@@ -90,8 +92,8 @@ async def from_outside(address):
 
 def exercise(folder, address, target):
     with (
-        mulligan_in(folder / "host", TEMPORAL_ADDRESS=address) as host,
-        mulligan_in(folder / "user", TEMPORAL_ADDRESS=address) as user,
+        mulligan_in(folder / "host", TEMPORAL_ADDRESS=address, **shared_key(folder)) as host,
+        mulligan_in(folder / "user", TEMPORAL_ADDRESS=address, **shared_key(folder)) as user,
     ):
         host.start("worker", until_said="Ready")
         for name in "ab":
@@ -130,7 +132,9 @@ def exercise(folder, address, target):
 def exercise_cluster(folder, address):
     """Returns the agent's state of a pod that is being deleted."""
     with (
-        mulligan_in(folder / "cluster", TEMPORAL_ADDRESS=address, MULLIGAN_POOL="pods") as user,
+        mulligan_in(
+            folder / "cluster", TEMPORAL_ADDRESS=address, MULLIGAN_POOL="pods", **shared_key(folder)
+        ) as user,
         control_plane(user.folder) as plane,
         kubelet_of(plane, user.folder) as kubelet,
     ):

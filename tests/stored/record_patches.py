@@ -8,6 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from support.program import shared_key
+
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from temporalio import activity
@@ -86,5 +88,7 @@ if __name__ == "__main__":
     release = sys.argv[1]
     with tempfile.TemporaryDirectory() as scratch, bare_server(folder := Path(scratch)) as server:
         installed = past_release(release, folder / "release") if release in COMMITS else ""
-        with mulligan_in(folder / "user", TEMPORAL_ADDRESS=server, PYTHONPATH=installed) as program:
+        with mulligan_in(
+            folder / "user", TEMPORAL_ADDRESS=server, PYTHONPATH=installed, **shared_key(folder)
+        ) as program:
             asyncio.run(exercise(program, server, Path(__file__).with_name(release) / "patches.json.gz"))

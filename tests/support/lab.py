@@ -5,7 +5,6 @@ They share /srv, and nothing else that is written: each has its own /home and /v
 
 import asyncio
 import os
-import shutil
 import signal
 import stat
 import subprocess
@@ -55,7 +54,10 @@ sys.stdin.read()
 
 class Machine:
     def __init__(self, folder, temporal):
-        self.folder, self._path = folder, f"{PROGRAM.parent}:{temporal.parent}:/usr/sbin:/usr/bin:/sbin:/bin"
+        self.folder, self._path = (
+            folder,
+            f"{PROGRAM.parent}:{folder.parent}/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        )
         for name in ("var", "home/root"):
             (folder / name).mkdir(parents=True)
         for account, uid in ACCOUNTS.items():
@@ -130,10 +132,12 @@ class Machine:
 @contextmanager
 def lab():
     """Yield the machines `head` and `worker`, which are joined by a cable."""
-    temporal = Path(shutil.which(asyncio.run(temporal_program(print))))
+    temporal = Path(asyncio.run(temporal_program(print))).resolve()
     with tempfile.TemporaryDirectory(dir="/tmp") as name, ExitStack() as machines:
         (folder := Path(name)).chmod(stat.S_IRWXU | stat.S_IXGRP | stat.S_IXOTH)
-        (folder / "srv").mkdir()
+        for each in ("srv", "bin"):
+            (folder / each).mkdir()
+        (folder / "bin" / "temporal").symlink_to(temporal)
         added = {
             "passwd": [f"{each}:x:{uid}:{uid}::/home/{each}:/bin/bash" for each, uid in ACCOUNTS.items()],
             "group": [*(f"{each}:x:{uid}:" for each, uid in ACCOUNTS.items()), GROUP],

@@ -25,6 +25,13 @@ def hog(mebibytes):
     return [sys.executable, "-Sc", f"import time; ballast = b'x' * ({mebibytes} << 20); time.sleep(0.7)"]
 
 
+def shared_key(folder):
+    """The variable that gives a fleet's machines one key."""
+    (key := folder / "shared.key").touch(0o600)
+    key.write_text("0123456789abcdef" * 2)
+    return {"MULLIGAN_KEY_FILE": str(key)}
+
+
 class Mulligan:
     def __init__(self, folder, **env):
         self.folder, self.home = folder, folder / "home"

@@ -7,7 +7,7 @@ import pytest
 from mulligan.client.internal.pool.connection import connect_to
 from mulligan.engine.pool.revision import REVISION
 from mulligan.engine.protocol import NODE_IS_BEHIND, PROTOCOL
-from support.program import mulligan_in
+from support.program import mulligan_in, shared_key
 from support.releases import changed_release, past_release
 from support.server import bare_server
 from support.waiting import until
@@ -20,7 +20,7 @@ NEWER = "pool default is run by a newer release of Mulligan, so upgrade this one
 def user(tmp_path):
     with (
         bare_server(tmp_path) as address,
-        mulligan_in(tmp_path / "user", TEMPORAL_ADDRESS=address) as program,
+        mulligan_in(tmp_path / "user", TEMPORAL_ADDRESS=address, **shared_key(tmp_path)) as program,
     ):
         yield program
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.program import mulligan_in
+from support.program import mulligan_in, shared_key
 from support.releases import past_release
 from support.server import bare_server
 
@@ -17,7 +17,9 @@ def test_its_outputs_are_fetched_and_a_retry_gets_its_inputs_and_checkpoint(tmp_
     old = past_release("0.5.0", tmp_path / "old")
     with (
         bare_server(tmp_path) as address,
-        mulligan_in(tmp_path / "user", TEMPORAL_ADDRESS=address, PYTHONPATH=old) as user,
+        mulligan_in(
+            tmp_path / "user", TEMPORAL_ADDRESS=address, PYTHONPATH=old, **shared_key(tmp_path)
+        ) as user,
     ):
         servers = [user.start(*each, until_said="Ready") for each in (["worker"], ["node", "--name", "a"])]
         user("apply", "-f", user.file({"kind": "Settings", "store": str(tmp_path / "store")}))

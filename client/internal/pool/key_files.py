@@ -39,7 +39,7 @@ class StackAccess(Model):
 class KeyFile(Model):
     kind: Literal["MulliganKey"] = "MulliganKey"
     format: Literal[1] = 1
-    shared_key: Annotated[str, Field(pattern=r"^[\w-]{22,}$", repr=False)] | None = None
+    shared_key: Annotated[str | None, Field(pattern=r"^[\w-]{22,}$", repr=False)] = None
     account: Annotated[str, Field(pattern=f"^{ACCOUNT}$")] | None = None
     private_key: Annotated[_Bytes32 | None, Field(repr=False)] = None
     nodes_key: _Bytes32 | None = None

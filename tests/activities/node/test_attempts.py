@@ -16,11 +16,12 @@ from mulligan.activities.node import attempts, cleanup, logs
 from mulligan.activities.node.attempts import AttemptActivities
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
-from mulligan.activities.node.options import NodeOptions, Secret, Trust
+from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.activities.node.process import runner
 from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.trust import Trust
 from mulligan.activities.store.store import Store
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat

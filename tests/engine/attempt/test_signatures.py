@@ -3,9 +3,9 @@
 import pytest
 
 from mulligan.client import InputError
-from mulligan.client.internal.pool.keys import read_key
+from mulligan.client.internal.pool.key_files import read_shared_key
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
-from mulligan.engine.attempt.signature import is_authorized, sign
+from mulligan.engine.attempt.signature import is_authentic, sign
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.model import moment
 from support.specs import load
@@ -27,7 +27,7 @@ def request_for(signed_id="j", job="j", spec=SPEC, **changes):
 
 
 def runs(attempt_request, key=KEY):
-    return is_authorized(attempt_request, key, frozenset())
+    return is_authentic(attempt_request, key, frozenset())
 
 
 def test_a_signature_of_this_release_holds_in_every_later_one():
@@ -78,9 +78,9 @@ def test_a_key_must_be_private_and_long_and_may_end_its_line_in_any_way(tmp_path
     (file := tmp_path / "key").write_bytes(KEY + b"\r\n")
     file.chmod(0o640)
     with pytest.raises(InputError, match="chmod 600"):
-        read_key(file)
+        read_shared_key(file)
     file.chmod(0o600)
-    assert read_key(file) == KEY
+    assert read_shared_key(file) == KEY
     file.write_text("short")
     with pytest.raises(InputError, match="under 16 bytes"):
-        read_key(file)
+        read_shared_key(file)
