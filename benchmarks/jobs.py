@@ -16,6 +16,7 @@ import elastic
 import failures
 import peers
 import pipeline
+import privacy
 import production
 import real_programs
 import renewal
@@ -27,6 +28,7 @@ import transfers
 PARTS = {
     "peers": peers.measure,
     "durability": durability.measure,
+    "privacy": privacy.measure,
     "twoWorkers": production.two_workers,
     "autoPack": production.auto_pack,
     "besideBulk": production.beside_bulk,

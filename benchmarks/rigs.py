@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from mulligan.activities.tasks import for_each
 from mulligan.client import Client, Job, UnavailableError
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import connect_to, register_attributes
+from mulligan.worker.embedded import private_network
 from mulligan.worker.embedded.binary import temporal_program
 from mulligan.worker.embedded.server import free_ports, server_command, server_environment
 
@@ -66,9 +68,11 @@ class Rig:
     def __init__(self, folder, resources):
         self.folder, self._resources, self.processes = folder, resources, {}
 
-    def start(self, name, *command, env=None):
+    def start(self, name, *command, env=None, pass_fds=()):
         with (self.folder / f"{name}.log").open("a") as log:
-            process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            process = subprocess.Popen(
+                command, env=env, pass_fds=pass_fds, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
         self._resources.callback(process.wait)
         self._resources.callback(process.kill)
         self.processes[name] = psutil.Process(process.pid)
@@ -107,7 +111,7 @@ def new_rig():
 
 
 @asynccontextmanager
-async def server(*, tuned=True, synchronous=None):
+async def server(*, tuned=True, synchronous=None, private=False):
     with new_rig() as rig:
         folder, (port, metrics) = rig.folder, free_ports(2)
         program = await temporal_program(print)
@@ -117,7 +121,16 @@ async def server(*, tuned=True, synchronous=None):
             command, env = default_server_command(program, port), None
         if synchronous:
             command = [re.sub(r"^synchronous=.*", f"synchronous={synchronous}", each) for each in command]
-        rig.start("server", *command, "--metrics-port", str(metrics), env=env)
+        if private:
+            reading, writing = os.pipe()
+            with socket.create_server(("127.0.0.1", port)) as listener, os.fdopen(reading) as from_relay:
+                passed = [writing, listener.fileno()]
+                wrapper = [sys.executable, "-m", private_network.__name__, *map(str, passed)]
+                rig.start("server", *wrapper, *command, env=env, pass_fds=passed)
+                os.close(writing)
+                assert from_relay.readline() == "\n"
+        else:
+            rig.start("server", *command, "--metrics-port", str(metrics), env=env)
         rig.address, rig.metrics = f"127.0.0.1:{port}", f"http://127.0.0.1:{metrics}/metrics"
         rig.temporal = await until(lambda: connect_to({"target_host": rig.address}))
         await until(lambda: asyncio.gather(register_attributes(rig.temporal)))

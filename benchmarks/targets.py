@@ -31,6 +31,7 @@ TARGETS = {
         "at least 0.9 of the unsynced rate",
         lambda got: got["eachSubmission"]["rateOverUnsynced"] >= 0.9,
     ),
+    "privacy": ("at least 0.95 of the rate with no relay", lambda got: got["rateOverPlain"] >= 0.95),
     "twoWorkers": ("at least 0.9 of one worker's rate", lambda got: got["rateOverOneWorker"] >= 0.9),
     "autoPack": ("at least 10 times bare Temporal's rate", lambda got: got["rateOverBare"] >= 10),
     "besideBulk": (

@@ -54,7 +54,7 @@ class PersonKey:
 
 
 # The shared key is the bytes of its file.
-Key = bytes | PersonKey
+PoolKey = bytes | PersonKey
 
 
 def derived(secret: bytes, *purpose: str) -> bytes:
@@ -66,7 +66,7 @@ def nodes_key_of(shared_key: bytes) -> str:
     return to_base64(bytes(PrivateKey(derived(shared_key, "nodes")).public_key))
 
 
-def secret_with_nodes(key: Key) -> bytes:
+def secret_with_nodes(key: PoolKey) -> bytes:
     """Return what only the holder of this key and the nodes can compute."""
     if isinstance(key, bytes):
         return key

@@ -7,7 +7,7 @@ import re
 from typing import Protocol, TypeVar
 
 from mulligan.engine import names
-from mulligan.engine.attempt.keys import Key, Person, PersonKey, derived, secret_with, secret_with_nodes
+from mulligan.engine.attempt.keys import Person, PersonKey, PoolKey, derived, secret_with, secret_with_nodes
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.attempt.node_queries import LogRequest, NodeQuery
 from mulligan.engine.attempt.tokens import is_token, signer_of, token_of, verified_payload
@@ -46,7 +46,7 @@ def _matches(mac: str, key: bytes, claim: bytes) -> bool:
     return hmac.compare_digest(mac.encode(errors="replace"), _mac(key, claim).encode())
 
 
-def sign(key: Key, job_id: str, envelope: Submitted) -> str:
+def sign(key: PoolKey, job_id: str, envelope: Submitted) -> str:
     claim = _claim(envelope.pool, job_id, envelope.spec, envelope.caller)
     if isinstance(key, PersonKey):
         return token_of(
@@ -123,11 +123,11 @@ def _asking(query: NodeQuery) -> bytes:
     """Return what a query's signature covers. Whoever repeats the query gets an answer that is sealed."""
     if not isinstance(query, LogRequest):
         return json.dumps(["checkup", query.pool]).encode()
-    purpose = "discard" if query.discards_stream else "log"
+    purpose = "discard" if query.discards_stream else "sealed log"
     return json.dumps([purpose, query.pool, query.id.model_dump(mode="json")], sort_keys=True).encode()
 
 
-def signed_query(key: Key | None, query: Q) -> Q:
+def signed_query(key: PoolKey | None, query: Q) -> Q:
     if not key:
         return query
     asker = str(key.person) if isinstance(key, PersonKey) else None

@@ -45,6 +45,7 @@ _STORED_ONLY = {
     "statesMemory": "resources",
     "statesName": "name",
     "stdinDigest": "inputs",
+    "sealed": "env",
     "keepsStdout": "outputs",
 }
 _NOT_FOR_PODS = "Kubernetes would not take this, so it is left off the pod."

@@ -137,8 +137,8 @@ class JobSpec(Spec):
     labels: Labels = Field(default_factory=dict)
     annotations: Annotated[dict[Name, Argument], Field(max_length=64)] = Field(default_factory=dict)
     umask: Umask | None = None
-    # The soft limits of its process.
-    ulimits: dict[LimitName, Limit] = Field(default_factory=dict)
+    # The soft limits of its process. Any other is its agent's.
+    ulimits: dict[LimitName, Limit] | None = None
     # The ranges that were written as `array`, unless they count from 0. `array` is then their size.
     indices: SkipJsonSchema[str | None] = None
     # The submitter sets these two. They are signed, so a change of the settings cannot divert a job's files.

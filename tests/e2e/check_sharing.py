@@ -10,7 +10,7 @@ from mulligan.worker.supervisor.cgroups import own_cgroup
 from support.program import HARD_LIMIT, hog, mulligan_in
 from support.waiting import until
 
-SETTINGS = "{kind: Settings, preemptAfter: 1s, protectOthersJobs: true}"
+SETTINGS = "{kind: Settings, preemptAfter: 1s}"
 NODE = "{kind: Node, name: a, resources: {cpu: 2, memory: 2Gi, gpu: 1}}"
 ANN, BOB = ({"LOGNAME": name} for name in ("ann", "bob"))
 
@@ -141,3 +141,34 @@ def test_thread_counts_and_gpu_masks(pool):
         pool("run", *show, CUDA_VISIBLE_DEVICES="1"),
     ):
         assert done.stdout == "//\n" and "warning: " in done.stderr and "CUDA_VISIBLE_DEVICES" in done.stderr
+
+
+def test_a_schedule_belongs_to_its_queue_and_its_owner(pool):
+    def make(queue, when, **person):
+        job = {"name": "nightly", "command": "true", "schedule": when}
+        return pool("submit", pool.file({"queue": queue, "jobs": [job]}), **person).stderr
+
+    def until_listed(*expected):
+        def listed():
+            found = pool.json("get", "schedules")["schedules"]
+            return {
+                (each["submittedBy"].partition("@")[0], each["queue"], each["schedule"]) for each in found
+            }
+
+        until(listed, lambda found: found == set(expected))
+
+    pool("apply", "-f", pool.file("{kind: Queue, name: etl}"))
+    make("default", "@yearly")
+    assert "Made" in make("default", "@yearly", **BOB)
+    assert "Replaced" in make("default", "@monthly", **BOB)
+    assert "stays, beside this one" in make("etl", "@weekly")
+    until_listed(("ann", "default", "@yearly"), ("bob", "default", "@monthly"), ("ann", "etl", "@weekly"))
+    assert "--queue" in pool("delete", "schedule", "nightly", status=2).stderr
+    pool("delete", "schedule", "nightly", "--queue", "default")
+    # His own keeps its id, though the first is free again.
+    assert "Replaced" in make("default", "@yearly", **BOB)
+    pool("delete", "schedule", "nightly", **BOB)
+    assert "belongs to ann" in pool("delete", "schedule", "nightly", status=2, **BOB).stderr
+    until_listed(("ann", "etl", "@weekly"))
+    pool("delete", "schedule", "nightly", "--force", **BOB)
+    until_listed()

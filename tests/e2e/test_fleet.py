@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import re
 import signal
 from bisect import bisect
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -45,7 +47,6 @@ def test_an_agent_that_is_killed_and_restarted_attaches_to_its_job(machine, tmp_
         }
     )
     pid_in(tmp_path / "pid")
-    assert "anyone who can reach" in agent.said()
     assert "already has a node named a" in machine("other")("node", "--name", "a", status=2).stderr
     agent.kill()
     agent.wait()
@@ -114,7 +115,11 @@ def test_the_largest_gang_that_is_accepted_runs_on_a_node_with_the_longest_name(
         return size_problem(Envelope(spec=spec)) is not None
 
     user, largest = machine("user"), bisect(range(132_000), False, key=is_refused) - 1
-    machine("host").start("node", "--name", "n" * 100, "--cpu", "1", "--memory", "1Gi", until_said="Ready")
+    # With no key, nothing is sealed or compressed, and the sizes are as written.
+    del user.env["MULLIGAN_KEY_FILE"]
+    machine("host").start(
+        "node", "--name", "n" * 100, "--cpu", "1", "--memory", "1Gi", "--allow-unsigned", until_said="Ready"
+    )
     assert "over the limit of 4 MiB" in user("submit", user.file(gang(largest + 100)), status=2).stderr
     user("wait", *user.submit(gang(largest)))
 
@@ -129,3 +134,15 @@ def test_a_job_with_an_image_is_a_process_on_a_node_that_ignores_images(machine)
     assert (record["attempts"][0]["runtime"], record["result"]) == ("process", 1)
     assert "the scratch folder" in user("show", job).stdout
     assert [each["runtime"] for each in user.json("nodes")["nodes"]] == ["process"]
+
+
+def test_a_node_with_no_key_does_not_start_until_it_has_run_the_command_in_its_error(machine):
+    host = machine("host")
+    del host.env["MULLIGAN_KEY_FILE"]
+    [command] = re.findall("`mulligan (.*?)`", host("node", status=2).stderr)
+    made = Path(host(*command.split()).stdout.strip())
+    key = made.read_bytes()
+    assert "already" in host(*command.split()).stderr and made.read_bytes() == key
+    host.start("node", until_said="Ready")
+    assert host("run", "--env", "A=b", "--", "printenv", "A").stdout == "b\n"
+    assert "signed with its key" in machine("other")("run", "--", "true", status=1).stderr

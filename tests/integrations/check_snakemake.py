@@ -54,7 +54,7 @@ def test_a_rule_is_a_job_with_its_resources_and_the_submitters_variables(sh, sta
     variables = "PLAIN=a DECLARED_TOKEN=b1234 OTHER_TOKEN=c1234"
     flags = "--mulligan-queue lab --mulligan-retry-policy elastic --mulligan-start-window 20m"
     said = sh(f"{variables} {SNAKEMAKE} {flags}").stderr
-    assert Path("seen").read_text() == "a b1234 withheld 0\n" and "OTHER_TOKEN" in said
+    assert Path("seen").read_text() == "a b1234 c1234 0\n" and "OTHER_TOKEN" not in said
     [(name, job)] = jobs_of(said).items()
     [attempt] = job.attempts
     assert (name, job.queue, attempt.time_limit_seconds) == ("train", "lab", 420)

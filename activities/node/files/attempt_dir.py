@@ -127,8 +127,12 @@ def read_jobs_file(path: Path, most: int) -> bytes:
     except FileNotFoundError:
         return b""
     try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        found, owner = os.fstat(descriptor), path.parent.stat().st_uid
+        if not stat.S_ISREG(found.st_mode):
             raise OSError(0, "it is not a plain file")
+        # It could be a hard link to a key.
+        if owner not in (os.geteuid(), found.st_uid) and not found.st_mode & stat.S_IROTH:
+            raise OSError(0, "it is another user's private file")
         return os.read(descriptor, most)
     finally:
         os.close(descriptor)

@@ -95,7 +95,8 @@ def launch_for(
         grace_period=request.spec.grace_period,
         umask=int(request.spec.umask, 8) if request.spec.umask else inherited.umask,
         ulimits={
-            name: most if isinstance(most, int) else None for name, most in request.spec.ulimits.items()
+            name: most if isinstance(most, int) else None
+            for name, most in (request.spec.ulimits or {}).items()
         },
         cgroup_parent=None if wants_watchdog(inherited.env) else setup.cgroup_parent,
         log_dir=str(setup.dirs.log(request.id)),

@@ -84,6 +84,7 @@ class BatchScript:
         array, waits = options.parsed("array", parse_array), options.parsed("dependency", values.dependencies)
         minutes, priority = options.parsed("time", values.minutes), options.parsed("nice", values.nice)
         options.parsed("constraint", placement.features)
+        propagated = options.parsed("propagate", values.limit_names)
         settings = _step_settings(script, options, exports, arguments)
         self._raise_errors()
         variables = allocation.variables | _variables(name, here, options, array, settings)
@@ -106,7 +107,11 @@ class BatchScript:
                 fail_fast="no-requeue" in options,
                 working_dir=working_dir,
                 umask=own_umask(),
-                ulimits=own_ulimits(),
+                ulimits={
+                    each: limit
+                    for each, limit in own_ulimits().items()
+                    if propagated is None or each in propagated
+                },
                 env=exports.sent.variables | {name: str(value) for name, value in variables.items()},
             )
         except InputError as error:

@@ -6,14 +6,15 @@ _READ = (
     "account/A= array/a= chdir/D= constraint/C= cpus-per-gpu= cpus-per-task/c= dependency/d= error/e= "
     "exclude/x= export= gpus/G= gpus-per-node= gpus-per-task= gres= input/i= job-name/J= mem= mem-per-cpu= "
     "mem-per-gpu= mincpus= nice? no-requeue nodelist/w= nodes/N= ntasks/n= ntasks-per-node= open-mode= "
-    "output/o= parsable partition/p= requeue signal= tasks-per-node= time/t= workdir= wrap="
+    "output/o= parsable partition/p= propagate? requeue signal= tasks-per-node= time/t= workdir= "
+    "wrap="
 )
 _IGNORED = (
     "acctg-freq= batch= cluster-constraint= clusters/M= comment= contiguous core-spec/S= cores-per-socket= "
     "cpu-freq= delay-boot= distribution/m= exclusive? extra-node-info/B= get-user-env? gpu-bind= gpu-freq= "
     "gres-flags= hint= ignore-pbs kill-on-invalid-dep= licenses/L= mail-type= mail-user= mcs-label= "
     "mem-bind= network= no-kill/k? ntasks-per-core= ntasks-per-socket= overcommit/O oversubscribe/s power= "
-    "prefer= priority= profile= propagate? qos/q= quiet/Q reboot reservation= sockets-per-node= spread-job "
+    "prefer= priority= profile= qos/q= quiet/Q reboot reservation= sockets-per-node= spread-job "
     "switches= thread-spec= threads-per-core= time-min= tmp= use-min-nodes verbose/v wait-all-nodes= wckey="
 )
 _REFUSED = {
@@ -21,7 +22,7 @@ _REFUSED = {
     "bb= bbf=": "there are no burst buffers. Copy the files in the script.",
     "container=": "a script runs as a plain process. Start the container in the script.",
     "export-file=": "name the variables in --export.",
-    "gid= uid=": "a job runs as its node's user.",
+    "gid= uid=": "a job runs as the person whose key signed it, or as its node's user.",
     "gpus-per-socket= ntasks-per-gpu=": "give the totals, with --gpus and --ntasks.",
     "nodefile/F=": "label the nodes, and use --constraint.",
     "test-only": "the job would really be submitted.",

@@ -3,11 +3,12 @@
 import math
 import re
 import signal
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from mulligan.adapters.slurm.in_job.step_settings import TimeSignal
 from mulligan.adapters.slurm.job_ids import our_id
 from mulligan.engine.errors import InputError
+from mulligan.engine.spec.process_limits import LimitName
 
 _NUMBER = "[0-9]{1,9}"
 _MEBIBYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024 * 1024}
@@ -118,6 +119,14 @@ def time_signal(text: str) -> TimeSignal:
     return TimeSignal(
         name=known[parts[2]], seconds_early=int(parts[3] or 60), is_for_script="B" in (parts[1] or "")
     )
+
+
+def limit_names(text: str) -> set[str]:
+    """Read `--propagate`. Linux ignores RSS."""
+    known, words = set(get_args(LimitName)), set((text or "ALL").lower().replace("rlimit_", "").split(","))
+    if not words <= known | {"all", "none", "rss"}:
+        raise _found(text, "Write ALL, NONE, or limits such as STACK,NOFILE.")
+    return known if "all" in words else words & known
 
 
 def appends(text: str) -> bool:

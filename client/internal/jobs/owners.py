@@ -43,7 +43,13 @@ async def require_own(client: Client, job_ids: Sequence[str], how_to_force: str 
             return None
         if pool not in protected:
             protected[pool] = (await read_config(client, pool)).settings.protect_others_jobs
-        return (owner or (await envelope_of(client, job_id)).submitted_by) if protected[pool] else None
+        if not protected[pool]:
+            return None
+        # What another program started is nobody's, though its array's jobs name that program.
+        envelope = await envelope_of(client, job_id)
+        if envelope.array and await rpc.describe(client, envelope.array):
+            envelope = await envelope_of(client, envelope.array)
+        return envelope.submitted_by
 
     me = user_of(this_person())
     owners = zip(job_ids, await for_each(job_ids, owner_if_protected), strict=True)

@@ -14,7 +14,7 @@ from mulligan.activities.current_folder import full_path
 from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.store.drafts import draft_of, sync_with_folders
 from mulligan.client.internal.pool.stack_files import StackFiles
-from mulligan.engine.attempt.keys import ACCOUNT, PUBLIC_KEY, Key, PersonKey, from_base64, to_base64
+from mulligan.engine.attempt.keys import ACCOUNT, PUBLIC_KEY, PersonKey, PoolKey, from_base64, to_base64
 from mulligan.engine.errors import InputError
 from mulligan.engine.model import Model
 
@@ -46,7 +46,7 @@ class KeyFile(Model):
     server: StackAccess | None = None
 
     @classmethod
-    def of(cls, key: Key, server: StackAccess | None = None) -> Self:
+    def of(cls, key: PoolKey, server: StackAccess | None = None) -> Self:
         if isinstance(key, bytes):
             return cls(shared_key=to_base64(key), server=server)
         return cls(
@@ -60,7 +60,7 @@ class KeyFile(Model):
         return self
 
     @property
-    def key(self) -> Key:
+    def key(self) -> PoolKey:
         if self.account and self.private_key:
             return PersonKey(self.account, from_base64(self.private_key), self.nodes_key)
         return from_base64(self.shared_key or "")

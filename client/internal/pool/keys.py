@@ -17,7 +17,7 @@ from mulligan.client.internal.pool.key_files import (
     write_key_file,
 )
 from mulligan.client.internal.pool.stack_files import StackFiles
-from mulligan.engine.attempt.keys import PEOPLE_LABEL, Key, PersonKey
+from mulligan.engine.attempt.keys import PEOPLE_LABEL, PersonKey, PoolKey
 from mulligan.engine.attempt.node_queries import NodeQuery
 from mulligan.engine.errors import UnavailableError
 from mulligan.workflows.node_queries import CheckupWorkflow
@@ -26,7 +26,7 @@ _NODES_ASKED = 3
 
 
 class ClientKey(NamedTuple):
-    key: Key
+    key: PoolKey
     file: Path
     # False for the embedded stack's key on a fleet, whose nodes may have a copy of it, or no key at all.
     is_the_pools: bool = True

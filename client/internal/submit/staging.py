@@ -52,7 +52,6 @@ async def stage(
     settings = config.settings
     if bundle.change.settings:
         make_store(settings.store, for_people=not os.geteuid())
-    account = _account_on(pool)
     runs_here = starts_here or settings.shared_filesystem
     placed = [
         (_in_current_folder(spec) if runs_here and not spec.inputs else spec, origin)
@@ -60,6 +59,7 @@ async def stage(
     ]
     for origin, problem in output_problems(placed):
         bundle.errors.add(origin, problem)
+    account = _account_on(pool) if settings.store else None
     staged, digests = [], dict[tuple[tuple[str, ...], ...], str]()
     for spec, origin in placed:
         if bundle.errors.is_full:

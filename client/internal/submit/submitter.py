@@ -170,10 +170,11 @@ class Submitter:
 
 def _with_own_limits(jobs: Sequence[Written]) -> list[Written]:
     umask, ulimits = own_umask(), own_ulimits()
-    return [
-        (spec if spec.image else spec.but(umask=spec.umask or umask, ulimits=ulimits | spec.ulimits), origin)
-        for spec, origin in jobs
-    ]
+
+    def filled_in(spec: JobSpec) -> JobSpec:
+        return spec.but(umask=spec.umask or umask, ulimits=ulimits if spec.ulimits is None else spec.ulimits)
+
+    return [(spec if spec.image else filled_in(spec), origin) for spec, origin in jobs]
 
 
 def _letters(data: bytes, count: int) -> str:

@@ -24,7 +24,7 @@ from mulligan.client.internal.pool.queries import POLL_SECONDS
 from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.client.internal.submit.staging import is_embedded, store_of
 from mulligan.engine import names
-from mulligan.engine.attempt.keys import Key, PersonKey
+from mulligan.engine.attempt.keys import PersonKey, PoolKey
 from mulligan.engine.attempt.node_queries import NodeQuery
 from mulligan.engine.attempt.signature import signed_query
 from mulligan.engine.errors import CodecError, InputError, MulliganError, UnavailableError
@@ -160,7 +160,9 @@ async def _workers(pool: PoolClient, server_time: float) -> dict[str, str]:
     )
 
 
-async def _check_nodes(pool: PoolClient, nodes: list[NodeStatus], key: Key | None) -> AsyncIterator[Finding]:
+async def _check_nodes(
+    pool: PoolClient, nodes: list[NodeStatus], key: PoolKey | None
+) -> AsyncIterator[Finding]:
     # A cluster's nodes have one agent, which answers for all.
     agents = {
         f"cluster {each.cluster}" if each.cluster else each.name: each

@@ -37,7 +37,7 @@ async def job_details(jobs: JobClient, job_id: str) -> JobDetails:
         record = record.but(
             message=" ".join(filter(None, (record.message, *(each.words() for each in hold_ups))))
         )
-    return JobDetails.of(_opened_if_ours(jobs, await spec_of_job(jobs, record)), record)
+    return JobDetails.of(await spec_of_job(jobs, record), record)
 
 
 def _opened_if_ours(jobs: JobClient, spec: JobSpec) -> JobSpec:
@@ -89,11 +89,10 @@ def _with_record(job: Listing, record: Record) -> Listing:
 
 
 async def spec_of_job(jobs: JobClient, record: Record) -> JobSpec:
-    """Read a job's spec. An index that has no workflow has its array's."""
-    has_workflow = await rpc.describe(jobs.pool.client, record.id)
-    return (
-        await envelope_of(jobs.pool.client, record.id if has_workflow else record.id.rpartition(".")[0])
-    ).spec
+    """Read a job's spec, with its variables if they are ours. An index with no workflow has its array's."""
+    client = jobs.pool.client
+    owner = record.id if await rpc.describe(client, record.id) else record.id.rpartition(".")[0]
+    return _opened_if_ours(jobs, (await envelope_of(client, owner)).spec)
 
 
 async def _hold_ups(jobs: JobClient, record: Record) -> list[Reason]:

@@ -34,7 +34,9 @@ class Job:
 
     def replica(self, node, number, rank=0):
         attempt = AttemptId(job="j", submitted_at=moment(0), number=number, rank=rank)
-        setup = SimpleNamespace(dirs=NodeDirs(self.path / node), user=self.user)
+        setup = SimpleNamespace(
+            dirs=NodeDirs(self.path / node), user=self.user, has_other_users=bool(self.user)
+        )
         request = SimpleNamespace(id=attempt, spec=SimpleNamespace(replicas=self.replicas))
         replica = AttemptCheckpoint(setup, self.store, request)
         replica.id, replica.path = attempt, setup.dirs.checkpoint(attempt)

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from mulligan.activities.process_limits import own_ulimits
 from mulligan.adapters.slurm.script.batch_script import BatchScript
 from mulligan.adapters.slurm.script.option_table import SBATCH_FLAGS
 from mulligan.client import InputError, PoolLayout
 from mulligan.client.internal.files.yaml_files import read_files
 from mulligan.engine.documents.python_job import spec_of
+from support.program import shared_key
 from support.specs import GI, MI
 
 NO_NAMES = PoolLayout(
@@ -173,3 +175,22 @@ def test_more_than_any_node_has_and_an_indented_directive_get_warnings():
         "job.sh:3: an indented #SBATCH has no effect, as in Slurm.",
         "job.sh: no node has 65 cpu or 1Ti memory. It fails, unless the pool waits for nodes.",
     ]
+
+
+def test_propagate_chooses_among_the_submitters_limits():
+    assert read()[0].ulimits == read("--propagate")[0].ulimits == own_ulimits()
+    assert read("--propagate=NONE")[0].ulimits == {}
+    assert read("--propagate=STACK,nofile,RSS")[0].ulimits.keys() == {"stack", "nofile"}
+    with pytest.raises(InputError, match="STACK,NOFILE"):
+        read("--propagate=HEAP")
+
+
+def test_a_likely_secret_stays_behind_only_on_a_fleet_with_no_key(monkeypatch, tmp_path):
+    def is_sent():
+        return "HF_TOKEN" in read(environ={"HF_TOKEN": "hf_abc"})[0].env
+
+    assert is_sent()
+    monkeypatch.setenv("TEMPORAL_ADDRESS", "127.0.0.1:1")
+    assert not is_sent()
+    monkeypatch.setenv(*shared_key(tmp_path).popitem())
+    assert is_sent()

@@ -39,6 +39,7 @@ def test_a_job_in_python_is_the_job_of_the_same_file():
         "states_name",
         "stdin_digest",
         "keeps_stdout",
+        "sealed",
     } | {"pod_spec"} <= set(vars(job))
 
 
