@@ -9,15 +9,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from support.program import shared_key
-
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from cluster.control_plane import control_plane
 from cluster.kubelet import kubelet_of
 from mulligan.client.internal.pool.connection import connect_to
 from mulligan.engine.pool import snapshot
-from support.program import mulligan_in
+from support.program import mulligan_in, shared_key
 from support.replay import save_histories
 from support.server import bare_server
 from support.stored import busy_world
@@ -98,7 +96,17 @@ def exercise(folder, address, target):
         host.start("worker", until_said="Ready")
         for name in "ab":
             host.start(
-                "node", "--name", name, "--cpu", "3", "--memory", "4Gi", "--address", name, until_said="Ready"
+                "node",
+                "--name",
+                name,
+                "--cpu",
+                "3",
+                "--memory",
+                "4Gi",
+                "--address",
+                name,
+                "--allow-unsigned",
+                until_said="Ready",
             )
         user("apply", "-f", user.file(CONFIG))
         *_, long, _ = user.submit(JOBS)
@@ -141,7 +149,7 @@ def exercise_cluster(folder, address):
         kubelet.add_node("k")
         user.start("worker", until_said="Ready")
         config = plane.kubeconfig("agent", token=plane.token_of("mulligan", "agent"))
-        user.start("node", "--kubernetes", "--kubeconfig", config, until_said="Ready")
+        user.start("node", "--kubernetes", "--kubeconfig", config, "--allow-unsigned", until_said="Ready")
         user("apply", "-f", user.file(CONFIG))
         user.submit(PODS)
         user("wait", "--set", "pods")

@@ -8,8 +8,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from support.program import shared_key
-
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from temporalio import activity
@@ -61,7 +59,19 @@ async def exercise(user, address, target):
         return handle
 
     user.start("worker", until_said="Ready")
-    user.start("node", "--name", "a", "--cpu", "2", "--memory", "2Gi", "--label", "is=a", until_said="Ready")
+    user.start(
+        "node",
+        "--name",
+        "a",
+        "--cpu",
+        "2",
+        "--memory",
+        "2Gi",
+        "--label",
+        "is=a",
+        "--allow-unsigned",
+        until_said="Ready",
+    )
     user("wait", *user.submit({"jobs": [gang(3)]}))
     await start("oversized", gang(5, nodeSelector={"is": "absent"}))
 
@@ -72,7 +82,7 @@ async def exercise(user, address, target):
     user("cancel", "running")
     user.until_state("running", "Cancelled")
 
-    failing = user.start("node", "--name", "b", "--label", "is=b", until_said="Ready")
+    failing = user.start("node", "--name", "b", "--label", "is=b", "--allow-unsigned", until_said="Ready")
     failing.kill()
     failing.wait()
     await start("failing", {"command": "true", "nodeSelector": {"is": "b"}})
@@ -88,7 +98,5 @@ if __name__ == "__main__":
     release = sys.argv[1]
     with tempfile.TemporaryDirectory() as scratch, bare_server(folder := Path(scratch)) as server:
         installed = past_release(release, folder / "release") if release in COMMITS else ""
-        with mulligan_in(
-            folder / "user", TEMPORAL_ADDRESS=server, PYTHONPATH=installed, **shared_key(folder)
-        ) as program:
+        with mulligan_in(folder / "user", TEMPORAL_ADDRESS=server, PYTHONPATH=installed) as program:
             asyncio.run(exercise(program, server, Path(__file__).with_name(release) / "patches.json.gz"))
