@@ -22,6 +22,7 @@ from mulligan.engine.attempt.messages import Outputs
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
+from mulligan.engine.spec.files import account_of_store
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.words import count, first_few, printable
 
@@ -117,6 +118,9 @@ async def download(jobs: JobClient, downloads: Sequence[Download], parent: Path)
 async def fetch_in_place(jobs: JobClient, record: Record, spec: JobSpec, since: float) -> None:
     """Fetch a job's outputs to where they would be had it run here. `since` is from before it was staged."""
     if isinstance(record, JobRecord) and record.outputs:
+        # Others can forge a record, and must not thereby write into a person's folder.
+        if account_of_store(spec.store or "") and record.outputs.store != spec.store:
+            raise StoredFileError(f"the outputs of {record.id} are not in your store. See `mulligan fetch`.")
         folder, origin = current_folder() / (spec.working_dir or ""), await origin_of(jobs.pool, spec, since)
         raise_if_lost(await download(jobs, [Download(record, record.outputs, folder, origin)], folder))
 

@@ -21,7 +21,7 @@ from mulligan.client.internal.jobs import manual_retry
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.logs import read_log
 from mulligan.client.internal.jobs.outputs import fetch_outputs
-from mulligan.client.internal.jobs.owners import require_own
+from mulligan.client.internal.jobs.owners import change_config, require_own
 from mulligan.client.internal.jobs.results import job_records, with_members
 from mulligan.client.internal.jobs.selection import Listing, Selection
 from mulligan.client.internal.jobs.watcher import Watcher
@@ -316,7 +316,7 @@ class Client:
             config = bundle.check_config(current := await self._pool.config())
             for doubt in (*bundle.dropped_settings(current.settings), *bundle.doubts(config)):
                 log.warning(doubt)
-            await self._pool.change(bundle.change)
+            await change_config(self._pool, bundle.change)
 
     async def _submit(self, bundle: Bundle, now: float | None = None) -> list[str]:
         with plain_errors(self._temporal):

@@ -18,6 +18,7 @@ from mulligan.activities.node.checkup import CheckupActivities
 from mulligan.activities.node.cleanup import keep_cleaning
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.logs import LogActivities
+from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.process.runner import ProcessRunner
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.setup import NodeSetup
@@ -148,6 +149,17 @@ def obstacle_to_people(folder: Path) -> str | None:
                 f"they cannot pass through {each} to their folders. Choose a place such as /var/lib/mulligan"
             )
     return None
+
+
+def check_secrets_are_private(options: NodeOptions) -> None:
+    """Refuse a secret that people's jobs could read from its file."""
+    for name, secret in options.secrets.items():
+        if options.people_file and secret.file:
+            file = Path(secret.file).resolve()
+            if file.stat().st_mode & stat.S_IROTH and not obstacle_to_people(file.parent):
+                raise InputError(
+                    f"--secret {name}: every person's job could read {file}. Run `chmod 600` on it."
+                )
 
 
 def _check_reachable(folder: Path, user: JobUser | None) -> None:

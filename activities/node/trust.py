@@ -33,7 +33,8 @@ class Trust:
         is_listed = person.account in listed
         if (is_listed or not needs_account) and person.public_key not in listed.get(person.account, ()):
             raise RefusalError(
-                f"does not have this key of {person.account} in its operator's list. Ask them for a new one"
+                f"does not have this key of {person.account} in its operator's list. "
+                "Submit the job again, with a key that is listed"
             )
         if needs_account:
             if not (user := JobUser.find(person.account)):

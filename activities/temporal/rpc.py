@@ -164,7 +164,7 @@ async def start_job(client: Client, job_id: str, envelope: Envelope, first: Noti
 
 async def probe_pool(client: Client, pool: str, queries: Sequence[FitQuery]) -> list[FitResult | None]:
     handle = client.get_workflow_handle(names.pool_id(pool))
-    labels = sorted({label for query in queries for label in query.shape.selector})
+    labels = sorted({label for query in queries for label in query.shape.deciding_labels})
     pages: list[FleetView] = []
 
     async def read_page(after: str) -> tuple[NodeSpec, ...]:

@@ -11,6 +11,7 @@ from mulligan.cli.render.terminal import print_columns, print_json, say, tell
 from mulligan.cli.session import accept_for_pool, pool_named
 from mulligan.client.internal.files.yaml_files import gather_files
 from mulligan.client.internal.jobs.client import JobClient
+from mulligan.client.internal.jobs.owners import change_config
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import configured_server
 from mulligan.client.internal.submit import schedules
@@ -52,7 +53,7 @@ def _config_kind(kind: str, *others: str) -> ConfigKind:
 
 async def apply_and_tell(pool: PoolClient, bundle: Bundle) -> None:
     if documents := bundle.change.documents:
-        await pool.change(bundle.change)
+        await change_config(pool, bundle.change)
         tell(f"Applied {', '.join(map(title_of, documents))}. This stays applied in pool {pool.name}.")
 
 
@@ -66,7 +67,7 @@ async def apply(files: list[str], pool: str, *, as_json: bool) -> None:
         )
     async with pool_named(pool) as client:
         input_files.check_config(bundle, await client.config())
-        await client.change(bundle.change)
+        await change_config(client, bundle.change)
     if not configured_server():
         warn_of_missing_urls(pool, (each.webhook for each in bundle.change.queues))
     if as_json:
@@ -131,7 +132,7 @@ async def delete(kind: str, name: str | None, pool: str, *, queue: str | None, f
             still_there=name in (after.all_policies if removal.kind == "policy" else after.all_queues),
         ):
             raise InputError(f"{removal.kind} {name!r} is in use by {user}")
-        await client.change(change)
+        await change_config(client, change)
     say(f"{removal.kind} {name} deleted" if name else f"{removal.kind} reset")
     return None
 

@@ -18,7 +18,9 @@ from mulligan.cli.render.terminal import say, tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.pool.connection import configured_server
 from mulligan.client.internal.pool.key_files import (
+    ACCESS_VARIABLE,
     FLEET_KEY,
+    KEY_VARIABLE,
     KeyFile,
     fleet_key_file,
     place_of_fleet_key,
@@ -118,8 +120,8 @@ def _operators_key() -> KeyFile:
     stack = StackFiles(mulligan_home())
     if not (file := stack.access if stack.authority.exists() else fleet_key_file()):
         raise InputError(
-            f"there is no shared key in {stack.home}. Start `mulligan up --listen`, "
-            "or for a Temporal server of your own, run `mulligan key --shared`."
+            f"there is no shared key in {stack.home}. Run this where `mulligan up --listen` runs, with its "
+            "MULLIGAN_HOME. For a Temporal server of your own, make one with `mulligan key --shared`."
         )
     read_shared_key(file)
     mulligan_home().mkdir(0o700, parents=True, exist_ok=True)
@@ -149,14 +151,36 @@ def issue(accounts: list[str], output: Path | None) -> None:
         tell(f"Copy {stack.people} to MULLIGAN_HOME on every other node.")
 
 
+def _place_for(account: str, output: Path | None, suffix: str) -> tuple[Path, JobUser | None, str]:
+    """Choose where a person's key goes, with whose rights, and what to say of it."""
+    user = JobUser.find(account)
+    if (
+        output
+        or os.geteuid()
+        or sys.platform != "linux"
+        or not (user and user.account.pw_uid and Path(user.account.pw_dir).is_dir())
+    ):
+        stranger = "" if user else ", who has no account on this machine"
+        file = full_path(output or Path(account + suffix))
+        return file, None, f"{stranger}. They keep it as {FLEET_KEY} in their MULLIGAN_HOME"
+    home = Path(user.account.pw_dir, _USUAL_HOME)
+    with rights_of(user.ids):
+        has_own_stack = StackFiles(home).database.exists() and not os.path.lexists(home / FLEET_KEY)
+    if has_own_stack:
+        # As their `fleet.key` it would send their next command to the fleet, unasked.
+        variable = ACCESS_VARIABLE if suffix == ".access" else KEY_VARIABLE
+        return (
+            home / f"team{suffix}",
+            user,
+            f", who has a stack of their own. To join, they name it in {variable}",
+        )
+    return home / FLEET_KEY, user, ". Their commands find it, unless they set MULLIGAN_HOME or XDG_DATA_HOME"
+
+
 def _hand_over(content: KeyFile, known: set[str], output: Path | None) -> bool:
     """Write a person's key where their commands find it, if root can. Return False if they have one there."""
     account = str(content.account)
-    user = JobUser.find(account) if not (output or os.geteuid()) and sys.platform == "linux" else None
-    if user and not (user.account.pw_uid and Path(user.account.pw_dir).is_dir()):
-        user = None
-    named = output or Path(f"{account}.{'access' if content.server else 'key'}")
-    file = Path(user.account.pw_dir, _USUAL_HOME, FLEET_KEY) if user else full_path(named)
+    file, user, use = _place_for(account, output, ".access" if content.server else ".key")
     with rights_of(user.ids if user else None):
         if os.path.lexists(file):
             old = read_key_file(file)
@@ -171,10 +195,7 @@ def _hand_over(content: KeyFile, known: set[str], output: Path | None) -> bool:
                 return False
         file.parent.mkdir(0o700, parents=True, exist_ok=True)
         write_key_file(file, content)
-    use = (
-        "where their commands find it" if user else f"for them to keep as {FLEET_KEY} in their MULLIGAN_HOME"
-    )
-    tell(f"Made the key of {account}, {use}.")
+    tell(f"Made the key of {account}{use}.")
     say(str(file))
     return True
 
@@ -188,11 +209,14 @@ def remove(accounts: list[str]) -> None:
     with _editing_people() as people:
         listed = read_list(people, os.geteuid())
         for account in map(_checked, accounts):
-            if account not in keys_in(listed) and not JobUser.find(account):
-                hint = suggest(account, keys_in(listed), "Nobody was removed.")
-                raise InputError(f"{account} is neither in {people} nor an account here. {hint}")
+            # A stack lets in only those on its list. Elsewhere an account may have made its own key.
+            if account not in keys_in(listed) and (operators.server or not JobUser.find(account)):
+                hint = suggest(account, keys_in(listed), "Nobody was removed. Check MULLIGAN_HOME.")
+                raise InputError(f"{account} is not in {people}. {hint}")
             listed = _with_line(_without(listed, account), f"{account}:{REMOVED}")
         write_private(people, listed)
-    tell(f"Removed {', '.join(accounts)}. Attempts that are running go on, and no other starts.")
+    tell(
+        f"Removed {', '.join(accounts)} from {people}. Attempts that are running go on, and no other starts."
+    )
     if not operators.server:
         tell(f"Copy {people} to MULLIGAN_HOME on every other node.")

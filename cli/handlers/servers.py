@@ -32,14 +32,19 @@ from mulligan.client.internal.pool.key_files import (
 )
 from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.errors import InputError
-from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.spec.node import REMOTE_LABEL, NodeSpec
 from mulligan.engine.spec.quantities import describe_amounts
 from mulligan.engine.words import count
 from mulligan.worker.control_worker import control_worker
 from mulligan.worker.embedded.listener import PeopleOfStack
 from mulligan.worker.embedded.trust import trust_of
 from mulligan.worker.host import cgroup_parent, warnings_about, with_machine_defaults
-from mulligan.worker.node_agent import check_shared_dir, node_agent, obstacle_to_people
+from mulligan.worker.node_agent import (
+    check_secrets_are_private,
+    check_shared_dir,
+    node_agent,
+    obstacle_to_people,
+)
 from mulligan.worker.telemetry import TelemetryOptions, start_telemetry
 from mulligan.worker.webhook_urls import endpoints
 
@@ -133,6 +138,9 @@ async def node(
     async with pool_named(pool, of_any_release=True) as client:
         trust = _trust(client.client, node_options, user)
         node_options = _with_people(node_options, trust, people, obstacle)
+        check_secrets_are_private(node_options)
+        if isinstance(trust.people_of_stack, PeopleOfStack):
+            spec = spec.but(labels=spec.labels | {REMOTE_LABEL: ""})
         if obstacle and trust.key and not os.geteuid():
             tell(f"This node runs no person's jobs: {obstacle}.")
         setup = NodeSetup(

@@ -18,6 +18,7 @@ from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import address_of, configured_server, connect_to, plain_errors
+from mulligan.client.internal.pool.key_files import fleet_key_file, read_key_file
 from mulligan.client.internal.pool.stack_files import StackAddress, StackFiles, is_locked
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError
@@ -34,7 +35,7 @@ from mulligan.worker.embedded.up_clients import (
     stop_ups,
 )
 from mulligan.worker.host import warnings_about
-from mulligan.worker.node_agent import obstacle_to_people
+from mulligan.worker.node_agent import check_secrets_are_private, obstacle_to_people
 from mulligan.worker.telemetry import TelemetryOptions
 
 UI_VARIABLE = "MULLIGAN_UI_URL"
@@ -54,16 +55,20 @@ async def up(
     """Run the embedded stack. With `release`, go on in the background once it is ready."""
     bundle = input_files.read(files, config=True, nodes=True)
     if server := configured_server():
-        warn(
-            f"other commands will use {server['target_host']}, "
-            "not this stack, while TEMPORAL_ADDRESS or an access file names that."
-        )
+        fix = "unset TEMPORAL_ADDRESS"
+        if (
+            (file := fleet_key_file())
+            and (access := read_key_file(file).server)
+            and access.address == server["target_host"]
+        ):
+            fix = f"use another MULLIGAN_HOME, or do without the access file {file}"
+        warn(f"other commands will use {server['target_host']}, not this stack, until you {fix}.")
     for warning in warnings_about(*bundle.nodes):
         warn(warning)
     stack = StackFiles(mulligan_home())
     wanted = None if listen is None else parse_listen(listen)
     if wanted and not os.geteuid():
-        node_options = _for_people(node_options, stack)
+        check_secrets_are_private(node_options := _for_people(node_options, stack))
     request = AdmissionRequest(
         command="up",
         pool=pool,
@@ -86,6 +91,11 @@ async def up(
             if is_listening(stack, but_for=stack_client.name):
                 raise InputError("--listen: another `up` listens already, for every pool. Leave it out.")
             await resources.enter_async_context(listening(stack, stack_client.stack, wanted))
+        if not is_listening(stack) and (last := last_access(stack)):
+            warn(
+                f"without --listen, nobody gets in at {last.address}. "
+                f"If you mean that, remove {stack.access}."
+            )
         access = last_access(stack) if request.listen is not None else None
         listens_at = access.address if access else None
         await _apply_and_describe(stack_client.stack, pool, bundle, listens_at, as_json=as_json)

@@ -46,6 +46,7 @@ _STORED_ONLY = {
     "statesName": "name",
     "stdinDigest": "inputs",
     "sealed": "env",
+    "needsStackDisk": "workingDir",
     "keepsStdout": "outputs",
 }
 _NOT_FOR_PODS = "Kubernetes would not take this, so it is left off the pod."

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mulligan.engine.model import Model
 from mulligan.engine.scheduling.shape import Shape
-from mulligan.engine.spec.node import InCluster, NodeSpec
+from mulligan.engine.spec.node import REMOTE_LABEL, InCluster, NodeSpec
 from mulligan.engine.spec.pod import taint_keys_for
 from mulligan.engine.spec.quantities import LARGEST, MEMORY, Amounts, describe_amount
 from mulligan.engine.spec.queue import lineage
@@ -79,6 +79,10 @@ def mismatch(shape: Shape, node: NodeSpec) -> NodeReason | None:
     for label, value in shape.selector.items():
         if node.labels.get(label) != value:
             return NodeReason(NodeCause.LABEL, f"lacks the label {label}={value}")
+    if shape.needs_stack_disk and REMOTE_LABEL in node.labels:
+        return NodeReason(
+            NodeCause.LABEL, "cannot see the job's files, without `sharedFilesystem` or a `store`"
+        )
     for taint in node.taints:
         is_for_its_resource = (
             node.cluster and taint.effect == "NoSchedule" and taint.key in taint_keys_for(shape.resources)

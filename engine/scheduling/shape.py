@@ -1,5 +1,6 @@
 """All that placement needs to know about a job."""
 
+import operator
 from collections.abc import Hashable
 from typing import Annotated
 
@@ -7,7 +8,7 @@ from pydantic import Field
 
 from mulligan.engine.model import Model
 from mulligan.engine.scheduling.growth import GrowthRule
-from mulligan.engine.spec.node import Toleration
+from mulligan.engine.spec.node import REMOTE_LABEL, Toleration
 from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_amounts
 
 
@@ -34,6 +35,7 @@ class Shape(Model):
     selector: dict[str, str] = Field(default_factory=dict)
     tolerations: tuple[Toleration, ...] = ()
     needs_containers: bool = False
+    needs_stack_disk: Annotated[bool, Field(exclude_if=operator.not_)] = False
     avoid: tuple[str, ...] = ()
     rather_avoid: tuple[str, ...] = ()
     sizing: Sizing | None = None
@@ -54,12 +56,18 @@ class Shape(Model):
         return {resource: amount * self.replicas for resource, amount in self.resources.items()}
 
     @property
+    def deciding_labels(self) -> list[str]:
+        """The labels of a node that have a say in whether it suits the shape."""
+        return [*self.selector, *([REMOTE_LABEL] if self.needs_stack_disk else [])]
+
+    @property
     def constraints(self) -> Hashable:
         """A key that is equal for shapes that suit the same nodes, sizes and avoided nodes aside."""
         return (
             frozenset(self.selector.items()),
             frozenset(self.tolerations),
             self.needs_containers,
+            self.needs_stack_disk,
             self.needs_store,
             self.namespace,
             self.privileges,

@@ -148,6 +148,21 @@ class Config(Model):
             cordoned=tuple(sorted(node for node, cordoned in cordons.items() if cordoned)),
         )
 
+    def shared_part_changed_by(self, change: Change) -> str | None:
+        """Name a part that the change alters, and that jobs depend on without choosing it."""
+        after = self.changed(change)
+        implied = {name for queue in self.all_queues for name in self.policy_names_of(queue)}
+        parts: dict[str, tuple[object, object]] = {
+            "the settings": (self.settings, after.settings),
+            "the error categories": (self.categories, after.categories),
+            **{f"queue {name}": (each, after.all_queues.get(name)) for name, each in self.all_queues.items()},
+            **{
+                f"policy {name}": (self.all_policies[name], after.all_policies.get(name))
+                for name in sorted(implied)
+            },
+        }
+        return next((name for name, (old, new) in parts.items() if old != new), None)
+
     def changed(self, change: Change) -> "Config":
         """Return the next version, or this one if nothing differs. Raise InputError if it is unsound."""
         after = self.merged(change)

@@ -156,6 +156,8 @@ class JobSpec(Spec):
     keeps_stdout: SkipJsonSchema[bool] = False
     # The list in the store whose one file is the command's standard input.
     stdin_digest: SkipJsonSchema[Digest | None] = None
+    # Whether its folder or its store is on the embedded stack's machine, where no other machine can see it.
+    needs_stack_disk: SkipJsonSchema[bool] = False
     # What was written as `podSpec`.
     pod: SkipJsonSchema[dict[str, JsonValue] | None] = None
     # The values of `env` and of the pod's variables, which are then empty there.

@@ -13,6 +13,8 @@ from mulligan.engine.spec.resources import Resources
 
 MOST_GPUS = 1024
 MOST_NODE_LABELS = 256
+# The label of a machine that has joined a stack with an access file.
+REMOTE_LABEL = "mulligan/remote"
 MOST_TAINTS = 32
 
 Effect = Annotated[

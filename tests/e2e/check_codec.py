@@ -106,7 +106,7 @@ def test_jobs_run_and_temporal_holds_none_of_their_text(team, monkeypatch):
 def test_a_process_without_the_pools_codec_stops_at_once(team, codec, complaint):
     team.env |= CODEC
     team.start("worker", until_said="Ready")
-    for words in (["worker"], ["node", "--name", "a"], ["submit", "--", "true"]):
+    for words in (["worker"], ["node", "--name", "a", "--allow-unsigned"], ["submit", "--", "true"]):
         assert complaint in team(*words, status=2, MULLIGAN_CODEC=codec).stderr
 
 

@@ -44,7 +44,6 @@ def mulligan(tmp_path_factory):
             "up",
             "-f",
             program.file(*NODES, POLICY),
-            "--allow-unsigned",
             "--metrics",
             str(port),
             "--log-format",
@@ -131,6 +130,8 @@ def test_the_client_reads_logs_reprioritizes_and_cancels(client, tmp_path):
 def test_a_schedule_starts_jobs_and_can_be_replaced_listed_and_deleted(mulligan, client):
     client.apply({"kind": "Queue", "name": "timed"})
     mulligan("submit", EXAMPLES / "nightly.yaml")
+    mulligan("delete", "schedule", "nightly")
+    client.submit(Job("false", name="nightly", queue="timed", schedule="@yearly"))
     client.submit(Job("echo 7 > $MULLIGAN_RESULT_FILE", name="nightly", queue="timed", schedule="@every 1s"))
     [schedule] = until(
         lambda: mulligan.json("get", "schedules")["schedules"], lambda found: found and found[0]["lastJobId"]

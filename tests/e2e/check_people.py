@@ -179,6 +179,40 @@ def test_a_retry_on_another_machine_a_pack_and_a_python_call_are_the_persons_too
     assert head("bob", f"python -c '{call}'").stdout == f"{ACCOUNTS['bob']}\n"
 
 
+def test_a_job_that_works_in_a_folder_of_the_stacks_machine_runs_on_no_other(team):
+    head, worker = team
+    worker("root", "echo stale > data")
+    operator = f"{AS_OPERATOR} echo fresh > data; export GIVEN=too; mulligan run {ON_WORKER}"
+    assert "cannot see the job's files" in head("root", f"{operator} -- cat data", 1).stderr
+    assert head("root", f"{operator} --input data -- sh -c 'cat data; echo $GIVEN'").stdout == "fresh\ntoo\n"
+
+
+def test_two_people_with_one_client_id_each_get_their_own_job(team):
+    job = shlex.quote("{jobs: [{clientId: run-1, command: 'id -u > $MULLIGAN_RESULT_FILE'}]}")
+    ran = [
+        json.loads(team[0](user, f"echo {job} | mulligan run --json -f -").stdout)["jobs"][0]
+        for user in ("bob", "alice", "bob")
+    ]
+    assert [each["result"] for each in ran[:2]] == [ACCOUNTS["bob"], ACCOUNTS["alice"]] and ran[0][
+        "id"
+    ] == ran[2]["id"]
+
+
+def test_a_person_cannot_change_what_everyones_jobs_depend_on(team):
+    for document in ("{kind: Settings, sharedFilesystem: true}", "{kind: RetryPolicy, name: default}"):
+        assert "Ask an operator" in team[0]("bob", f"echo '{document}' | mulligan apply -f -", 2).stderr
+    assert "Ask an operator" in team[0]("bob", "mulligan delete settings", 2).stderr
+
+
+def test_a_key_is_never_removed_from_the_wrong_list_nor_put_where_it_redirects_a_persons_own_stack(team):
+    head, _ = team
+    assert "Check MULLIGAN_HOME" in head("root", f"{AS_OPERATOR} mulligan key --remove daemon", 2).stderr
+    head("carol", "mkdir -p .local/share/mulligan; touch .local/share/mulligan/temporal.db")
+    made = head("root", f"{AS_OPERATOR} mulligan key --for carol").stdout.strip()
+    assert "no Temporal server is configured" in head("carol", "mulligan ls", 3).stderr
+    head("carol", f"MULLIGAN_ACCESS_FILE={made} mulligan ls; rm -r .local")
+
+
 def test_a_secret_goes_only_to_its_people(team):
     head, _ = team
     job = shlex.quote('{jobs: [{command: "[ $A = hunter2 ]", secrets: {A: db}}]}')
@@ -231,7 +265,7 @@ def test_removing_a_person_stops_their_waiting_jobs_and_nobody_elses_across_a_re
         head(user, f"mulligan submit {ON_WORKER} -- true").stdout.strip() for user in ("bob", "alice")
     )
     head("root", f"{operator} key --remove bob; mulligan down; mulligan up --detach --listen")
-    assert "removed your key" in head("bob", "mulligan ls", 3).stderr
+    assert re.search("closed the connection.*removed your key", head("bob", "mulligan ls", 3).stderr)
     head("root", f"{operator} uncordon worker")
     ended = json.loads(head("alice", f"mulligan wait --json {bobs} {alices}", 1).stdout)["jobs"]
     assert [(each["state"], each["reason"]) for each in ended] == [

@@ -1,4 +1,4 @@
-"""Who is asking, and the guard against acting on another person's job by accident."""
+"""Who is asking, and the guard against acting on another person's work by accident."""
 
 import getpass
 import os
@@ -12,11 +12,15 @@ from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.activities.temporal.stored_config import read_config
+from mulligan.client.internal.pool.client import PoolClient
+from mulligan.client.internal.pool.connection import address_of
 from mulligan.client.internal.pool.key_files import fleet_key_file, read_key_file
+from mulligan.client.internal.pool.keys import key_at
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.people import user_of
 from mulligan.engine.spec.base import as_name
+from mulligan.engine.spec.config import Change
 from mulligan.engine.words import count
 
 
@@ -59,3 +63,15 @@ async def require_own(client: Client, job_ids: Sequence[str], how_to_force: str 
         raise InputError(
             f"{job} belongs to {owner}{more}. Nothing was changed. To go ahead, add {how_to_force}."
         )
+
+
+async def change_config(pool: PoolClient, change: Change) -> None:
+    """Change the configuration. With a person's key, leave alone what everyone's jobs depend on."""
+    if (key := key_at(address_of(pool.client))) and key.account:
+        config = await pool.config()
+        if config.settings.protect_others_jobs and (shared := config.shared_part_changed_by(change)):
+            raise InputError(
+                f"changing {shared} would affect everyone's jobs, so it takes the shared key. "
+                "Nothing was changed. Ask an operator."
+            )
+    await pool.change(change)

@@ -115,6 +115,8 @@ async def connect_to(config: ClientConnectConfig) -> Client:
     except (RuntimeError, ValueError, TimeoutError) as error:
         said = "connection refused" if "ConnectionRefused" in str(error) else str(error) or "no answer"
         has_access = isinstance(tls := config.get("tls"), TLSConfig) and tls.domain == STACK_NAME
+        if has_access and "get_system_info" in said:
+            said = "it closed the connection"
         fix = (
             "Check that `mulligan up --listen` runs there, and that its operator has not removed your key."
             if has_access

@@ -5,6 +5,7 @@ server is an access file.
 """
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -23,6 +24,9 @@ FLEET_KEY = "fleet.key"
 # The name in a listening stack's certificate, whatever address it is reached by.
 STACK_NAME = "mulligan-stack"
 _SHORTEST_KEY, _LONGEST_KEY, _LONGEST_FILE = 16, 4096, 64 << 10
+
+# A part of such a file must not pass for a bare key.
+_OUR_JSON = re.compile(rb'"(MulliganKey|sharedKey|privateKey|nodesKey|account)"')
 
 _Bytes32 = Annotated[str, Field(pattern=f"^{PUBLIC_KEY}$")]
 
@@ -97,7 +101,7 @@ def read_key_file(file: Path) -> KeyFile:
         ) from None
     if mode & 0o077:
         raise InputError(f"other users have access to the key {file}. Run `chmod 600` on it.")
-    if b"MulliganKey" in content.replace(b"\0", b""):
+    if _OUR_JSON.search(content.replace(b"\0", b"")):
         try:
             return KeyFile.model_validate_json(content.decode("utf-8-sig"))
         except (ValidationError, UnicodeDecodeError):
@@ -106,7 +110,7 @@ def read_key_file(file: Path) -> KeyFile:
             ) from None
     if len(key := content[:_LONGEST_KEY].strip()) < _SHORTEST_KEY:
         raise InputError(
-            f"the key {file} is under {_SHORTEST_KEY} bytes. Remove it, and run `mulligan key --shared`."
+            f"the key {file} is under {_SHORTEST_KEY} bytes. Copy it again, or see `mulligan key --help`."
         )
     return KeyFile.of(key)
 

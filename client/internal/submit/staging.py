@@ -85,6 +85,15 @@ async def stage(
     return staged
 
 
+def with_tie_to_stack(spec: JobSpec, settings: Settings) -> JobSpec:
+    """Mark a job of the embedded stack that uses its disk. Elsewhere those paths may lead to other files."""
+    has_folder = spec.caller_dir or (not spec.image and (spec.working_dir or "").startswith("/"))
+    has_stacks_store = spec.store and not settings.store
+    return spec.but(
+        needs_stack_disk=bool((has_folder and not settings.shared_filesystem) or has_stacks_store)
+    )
+
+
 def store_of(pool: PoolClient, settings: Settings) -> Store | None:
     """Return the pool's store, or with a person's key their part of it. The embedded stack always has one."""
     location, owner = settings.store, None

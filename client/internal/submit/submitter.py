@@ -163,9 +163,12 @@ class Submitter:
     async def _stage_files(
         self, bundle: Bundle, config: Config, on_progress: OnProgress | None
     ) -> list[Written]:
-        return await staging.stage(
+        jobs = await staging.stage(
             self.pool, bundle, config, starts_here=self.starts_here, warn=self.warn, on_progress=on_progress
         )
+        if not staging.is_embedded(self.pool):
+            return jobs
+        return [(staging.with_tie_to_stack(spec, config.settings), origin) for spec, origin in jobs]
 
 
 def _with_own_limits(jobs: Sequence[Written]) -> list[Written]:
@@ -181,11 +184,11 @@ def _letters(data: bytes, count: int) -> str:
     return base64.b32encode(data).decode().lower()[:count]
 
 
-def _id_of(pool: str, spec: JobSpec) -> str:
+def _id_of(pool: str, spec: JobSpec, account: str | None) -> str:
     if spec.client_id:
-        return "job-" + _letters(
-            hashlib.sha256("\0".join((pool, spec.queue, spec.client_id)).encode()).digest(), 20
-        )
+        # A person could read neither the log nor the outputs of another's job.
+        scope = (pool, spec.queue, spec.client_id, *filter(None, [account]))
+        return "job-" + _letters(hashlib.sha256("\0".join(scope).encode()).digest(), 20)
     plain = unicodedata.normalize("NFKD", spec.name).encode("ascii", "ignore").decode().lower()
     return f"{re.sub('[^a-z0-9]+', '-', plain)[:24].strip('-') or 'job'}-{_letters(os.urandom(10), 10)}"
 
@@ -203,7 +206,10 @@ def signed_submissions(
     job_set, submitted_at = f"set-{_letters(os.urandom(5), 8)}", stored_moment(now or time.time())
     unused, submitter = map(str, numbers), this_person()
     secret = secret_with_nodes(key.key) if key and key.is_the_pools else None
-    ids = [(spec.numeric_id and next(unused, None)) or _id_of(pool, spec) for spec, _ in jobs]
+    ids = [
+        (spec.numeric_id and next(unused, None)) or _id_of(pool, spec, key.account if key else None)
+        for spec, _ in jobs
+    ]
     submissions = []
     for position, ((spec, origin), links) in enumerate(zip(jobs, link(jobs), strict=True)):
         if spec.schedule:

@@ -157,7 +157,12 @@ def test_a_persons_key_survives_an_editor_and_is_never_taken_for_the_shared_one(
     assert read_key_file(file).key == ALICE
     with pytest.raises(InputError, match="key of alice"):
         read_shared_key(file)
-    for damaged in (text[:-20].encode(), text.encode("utf-16"), b'{"kind": "MulliganKey"}'):
+    for damaged in (
+        text[:-20].encode(),
+        text[40:].encode(),
+        text.encode("utf-16"),
+        b'{"kind": "MulliganKey"}',
+    ):
         file.write_bytes(damaged)
         with pytest.raises(InputError, match="damaged"):
             read_key_file(file)

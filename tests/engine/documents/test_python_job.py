@@ -40,6 +40,7 @@ def test_a_job_in_python_is_the_job_of_the_same_file():
         "stdin_digest",
         "keeps_stdout",
         "sealed",
+        "needs_stack_disk",
     } | {"pod_spec"} <= set(vars(job))
 
 
