@@ -118,7 +118,7 @@ def _editing_people() -> Iterator[Path]:
 def _operators_key() -> KeyFile:
     """Return the shared key of the stack that listens here, or else of the fleet."""
     stack = StackFiles(mulligan_home())
-    if not (file := stack.access if stack.authority.exists() else fleet_key_file()):
+    if not (file := stack.access if stack.authority.exists() and stack.access.exists() else fleet_key_file()):
         raise InputError(
             f"there is no shared key in {stack.home}. Run this where `mulligan up --listen` runs, with its "
             "MULLIGAN_HOME. For a Temporal server of your own, make one with `mulligan key --shared`."

@@ -81,7 +81,9 @@ def mismatch(shape: Shape, node: NodeSpec) -> NodeReason | None:
             return NodeReason(NodeCause.LABEL, f"lacks the label {label}={value}")
     if shape.needs_stack_disk and REMOTE_LABEL in node.labels:
         return NodeReason(
-            NodeCause.LABEL, "cannot see the job's files, without `sharedFilesystem` or a `store`"
+            NodeCause.LABEL,
+            "cannot see the job's files on the stack's machine "
+            "(submit it again with `inputs` and a `store`, or under `sharedFilesystem`)",
         )
     for taint in node.taints:
         is_for_its_resource = (

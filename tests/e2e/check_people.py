@@ -187,6 +187,17 @@ def test_a_job_that_works_in_a_folder_of_the_stacks_machine_runs_on_no_other(tea
     assert head("root", f"{operator} --input data -- sh -c 'cat data; echo $GIVEN'").stdout == "fresh\ntoo\n"
 
 
+def test_a_persons_script_runs_only_where_its_folder_is_the_one_that_they_submitted_from(team):
+    head, worker = team
+    script = "printf '#!/bin/sh\\nhostname\\n' > where.sh; mulligan run -f where.sh"
+    assert "cannot see the job's files" in head("alice", f"{script} {ON_WORKER}", 1).stderr
+    worker(
+        "root", f"install -m 600 -o alice {head.folder}/home/alice/.local/share/mulligan/fleet.key ~alice/key"
+    )
+    assert "not known to see" in worker("alice", f"export MULLIGAN_ACCESS_FILE=key; {script}", 2).stderr
+    assert worker("alice", "MULLIGAN_ACCESS_FILE=key mulligan run -- id -un").stdout == "alice\n"
+
+
 def test_two_people_with_one_client_id_each_get_their_own_job(team):
     job = shlex.quote("{jobs: [{clientId: run-1, command: 'id -u > $MULLIGAN_RESULT_FILE'}]}")
     ran = [

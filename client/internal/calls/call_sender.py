@@ -28,7 +28,11 @@ from mulligan.client.internal.calls.call_runner import (
     python_version,
     script_pickler,
 )
-from mulligan.client.internal.submit.staging import NO_STORE, is_embedded, store_of, with_tie_to_stack
+from mulligan.client.internal.submit.staging import (
+    NO_STORE,
+    store_of,
+    tied_to_stack,
+)
 from mulligan.client.internal.submit.submitter import Submission, Submitter
 from mulligan.engine.attempt.file_list import FileList
 from mulligan.engine.documents.bundle import Bundle
@@ -109,8 +113,7 @@ class CallSender:
             job_set_id=spec.job_set_id or f"calls-{os.urandom(4).hex()}",
             env=spec.env | {RUNNER_VARIABLE: inspect.getsource(call_runner)},
         )
-        if is_embedded(pool):
-            spec = with_tie_to_stack(spec, config.settings)
+        [(spec, _)] = tied_to_stack(pool, [(spec, Origin())], config.settings)
         command = f"exec {interpreter} -c {shlex.quote(_BOOTSTRAP)}"
         return cls(submitter, with_shell_command(spec, command, FOLDER_VARIABLE, REPLY_FILE), store, inputs)
 

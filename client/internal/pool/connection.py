@@ -2,9 +2,10 @@
 
 import asyncio
 import os
+import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from temporalio.api.enums.v1 import IndexedValueType
@@ -114,7 +115,7 @@ async def connect_to(config: ClientConnectConfig) -> Client:
             return await Client.connect(**config, data_converter=converter, grpc_compression=compression)
     except (RuntimeError, ValueError, TimeoutError) as error:
         said = "connection refused" if "ConnectionRefused" in str(error) else str(error) or "no answer"
-        has_access = isinstance(tls := config.get("tls"), TLSConfig) and tls.domain == STACK_NAME
+        has_access = _is_for_a_stack(config.get("tls"))
         if has_access and "get_system_info" in said:
             said = "it closed the connection"
         fix = (
@@ -123,6 +124,26 @@ async def connect_to(config: ClientConnectConfig) -> Client:
             else "Check that it runs, and check TEMPORAL_ADDRESS."
         )
         raise UnavailableError(f"cannot reach Temporal at {config['target_host']}: {said}. {fix}") from None
+
+
+def _is_for_a_stack(tls: object) -> bool:
+    return isinstance(tls, TLSConfig) and tls.domain == STACK_NAME
+
+
+def has_joined_a_stack(client: Client) -> bool:
+    """Whether the client has come in with an access file."""
+    return _is_for_a_stack(client.service_client.config.tls)
+
+
+def is_on_this_machine(client: Client) -> bool:
+    host = address_of(client).rpartition(":")[0].strip("[]")
+    with suppress(OSError):
+        family, kind, _, _, address = socket.getaddrinfo(host, 0, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, kind) as probe:
+            # Only an address of our own can be bound.
+            probe.bind(address)
+            return True
+    return False
 
 
 def with_our_converter(theirs: Client) -> Client:

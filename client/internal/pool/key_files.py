@@ -26,7 +26,7 @@ STACK_NAME = "mulligan-stack"
 _SHORTEST_KEY, _LONGEST_KEY, _LONGEST_FILE = 16, 4096, 64 << 10
 
 # A part of such a file must not pass for a bare key.
-_OUR_JSON = re.compile(rb'"(MulliganKey|sharedKey|privateKey|nodesKey|account)"')
+_OUR_JSON = re.compile(rb'"(kind|MulliganKey|sharedKey|privateKey|nodesKey|account)"')
 
 _Bytes32 = Annotated[str, Field(pattern=f"^{PUBLIC_KEY}$")]
 

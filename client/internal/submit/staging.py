@@ -4,6 +4,7 @@ import asyncio
 import glob
 import os
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
 from mulligan.activities.current_folder import current_folder
@@ -15,7 +16,7 @@ from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import Store, make_store
 from mulligan.activities.store.transfer import OnProgress, send
 from mulligan.client.internal.pool.client import PoolClient
-from mulligan.client.internal.pool.connection import address_of
+from mulligan.client.internal.pool.connection import address_of, has_joined_a_stack, is_on_this_machine
 from mulligan.client.internal.pool.keys import key_at
 from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.documents.bundle import Bundle
@@ -32,6 +33,10 @@ from mulligan.engine.words import printable
 
 NO_STORE = (
     "the pool has no store. Apply Settings with `store:`, a folder that every machine mounts or an s3:// URL."
+)
+_FOLDER_NOT_SHARED = (
+    "the job would start in this folder, which the nodes are not known to see. Submit it on the stack's "
+    "machine, or have an operator apply `sharedFilesystem: true`."
 )
 
 
@@ -85,13 +90,20 @@ async def stage(
     return staged
 
 
-def with_tie_to_stack(spec: JobSpec, settings: Settings) -> JobSpec:
-    """Mark a job of the embedded stack that uses its disk. Elsewhere those paths may lead to other files."""
-    has_folder = spec.caller_dir or (not spec.image and (spec.working_dir or "").startswith("/"))
-    has_stacks_store = spec.store and not settings.store
-    return spec.but(
-        needs_stack_disk=bool((has_folder and not settings.shared_filesystem) or has_stacks_store)
-    )
+def tied_to_stack(pool: PoolClient, jobs: Sequence[Written], settings: Settings) -> list[Written]:
+    """Keep the jobs that use a stack's disk on its machine. Elsewhere those paths may lead to other files."""
+    if not (is_embedded(pool) or has_joined_a_stack(pool.client)):
+        return list(jobs)
+    is_there = cache(lambda: is_on_this_machine(pool.client))
+    tied = []
+    for spec, origin in jobs:
+        folder = spec.caller_dir or ("" if spec.image else spec.working_dir or "")
+        has_folder = folder.startswith("/") and not settings.shared_filesystem
+        if has_folder and not is_there() and Path(folder) == current_folder():
+            raise InputError(origin.explain(Problem((), _FOLDER_NOT_SHARED)))
+        has_stacks_store = bool(spec.store and not settings.store)
+        tied.append((spec.but(needs_stack_disk=has_folder or has_stacks_store), origin))
+    return tied
 
 
 def store_of(pool: PoolClient, settings: Settings) -> Store | None:

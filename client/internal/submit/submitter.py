@@ -166,9 +166,7 @@ class Submitter:
         jobs = await staging.stage(
             self.pool, bundle, config, starts_here=self.starts_here, warn=self.warn, on_progress=on_progress
         )
-        if not staging.is_embedded(self.pool):
-            return jobs
-        return [(staging.with_tie_to_stack(spec, config.settings), origin) for spec, origin in jobs]
+        return staging.tied_to_stack(self.pool, jobs, config.settings)
 
 
 def _with_own_limits(jobs: Sequence[Written]) -> list[Written]:

@@ -160,6 +160,7 @@ def test_a_persons_key_survives_an_editor_and_is_never_taken_for_the_shared_one(
     for damaged in (
         text[:-20].encode(),
         text[40:].encode(),
+        text[:17].encode(),
         text.encode("utf-16"),
         b'{"kind": "MulliganKey"}',
     ):
