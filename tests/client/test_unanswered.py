@@ -24,7 +24,7 @@ from mulligan.engine import names
 from mulligan.engine.protocol import PROTOCOL
 from mulligan.engine.spec.config import Config
 
-SERVICE = SimpleNamespace(config=SimpleNamespace(target_host="there:7233"))
+SERVICE = SimpleNamespace(config=SimpleNamespace(target_host="there:7233", tls=None))
 FAILED = {"workflow_task_failed_event_attributes": {"failure": {"message": "Nondeterminism.\nMore"}}}
 TIMED_OUT = {"workflow_task_timed_out_event_attributes": {}}
 
