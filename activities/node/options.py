@@ -13,6 +13,7 @@ from mulligan.engine.pods.manifest import SecretKey
 from mulligan.engine.spec.durations import parse_duration
 from mulligan.engine.spec.job import SECRET_LABEL, JobSpec
 from mulligan.engine.spec.node import NodeSpec
+from mulligan.engine.spec.queue import lineage
 
 _MOST_SECRET_BYTES = 64 << 10
 
@@ -84,5 +85,5 @@ class NodeOptions(Model):
                     f"keeps the secret {name} to the people that its operator lists, "
                     f"or names in --secret-for {name}={account}"
                 )
-            if rule.queues and not any(f"{spec.queue}.".startswith(f"{each}.") for each in rule.queues):
+            if rule.queues and set(rule.queues).isdisjoint(lineage(spec.queue)):
                 raise RefusalError(f"keeps the secret {name} to the queue {' or '.join(rule.queues)}")

@@ -11,12 +11,8 @@ from mulligan.engine.attempt.keys import Person
 
 # What the operator's list holds in place of a key, for an account that may run nothing.
 REMOVED = "removed"
-MOST_LIST_BYTES = 4 << 20
+_MOST_LIST_BYTES = 4 << 20
 _NO_LOGIN = ("nologin", "false")
-
-
-class OpenFileError(PermissionError):
-    """A file of keys that another user could have written."""
 
 
 def authorized_keys_of(account: pwd.struct_passwd) -> Path:
@@ -34,10 +30,10 @@ def read_list(file: Path, uid: int) -> str:
         for path, status in ((file, found), (file.parent, folder)):
             is_open = status.st_mode & 0o022 and not (status is folder and status.st_mode & stat.S_ISVTX)
             if is_open or status.st_uid not in (0, uid):
-                raise OpenFileError(
+                raise PermissionError(
                     f"other users can change {path}. Check its owner, and run `chmod go-w` on it"
                 )
-        return os.read(descriptor, MOST_LIST_BYTES).decode("utf-8-sig", errors="replace")
+        return os.read(descriptor, _MOST_LIST_BYTES).decode("utf-8-sig", errors="replace")
     finally:
         os.close(descriptor)
 

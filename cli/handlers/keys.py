@@ -124,17 +124,15 @@ def _operators_key() -> KeyFile:
             "MULLIGAN_HOME. For a Temporal server of your own, make one with `mulligan key --shared`."
         )
     read_shared_key(file)
-    mulligan_home().mkdir(0o700, parents=True, exist_ok=True)
-    return read_key_file(file)
+    if (server := (found := read_key_file(file)).server) and not stack.authority.exists():
+        raise InputError(f"only the stack adds and removes people. Run this where {server.address} listens.")
+    stack.home.mkdir(0o700, parents=True, exist_ok=True)
+    return found
 
 
 def issue(accounts: list[str], output: Path | None) -> None:
     operators, stack = _operators_key(), StackFiles(mulligan_home())
     assert isinstance(operators.key, bytes)
-    if operators.server and not stack.authority.exists():
-        raise InputError(
-            f"only the stack can let a person in. Run this where {operators.server.address} listens."
-        )
     for account in [_checked(each) for each in accounts]:
         key = PersonKey(account, os.urandom(_SEED_BYTES), nodes_key_of(operators.key))
         access = operators.server and Authority(stack).access_for(
@@ -201,11 +199,7 @@ def _hand_over(content: KeyFile, known: set[str], output: Path | None) -> bool:
 
 
 def remove(accounts: list[str]) -> None:
-    operators, stack = _operators_key(), StackFiles(mulligan_home())
-    if operators.server and not stack.authority.exists():
-        raise InputError(
-            f"the list of people is the stack's. Run this where {operators.server.address} listens."
-        )
+    operators = _operators_key()
     with _editing_people() as people:
         listed = read_list(people, os.geteuid())
         for account in map(_checked, accounts):

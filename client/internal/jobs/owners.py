@@ -13,9 +13,8 @@ from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.client.internal.pool.client import PoolClient
-from mulligan.client.internal.pool.connection import address_of
 from mulligan.client.internal.pool.key_files import fleet_key_file, read_key_file
-from mulligan.client.internal.pool.keys import key_at
+from mulligan.client.internal.pool.keys import account_on
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.people import user_of
@@ -67,7 +66,7 @@ async def require_own(client: Client, job_ids: Sequence[str], how_to_force: str 
 
 async def change_config(pool: PoolClient, change: Change) -> None:
     """Change the configuration. With a person's key, leave alone what everyone's jobs depend on."""
-    if (key := key_at(address_of(pool.client))) and key.account:
+    if account_on(pool):
         config = await pool.config()
         if config.settings.protect_others_jobs and (shared := config.shared_part_changed_by(change)):
             raise InputError(

@@ -51,6 +51,12 @@ def key_at(address: str) -> ClientKey | None:
     return None
 
 
+def account_on(pool: PoolClient) -> str | None:
+    """Return this user's account if they use the pool with a key of their own."""
+    found = key_at(address_of(pool.client))
+    return found.account if found else None
+
+
 def seals_variables() -> bool:
     """Whether jobs that go to the configured server, or else the embedded stack, have their `env` sealed."""
     if not (server := configured_server()):

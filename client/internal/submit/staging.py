@@ -17,7 +17,7 @@ from mulligan.activities.store.store import Store, make_store
 from mulligan.activities.store.transfer import OnProgress, send
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import address_of, has_joined_a_stack, is_on_this_machine
-from mulligan.client.internal.pool.keys import key_at
+from mulligan.client.internal.pool.keys import account_on
 from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.dependency_graph import Written
@@ -64,7 +64,7 @@ async def stage(
     ]
     for origin, problem in output_problems(placed):
         bundle.errors.add(origin, problem)
-    account = _account_on(pool) if settings.store else None
+    account = account_on(pool) if settings.store else None
     staged, digests = [], dict[tuple[tuple[str, ...], ...], str]()
     for spec, origin in placed:
         if bundle.errors.is_full:
@@ -111,16 +111,11 @@ def store_of(pool: PoolClient, settings: Settings) -> Store | None:
     location, owner = settings.store, None
     if not location and is_embedded(pool):
         make_store(location := str(StackFiles(mulligan_home()).store))
-    if location and (account := _account_on(pool)):
+    if location and (account := account_on(pool)):
         location, owner = store_of_person(location, account), FolderOwner(os.geteuid(), os.getegid())
         if not owner.uid and (user := JobUser.find(account)):
             owner = user.as_folder_owner._replace(rights=None)
     return Store(location, pool.client.namespace, pool.name, owner) if location else None
-
-
-def _account_on(pool: PoolClient) -> str | None:
-    found = key_at(address_of(pool.client))
-    return found.account if found else None
 
 
 def is_embedded(pool: PoolClient) -> bool:
