@@ -45,21 +45,24 @@ async def keep_cleaning(client: Client, setup: NodeSetup) -> NoReturn:
         if _age(marker) >= min(_INTERVAL, options.keep_scratch, options.keep_logs):
             with logging_failures("Could not clean up", RPCError, TimeoutError):
                 await clean_up(client, setup.dirs, options)
-            for location in read_json(setup.dirs.stores) or ():
+            for store in await _OWN_THREADS.call(
+                partial(stores_used, setup.dirs, client.namespace, setup.pool)
+            ):
                 with logging_failures("Could not clean up the store", RPCError, StoreAwayError, TimeoutError):
                     async with asyncio.timeout(_INTERVAL):
-                        if store := await _OWN_THREADS.call(partial(_store_at, location, client, setup)):
-                            await expire_if_due(client, setup.pool, store, options.keep_logs)
+                        await expire_if_due(client, setup.pool, store, options.keep_logs)
             with logging_failures("Could not note the time of the clean-up", OSError):
                 marker.touch()
 
 
-def _store_at(location: str, client: Client, setup: NodeSetup) -> Store | None:
-    """Open a store to clean it. Root cleans a person's folder with their rights, or not at all."""
-    if os.geteuid() or location.startswith(S3) or not (account := account_of_store(location)):
-        return Store(location, client.namespace, setup.pool)
-    user = JobUser.find(account)
-    return Store(location, client.namespace, setup.pool, user.as_folder_owner) if user else None
+def stores_used(dirs: NodeDirs, namespace: str, pool: str) -> list[Store]:
+    """List the stores to clean. Root cleans a person's part with their rights, or not at all."""
+    stores = [Store(location, namespace, pool) for location in read_json(dirs.stores) or ()]
+    for location in read_json(dirs.stores_of_people) or ():
+        user = JobUser.find(str(account_of_store(location)))
+        if user or location.startswith(S3):
+            stores.append(Store(location, namespace, pool, user.as_folder_owner if user else None))
+    return stores
 
 
 async def clean_up(client: Client, dirs: NodeDirs, options: NodeOptions) -> None:

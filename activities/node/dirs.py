@@ -59,6 +59,11 @@ class NodeDirs:
         return self.root / "stores.json"
 
     @property
+    def stores_of_people(self) -> Path:
+        """The file that lists people's parts of stores, which are cleaned up with their rights."""
+        return self.root / "stores-of-people.json"
+
+    @property
     def room_table(self) -> Path:
         return self.root / "room-1"
 

@@ -107,10 +107,9 @@ class StoreAttempts:
         if (use := (location, tuple(person.ids if person else ()))) not in self._stores:
             owner = person.as_folder_owner if person else None
             self._stores[use] = Store(location, self._client.namespace, self._setup.pool, owner)
+            file = self._setup.dirs.stores_of_people if person else self._setup.dirs.stores
             with logging_failures("Could not note the store", OSError):
-                write_json(
-                    self._setup.dirs.stores, sorted({location, *(read_json(self._setup.dirs.stores) or ())})
-                )
+                write_json(file, sorted({location, *(read_json(file) or ())}))
         return self._stores[use]
 
 

@@ -24,7 +24,7 @@ from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.documents.shared_outputs import output_problems
 from mulligan.engine.errors import InputError, UnavailableError, is_text
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.files import account_of_store, store_of_person
+from mulligan.engine.spec.files import store_of_person
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.output_patterns import exact_names, matches_anything
 from mulligan.engine.spec.settings import Settings
@@ -78,7 +78,12 @@ async def stage(
             try:
                 if files not in digests:
                     digests[files] = await _send_inputs(
-                        store, *files, warn, on_progress, only_lists=bool(bundle.errors)
+                        store,
+                        Path(settings.store or store.location),
+                        *files,
+                        warn,
+                        on_progress,
+                        only_lists=bool(bundle.errors),
                     )
             except _BadInputsError as error:
                 bundle.errors.add(origin, Problem(("inputs",), str(error)))
@@ -161,6 +166,7 @@ def _existing_outputs(spec: JobSpec) -> tuple[str, ...]:
 
 async def _send_inputs(
     store: Store,
+    whole_store: Path,
     inputs: Sequence[str],
     outputs: Sequence[str],
     warn: Callable[[str], object],
@@ -172,8 +178,7 @@ async def _send_inputs(
     if not inputs:
         await store.run(store.check)
         return ""
-    here, location = current_folder(), Path(store.location)
-    whole_store = location.parents[1] if account_of_store(store.location) else location
+    here = current_folder()
     try:
         listed, notes = await store.run(
             lambda: list_inputs(here, inputs, (mulligan_home(), whole_store), outputs)
