@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from mulligan.activities.node.files.redaction import is_named_like_a_secret
 from mulligan.engine.errors import is_text
+from mulligan.engine.spec.own_settings import without_own_settings
 
 # These describe the submitter's own shell, machine or job.
 _NOT_THE_JOBS = re.compile(
-    r"(MULLIGAN|TEMPORAL|SLURMD?|SSH)_.*|_|PWD|OLDPWD|SHLVL|HOSTNAME|CUDA_VISIBLE_DEVICES|XDG_RUNTIME_DIR|-.*|"
+    r"(MULLIGAN|TEMPORAL|SLURMD?|SSH|PMI)_.*|_|PWD|OLDPWD|SHLVL|HOSTNAME|"
+    r"CUDA_VISIBLE_DEVICES|XDG_RUNTIME_DIR|-.*|"
 )
 _URL_WITH_PASSWORD = re.compile(r"://[^/@\s:]*:[^/@\s]+@")
 # A path is where a secret is, and not one itself.
@@ -30,7 +32,7 @@ def exported(environ: Mapping[str, str], named: Mapping[str, str], *, is_sealed:
     """Choose the variables to send: all of `named`, and what is safe to send of the rest."""
     rest = {
         name: value
-        for name, value in environ.items()
+        for name, value in without_own_settings(environ).items()
         if name not in named and not _NOT_THE_JOBS.fullmatch(name) and is_text(name + value)
     }
     safe = {name: value for name, value in rest.items() if is_sealed or not _is_likely_secret(name, value)}

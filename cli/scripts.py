@@ -10,6 +10,7 @@ from mulligan.activities.current_folder import current_folder
 from mulligan.adapters.slurm.script.batch_script import BatchScript
 from mulligan.cli.args import command_job
 from mulligan.cli.render.terminal import warn
+from mulligan.client import Client
 from mulligan.client.internal.files.yaml_files import gather_files
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine.documents.bundle import Bundle
@@ -28,6 +29,7 @@ _FLAGS_FOR_SCRIPTS = (
     "preemptible",
     "timeLimit",
     "startWindow",
+    "notBefore",
     "nodeSelector",
     "tolerations",
     "env",
@@ -70,7 +72,9 @@ def gather_with_scripts(files: list[str], fields: dict[str, Any]) -> Bundle:
         # A flag's mistake is told as the flag's.
         command_job.bundle_of(["true"], fields)
         try:
-            script = BatchScript(file, content, os.environ, current_folder())
+            script = BatchScript(file, content, os.environ, current_folder(), more_variables=flags.get("env"))
+            if "test-only" in script.options:
+                raise InputError(f"{file}: --test-only: this would really submit it. Use `sbatch`.")
             origin = _ScriptOrigin(file, script=script, flags=flags)
             bundle.jobs.append((origin.spec(), origin))
         except InputError as error:
@@ -95,7 +99,8 @@ async def place_scripts(bundle: Bundle, pool: PoolClient) -> None:
                 config, [*await pool.nodes(), *map(with_machine_defaults, bundle.nodes)]
             )
             origin.script.place(layout)
-            bundle.jobs[position] = origin.spec(), origin
+        await origin.script.find_predecessors(Client(pool.client, pool=pool.name))
+        bundle.jobs[position] = origin.spec(), origin
         warnings += origin.script.take_warnings()
         warnings.append(origin.script.secrets_warning)
     for warning in dict.fromkeys(filter(None, warnings)):

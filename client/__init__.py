@@ -4,6 +4,7 @@ from mulligan.client._async_client import Client
 from mulligan.client._blocking_client import BlockingClient
 from mulligan.client._executor import Executor
 from mulligan.client._plugin import MulliganPlugin
+from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.jobs.selection import Listing
 from mulligan.client.internal.pool.client import DatedDecision, Overview
 from mulligan.client.internal.pool.keys import seals_variables
@@ -49,4 +50,5 @@ __all__ = [
     "UsageReport",
     "WaitTimeoutError",
     "seals_variables",
+    "this_person",
 ]

@@ -177,15 +177,22 @@ class Client:
         limit: int | None = None,
         unfinished: bool = False,
         brief: bool = False,
+        since: Time | datetime | None = None,
     ) -> list[Listing]:
         """List jobs: the unfinished first, then the latest. The list may lag a moment behind.
 
         A brief list takes one call for a thousand jobs, and lacks what only their records have.
+        `since` leaves out the jobs that ended before a moment, or longer ago than a while.
         """
         if limit is not None and not (isinstance(limit, int) and limit >= 1):
             raise InputError(f"limit: found {limit!r}. Give a whole number from 1, or None for all.")
         selection = Selection(
-            queue, job_set_id, name, None if state is None else _state_named(state), unfinished
+            queue,
+            job_set_id,
+            name,
+            None if state is None else _state_named(state),
+            unfinished,
+            active_since=None if since is None else _start_of(since),
         )
         with plain_errors(self._temporal):
             listed = [each async for each in self._jobs.search.listings(selection, limit)]
@@ -220,9 +227,8 @@ class Client:
         """Add up what jobs held and used since a moment, or in the last while, as `mulligan usage` does."""
         if by not in get_args(UsageGrouping):
             raise InputError(f"by: found {by!r}. Give one of {', '.join(get_args(UsageGrouping))}.")
-        start = since.timestamp() if isinstance(since, datetime) else time.time() - seconds_in("since", since)
         with plain_errors(self._temporal):
-            return await usage_report(self._jobs, max(start, 0), by)
+            return await usage_report(self._jobs, _start_of(since), by)
 
     async def events(self, job_id: str) -> AsyncIterator[Event]:
         """Yield all that has happened to the job, and then what happens, until it ends."""
@@ -293,6 +299,15 @@ class Client:
             await self._require_own(job_id, force)
             return (await self._jobs.reprioritize([job_id], checked))[0]
 
+    async def set_time_limit(self, job_id: str, time_limit: Time, *, force: bool = False) -> bool:
+        """Give a job another time limit, even as it runs. Return False if the job had already ended."""
+        checked = from_fields(JobSpec, {"command": "true", "timeLimit": as_written(time_limit)}).time_limit
+        if not checked:
+            raise InputError("time_limit: give a duration, such as 90s, 1h30m or 2d.")
+        with plain_errors(self._temporal):
+            await self._require_own(job_id, force)
+            return (await self._jobs.set_time_limit([job_id], checked))[0]
+
     async def requeue(self, job_id: str, *, force: bool = False) -> list[str]:
         """Stop a running job, or an array's jobs, to wait in line again at no cost. Return their ids."""
         with plain_errors(self._temporal):
@@ -326,6 +341,12 @@ class Client:
 
     def _submitter(self) -> Submitter:
         return Submitter(self._pool)
+
+
+def _start_of(since: Time | datetime) -> float:
+    return max(
+        since.timestamp() if isinstance(since, datetime) else time.time() - seconds_in("since", since), 0
+    )
 
 
 def _state_named(name: str) -> State:

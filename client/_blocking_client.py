@@ -98,6 +98,7 @@ class BlockingClient:
         limit: int | None = None,
         unfinished: bool = False,
         brief: bool = False,
+        since: Time | datetime | None = None,
     ) -> list[Listing]:
         """List jobs: the unfinished first, then the latest."""
         return block(
@@ -109,6 +110,7 @@ class BlockingClient:
                 limit=limit,
                 unfinished=unfinished,
                 brief=brief,
+                since=since,
             )
         )
 
@@ -169,6 +171,10 @@ class BlockingClient:
     def reprioritize(self, job_id: str, priority: float, *, force: bool = False) -> bool:
         """Set a job's priority, where lower runs first. Return False if the job had already ended."""
         return block(self._client.reprioritize(job_id, priority, force=force))
+
+    def set_time_limit(self, job_id: str, time_limit: Time, *, force: bool = False) -> bool:
+        """Give a job another time limit, even as it runs. Return False if the job had already ended."""
+        return block(self._client.set_time_limit(job_id, time_limit, force=force))
 
     def requeue(self, job_id: str, *, force: bool = False) -> list[str]:
         """Stop a running job, or an array's jobs, to wait in line again at no cost."""

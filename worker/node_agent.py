@@ -28,6 +28,7 @@ from mulligan.activities.threads import DaemonThreads
 from mulligan.client.internal.pool.stack_files import try_lock
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
+from mulligan.worker.client_settings import write_client_settings
 from mulligan.worker.control_worker import running
 from mulligan.worker.health import HealthMonitor
 from mulligan.worker.membership import MachineMembership, check_name
@@ -70,6 +71,7 @@ async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
         membership = MachineMembership(client, setup, identity)
         attempts = AttemptActivities(client, setup, identity, runner, membership.on_lease)
         await attempts.recover()
+        write_client_settings(client, setup)
         health = HealthMonitor(setup, membership)
         await health.check()
         worker = call_worker(
@@ -78,6 +80,7 @@ async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
             [
                 attempts.run,
                 attempts.stop,
+                attempts.set_time_limit,
                 membership.keep_alive,
                 LogActivities(setup).read,
                 CheckupActivities(setup).check,

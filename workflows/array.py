@@ -14,6 +14,7 @@ from mulligan.engine.array.instructions import (
     CancelJobs,
     ReprioritizeJobs,
     RetryJobs,
+    SetTimeLimits,
     StartIndices,
     StartUnpacked,
 )
@@ -25,6 +26,7 @@ from mulligan.engine.job.people import as_recorded
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.pages import job as job_page
+from mulligan.engine.spec.durations import LONGEST
 from mulligan.workflows import dependencies
 from mulligan.workflows.common import (
     call,
@@ -78,6 +80,11 @@ class ArrayWorkflow:
         """Take the person's name from a signal of its own, as stored histories may have it."""
         self._array.handle_reprioritizer(as_recorded(person))
 
+    @workflow.signal(name=names.TIME_LIMIT_SIGNAL)
+    def time_limit(self, seconds: float) -> None:
+        if 0 < seconds <= LONGEST:
+            self._array.handle_time_limit(seconds)
+
     @workflow.signal(name=names.RETRY_SIGNAL)
     def retry(self, request: RetryIndices) -> None:
         self._array.handle_retry(request)
@@ -123,6 +130,8 @@ class ArrayWorkflow:
                     await call(ArrayActivities.retry_jobs, instruction)
                 case ReprioritizeJobs():
                     await call(ArrayActivities.reprioritize_jobs, instruction)
+                case SetTimeLimits():
+                    await call(ArrayActivities.set_time_limits, instruction)
                 case CancelJobs():
                     await call(ArrayActivities.cancel_jobs, instruction)
                 case AuditJobs(jobs):
@@ -135,8 +144,8 @@ class ArrayWorkflow:
                 case NotifyFollowers():
                     await dependencies.notify_followers(instruction)
                 case Wait(until):
-                    awaited = len(array.dependencies.unfinished) if array.is_awaiting else 0
-                    label = job_page.predecessors_label(awaited) if awaited else None
+                    awaited = len(array.dependencies.unfinished)
+                    label = job_page.predecessors_label(awaited) if array.is_awaiting else None
                     if not await wait_until(lambda: not array.is_waiting, until, label):
                         array.handle_timeout()
                 case Finish():

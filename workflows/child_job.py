@@ -28,6 +28,8 @@ _MOST_RESULTS_BYTES = 16 << 20
 _NOT_HERE = {
     "after": "Await the other jobs first.",
     "after_any": "Await the other jobs first, and catch JobFailedError.",
+    "after_failure": "Await the other jobs first, and catch JobFailedError.",
+    "after_each": "Await the other jobs first.",
     "schedule": "Put your own workflow on a Temporal Schedule.",
     "numeric_id": "Its id comes from its name.",
     "client_id": "A workflow already starts each job once.",

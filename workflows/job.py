@@ -8,10 +8,17 @@ from temporalio import workflow
 
 from mulligan.activities.control.job import IndexReport, JobActivities
 from mulligan.engine import names
-from mulligan.engine.attempt.messages import AttemptRequest
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Foresight, Outcome
 from mulligan.engine.job.dependencies import PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.instructions import Post, ReportToArray, StartAttempt, StopAttempt, Wait
+from mulligan.engine.job.instructions import (
+    Post,
+    ReportToArray,
+    SetTimeLimit,
+    StartAttempt,
+    StopAttempt,
+    Wait,
+)
 from mulligan.engine.job.loop import drive
 from mulligan.engine.job.machine import JobMachine, Phase
 from mulligan.engine.job.people import as_recorded
@@ -19,8 +26,9 @@ from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.pool.messages import Answer, Grant
 from mulligan.engine.reports.usage import usage_of
+from mulligan.engine.spec.durations import LONGEST
 from mulligan.workflows import common, dependencies
-from mulligan.workflows.node_calls import run_replica, stop_replica
+from mulligan.workflows.node_calls import run_replica, stop_replica, tell_time_limit
 from mulligan.workflows.telemetry import JobTelemetry
 from mulligan.workflows.validation import InputValidation, bounds_payloads
 from mulligan.workflows.webhook import Announcer
@@ -69,6 +77,11 @@ class JobWorkflow:
         """Take the person's name from a signal of its own, as stored histories may have it."""
         self._job.handle_reprioritizer(as_recorded(person))
 
+    @workflow.signal(name=names.TIME_LIMIT_SIGNAL)
+    def time_limit(self, seconds: float) -> None:
+        if 0 < seconds <= LONGEST:
+            self._job.handle_time_limit(seconds)
+
     @workflow.signal(name=names.END_COOLDOWN_SIGNAL)
     def end_cooldown(self, templates: list[str]) -> None:
         self._job.handle_cooldown_end(templates, workflow.time())
@@ -92,6 +105,10 @@ class JobWorkflow:
     @workflow.query(name=names.RECORD_QUERY)
     def record(self) -> JobRecord:
         return self._job.whole_record
+
+    @workflow.query(name=names.FORESEE_QUERY)
+    def foresee(self, attempt: AttemptId, outcome: Outcome) -> Foresight:
+        return self._job.foresee(attempt, outcome, workflow.time())
 
     def details(self) -> str:
         return job_page.details(self._envelope, self._job.record, workflow.info().namespace)
@@ -120,7 +137,9 @@ class _WorkflowShell:
         self._telemetry = JobTelemetry(envelope, job)
         self._published: JobRecord | None = None
         self._replicas: list[asyncio.Task[None]] = []
+        # The calls that nothing waits for. A task is lost without a reference to it.
         self._stops: list[asyncio.Task[None]] = []
+        self._new_limits: list[asyncio.Task[None]] = []
 
     def publish(self) -> None:
         if self._job.record is not self._published:
@@ -142,6 +161,12 @@ class _WorkflowShell:
         self._stops = [
             asyncio.create_task(stop_replica(each, instruction.ending)) for each in instruction.requests
         ]
+        await self._yield_to_replicas()
+
+    async def set_time_limit(self, instruction: SetTimeLimit) -> None:
+        self._new_limits += (
+            asyncio.create_task(tell_time_limit(each, instruction)) for each in instruction.requests
+        )
         await self._yield_to_replicas()
 
     async def report_to_array(self, instruction: ReportToArray) -> None:

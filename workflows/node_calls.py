@@ -10,7 +10,7 @@ from temporalio.exceptions import ActivityError, ApplicationError, CancelledErro
 from temporalio.exceptions import TimeoutError as ActivityTimeoutError
 
 from mulligan.engine import names
-from mulligan.engine.attempt.messages import AttemptRequest, Outcome, StopRequest
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome, StopRequest, TimeLimitRequest
 from mulligan.engine.attempt.node_calls import (
     CANCELLED_STOP_SECONDS,
     LATE_SECONDS,
@@ -21,9 +21,11 @@ from mulligan.engine.attempt.node_calls import (
     offline_cancel_limit,
     stopping_limit,
 )
+from mulligan.engine.job.instructions import SetTimeLimit
 from mulligan.engine.job.live_attempt import LiveAttempt
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.retry.failure import Ending
+from mulligan.engine.spec.durations import format_duration
 from mulligan.workflows.common import NO_LIMIT, ONCE, UNTIL_DONE, wait_until, warn_on_failure
 
 _MAYBE_OUTCOME: Any = Outcome | None
@@ -52,17 +54,29 @@ async def run_replica(request: AttemptRequest, attempt: LiveAttempt) -> Outcome:
 
 
 async def stop_replica(request: AttemptRequest, ending: Ending) -> None:
+    stop = StopRequest(id=request.id, ending=ending, node=request.node)
     with warn_on_failure(f"Node {request.node} was not told to stop an attempt", ActivityError):
-        await workflow.execute_activity(
-            names.STOP_ATTEMPT_ACTIVITY,
-            StopRequest(id=request.id, ending=ending, node=request.node),
-            task_queue=names.node_task_queue(request.pool, request.node, request.agent),
-            # An attempt outlasts any outage, so its stop must too.
-            schedule_to_close_timeout=NO_LIMIT,
-            start_to_close_timeout=timedelta(seconds=10),
-            retry_policy=UNTIL_DONE,
-            summary=f"stop attempt {request.id.number}: {ending}",
-        )
+        await _tell(request, names.STOP_ATTEMPT_ACTIVITY, stop, f"stop attempt {request.id.number}: {ending}")
+
+
+async def tell_time_limit(request: AttemptRequest, change: SetTimeLimit) -> None:
+    limit = TimeLimitRequest(id=request.id, seconds=change.seconds, number=change.number)
+    summary = f"give attempt {request.id.number} {format_duration(change.seconds)}"
+    with warn_on_failure(f"Node {request.node} was not told of a new time limit", ActivityError):
+        await _tell(request, names.SET_TIME_LIMIT_ACTIVITY, limit, summary)
+
+
+async def _tell(request: AttemptRequest, activity: str, message: object, summary: str) -> None:
+    await workflow.execute_activity(
+        activity,
+        message,
+        task_queue=names.node_task_queue(request.pool, request.node, request.agent),
+        # An attempt outlasts any outage, so what it is told must too.
+        schedule_to_close_timeout=NO_LIMIT,
+        start_to_close_timeout=timedelta(seconds=10),
+        retry_policy=UNTIL_DONE,
+        summary=summary,
+    )
 
 
 async def _call_until_outcome(request: AttemptRequest, attempt: LiveAttempt) -> Outcome:

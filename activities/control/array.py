@@ -15,6 +15,7 @@ from mulligan.engine.array.instructions import (
     CancelJobs,
     ReprioritizeJobs,
     RetryJobs,
+    SetTimeLimits,
     StartIndices,
     StartUnpacked,
 )
@@ -91,6 +92,12 @@ class ArrayActivities:
             self._client,
             change.jobs,
             lambda job: rpc.reprioritize_job(self._client, job, change.priority, change.by),
+        )
+
+    @activity.defn(name=names.SET_TIME_LIMITS_ACTIVITY)
+    async def set_time_limits(self, change: SetTimeLimits) -> None:
+        await paced(
+            self._client, change.jobs, lambda job: rpc.set_time_limit(self._client, job, change.seconds)
         )
 
     @activity.defn(name=names.RETRY_JOBS_ACTIVITY)

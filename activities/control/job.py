@@ -73,9 +73,14 @@ class JobActivities:
     async def find_ended(self, jobs: list[str]) -> list[PredecessorEnded]:
         async def state_of(job: str) -> State:
             """Look a job's state up. It publishes its end before telling followers, so none misses it."""
-            if not (found := await rpc.describe(self._client, job)):
-                return State.CANCELLED
-            return search_attributes.state_of(found)
+            if parts := names.split_index_id(job):
+                # It may not have been made yet when this job was submitted.
+                signal = self._client.get_workflow_handle(job).signal
+                await rpc.if_open(signal(names.ADD_FOLLOWERS_SIGNAL, [activity.info().workflow_id]))
+            # The array is read first, since it ends only after its jobs have.
+            array = await rpc.describe(self._client, parts[0]) if parts else None
+            found = await rpc.describe(self._client, job) or array
+            return search_attributes.state_of(found) if found else State.CANCELLED
 
         states = zip(jobs, await rpc.heartbeating(jobs, state_of), strict=True)
         return [PredecessorEnded(job=job, state=state) for job, state in states if state.is_final]

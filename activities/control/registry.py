@@ -23,6 +23,6 @@ def control_activities(client: Client, pool: PoolActivities | None = None) -> li
         *(pool.probe, pool.probe_unplaced, pool.end_node_sessions),
         *(job.validate_input, job.report, job.find_ended, job.tell_followers),
         *(array.start_indices, array.start_unpacked, array.estimate_packs),
-        *(array.cancel_jobs, array.reprioritize_jobs, array.retry_jobs),
+        *(array.cancel_jobs, array.reprioritize_jobs, array.set_time_limits, array.retry_jobs),
         *(resync.recall_fleet, resync.recall_jobs),
     ]

@@ -37,7 +37,14 @@ from mulligan.engine.attempt.lease import (
     heartbeat_interval,
     preparation_limit,
 )
-from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, StopRequest, without_result
+from mulligan.engine.attempt.messages import (
+    AttemptId,
+    AttemptRequest,
+    Outcome,
+    StopRequest,
+    TimeLimitRequest,
+    without_result,
+)
 from mulligan.engine.attempt.node_calls import given_up_without_proof
 from mulligan.engine.attempt.stored_files import waiting_to_end, waiting_to_start
 from mulligan.engine.job.attempt_record import is_wanted, is_yet_to_come
@@ -195,6 +202,15 @@ class AttemptActivities:
         folder.path.mkdir(parents=True, exist_ok=True)
         if not folder.stop.exists():
             write_json(folder.stop, request.ending.value)
+
+    @activity.defn(name=names.SET_TIME_LIMIT_ACTIVITY)
+    async def set_time_limit(self, request: TimeLimitRequest) -> None:
+        folder = self._dirs.attempt(request.id)
+        folder.path.mkdir(parents=True, exist_ok=True)
+        change = [request.number, request.seconds]
+        write_json(folder.time_limit, max(change, read_json(folder.time_limit) or change))
+        # The job reads it too, and may be another user.
+        folder.time_limit.chmod(0o644)
 
     @activity.defn(name=names.RUN_ATTEMPT_ACTIVITY)
     async def run(self, request: AttemptRequest) -> Outcome | None:

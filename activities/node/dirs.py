@@ -70,6 +70,10 @@ class NodeDirs:
     def live_entry(self, attempt: AttemptId) -> Path:
         return self.live / f"{job_folder(attempt)}-{attempt_folder(attempt)}.json"
 
+    def client_settings(self, *, is_own: bool) -> Path:
+        """Return the file by which a job reaches the pool: as the agent's own user, or as another."""
+        return self.root / ("own-client.json" if is_own else "client.json")
+
     def attempt(self, attempt: AttemptId) -> AttemptDir:
         return AttemptDir(self.root / "jobs" / job_folder(attempt) / attempt_folder(attempt))
 

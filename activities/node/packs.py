@@ -112,6 +112,10 @@ def _reason_to_stop(pack: AttemptDir, so_far: list[Outcome]) -> Ending:
 
 def _share_lease_and_stop(folder: AttemptDir, pack: AttemptDir) -> None:
     folder.path.mkdir(parents=True, exist_ok=True)
-    for link, target in ((folder.lease, pack.lease), (folder.stop, pack.stop)):
+    for link, target in (
+        (folder.lease, pack.lease),
+        (folder.stop, pack.stop),
+        (folder.time_limit, pack.time_limit),
+    ):
         link.unlink(missing_ok=True)
         link.symlink_to(target)

@@ -121,6 +121,10 @@ async def reprioritize_job(client: Client, job_id: str, priority: float, by: str
     )
 
 
+async def set_time_limit(client: Client, job_id: str, seconds: float) -> bool:
+    return await if_open(client.get_workflow_handle(job_id).signal(names.TIME_LIMIT_SIGNAL, seconds))
+
+
 async def tell_pool(client: Client, pool: str, messages: Iterable[Message]) -> bool:
     """Send the pool messages. Return False if it has no open run, which only a control worker starts."""
     handle = client.get_workflow_handle(names.pool_id(pool))

@@ -2,34 +2,39 @@
 
 import shlex
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from mulligan.engine.errors import InputError
 
-IN_JOB_COMMANDS = ("srun", "scontrol")
-ALL_COMMANDS = ("sbatch", "squeue", "scancel", "sacct", *IN_JOB_COMMANDS)
+COMMANDS = ("sbatch", "srun", "squeue", "scancel", "scontrol", "sacct", "sacctmgr", "sinfo", "seff")
 POLICY_VARIABLE = "MULLIGAN_SBATCH_RETRY_POLICY"
 START_WINDOW_VARIABLE = "MULLIGAN_SBATCH_START_WINDOW"
-_START = "#!/bin/sh\n# Written by `mulligan slurm`.\n"
+_MARK = "# Written by `mulligan slurm`."
+# No shell stands in between: dash would drop exported functions, and bash would run BASH_ENV.
+_SHIM = """\
+#!/usr/bin/env -S {python} -I
+{mark}
+import os, sys
+os.environ.update((name, os.environ.get(name) or value) for name, value in {defaults!a}.items())
+from mulligan.adapters.slurm.dispatch import run
+run({command!a}, sys.argv[1:])
+"""
 
 
-def write_shims(folder: Path, commands: Iterable[str], defaults: Mapping[str, str]) -> None:
+def write_shims(folder: Path, defaults: Mapping[str, str]) -> None:
     """Write the shims, which give a command each variable in `defaults` that its caller lacks."""
-    files = [folder / command for command in commands]
+    files = [folder / command for command in COMMANDS]
     for file in files:
         if file.is_symlink() or (file.exists() and not _is_shim(file)):
             raise InputError(f"{file} is another program, and nothing was written. Give a folder of its own.")
     folder.mkdir(parents=True, exist_ok=True)
-    exports = "".join(
-        f'[ -n "${name}" ] || export {name}={shlex.quote(value)}\n' for name, value in defaults.items()
-    )
+    python = shlex.quote(sys.executable)
     for file in files:
-        run = shlex.join([sys.executable, "-I", "-m", "mulligan.adapters.slurm", file.name])
-        file.write_text(f'{_START}{exports}exec {run} "$@"\n')
+        file.write_text(_SHIM.format(python=python, mark=_MARK, defaults=dict(defaults), command=file.name))
         file.chmod(0o755)
 
 
 def _is_shim(file: Path) -> bool:
     with file.open("rb") as content:
-        return content.read(len(_START)) == _START.encode()
+        return content.read(4096).split(b"\n")[1:2] == [_MARK.encode()]

@@ -38,7 +38,7 @@ class RuleJobs:
         try:
             megabytes, minutes = _amount(job, "mem_mb"), _amount(job, "runtime")
             return Job(
-                _in_folder(Path.cwd(), command),
+                self._under_a_shell(_in_folder(Path.cwd(), command)),
                 name=_name_of(job),
                 queue=self._settings.queue,
                 retry_policy=self._settings.retry_policy,
@@ -55,6 +55,11 @@ class RuleJobs:
             )
         except InputError as error:
             raise InputError(f"rule {job.name}: {error}") from None
+
+    def _under_a_shell(self, command: str) -> str | list[str]:
+        """Choose bash where the submitter exports functions, such as `module`, since dash would drop them."""
+        has_functions = any(name.startswith("BASH_FUNC_") for name in self._environment.variables)
+        return ["bash", "-c", command] if has_functions else command
 
 
 def _in_folder(folder: Path, command: str) -> str:

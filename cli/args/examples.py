@@ -35,6 +35,7 @@ EXAMPLES = {
     "fetch": ["fetch train-4k2m7qx5ab", "fetch --set sweep --to models"],
     "wait": ["wait train-4k2m7qx5ab", "wait --set sweep --json"],
     "cancel": ["cancel train-4k2m7qx5ab", "cancel --set sweep"],
+    "extend": ["extend train-k3xq7mz2ab --time-limit 12h"],
     "reprioritize": ["reprioritize --set sweep --priority -5"],
     "requeue": ["requeue train-4k2m7qx5ab", "requeue --set sweep"],
     "usage": ["usage", "usage --since 30d --by user --csv > usage.csv"],

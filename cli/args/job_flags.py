@@ -16,6 +16,9 @@ def _fields(
     gpu: GpuFlag = None,
     time_limit: TimeLimitFlag = None,
     start_window: StartWindowFlag = None,
+    not_before: Annotated[
+        str | None, Option(metavar="TIME", help="Start after this delay, or at a time with its zone.")
+    ] = None,
     name: Annotated[str | None, Option(metavar="TEXT", help="The job's name.")] = None,
     queue: Annotated[str | None, Option(metavar="NAME", help="The job's queue.")] = None,
     retry_policy: Annotated[
@@ -56,6 +59,7 @@ def _fields(
         resources=flags.given(cpu=cpu, memory=memory, gpu=gpu),
         timeLimit=time_limit,
         startWindow=flags.given(initial=start_window),
+        notBefore=not_before,
         name=name,
         queue=queue,
         retryPolicy=retry_policy,

@@ -99,6 +99,24 @@ def reprioritize(
     session.execute(jobs.reprioritize(targets, flags.priority(priority), pool, as_json=as_json))
 
 
+@app.command(epilog=examples("extend"))
+def extend(
+    time_limit: Annotated[str, Option(metavar="TIME", help="The new limit, from each attempt's start.")],
+    ids: JobArguments = None,
+    job_set: JobSetFlag = None,
+    queue: QueueFlag = None,
+    force: ForceFlag = False,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
+) -> None:
+    """Change the time limit of jobs, arrays or a job set, even as they run."""
+    from mulligan.cli import session
+    from mulligan.cli.handlers import jobs
+
+    targets = jobs.Targets(ids or [], job_set, queue, force)
+    session.execute(jobs.extend(targets, time_limit, pool, as_json=as_json))
+
+
 @app.command(epilog=examples("requeue"))
 def requeue(
     ids: JobArguments = None,

@@ -1,4 +1,4 @@
-"""The commands that act on jobs: `submit`, `wait`, `cancel`, `reprioritize` and `requeue`."""
+"""The commands that act on jobs: `submit`, `wait`, `cancel`, `reprioritize`, `extend` and `requeue`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -203,6 +203,16 @@ async def reprioritize(targets: Targets, priority: float, pool: str, *, as_json:
         ids = await targets.resolve(jobs, unfinished=True)
         await targets.require_own(jobs, ids)
         _report("reprioritized", ids, await jobs.reprioritize(ids, priority), as_json=as_json)
+
+
+async def extend(targets: Targets, time_limit: str, pool: str, *, as_json: bool) -> None:
+    [(spec, _)] = command_job.bundle_of(["true"], {"timeLimit": time_limit}).jobs
+    if not spec.time_limit:
+        raise InputError("--time-limit: give a duration, such as 90s, 1h30m or 2d.")
+    async with pool_named(pool) as client:
+        jobs = JobClient(client)
+        await targets.require_own(jobs, ids := await targets.resolve(jobs, unfinished=True))
+        _report("extended", ids, await jobs.set_time_limit(ids, spec.time_limit), as_json=as_json)
 
 
 async def requeue(targets: Targets, pool: str, *, as_json: bool) -> None:

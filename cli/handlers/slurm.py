@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from mulligan.activities.node.dirs import mulligan_home
-from mulligan.adapters.slurm.shims import ALL_COMMANDS, POLICY_VARIABLE, START_WINDOW_VARIABLE, write_shims
+from mulligan.adapters.slurm.shims import COMMANDS, POLICY_VARIABLE, START_WINDOW_VARIABLE, write_shims
 from mulligan.cli.render.terminal import say, tell
 from mulligan.engine.documents.python_job import start_window_from
 from mulligan.engine.errors import InputError
@@ -22,6 +22,6 @@ def slurm(folder: Path, retry_policy: str | None, start_window: str | None, pool
         raise InputError(f"{folder} is a file. Give a folder.")
     defaults = {"MULLIGAN_HOME": str(mulligan_home()), "MULLIGAN_POOL": pool}
     settings = {POLICY_VARIABLE: retry_policy, START_WINDOW_VARIABLE: start_window}
-    write_shims(folder, ALL_COMMANDS, defaults | {name: value for name, value in settings.items() if value})
-    tell(f"Wrote {', '.join(ALL_COMMANDS)}. To use them in this shell:")
+    write_shims(folder, defaults | {name: value for name, value in settings.items() if value})
+    tell(f"Wrote {', '.join(COMMANDS)}. To use them in this shell:")
     say(f'export PATH={shlex.quote(str(folder))}:"$PATH"')

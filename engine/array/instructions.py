@@ -38,6 +38,11 @@ class ReprioritizeJobs(Model):
     by: str | None = None
 
 
+class SetTimeLimits(Model):
+    jobs: list[str]
+    seconds: float
+
+
 class CancelJobs(Model):
     jobs: list[str]
     by: str | None = None
@@ -62,6 +67,7 @@ ArrayInstruction = (
     | StartUnpacked
     | RetryJobs
     | ReprioritizeJobs
+    | SetTimeLimits
     | CancelJobs
     | AuditJobs
     | AskForEstimate

@@ -16,11 +16,12 @@ from mulligan.engine.array.instructions import (
     CancelJobs,
     ReprioritizeJobs,
     RetryJobs,
+    SetTimeLimits,
     StartIndices,
     StartUnpacked,
 )
 from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Dependencies, PredecessorEnded
-from mulligan.engine.job.envelope import ArrayProgress, Envelope
+from mulligan.engine.job.envelope import SAME_INDEX, ArrayProgress, Envelope
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.instructions import Finish, Wait
 from mulligan.engine.job.pack_record import IndexEnded
@@ -52,14 +53,14 @@ class ArrayMachine:
         progress = envelope.array_progress or _first_progress(array_id, envelope, now)
         self._envelope, self._may_count_early = envelope, may_count_early
         self._indices = ArrayIndices(envelope.spec, progress)
-        self.dependencies = Dependencies(array_id, envelope, progress.awaited)
+        self.dependencies = Dependencies(progress.record, envelope, progress.awaited, now)
         # The batches of a cancellation, a change of priority or an audit that is under way.
         self._batches: deque[ArrayInstruction] = deque()
         self._is_cancelled = self._has_cancelled_members = self._must_reprioritize = False
-        self._has_audited_to_continue = False
+        self._has_audited_to_continue = self._has_new_time_limit = False
         self._audit_at: float | None = None
         self._waiting_for = _WaitingFor.MEMBERS
-        if self.dependencies.unfinished:
+        if self.dependencies.is_waiting:
             self._follow_predecessors()
 
     @property
@@ -72,14 +73,14 @@ class ArrayMachine:
 
     @property
     def is_awaiting(self) -> bool:
-        return bool(self.dependencies.unfinished) and not self._is_cancelled
+        return self.dependencies.is_waiting and not self._is_cancelled
 
     @property
     def is_waiting(self) -> bool:
         """Whether no event since the last `Wait` has given the array something to do."""
         if self._waiting_for is _WaitingFor.PREDECESSORS:
             return self.is_awaiting
-        return not (self._can_start or self.is_finished or self._must_cancel or self._must_reprioritize)
+        return not (self._can_start or self.is_finished or self._has_news_for_members)
 
     def step(self, now: float, *, history_is_long: bool = False) -> ArrayInstruction:
         while not self._batches:
@@ -112,6 +113,10 @@ class ArrayMachine:
     def handle_priority(self, priority: float) -> None:
         self._indices.record = self.record.but(priority=priority)
         self._must_reprioritize = True
+
+    def handle_time_limit(self, seconds: float) -> None:
+        self._indices.record = self.record.but(new_time_limit_seconds=seconds)
+        self._has_new_time_limit = True
 
     def handle_submitter(self, submitter: str) -> None:
         self._indices.record = self.record.but(submitted_by=submitter)
@@ -148,7 +153,9 @@ class ArrayMachine:
 
     def final_record(self) -> ArrayRecord:
         failed = self.record.failed + len(self._indices.retries)
-        record = self.record.but(failed=failed, cancelled=self.record.size - self.record.succeeded - failed)
+        record = self.record.but(
+            waits_for=None, failed=failed, cancelled=self.record.size - self.record.succeeded - failed
+        )
         if failure := self.dependencies.failure:
             return record.but(state=State.CANCELLED, reason=DEPENDENCY_FAILED, message=failure)
         if record.succeeded == record.size:
@@ -165,10 +172,12 @@ class ArrayMachine:
 
     def _decide(self, now: float, history_is_long: bool) -> ArrayInstruction | None:
         """Choose the next instruction. Return None after queuing batches instead, even zero of them."""
-        if self.is_awaiting and self.dependencies.has_just_checked:
-            return self._wait(_WaitingFor.PREDECESSORS, self.dependencies.schedule_next_check(now))
+        if self.is_awaiting and self.dependencies.release(now):
+            self._follow_predecessors()
+        if self.is_awaiting and not self.dependencies.must_check:
+            return self._wait(_WaitingFor.PREDECESSORS, self.dependencies.next_look(now))
         has_audited, self._has_audited_to_continue = self._has_audited_to_continue, False
-        if has_audited and not (self._must_cancel or self._must_reprioritize):
+        if has_audited and not self._has_news_for_members:
             return Finish()
         if self.is_finished:
             return self.dependencies.notify_once(self.final_record().state) or Finish()
@@ -186,6 +195,12 @@ class ArrayMachine:
                     jobs=tuple(jobs), priority=self.record.priority, by=self.record.reprioritized_by
                 )
                 for jobs in self._members_in_batches()
+            )
+        elif self._has_new_time_limit:
+            self._has_new_time_limit, seconds = False, self.record.new_time_limit_seconds
+            assert seconds
+            self._batches += (
+                SetTimeLimits(jobs=jobs, seconds=seconds) for jobs in self._members_in_batches()
             )
         elif history_is_long and not (self._is_cancelled or self._indices.holds_early_reports):
             self._has_audited_to_continue = True
@@ -208,15 +223,15 @@ class ArrayMachine:
                 by=self.record.retried_by,
             )
         if indices.can_start_unpacked:
-            return StartUnpacked(
-                envelope=member_envelope(self._envelope, self.record, now), unpacked=indices.take_unpacked()
-            )
+            return StartUnpacked(envelope=self._member_envelope(now), unpacked=indices.take_unpacked())
         if indices.wants_estimate:
             return AskForEstimate(self._envelope.but(array_progress=None))
         singles, packs = indices.take_new()
-        return StartIndices(
-            envelope=member_envelope(self._envelope, self.record, now), indices=singles, packs=packs
-        )
+        return StartIndices(envelope=self._member_envelope(now), indices=singles, packs=packs)
+
+    def _member_envelope(self, now: float) -> Envelope:
+        followers = (*self._envelope.followers, *self.dependencies.later_followers)
+        return member_envelope(self._envelope.but(followers=followers), self.record, now)
 
     def _wait_for_members(self, now: float) -> Wait:
         if self._indices.is_sampling:
@@ -238,15 +253,24 @@ class ArrayMachine:
     def _must_cancel(self) -> bool:
         return self._is_cancelled and not self._has_cancelled_members
 
+    @property
+    def _has_news_for_members(self) -> bool:
+        return self._must_cancel or self._must_reprioritize or self._has_new_time_limit
+
     def _members_in_batches(self) -> list[list[str]]:
         members = list(self._indices.members)
         return [members[first : first + _JOBS_A_BATCH] for first in range(0, len(members), _JOBS_A_BATCH)]
 
     def _follow_predecessors(self) -> None:
         self._is_cancelled = bool(self.dependencies.failure)
-        state = State.QUEUED if self.dependencies.unfinished else State.RUNNING
+        state = State.QUEUED if self.dependencies.is_waiting else State.RUNNING
         reason = DEPENDENCY_FAILED if self.dependencies.failure else None
-        self._indices.record = self.record.but(state=state, reason=reason, message=self.dependencies.message)
+        self._indices.record = self.record.but(
+            state=state,
+            reason=reason,
+            message=self.dependencies.message,
+            waits_for=self.dependencies.waits_for,
+        )
 
 
 def member_envelope(envelope: Envelope, record: ArrayRecord, now: float) -> Envelope:
@@ -257,9 +281,11 @@ def member_envelope(envelope: Envelope, record: ArrayRecord, now: float) -> Enve
         submitted_at=stored_moment(now),
         submitted_by=record.submitted_by,
         array_progress=None,
-        predecessors=(),
-        followers=(),
+        time_limit=record.new_time_limit_seconds,
+        predecessors=tuple(each for each in envelope.predecessors if each.endswith(SAME_INDEX)),
+        followers=tuple(each for each in envelope.followers if each.endswith(SAME_INDEX)),
         may_fail=(),
+        must_fail=(),
     )
 
 

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, JsonValue
 from mulligan.engine import names
 from mulligan.engine.model import Model, Moment, json_bytes, without_defaults
 from mulligan.engine.retry.failure import Ending, Failure, categorize, internal_failure
+from mulligan.engine.retry.plan import FailedAttempt
 from mulligan.engine.scheduling.growth import GrowthTerms
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.durations import LONGEST
@@ -60,6 +61,8 @@ class AttemptRequest(Model):
     gpus: tuple[int, ...] = ()
     first_address: str
     time_limit: float | None = None
+    # Who submitted the job, and so owns the jobs that it submits.
+    owner: Annotated[str | None, Field(exclude_if=operator.not_)] = None
     start_window: float
     config_version: int
     node_lost_after: float
@@ -109,6 +112,21 @@ class StopRequest(Model):
     id: AttemptId
     ending: Ending
     node: str = ""
+
+
+class TimeLimitRequest(Model):
+    format: Literal[1] = 1
+    id: AttemptId
+    seconds: float
+    number: int
+
+
+class Foresight(Model):
+    """A job's answer to a node that asks whether an ending would be followed by another attempt."""
+
+    goes_on: bool
+    # The failure as a round would get it, if that has the last word.
+    unless_policy_fails: FailedAttempt | None = None
 
 
 def _shortened(message: object) -> object:

@@ -15,7 +15,8 @@ def process_variables(request: AttemptRequest, checkpoint_dir: str, result_file:
     """Return a process's variables. They name its GPUs, which a container would get from its cluster."""
     devices = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, request.gpus))}
     limit = {"MULLIGAN_TIME_LIMIT_SECONDS": f"{request.time_limit:.0f}"} if request.time_limit else {}
-    ours = mulligan_variables(request, checkpoint_dir, result_file) | limit | devices
+    owner = {"MULLIGAN_OWNER": request.owner} if request.owner else {}
+    ours = mulligan_variables(request, checkpoint_dir, result_file) | limit | owner | devices
     return armada_variables(request) | request.spec.env | ours
 
 

@@ -65,7 +65,9 @@ def from_fields(
 
 def _unlinked(job: JobSpec) -> JobSpec:
     """Drop the field that is at fault, so that the next fault can be found."""
-    return job.but(schedule=None) if job.schedule else job.but(after=(), after_any=())
+    if job.schedule:
+        return job.but(schedule=None)
+    return job.but(after=(), after_any=(), after_failure=(), after_each=())
 
 
 @dataclass

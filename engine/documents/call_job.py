@@ -15,6 +15,8 @@ NOT_FOR_CALLS = {
     "matrix": "Use `map`.",
     "after": "Wait for the other futures first.",
     "after_any": "Wait for the other futures first.",
+    "after_failure": "Wait for the other futures first.",
+    "after_each": "Wait for the other futures first.",
     "schedule": "A call runs once.",
     "client_id": "Each call is a new job.",
 }

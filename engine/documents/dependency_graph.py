@@ -1,4 +1,4 @@
-"""Resolves the names in `after` and `afterAny`: to jobs of the same file, or to ids of earlier ones."""
+"""Resolves the names in `after` and its kin: to jobs of the same file, or to ids of earlier ones."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -20,8 +20,8 @@ Predecessor = int | str
 
 
 class GraphEdges(NamedTuple):
-    # The job's predecessors, each with whether it must succeed.
-    predecessors: dict[Predecessor, bool]
+    # The job's predecessors, each with the field that names it.
+    predecessors: dict[Predecessor, str]
     followers: list[int]
     # Each of the job's predecessors has a lower stage.
     stage: int
@@ -45,7 +45,7 @@ def link(jobs: Sequence[Written]) -> list[GraphEdges]:
         path = " after ".join(jobs[position][0].name for position in cycle[:10])
         if len(cycle) > 10:
             path += " ..."
-        field = _field_for(predecessors[cycle[0]][cycle[1]])
+        field = predecessors[cycle[0]][cycle[1]]
         raise _error(jobs[cycle[0]], field, f"these wait in a cycle: {path}. Remove one link.") from None
     links: dict[int, GraphEdges] = {}
     for position in order:
@@ -57,16 +57,16 @@ def link(jobs: Sequence[Written]) -> list[GraphEdges]:
                 message = (
                     f"over {MOST_FOLLOWERS} jobs wait for {jobs[each][0].name!r}. Make an array of them."
                 )
-                raise _error(jobs[position], _field_for(predecessors[position][each]), message)
+                raise _error(jobs[position], predecessors[position][each], message)
     return [links[position] for position in range(len(jobs))]
 
 
 def earlier_ids(jobs: Sequence[Written]) -> dict[str, tuple[Written, str]]:
     """Map each id of an earlier job to a job that names it, and the field in which it does."""
     return {
-        each: (job, _field_for(must_succeed))
+        each: (job, field)
         for job, edges in zip(jobs, link(jobs), strict=True)
-        for each, must_succeed in edges.predecessors.items()
+        for each, field in edges.predecessors.items()
         if isinstance(each, str)
     }
 
@@ -77,30 +77,30 @@ def unknown_predecessor(name: str, job: Written, field: str, jobs: Sequence[Writ
     return _error(job, field, f"no job named {name!r} stands beside this one, and none has that id. {fix}")
 
 
-def _field_for(must_succeed: bool) -> str:
-    return "after" if must_succeed else "afterAny"
-
-
 def _predecessors(
     job: Written, named: dict[str, list[int]], jobs: Sequence[Written]
-) -> dict[Predecessor, bool]:
-    found: dict[Predecessor, bool] = {}
-    for name, must_succeed in (
-        dict.fromkeys(job[0].after_any, False) | dict.fromkeys(job[0].after, True)
-    ).items():
-        field = _field_for(must_succeed)
+) -> dict[Predecessor, str]:
+    """Find a job's predecessors. Of two fields that name one, the later and stricter counts."""
+    found: dict[Predecessor, str] = {}
+    for name, field in {name: field for field, names in job[0].awaited.items() for name in names}.items():
         if name in named:
-            found |= dict.fromkeys(named[name], must_succeed)
+            found |= dict.fromkeys(named[name], field)
         # Every id that Mulligan makes has a dash or is a number. So most mistakes are found without a server.
         elif "-" in name or name[0].isdecimal():
-            found[name] = must_succeed
+            found[name] = field
         else:
             raise unknown_predecessor(name, job, field, jobs)
         if len(found) > MOST_PREDECESSORS:
             raise _error(job, field, f"that is over {MOST_PREDECESSORS} jobs. Make an array of them.")
         if any(jobs[each][0].schedule for each in named.get(name, ())):
             raise _error(job, field, f"{name!r} has a schedule, and so never ends. Remove one of the two.")
+        if field == "afterEach" and not all(jobs[each][0].array for each in named.get(name, ())):
+            raise not_an_array(name, job)
     return found
+
+
+def not_an_array(name: str, job: Written) -> InputError:
+    return _error(job, "afterEach", f"{name!r} is no array. Name it in `after`.")
 
 
 def _refuse_twin_schedules(jobs: Sequence[Written]) -> None:

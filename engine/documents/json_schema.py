@@ -2,13 +2,14 @@
 
 from typing import Any
 
+from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
 from mulligan.engine.documents import armada
 from mulligan.engine.documents.bundle import API_VERSION, KINDS
 from mulligan.engine.documents.checker import SET_FIELDS
-from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.job import LIST_FIELDS, JobSpec
 
 # The reader gets every scalar as the text that was typed, so quotes never change what a field takes.
 _SCALAR = ["string", "number", "boolean", "null"]
@@ -62,7 +63,7 @@ def json_schema() -> dict[str, Any]:
     )
     definitions = generated["$defs"]
     job = definitions["JobSpec"]["properties"]
-    for name in ("init", "after", "afterAny", "inputs", "outputs"):
+    for name in map(to_camel, LIST_FIELDS):
         job[name]["anyOf"].append({"type": _SCALAR})
     job["matrix"]["anyOf"][0]["additionalProperties"]["type"] = ["array", *_SCALAR]
     job["array"]["anyOf"] += [{"type": "string", "pattern": "^[0-9][-0-9,:% ]*$"}, {"type": "array"}]

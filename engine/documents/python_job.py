@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal, Protocol
 
 from pydantic.alias_generators import to_camel
@@ -70,6 +70,12 @@ class Job:
     annotations: Mapping[str, str] | None = None
     umask: int | str | None = None
     ulimits: Mapping[Any, int | str] | None = None
+    after_failure: Sequence[str] | None = None
+    after_each: Sequence[str] | None = None
+    not_before: Time | datetime | None = None
+    nodes: Sequence[str] | None = None
+    exclude_nodes: Sequence[str] | None = None
+    one_per_node: bool | None = None
 
     def __post_init__(self) -> None:
         spec_of(self)
@@ -114,6 +120,8 @@ def as_written(value: object) -> Any:
     match value:
         case timedelta():
             return f"{value.total_seconds():.3f}s"
+        case datetime():
+            return value.isoformat()
         case _ if hasattr(value, "__fspath__"):
             return value.__fspath__()
         case Mapping():

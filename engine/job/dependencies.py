@@ -1,15 +1,18 @@
-"""`after`: waiting for predecessors, telling followers, and reviving those that a failure cancelled."""
+"""Waiting for predecessors or a start time, telling followers, and reviving cancelled ones."""
 
+import math
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.record import Record
 from mulligan.engine.job.state import State
-from mulligan.engine.model import Model, json_bytes
+from mulligan.engine.model import Model, json_bytes, moment, timestamp
 from mulligan.engine.retry.delay import BackoffCurve
+from mulligan.engine.spec.start_time import earliest_start
 
 DEPENDENCY_FAILED = "dependency_failed"
 # A predecessor says when it ends, unless it was terminated, or was submitted earlier under a clientId.
@@ -39,30 +42,60 @@ class NotifyFollowers(Model):
 
 
 class Dependencies:
-    def __init__(self, job_id: str, envelope: Envelope, awaited: Iterable[str]) -> None:
-        self._job_id = job_id
-        self.unfinished = dict.fromkeys(awaited)
-        self._optional = envelope.optional_predecessors
+    def __init__(self, record: Record, envelope: Envelope, awaited: Iterable[str], now: float) -> None:
+        self._job_id, self._envelope = record.id, envelope
+        self.unfinished = dict.fromkeys(envelope.own_links(awaited))
+        self._optional, self._failing = envelope.optional_predecessors, envelope.failing_predecessors
+        # An array waits on behalf of its jobs.
+        not_before = None if envelope.array else envelope.spec.not_before
+        self.held_until = earliest_start(not_before, record.submitted_at) if not_before else None
+        self.release(now)
         # Why the job will never run.
         self.failure: str | None = None
         self._unnotified = envelope.followers
         # The followers that were submitted after this job.
         self.later_followers: list[str] = []
         self._checks = 0
-        self.has_just_checked = False
+        self._has_just_checked = False
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self.unfinished or self.held_until)
+
+    @property
+    def waits_for(self) -> Literal["predecessors", "time"] | None:
+        return "predecessors" if self.unfinished else "time" if self.held_until else None
+
+    @property
+    def must_check(self) -> bool:
+        return bool(self.unfinished) and not self._has_just_checked
 
     @property
     def message(self) -> str | None:
         named, more = ", ".join(islice(self.unfinished, _MOST_NAMED)), len(self.unfinished) - _MOST_NAMED
-        return f"It runs after {named}{f' and {more} more' if more > 0 else ''}." if self.unfinished else None
+        waits = [f"{named}{f' and {more} more' if more > 0 else ''}"] if named else []
+        waits += [timestamp(moment(self.held_until))] if self.held_until else []
+        return f"It runs after {', and after '.join(waits)}." if waits else None
+
+    def release(self, now: float) -> bool:
+        """End the wait for `notBefore` if its time has come. Return whether this call ended it."""
+        if has_come := self.held_until is not None and now >= self.held_until:
+            self.held_until = None
+        return has_come
 
     def handle(self, ended: PredecessorEnded) -> None:
-        if ended.job in self.unfinished and (ended.state is State.SUCCEEDED or ended.job in self._optional):
+        if ended.job not in self.unfinished:
+            return
+        if ended.state is State.SUCCEEDED and ended.job in self._failing:
+            self._give_up(f"It was to run after a failure of {ended.job}, which succeeded.")
+        elif ended.state is State.SUCCEEDED or ended.job in self._optional:
             del self.unfinished[ended.job]
-        elif ended.job in self.unfinished:
-            self.unfinished = {}
+        else:
             fate = "failed" if ended.state is State.FAILED else "was cancelled"
-            self.failure = f"It was to run after {ended.job}, which {fate}."
+            self._give_up(f"It was to run after {ended.job}, which {fate}.")
+
+    def _give_up(self, failure: str) -> None:
+        self.unfinished, self.held_until, self.failure = {}, None, failure
 
     def add_followers(self, followers: Iterable[str]) -> bool:
         """Add the followers that fit, and return whether any did. The rest find out by their own checks."""
@@ -78,15 +111,17 @@ class Dependencies:
 
     def check(self) -> CheckPredecessors:
         self._checks += 1
-        self.has_just_checked = True
+        self._has_just_checked = True
         return CheckPredecessors(list(self.unfinished))
 
-    def schedule_next_check(self, now: float) -> float:
-        self.has_just_checked = False
-        return now + _BETWEEN_CHECKS.delay(self._checks, self._job_id)
+    def next_look(self, now: float) -> float:
+        """Return when to check the predecessors again, or to start, whichever is sooner."""
+        self._has_just_checked = False
+        check = now + _BETWEEN_CHECKS.delay(self._checks, self._job_id) if self.unfinished else math.inf
+        return min(check, self.held_until or math.inf)
 
     def notify_once(self, state: State) -> NotifyFollowers | None:
-        followers, self._unnotified = self._unnotified, ()
+        followers, self._unnotified = tuple(self._envelope.own_links(self._unnotified)), ()
         ended = PredecessorEnded(job=self._job_id, state=state)
         return NotifyFollowers(followers=followers, ended=ended) if followers else None
 

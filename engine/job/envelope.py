@@ -1,6 +1,6 @@
 """The input of a job's workflow."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -17,6 +17,13 @@ from mulligan.engine.retry.plan import AttemptParams, RetryCounts
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.base import Name, PoolName, Spec
 from mulligan.engine.spec.job import JobSpec
+
+# This follows an array's id among predecessors or followers, where jobs of the same index are tied.
+SAME_INDEX = ".*"
+
+
+def linked_id(job_id: str, field: str) -> str:
+    return job_id + SAME_INDEX if field == "afterEach" else job_id
 
 
 class Progress(Model):
@@ -73,8 +80,9 @@ class Envelope(Spec):
     # The ids of the jobs that `after` names, and of those whose `after` names this one.
     predecessors: tuple[str, ...] = ()
     followers: tuple[str, ...] = ()
-    # The positions of the predecessors that may end in any way.
+    # The positions of the predecessors that may end in any way, and of those that must not succeed.
     may_fail: tuple[int, ...] = ()
+    must_fail: tuple[int, ...] = ()
     # Among jobs submitted together, which then keep the order of their file.
     position: int = 0
     # The `run` on the node's own machine whose environment the job gets.
@@ -82,6 +90,8 @@ class Envelope(Spec):
     array: str | None = None
     index: int | None = None
     pack: Pack | None = None
+    # In place of the spec's, for a job whose array had its limit changed.
+    time_limit: float | None = None
     # The attempt that a pack made for this index, if the index has left its pack.
     packed_run: PackedRun | None = None
     progress: Progress | None = None
@@ -98,12 +108,30 @@ class Envelope(Spec):
     @property
     def earlier_predecessors(self) -> list[str]:
         """The predecessors that were submitted before this job, and so are named by their ids."""
-        named = {*self.spec.after, *self.spec.after_any}
+        named = {linked_id(job, field) for field, jobs in self.spec.awaited.items() for job in jobs}
         return [each for each in self.predecessors if each in named]
 
     @property
     def optional_predecessors(self) -> set[str]:
-        return {self.predecessors[each] for each in self.may_fail if 0 <= each < len(self.predecessors)}
+        """The predecessors that need not succeed."""
+        return self._predecessors_at(self.may_fail) | self.failing_predecessors
+
+    @property
+    def failing_predecessors(self) -> set[str]:
+        return self._predecessors_at(self.must_fail)
+
+    def _predecessors_at(self, positions: Iterable[int]) -> set[str]:
+        return {self.predecessors[each] for each in positions if 0 <= each < len(self.predecessors)}
+
+    def own_links(self, ids: Iterable[str]) -> list[str]:
+        """Resolve the links by index. They are for an array's jobs, and nothing to the array itself."""
+        return [
+            names.index_id(each.removesuffix(SAME_INDEX), self.index or 0)
+            if each.endswith(SAME_INDEX)
+            else each
+            for each in ids
+            if self.index is not None or not each.endswith(SAME_INDEX)
+        ]
 
     @property
     def is_unchecked(self) -> bool:
@@ -130,8 +158,7 @@ def open_input(arguments: Sequence[object], workflow_type: str) -> Envelope:
         )
     if envelope.spec.schedule:
         raise InputError("spec.schedule: a workflow is one run. Create a Temporal Schedule that starts it.")
-    if envelope.spec.after and envelope.is_unchecked:
-        raise InputError("spec.after: it names jobs of a file. Start this job when those have succeeded.")
-    if envelope.spec.after_any and envelope.is_unchecked:
-        raise InputError("spec.afterAny: it names jobs of a file. Start this job when those have ended.")
+    if envelope.is_unchecked and (field := next(reversed(envelope.spec.awaited), None)):
+        ended = "succeeded" if field == "after" else "ended"
+        raise InputError(f"spec.{field}: it names jobs of a file. Start this job when those have {ended}.")
     return envelope

@@ -21,6 +21,9 @@ def first_params(envelope: Envelope) -> AttemptParams:
     shape = Shape(
         resources=spec.resources,
         replicas=spec.replicas,
+        one_per_node=spec.one_per_node,
+        nodes=frozenset(spec.nodes),
+        excluded_nodes=frozenset(spec.exclude_nodes),
         selector=spec.node_selector | dict.fromkeys(needed, ""),
         tolerations=spec.tolerations,
         needs_containers=spec.image is not None,
@@ -31,7 +34,8 @@ def first_params(envelope: Envelope) -> AttemptParams:
             sorted({privilege.value for privilege, _ in privileges_of(spec.pod or {}, spec.annotations)})
         ),
     )
-    return AttemptParams(shape=shape, time_limit=spec.time_limit, start_window=spec.start_window.first)
+    time_limit = envelope.time_limit or spec.time_limit
+    return AttemptParams(shape=shape, time_limit=time_limit, start_window=spec.start_window.first)
 
 
 def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
@@ -46,6 +50,7 @@ def first_record(job_id: str, envelope: Envelope, now: float) -> JobRecord:
         priority=spec.priority,
         submitted_at=envelope.submitted_at or stored_moment(now),
         submitted_by=envelope.submitted_by,
+        new_time_limit_seconds=envelope.time_limit,
         params=None if swept is None else params_of(spec.matrix, swept),
         spellings=None if swept is None else spellings_of(spec.matrix, swept) or None,
     )
@@ -61,6 +66,6 @@ def fresh_start(record: JobRecord, params: AttemptParams) -> Progress:
 
 def revived_job(envelope: Envelope, record: JobRecord) -> Envelope:
     """Return the input with which a job waits again, after a predecessor's failure cancelled it."""
-    progress = fresh_start(record, first_params(envelope))
+    progress = fresh_start(record, first_params(envelope.but(time_limit=record.new_time_limit_seconds)))
     sizing = Sizing(template=envelope.spec.template_name)
     return envelope.but(progress=progress.but(sizing=sizing, awaited=envelope.predecessors))

@@ -34,6 +34,15 @@ class StopAttempt:
 
 
 @dataclass(frozen=True)
+class SetTimeLimit:
+    """Tell these replicas of a new time limit. Of several that arrive, the highest `number` counts."""
+
+    requests: list[AttemptRequest]
+    seconds: float
+    number: int
+
+
+@dataclass(frozen=True)
 class ReportToArray:
     array: str
     ended: IndexEnded
@@ -52,5 +61,13 @@ class Finish:
 
 
 JobInstruction = (
-    Post | StartAttempt | StopAttempt | ReportToArray | CheckPredecessors | NotifyFollowers | Wait | Finish
+    Post
+    | StartAttempt
+    | StopAttempt
+    | SetTimeLimit
+    | ReportToArray
+    | CheckPredecessors
+    | NotifyFollowers
+    | Wait
+    | Finish
 )

@@ -8,7 +8,7 @@ from pydantic import JsonValue
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, Pack
 from mulligan.engine.job.attempt_record import deciding_rank
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.instructions import StartAttempt, StopAttempt
+from mulligan.engine.job.instructions import SetTimeLimit, StartAttempt, StopAttempt
 from mulligan.engine.job.payloads import calls_a_task
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pool.messages import Grant, Notice
@@ -33,6 +33,8 @@ class LiveAttempt:
     deleted_nodes: set[str] = field(default_factory=set)
     # The replicas' requests, which are empty until the attempt is started.
     requests: list[AttemptRequest] = field(default_factory=list)
+    has_new_time_limit: bool = False
+    _time_limits_told: int = 0
     _was_told_to_stop: bool = False
     # The workflow task of the latest call to a node, and the number of calls in it.
     _task: int = 0
@@ -80,6 +82,7 @@ class LiveAttempt:
                 gpus=placement.gpus,
                 first_address=grant.first_address,
                 time_limit=self.params.time_limit,
+                owner=envelope.submitted_by,
                 config_version=grant.config_version,
                 node_lost_after=grant.node_lost_after,
                 last_call_within=grant.last_call_within,
@@ -103,6 +106,19 @@ class LiveAttempt:
         self._was_told_to_stop = True
         return StopAttempt(
             [each for each in self.requests if each.id.rank not in self.outcomes], self.stop_as
+        )
+
+    def set_time_limit(self, seconds: float) -> None:
+        self.params, self.has_new_time_limit = self.params.but(time_limit=seconds), bool(self.requests)
+
+    def tell_time_limit(self) -> SetTimeLimit:
+        assert self.params.time_limit
+        self.has_new_time_limit = False
+        self._time_limits_told += 1
+        return SetTimeLimit(
+            [each for each in self.requests if each.id.rank not in self.outcomes],
+            self.params.time_limit,
+            self._time_limits_told,
         )
 
     def add_outcome(self, rank: int, outcome: Outcome) -> None:

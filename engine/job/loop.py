@@ -3,7 +3,15 @@
 from typing import Protocol, assert_never
 
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers, PredecessorEnded
-from mulligan.engine.job.instructions import Finish, Post, ReportToArray, StartAttempt, StopAttempt, Wait
+from mulligan.engine.job.instructions import (
+    Finish,
+    Post,
+    ReportToArray,
+    SetTimeLimit,
+    StartAttempt,
+    StopAttempt,
+    Wait,
+)
 from mulligan.engine.job.machine import JobMachine
 from mulligan.engine.pool.messages import Grant
 
@@ -19,6 +27,7 @@ class JobShell(Protocol):
     async def post(self, instruction: Post) -> Grant | None: ...
     async def start_attempt(self, instruction: StartAttempt) -> None: ...
     async def stop_attempt(self, instruction: StopAttempt) -> None: ...
+    async def set_time_limit(self, instruction: SetTimeLimit) -> None: ...
     async def report_to_array(self, instruction: ReportToArray) -> None: ...
     async def check_predecessors(self, instruction: CheckPredecessors) -> list[PredecessorEnded]: ...
     async def notify_followers(self, instruction: NotifyFollowers) -> None: ...
@@ -37,6 +46,8 @@ async def drive(job: JobMachine, shell: JobShell) -> None:
                 await shell.start_attempt(instruction)
             case StopAttempt():
                 await shell.stop_attempt(instruction)
+            case SetTimeLimit():
+                await shell.set_time_limit(instruction)
             case ReportToArray():
                 await shell.report_to_array(instruction)
             case CheckPredecessors():

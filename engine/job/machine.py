@@ -5,10 +5,12 @@ Stored histories are replayed through this, so the order of the instructions for
 """
 
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
 from enum import Enum, auto
-from typing import Any, Literal
+from typing import Any
 
-from mulligan.engine.attempt.messages import Outcome
+from mulligan.engine.attempt.messages import AttemptId, Foresight, Outcome
 from mulligan.engine.attempt.pack import PackedRun, rest_of
 from mulligan.engine.job.attempt_record import (
     deciding_rank,
@@ -49,6 +51,7 @@ from mulligan.engine.retry.delay import BackoffCurve
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan
 from mulligan.engine.scheduling.shape import Sizing
+from mulligan.engine.spec.node import Runtime
 
 UNSCHEDULABLE = "unschedulable"
 _AFTER_FULL_POOL = BackoffCurve(initial_delay=30, max_delay=600, jitter=0.5)
@@ -85,7 +88,7 @@ class JobMachine:
         self.phase = Phase.ASKING
         # The latest, which may have ended.
         self.attempt: LiveAttempt | None = None
-        self.dependencies = Dependencies(job_id, envelope, progress.awaited)
+        self.dependencies = Dependencies(self.record, envelope, progress.awaited, now)
         self._retries = RetryState(self._spec, progress)
         self._sequence, self._slept, self._packed = progress.sequence, progress.slept, progress.packed
         # When a cooldown began to hold the job, and the delay that it would have had without.
@@ -97,7 +100,7 @@ class JobMachine:
         self._wake_at: float | None = None
         self._waiting_in: object = None
         self._reminders = self._refusals = 0
-        if self.dependencies.unfinished:
+        if self.dependencies.is_waiting:
             self._follow_predecessors()
         if envelope.packed_run and not envelope.progress:
             self._adopt(envelope.packed_run, now)
@@ -137,14 +140,18 @@ class JobMachine:
         return self._waiting_in == self._wait_state()
 
     def step(self, now: float, *, history_is_long: bool = False) -> JobInstruction:
-        if self.phase is Phase.AWAITING and self.dependencies.has_just_checked:
-            return self._wait(self.dependencies.schedule_next_check(now))
+        if self.phase is Phase.AWAITING and self.dependencies.release(now):
+            self._follow_predecessors()
+        if self.phase is Phase.AWAITING and not self.dependencies.must_check:
+            return self._wait(self.dependencies.next_look(now))
         if running := self._running:
             if not running.requests:
                 pack = self._envelope.pack and rest_of(self._envelope.pack, self._packed)
                 return running.start(self._envelope, self.record, pack)
             if running.must_stop:
                 return running.stop()
+            if running.has_new_time_limit:
+                return running.tell_time_limit()
         if self._must_post:
             update = self._update(now)
             # A job that is always handed its grant would never wait, and so never continue as new.
@@ -217,6 +224,32 @@ class JobMachine:
             self.record = self.record.but(priority=priority)
             self._must_post |= self.phase is Phase.ASKING
 
+    def handle_time_limit(self, seconds: float) -> None:
+        """Give the job another time limit: in the attempt that runs, and in all that follow."""
+        if self.phase is Phase.ENDED:
+            return
+        self.record = self.record.but(new_time_limit_seconds=seconds)
+        self._retries.set_time_limit(seconds, is_being_planned=self.phase is Phase.PLANNING)
+        # A pod's deadline can only be shortened.
+        if (running := self._running) and running.grant.runtime is not Runtime.POD:
+            running.set_time_limit(seconds)
+            self._amend(self.record.attempts[-1].but(time_limit_seconds=seconds))
+
+    def foresee(self, attempt: AttemptId, outcome: Outcome, now: float) -> Foresight:
+        """Say what would follow if a replica ended so. The job itself stays as it is."""
+        if not (running := self._running) or attempt.number != self._attempt_number:
+            return Foresight(goes_on=self.phase is not Phase.ENDED)
+        twin = copy(self)
+        twin._retries, twin._may_fail_for_size = copy(self._retries), lambda: True
+        twin.attempt = replace(running, outcomes=dict(running.outcomes))
+        others = set(range(len(running.grant.placements))) - {attempt.rank, *running.outcomes}
+        for rank in (attempt.rank, *others):
+            twin.handle_outcome(rank, Outcome(ending=Ending.ABANDONED) if rank in others else outcome, now)
+        return Foresight(
+            goes_on=twin.phase is not Phase.ENDED,
+            unless_policy_fails=twin._failed if twin.phase is Phase.PLANNING else None,
+        )
+
     def handle_reprioritizer(self, by: str) -> None:
         self.record = self.record.but(reprioritized_by=by)
 
@@ -253,7 +286,9 @@ class JobMachine:
         """Return the values whose change ends a wait."""
         if self.phase is Phase.AWAITING:
             return self.phase
-        return self.phase, self._wake_at, self._must_post, self._running and self._running.must_stop
+        running = self._running
+        has_news = running and (running.must_stop or running.has_new_time_limit)
+        return self.phase, self._wake_at, self._must_post, has_news
 
     def _step_after_end(self) -> JobInstruction:
         if self._envelope.array and not self._has_reported_to_array:
@@ -325,14 +360,14 @@ class JobMachine:
         wake_at: float | None = None,
     ) -> None:
         self.phase, self._wake_at, self._reminders = phase, wake_at, 0
-        waits_for: Literal["predecessors"] | None = "predecessors" if phase is Phase.AWAITING else None
+        waits_for = self.dependencies.waits_for if phase is Phase.AWAITING else None
         self.record = self.record.but(state=state, reason=reason, message=message, waits_for=waits_for)
         self._must_post = True
 
     def _follow_predecessors(self) -> None:
         if failure := self.dependencies.failure:
             self._enter(Phase.ENDED, State.CANCELLED, reason=DEPENDENCY_FAILED, message=failure)
-        elif self.dependencies.unfinished:
+        elif self.dependencies.is_waiting:
             self._enter(Phase.AWAITING, State.QUEUED, message=self.dependencies.message)
         else:
             self._enter(Phase.ASKING, State.QUEUED)

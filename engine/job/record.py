@@ -1,7 +1,10 @@
 """What is known of a job. This is the JSON that users read, so a field here is permanent."""
 
+import operator
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from mulligan.engine import names
 from mulligan.engine.attempt.messages import Outputs
@@ -86,6 +89,8 @@ class _CommonRecord(Model):
     cancelled_by: str | None = None
     retried_by: str | None = None
     reprioritized_by: str | None = None
+    # The time limit that it was given after its submission.
+    new_time_limit_seconds: Annotated[Number | None, Field(exclude_if=operator.not_)] = None
 
 
 class JobRecord(_CommonRecord):
@@ -97,7 +102,7 @@ class JobRecord(_CommonRecord):
     spellings: dict[str, str] | None = None
     outputs: Outputs | None = None
     # Set while the job waits for something other than room.
-    waits_for: Literal["predecessors", "pack"] | None = None
+    waits_for: Literal["predecessors", "time", "pack"] | None = None
 
     @property
     def params_as_typed(self) -> dict[str, str]:
@@ -114,6 +119,7 @@ class ArrayRecord(_CommonRecord):
     succeeded: int = 0
     failed: int = 0
     cancelled: int = 0
+    waits_for: Annotated[Literal["predecessors", "time"] | None, Field(exclude_if=operator.not_)] = None
 
     @property
     def index_ranges(self) -> IndexRanges:

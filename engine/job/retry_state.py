@@ -90,6 +90,12 @@ class RetryState:
         self.counts, self.sizing = progress.counts, progress.sizing
         self.tried_nodes, self.returns = progress.tried_nodes, progress.returns
         self.keeps_request = progress.keeps_request
+        # A limit that was set while a round had the old one.
+        self._unplanned_time_limit: float | None = None
+
+    def set_time_limit(self, seconds: float, *, is_being_planned: bool) -> None:
+        self.params = self.params.but(time_limit=seconds)
+        self._unplanned_time_limit = seconds if is_being_planned else None
 
     def shape_to_ask_for(self) -> Shape:
         shape = self.params.shape
@@ -177,6 +183,8 @@ class RetryState:
 
     def apply(self, plan: Plan) -> None:
         self.params, self.counts = plan.params, plan.counts
+        if self._unplanned_time_limit:
+            self.set_time_limit(self._unplanned_time_limit, is_being_planned=False)
 
     def _failed_attempt(self, record: JobRecord, failure: Failure) -> FailedAttempt:
         return FailedAttempt(

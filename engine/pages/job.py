@@ -50,7 +50,7 @@ def wait_label(job: JobMachine) -> str | None:
 
 
 def predecessors_label(jobs: int) -> str:
-    return f"wait for {count(jobs, 'job')}"
+    return f"wait for {count(jobs, 'job')}" if jobs else "wait for its start time"
 
 
 def _delay_label(record: JobRecord, seconds: float) -> str:

@@ -30,6 +30,8 @@ class SpecDetails(Model):
     cpu: Number
     memory_bytes: int
     gpus: int
+    replicas: int
+    time_limit_seconds: Number | None
     # The runtime of the latest attempt.
     runtime: Runtime | None
 
@@ -51,6 +53,8 @@ class SpecDetails(Model):
             cpu=spec.resources[CPU] / 1000,
             memory_bytes=spec.resources[MEMORY],
             gpus=spec.resources.get(GPU, 0),
+            replicas=spec.replicas,
+            time_limit_seconds=record.new_time_limit_seconds or spec.time_limit,
             runtime=record.attempts[-1].runtime if record.attempts else None,
         )
 

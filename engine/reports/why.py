@@ -63,7 +63,7 @@ def _own_reason(record: Record) -> JobReason:
         return (
             JobReason(kind="after", text=message) if record.state is State.QUEUED else _array_reason(record)
         )
-    if record.waits_for == "predecessors":
+    if record.waits_for in ("predecessors", "time"):
         return JobReason(kind="after", text=message)
     if record.state is State.QUEUED:
         return JobReason(

@@ -31,6 +31,7 @@ class NodeCause(StrEnum):
     """Why a node cannot take a job, now or ever. Users read the values in JSON."""
 
     LABEL = "label"
+    EXCLUDED = "excluded"
     TAINT = "taint"
     RUNTIME = "runtime"
     NOT_ALLOWED = "not-allowed"
@@ -76,6 +77,8 @@ class FitResult(Model):
 
 def mismatch(shape: Shape, node: NodeSpec) -> NodeReason | None:
     """Return why the node is wrong for the shape at any size."""
+    if node.name in shape.excluded_nodes or (shape.nodes and node.name not in shape.nodes):
+        return NodeReason(NodeCause.EXCLUDED, "is ruled out by the job's `nodes` or `excludeNodes`")
     for label, value in shape.selector.items():
         if node.labels.get(label) != value:
             return NodeReason(NodeCause.LABEL, f"lacks the label {label}={value}")
@@ -123,11 +126,15 @@ def copies(demand: Mapping[str, int], supply: Mapping[str, int]) -> int:
     return max(0, min(fitting, default=LARGEST))
 
 
+def replicas_on(node: NodeSpec, shape: Shape) -> int:
+    return min(copies(shape.resources, node.resources), shape.most_per_node)
+
+
 def holds_all(shape: Shape, nodes: Iterable[NodeSpec]) -> bool:
     missing = shape.replicas
     for node in nodes:
         if node.name not in shape.avoid and not mismatch(shape, node):
-            missing -= copies(shape.resources, node.resources)
+            missing -= replicas_on(node, shape)
             if missing <= 0:
                 return True
     return False
@@ -171,7 +178,10 @@ def check_fit(query: FitQuery, fleet: FleetView) -> FitResult:
 
 def _most_memory_on(shape: Shape, nodes: list[NodeSpec]) -> int:
     others = {resource: amount for resource, amount in shape.resources.items() if resource != MEMORY}
-    sizes = Counter((copies(others, node.resources), node.resources.get(MEMORY, 0)) for node in nodes)
+    sizes = Counter(
+        (min(copies(others, node.resources), shape.most_per_node), node.resources.get(MEMORY, 0))
+        for node in nodes
+    )
     low, high = 0, max((memory for _, memory in sizes), default=0)
     while low < high:
         middle = (low + high + 1) // 2
@@ -196,7 +206,7 @@ def _shortage(shape: Shape, suitable: list[NodeSpec], fleet: FleetView) -> tuple
         return FitCause.NO_SUITABLE_NODE, "no node suits it: " + "; ".join(
             f"{count} of {len(fleet.nodes)} {reason.text}" for reason, count in reasons.most_common(5)
         )
-    if members := sum(copies(shape.resources, node.resources) for node in suitable):
+    if members := sum(replicas_on(node, shape) for node in suitable):
         return FitCause.TOO_MANY_REPLICAS, f"the suitable nodes together hold only {members}"
     most = {
         resource: max(node.resources.get(resource, 0) for node in suitable) for resource in shape.resources

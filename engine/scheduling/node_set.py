@@ -178,7 +178,10 @@ class NodeSet:
             if name not in avoid:
                 node = self.nodes[name]
                 found += [node] * min(
-                    copies(shape.resources, node.free), node.free_placements, shape.replicas - len(found)
+                    copies(shape.resources, node.free),
+                    node.free_placements,
+                    shape.most_per_node,
+                    shape.replicas - len(found),
                 )
                 if len(found) == shape.replicas:
                     return found

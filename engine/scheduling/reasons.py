@@ -233,7 +233,8 @@ def _room(waiter: WaitingJob, scheduler: Scheduler) -> Iterator[NoRoom]:
                     continue
                 for resource, amount in reservation.held_on_nodes.items():
                     free[resource] += amount * reservation.nodes[node]
-        places += (fitting := min(copies(group.shape.resources, free), node.free_placements))
+        most = min(node.free_placements, group.shape.most_per_node)
+        places += (fitting := min(copies(group.shape.resources, free), most))
         found.append(_shortages(node, group.shape, free, fitting, holder))
     if places < group.shape.replicas:
         yield NoRoom(

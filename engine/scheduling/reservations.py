@@ -116,7 +116,7 @@ def _waits(node: Node, shape: Shape, bookings: Mapping[str, Booking], now: float
     Run times are unknown, and a job that has run long is likely to run longer.
     """
     assert node.spec
-    most = min(copies(shape.resources, node.spec.offered), node.placements, shape.replicas)
+    most = min(copies(shape.resources, node.spec.offered), node.placements, shape.most_per_node)
     free = dict(node.free)
     waits = [0.0] * min(copies(shape.resources, free), most)
     for job in reversed(node.jobs):

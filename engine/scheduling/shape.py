@@ -4,12 +4,16 @@ import operator
 from collections.abc import Hashable
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer
 
 from mulligan.engine.model import Model
 from mulligan.engine.scheduling.growth import GrowthRule
 from mulligan.engine.spec.node import REMOTE_LABEL, Toleration
 from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_amounts
+
+_NodeNames = Annotated[
+    frozenset[str], PlainSerializer(sorted, list[str], when_used="json"), Field(exclude_if=operator.not_)
+]
 
 
 class Sizing(Model):
@@ -36,6 +40,11 @@ class Shape(Model):
     tolerations: tuple[Toleration, ...] = ()
     needs_containers: bool = False
     needs_stack_disk: Annotated[bool, Field(exclude_if=operator.not_)] = False
+    one_per_node: Annotated[bool, Field(exclude_if=operator.not_)] = False
+    # The only nodes that its owner allows, if any are named, and those that they rule out.
+    nodes: _NodeNames = frozenset()
+    excluded_nodes: _NodeNames = frozenset()
+    # The nodes that its retries have ruled out.
     avoid: tuple[str, ...] = ()
     rather_avoid: tuple[str, ...] = ()
     sizing: Sizing | None = None
@@ -56,6 +65,10 @@ class Shape(Model):
         return {resource: amount * self.replicas for resource, amount in self.resources.items()}
 
     @property
+    def most_per_node(self) -> int:
+        return 1 if self.one_per_node else self.replicas
+
+    @property
     def deciding_labels(self) -> list[str]:
         """The labels of a node that have a say in whether it suits the shape."""
         return [*self.selector, *([REMOTE_LABEL] if self.needs_stack_disk else [])]
@@ -69,6 +82,8 @@ class Shape(Model):
             self.needs_containers,
             self.needs_stack_disk,
             self.needs_store,
+            self.nodes,
+            self.excluded_nodes,
             self.namespace,
             self.privileges,
             frozenset(self.resources),
@@ -81,6 +96,7 @@ class Shape(Model):
             self.constraints,
             frozenset(self.resources.items()),
             self.replicas,
+            self.one_per_node,
             frozenset(self.avoid),
             frozenset(self.rather_avoid),
             self.sizing,
@@ -98,4 +114,5 @@ class Shape(Model):
 
     def describe(self) -> str:
         each = describe_amounts(self.resources)
-        return f"{self.replicas} replicas of {each}" if self.replicas > 1 else each
+        apart = ", each on a node of its own" if self.one_per_node else ""
+        return f"{self.replicas} replicas of {each}{apart}" if self.replicas > 1 else each

@@ -173,7 +173,8 @@ class VictimSearch:
             victim_sets = {
                 node: victim_set
                 for node in nodes
-                if chosen[node] < node.free_placements and (victim_set := self._victims_on(node)) is not None
+                if chosen[node] < min(node.free_placements, self._group.shape.most_per_node)
+                and (victim_set := self._victims_on(node)) is not None
             }
             if not victim_sets:
                 return None

@@ -7,7 +7,14 @@ from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome
 from mulligan.engine.attempt.own_oom_report import reports_oom
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.instructions import Post, ReportToArray, StartAttempt, StopAttempt, Wait
+from mulligan.engine.job.instructions import (
+    Post,
+    ReportToArray,
+    SetTimeLimit,
+    StartAttempt,
+    StopAttempt,
+    Wait,
+)
 from mulligan.engine.job.loop import drive
 from mulligan.engine.job.machine import JobMachine
 from mulligan.engine.pool.machine import PoolMachine
@@ -106,6 +113,10 @@ class SimulatedJob:
 
     async def stop_attempt(self, instruction: StopAttempt) -> None:
         self._simulation.stopping |= {each.id: instruction.ending for each in instruction.requests}
+
+    async def set_time_limit(self, instruction: SetTimeLimit) -> None:
+        running = self._simulation.running
+        running |= {each.id: each.but(time_limit=instruction.seconds) for each in instruction.requests}
 
     async def report_to_array(self, instruction: ReportToArray) -> None:
         """Do nothing, since a simulation has an array's jobs and not the array."""

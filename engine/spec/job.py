@@ -41,6 +41,7 @@ from mulligan.engine.spec.queue import DEFAULT_QUEUE
 from mulligan.engine.spec.resources import Resources, names_resource
 from mulligan.engine.spec.script import script_in
 from mulligan.engine.spec.source import Problem, is_absent
+from mulligan.engine.spec.start_time import StartTime
 
 DEFAULT_RESOURCES = {CPU: 1000, MEMORY: 512 * MEBIBYTE}
 MOST_SPEC_BYTES = 256 * 1024
@@ -48,6 +49,12 @@ MOST_REPLICAS = 256
 LARGEST_PACK = 1_000
 SECRET_LABEL = "secret/"
 MOST_PREDECESSORS = 1_000
+MOST_NAMED_NODES = 1_000
+# In these, one string stands for a list of one.
+LIST_FIELDS = (
+    *("after", "after_any", "after_failure", "after_each"),
+    *("init", "nodes", "exclude_nodes", "inputs", "outputs"),
+)
 _VARIABLE = r"(?a)(?!\d|MULLIGAN_)\w+"
 
 
@@ -77,6 +84,8 @@ Command = Annotated[
 PackSize = Annotated[
     int | Literal["auto"], PlainValidator(_parse_pack, json_schema_input_type=int | Literal["auto"])
 ]
+Predecessors = Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS)]
+NodeNames = Annotated[tuple[NodeName, ...], Field(max_length=MOST_NAMED_NODES)]
 Priority = Annotated[Number, Field(ge=-1e15, le=1e15)]
 
 
@@ -121,8 +130,14 @@ class JobSpec(Spec):
     array: Annotated[int, Field(ge=1, le=MOST_INDICES)] | None = None
     max_parallel: Annotated[int, Field(ge=1)] | None = None
     pack: PackSize | None = None
-    after: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS)] = ()
-    after_any: Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS)] = ()
+    after: Predecessors = ()
+    after_any: Predecessors = ()
+    after_failure: Predecessors = ()
+    after_each: Predecessors = ()
+    not_before: StartTime | None = None
+    nodes: NodeNames = ()
+    exclude_nodes: NodeNames = ()
+    one_per_node: bool = False
     schedule: CronExpression | None = None
     keep_running_offline: bool = False
     # From a variable to the name that the node's operator gave a secret.
@@ -173,7 +188,18 @@ class JobSpec(Spec):
     def index_ranges(self) -> IndexRanges:
         return indices_in(self.indices, self.array or 0)
 
-    @field_validator("init", "after", "after_any", "inputs", "outputs", mode="before")
+    @property
+    def awaited(self) -> dict[str, tuple[str, ...]]:
+        """The jobs that it waits for, by the field that names them."""
+        named = {
+            "afterAny": self.after_any,
+            "afterFailure": self.after_failure,
+            "afterEach": self.after_each,
+            "after": self.after,
+        }
+        return {field: jobs for field, jobs in named.items() if jobs}
+
+    @field_validator(*LIST_FIELDS, mode="before")
     @classmethod
     def _one_string_is_a_list_of_one(cls, items: object) -> object:
         return [items] if isinstance(items, str) else items
@@ -306,9 +332,13 @@ class JobSpec(Spec):
         ):
             among = "its inputs" if self.inputs else "the files that a pod can keep"
             yield Problem(("workingDir",), f"the job starts among {among}. Write a folder relative to them.")
-        if self.schedule and (self.after or self.after_any or self.client_id):
-            other = "after" if self.after else "afterAny" if self.after_any else "clientId"
+        if self.schedule and (self.awaited or self.not_before or self.client_id):
+            other = next(iter(self.awaited), "notBefore" if self.not_before else "clientId")
             yield Problem((other,), "each run of a schedule stands alone. Remove this, or `schedule`.")
+        if self.after_each and (not self.array or self.pack):
+            yield Problem(("afterEach",), "it is for an array without packs. Use `after`.")
+        if both := {*self.after_failure} & {*self.after, *self.after_each}:
+            yield Problem(("afterFailure",), f"{min(both)} cannot both fail and succeed. Use `afterAny`.")
 
     def _matrix_conflicts(self) -> Iterator[Problem]:
         for name in self.matrix:

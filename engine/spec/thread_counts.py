@@ -1,6 +1,9 @@
 """The variables that tell libraries how many threads to start."""
 
+import json
 from collections.abc import Mapping
+
+from mulligan.engine.spec.own_settings import OWN_SETTINGS_VARIABLE, own_settings
 
 THREADS_VARIABLE = "MULLIGAN_THREADS"
 _THREAD_COUNTS = (
@@ -32,5 +35,8 @@ def thread_variables(stated_millicores: int | None, env: Mapping[str, str]) -> d
 
 def narrowed_to(threads: str, env: Mapping[str, str]) -> dict[str, str]:
     """Return the thread counts for a part of a job. A count that is not the job's default is left alone."""
-    default = env.get(THREADS_VARIABLE)
-    return {name: threads for name in _THREAD_COUNTS if default and env.get(name) == default}
+    own, default = own_settings(env), env.get(THREADS_VARIABLE)
+    counts = {
+        name: threads for name in _THREAD_COUNTS if default and env.get(name) == own.get(name) == default
+    }
+    return counts | {THREADS_VARIABLE: threads, OWN_SETTINGS_VARIABLE: json.dumps(own | counts)}

@@ -31,6 +31,7 @@ from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.control_worker import control_worker
 from mulligan.worker.embedded.detach import starters
 from mulligan.worker.embedded.hosted_pool import HostedPool
+from mulligan.worker.embedded.listener import host_for_others, parse_listen
 from mulligan.worker.embedded.server import Server, dev_server
 from mulligan.worker.embedded.stack_client import (
     POLL_INTERVAL,
@@ -208,7 +209,7 @@ class Stack:
         return NodeSetup(
             pool=pool,
             spec=spec,
-            address="127.0.0.1",
+            address=self._address_for_gangs(),
             dirs=NodeDirs.of(self._files.home, pool, spec.name),
             cgroup_parent=self._cgroup_parent,
             trust=self._trust,
@@ -218,6 +219,11 @@ class Stack:
             inheritance=self._inheritance,
             is_embedded=True,
         )
+
+    def _address_for_gangs(self) -> str:
+        """Return where a gang's replicas reach this machine. Some may be elsewhere, if others are let in."""
+        asked = (each.listen for each in self._requests.values() if each.listen is not None)
+        return next((host_for_others(parse_listen(each)).strip("[]") for each in asked), "127.0.0.1")
 
     def _inheritance(self, caller: str | None) -> InheritedEnvironment:
         """Return the environment that a job inherits: its `run`'s if that is present, or else `up`'s."""

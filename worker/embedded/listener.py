@@ -66,13 +66,18 @@ def _context(side: ssl._SSLMethod, authority: str, certificate: str, key: str) -
     return context
 
 
+def host_for_others(wanted: ListenAddress) -> str:
+    with suppress(ValueError):
+        if ipaddress.ip_address((wanted.host or "").strip("[]")).is_unspecified:
+            return socket.gethostname()
+    return wanted.host or socket.gethostname()
+
+
 def _bind(wanted: ListenAddress, last: ListenAddress | None) -> tuple[socket.socket, str]:
     """Listen on an IP address, or for a name on all of them. Return the address that others are given."""
-    host, interface = wanted.host or socket.gethostname(), ""
+    host, interface = host_for_others(wanted), ""
     with suppress(ValueError):
-        if (literal := ipaddress.ip_address(host.strip("[]"))).is_unspecified:
-            host = socket.gethostname()
-        interface = str(literal)
+        interface = str(ipaddress.ip_address((wanted.host or "").strip("[]")))
     if host == "localhost":
         interface = "127.0.0.1"
     is_dual = not interface and socket.has_dualstack_ipv6()

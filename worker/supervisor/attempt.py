@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -47,6 +48,7 @@ _OUTGREW_DISK = (
 )
 # How long a log that makes no progress is waited for: after the command's own exit, and after any other end.
 _LOG_PATIENCE, _LOG_PATIENCE_IF_KILLED = 30.0, 1.0
+_EPILOG_SECONDS = 10.0
 _TICK = 0.02
 
 
@@ -215,7 +217,23 @@ def _run(
         # The agent could not tell: a secret may have been rotated since.
         with suppress(OSError):
             result["leaks_secret"] = shows_any(monitor.secrets, read_jobs_file(folder.value, _MOST_SEARCHED))
+    if (courtesy := monitor.courtesy) and ending not in ("exited", "lease-expired"):
+        # Only a job that tells of its end needs the verdict, which takes a moment.
+        is_last = courtesy.terms["tells_its_end"] and courtesy.is_last(monitor.coming_end(ending))
+        _run_epilog([*courtesy.terms["epilog"], ending, "last" if is_last else ""], launch, limit, held)
     return result
+
+
+def _run_epilog(argv: list[str], launch: Launch, limit: MemoryLimit, held: ExitStack) -> None:
+    """Run the job's own last command. Whatever becomes of it, the attempt's result stands."""
+    with suppress(CannotExecuteError, OSError, ValueError):
+        nowhere = subprocess.DEVNULL
+        command = GatedCommand(argv, launch, os.devnull, nowhere, nowhere, held)
+        limit.admit(command.pid)
+        command.release()
+        give_up = time.monotonic() + _EPILOG_SECONDS
+        while not os.waitpid(command.pid, os.WNOHANG)[0] and time.monotonic() < give_up:
+            time.sleep(_TICK)
 
 
 def supervise(folder: AttemptDir) -> SupervisorResult:

@@ -76,6 +76,7 @@ class Cgroup:
         self._met_own_limit: bool | None = None
         self.cache = self._most_cache = 0
         self._alarm: HighAlarm | ThresholdAlarm | None = None
+        self._opened = ExitStack()
 
     def create(self, memory: int) -> None:
         self.path.mkdir()
@@ -105,6 +106,13 @@ class Cgroup:
     def wake_between(self, least: int, most: int) -> None:
         if self._alarm:
             self._alarm.wake_between(least, most)
+
+    def listen_for_oom(self, *, kills_all: bool) -> int | None:
+        if not self._v2:
+            return _listen(self.path, self._opened)
+        # The events of v2 come too late to get ahead of the victim's parent.
+        _write_if_present(self.path / "memory.oom.group", int(kills_all))
+        return None
 
     def raise_to(self, size: int) -> None:
         if self._v2:
@@ -155,6 +163,7 @@ class Cgroup:
         return self._met_own_limit is False
 
     def close(self) -> None:
+        self._opened.close()
         if self._oom_events:
             self._oom_events.close()
         if self._alarm:

@@ -30,6 +30,9 @@ class MemoryLimit(Protocol):
     def wake_between(self, least: int, most: int) -> None:
         """Have the alarm go off when use passes some size in this range, if that can be arranged."""
 
+    def listen_for_oom(self, *, kills_all: bool) -> int | None:
+        """Return an eventfd that is readable just before an OOM kill, or have that take every process."""
+
     def raise_to(self, size: int) -> None: ...
     def admit(self, pid: int) -> None: ...
     def pids(self) -> list[int]: ...

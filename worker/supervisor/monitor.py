@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import psutil
 
-from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch, read_json
+from mulligan.activities.node.files.attempt_dir import AttemptDir, ComingEnd, Launch, read_json
 from mulligan.activities.node.files.redaction import Redactor, masked_in
 from mulligan.engine.attempt.own_oom_report import SEARCHED_BYTES, reports_death
 from mulligan.engine.words import printable
@@ -20,12 +20,14 @@ from mulligan.worker.supervisor.launcher import exit_code_of
 from mulligan.worker.supervisor.memory_limit import MemoryLimit, signal_all
 from mulligan.worker.supervisor.shm_files import ShmFiles
 from mulligan.worker.supervisor.spikes import Spikes
+from mulligan.worker.supervisor.stop_terms import KILLED, TERMINATED, CourteousStop, read_stop_terms
 
 STDERR_TAIL_BYTES = 4096
 _FIRST_TICK = 0.01
 _SLOWEST_TICK = 0.1
 _MOST_CPU_SHARE = 0.05
-_TERMINATED = 128 + signal.SIGTERM
+# How long after the kernel's word of an OOM its kill is looked for.
+_OOM_KILL_SECONDS = 0.1
 # How long after its command's SIGTERM a supervisor's own still counts as the same event.
 _SAME_SIGTERM_SECONDS = 0.5
 LONGEST_WAIT = 5.0
@@ -84,7 +86,11 @@ class AttemptMonitor:
         # Says what the command left running, if that had to be killed.
         self.leftovers_message: str | None = None
         self._exited_at = 0.0
-        self._kill_at = float("inf")
+        self._terminate_at = self._kill_at = float("inf")
+        # Set once the job has left terms for its stop.
+        self.courtesy: CourteousStop | None = None
+        self._oom_notice: int | None = None
+        self._has_grace_after_oom = False
         self._told_to_quit = False
         self._wakeups, self._bell = os.pipe()
         self._selector = selectors.DefaultSelector()
@@ -163,6 +169,9 @@ class AttemptMonitor:
                     break
         self._reap(command)
         self._spikes.sample([])
+        if self._has_grace_after_oom:
+            # Its policy was asked about this code, whatever its traps made of it.
+            self.exit_code = KILLED
         self.peak_memory = max(self._governor.peak_memory, self._spikes.highest(self._limit.peak_bounds))
         if self.ending == "exited" and self._limit.ran_out():
             # What the command left running was killed for its memory.
@@ -170,7 +179,7 @@ class AttemptMonitor:
         self._drain()
         for pipe in self._redactors:
             self._keep(pipe, b"")
-        if (self.ending, self.exit_code) == ("exited", _TERMINATED) and self._is_told_to_quit_soon():
+        if (self.ending, self.exit_code) == ("exited", TERMINATED) and self._is_told_to_quit_soon():
             self.ending = "drained"
         if self.ending in ("exited", "timeout") and os.path.lexists(self._folder.requeue):
             self.ending = "requeued"
@@ -209,13 +218,19 @@ class AttemptMonitor:
         # A command that has just finished has nothing left to give.
         if ending and self._limit.pids():
             if self.ending in (None, "exited"):
-                self.ending, self.gave_way = ending, True
+                self.ending, self.gave_way = self.ending and ending, True
             self._end(ending, grace=0)
 
     def _look(self, elapsed: float) -> None:
+        if not self.courtesy and (terms := read_stop_terms(self._folder)):
+            self.courtesy = CourteousStop(terms, self._folder, self._limit, self._pause)
+            self._oom_notice = self._limit.listen_for_oom(kills_all=terms["tells_its_end"])
+            if self._oom_notice is not None:
+                self._selector.register(self._oom_notice, selectors.EVENT_READ)
         self._govern()
-        time_limit, grace = self._launch["time_limit"], self._launch["grace_period"]
-        if self._limit.ran_out():
+        _, time_limit = read_json(self._folder.time_limit) or (0, self._launch["time_limit"])
+        grace = self._launch["grace_period"]
+        if self._limit.ran_out() and not self._is_within_grace_after_oom:
             self._end("oom", grace=0)
         if self._governor.lease.is_removed:
             self._end("lease-expired", grace=0)
@@ -233,15 +248,51 @@ class AttemptMonitor:
                 self._end("start-timeout", grace=grace)
         elif time_limit and elapsed >= time_limit:
             self._end("timeout", grace=grace)
+        elif time_limit and self.courtesy and not self.ending:
+            self.courtesy.warn_if_due(elapsed, time_limit)
+        is_due = time.monotonic() >= self._terminate_at or self.exit_code is not None
+        if is_due and self._terminate_at < self._kill_at:
+            self._terminate_at = float("inf")
+            signal_all(self._limit, signal.SIGTERM)
+
+    @property
+    def _is_within_grace_after_oom(self) -> bool:
+        return self._has_grace_after_oom and self._governor.measure() <= self._governor.memory_limit
+
+    def coming_end(self, ending: str) -> ComingEnd:
+        peak = self._governor.peak_memory
+        if ending == "oom" and self._limit.ran_out():
+            peak = self._governor.memory_limit if self._limit.kills_at_limit else peak
+        return ComingEnd(
+            ending=ending,
+            exit_code=KILLED if ending == "oom" else TERMINATED,
+            peak_memory=peak,
+            stderr_tail=self.stderr_tail,
+            wants_verdict=False,
+        )
 
     def _end(self, ending: str, *, grace: float) -> None:
         """Begin to end the attempt. The first cause is recorded; a later one can only shorten the grace."""
         self._pause.stop_writers()
         if self.ending is None:
-            self.ending = ending
-            if grace:
+            self.ending, notice = ending, 0.0
+            if self.courtesy and self.exit_code is None and (grace or ending == "oom"):
+                notice, grace = self.courtesy.begin(self.coming_end(ending), grace)
+                self._has_grace_after_oom = ending == "oom" and bool(grace)
+            if notice:
+                self._terminate_at = time.monotonic() + notice
+            elif grace:
                 signal_all(self._limit, signal.SIGTERM)
-        self._kill_at = min(self._kill_at, time.monotonic() + grace)
+        is_to_come = grace and self._terminate_at < float("inf")
+        self._kill_at = min(self._kill_at, (self._terminate_at if is_to_come else time.monotonic()) + grace)
+
+    def _get_ahead_of_oom(self) -> None:
+        """Catch the kernel's kill as it happens, before the victim's parent can act on it."""
+        give_up = time.monotonic() + _OOM_KILL_SECONDS
+        while not self._limit.ran_out() and time.monotonic() < give_up:
+            time.sleep(0.0001)
+        if self._limit.ran_out() and not self.ending:
+            self._end("oom", grace=0)
 
     def _quit(self, *_: object) -> None:
         self._told_to_quit = True
@@ -259,7 +310,9 @@ class AttemptMonitor:
                 self._is_alarmed = True
                 continue
             data = os.read(key.fd, 1 << 16)
-            if not data:
+            if key.fd == self._oom_notice:
+                self._get_ahead_of_oom()
+            elif not data:
                 self._selector.unregister(key.fd)
             elif key.fd != self._wakeups:
                 self._keep(key.fd, data)

@@ -45,6 +45,9 @@ class Watchdog:
     def wake_between(self, least: int, most: int) -> None:
         """Do nothing, as there is no alarm."""
 
+    def listen_for_oom(self, *, kills_all: bool) -> None:
+        """Do nothing, since nothing is killed before the supervisor knows."""
+
     def raise_to(self, size: int) -> None:
         """Do nothing, as the limit is at the ceiling."""
 

@@ -7,6 +7,7 @@ uses the standard library alone.
 import hashlib
 import json
 import os
+import signal
 import stat
 import sys
 from pathlib import Path
@@ -14,7 +15,8 @@ from typing import Any, NotRequired, TypedDict
 
 # What the agent sends its fork server: a folder's path, padded to this length.
 REQUEST_BYTES = 4096
-REQUEUE_FILE = "requeue"
+# No script sends this one to its own process group, and a process that does not expect it lives on.
+WARNING_SIGNAL = signal.SIGURG
 
 
 class Launch(TypedDict):
@@ -48,6 +50,27 @@ class Launch(TypedDict):
     # The table of the node's memory. For an attempt that may grow from `memory`, also its first row there.
     room_table: NotRequired[str]
     holding: NotRequired[list[Any] | None]
+
+
+class StopTerms(TypedDict):
+    """How a job wishes to be stopped. It writes this itself, so nothing in it is trusted."""
+
+    # A process that gets the warning signal so many seconds before its time limit, or a drain's SIGTERM.
+    listener: int
+    notice: int
+    # Whether it would tell another program of its end, and so must not notice one that is retried.
+    tells_its_end: bool
+    # A command for after a stop. It gets the ending, and `last` if no attempt is to follow.
+    epilog: list[str]
+
+
+class ComingEnd(TypedDict):
+    ending: str
+    exit_code: int
+    peak_memory: int
+    stderr_tail: str
+    # Whether the supervisor waits to hear if another attempt would follow.
+    wants_verdict: bool
 
 
 class FetchState(TypedDict):
@@ -145,6 +168,10 @@ class AttemptDir:
         self.launch = path / "launch.json"
         self.lease = path / "lease.json"
         self.stop = path / "stop.json"
+        # A time limit in place of the launch's, after the number of its change.
+        self.time_limit = path / "time-limit.json"
+        # Whether the end that is coming will be the job's last.
+        self.verdict = path / "verdict.json"
         # What a pod waits for, in words.
         self.held = path / "held.json"
         self.fetch = path / "fetch.json"
@@ -162,6 +189,7 @@ class AttemptDir:
         # From the supervisor. `started` exists before the command does, so nothing starts twice.
         self.started = path / "started.json"
         self.result = path / "result.json"
+        self.coming_end = path / "coming-end.json"
         self.errors = path / "supervisor.log"
         # The job's own.
         self.scratch = path / "work"
@@ -169,7 +197,8 @@ class AttemptDir:
         self.stdin_folder = path / "work.stdin"
         self.value = path / "out" / "result.json"
         # The job asks for another attempt by making this file, as `scontrol requeue` does.
-        self.requeue = path / "out" / REQUEUE_FILE
+        self.requeue = path / "out" / "requeue"
+        self.stop_terms = path / "out" / "stop-terms.json"
         # A FIFO that the supervisor holds open until it dies or has recorded the end.
         self.alive = path / "alive"
 

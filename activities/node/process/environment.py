@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from mulligan.activities.process_limits import own_umask
 from mulligan.engine.errors import InputError, is_text
 from mulligan.engine.model import Model
+from mulligan.engine.spec.own_settings import without_own_settings
 
 ENFORCEMENT_VARIABLE = "MULLIGAN_ENFORCEMENT"
 
@@ -26,9 +27,10 @@ class InheritedEnvironment(Model):
     @classmethod
     def of_this_process(cls) -> "InheritedEnvironment":
         wants_watchdog(os.environ)
-        entries = map(b"=".join, os.environb.items())
+        env = without_own_settings(os.environ)
+        entries = (os.fsencode(f"{name}={value}") for name, value in env.items())
         return cls(
-            env={name: value for name, value in os.environ.items() if name.isascii() and is_text(value)},
+            env={name: value for name, value in env.items() if name.isascii() and is_text(value)},
             umask=int(own_umask(), 8),
             exact=tuple(entry.hex() for entry in entries if not entry.isascii()),
         )

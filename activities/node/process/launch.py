@@ -1,5 +1,6 @@
 """Makes a request into what a supervisor needs, and the folders that the job is given."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -12,9 +13,10 @@ from mulligan.engine.attempt.signature import result_key
 from mulligan.engine.attempt.stored_files import must_fetch
 from mulligan.engine.attempt.tokens import signer_of
 from mulligan.engine.attempt.use_reports import first_holding
-from mulligan.engine.attempt.variables import command_of, process_variables
+from mulligan.engine.attempt.variables import armada_variables, command_of, process_variables
 from mulligan.engine.spec.files import S3, STDIN_FILE
 from mulligan.engine.spec.job import Command, argv
+from mulligan.engine.spec.own_settings import OWN_SETTINGS_VARIABLE
 from mulligan.engine.spec.quantities import CPU, MEMORY
 from mulligan.engine.spec.script import script_in
 from mulligan.engine.spec.thread_counts import thread_variables
@@ -69,7 +71,8 @@ def launch_for(
         if not name.startswith(withheld)
     }
     own = process_variables(request, str(setup.dirs.checkpoint(request.id)), str(folder.value))
-    own["MULLIGAN_PYTHON"] = sys.executable
+    own["MULLIGAN_PYTHON"], own["MULLIGAN_NODE_ADDRESS"] = sys.executable, setup.address
+    own["MULLIGAN_NODE_CLIENT"] = str(setup.dirs.client_settings(is_own=not setup.user))
     # A last slash tells the module there that the job has no path of its own.
     python_path = (env | own).get("PYTHONPATH")
     own["PYTHONPATH"] = f"{_PYTHON_SITE}:{python_path}" if python_path else f"{_PYTHON_SITE}/"
@@ -82,12 +85,17 @@ def launch_for(
     ):
         own["CUDA_VISIBLE_DEVICES"] = ",".join(devices[gpu] for gpu in request.gpus)
     stated_cpu = request.spec.resources[CPU] if request.spec.states_cpu else None
+    threads = thread_variables(stated_cpu, given := env | own)
+    threads = {name: count for name, count in threads.items() if name not in given}
+    own[OWN_SETTINGS_VARIABLE] = json.dumps(
+        threads | dict.fromkeys((*secrets, *request.spec.matrix, *armada_variables(request)))
+    )
     commands = (*request.spec.init, command_of(request) or _NO_COMMAND)
     holding = first_holding(request.resources[MEMORY], request.growth, is_replica=request.spec.replicas > 1)
     return Launch(
         commands=[_argv_of(each, folder.script(position), setup) for position, each in enumerate(commands)],
         start_window=request.start_window,
-        env=thread_variables(stated_cpu, env | own) | env | own | secrets,
+        env=threads | env | own | secrets,
         cwd=str(working_dir_of(request, folder)),
         memory=request.first_memory_limit,
         millicores=request.resources[CPU],

@@ -28,6 +28,7 @@ from mulligan.activities.node.process.keeper import Keeper
 from mulligan.activities.node.process.launch import launch_for, make_lasting_folders
 from mulligan.activities.node.process.outputs import AttemptOutputs
 from mulligan.activities.node.process.user import JobUser
+from mulligan.activities.node.process.verdicts import give_verdict_if_asked
 from mulligan.activities.node.runner import Categories
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.store import Store
@@ -119,7 +120,7 @@ class ProcessRunner:
         client: Client,
         setup: NodeSetup,
     ) -> None:
-        self._setup = setup
+        self._client, self._setup = client, setup
         self._fork_server = ForkServer(setup.dirs.root)
         self._categories = Categories(client)
         # Apart, so that one thing that hangs does not use up the threads of another.
@@ -202,7 +203,8 @@ class ProcessRunner:
         return await self._with_store.outcome(await self._setup_for(request, folder), request, folder)
 
     async def _read_outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
-        await supervisor_exit(folder)
+        async with background(give_verdict_if_asked(self._client, self._categories, request, folder)):
+            await supervisor_exit(folder)
         if not read_json(folder.result) and not (folder.alive.exists() and folder.lease.exists()):
             await self.end_without_files([folder])
             if not (read_json(folder.result) or folder.started.exists()):

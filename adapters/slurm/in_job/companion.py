@@ -7,13 +7,15 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from mulligan.adapters.slurm.in_job.step_folder import StepFolder
-from mulligan.adapters.slurm.in_job.step_settings import TimeSignal
+from mulligan.activities.node.files.attempt_dir import WARNING_SIGNAL
+from mulligan.adapters.slurm.in_job.file_patterns import write_all
+from mulligan.adapters.slurm.in_job.gang import Gang
+from mulligan.adapters.slurm.in_job.step_folder import StepFolder, is_in_this_job
 
-# A signal that is due at the start would come before any handler. Slurm looks at its jobs this often.
-_EARLIEST_SIGNAL = 30
-# The longest wait, and the most that one turn counts for. A longer turn was a pause of the whole job.
-_LONGEST_WAIT, _LONGEST_TURN = 0.5, 1.0
+_OUTLASTED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_LONGEST_LOOK = 0.2
+# Each of a job's nodes hears of one end, and tells the others.
+_SAME_WARNING_SECONDS = 10.0
 
 
 class Copy(NamedTuple):
@@ -24,73 +26,72 @@ class Copy(NamedTuple):
     log: int
 
 
-def start_companion(copies: list[Copy], time_signal: TimeSignal | None, folder: StepFolder) -> None:
-    """Start the companion, which ends with the script's output. It is no child, lest the script await it."""
-    script = os.getpid()
+def start_companion(copies: list[Copy], gang: Gang, folder: StepFolder) -> int:
+    """Start the companion, and return its pid. It is no child, lest the script await it."""
+    script, (hearing, telling) = os.getpid(), os.pipe()
     if parent := os.fork():
+        os.close(telling)
         os.waitpid(parent, 0)
-        return
+        return int(os.read(hearing, 32))
     try:
-        # What the script prints as it is stopped belongs in its file too.
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-            signal.signal(number, signal.SIG_IGN)
         if not os.fork():
-            _accompany(script, copies, time_signal, folder)
+            # What the script prints as it is stopped belongs in its file too. Tasks must not inherit SIG_IGN.
+            for number in _OUTLASTED:
+                signal.signal(number, lambda *_: None)
+            has_warnings = pass_on_warnings(gang, folder, script)
+            gang.serve()
+            os.write(telling, str(os.getpid()).encode())
+            _copy_all(copies)
+            # A script may have sent its output elsewhere.
+            pause = 0.002
+            while (has_warnings or len(gang.members) > 1) and is_in_this_job(script):
+                time.sleep(pause := min(2 * pause, _LONGEST_LOOK))
     finally:
         os._exit(0)
 
 
-def seconds_until_signal(limit: int, seconds_early: int) -> float:
-    return max(limit - seconds_early, min(_EARLIEST_SIGNAL, limit / 2))
+def pass_on_warnings(gang: Gang, folder: StepFolder, script: int | None) -> bool:
+    """Turn the supervisor's warning into the job's own signal, on all its nodes. Say if it has one."""
+    if not (wanted := folder.allocation()["settings"].get("signal")):
+        return False
+    warned_at = float("-inf")
+
+    def warn_here() -> bool:
+        nonlocal warned_at
+        if time.monotonic() - warned_at < _SAME_WARNING_SECONDS:
+            return False
+        warned_at = time.monotonic()
+        for pid in filter(None, [script]) if wanted["is_for_script"] else folder.task_pids():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.Signals[wanted["name"]])
+        return True
+
+    def warn_everywhere(*_: object) -> None:
+        if warn_here():
+            gang.warn_others()
+
+    gang.on_warning = warn_here
+    signal.signal(WARNING_SIGNAL, warn_everywhere)
+    return True
 
 
-def _accompany(script: int, copies: list[Copy], time_signal: TimeSignal | None, folder: StepFolder) -> None:
+def _copy_all(copies: list[Copy]) -> None:
     open_pipes = {each.reading_end: each for each in copies}
     for each in copies:
         os.close(each.writing_end)
-    signal_at = None
-    if time_signal and (limit := os.environ.get("MULLIGAN_TIME_LIMIT_SECONDS")):
-        signal_at = time.monotonic() + seconds_until_signal(int(limit), time_signal["seconds_early"])
-    # A script that has sent its output elsewhere still gets its signal.
-    while open_pipes or (signal_at and is_in_this_job(script)):
-        turn_began = time.monotonic()
-        left = min(max(signal_at - turn_began, 0), _LONGEST_WAIT) if signal_at else None
-        timeout = left if open_pipes else min(left or 0, 0.1)
-        ready = select.select(list(open_pipes), [], [], timeout)[0]
-        if signal_at:
-            signal_at += max(time.monotonic() - turn_began - _LONGEST_TURN, 0)
-        for pipe in ready:
+    while open_pipes:
+        for pipe in select.select(list(open_pipes), [], [])[0]:
             if not _copy(open_pipes[pipe]):
                 os.close(open_pipes.pop(pipe).reading_end)
-        if time_signal and signal_at and time.monotonic() >= signal_at:
-            signal_at = None
-            for pid in filter(
-                is_in_this_job, [script] if time_signal["is_for_script"] else folder.step_pids()
-            ):
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.Signals[time_signal["name"]])
 
 
 def _copy(copy: Copy) -> bool:
     """Copy some output. Return False at its end, or if the file fails, which fails the script's writes."""
     data = os.read(copy.reading_end, 1 << 16)
     try:
-        _write_all(copy.file, data)
+        write_all(copy.file, data)
     except OSError as error:
-        _write_all(2, os.fsencode(f"mulligan: error: cannot write {copy.file_name}: {error.strerror}\n"))
+        write_all(2, os.fsencode(f"mulligan: error: cannot write {copy.file_name}: {error.strerror}\n"))
         return False
-    _write_all(copy.log, data)
+    write_all(copy.log, data)
     return bool(data)
-
-
-def _write_all(descriptor: int, data: bytes) -> None:
-    while data:
-        data = data[os.write(descriptor, data) :]
-
-
-def is_in_this_job(pid: int) -> bool:
-    """Whether a pid is still in this job's session. It may have gone to another process since."""
-    try:
-        return os.getsid(pid) == os.getsid(0)
-    except ProcessLookupError:
-        return False

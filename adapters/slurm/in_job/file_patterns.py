@@ -1,9 +1,12 @@
-"""The file names of `--output`, `--error` and `--input`."""
+"""The files of `--output`, `--error` and `--input`."""
 
 import os
 import re
+import select
 from collections.abc import Mapping
 from pathlib import Path
+
+from mulligan.adapters.slurm.in_job.step_settings import StepSettings
 
 _FIELD = re.compile(r"%([0-9]{0,2})(.)")
 # What Slurm writes for `%a` outside an array.
@@ -22,9 +25,9 @@ def file_name(pattern: str, env: Mapping[str, str], step: str = "batch") -> str:
         "J": job if step == "batch" else f"{job}.{step}",
         "j": job,
         "N": env["SLURMD_NODENAME"],
-        "n": "0",
+        "n": env.get("SLURM_NODEID", "0"),
         "s": step,
-        "t": "0",
+        "t": env.get("SLURM_PROCID", "0"),
         "u": env["SLURM_JOB_USER"],
         "x": env["SLURM_JOB_NAME"],
     }
@@ -34,6 +37,15 @@ def file_name(pattern: str, env: Mapping[str, str], step: str = "batch") -> str:
         return value.zfill(min(int(field[1] or 0), 10)) if value.isdecimal() else value
 
     return _FIELD.sub(filled, pattern)
+
+
+def full_name(pattern: str, env: Mapping[str, str], step: str = "batch") -> str:
+    return os.devnull if pattern == "none" else str(Path(file_name(pattern, env, step)).absolute())
+
+
+def output_patterns(settings: StepSettings, *, is_of_array: bool) -> tuple[str, str]:
+    output = settings.get("output", "slurm-%A_%a.out" if is_of_array else "slurm-%j.out")
+    return output, settings.get("error", output)
 
 
 def is_truncated(pattern: str, env: Mapping[str, str], *, appends: bool) -> bool:
@@ -51,3 +63,12 @@ def open_output(name: str, *, truncates: bool) -> int:
     """Open an output file so that every write goes to its end, since an array's jobs may share one."""
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND | (os.O_TRUNC if truncates else 0), 0o666)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:
+            # A launcher of MPI hands `srun` such a pipe.
+            select.select([], [descriptor], [])

@@ -1,70 +1,202 @@
-"""`srun` inside a job: it runs one task, in place."""
+"""`srun` inside a script: it waits for room among the job's cpus and GPUs, and runs a step there."""
 
 import fcntl
+import json
+import math
 import os
-import signal
+import shlex
+import socket
 import sys
 import time
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
-from mulligan.adapters.slurm.in_job.batch_step import (
-    ERROR_VARIABLE,
-    OUTPUT_VARIABLE,
-    SCRIPT_PID_VARIABLE,
-    become,
-    full_name,
-)
-from mulligan.adapters.slurm.in_job.companion import is_in_this_job
-from mulligan.adapters.slurm.in_job.file_patterns import is_truncated, open_output
+from mulligan.adapters.slurm import times
+from mulligan.adapters.slurm.export_lists import export_list
+from mulligan.adapters.slurm.host_lists import compress_counts, expand_hosts
+from mulligan.adapters.slurm.in_job import open_mpi
+from mulligan.adapters.slurm.in_job.script_variables import ALWAYS_KEPT, OF_THE_JOB
 from mulligan.adapters.slurm.in_job.srun_flags import read_srun
-from mulligan.adapters.slurm.in_job.step_folder import StepFolder
+from mulligan.adapters.slurm.in_job.step import Step, say
+from mulligan.adapters.slurm.in_job.step_folder import StepFolder, is_in_this_job
+from mulligan.adapters.slurm.in_job.step_plan import Hold, JobNodes, StepPlan, count_in
+from mulligan.adapters.slurm.in_job.step_streams import StepOutput, inputs_of
+from mulligan.adapters.slurm.in_job.tasks import Launch, Task
 from mulligan.engine.errors import InputError
+from mulligan.engine.spec.own_settings import own_settings
 from mulligan.engine.spec.thread_counts import narrowed_to
 
-_LOOK_INTERVAL = 0.1
+_LOOK_INTERVAL, _NOTED_WAIT = 0.1, 60.0
 
 
 def main(words: list[str]) -> None:
-    env = dict(os.environ)
-    try:
-        given, command = read_srun(words, tasks := env.get("SLURM_NTASKS", "1"))
-    except InputError as error:
-        if not (script := env.get(SCRIPT_PID_VARIABLE)) or not is_in_this_job(int(script)):
-            raise
-        # Slurm would have run the command. A script that went on without it might look like a success.
-        print(f"srun: error: {error}", file=sys.stderr, flush=True)
-        os.kill(int(script), signal.SIGKILL)
-        sys.exit(1)
-    folder = StepFolder()
+    given, command = read_srun(words, os.environ)
+    if given.get("mpi") == "list":
+        print("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix")
+        return
+    allocation = (folder := StepFolder()).allocation()
+    job = JobNodes.of([each["host"] for each in allocation["members"]], allocation["env"])
     if not command:
-        raise InputError("give a command.")
-    if int(tasks) > 1 and "overlap" not in given:
-        _hold_a_task(folder, int(tasks))
-    step = str(folder.add_step(os.getpid()))
-    env |= {"SLURM_STEP_ID": step, "SLURM_STEPID": step, "SLURM_NTASKS": "1", "SLURM_NPROCS": "1"}
-    if cpus := given.get("cpus-per-task"):
-        env["SLURM_CPUS_PER_TASK"] = cpus
-    if cpus or int(tasks) > 1:
-        env |= narrowed_to(env.get("SLURM_CPUS_PER_TASK", "1"), env)
-    # What goes to one of the script's own files keeps to its pipe, and so reaches the log.
-    opened = {env.get(ERROR_VARIABLE): os.dup(2), env.get(OUTPUT_VARIABLE): os.dup(1)}
-    appends = given.get("open-mode", env.get("SLURM_OPEN_MODE", "")).lower().startswith("a")
-    for stream, pattern in ((1, given.get("output")), (2, given.get("error", given.get("output")))):
-        if pattern:
-            if (name := full_name(pattern, env, step)) not in opened:
-                opened[name] = open_output(name, truncates=is_truncated(pattern, env, appends=appends))
-            os.dup2(opened[name], stream)
-    become(command, env)
+        raise InputError("No command given to execute.")
+    if given.get("jobid", own := job.env["SLURM_JOB_ID"]) != own:
+        raise InputError("--jobid: a script can start steps only in its own job.")
+    try:
+        time_limit = times.minutes(given.get("time", "0")) * 60 or math.inf
+    except ValueError as error:
+        raise InputError(f"--time: {error}") from None
+    plan = StepPlan(job, given, os.environ)
+    if plan.warning and "quiet" not in given:
+        say(f"Warning: {plan.warning}")
+    commands = _commands_in(command, plan.tasks) if "multi-prog" in given else [command] * plan.tasks
+    mpi = "none" if plan.tasks == 1 or "multi-prog" in given else given.get("mpi", "")
+    launcher = open_mpi.launcher_for(command, mpi)
+    # A step that a task starts would wait for that task.
+    number, holds = _take_room(folder, plan, overlaps="overlap" in given or "SLURM_STEP_ID" in os.environ)
+    env = _exported(given, job.env) | _of_step(job, plan, holds, number, given)
+    tasks = _tasks(job, plan, holds, commands, env)
+    if launcher:
+        tasks, env = _through(launcher, tasks, job, allocation["rank"]), env | open_mpi.LAUNCHER_VARIABLES
+        given.pop("label", None)
+    os.umask(umask := os.umask(0o077))
+    launches = {
+        node: Launch(
+            tasks=here,
+            env=env,
+            cwd=str(Path(given.get("chdir", "")).absolute()),
+            umask=umask,
+            has_pmi=plan.tasks > 1 and not launcher and given.get("mpi") != "none",
+            is_remote=node != allocation["rank"],
+        )
+        for node, here in tasks.items()
+    }
+    in_order = sorted((task for here in tasks.values() for task in here), key=lambda task: task["number"])
+    envs = [env | task["env"] for task in in_order]
+    inputs = inputs_of(given, envs)
+    code = Step(f"{own}.{number}", launches, StepOutput(given, envs, allocation), folder).run(
+        inputs,
+        time_limit=time_limit,
+        patience=count_in(given, "wait", 0) or math.inf,
+        ends_on_failure=given.get("kill-on-bad-exit", "0") != "0",
+    )
+    sys.stdout.flush()
+    # A thread may still wait for input.
+    os._exit(code)
 
 
-def _hold_a_task(folder: StepFolder, tasks: int) -> None:
-    """Wait until one of the job's tasks is free, as in Slurm, and lock it. The command inherits the lock."""
+def _take_room(folder: StepFolder, plan: StepPlan, *, overlaps: bool) -> tuple[int, list[Hold]]:
+    """Wait until the step fits beside the job's others, as in Slurm. Return its number and what it holds."""
+    note_at = time.monotonic() + _NOTED_WAIT
     while True:
-        for task in range(tasks):
-            lock = os.open(folder.task_lock(task), os.O_WRONLY | os.O_CREAT, 0o600)
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                os.set_inheritable(lock, True)
-                return
-            os.close(lock)
+        with folder.steps.open("a+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.seek(0)
+            number, steps = json.loads(file.read() or "[0, []]")
+            steps = [(pid, holds) for pid, holds in steps if is_in_this_job(pid)]
+            if holds := plan.place([] if overlaps else [hold for _, held in steps for hold in held]):
+                file.truncate(0)
+                json.dump([number + 1, [*steps, (os.getpid(), [] if overlaps else holds)]], file)
+                return number, holds
+        if time.monotonic() > note_at:
+            note_at = math.inf
+            say("the step waits for cpus or GPUs that other steps hold. With --overlap it would not.")
         time.sleep(_LOOK_INTERVAL)
+
+
+def _exported(given: Mapping[str, str], of_job: Mapping[str, str]) -> dict[str, str]:
+    sends_all, named = export_list(given.get("export", ""), os.environ)
+    kept = {*ALWAYS_KEPT, *own_settings(os.environ)}
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if (sends_all or name in kept or name.startswith(OF_THE_JOB)) and not name.startswith("PMI_")
+    }
+    return {name: value for name, value in of_job.items() if name.startswith(OF_THE_JOB)} | env | named
+
+
+def _of_step(
+    job: JobNodes, plan: StepPlan, holds: list[Hold], number: int, given: Mapping[str, str]
+) -> dict[str, str]:
+    counts, hosts = (
+        compress_counts(each["tasks"] for each in holds),
+        [job.hosts[each["node"]] for each in holds],
+    )
+    variables: dict[str, object] = {
+        **dict.fromkeys(("SLURM_STEP_ID", "SLURM_STEPID"), number),
+        **dict.fromkeys(("SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST"), _own_address(job.env)),
+        "SLURM_STEP_NODELIST": ",".join(hosts),
+        "SLURM_STEP_NUM_NODES": len(holds),
+        "SLURM_STEP_NUM_TASKS": plan.tasks,
+        "SLURM_STEP_TASKS_PER_NODE": counts,
+    }
+    if "preserve-env" not in given:
+        variables |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), plan.tasks)
+        variables |= {"SLURM_NNODES": len(holds), "SLURM_TASKS_PER_NODE": counts}
+    if plan.cpus_per_task:
+        variables["SLURM_CPUS_PER_TASK"] = plan.cpus_per_task
+    return {name: str(value) for name, value in variables.items()}
+
+
+def _own_address(of_job: Mapping[str, str]) -> str:
+    with suppress(OSError):
+        found = socket.gethostbyname(of_job["MULLIGAN_NODE_ADDRESS"])
+        # A host's own name may stand for loopback, which is no use to the job's other nodes.
+        if not found.startswith("127."):
+            return found
+    return of_job["MULLIGAN_NODE_ADDRESS"]
+
+
+def _tasks(
+    job: JobNodes, plan: StepPlan, holds: list[Hold], commands: list[list[str]], env: Mapping[str, str]
+) -> dict[int, list[Task]]:
+    tasks: dict[int, list[Task]] = {}
+    for place, (hold, numbers) in enumerate(zip(holds, plan.numbers(holds), strict=True)):
+        node, each = hold["node"], plan.gpus_per_task
+        of_node = narrowed_to(str(plan.share(node, len(numbers))), env) | {
+            "SLURMD_NODENAME": job.hosts[node],
+            "SLURM_NODEID": str(place),
+            "SLURM_GTIDS": ",".join(map(str, numbers)),
+            "SLURM_CPUS_ON_NODE": str(hold["cpus"] if plan.cpus_per_task else job.cpus[node]),
+        }
+        tasks[node] = [
+            Task(
+                number=number,
+                command=commands[number],
+                env=of_node | {"SLURM_PROCID": str(number), "SLURM_LOCALID": str(local)},
+                gpus=hold["gpus"][local * each : (local + 1) * each]
+                if each
+                else hold["gpus"]
+                if plan.names_gpus
+                else None,
+            )
+            for local, number in enumerate(numbers)
+        ]
+    return tasks
+
+
+def _through(launcher: str, tasks: dict[int, list[Task]], job: JobNodes, own: int) -> dict[int, list[Task]]:
+    """Replace the tasks by one on this node, which starts them all."""
+    hosts = Counter(job.hosts[node] for node, here in tasks.items() for _ in here)
+    command = open_mpi.under_launcher(launcher, [task for here in tasks.values() for task in here], hosts)
+    room = {"SLURM_NODELIST": ",".join(hosts), "SLURM_TASKS_PER_NODE": compress_counts(hosts.values())}
+    return {own: [Task(number=0, command=command, env=room, gpus=None)]}
+
+
+def _commands_in(words: list[str], tasks: int) -> list[list[str]]:
+    """Read the file of `--multi-prog`. A line has tasks' numbers, or `*` for the rest, and a command."""
+    commands: dict[int, list[str]] = {}
+    for place, line in enumerate(Path(words[0]).read_text(errors="surrogateescape").splitlines(), 1):
+        try:
+            ranks, *command = shlex.split(line, comments=True) or [""]
+            numbers = range(tasks) if ranks == "*" else list(map(int, expand_hosts(ranks and f"[{ranks}]")))
+        except (ValueError, InputError):
+            raise InputError(
+                f"{words[0]}:{place}: write tasks and a command, such as `0-3 ./worker %t`."
+            ) from None
+        for offset, number in enumerate(each for each in numbers if each not in commands and command):
+            filled = [word.replace("%t", str(number)).replace("%o", str(offset)) for word in command]
+            commands[number] = [*filled, *words[1:]]
+    if lacking := set(range(tasks)) - commands.keys():
+        raise InputError(f"{words[0]}: task {min(lacking)} has no command. Add a line for it.")
+    return [commands[number] for number in range(tasks)]

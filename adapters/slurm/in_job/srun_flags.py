@@ -1,28 +1,56 @@
-"""What `srun` takes. A script is checked against it when it is submitted, and each call when it is made."""
+"""Every option of `srun`, by what becomes of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from mulligan.adapters.slurm.flags import Flags
+from mulligan.adapters.slurm.flags import Flags, names_in
 from mulligan.engine.errors import InputError
 
-_READ = "output/o= error/e= open-mode= ntasks/n= nodes/N= ntasks-per-node= cpus-per-task/c= overlap"
-# With one task, inside the job's own limits, these change nothing.
+_READ = (
+    "chdir/D= cpus-per-gpu= cpus-per-task/c= distribution/m= error/e= exact exclude/x= exclusive? export= "
+    "gpus/G= gpus-per-node= gpus-per-task= gres= input/i= jobid= kill-on-bad-exit/K? label/l mpi= multi-prog "
+    "nodelist/w= nodes/N= ntasks/n= ntasks-per-gpu= ntasks-per-node= open-mode= output/o= overcommit/O "
+    "overlap preserve-env/E quiet/Q relative/r= tasks-per-node= time/t= unbuffered/u wait/W="
+)
+# Inside a job these change nothing in Slurm either, or only bind, account or share out the job's memory.
 _WITHOUT_EFFECT = (
-    "cpu-bind= cpu_bind= distribution/m= exact exclusive hint= job-name/J= kill-on-bad-exit/K? label/l mem= "
-    "mem-per-cpu= mpi= quiet/Q unbuffered/u verbose/v wait/W="
+    "accel-bind= account/A= acctg-freq= bb= bbf= bcast? bcast-exclude= begin/b= cluster-constraint= "
+    "clusters/M= comment= compress? constraint/C= contiguous core-spec/S= cores-per-socket= cpu-bind= "
+    "cpu-freq= cpu_bind= deadline= delay-boot= dependency/d= disable-status/X external-launcher extra= "
+    "extra-node-info/B= gpu-bind= gpu-freq= gpus-per-socket= gres-flags= hint= hold/H immediate/I? "
+    "interactive job-name/J= licenses/L= mail-type= mail-user= mcs-label= mem= mem-bind= mem-per-cpu= "
+    "mem-per-gpu= mem_bind= mincpus= msg-timeout= network= nice? no-kill/k? ntasks-per-core= "
+    "ntasks-per-socket= oom-kill-step? oversubscribe/s partition/p= power= prefer= priority= profile= "
+    "propagate? pty? qos/q= quit-on-interrupt reboot reservation= resv-ports? segment= send-libs? signal= "
+    "slurmd-debug= sockets-per-node= spread-job switches= thread-spec= threads/T= threads-per-core= "
+    "time-min= tmp= tres-bind= tres-per-task= use-min-nodes verbose/v wait-for-children wckey= whole x11?"
 )
-_FLAGS = Flags(f"{_READ} {_WITHOUT_EFFECT}")
-_ONE_TASK_ONLY = (
-    "Mulligan's `srun` starts one task, and no MPI. On one node, `mpirun` or `torchrun` can start more."
+# Without these a step would do something else than was asked.
+_LACKING = (
+    "container= container-id= container-image= container-mounts= container-name= container-workdir= epilog= "
+    "gid= het-group= no-allocate/Z prolog= task-epilog= task-prolog= test-only uid="
 )
+_FLAGS = Flags(f"{_READ} {_WITHOUT_EFFECT} {_LACKING}")
+_FROM_VARIABLES = {
+    "SLURM_EXPORT_ENV": "export",
+    "SRUN_EXPORT_ENV": "export",
+    "SRUN_CPUS_PER_TASK": "cpus-per-task",
+    "SLURM_EXACT": "exact",
+    "SLURM_KILL_BAD_EXIT": "kill-on-bad-exit",
+    "SLURM_MPI_TYPE": "mpi",
+    "SLURM_OPEN_MODE": "open-mode",
+    "SLURM_OVERCOMMIT": "overcommit",
+    "SLURM_OVERLAP": "overlap",
+    "SLURM_UNBUFFEREDIO": "unbuffered",
+}
 
 
-def read_srun(words: Sequence[str], tasks_of_job: str) -> tuple[dict[str, str], list[str]]:
-    """Split the words of an `srun` call into its flags and its command."""
-    flags, command = _FLAGS.read(words)
-    given = dict(flags)
-    tasks = given.get("ntasks", given.get("ntasks-per-node", tasks_of_job))
-    for flag, count in (("ntasks", tasks), ("nodes", given.get("nodes", "1"))):
-        if count != "1":
-            raise InputError(f"--{flag}={count}: {_ONE_TASK_ONLY}")
+def read_srun(words: Sequence[str], env: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    """Split the words of an `srun` call into its options and its command."""
+    flags, command = _FLAGS.of_command(words, anywhere=False)
+    given = {name: env[variable] for variable, name in _FROM_VARIABLES.items() if env.get(variable)}
+    given |= {"ntasks-per-node" if name == "tasks-per-node" else name: value for name, value in flags}
+    if lacking := [name for name in names_in(_LACKING) if name in given]:
+        raise InputError(
+            f"--{lacking[0]}: Mulligan's srun lacks this option of Slurm, so the step was not run."
+        )
     return given, command

@@ -1,33 +1,74 @@
-"""The files that a script's attempt shares with its `srun` and `scontrol`."""
+"""The files that a script's attempt shares with its `srun` and `scontrol`, on each of its nodes."""
 
+import json
 import os
 from pathlib import Path
+from typing import TypedDict
 
-from mulligan.activities.node.files.attempt_dir import REQUEUE_FILE
+from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
+from mulligan.adapters.slurm.in_job.step_settings import StepSettings
 from mulligan.engine.errors import InputError
+
+
+class Member(TypedDict):
+    """One of a job's nodes."""
+
+    host: str
+    address: str
+    port: int
+
+
+class Allocation(TypedDict):
+    settings: StepSettings
+    members: list[Member]
+    rank: int
+    # The script's variables of Slurm and Mulligan, which it may have removed before it calls `srun`.
+    env: dict[str, str]
+    working_dir: str
+    output: str
+    error: str
 
 
 class StepFolder:
     """The folder of the attempt's result, which the job may write to and its node removes."""
 
     def __init__(self) -> None:
-        if not (result := os.environ.get("MULLIGAN_RESULT_FILE")):
-            raise InputError("this works only inside a job. Use `sbatch`, or `mulligan run -- COMMAND`.")
-        folder = Path(result).parent
+        folder = Path(os.environ.get("MULLIGAN_RESULT_FILE") or os.devnull).parent
+        self.attempt = AttemptDir(folder.parent)
         self.script = folder / "slurm_script"
         self.commands = folder / "bin"
-        # The pid of each command that `srun` started, a line for each.
-        self.steps = folder / "steps"
-        self.requeue = folder / REQUEUE_FILE
+        # What each step that runs holds.
+        self.steps = folder / "steps.json"
+        # The pid of each task that was started on this node, a line for each.
+        self.tasks = folder / "tasks"
+        self._allocation = folder / "allocation.json"
 
-    def task_lock(self, task: int) -> Path:
-        return self.steps.with_name(f"task-{task}")
+    @property
+    def is_of_a_script(self) -> bool:
+        return self._allocation.exists()
 
-    def add_step(self, pid: int) -> int:
-        """Record a step's process, and return the step's number."""
-        with self.steps.open("a") as steps:
-            steps.write(f"{pid}\n")
-        return self.step_pids().index(pid)
+    def allocation(self) -> Allocation:
+        found: Allocation | None = read_json(self._allocation)
+        if not found:
+            raise InputError("this works only inside a script. Use `sbatch`, or `mulligan run -- COMMAND`.")
+        return found
 
-    def step_pids(self) -> list[int]:
-        return [int(line) for line in self.steps.read_text().split()] if self.steps.exists() else []
+    def keep(self, allocation: Allocation) -> None:
+        self._allocation.touch(0o600)
+        self._allocation.write_text(json.dumps(allocation))
+
+    def add_task(self, pid: int) -> None:
+        with self.tasks.open("a") as tasks:
+            tasks.write(f"{pid}\n")
+
+    def task_pids(self) -> list[int]:
+        pids = map(int, self.tasks.read_text().split()) if self.tasks.exists() else ()
+        return list(filter(is_in_this_job, dict.fromkeys(pids)))
+
+
+def is_in_this_job(pid: int) -> bool:
+    """Whether a pid is still in this job's session. It may have gone to another process since."""
+    try:
+        return os.getsid(pid) == os.getsid(0)
+    except ProcessLookupError:
+        return False

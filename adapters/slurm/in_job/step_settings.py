@@ -14,6 +14,14 @@ class TimeSignal(TypedDict):
     is_for_script: bool
 
 
+class ExitFile(TypedDict):
+    """Where a workflow manager's wrapper writes its exit code, which the manager takes for the end."""
+
+    path: str
+    # The change time, in nanoseconds, of a file that was there before the job.
+    stale: int | None
+
+
 class StepSettings(TypedDict):
     interpreter: list[str]
     arguments: NotRequired[list[str]]
@@ -22,6 +30,15 @@ class StepSettings(TypedDict):
     output: NotRequired[str]
     error: NotRequired[str]
     appends: NotRequired[bool]
-    # The variables that `--export` named, unless it also said ALL.
+    # The variables that were sent. Any other is its node's, and stays away.
     only_exports: NotRequired[list[str]]
     signal: NotRequired[TimeSignal]
+    # The full path of the script as it was submitted.
+    script: NotRequired[str]
+    comment: NotRequired[str]
+    submitted_at: NotRequired[float]
+    exit_file: NotRequired[ExitFile]
+    # The secret by which the nodes of a job know each other.
+    gang_key: NotRequired[str]
+    # The variables by which its submitter reached the pool, for the commands that the job calls.
+    client: NotRequired[dict[str, str]]

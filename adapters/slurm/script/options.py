@@ -9,7 +9,8 @@ from mulligan.engine.errors import InputError
 
 T = TypeVar("T")
 
-_DIRECTIVE = re.compile(r"#SBATCH(?=[\s-])")
+_DIRECTIVE = re.compile(r"#SBATCH(?=[\s\u2010-\u2015-])")
+_PASTED_QUOTES = str.maketrans("\u201c\u201d", '""')
 # `#` starts a comment unless it is quoted or escaped.
 _WORD = re.compile(r"""\s*((?:\\.|"[^"]*"|'[^']*'|[^\s"'#])+)""")
 _QUOTING = re.compile(r"""\\([#"'\s])|"([^"]*)"|'([^']*)'""")
@@ -80,14 +81,14 @@ class Options:
 
     def judge_unread(self) -> None:
         for name in self._given:
-            if name in table.REFUSED and (name, self.text(name).lower()) != ("begin", "now"):
-                self.refuse(name, f"Mulligan cannot do this: {table.REFUSED[name]}")
+            if name in table.REFUSED:
+                self.refuse(name, f"Mulligan lacks this option of Slurm: {table.REFUSED[name]}")
             elif name in table.IGNORED:
                 self.warn(name, "it has no effect here.")
 
     def _add_line(self, place: str, line: str) -> None:
         try:
-            flags, others = table.SBATCH_FLAGS.read(_words(line))
+            flags, others = table.SBATCH_FLAGS.read(_words(line.translate(_PASTED_QUOTES)))
             if others[:1] in (["hetjob"], ["packjob"]):
                 raise InputError(f"{others[0]}: a job has one set of resources. Submit a job for each part.")
             if others:

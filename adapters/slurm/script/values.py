@@ -5,18 +5,16 @@ import re
 import signal
 from typing import NamedTuple, get_args
 
+from mulligan.adapters.slurm.host_lists import expand_hosts
 from mulligan.adapters.slurm.in_job.step_settings import TimeSignal
 from mulligan.adapters.slurm.job_ids import our_id
 from mulligan.engine.errors import InputError
+from mulligan.engine.spec.job import MOST_REPLICAS
 from mulligan.engine.spec.process_limits import LimitName
 
 _NUMBER = "[0-9]{1,9}"
 _MEBIBYTES = {"K": 1 / 1024, "M": 1, "G": 1024, "T": 1024 * 1024}
-# The seconds in each part of a time, by whether it has days and by how many parts follow.
-_TIME_PARTS = {
-    False: ([60], [60, 1], [3600, 60, 1]),
-    True: ([3600], [3600, 60], [3600, 60, 1]),
-}
+_DEPENDENCIES = ("afterok", "afterany", "afternotok", "aftercorr")
 
 
 class Gres(NamedTuple):
@@ -41,37 +39,18 @@ def nice(text: str) -> int:
     return int(text or 100)
 
 
-def one_node(text: str) -> None:
-    """Check that a count of nodes allows one node, as a range that starts at 1 does."""
-    if not (least := re.fullmatch(f"({_NUMBER})(-{_NUMBER})?", text)) or not int(least[1]):
-        raise _found(text, "Write 1.")
-    if int(least[1]) > 1:
-        raise ValueError(
-            "a script runs on one node, since nothing here launches MPI across several. "
-            "Use one node, or a job with `replicas`."
-        )
+def node_range(text: str) -> tuple[int, int]:
+    found = re.fullmatch(f"({_NUMBER})(?:-({_NUMBER}))?", text)
+    if not (found and 1 <= int(found[1]) <= min(int(found[2] or found[1]), MOST_REPLICAS)):
+        raise _found(text, f"Write a number from 1 to {MOST_REPLICAS}, or a range.")
+    return int(found[1]), int(found[2] or found[1])
 
 
 def mebibytes(text: str) -> int:
+    """Parse a size. 0 stands for all of a node's memory."""
     if not (size := re.fullmatch(rf"({_NUMBER}(?:\.[0-9]+)?)(?:([KMGT])(?:I?B)?)?", text.upper())):
         raise _found(text, "Write megabytes, or a size such as 4G.")
-    if not float(size[1]):
-        raise ValueError("0 stands for all of a node's memory. Write what the job needs: a retry grows it.")
     return math.ceil(float(size[1]) * _MEBIBYTES[size[2] or "M"])
-
-
-def minutes(text: str) -> int:
-    """Parse a time limit into minutes, rounded up as by Slurm. 0 is no limit."""
-    if text.upper() in ("UNLIMITED", "INFINITE", "-1"):
-        return 0
-    if not (time := re.fullmatch(f"(?:({_NUMBER})-)?({_NUMBER}(?::{_NUMBER}){{0,2}})", text)):
-        raise _found(text, "Write minutes, MM:SS, HH:MM:SS, D-HH, D-HH:MM or D-HH:MM:SS.")
-    parts = time[2].split(":")
-    units = _TIME_PARTS[bool(time[1])][len(parts) - 1]
-    seconds = int(time[1] or 0) * 86400 + sum(
-        int(part) * unit for part, unit in zip(parts, units, strict=True)
-    )
-    return math.ceil(seconds / 60)
 
 
 def gpus(text: str) -> Gres:
@@ -94,20 +73,21 @@ def gres(text: str) -> list[Gres]:
 
 
 def dependencies(text: str) -> dict[str, list[str]]:
-    """Parse `--dependency` into the ids after `afterok`, and those after `afterany`."""
-    found: dict[str, list[str]] = {"afterok": [], "afterany": []}
+    """Parse `--dependency` into the ids of each kind. `singleton` is a kind with none."""
+    found: dict[str, list[str]] = {}
     if "?" in text:
-        raise ValueError("`?` is not possible here: a job waits for all that it names.")
+        raise ValueError("Mulligan lacks Slurm's `?`: a job waits for all that it names.")
     for entry in filter(None, text.split(",")):
-        kind, *ids = ["afterany", entry] if entry[0].isdecimal() else entry.split(":")
-        if kind not in found:
-            raise ValueError(f"{kind[:60]} is not possible here. Use afterok or afterany.")
-        try:
-            found[kind] += map(our_id, ids or [""])
-        except InputError as error:
-            raise ValueError(str(error)) from None
-        if any("." in each for each in found[kind]):
-            raise ValueError("a job can wait only for an array as a whole. Write the array's number.")
+        kind, *ids = ["afterany", entry] if entry[0].isdecimal() else entry.lower().split(":")
+        if kind == "singleton" and not ids:
+            found[kind] = []
+        elif kind not in _DEPENDENCIES:
+            raise ValueError(f"Mulligan has no {kind[:60]!r}. Use {', '.join(_DEPENDENCIES)} or singleton.")
+        else:
+            try:
+                found.setdefault(kind, []).extend(our_id(each.removesuffix("_*")) for each in ids or [""])
+            except InputError as error:
+                raise ValueError(str(error)) from None
     return found
 
 
@@ -135,7 +115,10 @@ def appends(text: str) -> bool:
     return text[0].lower() == "a"
 
 
-def host_names(text: str) -> re.Pattern[str]:
-    """Make a pattern for the names in a list such as `a,node[01-08]`. It may match similar ones too."""
-    names = re.sub(r"\[[^]]*\]", "\0", text).split(",")
-    return re.compile("|".join(re.escape(name).replace("\0", "[0-9]+") for name in names))
+def hosts(text: str) -> list[str]:
+    if "/" in text:
+        raise ValueError("Mulligan reads no file of nodes. List them, as in a,node[01-08].")
+    try:
+        return expand_hosts(text)
+    except InputError as error:
+        raise ValueError(str(error)) from None

@@ -29,6 +29,7 @@ from mulligan.engine.job.pack_record import PackRecord
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import CancelSet, ClearCooldown, Notice
+from mulligan.engine.spec.node import Runtime
 
 _RECORD_TYPES: dict[str, type[Record]] = {names.JOB_WORKFLOW: JobRecord, names.ARRAY_WORKFLOW: ArrayRecord}
 _TO_COME_SECONDS = 1.0
@@ -261,6 +262,25 @@ class JobClient:
         return await paced(
             self._client, job_ids, lambda job: rpc.reprioritize_job(self._client, job, priority, by)
         )
+
+    async def set_time_limit(self, job_ids: Sequence[str], seconds: float) -> list[bool]:
+        """Give jobs another time limit. Return False for each job that had already ended."""
+
+        async def refuse_pod(job_id: str) -> None:
+            record = await self.record(job_id)
+            if (
+                record.state is State.RUNNING
+                and record.attempts
+                and record.attempts[-1].runtime is Runtime.POD
+            ):
+                raise InputError(
+                    f"{job_id} runs as a pod, whose deadline is fixed. Nothing was changed. "
+                    "If it runs out of time, use `mulligan retry --time-limit`."
+                )
+
+        await self.pool.check_release()
+        await for_each(job_ids, refuse_pod)
+        return await paced(self._client, job_ids, lambda job: rpc.set_time_limit(self._client, job, seconds))
 
     async def requeue(self, job_ids: Sequence[str]) -> list[str]:
         """Stop the running attempts, and return their jobs. An array stands for its jobs."""

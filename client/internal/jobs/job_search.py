@@ -72,6 +72,7 @@ class JobSearch:
             last_category=search_attributes.unescaped(known.get(search_attributes.CATEGORY)),
             submitted_at=await found.memo_value(names.SUBMITTED_MEMO, found.start_time),
             submitted_by=await found.memo_value(names.SUBMITTER_MEMO, None),
+            ended_at=found.close_time,
         )
         if any(search_attributes.may_be_cut(known.get(key)) for key in _SELECTED_BY):
             return await self._with_whole_names(job)

@@ -24,7 +24,12 @@ from mulligan.engine.words import count
 
 
 def this_person() -> str:
-    """Name this user: by the account of their own key if they have one, so that any machine agrees."""
+    """Name this user: by the account of their own key if they have one, so that any machine agrees.
+
+    A job acts for its owner, whichever account runs it.
+    """
+    if owner := os.environ.get("MULLIGAN_OWNER"):
+        return as_name(owner)
     user = str(os.getuid())
     with suppress(KeyError, OSError):
         user = getpass.getuser()

@@ -50,7 +50,8 @@ async def find_cancelled(jobs: JobClient, starts: Iterable[str]) -> dict[str, Ca
             run, record = await _if_cancelled_by_a_failure(jobs, latest)
             if record or job_id in roots:
                 envelope = await envelope_of(jobs.pool.client, job_id)
-                if record:
+                # An array has counted its job as cancelled, and would not hear of a new run.
+                if record and not envelope.array:
                     found[job_id] = CancelledJob(run, envelope, record)
                 later: list[str] = await run.memo_value(names.FOLLOWERS_MEMO, [])
                 return [*envelope.followers, *later, *unannounced.get(job_id, ())]

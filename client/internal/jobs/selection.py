@@ -32,6 +32,7 @@ class Listing(Model):
     submitted_at: Moment
     # The submitter, unless another program started the job or its stored memo lacks the name.
     submitted_by: str | None = None
+    ended_at: Moment | None = None
     # These come from the record. The first two are of the last failure, and the others of the last attempt.
     last_subcategory: str | None = None
     error: str | None = None

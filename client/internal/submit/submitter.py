@@ -36,11 +36,11 @@ from mulligan.engine.attempt.keys import secret_with_nodes
 from mulligan.engine.attempt.sealing import NONCE_BYTES, with_sealed_variables
 from mulligan.engine.attempt.signature import ANY_RUN, sign
 from mulligan.engine.documents.bundle import Bundle, from_fields
-from mulligan.engine.documents.dependency_graph import Written, link
+from mulligan.engine.documents.dependency_graph import GraphEdges, Written, link
 from mulligan.engine.documents.pool_defaults import gpu_mask_warning, with_defaults
 from mulligan.engine.documents.python_job import Job, spec_of
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
-from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.envelope import Envelope, linked_id
 from mulligan.engine.job.payloads import size_problem
 from mulligan.engine.model import json_bytes, stored_moment
 from mulligan.engine.spec.config import Config
@@ -208,8 +208,8 @@ def signed_submissions(
         (spec.numeric_id and next(unused, None)) or _id_of(pool, spec, key.account if key else None)
         for spec, _ in jobs
     ]
-    submissions = []
-    for position, ((spec, origin), links) in enumerate(zip(jobs, link(jobs), strict=True)):
+    submissions, graph = [], link(jobs)
+    for position, ((spec, origin), links) in enumerate(zip(jobs, graph, strict=True)):
         if spec.schedule:
             check_zone(spec.schedule, origin)
         envelope = Envelope(
@@ -219,11 +219,15 @@ def signed_submissions(
             submitted_by=submitter,
             position=position,
             caller=caller,
-            predecessors=tuple(ids[each] if isinstance(each, int) else each for each in links.predecessors),
-            may_fail=tuple(
-                place for place, must_succeed in enumerate(links.predecessors.values()) if not must_succeed
+            predecessors=tuple(
+                linked_id(ids[each] if isinstance(each, int) else each, field)
+                for each, field in links.predecessors.items()
             ),
-            followers=tuple(ids[each] for each in links.followers),
+            may_fail=_places_of("afterAny", links),
+            must_fail=_places_of("afterFailure", links),
+            followers=tuple(
+                linked_id(ids[each], graph[each].predecessors[position]) for each in links.followers
+            ),
         )
         if secret:
             envelope = envelope.but(
@@ -237,6 +241,10 @@ def signed_submissions(
             raise InputError(origin.explain(problem))
         submissions.append(Submission(ids[position], envelope, links.stage, spec.schedule))
     return submissions
+
+
+def _places_of(field: str, links: GraphEdges) -> tuple[int, ...]:
+    return tuple(place for place, each in enumerate(links.predecessors.values()) if each == field)
 
 
 def _in_set(spec: JobSpec, job_set: str, origin: Origin) -> JobSpec:

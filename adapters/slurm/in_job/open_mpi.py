@@ -1,0 +1,61 @@
+"""Has `mpirun` start a step of Open MPI, whose ranks would each run alone without its PMIx server."""
+
+import shlex
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from mulligan.adapters.slurm.in_job.tasks import Task
+from mulligan.engine.errors import InputError
+
+_WORDS_SEARCHED, _MOST_SCRIPT_BYTES = 6, 1 << 20
+# The launcher may run as root, since the job does.
+LAUNCHER_VARIABLES = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+
+def launcher_for(command: Sequence[str], mpi: str) -> str | None:
+    """Return Open MPI's launcher if the command is one of its programs, or may be and `--mpi` says so."""
+    evidence = b"" if mpi == "none" else b" ".join(map(_libraries_of, command[:_WORDS_SEARCHED]))
+    is_linked = b"libmpi.so" in evidence and b"libopen-pal" in evidence
+    may_be = (mpi.startswith("pmix") or b"mpi4py" in evidence) and b"libmpi" not in evidence
+    for name in ("mpirun", "mpirun.openmpi") if is_linked else ("mpirun",) if may_be else ():
+        if (found := shutil.which(name)) and b"Open MPI" in _output_of([found, "--version"]).replace(
+            b"OpenRTE", b"Open MPI"
+        ):
+            return found
+    if is_linked:
+        raise InputError(
+            "this program needs Open MPI's mpirun on PATH, to start it as one job of several ranks."
+        )
+    return None
+
+
+def _libraries_of(word: str) -> bytes:
+    """Return what a program links to, or `mpi4py` if a script or a word names that."""
+    content = word.encode(errors="replace")
+    with suppress(OSError, ValueError):
+        if (file := Path(shutil.which(word) or word)).is_file():
+            with file.open("rb") as stream:
+                content = stream.read(_MOST_SCRIPT_BYTES)
+            if content.startswith(b"\x7fELF"):
+                return _output_of(["ldd", str(file.absolute())])
+    return b"mpi4py" if b"mpi4py" in content else b""
+
+
+def _output_of(command: list[str]) -> bytes:
+    with suppress(OSError):
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stdout
+    return b""
+
+
+def under_launcher(launcher: str, tasks: Sequence[Task], hosts: Mapping[str, int]) -> list[str]:
+    """Return the command that starts the tasks, each with its own variables."""
+    cases = (
+        f"{task['number']}) export {shlex.join(f'{name}={value}' for name, value in task['env'].items())};;"
+        for task in tasks
+    )
+    script = f'case $OMPI_COMM_WORLD_RANK in {" ".join(cases)} esac; exec "$@"'
+    slots = ",".join(f"{host}:{count}" for host, count in hosts.items())
+    return [launcher, "-n", str(len(tasks)), "--host", slots, "sh", "-c", script, "sh", *tasks[0]["command"]]

@@ -1,0 +1,163 @@
+"""A step that runs: it starts its tasks on their nodes, hears them out, and gives `srun` its exit code."""
+
+import json
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from mulligan.adapters.slurm.host_lists import compress_numbers
+from mulligan.adapters.slurm.in_job.channel import Channel, Kind
+from mulligan.adapters.slurm.in_job.gang import in_thread, key_of
+from mulligan.adapters.slurm.in_job.pmi import PmiServer
+from mulligan.adapters.slurm.in_job.step_folder import StepFolder
+from mulligan.adapters.slurm.in_job.step_streams import StepOutput, pass_input
+from mulligan.adapters.slurm.in_job.tasks import Launch, LocalTasks
+from mulligan.engine.errors import UnavailableError
+
+_PASSED_ON = (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
+_KILL_SECONDS, _LONGEST_WAIT = 30.0, 0.5
+
+
+def say(text: str) -> None:
+    with suppress(OSError):
+        print(f"srun: {text}", file=sys.stderr, flush=True)
+
+
+class Step:
+    def __init__(
+        self, name: str, launches: Mapping[int, Launch], output: StepOutput, folder: StepFolder
+    ) -> None:
+        """`launches` has what each of the job's nodes is to start."""
+        self._name, self._launches, self._output, self._folder = name, launches, output, folder
+        self._job = folder.allocation()
+        self._node_of = {task["number"]: node for node, each in launches.items() for task in each["tasks"]}
+        self._nodes: dict[int, LocalTasks | Channel] = {}
+        self._ends: SimpleQueue[tuple[int, int]] = SimpleQueue()
+        self._statuses: dict[int, int] = {}
+        self._write_error: OSError | None = None
+        self._kill_at, self._has_started = math.inf, threading.Event()
+        order = list(launches)
+        nodes = [order.index(node) for _, node in sorted(self._node_of.items())]
+        self._pmi = PmiServer(
+            f"step_{name}_{os.getpid()}", nodes, lambda *reply: self._send(Kind.PMI, *reply)
+        )
+
+    def run(
+        self,
+        inputs: Mapping[int, Sequence[int]],
+        *,
+        time_limit: float,
+        patience: float,
+        ends_on_failure: bool,
+    ) -> int:
+        """Run to the end. `patience` is how long the other tasks get once one has ended."""
+        self._start()
+        for descriptor, tasks in inputs.items():
+            in_thread(pass_input, descriptor, tasks, self._send)
+        stop_at = time.monotonic() + time_limit
+        while len(self._statuses) < len(self._node_of):
+            with suppress(Empty):
+                task, status = self._ends.get(timeout=_LONGEST_WAIT)
+                self._statuses[task], stop_at = status, min(stop_at, time.monotonic() + patience)
+                if status and (ends_on_failure or self._pmi.unfinished):
+                    self._stop(f"task {task} has failed")
+            if self._write_error or self._pmi.abort_code is not None:
+                self._stop("a task has aborted it" if not self._write_error else "")
+            if time.monotonic() >= stop_at:
+                self._stop("DUE TO TIME LIMIT")
+            if time.monotonic() >= self._kill_at:
+                self._signal(signal.SIGKILL)
+        if self._write_error:
+            raise self._write_error
+        self._report()
+        return self._pmi.abort_code or max(
+            each if each >= 0 else 128 - each for each in self._statuses.values()
+        )
+
+    def _start(self) -> None:
+        key = key_of(self._job["settings"].get("gang_key", ""), self._job["env"])
+        # Every node is reached before any task starts.
+        for node in self._launches.keys() - {self._job["rank"]}:
+            member = self._job["members"][node]
+            try:
+                self._nodes[node] = Channel.to(member["address"], member["port"], key)
+            except OSError as error:
+                place = f"{member['address']}, port {member['port']}"
+                raise UnavailableError(f"cannot reach {place}: {error.strerror or error}.") from None
+        for number in _PASSED_ON:
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, lambda number, _: in_thread(self._pass_on, number))
+        for node, launch in self._launches.items():
+            if isinstance(channel := self._nodes.get(node), Channel):
+                channel.send(Kind.LAUNCH, data=json.dumps(launch).encode())
+        if own := self._launches.get(self._job["rank"]):
+            self._nodes[self._job["rank"]] = LocalTasks(own, self._folder, self._hear)
+        self._has_started.set()
+        for node, channel in self._nodes.items():
+            if isinstance(channel, Channel):
+                in_thread(self._listen, node, channel)
+
+    def _listen(self, node: int, channel: Channel) -> None:
+        running = {task["number"] for task in self._launches[node]["tasks"]}
+        with suppress(OSError):
+            while running:
+                kind, task, data = channel.receive()
+                self._hear(kind, task, data)
+                running -= {task} if kind is Kind.EXIT else set()
+        for task in running:
+            self._hear(Kind.EXIT, task, str(-signal.SIGKILL).encode())
+
+    def _hear(self, kind: Kind, task: int, data: bytes) -> None:
+        if kind is Kind.PMI:
+            self._has_started.wait()
+            self._pmi.hear(task, data)
+        try:
+            for stream in (Kind.STDOUT, Kind.STDERR):
+                if kind in (stream, Kind.EXIT):
+                    self._output.write(task, stream, data if kind is stream else b"")
+        except OSError as error:
+            self._write_error = error
+        if kind is Kind.EXIT:
+            self._ends.put((task, int(data)))
+
+    def _send(self, kind: Kind, task: int, data: bytes) -> None:
+        with suppress(OSError):
+            self._nodes[self._node_of[task]].send(kind, task, data)
+
+    def _signal(self, number: int) -> None:
+        def send(node: LocalTasks | Channel) -> None:
+            with suppress(OSError):
+                node.send(Kind.SIGNAL, number, b"")
+
+        for node in self._nodes.values():
+            in_thread(send, node)
+
+    def _pass_on(self, number: int) -> None:
+        self._has_started.wait()
+        # When the job is stopped, its tasks get a SIGTERM of their own.
+        if number != signal.SIGTERM or not self._folder.attempt.coming_end.exists():
+            self._signal(number)
+
+    def _stop(self, cause: str) -> None:
+        if self._kill_at == math.inf and len(self._statuses) < len(self._node_of):
+            self._kill_at = time.monotonic() + _KILL_SECONDS
+            self._signal(signal.SIGTERM)
+            if cause:
+                say(f"error: *** STEP {self._name} CANCELLED: {cause} ***")
+
+    def _report(self) -> None:
+        alike: dict[tuple[int, int], list[str]] = defaultdict(list)
+        for task, status in sorted(self._statuses.items()):
+            if status:
+                alike[self._node_of[task], status].append(str(task))
+        for (node, status), tasks in alike.items():
+            how = f"Exited with exit code {status}" if status > 0 else signal.strsignal(-status)
+            which = f"task{'s' * (len(tasks) > 1)} {compress_numbers(tasks)}"
+            say(f"error: {self._job['members'][node]['host']}: {which}: {how}")

@@ -1,0 +1,194 @@
+"""Where a step's tasks go among its job's nodes, and which cpus and GPUs they hold there."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import NamedTuple, TypedDict
+
+from mulligan.adapters.slurm.host_lists import expand_counts, expand_hosts
+from mulligan.engine.errors import InputError
+
+_MOST_TASKS_ON_A_NODE = 512
+
+
+class Hold(TypedDict):
+    """What a step holds on one node."""
+
+    node: int
+    tasks: int
+    cpus: int
+    # Positions among the job's GPUs there.
+    gpus: list[int]
+
+
+class JobNodes(NamedTuple):
+    hosts: list[str]
+    cpus: list[int]
+    tasks: list[int]
+    gpus: int
+    # The job's own variables.
+    env: Mapping[str, str]
+
+    @classmethod
+    def of(cls, hosts: list[str], env: Mapping[str, str]) -> "JobNodes":
+        cpus, tasks = (
+            expand_counts(env[name]) for name in ("SLURM_JOB_CPUS_PER_NODE", "SLURM_TASKS_PER_NODE")
+        )
+        return cls(hosts, cpus, tasks, int(env.get("SLURM_GPUS_ON_NODE", 0)), env)
+
+
+def count_in(given: Mapping[str, str], name: str, least: int = 1) -> int | None:
+    """Read a count. It may follow a GPU's type, or begin a range."""
+    if name not in given:
+        return None
+    found = re.fullmatch(r"(?:[\w.-]+:)?([0-9]{1,9})(?:-[0-9]{1,9})?", given[name])
+    if not found or int(found[1]) < least:
+        raise InputError(
+            f"{'--' * name.islower()}{name}: found {given[name][:60]!r}. Write a whole number from {least}."
+        )
+    return int(found[1])
+
+
+class StepPlan:
+    def __init__(self, job: JobNodes, given: Mapping[str, str], env: Mapping[str, str]) -> None:
+        """Size a step by its options, and else by the caller's variables. Raise if it could never run."""
+        self._job, self._given, self.warning = job, given, ""
+        self._named, excluded = (self._nodes_in(given.get(name, "")) for name in ("nodelist", "exclude"))
+        first = count_in(given, "relative", 0) or 0
+        others = [node for node in range(first, len(job.hosts)) if node not in (*self._named, *excluded)]
+        self._open = self._named + others
+        asked_nodes, tasks = count_in(given, "nodes"), count_in(given, "ntasks")
+        self._per_node = count_in(given, "ntasks-per-node")
+        nodes = asked_nodes or len(self._named) or len(self._open)
+        if nodes > len(job.hosts):
+            raise InputError(f"Only allocated {len(job.hosts)} nodes asked for {nodes}")
+        if tasks and self._per_node and not asked_nodes:
+            nodes = max(math.ceil(tasks / self._per_node), len(self._named))
+        per_node = self._per_node or (count_in(env, "SLURM_NTASKS_PER_NODE") if asked_nodes else None)
+        self.tasks = tasks or (per_node and per_node * nodes) or count_in(env, "SLURM_NTASKS") or nodes
+        if self.tasks < nodes:
+            self.warning = (
+                f"can't run {self.tasks} processes on {nodes} nodes, setting nnodes to {self.tasks}"
+            )
+        self._nodes = min(nodes, self.tasks)
+        if len(self._named) >= self._nodes:
+            self._open = self._named
+        self.cpus_per_task = count_in(given, "cpus-per-task")
+        if not self._nodes or len(self._open) < self._nodes:
+            raise self._refusal("Requested node configuration is not available")
+        if not self.place([]):
+            lacks_gpus = self._gpus_for(math.ceil(self.tasks / self._nodes)) > job.gpus
+            raise self._refusal(
+                "Invalid generic resource (gres) specification"
+                if lacks_gpus
+                else "More processors requested than permitted"
+            )
+
+    def _refusal(self, why: str) -> InputError:
+        return InputError(f"Unable to create step for job {self._job.env['SLURM_JOB_ID']}: {why}")
+
+    def _nodes_in(self, listed: str) -> list[int]:
+        """Find hosts among the job's. Two of its nodes may be one host, which a list then names twice."""
+        found: list[int] = []
+        for host in expand_hosts(listed):
+            alike = [
+                node for node, each in enumerate(self._job.hosts) if host in (each, each.partition(".")[0])
+            ]
+            if not alike:
+                raise self._refusal("Requested node configuration is not available")
+            found += [node for node in alike if node not in found][:1]
+        return found
+
+    def place(self, held: Sequence[Hold]) -> list[Hold] | None:
+        """Choose the step's nodes beside what other steps hold, or return None if it has to wait."""
+        free = {
+            node: self._job.cpus[node] - sum(each["cpus"] for each in held if each["node"] == node)
+            for node in self._open
+        }
+        idle = {
+            node: sorted(
+                set(range(self._job.gpus)).difference(
+                    *(each["gpus"] for each in held if each["node"] == node)
+                )
+            )
+            for node in self._open
+        }
+        usable = [
+            node for node in self._open if self._fits(1, self.cpus_per_task or 1, free[node], len(idle[node]))
+        ]
+        for choice in (usable, sorted(usable, key=lambda node: -free[node])):
+            if len(choice) >= self._nodes and (
+                counts := self._share_out(sorted(choice[: self._nodes]), free, idle)
+            ):
+                return [
+                    Hold(
+                        node=node,
+                        tasks=tasks,
+                        cpus=tasks * self.share(node, tasks),
+                        gpus=idle[node][: self._gpus_for(tasks)],
+                    )
+                    for node, tasks in counts.items()
+                ]
+        return None
+
+    def _share_out(
+        self, nodes: list[int], free: dict[int, int], idle: dict[int, list[int]]
+    ) -> dict[int, int]:
+        """Give the nodes tasks in turn, as far as they have room. Return none if some are left over."""
+        counts = dict.fromkeys(nodes, 0)
+        turns, misses, left = cycle(nodes), 0, self.tasks
+        while left and misses < len(nodes):
+            node, misses = next(turns), misses + 1
+            if self._fits(counts[node] + 1, self.cpus_per_task or 1, free[node], len(idle[node])):
+                counts[node], misses, left = counts[node] + 1, 0, left - 1
+        is_held_up = any(
+            not self._fits(tasks, self.share(node, tasks), free[node], len(idle[node]))
+            for node, tasks in counts.items()
+        )
+        return {} if left or is_held_up else counts
+
+    def _fits(self, tasks: int, each: int, cpus: int, gpus: int) -> bool:
+        has_cpus = "overcommit" in self._given or tasks * each <= cpus
+        return (
+            has_cpus and tasks <= (self._per_node or _MOST_TASKS_ON_A_NODE) and self._gpus_for(tasks) <= gpus
+        )
+
+    def share(self, node: int, tasks: int) -> int:
+        """Return the cpus of each task, when a node has so many of the step's."""
+        if self.cpus_per_task:
+            return self.cpus_per_task
+        job, is_exact = self._job, "exact" in self._given or "exclusive" in self._given
+        among = max(tasks, job.tasks[node] if "SLURM_NTASKS" in job.env else 1)
+        most = count_in(job.env, "SLURM_CPUS_PER_TASK") or (1 if is_exact else job.cpus[node])
+        return max(min(job.cpus[node] // among, most), 1)
+
+    @property
+    def gpus_per_task(self) -> int | None:
+        if {"gres", "gpus", "gpus-per-node"} & self._given.keys():
+            return count_in(self._given, "gpus-per-task")
+        return count_in(self._given, "gpus-per-task") or count_in(self._job.env, "SLURM_GPUS_PER_TASK")
+
+    @property
+    def names_gpus(self) -> bool:
+        return bool(self._job.gpus and (self._gpus_for(1) or {"gres", "gpus"} & self._given.keys()))
+
+    def _gpus_for(self, tasks: int) -> int:
+        """Return the GPUs that so many tasks hold on a node. A step that names none shares them all."""
+        gres = re.search(
+            r"(?:^|,)(?:gres[:/])?gpu(?::[a-zA-Z][\w.-]*)?(?::([0-9]{1,9}))?(?:,|$)",
+            self._given.get("gres", ""),
+        )
+        return (
+            tasks * (self.gpus_per_task or 0)
+            or count_in(self._given, "gpus-per-node")
+            or math.ceil((count_in(self._given, "gpus", 0) or 0) / self._nodes)
+            or (int(gres[1] or 1) if gres else 0)
+        )
+
+    def numbers(self, holds: Sequence[Hold]) -> list[list[int]]:
+        """Return the numbers of the tasks on each node: in blocks, unless `--distribution` is cyclic."""
+        places = [(turn, at) for at, hold in enumerate(holds) for turn in range(hold["tasks"])]
+        if self._given.get("distribution", "").startswith("cyclic"):
+            places.sort()
+        return [[number for number, (_, each) in enumerate(places) if each == at] for at in range(len(holds))]

@@ -1,0 +1,38 @@
+"""Knows the wrappers of Nextflow and Cromwell, by the files in which they tell of a task's end."""
+
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from mulligan.adapters.slurm.in_job.step_settings import ExitFile
+
+_NEXTFLOWS = re.compile(r""">[ ]*((?:\\.|[^\s$`'"])*\.exitcode|"[^$`"\n]*\.exitcode")""")
+_PATH_OF_A_SCRIPT = re.compile(r"""(?<![^\s'"])(?:[^\s'"]*/)?script(?![^\s'";])""")
+_MOST_SCRIPTS, _MOST_SCRIPT_BYTES = 10, 16 << 20
+
+
+def exit_file_of(file: Path, text: str, working_dir: Path) -> ExitFile | None:
+    if not (path := _nextflows(file, text, working_dir) or _cromwells(file, text, working_dir)):
+        return None
+    return ExitFile(path=str(path), stale=path.stat().st_ctime_ns if path.exists() else None)
+
+
+def _nextflows(file: Path, text: str, working_dir: Path) -> Path | None:
+    if ".exitcode" not in text:
+        return None
+    if written := _NEXTFLOWS.search(text):
+        return working_dir / shlex.split(written[1])[0]
+    return file.with_name(".exitcode") if file.name == ".command.run" else None
+
+
+def _cromwells(file: Path, text: str, working_dir: Path) -> Path | None:
+    """Find `script`, which is submitted, or wrapped, or run in a container under another path."""
+    named = (working_dir / each for each in _PATH_OF_A_SCRIPT.findall(text)[:_MOST_SCRIPTS])
+    for script in (file, *named, working_dir / "execution/script"):
+        with suppress(OSError):
+            if script.name == "script" and script.is_file():
+                with script.open("rb") as content:
+                    if b"rc.tmp" in content.read(_MOST_SCRIPT_BYTES):
+                        return script.with_name("rc")
+    return None
