@@ -8,7 +8,7 @@ _ENTRY = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 
 
 def export_list(text: str, environ: Mapping[str, str]) -> tuple[bool, dict[str, str]]:
-    """Return whether all variables are to be sent, and those that are named, which win."""
+    """Return whether all variables are to be sent, and those that are named."""
     entries: list[str] = _ENTRY.findall(text or "ALL")
     named: dict[str, str] = {}
     for entry in (each for each in entries if each.upper() not in ("ALL", "NONE", "NIL")):

@@ -316,10 +316,9 @@ class Rows:
             if isinstance(record, JobRecord):
                 found.append(JobRow(self, record))
                 continue
-            members = in_parallel(self.record, record.job_ids(range(record.started)))
-            found += _with_pending_as_one(
-                [*(JobRow(self, each) for each in members if each), *self._unmade(record, None)]
-            )
+            made = [*record.job_ids(range(record.started)), *self._cancelled_ahead(record)]
+            members = [JobRow(self, each) for each in in_parallel(self.record, made) if each]
+            found += _with_pending_as_one([*members, *self._unmade(record, None)])
         return sorted(found, key=lambda row: row.order)
 
     def still_known(self, ids: Sequence[str]) -> list[JobRow]:
@@ -343,10 +342,24 @@ class Rows:
                 found += self._unmade(array, {row.job_id for row in found})
         return sorted(_with_pending_as_one(found), key=lambda row: row.order)
 
+    def _cancelled_ahead(self, array: ArrayRecord) -> set[str]:
+        """Find the indices that were cancelled before their array came to them, which made jobs of them."""
+        if array.started == array.size:
+            return set()
+        listed = self.client.list_jobs(job_set_id=array.job_set_id, state=State.CANCELLED, brief=True)
+        indices = (each.id.partition(".") for each in listed)
+        return {
+            f"{number}.{index}"
+            for number, _, index in indices
+            if number == array.id and index.isdecimal() and (array.index_ranges.position_of(int(index)) or 0) >= array.started
+        }
+
     def _unmade(self, array: ArrayRecord, known: Container[str] | None) -> list[JobRow]:
         """Make one row for an array's indices that are not jobs yet, or so new that the list lacks them."""
         ended = array.succeeded + array.failed + array.cancelled
-        indices = list(array.index_ranges.from_position(array.started)) if array.started < array.size else []
+        ahead = self._cancelled_ahead(array)
+        unmade = array.index_ranges.from_position(array.started) if array.started < array.size else ()
+        indices = [each for each in unmade if f"{array.id}.{each}" not in ahead]
         if known is not None and not array.state.is_final and not ended:
             indices[:0] = (
                 each

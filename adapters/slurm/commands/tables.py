@@ -9,7 +9,7 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.words import printable
 
 R = TypeVar("R")
-_LETTER = re.compile(r"%(\.?)([0-9]{0,3}|#)(.?)")
+_LETTER = re.compile(r"%(\.?)(#|[0-9]{0,3})(.?)")
 _LONG_FIELD = re.compile(r"([\w-]*)(?::(\.?)([0-9]{0,3})(.*))?")
 _LONG_WIDTH = 20
 

@@ -1,5 +1,6 @@
 """Has `mpirun` start a step of Open MPI, whose ranks would each run alone without its PMIx server."""
 
+import re
 import shlex
 import shutil
 import subprocess
@@ -21,10 +22,9 @@ def launcher_for(command: Sequence[str], mpi: str) -> str | None:
     is_linked = b"libmpi.so" in evidence and b"libopen-pal" in evidence
     may_be = (mpi.startswith("pmix") or b"mpi4py" in evidence) and b"libmpi" not in evidence
     for name in ("mpirun", "mpirun.openmpi") if is_linked else ("mpirun",) if may_be else ():
-        if (found := shutil.which(name)) and b"Open MPI" in _output_of([found, "--version"]).replace(
-            b"OpenRTE", b"Open MPI"
-        ):
-            return found
+        # Called by its path, it would put its own folder on PATH, before our `srun`.
+        if re.search(b"Open MPI|OpenRTE", _output_of([name, "--version"])):
+            return name
     if is_linked:
         raise InputError(
             "this program needs Open MPI's mpirun on PATH, to start it as one job of several ranks."

@@ -10,11 +10,9 @@ from mulligan.adapters.slurm.job_ids import own_number
 from mulligan.engine.errors import is_text
 from mulligan.engine.spec.own_settings import own_settings
 
-# What a login would give, and what Mulligan did.
-ALWAYS_KEPT = (
-    *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR"),
-    *("CUDA_VISIBLE_DEVICES", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"),
-)
+# A job gets these from its node if it was sent none, and those of a login too unless it was sent all.
+_OF_THE_NODE = ("PATH", "TMPDIR", "CUDA_VISIBLE_DEVICES", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")
+OF_A_LOGIN = (*_OF_THE_NODE, "HOME", "USER", "LOGNAME", "SHELL", "LANG")
 OF_THE_JOB = ("SLURM_", "SLURMD_", "MULLIGAN_")
 # A job's cpus are no particular cores, so the ranks of every job would be bound to the same first few.
 _UNBOUND = {"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_default_binding_policy": "none"}
@@ -24,7 +22,8 @@ def script_environment(
     env: Mapping[str, str], settings: StepSettings, hosts: Sequence[str]
 ) -> dict[str, str]:
     """Return the submitter's variables and Slurm's. One that is not text can only be that of its `run`."""
-    sent = {*settings.get("only_exports", env), *ALWAYS_KEPT, *own_settings(env)}
+    sent = {*settings.get("only_exports", env), *own_settings(env)}
+    sent.update(_OF_THE_NODE if settings.get("exports_all") else OF_A_LOGIN)
     kept = {
         name: value
         for name, value in env.items()

@@ -17,7 +17,7 @@ from mulligan.adapters.slurm import times
 from mulligan.adapters.slurm.export_lists import export_list
 from mulligan.adapters.slurm.host_lists import compress_counts, expand_hosts
 from mulligan.adapters.slurm.in_job import open_mpi
-from mulligan.adapters.slurm.in_job.script_variables import ALWAYS_KEPT, OF_THE_JOB
+from mulligan.adapters.slurm.in_job.script_variables import OF_A_LOGIN, OF_THE_JOB
 from mulligan.adapters.slurm.in_job.srun_flags import read_srun
 from mulligan.adapters.slurm.in_job.step import Step, say
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder, is_in_this_job
@@ -105,14 +105,15 @@ def _take_room(folder: StepFolder, plan: StepPlan, *, overlaps: bool) -> tuple[i
 
 
 def _exported(given: Mapping[str, str], of_job: Mapping[str, str]) -> dict[str, str]:
+    """Return the step's variables. With ALL, the caller's value wins here, as it does not in `sbatch`."""
     sends_all, named = export_list(given.get("export", ""), os.environ)
-    kept = {*ALWAYS_KEPT, *own_settings(os.environ)}
+    kept = {*OF_A_LOGIN, *own_settings(os.environ)}
     env = {
         name: value
         for name, value in os.environ.items()
         if (sends_all or name in kept or name.startswith(OF_THE_JOB)) and not name.startswith("PMI_")
     }
-    return {name: value for name, value in of_job.items() if name.startswith(OF_THE_JOB)} | env | named
+    return {name: value for name, value in of_job.items() if name.startswith(OF_THE_JOB)} | (named | env if sends_all else env | named)
 
 
 def _of_step(

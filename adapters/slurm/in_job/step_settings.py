@@ -32,6 +32,7 @@ class StepSettings(TypedDict):
     appends: NotRequired[bool]
     # The variables that were sent. Any other is its node's, and stays away.
     only_exports: NotRequired[list[str]]
+    exports_all: NotRequired[bool]
     signal: NotRequired[TimeSignal]
     # The full path of the script as it was submitted.
     script: NotRequired[str]

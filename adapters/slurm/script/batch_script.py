@@ -81,6 +81,7 @@ class BatchScript:
         self._working_dir = here / options.text("chdir")
         self._settings = _step_settings(script, options, arguments) | {
             "only_exports": list(sent.variables),
+            "exports_all": sends_all,
             "client": settings_to_send(environ, with_credentials=is_sealed and sends_all),
         }
         if file not in (WRAPPED, PIPED) and is_text(str(here / file)):

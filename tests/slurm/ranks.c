@@ -1,0 +1,19 @@
+/* Each rank prints its number, the sum of all ranks, and how many share its host's name. */
+#include <mpi.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+int main(int count, char **words) {
+    char own[64] = "", all[64][64];
+    int rank, size, sum, near = 0;
+    MPI_Init(&count, &words);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    gethostname(own, sizeof own - 1);
+    MPI_Allgather(own, sizeof own, MPI_CHAR, all, sizeof own, MPI_CHAR, MPI_COMM_WORLD);
+    for (int each = 0; each < size; each++) near += !strcmp(own, all[each]);
+    printf("rank %d of %d, sum %d, %d on its host\n", rank, size, sum, near);
+    return MPI_Finalize();
+}
