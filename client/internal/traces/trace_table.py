@@ -3,7 +3,9 @@
 import csv
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple, TextIO, TypeVar
 
 from mulligan.engine.errors import InputError
@@ -13,6 +15,9 @@ _MOST_TITLE_LINES = 200
 _SEPARATORS = ",\t;|"
 # The columns in which Nextflow writes a task's tag, and never quotes it.
 _TAGGED = ("name", "template", "tag")
+
+# One cell of Snakemake's extended benchmark lists all of a job's inputs.
+csv.field_size_limit(1 << 26)
 
 T = TypeVar("T")
 
@@ -38,32 +43,45 @@ class _Header(NamedTuple):
     columns: list[str]
 
 
+@contextmanager
+def opened(file: str) -> Iterator[TextIO]:
+    try:
+        with Path(file).open(newline="", encoding="utf-8-sig") as stream:
+            yield stream
+    except UnicodeError:
+        raise InputError(f"{file}: not UTF-8 text. Save it as CSV UTF-8.") from None
+
+
 class TraceTable:
     def __init__(
         self, file: str, stream: TextIO, known: Collection[str], is_header: Callable[[list[str]], bool]
     ) -> None:
         """Find the header. If no line is a whole header, take the one that comes closest."""
         self._file, self._stream = file, stream
-        headers = list(_possible_headers(list(islice(stream, _MOST_TITLE_LINES)), known))
+        lines = list(islice(stream, _MOST_TITLE_LINES))
+        headers = list(_possible_headers(lines, known))
         self._lines_above, self.separator, self.columns = max(
             headers,
             key=lambda each: len(known) if is_header(each.columns) else len({*known} & {*each.columns}),
             default=_Header(0, ",", []),
         )
         self.place = f"{file}:{self._lines_above + 1}"
+        self.beginning = "".join(lines)
+        self.has_quoted_header = bool(lines) and '"' in lines[self._lines_above]
 
     def __iter__(self) -> Iterator[Line]:
+        return self.lines(self._with_whole_tags)
+
+    def lines(self, rejoin: Callable[[list[str]], list[str]]) -> Iterator[Line]:
+        """Yield the rows. `rejoin` mends one with too many cells, or returns no cells if it cannot."""
         self._stream.seek(0)
         reader = _reader(islice(self._stream, self._lines_above, None), self.separator)
         filled = ([cell.strip() for cell in cells] for cells in reader if any(map(str.strip, cells)))
         try:
             for count, cells in enumerate(islice(filled, 1, None)):
-                if count == MOST_ROWS:
-                    raise InputError(
-                        f"{self._file}: the trace is over the limit of {MOST_ROWS:,} rows. Split it."
-                    )
+                self._check_limit(count)
                 if is_too_long := any(cells[len(self.columns) :]):
-                    cells = self._with_whole_tags(cells)
+                    cells = rejoin(cells)
                 place = f"{self._file}:{self._lines_above + reader.line_num}"
                 yield Line(place, dict(zip(self.columns, cells, strict=False)), is_too_long)
         except csv.Error as error:
@@ -71,6 +89,18 @@ class TraceTable:
                 f"{self._file}:{self._lines_above + reader.line_num}: "
                 f"not valid CSV: {error}. Check its quotes."
             ) from None
+
+    def unsplit_lines(self) -> Iterator[tuple[str, str]]:
+        """Yield the place and text of each filled line below the header, for a format that is not CSV."""
+        self._stream.seek(0)
+        for count, text in enumerate(islice(self._stream, self._lines_above + 1, None)):
+            self._check_limit(count)
+            if text.replace(self.separator, "").strip():
+                yield f"{self._file}:{self._lines_above + count + 2}", text.rstrip("\r\n")
+
+    def _check_limit(self, rows_read: int) -> None:
+        if rows_read == MOST_ROWS:
+            raise InputError(f"{self._file}: the trace is over the limit of {MOST_ROWS:,} rows. Split it.")
 
     def _with_whole_tags(self, cells: list[str]) -> list[str]:
         """Rejoin the cells that an unquoted tag was cut into. Empty if that does not explain the extras."""
