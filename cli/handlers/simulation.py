@@ -7,7 +7,8 @@ from mulligan.cli.args import input_files
 from mulligan.cli.args.flags import memory
 from mulligan.cli.render.replays import plot, print_first_run, print_fleets, print_one_by_one
 from mulligan.cli.render.terminal import print_json, print_table, say, tell, warn
-from mulligan.client.internal.traces.trace_files import describe_skipped, read_trace
+from mulligan.client.internal.traces.trace_files import read_trace
+from mulligan.client.internal.traces.trace_rows import describe_skipped
 from mulligan.engine.documents.bundle import Bundle, from_flags
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.attempt_record import size_reached

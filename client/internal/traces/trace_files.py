@@ -1,11 +1,15 @@
-"""Reads a memory trace: our own columns, or Nextflow's trace file."""
+"""Tells a memory trace's format, and reads those with a row for each job: our own, and Nextflow's."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from io import UnsupportedOperation
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from mulligan.client.internal.traces import sacct_export
+from mulligan.client.internal.traces.benchmark_files import is_benchmark
+from mulligan.client.internal.traces.benchmark_folder import read_benchmarks
 from mulligan.client.internal.traces.trace_cells import (
     Numbers,
     are_serial_dates,
@@ -14,7 +18,8 @@ from mulligan.client.internal.traces.trace_cells import (
     name,
     sortable_moment,
 )
-from mulligan.client.internal.traces.trace_table import Line, TraceTable
+from mulligan.client.internal.traces.trace_rows import Trace, describe_skipped, missing_measure
+from mulligan.client.internal.traces.trace_table import Line, TraceTable, opened
 from mulligan.client.internal.traces.trace_totals import Totals, has_total_label
 from mulligan.engine.errors import InputError
 from mulligan.engine.simulation.trace_replay import Row
@@ -28,29 +33,18 @@ _SECONDS_A_DAY = 86_400
 _TOO_LONG = "more cells than the header"
 
 
-class Trace(NamedTuple):
-    rows: list[Row]
-    # How many rows were left out, by reason.
-    skipped_rows: dict[str, int]
-    # A warning for each optional column that was ignored, and for each guess.
-    warnings: list[str]
-
-    @property
-    def skipped(self) -> int:
-        return sum(self.skipped_rows.values())
-
-
 def read_trace(file: str, requested: int | None = None) -> Trace:
-    """Read a trace file. `requested` stands in for the request wherever a Nextflow trace has none."""
+    """Read a trace file or a folder of benchmarks. `requested` stands in wherever a job has no request."""
+    path = Path(file)
     try:
-        with Path(file).open(newline="", encoding="utf-8-sig") as stream:
-            table = TraceTable(file, stream, _KNOWN, lambda columns: set(_needed(columns)) <= set(columns))
-            _check_columns(table, requested)
-            trace = _TraceReader(table, requested).read()
+        if path.is_dir() or (path.is_file() and is_benchmark(path)):
+            trace = read_benchmarks(path, requested)
+        else:
+            trace = _read_table(file, requested)
+    except UnsupportedOperation:
+        raise InputError(f"{file}: a pipe cannot be read twice. Save the trace to a file.") from None
     except OSError as error:
-        raise InputError(f"{file}: {error.strerror}. Check the path.") from None
-    except UnicodeError:
-        raise InputError(f"{file}: not UTF-8 text. Save it as CSV UTF-8.") from None
+        raise InputError(f"{error.filename or file}: {error.strerror}. Check the path.") from None
     if not trace.rows:
         skipped = f" (skipped: {describe_skipped(trace)})" if trace.skipped else ""
         raise InputError(
@@ -59,8 +53,16 @@ def read_trace(file: str, requested: int | None = None) -> Trace:
     return trace
 
 
-def describe_skipped(trace: Trace) -> str:
-    return ", ".join(f"{number:,} with {reason}" for reason, number in trace.skipped_rows.items())
+def _read_table(file: str, requested: int | None) -> Trace:
+    with opened(file) as stream:
+        known = (*_KNOWN, *sacct_export.COLUMNS)
+        table = TraceTable(file, stream, known, lambda columns: set(_needed(columns)) <= set(columns))
+        if "template" not in table.columns and not _is_nextflow(table.columns):
+            if sacct_export.is_export(table.columns):
+                return sacct_export.read_export(table, requested)
+            sacct_export.refuse_other_forms(file, table.beginning)
+        _check_columns(table, requested)
+        return _TraceReader(table, requested).read()
 
 
 def _is_nextflow(columns: list[str]) -> bool:
@@ -214,13 +216,8 @@ class _TraceReader:
                 f"{line.place}: the row has {_TOO_LONG}. Quote any that hold the separator."
             ) from None
         self._totals.add(row)
-        for reason, value in (
-            ("no request", row.request),
-            ("no peak", row.peak),
-            ("no run time", row.seconds),
-        ):
-            if not value:
-                return reason
+        if reason := missing_measure(row):
+            return reason
         return order, row._replace(**self._optional_fields(line))
 
     def _our_row(self, line: Line) -> Row:
