@@ -55,7 +55,11 @@ EXAMPLES = {
     "stats": ["stats", "stats train --queue research"],
     "clear": ["cooldown clear train"],
     "explain": ["explain -f policy.yaml --memory 1Gi oom oom exit:75"],
-    "simulate": ["simulate trace.csv --plot memory.png", "simulate trace.csv --nodes 4 --node-memory 128Gi"],
+    "simulate": [
+        "simulate trace.csv --plot memory.png",
+        "simulate jobs.txt --nodes 4 --node-memory 128Gi",
+        "simulate benchmarks/ --requested 8Gi",
+    ],
 }
 
 

@@ -48,10 +48,16 @@ def explain(
 
 @app.command(epilog=examples("simulate"))
 def simulate(
-    trace: Annotated[str, Argument(metavar="TRACE", help="A CSV trace, or a trace file of Nextflow.")],
+    trace: Annotated[
+        str,
+        Argument(
+            metavar="TRACE",
+            help="An export of sacct, a folder of Snakemake's benchmarks, a trace file of Nextflow, or CSV.",
+        ),
+    ],
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw it, as PNG, SVG or PDF.")] = None,
     requested: Annotated[
-        str | None, Option(metavar="SIZE", help="The request of a Nextflow task that has none.")
+        str | None, Option(metavar="SIZE", help="The request of a job whose trace has none.")
     ] = None,
     nodes: Annotated[
         int | None, Option(min=1, max=2_000, metavar="N", help="Also pack it onto so many nodes.")
