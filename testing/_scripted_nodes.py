@@ -5,7 +5,7 @@ workflow, after a timer.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import accumulate, pairwise
@@ -27,7 +27,14 @@ from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
 from mulligan.engine.attempt.error_line import with_error
-from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, StopRequest, pack_outcome
+from mulligan.engine.attempt.messages import (
+    AttemptId,
+    AttemptRequest,
+    Outcome,
+    StopRequest,
+    TimeLimitRequest,
+    pack_outcome,
+)
 from mulligan.engine.attempt.own_oom_report import reports_oom
 from mulligan.engine.attempt.pack import was_misjudged
 from mulligan.engine.attempt.result import with_result
@@ -99,6 +106,7 @@ class ScriptedRun(Model):
     grows: bool = False
 
 
+_RETIME_ACTIVITY = "scripted_time_limit"
 _MAYBE_RUN: Any = ScriptedRun | None
 
 
@@ -162,6 +170,7 @@ class ScriptedNodes(Interceptor):
         self._client = client
         self._script = script
         self._runs: dict[AttemptId, ScriptedRun | None] = {}
+        self._behaviours: dict[AttemptId, list[tuple[AttemptRequest, Behaviour]]] = {}
         self.memory = ScriptedMemory(client)
         self.away: set[str] = set()
         self.requests: list[AttemptRequest] = []
@@ -179,16 +188,30 @@ class ScriptedNodes(Interceptor):
         if request.id not in self._runs and request.node not in self.away:
             self.requests.append(request)
             try:
-                runs = [
-                    _scripted_run(each, self._script(each), config)
-                    for each in (request.indices() if request.pack else [request])
+                self._behaviours[request.id] = [
+                    (each, self._script(each)) for each in (request.indices() if request.pack else [request])
                 ]
-                run = self._runs[request.id] = _scripted_pack_run(request, runs) if request.pack else runs[0]
+                run = self._runs[request.id] = self._run_of(request, config)
                 booked = request if run.grows else request.but(resources=request.booked, growth=None)
                 self.memory.start(booked, run.ramp, run.seconds, now)
             except Exception as error:
                 self.script_error = error
         return self._runs.get(request.id)
+
+    @activity.defn(name=_RETIME_ACTIVITY)
+    async def retime(self, request: AttemptRequest) -> ScriptedRun:
+        """Return an attempt's run under the time limit that its request now has."""
+        run = self._run_of(request, await read_config(self._client, request.pool))
+        if ramped := self.memory.nodes[request.node].attempts.get(request.id):
+            ramped.seconds = run.seconds
+        return run
+
+    def _run_of(self, request: AttemptRequest, config: Config) -> ScriptedRun:
+        runs = [
+            _scripted_run(each.but(time_limit=request.time_limit), behaviour, config)
+            for each, behaviour in self._behaviours[request.id]
+        ]
+        return _scripted_pack_run(request, runs) if request.pack else runs[0]
 
     async def lose(self, node: str) -> None:
         self.away.add(node)
@@ -217,6 +240,7 @@ class _Calls(WorkflowOutboundInterceptor):
         super().__init__(next)
         self._cut_short: dict[AttemptId, Ending] = {}
         self._must_look: set[AttemptId] = set()
+        self._new_limits: dict[AttemptId, float] = {}
 
     def lose(self, attempt: AttemptId) -> None:
         self._cut_short[attempt] = Ending.LOST
@@ -225,10 +249,18 @@ class _Calls(WorkflowOutboundInterceptor):
         self._must_look.add(attempt)
 
     def start_activity(self, input: StartActivityInput) -> workflow.ActivityHandle[Any]:
-        if input.activity not in (names.RUN_ATTEMPT_ACTIVITY, names.STOP_ATTEMPT_ACTIVITY):
+        answers: dict[str, Callable[[Any], Awaitable[object]]] = {
+            names.RUN_ATTEMPT_ACTIVITY: lambda _: self._run(input),
+            names.STOP_ATTEMPT_ACTIVITY: self._stop,
+            names.SET_TIME_LIMIT_ACTIVITY: self._set_time_limit,
+        }
+        if input.activity not in answers:
             return super().start_activity(input)
-        answer = self._run(input) if input.activity == names.RUN_ATTEMPT_ACTIVITY else self._stop(*input.args)
+        answer = answers[input.activity](*input.args)
         return cast(workflow.ActivityHandle[Any], asyncio.ensure_future(answer))
+
+    async def _set_time_limit(self, request: TimeLimitRequest) -> None:
+        self._new_limits[request.id] = request.seconds
 
     async def _stop(self, request: StopRequest) -> None:
         self._cut_short.setdefault(request.id, request.ending)
@@ -244,7 +276,16 @@ class _Calls(WorkflowOutboundInterceptor):
         if not run:
             await _time_out(call.schedule_to_start_timeout, TimeoutType.SCHEDULE_TO_START)
         start = workflow.time()
-        seen = await self._wait_out(request, run, call.summary) if run.seconds or run.grows else Seen()
+        seen = await self._wait_out(request, run, start, call.summary) if run.seconds or run.grows else Seen()
+        while seen is None:
+            run = await workflow.execute_local_activity(
+                _RETIME_ACTIVITY,
+                request.but(time_limit=self._new_limits.pop(request.id)),
+                result_type=ScriptedRun,
+                start_to_close_timeout=timedelta(seconds=30),
+            )
+            assert run
+            seen = await self._wait_out(request, run, start, call.summary)
         if (ending := self._cut_short.get(request.id)) is Ending.LOST:
             await _time_out(call.heartbeat_timeout or call.start_to_close_timeout, TimeoutType.HEARTBEAT)
         if request.pack:
@@ -257,22 +298,22 @@ class _Calls(WorkflowOutboundInterceptor):
             outcome = Outcome(ending=ending, exit_code=exit_code, failure=failure, peak_memory=peak or None)
         return outcome.but(paused_seconds=seen.paused_seconds)
 
-    async def _wait_out(self, request: AttemptRequest, run: ScriptedRun, summary: str | None) -> Seen:
-        """Wait until an attempt has run its course, has given way or is cut short."""
+    async def _wait_out(
+        self, request: AttemptRequest, run: ScriptedRun, start: float, summary: str | None
+    ) -> Seen | None:
+        """Wait until an attempt has run its course, gives way or is cut short. None means a new limit."""
 
         def is_woken() -> bool:
-            return request.id in self._cut_short or request.id in self._must_look
+            return request.id in {*self._cut_short, *self._must_look, *self._new_limits}
 
-        seen = (
-            await _ask_node(LOOK_ACTIVITY, request)
-            if run.grows
-            else Seen(next_look=workflow.time() + run.seconds)
-        )
+        seen = await _ask_node(LOOK_ACTIVITY, request) if run.grows else Seen(next_look=start + run.seconds)
         while (until := seen.next_look) is not None:
             was_woken = await wait_until(is_woken, until, summary)
             self._must_look.discard(request.id)
             if request.id in self._cut_short:
                 return await _ask_node(FORGET_ACTIVITY, request)
+            if request.id in self._new_limits:
+                return None
             seen = await _ask_node(LOOK_ACTIVITY, request, 0 if was_woken else until) if run.grows else Seen()
         return seen
 

@@ -200,6 +200,7 @@ async def scripted_pool(
             [
                 *control_activities(client, effects(client)),
                 nodes.begin,
+                nodes.retime,
                 nodes.memory.look,
                 nodes.memory.forget,
             ],

@@ -9,6 +9,8 @@ _CODE_FILE = re.compile(r"\.(py|sh|bash|r|pl|rb|jl|js|mjs|ts|jar|m|sql|ipynb|smk
 _NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
 _DIGEST = re.compile(r"-[0-9a-f]{6}$")
 _LONGEST_NAME = 50
+NEXTFLOW_PREFIX = "nf-"
+_NEXTFLOW_TASK = re.compile(rf"({NEXTFLOW_PREFIX}.+?)(_\(.*)?", re.DOTALL)
 
 
 def default_template(name: str, work: Iterable[str | None]) -> str:
@@ -21,3 +23,8 @@ def default_template(name: str, work: Iterable[str | None]) -> str:
 
 def name_in(template: str) -> str:
     return _DIGEST.sub("", template)
+
+
+def nextflow_process(name: str) -> str | None:
+    """Return the template of a task of Nextflow, which is named `nf-PROCESS_(TAG)`."""
+    return found[1] if (found := _NEXTFLOW_TASK.fullmatch(name)) else None

@@ -26,3 +26,15 @@ def test_likely_secrets_stay_behind_unless_they_are_named_or_sealed():
     assert sent.variables == plain | {"HF_TOKEN": "hf_abc"}
     assert sent.withheld == ["AWS_SECRET_ACCESS_KEY", "DB", "PGPASSWORD"]
     assert exported(secrets | plain | own, {}, is_sealed=True) == (secrets | plain, [])
+
+
+def test_what_a_node_set_for_a_job_does_not_pass_to_the_jobs_that_it_submits():
+    own = '{"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "PGPASSWORD": null}'
+    env = {
+        "MULLIGAN_OWN_SETTINGS": own,
+        "OMP_NUM_THREADS": "1",
+        "MKL_NUM_THREADS": "8",
+        "PGPASSWORD": "secret",
+    }
+    env["PYTHONPATH"] = "/lib/mulligan/activities/node/process/python_site:/mine"
+    assert exported(env, {}, is_sealed=True).variables == {"MKL_NUM_THREADS": "8", "PYTHONPATH": "/mine"}

@@ -42,7 +42,8 @@ def test_a_node_offers_no_more_than_the_scope_above_it_has(guest):
 def test_the_supervisors_cgroup_cases_pass_in_a_delegated_scope(guest):
     run = f"{PREPARE}; import pytest; raise SystemExit(pytest.main())"
     files = [
-        f"tests/worker/supervisor/test_{name}.py" for name in ("supervisor", "memory_measures", "growth")
+        f"tests/worker/supervisor/test_{name}.py"
+        for name in ("supervisor", "memory_measures", "growth", "stop_terms")
     ]
     options = ["-q", "--disable-plugin-autoload", "-p", "no:cacheprovider", "-k", "cgroup and not as_root"]
     output = guest.as_user(*SCOPE, "env", "FAIL_SKIPS=1", sys.executable, "-c", run, *options, *files)

@@ -26,6 +26,7 @@ def workflow(id, pool="p", workflow_type="JobWorkflow", **fields):
         workflow_type=workflow_type,
         status=WorkflowExecutionStatus.RUNNING,
         start_time=NOW,
+        close_time=None,
         typed_search_attributes=TypedSearchAttributes(attributes_of(pool, record)),
         memo_value=memo_value,
     )

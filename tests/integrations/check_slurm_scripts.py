@@ -3,9 +3,11 @@
 import getpass
 import re
 import shlex
-from itertools import accumulate
+import socket
 from pathlib import Path
 from textwrap import dedent
+
+import pytest
 
 from mulligan.client import BlockingClient
 from support.program import HARD_LIMIT, hog, mulligan_in
@@ -54,7 +56,8 @@ def test_a_requeue_empties_the_files_of_a_script_and_its_steps_unless_they_appen
         jobs[name] = sh(f"sbatch --parsable {name}").stdout.strip()
     assert [wait(job).state for job in jobs.values()] == ["Succeeded"] * 2
     assert sh("cat plain.out plain.step").stdout == "out 2\nerror 2\nstep 2\n"
-    assert sh("cat appends.out appends.step").stdout == "out 1\nerror 1\nout 2\nerror 2\nstep 1\nstep 2\n"
+    kept = re.sub(".* DUE TO JOB REQUEUE .*", "requeued", sh("cat appends.out appends.step").stdout)
+    assert kept == "out 1\nerror 1\nrequeued\nout 2\nerror 2\nstep 1\nstep 2\n"
     assert sh(f"mulligan logs {jobs['plain']} --attempt 1").stdout == "out 1\nerror 1\n"
 
 
@@ -76,7 +79,7 @@ def test_an_array_runs_under_its_own_interpreter_with_its_own_files(sh, here):
         assert (here / f"sub/{array.id}_0{index}.out").read_text() == f"{index} 2 128 a b None\n"
     assert (here / f"sub/{array.id}_04.err").read_text() == "four\n"
     assert wait(f"{array.id}.4").attempts[0].error == "four"
-    rows = sh(f"sacct -n --parsable2 -o JobID,State,ExitCode -j {array.id}").stdout.split()
+    rows = sh(f"sacct -nX --parsable2 -o JobID,State,ExitCode -j {array.id}").stdout.split()
     assert rows == [f"{array.id}_{each}" for each in ("1|COMPLETED|0:0", "4|FAILED|1:0", "8|COMPLETED|0:0")]
 
 
@@ -91,21 +94,27 @@ def test_a_chain_of_dependencies_runs_in_order(sh):
     assert wait(last).state == "Succeeded" and Path("order").read_text() == "a\nc d\n"
 
 
-def test_srun_outlasts_a_login_shell_keeps_to_the_jobs_tasks_and_is_never_skipped(sh):
+def test_srun_outlasts_a_login_shell_and_gives_steps_gpus_of_their_own(sh):
     write("steps", """
         #!/bin/bash -l
-        #SBATCH -n 2
-        for step in 1 2 3 4; do
-          srun --exclusive -n1 sh -c 'echo in; until [ $(grep -c in order) -ge 2 ]; do sleep 0.1; done; echo out' >> order &
+        #SBATCH -n 2 --gres=gpu:2
+        for step in 1 2; do
+          srun --exclusive -n1 --gres=gpu:1 sh -c 'echo $CUDA_VISIBLE_DEVICES; until [ $(wc -l <gpus) = 2 ]; do sleep 0.1; done' >> gpus &
         done
         wait
-        LAUNCH=srun; $LAUNCH true
-        touch went-on
+        srun --gpus-per-task=1 printenv CUDA_VISIBLE_DEVICES >> gpus
     """)  # fmt: skip
-    [attempt] = wait(sh("sbatch --parsable steps").stdout).attempts
-    inside = list(accumulate(1 if word == "in" else -1 for word in Path("order").read_text().split()))
-    assert (len(inside), max(inside)) == (8, 2)
-    assert attempt.error.startswith("srun: error: --ntasks=2") and not Path("went-on").exists()
+    sh("sbatch --wait steps")
+    assert sorted(Path("gpus").read_text().split()) == ["0", "0", "1", "1"]
+
+
+def test_two_nodes_share_the_one_machine_that_there_is(sh):
+    said = sh("sbatch --wait -N 2 -o out --wrap 'srun printenv SLURM_NODEID | sort; scontrol show hostnames'")
+    assert "share" in said.stderr and Path("out").read_text().split() == [
+        "0",
+        "1",
+        *[socket.gethostname()] * 2,
+    ]
 
 
 def test_an_index_can_be_cancelled_before_it_is_a_job(sh):
@@ -125,7 +134,7 @@ def test_a_job_between_attempts_is_pending(sh, stack):
     job = sh("own/sbatch --parsable --wrap false").stdout.strip()
     stack.until_state(job, "Backoff")
     assert f"{job} PD\n" in sh("squeue -h -o '%i %t' -t all").stdout
-    assert sh(f"sacct -o JobID,State --parsable2 -j {job}").stdout == f"JobID|State\n{job}|PENDING\n"
+    assert sh(f"sacct -X -o JobID,State --parsable2 -j {job}").stdout == f"JobID|State\n{job}|PENDING\n"
     sh(f"scancel {job}")
     record = wait(job)
     assert (record.state, record.attempts[0].start_window_seconds) == ("Cancelled", 1200)
@@ -133,17 +142,18 @@ def test_a_job_between_attempts_is_pending(sh, stack):
 
 def test_any_other_flag_is_refused_by_name(sh):
     for command, named in {
-        "sbatch --nodes=2 --wrap true": "--nodes",
         "sbatch --hold --wrap true": "--hold",
         "sbatch --colour --wrap true": "--colour",
         "squeue --iterate=5": "--iterate",
-        "squeue -o %Z": "%Z",
-        "sacct --starttime today": "--starttime",
+        "squeue -o %W": "%W",
+        "sacct --json": "--json",
         "scancel --signal USR1 1": "--signal",
-        "scontrol show job 1": "show job",
-        "srun --pty bash": "--pty",
+        "scontrol hold 1": "hold",
+        "sacctmgr add user x": "show",
+        "srun --pty bash": "only inside a script",
     }.items():
-        done = sh(command, status=1)
+        done = sh(command, status=255 if "colour" in command else 1)
+        assert "spell" not in done.stderr
         assert named in done.stderr and "Traceback" not in done.stderr and not done.stdout
 
 
@@ -201,12 +211,57 @@ def test_nextflows_task_grows_in_place_and_has_one_attempt_so_its_exit_file_is_t
     assert [each.category for each in wait(submit_as_nextflow(sh)).attempts] == ["oom"]
 
 
-def test_with_requeue_nextflows_exit_file_tells_of_a_failure_that_is_being_retried(sh, stack, here):
-    policy = (
-        "{kind: RetryPolicy, name: again, retryLimit: 1, defaultAction: Retry, backoff: {initialDelay: 1h}}"
+def ends_seen(job, exit_file):
+    """Watches the file as Nextflow does, and returns each code that it ever held."""
+    seen, client = set(), BlockingClient.connect()
+
+    def look():
+        has_ended = client.get(job).state.is_final
+        seen.update(exit_file.read_text().split() if exit_file.exists() else ())
+        return has_ended
+
+    until(look)
+    return seen
+
+
+@pytest.fixture
+def queues(stack):
+    later = "backoff: {initialDelay: 3s}"
+    stack("apply", "-f", stack.file(
+        f"{{kind: RetryPolicy, name: doubling, extends: default, growInPlace: false, {later}}}",
+        "{kind: RetryPolicy, name: once-more, extends: doubling, retryLimit: 1}",
+        f"{{kind: RetryPolicy, name: again, retryLimit: 1, defaultAction: Retry, {later}}}",
+        *(f"{{kind: Queue, name: {each}, retryPolicies: [{each}]}}" for each in ("doubling", "once-more", "again")),
+    ))  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("queue", "causes", "code"),
+    [("doubling", ["oom", "oom", None], "0"), ("once-more", ["oom", "oom"], "137")],
+)
+def test_nextflow_sees_only_the_last_end_of_a_task_that_is_retried(sh, queues, here, queue, causes, code):
+    # Its wrapper copies logs back before it writes the file.
+    nextflow_task(here, f"{shlex.join(hog(130))}; code=$?; sleep 1; exit $code", f"--requeue -A {queue}")
+    assert ends_seen(job := submit_as_nextflow(sh), here / ".exitcode") == {code}
+    assert [each.category for each in wait(job).attempts] == causes
+
+
+def test_nextflow_never_hears_of_a_requeue_and_its_task_stays_running(sh, stack, here):
+    nextflow_task(
+        here, "trap 'exit 143' TERM USR2; [ $SLURM_RESTART_COUNT ] || { echo $$ > pid; sleep 600 & wait; }"
     )
-    stack("apply", "-f", stack.file(policy, "{kind: Queue, name: again, retryPolicies: [again]}"))
-    nextflow_task(here, "exit 75", "--requeue -A again")
-    stack.until_state(job := submit_as_nextflow(sh), "Backoff")
-    assert (here / ".exitcode").read_text() == "75"
-    sh(f"scancel {job}")
+    job = submit_as_nextflow(sh)
+    pid_in(here / "pid")
+    stack("drain", "a")
+    try:
+        stack.until_state(job, "Queued")
+        assert sh(f"squeue -h -o %t -j {job}").stdout == "R\n"
+    finally:
+        stack("uncordon", "a")
+    assert ends_seen(job, here / ".exitcode") == {"0"}
+
+
+def test_a_task_whose_end_nextflow_has_seen_is_not_run_again(sh, queues, here):
+    nextflow_task(here, "echo ran >> runs; exit 75", "--requeue -A again")
+    assert ends_seen(job := submit_as_nextflow(sh), here / ".exitcode") == {"75"}
+    assert (wait(job).attempts[-1].exit_code, Path("runs").read_text()) == (75, "ran\n")

@@ -3,7 +3,6 @@
 Those of `differences.toml` differ, and just as it says.
 """
 
-from support.waiting import until
 import os
 import re
 import shutil
@@ -18,6 +17,7 @@ import pytest
 from support.lab import lab
 from support.real_slurm import cgroups_for_slurm, start_slurm
 from support.slurm_site import AS_OPERATOR, WITH_OUR_COMMANDS, start_mulligan
+from support.waiting import until
 
 HERE = Path(__file__).parent
 CASES = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", (HERE / "cases.sh").read_text(), re.MULTILINE))
@@ -52,7 +52,10 @@ def outcome_of(head, side, number, case):
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=400)
     assert "Traceback" not in done.stderr and "gave up" not in done.stdout, f"{side}: {done}"
     files = sorted(
-        comparable(f"--- {path.relative_to(srv / folder)} {stat.filemode(path.stat().st_mode)}\n{path.read_text()}", side)
+        comparable(
+            f"--- {path.relative_to(srv / folder)} {stat.filemode(path.stat().st_mode)}\n{path.read_text()}",
+            side,
+        )
         for path in (srv / folder).rglob("*")
         if path.is_file()
     )
@@ -62,7 +65,9 @@ def outcome_of(head, side, number, case):
 @pytest.fixture(scope="module")
 def outcomes(request):
     """Runs the selected cases a few at a time on each side, and those that say so alone."""
-    selected = {each.callspec.params["name"] for each in request.session.items if "outcomes" in each.fixturenames}
+    selected = {
+        each.callspec.params["name"] for each in request.session.items if "outcomes" in each.fixturenames
+    }
     cases = CASES | {name: each["case"] for name, each in DIFFERENCES.items()}
     with cgroups_for_slurm() as cgroups, lab() as machines:
         head = machines[0]
@@ -82,7 +87,9 @@ def outcomes(request):
                 for names, at_once in stage:
                     pools.append(pool := ThreadPoolExecutor(at_once))
                     for name in (each for each in names if each in selected):
-                        found[name, side] = pool.submit(outcome_of, head, side, list(cases).index(name), cases[name])
+                        found[name, side] = pool.submit(
+                            outcome_of, head, side, list(cases).index(name), cases[name]
+                        )
             for pool in pools:
                 pool.shutdown()
             for commands in SIDES.values():

@@ -54,6 +54,9 @@ JOBS = """
       - {name: stretchy, command: dd if=/dev/zero bs=24M count=1 | sleep 5, resources: {memory: 16Mi}, retryPolicy: stretchy}
       - {name: offline, command: 'echo 1 > $MULLIGAN_RESULT_FILE', keepRunningOffline: true}
       - {name: ranged, command: 'true', array: '2-6:2', numericId: true}
+      - {name: late, command: 'true', notBefore: 2s, array: 2, afterFailure: [giant]}
+      - {name: paired, command: 'true', array: 2, afterEach: [late]}
+      - {name: apart, command: 'true', replicas: 2, onePerNode: true, excludeNodes: [c]}
       - {name: long, command: sleep 10}
       - {name: giant, command: 'true', resources: {memory: 1Ti}}
 """

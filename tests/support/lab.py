@@ -90,9 +90,13 @@ class Machine:
             f"cd; umask 022; {script}",
         ]
 
-    def __call__(self, user, script, status=0):
+    def __call__(self, user, script, status=0, seconds=150):
         done = subprocess.run(
-            self.command(user, script), stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=150
+            self.command(user, script),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=seconds,
         )
         assert "Traceback" not in done.stderr, done.stderr
         assert status in (None, done.returncode), done.stdout + done.stderr

@@ -9,7 +9,14 @@ from mulligan.engine.pool.revision import REVISION
 from mulligan.engine.protocol import PROTOCOL
 
 ROOT = Path(__file__).parents[2]
-COMMITS = {"0.3.0": "a2eb7d7", "0.4.0": "4b365af", "0.5.0": "ae90525", "0.6.0": "044ee25", "0.7.0": "3a8ad6a"}
+COMMITS = {
+    "0.3.0": "a2eb7d7",
+    "0.4.0": "4b365af",
+    "0.5.0": "ae90525",
+    "0.6.0": "044ee25",
+    "0.7.0": "3a8ad6a",
+    "0.8.0": "451680c",
+}
 # What those releases need, and this one does not install.
 FORMER_DEPENDENCIES = ("obstore>=0.12,<0.13", "pathspec>=1,<2")
 

@@ -26,7 +26,10 @@ def start_mulligan(machines):
     """Alice's jobs run as her. Her homes on the two machines are not one, and each has her key."""
     head, worker = machines
     (head.folder / "home/root/site.yaml").write_text("\n---\n".join(map(json.dumps, _CONFIGURATION)))
-    head("root", f"{AS_OPERATOR} chmod 1777 /srv; mulligan up --detach --listen -f site.yaml; mulligan key --for alice")
+    head(
+        "root",
+        f"{AS_OPERATOR} chmod 1777 /srv; mulligan up --detach --listen -f site.yaml; mulligan key --for alice",
+    )
     shutil.copy(head.folder / "var/mulligan/stack.access", worker.folder / "home/root")
     shutil.copytree(head.folder / "home/alice/.local", worker.folder / "home/alice/.local")
     worker("root", f"chown -R {ACCOUNTS['alice']} /home/alice")

@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 
 from mulligan.adapters.slurm.host_lists import compress_numbers, expand_counts, expand_hosts
 from mulligan.adapters.slurm.job_ids import among, is_numeric, is_own_number, our_id, own_number, slurm_id
-from mulligan.adapters.slurm.script.batch_script import NEXTFLOW_PREFIX
 from mulligan.adapters.slurm.script.placement import partition_of
 from mulligan.adapters.slurm.script.predecessors import NUMBERS_LAST
 from mulligan.adapters.slurm.shown_job import ShownJob
@@ -31,6 +30,7 @@ from mulligan.client import (
     this_person,
 )
 from mulligan.engine.job.people import user_of
+from mulligan.engine.spec.default_template import NEXTFLOW_PREFIX
 from mulligan.engine.spec.index_ranges import parse_array
 
 STATE_CODES = {
@@ -351,7 +351,9 @@ class Rows:
         return {
             f"{number}.{index}"
             for number, _, index in indices
-            if number == array.id and index.isdecimal() and (array.index_ranges.position_of(int(index)) or 0) >= array.started
+            if number == array.id
+            and index.isdecimal()
+            and (array.index_ranges.position_of(int(index)) or 0) >= array.started
         }
 
     def _unmade(self, array: ArrayRecord, known: Container[str] | None) -> list[JobRow]:

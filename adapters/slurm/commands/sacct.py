@@ -35,7 +35,7 @@ _UNMEASURED = (
 )
 
 
-class Line(NamedTuple):
+class AccountLine(NamedTuple):
     job: JobRow
     given: Mapping[str, str]
     is_step: bool = False
@@ -74,17 +74,17 @@ class Line(NamedTuple):
         return f"{int(seconds // 60):02}:{seconds % 60:06.3f}" if 0 < seconds < 3600 else duration(seconds)
 
 
-def _of_job(read: Callable[[JobRow], object]) -> Callable[[Line], object]:
+def _of_job(read: Callable[[JobRow], object]) -> Callable[[AccountLine], object]:
     return lambda line: "" if line.is_step else read(line.job)
 
 
-def _resources(line: Line) -> str:
+def _resources(line: AccountLine) -> str:
     shown, gpus = line.job.shown, (line.job.spec.gpus if line.job.spec else 0) * line.job.node_count
     resources = shown.resources.replace(",mem", f",gres/gpu={gpus},mem") if gpus else shown.resources
     return resources if line.is_step else f"billing={shown.cpus},{resources}"
 
 
-_COLUMNS: list[Column[Line]] = [
+_COLUMNS: list[Column[AccountLine]] = [
     Column("Account", lambda line: line.job.account),
     Column("AllocCPUS", lambda line: line.job.shown.cpus),
     Column("AllocNodes", lambda line: line.job.node_count if line.job.last else 0),
@@ -126,7 +126,7 @@ _COLUMNS: list[Column[Line]] = [
     Column("UID", _of_job(lambda job: uid_of(job.user)), 6),
     Column("User", _of_job(lambda job: job.user), 9),
     Column("WorkDir", _of_job(lambda job: job.shown.working_dir), 20),
-    *(Column[Line](name, lambda line: "") for name in _UNMEASURED.split()),
+    *(Column[AccountLine](name, lambda line: "") for name in _UNMEASURED.split()),
 ]
 
 
@@ -144,11 +144,14 @@ def main(words: list[str]) -> None:
     formats = [value for name, value in flags if name in ("format", "fields")]
     columns = fields_in(",".join(formats) or os.environ.get("SACCT_FORMAT") or default, _COLUMNS)
     jobs = ",".join(value for name, value in flags if name == "jobs")
+    steps = set(re.findall(r"\.(\w+)", jobs))
     lines = []
     for row in _rows(given, ids_in(re.sub(r"\.\w+", "", jobs))):
-        lines.append(Line(row, given))
-        if row.attempts and row.state != "PENDING" and "allocations" not in given:
-            lines.append(Line(row, given, is_step=True))
+        if not steps:
+            lines.append(AccountLine(row, given))
+        has_step = row.attempts and row.state != "PENDING" and "allocations" not in given
+        if has_step and (not steps or "batch" in steps):
+            lines.append(AccountLine(row, given, is_step=True))
     print_by_fields(columns, lines, given)
 
 

@@ -8,7 +8,7 @@ from mulligan.adapters.slurm.commands.tables import Column, fields_in, print_by_
 from mulligan.adapters.slurm.flags import Flags
 from mulligan.client import InputError
 
-Entry = dict[str, str]
+Association = dict[str, str]
 _FLAGS = Flags("associations/s immediate/i noheader/n parsable/p parsable2/P quiet/Q readonly/r")
 _FORMATS = {
     "accounts": "Account,Descr%20,Org%20",
@@ -20,11 +20,11 @@ _FORMATS = {
 _UNLIMITED = "Partition GrpJobs GrpTRES GrpSubmit GrpWall MaxJobs MaxSubmit MaxTRES MaxTRESPU MaxWall Flags"
 
 
-def _reader(name: str) -> Callable[[Entry], str]:
+def _reader(name: str) -> Callable[[Association], str]:
     return lambda entry: entry.get(name, "")
 
 
-def _entry(user: str, account: str) -> Entry:
+def _entry(user: str, account: str) -> Association:
     return {
         **dict.fromkeys(("Account", "Descr", "Org"), account),
         **dict.fromkeys(("Name", "QOS"), "normal"),

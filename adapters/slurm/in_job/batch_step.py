@@ -18,7 +18,7 @@ from mulligan.adapters.slurm.in_job.epilog import code_in
 from mulligan.adapters.slurm.in_job.file_patterns import full_name, is_truncated, open_output, output_patterns
 from mulligan.adapters.slurm.in_job.gang import Gang
 from mulligan.adapters.slurm.in_job.script_variables import OF_THE_JOB, script_environment
-from mulligan.adapters.slurm.in_job.step_folder import Allocation, StepFolder
+from mulligan.adapters.slurm.in_job.step_folder import ScriptAttempt, StepFolder
 from mulligan.adapters.slurm.in_job.step_settings import SETTINGS_VARIABLE, StepSettings
 from mulligan.adapters.slurm.shims import write_shims
 
@@ -36,7 +36,7 @@ def main(words: list[str]) -> None:
     of_job = {name: value for name, value in env.items() if name.startswith(OF_THE_JOB)}
     of_job["CUDA_VISIBLE_DEVICES"] = env.get("CUDA_VISIBLE_DEVICES", "")
     folder.keep(
-        Allocation(
+        ScriptAttempt(
             settings=settings,
             members=gang.members,
             rank=gang.rank,

@@ -19,11 +19,11 @@ from mulligan.adapters.slurm.host_lists import compress_counts, expand_hosts
 from mulligan.adapters.slurm.in_job import open_mpi
 from mulligan.adapters.slurm.in_job.script_variables import OF_A_LOGIN, OF_THE_JOB
 from mulligan.adapters.slurm.in_job.srun_flags import read_srun
-from mulligan.adapters.slurm.in_job.step import Step, say
+from mulligan.adapters.slurm.in_job.step import RunningStep, say
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder, is_in_this_job
 from mulligan.adapters.slurm.in_job.step_plan import Hold, JobNodes, StepPlan, count_in
 from mulligan.adapters.slurm.in_job.step_streams import StepOutput, inputs_of
-from mulligan.adapters.slurm.in_job.tasks import Launch, Task
+from mulligan.adapters.slurm.in_job.tasks import StepLaunch, Task
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.own_settings import own_settings
 from mulligan.engine.spec.thread_counts import narrowed_to
@@ -61,7 +61,7 @@ def main(words: list[str]) -> None:
         given.pop("label", None)
     os.umask(umask := os.umask(0o077))
     launches = {
-        node: Launch(
+        node: StepLaunch(
             tasks=here,
             env=env,
             cwd=str(Path(given.get("chdir", "")).absolute()),
@@ -74,7 +74,7 @@ def main(words: list[str]) -> None:
     in_order = sorted((task for here in tasks.values() for task in here), key=lambda task: task["number"])
     envs = [env | task["env"] for task in in_order]
     inputs = inputs_of(given, envs)
-    code = Step(f"{own}.{number}", launches, StepOutput(given, envs, allocation), folder).run(
+    code = RunningStep(f"{own}.{number}", launches, StepOutput(given, envs, allocation), folder).run(
         inputs,
         time_limit=time_limit,
         patience=count_in(given, "wait", 0) or math.inf,
@@ -113,7 +113,9 @@ def _exported(given: Mapping[str, str], of_job: Mapping[str, str]) -> dict[str, 
         for name, value in os.environ.items()
         if (sends_all or name in kept or name.startswith(OF_THE_JOB)) and not name.startswith("PMI_")
     }
-    return {name: value for name, value in of_job.items() if name.startswith(OF_THE_JOB)} | (named | env if sends_all else env | named)
+    return {name: value for name, value in of_job.items() if name.startswith(OF_THE_JOB)} | (
+        named | env if sends_all else env | named
+    )
 
 
 def _of_step(

@@ -18,7 +18,7 @@ from mulligan.adapters.slurm.in_job.gang import in_thread, key_of
 from mulligan.adapters.slurm.in_job.pmi import PmiServer
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
 from mulligan.adapters.slurm.in_job.step_streams import StepOutput, pass_input
-from mulligan.adapters.slurm.in_job.tasks import Launch, LocalTasks
+from mulligan.adapters.slurm.in_job.tasks import LocalTasks, StepLaunch
 from mulligan.engine.errors import UnavailableError
 
 _PASSED_ON = (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
@@ -30,9 +30,9 @@ def say(text: str) -> None:
         print(f"srun: {text}", file=sys.stderr, flush=True)
 
 
-class Step:
+class RunningStep:
     def __init__(
-        self, name: str, launches: Mapping[int, Launch], output: StepOutput, folder: StepFolder
+        self, name: str, launches: Mapping[int, StepLaunch], output: StepOutput, folder: StepFolder
     ) -> None:
         """`launches` has what each of the job's nodes is to start."""
         self._name, self._launches, self._output, self._folder = name, launches, output, folder

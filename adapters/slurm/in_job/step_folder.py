@@ -18,7 +18,7 @@ class Member(TypedDict):
     port: int
 
 
-class Allocation(TypedDict):
+class ScriptAttempt(TypedDict):
     settings: StepSettings
     members: list[Member]
     rank: int
@@ -47,13 +47,13 @@ class StepFolder:
     def is_of_a_script(self) -> bool:
         return self._allocation.exists()
 
-    def allocation(self) -> Allocation:
-        found: Allocation | None = read_json(self._allocation)
+    def allocation(self) -> ScriptAttempt:
+        found: ScriptAttempt | None = read_json(self._allocation)
         if not found:
             raise InputError("this works only inside a script. Use `sbatch`, or `mulligan run -- COMMAND`.")
         return found
 
-    def keep(self, allocation: Allocation) -> None:
+    def keep(self, allocation: ScriptAttempt) -> None:
         self._allocation.touch(0o600)
         self._allocation.write_text(json.dumps(allocation))
 

@@ -9,7 +9,7 @@ from select import select
 
 from mulligan.adapters.slurm.in_job.channel import Kind
 from mulligan.adapters.slurm.in_job.file_patterns import full_name, is_truncated, open_output, write_all
-from mulligan.adapters.slurm.in_job.step_folder import Allocation
+from mulligan.adapters.slurm.in_job.step_folder import ScriptAttempt
 
 # A longer line is written before its end has come.
 _LONGEST_LINE = 1 << 20
@@ -18,7 +18,9 @@ _LONGEST_LINE = 1 << 20
 class StepOutput:
     """Writes the tasks' lines whole, so that they do not tear each other's."""
 
-    def __init__(self, given: Mapping[str, str], envs: Sequence[Mapping[str, str]], job: Allocation) -> None:
+    def __init__(
+        self, given: Mapping[str, str], envs: Sequence[Mapping[str, str]], job: ScriptAttempt
+    ) -> None:
         self._width = len(str(len(envs) - 1)) if "label" in given else 0
         self._by_lines = bool(self._width) or (len(envs) > 1 and "unbuffered" not in given)
         self._lock, self._unwritten = threading.Lock(), defaultdict[tuple[int, int], bytes](bytes)

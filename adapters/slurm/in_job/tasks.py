@@ -37,7 +37,7 @@ class Task(TypedDict):
     gpus: list[int] | None
 
 
-class Launch(TypedDict):
+class StepLaunch(TypedDict):
     tasks: list[Task]
     env: dict[str, str]
     cwd: str
@@ -48,7 +48,7 @@ class Launch(TypedDict):
 
 
 class LocalTasks:
-    def __init__(self, launch: Launch, folder: StepFolder, emit: Emit) -> None:
+    def __init__(self, launch: StepLaunch, folder: StepFolder, emit: Emit) -> None:
         self._emit, self._held = emit, ExitStack()
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._pmi: dict[int, socket.socket] = {}
@@ -71,7 +71,7 @@ class LocalTasks:
                 emit(Kind.STDERR, task["number"], os.fsencode(failed))
                 emit(Kind.EXIT, task["number"], str(error.errno).encode())
 
-    def _start(self, task: Task, env: dict[str, str], launch: Launch) -> int:
+    def _start(self, task: Task, env: dict[str, str], launch: StepLaunch) -> int:
         number, name = task["number"], task["command"][0]
         # Slurm also looks in the current folder.
         path = f"{env.get('PATH', os.defpath)}:{launch['cwd']}"

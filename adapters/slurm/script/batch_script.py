@@ -26,14 +26,11 @@ from mulligan.client import Client, InputError, Job, PoolLayout, seals_variables
 from mulligan.engine.errors import is_text
 from mulligan.engine.job.people import user_of
 from mulligan.engine.spec.base import as_name
-from mulligan.engine.spec.default_template import default_template
+from mulligan.engine.spec.default_template import default_template, nextflow_process
 from mulligan.engine.spec.index_ranges import WrittenArray, parse_array
 from mulligan.engine.spec.job import MOST_SPEC_BYTES
 from mulligan.engine.spec.script import InlineScript, script_in
 
-# Nextflow names a task `nf-PROCESS_(TAG)`, and the tasks of one process are alike.
-NEXTFLOW_PREFIX = "nf-"
-_NEXTFLOW_TAG = re.compile(r"(?<=.)_\(.*\)$")
 # Slurm's own time from SIGTERM to SIGKILL.
 _GRACE_SECONDS = 30
 # What stands for a file, when a script has none.
@@ -59,7 +56,9 @@ class BatchScript:
         options.add_variables(environ)
         options.add(flags)
         options.judge_unread()
-        self.placement = placement.Placement(allocation_of(options), options.text("partition") or "default")
+        self.placement = placement.ScriptPlacement(
+            allocation_of(options), options.text("partition") or "default"
+        )
         sends_all, named = export_list(options.text("export"), environ)
         is_sealed = seals_variables()
         sent = exported(
@@ -185,8 +184,8 @@ def _as_outside(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _template(name: str, options: Options, work: list[str]) -> str | None:
-    if name.startswith(NEXTFLOW_PREFIX):
-        return _NEXTFLOW_TAG.sub("", name)
+    if process := nextflow_process(name):
+        return process
     return None if options.text("job-name") else default_template(name, work)
 
 

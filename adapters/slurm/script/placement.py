@@ -53,7 +53,7 @@ def needs_layout(options: Options, allocation: Allocation) -> bool:
     )
 
 
-class Placement(NamedTuple):
+class ScriptPlacement(NamedTuple):
     """A job's place in a pool. With the defaults, nothing is known of that."""
 
     allocation: Allocation
@@ -69,7 +69,7 @@ class Placement(NamedTuple):
     lack: str = ""
 
 
-def place(options: Options, allocation: Allocation, layout: PoolLayout) -> Placement:
+def place(options: Options, allocation: Allocation, layout: PoolLayout) -> ScriptPlacement:
     queue = options.text("account") or None
     if queue and queue not in layout.queues:
         options.warn("account", f"the pool has no queue {queue!r}, so it has no effect.")
@@ -109,7 +109,7 @@ def place(options: Options, allocation: Allocation, layout: PoolLayout) -> Place
         options.warnings.append(
             f"the pool has {count(len(hosts), 'node')} for it, so its {allocation.nodes} share."
         )
-    return Placement(
+    return ScriptPlacement(
         allocation=allocation,
         partition=partition,
         queue=queue,

@@ -2,10 +2,8 @@
 
 import re
 
-from mulligan.engine.spec.default_template import default_template
+from mulligan.engine.spec.default_template import default_template, nextflow_process
 
-# Nextflow names a task `nf-PROCESS_(TAG)`.
-_NEXTFLOW = re.compile(r"(nf-.+?)_\(.*", re.DOTALL)
 # Snakemake's generic executor names a job after its script.
 _SNAKEJOB = re.compile(r"snakejob\.(.+)\.\d+\.sh")
 # Snakemake's Slurm plugin gives all the jobs of a run one name, and puts the rule in a comment.
@@ -20,7 +18,9 @@ CATCH_ALLS = (_SOME_RULE, "wrap", "sbatch", "unnamed")
 
 
 def template_of(name: str, comment: str, submit_line: str) -> str:
-    if found := _NEXTFLOW.fullmatch(name) or _SNAKEJOB.fullmatch(name):
+    if process := nextflow_process(name):
+        return process
+    if found := _SNAKEJOB.fullmatch(name):
         return found[1]
     if _RUN_ID.fullmatch(name):
         flag = _COMMENT_FLAG.search(submit_line)

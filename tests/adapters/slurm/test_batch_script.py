@@ -1,6 +1,6 @@
 """`#SBATCH` lines, as sbatch's manual reads them."""
 
-from contextlib import nullcontext
+import json
 from pathlib import Path
 
 import pytest
@@ -14,16 +14,21 @@ from mulligan.engine.documents.python_job import spec_of
 from support.program import shared_key
 from support.specs import GI, MI
 
-NO_NAMES = PoolLayout(
-    queues=("default",), node_labels={"a": {}}, resources={"cpu": 64_000, "memory": 64 * GI, "gpu": 8}
-)
+SIZE = {"cpu": 64_000, "memory": 64 * GI, "gpu": 8}
+NO_NAMES = PoolLayout(queues=("default",), node_labels={"a": {}}, resources=SIZE, node_resources={"a": SIZE})
 CLUSTER = PoolLayout(
     queues=("default", "lab"),
     node_labels={
         "node07": {"partition": "gpu", "model": "a100", "avx512": "true"},
         "b": {"partition": "cpu"},
+        "c": {"partition": "cpu"},
     },
-    resources=NO_NAMES.resources | {"fpga": 4},
+    resources=SIZE | {"fpga": 4},
+    node_resources={
+        "node07": SIZE,
+        "b": {"cpu": 8000, "memory": 16 * GI},
+        "c": {"cpu": 8000, "memory": 15 * GI},
+    },
 )
 
 
@@ -82,7 +87,7 @@ def test_arrays_folders_and_dependencies():
 
 @pytest.mark.parametrize(
     ("export", "sent"),
-    [("ALL", "A=1 B=2"), ("NONE", ""), ("A,C=3", "A=1 C=3"), ("ALL,C=3", "A=1 B=2 C=3"), ("ALL,A=9", "A=1 B=2")],
+    [("ALL", "A=1 B=2"), ("NONE", ""), ("A,C=3", "A=1 C=3"), ("ALL,C=3", "A=1 B=2 C=3"), ("ALL,A=9", "A=9 B=2")],
 )  # fmt: skip
 def test_export(export, sent):
     env = read(f"--export={export}", environ={"A": "1", "B": "2"})[0].env
@@ -109,17 +114,16 @@ def test_a_directive_with_no_effect_gets_one_warning():
 @pytest.mark.parametrize(
     ("line", "named"),
     [
-        ("-N 2", "--nodes"),
-        ("-d afterok:12_3", "--dependency"),
-        ("-n 8 --ntasks-per-node=4", "--ntasks"),
-        ("--mem=0", "--mem"),
+        ("-N 0", "--nodes"),
+        ("-n 8 --ntasks-per-node=4 -N 1", "--ntasks"),
+        ("-N 2 -w b", "--nodelist"),
+        ("--hold", "--hold: Mulligan lacks this option of Slurm"),
         ("--mem=lots", "--mem"),
         ("-t 1:2:3:4", "--time"),
-        ("-d afternotok:1", "--dependency"),
-        ("-d singleton", "--dependency"),
-        ("--begin=16:00", "--begin"),
+        ("-d after:1", "--dependency"),
+        ("--begin=someday", "--begin"),
         ("-p absent", "--partition"),
-        ("-x node[01-08]", "--exclude"),
+        ("-x node[08-01]", "--exclude"),
         ("-C [a*2]", "--constraint"),
         ("--colour=red", "--colour"),
         ("hetjob", "hetjob"),
@@ -131,13 +135,61 @@ def test_what_would_change_the_result_is_refused_by_name(line, named):
         read(line, layout=CLUSTER)
 
 
-def test_a_script_saved_on_windows_is_the_same_job():
+@pytest.mark.parametrize(("line_end", "encoding"), [("\r\n", "utf-8-sig"), ("\r", "utf-8")])
+def test_a_script_saved_on_windows_or_an_old_mac_is_the_same_job(line_end, encoding):
     text = "#!/bin/bash\n\n# about\n#SBATCH --mem=1G\necho done\n"
     clean, saved = (
         BatchScript("job", each, {}, Path("/")).job
-        for each in (text.encode(), text.replace("\n", "\r\n").encode("utf-8-sig"))
+        for each in (text.encode(), text.replace("\n", line_end).encode(encoding))
     )
-    assert clean == saved
+    assert (saved.command, saved.memory, saved.template) == (clean.command, "1024Mi", clean.template)
+
+
+@pytest.mark.parametrize(
+    "line", ["\u2013mem=1G \u2013c 2", "\u2014mem 1G \u2212c2", "\u2013-mem=1G -\u2013cpus-per-task=2"]
+)
+def test_pasted_dashes_are_read(line):
+    spec, _ = read(line, "-J \u201ca \u2013b\u201d")
+    assert (spec.resources["memory"], spec.resources["cpu"]) == (GI, 2000)
+
+
+@pytest.mark.parametrize(
+    ("line", "replicas", "cpu", "memory", "tasks", "excluded"),
+    [
+        ("-N 2 --ntasks-per-node=4 --mem=1G", 2, 4, GI, "4(x2)", ()),
+        ("-N 2 -n 3 --mem-per-cpu=1G", 2, 2, 2 * GI, "2,1", ()),
+        ("-n 12 -p cpu --mem=1G", 2, 6, GI, "6(x2)", ()),
+        ("-n 12 --mem=1G", 1, 12, GI, "12", ()),
+        ("-w b,c --mem=1G", 2, 1, GI, "1(x2)", ()),
+        ("--exclusive --mem=0", 1, 8, 15 * GI, "8", ("node07",)),
+        ("--exclusive -c 9 --mem=1G", 1, 64, GI, "7", ()),
+        ("--mem=0 -x b,c", 1, 1, 64 * GI, "1", ("b", "c")),
+    ],
+)
+def test_a_job_is_sized_by_the_pools_nodes(line, replicas, cpu, memory, tasks, excluded):
+    spec, warnings = read(line, layout=CLUSTER)
+    assert (spec.replicas, spec.resources["cpu"], spec.resources["memory"]) == (replicas, cpu * 1000, memory)
+    assert (spec.env["SLURM_TASKS_PER_NODE"], spec.exclude_nodes) == (tasks, excluded)
+    assert spec.one_per_node == (replicas > 1) and not warnings
+
+
+def test_the_nodes_of_a_job_share_a_pool_that_has_too_few():
+    spec, [warning] = read("-N 2")
+    assert (spec.replicas, spec.one_per_node) == (2, False) and "share" in warning
+
+
+def test_the_exit_files_of_nextflow_and_cromwell_are_found(tmp_path):
+    def exit_file(text, file="wrap"):
+        job = BatchScript(file, f"#!/bin/bash\n{text}".encode(), {}, tmp_path).job
+        return json.loads(job.env["MULLIGAN_SBATCH"]).get("exit_file", {}).get("path")
+
+    assert exit_file(r"printf -- $status > /work/a\ b/.exitcode", ".command.run") == "/work/a b/.exitcode"
+    assert exit_file('printf $? > "$DIR/.exitcode"', ".command.run") == str(tmp_path / ".exitcode")
+    assert exit_file("bash script") is exit_file("cat .exitcode") is None
+    (execution := tmp_path / "execution").mkdir()
+    (execution / "script").write_text("echo $? > rc.tmp; mv rc.tmp rc")
+    for wrapped in (f"/bin/bash {execution}/script", "apptainer exec image /bin/bash /mounted/script"):
+        assert exit_file(wrapped) == str(execution / "rc")
 
 
 def test_a_file_of_jobs_with_a_scripts_first_lines_is_still_a_file_of_jobs(tmp_path):
@@ -149,25 +201,6 @@ def test_a_file_of_jobs_with_a_scripts_first_lines_is_still_a_file_of_jobs(tmp_p
         file.write_text("#!/bin/sh\necho done: yes", encoding)
         with pytest.raises(InputError, match="this is a script"):
             read_files([file])
-
-
-@pytest.mark.parametrize(
-    ("call", "refused"),
-    [
-        ("srun ./solver $INPUT", "--ntasks=2"),
-        ("  time srun head -n 1 file", "--ntasks=2"),
-        ("srun -n1 \\\n --gres=gpu:1 train", "--gres"),
-        ("srun --exclusive -n1 -N1 --mpi=pmix work &", None),
-        ("srun $FLAGS work", None),
-        ("cat > other.sh <<'END'\nsrun -n4 work\nEND", None),
-        ("if false; then\n  srun -n4 work\nfi", None),
-        ("srun -n $ONE work", None),
-        ('echo "not using srun here"', None),
-    ],
-)
-def test_a_call_of_srun_is_refused_with_its_script_where_it_can_be_read(call, refused):
-    with pytest.raises(InputError, match=f"^job.sh:3: srun: {refused}") if refused else nullcontext():
-        read("-n 2", body=call)
 
 
 def test_more_than_any_node_has_and_an_indented_directive_get_warnings():

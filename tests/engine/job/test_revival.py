@@ -2,6 +2,7 @@ import random
 
 from mulligan.engine.job.dependencies import Dependencies, plan_revival
 from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.state import State
 from mulligan.engine.model import json_bytes
 from mulligan.engine.spec.job import JobSpec
@@ -28,7 +29,7 @@ def test_a_job_comes_back_once_after_its_predecessors_and_only_if_all_that_it_ne
 
 
 def test_later_followers_are_told_once_each_and_take_a_bounded_room():
-    dependencies = Dependencies("x", JOB, ())
+    dependencies = Dependencies(first_record("x", JOB, 0), JOB, (), 0)
     assert dependencies.add_followers(["a", "a"]) and not dependencies.add_followers(["a"])
     dependencies.add_followers(f"{'𝄞' * 50}{each}" for each in range(2000))
     told = dependencies.notify_once(State.FAILED).followers

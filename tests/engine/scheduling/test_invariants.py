@@ -37,7 +37,8 @@ CONFIG = config_of("""
 """)
 NODES = [node("a", cpu=4), node("b", cpu=4, labels={"zone": "east"}), node("g", cpu=6, gpu=3)]
 SHAPES = [shape(), shape(), shape(memory=GI), shape(cpu=4), shape(gpu=1), shape(gpu=2), shape(replicas=3), shape(cpu=99),
-          shape(selector={"zone": "east"}), shape(avoid=("a",)), shape(rather_avoid=("g",))]  # fmt: skip
+          shape(selector={"zone": "east"}), shape(avoid=("a",)), shape(rather_avoid=("g",)),
+          shape(replicas=2, one_per_node=True), shape(excluded_nodes={"b"})]  # fmt: skip
 QUEUES = ["default", "lab", "lab.x", "lab.y"]
 
 
@@ -190,9 +191,9 @@ class Walk:
                 if each.is_open and wanted.selector.items() <= each.spec.labels.items()
             ]
             room = sum(
-                copies(wanted.resources, each.free)
+                min(copies(wanted.resources, each.free), wanted.most_per_node)
                 for each in hosts
-                if each.name not in wanted.avoid + wanted.rather_avoid
+                if each.name not in (*wanted.avoid, *wanted.rather_avoid, *wanted.excluded_nodes)
             )
             assert room < wanted.replicas or not group.ready or any(group.queue.short_of(group.total))
 

@@ -185,3 +185,10 @@ def test_a_victim_is_spared_when_one_chosen_for_the_queues_limit_frees_enough():
     running(rig, big=soft(cpu=2), small=soft(cpu=0.5))
     rig.submit("urgent", shape(cpu=2))
     assert victims_after(rig, 31) == ["big"] and give_way(rig) == ["urgent"]
+
+
+def test_a_gang_with_one_replica_for_each_node_takes_room_on_two_though_one_would_do():
+    rig = running(SchedulerRig([node("m", cpu=3), node("n", cpu=1)]), on_n=soft())
+    rig.submit("gang", shape(replicas=2, one_per_node=True))
+    assert victims_after(rig) == ["on_n"] and give_way(rig) == ["gang"]
+    assert sorted(each.node for each in rig.scheduler.bookings["gang"].placements) == ["m", "n"]

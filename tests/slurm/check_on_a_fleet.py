@@ -1,0 +1,77 @@
+"""What scripts get on two machines that Slurm has no match for: retries, drains, and keys."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.slurm_site import AS_OPERATOR
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make accounts and machines")
+
+
+def test_srun_starts_a_program_of_open_mpi_as_one_job_on_two_nodes(alice):
+    subprocess.run(
+        ["mpicc.openmpi", Path(__file__).with_name("ranks.c"), "-o", alice.folder / "ranks"], check=True
+    )
+    said = alice("script -N 2 --ntasks-per-node=2 <<<'srun ./ranks | sort'; cat out")
+    assert said.splitlines() == [
+        "status 0",
+        *(f"rank {each} of 4, sum 6, 2 on its host" for each in range(4)),
+    ]
+
+
+def test_an_oom_on_the_second_node_retries_the_whole_job(alice):
+    said = alice("""
+        export MULLIGAN_SBATCH_RETRY_POLICY=hard
+        script -N 2 --mem=100M <<<'srun bash -c "[ \\$SLURM_NODEID = 0 ] || hog 130M; echo \\$SLURM_MEM_PER_NODE"'
+        cat out
+    """)
+    assert said == "status 0\n200\n200\n" and alice.causes() == [["oom", None]]
+
+
+def test_a_node_that_is_stopped_warns_the_tasks_on_every_node_first(alice, machines):
+    alice.write("task", """
+        trap 'touch saved-$SLURM_PROCID; await test -e saved-$((1 - SLURM_PROCID)); exit' USR1
+        [ "$SLURM_RESTART_COUNT" ] && exit
+        touch begun-$SLURM_PROCID; sleep 300 & wait
+    """)  # fmt: skip
+    alice(
+        "submit -N 2 --signal=USR1@200 <<<$'#!/bin/bash\\nsrun bash task'; await test -e begun-0 -a -e begun-1"
+    )
+    machines[0]("root", f"{AS_OPERATOR} mulligan drain worker; mulligan uncordon worker")
+    assert alice.causes() == [["drained", None]]
+    assert alice("echo saved-*") == "saved-0 saved-1\n"
+
+
+def test_a_longer_limit_reaches_every_node_of_a_running_job(alice):
+    alice.write("job.sh", """
+        #!/bin/bash
+        #SBATCH -N 2
+        touch begun
+        srun bash -c 'until [ $SECONDS -gt 24 ]; do sleep 0.2; done'
+        scontrol show job $SLURM_JOB_ID | grep -o 'TimeLimit=[^ ]*' >limit
+    """)  # fmt: skip
+    alice(
+        "id=$(mulligan submit --time-limit 20s job.sh); await test -e begun; scontrol update job=$id TimeLimit=5"
+    )
+    assert alice.causes() == [[None]] and alice.read("limit") == "TimeLimit=00:05:00\n"
+
+
+def test_a_job_that_cannot_read_its_owners_key_is_told_so(alice, machines):
+    key = "~/.local/share/mulligan/fleet.key"
+    machines[1]("alice", f"mv {key} ~")
+    try:
+        assert alice("job -w worker --wrap 'sbatch --wrap true'") == "status 1\n"
+    finally:
+        machines[1]("alice", f"mv ~/fleet.key {key}")
+    assert "must be able to read their key on this node" in alice.read("out")
+
+
+def test_seff_tells_what_a_job_used(alice):
+    said = alice("script -c 2 --mem=400M <<<'hog 100M' >/dev/null; seff $id")
+    told = dict(line.split(": ", 1) for line in said.splitlines())
+    assert (told["State"], told["Cores per node"]) == ("COMPLETED (exit code 0)", "2")
+    assert 100 <= float(told["Memory Utilized"].removesuffix(" MB")) < 200
+    assert told["Memory Efficiency"].endswith("% of 400.00 MB")
