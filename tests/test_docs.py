@@ -1,4 +1,5 @@
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -22,3 +23,9 @@ def test_every_path_and_link_in_the_manual_leads_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / file if file else page
         assert target.exists() and (not anchor or anchor in anchors_in(target)), f"{file}#{anchor}"
+
+
+def test_the_table_of_differences_from_slurm_is_the_list_that_is_tested():
+    listed = tomllib.loads((ROOT / "tests/slurm/differences.toml").read_text())["difference"]
+    table = (ROOT / "docs/slurm.md").read_text().partition("## Differences")[2].strip().splitlines()[2:]
+    assert table == [f"| {each['what']} | {each['why']} |" for each in listed]

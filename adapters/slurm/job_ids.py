@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from mulligan.engine.errors import InputError
 
 _OF_ARRAYS = 1 << 30
-# The golden ratio's share of that range. It keeps the arrays of one day at least 5,000 numbers apart.
-_STRIDE = 663_608_943
+# Near the golden ratio's share of that range. It keeps the arrays of one day over 10,000 numbers apart.
+_STRIDE = 663_601_157
 _SLURM_ID = re.compile(r"([0-9]{1,12})(?:_([0-9]{1,7}))?")
 
 

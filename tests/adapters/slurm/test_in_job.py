@@ -50,7 +50,7 @@ def test_each_id_of_an_arrays_job_leads_back_to_it():
 
 def test_the_arrays_of_a_day_have_numbers_of_31_bits_that_are_far_apart():
     firsts = sorted(int(own_number(f"{31_000_000 + second}.0")) for second in range(86_400))
-    assert firsts[-1] < 2**31 and min(map(int.__sub__, firsts[1:], firsts)) > 5_000
+    assert firsts[-1] < 2**31 and min(map(int.__sub__, firsts[1:], firsts)) > 10_000
 
 
 @pytest.mark.parametrize(
