@@ -75,6 +75,8 @@ def gather_with_scripts(files: list[str], fields: dict[str, Any]) -> Bundle:
             script = BatchScript(file, content, os.environ, current_folder(), more_variables=flags.get("env"))
             if "test-only" in script.options:
                 raise InputError(f"{file}: --test-only: this would really submit it. Use `sbatch`.")
+            if "wait" in script.options:
+                script.options.warn("wait", "that is for `sbatch`. Here `run` waits, and `submit` does not.")
             origin = _ScriptOrigin(file, script=script, flags=flags)
             bundle.jobs.append((origin.spec(), origin))
         except InputError as error:

@@ -17,6 +17,7 @@ from mulligan.adapters.slurm.commands.connection import KEY_HINT, connect
 from mulligan.adapters.slurm.commands.job_rows import Rows, until_listed
 from mulligan.adapters.slurm.script.batch_script import PIPED, WRAPPED, BatchScript
 from mulligan.adapters.slurm.script.option_table import SBATCH_FLAGS
+from mulligan.adapters.slurm.script.placement import new_job_set
 from mulligan.adapters.slurm.shims import POLICY_VARIABLE, START_WINDOW_VARIABLE
 from mulligan.adapters.slurm.times import stamp
 from mulligan.client import BlockingClient, Client, InputError, State, UnavailableError, seals_variables
@@ -47,21 +48,24 @@ def main(words: list[str]) -> None:
         return
     for warning in filter(None, (*script.take_warnings(), script.secrets_warning)):
         print(printable(f"sbatch: warning: {warning}"), file=sys.stderr)
+    job_set = new_job_set(script.placement.partition)
     with _one_at_a_time(script):
         try:
             asyncio.run(script.find_predecessors(Client(client.temporal)))
             policy = os.environ.get(POLICY_VARIABLE) or None
-            job_id = client.submit(replace(script.job, retry_policy=policy, start_window=window))
+            job_id = client.submit(
+                replace(script.job, job_set_id=job_set, retry_policy=policy, start_window=window)
+            )
         except InputError as error:
             raise InputError(
                 _FIELD.sub(lambda field: "--dependency" if field[1] else "", str(error))
             ) from None
         # A client takes a job that `squeue` lacks to have ended.
-        until_listed(lambda: client.list_jobs(job_set_id=script.job.job_set_id, limit=1, brief=True))
+        until_listed(lambda: client.list_jobs(job_set_id=job_set, limit=1, brief=True))
     if "parsable" in script.options or "quiet" not in script.options:
         print(job_id if "parsable" in script.options else f"Submitted batch job {job_id}", flush=True)
     if "wait" in script.options:
-        sys.exit(_exit_code(client, job_id, script.job.job_set_id))
+        sys.exit(_exit_code(client, job_id, job_set))
 
 
 @contextmanager
@@ -90,7 +94,7 @@ def _say_where_it_would_run(script: BatchScript) -> None:
     )
 
 
-def _exit_code(client: BlockingClient, job_id: str, job_set: str | None) -> int:
+def _exit_code(client: BlockingClient, job_id: str, job_set: str) -> int:
     """Wait for the job. Return the highest code of its scripts, or 1 for one that did not end by itself."""
     has_succeeded = client.wait(job_id).state is State.SUCCEEDED
     until_listed(lambda: not client.list_jobs(job_set_id=job_set, unfinished=True, limit=1, brief=True))

@@ -137,7 +137,7 @@ class BatchScript:
                 name=self._name,
                 template=self._template,
                 numeric_id=True,
-                job_set_id=placement.new_job_set(placed.partition),
+                job_set_id=placement.new_job_set(placed.partition) if "partition" in self.options else None,
                 queue=placed.queue,
                 replicas=allocation.nodes,
                 one_per_node=placed.one_per_node,
