@@ -13,6 +13,10 @@ def own_settings(env: Mapping[str, str]) -> dict[str, str | None]:
     return settings
 
 
+def with_own_settings(env: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
+    return {**env, **more, OWN_SETTINGS_VARIABLE: json.dumps({**own_settings(env), **more})}
+
+
 def without_own_settings(env: Mapping[str, str]) -> dict[str, str]:
     """Return a job's variables as its submitter sent them, or as it has since changed them itself."""
     own = own_settings(env)

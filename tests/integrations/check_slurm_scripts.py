@@ -240,8 +240,7 @@ def queues(stack):
     [("doubling", ["oom", "oom", None], "0"), ("once-more", ["oom", "oom"], "137")],
 )
 def test_nextflow_sees_only_the_last_end_of_a_task_that_is_retried(sh, queues, here, queue, causes, code):
-    # Its wrapper copies logs back before it writes the file.
-    nextflow_task(here, f"{shlex.join(hog(130))}; code=$?; sleep 1; exit $code", f"--requeue -A {queue}")
+    nextflow_task(here, shlex.join(hog(130)), f"--requeue -A {queue}")
     assert ends_seen(job := submit_as_nextflow(sh), here / ".exitcode") == {code}
     assert [each.category for each in wait(job).attempts] == causes
 
@@ -261,7 +260,29 @@ def test_nextflow_never_hears_of_a_requeue_and_its_task_stays_running(sh, stack,
     assert ends_seen(job, here / ".exitcode") == {"0"}
 
 
-def test_a_task_whose_end_nextflow_has_seen_is_not_run_again(sh, queues, here):
-    nextflow_task(here, "echo ran >> runs; exit 75", "--requeue -A again")
-    assert ends_seen(job := submit_as_nextflow(sh), here / ".exitcode") == {"75"}
-    assert (wait(job).attempts[-1].exit_code, Path("runs").read_text()) == (75, "ran\n")
+def test_nextflow_does_not_see_an_exit_code_that_a_policy_retries(sh, queues, here):
+    nextflow_task(here, "[ $SLURM_RESTART_COUNT ] || exit 75", "--requeue -A again")
+    assert ends_seen(job := submit_as_nextflow(sh), here / ".exitcode") == {"0"}
+    assert [each.exit_code for each in wait(job).attempts] == [75, 0]
+
+
+def cromwell_task(here, body):
+    write("script", f"""
+        #!/bin/bash
+        ({body}); echo $? > {here}/rc.tmp
+        mv {here}/rc.tmp {here}/rc
+    """)  # fmt: skip
+
+
+@pytest.mark.parametrize("how", ["--wrap '/bin/bash {}/script'", "{}/script"])
+def test_cromwell_sees_only_the_last_end_and_the_commands_own_code(sh, queues, here, how):
+    cromwell_task(here, f"{HOG} && exit 3")
+    job = sh(f"sbatch --parsable -A doubling --mem=50M {how.format(here)}").stdout.strip()
+    assert ends_seen(job, here / "rc") == {"3"} and len(wait(job).attempts) == 2
+
+
+def test_a_wrapper_that_could_not_be_held_back_is_not_run_again_once_it_has_told_its_end(sh, queues, here):
+    cromwell_task(here, "echo ran >> runs; exit 75")
+    job = sh(f"sbatch --parsable -A again --wrap 'env bash {here}/script; exit 75'").stdout.strip()
+    assert ends_seen(job, here / "rc") == {"75"}
+    assert ([each.exit_code for each in wait(job).attempts], Path("runs").read_text()) == ([75, 75], "ran\n")

@@ -22,6 +22,14 @@ def test_srun_starts_a_program_of_open_mpi_as_one_job_on_two_nodes(alice):
     ]
 
 
+def test_mpirun_counts_the_tasks_of_nodes_that_share_a_host(alice):
+    subprocess.run(
+        ["mpicc.openmpi", Path(__file__).with_name("ranks.c"), "-o", alice.folder / "ranks"], check=True
+    )
+    said = alice("script -N 3 --ntasks-per-node=2 <<<'mpirun.openmpi ./ranks | cut -d, -f1 | sort'; cat out")
+    assert said.splitlines() == ["status 0", *(f"rank {each} of 6" for each in range(6))]
+
+
 def test_an_oom_on_the_second_node_retries_the_whole_job(alice):
     said = alice("""
         export MULLIGAN_SBATCH_RETRY_POLICY=hard

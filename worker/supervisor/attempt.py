@@ -217,10 +217,8 @@ def _run(
         # The agent could not tell: a secret may have been rotated since.
         with suppress(OSError):
             result["leaks_secret"] = shows_any(monitor.secrets, read_jobs_file(folder.value, _MOST_SEARCHED))
-    if (courtesy := monitor.courtesy) and ending not in ("exited", "lease-expired"):
-        # Only a job that tells of its end needs the verdict, which takes a moment.
-        is_last = courtesy.terms["tells_its_end"] and courtesy.is_last(monitor.coming_end(ending))
-        _run_epilog([*courtesy.terms["epilog"], ending, "last" if is_last else ""], launch, limit, held)
+    if (courtesy := monitor.courtesy) and (epilog := courtesy.epilog_after(monitor.coming_end(ending))):
+        _run_epilog(epilog, launch, limit, held)
     return result
 
 

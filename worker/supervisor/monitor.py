@@ -265,7 +265,7 @@ class AttemptMonitor:
             peak = self._governor.memory_limit if self._limit.kills_at_limit else peak
         return ComingEnd(
             ending=ending,
-            exit_code=KILLED if ending == "oom" else TERMINATED,
+            exit_code={"oom": KILLED, "exited": self.exit_code or 0}.get(ending, TERMINATED),
             peak_memory=peak,
             stderr_tail=self.stderr_tail,
             wants_verdict=False,

@@ -52,13 +52,13 @@ def read_stop_terms(folder: AttemptDir) -> StopTerms | None:
 
 class CourteousStop:
     def __init__(self, terms: StopTerms, folder: AttemptDir, limit: MemoryLimit, pause: Pause) -> None:
-        self.terms, self._folder, self._limit, self._pause = terms, folder, limit, pause
+        self._terms, self._folder, self._limit, self._pause = terms, folder, limit, pause
         self._warned_of: float | None = None
         self._is_last: bool | None = None
 
     def warn_if_due(self, elapsed: float, time_limit: float) -> None:
         """Warn of the time limit, and again of each longer one that the attempt is given."""
-        is_due = self.terms["notice"] and elapsed >= seconds_until_warning(time_limit, self.terms["notice"])
+        is_due = self._terms["notice"] and elapsed >= seconds_until_warning(time_limit, self._terms["notice"])
         if is_due and time_limit > (self._warned_of or 0):
             self._warned_of = time_limit
             self._warn()
@@ -67,9 +67,9 @@ class CourteousStop:
         """Begin the stop. Return the seconds until SIGTERM, and from then until SIGKILL."""
         ending = end["ending"]
         write_json(self._folder.coming_end, end)
-        if ending == "oom" or self.terms["tells_its_end"]:
+        if ending == "oom" or self._terms["tells_its_end"]:
             is_held_here = not self._pause.is_on and signal_all(self._limit, signal.SIGSTOP)
-            if not self.is_last(end):
+            if not self._is_the_last(end):
                 return 0, 0
             if ending == "oom" and not (self._limit.kills_at_limit and self._limit.ran_out()):
                 self._kill_largest()
@@ -77,14 +77,26 @@ class CourteousStop:
                 signal_all(self._limit, signal.SIGCONT)
         if ending == "oom":
             return OOM_GRACE, OOM_GRACE
-        if ending == "drained" and grace and self.terms["notice"] and self._warn():
-            return min(self.terms["notice"], _LONGEST_NOTICE_OF_A_DRAIN), grace
+        if ending == "drained" and grace and self._terms["notice"] and self._warn():
+            return min(self._terms["notice"], _LONGEST_NOTICE_OF_A_DRAIN), grace
         return 0, grace
 
-    def is_last(self, end: ComingEnd) -> bool:
+    def epilog_after(self, end: ComingEnd) -> list[str] | None:
+        """Return the command for after the attempt. After an exit, only a job that tells its end has one."""
+        ending, tells = end["ending"], self._terms["tells_its_end"]
+        if ending == "lease-expired" or (ending == "exited" and not tells):
+            return None
+        return [
+            *self._terms["epilog"],
+            ending,
+            str(end["exit_code"]),
+            "last" if tells and self._is_the_last(end) else "",
+        ]
+
+    def _is_the_last(self, end: ComingEnd) -> bool:
         """Whether no attempt will follow. That is assumed if the agent does not say."""
-        if end["ending"] not in ("oom", "timeout"):
-            return end["ending"] == "cancelled"
+        if end["ending"] not in ("oom", "timeout", "exited") or not end["exit_code"]:
+            return end["ending"] in ("cancelled", "exited")
         if self._is_last is None:
             write_json(self._folder.coming_end, end | {"wants_verdict": True})
             give_up = time.monotonic() + _VERDICT_SECONDS
@@ -94,9 +106,9 @@ class CourteousStop:
         return self._is_last
 
     def _warn(self) -> bool:
-        if is_ours := self.terms["listener"] in self._limit.pids():
+        if is_ours := self._terms["listener"] in self._limit.pids():
             with suppress(ProcessLookupError):
-                os.kill(self.terms["listener"], WARNING_SIGNAL)
+                os.kill(self._terms["listener"], WARNING_SIGNAL)
         return is_ours
 
     def _kill_largest(self) -> None:

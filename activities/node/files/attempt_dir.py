@@ -60,7 +60,7 @@ class StopTerms(TypedDict):
     notice: int
     # Whether it would tell another program of its end, and so must not notice one that is retried.
     tells_its_end: bool
-    # A command for after a stop. It gets the ending, and `last` if no attempt is to follow.
+    # A command for afterwards. It gets the ending, the exit code, and `last` if no attempt is to follow.
     epilog: list[str]
 
 

@@ -13,14 +13,16 @@ import sys
 from pathlib import Path
 
 from mulligan.activities.node.files.attempt_dir import StopTerms, write_json
+from mulligan.adapters.slurm.in_job import open_mpi
 from mulligan.adapters.slurm.in_job.companion import Copy, pass_on_warnings, start_companion
-from mulligan.adapters.slurm.in_job.epilog import code_in
+from mulligan.adapters.slurm.in_job.exit_files import holding_back, told_code
 from mulligan.adapters.slurm.in_job.file_patterns import full_name, is_truncated, open_output, output_patterns
 from mulligan.adapters.slurm.in_job.gang import Gang
 from mulligan.adapters.slurm.in_job.script_variables import OF_THE_JOB, script_environment
 from mulligan.adapters.slurm.in_job.step_folder import ScriptAttempt, StepFolder
 from mulligan.adapters.slurm.in_job.step_settings import SETTINGS_VARIABLE, StepSettings
 from mulligan.adapters.slurm.shims import write_shims
+from mulligan.engine.spec.own_settings import with_own_settings
 
 _LOGIN_SHELL = re.compile(r"[/ ](ba|da|k|z)?sh( .*)? (--login|-[a-z]*l)")
 
@@ -52,6 +54,7 @@ def main(words: list[str]) -> None:
         _leave_stop_terms(folder, settings, os.getpid())
         gang.serve_until_the_end()
     _write_script(Path(words[0]), folder, settings)
+    env = with_own_settings(env, open_mpi.variables_for_shared_hosts(env, folder.script.with_name("hosts")))
     env["PATH"] = f"{folder.commands}:{env.get('PATH', os.defpath)}"
     appends = settings.get("appends", False)
     truncated = {full_name(each, env) for each in patterns if is_truncated(each, env, appends=appends)}
@@ -72,7 +75,7 @@ def main(words: list[str]) -> None:
 def _refuse_to_run_after_its_end(settings: StepSettings) -> None:
     """End as an earlier attempt did, if that has told its manager, which may be running the task anew."""
     exit_file = settings.get("exit_file")
-    if exit_file and int(os.environ["MULLIGAN_RESTARTS"]) and (code := code_in(exit_file)) is not None:
+    if exit_file and int(os.environ["MULLIGAN_RESTARTS"]) and (code := told_code(exit_file)) is not None:
         told = f"{exit_file['path']} already tells of its end, with {code}. Remove that to retry it."
         print(f"mulligan: the script is not run again: {told}", file=sys.stderr)
         sys.exit(code)
@@ -84,6 +87,8 @@ def _write_script(stored: Path, folder: StepFolder, settings: StepSettings) -> N
         # That resets PATH. This takes the place of the `#!`, so every line keeps its number.
         path = f'PATH={shlex.quote(str(folder.commands))}:"$PATH"\n'
         script = os.fsencode(path) + script.partition(b"\n")[2]
+    if exit_file := settings.get("exit_file"):
+        script = holding_back(script, exit_file, folder.script.with_name("wrapper"))
     folder.script.write_bytes(script)
     # Scripts run themselves again as `$0`.
     folder.script.chmod(0o700)

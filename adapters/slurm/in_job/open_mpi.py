@@ -4,16 +4,30 @@ import re
 import shlex
 import shutil
 import subprocess
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from mulligan.adapters.slurm.host_lists import expand_counts
 from mulligan.adapters.slurm.in_job.tasks import Task
 from mulligan.engine.errors import InputError
 
 _WORDS_SEARCHED, _MOST_SCRIPT_BYTES = 6, 1 << 20
 # The launcher may run as root, since the job does.
 LAUNCHER_VARIABLES = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+
+def variables_for_shared_hosts(env: Mapping[str, str], file: Path) -> dict[str, str]:
+    """Give Open MPI a job's hosts in a file, if some of its nodes are one host. It would count only one."""
+    hosts, slots = env["SLURM_JOB_NODELIST"].split(","), Counter[str]()
+    for host, tasks in zip(hosts, expand_counts(env["SLURM_TASKS_PER_NODE"]), strict=True):
+        slots[host] += tasks
+    if len(slots) == len(hosts):
+        return {}
+    file.write_text("".join(f"{host} slots={count}\n" for host, count in slots.items()))
+    files = dict.fromkeys(("OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"), str(file))
+    return files | dict.fromkeys(("OMPI_MCA_ras", "PRTE_MCA_ras"), "^slurm")
 
 
 def launcher_for(command: Sequence[str], mpi: str) -> str | None:

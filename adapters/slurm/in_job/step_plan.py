@@ -54,17 +54,18 @@ class StepPlan:
     def __init__(self, job: JobNodes, given: Mapping[str, str], env: Mapping[str, str]) -> None:
         """Size a step by its options, and else by the caller's variables. Raise if it could never run."""
         self._job, self._given, self.warning = job, given, ""
-        self._named, excluded = (self._nodes_in(given.get(name, "")) for name in ("nodelist", "exclude"))
-        first = count_in(given, "relative", 0) or 0
-        others = [node for node in range(first, len(job.hosts)) if node not in (*self._named, *excluded)]
-        self._open = self._named + others
+        hosts, excluded = (expand_hosts(given.get(name, "")) for name in ("nodelist", "exclude"))
+        named, first = self._nodes_of(hosts), count_in(given, "relative", 0) or 0
+        left_out = {*named, *self._nodes_of(excluded)}
+        self._open = named + [node for node in range(first, len(job.hosts)) if node not in left_out]
+        least = min(len(hosts), len(named))
         asked_nodes, tasks = count_in(given, "nodes"), count_in(given, "ntasks")
         self._per_node = count_in(given, "ntasks-per-node")
-        nodes = asked_nodes or len(self._named) or len(self._open)
+        nodes = asked_nodes or least or len(self._open)
         if nodes > len(job.hosts):
             raise InputError(f"Only allocated {len(job.hosts)} nodes asked for {nodes}")
         if tasks and self._per_node and not asked_nodes:
-            nodes = max(math.ceil(tasks / self._per_node), len(self._named))
+            nodes = max(math.ceil(tasks / self._per_node), least)
         per_node = self._per_node or (count_in(env, "SLURM_NTASKS_PER_NODE") if asked_nodes else None)
         self.tasks = tasks or (per_node and per_node * nodes) or count_in(env, "SLURM_NTASKS") or nodes
         if self.tasks < nodes:
@@ -72,8 +73,8 @@ class StepPlan:
                 f"can't run {self.tasks} processes on {nodes} nodes, setting nnodes to {self.tasks}"
             )
         self._nodes = min(nodes, self.tasks)
-        if len(self._named) >= self._nodes:
-            self._open = self._named
+        if len(named) >= self._nodes:
+            self._open = named
         self.cpus_per_task = count_in(given, "cpus-per-task")
         if not self._nodes or len(self._open) < self._nodes:
             raise self._refusal("Requested node configuration is not available")
@@ -88,17 +89,12 @@ class StepPlan:
     def _refusal(self, why: str) -> InputError:
         return InputError(f"Unable to create step for job {self._job.env['SLURM_JOB_ID']}: {why}")
 
-    def _nodes_in(self, listed: str) -> list[int]:
-        """Find hosts among the job's. Two of its nodes may be one host, which a list then names twice."""
-        found: list[int] = []
-        for host in expand_hosts(listed):
-            alike = [
-                node for node, each in enumerate(self._job.hosts) if host in (each, each.partition(".")[0])
-            ]
-            if not alike:
-                raise self._refusal("Requested node configuration is not available")
-            found += [node for node in alike if node not in found][:1]
-        return found
+    def _nodes_of(self, hosts: list[str]) -> list[int]:
+        """Find the job's nodes on some hosts. One host may have several."""
+        names = [{each, each.partition(".")[0]} for each in self._job.hosts]
+        if not set(hosts) <= set().union(*names):
+            raise self._refusal("Requested node configuration is not available")
+        return [node for node, own in enumerate(names) if not own.isdisjoint(hosts)]
 
     def place(self, held: Sequence[Hold]) -> list[Hold] | None:
         """Choose the step's nodes beside what other steps hold, or return None if it has to wait."""

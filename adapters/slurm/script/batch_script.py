@@ -85,7 +85,7 @@ class BatchScript:
         }
         if file not in (WRAPPED, PIPED) and is_text(str(here / file)):
             self._settings["script"] = str(here / file)
-        if exit_file := exit_file_of(here / file, script.text, self._working_dir):
+        if exit_file := exit_file_of(here / file, self._name, script.text, self._working_dir):
             self._settings["exit_file"] = exit_file
         self._variables = sent.variables | _variables(self._name, here, options, self._array)
         if not sends_all:

@@ -6,14 +6,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from mulligan.adapters.slurm.in_job.step_settings import ExitFile
+from mulligan.engine.spec.default_template import nextflow_process
 
 _NEXTFLOWS = re.compile(r""">[ ]*((?:\\.|[^\s$`'"])*\.exitcode|"[^$`"\n]*\.exitcode")""")
 _PATH_OF_A_SCRIPT = re.compile(r"""(?<![^\s'"])(?:[^\s'"]*/)?script(?![^\s'";])""")
 _MOST_SCRIPTS, _MOST_SCRIPT_BYTES = 10, 16 << 20
 
 
-def exit_file_of(file: Path, text: str, working_dir: Path) -> ExitFile | None:
-    if not (path := _nextflows(file, text, working_dir) or _cromwells(file, text, working_dir)):
+def exit_file_of(file: Path, name: str, text: str, working_dir: Path) -> ExitFile | None:
+    # Any other script may keep such a file for its own use.
+    is_nextflows = file.name == ".command.run" or nextflow_process(name)
+    if not (path := (_nextflows if is_nextflows else _cromwells)(file, text, working_dir)):
         return None
     return ExitFile(path=str(path), stale=path.stat().st_ctime_ns if path.exists() else None)
 
@@ -21,8 +24,9 @@ def exit_file_of(file: Path, text: str, working_dir: Path) -> ExitFile | None:
 def _nextflows(file: Path, text: str, working_dir: Path) -> Path | None:
     if ".exitcode" not in text:
         return None
-    if written := _NEXTFLOWS.search(text):
-        return working_dir / shlex.split(written[1])[0]
+    for written in _NEXTFLOWS.findall(text):
+        if (path := working_dir / shlex.split(written)[0]).name == ".exitcode":
+            return path
     return file.with_name(".exitcode") if file.name == ".command.run" else None
 
 

@@ -185,7 +185,7 @@ def test_the_exit_files_of_nextflow_and_cromwell_are_found(tmp_path):
 
     assert exit_file(r"printf -- $status > /work/a\ b/.exitcode", ".command.run") == "/work/a b/.exitcode"
     assert exit_file('printf $? > "$DIR/.exitcode"', ".command.run") == str(tmp_path / ".exitcode")
-    assert exit_file("bash script") is exit_file("cat .exitcode") is None
+    assert exit_file("bash script") is exit_file("echo $? > .exitcode; cat .exitcode") is None
     (execution := tmp_path / "execution").mkdir()
     (execution / "script").write_text("echo $? > rc.tmp; mv rc.tmp rc")
     for wrapped in (f"/bin/bash {execution}/script", "apptainer exec image /bin/bash /mounted/script"):

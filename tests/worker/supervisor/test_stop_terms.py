@@ -39,7 +39,7 @@ def test_after_an_oom_traps_run_only_in_the_last_attempt(attempt, is_last):
     start(attempt, f"{shlex.join(hog(200))}; code=$?; until [ -e verdict.json ]; do sleep 0.05; done")
     answer(attempt, is_last)
     assert attempt.ending() == ("oom", 137)
-    assert (written(attempt, "noted"), written(attempt, "epilog")) == (["137"] * is_last, ["oom"])
+    assert (written(attempt, "noted"), written(attempt, "epilog")) == (["137"] * is_last, ["oom", "137"])
 
 
 def test_a_script_that_goes_on_after_an_oom_is_stopped(attempt):
@@ -61,7 +61,16 @@ def test_a_wrapper_never_hears_of_a_stop_that_is_not_its_last(attempt, ending, n
     until((start(attempt, FOR_EVER, notice=2, tells_its_end=True).path / "begun").exists)
     write_json(attempt.folder.stop, ending)
     assert attempt.ending()[0] == ending
-    assert (written(attempt, "noted"), written(attempt, "epilog")) == (noted, [ending, *epilog])
+    assert (written(attempt, "noted"), written(attempt, "epilog")) == (noted, [ending, "143", *epilog])
+
+
+@pytest.mark.parametrize(("code", "is_last"), [(0, True), (3, True), (3, False)])
+def test_a_wrappers_epilog_hears_whether_its_exit_is_the_last(attempt, code, is_last):
+    start(attempt, f"exit {code}", tells_its_end=True)
+    if code:
+        answer(attempt, is_last)
+    assert attempt.ending() == ("exited", code)
+    assert written(attempt, "epilog") == ["exited", str(code), *["last"] * is_last]
 
 
 def test_a_new_time_limit_takes_the_place_of_the_first(attempt):
