@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mulligan.engine.errors import InputError
 
-COMMANDS = ("sbatch", "srun", "squeue", "scancel", "scontrol", "sacct", "sacctmgr", "sinfo", "seff")
+COMMANDS = ("sbatch", "srun", "squeue", "scancel", "scontrol", "sacct", "sacctmgr", "sstat", "sinfo", "seff")
 POLICY_VARIABLE = "MULLIGAN_SBATCH_RETRY_POLICY"
 START_WINDOW_VARIABLE = "MULLIGAN_SBATCH_START_WINDOW"
 _MARK = "# Written by `mulligan slurm`."

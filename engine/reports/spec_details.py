@@ -6,11 +6,12 @@ from typing import Self
 from pydantic import model_serializer
 
 from mulligan.engine.job.record import JobRecord, Record
-from mulligan.engine.model import Model, Number
+from mulligan.engine.model import Model, Moment, Number, moment
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.matrix import combination
 from mulligan.engine.spec.node import Runtime
 from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, describe_memory
+from mulligan.engine.spec.start_time import earliest_start
 from mulligan.engine.spec.thread_counts import THREADS_VARIABLE
 from mulligan.engine.words import count, shortened
 
@@ -32,6 +33,7 @@ class SpecDetails(Model):
     gpus: int
     replicas: int
     time_limit_seconds: Number | None
+    not_before: Moment | None
     # The runtime of the latest attempt.
     runtime: Runtime | None
 
@@ -55,6 +57,9 @@ class SpecDetails(Model):
             gpus=spec.resources.get(GPU, 0),
             replicas=spec.replicas,
             time_limit_seconds=record.new_time_limit_seconds or spec.time_limit,
+            not_before=moment(earliest_start(spec.not_before, record.submitted_at))
+            if spec.not_before
+            else None,
             runtime=record.attempts[-1].runtime if record.attempts else None,
         )
 

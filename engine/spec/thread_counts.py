@@ -1,18 +1,23 @@
 """The variables that tell libraries how many threads to start."""
 
 import json
+import re
 from collections.abc import Mapping
 
 from mulligan.engine.spec.own_settings import OWN_SETTINGS_VARIABLE, own_settings
 
 THREADS_VARIABLE = "MULLIGAN_THREADS"
-_THREAD_COUNTS = (
+# Unless its own is set, each of these libraries follows the first.
+_OPENMP_COUNTS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
     "BLIS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
     "NUMEXPR_NUM_THREADS",
+)
+_THREAD_COUNTS = (
+    *_OPENMP_COUNTS,
+    "VECLIB_MAXIMUM_THREADS",
     "NUMBA_NUM_THREADS",
     "RAYON_NUM_THREADS",
     "POLARS_MAX_THREADS",
@@ -31,6 +36,19 @@ def thread_variables(stated_millicores: int | None, env: Mapping[str, str]) -> d
         return {}
     own = env.get("OMP_NUM_THREADS", "")
     return {THREADS_VARIABLE: threads} | dict.fromkeys(_THREAD_COUNTS, own if own.isdecimal() else threads)
+
+
+def without_defaults_for(script: str, env: Mapping[str, str]) -> dict[str, str]:
+    """Take back the default counts that a script sets itself, so that its own are never taken for ours."""
+    own, assigned = (
+        own_settings(env),
+        {name for name in _THREAD_COUNTS if re.search(rf"^[^#\n]*\b{name}=", script, re.M)},
+    )
+    taken_back = own.keys() & (assigned.union(_OPENMP_COUNTS) if _OPENMP_COUNTS[0] in assigned else assigned)
+    left = {name: value for name, value in own.items() if name not in taken_back}
+    return {name: value for name, value in env.items() if name not in taken_back} | {
+        OWN_SETTINGS_VARIABLE: json.dumps(left)
+    }
 
 
 def narrowed_to(threads: str, env: Mapping[str, str]) -> dict[str, str]:

@@ -183,3 +183,15 @@ def test_a_job_whose_nodes_all_lack_the_pipelines_folder_fails(here):
     client = BlockingClient.connect()
     record = client.wait(client.submit(Job(_in_folder(here / "unmounted", "true"))))
     assert (record.state, [each.subcategory for each in record.attempts]) == ("Failed", ["missing-input"] * 6)
+
+
+def test_a_rule_can_call_a_function_that_the_submitter_exports(sh, here):
+    write("""
+        rule load:
+            output: "said"
+            shell: "module load aligner > {output}"
+    """)
+    sh(
+        """bash -c 'module() { echo "loaded $2"; }; export -f module; snakemake --executor mulligan --jobs 1'"""
+    )
+    assert (here / "said").read_text() == "loaded aligner\n"

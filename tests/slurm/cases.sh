@@ -186,6 +186,31 @@ script -N 2 <<<'srun -N1 -n1 -w worker hostname; srun -N1 -n1 -x worker hostname
 ## a step on one of two nodes
 script -N 2 --ntasks-per-node=2 <<<'srun -n1 hostname 2>&1 | wc -l; srun -N2 -n2 hostname | sort'
 
+## the job's own tasks and nodes win over a step's lesser options
+script -N 2 --ntasks-per-node=2 -c 2 <<'S'
+for flags in '-w worker' -N1 '-N1 -w worker' '-n2 -w worker' --ntasks-per-node=1 '-m plane=1' '-x worker' -n3; do
+  srun -l $flags hostname 2>/dev/null | sort | cut -d' ' -f2 | uniq -c | cut -c1-7 | paste -s
+done
+S
+
+## a script's own limits and thread counts reach its tasks on every node
+script -N 2 --ntasks-per-node=2 <<'S'
+ulimit -S -s unlimited -n 777; export OMP_NUM_THREADS=2
+srun bash -c 'echo $(ulimit -s) $(ulimit -n) $OMP_NUM_THREADS ${MKL_NUM_THREADS-unset}'
+S
+
+## killing srun kills its tasks
+script <<<'srun bash -c "trap exit TERM; touch begun; sleep 300 & wait" 2>/dev/null & await test -e begun; kill $!; wait $!; echo $?' >/dev/null; sed -i /error/d out
+
+## a step has its own name, and may refuse to wait
+script <<<'exec 2>/dev/null; srun -J own printenv SLURM_JOB_NAME; srun bash -c "touch a; await test -e b" & await test -e a; srun -I true; echo $?; touch b; wait'
+
+## a step whose folder is missing starts in /tmp
+script <<<'srun -D /nowhere pwd 2>/dev/null'
+
+## a script reads back what it has just printed
+script <<<'for turn in $(seq 200); do echo $turn; [ $(tail -n 1 out) = $turn ] || exit; done'
+
 ## input, errors and exit codes cross nodes
 script -N 2 <<<'echo in | srun -l sh -c "cat >&2; exit \$SLURM_PROCID" 2>&1 | sort | by_place; echo ${PIPESTATUS[1]}'
 
@@ -240,7 +265,7 @@ id=$(submit -J listed -w head -t 90 --wrap 'exec sleep 300'); await is "$id" RUN
 ## squeue's letters and names
 id=$(submit -J lettered -A lab -c 2 --mem=1G -t 1-2 --comment=note --begin=now+1hour --wrap true)
 squeue -j "$id" -o '%i|%A|%F|%K|%a|%P|%q|%u|%U|%t|%T|%r|%R|%N|%D|%C|%m|%M|%l|%L|%Z|%k|%.10j|%4j|'
-squeue -j "$id" -O 'JobID,Name:5,StateCompact:.4,NumCPUs,StdOut'; squeue -h --me -n lettered -t PD -p main -o %j; scancel "$id"
+squeue -h -j "$id" -o %S; squeue -j "$id" -O 'JobID,Name:5,StateCompact:.4,NumCPUs,StdOut'; squeue -h --me -n lettered -t PD -p main -o %j; scancel "$id"
 
 ## an array that waits is one line
 first=$(submit --begin=tomorrow --wrap true); id=$(submit -J waits --array=1-3,7 -d "afterok:$first" --wrap true)

@@ -15,7 +15,7 @@ def test_srun_starts_a_program_of_open_mpi_as_one_job_on_two_nodes(alice):
     subprocess.run(
         ["mpicc.openmpi", Path(__file__).with_name("ranks.c"), "-o", alice.folder / "ranks"], check=True
     )
-    said = alice("script -N 2 --ntasks-per-node=2 <<<'srun ./ranks | sort'; cat out")
+    said = alice("script -N 2 --ntasks-per-node=2 <<<'mkdir sub; cd sub; srun -D .. ./ranks | sort'; cat out")
     assert said.splitlines() == [
         "status 0",
         *(f"rank {each} of 4, sum 6, 2 on its host" for each in range(4)),
@@ -28,6 +28,19 @@ def test_mpirun_counts_the_tasks_of_nodes_that_share_a_host(alice):
     )
     said = alice("script -N 3 --ntasks-per-node=2 <<<'mpirun.openmpi ./ranks | cut -d, -f1 | sort'; cat out")
     assert said.splitlines() == ["status 0", *(f"rank {each} of 6" for each in range(6))]
+
+
+def test_one_task_reads_a_large_input_that_the_others_ignore(alice):
+    alice.write("job.sh", """
+        #!/bin/bash
+        for reader in 0 3; do
+          export reader
+          seq 500000 | srun bash -c '
+            if [ $SLURM_PROCID = $reader ]; then cksum; touch read-$reader; else await test -e read-$reader; fi'
+        done
+    """)  # fmt: skip
+    said = alice("job -N 2 --ntasks-per-node=2 job.sh; cat out")
+    assert said == "status 0\n" + 2 * alice("seq 500000 | cksum")
 
 
 def test_an_oom_on_the_second_node_retries_the_whole_job(alice):
@@ -75,6 +88,11 @@ def test_a_job_that_cannot_read_its_owners_key_is_told_so(alice, machines):
     finally:
         machines[1]("alice", f"mv ~/fleet.key {key}")
     assert "must be able to read their key on this node" in alice.read("out")
+
+
+def test_a_script_that_ends_with_sstat_succeeds(alice):
+    said = alice("script <<<'sstat -nP --format=JobID,MaxRSS -j $SLURM_JOB_ID'; sed s/$id/ID/ out")
+    assert said == "status 0\nID.batch|\n"
 
 
 def test_seff_tells_what_a_job_used(alice):

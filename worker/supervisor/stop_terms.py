@@ -30,6 +30,8 @@ _LONGEST_NOTICE_OF_A_DRAIN = 300
 # A warning that is due at the start would come before any handler. Slurm looks at its jobs this often.
 _EARLIEST_WARNING = 30
 _VERDICT_SECONDS, _DEATH_SECONDS, _TICK = 15.0, 2.0, 0.01
+# The listener runs on while the rest is held, and has this long to pass on what they printed.
+_LAST_WORDS_SECONDS = 0.2
 _MOST_TERMS_BYTES = 16 << 10
 
 
@@ -61,7 +63,7 @@ class CourteousStop:
         is_due = self._terms["notice"] and elapsed >= seconds_until_warning(time_limit, self._terms["notice"])
         if is_due and time_limit > (self._warned_of or 0):
             self._warned_of = time_limit
-            self._warn()
+            self._signal_listener(WARNING_SIGNAL)
 
     def begin(self, end: ComingEnd, grace: float) -> tuple[float, float]:
         """Begin the stop. Return the seconds until SIGTERM, and from then until SIGKILL."""
@@ -69,7 +71,10 @@ class CourteousStop:
         write_json(self._folder.coming_end, end)
         if ending == "oom" or self._terms["tells_its_end"]:
             is_held_here = not self._pause.is_on and signal_all(self._limit, signal.SIGSTOP)
+            if is_held_here:
+                self._signal_listener(signal.SIGCONT)
             if not self._is_the_last(end):
+                time.sleep(_LAST_WORDS_SECONDS)
                 return 0, 0
             if ending == "oom" and not (self._limit.kills_at_limit and self._limit.ran_out()):
                 self._kill_largest()
@@ -77,7 +82,7 @@ class CourteousStop:
                 signal_all(self._limit, signal.SIGCONT)
         if ending == "oom":
             return OOM_GRACE, OOM_GRACE
-        if ending == "drained" and grace and self._terms["notice"] and self._warn():
+        if ending == "drained" and grace and self._terms["notice"] and self._signal_listener(WARNING_SIGNAL):
             return min(self._terms["notice"], _LONGEST_NOTICE_OF_A_DRAIN), grace
         return 0, grace
 
@@ -105,10 +110,10 @@ class CourteousStop:
             self._is_last = not verdict or bool(verdict["is_last"])
         return self._is_last
 
-    def _warn(self) -> bool:
+    def _signal_listener(self, number: int) -> bool:
         if is_ours := self._terms["listener"] in self._limit.pids():
             with suppress(ProcessLookupError):
-                os.kill(self._terms["listener"], WARNING_SIGNAL)
+                os.kill(self._terms["listener"], number)
         return is_ours
 
     def _kill_largest(self) -> None:

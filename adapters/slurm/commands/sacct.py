@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from mulligan.adapters.slurm import times
 from mulligan.adapters.slurm.commands.connection import connect
-from mulligan.adapters.slurm.commands.job_rows import JobRow, Rows, ids_in, own_user, states_in
+from mulligan.adapters.slurm.commands.job_row import JobRow, own_user, states_in
+from mulligan.adapters.slurm.commands.job_rows import Rows, ids_in
 from mulligan.adapters.slurm.commands.tables import Column, fields_in, print_by_fields
 from mulligan.adapters.slurm.flags import Flags
 from mulligan.adapters.slurm.shown_job import uid_of

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from mulligan.adapters.slurm.commands.connection import connect
-from mulligan.adapters.slurm.commands.job_rows import own_user
+from mulligan.adapters.slurm.commands.job_row import own_user
 from mulligan.adapters.slurm.commands.tables import Column, fields_in, print_by_fields
 from mulligan.adapters.slurm.flags import Flags
 from mulligan.client import InputError

@@ -3,7 +3,8 @@
 import sys
 
 from mulligan.adapters.slurm.commands.connection import connect
-from mulligan.adapters.slurm.commands.job_rows import Rows, ids_in, own_user, states_in, until_listed
+from mulligan.adapters.slurm.commands.job_row import own_user, states_in
+from mulligan.adapters.slurm.commands.job_rows import Rows, ids_in, until_listed
 from mulligan.adapters.slurm.flags import Flags
 from mulligan.adapters.slurm.job_ids import slurm_id
 from mulligan.client import InputError
@@ -59,6 +60,8 @@ def _passing(found: Rows, ids: list[str], given: dict[str, str]) -> list[str]:
     states = states_in(given.get("state", "PD,R"))
     rows = found.named(ids) if ids else found.listed(name=given.get("name", ""))
     rows = [row for row in rows if row.state in states and not row.has_ended and row.matches(given)]
+    # Unlike that of `squeue`, its name is no list.
+    rows = [row for row in rows if row.name == given.get("name", row.name)]
     if given.keys() & {"state", "nodelist"} or any("." in each for each in ids):
         return [each.job_id for row in reversed(rows) for each in reversed(row.each_index())]
     # The latest go first, so that none starts because the one that it waits for has ended.

@@ -5,7 +5,8 @@ import time
 
 from mulligan.adapters.slurm import times
 from mulligan.adapters.slurm.commands.connection import connect
-from mulligan.adapters.slurm.commands.job_rows import LISTED_SECONDS, JobRow, Rows, ids_in, in_parallel
+from mulligan.adapters.slurm.commands.job_row import JobRow
+from mulligan.adapters.slurm.commands.job_rows import LISTED_SECONDS, Rows, ids_in, in_parallel
 from mulligan.adapters.slurm.commands.node_rows import NodeRow, node_rows
 from mulligan.adapters.slurm.dispatch import SLURM_VERSION
 from mulligan.adapters.slurm.host_lists import compress_hosts, expand_hosts

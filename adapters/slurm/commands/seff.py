@@ -1,7 +1,8 @@
 """`seff`: how much of its cpus and memory a job used."""
 
 from mulligan.adapters.slurm.commands.connection import connect
-from mulligan.adapters.slurm.commands.job_rows import JobRow, Rows, ids_in, in_parallel
+from mulligan.adapters.slurm.commands.job_row import JobRow
+from mulligan.adapters.slurm.commands.job_rows import Rows, ids_in, in_parallel
 from mulligan.adapters.slurm.flags import Flags
 from mulligan.adapters.slurm.times import duration
 from mulligan.client import InputError

@@ -7,15 +7,8 @@ from functools import partial
 from itertools import count
 
 from mulligan.adapters.slurm.commands.connection import connect
-from mulligan.adapters.slurm.commands.job_rows import (
-    LISTED_SECONDS,
-    STATE_CODES,
-    JobRow,
-    Rows,
-    ids_in,
-    own_user,
-    states_in,
-)
+from mulligan.adapters.slurm.commands.job_row import STATE_CODES, JobRow, own_user, states_in
+from mulligan.adapters.slurm.commands.job_rows import LISTED_SECONDS, Rows, ids_in
 from mulligan.adapters.slurm.commands.tables import Column, as_letters, letters_in, print_by_letters
 from mulligan.adapters.slurm.flags import Flags
 from mulligan.adapters.slurm.shown_job import uid_of
@@ -77,7 +70,7 @@ _FIELDS: list[tuple[str, str, Column[JobRow]]] = [
     ("l", "timelimit", Column("TIME_LIMIT", lambda row: short_duration(row.time_limit))),
     ("L", "timeleft", Column("TIME_LEFT", _time_left)),
     ("V", "submittime", Column("SUBMIT_TIME", lambda row: stamp(row.submitted_at))),
-    ("S", "starttime", Column("START_TIME", lambda row: stamp(row.started_at, "N/A"))),
+    ("S", "starttime", Column("START_TIME", lambda row: stamp(row.expected_start, "N/A"))),
     ("e", "endtime", Column("END_TIME", lambda row: stamp(row.shown.expected_end, "N/A"))),
     ("E", "dependency", Column("DEPENDENCY", lambda row: row.shown.dependency)),
     ("o", "command", Column("COMMAND", lambda row: row.shown.settings.get("script", "(null)"))),

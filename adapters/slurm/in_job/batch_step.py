@@ -1,6 +1,6 @@
 """Becomes the script, with Slurm's variables and output files. On a job's other nodes, it waits for tasks.
 
-A companion process copies the script's output to those files and to the job's log. So the script is the
+A companion process copies the script's output to the job's log. So the script is the
 job's own command, and its exit code and signals need no passing on.
 """
 
@@ -14,15 +14,22 @@ from pathlib import Path
 
 from mulligan.activities.node.files.attempt_dir import StopTerms, write_json
 from mulligan.adapters.slurm.in_job import open_mpi
-from mulligan.adapters.slurm.in_job.companion import Copy, pass_on_warnings, start_companion
+from mulligan.adapters.slurm.in_job.companion import pass_on_warnings, start_companion
 from mulligan.adapters.slurm.in_job.exit_files import holding_back, told_code
-from mulligan.adapters.slurm.in_job.file_patterns import full_name, is_truncated, open_output, output_patterns
+from mulligan.adapters.slurm.in_job.file_patterns import (
+    full_name,
+    is_shared,
+    is_truncated,
+    output_patterns,
+)
 from mulligan.adapters.slurm.in_job.gang import Gang
+from mulligan.adapters.slurm.in_job.script_output import ScriptOutput
 from mulligan.adapters.slurm.in_job.script_variables import OF_THE_JOB, script_environment
 from mulligan.adapters.slurm.in_job.step_folder import ScriptAttempt, StepFolder
 from mulligan.adapters.slurm.in_job.step_settings import SETTINGS_VARIABLE, StepSettings
 from mulligan.adapters.slurm.shims import write_shims
 from mulligan.engine.spec.own_settings import with_own_settings
+from mulligan.engine.spec.thread_counts import without_defaults_for
 
 _LOGIN_SHELL = re.compile(r"[/ ](ba|da|k|z)?sh( .*)? (--login|-[a-z]*l)")
 
@@ -54,21 +61,25 @@ def main(words: list[str]) -> None:
         _leave_stop_terms(folder, settings, os.getpid())
         gang.serve_until_the_end()
     _write_script(Path(words[0]), folder, settings)
+    env = without_defaults_for(os.fsdecode(folder.script.read_bytes()), env)
     env = with_own_settings(env, open_mpi.variables_for_shared_hosts(env, folder.script.with_name("hosts")))
     env["PATH"] = f"{folder.commands}:{env.get('PATH', os.defpath)}"
     appends = settings.get("appends", False)
-    truncated = {full_name(each, env) for each in patterns if is_truncated(each, env, appends=appends)}
-    # One file takes one pipe, which keeps the two streams in order. The log has it as standard error, where
-    # a failure's cause is looked for.
-    copies = {
-        name: Copy(*os.pipe(), name, open_output(name, truncates=name in truncated), log)
-        for name, log in {output: 1, error: 2}.items()
+    # A file that takes both streams is standard error to the log, where a failure's cause is looked for.
+    outputs = {
+        name: ScriptOutput(
+            name,
+            log,
+            truncates=is_truncated(pattern, env, appends=appends),
+            is_shared=is_shared(pattern, env),
+        )
+        for name, (log, pattern) in {output: (1, patterns[0]), error: (2, patterns[1])}.items()
     }
     if "input" in settings:
         os.dup2(os.open(full_name(settings["input"], env), os.O_RDONLY), 0)
-    _leave_stop_terms(folder, settings, start_companion(list(copies.values()), gang, folder))
-    os.dup2(copies[output].writing_end, 1)
-    os.dup2(copies[error].writing_end, 2)
+    _leave_stop_terms(folder, settings, start_companion(list(outputs.values()), gang, folder))
+    os.dup2(outputs[output].for_script, 1)
+    os.dup2(outputs[error].for_script, 2)
     _become([*settings["interpreter"], str(folder.script), *settings.get("arguments", ())], env)
 
 

@@ -14,7 +14,7 @@ _GREETING_SECONDS = 5.0
 
 
 class Kind(IntEnum):
-    """What a message is. The first five are of one task."""
+    """What a message is. It is of one task, or for STDIN of one input. A node answers that with TAKEN."""
 
     STDIN = 0
     STDOUT = 1
@@ -26,6 +26,7 @@ class Kind(IntEnum):
     JOIN = 7
     WARN = 8
     HELLO = 9
+    TAKEN = 10
 
 
 class Channel:

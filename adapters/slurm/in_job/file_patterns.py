@@ -50,13 +50,16 @@ def output_patterns(settings: StepSettings, *, is_of_array: bool) -> tuple[str, 
 
 def is_truncated(pattern: str, env: Mapping[str, str], *, appends: bool) -> bool:
     """Whether an attempt empties its file, as in Slurm. A retry spares one that its array's jobs share."""
-    if appends:
+    return not appends and not ("SLURM_RESTART_COUNT" in env and is_shared(pattern, env))
+
+
+def is_shared(pattern: str, env: Mapping[str, str]) -> bool:
+    """Whether other jobs of an array write to the same file."""
+    if env.get("SLURM_ARRAY_TASK_COUNT", "1") == "1":
         return False
-    if "SLURM_RESTART_COUNT" not in env or env.get("SLURM_ARRAY_TASK_COUNT", "1") == "1":
-        return True
     # `%b` is the same for every tenth index.
     sibling = {"SLURM_JOB_ID": "", "SLURM_ARRAY_TASK_ID": f"1{env['SLURM_ARRAY_TASK_ID']}"}
-    return file_name(pattern, env) != file_name(pattern, {**env, **sibling})
+    return file_name(pattern, env) == file_name(pattern, {**env, **sibling})
 
 
 def open_output(name: str, *, truncates: bool) -> int:

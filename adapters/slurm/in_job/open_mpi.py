@@ -30,9 +30,10 @@ def variables_for_shared_hosts(env: Mapping[str, str], file: Path) -> dict[str, 
     return files | dict.fromkeys(("OMPI_MCA_ras", "PRTE_MCA_ras"), "^slurm")
 
 
-def launcher_for(command: Sequence[str], mpi: str) -> str | None:
-    """Return Open MPI's launcher if the command is one of its programs, or may be and `--mpi` says so."""
-    evidence = b"" if mpi == "none" else b" ".join(map(_libraries_of, command[:_WORDS_SEARCHED]))
+def launcher_for(commands: Sequence[Sequence[str]], mpi: str, cwd: Path) -> str | None:
+    """Return Open MPI's launcher if a command is one of its programs, or may be and `--mpi` says so."""
+    words = dict.fromkeys(word for command in commands for word in command[:_WORDS_SEARCHED])
+    evidence = b"" if mpi == "none" else b" ".join(_libraries_of(word, cwd) for word in words)
     is_linked = b"libmpi.so" in evidence and b"libopen-pal" in evidence
     may_be = (mpi.startswith("pmix") or b"mpi4py" in evidence) and b"libmpi" not in evidence
     for name in ("mpirun", "mpirun.openmpi") if is_linked else ("mpirun",) if may_be else ():
@@ -46,11 +47,11 @@ def launcher_for(command: Sequence[str], mpi: str) -> str | None:
     return None
 
 
-def _libraries_of(word: str) -> bytes:
+def _libraries_of(word: str, cwd: Path) -> bytes:
     """Return what a program links to, or `mpi4py` if a script or a word names that."""
     content = word.encode(errors="replace")
     with suppress(OSError, ValueError):
-        if (file := Path(shutil.which(word) or word)).is_file():
+        if (file := cwd / (word if "/" in word else shutil.which(word) or word)).is_file():
             with file.open("rb") as stream:
                 content = stream.read(_MOST_SCRIPT_BYTES)
             if content.startswith(b"\x7fELF"):
@@ -66,10 +67,11 @@ def _output_of(command: list[str]) -> bytes:
 
 def under_launcher(launcher: str, tasks: Sequence[Task], hosts: Mapping[str, int]) -> list[str]:
     """Return the command that starts the tasks, each with its own variables."""
-    cases = (
-        f"{task['number']}) export {shlex.join(f'{name}={value}' for name, value in task['env'].items())};;"
-        for task in tasks
-    )
-    script = f'case $OMPI_COMM_WORLD_RANK in {" ".join(cases)} esac; exec "$@"'
+    cases = []
+    for task in tasks:
+        variables = shlex.join(f"{name}={value}" for name, value in task["env"].items())
+        command = '"$@"' if task["command"] == tasks[0]["command"] else shlex.join(task["command"])
+        cases.append(f"{task['number']}) export {variables}; exec {command};;")
+    script = f"case $OMPI_COMM_WORLD_RANK in {' '.join(cases)} esac"
     slots = ",".join(f"{host}:{count}" for host, count in hosts.items())
     return [launcher, "-n", str(len(tasks)), "--host", slots, "sh", "-c", script, "sh", *tasks[0]["command"]]

@@ -23,7 +23,7 @@ from mulligan.adapters.slurm.in_job.step import RunningStep, say
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder, is_in_this_job
 from mulligan.adapters.slurm.in_job.step_plan import Hold, JobNodes, StepPlan, count_in
 from mulligan.adapters.slurm.in_job.step_streams import StepOutput, inputs_of
-from mulligan.adapters.slurm.in_job.tasks import StepLaunch, Task
+from mulligan.adapters.slurm.in_job.tasks import StepLaunch, Task, soft_limits
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.own_settings import own_settings
 from mulligan.engine.spec.thread_counts import narrowed_to
@@ -47,35 +47,37 @@ def main(words: list[str]) -> None:
     except ValueError as error:
         raise InputError(f"--time: {error}") from None
     plan = StepPlan(job, given, os.environ)
-    if plan.warning and "quiet" not in given:
-        say(f"Warning: {plan.warning}")
+    if "quiet" not in given:
+        for warning in plan.warnings:
+            say(f"Warning: {warning}")
     commands = _commands_in(command, plan.tasks) if "multi-prog" in given else [command] * plan.tasks
-    mpi = "none" if plan.tasks == 1 or "multi-prog" in given else given.get("mpi", "")
-    launcher = open_mpi.launcher_for(command, mpi)
-    # A step that a task starts would wait for that task.
-    number, holds = _take_room(folder, plan, overlaps="overlap" in given or "SLURM_STEP_ID" in os.environ)
+    cwd = Path(given.get("chdir", "")).absolute()
+    launcher = open_mpi.launcher_for(commands, given.get("mpi", ""), cwd) if plan.tasks > 1 else None
+    number, holds = _take_room(folder, plan, given)
     env = _exported(given, job.env) | _of_step(job, plan, holds, number, given)
     tasks = _tasks(job, plan, holds, commands, env)
     if launcher:
         tasks, env = _through(launcher, tasks, job, allocation["rank"]), env | open_mpi.LAUNCHER_VARIABLES
         given.pop("label", None)
+    in_order = sorted((task for here in tasks.values() for task in here), key=lambda task: task["number"])
+    envs = [env | task["env"] for task in in_order]
+    inputs = inputs_of(given, envs)
     os.umask(umask := os.umask(0o077))
     launches = {
         node: StepLaunch(
             tasks=here,
             env=env,
-            cwd=str(Path(given.get("chdir", "")).absolute()),
+            cwd=str(cwd),
             umask=umask,
+            limits=soft_limits(),
+            readers=[[task["number"] for task in here if task["number"] in each] for each in inputs.values()],
             has_pmi=plan.tasks > 1 and not launcher and given.get("mpi") != "none",
             is_remote=node != allocation["rank"],
         )
         for node, here in tasks.items()
     }
-    in_order = sorted((task for here in tasks.values() for task in here), key=lambda task: task["number"])
-    envs = [env | task["env"] for task in in_order]
-    inputs = inputs_of(given, envs)
     code = RunningStep(f"{own}.{number}", launches, StepOutput(given, envs, allocation), folder).run(
-        inputs,
+        list(inputs),
         time_limit=time_limit,
         patience=count_in(given, "wait", 0) or math.inf,
         ends_on_failure=given.get("kill-on-bad-exit", "0") != "0",
@@ -85,9 +87,14 @@ def main(words: list[str]) -> None:
     os._exit(code)
 
 
-def _take_room(folder: StepFolder, plan: StepPlan, *, overlaps: bool) -> tuple[int, list[Hold]]:
+def _take_room(folder: StepFolder, plan: StepPlan, given: Mapping[str, str]) -> tuple[int, list[Hold]]:
     """Wait until the step fits beside the job's others, as in Slurm. Return its number and what it holds."""
-    note_at = time.monotonic() + _NOTED_WAIT
+    # A step that a task starts would wait for that task.
+    overlaps = "overlap" in given or "SLURM_STEP_ID" in os.environ
+    patience = (
+        count_in({"immediate": given["immediate"] or "1"}, "immediate") if "immediate" in given else None
+    )
+    note_at, give_up = time.monotonic() + _NOTED_WAIT, time.monotonic() + (patience or math.inf)
     while True:
         with folder.steps.open("a+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -98,6 +105,8 @@ def _take_room(folder: StepFolder, plan: StepPlan, *, overlaps: bool) -> tuple[i
                 file.truncate(0)
                 json.dump([number + 1, [*steps, (os.getpid(), [] if overlaps else holds)]], file)
                 return number, holds
+        if time.monotonic() > give_up:
+            raise InputError("Unable to create step: Requested nodes are busy")
         if time.monotonic() > note_at:
             note_at = math.inf
             say("the step waits for cpus or GPUs that other steps hold. With --overlap it would not.")
@@ -136,6 +145,8 @@ def _of_step(
     if "preserve-env" not in given:
         variables |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), plan.tasks)
         variables |= {"SLURM_NNODES": len(holds), "SLURM_TASKS_PER_NODE": counts}
+    if name := given.get("job-name"):
+        variables["SLURM_JOB_NAME"] = name
     if plan.cpus_per_task:
         variables["SLURM_CPUS_PER_TASK"] = plan.cpus_per_task
     return {name: str(value) for name, value in variables.items()}

@@ -10,6 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 
 from mulligan.adapters.slurm.host_lists import compress_numbers
@@ -17,7 +18,7 @@ from mulligan.adapters.slurm.in_job.channel import Channel, Kind
 from mulligan.adapters.slurm.in_job.gang import in_thread, key_of
 from mulligan.adapters.slurm.in_job.pmi import PmiServer
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
-from mulligan.adapters.slurm.in_job.step_streams import StepOutput, pass_input
+from mulligan.adapters.slurm.in_job.step_streams import StepInput, StepOutput
 from mulligan.adapters.slurm.in_job.tasks import LocalTasks, StepLaunch
 from mulligan.engine.errors import UnavailableError
 
@@ -51,16 +52,17 @@ class RunningStep:
 
     def run(
         self,
-        inputs: Mapping[int, Sequence[int]],
+        inputs: Sequence[int],
         *,
         time_limit: float,
         patience: float,
         ends_on_failure: bool,
     ) -> int:
         """Run to the end. `patience` is how long the other tasks get once one has ended."""
+        self._inputs = list(map(StepInput, inputs))
         self._start()
-        for descriptor, tasks in inputs.items():
-            in_thread(pass_input, descriptor, tasks, self._send)
+        for number, each in enumerate(self._inputs):
+            in_thread(each.pass_on, partial(self._send_input, number))
         stop_at = time.monotonic() + time_limit
         while len(self._statuses) < len(self._node_of):
             with suppress(Empty):
@@ -115,6 +117,8 @@ class RunningStep:
             self._hear(Kind.EXIT, task, str(-signal.SIGKILL).encode())
 
     def _hear(self, kind: Kind, task: int, data: bytes) -> None:
+        if kind is Kind.TAKEN:
+            self._inputs[task].hear_taken(int(data))
         if kind is Kind.PMI:
             self._has_started.wait()
             self._pmi.hear(task, data)
@@ -131,6 +135,17 @@ class RunningStep:
         with suppress(OSError):
             self._nodes[self._node_of[task]].send(kind, task, data)
 
+    def _send_input(self, number: int, data: bytes) -> None:
+        for node, launch in self._launches.items():
+            try:
+                if launch["readers"][number]:
+                    self._nodes[node].send(Kind.STDIN, number, data)
+            except ConnectionError:
+                continue
+            except OSError as error:
+                # The tasks would take a part of their input for all of it.
+                self._write_error = error
+
     def _signal(self, number: int) -> None:
         def send(node: LocalTasks | Channel) -> None:
             with suppress(OSError):
@@ -141,9 +156,12 @@ class RunningStep:
 
     def _pass_on(self, number: int) -> None:
         self._has_started.wait()
-        # When the job is stopped, its tasks get a SIGTERM of their own.
-        if number != signal.SIGTERM or not self._folder.attempt.coming_end.exists():
+        if number != signal.SIGTERM:
             self._signal(number)
+        # When the job is stopped, its tasks get a SIGTERM of their own, and their grace.
+        elif not self._folder.attempt.coming_end.exists():
+            say("forcing job termination")
+            self._signal(signal.SIGKILL)
 
     def _stop(self, cause: str) -> None:
         if self._kill_at == math.inf and len(self._statuses) < len(self._node_of):

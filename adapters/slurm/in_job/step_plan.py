@@ -53,30 +53,18 @@ def count_in(given: Mapping[str, str], name: str, least: int = 1) -> int | None:
 class StepPlan:
     def __init__(self, job: JobNodes, given: Mapping[str, str], env: Mapping[str, str]) -> None:
         """Size a step by its options, and else by the caller's variables. Raise if it could never run."""
-        self._job, self._given, self.warning = job, given, ""
-        hosts, excluded = (expand_hosts(given.get(name, "")) for name in ("nodelist", "exclude"))
-        named, first = self._nodes_of(hosts), count_in(given, "relative", 0) or 0
-        left_out = {*named, *self._nodes_of(excluded)}
-        self._open = named + [node for node in range(first, len(job.hosts)) if node not in left_out]
-        least = min(len(hosts), len(named))
-        asked_nodes, tasks = count_in(given, "nodes"), count_in(given, "ntasks")
-        self._per_node = count_in(given, "ntasks-per-node")
-        nodes = asked_nodes or least or len(self._open)
-        if nodes > len(job.hosts):
-            raise InputError(f"Only allocated {len(job.hosts)} nodes asked for {nodes}")
-        if tasks and self._per_node and not asked_nodes:
-            nodes = max(math.ceil(tasks / self._per_node), least)
-        per_node = self._per_node or (count_in(env, "SLURM_NTASKS_PER_NODE") if asked_nodes else None)
-        self.tasks = tasks or (per_node and per_node * nodes) or count_in(env, "SLURM_NTASKS") or nodes
-        if self.tasks < nodes:
-            self.warning = (
-                f"can't run {self.tasks} processes on {nodes} nodes, setting nnodes to {self.tasks}"
-            )
-        self._nodes = min(nodes, self.tasks)
-        if len(named) >= self._nodes:
-            self._open = named
+        self._job, self._given = job, given
+        self.warnings: list[str] = []
+        self._size(env)
+        named, excluded = (self._nodes_of(given.get(name, "")) for name in ("nodelist", "exclude"))
+        others = range(count_in(given, "relative", 0) or 0, len(job.hosts))
+        # A step keeps to the nodes that it names, and has all of them if they are too few.
+        self._needed = named if len(named) < self._nodes else []
+        self._open = named + [
+            node for node in others if len(named) < self._nodes and node not in (*named, *excluded)
+        ]
         self.cpus_per_task = count_in(given, "cpus-per-task")
-        if not self._nodes or len(self._open) < self._nodes:
+        if len(self._open) < self._nodes:
             raise self._refusal("Requested node configuration is not available")
         if not self.place([]):
             lacks_gpus = self._gpus_for(math.ceil(self.tasks / self._nodes)) > job.gpus
@@ -86,11 +74,31 @@ class StepPlan:
                 else "More processors requested than permitted"
             )
 
+    def _size(self, env: Mapping[str, str]) -> None:
+        """Count the step's nodes and tasks. As in Slurm, the job's tasks win over a count for a node."""
+        given, allocated = self._given, len(self._job.hosts)
+        if (nodes := count_in(given, "nodes") or allocated) > allocated:
+            raise InputError(f"Only allocated {allocated} nodes asked for {nodes}")
+        self._per_node = count_in(given, "ntasks-per-node")
+        on_each = self._per_node or (count_in(given, "ntasks-per-gpu") or 0) * self._job.gpus or 1
+        self.tasks = count_in(given, "ntasks") or count_in(env, "SLURM_NTASKS") or on_each * nodes
+        self._nodes = min(nodes, self.tasks)
+        if self.tasks < nodes:
+            self.warnings.append(
+                f"can't run {self.tasks} processes on {nodes} nodes, setting nnodes to {self.tasks}"
+            )
+        if self._per_node and self.tasks > self._per_node * nodes:
+            self.warnings.append(
+                f"--ntasks-per-node is ignored, since the step has {self.tasks} tasks. Give --ntasks too."
+            )
+            self._per_node = None
+
     def _refusal(self, why: str) -> InputError:
         return InputError(f"Unable to create step for job {self._job.env['SLURM_JOB_ID']}: {why}")
 
-    def _nodes_of(self, hosts: list[str]) -> list[int]:
+    def _nodes_of(self, listed: str) -> list[int]:
         """Find the job's nodes on some hosts. One host may have several."""
+        hosts = expand_hosts(listed)
         names = [{each, each.partition(".")[0]} for each in self._job.hosts]
         if not set(hosts) <= set().union(*names):
             raise self._refusal("Requested node configuration is not available")
@@ -113,7 +121,9 @@ class StepPlan:
         usable = [
             node for node in self._open if self._fits(1, self.cpus_per_task or 1, free[node], len(idle[node]))
         ]
-        for choice in (usable, sorted(usable, key=lambda node: -free[node])):
+        if not set(self._needed) <= set(usable):
+            return None
+        for choice in (usable, sorted(usable, key=lambda node: (node not in self._needed, -free[node]))):
             if len(choice) >= self._nodes and (
                 counts := self._share_out(sorted(choice[: self._nodes]), free, idle)
             ):
@@ -183,8 +193,8 @@ class StepPlan:
         )
 
     def numbers(self, holds: Sequence[Hold]) -> list[list[int]]:
-        """Return the numbers of the tasks on each node: in blocks, unless `--distribution` is cyclic."""
+        """Return the numbers of the tasks on each node: in blocks, or in turns of one or of a plane."""
         places = [(turn, at) for at, hold in enumerate(holds) for turn in range(hold["tasks"])]
-        if self._given.get("distribution", "").startswith("cyclic"):
-            places.sort()
+        if in_turns := re.match("cyclic|plane=([1-9][0-9]{0,8})", self._given.get("distribution", "")):
+            places.sort(key=lambda place: (place[0] // int(in_turns[1] or 1), place[1]))
         return [[number for number, (_, each) in enumerate(places) if each == at] for at in range(len(holds))]

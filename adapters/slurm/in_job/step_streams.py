@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from select import select
 
@@ -25,7 +25,7 @@ class StepOutput:
         self._by_lines = bool(self._width) or (len(envs) > 1 and "unbuffered" not in given)
         self._lock, self._unwritten = threading.Lock(), defaultdict[tuple[int, int], bytes](bytes)
         self._files: dict[tuple[int, int], int] = {}
-        # What goes to one of the script's own files keeps to its pipe, and so reaches the log.
+        # What goes to one of the script's own files must not empty it.
         opened = {job["error"]: 2, job["output"]: 1}
         appends = given.get("open-mode", "").lower().startswith("a")
         patterns = given.get("output", "all"), given.get("error", given.get("output", "all"))
@@ -66,13 +66,29 @@ def inputs_of(given: Mapping[str, str], envs: Sequence[Mapping[str, str]]) -> di
     return {os.open(name, os.O_RDONLY) if name else 0: tasks for name, tasks in readers.items()}
 
 
-def pass_input(descriptor: int, tasks: Iterable[int], send: Callable[[Kind, int, bytes], None]) -> None:
-    """Give each of the tasks all of the input, and then its end."""
-    data: bytes | None = None
-    while data != b"":
-        data = b""
+class StepInput:
+    """Sends an input to the nodes, as fast as the quickest task on any of them takes it."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._changed, self._taken = descriptor, threading.Condition(), 0
+
+    def pass_on(self, send: Callable[[bytes], None]) -> None:
+        sent = 0
+        while data := self._read():
+            send(data)
+            sent += 1
+            with self._changed:
+                while self._taken < sent:
+                    self._changed.wait()
+        send(b"")
+
+    def hear_taken(self, pieces: int) -> None:
+        with self._changed:
+            self._taken = max(self._taken, pieces)
+            self._changed.notify()
+
+    def _read(self) -> bytes:
         with suppress(OSError):
-            select([descriptor], [], [])
-            data = os.read(descriptor, 1 << 16)
-        for task in tasks:
-            send(Kind.STDIN, task, data)
+            select([self._descriptor], [], [])
+            return os.read(self._descriptor, 1 << 18)
+        return b""

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import resource
 import select
 import shutil
 import signal
@@ -11,10 +12,12 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
 from typing import TypedDict
 
 from mulligan.adapters.slurm.in_job.channel import Kind
-from mulligan.adapters.slurm.in_job.file_patterns import write_all
+from mulligan.adapters.slurm.in_job.input_spool import InputSpool
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
 
 Emit = Callable[[Kind, int, bytes], None]
@@ -26,6 +29,9 @@ _OF_THE_NODE = (
 # After a task's exit, what it left running is heard until it is silent this long, or for so many reads.
 _QUIET_SECONDS, _MOST_LATE_READS = 0.3, 64
 _TRIPWIRE_FROM = 200
+_LIMITS = [
+    f"RLIMIT_{name}" for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "STACK")
+]
 
 
 class Task(TypedDict):
@@ -42,9 +48,26 @@ class StepLaunch(TypedDict):
     env: dict[str, str]
     cwd: str
     umask: int
+    # The soft limits of `srun`, by their names in `resource`.
+    limits: dict[str, int]
+    # For each of the step's inputs, the tasks here that read it.
+    readers: list[list[int]]
     has_pmi: bool
     # Whether `srun` runs on another node.
     is_remote: bool
+
+
+def soft_limits() -> dict[str, int]:
+    return {name: resource.getrlimit(getattr(resource, name))[0] for name in _LIMITS}
+
+
+def _take_limits(limits: dict[str, int]) -> None:
+    """Take the limits that `srun` has, as far as this node's hard ones allow."""
+    for name, wanted in limits.items():
+        hard = resource.getrlimit(kind := getattr(resource, name))[1]
+        is_within = hard == resource.RLIM_INFINITY or 0 <= wanted <= hard
+        with suppress(ValueError):
+            resource.setrlimit(kind, (wanted if is_within else hard, hard))
 
 
 class LocalTasks:
@@ -54,6 +77,10 @@ class LocalTasks:
         self._pmi: dict[int, socket.socket] = {}
         self._threads: list[threading.Thread] = []
         own = folder.allocation()["env"]
+        if not Path(launch["cwd"]).is_dir():
+            moved = f"slurmstepd: error: couldn't chdir to {launch['cwd']}: going to /tmp instead\n"
+            emit(Kind.STDERR, launch["tasks"][0]["number"], os.fsencode(moved))
+            launch["cwd"] = "/tmp"
         for task in launch["tasks"]:
             env = launch["env"] | task["env"]
             if launch["is_remote"]:
@@ -70,6 +97,21 @@ class LocalTasks:
                 failed = f"slurmstepd: error: execve(): {error.filename}: {error.strerror}\n"
                 emit(Kind.STDERR, task["number"], os.fsencode(failed))
                 emit(Kind.EXIT, task["number"], str(error.errno).encode())
+        self._inputs = [
+            InputSpool(
+                [
+                    stdin
+                    for task in tasks
+                    if task in self._processes and (stdin := self._processes[task].stdin)
+                ],
+                folder.script.parent,
+                partial(self._tell_taken, number),
+            )
+            for number, tasks in enumerate(launch["readers"])
+        ]
+
+    def _tell_taken(self, number: int, pieces: int) -> None:
+        self._emit(Kind.TAKEN, number, str(pieces).encode())
 
     def _start(self, task: Task, env: dict[str, str], launch: StepLaunch) -> int:
         number, name = task["number"], task["command"][0]
@@ -100,6 +142,9 @@ class LocalTasks:
                 bufsize=0,
                 pass_fds=passed,
                 process_group=0,
+                preexec_fn=partial(_take_limits, launch["limits"])
+                if launch["limits"] != soft_limits()
+                else None,
             )
             if sys.platform == "linux":
                 fcntl.fcntl(tripwire, fcntl.F_SETOWN, -process.pid)
@@ -149,13 +194,11 @@ class LocalTasks:
                             process.pid, task
                         )
             return
-        with suppress(OSError, ValueError, KeyError):
-            if kind is Kind.PMI:
-                self._pmi[task].sendall(data)
-            elif (stdin := self._processes[task].stdin) and data:
-                write_all(stdin.fileno(), data)
-            elif stdin:
-                stdin.close()
+        if kind is Kind.STDIN:
+            self._inputs[task].add(data)
+            return
+        with suppress(OSError):
+            self._pmi[task].sendall(data)
 
     def wait(self) -> None:
         for thread in self._threads:
@@ -164,8 +207,8 @@ class LocalTasks:
     def close(self) -> None:
         self.send(Kind.SIGNAL, signal.SIGKILL, b"")
         self.wait()
-        for task in self._processes:
-            self.send(Kind.STDIN, task, b"")
+        for spool in self._inputs:
+            spool.add(b"")
         self._held.close()
 
 

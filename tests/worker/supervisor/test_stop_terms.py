@@ -10,7 +10,8 @@ from mulligan.worker.supervisor.stop_terms import seconds_until_warning
 from support.program import hog
 from support.waiting import until
 
-TRAPS = "trap 'echo $code >>noted' EXIT; trap 'echo warned >>noted' URG; trap 'code=143; exit' TERM"
+TRAPS = "trap 'echo $code >>noted' EXIT; trap 'code=143; exit' TERM"
+LISTENER = "trap 'echo warned >>noted' URG; touch listening; while kill -0 $PPID; do sleep 0.05; done"
 FOR_EVER = "touch begun; while :; do sleep 0.05; done"
 
 
@@ -20,7 +21,8 @@ def start(attempt, work, notice=0, tells_its_end=False, **launch):
     terms = json.dumps(
         {"listener": "PID", "notice": notice, "tells_its_end": tells_its_end, "epilog": epilog}
     )
-    leave = f"echo {shlex.quote(terms)} | sed s/PID/$$/ >terms; mv terms out/stop-terms.json"
+    listen = f"bash -c {shlex.quote(LISTENER)} & until [ -e listening ]; do sleep 0.05; done"
+    leave = f"{listen}; echo {shlex.quote(terms)} | sed s/PID/$!/ >terms; mv terms out/stop-terms.json"
     return attempt.start(("bash", "-c", f"{TRAPS}; {leave}; {work}"), **{"grace_period": 60} | launch)
 
 
