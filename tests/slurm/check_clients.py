@@ -163,7 +163,7 @@ def test_submitit_runs_a_function_in_four_tasks_on_two_nodes(alice):
 
         def task():
             here = submitit.JobEnvironment()
-            ballast = b"x" * (200 << 20) * (here.global_rank == 3)
+            ballast = b"x" * (200 << 20 if here.global_rank == 3 else 0)
             return here.global_rank, here.local_rank, here.hostnames[here.node] == socket.gethostname()
 
         executor = submitit.AutoExecutor(folder="jobs")
