@@ -7,16 +7,11 @@ from collections.abc import Mapping
 from mulligan.engine.spec.own_settings import OWN_SETTINGS_VARIABLE, own_settings
 
 THREADS_VARIABLE = "MULLIGAN_THREADS"
-# Unless its own is set, each of these libraries follows the first.
-_OPENMP_COUNTS = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-)
+# Unless its own is set, each of these libraries follows OMP_NUM_THREADS.
+_FOLLOWERS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 _THREAD_COUNTS = (
-    *_OPENMP_COUNTS,
+    "OMP_NUM_THREADS",
+    *_FOLLOWERS,
     "VECLIB_MAXIMUM_THREADS",
     "NUMBA_NUM_THREADS",
     "RAYON_NUM_THREADS",
@@ -39,12 +34,12 @@ def thread_variables(stated_millicores: int | None, env: Mapping[str, str]) -> d
 
 
 def without_defaults_for(script: str, env: Mapping[str, str]) -> dict[str, str]:
-    """Take back the default counts that a script sets itself, so that its own are never taken for ours."""
-    own, assigned = (
-        own_settings(env),
-        {name for name in _THREAD_COUNTS if re.search(rf"^[^#\n]*\b{name}=", script, re.M)},
+    """Take back the default counts that would outweigh a script's own, or be mistaken for those."""
+    assigned = (
+        name for name in _THREAD_COUNTS if re.search(rf"^(?:(?!echo|printf)[^#\n])*\b{name}=", script, re.M)
     )
-    taken_back = own.keys() & (assigned.union(_OPENMP_COUNTS) if _OPENMP_COUNTS[0] in assigned else assigned)
+    own = own_settings(env)
+    taken_back = own.keys() & {*_FOLLOWERS, *assigned}
     left = {name: value for name, value in own.items() if name not in taken_back}
     return {name: value for name, value in env.items() if name not in taken_back} | {
         OWN_SETTINGS_VARIABLE: json.dumps(left)

@@ -199,6 +199,29 @@ ulimit -S -s unlimited -n 777; export OMP_NUM_THREADS=2
 srun bash -c 'echo $(ulimit -s) $(ulimit -n) $OMP_NUM_THREADS ${MKL_NUM_THREADS-unset}'
 S
 
+## a range of nodes, and variables, size a step
+script -N 2 --ntasks-per-node=2 <<'S'
+hosts() { srun "$@" hostname 2>/dev/null | by_place | sort | xargs; }
+hosts -N 1-2 -n 2; hosts --nodes=1-4; hosts -N 1-2 -n 1; SLURM_JOB_NUM_NODES=1 hosts -n 2
+unset SLURM_NTASKS; hosts; unset SLURM_NPROCS; hosts; hosts -N 1
+S
+
+## a job's distribution is that of its steps
+script -N 2 --ntasks-per-node=2 -m cyclic <<<'srun -l hostname | by_place | sort; srun -l -m block hostname | by_place | sort'
+
+## few open files are enough
+ulimit -n 100; script <<<'ulimit -n; ulimit -n 60; srun echo ran'
+
+## output may go to the standard streams
+job -o /dev/stdout -e /dev/stderr --wrap 'echo out; echo error >&2; touch ran'
+
+## tasks that only might be of MPI have their own input, files and ends
+seq 100 >data; echo 'import sys; print(len(sys.stdin.readlines()))  # mpi4py is not needed' >count.py
+script -N 1 -n 2 <<'S'
+srun -i data -o counted-%t python3 count.py; srun -l -i 1 python3 count.py <data | grep ^1
+srun sh -c ': mpi4py; [ $SLURM_PROCID = 1 ] && exit 3; sleep 2; echo done' 2>/dev/null; echo $?
+S
+
 ## killing srun kills its tasks
 script <<<'srun bash -c "trap exit TERM; touch begun; sleep 300 & wait" 2>/dev/null & await test -e begun; kill $!; wait $!; echo $?' >/dev/null; sed -i /error/d out
 

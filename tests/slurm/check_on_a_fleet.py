@@ -22,6 +22,34 @@ def test_srun_starts_a_program_of_open_mpi_as_one_job_on_two_nodes(alice):
     ]
 
 
+def test_ranks_of_open_mpi_are_tasks_like_any_others(alice):
+    subprocess.run(
+        ["mpicc.openmpi", Path(__file__).with_name("ranks.c"), "-o", alice.folder / "ranks"], check=True
+    )
+    alice.write("job.sh", """
+        #!/bin/bash
+        echo given | srun -m cyclic -o of-%t bash -c 'echo $(cat) $(hostname | by_place) $("$0")' ./ranks
+        cat of-*
+    """)  # fmt: skip
+    assert alice("job -N 2 --ntasks-per-node=2 job.sh; cat out").splitlines() == [
+        "status 0",
+        *(
+            f"given {host} rank {at} of 4, sum 6, 2 on its host"
+            for at, host in enumerate(2 * ["FIRST", "SECOND"])
+        ),
+    ]
+
+
+@pytest.mark.parametrize("flavour", ["openmpi", "mpich"])
+@pytest.mark.parametrize("how", ["exit", "abort"])
+def test_a_rank_that_gives_up_ends_the_others_that_wait_for_it(alice, flavour, how):
+    subprocess.run(
+        [f"mpicc.{flavour}", Path(__file__).with_name("ranks.c"), "-o", alice.folder / "ranks"], check=True
+    )
+    said = alice(f"script -N 2 --ntasks-per-node=2 <<<'srun ./ranks {how} || touch failed'; ls failed")
+    assert said == "status 0\nfailed\n" and "sum" not in alice.read("out")
+
+
 def test_mpirun_counts_the_tasks_of_nodes_that_share_a_host(alice):
     subprocess.run(
         ["mpicc.openmpi", Path(__file__).with_name("ranks.c"), "-o", alice.folder / "ranks"], check=True

@@ -1,4 +1,5 @@
-/* Each rank prints its number, the sum of all ranks, and how many share its host's name. */
+/* Each rank prints its number, the sum of all ranks, and how many share its host's name.
+ * With the word `exit` or `abort`, rank 2 gives up first. */
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,6 +11,7 @@ int main(int count, char **words) {
     MPI_Init(&count, &words);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (count > 1 && rank == 2) return strcmp(words[1], "abort") ? 3 : MPI_Abort(MPI_COMM_WORLD, 4);
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     gethostname(own, sizeof own - 1);
     MPI_Allgather(own, sizeof own, MPI_CHAR, all, sizeof own, MPI_CHAR, MPI_COMM_WORLD);

@@ -42,6 +42,10 @@ def _has_children() -> bool:
 def _be_supervisor(request: Assignment | None, offering: socket.socket) -> None:
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # A job would inherit what an agent ignores, as under `nohup`, and its shell could not even trap that.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     while request:
         folder = AttemptDir(Path(os.fsdecode(request[0].rstrip(b"\0"))))

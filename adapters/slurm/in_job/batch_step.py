@@ -31,6 +31,7 @@ from mulligan.adapters.slurm.shims import write_shims
 from mulligan.engine.spec.own_settings import with_own_settings
 from mulligan.engine.spec.thread_counts import without_defaults_for
 
+_OWN_STREAMS = ("/dev/stdout", "/dev/stderr")
 _LOGIN_SHELL = re.compile(r"[/ ](ba|da|k|z)?sh( .*)? (--login|-[a-z]*l)")
 
 
@@ -41,7 +42,8 @@ def main(words: list[str]) -> None:
     env = script_environment(os.environ, settings, [each["host"] for each in gang.members])
     of_script = env | {"SLURMD_NODENAME": gang.members[0]["host"]}
     patterns = output_patterns(settings, is_of_array="SLURM_ARRAY_TASK_ID" in env)
-    output, error = (full_name(each, of_script) for each in patterns)
+    # Slurm's own streams lead nowhere. Ours are the log, which gets all output anyway.
+    output, error = (full_name("none" if each in _OWN_STREAMS else each, of_script) for each in patterns)
     of_job = {name: value for name, value in env.items() if name.startswith(OF_THE_JOB)}
     of_job["CUDA_VISIBLE_DEVICES"] = env.get("CUDA_VISIBLE_DEVICES", "")
     folder.keep(

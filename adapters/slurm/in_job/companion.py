@@ -1,6 +1,5 @@
 """The process beside a script: it copies its output to the log, and sends the signal of `--signal`."""
 
-import fcntl
 import os
 import signal
 import time
@@ -10,9 +9,9 @@ from mulligan.activities.node.files.attempt_dir import WARNING_SIGNAL
 from mulligan.adapters.slurm.in_job.gang import Gang
 from mulligan.adapters.slurm.in_job.script_output import ScriptOutput, copy_until_the_end
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
+from mulligan.adapters.slurm.in_job.tasks import copy_out_of_the_way
 
 _OUTLASTED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-_LIFELINE_FROM = 200
 # Each of a job's nodes hears of one end, and tells the others.
 _SAME_WARNING_SECONDS = 10.0
 
@@ -21,8 +20,8 @@ def start_companion(outputs: list[ScriptOutput], gang: Gang, folder: StepFolder)
     """Start the companion, and return its pid. It is no child, lest the script await it."""
     script, (hearing, telling), (lifeline, held) = os.getpid(), os.pipe(), os.pipe()
     if parent := os.fork():
-        # The script and all that it starts hold this, under a number that shells leave alone.
-        os.set_inheritable(fcntl.fcntl(held, fcntl.F_DUPFD, _LIFELINE_FROM), True)
+        # The script and all that it starts hold this.
+        os.set_inheritable(copy_out_of_the_way(held), True)
         os.close(telling)
         os.waitpid(parent, 0)
         return int(os.read(hearing, 32))

@@ -1,7 +1,6 @@
-"""Has `mpirun` start a step of Open MPI, whose ranks would each run alone without its PMIx server."""
+"""Tells whether a step is of Open MPI, and gives that the hosts of a job."""
 
 import re
-import shlex
 import shutil
 import subprocess
 from collections import Counter
@@ -10,12 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from mulligan.adapters.slurm.host_lists import expand_counts
-from mulligan.adapters.slurm.in_job.tasks import Task
 from mulligan.engine.errors import InputError
 
 _WORDS_SEARCHED, _MOST_SCRIPT_BYTES = 6, 1 << 20
-# The launcher may run as root, since the job does.
-LAUNCHER_VARIABLES = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 
 
 def variables_for_shared_hosts(env: Mapping[str, str], file: Path) -> dict[str, str]:
@@ -63,15 +59,3 @@ def _output_of(command: list[str]) -> bytes:
     with suppress(OSError):
         return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stdout
     return b""
-
-
-def under_launcher(launcher: str, tasks: Sequence[Task], hosts: Mapping[str, int]) -> list[str]:
-    """Return the command that starts the tasks, each with its own variables."""
-    cases = []
-    for task in tasks:
-        variables = shlex.join(f"{name}={value}" for name, value in task["env"].items())
-        command = '"$@"' if task["command"] == tasks[0]["command"] else shlex.join(task["command"])
-        cases.append(f"{task['number']}) export {variables}; exec {command};;")
-    script = f"case $OMPI_COMM_WORLD_RANK in {' '.join(cases)} esac"
-    slots = ",".join(f"{host}:{count}" for host, count in hosts.items())
-    return [launcher, "-n", str(len(tasks)), "--host", slots, "sh", "-c", script, "sh", *tasks[0]["command"]]

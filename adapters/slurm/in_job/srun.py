@@ -8,7 +8,6 @@ import shlex
 import socket
 import sys
 import time
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +16,7 @@ from mulligan.adapters.slurm import times
 from mulligan.adapters.slurm.export_lists import export_list
 from mulligan.adapters.slurm.host_lists import compress_counts, expand_hosts
 from mulligan.adapters.slurm.in_job import open_mpi
+from mulligan.adapters.slurm.in_job.pmix import start_stand_ins
 from mulligan.adapters.slurm.in_job.script_variables import OF_A_LOGIN, OF_THE_JOB
 from mulligan.adapters.slurm.in_job.srun_flags import read_srun
 from mulligan.adapters.slurm.in_job.step import RunningStep, say
@@ -56,12 +56,14 @@ def main(words: list[str]) -> None:
     number, holds = _take_room(folder, plan, given)
     env = _exported(given, job.env) | _of_step(job, plan, holds, number, given)
     tasks = _tasks(job, plan, holds, commands, env)
-    if launcher:
-        tasks, env = _through(launcher, tasks, job, allocation["rank"]), env | open_mpi.LAUNCHER_VARIABLES
-        given.pop("label", None)
     in_order = sorted((task for here in tasks.values() for task in here), key=lambda task: task["number"])
     envs = [env | task["env"] for task in in_order]
     inputs = inputs_of(given, envs)
+    output, pmix_server = StepOutput(given, envs, allocation), None
+    if launcher:
+        pmix_server, stand_ins = start_stand_ins(launcher, [each["SLURMD_NODENAME"] for each in envs], env)
+        for task in in_order:
+            task["stand_in"] = stand_ins[task["number"]]
     os.umask(umask := os.umask(0o077))
     launches = {
         node: StepLaunch(
@@ -76,7 +78,7 @@ def main(words: list[str]) -> None:
         )
         for node, here in tasks.items()
     }
-    code = RunningStep(f"{own}.{number}", launches, StepOutput(given, envs, allocation), folder).run(
+    code = RunningStep(f"{own}.{number}", launches, output, folder, pmix_server).run(
         list(inputs),
         time_limit=time_limit,
         patience=count_in(given, "wait", 0) or math.inf,
@@ -187,14 +189,6 @@ def _tasks(
             for local, number in enumerate(numbers)
         ]
     return tasks
-
-
-def _through(launcher: str, tasks: dict[int, list[Task]], job: JobNodes, own: int) -> dict[int, list[Task]]:
-    """Replace the tasks by one on this node, which starts them all."""
-    hosts = Counter(job.hosts[node] for node, here in tasks.items() for _ in here)
-    command = open_mpi.under_launcher(launcher, [task for here in tasks.values() for task in here], hosts)
-    room = {"SLURM_NODELIST": ",".join(hosts), "SLURM_TASKS_PER_NODE": compress_counts(hosts.values())}
-    return {own: [Task(number=0, command=command, env=room, gpus=None)]}
 
 
 def _commands_in(words: list[str], tasks: int) -> list[list[str]]:

@@ -35,6 +35,7 @@ _FROM_VARIABLES = {
     "SLURM_EXPORT_ENV": "export",
     "SRUN_EXPORT_ENV": "export",
     "SRUN_CPUS_PER_TASK": "cpus-per-task",
+    "SLURM_DISTRIBUTION": "distribution",
     "SLURM_EXACT": "exact",
     "SLURM_KILL_BAD_EXIT": "kill-on-bad-exit",
     "SLURM_LABELIO": "label",
@@ -54,6 +55,8 @@ def read_srun(words: Sequence[str], env: Mapping[str, str]) -> tuple[dict[str, s
     lacking = [f"--{name}" for name in names_in(_LACKING) if name in given]
     if given.get("distribution", "").startswith("arbitrary"):
         lacking.append("--distribution=arbitrary")
+    if env.get("SLURM_HOSTFILE") and "nodelist" not in given:
+        lacking.append("SLURM_HOSTFILE")
     if ":" in command:
         lacking.append("`:`, which parts a heterogeneous step")
     if lacking:

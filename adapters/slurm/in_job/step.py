@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
+from subprocess import Popen, TimeoutExpired
 
 from mulligan.adapters.slurm.host_lists import compress_numbers
 from mulligan.adapters.slurm.in_job.channel import Channel, Kind
@@ -33,11 +34,16 @@ def say(text: str) -> None:
 
 class RunningStep:
     def __init__(
-        self, name: str, launches: Mapping[int, StepLaunch], output: StepOutput, folder: StepFolder
+        self,
+        name: str,
+        launches: Mapping[int, StepLaunch],
+        output: StepOutput,
+        folder: StepFolder,
+        pmix_server: Popen[bytes] | None,
     ) -> None:
         """`launches` has what each of the job's nodes is to start."""
         self._name, self._launches, self._output, self._folder = name, launches, output, folder
-        self._job = folder.allocation()
+        self._job, self._pmix_server = folder.allocation(), pmix_server
         self._node_of = {task["number"]: node for node, each in launches.items() for task in each["tasks"]}
         self._nodes: dict[int, LocalTasks | Channel] = {}
         self._ends: SimpleQueue[tuple[int, int]] = SimpleQueue()
@@ -72,6 +78,13 @@ class RunningStep:
                     self._stop(f"task {task} has failed")
             if self._write_error or self._pmi.abort_code is not None:
                 self._stop("a task has aborted it" if not self._write_error else "")
+            # When the job is stopped, that server ends at once, and the tasks keep their grace.
+            if (
+                self._pmix_server
+                and self._pmix_server.poll()
+                and not self._folder.attempt.coming_end.exists()
+            ):
+                self._stop("Open MPI has aborted it")
             if time.monotonic() >= stop_at:
                 self._stop("DUE TO TIME LIMIT")
             if time.monotonic() >= self._kill_at:
@@ -79,9 +92,11 @@ class RunningStep:
         if self._write_error:
             raise self._write_error
         self._report()
-        return self._pmi.abort_code or max(
-            each if each >= 0 else 128 - each for each in self._statuses.values()
-        )
+        codes = [each if each >= 0 else 128 - each for each in self._statuses.values()]
+        with suppress(TimeoutExpired):
+            if self._pmix_server and (aborted := self._pmix_server.wait(_KILL_SECONDS)):
+                return next(filter(None, codes), aborted)
+        return self._pmi.abort_code or max(codes)
 
     def _start(self) -> None:
         key = key_of(self._job["settings"].get("gang_key", ""), self._job["env"])

@@ -77,13 +77,22 @@ class StepPlan:
     def _size(self, env: Mapping[str, str]) -> None:
         """Count the step's nodes and tasks. As in Slurm, the job's tasks win over a count for a node."""
         given, allocated = self._given, len(self._job.hosts)
-        if (nodes := count_in(given, "nodes") or allocated) > allocated:
-            raise InputError(f"Only allocated {allocated} nodes asked for {nodes}")
+        fewest = count_in(given, "nodes") or count_in(env, "SLURM_JOB_NUM_NODES") or allocated
+        if fewest > allocated:
+            raise InputError(f"Only allocated {allocated} nodes asked for {fewest}")
+        most = re.search("-([0-9]+)$", given.get("nodes", ""))
+        nodes = max(fewest, min(int(most[1]), allocated)) if most else fewest
         self._per_node = count_in(given, "ntasks-per-node")
-        on_each = self._per_node or (count_in(given, "ntasks-per-gpu") or 0) * self._job.gpus or 1
-        self.tasks = count_in(given, "ntasks") or count_in(env, "SLURM_NTASKS") or on_each * nodes
+        on_each = (
+            self._per_node
+            or (count_in(given, "ntasks-per-gpu") or 0) * self._job.gpus
+            or count_in(env, "SLURM_NTASKS_PER_NODE")
+            or 1
+        )
+        of_job = count_in(env, "SLURM_NTASKS") or count_in(env, "SLURM_NPROCS")
+        self.tasks = count_in(given, "ntasks") or of_job or on_each * nodes
         self._nodes = min(nodes, self.tasks)
-        if self.tasks < nodes:
+        if self.tasks < fewest:
             self.warnings.append(
                 f"can't run {self.tasks} processes on {nodes} nodes, setting nnodes to {self.tasks}"
             )

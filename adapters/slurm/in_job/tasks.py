@@ -14,10 +14,11 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from mulligan.adapters.slurm.in_job.channel import Kind
 from mulligan.adapters.slurm.in_job.input_spool import InputSpool
+from mulligan.adapters.slurm.in_job.pmix import take_over
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
 
 Emit = Callable[[Kind, int, bytes], None]
@@ -28,7 +29,6 @@ _OF_THE_NODE = (
 )
 # After a task's exit, what it left running is heard until it is silent this long, or for so many reads.
 _QUIET_SECONDS, _MOST_LATE_READS = 0.3, 64
-_TRIPWIRE_FROM = 200
 _LIMITS = [
     f"RLIMIT_{name}" for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "STACK")
 ]
@@ -41,6 +41,8 @@ class Task(TypedDict):
     env: dict[str, str]
     # Its GPUs, as positions among the job's on this node. None leaves them as they are.
     gpus: list[int] | None
+    # The folder of the process whose place it takes among the ranks of Open MPI.
+    stand_in: NotRequired[str]
 
 
 class StepLaunch(TypedDict):
@@ -59,6 +61,11 @@ class StepLaunch(TypedDict):
 
 def soft_limits() -> dict[str, int]:
     return {name: resource.getrlimit(getattr(resource, name))[0] for name in _LIMITS}
+
+
+def copy_out_of_the_way(descriptor: int) -> int:
+    """Copy a descriptor to a number that scripts leave alone."""
+    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, min(os.sysconf("SC_OPEN_MAX") // 2, 300))
 
 
 def _take_limits(limits: dict[str, int]) -> None:
@@ -118,7 +125,11 @@ class LocalTasks:
         # Slurm also looks in the current folder.
         path = f"{env.get('PATH', os.defpath)}:{launch['cwd']}"
         program = name if "/" in name else shutil.which(name, path=path) or name
-        with ExitStack() as theirs:
+        with ExitStack() as theirs, ExitStack() as until_its_end:
+            if "stand_in" in task:
+                of_rank, pipe = take_over(Path(task["stand_in"]))
+                env |= of_rank
+                until_its_end.callback(os.close, pipe)
             tripwire = self._tripwire(theirs)
             passed = [tripwire]
             if launch["has_pmi"]:
@@ -150,7 +161,8 @@ class LocalTasks:
                 fcntl.fcntl(tripwire, fcntl.F_SETOWN, -process.pid)
                 fcntl.fcntl(tripwire, fcntl.F_SETSIG, signal.SIGKILL)
                 fcntl.fcntl(tripwire, fcntl.F_SETFL, os.O_ASYNC)
-        self._threads.append(thread := threading.Thread(target=self._watch, args=[number], daemon=True))
+            thread = threading.Thread(target=self._watch, args=[number, until_its_end.pop_all()], daemon=True)
+        self._threads.append(thread)
         thread.start()
         return process.pid
 
@@ -159,10 +171,10 @@ class LocalTasks:
         reading, writing = os.pipe()
         self._held.callback(os.close, writing)
         theirs.callback(os.close, reading)
-        theirs.callback(os.close, high := fcntl.fcntl(reading, fcntl.F_DUPFD_CLOEXEC, _TRIPWIRE_FROM))
+        theirs.callback(os.close, high := copy_out_of_the_way(reading))
         return high
 
-    def _watch(self, number: int) -> None:
+    def _watch(self, number: int, until_its_end: ExitStack) -> None:
         process, late_reads = self._processes[number], 0
         assert process.stdout and process.stderr
         streams = {process.stdout.fileno(): Kind.STDOUT, process.stderr.fileno(): Kind.STDERR}
@@ -170,7 +182,7 @@ class LocalTasks:
         poll = select.poll()
         for descriptor in streams:
             poll.register(descriptor, select.POLLIN)
-        with process.stdout, process.stderr, suppress(OSError):
+        with until_its_end, process.stdout, process.stderr, suppress(OSError):
             while streams and late_reads < _MOST_LATE_READS:
                 has_exited = process.poll() is not None
                 if not (ready := poll.poll(_QUIET_SECONDS * 1000)) and has_exited:

@@ -75,6 +75,7 @@ def allocation_of(options: Options, least_nodes: int = 1, whole_node: float | No
         "SLURM_NTASKS_PER_GPU": tasks_per_gpu,
         "SLURM_CPUS_PER_TASK": per_task,
         "SLURM_CPUS_PER_GPU": per_gpu,
+        "SLURM_DISTRIBUTION": options.text("distribution") or None,
         "SLURM_OVERCOMMIT": 1 if "overcommit" in options else None,
         "SLURM_GPUS_ON_NODE": gpus or None,
         "SLURM_GPUS": options.text("gpus") or None,

@@ -8,11 +8,11 @@ _READ = (
     "input/i= job-name/J= mem= mem-per-cpu= mem-per-gpu= mincpus= nice? no-requeue nodelist/w= nodes/N= "
     "ntasks/n= ntasks-per-gpu= ntasks-per-node= open-mode= output/o= overcommit/O parsable partition/p= "
     "propagate? quiet/Q requeue? signal= tasks-per-node= test-only time/t= wait/W wait-all-nodes= workdir= "
-    "wrap="
+    "wrap= distribution/m="
 )
 _IGNORED = (
     "acctg-freq= batch= cluster-constraint= clusters/M= consolidate-segments contiguous core-spec/S= "
-    "cores-per-socket= cpu-freq= delay-boot= distribution/m= extra= extra-node-info/B= get-user-env? "
+    "cores-per-socket= cpu-freq= delay-boot= extra= extra-node-info/B= get-user-env? "
     "gpu-bind= gpu-freq= gres-flags= hint= ignore-pbs kill-on-invalid-dep= licenses/L= mail-type= mail-user= "
     "mcs-label= mem-bind= network= no-kill/k? ntasks-per-core= ntasks-per-socket= oom-kill-step? "
     "oversubscribe/s power= prefer= priority= profile= qos/q= reboot reservation= resv-ports? segment= "

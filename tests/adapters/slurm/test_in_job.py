@@ -15,7 +15,7 @@ from mulligan.adapters.slurm.in_job.step_plan import JobNodes, StepPlan
 from mulligan.adapters.slurm.in_job.step_settings import SETTINGS_VARIABLE
 from mulligan.adapters.slurm.job_ids import among, our_id, own_number, slurm_id
 from mulligan.engine.errors import InputError
-from mulligan.engine.spec.thread_counts import narrowed_to
+from mulligan.engine.spec.thread_counts import narrowed_to, without_defaults_for
 
 ATTEMPT = {
     SETTINGS_VARIABLE: "{}",
@@ -80,6 +80,20 @@ def test_a_step_gets_threads_for_its_own_cpus_unless_the_script_chose_a_count():
     }
     narrowed = env | narrowed_to("1", env)
     assert (narrowed["OMP_NUM_THREADS"], narrowed["MKL_NUM_THREADS"]) == ("1", "3")
+
+
+@pytest.mark.parametrize(
+    ("script", "left"),
+    [
+        (". ./sets-one-thread", {"OMP_NUM_THREADS": "4"}),
+        ('echo "OMP_NUM_THREADS=$OMP_NUM_THREADS"', {"OMP_NUM_THREADS": "4"}),
+        ("export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}", {}),
+    ],
+)
+def test_no_default_count_of_threads_outweighs_a_scripts_own(script, left):
+    own = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), "4")
+    env = without_defaults_for(script, own | {"MULLIGAN_OWN_SETTINGS": json.dumps(own)})
+    assert env == left | {"MULLIGAN_OWN_SETTINGS": json.dumps(left)}
 
 
 def plan_of(words, **env):

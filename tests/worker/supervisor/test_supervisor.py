@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from mulligan.activities.node.files.attempt_dir import AttemptDir, write_json, write_lease
 from mulligan.activities.node.files.log_files import read_log
 from mulligan.activities.node.files.redaction import Redactor
-from mulligan.activities.node.process.forkserver import is_supervised
+from mulligan.activities.node.process.forkserver import ForkServer, is_supervised
 from mulligan.worker.supervisor import background_log, lease
 from support.program import hog
 from support.specs import MI
@@ -220,6 +220,16 @@ def test_a_job_that_dies_of_sigterm_just_before_its_supervisor_is_signalled_was_
     until(lambda: not psutil.pid_exists(command.pid))
     supervisor.terminate()
     assert attempt.ending() == ("drained", 143)
+
+
+def test_a_job_hears_the_signals_that_its_agent_ignores(tmp_path):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        with closing(ForkServer(tmp_path)) as deaf:
+            attempt = Attempt(tmp_path, None, deaf).start("trap 'exit 7' HUP; kill -HUP $$")
+            assert attempt.ending() == ("exited", 7)
+    finally:
+        signal.signal(signal.SIGHUP, before)
 
 
 def test_a_job_that_alone_gets_sigterm_has_failed(attempt):
