@@ -11,10 +11,13 @@ from support.slurm_site import AS_OPERATOR
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make accounts and machines")
 
 
+def build_ranks(alice, flavour):
+    source = Path(__file__).with_name("ranks.c")
+    subprocess.run([f"mpicc.{flavour}", source, "-o", alice.folder / "ranks"], check=True)
+
+
 def test_srun_starts_a_program_of_open_mpi_as_one_job_on_two_nodes(alice):
-    subprocess.run(
-        ["mpicc.openmpi", Path(__file__).with_name("ranks.c"), "-o", alice.folder / "ranks"], check=True
-    )
+    build_ranks(alice, "openmpi")
     said = alice("script -N 2 --ntasks-per-node=2 <<<'mkdir sub; cd sub; srun -D .. ./ranks | sort'; cat out")
     assert said.splitlines() == [
         "status 0",
@@ -23,9 +26,7 @@ def test_srun_starts_a_program_of_open_mpi_as_one_job_on_two_nodes(alice):
 
 
 def test_ranks_of_open_mpi_are_tasks_like_any_others(alice):
-    subprocess.run(
-        ["mpicc.openmpi", Path(__file__).with_name("ranks.c"), "-o", alice.folder / "ranks"], check=True
-    )
+    build_ranks(alice, "openmpi")
     alice.write("job.sh", """
         #!/bin/bash
         echo given | srun -m cyclic -o of-%t bash -c 'echo $(cat) $(hostname | by_place) $("$0")' ./ranks
@@ -43,17 +44,29 @@ def test_ranks_of_open_mpi_are_tasks_like_any_others(alice):
 @pytest.mark.parametrize("flavour", ["openmpi", "mpich"])
 @pytest.mark.parametrize("how", ["exit", "abort"])
 def test_a_rank_that_gives_up_ends_the_others_that_wait_for_it(alice, flavour, how):
-    subprocess.run(
-        [f"mpicc.{flavour}", Path(__file__).with_name("ranks.c"), "-o", alice.folder / "ranks"], check=True
-    )
+    build_ranks(alice, flavour)
     said = alice(f"script -N 2 --ntasks-per-node=2 <<<'srun ./ranks {how} || touch failed'; ls failed")
     assert said == "status 0\nfailed\n" and "sum" not in alice.read("out")
 
 
+@pytest.mark.parametrize("flavour", ["openmpi", "mpich"])
+def test_the_ranks_of_a_cancelled_job_can_save_their_work_together(alice, flavour):
+    build_ranks(alice, flavour)
+    alice("""
+        id=$(submit -N 2 -o out --wrap 'trap : TERM; srun ./ranks save; echo $? >ended')
+        await test -e begun; scancel $id; await test -s ended
+    """)
+    assert (alice.read("ended"), alice.read("out").count("of 2, sum 1")) == ("0\n", 2)
+
+
+def test_a_step_of_open_mpi_runs_on_the_second_node_alone(alice):
+    build_ranks(alice, "openmpi")
+    said = alice("script -N 2 --ntasks-per-node=2 <<<'srun -N1 -n2 -r1 ./ranks | sort'; cat out")
+    assert said.splitlines() == ["status 0", *(f"rank {each} of 2, sum 1, 2 on its host" for each in (0, 1))]
+
+
 def test_mpirun_counts_the_tasks_of_nodes_that_share_a_host(alice):
-    subprocess.run(
-        ["mpicc.openmpi", Path(__file__).with_name("ranks.c"), "-o", alice.folder / "ranks"], check=True
-    )
+    build_ranks(alice, "openmpi")
     said = alice("script -N 3 --ntasks-per-node=2 <<<'mpirun.openmpi ./ranks | cut -d, -f1 | sort'; cat out")
     assert said.splitlines() == ["status 0", *(f"rank {each} of 6" for each in range(6))]
 

@@ -6,9 +6,11 @@ and with them its place. The stand-in lives as long as the task, which is starte
 
 import os
 import shutil
+import signal
 import subprocess
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from mulligan.adapters.slurm.host_lists import compress_counts
@@ -16,10 +18,13 @@ from mulligan.engine.errors import UnavailableError
 
 # It holds its own pipe open only until a line says that its task holds it.
 _STAND_IN = """\
-set -e; trap '' USR1 USR2
-folder=$(mktemp -d /tmp/mulligan-rank.XXXXXXXX); env -0 >$folder/env; mkfifo $folder/pipe
-exec 3<>$folder/pipe 4<$folder/pipe; echo $OMPI_COMM_WORLD_RANK $folder
+set -e; trap '' HUP INT QUIT TERM USR1 USR2
+folder=$(mktemp -d "$MULLIGAN_RESULT_FILE.rank.XXXXXXXX"); cd "$folder"; env -0 >env; mkfifo pipe
+exec 3<>pipe 4<pipe; echo "$OMPI_COMM_WORLD_RANK $PWD"; cd /
 read _ <&3; exec 3>&-; read _ <&4 || true"""
+# The launcher has this, and so do the daemons that it starts with `srun`.
+_SERVES_RANKS = "MULLIGAN_SERVES_RANKS"
+_FOR_TASKS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _OF_A_RANK = ("OMPI_", "OPAL_", "ORTE_", "PMIX_", "PRTE_")
 # It may run as root, since the job does.
 _AS_ANYONE = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
@@ -33,13 +38,18 @@ def start_stand_ins(
     placing = ["--host", ",".join(f"{host}:{count}" for host, count in slots.items())]
     if list(slots.elements()) != list(hosts):
         placing = ["--map-by", "seq", "--host", ",".join(hosts)]
-    room = {"SLURM_NODELIST": ",".join(slots), "SLURM_TASKS_PER_NODE": compress_counts(slots.values())}
-    process = subprocess.Popen(
-        [launcher, "-n", str(len(hosts)), *placing, "sh", "-c", _STAND_IN],
-        env={**env, **room, **_AS_ANYONE},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-    )
+    # Its own host must be among these, or it would not tell `srun` where its daemons go.
+    room = {env["SLURMD_NODENAME"]: 1} | slots
+    of_room = {"SLURM_NODELIST": ",".join(room), "SLURM_TASKS_PER_NODE": compress_counts(room.values())}
+    env = {**env, **of_room, **_AS_ANYONE, _SERVES_RANKS: "1"}
+    with shielding_a_server(env):
+        process = subprocess.Popen(
+            [launcher, "-n", str(len(hosts)), *placing, "sh", "-c", _STAND_IN],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
     folders: dict[int, str] = {}
     for line in process.stdout or ():
         rank, _, folder = os.fsdecode(line).strip().partition(" ")
@@ -47,7 +57,18 @@ def start_stand_ins(
             folders[int(rank)] = folder
         if len(folders) == len(hosts):
             return process, folders
-    raise UnavailableError(f"Open MPI's {launcher} could not make room for the ranks, so none was started.")
+    said = process.communicate()[1].decode(errors="replace").strip()
+    raise UnavailableError(f"Open MPI's {launcher} could not serve the ranks, so none was started:\n{said}")
+
+
+@contextmanager
+def shielding_a_server(env: Mapping[str, str]) -> Iterator[None]:
+    """Block signals for a process started in here, if it serves ranks. They need it to save their work."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _FOR_TASKS if _SERVES_RANKS in env else ())
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def take_over(folder: Path) -> tuple[dict[str, str], int]:

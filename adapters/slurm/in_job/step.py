@@ -13,9 +13,11 @@ from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from subprocess import Popen, TimeoutExpired
+from typing import IO
 
 from mulligan.adapters.slurm.host_lists import compress_numbers
 from mulligan.adapters.slurm.in_job.channel import Channel, Kind
+from mulligan.adapters.slurm.in_job.file_patterns import write_all
 from mulligan.adapters.slurm.in_job.gang import in_thread, key_of
 from mulligan.adapters.slurm.in_job.pmi import PmiServer
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
@@ -50,6 +52,7 @@ class RunningStep:
         self._statuses: dict[int, int] = {}
         self._write_error: OSError | None = None
         self._kill_at, self._has_started = math.inf, threading.Event()
+        self._is_ending = False
         order = list(launches)
         nodes = [order.index(node) for _, node in sorted(self._node_of.items())]
         self._pmi = PmiServer(
@@ -69,6 +72,8 @@ class RunningStep:
         self._start()
         for number, each in enumerate(self._inputs):
             in_thread(each.pass_on, partial(self._send_input, number))
+        if self._pmix_server:
+            in_thread(self._relay, self._pmix_server.stderr)
         stop_at = time.monotonic() + time_limit
         while len(self._statuses) < len(self._node_of):
             with suppress(Empty):
@@ -78,12 +83,7 @@ class RunningStep:
                     self._stop(f"task {task} has failed")
             if self._write_error or self._pmi.abort_code is not None:
                 self._stop("a task has aborted it" if not self._write_error else "")
-            # When the job is stopped, that server ends at once, and the tasks keep their grace.
-            if (
-                self._pmix_server
-                and self._pmix_server.poll()
-                and not self._folder.attempt.coming_end.exists()
-            ):
+            if self._pmix_server and self._pmix_server.poll():
                 self._stop("Open MPI has aborted it")
             if time.monotonic() >= stop_at:
                 self._stop("DUE TO TIME LIMIT")
@@ -131,6 +131,13 @@ class RunningStep:
         for task in running:
             self._hear(Kind.EXIT, task, str(-signal.SIGKILL).encode())
 
+    def _relay(self, messages: IO[bytes]) -> None:
+        """Pass on what Open MPI says, but not its blame for the ranks' ends when they were told to end."""
+        with suppress(OSError):
+            for line in messages:
+                if not (self._is_ending or self._folder.attempt.coming_end.exists()):
+                    write_all(2, line)
+
     def _hear(self, kind: Kind, task: int, data: bytes) -> None:
         if kind is Kind.TAKEN:
             self._inputs[task].hear_taken(int(data))
@@ -162,6 +169,8 @@ class RunningStep:
                 self._write_error = error
 
     def _signal(self, number: int) -> None:
+        self._is_ending |= number in (signal.SIGTERM, signal.SIGKILL)
+
         def send(node: LocalTasks | Channel) -> None:
             with suppress(OSError):
                 node.send(Kind.SIGNAL, number, b"")

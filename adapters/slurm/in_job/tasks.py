@@ -18,7 +18,7 @@ from typing import NotRequired, TypedDict
 
 from mulligan.adapters.slurm.in_job.channel import Kind
 from mulligan.adapters.slurm.in_job.input_spool import InputSpool
-from mulligan.adapters.slurm.in_job.pmix import take_over
+from mulligan.adapters.slurm.in_job.pmix import shielding_a_server, take_over
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
 
 Emit = Callable[[Kind, int, bytes], None]
@@ -125,7 +125,7 @@ class LocalTasks:
         # Slurm also looks in the current folder.
         path = f"{env.get('PATH', os.defpath)}:{launch['cwd']}"
         program = name if "/" in name else shutil.which(name, path=path) or name
-        with ExitStack() as theirs, ExitStack() as until_its_end:
+        with ExitStack() as theirs, ExitStack() as until_its_end, shielding_a_server(env):
             if "stand_in" in task:
                 of_rank, pipe = take_over(Path(task["stand_in"]))
                 env |= of_rank
