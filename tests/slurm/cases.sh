@@ -201,7 +201,7 @@ S
 
 ## a range of nodes, and variables, size a step
 script -N 2 --ntasks-per-node=2 <<'S'
-hosts() { srun "$@" hostname 2>/dev/null | by_place | sort | xargs; }
+hosts() { srun "$@" hostname 2>/dev/null | sort | uniq -c | awk '{print $1}' | xargs; }
 hosts -N 1-2 -n 2; hosts --nodes=1-4; hosts -N 1-2 -n 1; SLURM_JOB_NUM_NODES=1 hosts -n 2
 unset SLURM_NTASKS; hosts; unset SLURM_NPROCS; hosts; hosts -N 1
 S
@@ -214,6 +214,9 @@ ulimit -n 100; script <<<'ulimit -n; ulimit -n 60; srun echo ran'
 
 ## output may go to the standard streams
 job -o /dev/stdout -e /dev/stderr --wrap 'echo out; echo error >&2; touch ran'
+
+## output that cannot be written fails a job
+job -o /dev/full --no-requeue <<<$'#!/bin/bash\necho lost'
 
 ## tasks that only might be of MPI have their own input, files and ends
 seq 100 >data; echo 'import sys; print(len(sys.stdin.readlines()))  # mpi4py is not needed' >count.py

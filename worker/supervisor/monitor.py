@@ -181,6 +181,8 @@ class AttemptMonitor:
             self._keep(pipe, b"")
         if (self.ending, self.exit_code) == ("exited", TERMINATED) and self._is_told_to_quit_soon():
             self.ending = "drained"
+        if (self.ending, self.exit_code) == ("exited", 0) and os.path.lexists(self._folder.write_failed):
+            self.exit_code = 1
         if self.ending in ("exited", "timeout") and os.path.lexists(self._folder.requeue):
             self.ending = "requeued"
 

@@ -199,6 +199,8 @@ class AttemptDir:
         # The job asks for another attempt by making this file, as `scontrol requeue` does.
         self.requeue = path / "out" / "requeue"
         self.stop_terms = path / "out" / "stop-terms.json"
+        # There if what copies a script's output could not write it, which the script may not have noticed.
+        self.write_failed = path / "out" / "write-failed"
         # A FIFO that the supervisor holds open until it dies or has recorded the end.
         self.alive = path / "alive"
 

@@ -6,7 +6,7 @@ import stat
 from contextlib import suppress
 
 from mulligan.adapters.slurm.in_job.file_patterns import open_output, write_all
-from mulligan.adapters.slurm.in_job.step_folder import is_in_this_job
+from mulligan.adapters.slurm.in_job.step_folder import StepFolder, is_in_this_job
 
 _LOOK_INTERVAL, _SHORTEST_LOOK = 0.1, 0.002
 _PIECE = 1 << 16
@@ -32,14 +32,14 @@ class ScriptOutput:
             self.source = source
 
     def copy_from_pipe(self) -> bool:
-        """Copy some output. Return False at its end, or if the file fails, as the script then will."""
-        data = os.read(self.source, _PIECE)
+        """Copy some output. Return False at its end, or if the file fails, and with it the attempt."""
+        write_all(self._log, data := os.read(self.source, _PIECE))
         try:
             write_all(self._file, data)
         except OSError as error:
             write_all(2, os.fsencode(f"mulligan: error: cannot write {self._name}: {error.strerror}\n"))
+            StepFolder().attempt.write_failed.touch()
             data = b""
-        write_all(self._log, data)
         if not data:
             os.close(self.source)
         return bool(data)
