@@ -10,9 +10,14 @@ _MOST_HOSTS = 100_000
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 
 
+def entries_in(text: str) -> list[str]:
+    """Split a list at the commas and spaces that are outside brackets."""
+    return re.findall(r"(?:\[[^]]*\]|[^,\s])+", text)
+
+
 def expand_hosts(text: str) -> list[str]:
     hosts: list[str] = []
-    for entry in re.findall(r"(?:\[[^]]*\]|[^,\s])+", text):
+    for entry in entries_in(text):
         parts = re.split(r"\[([^]]*)\]", entry)
         choices = [_numbers(part, entry) if place % 2 else [part] for place, part in enumerate(parts)]
         hosts += map("".join, islice(product(*choices), _MOST_HOSTS + 1))

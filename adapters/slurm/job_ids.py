@@ -48,6 +48,8 @@ def is_own_number(job_id: str) -> bool:
 
 def among(number: str, job_ids: Iterable[str]) -> str:
     """Find the job that has a plain number. If none has, the number stands for an unknown job."""
+    if not is_own_number(number):
+        return number
     found = sorted({each for each in job_ids if own_number(each) == number})
     if len(found) > 1:
         raise InputError(f"{number} may be {' or '.join(map(slurm_id, found))}. Write that.")

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from mulligan.adapters.slurm.commands.job_row import JobRow
+from mulligan.adapters.slurm.host_lists import entries_in
 from mulligan.adapters.slurm.job_ids import among, is_numeric, is_own_number, our_id
 from mulligan.adapters.slurm.script.predecessors import NUMBERS_LAST
 from mulligan.client import (
@@ -44,7 +45,7 @@ def until_listed(is_so: Callable[[], object], seconds: float = _LISTING_SECONDS)
 def ids_in(written: str) -> list[str]:
     """Expand a list of ids, which may hold ranges as `squeue` prints them: `31000000_[2-9]`."""
     ids = []
-    for entry in re.findall(r"(?:\[[^]]*\]|[^,\s])+", written):
+    for entry in entries_in(written):
         if not (ranges := re.fullmatch(r"([0-9]+)_\[(.*)\]", entry)):
             ids.append(our_id(entry))
             continue
@@ -93,11 +94,7 @@ class Rows:
     def resolved(self, ids: Sequence[str]) -> list[str]:
         """Replace the plain numbers of arrays' jobs by their ids."""
         listed = self.client.list_jobs(since=NUMBERS_LAST, brief=True) if any(map(is_own_number, ids)) else []
-        return list(
-            dict.fromkeys(
-                among(each, (job.id for job in listed)) if is_own_number(each) else each for each in ids
-            )
-        )
+        return list(dict.fromkeys(among(each, (job.id for job in listed)) for each in ids))
 
     def named(self, ids: Sequence[str]) -> list[JobRow]:
         """Return the rows of jobs and of whole arrays. An unknown id has none."""
@@ -106,9 +103,10 @@ class Rows:
             if isinstance(record, JobRecord):
                 found.append(JobRow(self, record))
                 continue
-            made = [*record.job_ids(range(record.started)), *self._cancelled_ahead(record)]
+            ahead = self._cancelled_ahead(record)
+            made = [*record.job_ids(range(record.started)), *ahead]
             members = [JobRow(self, each) for each in in_parallel(self.record, made) if each]
-            found += _with_pending_as_one([*members, *self._unmade(record, None)])
+            found += _with_pending_as_one([*members, *self._unmade(record, ahead, None)])
         return sorted(found, key=lambda row: row.order)
 
     def still_known(self, ids: Sequence[str]) -> list[JobRow]:
@@ -129,7 +127,7 @@ class Rows:
         arrays = [each.id for each in jobs if each.is_array and each.state is not State.SUCCEEDED]
         for array in in_parallel(self.record, arrays):
             if isinstance(array, ArrayRecord):
-                found += self._unmade(array, {row.job_id for row in found})
+                found += self._unmade(array, self._cancelled_ahead(array), {row.job_id for row in found})
         return sorted(_with_pending_as_one(found), key=lambda row: row.order)
 
     def _cancelled_ahead(self, array: ArrayRecord) -> set[str]:
@@ -146,10 +144,9 @@ class Rows:
             and (array.index_ranges.position_of(int(index)) or 0) >= array.started
         }
 
-    def _unmade(self, array: ArrayRecord, known: Container[str] | None) -> list[JobRow]:
+    def _unmade(self, array: ArrayRecord, ahead: set[str], known: Container[str] | None) -> list[JobRow]:
         """Make one row for an array's indices that are not jobs yet, or so new that the list lacks them."""
         ended = array.succeeded + array.failed + array.cancelled
-        ahead = self._cancelled_ahead(array)
         unmade = array.index_ranges.from_position(array.started) if array.started < array.size else ()
         indices = [each for each in unmade if f"{array.id}.{each}" not in ahead]
         if known is not None and not array.state.is_final and not ended:

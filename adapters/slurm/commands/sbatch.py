@@ -46,8 +46,7 @@ def main(words: list[str]) -> None:
     if "test-only" in script.options:
         _say_where_it_would_run(script)
         return
-    for warning in filter(None, (*script.take_warnings(), script.secrets_warning)):
-        print(printable(f"sbatch: warning: {warning}"), file=sys.stderr)
+    _warn(*script.take_warnings(), script.secrets_warning)
     job_set = new_job_set(script.placement.partition)
     with _one_at_a_time(script):
         try:
@@ -68,6 +67,11 @@ def main(words: list[str]) -> None:
         sys.exit(_exit_code(client, job_id, job_set))
 
 
+def _warn(*warnings: str | None) -> None:
+    for warning in filter(None, warnings):
+        print(printable(f"sbatch: warning: {warning}"), file=sys.stderr)
+
+
 @contextmanager
 def _one_at_a_time(script: BatchScript) -> Iterator[None]:
     """Keep two singletons that are submitted at once from missing each other."""
@@ -83,8 +87,7 @@ def _say_where_it_would_run(script: BatchScript) -> None:
     if placed.lack or not placed.hosts:
         lack = placed.lack or "the pool has no node for it"
         raise InputError(f"Requested node configuration is not available: {lack}.")
-    for warning in script.take_warnings():
-        print(printable(f"sbatch: warning: {warning}"), file=sys.stderr)
+    _warn(*script.take_warnings())
     earliest = stamp(max(time.time(), script.begin.timestamp() if script.begin else 0))
     hosts = ",".join(placed.hosts[: allocation.nodes])
     using = f"{allocation.cpus * allocation.nodes:.0f} processors on nodes {hosts}"

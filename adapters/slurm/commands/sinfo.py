@@ -1,6 +1,5 @@
 """`sinfo`. A line stands for all the nodes that it would print alike."""
 
-import time
 from collections.abc import Callable
 
 from mulligan.adapters.slurm.commands.connection import connect
@@ -106,9 +105,7 @@ def main(words: list[str]) -> None:
                 (by_node and row.name, *(_COLUMNS[each].read([row]) for each in letters)), []
             )
             group += [row] if all(each.name != row.name for each in group) else []
-    if "long" in given and "noheader" not in given:
-        print(time.strftime("%a %b %d %H:%M:%S %Y"))
-    print_by_letters(layout, _COLUMNS, list(groups.values()), has_header="noheader" not in given)
+    print_by_letters(layout, _COLUMNS, list(groups.values()), given)
 
 
 def _is_wanted(row: NodeRow, given: dict[str, str]) -> bool:

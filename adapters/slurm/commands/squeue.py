@@ -131,9 +131,7 @@ def _print(given: Mapping[str, str], layout: str, states: set[str]) -> None:
     for key in reversed(given.get("sort", "P,t").split(",")):
         [letter] = letters_in(f"%{key.lstrip('+-p')[:1] or 'Q'}", _COLUMNS)
         rows.sort(key=partial(_sort_key, letter=letter), reverse=key.startswith("-"))
-    if "long" in given and "noheader" not in given:
-        print(time.strftime("%a %b %d %H:%M:%S %Y"))
-    print_by_letters(layout, _COLUMNS, rows, has_header="noheader" not in given)
+    print_by_letters(layout, _COLUMNS, rows, given)
 
 
 def _sort_key(row: JobRow, letter: str) -> tuple[int, str]:

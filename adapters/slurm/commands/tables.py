@@ -1,6 +1,7 @@
 """How Slurm's commands print tables: by a format of `%` letters, and by a list of fields."""
 
 import re
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -47,9 +48,11 @@ def letters_in(layout: str, columns: Mapping[str, Column[R]]) -> list[str]:
 
 
 def print_by_letters(
-    layout: str, columns: Mapping[str, Column[R]], rows: Sequence[R], *, has_header: bool
+    layout: str, columns: Mapping[str, Column[R]], rows: Sequence[R], given: Mapping[str, str]
 ) -> None:
     """Print rows by a format such as `%.18i %j`. The width `#` is that of the widest cell."""
+    if (has_header := "noheader" not in given) and "long" in given:
+        print(time.strftime("%a %b %d %H:%M:%S %Y"))
     letters = letters_in(layout, columns)
     lines = in_parallel(lambda row: {each: _one_line(columns[each].read(row)) for each in letters}, rows)
     lines[:0] = [{each: columns[each].heading for each in letters}] if has_header else []

@@ -24,7 +24,7 @@ exec 3<>pipe 4<pipe; echo "$OMPI_COMM_WORLD_RANK $PWD"; cd /
 read _ <&3; exec 3>&-; read _ <&4 || true"""
 # The launcher has this, and so do the daemons that it starts with `srun`.
 _SERVES_RANKS = "MULLIGAN_SERVES_RANKS"
-_FOR_TASKS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+TASK_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _OF_A_RANK = ("OMPI_", "OPAL_", "ORTE_", "PMIX_", "PRTE_")
 # It may run as root, since the job does.
 _AS_ANYONE = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
@@ -64,7 +64,7 @@ def start_stand_ins(
 @contextmanager
 def shielding_a_server(env: Mapping[str, str]) -> Iterator[None]:
     """Block signals for a process started in here, if it serves ranks. They need it to save their work."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _FOR_TASKS if _SERVES_RANKS in env else ())
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, TASK_SIGNALS if _SERVES_RANKS in env else ())
     try:
         yield
     finally:

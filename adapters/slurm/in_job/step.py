@@ -20,12 +20,12 @@ from mulligan.adapters.slurm.in_job.channel import Channel, Kind
 from mulligan.adapters.slurm.in_job.file_patterns import write_all
 from mulligan.adapters.slurm.in_job.gang import in_thread, key_of
 from mulligan.adapters.slurm.in_job.pmi import PmiServer
+from mulligan.adapters.slurm.in_job.pmix import TASK_SIGNALS
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
 from mulligan.adapters.slurm.in_job.step_streams import StepInput, StepOutput
 from mulligan.adapters.slurm.in_job.tasks import LocalTasks, StepLaunch
 from mulligan.engine.errors import UnavailableError
 
-_PASSED_ON = (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
 _KILL_SECONDS, _LONGEST_WAIT = 30.0, 0.5
 
 
@@ -108,7 +108,7 @@ class RunningStep:
             except OSError as error:
                 place = f"{member['address']}, port {member['port']}"
                 raise UnavailableError(f"cannot reach {place}: {error.strerror or error}.") from None
-        for number in _PASSED_ON:
+        for number in TASK_SIGNALS:
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, lambda number, _: in_thread(self._pass_on, number))
         for node, launch in self._launches.items():

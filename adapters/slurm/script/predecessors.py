@@ -18,10 +18,7 @@ async def predecessors(
     listed: list[str] = []
     if any(is_own_number(each) for ids in asked.values() for each in ids):
         listed = [each.id for each in await client.list_jobs(since=NUMBERS_LAST, brief=True)]
-    found = {
-        kind: [among(each, listed) if is_own_number(each) else each for each in ids]
-        for kind, ids in asked.items()
-    }
+    found = {kind: [among(each, listed) for each in ids] for kind, ids in asked.items()}
     for each in list(found.get("aftercorr", ())):
         if not (is_array and isinstance(await client.get(each), ArrayRecord)):
             found["aftercorr"].remove(each)
