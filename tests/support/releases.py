@@ -17,6 +17,7 @@ COMMITS = {
     "0.7.0": "3a8ad6a",
     "0.8.0": "451680c",
     "0.9.0": "0ea05e9",
+    "0.10.0": "8795618",
 }
 # What those releases need, and this one does not install.
 FORMER_DEPENDENCIES = ("obstore>=0.12,<0.13", "pathspec>=1,<2")
