@@ -18,11 +18,10 @@ from mulligan.cli.render.terminal import tell, warn
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.outputs import fetch_outputs, origin_of
 from mulligan.client.internal.jobs.results import read_unexpired
-from mulligan.engine.attempt.messages import Outputs
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
-from mulligan.engine.spec.files import account_of_store
+from mulligan.engine.spec.files import Outputs, account_of_store
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.words import count, first_few, printable
 

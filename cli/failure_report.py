@@ -10,9 +10,9 @@ from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.results import with_members
 from mulligan.client.internal.jobs.selection import Selection
 from mulligan.engine import names
-from mulligan.engine.job.dependencies import DEPENDENCY_FAILED
+from mulligan.engine.job.dependencies import RESUMABLE
 from mulligan.engine.job.machine import UNSCHEDULABLE
-from mulligan.engine.job.record import JobRecord, Record
+from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.reports import job_text
 from mulligan.engine.reports.failure_groups import FailureGroup, failure_groups
@@ -33,21 +33,24 @@ class FailureReport(NamedTuple):
     groups: list[FailureGroup]
     # How many jobs failed, which may be more than the groups hold.
     failed: int
-    # Jobs that were cancelled because they waited for one that did not succeed.
+    # Jobs that were cancelled because they waited for one that did not succeed, or were held.
     stranded: int
     # The arguments that name all the failed jobs, and no other job that has failed.
     scope: list[str]
     pool: str
 
     @classmethod
-    async def of(cls, jobs: JobClient, records: Sequence[Record]) -> "FailureReport":
-        groups = failure_groups(await with_members(jobs, records))
+    async def of(
+        cls, jobs: JobClient, records: Sequence[Record], since: float | None = None
+    ) -> "FailureReport":
+        members = await with_members(jobs, records)
+        earlier = {each.id for each in members if since and _failed_before(each, since)}
+        groups = failure_groups([each for each in members if each.id not in earlier])
         failed = [job for group in groups for job in group.jobs]
-        stranded = (states_in(each)[State.CANCELLED] for each in records if each.reason == DEPENDENCY_FAILED)
         return cls(
             groups,
-            sum(states_in(each)[State.FAILED] for each in records),
-            sum(stranded),
+            sum(states_in(each)[State.FAILED] for each in records) - len(earlier),
+            sum(map(_returning, records)),
             await _scope(jobs, records, failed),
             jobs.pool.name,
         )
@@ -115,6 +118,17 @@ class FailureReport(NamedTuple):
             "params": group.params,
             "retry": self.command(group),
         }
+
+
+def _failed_before(job: JobRecord, since: float) -> bool:
+    last = job_text.deciding_attempt(job)
+    return bool(last and last.finished_at and last.finished_at.timestamp() < since)
+
+
+def _returning(record: Record) -> int:
+    if isinstance(record, ArrayRecord) and record.resumable:
+        return record.resumable
+    return states_in(record)[State.CANCELLED] if record.reason in RESUMABLE else 0
 
 
 def _advice_for(group: FailureGroup) -> str | None:

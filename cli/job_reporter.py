@@ -159,6 +159,10 @@ def _never_started(array: ArrayRecord) -> list[JobRecord]:
     ]
 
 
+def _cached_in(record: Record) -> int:
+    return record.cached if isinstance(record, ArrayRecord) else bool(record.cached_from)
+
+
 async def conclude(
     jobs: JobClient,
     records: Sequence[Record],
@@ -175,6 +179,8 @@ async def conclude(
             + ", ".join(f"{number} {state.lower()}" for state, number in states.items())
             + "."
         )
+    if states.total() > 1 and (cached := sum(map(_cached_in, records))):
+        tell(f"{count(cached, 'job')} did not run, but took earlier work from the cache.")
     if groups and states[State.FAILED]:
         tell("\n".join((await FailureReport.of(jobs, records)).lines(_MOST_CAUSES_TOLD)))
     if expired:

@@ -8,7 +8,6 @@ from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.jobs.selection import Listing
 from mulligan.client.internal.pool.client import DatedDecision, Overview
 from mulligan.client.internal.pool.keys import seals_variables
-from mulligan.engine.attempt.messages import Outputs
 from mulligan.engine.documents.python_job import Job
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError, WaitTimeoutError
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobFailedError, JobRecord
@@ -19,6 +18,7 @@ from mulligan.engine.reports.accounts import Account, UsageReport
 from mulligan.engine.reports.events import Event
 from mulligan.engine.reports.spec_details import JobDetails, SpecDetails
 from mulligan.engine.reports.why import Explanation, JobReason
+from mulligan.engine.spec.files import Outputs
 
 __all__ = [
     "Account",

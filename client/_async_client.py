@@ -20,6 +20,7 @@ from mulligan.client.internal.files.yaml_files import Source, gather_files
 from mulligan.client.internal.jobs import manual_retry
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.logs import read_log
+from mulligan.client.internal.jobs.new_inputs import send_new_inputs
 from mulligan.client.internal.jobs.outputs import fetch_outputs
 from mulligan.client.internal.jobs.owners import change_config, require_own
 from mulligan.client.internal.jobs.results import job_records, with_members
@@ -45,7 +46,7 @@ from mulligan.engine.reports.events import Event, EventReader
 from mulligan.engine.reports.failure_groups import failure_groups, is_in_category
 from mulligan.engine.reports.spec_details import JobDetails
 from mulligan.engine.reports.why import Explanation
-from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.job import JobSpec, SetTerms
 from mulligan.engine.spec.source import Origin
 from mulligan.engine.words import count
 
@@ -91,9 +92,21 @@ class Client:
         """Submit a job, and return its id once the job is durable."""
         return (await self.submit_many([job]))[0]
 
-    async def submit_many(self, jobs: Iterable[Job]) -> list[str]:
-        """Submit jobs as one set: all, or none if one is wrong. They may name each other in `after`."""
-        written = [(spec_of(job), Origin(path=("jobs", position))) for position, job in enumerate(jobs)]
+    async def submit_many(
+        self, jobs: Iterable[Job], *, max_failures: int | None = None, schedule: str | None = None
+    ) -> list[str]:
+        """Submit jobs as one set: all, or none if one is wrong. They may name each other in `after`.
+
+        The two options mean what they do beside `jobs:` in a file.
+        """
+        terms = from_fields(SetTerms, {"maxFailures": max_failures, "schedule": schedule})
+        written = [
+            (
+                spec_of(job).but(set_terms=None if terms == SetTerms() else terms),
+                Origin(path=("jobs", position), document=Origin()),
+            )
+            for position, job in enumerate(jobs)
+        ]
         bundle = Bundle(jobs=written)
         bundle.note_broken_links()
         note_unknown_zones(bundle)
@@ -265,9 +278,10 @@ class Client:
         """Ask a job or array to stop, or delete a schedule. Return False if the job had already ended."""
         with plain_errors(self._temporal):
             if str(job_id).startswith(names.schedule_id(self._pool.name, "")):
-                await schedules.delete(
+                found = await schedules.find(
                     self._pool.client, self._pool.name, job_id, force=force, how_to_force=_HOW_TO_FORCE
                 )
+                await self._pool.client.get_schedule_handle(found.id).delete()
                 return True
             await self._jobs.require_cancellable(job_id)
             await require_own(self._pool.client, [] if force else [job_id], _HOW_TO_FORCE)
@@ -280,17 +294,22 @@ class Client:
         memory: str | int | None = None,
         time_limit: Time | None = None,
         category: str | None = None,
+        same_inputs: bool = False,
         force: bool = False,
     ) -> list[str]:
         """Run a failed job again, or an array's failed jobs, and then those that their failure cancelled.
 
         Return the ids of all of them. With `category`, only jobs that failed in it are retried.
+        In the folder that their inputs were sent from they get those as they are now, unless `same_inputs`.
         """
         overrides = manual_retry.overrides_from(as_written(memory), as_written(time_limit))
         only = None if category is None else partial(is_in_category, category=category)
         with plain_errors(self._temporal):
             await self._require_own(job_id, force)
-            return await manual_retry.retry(self._jobs, [job_id], log.warning, overrides, only)
+            send = partial(send_new_inputs, self._pool, tell=log.warning, how_to_keep="same_inputs=True")
+            return await manual_retry.retry(
+                self._jobs, [job_id], log.warning, overrides, only, None if same_inputs else send
+            )
 
     async def reprioritize(self, job_id: str, priority: float, *, force: bool = False) -> bool:
         """Set a job's priority, where lower runs first. Return False if the job had already ended."""

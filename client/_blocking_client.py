@@ -55,9 +55,11 @@ class BlockingClient:
         """Submit a job, and return its id once the job is durable."""
         return block(self._client.submit(job))
 
-    def submit_many(self, jobs: Iterable[Job]) -> list[str]:
+    def submit_many(
+        self, jobs: Iterable[Job], *, max_failures: int | None = None, schedule: str | None = None
+    ) -> list[str]:
         """Submit jobs as one job set. They may name each other in `after`."""
-        return block(self._client.submit_many(list(jobs)))
+        return block(self._client.submit_many(list(jobs), max_failures=max_failures, schedule=schedule))
 
     def submit_file(self, path: str | os.PathLike[str]) -> list[str]:
         """Submit the jobs in a file."""
@@ -161,11 +163,19 @@ class BlockingClient:
         memory: str | int | None = None,
         time_limit: Time | None = None,
         category: str | None = None,
+        same_inputs: bool = False,
         force: bool = False,
     ) -> list[str]:
         """Run failed jobs again, and then those that their failure cancelled. Return their ids."""
         return block(
-            self._client.retry(job_id, memory=memory, time_limit=time_limit, category=category, force=force)
+            self._client.retry(
+                job_id,
+                memory=memory,
+                time_limit=time_limit,
+                category=category,
+                same_inputs=same_inputs,
+                force=force,
+            )
         )
 
     def reprioritize(self, job_id: str, priority: float, *, force: bool = False) -> bool:

@@ -3,9 +3,12 @@
 import re
 
 DEFAULT_POOL = "default"
+# Temporal makes the id of a schedule's run from the schedule's own, a dash and the time.
+ANY_RUN = "-*"
 
 JOB_WORKFLOW = "JobWorkflow"
 ARRAY_WORKFLOW = "ArrayWorkflow"
+JOB_SET_WORKFLOW = "JobSetWorkflow"
 POOL_WORKFLOW = "PoolWorkflow"
 ROUND_WORKFLOW = "RoundWorkflow"
 NODE_WORKFLOW = "NodeWorkflow"
@@ -54,6 +57,8 @@ CANCEL_JOBS_ACTIVITY = "cancel_jobs"
 REPRIORITIZE_JOBS_ACTIVITY = "reprioritize_jobs"
 SET_TIME_LIMITS_ACTIVITY = "set_time_limits"
 RETRY_JOBS_ACTIVITY = "retry_jobs"
+HOLD_JOBS_ACTIVITY = "hold_jobs"
+START_SET_ACTIVITY = "start_set"
 VALIDATE_ACTIVITY = "vet"
 FIND_ENDED_ACTIVITY = "find_ended"
 TELL_FOLLOWERS_ACTIVITY = "tell_followers"
@@ -70,6 +75,7 @@ REPRIORITIZED_BY_SIGNAL = "reprioritized_by"
 TIME_LIMIT_SIGNAL = "time_limit"
 END_COOLDOWN_SIGNAL = "end_cooldown"
 RETRY_SIGNAL = "retry"
+HOLD_SIGNAL = "hold"
 PREDECESSOR_SIGNAL = "predecessor_ended"
 ADD_FOLLOWERS_SIGNAL = "add_followers"
 RESEND_SIGNAL = "restate"
@@ -79,6 +85,7 @@ REMOVE_NODE_SIGNAL = "remove_node"
 LEAVE_SIGNAL = "leave"
 RECORD_QUERY = "record"
 PARAMS_QUERY = "params"
+PROGRESS_QUERY = "progress"
 FORESEE_QUERY = "foresee"
 ESTIMATE_QUERY = "advice"
 FLEET_QUERY = "fleet"
@@ -121,6 +128,7 @@ RECORD_IS_CUT_MEMO = "recordIsCut"
 POLICY_MEMO = "retryPolicy"
 INPUTS_MEMO = "inputs"
 STDIN_MEMO = "stdin"
+NEEDED_MEMO = "needed"
 FOLLOWERS_MEMO = "laterFollowers"
 EARLIER_MEMO = "earlierPredecessors"
 SUBMITTER_MEMO = "submittedBy"
@@ -241,6 +249,10 @@ def job_number_id(number: int) -> str:
 
 def schedule_id(pool: str, name: str) -> str:
     return f"mulligan.{pool}.schedule.{name}"
+
+
+def set_run_id(pool: str, nonce: str) -> str:
+    return f"mulligan.{pool}.set.{nonce}"
 
 
 def pack_id(array: str, first: int) -> str:

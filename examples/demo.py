@@ -45,7 +45,8 @@ with tempfile.TemporaryDirectory() as home:
     report = run("A retry moves to another node", home, "-f", "bad-node.yaml")
     print("Nodes:", " -> ".join(of_attempts(report, "node")))
 
-    rounds = run("Many jobs fail at once", home, "-f", "mass-failure.yaml")["rounds"]
+    (settings := Path(home, "settings.yaml")).write_text("{kind: Settings, roundInterval: 3s}")
+    rounds = run("Many jobs fail at once", home, "-f", str(settings), "mass-failure.yaml")["rounds"]
     failures, calls = (sum(each[field] for each in rounds) for field in ("failures", "probeCalls"))
     print(f"Planned: {failures} failures in {len(rounds)} rounds, with {calls} probe calls in all")
 

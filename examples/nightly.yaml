@@ -1,5 +1,10 @@
-# mulligan submit nightly.yaml; mulligan get schedules; mulligan delete schedule nightly
+# mulligan submit nightly.yaml; mulligan schedule trigger nightly; mulligan get schedules
+jobSetId: nightly
+schedule: CRON_TZ=Europe/Paris 30 4 * * MON-FRI
 jobs:
-  - name: nightly
-    schedule: CRON_TZ=Europe/Paris 30 2 * * MON-FRI
-    command: date
+  - name: measure
+    command: date > today
+    outputs: [today]
+  - name: report
+    inputs: [{from: measure}]
+    command: cat today

@@ -1,7 +1,5 @@
 """Submits from a script. Start `mulligan up`, then run `python submit.py`."""
 
-import sys
-
 from mulligan.client import BlockingClient, Job, JobFailedError
 
 SQUARE = """
@@ -12,7 +10,7 @@ with open(os.environ["MULLIGAN_RESULT_FILE"], "w") as file:
 
 client = BlockingClient.connect()
 
-ids = client.submit_many(Job([sys.executable, "-c", SQUARE, str(n)], name="square") for n in range(1, 4))
+ids = client.submit_many(Job(["python3", "-c", SQUARE, str(n)], name="square") for n in range(1, 4))
 print("squares:", [client.wait(each).result for each in ids])
 
 try:

@@ -98,6 +98,9 @@ class ScriptedSubmitter(Submitter):
         """Stage nothing, since no script reads or writes a file."""
         return bundle.jobs
 
+    def _store(self, config: Config) -> None:
+        """Use no store, so that every job follows its script, though it has `cache`."""
+
     async def _key(self) -> None:
         """Use no key, so that a script sees a job's variables, whatever keys its author has."""
 

@@ -33,6 +33,7 @@ from mulligan.workflows.array import ArrayWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
 from mulligan.workflows.job import JobNumberWorkflow, JobWorkflow
+from mulligan.workflows.job_set import JobSetWorkflow
 from mulligan.workflows.node_queries import CheckupWorkflow, LogWorkflow
 from mulligan.workflows.pilots import PilotWorkflow
 from mulligan.workflows.pool import PoolWorkflow, ResyncWorkflow
@@ -44,6 +45,7 @@ from mulligan.workflows.webhook import KNOWN_CONFIG, LEARN_CONFIG, WebhookWorkfl
 JOB_WORKFLOWS: list[type] = [
     JobWorkflow,
     ArrayWorkflow,
+    JobSetWorkflow,
     NodeWorkflow,
     CheckupWorkflow,
     ClusterWorkflow,

@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import TypeVar
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
-from mulligan.activities.store.output_files import list_outputs, scan
+from mulligan.activities.store.handover import gather, write_note
+from mulligan.activities.store.output_files import as_if_changed, list_outputs, scan
 from mulligan.activities.store.removals import with_safe_removals
 from mulligan.activities.store.store import KEPT, Store, StoreAwayError, StoredFileError, attempt_key
-from mulligan.activities.store.transfer import read_list, receive, send_outputs
+from mulligan.activities.store.transfer import receive, receive_listed, send_outputs
 from mulligan.activities.tasks import first_of
 from mulligan.engine.attempt.file_list import FileEntry, FileList
 from mulligan.engine.attempt.folder_changes import Stamps
+from mulligan.engine.attempt.handover import HandoverError
 from mulligan.engine.attempt.stored_files import Kept
 from mulligan.engine.errors import InputError
 from mulligan.engine.pods.files import BAD_INPUTS_STATUS, FETCHED_FILE, WORK_DIR, KeptFiles, Transfers
@@ -43,7 +45,7 @@ async def serve(orders: Transfers, work: Path, fetched: Path, last_words: Path) 
     if orders.outputs and fetched.exists():
         try:
             kept = await _patiently(partial(_keep, store, orders, work, read_json(fetched)))
-        except (InputError, OSError, StoredFileError) as error:
+        except (InputError, OSError, StoredFileError, HandoverError) as error:
             kept = KeptFiles(error=shortened(str(error), _MOST_NOTE_BYTES))
     last_words.write_text(kept.model_dump_json(exclude_none=True))
 
@@ -61,18 +63,21 @@ async def _patiently(transfer: Callable[[], Awaitable[T]]) -> T:
 
 
 async def _fetch(store: Store, orders: Transfers, work: Path, fetched: Path) -> None:
-    if orders.inputs_digest:
-        await _patiently(partial(receive, store, orders.inputs_digest, work))
+    if (inputs := await _patiently(partial(gather, store, orders.inputs))).entries:
+        await _patiently(partial(receive_listed, store, inputs, work))
     if orders.stdin_digest:
         await _patiently(partial(receive, store, orders.stdin_digest, fetched.parent))
         (fetched.parent / STDIN_FILE).chmod(0o444)
-    (work / orders.working_dir).mkdir(parents=True, exist_ok=True)
+    (root := work / orders.inputs.working_dir).mkdir(parents=True, exist_ok=True)
     # The job's user may be any.
     for parent, folders, files in os.walk(work):
         for path in (Path(parent, name) for name in (*folders, *files)):
             if not path.is_symlink():
                 path.chmod(_open_to_all(stat.S_IMODE(path.stat().st_mode)))
-    write_json(fetched, scan(work / orders.working_dir, orders.outputs, within=work.resolve()))
+    before = scan(root, orders.outputs, within=work.resolve())
+    if orders.keeps_unchanged:
+        before = as_if_changed(before, root, orders.outputs, within=work.resolve())
+    write_json(fetched, before)
 
 
 def _open_to_all(mode: int) -> int:
@@ -92,16 +97,16 @@ def _with_modes_as_sent(outputs: FileList, inputs: FileList, working_dir: str) -
 
 
 async def _keep(store: Store, orders: Transfers, work: Path, before: Stamps) -> KeptFiles:
-    root, attempt = work / orders.working_dir, orders.attempt
+    root, attempt = work / orders.inputs.working_dir, orders.attempt
     # Beyond the shared volume, a link would lead to the sidecar's files and not to the job's.
     listed, notes = found = list_outputs(root, orders.outputs, before=before, within=work.resolve())
-    if orders.inputs_digest:
-        inputs = await store.run(partial(read_list, store, orders.inputs_digest))
+    if (inputs := await gather(store, orders.inputs)).entries:
         listed, notes = with_safe_removals(found, inputs, work, root)
-        listed = _with_modes_as_sent(listed, inputs, orders.working_dir)
+        listed = _with_modes_as_sent(listed, inputs, orders.inputs.working_dir)
     if outputs := await send_outputs(store, root, listed):
         record = Kept(attempt=attempt.number, rank=attempt.rank, outputs=outputs.digest)
         await store.run(partial(store.write, attempt_key(attempt, KEPT), record.model_dump_json().encode()))
+    await store.run(partial(write_note, store, attempt, outputs))
     return KeptFiles(outputs=outputs, note=shortened(" ".join(notes), _MOST_NOTE_BYTES) or None)
 
 
@@ -110,6 +115,9 @@ if __name__ == "__main__":
         asyncio.run(
             serve(Transfers.model_validate_json(sys.argv[1]), Path(WORK_DIR), Path(FETCHED_FILE), _LAST_WORDS)
         )
+    except HandoverError as error:
+        _LAST_WORDS.write_text(f"Its inputs cannot be gathered: {error}.")
+        sys.exit(BAD_INPUTS_STATUS)
     except StoredFileError as error:
         _LAST_WORDS.write_text(f"Its inputs cannot be fetched: {error}. Submit it again.")
         sys.exit(BAD_INPUTS_STATUS)

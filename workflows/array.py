@@ -19,7 +19,8 @@ from mulligan.engine.array.instructions import (
     StartUnpacked,
 )
 from mulligan.engine.array.machine import ArrayMachine
-from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers, PredecessorEnded
+from mulligan.engine.job.dependencies import CheckPredecessors, HoldJobs, NotifyFollowers, PredecessorEnded
+from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import Finish, Wait
 from mulligan.engine.job.pack_record import IndexEnded
 from mulligan.engine.job.people import as_recorded
@@ -52,6 +53,7 @@ class ArrayWorkflow:
         )
         dependencies.restore_later_followers(self._array.dependencies)
         self._announcer = Announcer(self._envelope)
+        self._has_new_inputs = False
 
     @workflow.run
     async def run(self, *arguments: Any) -> ArrayRecord:
@@ -59,7 +61,9 @@ class ArrayWorkflow:
         if not self._array.is_finished:
             workflow.continue_as_new(
                 self._input.next_input(self._array.continuation()),
-                memo=dependencies.memo_to_carry(self._array.dependencies),
+                memo=workflow.memo()
+                if self._has_new_inputs
+                else dependencies.memo_to_carry(self._array.dependencies),
             )
         publish(self._envelope.pool, record := self._array.close())
         return conclude(record)
@@ -88,6 +92,13 @@ class ArrayWorkflow:
     @workflow.signal(name=names.RETRY_SIGNAL)
     def retry(self, request: RetryIndices) -> None:
         self._array.handle_retry(request)
+        if (inputs := request.overrides and request.overrides.inputs) and inputs.digest:
+            self._has_new_inputs = True
+            workflow.upsert_memo({names.INPUTS_MEMO: inputs.digest})
+
+    @workflow.signal(name=names.HOLD_SIGNAL)
+    def hold(self, why: str) -> None:
+        self._array.handle_hold(why)
 
     @workflow.signal(name=names.PREDECESSOR_SIGNAL)
     def predecessor_ended(self, ended: PredecessorEnded) -> None:
@@ -100,6 +111,11 @@ class ArrayWorkflow:
     @workflow.query(name=names.RECORD_QUERY)
     def record(self) -> ArrayRecord:
         return self._array.record
+
+    @workflow.query(name=names.PROGRESS_QUERY)
+    def progress(self) -> Envelope:
+        """Give what `retry` goes on from."""
+        return self._array.left or self._array.continuation()
 
     def details(self) -> str:
         return job_page.details(self._envelope, self._array.record, workflow.info().namespace)
@@ -134,6 +150,8 @@ class ArrayWorkflow:
                     await call(ArrayActivities.set_time_limits, instruction)
                 case CancelJobs():
                     await call(ArrayActivities.cancel_jobs, instruction)
+                case HoldJobs():
+                    await call(ArrayActivities.hold_jobs, instruction)
                 case AuditJobs(jobs):
                     array.handle_gone(await call(PoolActivities.find_gone, jobs))
                 case AskForEstimate(envelope):

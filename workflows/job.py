@@ -91,6 +91,10 @@ class JobWorkflow:
     def predecessor_ended(self, ended: PredecessorEnded) -> None:
         self._job.handle_predecessor(ended)
 
+    @workflow.signal(name=names.HOLD_SIGNAL)
+    def hold(self, why: str | None) -> None:
+        self._job.handle_hold(why)
+
     @workflow.signal(name=names.ADD_FOLLOWERS_SIGNAL)
     def add_followers(self, followers: list[str]) -> None:
         dependencies.add_followers(self._job.dependencies, followers)

@@ -1,6 +1,7 @@
 """An array's activities: starting, stopping and changing its jobs in batches."""
 
 from datetime import timedelta
+from itertools import compress
 
 from temporalio import activity
 from temporalio.client import Client, WorkflowQueryFailedError
@@ -19,6 +20,7 @@ from mulligan.engine.array.instructions import (
     StartIndices,
     StartUnpacked,
 )
+from mulligan.engine.job.dependencies import HoldJobs
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_params
 from mulligan.engine.job.pack_record import PackRecord
@@ -36,7 +38,10 @@ class ArrayActivities:
     async def start_indices(self, batch: StartIndices) -> None:
         array = str(batch.envelope.array)
         indices = (batch.envelope.spec.index_ranges[position] for position in batch.indices)
-        members = [(names.index_id(array, index), batch.envelope.but(index=index)) for index in indices]
+        members = [
+            (names.index_id(array, index), batch.envelope.but(index=index).with_cached_of([index]))
+            for index in indices
+        ]
         members += [(names.pack_id(array, pack.first), batch.envelope.but(pack=pack)) for pack in batch.packs]
         await self._start(members)
 
@@ -86,6 +91,15 @@ class ArrayActivities:
         jobs, by = (batch, None) if isinstance(batch, list) else (batch.jobs, batch.by)
         await rpc.heartbeating(jobs, lambda job: rpc.cancel_job(self._client, job, by))
 
+    @activity.defn(name=names.HOLD_JOBS_ACTIVITY)
+    async def hold_jobs(self, batch: HoldJobs) -> list[str]:
+        """Hold jobs, and return those that were there to be held."""
+        return list(
+            compress(
+                batch.jobs, await rpc.signal_each(self._client, batch.jobs, names.HOLD_SIGNAL, batch.why)
+            )
+        )
+
     @activity.defn(name=names.REPRIORITIZE_JOBS_ACTIVITY)
     async def reprioritize_jobs(self, change: ReprioritizeJobs) -> None:
         await paced(
@@ -103,6 +117,14 @@ class ArrayActivities:
     @activity.defn(name=names.RETRY_JOBS_ACTIVITY)
     async def retry_jobs(self, retries: RetryJobs) -> None:
         reruns = Reruns(self._client, retries.by)
-        await rpc.heartbeating(
-            retries.jobs, lambda job: reruns.retry(job, retries.overrides.get(job), retries.failed_by)
-        )
+
+        async def run_again(job: str) -> None:
+            overrides = retries.overrides.get(job)
+            if retries.resumes:
+                await reruns.resume(
+                    job, overrides.inputs if overrides else None, activity.info().scheduled_time
+                )
+            else:
+                await reruns.retry(job, overrides, retries.failed_by)
+
+        await rpc.heartbeating(retries.jobs, run_again)

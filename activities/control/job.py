@@ -1,5 +1,6 @@
 """A job's activities: checking its input, and telling its array and its followers of its end."""
 
+from itertools import islice
 from typing import Any, NamedTuple
 
 from temporalio import activity
@@ -9,6 +10,7 @@ from mulligan.activities.control.outbox import Outbox
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
+from mulligan.engine.attempt.stored_files import unstaged_field
 from mulligan.engine.attempt.tokens import is_token
 from mulligan.engine.documents.pool_defaults import as_stated, with_defaults
 from mulligan.engine.job.dependencies import NotifyFollowers, PredecessorEnded
@@ -17,8 +19,11 @@ from mulligan.engine.job.pack_record import IndexEnded
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
 from mulligan.engine.spec.base import as_name
+from mulligan.engine.spec.index_ranges import indices_in
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin
+
+_TOLD_AT_ONCE = 200
 
 
 class IndexReport(Model):
@@ -31,6 +36,14 @@ class Validation(NamedTuple):
     starter: str | None = None
     # The spec with the pool's defaults, if they change it. A stored history may lack this.
     spec: dict[str, Any] | None = None
+
+
+def _why_unstaged(field: str, store: str | None) -> str:
+    if field != "outputs":
+        return "it takes one of Mulligan's own clients, which first uses the store. Remove it."
+    if store:
+        return f'a signed job names its own store. Add "store": "{store}", and for a person /people/ACCOUNT.'
+    return 'the pool has no store. Apply Settings with `store:`, or add "store" to the spec.'
 
 
 class JobActivities:
@@ -60,6 +73,8 @@ class JobActivities:
         if is_token(envelope.signature):
             # Whoever can change the settings must not be able to divert a signed job's files.
             spec = spec.but(store=envelope.spec.store)
+        if field := unstaged_field(spec):
+            return Validation(f"spec.{field}: {_why_unstaged(field, config.settings.store)}")
         return Validation(None, starter or None, None if spec == envelope.spec else as_stated(spec))
 
     @activity.defn(name=names.REPORT_ACTIVITY)
@@ -71,7 +86,7 @@ class JobActivities:
 
     @activity.defn(name=names.FIND_ENDED_ACTIVITY)
     async def find_ended(self, jobs: list[str]) -> list[PredecessorEnded]:
-        async def state_of(job: str) -> State:
+        async def look_up(job: str) -> PredecessorEnded:
             """Look a job's state up. It publishes its end before telling followers, so none misses it."""
             if parts := names.split_index_id(job):
                 # It may not have been made yet when this job was submitted.
@@ -80,11 +95,28 @@ class JobActivities:
             # The array is read first, since it ends only after its jobs have.
             array = await rpc.describe(self._client, parts[0]) if parts else None
             found = await rpc.describe(self._client, job) or array
-            return search_attributes.state_of(found) if found else State.CANCELLED
+            state = search_attributes.state_of(found) if found else State.CANCELLED
+            may_change = (
+                array and state is not State.SUCCEEDED and not search_attributes.state_of(array).is_final
+            )
+            return PredecessorEnded(job=job, state=state, may_change=bool(may_change))
 
-        states = zip(jobs, await rpc.heartbeating(jobs, state_of), strict=True)
-        return [PredecessorEnded(job=job, state=state) for job, state in states if state.is_final]
+        return [each for each in await rpc.heartbeating(jobs, look_up) if each.state.is_final]
 
     @activity.defn(name=names.TELL_FOLLOWERS_ACTIVITY)
     async def tell_followers(self, notice: NotifyFollowers) -> None:
         await rpc.signal_each(self._client, notice.followers, names.PREDECESSOR_SIGNAL, notice.ended)
+        for array in notice.arrays:
+            await self._tell_of_unmade(notice, array)
+
+    async def _tell_of_unmade(self, notice: NotifyFollowers, array: str) -> None:
+        """Tell an array's jobs, as far as it has made them. A later one looks for itself as it starts."""
+
+        async def tell(index: int) -> bool:
+            ended = PredecessorEnded(job=names.index_id(notice.ended.job, index), state=State.CANCELLED)
+            handle = self._client.get_workflow_handle(names.index_id(array, index))
+            return await rpc.if_open(handle.signal(names.PREDECESSOR_SIGNAL, ended))
+
+        indices = iter(indices_in(notice.unmade, 0))
+        while any(await rpc.heartbeating(islice(indices, _TOLD_AT_ONCE), tell)):
+            pass

@@ -7,6 +7,7 @@ from temporalio.client import Client
 
 from mulligan.activities.control.array import ArrayActivities
 from mulligan.activities.control.job import JobActivities
+from mulligan.activities.control.job_set import SetActivities
 from mulligan.activities.control.pool import PoolActivities
 from mulligan.activities.control.resync import ResyncActivities
 from mulligan.activities.control.snapshots import SnapshotActivities
@@ -24,5 +25,6 @@ def control_activities(client: Client, pool: PoolActivities | None = None) -> li
         *(job.validate_input, job.report, job.find_ended, job.tell_followers),
         *(array.start_indices, array.start_unpacked, array.estimate_packs),
         *(array.cancel_jobs, array.reprioritize_jobs, array.set_time_limits, array.retry_jobs),
+        *(array.hold_jobs, SetActivities(client).start_set),
         *(resync.recall_fleet, resync.recall_jobs),
     ]

@@ -18,6 +18,7 @@ from temporalio.client import Client, WorkflowExecutionStatus, WorkflowQueryFail
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.service import RPCError
 
+from mulligan.activities.node.caching import CachingRunner
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, reserve, write_json, write_lease
 from mulligan.activities.node.guard import GuardedRunner
 from mulligan.activities.node.live import LiveAttempts, LiveEntry
@@ -85,7 +86,7 @@ class AttemptActivities:
     ) -> None:
         """Load the live attempts. `on_lease` gets each one's nodeLostAfter, so the agent sees changes."""
         self._agent = agent
-        self._runner = GuardedRunner(runner, setup)
+        self._runner = GuardedRunner(CachingRunner(runner, setup, client.namespace), setup)
         self._packs = Packs(setup.dirs, self._runner)
         self._on_lease = on_lease
         self._client = client

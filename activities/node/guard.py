@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.activities.node.options import RefusalError
@@ -20,7 +20,7 @@ from mulligan.engine.attempt.keys import Person, secret_with
 from mulligan.engine.attempt.lease import preparation_limit
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome, without_result
 from mulligan.engine.attempt.sealing import with_opened_variables
-from mulligan.engine.attempt.signature import identity_of, is_authentic
+from mulligan.engine.attempt.signature import identity_of, is_authentic, lineage_of
 from mulligan.engine.attempt.tokens import signer_of
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.files import account_of_store
@@ -39,6 +39,8 @@ _TAKEN = "has another job under this id and time of submission. Submit this one 
 class _Note(TypedDict):
     identity: str
     account: str | None
+    # Set if its signer may send it other inputs, which gives it another identity.
+    lineage: NotRequired[str]
 
 
 def account_noted_in(job_folder: Path) -> str | None:
@@ -47,12 +49,12 @@ def account_noted_in(job_folder: Path) -> str | None:
 
 
 def _claim(job_folder: Path, note: _Note) -> None:
-    if found := read_json(job_folder / _NOTE):
-        if found != note:
-            raise RefusalError(_TAKEN)
+    if (found := read_json(job_folder / _NOTE)) == note:
         return
+    if found and not (note.get("lineage") and found.get("lineage") == note["lineage"]):
+        raise RefusalError(_TAKEN)
     # A job from before there were notes is no person's.
-    if note["account"] and any((*job_folder.glob("checkpoint"), *job_folder.glob("*/log"))):
+    if not found and note["account"] and any((*job_folder.glob("checkpoint"), *job_folder.glob("*/log"))):
         raise RefusalError(_TAKEN)
     job_folder.mkdir(parents=True, exist_ok=True)
     # Another replica may be writing the same, and have moved the draft into place.
@@ -81,6 +83,8 @@ class GuardedRunner:
         seconds = preparation_limit(request.node_lost_after) / 4
         opened = await self._checked(request, seconds)
         note = _Note(identity=identity_of(request), account=person.account if person else None)
+        if request.spec.sent_from:
+            note["lineage"] = lineage_of(request)
         own, lasting = setup.dirs.attempt(request.id).path.parent, setup.dirs.log(request.id).parent
         for folder in dict.fromkeys((lasting, own)):
             if person or folder != own:

@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 from temporalio.client import Client
 
+from mulligan.activities.store.handover import read_note
 from mulligan.activities.store.store import (
+    CACHE,
     FILES,
     JOBS,
     KEPT,
     LAST_EXPIRY,
     LISTS,
+    OUTPUTS,
     Store,
     StoredFileError,
     StoredObject,
@@ -23,6 +26,7 @@ from mulligan.activities.store.store import (
 from mulligan.activities.store.transfer import read_list
 from mulligan.engine import names
 from mulligan.engine.attempt.folder_names import job_stem
+from mulligan.engine.attempt.handover import MARK_LENGTH, notes_of
 from mulligan.engine.attempt.stored_files import Kept
 
 # Also the least age of what is removed: a list that is being sent must outlast the sending.
@@ -33,6 +37,8 @@ _REMOVED_AT_ONCE = 1_000
 class Needed(NamedTuple):
     job_stems: set[str]
     inputs: set[str]
+    # How the keys begin of the other notes and lists that are needed: see `marks_of`.
+    marks: set[str]
 
 
 async def expire_if_due(client: Client, pool: str, store: Store, keep_seconds: float) -> None:
@@ -46,20 +52,24 @@ async def expire_if_due(client: Client, pool: str, store: Store, keep_seconds: f
 
 
 async def needed_in(client: Client, pool: str) -> Needed:
-    needed = Needed(set(), set())
+    needed = Needed(set(), set(), set())
     query = (
         f"ExecutionStatus = 'Running' AND TaskQueue STARTS_WITH '{names.job_task_queue(pool)}' "
         f"AND WorkflowType IN ('{names.JOB_WORKFLOW}', '{names.ARRAY_WORKFLOW}')"
     )
     async for job in client.list_workflows(query):
         needed.job_stems.add(job_stem(job.id))
+        needed.marks.update(await job.memo_value(names.NEEDED_MEMO, ()), [notes_of(job.id)[:MARK_LENGTH]])
         for name in (names.INPUTS_MEMO, names.STDIN_MEMO):
             needed.inputs.add(await job.memo_value(name, ""))
     async for schedule in await client.list_schedules():
         if schedule.id.startswith(names.schedule_id(pool, "")):
             found = (await client.get_schedule_handle(schedule.id).describe()).raw_description
-            if memo := found.schedule.action.start_workflow.memo.fields.get(names.INPUTS_MEMO):
-                needed.inputs.update(await client.data_converter.decode([memo]))
+            memo, decode = found.schedule.action.start_workflow.memo.fields, client.data_converter.decode
+            lists = [memo[name] for name in (names.INPUTS_MEMO, names.STDIN_MEMO) if name in memo]
+            needed.inputs.update(await decode(lists))
+            if names.NEEDED_MEMO in memo:
+                needed.marks.update(*await decode([memo[names.NEEDED_MEMO]]))
     return needed
 
 
@@ -74,10 +84,19 @@ def expire(store: Store, needed: Needed, older_than: float) -> None:
             with suppress(StoredFileError, ValueError):
                 kept = Kept.model_validate_json(store.read_small(each.key))
                 lists.update(map(list_key, filter(None, (kept.outputs, kept.checkpoint))))
-    store.remove(old)
-    store.remove(
-        [each.key for each in store.listing(LISTS) if each.written_at < older_than and each.key not in lists]
-    )
+
+    def is_unneeded(each: StoredObject) -> bool:
+        return each.written_at < older_than and each.key.split("/")[1][:MARK_LENGTH] not in needed.marks
+
+    for each in store.listing(OUTPUTS):
+        if is_unneeded(each):
+            old.append(each.key)
+        else:
+            with suppress(StoredFileError):
+                if outputs := read_note(store, each.key).outputs:
+                    lists.add(list_key(outputs.digest))
+    store.remove([*old, *(each.key for each in store.listing(CACHE) if each.written_at < older_than)])
+    store.remove([each.key for each in store.listing(LISTS) if is_unneeded(each) and each.key not in lists])
     _remove_unlisted(store, (each for each in store.listing(FILES) if each.written_at < older_than))
 
 

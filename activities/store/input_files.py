@@ -12,6 +12,7 @@ from mulligan.activities.store.file_lists import ListBuilder, can_be_listed
 from mulligan.activities.store.ignore_rules import rules_for
 from mulligan.engine.attempt.file_list import FileList, stays_inside
 from mulligan.engine.errors import InputError
+from mulligan.engine.spec.files import STORE_IN_PROJECT
 from mulligan.engine.words import first_few, printable
 
 # Tools make these again when they need them. Nobody expects them in a job, so they go without a word.
@@ -77,7 +78,7 @@ class _InputFinder:
                 is_folder = stat.S_ISDIR(status.st_mode)
                 if path in self._own_folders or not can_be_listed(status) or path.match(DRAFTS):
                     continue
-                if path.name in CACHES and not rules.tracks(path):
+                if path.name in (*CACHES, STORE_IN_PROJECT) and not rules.tracks(path):
                     continue
                 if is_ignored and name not in needed:
                     # What the whole project ignores is no surprise.

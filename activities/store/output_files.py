@@ -14,6 +14,8 @@ from mulligan.activities.store.rights import UserIds, rights_of
 from mulligan.engine.attempt.file_list import FileList
 from mulligan.engine.attempt.folder_changes import Stamps
 from mulligan.engine.errors import InputError
+from mulligan.engine.spec.files import STORE_IN_PROJECT
+from mulligan.engine.spec.output_patterns import matches_anything
 from mulligan.engine.words import first_few, printable
 
 # Unchanged files count too, so this is well above what a job may keep.
@@ -50,6 +52,20 @@ def scan(
     with rights_of(user):
         search = _Search(root, patterns, {}, within)
     return {name: match.stamp for name, match in search.matches.items()} | search.links_on_the_way
+
+
+def as_if_changed(
+    before: Stamps,
+    root: Path,
+    patterns: Sequence[str],
+    user: UserIds | None = None,
+    within: Path = _EVERYWHERE,
+) -> Stamps:
+    """Spoil the stamps of what the patterns match, so that it is kept, unless one matches anything."""
+    matched = scan(root, [each for each in patterns if not matches_anything(each)], user, within)
+    return {**before} | {
+        name: f"{before[name]}!" for name in matched.keys() & before if not name.endswith("/")
+    }
 
 
 def list_outputs(
@@ -200,7 +216,7 @@ class _Search:
         unread = [(top_name, top, link_stamp)]
         while unread and len(self.matches) <= _MOST_MATCHES:
             name, real, link_stamp = unread.pop()
-            if name in self.matches:
+            if name in self.matches or STORE_IN_PROJECT in name.split("/"):
                 continue
             try:
                 if is_folder := stat.S_ISDIR((status := os.lstat(real)).st_mode):

@@ -17,7 +17,7 @@ from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.spec.files import S3
 
-FILES, LISTS, JOBS = "files", "lists", "jobs"
+FILES, LISTS, JOBS, OUTPUTS, CACHE = "files", "lists", "jobs", "outputs", "cache"
 LAST_EXPIRY = "expired"
 KEPT = "kept.json"
 

@@ -17,8 +17,8 @@ from mulligan.activities.store.rights import UserIds
 from mulligan.activities.store.store import CHUNK_BYTES, Store, StoredFileError, file_key, list_key
 from mulligan.activities.tasks import for_each
 from mulligan.engine.attempt.file_list import MOST_LIST_BYTES, FileEntry, FileList, digest_of
-from mulligan.engine.attempt.messages import Outputs
 from mulligan.engine.errors import InputError
+from mulligan.engine.spec.files import Outputs
 from mulligan.engine.words import printable
 
 # A list that is used again is written again once it is this old, so that its age is that of its last use.
@@ -60,17 +60,9 @@ async def send(
 ) -> str:
     """Send files, and return their list's digest. The list goes first: while young, it guards its files."""
     digest = digest_of(content := listed.as_bytes())
-    found = await store.run(partial(store.find, list_key(digest)))
-    if not found or found.size != len(content) or found.written_at < time.time() - _REFRESH_SECONDS:
-        await store.run(partial(store.write, list_key(digest), content))
-
-    def is_missing(entry: FileEntry) -> bool:
-        stored = store.find(file_key(str(entry.digest)))
-        return not stored or stored.size != entry.size
-
+    await store.run(partial(_put_list, store, digest, content))
     files = list({each.digest: each for each in listed.files}.values())
-    are_missing = await for_each(files, lambda each: store.run(partial(is_missing, each)), FILES_AT_ONCE)
-    missing = [each for each, is_absent in zip(files, are_missing, strict=True) if is_absent]
+    missing = await _missing_among(store, files)
     with TransferProgress(sum(each.size for each in missing), on_progress).lasting() as progress:
         await for_each(
             missing,
@@ -80,6 +72,30 @@ async def send(
     # Also those that were there: their sender may not have come this far.
     await store.run(partial(store.sync, [list_key(digest), *(file_key(str(each.digest)) for each in files)]))
     return digest
+
+
+async def renew(store: Store, digest: str) -> None:
+    """Count a list as used now. Raise `StoredFileError` unless the store has all its files."""
+    chunks = partial(checked_chunks, store, list_key(digest), digest, MOST_LIST_BYTES)
+    content = await store.run(lambda: b"".join(chunks()))
+    await store.run(partial(_put_list, store, digest, content))
+    for entry in await _missing_among(store, parse_list(content, digest).files):
+        raise StoredFileError(f"the store {store.location} no longer has {printable(entry.path)}")
+
+
+def _put_list(store: Store, digest: str, content: bytes) -> None:
+    found = store.find(list_key(digest))
+    if not found or found.size != len(content) or found.written_at < time.time() - _REFRESH_SECONDS:
+        store.write(list_key(digest), content)
+
+
+async def _missing_among(store: Store, files: list[FileEntry]) -> list[FileEntry]:
+    def is_missing(entry: FileEntry) -> bool:
+        stored = store.find(file_key(str(entry.digest)))
+        return not stored or stored.size != entry.size
+
+    are_missing = await for_each(files, lambda each: store.run(partial(is_missing, each)), FILES_AT_ONCE)
+    return [each for each, is_absent in zip(files, are_missing, strict=True) if is_absent]
 
 
 async def send_outputs(
@@ -178,9 +194,12 @@ async def unpack(listed: FileList, folder: Path, place: Callable[[FileEntry, Pat
 
 async def receive(store: Store, digest: str, folder: Path) -> FileList:
     """Fetch a list's files into a folder of Mulligan's own. For a user's folder, see `delivery.py`."""
-    listed = await store.run(partial(read_list, store, digest))
+    await receive_listed(store, listed := await store.run(partial(read_list, store, digest)), folder)
+    return listed
+
+
+async def receive_listed(store: Store, listed: FileList, folder: Path) -> None:
     with TransferProgress(listed.size).lasting() as progress:
         await unpack(
             listed, folder, lambda entry, path: store.run(partial(download, store, entry, path, progress))
         )
-    return listed

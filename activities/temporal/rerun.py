@@ -4,6 +4,8 @@ import asyncio
 import logging
 import math
 from collections.abc import Hashable
+from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 from temporalio.client import (
@@ -20,21 +22,24 @@ from temporalio.service import RPCError
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rpc import probe_pool
-from mulligan.activities.temporal.search_attributes import attributes_of
+from mulligan.activities.temporal.search_attributes import attributes_of, memo_of, state_of
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope, open_input
-from mulligan.engine.job.initial_state import fresh_start
+from mulligan.engine.job.initial_state import fresh_start, revived_job
 from mulligan.engine.job.payloads import excess_bytes, record_is_full, trimmed
 from mulligan.engine.job.record import JobRecord, Record
+from mulligan.engine.job.state import State
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.reports.job_text import deciding_attempt
 from mulligan.engine.retry.failure import Failure
-from mulligan.engine.retry.manual import Overrides, outgrowing, within_fit
+from mulligan.engine.retry.manual import NewInputs, Overrides, outgrowing, within_fit
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.scheduling.fit import FitQuery, FitResult
 from mulligan.engine.spec.config import Config
+
+_OF_INPUTS = (names.INPUTS_MEMO, names.NEEDED_MEMO)
 
 
 async def envelope_of(client: Client, workflow_id: str) -> Envelope:
@@ -95,10 +100,23 @@ class Reruns:
         return await start_again(
             self._client,
             run,
-            failed.envelope.but(progress=progress),
+            failed.envelope.with_inputs(overrides.inputs if overrides else None).but(progress=progress),
             progress.record,
             WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
         )
+
+    async def resume(self, job_id: str, inputs: NewInputs | None, began_before: datetime) -> None:
+        """Bring back an array's job that a hold or a predecessor cancelled. A repeated call does it once."""
+        run = await rpc.describe(self._client, job_id)
+        if not (run and run.start_time < began_before and state_of(run) is State.CANCELLED):
+            return
+        # A job reports to its array a moment before it closes.
+        with suppress(WorkflowFailureError):
+            handle = self._client.get_workflow_handle(job_id, run_id=run.run_id, result_type=JobRecord)
+            record = (await handle.result()).but(retried_by=self._by)
+            envelope = revived_job((await envelope_of(self._client, job_id)).with_inputs(inputs), record)
+            waiting = record.but(state=State.QUEUED)
+            await start_again(self._client, run, envelope, waiting, WorkflowIDReusePolicy.ALLOW_DUPLICATE)
 
     async def params_for(self, failed: FailedJob) -> AttemptParams:
         """Choose a retry's parameters: never the size or the time limit that has just failed."""
@@ -144,6 +162,7 @@ async def start_again(
         for key, value in (await last.memo()).items()
         if key not in (names.RECORD_MEMO, names.RECORD_IS_CUT_MEMO, names.USAGE_MEMO)
     }
+    memo |= {key: value for key, value in memo_of(envelope).items() if key in _OF_INPUTS}
     latest = await rpc.describe(client, last.id)
     if not latest or latest.run_id != last.run_id:
         return False

@@ -8,6 +8,7 @@ from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 from temporalio.common import SearchAttributeKey, SearchAttributePair
 
 from mulligan.engine import names
+from mulligan.engine.attempt.handover import marks_of
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import Record
 from mulligan.engine.job.state import State
@@ -64,7 +65,9 @@ def memo_of(envelope: Envelope) -> dict[str, object]:
         ids = ids[:-1]
     earlier = {names.EARLIER_MEMO: ids} if ids else {}
     submitter = {names.SUBMITTER_MEMO: envelope.submitted_by} if envelope.submitted_by else {}
-    return {**submitted, **submitter, **inputs, **earlier, names.POLICY_MEMO: envelope.spec.retry_policy}
+    needed = {names.NEEDED_MEMO: marks} if (marks := marks_of(envelope.spec, envelope.set_run or "")) else {}
+    policy = {names.POLICY_MEMO: envelope.spec.retry_policy}
+    return {**submitted, **submitter, **inputs, **needed, **earlier, **policy}
 
 
 def state_of(run: WorkflowExecution) -> State:

@@ -1,7 +1,7 @@
 """The flags and help of the commands that configure a pool, or write Slurm's commands for it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -56,6 +56,29 @@ def delete(
     from mulligan.cli.handlers import config
 
     session.execute(config.delete(kind, name, pool, queue=queue, force=force))
+
+
+schedule_app = typer.Typer(help="Pause, resume or run a schedule.", no_args_is_help=True)
+app.add_typer(schedule_app, name="schedule")
+
+
+def _add_schedule_command(verb: Literal["pause", "resume", "trigger"], summary: str) -> None:
+    @schedule_app.command(verb, help=summary, epilog=examples(verb))
+    def command(
+        schedule: Annotated[str, Argument(metavar="NAME", help="The schedule's name.")],
+        queue: Annotated[str | None, Option(metavar="NAME", help="Its queue.")] = None,
+        force: Annotated[bool, Option("--force", help="Also another person's schedule.")] = False,
+        pool: PoolFlag = DEFAULT_POOL,
+    ) -> None:
+        from mulligan.cli import session
+        from mulligan.cli.handlers import schedules
+
+        session.execute(schedules.change(verb, schedule, queue, pool, force=force))
+
+
+_add_schedule_command("pause", "Start no more runs of a schedule. One that is under way goes on.")
+_add_schedule_command("resume", "Let a paused schedule run again.")
+_add_schedule_command("trigger", "Run a schedule now, and print the run's id.")
 
 
 @app.command(epilog=examples("schema"))

@@ -34,19 +34,38 @@ def submit(
     ] = None,
     files: FilesFlag = None,
     fields: dict[str, Any],
+    job_set: Annotated[str | None, Option("--set", metavar="ID", help="The job set to put them in.")] = None,
+    after: Annotated[
+        list[str] | None, Option(metavar="JOB", help="Start once this job has succeeded.")
+    ] = None,
+    secrets: Annotated[
+        list[str] | None,
+        Option("--secret", metavar="VARIABLE[=NAME]", help="A variable from a node's secret."),
+    ] = None,
+    schedule: Annotated[
+        str | None, Option(metavar="CRON", help="Run it on this schedule, such as @daily.")
+    ] = None,
+    is_dry_run: Annotated[
+        bool, Option("--dry-run", help="Check it all and list the jobs, but submit none.")
+    ] = False,
     reads_stdin: StdinFlag = False,
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
     """Submit a command, files of jobs or Slurm scripts, and print their ids."""
     from mulligan.cli import session
-    from mulligan.cli.handlers import jobs
+    from mulligan.cli.args.set_flags import SetFlags
+    from mulligan.cli.handlers import submit as handler
 
-    words = words or []
+    words, for_all = words or [], SetFlags.parse(job_set, after or [], secrets or [], schedule)
     # The parser drops `--`.
     follow_dashes = sys.argv[-len(words) - 1 :] == ["--", *words]
-    bundle = jobs.to_submit(files or [], words, fields, follow_dashes=follow_dashes, reads_stdin=reads_stdin)
-    session.execute(jobs.submit(bundle, pool, as_json=as_json, reads_stdin=reads_stdin))
+    bundle = handler.to_submit(
+        files or [], words, fields, follow_dashes=follow_dashes, reads_stdin=reads_stdin
+    )
+    session.execute(
+        handler.submit(bundle, for_all, pool, as_json=as_json, reads_stdin=reads_stdin, is_dry_run=is_dry_run)
+    )
 
 
 @app.command(epilog=examples("wait"))
@@ -138,6 +157,9 @@ def failures(
     ids: JobArguments = None,
     job_set: JobSetFlag = None,
     queue: QueueFlag = None,
+    since: Annotated[
+        str | None, Option(metavar="TIME|DATE", help="Only those that failed since. With no jobs named, 24h.")
+    ] = None,
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
@@ -146,7 +168,9 @@ def failures(
     from mulligan.cli.handlers import failures
     from mulligan.cli.handlers.jobs import Targets
 
-    session.execute(failures.failures(Targets(ids or [], job_set, queue), pool, as_json=as_json))
+    if ids or (job_set and not since):
+        session.execute(failures.failures(Targets(ids or [], job_set, queue), since, pool, as_json=as_json))
+    session.execute(failures.recent_failures(job_set, queue, since or "24h", pool, as_json=as_json))
 
 
 @app.command(epilog=examples("retry"))
@@ -160,6 +184,9 @@ def retry(
         str | None, Option(metavar="NAME", help="Only jobs that failed in this category.")
     ] = None,
     like: Annotated[str | None, Option(metavar="JOB", help="Only jobs that failed as this one did.")] = None,
+    same_inputs: Annotated[
+        bool, Option("--same-inputs", help="Keep the inputs that were sent, not the files as they are now.")
+    ] = False,
     force: ForceFlag = False,
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
@@ -175,4 +202,6 @@ def retry(
         Targets(ids or [], job_set, queue, force),
         overrides_from(memory, time_limit, Origin(names_flags=True)),
     )
-    session.execute(failures.retry(targets, overrides, category, like, pool, as_json=as_json))
+    session.execute(
+        failures.retry(targets, overrides, category, like, pool, as_json=as_json, same_inputs=same_inputs)
+    )

@@ -7,6 +7,7 @@ from ruamel.yaml import YAML
 
 from mulligan.cli.args import flags, input_files
 from mulligan.cli.args.webhook_flags import warn_of_missing_urls
+from mulligan.cli.handlers.schedules import get_schedules
 from mulligan.cli.render.terminal import print_columns, print_json, say, tell
 from mulligan.cli.session import accept_for_pool, pool_named
 from mulligan.client.internal.files.yaml_files import gather_files
@@ -17,7 +18,6 @@ from mulligan.client.internal.pool.connection import configured_server
 from mulligan.client.internal.submit import schedules
 from mulligan.engine.documents.bundle import Bundle, kind_of, title_of
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.people import user_of
 from mulligan.engine.model import timestamp
 from mulligan.engine.pool.status import shown
 from mulligan.engine.spec.base import suggest
@@ -144,7 +144,8 @@ async def _delete_named(kind: str, name: str | None, pool: str, *, queue: str | 
         if kind == "node":
             await client.delete_node(name)
         else:
-            await schedules.delete(client.client, pool, name, queue, force=force)
+            found = await schedules.find(client.client, pool, name, queue, force=force)
+            await client.client.get_schedule_handle(found.id).delete()
     say(f"{kind} {name} deleted")
 
 
@@ -156,7 +157,9 @@ async def _user_of(removal: Removal, jobs: JobClient, *, still_there: bool) -> s
     if job := await (jobs.search.user_of_policy if is_policy else jobs.search.user_of_queue)(removal.name):
         return f"job {job}. Wait for it, or cancel it."
     for schedule in await schedules.listings(jobs.pool.client, jobs.pool.name):
-        if removal.name == (schedule.retry_policy if is_policy else schedule.queue):
+        if removal.name in (
+            (schedule.retry_policy, *schedule.retry_policies) if is_policy else [schedule.queue]
+        ):
             return f"schedule {schedule.name}. Delete that first."
     return None
 
@@ -205,32 +208,10 @@ async def _get_usage(name: str | None, pool: str, *, as_json: bool) -> None:
     )
 
 
-async def _get_schedules(name: str | None, pool: str, *, as_json: bool) -> None:
-    async with pool_named(pool) as client:
-        found = [each for each in await schedules.listings(client.client, pool) if name in (None, each.name)]
-    if as_json:
-        print_json({"schedules": found})
-        return
-    print_columns(
-        found,
-        {
-            "NAME": lambda each: each.name,
-            "SCHEDULE": lambda each: each.schedule,
-            "QUEUE": lambda each: each.queue,
-            "SET": lambda each: each.job_set_id,
-            "NEXT RUN": lambda each: (
-                "paused" if each.paused else each.next_run_at and timestamp(each.next_run_at)
-            ),
-            "LAST JOB": lambda each: each.last_job_id,
-            "BY": lambda each: user_of(each.submitted_by),
-        },
-    )
-
-
 _STATES = {
     "jobsets": _get_job_sets,
     "jobset": _get_job_sets,
     "usage": _get_usage,
-    "schedules": _get_schedules,
-    "schedule": _get_schedules,
+    "schedules": get_schedules,
+    "schedule": get_schedules,
 }

@@ -119,6 +119,9 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         say("")
         print_columns(record.attempts, _ATTEMPT_COLUMNS)
         say("\n".join(["", *timeline(record)]))
+        if len({each.inputs_digest for each in record.attempts}) > 1:
+            for attempt in record.attempts:
+                say(f"Attempt {attempt.number} had the inputs {str(attempt.inputs_digest)[:12]}.")
         for attempt in record.attempts:
             if attempt.preempted:
                 say(f"Attempt {attempt.number} preempted {', '.join(attempt.preempted)}.")

@@ -1,28 +1,19 @@
-"""The commands that act on jobs: `submit`, `wait`, `cancel`, `reprioritize`, `extend` and `requeue`."""
+"""The commands that act on jobs: `wait`, `cancel`, `reprioritize`, `extend` and `requeue`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from temporalio.service import RPCError
-
-from mulligan.activities.tasks import for_each, logging_failures
-from mulligan.activities.temporal.rerun import envelope_of
-from mulligan.cli.args import command_job, input_files
-from mulligan.cli.job_reporter import MOST_NARRATED, JobReporter, conclude
-from mulligan.cli.render.terminal import print_json, say, tell, warn
-from mulligan.cli.scripts import gather_with_scripts, place_scripts
-from mulligan.cli.session import accept_for_pool, pool_named
-from mulligan.cli.standard_input import ONLY_FOR_COMMANDS, attach_stdin, mention_unread_input
-from mulligan.cli.submission import prepare_with_progress, send_with_progress
+from mulligan.activities.tasks import for_each
+from mulligan.cli.args import command_job
+from mulligan.cli.job_reporter import JobReporter, conclude
+from mulligan.cli.render.terminal import print_json, say, tell
+from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.expired_jobs import ExpiredJobs, expired_jobs
 from mulligan.client.internal.jobs.owners import require_own
 from mulligan.client.internal.jobs.selection import Selection, array_of
+from mulligan.client.internal.jobs.set_runs import with_jobs_of_runs
 from mulligan.client.internal.pool.client import PoolClient
-from mulligan.client.internal.pool.connection import configured_server
-from mulligan.client.internal.submit.submitter import Submission, Submitter
-from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError, UnavailableError, UnknownJobError
 from mulligan.engine.job.record import Record
 from mulligan.engine.words import count
@@ -47,8 +38,9 @@ class Targets:
     async def resolve(self, jobs: JobClient, *, unfinished: bool, takes_indices: bool = False) -> list[str]:
         """Return the ids that the targets name. In a job set, an array stands for its jobs."""
         if self.ids:
-            await for_each(self.ids, jobs.require if takes_indices else jobs.find)
-            return list(dict.fromkeys(self.ids))
+            ids = await with_jobs_of_runs(jobs.pool.client, self.ids)
+            await for_each(ids, jobs.require if takes_indices else jobs.find)
+            return ids
         if not [each async for each in jobs.search.listings(Selection(self.queue, self.job_set), 1)]:
             raise UnknownJobError(
                 f"there is no job set {self.job_set!r} in pool {jobs.pool.name}. See `mulligan ls`."
@@ -77,104 +69,6 @@ class Targets:
         return await expired_jobs(pool, self.job_set, self.queue, records) if self.job_set else ExpiredJobs()
 
 
-def to_submit(
-    files: list[str],
-    words: list[str],
-    fields: dict[str, Any],
-    *,
-    follow_dashes: bool,
-    reads_stdin: bool = False,
-) -> Bundle:
-    if not (files or words):
-        if "image" in fields:
-            return command_job.bundle_of([], fields)
-        raise InputError("there is nothing to submit. Give a command after `--`, a file of jobs or a script.")
-    if follow_dashes and not files and not command_job.are_files(words):
-        return command_job.bundle_of(words, fields)
-    if reads_stdin:
-        raise InputError(ONLY_FOR_COMMANDS)
-    if follow_dashes and files:
-        command_job.refuse_command(words)
-    if not (bundle := gather_with_scripts(files + words, fields)).jobs:
-        bundle.raise_errors()
-        input_files.require_jobs(input_files.accept(bundle, jobs=True), files + words)
-    return bundle
-
-
-async def submit(bundle: Bundle, pool: str, *, as_json: bool, reads_stdin: bool = False) -> None:
-    bundle = Bundle(jobs=(await accept_for_pool(bundle, pool, jobs=True)).jobs)
-    async with pool_named(pool) as client:
-        await place_scripts(bundle, client)
-        if reads_stdin:
-            await attach_stdin(bundle, client, await client.config())
-        elif not any(origin.file for _, origin in bundle.jobs):
-            mention_unread_input()
-        submitter = Submitter(client, warn, starts_here=not configured_server())
-        submissions = await prepare_with_progress(submitter, bundle)
-        created = await send_with_progress(submitter, submissions, tell)
-        sent, ids = (
-            list(zip(submissions, created, strict=True)),
-            [each.id for each in submissions if not each.schedule],
-        )
-        try:
-            # The jobs are live, so their ids are printed whatever happens from here on.
-            with logging_failures("The jobs were submitted, but could not be looked up", RPCError):
-                sent = await for_each(sent, lambda each: _as_stored(client, *each))
-                await JobClient(client).search.until_listed(ids)
-                if not await client.has_worker():
-                    warn(
-                        f"pool {pool} has no control worker, "
-                        f"so the jobs will wait for `mulligan worker --pool {pool}`."
-                    )
-        finally:
-            if as_json:
-                jobs, schedules = (
-                    [_entry(*each) for each in sent if bool(each[0].schedule) is kind]
-                    for kind in (False, True)
-                )
-                print_json({"jobs": jobs, "schedules": schedules})
-            elif ids:
-                say("\n".join(ids))
-            _tell_of(sent)
-
-
-async def _as_stored(pool: PoolClient, submission: Submission, is_new: bool) -> tuple[Submission, bool]:
-    """Return a submission as stored: a job that its clientId had already made keeps its name and job set."""
-    if is_new or submission.schedule:
-        return submission, is_new
-    return submission._replace(envelope=await envelope_of(pool.client, submission.id)), False
-
-
-def _entry(submission: Submission, is_new: bool) -> dict[str, object]:
-    spec = submission.envelope.spec
-    return {
-        "id": submission.public_id,
-        "name": spec.name,
-        "queue": spec.queue,
-        "jobSetId": spec.job_set_id,
-        "created": is_new,
-    }
-
-
-def _tell_of(sent: list[tuple[Submission, bool]]) -> None:
-    new = [str(each.envelope.spec.job_set_id) for each, is_new in sent if is_new and not each.schedule]
-    if new:
-        tell(f"Submitted {count(len(new), 'job')} in job set {', '.join(dict.fromkeys(new))}.")
-    if known := [each for each, is_new in sent if not (is_new or each.schedule)]:
-        sets = ", ".join(dict.fromkeys(str(each.envelope.spec.job_set_id) for each in known))
-        tell(
-            f"{count(len(known), 'job')} had been submitted before, with the same clientId, "
-            f"in job set {sets}."
-        )
-    if len(known) <= MOST_NARRATED:
-        for each in known:
-            spec = each.envelope.spec
-            tell(f"{each.id} is {spec.name}, in queue {spec.queue} and job set {spec.job_set_id}.")
-    for each, is_new in sent:
-        if each.schedule:
-            tell(f"{'Made' if is_new else 'Replaced'} schedule {each.envelope.spec.name}: {each.schedule}.")
-
-
 async def wait(targets: Targets, pool: str, *, as_json: bool) -> int:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
@@ -189,7 +83,7 @@ async def wait(targets: Targets, pool: str, *, as_json: bool) -> int:
 async def cancel(targets: Targets, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        await for_each(targets.ids, jobs.require_cancellable)
+        await for_each(await with_jobs_of_runs(client.client, targets.ids), jobs.require_cancellable)
         ids = await targets.resolve(jobs, unfinished=True, takes_indices=True)
         await targets.require_own(jobs, ids)
         if targets.job_set:

@@ -53,7 +53,7 @@ async def logs(targets: Targets, choice: LogChoice, pool: str, *, as_json: bool)
         records = await for_each(
             await targets.resolve(jobs, unfinished=False, takes_indices=True), jobs.record
         )
-        if len(targets.ids) == 1 and isinstance(record := records[0], JobRecord):
+        if len(targets.ids) == len(records) == 1 and isinstance(record := records[0], JobRecord):
             await _of_one(jobs, record, choice, as_json=as_json)
         else:
             await _of_many(jobs, await _job_ids(jobs, records, choice), choice, as_json=as_json)
@@ -61,12 +61,14 @@ async def logs(targets: Targets, choice: LogChoice, pool: str, *, as_json: bool)
 
 async def _of_one(jobs: JobClient, record: JobRecord, choice: LogChoice, *, as_json: bool) -> None:
     gathered: list[Output] = []
+    if record.cached_from:
+        tell(f"Job {record.id} did not run. Its work was that of {record.cached_from}, which has the log.")
     if names.is_pack_id(record.id):
         tell(f"{record.id} is a pack, and has no log of its own. Each of its indices has one.")
     attempt = await _read(jobs, record, choice, gathered.append if as_json else to_stdout)
     if attempt is None and choice.only_failed:
         tell(f"Job {record.id} has no log of a failure.")
-    elif attempt is None and not choice.follows:
+    elif attempt is None and not (choice.follows or record.cached_from):
         why = (
             f"has no log yet. {record.message}"
             if record.waits_for == "pack"

@@ -136,9 +136,11 @@ async def _bundle(
         command_job.refuse_command(words)
         bundle = gather_with_scripts(files + words, fields)
         for spec, origin in bundle.jobs:
-            if spec.schedule:
+            if spec.schedule or spec.is_in_scheduled_set:
                 message = "a schedule never ends, so `run` cannot wait for it. Use `mulligan submit`."
-                bundle.errors.add(origin, Problem(("schedule",), message))
+                bundle.errors.add(
+                    origin if spec.schedule else origin.document or origin, Problem(("schedule",), message)
+                )
         await accept_for_pool(bundle, pool, jobs=True, config=True, nodes=not on_fleet)
         input_files.require_jobs(bundle, files + words)
         return bundle

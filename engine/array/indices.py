@@ -11,6 +11,7 @@ from itertools import islice
 from mulligan.engine import names
 from mulligan.engine.attempt.messages import Pack
 from mulligan.engine.attempt.pack import auto_size
+from mulligan.engine.job.dependencies import HELD, why_held
 from mulligan.engine.job.envelope import ArrayProgress, UnpackedIndices
 from mulligan.engine.job.pack_record import IndexEnded, PackEnded
 from mulligan.engine.job.state import State
@@ -80,6 +81,8 @@ class RetryIndices(Model):
     failed_by: float
     overrides: Overrides | None = None
     by: str | None = None
+    # Also end a hold, and bring back the jobs that it or a predecessor cancelled.
+    resumes: bool = False
 
 
 class ArrayIndices:
@@ -97,6 +100,10 @@ class ArrayIndices:
             self.retries |= dict.fromkeys(from_bitmap(bitmap), overrides)
         self.retry_up_to = progress.retry_up_to
         self._makes_jobs = progress.makes_jobs
+        self.held, self._max_failures = progress.held, spec.max_failures
+        self._earlier_failures = progress.earlier_failures
+        self._stalled = set(from_bitmap(progress.stalled))
+        self._resuming = dict.fromkeys(from_bitmap(progress.resuming))
         self._estimate: PackEstimate | None = None
         self._ended_at_estimate = 0
         self._sample_jobs = _FIRST_SAMPLE_JOBS
@@ -117,7 +124,18 @@ class ArrayIndices:
             makes_jobs=self._makes_jobs,
             packs=self._packs,
             unpacked=tuple(self._unpacked),
+            held=self.held,
+            earlier_failures=self._earlier_failures,
+            stalled=to_bitmap(self._stalled),
+            resuming=to_bitmap(self._resuming),
         )
+
+    @property
+    def resumable(self) -> int:
+        """How many jobs `resume` would bring back, or make."""
+        unmade = self.record.size - self.record.started if self._makes_jobs else 0
+        unpacked = sum(len(each.indices) for each in self._unpacked)
+        return len(self._stalled) + len(self._resuming) + unmade + unpacked
 
     @property
     def members(self) -> dict[str, int]:
@@ -132,6 +150,10 @@ class ArrayIndices:
     @property
     def can_retry(self) -> bool:
         return bool(self.retries) and self._room > 0
+
+    @property
+    def can_resume(self) -> bool:
+        return bool(self._resuming) and self._room > 0
 
     @property
     def can_start_unpacked(self) -> bool:
@@ -193,6 +215,17 @@ class ArrayIndices:
         self.retry_up_to = max(self.retry_up_to, request.failed_by)
         self.record = self.record.but(failed=self.record.failed - len(new))
 
+    def resume(self) -> None:
+        self.held, self._earlier_failures = None, self.record.failed
+        self._resuming |= dict.fromkeys(sorted(self._stalled))
+        self._stalled.clear()
+
+    def take_resuming(self) -> list[int]:
+        for index in (taken := list(islice(self._resuming, self._room))):
+            self._unfinished[index] = self._resuming.pop(index)
+        self._count(State.CANCELLED, -len(taken))
+        return taken
+
     def take_retries(self) -> dict[int, Overrides | None]:
         taken = {index: self.retries.pop(index) for index in list(islice(self.retries, self._room))}
         self._unfinished |= dict.fromkeys(taken)
@@ -225,6 +258,8 @@ class ArrayIndices:
         return tuple(indices), tuple(packs)
 
     def count_ended(self, ended: IndexEnded) -> None:
+        if ended.cached and ended.index in (self._packs if ended.pack else self._unfinished):
+            self.record = self.record.but(cached=self.record.cached + ended.cached)
         if ended.pack and (count := self._packs.pop(ended.index, None)):
             self._count(State.SUCCEEDED, ended.pack.succeeded)
             self._count(State.CANCELLED, count - ended.pack.succeeded - len(ended.pack.unpacked))
@@ -233,6 +268,10 @@ class ArrayIndices:
         elif not ended.pack and ended.index in self._unfinished:
             del self._unfinished[ended.index]
             self._count(ended.state, 1)
+            if ended.reason == HELD and not self.held:
+                self._resuming[ended.index] = None
+            elif ended.reason:
+                self._stalled.add(ended.index)
 
     def count_terminated(self, jobs: list[str]) -> None:
         members = self.members
@@ -282,3 +321,5 @@ class ArrayIndices:
     def _count(self, state: State, more: int) -> None:
         counter = state.value.lower()
         self.record = self.record.but(**{counter: getattr(self.record, counter) + more})
+        if self._max_failures and self.record.failed - self._earlier_failures >= self._max_failures:
+            self.held = self.held or why_held("its array", self._max_failures)

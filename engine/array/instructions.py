@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from mulligan.engine.attempt.messages import Pack
-from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers
+from mulligan.engine.job.dependencies import CheckPredecessors, HoldJobs, NotifyFollowers
 from mulligan.engine.job.envelope import Envelope, UnpackedIndices
 from mulligan.engine.job.instructions import Finish, Wait
 from mulligan.engine.model import Model
@@ -30,6 +30,8 @@ class RetryJobs(Model):
     # The overrides of each job, by its id.
     overrides: dict[str, Overrides] = Field(default_factory=dict)
     by: str | None = None
+    # They had been cancelled, by a hold or a predecessor, and had not failed.
+    resumes: bool = False
 
 
 class ReprioritizeJobs(Model):
@@ -69,6 +71,7 @@ ArrayInstruction = (
     | ReprioritizeJobs
     | SetTimeLimits
     | CancelJobs
+    | HoldJobs
     | AuditJobs
     | AskForEstimate
     | CheckPredecessors

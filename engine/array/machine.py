@@ -20,7 +20,7 @@ from mulligan.engine.array.instructions import (
     StartIndices,
     StartUnpacked,
 )
-from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Dependencies, PredecessorEnded
+from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, HELD, Dependencies, HoldJobs, PredecessorEnded
 from mulligan.engine.job.envelope import SAME_INDEX, ArrayProgress, Envelope
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.instructions import Finish, Wait
@@ -30,6 +30,7 @@ from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import json_bytes, stored_moment
 from mulligan.engine.pool.messages import PackEstimate
+from mulligan.engine.retry.manual import NewInputs, Overrides
 
 _AUDIT_INTERVAL = 300.0
 _SAMPLING_SECONDS = 3.0
@@ -58,6 +59,9 @@ class ArrayMachine:
         self._batches: deque[ArrayInstruction] = deque()
         self._is_cancelled = self._has_cancelled_members = self._must_reprioritize = False
         self._has_audited_to_continue = self._has_new_time_limit = False
+        self._members_held = progress.held
+        # What `retry` goes on from, once it has closed with jobs that may come back.
+        self.left: Envelope | None = None
         self._audit_at: float | None = None
         self._waiting_for = _WaitingFor.MEMBERS
         if self.dependencies.is_waiting:
@@ -73,7 +77,7 @@ class ArrayMachine:
 
     @property
     def is_awaiting(self) -> bool:
-        return self.dependencies.is_waiting and not self._is_cancelled
+        return self.dependencies.is_waiting and not (self._is_cancelled or self._indices.held)
 
     @property
     def is_waiting(self) -> bool:
@@ -109,6 +113,12 @@ class ArrayMachine:
         self._indices.record = self.record.but(retried_by=request.by or self.record.retried_by)
         positions = map(self.record.index_ranges.position_of, request.indices)
         self._indices.add_retries(request.but(indices=tuple(each for each in positions if each is not None)))
+        self._envelope = self._envelope.with_inputs(request.overrides.inputs if request.overrides else None)
+        if request.resumes:
+            self._indices.resume()
+
+    def handle_hold(self, why: str) -> None:
+        self._indices.held = self._indices.held or why
 
     def handle_priority(self, priority: float) -> None:
         self._indices.record = self.record.but(priority=priority)
@@ -160,13 +170,18 @@ class ArrayMachine:
             return record.but(state=State.CANCELLED, reason=DEPENDENCY_FAILED, message=failure)
         if record.succeeded == record.size:
             return record.but(state=State.SUCCEEDED)
-        message = f"Of {record.size} jobs, {record.failed} failed and {record.cancelled} were cancelled."
-        return record.but(
+        record = record.but(
             state=State.FAILED if record.failed and not self._is_cancelled else State.CANCELLED,
-            message=message,
+            message=f"Of {record.size} jobs, {record.failed} failed and {record.cancelled} were cancelled.",
+            resumable=0 if self._is_cancelled else self._indices.resumable,
         )
+        if record.resumable and (why := self._indices.held):
+            return record.but(reason=HELD, message=f"{record.message} {why}")
+        return record
 
     def close(self) -> ArrayRecord:
+        if self.final_record().resumable:
+            self.left = self.continuation()
         self._indices.record = self.final_record()
         return self.record
 
@@ -180,7 +195,7 @@ class ArrayMachine:
         if has_audited and not self._has_news_for_members:
             return Finish()
         if self.is_finished:
-            return self.dependencies.notify_once(self.final_record().state) or Finish()
+            return self.dependencies.notify_once(self.final_record().state, self._unmade) or Finish()
         if self._must_cancel:
             self._has_cancelled_members = True
             # The last first, so that no waiting job takes the place of one that was just stopped.
@@ -188,6 +203,9 @@ class ArrayMachine:
                 CancelJobs(jobs=jobs[::-1], by=self.record.cancelled_by)
                 for jobs in reversed(self._members_in_batches())
             )
+        elif self._must_hold:
+            self._members_held = why = self._indices.held
+            self._batches += (HoldJobs(jobs=jobs, why=why) for jobs in self._members_in_batches())
         elif self._must_reprioritize:
             self._must_reprioritize = False
             self._batches += (
@@ -222,12 +240,38 @@ class ArrayMachine:
                 overrides=overrides,
                 by=self.record.retried_by,
             )
+        if indices.can_resume:
+            return self._resume(self.record.job_ids(indices.take_resuming()))
         if indices.can_start_unpacked:
             return StartUnpacked(envelope=self._member_envelope(now), unpacked=indices.take_unpacked())
         if indices.wants_estimate:
             return AskForEstimate(self._envelope.but(array_progress=None))
         singles, packs = indices.take_new()
-        return StartIndices(envelope=self._member_envelope(now), indices=singles, packs=packs)
+        envelope = self._member_envelope(now).with_cached_of(
+            self.record.index_ranges[each] for each in singles
+        )
+        return StartIndices(envelope=envelope, indices=singles, packs=packs)
+
+    def _resume(self, jobs: list[str]) -> RetryJobs:
+        """Bring jobs back, with the inputs that the array now has."""
+        spec, overrides = self._envelope.spec, {}
+        if spec.sent_from:
+            inputs = NewInputs(
+                digest=spec.inputs_digest,
+                signature=self._envelope.signature,
+                may_cache=bool(spec.fingerprint),
+            )
+            overrides = dict.fromkeys(jobs, Overrides(inputs=inputs))
+        return RetryJobs(
+            jobs=tuple(jobs), failed_by=0, overrides=overrides, by=self.record.retried_by, resumes=True
+        )
+
+    @property
+    def _unmade(self) -> str | None:
+        """The indices that never became jobs, if another array may be waiting for their outputs."""
+        if not self._envelope.spec.feeds:
+            return None
+        return str(self.record.index_ranges.from_position(self.record.started)) or None
 
     def _member_envelope(self, now: float) -> Envelope:
         followers = (*self._envelope.followers, *self.dependencies.later_followers)
@@ -246,8 +290,14 @@ class ArrayMachine:
     @property
     def _can_start(self) -> bool:
         indices = self._indices
-        is_held = self._is_cancelled or self.is_awaiting
-        return not is_held and (indices.can_retry or indices.can_start_unpacked or indices.can_start_new)
+        if self._is_cancelled or self.is_awaiting or indices.held:
+            return False
+        return indices.can_retry or indices.can_resume or indices.can_start_unpacked or indices.can_start_new
+
+    @property
+    def _must_hold(self) -> bool:
+        """Whether its jobs have yet to hear that a hold has begun, or ended."""
+        return self._indices.held != self._members_held
 
     @property
     def _must_cancel(self) -> bool:
@@ -255,7 +305,7 @@ class ArrayMachine:
 
     @property
     def _has_news_for_members(self) -> bool:
-        return self._must_cancel or self._must_reprioritize or self._has_new_time_limit
+        return self._must_cancel or self._must_hold or self._must_reprioritize or self._has_new_time_limit
 
     def _members_in_batches(self) -> list[list[str]]:
         members = list(self._indices.members)
@@ -314,5 +364,5 @@ def reopened(record: ArrayRecord) -> ArrayProgress:
 
 def revived_array(envelope: Envelope, record: ArrayRecord) -> Envelope:
     """Return the input with which an array waits again, after a predecessor's failure cancelled it."""
-    waiting = record.but(state=State.QUEUED, reason=None, message=None, cancelled=0)
+    waiting = record.but(state=State.QUEUED, reason=None, message=None, cancelled=0, resumable=0)
     return envelope.but(array_progress=ArrayProgress(record=waiting, awaited=envelope.predecessors))

@@ -124,5 +124,19 @@ class FileList(Model):
         return self.model_dump_json(exclude_defaults=True).encode()
 
 
+def changes_between(old: FileList, new: FileList) -> dict[str, list[str]]:
+    """Name the files and links that differ in more than their times, by what happened to them."""
+    before, after = (
+        {each.path: (each.digest, each.target, each.mode) for each in listed.entries if not each.is_folder}
+        for listed in (old, new)
+    )
+    changes = {
+        "changed": {name for name in before.keys() & after.keys() if before[name] != after[name]},
+        "added": after.keys() - before.keys(),
+        "removed": before.keys() - after.keys(),
+    }
+    return {what: sorted(paths) for what, paths in changes.items() if paths}
+
+
 def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()

@@ -13,20 +13,12 @@ from mulligan.engine.retry.plan import FailedAttempt
 from mulligan.engine.scheduling.growth import GrowthTerms
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.durations import LONGEST
+from mulligan.engine.spec.files import Outputs
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import MEMORY, Amounts
 
 # Each of a gang's 256 replicas may have one.
 MOST_MESSAGE_BYTES = 2000
-
-
-class Outputs(Model):
-    """The files that a job's latest attempt kept. `digest` names their list in the store."""
-
-    store: str
-    digest: str
-    files: int
-    bytes: int
 
 
 class AttemptId(Model):
@@ -160,6 +152,8 @@ class Outcome(Model):
     outputs: Outputs | None = None
     # The command ran to its end and left none, so an earlier attempt's are not the job's.
     left_no_outputs: Annotated[bool, Field(exclude_if=operator.not_)] = False
+    # The job whose work it took, in place of running.
+    cached_from: Annotated[str | None, Field(exclude_if=operator.not_)] = None
     # What had no room for the pod, if a cluster handed the lease back.
     returned_by: Annotated[Literal["node", "namespace"] | None, Field(alias="rebuffedBy")] = None
     # The outcomes of a pack's indices, from its first on.

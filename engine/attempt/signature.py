@@ -15,8 +15,6 @@ from mulligan.engine.documents.bundle import from_fields
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.job import JobSpec
 
-# Temporal makes the id of a schedule's run from the schedule's own, a dash and the time.
-ANY_RUN = "-*"
 # Mulligan itself sets these, and they have no say in what runs.
 _UNSIGNED = {"priority", "job_set_id", "states_cpu", "states_memory", "states_name"}
 
@@ -83,6 +81,20 @@ def identity_of(request: AttemptRequest) -> str:
     return _mac(signer.encode(), _claim(request.pool, "", request.spec, request.caller))
 
 
+def lineage_of(request: AttemptRequest) -> str:
+    """Return `identity_of` a job, less the inputs that `retry` may send anew."""
+    return identity_of(request.but(spec=request.spec.but(inputs_digest=None, fingerprint=None)))
+
+
+def is_signed_by(key: PoolKey, job_id: str, envelope: Submitted, signature: str) -> bool:
+    """Whether `sign` gave this signature with this key, to the job or to all runs of its schedule."""
+    starts = [job_id[: found.start()] + names.ANY_RUN for found in re.finditer("-", job_id)]
+    return any(
+        hmac.compare_digest(sign(key, each, envelope).encode(), signature.encode(errors="replace"))
+        for each in (job_id, *starts)
+    )
+
+
 def is_authentic(request: AttemptRequest, key: bytes, fingerprints: frozenset[str]) -> bool:
     """Whether the job was signed with the shared key, or by the person that its signature names."""
     if (job_id := _submitted_id(request)) is None:
@@ -97,7 +109,7 @@ def is_authentic(request: AttemptRequest, key: bytes, fingerprints: frozenset[st
 
 
 def _covers(signed_id: str, job_id: str) -> bool:
-    return signed_id == job_id or (signed_id.endswith(ANY_RUN) and job_id.startswith(signed_id[:-1]))
+    return signed_id == job_id or (signed_id.endswith(names.ANY_RUN) and job_id.startswith(signed_id[:-1]))
 
 
 def _is_vouched_by(payload: dict[str, object], request: AttemptRequest, job_id: str) -> bool:

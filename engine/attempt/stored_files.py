@@ -3,11 +3,11 @@
 import math
 import re
 
-from mulligan.engine.attempt.messages import AttemptRequest, Outcome, Outputs
+from mulligan.engine.attempt.messages import AttemptRequest, Outcome
 from mulligan.engine.attempt.result import INVALID_RESULT
 from mulligan.engine.model import Model
 from mulligan.engine.retry.failure import Ending, Failure
-from mulligan.engine.spec.files import Digest
+from mulligan.engine.spec.files import Digest, Outputs
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.output_patterns import shared_folder_of
 from mulligan.engine.words import shortened
@@ -31,17 +31,25 @@ class Kept(Model):
     checkpoint: Digest | None = None
 
 
+def unstaged_field(spec: JobSpec) -> str | None:
+    """Name a field that lacks what our clients give it, as when another program started the job."""
+    if (spec.inputs and not spec.inputs_digest) or any(
+        not (each.id or each.digest) for each in spec.producers
+    ):
+        return "inputs"
+    if spec.cache and not spec.sent_from:
+        return "cache"
+    return "outputs" if (spec.has_files or spec.stdin_digest) and not spec.store else None
+
+
 def lacks_its_store(spec: JobSpec) -> bool:
-    """Whether a job with files has no store or sent no inputs, as when another program started it."""
-    return bool((spec.inputs or spec.outputs or spec.stdin_digest) and not spec.store) or bool(
-        spec.inputs and not spec.inputs_digest
-    )
+    return unstaged_field(spec) is not None
 
 
 def must_fetch(request: AttemptRequest) -> bool:
     """Whether the command must wait: for inputs, a checkpoint, or a note of what a shared folder holds."""
     spec = request.spec
-    has_files = spec.inputs_digest or spec.stdin_digest or request.id.number > 1
+    has_files = spec.inputs_digest or spec.producers or spec.stdin_digest or request.id.number > 1
     return bool(spec.store and (has_files or (spec.outputs and shared_folder_of(spec))))
 
 
@@ -103,8 +111,8 @@ def without_outputs(outcome: Outcome, cause: str) -> Outcome:
 
 
 def with_hint_for_missing_file(spec: JobSpec, outcome: Outcome, stderr_tail: str) -> Outcome:
-    began_empty = not (spec.inputs or spec.caller_dir or (spec.working_dir or "").startswith("/"))
+    began_empty = not (spec.has_own_folder or spec.caller_dir or (spec.working_dir or "").startswith("/"))
     has_failed = outcome.ending is Ending.EXITED and outcome.exit_code
     lacked_a_file = _MISSING_FILE.search(stderr_tail)
-    hint = _BRING_FILES if began_empty else _ONLY_INPUTS if spec.inputs else None
+    hint = _BRING_FILES if began_empty else _ONLY_INPUTS if spec.has_own_folder else None
     return with_message(outcome, hint) if hint and has_failed and lacked_a_file else outcome

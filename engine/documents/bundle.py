@@ -70,7 +70,7 @@ def _unlinked(job: JobSpec) -> JobSpec:
     """Drop the field that is at fault, so that the next fault can be found."""
     if job.schedule:
         return job.but(schedule=None)
-    return job.but(after=(), after_any=(), after_failure=(), after_each=())
+    return job.but(after=(), after_any=(), after_failure=(), after_each=(), producers=())
 
 
 @dataclass

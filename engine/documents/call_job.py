@@ -19,6 +19,8 @@ NOT_FOR_CALLS = {
     "after_failure": "Wait for the other futures first.",
     "after_each": "Wait for the other futures first.",
     "schedule": "A call runs once.",
+    "cache": "A call's value is for its own future alone.",
+    "max_failures": "Cancel the other futures instead.",
     "client_id": "Each call is a new job.",
 }
 

@@ -17,7 +17,7 @@ _MOST_VALIDATIONS = 4
 
 S = TypeVar("S", bound=Spec)
 # A job's fields that would be errors without another.
-_RESTING_ON = {"array": ("maxParallel", "pack"), "matrix": ("maxParallel", "pack")}
+_RESTING_ON = dict.fromkeys(("array", "matrix"), ("maxParallel", "pack", "maxFailures"))
 MOST_ERRORS_SHOWN = 20
 _MOST_ERROR_BYTES = 2000
 

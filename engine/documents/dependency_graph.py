@@ -92,11 +92,22 @@ def _predecessors(
             raise unknown_predecessor(name, job, field, jobs)
         if len(found) > MOST_PREDECESSORS:
             raise _error(job, field, f"that is over {MOST_PREDECESSORS} jobs. Make an array of them.")
-        if any(jobs[each][0].schedule for each in named.get(name, ())):
+        if any(
+            _schedule_of(jobs[each][0]) not in (None, _document_of(job[0])) for each in named.get(name, ())
+        ):
             raise _error(job, field, f"{name!r} has a schedule, and so never ends. Remove one of the two.")
         if field == "afterEach" and not all(jobs[each][0].array for each in named.get(name, ())):
             raise not_an_array(name, job)
     return found
+
+
+def _document_of(job: JobSpec) -> str | None:
+    return job.set_terms.document if job.set_terms else None
+
+
+def _schedule_of(job: JobSpec) -> object:
+    """Return what the jobs that start with each run of a schedule have in common, or None."""
+    return job.schedule or (_document_of(job) if job.is_in_scheduled_set else None)
 
 
 def not_an_array(name: str, job: Written) -> InputError:

@@ -8,9 +8,10 @@ from mulligan.engine.documents.field_edits import Remarks
 from mulligan.engine.documents.pod_spec import has_manifest_shape, manifest_problem
 from mulligan.engine.documents.pool_defaults import as_stated
 from mulligan.engine.spec.base import suggest
-from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.job import JobSpec, SetTerms
 from mulligan.engine.spec.source import Origin, Problem, Table, copy_of
 
+SET_TERMS = ("schedule", "maxFailures")
 # A gang's job, its origin, and the size that it gives the gang.
 _GangMember = tuple[JobSpec, Origin, object]
 
@@ -33,11 +34,15 @@ def read_job_set(tree: Table, origin: Origin, checker: Checker) -> list[tuple[Jo
         first, place, _ = members[0]
         if job := checker.validate(JobSpec, as_stated(first) | {"replicas": len(members)}, place):
             jobs.append((job, place))
-    return jobs
+    written = {key: tree[key] for key in SET_TERMS if key in tree}
+    if (terms := checker.validate(SetTerms, written, origin)) in (None, SetTerms()):
+        return jobs
+    terms = terms and terms.but(document=f"{origin.place()}#{id(tree)}")
+    return [(job.but(set_terms=terms), place) for job, place in jobs]
 
 
 def _listed_jobs(tree: Table, origin: Origin, checker: Checker) -> list[object]:
-    rest, remarks, known = dict(tree), Remarks(), (*SET_FIELDS, "jobs")
+    rest, remarks, known = dict(tree), Remarks(), (*SET_FIELDS, *SET_TERMS, "jobs")
     if "jobs" in tree:
         armada.rewrite_job_set(rest, remarks)
     for key in rest:

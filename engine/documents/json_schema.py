@@ -9,7 +9,9 @@ from pydantic_core import core_schema
 from mulligan.engine.documents import armada
 from mulligan.engine.documents.bundle import API_VERSION, KINDS
 from mulligan.engine.documents.checker import SET_FIELDS
+from mulligan.engine.documents.job_set import SET_TERMS
 from mulligan.engine.spec.job import LIST_FIELDS, JobSpec
+from mulligan.engine.spec.producers import Producer
 
 # The reader gets every scalar as the text that was typed, so quotes never change what a field takes.
 _SCALAR = ["string", "number", "boolean", "null"]
@@ -59,17 +61,21 @@ class _AsWritten(GenerateJsonSchema):
 
 def json_schema() -> dict[str, Any]:
     _, generated = models_json_schema(
-        [(model, "validation") for model in (*KINDS.values(), JobSpec)], schema_generator=_AsWritten
+        [(model, "validation") for model in (*KINDS.values(), JobSpec, Producer)], schema_generator=_AsWritten
     )
     definitions = generated["$defs"]
     job = definitions["JobSpec"]["properties"]
     for name in map(to_camel, LIST_FIELDS):
         job[name]["anyOf"].append({"type": _SCALAR})
+    paths, producer = job["inputs"]["anyOf"][0], {"$ref": "#/$defs/Producer"}
+    paths["items"] = {"anyOf": [paths["items"], producer]}
+    job["inputs"]["anyOf"].append(producer)
     job["matrix"]["anyOf"][0]["additionalProperties"]["type"] = ["array", *_SCALAR]
     job["array"]["anyOf"] += [{"type": "string", "pattern": "^[0-9][-0-9,:% ]*$"}, {"type": "array"}]
     definitions["JobSet"] = {
         "type": "object",
         "properties": {name: job.pop(name) for name in SET_FIELDS}
+        | {name: job[name] for name in SET_TERMS}
         | {"jobs": {"type": "array", "items": {"$ref": "#/$defs/JobSpec"}}},
         "required": ["jobs"],
         "additionalProperties": False,

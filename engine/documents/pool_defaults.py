@@ -16,7 +16,7 @@ def with_defaults(spec: JobSpec, config: Config) -> JobSpec:
         spec = spec.but(keep_running_offline=next((each for each in choices if each is not None), False))
     if (spec.pod or {}).get("priorityClassName") in config.settings.preemptible_priority_classes:
         spec = spec.but(preemptible=not spec.fail_fast)
-    uses_store = spec.inputs or spec.outputs or spec.needs_runtime is not Runtime.POD
+    uses_store = spec.has_files or spec.cache or spec.needs_runtime is not Runtime.POD
     return spec.but(store=config.settings.store if uses_store else None)
 
 

@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_camel
 from mulligan.engine.documents.bundle import job_from_fields
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.durations import parse_duration
+from mulligan.engine.spec.files import Outputs
 from mulligan.engine.spec.job import JobSpec
 
 
@@ -61,7 +62,7 @@ class Job:
     pod_spec: Mapping[str, Any] | None = None
     namespace: str | None = None
     matrix: Mapping[str, Sequence[str | float]] | None = None
-    inputs: Sequence[Word] | None = None
+    inputs: Sequence[Word | Outputs | Mapping[str, Any] | None] | None = None
     outputs: Sequence[Word] | None = None
     after_any: Sequence[str] | None = None
     numeric_id: bool | None = None
@@ -76,6 +77,8 @@ class Job:
     nodes: Sequence[str] | None = None
     exclude_nodes: Sequence[str] | None = None
     one_per_node: bool | None = None
+    cache: bool | None = None
+    max_failures: int | None = None
 
     def __post_init__(self) -> None:
         spec_of(self)
@@ -88,6 +91,9 @@ def spec_of(job: Job) -> JobSpec:
     written = {to_camel(name): as_written(value) for name, value in given if value is not None}
     if isinstance(job.array, range) and job.array and job.array.step > 0:
         written["array"] = f"{job.array[0]}-{job.array[-1]}:{job.array.step}"
+    if job.inputs is not None:
+        entries = job.inputs if isinstance(job.inputs, list | tuple) else [job.inputs]
+        written["inputs"] = list(map(_input_as_written, entries))
     if isinstance(job.umask, int):
         written["umask"] = f"{job.umask:03o}"
     for nested in ("backoff", "startWindow"):
@@ -99,6 +105,17 @@ def spec_of(job: Job) -> JobSpec:
     if isinstance(others := written.get("resources") or {}, dict):
         written["resources"] = others | amounts
     return job_from_fields(written)
+
+
+def _input_as_written(entry: object) -> object:
+    match entry:
+        case None:
+            raise InputError("inputs: found None. A record has `outputs` only if its job kept some files.")
+        case Outputs():
+            return {"digest": entry.digest}
+        case {"from": Outputs() as outputs, **rest}:
+            return {"digest": outputs.digest} | as_written(rest)
+    return as_written(entry)
 
 
 def seconds_in(name: str, time: Time) -> float:

@@ -45,6 +45,11 @@ def output_problems(jobs: Sequence[Written]) -> Iterator[tuple[Origin, Problem]]
                     break
 
 
+def needs_folders_apart(spec: JobSpec) -> bool:
+    """Whether an array feeds another job with files that its own jobs could not tell apart in one folder."""
+    return bool(spec.feeds and spec.array and pattern_that_indices_share(spec))
+
+
 def _array_problem(spec: JobSpec, *, shares_folder: bool) -> str | None:
     if not spec.array:
         return None

@@ -205,7 +205,7 @@ def pack_report(
     record: JobRecord, spec: JobSpec, outcomes: Sequence[Outcome], first: int
 ) -> AttemptReport | None:
     """Report the indices that succeeded, from position `first` on. Each of the others reports for itself."""
-    if not (good := [each for each in outcomes if each.succeeded]):
+    if not (good := [each for each in outcomes if each.succeeded and not each.cached_from]):
         return None
     seconds = [
         (each.finished_at - each.started_at).total_seconds()

@@ -7,14 +7,17 @@ from graphlib import TopologicalSorter
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.envelope import SAME_INDEX, Envelope
 from mulligan.engine.job.record import Record
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, json_bytes, moment, timestamp
 from mulligan.engine.retry.delay import BackoffCurve
 from mulligan.engine.spec.start_time import earliest_start
+from mulligan.engine.words import count
 
-DEPENDENCY_FAILED = "dependency_failed"
+DEPENDENCY_FAILED, HELD = "dependency_failed", "held"
+# `retry` brings back the jobs that were cancelled for these reasons.
+RESUMABLE = (DEPENDENCY_FAILED, HELD)
 # A predecessor says when it ends, unless it was terminated, or was submitted earlier under a clientId.
 _BETWEEN_CHECKS = BackoffCurve(initial_delay=15, max_delay=1800, jitter=0.3)
 _MOST_NAMED = 3
@@ -25,6 +28,20 @@ _MOST_LATER_FOLLOWER_BYTES = 16_000
 class PredecessorEnded(Model):
     job: str
     state: State
+    # It was looked up, and its open array may be about to run it again.
+    may_change: bool = False
+
+
+class HoldJobs(Model):
+    """An instruction: have these jobs end as `HELD`, rather than start another attempt."""
+
+    jobs: list[str]
+    # None ends the hold of those that still run.
+    why: str | None
+
+
+def why_held(whose: str, max_failures: int) -> str:
+    return f"It was held after {count(max_failures, 'failure')}, the maxFailures of {whose}."
 
 
 @dataclass(frozen=True)
@@ -39,6 +56,9 @@ class NotifyFollowers(Model):
 
     followers: tuple[str, ...]
     ended: PredecessorEnded
+    # Of an array: the indices that it never made into jobs, and the arrays that wait for those one by one.
+    unmade: str | None = None
+    arrays: tuple[str, ...] = ()
 
 
 class Dependencies:
@@ -52,7 +72,8 @@ class Dependencies:
         self.release(now)
         # Why the job will never run.
         self.failure: str | None = None
-        self._unnotified = envelope.followers
+        self._unnotified, self._set_run = envelope.followers, envelope.set_run
+        self._was_revived = bool(envelope.array and record.retried_by)
         # The followers that were submitted after this job.
         self.later_followers: list[str] = []
         self._checks = 0
@@ -84,7 +105,7 @@ class Dependencies:
         return has_come
 
     def handle(self, ended: PredecessorEnded) -> None:
-        if ended.job not in self.unfinished:
+        if ended.job not in self.unfinished or (ended.may_change and self._was_revived):
             return
         if ended.state is State.SUCCEEDED and ended.job in self._failing:
             self._give_up(f"It was to run after a failure of {ended.job}, which succeeded.")
@@ -120,10 +141,21 @@ class Dependencies:
         check = now + _BETWEEN_CHECKS.delay(self._checks, self._job_id) if self.unfinished else math.inf
         return min(check, self.held_until or math.inf)
 
-    def notify_once(self, state: State) -> NotifyFollowers | None:
-        followers, self._unnotified = tuple(self._envelope.own_links(self._unnotified)), ()
+    def notify_once(self, state: State, unmade: str | None = None) -> NotifyFollowers | None:
+        linked, set_run, self._unnotified, self._set_run = self._unnotified, self._set_run, (), None
+        followers = self._envelope.own_links(linked)
+        # An array tells of its own end, and its jobs only of their failures.
+        if set_run and (not self._envelope.array or (state is State.FAILED and not self._envelope.pack)):
+            followers.insert(0, set_run)
+        arrays = [each.removesuffix(SAME_INDEX) for each in linked if unmade and each.endswith(SAME_INDEX)]
+        if not (followers or arrays):
+            return None
         ended = PredecessorEnded(job=self._job_id, state=state)
-        return NotifyFollowers(followers=followers, ended=ended) if followers else None
+        return NotifyFollowers(followers=tuple(followers), ended=ended, unmade=unmade, arrays=tuple(arrays))
+
+
+def whole_predecessors(envelope: Envelope) -> list[str]:
+    return [each.removesuffix(SAME_INDEX) for each in envelope.predecessors]
 
 
 class RevivalPlan(NamedTuple):
@@ -133,12 +165,20 @@ class RevivalPlan(NamedTuple):
     blocked: dict[str, str]
 
 
-def plan_revival(cancelled: Mapping[str, Envelope], may_succeed: Container[str]) -> RevivalPlan:
-    """Order the jobs to revive. `may_succeed` has the succeeded, unfinished and retried predecessors."""
+def plan_revival(
+    cancelled: Mapping[str, Envelope],
+    may_succeed: Container[str],
+    begun: Container[str] = (),
+    doomed: Container[str] = (),
+) -> RevivalPlan:
+    """Order the jobs to revive. `may_succeed` has the succeeded, unfinished and retried predecessors.
+
+    The arrays that have `begun` go on in any case. Those that are `doomed` will fail all the same.
+    """
     plan, revived = RevivalPlan([], {}), set[str]()
     order = TopologicalSorter(
         {
-            job: [each for each in envelope.predecessors if each in cancelled]
+            job: [each for each in whole_predecessors(envelope) if each in cancelled]
             for job, envelope in cancelled.items()
         }
     )
@@ -146,11 +186,12 @@ def plan_revival(cancelled: Mapping[str, Envelope], may_succeed: Container[str])
     while ready := order.get_ready():
         for job in ready:
             optional = cancelled[job].optional_predecessors
-            needed = (each for each in cancelled[job].predecessors if each not in optional)
+            awaited = () if job in begun else cancelled[job].predecessors
+            needed = (each for each in awaited if each not in optional and not each.endswith(SAME_INDEX))
             if hopeless := [each for each in needed if each not in revived and each not in may_succeed]:
                 plan.blocked[job] = hopeless[0]
         if stage := [job for job in ready if job not in plan.blocked]:
             plan.stages.append(stage)
-            revived.update(stage)
+            revived.update(job for job in stage if job not in doomed)
         order.done(*ready)
     return plan

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from mulligan.engine import names
+from mulligan.engine.attempt.cache import CachedWork
 from mulligan.engine.attempt.messages import Pack
 from mulligan.engine.attempt.pack import PackedRun
 from mulligan.engine.documents.bundle import from_fields
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.model import Model, Moment
-from mulligan.engine.retry.manual import Overrides
+from mulligan.engine.retry.manual import NewInputs, Overrides
 from mulligan.engine.retry.plan import AttemptParams, RetryCounts
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.base import Name, PoolName, Spec
@@ -67,6 +68,12 @@ class ArrayProgress(Model):
     packs: dict[int, int] = Field(default_factory=dict)
     unpacked: Annotated[tuple[UnpackedIndices, ...], Field(alias="loose")] = ()
     awaited: tuple[str, ...] = ()
+    # Why it starts no more jobs, and how many had failed when it was last told to go on.
+    held: str | None = None
+    earlier_failures: int = 0
+    # Bitmaps of the jobs that a hold or a predecessor cancelled, and of those that are now to run again.
+    stalled: str = ""
+    resuming: str = ""
 
 
 class Envelope(Spec):
@@ -94,6 +101,10 @@ class Envelope(Spec):
     time_limit: float | None = None
     # The attempt that a pack made for this index, if the index has left its pack.
     packed_run: PackedRun | None = None
+    # The workflow that hears of its end, if its set has `maxFailures` or a schedule.
+    set_run: str | None = None
+    # What its submitter found in the cache, by index. A job that is of no array counts as 0.
+    cached: dict[int, CachedWork] = Field(default_factory=dict)
     progress: Progress | None = None
     array_progress: ArrayProgress | None = None
 
@@ -122,6 +133,17 @@ class Envelope(Spec):
 
     def _predecessors_at(self, positions: Iterable[int]) -> set[str]:
         return {self.predecessors[each] for each in positions if 0 <= each < len(self.predecessors)}
+
+    def with_inputs(self, inputs: NewInputs | None) -> "Envelope":
+        if not inputs:
+            return self
+        spec = self.spec.but(inputs_digest=inputs.digest)
+        if not inputs.may_cache:
+            spec = spec.but(fingerprint=None)
+        return self.but(spec=spec, signature=inputs.signature, cached={})
+
+    def with_cached_of(self, indices: Iterable[int]) -> "Envelope":
+        return self.but(cached={each: self.cached[each] for each in indices if each in self.cached})
 
     def own_links(self, ids: Iterable[str]) -> list[str]:
         """Resolve the links by index. They are for an array's jobs, and nothing to the array itself."""

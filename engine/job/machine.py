@@ -24,7 +24,7 @@ from mulligan.engine.job.attempt_record import (
     with_plan,
     with_stop_notice,
 )
-from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, Dependencies, PredecessorEnded
+from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, HELD, Dependencies, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope, Progress
 from mulligan.engine.job.initial_state import first_params, first_record
 from mulligan.engine.job.instructions import Finish, JobInstruction, Post, ReportToArray, Wait
@@ -101,7 +101,9 @@ class JobMachine:
         self._wake_at: float | None = None
         self._waiting_in: object = None
         self._reminders = self._refusals = 0
-        if self.dependencies.is_waiting:
+        self._held: str | None = None
+        self._cached = envelope.cached.get(envelope.index or 0)
+        if self.dependencies.is_waiting or self._cached:
             self._follow_predecessors()
         if envelope.packed_run and not envelope.progress:
             self._adopt(envelope.packed_run, now)
@@ -141,6 +143,8 @@ class JobMachine:
         return self._waiting_in == self._wait_state()
 
     def step(self, now: float, *, history_is_long: bool = False) -> JobInstruction:
+        if self._held and self.phase in (Phase.AWAITING, Phase.ASKING, Phase.SLEEPING):
+            self._enter(Phase.ENDED, State.CANCELLED, reason=HELD, message=self._held)
         if self.phase is Phase.AWAITING and self.dependencies.release(now):
             self._follow_predecessors()
         if self.phase is Phase.AWAITING and not self.dependencies.must_check:
@@ -222,6 +226,10 @@ class JobMachine:
         elif self.phase is not Phase.ENDED:
             self._enter(Phase.ENDED, State.CANCELLED)
 
+    def handle_hold(self, why: str | None) -> None:
+        """Start no further attempt. One that runs goes on."""
+        self._held = why
+
     def handle_priority(self, priority: float) -> None:
         if self.phase is not Phase.ENDED and priority != self.record.priority:
             self.record = self.record.but(priority=priority)
@@ -288,10 +296,10 @@ class JobMachine:
     def _wait_state(self) -> object:
         """Return the values whose change ends a wait."""
         if self.phase is Phase.AWAITING:
-            return self.phase
+            return self.phase, self._held
         running = self._running
         has_news = running and (running.must_stop or running.has_new_time_limit)
-        return self.phase, self._wake_at, self._must_post, has_news
+        return self.phase, self._wake_at, self._must_post, has_news, self._held
 
     def _step_after_end(self) -> JobInstruction:
         if self._envelope.array and not self._has_reported_to_array:
@@ -373,9 +381,12 @@ class JobMachine:
             self._enter(Phase.ENDED, State.CANCELLED, reason=DEPENDENCY_FAILED, message=failure)
         elif self.dependencies.is_waiting:
             self._enter(Phase.AWAITING, State.QUEUED, message=self.dependencies.message)
+        elif work := self._cached:
+            self.record = self.record.but(result=work.result, outputs=work.outputs, cached_from=work.job)
+            self._enter(Phase.ENDED, State.SUCCEEDED, message=work.message)
         else:
             self._enter(Phase.ASKING, State.QUEUED)
-        self._must_post = self.phase is Phase.ASKING
+        self._must_post = self.phase is Phase.ASKING or self.record.state is State.SUCCEEDED
 
     def _handle_notice(self, notice: Notice, now: float) -> None:
         if notice.kind == "unschedulable":
@@ -390,6 +401,7 @@ class JobMachine:
     def _begin(self, grant: Grant, now: float) -> None:
         memory_reason = grant.memory_reason or self._retries.growth_reason(self.record)
         self.record = with_new_attempt(self.record, grant, self._retries.params, memory_reason, now)
+        self._amend(self.record.attempts[-1].but(inputs_digest=self._spec.inputs_digest))
         self.attempt = LiveAttempt(grant, self._retries.params)
         self._slept, self._refusals = 0, 0
         self._enter(Phase.RUNNING, State.RUNNING)
@@ -417,7 +429,7 @@ class JobMachine:
         result: AttemptResult = "Stopped"
         if all(each.succeeded for each in attempt.outcomes.values()):
             result = "Succeeded"
-            self.record = self.record.but(result=attempt.outcomes[0].result)
+            self.record = self.record.but(result=attempt.outcomes[0].result, cached_from=outcome.cached_from)
             self._enter(Phase.ENDED, State.SUCCEEDED)
         elif attempt.stop_as is Ending.CANCELLED or not outcome.failure:
             self._enter(Phase.ENDED, State.CANCELLED)
@@ -430,7 +442,7 @@ class JobMachine:
         if pack := self._envelope.pack:
             first = pack.first + len(self._packed) - len(outcome.packed)
             self._report = pack_report(self.record, self._spec, outcome.packed, first)
-        elif outcome.ending not in (Ending.RETURNED, Ending.REFUSED):
+        elif outcome.ending not in (Ending.RETURNED, Ending.REFUSED) and not outcome.cached_from:
             self._report = report_of(self.record, self._spec, result, ran_out=outcome.ending is Ending.OOM)
 
     def _follow(self, plan: Plan, now: float) -> None:

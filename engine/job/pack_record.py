@@ -6,6 +6,7 @@ from pydantic import Field
 
 from mulligan.engine.attempt.messages import without_result
 from mulligan.engine.attempt.pack import PackedRun
+from mulligan.engine.job.dependencies import HELD, RESUMABLE
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
@@ -36,7 +37,11 @@ class PackRecord(JobRecord):
 
     def is_unpacked(self, index: int) -> bool:
         run = self.run_of(index)
-        return run.outcome.failure is not None if run else self.state is not State.CANCELLED
+        return (
+            run.outcome.failure is not None
+            if run
+            else self.state is not State.CANCELLED or self.reason == HELD
+        )
 
     @property
     def ended(self) -> PackEnded:
@@ -52,9 +57,17 @@ class IndexEnded(Model):
     index: int
     state: State
     pack: PackEnded | None = None
+    # Set if it is one for which `retry` brings the job back.
+    reason: str | None = None
+    # How many of its jobs took their work from the cache.
+    cached: int = 0
 
     @classmethod
     def of(cls, record: JobRecord) -> "IndexEnded":
         if isinstance(record, PackRecord):
-            return cls(index=record.first, state=record.state, pack=record.ended)
-        return cls(index=record.index or 0, state=record.state)
+            cached = sum(bool(run.outcome.cached_from) for run in record.runs)
+            return cls(index=record.first, state=record.state, pack=record.ended, cached=cached)
+        reason = record.reason if record.reason in RESUMABLE else None
+        return cls(
+            index=record.index or 0, state=record.state, reason=reason, cached=bool(record.cached_from)
+        )

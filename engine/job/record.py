@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from mulligan.engine import names
-from mulligan.engine.attempt.messages import Outputs
 from mulligan.engine.errors import MulliganError
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, Moment, Number
 from mulligan.engine.retry.plan import Decision
+from mulligan.engine.spec.files import Outputs
 from mulligan.engine.spec.index_ranges import IndexRanges, indices_in
 from mulligan.engine.spec.matrix import Params
 from mulligan.engine.spec.node import Runtime
@@ -66,6 +66,8 @@ class Attempt(Model):
     preempted: tuple[str, ...] | None = None
     preempted_by: str | None = None
     requeued_by: str | None = None
+    # Names the list of the files that were sent with it.
+    inputs_digest: str | None = None
 
     @property
     def is_elastic(self) -> bool:
@@ -101,6 +103,8 @@ class JobRecord(_CommonRecord):
     # How the numbers among them were typed, where they print otherwise, as 1e-3 does.
     spellings: dict[str, str] | None = None
     outputs: Outputs | None = None
+    # The job whose outputs and result it took, in place of running.
+    cached_from: str | None = None
     # Set while the job waits for something other than room.
     waits_for: Literal["predecessors", "time", "pack"] | None = None
 
@@ -117,8 +121,12 @@ class ArrayRecord(_CommonRecord):
     # How many of the array's first indices have been made into jobs.
     started: int = 0
     succeeded: int = 0
+    # How many of those took their work from the cache.
+    cached: Annotated[int, Field(exclude_if=operator.not_)] = 0
     failed: int = 0
     cancelled: int = 0
+    # How many of those `retry` can bring back, once it has ended.
+    resumable: Annotated[int, Field(exclude_if=operator.not_)] = 0
     waits_for: Annotated[Literal["predecessors", "time"] | None, Field(exclude_if=operator.not_)] = None
 
     @property

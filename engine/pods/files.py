@@ -6,10 +6,11 @@ ended, and it says in its termination message what it kept.
 
 from pydantic import ValidationError
 
-from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, Outputs
+from mulligan.engine.attempt.handover import Inputs
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome
 from mulligan.engine.attempt.stored_files import keeps_outputs, with_outputs, without_outputs
 from mulligan.engine.model import Model
-from mulligan.engine.spec.files import STDIN_FILE
+from mulligan.engine.spec.files import STDIN_FILE, Outputs
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.output_patterns import patterns_of
 from mulligan.engine.spec.pod import Json, containers_of, table
@@ -37,10 +38,10 @@ class Transfers(Model):
     namespace: str
     pool: str
     attempt: AttemptId
-    inputs_digest: str | None
+    inputs: Inputs
     stdin_digest: str | None = None
     outputs: tuple[str, ...]
-    working_dir: str
+    keeps_unchanged: bool = False
 
 
 class KeptFiles(Model):
@@ -51,7 +52,7 @@ class KeptFiles(Model):
 
 def has_only_stdin(spec: JobSpec) -> bool:
     """Whether a job's store is just for its standard input, so that it starts in its image's own folder."""
-    return bool(spec.stdin_digest and not (spec.inputs or spec.outputs))
+    return bool(spec.stdin_digest and not spec.has_files)
 
 
 def _redirect_stdin(main: Json) -> None:
@@ -75,15 +76,15 @@ def add_sidecar(pod: Json, request: AttemptRequest, access: StoreAccess) -> None
         namespace=access.temporal_namespace,
         pool=request.pool,
         attempt=request.id,
-        inputs_digest=spec.inputs_digest,
+        inputs=Inputs.of(spec, request.id.job, request.index),
         stdin_digest=spec.stdin_digest,
         outputs=() if request.id.rank else patterns_of(spec, request.id.job, request.index),
-        working_dir=spec.working_dir or "",
+        keeps_unchanged=spec.keeps_unchanged,
     )
     if not {"runAsUser", "runAsNonRoot"} & {*context, *table(pod, "securityContext")}:
         # The image chooses the job's user, and only root can read whatever that one writes.
         context = {"runAsUser": 0}
-    orders = transfers.model_dump_json().replace("$", "$$")
+    orders = transfers.model_dump_json(exclude_defaults=True).replace("$", "$$")
     sidecar = {
         "name": FILES_CONTAINER,
         "image": access.image,

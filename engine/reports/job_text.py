@@ -150,7 +150,10 @@ def new_try(attempt: Attempt, before: Attempt) -> str:
 
 def ending(record: Record) -> str:
     if isinstance(record, ArrayRecord):
-        return record.message or f"all {count(record.size, 'job')} succeeded."
+        cached = f", {record.cached} of them from the cache" if record.cached else ""
+        return record.message or f"all {count(record.size, 'job')} succeeded{cached}."
+    if record.cached_from:
+        return f"did not run: it took the outputs and the result of {record.cached_from}, from the cache."
     if record.state is State.SUCCEEDED:
         last = record.attempts[-1]
         peak = (

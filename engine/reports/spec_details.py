@@ -14,7 +14,7 @@ from mulligan.engine.spec.output_patterns import shared_folder_of
 from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, describe_memory
 from mulligan.engine.spec.start_time import earliest_start
 from mulligan.engine.spec.thread_counts import THREADS_VARIABLE
-from mulligan.engine.words import count, shortened
+from mulligan.engine.words import count, first_few, shortened
 
 _MOST_VALUE_BYTES = 200
 _MOST_VARIABLES = 12
@@ -29,6 +29,8 @@ class SpecDetails(Model):
     # The name of each variable's secret.
     secrets: dict[str, str]
     working_dir: str | None
+    # Paths, and "from JOB" for another job's outputs.
+    inputs: tuple[str, ...]
     cpu: Number
     memory_bytes: int
     gpus: int
@@ -55,6 +57,7 @@ class SpecDetails(Model):
             | ({} if index is None else combination(spec.matrix, index)),
             secrets=spec.secrets,
             working_dir=shared_folder_of(spec) if is_in_callers else spec.working_dir,
+            inputs=inputs_in_words(spec),
             cpu=spec.resources[CPU] / 1000,
             memory_bytes=spec.resources[MEMORY],
             gpus=spec.resources.get(GPU, 0),
@@ -75,10 +78,11 @@ class SpecDetails(Model):
         variables += [f"{name}=<secret {secret}>" for name, secret in self.secrets.items()]
         return {
             "Image": self.image,
-            "Init": "\n".join(map(_as_typed, self.init)),
-            "Command": _as_typed(self.command) if self.command else None,
+            "Init": "\n".join(map(as_typed, self.init)),
+            "Command": as_typed(self.command) if self.command else None,
             "Variables": "\n".join(variables),
             "Directory": self._directory(),
+            "Inputs": first_few(self.inputs, _MOST_VARIABLES),
             "Resources": f"{self.cpu:g} cpu, {describe_memory(self.memory_bytes)}, {count(self.gpus, 'GPU')}",
         }
 
@@ -107,5 +111,9 @@ class JobDetails(Model):
         return self.record.model_dump(mode="json") | self.spec.model_dump(mode="json")
 
 
-def _as_typed(command: str | tuple[str, ...]) -> str:
+def inputs_in_words(spec: JobSpec) -> tuple[str, ...]:
+    return (*spec.inputs, *(f"from {each.id or each.label}" for each in spec.producers))
+
+
+def as_typed(command: str | tuple[str, ...]) -> str:
     return command.rstrip("\n") if isinstance(command, str) else shlex.join(command)

@@ -1,4 +1,4 @@
-"""The memory and the time limit with which `retry` runs a failed job again."""
+"""The memory, the time limit and the inputs with which `retry` runs a failed job again."""
 
 from mulligan.engine.model import Model
 from mulligan.engine.retry.evaluation import first_match
@@ -13,11 +13,21 @@ from mulligan.engine.spec.policy import Mutate
 from mulligan.engine.spec.quantities import LARGEST
 
 
+class NewInputs(Model):
+    """A job's inputs as they are now, and the signature that it has with them."""
+
+    digest: str | None
+    signature: str | None
+    # False once a job that it follows has other inputs, of which its fingerprint knows nothing.
+    may_cache: bool = True
+
+
 class Overrides(Model):
     """What the user asked for, in place of what would be chosen."""
 
     memory: int | None = None
     time_limit: float | None = None
+    inputs: NewInputs | None = None
 
     def applied_to(self, params: AttemptParams) -> AttemptParams:
         return params.but(

@@ -6,13 +6,25 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from mulligan.engine.model import Model
 from mulligan.engine.spec.base import Argument
 
 S3 = "s3://"
 PEOPLE_FOLDER = "people"
 # The one file of the list that holds a job's standard input.
 STDIN_FILE = "stdin"
+# The store of a pool that has a shared disk and no other, in the folder that a job is submitted from.
+STORE_IN_PROJECT = ".mulligan-store"
 MOST_PATHS = 1_000
+
+
+class Outputs(Model):
+    """The files that a job's latest attempt kept. `digest` names their list in the store."""
+
+    store: str
+    digest: str
+    files: int
+    bytes: int
 
 
 def _check_store(location: str) -> str:
@@ -45,9 +57,16 @@ def _check_relative(pattern: str) -> str:
     return pattern
 
 
+def _check_folder(folder: str) -> str:
+    if folder.startswith(("/", "~")):
+        raise ValueError(f"{folder!r} is outside the job's folder. Write a relative one, such as data.")
+    return folder
+
+
 StoreLocation = Annotated[Argument, Field(max_length=1000), AfterValidator(_check_store)]
 InputPath = Annotated[Argument, Field(max_length=1000), AfterValidator(_check_inside)]
 OutputPattern = Annotated[InputPath, AfterValidator(_check_relative)]
+InputFolder = Annotated[InputPath, AfterValidator(_check_folder)]
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 

@@ -37,6 +37,7 @@ from mulligan.engine.spec.matrix import Matrix, size_of
 from mulligan.engine.spec.node import Labels, Runtime, Toleration
 from mulligan.engine.spec.policy import Backoff, Growth
 from mulligan.engine.spec.process_limits import Limit, LimitName, Umask
+from mulligan.engine.spec.producers import Producer, with_producers_apart
 from mulligan.engine.spec.quantities import CPU, MEBIBYTE, MEMORY, Amounts
 from mulligan.engine.spec.queue import DEFAULT_QUEUE
 from mulligan.engine.spec.resources import Resources, names_resource
@@ -87,6 +88,7 @@ PackSize = Annotated[
 ]
 Predecessors = Annotated[tuple[Name, ...], Field(max_length=MOST_PREDECESSORS)]
 NodeNames = Annotated[tuple[NodeName, ...], Field(max_length=MOST_NAMED_NODES)]
+FailureLimit = Annotated[int, Field(ge=1, le=MOST_INDICES)]
 Priority = Annotated[Number, Field(ge=-1e15, le=1e15)]
 
 
@@ -104,6 +106,15 @@ class StartWindow(Spec):
     @property
     def first(self) -> float:
         return min(self.initial, self.max or self.initial)
+
+
+class SetTerms(Spec):
+    """What is written beside `jobs:`, and holds for those jobs together."""
+
+    schedule: CronExpression | None = None
+    max_failures: FailureLimit | None = None
+    # The same for all those jobs, and no others of the submission.
+    document: SkipJsonSchema[str] = ""
 
 
 class JobSpec(Spec):
@@ -155,6 +166,19 @@ class JobSpec(Spec):
     umask: Umask | None = None
     # The soft limits of its process. Any other is its agent's.
     ulimits: dict[LimitName, Limit] | None = None
+    cache: bool = False
+    max_failures: FailureLimit | None = None
+    # The mappings that were written among `inputs`.
+    producers: SkipJsonSchema[Annotated[tuple[Producer, ...], Field(max_length=MOST_PREDECESSORS)]] = ()
+    # Whether another job of its submission takes its outputs.
+    feeds: SkipJsonSchema[bool] = False
+    # With `cache`: the digest of what it runs, and the files of the jobs that it only waits for.
+    fingerprint: SkipJsonSchema[Digest | None] = None
+    cache_follows: SkipJsonSchema[tuple[Producer, ...]] = ()
+    # The folder that its inputs were sent from, where `retry` reads them again.
+    sent_from: SkipJsonSchema[Argument | None] = None
+    # Set only until it is signed.
+    set_terms: SkipJsonSchema[SetTerms | None] = None
     # The ranges that were written as `array`, unless they count from 0. `array` is then their size.
     indices: SkipJsonSchema[str | None] = None
     # The submitter sets these two. They are signed, so a change of the settings cannot divert a job's files.
@@ -204,7 +228,25 @@ class JobSpec(Spec):
     @property
     def needs_store(self) -> bool:
         """Whether any node must use its store. A pod does only for files, not for logs and checkpoints."""
-        return bool(self.store and (not self.image or self.inputs or self.outputs or self.stdin_digest))
+        return bool(self.store and (not self.image or self.has_files or self.stdin_digest))
+
+    @property
+    def has_own_folder(self) -> bool:
+        """Whether it starts among its inputs alone. A cached job could else read what nobody compares."""
+        return bool(self.inputs or self.producers or self.cache)
+
+    @property
+    def has_files(self) -> bool:
+        return bool(self.inputs or self.producers or self.outputs)
+
+    @property
+    def is_in_scheduled_set(self) -> bool:
+        return bool(self.set_terms and self.set_terms.schedule)
+
+    @property
+    def keeps_unchanged(self) -> bool:
+        """Whether its outputs are all that their patterns match, since other jobs may start among them."""
+        return self.feeds or self.cache
 
     @property
     def index_ranges(self) -> IndexRanges:
@@ -214,6 +256,7 @@ class JobSpec(Spec):
     def awaited(self) -> dict[str, tuple[str, ...]]:
         """The jobs that it waits for, by the field that names them."""
         named = {
+            "inputs": tuple(each.name for each in self.producers if each.name and not each.has_succeeded),
             "afterAny": self.after_any,
             "afterFailure": self.after_failure,
             "afterEach": self.after_each,
@@ -225,6 +268,11 @@ class JobSpec(Spec):
     @classmethod
     def _one_string_is_a_list_of_one(cls, items: object) -> object:
         return [items] if isinstance(items, str) else items
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_producers_apart(cls, data: Any) -> Any:
+        return with_producers_apart(data) if isinstance(data, dict) else data
 
     @model_validator(mode="before")
     @classmethod
@@ -309,7 +357,7 @@ class JobSpec(Spec):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        if conflicts := list(self._conflicts()):
+        if conflicts := list(self.conflicts()):
             raise SpecError(*conflicts)
         # The pod repeats some of the job's other fields. With defaults left out, a later field adds nothing.
         parts = (
@@ -322,11 +370,15 @@ class JobSpec(Spec):
             )
         return self
 
-    def _conflicts(self) -> Iterator[Problem]:
+    def conflicts(self) -> Iterator[Problem]:
         if self.command is None and self.image is None:
             yield Problem((), "the job has no command. Add one, such as `command: [python, train.py]`.")
         if self.max_parallel and not self.array:
             yield Problem(("maxParallel",), "it limits an array. Add `array: N`, or remove it.")
+        if self.max_failures and not self.array:
+            yield Problem(("maxFailures",), "it is for an array. For a whole set, write it beside `jobs:`.")
+        if self.cache and self.replicas > 1:
+            yield Problem(("cache",), "a gang cannot be cached. Remove this, or `replicas`.")
         if self.indices and len(self.index_ranges) != self.array:
             yield Problem(("indices",), "write the ranges as `array`.")
         if self.numeric_id and (self.client_id or self.schedule):
@@ -347,15 +399,16 @@ class JobSpec(Spec):
         yield from self._matrix_conflicts()
         folder, has_pod_files = (
             posixpath.normpath(self.working_dir or ""),
-            self.image and self.needs_runtime is not Runtime.PROCESS and (self.inputs or self.outputs),
+            self.image and self.needs_runtime is not Runtime.PROCESS and self.has_files,
         )
-        if ((self.inputs or has_pod_files) and folder.startswith("/")) or (
-            has_pod_files and folder.split("/")[0] == ".."
+        if ((self.has_own_folder or has_pod_files) and folder.startswith("/")) or (
+            (has_pod_files or self.producers) and folder.split("/")[0] == ".."
         ):
-            among = "its inputs" if self.inputs else "the files that a pod can keep"
+            among = "its inputs" if self.has_own_folder else "the files that a pod can keep"
             yield Problem(("workingDir",), f"the job starts among {among}. Write a folder relative to them.")
-        if self.schedule and (self.awaited or self.not_before or self.client_id):
-            other = next(iter(self.awaited), "notBefore" if self.not_before else "clientId")
+        awaited = [field for field in self.awaited if field != "inputs"]
+        if self.schedule and (awaited or self.not_before or self.client_id):
+            other = next(iter(awaited), "notBefore" if self.not_before else "clientId")
             yield Problem((other,), "each run of a schedule stands alone. Remove this, or `schedule`.")
         if self.after_each and (not self.array or self.pack):
             yield Problem(("afterEach",), "it is for an array without packs. Use `after`.")

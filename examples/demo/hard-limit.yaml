@@ -4,4 +4,8 @@ extends: default
 growInPlace: false
 ---
 jobs:
-  - {name: hungry, command: [python, hungry.py, 100], resources: {memory: 32Mi}, retryPolicy: hard}
+  - name: hungry
+    inputs: [hungry.py]
+    command: [python3, hungry.py, 100]
+    resources: {memory: 32Mi}
+    retryPolicy: hard

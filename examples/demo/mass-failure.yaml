@@ -1,7 +1,4 @@
 # Thirty jobs of one shape run out of memory together. A round checks that shape once for them all.
-kind: Settings
-roundInterval: 3s
----
 kind: Node
 name: wide
 resources: {cpu: 30, memory: 4Gi}

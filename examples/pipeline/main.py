@@ -1,7 +1,9 @@
 """Runs the pipeline. Start `mulligan up`, then run `python main.py`."""
 
 import asyncio
+import os
 import uuid
+from pathlib import Path
 
 from temporalio.worker import Worker
 
@@ -11,6 +13,8 @@ from workflows import CountPrimes
 
 
 async def main():
+    # A workflow's jobs take their inputs from its worker's folder.
+    os.chdir(Path(__file__).parent)
     temporal = (await Client.connect()).temporal
     async with Worker(
         temporal,

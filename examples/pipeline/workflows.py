@@ -12,6 +12,12 @@ from mulligan.client import Job, JobFailedError
 from mulligan.workflows import run_job
 
 
+def primes_job(step: str, *numbers: int) -> Job:
+    return Job(
+        ["python3", "primes.py", step, *map(str, numbers)], name=step, memory="64Mi", inputs=["primes.py"]
+    )
+
+
 @workflow.defn
 class CountPrimes:
     @workflow.run
@@ -21,13 +27,10 @@ class CountPrimes:
         )
         try:
             counts = await asyncio.gather(
-                *(
-                    run_job(Job([*plan.program, "count", str(start), str(end)], name="count", memory="64Mi"))
-                    for start, end in plan.ranges
-                )
+                *(run_job(primes_job("count", start, end)) for start, end in plan.ranges)
             )
         except JobFailedError as error:
             workflow.logger.error("Giving up after %d attempts.", len(error.record.attempts))
             raise
-        total = await run_job(Job([*plan.program, "add", *(str(each.result) for each in counts)], name="add"))
+        total = await run_job(primes_job("add", *(each.result for each in counts)))
         return total.result

@@ -66,7 +66,7 @@ class Mulligan:
             timeout=150,
         )
         assert "Traceback" not in done.stderr, done.stderr
-        assert done.returncode == status, done.stderr
+        assert status in (None, done.returncode), done.stderr
         return done
 
     def json(self, command, *arguments, status=0):

@@ -17,10 +17,12 @@ from mulligan.activities.node.process.outputs import AttemptOutputs
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.drafts import draft_of
 from mulligan.activities.store.file_lists import digest_and_size
+from mulligan.activities.store.handover import gather
 from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError, list_key
 from mulligan.activities.store.transfer import TransferProgress, checked_chunks, download, parse_list, unpack
 from mulligan.activities.tasks import logging_failures
-from mulligan.engine.attempt.file_list import MOST_LIST_BYTES, FileEntry
+from mulligan.engine.attempt.file_list import MOST_LIST_BYTES, FileEntry, FileList
+from mulligan.engine.attempt.handover import HandoverError, Inputs
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.retry.failure import Ending
 
@@ -60,6 +62,8 @@ class Fetcher:
                 return tell("done")
             except StoreAwayError as error:
                 tell("waiting", str(error))
+            except HandoverError as error:
+                return tell(Ending.REFUSED, f"Its inputs cannot be gathered: {error}.")
             except StoredFileError as error:
                 return tell(Ending.REFUSED, f"Its inputs cannot be fetched: {error}. Submit it again.")
             except OSError as error:
@@ -72,7 +76,12 @@ class Fetcher:
         self._downloading.add(folder.fetch_progress)
         try:
             await AttemptCheckpoint(setup, store, request).restore(self._tell_of_progress)
-            if digest := request.spec.inputs_digest:
+            if request.spec.producers:
+                listed = await gather(store, Inputs.of(request.spec, request.id.job, request.index))
+                await self._fill(
+                    setup, store, folder.scratch, partial(self._copy_listed, setup, store, listed)
+                )
+            elif digest := request.spec.inputs_digest:
                 await self._fill(
                     setup, store, folder.scratch, partial(self._copy_inputs, setup, store, digest)
                 )
@@ -121,14 +130,17 @@ class Fetcher:
                 draft.stream.writelines(checked_chunks(store, list_key(digest), digest, MOST_LIST_BYTES))
                 draft.put_at(path)
 
+        saved = await self._cached(setup, store, digest, cache_list)
+        listed = await store.run(lambda: parse_list(saved.read_bytes(), digest))
+        await self._copy_listed(setup, store, listed, folder)
+
+    async def _copy_listed(self, setup: NodeSetup, store: Store, listed: FileList, folder: Path) -> None:
         async def copy(entry: FileEntry, target: Path) -> None:
             source = await self._cached(
                 setup, store, str(entry.digest), lambda path: download(store, entry, path, progress)
             )
             await store.run(partial(shutil.copyfile, source, target))
 
-        saved = await self._cached(setup, store, digest, cache_list)
-        listed = await store.run(lambda: parse_list(saved.read_bytes(), digest))
         with TransferProgress(listed.size, self._tell_of_progress).lasting() as progress:
             await unpack(listed, folder, copy)
 

@@ -7,13 +7,16 @@ from functools import partial
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.activities.node.process.launch import working_dir_of
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.store.output_files import list_outputs, scan
+from mulligan.activities.store.handover import gather, write_note
+from mulligan.activities.store.output_files import as_if_changed, list_outputs, scan
 from mulligan.activities.store.removals import with_safe_removals
-from mulligan.activities.store.store import Store, attempt_key, job_key
-from mulligan.activities.store.transfer import read_list, send_outputs
+from mulligan.activities.store.store import Store, StoredFileError, attempt_key, job_key
+from mulligan.activities.store.transfer import send_outputs
 from mulligan.engine.attempt.folder_changes import FolderChanges, Stamps, without_own_changes
+from mulligan.engine.attempt.handover import HandoverError, Inputs
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome
 from mulligan.engine.attempt.stored_files import with_outputs
+from mulligan.engine.errors import InputError
 from mulligan.engine.spec.output_patterns import overlap, patterns_of, shared_folder_of
 from mulligan.engine.words import printable
 
@@ -23,7 +26,8 @@ _CHANGES = "changes.json"
 class AttemptOutputs:
     def __init__(self, setup: NodeSetup, store: Store, request: AttemptRequest, folder: AttemptDir) -> None:
         self._store, self._id, self._folder = store, request.id, folder
-        self._inputs_digest = request.spec.inputs_digest
+        self._inputs = Inputs.of(request.spec, request.id.job, request.index)
+        self._keeps_unchanged = request.spec.keeps_unchanged
         self._root, self._shared_folder = working_dir_of(request, folder), shared_folder_of(request.spec)
         self._patterns = patterns_of(request.spec, request.id.job, request.index)
         self._user = setup.user.ids if setup.user else None
@@ -61,13 +65,18 @@ class AttemptOutputs:
             )
             changes = (FolderChanges.from_bytes(b"".join(self._store.chunks(key))) for key in keys)
             before = without_own_changes(before, changes)
+        if self._keeps_unchanged:
+            before = as_if_changed(before, self._root, self._patterns, self._user)
         write_json(self._folder.before, before)
 
     async def send(self, outcome: Outcome) -> Outcome:
         store, before = self._store, read_json(self._folder.before) or {}
         found = await store.run(partial(list_outputs, self._root, self._patterns, self._user, before))
-        if found.listed.removed and self._inputs_digest:
-            inputs = await store.run(partial(read_list, store, self._inputs_digest))
+        if found.listed.removed and (self._inputs.sent or self._inputs.producers):
+            try:
+                inputs = await gather(store, self._inputs)
+            except (HandoverError, StoredFileError) as error:
+                raise InputError(f"{error}.") from None
             found = await store.run(
                 partial(with_safe_removals, found, inputs, self._folder.scratch, self._root)
             )
@@ -77,9 +86,11 @@ class AttemptOutputs:
             listed = listed.but(removed=())
             if not outcome.succeeded:
                 await store.run(partial(self._note_end, before))
-        return with_outputs(
-            outcome, await send_outputs(store, self._root, listed, self._user), " ".join(notes)
-        )
+        outputs = await send_outputs(store, self._root, listed, self._user)
+        outcome = with_outputs(outcome, outputs, " ".join(notes))
+        if outputs or outcome.left_no_outputs:
+            await store.run(partial(write_note, store, self._id, outputs))
+        return outcome
 
     def _note_end(self, before: Stamps) -> None:
         self._write_changes(FolderChanges(before, scan(self._root, self._patterns, self._user)))

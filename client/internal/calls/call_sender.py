@@ -109,12 +109,13 @@ class CallSender:
         [(spec, _)] = await submitter.stage(Bundle(jobs=[(spec, Origin())]), config)
         # A pod would need a sidecar for files that few calls have.
         may_be_pod = spec.image and spec.needs_runtime is not Runtime.PROCESS
-        uses_files = spec.inputs or spec.outputs or not may_be_pod
+        uses_files = spec.has_files or not may_be_pod
         store, inputs = store_of(pool, config.settings) if uses_files else None, FileList(entries=())
         if store and spec.inputs_digest:
             inputs = await store.run(partial(read_list, store, spec.inputs_digest))
         spec = spec.but(
             store=store.location if store else spec.store,
+            sent_from=None,
             job_set_id=spec.job_set_id or f"calls-{os.urandom(4).hex()}",
             env=spec.env | {RUNNER_VARIABLE: inspect.getsource(call_runner)},
         )

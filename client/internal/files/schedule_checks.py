@@ -21,17 +21,24 @@ def check_zone(schedule: str, origin: Origin) -> tzinfo:
 
 
 def note_unknown_zones(bundle: Bundle) -> None:
-    for spec, origin in bundle.jobs:
+    for schedule, origin in _schedules_among(bundle.jobs):
         try:
-            if spec.schedule:
-                check_zone(spec.schedule, origin)
+            check_zone(schedule, origin)
         except FieldError as error:
             bundle.errors.add(origin, error.problem)
 
 
 def schedule_warnings(jobs: Sequence[Written]) -> Iterator[str]:
-    for spec, origin in jobs:
-        if schedule := spec.schedule:
-            zone, now = check_zone(schedule, origin), datetime.now(UTC)
-            for doubt in (*doubts_about_steps(schedule), *doubts_about_clocks(schedule, zone, now)):
-                yield origin.explain(Problem(("schedule",), doubt))
+    for schedule, origin in _schedules_among(jobs):
+        zone, now = check_zone(schedule, origin), datetime.now(UTC)
+        for doubt in (*doubts_about_steps(schedule), *doubts_about_clocks(schedule, zone, now)):
+            yield origin.explain(Problem(("schedule",), doubt))
+
+
+def _schedules_among(jobs: Sequence[Written]) -> list[tuple[str, Origin]]:
+    of_sets = {
+        terms.document: (terms.schedule, origin.document or origin)
+        for spec, origin in jobs
+        if (terms := spec.set_terms) and terms.schedule
+    }
+    return [*((spec.schedule, origin) for spec, origin in jobs if spec.schedule), *of_sets.values()]

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import compress
 
-from temporalio.client import WorkflowExecutionStatus
+from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import TypedSearchAttributes
 
 from mulligan.activities.tasks import for_each, logging_failures
@@ -15,18 +16,22 @@ from mulligan.activities.temporal.rerun import FailedJob, Reruns, envelope_of, r
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.jobs.results import failed_members
-from mulligan.client.internal.jobs.revival import find_cancelled, revive
+from mulligan.client.internal.jobs.revival import find_cancelled, plan_for, revive, warn_of_blocked
+from mulligan.client.internal.jobs.set_runs import read_run, tell_of_retry
+from mulligan.client.internal.submit.earlier_jobs import announce_followers
 from mulligan.client.internal.submit.staging import make_durable
 from mulligan.engine import names
 from mulligan.engine.array.indices import RetryIndices
 from mulligan.engine.array.machine import reopened
 from mulligan.engine.documents.bundle import from_fields
 from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import ArrayRecord, JobRecord
+from mulligan.engine.job.set_run import SetRun
 from mulligan.engine.job.state import State
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.reports.job_text import repeated_limit
-from mulligan.engine.retry.manual import Overrides
+from mulligan.engine.retry.manual import NewInputs, Overrides
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.quantities import MEMORY
 from mulligan.engine.spec.source import Origin
@@ -34,6 +39,9 @@ from mulligan.engine.spec.source import Origin
 _INDICES_A_SIGNAL = 20_000
 _RESTART_SECONDS = 5.0
 _MOST_RESTARTS_AWAITED = 20
+
+# Given the jobs that will run again, it returns the inputs of those that get new ones.
+SendInputs = Callable[[Mapping[str, Envelope]], Awaitable[Mapping[str, NewInputs]]]
 
 
 def overrides_from(
@@ -57,36 +65,67 @@ async def retry(
     warn: Callable[[str], object] = lambda _: None,
     overrides: Overrides | None = None,
     only: Callable[[JobRecord], bool] | None = None,
+    send_inputs: SendInputs | None = None,
 ) -> list[str]:
     """Retry failed jobs, or an array's. Return the jobs that will run again, the failed ones first."""
     await jobs.pool.check_release()
+    client = jobs.pool.client
     failed = [each for each in await _failed_among(jobs, ids, warn) if not only or only(each.record)]
     if overrides and (
         repeat := next(filter(None, (repeated_limit(each.record, overrides) for each in failed)), None)
     ):
         raise InputError(repeat)
-    if any(each.envelope.spec.inputs for each in failed):
-        warn("a job runs again with the inputs that it was submitted with. For changed files, submit anew.")
     by_array = await _by_array(jobs, failed)
     members = {each.run.id for group in by_array.values() for each in group}
-    alone = [each.run.id for each in failed if each.run.id not in members]
+    alone = {each.run.id: each.envelope for each in failed if each.run.id not in members}
     cancelled = await find_cancelled(jobs, [*alone, *by_array, *(() if only else ids)])
+    arrays = {array: await envelope_of(client, array) for array in by_array}
+    envelopes = {job: each.envelope for job, each in cancelled.items()} | arrays | alone
+    runs = await _runs_among(client, envelopes.values())
+    if held := [job for run_id, run in runs.items() if run.max_failures for job in run.ids_in(run_id)]:
+        cancelled = await find_cancelled(jobs, held) | cancelled
+        envelopes = {job: each.envelope for job, each in cancelled.items()} | envelopes
     doomed = [
         array
         for array, group in by_array.items()
         if cancelled and await _fails_anyway(jobs, array, len(group))
     ]
-    reruns = Reruns(jobs.pool.client, this_person())
-    started = await for_each(alone, lambda each: reruns.retry(each, overrides))
-    for array, group in by_array.items():
-        await _tell_array(jobs, array, group, overrides)
-    retried = members | {job for job, is_started in zip(alone, started, strict=True) if is_started}
-    revived = await revive(jobs, cancelled, doomed, warn)
+    plan = await plan_for(jobs, cancelled, arrays, alone, doomed)
+    going = {job: envelopes[job] for job in (*alone, *(each for stage in plan.stages for each in stage))}
+    # An array's signature is also its jobs'.
+    inputs = (
+        await send_inputs({each.array or job: each for job, each in going.items()}) if send_inputs else {}
+    )
+    for run_id, run in runs.items():
+        await tell_of_retry(client, run_id, run, going)
+
+    def overrides_of(job: str) -> Overrides | None:
+        new = inputs.get(going[job].array or job)
+        return (overrides or Overrides()).but(inputs=new) if new else overrides
+
+    async def go_on(job: str) -> bool:
+        if job in arrays or cancelled[job].has_begun:
+            await _tell_array(jobs, job, by_array.get(job, []), overrides_of(job))
+            return job not in arrays or job in cancelled
+        return await revive(client, cancelled[job], inputs.get(job))
+
+    reruns, revived = Reruns(client, this_person()), list[str]()
+    started = await for_each(alone, lambda each: reruns.retry(each, overrides_of(each)))
+    retried = members | set(compress(alone, started))
+    for stage in plan.stages:
+        await announce_followers(client, {job: going[job] for job in stage if job in cancelled})
+        revived += compress(stage, await for_each(stage, go_on))
+    warn_of_blocked(plan, warn)
     await _until_restarted(
         jobs, [each for each in failed if each.run.id in members & set(ids[:_MOST_RESTARTS_AWAITED])]
     )
     await make_durable(jobs.pool)
     return [*(each.run.id for each in failed if each.run.id in retried), *revived]
+
+
+async def _runs_among(client: Client, envelopes: Iterable[Envelope]) -> dict[str, SetRun]:
+    ids = {each.set_run for each in envelopes if each.set_run}
+    return {run_id: run for run_id in ids if (run := await read_run(client, run_id))}
 
 
 async def _failed_among(
@@ -134,7 +173,11 @@ async def _fails_anyway(jobs: JobClient, array: str, retried: int) -> bool:
     with logging_failures(f"Could not read {array}", UnavailableError, level=logging.INFO):
         record = await jobs.record(array)
         assert isinstance(record, ArrayRecord)
-        return record.failed + record.cancelled > retried
+        return (
+            record.failed + record.cancelled - record.resumable > retried
+            if record.state.is_final
+            else record.failed > retried
+        )
     return False
 
 
@@ -143,13 +186,14 @@ async def _tell_array(
 ) -> None:
     """Have an array restart its own jobs, so that its counts stay right and maxParallel holds."""
     client, indices = jobs.pool.client, sorted(each.envelope.index or 0 for each in failed)
-    failed_by = max(each.run.close_time.timestamp() for each in failed if each.run.close_time)
-    for first in range(0, len(indices), _INDICES_A_SIGNAL):
+    failed_by = max((each.run.close_time.timestamp() for each in failed if each.run.close_time), default=0)
+    for first in range(0, len(indices) or 1, _INDICES_A_SIGNAL):
         request = RetryIndices(
             indices=tuple(indices[first : first + _INDICES_A_SIGNAL]),
             failed_by=failed_by,
             overrides=overrides,
             by=this_person(),
+            resumes=True,
         )
         # An array that is closing has told its followers that it failed, and would not tell them again.
         if not search_attributes.state_of(found := await jobs.find(array)).is_final and await rpc.if_open(
@@ -158,15 +202,17 @@ async def _tell_array(
             continue
         record = await jobs.wait(array)
         assert isinstance(record, ArrayRecord)
-        progress = reopened(record)
-        envelope = (await envelope_of(client, array)).but(array_progress=progress)
+        if record.resumable:
+            envelope: Envelope = await jobs.pool.query(array, names.PROGRESS_QUERY, Envelope)
+        else:
+            envelope = (await envelope_of(client, array)).but(array_progress=reopened(record))
         await client.start_workflow(
             names.ARRAY_WORKFLOW,
             envelope.as_input(),
             id=array,
             task_queue=found.task_queue,
             search_attributes=TypedSearchAttributes(
-                search_attributes.attributes_of(envelope.pool, progress.record)
+                search_attributes.attributes_of(envelope.pool, reopened(record).record)
             ),
             memo=await found.memo(),
             static_summary=job_page.summary(envelope),

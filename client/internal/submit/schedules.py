@@ -1,9 +1,13 @@
 """Jobs that run on a timetable, as Temporal Schedules."""
 
+import asyncio
 import hashlib
+import time
 from collections.abc import Callable
-from datetime import timedelta
+from contextlib import suppress
+from datetime import UTC, timedelta
 
+from temporalio.api.schedule.v1 import ScheduleActionResult
 from temporalio.client import (
     Client,
     Schedule,
@@ -20,19 +24,24 @@ from temporalio.client import (
 from temporalio.service import RPCError
 
 from mulligan.activities.tasks import for_each
-from mulligan.activities.temporal import rpc
+from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.temporal.search_attributes import memo_of
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.client.internal.jobs.owners import this_person
+from mulligan.client.internal.submit.submission import Submission
 from mulligan.engine import names
-from mulligan.engine.errors import InputError
+from mulligan.engine.attempt.handover import marks_of_set
+from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.people import user_of
+from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, Moment
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.cron import parse_schedule
 from mulligan.engine.spec.queue import DEFAULT_QUEUE
+
+_TRIGGER_SECONDS = 20.0
 
 
 class _ScheduleMemo(Model):
@@ -44,12 +53,24 @@ class _ScheduleMemo(Model):
     job_set_id: str | None
     retry_policy: str | None
     submitted_by: str | None
+    # Of a whole set: how many jobs each run has, and all the policies that they name.
+    jobs: int | None = None
+    retry_policies: tuple[str, ...] = ()
 
     def belongs_to(self, person: str | None) -> bool:
         return not self.submitted_by or user_of(self.submitted_by) == user_of(person)
 
     def is_replaced_by(self, envelope: Envelope) -> bool:
         return self.queue == envelope.spec.queue and self.belongs_to(envelope.submitted_by)
+
+
+class ScheduleRun(Model):
+    """The id is that of a job, or of a set's run, which stands for its jobs."""
+
+    id: str
+    started_at: Moment
+    # None once Temporal has forgotten it.
+    state: State | None
 
 
 class ScheduleListing(_ScheduleMemo):
@@ -59,6 +80,8 @@ class ScheduleListing(_ScheduleMemo):
     paused: bool
     next_run_at: Moment | None
     last_job_id: str | None
+    # Up to ten, the latest last.
+    last_runs: tuple[ScheduleRun, ...] = ()
 
 
 def _spec(schedule: str) -> ScheduleSpec:
@@ -113,9 +136,11 @@ class Places:
         return first_id if self._taken.setdefault(first_id, queue) == queue else later_id
 
 
-async def put(client: Client, schedule_id: str, run_id: str, envelope: Envelope, expression: str) -> bool:
+async def put(client: Client, submission: Submission) -> bool:
     """Store a schedule. Return False if it replaced an earlier version, which stays paused if it was."""
-    spec = envelope.spec
+    envelope, run = submission.envelope, submission.set_run
+    spec, schedule_id, expression = envelope.spec, submission.public_id, str(submission.schedule)
+    specs = [Envelope.model_validate(each.envelope).spec for each in run.templates] if run else []
     stored = _ScheduleMemo(
         name=spec.name,
         schedule=expression,
@@ -123,14 +148,17 @@ async def put(client: Client, schedule_id: str, run_id: str, envelope: Envelope,
         job_set_id=spec.job_set_id,
         retry_policy=spec.retry_policy,
         submitted_by=envelope.submitted_by,
+        jobs=len(specs) or None,
+        retry_policies=tuple({each.retry_policy for each in specs if each.retry_policy}),
     )
+    memo = {names.NEEDED_MEMO: marks_of_set(specs)} if run else memo_of(envelope)
     action = ScheduleActionStartWorkflow(
-        envelope.workflow_type,
-        envelope.as_input(),
-        id=run_id,
+        names.JOB_SET_WORKFLOW if run else envelope.workflow_type,
+        run or envelope.as_input(),
+        id=submission.id,
         task_queue=names.job_task_queue(envelope.pool),
-        memo={**memo_of(envelope), names.SCHEDULE_MEMO: stored},
-        static_summary=job_page.summary(envelope),
+        memo={**memo, names.SCHEDULE_MEMO: stored},
+        static_summary=None if run else job_page.summary(envelope),
     )
 
     def with_state(state: ScheduleState) -> Schedule:
@@ -170,7 +198,14 @@ async def _listing(client: Client, schedule_id: str) -> ScheduleListing | None:
         return None
     [stored] = await client.data_converter.decode([memo], [_ScheduleMemo])
     runs, paused = raw.info.recent_actions, found.schedule.state.paused
+
+    async def outcome_of(action: ScheduleActionResult) -> ScheduleRun:
+        run = await rpc.describe(client, job := action.start_workflow_result.workflow_id)
+        began = action.actual_time.ToDatetime(UTC)
+        return ScheduleRun(id=job, started_at=began, state=search_attributes.state_of(run) if run else None)
+
     return ScheduleListing(
+        last_runs=tuple(await for_each(runs, outcome_of)),
         **dict(stored),
         id=schedule_id,
         paused=paused,
@@ -179,7 +214,24 @@ async def _listing(client: Client, schedule_id: str) -> ScheduleListing | None:
     )
 
 
-async def delete(
+async def run_now(client: Client, schedule: ScheduleListing) -> str:
+    """Start a run, even of a paused schedule, and return its id."""
+    if (last := schedule.last_runs[-1:]) and last[0].state and not last[0].state.is_final:
+        raise InputError(f"its run {last[0].id} has not ended. Wait for that, or cancel it.")
+    # Runs are named by their second.
+    if last and (wait := int(last[0].started_at.timestamp()) + 1 - time.time()) > 0:
+        await asyncio.sleep(min(wait, 1))
+    await client.get_schedule_handle(schedule.id).trigger()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_TRIGGER_SECONDS):
+            while (now := await _listing(client, schedule.id)) and now.last_job_id == schedule.last_job_id:
+                await asyncio.sleep(0.1)
+            if now:
+                return str(now.last_job_id)
+    raise UnavailableError("Temporal took the request, and shows no new run. See `mulligan get schedules`.")
+
+
+async def find(
     client: Client,
     pool: str,
     name: str,
@@ -187,8 +239,8 @@ async def delete(
     *,
     force: bool,
     how_to_force: str = "--force",
-) -> None:
-    """Delete a schedule, by its name or its id. One's own comes first. Jobs that it has started go on."""
+) -> ScheduleListing:
+    """Find a schedule that is to be changed, by its name or its id. One's own comes first."""
     me, is_id = this_person(), name.startswith(names.schedule_id(pool, ""))
     listed = await listings(client, pool)
     # The list may lack a new one.
@@ -206,7 +258,7 @@ async def delete(
         )
         name = name.removeprefix(names.schedule_id(pool, ""))
         raise InputError(
-            f"there is no schedule {name!r}{where}. {suggest(name, known, 'Nothing was deleted.')}"
+            f"there is no schedule {name!r}{where}. {suggest(name, known, 'Nothing was changed.')}"
         )
     chosen, *more = [each for each in matching if each.belongs_to(me)] or matching
     if more:
@@ -219,7 +271,7 @@ async def delete(
         and (await read_config(client, pool)).settings.protect_others_jobs
     ):
         raise InputError(
-            f"schedule {chosen.name} belongs to {chosen.submitted_by}. Nothing was deleted. "
+            f"schedule {chosen.name} belongs to {chosen.submitted_by}. Nothing was changed. "
             f"To go ahead, add {how_to_force}."
         )
-    await client.get_schedule_handle(chosen.id).delete()
+    return chosen

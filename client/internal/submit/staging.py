@@ -3,7 +3,9 @@
 import asyncio
 import glob
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 
@@ -12,19 +14,21 @@ from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.store.earlier_outputs import matches
 from mulligan.activities.store.folder import FolderOwner
+from mulligan.activities.store.handover import latest_notes
 from mulligan.activities.store.input_files import list_inputs
-from mulligan.activities.store.store import Store, make_store
-from mulligan.activities.store.transfer import OnProgress, read_list, send
+from mulligan.activities.store.store import Store, StoredFileError, make_store
+from mulligan.activities.store.transfer import OnProgress, read_list, renew, send
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import address_of, has_joined_a_stack, is_on_this_machine
 from mulligan.client.internal.pool.keys import account_on
 from mulligan.client.internal.pool.stack_files import StackFiles
+from mulligan.engine.attempt.file_list import FileList
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.dependency_graph import Written
-from mulligan.engine.documents.shared_outputs import output_problems
+from mulligan.engine.documents.shared_outputs import needs_folders_apart, output_problems
 from mulligan.engine.errors import InputError, UnavailableError, is_text
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.files import store_of_person
+from mulligan.engine.spec.files import STORE_IN_PROJECT, store_of_person
 from mulligan.engine.spec.image import image_problem, scheme_of
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import Runtime
@@ -41,8 +45,11 @@ _FOLDER_NOT_SHARED = (
     "machine, or have an operator apply `sharedFilesystem: true`."
 )
 
+# The start of the name of a folder that `run` or `fetch` may have made.
+_JOB_ID = re.compile(r"[a-z0-9-]+-[a-z2-7]{10}(-[0-9T:-]+Z)?(?=(\.[0-9]+)?$)")
 
-class _BadInputsError(Exception):
+
+class BadInputsError(Exception):
     pass
 
 
@@ -58,6 +65,7 @@ async def stage(
     starts_here: bool = False,
     warn: Callable[[str], object] = lambda _: None,
     on_progress: OnProgress | None = None,
+    is_dry_run: bool = False,
 ) -> list[Written]:
     """Give jobs their folder and store. With `starts_here`, one without inputs runs here in any case."""
     settings = config.settings
@@ -65,33 +73,32 @@ async def stage(
         make_store(settings.store, for_people=not os.geteuid())
     runs_here = starts_here or settings.shared_filesystem
     placed = [
-        (_in_current_folder(spec) if runs_here and not spec.inputs else spec, origin)
+        (_in_current_folder(spec) if runs_here and _may_share_a_folder(spec) else spec, origin)
         for spec, origin in bundle.jobs
     ]
     for origin, problem in output_problems(placed):
         bundle.errors.add(origin, problem)
     account = account_on(pool) if settings.store else None
     staged, digests = [], dict[tuple[tuple[str, ...], ...], str]()
+    has_cache = any(spec.cache for spec, _ in placed)
     for spec, origin in placed:
         if bundle.errors.is_full:
             break
         location = store_of_person(spec.store, account) if spec.store and account else spec.store
         files, store = (spec.inputs, _existing_outputs(spec)), None
-        if spec.inputs or spec.outputs or spec.stdin_digest:
-            if not (store := store_of(pool, settings)):
-                bundle.errors.add(origin, Problem(("inputs" if spec.inputs else "outputs",), NO_STORE))
+        if spec.has_files or spec.cache or spec.stdin_digest:
+            if not (store := store_for_files(pool, settings)):
+                field = "inputs" if spec.inputs or spec.producers else "cache" if spec.cache else "outputs"
+                bundle.errors.add(origin, Problem((field,), NO_STORE))
                 continue
             try:
+                await _renew_records(store, spec)
                 if files not in digests:
-                    digests[files] = await _send_inputs(
-                        store,
-                        Path(settings.store or store.location),
-                        *files,
-                        warn,
-                        on_progress,
-                        only_lists=bool(bundle.errors),
-                    )
-            except _BadInputsError as error:
+                    left_out = await fetched_folders(store) if has_cache and spec.inputs else ()
+                    listed = await find_inputs(store, settings, spec, warn, left_out)
+                    sends = spec.inputs and not (bundle.errors or is_dry_run)
+                    digests[files] = await send_inputs(store, listed, on_progress) if sends else ""
+            except BadInputsError as error:
                 bundle.errors.add(origin, Problem(("inputs",), str(error)))
                 continue
             location = store.location
@@ -101,9 +108,41 @@ async def stage(
         except _BadImageError as error:
             bundle.errors.add(origin, Problem(("image",), str(error)))
             continue
-        staged.append((spec.but(store=location, inputs_digest=digest, image=image), origin))
+        spec = spec.but(store=location, inputs_digest=digest, image=image)
+        staged.append((spec.but(sent_from=_sending_folder()) if spec.inputs or spec.cache else spec, origin))
     bundle.raise_errors()
     return staged
+
+
+def _may_share_a_folder(spec: JobSpec) -> bool:
+    return not (spec.has_own_folder or needs_folders_apart(spec))
+
+
+def _sending_folder() -> str:
+    return printable(str(current_folder()))
+
+
+def was_sent_from_here(spec: JobSpec) -> bool:
+    return spec.sent_from == _sending_folder()
+
+
+async def _renew_records(store: Store, spec: JobSpec) -> None:
+    for digest in filter(None, (each.digest for each in spec.producers)):
+        try:
+            await renew(store, digest)
+        except StoredFileError as error:
+            raise BadInputsError(f"a record's outputs cannot be had: {error}.") from None
+
+
+async def fetched_folders(store: Store) -> list[Path]:
+    """Find the folders here that hold jobs' outputs. As inputs, they would make every run a new one."""
+
+    def find() -> list[Path]:
+        has_notes = cache(lambda job: bool(latest_notes(store, job)))
+        named = ((path, _JOB_ID.match(path.name)) for path in current_folder().iterdir())
+        return [path for path, job in named if job and has_notes(job[0])]
+
+    return await store.run(find)
 
 
 async def _locate_image(image: str, inputs: str | None, store: Store | None, *, runs_here: bool) -> str:
@@ -153,6 +192,18 @@ def tied_to_stack(pool: PoolClient, jobs: Sequence[Written], settings: Settings)
         has_image = (spec.image or "").startswith("/") and not settings.shared_filesystem
         tied.append((spec.but(needs_stack_disk=has_folder or has_stacks_store or has_image), origin))
     return tied
+
+
+def store_for_files(pool: PoolClient, settings: Settings) -> Store | None:
+    """Return the pool's store, or failing that one in the current folder, if the nodes mount it."""
+    if (store := store_of(pool, settings)) or not settings.shared_filesystem:
+        return store
+    if not is_text(location := str(current_folder() / STORE_IN_PROJECT)):
+        return None
+    if not Path(location).exists():
+        make_store(location)
+        Path(location, ".gitignore").write_text("*\n")
+    return store_of(pool, settings.but(store=location))
 
 
 def store_of(pool: PoolClient, settings: Settings) -> Store | None:
@@ -215,32 +266,37 @@ def _existing_outputs(spec: JobSpec) -> tuple[str, ...]:
     return tuple(each for each in in_project if any(matches(Path(), each)))
 
 
-async def _send_inputs(
+async def find_inputs(
     store: Store,
-    whole_store: Path,
-    inputs: Sequence[str],
-    outputs: Sequence[str],
+    settings: Settings,
+    spec: JobSpec,
     warn: Callable[[str], object],
-    on_progress: OnProgress | None,
-    *,
-    only_lists: bool,
-) -> str:
-    """Send inputs, and return their list's digest. With no inputs, only check that the store is there."""
-    if not inputs:
+    left_out: Collection[Path] = (),
+) -> FileList:
+    """List a job's inputs in the current folder. With none, only check that the store is there."""
+    if not spec.inputs:
         await store.run(store.check)
-        return ""
-    here = current_folder()
-    try:
+        return FileList(entries=())
+    own_folders = (mulligan_home(), Path(settings.store or store.location), *left_out)
+    with _as_bad_inputs():
         listed, notes = await store.run(
-            lambda: list_inputs(here, inputs, (mulligan_home(), whole_store), outputs)
+            partial(list_inputs, current_folder(), spec.inputs, own_folders, _existing_outputs(spec))
         )
-        for note in notes:
-            warn(note)
-        return "" if only_lists else await send(store, here, listed, on_progress=on_progress)
-    except (InputError, OSError) as error:
-        cause = (
-            f"cannot read {printable(str(error.filename))}: {error.strerror}."
-            if isinstance(error, OSError)
-            else str(error)
-        )
-        raise _BadInputsError(cause) from None
+    for note in notes:
+        warn(note)
+    return listed
+
+
+async def send_inputs(store: Store, listed: FileList, on_progress: OnProgress | None = None) -> str:
+    with _as_bad_inputs():
+        return await send(store, current_folder(), listed, on_progress=on_progress)
+
+
+@contextmanager
+def _as_bad_inputs() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise BadInputsError(str(error)) from None
+    except OSError as error:
+        raise BadInputsError(f"cannot read {printable(str(error.filename))}: {error.strerror}.") from None

@@ -15,12 +15,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import compress, groupby
-from typing import NamedTuple
+from pathlib import Path
 
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from mulligan.activities.process_limits import own_ulimits, own_umask
+from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import OnProgress
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
@@ -29,14 +30,23 @@ from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import plain_errors
 from mulligan.client.internal.pool.keys import ClientKey, key_for
-from mulligan.client.internal.submit import schedules, staging
-from mulligan.client.internal.submit.earlier_jobs import announce_followers, require_predecessors
+from mulligan.client.internal.submit import job_sets, schedules, staging
+from mulligan.client.internal.submit.cached_jobs import with_cached_work
+from mulligan.client.internal.submit.earlier_jobs import (
+    announce_followers,
+    earlier_producers,
+    require_outputs,
+    require_predecessors,
+)
+from mulligan.client.internal.submit.submission import Submission as Submission
 from mulligan.engine import names
+from mulligan.engine.attempt.cache import fingerprint_of
 from mulligan.engine.attempt.keys import secret_with_nodes
 from mulligan.engine.attempt.sealing import NONCE_BYTES, with_sealed_variables
-from mulligan.engine.attempt.signature import ANY_RUN, sign
+from mulligan.engine.attempt.signature import sign
 from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.documents.dependency_graph import GraphEdges, Written, link
+from mulligan.engine.documents.pipelines import with_ids_of_producers, with_producers_checked
 from mulligan.engine.documents.pool_defaults import gpu_mask_warning, with_defaults
 from mulligan.engine.documents.python_job import Job, spec_of
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
@@ -52,20 +62,6 @@ from mulligan.engine.words import count
 _SETTLE_SECONDS = 2.0
 _MOST_SETS_NAMED = 10
 _START_OF_2026 = 1_767_225_600
-
-
-class Submission(NamedTuple):
-    id: str
-    envelope: Envelope
-    # Lower stages start first, so that a job's predecessors are there before it.
-    stage: int = 0
-    schedule: str | None = None
-    schedule_id: str | None = None
-
-    @property
-    def public_id(self) -> str:
-        """The id that users get. A schedule's differs from `id`, with which the ids of its runs begin."""
-        return self.schedule_id or self.id
 
 
 @dataclass
@@ -87,6 +83,8 @@ class Submitter:
     starts_here: bool = False
     # The `run` on the embedded stack that owns the jobs.
     caller: str | None = None
+    # Nothing is sent to the store.
+    is_dry_run: bool = False
 
     async def prepare(
         self,
@@ -96,7 +94,10 @@ class Submitter:
         *,
         now: float | None = None,
     ) -> list[Submission]:
-        return await self.sign(await self.stage(bundle, config or await self.pool.config(), on_progress), now)
+        config = config or await self.pool.config()
+        signed = await self.sign(await self.stage(bundle, config, on_progress), now)
+        store = self._store(config) if any(each.envelope.spec.cache for each in signed) else None
+        return await with_cached_work(signed, store) if store else signed
 
     async def stage(
         self, bundle: Bundle, config: Config, on_progress: OnProgress | None = None
@@ -107,14 +108,19 @@ class Submitter:
         mask_warning = gpu_mask_warning([spec for spec, _ in bundle.jobs])
         for warning in filter(None, (*schedule_warnings(bundle.jobs), mask_warning)):
             self.warn(warning)
-        bundle = replace(bundle, jobs=[(with_defaults(spec, config), origin) for spec, origin in bundle.jobs])
+        earlier = await earlier_producers(self.pool.client, bundle.jobs)
+        jobs = with_producers_checked(bundle.jobs, earlier)
+        bundle = replace(bundle, jobs=[(with_defaults(spec, config), origin) for spec, origin in jobs])
         # These jobs run as their submitter.
         if (key := await self._key()) and (key.account or staging.is_embedded(self.pool)):
             bundle = replace(bundle, jobs=_with_own_limits(bundle.jobs))
-        if bundle.change.settings or any(spec.inputs for spec, _ in bundle.jobs):
+        if self.is_dry_run or bundle.change.settings or any(spec.inputs for spec, _ in bundle.jobs):
             # What signing would refuse must be found before anything is written to the store.
             signed_submissions(self.pool.name, bundle.jobs)
-        return await self._stage_files(bundle, config, on_progress)
+        staged = await self._stage_files(bundle, config, on_progress)
+        if earlier and (store := self._store(config)):
+            await require_outputs(self.pool, store, staged, earlier)
+        return staged
 
     async def sign(self, jobs: Sequence[Written], now: float | None = None) -> list[Submission]:
         numbers = await _claim_numbers(self.pool, jobs)
@@ -125,6 +131,9 @@ class Submitter:
             each._replace(schedule_id=await places.id_for(each.envelope)) if each.schedule else each
             for each in signed
         ]
+
+    def _store(self, config: Config) -> Store | None:
+        return staging.store_for_files(self.pool, config.settings)
 
     async def _key(self) -> ClientKey | None:
         return await key_for(self.pool)
@@ -165,7 +174,13 @@ class Submitter:
         self, bundle: Bundle, config: Config, on_progress: OnProgress | None
     ) -> list[Written]:
         jobs = await staging.stage(
-            self.pool, bundle, config, starts_here=self.starts_here, warn=self.warn, on_progress=on_progress
+            self.pool,
+            bundle,
+            config,
+            starts_here=self.starts_here,
+            warn=self.warn,
+            on_progress=on_progress,
+            is_dry_run=self.is_dry_run,
         )
         return staging.tied_to_stack(self.pool, jobs, config.settings)
 
@@ -213,13 +228,21 @@ def signed_submissions(
         (spec.numeric_id and next(unused, None)) or _id_of(pool, spec, key.account if key else None)
         for spec, _ in jobs
     ]
+    ids = [each + names.ANY_RUN * spec.is_in_scheduled_set for each, (spec, _) in zip(ids, jobs, strict=True)]
+
+    def fingerprint(spec: JobSpec, follows: object) -> str:
+        inherited = os.environ if caller or spec.inherited else {}
+        return fingerprint_of(spec, inherited, [follows, _stamp_of_image(spec)], secret)
+
     submissions, graph = [], link(jobs)
-    for position, ((spec, origin), links) in enumerate(zip(jobs, graph, strict=True)):
+    resolved = with_ids_of_producers(jobs, ids, fingerprint)
+    for position, ((spec, origin), links) in enumerate(zip(resolved, graph, strict=True)):
         if spec.schedule:
             check_zone(spec.schedule, origin)
+        own_set = job_sets.name_of(spec, origin) if spec.is_in_scheduled_set else spec.schedule and spec.name
         envelope = Envelope(
             pool=pool,
-            spec=_in_set(spec, spec.job_set_id or (spec.name if spec.schedule else job_set), origin),
+            spec=_in_set(spec, spec.job_set_id or own_set or job_set, origin),
             submitted_at=None if spec.schedule else submitted_at,
             submitted_by=submitter,
             position=position,
@@ -240,12 +263,22 @@ def signed_submissions(
             )
         if key:
             envelope = envelope.but(
-                signature=sign(key.key, ids[position] + (ANY_RUN if spec.schedule else ""), envelope)
+                signature=sign(key.key, ids[position] + (names.ANY_RUN if spec.schedule else ""), envelope)
             )
         if problem := size_problem(envelope):
             raise InputError(origin.explain(problem))
         submissions.append(Submission(ids[position], envelope, links.stage, spec.schedule))
-    return submissions
+    return job_sets.with_set_runs(
+        jobs, submissions, lambda name: _id_of(pool, JobSpec(name=name, command="true"), None)
+    )
+
+
+def _stamp_of_image(spec: JobSpec) -> object:
+    """Tell one version of an image's file from another. Among the inputs, its content does that."""
+    with suppress(OSError):
+        if (spec.image or "").startswith("/"):
+            return (found := Path(str(spec.image)).stat()).st_size, found.st_mtime_ns
+    return None
 
 
 def _places_of(field: str, links: GraphEdges) -> tuple[int, ...]:
@@ -254,7 +287,7 @@ def _places_of(field: str, links: GraphEdges) -> tuple[int, ...]:
 
 def _in_set(spec: JobSpec, job_set: str, origin: Origin) -> JobSpec:
     """Put a job in its set, and check its size again, which the set or an added directory may have raised."""
-    spec = spec.but(job_set_id=job_set, schedule=None)
+    spec = spec.but(job_set_id=job_set, schedule=None, set_terms=None)
     if json_bytes(spec) > MOST_SPEC_BYTES:
         from_fields(JobSpec, spec.model_dump(mode="json"), origin)
     return spec
@@ -265,15 +298,16 @@ async def _send_all(
 ) -> None:
     await pool.register_attributes()
     await announce_followers(pool.client, {each.id: each.envelope for each in submissions})
+    await job_sets.start_runs(pool.client, submissions)
     calls: set[asyncio.Task[None]] = set()
 
     async def send(position: int) -> None:
-        job_id, envelope, _, schedule, schedule_id = submissions[position]
+        each = submissions[position]
         receipts.unanswered.add(position)
         receipts.created[position] = await (
-            schedules.put(pool.client, schedule_id, job_id, envelope, schedule)
-            if schedule and schedule_id
-            else rpc.start_job(pool.client, job_id, envelope)
+            schedules.put(pool.client, each)
+            if each.schedule
+            else rpc.start_job(pool.client, each.id, each.envelope)
         )
         receipts.unanswered.remove(position)
         on_each()
