@@ -181,8 +181,13 @@ async def _run(
     if stack_client:
         warn_of_missing_urls(jobs.pool.name, (config.webhook_of(spec.queue)[0] for spec, _ in bundle.jobs))
     stack = StackFiles(mulligan_home())
-    if starts_here and (not stack_client or is_listening(stack) or present_groups(stack)):
-        bundle.jobs[:] = [(_with_own_variables(spec), origin) for spec, origin in bundle.jobs]
+    if starts_here:
+        may_leave = not stack_client or is_listening(stack) or present_groups(stack)
+        # A cached job's variables are part of its work, so a later `retry` must have them too.
+        bundle.jobs[:] = [
+            (_with_own_variables(spec) if may_leave or spec.cache else spec, origin)
+            for spec, origin in bundle.jobs
+        ]
     caller = stack_client.name if stack_client else None
     submitter = Submitter(jobs.pool, warn, starts_here, caller)
     if flags.reads_stdin:

@@ -149,19 +149,23 @@ class ArrayIndices:
 
     @property
     def can_retry(self) -> bool:
-        return bool(self.retries) and self._room > 0
+        return bool(self.retries) and not self.held and self._room > 0
 
     @property
     def can_resume(self) -> bool:
-        return bool(self._resuming) and self._room > 0
+        return bool(self._resuming) and not self.held and self._room > 0
 
     @property
     def can_start_unpacked(self) -> bool:
-        return bool(self._unpacked) and self._room > 0
+        return self._next_unpacked is not None and self._room > 0
+
+    @property
+    def _next_unpacked(self) -> int | None:
+        return next((at for at, each in enumerate(self._unpacked) if not (self.held and each.is_held)), None)
 
     @property
     def can_start_new(self) -> bool:
-        has_more = self._makes_jobs and self.record.started < self.record.size
+        has_more = self._makes_jobs and not self.held and self.record.started < self.record.size
         return has_more and self._room > 0 and sum(self._packs.values()) < _MOST_IN_PACKS
 
     @property
@@ -232,7 +236,7 @@ class ArrayIndices:
         return taken
 
     def take_unpacked(self) -> UnpackedIndices:
-        unpacked, room = self._unpacked.pop(0), self._room
+        unpacked, room = self._unpacked.pop(self._next_unpacked or 0), self._room
         if rest := unpacked.indices[room:]:
             self._unpacked.insert(0, unpacked.but(indices=rest))
         self._unfinished |= dict.fromkeys(unpacked.indices[:room])
@@ -264,7 +268,11 @@ class ArrayIndices:
             self._count(State.SUCCEEDED, ended.pack.succeeded)
             self._count(State.CANCELLED, count - ended.pack.succeeded - len(ended.pack.unpacked))
             if ended.pack.unpacked:
-                self._unpacked.append(UnpackedIndices(pack=ended.index, indices=ended.pack.unpacked))
+                self._unpacked.append(
+                    UnpackedIndices(
+                        pack=ended.index, indices=ended.pack.unpacked, is_held=ended.reason == HELD
+                    )
+                )
         elif not ended.pack and ended.index in self._unfinished:
             del self._unfinished[ended.index]
             self._count(ended.state, 1)

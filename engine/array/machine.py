@@ -243,6 +243,8 @@ class ArrayMachine:
         if indices.can_resume:
             return self._resume(self.record.job_ids(indices.take_resuming()))
         if indices.can_start_unpacked:
+            # In a hold, these jobs must hear of it too.
+            self._members_held = None
             return StartUnpacked(envelope=self._member_envelope(now), unpacked=indices.take_unpacked())
         if indices.wants_estimate:
             return AskForEstimate(self._envelope.but(array_progress=None))
@@ -290,7 +292,7 @@ class ArrayMachine:
     @property
     def _can_start(self) -> bool:
         indices = self._indices
-        if self._is_cancelled or self.is_awaiting or indices.held:
+        if self._is_cancelled or self.is_awaiting:
             return False
         return indices.can_retry or indices.can_resume or indices.can_start_unpacked or indices.can_start_new
 

@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from pydantic import JsonValue
 
@@ -20,9 +20,9 @@ from mulligan.engine.spec.matrix import combination
 _WHAT_RUNS = {"command", "init", "image", "pod", "secrets", "working_dir", "outputs", "stdin_digest"}
 # These differ from one terminal or login to the next, and say nothing of the work.
 _OF_A_SESSION = re.compile(
-    r"(MULLIGAN|TEMPORAL|SLURMD?|SSH|XDG_SESSION|DBUS|VSCODE|ITERM|KITTY|GNOME|KONSOLE|WT|TERM|TMUX)_.*|"
-    r"_|PWD|OLDPWD|SHLVL|HOSTNAME|TERM|TMUX|STY|COLORTERM|COLUMNS|LINES|DISPLAY|WINDOWID|GPG_TTY|"
-    r"XDG_RUNTIME_DIR|TMPDIR|KRB5CCNAME|INVOCATION_ID|JOURNAL_STREAM"
+    r"(XDG_SESSION|DBUS|VSCODE|ITERM|KITTY|GNOME|KONSOLE|WT|TERM|TMUX)_.*|"
+    r"TERM|TMUX|STY|COLORTERM|COLUMNS|LINES|DISPLAY|WINDOWID|GPG_TTY|"
+    r"TMPDIR|KRB5CCNAME|INVOCATION_ID|JOURNAL_STREAM"
 )
 
 
@@ -50,10 +50,10 @@ class CachedWork(Model):
         )
 
 
-def fingerprint_of(spec: JobSpec, inherited: Mapping[str, str], others: object, secret: bytes | None) -> str:
+def fingerprint_of(spec: JobSpec, others: object, secret: bytes | None) -> str:
     """Digest all that decides a job's work, but for its files. The secret keeps variables from guesses."""
-    variables = {name: value for name, value in inherited.items() if not _OF_A_SESSION.fullmatch(name)}
-    variables |= {name: value for name, value in spec.env.items() if name not in spec.inherited}
+    passing = set(filter(_OF_A_SESSION.fullmatch, spec.inherited))
+    variables = {name: value for name, value in spec.env.items() if name not in passing}
     terms = [spec.model_dump(mode="json", include=_WHAT_RUNS), variables, others]
     key = derived(secret, "cache") if secret else b""
     return hmac.new(key, json.dumps(terms, sort_keys=True).encode(), hashlib.sha256).hexdigest()

@@ -50,6 +50,8 @@ class UnpackedIndices(Model):
 
     pack: int
     indices: tuple[int, ...]
+    # The pack was held before it ran them. Any others go on even in a hold, since they may have failed.
+    is_held: bool = False
 
 
 class ArrayProgress(Model):

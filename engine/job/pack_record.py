@@ -64,10 +64,12 @@ class IndexEnded(Model):
 
     @classmethod
     def of(cls, record: JobRecord) -> "IndexEnded":
+        reason = record.reason if record.reason in RESUMABLE else None
         if isinstance(record, PackRecord):
             cached = sum(bool(run.outcome.cached_from) for run in record.runs)
-            return cls(index=record.first, state=record.state, pack=record.ended, cached=cached)
-        reason = record.reason if record.reason in RESUMABLE else None
+            return cls(
+                index=record.first, state=record.state, pack=record.ended, reason=reason, cached=cached
+            )
         return cls(
             index=record.index or 0, state=record.state, reason=reason, cached=bool(record.cached_from)
         )

@@ -206,14 +206,14 @@ def test_a_dry_run_lists_the_jobs_and_leaves_nothing(user):
         ("score", ["fit"]),
     ]
     assert user.json("ls", "--set", "dry")["jobs"] == []
-    store = Path(user.json("get", "settings")["settings"][0]["store"])
+    store = Path(user.json("get", "settings")["settings"]["store"])
     assert not any(b"never sent" in each.read_bytes() for each in store.rglob("files/*/*"))
     (user.folder / "fit.sh").unlink()
     assert "there is no fit.sh" in user("submit", "--dry-run", user.pipeline(*three_steps()), status=2).stderr
 
 
 def test_another_language_keeps_outputs_or_is_told_at_once_what_it_lacks(user, fleet):
-    store, temporal = user.json("get", "settings")["settings"][0]["store"], temporal_on_path(user.folder)
+    store, temporal = user.json("get", "settings")["settings"]["store"], temporal_on_path(user.folder)
 
     def execute(job, **fields):
         spec = json.dumps({"command": "echo kept > out", "outputs": ["out"]} | fields)
@@ -259,7 +259,7 @@ def test_every_example_runs_on_the_fleet(user):
 
 def test_the_same_file_works_on_a_shared_disk_with_no_store(user):
     make_files(user.folder, {"raw": "stale", "fit.sh": PROJECT["fit.sh"], "pick.sh": PROJECT["pick.sh"]})
-    settings = user.json("get", "settings")["settings"][0]
+    settings = user.json("get", "settings")["settings"]
     steps = three_steps()
     # It finds its output in place, and leaves it as it is.
     steps[0] = {"name": "prep", "command": "[ -e raw ]", "outputs": ["raw"]}

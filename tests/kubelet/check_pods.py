@@ -119,6 +119,18 @@ def test_inputs_come_and_outputs_go_also_from_a_job_that_fails(site):
     site.record("kept-outputs", job)
 
 
+def test_a_pod_starts_among_an_earlier_pods_outputs_and_its_work_is_cached(site):
+    patient = {"startWindow": {"initial": "20m"}}
+    first = site.submit("echo made > raw", outputs=["raw"], **patient)
+    step = {"inputs": [{"from": first}], "outputs": ["loud"], "cache": True, **patient}
+    second = site.submit("tr a-z A-Z < raw > loud", **step)
+    assert site.ended(second)["state"] == "Succeeded"
+    again = site.submit("tr a-z A-Z < raw > loud", **step)
+    assert site.ended(again)["cachedFrom"] == second
+    site.user("fetch", again)
+    assert (site.user.folder / again / "loud").read_text() == "MADE\n"
+
+
 def test_an_elastic_pod_is_resized_in_place_and_a_sample_never_lowers_a_limit(site):
     def memory_of(pod):
         resources = pod["spec"]["containers"][0]["resources"]

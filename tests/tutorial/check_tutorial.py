@@ -20,7 +20,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "tutorial.md"
 
 
 @pytest.mark.timeout(600)
-def test_the_tutorial_ends_with_the_best_of_six_models_from_two_nodes(tmp_path):
+def test_the_tutorial_ends_with_the_best_of_six_models_from_two_nodes_and_a_pipeline_that_is_cached(tmp_path):
     page = PAGE.read_text()
     for written, free in zip(("7233", "8333"), free_ports(2), strict=True):
         page = page.replace(written, str(free))
@@ -49,3 +49,6 @@ def test_the_tutorial_ends_with_the_best_of_six_models_from_two_nodes(tmp_path):
     assert f"accuracy {float(accuracy):.3f}" in said
     assert [file.parent.name for file in tmp_path.glob("spirals/models/*/model.npz")] == [best]
     assert all(any(tmp_path.glob(f"fleet/{node}/nodes/*/*/jobs/train-*")) for node in "ab")
+    [best] = {file.read_bytes() for file in tmp_path.glob("spirals/pick-*/best.npz")}
+    assert {file.read_bytes() for file in tmp_path.glob("spirals/fit-*.1/model.npz")} == {best}
+    assert "3 jobs did not run, but took earlier work from the cache." in said

@@ -13,7 +13,7 @@ cat latest >> "$OLDPWD/seen.txt"
 """
 
 
-def test_its_outputs_are_fetched_and_a_retry_gets_its_inputs_and_checkpoint(tmp_path):
+def test_its_outputs_are_fetched_and_feed_a_new_job_and_a_retry_gets_its_inputs_and_checkpoint(tmp_path):
     old = past_release("0.5.0", tmp_path / "old")
     with (
         bare_server(tmp_path) as address,
@@ -25,7 +25,8 @@ def test_its_outputs_are_fetched_and_a_retry_gets_its_inputs_and_checkpoint(tmp_
         user("apply", "-f", user.file({"kind": "Settings", "store": str(tmp_path / "store")}))
         (user.folder / "data.txt").write_text("sent\n")
         [job] = user.submit({"jobs": [{"command": RESUMES, "inputs": "data.txt", "outputs": "seen.txt"}]})
-        user("wait", job, status=1)
+        [array] = user.submit({"jobs": [{"command": "echo $MULLIGAN_INDEX > n", "outputs": "n", "array": 2}]})
+        user("wait", job, array, status=1)
         for server in reversed(servers):
             server.terminate()
             server.wait()
@@ -39,3 +40,8 @@ def test_its_outputs_are_fetched_and_a_retry_gets_its_inputs_and_checkpoint(tmp_
         user("wait", job)
         user("fetch", job)
         assert {each.name: each.read_text() for each in seen.parent.iterdir()} == {"seen.txt": "sent\none\n"}
+        follower = {
+            "command": "cat 0/n 1/n | tr -d '\\n' | rev > $MULLIGAN_RESULT_FILE",
+            "inputs": [{"from": array}],
+        }
+        assert user.json("run", "-f", user.file({"jobs": [follower]}))["jobs"][0]["result"] == 10

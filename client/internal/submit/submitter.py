@@ -231,8 +231,7 @@ def signed_submissions(
     ids = [each + names.ANY_RUN * spec.is_in_scheduled_set for each, (spec, _) in zip(ids, jobs, strict=True)]
 
     def fingerprint(spec: JobSpec, follows: object) -> str:
-        inherited = os.environ if caller or spec.inherited else {}
-        return fingerprint_of(spec, inherited, [follows, _stamp_of_image(spec)], secret)
+        return fingerprint_of(spec, [follows, _stamp_of_image(spec)], secret)
 
     submissions, graph = [], link(jobs)
     resolved = with_ids_of_producers(jobs, ids, fingerprint)

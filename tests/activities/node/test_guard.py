@@ -144,3 +144,16 @@ def test_a_result_that_is_a_hard_link_to_a_private_file_is_not_read(tmp_path):
     os.chown(out, 65534, 65534)
     with pytest.raises(OSError, match="private file"):
         read_jobs_file(out / "result.json", 100)
+
+
+async def test_only_a_jobs_own_signer_can_give_it_other_inputs(node):
+    def sent(key, digit, number):
+        request = request_of(key, inputs=["."], inputs_digest=digit * 64, sent_from="/project")
+        return request.but(id=request.id.but(number=number))
+
+    await node.guard.admit(first := sent(ALICE, "1", 1))
+    unsigned = first.but(spec=sent(ALICE, "2", 1).spec)
+    assert "signed with its key" in await node.refusal_of(unsigned)
+    assert (await node.guard.outcome(unsigned, node.dirs.attempt(first.id))).ending is Ending.REFUSED
+    assert "another job under this id" in await node.refusal_of(sent(BOB, "2", 2))
+    assert not await node.refusal_of(sent(ALICE, "2", 2))

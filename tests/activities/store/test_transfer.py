@@ -112,7 +112,7 @@ async def test_expiry_removes_only_what_is_old_and_that_no_open_job_needs(store,
     for path in (tmp_path / "store").rglob("*"):
         os.utime(path, (0, 0))
     lists |= {"again": await sent("again"), "new": await sent("new", "shared")}
-    expire(store, Needed({"array"}, {lists["input"]}), time.time() - 1000)
+    expire(store, Needed({"array"}, {lists["input"]}, set()), time.time() - 1000)
     for name in ("input", "checkpoint", "again", "new"):
         await receive(store, lists[name], tmp_path / "back")
     assert [len(list(store.listing(each))) for each in ("files", "lists", "jobs")] == [5, 4, 1]

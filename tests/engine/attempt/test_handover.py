@@ -1,0 +1,63 @@
+"""How several jobs' outputs and the sent files become one folder."""
+
+import pytest
+
+from mulligan.engine.attempt.file_list import FileEntry, FileList, digest_of
+from mulligan.engine.attempt.handover import HandoverError, Inputs, Part, merged
+from mulligan.engine.spec.producers import Producer
+
+A, B, AFTER_A = Producer(name="a"), Producer(name="b"), Producer(name="b", ran_after=(0,))
+
+
+def listed(files, removed=()):
+    """A text is a file's content, and None makes a folder."""
+    entries = (FileEntry(path=path, digest=text and digest_of(text.encode())) for path, text in files.items())
+    return FileList(entries=tuple(entries), removed=removed)
+
+
+def merge(sent, *outputs):
+    parts = [Part(position, "", listed(files)) for position, (_, files) in enumerate(outputs)]
+    return set(merged(listed(sent), [producer for producer, _ in outputs], parts).entries)
+
+
+@pytest.mark.parametrize(
+    ("sent", "outputs", "expected"),
+    [
+        ({"x": "stale", "code": "c"}, [(A, {"x": "new"})], {"x": "new", "code": "c"}),
+        (
+            {"d": None, "d/old": "o"},
+            [(A, {"d": None, "d/new": "n"})],
+            {"d": None, "d/old": "o", "d/new": "n"},
+        ),
+        ({"d": None, "d/old": "o"}, [(A, {"d": "a file"})], {"d": "a file"}),
+        ({}, [(A, {"x": "same"}), (B, {"x": "same"})], {"x": "same"}),
+        ({}, [(A, {"x": "first"}), (AFTER_A, {"x": "second"})], {"x": "second"}),
+    ],
+)
+def test_the_folder_is_as_if_the_jobs_had_run_in_it_in_turn(sent, outputs, expected):
+    assert merge(sent, *outputs) == set(listed(expected).entries)
+
+
+@pytest.mark.parametrize("sent", [{}, {"x": "one"}])
+@pytest.mark.parametrize("other", [{"x": "two"}, {"x": None}])
+def test_two_jobs_that_ran_side_by_side_cannot_give_one_name_different_things(sent, other):
+    with pytest.raises(HandoverError, match="a and b both give x"):
+        merge(sent, (A, {"x": "one"}), (B, other))
+
+
+def test_a_sent_file_that_the_producer_removed_is_gone():
+    part = Part(0, "", listed({"x.gz": "packed"}, removed=("x",)))
+    assert [each.path for each in merged(listed({"x": "plain"}), [A], [part]).entries] == ["x.gz"]
+
+
+def test_outputs_over_the_limit_together_are_refused():
+    large = FileList(entries=(FileEntry(path="x", digest="0" * 64, size=11 << 30),))
+    with pytest.raises(HandoverError, match="over the limit"):
+        merged(listed({}), [A], [Part(0, str(index), large) for index in range(2)])
+
+
+def test_an_arrays_outputs_arrive_by_index_and_in_a_schedule_from_the_same_run():
+    inputs = Inputs(job="next-abc-2027-01-02T04:00:00Z.5", index=5, working_dir="sub")
+    array, run = Producer(name="a", id="a-abc-*", indices="2,5", into="in"), "a-abc-2027-01-02T04:00:00Z"
+    assert dict(inputs.jobs_of(array)) == {f"{run}.2": "sub/in/2", f"{run}.5": "sub/in/5"}
+    assert dict(inputs.jobs_of(array.but(by_index=True))) == {f"{run}.5": "sub/in"}
