@@ -42,8 +42,8 @@ def test_the_command_line_is_built_without_importing_temporal(tmp_path):
 
 def test_every_command_has_examples_that_parse_and_the_shell_can_complete_them():
     root = typer.main.get_command(app)
-    commands = root.commands | root.commands["cooldown"].commands
-    assert set(EXAMPLES) == set(commands) - {"cooldown"} | {"mulligan"}
+    commands = root.commands | root.commands["cooldown"].commands | root.commands["schedule"].commands
+    assert set(EXAMPLES) == set(commands) - {"cooldown", "schedule"} | {"mulligan"}
     for name in set(EXAMPLES) - {"mulligan"}:
         for example in EXAMPLES[name]:
             words = shlex.split(example.partition(" > ")[0])

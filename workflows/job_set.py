@@ -25,7 +25,7 @@ class JobSetWorkflow:
     async def run(self, run: SetRun) -> SetOutcome:
         machine, audit_at = self._set, None
         workflow.upsert_search_attributes([STATE.value_set(State.RUNNING.value)])
-        if run.templates:
+        if run.scheduled:
             await call(SetActivities.start_set, run, f"start {count(len(run.jobs), 'job')}")
         while not machine.is_finished:
             audit_at = audit_at or machine.next_audit(workflow.time())

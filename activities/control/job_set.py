@@ -29,7 +29,7 @@ class SetActivities:
             )
 
         def stage(position: int) -> int:
-            return run.templates[position].stage
+            return run.scheduled[position].stage
 
         for _, positions in groupby(sorted(range(len(ids)), key=stage), stage):
             await rpc.heartbeating(list(positions), start)

@@ -9,10 +9,10 @@ from mulligan.activities.tasks import for_each
 from mulligan.engine.attempt.cache import CachedWork, cache_key
 from mulligan.engine.attempt.file_list import FileList
 from mulligan.engine.attempt.handover import (
-    Handover,
+    HandedFiles,
     HandoverError,
     Inputs,
-    Part,
+    OutputsNote,
     merged,
     note_name,
     notes_of,
@@ -27,7 +27,7 @@ _NO_FILES = FileList(entries=())
 
 def write_note(store: Store, attempt: AttemptId, outputs: Outputs | None) -> None:
     key = f"{OUTPUTS}/{notes_of(attempt.job)}/{note_name(attempt)}"
-    store.write(key, Handover(outputs=outputs).model_dump_json().encode())
+    store.write(key, OutputsNote(outputs=outputs).model_dump_json().encode())
     store.sync([key])
 
 
@@ -37,9 +37,9 @@ def latest_notes(store: Store, job: str) -> dict[str, str]:
     return {key.removeprefix(f"{OUTPUTS}/").rpartition("/")[0]: key for key in keys}
 
 
-def read_note(store: Store, key: str) -> Handover:
+def read_note(store: Store, key: str) -> OutputsNote:
     try:
-        return Handover.model_validate_json(store.read_small(key))
+        return OutputsNote.model_validate_json(store.read_small(key))
     except ValueError:
         raise StoredFileError(f"{key} in the store {store.location} is damaged") from None
 
@@ -53,19 +53,23 @@ async def gather(store: Store, inputs: Inputs) -> FileList:
     return merged(sent, inputs.producers, parts)
 
 
-async def _parts(store: Store, inputs: Inputs, position: int) -> list[Part]:
+async def _parts(store: Store, inputs: Inputs, position: int) -> list[HandedFiles]:
     if digest := (producer := inputs.producers[position]).digest:
         return [
-            Part(position, inputs.folder_of(producer), await store.run(partial(read_list, store, digest)))
+            HandedFiles(
+                position, inputs.folder_of(producer), await store.run(partial(read_list, store, digest))
+            )
         ]
     folders = dict(inputs.jobs_of(producer))
     whole = next(iter(folders)) if producer.by_index else inputs.id_of(producer)
     notes = await store.run(partial(latest_notes, store, whole))
 
-    def read(job: str) -> Part | None:
+    def read(job: str) -> HandedFiles | None:
         if key := notes.get(notes_of(job)):
             outputs = read_note(store, key).outputs
-            return Part(position, folders[job], read_list(store, outputs.digest) if outputs else _NO_FILES)
+            return HandedFiles(
+                position, folders[job], read_list(store, outputs.digest) if outputs else _NO_FILES
+            )
         if not producer.may_fail:
             raise HandoverError(f"the store {store.location} does not have the outputs of {job}")
         return None

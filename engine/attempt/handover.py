@@ -28,7 +28,7 @@ class HandoverError(MulliganError):
     """Other jobs' outputs are not there, or do not fit in one folder."""
 
 
-class Handover(Model):
+class OutputsNote(Model):
     """A job's note in the store of its outputs, which may be none. The latest attempt's counts."""
 
     outputs: Outputs | None = None
@@ -103,7 +103,7 @@ def _mark_of(producer: Producer) -> str:
     return (producer.digest or notes_of(str(producer.id)))[:MARK_LENGTH]
 
 
-class Part(NamedTuple):
+class HandedFiles(NamedTuple):
     """One job's outputs, on their way into another's folder."""
 
     position: int
@@ -111,7 +111,7 @@ class Part(NamedTuple):
     files: FileList
 
 
-def merged(sent: FileList, producers: Sequence[Producer], parts: Iterable[Part]) -> FileList:
+def merged(sent: FileList, producers: Sequence[Producer], parts: Iterable[HandedFiles]) -> FileList:
     """Lay outputs over the sent files, as if their jobs had run there in turn. Parts come in that order."""
     tree = _Tree(sent, producers)
     for position, folder, files in parts:

@@ -25,10 +25,10 @@ class SetProgress(Model):
     unfinished: tuple[int, ...]
     unsuccessful: tuple[int, ...] = ()
     # Since the start, or the last `retry`.
-    failed: tuple[str, ...] = ()
+    failures: int = 0
 
 
-class Template(Model):
+class ScheduledJob(Model):
     """A job that each run of a schedule starts. Lower stages start first."""
 
     stage: int
@@ -46,9 +46,9 @@ class SetRun(Model):
     # The positions of the jobs that are there to follow a failure, and so are never held.
     spared: tuple[int, ...] = ()
     arrays: tuple[int, ...] = ()
-    # In a schedule: what its runs' ids begin with, and a template for each job.
+    # In a schedule: what its runs' ids begin with, and each job.
     stem: str | None = None
-    templates: tuple[Template, ...] = ()
+    scheduled: tuple[ScheduledJob, ...] = ()
     progress: SetProgress | None = None
 
     def in_run(self, job: str, run_id: str) -> str:
@@ -59,7 +59,7 @@ class SetRun(Model):
         return [self.in_run(each, run_id) for each in self.jobs]
 
     def envelope_in(self, run_id: str, position: int) -> Envelope:
-        envelope = Envelope.model_validate(self.templates[position].envelope)
+        envelope = Envelope.model_validate(self.scheduled[position].envelope)
 
         def linked(ids: Iterable[str]) -> tuple[str, ...]:
             plain = ((each.removesuffix(SAME_INDEX), each.endswith(SAME_INDEX)) for each in ids)
@@ -78,7 +78,9 @@ class SetMachine:
         self._run_id, self._run = run_id, run
         self._positions = {job: position for position, job in enumerate(run.ids_in(run_id))}
         self._unfinished, self._unsuccessful = set(progress.unfinished), set(progress.unsuccessful)
-        self._failed, self._arrays = dict.fromkeys(progress.failed), set(run.arrays)
+        self._arrays, self._earlier_failures = set(run.arrays), progress.failures
+        # A job may be heard of twice: from itself, and from an audit.
+        self._failed: set[str] = set()
         # The jobs that need no hold: they have had one, or are spared.
         self._left_alone = set(run.spared)
         self.must_hold = self._is_doomed
@@ -101,19 +103,19 @@ class SetMachine:
         progress = SetProgress(
             unfinished=tuple(sorted(self._unfinished)),
             unsuccessful=self.outcome.unsuccessful,
-            failed=tuple(self._failed),
+            failures=self._failures,
         )
-        return self._run.but(templates=(), progress=progress)
+        return self._run.but(scheduled=(), progress=progress)
 
     def handle_ended(self, ended: PredecessorEnded) -> None:
         """Count an end. Of an array's jobs only those that fail are heard of, and each counts."""
         if (position := self._positions.get(ended.job)) is not None:
             self._unfinished.discard(position)
+            self._unsuccessful.discard(position)
             if ended.state is not State.SUCCEEDED:
                 self._unsuccessful.add(position)
         if ended.state is State.FAILED and position not in self._arrays and self._run.max_failures:
-            if not self._is_doomed:
-                self._failed[ended.job] = None
+            self._failed.add(ended.job)
             # Each failure tries again those that had not been submitted yet.
             self.must_hold = self._is_doomed
 
@@ -121,7 +123,7 @@ class SetMachine:
         again = {self._positions[job] for job in jobs if job in self._positions}
         self._unfinished |= again
         self._unsuccessful -= again
-        self._failed, self._left_alone = {}, set(self._run.spared)
+        self._failed, self._earlier_failures, self._left_alone = set(), 0, set(self._run.spared)
         self.must_hold, self._audits = False, 0
 
     def hold(self) -> HoldJobs:
@@ -138,5 +140,9 @@ class SetMachine:
         return now + _BETWEEN_AUDITS.delay(self._audits, self._run_id)
 
     @property
+    def _failures(self) -> int:
+        return self._earlier_failures + len(self._failed)
+
+    @property
     def _is_doomed(self) -> bool:
-        return bool(self._run.max_failures and len(self._failed) >= self._run.max_failures)
+        return bool(self._run.max_failures and self._failures >= self._run.max_failures)

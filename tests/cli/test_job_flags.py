@@ -7,7 +7,8 @@ import pytest
 
 from mulligan.cli import session
 from mulligan.cli.commands import app
-from mulligan.cli.handlers import jobs, slurm
+from mulligan.cli.handlers import slurm
+from mulligan.cli.handlers import submit as handler
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.job import StartWindow
 
@@ -18,7 +19,9 @@ JOBS = "jobs: [{name: from-file, command: 'true'}]"
 def submitted(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     bundles = []
-    monkeypatch.setattr(jobs, "submit", lambda bundle, *_, **__: bundle)
+    monkeypatch.setattr(
+        handler, "submit", lambda bundle, for_all, *_, **__: for_all.apply_to(bundle) or bundle
+    )
     monkeypatch.setattr(session, "execute", bundles.append)
 
     def submit(line):
@@ -118,3 +121,30 @@ def test_other_words_after_dashes_are_a_command(submitted, line):
 def test_what_is_neither_is_refused(submitted, line, said):
     with pytest.raises(InputError, match=said):
         submitted(line)
+
+
+def test_the_flags_for_all_jobs_hold_for_a_command_and_for_a_file(submitted):
+    Path("a.yaml").write_text(JOBS)
+    for what in ("-- true", "a.yaml"):
+        spec = submitted(f"--set s --after one-1 --secret TOKEN --secret KEY=aws {what}")
+        assert (spec.job_set_id, spec.after, spec.secrets) == (
+            "s",
+            ("one-1",),
+            {"TOKEN": "TOKEN", "KEY": "aws"},
+        )
+    assert submitted("--schedule @daily -- true").schedule == "@daily"
+    assert submitted("--schedule @daily a.yaml").set_terms.schedule == "@daily"
+
+
+@pytest.mark.parametrize(
+    ("flags", "error"),
+    [
+        ("--schedule often", "^--schedule: "),
+        (f"--set {'x' * 201}", "^--set: "),
+        ("--secret 1=x", "^--secret: "),
+        ("--schedule @daily --after one-1", "^--after: each run of a schedule stands alone"),
+    ],
+)
+def test_a_mistake_in_a_flag_for_all_jobs_names_it(submitted, flags, error):
+    with pytest.raises(InputError, match=error):
+        submitted(f"{flags} -- true")

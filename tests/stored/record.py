@@ -75,6 +75,17 @@ PODS = """
 """
 
 
+PIPELINE = """
+    jobSetId: pipeline
+    maxFailures: 2
+    jobs:
+      - {name: first, command: date > out, outputs: out, cache: true}
+      - {name: doomed, command: sh step.sh, inputs: [step.sh, {from: first}], outputs: out, array: 4, maxParallel: 2, maxFailures: 1}
+      - {name: next, command: 'true', inputs: {from: doomed}, array: 4, cache: true}
+      - {name: rest, command: 'true', notBefore: 8s}
+"""
+
+
 async def record_histories(address, file):
     await save_histories(await connect_to({"target_host": address}), file)
 
@@ -140,7 +151,25 @@ def exercise(folder, address, target):
         until(lambda: len(user.json("ls", "--state", "queued")["jobs"]) >= 2)
         (target / "pod-note.json").write_text(exercise_cluster(folder, address) + "\n")
         exercise_pilots(folder, address)
+        exercise_pipeline(folder, address)
         asyncio.run(record_histories(address, target / "histories.json.gz"))
+
+
+def exercise_pipeline(folder, address):
+    """It is held, mended, found in the cache, and run by a schedule."""
+    variables = {"TEMPORAL_ADDRESS": address, "MULLIGAN_POOL": "pipeline", **shared_key(folder)}
+    with mulligan_in(folder / "pipeline", **variables) as user:
+        user.start("worker", until_said="Ready")
+        user.start("node", "--name", "a", "--address", "a", "--cpu", "2", until_said="Ready")
+        user("apply", "-f", user.file({"kind": "Settings", "store": str(folder / "store")}))
+        (user.folder / "step.sh").write_text("false")
+        user("run", "-f", file := user.file(PIPELINE), status=1)
+        (user.folder / "step.sh").write_text("true")
+        user("retry", "--set", "pipeline")
+        user("wait", "--set", "pipeline")
+        user("run", "-f", file)
+        user("submit", "--schedule", "@yearly", file)
+        user("wait", user("schedule", "trigger", "pipeline").stdout.strip())
 
 
 def exercise_pilots(folder, address):

@@ -51,7 +51,7 @@ async def tell_of_retry(client: Client, run_id: str, run: SetRun, retried: Itera
                 unsuccessful = SetOutcome.model_validate(error.cause.details[0]).unsuccessful
     await client.start_workflow(
         names.JOB_SET_WORKFLOW,
-        run.but(templates=(), progress=SetProgress(unfinished=(), unsuccessful=unsuccessful)),
+        run.but(scheduled=(), progress=SetProgress(unfinished=(), unsuccessful=unsuccessful)),
         id=run_id,
         task_queue=names.job_task_queue(run.pool),
         start_signal=names.RETRY_SIGNAL,

@@ -14,7 +14,7 @@ from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.dependencies import whole_predecessors
 from mulligan.engine.job.payloads import MOST_ENVELOPE_BYTES
-from mulligan.engine.job.set_run import SetRun, Template
+from mulligan.engine.job.set_run import ScheduledJob, SetRun
 from mulligan.engine.model import json_bytes
 from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.job import JobSpec, SetTerms
@@ -83,8 +83,8 @@ def _as_schedule(
 ) -> Submission:
     first = members[0].envelope
     name = str(first.spec.job_set_id)
-    templates = (Template(stage=each.stage, envelope=each.envelope.as_input()) for each in members)
-    run = run.but(stem=new_id(name), templates=tuple(templates))
+    jobs = (ScheduledJob(stage=each.stage, envelope=each.envelope.as_input()) for each in members)
+    run = run.but(stem=new_id(name), scheduled=tuple(jobs))
     if (size := json_bytes(run)) > MOST_ENVELOPE_BYTES:
         message = f"the set takes {size // 1024} KiB, over the limit of 1 MiB. Move data to files."
         raise InputError(_explain(origin, "schedule", message))

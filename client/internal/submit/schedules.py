@@ -140,7 +140,7 @@ async def put(client: Client, submission: Submission) -> bool:
     """Store a schedule. Return False if it replaced an earlier version, which stays paused if it was."""
     envelope, run = submission.envelope, submission.set_run
     spec, schedule_id, expression = envelope.spec, submission.public_id, str(submission.schedule)
-    specs = [Envelope.model_validate(each.envelope).spec for each in run.templates] if run else []
+    specs = [Envelope.model_validate(each.envelope).spec for each in run.scheduled] if run else []
     stored = _ScheduleMemo(
         name=spec.name,
         schedule=expression,

@@ -3,7 +3,7 @@
 import pytest
 
 from mulligan.engine.attempt.file_list import FileEntry, FileList, digest_of
-from mulligan.engine.attempt.handover import HandoverError, Inputs, Part, merged
+from mulligan.engine.attempt.handover import HandedFiles, HandoverError, Inputs, merged
 from mulligan.engine.spec.producers import Producer
 
 A, B, AFTER_A = Producer(name="a"), Producer(name="b"), Producer(name="b", ran_after=(0,))
@@ -16,7 +16,7 @@ def listed(files, removed=()):
 
 
 def merge(sent, *outputs):
-    parts = [Part(position, "", listed(files)) for position, (_, files) in enumerate(outputs)]
+    parts = [HandedFiles(position, "", listed(files)) for position, (_, files) in enumerate(outputs)]
     return set(merged(listed(sent), [producer for producer, _ in outputs], parts).entries)
 
 
@@ -46,14 +46,14 @@ def test_two_jobs_that_ran_side_by_side_cannot_give_one_name_different_things(se
 
 
 def test_a_sent_file_that_the_producer_removed_is_gone():
-    part = Part(0, "", listed({"x.gz": "packed"}, removed=("x",)))
+    part = HandedFiles(0, "", listed({"x.gz": "packed"}, removed=("x",)))
     assert [each.path for each in merged(listed({"x": "plain"}), [A], [part]).entries] == ["x.gz"]
 
 
 def test_outputs_over_the_limit_together_are_refused():
     large = FileList(entries=(FileEntry(path="x", digest="0" * 64, size=11 << 30),))
     with pytest.raises(HandoverError, match="over the limit"):
-        merged(listed({}), [A], [Part(0, str(index), large) for index in range(2)])
+        merged(listed({}), [A], [HandedFiles(0, str(index), large) for index in range(2)])
 
 
 def test_an_arrays_outputs_arrive_by_index_and_in_a_schedule_from_the_same_run():

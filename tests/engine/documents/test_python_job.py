@@ -39,6 +39,7 @@ def test_a_job_in_python_is_the_job_of_the_same_file():
         "states_memory",
         "states_name",
         "stdin_digest",
+        *("producers", "feeds", "fingerprint", "cache_follows", "sent_from", "set_terms"),
         "keeps_stdout",
         "sealed",
         "needs_stack_disk",
