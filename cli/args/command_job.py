@@ -10,7 +10,7 @@ from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.source import Origin, Problem
 
 # Any other field gives its flag's name by itself.
-_FLAG_NAMES: dict[str | int, str] = {"nodeSelector": "selector", "workingDir": "workdir"}
+_FLAG_NAMES: dict[str | int, str] = {"nodeSelector": "selector", "workingDir": "workdir", "jobSetId": "set"}
 
 
 class _Flags(Origin):

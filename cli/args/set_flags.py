@@ -2,17 +2,10 @@
 
 from typing import NamedTuple, Self
 
-from mulligan.cli.args import flags
+from mulligan.cli.args import command_job, flags
 from mulligan.client.internal.files.schedule_checks import check_zone
-from mulligan.engine.documents.bundle import Bundle, from_fields
-from mulligan.engine.spec.job import JobSpec, SetTerms
-from mulligan.engine.spec.source import Origin, Problem
-
-
-class _Flags(Origin):
-    def explain(self, problem: Problem) -> str:
-        path = ("set",) if problem.path == ("jobSetId",) else problem.path
-        return super().explain(Problem(path, problem.message))
+from mulligan.engine.documents.bundle import Bundle
+from mulligan.engine.spec.job import SetTerms
 
 
 class SetFlags(NamedTuple):
@@ -23,10 +16,9 @@ class SetFlags(NamedTuple):
 
     @classmethod
     def parse(cls, job_set: str | None, after: list[str], secrets: list[str], schedule: str | None) -> Self:
-        origin = _Flags(names_flags=True)
         named = flags.pairs("--secret", [each if "=" in each else f"{each}={each}" for each in secrets])
         fields = flags.given(jobSetId=job_set, after=after, secrets=named, schedule=schedule)
-        spec = from_fields(JobSpec, {"command": "true", **fields}, origin)
+        [(spec, origin)] = command_job.bundle_of(["true"], fields).jobs
         if spec.schedule:
             check_zone(spec.schedule, origin)
         return cls(spec.job_set_id, spec.after, spec.secrets, spec.schedule)

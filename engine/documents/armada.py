@@ -51,6 +51,12 @@ _STORED_ONLY = {
     "keepsStdout": "outputs",
     "inheritsLimits": "ulimits",
     "inherited": "env",
+    "producers": "inputs",
+    "sentFrom": "inputs",
+    "feeds": "outputs",
+    "fingerprint": "cache",
+    "cacheFollows": "cache",
+    "setTerms": "schedule",
 }
 _NOT_FOR_PODS = "Kubernetes would not take this, so it is left off the pod."
 _ARMADAS_OWN = "armadaproject.io/"

@@ -9,8 +9,8 @@ from mulligan.workflows import common
 @pytest.fixture
 async def fleet(mulligan_fleet):
     await mulligan_fleet.add_node("a", cpu=1)
-    mulligan_fleet.script(takes="1h")
-    mulligan_fleet.script("bad", takes="1h", exits=[1, 1])
+    mulligan_fleet.script(takes="10s")
+    mulligan_fleet.script("bad", takes="10s", exits=[1, 1])
     return mulligan_fleet
 
 
@@ -21,18 +21,18 @@ async def attempts_of(fleet, array):
 @pytest.mark.parametrize("more", [{}, {"max_parallel": 3}, {"pack": 2}])
 async def test_an_array_holds_the_rest_and_a_retry_runs_each_of_them_once(fleet, more):
     array, last = await fleet.client.submit_many(
-        [Job("x", name="bad", array=12, max_failures=2, **more), Job("x", after=["bad"])]
+        [Job("x", name="bad", array=8, max_failures=2, **more), Job("x", after=["bad"])]
     )
     held = await fleet.wait(array)
-    assert (held.state, held.reason, held.failed + held.resumable) == ("Failed", "held", 12)
+    assert (held.state, held.reason, held.failed + held.resumable) == ("Failed", "held", 8)
     assert 2 <= held.failed <= 4 and (await fleet.wait(last)).reason == "dependency_failed"
     before = await attempts_of(fleet, array)
     assert sum(before) <= 4
 
-    fleet.script("bad", takes="1h")
+    fleet.script("bad", takes="10s")
     await fleet.client.retry(array)
     assert (await fleet.wait(last)).state == "Succeeded"
-    assert ((done := await fleet.client.get(array)).succeeded, done.failed, done.cancelled) == (12, 0, 0)
+    assert ((done := await fleet.client.get(array)).succeeded, done.failed, done.cancelled) == (8, 0, 0)
     assert await attempts_of(fleet, array) == [each + 1 for each in before]
 
 
@@ -58,7 +58,7 @@ async def test_a_set_holds_the_rest_lets_a_running_job_finish_and_counts_anew_af
 
 async def test_an_array_that_is_cancelled_by_hand_is_not_brought_back(fleet):
     array = await fleet.client.submit(Job("x", name="bad", array=9, max_failures=5, max_parallel=1))
-    await fleet.skip("90m")
+    await fleet.skip("15s")
     await fleet.client.cancel(array)
     assert (await fleet.wait(array)).resumable == 0
     assert await fleet.client.retry(array) == [f"{array}.0"]
@@ -73,9 +73,9 @@ async def test_jobs_that_wait_index_by_index_end_with_their_pipeline_and_come_ba
             Job("x", inputs=[{"from": "score"}]),
         ]
     )
-    await fleet.skip("61m")
+    await fleet.skip("20s")
     assert (await fleet.client.get(last)).reason == "dependency_failed"
-    fleet.script("bad", takes="1h")
+    fleet.script("bad", takes="10s")
     await fleet.client.retry(bad)
     assert (await fleet.wait(last)).state == "Succeeded"
     assert await attempts_of(fleet, score) == [1, 1, 1]

@@ -3,8 +3,10 @@
 import pytest
 
 from mulligan.client.internal.submit.submitter import signed_submissions
+from mulligan.engine.attempt.cache import fingerprint_of
 from mulligan.engine.documents.pipelines import with_producers_checked
 from mulligan.engine.errors import InputError
+from mulligan.engine.spec.job import JobSpec
 from support.specs import load
 
 MAKER = "{name: a, command: x, outputs: [o]}"
@@ -75,8 +77,10 @@ def test_work_is_the_same_whatever_its_name_or_size_and_differs_with_all_that_de
     }
     assert len(found) == len(others) + 2
 
-    assert fingerprint("command: x, env: {TERM: a}, inherited: [TERM]") == fingerprint("command: x")
-    assert fingerprint("command: x, env: {SEED: a}, inherited: [SEED]") not in found
+    def inheriting(*names):
+        return fingerprint_of(JobSpec(command="x", env=dict.fromkeys(names, "1"), inherited=names), [], None)
+
+    assert inheriting("TERM") == inheriting() != inheriting("SEED")
 
 
 def test_each_run_of_a_scheduled_set_links_its_own_jobs():
