@@ -33,6 +33,7 @@ from mulligan.testing._scripted_pool import ScriptedPool, ScriptedSubmitter, scr
 from mulligan.testing._scripts import Script, Scripted, Scripts
 
 _NODE_DEFAULTS = {CPU: 8_000, MEMORY: 32 << 30}
+_NODE_DISK = 1 << 40
 _THREADS = 16
 _WITHIN = "30d"
 # A wait overshoots by this share of its length at most.
@@ -275,7 +276,8 @@ class Fleet:
         return moment(await self._scripted.now())
 
     async def _add(self, node: NodeSpec) -> None:
-        await self._scripted.add_node(node.but(resources=_NODE_DEFAULTS | node.resources))
+        sized = node.but(resources=_NODE_DEFAULTS | node.resources)
+        await self._scripted.add_node(sized.with_measured_disk(_NODE_DISK))
 
     async def _skip_until(
         self,

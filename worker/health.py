@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
-import os
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from mulligan.activities.node.disk import DiskKeeper
+from mulligan.activities.node.files.trees import disk_of
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.threads import DaemonThreads
+from mulligan.engine.attempt.disk import SHORT
 from mulligan.engine.attempt.error_line import error_line
 from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.words import printable, shortened
@@ -18,16 +20,14 @@ from mulligan.worker.shell_command import shell_command
 
 log = logging.getLogger(__name__)
 
-_INTERVAL = 5.0
+_INTERVAL, _PRESSURE_INTERVAL = 5.0, 1.0
 _DISK_SECONDS, _CHECK_SECONDS = 10.0, 30.0
-# A small disk is short with a twentieth of it left, if that is less.
-_LEAST_FREE_BYTES, _LEAST_FREE_INODES, _PARTS_OF_A_DISK = 128 << 20, 100, 20
 _MOST_OUTPUT_BYTES, _MOST_REASON_BYTES = 4096, 500
 
 
 class HealthMonitor:
-    def __init__(self, setup: NodeSetup, membership: MachineMembership) -> None:
-        self._setup, self._membership = setup, membership
+    def __init__(self, setup: NodeSetup, membership: MachineMembership, disk: DiskKeeper) -> None:
+        self._setup, self._membership, self._disk = setup, membership, disk
         # Apart, so that a shared folder that hangs does not hide the node's own disk.
         self._threads = {
             folder: DaemonThreads(1) for folder in (setup.dirs.root, setup.dirs.shared) if folder
@@ -38,6 +38,11 @@ class HealthMonitor:
         while True:
             await asyncio.sleep(_INTERVAL)
             await self.check()
+
+    async def keep_relieving_disk(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_PRESSURE_INTERVAL)
+            await self._disk.relieve(0, is_urgent=False)
 
     async def check(self) -> None:
         """Check the node's health. A complaint keeps its first words, as a change takes a new session."""
@@ -54,10 +59,11 @@ class HealthMonitor:
 
     async def _first_complaint(self) -> tuple[str | None, str | None]:
         for folder, thread in self._threads.items():
+            look = partial(thread.call_within, _DISK_SECONDS, str(folder), partial(_lack_of_disk, folder))
             try:
-                complaint = await thread.call_within(
-                    _DISK_SECONDS, str(folder), partial(_lack_of_disk, folder)
-                )
+                if (complaint := await look()) and self._complaining != str(folder):
+                    await self._disk.relieve(_DISK_SECONDS, is_urgent=True)
+                    complaint = await look()
             except OSError as error:
                 complaint = f"{error}."
             if complaint:
@@ -74,13 +80,11 @@ class HealthMonitor:
 
 
 def _lack_of_disk(folder: Path) -> str | None:
-    # A folder that was removed is made again by the next attempt.
-    disk = os.statvfs(next(each for each in (folder, *folder.parents) if each.exists()))
-    free, size = disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
-    if free < (least := min(_LEAST_FREE_BYTES, size // _PARTS_OF_A_DISK)):
-        return f"The disk of {folder} has under {describe_memory(least)} free."
-    if disk.f_favail < min(_LEAST_FREE_INODES, disk.f_files // _PARTS_OF_A_DISK):
-        return f"The disk of {folder} has run out of inodes."
+    match (disk := disk_of(folder)).lacks(SHORT):
+        case "bytes":
+            return f"The disk of {folder} has under {describe_memory(disk.least_free(SHORT).bytes)} free."
+        case "inodes":
+            return f"The disk of {folder} has run out of inodes."
     return None
 
 

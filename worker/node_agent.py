@@ -1,11 +1,12 @@
 """The node agent: it keeps a node in its pool, and runs the attempts that are granted to it."""
 
+import asyncio
 import os
 import stat
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from temporalio.worker import Worker
 from mulligan.activities.node.attempts import AttemptActivities
 from mulligan.activities.node.checkup import CheckupActivities
 from mulligan.activities.node.cleanup import keep_cleaning
+from mulligan.activities.node.disk import measured_disk
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.logs import LogActivities
 from mulligan.activities.node.options import NodeOptions
@@ -28,6 +30,7 @@ from mulligan.activities.threads import DaemonThreads
 from mulligan.client.internal.pool.stack_files import try_lock
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
+from mulligan.engine.spec.quantities import DISK
 from mulligan.worker.client_settings import write_client_settings
 from mulligan.worker.control_worker import running
 from mulligan.worker.health import HealthMonitor
@@ -63,6 +66,10 @@ def claiming(root: Path, what: str) -> Iterator[str]:
 async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
     """Run this machine's attempts, as processes. Leaving stops none: the next agent attaches to them."""
     _make_root(setup)
+    # A pilot offers what its group says.
+    if not (setup.is_pilot or DISK in setup.spec.resources):
+        room = await asyncio.to_thread(measured_disk, setup.dirs)
+        setup = replace(setup, spec=setup.spec.with_measured_disk(room))
     with (
         claiming(setup.dirs.root, f"node {setup.spec.name}") as identity,
         closing(ProcessRunner(client, setup)) as runner,
@@ -71,9 +78,10 @@ async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
         membership = MachineMembership(client, setup.pool, setup.spec, setup.address, identity)
         attempts = AttemptActivities(client, setup, identity, runner, membership.on_lease)
         await attempts.recover()
-        write_client_settings(client, setup)
-        health = HealthMonitor(setup, membership)
+        health = HealthMonitor(setup, membership, runner.disk)
+        # This comes first, since it makes room on a full disk.
         await health.check()
+        write_client_settings(client, setup)
         worker = call_worker(
             client,
             names.node_task_queue(setup.pool, setup.spec.name),
@@ -92,6 +100,7 @@ async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
             restart_on_failure("Reporting memory", attempts.room.keep_reporting),
             restart_on_failure("Cleaning up", lambda: keep_cleaning(client, setup)),
             restart_on_failure("Checking its health", health.keep_checking),
+            restart_on_failure("Making room on its disk", health.keep_relieving_disk),
         ):
             with closing(attempts):
                 yield Agent(membership, attempts)

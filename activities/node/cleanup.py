@@ -2,11 +2,7 @@
 
 import asyncio
 import logging
-import os
-import shutil
-import subprocess
 import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -17,6 +13,8 @@ from temporalio.service import RPCError
 from mulligan.activities.node.dirs import CHECKPOINT_DRAFT, NodeDirs, owner_of
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
 from mulligan.activities.node.files.stream_files import STREAM
+from mulligan.activities.node.files.trees import remove_tree
+from mulligan.activities.node.leftovers import unless_pinned
 from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.setup import NodeSetup
@@ -77,11 +75,11 @@ async def clean_up(client: Client, dirs: NodeDirs, options: NodeOptions) -> None
             has_scratch_of_pilots=dirs.is_root_brief and root != dirs.root,
         )
         for path, owner in await threads.call_within(_INTERVAL, str(root), find):
-            if not any(dirs.live.glob(f"{path.name}-*")) and not await _is_needed(client, owner):
+            if not any(dirs.live.glob(f"{path.name}-*")) and not await is_needed(client, owner):
                 await threads.call_within(_INTERVAL, str(path), partial(_remove_or_log, path))
 
 
-async def _is_needed(client: Client, job: str) -> bool:
+async def is_needed(client: Client, job: str) -> bool:
     """Whether a job or its array is open. A packed index has no workflow, yet its pack needs its folder."""
     array, _, index = job.rpartition(".")
     return await rpc.is_open(client, job) or bool(
@@ -96,14 +94,15 @@ def _expired(
     expired = []
     if has_scratch:
         for cached in root.glob("cache/*"):
-            if _age(cached) >= max(options.keep_scratch, _INTERVAL):
-                cached.unlink(missing_ok=True)
+            with logging_failures(f"Could not remove {cached}", OSError), unless_pinned(cached) as is_unused:
+                if is_unused and _age(cached) >= max(options.keep_scratch, _INTERVAL):
+                    cached.unlink(missing_ok=True)
         remove_abandoned_drafts(root / "cache")
     if has_scratch_of_pilots:
         # A job on another machine may have one mounted, for as long as it runs.
         for image in root.glob("images/*"):
             if _age(image) >= max(options.keep_logs, _INTERVAL):
-                image.unlink(missing_ok=True)
+                _remove_or_log(image)
     for job in root.glob("jobs/*"):
         with logging_failures(f"Could not clean up {job}", OSError):
             if has_scratch:
@@ -119,7 +118,7 @@ def _clean_scratch(job: Path, options: NodeOptions) -> list[Path]:
     unsent = []
     for attempt in map(AttemptDir, job.glob("[0-9]*")):
         if options.keep_scratch <= _age(attempt.result) < float("inf"):
-            for scratch in attempt.path.glob(f"{attempt.scratch.name}*"):
+            for scratch in attempt.work_folders():
                 if attempt.unsent.exists():
                     unsent.append(scratch)
                 else:
@@ -168,13 +167,6 @@ def _remove_or_log(folder: Path) -> None:
 
 
 def remove_folder(folder: Path) -> None:
-    """Remove a folder, following no link, however deep it is and whatever modes a job left in it."""
-    with suppress(RecursionError):
-        shutil.rmtree(folder, ignore_errors=True)
-    if not os.path.lexists(folder):
-        return
-    # Unlike `rmtree`, these programs have no limit of depth.
-    if os.geteuid() and not folder.is_symlink():
-        subprocess.run(["chmod", "-R", "u+rwX", folder.absolute()], stderr=subprocess.DEVNULL)
-    if subprocess.run(["rm", "-rf", folder.absolute()], stderr=subprocess.DEVNULL).returncode:
-        log.warning("Could not remove %s.", folder)
+    """Remove all that can be removed of a folder, and log what stays."""
+    if obstacle := remove_tree(folder):
+        log.warning("Could not remove all of %s: %s", folder, obstacle)

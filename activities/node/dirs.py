@@ -91,6 +91,11 @@ class NodeDirs:
     def room_table(self) -> Path:
         return self.root / "room-1"
 
+    @property
+    def disk_note(self) -> Path:
+        """The file with the room that the node last measured."""
+        return self.root / "disk.json"
+
     def live_entry(self, attempt: AttemptId) -> Path:
         return self.live / f"{job_folder(attempt)}-{attempt_folder(attempt)}.json"
 

@@ -4,7 +4,7 @@ import re
 
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.spec.matrix import combination, substituted
-from mulligan.engine.spec.quantities import CPU, MEMORY
+from mulligan.engine.spec.quantities import CPU, MEMORY, disk_in
 
 # A shell's flag, as in `sh -c` and `bash -lc`. The next word is code, which reads the variables itself.
 _TAKES_CODE = re.compile(r"-[a-z]{0,3}c")
@@ -48,6 +48,8 @@ def mulligan_variables(request: AttemptRequest, checkpoint_dir: str, result_file
         "MULLIGAN_REPLICAS": request.spec.replicas,
         "MULLIGAN_LEADER_ADDRESS": request.first_address,
     }
+    if disk := disk_in(request.resources):
+        variables["MULLIGAN_DISK_BYTES"] = disk
     if request.index is not None:
         variables |= {"MULLIGAN_INDEX": request.index, **combination(request.spec.matrix, request.index)}
     return {name: str(value) for name, value in variables.items()}

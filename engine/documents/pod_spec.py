@@ -9,7 +9,7 @@ from mulligan.engine.documents.field_edits import Remarks, drop, refuse_leftover
 from mulligan.engine.spec.base import SpecError
 from mulligan.engine.spec.job import DEFAULT_RESOURCES
 from mulligan.engine.spec.pod import SCRATCH, Json, booked_for, containers_of, table
-from mulligan.engine.spec.quantities import MEMORY
+from mulligan.engine.spec.quantities import DISK, MEMORY
 from mulligan.engine.spec.resources import format_resources
 from mulligan.engine.spec.source import Path, Problem, is_absent
 
@@ -133,6 +133,8 @@ def _give_every_figure(container: Json, figures: Json) -> None:
     fallbacks = format_resources(DEFAULT_RESOURCES) | figures | requests
     limits = {name: figure for name, figure in fallbacks.items() if name == MEMORY or name not in requests}
     limits |= table(container, "resources", "limits")
+    if SCRATCH in requests | limits:
+        limits.pop(DISK, None)
     container["resources"] = table(container, "resources") | {"limits": limits}
 
 
@@ -161,4 +163,4 @@ def _container_fields(container: Json, path: Path, remarks: Remarks) -> Json:
 def _container_resources(resources: Json, path: Path, remarks: Remarks) -> Json:
     merged = take(resources, "requests", dict, path, remarks) | take(resources, "limits", dict, path, remarks)
     refuse_leftovers(resources, "requests limits claims", path, remarks)
-    return {name: figure for name, figure in merged.items() if name != SCRATCH}
+    return {DISK if name == SCRATCH else name: figure for name, figure in merged.items()}

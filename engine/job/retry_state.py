@@ -21,8 +21,11 @@ MOST_CLUSTER_RETURNS = 200
 MOST_REQUESTED_REQUEUES = 100
 MOST_PREEMPTIONS = 5
 MOST_MISSING_INPUTS = 5
+MOST_FULL_DISKS = 5
 _AFTER_CLUSTER_RETURN = BackoffCurve(initial_delay=2, max_delay=300, jitter=0.25)
 _AFTER_RETURN = BackoffCurve(initial_delay=1, max_delay=60)
+# By the first delay's end the node has made room, or says that it has none.
+_AFTER_FULL_DISK = BackoffCurve(initial_delay=6, max_delay=60)
 
 
 def requeue(failed: FailedAttempt, delay: float = 0) -> Plan:
@@ -56,6 +59,13 @@ def after_missing_input(failed: FailedAttempt, in_a_row: int, node: str) -> Plan
         message = f"None of its last {in_a_row} attempts saw its input. Check that the nodes mount it."
         return final_plan(failed, Decision.FAIL_RETURN_LIMIT, None, message)
     return _requeue_elsewhere(failed, node)
+
+
+def after_full_disk(failed: FailedAttempt, times: int, node: str) -> Plan:
+    if times > MOST_FULL_DISKS:
+        message = f"It has met a full disk {times} times. Give it and the jobs beside it a `disk`."
+        return final_plan(failed, Decision.FAIL_RETURN_LIMIT, None, message)
+    return _requeue_elsewhere(failed, node, _AFTER_FULL_DISK.delay(times, failed.job))
 
 
 def _requeue_elsewhere(failed: FailedAttempt, node: str, delay: float = 0) -> Plan:
@@ -154,6 +164,15 @@ class RetryState:
                     reversed(record.attempts[:-1]),
                 )
                 return after_missing_input(failed, len(list(earlier)) + 1, node)
+            # Its command has run and failed, so a job that must not run twice ends.
+            case Ending.DISK_FULL if not self._spec.fail_fast:
+                this_life = takewhile(
+                    lambda each: each.decision in (Decision.RETRY, Decision.REQUEUE),
+                    reversed(record.attempts[:-1]),
+                )
+                return after_full_disk(
+                    failed, sum(each.subcategory == Ending.DISK_FULL for each in this_life) + 1, node
+                )
             case Ending.REFUSED:
                 return final_plan(failed, Decision.FAIL_REFUSED, None, None)
             case Ending.START_TIMEOUT:

@@ -25,7 +25,7 @@ from mulligan.engine.spec.pod import (
     tables,
     taint_keys_for,
 )
-from mulligan.engine.spec.quantities import GPU, MEMORY, Amounts, format_amount
+from mulligan.engine.spec.quantities import DISK, GPU, MEMORY, Amounts, format_amount, format_memory
 from mulligan.engine.spec.resources import NVIDIA_GPU
 from mulligan.engine.spec.script import script_in
 
@@ -106,7 +106,7 @@ def manifest(request: AttemptRequest, target: PodTarget) -> Json:
     if request.growth:
         _state_memory_requests(pod)
     memory = PodMemory(request.booked[MEMORY], request.memory_ceiling)
-    _resize(pod, first_memory(request) if target.is_resized else memory)
+    _resize(pod, first_memory(request) if target.is_resized else memory, request.resources.get(DISK))
     if request.spec.needs_store and not has_only_stdin(request.spec):
         add_work_folder(pod, request)
     steps = [
@@ -246,9 +246,9 @@ def _state_memory_requests(pod: Json) -> None:
             resources["requests"] = table(resources, "requests") | {MEMORY: limit}
 
 
-def _resize(pod: Json, memory: PodMemory) -> None:
-    """Scale the memory requests by one factor and the limits by another, to stay within the grant."""
-    written = booked_for(pod)[MEMORY]
+def _resize(pod: Json, memory: PodMemory, disk: int | None) -> None:
+    """Scale the memory requests, the memory limits and the disk, each by one factor, to fit the grant."""
+    written, written_disk = booked_for(pod)[MEMORY], booked_for(pod).get(DISK)
     for container in containers_of(pod):
         for side in table(container, "resources").keys() & {"requests", "limits"}:
             amounts = amounts_in(container, side)
@@ -256,12 +256,14 @@ def _resize(pod: Json, memory: PodMemory) -> None:
                 amounts[MEMORY] = (
                     amounts[MEMORY] * (memory.limit if side == "limits" else memory.request) // written
                 )
-            scratch = table(container, "resources", side).get(SCRATCH)
+            scratch = amounts.pop(DISK, 0)
+            if disk and written_disk:
+                scratch = scratch * disk // written_disk
             container["resources"][side] = {
                 NVIDIA_GPU if name == GPU else name: format_amount(name, amount)
                 for name, amount in amounts.items()
                 if amount
-            } | ({SCRATCH: scratch} if scratch else {})
+            } | ({SCRATCH: format_memory(scratch)} if scratch else {})
 
 
 def _equip(container: Json, request: AttemptRequest, target: PodTarget) -> None:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from mulligan.engine.scheduling.queues import add_to
 from mulligan.engine.spec.node import MOST_GPUS, MOST_NODE_LABELS, MOST_TAINTS, NodeSpec, Taint
-from mulligan.engine.spec.pod import SCRATCH, Json, at_once, containers_of, table, tables
-from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, Amounts, parse_stored
-from mulligan.engine.spec.resources import MOST_RESOURCES, SYNONYMS
+from mulligan.engine.spec.pod import POOL_NAMES, Json, at_once, containers_of, table, tables
+from mulligan.engine.spec.quantities import CPU, DISK, GPU, MEMORY, Amounts, parse_stored
+from mulligan.engine.spec.resources import MOST_RESOURCES
 
 _LONGEST_NAME = 100
 _LONGEST_KEY = 200
@@ -40,9 +40,9 @@ def name_in_pool(prefix: str | None, node: str) -> str:
 
 def _amounts(figures: Json) -> Amounts:
     return {
-        SYNONYMS.get(name, name): parse_stored(name, text)
+        POOL_NAMES.get(name, name): parse_stored(name, text)
         for name, text in figures.items()
-        if name not in (SCRATCH, "pods")
+        if name != "pods"
     }
 
 
@@ -109,6 +109,7 @@ def offer_of(node: Json, foreign_pods: Iterable[ForeignPod], base: NodeSpec) -> 
             name: max(amount - fixed.get(name, 0), 0)
             for name, amount in sorted(islice(allocatable.items(), MOST_RESOURCES))
         },
+        measures_disk=DISK in allocatable,
         labels=dict(islice((base.labels | labels | base.labels).items(), MOST_NODE_LABELS)),
         taints=(*base.taints, *lasting)[:MOST_TAINTS],
         cluster=base.cluster.but(

@@ -21,7 +21,7 @@ from mulligan.engine.pods.memory_use import used_at_eviction
 from mulligan.engine.retry.failure import Ending, Exit, PodEvidence, categorize, claims, internal_failure
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.pod import POD_ENFORCEMENT, Json, containers_of, is_sidecar, table, tables
-from mulligan.engine.spec.quantities import MEMORY
+from mulligan.engine.spec.quantities import MEMORY, disk_in
 
 # The cluster's scheduler may not yet know that the last pod on the node has gone.
 _UNSCHEDULABLE_SECONDS = 5.0
@@ -32,6 +32,11 @@ _MESSAGE_BYTES, _POD_MESSAGE_BYTES = 4096, 12 << 10
 _ORDINARY_WAITS = (None, "ContainerCreating", "PodInitializing")
 _UNKNOWN_ENDS = (("Unknown", 255), ("ContainerStatusUnknown", 137))
 _NOT_ADMITTED = ("Pod was rejected", "Pod The node had condition")
+_OVER_ITS_DISK = re.compile(
+    r"ephemeral local storage usage exceeds|exceeded its local ephemeral storage limit"
+)
+_NODE_LOW_ON_DISK = re.compile(r"low on resource: ephemeral-storage")
+_OVER_ITS_REQUEST = re.compile(r"has larger consumption of|exceeds its request")
 _MAY_BE_OOM = (
     "Something killed it, and the cluster does not say what. containerd reports some OOMs so, "
     "most often at a container's start."
@@ -225,6 +230,12 @@ def _read_eviction(pod: Json, request: AttemptRequest) -> PodOutcome:
     message = table(pod, "status").get("message", "")
     if message.startswith(_NOT_ADMITTED):
         return pod_outcome_of(pod, Ending.RETURNED).but(returned_by="node", exit_code=None)
+    if _OVER_ITS_DISK.search(message):
+        return pod_outcome_of(pod, Ending.DISK)
+    if _NODE_LOW_ON_DISK.search(message):
+        # The kubelet begins with the pod that is furthest over its request, which with no `disk` is 0.
+        is_within = disk_in(request.resources) and not _OVER_ITS_REQUEST.search(message)
+        return pod_outcome_of(pod, Ending.DISK_FULL if is_within else Ending.EVICTED)
     if request.growth and (used := used_at_eviction(message)):
         # The rule is the same as on a machine that runs short.
         gives_way = Ending.EVICTED if request.growth.keeps_request else Ending.RECLAIMED

@@ -45,6 +45,10 @@ def how_it_ended(attempt: Attempt) -> str:
             cause = "grew from {}, and ran out of memory at {}".format(*sizes)
         case "oom", _ if _reached_its_limit(attempt):
             cause = f"was killed at its memory limit of {describe_memory(attempt.memory_bytes)}"
+        case "disk", None if attempt.exit_code in (None, _KILLED):
+            cause = "outgrew its disk"
+        case "internal", "disk-full":
+            cause = "failed on a disk that others had filled"
         case "internal", "reclaimed":
             cause = "gave way, as its node ran short of memory"
         case "internal", "requeued":

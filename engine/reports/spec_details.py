@@ -11,7 +11,7 @@ from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.matrix import combination
 from mulligan.engine.spec.node import Runtime
 from mulligan.engine.spec.output_patterns import shared_folder_of
-from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, describe_memory
+from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, describe_memory, disk_in
 from mulligan.engine.spec.start_time import earliest_start
 from mulligan.engine.spec.thread_counts import THREADS_VARIABLE
 from mulligan.engine.words import count, shortened
@@ -31,6 +31,7 @@ class SpecDetails(Model):
     working_dir: str | None
     cpu: Number
     memory_bytes: int
+    disk_bytes: int | None
     gpus: int
     replicas: int
     time_limit_seconds: Number | None
@@ -57,6 +58,7 @@ class SpecDetails(Model):
             working_dir=shared_folder_of(spec) if is_in_callers else spec.working_dir,
             cpu=spec.resources[CPU] / 1000,
             memory_bytes=spec.resources[MEMORY],
+            disk_bytes=disk_in(spec.resources) or None,
             gpus=spec.resources.get(GPU, 0),
             replicas=spec.replicas,
             time_limit_seconds=record.new_time_limit_seconds or spec.time_limit,
@@ -73,13 +75,16 @@ class SpecDetails(Model):
         if (more := len(variables) - _MOST_VARIABLES) > 0:
             variables[_MOST_VARIABLES:] = [f"and {more} more, which --json shows"]
         variables += [f"{name}=<secret {secret}>" for name, secret in self.secrets.items()]
+        sizes = [f"{self.cpu:g} cpu", describe_memory(self.memory_bytes), count(self.gpus, "GPU")]
+        if self.disk_bytes:
+            sizes.append(f"{describe_memory(self.disk_bytes)} disk")
         return {
             "Image": self.image,
             "Init": "\n".join(map(_as_typed, self.init)),
             "Command": _as_typed(self.command) if self.command else None,
             "Variables": "\n".join(variables),
             "Directory": self._directory(),
-            "Resources": f"{self.cpu:g} cpu, {describe_memory(self.memory_bytes)}, {count(self.gpus, 'GPU')}",
+            "Resources": ", ".join(sizes),
         }
 
     def _directory(self) -> str:

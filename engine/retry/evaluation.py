@@ -49,7 +49,7 @@ class Evaluation(NamedTuple):
     """The policy's verdict. A retry is only a candidate, until the round has checked that the job fits."""
 
     plan: Plan
-    clamp_to_fit: bool = False
+    clamp_to_fit: tuple[str, ...] = ()
     avoid_same_node: bool | Literal["prefer"] = False
 
 

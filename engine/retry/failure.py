@@ -4,13 +4,17 @@ from collections.abc import Iterator
 from enum import StrEnum
 
 from mulligan.engine.model import Model
-from mulligan.engine.spec.categories import INTERNAL, OOM, TIMEOUT, CategoryRule, ErrorCategories
+from mulligan.engine.spec.categories import INTERNAL, OOM, OUT_OF_DISK, TIMEOUT, CategoryRule, ErrorCategories
 
 
 class Ending(StrEnum):
     EXITED = "exited"
     OOM = "oom"
     TIMEOUT = "timeout"
+    # Its files outgrew its `disk`.
+    DISK = "disk"
+    # It failed on a disk that others had filled.
+    DISK_FULL = "disk-full"
     CANCELLED = "cancelled"
     # Stopped because another replica of its gang failed.
     ABANDONED = "abandoned"
@@ -47,6 +51,7 @@ class Failure(Model):
 _BUILT_IN = {
     Ending.OOM: Failure(category=OOM, condition="OOMKilled"),
     Ending.TIMEOUT: Failure(category=TIMEOUT, condition="DeadlineExceeded"),
+    Ending.DISK: Failure(category=Ending.DISK.value, condition=OUT_OF_DISK),
     Ending.EVICTED: Failure(category=INTERNAL, subcategory=Ending.EVICTED.value, condition="Evicted"),
 }
 _NOT_THE_JOBS_OWN = (
@@ -58,6 +63,7 @@ _NOT_THE_JOBS_OWN = (
     Ending.RETURNED,
     Ending.START_TIMEOUT,
     Ending.MISSING_INPUT,
+    Ending.DISK_FULL,
     Ending.LOST,
     Ending.OUT_OF_TOUCH,
     Ending.REFUSED,

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from mulligan.engine.retry.evaluation import first_match, matches
 from mulligan.engine.retry.failure import Ending, Failure, internal_failure
 from mulligan.engine.spec.base import suggest
-from mulligan.engine.spec.categories import INTERNAL, OOM, TIMEOUT, ErrorCategories
+from mulligan.engine.spec.categories import INTERNAL, OOM, OUT_OF_DISK, TIMEOUT, ErrorCategories
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.inheritance import ResolvedPolicy, resolved, source_of_rule
-from mulligan.engine.spec.policy import BUILT_IN_POLICIES, BUILT_IN_POLICY, RetryPolicy, Rule
+from mulligan.engine.spec.policy import BUILT_IN_POLICIES, BUILT_IN_POLICY, FILED_AS_OOM, RetryPolicy, Rule
 from mulligan.engine.spec.source import Problem
 
 _NEVER_PLANNED = (
@@ -20,6 +20,7 @@ _NEVER_PLANNED = (
     Ending.RETURNED,
     Ending.START_TIMEOUT,
     Ending.MISSING_INPUT,
+    Ending.DISK_FULL,
     Ending.OUT_OF_TOUCH,
 )
 _EXIT_CODES = frozenset(range(256))
@@ -36,8 +37,8 @@ def doubts_about(policy: RetryPolicy, config: Config) -> Iterator[Problem]:
     producible = _producible(config.categories)
     caught = [_catches(rule, producible) for rule in policy.rules]
     for position, rule in enumerate(policy.rules):
-        # The built-in policies' last rule is there for categories that the user may add.
-        if rule == BUILT_IN_POLICY.rules[-1] and policy.name in BUILT_IN_POLICIES:
+        # The built-in policies have this rule for categories that the user may add.
+        if rule == FILED_AS_OOM and policy.name in BUILT_IN_POLICIES:
             continue
         if doubt := _unmatchable(rule, producible) or _shadowed(caught[position], caught[:position]):
             yield Problem(("rules", position), f"this rule can never match: {doubt}")
@@ -53,6 +54,7 @@ def _producible(rules: ErrorCategories) -> list[Failure]:
     failures = [
         Failure(category=OOM, condition="OOMKilled"),
         Failure(category=TIMEOUT, condition="DeadlineExceeded"),
+        Failure(category=Ending.DISK.value, condition=OUT_OF_DISK),
         Failure(category=rules.default_category, subcategory=rules.default_subcategory),
         internal_failure(Ending.LOST),
         internal_failure(Ending.EVICTED).but(condition="Evicted"),
@@ -63,7 +65,7 @@ def _producible(rules: ErrorCategories) -> list[Failure]:
         Failure(category=category.name, subcategory=rule.subcategory, condition=condition)
         for category in rules.categories
         for rule in category.rules
-        for condition in rule.on_conditions or (None, "OOMKilled", "DeadlineExceeded", "Evicted")
+        for condition in rule.on_conditions or (None, "OOMKilled", "DeadlineExceeded", "Evicted", OUT_OF_DISK)
     ]
 
 

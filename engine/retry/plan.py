@@ -22,6 +22,7 @@ class Decision(StrEnum):
     FAIL_RULE_LIMIT = "fail_rule_limit"
     FAIL_MUTATION_LIMIT = "fail_mutation_limit"
     FAIL_MEMORY_UNSCHEDULABLE = "fail_memory_unschedulable"
+    FAIL_DISK_UNSCHEDULABLE = "fail_disk_unschedulable"
     FAIL_AFFINITY_UNSCHEDULABLE = "fail_affinity_unschedulable"
     FAIL_START_LIMIT = "fail_start_limit"
     FAIL_RETURN_LIMIT = "fail_return_limit"

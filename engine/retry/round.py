@@ -12,12 +12,15 @@ from mulligan.engine.retry.evaluation import Evaluation, RoundConfig, evaluate
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
 from mulligan.engine.scheduling.fit import FitQuery, FitResult, FleetView, check_fit
 from mulligan.engine.scheduling.shape import Shape
+from mulligan.engine.spec.categories import OUT_OF_DISK
+from mulligan.engine.spec.quantities import DISK, MEMORY
 
 Gate = Literal["memory", "nodes", "unplaced"]
 MOST_CALLS = 3
 CALL_SECONDS = 5.0
 QUEUE_SECONDS = 1.0
 _PAUSE_SECONDS = 0.2
+_RUNS_OUT: dict[str | None, str] = {"OOMKilled": MEMORY, OUT_OF_DISK: DISK}
 
 
 def _class_of(query: FitQuery) -> Hashable:
@@ -128,10 +131,14 @@ class Round:
             self._evaluations[job] = evaluate(failed, self._work.round_config)
             self._plans[job] = self._evaluations[job].plan
 
-        grown = {job: self._query(job) for job in self._retries() if self._has_grown(job)}
+        grown = {
+            job: self._query(job)
+            for job in self._retries()
+            if self._grown_in(job, self._plans[job].params.shape)
+        }
         yield "memory", (probe := self._gate(grown))
         for job, query in grown.items():
-            self._apply_memory_fit(job, probe.fit(query))
+            self._apply_size_fit(job, probe.fit(query))
 
         moving = {
             job: self._query_of_moving(job)
@@ -176,8 +183,9 @@ class Round:
     def _retries(self) -> list[str]:
         return [job for job, plan in self._plans.items() if plan.decision is Decision.RETRY]
 
-    def _has_grown(self, job: str) -> bool:
-        return self._plans[job].params.shape.memory > self._failures[job].params.shape.memory
+    def _grown_in(self, job: str, shape: Shape) -> set[str]:
+        had = self._failures[job].params.shape.resources
+        return {resource for resource, amount in shape.resources.items() if amount > had[resource]}
 
     def _gate(self, queries: dict[str, FitQuery]) -> Probe:
         self._gates.append(Probe(queries.values()))
@@ -193,14 +201,29 @@ class Round:
         avoid = tuple(sorted({*query.shape.avoid, *self._failures[job].tried_nodes}))
         return query.but(shape=query.shape.but(avoid=avoid))
 
-    def _apply_memory_fit(self, job: str, fit: FitResult | None) -> None:
+    def _apply_size_fit(self, job: str, fit: FitResult | None) -> None:
         if fit is None or fit.fits:
             return
-        most = fit.most_memory if self._evaluations[job].clamp_to_fit else None
-        if most and most > self._failures[job].params.shape.memory:
-            self._reshape(job, self._plans[job].params.shape.with_memory(most))
-        elif most or not fit.may_wait:
-            self._fail(job, Decision.FAIL_MEMORY_UNSCHEDULABLE, fit)
+        failed, shape = self._failures[job], self._plans[job].params.shape
+        grown = self._grown_in(job, shape)
+        ran_out = grown & {_RUNS_OUT.get(failed.failure.condition)} or grown
+        cuts = {
+            resource: most
+            for resource, most in ((MEMORY, fit.most_memory), (DISK, fit.most_disk))
+            if most and resource in self._evaluations[job].clamp_to_fit
+        }
+        for resource, most in cuts.items():
+            cut = shape.with_amount(resource, most)
+            if most >= failed.params.shape.resources[resource] and self._grown_in(job, cut) & ran_out:
+                self._reshape(job, cut)
+                return
+        if cuts or not fit.may_wait:
+            is_for_memory = MEMORY in ran_out
+            self._fail(
+                job,
+                Decision.FAIL_MEMORY_UNSCHEDULABLE if is_for_memory else Decision.FAIL_DISK_UNSCHEDULABLE,
+                fit,
+            )
 
     def _apply_node_fit(self, job: str, moved: Shape, fit: FitResult | None) -> None:
         shape = self._plans[job].params.shape

@@ -1,16 +1,19 @@
 """Whether a shape could ever fit: on empty nodes, cordoned and absent ones included."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
 
 from mulligan.engine.model import Model
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.node import GROUP_LABEL, REMOTE_LABEL, InCluster, NodeSpec, Runtime
 from mulligan.engine.spec.pod import taint_keys_for
-from mulligan.engine.spec.quantities import LARGEST, MEMORY, Amounts, describe_amount
+from mulligan.engine.spec.quantities import DISK, LARGEST, MEMORY, Amounts, describe_amount, disk_in
 from mulligan.engine.spec.queue import lineage
 from mulligan.engine.words import shortened
 
@@ -75,6 +78,7 @@ class FitResult(Model):
     may_wait: bool = False
     # After a refusal, the most memory at which the shape would fit, if any would.
     most_memory: int | None = None
+    most_disk: Annotated[int | None, Field(exclude_if=operator.not_)] = None
     cause: FitCause | None = None
     message: str | None = None
 
@@ -93,6 +97,8 @@ def mismatch(shape: Shape, node: NodeSpec) -> NodeReason | None:
             "cannot see the job's files on the stack's machine "
             "(submit it again with `inputs` and a `store`, or under `sharedFilesystem`)",
         )
+    if node.measures_disk and shape.counts_disk:
+        return NodeReason(NodeCause.INSUFFICIENT, "has its disk in bytes (give `disk` a unit, as in 20Gi)")
     for taint in node.taints:
         is_for_its_resource = (
             node.cluster and taint.effect == "NoSchedule" and taint.key in taint_keys_for(shape.resources)
@@ -190,18 +196,23 @@ def check_fit(query: FitQuery, fleet: FleetView) -> FitResult:
         return FitResult(fits=True)
     patient = fleet.wait_for_nodes or not fleet.nodes
     suitable = list(able_nodes(shape, fleet.nodes))
-    most = _most_memory_on(shape, suitable) or (LARGEST if patient else 0)
-    for _, limit in limits:
-        others_fit = all(
-            amount <= limit.get(each, amount) for each, amount in shape.total.items() if each != MEMORY
-        )
-        most = min(most, limit.get(MEMORY, LARGEST) // shape.replicas if others_fit else 0)
+
+    def most_of(resource: str) -> int | None:
+        most = _most_on(shape, suitable, resource) or (LARGEST if patient else 0)
+        for _, limit in limits:
+            others_fit = all(
+                amount <= limit.get(each, amount) for each, amount in shape.total.items() if each != resource
+            )
+            most = min(most, limit.get(resource, LARGEST) // shape.replicas if others_fit else 0)
+        return most if 0 < most < shape.resources[resource] else None
+
     cause, lack = (FitCause.QUEUE_LIMIT, over_limit) if over_limit else _shortage(shape, suitable, fleet)
     return FitResult(
         fits=False,
         cause=cause,
         may_wait=patient and not over_limit,
-        most_memory=most if 0 < most < shape.memory else None,
+        most_memory=most_of(MEMORY),
+        most_disk=most_of(DISK) if disk_in(shape.resources) else None,
         message=shortened(
             f"The job needs {shape.describe()}, but {lack}."
             + ("" if over_limit or not suitable else _kept_off(shape, fleet)),
@@ -210,16 +221,16 @@ def check_fit(query: FitQuery, fleet: FleetView) -> FitResult:
     )
 
 
-def _most_memory_on(shape: Shape, nodes: list[NodeSpec]) -> int:
-    others = {resource: amount for resource, amount in shape.resources.items() if resource != MEMORY}
+def _most_on(shape: Shape, nodes: list[NodeSpec], resource: str) -> int:
+    others = {each: amount for each, amount in shape.resources.items() if each != resource}
     sizes = Counter[tuple[int, int]]()
     for node in nodes:
         for size, count in node.sizes:
-            sizes[min(copies(others, size), shape.most_per_node), size.get(MEMORY, 0)] += count
-    low, high = 0, max((memory for _, memory in sizes), default=0)
+            sizes[min(copies(others, size), shape.most_per_node), size.get(resource, 0)] += count
+    low, high = 0, max((amount for _, amount in sizes), default=0)
     while low < high:
         middle = (low + high + 1) // 2
-        members = sum(count * min(slots, memory // middle) for (slots, memory), count in sizes.items())
+        members = sum(count * min(slots, amount // middle) for (slots, amount), count in sizes.items())
         low, high = (middle, high) if members >= shape.replicas else (low, middle - 1)
     return low
 

@@ -9,7 +9,7 @@ from pydantic import Field, PlainSerializer
 from mulligan.engine.model import Model
 from mulligan.engine.scheduling.growth import GrowthRule
 from mulligan.engine.spec.node import GROUP_LABEL, REMOTE_LABEL, Runtime, Toleration
-from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_amounts
+from mulligan.engine.spec.quantities import DISK, MEMORY, Amounts, describe_amounts, is_size
 
 _NodeNames = Annotated[
     frozenset[str], PlainSerializer(sorted, list[str], when_used="json"), Field(exclude_if=operator.not_)
@@ -71,6 +71,11 @@ class Shape(Model):
         return {resource: amount * self.replicas for resource, amount in self.resources.items()}
 
     @property
+    def counts_disk(self) -> bool:
+        """Whether its `disk` is a count, which only a node that declares its `disk` can offer."""
+        return DISK in self.resources and not is_size(DISK, self.resources[DISK])
+
+    @property
     def most_per_node(self) -> int:
         return 1 if self.one_per_node else self.replicas
 
@@ -94,6 +99,7 @@ class Shape(Model):
             self.namespace,
             self.privileges,
             frozenset(self.resources),
+            self.counts_disk,
         )
 
     @property
@@ -121,6 +127,9 @@ class Shape(Model):
 
     def with_memory(self, memory: int) -> "Shape":
         return self.but(resources=self.resources | {MEMORY: memory})
+
+    def with_amount(self, resource: str, amount: int) -> "Shape":
+        return self.but(resources=self.resources | {resource: amount})
 
     def describe(self) -> str:
         each = describe_amounts(self.resources)

@@ -17,10 +17,11 @@ from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.engine.spec.quantities import CPU, MEMORY, parse_memory
+from mulligan.engine.spec.quantities import CPU, DISK, MEMORY, parse_memory
 
 MOST_FAILURES = 200
 _VAST = 1 << 60
+_SOME_DISK = 1 << 30
 _START = 1e9
 _POOL = "simulation"
 
@@ -36,6 +37,8 @@ class SimulatedFailure(NamedTuple):
 _NAMED = {
     "oom": SimulatedFailure(Ending.OOM, 137),
     "timeout": SimulatedFailure(Ending.TIMEOUT, 143),
+    "disk": SimulatedFailure(Ending.DISK, 137),
+    "disk-full": SimulatedFailure(Ending.DISK_FULL, 1),
     "lease-expired": SimulatedFailure(Ending.LOST, None),
     "lease-returned": SimulatedFailure(Ending.RETURNED, None),
     "evicted": SimulatedFailure(Ending.EVICTED, None),
@@ -83,6 +86,9 @@ def simulate_failures(
     if len(failures) > MOST_FAILURES:
         raise InputError(f"that is {len(failures)} failures. Give at most {MOST_FAILURES}.")
     left = list(failures)
+    if any(each.ending is Ending.DISK for each in failures):
+        # Only a job that has a `disk` can outgrow it.
+        spec = spec.but(resources=spec.resources | {DISK: spec.resources.get(DISK, _SOME_DISK)})
     simulation = Simulation(
         PoolMachine(_POOL, config.but(settings=config.settings.but(round_interval=0))), _START
     )
@@ -90,7 +96,7 @@ def simulate_failures(
     for node in nodes or [
         NodeSpec(name=f"node-{number + 1:03}").but(resources=vast) for number in range(len(left) + 1)
     ]:
-        simulation.send_to_pool(NodeUpdate(sequence=0, state="up", spec=node))
+        simulation.send_to_pool(NodeUpdate(sequence=0, state="up", spec=node.with_measured_disk(_VAST)))
     job = simulation.submit(spec.name, Envelope(pool=_POOL, spec=spec))
     while True:
         while simulation.step():

@@ -12,6 +12,7 @@ from mulligan.engine.spec.source import Path, Problem
 OOM = "oom"
 TIMEOUT = "timeout"
 INTERNAL = "internal"
+OUT_OF_DISK = "OutOfDisk"
 # The limit on all of a document's patterns, compiled. So many take about two seconds to compile.
 MOST_PATTERN_INSTRUCTIONS = 5_000_000
 # Reading a class such as \pL takes as long as compiling this many, even where none of it is kept.
@@ -19,7 +20,8 @@ _UNICODE_CLASS_INSTRUCTIONS = 700
 _MOST_BAD_PATTERNS = 10
 
 Condition = Annotated[
-    Literal["OOMKilled", "DeadlineExceeded", "Evicted"], any_case("OOMKilled", "DeadlineExceeded", "Evicted")
+    Literal["OOMKilled", "DeadlineExceeded", "Evicted", "OutOfDisk"],
+    any_case("OOMKilled", "DeadlineExceeded", "Evicted", "OutOfDisk"),
 ]
 Conditions = Annotated[tuple[Condition, ...], Field(min_length=1)]
 

@@ -9,8 +9,8 @@ from pydantic.json_schema import SkipJsonSchema
 
 from mulligan.engine.model import Model
 from mulligan.engine.spec.base import Name, NodeName, Spec, any_case, error_at
-from mulligan.engine.spec.quantities import GPU, Amounts
-from mulligan.engine.spec.resources import Resources
+from mulligan.engine.spec.quantities import DISK, GPU, Amounts
+from mulligan.engine.spec.resources import MOST_RESOURCES, Resources
 
 MOST_GPUS = 1024
 MOST_NODE_LABELS = 256
@@ -119,6 +119,7 @@ class NodeSpec(Spec):
     # Why the node takes no work for now. The pool sets this from the node's session.
     unhealthy: SkipJsonSchema[str | None] = None
     has_apptainer: Annotated[SkipJsonSchema[bool], _WhenSet] = False
+    measures_disk: Annotated[SkipJsonSchema[bool], _WhenSet] = False
     lifetime: Annotated[SkipJsonSchema[Lifetime | None], _WhenSet] = None
     group: Annotated[SkipJsonSchema[GroupOffer | None], _WhenSet] = None
 
@@ -146,6 +147,12 @@ class NodeSpec(Spec):
     @property
     def closed(self) -> str | None:
         return self.cluster.closed if self.cluster else self.unhealthy
+
+    def with_measured_disk(self, size: int) -> Self:
+        """Give the node a `disk`, unless it declares one."""
+        if DISK in self.resources or len(self.resources) >= MOST_RESOURCES:
+            return self
+        return self.but(resources=dict(sorted((self.resources | {DISK: size}).items())), measures_disk=True)
 
     @model_validator(mode="before")
     @classmethod

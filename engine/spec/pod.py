@@ -4,14 +4,15 @@ import re
 from typing import Any
 
 from mulligan.engine.spec.base import error_at
-from mulligan.engine.spec.quantities import GPU, Amounts, parse_amount
+from mulligan.engine.spec.quantities import DISK, GPU, Amounts, parse_amount
 from mulligan.engine.spec.resources import NVIDIA_GPU, SYNONYMS
 from mulligan.engine.spec.source import Path
 
 Json = dict[str, Any]
 
-# A pod may ask for it, but the pool does not book it.
 SCRATCH = "ephemeral-storage"
+# The pool's name for each resource that a cluster calls otherwise.
+POOL_NAMES = SYNONYMS | {SCRATCH: DISK}
 _LABEL_WORD = "[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 # An attempt's `memoryEnforcement`.
 POD_ENFORCEMENT = "kubernetes"
@@ -54,10 +55,9 @@ def at_once(pod: Json, figures: list[Amounts]) -> Amounts:
 def amounts_in(container: Json, side: str, path: Path = ()) -> Amounts:
     amounts: Amounts = {}
     for name, written in table(container, "resources", side).items():
-        resource = SYNONYMS.get(name, name)
+        resource = POOL_NAMES.get(name, name)
         try:
-            if resource != SCRATCH:
-                amounts[resource] = parse_amount(resource, written)
+            amounts[resource] = parse_amount(resource, written)
         except ValueError as error:
             raise error_at(*path, "resources", side, name, message=str(error)) from None
     return amounts

@@ -89,6 +89,7 @@ class TimeLimitBump(_Bump):
 
 class ResourceBumps(Spec):
     memory: MemoryBump | None = None
+    disk: Annotated[MemoryBump | None, Field(exclude_if=lambda value: value is None)] = None
 
 
 class Affinity(Spec):
@@ -188,6 +189,9 @@ class RetryPolicy(Spec):
 
 
 DOUBLING = MemoryBump(factor=2, max="fit")
+# This rule covers what a user's categories call an OOM.
+FILED_AS_OOM = Rule(action="Retry", on_category=OOM, mutate=Mutate(resources=ResourceBumps(memory=DOUBLING)))
+# Budgets are stored by position, so a new rule goes last.
 # The OOM rule tests the condition, so it still works when a user's categories give an OOM another name.
 BUILT_IN_POLICY = RetryPolicy(
     name="default",
@@ -200,8 +204,12 @@ BUILT_IN_POLICY = RetryPolicy(
             mutate=Mutate(resources=ResourceBumps(memory=DOUBLING)),
         ),
         Rule(action="Retry", on_category=INTERNAL),
-        # This rule covers what a user's categories call an OOM. It is last as budgets are stored by position.
-        Rule(action="Retry", on_category=OOM, mutate=Mutate(resources=ResourceBumps(memory=DOUBLING))),
+        FILED_AS_OOM,
+        Rule(
+            action="Retry",
+            on_conditions=("OutOfDisk",),
+            mutate=Mutate(resources=ResourceBumps(disk=DOUBLING)),
+        ),
     ),
 )
 ELASTIC_POLICY = BUILT_IN_POLICY.but(name="elastic", learn_memory=True, elastic_memory=ElasticMemory())

@@ -1,4 +1,4 @@
-"""Amounts of resources, as exact integers: millicores of cpu, bytes of memory, a count of the rest."""
+"""Amounts of resources, as integers: millicores of cpu, bytes of memory and disk, a count of the rest."""
 
 import math
 import re
@@ -13,6 +13,7 @@ Amounts = dict[str, int]
 CPU = "cpu"
 MEMORY = "memory"
 GPU = "gpu"
+DISK = "disk"
 MEBIBYTE = 1 << 20
 LARGEST = 1 << 62
 
@@ -52,7 +53,7 @@ def parse_memory(value: object) -> int:
 
 
 def parse_amount(resource: str, value: object) -> int:
-    if resource == MEMORY:
+    if resource in (MEMORY, DISK):
         return parse_memory(value)
     examples = "2, 0.5 or 250m" if resource == CPU else "1 or 4"
     number, unit = _split(value, examples)
@@ -64,6 +65,16 @@ def parse_amount(resource: str, value: object) -> int:
     if amount.denominator != 1:
         raise ValueError(f"{value!r} is a fraction, and {resource} is counted. Use a whole number.")
     return _bounded(amount, value)
+
+
+def is_size(resource: str, amount: int) -> bool:
+    """Whether an amount is in bytes. A `disk` under 1Mi is a count, like a resource of any other name."""
+    return resource == MEMORY or (resource == DISK and amount >= MEBIBYTE)
+
+
+def disk_in(amounts: Mapping[str, int]) -> int:
+    """Return the bytes of disk among the amounts, or 0."""
+    return amounts[DISK] if is_size(DISK, amounts.get(DISK, 0)) else 0
 
 
 def parse_stored(resource: str, text: str) -> int:
@@ -86,6 +97,7 @@ def format_memory(amount: int) -> str:
 def format_amount(resource: str, amount: int) -> str:
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    # Signatures cover this text, so a `disk` stays a plain number.
     return format_memory(amount) if resource == MEMORY else str(amount)
 
 
@@ -98,7 +110,8 @@ def describe_memory(amount: int) -> str:
 
 
 def describe_amount(resource: str, amount: int) -> str:
-    return f"{describe_memory(amount) if resource == MEMORY else format_amount(resource, amount)} {resource}"
+    figure = describe_memory(amount) if is_size(resource, amount) else format_amount(resource, amount)
+    return f"{figure} {resource}"
 
 
 def describe_amounts(amounts: Mapping[str, int]) -> str:

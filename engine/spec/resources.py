@@ -8,6 +8,7 @@ from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 from mulligan.engine.spec.base import error_at
 from mulligan.engine.spec.quantities import (
     CPU,
+    DISK,
     GPU,
     MEMORY,
     QUANTITY_SCHEMA,
@@ -55,7 +56,7 @@ def format_resources(amounts: Amounts) -> dict[str, str]:
 
 _SCHEMA = {
     "type": "object",
-    "properties": dict.fromkeys((CPU, MEMORY, GPU), QUANTITY_SCHEMA),
+    "properties": dict.fromkeys((CPU, MEMORY, GPU, DISK), QUANTITY_SCHEMA),
     "additionalProperties": QUANTITY_SCHEMA,
 }
 Resources = Annotated[

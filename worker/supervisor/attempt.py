@@ -28,6 +28,7 @@ from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.cgroups import Cgroup, CpuWeight
 from mulligan.worker.supervisor.container import apptainer_command, kill_helpers_of, remove_unpacked
 from mulligan.worker.supervisor.container_folders import start_folder
+from mulligan.worker.supervisor.disk_watch import DiskWatch
 from mulligan.worker.supervisor.governor import Governor
 from mulligan.worker.supervisor.growth import release_room
 from mulligan.worker.supervisor.image_fetch import ImageFetch
@@ -52,6 +53,7 @@ _OUTGREW_DISK = (
     "It was stopped, since its standard output took half of the free space on its node. "
     "Have it write to a file."
 )
+_ENDING_BY_DISK_USE = {"outgrew": "disk", "suffered": "disk-full", "filled": "exited"}
 # How long a log that makes no progress is waited for: after the command's own exit, and after any other end.
 _LOG_PATIENCE, _LOG_PATIENCE_IF_KILLED = 30.0, 1.0
 _EPILOG_SECONDS = 10.0
@@ -169,7 +171,9 @@ def _run(
     """Run the commands, and add each one's pid to `started`, which unlike the file cannot be removed."""
     stdout, stdout_end = _pipe(held)
     governor = Governor(folder, launch, limit, log, pause)
-    monitor = held.enter_context(closing(AttemptMonitor(folder, launch, limit, log, stdout, shm, governor)))
+    disk = held.enter_context(closing(DiskWatch(folder, launch)))
+    monitor = AttemptMonitor(folder, launch, limit, log, stdout, shm, governor, disk)
+    held.callback(monitor.close)
     started_at = time.time()
 
     def start(argv: list[str]) -> int:
@@ -209,12 +213,18 @@ def _run(
     # At the same size again, one that had grown would run its machine out again.
     has_run_machine_out = is_evicted and governor.has_outgrown_request(monitor.peak_memory)
     ending = "oom" if has_run_machine_out else "evicted" if is_evicted else monitor.ending
+    disk_use = disk.outgrowth if ending == "disk" else None
+    if ending == "exited" and monitor.exit_code and not log.has_outgrown_disk:
+        disk_use = disk.explain_failure(monitor.stderr_tail, monitor.written_bytes)
+        ending = _ENDING_BY_DISK_USE[disk_use["cause"]] if disk_use else ending
     is_at_limit = ending == "oom" and limit.ran_out() and not is_evicted
     last_limit = governor.memory_limit
     peak = max(monitor.peak_memory, last_limit) if is_at_limit else monitor.peak_memory
     result = _result(
         ending, f"That was in init command {init}." if (init := monitor.unfinished_init) else None
     )
+    if disk_use:
+        result["disk_use"] = disk_use
     if is_evicted:
         result["message"] = " ".join(filter(None, (_KILLED_FROM_OUTSIDE, result["message"])))
     if monitor.gave_way:

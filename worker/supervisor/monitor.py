@@ -16,6 +16,7 @@ from mulligan.engine.attempt.own_oom_report import SEARCHED_BYTES, reports_death
 from mulligan.engine.words import printable
 from mulligan.worker.supervisor.background_log import BackgroundLog
 from mulligan.worker.supervisor.container import Terminator
+from mulligan.worker.supervisor.disk_watch import DiskWatch
 from mulligan.worker.supervisor.governor import Governor
 from mulligan.worker.supervisor.launcher import exit_code_of
 from mulligan.worker.supervisor.memory_limit import MemoryLimit
@@ -70,7 +71,9 @@ class AttemptMonitor:
         stdout: int,
         shm: ShmFiles,
         governor: Governor,
+        disk: DiskWatch,
     ) -> None:
+        self._disk = disk
         self._folder, self._launch, self._limit, self._log = folder, launch, limit, log
         # Each step has its own pipe for standard error, and `_stderr` is the latest step's.
         self._stdout, self._stderr = stdout, -1
@@ -88,6 +91,7 @@ class AttemptMonitor:
         self.gave_way = False
         # Every process of the attempt is waited for by another, and in the end by us.
         self.cpu_seconds = 0.0
+        self.written_bytes = 0
         self.last_words = bytearray()
         self.has_runtime_died = False
         # Says what the command left running, if that had to be killed.
@@ -253,6 +257,8 @@ class AttemptMonitor:
         grace = self._launch["grace_period"]
         if self._limit.ran_out() and not self._is_within_grace_after_oom:
             self._end("oom", grace=0)
+        if self._disk.has_outgrown and self.exit_code is None and not self.ending:
+            self._end("disk", grace=0)
         if self._governor.lease.is_removed:
             self._end("lease-expired", grace=0)
         elif (agent := self._launch.get("only_agent")) and not psutil.pid_exists(agent):
@@ -286,9 +292,11 @@ class AttemptMonitor:
         peak = self._governor.peak_memory
         if ending == "oom" and self._limit.ran_out():
             peak = self._governor.memory_limit if self._limit.kills_at_limit else peak
+        own_code = self.exit_code or 0
+        codes = {"oom": KILLED, "exited": own_code, "disk": own_code or KILLED, "disk-full": own_code}
         return ComingEnd(
             ending=ending,
-            exit_code={"oom": KILLED, "exited": self.exit_code or 0}.get(ending, TERMINATED),
+            exit_code=codes.get(ending, TERMINATED),
             peak_memory=peak,
             stderr_tail=self.stderr_tail,
             wants_verdict=False,
@@ -358,5 +366,6 @@ class AttemptMonitor:
                 pid, status, usage = child
                 self._spikes.add(usage)
                 self.cpu_seconds += usage.ru_utime + usage.ru_stime
+                self.written_bytes += usage.ru_oublock * 512
                 if pid == command and self.exit_code is None:
                     self.exit_code = exit_code_of(status)

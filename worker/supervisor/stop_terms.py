@@ -17,6 +17,7 @@ from mulligan.activities.node.files.attempt_dir import (
     StopTerms,
     read_jobs_file,
     read_json,
+    reserve,
     write_json,
 )
 from mulligan.worker.supervisor.memory_limit import MemoryLimit
@@ -34,6 +35,9 @@ _VERDICT_SECONDS, _DEATH_SECONDS, _TICK = 15.0, 2.0, 0.01
 # The listener runs on while the rest is held, and has this long to pass on what they printed.
 _LAST_WORDS_SECONDS = 0.2
 _MOST_TERMS_BYTES = 16 << 10
+_END_BYTES, _VERDICT_BYTES = 32 << 10, 64
+# Whether another attempt follows these is for the job and its policy to say.
+_FAILURES = ("oom", "timeout", "exited", "disk", "disk-full")
 
 
 def seconds_until_warning(time_limit: float, notice: int) -> float:
@@ -58,6 +62,9 @@ class CourteousStop:
         self._terms, self._folder, self._limit, self._pause = terms, folder, limit, pause
         self._warned_of: float | None = None
         self._is_last: bool | None = None
+        with suppress(OSError):
+            reserve(folder.coming_end, _END_BYTES)
+            reserve(folder.verdict, _VERDICT_BYTES)
 
     def warn_if_due(self, elapsed: float, time_limit: float) -> None:
         """Warn of the time limit, and again of each longer one that the attempt is given."""
@@ -69,7 +76,7 @@ class CourteousStop:
     def begin(self, end: ComingEnd, grace: float) -> tuple[float, float]:
         """Begin the stop. Return the seconds until SIGTERM, and from then until SIGKILL."""
         ending = end["ending"]
-        write_json(self._folder.coming_end, end)
+        self._tell(end)
         if ending == "oom" or self._terms["tells_its_end"]:
             is_held_here = not self._pause.is_on and signal_all(self._limit, signal.SIGSTOP)
             if is_held_here:
@@ -101,15 +108,20 @@ class CourteousStop:
 
     def _is_the_last(self, end: ComingEnd) -> bool:
         """Whether no attempt will follow. That is assumed if the agent does not say."""
-        if end["ending"] not in ("oom", "timeout", "exited") or not end["exit_code"]:
+        if end["ending"] not in _FAILURES or not end["exit_code"]:
             return end["ending"] in ("cancelled", "exited")
         if self._is_last is None:
-            write_json(self._folder.coming_end, end | {"wants_verdict": True})
+            self._tell(end | {"wants_verdict": True})
             give_up = time.monotonic() + _VERDICT_SECONDS
             while not (verdict := read_json(self._folder.verdict)) and time.monotonic() < give_up:
                 time.sleep(_TICK)
             self._is_last = not verdict or bool(verdict["is_last"])
         return self._is_last
+
+    def _tell(self, end: ComingEnd) -> None:
+        # A full disk must not change how the attempt ends.
+        with suppress(OSError):
+            write_json(self._folder.coming_end, end)
 
     def _signal_listener(self, number: int) -> bool:
         if is_ours := self._terms["listener"] in self._limit.pids():

@@ -11,7 +11,7 @@ import signal
 import stat
 import sys
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from mulligan.activities.node.files.container_files import Container
 
@@ -56,6 +56,10 @@ class Launch(TypedDict):
     # The table of the node's memory. For an attempt that may grow from `memory`, also its first row there.
     room_table: NotRequired[str]
     holding: NotRequired[list[Any] | None]
+    # The most bytes that the scratch folder and these others may hold together. 0 is no limit.
+    disk: NotRequired[int]
+    scratch: NotRequired[str]
+    also_on_disk: NotRequired[list[str]]
 
 
 class StopTerms(TypedDict):
@@ -85,6 +89,14 @@ class FetchState(TypedDict):
     message: str | None
 
 
+class DiskUse(TypedDict):
+    """The disk's part in a failure: the attempt outgrew its own, or filled the node's, or others did."""
+
+    cause: Literal["outgrew", "filled", "suffered"]
+    measure: Literal["bytes", "inodes"]
+    taken: int
+
+
 class SupervisorResult(TypedDict):
     format: int
     ending: str
@@ -102,6 +114,7 @@ class SupervisorResult(TypedDict):
     # The job's result file holds one of the secrets that it was given.
     leaks_secret: NotRequired[bool]
     boot_id: NotRequired[str]
+    disk_use: NotRequired[DiskUse]
 
 
 def _draft(path: Path) -> Path:
@@ -222,6 +235,11 @@ class AttemptDir:
         """The key of its row in the table of the node's memory."""
         owner = self.lease.readlink().parent if self.is_in_pack else self.path
         return hashlib.blake2s(os.fsencode("/".join(owner.parts[-2:])), digest_size=16).digest()
+
+    def work_folders(self) -> list[Path]:
+        """List the scratch folder and those that go with it. On a pilot they are in two places."""
+        places = dict.fromkeys((self.scratch.parent, self.path))
+        return [each for place in places for each in place.glob(f"{self.scratch.name}*")]
 
     def script(self, position: int) -> Path:
         """Return the file for a `#!` command. It is outside the scratch folder, so no output matches it."""

@@ -20,7 +20,7 @@ from mulligan.engine.attempt.variables import armada_variables, command_of, proc
 from mulligan.engine.spec.files import S3, STDIN_FILE
 from mulligan.engine.spec.job import Command, argv
 from mulligan.engine.spec.own_settings import OWN_SETTINGS_VARIABLE
-from mulligan.engine.spec.quantities import CPU, MEMORY
+from mulligan.engine.spec.quantities import CPU, MEMORY, disk_in
 from mulligan.engine.spec.script import script_in
 from mulligan.engine.spec.thread_counts import thread_variables
 
@@ -133,6 +133,9 @@ def launch_for(
         awaits_fetch=must_fetch(request),
         room_table=str(setup.dirs.room_table),
         holding=list(holding) if request.growth else None,
+        disk=disk_in(request.resources),
+        scratch=str(folder.scratch),
+        also_on_disk=[] if setup.dirs.shared else [str(setup.dirs.checkpoint(request.id))],
     )
     if has_container:
         return in_container(launch, request, folder, setup, defaults=threads | env, own=own | secrets)

@@ -8,12 +8,14 @@ from functools import partial
 
 from temporalio.client import Client
 
+from mulligan.activities.node.disk import DiskKeeper
 from mulligan.activities.node.files.attempt_dir import (
     AttemptDir,
     SupervisorResult,
     boot_id,
     read_jobs_file,
     read_json,
+    reserve,
     write_json,
 )
 from mulligan.activities.node.options import RefusalError
@@ -34,6 +36,7 @@ from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.store import Store
 from mulligan.activities.tasks import background, logging_failures
 from mulligan.activities.threads import DaemonThreads
+from mulligan.engine.attempt.disk_words import describe_disk_use
 from mulligan.engine.attempt.error_line import with_error
 from mulligan.engine.attempt.lease import preparation_limit
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, without_result
@@ -53,11 +56,22 @@ from mulligan.engine.attempt.stored_files import (
 from mulligan.engine.attempt.tokens import signer_of
 from mulligan.engine.model import moment
 from mulligan.engine.retry.failure import Ending, categorize
+from mulligan.engine.spec.quantities import disk_in
 
 _MOST_THREADS = 16
 # A supervisor looks at its lease at least once a second.
 _NOTICE_SECONDS = 1.5
 _SEARCH_INTERVAL = 0.5
+_NOTE_BYTES = 8 << 10
+
+
+def _prepare_for_store(request: AttemptRequest, folder: AttemptDir) -> None:
+    """Guard an attempt's outputs, and take the space for the notes that must be written on a full disk."""
+    if request.spec.outputs:
+        folder.unsent.touch()
+    reserve(folder.outcome, _NOTE_BYTES)
+    if must_fetch(request):
+        reserve(folder.fetch, _NOTE_BYTES)
 
 
 class StoreAttempts:
@@ -68,8 +82,9 @@ class StoreAttempts:
         client: Client,
         setup: NodeSetup,
         read_outcome: Callable[[AttemptRequest, AttemptDir], Awaitable[Outcome]],
+        disk: DiskKeeper,
     ) -> None:
-        self._client, self._setup, self._read_outcome = client, setup, read_outcome
+        self._client, self._setup, self._read_outcome, self._disk = client, setup, read_outcome, disk
         self._fetcher = Fetcher()
         self._stores: dict[tuple[str, tuple[int, ...]], Store] = {}
         self._tasks: dict[AttemptId, asyncio.Task[Outcome]] = {}
@@ -92,9 +107,6 @@ class StoreAttempts:
         store = self._store_at(str(request.spec.store), setup.user if setup.is_for_person else None)
         outputs = self._outputs[request.id] = AttemptOutputs(setup, store, request, folder)
         keeper = Keeper(setup, store, request, folder)
-        if request.spec.outputs:
-            with logging_failures(f"Could not mark the outputs of job {request.id.job}", OSError):
-                folder.unsent.touch()
         is_fetched = folder.started.exists() or (read_json(folder.fetch) or {}).get("state") == "done"
         is_waiting = must_fetch(request) and is_supervised(folder) and not is_fetched
         async with background(
@@ -107,7 +119,11 @@ class StoreAttempts:
             ),
         ):
             outcome = await self._read_outcome(request, folder)
-        return await keeper.keep(outcome)
+        kept = await keeper.keep(outcome)
+        # The keeper adds to the message whatever it could not keep, and that may be worth a look.
+        if kept.succeeded and kept.message == outcome.message and folder.outcome.exists():
+            await self._disk.after_success(request, folder)
+        return kept
 
     def _store_at(self, location: str, person: JobUser | None) -> Store:
         if (use := (location, tuple(person.ids if person else ()))) not in self._stores:
@@ -133,9 +149,11 @@ class ProcessRunner:
         self._secret_threads = DaemonThreads(_MOST_THREADS)
         self._account_threads = DaemonThreads(_MOST_THREADS)
         self._search_thread = DaemonThreads(1)
-        self._with_store = StoreAttempts(client, setup, self._read_outcome)
+        self.disk = DiskKeeper(client, setup.dirs)
+        self._with_store = StoreAttempts(client, setup, self._read_outcome, self.disk)
 
     def close(self) -> None:
+        self.disk.close()
         self._with_store.close()
         self._fork_server.close()
 
@@ -159,6 +177,8 @@ class ProcessRunner:
             raise RefusalError(
                 "takes `inputs` only from Mulligan's own clients, and `outputs` only with a `store`"
             )
+        if size := disk_in(request.resources):
+            await self.disk.book(folder, size, preparation_limit(request.node_lost_after) / 8)
         secrets = setup.options().secrets_for(request)
         files = sorted({secret.file for secret in secrets.values() if secret.file})
         limit = preparation_limit(request.node_lost_after) / (2 if files and setup.dirs.shared else 1)
@@ -196,6 +216,8 @@ class ProcessRunner:
         try:
             if setup.is_for_person:
                 write_json(folder.user, setup.user)
+            if request.spec.store:
+                _prepare_for_store(request, folder)
             write_json(folder.launch, launch_for(request, folder, setup, secrets))
             self._fork_server.start_supervisor(folder)
         except OSError:
@@ -203,9 +225,11 @@ class ProcessRunner:
             raise
 
     async def outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
-        if not request.spec.store:
-            return await self._read_outcome(request, folder)
-        return await self._with_store.outcome(await self._setup_for(request, folder), request, folder)
+        if request.spec.store:
+            return await self._with_store.outcome(await self._setup_for(request, folder), request, folder)
+        if (outcome := await self._read_outcome(request, folder)).succeeded:
+            await self.disk.after_success(request, folder)
+        return outcome
 
     async def _read_outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
         async with background(give_verdict_if_asked(self._client, self._categories, request, folder)):
@@ -247,6 +271,11 @@ class ProcessRunner:
             started_at=moment(result["started_at"]) if result["started_at"] else None,
             finished_at=moment(result["finished_at"]),
         )
+        if use := result.get("disk_use"):
+            outcome = with_message(outcome, describe_disk_use(**use, booked=disk_in(request.resources)))
+            if ending is Ending.DISK_FULL and use["measure"] == "bytes":
+                # Its next attempt may come back here, and should then get further.
+                await self.disk.make_room(2 * use["taken"])
         if request.spec.image and self._setup.spec.ignore_images and outcome.started_at:
             outcome = with_message(outcome, "It ran without its image, since its node ignores images.")
         if not outcome.succeeded or request.id.rank:

@@ -15,6 +15,8 @@ _DUE_TO = {
     "drained": " DUE TO JOB REQUEUE",
     "reclaimed": " DUE TO PREEMPTION",
     "evicted": " DUE TO ITS NODE'S LACK OF MEMORY",
+    "disk": " DUE TO ITS DISK LIMIT",
+    "disk-full": " DUE TO ITS NODE'S FULL DISK",
     "abandoned": " DUE TO THE END OF ANOTHER OF ITS NODES",
 }
 
@@ -29,7 +31,7 @@ def main(words: list[str]) -> None:
         return
     if ending == "oom":
         said = f"Detected 1 oom-kill event(s) in StepId={job}.batch. The job ran out of memory on {host}."
-    elif ending == "evicted" or not allocation["rank"]:
+    elif ending in ("evicted", "disk", "disk-full") or not allocation["rank"]:
         said = f"*** JOB {job} ON {host} CANCELLED AT {stamp(time.time())}{_DUE_TO.get(ending, '')} ***"
     else:
         return

@@ -17,7 +17,16 @@ from mulligan.adapters.slurm.script.options import Options
 from mulligan.client import PoolLayout
 from mulligan.engine.scheduling.fit import copies
 from mulligan.engine.spec.job import MOST_NAMED_NODES
-from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, Amounts, describe_amount, describe_amounts
+from mulligan.engine.spec.quantities import (
+    CPU,
+    DISK,
+    GPU,
+    MEMORY,
+    Amounts,
+    describe_amount,
+    describe_amounts,
+    is_size,
+)
 from mulligan.engine.words import count
 
 PARTITION_LABEL = "partition"
@@ -84,7 +93,11 @@ def place(options: Options, allocation: Allocation, layout: PoolLayout) -> Scrip
     if allocation.gpu_kind:
         option, kind = allocation.gpu_kind
         selector |= _feature_label(options, option, [kind], layout)
-    resources = {each.name: each.amount for each in allocation.other_gres if each.name in layout.resources}
+    resources = {
+        each.name: each.amount
+        for each in allocation.other_gres
+        if _is_offered(each.name, each.amount, layout)
+    }
     if lacking := [each.name for each in allocation.other_gres if each.name not in resources]:
         options.warn("gres", f"no node has {', '.join(lacking)}, so that has no effect.")
     named, excluded = (_known_nodes(options, option, layout) for option in ("nodelist", "exclude"))
@@ -120,6 +133,15 @@ def place(options: Options, allocation: Allocation, layout: PoolLayout) -> Scrip
         one_per_node=allocation.nodes > 1 and not 0 < len(hosts) < allocation.nodes,
         hosts=hosts,
         lack=lack,
+    )
+
+
+def _is_offered(resource: str, amount: int, layout: PoolLayout) -> bool:
+    """Whether some node has a resource. A disk in bytes is no offer of a `disk` that is counted."""
+    if resource != DISK or is_size(DISK, amount):
+        return resource in layout.resources
+    return any(
+        each.get(DISK, 0) > 0 and not is_size(DISK, each[DISK]) for each in layout.node_resources.values()
     )
 
 
