@@ -71,7 +71,7 @@ def test_show_gives_the_whole_job_while_it_runs_and_after(mulligan):
     ]
     (mulligan.folder / "go").touch()
     scratch = mulligan.json("wait", job)["jobs"][0]["attempts"][0]["scratch"]
-    assert scratch == live["attempts"][0]["scratch"] and Path(scratch).is_dir()
+    assert scratch == live["attempts"][0]["scratch"] and not Path(scratch).exists()
     assert all(each in mulligan("show", job).stdout for each in (scratch, "A='b c'", shlex.join(command)))
 
 

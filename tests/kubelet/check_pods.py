@@ -148,7 +148,7 @@ def test_a_pod_that_overfills_its_scratch_space_is_evicted(site):
     main = container("main", "dd if=/dev/zero of=/large bs=1M count=20; sleep 100000")
     main["resources"]["limits"]["ephemeral-storage"] = "5Mi"
     job = site.submit(podSpec={"terminationGracePeriodSeconds": 1, "containers": [main]}, failFast=True)
-    assert endings(site.ended(job)) == ["evicted"]
+    assert endings(site.ended(job)) == ["disk"]
     site.record("evicted", job)
 
 

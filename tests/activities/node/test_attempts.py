@@ -4,13 +4,10 @@ import asyncio
 import os
 import shutil
 import threading
-from dataclasses import replace
-from datetime import UTC, datetime
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import AsyncMock
 
 import psutil
 import pytest
-from temporalio.testing import ActivityEnvironment
 
 from mulligan.activities.node import attempts, cleanup, logs
 from mulligan.activities.node.attempts import AttemptActivities
@@ -18,79 +15,23 @@ from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.activities.node.process import runner
-from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.runner import Categories
-from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.node.trust import Trust
 from mulligan.activities.store.store import Store
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.heartbeat import Beat
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.attempt.error_line import MOST_ERROR_BYTES
-from mulligan.engine.attempt.messages import MOST_MESSAGE_BYTES, AttemptId, AttemptRequest, Pack, StopRequest
+from mulligan.engine.attempt.messages import MOST_MESSAGE_BYTES, Pack, StopRequest
 from mulligan.engine.attempt.node_queries import LogRequest
-from mulligan.engine.model import json_bytes, moment
+from mulligan.engine.model import json_bytes
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.categories import ErrorCategories
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.job import JobSpec
-from support.specs import MI, node
-from support.waiting import is_alive, pid_in, until
+from support.node_rig import Node, request_for
+from support.specs import MI
+from support.waiting import is_alive, until
 
 LASTING = "echo $$ > $OUT/pid; exec sleep 600"
-
-
-class Node:
-    def __init__(self, path):
-        self.path, self.dirs = path, NodeDirs(path / "node")
-        self.dirs.root.mkdir()
-        self.options = NodeOptions()
-        self.setup = NodeSetup(
-            pool="p", spec=node("n"), address="n", dirs=self.dirs, cgroup_parent=None, trust=Trust(), options=lambda: self.options,
-            inheritance=lambda _: InheritedEnvironment(env={"PATH": os.environ["PATH"], "OUT": str(path)}, umask=0o22),
-        )  # fmt: skip
-        self.agent = self.runner = None
-
-    async def restart(self, **changes):
-        self.close()
-        self.setup = replace(self.setup, **changes)
-        client = Mock(get_async_activity_handle=lambda **_: AsyncMock())
-        self.runner = runner.ProcessRunner(client, self.setup)
-        self.agent = AttemptActivities(client, self.setup, "agent", self.runner, lambda _: None)
-        await self.agent.recover()
-
-    def close(self):
-        if self.agent:
-            self.agent.close()
-            self.runner.close()
-
-    async def call(self, request):
-        environment = ActivityEnvironment()
-        environment.info = replace(environment.info, started_time=datetime.now(UTC), task_token=os.urandom(4))
-        return await asyncio.wait_for(environment.run(self.agent.run, request), 60)
-
-    async def repeat(self, request, **changes):
-        return await self.call(request.but(is_repeat=True, **changes))
-
-    async def leave_running(self, request):
-        """Returns the pid that its command writes."""
-        call = asyncio.create_task(self.call(request))
-        pid = await asyncio.to_thread(pid_in, self.path / "pid")
-        call.cancel()
-        await asyncio.gather(call, return_exceptions=True)
-        return pid
-
-    @property
-    def starts(self):
-        return (self.path / "starts").read_text().split() if (self.path / "starts").exists() else []
-
-
-def request_for(command, job="j", pack=None, gpus=(), **spec):
-    return AttemptRequest(
-        id=AttemptId(job=job, submitted_at=moment(0), number=1), pool="p", node="n", agent="agent", first_address="n",
-        spec=JobSpec(command=f"echo ${{MULLIGAN_INDEX:-j}} >> $OUT/starts; {command}", array=pack and pack.count, **spec), pack=pack, gpus=gpus,
-        resources={"cpu": 1000, "memory": 64 * MI}, start_window=60, config_version=0, node_lost_after=600,
-    )  # fmt: skip
 
 
 @pytest.fixture

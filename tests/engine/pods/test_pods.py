@@ -39,7 +39,7 @@ WITH_SIDECAR = """
 
 
 def test_a_pod_books_what_the_clusters_scheduler_would_count():
-    assert request_of(WITH_SIDECAR).resources == {"cpu": 3000, "memory": 210 * MI}
+    assert request_of(WITH_SIDECAR).resources == {"cpu": 3000, "memory": 210 * MI, "disk": GI}
 
 
 @given(st.integers(MI, 1 << 40))
@@ -49,7 +49,7 @@ def test_a_bump_keeps_every_proportion_and_never_passes_the_grant(memory):
     assert memory - 2 <= booked_for(pod)["memory"] <= memory
     main = pod["containers"][0]
     assert amounts_in(main, "requests") == {"cpu": 1000, "memory": memory * 50 // 210}
-    assert amounts_in(main, "limits") == {"memory": memory * 100 // 210}
+    assert amounts_in(main, "limits") == {"memory": memory * 100 // 210, "disk": GI}
     assert main["resources"]["limits"]["ephemeral-storage"] == "1Gi"
 
 

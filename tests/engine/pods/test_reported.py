@@ -35,7 +35,7 @@ def elastic(request):
         ("missing-image", "start-timeout", None),
         ("failed-init", "exited", 3),
         ("sidecar", "exited", 0),
-        ("evicted", "evicted", ANY),
+        ("evicted", "disk", ANY),
         ("evicted-for-memory", "evicted", ANY),
         ("not-admitted", "lease-returned", None),
         ("rebooted", "lease-expired", None),
@@ -69,7 +69,7 @@ def test_an_elastic_pod_that_is_evicted_for_memory_has_run_out_only_if_it_is_ove
     assert over.enforcement == "kubernetes"
     again = elastic(2 * GI).but(keeps_request=True)
     assert outcome_of(reported("evicted-for-memory"), growth=again).ending == "evicted"
-    assert outcome_of(reported("evicted"), growth=elastic(64 * MI)).ending == "evicted"
+    assert outcome_of(reported("evicted"), growth=elastic(64 * MI)).ending == "disk"
 
 
 def test_a_pod_has_not_ended_until_its_outputs_are_sent_and_no_success_lacks_them():

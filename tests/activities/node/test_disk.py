@@ -1,0 +1,251 @@
+"""A node on a real small disk: what it removes, what it never does, and whom it blames."""
+
+import asyncio
+import subprocess
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
+
+import pytest
+from temporalio.service import RPCError, RPCStatusCode
+
+from mulligan.activities.node import attempts
+from mulligan.activities.node.attempts import AttemptActivities
+from mulligan.activities.node.dirs import NodeDirs
+from mulligan.activities.node.disk import DiskKeeper, measured_disk
+from mulligan.activities.node.leftovers import pinned
+from mulligan.activities.node.process import runner
+from mulligan.activities.store.store import Store
+from mulligan.activities.temporal import rpc, search_attributes
+from mulligan.activities.temporal.heartbeat import Beat
+from mulligan.engine.attempt.messages import AttemptId, Pack
+from mulligan.engine.job.state import State
+from mulligan.engine.model import moment
+from mulligan.worker.health import HealthMonitor
+from support.disks import mounted, small_disk, write
+from support.node_rig import Node, request_for
+from support.specs import MI, node
+from support.waiting import until
+
+FILL = "cat /dev/zero > big"
+WAIT = "echo $$ > $OUT/pid; until [ -e $OUT/go ]; do sleep 0.02; done"
+
+
+@pytest.fixture
+async def here(tmp_path, monkeypatch):
+    monkeypatch.setattr(attempts, "beat", AsyncMock(return_value=Beat.ACCEPTED))
+    monkeypatch.setattr(AttemptActivities, "_check_on", AsyncMock())
+    monkeypatch.setattr(runner, "Store", lambda location, *_: Store(location, "n", "p"))
+    monkeypatch.setattr(rpc, "is_open", AsyncMock(side_effect=lambda _, job: job.startswith("open")))
+    (tmp_path / "store").mkdir()
+    with small_disk(tmp_path / "node"):
+        await (started := Node(tmp_path)).restart(spec=node("n", disk="1Gi"))
+        yield started
+        (tmp_path / "go").touch()
+        started.close()
+
+
+def with_disk(request, mebibytes):
+    return request.but(resources=request.resources | {"disk": mebibytes * MI})
+
+
+def ended(dirs, job, mebibytes, at=0):
+    folder = dirs.attempt(AttemptId(job=job, submitted_at=moment(0), number=1))
+    write(folder.scratch / "file", mebibytes)
+    write(folder.result, 0, at)
+    return folder
+
+
+def fill(folder):
+    subprocess.run(FILL, shell=True, cwd=folder, stderr=subprocess.DEVNULL)
+
+
+async def health_of(here):
+    reports = [None]
+    await HealthMonitor(here.setup, SimpleNamespace(report_health=reports.append), here.runner.disk).check()
+    return reports[-1]
+
+
+@pytest.mark.parametrize(
+    ("command", "outputs", "stays"),
+    [
+        ("true", None, False),
+        ("mkdir d; touch d/made", None, False),
+        ("touch made; false", None, True),
+        ("touch made; echo no json > $MULLIGAN_RESULT_FILE", None, True),
+        ("touch made other", ["made"], False),
+        ("touch made", ["misspelt"], True),
+        ("touch made; mkfifo pipe", ["made", "pipe"], True),
+    ],
+)
+async def test_scratch_goes_at_once_only_after_a_success_whose_outputs_are_all_kept(
+    here, command, outputs, stays
+):
+    files = {"outputs": outputs, "store": str(here.path / "store")} if outputs else {}
+    request = request_for(f"echo said; echo 7 > $MULLIGAN_RESULT_FILE; {command}", **files)
+    outcome = await here.call(request)
+    assert here.dirs.attempt(request.id).scratch.exists() == stays
+    await here.restart()
+    assert (await here.repeat(request)).model_dump_json() == outcome.model_dump_json()
+    assert (here.dirs.log(request.id) / "log").read_text() == "said\n"
+
+
+async def test_a_success_leaves_the_folder_in_which_it_ran_alone(here):
+    precious = write(here.path / "own" / "precious", 1)
+    assert (await here.call(request_for("touch made", working_dir=str(precious.parent)))).succeeded
+    assert sorted(each.name for each in precious.parent.iterdir()) == ["made", "precious"]
+
+
+async def test_each_index_of_a_pack_keeps_its_scratch_only_if_it_failed(here):
+    request = request_for("touch made; [ $MULLIGAN_INDEX != 1 ]", "a.pack", Pack(first=0, count=3, room=MI))
+    await here.call(request)
+    assert [here.dirs.attempt(each.id).scratch.exists() for each in request.indices()] == [False, True, False]
+
+
+async def test_a_replica_that_succeeded_keeps_its_scratch_unless_its_gang_does_too(here, monkeypatch):
+    states = {"fails": State.RUNNING, "succeeds": State.RUNNING}
+    monkeypatch.setattr(rpc, "describe", AsyncMock(side_effect=lambda _, job: states[job]))
+    monkeypatch.setattr(rpc, "is_going", lambda state: not state.is_final)
+    monkeypatch.setattr(search_attributes, "state_of", lambda state: state)
+    requests = [request_for("touch made", job, replicas=2) for job in states]
+    for request in requests:
+        assert (await here.call(request)).succeeded
+    folders = [here.dirs.attempt(each.id).scratch for each in requests]
+    assert all(each.exists() for each in folders)
+    states.update(fails=State.FAILED, succeeds=State.SUCCEEDED)
+    await asyncio.gather(*here.runner.disk._tasks)
+    assert [each.exists() for each in folders] == [True, False]
+
+
+async def test_under_pressure_the_oldest_go_and_no_more_than_must(here):
+    paths = [
+        write(here.dirs.cache / "a1", 2, 1),
+        ended(here.dirs, "z", 1, at=2).scratch,
+        ended(here.dirs, "b", 8, at=3).scratch,
+        write(here.dirs.cache / "a2", 2, 4),
+        ended(here.dirs, "a", 8, at=5).scratch,
+    ]
+    assert await health_of(here) is None and all(each.exists() for each in paths)
+    fill(here.dirs.root)
+    assert await health_of(here) is None
+    assert [each.exists() for each in paths] == [False, False, False, True, True]
+
+
+@pytest.mark.parametrize("is_temporal_away", [False, True])
+async def test_a_node_is_unhealthy_rather_than_remove_what_is_still_wanted(here, is_temporal_away):
+    await here.leave_running(running := request_for(f"touch made; {WAIT}", "running"))
+    unsent, unreported, given_up = (ended(here.dirs, job, 1) for job in ("open", "unreported", "closed"))
+    for folder in (unsent, given_up):
+        folder.unsent.touch()
+    here.dirs.live_entry(running.id.but(job="unreported")).touch()
+    cached = [write(here.dirs.cache / name, 1, 0) for name in ("a1", "a1.1000", ".mulligan-1.part")]
+    if is_temporal_away:
+        rpc.is_open.side_effect = RPCError("away", RPCStatusCode.UNAVAILABLE, b"")
+    fill(here.dirs.root)
+    with pinned(["a1"]):
+        assert "has under" in await health_of(here)
+    kept = here.dirs.attempt(running.id).scratch / "made", unsent.scratch, unreported.scratch, *cached
+    assert all(each.exists() for each in kept) and given_up.scratch.exists() == is_temporal_away
+
+
+async def test_a_folder_that_cannot_go_stops_no_other(here):
+    stuck, other = ended(here.dirs, "stuck", 1, at=1), ended(here.dirs, "other", 10, at=2)
+    with mounted(stuck.scratch / "data", "--bind", (precious := write(here.path / "own/file", 1)).parent):
+        fill(here.dirs.root)
+        assert await health_of(here) is None
+    assert precious.exists() and not other.scratch.exists()
+
+
+async def test_a_pilot_frees_its_shared_disk_of_its_own_ended_attempts_and_of_ended_jobs(here):
+    dirs, earlier = (NodeDirs(here.path / name, here.dirs.root, True) for name in ("pilot", "earlier"))
+    folders = [ended(dirs, "open-own", 1), ended(earlier, "closed", 1), ended(earlier, "open-elsewhere", 1)]
+    fill(here.dirs.root)
+    await DiskKeeper(None, dirs).relieve(60, is_urgent=True)
+    assert [each.scratch.exists() for each in folders] == [False, False, True]
+
+
+async def test_room_is_made_for_what_a_job_has_booked(here):
+    old = ended(here.dirs, "old", 40)
+    assert (await here.call(with_disk(request_for("head -c 25M /dev/zero > big"), 30))).succeeded
+    assert not old.scratch.exists()
+
+
+async def test_a_node_offers_its_free_space_with_what_it_could_free(here):
+    empty = measured_disk(here.dirs)
+    fill(ended(here.dirs, "hog", 1).scratch)
+    assert 45 * MI < empty < 64 * MI and abs(measured_disk(here.dirs) - empty) <= MI
+    await health_of(here)
+    write(here.dirs.root / "foreign", 20)
+    assert abs(measured_disk(here.dirs) - (empty - 20 * MI)) <= MI
+
+
+@pytest.mark.parametrize("place", ["big", "$MULLIGAN_CHECKPOINT_DIR/big"])
+async def test_an_attempt_that_outgrows_its_disk_is_killed(here, place):
+    outcome = await here.call(with_disk(request_for(f"head -c 9M /dev/zero > {place}; sleep 600"), 4))
+    assert (outcome.failure.category, outcome.failure.condition) == ("disk", "OutOfDisk")
+    assert outcome.message.endswith("and its `disk` is 4Mi.")
+
+
+async def test_a_disk_that_is_a_count_is_not_watched(here):
+    request = request_for("head -c 1M /dev/zero > big; sleep 0.4")
+    assert (await here.call(request.but(resources=request.resources | {"disk": 1}))).succeeded
+
+
+@pytest.mark.parametrize(
+    ("command", "disk", "category", "said"),
+    [
+        (FILL, 0, "uncategorized", "was full, and it had itself taken 5"),
+        (FILL, 500, "uncategorized", "was full, and it had itself taken 5"),
+        (FILL, 10, "disk", "its `disk` is 10Mi"),
+        ("cat /dev/zero > $OUT/node/elsewhere", 0, "uncategorized", "had itself taken 5"),
+        (f"{FILL}; sleep 0.5; rm big; false", 0, "uncategorized", "had itself taken 5"),
+        ("seq 3000 | xargs touch", 0, "uncategorized", "had run out of inodes, and it had itself taken"),
+    ],
+)
+async def test_the_job_that_fills_the_disk_fails_as_its_own_fault(here, command, disk, category, said):
+    request = request_for(command)
+    outcome = await here.call(with_disk(request, disk) if disk else request)
+    assert outcome.failure.category == category and said in outcome.message
+    if "elsewhere" not in command:
+        assert await health_of(here) is None
+
+
+@pytest.mark.parametrize(
+    ("hog", "victim"),
+    [
+        (FILL, "head -c 1M /dev/zero > small"),
+        (FILL, "head -c 1M /dev/zero > small 2>/dev/null"),
+        ("seq 3000 | xargs touch", "touch small"),
+    ],
+)
+async def test_a_job_that_fails_on_a_disk_that_another_filled_is_not_to_blame(here, hog, victim):
+    await here.leave_running(request := request_for(f"{WAIT}; {victim}", "victim"))
+    await here.call(request_for(hog, "hog"))
+    (here.path / "go").touch()
+    outcome = await here.repeat(request)
+    assert (outcome.failure.category, outcome.failure.subcategory) == ("internal", "disk-full")
+
+
+@pytest.mark.parametrize(("held", "disk"), [(45, 0), (20, 45)])
+async def test_a_job_that_takes_the_little_that_is_left_or_only_what_it_booked_is_not_to_blame(
+    here, held, disk
+):
+    await here.leave_running(request_for(f"head -c {held}M /dev/zero > big; {WAIT}", "hog"))
+    outcome = await here.call(with_disk(request_for(FILL), disk) if disk else request_for(FILL))
+    assert (outcome.ending, outcome.exit_code) == ("disk-full", 1)
+
+
+async def test_words_alone_do_not_make_a_full_disk(here):
+    outcome = await here.call(request_for("head -c 1 /dev/zero > /dev/full"))
+    assert (outcome.ending, outcome.message) == ("exited", None) and "No space left" in outcome.error
+
+
+async def test_outputs_are_stored_from_a_full_disk_and_only_then_is_their_scratch_removed(here):
+    (store := here.path / "store").rmdir()
+    command = f"echo made > model; echo $$ > $OUT/pid; {FILL}; false"
+    await here.leave_running(request := request_for(command, "open", outputs=["model"], store=str(store)))
+    await asyncio.to_thread(until, (folder := here.dirs.attempt(request.id)).result.exists)
+    await here.restart()
+    assert "has under" in await health_of(here)
+    store.mkdir()
+    assert (await here.repeat(request)).outputs.files == 1
+    assert await health_of(here) is None and not folder.scratch.exists()
