@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from mulligan.activities.node.disk import DiskKeeper
-from mulligan.activities.node.files.trees import disk_of
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.trees import disk_of
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.attempt.disk import SHORT
 from mulligan.engine.attempt.error_line import error_line

@@ -13,11 +13,11 @@ from temporalio.service import RPCError
 from mulligan.activities.node.dirs import CHECKPOINT_DRAFT, NodeDirs, owner_of
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
 from mulligan.activities.node.files.stream_files import STREAM
-from mulligan.activities.node.files.trees import remove_tree
 from mulligan.activities.node.leftovers import unless_pinned
 from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.trees import remove_tree
 from mulligan.activities.store.drafts import remove_abandoned_drafts
 from mulligan.activities.store.expiry import expire_if_due
 from mulligan.activities.store.store import Store, StoreAwayError

@@ -14,9 +14,9 @@ from temporalio.service import RPCError
 from mulligan.activities.node.cleanup import is_needed, remove_folder
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
-from mulligan.activities.node.files.trees import disk_of, remove_tree, space_of
 from mulligan.activities.node.leftovers import Leftover, oldest_first
 from mulligan.activities.node.process.forkserver import is_supervised
+from mulligan.activities.node.trees import disk_of, remove_tree, space_of
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc, search_attributes
 from mulligan.activities.threads import DaemonThreads
@@ -24,11 +24,10 @@ from mulligan.engine.attempt.disk import PRESSED, SHORT
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.job.state import State
 from mulligan.engine.spec.quantities import MEBIBYTE
-from mulligan.engine.words import count
 
 # How long an attempt's start or end waits for a removal, which then goes on beside it.
 _PATIENCE = 1.0
-_MOST_TIME_SHARE = 0.05
+_MOST_TIME_SHARE, _QUICK_SEARCH_SECONDS = 0.05, 0.25
 _STARTING_SECONDS = 10.0
 _ASKING_SECONDS = 5.0
 _FIRST_LOOK, _SLOWEST_LOOK = 0.1, 60.0
@@ -75,12 +74,10 @@ class DiskKeeper:
 
     async def relieve(self, patience: float, *, is_urgent: bool) -> None:
         """Remove leftovers from a disk that is under pressure. Unless that is urgent, search only seldom."""
-        due = (
-            root
-            for root, (lock, _) in self._places.items()
-            if is_urgent or not (lock.locked() or time.monotonic() < self._next_search[root])
+        due = (root for root, (lock, _) in self._places.items() if is_urgent or not lock.locked())
+        await asyncio.gather(
+            *(self._within(patience, self._free(root, 0, is_urgent=is_urgent)) for root in due)
         )
-        await asyncio.gather(*(self._within(patience, self._free(root, 0)) for root in due))
 
     async def make_room(self, wanted: int, patience: float = _PATIENCE) -> None:
         """Remove leftovers until so many more bytes would put no disk under pressure."""
@@ -137,7 +134,7 @@ class DiskKeeper:
     async def _within(self, patience: float, work: Coroutine[None, None, None]) -> None:
         await asyncio.wait([self._begin(work)], timeout=patience)
 
-    async def _free(self, root: Path, wanted: int) -> None:
+    async def _free(self, root: Path, wanted: int, *, is_urgent: bool = False) -> None:
         lock, thread = self._places[root]
 
         def is_pressed() -> bool:
@@ -145,38 +142,43 @@ class DiskKeeper:
 
         with logging_failures(f"Could not make room in {root}", OSError):
             async with lock:
-                if not await thread.call(is_pressed):
+                is_due = is_urgent or time.monotonic() >= self._next_search[root]
+                if not (is_due and await thread.call(is_pressed)):
                     return
-                began, removed, can_ask = time.monotonic(), 0, True
-                for leftover in await thread.call(partial(oldest_first, self._dirs, root)):
-                    try:
-                        if leftover.kept_for and (not can_ask or await self._is_needed(leftover.kept_for)):
+                began = time.monotonic()
+                leftovers = await thread.call(partial(oldest_first, self._dirs, root))
+                searched, can_ask = time.monotonic() - began, True
+                for leftover in leftovers:
+                    if leftover.kept_for:
+                        began = time.monotonic()
+                        is_kept = await self._is_needed(leftover.kept_for) if can_ask else None
+                        searched, can_ask = searched + time.monotonic() - began, is_kept is not None
+                        if is_kept is not False:
                             continue
-                    except (RPCError, TimeoutError):
-                        can_ask = False
-                        continue
-                    removed += await thread.call(partial(self._remove, leftover))
+                    await thread.call(partial(self._remove, leftover))
                     if not await thread.call(is_pressed):
-                        break
-                else:
-                    # A search that frees nothing is likely to be in vain the next time too.
-                    took = 0 if removed else time.monotonic() - began
-                    self._next_search[root] = began + min(took / _MOST_TIME_SHARE, _SLOWEST_LOOK)
-                if removed:
-                    log.info("Made room in %s: %s went early.", root, count(removed, "old folder or file"))
+                        return
+                # Others' files may keep a disk under pressure for good, and many jobs make a search slow.
+                if searched > _QUICK_SEARCH_SECONDS:
+                    pause = min(searched / _MOST_TIME_SHARE, _SLOWEST_LOOK)
+                    self._next_search[root] = time.monotonic() + pause
 
-    async def _is_needed(self, job: str) -> bool:
-        return await asyncio.wait_for(is_needed(self._client, job), _ASKING_SECONDS)
+    async def _is_needed(self, job: str) -> bool | None:
+        """Whether the job is open, or None if Temporal does not say."""
+        with suppress(RPCError, TimeoutError):
+            return await asyncio.wait_for(is_needed(self._client, job), _ASKING_SECONDS)
+        return None
 
-    def _remove(self, leftover: Leftover) -> bool:
+    def _remove(self, leftover: Leftover) -> None:
         with leftover.guard() as is_free:
             if not is_free:
-                return False
+                return
             obstacle = remove_tree(leftover.path)
-        if obstacle and leftover.path not in self._stuck:
+        if not obstacle:
+            log.info("Removed %s, to make room.", leftover.path)
+        elif leftover.path not in self._stuck:
             self._stuck.add(leftover.path)
             log.warning("Could not remove all of %s: %s", leftover.path, obstacle)
-        return not obstacle
 
 
 def _remove_if_empty(request: AttemptRequest, folder: AttemptDir) -> bool:

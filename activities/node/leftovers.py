@@ -1,9 +1,10 @@
 """Finds what a node may remove early: the scratch of ended attempts, and cached inputs and images."""
 
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -46,8 +47,12 @@ def pinned(digests: Iterable[str]) -> Iterator[None]:
 @contextmanager
 def unless_pinned(cached: Path) -> Iterator[bool]:
     """Say whether a cached file is unused, and keep it so."""
-    with _PINNED_LOCK:
-        yield cached.name.partition(".")[0] not in _PINNED
+    with ExitStack() as held:
+        # A large file takes long to free. While it is open, that waits until the lock is released.
+        with suppress(OSError):
+            held.callback(os.close, os.open(cached, os.O_RDONLY | os.O_NONBLOCK))
+        with _PINNED_LOCK:
+            yield cached.name.partition(".")[0] not in _PINNED
 
 
 def oldest_first(dirs: NodeDirs, root: Path) -> list[Leftover]:

@@ -27,7 +27,14 @@ from mulligan.engine.scheduling.queues import WHOLE_FLEET
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.node import Runtime
-from mulligan.engine.spec.quantities import Amounts, describe_amount, describe_memory, format_amount
+from mulligan.engine.spec.quantities import (
+    Amounts,
+    describe_amount,
+    describe_memory,
+    format_amount,
+    format_memory,
+    is_size,
+)
 from mulligan.engine.words import count
 
 _MOST_HOLD_UPS = 8
@@ -252,10 +259,10 @@ def _limits(waiter: WaitingJob, scheduler: Scheduler) -> Iterator[OverLimit]:
         yield OverLimit(
             queue=queue.name,
             resource=resource,
-            limit=format_amount(resource, queue.limit[resource]),
-            used=format_amount(resource, queue.used.get(resource, 0)),
-            held=format_amount(resource, queue.held.get(resource, 0) - own_hold.get(resource, 0)),
-            needed=format_amount(resource, group.total[resource]),
+            limit=_figure(resource, queue.limit[resource]),
+            used=_figure(resource, queue.used.get(resource, 0)),
+            held=_figure(resource, queue.held.get(resource, 0) - own_hold.get(resource, 0)),
+            needed=_figure(resource, group.total[resource]),
         )
 
 
@@ -363,3 +370,7 @@ def _over_share(group: ShapeGroup, scheduler: Scheduler) -> Iterator[OverShare]:
                 other_share=round(tree.measure_share(first) / WHOLE_FLEET, 4),
             )
             return
+
+
+def _figure(resource: str, amount: int) -> str:
+    return format_memory(amount) if is_size(resource, amount) else format_amount(resource, amount)

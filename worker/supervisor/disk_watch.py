@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, DiskUse, Launch
-from mulligan.activities.node.files.trees import disk_of, space_of
+from mulligan.activities.node.trees import disk_of, space_of
 from mulligan.engine.attempt.disk import FULL, SHORT, Disk, Measure, Shortage, Space, says_no_space
 
 _FIRST_TICK, _SLOWEST_TICK, _SLOWEST_TICK_IF_SHARED = 0.1, 1.0, 10.0

@@ -214,7 +214,7 @@ async def test_the_job_that_fills_the_disk_fails_as_its_own_fault(here, command,
     [
         (FILL, "head -c 1M /dev/zero > small"),
         (FILL, "head -c 1M /dev/zero > small 2>/dev/null"),
-        ("seq 3000 | xargs touch", "touch small"),
+        ("seq 3000 | xargs touch", "seq 100 | xargs touch"),
     ],
 )
 async def test_a_job_that_fails_on_a_disk_that_another_filled_is_not_to_blame(here, hog, victim):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mulligan.activities.node.files.trees import remove_tree, space_of
+from mulligan.activities.node.trees import remove_tree, space_of
 from support.disks import mounted, small_disk, write
 from support.specs import MI
 
@@ -36,7 +36,7 @@ def test_links_are_removed_and_never_followed(tmp_path):
 def test_an_ordinary_user_removes_a_deep_tree_whatever_its_modes():
     program = """if True:
         import os, pathlib
-        from mulligan.activities.node.files.trees import remove_tree
+        from mulligan.activities.node.trees import remove_tree
         if not os.geteuid():
             os.setuid(65534)
         top = os.getcwd()
