@@ -50,7 +50,10 @@ async def view_of(team):
         await team.json("stats"),
     )
     return {
-        "nodes": [(each["name"], each["state"], each["used"]) for each in nodes["nodes"]],
+        "nodes": [
+            (each["name"], each["state"], each["used"]["cpu"], each["used"]["memory"])
+            for each in nodes["nodes"]
+        ],
         "sets": [each for each in sets["jobSets"] if each["jobSetId"] != "tick"],
         "statistics": [
             each for each in statistics["templates"] if each["template"] not in ("tick", "meanwhile")

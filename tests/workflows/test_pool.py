@@ -55,7 +55,7 @@ async def test_messages_that_come_twice_or_late_change_no_outcome():
         records = await fleet.finish(
             await fleet.load(load("{kind: Node, name: a, resources: {cpu: 3, memory: 1Gi}}", jobs(5)))
         )
-        await fleet.until(fleet.pool.nodes, lambda nodes: nodes[0].used == {"cpu": "0", "memory": "0"})
+        await fleet.until(fleet.pool.nodes, lambda nodes: set(nodes[0].used.values()) == {"0"})
     assert [[each.memory_bytes // MI for each in record.attempts] for record in records] == [
         [64, 128, 256]
     ] * 5

@@ -103,6 +103,13 @@ def test_the_names_of_a_cluster_count_where_the_pool_has_them():
     assert (spec.queue, spec.node_selector, len(warnings)) == ("default", {}, 5)
 
 
+@pytest.mark.parametrize(("offered", "booked"), [(4, 1), (GI, None)])
+def test_a_counted_disk_is_booked_only_where_a_node_counts_one(offered, booked):
+    size = SIZE | {"disk": offered}
+    layout = NO_NAMES.but(resources=size, node_labels={"a": {}}, node_resources={"a": size})
+    assert read("--gres=disk:1", layout=layout)[0].resources.get("disk") == booked
+
+
 def test_a_directive_with_no_effect_gets_one_warning():
     _, warnings = read("--mail-type=END", "--mail-type=FAIL", body="work\n#SBATCH --mem=1G\n#SBATCH -t 1")
     assert [each.split(": ")[:2] for each in warnings] == [
