@@ -7,13 +7,14 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from mulligan.cli.args.options import CpuFlag, GpuFlag, MemoryFlag, StartWindowFlag, TimeLimitFlag
+from mulligan.cli.args.options import CpuFlag, DiskFlag, GpuFlag, MemoryFlag, StartWindowFlag, TimeLimitFlag
 
 
 def _fields(
     cpu: CpuFlag = None,
     memory: MemoryFlag = None,
     gpu: GpuFlag = None,
+    disk: DiskFlag = None,
     time_limit: TimeLimitFlag = None,
     start_window: StartWindowFlag = None,
     not_before: Annotated[
@@ -56,7 +57,7 @@ def _fields(
     from mulligan.cli.args import flags
 
     return flags.given(
-        resources=flags.given(cpu=cpu, memory=memory, gpu=gpu),
+        resources=flags.given(cpu=cpu, memory=memory, gpu=gpu, disk=disk),
         timeLimit=time_limit,
         startWindow=flags.given(initial=start_window),
         notBefore=not_before,

@@ -50,6 +50,7 @@ NodeArguments = Annotated[list[str], Argument(metavar="NODE...", help="Names of 
 LimitFlag = Annotated[int, Option(min=1, max=10_000_000, metavar="N", help="List at most this many.")]
 CpuFlag = Annotated[str | None, Option(metavar="N", help="Cores, such as 2 or 500m.")]
 MemoryFlag = Annotated[str | None, Option(metavar="SIZE", help="Memory, such as 512Mi or 4Gi.")]
+DiskFlag = Annotated[str | None, Option(metavar="SIZE", help="Scratch space, such as 20Gi.")]
 GpuFlag = Annotated[str | None, Option(metavar="N", help="GPUs.")]
 StartWindowFlag = Annotated[
     str | None, Option(metavar="TIME", help="How long an attempt may take to start, at first. By default 5m.")

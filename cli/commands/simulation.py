@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.args.options import FilesFlag, JsonFlag, MemoryFlag, PoolFlag, TimeLimitFlag
+from mulligan.cli.args.options import DiskFlag, FilesFlag, JsonFlag, MemoryFlag, PoolFlag, TimeLimitFlag
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
@@ -20,7 +20,7 @@ def explain(
         Argument(
             metavar="[FAILURE]...",
             help=(
-                "oom, timeout, exit:CODE, exit:CODE:STDERR, lease-expired, "
+                "oom, timeout, disk, disk-full, exit:CODE, exit:CODE:STDERR, lease-expired, "
                 "lease-returned, drained, evicted, missing-input, preempted, reclaimed or start-timeout."
             ),
             show_default=False,
@@ -32,6 +32,7 @@ def explain(
     ] = None,
     queue: Annotated[str | None, Option(metavar="NAME", help="Use this queue's policies and limits.")] = None,
     memory: MemoryFlag = None,
+    disk: DiskFlag = None,
     time_limit: TimeLimitFlag = None,
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
@@ -41,7 +42,7 @@ def explain(
     from mulligan.cli.handlers import simulation
 
     fields = flags.given(
-        retryPolicy=policy, queue=queue, resources=flags.given(memory=memory), timeLimit=time_limit
+        retryPolicy=policy, queue=queue, resources=flags.given(memory=memory, disk=disk), timeLimit=time_limit
     )
     simulation.explain(files or [], failures or [], fields, as_json=as_json)
 

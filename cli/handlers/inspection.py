@@ -18,6 +18,7 @@ from mulligan.client.internal.views.usage import has_run_on
 from mulligan.engine.job.attempt_record import seconds_of
 from mulligan.engine.job.people import user_of
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
+from mulligan.engine.job.state import State
 from mulligan.engine.reports import job_text
 from mulligan.engine.spec.categories import INTERNAL
 from mulligan.engine.spec.durations import format_duration
@@ -83,6 +84,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         return
     record = details.record
     last = record.attempts[-1] if record.attempts else None
+    gone = ", until it succeeded" if record.state is State.SUCCEEDED and last and not last.message else ""
     facts = {
         "Job": record.id,
         "Name": job_text.label(record),
@@ -96,7 +98,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         "Message": record.message,
         "Error": last and last.error,
         **details.spec.in_words(),
-        "Scratch": last and last.scratch and f"{last.scratch}, on {last.node}",
+        "Scratch": last and last.scratch and f"{last.scratch}, on {last.node}{gone}",
         "Result": None if record.result is None else json.dumps(record.result, ensure_ascii=False),
     }
     if isinstance(record, JobRecord):
@@ -127,6 +129,8 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
                 say(f"Attempt {attempt.number} preempted {', '.join(attempt.preempted)}.")
             if attempt.preempted_by or attempt.requeued_by:
                 say(f"Attempt {attempt.number} {job_text.how_it_ended(attempt)}")
+            if attempt.disk_bytes and attempt.disk_bytes != details.spec.disk_bytes:
+                say(f"Attempt {attempt.number} got {describe_memory(attempt.disk_bytes)} of disk.")
             if growth := job_text.describe_growth(attempt):
                 say(f"Attempt {attempt.number} {growth}.")
             if elastic := job_text.describe_elastic(attempt):

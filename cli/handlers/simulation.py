@@ -104,7 +104,8 @@ def explain(files: list[str], words: list[str], fields: dict[str, Any], *, as_js
 
 def _fields(attempt: Attempt, names: tuple[str, ...]) -> dict[str, Any]:
     dumped = attempt.model_dump(mode="json")
-    return {name: dumped[name] for name in names}
+    disk = {"diskBytes": attempt.disk_bytes} if attempt.disk_bytes else {}
+    return {name: dumped[name] for name in names} | disk
 
 
 def _rule(name: str, position: int | None, config: Config) -> str:
@@ -146,6 +147,8 @@ def _explained(attempt: Attempt, config: Config) -> list[object]:
     category = job_text.category(attempt)
     if attempt.subcategory == "start-timeout":
         category += f" after {format_duration(attempt.start_window_seconds or 0)}"
+    if attempt.category == "disk" and attempt.disk_bytes:
+        category += f" over {describe_memory(attempt.disk_bytes)}"
     return [
         attempt.number,
         attempt.node,
@@ -166,6 +169,7 @@ def _verdict(record: JobRecord, following: Attempt | None) -> str:
             if following.time_limit_seconds
             else ""
         )
+        limit += f" and {describe_memory(following.disk_bytes)} of disk" if following.disk_bytes else ""
         return f"Attempt {following.number} would run on {following.node} with {_memory(following)}{limit}."
     if record.state is State.FAILED:
         return f"The job would fail ({record.reason}). {record.message}"

@@ -22,6 +22,7 @@ from mulligan.engine.spec.queue import QueueSpec
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import FieldError, Origin, Path, Problem, Table, copy_of, is_absent
 
+_SET_BY_AGENTS = {"hasApptainer", "measuresDisk", "lifetime", "group"}
 API_VERSION = "mulligan/v1"
 Declared = Document | NodeSpec | NodeGroup
 KINDS: dict[str, type[Declared]] = {
@@ -240,7 +241,7 @@ class Bundle:
             )
         elif model is NodeSpec and "unhealthy" in tree:
             self._fail(origin, Problem(("unhealthy",), "a node's agent says so. See `mulligan cordon`."))
-        elif model is NodeSpec and (found := tree.keys() & {"hasApptainer", "lifetime", "group"}):
+        elif model is NodeSpec and (found := tree.keys() & _SET_BY_AGENTS):
             self._fail(origin, Problem((min(found),), "a node's agent says so. Remove it."))
         elif model is NodeGroup and len(self.groups) == MOST_GROUPS:
             self._fail(origin, Problem((), f"a pool has at most {MOST_GROUPS} groups."))

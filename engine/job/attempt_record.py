@@ -14,7 +14,7 @@ from mulligan.engine.retry.plan import AttemptParams, Decision, Plan
 from mulligan.engine.scheduling.growth import GrowthTerms
 from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.pod import POD_ENFORCEMENT
-from mulligan.engine.spec.quantities import MEMORY
+from mulligan.engine.spec.quantities import MEMORY, disk_in
 
 _MOST_REPLICAS_RECORDED = 2_500
 _MOST_MESSAGE_CHARACTERS = 8_000
@@ -34,6 +34,7 @@ def with_new_attempt(
         memory_limit_bytes=grant.growth.ceiling if grant.growth else None,
         booked_memory_bytes=grant.memory if grant.growth and grant.growth.is_elastic else None,
         memory_reason=memory_reason,
+        disk_bytes=disk_in(params.shape.resources) or None,
         start_window_seconds=params.start_window,
         time_limit_seconds=params.time_limit,
         started_at=moment(now),
@@ -180,6 +181,7 @@ def report_of(record: JobRecord, spec: JobSpec, result: AttemptResult, *, ran_ou
         if each.decision is Decision.RETRY
         and each.node not in nodes
         and (each.memory_bytes, each.time_limit_seconds) == (last.memory_bytes, last.time_limit_seconds)
+        and each.disk_bytes == last.disk_bytes
     }
     took = _finish(last) - last.started_at.timestamp() if last.started_at else 0
     return AttemptReport(

@@ -40,6 +40,7 @@ class Attempt(Model):
     # Set for an elastic attempt.
     booked_memory_bytes: int | None = None
     memory_enforcement: str | None = None
+    disk_bytes: Annotated[int | None, Field(exclude_if=operator.not_)] = None
     time_limit_seconds: Number | None = None
     start_window_seconds: Number | None = None
     exit_code: int | None = None

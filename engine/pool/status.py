@@ -21,7 +21,7 @@ from mulligan.engine.scheduling.queues import WHOLE_FLEET, add_to
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.node import NodeSpec, Runtime, Taint
-from mulligan.engine.spec.quantities import MEMORY, Amounts, describe_memory, parse_memory
+from mulligan.engine.spec.quantities import DISK, MEMORY, Amounts, describe_memory, is_size, parse_memory
 from mulligan.engine.spec.resources import format_resources
 from mulligan.engine.words import shortened
 
@@ -181,7 +181,8 @@ def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> Nod
 
 
 def shown(resource: str, written: str) -> str:
-    return describe_memory(parse_memory(written)) if resource == MEMORY else written
+    is_in_bytes = resource in (MEMORY, DISK) and is_size(resource, parse_memory(written))
+    return describe_memory(parse_memory(written)) if is_in_bytes else written
 
 
 def in_use(node: NodeStatus, resource: str) -> str:

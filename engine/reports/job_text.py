@@ -45,6 +45,10 @@ def how_it_ended(attempt: Attempt) -> str:
             cause = "grew from {}, and ran out of memory at {}".format(*sizes)
         case "oom", _ if _reached_its_limit(attempt):
             cause = f"was killed at its memory limit of {describe_memory(attempt.memory_bytes)}"
+        case "disk", None if attempt.exit_code in (None, _KILLED):
+            cause = "outgrew its disk"
+        case "internal", "disk-full":
+            cause = "failed on a disk that others had filled"
         case "internal", "reclaimed":
             cause = "gave way, as its node ran short of memory"
         case "internal", "requeued":
@@ -141,6 +145,8 @@ def setback(attempt: Attempt) -> str:
 
 def new_try(attempt: Attempt, before: Attempt) -> str:
     terms = [describe_memory(attempt.memory_bytes)]
+    if attempt.disk_bytes and attempt.disk_bytes != before.disk_bytes:
+        terms.append(f"{describe_memory(attempt.disk_bytes)} of disk")
     if attempt.time_limit_seconds and attempt.time_limit_seconds != before.time_limit_seconds:
         terms.append(f"a time limit of {format_duration(attempt.time_limit_seconds)}")
     if attempt.start_window_seconds and attempt.start_window_seconds != before.start_window_seconds:

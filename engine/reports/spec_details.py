@@ -11,7 +11,7 @@ from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.matrix import combination
 from mulligan.engine.spec.node import Runtime
 from mulligan.engine.spec.output_patterns import shared_folder_of
-from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, describe_memory
+from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, describe_memory, disk_in
 from mulligan.engine.spec.start_time import earliest_start
 from mulligan.engine.spec.thread_counts import THREADS_VARIABLE
 from mulligan.engine.words import count, first_few, shortened
@@ -33,6 +33,7 @@ class SpecDetails(Model):
     inputs: tuple[str, ...]
     cpu: Number
     memory_bytes: int
+    disk_bytes: int | None
     gpus: int
     replicas: int
     time_limit_seconds: Number | None
@@ -60,6 +61,7 @@ class SpecDetails(Model):
             inputs=inputs_in_words(spec),
             cpu=spec.resources[CPU] / 1000,
             memory_bytes=spec.resources[MEMORY],
+            disk_bytes=disk_in(spec.resources) or None,
             gpus=spec.resources.get(GPU, 0),
             replicas=spec.replicas,
             time_limit_seconds=record.new_time_limit_seconds or spec.time_limit,
@@ -76,6 +78,9 @@ class SpecDetails(Model):
         if (more := len(variables) - _MOST_VARIABLES) > 0:
             variables[_MOST_VARIABLES:] = [f"and {more} more, which --json shows"]
         variables += [f"{name}=<secret {secret}>" for name, secret in self.secrets.items()]
+        sizes = [f"{self.cpu:g} cpu", describe_memory(self.memory_bytes), count(self.gpus, "GPU")]
+        if self.disk_bytes:
+            sizes.append(f"{describe_memory(self.disk_bytes)} disk")
         return {
             "Image": self.image,
             "Init": "\n".join(map(as_typed, self.init)),
@@ -83,7 +88,7 @@ class SpecDetails(Model):
             "Variables": "\n".join(variables),
             "Directory": self._directory(),
             "Inputs": first_few(self.inputs, _MOST_VARIABLES),
-            "Resources": f"{self.cpu:g} cpu, {describe_memory(self.memory_bytes)}, {count(self.gpus, 'GPU')}",
+            "Resources": ", ".join(sizes),
         }
 
     def _directory(self) -> str:

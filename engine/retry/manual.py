@@ -6,11 +6,11 @@ from mulligan.engine.retry.failure import Failure
 from mulligan.engine.retry.mutations import grow
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.scheduling.fit import FitResult
-from mulligan.engine.spec.categories import OOM, TIMEOUT
+from mulligan.engine.spec.categories import OOM, OUT_OF_DISK, TIMEOUT
 from mulligan.engine.spec.durations import LONGEST
 from mulligan.engine.spec.inheritance import ResolvedPolicy
 from mulligan.engine.spec.policy import Mutate
-from mulligan.engine.spec.quantities import LARGEST
+from mulligan.engine.spec.quantities import DISK, LARGEST, disk_in
 
 
 class NewInputs(Model):
@@ -47,6 +47,9 @@ def outgrowing(failure: Failure, params: AttemptParams, policies: list[ResolvedP
     if failure.category == OOM or failure.condition == "OOMKilled" or lacked_memory:
         grown = by_rule.shape.memory if by_rule.shape.memory > memory else min(2 * memory, LARGEST)
         params = params.but(shape=params.shape.with_memory(grown))
+    if failure.condition == OUT_OF_DISK and (disk := disk_in(params.shape.resources)):
+        grown = by_rule.shape.resources[DISK]
+        params = params.but(shape=params.shape.with_amount(DISK, grown if grown > disk else 2 * disk))
     if (limit := params.time_limit) and (
         failure.category == TIMEOUT or failure.condition == "DeadlineExceeded"
     ):

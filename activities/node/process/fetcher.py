@@ -11,7 +11,9 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from mulligan.activities.node.cleanup import remove_folder
+from mulligan.activities.node.disk import DiskKeeper
 from mulligan.activities.node.files.attempt_dir import AttemptDir, FetchState, write_json
+from mulligan.activities.node.leftovers import pinned
 from mulligan.activities.node.process.checkpoints import AttemptCheckpoint
 from mulligan.activities.node.process.outputs import AttemptOutputs
 from mulligan.activities.node.setup import NodeSetup
@@ -28,10 +30,12 @@ from mulligan.engine.retry.failure import Ending
 
 RETRY_SECONDS = 2.0
 _TURN_SECONDS = 0.2
+_ROOM_SECONDS = 30.0
 
 
 class Fetcher:
-    def __init__(self) -> None:
+    def __init__(self, disk: DiskKeeper) -> None:
+        self._disk = disk
         # A lock for each file in the cache that attempts are waiting for.
         self._locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
         self._downloading: set[Path] = set()
@@ -130,8 +134,9 @@ class Fetcher:
                 draft.stream.writelines(checked_chunks(store, list_key(digest), digest, MOST_LIST_BYTES))
                 draft.put_at(path)
 
-        saved = await self._cached(setup, store, digest, cache_list)
-        listed = await store.run(lambda: parse_list(saved.read_bytes(), digest))
+        with pinned([digest]):
+            saved = await self._cached(setup, store, digest, cache_list)
+            listed = await store.run(lambda: parse_list(saved.read_bytes(), digest))
         await self._copy_listed(setup, store, listed, folder)
 
     async def _copy_listed(self, setup: NodeSetup, store: Store, listed: FileList, folder: Path) -> None:
@@ -141,7 +146,12 @@ class Fetcher:
             )
             await store.run(partial(shutil.copyfile, source, target))
 
-        with TransferProgress(listed.size, self._tell_of_progress).lasting() as progress:
+        with (
+            pinned(each.digest for each in listed.entries if each.digest),
+            TransferProgress(listed.size, self._tell_of_progress).lasting() as progress,
+        ):
+            # Once for the cache, and once for the copy.
+            await self._disk.make_room(2 * listed.size, _ROOM_SECONDS)
             await unpack(listed, folder, copy)
 
     async def _cached(self, setup: NodeSetup, store: Store, digest: str, get: Callable[[Path], None]) -> Path:
