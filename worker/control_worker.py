@@ -19,16 +19,19 @@ from temporalio.worker import (
 )
 
 from mulligan.activities.control.registry import control_activities
-from mulligan.activities.control.webhooks import TRIES_AT_ONCE, WebhookActivities
+from mulligan.activities.control.webhook_backlogs import BacklogActivities
+from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.activities.tasks import background, restart_on_failure
+from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.errors import CodecError
 from mulligan.engine.pool.revision import REVISION
 from mulligan.engine.protocol import ProtocolError
 from mulligan.engine.spec.config import Config
-from mulligan.engine.spec.queue import MOST_WEBHOOKS
 from mulligan.worker.pool_monitor import PoolMonitor
+from mulligan.worker.terminated_jobs import TerminatedJobs
+from mulligan.worker.webhook_jobs import IndexedJobs
 from mulligan.workflows.array import ArrayWorkflow
 from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
@@ -40,6 +43,7 @@ from mulligan.workflows.round import RoundWorkflow
 from mulligan.workflows.sessions import ClusterWorkflow, MemoryUseWorkflow, NodeWorkflow
 from mulligan.workflows.snapshots import SnapshotPartWorkflow
 from mulligan.workflows.webhook import KNOWN_CONFIG, LEARN_CONFIG, WebhookWorkflow
+from mulligan.workflows.webhook_backlog import WebhookBacklogWorkflow
 
 JOB_WORKFLOWS: list[type] = [
     JobWorkflow,
@@ -54,10 +58,13 @@ JOB_WORKFLOWS: list[type] = [
     PilotWorkflow,
 ]
 POOL_WORKFLOWS: list[type] = [PoolWorkflow, RoundWorkflow, ResyncWorkflow, SnapshotPartWorkflow]
+WEBHOOK_WORKFLOWS: list[type] = [WebhookWorkflow, WebhookBacklogWorkflow]
 # A job holds a task slot while its message waits in the outbox, so this is also the largest batch. More
 # slots only deepen the server's queue, until tasks time out.
 _JOB_TASKS_AT_ONCE = 40
 _CACHED_JOBS = 2_000
+# Each end holds a slot while it waits in the outbox.
+_WEBHOOK_ACTIVITIES_AT_ONCE = 512
 # More would only take turns at the interpreter.
 _THREADS = 4
 _FATAL = (CodecError, ProtocolError)
@@ -74,15 +81,17 @@ class ConfigSharing(Interceptor):
 
 def webhook_worker(client: Client, pool: str, webhooks: WebhookActivities) -> Worker:
     """Make a worker for webhooks alone, so that an endpoint which hangs holds up nothing else."""
+    jobs = IndexedJobs(JobClient(PoolClient(client, pool)))
+    backlogs = BacklogActivities(client, pool, jobs, webhooks.handed_over)
     return Worker(
         client,
         task_queue=names.webhook_task_queue(pool),
-        workflows=[WebhookWorkflow],
-        activities=[webhooks.call_webhook],
+        workflows=WEBHOOK_WORKFLOWS,
+        activities=[backlogs.hand_over, backlogs.look_at_set, webhooks.send_message],
         workflow_runner=UnsandboxedWorkflowRunner(),
         max_cached_workflows=0,
         max_concurrent_workflow_tasks=4,
-        max_concurrent_activities=MOST_WEBHOOKS * TRIES_AT_ONCE,
+        max_concurrent_activities=_WEBHOOK_ACTIVITIES_AT_ONCE,
         workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
         activity_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
     )
@@ -139,19 +148,27 @@ async def running(workers: Sequence[Worker], *tasks: Coroutine[Any, Any, None]) 
 
 
 @asynccontextmanager
-async def control_worker(client: Client, pool: str, webhooks: WebhookActivities) -> AsyncIterator[None]:
+async def control_worker(
+    client: Client, pool: str, webhooks: WebhookActivities
+) -> AsyncIterator[TerminatedJobs]:
     """Run a control worker beside the body. When the body starts, the pool has no older revision's run."""
     # What is loaded by now lives as long as we do, so no collection need look at it again.
     gc.freeze()
     # Each workflow is thousands of objects, and most are gone within seconds.
     gc.set_threshold(20_000)
-    is_ready = asyncio.Event()
-    async with background(_serve(client, pool, webhooks, is_ready)):
+    is_ready, terminated = asyncio.Event(), TerminatedJobs(client, pool, webhooks)
+    async with background(_serve(client, pool, webhooks, terminated, is_ready)):
         await is_ready.wait()
-        yield
+        yield terminated
 
 
-async def _serve(client: Client, pool: str, webhooks: WebhookActivities, is_ready: asyncio.Event) -> NoReturn:
+async def _serve(
+    client: Client,
+    pool: str,
+    webhooks: WebhookActivities,
+    terminated: TerminatedJobs,
+    is_ready: asyncio.Event,
+) -> NoReturn:
     """Serve the pool, with new workers after each restore: cached workflows would silently ignore events."""
     monitor = PoolMonitor(client, pool, webhooks.learn)
     while True:
@@ -159,9 +176,11 @@ async def _serve(client: Client, pool: str, webhooks: WebhookActivities, is_read
         webhooks.config = Config()
         adopt_config = PoolClient(client, pool).adopt_config
         webhooks.learn(await restart_on_failure("Reading the configuration", adopt_config, *_FATAL))
+        await terminated.look_back()
         activities = [*control_activities(client), webhooks.announce]
         workers = control_workers(client, pool, activities, [ConfigSharing(webhooks)])
-        async with running([*workers, webhook_worker(client, pool, webhooks)]):
+        looking = restart_on_failure("The search for terminated jobs", terminated.keep_looking)
+        async with running([*workers, webhook_worker(client, pool, webhooks)], looking):
             await monitor.check()
             is_ready.set()
             await restart_on_failure("The pool's monitor", monitor.check_until_restore, *_FATAL)

@@ -2,13 +2,17 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Mapping
 from functools import cache, partial
+from http import HTTPStatus
 
 import httpx2
 
 from mulligan.activities.control.webhooks import Endpoint
 from mulligan.activities.node.options import Secret
+from mulligan.engine.reports.retry_after import seconds_to_wait
+from mulligan.engine.reports.webhook_backlog import Reply
 
 _ANSWER_SECONDS = 10.0
 
@@ -21,7 +25,7 @@ def endpoints(urls: Callable[[], Mapping[str, Secret]]) -> Callable[[str], Endpo
     return lambda webhook: partial(_post, url) if (url := urls().get(webhook)) else None
 
 
-async def _post(secret: Secret, body: dict[str, object]) -> str | None:
+async def _post(secret: Secret, body: dict[str, object]) -> Reply:
     try:
         async with asyncio.timeout(_ANSWER_SECONDS):
             url = (await asyncio.to_thread(secret.read)).strip()
@@ -29,11 +33,18 @@ async def _post(secret: Secret, body: dict[str, object]) -> str | None:
                 httpx2.AsyncClient(verify=_ssl_context(), follow_redirects=False, timeout=None) as http,
                 http.stream("POST", url, json=body) as response,
             ):
-                status = response.status_code
+                status, headers = response.status_code, response.headers
     except TimeoutError:
-        return f"it gave no answer in {_ANSWER_SECONDS:g} s."
+        return Reply(problem=f"it gave no answer in {_ANSWER_SECONDS:g} s.")
     except Exception as error:
-        return f"its URL could not be read or reached ({type(error).__name__})."
+        return Reply(problem=f"its URL could not be read or reached ({type(error).__name__}).")
     if 300 <= status < 400:
-        return f"it answered {status}, and a redirect is not followed. Give the final URL."
-    return None if 200 <= status < 300 else f"it answered {status}."
+        return Reply(problem=f"it answered {status}, and a redirect is not followed. Give the final URL.")
+    if status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
+        wait = seconds_to_wait(headers.get("Retry-After", ""), headers.get("Date", ""), time.time())
+        return Reply(
+            problem=f"it answered {status}{f', and is left alone for {wait:.0f} s' if wait else ''}.",
+            retry_after=wait,
+            is_rate_limited=status == HTTPStatus.TOO_MANY_REQUESTS,
+        )
+    return Reply(problem=None if 200 <= status < 300 else f"it answered {status}.")

@@ -6,6 +6,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError
 
+from mulligan.activities.control.webhook_backlogs import BacklogActivities
 from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.engine import names
 from mulligan.engine.job.envelope import Envelope
@@ -22,11 +23,13 @@ _BACKOFF = RetryPolicy(initial_interval=timedelta(seconds=2), maximum_interval=t
 
 @workflow.defn(name=names.WEBHOOK_WORKFLOW)
 class WebhookWorkflow:
+    """One end's delivery to the backlog. Its id keeps the end from being told twice."""
+
     @workflow.run
     async def run(self, call: WebhookCall) -> None:
         try:
             await workflow.execute_activity_method(
-                WebhookActivities.call_webhook,
+                BacklogActivities.hand_over,
                 call,
                 start_to_close_timeout=timedelta(seconds=30),
                 schedule_to_close_timeout=_LONGEST_DELIVERY,

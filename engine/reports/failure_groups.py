@@ -44,12 +44,15 @@ class FailureGroup(NamedTuple):
     @property
     def description(self) -> str:
         """How the group's first job failed, in words."""
-        first = self.jobs[0]
-        if not (last := job_text.deciding_attempt(first)):
-            return f"Could not run ({first.reason}). {first.message}"
-        said = None if self.cause.is_whole_category else last.error or last.message
-        ended = job_text.how_it_ended(last)
-        return " ".join(filter(None, (ended[0].upper() + ended[1:], said)))
+        return describe_failure(self.jobs[0])
+
+
+def describe_failure(record: JobRecord) -> str:
+    if not (last := job_text.deciding_attempt(record)):
+        return f"Could not run ({record.reason}). {record.message}"
+    said = None if cause_of(record).is_whole_category else last.error or last.message
+    ended = job_text.how_it_ended(last)
+    return " ".join(filter(None, (ended[0].upper() + ended[1:], said)))
 
 
 def cause_of(record: JobRecord) -> Cause:

@@ -1,5 +1,8 @@
 """Queues' webhooks, on the embedded stack."""
 
+import asyncio
+from itertools import pairwise
+
 import pytest
 
 from mulligan.client.internal.pool.connection import connect_to
@@ -66,6 +69,10 @@ async def test_each_end_is_told_once_and_the_url_stays_out_of_temporal(mulligan,
         "followers": "Cancelled",
     }
     assert (heard["fails"]["exitCode"], heard["sweep"]["size"], heard["sweep"]["failed"]) == (3, 2, 2)
+    [causes] = [body["causes"] for body in receiver.heard("ok") if body["job"]["name"] == "sweep"]
+    assert [(each["count"], each["exitCode"]) for each in causes] == [(2, 1)]
+    times = [time for kind, time in receiver.times if kind == "ok"]
+    assert min(later - earlier for earlier, later in pairwise(times)) >= 1
 
     client = await connect_to({"target_host": up.said().partition("Temporal  ")[2].split()[0]})
     announced = set()
@@ -88,3 +95,56 @@ def test_a_run_tells_the_webhook_before_its_stack_stops_and_hides_the_url_from_i
     file = mulligan.file("{kind: Queue, name: default, webhook: team}", job)
     mulligan("run", "--webhook", "team=env:URL_ok", "-f", file, status=1)
     assert [body["job"]["exitCode"] for body in receiver.heard("ok")] == [7]
+
+
+def test_a_run_sums_its_failures_by_cause_before_its_stack_stops(mulligan, receiver):
+    jobs = [
+        {"name": f"j{n}", "command": f"exit {3 + n % 2}", "resources": {"cpu": "100m"}} for n in range(12)
+    ]
+    file = mulligan.file("{kind: Queue, name: default, webhook: team}", {"jobs": jobs})
+    mulligan("run", "--webhook", "team=env:URL_ok", "-f", file, status=1)
+    bodies = receiver.heard("ok")
+    causes = [cause for body in bodies for cause in body.get("causes", [body["job"]])]
+    counts = {
+        code: sum(each.get("count", 1) for each in causes if each["exitCode"] == code) for code in (3, 4)
+    }
+    assert counts == {3: 6, 4: 6} and len(bodies) < 8
+
+
+async def test_a_terminated_job_is_told_once_whatever_it_was_doing(mulligan, receiver):
+    node = mulligan.file("{kind: Node, name: a, resources: {cpu: 1, memory: 2Gi}}")
+    up = mulligan.start("up", "-f", node, "--webhook=team=env:URL_ok", until_said="Ready")
+    config = """
+        {kind: Queue, name: default, webhook: team}
+        ---
+        {kind: Queue, name: quiet}
+        ---
+        {kind: RetryPolicy, name: slow, backoff: {initialDelay: 1h}, rules: [{action: Retry, onExitCodes: {values: [1]}}]}
+    """
+    mulligan("apply", "-f", mulligan.file(config))
+    jobs = """
+        jobs:
+          - {name: backs-off, command: exit 1, retryPolicy: slow}
+          - {name: runs, command: sleep 600, gracePeriod: 0}
+          - {name: follows, command: "true", after: runs}
+          - {name: later, command: "true", notBefore: 1h}
+          - {name: sweep, command: "true", notBefore: 1h, array: 2}
+          - {name: queued, command: sleep 600, gracePeriod: 0, priority: 1}
+        ---
+        {queue: quiet, jobs: [{name: unheard, command: "true", notBefore: 1h}]}
+    """
+    *heard, _ = ids = mulligan.submit(jobs)
+    mulligan.until_state(ids[0], "Backoff")
+    mulligan.until_state(ids[1], "Running")
+    client = await connect_to({"target_host": up.said().partition("Temporal  ")[2].split()[0]})
+    for job in reversed(ids):
+        await client.get_workflow_handle(job).terminate()
+    while (await client.count_workflows("ExecutionStatus = 'Terminated'")).count < len(ids):
+        await asyncio.sleep(0.05)
+    mulligan("down")
+    # A new worker finds them all again.
+    mulligan("run", "--webhook", "team=env:URL_ok", "--", "true")
+    bodies = receiver.heard("ok")
+    told = [job for body in bodies for job in body.get("causes", [{"jobs": [body["job"]["id"]]}])[0]["jobs"]]
+    assert sorted(told) == sorted(heard)
+    assert {(body["job"]["state"], body["job"]["reason"]) for body in bodies} == {("Cancelled", "terminated")}

@@ -1,24 +1,19 @@
-import asyncio
 import logging
 import socket
+import time
+from email.utils import formatdate
+from urllib.parse import quote
 
 import pytest
-from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
-from mulligan.activities.control.webhooks import TRIES_AT_ONCE, WebhookActivities
+from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.activities.node.options import Secret
 from mulligan.cli.args.webhook_flags import webhook_urls
 from mulligan.engine.errors import InputError
-from mulligan.engine.job.record import JobRecord
-from mulligan.engine.model import moment
-from mulligan.engine.reports.announcement import WebhookCall, announcement_of
 from mulligan.worker import webhook_urls as posting
 from support.specs import config_of
-from support.waiting import until
-from support.webhooks import TOKEN, webhook_receiver
-
-RECORD = JobRecord(id="j", name="j", queue="q", job_set_id="s", state="Cancelled", submitted_at=moment(0))
+from support.webhooks import TOKEN, end_of, failed_job, webhook_receiver
 
 
 @pytest.fixture
@@ -34,8 +29,7 @@ def worker_with(**urls):
 
 
 async def call(worker, webhook):
-    made = WebhookCall(webhook=webhook, announcement=announcement_of("p", RECORD, moment(1)))
-    await ActivityEnvironment().run(worker.call_webhook, made)
+    return await ActivityEnvironment().run(worker.send_message, webhook, end_of(failed_job("j")))
 
 
 @pytest.mark.parametrize(
@@ -60,22 +54,33 @@ async def test_a_failed_call_says_why_without_its_url(receiver, caplog, monkeypa
             dead=f"http://127.0.0.1:{deaf.getsockname()[1]}/{TOKEN}",
             garbled=f"http://127.0.0.1:{TOKEN}/",
         )
-        with pytest.raises(ApplicationError, match=said) as failure:
-            await call(worker, webhook)
-    assert (failure.value.non_retryable, failure.value.__context__, receiver.heard("ok")) == (False, None, [])
+        reply = await call(worker, webhook)
+    assert said in reply.problem and TOKEN not in reply.problem and receiver.heard("ok") == []
     assert said in caplog.text and TOKEN not in caplog.text and "127.0.0.1" not in caplog.text
 
 
-async def test_an_endpoint_that_hangs_takes_only_its_share_of_the_worker(receiver):
-    worker = worker_with(hangs=receiver.url("hangs"), ok=receiver.url("ok"))
-    hanging = asyncio.gather(*(call(worker, "hangs") for _ in range(TRIES_AT_ONCE)), return_exceptions=True)
-    await asyncio.to_thread(until, lambda: len(receiver.heard("hangs")) == TRIES_AT_ONCE)
-    with pytest.raises(ApplicationError, match="other calls"):
-        await call(worker, "hangs")
-    await call(worker, "ok")
-    assert len(receiver.heard("ok")) == 1
-    receiver.closing.set()
-    await hanging
+@pytest.mark.parametrize(
+    ("kind", "wait", "is_rate_limited"),
+    [
+        ("429-after-60", 60, True),
+        ("503-after-7", 7, False),
+        ("429-after-x", None, True),
+        ("400-after-7", None, False),
+    ],
+)
+async def test_a_reply_has_the_wait_of_a_429_or_a_503(receiver, kind, wait, is_rate_limited):
+    reply = await call(worker_with(team=receiver.url(kind)), "team")
+    assert (reply.retry_after, reply.is_rate_limited, kind[:3] in reply.problem) == (
+        wait,
+        is_rate_limited,
+        True,
+    )
+
+
+async def test_a_wait_may_be_a_date(receiver):
+    date = quote(formatdate(time.time() + 1_000, usegmt=True))
+    reply = await call(worker_with(team=receiver.url(f"503-after-{date}")), "team")
+    assert 700 < reply.retry_after <= 1_000
 
 
 def test_a_worker_says_once_which_urls_it_lacks_and_keeps_the_newest_configuration(caplog):

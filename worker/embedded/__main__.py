@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import uvloop
+from temporalio.exceptions import TemporalError
 
 from mulligan.activities.control.pool_runs import end_if_abandoned
 from mulligan.activities.control.webhooks import WebhookActivities
@@ -48,11 +49,12 @@ from mulligan.worker.pilots.group_agent import GroupSetup
 from mulligan.worker.pilots.groups import KnownGroup
 from mulligan.worker.pilots.ticket import WayIn, codec_variables
 from mulligan.worker.telemetry import TelemetryOptions, start_telemetry
+from mulligan.worker.terminated_jobs import TerminatedJobs
 from mulligan.worker.webhook_urls import endpoints
 
 DEFAULT_NODE = NodeSpec(name="local")
 _CANCEL_SECONDS = 20
-_WEBHOOK_SECONDS = 5
+_WEBHOOK_SECONDS = 15
 _SYNC_INTERVAL = 1.0
 # There each look costs a shared file server, and a login node that counts our cpu.
 _POLL_INTERVAL_ON_A_CLUSTER = 0.5
@@ -74,7 +76,7 @@ class Stack:
         self._admitted: set[str] = set()
         # Open while groups need a way in for their pilots, and no `up` listens.
         self._entrance: AsyncExitStack | None = None
-        self._webhooks: list[WebhookActivities] = []
+        self._webhooks: dict[str, tuple[WebhookActivities, TerminatedJobs]] = {}
         # The webhooks' URLs, by pool. They outlast their client, since a `run` leaves once its job has ended.
         self._given_urls: dict[str, dict[str, Secret]] = {}
 
@@ -106,9 +108,16 @@ class Stack:
             await asyncio.sleep(_POLL_INTERVAL_ON_A_CLUSTER if self._has_groups else POLL_INTERVAL * 2)
 
     async def _try_webhooks(self) -> None:
-        with logging_failures("Some webhooks will be called at the next start", TimeoutError):
+        deadline = time.time() + _WEBHOOK_SECONDS
+
+        async def tell(pool: str) -> None:
+            webhooks, terminated = self._webhooks[pool]
+            await terminated.look()
+            await webhooks.until_all_tried(pool, deadline)
+
+        with logging_failures("Some webhooks will be called at the next start", TimeoutError, TemporalError):
             async with asyncio.timeout(_WEBHOOK_SECONDS):
-                await for_each(self._webhooks, WebhookActivities.until_all_tried)
+                await for_each(self._webhooks, tell)
 
     def _urls_of(self, pool: str) -> dict[str, Secret]:
         """Return a pool's webhook URLs. Those of `up` come before any `run`'s."""
@@ -280,10 +289,9 @@ class Stack:
         if name not in self._pools:
             client = self._server.client
             await end_if_abandoned(client, name)
-            self._webhooks.append(
-                webhooks := WebhookActivities(client, endpoints(partial(self._urls_of, name)))
-            )
-            await self._resources.enter_async_context(control_worker(client, name, webhooks))
+            webhooks = WebhookActivities(client, endpoints(partial(self._urls_of, name)))
+            terminated = await self._resources.enter_async_context(control_worker(client, name, webhooks))
+            self._webhooks[name] = webhooks, terminated
             pool = self._pools[name] = HostedPool(
                 PoolClient(client, name), self._files.home, partial(self._setup, name)
             )
