@@ -119,7 +119,7 @@ async def test_a_terminated_job_is_told_once_whatever_it_was_doing(mulligan, rec
         ---
         {kind: Queue, name: quiet}
         ---
-        {kind: RetryPolicy, name: slow, backoff: {initialDelay: 1h}, rules: [{action: Retry, onExitCodes: {values: [1]}}]}
+        {kind: RetryPolicy, name: slow, retryLimit: 1, backoff: {initialDelay: 1h}, rules: [{action: Retry, onExitCodes: {values: [1]}}]}
     """
     mulligan("apply", "-f", mulligan.file(config))
     jobs = """
