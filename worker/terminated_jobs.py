@@ -5,6 +5,8 @@ one of them starts it.
 """
 
 import asyncio
+import logging
+import math
 import time
 from typing import NoReturn
 
@@ -16,10 +18,14 @@ from temporalio.service import RPCError
 from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.temporal import rpc, search_attributes
+from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
+from mulligan.engine.array.machine import ArrayMachine
 from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.job.machine import JobMachine
+from mulligan.engine.job.record import Record
 from mulligan.engine.job.state import State
 from mulligan.engine.model import moment, timestamp
 from mulligan.engine.reports.announcement import TERMINATED, announcement_of, webhook_for
@@ -29,6 +35,9 @@ _INTERVAL = 10.0
 _OVERLAP = 300.0
 # Under Temporal's shortest retention, after which a delivery's id would be free again.
 _LONGEST_LOOK_BACK = 23 * 3_600.0
+_ANSWER_SECONDS = 5.0
+_MOST_EVENTS_IF_NEVER_RUN = 4
+_WAS_TERMINATED = "The job was terminated in Temporal."
 
 
 class TerminatedJobs:
@@ -79,10 +88,10 @@ class TerminatedJobs:
         return [each async for each in listed if each.task_queue in names.job_task_queues(self._pool)]
 
     async def _handle(self, run: WorkflowExecution) -> None:
-        with logging_failures(f"Could not tell of terminated job {run.id} yet", RPCError, UnavailableError):
+        with logging_failures(f"Could not tell of terminated job {run.id} yet", RPCError):
             if await self._is_news(run):
                 with logging_failures(f"Terminated job {run.id} cannot be read", InputError):
-                    record = (await self._jobs.record(run.id)).but(reason=TERMINATED)
+                    record = (await self._record_of(run)).but(reason=TERMINATED)
                     end = announcement_of(self._pool, record, run.close_time or run.start_time)
                     await self._webhooks.start_delivery(end, run.run_id)
             self._handled.add(run.run_id)
@@ -97,6 +106,17 @@ class TerminatedJobs:
         # A reset terminates a run too, but its job goes on.
         latest = await rpc.describe(self._client, run.id)
         return bool(latest and latest.run_id == run.run_id)
+
+    async def _record_of(self, run: WorkflowExecution) -> Record:
+        """Read a job's record, or else make one from its input: a query of one that never ran only hangs."""
+        if (run.history_length or math.inf) > _MOST_EVENTS_IF_NEVER_RUN:
+            with logging_failures(
+                f"Could not read {run.id}", TimeoutError, UnavailableError, level=logging.INFO
+            ):
+                return await asyncio.wait_for(self._jobs.record(run.id), _ANSWER_SECONDS)
+        envelope, began = await envelope_of(self._client, run.id), run.start_time.timestamp()
+        machine = ArrayMachine if envelope.is_array else JobMachine
+        return machine(run.id, envelope, began).record.but(state=State.CANCELLED, message=_WAS_TERMINATED)
 
     async def _last_change(self) -> float:
         latest = await self._client.workflow_service.get_workflow_execution_history_reverse(

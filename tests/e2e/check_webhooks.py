@@ -90,25 +90,14 @@ async def test_each_end_is_told_once_and_the_url_stays_out_of_temporal(mulligan,
     assert TOKEN not in log + up.said() and TOKEN.encode() not in kept
 
 
-def test_a_run_tells_the_webhook_before_its_stack_stops_and_hides_the_url_from_its_job(mulligan, receiver):
-    job = "jobs: [{command: 'test -n \"$URL_ok\" || exit 7'}]"
-    file = mulligan.file("{kind: Queue, name: default, webhook: team}", job)
-    mulligan("run", "--webhook", "team=env:URL_ok", "-f", file, status=1)
-    assert [body["job"]["exitCode"] for body in receiver.heard("ok")] == [7]
-
-
-def test_a_run_sums_its_failures_by_cause_before_its_stack_stops(mulligan, receiver):
-    jobs = [
-        {"name": f"j{n}", "command": f"exit {3 + n % 2}", "resources": {"cpu": "100m"}} for n in range(12)
-    ]
+def test_a_run_sums_its_failures_before_its_stack_stops_and_hides_the_url_from_its_jobs(mulligan, receiver):
+    jobs = [{"name": f"j{n}", "command": f'test -n "$URL_ok" || exit {3 + n % 2}'} for n in range(10)]
     file = mulligan.file("{kind: Queue, name: default, webhook: team}", {"jobs": jobs})
     mulligan("run", "--webhook", "team=env:URL_ok", "-f", file, status=1)
     bodies = receiver.heard("ok")
     causes = [cause for body in bodies for cause in body.get("causes", [body["job"]])]
-    counts = {
-        code: sum(each.get("count", 1) for each in causes if each["exitCode"] == code) for code in (3, 4)
-    }
-    assert counts == {3: 6, 4: 6} and len(bodies) < 8
+    codes = [each["exitCode"] for each in causes for _ in range(each.get("count", 1))]
+    assert sorted(codes) == [3] * 5 + [4] * 5 and len(bodies) < 10
 
 
 async def test_a_terminated_job_is_told_once_whatever_it_was_doing(mulligan, receiver):

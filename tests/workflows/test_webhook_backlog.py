@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from temporalio import activity
+from temporalio.client import Client
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.testing import WorkflowEnvironment
 
@@ -30,7 +31,9 @@ class Scene:
 
     @asynccontextmanager
     async def worker(self):
-        async with webhook_worker(self.client, "p", WebhookActivities(self.client, lambda _: self._answer)):
+        address = self.client.service_client.config.target_host
+        client = await Client.connect(address, data_converter=pydantic_data_converter)
+        async with webhook_worker(client, "p", WebhookActivities(client, lambda _: self._answer)):
             yield
 
     async def deliver(self, job):
@@ -66,9 +69,9 @@ async def scene():
             yield Scene(environment)
 
 
-async def test_a_pause_and_the_pace_outlast_runs_and_an_idle_backlog_ends(scene):
+async def test_a_pause_and_the_pace_hold_across_runs_and_workers_and_an_idle_backlog_ends(scene):
     scene.replies = [Reply(problem="429", retry_after=600, is_rate_limited=True)]
-    async with scene.worker():
+    async with scene.worker(), scene.worker():
         await (await scene.deliver(failed_job("first"))).result()
         first_run = (await rpc.describe(scene.client, BACKLOG)).run_id
         jobs = [failed_job(f"lone{n}", f"s{n}") for n in range(20)] + [failed_job(f"j{n}") for n in range(5)]

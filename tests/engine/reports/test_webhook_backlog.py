@@ -85,7 +85,8 @@ def test_a_sets_200_failures_make_a_few_messages_that_name_each_once(apart, mess
     jobs = [failed_job(f"j{n}", error=f"no row {n}" if n % 4 else "disk full") for n in range(200)]
     calls = calls_for([(n * apart, job) for n, job in enumerate(jobs)], finishes_at=199 * apart)
     assert len(calls) == messages and named_in(calls) == Counter(each.id for each in jobs)
-    assert (calls[0][0], "causes" in calls[0][1], len(calls[-1][1]["causes"])) == (0, False, 2)
+    assert (calls[0][0], "causes" in calls[0][1]) == (0, False)
+    assert {len(body["causes"]) for _, body in calls if "count" in body} == {2}
     assert calls[-1][0] <= 199 * apart + 2
 
 
