@@ -6,7 +6,7 @@ from typing import Protocol
 
 from temporalio import activity
 from temporalio.client import Client, WorkflowUpdateFailedError
-from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.common import Priority, WorkflowIDConflictPolicy
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from mulligan.activities.control.outbox import Outbox
@@ -59,6 +59,8 @@ class BacklogActivities:
             id=backlog.id,
             task_queue=names.webhook_task_queue(self._pool),
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+            # Or its tasks would wait behind those of a whole set's deliveries.
+            priority=Priority(priority_key=1),
             static_summary=f"Webhook {markdown.text(webhook)}",
         )
         await backlog.execute_update(names.ADD_ENDS_UPDATE, ends, rpc_timeout=_UPDATE_TIMEOUT)

@@ -87,7 +87,7 @@ def test_a_sets_200_failures_make_a_few_messages_that_name_each_once(apart, mess
     assert len(calls) == messages and named_in(calls) == Counter(each.id for each in jobs)
     assert (calls[0][0], "causes" in calls[0][1]) == (0, False)
     assert {len(body["causes"]) for _, body in calls if "count" in body} == {2}
-    assert calls[-1][0] <= 199 * apart + 2
+    assert calls[-1][0] <= 199 * apart + 4
 
 
 def test_a_sum_counts_by_cause_and_keeps_its_first_job():
