@@ -22,6 +22,7 @@ PILOT_WORKFLOW = "PilotWorkflow"
 RESYNC_WORKFLOW = "RollCallWorkflow"
 SNAPSHOT_PART_WORKFLOW = "SnapshotPartWorkflow"
 WEBHOOK_WORKFLOW = "WebhookWorkflow"
+WEBHOOK_BACKLOG_WORKFLOW = "WebhookBacklogWorkflow"
 
 RUN_ATTEMPT_ACTIVITY = "run_attempt"
 STOP_ATTEMPT_ACTIVITY = "stop_attempt"
@@ -65,7 +66,9 @@ TELL_FOLLOWERS_ACTIVITY = "tell_followers"
 RECALL_FLEET_ACTIVITY = "recall_fleet"
 RECALL_JOBS_ACTIVITY = "recall_jobs"
 ANNOUNCE_ACTIVITY = "announce"
-CALL_WEBHOOK_ACTIVITY = "call_webhook"
+HAND_OVER_ACTIVITY = "call_webhook"
+SEND_MESSAGE_ACTIVITY = "send_message"
+LOOK_AT_SET_ACTIVITY = "look_at_set"
 
 INBOX_SIGNAL = "inbox"
 ANSWER_SIGNAL = "answer"
@@ -83,6 +86,7 @@ NODE_DELETED_SIGNAL = "node_deleted"
 ADD_NODE_SIGNAL = "add_node"
 REMOVE_NODE_SIGNAL = "remove_node"
 LEAVE_SIGNAL = "leave"
+FLUSH_SIGNAL = "flush"
 RECORD_QUERY = "record"
 PARAMS_QUERY = "params"
 PROGRESS_QUERY = "progress"
@@ -99,9 +103,11 @@ ELASTIC_QUERY = "elastic"
 JOBS_ON_QUERY = "jobs_on"
 UNSUCCESSFUL_QUERY = "unsuccessful"
 VERSION_QUERY = "version"
+FIRST_TRY_QUERY = "has_first_try_by"
 
 CHANGE_UPDATE = "change"
 UNTIL_JOINED_UPDATE = "until_joined"
+ADD_ENDS_UPDATE = "add_ends"
 
 ANNOUNCES_PATCH = "announces"
 BOUNDS_CALL_ERRORS_PATCH = "bounds-call-errors"
@@ -236,6 +242,10 @@ def split_worker_identity(identity: str) -> tuple[str, str]:
 
 def webhook_id(pool: str, job_run: str) -> str:
     return f"mulligan.{pool}.webhook.{job_run}"
+
+
+def webhook_backlog_id(pool: str, webhook: str) -> str:
+    return f"mulligan.{pool}.webhook-backlog.{webhook}"
 
 
 def memory_use_id(pool: str, nonce: str) -> str:

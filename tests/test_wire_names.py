@@ -17,16 +17,16 @@ KINDS = {
     "workflow.update": "UPDATE",
 }
 RELEASED = {
-    "WORKFLOW": "ArrayWorkflow CheckupWorkflow ClusterWorkflow ConfigWorkflow JobNumberWorkflow JobSetWorkflow JobWorkflow LogWorkflow MemoryUseWorkflow NodeWorkflow PilotWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow WebhookWorkflow",
+    "WORKFLOW": "ArrayWorkflow CheckupWorkflow ClusterWorkflow ConfigWorkflow JobNumberWorkflow JobSetWorkflow JobWorkflow LogWorkflow MemoryUseWorkflow NodeWorkflow PilotWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow WebhookBacklogWorkflow WebhookWorkflow",
     "ACTIVITY": """
         advise announce call_webhook cancel_jobs check_node deliver end_handover find_ended find_gone end_node_sessions keep_alive keep_cluster_alive mulligan.prepare_job mulligan.read_record mulligan.read_results
         post probe probe_unplaced read_log recall_fleet recall_jobs release report reprioritize_jobs retry_jobs run_attempt
         start_indices start_loose recover_pool read_snapshot_part write_snapshot_part refuse_nodes restate_jobs set_time_limit set_time_limits stop_attempt tell_followers vet
-        start_pilot look_up_pilots stop_pilots hold_jobs start_set
+        start_pilot look_up_pilots stop_pilots look_at_set send_message hold_jobs start_set
     """,
-    "SIGNAL": "add_followers add_node remove_node leave answer end_cooldown ended hold inbox node_deleted predecessor_ended reprioritize reprioritized_by restate retry time_limit",
-    "QUERY": "advice elastic fleet foresee groups job_sets jobs_on nodes params progress queues record templates unsuccessful version why",
-    "UPDATE": "change until_joined",
+    "SIGNAL": "add_followers add_node remove_node leave answer end_cooldown ended flush hold inbox node_deleted predecessor_ended reprioritize reprioritized_by restate retry time_limit",
+    "QUERY": "advice elastic fleet foresee groups has_first_try_by job_sets jobs_on nodes params progress queues record templates unsuccessful version why",
+    "UPDATE": "add_ends change until_joined",
     "MEMO": "agent config versionInInput recordIsCut decisions earlierPredecessors inputs laterFollowers needed pilot record retryPolicy schedule stdin submittedAt submittedBy summary usage",
     "PATCH": "adds-followers announces bounds-call-errors bounds-config-memo bounds-payloads joins-set keeps-usage restates-priority spreads-calls",
     "MARKER": "vets-input",
@@ -74,6 +74,7 @@ def test_ids_task_queues_and_search_attributes_keep_their_form():
         names.schedule_id("p", "nightly"),
         names.webhook_task_queue("p"),
         names.webhook_id("p", "run"),
+        names.webhook_backlog_id("p", "team"),
         names.index_id("array", 3),
         names.pack_id("array", 8),
     ] == [
@@ -93,6 +94,7 @@ def test_ids_task_queues_and_search_attributes_keep_their_form():
         "mulligan.p.schedule.nightly",
         "mulligan.p.webhooks",
         "mulligan.p.webhook.run",
+        "mulligan.p.webhook-backlog.team",
         "array.3",
         "array.pack-8",
     ]

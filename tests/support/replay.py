@@ -16,8 +16,7 @@ from temporalio.worker import (
 
 from mulligan.engine import names
 from mulligan.engine.pool.messages import Delivery
-from mulligan.worker.control_worker import JOB_WORKFLOWS, POOL_WORKFLOWS
-from mulligan.workflows.webhook import WebhookWorkflow
+from mulligan.worker.control_worker import JOB_WORKFLOWS, POOL_WORKFLOWS, WEBHOOK_WORKFLOWS
 
 
 async def save_histories(client, file, query=None):
@@ -51,7 +50,7 @@ def start_of(history):
 
 def replayer(*interceptors):
     return Replayer(
-        workflows=[*JOB_WORKFLOWS, *POOL_WORKFLOWS, WebhookWorkflow],
+        workflows=[*JOB_WORKFLOWS, *POOL_WORKFLOWS, *WEBHOOK_WORKFLOWS],
         workflow_runner=UnsandboxedWorkflowRunner(),
         data_converter=pydantic_data_converter,
         interceptors=interceptors,
