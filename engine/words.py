@@ -1,6 +1,7 @@
 """Wording that the engine's messages and the commands share."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -22,6 +23,12 @@ def printable(text: str) -> str:
 def shortened(text: str, most_bytes: int) -> str:
     data = text.encode(errors="replace")
     return text if len(data) <= most_bytes else data[: most_bytes - 3].decode(errors="ignore") + "…"
+
+
+def id_stem(name: str) -> str:
+    """Return what the ids of jobs with this name begin with."""
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
+    return re.sub("[^a-z0-9]+", "-", plain)[:24].strip("-") or "job"
 
 
 def count(number: int, noun: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
-from mulligan.activities.store.handover import gather, write_note
+from mulligan.activities.store.handover import gather, with_handed, write_note
 from mulligan.activities.store.output_files import as_if_changed, list_outputs, scan
 from mulligan.activities.store.removals import with_safe_removals
 from mulligan.activities.store.store import KEPT, Store, StoreAwayError, StoredFileError, attempt_key
@@ -19,7 +19,7 @@ from mulligan.activities.store.transfer import receive, receive_listed, send_out
 from mulligan.activities.tasks import first_of
 from mulligan.engine.attempt.file_list import FileEntry, FileList
 from mulligan.engine.attempt.folder_changes import Stamps
-from mulligan.engine.attempt.handover import HandoverError
+from mulligan.engine.attempt.handover import HandoverError, to_hand_on
 from mulligan.engine.attempt.stored_files import Kept
 from mulligan.engine.errors import InputError
 from mulligan.engine.pods.files import BAD_INPUTS_STATUS, FETCHED_FILE, WORK_DIR, KeptFiles, Transfers
@@ -103,7 +103,9 @@ async def _keep(store: Store, orders: Transfers, work: Path, before: Stamps) -> 
     if (inputs := await gather(store, orders.inputs)).entries:
         listed, notes = with_safe_removals(found, inputs, work, root)
         listed = _with_modes_as_sent(listed, inputs, orders.inputs.working_dir)
-    if outputs := await send_outputs(store, root, listed):
+    changed = listed.but(removed=found.listed.removed)
+    handed = to_hand_on(changed, before, inputs, orders.inputs.working_dir, orders.outputs)
+    if outputs := await with_handed(store, await send_outputs(store, root, listed), listed, handed):
         record = Kept(attempt=attempt.number, rank=attempt.rank, outputs=outputs.digest)
         await store.run(partial(store.write, attempt_key(attempt, KEPT), record.model_dump_json().encode()))
     await store.run(partial(write_note, store, attempt, outputs))

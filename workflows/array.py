@@ -12,6 +12,7 @@ from mulligan.engine.array.instructions import (
     AskForEstimate,
     AuditJobs,
     CancelJobs,
+    GiveInputs,
     ReprioritizeJobs,
     RetryJobs,
     SetTimeLimits,
@@ -27,6 +28,7 @@ from mulligan.engine.job.people import as_recorded
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.pages import job as job_page
+from mulligan.engine.retry.manual import NewInputs
 from mulligan.engine.spec.durations import LONGEST
 from mulligan.workflows import dependencies
 from mulligan.workflows.common import (
@@ -53,17 +55,15 @@ class ArrayWorkflow:
         )
         dependencies.restore_later_followers(self._array.dependencies)
         self._announcer = Announcer(self._envelope)
-        self._has_new_inputs = False
 
     @workflow.run
     async def run(self, *arguments: Any) -> ArrayRecord:
         await heeding_cancellation(self._drive, self._array.handle_cancel)
         if not self._array.is_finished:
+            envelope = self._array.continuation()
             workflow.continue_as_new(
-                self._input.next_input(self._array.continuation()),
-                memo=workflow.memo()
-                if self._has_new_inputs
-                else dependencies.memo_to_carry(self._array.dependencies),
+                self._input.next_input(envelope),
+                memo=dependencies.memo_to_carry(self._array.dependencies, envelope),
             )
         publish(self._envelope.pool, record := self._array.close())
         return conclude(record)
@@ -92,8 +92,13 @@ class ArrayWorkflow:
     @workflow.signal(name=names.RETRY_SIGNAL)
     def retry(self, request: RetryIndices) -> None:
         self._array.handle_retry(request)
-        if (inputs := request.overrides and request.overrides.inputs) and inputs.digest:
-            self._has_new_inputs = True
+        if request.overrides and request.overrides.inputs:
+            self.new_inputs(request.overrides.inputs)
+
+    @workflow.signal(name=names.INPUTS_SIGNAL)
+    def new_inputs(self, inputs: NewInputs) -> None:
+        self._array.handle_inputs(inputs)
+        if inputs.digest:
             workflow.upsert_memo({names.INPUTS_MEMO: inputs.digest})
 
     @workflow.signal(name=names.HOLD_SIGNAL)
@@ -150,6 +155,8 @@ class ArrayWorkflow:
                     await call(ArrayActivities.set_time_limits, instruction)
                 case CancelJobs():
                     await call(ArrayActivities.cancel_jobs, instruction)
+                case GiveInputs():
+                    await call(ArrayActivities.give_inputs, instruction)
                 case HoldJobs():
                     await call(ArrayActivities.hold_jobs, instruction)
                 case AuditJobs(jobs):

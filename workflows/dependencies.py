@@ -13,6 +13,7 @@ from mulligan.engine.job.dependencies import (
     NotifyFollowers,
     PredecessorEnded,
 )
+from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.pages.job import predecessors_label
 from mulligan.engine.words import count
 from mulligan.workflows.common import call
@@ -37,6 +38,8 @@ def add_followers(dependencies: Dependencies, followers: list[str]) -> None:
         workflow.upsert_memo({names.FOLLOWERS_MEMO: dependencies.later_followers})
 
 
-def memo_to_carry(dependencies: Dependencies) -> Mapping[str, Any] | None:
+def memo_to_carry(dependencies: Dependencies, envelope: Envelope) -> Mapping[str, Any] | None:
     """Return the next run's memo. With None, it gets the memo that this run began with."""
+    if envelope.new_inputs and (digest := envelope.spec.inputs_digest):
+        return {**workflow.memo(), names.INPUTS_MEMO: digest}
     return workflow.memo() if dependencies.later_followers else None

@@ -26,6 +26,7 @@ from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.pool.messages import Answer, Grant
 from mulligan.engine.reports.usage import usage_of
+from mulligan.engine.retry.manual import NewInputs
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.spec.durations import LONGEST
 from mulligan.workflows import common, dependencies
@@ -51,9 +52,10 @@ class JobWorkflow:
         await common.heeding_cancellation(self._drive, self._job.handle_cancel)
         record = self._job.whole_record
         if not record.state.is_final:
+            envelope = self._envelope.with_inputs(self._job.new_inputs).but(progress=self._job.progress)
             workflow.continue_as_new(
-                self._input.next_input(self._envelope.but(progress=self._job.progress)),
-                memo=dependencies.memo_to_carry(self._job.dependencies),
+                self._input.next_input(envelope),
+                memo=dependencies.memo_to_carry(self._job.dependencies, envelope),
             )
         usage = usage_of(record, self._envelope.spec, workflow.time())
         if usage and workflow.patched(names.KEEPS_USAGE_PATCH):
@@ -90,6 +92,10 @@ class JobWorkflow:
     @workflow.signal(name=names.PREDECESSOR_SIGNAL)
     def predecessor_ended(self, ended: PredecessorEnded) -> None:
         self._job.handle_predecessor(ended)
+
+    @workflow.signal(name=names.INPUTS_SIGNAL)
+    def new_inputs(self, inputs: NewInputs) -> None:
+        self._job.handle_inputs(inputs)
 
     @workflow.signal(name=names.HOLD_SIGNAL)
     def hold(self, why: str | None) -> None:

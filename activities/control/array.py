@@ -14,6 +14,7 @@ from mulligan.activities.temporal.rerun import Reruns
 from mulligan.engine import names
 from mulligan.engine.array.instructions import (
     CancelJobs,
+    GiveInputs,
     ReprioritizeJobs,
     RetryJobs,
     SetTimeLimits,
@@ -90,6 +91,10 @@ class ArrayActivities:
         """Cancel a batch of an array's jobs. A stored history may give the batch as a plain list."""
         jobs, by = (batch, None) if isinstance(batch, list) else (batch.jobs, batch.by)
         await rpc.heartbeating(jobs, lambda job: rpc.cancel_job(self._client, job, by))
+
+    @activity.defn(name=names.GIVE_INPUTS_ACTIVITY)
+    async def give_inputs(self, batch: GiveInputs) -> None:
+        await rpc.signal_each(self._client, batch.jobs, names.INPUTS_SIGNAL, batch.inputs)
 
     @activity.defn(name=names.HOLD_JOBS_ACTIVITY)
     async def hold_jobs(self, batch: HoldJobs) -> list[str]:

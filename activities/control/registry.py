@@ -25,6 +25,6 @@ def control_activities(client: Client, pool: PoolActivities | None = None) -> li
         *(job.validate_input, job.report, job.find_ended, job.tell_followers),
         *(array.start_indices, array.start_unpacked, array.estimate_packs),
         *(array.cancel_jobs, array.reprioritize_jobs, array.set_time_limits, array.retry_jobs),
-        *(array.hold_jobs, SetActivities(client).start_set),
+        *(array.give_inputs, array.hold_jobs, SetActivities(client).start_set),
         *(resync.recall_fleet, resync.recall_jobs),
     ]

@@ -10,6 +10,7 @@ from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, wr
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.runner import Runner
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.store.checkpoint_copies import CheckpointCopies
 from mulligan.activities.store.handover import find_work, keep_work, key_of_work, write_note
 from mulligan.activities.store.store import Store
 from mulligan.activities.tasks import logging_failures
@@ -20,6 +21,7 @@ from mulligan.engine.attempt.stored_files import with_message
 from mulligan.engine.attempt.tokens import signer_of
 from mulligan.engine.errors import MulliganError
 from mulligan.engine.spec.files import S3
+from mulligan.engine.spec.node import Runtime
 
 _KEY_FILE, _TAKEN_FILE = "cache-key.json", "cached.json"
 _KEEPING_SECONDS = 60.0
@@ -55,9 +57,11 @@ class CachingRunner:
                 if search := self._searches.get(str(folder.path)):
                     await asyncio.wait([search])
                 # The key is from before the job ran: a producer that may fail can have been retried since.
-                if key := read_json(folder.path / _KEY_FILE):
+                if (noted := read_json(folder.path / _KEY_FILE)) and noted["is_mixed"]:
+                    return with_message(outcome, "It was not cached: its checkpoint may be of other inputs.")
+                if noted:
                     work = CachedWork(job=request.id.job, outputs=outcome.outputs, result=outcome.result)
-                    await keep_work(await self._store_of(request), key, work)
+                    await keep_work(await self._store_of(request), noted["key"], work)
                     return outcome
         return with_message(outcome, f"It was not cached, as node {request.node} could not use the store.")
 
@@ -66,9 +70,18 @@ class CachingRunner:
             store = await self._store_of(request)
             key = await key_of_work(store, request.spec, request.id.job, request.index)
             folder.path.mkdir(parents=True, exist_ok=True)
-            write_json(folder.path / _KEY_FILE, key)
+            is_mixed = await store.run(partial(self._may_resume_other_work, request, store))
+            write_json(folder.path / _KEY_FILE, {"key": key, "is_mixed": is_mixed})
             return await find_work(store, key)
         return None
+
+    def _may_resume_other_work(self, request: AttemptRequest, store: Store) -> bool:
+        """Whether it may go on from the checkpoint of an attempt with other inputs. This blocks."""
+        if not (request.spec.has_new_inputs and request.id.number > 1):
+            return False
+        if self._setup.spec.runtime is Runtime.POD or any(self._setup.dirs.checkpoint(request.id).glob("*")):
+            return True
+        return bool(CheckpointCopies(store, request.id, is_gang=False).read().copies)
 
     async def _hand_over(self, request: AttemptRequest, work: CachedWork) -> Outcome:
         """Note the outputs as this job's. Like any outputs, they wait for a store that is away."""

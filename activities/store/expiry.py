@@ -94,7 +94,7 @@ def expire(store: Store, needed: Needed, older_than: float) -> None:
         else:
             with suppress(StoredFileError):
                 if outputs := read_note(store, each.key).outputs:
-                    lists.add(list_key(outputs.digest))
+                    lists.update(map(list_key, outputs.lists))
     store.remove([*old, *(each.key for each in store.listing(CACHE) if each.written_at < older_than)])
     store.remove([each.key for each in store.listing(LISTS) if is_unneeded(each) and each.key not in lists])
     _remove_unlisted(store, (each for each in store.listing(FILES) if each.written_at < older_than))

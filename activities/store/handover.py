@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from mulligan.activities.store.store import CACHE, OUTPUTS, Store, StoredFileError
-from mulligan.activities.store.transfer import read_list, renew
+from mulligan.activities.store.transfer import read_list, renew, send_list
 from mulligan.activities.tasks import for_each
 from mulligan.engine.attempt.cache import CachedWork, cache_key
 from mulligan.engine.attempt.file_list import FileList
@@ -31,6 +31,15 @@ def write_note(store: Store, attempt: AttemptId, outputs: Outputs | None) -> Non
     store.sync([key])
 
 
+async def with_handed(
+    store: Store, outputs: Outputs | None, kept: FileList, handed: FileList
+) -> Outputs | None:
+    """Store the list that is handed on, if it is not the one that was kept. The store has its files."""
+    if not outputs or handed == kept:
+        return outputs
+    return outputs.but(handed=await send_list(store, handed))
+
+
 def latest_notes(store: Store, job: str) -> dict[str, str]:
     """Find the key of a job's latest note, or that of each job of an array, by `notes_of` the job."""
     keys = sorted(each.key for each in store.listing(f"{OUTPUTS}/{notes_of(job)}"))
@@ -50,7 +59,7 @@ async def gather(store: Store, inputs: Inputs) -> FileList:
     if not inputs.producers:
         return sent
     parts = [part for at in range(len(inputs.producers)) for part in await _parts(store, inputs, at)]
-    return merged(sent, inputs.producers, parts)
+    return merged(sent, inputs.producers, parts, inputs.named)
 
 
 async def _parts(store: Store, inputs: Inputs, position: int) -> list[HandedFiles]:
@@ -68,7 +77,7 @@ async def _parts(store: Store, inputs: Inputs, position: int) -> list[HandedFile
         if key := notes.get(notes_of(job)):
             outputs = read_note(store, key).outputs
             return HandedFiles(
-                position, folders[job], read_list(store, outputs.digest) if outputs else _NO_FILES
+                position, folders[job], read_list(store, outputs.lists[-1]) if outputs else _NO_FILES
             )
         if not producer.may_fail:
             raise HandoverError(f"the store {store.location} does not have the outputs of {job}")
@@ -94,8 +103,8 @@ async def find_work(store: Store, key: str) -> CachedWork | None:
     """Find finished work whose files are all still there, and count that as a use of them."""
     try:
         work = CachedWork.model_validate_json(await store.run(partial(store.read_small, f"{CACHE}/{key}")))
-        if work.outputs:
-            await renew(store, work.outputs.digest)
+        for digest in work.outputs.lists if work.outputs else ():
+            await renew(store, digest)
     except (StoredFileError, ValueError):
         return None
     await keep_work(store, key, work)

@@ -74,6 +74,13 @@ async def send(
     return digest
 
 
+async def send_list(store: Store, listed: FileList) -> str:
+    digest = digest_of(content := listed.as_bytes())
+    await store.run(partial(_put_list, store, digest, content))
+    await store.run(partial(store.sync, [list_key(digest)]))
+    return digest
+
+
 async def renew(store: Store, digest: str) -> None:
     """Count a list as used now. Raise `StoredFileError` unless the store has all its files."""
     chunks = partial(checked_chunks, store, list_key(digest), digest, MOST_LIST_BYTES)

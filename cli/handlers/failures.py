@@ -76,14 +76,13 @@ async def retry(
     async with pool_named(pool) as client:
         jobs = JobClient(client)
         ids = await targets.resolve(jobs, unfinished=False)
-        if targets.job_set:
-            ids = await _unsuccessful_in_set(jobs, targets)
+        ids, queued = await _unsuccessful_in_set(jobs, targets) if targets.job_set else (ids, [])
         await targets.require_own(jobs, ids)
         send = (
             None if same_inputs else partial(send_new_inputs, client, tell=tell, how_to_keep="--same-inputs")
         )
         retried = await manual_retry.retry(
-            jobs, ids, warn, overrides, await _only(jobs, category, like), send
+            jobs, ids, warn, overrides, await _only(jobs, category, like), send, queued
         )
     if as_json:
         print_json({"retried": retried})
@@ -95,15 +94,15 @@ async def retry(
         tell("Only failed jobs are retried, and there were none.")
 
 
-async def _unsuccessful_in_set(jobs: JobClient, targets: Targets) -> list[str]:
-    """List a set's jobs and arrays that may have failed. The index lags, so that includes running ones."""
+async def _unsuccessful_in_set(jobs: JobClient, targets: Targets) -> tuple[list[str], list[str]]:
+    """List a set's jobs and arrays that may have failed, and those that are queued. The index lags."""
     listed = [each async for each in jobs.search.listings(Selection(targets.queue, targets.job_set))]
     arrays = {each.id for each in listed if each.is_array}
-    return [
-        each.id
-        for each in sorted(listed, key=lambda each: each.submitted_at)
-        if each.state not in (State.SUCCEEDED, State.QUEUED) and array_of(each) not in arrays
+    whole = [
+        each for each in sorted(listed, key=lambda each: each.submitted_at) if array_of(each) not in arrays
     ]
+    others = [each.id for each in whole if each.state not in (State.SUCCEEDED, State.QUEUED)]
+    return others, [each.id for each in whole if each.state is State.QUEUED]
 
 
 async def _only(

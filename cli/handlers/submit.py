@@ -57,7 +57,7 @@ async def submit(
         for_all.apply_to(bundle)
         submitter = Submitter(client, warn, starts_here=not configured_server(), is_dry_run=is_dry_run)
         if is_dry_run:
-            print_plan(await submitter.stage(bundle, await client.config()), as_json=as_json)
+            print_plan(await submitter.rehearse(bundle), as_json=as_json)
             return
         if reads_stdin:
             await attach_stdin(bundle, client, await client.config())

@@ -10,7 +10,7 @@ from mulligan.engine.job.dependencies import CheckPredecessors, HoldJobs, Notify
 from mulligan.engine.job.envelope import Envelope, UnpackedIndices
 from mulligan.engine.job.instructions import Finish, Wait
 from mulligan.engine.model import Model
-from mulligan.engine.retry.manual import Overrides
+from mulligan.engine.retry.manual import NewInputs, Overrides
 
 
 class StartIndices(Model):
@@ -45,6 +45,11 @@ class SetTimeLimits(Model):
     seconds: float
 
 
+class GiveInputs(Model):
+    jobs: list[str]
+    inputs: NewInputs
+
+
 class CancelJobs(Model):
     jobs: list[str]
     by: str | None = None
@@ -71,6 +76,7 @@ ArrayInstruction = (
     | ReprioritizeJobs
     | SetTimeLimits
     | CancelJobs
+    | GiveInputs
     | HoldJobs
     | AuditJobs
     | AskForEstimate

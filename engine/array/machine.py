@@ -14,6 +14,7 @@ from mulligan.engine.array.instructions import (
     AskForEstimate,
     AuditJobs,
     CancelJobs,
+    GiveInputs,
     ReprioritizeJobs,
     RetryJobs,
     SetTimeLimits,
@@ -60,6 +61,7 @@ class ArrayMachine:
         self._is_cancelled = self._has_cancelled_members = self._must_reprioritize = False
         self._has_audited_to_continue = self._has_new_time_limit = False
         self._members_held = progress.held
+        self._untold_inputs: NewInputs | None = None
         # What `retry` goes on from, once it has closed with jobs that may come back.
         self.left: Envelope | None = None
         self._audit_at: float | None = None
@@ -113,9 +115,11 @@ class ArrayMachine:
         self._indices.record = self.record.but(retried_by=request.by or self.record.retried_by)
         positions = map(self.record.index_ranges.position_of, request.indices)
         self._indices.add_retries(request.but(indices=tuple(each for each in positions if each is not None)))
-        self._envelope = self._envelope.with_inputs(request.overrides.inputs if request.overrides else None)
         if request.resumes:
             self._indices.resume()
+
+    def handle_inputs(self, inputs: NewInputs) -> None:
+        self._envelope, self._untold_inputs = self._envelope.with_inputs(inputs), inputs
 
     def handle_hold(self, why: str) -> None:
         self._indices.held = self._indices.held or why
@@ -203,6 +207,9 @@ class ArrayMachine:
                 CancelJobs(jobs=jobs[::-1], by=self.record.cancelled_by)
                 for jobs in reversed(self._members_in_batches())
             )
+        elif inputs := self._untold_inputs:
+            self._untold_inputs = None
+            self._batches += (GiveInputs(jobs=jobs, inputs=inputs) for jobs in self._members_in_batches())
         elif self._must_hold:
             self._members_held = why = self._indices.held
             self._batches += (HoldJobs(jobs=jobs, why=why) for jobs in self._members_in_batches())
@@ -256,14 +263,8 @@ class ArrayMachine:
 
     def _resume(self, jobs: list[str]) -> RetryJobs:
         """Bring jobs back, with the inputs that the array now has."""
-        spec, overrides = self._envelope.spec, {}
-        if spec.sent_from:
-            inputs = NewInputs(
-                digest=spec.inputs_digest,
-                signature=self._envelope.signature,
-                may_cache=bool(spec.fingerprint),
-            )
-            overrides = dict.fromkeys(jobs, Overrides(inputs=inputs))
+        inputs = self._envelope.new_inputs
+        overrides = dict.fromkeys(jobs, Overrides(inputs=inputs)) if inputs else {}
         return RetryJobs(
             jobs=tuple(jobs), failed_by=0, overrides=overrides, by=self.record.retried_by, resumes=True
         )
@@ -307,7 +308,8 @@ class ArrayMachine:
 
     @property
     def _has_news_for_members(self) -> bool:
-        return self._must_cancel or self._must_hold or self._must_reprioritize or self._has_new_time_limit
+        has_changes = self._must_reprioritize or self._has_new_time_limit or bool(self._untold_inputs)
+        return self._must_cancel or self._must_hold or has_changes
 
     def _members_in_batches(self) -> list[list[str]]:
         members = list(self._indices.members)

@@ -20,9 +20,8 @@ from mulligan.engine.spec.matrix import combination
 _WHAT_RUNS = {"command", "init", "image", "pod", "secrets", "working_dir", "outputs", "stdin_digest"}
 # These differ from one terminal or login to the next, and say nothing of the work.
 _OF_A_SESSION = re.compile(
-    r"(XDG_SESSION|DBUS|VSCODE|ITERM|KITTY|GNOME|KONSOLE|WT|TERM|TMUX)_.*|"
-    r"TERM|TMUX|STY|COLORTERM|COLUMNS|LINES|DISPLAY|WINDOWID|GPG_TTY|"
-    r"TMPDIR|KRB5CCNAME|INVOCATION_ID|JOURNAL_STREAM"
+    r"TERM(_PROGRAM(_VERSION)?|_SESSION_ID)?|COLORTERM|TMUX(_PANE)?|STY|DISPLAY|WINDOWID|GPG_TTY|TMPDIR|"
+    r"KRB5CCNAME|DBUS_SESSION_BUS_ADDRESS|WT_SESSION|(XDG_SESSION|VSCODE|ITERM|KITTY|GNOME_TERMINAL|KONSOLE)_.*"
 )
 
 

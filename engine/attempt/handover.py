@@ -3,18 +3,26 @@
 import hashlib
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from mulligan.engine import names
-from mulligan.engine.attempt.file_list import LIMITS, MOST_BYTES, MOST_FILES, FileEntry, FileList
+from mulligan.engine.attempt.file_list import (
+    LIMITS,
+    MOST_BYTES,
+    MOST_FILES,
+    FileEntry,
+    FileList,
+    stays_inside,
+)
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.errors import MulliganError
 from mulligan.engine.model import Model
 from mulligan.engine.spec.files import Outputs
 from mulligan.engine.spec.index_ranges import indices_in
 from mulligan.engine.spec.job import JobSpec
+from mulligan.engine.spec.output_patterns import exact_names
 from mulligan.engine.spec.producers import Producer
 from mulligan.engine.words import printable
 
@@ -42,6 +50,8 @@ class Inputs(Model):
     sent: str | None = None
     producers: tuple[Producer, ...] = ()
     working_dir: str = ""
+    # What `inputs` names by its path.
+    named: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, spec: JobSpec, job: str, index: int | None) -> "Inputs":
@@ -51,6 +61,7 @@ class Inputs(Model):
             sent=spec.inputs_digest,
             producers=spec.producers,
             working_dir=spec.working_dir or "",
+            named=spec.inputs if spec.producers else (),
         )
 
     def id_of(self, producer: Producer) -> str:
@@ -73,6 +84,10 @@ class Inputs(Model):
     def folder_of(self, producer: Producer) -> str:
         folder = posixpath.normpath(posixpath.join(self.working_dir, producer.into))
         return "" if folder == "." else folder
+
+
+def is_of_a_schedule(job: str) -> bool:
+    return bool(_TIME_OF_RUN.search(job))
 
 
 def notes_of(job: str) -> str:
@@ -103,6 +118,29 @@ def _mark_of(producer: Producer) -> str:
     return (producer.digest or notes_of(str(producer.id)))[:MARK_LENGTH]
 
 
+def to_hand_on(
+    changed: FileList, matched: Container[str], inputs: FileList, working_dir: str, patterns: Sequence[str]
+) -> FileList:
+    """List what the patterns match at a job's end: what it changed, and the `matched` inputs that it left.
+
+    `changed` has all its removals, even those that its user's folder is spared.
+    """
+    start, gone = posixpath.normpath(f"/{working_dir}"), set(changed.removed)
+    had = {posixpath.relpath(f"/{each.path}", start): each for each in inputs.entries}
+    entries = {each.path: each for each in changed.entries}
+    for name, entry in had.items():
+        way = list(accumulate(name.split("/"), posixpath.join))
+        is_left = name in matched and name not in entries and gone.isdisjoint(way)
+        if not is_left or not all(
+            each in had and entries.get(each, had[each]).is_folder for each in way[:-1]
+        ):
+            continue
+        if not entry.target or stays_inside(name, entry.target):
+            entries |= {each: had[each].but(path=each) for each in way if each not in entries}
+    whole = (name for name in exact_names(patterns) if name in entries and entries[name].is_folder)
+    return FileList(entries=tuple(entries.values()), removed=changed.removed, whole=tuple(whole))
+
+
 class HandedFiles(NamedTuple):
     """One job's outputs, on their way into another's folder."""
 
@@ -111,10 +149,17 @@ class HandedFiles(NamedTuple):
     files: FileList
 
 
-def merged(sent: FileList, producers: Sequence[Producer], parts: Iterable[HandedFiles]) -> FileList:
+def merged(
+    sent: FileList, producers: Sequence[Producer], parts: Iterable[HandedFiles], named: Sequence[str] = ()
+) -> FileList:
     """Lay outputs over the sent files, as if their jobs had run there in turn. Parts come in that order."""
     tree = _Tree(sent, producers)
+    named = [f"{posixpath.normpath(each)}/" for each in named]
     for position, folder, files in parts:
+        for name in (posixpath.join(folder, each) for each in files.whole):
+            # What was sent only for lying about there is left from an earlier run of the producer.
+            if not any(each.startswith(f"{name}/") for each in named):
+                tree.remove_sent(name)
         for name in files.removed:
             tree.remove_if_earlier(posixpath.join(folder, name), position)
         for parent in accumulate(folder.split("/") if folder else (), posixpath.join):
@@ -131,7 +176,7 @@ def merged(sent: FileList, producers: Sequence[Producer], parts: Iterable[Handed
 class _Tree:
     def __init__(self, sent: FileList, producers: Sequence[Producer]) -> None:
         self.entries = {each.path: each for each in sent.entries}
-        self._producers = producers
+        self._sent, self._producers = set(self.entries), producers
         self._made_by: dict[str, int] = {}
 
     def put(self, entry: FileEntry, position: int) -> None:
@@ -154,6 +199,11 @@ class _Tree:
         names_there = self._with_all_in(self.entries[path]) if path in self.entries else []
         if all(self._is_earlier(each, position) for each in names_there):
             for name in names_there:
+                del self.entries[name]
+
+    def remove_sent(self, path: str) -> None:
+        if path in self._sent and path in self.entries:
+            for name in set(self._with_all_in(self.entries[path])).difference(self._made_by):
                 del self.entries[name]
 
     def _is_earlier(self, path: str, position: int) -> bool:

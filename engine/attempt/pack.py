@@ -1,5 +1,6 @@
 """Packs: one job that runs many indices of an array, one after another, under one grant."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
@@ -29,6 +30,7 @@ class PackedRun(Model):
     memory: int
     growth: Annotated[GrowthTerms | None, Field(alias="elastic")] = None
     outcome: Outcome
+    inputs_digest: Annotated[str | None, Field(exclude_if=operator.not_)] = None
 
     def as_grant(self, job: str) -> Grant:
         """Make a grant that only fills in the job's record, since the attempt is over."""

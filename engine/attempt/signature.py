@@ -83,7 +83,9 @@ def identity_of(request: AttemptRequest) -> str:
 
 def lineage_of(request: AttemptRequest) -> str:
     """Return `identity_of` a job, less the inputs that `retry` may send anew."""
-    return identity_of(request.but(spec=request.spec.but(inputs_digest=None, fingerprint=None)))
+    return identity_of(
+        request.but(spec=request.spec.but(inputs_digest=None, fingerprint=None, has_new_inputs=False))
+    )
 
 
 def is_signed_by(key: PoolKey, job_id: str, envelope: Submitted, signature: str) -> bool:

@@ -53,6 +53,7 @@ _STORED_ONLY = {
     "inherited": "env",
     "producers": "inputs",
     "sentFrom": "inputs",
+    "hasNewInputs": "inputs",
     "feeds": "outputs",
     "fingerprint": "cache",
     "cacheFollows": "cache",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mulligan.engine.documents.dependency_graph import GraphEdges, Written, link
 from mulligan.engine.spec.job import MOST_PREDECESSORS, JobSpec
+from mulligan.engine.spec.matrix import combination
 from mulligan.engine.spec.producers import Producer
 from mulligan.engine.spec.source import FieldError, Origin, Problem
 
@@ -48,6 +49,16 @@ def _checked(producer: Producer, spec: JobSpec, origin: Origin, makers: Sequence
         message = f"each run of a schedule stands alone, and cannot wait for {producer.name}."
         raise FieldError(origin, Problem(("inputs",), message))
     are_alike = all(spec.array and _have_same_indices(spec, each.spec) for each in makers)
+    if (
+        are_alike
+        and not producer.all
+        and (name := next(filter(None, (_discord(spec, each.spec) for each in makers)), None))
+    ):
+        message = (
+            f"index by index, jobs of this and of {producer.name} would differ in {name}. "
+            "Write both matrices in the same order, or add `all: true` for a folder of each index."
+        )
+        raise FieldError(origin, Problem(("inputs",), message))
     return producer.but(
         by_index=are_alike and not producer.all,
         may_fail=producer.name in (*spec.after_any, *spec.after_failure),
@@ -59,6 +70,16 @@ def _have_same_indices(one: JobSpec, other: JobSpec) -> bool:
     if one.array != other.array:
         return False
     return one.indices == other.indices or list(one.index_ranges) == list(other.index_ranges)
+
+
+def _discord(one: JobSpec, other: JobSpec) -> str | None:
+    """Name a variable of two sweeps that their jobs of some index do not have alike."""
+    shared = [name for name in one.matrix if name in other.matrix]
+    for index in range(one.array or 0) if shared and [*one.matrix.items()] != [*other.matrix.items()] else ():
+        ours, theirs = combination(one.matrix, index), combination(other.matrix, index)
+        if differing := [name for name in shared if ours[name] != theirs[name]]:
+            return differing[0]
+    return None
 
 
 def _waiting_for(producer: Producer, spec: JobSpec, *, is_packed: bool) -> JobSpec:

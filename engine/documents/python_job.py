@@ -112,9 +112,9 @@ def _input_as_written(entry: object) -> object:
         case None:
             raise InputError("inputs: found None. A record has `outputs` only if its job kept some files.")
         case Outputs():
-            return {"digest": entry.digest}
+            return {"digest": entry.lists[-1]}
         case {"from": Outputs() as outputs, **rest}:
-            return {"digest": outputs.digest} | as_written(rest)
+            return {"digest": outputs.lists[-1]} | as_written(rest)
     return as_written(entry)
 
 

@@ -136,10 +136,19 @@ class Envelope(Spec):
     def _predecessors_at(self, positions: Iterable[int]) -> set[str]:
         return {self.predecessors[each] for each in positions if 0 <= each < len(self.predecessors)}
 
+    @property
+    def new_inputs(self) -> NewInputs | None:
+        """What `with_inputs` was last given."""
+        if not self.spec.has_new_inputs:
+            return None
+        return NewInputs(
+            digest=self.spec.inputs_digest, signature=self.signature, may_cache=bool(self.spec.fingerprint)
+        )
+
     def with_inputs(self, inputs: NewInputs | None) -> "Envelope":
         if not inputs:
             return self
-        spec = self.spec.but(inputs_digest=inputs.digest)
+        spec = self.spec.but(inputs_digest=inputs.digest, has_new_inputs=True)
         if not inputs.may_cache:
             spec = spec.but(fingerprint=None)
         return self.but(spec=spec, signature=inputs.signature, cached={})

@@ -50,6 +50,7 @@ from mulligan.engine.pool.messages import (
 )
 from mulligan.engine.retry.delay import BackoffCurve
 from mulligan.engine.retry.failure import Ending
+from mulligan.engine.retry.manual import NewInputs
 from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.node import Runtime
@@ -102,6 +103,8 @@ class JobMachine:
         self._waiting_in: object = None
         self._reminders = self._refusals = 0
         self._held: str | None = None
+        # The job takes them by continuing as new, so that its input is always what its attempts have.
+        self.new_inputs: NewInputs | None = None
         self._cached = envelope.cached.get(envelope.index or 0)
         if self.dependencies.is_waiting or self._cached:
             self._follow_predecessors()
@@ -145,6 +148,8 @@ class JobMachine:
     def step(self, now: float, *, history_is_long: bool = False) -> JobInstruction:
         if self._held and self.phase in (Phase.AWAITING, Phase.ASKING, Phase.SLEEPING):
             self._enter(Phase.ENDED, State.CANCELLED, reason=HELD, message=self._held)
+        if self.new_inputs and self.phase in (Phase.AWAITING, Phase.ASKING):
+            return Finish()
         if self.phase is Phase.AWAITING and self.dependencies.release(now):
             self._follow_predecessors()
         if self.phase is Phase.AWAITING and not self.dependencies.must_check:
@@ -171,7 +176,7 @@ class JobMachine:
     def handle(self, answer: Answer, now: float) -> None:
         current, running = answer.attempt == self._attempt_number, self._running
         match answer:
-            case Grant() if current and self.phase is Phase.ASKING:
+            case Grant() if current and self.phase is Phase.ASKING and not self.new_inputs:
                 self._begin(answer, now)
             case Grant() if not running or answer != running.grant:
                 # The pool may have booked capacity that we will not use.
@@ -229,6 +234,9 @@ class JobMachine:
     def handle_hold(self, why: str | None) -> None:
         """Start no further attempt. One that runs goes on."""
         self._held = why
+
+    def handle_inputs(self, inputs: NewInputs) -> None:
+        self.new_inputs = None if inputs == self._envelope.new_inputs else inputs
 
     def handle_priority(self, priority: float) -> None:
         if self.phase is not Phase.ENDED and priority != self.record.priority:
@@ -296,10 +304,10 @@ class JobMachine:
     def _wait_state(self) -> object:
         """Return the values whose change ends a wait."""
         if self.phase is Phase.AWAITING:
-            return self.phase, self._held
+            return self.phase, self._held, self.new_inputs
         running = self._running
         has_news = running and (running.must_stop or running.has_new_time_limit)
-        return self.phase, self._wake_at, self._must_post, has_news, self._held
+        return self.phase, self._wake_at, self._must_post, has_news, self._held, self.new_inputs
 
     def _step_after_end(self) -> JobInstruction:
         if self._envelope.array and not self._has_reported_to_array:
@@ -381,7 +389,7 @@ class JobMachine:
             self._enter(Phase.ENDED, State.CANCELLED, reason=DEPENDENCY_FAILED, message=failure)
         elif self.dependencies.is_waiting:
             self._enter(Phase.AWAITING, State.QUEUED, message=self.dependencies.message)
-        elif work := self._cached:
+        elif (work := self._cached) and not self.new_inputs:
             self.record = self.record.but(result=work.result, outputs=work.outputs, cached_from=work.job)
             self._enter(Phase.ENDED, State.SUCCEEDED, message=work.message)
         else:
@@ -410,6 +418,7 @@ class JobMachine:
     def _adopt(self, run: PackedRun, now: float) -> None:
         """Take the attempt that a pack made for this job as the job's first."""
         self._begin(run.as_grant(self.record.id), now)
+        self._amend(self.record.attempts[-1].but(inputs_digest=run.inputs_digest))
         self.handle_outcome(0, run.outcome, now)
 
     def _end_attempt(self, attempt: LiveAttempt, now: float) -> None:
@@ -423,7 +432,14 @@ class JobMachine:
         if attempt.outcomes[0].outputs or attempt.outcomes[0].left_no_outputs:
             self.record = self.record.but(outputs=attempt.outcomes[0].outputs)
         self._packed += tuple(
-            PackedRun(node=node, runtime=attempt.grant.runtime, memory=memory, growth=growth, outcome=each)
+            PackedRun(
+                node=node,
+                runtime=attempt.grant.runtime,
+                memory=memory,
+                growth=growth,
+                outcome=each,
+                inputs_digest=self._spec.inputs_digest,
+            )
             for each in outcome.packed
         )
         result: AttemptResult = "Stopped"

@@ -1,5 +1,6 @@
 """The fields that name a store, and the files that go through it."""
 
+import operator
 import posixpath
 import re
 from typing import Annotated
@@ -25,6 +26,12 @@ class Outputs(Model):
     digest: str
     files: int
     bytes: int
+    # The list that a job gets which takes them, if that is another: see `engine/attempt/handover.py`.
+    handed: Annotated[str | None, Field(exclude_if=operator.not_)] = None
+
+    @property
+    def lists(self) -> list[str]:
+        return [self.digest, self.handed] if self.handed else [self.digest]
 
 
 def _check_store(location: str) -> str:

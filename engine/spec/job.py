@@ -177,6 +177,8 @@ class JobSpec(Spec):
     cache_follows: SkipJsonSchema[tuple[Producer, ...]] = ()
     # The folder that its inputs were sent from, where `retry` reads them again.
     sent_from: SkipJsonSchema[Argument | None] = None
+    # Whether `retry` has since given it others.
+    has_new_inputs: SkipJsonSchema[bool] = False
     # Set only until it is signed.
     set_terms: SkipJsonSchema[SetTerms | None] = None
     # The ranges that were written as `array`, unless they count from 0. `array` is then their size.

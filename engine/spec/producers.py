@@ -33,7 +33,7 @@ class Producer(Spec):
 
     @property
     def label(self) -> str:
-        return self.name or "a record"
+        return self.name or f"the record with {str(self.digest)[:8]}"
 
     @model_validator(mode="after")
     def _names_one_thing(self) -> Self:

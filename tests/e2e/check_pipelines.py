@@ -139,6 +139,34 @@ def test_retry_sends_mended_code_and_the_rest_of_the_pipeline_finishes(user, tmp
     assert had[0] == had[1] == had[2] != had[3]
 
 
+def test_a_retry_during_a_sweep_gives_the_mended_code_to_all_that_have_yet_to_start(user, client, tmp_path):
+    make_files(user.folder, {"step.sh": "false"})
+    alone = {"cpu": 16, "nodes": ["a"], "inputs": ["step.sh"], "outputs": ["out"]}
+    hold = f"[ $MULLIGAN_INDEX != 1 ] || until [ -e {tmp_path}/go ]; do sleep 0.1; done"
+    sweep, last = client.submit_many(
+        [
+            Job(f"{hold}; sh step.sh > out || [ $MULLIGAN_INDEX != 0 ]", name="sweep", array=3, **alone),
+            Job(as_result("{ cat */out; sh step.sh; }"), inputs=["step.sh", {"from": "sweep"}]),
+        ]
+    )
+    until(lambda: [each.state for each in client.results(sweep)] == ["Failed", "Running", "Queued"])
+    make_files(user.folder, {"step.sh": "echo new$MULLIGAN_INDEX"})
+    client.retry(sweep)
+    until(lambda: client.get(f"{sweep}.0").state == "Queued")
+    (tmp_path / "go").touch()
+    assert client.wait(last).result == "new0 new2 new"
+
+
+def test_work_that_went_on_from_the_checkpoint_of_other_code_is_not_cached(user, client):
+    step = "[ -e $MULLIGAN_CHECKPOINT_DIR/s ] || echo {} > $MULLIGAN_CHECKPOINT_DIR/s; cat $MULLIGAN_CHECKPOINT_DIR/s"
+    make_files(user.folder, {"step.sh": step.format(1) + "; exit 1"})
+    job = Job("sh step.sh > $MULLIGAN_RESULT_FILE", inputs=["step.sh"], cache=True)
+    failed = client.wait(client.submit(job))
+    make_files(user.folder, {"step.sh": step.format(2)})
+    client.retry(failed.id)
+    assert (client.wait(failed.id).result, client.run(job).result) == (1, 2)
+
+
 def test_jobs_and_arrays_are_held_at_their_max_failures_and_retry_releases_them_with_mended_code(user):
     make_files(user.folder, {"job.sh": "false"})
     job = {"inputs": ["job.sh"], "command": "sh job.sh"}
@@ -192,15 +220,17 @@ def test_an_earlier_job_feeds_one_by_its_id_or_its_record_and_rivals_for_a_name_
     assert client.run(Job(as_result("cat out second/out"), inputs=both)).result == "one other"
     clash = client.wait(client.submit(Job("true", inputs=[{"from": one.id}, {"from": other.id}])))
     assert clash.reason == "fail_refused" and f"{one.id} and {other.id} both give out" in clash.message
+    made = client.run(Job("mkdir d; touch d/left d/bad", outputs=["d"]))
+    cleaned = client.run(Job("rm d/bad; echo log > log; touch d/new", inputs=[made.outputs], outputs=["d"]))
+    for taken in (cleaned.outputs, {"from": cleaned.id}):
+        assert client.run(Job(as_result("ls d"), inputs=[taken])).result == "left new"
     with pytest.raises(InputError, match="no longer has"):
         client.submit(Job("true", inputs=[one.outputs.but(digest="0" * 64)]))
 
 
 def test_a_dry_run_lists_the_jobs_and_leaves_nothing(user):
     make_files(user.folder, PROJECT | {"prep.sh": "echo never sent"})
-    listed = user.json(
-        "submit", "--dry-run", "--set", "dry", "--secret", "TOKEN=t", user.pipeline(*three_steps())
-    )
+    listed = user.json("submit", "--dry-run", "--set", "dry", user.pipeline(*three_steps()))
     assert [(job["name"], job["after"]) for job in listed["jobs"]][1:3] == [
         ("fit", ["prep"]),
         ("score", ["fit"]),
@@ -208,6 +238,8 @@ def test_a_dry_run_lists_the_jobs_and_leaves_nothing(user):
     assert user.json("ls", "--set", "dry")["jobs"] == []
     store = Path(user.json("get", "settings")["settings"]["store"])
     assert not any(b"never sent" in each.read_bytes() for each in store.rglob("files/*/*"))
+    giant = user.pipeline({"name": "giant", "command": "true", "resources": {"cpu": 999}})
+    assert "it would fail as unschedulable" in user("submit", "--dry-run", giant, status=2).stderr
     (user.folder / "fit.sh").unlink()
     assert "there is no fit.sh" in user("submit", "--dry-run", user.pipeline(*three_steps()), status=2).stderr
 

@@ -7,13 +7,14 @@ from functools import partial
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.activities.node.process.launch import working_dir_of
 from mulligan.activities.node.setup import NodeSetup
-from mulligan.activities.store.handover import gather, write_note
+from mulligan.activities.store.handover import gather, with_handed, write_note
 from mulligan.activities.store.output_files import as_if_changed, list_outputs, scan
 from mulligan.activities.store.removals import with_safe_removals
 from mulligan.activities.store.store import Store, StoredFileError, attempt_key, job_key
 from mulligan.activities.store.transfer import send_outputs
+from mulligan.engine.attempt.file_list import FileList
 from mulligan.engine.attempt.folder_changes import FolderChanges, Stamps, without_own_changes
-from mulligan.engine.attempt.handover import HandoverError, Inputs
+from mulligan.engine.attempt.handover import HandoverError, Inputs, to_hand_on
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome
 from mulligan.engine.attempt.stored_files import with_outputs
 from mulligan.engine.errors import InputError
@@ -72,7 +73,8 @@ class AttemptOutputs:
     async def send(self, outcome: Outcome) -> Outcome:
         store, before = self._store, read_json(self._folder.before) or {}
         found = await store.run(partial(list_outputs, self._root, self._patterns, self._user, before))
-        if found.listed.removed and (self._inputs.sent or self._inputs.producers):
+        changed, inputs = found.listed, FileList(entries=())
+        if before and (self._inputs.sent or self._inputs.producers):
             try:
                 inputs = await gather(store, self._inputs)
             except (HandoverError, StoredFileError) as error:
@@ -87,6 +89,9 @@ class AttemptOutputs:
             if not outcome.succeeded:
                 await store.run(partial(self._note_end, before))
         outputs = await send_outputs(store, self._root, listed, self._user)
+        if self._keeps_unchanged or not self._shared_folder:
+            handed = partial(to_hand_on, changed, before, inputs, self._inputs.working_dir, self._patterns)
+            outputs = await with_handed(store, outputs, listed, await store.run(handed))
         outcome = with_outputs(outcome, outputs, " ".join(notes))
         if outputs or outcome.left_no_outputs:
             await store.run(partial(write_note, store, self._id, outputs))

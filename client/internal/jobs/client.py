@@ -17,6 +17,7 @@ from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs.job_search import JobSearch, Selection
 from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.jobs.packs import PackReader
+from mulligan.client.internal.jobs.set_runs import read_run
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.queries import NoWorkerError
 from mulligan.engine import names
@@ -30,6 +31,7 @@ from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.pool.messages import CancelSet, ClearCooldown, Notice
 from mulligan.engine.spec.node import Runtime
+from mulligan.engine.words import first_few
 
 _RECORD_TYPES: dict[str, type[Record]] = {names.JOB_WORKFLOW: JobRecord, names.ARRAY_WORKFLOW: ArrayRecord}
 _TO_COME_SECONDS = 1.0
@@ -71,6 +73,10 @@ class JobClient:
             raise InputError(f"{job_id} is in a pack, and cannot be handled alone. Name its array.")
         if await self._to_come(job_id):
             raise InputError(f"{job_id} is not a job yet: its array has not come to it. Ask later.")
+        if job_id.endswith("Z") and (run := await read_run(self._client, job_id)):
+            raise InputError(
+                f"{job_id} is a schedule's run. Name one of its jobs: {first_few(run.ids_in(job_id))}."
+            )
         raise UnknownJobError(f"there is no job {job_id!r}. See `mulligan ls` for ids.")
 
     async def _to_come(self, job_id: str) -> JobRecord | None:

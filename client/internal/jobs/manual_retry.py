@@ -16,7 +16,13 @@ from mulligan.activities.temporal.rerun import FailedJob, Reruns, envelope_of, r
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.jobs.results import failed_members
-from mulligan.client.internal.jobs.revival import find_cancelled, plan_for, revive, warn_of_blocked
+from mulligan.client.internal.jobs.revival import (
+    find_cancelled,
+    find_unfinished,
+    plan_for,
+    revive,
+    warn_of_blocked,
+)
 from mulligan.client.internal.jobs.set_runs import read_run, tell_of_retry
 from mulligan.client.internal.submit.earlier_jobs import announce_followers
 from mulligan.client.internal.submit.staging import make_durable
@@ -66,8 +72,12 @@ async def retry(
     overrides: Overrides | None = None,
     only: Callable[[JobRecord], bool] | None = None,
     send_inputs: SendInputs | None = None,
+    queued: Sequence[str] = (),
 ) -> list[str]:
-    """Retry failed jobs, or an array's. Return the jobs that will run again, the failed ones first."""
+    """Retry failed jobs, or an array's. Return the jobs that will run again, the failed ones first.
+
+    `queued` are further jobs that were named, and can only get new inputs.
+    """
     await jobs.pool.check_release()
     client = jobs.pool.client
     failed = [each for each in await _failed_among(jobs, ids, warn) if not only or only(each.record)]
@@ -92,9 +102,10 @@ async def retry(
     ]
     plan = await plan_for(jobs, cancelled, arrays, alone, doomed)
     going = {job: envelopes[job] for job in (*alone, *(each for stage in plan.stages for each in stage))}
-    # An array's signature is also its jobs'.
     inputs = (
-        await send_inputs({each.array or job: each for job, each in going.items()}) if send_inputs else {}
+        await _give_new_inputs(client, send_inputs, going, by_array, [*ids, *queued])
+        if send_inputs and going
+        else {}
     )
     for run_id, run in runs.items():
         await tell_of_retry(client, run_id, run, going)
@@ -121,6 +132,42 @@ async def retry(
     )
     await make_durable(jobs.pool)
     return [*(each.run.id for each in failed if each.run.id in retried), *revived]
+
+
+async def _give_new_inputs(
+    client: Client,
+    send_inputs: SendInputs,
+    going: Mapping[str, Envelope],
+    by_array: Mapping[str, list[FailedJob]],
+    named: Sequence[str],
+) -> Mapping[str, NewInputs]:
+    """Send the inputs of the jobs that are `going` again, and give theirs to those that have yet to run.
+
+    Those are their followers, and the named jobs of their submissions. Another's are meant as they were sent.
+    """
+    times = {each.submitted_at for each in going.values()}
+    beside = await find_unfinished(client, [job for job in named if job not in going])
+    waiting = {job: each for job, each in beside.items() if each.submitted_at in times}
+    waiting = {
+        job: each
+        for job, each in (waiting | await find_unfinished(client, going)).items()
+        if job not in going
+    }
+    # An array's signature is also its jobs', and one that failed has the inputs to compare with.
+    signed = {each.array or job: each for job, each in going.items()}
+    inputs = await send_inputs(
+        waiting | signed | {array: _with_latest_inputs(group) for array, group in by_array.items()}
+    )
+
+    async def give(job: str) -> None:
+        await rpc.if_open(client.get_workflow_handle(job).signal(names.INPUTS_SIGNAL, inputs[job]))
+
+    await for_each([job for job in waiting if job in inputs], give)
+    return inputs
+
+
+def _with_latest_inputs(group: Sequence[FailedJob]) -> Envelope:
+    return max(group, key=lambda each: (each.envelope.spec.has_new_inputs, each.run.start_time)).envelope
 
 
 async def _runs_among(client: Client, envelopes: Iterable[Envelope]) -> dict[str, SetRun]:

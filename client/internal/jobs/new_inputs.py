@@ -5,10 +5,12 @@ from functools import partial
 
 from mulligan.activities.store.store import Store, StoredFileError
 from mulligan.activities.store.transfer import read_list
+from mulligan.client.internal.files.yaml_files import gather_files
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.keys import ClientKey, key_for
 from mulligan.client.internal.submit import staging
 from mulligan.engine.attempt.file_list import FileList, changes_between
+from mulligan.engine.attempt.handover import is_of_a_schedule
 from mulligan.engine.attempt.signature import is_signed_by, sign
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope
@@ -43,7 +45,12 @@ async def send_new_inputs(
             tell_once(f"Using the inputs that were sent before, {obstacle}")
     if not (own and store):
         return {}
-    sender = _Sender(store, settings, tell_once)
+    stems = {
+        staging.stem_of(each)
+        for job, envelope in jobs.items()
+        for each in (job, *envelope.predecessors, *envelope.followers)
+    }
+    sender = _Sender(store, settings, stems, tell_once)
     try:
         digests = {job: await sender.send(each.spec) for job, each in own.items()}
     except staging.BadInputsError as error:
@@ -53,9 +60,13 @@ async def send_new_inputs(
     replaced = {
         each.spec.inputs_digest for job, each in own.items() if digests[job] != each.spec.inputs_digest
     }
+    if replaced and any(map(is_of_a_schedule, own)):
+        tell("Its schedule keeps the files that it was submitted with. Submit it again for the next runs.")
     found = {}
     for job, envelope in own.items():
         may_cache = replaced.isdisjoint(each.digest for each in envelope.spec.cache_follows)
+        if may_cache and digests[job] == envelope.spec.inputs_digest and not envelope.new_inputs:
+            continue
         inputs = NewInputs(digest=digests[job], signature=None, may_cache=may_cache)
         signature = sign(key.key, job, envelope.with_inputs(inputs)) if key and envelope.signature else None
         found[job] = inputs.but(signature=signature, may_cache=may_cache and bool(envelope.spec.fingerprint))
@@ -79,9 +90,15 @@ def _obstacle(
     return "since the job is not signed, and so may not be yours." if key and not envelope.signature else None
 
 
+def _has_jobs(file: str) -> bool:
+    return file.lower().endswith((".yaml", ".yml")) and bool(gather_files([file]).jobs)
+
+
 class _Sender:
-    def __init__(self, store: Store, settings: Settings, tell: Callable[[str], object]) -> None:
-        self._store, self._settings, self._tell = store, settings, tell
+    def __init__(
+        self, store: Store, settings: Settings, stems: set[str], tell: Callable[[str], object]
+    ) -> None:
+        self._store, self._settings, self._stems, self._tell = store, settings, stems, tell
         self._digests: dict[object, str] = {}
 
     async def send(self, spec: JobSpec) -> str | None:
@@ -93,11 +110,19 @@ class _Sender:
             except StoredFileError:
                 old = FileList(entries=())
             had = {each.path for each in old.folders}
-            left_out = [each for each in await staging.fetched_folders(self._store) if each.name not in had]
+            left_out = [
+                each
+                for each in await staging.fetched_folders(self._store, self._stems)
+                if each.name not in had
+            ]
             new = await staging.find_inputs(self._store, self._settings, spec, lambda _: None, left_out)
             self._digests[key] = await staging.send_inputs(self._store, new)
             changes = [
                 f"{what} {first_few(paths, _MOST_NAMED)}" for what, paths in changes_between(old, new).items()
             ]
             self._tell(f"Using the inputs as they are now: {'; '.join(changes) or 'none has changed'}.")
+            for file in filter(_has_jobs, changes_between(old, new).get("changed", ())):
+                self._tell(
+                    f"A job keeps its command and fields. To run {file} as it is now, submit it again."
+                )
         return self._digests[key]

@@ -71,6 +71,30 @@ async def find_cancelled(jobs: JobClient, starts: Iterable[str]) -> dict[str, Ca
     return found
 
 
+async def find_unfinished(client: Client, starts: Iterable[str]) -> dict[str, Envelope]:
+    """Find the jobs and arrays that have not ended, among these and all that wait for them."""
+    found, reached = dict[str, Envelope](), list(roots := dict.fromkeys(starts))
+    seen = set(reached)
+
+    async def visit(job_id: str) -> list[str]:
+        run = await rpc.describe(client, job_id)
+        is_open = bool(run and not search_attributes.state_of(run).is_final)
+        with logging_failures(f"Could not read {job_id}", InputError):
+            if run and (is_open or job_id in roots):
+                if not (envelope := await envelope_of(client, job_id)).array and is_open:
+                    found[job_id] = envelope
+                return [*envelope.followers, *await run.memo_value(names.FOLLOWERS_MEMO, list[str]())]
+        return []
+
+    while reached:
+        followers = {
+            each.removesuffix(SAME_INDEX) for group in await for_each(reached, visit) for each in group
+        }
+        reached = list(followers - seen)
+        seen |= followers
+    return found
+
+
 async def plan_for(
     jobs: JobClient,
     cancelled: Mapping[str, CancelledJob],
@@ -145,5 +169,5 @@ async def _followers_by_search(jobs: JobClient) -> dict[str, list[str]]:
     with logging_failures("Could not search for cancelled jobs", RPCError, level=logging.INFO):
         async for run in jobs.pool.client.list_workflows(_CANCELLED_BY_A_FAILURE):
             for predecessor in await run.memo_value(names.EARLIER_MEMO, list[str]()):
-                followers[predecessor].append(run.id)
+                followers[predecessor.removesuffix(SAME_INDEX)].append(run.id)
     return followers

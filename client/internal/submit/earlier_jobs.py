@@ -111,12 +111,14 @@ async def _note_outputs(jobs: JobClient, store: Store, job_id: str) -> None:
     notes = await store.run(partial(latest_notes, store, job_id))
 
     async def note(record: JobRecord) -> None:
-        if record.outputs:
-            await renew(store, record.outputs.digest)
+        for digest in record.outputs.lists if record.outputs else ():
+            await renew(store, digest)
         attempt = AttemptId(job=record.id, submitted_at=record.submitted_at, number=len(record.attempts))
         await store.run(partial(write_note, store, attempt, record.outputs))
 
     whole = await jobs.record(job_id)
+    if isinstance(whole, JobRecord) and whole.state is State.SUCCEEDED and not whole.outputs:
+        raise StoredFileError("it kept no files")
     ids = whole.job_ids(range(whole.started)) if isinstance(whole, ArrayRecord) else [job_id]
     unnoted = await read_unexpired([each for each in ids if notes_of(each) not in notes], jobs.one_job)
     await for_each([each for each in unnoted if each.state is State.SUCCEEDED], note)

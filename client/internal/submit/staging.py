@@ -4,7 +4,7 @@ import asyncio
 import glob
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -27,6 +27,7 @@ from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.documents.shared_outputs import needs_folders_apart, output_problems
 from mulligan.engine.errors import InputError, UnavailableError, is_text
+from mulligan.engine.job.envelope import SAME_INDEX
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.files import STORE_IN_PROJECT, store_of_person
 from mulligan.engine.spec.image import image_problem, scheme_of
@@ -35,7 +36,7 @@ from mulligan.engine.spec.node import Runtime
 from mulligan.engine.spec.output_patterns import exact_names, matches_anything
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Problem
-from mulligan.engine.words import printable
+from mulligan.engine.words import id_stem, printable
 
 NO_STORE = (
     "the pool has no store. Apply Settings with `store:`, a folder that every machine mounts or an s3:// URL."
@@ -46,7 +47,7 @@ _FOLDER_NOT_SHARED = (
 )
 
 # The start of the name of a folder that `run` or `fetch` may have made.
-_JOB_ID = re.compile(r"[a-z0-9-]+-[a-z2-7]{10}(-[0-9T:-]+Z)?(?=(\.[0-9]+)?$)")
+_JOB_ID = re.compile(r"([a-z0-9-]+)-[a-z2-7]{10}(-[0-9T:-]+Z)?(?=(\.[0-9]+)?$)")
 
 
 class BadInputsError(Exception):
@@ -79,22 +80,22 @@ async def stage(
     for origin, problem in output_problems(placed):
         bundle.errors.add(origin, problem)
     account = account_on(pool) if settings.store else None
-    staged, digests = [], dict[tuple[tuple[str, ...], ...], str]()
-    has_cache = any(spec.cache for spec, _ in placed)
+    staged, digests = [], dict[object, str]()
+    stems = {id_stem(spec.name) for spec, _ in placed}
     for spec, origin in placed:
         if bundle.errors.is_full:
             break
         location = store_of_person(spec.store, account) if spec.store and account else spec.store
-        files, store = (spec.inputs, _existing_outputs(spec)), None
+        files, store = (spec.inputs, _existing_outputs(spec), spec.cache), None
         if spec.has_files or spec.cache or spec.stdin_digest:
-            if not (store := store_for_files(pool, settings)):
+            if not (store := store_for_files(pool, settings, makes_it=not is_dry_run)):
                 field = "inputs" if spec.inputs or spec.producers else "cache" if spec.cache else "outputs"
                 bundle.errors.add(origin, Problem((field,), NO_STORE))
                 continue
             try:
                 await _renew_records(store, spec)
                 if files not in digests:
-                    left_out = await fetched_folders(store) if has_cache and spec.inputs else ()
+                    left_out = await fetched_folders(store, stems) if spec.cache and spec.inputs else ()
                     listed = await find_inputs(store, settings, spec, warn, left_out)
                     sends = spec.inputs and not (bundle.errors or is_dry_run)
                     digests[files] = await send_inputs(store, listed, on_progress) if sends else ""
@@ -122,6 +123,10 @@ def _sending_folder() -> str:
     return printable(str(current_folder()))
 
 
+def stem_of(job: str) -> str:
+    return found[1] if (found := _JOB_ID.match(job.removesuffix(SAME_INDEX))) else job
+
+
 def was_sent_from_here(spec: JobSpec) -> bool:
     return spec.sent_from == _sending_folder()
 
@@ -134,13 +139,13 @@ async def _renew_records(store: Store, spec: JobSpec) -> None:
             raise BadInputsError(f"a record's outputs cannot be had: {error}.") from None
 
 
-async def fetched_folders(store: Store) -> list[Path]:
-    """Find the folders here that hold jobs' outputs. As inputs, they would make every run a new one."""
+async def fetched_folders(store: Store, stems: Container[str]) -> list[Path]:
+    """Find the outputs that were fetched here from a pipeline's earlier runs, by how its jobs' ids begin."""
 
     def find() -> list[Path]:
         has_notes = cache(lambda job: bool(latest_notes(store, job)))
         named = ((path, _JOB_ID.match(path.name)) for path in current_folder().iterdir())
-        return [path for path, job in named if job and has_notes(job[0])]
+        return [path for path, job in named if job and job[1] in stems and has_notes(job[0])]
 
     return await store.run(find)
 
@@ -194,13 +199,16 @@ def tied_to_stack(pool: PoolClient, jobs: Sequence[Written], settings: Settings)
     return tied
 
 
-def store_for_files(pool: PoolClient, settings: Settings) -> Store | None:
+def store_for_files(pool: PoolClient, settings: Settings, *, makes_it: bool = True) -> Store | None:
     """Return the pool's store, or failing that one in the current folder, if the nodes mount it."""
     if (store := store_of(pool, settings)) or not settings.shared_filesystem:
         return store
     if not is_text(location := str(current_folder() / STORE_IN_PROJECT)):
         return None
     if not Path(location).exists():
+        if not makes_it:
+            # Any folder reads as an empty store.
+            return Store(str(current_folder()), pool.client.namespace, pool.name)
         make_store(location)
         Path(location, ".gitignore").write_text("*\n")
     return store_of(pool, settings.but(store=location))

@@ -6,10 +6,8 @@ import hashlib
 import logging
 import os
 import random
-import re
 import shlex
 import time
-import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,13 +15,15 @@ from datetime import timedelta
 from itertools import compress, groupby
 from pathlib import Path
 
+from temporalio.client import WorkflowQueryFailedError
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError
 
 from mulligan.activities.process_limits import own_ulimits, own_umask
 from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import OnProgress
-from mulligan.activities.tasks import for_each
+from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.client.internal.files.schedule_checks import check_zone, schedule_warnings
 from mulligan.client.internal.jobs.owners import this_person
@@ -51,13 +51,15 @@ from mulligan.engine.documents.pool_defaults import gpu_mask_warning, with_defau
 from mulligan.engine.documents.python_job import Job, spec_of
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.envelope import Envelope, linked_id
+from mulligan.engine.job.initial_state import first_params
 from mulligan.engine.job.payloads import size_problem
 from mulligan.engine.model import json_bytes, stored_moment
+from mulligan.engine.scheduling.fit import FitQuery, FitResult
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.job import MOST_SPEC_BYTES, JobSpec
 from mulligan.engine.spec.node import Runtime
-from mulligan.engine.spec.source import Origin
-from mulligan.engine.words import count
+from mulligan.engine.spec.source import Origin, Problem
+from mulligan.engine.words import count, id_stem
 
 _SETTLE_SECONDS = 2.0
 _MOST_SETS_NAMED = 10
@@ -122,6 +124,26 @@ class Submitter:
             await require_outputs(self.pool, store, staged, earlier)
         return staged
 
+    async def rehearse(self, bundle: Bundle) -> list[Written]:
+        """Check all that a submission would, and that some node could hold each job."""
+        jobs = await self.stage(bundle, await self.pool.config())
+        queries = [
+            FitQuery(
+                queue=spec.queue,
+                shape=(params := first_params(Envelope(spec=spec))).shape.but(time_limit=params.time_limit),
+            )
+            for spec, _ in jobs
+        ]
+        fits: list[FitResult | None] = [None] * len(jobs)
+        if await self.pool.has_worker():
+            with logging_failures("Could not ask whether the jobs fit", RPCError, WorkflowQueryFailedError):
+                fits = await rpc.probe_pool(self.pool.client, self.pool.name, queries)
+        for (_, origin), fit in zip(jobs, fits, strict=True):
+            if fit and not (fit.fits or fit.may_wait):
+                bundle.errors.add(origin, Problem((), f"it would fail as unschedulable. {fit.message}"))
+        bundle.raise_errors()
+        return jobs
+
     async def sign(self, jobs: Sequence[Written], now: float | None = None) -> list[Submission]:
         numbers = await _claim_numbers(self.pool, jobs)
         key = await self._key()
@@ -133,7 +155,7 @@ class Submitter:
         ]
 
     def _store(self, config: Config) -> Store | None:
-        return staging.store_for_files(self.pool, config.settings)
+        return staging.store_for_files(self.pool, config.settings, makes_it=not self.is_dry_run)
 
     async def _key(self) -> ClientKey | None:
         return await key_for(self.pool)
@@ -207,8 +229,11 @@ def _id_of(pool: str, spec: JobSpec, account: str | None) -> str:
         # A person could read neither the log nor the outputs of another's job.
         scope = (pool, spec.queue, spec.client_id, *filter(None, [account]))
         return "job-" + _letters(hashlib.sha256("\0".join(scope).encode()).digest(), 20)
-    plain = unicodedata.normalize("NFKD", spec.name).encode("ascii", "ignore").decode().lower()
-    return f"{re.sub('[^a-z0-9]+', '-', plain)[:24].strip('-') or 'job'}-{_letters(os.urandom(10), 10)}"
+    return _new_id(spec.name)
+
+
+def _new_id(name: str) -> str:
+    return f"{id_stem(name)}-{_letters(os.urandom(10), 10)}"
 
 
 def signed_submissions(
@@ -231,7 +256,9 @@ def signed_submissions(
     ids = [each + names.ANY_RUN * spec.is_in_scheduled_set for each, (spec, _) in zip(ids, jobs, strict=True)]
 
     def fingerprint(spec: JobSpec, follows: object) -> str:
-        return fingerprint_of(spec, [follows, _stamp_of_image(spec)], secret)
+        # A `run` inside a Slurm job does not send these, yet a job on its machine sees them.
+        task = [os.environ.get(name) for name in ("SLURM_ARRAY_TASK_ID", "SLURM_PROCID") if caller]
+        return fingerprint_of(spec, [follows, _stamp_of_image(spec), task], secret)
 
     submissions, graph = [], link(jobs)
     resolved = with_ids_of_producers(jobs, ids, fingerprint)
@@ -267,9 +294,7 @@ def signed_submissions(
         if problem := size_problem(envelope):
             raise InputError(origin.explain(problem))
         submissions.append(Submission(ids[position], envelope, links.stage, spec.schedule))
-    return job_sets.with_set_runs(
-        jobs, submissions, lambda name: _id_of(pool, JobSpec(name=name, command="true"), None)
-    )
+    return job_sets.with_set_runs(jobs, submissions, _new_id)
 
 
 def _stamp_of_image(spec: JobSpec) -> object:

@@ -3,7 +3,7 @@
 import pytest
 
 from mulligan.engine.attempt.file_list import FileEntry, FileList, digest_of
-from mulligan.engine.attempt.handover import HandedFiles, HandoverError, Inputs, merged
+from mulligan.engine.attempt.handover import HandedFiles, HandoverError, Inputs, merged, to_hand_on
 from mulligan.engine.spec.producers import Producer
 
 A, B, AFTER_A = Producer(name="a"), Producer(name="b"), Producer(name="b", ran_after=(0,))
@@ -61,3 +61,20 @@ def test_an_arrays_outputs_arrive_by_index_and_in_a_schedule_from_the_same_run()
     array, run = Producer(name="a", id="a-abc-*", indices="2,5", into="in"), "a-abc-2027-01-02T04:00:00Z"
     assert dict(inputs.jobs_of(array)) == {f"{run}.2": "sub/in/2", f"{run}.5": "sub/in/5"}
     assert dict(inputs.jobs_of(array.but(by_index=True))) == {f"{run}.5": "sub/in"}
+
+
+@pytest.mark.parametrize(("named", "left"), [(["."], {"d", "d/new"}), (["./d/old"], {"d", "d/new", "d/old"})])
+def test_a_whole_folder_replaces_one_that_was_sent_unless_that_was_named(named, left):
+    handed = to_hand_on(listed({"d": None, "d/new": "n"}), {}, listed({}), "", ["d"])
+    whole = merged(listed({"d": None, "d/old": "o"}), [A], [HandedFiles(0, "", handed)], named)
+    assert {each.path for each in whole.entries} == left
+
+
+def test_a_job_hands_on_the_matching_inputs_that_it_left_and_not_those_that_it_removed():
+    inputs = listed(
+        {"w": None, "w/d": None, "w/d/left": "l", "w/d/bad": "b", "w/d/edited": "old", "w/code": "c"}
+    )
+    changed = listed({"d": None, "d/edited": "new"}, removed=("d/bad",))
+    handed = to_hand_on(changed, {"d", "d/left", "d/bad", "d/edited"}, inputs, "w", ["d/*"])
+    assert set(handed.entries) == set(listed({"d": None, "d/left": "l", "d/edited": "new"}).entries)
+    assert (handed.removed, handed.whole) == (("d/bad",), ())

@@ -47,6 +47,12 @@ def test_a_job_waits_for_all_whose_outputs_it_takes_and_no_more(maker, taker, su
         ("{command: y, inputs: [{from: aa}]}", "", "inputs: no job named 'aa'.*Did you mean 'a'"),
         ("{name: b, command: y, outputs: o, inputs: [{from: b}]}", "", "in a cycle"),
         ("{name: b, command: y}, {command: z, inputs: [{from: b}]}", "", "b keeps no files"),
+        (
+            "{name: b, command: y, outputs: o, matrix: {r: [1, 2], s: [1, 2]}}, "
+            "{command: z, inputs: {from: b}, matrix: {s: [1, 2], r: [1, 2]}}",
+            "",
+            "would differ in s",
+        ),
         ("{command: y, cache: true, workingDir: /data}", "", "starts among its inputs"),
         ("{command: y, maxFailures: 2}", "", "write it beside `jobs:`"),
         ("{command: y}", "maxFailures: 0", "test.yaml:1: maxFailures"),
@@ -80,7 +86,7 @@ def test_work_is_the_same_whatever_its_name_or_size_and_differs_with_all_that_de
     def inheriting(*names):
         return fingerprint_of(JobSpec(command="x", env=dict.fromkeys(names, "1"), inherited=names), [], None)
 
-    assert inheriting("TERM") == inheriting() != inheriting("SEED")
+    assert inheriting("TERM") == inheriting() not in map(inheriting, ("SEED", "WT_DECAY", "COLUMNS"))
 
 
 def test_each_run_of_a_scheduled_set_links_its_own_jobs():

@@ -39,7 +39,7 @@ def test_a_job_in_python_is_the_job_of_the_same_file():
         "states_memory",
         "states_name",
         "stdin_digest",
-        *("producers", "feeds", "fingerprint", "cache_follows", "sent_from", "set_terms"),
+        *("producers", "feeds", "fingerprint", "cache_follows", "sent_from", "has_new_inputs", "set_terms"),
         "keeps_stdout",
         "sealed",
         "needs_stack_disk",
