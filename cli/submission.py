@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from mulligan.cli.render.progress import describe_bytes, meter, transfer_meter
 from mulligan.cli.render.terminal import tell
-from mulligan.client.internal.submit.submitter import Submission, Submitter
+from mulligan.client.internal.submit.submission import Submission
+from mulligan.client.internal.submit.submitter import Submitter
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.spec.config import Config
 

@@ -18,7 +18,8 @@ from mulligan.cli.submission import prepare_with_progress, send_with_progress
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import configured_server
-from mulligan.client.internal.submit.submitter import Submission, Submitter
+from mulligan.client.internal.submit.submission import Submission
+from mulligan.client.internal.submit.submitter import Submitter
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError
 from mulligan.engine.words import count

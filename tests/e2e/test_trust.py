@@ -15,7 +15,7 @@ from mulligan.client import Client, InputError, Job, JobFailedError
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import connect_to
 from mulligan.client.internal.pool.keys import key_at
-from mulligan.client.internal.submit.submitter import signed_submissions
+from mulligan.client.internal.submit.signing import signed_submissions
 from support.program import mulligan_in
 from support.specs import load
 

@@ -33,7 +33,8 @@ from mulligan.client.internal.submit.staging import (
     store_of,
     tied_to_stack,
 )
-from mulligan.client.internal.submit.submitter import Submission, Submitter
+from mulligan.client.internal.submit.submission import Submission
+from mulligan.client.internal.submit.submitter import Submitter
 from mulligan.engine.attempt.file_list import FileList
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.call_job import for_calls, with_shell_command

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from itertools import compress
 from typing import NamedTuple
 
@@ -46,8 +46,7 @@ class CancelledJob(NamedTuple):
 async def find_cancelled(jobs: JobClient, starts: Iterable[str]) -> dict[str, CancelledJob]:
     """Find what a failure cancelled among these jobs and their followers. Call before any runs again."""
     unannounced, found = await _followers_by_search(jobs), dict[str, CancelledJob]()
-    reached = list(roots := dict.fromkeys(starts))
-    seen = set(reached)
+    roots = dict.fromkeys(starts)
 
     async def visit(job_id: str) -> list[str]:
         if not (latest := await rpc.describe(jobs.pool.client, job_id)):
@@ -63,18 +62,13 @@ async def find_cancelled(jobs: JobClient, starts: Iterable[str]) -> dict[str, Ca
                 return [*envelope.followers, *later, *unannounced.get(job_id, ())]
         return []
 
-    while reached:
-        groups = await for_each(reached, visit)
-        followers = dict.fromkeys(each.removesuffix(SAME_INDEX) for group in groups for each in group)
-        reached = [each for each in followers if each not in seen]
-        seen.update(reached)
+    await _walk(roots, visit)
     return found
 
 
 async def find_unfinished(client: Client, starts: Iterable[str]) -> dict[str, Envelope]:
     """Find the jobs and arrays that have not ended, among these and all that wait for them."""
-    found, reached = dict[str, Envelope](), list(roots := dict.fromkeys(starts))
-    seen = set(reached)
+    found, roots = dict[str, Envelope](), dict.fromkeys(starts)
 
     async def visit(job_id: str) -> list[str]:
         run = await rpc.describe(client, job_id)
@@ -86,13 +80,18 @@ async def find_unfinished(client: Client, starts: Iterable[str]) -> dict[str, En
                 return [*envelope.followers, *await run.memo_value(names.FOLLOWERS_MEMO, list[str]())]
         return []
 
-    while reached:
-        followers = {
-            each.removesuffix(SAME_INDEX) for group in await for_each(reached, visit) for each in group
-        }
-        reached = list(followers - seen)
-        seen |= followers
+    await _walk(roots, visit)
     return found
+
+
+async def _walk(roots: Collection[str], visit: Callable[[str], Awaitable[list[str]]]) -> None:
+    """Visit jobs, and then once each of the followers that a visit returns."""
+    reached, seen = list(roots), set(roots)
+    while reached:
+        groups = await for_each(reached, visit)
+        followers = dict.fromkeys(each.removesuffix(SAME_INDEX) for group in groups for each in group)
+        reached = [each for each in followers if each not in seen]
+        seen.update(reached)
 
 
 async def plan_for(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mulligan.client.internal.submit.submitter import signed_submissions
+from mulligan.client.internal.submit.signing import signed_submissions
 from mulligan.engine.attempt.cache import fingerprint_of
 from mulligan.engine.documents.pipelines import with_producers_checked
 from mulligan.engine.errors import InputError

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mulligan.client import InputError, Job
-from mulligan.client.internal.submit.submitter import signed_submissions
+from mulligan.client.internal.submit.signing import signed_submissions
 from mulligan.engine.documents.python_job import spec_of
 from mulligan.engine.spec.job import JobSpec
 from support.specs import load

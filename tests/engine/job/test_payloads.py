@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from mulligan.client.internal.submit.submitter import signed_submissions
+from mulligan.client.internal.submit.signing import signed_submissions
 from mulligan.engine.array.instructions import RetryJobs
 from mulligan.engine.array.machine import ArrayMachine
 from mulligan.engine.attempt.messages import Outcome
