@@ -19,7 +19,8 @@ from mulligan.activities.store.transfer import receive, receive_listed, send_out
 from mulligan.activities.tasks import first_of
 from mulligan.engine.attempt.file_list import FileEntry, FileList
 from mulligan.engine.attempt.folder_changes import Stamps
-from mulligan.engine.attempt.handover import HandoverError, to_hand_on
+from mulligan.engine.attempt.handover import HandoverError
+from mulligan.engine.attempt.merging import to_hand_on
 from mulligan.engine.attempt.stored_files import Kept
 from mulligan.engine.errors import InputError
 from mulligan.engine.pods.files import BAD_INPUTS_STATUS, FETCHED_FILE, WORK_DIR, KeptFiles, Transfers

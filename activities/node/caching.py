@@ -52,6 +52,8 @@ class CachingRunner:
             return await self._hand_over(request, CachedWork.model_validate(taken))
         if not (outcome := await self._runner.outcome(request, folder)).succeeded:
             return outcome
+        if (read_json(folder.result) or {}).get("disk_use"):
+            return with_message(outcome, "It was not cached, since its files may be cut short.")
         with logging_failures(f"Could not cache job {request.id.job}", MulliganError, OSError):
             async with asyncio.timeout(_KEEPING_SECONDS):
                 if search := self._searches.get(str(folder.path)):

@@ -151,7 +151,7 @@ class DiskKeeper:
                 for leftover in leftovers:
                     if leftover.kept_for:
                         began = time.monotonic()
-                        is_kept = await self._is_needed(leftover.kept_for) if can_ask else None
+                        is_kept = await self._is_needed(leftover) if can_ask else None
                         searched, can_ask = searched + time.monotonic() - began, is_kept is not None
                         if is_kept is not False:
                             continue
@@ -163,10 +163,14 @@ class DiskKeeper:
                     pause = min(searched / _MOST_TIME_SHARE, _SLOWEST_LOOK)
                     self._next_search[root] = time.monotonic() + pause
 
-    async def _is_needed(self, job: str) -> bool | None:
-        """Whether the job is open, or None if Temporal does not say."""
+    async def _is_needed(self, leftover: Leftover) -> bool | None:
+        """Whether its job may still want it, or None if Temporal does not say."""
         with suppress(RPCError, TimeoutError):
-            return await asyncio.wait_for(is_needed(self._client, job), _ASKING_SECONDS)
+            async with asyncio.timeout(_ASKING_SECONDS):
+                if await is_needed(self._client, job := str(leftover.kept_for)):
+                    return True
+                run = await rpc.describe(self._client, job) if leftover.is_kept_for_retry else None
+                return bool(run and search_attributes.state_of(run) is not State.SUCCEEDED)
         return None
 
     def _remove(self, leftover: Leftover) -> None:

@@ -1,4 +1,4 @@
-"""Finds what a node may remove early: the scratch of ended attempts, and cached inputs and images."""
+"""Finds what a node may remove early: ended attempts' scratch, spare checkpoints, and its cache."""
 
 import os
 import threading
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mulligan.activities.node.dirs import NodeDirs, owner_of
-from mulligan.activities.node.files.attempt_dir import AttemptDir
+from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
 from mulligan.activities.node.files.container_files import ContainerDir
 from mulligan.activities.node.process.forkserver import is_supervised
 
@@ -24,6 +24,8 @@ class Leftover(NamedTuple):
     path: Path
     # The job that may still want it, for as long as that job is open.
     kept_for: str | None = None
+    # It is kept for that job too if `retry` could run it again.
+    is_kept_for_retry: bool = False
     # Entered for its removal. It gives False if the thing has come into use.
     guard: Callable[[], AbstractContextManager[bool]] = lambda: nullcontext(True)
 
@@ -62,6 +64,10 @@ def oldest_first(dirs: NodeDirs, root: Path) -> list[Leftover]:
         for attempt in root.glob("jobs/*/[0-9]*"):
             with suppress(OSError):
                 found += _scratch_in(attempt, dirs)
+    if root == dirs.root and not dirs.shared:
+        for folder in root.glob("jobs/*/checkpoint"):
+            with suppress(OSError):
+                found += _checkpoint(folder, dirs)
     return sorted(found, key=lambda each: each.since)
 
 
@@ -79,6 +85,29 @@ def _scratch_in(place: Path, dirs: NodeDirs) -> list[Leftover]:
     is_unsent = folder.unsent.exists() or folder.keeping.exists()
     since = folder.result.stat().st_mtime
     return [Leftover(since, each, owner_of(job) if is_unsent else None) for each in paths]
+
+
+def _checkpoint(folder: Path, dirs: NodeDirs) -> list[Leftover]:
+    """Offer the checkpoint of a job that has ended, unless it is the only copy that a retry would have."""
+    if not any(folder.iterdir()):
+        return []
+    note, results = folder.with_suffix(".json"), list(folder.parent.glob("[0-9]*/result.json"))
+    written = [folder.stat().st_mtime, *(each.stat().st_mtime for each in results)]
+    # The note says what was stored. It is the last word only if no attempt has ended since.
+    is_stored = (
+        note.exists()
+        and note.stat().st_mtime >= max(written)
+        and (read_json(note) or {}).get("isStored", True)
+    )
+
+    @contextmanager
+    def unless_in_use() -> Iterator[bool]:
+        if is_free := not any(dirs.live.glob(f"{folder.parent.name}-*")):
+            # With the note left, its files would count as removed by the job.
+            note.unlink(missing_ok=True)
+        yield is_free
+
+    return [Leftover(max(written), folder, owner_of(folder.parent), not is_stored, unless_in_use)]
 
 
 def _cached(dirs: NodeDirs) -> Iterator[Leftover]:

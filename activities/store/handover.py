@@ -8,15 +8,8 @@ from mulligan.activities.store.transfer import read_list, renew, send_list
 from mulligan.activities.tasks import for_each
 from mulligan.engine.attempt.cache import CachedWork, cache_key
 from mulligan.engine.attempt.file_list import FileList
-from mulligan.engine.attempt.handover import (
-    HandedFiles,
-    HandoverError,
-    Inputs,
-    OutputsNote,
-    merged,
-    note_name,
-    notes_of,
-)
+from mulligan.engine.attempt.handover import HandoverError, Inputs, OutputsNote, note_name, notes_of
+from mulligan.engine.attempt.merging import HandedFiles, merged
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.spec.files import Outputs
 from mulligan.engine.spec.job import JobSpec

@@ -117,6 +117,7 @@ class ArrayMachine:
         self._indices.add_retries(request.but(indices=tuple(each for each in positions if each is not None)))
         if request.resumes:
             self._indices.resume()
+            self._envelope = self._envelope.but(cached={})
 
     def handle_inputs(self, inputs: NewInputs) -> None:
         self._envelope, self._untold_inputs = self._envelope.with_inputs(inputs), inputs
@@ -369,4 +370,6 @@ def reopened(record: ArrayRecord) -> ArrayProgress:
 def revived_array(envelope: Envelope, record: ArrayRecord) -> Envelope:
     """Return the input with which an array waits again, after a predecessor's failure cancelled it."""
     waiting = record.but(state=State.QUEUED, reason=None, message=None, cancelled=0, resumable=0)
-    return envelope.but(array_progress=ArrayProgress(record=waiting, awaited=envelope.predecessors))
+    return envelope.but(
+        array_progress=ArrayProgress(record=waiting, awaited=envelope.predecessors), cached={}
+    )

@@ -82,8 +82,9 @@ class FileList(Model):
     entries: tuple[FileEntry, ...]
     # Of outputs: the inputs that their patterns matched, and that the job removed.
     removed: tuple[RelativePath, ...] = ()
-    # Of outputs that are handed on: the folders of which this lists all.
-    whole: tuple[RelativePath, ...] = ()
+    # Of outputs that are handed on: the files that the job was given and left as they were, and its patterns.
+    unchanged: tuple[RelativePath, ...] = ()
+    patterns: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _leads_nowhere_else(self) -> Self:

@@ -69,4 +69,5 @@ def revived_job(envelope: Envelope, record: JobRecord) -> Envelope:
     """Return the input with which a job waits again, after a predecessor's failure cancelled it."""
     progress = fresh_start(record, first_params(envelope.but(time_limit=record.new_time_limit_seconds)))
     sizing = Sizing(template=envelope.spec.template_name)
-    return envelope.but(progress=progress.but(sizing=sizing, awaited=envelope.predecessors))
+    # What was found in the cache rested on its predecessors, which may now give other files.
+    return envelope.but(progress=progress.but(sizing=sizing, awaited=envelope.predecessors), cached={})

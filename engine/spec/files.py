@@ -26,7 +26,7 @@ class Outputs(Model):
     digest: str
     files: int
     bytes: int
-    # The list that a job gets which takes them, if that is another: see `engine/attempt/handover.py`.
+    # The list that a job gets which takes them, if that is another: see `engine/attempt/merging.py`.
     handed: Annotated[str | None, Field(exclude_if=operator.not_)] = None
 
     @property

@@ -157,6 +157,22 @@ def test_a_retry_during_a_sweep_gives_the_mended_code_to_all_that_have_yet_to_st
     assert client.wait(last).result == "new0 new2 new"
 
 
+def test_what_was_found_in_the_cache_is_looked_up_again_once_a_step_before_it_is_mended(user, client):
+    make_files(user.folder, {"step.sh": "echo old"})
+    jobs = [
+        Job(f"[ ! -e {user.folder}/closed ]", name="gate"),
+        Job("sh step.sh > out", name="step", after=["gate"], inputs=["step.sh"], outputs=["out"], cache=True),
+        Job(as_result("cat out"), inputs=[{"from": "step"}], cache=True),
+    ]
+    client.wait_many(client.submit_many(jobs))
+    (user.folder / "closed").touch()
+    gate, _, last = client.wait_many(client.submit_many(jobs))
+    (user.folder / "closed").unlink()
+    make_files(user.folder, {"step.sh": "echo new"})
+    client.retry(gate.id)
+    assert client.wait(last.id).result == "new"
+
+
 def test_work_that_went_on_from_the_checkpoint_of_other_code_is_not_cached(user, client):
     step = "[ -e $MULLIGAN_CHECKPOINT_DIR/s ] || echo {} > $MULLIGAN_CHECKPOINT_DIR/s; cat $MULLIGAN_CHECKPOINT_DIR/s"
     make_files(user.folder, {"step.sh": step.format(1) + "; exit 1"})

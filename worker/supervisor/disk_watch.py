@@ -48,6 +48,10 @@ class DiskWatch:
     def outgrowth(self) -> DiskUse:
         return DiskUse(cause="outgrew", measure="bytes", taken=self._held.bytes)
 
+    def casts_doubt(self, stderr: str) -> bool:
+        """Whether a command that exited with 0 may have lost writes to its scratch folder all the same."""
+        return says_no_space(stderr) and self._cwd.is_relative_to(self._scratch)
+
     def explain_failure(self, stderr: str, written: int) -> DiskUse | None:
         """End the watch, and say what part the disk had in the command's failure, if any."""
         self._failure = stderr, written

@@ -17,12 +17,14 @@ from mulligan.activities.node.leftovers import pinned
 from mulligan.activities.node.process.checkpoints import AttemptCheckpoint
 from mulligan.activities.node.process.outputs import AttemptOutputs
 from mulligan.activities.node.setup import NodeSetup
+from mulligan.activities.node.trees import disk_of
 from mulligan.activities.store.drafts import draft_of
 from mulligan.activities.store.file_lists import digest_and_size
 from mulligan.activities.store.handover import gather
 from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError, list_key
 from mulligan.activities.store.transfer import TransferProgress, checked_chunks, download, parse_list, unpack
 from mulligan.activities.tasks import logging_failures
+from mulligan.engine.attempt.disk import SHORT
 from mulligan.engine.attempt.file_list import MOST_LIST_BYTES, FileEntry, FileList
 from mulligan.engine.attempt.handover import HandoverError, Inputs
 from mulligan.engine.attempt.messages import AttemptRequest
@@ -141,10 +143,12 @@ class Fetcher:
 
     async def _copy_listed(self, setup: NodeSetup, store: Store, listed: FileList, folder: Path) -> None:
         async def copy(entry: FileEntry, target: Path) -> None:
-            source = await self._cached(
-                setup, store, str(entry.digest), lambda path: download(store, entry, path, progress)
-            )
-            await store.run(partial(shutil.copyfile, source, target))
+            get = partial(download, store, entry, progress=progress)
+            if fits_twice or self._place_of(setup, str(entry.digest)).exists():
+                source = await self._cached(setup, store, str(entry.digest), get)
+                await store.run(partial(shutil.copyfile, source, target))
+            else:
+                await store.run(partial(get, target))
 
         with (
             pinned(each.digest for each in listed.entries if each.digest),
@@ -152,6 +156,7 @@ class Fetcher:
         ):
             # Once for the cache, and once for the copy.
             await self._disk.make_room(2 * listed.size, _ROOM_SECONDS)
+            fits_twice = not disk_of(setup.dirs.root).lacks(SHORT, 2 * listed.size)
             await unpack(listed, folder, copy)
 
     async def _cached(self, setup: NodeSetup, store: Store, digest: str, get: Callable[[Path], None]) -> Path:
@@ -166,9 +171,12 @@ class Fetcher:
                 get(path)
 
         setup.dirs.cache.mkdir(mode=0o700, exist_ok=True)
-        # Digests show in Temporal, so knowing one must not get a person another's file.
-        name = f"{digest}.{setup.user.account.pw_uid}" if setup.user and setup.is_for_person else digest
-        async with self._locks.setdefault(path := setup.dirs.cache / name, asyncio.Lock()):
+        async with self._locks.setdefault(path := self._place_of(setup, digest), asyncio.Lock()):
             await store.run(fill)
             path.touch()
         return path
+
+    def _place_of(self, setup: NodeSetup, digest: str) -> Path:
+        # Digests show in Temporal, so knowing one must not get a person another's file.
+        name = f"{digest}.{setup.user.account.pw_uid}" if setup.user and setup.is_for_person else digest
+        return setup.dirs.cache / name

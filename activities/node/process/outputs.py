@@ -14,7 +14,8 @@ from mulligan.activities.store.store import Store, StoredFileError, attempt_key,
 from mulligan.activities.store.transfer import send_outputs
 from mulligan.engine.attempt.file_list import FileList
 from mulligan.engine.attempt.folder_changes import FolderChanges, Stamps, without_own_changes
-from mulligan.engine.attempt.handover import HandoverError, Inputs, to_hand_on
+from mulligan.engine.attempt.handover import HandoverError, Inputs
+from mulligan.engine.attempt.merging import to_hand_on
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome
 from mulligan.engine.attempt.stored_files import with_outputs
 from mulligan.engine.errors import InputError

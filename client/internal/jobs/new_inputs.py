@@ -65,7 +65,11 @@ async def send_new_inputs(
     found = {}
     for job, envelope in own.items():
         may_cache = replaced.isdisjoint(each.digest for each in envelope.spec.cache_follows)
-        if may_cache and digests[job] == envelope.spec.inputs_digest and not envelope.new_inputs:
+        if (
+            may_cache
+            and digests[job] == envelope.spec.inputs_digest
+            and not (envelope.new_inputs or envelope.cached)
+        ):
             continue
         inputs = NewInputs(digest=digests[job], signature=None, may_cache=may_cache)
         signature = sign(key.key, job, envelope.with_inputs(inputs)) if key and envelope.signature else None
@@ -104,18 +108,16 @@ class _Sender:
     async def send(self, spec: JobSpec) -> str | None:
         if not spec.inputs_digest:
             return None
-        if (key := (spec.inputs_digest, spec.inputs, spec.outputs, spec.working_dir)) not in self._digests:
+        if (
+            key := (spec.inputs_digest, spec.inputs, spec.outputs, spec.working_dir, spec.cache)
+        ) not in self._digests:
             try:
                 old = await self._store.run(partial(read_list, self._store, spec.inputs_digest))
             except StoredFileError:
                 old = FileList(entries=())
-            had = {each.path for each in old.folders}
-            left_out = [
-                each
-                for each in await staging.fetched_folders(self._store, self._stems)
-                if each.name not in had
-            ]
-            new = await staging.find_inputs(self._store, self._settings, spec, lambda _: None, left_out)
+            fetched = await staging.fetched_folders(self._store, self._stems) if spec.cache else []
+            left_out = [each for each in fetched if each.name not in {folder.path for folder in old.folders}]
+            new = await staging.find_inputs(self._store, self._settings, spec, self._tell, left_out)
             self._digests[key] = await staging.send_inputs(self._store, new)
             changes = [
                 f"{what} {first_few(paths, _MOST_NAMED)}" for what, paths in changes_between(old, new).items()

@@ -36,7 +36,7 @@ from mulligan.engine.spec.node import Runtime
 from mulligan.engine.spec.output_patterns import exact_names, matches_anything
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import Problem
-from mulligan.engine.words import id_stem, printable
+from mulligan.engine.words import first_few, id_stem, printable
 
 NO_STORE = (
     "the pool has no store. Apply Settings with `store:`, a folder that every machine mounts or an s3:// URL."
@@ -81,7 +81,7 @@ async def stage(
         bundle.errors.add(origin, problem)
     account = account_on(pool) if settings.store else None
     staged, digests = [], dict[object, str]()
-    stems = {id_stem(spec.name) for spec, _ in placed}
+    stems = {id_stem(spec.name) for spec, _ in placed if spec.outputs}
     for spec, origin in placed:
         if bundle.errors.is_full:
             break
@@ -290,6 +290,8 @@ async def find_inputs(
         listed, notes = await store.run(
             partial(list_inputs, current_folder(), spec.inputs, own_folders, _existing_outputs(spec))
         )
+    if fetched := sorted(each.name for each in left_out) if Path() in map(Path, spec.inputs) else []:
+        notes.append(f"inputs: left out, as earlier outputs: {first_few(fetched)}. To send one, name it.")
     for note in notes:
         warn(note)
     return listed

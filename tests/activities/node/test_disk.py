@@ -217,6 +217,7 @@ async def test_the_job_that_fills_the_disk_fails_as_its_own_fault(here, command,
     [
         (FILL, "head -c 1M /dev/zero > small"),
         (FILL, "head -c 1M /dev/zero > small 2>/dev/null"),
+        (FILL, "head -c 1M /dev/zero > small; true"),
         ("seq 3000 | xargs touch", "seq 100 | xargs touch"),
     ],
 )
@@ -270,3 +271,34 @@ async def test_old_scratch_makes_way_for_inputs_and_their_cached_copy_outlasts_a
     request = request_for("wc -c < data > $MULLIGAN_RESULT_FILE", inputs=["data"], store=store.location)
     outcome = await here.call(request.but(spec=request.spec.but(inputs_digest=digest)))
     assert outcome.result == 15 * MI and not old.scratch.exists()
+
+
+async def test_inputs_that_fit_only_once_arrive_without_a_cached_copy(here):
+    store, project = Store(str(here.path / "store"), "n", "p"), write(here.path / "project/data", 35).parent
+    digest = await send(store, project, list_inputs(project, ["data"]).listed)
+    request = request_for("wc -c < data > $MULLIGAN_RESULT_FILE", inputs=["data"], store=store.location)
+    assert (await here.call(request.but(spec=request.spec.but(inputs_digest=digest)))).result == 35 * MI
+
+
+async def test_under_pressure_a_checkpoint_goes_unless_a_retry_would_have_no_other(here, monkeypatch):
+    states = {
+        "succeeded": State.SUCCEEDED,
+        "stored": State.FAILED,
+        "only-here": State.FAILED,
+        "open": State.QUEUED,
+    }
+    monkeypatch.setattr(rpc, "describe", AsyncMock(side_effect=lambda _, job: states[job]))
+    monkeypatch.setattr(search_attributes, "state_of", lambda state: state)
+    store, save = {"store": str(here.path / "store")}, "echo step > $MULLIGAN_CHECKPOINT_DIR/state"
+    requests = [
+        request_for(save, "succeeded"),
+        request_for(f"cp $MULLIGAN_CHECKPOINT_DIR/state $OUT/resumed; {save}; false", "stored", **store),
+        request_for(f"{save}; false", "only-here"),
+        request_for(f"{save}; false", "open", **store),
+    ]
+    for request in requests:
+        await here.call(request)
+    await here.runner.disk.make_room(1 << 40, 60)
+    assert [here.dirs.checkpoint(each.id).exists() for each in requests] == [False, False, True, True]
+    await here.call(requests[1].but(id=requests[1].id.but(number=2)))
+    assert (here.path / "resumed").read_text() == "step\n"

@@ -3,7 +3,8 @@
 import pytest
 
 from mulligan.engine.attempt.file_list import FileEntry, FileList, digest_of
-from mulligan.engine.attempt.handover import HandedFiles, HandoverError, Inputs, merged, to_hand_on
+from mulligan.engine.attempt.handover import HandoverError, Inputs
+from mulligan.engine.attempt.merging import HandedFiles, merged, to_hand_on
 from mulligan.engine.spec.producers import Producer
 
 A, B, AFTER_A = Producer(name="a"), Producer(name="b"), Producer(name="b", ran_after=(0,))
@@ -63,11 +64,26 @@ def test_an_arrays_outputs_arrive_by_index_and_in_a_schedule_from_the_same_run()
     assert dict(inputs.jobs_of(array.but(by_index=True))) == {f"{run}.5": "sub/in"}
 
 
-@pytest.mark.parametrize(("named", "left"), [(["."], {"d", "d/new"}), (["./d/old"], {"d", "d/new", "d/old"})])
-def test_a_whole_folder_replaces_one_that_was_sent_unless_that_was_named(named, left):
-    handed = to_hand_on(listed({"d": None, "d/new": "n"}), {}, listed({}), "", ["d"])
-    whole = merged(listed({"d": None, "d/old": "o"}), [A], [HandedFiles(0, "", handed)], named)
-    assert {each.path for each in whole.entries} == left
+@pytest.mark.parametrize("pattern", ["d", "d/*", "./d/n*"])
+def test_a_sent_file_that_may_be_an_old_output_is_refused_unless_it_was_named(pattern):
+    handed = to_hand_on(listed({"d": None, "d/new": "n"}), {}, listed({}), "", [pattern, "*.json"])
+    sent = listed({"d": None, "d/new": "old", "d/nine": "o", "data": "x", "config.json": "c"})
+    with pytest.raises(HandoverError, match=r"^d/nine came from your folder"):
+        merged(sent, [A], [HandedFiles(0, "", handed)], ["."])
+    assert len(merged(sent, [A], [HandedFiles(0, "", handed)], [".", "./d"]).files) == 4
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_steps_side_by_side_a_change_or_a_removal_wins_over_a_file_that_was_only_passed_on(order):
+    given = listed({"d": None, "d/bad": "b", "d/good": "old"})
+    cleaned = listed({"d": None, "d/good": "new"}, removed=("d/bad",))
+    handed = [
+        to_hand_on(each, {"d", "d/bad", "d/good"}, given, "", ["d"])
+        for each in (cleaned, listed({"d": None, "d/extra": "e"}))
+    ]
+    parts = [HandedFiles(position, "", each) for position, each in enumerate(handed[::order])]
+    expected = listed({"d": None, "d/good": "new", "d/extra": "e"})
+    assert set(merged(listed({}), [A, B], parts).entries) == set(expected.entries)
 
 
 def test_a_job_hands_on_the_matching_inputs_that_it_left_and_not_those_that_it_removed():
@@ -77,4 +93,4 @@ def test_a_job_hands_on_the_matching_inputs_that_it_left_and_not_those_that_it_r
     changed = listed({"d": None, "d/edited": "new"}, removed=("d/bad",))
     handed = to_hand_on(changed, {"d", "d/left", "d/bad", "d/edited"}, inputs, "w", ["d/*"])
     assert set(handed.entries) == set(listed({"d": None, "d/left": "l", "d/edited": "new"}).entries)
-    assert (handed.removed, handed.whole) == (("d/bad",), ())
+    assert (handed.removed, handed.unchanged) == (("d/bad",), ("d/left",))
