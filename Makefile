@@ -51,7 +51,7 @@ slurm-packages:
 test-slurm: install slurm-packages
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/slurm/check_against_slurm.py tests/slurm/check_on_a_fleet.py
 
-test-slurm-clients: install .venv/slurm-clients/installed
+test-slurm-clients: install slurm-packages .venv/slurm-clients/installed
 	$(BIN)/pytest --numprocesses 2 tests/slurm/check_clients.py
 
 test-pilots: install slurm-packages .venv/integrations
