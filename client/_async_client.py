@@ -103,7 +103,7 @@ class Client:
         written = [
             (
                 spec_of(job).but(set_terms=None if terms == SetTerms() else terms),
-                Origin(path=("jobs", position), document=Origin()),
+                Origin(path=("jobs", position)),
             )
             for position, job in enumerate(jobs)
         ]

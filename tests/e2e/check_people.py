@@ -77,14 +77,14 @@ def test_a_job_reads_nothing_of_the_agents_or_another_persons(team):
     job = head("alice", submit).stdout.strip()
     until(lambda: head("alice", f"mulligan logs {job}", None).stdout, lambda log: "alices-data" in log)
 
-    def readable_by_bob():
+    def readable_by_bob(copies):
         """Root finds the files, so that nothing rests on bob's not knowing their names."""
         holders = worker("root", "grep -rl --devices=skip alices-data /var/lib/mulligan /srv").stdout.split()
-        assert len(holders) >= 6
+        assert len(holders) >= copies
         files = " ".join([*holders, "/home/root/stack.access", "/home/root/password", "/proc/$PPID/environ"])
         return run(head, "bob", f"for f in {files}; do cat $f > /dev/null 2>&1 && echo $f; done; true").stdout
 
-    assert readable_by_bob() == ""
+    assert readable_by_bob(copies=6) == ""
     assert "only to whoever sent it" in head("bob", f"mulligan logs {job}", 2).stderr
     assert "--force" in head("bob", f"mulligan cancel {job}", 2).stderr
     assert head("root", f"{AS_OPERATOR} mulligan logs {job}").stdout == "alices-data\n"
@@ -92,7 +92,7 @@ def test_a_job_reads_nothing_of_the_agents_or_another_persons(team):
     assert (
         head("alice", f"mulligan wait {job} >&2 && cat $(mulligan fetch {job})/out").stdout == "alices-data\n"
     )
-    assert readable_by_bob() == ""
+    assert readable_by_bob(copies=5) == ""
     assert "denied" in head("bob", f"mulligan fetch {job}", 3).stderr
     assert b"alices-data" not in stored_in_temporal(head)
 
