@@ -109,7 +109,7 @@ async def _keep(store: Store, orders: Transfers, work: Path, before: Stamps) -> 
     if outputs := await with_handed(store, await send_outputs(store, root, listed), listed, handed):
         record = Kept(attempt=attempt.number, rank=attempt.rank, outputs=outputs.digest)
         await store.run(partial(store.write, attempt_key(attempt, KEPT), record.model_dump_json().encode()))
-    await store.run(partial(write_note, store, attempt, outputs))
+    await store.run(partial(write_note, store, attempt, outputs, is_step=orders.keeps_unchanged))
     return KeptFiles(outputs=outputs, note=shortened(" ".join(notes), _MOST_NOTE_BYTES) or None)
 
 

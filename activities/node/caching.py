@@ -90,7 +90,7 @@ class CachingRunner:
         while True:
             with logging_failures(f"Job {request.id.job} waits", MulliganError, level=logging.INFO):
                 store = await self._store_of(request)
-                await store.run(partial(write_note, store, request.id, work.outputs))
+                await store.run(partial(write_note, store, request.id, work.outputs, is_step=True))
                 return work.as_outcome(time.time())
             await asyncio.sleep(2)
 

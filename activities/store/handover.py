@@ -18,9 +18,9 @@ from mulligan.engine.spec.producers import Producer
 _NO_FILES = FileList(entries=())
 
 
-def write_note(store: Store, attempt: AttemptId, outputs: Outputs | None) -> None:
+def write_note(store: Store, attempt: AttemptId, outputs: Outputs | None, *, is_step: bool = False) -> None:
     key = f"{OUTPUTS}/{notes_of(attempt.job)}/{note_name(attempt)}"
-    store.write(key, OutputsNote(outputs=outputs).model_dump_json().encode())
+    store.write(key, OutputsNote(outputs=outputs, is_step=is_step).model_dump_json().encode())
     store.sync([key])
 
 

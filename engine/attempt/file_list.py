@@ -82,8 +82,10 @@ class FileList(Model):
     entries: tuple[FileEntry, ...]
     # Of outputs: the inputs that their patterns matched, and that the job removed.
     removed: tuple[RelativePath, ...] = ()
-    # Of outputs that are handed on: the files that the job was given and left as they were, and its patterns.
+    # Of outputs that are handed on: what the job was given and left as it was, the versions of its files
+    # that it or a step before it replaced, and its patterns.
     unchanged: tuple[RelativePath, ...] = ()
+    superseded: tuple[tuple[RelativePath, str], ...] = ()
     patterns: tuple[str, ...] = ()
 
     @model_validator(mode="after")

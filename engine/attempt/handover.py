@@ -27,6 +27,8 @@ class OutputsNote(Model):
     """A job's note in the store of its outputs, which may be none. The latest attempt's counts."""
 
     outputs: Outputs | None = None
+    # It had `cache`, or fed another job.
+    is_step: bool = False
 
 
 class Inputs(Model):

@@ -69,6 +69,19 @@ def overlap(one: str, other: str) -> bool:
     return _reaches(moves, lambda i, j: i == len(first) or j == len(second))
 
 
+def covers(pattern: str, name: str) -> bool:
+    """Whether a pattern matches a name, or a folder that it is in."""
+    steps, parts = _steps(pattern), name.split("/")
+
+    def moves(i: int, j: int) -> Iterator[tuple[int, int]]:
+        if steps[i] == "**":
+            yield from ((i + 1, j), (i, j + 1 if j < len(parts) else j))
+        elif j < len(parts) and fnmatchcase(parts[j], steps[i]):
+            yield i + 1, j + 1
+
+    return _reaches(moves, lambda i, _: i == len(steps))
+
+
 def _names_overlap(one: str, other: str) -> bool:
     if one == other:
         return True

@@ -235,7 +235,7 @@ def test_an_earlier_job_feeds_one_by_its_id_or_its_record_and_rivals_for_a_name_
     both = [one.outputs, {"from": other.id, "into": "second"}]
     assert client.run(Job(as_result("cat out second/out"), inputs=both)).result == "one other"
     clash = client.wait(client.submit(Job("true", inputs=[{"from": one.id}, {"from": other.id}])))
-    assert clash.reason == "fail_refused" and f"{one.id} and {other.id} both give out" in clash.message
+    assert clash.reason == "fail_refused" and f"{one.id} and {other.id} differ on out" in clash.message
     made = client.run(Job("mkdir d; touch d/left d/bad", outputs=["d"]))
     cleaned = client.run(Job("rm d/bad; echo log > log; touch d/new", inputs=[made.outputs], outputs=["d"]))
     for taken in (cleaned.outputs, {"from": cleaned.id}):

@@ -95,7 +95,7 @@ class AttemptOutputs:
             outputs = await with_handed(store, outputs, listed, await store.run(handed))
         outcome = with_outputs(outcome, outputs, " ".join(notes))
         if outputs or outcome.left_no_outputs:
-            await store.run(partial(write_note, store, self._id, outputs))
+            await store.run(partial(write_note, store, self._id, outputs, is_step=self._keeps_unchanged))
         return outcome
 
     def _note_end(self, before: Stamps) -> None:

@@ -46,7 +46,7 @@ async def send_new_inputs(
     if not (own and store):
         return {}
     stems = {
-        staging.stem_of(each)
+        staging.stem_of(each): envelope.spec.states_name
         for job, envelope in jobs.items()
         for each in (job, *envelope.predecessors, *envelope.followers)
     }
@@ -100,7 +100,7 @@ def _has_jobs(file: str) -> bool:
 
 class _Sender:
     def __init__(
-        self, store: Store, settings: Settings, stems: set[str], tell: Callable[[str], object]
+        self, store: Store, settings: Settings, stems: Mapping[str, bool], tell: Callable[[str], object]
     ) -> None:
         self._store, self._settings, self._stems, self._tell = store, settings, stems, tell
         self._digests: dict[object, str] = {}

@@ -54,7 +54,7 @@ async def _found_of(store: Store, job: str, envelope: Envelope) -> dict[int, Cac
             return None
         assert envelope.submitted_at
         attempt = AttemptId(job=job_id, submitted_at=envelope.submitted_at, number=0)
-        await store.run(partial(write_note, store, attempt, work.outputs))
+        await store.run(partial(write_note, store, attempt, work.outputs, is_step=True))
         return work
 
     indices = (

@@ -4,7 +4,7 @@ import asyncio
 import glob
 import os
 import re
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.store.earlier_outputs import matches
 from mulligan.activities.store.folder import FolderOwner
-from mulligan.activities.store.handover import latest_notes
+from mulligan.activities.store.handover import latest_notes, read_note
 from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import Store, StoredFileError, make_store
 from mulligan.activities.store.transfer import OnProgress, read_list, renew, send
@@ -81,7 +81,7 @@ async def stage(
         bundle.errors.add(origin, problem)
     account = account_on(pool) if settings.store else None
     staged, digests = [], dict[object, str]()
-    stems = {id_stem(spec.name) for spec, _ in placed if spec.outputs}
+    stems = {id_stem(spec.name): spec.states_name for spec, _ in placed if spec.outputs}
     for spec, origin in placed:
         if bundle.errors.is_full:
             break
@@ -139,13 +139,20 @@ async def _renew_records(store: Store, spec: JobSpec) -> None:
             raise BadInputsError(f"a record's outputs cannot be had: {error}.") from None
 
 
-async def fetched_folders(store: Store, stems: Container[str]) -> list[Path]:
-    """Find the outputs that were fetched here from a pipeline's earlier runs, by how its jobs' ids begin."""
+async def fetched_folders(store: Store, stems: Mapping[str, bool]) -> list[Path]:
+    """Find the outputs that were fetched here from a pipeline's earlier runs, by how its jobs' ids begin.
+
+    Each stem says whether it is of a job's own name. One that is only a program's may be any other job's too.
+    """
+
+    @cache
+    def is_ours(job: str, stem: str) -> bool:
+        key = next(iter(latest_notes(store, job).values()), None) if stem in stems else None
+        return bool(key and (stems[stem] or read_note(store, key).is_step))
 
     def find() -> list[Path]:
-        has_notes = cache(lambda job: bool(latest_notes(store, job)))
         named = ((path, _JOB_ID.match(path.name)) for path in current_folder().iterdir())
-        return [path for path, job in named if job and job[1] in stems and has_notes(job[0])]
+        return [path for path, job in named if job and is_ours(job[0], job[1])]
 
     return await store.run(find)
 

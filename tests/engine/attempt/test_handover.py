@@ -1,6 +1,10 @@
 """How several jobs' outputs and the sent files become one folder."""
 
+from itertools import count
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from mulligan.engine.attempt.file_list import FileEntry, FileList, digest_of
 from mulligan.engine.attempt.handover import HandoverError, Inputs
@@ -42,7 +46,7 @@ def test_the_folder_is_as_if_the_jobs_had_run_in_it_in_turn(sent, outputs, expec
 @pytest.mark.parametrize("sent", [{}, {"x": "one"}])
 @pytest.mark.parametrize("other", [{"x": "two"}, {"x": None}])
 def test_two_jobs_that_ran_side_by_side_cannot_give_one_name_different_things(sent, other):
-    with pytest.raises(HandoverError, match="a and b both give x"):
+    with pytest.raises(HandoverError, match="a and b differ on x"):
         merge(sent, (A, {"x": "one"}), (B, other))
 
 
@@ -64,10 +68,10 @@ def test_an_arrays_outputs_arrive_by_index_and_in_a_schedule_from_the_same_run()
     assert dict(inputs.jobs_of(array.but(by_index=True))) == {f"{run}.5": "sub/in"}
 
 
-@pytest.mark.parametrize("pattern", ["d", "d/*", "./d/n*"])
+@pytest.mark.parametrize("pattern", ["d", "d/*", "./d/n*", "*/*e", "**/n*"])
 def test_a_sent_file_that_may_be_an_old_output_is_refused_unless_it_was_named(pattern):
-    handed = to_hand_on(listed({"d": None, "d/new": "n"}), {}, listed({}), "", [pattern, "*.json"])
-    sent = listed({"d": None, "d/new": "old", "d/nine": "o", "data": "x", "config.json": "c"})
+    handed = to_hand_on(listed({"d": None, "d/new": "n"}), {}, listed({}), "", [pattern, "*"])
+    sent = listed({"d": None, "d/new": "old", "d/nine": "o", "data": "x", "d/.gitkeep": "c"})
     with pytest.raises(HandoverError, match=r"^d/nine came from your folder"):
         merged(sent, [A], [HandedFiles(0, "", handed)], ["."])
     assert len(merged(sent, [A], [HandedFiles(0, "", handed)], [".", "./d"]).files) == 4
@@ -75,10 +79,10 @@ def test_a_sent_file_that_may_be_an_old_output_is_refused_unless_it_was_named(pa
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_of_two_steps_side_by_side_a_change_or_a_removal_wins_over_a_file_that_was_only_passed_on(order):
-    given = listed({"d": None, "d/bad": "b", "d/good": "old"})
+    had = listed({"d": None, "d/bad": "b", "d/good": "old"})
     cleaned = listed({"d": None, "d/good": "new"}, removed=("d/bad",))
     handed = [
-        to_hand_on(each, {"d", "d/bad", "d/good"}, given, "", ["d"])
+        to_hand_on(each, {"d", "d/bad", "d/good"}, had, "", ["d"])
         for each in (cleaned, listed({"d": None, "d/extra": "e"}))
     ]
     parts = [HandedFiles(position, "", each) for position, each in enumerate(handed[::order])]
@@ -93,4 +97,44 @@ def test_a_job_hands_on_the_matching_inputs_that_it_left_and_not_those_that_it_r
     changed = listed({"d": None, "d/edited": "new"}, removed=("d/bad",))
     handed = to_hand_on(changed, {"d", "d/left", "d/bad", "d/edited"}, inputs, "w", ["d/*"])
     assert set(handed.entries) == set(listed({"d": None, "d/left": "l", "d/edited": "new"}).entries)
-    assert (handed.removed, handed.unchanged) == (("d/bad",), ("d/left",))
+    assert (handed.removed, handed.unchanged) == (("d/bad",), ("d", "d/left"))
+
+
+def step(lists, change):
+    """Returns what a job hands on that is given these lists, and then writes files in `d`, or with None removes them."""
+    producers = [Producer(name=str(each)) for each in range(len(lists))]
+    inputs = merged(listed({}), producers, [HandedFiles(at, "", each) for at, each in enumerate(lists)])
+    had = {each.path for each in inputs.entries}
+    written = {"d": None} | {name: text for name, text in change.items() if text}
+    removed = tuple(name for name, text in change.items() if not text and name in had)
+    return to_hand_on(listed(written, removed), had, inputs, "", ["d"])
+
+
+def branch(side):
+    names = st.sampled_from([f"d/{side}{each}" for each in "abc"])
+    return st.lists(st.dictionaries(names, st.booleans()), min_size=1, max_size=3)
+
+
+@settings(max_examples=200)
+@given(st.one_of(branch("l"), branch("r")), branch("l"), branch("r"), st.sampled_from([1, -1]))
+def test_two_branches_that_touch_different_files_join_as_if_they_had_run_in_turn(trunk, left, right, order):
+    state, versions = {f"d/{side}{name}": "first" for side in "lr" for name in "ab"}, map(str, count())
+
+    def run(handed, changes):
+        for writes in changes:
+            state.update(
+                change := {name: next(versions) if is_kept else None for name, is_kept in writes.items()}
+            )
+            handed = step([handed], change)
+        return handed
+
+    fork = run(step([], state), trunk)
+    joined = step([run(fork, left), run(fork, right)][::order], {})
+    assert set(joined.files) == set(listed({"d": None} | state).files)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_removal_and_an_edit_of_one_file_side_by_side_are_refused(order):
+    first = step([], {"d/a": "0"})
+    with pytest.raises(HandoverError, match="differ on d/a"):
+        step([step([first], {"d/a": None}), step([first], {"d/a": "1"})][::order], {})
