@@ -12,7 +12,7 @@ from mulligan.engine import names
 from mulligan.engine.errors import MulliganError
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
-from mulligan.engine.reports.webhook_backlog import JobSet
+from mulligan.engine.reports.webhook_backlog import SetKey
 
 _MOST_FAILURES = 2_000
 _READING_SECONDS = 10.0
@@ -42,7 +42,7 @@ class IndexedJobs:
                         break
         return sorted(found.values(), key=lambda each: each.index or 0)
 
-    async def has_finished(self, job_set: JobSet) -> bool:
+    async def has_finished(self, job_set: SetKey) -> bool:
         unfinished = Selection(queue=job_set.queue, job_set=job_set.id, unfinished=True)
         return not [each async for each in self._jobs.search.listings(unfinished, most=1)]
 

@@ -8,8 +8,15 @@ from temporalio.exceptions import ActivityError, ApplicationError
 from mulligan.activities.control.webhook_backlogs import BacklogActivities
 from mulligan.activities.control.webhooks import WebhookActivities
 from mulligan.engine import names
-from mulligan.engine.reports.announcement import Message
-from mulligan.engine.reports.webhook_backlog import Backlog, BacklogState, LookAtSet, Reply, Send, Wait
+from mulligan.engine.reports.announcement import WebhookMessage
+from mulligan.engine.reports.webhook_backlog import (
+    BacklogState,
+    LookAtSet,
+    Reply,
+    Send,
+    WaitUntil,
+    WebhookBacklog,
+)
 from mulligan.workflows.common import ONCE, wait_until, warn_on_failure
 
 # Its worker caches no workflow, so each task replays the whole run.
@@ -20,7 +27,7 @@ _MOST_EVENTS, _MOST_HISTORY_BYTES = 200, 2 << 20
 class WebhookBacklogWorkflow:
     @workflow.init
     def __init__(self, state: BacklogState) -> None:
-        self._backlog = Backlog(state, workflow.time())
+        self._backlog = WebhookBacklog(state, workflow.time())
         self._has_news = False
 
     @workflow.run
@@ -32,7 +39,7 @@ class WebhookBacklogWorkflow:
                     await self._send(message)
                 case LookAtSet():
                     await self._look(instruction)
-                case Wait(until):
+                case WaitUntil(until):
                     await wait_until(lambda: self._has_news, until)
             info = workflow.info()
             if (
@@ -42,13 +49,13 @@ class WebhookBacklogWorkflow:
                 workflow.continue_as_new(self._backlog.state)
 
     @workflow.update(name=names.ADD_ENDS_UPDATE)
-    def add_ends(self, ends: list[Message]) -> None:
+    def add_ends(self, ends: list[WebhookMessage]) -> None:
         for each in ends:
             self._backlog.handle_end(each, workflow.time())
         self._has_news = True
 
     @add_ends.validator
-    def require_room(self, ends: list[Message]) -> None:
+    def require_room(self, ends: list[WebhookMessage]) -> None:
         if self._backlog.is_full:
             raise ApplicationError(f"the backlog of webhook {self._backlog.webhook} is full.")
 
@@ -61,7 +68,7 @@ class WebhookBacklogWorkflow:
     def has_first_try_by(self, time: float) -> bool:
         return self._backlog.has_first_try_by(time)
 
-    async def _send(self, message: Message) -> None:
+    async def _send(self, message: WebhookMessage) -> None:
         webhook, reply = self._backlog.webhook, Reply(problem="its worker stopped during the call.")
         with warn_on_failure(f"A call to webhook {webhook} was cut short", ActivityError):
             reply = await workflow.execute_activity_method(

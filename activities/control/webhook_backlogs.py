@@ -14,22 +14,24 @@ from mulligan.activities.temporal import rpc
 from mulligan.engine import names
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.pages import markdown
-from mulligan.engine.reports.announcement import Message, WebhookCall, with_causes
-from mulligan.engine.reports.webhook_backlog import BacklogState, JobSet
+from mulligan.engine.reports.announcement import WebhookCall, WebhookMessage, with_causes
+from mulligan.engine.reports.webhook_backlog import BacklogState, SetKey
 
 _UPDATE_TIMEOUT = timedelta(seconds=15)
 
 
-class JobReader(Protocol):
+class EndedJobReader(Protocol):
     async def failures_of(self, array: str, failed: int) -> list[JobRecord]: ...
 
-    async def has_finished(self, job_set: JobSet) -> bool: ...
+    async def has_finished(self, job_set: SetKey) -> bool: ...
 
 
 class BacklogActivities:
-    def __init__(self, client: Client, pool: str, jobs: JobReader, on_done: Callable[[str], None]) -> None:
+    def __init__(
+        self, client: Client, pool: str, jobs: EndedJobReader, on_done: Callable[[str], None]
+    ) -> None:
         self._client, self._pool, self._jobs, self._on_done = client, pool, jobs, on_done
-        self._outbox: Outbox[Message] = Outbox(self._add)
+        self._outbox: Outbox[WebhookMessage] = Outbox(self._add)
 
     @activity.defn(name=names.HAND_OVER_ACTIVITY)
     async def hand_over(self, call: WebhookCall) -> None:
@@ -38,16 +40,16 @@ class BacklogActivities:
         if end.failed:
             end = with_causes(end, await self._jobs.failures_of(end.id, end.failed))
         try:
-            await self._outbox.post(call.webhook, Message(delivery_id=delivery, announcement=end))
+            await self._outbox.post(call.webhook, WebhookMessage(delivery_id=delivery, announcement=end))
         except WorkflowUpdateFailedError as error:
             raise ApplicationError(str(error.cause), category=ApplicationErrorCategory.BENIGN) from None
         self._on_done(delivery)
 
     @activity.defn(name=names.LOOK_AT_SET_ACTIVITY)
-    async def look_at_set(self, job_set: JobSet) -> bool:
+    async def look_at_set(self, job_set: SetKey) -> bool:
         return await self._jobs.has_finished(job_set)
 
-    async def _add(self, webhook: str, ends: list[Message]) -> None:
+    async def _add(self, webhook: str, ends: list[WebhookMessage]) -> None:
         backlog = self._client.get_workflow_handle(names.webhook_backlog_id(self._pool, webhook))
         if await rpc.if_open(
             backlog.execute_update(names.ADD_ENDS_UPDATE, ends, rpc_timeout=_UPDATE_TIMEOUT)

@@ -15,7 +15,13 @@ from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
 from mulligan.engine import names
 from mulligan.engine.pages import markdown
-from mulligan.engine.reports.announcement import Announcement, Message, WebhookCall, body_of, webhook_for
+from mulligan.engine.reports.announcement import (
+    Announcement,
+    WebhookCall,
+    WebhookMessage,
+    body_of,
+    webhook_for,
+)
 from mulligan.engine.reports.webhook_backlog import Reply
 from mulligan.engine.spec.config import Config
 
@@ -87,7 +93,7 @@ class WebhookActivities:
             self.handed_over(delivery)
 
     @activity.defn(name=names.SEND_MESSAGE_ACTIVITY)
-    async def send_message(self, webhook: str, message: Message) -> Reply:
+    async def send_message(self, webhook: str, message: WebhookMessage) -> Reply:
         endpoint = self._endpoint_of(webhook)
         reply = await endpoint(body_of(message)) if endpoint else Reply(problem=lack_of(webhook))
         if reply.problem:

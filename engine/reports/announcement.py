@@ -62,7 +62,7 @@ class Announcement(Model):
         return self.size is not None
 
 
-class Message(Model):
+class WebhookMessage(Model):
     """One call's content: an end, or a sum of a set's ends, of which the announcement is the first."""
 
     delivery_id: str
@@ -151,7 +151,7 @@ def added_up(causes: Iterable[CauseCount]) -> tuple[CauseCount, ...]:
     return tuple(sorted(by_key.values(), key=lambda each: -each.count))
 
 
-def body_of(message: Message) -> dict[str, Any]:
+def body_of(message: WebhookMessage) -> dict[str, Any]:
     end = message.announcement
     where = f"in queue {end.queue} of pool {end.pool}"
     more: dict[str, Any] = {}

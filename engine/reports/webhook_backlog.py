@@ -13,7 +13,7 @@ from mulligan.engine.reports.announcement import (
     TERMINATED,
     Announcement,
     CauseCount,
-    Message,
+    WebhookMessage,
     added_up,
     causes_of,
 )
@@ -40,7 +40,7 @@ class Reply(Model):
     is_rate_limited: bool = False
 
 
-class JobSet(Model):
+class SetKey(Model):
     queue: str
     id: str
 
@@ -48,7 +48,7 @@ class JobSet(Model):
 class _Waiting(Model):
     """A message that no longer changes, so that each of its tries is the same."""
 
-    message: Message
+    message: WebhookMessage
     due: float
     tries: int = 0
     first_tried: float | None = None
@@ -57,7 +57,7 @@ class _Waiting(Model):
 class _Gathering(Model):
     """A set's ends of one state, which others may still join."""
 
-    first_few: tuple[Message, ...] = ()
+    first_few: tuple[WebhookMessage, ...] = ()
     count: int = 0
     causes: tuple[CauseCount, ...] = ()
     due: float
@@ -65,7 +65,7 @@ class _Gathering(Model):
     look_at: float = 0
 
     @property
-    def messages(self) -> tuple[Message, ...]:
+    def messages(self) -> tuple[WebhookMessage, ...]:
         if self.count <= _MOST_TOLD_SINGLY:
             return self.first_few
         return (self.first_few[0].but(count=self.count, causes=self.causes),)
@@ -92,21 +92,21 @@ class BacklogState(Model):
 
 
 class Send(NamedTuple):
-    message: Message
+    message: WebhookMessage
 
 
 class LookAtSet(NamedTuple):
     """Find out whether a set has finished, in which case nothing is gained by holding its ends."""
 
     key: str
-    job_set: JobSet
+    job_set: SetKey
 
 
-class Wait(NamedTuple):
+class WaitUntil(NamedTuple):
     until: float
 
 
-class Backlog:
+class WebhookBacklog:
     def __init__(self, state: BacklogState, now: float) -> None:
         self.webhook = state.webhook
         self._waiting = list(state.waiting)
@@ -138,21 +138,23 @@ class Backlog:
         has_untried = bool(self._gatherings) or any(not each.tries for each in self._waiting)
         return bool(self._sending) or (has_untried and self._not_before <= time)
 
-    def step(self, now: float) -> Send | LookAtSet | Wait | None:
+    def step(self, now: float) -> Send | LookAtSet | WaitUntil | None:
         """Give the next instruction, or None once there is nothing left to tell or to remember."""
         if not (self._waiting or self._gatherings):
             until = max(self._last_active + _FORGET_AFTER, self._not_before)
-            return Wait(until) if now < until else None
+            return WaitUntil(until) if now < until else None
         due = min((*(each.due for each in self._waiting), *(each.due for each in self._gatherings.values())))
         if max(due, self._not_before) <= now:
             return self._send(due, now)
         for key, gathering in self._gatherings.items():
             if max(gathering.look_at, self._not_before) <= now:
                 first = gathering.first_few[0].announcement
-                return LookAtSet(key, JobSet(queue=first.queue, id=first.job_set_id))
-        return Wait(max(min([due, *(each.look_at for each in self._gatherings.values())]), self._not_before))
+                return LookAtSet(key, SetKey(queue=first.queue, id=first.job_set_id))
+        return WaitUntil(
+            max(min([due, *(each.look_at for each in self._gatherings.values())]), self._not_before)
+        )
 
-    def handle_end(self, end: Message, now: float) -> None:
+    def handle_end(self, end: WebhookMessage, now: float) -> None:
         if end.delivery_id in self._deliveries:
             return
         self._deliveries[end.delivery_id], self._last_active = None, now
@@ -163,7 +165,7 @@ class Backlog:
         else:
             self._gather(end, now)
 
-    def handle_reply(self, reply: Reply, now: float) -> Message | None:
+    def handle_reply(self, reply: Reply, now: float) -> WebhookMessage | None:
         """Take the reply to the last `Send`. Return its message if that is now given up."""
         sent, self._sending, self._last_active = self._sending, None, now
         assert sent
@@ -193,7 +195,7 @@ class Backlog:
     def handle_flush(self, now: float) -> None:
         self._gatherings = {key: each.but(due=min(each.due, now)) for key, each in self._gatherings.items()}
 
-    def _gather(self, end: Message, now: float) -> None:
+    def _gather(self, end: WebhookMessage, now: float) -> None:
         key = _key_of(end.announcement)
         told = self._told.get(key)
         gathering = self._gatherings.get(key) or _Gathering(due=max(told.held_until, now) if told else now)

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.model import moment
-from mulligan.engine.reports.announcement import Message, announcement_of
+from mulligan.engine.reports.announcement import WebhookMessage, announcement_of
 
 TOKEN = "s3cret-t0ken"
 
@@ -30,7 +30,7 @@ def failed_job(job, job_set="s", error="broken"):
 
 
 def end_of(record):
-    return Message(delivery_id=f"to-{record.id}", announcement=announcement_of("p", record, moment(1)))
+    return WebhookMessage(delivery_id=f"to-{record.id}", announcement=announcement_of("p", record, moment(1)))
 
 
 class _Handler(BaseHTTPRequestHandler):

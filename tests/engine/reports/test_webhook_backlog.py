@@ -7,7 +7,14 @@ import pytest
 from mulligan.engine.job.state import State
 from mulligan.engine.model import BATCH_BYTES, json_bytes
 from mulligan.engine.reports.announcement import body_of
-from mulligan.engine.reports.webhook_backlog import Backlog, BacklogState, LookAtSet, Reply, Send, Wait
+from mulligan.engine.reports.webhook_backlog import (
+    BacklogState,
+    LookAtSet,
+    Reply,
+    Send,
+    WaitUntil,
+    WebhookBacklog,
+)
 from support.webhooks import end_of, failed_job, stopped_job
 
 REFUSED, LIMITED = Reply(problem="400"), Reply(problem="429", is_rate_limited=True)
@@ -15,7 +22,7 @@ REFUSED, LIMITED = Reply(problem="400"), Reply(problem="429", is_rate_limited=Tr
 
 def calls_for(arrivals, answer=lambda now, body: Reply(), finishes_at=math.inf):
     """Runs a backlog to its end, and stores and reopens it after each call. Returns (time, body) pairs."""
-    backlog, now, calls = Backlog(BacklogState(webhook="w"), 0), 0, []
+    backlog, now, calls = WebhookBacklog(BacklogState(webhook="w"), 0), 0, []
     coming = sorted(arrivals, key=lambda each: each[0])
     while True:
         while coming and coming[0][0] <= now:
@@ -24,10 +31,12 @@ def calls_for(arrivals, answer=lambda now, body: Reply(), finishes_at=math.inf):
             case Send(message):
                 calls.append((now, body_of(message)))
                 backlog.handle_reply(answer(*calls[-1]), now)
-                backlog = Backlog(BacklogState.model_validate_json(backlog.state.model_dump_json()), now)
+                backlog = WebhookBacklog(
+                    BacklogState.model_validate_json(backlog.state.model_dump_json()), now
+                )
             case LookAtSet(key):
                 backlog.handle_look(key, now >= finishes_at, now)
-            case Wait(until):
+            case WaitUntil(until):
                 assert until > now
                 now = min(until, coming[0][0]) if coming else until
             case None if coming:
@@ -134,7 +143,7 @@ def test_a_sum_is_split_before_it_grows_large():
 
 
 def test_a_backlog_is_full_before_it_outgrows_a_payload():
-    backlog, number = Backlog(BacklogState(webhook="w"), 0), 0
+    backlog, number = WebhookBacklog(BacklogState(webhook="w"), 0), 0
     while not backlog.is_full:
         backlog.handle_end(end_of(failed_job(f"j{number}", f"s{number}", "x" * 2_000)), 0)
         number += 1
@@ -142,7 +151,7 @@ def test_a_backlog_is_full_before_it_outgrows_a_payload():
 
 
 def test_a_flush_lets_held_ends_go_but_keeps_a_pause():
-    backlog = Backlog(BacklogState(webhook="w"), 0)
+    backlog = WebhookBacklog(BacklogState(webhook="w"), 0)
     backlog.handle_end(end_of(failed_job("a")), 0)
     backlog.step(0)
     backlog.handle_reply(LIMITED.but(retry_after=5), 0)
@@ -150,7 +159,7 @@ def test_a_flush_lets_held_ends_go_but_keeps_a_pause():
     backlog.handle_end(end_of(failed_job("b")), 1)
     backlog.handle_flush(1)
     assert (backlog.step(1), backlog.has_first_try_by(4), backlog.has_first_try_by(5)) == (
-        Wait(5),
+        WaitUntil(5),
         False,
         True,
     )
