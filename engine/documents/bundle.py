@@ -22,7 +22,7 @@ from mulligan.engine.spec.queue import QueueSpec
 from mulligan.engine.spec.settings import Settings
 from mulligan.engine.spec.source import FieldError, Origin, Path, Problem, Table, copy_of, is_absent
 
-_SET_BY_AGENTS = {"hasApptainer", "measuresDisk", "lifetime", "group"}
+_SET_BY_AGENTS = {"hasApptainer", "lifetime", "group"}
 API_VERSION = "mulligan/v1"
 Declared = Document | NodeSpec | NodeGroup
 KINDS: dict[str, type[Declared]] = {

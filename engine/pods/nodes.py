@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mulligan.engine.scheduling.queues import add_to
 from mulligan.engine.spec.node import MOST_GPUS, MOST_NODE_LABELS, MOST_TAINTS, NodeSpec, Taint
 from mulligan.engine.spec.pod import POOL_NAMES, Json, at_once, containers_of, table, tables
-from mulligan.engine.spec.quantities import CPU, DISK, GPU, MEMORY, Amounts, parse_stored
+from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, Amounts, parse_stored
 from mulligan.engine.spec.resources import MOST_RESOURCES
 
 _LONGEST_NAME = 100
@@ -109,7 +109,6 @@ def offer_of(node: Json, foreign_pods: Iterable[ForeignPod], base: NodeSpec) -> 
             name: max(amount - fixed.get(name, 0), 0)
             for name, amount in sorted(islice(allocatable.items(), MOST_RESOURCES))
         },
-        measures_disk=DISK in allocatable,
         labels=dict(islice((base.labels | labels | base.labels).items(), MOST_NODE_LABELS)),
         taints=(*base.taints, *lasting)[:MOST_TAINTS],
         cluster=base.cluster.but(

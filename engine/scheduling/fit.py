@@ -97,7 +97,7 @@ def mismatch(shape: Shape, node: NodeSpec) -> NodeReason | None:
             "cannot see the job's files on the stack's machine "
             "(submit it again with `inputs` and a `store`, or under `sharedFilesystem`)",
         )
-    if node.measures_disk and shape.counts_disk:
+    if shape.counts_disk and disk_in(node.resources):
         return NodeReason(NodeCause.INSUFFICIENT, "has its disk in bytes (give `disk` a unit, as in 20Gi)")
     for taint in node.taints:
         is_for_its_resource = (

@@ -119,7 +119,6 @@ class NodeSpec(Spec):
     # Why the node takes no work for now. The pool sets this from the node's session.
     unhealthy: SkipJsonSchema[str | None] = None
     has_apptainer: Annotated[SkipJsonSchema[bool], _WhenSet] = False
-    measures_disk: Annotated[SkipJsonSchema[bool], _WhenSet] = False
     lifetime: Annotated[SkipJsonSchema[Lifetime | None], _WhenSet] = None
     group: Annotated[SkipJsonSchema[GroupOffer | None], _WhenSet] = None
 
@@ -152,7 +151,7 @@ class NodeSpec(Spec):
         """Give the node a `disk`, unless it declares one."""
         if DISK in self.resources or len(self.resources) >= MOST_RESOURCES:
             return self
-        return self.but(resources=dict(sorted((self.resources | {DISK: size}).items())), measures_disk=True)
+        return self.but(resources=dict(sorted((self.resources | {DISK: size}).items())))
 
     @model_validator(mode="before")
     @classmethod
