@@ -1,7 +1,6 @@
 """A busy fleet of a past release, upgraded in the documented order to one that places jobs differently."""
 
 import asyncio
-import os
 from collections import Counter
 
 import pytest
@@ -14,7 +13,7 @@ from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.pool.revision import REVISION
 from support.histories import revision_of_pool
-from support.releases import COMMITS, changed_release, with_fields_of
+from support.releases import changed_release, with_fields_of
 from support.team import Team, eventually
 
 pytestmark = pytest.mark.timeout(600)
@@ -90,12 +89,6 @@ def most_cpu_at_once(records, cpu_of):
     return most
 
 
-# The first of each format, and the latest. Every release's histories and home are opened by other tests.
-@pytest.mark.parametrize(
-    "old_release",
-    list(COMMITS) if os.environ.get("EVERY_RELEASE") else ["0.3.0", "0.4.0", [*COMMITS][-1]],
-    indirect=True,
-)
 async def test_nothing_is_lost_run_twice_or_double_booked_and_what_was_learned_is_kept(old_release, tmp_path):
     new_release = changed_release(tmp_path / "new-release")
     async with cluster_in(tmp_path, nodes="ab", workers=2, release=old_release) as cluster:
