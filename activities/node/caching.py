@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.activities.node.process.user import JobUser
-from mulligan.activities.node.runner import Runner
+from mulligan.activities.node.runner import Runner, WrappingRunner
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.checkpoint_copies import CheckpointCopies
 from mulligan.activities.store.handover import find_work, keep_work, key_of_work, write_note
@@ -27,11 +27,12 @@ _KEY_FILE, _TAKEN_FILE = "cache-key.json", "cached.json"
 _KEEPING_SECONDS = 60.0
 
 
-class CachingRunner:
+class CachingRunner(WrappingRunner):
     """A `Runner` before another, which never hears of an attempt whose work was found."""
 
     def __init__(self, runner: Runner, setup: NodeSetup, namespace: str) -> None:
-        self._runner, self._setup, self._namespace = runner, setup, namespace
+        super().__init__(runner)
+        self._setup, self._namespace = setup, namespace
         # By their attempts' folders. One may outlast the time that an attempt has to start.
         self._searches: dict[str, asyncio.Task[CachedWork | None]] = {}
 
@@ -101,15 +102,6 @@ class CachingRunner:
                 raise MulliganError(f"there is no account named {person.account}")
             owner = user.as_folder_owner
         return Store(location, self._namespace, self._setup.pool, owner)
-
-    def is_running(self, folder: AttemptDir) -> bool:
-        return self._runner.is_running(folder)
-
-    async def end_without_files(self, folders: Sequence[AttemptDir]) -> None:
-        await self._runner.end_without_files(folders)
-
-    async def until_ended(self, folder: AttemptDir) -> None:
-        await self._runner.until_ended(folder)
 
 
 def _take(work: CachedWork, folder: AttemptDir) -> None:

@@ -4,7 +4,7 @@ Anyone who can reach Temporal can send a node any request, with any job's id. So
 they are before its first attempt, and every later request is compared with that note.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import NotRequired, TypedDict
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
 from mulligan.activities.node.options import RefusalError
-from mulligan.activities.node.runner import Runner
+from mulligan.activities.node.runner import Runner, WrappingRunner
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.drafts import sync_to_disk
 from mulligan.activities.threads import DaemonThreads
@@ -71,11 +71,12 @@ async def check_person(setup: NodeSetup, person: Person, seconds: float) -> bool
     return await _LOOKUP_THREADS.call_within(seconds, f"the lookup of {person.account}'s keys", check)
 
 
-class GuardedRunner:
+class GuardedRunner(WrappingRunner):
     """A `Runner` that hands on only admitted requests, so the one behind it may trust `signer_of`."""
 
     def __init__(self, runner: Runner, setup: NodeSetup) -> None:
-        self._runner, self._setup = runner, setup
+        super().__init__(runner)
+        self._setup = setup
 
     async def admit(self, request: AttemptRequest) -> AttemptRequest:
         """Check a request for a new attempt, and return it with its variables opened."""
@@ -129,12 +130,3 @@ class GuardedRunner:
             return await self._runner.outcome(request, folder)
         except RefusalError as refusal:
             return without_result(Ending.REFUSED, f"Node {request.node} {refusal}.")
-
-    def is_running(self, folder: AttemptDir) -> bool:
-        return self._runner.is_running(folder)
-
-    async def end_without_files(self, folders: Sequence[AttemptDir]) -> None:
-        await self._runner.end_without_files(folders)
-
-    async def until_ended(self, folder: AttemptDir) -> None:
-        await self._runner.until_ended(folder)

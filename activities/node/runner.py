@@ -39,6 +39,22 @@ class Runner(Protocol):
         """Wait for the attempt's outcome. The attempt may be one that an earlier agent started."""
 
 
+class WrappingRunner:
+    """The part of a `Runner` that stands before another, and only passes the call on."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def is_running(self, folder: AttemptDir) -> bool:
+        return self._runner.is_running(folder)
+
+    async def end_without_files(self, folders: Sequence[AttemptDir]) -> None:
+        await self._runner.end_without_files(folders)
+
+    async def until_ended(self, folder: AttemptDir) -> None:
+        await self._runner.until_ended(folder)
+
+
 def has_begun(runner: Runner, folder: AttemptDir) -> bool:
     return runner.is_running(folder) or folder.started.exists() or folder.result.exists()
 

@@ -42,10 +42,6 @@ def unstaged_field(spec: JobSpec) -> str | None:
     return "outputs" if (spec.has_files or spec.stdin_digest) and not spec.store else None
 
 
-def lacks_its_store(spec: JobSpec) -> bool:
-    return unstaged_field(spec) is not None
-
-
 def must_fetch(request: AttemptRequest) -> bool:
     """Whether the command must wait: for inputs, a checkpoint, or a note of what a shared folder holds."""
     spec = request.spec

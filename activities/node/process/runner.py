@@ -48,8 +48,8 @@ from mulligan.engine.attempt.result import (
     with_unreadable_result,
 )
 from mulligan.engine.attempt.stored_files import (
-    lacks_its_store,
     must_fetch,
+    unstaged_field,
     with_hint_for_missing_file,
     with_message,
 )
@@ -173,7 +173,7 @@ class ProcessRunner:
 
     async def prepare(self, request: AttemptRequest, folder: AttemptDir) -> Callable[[], None]:
         setup = await self._setup_for(request, folder)
-        if lacks_its_store(request.spec):
+        if unstaged_field(request.spec):
             raise RefusalError(
                 "takes `inputs` only from Mulligan's own clients, and `outputs` only with a `store`"
             )

@@ -119,11 +119,10 @@ class _Sender:
             left_out = [each for each in fetched if each.name not in {folder.path for folder in old.folders}]
             new = await staging.find_inputs(self._store, self._settings, spec, self._tell, left_out)
             self._digests[key] = await staging.send_inputs(self._store, new)
-            changes = [
-                f"{what} {first_few(paths, _MOST_NAMED)}" for what, paths in changes_between(old, new).items()
-            ]
-            self._tell(f"Using the inputs as they are now: {'; '.join(changes) or 'none has changed'}.")
-            for file in filter(_has_jobs, changes_between(old, new).get("changed", ())):
+            changes = changes_between(old, new)
+            told = "; ".join(f"{what} {first_few(paths, _MOST_NAMED)}" for what, paths in changes.items())
+            self._tell(f"Using the inputs as they are now: {told or 'none has changed'}.")
+            for file in filter(_has_jobs, changes.get("changed", ())):
                 self._tell(
                     f"A job keeps its command and fields. To run {file} as it is now, submit it again."
                 )
