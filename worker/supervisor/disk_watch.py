@@ -29,6 +29,7 @@ class DiskWatch:
         self._first: Disk | None = None
         self._least_free = self._held = Space()
         self._was_short_of: Measure | None = None
+        self._was_full_of: Measure | None = None
         self._was_full_at = -_RECENT_SECONDS
         # How the command failed: the end of its standard error, and the bytes that it wrote.
         self._failure: tuple[str, int] | None = None
@@ -59,6 +60,13 @@ class DiskWatch:
         self._thread.join(_JUDGING_SECONDS)
         return self._finding
 
+    def finding_of_success(self) -> DiskUse | None:
+        """End the watch, and say if the scratch folder of a command that told of no failure was ever full."""
+        self.close()
+        if not (self._was_full_of and self._cwd.is_relative_to(self._scratch)):
+            return None
+        return DiskUse(cause="unnoticed", measure=self._was_full_of, taken=0)
+
     def close(self) -> None:
         self._is_over.set()
         self._thread.join(_CLOSING_SECONDS)
@@ -73,8 +81,9 @@ class DiskWatch:
             tick = min(_FIRST_TICK + (now - began) / 20, slowest)
             if self._is_over.wait(max(tick, (now - before) / _MOST_TIME_SHARE)):
                 break
-        if self._failure:
-            with suppress(OSError):
+        with suppress(OSError):
+            self._look(is_last=True)
+            if self._failure:
                 self._finding = self._judge(*self._failure)
 
     def _look(self, *, is_last: bool = False) -> None:
@@ -82,14 +91,13 @@ class DiskWatch:
         self._least_free = self._least_free.least(disk.free) if self._first else disk.free
         self._first = self._first or disk
         if is_full_of := disk.lacks(FULL):
-            self._was_full_at = time.monotonic()
+            self._was_full_of, self._was_full_at = is_full_of, time.monotonic()
         is_short_of = disk.lacks(SHORT)
         self._was_short_of = is_full_of or is_short_of or self._was_short_of
         if not is_last and (self._limit or is_short_of):
             self._held = self._held.most(space_of(self._counted))
 
     def _judge(self, stderr: str, written: int) -> DiskUse | None:
-        self._look(is_last=True)
         if not (self._first and (measure := self._was_short_of) and self._may_be_the_cause(stderr)):
             return None
         self._held = self._held.most(space_of(self._counted))

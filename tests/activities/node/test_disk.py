@@ -13,6 +13,7 @@ from mulligan.activities.node import attempts
 from mulligan.activities.node.attempts import AttemptActivities
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.disk import DiskKeeper, measured_disk
+from mulligan.activities.node.files.attempt_dir import read_json
 from mulligan.activities.node.leftovers import pinned
 from mulligan.activities.node.process import runner
 from mulligan.activities.store.input_files import list_inputs
@@ -302,3 +303,9 @@ async def test_under_pressure_a_checkpoint_goes_unless_a_retry_would_have_no_oth
     assert [here.dirs.checkpoint(each.id).exists() for each in requests] == [False, False, True, True]
     await here.call(requests[1].but(id=requests[1].id.but(number=2)))
     assert (here.path / "resumed").read_text() == "step\n"
+
+
+async def test_a_success_that_says_nothing_of_a_full_disk_is_marked_as_doubtful(here):
+    outcome = await here.call(request := request_for(f"{FILL} 2>/dev/null; true"))
+    assert outcome.succeeded and "its files may be cut short" in outcome.message
+    assert read_json(here.dirs.attempt(request.id).result)["disk_use"]["cause"] == "unnoticed"
