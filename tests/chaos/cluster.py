@@ -190,6 +190,13 @@ async def cluster_in(folder, nodes=NODES, workers=2, release=None, *, has_pilots
 
 
 async def patiently(call, holds=lambda _: True, seconds=180):
+    """Calls until there is an answer that holds, and fails if there is none in time."""
+    answer = await best_answer(call, holds, seconds)
+    assert holds(answer), f"gave up at {answer!r}"
+    return answer
+
+
+async def best_answer(call, holds, seconds=180):
     """Calls until there is an answer that holds. When the time is up, any answer will do."""
     give_up = asyncio.get_running_loop().time() + seconds
     while True:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import psutil
 from temporalio.service import RPCError
 
-from chaos.cluster import NODES, patiently
+from chaos.cluster import NODES, best_answer
 from mulligan.activities.temporal import rpc
 from mulligan.engine import names
 from mulligan.engine.pool.revision import REVISION
@@ -98,7 +98,7 @@ async def inflict(cluster, fault, random):
             for component in components:
                 await component.upgrade(release)
         case "end-pilot" | "kill-pilot":
-            if not (busy := await patiently(lambda: _busy_pilots(cluster), bool, _WAIT_FOR_A_PILOT)):
+            if not (busy := await best_answer(lambda: _busy_pilots(cluster), bool, _WAIT_FOR_A_PILOT)):
                 return False
             for process in busy[0]:
                 with suppress(psutil.Error):

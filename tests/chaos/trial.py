@@ -10,7 +10,7 @@ from random import Random
 from unittest.mock import patch
 
 from chaos.checker import History, broken_promises, read_ledgers, succeeded_by_ledger
-from chaos.cluster import CPUS, NODES, cluster_in, patiently
+from chaos.cluster import CPUS, NODES, best_answer, cluster_in, patiently
 from chaos.faults import UNTIL_GIVEN_UP, inflict, schedule
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import rpc
@@ -230,7 +230,7 @@ async def trial(folder, seed, *, jobs, faults, lease, loses_nodes, patience=300)
             submitted[await patiently(lambda: client.submit(whole))] = whole
         give_up = time.monotonic() + patience
         for job in submitted:
-            await patiently(
+            await best_answer(
                 lambda job=job: rpc.is_open(cluster.temporal, job),
                 lambda is_open: not is_open,
                 give_up - time.monotonic(),
@@ -245,7 +245,7 @@ async def trial(folder, seed, *, jobs, faults, lease, loses_nodes, patience=300)
             acknowledged,
             ledgers,
             {job: history for job, history in zip(acknowledged, histories, strict=True) if history},
-            await patiently(lambda: leftovers_in(cluster, pool), lambda held: not held, patience / 2),
+            await best_answer(lambda: leftovers_in(cluster, pool), lambda held: not held, patience / 2),
             Counter(fault.kind for fault, was_done in zip(plan, done, strict=True) if was_done),
             loses_nodes,
         )

@@ -12,7 +12,6 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest, TerminateWorkflowExecutionRequest
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
-from chaos.cluster import patiently
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job
 from mulligan.client.internal.jobs.job_search import JobSearch, Selection
@@ -346,10 +345,10 @@ async def test_a_gang_over_the_limit_is_refused_and_one_stored_earlier_still_rea
     assert (len(record.attempts[0].replicas), record.attempts[0].subcategory) == (20, "refused")
 
 
-async def test_a_job_that_the_server_terminated_has_a_record_with_the_cause(temporal):
+async def test_a_job_that_the_server_terminated_has_a_record_with_the_cause(mulligan, temporal):
     client = Client(temporal)
-    job = await client.submit(Job("sleep 600", cpu=0, memory="16Mi"))
-    await patiently(lambda: client.get(job), lambda record: record.state == "Running")
+    [job] = mulligan.submit({"jobs": [{"command": "echo $$ > to-be-terminated; exec sleep 600"}]})
+    pid_in(mulligan.folder / "to-be-terminated")
     request = TerminateWorkflowExecutionRequest(
         namespace=temporal.namespace,
         workflow_execution=WorkflowExecution(workflow_id=job),

@@ -58,7 +58,7 @@ async def test_a_new_pool_recovers_its_nodes_jobs_and_statistics_and_a_terminate
     before = await run_id_of(cluster.temporal, pool_id)
     for workflow_id in (pool_id, names.config_id("default")):
         await cluster.temporal.get_workflow_handle(workflow_id).terminate()
-    assert await patiently(counts, lambda found: found == [(1, 1)], 60) == [(1, 1)]
+    await patiently(counts, lambda found: found == [(1, 1)], 60)
     assert await run_id_of(cluster.temporal, pool_id) != before
     assert [(node.name, node.state, node.jobs) for node in await cluster.pool.nodes()] == [("a", "Ready", 1)]
     assert [(each.template, each.successes) for each in await cluster.pool.templates()] == [("learned", 1)]

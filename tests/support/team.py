@@ -2,7 +2,7 @@
 
 import asyncio
 
-from chaos.cluster import patiently
+from chaos.cluster import best_answer
 from chaos.trial import SCRIPT
 from support.program import Mulligan
 
@@ -42,5 +42,5 @@ class Team:
 
 
 async def eventually(call, expected):
-    answer = await patiently(call, lambda answer: answer == expected)
+    answer = await best_answer(call, lambda answer: answer == expected)
     assert answer == expected, f"{answer}\nis not\n{expected}"

@@ -130,7 +130,7 @@ async def test_nothing_is_lost_run_twice_or_double_booked_and_what_was_learned_i
         await eventually(lambda: view_like(before, team), before)
         assert with_fields_of(sleep, await team.json("why", asleep)) == sleep
         ticks = await successes_of(pool, "tick")
-        assert await patiently(lambda: successes_of(pool, "tick"), lambda later: later > ticks) > ticks
+        await patiently(lambda: successes_of(pool, "tick"), lambda later: later > ticks)
         await team.run("delete", "schedule", "tick")
 
         team.gate.touch()
