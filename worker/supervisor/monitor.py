@@ -167,12 +167,12 @@ class AttemptMonitor:
                     self.ending, self._exited_at = "exited", self._pause.clock()
                 next_look = now
             if now >= next_look:
-                cpu_before = time.process_time()
+                cpu_before = time.thread_time()
                 self._shm.judge_new(self._limit.pids, self._limit.path)
                 if self.exit_code is None:
                     self._spikes.sample(self._limit.pids())
                 self._look(elapsed := self._pause.clock() - began)
-                affordable = min((time.process_time() - cpu_before) / _MOST_CPU_SHARE, 1)
+                affordable = min((time.thread_time() - cpu_before) / _MOST_CPU_SHARE, 1)
                 calm = min(elapsed + self._pause.current_seconds, self._governor.calm_seconds)
                 slowest = _SLOWEST_TICK if self._limit.kills_at_limit else _SLOWEST_TICK_OF_A_WATCHDOG
                 next_look = now + max(min(_FIRST_TICK + calm / 50, slowest), affordable)

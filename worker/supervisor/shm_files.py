@@ -100,7 +100,7 @@ class ShmFiles:
         now, deadlines, self.undecided = time.monotonic(), self.undecided, {}
         if self._cpu_spent > _FREE_CPU_SECONDS + _MOST_CPU_SHARE * (now - self._began):
             return
-        self.has_news, cpu_before, names = False, time.process_time(), self._names()
+        self.has_news, cpu_before, names = False, time.thread_time(), self._names()
         new, self._judged = names.keys() - (self._judged - deadlines.keys()), set(names)
         self._own &= self._judged
         if new:
@@ -116,7 +116,7 @@ class ShmFiles:
                     if (shared := ours & files_written_by(pid, _FOLDER)) and _is_outsider(pid, pids):
                         ours -= shared
             self._own |= ours
-        self._cpu_spent += time.process_time() - cpu_before
+        self._cpu_spent += time.thread_time() - cpu_before
 
     def own_sizes(self) -> dict[FileId, int]:
         return {file: self._size_of(name) for file, name in self._own_names()}

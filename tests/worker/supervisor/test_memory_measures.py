@@ -26,6 +26,11 @@ def mapped(name): return mmap.mmap(os.open(name, os.O_RDONLY), 0, prot=mmap.PROT
 def made(name, size):
     os.ftruncate(file := os.open(name, os.O_RDWR | os.O_CREAT), size << 20)
     return mmap.mmap(file, 0)
+def supervisors_waits():
+    return int(open(f"/proc/{os.getppid()}/status").read().split("\\nvoluntary_ctxt_switches:")[1].split()[0])
+def be_seen():
+    enough = supervisors_waits() + 10
+    while supervisors_waits() < enough: time.sleep(0.02)
 """
 HOLD = "time.sleep(0.6)"
 
@@ -48,7 +53,7 @@ def in_shm():
 
 @pytest.mark.parametrize(
     ("then", "least", "most"),
-    [(HOLD, 0, 20), ("os._exit(0)", 0, 30), (f"{HOLD}; b'x' * (40 << 20)", 38, 60)],
+    [("be_seen()", 0, 20), ("os._exit(0)", 0, 30), ("be_seen(); b'x' * (40 << 20)", 38, 60)],
     ids=["held", "briefly", "beside a spike"],
 )
 @pytest.mark.parametrize("is_own", [False, True], ids=["cached before", "written by the job"])
