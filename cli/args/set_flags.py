@@ -6,6 +6,7 @@ from mulligan.cli.args import command_job, flags
 from mulligan.client.internal.files.schedule_checks import check_zone
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.spec.job import SetTerms
+from mulligan.engine.spec.job_conflicts import conflicts_in
 
 
 class SetFlags(NamedTuple):
@@ -35,6 +36,6 @@ class SetFlags(NamedTuple):
                 spec = spec.but(set_terms=terms)
             elif self.schedule:
                 spec = spec.but(schedule=self.schedule)
-            bundle.errors.add(origin, *spec.conflicts())
+            bundle.errors.add(origin, *conflicts_in(spec))
             bundle.jobs[position] = spec, origin
         bundle.raise_errors()

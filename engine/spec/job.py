@@ -1,8 +1,6 @@
 """A job as its owner submitted it. Retries never change it."""
 
-import posixpath
 import re
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -33,6 +31,7 @@ from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.files import MOST_PATHS, Digest, InputPath, OutputPattern, StoreLocation
 from mulligan.engine.spec.image import DOCKER, scheme_of
 from mulligan.engine.spec.index_ranges import MOST_INDICES, IndexRanges, indices_in, parse_array
+from mulligan.engine.spec.job_conflicts import conflicts_in
 from mulligan.engine.spec.matrix import Matrix, size_of
 from mulligan.engine.spec.node import Labels, Runtime, Toleration
 from mulligan.engine.spec.policy import Backoff, Growth
@@ -42,7 +41,7 @@ from mulligan.engine.spec.quantities import CPU, MEBIBYTE, MEMORY, Amounts
 from mulligan.engine.spec.queue import DEFAULT_QUEUE
 from mulligan.engine.spec.resources import Resources, names_resource
 from mulligan.engine.spec.script import script_in
-from mulligan.engine.spec.source import Problem, is_absent
+from mulligan.engine.spec.source import is_absent
 from mulligan.engine.spec.start_time import StartTime
 
 DEFAULT_RESOURCES = {CPU: 1000, MEMORY: 512 * MEBIBYTE}
@@ -57,7 +56,6 @@ LIST_FIELDS = (
     *("after", "after_any", "after_failure", "after_each"),
     *("init", "nodes", "exclude_nodes", "inputs", "outputs"),
 )
-_VARIABLE = r"(?a)(?!\d|MULLIGAN_)\w+"
 
 
 def _parse_command(value: object) -> str | tuple[str, ...]:
@@ -359,7 +357,7 @@ class JobSpec(Spec):
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        if conflicts := list(self.conflicts()):
+        if conflicts := list(conflicts_in(self)):
             raise SpecError(*conflicts)
         # The pod repeats some of the job's other fields. With defaults left out, a later field adds nothing.
         parts = (
@@ -371,59 +369,3 @@ class JobSpec(Spec):
                 f"the job takes {size // 1024} KiB, over the limit of 256 KiB. Move data to files."
             )
         return self
-
-    def conflicts(self) -> Iterator[Problem]:
-        if self.command is None and self.image is None:
-            yield Problem((), "the job has no command. Add one, such as `command: [python, train.py]`.")
-        if self.max_parallel and not self.array:
-            yield Problem(("maxParallel",), "it limits an array. Add `array: N`, or remove it.")
-        if self.max_failures and not self.array:
-            yield Problem(("maxFailures",), "it is for an array. For a whole set, write it beside `jobs:`.")
-        if self.cache and self.replicas > 1:
-            yield Problem(("cache",), "a gang cannot be cached. Remove this, or `replicas`.")
-        if self.indices and len(self.index_ranges) != self.array:
-            yield Problem(("indices",), "write the ranges as `array`.")
-        if self.numeric_id and (self.client_id or self.schedule):
-            yield Problem(("numericId",), "`clientId` and `schedule` make ids of their own. Remove one.")
-        if self.preemptible and self.fail_fast:
-            yield Problem(("preemptible",), "it would run again, and `failFast` forbids that. Remove one.")
-        if self.needs_runtime is Runtime.POD and (self.umask or self.ulimits):
-            field = "umask" if self.umask else "ulimits"
-            yield Problem((field,), "a pod has its own. Remove this, and set it in the command.")
-        if self.pack and (not self.array or self.replicas > 1):
-            yield Problem(("pack",), "it is for an array without replicas. Add `array: N`, or remove it.")
-        for name in self.secrets:
-            if not re.fullmatch(_VARIABLE, name) or name in self.env:
-                message = (
-                    "a secret's variable takes letters, digits and '_', and is not in `env` or one of ours."
-                )
-                yield Problem(("secrets", name), message)
-        yield from self._matrix_conflicts()
-        folder, has_pod_files = (
-            posixpath.normpath(self.working_dir or ""),
-            self.image and self.needs_runtime is not Runtime.PROCESS and self.has_files,
-        )
-        if ((self.has_own_folder or has_pod_files) and folder.startswith("/")) or (
-            (has_pod_files or self.producers) and folder.split("/")[0] == ".."
-        ):
-            among = "its inputs" if self.has_own_folder else "the files that a pod can keep"
-            yield Problem(("workingDir",), f"the job starts among {among}. Write a folder relative to them.")
-        awaited = [field for field in self.awaited if field != "inputs"]
-        if self.schedule and (awaited or self.not_before or self.client_id):
-            other = next(iter(awaited), "notBefore" if self.not_before else "clientId")
-            yield Problem((other,), "each run of a schedule stands alone. Remove this, or `schedule`.")
-        if self.after_each and (not self.array or self.pack):
-            yield Problem(("afterEach",), "it is for an array without packs. Use `after`.")
-        if both := {*self.after_failure} & {*self.after, *self.after_each}:
-            yield Problem(("afterFailure",), f"{min(both)} cannot both fail and succeed. Use `afterAny`.")
-
-    def _matrix_conflicts(self) -> Iterator[Problem]:
-        for name in self.matrix:
-            if not re.fullmatch(_VARIABLE, name) or name in self.env or name in self.secrets:
-                message = (
-                    f"{name!r} becomes a variable, so it takes letters, digits and '_', "
-                    "and is not in `env` or one of ours."
-                )
-                yield Problem(("matrix", name), message)
-        if self.matrix and (self.indices or self.array != size_of(self.matrix)):
-            yield Problem(("array",), "`matrix` gives the array its size. Remove this.")
