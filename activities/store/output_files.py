@@ -5,7 +5,7 @@ import posixpath
 import stat
 from collections import deque
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,11 +15,12 @@ from mulligan.engine.attempt.file_list import FileList
 from mulligan.engine.attempt.folder_changes import Stamps
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.files import STORE_IN_PROJECT
-from mulligan.engine.spec.output_patterns import matches_anything
+from mulligan.engine.spec.output_patterns import covers, matches_anything
 from mulligan.engine.words import first_few, printable
 
 # Unchanged files count too, so this is well above what a job may keep.
 _MOST_MATCHES = 1_000_000
+_MOST_LEFT_BEHIND = 1_000
 _EVERYWHERE = Path("/")
 _DEAD_LINK = "Not kept, as a link to nothing that can be read:"
 _SPECIAL = "Not kept, as a pipe, socket or device:"
@@ -89,6 +90,16 @@ def list_outputs(
             builder.add(name, status, target, replaces_link=not target and search.is_replaced(name))
     removed = list(filter(search.was_removed, before))
     return FoundOutputs(builder.with_digests(removed), search.notes(removed))
+
+
+def left_behind(before: Stamps, changed: FileList, patterns: Sequence[str]) -> tuple[str, ...]:
+    """Name the first files that a job which hands on its outputs would have kept besides, but hidden ones."""
+    accounted_for = {*changed.removed, *(each.path for each in changed.entries)}
+    narrow = [each for each in patterns if not matches_anything(each)]
+    files = (name for name, stamp in before.items() if not (name.endswith("/") or _is_of_folder(stamp)))
+    unchanged = (name for name in files if name not in accounted_for and "/." not in f"/{name}")
+    matching = (name for name in unchanged if any(covers(each, name) for each in narrow))
+    return tuple(sorted(islice(matching, _MOST_LEFT_BEHIND)))
 
 
 def _stamp(status: os.stat_result) -> str:

@@ -87,6 +87,8 @@ class FileList(Model):
     unchanged: tuple[RelativePath, ...] = ()
     superseded: tuple[tuple[RelativePath, str], ...] = ()
     patterns: tuple[str, ...] = ()
+    # Of a job that ran in its user's folder: some files that its patterns match, and that it did not keep.
+    left_behind: tuple[RelativePath, ...] = ()
 
     @model_validator(mode="after")
     def _leads_nowhere_else(self) -> Self:

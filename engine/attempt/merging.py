@@ -121,6 +121,7 @@ def merged(
     for name in sorted({name for name, _ in superseded}.difference(tree.entries, tree.removed)):
         raise HandoverError(f"the steps before it differ on {printable(name)}. Give each an `into`")
     _refuse_strays(tree.only_sent, producers, parts, named)
+    _refuse_parts_of_outputs({*tree.entries, *tree.removed}, producers, parts)
     whole = FileList(
         entries=tuple(tree.entries.values()),
         removed=tuple(tree.removed),
@@ -146,6 +147,18 @@ def _refuse_strays(
                     f"{producers[position].label}, which keeps {printable(pattern)}. Remove them and retry, "
                     "or name them or their folder in `inputs`"
                 )
+
+
+def _refuse_parts_of_outputs(
+    settled: Container[str], producers: Sequence[Producer], parts: Sequence[HandedFiles]
+) -> None:
+    """Refuse outputs that lack files which a run by hand would find beside them."""
+    for position, folder, files in parts:
+        if lacking := [each for each in files.left_behind if posixpath.join(folder, each) not in settled]:
+            raise HandoverError(
+                f"{producers[position].label} ran in your folder and kept only what it changed, so its "
+                f"outputs lack {first_few(lacking)}. Name those in `inputs`, or submit both jobs in one file"
+            )
 
 
 def _matching(sorted_names: Sequence[str], folder: str, pattern: str) -> list[str]:

@@ -305,16 +305,29 @@ def test_every_example_runs_on_the_fleet(user):
         assert expected in process.communicate(timeout=150)[0] and not process.returncode, process.args
 
 
-def test_the_same_file_works_on_a_shared_disk_with_no_store(user):
-    make_files(user.folder, {"raw": "stale", "fit.sh": PROJECT["fit.sh"], "pick.sh": PROJECT["pick.sh"]})
+@pytest.fixture
+def shared_disk(user):
     settings = user.json("get", "settings")["settings"]
+    user("apply", user.file({"kind": "Settings", "sharedFilesystem": True, "roundInterval": "100ms"}))
+    yield
+    user("apply", user.file({"kind": "Settings"} | settings))
+
+
+def test_the_same_file_works_on_a_shared_disk_with_no_store(user, shared_disk):
+    make_files(user.folder, {"raw": "stale", "fit.sh": PROJECT["fit.sh"], "pick.sh": PROJECT["pick.sh"]})
     steps = three_steps()
     # It finds its output in place, and leaves it as it is.
     steps[0] = {"name": "prep", "command": "[ -e raw ]", "outputs": ["raw"]}
-    try:
-        user("apply", user.file({"kind": "Settings", "sharedFilesystem": True}))
-        assert user.json("run", "-f", user.pipeline(*steps))["jobs"][-1]["result"].endswith(
-            "s/1/score:2elats"
-        )
-    finally:
-        user("apply", user.file({"kind": "Settings"} | settings))
+    assert user.json("run", "-f", user.pipeline(*steps))["jobs"][-1]["result"].endswith("s/1/score:2elats")
+
+
+def test_a_later_job_never_starts_among_only_a_part_of_what_one_left_in_its_folder(user, shared_disk, client):
+    make_files(user.folder, {"data/old": "o", "data/.gitkeep": ""})
+    adding, counting = client.run(Job("touch data/new", outputs=["data"])), as_result("ls data")
+    idle = client.submit(Job("until [ -e go ]; do sleep 0.1; done", outputs=["data"]))
+    sources = (adding.outputs, {"from": adding.id}, {"from": idle})
+    takers = client.submit_many([Job(counting, inputs=[each]) for each in sources])
+    (user.folder / "go").touch()
+    for record in client.wait_many(takers):
+        assert record.reason == "fail_refused" and "data/old. Name those in `inputs`" in record.message
+    assert client.run(Job(counting, inputs=["data/old", {"from": adding.id}])).result == "new old"

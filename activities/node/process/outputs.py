@@ -8,10 +8,10 @@ from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, wr
 from mulligan.activities.node.process.launch import working_dir_of
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.handover import gather, with_handed, write_note
-from mulligan.activities.store.output_files import as_if_changed, list_outputs, scan
+from mulligan.activities.store.output_files import as_if_changed, left_behind, list_outputs, scan
 from mulligan.activities.store.removals import with_safe_removals
 from mulligan.activities.store.store import Store, StoredFileError, attempt_key, job_key
-from mulligan.activities.store.transfer import send_outputs
+from mulligan.activities.store.transfer import send_list, send_outputs
 from mulligan.engine.attempt.file_list import FileList
 from mulligan.engine.attempt.folder_changes import FolderChanges, Stamps, without_own_changes
 from mulligan.engine.attempt.handover import HandoverError, Inputs
@@ -19,7 +19,13 @@ from mulligan.engine.attempt.merging import to_hand_on
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome
 from mulligan.engine.attempt.stored_files import with_outputs
 from mulligan.engine.errors import InputError
-from mulligan.engine.spec.output_patterns import overlap, patterns_of, shared_folder_of
+from mulligan.engine.spec.files import Outputs
+from mulligan.engine.spec.output_patterns import (
+    overlap,
+    pattern_that_indices_share,
+    patterns_of,
+    shared_folder_of,
+)
 from mulligan.engine.words import printable
 
 _CHANGES = "changes.json"
@@ -29,7 +35,7 @@ class AttemptOutputs:
     def __init__(self, setup: NodeSetup, store: Store, request: AttemptRequest, folder: AttemptDir) -> None:
         self._store, self._id, self._folder = store, request.id, folder
         self._inputs = Inputs.of(request.spec, request.id.job, request.index)
-        self._keeps_unchanged = request.spec.keeps_unchanged
+        self._spec, self._keeps_unchanged = request.spec, request.spec.keeps_unchanged
         self._root, self._shared_folder = working_dir_of(request, folder), shared_folder_of(request.spec)
         self._patterns = patterns_of(request.spec, request.id.job, request.index)
         self._user = setup.user.ids if setup.user else None
@@ -91,12 +97,22 @@ class AttemptOutputs:
                 await store.run(partial(self._note_end, before))
         outputs = await send_outputs(store, self._root, listed, self._user)
         if self._keeps_unchanged or not self._shared_folder:
-            handed = partial(to_hand_on, changed, before, inputs, self._inputs.working_dir, self._patterns)
-            outputs = await with_handed(store, outputs, listed, await store.run(handed))
+            hand_on = partial(to_hand_on, changed, before, inputs, self._inputs.working_dir, self._patterns)
+            handed = await store.run(hand_on)
+        else:
+            handed = listed.but(left_behind=await store.run(partial(self._left_behind, before, changed)))
+        noted = outputs = await with_handed(store, outputs, listed, handed)
+        if handed.left_behind and not outputs:
+            noted = Outputs(store=store.location, digest=await send_list(store, handed), files=0, bytes=0)
         outcome = with_outputs(outcome, outputs, " ".join(notes))
         if outputs or outcome.left_no_outputs:
-            await store.run(partial(write_note, store, self._id, outputs, is_step=self._keeps_unchanged))
+            await store.run(partial(write_note, store, self._id, noted, is_step=self._keeps_unchanged))
         return outcome
+
+    def _left_behind(self, before: Stamps, changed: FileList) -> tuple[str, ...]:
+        """Name what a later job that takes these outputs would lack. An array's other jobs keep their own."""
+        names = left_behind(before, changed, self._patterns)
+        return () if names and pattern_that_indices_share(self._spec) else names
 
     def _note_end(self, before: Stamps) -> None:
         self._write_changes(FolderChanges(before, scan(self._root, self._patterns, self._user)))

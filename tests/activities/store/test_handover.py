@@ -9,7 +9,7 @@ import pytest
 from mulligan.activities.store.expiry import Needed, expire
 from mulligan.activities.store.handover import find_work, gather, keep_work, write_note
 from mulligan.activities.store.input_files import list_inputs
-from mulligan.activities.store.output_files import as_if_changed, list_outputs, scan
+from mulligan.activities.store.output_files import as_if_changed, left_behind, list_outputs, scan
 from mulligan.activities.store.store import file_key
 from mulligan.activities.store.transfer import send_outputs
 from mulligan.engine.attempt.cache import CachedWork
@@ -72,6 +72,17 @@ async def test_cached_work_that_has_lost_a_file_is_not_found(store, project):
     assert await find_work(store, "key") == work
     store.remove([file_key(digest_of(b"text"))])
     assert await find_work(store, "key") is None
+
+
+@pytest.mark.parametrize(
+    ("patterns", "names"), [(["data"], ("data/old",)), (["*.py", "."], ("code.py",)), (["*"], ())]
+)
+def test_what_a_job_left_behind_is_what_it_would_have_handed_on_and_did_not_change(project, patterns, names):
+    make_files(project, dict.fromkeys(("data/old", "data/redone", "data/gone", "data/.keep", "code.py"), "a"))
+    before = scan(project, patterns)
+    make_files(project, {"data/redone": "anew", "data/new": "n"})
+    (project / "data/gone").unlink()
+    assert left_behind(before, list_outputs(project, patterns, before=before).listed, patterns) == names
 
 
 def test_a_job_that_feeds_another_keeps_what_it_left_unchanged_but_not_its_whole_folder(project):
