@@ -49,6 +49,15 @@ def space_of(trees: Iterable[Path]) -> Space:
     return Space(blocks * _BLOCK_BYTES, inodes)
 
 
+def has_changed_since(trees: Iterable[Path], moment: float) -> bool:
+    """Whether anything in the trees was written, made or removed since then, as far as they can be read."""
+    for tree in trees:
+        with suppress(OSError):
+            if any(status.st_ctime >= moment for _, _, status in _walk(tree, unlocks=False)):
+                return True
+    return False
+
+
 def remove_tree(tree: Path) -> str | None:
     """Remove all of a tree that can be removed. Return the first obstacle, if anything is left."""
     obstacle = None

@@ -10,8 +10,6 @@ def describe_disk_use(cause: str, measure: Measure, taken: int, booked: int) -> 
     if cause == "outgrew":
         return f"Its files took {amount}, and its `disk` is {describe_memory(booked)}."
     lack = "was full" if measure == "bytes" else "had run out of inodes"
-    if cause == "unnoticed":
-        return f"Its node's disk {lack} while it ran, so its files may be cut short."
     if cause == "suffered":
         return f"Its node's disk {lack}, and it had taken only {amount}."
     can_ask = measure == "bytes" and not booked

@@ -11,7 +11,7 @@ class Ending(StrEnum):
     EXITED = "exited"
     OOM = "oom"
     TIMEOUT = "timeout"
-    # Its files outgrew its `disk`.
+    # Its files outgrew its `disk`, or it wrote its outputs to a disk that it had filled.
     DISK = "disk"
     # It failed on a disk that others had filled.
     DISK_FULL = "disk-full"

@@ -214,12 +214,9 @@ def _run(
     has_run_machine_out = is_evicted and governor.has_outgrown_request(monitor.peak_memory)
     ending = "oom" if has_run_machine_out else "evicted" if is_evicted else monitor.ending
     disk_use = disk.outgrowth if ending == "disk" else None
-    is_doubtful = monitor.exit_code or disk.casts_doubt(monitor.stderr_tail)
-    if ending == "exited" and is_doubtful and not log.has_outgrown_disk:
-        disk_use = disk.explain_failure(monitor.stderr_tail, monitor.written_bytes)
+    if ending == "exited" and not log.has_outgrown_disk:
+        disk_use = disk.explain_exit(monitor.exit_code, monitor.stderr_tail, monitor.written_bytes)
         ending = _ENDING_BY_DISK_USE[disk_use["cause"]] if disk_use else ending
-    elif ending == "exited" and not monitor.exit_code:
-        disk_use = disk.finding_of_success()
     is_at_limit = ending == "oom" and limit.ran_out() and not is_evicted
     last_limit = governor.memory_limit
     peak = max(monitor.peak_memory, last_limit) if is_at_limit else monitor.peak_memory

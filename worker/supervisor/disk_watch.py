@@ -7,16 +7,27 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, DiskUse, Launch
-from mulligan.activities.node.trees import disk_of, space_of
+from mulligan.activities.node.trees import disk_of, has_changed_since, space_of
 from mulligan.engine.attempt.disk import FULL, SHORT, Disk, Measure, Shortage, Space, says_no_space
 
 _FIRST_TICK, _SLOWEST_TICK, _SLOWEST_TICK_IF_SHARED = 0.1, 1.0, 10.0
+# Looks come quicker as a local disk fills, since a job that meets its end may free the space at once.
+_QUICKEST_TICK, _MOST_BYTES_A_SECOND = 0.02, 2 << 30
 _MOST_TIME_SHARE = 0.05
+# The kernel stamps files from a clock that lags by a tick of its own.
+_STAMP_LAG = 0.02
 # A failure this soon after the disk was full is put down to that, whatever the command says.
 _RECENT_SECONDS = 5.0
 _JUDGING_SECONDS, _CLOSING_SECONDS = 30.0, 0.1
+
+
+class _Exit(NamedTuple):
+    has_failed: bool
+    stderr_tail: str
+    written_bytes: int
 
 
 class DiskWatch:
@@ -29,10 +40,11 @@ class DiskWatch:
         self._first: Disk | None = None
         self._least_free = self._held = Space()
         self._was_short_of: Measure | None = None
-        self._was_full_of: Measure | None = None
         self._was_full_at = -_RECENT_SECONDS
-        # How the command failed: the end of its standard error, and the bytes that it wrote.
-        self._failure: tuple[str, int] | None = None
+        # By the clock of files' stamps: the last look that found room.
+        self._had_room_at, self._is_full = time.time(), False
+        self._may_have_lost_writes = False
+        self._exit: _Exit | None = None
         self._finding: DiskUse | None = None
         self._is_over = threading.Event()
         self._thread = threading.Thread(target=self._keep_looking, daemon=True)
@@ -49,56 +61,67 @@ class DiskWatch:
     def outgrowth(self) -> DiskUse:
         return DiskUse(cause="outgrew", measure="bytes", taken=self._held.bytes)
 
-    def casts_doubt(self, stderr: str) -> bool:
-        """Whether a command that exited with 0 may have lost writes to its scratch folder all the same."""
-        return says_no_space(stderr) and self._cwd.is_relative_to(self._scratch)
+    def explain_exit(self, exit_code: int | None, stderr_tail: str, written_bytes: int) -> DiskUse | None:
+        """End the watch, and say what part the disk had in how the command ended, if any.
 
-    def explain_failure(self, stderr: str, written: int) -> DiskUse | None:
-        """End the watch, and say what part the disk had in the command's failure, if any."""
-        self._failure = stderr, written
+        One that exited with 0 in its scratch folder may have lost writes there all the same.
+        """
+        if not (exit_code or self._cwd.is_relative_to(self._scratch)):
+            return None
+        self._exit = _Exit(bool(exit_code), stderr_tail, written_bytes)
         self._is_over.set()
         self._thread.join(_JUDGING_SECONDS)
         return self._finding
-
-    def finding_of_success(self) -> DiskUse | None:
-        """End the watch, and say if the scratch folder of a command that told of no failure was ever full."""
-        self.close()
-        if not (self._was_full_of and self._cwd.is_relative_to(self._scratch)):
-            return None
-        return DiskUse(cause="unnoticed", measure=self._was_full_of, taken=0)
 
     def close(self) -> None:
         self._is_over.set()
         self._thread.join(_CLOSING_SECONDS)
 
     def _keep_looking(self) -> None:
-        began, slowest = time.monotonic(), _SLOWEST_TICK_IF_SHARED if self._is_shared else _SLOWEST_TICK
+        began = measure_at = time.monotonic()
+        slowest = _SLOWEST_TICK_IF_SHARED if self._is_shared else _SLOWEST_TICK
         while True:
             before = time.monotonic()
+            tick = min(_FIRST_TICK + (before - began) / 20, slowest)
+            with suppress(OSError):
+                disk = self._look()
+                if before >= measure_at and (self._limit or disk.lacks(SHORT)):
+                    self._held = self._held.most(space_of(self._counted))
+                    measure_at = before + max(tick, (time.monotonic() - before) / _MOST_TIME_SHARE)
+                if not self._is_shared:
+                    tick = min(tick, max(disk.free.bytes / _MOST_BYTES_A_SECOND, _QUICKEST_TICK))
+            if self._is_over.wait(tick):
+                break
+        if self._exit:
             with suppress(OSError):
                 self._look()
-            now = time.monotonic()
-            tick = min(_FIRST_TICK + (now - began) / 20, slowest)
-            if self._is_over.wait(max(tick, (now - before) / _MOST_TIME_SHARE)):
-                break
-        with suppress(OSError):
-            self._look(is_last=True)
-            if self._failure:
-                self._finding = self._judge(*self._failure)
+                if self._is_full:
+                    self._check_for_writes()
+                self._finding = self._judge(self._exit)
 
-    def _look(self, *, is_last: bool = False) -> None:
-        disk = disk_of(self._scratch)
+    def _look(self) -> Disk:
+        now, disk = time.time(), disk_of(self._scratch)
         self._least_free = self._least_free.least(disk.free) if self._first else disk.free
         self._first = self._first or disk
         if is_full_of := disk.lacks(FULL):
-            self._was_full_of, self._was_full_at = is_full_of, time.monotonic()
-        is_short_of = disk.lacks(SHORT)
-        self._was_short_of = is_full_of or is_short_of or self._was_short_of
-        if not is_last and (self._limit or is_short_of):
-            self._held = self._held.most(space_of(self._counted))
+            self._was_full_at = time.monotonic()
+            # A file that could not be made leaves no stamp, and a file server's are by another clock.
+            self._may_have_lost_writes |= is_full_of == "inodes" or self._is_shared
+        else:
+            if self._is_full:
+                self._check_for_writes()
+            self._had_room_at = now
+        self._is_full = bool(is_full_of)
+        self._was_short_of = is_full_of or disk.lacks(SHORT) or self._was_short_of
+        return disk
 
-    def _judge(self, stderr: str, written: int) -> DiskUse | None:
-        if not (self._first and (measure := self._was_short_of) and self._may_be_the_cause(stderr)):
+    def _check_for_writes(self) -> None:
+        """Note whether the attempt wrote while the disk was full. Even a failed write stamps its file."""
+        since = self._had_room_at - _STAMP_LAG
+        self._may_have_lost_writes = self._may_have_lost_writes or has_changed_since(self._counted, since)
+
+    def _judge(self, ended: _Exit) -> DiskUse | None:
+        if not (self._first and (measure := self._was_short_of) and self._may_be_the_cause(ended)):
             return None
         self._held = self._held.most(space_of(self._counted))
         if self.has_outgrown:
@@ -112,7 +135,7 @@ class DiskWatch:
         of_job = space_of(self._counted).of(measure) + of_peers
         shortage = Shortage(
             held=self._held.of(measure) + of_peers,
-            written=written if measure == "bytes" else 0,
+            written=ended.written_bytes if measure == "bytes" else 0,
             booked=self._limit * max(len(replicas), 1) if measure == "bytes" else 0,
             free_at_start=self._first.free.of(measure),
             least_free=self._least_free.of(measure),
@@ -124,8 +147,9 @@ class DiskWatch:
             cause="filled" if shortage.is_own_doing else "suffered", measure=measure, taken=shortage.taken
         )
 
-    def _may_be_the_cause(self, stderr: str) -> bool:
-        if says_no_space(stderr):
+    def _may_be_the_cause(self, ended: _Exit) -> bool:
+        has_lost_writes = self._may_have_lost_writes and self._cwd.is_relative_to(self._scratch)
+        if has_lost_writes or says_no_space(ended.stderr_tail):
             return True
-        was_just_full = time.monotonic() - self._was_full_at < _RECENT_SECONDS
+        was_just_full = ended.has_failed and time.monotonic() - self._was_full_at < _RECENT_SECONDS
         return was_just_full and self._cwd.stat().st_dev == self._scratch.parent.stat().st_dev

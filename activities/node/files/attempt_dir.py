@@ -92,7 +92,7 @@ class FetchState(TypedDict):
 class DiskUse(TypedDict):
     """The disk's part in a failure: the attempt outgrew its own, or filled the node's, or others did."""
 
-    cause: Literal["outgrew", "filled", "suffered", "unnoticed"]
+    cause: Literal["outgrew", "filled", "suffered"]
     measure: Literal["bytes", "inodes"]
     taken: int
 

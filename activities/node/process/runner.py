@@ -252,6 +252,9 @@ class ProcessRunner:
         if has_output and result.get("boot_id") not in (None, boot_id()):
             # The result may have reached the disk before the job's own files.
             return without_result(Ending.LOST, "Its machine restarted before its output was delivered.")
+        if "disk_use" in result and (ending, exit_code) == (Ending.EXITED, 0) and request.spec.outputs:
+            # It filled the disk itself, and files that may be cut short must not pass for its outputs.
+            ending = Ending.DISK
         reports_oom = result.get("reports_oom", False) and not request.spec.states_memory
         failure = await self._categories.judge(
             request,

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import subprocess
+import time
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
@@ -13,9 +14,10 @@ from mulligan.activities.node import attempts
 from mulligan.activities.node.attempts import AttemptActivities
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.disk import DiskKeeper, measured_disk
-from mulligan.activities.node.files.attempt_dir import read_json
+from mulligan.activities.node.files.container_files import ContainerDir
 from mulligan.activities.node.leftovers import pinned
 from mulligan.activities.node.process import runner
+from mulligan.activities.node.trees import has_changed_since
 from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import send
@@ -219,6 +221,9 @@ async def test_the_job_that_fills_the_disk_fails_as_its_own_fault(here, command,
         (FILL, "head -c 1M /dev/zero > small"),
         (FILL, "head -c 1M /dev/zero > small 2>/dev/null"),
         (FILL, "head -c 1M /dev/zero > small; true"),
+        (FILL, "head -c 1M /dev/zero > small 2>/dev/null; true"),
+        (FILL, "head -c 1M /dev/zero > small 2>/dev/null; rm small"),
+        ("seq 3000 | xargs touch", "seq 100 | xargs touch 2>/dev/null; true"),
         ("seq 3000 | xargs touch", "seq 100 | xargs touch"),
     ],
 )
@@ -305,7 +310,46 @@ async def test_under_pressure_a_checkpoint_goes_unless_a_retry_would_have_no_oth
     assert (here.path / "resumed").read_text() == "step\n"
 
 
-async def test_a_success_that_says_nothing_of_a_full_disk_is_marked_as_doubtful(here):
-    outcome = await here.call(request := request_for(f"{FILL} 2>/dev/null; true"))
-    assert outcome.succeeded and "its files may be cut short" in outcome.message
-    assert read_json(here.dirs.attempt(request.id).result)["disk_use"]["cause"] == "unnoticed"
+@pytest.mark.parametrize("disk", ["ext4", "tmpfs"])
+def test_a_write_that_fails_leaves_its_stamp(tmp_path, disk):
+    folder = tmp_path / "disk"
+    with small_disk(folder) if disk == "ext4" else mounted(folder, "-t", "tmpfs", "-o", "size=4M", "none"):
+        table = write(folder / "job" / "table", 0)
+        fill(folder)
+        with pytest.raises(OSError, match="No space"):
+            write(folder / "last-blocks", 1)
+        since = until(time.time, lambda now: now > table.stat().st_ctime + 0.1) - 0.05
+        assert not has_changed_since([table.parent], since)
+        with pytest.raises(OSError, match="No space"), table.open("ab", buffering=0) as stream:
+            stream.write(bytes(MI))
+        assert has_changed_since([table.parent], since)
+
+
+async def test_a_job_that_wrote_nothing_while_the_disk_was_full_succeeds(here):
+    await here.leave_running(request := request_for(f"echo whole > early; {WAIT}; cat early", "bystander"))
+    wrote_at = (here.path / "pid").stat().st_ctime
+    await asyncio.to_thread(until, time.time, lambda now: now > wrote_at + 2)
+    await here.call(request_for(FILL, "hog"))
+    (here.path / "go").touch()
+    outcome = await here.repeat(request)
+    assert (outcome.succeeded, outcome.message) == (True, None)
+
+
+@pytest.mark.parametrize(("outputs", "category"), [(["model"], "disk"), ([], None)])
+async def test_outputs_that_their_job_cut_short_by_filling_the_disk_are_no_success(here, outputs, category):
+    command = f"{FILL} 2>/dev/null; head -c 1M /dev/zero > model 2>/dev/null; true"
+    outcome = await here.call(request_for(command, outputs=outputs, store=str(here.path / "store")))
+    assert (outcome.exit_code, outcome.failure and outcome.failure.category) == (0, category)
+    assert "had itself taken" in outcome.message
+
+
+async def test_under_pressure_a_cached_image_goes_unless_a_container_runs(here):
+    image = write(here.dirs.cache / "image-abc.sif", 1)
+    await here.leave_running(request := request_for(WAIT))
+    ContainerDir(here.dirs.attempt(request.id).path).path.mkdir()
+    await here.runner.disk.make_room(1 << 40, 60)
+    assert image.exists()
+    (here.path / "go").touch()
+    await here.repeat(request)
+    await here.runner.disk.make_room(1 << 40, 60)
+    assert not image.exists()

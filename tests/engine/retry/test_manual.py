@@ -38,6 +38,15 @@ def test_what_has_just_run_out_grows_by_its_rule_or_else_doubles(failure, rule, 
     assert (grown.shape.memory >> 20, grown.time_limit) == (mebibytes, seconds)
 
 
+@pytest.mark.parametrize(("mutate", "mebibytes"), [("{resources: {disk: {factor: 3}}}", 30), ("{}", 20)])
+def test_a_disk_that_was_outgrown_grows_by_its_rule_or_else_doubles(mutate, mebibytes):
+    rule = f"{{action: Retry, onCategory: disk, mutate: {mutate}}}"
+    [policy] = load(f"{{kind: RetryPolicy, name: p, retryLimit: 1, rules: [{rule}]}}").change.policies
+    params = PARAMS.but(shape=PARAMS.shape.with_amount("disk", 10 << 20))
+    grown = outgrowing(Failure(category="disk", condition="OutOfDisk"), params, [resolved(policy, {})])
+    assert (grown.shape.resources["disk"] >> 20, grown.shape.memory >> 20) == (mebibytes, 100)
+
+
 @pytest.mark.parametrize(("largest", "mebibytes"), [(80, 80), (50, 100), (None, 100)])
 def test_a_size_that_no_node_has_becomes_the_largest_unless_that_has_failed(largest, mebibytes):
     fit = FitResult(fits=False, most_memory=largest and largest << 20)
