@@ -331,3 +331,5 @@ def test_a_later_job_never_starts_among_only_a_part_of_what_one_left_in_its_fold
     for record in client.wait_many(takers):
         assert record.reason == "fail_refused" and "data/old. Name those in `inputs`" in record.message
     assert client.run(Job(counting, inputs=["data/old", {"from": adding.id}])).result == "new old"
+    in_turn = client.run(Job("touch $MULLIGAN_INDEX.txt", outputs=["*.txt"], array=2, max_parallel=1))
+    assert client.run(Job(as_result("ls */*"), inputs=[{"from": in_turn.id}])).result == "0/0.txt 1/1.txt"

@@ -22,7 +22,6 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.spec.files import Outputs
 from mulligan.engine.spec.output_patterns import (
     overlap,
-    pattern_that_indices_share,
     patterns_of,
     shared_folder_of,
 )
@@ -35,9 +34,12 @@ class AttemptOutputs:
     def __init__(self, setup: NodeSetup, store: Store, request: AttemptRequest, folder: AttemptDir) -> None:
         self._store, self._id, self._folder = store, request.id, folder
         self._inputs = Inputs.of(request.spec, request.id.job, request.index)
-        self._spec, self._keeps_unchanged = request.spec, request.spec.keeps_unchanged
+        self._keeps_unchanged = request.spec.keeps_unchanged
         self._root, self._shared_folder = working_dir_of(request, folder), shared_folder_of(request.spec)
         self._patterns = patterns_of(request.spec, request.id.job, request.index)
+        # What a pattern with no variable matches may be left by an array's other jobs.
+        shared = () if request.index is None else request.spec.outputs
+        self._own_patterns = [each for each in self._patterns if each not in shared]
         self._user = setup.user.ids if setup.user else None
 
     def reason_to_wait(self, running: Iterable["AttemptOutputs"]) -> str | None:
@@ -100,7 +102,8 @@ class AttemptOutputs:
             hand_on = partial(to_hand_on, changed, before, inputs, self._inputs.working_dir, self._patterns)
             handed = await store.run(hand_on)
         else:
-            handed = listed.but(left_behind=await store.run(partial(self._left_behind, before, changed)))
+            lacking = await store.run(partial(left_behind, before, changed, self._own_patterns))
+            handed = listed.but(left_behind=lacking)
         noted = outputs = await with_handed(store, outputs, listed, handed)
         if handed.left_behind and not outputs:
             noted = Outputs(store=store.location, digest=await send_list(store, handed), files=0, bytes=0)
@@ -108,11 +111,6 @@ class AttemptOutputs:
         if outputs or outcome.left_no_outputs:
             await store.run(partial(write_note, store, self._id, noted, is_step=self._keeps_unchanged))
         return outcome
-
-    def _left_behind(self, before: Stamps, changed: FileList) -> tuple[str, ...]:
-        """Name what a later job that takes these outputs would lack. An array's other jobs keep their own."""
-        names = left_behind(before, changed, self._patterns)
-        return () if names and pattern_that_indices_share(self._spec) else names
 
     def _note_end(self, before: Stamps) -> None:
         self._write_changes(FolderChanges(before, scan(self._root, self._patterns, self._user)))
