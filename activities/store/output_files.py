@@ -21,6 +21,7 @@ from mulligan.engine.words import first_few, printable
 # Unchanged files count too, so this is well above what a job may keep.
 _MOST_MATCHES = 1_000_000
 _MOST_LEFT_BEHIND = 1_000
+_PLACEHOLDERS = ("/.gitkeep", "/.keep", "/.gitignore", "/.DS_Store")
 _EVERYWHERE = Path("/")
 _DEAD_LINK = "Not kept, as a link to nothing that can be read:"
 _SPECIAL = "Not kept, as a pipe, socket or device:"
@@ -93,11 +94,11 @@ def list_outputs(
 
 
 def left_behind(before: Stamps, changed: FileList, patterns: Sequence[str]) -> tuple[str, ...]:
-    """Name the first files that a job which hands on its outputs would have kept besides, but hidden ones."""
+    """Name the first files that a job which hands on its outputs would have kept besides."""
     accounted_for = {*changed.removed, *(each.path for each in changed.entries)}
     narrow = [each for each in patterns if not matches_anything(each)]
     files = (name for name, stamp in before.items() if not (name.endswith("/") or _is_of_folder(stamp)))
-    unchanged = (name for name in files if name not in accounted_for and "/." not in f"/{name}")
+    unchanged = (name for name in files if name not in accounted_for and not name.endswith(_PLACEHOLDERS))
     matching = (name for name in unchanged if any(covers(each, name) for each in narrow))
     return tuple(sorted(islice(matching, _MOST_LEFT_BEHIND)))
 

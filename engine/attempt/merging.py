@@ -153,11 +153,16 @@ def _refuse_parts_of_outputs(
     settled: Container[str], producers: Sequence[Producer], parts: Sequence[HandedFiles]
 ) -> None:
     """Refuse outputs that lack files which a run by hand would find beside them."""
-    for position, folder, files in parts:
-        if lacking := [each for each in files.left_behind if posixpath.join(folder, each) not in settled]:
+    doubtful = [part for part in parts if part.files.left_behind]
+    # What one job of an array left behind, another may have made.
+    kept = {(part.position, each.path) for part in parts for each in part.files.entries} if doubtful else ()
+    for position, folder, files in doubtful:
+        unkept = (name for name in files.left_behind if (position, name) not in kept)
+        if lacking := [name for name in unkept if posixpath.join(folder, name) not in settled]:
             raise HandoverError(
-                f"{producers[position].label} ran in your folder and kept only what it changed, so its "
-                f"outputs lack {first_few(lacking)}. Name those in `inputs`, or submit both jobs in one file"
+                f"the outputs of {producers[position].label} lack {first_few(lacking)}, since a job in your "
+                "folder keeps only what it changes. Once it has ended, name its files in `inputs` "
+                "instead of the job. Or submit both jobs in one file"
             )
 
 

@@ -329,7 +329,9 @@ def test_a_later_job_never_starts_among_only_a_part_of_what_one_left_in_its_fold
     takers = client.submit_many([Job(counting, inputs=[each]) for each in sources])
     (user.folder / "go").touch()
     for record in client.wait_many(takers):
-        assert record.reason == "fail_refused" and "data/old. Name those in `inputs`" in record.message
+        assert record.reason == "fail_refused" and "data/old, since a job in your folder" in record.message
     assert client.run(Job(counting, inputs=["data/old", {"from": adding.id}])).result == "new old"
     in_turn = client.run(Job("touch $MULLIGAN_INDEX.txt", outputs=["*.txt"], array=2, max_parallel=1))
     assert client.run(Job(as_result("ls */*"), inputs=[{"from": in_turn.id}])).result == "0/0.txt 1/1.txt"
+    resumed = client.run(Job("touch 2.txt", outputs=["*.txt"], array=2, max_parallel=1))
+    assert "lack 0.txt" in client.wait(client.submit(Job("true", inputs=[{"from": resumed.id}]))).message

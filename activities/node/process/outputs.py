@@ -37,9 +37,6 @@ class AttemptOutputs:
         self._keeps_unchanged = request.spec.keeps_unchanged
         self._root, self._shared_folder = working_dir_of(request, folder), shared_folder_of(request.spec)
         self._patterns = patterns_of(request.spec, request.id.job, request.index)
-        # What a pattern with no variable matches may be left by an array's other jobs.
-        shared = () if request.index is None else request.spec.outputs
-        self._own_patterns = [each for each in self._patterns if each not in shared]
         self._user = setup.user.ids if setup.user else None
 
     def reason_to_wait(self, running: Iterable["AttemptOutputs"]) -> str | None:
@@ -102,7 +99,7 @@ class AttemptOutputs:
             hand_on = partial(to_hand_on, changed, before, inputs, self._inputs.working_dir, self._patterns)
             handed = await store.run(hand_on)
         else:
-            lacking = await store.run(partial(left_behind, before, changed, self._own_patterns))
+            lacking = await store.run(partial(left_behind, before, changed, self._patterns))
             handed = listed.but(left_behind=lacking)
         noted = outputs = await with_handed(store, outputs, listed, handed)
         if handed.left_behind and not outputs:

@@ -118,7 +118,7 @@ async def _note_outputs(jobs: JobClient, store: Store, job_id: str) -> None:
 
     whole = await jobs.record(job_id)
     if isinstance(whole, JobRecord) and whole.state is State.SUCCEEDED and not whole.outputs:
-        raise StoredFileError("it kept no files")
+        raise StoredFileError("it kept no files. If they are in your folder, name them in `inputs` instead")
     ids = whole.job_ids(range(whole.started)) if isinstance(whole, ArrayRecord) else [job_id]
     unnoted = await read_unexpired([each for each in ids if notes_of(each) not in notes], jobs.one_job)
     await for_each([each for each in unnoted if each.state is State.SUCCEEDED], note)

@@ -75,10 +75,12 @@ async def test_cached_work_that_has_lost_a_file_is_not_found(store, project):
 
 
 @pytest.mark.parametrize(
-    ("patterns", "names"), [(["data"], ("data/old",)), (["*.py", "."], ("code.py",)), (["*"], ())]
+    ("patterns", "names"),
+    [(["data"], ("data/.zarray", "data/old")), (["*.py", "."], ("code.py",)), (["*"], ())],
 )
 def test_what_a_job_left_behind_is_what_it_would_have_handed_on_and_did_not_change(project, patterns, names):
-    make_files(project, dict.fromkeys(("data/old", "data/redone", "data/gone", "data/.keep", "code.py"), "a"))
+    old = ("data/old", "data/redone", "data/gone", "data/.gitkeep", "data/.zarray", "code.py")
+    make_files(project, dict.fromkeys(old, "a"))
     before = scan(project, patterns)
     make_files(project, {"data/redone": "anew", "data/new": "n"})
     (project / "data/gone").unlink()
