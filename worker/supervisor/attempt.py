@@ -171,7 +171,7 @@ def _run(
     """Run the commands, and add each one's pid to `started`, which unlike the file cannot be removed."""
     stdout, stdout_end = _pipe(held)
     governor = Governor(folder, launch, limit, log, pause)
-    disk = held.enter_context(closing(DiskWatch(folder, launch)))
+    disk = held.enter_context(closing(DiskWatch(folder, launch, log)))
     monitor = AttemptMonitor(folder, launch, limit, log, stdout, shm, governor, disk)
     held.callback(monitor.close)
     started_at = time.time()

@@ -38,7 +38,12 @@ class BackgroundLog:
     @property
     def lost_bytes(self) -> int:
         """How many bytes never reached the log. This is final only once the log is closed."""
-        return self._waiting_bytes + (self._writer.lost_bytes if self._writer else 0)
+        return self._waiting_bytes + self.refused_bytes
+
+    @property
+    def refused_bytes(self) -> int:
+        """How many bytes the log's disk would not take, so far."""
+        return self._writer.lost_bytes if self._writer else 0
 
     @property
     def has_outgrown_disk(self) -> bool:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from mulligan.activities.node.files.attempt_dir import AttemptDir, DiskUse, Launch
 from mulligan.activities.node.trees import disk_of, has_changed_since, space_of
 from mulligan.engine.attempt.disk import FULL, SHORT, Disk, Measure, Shortage, Space, says_no_space
+from mulligan.worker.supervisor.background_log import BackgroundLog
 
 _FIRST_TICK, _SLOWEST_TICK, _SLOWEST_TICK_IF_SHARED = 0.1, 1.0, 10.0
 # Looks come quicker as a local disk fills, since a job that meets its end may free the space at once.
@@ -31,12 +32,16 @@ class _Exit(NamedTuple):
 
 
 class DiskWatch:
-    def __init__(self, folder: AttemptDir, launch: Launch) -> None:
+    def __init__(self, folder: AttemptDir, launch: Launch, log: BackgroundLog) -> None:
         self._folder, self._cwd, self._limit = folder, Path(launch["cwd"]), launch.get("disk", 0)
         # On a pilot it is not in the node's own folder.
         self._scratch = Path(launch.get("scratch", folder.scratch))
         self._is_shared = self._scratch != folder.scratch
         self._counted = [self._scratch, *map(Path, launch.get("also_on_disk", ()))]
+        self._is_in_scratch = self._cwd.is_relative_to(self._scratch)
+        # In its user's folder, a job's own files fare as they would by hand.
+        self._written = [folder.value, *self._counted] if self._is_in_scratch else [folder.value]
+        self._log, self._log_folder, self._refused_bytes = log, Path(launch["log_dir"]), 0
         self._first: Disk | None = None
         self._least_free = self._held = Space()
         self._was_short_of: Measure | None = None
@@ -46,7 +51,7 @@ class DiskWatch:
         self._may_have_lost_writes = False
         self._exit: _Exit | None = None
         self._finding: DiskUse | None = None
-        self._is_over = threading.Event()
+        self._is_over, self._is_look_due = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._keep_looking, daemon=True)
         try:
             self._thread.start()
@@ -61,26 +66,29 @@ class DiskWatch:
     def outgrowth(self) -> DiskUse:
         return DiskUse(cause="outgrew", measure="bytes", taken=self._held.bytes)
 
+    def hear(self, stderr: bytes) -> None:
+        """Look at once if the command reports ENOSPC, since the space may be back by the next look."""
+        if b"o space left" in stderr:
+            self._is_look_due.set()
+
     def explain_exit(self, exit_code: int | None, stderr_tail: str, written_bytes: int) -> DiskUse | None:
         """End the watch, and say what part the disk had in how the command ended, if any.
 
-        One that exited with 0 in its scratch folder may have lost writes there all the same.
+        One that exited with 0 may have lost writes all the same.
         """
-        if not (exit_code or self._cwd.is_relative_to(self._scratch)):
-            return None
         self._exit = _Exit(bool(exit_code), stderr_tail, written_bytes)
-        self._is_over.set()
-        self._thread.join(_JUDGING_SECONDS)
+        self.close(_JUDGING_SECONDS)
         return self._finding
 
-    def close(self) -> None:
+    def close(self, patience: float = _CLOSING_SECONDS) -> None:
         self._is_over.set()
-        self._thread.join(_CLOSING_SECONDS)
+        self._is_look_due.set()
+        self._thread.join(patience)
 
     def _keep_looking(self) -> None:
         began = measure_at = time.monotonic()
         slowest = _SLOWEST_TICK_IF_SHARED if self._is_shared else _SLOWEST_TICK
-        while True:
+        while not self._is_over.is_set():
             before = time.monotonic()
             tick = min(_FIRST_TICK + (before - began) / 20, slowest)
             with suppress(OSError):
@@ -89,9 +97,10 @@ class DiskWatch:
                     self._held = self._held.most(space_of(self._counted))
                     measure_at = before + max(tick, (time.monotonic() - before) / _MOST_TIME_SHARE)
                 if not self._is_shared:
-                    tick = min(tick, max(disk.free.bytes / _MOST_BYTES_A_SECOND, _QUICKEST_TICK))
-            if self._is_over.wait(tick):
-                break
+                    tick = min(tick, disk.free.bytes / _MOST_BYTES_A_SECOND)
+            self._is_over.wait(_QUICKEST_TICK)
+            if self._is_look_due.wait(tick - _QUICKEST_TICK):
+                self._is_look_due.clear()
         if self._exit:
             with suppress(OSError):
                 self._look()
@@ -103,10 +112,10 @@ class DiskWatch:
         now, disk = time.time(), disk_of(self._scratch)
         self._least_free = self._least_free.least(disk.free) if self._first else disk.free
         self._first = self._first or disk
-        if is_full_of := disk.lacks(FULL):
+        if is_full_of := disk.lacks(FULL) or ("bytes" if self._has_refused_log() else None):
             self._was_full_at = time.monotonic()
             # A file that could not be made leaves no stamp, and a file server's are by another clock.
-            self._may_have_lost_writes |= is_full_of == "inodes" or self._is_shared
+            self._may_have_lost_writes |= self._is_in_scratch and (is_full_of == "inodes" or self._is_shared)
         else:
             if self._is_full:
                 self._check_for_writes()
@@ -115,10 +124,18 @@ class DiskWatch:
         self._was_short_of = is_full_of or disk.lacks(SHORT) or self._was_short_of
         return disk
 
+    def _has_refused_log(self) -> bool:
+        """Whether the disk was full since the last look, by the word of a log that lies on it."""
+        before, self._refused_bytes = self._refused_bytes, self._log.refused_bytes
+        return self._refused_bytes > before and self._is_on_the_disk(self._log_folder)
+
+    def _is_on_the_disk(self, folder: Path) -> bool:
+        return folder.stat().st_dev == self._scratch.parent.stat().st_dev
+
     def _check_for_writes(self) -> None:
         """Note whether the attempt wrote while the disk was full. Even a failed write stamps its file."""
         since = self._had_room_at - _STAMP_LAG
-        self._may_have_lost_writes = self._may_have_lost_writes or has_changed_since(self._counted, since)
+        self._may_have_lost_writes = self._may_have_lost_writes or has_changed_since(self._written, since)
 
     def _judge(self, ended: _Exit) -> DiskUse | None:
         if not (self._first and (measure := self._was_short_of) and self._may_be_the_cause(ended)):
@@ -148,8 +165,9 @@ class DiskWatch:
         )
 
     def _may_be_the_cause(self, ended: _Exit) -> bool:
-        has_lost_writes = self._may_have_lost_writes and self._cwd.is_relative_to(self._scratch)
-        if has_lost_writes or says_no_space(ended.stderr_tail):
+        if self._may_have_lost_writes:
             return True
-        was_just_full = ended.has_failed and time.monotonic() - self._was_full_at < _RECENT_SECONDS
-        return was_just_full and self._cwd.stat().st_dev == self._scratch.parent.stat().st_dev
+        if says_no_space(ended.stderr_tail):
+            return ended.has_failed or self._is_in_scratch
+        was_just_full = time.monotonic() - self._was_full_at < _RECENT_SECONDS
+        return ended.has_failed and was_just_full and self._is_on_the_disk(self._cwd)

@@ -355,6 +355,7 @@ class AttemptMonitor:
         data = self._redactors[pipe].feed(data)
         self._log.write(data, is_stderr=pipe != self._stdout)
         if pipe == self._stderr:
+            self._disk.hear(data)
             line_start = self.last_words.rfind(b"\n") + 1
             self.last_words += data
             self.has_runtime_died |= reports_death(self.last_words[line_start:])

@@ -1,6 +1,7 @@
 """Runs one attempt as a supervised process, and reads how it ended."""
 
 import asyncio
+import os
 import pwd
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
@@ -252,8 +253,9 @@ class ProcessRunner:
         if has_output and result.get("boot_id") not in (None, boot_id()):
             # The result may have reached the disk before the job's own files.
             return without_result(Ending.LOST, "Its machine restarted before its output was delivered.")
-        if "disk_use" in result and (ending, exit_code) == (Ending.EXITED, 0) and request.spec.outputs:
-            # It filled the disk itself, and files that may be cut short must not pass for its outputs.
+        is_doubtful = "disk_use" in result and (ending, exit_code) == (Ending.EXITED, 0)
+        if is_doubtful and (request.spec.outputs or os.path.lexists(folder.value)):
+            # It filled the disk itself, and what may be cut short must not pass for its outputs or result.
             ending = Ending.DISK
         reports_oom = result.get("reports_oom", False) and not request.spec.states_memory
         failure = await self._categories.judge(

@@ -14,10 +14,11 @@ from mulligan.activities.node import attempts
 from mulligan.activities.node.attempts import AttemptActivities
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.disk import DiskKeeper, measured_disk
+from mulligan.activities.node.files.attempt_dir import AttemptDir
 from mulligan.activities.node.files.container_files import ContainerDir
 from mulligan.activities.node.leftovers import pinned
 from mulligan.activities.node.process import runner
-from mulligan.activities.node.trees import has_changed_since
+from mulligan.activities.node.trees import disk_of, has_changed_since
 from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import Store
 from mulligan.activities.store.transfer import send
@@ -27,6 +28,8 @@ from mulligan.engine.attempt.messages import AttemptId, Pack
 from mulligan.engine.job.state import State
 from mulligan.engine.model import moment
 from mulligan.worker.health import HealthMonitor
+from mulligan.worker.supervisor import disk_watch
+from mulligan.worker.supervisor.disk_watch import DiskWatch
 from support.disks import mounted, small_disk, write
 from support.node_rig import Node, request_for
 from support.specs import MI, node
@@ -325,6 +328,38 @@ def test_a_write_that_fails_leaves_its_stamp(tmp_path, disk):
         assert has_changed_since([table.parent], since)
 
 
+async def test_a_result_that_is_written_to_a_full_disk_is_no_success_even_in_the_users_folder(here):
+    command = f"{WAIT}; echo 42 > $MULLIGAN_RESULT_FILE; true"
+    await here.leave_running(request := request_for(command, "victim", working_dir=str(here.path)))
+    await here.call(request_for(FILL, "hog"))
+    (here.path / "go").touch()
+    assert (await here.repeat(request)).ending == "disk-full"
+
+
+@pytest.mark.parametrize("witness", ["log", "stderr"])
+def test_a_full_disk_between_two_looks_is_known_by_the_log_or_the_commands_words(
+    tmp_path, monkeypatch, witness
+):
+    monkeypatch.setattr(disk_watch, "_FIRST_TICK", 600)
+    monkeypatch.setattr(disk_watch, "_SLOWEST_TICK", 600)
+    monkeypatch.setattr(disk_watch, "_MOST_BYTES_A_SECOND", 1)
+    looks, log = [], SimpleNamespace(refused_bytes=0)
+    monkeypatch.setattr(disk_watch, "disk_of", lambda path: looks.append(disk := disk_of(path)) or disk)
+    with small_disk(tmp_path / "disk") as root:
+        (folder := AttemptDir(root / "jobs/job/1")).scratch.mkdir(parents=True)
+        watch = DiskWatch(folder, {"cwd": str(folder.scratch), "log_dir": str(folder.path)}, log)
+        until(lambda: looks)
+        fill(root)
+        write(folder.scratch / "table", 0)
+        if witness == "log":
+            log.refused_bytes = 1
+        else:
+            watch.hear(b"echo: write error: No space left on device")
+            until(lambda: len(looks) > 1)
+        (root / "big").unlink()
+        assert watch.explain_exit(0, "", 0)["cause"] == "suffered"
+
+
 async def test_a_job_that_wrote_nothing_while_the_disk_was_full_succeeds(here):
     await here.leave_running(request := request_for(f"echo whole > early; {WAIT}; cat early", "bystander"))
     wrote_at = (here.path / "pid").stat().st_ctime
@@ -335,9 +370,12 @@ async def test_a_job_that_wrote_nothing_while_the_disk_was_full_succeeds(here):
     assert (outcome.succeeded, outcome.message) == (True, None)
 
 
-@pytest.mark.parametrize(("outputs", "category"), [(["model"], "disk"), ([], None)])
-async def test_outputs_that_their_job_cut_short_by_filling_the_disk_are_no_success(here, outputs, category):
-    command = f"{FILL} 2>/dev/null; head -c 1M /dev/zero > model 2>/dev/null; true"
+@pytest.mark.parametrize(
+    ("then", "outputs", "category"),
+    [("true", ["big"], "disk"), ("echo 1 > $MULLIGAN_RESULT_FILE; true", [], "disk"), ("true", [], None)],
+)
+async def test_what_a_job_made_as_it_filled_the_disk_itself_is_no_success(here, then, outputs, category):
+    command = f"exec 2>/dev/null; {FILL}; {then}"
     outcome = await here.call(request_for(command, outputs=outputs, store=str(here.path / "store")))
     assert (outcome.exit_code, outcome.failure and outcome.failure.category) == (0, category)
     assert "had itself taken" in outcome.message
