@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mulligan.activities.store.file_lists import ListBuilder, can_be_listed, open_file
 from mulligan.activities.store.rights import UserIds, rights_of
-from mulligan.engine.attempt.file_list import FileList
+from mulligan.engine.attempt.file_list import MOST_LEFT_BEHIND, FileList
 from mulligan.engine.attempt.folder_changes import Stamps
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.files import STORE_IN_PROJECT
@@ -20,7 +20,6 @@ from mulligan.engine.words import first_few, printable
 
 # Unchanged files count too, so this is well above what a job may keep.
 _MOST_MATCHES = 1_000_000
-_MOST_LEFT_BEHIND = 1_000
 _PLACEHOLDERS = ("/.gitkeep", "/.keep", "/.gitignore", "/.DS_Store")
 _EVERYWHERE = Path("/")
 _DEAD_LINK = "Not kept, as a link to nothing that can be read:"
@@ -100,7 +99,7 @@ def left_behind(before: Stamps, changed: FileList, patterns: Sequence[str]) -> t
     files = (name for name, stamp in before.items() if not (name.endswith("/") or _is_of_folder(stamp)))
     unchanged = (name for name in files if name not in accounted_for and not name.endswith(_PLACEHOLDERS))
     matching = (name for name in unchanged if any(covers(each, name) for each in narrow))
-    return tuple(sorted(islice(matching, _MOST_LEFT_BEHIND)))
+    return tuple(sorted(islice(matching, MOST_LEFT_BEHIND)))
 
 
 def _stamp(status: os.stat_result) -> str:

@@ -14,6 +14,7 @@ from mulligan.engine.spec.files import Digest
 MOST_FILES = 100_000
 MOST_BYTES = 20 << 30
 MOST_LIST_BYTES = 32 << 20
+MOST_LEFT_BEHIND = 1_000
 LIMITS = f"{MOST_FILES:,} files and {MOST_BYTES >> 30} GiB"
 _MODES_OF_NEW_FILES = (0o644, 0o664, 0o666)
 
@@ -87,7 +88,7 @@ class FileList(Model):
     unchanged: tuple[RelativePath, ...] = ()
     superseded: tuple[tuple[RelativePath, str], ...] = ()
     patterns: tuple[str, ...] = ()
-    # Of a job that ran in its user's folder: some files that its patterns match, and that it did not keep.
+    # Of a job that ran in its user's folder: the first files that its patterns match and it did not keep.
     left_behind: tuple[RelativePath, ...] = ()
 
     @model_validator(mode="after")

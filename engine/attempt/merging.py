@@ -12,6 +12,7 @@ from mulligan.engine.attempt.file_list import (
     LIMITS,
     MOST_BYTES,
     MOST_FILES,
+    MOST_LEFT_BEHIND,
     FileEntry,
     FileList,
     stays_inside,
@@ -158,9 +159,11 @@ def _refuse_parts_of_outputs(
     kept = {(part.position, each.path) for part in parts for each in part.files.entries} if doubtful else ()
     for position, folder, files in doubtful:
         unkept = (name for name in files.left_behind if (position, name) not in kept)
-        if lacking := [name for name in unkept if posixpath.join(folder, name) not in settled]:
+        lacking = [name for name in unkept if posixpath.join(folder, name) not in settled]
+        if lacking or len(files.left_behind) >= MOST_LEFT_BEHIND:
+            named = first_few(lacking) if lacking else f"{MOST_LEFT_BEHIND:,} files or more"
             raise HandoverError(
-                f"the outputs of {producers[position].label} lack {first_few(lacking)}, since a job in your "
+                f"the outputs of {producers[position].label} lack {named}, since a job in your "
                 "folder keeps only what it changes. Once it has ended, name its files in `inputs` "
                 "instead of the job. Or submit both jobs in one file"
             )

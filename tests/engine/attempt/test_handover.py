@@ -138,3 +138,14 @@ def test_a_removal_and_an_edit_of_one_file_side_by_side_are_refused(order):
     first = step([], {"d/a": "0"})
     with pytest.raises(HandoverError, match="differ on d/a"):
         step([step([first], {"d/a": None}), step([first], {"d/a": "1"})][::order], {})
+
+
+def test_files_that_were_left_behind_may_be_sent_instead_unless_their_list_is_cut():
+    def merge_with_sent(number):
+        names = tuple(map(str, range(number)))
+        part = HandedFiles(0, "", FileList(entries=(), left_behind=names))
+        return merged(listed(dict.fromkeys(names, "old")), [A], [part])
+
+    assert len(merge_with_sent(999).files) == 999
+    with pytest.raises(HandoverError, match="lack 1,000 files or more"):
+        merge_with_sent(1000)
