@@ -15,7 +15,6 @@ from mulligan.activities.store.handover import find_work, keep_work, key_of_work
 from mulligan.activities.store.store import Store
 from mulligan.activities.tasks import logging_failures
 from mulligan.engine.attempt.cache import CachedWork
-from mulligan.engine.attempt.disk import says_no_space
 from mulligan.engine.attempt.lease import preparation_limit
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome
 from mulligan.engine.attempt.stored_files import with_message
@@ -54,9 +53,8 @@ class CachingRunner(WrappingRunner):
             return await self._hand_over(request, CachedWork.model_validate(taken))
         if not (outcome := await self._runner.outcome(request, folder)).succeeded:
             return outcome
-        result = read_json(folder.result) or {}
-        if "disk_use" in result or says_no_space(result.get("stderr_tail", "")):
-            return with_message(outcome, "It was not cached, since its files may be cut short.")
+        if (read_json(folder.result) or {}).get("disk_use"):
+            return with_message(outcome, "So it was not cached.")
         with logging_failures(f"Could not cache job {request.id.job}", MulliganError, OSError):
             async with asyncio.timeout(_KEEPING_SECONDS):
                 if search := self._searches.get(str(folder.path)):

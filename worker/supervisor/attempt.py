@@ -53,7 +53,7 @@ _OUTGREW_DISK = (
     "It was stopped, since its standard output took half of the free space on its node. "
     "Have it write to a file."
 )
-_ENDING_BY_DISK_USE = {"outgrew": "disk", "suffered": "disk-full", "filled": "exited"}
+_ENDING_BY_DISK_USE = {"outgrew": "disk", "suffered": "disk-full", "filled": "exited", "nearby": "exited"}
 # How long a log that makes no progress is waited for: after the command's own exit, and after any other end.
 _LOG_PATIENCE, _LOG_PATIENCE_IF_KILLED = 30.0, 1.0
 _EPILOG_SECONDS = 10.0

@@ -39,8 +39,6 @@ class DiskWatch:
         self._is_shared = self._scratch != folder.scratch
         self._counted = [self._scratch, *map(Path, launch.get("also_on_disk", ()))]
         self._is_in_scratch = self._cwd.is_relative_to(self._scratch)
-        # In its user's folder, a job's own files fare as they would by hand.
-        self._written = [folder.value, *self._counted] if self._is_in_scratch else [folder.value]
         self._log, self._log_folder, self._refused_bytes = log, Path(launch["log_dir"]), 0
         self._first: Disk | None = None
         self._least_free = self._held = Space()
@@ -48,7 +46,7 @@ class DiskWatch:
         self._was_full_at = -_RECENT_SECONDS
         # By the clock of files' stamps: the last look that found room.
         self._had_room_at, self._is_full = time.time(), False
-        self._may_have_lost_writes = False
+        self._has_met_full_disk = self._may_have_lost_writes = False
         self._exit: _Exit | None = None
         self._finding: DiskUse | None = None
         self._is_over, self._is_look_due = threading.Event(), threading.Event()
@@ -68,7 +66,8 @@ class DiskWatch:
 
     def hear(self, stderr: bytes) -> None:
         """Look at once if the command reports ENOSPC, since the space may be back by the next look."""
-        if b"o space left" in stderr:
+        if b"No space left on device" in stderr:
+            self._has_met_full_disk = True
             self._is_look_due.set()
 
     def explain_exit(self, exit_code: int | None, stderr_tail: str, written_bytes: int) -> DiskUse | None:
@@ -78,6 +77,8 @@ class DiskWatch:
         """
         self._exit = _Exit(bool(exit_code), stderr_tail, written_bytes)
         self.close(_JUDGING_SECONDS)
+        if self._has_met_full_disk and self._is_in_scratch and not (self._finding or exit_code):
+            return DiskUse(cause="nearby", measure=self._was_short_of or "bytes", taken=0)
         return self._finding
 
     def close(self, patience: float = _CLOSING_SECONDS) -> None:
@@ -113,7 +114,7 @@ class DiskWatch:
         self._least_free = self._least_free.least(disk.free) if self._first else disk.free
         self._first = self._first or disk
         if is_full_of := disk.lacks(FULL) or ("bytes" if self._has_refused_log() else None):
-            self._was_full_at = time.monotonic()
+            self._has_met_full_disk, self._was_full_at = True, time.monotonic()
             # A file that could not be made leaves no stamp, and a file server's are by another clock.
             self._may_have_lost_writes |= self._is_in_scratch and (is_full_of == "inodes" or self._is_shared)
         else:
@@ -134,8 +135,13 @@ class DiskWatch:
 
     def _check_for_writes(self) -> None:
         """Note whether the attempt wrote while the disk was full. Even a failed write stamps its file."""
+        # In its user's folder, a job's own files fare as they would by hand.
+        written = [*self._counted] if self._is_in_scratch else []
+        with suppress(OSError):
+            if not self._folder.value.lstat().st_size:
+                written.append(self._folder.value)
         since = self._had_room_at - _STAMP_LAG
-        self._may_have_lost_writes = self._may_have_lost_writes or has_changed_since(self._written, since)
+        self._may_have_lost_writes = self._may_have_lost_writes or has_changed_since(written, since)
 
     def _judge(self, ended: _Exit) -> DiskUse | None:
         if not (self._first and (measure := self._was_short_of) and self._may_be_the_cause(ended)):

@@ -90,9 +90,12 @@ class FetchState(TypedDict):
 
 
 class DiskUse(TypedDict):
-    """The disk's part in a failure: the attempt outgrew its own, or filled the node's, or others did."""
+    """The disk's part in an end: the attempt outgrew its own, or filled the node's, or others did.
 
-    cause: Literal["outgrew", "filled", "suffered"]
+    With `nearby` a disk was full, and no write of the attempt is known to have met that.
+    """
+
+    cause: Literal["outgrew", "filled", "suffered", "nearby"]
     measure: Literal["bytes", "inodes"]
     taken: int
 

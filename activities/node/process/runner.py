@@ -253,9 +253,9 @@ class ProcessRunner:
         if has_output and result.get("boot_id") not in (None, boot_id()):
             # The result may have reached the disk before the job's own files.
             return without_result(Ending.LOST, "Its machine restarted before its output was delivered.")
-        is_doubtful = "disk_use" in result and (ending, exit_code) == (Ending.EXITED, 0)
-        if is_doubtful and (request.spec.outputs or os.path.lexists(folder.value)):
-            # It filled the disk itself, and what may be cut short must not pass for its outputs or result.
+        has_filled_disk = (use := result.get("disk_use")) and use["cause"] == "filled"
+        if has_filled_disk and exit_code == 0 and (request.spec.outputs or os.path.lexists(folder.value)):
+            # What may be cut short must not pass for its outputs or result.
             ending = Ending.DISK
         reports_oom = result.get("reports_oom", False) and not request.spec.states_memory
         failure = await self._categories.judge(
@@ -276,7 +276,7 @@ class ProcessRunner:
             started_at=moment(result["started_at"]) if result["started_at"] else None,
             finished_at=moment(result["finished_at"]),
         )
-        if use := result.get("disk_use"):
+        if use:
             outcome = with_message(outcome, describe_disk_use(**use, booked=disk_in(request.resources)))
             if ending is Ending.DISK_FULL and use["measure"] == "bytes":
                 # Its next attempt may come back here, and should then get further.

@@ -10,7 +10,7 @@ from unittest.mock import AsyncMock
 import pytest
 from temporalio.service import RPCError, RPCStatusCode
 
-from mulligan.activities.node import attempts
+from mulligan.activities.node import attempts, caching
 from mulligan.activities.node.attempts import AttemptActivities
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.disk import DiskKeeper, measured_disk
@@ -328,8 +328,9 @@ def test_a_write_that_fails_leaves_its_stamp(tmp_path, disk):
         assert has_changed_since([table.parent], since)
 
 
-async def test_a_result_that_is_written_to_a_full_disk_is_no_success_even_in_the_users_folder(here):
-    command = f"{WAIT}; echo 42 > $MULLIGAN_RESULT_FILE; true"
+async def test_a_result_that_came_out_empty_on_a_full_disk_is_no_success_even_in_the_users_folder(here):
+    # A few bytes may yet find a block, so this leaves what a write that failed would.
+    command = f"{WAIT}; : > $MULLIGAN_RESULT_FILE"
     await here.leave_running(request := request_for(command, "victim", working_dir=str(here.path)))
     await here.call(request_for(FILL, "hog"))
     (here.path / "go").touch()
@@ -360,14 +361,25 @@ def test_a_full_disk_between_two_looks_is_known_by_the_log_or_the_commands_words
         assert watch.explain_exit(0, "", 0)["cause"] == "suffered"
 
 
-async def test_a_job_that_wrote_nothing_while_the_disk_was_full_succeeds(here):
+async def test_a_job_that_wrote_nothing_while_the_disk_was_full_succeeds_with_a_doubt(here):
     await here.leave_running(request := request_for(f"echo whole > early; {WAIT}; cat early", "bystander"))
     wrote_at = (here.path / "pid").stat().st_ctime
     await asyncio.to_thread(until, time.time, lambda now: now > wrote_at + 2)
     await here.call(request_for(FILL, "hog"))
     (here.path / "go").touch()
     outcome = await here.repeat(request)
-    assert (outcome.succeeded, outcome.message) == (True, None)
+    assert outcome.succeeded and outcome.message.startswith("A disk was full while it ran")
+
+
+@pytest.mark.parametrize(
+    ("command", "runs"), [("head -c 1 /dev/zero > /dev/full", 2), ("echo handles ENOSPC >&2", 1)]
+)
+async def test_a_success_that_reports_a_full_disk_is_not_cached(here, monkeypatch, command, runs):
+    monkeypatch.setattr(caching, "Store", lambda location, *_: Store(location, "n", "p"))
+    for job in ("first", "second"):
+        request = request_for(f"echo >> $OUT/runs; {command}; true", job, store=str(here.path / "store"))
+        assert (await here.call(request.but(spec=request.spec.but(fingerprint="0" * 64)))).succeeded
+    assert len((here.path / "runs").read_text()) == runs
 
 
 @pytest.mark.parametrize(
