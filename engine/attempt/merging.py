@@ -118,14 +118,16 @@ def merged(
                 tree.put(placed, position)
             elif (placed.path, _version_of(entry)) not in superseded:
                 tree.pass_on(placed, position)
+    removed = tree.removed
+    settled = {*tree.entries, *removed}
     # Each branch may have gone back to the other's version.
-    for name in sorted({name for name, _ in superseded}.difference(tree.entries, tree.removed)):
-        raise HandoverError(f"the steps before it differ on {printable(name)}. Give each an `into`")
+    if unsettled := {name for name, _ in superseded} - settled:
+        raise HandoverError(f"the steps before it differ on {printable(min(unsettled))}. Give each an `into`")
     _refuse_strays(tree.only_sent, producers, parts, named)
-    _refuse_parts_of_outputs({*tree.entries, *tree.removed}, producers, parts)
+    _refuse_parts_of_outputs(settled, producers, parts)
     whole = FileList(
         entries=tuple(tree.entries.values()),
-        removed=tuple(tree.removed),
+        removed=tuple(removed),
         superseded=tuple(sorted(superseded)),
     )
     if len(whole.files) > MOST_FILES or whole.size > MOST_BYTES:
@@ -140,7 +142,9 @@ def _refuse_strays(
     meant = tuple(f"{posixpath.normpath(each)}/" for each in named)
     # Hidden files, such as .gitkeep, are seldom results.
     doubtful = sorted(each for each in sent if not f"{each}/".startswith(meant) and "/." not in f"/{each}")
-    for position, folder, files in parts if doubtful else ():
+    if not doubtful:
+        return
+    for position, folder, files in parts:
         for pattern in files.patterns:
             if strays := _matching(doubtful, folder, posixpath.normpath(pattern)):
                 raise HandoverError(

@@ -116,7 +116,8 @@ class _Sender:
             except StoredFileError:
                 old = FileList(entries=())
             fetched = await staging.fetched_folders(self._store, self._stems) if spec.cache else []
-            left_out = [each for each in fetched if each.name not in {folder.path for folder in old.folders}]
+            had = {each.path for each in old.folders}
+            left_out = [each for each in fetched if each.name not in had]
             new = await staging.find_inputs(self._store, self._settings, spec, self._tell, left_out)
             self._digests[key] = await staging.send_inputs(self._store, new)
             changes = changes_between(old, new)
