@@ -9,7 +9,7 @@ def describe_disk_use(cause: str, measure: Measure, taken: int, booked: int) -> 
     amount = describe_memory(taken) if measure == "bytes" else count(taken, "file")
     if cause == "outgrew":
         return f"Its files took {amount}, and its `disk` is {describe_memory(booked)}."
-    if cause == "nearby":
+    if cause in ("nearby", "reported"):
         return "A disk was full while it ran, so its files may be cut short."
     lack = "was full" if measure == "bytes" else "had run out of inodes"
     if cause == "suffered":

@@ -95,6 +95,16 @@ def with_message(outcome: Outcome, message: str) -> Outcome:
     return Outcome.model_validate({**dict(outcome), "message": joined})
 
 
+def ending_beside_full_disk(request: AttemptRequest, cause: str, *, has_result: bool) -> Ending:
+    """Judge an exit with 0, given the disk's part in it. What may be cut short must not pass as its work."""
+    keeps_files = request.spec.outputs or has_result
+    if cause == "filled":
+        return Ending.DISK if keeps_files else Ending.EXITED
+    # A command that reports it again, of a disk that is not seen full, may say so in every run.
+    is_doubted = cause == "nearby" or request.id.number == 1
+    return Ending.DISK_FULL if is_doubted and (keeps_files or request.spec.keeps_stdout) else Ending.EXITED
+
+
 def with_outputs(outcome: Outcome, outputs: Outputs | None, note: str | None) -> Outcome:
     outcome = outcome.but(outputs=outputs, left_no_outputs=not outputs and outcome.ending is Ending.EXITED)
     return with_message(outcome, note) if note else outcome

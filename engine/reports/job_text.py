@@ -48,7 +48,7 @@ def how_it_ended(attempt: Attempt) -> str:
         case "disk", None if attempt.exit_code in (None, _KILLED):
             cause = "outgrew its disk"
         case ("disk", None) | ("internal", "disk-full") if attempt.exit_code == 0:
-            cause = "exited with 0, but wrote to a full disk, so its files may be cut short"
+            cause = "exited with 0, but may have lost writes to a full disk"
         case "internal", "disk-full":
             cause = "failed on a disk that others had filled"
         case "internal", "reclaimed":

@@ -53,7 +53,7 @@ _OUTGREW_DISK = (
     "It was stopped, since its standard output took half of the free space on its node. "
     "Have it write to a file."
 )
-_ENDING_BY_DISK_USE = {"outgrew": "disk", "suffered": "disk-full", "filled": "exited", "nearby": "exited"}
+_ENDING_BY_DISK_USE = {"outgrew": "disk", "suffered": "disk-full"}
 # How long a log that makes no progress is waited for: after the command's own exit, and after any other end.
 _LOG_PATIENCE, _LOG_PATIENCE_IF_KILLED = 30.0, 1.0
 _EPILOG_SECONDS = 10.0
@@ -216,7 +216,7 @@ def _run(
     disk_use = disk.outgrowth if ending == "disk" else None
     if ending == "exited" and not log.has_outgrown_disk:
         disk_use = disk.explain_exit(monitor.exit_code, monitor.stderr_tail, monitor.written_bytes)
-        ending = _ENDING_BY_DISK_USE[disk_use["cause"]] if disk_use else ending
+        ending = _ENDING_BY_DISK_USE.get(disk_use["cause"], ending) if disk_use else ending
     is_at_limit = ending == "oom" and limit.ran_out() and not is_evicted
     last_limit = governor.memory_limit
     peak = max(monitor.peak_memory, last_limit) if is_at_limit else monitor.peak_memory

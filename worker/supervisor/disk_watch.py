@@ -7,7 +7,7 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, DiskUse, Launch
 from mulligan.activities.node.trees import disk_of, has_changed_since, space_of
@@ -46,7 +46,7 @@ class DiskWatch:
         self._was_full_at = -_RECENT_SECONDS
         # By the clock of files' stamps: the last look that found room.
         self._had_room_at, self._is_full = time.time(), False
-        self._has_met_full_disk = self._may_have_lost_writes = False
+        self._was_full = self._was_reported_full = self._may_have_lost_writes = False
         self._exit: _Exit | None = None
         self._finding: DiskUse | None = None
         self._is_over, self._is_look_due = threading.Event(), threading.Event()
@@ -67,7 +67,7 @@ class DiskWatch:
     def hear(self, stderr: bytes) -> None:
         """Look at once if the command reports ENOSPC, since the space may be back by the next look."""
         if b"No space left on device" in stderr:
-            self._has_met_full_disk = True
+            self._was_reported_full = True
             self._is_look_due.set()
 
     def explain_exit(self, exit_code: int | None, stderr_tail: str, written_bytes: int) -> DiskUse | None:
@@ -77,9 +77,11 @@ class DiskWatch:
         """
         self._exit = _Exit(bool(exit_code), stderr_tail, written_bytes)
         self.close(_JUDGING_SECONDS)
-        if self._has_met_full_disk and self._is_in_scratch and not (self._finding or exit_code):
-            return DiskUse(cause="nearby", measure=self._was_short_of or "bytes", taken=0)
-        return self._finding
+        is_in_doubt = self._is_in_scratch and (self._was_full or self._was_reported_full)
+        if self._finding or exit_code or not is_in_doubt:
+            return self._finding
+        cause: Literal["nearby", "reported"] = "nearby" if self._was_full else "reported"
+        return DiskUse(cause=cause, measure=self._was_short_of or "bytes", taken=0)
 
     def close(self, patience: float = _CLOSING_SECONDS) -> None:
         self._is_over.set()
@@ -114,7 +116,7 @@ class DiskWatch:
         self._least_free = self._least_free.least(disk.free) if self._first else disk.free
         self._first = self._first or disk
         if is_full_of := disk.lacks(FULL) or ("bytes" if self._has_refused_log() else None):
-            self._has_met_full_disk, self._was_full_at = True, time.monotonic()
+            self._was_full, self._was_full_at = True, time.monotonic()
             # A file that could not be made leaves no stamp, and a file server's are by another clock.
             self._may_have_lost_writes |= self._is_in_scratch and (is_full_of == "inodes" or self._is_shared)
         else:

@@ -92,10 +92,11 @@ class FetchState(TypedDict):
 class DiskUse(TypedDict):
     """The disk's part in an end: the attempt outgrew its own, or filled the node's, or others did.
 
-    With `nearby` a disk was full, and no write of the attempt is known to have met that.
+    With `nearby` the disk was seen full, and no write of the attempt is known to have met that. With
+    `reported` it was not, and only the command said so.
     """
 
-    cause: Literal["outgrew", "filled", "suffered", "nearby"]
+    cause: Literal["outgrew", "filled", "suffered", "nearby", "reported"]
     measure: Literal["bytes", "inodes"]
     taken: int
 

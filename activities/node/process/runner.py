@@ -49,6 +49,7 @@ from mulligan.engine.attempt.result import (
     with_unreadable_result,
 )
 from mulligan.engine.attempt.stored_files import (
+    ending_beside_full_disk,
     must_fetch,
     unstaged_field,
     with_hint_for_missing_file,
@@ -253,10 +254,8 @@ class ProcessRunner:
         if has_output and result.get("boot_id") not in (None, boot_id()):
             # The result may have reached the disk before the job's own files.
             return without_result(Ending.LOST, "Its machine restarted before its output was delivered.")
-        has_filled_disk = (use := result.get("disk_use")) and use["cause"] == "filled"
-        if has_filled_disk and exit_code == 0 and (request.spec.outputs or os.path.lexists(folder.value)):
-            # What may be cut short must not pass for its outputs or result.
-            ending = Ending.DISK
+        if (use := result.get("disk_use")) and (ending, exit_code) == (Ending.EXITED, 0):
+            ending = ending_beside_full_disk(request, use["cause"], has_result=os.path.lexists(folder.value))
         reports_oom = result.get("reports_oom", False) and not request.spec.states_memory
         failure = await self._categories.judge(
             request,

@@ -361,6 +361,22 @@ def test_a_full_disk_between_two_looks_is_known_by_the_log_or_the_commands_words
         assert watch.explain_exit(0, "", 0)["cause"] == "suffered"
 
 
+@pytest.mark.parametrize("gives", [{"outputs": ["out"]}, {"keeps_stdout": True}])
+async def test_a_job_with_output_runs_again_though_the_write_that_failed_left_no_trace(here, gives):
+    command = f"exec 3> nameless; rm nameless; {WAIT}; head -c 1M /dev/zero >&3 2>/dev/null; true"
+    await here.leave_running(request := request_for(command, store=str(here.path / "store"), **gives))
+    await here.call(request_for(FILL, "hog"))
+    (here.path / "go").touch()
+    assert (await here.repeat(request)).ending == "disk-full"
+
+
+async def test_a_job_with_outputs_that_reports_a_full_disk_which_nobody_saw_runs_once_more(here):
+    command = "head -c 1 /dev/zero > /dev/full; touch out"
+    first = request_for(command, outputs=["out"], store=str(here.path / "store"))
+    endings = [(await here.call(first.but(id=first.id.but(number=each)))).ending for each in (1, 2)]
+    assert endings == ["disk-full", "exited"]
+
+
 async def test_a_job_that_wrote_nothing_while_the_disk_was_full_succeeds_with_a_doubt(here):
     await here.leave_running(request := request_for(f"echo whole > early; {WAIT}; cat early", "bystander"))
     wrote_at = (here.path / "pid").stat().st_ctime
