@@ -37,13 +37,15 @@ _WHOLE, _SO_FAR, _SWITCHES = "log", "log.so-far", "log.switches"
 
 def _skipped(request: LogRequest, raw_switches: bytes, size: int) -> int:
     ahead = stdout_ahead(raw_switches, request.offset, size) if request.skips_stdout else 0
+    if request.last_bytes is not None:
+        ahead = size - request.last_bytes - request.offset
     return ahead if ahead >= LOG_CHUNK_BYTES else 0
 
 
 def _read_now(folder: Path, request: LogRequest) -> LogChunk:
     # The seal is read first and the switches last, the reverse of how they are written.
     sealed = sealed_size(folder) if request.of_stream else None
-    if request.skips_stdout:
+    if request.skips_stdout or request.last_bytes is not None:
         with suppress(FileNotFoundError):
             size = (folder / "log").stat().st_size
             if skipped := _skipped(request, (folder / "log.switches").read_bytes(), size):

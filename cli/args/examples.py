@@ -6,6 +6,7 @@ EXAMPLES = {
         "run --memory 64Mi -- python train.py",
         "run --input . --output model.pt -- python train.py",
         "run --stdin -- sort < words > sorted",
+        "run --interactive --gpu 1",
         "run -f sweep.yaml",
     ],
     "up": [
@@ -18,6 +19,7 @@ EXAMPLES = {
     "key": ["key", "key --shared", "key --for alice --for bob", "key --remove bob"],
     "down": ["down"],
     "ui": ["ui", "ui train-4k2m7qx5ab"],
+    "web": ["web", "web train-4k2m7qx5ab", "web --port 9000"],
     "worker": [
         "worker --pool gpu --metrics 0.0.0.0:9464 --log-format json",
         "worker --webhook team=env:SLACK_URL",
@@ -65,6 +67,8 @@ EXAMPLES = {
     "ls": ["ls", "ls --set sweep --state failed", "ls --mine --since 2h"],
     "show": ["show train-4k2m7qx5ab"],
     "logs": ["logs -f train-4k2m7qx5ab", "logs train-4k2m7qx5ab --attempt 1", "logs --set sweep --failed"],
+    "ps": ["ps train-4k2m7qx5ab"],
+    "shell": ["shell train-4k2m7qx5ab", "shell train-4k2m7qx5ab -- nvidia-smi"],
     "why": ["why train-4k2m7qx5ab"],
     "top": ["top", "top --json"],
     "rounds": ["rounds --limit 5"],

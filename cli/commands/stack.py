@@ -10,7 +10,6 @@ from typer.core import TyperCommand
 
 from mulligan.activities.node.cleanup_defaults import KEEP_LOGS, KEEP_SCRATCH
 from mulligan.cli.args.examples import examples
-from mulligan.cli.args.job_flags import with_job_flags
 from mulligan.cli.args.options import (
     AllowUnsignedFlag,
     CpuFlag,
@@ -30,40 +29,12 @@ from mulligan.cli.args.options import (
     SecretsFlag,
     SecretsForFlag,
     SlurmFlag,
-    StdinFlag,
     WebhooksFlag,
 )
 from mulligan.engine.errors import InputError
 from mulligan.engine.names import DEFAULT_POOL
 
 app = typer.Typer()
-
-
-@app.command(epilog=examples("run"))
-@with_job_flags
-def run(
-    *,
-    command: Annotated[list[str] | None, Argument(metavar="[-- COMMAND...]", show_default=False)] = None,
-    files: FilesFlag = None,
-    fields: dict[str, Any],
-    reads_stdin: StdinFlag = False,
-    is_live: Annotated[
-        bool, Option("--live", help="Write every attempt's output as it comes, even to a pipe or file.")
-    ] = False,
-    slurm: SlurmFlag = None,
-    webhooks: WebhooksFlag = None,
-    pool: PoolFlag = DEFAULT_POOL,
-    as_json: JsonFlag = False,
-) -> None:
-    """Run a command, files of jobs or Slurm scripts, and wait. Starts all it needs."""
-    from mulligan.cli import session
-    from mulligan.cli.args.webhook_flags import webhook_urls
-    from mulligan.cli.handlers import run as handler
-
-    streams = handler.StreamFlags(as_json=as_json, is_live=is_live, reads_stdin=reads_stdin)
-    session.execute(
-        handler.run(files or [], command or [], fields, pool, webhook_urls(webhooks), streams, slurm)
-    )
 
 
 class _WithOptionalAddress(TyperCommand):

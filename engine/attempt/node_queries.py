@@ -49,6 +49,8 @@ class LogRequest(NodeQuery):
     of_stream: bool = False
     # Lets the node pass over a long stretch of the stream's standard output.
     skips_stdout: bool = False
+    # Lets the node pass over all but about so many bytes at the end.
+    last_bytes: int | None = None
     # Removes the stream, and reads nothing.
     discards_stream: bool = False
 

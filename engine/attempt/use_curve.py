@@ -1,0 +1,27 @@
+"""What an attempt used over time. This is JSON that users read, so a field here is permanent."""
+
+from mulligan.engine.model import Model, Number
+
+
+class UsePoint(Model):
+    """One stretch of an attempt. It runs from the point before it, or from the start."""
+
+    # When the stretch ends, counted from the attempt's start.
+    seconds: Number
+    # The highest of each within the stretch.
+    memory_bytes: int
+    limit_bytes: int
+    booked_bytes: int
+    # The mean number of cores, and of GPUs, that were busy.
+    cpu: Number | None = None
+    gpu: Number | None = None
+    gpu_memory_bytes: int | None = None
+    # Whether it was paused at any time within the stretch.
+    paused: bool = False
+
+
+class UseCurve(Model):
+    job: str
+    attempt: int
+    rank: int = 0
+    points: tuple[UsePoint, ...] = ()
