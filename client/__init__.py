@@ -8,10 +8,13 @@ from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.jobs.selection import Listing
 from mulligan.client.internal.pool.client import DatedDecision, Overview
 from mulligan.client.internal.pool.keys import seals_variables
+from mulligan.client.internal.views.sweeps import Sweep
+from mulligan.engine.attempt.use_curve import UseCurve, UsePoint
 from mulligan.engine.documents.python_job import Job
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError, WaitTimeoutError
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobFailedError, JobRecord
 from mulligan.engine.job.state import State
+from mulligan.engine.pilots.status import GroupStatus
 from mulligan.engine.pool.layout import PoolLayout
 from mulligan.engine.pool.status import NodeStatus, QueueStatus
 from mulligan.engine.reports.accounts import Account, UsageReport
@@ -30,6 +33,7 @@ __all__ = [
     "Event",
     "Executor",
     "Explanation",
+    "GroupStatus",
     "InputError",
     "Job",
     "JobDetails",
@@ -46,8 +50,11 @@ __all__ = [
     "QueueStatus",
     "SpecDetails",
     "State",
+    "Sweep",
     "UnavailableError",
     "UsageReport",
+    "UseCurve",
+    "UsePoint",
     "WaitTimeoutError",
     "seals_variables",
     "this_person",

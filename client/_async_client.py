@@ -11,6 +11,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Self, get_args
+from urllib.parse import quote
 
 from temporalio.client import Client as TemporalClient
 
@@ -21,29 +22,36 @@ from mulligan.client.internal.jobs import manual_retry
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.logs import read_log
 from mulligan.client.internal.jobs.new_inputs import send_new_inputs
-from mulligan.client.internal.jobs.outputs import fetch_outputs
+from mulligan.client.internal.jobs.outputs import fetch_outputs, output_files, read_output
 from mulligan.client.internal.jobs.owners import change_config, require_own
 from mulligan.client.internal.jobs.results import job_records, with_members
 from mulligan.client.internal.jobs.selection import Listing, Selection
+from mulligan.client.internal.jobs.targets import Targets, retry_targets
+from mulligan.client.internal.jobs.use_curves import read_curve
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.pool.client import Overview, PoolClient, pool_name, raise_all_errors
 from mulligan.client.internal.pool.connection import connect, plain_errors, with_our_converter
+from mulligan.client.internal.pool.list_rate import ListRateLimit
+from mulligan.client.internal.pool.temporal_ui import workflows_url
 from mulligan.client.internal.submit import schedules
 from mulligan.client.internal.submit.submitter import Submitter, unscheduled
 from mulligan.client.internal.views.job_details import explain_job, job_details, with_attempts
+from mulligan.client.internal.views.sweeps import Sweep, read_array, read_set
 from mulligan.client.internal.views.usage import usage_report
 from mulligan.engine import names
+from mulligan.engine.attempt.use_curve import UseCurve
 from mulligan.engine.documents.bundle import Bundle, from_fields
 from mulligan.engine.documents.python_job import Job, Time, as_written, seconds_in, spec_of
 from mulligan.engine.errors import InputError, WaitTimeoutError
 from mulligan.engine.job.record import ArrayRecord, JobFailedError, JobRecord, Record
 from mulligan.engine.job.state import State
+from mulligan.engine.pilots.status import GroupStatus
 from mulligan.engine.pool.layout import PoolLayout, layout_of
 from mulligan.engine.pool.status import NodeStatus
 from mulligan.engine.reports import job_text
 from mulligan.engine.reports.accounts import UsageGrouping, UsageReport
 from mulligan.engine.reports.events import Event, EventReader
-from mulligan.engine.reports.failure_groups import failure_groups, is_in_category
+from mulligan.engine.reports.failure_groups import failure_groups
 from mulligan.engine.reports.spec_details import JobDetails
 from mulligan.engine.reports.why import Explanation
 from mulligan.engine.spec.job import JobSpec, SetTerms
@@ -59,17 +67,23 @@ _HOW_TO_FORCE = "force=True"
 class Client:
     """A client of one pool. Every error that it raises is a `MulliganError`."""
 
-    def __init__(self, temporal: TemporalClient, *, pool: str | None = None) -> None:
-        """Share the connection of a Temporal client, and leave that client as it is."""
+    def __init__(
+        self, temporal: TemporalClient, *, pool: str | None = None, list_rate: int | None = None
+    ) -> None:
+        """Share the connection of a Temporal client, and leave that client as it is.
+
+        With `list_rate`, it makes at most that many list calls in any second.
+        """
         self._temporal = temporal
-        self._pool = PoolClient(with_our_converter(temporal), pool_name(pool))
+        limits = [] if list_rate is None else [ListRateLimit(_whole("list_rate", list_rate))]
+        self._pool = PoolClient(with_our_converter(temporal, *limits), pool_name(pool))
         self._jobs = JobClient(self._pool)
         self._watcher = Watcher(self._jobs, log.warning)
 
     @classmethod
-    async def connect(cls, *, pool: str | None = None) -> Self:
+    async def connect(cls, *, pool: str | None = None, list_rate: int | None = None) -> Self:
         """Connect to the Temporal server that is configured, else to the running embedded stack."""
-        client = cls(await connect(), pool=pool)
+        client = cls(await connect(), pool=pool, list_rate=list_rate)
         with plain_errors(client.temporal):
             await client._pool.check_release()
         return client
@@ -78,6 +92,10 @@ class Client:
     def temporal(self) -> TemporalClient:
         """The Temporal client, for your own workers and workflows."""
         return self._temporal
+
+    def ui_url(self, job_id: str | None = None) -> str:
+        """Return the address of Temporal's UI, or of a job in it, as `mulligan ui` does."""
+        return workflows_url(self._temporal) + ("" if job_id is None else f"/{quote(job_id, safe='')}")
 
     async def apply(self, *sources: Source) -> None:
         """Apply settings, queues, policies and categories, from files or mappings: all, or none."""
@@ -166,6 +184,36 @@ class Client:
         with plain_errors(self._temporal):
             return await job_records(self._jobs, job_id)
 
+    async def sweep(
+        self,
+        job_id: str | None = None,
+        *,
+        job_set_id: str | None = None,
+        earlier: Sweep | None = None,
+        limit: int | None = None,
+    ) -> Sweep:
+        """Read the jobs of an array or a set, or only `limit` of them. Given `earlier`, read what changed."""
+        if (job_id is None) == (job_set_id is None):
+            raise InputError("give either an array's id or job_set_id.")
+        most = None if limit is None else _whole("limit", limit)
+        with plain_errors(self._temporal):
+            if job_id is None:
+                return await read_set(self._jobs, str(job_set_id), earlier, most)
+            return await read_array(self._jobs, job_id, earlier, most)
+
+    async def output_sizes(self, job_id: str) -> dict[str, int]:
+        """Return the path and size of each file among a job's outputs."""
+        with plain_errors(self._temporal):
+            record, pool = await self._jobs.one_job(job_id), await self._jobs.pool_of(job_id)
+        return {each.path: each.size for each in await output_files(pool, record)}
+
+    async def read_output(self, job_id: str, path: str) -> AsyncIterator[bytes]:
+        """Yield one file of a job's outputs, in pieces. A damaged one raises before its last piece."""
+        with plain_errors(self._temporal):
+            record, pool = await self._jobs.one_job(job_id), await self._jobs.pool_of(job_id)
+        async for piece in read_output(pool, record, path):
+            yield piece
+
     async def fetch(self, job_id: str, to: str | os.PathLike[str]) -> list[Path]:
         """Write a job's outputs into the folder, and return the files. An array's go in `to/INDEX`."""
         files: list[Path] = []
@@ -191,14 +239,17 @@ class Client:
         unfinished: bool = False,
         brief: bool = False,
         since: Time | datetime | None = None,
+        user: str | None = None,
+        waiting: bool = False,
+        whole_arrays: bool = False,
     ) -> list[Listing]:
         """List jobs: the unfinished first, then the latest. The list may lag a moment behind.
 
         A brief list takes one call for a thousand jobs, and lacks what only their records have.
         `since` leaves out the jobs that ended before a moment, or longer ago than a while.
+        With `whole_arrays`, an array stands for its jobs.
         """
-        if limit is not None and not (isinstance(limit, int) and limit >= 1):
-            raise InputError(f"limit: found {limit!r}. Give a whole number from 1, or None for all.")
+        limit = None if limit is None else _whole("limit", limit)
         selection = Selection(
             queue,
             job_set_id,
@@ -206,6 +257,9 @@ class Client:
             None if state is None else _state_named(state),
             unfinished,
             active_since=None if since is None else _start_of(since),
+            user=user,
+            waiting=waiting,
+            whole_arrays=whole_arrays,
         )
         with plain_errors(self._temporal):
             listed = [each async for each in self._jobs.search.listings(selection, limit)]
@@ -236,6 +290,18 @@ class Client:
         with plain_errors(self._temporal):
             return await self._pool.nodes()
 
+    async def groups(self) -> list[GroupStatus]:
+        """List the groups and their pilots, as `mulligan nodes` does."""
+        with plain_errors(self._temporal):
+            return [each.status for each in await self._pool.groups()]
+
+    async def curve(self, job_id: str, *, attempt: int | None = None, rank: int = 0) -> UseCurve:
+        """Return what an attempt has used over time, by default the latest."""
+        with plain_errors(self._temporal):
+            record = await self._jobs.one_job(job_id)
+            number = len(record.attempts) if attempt is None else attempt
+            return await read_curve(self._jobs, record, number, rank)
+
     async def usage(self, *, since: Time | datetime = "7d", by: UsageGrouping = "queue") -> UsageReport:
         """Add up what jobs held and used since a moment, or in the last while, as `mulligan usage` does."""
         if by not in get_args(UsageGrouping):
@@ -254,13 +320,20 @@ class Client:
 
     async def logs(self, job_id: str, *, attempt: int | None = None, rank: int = 0) -> str:
         """Return both streams of an attempt so far, by default the latest. Empty if the job has not run."""
+        pieces = [each async for each in self.read_log(job_id, attempt=attempt, rank=rank)]
+        return b"".join(pieces).decode(errors="replace")
+
+    async def read_log(
+        self, job_id: str, *, attempt: int | None = None, rank: int = 0, last_bytes: int | None = None
+    ) -> AsyncIterator[bytes]:
+        """Yield the same as it was written, in pieces. With `last_bytes`, it may begin near its end."""
         with plain_errors(self._temporal):
             record = await self._jobs.one_job(job_id)
             if attempt is None and not record.attempts:
-                return ""
+                return
             number = len(record.attempts) if attempt is None else attempt
-            pieces = [each.data async for each in read_log(self._jobs, record, number, rank, follow=False)]
-        return b"".join(pieces).decode(errors="replace")
+            async for each in read_log(self._jobs, record, number, rank, follow=False, last_bytes=last_bytes):
+                yield each.data
 
     async def follow_logs(self, job_id: str, *, rank: int = 0) -> AsyncIterator[str]:
         """Yield the output of every attempt as it is written, in pieces, until the job ends."""
@@ -287,28 +360,46 @@ class Client:
             await require_own(self._pool.client, [] if force else [job_id], _HOW_TO_FORCE)
             return (await self._jobs.cancel([job_id]))[0]
 
+    async def cancel_set(self, job_set_id: str, *, force: bool = False) -> list[str]:
+        """Ask a set's unfinished jobs and arrays to stop, and return their ids."""
+        targets = Targets([], job_set_id, None, force, _HOW_TO_FORCE)
+        with plain_errors(self._temporal):
+            await targets.require_own(self._jobs, ids := await targets.resolve(self._jobs, unfinished=True))
+            await self._jobs.cancel_set(job_set_id, None, ids)
+        return ids
+
     async def retry(
         self,
-        job_id: str,
+        job_id: str | None = None,
         *,
+        job_set_id: str | None = None,
         memory: str | int | None = None,
         time_limit: Time | None = None,
         category: str | None = None,
+        like: str | None = None,
         same_inputs: bool = False,
         force: bool = False,
     ) -> list[str]:
-        """Run a failed job again, or an array's failed jobs, and then those that their failure cancelled.
+        """Run a failed job again, or an array's or a set's, and then those that their failure cancelled.
 
-        Return the ids of all of them. With `category`, only jobs that failed in it are retried.
+        Return the ids of all of them. With `category`, only jobs that failed in it are retried, and with
+        `like` only those that failed as that job did.
         In the folder that their inputs were sent from they get those as they are now, unless `same_inputs`.
         """
+        if (job_id is None) == (job_set_id is None):
+            raise InputError("give either a job's id or job_set_id.")
+        targets = Targets([] if job_id is None else [job_id], job_set_id, None, force, _HOW_TO_FORCE)
         overrides = manual_retry.overrides_from(as_written(memory), as_written(time_limit))
-        only = None if category is None else partial(is_in_category, category=category)
+        send = partial(send_new_inputs, self._pool, tell=log.warning, how_to_keep="same_inputs=True")
         with plain_errors(self._temporal):
-            await self._require_own(job_id, force)
-            send = partial(send_new_inputs, self._pool, tell=log.warning, how_to_keep="same_inputs=True")
-            return await manual_retry.retry(
-                self._jobs, [job_id], log.warning, overrides, only, None if same_inputs else send
+            return await retry_targets(
+                self._jobs,
+                targets,
+                log.warning,
+                overrides,
+                None if same_inputs else send,
+                category=category,
+                like=like,
             )
 
     async def reprioritize(self, job_id: str, priority: float, *, force: bool = False) -> bool:
@@ -360,6 +451,12 @@ class Client:
 
     def _submitter(self) -> Submitter:
         return Submitter(self._pool)
+
+
+def _whole(name: str, number: object) -> int:
+    if not (isinstance(number, int) and number >= 1):
+        raise InputError(f"{name}: found {number!r}. Give a whole number from 1, or None for no limit.")
+    return number
 
 
 def _start_of(since: Time | datetime) -> float:

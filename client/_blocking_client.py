@@ -13,9 +13,12 @@ from mulligan.client.internal.blocking import block
 from mulligan.client.internal.files.yaml_files import Source
 from mulligan.client.internal.jobs.selection import Listing
 from mulligan.client.internal.pool.client import Overview
+from mulligan.client.internal.views.sweeps import Sweep
+from mulligan.engine.attempt.use_curve import UseCurve
 from mulligan.engine.documents.python_job import Job, Time
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
+from mulligan.engine.pilots.status import GroupStatus
 from mulligan.engine.pool.layout import PoolLayout
 from mulligan.engine.pool.status import NodeStatus
 from mulligan.engine.reports.accounts import UsageGrouping, UsageReport
@@ -34,18 +37,24 @@ def _each(items: AsyncIterator[T]) -> Iterator[T]:
 class BlockingClient:
     """`Client` for scripts and notebooks, method for method. Ctrl-C ends a wait, and not the job."""
 
-    def __init__(self, temporal: TemporalClient, *, pool: str | None = None) -> None:
-        self._client = Client(temporal, pool=pool)
+    def __init__(
+        self, temporal: TemporalClient, *, pool: str | None = None, list_rate: int | None = None
+    ) -> None:
+        self._client = Client(temporal, pool=pool, list_rate=list_rate)
 
     @classmethod
-    def connect(cls, *, pool: str | None = None) -> Self:
+    def connect(cls, *, pool: str | None = None, list_rate: int | None = None) -> Self:
         """Connect to the Temporal server that is configured, else to the running embedded stack."""
-        return cls(block(Client.connect(pool=pool)).temporal, pool=pool)
+        return cls(block(Client.connect(pool=pool)).temporal, pool=pool, list_rate=list_rate)
 
     @property
     def temporal(self) -> TemporalClient:
         """The Temporal client, which a `Client` can share."""
         return self._client.temporal
+
+    def ui_url(self, job_id: str | None = None) -> str:
+        """Return the address of Temporal's UI, or of a job in it."""
+        return self._client.ui_url(job_id)
 
     def apply(self, *sources: Source) -> None:
         """Apply settings, queues, policies and categories, from files or mappings: all, or none."""
@@ -86,6 +95,25 @@ class BlockingClient:
         """Return the records of an array's jobs as they are now, in index order."""
         return block(self._client.results(job_id))
 
+    def sweep(
+        self,
+        job_id: str | None = None,
+        *,
+        job_set_id: str | None = None,
+        earlier: Sweep | None = None,
+        limit: int | None = None,
+    ) -> Sweep:
+        """Read the jobs of an array or a set, or only `limit` of them. Given `earlier`, read what changed."""
+        return block(self._client.sweep(job_id, job_set_id=job_set_id, earlier=earlier, limit=limit))
+
+    def output_sizes(self, job_id: str) -> dict[str, int]:
+        """Return the path and size of each file among a job's outputs."""
+        return block(self._client.output_sizes(job_id))
+
+    def read_output(self, job_id: str, path: str) -> Iterator[bytes]:
+        """Yield one file of a job's outputs, in pieces."""
+        return _each(self._client.read_output(job_id, path))
+
     def fetch(self, job_id: str, to: str | os.PathLike[str]) -> list[Path]:
         """Write a job's outputs into the folder, and return the files."""
         return block(self._client.fetch(job_id, to))
@@ -101,6 +129,9 @@ class BlockingClient:
         unfinished: bool = False,
         brief: bool = False,
         since: Time | datetime | None = None,
+        user: str | None = None,
+        waiting: bool = False,
+        whole_arrays: bool = False,
     ) -> list[Listing]:
         """List jobs: the unfinished first, then the latest."""
         return block(
@@ -113,6 +144,9 @@ class BlockingClient:
                 unfinished=unfinished,
                 brief=brief,
                 since=since,
+                user=user,
+                waiting=waiting,
+                whole_arrays=whole_arrays,
             )
         )
 
@@ -136,6 +170,14 @@ class BlockingClient:
         """List the nodes and what is in use on them."""
         return block(self._client.nodes())
 
+    def groups(self) -> list[GroupStatus]:
+        """List the groups and their pilots."""
+        return block(self._client.groups())
+
+    def curve(self, job_id: str, *, attempt: int | None = None, rank: int = 0) -> UseCurve:
+        """Return what an attempt has used over time, by default the latest."""
+        return block(self._client.curve(job_id, attempt=attempt, rank=rank))
+
     def usage(self, *, since: Time | datetime = "7d", by: UsageGrouping = "queue") -> UsageReport:
         """Add up what jobs held and used since a moment, or in the last while."""
         return block(self._client.usage(since=since, by=by))
@@ -148,6 +190,12 @@ class BlockingClient:
         """Return both streams of an attempt so far, by default the latest."""
         return block(self._client.logs(job_id, attempt=attempt, rank=rank))
 
+    def read_log(
+        self, job_id: str, *, attempt: int | None = None, rank: int = 0, last_bytes: int | None = None
+    ) -> Iterator[bytes]:
+        """Yield the same as it was written, in pieces. With `last_bytes`, it may begin near its end."""
+        return _each(self._client.read_log(job_id, attempt=attempt, rank=rank, last_bytes=last_bytes))
+
     def follow_logs(self, job_id: str, *, rank: int = 0) -> Iterator[str]:
         """Yield the output of every attempt as it is written, until the job ends."""
         return _each(self._client.follow_logs(job_id, rank=rank))
@@ -156,13 +204,19 @@ class BlockingClient:
         """Ask a job or array to stop, or delete a schedule. Return False if the job had already ended."""
         return block(self._client.cancel(job_id, force=force))
 
+    def cancel_set(self, job_set_id: str, *, force: bool = False) -> list[str]:
+        """Ask a set's unfinished jobs and arrays to stop, and return their ids."""
+        return block(self._client.cancel_set(job_set_id, force=force))
+
     def retry(
         self,
-        job_id: str,
+        job_id: str | None = None,
         *,
+        job_set_id: str | None = None,
         memory: str | int | None = None,
         time_limit: Time | None = None,
         category: str | None = None,
+        like: str | None = None,
         same_inputs: bool = False,
         force: bool = False,
     ) -> list[str]:
@@ -170,9 +224,11 @@ class BlockingClient:
         return block(
             self._client.retry(
                 job_id,
+                job_set_id=job_set_id,
                 memory=memory,
                 time_limit=time_limit,
                 category=category,
+                like=like,
                 same_inputs=same_inputs,
                 force=force,
             )

@@ -28,7 +28,7 @@ RELEASED = {
     "QUERY": "advice elastic fleet foresee groups has_first_try_by job_sets jobs_on nodes params progress queues record templates unsuccessful version why",
     "UPDATE": "add_ends change until_joined",
     "MEMO": "agent config versionInInput recordIsCut decisions earlierPredecessors inputs laterFollowers needed pilot record retryPolicy schedule stdin submittedAt submittedBy summary usage",
-    "PATCH": "adds-followers announces bounds-call-errors bounds-config-memo bounds-payloads joins-set keeps-usage restates-priority spreads-calls",
+    "PATCH": "adds-followers announces bounds-call-errors bounds-config-memo bounds-payloads joins-set keeps-usage publishes-wait restates-priority spreads-calls",
     "MARKER": "vets-input",
     "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused StillLoading",
 }
@@ -99,5 +99,17 @@ def test_ids_task_queues_and_search_attributes_keep_their_form():
         "array.pack-8",
     ]
     assert [key.name for key in search_attributes.ALL] == [
-        f"Mulligan{each}" for each in ("Pool", "Queue", "JobSet", "Name", "State", "Category", "Attempts")
+        f"Mulligan{each}"
+        for each in (
+            "Pool",
+            "Queue",
+            "JobSet",
+            "Name",
+            "State",
+            "Category",
+            "Attempts",
+            "Owner",
+            "Index",
+            "WaitsFor",
+        )
     ]

@@ -7,11 +7,11 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
+from temporalio.common import RetryPolicy, TypedSearchAttributes
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from mulligan.activities.control.pool import PoolActivities, PostRequest
-from mulligan.activities.temporal.search_attributes import attributes_of
+from mulligan.activities.temporal.search_attributes import PUBLISHED_AT_ONCE, WAITS_FOR, attributes_of
 from mulligan.engine import names
 from mulligan.engine.job.payloads import record_memo
 from mulligan.engine.job.people import canceller_in
@@ -121,12 +121,16 @@ async def call(
 
 def publish(pool: str, record: JobRecord | ArrayRecord) -> None:
     current = workflow.info().typed_search_attributes
+    wanted = TypedSearchAttributes(attributes_of(pool, record))
     changes: list[Any] = [
-        pair.key.value_set(pair.value)
-        for pair in attributes_of(pool, record)
-        if current.get(pair.key) != pair.value
+        pair.key.value_set(pair.value) for pair in wanted if current.get(pair.key) != pair.value
     ]
-    if changes:
+    if current.get(WAITS_FOR) and not wanted.get(WAITS_FOR):
+        changes.append(WAITS_FOR.value_unset())
+    changed = {each.key for each in changes}
+    if changed.intersection(PUBLISHED_AT_ONCE) or (
+        WAITS_FOR in changed and workflow.patched(names.PUBLISHES_WAIT_PATCH)
+    ):
         workflow.upsert_search_attributes(changes)
 
 

@@ -10,9 +10,11 @@ from temporalio.common import SearchAttributeKey, SearchAttributePair
 from mulligan.engine import names
 from mulligan.engine.attempt.handover import marks_of
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.record import Record
+from mulligan.engine.job.people import user_of
+from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.model import json_bytes, timestamp
+from mulligan.engine.reports.why import waits_for
 
 POOL = SearchAttributeKey.for_keyword("MulliganPool")
 QUEUE = SearchAttributeKey.for_keyword("MulliganQueue")
@@ -21,7 +23,12 @@ NAME = SearchAttributeKey.for_keyword("MulliganName")
 STATE = SearchAttributeKey.for_keyword("MulliganState")
 CATEGORY = SearchAttributeKey.for_keyword("MulliganCategory")
 ATTEMPTS = SearchAttributeKey.for_int("MulliganAttempts")
-ALL: tuple[SearchAttributeKey[Any], ...] = (POOL, QUEUE, JOB_SET, NAME, STATE, CATEGORY, ATTEMPTS)
+OWNER = SearchAttributeKey.for_keyword("MulliganOwner")
+INDEX = SearchAttributeKey.for_int("MulliganIndex")
+WAITS_FOR = SearchAttributeKey.for_keyword("MulliganWaitsFor")
+# A job publishes as soon as one of these changes, and its replay depends on that. The others go along.
+PUBLISHED_AT_ONCE = (POOL, QUEUE, JOB_SET, NAME, STATE, CATEGORY, ATTEMPTS)
+ALL: tuple[SearchAttributeKey[Any], ...] = (*PUBLISHED_AT_ONCE, OWNER, INDEX, WAITS_FOR)
 _KEYWORD_CHARACTERS = 255
 # MySQL's index holds 64 KiB of a memo.
 _MOST_EARLIER, _MOST_EARLIER_BYTES = 100, 16_000
@@ -49,11 +56,19 @@ def attributes_of(pool: str, record: Record) -> list[SearchAttributePair[Any]]:
     attempts = record.attempts
     category = next((attempt.category for attempt in reversed(attempts) if attempt.category), None)
     values = (pool, record.queue, record.job_set_id, record.name, record.state.value, category, len(attempts))
+    others = (user_of(record.submitted_by), _index_of(record), waits_for(record))
     return [
         SearchAttributePair(key, as_keyword(value) if isinstance(value, str) else value)
-        for key, value in zip(ALL, values, strict=True)
+        for key, value in zip(ALL, (*values, *others), strict=True)
         if value is not None
     ]
+
+
+def _index_of(record: Record) -> int | None:
+    """Return a job's index in its array, or for a pack the position of its first."""
+    if names.is_pack_id(record.id):
+        return int(record.id.rpartition("-")[2][:9])
+    return record.index if isinstance(record, JobRecord) else None
 
 
 def memo_of(envelope: Envelope) -> dict[str, object]:

@@ -166,7 +166,7 @@ def failures(
     """Group the failed jobs by cause, each group with the command that reruns it."""
     from mulligan.cli import session
     from mulligan.cli.handlers import failures
-    from mulligan.cli.handlers.jobs import Targets
+    from mulligan.client.internal.jobs.targets import Targets
 
     if ids or (job_set and not since):
         session.execute(failures.failures(Targets(ids or [], job_set, queue), since, pool, as_json=as_json))
@@ -194,8 +194,8 @@ def retry(
     """Run failed jobs again, and then the jobs that their failure cancelled."""
     from mulligan.cli import session
     from mulligan.cli.handlers import failures
-    from mulligan.cli.handlers.jobs import Targets
     from mulligan.client.internal.jobs.manual_retry import overrides_from
+    from mulligan.client.internal.jobs.targets import Targets
     from mulligan.engine.spec.source import Origin
 
     targets, overrides = (

@@ -1,26 +1,21 @@
 """The commands `failures` and `retry`."""
 
-from collections.abc import Callable
 from functools import partial
 
 from mulligan.activities.tasks import for_each
 from mulligan.cli.args import flags
 from mulligan.cli.failure_report import FailureReport
-from mulligan.cli.handlers.jobs import Targets
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.session import pool_named
-from mulligan.client.internal.jobs import manual_retry
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.new_inputs import send_new_inputs
 from mulligan.client.internal.jobs.results import MOST_FAILURES_READ, read_unexpired
 from mulligan.client.internal.jobs.selection import Selection, array_of
-from mulligan.engine.errors import InputError
+from mulligan.client.internal.jobs.targets import Targets, retry_targets
 from mulligan.engine.job.dependencies import RESUMABLE
-from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.model import moment
 from mulligan.engine.reports import job_text
-from mulligan.engine.reports.failure_groups import cause_of, is_in_category
 from mulligan.engine.retry.manual import Overrides
 from mulligan.engine.words import first_few
 
@@ -75,15 +70,10 @@ async def retry(
 ) -> None:
     async with pool_named(pool) as client:
         jobs = JobClient(client)
-        ids = await targets.resolve(jobs, unfinished=False)
-        ids, queued = await _unsuccessful_in_set(jobs, targets) if targets.job_set else (ids, [])
-        await targets.require_own(jobs, ids)
         send = (
             None if same_inputs else partial(send_new_inputs, client, tell=tell, how_to_keep="--same-inputs")
         )
-        retried = await manual_retry.retry(
-            jobs, ids, warn, overrides, await _only(jobs, category, like), send, queued
-        )
+        retried = await retry_targets(jobs, targets, warn, overrides, send, category=category, like=like)
     if as_json:
         print_json({"retried": retried})
     elif retried:
@@ -92,27 +82,3 @@ async def retry(
         tell("No job has failed in that way. `mulligan failures` lists the causes.")
     elif not retried:
         tell("Only failed jobs are retried, and there were none.")
-
-
-async def _unsuccessful_in_set(jobs: JobClient, targets: Targets) -> tuple[list[str], list[str]]:
-    """List a set's jobs and arrays that may have failed, and those that are queued. The index lags."""
-    listed = [each async for each in jobs.search.listings(Selection(targets.queue, targets.job_set))]
-    arrays = {each.id for each in listed if each.is_array}
-    whole = [
-        each for each in sorted(listed, key=lambda each: each.submitted_at) if array_of(each) not in arrays
-    ]
-    others = [each.id for each in whole if each.state not in (State.SUCCEEDED, State.QUEUED)]
-    return others, [each.id for each in whole if each.state is State.QUEUED]
-
-
-async def _only(
-    jobs: JobClient, category: str | None, like: str | None
-) -> Callable[[JobRecord], bool] | None:
-    if category is not None and like is not None:
-        raise InputError("give either --category or --like.")
-    if like is None:
-        return None if category is None else lambda record: is_in_category(record, category)
-    if (example := await jobs.one_job(like)).state is not State.FAILED:
-        raise InputError(f"--like: {like} is {example.state}. Name a job that has failed.")
-    cause = cause_of(example)
-    return lambda record: cause_of(record) == cause

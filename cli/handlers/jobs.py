@@ -1,72 +1,15 @@
 """The commands that act on jobs: `wait`, `cancel`, `reprioritize`, `extend` and `requeue`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 from mulligan.activities.tasks import for_each
 from mulligan.cli.args import command_job
 from mulligan.cli.job_reporter import JobReporter, conclude
 from mulligan.cli.render.terminal import print_json, say, tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.expired_jobs import ExpiredJobs, expired_jobs
-from mulligan.client.internal.jobs.owners import require_own
-from mulligan.client.internal.jobs.selection import Selection, array_of
 from mulligan.client.internal.jobs.set_runs import with_jobs_of_runs
-from mulligan.client.internal.pool.client import PoolClient
-from mulligan.engine.errors import InputError, UnavailableError, UnknownJobError
-from mulligan.engine.job.record import Record
+from mulligan.client.internal.jobs.targets import Targets as Targets
+from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.words import count
-
-
-@dataclass(frozen=True)
-class Targets:
-    ids: list[str]
-    job_set: str | None
-    queue: str | None
-    force: bool = False
-
-    def __post_init__(self) -> None:
-        if bool(self.ids) == bool(self.job_set) or (self.queue and not self.job_set):
-            raise InputError("give either job ids, or a job set with --set (and --queue if you wish).")
-
-    async def require_own(self, jobs: JobClient, ids: list[str]) -> None:
-        # Reading each job of a large set is worth it only where the answer may be no.
-        if not self.force and (self.ids or (await jobs.pool.config()).settings.protect_others_jobs):
-            await require_own(jobs.pool.client, ids)
-
-    async def resolve(self, jobs: JobClient, *, unfinished: bool, takes_indices: bool = False) -> list[str]:
-        """Return the ids that the targets name. In a job set, an array stands for its jobs."""
-        if self.ids:
-            ids = await with_jobs_of_runs(jobs.pool.client, self.ids)
-            await for_each(ids, jobs.require if takes_indices else jobs.find)
-            return ids
-        if not [each async for each in jobs.search.listings(Selection(self.queue, self.job_set), 1)]:
-            raise UnknownJobError(
-                f"there is no job set {self.job_set!r} in pool {jobs.pool.name}. See `mulligan ls`."
-            )
-        listed = [
-            each
-            async for each in jobs.search.listings(Selection(self.queue, self.job_set, unfinished=unfinished))
-        ]
-        arrays = {each.id for each in listed if each.is_array}
-        return [
-            each.id
-            for each in sorted(listed, key=lambda each: each.submitted_at)
-            if array_of(each) not in arrays
-        ]
-
-    async def resolve_unexpired(self, jobs: JobClient) -> list[str]:
-        """Return the ids whose records are left. A set with none is known only if some did not succeed."""
-        try:
-            return await self.resolve(jobs, unfinished=False, takes_indices=True)
-        except UnknownJobError:
-            if not (await self.expired(jobs.pool, [])).unsuccessful:
-                raise
-        return []
-
-    async def expired(self, pool: PoolClient, records: Sequence[Record]) -> ExpiredJobs:
-        return await expired_jobs(pool, self.job_set, self.queue, records) if self.job_set else ExpiredJobs()
 
 
 async def wait(targets: Targets, pool: str, *, as_json: bool) -> int:

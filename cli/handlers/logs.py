@@ -5,13 +5,13 @@ from functools import partial
 from typing import NamedTuple
 
 from mulligan.activities.tasks import for_each
-from mulligan.cli.handlers.jobs import Targets
 from mulligan.cli.job_reporter import JobReporter, Sink, to_stdout
 from mulligan.cli.render.terminal import print_json, tell, warn
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.logs import Output, read_log
 from mulligan.client.internal.jobs.results import failed_members
+from mulligan.client.internal.jobs.targets import Targets
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.engine import names
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError

@@ -12,13 +12,13 @@ from mulligan.cli.downloads import (
     tell_what_was_not_kept,
     with_indices,
 )
-from mulligan.cli.handlers.jobs import Targets
 from mulligan.cli.job_reporter import MOST_NARRATED, warn_of_expired
 from mulligan.cli.render.results import print_as_csv, print_as_json, print_as_table
 from mulligan.cli.render.terminal import print_json, say, tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.results import job_records
+from mulligan.client.internal.jobs.targets import Targets
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import ArrayRecord
 from mulligan.engine.reports.result_table import result_table

@@ -20,7 +20,6 @@ from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import (
-    address_of,
     configured_server,
     connect_to,
     first_that_answers,
@@ -28,6 +27,7 @@ from mulligan.client.internal.pool.connection import (
 )
 from mulligan.client.internal.pool.key_files import fleet_key_file, read_key_file
 from mulligan.client.internal.pool.stack_files import StackAddress, StackFiles, is_locked
+from mulligan.client.internal.pool.temporal_ui import workflows_url
 from mulligan.engine.attempt.folder_names import safe_name
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError, UnavailableError
@@ -52,8 +52,6 @@ from mulligan.worker.node_agent import check_secrets_are_private, obstacle_to_pe
 from mulligan.worker.node_ending import stop_node
 from mulligan.worker.pilots.groups import KnownGroup, learn_groups
 from mulligan.worker.telemetry import TelemetryOptions
-
-UI_VARIABLE = "MULLIGAN_UI_URL"
 
 
 async def up(
@@ -246,7 +244,7 @@ async def down_node(name: str, pool: str | None) -> None:
 
 async def ui(job: str | None, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
-        url = f"{_ui_of(client)}/namespaces/{quote(client.client.namespace, safe='')}/workflows"
+        url = workflows_url(client.client)
         if job is not None:
             url += "/" + quote((await JobClient(client).find(job)).id, safe="")
     if as_json:
@@ -256,15 +254,3 @@ async def ui(job: str | None, pool: str, *, as_json: bool) -> None:
     # Without a display, Python would start a text browser in this terminal.
     if sys.stdout.isatty() and any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
         webbrowser.open(url)
-
-
-def _ui_of(pool: PoolClient) -> str:
-    stack, server = StackFiles(mulligan_home()).running_at(), address_of(pool.client)
-    if stack and stack.address == server:
-        return stack.ui
-    if (files := StackFiles(mulligan_home())).is_at(server):
-        raise InputError(f"the stack runs on {files.other_host()}, and its UI is open only there.")
-    if not (url := os.environ.get(UI_VARIABLE, "")).startswith(("http://", "https://")):
-        cause = f"{UI_VARIABLE} is {url!r}" if url else f"Temporal at {server} does not tell where its UI is"
-        raise InputError(f"{cause}. Set {UI_VARIABLE} to the UI's address, such as http://temporal:8080.")
-    return url.rstrip("/")

@@ -2,6 +2,7 @@
 
 import shlex
 
+from mulligan.engine import names
 from mulligan.engine.attempt.error_line import MOST_ERROR_BYTES
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.job.attempt_record import seconds_of
@@ -10,6 +11,7 @@ from mulligan.engine.job.machine import JobMachine, Phase
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord, Record
 from mulligan.engine.pages.markdown import link, page, section, sentence, text
 from mulligan.engine.reports import job_text
+from mulligan.engine.reports.why import waits_for
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import CPU, MEMORY, describe_amount, describe_memory
 from mulligan.engine.words import count
@@ -69,8 +71,12 @@ def details(envelope: Envelope, record: Record, namespace: str) -> str:
         record.submitted_by and f"Submitted by {text(record.submitted_by)}",
         envelope.array and f"Part of {link('an array', namespace, envelope.array)}",
     ]
+    why = link("The pool's page", namespace, names.pool_id(envelope.pool))
     return page(
         f"{state} {sentence(record.message)}" if record.message else state,
+        f"It waits for room. {why} says why, as does `mulligan why`."
+        if waits_for(record) == "room"
+        else None,
         _counts(record) if isinstance(record, ArrayRecord) else _attempts(record, namespace),
         section("Job", list(filter(None, facts))),
     )

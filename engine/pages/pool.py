@@ -7,11 +7,14 @@ from mulligan.engine.pages.markdown import MOST_ITEMS, link, page, section, sent
 from mulligan.engine.pool import status
 from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.retry.round import Gate, Probe, Round, RoundDecision, RoundInput
+from mulligan.engine.scheduling.backlog import ShapeGroup
 from mulligan.engine.scheduling.fit import FitQuery, FitResult
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import CPU, MEMORY, describe_amounts, describe_memory
 from mulligan.engine.words import count
 
+# Each takes a look at every node.
+_MOST_WAITS = 10
 _GATES: dict[Gate, str] = {
     "memory": "Do the grown jobs fit?",
     "nodes": "Does an untried node fit?",
@@ -23,13 +26,24 @@ def details(pool: PoolMachine) -> str:
     scheduler, nodes = pool.scheduler, sum(not each.group for each in pool.scheduler.fleet.specs)
     first_queues = islice(status.queue_statuses(scheduler), MOST_ITEMS)
     first_nodes = islice(status.node_statuses(scheduler, pool.learned), MOST_ITEMS)
+    waiting = [each for each in scheduler.backlog.groups.values() if each.set_groups]
     return page(
         f"{count(len(scheduler.backlog.waiters), 'job')} waiting and {len(scheduler.bookings)} running, "
         f"on {count(nodes, 'node')}. {count(pool.rounds.number, 'round')} so far.",
+        section("Why jobs wait", [_wait(pool, each) for each in waiting[:_MOST_WAITS]], len(waiting)),
         section("Queues", list(map(_queue, first_queues)), len(scheduler.queues.branches)),
         section("Nodes", list(map(_node, first_nodes)), nodes),
         section("Input that was set aside", list(map(sentence, pool.rejected.values()))),
     )
+
+
+def _wait(pool: PoolMachine, alike: ShapeGroup) -> str:
+    """Explain the jobs of one queue and shape by the first of them."""
+    heaps = [each.heap for each in alike.set_groups.values()]
+    *_, first = min(entry for heap in heaps for entry in heap)
+    others = sum(map(len, heaps)) - 1
+    reasons = " ".join(each.words() for each in pool.why(first)) or "It is about to be placed."
+    return f"{text(first)}{f' and {others} like it' if others else ''}: {sentence(reasons)}"
 
 
 def _queue(queue: status.QueueStatus) -> str:

@@ -54,6 +54,13 @@ def explain(
     return Explanation(id=record.id, state=record.state, reasons=found)
 
 
+def waits_for(record: Record) -> str | None:
+    """Name what a job waits for, as far as it knows without the pool."""
+    if record.state is State.QUEUED:
+        return record.waits_for or "room"
+    return "delay" if record.state is State.BACKOFF else None
+
+
 def _own_reason(record: Record) -> JobReason:
     """Give the reason that the job knows without the pool."""
     message = record.message or ""

@@ -51,14 +51,14 @@ def has_log(attempt: Attempt) -> bool:
 
 
 async def read_log(
-    jobs: JobClient, record: JobRecord, number: int, rank: int, *, follow: bool
+    jobs: JobClient, record: JobRecord, number: int, rank: int, *, follow: bool, last_bytes: int | None = None
 ) -> AsyncIterator[Output]:
     if not 1 <= number <= len(record.attempts):
         raise InputError(f"job {record.id} has no attempt {number}. It has had {len(record.attempts)}.")
     if not has_log(record.attempts[number - 1]):
         return
     request, store = await locate_log(jobs, record, number, rank)
-    async for chunk in read_chunks(jobs, record, request, store, follow=follow):
+    async for chunk in read_chunks(jobs, record, request.but(last_bytes=last_bytes), store, follow=follow):
         for output in outputs_in(chunk):
             yield output
 

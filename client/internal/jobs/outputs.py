@@ -1,15 +1,16 @@
-"""Fetches a job's outputs into a folder of the user's."""
+"""Reads a job's outputs: into a folder of the user's, or one file at a time."""
 
 import posixpath
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from pathlib import Path
 
 from mulligan.activities.current_folder import full_path
 from mulligan.activities.store.delivery import FetchReport, FolderOrigin, deliver
-from mulligan.activities.store.store import Store
-from mulligan.activities.store.transfer import OnProgress, read_list
+from mulligan.activities.store.store import Store, file_key
+from mulligan.activities.store.transfer import OnProgress, checked_chunks, read_list
 from mulligan.client.internal.pool.client import PoolClient
+from mulligan.engine.attempt.file_list import FileEntry
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.spec.job import JobSpec
@@ -54,3 +55,24 @@ async def fetch_outputs(
             "Move that, or fetch into another folder."
         )
     return delivery
+
+
+async def output_files(pool: PoolClient, record: JobRecord) -> list[FileEntry]:
+    if not record.outputs:
+        return []
+    store = Store(record.outputs.store, pool.client.namespace, pool.name)
+    return (await store.run(partial(read_list, store, record.outputs.digest))).files
+
+
+async def read_output(pool: PoolClient, record: JobRecord, path: str) -> AsyncIterator[bytes]:
+    """Yield a file in pieces. The last is held back until the whole has matched its digest."""
+    entry = next((each for each in await output_files(pool, record) if each.path == path), None)
+    if not (entry and entry.digest and record.outputs):
+        raise InputError(f"{record.id} has no output named {printable(path)}.")
+    store = Store(record.outputs.store, pool.client.namespace, pool.name)
+    pieces, held = checked_chunks(store, file_key(entry.digest), entry.digest, entry.size), b""
+    while (piece := await store.run(partial(next, pieces, None))) is not None:
+        if held:
+            yield held
+        held = piece
+    yield held

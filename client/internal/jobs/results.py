@@ -13,6 +13,7 @@ from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.selection import Selection
 from mulligan.engine import names
 from mulligan.engine.errors import UnknownJobError
+from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
@@ -69,17 +70,22 @@ async def _index_reader(jobs: JobClient, array: ArrayRecord) -> Callable[[int], 
     envelope = await envelope_of(jobs.pool.client, array.id)
 
     async def read(position: int) -> JobRecord:
-        job_id, index = array.job_id(position), array.index_ranges[position]
         if position < array.started:
-            return await jobs.one_job(job_id)
-        unmade = first_record(job_id, envelope.but(index=index), array.submitted_at.timestamp())
-        unmade = unmade.but(job_set_id=array.job_set_id, priority=array.priority)
-        if not array.state.is_final:
-            return unmade
-        message = array.message if array.reason else None
-        return unmade.but(state=State.CANCELLED, reason=array.reason, message=message)
+            return await jobs.one_job(array.job_id(position))
+        return unmade_record(array, envelope, array.index_ranges[position])
 
     return read
+
+
+def unmade_record(array: ArrayRecord, envelope: Envelope, index: int) -> JobRecord:
+    """Make the record of an index that its array has not come to, and if it has ended never will."""
+    job_id, submitted_at = names.index_id(array.id, index), array.submitted_at.timestamp()
+    unmade = first_record(job_id, envelope.but(index=index), submitted_at)
+    unmade = unmade.but(job_set_id=array.job_set_id, priority=array.priority)
+    if not array.state.is_final:
+        return unmade
+    message = array.message if array.reason else None
+    return unmade.but(state=State.CANCELLED, reason=array.reason, message=message)
 
 
 async def failed_members(jobs: JobClient, array: str, indices: IndexRanges) -> list[str]:

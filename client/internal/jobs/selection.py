@@ -16,6 +16,7 @@ from mulligan.engine.model import Model, Moment, Number, moment, timestamp
 
 # Up to the first character that some store cannot match, and with no quote at either end.
 _MATCHABLE_START = re.compile(r"""(?!')[^"\\\x00-\x1f]*[^'"\\\x00-\x1f]""")
+_WAITING = (State.QUEUED, State.BACKOFF)
 
 
 class Listing(Model):
@@ -51,6 +52,10 @@ class Selection(NamedTuple):
     submitted_since: float | None = None
     # Unfinished, or ended since then.
     active_since: float | None = None
+    # Queued, or between two attempts.
+    waiting: bool = False
+    # An array stands for its jobs and packs.
+    whole_arrays: bool = False
 
     def query(self, pool: str) -> str:
         """Build a visibility query that finds every job of the selection, and perhaps others."""
@@ -65,7 +70,7 @@ class Selection(NamedTuple):
             for key, value in wanted.items()
             if value is not None
         ]
-        is_open = self.unfinished or (self.state and not self.state.is_final)
+        is_open = self.unfinished or self.waiting or (self.state and not self.state.is_final)
         clauses.append("ExecutionStatus = 'Running'" if is_open else "ExecutionStatus != 'ContinuedAsNew'")
         if self.submitted_since is not None:
             clauses.append(f"StartTime >= '{timestamp(moment(self.submitted_since))}'")
@@ -75,6 +80,12 @@ class Selection(NamedTuple):
             )
         if self.array:
             clauses.append(_starting_with("WorkflowId", self.array + "."))
+        if self.whole_arrays:
+            clauses.append(f"{search_attributes.INDEX.name} IS NULL")
+        if self.user and (is_theirs := _owned_by(self.user)):
+            clauses.append(f"({is_theirs} OR {search_attributes.OWNER.name} IS NULL)")
+        if self.waiting:
+            clauses.append(f"{search_attributes.STATE.name} IN ({', '.join(map(quoted, _WAITING))})")
         if self.state:
             # A workflow that was ended from outside keeps the state that it last published.
             closed = {State.CANCELLED: ("Terminated", "TimedOut"), State.FAILED: ("Failed",)}
@@ -91,6 +102,8 @@ class Selection(NamedTuple):
             (self.array, array_of(job)),
             (self.user, job.submitted_by if "@" in (self.user or "") else user_of(job.submitted_by)),
         )
+        if (self.waiting and job.state not in _WAITING) or (self.whole_arrays and array_of(job)):
+            return False
         is_recent = job.submitted_at.timestamp() >= (self.submitted_since or 0)
         return is_recent and all(wanted is None or wanted == found for wanted, found in pairs)
 
@@ -99,6 +112,10 @@ def array_of(job: Listing) -> str | None:
     """Return the array that a job's or a pack's id names."""
     is_member = not job.is_array and (names.split_index_id(job.id) or names.is_pack_id(job.id))
     return job.id.rpartition(".")[0] if is_member else None
+
+
+def _owned_by(person: str) -> str | None:
+    return _equal_to(search_attributes.OWNER.name, search_attributes.as_keyword(user_of(person) or ""))
 
 
 def _equal_to(attribute: str, value: str) -> str | None:

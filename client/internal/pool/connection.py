@@ -4,14 +4,16 @@ import asyncio
 import os
 import socket
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from typing import Any
 
 from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client
+from temporalio.client import Client, Interceptor
+from temporalio.common import SearchAttributeKey
 from temporalio.envconfig import ClientConfigProfile, ClientConnectConfig
 from temporalio.service import GrpcCompression, RPCError, RPCStatusCode, TLSConfig
 
@@ -175,10 +177,15 @@ def is_on_this_machine(client: Client) -> bool:
     return False
 
 
-def with_our_converter(theirs: Client) -> Client:
+def with_our_converter(theirs: Client, *interceptors: Interceptor) -> Client:
     """Share a team's connection. Their codec stays behind, since the pool may not have it."""
     refuse_fork()
-    return Client(theirs.service_client, namespace=theirs.namespace, data_converter=converter_with_codec())
+    return Client(
+        theirs.service_client,
+        namespace=theirs.namespace,
+        data_converter=converter_with_codec(),
+        interceptors=interceptors,
+    )
 
 
 def address_of(client: Client) -> str:
@@ -199,11 +206,11 @@ def plain_errors(client: Client) -> Iterator[None]:
 
 
 async def register_attributes(client: Client) -> None:
-    if await has_attributes(client):
+    if not (missing := await missing_attributes(client)):
         return
-    await add_attributes(client)
+    await add_attributes(client, missing)
     give_up = time.monotonic() + _REGISTER_SECONDS
-    while not await has_attributes(client):
+    while not await _has_attributes(client, missing):
         if time.monotonic() > give_up:
             raise UnavailableError(
                 f"Temporal at {address_of(client)} does not accept Mulligan's search attributes."
@@ -211,10 +218,17 @@ async def register_attributes(client: Client) -> None:
         await asyncio.sleep(0.2)
 
 
-async def has_attributes(client: Client) -> bool:
+async def missing_attributes(client: Client) -> list[SearchAttributeKey[Any]]:
+    """Find them by trying, since a namespace's users may not be allowed to list its attributes."""
+    if await _has_attributes(client, search_attributes.ALL):
+        return []
+    return [key for key in search_attributes.ALL if not await _has_attributes(client, [key])]
+
+
+async def _has_attributes(client: Client, keys: Sequence[SearchAttributeKey[Any]]) -> bool:
     try:
         await client.count_workflows(
-            " AND ".join(f"{key.name} IS NULL" for key in search_attributes.ALL) + " AND WorkflowId = '-'"
+            " AND ".join(f"{key.name} IS NULL" for key in keys) + " AND WorkflowId = '-'"
         )
     except RPCError as error:
         if error.status == RPCStatusCode.INVALID_ARGUMENT:
@@ -223,17 +237,17 @@ async def has_attributes(client: Client) -> bool:
     return True
 
 
-async def add_attributes(client: Client) -> None:
-    kinds = {key.name: IndexedValueType.ValueType(key.indexed_value_type) for key in search_attributes.ALL}
+async def add_attributes(
+    client: Client, keys: Sequence[SearchAttributeKey[Any]] = search_attributes.ALL
+) -> None:
+    kinds = {key.name: IndexedValueType.ValueType(key.indexed_value_type) for key in keys}
     try:
         await client.operator_service.add_search_attributes(
             AddSearchAttributesRequest(namespace=client.namespace, search_attributes=kinds)
         )
     except RPCError as error:
         if error.status != RPCStatusCode.ALREADY_EXISTS:
-            wanted = ", ".join(
-                f"{key.name} ({search_attributes.type_name(key)})" for key in search_attributes.ALL
-            )
+            wanted = ", ".join(f"{key.name} ({search_attributes.type_name(key)})" for key in keys)
             raise UnavailableError(
                 f"cannot add search attributes to namespace {client.namespace} at {address_of(client)}: "
                 f"{error.message}. Have its administrator add {wanted}."

@@ -16,7 +16,7 @@ from mulligan.activities.store.store import store_error
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal import search_attributes
 from mulligan.client.internal.pool.client import PoolClient
-from mulligan.client.internal.pool.connection import address_of, connect, has_attributes, plain_errors
+from mulligan.client.internal.pool.connection import address_of, connect, missing_attributes, plain_errors
 from mulligan.client.internal.pool.converter import CODEC_VARIABLE
 from mulligan.client.internal.pool.key_files import KEY_VARIABLE
 from mulligan.client.internal.pool.keys import key_for
@@ -78,11 +78,9 @@ def _from_error(check: str, error: MulliganError, fix: str) -> Finding:
 
 
 async def _check_attributes(pool: PoolClient) -> Finding:
-    if await has_attributes(pool.client):
+    if not (missing := await missing_attributes(pool.client)):
         return ok("search attributes", f"All {len(search_attributes.ALL)} are there.")
-    flags = " ".join(
-        f"--name {key.name} --type {search_attributes.type_name(key)}" for key in search_attributes.ALL
-    )
+    flags = " ".join(f"--name {key.name} --type {search_attributes.type_name(key)}" for key in missing)
     return failure(
         "search attributes",
         "Some are missing, so no job can be submitted.",
