@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := $(sort $(shell find engine activities adapters workflows client worker testing cli -name '*.py'))
+SOURCES := $(sort $(shell find engine activities adapters workflows client worker web testing cli -name '*.py') $(wildcard web/static/* web/templates/*))
 
 # Every attempt and command starts Python, which would otherwise compile our modules each time.
 unexport PYTHONDONTWRITEBYTECODE

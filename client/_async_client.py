@@ -30,7 +30,7 @@ from mulligan.client.internal.jobs.targets import Targets, retry_targets
 from mulligan.client.internal.jobs.use_curves import read_curve
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.pool.client import Overview, PoolClient, pool_name, raise_all_errors
-from mulligan.client.internal.pool.connection import connect, plain_errors, with_our_converter
+from mulligan.client.internal.pool.connection import connect, connect_to, plain_errors, with_our_converter
 from mulligan.client.internal.pool.list_rate import ListRateLimit
 from mulligan.client.internal.pool.temporal_ui import workflows_url
 from mulligan.client.internal.submit import schedules
@@ -81,9 +81,15 @@ class Client:
         self._watcher = Watcher(self._jobs, log.warning)
 
     @classmethod
-    async def connect(cls, *, pool: str | None = None, list_rate: int | None = None) -> Self:
-        """Connect to the Temporal server that is configured, else to the running embedded stack."""
-        client = cls(await connect(), pool=pool, list_rate=list_rate)
+    async def connect(
+        cls, *, pool: str | None = None, address: str | None = None, list_rate: int | None = None
+    ) -> Self:
+        """Connect to `address`, else to the server that is configured, else to the embedded stack."""
+        client = cls(
+            await (connect_to({"target_host": address}) if address else connect()),
+            pool=pool,
+            list_rate=list_rate,
+        )
         with plain_errors(client.temporal):
             await client._pool.check_release()
         return client

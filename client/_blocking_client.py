@@ -43,9 +43,11 @@ class BlockingClient:
         self._client = Client(temporal, pool=pool, list_rate=list_rate)
 
     @classmethod
-    def connect(cls, *, pool: str | None = None, list_rate: int | None = None) -> Self:
-        """Connect to the Temporal server that is configured, else to the running embedded stack."""
-        return cls(block(Client.connect(pool=pool)).temporal, pool=pool, list_rate=list_rate)
+    def connect(
+        cls, *, pool: str | None = None, address: str | None = None, list_rate: int | None = None
+    ) -> Self:
+        """Connect to `address`, else to the server that is configured, else to the embedded stack."""
+        return cls(block(Client.connect(pool=pool, address=address)).temporal, pool=pool, list_rate=list_rate)
 
     @property
     def temporal(self) -> TemporalClient:

@@ -17,7 +17,7 @@ from mulligan.cli.commands import app
 from support.program import PROGRAM
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["activities", "adapters", "cli", "client", "engine", "testing", "worker", "workflows"]
+LAYERS = ["activities", "adapters", "cli", "client", "engine", "testing", "web", "worker", "workflows"]
 
 
 def test_every_code_folder_is_packaged_and_typed():

@@ -78,7 +78,7 @@ def up(
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run Temporal, its UI, the control worker and local nodes, until Ctrl-C or `down`."""
+    """Run Temporal, its UI, the web page, the control worker and local nodes, until Ctrl-C or `down`."""
     from mulligan.cli import session
     from mulligan.cli.args import flags
     from mulligan.cli.args.webhook_flags import webhook_urls
@@ -119,6 +119,24 @@ def down(
     from mulligan.cli.handlers import stack
 
     session.execute(stack.down_node(node, pool) if node is not None else stack.down(pool))
+
+
+@app.command(epilog=examples("web"))
+def web(
+    job: Annotated[
+        str | None, Argument(metavar="[JOB]", help="Begin at this job.", show_default=False)
+    ] = None,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, metavar="N", help="Default: 8244, or else any free one.")
+    ] = None,
+    pool: PoolFlag = DEFAULT_POOL,
+    as_json: JsonFlag = False,
+) -> None:
+    """Serve a page of jobs, sweeps and the fleet, to you alone, until Ctrl-C."""
+    from mulligan.cli import session
+    from mulligan.cli.handlers import web as handler
+
+    session.execute(handler.web(job, port, pool, as_json=as_json), serves=True)
 
 
 @app.command(epilog=examples("ui"))

@@ -3,17 +3,17 @@
 import asyncio
 import os
 import stat
-import sys
-import webbrowser
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from urllib.parse import quote
 
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
 from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.activities.node.process.environment import InheritedEnvironment
+from mulligan.activities.tasks import background, logging_failures
 from mulligan.cli.args import input_files
 from mulligan.cli.args.webhook_flags import warn_of_missing_urls
+from mulligan.cli.browser import open_in_browser
 from mulligan.cli.handlers.config import apply_and_tell
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.session import pool_named
@@ -33,6 +33,7 @@ from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.reports.findings import of_privacy
 from mulligan.engine.words import count
+from mulligan.web.server import WebServer
 from mulligan.worker.embedded.detach import Release
 from mulligan.worker.embedded.home_claim import HomeInUseError
 from mulligan.worker.embedded.hosted_pool import stop_left_pilots
@@ -121,13 +122,15 @@ async def up(
             )
         access = last_access(stack) if request.listen is not None else None
         listens_at = access.address if access else None
+        # A repeated `up` exits, and its page would go with it.
+        page = None if is_repeat else await _serve_page(resources, pool, stack_client.stack)
         await _apply_and_describe(
-            stack_client.stack, pool, bundle, request.groups, listens_at, as_json=as_json
+            stack_client.stack, pool, bundle, request.groups, listens_at, page, as_json=as_json
         )
         if not release:
             tell("Ready. Press Ctrl-C to stop.")
         elif is_repeat:
-            tell("The stack was already up. Stop it with `mulligan down`.")
+            tell("The stack was already up. Stop it with `mulligan down`. `mulligan web` serves its page.")
             return
         else:
             tell("Ready. Stop it with `mulligan down`.")
@@ -136,6 +139,17 @@ async def up(
             await stack_client.watch_stack()
         except ToldToStopError:
             tell("Stopping, as `mulligan down` asked.")
+
+
+async def _serve_page(resources: AsyncExitStack, pool: str, stack: StackAddress) -> str:
+    server = resources.enter_context(closing(WebServer(pool, temporal=stack.address)))
+
+    async def serve() -> None:
+        with logging_failures("The web page has stopped, and jobs go on", Exception):
+            await server.serve()
+
+    await resources.enter_async_context(background(serve()))
+    return server.url()
 
 
 async def _answers_elsewhere(stack: StackFiles) -> bool:
@@ -163,6 +177,7 @@ async def _apply_and_describe(
     bundle: Bundle,
     groups: Sequence[KnownGroup],
     listens_at: str | None,
+    page: str | None,
     *,
     as_json: bool,
 ) -> None:
@@ -177,9 +192,13 @@ async def _apply_and_describe(
         listener = {"listen": listens_at, "accessFile": access_file} if listens_at else {}
         grouped = {"groups": [each.spec.name for each in groups]} if groups else {}
         print_json(
-            {"address": stack.address, "ui": stack.ui, "pool": pool, "nodes": nodes} | listener | grouped
+            {"address": stack.address, "ui": stack.ui, "web": page, "pool": pool, "nodes": nodes}
+            | listener
+            | grouped
         )
         return
+    if page:
+        say(f"Page      {page}")
     say(f"Temporal  {stack.address}\nUI        {stack.ui}\nPool      {pool}")
     if nodes or not groups:
         say(f"Nodes     {', '.join(nodes)}")
@@ -251,6 +270,4 @@ async def ui(job: str | None, pool: str, *, as_json: bool) -> None:
         print_json({"url": url})
         return
     say(url)
-    # Without a display, Python would start a text browser in this terminal.
-    if sys.stdout.isatty() and any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
-        webbrowser.open(url)
+    open_in_browser(url).join()
