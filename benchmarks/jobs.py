@@ -25,6 +25,7 @@ import scale
 import targets
 import tiny_job
 import transfers
+import web_page
 
 PARTS = {
     "peers": peers.measure,
@@ -49,6 +50,7 @@ PARTS = {
     "sideBySide": scale.side_by_side,
     "costs": costs.per_job,
     "idle": costs.idle,
+    "webPage": web_page.measure,
     "largeArray": scale.large_array,
 }
 CHARTED = {

@@ -50,6 +50,12 @@ TARGETS = {
     ),
     "longJob": ("at most 20 actions", lambda got: got["actions"] <= 20),
     "renewal": ("a stall under 3 s", lambda got: got["stallSeconds"] < 3),
+    "webPage": (
+        "at most twice the time to load ten times the jobs, and at most 10 list calls a second",
+        lambda got: (
+            max(got["loadOverATenth"].values()) <= 2 and got["tenPages"]["mostListCallsASecond"] <= 10
+        ),
+    ),
     "coldStart": ("at most 3 times the server alone", lambda got: got["runOverServer"] <= 3),
 }
 

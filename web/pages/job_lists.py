@@ -17,7 +17,7 @@ from mulligan.web.site import SETTLED_SECONDS, Page
 
 _ROWS_A_SECTION, _ROWS_THAT_SUCCEEDED = 8, 5
 _ROWS_A_PAGE, _MOST_PAGES = 50, 200
-_MOST_EXPLAINED = 10
+_MOST_EXPLAINED, _MOST_RUNNING = 10, 200
 _RECENT = "7d"
 _WAITING = "Waiting"
 _STATES = (State.RUNNING, _WAITING, State.FAILED, State.SUCCEEDED, State.CANCELLED)
@@ -39,13 +39,19 @@ class Section(NamedTuple):
 
 async def overview(request: web.Request) -> web.Response:
     page = Page(request)
-    top, *sections = await asyncio.gather(
+    top, running, waiting, *ended = await asyncio.gather(
         read_top(page),
         _section(page, State.RUNNING, _ROWS_A_SECTION),
         _section(page, _WAITING, _ROWS_A_SECTION),
         _section(page, State.FAILED, _ROWS_A_SECTION, since=_RECENT),
         _section(page, State.SUCCEEDED, _ROWS_THAT_SUCCEEDED, since=_RECENT),
     )
+    idle = await _idle_arrays(page, running.lines)
+    sections = [
+        running._replace(lines=[each for each in running.lines if each.job.id not in idle]),
+        waiting._replace(lines=sorted([*idle.values(), *waiting.lines], key=lambda each: not each.is_mine)),
+        *ended,
+    ]
     return page.render("overview.html", sections=sections, top=top, load=top and load_of(top))
 
 
@@ -98,6 +104,23 @@ async def _section(page: Page, state: str, rows: int, since: str | None = None) 
         listed = await _list(page, rows, since=since, user=page.site.user, **_in_state(state)) + listed
     jobs = sorted({each.id: each for each in listed}.values(), key=lambda each: not is_mine(each))
     return Section(state, await _lines(page, jobs[:rows]), len(jobs) > rows)
+
+
+async def _idle_arrays(page: Page, lines: list[JobLine]) -> dict[str, JobLine]:
+    """Find the arrays of which no job runs. An array counts as running from when it makes its first."""
+    arrays = [(each, each.record) for each in lines if isinstance(each.record, ArrayRecord)]
+    if not arrays:
+        return {}
+    running = await page.need(
+        "all that run", lambda client: client.list_jobs(state=State.RUNNING, limit=_MOST_RUNNING, brief=True)
+    )
+    busy, idle = {each.id.rpartition(".")[0] for each in running}, {}
+    for line, array in arrays:
+        if array.id not in busy and array.started and len(running) < _MOST_RUNNING:
+            why = await why_it_waits(page, array.job_id(array.started - 1))
+            if why and why.state in (State.QUEUED, State.BACKOFF):
+                idle[array.id] = line._replace(job=line.job.but(state=why.state), why=why)
+    return idle
 
 
 async def _lines(page: Page, jobs: list[Listing]) -> list[JobLine]:

@@ -9,6 +9,7 @@ from typing import TypeVar, cast
 
 from temporalio.client import WorkflowExecution, WorkflowFailureError, WorkflowHistoryEventFilterType
 from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
 
 from mulligan.activities.tasks import for_each, logging_failures
 from mulligan.activities.temporal import rpc, search_attributes
@@ -146,6 +147,15 @@ class JobClient:
             return index
         found = found or await self.find(job_id)
         return await self._read(found, _RECORD_TYPES[found.workflow_type])
+
+    async def record_of_run(self, run: WorkflowExecution) -> JobRecord:
+        """Read the record of a job that a list has found, which saves looking it up."""
+        try:
+            return await self._read(run, JobRecord)
+        except RPCError as error:
+            if not rpc.is_gone(error):
+                raise
+        return await self.one_job(run.id)
 
     async def _read(self, found: WorkflowExecution, kind: type[R]) -> R:
         if not rpc.is_going(found):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from temporalio.client import WorkflowExecution
+
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs.client import JobClient
@@ -16,6 +18,8 @@ from mulligan.engine.errors import InputError, UnknownJobError
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.job.state import State
+
+_Runs = list[tuple[WorkflowExecution, Listing]]
 
 
 class _Read(NamedTuple):
@@ -47,21 +51,20 @@ class _Member(NamedTuple):
 async def read_array(jobs: JobClient, array_id: str, earlier: Sweep | None, most: int | None) -> Sweep:
     if not isinstance(array := await jobs.record(array_id), ArrayRecord):
         raise InputError(f"{array_id} is one job, and no array.")
-    listed: list[Listing] = []
+    runs: _Runs = []
     # A first look at a few jobs must not take as long as listing all of them.
     if earlier or not most or most >= array.size:
         search = JobClient(await jobs.pool_of(array_id)).search
-        listed = [each async for each in search.listings(Selection(array=array_id))]
-    members = _members_of(array, await envelope_of(jobs.pool.client, array_id), listed)
-    return await _read(jobs, [array], members, earlier, most)
+        runs = [each async for each in search.runs(Selection(array=array_id))]
+    members = _members_of(array, await envelope_of(jobs.pool.client, array_id), [job for _, job in runs])
+    return await _read(jobs, [array], members, runs, earlier, most)
 
 
 async def read_set(jobs: JobClient, job_set: str, earlier: Sweep | None, most: int | None) -> Sweep:
-    selection = Selection(job_set=job_set, whole_arrays=bool(most and not earlier))
-    listed = [
-        each async for each in jobs.search.listings(selection, most + 1 if most and not earlier else None)
-    ]
-    if not listed:
+    first_few = most + 1 if most and not earlier else None
+    selection = Selection(job_set=job_set, whole_arrays=bool(first_few))
+    runs = [each async for each in jobs.search.runs(selection, first_few)]
+    if not (listed := [job for _, job in runs]):
         raise UnknownJobError(f"there is no job set {job_set!r} in pool {jobs.pool.name}. See `mulligan ls`.")
     by_array: dict[str | None, list[Listing]] = {each.id: [] for each in listed if each.is_array}
     whole: list[Listing] = []
@@ -76,7 +79,7 @@ async def read_set(jobs: JobClient, job_set: str, earlier: Sweep | None, most: i
             members.append(_members_of(array, envelope, by_array[each.id]))
         elif not names.is_pack_id(each.id):
             members.append([_Member(each.id, each, _from_listing(each))])
-    return await _read(jobs, arrays, (each for group in members for each in group), earlier, most)
+    return await _read(jobs, arrays, (each for group in members for each in group), runs, earlier, most)
 
 
 def _has_not_run(job: Listing) -> bool:
@@ -118,10 +121,11 @@ async def _read(
     jobs: JobClient,
     arrays: list[ArrayRecord],
     members: Iterable[_Member],
+    runs: _Runs,
     earlier: Sweep | None,
     most: int | None,
 ) -> Sweep:
-    known = earlier._reads if earlier else {}
+    known, run_of = earlier._reads if earlier else {}, {run.id: run for run, _ in runs}
 
     async def read(member: _Member) -> _Read:
         if member.record:
@@ -129,7 +133,8 @@ async def _read(
         if (before := known.get(member.id)) and _still_holds(before, member.listing):
             return before
         try:
-            return _Read(member.listing, await jobs.one_job(member.id))
+            run = run_of.get(member.id)
+            return _Read(member.listing, await (jobs.record_of_run(run) if run else jobs.one_job(member.id)))
         except UnknownJobError:
             return _Read(member.listing, None)
 

@@ -1,0 +1,136 @@
+"""The web page in Chromium, on a pool of 10,000 jobs beside one of a tenth as many. It needs `chromium`."""
+
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+import time
+from collections import defaultdict
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from itertools import pairwise
+from statistics import median
+from unittest.mock import patch
+
+import rigs
+from playwright.async_api import async_playwright
+from rigs import TRUE, timed
+
+from mulligan.client import Job
+
+ROUNDS, OPEN_SECONDS = 7, 60
+LIST_CALLS = ("ListWorkflowExecutions", "CountWorkflowExecutions")
+STEP = """
+case $MULLIGAN_JOB_ID in *3) echo diverged >&2; exit 1;; esac
+echo '{"loss": '$$'}' > "$MULLIGAN_RESULT_FILE"
+"""
+
+
+async def fill(rig, thousands):
+    """Of each 1,000 jobs, 100 are a sweep, 100 a set, 50 failed and 100 wait. All are real, and unpacked."""
+    client, hundreds = rig.clients["default"], thousands * 100
+    step = Job(STEP, name="step", memory="64Mi")
+    rig.sweep = await client.submit(replace(step, matrix={"depth": range(10), "seed": range(hundreds // 10)}))
+    await client.wait(rig.sweep)
+    await client.wait_many(await client.submit_many([replace(step, job_set_id="steps")] * hundreds))
+    await client.wait_many(await client.submit_many([Job("exit 1", memory="64Mi")] * (hundreds // 2)))
+    for _ in range(thousands):
+        await rig.run(646)
+    await client.submit_many([Job("exec sleep 7200", name="long", cpu=rigs.SLOTS // 4, memory="64Mi")] * 4)
+    rig.waiting = await client.submit_many([TRUE] * hundreds)
+    await rig.until_quiet()
+
+
+@asynccontextmanager
+async def browser_of(rig, browser):
+    """A new `mulligan web` that has read nothing but an unknown job, so its code is loaded."""
+    server = await asyncio.create_subprocess_exec(
+        rigs.PROGRAM, "web", "--json", env=rig.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
+    try:
+        site, _, token = json.loads(await server.stdout.readuntil(b"}"))["url"].partition("/?")
+        async with await browser.new_context(base_url=site) as context:
+            await (await context.new_page()).goto(f"/jobs/unknown?{token}")
+            yield context
+    finally:
+        server.terminate()
+        await server.wait()
+
+
+async def load_times(rig, browser):
+    """Until the load event, with the rows there. A sweep goes on to read the rest, to sort and group it."""
+    seconds = {}
+    async with browser_of(rig, browser) as context:
+        [page] = context.pages
+        for name, path in {"first": "/", "sweep": f"/jobs/{rig.sweep}", "set": "/set?id=steps"}.items():
+            began = time.perf_counter()
+            seconds[name] = await timed(page.goto(path))
+            assert await page.locator("tbody tr").count() >= (25 if name == "first" else 50)
+            if name != "first":
+                await page.locator("#reading").wait_for(state="detached")
+                seconds[f"{name}UntilSortable"] = time.perf_counter() - began
+                seconds[f"{name}Sorted"] = await timed(
+                    page.goto(f"{path}{'&' if '?' in path else '?'}sort=loss")
+                )
+                assert await page.locator("tbody tr").count() == 50
+            await page.goto("about:blank")
+            await rig.until_quiet()
+    return seconds
+
+
+async def ten_pages(rig, browser):
+    """Ten views, opened at once. The server does the counting, so the control worker's calls count too."""
+    paths = ["/", "/jobs", "/jobs?state=Failed", "/jobs?state=Waiting&page=2", "/fleet", "/savings"]
+    paths += [
+        f"/jobs/{rig.sweep}?sort=loss",
+        "/set?id=steps",
+        f"/jobs/{rig.sweep}.7",
+        f"/jobs/{rig.waiting[-1]}",
+    ]
+    async with browser_of(rig, browser) as context:
+        pages, totals, refreshes = [await context.new_page() for _ in paths], [], []
+        context.on("response", lambda response: refreshes.append(response.ok))
+        opening = asyncio.gather(*(page.goto(path) for page, path in zip(pages, paths, strict=True)))
+        for _ in range(OPEN_SECONDS + 1):
+            counts = await asyncio.to_thread(rig.server_counts, "service_requests")
+            totals.append((time.monotonic(), sum(counts[each] for each in LIST_CALLS)))
+            await asyncio.sleep(1)
+        await opening
+    assert all(refreshes) and len(refreshes) > 2 * OPEN_SECONDS
+    return {
+        "listCallsASecond": (totals[-1][1] - totals[0][1]) / (totals[-1][0] - totals[0][0]),
+        "mostListCallsASecond": max((b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(totals)),
+    }
+
+
+async def measure():
+    async with rigs.mulligan() as small, rigs.mulligan() as large, async_playwright() as playwright:
+        sizes, samples = {1: small, 10: large}, defaultdict(lambda: defaultdict(list))
+        try:
+            for thousands, rig in sizes.items():
+                with patch.dict(os.environ, rig.env):
+                    await fill(rig, thousands)
+            browser = await playwright.chromium.launch(
+                executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+            )
+            for _ in range(ROUNDS):
+                for thousands, rig in sizes.items():
+                    for name, seconds in (await load_times(rig, browser)).items():
+                        samples[name][thousands].append(seconds)
+            open_pages = await ten_pages(large, browser)
+        finally:
+            for rig in sizes.values():
+                long_jobs = await rig.clients["default"].list_jobs(name="long", brief=True)
+                await asyncio.gather(*(rig.clients["default"].cancel(each.id) for each in long_jobs))
+                await rig.clients["default"].wait_many(each.id for each in long_jobs)
+    seconds = {
+        name: {f"{size}000": median(each) for size, each in by.items()} for name, by in samples.items()
+    }
+    ratios = {name: each["10000"] / each["1000"] for name, each in seconds.items()}
+    return {
+        "seconds": seconds,
+        "loadOverATenth": {name: each for name, each in ratios.items() if "Until" not in name},
+        "untilSortableOverATenth": {name: each for name, each in ratios.items() if "Until" in name},
+        "tenPages": open_pages,
+    }
