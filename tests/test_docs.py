@@ -17,7 +17,7 @@ def anchors_in(page):
 def test_every_path_and_link_in_the_manual_leads_somewhere(page):
     text = page.read_text()
     paths = re.findall(
-        r"`((?:engine|activities|adapters|workflows|client|worker|cli|testing|tests|docs)/[\w./]*)`", text
+        r"`((?:engine|activities|adapters|workflows|client|worker|web|cli|testing|tests|docs)/[\w./]*)`", text
     )
     assert [path for path in paths if not (ROOT / path).exists()] == []
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):

@@ -13,9 +13,10 @@ from urllib.parse import quote
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from mulligan.client import BlockingClient, InputError, Job, JobFailedError, WaitTimeoutError
+from support.browser import chromium
 from support.program import PROGRAM, hog, mulligan_in
 from support.server import temporal_on_path
 from support.waiting import is_alive, pid_in, until
@@ -195,15 +196,8 @@ def test_metrics_and_logs_tell_of_a_retry(mulligan, grown):
 
 @pytest.fixture
 def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
-        expect.set_options(timeout=60_000)
+    with chromium() as browser:
         yield browser.new_page(viewport={"width": 1400, "height": 1000})
-        browser.close()
 
 
 def test_the_ui_tells_the_story_filters_and_cancels(mulligan, client, grown, page, tmp_path):
