@@ -1,9 +1,10 @@
-"""Serves a node's logs to other machines: through Temporal, and by copies in the store."""
+"""Serves a node's logs and curves of use to other machines: through Temporal, and by copies in the store."""
 
 import asyncio
 import os
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,9 @@ from temporalio.exceptions import ApplicationError
 from mulligan.activities.node.dirs import NodeDirs
 from mulligan.activities.node.files.log_files import read_log, switches_in
 from mulligan.activities.node.files.stream_files import STREAM, sealed_size, stdout_ahead
+from mulligan.activities.node.files.use_files import curve_file
 from mulligan.activities.node.guard import account_noted_in, check_person
+from mulligan.activities.node.kept_use import current_uses, use_chunk
 from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.store import CHUNK_BYTES, Store, attempt_key
@@ -33,6 +36,7 @@ _POLL_INTERVAL = 0.05
 _LONGEST_READ = 8.0
 _READERS = DaemonThreads(16)
 _WHOLE, _SO_FAR, _SWITCHES = "log", "log.so-far", "log.switches"
+_WHOLE_USE, _USE_SO_FAR = "use.json", "use.so-far.json"
 
 
 def _skipped(request: LogRequest, raw_switches: bytes, size: int) -> int:
@@ -69,6 +73,11 @@ async def discard_stream(dirs: NodeDirs, attempt: AttemptId) -> None:
 
 async def read_chunk(dirs: NodeDirs, request: LogRequest) -> LogChunk:
     """Read part of a log, waiting for data as long as the request allows, unless the attempt has ended."""
+    if request.uses_of:
+        return await _read_uses(dirs, request, lambda _: True)
+    if request.of_use:
+        read = partial(use_chunk, dirs, request.id)
+        return await _READERS.call_within(_LONGEST_READ, str(dirs.log(request.id)), read)
     folder = dirs.log(request.id) / (STREAM if request.of_stream else "")
     result = dirs.attempt(request.id).result
     give_up = time.monotonic() + min(request.wait, LONGEST_WAIT)
@@ -78,6 +87,11 @@ async def read_chunk(dirs: NodeDirs, request: LogRequest) -> LogChunk:
         if chunk.data or chunk.skipped or has_ended or time.monotonic() >= give_up:
             return chunk
         await asyncio.sleep(_POLL_INTERVAL)
+
+
+async def _read_uses(dirs: NodeDirs, request: LogRequest, may_see: Callable[[AttemptId], bool]) -> LogChunk:
+    read = partial(current_uses, dirs, request.uses_of, may_see)
+    return await _READERS.call_within(_LONGEST_READ, str(dirs.root), read)
 
 
 class LogActivities:
@@ -95,14 +109,23 @@ class LogActivities:
                 await check_person(setup, person, _LONGEST_READ)
             except RefusalError as refusal:
                 self._refuse(str(refusal))
+        sees_all = not key or bool(secret and not person)
+
+        def may_see(attempt: AttemptId) -> bool:
+            account = person.account if person and secret else None
+            return sees_all or account_noted_in(setup.dirs.log(attempt).parent) == account
+
         chunk = LogChunk(found=False, data=b"", switches=[])
-        if not request.discards_stream:
+        if request.uses_of:
+            chunk = await _read_uses(setup.dirs, request, may_see)
+        elif not request.discards_stream:
             chunk = await read_chunk(setup.dirs, request)
         # This comes after the reading, during which the attempt may have begun.
-        if key and (person or not secret) and (chunk.found or chunk.data or request.discards_stream):
+        if not sees_all and (
+            request.discards_stream or (not request.uses_of and (chunk.found or chunk.data))
+        ):
             folder = setup.dirs.log(request.id).parent
-            owner = await _READERS.call_within(_LONGEST_READ, str(folder), partial(account_noted_in, folder))
-            if owner != (person.account if person and secret else None):
+            if not await _READERS.call_within(_LONGEST_READ, str(folder), partial(may_see, request.id)):
                 self._refuse(f"shows the log of {request.id.job} only to whoever sent it, and to operators")
         if request.discards_stream:
             await discard_stream(setup.dirs, request.id)
@@ -115,6 +138,13 @@ class LogActivities:
 
 def write_log(store: Store, attempt: AttemptId, folder: Path, *, is_whole: bool) -> None:
     _write_files(store, folder, attempt_key(attempt, ""), _WHOLE if is_whole else _SO_FAR)
+
+
+def write_curve(store: Store, attempt: AttemptId, folder: Path, *, is_whole: bool) -> None:
+    """Copy an attempt's curve to the store, if it has one. Do so before its log, which says it is whole."""
+    with suppress(FileNotFoundError):
+        content = curve_file(folder).read_bytes()
+        store.write(attempt_key(attempt, _WHOLE_USE if is_whole else _USE_SO_FAR), content)
 
 
 def write_stream(store: Store, attempt: AttemptId, log_folder: Path) -> None:
@@ -140,8 +170,20 @@ def _write_files(store: Store, folder: Path, prefix: str, log_key: str) -> None:
                 store.write(prefix + key, chunks if size > CHUNK_BYTES else stream.read())
 
 
+def _read_stored_curve(store: Store, attempt: AttemptId, *, only_whole: bool) -> LogChunk | None:
+    found = store.find(attempt_key(attempt, _WHOLE_USE))
+    has_ended = found or store.find(attempt_key(attempt, _WHOLE))
+    if has_ended or not only_whole:
+        found = found or store.find(attempt_key(attempt, _USE_SO_FAR))
+    if not (found or has_ended):
+        return None
+    return LogChunk(found=True, data=store.read_small(found.key) if found else b"", switches=[])
+
+
 def read_stored_log(store: Store, request: LogRequest, *, only_whole: bool) -> LogChunk | None:
     """Read part of a stored log or stream, as a node would. Return None if the store has none."""
+    if request.of_use:
+        return _read_stored_curve(store, request.id, only_whole=only_whole)
     prefix = _stream_prefix(request.id) if request.of_stream else attempt_key(request.id, "")
     found = store.find(prefix + _WHOLE)
     if not (found := found or (None if only_whole else store.find(prefix + _SO_FAR))):

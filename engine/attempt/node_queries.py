@@ -1,8 +1,8 @@
 """What a client may ask of a node, and the answers."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.model import Model
@@ -10,6 +10,7 @@ from mulligan.engine.model import Model
 KeyState = Literal["same", "other", "not-required"]
 ImageSupport = Literal["apptainer", "ignored", "none", "apptainer-gone"]
 LONGEST_WAIT = 10.0
+MOST_USES_ASKED = 256
 
 
 class NodeQuery(Model):
@@ -53,6 +54,10 @@ class LogRequest(NodeQuery):
     last_bytes: int | None = None
     # Removes the stream, and reads nothing.
     discards_stream: bool = False
+    # Reads the attempt's `KeptUse` in place of its log. There is no data if none was kept.
+    of_use: bool = False
+    # Reads the `CurrentUses` of these attempts, and nothing of `id`.
+    uses_of: Annotated[tuple[AttemptId, ...], Field(max_length=MOST_USES_ASKED)] = ()
 
 
 class LogChunk(Model):

@@ -25,3 +25,20 @@ class UseCurve(Model):
     attempt: int
     rank: int = 0
     points: tuple[UsePoint, ...] = ()
+
+
+class CurrentUse(Model):
+    """What one replica of a running attempt has used, as of its latest sample."""
+
+    rank: int = 0
+    seconds: Number
+    peak_memory_bytes: int
+    cpu_seconds: Number | None = None
+    # The rest is of the last second or so, and is None if the latest sample is old.
+    memory_bytes: int | None = None
+    limit_bytes: int | None = None
+    booked_bytes: int | None = None
+    cpu: Number | None = None
+    gpu: Number | None = None
+    gpu_memory_bytes: int | None = None
+    paused: bool = False

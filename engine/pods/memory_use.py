@@ -1,13 +1,15 @@
-"""Reads what a kubelet says of pods' memory."""
+"""Reads what a kubelet says of pods' memory and cpu."""
 
 import re
 from collections import Counter
+from typing import NamedTuple
 
 from mulligan.engine.pods.files import FILES_CONTAINER
 from mulligan.engine.spec.pod import Json, table, tables
 from mulligan.engine.spec.quantities import MEMORY, parse_stored
 
 _WORKING_SET = re.compile(r"^container_memory_working_set_bytes\{(.*)\} (\d[\d.e+]*)", re.MULTILINE)
+_CPU_SECONDS = re.compile(r"^container_cpu_usage_seconds_total\{(.*)\} (\d[\d.e+-]*) (\d+)", re.MULTILINE)
 _LABEL = re.compile(r'(\w+)="([^"]*)"')
 _USED_AT_EVICTION = re.compile(r"Container (\S+) was using (\d+[KMGT]?i?),")
 
@@ -29,6 +31,23 @@ def working_sets(metrics: str) -> Counter[str]:
         if (labels := dict(_LABEL.findall(written))).get("container") != FILES_CONTAINER:
             used[f"{labels.get('namespace')}/{labels.get('pod')}"] += int(float(value))
     return used
+
+
+class CpuReading(NamedTuple):
+    """The cpu time of each of a pod's containers, and when the kubelet last measured any."""
+
+    seconds: dict[str, float]
+    at: float
+
+
+def cpu_readings(metrics: str) -> dict[str, CpuReading]:
+    readings: dict[str, CpuReading] = {}
+    for written, value, milliseconds in _CPU_SECONDS.findall(metrics):
+        if (labels := dict(_LABEL.findall(written))).get("container") != FILES_CONTAINER:
+            seconds, at = readings.get(pod := f"{labels.get('namespace')}/{labels.get('pod')}", ({}, 0))
+            own = {labels.get("container", ""): float(value)}
+            readings[pod] = CpuReading(seconds | own, max(at, int(milliseconds) / 1000))
+    return readings
 
 
 def used_at_eviction(message: str) -> int | None:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from mulligan.engine.attempt.messages import AttemptRequest
+from mulligan.engine.pods.files import FILES_CONTAINER
 from mulligan.engine.scheduling.growth import GrowthTerms
 from mulligan.engine.spec.pod import Json, amounts_in, table, tables
 from mulligan.engine.spec.quantities import MEBIBYTE, MEMORY, format_amount
@@ -49,6 +50,13 @@ def in_effect(pod: Json) -> PodMemory:
     statuses = tables(table(pod, "status"), "containerStatuses")
     has_figures = statuses and table(statuses[0], "resources")
     return PodMemory.of(statuses[0] if has_figures else pod["spec"]["containers"][0])
+
+
+def whole_pod(pod: Json) -> PodMemory:
+    """Add up the memory that is in effect for a pod's containers, without the one that moves its files."""
+    others = [each for each in pod["spec"]["containers"][1:] if each["name"] != FILES_CONTAINER]
+    sizes = [in_effect(pod), *map(PodMemory.of, others)]
+    return PodMemory(sum(each.request for each in sizes), sum(each.limit for each in sizes))
 
 
 def next_memory(pod: Json, terms: GrowthTerms, peak: int | None, seconds: float) -> PodMemory | None:

@@ -34,7 +34,7 @@ class Governor:
         if holding := launch.get("holding"):
             table = Path(launch["room_table"])
             self._grower = Grower(folder, table, Holding(*holding), limit, launch["memory"])
-        self.peak_memory = 0
+        self.peak_memory = self._recent_peak = 0
         self._began, self._grew_at = pause.clock(), float("-inf")
         # From when the memory alarm is heeded again. None while it is.
         self._deaf_until: float | None = 0.0
@@ -42,6 +42,15 @@ class Governor:
     @property
     def memory_limit(self) -> int:
         return self._grower.size if self._grower else self._first_limit
+
+    @property
+    def booked_memory(self) -> int:
+        return self._grower.booked if self._grower else self._first_limit
+
+    def take_recent_peak(self) -> int:
+        """Return the highest use since the last call."""
+        recent, self._recent_peak = self._recent_peak, 0
+        return recent
 
     def has_outgrown_request(self, peak: int) -> bool:
         return bool(self._grower and peak > self._grower.request)
@@ -72,7 +81,7 @@ class Governor:
         use = self._limit.memory()
         if self._grower and use > self.peak_memory * _NOTABLE_RISE:
             self._grew_at = time.monotonic()
-        self.peak_memory = max(self.peak_memory, use)
+        self.peak_memory, self._recent_peak = max(self.peak_memory, use), max(self._recent_peak, use)
         return use
 
     def look(self, *, has_begun: bool, is_ending: bool) -> str | None:

@@ -56,6 +56,13 @@ class Grower:
         return self._own.request
 
     @property
+    def booked(self) -> int:
+        """Its booking, which falls when that is due without a word to its supervisor."""
+        own = self._own
+        has_fallen = own.began_at and time.time() - own.began_at >= own.falls_after
+        return own.least_booking if has_fallen else own.booked
+
+    @property
     def ending(self) -> str | None:
         """How the attempt is to end now, if it has to give way."""
         if not self._own.gives_way:

@@ -24,6 +24,7 @@ from mulligan.worker.supervisor.shm_files import ShmFiles
 from mulligan.worker.supervisor.signals import signal_at_once
 from mulligan.worker.supervisor.spikes import Spikes
 from mulligan.worker.supervisor.stop_terms import KILLED, TERMINATED, CourteousStop, read_stop_terms
+from mulligan.worker.supervisor.use_recorder import UseRecorder
 
 STDERR_TAIL_BYTES = 4096
 _FIRST_TICK = 0.01
@@ -79,6 +80,7 @@ class AttemptMonitor:
         self._stdout, self._stderr = stdout, -1
         self._governor, self._pause = governor, governor.pause
         self._terminator = Terminator(limit, governor.pause, launch)
+        self._use = UseRecorder(folder, launch, limit, governor)
         self._is_alarmed = False
         self._shm, self._spikes = shm, Spikes()
         self.secrets = [launch["env"][name] for name in launch.get("secret_names", ())]
@@ -113,6 +115,7 @@ class AttemptMonitor:
         signal.signal(signal.SIGTERM, self._quit)
 
     def close(self) -> None:
+        self._use.close()
         signal.set_wakeup_fd(-1)
         self._selector.close()
         os.close(self._wakeups)
@@ -179,6 +182,7 @@ class AttemptMonitor:
                 alive = self._kill() if self._must_kill else None
                 if self.exit_code is not None and not (self._limit.pids() if alive is None else alive):
                     break
+                self._use.look(self.cpu_seconds)
         self._reap(command)
         self._spikes.sample([])
         if self._has_grace_after_oom:
@@ -188,6 +192,7 @@ class AttemptMonitor:
         if self.ending == "exited" and self._limit.ran_out():
             # What the command left running was killed for its memory.
             self.ending = "oom"
+        self._use.finish(self.peak_memory, self.cpu_seconds, ran_out=self._has_met_limit)
         self._drain()
         for pipe in self._redactors:
             self._keep(pipe, b"")
@@ -197,6 +202,11 @@ class AttemptMonitor:
             self.exit_code = 1
         if self.ending in ("exited", "timeout") and os.path.lexists(self._folder.requeue):
             self.ending = "requeued"
+
+    @property
+    def _has_met_limit(self) -> bool:
+        is_oom = self.ending == "oom" and self._limit.ran_out()
+        return is_oom and not self._limit.was_killed_from_outside(self.exit_code)
 
     @property
     def _must_kill(self) -> bool:

@@ -54,6 +54,12 @@ def resident(pid: int) -> Resident:
     return Resident(*(sizes.get(name, 0) for name in (b"RssAnon", b"RssShmem", b"RssFile")))
 
 
+def high_water_mark(pid: int) -> int:
+    """Return the most that a process has had resident, less the files that it has mapped now."""
+    sizes = _sizes(read_proc(pid, "status"))
+    return max(sizes.get(b"VmHWM", 0) - sizes.get(b"RssFile", 0), 0)
+
+
 def proportional(pid: int, left_out: Collection[FileId]) -> int:
     """Measure, slowly, a process's share of each page that is not page cache or of those tmpfs files."""
     private, shared, _ = resident(pid)

@@ -11,7 +11,7 @@ from mulligan.activities.node.kubernetes.api import NODES, PODS, Api, ApiError
 from mulligan.activities.node.kubernetes.informer import Informer, key_of
 from mulligan.activities.tasks import for_each
 from mulligan.engine.pods.manifest import OWNER_LABEL
-from mulligan.engine.pods.memory_use import metrics_url, working_sets
+from mulligan.engine.pods.memory_use import CpuReading, cpu_readings, metrics_url, working_sets
 from mulligan.engine.pods.nodes import ForeignPod, essentials_of, foreign_pod_of, is_ready
 from mulligan.engine.spec.pod import Json, table
 
@@ -32,6 +32,8 @@ class ClusterCache:
         self.listeners: dict[str, Callable[[Json], None]] = {}
         # The most memory that each of our pods has been seen to use, by its key.
         self.peaks: dict[str, int] = {}
+        # The latest sample of each, until its controller takes it.
+        self.samples: dict[str, tuple[int, CpuReading | None]] = {}
         self.is_sampled = False
         self._unready_since: dict[str, float] = {}
 
@@ -108,9 +110,11 @@ async def keep_sampling(api: Api, cache: ClusterCache) -> NoReturn:
             failing.add(node)
             return
         failing.discard(node)
+        cpu = cpu_readings(metrics)
         for pod, used in working_sets(metrics).items():
             if pod in cache.listeners:
                 cache.peaks[pod] = max(cache.peaks.get(pod, 0), used)
+                cache.samples[pod] = used, cpu.get(pod)
 
     while True:
         await asyncio.sleep(_INTERVAL)

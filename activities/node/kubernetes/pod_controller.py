@@ -15,6 +15,7 @@ from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, wr
 from mulligan.activities.node.kubernetes.api import Api, ApiError, path_of
 from mulligan.activities.node.kubernetes.cache import ClusterCache
 from mulligan.activities.node.kubernetes.informer import key_of
+from mulligan.activities.node.kubernetes.pod_curve import PodCurve
 from mulligan.activities.node.kubernetes.pod_log import PodLog
 from mulligan.activities.node.kubernetes.resizer import Resizer
 from mulligan.activities.tasks import logging_failures
@@ -75,6 +76,7 @@ class PodController:
         self._node = state.pod["metadata"]["annotations"][NODE_ANNOTATION]
         self._pod = cache.our_pod(self._key)
         self._has_changed = asyncio.Event()
+        self._curve = PodCurve(state.log_dir)
 
     async def control(self) -> None:
         self._cache.listeners[self._key] = self._handle
@@ -90,7 +92,9 @@ class PodController:
                     await self._remove(pod_outcome, output)
         finally:
             del self._cache.listeners[self._key]
-            peak = self._cache.peaks.pop(self._key, 0)
+            self._cache.samples.pop(self._key, None)
+            peak = max(self._cache.peaks.pop(self._key, 0), self._curve.peak)
+        self._curve.finish()
         last = (
             pod_outcome_of(self._pod, pod_outcome.ending)
             if self._pod and pod_outcome.evidence
@@ -223,6 +227,8 @@ class PodController:
                 return pod_outcome_of(pod, pod_outcome.ending, pod_outcome.message)
             output.tell_of_trouble(pod)
             output.follow(pod)
+            if sample := self._cache.samples.pop(self._key, None):
+                self._curve.add(pod, *sample)
             if resizer:
                 await resizer.follow(
                     pod, self._cache.peaks.get(self._key, 0) if self._cache.is_sampled else None

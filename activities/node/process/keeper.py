@@ -10,7 +10,8 @@ from functools import partial
 from typing import NoReturn
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
-from mulligan.activities.node.logs import has_large_stream, write_log, write_stream
+from mulligan.activities.node.files.use_files import curve_file
+from mulligan.activities.node.logs import has_large_stream, write_curve, write_log, write_stream
 from mulligan.activities.node.process.checkpoints import AttemptCheckpoint
 from mulligan.activities.node.process.fetcher import RETRY_SECONDS
 from mulligan.activities.node.process.outputs import AttemptOutputs
@@ -51,13 +52,14 @@ class Keeper:
         self._away = f"the store {store.location} did not answer."
 
     async def keep_copying_log(self) -> NoReturn:
-        """Copy the log to the store at intervals, in case the node is lost."""
+        """Copy the log and the curve of use to the store at intervals, in case the node is lost."""
         file, copied = self._dirs.log(self._request.id) / "log", 0
         while True:
             await asyncio.sleep(_LOG_INTERVAL)
             with logging_failures(
                 f"Could not copy the log of job {self._request.id.job}", StoreAwayError, OSError
             ):
+                await self._write_curve(is_whole=False)
                 if (size := await self._store.run(lambda: file.stat().st_size)) != copied:
                     await self._write_log(is_whole=False)
                     copied = size
@@ -122,6 +124,9 @@ class Keeper:
 
     async def _send_log_and_outputs(self, outcome: Outcome) -> Outcome:
         attempt = self._request.id
+        with logging_failures(f"Could not keep the curve of job {attempt.job}", OSError):
+            if curve_file(self._folder.path).exists():
+                await self._write_curve(is_whole=True)
         with logging_failures(f"Could not keep the log of job {attempt.job}", OSError):
             await self._write_log(is_whole=True)
             if self._keeps_stream(outcome):
@@ -139,6 +144,11 @@ class Keeper:
                 partial(self._store.write, attempt_key(attempt, KEPT), kept.model_dump_json().encode())
             )
         return outcome
+
+    async def _write_curve(self, *, is_whole: bool) -> None:
+        await self._store.run(
+            partial(write_curve, self._store, self._request.id, self._folder.path, is_whole=is_whole)
+        )
 
     async def _write_log(self, *, is_whole: bool) -> None:
         attempt = self._request.id

@@ -27,6 +27,7 @@ from mulligan.activities.node.process.forkserver import (
     is_supervised,
     supervisor_exit,
 )
+from mulligan.activities.node.process.gpu_watch import GpuWatch
 from mulligan.activities.node.process.keeper import Keeper
 from mulligan.activities.node.process.launch import launch_for, make_lasting_folders
 from mulligan.activities.node.process.outputs import AttemptOutputs
@@ -151,6 +152,7 @@ class ProcessRunner:
         self._secret_threads = DaemonThreads(_MOST_THREADS)
         self._account_threads = DaemonThreads(_MOST_THREADS)
         self._search_thread = DaemonThreads(1)
+        self._gpus = GpuWatch()
         self.disk = DiskKeeper(client, setup.dirs)
         self._with_store = StoreAttempts(client, setup, self._read_outcome, self.disk)
 
@@ -234,7 +236,10 @@ class ProcessRunner:
         return outcome
 
     async def _read_outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
-        async with background(give_verdict_if_asked(self._client, self._categories, request, folder)):
+        beside = [self._gpus.keep_telling(folder)] if request.gpus else []
+        async with background(
+            give_verdict_if_asked(self._client, self._categories, request, folder), *beside
+        ):
             await supervisor_exit(folder)
         if not read_json(folder.result) and not (folder.alive.exists() and folder.lease.exists()):
             await self.end_without_files([folder])

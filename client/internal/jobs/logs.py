@@ -37,7 +37,7 @@ class Output(NamedTuple):
     is_stderr: bool
 
 
-def _node_of(attempt: Attempt, rank: int) -> str:
+def node_of(attempt: Attempt, rank: int) -> str:
     nodes = [replica.node for replica in attempt.replicas] if attempt.replicas else [attempt.node]
     if not 0 <= rank < len(nodes):
         raise InputError(
@@ -69,10 +69,10 @@ async def locate_log(
     """Return the request for the start of a log, and the store that may have a copy."""
     request = LogRequest(
         pool=(await jobs.pool_of(record.id)).name,
-        node=_node_of(record.attempts[number - 1], rank),
+        node=node_of(record.attempts[number - 1], rank),
         id=AttemptId(job=record.id, submitted_at=record.submitted_at, number=number, rank=rank),
     )
-    return request, await _store_of(jobs, record, request.pool)
+    return request, await store_of(jobs, record, request.pool)
 
 
 def outputs_in(chunk: LogChunk) -> Iterator[Output]:
@@ -88,7 +88,7 @@ async def read_chunks(
         attempt = record.attempts[request.id.number - 1]
         more_may_come = follow and not attempt.finished_at and not record.state.is_final
         try:
-            chunk = await _fetch(jobs, request.but(wait=LONGEST_WAIT if more_may_come else 0), store)
+            chunk = await fetch_chunk(jobs, request.but(wait=LONGEST_WAIT if more_may_come else 0), store)
         except UnavailableError:
             if not more_may_come:
                 raise
@@ -105,7 +105,7 @@ async def read_chunks(
             record = latest
 
 
-async def _store_of(jobs: JobClient, record: JobRecord, pool: str) -> Store | None:
+async def store_of(jobs: JobClient, record: JobRecord, pool: str) -> Store | None:
     """Find a job's store. An index that is in a pack has no workflow, and its array has the same spec."""
     client = jobs.pool.client
     if not (found := await rpc.describe(client, record.id)) and record.index is not None:
@@ -116,7 +116,7 @@ async def _store_of(jobs: JobClient, record: JobRecord, pool: str) -> Store | No
     return Store(location, client.namespace, pool) if location else None
 
 
-async def _read_store(store: Store | None, request: LogRequest, *, only_whole: bool) -> LogChunk | None:
+async def read_store(store: Store | None, request: LogRequest, *, only_whole: bool) -> LogChunk | None:
     """Read a log from the store, if possible. A reader without access may still hear from the node."""
     with logging_failures("Could not read the log from the store", MulliganError, level=logging.INFO):
         if store:
@@ -141,6 +141,10 @@ def dirs_of_pilots(pool: str) -> NodeDirs:
     return NodeDirs(pilots_folder(mulligan_home(), pool))
 
 
+async def is_served(jobs: JobClient, request: LogRequest) -> bool:
+    return await rpc.is_open(jobs.pool.client, names.node_id(request.pool, request.node))
+
+
 async def _left_by_pilot(jobs: JobClient, request: LogRequest) -> LogChunk | None:
     """Read a pilot's log from the shared home, once it is whole. A network disk may show gaps before."""
     dirs = dirs_of_pilots(request.pool)
@@ -148,13 +152,13 @@ async def _left_by_pilot(jobs: JobClient, request: LogRequest) -> LogChunk | Non
         return None
     chunk = await read_chunk(dirs, request.but(wait=0))
     if chunk.sealed_size is None:
-        if await rpc.is_open(jobs.pool.client, names.node_id(request.pool, request.node)):
+        if await is_served(jobs, request):
             return None
         chunk = await read_chunk(dirs, request.but(wait=min(request.wait, _LOCAL_WAIT)))
     return chunk
 
 
-async def _fetch(jobs: JobClient, request: LogRequest, store: Store | None) -> LogChunk:
+async def fetch_chunk(jobs: JobClient, request: LogRequest, store: Store | None) -> LogChunk:
     local = NodeDirs.of(mulligan_home(), request.pool, request.node)
     if os.access(local.root, os.R_OK):
         is_here = (local.log(request.id) / "log").exists()
@@ -165,11 +169,14 @@ async def _fetch(jobs: JobClient, request: LogRequest, store: Store | None) -> L
             return chunk
     if left := await _left_by_pilot(jobs, request):
         return left
-    if whole := await _read_store(store, request, only_whole=True):
+    if whole := await read_store(store, request, only_whole=True):
         return whole
-    if (remote := await ask_node(jobs, request)) and (remote.found or not store):
+    # A curve only adorns an answer, so it waits for no node that is known to be away.
+    is_away = request.of_use and not await is_served(jobs, request)
+    remote = None if is_away else await ask_node(jobs, request)
+    if remote and (remote.found or not store):
         return remote
-    if so_far := await _read_store(store, request, only_whole=False) or remote:
+    if so_far := await read_store(store, request, only_whole=False) or remote:
         return so_far
     # With a shared folder any node has the log, and a cluster's nodes all have one agent.
     others = [node for node in await jobs.pool.nodes() if node.state != "Away" and node.name != request.node]
