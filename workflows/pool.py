@@ -42,7 +42,7 @@ from mulligan.workflows.common import (
 from mulligan.workflows.pilots import call_group
 from mulligan.workflows.round import RoundWorkflow
 from mulligan.workflows.snapshots import continue_as_new, load_pool
-from mulligan.workflows.telemetry import PoolGauges
+from mulligan.workflows.telemetry import NodeGauges, PoolGauges
 
 # A timer, however short, ends the workflow task. That keeps each task under the deadlock detector's 2 s.
 _SHORTEST_TIMER = 0.001
@@ -83,7 +83,8 @@ class PoolWorkflow:
         pool = self._pool = await load_pool(name, start, self._unread)
         self._is_loaded = True
         # Loading may have filled the history with a large snapshot, and the next run would be no shorter.
-        info, gauges = workflow.info(), PoolGauges(name)
+        info, gauges, node_gauges = workflow.info(), PoolGauges(name), NodeGauges(name)
+        node_gauges.set(pool)
         loaded = info.get_current_history_length(), info.get_current_history_size()
         while True:
             self._warn(self._unread.read_some(pool, workflow.time()))
@@ -96,6 +97,7 @@ class PoolWorkflow:
             if (can_go_on or not pool.is_winding_down) and not self._unread.signals:
                 self._carry_out(pool.step(workflow.time()))
             gauges.set(pool.scheduler)
+            node_gauges.set(pool)
             if self._unread.signals:
                 await workflow.sleep(_SHORTEST_TIMER)
             else:

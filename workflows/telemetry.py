@@ -12,11 +12,13 @@ from mulligan.engine.job.machine import JobMachine, Phase
 from mulligan.engine.job.pack_record import PackRecord
 from mulligan.engine.job.record import Attempt
 from mulligan.engine.job.state import State
+from mulligan.engine.pool import fleet_figures as fleet
+from mulligan.engine.pool.machine import PoolMachine
 from mulligan.engine.reports.events import Event, EventReader
 from mulligan.engine.retry.round import Gate, Probe, RoundSummary
 from mulligan.engine.scheduling.growing_bookings import ElasticTotals
 from mulligan.engine.scheduling.scheduler import Scheduler
-from mulligan.engine.spec.quantities import MEMORY
+from mulligan.engine.spec.quantities import CPU, GPU, MEMORY
 
 WAIT_SECONDS = "mulligan_wait_seconds"
 ROUND_SECONDS = "mulligan_round_seconds"
@@ -147,3 +149,35 @@ class PoolGauges:
                 for gauge, value in zip(self._gauges, values, strict=True):
                     gauge.set(value, {"queue": queue})
         self._shown = now
+
+
+class NodeGauges:
+    def __init__(self, pool: str) -> None:
+        meter = _meter(pool)
+        meanings = {
+            fleet.NODES: "Nodes in each state",
+            fleet.CAPACITY[CPU]: "Their cores",
+            fleet.CAPACITY[MEMORY]: "Their memory",
+            fleet.CAPACITY[GPU]: "Their GPUs",
+            fleet.TROUBLE: "1 while a node is in a state other than Ready",
+        }
+        self._gauges = {name: meter.create_gauge_float(name, meaning) for name, meaning in meanings.items()}
+        self._shown: dict[fleet.Series, float] = {}
+        self._seen: object = None
+        self._is_emitted = False
+
+    def set(self, pool: PoolMachine) -> None:
+        """Set the gauges if a node has changed. A replay follows too, to know what to set back to zero."""
+        nodes, is_replaying = pool.scheduler.fleet.nodes.values(), workflow.unsafe.is_replaying()
+        seen = (
+            [(each.spec, each.away_since, each.cordoned) for each in nodes],
+            pool.learned.health.quarantined,
+        )
+        if seen == self._seen and (self._is_emitted or is_replaying):
+            return
+        now = fleet.fleet_figures(pool.scheduler.fleet, pool.learned)
+        if not is_replaying:
+            for series, value in (dict.fromkeys(self._shown, 0.0) | now).items():
+                labels = {"state": series.state} | ({"node": series.node} if series.node else {})
+                self._gauges[series.metric].set(value, labels)
+        self._seen, self._shown, self._is_emitted = seen, now, not is_replaying

@@ -28,7 +28,7 @@ def top(
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
-    """Watch queues, nodes and the latest retry decisions."""
+    """Watch queues, nodes, running jobs with their use, and the latest retry decisions."""
     from mulligan.cli import session
     from mulligan.cli.handlers import fleet
 
@@ -97,7 +97,7 @@ def usage(
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show the cpu-, GPU- and memory-hours that were booked, used, wasted and rescued."""
+    """Show the cpu-, GPU- and memory-hours that were booked, used, saved, wasted and rescued."""
     from mulligan.cli import session
     from mulligan.cli.args import flags
     from mulligan.cli.handlers import fleet
@@ -111,14 +111,18 @@ def usage(
 def stats(
     template: TemplateArgument = None,
     queue: QueueFlag = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     pool: PoolFlag = DEFAULT_POOL,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show each template's record, and its memory peaks against its request."""
+    """Show each template's record, and its memory, cpu and time against its request."""
     from mulligan.cli import session
+    from mulligan.cli.args import flags
     from mulligan.cli.handlers import templates
 
-    session.execute(templates.stats(template, queue, pool, as_json=as_json))
+    if as_json:
+        flags.refuse("does not go with --json", csv=as_csv)
+    session.execute(templates.stats(template, queue, pool, as_json=as_json, as_csv=as_csv))
 
 
 cooldown = typer.Typer(help="End cooldowns.", no_args_is_help=True, rich_markup_mode=None)

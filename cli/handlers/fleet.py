@@ -11,12 +11,14 @@ from rich.live import Live
 from mulligan.cli.render.dashboard import draw_dashboard
 from mulligan.cli.render.pilots import print_groups, print_pilot_accounts
 from mulligan.cli.render.results import print_rows_as_csv
+from mulligan.cli.render.savings import SAVINGS_HEADINGS, savings_cells
 from mulligan.cli.render.terminal import print_columns, print_json, print_table, say, shown_hours, tell, warn
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import plain_errors
 from mulligan.client.internal.views.checkup import check_fleet
+from mulligan.client.internal.views.overview import OverviewReader
 from mulligan.client.internal.views.usage import usage_report
 from mulligan.engine.errors import UnavailableError
 from mulligan.engine.model import timestamp
@@ -129,7 +131,8 @@ async def _why_not_drained(pool: PoolClient, names: list[str]) -> str | None:
 async def top(pool: str, interval: float, *, once: bool, as_json: bool) -> None:
     console = Console()
     async with pool_named(pool) as client:
-        seen = await client.overview()
+        reader = OverviewReader(JobClient(client))
+        seen = await reader.read()
         if as_json:
             print_json(seen)
         elif once or not sys.stdout.isatty():
@@ -144,7 +147,7 @@ async def top(pool: str, interval: float, *, once: bool, as_json: bool) -> None:
                     await asyncio.sleep(interval)
                     try:
                         with plain_errors(client.client):
-                            seen, status = await client.overview(), ""
+                            seen, status = await reader.read(), ""
                     except UnavailableError as error:
                         status = f"Out of date: {error}"
 
@@ -173,12 +176,17 @@ async def usage(since: float, by: UsageGrouping, pool: str, *, as_json: bool, as
         print_rows_as_csv([by, *list(report.total.model_dump())[1:]], [list(each.values()) for each in rows])
     else:
         print_table([by.upper(), *_USAGE_HEADINGS], map(_usage_row, (*report.rows, report.total)))
+        say("")
+        accounts = (*report.rows, report.total)
+        print_table([by.upper(), *SAVINGS_HEADINGS], ([each.name, *savings_cells(each)] for each in accounts))
         print_pilot_accounts(report.pilots)
         tell(f"In hours of a core, a GPU and a GiB, since {timestamp(report.since)}.")
     (warn if since < report.visible_since.timestamp() - 60 else tell)(
         f"Temporal keeps ended jobs for {int(retention) / _DAY:g}d, "
         f"so this sees back to {timestamp(report.visible_since)}."
     )
+    if left_out := report.total.jobs_not_compared:
+        tell(f"The comparison with requests leaves out {count(left_out, 'job')} of an earlier release.")
     if report.unread_jobs:
         warn(f"{count(report.unread_jobs, 'job')} could not be read. Unfinished ones need a control worker.")
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from mulligan.cli.downloads import describe_files
 from mulligan.cli.render.terminal import print_columns, print_json, say, tell
+from mulligan.cli.render.use_chart import chart, describe_current
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.job_search import Listing, Selection
@@ -98,6 +99,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         "Message": record.message,
         "Error": last and last.error,
         **details.spec.in_words(),
+        "Using": describe_current(details.use, details.spec),
         "Scratch": last and last.scratch and f"{last.scratch}, on {last.node}{gone}",
         "Result": None if record.result is None else json.dumps(record.result, ensure_ascii=False),
     }
@@ -140,6 +142,9 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
                     f"Attempt {attempt.number} got {describe_memory(attempt.memory_bytes)}. "
                     f"{attempt.memory_reason}"
                 )
+    for curve in details.curves:
+        if len(curve.points) > 1:
+            say("\n".join(["", *chart(curve, details.spec)]))
 
 
 def _changes(record: JobRecord | ArrayRecord) -> list[str]:

@@ -2,11 +2,14 @@
 
 from collections import Counter
 
-from mulligan.cli.render.terminal import print_columns, print_json, say, tell
+from mulligan.cli.render.results import print_rows_as_csv
+from mulligan.cli.render.savings import SAVINGS_HEADINGS, savings_cells
+from mulligan.cli.render.terminal import print_columns, print_json, print_table, say, tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine.errors import InputError
+from mulligan.engine.learning.savings import SavingsInHours
 from mulligan.engine.model import timestamp
 from mulligan.engine.pool.status import TemplateStatus
 from mulligan.engine.scheduling.booking_target import target_for
@@ -20,6 +23,7 @@ _BAR_WIDTH = 40
 _MOST_ADVISED = 10
 # A booking is worth mentioning if it is below this share of the request.
 _WORTH_SAYING = 0.75
+_NO_COLUMNS = ("failure_times", "peak_bytes", "savings")
 
 
 async def _matching(client: PoolClient, name: str | None, queue: str | None) -> list[TemplateStatus]:
@@ -33,11 +37,14 @@ async def _matching(client: PoolClient, name: str | None, queue: str | None) -> 
     return found
 
 
-async def stats(name: str | None, queue: str | None, pool: str, *, as_json: bool) -> None:
+async def stats(name: str | None, queue: str | None, pool: str, *, as_json: bool, as_csv: bool) -> None:
     async with pool_named(pool) as client:
         found = await _matching(client, name, queue)
     if as_json:
         print_json({"templates": found})
+        return
+    if as_csv:
+        _print_as_csv(found)
         return
     print_columns(
         found,
@@ -55,6 +62,11 @@ async def stats(name: str | None, queue: str | None, pool: str, *, as_json: bool
             "COOLING UNTIL": lambda each: each.cooldown_until and timestamp(each.cooldown_until),
         },
     )
+    if compared := [
+        [each.queue, each.template, *savings_cells(each.savings)] for each in found if each.savings
+    ]:
+        say("\nAgainst the requests, in hours of a GiB, of a core and of the clock:")
+        print_table(["QUEUE", "TEMPLATE", *SAVINGS_HEADINGS], compared)
     measured = sorted((each for each in found if each.peak_bytes), key=lambda each: -each.attempts)
     for template in measured[:_MOST_HISTOGRAMS]:
         say(f"\n{histogram(template)}")
@@ -62,6 +74,13 @@ async def stats(name: str | None, queue: str | None, pool: str, *, as_json: bool
         tell("Name a template to see its memory peaks.")
     if advice := list(filter(None, map(elastic_advice, measured))):
         say("\n".join(["", "Where `retryPolicy: elastic` would help:", *advice[:_MOST_ADVISED]]))
+
+
+def _print_as_csv(templates: list[TemplateStatus]) -> None:
+    own = [str(field.alias) for name, field in TemplateStatus.model_fields.items() if name not in _NO_COLUMNS]
+    headings = [*own, *(str(field.alias) for field in SavingsInHours.model_fields.values())]
+    rows = (each.model_dump(mode="json") for each in templates)
+    print_rows_as_csv(headings, (map((row | (row["savings"] or {})).get, headings) for row in rows))
 
 
 def elastic_advice(template: TemplateStatus) -> str | None:

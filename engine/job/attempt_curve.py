@@ -1,14 +1,37 @@
 """Makes an attempt's curve from what its node kept, and from its record."""
 
+from collections.abc import Sequence
+
 from mulligan.engine import names
 from mulligan.engine.attempt.kept_use import KeptUse
-from mulligan.engine.attempt.use_curve import UseCurve, UsePoint
+from mulligan.engine.attempt.use_curve import CurrentUse, UseCurve, UsePoint
 from mulligan.engine.attempt.use_stretches import Stretch, with_peak
 from mulligan.engine.job.attempt_record import memory_held, size_reached
-from mulligan.engine.job.record import Attempt, JobRecord, Replica
+from mulligan.engine.job.record import Attempt, JobRecord, Record, Replica
+from mulligan.engine.job.state import State
 
 # A node keeps no curve of an attempt that ends before its first sample, which comes at about a second.
 _NEVER_SAMPLED, _MAYBE_NEVER_SAMPLED = 1.0, 3.0
+
+
+def running_attempt(record: Record) -> Attempt | None:
+    is_running = record.state is State.RUNNING and record.attempts and not record.attempts[-1].finished_at
+    return record.attempts[-1] if is_running else None
+
+
+def with_current_use(record: JobRecord, uses: Sequence[CurrentUse]) -> JobRecord:
+    """Give a running attempt its peak and cpu time so far. A gang has them only if all its replicas do."""
+    if not (attempt := running_attempt(record)):
+        return record
+    peaks = {each.rank: each.peak_memory_bytes for each in uses}
+    if attempt.replicas:
+        replicas = tuple(each.but(peak_memory_bytes=peaks.get(each.rank)) for each in attempt.replicas)
+        attempt = attempt.but(replicas=replicas)
+    if len(uses) == len(attempt.replicas or (attempt,)):
+        times = [each.cpu_seconds for each in uses if each.cpu_seconds is not None]
+        cpu_seconds = round(sum(times), 2) if len(times) == len(uses) else None
+        attempt = attempt.but(peak_memory_bytes=max(peaks.values()), cpu_seconds=cpu_seconds)
+    return record.but(attempts=(*record.attempts[:-1], attempt))
 
 
 def _replica(record: JobRecord, attempt: Attempt, rank: int) -> Attempt | Replica | None:

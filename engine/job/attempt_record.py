@@ -92,6 +92,10 @@ def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, nod
         ),
         cpu_seconds=total_cpu_seconds(outcomes.values()),
         paused_seconds=max(each.paused_seconds or 0 for each in outcomes.values()) or None,
+        # A replica that started late may have found what another had just saved.
+        checkpoint_saved_at=min(
+            filter(None, (each.checkpoint_saved_at for each in outcomes.values())), default=None
+        ),
         memory_enforcement=outcome.enforcement,
         exit_code=outcome.exit_code,
         category=failure.category if failure else None,

@@ -24,6 +24,7 @@ from mulligan.engine.job.attempt_record import (
     with_plan,
     with_stop_notice,
 )
+from mulligan.engine.job.attempt_savings import savings_of, savings_of_pack
 from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, HELD, Dependencies, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope, Progress
 from mulligan.engine.job.initial_state import first_params, first_record
@@ -457,9 +458,15 @@ class JobMachine:
             self._enter(Phase.PLANNING, State.BACKOFF)
         if pack := self._envelope.pack:
             first = pack.first + len(self._packed) - len(outcome.packed)
-            self._report = pack_report(self.record, self._spec, outcome.packed, first)
+            report = pack_report(self.record, self._spec, outcome.packed, first)
+            runs = self._packed[first - pack.first :]
+            self._report = report and report.but(savings=savings_of_pack(runs, self._spec))
         elif outcome.ending not in (Ending.RETURNED, Ending.REFUSED) and not outcome.cached_from:
-            self._report = report_of(self.record, self._spec, result, ran_out=outcome.ending is Ending.OOM)
+            report = report_of(self.record, self._spec, result, ran_out=outcome.ending is Ending.OOM)
+            savings = savings_of(
+                self.record.attempts[-1], self._spec, now, has_succeeded=result == "Succeeded"
+            )
+            self._report = report.but(savings=savings)
 
     def _follow(self, plan: Plan, now: float) -> None:
         self._retries.apply(plan)

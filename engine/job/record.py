@@ -63,6 +63,8 @@ class Attempt(Model):
     cpu_seconds: Number | None = None
     # The longest that a replica was paused, for room or for its node's silence.
     paused_seconds: Number | None = None
+    # When the checkpoint that it began with was last written. It is known once the attempt has ended.
+    checkpoint_saved_at: Annotated[Moment | None, Field(exclude_if=operator.not_)] = None
     # The first few jobs that were stopped to make room for it, and the job that it was stopped for.
     preempted: tuple[str, ...] | None = None
     preempted_by: str | None = None

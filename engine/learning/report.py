@@ -1,8 +1,9 @@
 """What a job tells the pool about an attempt that has ended."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from mulligan.engine.model import Model
+from mulligan.engine.learning.savings import Savings
+from mulligan.engine.model import Model, without_defaults
 
 # "Stopped" is by us: a cancel, a drain, a missed start window, or a size that we guessed too low.
 AttemptResult = Literal["Succeeded", "Failed", "Stopped"]
@@ -30,3 +31,4 @@ class AttemptReport(Model):
     # After a success: where the job ran, and when it had failed on other nodes under the same parameters.
     nodes: tuple[str, ...] = ()
     blames: dict[str, float]
+    savings: Annotated[Savings, without_defaults()] | None = None

@@ -7,6 +7,7 @@ from statistics import median_high
 
 from mulligan.engine.learning.memory_size import MOST_SAMPLES, Sample, choose_size, relevant, sample_of
 from mulligan.engine.learning.report import AttemptReport, AttemptResult
+from mulligan.engine.learning.savings import Savings
 from mulligan.engine.scheduling.booking_target import target_for
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.policy import Cooldown
@@ -43,10 +44,13 @@ class Template:
     last_success: float = 0
     # The first of the failures in a row that last began or renewed the cooldown.
     failing_since: float = 0
+    savings: Savings | None = None
 
     def record(self, report: AttemptReport, cooldown: Cooldown | None) -> None:
         index = NO_INDEX if report.index is None else report.index
         self.attempts += report.runs
+        if report.savings:
+            self.savings = self.savings.plus(report.savings) if self.savings else report.savings
         if report.finished_at >= self.last_finish:
             self.last_finish, self.last_result, self.request = (
                 report.finished_at,

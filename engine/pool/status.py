@@ -12,6 +12,7 @@ from pydantic import Field
 
 from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.learning.quarantine import NodeHealth
+from mulligan.engine.learning.savings import SavingsInHours
 from mulligan.engine.learning.template import NO_INDEX, Template
 from mulligan.engine.model import Model, Moment, Number, json_bytes, moment
 from mulligan.engine.pilots.status import GroupView
@@ -30,9 +31,12 @@ _MOST_PAUSED_LISTED = 20
 _PAGE_BYTES = 400_000
 
 
+NodeState = Literal["Ready", "Cordoned", "Quarantined", "Unhealthy", "Away"]
+
+
 class NodeStatus(Model):
     name: str
-    state: Literal["Ready", "Cordoned", "Quarantined", "Unhealthy", "Away"]
+    state: NodeState
     reason: str | None
     quarantined_until: Moment | None
     resources: dict[str, str]
@@ -86,6 +90,8 @@ class TemplateStatus(Model):
     peak_bytes: list[int]
     # Whether the template's latest attempt was elastic.
     was_elastic: bool = False
+    # None until an attempt has ended under a release that compares with the request.
+    savings: SavingsInHours | None = None
 
 
 def template_statuses(learned: LearnedState, now: float, after: str = "") -> Iterator[TemplateStatus]:
@@ -117,6 +123,7 @@ def _template_status(template: Template, now: float) -> TemplateStatus:
         else None,
         peak_bytes=[sample.peak for sample in template.samples],
         was_elastic=template.was_elastic,
+        savings=template.savings.in_hours() if template.savings else None,
     )
 
 
@@ -144,6 +151,17 @@ def _nodes_after(scheduler: Scheduler, after: str) -> Iterator[Node]:
     return (node for name, node in sorted(scheduler.fleet.nodes.items()) if node.spec and name > after)
 
 
+def state_of(node: Node, learned: LearnedState) -> NodeState:
+    assert node.spec
+    if node.away_since is not None:
+        return "Away"
+    if node.spec.unhealthy:
+        return "Unhealthy"
+    if node.cordoned or node.spec.closed:
+        return "Cordoned"
+    return "Quarantined" if (health := learned.health.nodes.get(node.name)) and health.until else "Ready"
+
+
 def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> NodeStatus:
     assert node.spec
     used: Amounts = dict.fromkeys(node.spec.resources, 0)
@@ -155,15 +173,7 @@ def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> Nod
     node_health = learned.health.nodes.get(node.name) or NodeHealth()
     return NodeStatus(
         name=node.name,
-        state="Away"
-        if node.away_since is not None
-        else "Unhealthy"
-        if node.spec.unhealthy
-        else "Cordoned"
-        if node.cordoned or node.spec.closed
-        else "Quarantined"
-        if node_health.until
-        else "Ready",
+        state=state_of(node, learned),
         reason=node.spec.unhealthy or (node_health.reason if node_health.until else node.spec.closed),
         quarantined_until=moment(node_health.until) if node_health.until else None,
         resources=format_resources(node.spec.offered),

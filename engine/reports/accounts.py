@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from mulligan.engine.learning.savings import Savings, hours_of
 from mulligan.engine.model import Model, Moment, Number
 from mulligan.engine.pilots.messages import PilotRecord
 from mulligan.engine.reports.usage import JobUsage, ResourceTime
 from mulligan.engine.spec.quantities import CPU, GPU, MEMORY
-
-_SECONDS_AN_HOUR = 3600
 
 UsageGrouping = Literal["queue", "user", "template"]
 
@@ -32,6 +31,16 @@ class Account(Model):
     cpu_hours_rescued: Number
     gpu_hours_rescued: Number
     memory_hours_rescued: Number
+    # These are as in `SavingsInHours`.
+    memory_hours_requested: Number
+    memory_hours_saved: Number
+    memory_hours_over_request: Number
+    cpu_hours_requested: Number
+    cpu_hours_unused: Number
+    time_limit_hours_requested: Number
+    time_limit_hours_unused: Number
+    # The jobs that those leave out, since they ended under a release that did not compare.
+    jobs_not_compared: int
 
 
 class PilotAccount(Model):
@@ -67,11 +76,17 @@ class _Sums:
     used: ResourceTime = field(default_factory=ResourceTime)
     wasted: ResourceTime = field(default_factory=ResourceTime)
     rescued: ResourceTime = field(default_factory=ResourceTime)
+    savings: Savings = field(default_factory=Savings)
+    jobs_not_compared: int = 0
 
     def add(self, usage: JobUsage, part: float) -> None:
         self.jobs += usage.jobs
         self.booked, self.used = self.booked.plus(usage.booked, part), self.used.plus(usage.used, part)
         self.wasted = self.wasted.plus(usage.wasted, part)
+        if usage.savings:
+            self.savings = self.savings.plus(usage.savings, part)
+        else:
+            self.jobs_not_compared += usage.jobs
         if usage.rescued:
             self.jobs_rescued += 1
             self.rescued = self.rescued.plus(usage.rescued, part)
@@ -80,18 +95,20 @@ class _Sums:
         return Account(
             name=name,
             jobs=self.jobs,
-            cpu_hours_booked=_hours(self.booked.cpu),
-            cpu_hours_used=_hours(self.used.cpu),
-            gpu_hours_booked=_hours(self.booked.gpu),
-            memory_hours_booked=_hours(self.booked.memory),
-            memory_hours_used=_hours(self.used.memory),
-            cpu_hours_wasted=_hours(self.wasted.cpu),
-            gpu_hours_wasted=_hours(self.wasted.gpu),
-            memory_hours_wasted=_hours(self.wasted.memory),
+            cpu_hours_booked=hours_of(self.booked.cpu),
+            cpu_hours_used=hours_of(self.used.cpu),
+            gpu_hours_booked=hours_of(self.booked.gpu),
+            memory_hours_booked=hours_of(self.booked.memory),
+            memory_hours_used=hours_of(self.used.memory),
+            cpu_hours_wasted=hours_of(self.wasted.cpu),
+            gpu_hours_wasted=hours_of(self.wasted.gpu),
+            memory_hours_wasted=hours_of(self.wasted.memory),
             jobs_rescued=self.jobs_rescued,
-            cpu_hours_rescued=_hours(self.rescued.cpu),
-            gpu_hours_rescued=_hours(self.rescued.gpu),
-            memory_hours_rescued=_hours(self.rescued.memory),
+            cpu_hours_rescued=hours_of(self.rescued.cpu),
+            gpu_hours_rescued=hours_of(self.rescued.gpu),
+            memory_hours_rescued=hours_of(self.rescued.memory),
+            **dict(self.savings.in_hours()),
+            jobs_not_compared=self.jobs_not_compared,
         )
 
 
@@ -133,11 +150,7 @@ def pilot_accounts(records: Iterable[PilotRecord], since: float) -> list[PilotAc
                 within = each.ended - max(each.began, since)
                 charged += each.charged.get(resource, 0) * within
                 booked += each.booked.get(resource, 0) * (within and within / (each.ended - each.began))
-            hours[f"{resource}_hours_charged"] = _hours(charged / unit)
-            hours[f"{resource}_hours_booked"] = _hours(booked / unit)
+            hours[f"{resource}_hours_charged"] = hours_of(charged / unit)
+            hours[f"{resource}_hours_booked"] = hours_of(booked / unit)
         accounts.append(PilotAccount(group=group, pilots=len(pilots), **hours))
     return accounts
-
-
-def _hours(seconds: float) -> float:
-    return round(seconds / _SECONDS_AN_HOUR, 6)

@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import model_serializer
 
+from mulligan.engine.attempt.use_curve import CurrentUse, UseCurve
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.model import Model, Moment, Number, moment
 from mulligan.engine.spec.job import JobSpec
@@ -102,10 +103,13 @@ class SpecDetails(Model):
 
 
 class JobDetails(Model):
-    """A job as `show` knows it. In JSON the two parts are one object."""
+    """A job as `show` knows it. In JSON its record and its spec are one object."""
 
     record: Record
     spec: SpecDetails
+    # What each replica of a running attempt uses, and the curves of the latest attempts.
+    use: tuple[CurrentUse, ...] = ()
+    curves: tuple[UseCurve, ...] = ()
 
     @classmethod
     def of(cls, spec: JobSpec, record: Record) -> Self:
@@ -113,7 +117,12 @@ class JobDetails(Model):
 
     @model_serializer
     def _flat(self) -> dict[str, object]:
-        return self.record.model_dump(mode="json") | self.spec.model_dump(mode="json")
+        lists = {"use": self.use, "curves": self.curves}
+        return (
+            self.record.model_dump(mode="json")
+            | self.spec.model_dump(mode="json")
+            | {name: [each.model_dump(mode="json") for each in items] for name, items in lists.items()}
+        )
 
 
 def inputs_in_words(spec: JobSpec) -> tuple[str, ...]:

@@ -1,12 +1,13 @@
 """What one job has held and used. An ended job keeps it in its memo, so a field here is permanent."""
 
-from collections.abc import Iterator
 from typing import Self
 
-from mulligan.engine.job.attempt_record import memory_held, with_growth
+from mulligan.engine.job.attempt_record import memory_held
+from mulligan.engine.job.attempt_savings import savings_of, savings_of_pack, shares_kept, succeeded_in
 from mulligan.engine.job.pack_record import PackRecord
-from mulligan.engine.job.record import Attempt, JobRecord
+from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
+from mulligan.engine.learning.savings import Savings
 from mulligan.engine.model import Model
 from mulligan.engine.retry.failure import Ending
 from mulligan.engine.spec.job import JobSpec
@@ -42,16 +43,18 @@ class JobUsage(Model):
     booked: ResourceTime = ResourceTime()
     # What was used. For memory that is each attempt's peak.
     used: ResourceTime = ResourceTime()
-    # What was booked by the attempts that failed, and by one that succeeded after them.
+    # What was booked by failed attempts, past their checkpoints, and by one that succeeded after them.
     wasted: ResourceTime = ResourceTime()
     rescued: ResourceTime | None = None
     # The nodes that the job ran on, or None if they are too many.
     nodes: tuple[str, ...] | None = None
+    # None in the memos of releases that did not compare with the request.
+    savings: Savings | None = None
 
 
 def usage_of(record: JobRecord, spec: JobSpec, now: float) -> JobUsage | None:
     """Sum a job's usage, or None if it never ran. A pack counts only successes: the rest become jobs."""
-    attempts = list(_succeeded_in(record) if isinstance(record, PackRecord) else record.attempts)
+    attempts = list(succeeded_in(record.runs, spec) if isinstance(record, PackRecord) else record.attempts)
     spans = [
         (each, each.started_at.timestamp(), each.finished_at.timestamp() if each.finished_at else now)
         for each in attempts
@@ -60,7 +63,8 @@ def usage_of(record: JobRecord, spec: JobSpec, now: float) -> JobUsage | None:
     if not spans:
         return None
     booked = used = wasted = last = ResourceTime()
-    for attempt, began, ended in spans:
+    kept = shares_kept([each for each, _, _ in spans])
+    for (attempt, began, ended), share_kept in zip(spans, kept, strict=True):
         seconds = max(ended - began, 0) * spec.replicas
         last = ResourceTime(
             cpu=spec.resources[CPU] / 1000 * seconds,
@@ -69,7 +73,7 @@ def usage_of(record: JobRecord, spec: JobSpec, now: float) -> JobUsage | None:
         )
         peak = (attempt.peak_memory_bytes or 0) / _GIBIBYTE
         used = used.plus(ResourceTime(cpu=attempt.cpu_seconds or 0, memory=peak * seconds))
-        booked, wasted = booked.plus(last), wasted.plus(last, bool(attempt.category))
+        booked, wasted = booked.plus(last), wasted.plus(last, 1 - share_kept if attempt.category else 0)
     was_rescued = record.state is State.SUCCEEDED and any(each.category for each, _, _ in spans)
     nodes = nodes_of(record)
     return JobUsage(
@@ -82,6 +86,19 @@ def usage_of(record: JobRecord, spec: JobSpec, now: float) -> JobUsage | None:
         wasted=wasted,
         rescued=last if was_rescued else None,
         nodes=nodes if len(nodes) <= _MOST_NODES else None,
+        savings=_savings(record, spec, now),
+    )
+
+
+def _savings(record: JobRecord, spec: JobSpec, now: float) -> Savings:
+    if isinstance(record, PackRecord):
+        return savings_of_pack(record.runs, spec)
+    attempts = record.attempts[:-1] if record.cached_from else record.attempts
+    succeeded = record.attempts[-1] if record.state is State.SUCCEEDED else None
+    return Savings.total(
+        savings_of(each, spec, now, has_succeeded=each is succeeded)
+        for each in attempts
+        if each.subcategory not in _NEVER_RAN
     )
 
 
@@ -89,19 +106,3 @@ def nodes_of(record: JobRecord) -> tuple[str, ...]:
     return tuple(
         dict.fromkeys(each.node for attempt in record.attempts for each in attempt.replicas or [attempt])
     )
-
-
-def _succeeded_in(pack: PackRecord) -> Iterator[Attempt]:
-    for run in pack.runs:
-        if (outcome := run.outcome).succeeded:
-            attempt = Attempt(
-                number=1,
-                node=run.node,
-                memory_bytes=run.memory,
-                memory_limit_bytes=run.growth.ceiling if run.growth else None,
-                peak_memory_bytes=outcome.peak_memory,
-                cpu_seconds=outcome.cpu_seconds,
-                started_at=outcome.started_at,
-                finished_at=outcome.finished_at,
-            )
-            yield with_growth(attempt, run.growth)

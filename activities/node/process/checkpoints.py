@@ -18,6 +18,7 @@ from mulligan.activities.node.process.checkpoint_folder import (
     CheckpointFolder,
     RunningCopy,
 )
+from mulligan.activities.node.process.resumption import last_saved, note_resumption
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.store.checkpoint_copies import CheckpointCopies, InStore
 from mulligan.activities.store.store import Store, StoreAwayError, StoredFileError
@@ -67,6 +68,7 @@ class AttemptCheckpoint:
 
     def __init__(self, setup: NodeSetup, store: Store, request: AttemptRequest) -> None:
         self._dirs, self._user, self._store, self._id = setup.dirs, setup.user, store, request.id
+        self._last_saved = partial(last_saved, setup, request.id)
         self._is_private = setup.has_other_users
         self._is_gang = request.spec.replicas > 1
         self._folder = CheckpointFolder(setup.dirs.checkpoint(request.id), setup.user and setup.user.ids)
@@ -207,7 +209,11 @@ class AttemptCheckpoint:
     async def restore(self, on_progress: OnProgress | None = None) -> None:
         """Bring the folder up to date with the store."""
         if self._id.number == 1 or self._dirs.shared:
-            return None
+            return
+        await self._restore(on_progress)
+        note_resumption(self._dirs.attempt(self._id), await asyncio.to_thread(self._last_saved))
+
+    async def _restore(self, on_progress: OnProgress | None) -> None:
         async with self._replicas.lock:
             stored = await self._store.run(self._copies.read_all)
             while True:

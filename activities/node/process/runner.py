@@ -31,6 +31,7 @@ from mulligan.activities.node.process.gpu_watch import GpuWatch
 from mulligan.activities.node.process.keeper import Keeper
 from mulligan.activities.node.process.launch import launch_for, make_lasting_folders
 from mulligan.activities.node.process.outputs import AttemptOutputs
+from mulligan.activities.node.process.resumption import last_saved, note_resumption, resumed_from
 from mulligan.activities.node.process.user import JobUser
 from mulligan.activities.node.process.verdicts import give_verdict_if_asked
 from mulligan.activities.node.runner import Categories
@@ -194,12 +195,16 @@ class ProcessRunner:
             values = await self._secret_threads.call_within(limit, " or ".join(files), read_secrets)
         else:
             values = read_secrets()
-        if setup.dirs.shared:
-            make = partial(make_lasting_folders, request, setup)
-            await self._folder_threads.call_within(limit, str(setup.dirs.shared), make)
-        else:
+
+        def open_folders() -> float | None:
             make_lasting_folders(request, setup)
-        return partial(self._start, setup, request, folder, values)
+            return last_saved(setup, request.id)
+
+        if setup.dirs.shared:
+            saved_at = await self._folder_threads.call_within(limit, str(setup.dirs.shared), open_folders)
+        else:
+            saved_at = open_folders()
+        return partial(self._start, setup, request, folder, values, saved_at)
 
     async def _setup_for(self, request: AttemptRequest, folder: AttemptDir) -> NodeSetup:
         """Return the node as this job has it. A person's attempt keeps the account that it began with."""
@@ -215,8 +220,15 @@ class ProcessRunner:
         return self._setup.for_person(user)
 
     def _start(
-        self, setup: NodeSetup, request: AttemptRequest, folder: AttemptDir, secrets: dict[str, str]
+        self,
+        setup: NodeSetup,
+        request: AttemptRequest,
+        folder: AttemptDir,
+        secrets: dict[str, str],
+        saved_at: float | None,
     ) -> None:
+        if saved_at:
+            note_resumption(folder, saved_at)
         try:
             if setup.is_for_person:
                 write_json(folder.user, setup.user)
@@ -267,6 +279,7 @@ class ProcessRunner:
             partial(categorize, ending, exit_code, result["stderr_tail"], reports_oom=reports_oom),
             has_failed=reports_oom or (ending, exit_code) != (Ending.EXITED, 0),
         )
+        saved_at = resumed_from(folder) if request.id.number > 1 and result["started_at"] else None
         outcome = Outcome(
             ending=ending,
             failure=failure,
@@ -274,6 +287,7 @@ class ProcessRunner:
             peak_memory=result["peak_memory"],
             cpu_seconds=result.get("cpu_seconds"),
             paused_seconds=result.get("paused_seconds"),
+            checkpoint_saved_at=moment(saved_at) if saved_at else None,
             enforcement=result["enforcement"],
             message=result["message"],
             scratch=self._setup.dirs.scratch_as_text(request.id) if result["started_at"] else None,

@@ -9,13 +9,21 @@ from pydantic import ValidationError
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
 from mulligan.activities.node.logs import read_chunk
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.logs import ask_node, fetch_chunk, has_log, is_served, locate_log, node_of
+from mulligan.client.internal.jobs.logs import (
+    ask_node,
+    fetch_chunk,
+    has_log,
+    is_served,
+    locate_log,
+    node_of,
+    read_store,
+)
 from mulligan.engine.attempt.kept_use import CurrentUses, KeptUse
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.attempt.node_queries import LogChunk, LogRequest
 from mulligan.engine.attempt.use_curve import CurrentUse, UseCurve
-from mulligan.engine.errors import InputError
-from mulligan.engine.job.attempt_curve import curve_of, may_have_curve
+from mulligan.engine.errors import InputError, UnavailableError
+from mulligan.engine.job.attempt_curve import curve_of, may_have_curve, running_attempt
 from mulligan.engine.job.record import JobRecord
 
 
@@ -35,13 +43,31 @@ async def read_kept(jobs: JobClient, record: JobRecord, number: int, rank: int) 
     if not (has_log(attempt) and may_have_curve(record, number, rank)):
         return None
     request, store = await locate_log(jobs, record, number, rank)
-    return kept_in(await fetch_chunk(jobs, request.but(of_use=True), store))
+    request = request.but(of_use=True)
+    # The store cannot have the whole curve of a running attempt, so it is not asked before the node.
+    if store and attempt is running_attempt(record) and await is_served(jobs, request):
+        with suppress(UnavailableError):
+            return _kept_in(await fetch_chunk(jobs, request, None))
+        return _kept_in(await read_store(store, request, only_whole=False))
+    return _kept_in(await fetch_chunk(jobs, request, store))
 
 
-def kept_in(chunk: LogChunk | None) -> KeptUse | None:
+async def read_stored(jobs: JobClient, record: JobRecord, number: int, rank: int) -> KeptUse | None:
+    """Read the store's copy, which may lack the last minute."""
+    request, store = await locate_log(jobs, record, number, rank)
+    return _kept_in(await read_store(store, request.but(of_use=True), only_whole=False))
+
+
+def _kept_in(chunk: LogChunk | None) -> KeptUse | None:
     with suppress(ValidationError):
         return KeptUse.model_validate_json(chunk.data if chunk else b"")
     return None
+
+
+def are_here(pool: str, node: str, attempts: Sequence[AttemptId]) -> bool:
+    """Whether a node's attempts can be read without a call through Temporal."""
+    local = NodeDirs.of(mulligan_home(), pool, node)
+    return any(os.access(local.attempt(each).path, os.R_OK) for each in attempts)
 
 
 async def read_current(
@@ -49,9 +75,9 @@ async def read_current(
 ) -> list[CurrentUse | None]:
     """Read the use of a node's running attempts, in one call. Another's job has none."""
     request = LogRequest(pool=pool, node=node, id=attempts[0], uses_of=tuple(attempts))
-    chunk, local = None, NodeDirs.of(mulligan_home(), pool, node)
-    if any(os.access(local.attempt(each).path, os.R_OK) for each in attempts):
-        chunk = await read_chunk(local, request)
+    chunk = None
+    if are_here(pool, node, attempts):
+        chunk = await read_chunk(NodeDirs.of(mulligan_home(), pool, node), request)
     elif await is_served(jobs, request):
         chunk = await ask_node(jobs, request)
     with suppress(ValidationError):

@@ -15,10 +15,12 @@ from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.selection import Listing
 from mulligan.client.internal.pool.connection import address_of
 from mulligan.client.internal.pool.keys import key_at
+from mulligan.client.internal.views.attempt_use import use_of_job
 from mulligan.engine import names
 from mulligan.engine.attempt.keys import PersonKey, secret_with_nodes
 from mulligan.engine.attempt.sealing import with_opened_variables
 from mulligan.engine.errors import InputError, MulliganError
+from mulligan.engine.job.attempt_curve import with_current_use
 from mulligan.engine.job.attempt_record import seconds_of
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
@@ -31,8 +33,17 @@ from mulligan.engine.spec.job import JobSpec
 _ANSWER_SECONDS = 3.0
 
 
-async def job_details(jobs: JobClient, job_id: str) -> JobDetails:
-    record = await _with_live_booking(jobs, await _with_live_scratch(jobs, await jobs.record(job_id)))
+async def job_details(jobs: JobClient, job_id: str, *, with_use: bool = True) -> JobDetails:
+    record = await jobs.record(job_id)
+    if not (with_use and isinstance(record, JobRecord)):
+        return await _details_of(jobs, record)
+    details, (use, curves) = await asyncio.gather(_details_of(jobs, record), use_of_job(jobs, record))
+    assert isinstance(details.record, JobRecord)
+    return details.but(record=with_current_use(details.record, use), use=tuple(use), curves=tuple(curves))
+
+
+async def _details_of(jobs: JobClient, record: Record) -> JobDetails:
+    record = await _with_live_booking(jobs, await _with_live_scratch(jobs, record))
     if hold_ups := await _hold_ups(jobs, record):
         record = record.but(
             message=" ".join(filter(None, (record.message, *(each.words() for each in hold_ups))))
