@@ -11,6 +11,8 @@ from mulligan.engine.spec.quantities import describe_memory
 _WIDTH = 50
 _LEVELS = "▁▂▃▄▅▆▇█"
 _MOST_RANKS = 8
+# A peak includes a few MiB of code that no sample counts, which must not look like a spike.
+_LEAST_SCALE = 32 << 20
 
 Figure = Callable[[UsePoint], float | None]
 
@@ -45,7 +47,7 @@ def chart(curve: UseCurve, spec: SpecDetails) -> list[str]:
     peak = max(each.memory_bytes for each in points)
     bookings, limits = [each.booked_bytes for each in points], [each.limit_bytes for each in points]
     has_moved = len(set(bookings)) > 1
-    top = max(peak, *bookings) if has_moved else peak
+    top = max(peak, _LEAST_SCALE, *(bookings if has_moved else ()))
     limit = f", limit {_span(limits)}" if any(limits) else ""
     rows = [
         ("memory", _bars(points, lambda each: each.memory_bytes, top), f"peak {describe_memory(peak)}{limit}")

@@ -107,7 +107,8 @@ class JobDetails(Model):
 
     record: Record
     spec: SpecDetails
-    # What each replica of a running attempt uses, and the curves of the latest attempts.
+    # What each replica of a running attempt uses, and the curves of the latest attempts. The JSON has
+    # these only if they were read.
     use: tuple[CurrentUse, ...] = ()
     curves: tuple[UseCurve, ...] = ()
 
@@ -117,7 +118,7 @@ class JobDetails(Model):
 
     @model_serializer
     def _flat(self) -> dict[str, object]:
-        lists = {"use": self.use, "curves": self.curves}
+        lists = {"use": self.use, "curves": self.curves} if "use" in self.model_fields_set else {}
         return (
             self.record.model_dump(mode="json")
             | self.spec.model_dump(mode="json")

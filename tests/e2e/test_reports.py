@@ -49,6 +49,11 @@ def test_a_client_gets_each_commands_report_with_typed_reasons(mulligan, tmp_pat
     assert (shown.record.state, shown.spec.env) == ("Succeeded", {"A": "b"})
     assert shown.model_dump(mode="json") == printed("show", ended)
     assert [(each.name, each.jobs) for each in client.nodes()] == [("a", 1)]
-    assert client.top().model_dump(mode="json") == printed("top")
+    (pack,) = until(lambda: client.top().jobs, lambda jobs: jobs and jobs[0].use)
+    assert (pack.node, pack.use.memory_bytes > 0) == ("a", True)
+    assert client.show(f"{packed}.0").use
+    top, of_command = client.top().model_dump(mode="json"), printed("top")
+    assert top["jobs"][0].pop("use").keys() == of_command["jobs"][0].pop("use").keys()
+    assert top == of_command
     (tmp_path / "go").touch()
     assert client.wait(follower).waits_for is None

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from chaos.cluster import patiently
 from mulligan.activities.temporal import rpc
 from mulligan.client import Client, InputError, Job, JobFailedError
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import connect_to
 from mulligan.client.internal.pool.keys import key_at
 from mulligan.client.internal.submit.signing import signed_submissions
+from support.held_jobs import held
 from support.program import mulligan_in
 from support.specs import load
 
@@ -40,6 +42,25 @@ def stack(tmp_path_factory):
 async def client(stack, monkeypatch):
     monkeypatch.setenv("MULLIGAN_HOME", str(stack.home))
     return Client(await connect_to({"target_host": stack.address}), pool="default")
+
+
+async def test_use_reaches_another_machine_that_has_the_key_and_a_stranger_still_gets_the_record(
+    stack, client, monkeypatch, tmp_path
+):
+    job = await client.submit(held(tmp_path, "held"))
+    monkeypatch.setenv("MULLIGAN_HOME", str(tmp_path))
+    monkeypatch.setenv("MULLIGAN_KEY_FILE", str(stack.home / "key"))
+    shown = await patiently(lambda: client.show(job), lambda details: details.use)
+    assert shown.record.attempts[0].peak_memory_bytes == max(
+        each.memory_bytes for each in shown.curves[0].points
+    )
+    await patiently(client.top, lambda top: [each.id for each in top.jobs if each.use] == [job])
+    monkeypatch.delenv("MULLIGAN_KEY_FILE")
+    shown, top = await client.show(job), await client.top()
+    assert (shown.record.state, shown.use, shown.curves) == ("Running", (), ())
+    assert [(each.id, each.use) for each in top.jobs] == [(job, None)]
+    (tmp_path / "go").touch()
+    await client.wait(job)
 
 
 async def test_someone_without_the_key_can_neither_run_a_command_nor_read_a_log(

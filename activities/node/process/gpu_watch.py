@@ -5,6 +5,7 @@ A supervisor cannot ask, since it would take any child of its own for a part of 
 
 import asyncio
 import logging
+import math
 import subprocess
 import time
 from contextlib import suppress
@@ -15,7 +16,7 @@ from mulligan.activities.node.files.use_files import gpu_file
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.attempt.gpu_use import GPU_QUERY
 
-_FIRST_LOOK, _INTERVAL = 1.0, 3.0
+_FIRST_LOOK, _INTERVAL, _BETWEEN_CALLS = 1.0, 3.0, 2.5
 _LONGEST_CALL, _AFTER_FAILURE = 20.0, 60.0
 
 log = logging.getLogger(__name__)
@@ -23,29 +24,37 @@ log = logging.getLogger(__name__)
 
 class GpuWatch:
     def __init__(self) -> None:
-        # A call that a broken driver will not let die keeps this thread, so that no more pile up.
         self._thread = DaemonThreads(1)
         self._answer: tuple[float, str] | None = None
+        # Infinite during a call, since a broken driver may not let one die, and more must not pile up.
         self._next_call = 0.0
 
     async def keep_telling(self, folder: AttemptDir) -> NoReturn:
         await asyncio.sleep(_FIRST_LOOK)
         while True:
-            with suppress(OSError):
-                if answer := await self._thread.call(self._ask_if_due):
-                    write_json(gpu_file(folder.path), answer)
+            if time.monotonic() >= self._next_call:
+                self._next_call = math.inf
+                try:
+                    await self._thread.call(self._ask)
+                except OSError as error:
+                    self._give_up_for_now(error)
+            if self._answer:
+                with suppress(OSError):
+                    write_json(gpu_file(folder.path), self._answer)
             await asyncio.sleep(_INTERVAL)
 
-    def _ask_if_due(self) -> tuple[float, str] | None:
-        if time.monotonic() >= self._next_call:
-            try:
-                # It exits with an error if any GPU is broken, and still lists the others.
-                said = subprocess.run(
-                    GPU_QUERY, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LONGEST_CALL
-                ).stdout
-                self._answer = time.monotonic(), said.decode(errors="replace")
-                self._next_call = time.monotonic() + _INTERVAL
-            except (OSError, subprocess.SubprocessError) as error:
-                log.info("The use of GPUs is not recorded: %s", error)
-                self._answer, self._next_call = None, time.monotonic() + _AFTER_FAILURE
-        return self._answer
+    def _ask(self) -> None:
+        try:
+            # Its exit code does not count, since one broken GPU need not keep it from listing the others.
+            done = subprocess.run(
+                GPU_QUERY, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LONGEST_CALL
+            )
+        except (OSError, subprocess.SubprocessError) as error:
+            self._give_up_for_now(error)
+        else:
+            self._answer = time.monotonic(), done.stdout.decode(errors="replace")
+            self._next_call = time.monotonic() + _BETWEEN_CALLS
+
+    def _give_up_for_now(self, error: Exception) -> None:
+        log.info("The use of GPUs is not recorded: %s", error)
+        self._answer, self._next_call = None, time.monotonic() + _AFTER_FAILURE
