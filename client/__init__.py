@@ -6,10 +6,11 @@ from mulligan.client._executor import Executor
 from mulligan.client._plugin import MulliganPlugin
 from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.jobs.selection import Listing
-from mulligan.client.internal.pool.client import DatedDecision, Overview
+from mulligan.client.internal.pool.client import DatedDecision
 from mulligan.client.internal.pool.keys import seals_variables
+from mulligan.client.internal.views.overview import Overview, RunningJob
 from mulligan.client.internal.views.sweeps import Sweep
-from mulligan.engine.attempt.use_curve import UseCurve, UsePoint
+from mulligan.engine.attempt.use_curve import CurrentUse, UseCurve, UsePoint
 from mulligan.engine.documents.python_job import Job
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError, WaitTimeoutError
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobFailedError, JobRecord
@@ -29,6 +30,7 @@ __all__ = [
     "Attempt",
     "BlockingClient",
     "Client",
+    "CurrentUse",
     "DatedDecision",
     "Event",
     "Executor",
@@ -48,6 +50,7 @@ __all__ = [
     "Overview",
     "PoolLayout",
     "QueueStatus",
+    "RunningJob",
     "SpecDetails",
     "State",
     "Sweep",

@@ -29,13 +29,14 @@ from mulligan.client.internal.jobs.selection import Listing, Selection
 from mulligan.client.internal.jobs.targets import Targets, retry_targets
 from mulligan.client.internal.jobs.use_curves import read_curve
 from mulligan.client.internal.jobs.watcher import Watcher
-from mulligan.client.internal.pool.client import Overview, PoolClient, pool_name, raise_all_errors
+from mulligan.client.internal.pool.client import PoolClient, pool_name, raise_all_errors
 from mulligan.client.internal.pool.connection import connect, connect_to, plain_errors, with_our_converter
 from mulligan.client.internal.pool.list_rate import ListRateLimit
 from mulligan.client.internal.pool.temporal_ui import workflows_url
 from mulligan.client.internal.submit import schedules
 from mulligan.client.internal.submit.submitter import Submitter, unscheduled
 from mulligan.client.internal.views.job_details import explain_job, job_details, with_attempts
+from mulligan.client.internal.views.overview import Overview, OverviewReader
 from mulligan.client.internal.views.sweeps import Sweep, read_array, read_set
 from mulligan.client.internal.views.usage import usage_report
 from mulligan.engine import names
@@ -78,6 +79,7 @@ class Client:
         limits = [] if list_rate is None else [ListRateLimit(_whole("list_rate", list_rate))]
         self._pool = PoolClient(with_our_converter(temporal, *limits), pool_name(pool))
         self._jobs = JobClient(self._pool)
+        self._overviews = OverviewReader(self._jobs)
         self._watcher = Watcher(self._jobs, log.warning)
 
     @classmethod
@@ -281,15 +283,15 @@ class Client:
         with plain_errors(self._temporal):
             return await explain_job(self._jobs, job_id)
 
-    async def show(self, job_id: str) -> JobDetails:
-        """Return a job's record with what it runs, as `mulligan show` does."""
+    async def show(self, job_id: str, *, with_use: bool = True) -> JobDetails:
+        """Return a job's record with what it runs and uses, as `mulligan show` does."""
         with plain_errors(self._temporal):
-            return await job_details(self._jobs, job_id)
+            return await job_details(self._jobs, job_id, with_use=with_use)
 
     async def top(self) -> Overview:
-        """Return the queues, the nodes and the latest retry decisions, as `mulligan top` does."""
+        """Return the queues, nodes, running jobs and latest retry decisions, as `mulligan top` does."""
         with plain_errors(self._temporal):
-            return await self._pool.overview()
+            return await self._overviews.read()
 
     async def nodes(self) -> list[NodeStatus]:
         """List the nodes and what is in use on them, as `mulligan nodes` does."""

@@ -12,7 +12,7 @@ from mulligan.client._async_client import Client
 from mulligan.client.internal.blocking import block
 from mulligan.client.internal.files.yaml_files import Source
 from mulligan.client.internal.jobs.selection import Listing
-from mulligan.client.internal.pool.client import Overview
+from mulligan.client.internal.views.overview import Overview
 from mulligan.client.internal.views.sweeps import Sweep
 from mulligan.engine.attempt.use_curve import UseCurve
 from mulligan.engine.documents.python_job import Job, Time
@@ -160,9 +160,9 @@ class BlockingClient:
         """Say why a job waits."""
         return block(self._client.why(job_id))
 
-    def show(self, job_id: str) -> JobDetails:
+    def show(self, job_id: str, *, with_use: bool = True) -> JobDetails:
         """Return a job's record with what it runs."""
-        return block(self._client.show(job_id))
+        return block(self._client.show(job_id, with_use=with_use))
 
     def top(self) -> Overview:
         """Return the queues, the nodes and the latest retry decisions."""

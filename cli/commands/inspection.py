@@ -96,7 +96,7 @@ def logs(
     """Print the output of a job, an array or a job set."""
     from mulligan.cli import session
     from mulligan.cli.handlers import logs
-    from mulligan.cli.handlers.jobs import Targets
+    from mulligan.client.internal.jobs.targets import Targets
 
     choice = logs.LogChoice(attempt, rank, only_failed=failed, follows=follow)
     session.execute(logs.logs(Targets(ids or [], job_set, queue), choice, pool, as_json=as_json))
@@ -135,6 +135,6 @@ def fetch(
     """Get the files that ended jobs kept as their outputs."""
     from mulligan.cli import session
     from mulligan.cli.handlers import results
-    from mulligan.cli.handlers.jobs import Targets
+    from mulligan.client.internal.jobs.targets import Targets
 
     session.execute(results.fetch(Targets(ids or [], job_set, queue), to, pool, as_json=as_json))

@@ -7,7 +7,7 @@ from mulligan.cli.render.terminal import print_json, say, tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.set_runs import with_jobs_of_runs
-from mulligan.client.internal.jobs.targets import Targets as Targets
+from mulligan.client.internal.jobs.targets import Targets
 from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.words import count
 

@@ -1,5 +1,9 @@
 """What an attempt used over time. This is JSON that users read, so a field here is permanent."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from mulligan.engine.model import Model, Number
 
 
@@ -20,13 +24,6 @@ class UsePoint(Model):
     paused: bool = False
 
 
-class UseCurve(Model):
-    job: str
-    attempt: int
-    rank: int = 0
-    points: tuple[UsePoint, ...] = ()
-
-
 class CurrentUse(Model):
     """What one replica of a running attempt has used, as of its latest sample."""
 
@@ -42,3 +39,12 @@ class CurrentUse(Model):
     gpu: Number | None = None
     gpu_memory_bytes: int | None = None
     paused: bool = False
+
+
+class UseCurve(Model):
+    job: str
+    attempt: int
+    rank: int = 0
+    points: tuple[UsePoint, ...] = ()
+    # Set while it runs. JSON has this apart from the curves.
+    now: Annotated[CurrentUse | None, Field(exclude=True)] = None

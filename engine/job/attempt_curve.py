@@ -71,7 +71,8 @@ def curve_of(record: JobRecord, number: int, rank: int, kept: KeptUse | None) ->
                 Stretch(round(seconds, 3), peak, limit, held, cpu, paused=bool(attempt.paused_seconds))
             ]
     points = tuple(UsePoint(**each._asdict()) for each in stretches)
-    return UseCurve(job=record.id, attempt=number, rank=rank, points=points)
+    now = kept.current(rank) if kept and attempt is running_attempt(record) else None
+    return UseCurve(job=record.id, attempt=number, rank=rank, points=points, now=now)
 
 
 def _up_to_peak(stretches: list[Stretch], peak: int, seconds: float, *, is_whole: bool) -> list[Stretch]:

@@ -24,7 +24,7 @@ HARD = {"kind": "RetryPolicy", "name": "hard", "extends": "default", "growInPlac
 HARD["backoff"] = {"initialDelay": "100ms", "jitter": 0}
 NODE = {"kind": "Node", "name": "a", "resources": {"cpu": 4, "memory": "4Gi"}}
 TRAIN = """
-test -e mended-$kind || case $kind in nan) echo "loss is NaN at $rate" >&2; exit 1;; gone) echo no data >&2; exit 2;; esac
+test -e "$mended-$kind" || case $kind in nan) echo "loss is NaN at $rate" >&2; exit 1;; gone) echo no data >&2; exit 2;; esac
 echo '{"loss": '$rate'}' > "$MULLIGAN_RESULT_FILE"
 """
 
@@ -65,6 +65,15 @@ def page(mulligan, browser):
     assert faults == []
 
 
+@pytest.fixture(autouse=True)
+def no_job_is_left(mulligan, client):
+    yield
+    # The last test takes that stack down.
+    if mulligan.started[0].poll() is None:
+        for job in client.list_jobs(unfinished=True, brief=True):
+            client.cancel(job.id, force=True)
+
+
 def get(mulligan, path, method="GET", *, has_cookie=True, **headers):
     address = urlsplit(mulligan.site)
     if has_cookie:
@@ -103,7 +112,12 @@ def test_the_first_page_fills_by_itself_with_mine_first_and_says_why_a_job_waits
     assert (client.get(mine).state, client.wait(sweep).state) == ("Cancelled", "Succeeded")
     page.goto("/jobs?user=lab")
     expect(page.locator(".name a")).to_have_text(["theirs"])
-    client.cancel(other.stdout.strip())
+    page.get_by_role("link", name="theirs").click()
+    expect(page.locator("#summary")).to_contain_text(re.compile(r"It uses \d"))
+    page.get_by_text("Cancel", exact=True).click()
+    page.get_by_role("button", name="Yes").click()
+    expect(page.locator(".notices")).to_contain_text("belongs to lab. Nothing was changed")
+    assert client.get(other.stdout.strip()).state == "Running"
 
 
 def test_a_jobs_page_has_its_attempts_and_their_curves_and_leads_to_temporal(mulligan, client, page):
@@ -134,7 +148,7 @@ def test_a_jobs_page_has_its_attempts_and_their_curves_and_leads_to_temporal(mul
 def test_a_log_is_live_and_users_text_and_downloads_stay_inert(mulligan, client, page):
     script = """
         seq 90000; printf '\\033[31m10%%\\r99%%\\033[0m\\n'; echo "$text"
-        until test -e go; do sleep 0.1; done
+        until test -e {mulligan.folder}/go; do sleep 0.1; done
         mkdir out; echo "$text" > out/'a #?.html'; printf '\\377\\0' > out/$(printf 'b\\377'); echo later; echo "$text" >&2; exit 3
     """
     job = client.submit(
@@ -169,7 +183,9 @@ def test_a_log_is_live_and_users_text_and_downloads_stay_inert(mulligan, client,
 
 
 def test_a_damaged_output_is_never_sent_as_whole(mulligan, client):
-    record = client.run(Job("head -c 20000000 /dev/urandom > large", outputs=["large"]))
+    record = client.run(
+        Job(f"head -c 20000000 /dev/urandom | tee {mulligan.folder}/large > large", outputs=["large"])
+    )
     path = f"/jobs/{record.id}/output?path=large"
     assert get(mulligan, path).read() == (mulligan.folder / "large").read_bytes()
     [stored] = [each for each in Path(record.outputs.store).rglob("files/*/*") if each.stat().st_size > 1e7]
@@ -183,16 +199,26 @@ def test_a_sweep_sorts_filters_and_retries_one_cause_at_addresses_that_can_be_sh
     rates = ["1e-3", *range(2, 21)]
     job = Job(TRAIN, name="fit", matrix={"rate": rates, "kind": ["a", "b", "c"]}, pack=20, cpu=0.5)
     large = client.submit(job)
-    small = client.submit(Job(TRAIN, name="odd", matrix={"rate": [1, 2], "kind": ["ok", "nan", "gone"]}))
+    small = client.submit(
+        Job(
+            TRAIN,
+            name="odd",
+            env={"mended": f"{mulligan.folder}/mended"},
+            matrix={"rate": [1, 2], "kind": ["ok", "nan", "gone"]},
+        )
+    )
     client.wait_many([large, small])
 
     page.goto(f"/jobs/{large}")
     expect(page.locator("#pager")).to_contain_text("Page 1 of 2")
-    page.get_by_role("link", name="loss").click()
-    page.get_by_role("link", name="loss").click()
+    for order in ("ascending", "descending"):
+        page.get_by_role("link", name="loss").click()
+        expect(page.locator(f"th[aria-sort={order}]")).to_contain_text("loss")
     page.get_by_label("Filter the table").fill("kind=b rate < 11")
     page.keyboard.press("Enter")
+    page.wait_for_url(re.compile("q=kind"))
     losses = [*map(str, range(10, 1, -1)), "0.001"]
+    expect(page.locator("#results h2")).to_contain_text("10 of 60 jobs")
     expect(column(page, "loss")).to_have_text(losses)
     (other := page.context.new_page()).goto(page.url)
     assert column(other, "loss").all_text_contents() == losses and fits_a_narrow_window(other)

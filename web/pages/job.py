@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from mulligan.client import Attempt, Client, JobDetails, JobRecord, UseCurve
+from mulligan.client import Attempt, Client, JobDetails, JobRecord, State, UseCurve
 from mulligan.engine.job.attempt_record import seconds_of
 from mulligan.engine.words import without_escapes
 from mulligan.web.chart import chart_of
@@ -29,7 +29,7 @@ class LogTail(NamedTuple):
 
 async def job_or_array(request: web.Request) -> web.Response:
     page, job_id = Page(request), request.match_info["id"]
-    details = await page.need(("show", job_id), lambda client: client.show(job_id))
+    details = await page.need(("show", job_id), lambda client: client.show(job_id, with_use=False))
     if isinstance(details.record, JobRecord):
         return await _job(page, details, details.record)
     return await sweep.array(page, details)
@@ -60,6 +60,7 @@ async def _job(page: Page, details: JobDetails, record: JobRecord) -> web.Respon
         rank=rank,
         chart=chart_of(list(zip(charted, points, strict=True)), details.spec.cpu),
         curves=curves,
+        now=curves[-1].value.now if curves and curves[-1].value and record.state is State.RUNNING else None,
         log=log,
         files=files,
         most_files=_MOST_FILES,
@@ -78,7 +79,7 @@ def _freshness(attempt: Attempt) -> float:
 
 async def _read_curve(page: Page, record: JobRecord, attempt: Attempt, rank: int) -> Reading[UseCurve]:
     return await page.want(
-        ("curve", record.id, attempt.number, rank),
+        ("curve", record.id, attempt.number, attempt.finished_at, rank),
         lambda client: client.curve(record.id, attempt=attempt.number, rank=rank),
         _freshness(attempt),
     )

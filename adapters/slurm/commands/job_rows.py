@@ -78,7 +78,7 @@ class Rows:
         return self._once("record", job_id, lambda: self.client.get(job_id))
 
     def spec(self, job_id: str) -> SpecDetails | None:
-        return self._once("spec", job_id, lambda: self.client.show(job_id).spec)
+        return self._once("spec", job_id, lambda: self.client.show(job_id, with_use=False).spec)
 
     def closed_at(self, job: JobRecord | ArrayRecord) -> float:
         """Find when a job ended that did not end with an attempt. The list may not have heard of that yet."""

@@ -82,12 +82,15 @@ class OverviewReader:
         self._rows: dict[Listing, list[RunningJob]] = {}
         self._uses: dict[AttemptId, CurrentUse | None] = {}
         self._next_call = 0.0
+        self._reading = asyncio.Lock()
 
     async def read(self) -> Overview:
         of_pool = await self._jobs.pool.overview()
-        rows = await self._running() if any(each.running for each in of_pool.queues) else []
-        await self._read_uses(rows)
-        return Overview(**dict(of_pool), jobs=[row.but(use=self._uses[_attempt_id(row)]) for row in rows])
+        async with self._reading:
+            rows = await self._running() if any(each.running for each in of_pool.queues) else []
+            await self._read_uses(rows)
+            jobs = [row.but(use=self._uses[_attempt_id(row)]) for row in rows]
+        return Overview(**dict(of_pool), jobs=jobs)
 
     async def _running(self) -> list[RunningJob]:
         listed: list[Listing] = []
