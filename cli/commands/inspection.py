@@ -117,9 +117,10 @@ def results(
 ) -> None:
     """Print jobs' parameters beside their results. It does not wait."""
     from mulligan.cli import session
-    from mulligan.cli.handlers import jobs, results
+    from mulligan.cli.handlers import results
+    from mulligan.client.internal.jobs.targets import Targets
 
-    targets = jobs.Targets(ids or [], job_set, queue)
+    targets = Targets(ids or [], job_set, queue)
     session.execute(results.results(targets, sort, pool, as_csv=as_csv, as_json=as_json))
 
 

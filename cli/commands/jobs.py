@@ -79,8 +79,9 @@ def wait(
     """Wait for jobs to end. Exits with 0 if all succeeded, and 1 if not."""
     from mulligan.cli import session
     from mulligan.cli.handlers import jobs
+    from mulligan.client.internal.jobs.targets import Targets
 
-    session.execute(jobs.wait(jobs.Targets(ids or [], job_set, queue), pool, as_json=as_json))
+    session.execute(jobs.wait(Targets(ids or [], job_set, queue), pool, as_json=as_json))
 
 
 @app.command(epilog=examples("cancel"))
@@ -95,8 +96,9 @@ def cancel(
     """Cancel jobs, arrays or a job set."""
     from mulligan.cli import session
     from mulligan.cli.handlers import jobs
+    from mulligan.client.internal.jobs.targets import Targets
 
-    session.execute(jobs.cancel(jobs.Targets(ids or [], job_set, queue, force), pool, as_json=as_json))
+    session.execute(jobs.cancel(Targets(ids or [], job_set, queue, force), pool, as_json=as_json))
 
 
 @app.command(epilog=examples("reprioritize"))
@@ -113,8 +115,9 @@ def reprioritize(
     from mulligan.cli import session
     from mulligan.cli.args import flags
     from mulligan.cli.handlers import jobs
+    from mulligan.client.internal.jobs.targets import Targets
 
-    targets = jobs.Targets(ids or [], job_set, queue, force)
+    targets = Targets(ids or [], job_set, queue, force)
     session.execute(jobs.reprioritize(targets, flags.priority(priority), pool, as_json=as_json))
 
 
@@ -131,8 +134,9 @@ def extend(
     """Change the time limit of jobs, arrays or a job set, even as they run."""
     from mulligan.cli import session
     from mulligan.cli.handlers import jobs
+    from mulligan.client.internal.jobs.targets import Targets
 
-    targets = jobs.Targets(ids or [], job_set, queue, force)
+    targets = Targets(ids or [], job_set, queue, force)
     session.execute(jobs.extend(targets, time_limit, pool, as_json=as_json))
 
 
@@ -148,8 +152,9 @@ def requeue(
     """Stop running jobs, and let them wait their turn again. It costs no retry."""
     from mulligan.cli import session
     from mulligan.cli.handlers import jobs
+    from mulligan.client.internal.jobs.targets import Targets
 
-    session.execute(jobs.requeue(jobs.Targets(ids or [], job_set, queue, force), pool, as_json=as_json))
+    session.execute(jobs.requeue(Targets(ids or [], job_set, queue, force), pool, as_json=as_json))
 
 
 @app.command(epilog=examples("failures"))
