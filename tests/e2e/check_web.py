@@ -146,7 +146,7 @@ def test_a_jobs_page_has_its_attempts_and_their_curves_and_leads_to_temporal(mul
 
 
 def test_a_log_is_live_and_users_text_and_downloads_stay_inert(mulligan, client, page):
-    script = """
+    script = f"""
         seq 90000; printf '\\033[31m10%%\\r99%%\\033[0m\\n'; echo "$text"
         until test -e {mulligan.folder}/go; do sleep 0.1; done
         mkdir out; echo "$text" > out/'a #?.html'; printf '\\377\\0' > out/$(printf 'b\\377'); echo later; echo "$text" >&2; exit 3
