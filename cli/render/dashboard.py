@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from mulligan.client.internal.pool.client import DatedDecision
-from mulligan.client.internal.views.overview import MOST_ROWS, Overview, RunningJob
+from mulligan.client.internal.views.overview import MOST_ROWS, RunningJob, TopView
 from mulligan.engine.pool.status import NodeStatus, QueueStatus, describe_elastic, in_use
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import CPU, MEMORY, describe_memory, parse_amount
@@ -20,7 +20,7 @@ _FRAME_LINES = 2
 _COLOURS = {"Ready": "green", "Away": "red", "retry": "green"}
 
 
-def draw_dashboard(pool: str, seen: Overview, height: int, status: str = "") -> RenderableType:
+def draw_dashboard(pool: str, seen: TopView, height: int, status: str = "") -> RenderableType:
     roots = [queue for queue in seen.queues if "." not in queue.name]
     running = sum(each.running for each in roots)
     title = (

@@ -13,7 +13,7 @@ async def test_reading_a_log_ends_though_its_job_keeps_printing(monkeypatch):
     pieces = [bytes(LOG_CHUNK_BYTES), *[b"tick"] * 9]
     monkeypatch.setattr(
         logs,
-        "_fetch",
+        "fetch_chunk",
         AsyncMock(side_effect=[LogChunk(found=True, data=each, switches=[]) for each in pieces]),
     )
     monkeypatch.setattr(logs, "_store_of", AsyncMock())

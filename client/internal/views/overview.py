@@ -8,7 +8,7 @@ from mulligan.activities.tasks import for_each
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.selection import Listing, Selection
 from mulligan.client.internal.jobs.use_curves import are_here, read_current
-from mulligan.client.internal.pool import client as pool_client
+from mulligan.client.internal.pool.client import Overview
 from mulligan.client.internal.views.attempt_use import if_soon
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.attempt.use_curve import CurrentUse
@@ -44,7 +44,9 @@ class RunningJob(Model):
     use: CurrentUse | None = None
 
 
-class Overview(pool_client.Overview):
+class TopView(Overview):
+    """All that `top` shows. This is JSON that users read."""
+
     # The latest to be submitted.
     jobs: list[RunningJob]
 
@@ -83,11 +85,11 @@ class OverviewReader:
         self._uses: dict[AttemptId, CurrentUse | None] = {}
         self._next_call = 0.0
 
-    async def read(self) -> Overview:
+    async def read(self) -> TopView:
         of_pool = await self._jobs.pool.overview()
         rows = await self._running() if any(each.running for each in of_pool.queues) else []
         await self._read_uses(rows)
-        return Overview(**dict(of_pool), jobs=[row.but(use=self._uses[_attempt_id(row)]) for row in rows])
+        return TopView(**dict(of_pool), jobs=[row.but(use=self._uses[_attempt_id(row)]) for row in rows])
 
     async def _running(self) -> list[RunningJob]:
         listed: list[Listing] = []
