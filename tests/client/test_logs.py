@@ -16,7 +16,7 @@ async def test_reading_a_log_ends_though_its_job_keeps_printing(monkeypatch):
         "fetch_chunk",
         AsyncMock(side_effect=[LogChunk(found=True, data=each, switches=[]) for each in pieces]),
     )
-    monkeypatch.setattr(logs, "_store_of", AsyncMock())
+    monkeypatch.setattr(logs, "store_of", AsyncMock())
     jobs = AsyncMock()
     jobs.pool_of.return_value.name = "default"
     record = first_record("j", Envelope(spec=JobSpec(command="x")), 0)

@@ -77,7 +77,9 @@ def test_a_job_can_be_submitted_awaited_listed_shown_and_read(mulligan):
     }
     [job] = mulligan.submit({"jobSetId": job_set, "jobs": [entry]})
     report = mulligan.json("wait", "--set", job_set)
-    assert report["jobs"] == [mulligan.json("show", job)]
+    shown = mulligan.json("show", job)
+    assert (shown.pop("use"), [each["attempt"] for each in shown.pop("curves")]) == ([], [1, 2])
+    assert report["jobs"] == [shown]
     assert [mulligan("logs", job, *flags).stdout for flags in ([], ["--attempt", "1"], ["-f"])] == [
         "try 2\n",
         "try 1\n",
