@@ -497,3 +497,11 @@ def test_a_pull_outlasts_its_agent_on_a_node_with_another_user_and_a_shared_fold
     registry.flowing.set()
     logged = head("root", f"{AS_OPERATOR} mulligan wait {job} > /dev/null && mulligan logs {job}").stdout
     assert (logged.split()[-2:], registry.pulls.count("other")) == ([str(ACCOUNTS["carol"]), "sent"], 1)
+
+
+def test_a_containers_curve_reaches_its_peak(mulligan, sif):
+    command = "dd if=/dev/zero bs=50M count=1 status=none | sleep 1.5"
+    (job,) = mulligan.json("run", "--image", str(sif), "--", "sh", "-c", command)["jobs"]
+    (curve,) = mulligan.json("show", job["id"])["curves"]
+    peak = job["attempts"][0]["peakMemoryBytes"]
+    assert max(each["memoryBytes"] for each in curve["points"]) == peak > 50 << 20
