@@ -6,9 +6,9 @@ from mulligan.client._executor import Executor
 from mulligan.client._plugin import MulliganPlugin
 from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.jobs.selection import Listing
-from mulligan.client.internal.pool.client import DatedDecision
+from mulligan.client.internal.pool.client import DatedDecision, Overview
 from mulligan.client.internal.pool.keys import seals_variables
-from mulligan.client.internal.views.overview import Overview, RunningJob
+from mulligan.client.internal.views.overview import RunningJob, TopView
 from mulligan.client.internal.views.sweeps import Sweep
 from mulligan.engine.attempt.use_curve import CurrentUse, UseCurve, UsePoint
 from mulligan.engine.documents.python_job import Job
@@ -54,6 +54,7 @@ __all__ = [
     "SpecDetails",
     "State",
     "Sweep",
+    "TopView",
     "UnavailableError",
     "UsageReport",
     "UseCurve",

@@ -36,7 +36,7 @@ from mulligan.client.internal.pool.temporal_ui import workflows_url
 from mulligan.client.internal.submit import schedules
 from mulligan.client.internal.submit.submitter import Submitter, unscheduled
 from mulligan.client.internal.views.job_details import explain_job, job_details, with_attempts
-from mulligan.client.internal.views.overview import Overview, OverviewReader
+from mulligan.client.internal.views.overview import OverviewReader, TopView
 from mulligan.client.internal.views.sweeps import Sweep, read_array, read_set
 from mulligan.client.internal.views.usage import usage_report
 from mulligan.engine import names
@@ -288,7 +288,7 @@ class Client:
         with plain_errors(self._temporal):
             return await job_details(self._jobs, job_id, with_use=with_use)
 
-    async def top(self) -> Overview:
+    async def top(self) -> TopView:
         """Return the queues, nodes, running jobs and latest retry decisions, as `mulligan top` does."""
         with plain_errors(self._temporal):
             return await self._overviews.read()

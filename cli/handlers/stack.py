@@ -197,8 +197,6 @@ async def _apply_and_describe(
             | grouped
         )
         return
-    if page:
-        say(f"Page      {page}")
     say(f"Temporal  {stack.address}\nUI        {stack.ui}\nPool      {pool}")
     if nodes or not groups:
         say(f"Nodes     {', '.join(nodes)}")
@@ -206,6 +204,8 @@ async def _apply_and_describe(
         say(f"Group     {group.describe()}")
     if listens_at:
         say(f"Listens   {listens_at}\nAccess    {access_file}")
+    if page:
+        say(f"Web page  {page}")
 
 
 async def down(pool: str | None) -> None:

@@ -33,7 +33,7 @@ echo '{"loss": '$rate'}' > "$MULLIGAN_RESULT_FILE"
 def mulligan(tmp_path_factory):
     with mulligan_in(tmp_path_factory.mktemp("web")) as program:
         up = program.start("up", "-f", program.file(NODE, HARD), until_said="Ready")
-        program.url, program.ui = re.search(r"Page +(\S+).*UI +(\S+)", up.said(), re.S).groups()
+        program.ui, program.url = re.search(r"UI +(\S+).*Web page +(\S+)", up.said(), re.S).groups()
         program.site, _, program.token = program.url.partition("/?token=")
         yield program
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, cast, get_args
 
 from aiohttp import web
 
-from mulligan.client import InputError, NodeStatus, Overview
+from mulligan.client import InputError, NodeStatus, TopView
 from mulligan.engine.reports.accounts import UsageGrouping
 from mulligan.engine.spec.quantities import CPU, GPU, MEMORY, describe_memory, parse_amount
 from mulligan.web.site import Page
@@ -60,7 +60,7 @@ def gauges_of(*nodes: NodeStatus) -> list[Gauge]:
     return [each for each in gauges if each.total]
 
 
-def load_of(top: Overview) -> FleetLoad:
+def load_of(top: TopView) -> FleetLoad:
     roots = [each for each in top.queues if "." not in each.name]
     ready = [each for each in top.nodes if each.state == "Ready"]
     return FleetLoad(
@@ -72,7 +72,7 @@ def load_of(top: Overview) -> FleetLoad:
     )
 
 
-async def read_top(page: Page) -> Overview | None:
+async def read_top(page: Page) -> TopView | None:
     reading = await page.want("top", lambda client: client.top())
     page.note_outage(reading)
     return reading.value
