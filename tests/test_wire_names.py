@@ -17,12 +17,12 @@ KINDS = {
     "workflow.update": "UPDATE",
 }
 RELEASED = {
-    "WORKFLOW": "ArrayWorkflow CheckupWorkflow ClusterWorkflow ConfigWorkflow JobNumberWorkflow JobSetWorkflow JobWorkflow LogWorkflow MemoryUseWorkflow NodeWorkflow PilotWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow WebhookBacklogWorkflow WebhookWorkflow",
+    "WORKFLOW": "ArrayWorkflow CheckupWorkflow ClusterWorkflow ConfigWorkflow InsideWorkflow JobNumberWorkflow JobSetWorkflow JobWorkflow LogWorkflow MemoryUseWorkflow NodeWorkflow PilotWorkflow PoolWorkflow RollCallWorkflow RoundWorkflow SnapshotPartWorkflow WebhookBacklogWorkflow WebhookWorkflow",
     "ACTIVITY": """
         advise announce call_webhook cancel_jobs check_node deliver end_handover find_ended find_gone end_node_sessions keep_alive keep_cluster_alive mulligan.prepare_job mulligan.read_record mulligan.read_results
         post probe probe_unplaced read_log recall_fleet recall_jobs release report reprioritize_jobs retry_jobs run_attempt
         start_indices start_loose recover_pool read_snapshot_part write_snapshot_part refuse_nodes restate_jobs set_time_limit set_time_limits stop_attempt tell_followers vet
-        start_pilot look_up_pilots stop_pilots look_at_set send_message give_inputs hold_jobs start_set
+        look_inside start_pilot look_up_pilots stop_pilots look_at_set send_message give_inputs hold_jobs start_set
     """,
     "SIGNAL": "add_followers add_node remove_node leave answer end_cooldown ended flush hold inbox new_inputs node_deleted predecessor_ended reprioritize reprioritized_by restate retry time_limit",
     "QUERY": "advice elastic fleet foresee groups has_first_try_by job_sets jobs_on nodes params progress queues record templates unsuccessful version why",

@@ -19,6 +19,7 @@ from mulligan.activities.node.attempts import AttemptActivities
 from mulligan.activities.node.checkup import CheckupActivities
 from mulligan.activities.node.cleanup import keep_cleaning
 from mulligan.activities.node.dirs import NodeDirs
+from mulligan.activities.node.inside import InsideActivities
 from mulligan.activities.node.kubernetes.api import Api
 from mulligan.activities.node.kubernetes.cache import keep_sampling
 from mulligan.activities.node.kubernetes.credentials import open_connection
@@ -28,6 +29,7 @@ from mulligan.activities.node.logs import LogActivities
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.tasks import background, restart_on_failure, task_group
 from mulligan.engine import names
+from mulligan.engine.attempt.inside import InsideAnswer, InsideQuery
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome, StopRequest
 from mulligan.engine.attempt.node_calls import given_up_without_proof
 from mulligan.engine.attempt.node_queries import LogChunk, LogRequest
@@ -53,8 +55,8 @@ log = logging.getLogger(__name__)
 class ClusterCalls:
     """Takes the calls for all of a cluster's nodes from one task queue, and passes each to its node."""
 
-    def __init__(self, setup: NodeSetup) -> None:
-        self._setup = setup
+    def __init__(self, setup: NodeSetup, pods: ClusterPods) -> None:
+        self._setup, self._pods = setup, pods
         # The nodes, by their names in the pool. A node is dropped only once it has no attempts.
         self.nodes: dict[str, tuple[NodeSetup, AttemptActivities]] = {}
 
@@ -75,6 +77,11 @@ class ClusterCalls:
         """Read a log from the cluster's own folder, where logs outlast their node."""
         setup = self.nodes[request.node][0] if request.node in self.nodes else self._setup
         return await LogActivities(setup).read(request)
+
+    @activity.defn(name=names.LOOK_INSIDE_ACTIVITY)
+    async def look_inside(self, query: InsideQuery) -> InsideAnswer:
+        setup = self.nodes[query.node][0] if query.node in self.nodes else self._setup
+        return await InsideActivities(setup, lambda: self._pods.cache.our_pods).look(query)
 
 
 class ClusterNode:
@@ -135,7 +142,7 @@ class ClusterAgent:
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.membership, self._setup, self._prefix, self._tasks = membership, setup, prefix, tasks
-        self.pods, self.calls = pods, ClusterCalls(setup)
+        self.pods, self.calls = pods, ClusterCalls(setup, pods)
         # The nodes, by their names in the cluster.
         self._nodes: dict[str, ClusterNode] = {}
 
@@ -238,6 +245,7 @@ async def cluster_agent(
                         agent.calls.run,
                         agent.calls.stop,
                         agent.calls.read_log,
+                        agent.calls.look_inside,
                         membership.keep_alive,
                         CheckupActivities(setup).check,
                     ],

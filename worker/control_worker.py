@@ -37,7 +37,7 @@ from mulligan.workflows.config import ConfigWorkflow
 from mulligan.workflows.details import DetailsOnDemand
 from mulligan.workflows.job import JobNumberWorkflow, JobWorkflow
 from mulligan.workflows.job_set import JobSetWorkflow
-from mulligan.workflows.node_queries import CheckupWorkflow, LogWorkflow
+from mulligan.workflows.node_queries import CheckupWorkflow, InsideWorkflow, LogWorkflow
 from mulligan.workflows.pilots import PilotWorkflow
 from mulligan.workflows.pool import PoolWorkflow, ResyncWorkflow
 from mulligan.workflows.round import RoundWorkflow
@@ -54,6 +54,7 @@ JOB_WORKFLOWS: list[type] = [
     CheckupWorkflow,
     ClusterWorkflow,
     ConfigWorkflow,
+    InsideWorkflow,
     LogWorkflow,
     MemoryUseWorkflow,
     JobNumberWorkflow,

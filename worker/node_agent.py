@@ -19,6 +19,7 @@ from mulligan.activities.node.checkup import CheckupActivities
 from mulligan.activities.node.cleanup import keep_cleaning
 from mulligan.activities.node.disk import measured_disk
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
+from mulligan.activities.node.inside import InsideActivities
 from mulligan.activities.node.logs import LogActivities
 from mulligan.activities.node.options import NodeOptions
 from mulligan.activities.node.process.runner import ProcessRunner
@@ -91,6 +92,7 @@ async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
                 attempts.set_time_limit,
                 membership.keep_alive,
                 LogActivities(setup).read,
+                InsideActivities(setup).look,
                 CheckupActivities(setup).check,
             ],
         )

@@ -6,6 +6,7 @@ from typing import TypeVar
 from temporalio import workflow
 
 from mulligan.engine import names
+from mulligan.engine.attempt.inside import InsideAnswer, InsideQuery
 from mulligan.engine.attempt.node_queries import LogChunk, LogRequest, NodeFacts, NodeQuery
 from mulligan.workflows.common import ONCE
 
@@ -32,6 +33,13 @@ class LogWorkflow:
     @workflow.run
     async def run(self, request: LogRequest) -> LogChunk:
         return await _ask(names.READ_LOG_ACTIVITY, request, LogChunk)
+
+
+@workflow.defn(name=names.INSIDE_WORKFLOW)
+class InsideWorkflow:
+    @workflow.run
+    async def run(self, query: InsideQuery) -> InsideAnswer:
+        return await _ask(names.LOOK_INSIDE_ACTIVITY, query, InsideAnswer)
 
 
 @workflow.defn(name=names.CHECKUP_WORKFLOW)

@@ -43,6 +43,10 @@ class _Note(TypedDict):
     lineage: NotRequired[str]
 
 
+def has_note(job_folder: Path) -> bool:
+    return bool(read_json(job_folder / _NOTE))
+
+
 def account_noted_in(job_folder: Path) -> str | None:
     note: _Note | None = read_json(job_folder / _NOTE)
     return note["account"] if note else None

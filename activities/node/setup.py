@@ -32,6 +32,8 @@ class NodeSetup:
     # Temporal is on this machine too, so the two sleep and wake together.
     is_embedded: bool = False
     is_pilot: bool = False
+    # The id of the job in a real Slurm that the node runs in.
+    slurm_job: str | None = None
 
     @property
     def ends_with_its_agent(self) -> bool:

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from mulligan.adapters.slurm.flags import UsageError
 from mulligan.adapters.slurm.in_job import scontrol
+from mulligan.adapters.slurm.in_job.step_folder import StepFolder
 from mulligan.adapters.slurm.shims import REAL_ONLY_VARIABLE
 from mulligan.engine.errors import MulliganError
 from mulligan.engine.words import printable
 
 # The release whose behaviour the commands follow. MPI's launchers choose their flags by it.
 SLURM_VERSION = "22.05.8"
-_IN_JOB = ("batch_step", "epilog", "srun")
+_IN_JOB = ("batch_step", "beside_script", "epilog")
 
 
 def run(command: str, words: list[str]) -> None:
@@ -26,7 +27,8 @@ def run(command: str, words: list[str]) -> None:
         if words[:1] in (["--version"], ["-V"]):
             print(f"slurm {SLURM_VERSION}")
         elif not (command == "scontrol" and scontrol.answer_locally(words)):
-            package = "in_job" if command in _IN_JOB else "commands"
+            is_step = command == "srun" and StepFolder().is_of_a_script
+            package = "in_job" if is_step or command in _IN_JOB else "commands"
             import_module(f"mulligan.adapters.slurm.{package}.{command}").main(words)
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -39,7 +41,7 @@ def run(command: str, words: list[str]) -> None:
         )
         lines = (f"{command}: error: {line}" for line in str(cause).split("\n"))
         print(printable("\n".join(lines)), file=sys.stderr)
-        sys.exit(255 if isinstance(error, UsageError) and command in ("sbatch", "srun") else 1)
+        sys.exit(255 if isinstance(error, UsageError) and command in ("sbatch", "salloc", "srun") else 1)
 
 
 def _undo_locale_coercion() -> None:

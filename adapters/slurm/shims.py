@@ -7,7 +7,10 @@ from pathlib import Path
 
 from mulligan.engine.errors import InputError
 
-COMMANDS = ("sbatch", "srun", "squeue", "scancel", "scontrol", "sacct", "sacctmgr", "sstat", "sinfo", "seff")
+COMMANDS = (
+    *("sbatch", "salloc", "srun", "squeue", "scancel", "scontrol"),
+    *("sacct", "sacctmgr", "sstat", "sinfo", "seff"),
+)
 POLICY_VARIABLE = "MULLIGAN_SBATCH_RETRY_POLICY"
 START_WINDOW_VARIABLE = "MULLIGAN_SBATCH_START_WINDOW"
 # Set by a caller that must reach a real Slurm, in case a script of the user's leads to a shim.

@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from mulligan.cli.args.examples import examples
-from mulligan.cli.commands import config, fleet, inspection, jobs, run, simulation, stack
+from mulligan.cli.commands import config, fleet, inside, inspection, jobs, run, simulation, stack
 
 app = typer.Typer(
     epilog=examples("mulligan"),
@@ -39,5 +39,5 @@ def root(
     pass
 
 
-for group in (run, stack, config, jobs, inspection, fleet, simulation):
+for group in (run, stack, config, jobs, inspection, inside, fleet, simulation):
     app.add_typer(group.app)

@@ -31,6 +31,9 @@ def run(
     is_live: Annotated[
         bool, Option("--live", help="Write every attempt's output as it comes, even to a pipe or file.")
     ] = False,
+    is_interactive: Annotated[
+        bool, Option("--interactive", help="Run the command, by default a shell, on this terminal.")
+    ] = False,
     slurm: SlurmFlag = None,
     webhooks: WebhooksFlag = None,
     pool: PoolFlag = DEFAULT_POOL,
@@ -41,7 +44,7 @@ def run(
     from mulligan.cli.args.webhook_flags import webhook_urls
     from mulligan.cli.handlers import run as handler
 
-    streams = handler.StreamFlags(as_json=as_json, is_live=is_live, reads_stdin=reads_stdin)
+    streams = handler.StreamFlags(as_json, is_live, reads_stdin, is_interactive)
     session.execute(
         handler.run(files or [], command or [], fields, pool, webhook_urls(webhooks), streams, slurm)
     )

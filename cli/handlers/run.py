@@ -26,6 +26,7 @@ from mulligan.cli.downloads import (
     with_indices,
 )
 from mulligan.cli.handlers.config import apply_and_tell
+from mulligan.cli.handlers.interactive import as_interactive, attend
 from mulligan.cli.job_output import JobOutput
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
 from mulligan.cli.redirects import stdout_kind
@@ -67,6 +68,7 @@ class StreamFlags(NamedTuple):
     as_json: bool
     is_live: bool
     reads_stdin: bool
+    is_interactive: bool
 
 
 async def run(
@@ -80,6 +82,14 @@ async def run(
 ) -> int:
     if files and flags.reads_stdin:
         raise InputError(ONLY_FOR_COMMANDS)
+    if flags.is_interactive:
+        others = {
+            "--file": files,
+            "--json": flags.as_json,
+            "--live": flags.is_live,
+            "--stdin": flags.reads_stdin,
+        }
+        words, fields = as_interactive(words, fields, others)
     on_fleet = configured_server() is not None
     bundle = await _bundle(files, words, fields, pool, on_fleet=on_fleet)
     streams = not (files or bundle.jobs[0][0].array)
@@ -192,9 +202,9 @@ async def _run(
     submitter = Submitter(jobs.pool, warn, starts_here, caller)
     if flags.reads_stdin:
         await attach_stdin(bundle, jobs.pool, config)
-    is_input_settled = flags.reads_stdin or mention_unread_input()
+    is_input_settled = flags.reads_stdin or flags.is_interactive or mention_unread_input()
     output = None
-    if streams and not flags.as_json and stdout_kind() != "nothing":
+    if streams and not (flags.as_json or flags.is_interactive) and stdout_kind() != "nothing":
         output = JobOutput(jobs, is_live=flags.is_live)
         bundle.jobs[:] = [(spec.but(keeps_stdout=True), origin) for spec, origin in bundle.jobs]
     began_at = time.time()
@@ -211,10 +221,14 @@ async def _run(
     own = [each for each in ids if each not in others]
     if stack_client:
         stack_client.own_jobs(own)
+    own_status = 0
     try:
         # An interruption leaves nothing to tell of, since the jobs are then cancelled.
         await send_with_progress(submitter, submissions, lambda _: None)
-        if streams:
+        if flags.is_interactive:
+            record, own_status = await attend(jobs, ids[0])
+            records = [record]
+        elif streams:
             copy_log = partial(reporter.copy_log, sink=to_stderr if flags.as_json else to_own_streams)
             records = [await reporter.one(ids[0], output.follow if output else copy_log)]
         else:
@@ -244,7 +258,9 @@ async def _run(
         await _tell_of_memory(jobs, records, _SAMPLED_FOR_SAVINGS if is_elastic else _SAMPLED_FOR_GROWTH)
     if status and stack_client and not streams and not has_up(stack, jobs.pool.name):
         tell("The stack stops with this command. Start it with `mulligan up --detach` before you retry.")
-    if status and streams and isinstance(record := records[0], JobRecord) and record.attempts:
+    if flags.is_interactive:
+        status = own_status
+    elif status and streams and isinstance(record := records[0], JobRecord) and record.attempts:
         status = record.attempts[-1].exit_code or 1
     try:
         if not streams and any(spec.outputs for spec, _ in bundle.jobs):

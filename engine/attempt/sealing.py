@@ -7,6 +7,7 @@ import zlib
 from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 
+from mulligan.engine.attempt.inside import Inside, InsideAnswer, InsideQuery
 from mulligan.engine.attempt.keys import derived, from_base64, to_base64
 from mulligan.engine.attempt.node_queries import LogChunk
 from mulligan.engine.spec.job import JobSpec
@@ -69,3 +70,19 @@ def opened_chunk(chunk: LogChunk, secret: bytes | None) -> LogChunk | None:
         )
     except CryptoError:
         return None
+
+
+def sealed_answer(answer: InsideAnswer, secret: bytes, query: InsideQuery, nonce: bytes) -> InsideAnswer:
+    data = SecretBox(derived(secret, "inside", query.nonce)).encrypt(answer.data, nonce)
+    return InsideAnswer(data=bytes(data), is_encrypted=True)
+
+
+def opened_answer(answer: InsideAnswer, secret: bytes | None, query: InsideQuery) -> Inside | None:
+    """Open an answer. With a key only a sealed one counts, since it says what to run on which host."""
+    if not secret:
+        return None if answer.is_encrypted else Inside.model_validate_json(answer.data)
+    try:
+        data = SecretBox(derived(secret, "inside", query.nonce)).decrypt(answer.data)
+    except (CryptoError, ValueError):
+        return None
+    return Inside.model_validate_json(data)

@@ -7,6 +7,7 @@ import re
 from typing import Protocol, TypeVar
 
 from mulligan.engine import names
+from mulligan.engine.attempt.inside import InsideQuery
 from mulligan.engine.attempt.keys import Person, PersonKey, PoolKey, derived, secret_with, secret_with_nodes
 from mulligan.engine.attempt.messages import AttemptRequest
 from mulligan.engine.attempt.node_queries import LogRequest, NodeQuery
@@ -135,6 +136,9 @@ def _is_vouched_by(payload: dict[str, object], request: AttemptRequest, job_id: 
 
 def _asking(query: NodeQuery) -> bytes:
     """Return what a query's signature covers. Whoever repeats the query gets an answer that is sealed."""
+    if isinstance(query, InsideQuery):
+        asked = ["inside", query.pool, query.id.model_dump(mode="json"), query.purpose, query.nonce]
+        return json.dumps(asked, sort_keys=True).encode()
     if not isinstance(query, LogRequest):
         return json.dumps(["checkup", query.pool]).encode()
     purpose = "discard" if query.discards_stream else "sealed log"

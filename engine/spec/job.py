@@ -31,6 +31,7 @@ from mulligan.engine.spec.durations import Duration, PositiveDuration
 from mulligan.engine.spec.files import MOST_PATHS, Digest, InputPath, OutputPattern, StoreLocation
 from mulligan.engine.spec.image import DOCKER, scheme_of
 from mulligan.engine.spec.index_ranges import MOST_INDICES, IndexRanges, indices_in, parse_array
+from mulligan.engine.spec.interactive import INTERACTIVE_VARIABLE
 from mulligan.engine.spec.job_conflicts import conflicts_in
 from mulligan.engine.spec.matrix import Matrix, size_of
 from mulligan.engine.spec.node import Labels, Runtime, Toleration
@@ -223,7 +224,12 @@ class JobSpec(Spec):
         if self.pod or self.namespace:
             return Runtime.POD
         states_limits = (self.umask or self.ulimits) and not self.inherits_limits
-        return Runtime.PROCESS if states_limits or scheme_of(self.image) != DOCKER else None
+        is_for_machines = states_limits or self.is_interactive or scheme_of(self.image) != DOCKER
+        return Runtime.PROCESS if is_for_machines else None
+
+    @property
+    def is_interactive(self) -> bool:
+        return INTERACTIVE_VARIABLE in self.env
 
     @property
     def needs_store(self) -> bool:

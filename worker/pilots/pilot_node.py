@@ -53,6 +53,7 @@ def pilot_setup(ticket: Ticket) -> Iterator[NodeSetup]:
         told = os.environ.get("SLURM_JOB_START_TIME", "") if is_in_slurm else ""
         began = int(told) if told.isdecimal() else psutil.Process().create_time()
         spec = spec.but(lifetime=lifetime_of(ticket.walltime, began).but(is_longest=ticket.is_longest))
+    slurm_job = os.environ.get("SLURM_JOB_ID") if is_in_slurm else None
     for name in filter(_OF_THE_PILOT.fullmatch, list(os.environ)):
         del os.environ[name]
     own = InheritedEnvironment.of_this_process()
@@ -81,6 +82,7 @@ def pilot_setup(ticket: Ticket) -> Iterator[NodeSetup]:
             options=lambda: ticket.options,
             inheritance=lambda _: own,
             is_pilot=True,
+            slurm_job=slurm_job,
         )
     finally:
         remove_folder(root)

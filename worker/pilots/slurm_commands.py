@@ -96,6 +96,10 @@ class SlurmCommands:
                 f"{error}. Run this on a cluster's login node, where Slurm's commands are."
             ) from None
 
+    def to_start(self, command: str) -> tuple[str, dict[str, str]]:
+        """Return a command's program and its variables, for a caller that starts it itself."""
+        return self._real(command), self._env
+
     def _real(self, command: str) -> str:
         for folder in os.get_exec_path(self._env):
             found = shutil.which(command, path=folder)

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from mulligan.activities.node.files.attempt_dir import REQUEST_BYTES, AttemptDir, write_json
 from mulligan.worker.supervisor.attempt import supervise
+from mulligan.worker.supervisor.visit import wait_for_callers
 
 _IDLE_SECONDS = 5.0
 _MOST_IDLE = 32
@@ -57,12 +58,11 @@ def _be_supervisor(request: Assignment | None, offering: socket.socket) -> None:
             with folder.errors.open("a") as errors:
                 traceback.print_exc(file=errors)
             return
-        # A process that got away would be charged to the next attempt.
-        if _has_children():
-            return
-        # A thread that hangs on the log may delay our exit, and the agent must not wait for that.
-        if threading.active_count() > 1:
+        # A process that got away would be charged to the next attempt. A thread that hangs on the log, or
+        # on a slow caller, may delay our exit, and the agent must not wait for that.
+        if _has_children() or threading.active_count() > 1:
             os.close(request[1])
+            wait_for_callers()
             return
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         ours, theirs = socket.socketpair()

@@ -39,6 +39,7 @@ from mulligan.worker.supervisor.monitor import STDERR_TAIL_BYTES, AttemptMonitor
 from mulligan.worker.supervisor.pausing import Pause
 from mulligan.worker.supervisor.shm_files import ShmFiles
 from mulligan.worker.supervisor.signals import signal_all
+from mulligan.worker.supervisor.visits import Visits
 from mulligan.worker.supervisor.watchdog import Watchdog
 
 # Enough for the end of standard error, were every byte of it an escape.
@@ -53,6 +54,7 @@ _OUTGREW_DISK = (
     "It was stopped, since its standard output took half of the free space on its node. "
     "Have it write to a file."
 )
+_NO_CALLER = "It is interactive, and its terminal did not connect within its start window."
 _ENDING_BY_DISK_USE = {"outgrew": "disk", "suffered": "disk-full"}
 # How long a log that makes no progress is waited for: after the command's own exit, and after any other end.
 _LOG_PATIENCE, _LOG_PATIENCE_IF_KILLED = 30.0, 1.0
@@ -89,8 +91,10 @@ def wait_for_fetch(
     return "lease-returned", "The node did not get to start the job."
 
 
-def _get_ready(folder: AttemptDir, launch: Launch, log: BackgroundLog) -> tuple[str, str | None] | None:
-    """Wait for the attempt's files, and then for its image, in which its commands are made to run."""
+def _get_ready(
+    folder: AttemptDir, launch: Launch, log: BackgroundLog, visits: Visits
+) -> tuple[str, str | None] | None:
+    """Wait for the attempt's files, for its image, in which its commands are made to run, and its caller."""
     if launch.get("awaits_fetch") and (ended := wait_for_fetch(folder, launch, log)):
         return ended
     if container := launch.get("container"):
@@ -102,6 +106,12 @@ def _get_ready(folder: AttemptDir, launch: Launch, log: BackgroundLog) -> tuple[
         launch["commands"] = [
             apptainer_command(container, image.file, launch, argv) for argv in launch["commands"]
         ]
+        visits.image = image.file
+    if launch.get("is_interactive") and (
+        ended := wait_for_fetch(folder, launch, log, visits.look_for_terminal)
+    ):
+        # Another attempt would only wait again.
+        return ("refused", _NO_CALLER) if ended[0] == "start-timeout" else ended
     return None
 
 
@@ -167,6 +177,7 @@ def _run(
     started: list[int],
     shm: ShmFiles,
     pause: Pause,
+    visits: Visits,
 ) -> SupervisorResult:
     """Run the commands, and add each one's pid to `started`, which unlike the file cannot be removed."""
     stdout, stdout_end = _pipe(held)
@@ -176,16 +187,23 @@ def _run(
     held.callback(monitor.close)
     started_at = time.time()
 
+    def admit(pid: int) -> None:
+        limit.admit(pid)
+        if weight:
+            weight.admit(pid)
+
     def start(argv: list[str]) -> int:
         stderr, stderr_end = _pipe(held)
         monitor.begin_step(stderr)
         stdin = None if monitor.unfinished_init else launch.get("stdin")
-        command = GatedCommand(argv, launch, stdin or os.devnull, stdout_end, stderr_end, held)
-        limit.admit(command.pid)
-        if weight:
-            weight.admit(command.pid)
+        if visits.terminal and not monitor.unfinished_init:
+            command: GatedCommand = visits.start_on_terminal(argv, held)
+        else:
+            command = GatedCommand(argv, launch, stdin or os.devnull, stdout_end, stderr_end, held)
+        admit(command.pid)
         cgroup = str(limit.path) if isinstance(limit, Cgroup) else None
         note = {"pid": command.pid, "born": time.time(), "at": started_at, "cgroup": cgroup}
+        note["answers_asks"] = True
         if "container" in launch:
             note["container_session"] = os.getsid(command.pid)
         try:
@@ -201,7 +219,7 @@ def _run(
         return command.pid
 
     try:
-        monitor.until_gone(start)
+        monitor.until_gone(start, lambda: visits.look(limit, pause, admit, monitor.ending))
     except CannotExecuteError as error:
         result = _result("exited", str(error))
         result["exit_code"], result["stderr_tail"] = error.exit_code, str(error)[-STDERR_TAIL_BYTES:]
@@ -231,6 +249,8 @@ def _run(
         result["message"] = " ".join(filter(None, (_NO_ROOM, result["message"])))
     if monitor.ending == "lease-expired":
         result["message"] = _FILES_REMOVED
+    if visits.message:
+        result["message"] = " ".join(filter(None, (result["message"], visits.message)))
     if log.has_outgrown_disk:
         result["message"] = " ".join(filter(None, (result["message"], _OUTGREW_DISK)))
     if killed := monitor.leftovers_message:
@@ -241,6 +261,9 @@ def _run(
         limit.name,
         started_at,
     )
+    if visits.message and not monitor.exit_code:
+        # A shell exits with 0 at the end of its input, and nobody has seen this one's work through.
+        result["exit_code"] = 128 + signal.SIGHUP
     result["peak_memory"] = min(peak, last_limit) if limit.kills_at_limit else peak
     result["cpu_seconds"] = round(monitor.cpu_seconds, 3)
     result["paused_seconds"] = round(pause.seconds, 3)
@@ -292,13 +315,13 @@ def _supervise(folder: AttemptDir) -> SupervisorResult:
     if reason := read_json(folder.stop):
         return _result(reason)
     started: list[int] = []
-    log = None
+    log, visits = None, Visits(folder, launch)
     try:
         reserve(folder.result, _RESULT_BYTES)
         log = BackgroundLog(
             Path(launch["log_dir"]), launch["log_limit"], has_stream=launch.get("keeps_stdout", False)
         )
-        if ended := _get_ready(folder, launch, log):
+        if ended := _get_ready(folder, launch, log, visits):
             result = _result(*ended)
         else:
             with ExitStack() as held:
@@ -308,9 +331,10 @@ def _supervise(folder: AttemptDir) -> SupervisorResult:
                     weight.create(launch.get("millicores", 1000))
                     held.callback(weight.close)
                 held.callback(_kill_everything, limit, pause := Pause(limit))
-                result = _run(folder, launch, limit, weight, log, held, started, shm, pause)
+                result = _run(folder, launch, limit, weight, log, held, started, shm, pause, visits)
     except OSError as error:
         result = _result("lease-expired" if started else "lease-returned", f"The node failed: {error}.")
+    visits.close(result["exit_code"])
     release_room(folder, launch)
     if stdin := launch.get("stdin"):
         # The node's cache has the input for the next attempt.

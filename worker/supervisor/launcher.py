@@ -11,14 +11,23 @@ import socket
 import struct
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
+from typing import Self
 
 from mulligan.activities.node.files.attempt_dir import Launch
+from mulligan.activities.node.files.terminals import take_terminal
+from mulligan.worker.supervisor.visit_streams import VisitStreams
 
 _PR_SET_CHILD_SUBREAPER = 36
 _TRIPWIRE_FROM = 200
-_GATE = 'echo >&0; read -r _ || exit; exec "$@"'
+_GATE = "echo >&0; read -r _ || exit"
+# It outlasts the signals that are meant for its command, and keeps its own remarks on them to itself.
+_KEEPER = (
+    'trap : HUP INT QUIT TERM; exec 3>&2 2>/dev/null; (exec "$@" {stdin} 2>&3 3>&-); code=$?; '
+    'trap "" HUP INT QUIT TERM; exec >&- 3>&-; echo $code >&0; read -r _'
+)
 _CREDENTIALS = struct.Struct("iII")
 _LIBC = ctypes.CDLL(None)
 
@@ -49,6 +58,11 @@ def _arm(tripwire: int, group: int) -> None:
         fcntl.fcntl(tripwire, fcntl.F_SETFL, os.O_ASYNC)
 
 
+def _adopt_orphans() -> None:
+    if sys.platform == "linux":
+        _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
 def _limits_to_change(launch: Launch) -> dict[int, tuple[int, int]]:
     """Return the job's limits where they differ from ours. None goes above our own hard limit."""
     changes = {}
@@ -60,7 +74,9 @@ def _limits_to_change(launch: Launch) -> dict[int, tuple[int, int]]:
     return changes
 
 
-def _before_exec(cwd: str, limits: dict[int, tuple[int, int]]) -> None:
+def _before_exec(cwd: str, limits: dict[int, tuple[int, int]], more: Callable[[], None] | None) -> None:
+    if more:
+        more()
     # `cwd` was entered with our own rights. This enters it again with the user's.
     os.chdir(cwd)
     for kind, limit in limits.items():
@@ -75,8 +91,18 @@ class GatedCommand:
     A process inherits the `ru_maxrss` of the one that forked it, and a shell's is far below Python's.
     """
 
+    _is_forked = sys.platform == "linux"
+    _after_gate = 'exec "$@" {stdin}'
+
     def __init__(
-        self, argv: list[str], launch: Launch, stdin: str, stdout: int, stderr: int, held: ExitStack
+        self,
+        argv: list[str],
+        launch: Launch,
+        stdin: str | int,
+        stdout: int,
+        stderr: int,
+        held: ExitStack,
+        before_exec: Callable[[], None] | None = None,
     ) -> None:
         """Start the command at its gate. `held` is closed when the attempt is over."""
         # A shell drops the variables whose names it could not use itself.
@@ -88,9 +114,13 @@ class GatedCommand:
         command = ["/usr/bin/env", *odd, *argv] if odd else argv
         self._gate, theirs = socket.socketpair()
         held.enter_context(self._gate)
-        script = f"{_GATE} <{shlex.quote(stdin)}"
-        if sys.platform == "linux":
-            _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        passed = [stdin] if isinstance(stdin, int) and stdin != stdout else []
+        # A plain shell cannot name a descriptor above 9.
+        file = f"/dev/fd/{stdin}" if isinstance(stdin, int) else stdin
+        redirection = "<&1" if stdin == stdout else f"<{shlex.quote(file)}"
+        script = f"{_GATE}; {self._after_gate.format(stdin=redirection)}"
+        _adopt_orphans()
+        if self._is_forked:
             # A subshell cannot say its own pid, so the kernel does.
             self._gate.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
             script = f"({script}); exit"
@@ -98,6 +128,7 @@ class GatedCommand:
         if user := launch.get("user"):
             uid, gid, *groups = user
         limits = _limits_to_change(launch)
+        prepare = partial(_before_exec, launch["cwd"], limits, before_exec)
         try:
             self._shell = subprocess.Popen(
                 ["/bin/sh", "-c", script, "mulligan", *command],
@@ -108,11 +139,11 @@ class GatedCommand:
                 stdout=stdout,
                 stderr=stderr,
                 start_new_session=True,
-                pass_fds=[tripwire],
+                pass_fds=[tripwire, *passed],
                 user=uid,
                 group=gid,
                 extra_groups=groups,
-                preexec_fn=partial(_before_exec, launch["cwd"], limits) if user or limits else None,
+                preexec_fn=prepare if user or limits or before_exec else None,
             )
             _arm(tripwire, self._shell.pid)
         except subprocess.SubprocessError:
@@ -133,10 +164,58 @@ class GatedCommand:
         if self.pid != self._shell.pid:
             self._shell.kill()
             self._shell.wait()
+        # From here on the monitor waits for every child, and `subprocess` must not.
+        self._shell.returncode = 0
 
     def release(self) -> None:
         with self._gate:
             self._gate.sendall(b"\n")
+
+
+class AttachedCommand(GatedCommand):
+    """A command on a caller's streams. It is not forked again, as only a session's leader has a terminal."""
+
+    _is_forked = False
+
+    @classmethod
+    def on(cls, streams: VisitStreams, argv: list[str], launch: Launch, held: ExitStack) -> Self:
+        launch = launch | {"env": launch["env"] | streams.variables}
+        prepare = partial(cls._prepare, has_terminal=streams.has_terminal)
+        try:
+            return cls(argv, launch, streams.stdin, streams.stdout, streams.stderr, held, prepare)
+        finally:
+            streams.close_theirs()
+
+    @classmethod
+    def _prepare(cls, *, has_terminal: bool) -> None:
+        if has_terminal:
+            take_terminal()
+
+
+class KeptCommand(AttachedCommand):
+    """A command under a keeper: a shell that adopts all that it leaves, and tells its exit code."""
+
+    _after_gate = _KEEPER
+    _exit_code: int | None = None
+
+    @classmethod
+    def _prepare(cls, *, has_terminal: bool) -> None:
+        super()._prepare(has_terminal=has_terminal)
+        _adopt_orphans()
+
+    def release(self) -> None:
+        self._gate.sendall(b"\n")
+
+    def exit_code(self) -> int | None:
+        if self._exit_code is None:
+            try:
+                self._exit_code = int(self._gate.recv(8, socket.MSG_DONTWAIT))
+            except BlockingIOError:
+                return None
+            except (OSError, ValueError):
+                # The keeper was killed, as by `kill -9 0`.
+                self._exit_code = 128 + signal.SIGKILL
+        return self._exit_code
 
 
 def exit_code_of(status: int) -> int:

@@ -60,6 +60,10 @@ class Launch(TypedDict):
     disk: NotRequired[int]
     scratch: NotRequired[str]
     also_on_disk: NotRequired[list[str]]
+    # The account that may enter it, besides the agent's own and root.
+    owner: NotRequired[str | None]
+    # Whether the job's own command waits for a caller, and runs on its streams.
+    is_interactive: NotRequired[bool]
 
 
 class StopTerms(TypedDict):
@@ -209,6 +213,8 @@ class AttemptDir:
         self.before = path / "before.json"
         # The account and groups that a person's attempt was started with.
         self.user = path / "user.json"
+        # A folder that the agent makes for its first question about the attempt's inside.
+        self.asks = path / "asks"
         # From the supervisor. `started` exists before the command does, so nothing starts twice.
         self.started = path / "started.json"
         self.result = path / "result.json"

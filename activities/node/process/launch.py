@@ -17,7 +17,9 @@ from mulligan.engine.attempt.stored_files import must_fetch
 from mulligan.engine.attempt.tokens import signer_of
 from mulligan.engine.attempt.use_reports import first_holding
 from mulligan.engine.attempt.variables import armada_variables, command_of, process_variables
+from mulligan.engine.job.people import user_of
 from mulligan.engine.spec.files import S3, STDIN_FILE
+from mulligan.engine.spec.interactive import INTERACTIVE_VARIABLE
 from mulligan.engine.spec.job import Command, argv
 from mulligan.engine.spec.own_settings import OWN_SETTINGS_VARIABLE
 from mulligan.engine.spec.quantities import CPU, MEMORY, disk_in
@@ -59,6 +61,11 @@ def _on_pilot(pilots: dict[str, str], sent: dict[str, str]) -> dict[str, str]:
     return env
 
 
+def _account_of_owner(request: AttemptRequest) -> str | None:
+    person = signer_of(request.signature)
+    return person.account if person else user_of(request.owner)
+
+
 def working_dir_of(request: AttemptRequest, folder: AttemptDir) -> Path:
     return folder.scratch / (request.spec.caller_dir or "") / (request.spec.working_dir or "")
 
@@ -84,6 +91,7 @@ def launch_for(
     own = process_variables(request, str(setup.dirs.checkpoint(request.id)), str(folder.value))
     if sent := {name: own.pop(name) for name in request.spec.inherited if name in own}:
         env = _on_pilot(env, sent) if setup.is_pilot else env | sent
+    own.pop(INTERACTIVE_VARIABLE, None)
     own["MULLIGAN_NODE_ADDRESS"] = setup.address
     own["MULLIGAN_NODE_CLIENT"] = str(setup.dirs.client_settings(is_own=not setup.user))
     if not (has_container := runs_in_container(request, setup)):
@@ -136,6 +144,8 @@ def launch_for(
         disk=disk_in(request.resources),
         scratch=str(folder.scratch),
         also_on_disk=[] if setup.dirs.shared else [str(setup.dirs.checkpoint(request.id))],
+        owner=_account_of_owner(request),
+        is_interactive=request.spec.is_interactive and not request.id.rank,
     )
     if has_container:
         return in_container(launch, request, folder, setup, defaults=threads | env, own=own | secrets)

@@ -21,7 +21,7 @@ from mulligan.adapters.slurm.script.placement import new_job_set
 from mulligan.adapters.slurm.shims import POLICY_VARIABLE, START_WINDOW_VARIABLE
 from mulligan.adapters.slurm.times import stamp
 from mulligan.client import BlockingClient, Client, InputError, State, UnavailableError, seals_variables
-from mulligan.engine.documents.python_job import start_window_from
+from mulligan.engine.documents.python_job import Time, start_window_from
 from mulligan.engine.spec.job import MOST_SPEC_BYTES
 from mulligan.engine.words import printable
 
@@ -33,27 +33,49 @@ def main(words: list[str]) -> None:
     file, content = _script(dict(flags).get("wrap"), others)
     adopt_settings_of_job()
     script = BatchScript(file, content, os.environ, Path.cwd(), flags, others[1:])
-    window = start_window_from(START_WINDOW_VARIABLE, os.environ.get(START_WINDOW_VARIABLE) or None)
+    client = connect_to_submit()
+    place(script, client)
+    if "test-only" in script.options:
+        _say_where_it_would_run(script)
+        return
+    job_id, job_set = submit(script, client, "sbatch")
+    if "parsable" in script.options or "quiet" not in script.options:
+        print(job_id if "parsable" in script.options else f"Submitted batch job {job_id}", flush=True)
+    if "wait" in script.options:
+        sys.exit(_exit_code(client, job_id, job_set))
+
+
+def _start_window() -> dict[str, Time] | None:
+    return start_window_from(START_WINDOW_VARIABLE, os.environ.get(START_WINDOW_VARIABLE) or None)
+
+
+def connect_to_submit() -> BlockingClient:
+    _start_window()
     client = connect()
     # Only a node with a key gives this variable, and such a node would refuse the new job.
     if "MULLIGAN_RESULT_KEY" in os.environ and not seals_variables():
         raise InputError(f"there is no key to sign the job with. {KEY_HINT}")
+    return client
+
+
+def place(script: BatchScript, client: BlockingClient) -> None:
     try:
         script.place(client.layout())
     except UnavailableError:
         if script.needs_layout:
             raise
-    if "test-only" in script.options:
-        _say_where_it_would_run(script)
-        return
-    _warn(*script.take_warnings(), script.secrets_warning)
+
+
+def submit(script: BatchScript, client: BlockingClient, program: str) -> tuple[str, str]:
+    """Submit a script that has been placed. Return the ids of its job and of its job set."""
+    _warn(program, *script.take_warnings(), script.secrets_warning)
     job_set = new_job_set(script.placement.partition)
     with _one_at_a_time(script):
         try:
             asyncio.run(script.find_predecessors(Client(client.temporal)))
             policy = os.environ.get(POLICY_VARIABLE) or None
             job_id = client.submit(
-                replace(script.job, job_set_id=job_set, retry_policy=policy, start_window=window)
+                replace(script.job, job_set_id=job_set, retry_policy=policy, start_window=_start_window())
             )
         except InputError as error:
             raise InputError(
@@ -61,15 +83,12 @@ def main(words: list[str]) -> None:
             ) from None
         # A client takes a job that `squeue` lacks to have ended.
         until_listed(lambda: client.list_jobs(job_set_id=job_set, limit=1, brief=True))
-    if "parsable" in script.options or "quiet" not in script.options:
-        print(job_id if "parsable" in script.options else f"Submitted batch job {job_id}", flush=True)
-    if "wait" in script.options:
-        sys.exit(_exit_code(client, job_id, job_set))
+    return job_id, job_set
 
 
-def _warn(*warnings: str | None) -> None:
+def _warn(program: str, *warnings: str | None) -> None:
     for warning in filter(None, warnings):
-        print(printable(f"sbatch: warning: {warning}"), file=sys.stderr)
+        print(printable(f"{program}: warning: {warning}"), file=sys.stderr)
 
 
 @contextmanager
@@ -87,7 +106,7 @@ def _say_where_it_would_run(script: BatchScript) -> None:
     if placed.lack or not placed.hosts:
         lack = placed.lack or "the pool has no node for it"
         raise InputError(f"Requested node configuration is not available: {lack}.")
-    _warn(*script.take_warnings())
+    _warn("sbatch", *script.take_warnings())
     earliest = stamp(max(time.time(), script.begin.timestamp() if script.begin else 0))
     hosts = ",".join(placed.hosts[: allocation.nodes])
     using = f"{allocation.cpus * allocation.nodes:.0f} processors on nodes {hosts}"

@@ -42,6 +42,8 @@ def main(words: list[str]) -> None:
     env = script_environment(os.environ, settings, [each["host"] for each in gang.members])
     of_script = env | {"SLURMD_NODENAME": gang.members[0]["host"]}
     patterns = output_patterns(settings, is_of_array="SLURM_ARRAY_TASK_ID" in env)
+    if "interactive" in settings:
+        patterns = "none", "none"
     # Slurm's own streams lead nowhere. Ours are the log, which gets all output anyway.
     output, error = (full_name("none" if each in _OWN_STREAMS else each, of_script) for each in patterns)
     of_job = {name: value for name, value in env.items() if name.startswith(OF_THE_JOB)}
@@ -66,6 +68,11 @@ def main(words: list[str]) -> None:
     env = without_defaults_for(os.fsdecode(folder.script.read_bytes()), env)
     env = with_own_settings(env, open_mpi.variables_for_shared_hosts(env, folder.script.with_name("hosts")))
     env["PATH"] = f"{folder.commands}:{env.get('PATH', os.defpath)}"
+    if "interactive" in settings:
+        _leave_stop_terms(folder, settings, start_companion([], gang, folder))
+        if settings["interactive"] == "salloc":
+            print(f"salloc: Granted job allocation {env['SLURM_JOB_ID']}", file=sys.stderr, flush=True)
+        become(settings["arguments"], env)
     appends = settings.get("appends", False)
     # A file that takes both streams is standard error to the log, where a failure's cause is looked for.
     outputs = {
@@ -82,7 +89,7 @@ def main(words: list[str]) -> None:
     _leave_stop_terms(folder, settings, start_companion(list(outputs.values()), gang, folder))
     os.dup2(outputs[output].for_script, 1)
     os.dup2(outputs[error].for_script, 2)
-    _become([*settings["interpreter"], str(folder.script), *settings.get("arguments", ())], env)
+    become([*settings["interpreter"], str(folder.script), *settings.get("arguments", ())], env)
 
 
 def _refuse_to_run_after_its_end(settings: StepSettings) -> None:
@@ -117,7 +124,7 @@ def _leave_stop_terms(folder: StepFolder, settings: StepSettings, listener: int)
     write_json(folder.attempt.stop_terms, terms)
 
 
-def _become(command: list[str], env: dict[str, str]) -> None:
+def become(command: list[str], env: dict[str, str]) -> None:
     # Python ignores these, and a program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

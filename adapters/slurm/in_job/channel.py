@@ -27,6 +27,7 @@ class Kind(IntEnum):
     WARN = 8
     HELLO = 9
     TAKEN = 10
+    RESIZE = 11
 
 
 class Channel:

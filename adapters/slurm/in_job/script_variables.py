@@ -14,6 +14,8 @@ from mulligan.engine.spec.own_settings import own_settings
 _OF_THE_NODE = ("PATH", "TMPDIR", "CUDA_VISIBLE_DEVICES", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")
 OF_A_LOGIN = (*_OF_THE_NODE, "HOME", "USER", "LOGNAME", "SHELL", "LANG")
 OF_THE_JOB = ("SLURM_", "SLURMD_", "MULLIGAN_")
+# A shell that had these would pass for the first task of a step.
+_OF_A_BATCH_STEP = ("ENVIRONMENT", *(f"SLURM_{name}" for name in ("NODEID", "PROCID", "LOCALID", "GTIDS")))
 # A job's cpus are no particular cores, so the ranks of every job would be bound to the same first few.
 _UNBOUND = {"OMPI_MCA_hwloc_base_binding_policy": "none", "PRTE_MCA_hwloc_default_binding_policy": "none"}
 
@@ -34,6 +36,8 @@ def script_environment(
         # Its first folder is the node's, by which Python's prints come at once.
         kept.setdefault("PYTHONPATH", env["PYTHONPATH"].partition(":")[0])
     of_attempt = {name: str(value) for name, value in _of_this_attempt(kept, hosts).items()}
+    if "interactive" in settings:
+        of_attempt = {name: value for name, value in of_attempt.items() if name not in _OF_A_BATCH_STEP}
     return _UNBOUND | {"TMPDIR": "/tmp"} | kept | of_attempt
 
 

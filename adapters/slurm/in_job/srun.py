@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from mulligan.activities.node.files import terminals
 from mulligan.adapters.slurm import times
 from mulligan.adapters.slurm.export_lists import export_list
 from mulligan.adapters.slurm.host_lists import compress_counts, expand_hosts
@@ -46,6 +47,7 @@ def main(words: list[str]) -> None:
         time_limit = times.minutes(given.get("time", "0")) * 60 or math.inf
     except ValueError as error:
         raise InputError(f"--time: {error}") from None
+    has_terminal = "pty" in given and _lends_terminal(given)
     plan = StepPlan(job, given, os.environ)
     if "quiet" not in given:
         for warning in plan.warnings:
@@ -58,6 +60,8 @@ def main(words: list[str]) -> None:
     tasks = _tasks(job, plan, holds, commands, env)
     in_order = sorted((task for here in tasks.values() for task in here), key=lambda task: task["number"])
     envs = [env | task["env"] for task in in_order]
+    if has_terminal:
+        in_order[0]["window"] = terminals.window(0)
     inputs = inputs_of(given, envs)
     output, pmix_server = StepOutput(given, envs, allocation), None
     if launcher:
@@ -83,10 +87,22 @@ def main(words: list[str]) -> None:
         time_limit=time_limit,
         patience=count_in(given, "wait", 0) or math.inf,
         ends_on_failure=given.get("kill-on-bad-exit", "0") != "0",
+        has_terminal=has_terminal,
     )
     sys.stdout.flush()
     # A thread may still wait for input.
     os._exit(code)
+
+
+def _lends_terminal(given: dict[str, str]) -> bool:
+    """Keep the streams to the first task, as `--pty` does. Return whether there is a terminal to give it."""
+    if named := [name for name in ("input", "output", "error") if name in given]:
+        raise InputError(f"--{named[0]}: it does not go with --pty. Remove one.")
+    given |= dict.fromkeys(("input", "output", "error"), "0") | {"unbuffered": ""}
+    given.pop("label", None)
+    if not (has_terminal := os.isatty(0)):
+        say("error: Not using a pseudo-terminal, disregarding --pty option")
+    return has_terminal
 
 
 def _take_room(folder: StepFolder, plan: StepPlan, given: Mapping[str, str]) -> tuple[int, list[Hold]]:

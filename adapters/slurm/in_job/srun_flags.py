@@ -9,8 +9,8 @@ _READ = (
     "chdir/D= cpus-per-task/c= distribution/m= error/e= exact exclude/x= exclusive? export= gpus/G= "
     "gpus-per-node= gpus-per-task= gres= immediate/I? input/i= job-name/J= jobid= kill-on-bad-exit/K? "
     "label/l mpi= multi-prog nodelist/w= nodes/N= ntasks/n= ntasks-per-gpu= ntasks-per-node= open-mode= "
-    "output/o= overcommit/O overlap preserve-env/E quiet/Q relative/r= tasks-per-node= time/t= unbuffered/u "
-    "wait/W="
+    "output/o= overcommit/O overlap preserve-env/E pty? quiet/Q relative/r= tasks-per-node= time/t= "
+    "unbuffered/u wait/W="
 )
 # Inside a job these change nothing in Slurm either, or only bind, account or share out the job's memory.
 _WITHOUT_EFFECT = (
@@ -20,7 +20,7 @@ _WITHOUT_EFFECT = (
     "extra= extra-node-info/B= gpu-bind= gpu-freq= gpus-per-socket= gres-flags= hint= hold/H interactive "
     "licenses/L= mail-type= mail-user= mcs-label= mem= mem-bind= mem-per-cpu= mem-per-gpu= mem_bind= "
     "mincpus= msg-timeout= network= nice? no-kill/k? ntasks-per-core= ntasks-per-socket= oom-kill-step? "
-    "oversubscribe/s partition/p= power= prefer= priority= profile= propagate? pty? qos/q= quit-on-interrupt "
+    "oversubscribe/s partition/p= power= prefer= priority= profile= propagate? qos/q= quit-on-interrupt "
     "reboot reservation= resv-ports? segment= send-libs? signal= slurmd-debug= sockets-per-node= spread-job "
     "switches= thread-spec= threads/T= threads-per-core= time-min= tmp= tres-bind= tres-per-task= "
     "use-min-nodes verbose/v wait-for-children wckey= whole x11?"
@@ -30,7 +30,7 @@ _LACKING = (
     "container= container-id= container-image= container-mounts= container-name= container-workdir= epilog= "
     "gid= het-group= no-allocate/Z prolog= task-epilog= task-prolog= test-only uid="
 )
-_FLAGS = Flags(f"{_READ} {_WITHOUT_EFFECT} {_LACKING}")
+SRUN_FLAGS = Flags(f"{_READ} {_WITHOUT_EFFECT} {_LACKING}")
 _FROM_VARIABLES = {
     "SLURM_EXPORT_ENV": "export",
     "SRUN_EXPORT_ENV": "export",
@@ -49,7 +49,7 @@ _FROM_VARIABLES = {
 
 def read_srun(words: Sequence[str], env: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
     """Split the words of an `srun` call into its options and its command."""
-    flags, command = _FLAGS.of_command(words, anywhere=False)
+    flags, command = SRUN_FLAGS.of_command(words, anywhere=False)
     given = {name: env[variable] for variable, name in _FROM_VARIABLES.items() if env.get(variable)}
     given |= {"ntasks-per-node" if name == "tasks-per-node" else name: value for name, value in flags}
     lacking = [f"--{name}" for name in names_in(_LACKING) if name in given]

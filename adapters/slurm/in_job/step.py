@@ -9,12 +9,13 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from subprocess import Popen, TimeoutExpired
 from typing import IO
 
+from mulligan.activities.node.files import terminals
 from mulligan.adapters.slurm.host_lists import compress_numbers
 from mulligan.adapters.slurm.in_job.channel import Channel, Kind
 from mulligan.adapters.slurm.in_job.file_patterns import write_all
@@ -66,10 +67,26 @@ class RunningStep:
         time_limit: float,
         patience: float,
         ends_on_failure: bool,
+        has_terminal: bool = False,
     ) -> int:
         """Run to the end. `patience` is how long the other tasks get once one has ended."""
         self._inputs = list(map(StepInput, inputs))
-        self._start()
+        with ExitStack() as lent:
+            if has_terminal:
+                lent.enter_context(terminals.raw_terminal())
+                signal.signal(signal.SIGWINCH, lambda *_: in_thread(self._pass_on_window))
+            self._start()
+            self._until_ended(time_limit, patience, ends_on_failure=ends_on_failure)
+        if self._write_error:
+            raise self._write_error
+        self._report()
+        codes = [each if each >= 0 else 128 - each for each in self._statuses.values()]
+        with suppress(TimeoutExpired):
+            if self._pmix_server and (aborted := self._pmix_server.wait(_KILL_SECONDS)):
+                return next(filter(None, codes), aborted)
+        return self._pmi.abort_code or max(codes)
+
+    def _until_ended(self, time_limit: float, patience: float, *, ends_on_failure: bool) -> None:
         for number, each in enumerate(self._inputs):
             in_thread(each.pass_on, partial(self._send_input, number))
         if self._pmix_server:
@@ -89,14 +106,11 @@ class RunningStep:
                 self._stop("DUE TO TIME LIMIT")
             if time.monotonic() >= self._kill_at:
                 self._signal(signal.SIGKILL)
-        if self._write_error:
-            raise self._write_error
-        self._report()
-        codes = [each if each >= 0 else 128 - each for each in self._statuses.values()]
-        with suppress(TimeoutExpired):
-            if self._pmix_server and (aborted := self._pmix_server.wait(_KILL_SECONDS)):
-                return next(filter(None, codes), aborted)
-        return self._pmi.abort_code or max(codes)
+
+    def _pass_on_window(self) -> None:
+        self._has_started.wait()
+        with suppress(OSError):
+            self._send(Kind.RESIZE, 0, json.dumps(terminals.window(0)).encode())
 
     def _start(self) -> None:
         key = key_of(self._job["settings"].get("gang_key", ""), self._job["env"])

@@ -67,8 +67,12 @@ class StepFolder:
 
 
 def is_in_this_job(pid: int) -> bool:
-    """Whether a pid is still in this job's session. It may have gone to another process since."""
+    """Whether a pid is still of this job. It may have gone to another process since."""
     try:
-        return os.getsid(pid) == os.getsid(0)
-    except ProcessLookupError:
+        if os.getsid(pid) == os.getsid(0):
+            return True
+        # What has a terminal of its own has a session of its own.
+        mark = os.fsencode(f"MULLIGAN_RESULT_FILE={os.environ.get('MULLIGAN_RESULT_FILE')}")
+        return mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    except OSError:
         return False

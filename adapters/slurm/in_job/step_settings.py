@@ -5,6 +5,8 @@ from typing import NotRequired, TypedDict
 SETTINGS_VARIABLE = "MULLIGAN_SBATCH"
 # This line stands before the script's own. `env` takes the interpreter from the job's variables.
 FIRST_LINE = "#!/usr/bin/env -S ${MULLIGAN_PYTHON} -I -m mulligan.adapters.slurm batch_step\n"
+# Python's arguments before a command that is to have the variables of a script that runs.
+AS_IN_THE_SCRIPT = ("-I", "-m", "mulligan.adapters.slurm", "beside_script")
 
 
 class TimeSignal(TypedDict):
@@ -39,6 +41,8 @@ class StepSettings(TypedDict):
     comment: NotRequired[str]
     submitted_at: NotRequired[float]
     exit_file: NotRequired[ExitFile]
+    # `salloc` or `srun`. The arguments are then the command, and its streams are its submitter's.
+    interactive: NotRequired[str]
     # The secret by which the nodes of a job know each other.
     gang_key: NotRequired[str]
     # The variables by which its submitter reached the pool, for the commands that the job calls.

@@ -1,6 +1,7 @@
 """The tasks of one step on this node. All that they print, and their ends, go to a function."""
 
 import fcntl
+import json
 import os
 import resource
 import select
@@ -16,6 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
+from mulligan.activities.node.files.terminals import open_terminal, set_window, take_terminal
 from mulligan.adapters.slurm.in_job.channel import Kind
 from mulligan.adapters.slurm.in_job.input_spool import InputSpool
 from mulligan.adapters.slurm.in_job.pmix import shielding_a_server, take_over
@@ -43,6 +45,8 @@ class Task(TypedDict):
     gpus: list[int] | None
     # The folder of the process whose place it takes among the ranks of Open MPI.
     stand_in: NotRequired[str]
+    # The rows and columns of its terminal, if it is to have one.
+    window: NotRequired[list[int]]
 
 
 class StepLaunch(TypedDict):
@@ -75,6 +79,12 @@ def _take_limits(limits: dict[str, int]) -> None:
         is_within = hard == resource.RLIM_INFINITY or 0 <= wanted <= hard
         with suppress(ValueError):
             resource.setrlimit(kind, (wanted if is_within else hard, hard))
+
+
+def _before_exec(limits: dict[str, int], *, has_terminal: bool) -> None:
+    _take_limits(limits)
+    if has_terminal:
+        take_terminal()
 
 
 class LocalTasks:
@@ -141,22 +151,30 @@ class LocalTasks:
                     "PMI_RANK": str(number),
                     "PMI_SIZE": env["SLURM_STEP_NUM_TASKS"],
                 }
+            streams, has_terminal = subprocess.PIPE, "window" in task
+            if has_terminal:
+                ours, streams = open_terminal(task["window"])
+                theirs.callback(os.close, streams)
+            is_plain = launch["limits"] == soft_limits() and not has_terminal
             process = self._processes[number] = subprocess.Popen(
                 task["command"],
                 executable=program,
                 env=env,
                 cwd=launch["cwd"],
                 umask=launch["umask"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
+                stdin=streams,
+                stdout=streams,
+                stderr=streams,
                 bufsize=0,
                 pass_fds=passed,
-                process_group=0,
-                preexec_fn=partial(_take_limits, launch["limits"])
-                if launch["limits"] != soft_limits()
-                else None,
+                process_group=None if has_terminal else 0,
+                start_new_session=has_terminal,
+                preexec_fn=None
+                if is_plain
+                else partial(_before_exec, launch["limits"], has_terminal=has_terminal),
             )
+            if has_terminal:
+                process.stdin, process.stdout = os.fdopen(os.dup(ours), "wb", 0), os.fdopen(ours, "rb", 0)
             if sys.platform == "linux":
                 fcntl.fcntl(tripwire, fcntl.F_SETOWN, -process.pid)
                 fcntl.fcntl(tripwire, fcntl.F_SETSIG, signal.SIGKILL)
@@ -176,13 +194,13 @@ class LocalTasks:
 
     def _watch(self, number: int, until_its_end: ExitStack) -> None:
         process, late_reads = self._processes[number], 0
-        assert process.stdout and process.stderr
-        streams = {process.stdout.fileno(): Kind.STDOUT, process.stderr.fileno(): Kind.STDERR}
+        files = ((process.stdout, Kind.STDOUT), (process.stderr, Kind.STDERR))
+        streams = {until_its_end.enter_context(file).fileno(): kind for file, kind in files if file}
         streams |= {self._pmi[number].fileno(): Kind.PMI} if number in self._pmi else {}
         poll = select.poll()
         for descriptor in streams:
             poll.register(descriptor, select.POLLIN)
-        with until_its_end, process.stdout, process.stderr, suppress(OSError):
+        with until_its_end, suppress(OSError):
             while streams and late_reads < _MOST_LATE_READS:
                 has_exited = process.poll() is not None
                 if not (ready := poll.poll(_QUIET_SECONDS * 1000)) and has_exited:
@@ -206,6 +224,11 @@ class LocalTasks:
                             process.pid, task
                         )
             return
+        if kind is Kind.RESIZE:
+            with suppress(KeyError, ValueError):
+                if terminal := self._processes[task].stdout:
+                    set_window(terminal.fileno(), json.loads(data))
+            return
         if kind is Kind.STDIN:
             self._inputs[task].add(data)
             return
@@ -225,6 +248,7 @@ class LocalTasks:
 
 
 def _read(descriptor: int) -> bytes:
-    with suppress(ConnectionError):
+    # A terminal gives an error in place of an end.
+    with suppress(OSError):
         return os.read(descriptor, 1 << 16)
     return b""

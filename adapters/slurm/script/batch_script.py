@@ -28,6 +28,7 @@ from mulligan.engine.job.people import user_of
 from mulligan.engine.spec.base import as_name
 from mulligan.engine.spec.default_template import default_template, nextflow_process
 from mulligan.engine.spec.index_ranges import WrittenArray, parse_array
+from mulligan.engine.spec.interactive import INTERACTIVE_VARIABLE
 from mulligan.engine.spec.job import MOST_SPEC_BYTES
 from mulligan.engine.spec.script import InlineScript, script_in
 
@@ -49,11 +50,20 @@ class BatchScript:
         flags: Sequence[tuple[str, str]] = (),
         arguments: Sequence[str] = (),
         more_variables: Mapping[str, str] | None = None,
+        *,
+        interactive: tuple[str, str] | None = None,
     ) -> None:
-        self._file, self._script = file, (script := _as_script(file, content))
+        """`interactive` has the program that was called in place of `sbatch`, and the job's default name.
+
+        Such a job runs its arguments as they are, once, on its submitter's streams.
+        """
+        program, name = interactive or ("sbatch", Path(file).name)
+        self._file = name if interactive else file
+        self._script = script = _as_script(self._file, content)
         self.options = options = Options()
-        options.add_directives(file, script.text)
-        options.add_variables(environ)
+        if not interactive:
+            options.add_directives(file, script.text)
+        options.add_variables(environ, program)
         options.add(flags)
         options.judge_unread()
         self.placement = placement.ScriptPlacement(
@@ -67,7 +77,7 @@ class BatchScript:
             is_sealed=is_sealed,
         )
         self.secrets_warning = sent.warning("Name one in --export=ALL,NAME to send it anyway.")
-        self._name = as_name(options.text("job-name") or Path(file).name)
+        self._name = as_name(options.text("job-name") or name)
         self._array = options.parsed("array", parse_array)
         self._waits = options.parsed("dependency", values.dependencies) or {}
         self._minutes, self._priority = (
@@ -88,6 +98,9 @@ class BatchScript:
         if exit_file := exit_file_of(here / file, self._name, script.text, self._working_dir):
             self._settings["exit_file"] = exit_file
         self._variables = sent.variables | _variables(self._name, here, options, self._array)
+        if interactive:
+            self._settings["interactive"] = program
+            self._variables[INTERACTIVE_VARIABLE] = "1"
         if not sends_all:
             self._variables["SLURM_EXPORT_ENV"] = ",".join(named) or "NONE"
         self._template = _template(self._name, options, [str(self._working_dir), script.text, *arguments])
@@ -158,7 +171,7 @@ class BatchScript:
                 after_any=self._waits.get("afterany"),
                 after_failure=self._waits.get("afternotok"),
                 after_each=self._waits.get("aftercorr") if array else None,
-                fail_fast="no-requeue" in self.options,
+                fail_fast="no-requeue" in self.options or "interactive" in settings,
                 working_dir=self._working_dir,
                 umask=own_umask(),
                 ulimits=limits,

@@ -31,6 +31,17 @@ _REFUSED = {
 }
 
 SBATCH_FLAGS = Flags(" ".join((_READ, _IGNORED, *_REFUSED)))
+_NOT_OF_SALLOC = (
+    "array batch error export export-file get-user-env ignore-pbs input no-requeue open-mode output parsable "
+    "propagate requeue test-only wait wrap"
+)
+SALLOC_FLAGS = Flags(
+    " ".join(
+        each
+        for each in " ".join((_READ, _IGNORED, *_REFUSED, "bell immediate/I? no-bell no-shell")).split()
+        if names_in(each)[0] not in _NOT_OF_SALLOC.split()
+    )
+)
 READ, IGNORED = frozenset(names_in(_READ)), frozenset(names_in(_IGNORED))
 REFUSED = {name: why for listed, why in _REFUSED.items() for name in names_in(listed)}
 SYNONYMS = {"tasks-per-node": "ntasks-per-node", "workdir": "chdir"}
@@ -50,3 +61,15 @@ FROM_VARIABLES = {f"SBATCH_{name.upper().replace('-', '_')}": name for name in _
     "SBATCH_MEM_PER_NODE": "mem",
     "SBATCH_TIMELIMIT": "time",
 }
+
+
+def variables_of(program: str) -> dict[str, str]:
+    """Return the variables that `sbatch`, `salloc` or `srun` takes for a job's options."""
+    if program == "sbatch":
+        return FROM_VARIABLES
+    prefix = "SALLOC_" if program == "salloc" else "SLURM_"
+    return {
+        prefix + variable.removeprefix("SBATCH_"): name
+        for variable, name in FROM_VARIABLES.items()
+        if name not in _NOT_OF_SALLOC.split()
+    }

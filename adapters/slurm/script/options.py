@@ -67,8 +67,8 @@ class Options:
             else:
                 self._add_line(f"{file}:{number}", line[mark.end() :])
 
-    def add_variables(self, environ: Mapping[str, str]) -> None:
-        for variable, name in table.FROM_VARIABLES.items():
+    def add_variables(self, environ: Mapping[str, str], program: str = "sbatch") -> None:
+        for variable, name in table.variables_of(program).items():
             if environ.get(variable):
                 self.add([(name, environ[variable])], variable)
 

@@ -1,0 +1,185 @@
+"""`ps`, `shell` and `run --interactive` on one stack, with the installed program."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from support.program import HARD_LIMIT, PROGRAM, hog, mulligan_in
+from support.terminal import behaves_as_a_terminal, on_terminal
+from support.waiting import is_alive, pid_in, until
+
+NODE = {"kind": "Node", "name": "a", "resources": {"cpu": 16, "memory": "4Gi"}}
+HELD = "touch began$MULLIGAN_RANK; until [ -e go ]; do sleep 0.05; done"
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    with mulligan_in(tmp_path_factory.mktemp("stack"), SHELL="/bin/bash", HISTFILE=os.devnull) as program:
+        (secret := program.folder / "secret").write_text("hunter2 two\n")
+        file = program.file(NODE, HARD_LIMIT | {"name": "hard"})
+        program.start("up", "-f", file, "--secret", f"db=file:{secret}", until_said="Ready")
+        yield program
+
+
+@pytest.fixture
+def mulligan(stack, tmp_path):
+    with mulligan_in(tmp_path, **stack.env) as program:
+        yield program
+        (tmp_path / "go").touch()
+
+
+def held_job(mulligan, command=HELD, **fields):
+    job = {"command": command, "workingDir": str(mulligan.folder), "resources": {"memory": "64Mi"}}
+    [job] = mulligan.submit({"jobs": [job | fields]})
+    until((mulligan.folder / "began0").exists)
+    return job
+
+
+def piped(mulligan, *words, **options):
+    return subprocess.run([PROGRAM, *words], env=mulligan.env, capture_output=True, timeout=90, **options)
+
+
+def terminal(mulligan, *words):
+    return on_terminal([PROGRAM, *words], env=mulligan.env, cwd=mulligan.folder)
+
+
+def finished(mulligan, job):
+    return mulligan.json("wait", job, status=None)["jobs"][0]
+
+
+def test_ps_lists_a_tree_without_secrets_or_escapes(mulligan):
+    child = f"""sh -c '{HELD}' "$PASSWORD" "$(printf '\\033[2J')"; true"""
+    job = held_job(mulligan, child, secrets={"PASSWORD": "db"})
+    parent, child, *_ = mulligan.json("ps", job)["processes"]
+    assert child["parentPid"] == parent["pid"] and child["memoryBytes"] > 0
+    assert child["command"].endswith("done *** \\x1b[2J")
+    assert f"  {child['command']}\n" in mulligan("ps", job).stdout
+
+
+def test_a_command_has_the_jobs_folder_variables_and_limits_and_its_own_streams_and_status(mulligan):
+    look = 'echo "$WORD $PWD $(umask) $(ulimit -Sn)"; grep -v freezer /proc/self/cgroup'
+    job = held_job(
+        mulligan, f"({look}) >own; {HELD}", env={"WORD": "a b"}, umask="027", ulimits={"nofile": 321}
+    )
+    data = os.urandom(5 << 20)
+    script = f'({look}; echo "$0") >/dev/stderr; cat; kill -USR1 $$'
+    done = piped(mulligan, "shell", job, "--", "sh", "-c", script, "$(id) 'x'", input=data)
+    assert done.stderr.decode() == (mulligan.folder / "own").read_text() + "$(id) 'x'\n"
+    assert (done.stdout == data, done.returncode) == (True, 128 + signal.SIGUSR1)
+    assert "nowhere: not found" in mulligan("shell", job, "--", "nowhere", status=127).stderr
+
+
+def test_ctrl_c_passes_input_that_nothing_reads_and_a_killed_caller_hangs_up(mulligan):
+    job = held_job(mulligan)
+    script = "trap 'exit 7' INT; echo $$ >$0; while :; do sleep 0.05; done"
+    with open("/dev/zero") as endless:  # noqa: PTH123
+        interrupted, killed = (
+            subprocess.Popen(
+                [PROGRAM, "shell", job, "--", "sh", "-c", script, name], env=mulligan.env, stdin=endless
+            )
+            for name in ("interrupted", "killed")
+        )
+    pid_in(mulligan.folder / "interrupted")
+    pid = pid_in(mulligan.folder / "killed")
+    interrupted.send_signal(signal.SIGINT)
+    killed.kill()
+    assert (interrupted.wait(30), killed.wait()) == (7, -signal.SIGKILL)
+    until(lambda: not is_alive(pid))
+
+
+@pytest.mark.parametrize("enforcement", ["auto", "watchdog"])
+def test_a_shell_is_a_terminal_and_ends_with_a_job_that_takes_no_notice_of_it(mulligan, enforcement):
+    mulligan.env["MULLIGAN_ENFORCEMENT"] = enforcement
+    run = mulligan.start("run", "--json", "--", "sh", "-c", f"echo $MULLIGAN_JOB_ID >id; {HELD}")
+    until((mulligan.folder / "began0").exists)
+    with terminal(mulligan, "shell", (mulligan.folder / "id").read_text().strip()) as shell:
+        behaves_as_a_terminal(shell)
+        shell.type("""(setsid env -i sh -c 'trap "" HUP TERM; echo $$ >daemon; exec sleep 1000' &)\n""")
+        daemon = pid_in(mulligan.folder / "daemon")
+        (mulligan.folder / "go").touch()
+        assert shell.status() == 129 and "The job has ended" in shell.screen()
+    assert run.wait(30) == 0 and not is_alive(daemon)
+    [attempt] = json.loads(run.said()[run.said().index("{") :])["jobs"][0]["attempts"]
+    assert attempt["message"] is None and (attempt["memoryEnforcement"] == "watchdog") >= (
+        enforcement != "auto"
+    )
+
+
+def test_a_shell_counts_against_the_jobs_memory(mulligan):
+    job = held_job(mulligan, retryPolicy="hard", failFast=True)
+    assert "run out of memory" in mulligan("shell", job, "--", *hog(200), status=129).stderr
+    assert finished(mulligan, job)["attempts"][0]["category"] == "oom"
+
+
+def test_a_dead_supervisor_is_no_success(mulligan):
+    job = held_job(mulligan, f"echo $PPID >supervisor; {HELD}", failFast=True)
+    shell = mulligan.start("shell", job, "--", "sh", "-c", "echo in; sleep 1000", until_said="in")
+    os.kill(pid_in(mulligan.folder / "supervisor"), signal.SIGKILL)
+    assert shell.wait(30) == 3 and "not known how the command ended" in shell.said()
+
+
+def test_a_rank_of_a_gang_and_an_index_of_a_pack_are_entered_and_the_rest_is_explained(mulligan):
+    base = {"command": HELD, "workingDir": str(mulligan.folder), "resources": {"memory": "64Mi"}}
+    kinds = [
+        {"replicas": 2},
+        {"array": 2, "pack": 2, "command": f"touch packed; {HELD}"},
+        {"notBefore": "1h"},
+    ]
+    gang, array, late = mulligan.submit({"jobs": [base | each for each in kinds]})
+    until(lambda: (mulligan.folder / "began1").exists() and (mulligan.folder / "packed").exists())
+    assert mulligan("shell", gang, "--rank", "1", "--", "printenv", "MULLIGAN_RANK").stdout == "1\n"
+    assert mulligan("shell", f"{array}.0", "--", "printenv", "MULLIGAN_INDEX").stdout == "0\n"
+    assert "from 0 to 1" in mulligan("ps", gang, "--rank", "2", status=2).stderr
+    assert f"such as {array}.0" in mulligan("shell", array, status=2).stderr
+    assert "is not running" in mulligan("shell", late, status=2).stderr
+    mulligan("cancel", late)
+    assert mulligan("shell", gang, "--", "touch", "go").stderr == ""
+    finished(mulligan, gang)
+    assert "has ended (Succeeded)" in mulligan("ps", gang, status=2).stderr
+
+
+def test_an_interactive_job_is_a_terminal_and_has_the_status_of_its_shell(mulligan):
+    with terminal(mulligan, "run", "--interactive") as shell:
+        job = shell.ask("echo job=$MULLIGAN_JOB_ID.", r"job=(shell-\w+)\.")[1]
+        behaves_as_a_terminal(shell)
+        shell.type("exit 5\n")
+        assert shell.status() == 5
+    assert [each["exitCode"] for each in finished(mulligan, job)["attempts"]] == [5]
+
+
+def test_an_interactive_job_takes_pipes_and_tells_of_its_limits(mulligan):
+    done = piped(mulligan, "run", "--interactive", "--", "sh", "-c", "cat; echo e >&2", input=b"\0\xff\r\n")
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"\0\xff\r\n", b"e\n")
+    flags = "--interactive", "--memory", "64Mi", "--retry-policy", "hard"
+    assert "(oom)" in mulligan("run", *flags, "--", *hog(200), status=137).stderr
+    said = mulligan("run", *flags, "--time-limit", "0.2s", "--", "sleep", "1000", status=143).stderr
+    assert "passed its time limit" in said
+    assert "--array: " in mulligan("run", *flags, "--array", "2", status=2).stderr
+
+
+@pytest.mark.parametrize("how", ["closed", "requeued"])
+def test_an_interactive_job_neither_outlives_its_terminal_nor_runs_again(mulligan, how):
+    script = "echo $MULLIGAN_JOB_ID | tee -a starts; sleep 1000"
+    with terminal(mulligan, "run", "--interactive", "--", "sh", "-c", script) as shell:
+        job = shell.expect(r"sh-\w+")[0]
+        if how == "closed":
+            shell.hang_up()
+        else:
+            mulligan("requeue", job)
+            assert shell.status() == 143 and "is not run again" in shell.screen()
+        assert finished(mulligan, job)["state"] == ("Failed" if how == "closed" else "Cancelled")
+    assert (mulligan.folder / "starts").read_text() == f"{job}\n"
+
+
+def test_ctrl_c_cancels_an_interactive_job_that_waits_and_one_without_a_caller_gives_up(mulligan):
+    alone = {"command": "touch ran", "env": {"MULLIGAN_INTERACTIVE": "1"}, "startWindow": {"initial": 0.2}}
+    [abandoned] = mulligan.submit({"jobs": [alone | {"workingDir": str(mulligan.folder)}]})
+    with terminal(mulligan, "run", "--interactive", "--not-before", "1h") as shell:
+        job = shell.expect(r"(shell-\w+) waits")[1]
+        shell.type("\x03")
+        assert shell.status() == 130 and finished(mulligan, job)["state"] == "Cancelled"
+    [attempt] = finished(mulligan, abandoned)["attempts"]
+    assert "terminal did not connect" in attempt["message"] and not (mulligan.folder / "ran").exists()
