@@ -20,7 +20,7 @@ from mulligan.worker.pilots.slurm_commands import SlurmCommands, SlurmError
 # Without `--unbuffered`, Slurm holds output back until a line is whole.
 _SRUN_FLAGS = ("--overlap", "--nodes=1", "--ntasks=1", "--unbuffered", "--quiet", "--chdir=/", "--mpi=none")
 # The terminal is the supervisor's to make, so this is a plain pipe, whatever ~/.ssh/config says.
-_SSH_FLAGS = ("-T", "-oRemoteCommand=none", "-oServerAliveInterval=30")
+_SSH_FLAGS = ("-T", "-oServerAliveInterval=30")
 _PARTING_SECONDS = 2.0
 
 

@@ -13,7 +13,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
-from mulligan.activities.node.files.door import Ask
+from mulligan.activities.node.files.door import InsideAsk
 from mulligan.activities.node.guard import account_noted_in, check_person, has_note
 from mulligan.activities.node.options import RefusalError
 from mulligan.activities.node.setup import NodeSetup
@@ -66,7 +66,9 @@ class InsideActivities:
         if (started := read_json(folder.started)) and not started.get("answers_asks"):
             return Inside(state="older")
         try:
-            fields = await _ask_supervisor(folder, Ask(purpose=query.purpose), has_started=bool(started))
+            fields = await _ask_supervisor(
+                folder, InsideAsk(purpose=query.purpose), has_started=bool(started)
+            )
         except FileNotFoundError:
             return Inside(state="starting")
         except OSError as error:
@@ -82,7 +84,7 @@ class InsideActivities:
         raise ApplicationError(message, type=names.LOG_REFUSED_ERROR, non_retryable=True)
 
 
-async def _ask_supervisor(folder: AttemptDir, ask: Ask, *, has_started: bool) -> dict[str, Any]:
+async def _ask_supervisor(folder: AttemptDir, ask: InsideAsk, *, has_started: bool) -> dict[str, Any]:
     folder.asks.mkdir(0o700, exist_ok=True)
     question = folder.asks / f"{os.urandom(8).hex()}.ask"
     answer = question.with_suffix(".answer")

@@ -21,6 +21,7 @@ from support.files import found_in
 from support.images import build_image, registry_on_loopback, root_with
 from support.lab import ACCOUNTS, lab
 from support.program import HARD_LIMIT, PROGRAM, mulligan_in
+from support.terminal import on_terminal
 from support.waiting import is_alive, pid_in, until
 
 NODE = {"kind": "Node", "name": "a", "resources": {"cpu": 8, "memory": "4Gi", "gpu": 2}}
@@ -497,3 +498,13 @@ def test_a_pull_outlasts_its_agent_on_a_node_with_another_user_and_a_shared_fold
     registry.flowing.set()
     logged = head("root", f"{AS_OPERATOR} mulligan wait {job} > /dev/null && mulligan logs {job}").stdout
     assert (logged.split()[-2:], registry.pulls.count("other")) == ([str(ACCOUNTS["carol"]), "sent"], 1)
+
+
+def test_a_shell_sees_the_image_and_leaves_an_interactive_job_there_to_its_own_end(mulligan, sif):
+    flags = "--interactive", "--image", str(sif), "--env", "WORD=a b"
+    with on_terminal([PROGRAM, "run", *flags], env=mulligan.env, cwd=mulligan.folder) as own:
+        job = own.ask("echo $MULLIGAN_JOB_ID $(cat /marker)", r"(shell-\w+) in the image")[1]
+        script = "echo $WORD $(cat /marker); sleep 1000"
+        beside = mulligan.start("shell", job, "--", "sh", "-c", script, until_said="a b in the image")
+        own.type("exit 4\n")
+        assert (own.status(), beside.wait(30)) == (4, 129) and "mulligan:" not in own.screen()

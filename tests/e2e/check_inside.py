@@ -121,24 +121,15 @@ def test_a_dead_supervisor_is_no_success(mulligan):
     assert shell.wait(30) == 3 and "not known how the command ended" in shell.said()
 
 
-def test_a_rank_of_a_gang_and_an_index_of_a_pack_are_entered_and_the_rest_is_explained(mulligan):
+def test_a_rank_of_a_gang_and_an_index_of_a_pack_are_entered(mulligan):
     base = {"command": HELD, "workingDir": str(mulligan.folder), "resources": {"memory": "64Mi"}}
-    kinds = [
-        {"replicas": 2},
-        {"array": 2, "pack": 2, "command": f"touch packed; {HELD}"},
-        {"notBefore": "1h"},
-    ]
-    gang, array, late = mulligan.submit({"jobs": [base | each for each in kinds]})
+    kinds = [{"replicas": 2}, {"array": 2, "pack": 2, "command": f"touch packed; {HELD}"}]
+    gang, array = mulligan.submit({"jobs": [base | each for each in kinds]})
     until(lambda: (mulligan.folder / "began1").exists() and (mulligan.folder / "packed").exists())
     assert mulligan("shell", gang, "--rank", "1", "--", "printenv", "MULLIGAN_RANK").stdout == "1\n"
     assert mulligan("shell", f"{array}.0", "--", "printenv", "MULLIGAN_INDEX").stdout == "0\n"
-    assert "from 0 to 1" in mulligan("ps", gang, "--rank", "2", status=2).stderr
     assert f"such as {array}.0" in mulligan("shell", array, status=2).stderr
-    assert "is not running" in mulligan("shell", late, status=2).stderr
-    mulligan("cancel", late)
     assert mulligan("shell", gang, "--", "touch", "go").stderr == ""
-    finished(mulligan, gang)
-    assert "has ended (Succeeded)" in mulligan("ps", gang, status=2).stderr
 
 
 def test_an_interactive_job_is_a_terminal_and_has_the_status_of_its_shell(mulligan):

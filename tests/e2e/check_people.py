@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,14 @@ def test_a_job_reads_nothing_of_the_agents_or_another_persons(team):
 
     assert readable_by_bob(copies=6) == ""
     assert "only to whoever sent it" in head("bob", f"mulligan logs {job}", 2).stderr
+    assert "only to whoever sent it" in head("bob", f"mulligan ps {job}", 2).stderr
+    assert "cp data out" in head("root", f"{AS_OPERATOR} mulligan ps {job}").stdout
+    # The command's own check of the owner is the caller's to get round.
+    posing = f"{AS_OPERATOR} MULLIGAN_OWNER=alice mulligan shell {job} -- true"
+    assert "lets only whoever sent" in head("root", posing, 2).stderr
+    shutil.copytree(head.folder / "home/alice/.local", worker.folder / "home/alice/.local")
+    worker("root", "chown -R alice /home/alice")
+    assert worker("alice", f"mulligan shell {job} -- sh -c 'id -un >/dev/stdout'").stdout == "alice\n"
     assert "--force" in head("bob", f"mulligan cancel {job}", 2).stderr
     assert head("root", f"{AS_OPERATOR} mulligan logs {job}").stdout == "alices-data\n"
     head("root", "touch /srv/go")

@@ -150,7 +150,7 @@ def test_any_other_flag_is_refused_by_name(sh):
         "scancel --signal USR1 1": "--signal",
         "scontrol hold 1": "hold",
         "sacctmgr add user x": "show",
-        "srun --pty bash": "only inside a script",
+        "salloc --no-shell": "--no-shell",
     }.items():
         done = sh(command, status=255 if "colour" in command else 1)
         assert "spell" not in done.stderr

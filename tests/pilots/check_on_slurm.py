@@ -6,6 +6,7 @@ import re
 import pytest
 
 from support.conda import programs_of
+from support.entering import is_entered_from_the_login_node
 from support.images import build_image, root_with
 from support.waiting import until
 
@@ -120,8 +121,11 @@ def test_a_job_is_paused_until_its_neighbour_frees_the_room(alice):
             resources: {{memory: 200Mi}}
     """)  # fmt: skip
     alice("mulligan up --detach -f group.yaml")
-    _, grower = alice("mulligan submit jobs.yaml 2>/dev/null").split()
+    holder, grower = alice("mulligan submit jobs.yaml 2>/dev/null").split()
     until(lambda: "paused for memory" in alice(f"mulligan why {grower}"))
+    assert "is paused" in alice(f"mulligan shell {grower}", status=2)
+    alice("mulligan slurm ours")
+    is_entered_from_the_login_node(alice, holder, "srun", "PATH=$HOME/ours:$PATH")
     alice("touch go")
     record = alice.finished(grower)
     assert causes(record) == [None] and record["attempts"][0]["pausedSeconds"] > 0

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from support.entering import is_entered_from_the_login_node
 from support.pages import script_of
 from support.waiting import until
 
@@ -57,6 +58,9 @@ def test_hosts_over_ssh_come_and_go_and_one_that_is_down_is_passed_over(alice):
         assert until(lambda: alice.read("starts")) == "worker\n"
         [group] = alice.json("nodes")["groups"]
         assert [(each["host"], each["state"]) for each in group["pilots"]] == [("grace", "Running")]
+        # The node has only its own name for itself.
+        alice.head("alice", r"printf 'Host worker\nPort 2222\nRequestTTY force\n' >>.ssh/config")
+        is_entered_from_the_login_node(alice, job, "ssh")
         alice("mulligan down")
         assert (
             alice.worker("alice", "pgrep -u alice -f 'node --[p]ilot -$|^sleep 987'", status=None).stdout

@@ -362,6 +362,21 @@ touch go; await has_left "$id"
 ## an array keeps to its limit
 script --array=1-4%1 <<<'mkdir lock && echo $SLURM_ARRAY_TASK_ID >>order && rmdir lock'
 
+## srun outside a job makes one for its step
+echo given | try srun -n 2 -c 2 -w worker --label bash -c 'cat; hostname; [ $SLURM_PROCID = 0 ] || variables; exit 3' |
+  grep -vE ' (HOSTNAME|TMPDIR|SLURM_(LABELIO|MEM_PER_NODE))=' | sort
+
+## salloc gives its command a job, in which srun has a terminal for its first task
+in_job() { variables; srun hostname | sort; srun --pty sh -c 'stty size; touch ran$SLURM_PROCID'; exit 4; }; export -f in_job
+on_terminal salloc -N 2 bash -c in_job | grep -vE '^(salloc: [^G]|HOSTNAME|TMPDIR|SLURMD_|SLURM_(CPUS_ON_NODE|JOB_([GU]ID|USER)|MEM_PER_NODE|TASK_PID))'
+
+## srun --pty outside a job has a terminal, and does without one
+on_terminal srun --pty sh -c 'stty size; exit 5' | grep -v '^srun: '; try srun --pty -n 2 sh -c 'test -t 0; echo $? $SLURM_PROCID' | sort
+
+## srun enters a job that runs
+id=$(submit -J held --wrap 'touch began; until [ -e go ]; do sleep 0.1; done'); await test -e began
+try srun --jobid "$id" --overlap sh -c 'echo $SLURM_JOB_ID $SLURM_STEP_ID; touch go'; await has_left "$id"
+
 ## wrong scripts and options are refused
 echo 'echo no interpreter' >plain; for words in plain missing '--time=soon --wrap true' '--colour --wrap true' '-p nowhere --wrap true'; do
   sbatch $words 2>/dev/null && echo "took $words"

@@ -16,7 +16,7 @@ import pytest
 
 from support.lab import lab
 from support.real_slurm import cgroups_for_slurm, start_slurm
-from support.slurm_site import AS_OPERATOR, WITH_OUR_COMMANDS, start_mulligan
+from support.slurm_site import AS_OPERATOR, WITH_OUR_COMMANDS, let_alice_in_by_ssh, start_mulligan
 from support.waiting import until
 
 HERE = Path(__file__).parent
@@ -73,6 +73,7 @@ def outcomes(request):
         head = machines[0]
         start_slurm(machines, cgroups)
         start_mulligan(machines)
+        let_alice_in_by_ssh(machines)
         shutil.copy(HERE / "helpers.sh", srv := head.folder.parent / "srv")
         for flavour in ("openmpi", "mpich"):
             subprocess.run([f"mpicc.{flavour}", HERE / "ranks.c", "-o", srv / f"ranks.{flavour}"], check=True)

@@ -22,3 +22,7 @@ variables() {
   env | grep -E '^(SLURM|ENVIRONMENT=|HOSTNAME=|TMPDIR=)' | grep -vE "^($UNCOMPARED)=" | sed -E 's/(_PID|_IPADDR|_HOST)=.+/\1/' | by_place | sort
 }
 export -f await by_place hog variables
+# Runs a command line on a terminal at which nobody types.
+on_terminal() {
+  python -c 'import pty, sys; print("status", pty.spawn(sys.argv[1:]) >> 8)' bash -c 'stty rows 31 cols 97; "$@"' - "$@" | tr -d '\r'
+}

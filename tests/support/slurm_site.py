@@ -36,3 +36,15 @@ def start_mulligan(machines):
     flags = f"--cpu {CPUS} --memory {MEBIBYTES}Mi --label partition={PARTITION} --access stack.access"
     worker.start("root", f"{AS_OPERATOR} exec mulligan node {flags}", "Ready")
     head("alice", "mulligan slurm /srv/bin")
+
+
+def let_alice_in_by_ssh(machines):
+    head, worker = machines
+    head(
+        "alice",
+        "mkdir -p .ssh; ssh-keygen -q -N '' -t ed25519 -f .ssh/id_ed25519; cp .ssh/*.pub /srv/alice.pub",
+    )
+    head("alice", r"printf 'StrictHostKeyChecking no\nLogLevel error\n' >.ssh/config")
+    worker("root", "mkdir /run/sshd; ssh-keygen -q -N '' -t ed25519 -f host")
+    options = "-oAuthorizedKeysFile=/srv/alice.pub -oStrictModes=no"
+    worker.start("root", f"exec /usr/sbin/sshd -D -e -f /dev/null -h ~/host {options}", "listening")

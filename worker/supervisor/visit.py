@@ -21,13 +21,14 @@ from mulligan.activities.node.files.door import (
     GREETING,
     INPUT_WINDOW,
     PIECE,
+    CallerRequest,
     Farewell,
     Frame,
-    Opening,
     framed,
     peer_uid,
     take_frame,
 )
+from mulligan.engine.job.people import user_of
 from mulligan.worker.supervisor.launcher import CannotExecuteError
 from mulligan.worker.supervisor.visit_streams import VisitStreams
 
@@ -53,7 +54,7 @@ def _ending(farewell: Farewell) -> bytes:
 
 class Visit:
     def __init__(
-        self, launch: Launch, prepare: Callable[["Visit", Opening], None], *, patience: float
+        self, launch: Launch, prepare: Callable[["Visit", CallerRequest], None], *, patience: float
     ) -> None:
         """Open a door for so many seconds. The thread calls `prepare` once the caller has streams."""
         self._launch, self._prepare, self._give_up = launch, prepare, time.monotonic() + patience
@@ -64,7 +65,7 @@ class Visit:
         self.has_caller_left = False
         self._farewell: Farewell | None = None
         self._awaits_streams = False
-        self._notes: deque[str] = deque()
+        self._notes, self._signals = deque[str](), set[int]()
         self._received, self._unsent, self._input = bytearray(), bytearray(), bytearray()
         self._has_input_ended, self._late_bytes = False, 0
         door = socket.socket(socket.AF_UNIX)
@@ -103,7 +104,7 @@ class Visit:
             finally:
                 self.has_caller_left = not self._farewell or bool(self._unsent)
 
-    def _admit(self, door: socket.socket) -> tuple[socket.socket, Opening] | None:
+    def _admit(self, door: socket.socket) -> tuple[socket.socket, CallerRequest] | None:
         door.settimeout(_TICK_MILLISECONDS / 1000)
         while not self._farewell and time.monotonic() < self._give_up:
             try:
@@ -123,17 +124,17 @@ class Visit:
     def _objection_to(self, uid: int) -> str | None:
         """The key has been checked. Where people share one, only their accounts tell them apart."""
         owner = self._launch.get("owner")
-        if not owner or uid in (0, os.geteuid()) or (account := _account_of(uid)) == owner:
+        if not owner or uid in (0, os.geteuid()) or user_of(account := _account_of(uid)) == user_of(owner):
             return None
         return f"The job belongs to {owner}, and on its node you are {account}. Only its owner can enter it."
 
-    def _opening_of(self, caller: socket.socket) -> Opening:
+    def _opening_of(self, caller: socket.socket) -> CallerRequest:
         self._received.clear()
         while not (frame := take_frame(self._received)):
             if not (data := caller.recv(PIECE)) or len(self._received) > _MOST_OPENING_BYTES:
                 raise ConnectionError
             self._received += data
-        opening: Opening = json.loads(frame[1])
+        opening: CallerRequest = json.loads(frame[1])
         return opening
 
     def _turn_away(self, caller: socket.socket, why: str) -> None:
@@ -159,6 +160,7 @@ class Visit:
             ready = dict(poll.poll(_TICK_MILLISECONDS))
             if caller.fileno() in ready and not self._exchange(caller, streams):
                 return
+            self._pass_signals_on()
             self._give_input(streams)
             size = sum(self._take_output(streams, end) for end in ready if end in streams.outputs)
             if farewell and has_room:
@@ -189,13 +191,14 @@ class Visit:
         elif kind is Frame.RESIZE:
             streams.resize(json.loads(data))
         elif kind is Frame.SIGNAL and int(data) in _PASSED_SIGNALS:
-            if self._farewell:
-                self._awaits_streams = False
-            elif not self.pid:
-                raise ConnectionAbortedError("it was interrupted before its command began")
-            else:
-                with suppress(ProcessLookupError):
-                    os.killpg(self.pid, int(data))
+            self._signals.add(int(data))
+
+    def _pass_signals_on(self) -> None:
+        if self._signals and self._farewell:
+            self._awaits_streams = False
+        while self._signals and self.pid and not self._farewell:
+            with suppress(ProcessLookupError):
+                os.killpg(self.pid, self._signals.pop())
 
     def _give_input(self, streams: VisitStreams) -> None:
         if streams.input is None:

@@ -3,12 +3,12 @@
 import os
 from contextlib import suppress
 
-from mulligan.activities.node.files.door import Frame, Opening
+from mulligan.activities.node.files.door import CallerRequest, Frame
 from mulligan.activities.node.files.terminals import open_terminal, set_window
 
 
 class VisitStreams:
-    def __init__(self, opening: Opening, user: list[int] | None) -> None:
+    def __init__(self, opening: CallerRequest, user: list[int] | None) -> None:
         self.has_terminal = bool(opening["window"])
         self.variables = {"TERM": opening["term"]} if self.has_terminal and opening["term"] else {}
         if window := opening["window"]:

@@ -12,8 +12,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from mulligan.activities.node.files.attempt_dir import AttemptDir, FetchState, Launch, read_json, write_json
-from mulligan.activities.node.files.door import Ask, Opening
+from mulligan.activities.node.files.door import CallerRequest, InsideAsk
 from mulligan.activities.node.files.redaction import likely_secrets
 from mulligan.adapters.slurm.in_job.step_settings import AS_IN_THE_SCRIPT, SETTINGS_VARIABLE
 from mulligan.worker.supervisor.container import apptainer_command
@@ -66,6 +68,8 @@ class Visits:
     def look_for_terminal(self) -> FetchState:
         """Say whether an interactive job's caller has come, as a fetch would."""
         if self.terminal and not self.terminal.thread.is_alive():
+            if self.terminal.streams:
+                self.terminal.streams.close_theirs()
             self.terminal = None
         for question, ask in self._asks():
             if ask["purpose"] != "terminal":
@@ -115,7 +119,7 @@ class Visits:
                 if shell:
                     shell.close()
 
-    def _asks(self) -> list[tuple[Path, Ask]]:
+    def _asks(self) -> list[tuple[Path, InsideAsk]]:
         self._has_asks = self._has_asks or os.access(self._folder.asks, os.F_OK)
         found = []
         if self._has_asks:
@@ -127,10 +131,10 @@ class Visits:
         return found
 
     def _take_up(
-        self, question: Path, ask: Ask, limit: MemoryLimit, *, is_paused: bool, is_ending: bool
+        self, question: Path, ask: InsideAsk, limit: MemoryLimit, *, is_paused: bool, is_ending: bool
     ) -> None:
         if ask["purpose"] == "processes":
-            env, keepers = self._launch["env"], {each.pid for each in self._visits}
+            env, keepers = self._launch["env"], [each.command.pid for each in self._visits.values() if each]
             hidden = [*(env[name] for name in self._launch.get("secret_names", ())), *likely_secrets(env)]
             pids = set(limit.pids()).difference(keepers)
             threading.Thread(
@@ -149,7 +153,7 @@ class Visits:
                 self._visits[visit := Visit(self._launch, self._prepare, patience=_DOOR_SECONDS)] = None
             _answer(question, _door_of(visit))
 
-    def _prepare(self, visit: Visit, opening: Opening) -> None:
+    def _prepare(self, visit: Visit, opening: CallerRequest) -> None:
         """Start a caller's command. This runs on the visit's thread, since entering a folder may hang."""
         assert visit.streams
         argv, launch = opening["command"], self._launch
@@ -169,11 +173,12 @@ class Visits:
     ) -> None:
         is_gone = not visit.thread.is_alive()
         if shell and not (shell.is_released or is_gone):
-            shell.is_released, visit.pid = True, shell.command.pid
+            shell.is_released = True
             try:
                 admit(shell.command.pid)
                 shell.command.release()
-            except Exception as error:
+                visit.pid = shell.command.pid
+            except (OSError, psutil.Error) as error:
                 # Nothing that befalls a shell may end the attempt.
                 visit.end(None, f"The node failed: {error}.")
                 shell.close()

@@ -22,13 +22,13 @@ INPUT_WINDOW = 1 << 20
 _HEADER, _CREDENTIALS = struct.Struct("!BI"), struct.Struct("iII")
 
 
-class Ask(TypedDict):
+class InsideAsk(TypedDict):
     """The agent's file in an attempt's `asks`. The supervisor answers in the same folder."""
 
     purpose: str
 
 
-class Opening(TypedDict):
+class CallerRequest(TypedDict):
     password: str
     command: list[str]
     # The rows and columns of the caller's terminal, if the command is to have one.

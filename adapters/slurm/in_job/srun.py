@@ -95,14 +95,15 @@ def main(words: list[str]) -> None:
 
 
 def _lends_terminal(given: dict[str, str]) -> bool:
-    """Keep the streams to the first task, as `--pty` does. Return whether there is a terminal to give it."""
+    """Return whether there is a terminal for the first task. If so, keep the step's streams to that task."""
     if named := [name for name in ("input", "output", "error") if name in given]:
         raise InputError(f"--{named[0]}: it does not go with --pty. Remove one.")
+    if not os.isatty(0):
+        say("error: Not using a pseudo-terminal, disregarding --pty option")
+        return False
     given |= dict.fromkeys(("input", "output", "error"), "0") | {"unbuffered": ""}
     given.pop("label", None)
-    if not (has_terminal := os.isatty(0)):
-        say("error: Not using a pseudo-terminal, disregarding --pty option")
-    return has_terminal
+    return True
 
 
 def _take_room(folder: StepFolder, plan: StepPlan, given: Mapping[str, str]) -> tuple[int, list[Hold]]:

@@ -26,7 +26,7 @@ class StepOutput:
         self._lock, self._unwritten = threading.Lock(), defaultdict[tuple[int, int], bytes](bytes)
         self._files: dict[tuple[int, int], int] = {}
         # What goes to one of the script's own files must not empty it.
-        opened = {job["error"]: 2, job["output"]: 1}
+        opened = {} if "interactive" in job["settings"] else {job["error"]: 2, job["output"]: 1}
         appends = given.get("open-mode", "").lower().startswith("a")
         patterns = given.get("output", "all"), given.get("error", given.get("output", "all"))
         for task, env in enumerate(envs):

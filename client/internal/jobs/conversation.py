@@ -14,9 +14,9 @@ from mulligan.activities.node.files import terminals
 from mulligan.activities.node.files.door import (
     GREETING,
     INPUT_WINDOW,
+    CallerRequest,
     Farewell,
     Frame,
-    Opening,
     framed,
     read_some,
     take_frame,
@@ -44,7 +44,7 @@ class Conversation:
 
     async def hold(self, password: str, command: Sequence[str]) -> Farewell | None:
         """See a command through. Return None if the connection ended before the command was known to."""
-        opening = Opening(
+        opening = CallerRequest(
             password=password,
             command=list(command),
             window=terminals.window() if self._has_terminal else None,
