@@ -14,6 +14,7 @@ from mulligan.cli.render.terminal import tell, warn
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.inside import ask, query_for
+from mulligan.client.internal.jobs.owners import require_own
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.engine.attempt.inside import Door
 from mulligan.engine.errors import UNAVAILABLE, InputError, MulliganError
@@ -108,6 +109,7 @@ def _tell_if_heard(text: str) -> None:
 async def attend_submitted(job: str, pool: str) -> int:
     """Attend the job of `salloc` or `srun`, which hold signals back until they have become this command."""
     async with pool_named(pool) as client:
+        await require_own(client.client, [job])
         jobs = JobClient(client)
         try:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))

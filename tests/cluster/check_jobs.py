@@ -233,6 +233,11 @@ def test_the_first_lines_after_a_rotation_are_not_taken_for_those_before_it(site
     )
     container = site.running(chatty).containers["main"]
     until(lambda: "before" in site.user("logs", chatty).stdout)
+    # No kubelet here could serve the real one.
+    (kubectl := site.user.folder / "kubectl").write_text('#!/bin/sh\necho "$@"')
+    kubectl.chmod(0o755)
+    asked = site.user("shell", chatty, status=3, PATH=str(kubectl.parent)).stdout
+    assert f"--namespace={JOBS} --container=main pod/{site.running(chatty).name} -- " in asked
     container.rotated_lines = 1
     container.lines.append((container.lines[0][0] + timedelta(microseconds=1), b"Traceback\n"))
     go.touch()

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import signal
+import sys
 import termios
 import tty
 from collections.abc import Callable, Iterable, Iterator
@@ -14,9 +15,8 @@ _IUTF8 = 0o40000
 
 def may_read_input() -> bool:
     """Whether standard input is open, and not a terminal that would stop us in the background."""
-    try:
-        os.fstat(0)
-    except OSError:
+    # If it was closed at our start, its number has since gone to something else.
+    if sys.__stdin__ is None:
         return False
     with suppress(OSError):
         return os.tcgetpgrp(0) == os.getpgrp()
