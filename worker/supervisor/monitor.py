@@ -137,7 +137,7 @@ class AttemptMonitor:
         self._redactors[stderr] = Redactor(self.secrets)
         self._selector.register(stderr, selectors.EVENT_READ)
 
-    def until_gone(self, start: Callable[[list[str]], int]) -> None:
+    def until_gone(self, start: Callable[[list[str]], int], after_look: Callable[[], None]) -> None:
         """Run the commands one after another, until nothing is left. Each is timed from its own start."""
         command = start(self._commands.pop(0))
         began = self._pause.clock()
@@ -175,6 +175,7 @@ class AttemptMonitor:
                 if self.exit_code is None:
                     self._spikes.sample(self._limit.pids())
                 self._look(elapsed := self._pause.clock() - began)
+                after_look()
                 affordable = min((time.thread_time() - cpu_before) / _MOST_CPU_SHARE, 1)
                 calm = min(elapsed + self._pause.current_seconds, self._governor.calm_seconds)
                 slowest = _SLOWEST_TICK if self._limit.kills_at_limit else _SLOWEST_TICK_OF_A_WATCHDOG
