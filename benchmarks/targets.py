@@ -22,6 +22,12 @@ def beats_the_plugin(got):
     return is_cheaper and got["start"]["moreSeconds"] <= 10
 
 
+def scales_as_a_page(got):
+    pages = got["tenPages"]
+    is_served = pages["answersByStatus"].get("200", 0) >= 200 and "500" not in pages["answersByStatus"]
+    return max(got["loadOverATenth"].values()) <= 2 and pages["mostListCallsASecond"] <= 10 and is_served
+
+
 TARGETS = {
     "pilots": (
         "half the time and memory-hours, a twentieth of the jobs, and a start within 10 s more",
@@ -52,9 +58,7 @@ TARGETS = {
     "renewal": ("a stall under 3 s", lambda got: got["stallSeconds"] < 3),
     "webPage": (
         "at most twice the time to load ten times the jobs, and at most 10 list calls a second",
-        lambda got: (
-            max(got["loadOverATenth"].values()) <= 2 and got["tenPages"]["mostListCallsASecond"] <= 10
-        ),
+        scales_as_a_page,
     ),
     "coldStart": ("at most 3 times the server alone", lambda got: got["runOverServer"] <= 3),
 }

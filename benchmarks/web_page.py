@@ -2,16 +2,14 @@
 
 import asyncio
 import json
-import os
 import shutil
 import subprocess
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from itertools import pairwise
 from statistics import median
-from unittest.mock import patch
 
 import rigs
 from playwright.async_api import async_playwright
@@ -89,41 +87,50 @@ async def ten_pages(rig, browser):
         f"/jobs/{rig.waiting[-1]}",
     ]
     async with browser_of(rig, browser) as context:
-        pages, totals, refreshes = [await context.new_page() for _ in paths], [], []
-        context.on("response", lambda response: refreshes.append(response.ok))
+        pages, totals, statuses = [await context.new_page() for _ in paths], [], Counter()
+        context.on("response", lambda response: statuses.update([str(response.status)]))
         opening = asyncio.gather(*(page.goto(path) for page, path in zip(pages, paths, strict=True)))
         for _ in range(OPEN_SECONDS + 1):
             counts = await asyncio.to_thread(rig.server_counts, "service_requests")
             totals.append((time.monotonic(), sum(counts[each] for each in LIST_CALLS)))
             await asyncio.sleep(1)
         await opening
-    assert all(refreshes) and len(refreshes) > 2 * OPEN_SECONDS
     return {
+        "answersByStatus": dict(statuses),
         "listCallsASecond": (totals[-1][1] - totals[0][1]) / (totals[-1][0] - totals[0][0]),
         "mostListCallsASecond": max((b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(totals)),
     }
 
 
-async def measure():
-    async with rigs.mulligan() as small, rigs.mulligan() as large, async_playwright() as playwright:
-        sizes, samples = {1: small, 10: large}, defaultdict(lambda: defaultdict(list))
+@asynccontextmanager
+async def pool_of(thousands):
+    async with rigs.mulligan() as rig:
+        client = rig.clients["default"]
         try:
-            for thousands, rig in sizes.items():
-                with patch.dict(os.environ, rig.env):
-                    await fill(rig, thousands)
-            browser = await playwright.chromium.launch(
-                executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
-            )
-            for _ in range(ROUNDS):
-                for thousands, rig in sizes.items():
-                    for name, seconds in (await load_times(rig, browser)).items():
-                        samples[name][thousands].append(seconds)
-            open_pages = await ten_pages(large, browser)
+            await fill(rig, thousands)
+            yield rig
         finally:
-            for rig in sizes.values():
-                long_jobs = await rig.clients["default"].list_jobs(name="long", brief=True)
-                await asyncio.gather(*(rig.clients["default"].cancel(each.id) for each in long_jobs))
-                await rig.clients["default"].wait_many(each.id for each in long_jobs)
+            long_jobs = [each.id for each in await client.list_jobs(name="long", brief=True)]
+            await asyncio.gather(*map(client.cancel, long_jobs))
+            await client.wait_many(long_jobs)
+
+
+async def measure():
+    async with pool_of(1) as small, pool_of(10) as large:
+        return await compare(small, large)
+
+
+async def compare(small, large):
+    samples = defaultdict(lambda: defaultdict(list))
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
+        )
+        for _ in range(ROUNDS):
+            for thousands, rig in {1: small, 10: large}.items():
+                for name, seconds in (await load_times(rig, browser)).items():
+                    samples[name][thousands].append(seconds)
+        open_pages = await ten_pages(large, browser)
     seconds = {
         name: {f"{size}000": median(each) for size, each in by.items()} for name, by in samples.items()
     }

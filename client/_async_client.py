@@ -11,7 +11,6 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Self, get_args
-from urllib.parse import quote
 
 from temporalio.client import Client as TemporalClient
 
@@ -32,12 +31,12 @@ from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.pool.client import PoolClient, pool_name, raise_all_errors
 from mulligan.client.internal.pool.connection import connect, connect_to, plain_errors, with_our_converter
 from mulligan.client.internal.pool.list_rate import ListRateLimit
-from mulligan.client.internal.pool.temporal_ui import workflows_url
 from mulligan.client.internal.submit import schedules
 from mulligan.client.internal.submit.submitter import Submitter, unscheduled
 from mulligan.client.internal.views.job_details import explain_job, job_details, with_attempts
 from mulligan.client.internal.views.overview import OverviewReader, TopView
 from mulligan.client.internal.views.sweeps import Sweep, read_array, read_set
+from mulligan.client.internal.views.temporal_ui import ui_url
 from mulligan.client.internal.views.usage import usage_report
 from mulligan.engine import names
 from mulligan.engine.attempt.use_curve import UseCurve
@@ -101,9 +100,10 @@ class Client:
         """The Temporal client, for your own workers and workflows."""
         return self._temporal
 
-    def ui_url(self, job_id: str | None = None) -> str:
+    async def ui_url(self, job_id: str | None = None) -> str:
         """Return the address of Temporal's UI, or of a job in it, as `mulligan ui` does."""
-        return workflows_url(self._temporal) + ("" if job_id is None else f"/{quote(job_id, safe='')}")
+        with plain_errors(self._temporal):
+            return await ui_url(self._jobs, job_id)
 
     async def apply(self, *sources: Source) -> None:
         """Apply settings, queues, policies and categories, from files or mappings: all, or none."""

@@ -56,7 +56,7 @@ class BlockingClient:
 
     def ui_url(self, job_id: str | None = None) -> str:
         """Return the address of Temporal's UI, or of a job in it."""
-        return self._client.ui_url(job_id)
+        return block(self._client.ui_url(job_id))
 
     def apply(self, *sources: Source) -> None:
         """Apply settings, queues, policies and categories, from files or mappings: all, or none."""

@@ -10,7 +10,7 @@ from yarl import URL
 
 from mulligan.client import Client, MulliganError
 from mulligan.engine.words import first_few
-from mulligan.web.rendering import counted, job_path, set_path
+from mulligan.web.rendering import job_path, set_path
 from mulligan.web.site import SITE, PageNotice
 
 _PATIENCE_SECONDS = 30.0
@@ -45,7 +45,7 @@ async def retry(request: web.Request) -> web.Response:
             job, job_set_id=job_set, memory=memory, time_limit=time_limit, like=like, same_inputs=True
         )
         return (
-            f"Retried {counted(len(ids), 'job')}." if ids else "Nothing was retried: no such job has failed."
+            f"These run again: {first_few(ids)}." if ids else "Nothing was retried: no such job has failed."
         )
 
     return await _carry_out(request, act)

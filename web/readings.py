@@ -10,7 +10,7 @@ from mulligan.engine.errors import MulliganError
 
 T = TypeVar("T")
 
-FRESH_SECONDS = 1.5
+FRESH_SECONDS, OVERDUE_SECONDS = 1.5, 5.0
 _KEPT_SECONDS = 300.0
 # What takes long to read is read less often, up to a point.
 _REST_PER_SECOND_READ, _LONGEST_REST = 4, 30.0
@@ -25,6 +25,8 @@ class Reading(Generic[T]):
     read_at: float | None = None
     _asked_at: float = 0
     _fresh_until: float = 0
+    # How long the last two answers took. The shorter is the usual time, since one may have met an outage.
+    _took: tuple[float, ...] = ()
     _task: asyncio.Task[None] | None = field(default=None, repr=False)
     _forgetting: asyncio.TimerHandle | None = field(default=None, repr=False)
 
@@ -33,14 +35,23 @@ class Reading(Generic[T]):
         """How long the question has been open, or 0 if it is answered."""
         return time.monotonic() - self._asked_at if self._task and not self._task.done() else 0
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether the value is an earlier answer, because the latest has failed or is overdue."""
+        is_overdue = self.seconds_waited > OVERDUE_SECONDS + 2 * min(self._took, default=0)
+        return self.value is not None and (bool(self.error) or is_overdue)
+
     async def _read(self, read: Callable[[], Awaitable[T]], fresh: float) -> None:
-        is_first, asked_at = self.read_at is None, time.time()
+        asked_at = time.time()
         try:
             self.value, self.error, self.read_at = await read(), None, asked_at
         except MulliganError as error:
-            self.error, fresh = error, FRESH_SECONDS
-        took = 0 if is_first or self.error else time.monotonic() - self._asked_at
-        self._fresh_until = time.monotonic() + max(fresh, min(took * _REST_PER_SECOND_READ, _LONGEST_REST))
+            self.error, rest = error, FRESH_SECONDS
+        else:
+            self._took = (*self._took[-1:], time.monotonic() - self._asked_at)
+            usual = min(self._took) if self._took[1:] else 0
+            rest = max(fresh, min(usual * _REST_PER_SECOND_READ, _LONGEST_REST))
+        self._fresh_until = time.monotonic() + rest
 
 
 class Readings:

@@ -64,7 +64,8 @@ def hours(amount: float) -> str:
 
 def sentence(text: str) -> Markup:
     """Show a message as a sentence, with its commands set off."""
-    parts = re.split(r"`([^`\n]+)`", _visible(text[:1].upper() + text[1:]))
+    begins_with_word = re.match(r"[a-z]+[ ,:]", text)
+    parts = re.split(r"`([^`\n]+)`", _visible(text[0].upper() + text[1:] if begins_with_word else text))
     return Markup().join(
         Markup("<code>{}</code>").format(part) if number % 2 else part for number, part in enumerate(parts)
     )

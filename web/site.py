@@ -2,25 +2,33 @@
 
 import secrets
 from collections.abc import Awaitable, Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from aiohttp import web
 
-from mulligan.client import Client, InputError, MulliganError, UnavailableError, this_person
+from mulligan.client import (
+    ArrayRecord,
+    Client,
+    InputError,
+    JobRecord,
+    MulliganError,
+    UnavailableError,
+    this_person,
+)
 from mulligan.engine.job.people import user_of
-from mulligan.web.readings import FRESH_SECONDS, Reading, Readings
+from mulligan.web.readings import FRESH_SECONDS, OVERDUE_SECONDS, Reading, Readings
 from mulligan.web.rendering import render
 
 T = TypeVar("T")
 
 # Of the ten a second that a production server allows.
 _LIST_RATE = 8
-_PATIENCE_IF_NEEDED, _PATIENCE_IF_WANTED = 4.0, 1.5
+_PATIENCE_IF_NEEDED, _PATIENCE_IF_WANTED = 8.0, 1.5
 _POLL_SECONDS, _POLL_SECONDS_IF_LOADING = 2.0, 0.5
 _MOST_NOTICES = 50
 # For what cannot change.
 SETTLED_SECONDS = 300.0
-_NO_ANSWER = "Temporal or the pool's control worker has not answered yet."
+_NO_ANSWER = "Temporal, the control worker or a node is slow, or is down."
 
 
 class PageNotice(NamedTuple):
@@ -45,12 +53,6 @@ class Site:
             # A stack that was started again may have another port.
             await self._connect()
             raise
-
-    def ui_url(self, job_id: str | None = None) -> str | None:
-        try:
-            return self._client.ui_url(job_id) if self._client else None
-        except InputError:
-            return None
 
     def leave_notice(self, notice: PageNotice) -> str:
         """Keep a notice under a key, since a text in the address could be anyone's."""
@@ -89,12 +91,12 @@ class Page:
         self, question: Hashable, read: Callable[[Client], Awaitable[T]], fresh: float = FRESH_SECONDS
     ) -> T:
         """Read what the page cannot do without. In an outage, return the last answer if there is one."""
-        reading = await self.want(question, read, fresh, _PATIENCE_IF_NEEDED)
+        patience = _PATIENCE_IF_NEEDED if self.site.readings.latest(question) is None else OVERDUE_SECONDS
+        reading = await self.want(question, read, fresh, patience)
         if reading.error and not isinstance(reading.error, UnavailableError):
             raise reading.error
         if reading.value is None:
             raise reading.error or UnavailableError(_NO_ANSWER)
-        self.note_outage(reading)
         return reading.value
 
     async def want(
@@ -103,19 +105,23 @@ class Page:
         read: Callable[[Client], Awaitable[T]],
         fresh: float = FRESH_SECONDS,
         patience: float = _PATIENCE_IF_WANTED,
+        *,
+        is_central: bool = False,
     ) -> Reading[T]:
-        """Read a part of the page, which may follow a moment later."""
+        """Read a part that may follow later. The page says if it is stale, or is central and has failed."""
         reading = await self.site.readings.get(
             question, lambda: self.site.call(read), fresh=fresh, patience=patience
         )
         self.is_loading |= reading.value is None and not reading.error
-        return reading
-
-    def note_outage(self, reading: Reading[Any]) -> None:
-        """Have the page say so, if a reading has failed or is overdue."""
-        if reading.error or reading.seconds_waited >= _PATIENCE_IF_NEEDED:
+        if reading.is_stale or (is_central and isinstance(reading.error, UnavailableError)):
             self._outage = str(reading.error) if reading.error else self._outage or _NO_ANSWER
             self._as_of = min(filter(None, (self._as_of, reading.read_at)), default=None)
+        return reading
+
+    async def ui_url(self, record: JobRecord | ArrayRecord) -> str | None:
+        """Find a job's page in Temporal's UI, if that has an address."""
+        question = ("ui", record.id, record.state)
+        return (await self.want(question, lambda client: client.ui_url(record.id), 30)).value
 
     def number(self, name: str, default: int, least: int, most: int) -> int:
         """Read a number from the address, and bring it within bounds."""

@@ -5,7 +5,6 @@ import os
 import stat
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, closing
-from urllib.parse import quote
 
 from mulligan.activities.node.dirs import NodeDirs, mulligan_home
 from mulligan.activities.node.options import NodeOptions, Secret
@@ -27,7 +26,7 @@ from mulligan.client.internal.pool.connection import (
 )
 from mulligan.client.internal.pool.key_files import fleet_key_file, read_key_file
 from mulligan.client.internal.pool.stack_files import StackAddress, StackFiles, is_locked
-from mulligan.client.internal.pool.temporal_ui import workflows_url
+from mulligan.client.internal.views.temporal_ui import ui_url
 from mulligan.engine.attempt.folder_names import safe_name
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.errors import InputError, UnavailableError
@@ -263,9 +262,7 @@ async def down_node(name: str, pool: str | None) -> None:
 
 async def ui(job: str | None, pool: str, *, as_json: bool) -> None:
     async with pool_named(pool) as client:
-        url = workflows_url(client.client)
-        if job is not None:
-            url += "/" + quote((await JobClient(client).find(job)).id, safe="")
+        url = await ui_url(JobClient(client), job)
     if as_json:
         print_json({"url": url})
         return

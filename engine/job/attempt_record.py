@@ -84,6 +84,7 @@ def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, nod
         )
         for replica in attempt.replicas
     )
+    bookings = [each.mean_booking for each in outcomes.values() if each.mean_booking]
     message = " ".join(filter(None, (outcome.message, failure.hint if failure else None)))
     return attempt.but(
         node=node if failure else attempt.node,
@@ -91,6 +92,7 @@ def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, nod
             (each.peak_memory for each in outcomes.values() if each.peak_memory), default=None
         ),
         cpu_seconds=total_cpu_seconds(outcomes.values()),
+        mean_booking_bytes=sum(bookings) // len(bookings) if len(bookings) == len(outcomes) else None,
         paused_seconds=max(each.paused_seconds or 0 for each in outcomes.values()) or None,
         # A replica that started late may have found what another had just saved.
         checkpoint_saved_at=min(
@@ -120,21 +122,18 @@ def with_stop_notice(attempt: Attempt, notice: Notice | None) -> Attempt:
 
 def with_growth(attempt: Attempt, terms: GrowthTerms | None) -> Attempt:
     """Record whether an ended attempt grew, and its mean booking if elastic. A pod keeps its first."""
-    if not terms:
-        return attempt
-    if size_reached(attempt) > attempt.memory_bytes:
+    if terms and size_reached(attempt) > attempt.memory_bytes:
         attempt = attempt.but(grew_from_bytes=attempt.memory_bytes)
-    if not terms.is_elastic or attempt.memory_enforcement == POD_ENFORCEMENT:
-        return attempt
-    return attempt.but(
-        booked_memory_bytes=terms.mean_booking(attempt.peak_memory_bytes or 0, seconds_of(attempt) or 0)
-    )
+    if not (terms and terms.is_elastic) or attempt.memory_enforcement == POD_ENFORCEMENT:
+        return attempt if attempt.grew_from_bytes else attempt.but(mean_booking_bytes=None)
+    estimate = terms.mean_booking(attempt.peak_memory_bytes or 0, seconds_of(attempt) or 0)
+    return attempt.but(booked_memory_bytes=attempt.mean_booking_bytes or estimate)
 
 
 def memory_held(attempt: Attempt) -> int:
-    """Estimate an attempt's mean booking. One that grew counts as if it did so at once."""
-    if attempt.booked_memory_bytes:
-        return attempt.booked_memory_bytes
+    """Return an attempt's mean booking. Where that was not measured, one that grew did so at once."""
+    if booked := attempt.booked_memory_bytes or attempt.mean_booking_bytes:
+        return booked
     terms = GrowthTerms.only_rising(attempt.memory_bytes, attempt.memory_limit_bytes or attempt.memory_bytes)
     return terms.booking_for(attempt.peak_memory_bytes or 0, is_settled=False)
 

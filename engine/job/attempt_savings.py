@@ -56,6 +56,7 @@ def succeeded_in(runs: Iterable[PackedRun], spec: JobSpec) -> Iterator[Attempt]:
                 memory_enforcement=outcome.enforcement,
                 peak_memory_bytes=outcome.peak_memory,
                 cpu_seconds=outcome.cpu_seconds,
+                mean_booking_bytes=outcome.mean_booking,
                 paused_seconds=outcome.paused_seconds,
                 time_limit_seconds=spec.time_limit,
                 started_at=outcome.started_at,

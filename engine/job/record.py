@@ -39,6 +39,8 @@ class Attempt(Model):
     grew_from_bytes: int | None = None
     # Set for an elastic attempt.
     booked_memory_bytes: int | None = None
+    # Set for an attempt that grew or was elastic, if its node has measured it.
+    mean_booking_bytes: Annotated[int | None, Field(exclude_if=operator.not_)] = None
     memory_enforcement: str | None = None
     disk_bytes: Annotated[int | None, Field(exclude_if=operator.not_)] = None
     time_limit_seconds: Number | None = None

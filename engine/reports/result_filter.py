@@ -7,6 +7,7 @@ from collections.abc import Callable
 from decimal import Decimal
 
 from mulligan.engine.errors import InputError
+from mulligan.engine.reports import job_text
 from mulligan.engine.reports.result_table import ResultRow, ResultTable, cell_text
 
 _COMPARISONS = {
@@ -17,8 +18,9 @@ _COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_SIGN = "==|!=|<=|>=|[=<>]"
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
+_OTHER_SPELLINGS = {"==": "=", "=<": "<=", "=>": ">="}
+_SIGN = "[=!<>]=|=[<>]|[=<>]"
+_NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?|Infinity)")
 
 
 def matching_rows(table: ResultTable, typed: str) -> ResultTable:
@@ -36,9 +38,10 @@ def matching_rows(table: ResultTable, typed: str) -> ResultTable:
 def _test_for(word: str, columns: list[str]) -> Callable[[ResultRow], bool]:
     if not (parts := re.fullmatch(rf"(.+?)({_SIGN})(.*)", word, re.S)):
         return lambda row: word.casefold() in _all_text(row).casefold()
-    column, sign, wanted = parts[1], parts[2].replace("==", "="), parts[3]
+    column, sign, wanted = parts[1], _OTHER_SPELLINGS.get(parts[2], parts[2]), parts[3]
     if column not in columns:
         raise InputError(f"there is no column {column!r}. These jobs have {', '.join(columns)}.")
+    wanted = wanted.capitalize() if column == "state" else wanted
     compare, is_order = _COMPARISONS[sign], sign not in ("=", "!=")
     if is_order and not _NUMBER.fullmatch(wanted):
         raise InputError(f"{word}: {sign} compares numbers, such as 0.5 or 1e-3.")
@@ -53,5 +56,5 @@ def _test_for(word: str, columns: list[str]) -> Callable[[ResultRow], bool]:
 
 
 def _all_text(row: ResultRow) -> str:
-    errors = (each.error or "" for each in row.record.attempts[-1:])
+    errors = (f"{each.error or ''} {job_text.category(each)}" for each in row.record.attempts[-1:])
     return "\n".join([row.record.name, *map(cell_text, row.values.values()), *errors])

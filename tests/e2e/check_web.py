@@ -102,6 +102,9 @@ def test_the_first_page_fills_by_itself_with_mine_first_and_says_why_a_job_waits
     sweep = client.submit(Job("true", name="later", array=2))
     expect(page.locator("#section-Waiting")).to_contain_text(re.compile("later.*lacks 1 cpu free", re.S))
     expect(page.locator("#tiles")).to_contain_text("the fleet is full")
+    page.get_by_role("link", name="Waiting for a place").click()
+    expect(page.locator("#jobs .name a")).to_have_text(["later"])
+    page.go_back()
     assert fits_a_narrow_window(page)
 
     page.get_by_role("link", name="mine", exact=True).click()
@@ -224,6 +227,7 @@ def test_a_sweep_sorts_filters_and_retries_one_cause_at_addresses_that_can_be_sh
     assert column(other, "loss").all_text_contents() == losses and fits_a_narrow_window(other)
     page.goto(f"/jobs/{large}?q=los<1")
     expect(page.locator("#problem")).to_contain_text("no column 'los'")
+    assert client.ui_url(f"{large}.21").endswith(f"/{large}.pack-20")
     assert client.sweep(large).jobs == client.results(large)
 
     page.goto(f"/jobs/{small}")
@@ -238,7 +242,7 @@ def test_a_sweep_sorts_filters_and_retries_one_cause_at_addresses_that_can_be_sh
     expect(page.locator(".notices")).to_contain_text("lots")
     cause.get_by_text("Retry these").click()
     cause.get_by_role("button").click()
-    expect(page.locator(".notices")).to_contain_text("Retried 2 jobs")
+    expect(page.locator(".notices")).to_contain_text(f"run again: {small}.1, {small}.4.")
     expect(column(page, "state")).to_have_text(["Succeeded", "Succeeded", "Failed"] * 2)
     expect(page.locator(".causes li")).to_have_count(1)
 
@@ -297,7 +301,7 @@ def test_temporals_ui_has_the_owner_and_the_reason_to_wait(mulligan, client, pag
 
     def listed(query):
         said = (Path(__file__).parents[2] / "docs/watching.md").read_text()
-        view = re.search(r"```\n(WorkflowType.*)\n```", said)[1]
+        view = re.search(r"```\n(MulliganPool.*)\n```", said)[1]
         page.goto(f"{mulligan.ui}/namespaces/default/workflows?query={quote(f'{view} AND {query}')}")
         return page.locator("tbody tr")
 

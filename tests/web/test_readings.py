@@ -1,4 +1,6 @@
 import asyncio
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -28,4 +30,14 @@ async def test_a_reading_that_hangs_or_fails_leaves_the_one_before_it():
     assert (reading.value, reading.error, reading.seconds_waited > 0) == ("old", None, True)
     answer.set_exception(UnavailableError("down"))
     await readings.get("q", lambda: pytest.fail("It was asked twice."), fresh=0, patience=600)
-    assert (reading.value, str(reading.error), reading.seconds_waited) == ("old", "down", 0)
+    assert (reading.value, str(reading.error), reading.is_stale) == ("old", "down", True)
+
+
+async def test_a_value_is_stale_once_the_next_is_overdue(monkeypatch):
+    readings, answer = Readings(), asyncio.Future()
+    assert not (await readings.get("q", lambda: asyncio.sleep(0, "old"), fresh=0, patience=600)).is_stale
+    assert not (reading := await readings.get("q", lambda: answer, fresh=0, patience=0)).is_stale
+    later = time.monotonic() + 600
+    monkeypatch.setattr("mulligan.web.readings.time", SimpleNamespace(monotonic=lambda: later))
+    assert reading.is_stale
+    answer.cancel()

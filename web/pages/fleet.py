@@ -73,9 +73,7 @@ def load_of(top: TopView) -> FleetLoad:
 
 
 async def read_top(page: Page) -> TopView | None:
-    reading = await page.want("top", lambda client: client.top())
-    page.note_outage(reading)
-    return reading.value
+    return (await page.want("top", lambda client: client.top(), is_central=True)).value
 
 
 async def fleet(request: web.Request) -> web.Response:

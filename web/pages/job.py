@@ -5,15 +5,17 @@ import json
 from typing import NamedTuple
 
 from aiohttp import web
+from yarl import URL
 
-from mulligan.client import Attempt, Client, JobDetails, JobRecord, State, UseCurve
+from mulligan.client import Attempt, Client, CurrentUse, JobDetails, JobRecord, State, UseCurve
+from mulligan.engine import names
 from mulligan.engine.job.attempt_record import seconds_of
 from mulligan.engine.words import without_escapes
 from mulligan.web.chart import chart_of
 from mulligan.web.pages import sweep
 from mulligan.web.pages.reasons import why_it_waits
 from mulligan.web.readings import FRESH_SECONDS, Reading
-from mulligan.web.rendering import since
+from mulligan.web.rendering import job_path, since
 from mulligan.web.site import SETTLED_SECONDS, Page
 
 _MOST_CHARTED, _MOST_ATTEMPTS, _MOST_FILES = 5, 50, 200
@@ -30,6 +32,9 @@ class LogTail(NamedTuple):
 async def job_or_array(request: web.Request) -> web.Response:
     page, job_id = Page(request), request.match_info["id"]
     details = await page.need(("show", job_id), lambda client: client.show(job_id, with_use=False))
+    if names.is_pack_id(job_id):
+        # Its indices have the logs and curves.
+        raise web.HTTPSeeOther(URL(job_path(job_id.rpartition(".")[0]), encoded=True))
     if isinstance(details.record, JobRecord):
         return await _job(page, details, details.record)
     return await sweep.array(page, details)
@@ -53,19 +58,28 @@ async def _job(page: Page, details: JobDetails, record: JobRecord) -> web.Respon
         record=record,
         spec=details.spec,
         array=array,
-        ui_url=page.site.ui_url(record.id),
+        ui_url=await page.ui_url(record),
         reasons=why.reasons if why and why.state is record.state else [],
         attempts=[(each, seconds_of(each)) for each in attempts[-_MOST_ATTEMPTS:]],
         number=number,
         rank=rank,
         chart=chart_of(list(zip(charted, points, strict=True)), details.spec.cpu),
         curves=curves,
-        now=curves[-1].value.now if curves and curves[-1].value and record.state is State.RUNNING else None,
+        now=await _use_now(page, record, curves),
         log=log,
         files=files,
         most_files=_MOST_FILES,
         result=None if record.result is None else json.dumps(record.result, indent=2, ensure_ascii=False),
     )
+
+
+async def _use_now(page: Page, record: JobRecord, curves: list[Reading[UseCurve]]) -> CurrentUse | None:
+    if record.state is not State.RUNNING:
+        return None
+    if record.waits_for == "pack":
+        shown = await page.want(("use", record.id), lambda client: client.show(record.id))
+        return next(iter(shown.value.use), None) if shown.value and not shown.is_stale else None
+    return curves[-1].value.now if curves and curves[-1].value and not curves[-1].is_stale else None
 
 
 async def _nothing() -> None:

@@ -59,11 +59,19 @@ async def all_jobs(request: web.Request) -> web.Response:
     page = Page(request)
     filters = {name: page.query.get(name, "").strip() for name in ("state", "user", "queue", "name")}
     number = page.number("page", 1, 1, _MOST_PAGES)
-    wanted = _in_state(filters["state"]) | {name: filters[name] or None for name in ("user", "queue", "name")}
-    listed = await _list(page, number * _ROWS_A_PAGE + 1, **wanted)
+    others = {name: filters[name] or None for name in ("user", "queue", "name")}
+    listed = await _list(page, number * _ROWS_A_PAGE + 1, **_in_state(filters["state"]) | others)
+    lines = await _lines(page, listed[(number - 1) * _ROWS_A_PAGE :][:_ROWS_A_PAGE])
+    if filters["state"] == _WAITING and number == 1:
+        running = await _list(page, _ROWS_A_PAGE + 1, **_in_state(State.RUNNING) | others)
+        arrays = await _lines(page, [each for each in running if each.is_array])
+        lines = [*(await _idle_arrays(page, arrays)).values(), *lines]
+    elif idle := await _idle_arrays(page, lines):
+        shown = (idle.get(each.job.id, each) for each in lines)
+        lines = [each for each in shown if not (filters["state"] and each.job.id in idle)]
     return page.render(
         "jobs.html",
-        lines=await _lines(page, listed[(number - 1) * _ROWS_A_PAGE :][:_ROWS_A_PAGE]),
+        lines=lines,
         top=await read_top(page),
         filters=filters,
         states=_STATES,
@@ -108,7 +116,11 @@ async def _section(page: Page, state: str, rows: int, since: str | None = None) 
 
 async def _idle_arrays(page: Page, lines: list[JobLine]) -> dict[str, JobLine]:
     """Find the arrays of which no job runs. An array counts as running from when it makes its first."""
-    arrays = [(each, each.record) for each in lines if isinstance(each.record, ArrayRecord)]
+    arrays = [
+        (each, each.record)
+        for each in lines
+        if isinstance(each.record, ArrayRecord) and each.job.state is State.RUNNING
+    ]
     if not arrays:
         return {}
     running = await page.need(

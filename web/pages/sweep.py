@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from aiohttp import web
@@ -20,7 +20,8 @@ from mulligan.web.site import Page
 _ROWS_A_PAGE = 50
 MOST_JOBS = 20_000
 _MOST_COLUMNS, _MOST_GROUPS = 40, 12
-_WAITING = "Waiting"
+# A pack tells of its indices only when it ends.
+_WAITING, _PACKED = "Waiting", "Packed"
 _MEBIBYTE = 1 << 20
 _ASKS_FOR_ALL = ("sort", "q", "state", "cause", "page")
 
@@ -44,7 +45,7 @@ async def array(page: Page, details: JobDetails) -> web.Response:
         details=details,
         cancel_url=f"{job_path(record.id)}/cancel",
         retry_url=f"{job_path(record.id)}/retry",
-        ui_url=page.site.ui_url(record.id),
+        ui_url=await page.ui_url(record),
     )
 
 
@@ -86,7 +87,13 @@ async def _render(page: Page, which: tuple[str | None, str | None], **values: ob
         groups=list(study.groups.items())[:_MOST_GROUPS] if is_whole else [],
         columns=columns,
         numeric={each for each in columns if _holds_numbers(rows, each)},
-        rows=[(row.record, [cell_text(row.values.get(each)) for each in columns]) for row in rows],
+        unmade={
+            job for each in study.sweep.arrays for job in _never_made(each, [row.record for row in rows])
+        },
+        rows=[
+            (row.record, row.values["state"], [cell_text(row.values.get(each)) for each in columns])
+            for row in rows
+        ],
         matches=len(table.rows),
         problem=problem,
         number=number,
@@ -109,12 +116,13 @@ async def _read(page: Page, array_id: str | None, job_set: str | None) -> tuple[
         few = await page.need(first, lambda client: read(client, None, _ROWS_A_PAGE))
     waits = not (few and few.sweep.is_cut) or any(map(page.query.get, _ASKS_FOR_ALL))
     reading = await page.want(
-        whole, lambda client: read(client, readings.latest(whole) or few, MOST_JOBS), patience=1.5 * waits
+        whole,
+        lambda client: read(client, readings.latest(whole) or few, MOST_JOBS),
+        patience=1.5 * waits,
+        is_central=True,
     )
     if isinstance(reading.error, InputError):
         raise reading.error
-    if reading.error:
-        page.note_outage(reading)
     study = reading.value or few
     assert study
     return study, bool(reading.value) or not study.sweep.is_cut
@@ -129,25 +137,32 @@ def _study(sweep: Sweep) -> Study:
 
 
 def state_word(record: JobRecord) -> str:
+    if record.waits_for == "pack" and record.state is State.RUNNING:
+        return _PACKED
     return _WAITING if record.state in (State.QUEUED, State.BACKOFF) else record.state.value
 
 
 def _counts(sweep: Sweep) -> Counter[str]:
     """Count jobs by state. An array counts its own ended jobs, since some may be unread or have expired."""
     arrays: dict[str, ArrayRecord] = {each.id: each for each in sweep.arrays}
-    counts, running = Counter[str](), Counter[str]()
+    counts, active = Counter[str](), defaultdict[str, Counter[str]](Counter)
     for job in sweep.jobs:
         if job.index is None or (owner := job.id.rpartition(".")[0]) not in arrays:
             counts[state_word(job)] += 1
         elif job.state is State.RUNNING:
-            running[owner] += 1
+            active[owner][state_word(job)] += 1
     for each in arrays.values():
         ended = {"Succeeded": each.succeeded, "Failed": each.failed, "Cancelled": each.cancelled}
-        left = each.size - sum(ended.values())
-        active = min(running[each.id], left)
-        rest = "Cancelled" if each.state.is_final else "Unfinished" if sweep.is_cut else _WAITING
         counts.update(ended)
-        counts.update({rest: left} if rest != _WAITING else {rest: left - active, "Running": active})
+        left = each.size - sum(ended.values())
+        if each.state.is_final or sweep.is_cut:
+            counts["Cancelled" if each.state.is_final else "Unfinished"] += left
+            continue
+        # The index may be a moment behind the array.
+        for word, jobs in active[each.id].items():
+            counts[word] += min(jobs, left)
+            left -= min(jobs, left)
+        counts[_WAITING] += left
     return +counts
 
 
@@ -176,6 +191,14 @@ def _as_asked(page: Page, study: Study) -> ResultTable:
         table = table._replace(rows=[each for each in table.rows if each.record.id in ids])
     table = matching_rows(table, query.get("q", ""))
     return table.sorted_by(query["sort"]) if query.get("sort") else table
+
+
+def _never_made(array: ArrayRecord, jobs: list[JobRecord]) -> list[str]:
+    """Pick the jobs that have no page, since their array ended before it came to them."""
+    own = (each for each in jobs if array.state.is_final and each.id == f"{array.id}.{each.index}")
+    return [
+        each.id for each in own if (array.index_ranges.position_of(each.index or 0) or 0) >= array.started
+    ]
 
 
 def _holds_numbers(rows: list[ResultRow], column: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
 from mulligan.activities.node.room_table import editing
 from mulligan.engine.attempt.node_room import Holding
+from mulligan.engine.scheduling.booking_target import target_for
 from mulligan.worker.supervisor.machine_memory import make_first_to_be_killed, spare_memory
 from mulligan.worker.supervisor.memory_limit import MemoryLimit
 
@@ -57,10 +58,12 @@ class Grower:
 
     @property
     def booked(self) -> int:
-        """Its booking, which falls when that is due without a word to its supervisor."""
+        """Its booking as the pool has it, which follows the peak, and falls without a word to anyone."""
         own = self._own
-        has_fallen = own.began_at and time.time() - own.began_at >= own.falls_after
-        return own.least_booking if has_fallen else own.booked
+        target = min(target_for(own.peak), own.ceiling)
+        if own.began_at and time.time() - own.began_at >= own.falls_after:
+            return target
+        return max(own.booked, target) if self._is_elastic or own.peak > own.request else own.booked
 
     @property
     def ending(self) -> str | None:

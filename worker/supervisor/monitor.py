@@ -205,6 +205,10 @@ class AttemptMonitor:
             self.ending = "requeued"
 
     @property
+    def mean_booking(self) -> int | None:
+        return self._use.mean_booking
+
+    @property
     def _has_met_limit(self) -> bool:
         is_oom = self.ending == "oom" and self._limit.ran_out()
         return is_oom and not self._limit.was_killed_from_outside(self.exit_code)

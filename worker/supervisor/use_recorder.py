@@ -26,6 +26,11 @@ class UseRecorder:
         # As of the last sample.
         self._seconds = self._paused_seconds = self._cpu_seconds = 0.0
         self._mark, self._marked_at = 0, 0.0
+        self._byte_seconds_booked = 0.0
+
+    @property
+    def mean_booking(self) -> int | None:
+        return round(self._byte_seconds_booked / self._seconds) if self._seconds else None
 
     def look(self, reaped_cpu_seconds: float) -> None:
         if (seconds := time.monotonic() - self._began) < self._due:
@@ -82,4 +87,5 @@ class UseRecorder:
                 paused=paused_seconds > self._paused_seconds,
             )
         )
+        self._byte_seconds_booked += governor.booked_memory * (seconds - self._seconds)
         self._seconds, self._paused_seconds, self._cpu_seconds = seconds, paused_seconds, cpu_seconds

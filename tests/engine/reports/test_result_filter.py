@@ -11,6 +11,7 @@ JOBS = {
     "b": ({"rate": 0.1, "net": "vit"}, {"loss": 10}),
     "c": ({"rate": 0.1, "net": "x = y"}, {"loss": "NaN"}),
     "d": ({"rate": 1, "net": "vit"}, None),
+    "e": ({"rate": 2, "net": "vit"}, {"loss": "Infinity"}),
 }
 TABLE = result_table(
     [
@@ -25,11 +26,12 @@ TABLE = result_table(
 @pytest.mark.parametrize(
     ("typed", "ids"),
     [
-        ("", "abcd"),
+        ("state=queued", "abcde"),
         ("rate=1e-3", "a"),
         ("rate == .1", "bc"),
         ("loss<10", "a"),
-        ("loss >= 9", "ab"),
+        ("loss >= 9", "abe"),
+        ("loss=<9", "a"),
         ("rate=0.1 net!=vit", "c"),
         ('net="x = y"', "c"),
         ("'res net'", "a"),

@@ -113,3 +113,9 @@ def test_work_up_to_a_checkpoint_that_the_next_attempt_found_is_not_wasted():
     assert wasted(attempt(4, 6, 1, category="internal", subcategory=Ending.LOST), resumed) == 1 + 2
     began_anew = attempt(4, 6, 1, category="oom", cpu_seconds=1)
     assert wasted(began_anew, resumed.but(checkpoint_saved_at=moment(5 * HOUR))) == 4 + 1
+
+
+def test_an_attempt_that_grew_counts_the_booking_that_its_node_measured():
+    grown = attempt(0, 2, 1, memory_limit_bytes=16 * GI, peak_memory_bytes=8 * GI, mean_booking_bytes=3 * GI)
+    total = totals(JobRecord(**COMMON, state="Succeeded", attempts=[grown]), Job("x", memory="1Gi"))
+    assert (total.memory_hours_booked, total.memory_hours_saved) == (6, -4)

@@ -10,9 +10,12 @@ import psutil
 import pytest
 
 from mulligan.activities.node.files.attempt_dir import write_json, write_lease
+from mulligan.activities.node.files.use_files import curve_file
+from mulligan.activities.node.kept_use import read_kept_use
 from mulligan.activities.node.process.forkserver import is_supervised
 from mulligan.activities.node.room_table import editing
 from mulligan.engine.attempt.node_room import Holding
+from mulligan.engine.scheduling.growth import GrowthTerms
 from mulligan.worker.supervisor.cgroups import Cgroup
 from support.specs import MI
 from support.supervised import Attempt
@@ -262,3 +265,19 @@ def test_a_second_supervisor_clears_up_after_one_that_was_killed_during_a_pause(
     until(lambda: not is_supervised(attempt.folder))
     assert attempt.start("true").ending() == ("lease-expired", None)
     until(lambda: not is_alive(pid))
+
+
+def test_the_curve_has_the_pools_booking_and_the_result_its_mean(attempt):
+    waits = f"until [ -e {curve_file(attempt.path)} ]; do sleep 0.02; done"
+    start(attempt, ["sh", "-c", f'{waits}; "$@"; sleep 1', "sh", *takes(150)])
+    result, stretches = attempt.result(), read_kept_use(attempt.path).stretches
+    booked = GrowthTerms.only_rising(64 * MI, 512 * MI).booking_for(result["peak_memory"], is_settled=False)
+    assert (stretches[0].booked_bytes, stretches[-1].booked_bytes) == (
+        64 * MI,
+        pytest.approx(booked, rel=0.05),
+    )
+    starts = [0, *(each.seconds for each in stretches)]
+    area = sum(
+        each.booked_bytes * (each.seconds - start) for each, start in zip(stretches, starts, strict=False)
+    )
+    assert 64 * MI < result["mean_booking"] <= area / starts[-1] * 1.02 < booked

@@ -3,9 +3,9 @@
 import os
 from urllib.parse import quote
 
-from temporalio.client import Client
-
 from mulligan.activities.node.dirs import mulligan_home
+from mulligan.activities.temporal import rpc
+from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.connection import address_of
 from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.errors import InputError
@@ -13,9 +13,16 @@ from mulligan.engine.errors import InputError
 UI_VARIABLE = "MULLIGAN_UI_URL"
 
 
-def workflows_url(client: Client) -> str:
-    """Return the address of the list of workflows. A workflow's own adds its id."""
-    return f"{_ui_of(address_of(client))}/namespaces/{quote(client.namespace, safe='')}/workflows"
+async def ui_url(jobs: JobClient, job_id: str | None) -> str:
+    """Return the address of a job, or of all. An index with no workflow leads to its pack, or its array."""
+    client = jobs.pool.client
+    url = f"{_ui_of(address_of(client))}/namespaces/{quote(client.namespace, safe='')}/workflows"
+    if job_id is None:
+        return url
+    await jobs.require(job_id)
+    if not await rpc.describe(client, job_id):
+        job_id = await jobs.pack_of(job_id) or job_id.rpartition(".")[0]
+    return f"{url}/{quote(job_id, safe='')}"
 
 
 def _ui_of(server: str) -> str:
