@@ -20,7 +20,8 @@ def main() -> None:
             app()
         finally:
             # At exit, a reader that has gone could no longer be answered quietly.
-            sys.stdout.flush()
+            if sys.stdout:
+                sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from mulligan.activities.node.files import door as door_module
-from mulligan.activities.node.files.door import Farewell
+from mulligan.activities.node.files.door import CallerPlace, Farewell
 from mulligan.client.internal.jobs.conversation import Conversation
 from mulligan.engine.attempt.inside import Door
 from mulligan.engine.errors import UnavailableError
@@ -24,11 +24,11 @@ _SSH_FLAGS = ("-T", "-oServerAliveInterval=30")
 _PARTING_SECONDS = 2.0
 
 
-async def enter_by(door: Door, command: Sequence[str]) -> Farewell | None:
+async def enter_by(door: Door, command: Sequence[str], caller: CallerPlace | None = None) -> Farewell | None:
     """Run a command behind a door. Return None if the connection was lost before its end was known."""
     with _connection_to(door) as (connection, program):
         conversation = Conversation(connection.fileno())
-        farewell = await conversation.hold(door.password, command)
+        farewell = await conversation.hold(door.password, command, caller)
     if not (farewell or conversation.was_greeted):
         fix = f"`ssh {door.host} true` must work for you" if program == "ssh" else "Try again"
         raise UnavailableError(f"{program} did not get to the job on {door.host}, so nothing was run. {fix}.")

@@ -33,6 +33,8 @@ def shell(
     pool: PoolFlag = DEFAULT_POOL,
     # `salloc` and `srun` submit an interactive job, and then become this.
     attends: Annotated[bool, Option("--attend", hidden=True)] = False,
+    # `srun --jobid` runs its step in the caller's folder, with the caller's variables.
+    as_caller: Annotated[bool, Option("--as-caller", hidden=True)] = False,
 ) -> None:
     """Run a shell or a command inside your running job, with its folder, variables and limits."""
     from mulligan.cli import session
@@ -40,4 +42,4 @@ def shell(
 
     if attends:
         session.execute(interactive.attend_submitted(job, pool))
-    session.execute(inside.shell(job, command or [], rank, pool))
+    session.execute(inside.shell(job, command or [], rank, pool, as_caller=as_caller))

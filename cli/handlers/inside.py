@@ -1,8 +1,11 @@
 """`mulligan ps` and `mulligan shell`."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from mulligan.activities.node.files.door import CallerPlace
 from mulligan.cli.render.terminal import print_json, print_table, tell
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
@@ -56,14 +59,15 @@ def _as_tree(processes: Sequence[Process]) -> Iterator[tuple[int, Process]]:
         waiting += [(last[0] + 1, each) for each in children[last[1].pid]]
 
 
-async def shell(job: str, words: list[str], rank: int, pool: str) -> int:
+async def shell(job: str, words: list[str], rank: int, pool: str, *, as_caller: bool) -> int:
     async with pool_named(pool) as client:
         query, inside = await look_inside(JobClient(client), job, rank, "shell")
     if inside.pod:
         farewell = await enter_pod(inside.pod, words or DEFAULT_SHELL)
     else:
         assert inside.door
-        farewell = await enter_by(inside.door, words or DEFAULT_SHELL)
+        caller = CallerPlace(cwd=str(Path.cwd()), env=dict(os.environ)) if as_caller else None
+        farewell = await enter_by(inside.door, words or DEFAULT_SHELL, caller)
     if not farewell:
         raise UnavailableError(
             f"the connection to {job} on {query.node} failed, and it is not known how the command ended. "

@@ -145,6 +145,7 @@ class Outcome(Model):
     error: str | None = None
     cpu_seconds: float | None = None
     paused_seconds: Annotated[float | None, Field(exclude_if=operator.not_)] = None
+    was_entered: Annotated[bool, Field(exclude_if=operator.not_)] = False
     # Of memory, if it ran long enough to be sampled.
     mean_booking: Annotated[int | None, Field(exclude_if=operator.not_)] = None
     # When the checkpoint that it began with was last written.

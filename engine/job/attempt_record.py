@@ -92,6 +92,7 @@ def with_outcomes(attempt: Attempt, outcomes: dict[int, Outcome], rank: int, nod
             (each.peak_memory for each in outcomes.values() if each.peak_memory), default=None
         ),
         cpu_seconds=total_cpu_seconds(outcomes.values()),
+        was_entered=any(each.was_entered for each in outcomes.values()),
         mean_booking_bytes=sum(bookings) // len(bookings) if len(bookings) == len(outcomes) else None,
         paused_seconds=max(each.paused_seconds or 0 for each in outcomes.values()) or None,
         # A replica that started late may have found what another had just saved.
@@ -197,9 +198,9 @@ def report_of(record: JobRecord, spec: JobSpec, result: AttemptResult, *, ran_ou
         finished_at=_finish(last),
         seconds=max(took - (last.paused_seconds or 0), 0),
         request=spec.resources[MEMORY],
-        peak=last.peak_memory_bytes,
+        peak=None if last.was_entered else last.peak_memory_bytes,
         may_miss_peak=bool(last.peak_memory_bytes) and last.memory_enforcement == POD_ENFORCEMENT,
-        outgrew=size_reached(last) if ran_out and not earlier else None,
+        outgrew=size_reached(last) if ran_out and not (earlier or last.was_entered) else None,
         was_elastic=last.is_elastic,
         nodes=nodes if result == "Succeeded" else (),
         blames=blames if result == "Succeeded" else {},
@@ -221,7 +222,7 @@ def pack_report(
         runs=len(good),
         indices=tuple(spec.index_ranges[at] for at, each in enumerate(outcomes, first) if each.succeeded),
         seconds=max(sum(seconds) / len(good), 0),
-        peak=max(each.peak_memory or 0 for each in good) or None,
+        peak=max((each.peak_memory or 0 for each in good if not each.was_entered), default=0) or None,
         may_miss_peak=good[0].enforcement == POD_ENFORCEMENT,
         blames={},
     )

@@ -41,6 +41,8 @@ class Attempt(Model):
     booked_memory_bytes: int | None = None
     # Set for an attempt that grew or was elastic, if its node has measured it.
     mean_booking_bytes: Annotated[int | None, Field(exclude_if=operator.not_)] = None
+    # Someone ran a shell in it, so its peak may not be the command's.
+    was_entered: Annotated[bool, Field(exclude_if=operator.not_)] = False
     memory_enforcement: str | None = None
     disk_bytes: Annotated[int | None, Field(exclude_if=operator.not_)] = None
     time_limit_seconds: Number | None = None

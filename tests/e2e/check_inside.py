@@ -58,11 +58,11 @@ def finished(mulligan, job):
 
 
 def test_ps_lists_a_tree_without_secrets_or_escapes(mulligan):
-    child = f"""sh -c '{HELD}' "$PASSWORD" "$(printf '\\033[2J')"; true"""
+    child = f"""export OWN_TOKEN=/$(echo abcd | tr a-d e-h); sh -c '{HELD}' "$PASSWORD" "$OWN_TOKEN" "$(printf '\\033[2J')"; true"""
     job = held_job(mulligan, child, secrets={"PASSWORD": "db"})
     parent, child, *_ = mulligan.json("ps", job)["processes"]
     assert child["parentPid"] == parent["pid"] and child["memoryBytes"] > 0
-    assert child["command"].endswith("done *** \\x1b[2J")
+    assert child["command"].endswith("done *** *** \\x1b[2J")
     assert f"  {child['command']}\n" in mulligan("ps", job).stdout
 
 
@@ -181,3 +181,28 @@ def test_ctrl_c_cancels_an_interactive_job_that_waits_and_one_without_a_caller_g
         assert shell.status() == 130 and finished(mulligan, job)["state"] == "Cancelled"
     [attempt] = finished(mulligan, abandoned)["attempts"]
     assert "terminal did not connect" in attempt["message"] and not (mulligan.folder / "ran").exists()
+
+
+def test_input_that_its_callers_death_cuts_short_never_passes_for_whole(mulligan):
+    script = "head -c 1 >/dev/null; echo $MULLIGAN_JOB_ID; cat >/dev/null && touch whole"
+    held = held_job(mulligan, template="entered")
+    for words in (["run", "--interactive"], ["shell", held]):
+        command = [PROGRAM, *words, "--", "sh", "-c", f"echo $$ > pid; {script}"]
+        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        with subprocess.Popen(command, env=mulligan.env, cwd=mulligan.folder, **options) as caller:
+            caller.stdin.write(b"part")
+            job = caller.stdout.readline().decode().strip()
+            caller.kill()
+        until(lambda: not is_alive(pid_in(mulligan.folder / "pid")))
+        assert not (mulligan.folder / "whole").exists()
+        if job != held:
+            assert finished(mulligan, job)["state"] != "Succeeded"
+    (mulligan.folder / "go").touch()
+    assert finished(mulligan, held)["attempts"][0]["wasEntered"]
+    [learned] = until(lambda: mulligan.json("stats", "entered", status=None)["templates"])
+    assert (learned["successes"], learned["peakBytes"]) == (1, [])
+
+
+def test_an_interactive_job_is_not_retried(mulligan):
+    job = mulligan("run", "--interactive", "--", "sh", "-c", "echo $MULLIGAN_JOB_ID; exit 3", status=3).stdout
+    assert mulligan.client.retry(job.strip()) == []

@@ -375,7 +375,7 @@ on_terminal srun --pty sh -c 'stty size; exit 5' | grep -v '^srun: '; try srun -
 
 ## srun enters a job that runs
 id=$(submit -J held --wrap 'touch began; until [ -e go ]; do sleep 0.1; done'); await test -e began
-try srun --jobid "$id" --overlap sh -c 'echo $SLURM_JOB_ID $SLURM_STEP_ID; touch go'; await has_left "$id"
+mkdir below; cd below; WORD=mine try srun --jobid "$id" --overlap sh -c 'echo $SLURM_JOB_ID $SLURM_STEP_ID $WORD ${PWD##*/}; touch ../go'; cd ..; await has_left "$id"
 
 ## wrong scripts and options are refused
 echo 'echo no interpreter' >plain; for words in plain missing '--time=soon --wrap true' '--colour --wrap true' '-p nowhere --wrap true'; do

@@ -266,6 +266,7 @@ def _run(
         result["exit_code"] = 128 + signal.SIGHUP
     result["peak_memory"] = min(peak, last_limit) if limit.kills_at_limit else peak
     result["cpu_seconds"] = round(monitor.cpu_seconds, 3)
+    result["was_entered"] = visits.was_entered
     result["mean_booking"] = monitor.mean_booking
     result["paused_seconds"] = round(pause.seconds, 3)
     result["stderr_tail"] = monitor.stderr_tail

@@ -1,13 +1,14 @@
 """Describes an attempt's processes, for `ps`."""
 
+import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
 import psutil
 
-from mulligan.activities.node.files.redaction import masked_in
+from mulligan.activities.node.files.redaction import is_named_like_a_secret, masked_in
 from mulligan.engine.words import printable, shortened
 from mulligan.worker.supervisor.process_memory import resident
 
@@ -16,15 +17,24 @@ _MOST_PROCESSES, _MOST_COMMAND_BYTES = 400, 500
 _SAMPLE_SECONDS = 0.25
 
 
-def describe_processes(pids: Collection[int], hidden: list[str], *, is_paused: bool) -> dict[str, Any]:
+def _named_like_secrets(env: Mapping[str, str]) -> list[str]:
+    """Pick more than a log hides, since a garbled command line costs little. A file's path is no secret."""
+    named = (value for name, value in env.items() if is_named_like_a_secret(name))
+    return [value for value in named if not (value.startswith("/") and os.access(value, os.F_OK))]
+
+
+def describe_processes(
+    pids: Collection[int], secrets: list[str], env: Mapping[str, str], *, is_paused: bool
+) -> dict[str, Any]:
     """Return the fields of an `Inside`. This takes a moment, and may hang on a process that does."""
     sizes = {pid: sum(resident(pid)[:2]) for pid in pids}
     largest = sorted(sizes, key=lambda pid: -sizes[pid])[:_MOST_PROCESSES]
-    processes, rows = [], []
+    processes, rows, hidden = [], [], {*secrets, *_named_like_secrets(env)}
     for pid in largest:
         with suppress(psutil.Error):
             (process := psutil.Process(pid)).cpu_percent()
             processes.append(process)
+            hidden.update(_named_like_secrets(process.environ()))
     time.sleep(_SAMPLE_SECONDS)
     for process in processes:
         with suppress(psutil.Error), process.oneshot():

@@ -14,7 +14,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from mulligan.activities.node.files.attempt_dir import Launch
 from mulligan.activities.node.files.door import (
@@ -86,6 +86,13 @@ class Visit:
         self._awaits_streams = awaits_streams
         self._farewell = self._farewell or Farewell(exit_code=exit_code, message=message)
 
+    def close(self) -> None:
+        """Close what the thread has left open, if it has ended."""
+        if self.streams:
+            self.streams.close_theirs()
+            if not self.thread.is_alive():
+                self.streams.close_input()
+
     def _serve(self, door: socket.socket) -> None:
         with door:
             if not (admitted := self._admit(door)):
@@ -93,16 +100,18 @@ class Visit:
         caller, opening = admitted
         with caller:
             try:
-                with closing(streams := VisitStreams(opening, self._launch.get("user"))):
-                    self.streams = streams
-                    self._prepare(self, opening)
-                    self._relay(caller, streams)
+                self.streams = VisitStreams(opening, self._launch.get("user"))
+                self._prepare(self, opening)
+                self._relay(caller, self.streams)
             except CannotExecuteError as error:
                 self._turn_away(caller, str(error))
             except (OSError, ValueError) as error:
                 self._turn_away(caller, f"The node failed: {error}.")
             finally:
                 self.has_caller_left = not self._farewell or bool(self._unsent)
+                if self.streams:
+                    # A command would take the end of a pipe for the end of its input, and go on.
+                    self.streams.close(but_input=not (self._farewell or self.streams.has_terminal))
 
     def _admit(self, door: socket.socket) -> tuple[socket.socket, CallerRequest] | None:
         door.settimeout(_TICK_MILLISECONDS / 1000)

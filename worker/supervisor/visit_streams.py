@@ -51,8 +51,9 @@ class VisitStreams:
         del self.outputs[end]
         os.close(end)
 
-    def close(self) -> None:
+    def close(self, *, but_input: bool) -> None:
         """Close our ends, which hangs a terminal up."""
-        self.close_input()
+        if not but_input:
+            self.close_input()
         for end in list(self.outputs):
             self.close_output(end)

@@ -15,9 +15,12 @@ from typing import Any
 import psutil
 
 from mulligan.activities.node.files.attempt_dir import AttemptDir, FetchState, Launch, read_json, write_json
-from mulligan.activities.node.files.door import CallerRequest, InsideAsk
-from mulligan.activities.node.files.redaction import likely_secrets
-from mulligan.adapters.slurm.in_job.step_settings import AS_IN_THE_SCRIPT, SETTINGS_VARIABLE
+from mulligan.activities.node.files.door import CallerPlace, CallerRequest, InsideAsk
+from mulligan.adapters.slurm.in_job.step_settings import (
+    AS_CALLER_VARIABLE,
+    AS_IN_THE_SCRIPT,
+    SETTINGS_VARIABLE,
+)
 from mulligan.worker.supervisor.container import apptainer_command
 from mulligan.worker.supervisor.launcher import AttachedCommand
 from mulligan.worker.supervisor.memory_limit import MemoryLimit
@@ -30,6 +33,7 @@ from mulligan.worker.supervisor.visit import Visit
 # It may take a password and a second factor to get to the node.
 _DOOR_SECONDS = 300.0
 _MOST_VISITS = 64
+_OF_THE_JOB = ("MULLIGAN_", "SLURM_", "CUDA_VISIBLE_DEVICES")
 # At an attempt's end, each of these is waited for so long: a command's own exit, its hang-up, and its kill.
 _PARTING_SECONDS, _TICK = 0.3, 0.01
 _STOPS = {"timeout": "has reached its time limit", "oom": "has run out of memory", "exited": "has ended"}
@@ -52,6 +56,15 @@ def _door_of(visit: Visit) -> dict[str, Any]:
     return {"state": "running", "door": door}
 
 
+def _as_caller(launch: Launch, caller: CallerPlace) -> Launch:
+    """Take the folder and variables of whoever calls `srun --jobid`, but for those that name the job."""
+    if SETTINGS_VARIABLE not in launch["env"]:
+        raise ValueError("this job did not come from sbatch or salloc. Use `mulligan shell`")
+    theirs = {name: value for name, value in caller["env"].items() if not name.startswith("MULLIGAN_")}
+    ours = {name: value for name, value in launch["env"].items() if name.startswith(_OF_THE_JOB)}
+    return {**launch, "cwd": caller["cwd"], "env": theirs | ours | {AS_CALLER_VARIABLE: "1"}}
+
+
 class Visits:
     def __init__(self, folder: AttemptDir, launch: Launch) -> None:
         self._folder, self._launch = folder, launch
@@ -59,6 +72,7 @@ class Visits:
         # The visit of an interactive job's own command, and what became of its caller.
         self.terminal: Visit | None = None
         self.message: str | None = None
+        self.was_entered = False
         self._kill_at = float("inf")
         # A visit has a shell once its caller has come. Its thread adds that, under the lock.
         self._visits: dict[Visit, Shell | None] = {}
@@ -68,8 +82,7 @@ class Visits:
     def look_for_terminal(self) -> FetchState:
         """Say whether an interactive job's caller has come, as a fetch would."""
         if self.terminal and not self.terminal.thread.is_alive():
-            if self.terminal.streams:
-                self.terminal.streams.close_theirs()
+            self.terminal.close()
             self.terminal = None
         for question, ask in self._asks():
             if ask["purpose"] != "terminal":
@@ -111,13 +124,13 @@ class Visits:
         """End every visit. The attempt's processes have gone, and their last output may still be sent."""
         if self.terminal:
             self.terminal.end(exit_code)
-            if self.terminal.streams:
-                self.terminal.streams.close_theirs()
+            self.terminal.close()
         with self._lock:
             for visit, shell in self._visits.items():
                 visit.end(None, "The job has ended.")
                 if shell:
                     shell.close()
+                    visit.close()
 
     def _asks(self) -> list[tuple[Path, InsideAsk]]:
         self._has_asks = self._has_asks or os.access(self._folder.asks, os.F_OK)
@@ -135,10 +148,10 @@ class Visits:
     ) -> None:
         if ask["purpose"] == "processes":
             env, keepers = self._launch["env"], [each.command.pid for each in self._visits.values() if each]
-            hidden = [*(env[name] for name in self._launch.get("secret_names", ())), *likely_secrets(env)]
+            secrets = [env[name] for name in self._launch.get("secret_names", ())]
             pids = set(limit.pids()).difference(keepers)
             threading.Thread(
-                target=lambda: _answer(question, describe_processes(pids, hidden, is_paused=is_paused)),
+                target=lambda: _answer(question, describe_processes(pids, secrets, env, is_paused=is_paused)),
                 daemon=True,
             ).start()
         elif is_ending or ask["purpose"] != "shell":
@@ -157,6 +170,8 @@ class Visits:
         """Start a caller's command. This runs on the visit's thread, since entering a folder may hang."""
         assert visit.streams
         argv, launch = opening["command"], self._launch
+        if caller := opening["caller"]:
+            launch = _as_caller(launch, caller)
         if self.image:
             argv = apptainer_command(launch["container"], self.image, launch, argv)
         elif SETTINGS_VARIABLE in launch["env"]:
@@ -173,7 +188,7 @@ class Visits:
     ) -> None:
         is_gone = not visit.thread.is_alive()
         if shell and not (shell.is_released or is_gone):
-            shell.is_released = True
+            shell.is_released = self.was_entered = True
             try:
                 admit(shell.command.pid)
                 shell.command.release()
@@ -194,6 +209,7 @@ class Visits:
                 return
             shell.close()
             signal_at_once(pids, signal.SIGKILL)
+        visit.close()
         with self._lock:
             del self._visits[visit]
 
@@ -229,7 +245,8 @@ class Visits:
     def _look_at_terminal(self, visit: Visit, limit: MemoryLimit, ending: str | None) -> None:
         if ending not in (None, "exited", "oom") and not self._ending:
             visit.note(f"The job {_STOPS.get(str(ending), 'is being stopped')}.")
-        if visit.has_caller_left and not (self.message or ending):
+        # Its going may be what has just ended the command.
+        if visit.has_caller_left and not (self.message or self._ending) and ending in (None, "exited"):
             self.message = "Its terminal was closed, or the connection to it was lost."
             self._kill_at = time.monotonic() + self._launch["grace_period"]
             signal_all(limit, signal.SIGHUP)

@@ -116,6 +116,7 @@ class SupervisorResult(TypedDict):
     started_at: float | None
     finished_at: float
     cpu_seconds: NotRequired[float]
+    was_entered: NotRequired[bool]
     mean_booking: NotRequired[int | None]
     paused_seconds: NotRequired[float]
     # Its standard error has its runtime's report that it ran out of memory.

@@ -28,6 +28,11 @@ class InsideAsk(TypedDict):
     purpose: str
 
 
+class CallerPlace(TypedDict):
+    cwd: str
+    env: dict[str, str]
+
+
 class CallerRequest(TypedDict):
     password: str
     command: list[str]
@@ -35,6 +40,8 @@ class CallerRequest(TypedDict):
     window: list[int] | None
     term: str | None
     is_stderr_terminal: bool
+    # Set if the command is to have the caller's folder and variables.
+    caller: CallerPlace | None
 
 
 class Farewell(TypedDict):

@@ -286,6 +286,7 @@ class ProcessRunner:
             exit_code=exit_code,
             peak_memory=result["peak_memory"],
             cpu_seconds=result.get("cpu_seconds"),
+            was_entered=result.get("was_entered", False),
             mean_booking=result.get("mean_booking"),
             paused_seconds=result.get("paused_seconds"),
             checkpoint_saved_at=moment(saved_at) if saved_at else None,

@@ -27,7 +27,7 @@ def main(words: list[str]) -> None:
     flags = SRUN_FLAGS.read(words)[0]
     if written := given.get("jobid") or os.environ.get("SLURM_JOB_ID"):
         [job] = Rows(connect()).resolved([our_id(written)])
-        become_mulligan("shell", job, "--", *_step(flags, {"jobid"}, command))
+        become_mulligan("shell", "--as-caller", job, "--", *_step(flags, {"jobid"}, command))
     known = {*option_table.READ, *option_table.IGNORED, *option_table.REFUSED, "immediate"} - _OF_THE_STEP
     of_job = [each for each in flags if each[0] in known]
     run_interactive("srun", of_job, Path(command[0]).name, _step(flags, _OF_THE_JOB, command))

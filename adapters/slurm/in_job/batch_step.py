@@ -10,6 +10,7 @@ import re
 import shlex
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from mulligan.activities.node.files.attempt_dir import StopTerms, write_json
@@ -65,9 +66,7 @@ def main(words: list[str]) -> None:
         _leave_stop_terms(folder, settings, os.getpid())
         gang.serve_until_the_end()
     _write_script(Path(words[0]), folder, settings)
-    env = without_defaults_for(os.fsdecode(folder.script.read_bytes()), env)
-    env = with_own_settings(env, open_mpi.variables_for_shared_hosts(env, folder.script.with_name("hosts")))
-    env["PATH"] = f"{folder.commands}:{env.get('PATH', os.defpath)}"
+    env = as_the_script_has(env, folder)
     if "interactive" in settings:
         _leave_stop_terms(folder, settings, start_companion([], gang, folder))
         if settings["interactive"] == "salloc":
@@ -90,6 +89,14 @@ def main(words: list[str]) -> None:
     os.dup2(outputs[output].for_script, 1)
     os.dup2(outputs[error].for_script, 2)
     become([*settings["interpreter"], str(folder.script), *settings.get("arguments", ())], env)
+
+
+def as_the_script_has(env: dict[str, str], folder: StepFolder) -> dict[str, str]:
+    # Only the job's first node has the script.
+    with suppress(FileNotFoundError):
+        env = without_defaults_for(os.fsdecode(folder.script.read_bytes()), env)
+    env = with_own_settings(env, open_mpi.variables_for_shared_hosts(env, folder.script.with_name("hosts")))
+    return env | {"PATH": f"{folder.commands}:{env.get('PATH', os.defpath)}"}
 
 
 def _refuse_to_run_after_its_end(settings: StepSettings) -> None:

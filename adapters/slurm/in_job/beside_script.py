@@ -4,10 +4,10 @@ import json
 import os
 import time
 
-from mulligan.adapters.slurm.in_job.batch_step import become
+from mulligan.adapters.slurm.in_job.batch_step import as_the_script_has, become
 from mulligan.adapters.slurm.in_job.script_variables import script_environment
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
-from mulligan.adapters.slurm.in_job.step_settings import SETTINGS_VARIABLE
+from mulligan.adapters.slurm.in_job.step_settings import AS_CALLER_VARIABLE, SETTINGS_VARIABLE
 from mulligan.engine.errors import InputError
 
 _START_SECONDS, _TICK = 10.0, 0.05
@@ -21,8 +21,10 @@ def main(words: list[str]) -> None:
         time.sleep(_TICK)
     allocation = folder.allocation()
     hosts = [each["host"] for each in allocation["members"]]
-    env = script_environment(os.environ, json.loads(os.environ[SETTINGS_VARIABLE]), hosts) | allocation["env"]
-    env["PATH"] = f"{folder.commands}:{env.get('PATH', os.defpath)}"
+    settings = json.loads(os.environ[SETTINGS_VARIABLE])
+    if os.environ.pop(AS_CALLER_VARIABLE, None):
+        settings["only_exports"] = list(os.environ)
+    env = as_the_script_has(script_environment(os.environ, settings, hosts) | allocation["env"], folder)
     if os.isatty(0) and "TERM" in os.environ:
         env["TERM"] = os.environ["TERM"]
     # The script's steps may hold all of the job's cpus.

@@ -2,6 +2,8 @@
 
 from typing import NotRequired, TypedDict
 
+# Set beside a script when the variables are its caller's, so that `--export` of the job does not apply.
+AS_CALLER_VARIABLE = "MULLIGAN_SLURM_AS_CALLER"
 SETTINGS_VARIABLE = "MULLIGAN_SBATCH"
 # This line stands before the script's own. `env` takes the interpreter from the job's variables.
 FIRST_LINE = "#!/usr/bin/env -S ${MULLIGAN_PYTHON} -I -m mulligan.adapters.slurm batch_step\n"

@@ -31,6 +31,8 @@ _OF_THE_NODE = (
 )
 # After a task's exit, what it left running is heard until it is silent this long, or for so many reads.
 _QUIET_SECONDS, _MOST_LATE_READS = 0.3, 64
+# A script that alone got Ctrl-C would wait for its command, and then go on.
+_FOR_THE_GROUP = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 _LIMITS = [
     f"RLIMIT_{name}" for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "STACK")
 ]
@@ -220,9 +222,7 @@ class LocalTasks:
             for process in self._processes.values():
                 with suppress(OSError):
                     if process.returncode is None:
-                        (os.killpg if task in (signal.SIGTERM, signal.SIGKILL) else os.kill)(
-                            process.pid, task
-                        )
+                        (os.killpg if task in _FOR_THE_GROUP else os.kill)(process.pid, task)
             return
         if kind is Kind.RESIZE:
             with suppress(KeyError, ValueError):

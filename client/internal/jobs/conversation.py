@@ -14,6 +14,7 @@ from mulligan.activities.node.files import terminals
 from mulligan.activities.node.files.door import (
     GREETING,
     INPUT_WINDOW,
+    CallerPlace,
     CallerRequest,
     Farewell,
     Frame,
@@ -42,7 +43,9 @@ class Conversation:
         self._farewell: Farewell | None = None
         self.was_greeted = False
 
-    async def hold(self, password: str, command: Sequence[str]) -> Farewell | None:
+    async def hold(
+        self, password: str, command: Sequence[str], caller: CallerPlace | None = None
+    ) -> Farewell | None:
         """See a command through. Return None if the connection ended before the command was known to."""
         opening = CallerRequest(
             password=password,
@@ -50,6 +53,7 @@ class Conversation:
             window=terminals.window() if self._has_terminal else None,
             term=os.environ.get("TERM"),
             is_stderr_terminal=os.isatty(2),
+            caller=caller,
         )
         self._outbox.put(framed(Frame.OPEN, json.dumps(opening).encode()))
         for work in (self._send, self._receive):

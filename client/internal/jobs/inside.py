@@ -7,6 +7,7 @@ import time
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.pool.keys import key_for
+from mulligan.engine import names
 from mulligan.engine.attempt.inside import Inside, InsideQuery, Purpose
 from mulligan.engine.attempt.keys import secret_with_nodes
 from mulligan.engine.attempt.messages import AttemptId
@@ -62,6 +63,8 @@ async def ask(jobs: JobClient, query: InsideQuery) -> Inside | None:
 async def look_inside(jobs: JobClient, job: str, rank: int, purpose: Purpose) -> tuple[InsideQuery, Inside]:
     """Look inside a job that runs, or raise an error that says why that cannot be done."""
     record = await jobs.one_job(job)
+    if names.is_pack_id(job):
+        raise InputError(f"{job} is a pack. Name the index that runs, as in {job.rpartition('.')[0]}.7.")
     owner = record.submitted_by
     if purpose != "processes" and owner and user_of(owner) != user_of(this_person()):
         raise InputError(f"{job} belongs to {owner}. Only its owner can enter it.")

@@ -201,6 +201,9 @@ async def _failed_among(
         except InputError as error:
             warn(f"{job_id} cannot be retried: {error}")
             return None
+        if job.envelope.spec.is_interactive:
+            warn(f"{job_id} cannot be retried: it was interactive, and its terminal has gone.")
+            return None
         # What a pack had left went on as ordinary jobs. And an id may only look like an index's.
         return None if job.envelope.pack or candidates[job_id] not in (None, job.envelope.array) else job
 

@@ -57,7 +57,7 @@ def knock(found, password, uid=None):
         finally:
             os.seteuid(own)
         opening = door.CallerRequest(
-            password=password, command=["true"], window=None, term=None, is_stderr_terminal=False
+            password=password, command=["true"], window=None, term=None, is_stderr_terminal=False, caller=None
         )
         received = bytearray()
         with suppress(ConnectionError):
