@@ -23,6 +23,10 @@ STEP = """
 case $MULLIGAN_JOB_ID in *3) echo diverged >&2; exit 1;; esac
 echo '{"loss": '$$'}' > "$MULLIGAN_RESULT_FILE"
 """
+# Playwright's own waits look only every half second.
+UNTIL_READ = """async () => {
+    while (document.getElementById("reading")) await new Promise((go) => setTimeout(go, 10));
+}"""
 
 
 async def fill(rig, thousands):
@@ -49,7 +53,9 @@ async def browser_of(rig, browser):
     try:
         site, _, token = json.loads(await server.stdout.readuntil(b"}"))["url"].partition("/?")
         async with await browser.new_context(base_url=site) as context:
-            await (await context.new_page()).goto(f"/jobs/unknown?{token}")
+            page = await context.new_page()
+            await page.goto(f"/jobs/unknown?{token}")
+            await page.goto("about:blank")
             yield context
     finally:
         server.terminate()
@@ -66,7 +72,7 @@ async def load_times(rig, browser):
             seconds[name] = await timed(page.goto(path))
             assert await page.locator("tbody tr").count() >= (25 if name == "first" else 50)
             if name != "first":
-                await page.locator("#reading").wait_for(state="detached")
+                await page.evaluate(UNTIL_READ)
                 seconds[f"{name}UntilSortable"] = time.perf_counter() - began
                 seconds[f"{name}Sorted"] = await timed(
                     page.goto(f"{path}{'&' if '?' in path else '?'}sort=loss")

@@ -57,9 +57,8 @@ class JobClient:
     async def pool_of(self, job_id: str) -> PoolClient:
         """Find a job's own pool. An id names one job in the whole namespace, whichever pool was asked."""
         found = await self._look_up(job_id) or await self.find(job_id.rpartition(".")[0] or job_id)
-        return PoolClient(
-            self._client, found.typed_search_attributes.get(search_attributes.POOL) or self.pool.name
-        )
+        name = found.typed_search_attributes.get(search_attributes.POOL) or self.pool.name
+        return self.pool if name == self.pool.name else PoolClient(self._client, name)
 
     async def _look_up(self, job_id: str) -> WorkflowExecution | None:
         if not isinstance(job_id, str):

@@ -86,13 +86,15 @@ class PoolClient:
         self.client = client
         self.name = name
         self.has_attributes = False
+        self._registering = asyncio.Lock()
         # The workflow type of each job of the last submission, which saves a wait for it one call.
         self.just_started: dict[str, str] = {}
 
     async def register_attributes(self) -> None:
-        if not self.has_attributes:
-            await register_attributes(self.client)
-            self.has_attributes = True
+        async with self._registering:
+            if not self.has_attributes:
+                await register_attributes(self.client)
+                self.has_attributes = True
 
     async def check_release(self) -> None:
         """Raise `ProtocolError` if the pool is of another protocol. `config` checks that too."""
