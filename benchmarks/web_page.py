@@ -96,15 +96,18 @@ async def ten_pages(rig, browser):
         pages, totals, statuses = [await context.new_page() for _ in paths], [], Counter()
         context.on("response", lambda response: statuses.update([str(response.status)]))
         opening = asyncio.gather(*(page.goto(path) for page, path in zip(pages, paths, strict=True)))
-        for _ in range(OPEN_SECONDS + 1):
+        # The server adds to its counters once a second. Looks this close together see each step alone.
+        while not totals or time.monotonic() < totals[0][0] + OPEN_SECONDS:
             counts = await asyncio.to_thread(rig.server_counts, "service_requests")
             totals.append((time.monotonic(), sum(counts[each] for each in LIST_CALLS)))
-            await asyncio.sleep(1)
+            await asyncio.sleep(0.25)
         await opening
+    steps = [after - before for (_, before), (_, after) in pairwise(totals) if after > before]
     return {
         "answersByStatus": dict(statuses),
         "listCallsASecond": (totals[-1][1] - totals[0][1]) / (totals[-1][0] - totals[0][0]),
-        "mostListCallsASecond": max((b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(totals)),
+        "mostListCallsASecond": max(steps),
+        "steps": len(steps),
     }
 
 
