@@ -107,7 +107,6 @@ async def ten_pages(rig, browser):
         "answersByStatus": dict(statuses),
         "listCallsASecond": (totals[-1][1] - totals[0][1]) / (totals[-1][0] - totals[0][0]),
         "mostListCallsASecond": max(steps),
-        "steps": len(steps),
     }
 
 
