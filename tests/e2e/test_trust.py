@@ -56,7 +56,8 @@ async def test_use_reaches_another_machine_that_has_the_key_and_a_stranger_still
     )
     await patiently(client.top, lambda top: [each.id for each in top.jobs if each.use] == [job])
     monkeypatch.delenv("MULLIGAN_KEY_FILE")
-    shown, top = await client.show(job), await client.top()
+    stranger = Client(client.temporal)
+    shown, top = await stranger.show(job), await stranger.top()
     assert (shown.record.state, shown.use, shown.curves) == ("Running", (), ())
     assert [(each.id, each.use) for each in top.jobs] == [(job, None)]
     (tmp_path / "go").touch()
