@@ -18,8 +18,8 @@ _COMPARISONS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_OTHER_SPELLINGS = {"==": "=", "=<": "<=", "=>": ">="}
-_SIGN = "[=!<>]=|=[<>]|[=<>]"
+_OTHER_SPELLINGS = {"==": "=", "=<": "<=", "=>": ">=", "<>": "!=", "=!": "!="}
+_SIGN = "[=!<>]=|=[<>!]|<>|[=<>]"
 _NUMBER = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?|Infinity)")
 
 
@@ -47,7 +47,10 @@ def _test_for(word: str, columns: list[str]) -> Callable[[ResultRow], bool]:
         raise InputError(f"{word}: {sign} compares numbers, such as 0.5 or 1e-3.")
 
     def test(row: ResultRow) -> bool:
-        found = cell_text(row.values.get(column))
+        # The page has words of its own for some states.
+        found = (
+            wanted if (column, wanted) == ("state", row.record.state) else cell_text(row.values.get(column))
+        )
         if _NUMBER.fullmatch(found) and _NUMBER.fullmatch(wanted):
             return bool(compare(Decimal(found), Decimal(wanted)))
         return not is_order and bool(compare(found, wanted))

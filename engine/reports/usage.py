@@ -1,5 +1,6 @@
 """What one job has held and used. An ended job keeps it in its memo, so a field here is permanent."""
 
+import math
 from typing import Self
 
 from mulligan.engine.job.attempt_record import memory_held
@@ -41,7 +42,7 @@ class JobUsage(Model):
     # More than one for a pack.
     jobs: int = 1
     booked: ResourceTime = ResourceTime()
-    # What was used. For memory that is each attempt's peak.
+    # What was used. For memory that is each attempt's peak, or its mean booking if that is less.
     used: ResourceTime = ResourceTime()
     # What was booked by failed attempts, past their checkpoints, and by one that succeeded after them.
     wasted: ResourceTime = ResourceTime()
@@ -71,7 +72,7 @@ def usage_of(record: JobRecord, spec: JobSpec, now: float) -> JobUsage | None:
             gpu=spec.resources.get(GPU, 0) * seconds,
             memory=memory_held(attempt) / _GIBIBYTE * seconds,
         )
-        peak = (attempt.peak_memory_bytes or 0) / _GIBIBYTE
+        peak = min(attempt.peak_memory_bytes or 0, attempt.mean_booking_bytes or math.inf) / _GIBIBYTE
         used = used.plus(ResourceTime(cpu=attempt.cpu_seconds or 0, memory=peak * seconds))
         booked, wasted = booked.plus(last), wasted.plus(last, 1 - share_kept if attempt.category else 0)
     was_rescued = record.state is State.SUCCEEDED and any(each.category for each, _, _ in spans)

@@ -205,4 +205,30 @@ def test_input_that_its_callers_death_cuts_short_never_passes_for_whole(mulligan
 
 def test_an_interactive_job_is_not_retried(mulligan):
     job = mulligan("run", "--interactive", "--", "sh", "-c", "echo $MULLIGAN_JOB_ID; exit 3", status=3).stdout
-    assert mulligan.client.retry(job.strip()) == []
+    with pytest.raises(InputError, match="it was interactive"):
+        mulligan.client.retry(job.strip())
+
+
+def test_a_signal_to_a_whole_pipeline_is_no_end_of_input(mulligan):
+    job = held_job(mulligan)
+    script = "echo $$ > pid; head -c 1 >/dev/null; echo read; cat >/dev/null; touch whole"
+    words = [
+        "sh",
+        "-c",
+        '(echo part; exec sleep 600) | "$@"',
+        "sh",
+        PROGRAM,
+        "shell",
+        job,
+        "--",
+        "sh",
+        "-c",
+        script,
+    ]
+    with subprocess.Popen(
+        words, env=mulligan.env, stdout=subprocess.PIPE, start_new_session=True
+    ) as pipeline:
+        assert pipeline.stdout.readline() == b"read\n"
+        os.killpg(pipeline.pid, signal.SIGTERM)
+    until(lambda: not is_alive(pid_in(mulligan.folder / "pid")))
+    assert not (mulligan.folder / "whole").exists()

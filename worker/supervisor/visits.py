@@ -33,7 +33,7 @@ from mulligan.worker.supervisor.visit import Visit
 # It may take a password and a second factor to get to the node.
 _DOOR_SECONDS = 300.0
 _MOST_VISITS = 64
-_OF_THE_JOB = ("MULLIGAN_", "SLURM_", "CUDA_VISIBLE_DEVICES")
+_OF_THE_JOB = ("MULLIGAN_", "SLURM_", "SLURMD_", "CUDA_VISIBLE_DEVICES")
 # At an attempt's end, each of these is waited for so long: a command's own exit, its hang-up, and its kill.
 _PARTING_SECONDS, _TICK = 0.3, 0.01
 _STOPS = {"timeout": "has reached its time limit", "oom": "has run out of memory", "exited": "has ended"}
@@ -60,7 +60,7 @@ def _as_caller(launch: Launch, caller: CallerPlace) -> Launch:
     """Take the folder and variables of whoever calls `srun --jobid`, but for those that name the job."""
     if SETTINGS_VARIABLE not in launch["env"]:
         raise ValueError("this job did not come from sbatch or salloc. Use `mulligan shell`")
-    theirs = {name: value for name, value in caller["env"].items() if not name.startswith("MULLIGAN_")}
+    theirs = {name: value for name, value in caller["env"].items() if not name.startswith(_OF_THE_JOB)}
     ours = {name: value for name, value in launch["env"].items() if name.startswith(_OF_THE_JOB)}
     return {**launch, "cwd": caller["cwd"], "env": theirs | ours | {AS_CALLER_VARIABLE: "1"}}
 

@@ -22,9 +22,11 @@ def main(words: list[str]) -> None:
     allocation = folder.allocation()
     hosts = [each["host"] for each in allocation["members"]]
     settings = json.loads(os.environ[SETTINGS_VARIABLE])
-    if os.environ.pop(AS_CALLER_VARIABLE, None):
+    if is_as_caller := os.environ.pop(AS_CALLER_VARIABLE, None):
         settings["only_exports"] = list(os.environ)
     env = as_the_script_has(script_environment(os.environ, settings, hosts) | allocation["env"], folder)
+    if is_as_caller:
+        env.pop("SLURM_EXPORT_ENV", None)
     if os.isatty(0) and "TERM" in os.environ:
         env["TERM"] = os.environ["TERM"]
     # The script's steps may hold all of the job's cpus.

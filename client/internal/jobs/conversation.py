@@ -40,6 +40,7 @@ class Conversation:
         self._outbox: SimpleQueue[bytes] = SimpleQueue()
         self._ahead, self._taken = 0, threading.Condition()
         self._is_ready, self._may_write, self._is_over = (threading.Event() for _ in range(3))
+        self._has_input_ended = threading.Event()
         self._farewell: Farewell | None = None
         self.was_greeted = False
 
@@ -70,6 +71,12 @@ class Conversation:
             self._may_write.set()
             if not self._is_over.is_set():
                 threading.Thread(target=self._pass_input, daemon=True).start()
+            while not (self._is_over.is_set() or self._has_input_ended.is_set()):
+                await asyncio.sleep(_TICK)
+            # What feeds us may have died of a signal that we have too. Its handler runs within this tick.
+            await asyncio.sleep(_TICK)
+            if not self._is_over.is_set():
+                self._outbox.put(framed(Frame.INPUT))
             while not self._is_over.is_set():
                 await asyncio.sleep(_TICK)
         return self._farewell
@@ -106,7 +113,7 @@ class Conversation:
                 return
         if self._has_terminal:
             self._end(Farewell(exit_code=128 + signal.SIGHUP, message=None))
-        self._outbox.put(framed(Frame.INPUT))
+        self._has_input_ended.set()
 
     def _receive(self) -> None:
         received = bytearray()

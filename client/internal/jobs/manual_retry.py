@@ -202,7 +202,10 @@ async def _failed_among(
             warn(f"{job_id} cannot be retried: {error}")
             return None
         if job.envelope.spec.is_interactive:
-            warn(f"{job_id} cannot be retried: it was interactive, and its terminal has gone.")
+            refusal = f"{job_id} cannot be retried: it was interactive, and its terminal has gone."
+            if len(candidates) == 1:
+                raise InputError(refusal)
+            warn(refusal)
             return None
         # What a pack had left went on as ordinary jobs. And an id may only look like an index's.
         return None if job.envelope.pack or candidates[job_id] not in (None, job.envelope.array) else job

@@ -32,6 +32,7 @@ TABLE = result_table(
         ("loss<10", "a"),
         ("loss >= 9", "abe"),
         ("loss=<9", "a"),
+        ("rate<>0.1", "ade"),
         ("rate=0.1 net!=vit", "c"),
         ('net="x = y"', "c"),
         ("'res net'", "a"),

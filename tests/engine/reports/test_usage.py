@@ -118,4 +118,4 @@ def test_work_up_to_a_checkpoint_that_the_next_attempt_found_is_not_wasted():
 def test_an_attempt_that_grew_counts_the_booking_that_its_node_measured():
     grown = attempt(0, 2, 1, memory_limit_bytes=16 * GI, peak_memory_bytes=8 * GI, mean_booking_bytes=3 * GI)
     total = totals(JobRecord(**COMMON, state="Succeeded", attempts=[grown]), Job("x", memory="1Gi"))
-    assert (total.memory_hours_booked, total.memory_hours_saved) == (6, -4)
+    assert (total.memory_hours_booked, total.memory_hours_used, total.memory_hours_saved) == (6, 6, -4)
