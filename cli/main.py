@@ -1,5 +1,7 @@
 """The `mulligan` program. Only a command that runs imports Temporal, so help is quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -10,6 +12,8 @@ from mulligan.engine.errors import BAD_INPUT, UNAVAILABLE, InputError, MulliganE
 
 
 def main() -> None:
+    # Collecting all modules at exit would take a sixth of a short command's time.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

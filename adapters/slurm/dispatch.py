@@ -1,5 +1,7 @@
 """Finds the module of one of Slurm's commands, runs it, and reports its errors. Users' shims name this."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -20,6 +22,8 @@ _IN_JOB = ("batch_step", "beside_script", "epilog")
 
 
 def run(command: str, words: list[str]) -> None:
+    # Collecting all modules at exit would take a sixth of a short command's time.
+    atexit.register(gc.freeze)
     _undo_locale_coercion()
     try:
         if REAL_ONLY_VARIABLE in os.environ:
