@@ -299,7 +299,9 @@ def test_a_stack_admits_only_its_owner_on_every_port_and_keeps_its_address(machi
     _, worker = machines
     started = json.loads(worker("alice", "mulligan up --detach --json").stdout)
     ports = set(re.findall(r":(\d+) ", worker("alice", "ss -Hltnp | grep users:").stdout))
-    assert ports == {started[name].rpartition(":")[2] for name in ("address", "ui")}
+    assert ports == {re.search(r":(\d+)", started[name])[1] for name in ("address", "ui", "web")}
+    page = f"curl --silent --output /dev/null --write-out '%{{http_code}}' '{started['web']}'"
+    assert [worker(each, page).stdout for each in ("alice", "bob")] == ["303", "403"]
     fetch = f"curl --silent --fail --max-time 20 {started['ui']}/api/v1/namespaces/default/workflows"
     job = worker("alice", "umask 077; mulligan submit -- touch made").stdout.strip()
     until(lambda: worker("alice", fetch, None).stdout, lambda page: job in page)
@@ -308,10 +310,9 @@ def test_a_stack_admits_only_its_owner_on_every_port_and_keeps_its_address(machi
     assert "ok       privacy" in worker("alice", "mulligan doctor").stdout
     assert worker("bob", fetch, None).returncode in (52, 56)
     worker("bob", f"temporal workflow list --command-timeout 3s --address {started['address']}", 1)
-    assert (
-        json.loads(worker("alice", "mulligan down; mulligan up --detach --json; mulligan down").stdout)
-        == started
-    )
+    again = json.loads(worker("alice", "mulligan down; mulligan up --detach --json; mulligan down").stdout)
+    # The page has a new token.
+    assert again | {"web": started["web"]} == started != again
 
 
 def test_a_stack_that_can_have_no_namespace_says_what_others_can_do(machines):

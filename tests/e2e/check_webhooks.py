@@ -113,18 +113,19 @@ async def test_a_terminated_job_is_told_once_whatever_it_was_doing(mulligan, rec
     mulligan("apply", "-f", mulligan.file(config))
     jobs = """
         jobs:
-          - {name: backs-off, command: exit 1, retryPolicy: slow}
           - {name: runs, command: sleep 600, gracePeriod: 0}
           - {name: follows, command: "true", after: runs}
           - {name: later, command: "true", notBefore: 1h}
           - {name: sweep, command: "true", notBefore: 1h, array: 2}
-          - {name: queued, command: sleep 600, gracePeriod: 0, priority: 1}
         ---
         {queue: quiet, jobs: [{name: unheard, command: "true", notBefore: 1h}]}
     """
-    *heard, _ = ids = mulligan.submit(jobs)
+    # The node has room for one, and the jobs of one file may ask for it in any order.
+    ids = mulligan.submit("jobs: [{name: backs-off, command: exit 1, retryPolicy: slow}]")
     mulligan.until_state(ids[0], "Backoff")
+    *_, unheard = ids = ids + mulligan.submit(jobs)
     mulligan.until_state(ids[1], "Running")
+    ids += mulligan.submit("jobs: [{name: queued, command: sleep 600, gracePeriod: 0}]")
     client = await connect_to({"target_host": up.said().partition("Temporal  ")[2].split()[0]})
     for job in reversed(ids):
         await client.get_workflow_handle(job).terminate()
@@ -135,5 +136,5 @@ async def test_a_terminated_job_is_told_once_whatever_it_was_doing(mulligan, rec
     mulligan("run", "--webhook", "team=env:URL_ok", "--", "true")
     bodies = receiver.heard("ok")
     told = [job for body in bodies for job in body.get("causes", [{"jobs": [body["job"]["id"]]}])[0]["jobs"]]
-    assert sorted(told) == sorted(heard)
+    assert sorted(told) == sorted(set(ids) - {unheard})
     assert {(body["job"]["state"], body["job"]["reason"]) for body in bodies} == {("Cancelled", "terminated")}
