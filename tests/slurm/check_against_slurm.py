@@ -80,7 +80,9 @@ def outcomes(request):
         found = {}
         # Those that wait for a time limit begin first, and need no turn of their own.
         slow = [name for name in cases if "time limit" in name]
-        alone = [name for name in cases if name.startswith("alone: ")]
+        alone = [
+            name for name in cases if name.startswith("alone: ") or DIFFERENCES.get(name, {}).get("alone")
+        ]
         rest = [name for name in cases if name not in (*slow, *alone)]
         for stage in ([(slow, len(slow)), (rest, AT_ONCE)], [(alone, 1)]):
             pools = []
