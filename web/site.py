@@ -11,6 +11,7 @@ from mulligan.client import (
     Client,
     InputError,
     JobRecord,
+    Listing,
     MulliganError,
     UnavailableError,
     this_person,
@@ -53,6 +54,9 @@ class Site:
             # A stack that was started again may have another port.
             await self._connect()
             raise
+
+    def is_mine(self, job: Listing) -> bool:
+        return user_of(job.submitted_by) == self.user
 
     def leave_notice(self, notice: PageNotice) -> str:
         """Keep a notice under a key, since a text in the address could be anyone's."""

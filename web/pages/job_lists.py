@@ -8,7 +8,6 @@ from aiohttp import web
 from yarl import URL
 
 from mulligan.client import ArrayRecord, Explanation, InputError, JobRecord, Listing, State
-from mulligan.engine.job.people import user_of
 from mulligan.web.pages.fleet import load_of, read_top
 from mulligan.web.pages.reasons import why_it_waits
 from mulligan.web.readings import FRESH_SECONDS
@@ -104,9 +103,7 @@ async def _list(page: Page, most: int, **wanted: Any) -> list[Listing]:
 
 
 async def _section(page: Page, state: str, rows: int, since: str | None = None) -> Section:
-    def is_mine(job: Listing) -> bool:
-        return user_of(job.submitted_by) == page.site.user
-
+    is_mine = page.site.is_mine
     listed = await _list(page, rows + 1, since=since, **_in_state(state))
     if len(listed) > rows and not all(map(is_mine, listed)):
         listed = await _list(page, rows, since=since, user=page.site.user, **_in_state(state)) + listed
@@ -146,6 +143,6 @@ async def _lines(page: Page, jobs: list[Listing]) -> list[JobLine]:
             record = (await page.want(("record", job), lambda client: client.get(job.id), fresh)).value
         if job.id in explained:
             why = await why_it_waits(page, job.id)
-        return JobLine(job, user_of(job.submitted_by) == page.site.user, record, why)
+        return JobLine(job, page.site.is_mine(job), record, why)
 
     return await asyncio.gather(*map(line, jobs))
