@@ -92,9 +92,11 @@ def test_a_job_reads_nothing_of_the_agents_or_another_persons(team):
     # The command's own check of the owner is the caller's to get round.
     posing = f"{AS_OPERATOR} MULLIGAN_OWNER=alice mulligan shell {job} -- true"
     assert "lets only whoever sent" in head("root", posing, 2).stderr
-    shutil.copytree(head.folder / "home/alice/.local", worker.folder / "home/alice/.local")
+    # Her usual home on the worker stays empty, for a stack of her own.
+    shutil.copytree(head.folder / "home/alice/.local", worker.folder / "home/alice/team/.local")
     worker("root", "chown -R alice /home/alice")
-    assert worker("alice", f"mulligan shell {job} -- sh -c 'id -un >/dev/stdout'").stdout == "alice\n"
+    entering = f"HOME=~/team mulligan shell {job} -- sh -c 'id -un >/dev/stdout'"
+    assert worker("alice", entering).stdout == "alice\n"
     assert "--force" in head("bob", f"mulligan cancel {job}", 2).stderr
     assert head("root", f"{AS_OPERATOR} mulligan logs {job}").stdout == "alices-data\n"
     head("root", "touch /srv/go")

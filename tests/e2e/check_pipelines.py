@@ -142,19 +142,25 @@ def test_retry_sends_mended_code_and_the_rest_of_the_pipeline_finishes(user, tmp
 def test_a_retry_during_a_sweep_gives_the_mended_code_to_all_that_have_yet_to_start(user, client, tmp_path):
     make_files(user.folder, {"step.sh": "false"})
     alone = {"cpu": 16, "nodes": ["a"], "inputs": ["step.sh"], "outputs": ["out"]}
-    hold = f"[ $MULLIGAN_INDEX != 1 ] || until [ -e {tmp_path}/go ]; do sleep 0.1; done"
+    # Indices start in any order. The first to start fails, and the second holds the node.
+    first = f"if mkdir {tmp_path}/first; then sh step.sh; exit; fi"
+    second = f"if mkdir {tmp_path}/second; then until [ -e {tmp_path}/go ]; do sleep 0.1; done; fi"
     sweep, last = client.submit_many(
         [
-            Job(f"{hold}; sh step.sh > out || [ $MULLIGAN_INDEX != 0 ]", name="sweep", array=3, **alone),
+            Job(f"{first}; {second}; sh step.sh > out || true", name="sweep", array=3, **alone),
             Job(as_result("{ cat */out; sh step.sh; }"), inputs=["step.sh", {"from": "sweep"}]),
         ]
     )
-    until(lambda: [each.state for each in client.results(sweep)] == ["Failed", "Running", "Queued"])
+    states = until(
+        lambda: [each.state for each in client.results(sweep)],
+        lambda states: sorted(states) == ["Failed", "Queued", "Running"],
+    )
+    failed, waiting = states.index("Failed"), states.index("Queued")
     make_files(user.folder, {"step.sh": "echo new$MULLIGAN_INDEX"})
     client.retry(sweep)
-    until(lambda: client.get(f"{sweep}.0").state == "Queued")
+    until(lambda: client.get(f"{sweep}.{failed}").state == "Queued")
     (tmp_path / "go").touch()
-    assert client.wait(last).result == "new0 new2 new"
+    assert client.wait(last).result == "new{} new{} new".format(*sorted([failed, waiting]))
 
 
 def test_what_was_found_in_the_cache_is_looked_up_again_once_a_step_before_it_is_mended(user, client):
