@@ -14,6 +14,8 @@ from mulligan.engine.errors import BAD_INPUT, UNAVAILABLE, InputError, MulliganE
 def main() -> None:
     # Collecting all modules at exit would take a sixth of a short command's time.
     atexit.register(gc.freeze)
+    # Imports make many objects and hardly any garbage.
+    gc.set_threshold(20_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -15,6 +15,7 @@ from mulligan.engine.errors import UnavailableError
 from mulligan.worker.embedded.binary import temporal_program
 from mulligan.worker.embedded.server import free_ports, server_command, server_environment
 from support.program import PROGRAM, Mulligan
+from support.waiting import pause_after
 
 NODES = "abc"
 CPUS = 8
@@ -198,13 +199,14 @@ async def patiently(call, holds=lambda _: True, seconds=180):
 
 async def best_answer(call, holds, seconds=180):
     """Calls until there is an answer that holds. When the time is up, any answer will do."""
-    give_up = asyncio.get_running_loop().time() + seconds
+    clock = asyncio.get_running_loop().time
+    began = clock()
     while True:
-        is_late = asyncio.get_running_loop().time() > give_up
+        is_late = (looked := clock()) > began + seconds
         try:
             if holds(answer := await call()) or is_late:
                 return answer
         except (RPCError, UnavailableError):
             if is_late:
                 raise
-        await asyncio.sleep(0.3)
+        await asyncio.sleep(max(0.3, pause_after(clock() - looked, clock() - began)))
