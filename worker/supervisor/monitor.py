@@ -80,9 +80,9 @@ class AttemptMonitor:
         self._stdout, self._stderr = stdout, -1
         self._governor, self._pause = governor, governor.pause
         self._terminator = Terminator(limit, governor.pause, launch)
-        self._use = UseRecorder(folder, launch, limit, governor)
         self._is_alarmed = False
         self._shm, self._spikes = shm, Spikes()
+        self._use = UseRecorder(folder, launch, limit, governor, self._spikes)
         self.secrets = [launch["env"][name] for name in launch.get("secret_names", ())]
         self._redactors = {stdout: Redactor(self.secrets)}
         self._commands = list(launch["commands"])

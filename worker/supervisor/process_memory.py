@@ -60,6 +60,12 @@ def high_water_mark(pid: int) -> int:
     return max(sizes.get(b"VmHWM", 0) - sizes.get(b"RssFile", 0), 0)
 
 
+def page_faults(pid: int) -> int:
+    """Count a process's minor and major faults."""
+    fields = read_proc(pid, "stat").rpartition(b")")[2].split()
+    return int(fields[7]) + int(fields[9]) if fields else 0
+
+
 def proportional(pid: int, left_out: Collection[FileId]) -> int:
     """Measure, slowly, a process's share of each page that is not page cache or of those tmpfs files."""
     private, shared, _ = resident(pid)

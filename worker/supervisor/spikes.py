@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from mulligan.worker.supervisor.process_memory import resident
+from mulligan.worker.supervisor.process_memory import high_water_mark, page_faults, resident
 
 # Every program maps about this much code, and a brief one is gone before that can be measured.
 _CODE_BYTES = 4 << 20
@@ -60,11 +60,19 @@ class Spikes:
 
     def highest(self, read_bounds: Callable[[], PeakBounds]) -> int:
         """Estimate the highest spike of real memory. Call this once every process has ended."""
-        if self._largest <= _CODE_BYTES or sys.platform != "linux":
-            return self._largest
+        return self._real_part(self._largest, self._faults, read_bounds)
+
+    def highest_of(self, pid: int, read_bounds: Callable[[], PeakBounds]) -> int:
+        """Estimate the same for one process that still runs."""
+        mark = high_water_mark(pid)
+        return min(mark, self._real_part(mark + resident(pid).files, page_faults(pid), read_bounds))
+
+    def _real_part(self, largest: int, faults: int, read_bounds: Callable[[], PeakBounds]) -> int:
+        if largest <= _CODE_BYTES or sys.platform != "linux":
+            return largest
         bounds = read_bounds()
-        unmapped = self._largest - (self._most_mapped if self._most_mapped > _CODE_BYTES else 0)
+        unmapped = largest - (self._most_mapped if self._most_mapped > _CODE_BYTES else 0)
         # For a mapping that no sample saw: real memory costs a fault a page, and a file far fewer.
         huge_pages = _huge_page_faults() - self._huge_page_faults
-        faulted = self._faults * mmap.PAGESIZE + huge_pages * _HUGE_PAGE_BYTES
-        return min(max(min(unmapped, faulted), bounds.least), self._largest, bounds.most)
+        faulted = faults * mmap.PAGESIZE + huge_pages * _HUGE_PAGE_BYTES
+        return min(max(min(unmapped, faulted), bounds.least), largest, bounds.most)

@@ -10,6 +10,7 @@ from mulligan.worker.supervisor.curve_writer import CurveWriter
 from mulligan.worker.supervisor.governor import Governor
 from mulligan.worker.supervisor.memory_limit import MemoryLimit
 from mulligan.worker.supervisor.process_memory import high_water_mark
+from mulligan.worker.supervisor.spikes import Spikes
 
 # A mark that creeps up says nothing of when the spike was.
 _NOTABLE_RISE = 1.05
@@ -18,8 +19,11 @@ _MOST_CPU_SHARE, _SLOWEST_TICK = 0.01, 5.0
 
 
 class UseRecorder:
-    def __init__(self, folder: AttemptDir, launch: Launch, limit: MemoryLimit, governor: Governor) -> None:
+    def __init__(
+        self, folder: AttemptDir, launch: Launch, limit: MemoryLimit, governor: Governor, spikes: Spikes
+    ) -> None:
         self._folder, self._launch, self._limit, self._governor = folder, launch, limit, governor
+        self._spikes = spikes
         self._began, self._due = time.monotonic(), 1.0
         self._stretches, self._cpu = Stretches(), CpuTime()
         self._writer: CurveWriter | None = None
@@ -38,8 +42,8 @@ class UseRecorder:
         cpu_before = time.thread_time()
         self._writer = self._writer or CurveWriter(self._folder, self._launch)
         pids = self._limit.pids()
-        self._note_mark(pids, seconds)
-        self._add(seconds, self._cpu.measure(pids, reaped_cpu_seconds))
+        spike = self._new_spike(pids, seconds)
+        self._add(seconds, self._cpu.measure(pids, reaped_cpu_seconds), spike)
         self._writer.offer(self._so_far(has_ended=False))
         affordable = min((time.thread_time() - cpu_before) / _MOST_CPU_SHARE, _SLOWEST_TICK)
         self._due = round(seconds) + max(round(affordable), 1)
@@ -64,21 +68,29 @@ class UseRecorder:
     def _so_far(self, *, has_ended: bool) -> UseSoFar:
         return self._stretches.so_far(at=time.time(), cpu_seconds=self._cpu_seconds, has_ended=has_ended)
 
-    def _note_mark(self, pids: list[int], seconds: float) -> None:
-        mark = max(map(high_water_mark, pids), default=0)
+    def _new_spike(self, pids: list[int], seconds: float) -> int:
+        """Note when the high-water mark rises. Return the spike that raised it, if the samples missed one."""
+        mark, largest = max(((high_water_mark(pid), pid) for pid in pids), default=(0, 0))
         with suppress(OSError):
             mark = max(mark, self._limit.peak_bounds().least)
-        if mark > self._mark * _NOTABLE_RISE:
-            self._mark, self._marked_at = mark, seconds
+        if mark <= self._mark * _NOTABLE_RISE:
+            return 0
+        self._mark, self._marked_at = mark, seconds
+        with suppress(OSError):
+            spike = self._spikes.highest_of(largest, self._limit.peak_bounds)
+            seen = max([self._governor.peak_memory, *(each.memory_bytes for each in self._stretches.all)])
+            if spike > seen * _NOTABLE_RISE:
+                return spike
+        return 0
 
-    def _add(self, seconds: float, cpu_seconds: float) -> None:
+    def _add(self, seconds: float, cpu_seconds: float, spike: int = 0) -> None:
         assert self._writer
         governor, gpus = self._governor, self._writer.gpus
         paused_seconds = governor.pause.seconds
         self._stretches.add(
             Stretch(
                 seconds=seconds,
-                memory_bytes=governor.take_recent_peak(),
+                memory_bytes=max(governor.take_recent_peak(), spike),
                 limit_bytes=governor.memory_limit,
                 booked_bytes=governor.booked_memory,
                 cpu=(cpu_seconds - self._cpu_seconds) / max(seconds - self._seconds, 1e-6),

@@ -57,6 +57,35 @@ def test_a_running_attempt_shows_its_memory_cpu_and_gpu_and_its_log_gets_the_cur
     assert area == pytest.approx(result["cpu_seconds"], abs=0.05)
 
 
+@pytest.mark.parametrize(
+    ("unseen", "least", "most"),
+    [
+        ("held = b'x' * (150 << 20); del held", 140, 170),
+        (
+            "m = mmap.mmap(os.open('data', os.O_RDONLY), 0, prot=mmap.PROT_READ); m.find(b'y'); m.close()",
+            0,
+            40,
+        ),
+    ],
+    ids=["memory", "a mapped file"],
+)
+def test_a_spike_between_two_samples_is_in_the_peak_while_the_attempt_runs(attempt, unseen, least, most):
+    (attempt.path / "data").write_bytes(b"x" * (150 * MI))
+    # The supervisor samples nothing while it is stopped.
+    code = (
+        f"import mmap, signal\n{after_samples(attempt.path, 1)}"
+        f"os.kill(os.getppid(), signal.SIGSTOP)\n{unseen}\nos.kill(os.getppid(), signal.SIGCONT)\n"
+        "open('spiked', 'w')\nwhile not os.path.exists('go'): time.sleep(0.02)"
+    )
+    attempt.start(python(code), memory=400 * MI)
+    until((attempt.path / "spiked").exists)
+    spiked_at = time.time()
+    kept = until(lambda: read_kept_use(attempt.path), lambda kept: kept.at > spiked_at + 1)
+    assert least * MI <= kept.current(0).peak_memory_bytes <= most * MI
+    (attempt.path / "go").touch()
+    assert least * MI <= attempt.result()["peak_memory"] <= most * MI
+
+
 def test_the_curve_of_an_attempt_that_ran_out_ends_at_its_peak(attempt):
     code = after_samples(attempt.path, 1) + "held = b'x' * (200 << 20); time.sleep(60)"
     result = attempt.start(python(code)).result()
