@@ -21,18 +21,18 @@ _COLOURS = {"Ready": "green", "Away": "red", "retry": "green"}
 
 
 def draw_dashboard(pool: str, seen: TopView, height: int, status: str = "") -> RenderableType:
-    roots = [queue for queue in seen.queues if "." not in queue.name]
-    running = sum(each.running for each in roots)
     title = (
-        f"Pool {pool} at {datetime.now():%H:%M:%S}: {running} running, "
-        f"{sum(each.waiting for each in roots)} waiting, {count(len(seen.nodes), 'node')}. {status}"
+        f"Pool {pool} at {datetime.now():%H:%M:%S}: {seen.running} running, "
+        f"{seen.waiting} waiting, {count(len(seen.nodes), 'node')}. {status}"
     )
     tables = [_queues(seen.queues), _nodes(seen.nodes), _decisions(seen.decisions)]
     if paused := [[job, node.name, "memory"] for node in seen.nodes for job in node.paused]:
         tables.insert(2, [["JOB", "NODE", "PAUSED FOR"], *paused])
     if seen.jobs:
         tables.insert(2, _jobs(seen.jobs))
-    unlisted = max(running - len({each.id for each in seen.jobs}), 0) if len(seen.jobs) == MOST_ROWS else 0
+    unlisted = (
+        max(seen.running - len({each.id for each in seen.jobs}), 0) if len(seen.jobs) == MOST_ROWS else 0
+    )
     hidden = {2: unlisted}
     # The short tables are shown whole, and the long ones share what is left.
     room, shares = height - 1 - _FRAME_LINES * len(tables), {}

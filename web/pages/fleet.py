@@ -61,11 +61,10 @@ def gauges_of(*nodes: NodeStatus) -> list[Gauge]:
 
 
 def load_of(top: TopView) -> FleetLoad:
-    roots = [each for each in top.queues if "." not in each.name]
     ready = [each for each in top.nodes if each.state == "Ready"]
     return FleetLoad(
-        running=sum(each.running for each in roots),
-        waiting=sum(each.waiting for each in roots),
+        running=top.running,
+        waiting=top.waiting,
         gauges=gauges_of(*ready),
         ready=len(ready),
         sick=sum(each.state in _SICK for each in top.nodes),

@@ -50,6 +50,15 @@ class TopView(Overview):
     # The latest to be submitted.
     jobs: list[RunningJob]
 
+    @property
+    def running(self) -> int:
+        # A queue's counts include those of the queues beneath it.
+        return sum(each.running for each in self.queues if "." not in each.name)
+
+    @property
+    def waiting(self) -> int:
+        return sum(each.waiting for each in self.queues if "." not in each.name)
+
 
 def _attempt_id(row: RunningJob) -> AttemptId:
     return AttemptId(job=row.id, submitted_at=row.submitted_at, number=row.attempt, rank=row.rank or 0)
