@@ -120,10 +120,14 @@ def test_a_job_is_paused_until_its_neighbour_frees_the_room(alice):
             command: [python, -c, 'import time; held = [b"x" * (10 << 20) for _ in range(60) if not time.sleep(0.02)]']
             resources: {{memory: 200Mi}}
     """)  # fmt: skip
-    alice("mulligan up --detach -f group.yaml")
+    page = alice.json("up --detach -f group.yaml")["web"]
     holder, grower = alice("mulligan submit jobs.yaml 2>/dev/null").split()
     until(lambda: "paused for memory" in alice(f"mulligan why {grower}"))
     assert "is paused" in alice(f"mulligan shell {grower}", status=2)
+    fleet = alice(f"curl --silent --fail --location --cookie '' '{page.replace('/?', '/fleet?')}'")
+    [slurm_job] = alice("squeue --me --noheader --states running --format %i").split()
+    assert re.search(f'<tr id="pilot-.*Running.*<td>{slurm_job}</td>', fleet), fleet
+    assert re.search(f"Paused for memory: <a[^>]*>{grower}</a>", fleet), fleet
     alice("mulligan slurm ours")
     is_entered_from_the_login_node(alice, holder, "srun", "PATH=$HOME/ours:$PATH")
     alice("touch go")
