@@ -3,11 +3,10 @@
 import atexit
 import gc
 import io
-import os
 import sys
 
 from mulligan.cli.commands import app
-from mulligan.cli.render.terminal import tell
+from mulligan.cli.render.terminal import give_up_on, tell
 from mulligan.engine.errors import BAD_INPUT, UNAVAILABLE, InputError, MulliganError, is_text
 
 
@@ -25,11 +24,8 @@ def main() -> None:
         try:
             app()
         finally:
-            # At exit, a reader that has gone could no longer be answered quietly.
-            if sys.stdout:
-                sys.stdout.flush()
+            _flush_output()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except (MulliganError, OSError) as error:
         tell(
@@ -38,3 +34,13 @@ def main() -> None:
             else str(error)
         )
         sys.exit(BAD_INPUT if isinstance(error, InputError) else UNAVAILABLE)
+
+
+def _flush_output() -> None:
+    """At exit, a reader that has gone could no longer be answered quietly."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        give_up_on(sys.stdout)
+        raise

@@ -32,8 +32,10 @@ def execute(
         assert task
 
         def interrupt(number: int) -> None:
-            received.append(number)
-            task.cancel()
+            # A terminal that closes sends SIGHUP twice, and only a person means to cut the clean-up short.
+            if not (received and number == signal.SIGHUP):
+                received.append(number)
+                task.cancel()
 
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             # `nohup` ignores SIGHUP on purpose.

@@ -101,7 +101,7 @@ async def _conclude(
 
 
 def _tell_if_heard(text: str) -> None:
-    """The terminal may be what has gone."""
+    """The reader of our pipe may be what has gone."""
     with suppress(OSError):
         tell(text)
 

@@ -236,16 +236,22 @@ async def _run(
     except (asyncio.CancelledError, OSError) as error:
         # The next stack cancels the jobs that a dead one was running for us.
         if not stack_client or stack_client.is_stack_running:
-            ended = await _cancel(jobs, own)
+            try:
+                ended = await _cancel(jobs, own)
+            except asyncio.CancelledError as hang_up:
+                if not isinstance(error, OSError):
+                    raise
+                # A terminal that closes may fail a write before its SIGHUP comes, which is no second Ctrl-C.
+                ended, error = await _cancel(jobs, own), hang_up
             if output and ended:
                 if isinstance(error, asyncio.CancelledError):
                     # A command that is interrupted by hand has still printed what it printed.
-                    with suppress(TimeoutError):
+                    with suppress(TimeoutError, OSError):
                         await asyncio.wait_for(_deliver(output, ended[0]), _LAST_WRITES_SECONDS)
                 await output.discard(ended[0])
         if isinstance(error, BrokenPipeError):
             return _READER_LEFT
-        raise
+        raise error
     if not is_input_settled:
         # A slow writer had nothing ready at the start.
         mention_unread_input()

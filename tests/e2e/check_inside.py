@@ -38,6 +38,12 @@ def mulligan(stack, tmp_path, monkeypatch):
         (tmp_path / "go").touch()
 
 
+@pytest.fixture(scope="module")
+def slurm_commands(stack):
+    stack("slurm", "bin")
+    return stack.folder / "bin"
+
+
 def held_job(mulligan, command=HELD, **fields):
     job = {"command": command, "workingDir": str(mulligan.folder), "resources": {"memory": "64Mi"}}
     [job] = mulligan.submit({"jobs": [job | fields]})
@@ -181,6 +187,26 @@ def test_ctrl_c_cancels_an_interactive_job_that_waits_and_one_without_a_caller_g
         assert shell.status() == 130 and finished(mulligan, job)["state"] == "Cancelled"
     [attempt] = finished(mulligan, abandoned)["attempts"]
     assert "terminal did not connect" in attempt["message"] and not (mulligan.folder / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "exec mulligan run -- sh -c 'echo $MULLIGAN_JOB_ID runs; sleep 1000'",
+        "exec srun sh -c 'echo $MULLIGAN_JOB_ID runs; sleep 1000'",
+        # Beneath a prompt, a command gets SIGHUP from the shell, and then again from the kernel.
+        "salloc --begin=now+1hour",
+        "mulligan run --not-before 1h --interactive",
+        "mulligan run --live -- sh -c 'while echo $MULLIGAN_JOB_ID runs; do sleep 0.001; done'",
+    ],
+)
+def test_closing_the_terminal_ends_its_job(mulligan, slurm_commands, line):
+    env = mulligan.env | {"PATH": f"{slurm_commands}:{PROGRAM.parent}:{os.environ['PATH']}"}
+    with on_terminal(["bash", "--norc"], env=env, cwd=mulligan.folder) as terminal:
+        job = terminal.ask(line, r"(\w+-\w+|\d+) (runs|waits)")[1]
+        terminal.hang_up()
+        assert terminal.process.wait(60) == (129 if line.startswith("exec") else -signal.SIGHUP)
+    assert finished(mulligan, job)["state"] in ("Cancelled", "Failed")
 
 
 def test_input_that_its_callers_death_cuts_short_never_passes_for_whole(mulligan):
