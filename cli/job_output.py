@@ -39,6 +39,7 @@ class JobOutput:
         self._notice: asyncio.TimerHandle | None = None
         self._has_told = False
         self._has_stale_output = False
+        self.stderr_error: OSError | None = None
 
     async def follow(self, record: JobRecord, number: int) -> None:
         """Copy one attempt's output until it ends, in place of the attempt's before it."""
@@ -76,6 +77,8 @@ class JobOutput:
             return None
         try:
             await self._write_rest(record, reader)
+            if self.stderr_error:
+                raise self.stderr_error
         except BrokenPipeError:
             await self.discard(record)
             raise
@@ -98,7 +101,9 @@ class JobOutput:
         file = self._file if self._held_from is None else None
         if output.is_stderr:
             written = await self._add(file, output.data) if file and file.has_stderr else 0
-            await self._write(STDERR, output.data[written:])
+            await self._write_stderr(output.data[written:])
+            if self.stderr_error:
+                raise self.stderr_error
         elif self._is_live:
             await self._write(STDOUT, output.data)
         elif not self._file and has_lost_its_reader(STDOUT):
@@ -121,7 +126,7 @@ class JobOutput:
             try:
                 async for offset, output in reader.read(record, follow=False):
                     if output.is_stderr:
-                        await self._write(STDERR, output.data[max(shown - offset, 0) :])
+                        await self._write_stderr(output.data[max(shown - offset, 0) :])
                     else:
                         await self._write(STDOUT, output.data)
                     give_up = time.monotonic() + patience
@@ -141,6 +146,13 @@ class JobOutput:
     async def _write(self, descriptor: int, data: bytes) -> None:
         if data:
             await self._writing.call(partial(write_all, descriptor, data))
+
+    async def _write_stderr(self, data: bytes) -> None:
+        """Keep a failure for later, since the standard output that is held can still be written."""
+        try:
+            await self._write(STDERR, data)
+        except OSError as error:
+            self.stderr_error = error
 
     def _tell_of_holding(self) -> None:
         if not self._has_told:

@@ -3,10 +3,13 @@
 import atexit
 import gc
 import io
+import os
 import sys
+from contextlib import suppress
+from typing import TextIO
 
 from mulligan.cli.commands import app
-from mulligan.cli.render.terminal import give_up_on, tell
+from mulligan.cli.render.terminal import tell
 from mulligan.engine.errors import BAD_INPUT, UNAVAILABLE, InputError, MulliganError, is_text
 
 
@@ -24,7 +27,7 @@ def main() -> None:
         try:
             app()
         finally:
-            _flush_output()
+            _flush(sys.stdout)
     except BrokenPipeError:
         sys.exit(141)
     except (MulliganError, OSError) as error:
@@ -34,13 +37,16 @@ def main() -> None:
             else str(error)
         )
         sys.exit(BAD_INPUT if isinstance(error, InputError) else UNAVAILABLE)
+    finally:
+        with suppress(OSError):
+            _flush(sys.stderr)
 
 
-def _flush_output() -> None:
-    """At exit, a reader that has gone could no longer be answered quietly."""
-    try:
-        if sys.stdout:
-            sys.stdout.flush()
-    except OSError:
-        give_up_on(sys.stdout)
-        raise
+def _flush(stream: TextIO | None) -> None:
+    """Discard what a broken stream holds, or Python would try it again at exit, and exit with 120."""
+    if stream:
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            raise

@@ -47,6 +47,9 @@ def execute(
         sys.exit(uvloop.run(main()) if observed else asyncio.run(main()))
     except asyncio.CancelledError:
         sys.exit(0 if serves else 128 + received[0])
+    except BrokenPipeError:
+        # Typer would make this 1.
+        sys.exit(128 + signal.SIGPIPE)
 
 
 @asynccontextmanager

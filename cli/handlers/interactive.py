@@ -5,7 +5,7 @@ import math
 import signal
 import time
 from collections.abc import Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 
@@ -59,7 +59,7 @@ async def attend(jobs: JobClient, job: str) -> tuple[Record, int]:
     if not farewell or farewell["exit_code"] is None:
         await jobs.cancel([job])
         lost = "The connection to the job was lost, and it is not known how its command ended."
-        _tell_if_heard(f"{farewell['message'] if farewell else lost} The job is cancelled.")
+        tell(f"{farewell['message'] if farewell else lost} The job is cancelled.")
         return await jobs.record(job), UNAVAILABLE
     return await _conclude(jobs, watcher, job, len(record.attempts), farewell)
 
@@ -90,20 +90,14 @@ async def _conclude(
                 await jobs.cancel([job])
     code = farewell["exit_code"] or 0
     if attempt.decision in (Decision.RETRY, Decision.REQUEUE):
-        _tell_if_heard(f"The job {job_text.how_it_ended(attempt)} An interactive job is not run again.")
+        tell(f"The job {job_text.how_it_ended(attempt)} An interactive job is not run again.")
     elif record.state is State.CANCELLED:
-        _tell_if_heard(f"The job was {job_text.ending(record)}")
+        tell(f"The job was {job_text.ending(record)}")
     elif attempt.category in (OOM, TIMEOUT, INTERNAL, Ending.DISK):
-        _tell_if_heard(f"The job {job_text.how_it_ended(attempt)} {attempt.message or ''}".rstrip())
+        tell(f"The job {job_text.how_it_ended(attempt)} {attempt.message or ''}".rstrip())
     elif attempt.message:
-        _tell_if_heard(attempt.message)
+        tell(attempt.message)
     return record, code or int(record.state is not State.SUCCEEDED)
-
-
-def _tell_if_heard(text: str) -> None:
-    """The reader of our pipe may be what has gone."""
-    with suppress(OSError):
-        tell(text)
 
 
 async def attend_submitted(job: str, pool: str) -> int:
@@ -116,5 +110,5 @@ async def attend_submitted(job: str, pool: str) -> int:
             return (await attend(jobs, job))[1]
         except asyncio.CancelledError:
             await jobs.cancel([job])
-            _tell_if_heard(f"Job allocation {job} has been revoked.")
+            tell(f"Job allocation {job} has been revoked.")
             raise

@@ -244,7 +244,7 @@ async def _run(
                 # A terminal that closes may fail a write before its SIGHUP comes, which is no second Ctrl-C.
                 ended, error = await _cancel(jobs, own), hang_up
             if output and ended:
-                if isinstance(error, asyncio.CancelledError):
+                if isinstance(error, asyncio.CancelledError) or output.stderr_error:
                     # A command that is interrupted by hand has still printed what it printed.
                     with suppress(TimeoutError, OSError):
                         await asyncio.wait_for(_deliver(output, ended[0]), _LAST_WRITES_SECONDS)

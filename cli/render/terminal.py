@@ -1,11 +1,10 @@
 """Output. Data goes to standard output and all else to standard error, and users' text stays text."""
 
-import errno
 import json
-import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TextIO, TypeVar
+from contextlib import suppress
+from typing import TypeVar
 
 from mulligan.engine.words import printable
 
@@ -18,18 +17,9 @@ def say(text: str) -> None:
 
 def tell(text: str) -> None:
     lines = "\n".join(f"mulligan: {line}" for line in text.split("\n"))
-    try:
+    # The terminal may have closed, which must not break the clean-up that follows.
+    with suppress(OSError):
         print(printable(lines), file=sys.stderr, flush=True)
-    except OSError as error:
-        give_up_on(sys.stderr)
-        # A terminal that has closed sends SIGHUP, and must not break the clean-up that follows.
-        if error.errno != errno.EIO:
-            raise
-
-
-def give_up_on(stream: TextIO) -> None:
-    """Discard what a broken stream holds or gets, or Python would try it again at exit, and exit with 120."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def warn(text: str) -> None:

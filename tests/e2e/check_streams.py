@@ -156,10 +156,34 @@ def test_a_job_that_prints_into_a_held_pipe_with_no_reader_is_cancelled(embedded
     assert "Cancelling 1 job" in embedded.said
 
 
-def test_an_interrupted_run_hands_over_what_was_held(embedded):
-    job = "sh -c 'echo row; touch go; exec sleep 600'"
-    line = f"{PROGRAM} run -- {job} & until [ -e go ]; do sleep 0.05; done; kill $!; wait $!"
-    assert embedded(line, status=143) == b"row\n"
+@pytest.mark.parametrize("errors", ["", "2>/dev/full"])
+def test_an_interrupted_run_hands_over_what_was_held(embedded, errors):
+    job = """sh -c 'trap "echo bye >&2; echo last; exit" TERM; echo row; touch go; sleep 600 & wait'"""
+    line = f"{PROGRAM} run -- {job} {errors} & until [ -e go ]; do sleep 0.05; done; kill $!; wait $!"
+    assert embedded(line, status=143) == b"row\nlast\n"
+
+
+def test_a_run_whose_errors_lose_their_reader_hands_over_what_was_held(embedded):
+    job = "sh -c 'echo row; while echo more >&2; do sleep 0.05; done'"
+    assert embedded(f"{{ run -- {job} 2>&1 >&3 | true; }} 3>&1", status=141) == b"row\n"
+
+
+def test_a_command_with_a_broken_stream_exits_with_the_usual_status(embedded):
+    embedded(f"{PROGRAM} nodes --json | true", status=141)
+    embedded(f"{PROGRAM} nodes >/dev/full", status=3)
+    embedded(f"{PROGRAM} show no-such-job 2>/dev/full", status=2)
+
+
+def test_a_second_interruption_leaves_a_job_that_is_slow_to_stop(embedded):
+    script = 'trap "" TERM; touch slow; while [ -e slow ]; do sleep 0.05; done'
+    job = {"command": script, "gracePeriod": "10m", "resources": {"cpu": "100m", "memory": "64Mi"}}
+    run = embedded.mulligan.start("run", "-f", embedded.mulligan.file({"jobs": [job]}))
+    until((embedded.folder / "slow").exists)
+    run.terminate()
+    until(lambda: "Ctrl-C again" in run.said())
+    run.terminate()
+    assert run.wait(60) == 143
+    (embedded.folder / "slow").unlink()
 
 
 def test_every_attempt_reads_the_same_input(embedded):

@@ -147,6 +147,9 @@ class StackClient:
         if self._lock is None:
             return
         os.close(self._lock)
+        # A second Ctrl-C asks not to wait. The stack clears up by itself.
+        if (task := asyncio.current_task()) and task.cancelling() > 1:
+            return
         await until_let_go(self._stack, [self._files])
         if self.is_stack_running:
             return

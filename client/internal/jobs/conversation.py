@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import signal
+import stat
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -154,4 +155,8 @@ class Conversation:
         except BrokenPipeError:
             self._end(Farewell(exit_code=128 + signal.SIGPIPE, message=None))
         except OSError as error:
-            self._end(Farewell(exit_code=None, message=f"Cannot write the output: {error.strerror}."))
+            # A terminal that has closed is no longer one to `isatty`.
+            if error.errno == errno.EIO and stat.S_ISCHR(os.fstat(stream).st_mode):
+                self._end(Farewell(exit_code=128 + signal.SIGHUP, message=None))
+            else:
+                self._end(Farewell(exit_code=None, message=f"Cannot write the output: {error.strerror}."))
