@@ -120,7 +120,7 @@ def test_a_job_is_paused_until_its_neighbour_frees_the_room(alice):
             command: [python, -c, 'import time; held = [b"x" * (10 << 20) for _ in range(60) if not time.sleep(0.02)]']
             resources: {{memory: 200Mi}}
     """)  # fmt: skip
-    page = alice.json("up --detach -f group.yaml")["web"]
+    page = alice.json(f"up --detach -f {alice.path}/group.yaml")["web"]
     holder, grower = alice("mulligan submit jobs.yaml 2>/dev/null").split()
     until(lambda: "paused for memory" in alice(f"mulligan why {grower}"))
     assert "is paused" in alice(f"mulligan shell {grower}", status=2)
