@@ -20,6 +20,10 @@ def main() -> None:
     gc.set_threshold(20_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if not sys.stderr:
+        # With it closed, `print` would take standard output, and the next file to be opened would be 2.
+        sys.stderr = io.TextIOWrapper(io.FileIO(os.devnull, "w"), errors="backslashreplace")
+        os.dup2(sys.stderr.fileno(), 2)
     try:
         for word in sys.argv[1:]:
             if not is_text(word):

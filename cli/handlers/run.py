@@ -44,7 +44,7 @@ from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.client.internal.submit.submitter import Submitter
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.pool_defaults import GPU_MASK
-from mulligan.engine.errors import UNAVAILABLE, InputError, MulliganError, UnavailableError
+from mulligan.engine.errors import UNAVAILABLE, InputError, MulliganError, UnavailableError, UnknownJobError
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.reports.job_text import describe_growers, describe_savings
 from mulligan.engine.spec.job import JobSpec
@@ -237,18 +237,19 @@ async def _run(
         # The next stack cancels the jobs that a dead one was running for us.
         if not stack_client or stack_client.is_stack_running:
             try:
-                ended = await _cancel(jobs, own)
+                await _cancel(jobs, own)
             except asyncio.CancelledError as hang_up:
                 if not isinstance(error, OSError):
                     raise
                 # A terminal that closes may fail a write before its SIGHUP comes, which is no second Ctrl-C.
-                ended, error = await _cancel(jobs, own), hang_up
-            if output and ended:
+                await _cancel(jobs, own)
+                error = hang_up
+            if output and (ended := await _if_ended(jobs, ids[0])):
                 if isinstance(error, asyncio.CancelledError) or output.stderr_error:
                     # A command that is interrupted by hand has still printed what it printed.
                     with suppress(TimeoutError, OSError):
-                        await asyncio.wait_for(_deliver(output, ended[0]), _LAST_WRITES_SECONDS)
-                await output.discard(ended[0])
+                        await asyncio.wait_for(_deliver(output, ended), _LAST_WRITES_SECONDS)
+                await output.discard(ended)
         if isinstance(error, BrokenPipeError):
             return _READER_LEFT
         raise error
@@ -320,9 +321,18 @@ def _ran_in_place(record: Record, spec: JobSpec) -> bool:
     return bool(shared_folder_of(spec)) and not any(each.runtime == "pod" for each in record.attempts[-1:])
 
 
-async def _cancel(jobs: JobClient, ids: list[str]) -> list[Record]:
-    """Cancel the jobs, and return the final records of those that were open."""
+async def _cancel(jobs: JobClient, ids: list[str]) -> None:
+    """Cancel the jobs, and wait for those that were open."""
     stopping = [job for job, was_open in zip(ids, await jobs.cancel(ids), strict=True) if was_open]
     if stopping:
         tell(f"Cancelling {count(len(stopping), 'job')}. Press Ctrl-C again to leave without waiting.")
-    return await Watcher(jobs, warn).wait_many(stopping)
+    await Watcher(jobs, warn).wait_many(stopping)
+
+
+async def _if_ended(jobs: JobClient, job: str) -> Record | None:
+    try:
+        record = await jobs.record(job)
+    except UnknownJobError:
+        # The interruption came before it was sent.
+        return None
+    return record if record.state.is_final else None

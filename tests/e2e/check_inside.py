@@ -194,6 +194,7 @@ def test_ctrl_c_cancels_an_interactive_job_that_waits_and_one_without_a_caller_g
     [
         "exec mulligan run -- sh -c 'echo $MULLIGAN_JOB_ID runs; sleep 1000'",
         "exec srun sh -c 'while echo $MULLIGAN_JOB_ID runs; do sleep 0.001; done' </dev/null",
+        "exec srun sh -c 'echo $MULLIGAN_JOB_ID runs >&2; sleep 1000' >out",
         # Beneath a prompt, a command gets SIGHUP from the shell, and then again from the kernel.
         "salloc --begin=now+1hour",
         "mulligan run --not-before 1h --interactive",

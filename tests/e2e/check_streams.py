@@ -163,6 +163,20 @@ def test_an_interrupted_run_hands_over_what_was_held(embedded, errors):
     assert embedded(line, status=143) == b"row\nlast\n"
 
 
+def test_a_run_that_is_interrupted_as_its_job_ends_hands_over_what_was_held(embedded):
+    script = "echo row; echo $MULLIGAN_JOB_ID >out; until [ -e go ]; do sleep 0.05; done; echo last"
+    line = f"""
+        {PROGRAM} run -- sh -c {shlex.quote(script)} &
+        until [ -s out ]; do sleep 0.05; done
+        kill -STOP $!; touch go; {PROGRAM} wait $(cat out) >&2; kill $!; kill -CONT $!; wait $!
+    """
+    assert embedded(line, status=143) == b"row\nlast\n"
+
+
+def test_a_run_without_standard_error_has_only_the_jobs_output(embedded):
+    assert embedded(f"run -- sh -c {shlex.quote(f'echo oops >&2; {FAILS_ONCE}; echo row')} 2>&-") == b"row\n"
+
+
 def test_a_run_whose_errors_lose_their_reader_hands_over_what_was_held(embedded):
     job = "sh -c 'echo row; while echo more >&2; do sleep 0.05; done'"
     assert embedded(f"{{ run -- {job} 2>&1 >&3 | true; }} 3>&1", status=141) == b"row\n"

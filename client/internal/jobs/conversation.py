@@ -30,6 +30,12 @@ _PASSED_ON = (signal.SIGINT, signal.SIGQUIT)
 _LEAVING = (signal.SIGTERM, signal.SIGHUP)
 # Python's signal handlers run only while the main thread is awake.
 _TICK = 0.02
+_HUNG_UP = Farewell(exit_code=128 + signal.SIGHUP, message=None)
+
+
+def _has_hung_up(stream: int, error: OSError) -> bool:
+    """Whether the stream failed as a terminal that has closed, which is no longer one to `isatty`."""
+    return error.errno == errno.EIO and stat.S_ISCHR(os.fstat(stream).st_mode)
 
 
 class Conversation:
@@ -108,12 +114,15 @@ class Conversation:
                     self._ahead += len(data)
                     self._taken.wait_for(lambda: self._ahead < INPUT_WINDOW)
         except OSError as error:
+            if _has_hung_up(0, error):
+                self._end(_HUNG_UP)
+                return
             # `nohup` leaves an input that cannot be read. After any other error, a part would pass for all.
             if error.errno != errno.EBADF and not self._has_terminal:
                 self._end(Farewell(exit_code=None, message=f"Cannot read standard input: {error.strerror}."))
                 return
         if self._has_terminal:
-            self._end(Farewell(exit_code=128 + signal.SIGHUP, message=None))
+            self._end(_HUNG_UP)
         self._has_input_ended.set()
 
     def _receive(self) -> None:
@@ -155,8 +164,7 @@ class Conversation:
         except BrokenPipeError:
             self._end(Farewell(exit_code=128 + signal.SIGPIPE, message=None))
         except OSError as error:
-            # A terminal that has closed is no longer one to `isatty`.
-            if error.errno == errno.EIO and stat.S_ISCHR(os.fstat(stream).st_mode):
-                self._end(Farewell(exit_code=128 + signal.SIGHUP, message=None))
+            if _has_hung_up(stream, error):
+                self._end(_HUNG_UP)
             else:
                 self._end(Farewell(exit_code=None, message=f"Cannot write the output: {error.strerror}."))
