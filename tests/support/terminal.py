@@ -4,11 +4,19 @@ import fcntl
 import os
 import re
 import select
+import signal
 import subprocess
 import termios
 from contextlib import contextmanager, suppress
 
 from support.waiting import until
+
+
+def _begin_session():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    # The tests themselves may run under `nohup`, or in the background.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
 
 
 class Terminal:
@@ -22,7 +30,7 @@ class Terminal:
             stdout=self._theirs,
             stderr=self._theirs,
             start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            preexec_fn=_begin_session,
             **options,
         )
 
