@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TextIO
 
 from mulligan.cli.commands import app
-from mulligan.cli.render.terminal import tell
+from mulligan.cli.render.terminal import READER_LEFT, tell
 from mulligan.engine.errors import BAD_INPUT, UNAVAILABLE, InputError, MulliganError, is_text
 
 
@@ -33,7 +33,7 @@ def main() -> None:
         finally:
             _flush(sys.stdout)
     except BrokenPipeError:
-        sys.exit(141)
+        sys.exit(READER_LEFT)
     except (MulliganError, OSError) as error:
         tell(
             f"{error.filename}: {error.strerror}"

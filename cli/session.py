@@ -11,6 +11,7 @@ import uvloop
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
 from mulligan.cli.args import input_files
+from mulligan.cli.render.terminal import READER_LEFT
 from mulligan.client.internal.pool.client import PoolClient, raise_all_errors
 from mulligan.client.internal.pool.connection import connect, plain_errors
 from mulligan.engine.documents.bundle import Bundle
@@ -49,7 +50,7 @@ def execute(
         sys.exit(0 if serves else 128 + received[0])
     except BrokenPipeError:
         # Typer would make this 1.
-        sys.exit(128 + signal.SIGPIPE)
+        sys.exit(READER_LEFT)
 
 
 @asynccontextmanager

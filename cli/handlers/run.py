@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import time
 from contextlib import suppress
 from functools import partial
@@ -30,7 +29,7 @@ from mulligan.cli.handlers.interactive import as_interactive, attend
 from mulligan.cli.job_output import JobOutput
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
 from mulligan.cli.redirects import stdout_kind
-from mulligan.cli.render.terminal import tell, warn
+from mulligan.cli.render.terminal import READER_LEFT, tell, warn
 from mulligan.cli.scripts import gather_with_scripts, place_scripts
 from mulligan.cli.session import accept_for_pool, pool_named
 from mulligan.cli.standard_input import ONLY_FOR_COMMANDS, attach_stdin, mention_unread_input
@@ -61,7 +60,7 @@ from mulligan.worker.pilots.groups import learn_groups
 
 _SAMPLED_FOR_SAVINGS, _SAMPLED_FOR_GROWTH = 500, 25
 _LAST_WRITES_SECONDS = 5.0
-_READER_LEFT = 128 + signal.SIGPIPE
+_Interruption = asyncio.CancelledError | OSError
 
 
 class StreamFlags(NamedTuple):
@@ -236,22 +235,11 @@ async def _run(
     except (asyncio.CancelledError, OSError) as error:
         # The next stack cancels the jobs that a dead one was running for us.
         if not stack_client or stack_client.is_stack_running:
-            try:
-                await _cancel(jobs, own)
-            except asyncio.CancelledError as hang_up:
-                if not isinstance(error, OSError):
-                    raise
-                # A terminal that closes may fail a write before its SIGHUP comes, which is no second Ctrl-C.
-                await _cancel(jobs, own)
-                error = hang_up
-            if output and (ended := await _if_ended(jobs, ids[0])):
-                if isinstance(error, asyncio.CancelledError) or output.stderr_error:
-                    # A command that is interrupted by hand has still printed what it printed.
-                    with suppress(TimeoutError, OSError):
-                        await asyncio.wait_for(_deliver(output, ended), _LAST_WRITES_SECONDS)
-                await output.discard(ended)
+            error = await _cancel_after(error, jobs, own)
+            if output:
+                await _settle_output(output, jobs, ids[0], error)
         if isinstance(error, BrokenPipeError):
-            return _READER_LEFT
+            return READER_LEFT
         raise error
     if not is_input_settled:
         # A slow writer had nothing ready at the start.
@@ -294,7 +282,7 @@ async def _deliver(output: JobOutput, record: Record) -> int:
     try:
         problem = await output.finish(record)
     except BrokenPipeError:
-        return _READER_LEFT
+        return READER_LEFT
     if problem:
         tell(f"Standard output is not whole: {problem}")
     return UNAVAILABLE if problem else 0
@@ -329,10 +317,30 @@ async def _cancel(jobs: JobClient, ids: list[str]) -> None:
     await Watcher(jobs, warn).wait_many(stopping)
 
 
-async def _if_ended(jobs: JobClient, job: str) -> Record | None:
+async def _cancel_after(error: _Interruption, jobs: JobClient, ids: list[str]) -> _Interruption:
+    """Cancel the jobs, and return what interrupted the run: the error, or the signal that came with it."""
+    try:
+        await _cancel(jobs, ids)
+    except asyncio.CancelledError as hang_up:
+        if not isinstance(error, OSError):
+            raise
+        # A terminal that closes may fail a write before its SIGHUP comes, which is no second Ctrl-C.
+        await _cancel(jobs, ids)
+        return hang_up
+    return error
+
+
+async def _settle_output(output: JobOutput, jobs: JobClient, job: str, error: _Interruption) -> None:
+    """Write what an interrupted run held, unless writing it is what failed, and free its room."""
     try:
         record = await jobs.record(job)
     except UnknownJobError:
-        # The interruption came before it was sent.
-        return None
-    return record if record.state.is_final else None
+        # The interruption came before the job was sent.
+        return
+    if not record.state.is_final:
+        return
+    if isinstance(error, asyncio.CancelledError) or output.stderr_error:
+        # A command that is interrupted by hand has still printed what it printed.
+        with suppress(TimeoutError, OSError):
+            await asyncio.wait_for(_deliver(output, record), _LAST_WRITES_SECONDS)
+    await output.discard(record)

@@ -10,6 +10,9 @@ from mulligan.engine.words import printable
 
 T = TypeVar("T")
 
+# The status of a program that SIGPIPE has ended.
+READER_LEFT = 141
+
 
 def say(text: str) -> None:
     print(printable(text), flush=True)

@@ -36,11 +36,16 @@ def read_proc(pid: int, name: str) -> bytes:
         return b""
 
 
+def _stat_fields(pid: int) -> list[bytes]:
+    """Split /proc/PID/stat from its state on. The name before that may hold spaces and brackets."""
+    return read_proc(pid, "stat").rpartition(b")")[2].split()
+
+
 def parent_of(pid: int) -> int | None:
     if sys.platform != "linux":
         with suppress(psutil.Error):
             return psutil.Process(pid).ppid()
-    fields = read_proc(pid, "stat").rpartition(b")")[2].split()
+    fields = _stat_fields(pid)
     return int(fields[1]) if fields else None
 
 
@@ -62,7 +67,7 @@ def high_water_mark(pid: int) -> int:
 
 def page_faults(pid: int) -> int:
     """Count a process's minor and major faults."""
-    fields = read_proc(pid, "stat").rpartition(b")")[2].split()
+    fields = _stat_fields(pid)
     return int(fields[7]) + int(fields[9]) if fields else 0
 
 
