@@ -75,7 +75,7 @@ def of_store_error(message: str) -> Finding:
         return failure(
             "store",
             message,
-            "Check the bucket, that machine's AWS_* variables or profile, and the rights in docs/store.md.",
+            "Check the bucket, that machine's AWS_* variables or profile, and the rights in docs/fleet.md.",
         )
     return failure(
         "store",

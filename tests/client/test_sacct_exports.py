@@ -45,7 +45,7 @@ def saved(rows, **dialect):
 
 
 def test_the_manual_gives_the_command_that_errors_give():
-    assert f"```sh\n{COMMAND}\n```" in (Path(__file__).parents[2] / "docs/learning.md").read_text()
+    assert f"```sh\n{COMMAND}\n```" in (Path(__file__).parents[2] / "docs/retries.md").read_text()
     assert REAL.partition("\n")[0].replace("|", ",") in COMMAND.split()
 
 

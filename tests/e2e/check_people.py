@@ -30,10 +30,7 @@ def team(machines):
     """Follows "Setting up a team" to the letter, but for `scp`, and a label and a secret for the worker."""
     head, worker = machines
     section = (
-        (ROOT / "docs" / "operating.md")
-        .read_text()
-        .partition("## Setting up a team")[2]
-        .partition("\n## ")[0]
+        (ROOT / "docs" / "fleet.md").read_text().partition("## Setting up a team")[2].partition("\n## ")[0]
     )
     steps = re.findall(r"As (\w+) on `(\w+)`:\n\n```sh\n(.*?)```", section, re.S)
     assert [step[:2] for step in steps] == [("root", "head"), ("root", "worker"), ("alice", "head")]

@@ -300,7 +300,7 @@ def test_temporals_ui_has_the_owner_and_the_reason_to_wait(mulligan, client, pag
     )
 
     def listed(query):
-        said = (Path(__file__).parents[2] / "docs/watching.md").read_text()
+        said = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
         view = re.search(r"```\n(MulliganPool.*)\n```", said)[1]
         page.goto(f"{mulligan.ui}/namespaces/default/workflows?query={quote(f'{view} AND {query}')}")
         return page.locator("tbody tr")

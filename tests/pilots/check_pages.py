@@ -19,7 +19,8 @@ pytestmark = [
 
 
 def test_the_tutorial_runs_a_pipeline_through_pilots_and_leaves_none(alice):
-    said = alice("".join(script_of((DOCS / "cluster.md").read_text())))
+    tutorial = (DOCS / "cluster.md").read_text().partition("## Groups of pilots")[0]
+    said = alice("".join(script_of(tutorial)))
     assert len(alice.read("words/summary.txt").splitlines()) == 8
     assert (
         "It grew in place from 64Mi" in said and "CPU CHARGED" in said and re.search("^worker$", said, re.M)
@@ -46,7 +47,7 @@ def test_hosts_over_ssh_come_and_go_and_one_that_is_down_is_passed_over(alice):
     sshd = alice.worker.start("alice", f"exec /usr/sbin/sshd -D -e -f {alice.path}/sshd", "listening")
     try:
         alice.write(
-            "hosts.yaml", re.search(r"# hosts.yaml\n(.*?)```", (DOCS / "pilots.md").read_text(), re.S)[1]
+            "hosts.yaml", re.search(r"# hosts.yaml\n(.*?)```", (DOCS / "fleet.md").read_text(), re.S)[1]
         )
         alice("mulligan up --detach -f hosts.yaml")
         job = alice.submit("hostname >>starts; [ $MULLIGAN_ATTEMPT != 1 ] || exec sleep 987")
