@@ -13,7 +13,7 @@ from mulligan.activities.store.delivery import FolderOrigin
 from mulligan.activities.store.store import StoredFileError
 from mulligan.activities.tasks import for_each
 from mulligan.activities.temporal.rerun import envelope_of
-from mulligan.cli.render.progress import describe_bytes, transfer_meter
+from mulligan.cli.render.progress import describe_files, transfer_meter
 from mulligan.cli.render.terminal import tell, warn
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.outputs import fetch_outputs, origin_of
@@ -45,10 +45,6 @@ def folder_name(job_id: str) -> str:
     return (
         f"{name.encode()[:200].decode(errors='ignore')}%-{hashlib.sha256(job_id.encode()).hexdigest()[:32]}"
     )
-
-
-def describe_files(files: int, size: int) -> str:
-    return f"{count(files, 'file')}, {describe_bytes(size)}"
 
 
 def final_outputs(record: Record) -> Outputs | None:

@@ -8,16 +8,18 @@ import sys
 from contextlib import suppress
 from typing import TextIO
 
-from mulligan.cli.commands import app
+from mulligan.cli.commands import app_for
 from mulligan.cli.render.terminal import READER_LEFT, tell
 from mulligan.engine.errors import BAD_INPUT, UNAVAILABLE, InputError, MulliganError, is_text
+from mulligan.engine.short_lived import declare_command
 
 
 def main() -> None:
     # Collecting all modules at exit would take a sixth of a short command's time.
     atexit.register(gc.freeze)
-    # Imports make many objects and hardly any garbage.
-    gc.set_threshold(20_000)
+    # Imports make many objects and hardly any garbage. `session.execute` lowers it again.
+    gc.set_threshold(500_000)
+    declare_command()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if not sys.stderr:
@@ -29,7 +31,7 @@ def main() -> None:
             if not is_text(word):
                 raise InputError(f"the argument {word} is not UTF-8 text. Rename it, or put it in a script.")
         try:
-            app()
+            app_for(next(iter(sys.argv[1:]), None))()
         finally:
             _flush(sys.stdout)
     except BrokenPipeError:

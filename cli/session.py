@@ -1,6 +1,7 @@
 """Runs a command's coroutine: its connection, its signals and its exit status."""
 
 import asyncio
+import gc
 import signal
 import sys
 from collections.abc import AsyncIterator, Coroutine
@@ -10,18 +11,17 @@ from typing import Any, NoReturn
 import uvloop
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
-from mulligan.cli.args import input_files
 from mulligan.cli.render.terminal import READER_LEFT
-from mulligan.client.internal.pool.client import PoolClient, raise_all_errors
+from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.connection import connect, plain_errors
-from mulligan.engine.documents.bundle import Bundle
-from mulligan.engine.spec.config import Config
 
 
 def execute(
     command: Coroutine[Any, Any, int | None], *, serves: bool = False, observed: bool = False
 ) -> NoReturn:
     """Run a command and exit. A signal cancels it, so it may clean up. That is a server's normal end."""
+    gc.freeze()
+    gc.set_threshold(20_000)
     if not observed:
         Runtime.set_default(
             Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(TelemetryFilter("OFF", "OFF"))))
@@ -61,14 +61,3 @@ async def pool_named(name: str, *, of_any_release: bool = False) -> AsyncIterato
         if not of_any_release:
             await pool.check_release()
         yield pool
-
-
-async def accept_for_pool(
-    bundle: Bundle, pool: str, *, jobs: bool = False, config: bool = False, nodes: bool = False
-) -> Bundle:
-    async def read_config() -> Config:
-        async with pool_named(pool) as client:
-            return await client.config()
-
-    await raise_all_errors(bundle, read_config, applies=config, submits=jobs)
-    return input_files.accept(bundle, jobs=jobs, config=config, nodes=nodes)

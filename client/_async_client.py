@@ -1,4 +1,7 @@
-"""The async client. Its public names are permanent."""
+"""The async client. Its public names are permanent.
+
+A method imports what few programs need, since `sbatch` and its kin load this module at every call.
+"""
 
 import asyncio
 import codecs
@@ -17,27 +20,19 @@ from temporalio.client import Client as TemporalClient
 from mulligan.activities.tasks import for_each
 from mulligan.client.internal.files.schedule_checks import note_unknown_zones
 from mulligan.client.internal.files.yaml_files import Source, gather_files
-from mulligan.client.internal.jobs import manual_retry
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.logs import read_log
-from mulligan.client.internal.jobs.new_inputs import send_new_inputs
-from mulligan.client.internal.jobs.outputs import fetch_outputs, output_files, read_output
 from mulligan.client.internal.jobs.owners import change_config, require_own
 from mulligan.client.internal.jobs.results import job_records, with_members
 from mulligan.client.internal.jobs.selection import Listing, Selection
-from mulligan.client.internal.jobs.targets import Targets, retry_targets
-from mulligan.client.internal.jobs.use_curves import read_curve
 from mulligan.client.internal.jobs.watcher import Watcher
 from mulligan.client.internal.pool.client import PoolClient, pool_name, raise_all_errors
 from mulligan.client.internal.pool.connection import connect, connect_to, plain_errors, with_our_converter
 from mulligan.client.internal.pool.list_rate import ListRateLimit
 from mulligan.client.internal.submit import schedules
 from mulligan.client.internal.submit.submitter import Submitter, unscheduled
-from mulligan.client.internal.views.job_details import explain_job, job_details, with_attempts
+from mulligan.client.internal.views.listings import with_attempts
 from mulligan.client.internal.views.overview import OverviewReader, TopView
 from mulligan.client.internal.views.sweeps import Sweep, read_array, read_set
-from mulligan.client.internal.views.temporal_ui import ui_url
-from mulligan.client.internal.views.usage import usage_report
 from mulligan.engine import names
 from mulligan.engine.attempt.use_curve import UseCurve
 from mulligan.engine.documents.bundle import Bundle, from_fields
@@ -51,7 +46,6 @@ from mulligan.engine.pool.status import NodeStatus
 from mulligan.engine.reports import job_text
 from mulligan.engine.reports.accounts import UsageGrouping, UsageReport
 from mulligan.engine.reports.events import Event, EventReader
-from mulligan.engine.reports.failure_groups import failure_groups
 from mulligan.engine.reports.spec_details import JobDetails
 from mulligan.engine.reports.why import Explanation
 from mulligan.engine.spec.job import JobSpec, SetTerms
@@ -102,6 +96,8 @@ class Client:
 
     async def ui_url(self, job_id: str | None = None) -> str:
         """Return the address of Temporal's UI, or of a job in it, as `mulligan ui` does."""
+        from mulligan.client.internal.views.temporal_ui import ui_url
+
         with plain_errors(self._temporal):
             return await ui_url(self._jobs, job_id)
 
@@ -146,6 +142,8 @@ class Client:
 
     async def run(self, job: Job) -> Record:
         """Submit a job and wait. Raise `JobFailedError`, with the record, unless the job succeeds."""
+        from mulligan.engine.reports.failure_groups import failure_groups
+
         record = await self.wait(await self.submit(unscheduled(job)))
         if isinstance(record, ArrayRecord) and record.failed:
             with plain_errors(self._temporal):
@@ -211,12 +209,16 @@ class Client:
 
     async def output_sizes(self, job_id: str) -> dict[str, int]:
         """Return the path and size of each file among a job's outputs."""
+        from mulligan.client.internal.jobs.outputs import output_files
+
         with plain_errors(self._temporal):
             record, pool = await self._jobs.one_job(job_id), await self._jobs.pool_of(job_id)
         return {each.path: each.size for each in await output_files(pool, record)}
 
     async def read_output(self, job_id: str, path: str) -> AsyncIterator[bytes]:
         """Yield one file of a job's outputs, in pieces. A damaged one raises before its last piece."""
+        from mulligan.client.internal.jobs.outputs import read_output
+
         with plain_errors(self._temporal):
             record, pool = await self._jobs.one_job(job_id), await self._jobs.pool_of(job_id)
         async for piece in read_output(pool, record, path):
@@ -224,6 +226,8 @@ class Client:
 
     async def fetch(self, job_id: str, to: str | os.PathLike[str]) -> list[Path]:
         """Write a job's outputs into the folder, and return the files. An array's go in `to/INDEX`."""
+        from mulligan.client.internal.jobs.outputs import fetch_outputs
+
         files: list[Path] = []
         with plain_errors(self._temporal):
             records, pool = await job_records(self._jobs, job_id), await self._jobs.pool_of(job_id)
@@ -280,11 +284,15 @@ class Client:
 
     async def why(self, job_id: str) -> Explanation:
         """Say why a job waits, as `mulligan why` does."""
+        from mulligan.client.internal.views.job_details import explain_job
+
         with plain_errors(self._temporal):
             return await explain_job(self._jobs, job_id)
 
     async def show(self, job_id: str, *, with_use: bool = True) -> JobDetails:
         """Return a job's record with what it runs and uses, as `mulligan show` does."""
+        from mulligan.client.internal.views.job_details import job_details
+
         with plain_errors(self._temporal):
             return await job_details(self._jobs, job_id, with_use=with_use)
 
@@ -305,6 +313,8 @@ class Client:
 
     async def curve(self, job_id: str, *, attempt: int | None = None, rank: int = 0) -> UseCurve:
         """Return what an attempt has used over time, by default the latest."""
+        from mulligan.client.internal.jobs.use_curves import read_curve
+
         with plain_errors(self._temporal):
             record = await self._jobs.one_job(job_id)
             number = len(record.attempts) if attempt is None else attempt
@@ -312,6 +322,8 @@ class Client:
 
     async def usage(self, *, since: Time | datetime = "7d", by: UsageGrouping = "queue") -> UsageReport:
         """Add up what jobs held and used since a moment, or in the last while, as `mulligan usage` does."""
+        from mulligan.client.internal.views.usage import usage_report
+
         if by not in get_args(UsageGrouping):
             raise InputError(f"by: found {by!r}. Give one of {', '.join(get_args(UsageGrouping))}.")
         with plain_errors(self._temporal):
@@ -335,6 +347,8 @@ class Client:
         self, job_id: str, *, attempt: int | None = None, rank: int = 0, last_bytes: int | None = None
     ) -> AsyncIterator[bytes]:
         """Yield the same as it was written, in pieces. With `last_bytes`, it may begin near its end."""
+        from mulligan.client.internal.jobs.logs import read_log
+
         with plain_errors(self._temporal):
             record = await self._jobs.one_job(job_id)
             if attempt is None and not record.attempts:
@@ -345,6 +359,8 @@ class Client:
 
     async def follow_logs(self, job_id: str, *, rank: int = 0) -> AsyncIterator[str]:
         """Yield the output of every attempt as it is written, in pieces, until the job ends."""
+        from mulligan.client.internal.jobs.logs import read_log
+
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         with plain_errors(self._temporal):
             await self._jobs.one_job(job_id)
@@ -370,6 +386,8 @@ class Client:
 
     async def cancel_set(self, job_set_id: str, *, force: bool = False) -> list[str]:
         """Ask a set's unfinished jobs and arrays to stop, and return their ids."""
+        from mulligan.client.internal.jobs.targets import Targets
+
         targets = Targets([], job_set_id, None, force, _HOW_TO_FORCE)
         with plain_errors(self._temporal):
             await targets.require_own(self._jobs, ids := await targets.resolve(self._jobs, unfinished=True))
@@ -394,6 +412,10 @@ class Client:
         `like` only those that failed as that job did.
         In the folder that their inputs were sent from they get those as they are now, unless `same_inputs`.
         """
+        from mulligan.client.internal.jobs import manual_retry
+        from mulligan.client.internal.jobs.new_inputs import send_new_inputs
+        from mulligan.client.internal.jobs.targets import Targets, retry_targets
+
         if (job_id is None) == (job_set_id is None):
             raise InputError("give either a job's id or job_set_id.")
         targets = Targets([] if job_id is None else [job_id], job_set_id, None, force, _HOW_TO_FORCE)

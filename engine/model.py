@@ -1,15 +1,20 @@
 """The base of everything that is stored in Temporal or printed as JSON."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, PlainSerializer
+from pydantic import VERSION, AwareDatetime, BaseModel, ConfigDict, PlainSerializer
 from pydantic.alias_generators import to_camel
 from pydantic_core import to_json
 
+from mulligan.engine import short_lived
+
 # Temporal refuses a payload over 2 MiB and warns from 512 KiB.
 BATCH_BYTES = 400_000
+# An older pydantic may fail to serialize a model that it has not built, or when two threads build one.
+_BUILDS_LATE_SAFELY = tuple(map(int, VERSION.split(".")[:2])) >= (2, 14)
 
 
 class Model(BaseModel):
@@ -19,6 +24,7 @@ class Model(BaseModel):
         serialize_by_alias=True,
         frozen=True,
         allow_inf_nan=False,
+        defer_build=short_lived.is_command and _BUILDS_LATE_SAFELY,
     )
 
     def but(self, **changes: Any) -> Self:
@@ -28,6 +34,18 @@ class Model(BaseModel):
                 f"{type(self).__name__} has no field {min(changes.keys() - self.__dict__.keys())}"
             )
         return self.model_copy(update=changes)
+
+
+def build_models() -> None:
+    """Build every model now. A worker must, since a workflow task that built one could time out."""
+    found = [Model]
+    for model in found:
+        found += model.__subclasses__()
+    # In the order of their modules' imports, so that a model can reuse the schemas of its fields.
+    position = {name: number for number, name in enumerate(list(sys.modules))}
+    for model in sorted(found, key=lambda each: position.get(each.__module__, 0)):
+        model.model_config["defer_build"] = False
+        model.model_rebuild()
 
 
 def timestamp(moment: datetime) -> str:

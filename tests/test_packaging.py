@@ -13,7 +13,8 @@ import typer
 
 from mulligan import client
 from mulligan.cli.args.examples import EXAMPLES
-from mulligan.cli.commands import app
+from mulligan.cli.commands import app_for
+from mulligan.cli.commands.tasks import TASKS
 from support.program import PROGRAM
 
 ROOT = Path(__file__).parents[1]
@@ -41,7 +42,7 @@ def test_the_command_line_is_built_without_importing_temporal(tmp_path):
 
 
 def test_every_command_has_examples_that_parse_and_the_shell_can_complete_them():
-    root = typer.main.get_command(app)
+    root = typer.main.get_command(app_for(None))
     commands = root.commands | root.commands["cooldown"].commands | root.commands["schedule"].commands
     assert set(EXAMPLES) == set(commands) - {"cooldown", "schedule"} | {"mulligan"}
     for name in set(EXAMPLES) - {"mulligan"}:
@@ -54,6 +55,18 @@ def test_every_command_has_examples_that_parse_and_the_shell_can_complete_them()
         "COMP_CWORD": "1",
     }
     assert subprocess.check_output([PROGRAM], env=env, text=True) == "reprioritize\n"
+
+
+def test_the_help_lists_every_command_once_under_a_task():
+    listed = [name for names in TASKS.values() for name in names]
+    assert sorted(listed) == sorted(typer.main.get_command(app_for(None)).commands)
+    assert "\nRun jobs:\n  run  " in subprocess.check_output([PROGRAM, "--help"], text=True)
+
+
+def test_every_public_name_of_the_client_can_be_imported_and_no_other():
+    assert all(getattr(client, name) for name in client.__all__)
+    assert set(client.__all__) <= set(dir(client))
+    assert not hasattr(client, "Submitter")
 
 
 def test_the_public_names_stay_and_the_blocking_client_is_a_twin():

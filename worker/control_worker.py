@@ -26,6 +26,7 @@ from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine import names
 from mulligan.engine.errors import CodecError
+from mulligan.engine.model import build_models
 from mulligan.engine.pool.revision import REVISION
 from mulligan.engine.protocol import ProtocolError
 from mulligan.engine.spec.config import Config
@@ -84,6 +85,7 @@ class ConfigSharing(Interceptor):
 
 def webhook_worker(client: Client, pool: str, webhooks: WebhookActivities) -> Worker:
     """Make a worker for webhooks alone, so that an endpoint which hangs holds up nothing else."""
+    build_models()
     jobs = IndexedJobs(JobClient(PoolClient(client, pool)))
     backlogs = BacklogActivities(client, pool, jobs, webhooks.handed_over)
     return Worker(
@@ -107,6 +109,7 @@ def control_workers(
     interceptors: Sequence[Interceptor] = (),
 ) -> list[Worker]:
     """Make the workers. The pool has its own, or thousands of jobs would evict it from the cache."""
+    build_models()
     effects = activities or control_activities(client)
 
     def worker(task_queue: str, workflows: list[type], tasks: int, cached: int) -> Worker:

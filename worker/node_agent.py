@@ -31,6 +31,7 @@ from mulligan.activities.threads import DaemonThreads
 from mulligan.client.internal.pool.stack_files import try_lock
 from mulligan.engine import names
 from mulligan.engine.errors import InputError
+from mulligan.engine.model import build_models
 from mulligan.engine.spec.quantities import DISK
 from mulligan.worker.client_settings import write_client_settings
 from mulligan.worker.control_worker import running
@@ -109,6 +110,7 @@ async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
 
 
 def call_worker(client: Client, task_queue: str, calls: Sequence[Callable[..., Any]]) -> Worker:
+    build_models()
     return Worker(
         client,
         task_queue=task_queue,

@@ -16,7 +16,7 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.model import json_bytes
-from mulligan.engine.pages import job as job_page
+from mulligan.engine.pages.summary import job_summary
 from mulligan.engine.reports import job_text
 from mulligan.workflows.common import UNTIL_DONE, warn_on_failure
 
@@ -105,7 +105,7 @@ async def _run(job: Job, pool: str | None) -> Record:
             cancellation_type=workflow.ChildWorkflowCancellationType.WAIT_CANCELLATION_COMPLETED,
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
             memo=memo_of(envelope),
-            static_summary=job_page.summary(envelope),
+            static_summary=job_summary(envelope),
         )
     except ChildWorkflowError as error:
         if isinstance(error.cause, ApplicationError) and error.cause.details:

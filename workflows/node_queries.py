@@ -7,10 +7,15 @@ from temporalio import workflow
 
 from mulligan.engine import names
 from mulligan.engine.attempt.inside import InsideAnswer, InsideQuery
-from mulligan.engine.attempt.node_queries import LogChunk, LogRequest, NodeFacts, NodeQuery
+from mulligan.engine.attempt.node_queries import (
+    ANSWER_SECONDS,
+    PICK_UP_SECONDS,
+    LogChunk,
+    LogRequest,
+    NodeFacts,
+    NodeQuery,
+)
 from mulligan.workflows.common import ONCE
-
-PICK_UP_SECONDS, ANSWER_SECONDS = 5, 25
 
 T = TypeVar("T")
 

@@ -31,7 +31,7 @@ from mulligan.engine.job.initial_state import fresh_start, revived_job
 from mulligan.engine.job.payloads import excess_bytes, record_is_full, trimmed
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
-from mulligan.engine.pages import job as job_page
+from mulligan.engine.pages.summary import job_summary
 from mulligan.engine.reports.job_text import deciding_attempt
 from mulligan.engine.retry.failure import Failure
 from mulligan.engine.retry.manual import NewInputs, Overrides, outgrowing, within_fit
@@ -175,7 +175,7 @@ async def start_again(
             id_reuse_policy=reuse,
             search_attributes=TypedSearchAttributes(attributes_of(envelope.pool, record)),
             memo=memo,
-            static_summary=job_page.summary(envelope),
+            static_summary=job_summary(envelope),
         )
     except WorkflowAlreadyStartedError:
         return False

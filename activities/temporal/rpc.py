@@ -21,7 +21,7 @@ from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_record
 from mulligan.engine.job.people import cancellation_reason
 from mulligan.engine.model import batches
-from mulligan.engine.pages import job as job_page
+from mulligan.engine.pages.summary import job_summary
 from mulligan.engine.pool.messages import Inbox, Message, Notice
 from mulligan.engine.pool.status import L, next_cursor
 from mulligan.engine.retry.round import CALL_SECONDS, answer_in_time
@@ -157,7 +157,7 @@ async def start_job(client: Client, job_id: str, envelope: Envelope, first: Noti
                 attributes_of(envelope.pool, first_record(job_id, envelope, 0))
             ),
             memo=memo_of(envelope),
-            static_summary=job_page.summary(envelope),
+            static_summary=job_summary(envelope),
             start_signal=names.ANSWER_SIGNAL if first else None,
             start_signal_args=[first] if first else [],
         )

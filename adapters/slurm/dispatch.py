@@ -14,6 +14,7 @@ from mulligan.adapters.slurm.in_job import scontrol
 from mulligan.adapters.slurm.in_job.step_folder import StepFolder
 from mulligan.adapters.slurm.shims import REAL_ONLY_VARIABLE
 from mulligan.engine.errors import MulliganError
+from mulligan.engine.short_lived import declare_command
 from mulligan.engine.words import printable
 
 # The release whose behaviour the commands follow. MPI's launchers choose their flags by it.
@@ -24,6 +25,9 @@ _IN_JOB = ("batch_step", "beside_script", "epilog")
 def run(command: str, words: list[str]) -> None:
     # Collecting all modules at exit would take a sixth of a short command's time.
     atexit.register(gc.freeze)
+    # Imports make many objects and hardly any garbage.
+    gc.set_threshold(500_000)
+    declare_command()
     _undo_locale_coercion()
     try:
         if REAL_ONLY_VARIABLE in os.environ:
@@ -33,7 +37,10 @@ def run(command: str, words: list[str]) -> None:
         elif not (command == "scontrol" and scontrol.answer_locally(words)):
             is_step = command == "srun" and StepFolder().is_of_a_script
             package = "in_job" if is_step or command in _IN_JOB else "commands"
-            import_module(f"mulligan.adapters.slurm.{package}.{command}").main(words)
+            module = import_module(f"mulligan.adapters.slurm.{package}.{command}")
+            gc.freeze()
+            gc.set_threshold(20_000)
+            module.main(words)
         sys.stdout.flush()
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)

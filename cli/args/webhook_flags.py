@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.node.options import Secret
-from mulligan.cli.args.flags import secret_from
+from mulligan.cli.args.server_flags import secret_from
 from mulligan.cli.render.terminal import warn
 from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.engine.errors import InputError

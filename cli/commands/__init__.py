@@ -11,15 +11,9 @@ from typer import Option
 
 from mulligan.cli.args.examples import examples
 from mulligan.cli.commands import config, fleet, inside, inspection, jobs, run, simulation, stack
+from mulligan.cli.commands.tasks import ByTask
 
-app = typer.Typer(
-    epilog=examples("mulligan"),
-    help="A durable batch scheduler that gives each failure the right second try.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+_GROUPS = (run, stack, config, jobs, inspection, inside, fleet, simulation)
 
 
 def _print_version(asked: bool) -> None:
@@ -30,7 +24,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def root(
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -39,5 +32,23 @@ def root(
     pass
 
 
-for group in (run, stack, config, jobs, inspection, inside, fleet, simulation):
-    app.add_typer(group.app)
+def app_for(first_word: str | None) -> typer.Typer:
+    """Make the program. Typer builds every command that it has, so leave out all but the one named."""
+    app = typer.Typer(
+        cls=ByTask,
+        callback=root,
+        epilog=examples("mulligan"),
+        help="A durable batch scheduler that gives each failure the right second try.",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for group in _GROUPS:
+        for command in group.app.registered_commands:
+            if command.callback and (command.name or command.callback.__name__) == first_word:
+                app.registered_commands.append(command)
+                return app
+    for group in _GROUPS:
+        app.add_typer(group.app)
+    return app

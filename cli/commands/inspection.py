@@ -41,7 +41,7 @@ def ls(
     """List jobs: the unfinished first, then the latest."""
     from mulligan.cli import session
     from mulligan.cli.args import flags
-    from mulligan.cli.handlers import inspection
+    from mulligan.cli.handlers import listing
     from mulligan.client.internal.jobs.job_search import Selection
     from mulligan.client.internal.jobs.owners import this_person
     from mulligan.engine.job.people import user_of
@@ -56,7 +56,7 @@ def ls(
         user=user_of(this_person()) if mine else user,
         submitted_since=None if since is None else flags.since(since),
     )
-    session.execute(inspection.ls(selection, node, limit, pool, as_json=as_json))
+    session.execute(listing.ls(selection, node, limit, pool, as_json=as_json))
 
 
 @app.command(epilog=examples("show"))

@@ -80,13 +80,13 @@ def up(
 ) -> None:
     """Run Temporal, its UI, the web page, the control worker and local nodes, until Ctrl-C or `down`."""
     from mulligan.cli import session
-    from mulligan.cli.args import flags
+    from mulligan.cli.args import server_flags
     from mulligan.cli.args.webhook_flags import webhook_urls
     from mulligan.cli.handlers import stack
     from mulligan.worker.embedded.detach import detach
 
-    telemetry = flags.telemetry(log_format, log_level, metrics)
-    node_options = flags.node_options(
+    telemetry = server_flags.telemetry(log_format, log_level, metrics)
+    node_options = server_flags.node_options(
         allow_unsigned, secrets, secrets_for, keep_scratch, keep_logs, health_check
     )
     urls = webhook_urls(webhooks)
@@ -209,17 +209,17 @@ def worker(
 ) -> None:
     """Run a pool's control worker against a Temporal server."""
     from mulligan.cli import session
-    from mulligan.cli.args import flags, input_files
+    from mulligan.cli.args import flags, input_files, server_flags
     from mulligan.cli.args.webhook_flags import webhook_urls
     from mulligan.cli.handlers import servers
 
-    telemetry = flags.telemetry(log_format, log_level, metrics)
+    telemetry = server_flags.telemetry(log_format, log_level, metrics)
     groups = input_files.groups_in(input_files.read_groups(files or []), slurm)
     if not groups:
         flags.refuse(
             "is for pilots. Add --slurm or a file of groups", secret=secrets, health_check=health_check
         )
-    options = flags.node_options(False, secrets, secrets_for, KEEP_SCRATCH, KEEP_LOGS, health_check)
+    options = server_flags.node_options(False, secrets, secrets_for, KEEP_SCRATCH, KEEP_LOGS, health_check)
     work = servers.worker(pool, telemetry, webhook_urls(webhooks), groups, options)
     session.execute(work, serves=True, observed=True)
 
@@ -323,7 +323,7 @@ def node(
     """Offer this machine, or a Kubernetes cluster, to a pool. What is not given is measured."""
     from mulligan.activities.node.kubernetes.options import ClusterOptions
     from mulligan.cli import session
-    from mulligan.cli.args import flags
+    from mulligan.cli.args import flags, server_flags
     from mulligan.cli.handlers import servers
     from mulligan.client.internal.pool.key_files import ACCESS_VARIABLE
 
@@ -341,7 +341,7 @@ def node(
         )
         ticket, release = pilots.take_ticket(pilot)
         session.execute(
-            pilots.serve(ticket, flags.telemetry(log_format, log_level, metrics), release),
+            pilots.serve(ticket, server_flags.telemetry(log_format, log_level, metrics), release),
             serves=True,
             observed=True,
         )
@@ -354,10 +354,10 @@ def node(
         ignoreImages=ignore_images,
     )
     telemetry, most_log = (
-        flags.telemetry(log_format, log_level, metrics),
+        server_flags.telemetry(log_format, log_level, metrics),
         flags.memory("--log-limit", log_limit),
     )
-    node_options = flags.node_options(
+    node_options = server_flags.node_options(
         allow_unsigned, secrets, secrets_for, keep_scratch, keep_logs, health_check, for_pods=kubernetes
     )
     if kubernetes:

@@ -8,8 +8,9 @@ from ruamel.yaml import YAML
 from mulligan.cli.args import flags, input_files
 from mulligan.cli.args.webhook_flags import warn_of_missing_urls
 from mulligan.cli.handlers.schedules import get_schedules
+from mulligan.cli.pool_files import accept_for_pool
 from mulligan.cli.render.terminal import print_columns, print_json, say, tell
-from mulligan.cli.session import accept_for_pool, pool_named
+from mulligan.cli.session import pool_named
 from mulligan.client.internal.files.yaml_files import gather_files
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.owners import change_config

@@ -1,80 +1,29 @@
-"""The commands that read jobs: `ls`, `show` and `why`."""
+"""The commands that read one job: `show` and `why`."""
 
 import json
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from mulligan.cli.downloads import describe_files
-from mulligan.cli.render.terminal import print_columns, print_json, say, tell
+from mulligan.cli.render.progress import describe_files
+from mulligan.cli.render.terminal import print_columns, print_json, say
+from mulligan.cli.render.times import shown_duration, shown_moment
 from mulligan.cli.render.use_chart import chart, describe_current
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.job_search import Listing, Selection
 from mulligan.client.internal.views.job_details import (
     explain_job,
     job_details,
-    with_attempts,
 )
-from mulligan.client.internal.views.usage import has_run_on
 from mulligan.engine.job.attempt_record import seconds_of
-from mulligan.engine.job.people import user_of
 from mulligan.engine.job.record import ArrayRecord, Attempt, JobRecord
 from mulligan.engine.job.state import State
 from mulligan.engine.reports import job_text
-from mulligan.engine.spec.categories import INTERNAL
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import describe_memory
 from mulligan.engine.words import shortened
 
-_MOST_LISTED_ERROR_BYTES = 80
 _TIMELINE_WIDTH = 50
 _WAITING, _DELAY, _RUNNING = "·", "░", "█"
-
-
-def _clock(moment: datetime | None) -> str | None:
-    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S") if moment else None
-
-
-async def ls(selection: Selection, node: str | None, limit: int, pool: str, *, as_json: bool) -> None:
-    async with pool_named(pool) as client:
-        jobs = JobClient(client)
-        found = []
-        async for run, job in jobs.search.runs(selection, None if node else limit + 1):
-            found += [job] if node is None or await has_run_on(jobs, node, run, job) else []
-            if len(found) > limit:
-                break
-        listed = await with_attempts(jobs, found[:limit])
-    if as_json:
-        print_json({"jobs": listed})
-    else:
-        print_columns(listed, _JOB_COLUMNS)
-    if len(found) > limit:
-        tell(f"There are more than {limit}. Raise --limit, or narrow the list.")
-
-
-def _last_failure(job: Listing) -> str:
-    subcategory = job.last_subcategory or ("?" if job.last_category == INTERNAL else None)
-    return "/".join(filter(None, (job.last_category, subcategory)))
-
-
-def _duration(seconds: float | None) -> str | None:
-    return None if seconds is None else format_duration(round(seconds, 2))
-
-
-_JOB_COLUMNS: dict[str, Callable[[Listing], object]] = {
-    "ID": lambda job: job.id,
-    "NAME": lambda job: job.name,
-    "QUEUE": lambda job: job.queue,
-    "SET": lambda job: job.job_set_id,
-    "STATE": lambda job: job.state,
-    "ATTEMPTS": lambda job: "array" if job.is_array else job.attempt_count,
-    "LAST FAILURE": _last_failure,
-    "SUBMITTED": lambda job: _clock(job.submitted_at),
-    "NODE": lambda job: job.node,
-    "TOOK": lambda job: _duration(round(job.seconds) if job.seconds and job.seconds >= 60 else job.seconds),
-    "BY": lambda job: user_of(job.submitted_by),
-    "ERROR": lambda job: job.error and shortened(job.error, _MOST_LISTED_ERROR_BYTES),
-}
 
 
 async def show(job: str, pool: str, *, as_json: bool) -> None:
@@ -92,7 +41,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         "Queue": record.queue,
         "Job set": record.job_set_id,
         "Priority": f"{record.priority:g}",
-        "Submitted": _clock(record.submitted_at),
+        "Submitted": shown_moment(record.submitted_at),
         "By": record.submitted_by,
         "Changed": "\n".join(_changes(record)),
         "State": f"{record.state} ({record.reason})" if record.reason else record.state,
@@ -167,9 +116,9 @@ _ATTEMPT_COLUMNS: dict[str, Callable[[Attempt], object]] = {
     "NODE": lambda attempt: ",".join(dict.fromkeys(each.node for each in attempt.replicas or (attempt,))),
     "MEMORY": _limit,
     "PEAK": lambda attempt: describe_memory(attempt.peak_memory_bytes) if attempt.peak_memory_bytes else None,
-    "STARTED": lambda attempt: _clock(attempt.started_at),
-    "TOOK": lambda attempt: _duration(seconds_of(attempt)),
-    "CPU TIME": lambda attempt: _duration(attempt.cpu_seconds),
+    "STARTED": lambda attempt: shown_moment(attempt.started_at),
+    "TOOK": lambda attempt: shown_duration(seconds_of(attempt)),
+    "CPU TIME": lambda attempt: shown_duration(attempt.cpu_seconds),
     "EXIT": lambda attempt: attempt.exit_code,
     "CATEGORY": job_text.category,
     "DECISION": lambda attempt: attempt.decision,

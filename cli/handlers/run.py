@@ -28,10 +28,11 @@ from mulligan.cli.handlers.config import apply_and_tell
 from mulligan.cli.handlers.interactive import as_interactive, attend
 from mulligan.cli.job_output import JobOutput
 from mulligan.cli.job_reporter import JobReporter, conclude, to_own_streams, to_stderr
+from mulligan.cli.pool_files import accept_for_pool
 from mulligan.cli.redirects import stdout_kind
 from mulligan.cli.render.terminal import READER_LEFT, tell, warn
 from mulligan.cli.scripts import gather_with_scripts, place_scripts
-from mulligan.cli.session import accept_for_pool, pool_named
+from mulligan.cli.session import pool_named
 from mulligan.cli.standard_input import ONLY_FOR_COMMANDS, attach_stdin, mention_unread_input
 from mulligan.cli.submission import prepare_with_progress, send_with_progress
 from mulligan.client.internal.jobs.client import JobClient

@@ -9,10 +9,11 @@ from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.cli.args import command_job, input_files
 from mulligan.cli.args.set_flags import SetFlags
 from mulligan.cli.job_reporter import MOST_NARRATED
+from mulligan.cli.pool_files import accept_for_pool
 from mulligan.cli.render.dry_run import print_plan
 from mulligan.cli.render.terminal import print_json, say, tell, warn
 from mulligan.cli.scripts import gather_with_scripts, place_scripts
-from mulligan.cli.session import accept_for_pool, pool_named
+from mulligan.cli.session import pool_named
 from mulligan.cli.standard_input import ONLY_FOR_COMMANDS, attach_stdin, mention_unread_input
 from mulligan.cli.submission import prepare_with_progress, send_with_progress
 from mulligan.client.internal.jobs.client import JobClient

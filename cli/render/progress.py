@@ -11,6 +11,7 @@ from typing import Protocol
 from mulligan.cli.render.terminal import tell
 from mulligan.engine.job.record import ArrayRecord, Record
 from mulligan.engine.job.state import State
+from mulligan.engine.words import count
 
 SECONDS_BETWEEN_LINES = 10.0
 Show = Callable[[int, int], None]
@@ -123,3 +124,7 @@ def _lines(verb: str) -> Show:
             tell(f"{describe_bytes(done)} of {describe_bytes(total)} {verb}.")
 
     return draw
+
+
+def describe_files(files: int, size: int) -> str:
+    return f"{count(files, 'file')}, {describe_bytes(size)}"

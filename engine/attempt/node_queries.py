@@ -10,6 +10,7 @@ from mulligan.engine.model import Model
 KeyState = Literal["same", "other", "not-required"]
 ImageSupport = Literal["apptainer", "ignored", "none", "apptainer-gone"]
 LONGEST_WAIT = 10.0
+PICK_UP_SECONDS, ANSWER_SECONDS = 5, 25
 MOST_USES_ASKED = 256
 
 

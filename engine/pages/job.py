@@ -13,21 +13,10 @@ from mulligan.engine.pages.markdown import link, page, section, sentence, text
 from mulligan.engine.reports import job_text
 from mulligan.engine.reports.why import waits_for
 from mulligan.engine.spec.durations import format_duration
-from mulligan.engine.spec.quantities import CPU, MEMORY, describe_amount, describe_memory
+from mulligan.engine.spec.quantities import MEMORY, describe_memory
 from mulligan.engine.words import count
 
 _MOST_ATTEMPTS = 25
-
-
-def summary(envelope: Envelope) -> str:
-    spec = envelope.spec
-    name = text(spec.name) + ("" if envelope.index is None else f", index {envelope.index},")
-    what = f"{count(spec.array or 0, 'job')} of " if envelope.is_array else ""
-    if pack := envelope.pack:
-        what = f"a pack of indices {pack.first} to {pack.first + pack.count - 1}, with "
-    gang = f"{spec.replicas} replicas of " if spec.replicas > 1 else ""
-    size = " and ".join(describe_amount(each, spec.resources[each]) for each in (CPU, MEMORY))
-    return f"{name} in queue {text(spec.queue)}: {what}{gang}{size}"
 
 
 def attempt_label(request: AttemptRequest) -> str:

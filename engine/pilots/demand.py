@@ -3,16 +3,18 @@
 import heapq
 import math
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from mulligan.engine.scheduling.backlog import ShapeGroup
 from mulligan.engine.scheduling.fit import copies
 from mulligan.engine.scheduling.growth import NODE_PARTS
 from mulligan.engine.scheduling.queues import Queue, add_to
 from mulligan.engine.scheduling.reservations import could_host
-from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Shape
 from mulligan.engine.spec.quantities import MEMORY, Amounts
+
+if TYPE_CHECKING:
+    from mulligan.engine.scheduling.scheduler import Scheduler
 
 _MOST_SHAPES = 100
 # A place on a pilot is worth asking for if it will be busy for about as long as it takes to get.
@@ -44,7 +46,7 @@ class Demand(NamedTuple):
         return shape.resources | {MEMORY: -(-shape.memory * NODE_PARTS // (NODE_PARTS - 1))}
 
 
-def demands_of(scheduler: Scheduler) -> list[Demand]:
+def demands_of(scheduler: "Scheduler") -> list[Demand]:
     """List what waits for room, in the order in which it would start. Call this after a whole pass."""
     backlog, feasibility = scheduler.backlog, scheduler.feasibility
     first = heapq.nsmallest(
@@ -70,7 +72,7 @@ def demands_of(scheduler: Scheduler) -> list[Demand]:
     return demands
 
 
-def _places_for(group: ShapeGroup, avoided: Collection[str], scheduler: Scheduler) -> int:
+def _places_for(group: ShapeGroup, avoided: Collection[str], scheduler: "Scheduler") -> int:
     """Count the places that will soon be free again, going by the jobs that have only just taken them."""
     since, places = scheduler.feasibility.now - WORTHWHILE_SECONDS, 0
     for node in scheduler.fleet.nodes.values():

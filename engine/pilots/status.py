@@ -1,21 +1,23 @@
 """Groups and pilots as users see them, and why a job waits for one. A field here is permanent."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from mulligan.engine.model import Model, Moment, Number, moment
 from mulligan.engine.pilots.demand import Demand
 from mulligan.engine.pilots.group import Group, Pilot
 from mulligan.engine.pilots.messages import PilotRecord
-from mulligan.engine.pilots.roster import Roster
 from mulligan.engine.pilots.sizing import groups_for
 from mulligan.engine.scheduling.backlog import ShapeGroup
 from mulligan.engine.scheduling.fit import copies
 from mulligan.engine.scheduling.reasons import AwaitsPilot, GroupClosed
-from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.engine.spec.resources import format_resources
 from mulligan.engine.words import count
+
+if TYPE_CHECKING:
+    from mulligan.engine.pilots.roster import Roster
+    from mulligan.engine.scheduling.scheduler import Scheduler
 
 
 class PilotStatus(Model):
@@ -54,7 +56,7 @@ class GroupView(Model):
         return self.status.name
 
 
-def group_views(roster: Roster, scheduler: Scheduler, now: float, after: str = "") -> Iterator[GroupView]:
+def group_views(roster: "Roster", scheduler: "Scheduler", now: float, after: str = "") -> Iterator[GroupView]:
     for name, node in sorted(scheduler.fleet.groups.items()):
         if name > after and node.spec:
             group = roster.groups.get(name) or Group(name)
@@ -66,7 +68,7 @@ def group_views(roster: Roster, scheduler: Scheduler, now: float, after: str = "
             )
 
 
-def _group_status(group: Group, scheduler: Scheduler, now: float) -> GroupStatus:
+def _group_status(group: Group, scheduler: "Scheduler", now: float) -> GroupStatus:
     node = scheduler.fleet.groups[group.name]
     assert node.spec and node.spec.group
     is_paused = group.paused_until > now
@@ -110,7 +112,7 @@ def _pilot_status(pilot: Pilot) -> PilotStatus:
 
 
 def pilot_reasons(
-    waiting: ShapeGroup, roster: Roster, scheduler: Scheduler
+    waiting: ShapeGroup, roster: "Roster", scheduler: "Scheduler"
 ) -> Iterator[AwaitsPilot | GroupClosed]:
     """Say, for each group that could serve a waiting job, what it waits for there."""
     specs = (node.spec for node in scheduler.fleet.groups.values() if node.spec)

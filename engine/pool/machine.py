@@ -48,9 +48,10 @@ from mulligan.engine.retry.plan import Decision, FailedAttempt, Plan, final_plan
 from mulligan.engine.retry.round import RoundInput, RoundResult, plan_now
 from mulligan.engine.scheduling.backlog import BlockedReason, JobSetGroup, ShapeGroup
 from mulligan.engine.scheduling.bookings import Booking
+from mulligan.engine.scheduling.diagnosis import reasons_for
 from mulligan.engine.scheduling.fit import FitQuery, FitResult
 from mulligan.engine.scheduling.growth import GrowingBooking
-from mulligan.engine.scheduling.reasons import GroupClosed, NeverFits, Reason, reasons_for
+from mulligan.engine.scheduling.reasons import GroupClosed, NeverFits, Reason
 from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.spec.config import Config
 from mulligan.engine.spec.node import GROUP_LABEL

@@ -6,25 +6,27 @@ Each list comes in the order of `cursor_of`, from after the given cursor.
 import operator
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Annotated, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 from pydantic import Field
 
-from mulligan.engine.learning.learned_state import LearnedState
 from mulligan.engine.learning.quarantine import NodeHealth
 from mulligan.engine.learning.savings import SavingsInHours
 from mulligan.engine.learning.template import NO_INDEX, Template
 from mulligan.engine.model import Model, Moment, Number, json_bytes, moment
 from mulligan.engine.pilots.status import GroupView
 from mulligan.engine.scheduling.growing_bookings import ElasticTotals
-from mulligan.engine.scheduling.node_set import Node
 from mulligan.engine.scheduling.queues import WHOLE_FLEET, add_to
-from mulligan.engine.scheduling.scheduler import Scheduler
 from mulligan.engine.scheduling.shape import Sizing
 from mulligan.engine.spec.node import NodeSpec, Runtime, Taint
 from mulligan.engine.spec.quantities import DISK, MEMORY, Amounts, describe_memory, is_size, parse_memory
 from mulligan.engine.spec.resources import format_resources
 from mulligan.engine.words import shortened
+
+if TYPE_CHECKING:
+    from mulligan.engine.learning.learned_state import LearnedState
+    from mulligan.engine.scheduling.node_set import Node
+    from mulligan.engine.scheduling.scheduler import Scheduler
 
 MOST_JOB_SETS_LISTED = 5_000
 _MOST_PAUSED_LISTED = 20
@@ -94,7 +96,7 @@ class TemplateStatus(Model):
     savings: SavingsInHours | None = None
 
 
-def template_statuses(learned: LearnedState, now: float, after: str = "") -> Iterator[TemplateStatus]:
+def template_statuses(learned: "LearnedState", now: float, after: str = "") -> Iterator[TemplateStatus]:
     return (
         _template_status(template, now) for key, template in sorted(learned.templates.items()) if key > after
     )
@@ -127,7 +129,7 @@ def _template_status(template: Template, now: float) -> TemplateStatus:
     )
 
 
-def node_statuses(scheduler: Scheduler, learned: LearnedState, after: str = "") -> Iterator[NodeStatus]:
+def node_statuses(scheduler: "Scheduler", learned: "LearnedState", after: str = "") -> Iterator[NodeStatus]:
     return (
         _node_status(node, scheduler, learned)
         for node in _nodes_after(scheduler, after)
@@ -135,23 +137,23 @@ def node_statuses(scheduler: Scheduler, learned: LearnedState, after: str = "") 
     )
 
 
-def node_specs(scheduler: Scheduler, labels: Collection[str], after: str = "") -> Iterator[NodeSpec]:
+def node_specs(scheduler: "Scheduler", labels: Collection[str], after: str = "") -> Iterator[NodeSpec]:
     """Yield the nodes' specs with only the labels that a probe needs, since all may take megabytes."""
     for node in _nodes_after(scheduler, after):
         assert node.spec
         yield node.spec.but(labels={key: value for key, value in node.spec.labels.items() if key in labels})
 
 
-def jobs_on(scheduler: Scheduler, name: str, after: str = "") -> Iterator[str]:
+def jobs_on(scheduler: "Scheduler", name: str, after: str = "") -> Iterator[str]:
     node = scheduler.fleet.nodes.get(name)
     return (job for job in sorted(node.jobs if node else ()) if job > after)
 
 
-def _nodes_after(scheduler: Scheduler, after: str) -> Iterator[Node]:
+def _nodes_after(scheduler: "Scheduler", after: str) -> Iterator["Node"]:
     return (node for name, node in sorted(scheduler.fleet.nodes.items()) if node.spec and name > after)
 
 
-def state_of(node: Node, learned: LearnedState) -> NodeState:
+def state_of(node: "Node", learned: "LearnedState") -> NodeState:
     assert node.spec
     if node.away_since is not None:
         return "Away"
@@ -162,7 +164,7 @@ def state_of(node: Node, learned: LearnedState) -> NodeState:
     return "Quarantined" if (health := learned.health.nodes.get(node.name)) and health.until else "Ready"
 
 
-def _node_status(node: Node, scheduler: Scheduler, learned: LearnedState) -> NodeStatus:
+def _node_status(node: "Node", scheduler: "Scheduler", learned: "LearnedState") -> NodeStatus:
     assert node.spec
     used: Amounts = dict.fromkeys(node.spec.resources, 0)
     elastic = ElasticTotals()
@@ -208,12 +210,12 @@ def describe_paused(node: NodeStatus) -> str:
     return f"{shortened(', '.join(node.paused), 200)} paused for memory"
 
 
-def elastic_status(scheduler: Scheduler, job: str) -> ElasticTotals:
+def elastic_status(scheduler: "Scheduler", job: str) -> ElasticTotals:
     booking = scheduler.bookings.get(job)
     return ElasticTotals().plus(booking) if booking else ElasticTotals()
 
 
-def queue_statuses(scheduler: Scheduler, after: str = "") -> Iterator[QueueStatus]:
+def queue_statuses(scheduler: "Scheduler", after: str = "") -> Iterator[QueueStatus]:
     return (
         QueueStatus(
             name=name,
@@ -228,7 +230,7 @@ def queue_statuses(scheduler: Scheduler, after: str = "") -> Iterator[QueueStatu
     )
 
 
-def job_set_statuses(scheduler: Scheduler, after: str = "") -> Iterator[JobSetStatus]:
+def job_set_statuses(scheduler: "Scheduler", after: str = "") -> Iterator[JobSetStatus]:
     waiting, running = scheduler.backlog.job_sets, scheduler.running_by_set
     for key in sorted({*waiting, *running})[:MOST_JOB_SETS_LISTED]:
         if " ".join(key) <= after:
@@ -277,7 +279,7 @@ def cursor_of(item: Listed) -> str:
     return item.name
 
 
-def jobs_in_set(scheduler: Scheduler, queue: str | None, job_set: str) -> Iterator[str]:
+def jobs_in_set(scheduler: "Scheduler", queue: str | None, job_set: str) -> Iterator[str]:
     """Yield a set's jobs that run or wait."""
     for booking in scheduler.bookings.values():
         if booking.job_set == job_set and queue in (None, booking.queue):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mulligan.cli import session
-from mulligan.cli.commands import app
+from mulligan.cli.commands import app_for
 from mulligan.cli.handlers import slurm
 from mulligan.cli.handlers import submit as handler
 from mulligan.engine.errors import InputError
@@ -26,7 +26,7 @@ def submitted(monkeypatch, tmp_path):
 
     def submit(line):
         monkeypatch.setattr(sys, "argv", ["mulligan", "submit", *line.split()])
-        app(standalone_mode=False)
+        app_for("submit")(standalone_mode=False)
         return bundles.pop().jobs[0][0]
 
     return submit

@@ -3,7 +3,7 @@
 import heapq
 from itertools import count
 
-from mulligan.engine.scheduling.reasons import reasons_for
+from mulligan.engine.scheduling.diagnosis import reasons_for
 from mulligan.engine.scheduling.scheduler import Scheduler
 from support.invariants import check_scheduler
 from support.specs import config_of

@@ -37,9 +37,11 @@ T = TypeVar("T")
 def until_listed(is_so: Callable[[], object], seconds: float = _LISTING_SECONDS) -> None:
     """Give the list of jobs, which lags, a while to show what a command has just done."""
     give_up = time.monotonic() + seconds
+    pause = 0.01
     with suppress(UnavailableError):
         while not is_so() and time.monotonic() < give_up:
-            time.sleep(0.1)
+            time.sleep(pause)
+            pause = min(pause * 3, 0.1)
 
 
 def ids_in(written: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Reads YAML and JSON files into a bundle."""
+"""Reads YAML and JSON files into a bundle. The parser is imported only once there is a file to read."""
 
 import os
 import re
@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from mulligan.client.internal.files.file_error import FileError
 from mulligan.client.internal.files.schedule_checks import note_unknown_zones
-from mulligan.client.internal.files.yaml_parser import FileError, parse
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.python_job import as_written
 from mulligan.engine.errors import InputError
@@ -65,6 +65,8 @@ def _add_file(bundle: Bundle, file: str, add_script: AddScript) -> None:
 
 def _is_script(label: str, content: bytes) -> bool:
     """Whether a file is a batch script. YAML may begin the same way, since those lines are comments to it."""
+    from mulligan.client.internal.files.yaml_parser import parse
+
     if label.lower().endswith(FILE_ENDINGS) or not _SIGN_OF_A_SCRIPT.search(content):
         return False
     try:
@@ -75,6 +77,8 @@ def _is_script(label: str, content: bytes) -> bool:
 
 
 def _add_documents(bundle: Bundle, label: str, content: bytes) -> None:
+    from mulligan.client.internal.files.yaml_parser import parse
+
     def note(error: FileError) -> None:
         bundle.errors.add_text(label, error.line, str(error))
 

@@ -9,6 +9,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 
+from mulligan.client.internal.files.file_error import FileError
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.job import MOST_SPEC_BYTES
 from mulligan.engine.spec.source import Items, Null, Table, Text
@@ -17,13 +18,6 @@ from mulligan.engine.words import printable
 MOST_VALUES = 3_000_000
 MOST_CHARACTERS = 256 << 20
 MOST_DEPTH = 50
-
-
-class FileError(InputError):
-    def __init__(self, file: str, line: int, message: str, *, can_skip: bool = False) -> None:
-        """Note where the error is. `can_skip` means that the file's later documents are worth reading."""
-        super().__init__(f"{file}:{line}: {message}" if line else f"{file}: {message}")
-        self.line, self.can_skip = line, can_skip
 
 
 def _raise(error: FileError) -> None:

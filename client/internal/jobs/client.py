@@ -22,11 +22,9 @@ from mulligan.client.internal.jobs.set_runs import read_run
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.queries import NoWorkerError
 from mulligan.engine import names
-from mulligan.engine.array.machine import ArrayMachine, member_envelope
 from mulligan.engine.errors import InputError, UnavailableError, UnknownJobError
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_record
-from mulligan.engine.job.machine import JobMachine
 from mulligan.engine.job.pack_record import PackRecord
 from mulligan.engine.job.record import ArrayRecord, JobRecord, Record
 from mulligan.engine.job.state import State
@@ -123,6 +121,8 @@ class JobClient:
 
     async def _unmade_member(self, job_id: str) -> Envelope | None:
         """Return the envelope of an index that can be cancelled before its array comes to it."""
+        from mulligan.engine.array.machine import member_envelope
+
         if await self._look_up(job_id) or not (record := await self._to_come(job_id)):
             return None
         array = await self.record(array_id := job_id.rpartition(".")[0])
@@ -225,6 +225,9 @@ class JobClient:
 
     async def _record_of_terminated(self, job_id: str, kind: type[R]) -> R:
         """Read a terminated job's record. If the server ended it for its last task, no query can answer."""
+        from mulligan.engine.array.machine import ArrayMachine
+        from mulligan.engine.job.machine import JobMachine
+
         closing = self._client.get_workflow_handle(job_id).fetch_history_events(
             event_filter_type=WorkflowHistoryEventFilterType.CLOSE_EVENT
         )

@@ -8,7 +8,7 @@ from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.owners import this_person
 from mulligan.client.internal.pool.keys import key_for
 from mulligan.engine import names
-from mulligan.engine.attempt.inside import Inside, InsideQuery, Purpose
+from mulligan.engine.attempt.inside import Inside, InsideAnswer, InsideQuery, Purpose
 from mulligan.engine.attempt.keys import secret_with_nodes
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.attempt.sealing import opened_answer
@@ -17,7 +17,6 @@ from mulligan.engine.errors import InputError, UnavailableError
 from mulligan.engine.job.people import user_of
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
-from mulligan.workflows.node_queries import InsideWorkflow
 
 # A job counts as running a moment before its node has started it.
 _START_SECONDS, _START_INTERVAL = 3.0, 0.2
@@ -50,7 +49,7 @@ async def ask(jobs: JobClient, query: InsideQuery) -> Inside | None:
     """Send a signed query through Temporal, and open the answer. Return None if there is none."""
     pool = await jobs.pool_of(query.id.job)
     key = found.key if (found := await key_for(pool)) else None
-    if not (answer := await pool.ask_node(InsideWorkflow.run, signed_query(key, query))):
+    if not (answer := await pool.ask_node(names.INSIDE_WORKFLOW, signed_query(key, query), InsideAnswer)):
         return None
     if not (inside := opened_answer(answer, secret_with_nodes(key) if key else None, query)):
         raise UnavailableError(

@@ -26,7 +26,6 @@ from mulligan.engine.attempt.signature import signed_query
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.retry.failure import Ending
-from mulligan.workflows.node_queries import LogWorkflow
 
 _LOCAL_WAIT = 1.0
 _OTHER_NODES_ASKED = 3
@@ -127,7 +126,7 @@ async def read_store(store: Store | None, request: LogRequest, *, only_whole: bo
 async def ask_node(jobs: JobClient, request: LogRequest) -> LogChunk | None:
     """Send a signed request through Temporal, and open the answer. Return None if there is none."""
     key = found.key if (found := await key_for(PoolClient(jobs.pool.client, request.pool))) else None
-    if not (chunk := await jobs.pool.ask_node(LogWorkflow.run, signed_query(key, request))):
+    if not (chunk := await jobs.pool.ask_node(names.LOG_WORKFLOW, signed_query(key, request), LogChunk)):
         return None
     if not (opened := opened_chunk(chunk, secret_with_nodes(key) if key else None)):
         raise UnavailableError(

@@ -35,7 +35,7 @@ from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.record import ArrayRecord, JobRecord
 from mulligan.engine.job.set_run import SetRun
 from mulligan.engine.job.state import State
-from mulligan.engine.pages import job as job_page
+from mulligan.engine.pages.summary import job_summary
 from mulligan.engine.reports.job_text import repeated_limit
 from mulligan.engine.retry.manual import NewInputs, Overrides
 from mulligan.engine.spec.job import JobSpec
@@ -268,7 +268,7 @@ async def _tell_array(
                 search_attributes.attributes_of(envelope.pool, reopened(record).record)
             ),
             memo=await found.memo(),
-            static_summary=job_page.summary(envelope),
+            static_summary=job_summary(envelope),
             start_signal=names.RETRY_SIGNAL,
             start_signal_args=[request],
         )

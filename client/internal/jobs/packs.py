@@ -11,7 +11,6 @@ from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.engine import names
 from mulligan.engine.attempt.pack import possible_firsts
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.job.machine import JobMachine
 from mulligan.engine.job.pack_record import PackRecord
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
@@ -27,6 +26,8 @@ class Found:
 
     @property
     def record(self) -> JobRecord:
+        from mulligan.engine.job.machine import JobMachine
+
         envelope, pack, run = self.envelope, self.pack, self.pack.run_of(self.position)
         assert envelope.array
         index = envelope.spec.index_ranges[self.position]

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from temporalio import activity
 from temporalio.api.taskqueue.v1 import PollerInfo, TaskQueue
@@ -28,8 +28,7 @@ from mulligan.activities.temporal.stored_config import config_in, lacks_codec, r
 from mulligan.client.internal.pool.connection import register_attributes, with_our_converter
 from mulligan.client.internal.pool.queries import NoWorkerError, query_workflow
 from mulligan.engine import names
-from mulligan.engine.attempt.node_queries import NodeQuery
-from mulligan.engine.documents.bundle import Bundle
+from mulligan.engine.attempt.node_queries import ANSWER_SECONDS, PICK_UP_SECONDS, NodeQuery
 from mulligan.engine.errors import InputError, MulliganError
 from mulligan.engine.learning.unsuccessful_jobs import SetDoubts
 from mulligan.engine.model import Model, Moment, moment, timestamp
@@ -44,14 +43,14 @@ from mulligan.engine.scheduling.reasons import Reason
 from mulligan.engine.spec.base import check_pool_name, suggest
 from mulligan.engine.spec.config import Change, Config, config_memo
 from mulligan.engine.spec.node import NodeSpec
-from mulligan.workflows.config import ConfigWorkflow
-from mulligan.workflows.node_queries import ANSWER_SECONDS, PICK_UP_SECONDS
+
+if TYPE_CHECKING:
+    from mulligan.engine.documents.bundle import Bundle
 
 # A control worker looks at the pool every three seconds.
 _REPLACEMENT_SECONDS = 10.0
 _DECISIONS_SHOWN = 15
 
-Q = TypeVar("Q", bound=NodeQuery)
 T = TypeVar("T")
 _PATIENCE_SECONDS = 2.0
 
@@ -124,7 +123,7 @@ class PoolClient:
 
     async def _start_config(self, config: Config) -> WorkflowHandle[Any, None]:
         return await self.client.start_workflow(
-            ConfigWorkflow.run,
+            names.CONFIG_WORKFLOW,
             args=[self.name, config],
             id=names.config_id(self.name),
             task_queue=names.job_task_queue(self.name),
@@ -273,17 +272,19 @@ class PoolClient:
         request = DescribeTaskQueueRequest(namespace=self.client.namespace, task_queue=queue)
         return (await self.client.workflow_service.describe_task_queue(request)).pollers
 
-    async def ask_node(self, run: Callable[[Any, Q], Awaitable[T]], query: Q) -> T | None:
+    async def ask_node(self, workflow: str, query: NodeQuery, answer_type: type[T]) -> T | None:
         """Send a query to a node through that workflow. Return None if the node does not answer."""
         session = await rpc.describe(self.client, names.node_id(query.pool, query.node))
         try:
-            return await self.client.execute_workflow(
-                run,
+            answer: T = await self.client.execute_workflow(
+                workflow,
                 query.but(agent=await session.memo_value(names.AGENT_MEMO, "") if session else ""),
                 id=names.node_query_id(query.pool, os.urandom(8).hex()),
                 task_queue=names.job_task_queue(query.pool),
                 execution_timeout=timedelta(seconds=PICK_UP_SECONDS + query.wait + ANSWER_SECONDS),
+                result_type=answer_type,
             )
+            return answer
         except WorkflowFailureError as error:
             match error.cause.__cause__:
                 case ApplicationError(type=names.LOG_REFUSED_ERROR, message=message):
@@ -321,7 +322,7 @@ def pool_of_activity(name: str) -> PoolClient:
 
 
 async def raise_all_errors(
-    bundle: Bundle, read_config: Callable[[], Awaitable[Config]], *, applies: bool, submits: bool
+    bundle: "Bundle", read_config: Callable[[], Awaitable[Config]], *, applies: bool, submits: bool
 ) -> None:
     """Raise a bundle's errors, and the pool's if it answers. A silent server hides none of the files' own."""
     if bundle.errors:

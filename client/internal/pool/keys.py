@@ -17,10 +17,10 @@ from mulligan.client.internal.pool.key_files import (
     write_key_file,
 )
 from mulligan.client.internal.pool.stack_files import StackFiles
+from mulligan.engine import names
 from mulligan.engine.attempt.keys import PEOPLE_LABEL, PersonKey, PoolKey
-from mulligan.engine.attempt.node_queries import NodeQuery
+from mulligan.engine.attempt.node_queries import NodeFacts, NodeQuery
 from mulligan.engine.errors import UnavailableError
-from mulligan.workflows.node_queries import CheckupWorkflow
 
 _NODES_ASKED = 3
 
@@ -79,7 +79,7 @@ async def key_for(pool: PoolClient) -> ClientKey | None:
 async def ask_for_nodes_key(pool: PoolClient) -> str:
     nodes = [each.name for each in await pool.nodes() if each.state != "Away" and PEOPLE_LABEL in each.labels]
     for node in nodes[:_NODES_ASKED]:
-        facts = await pool.ask_node(CheckupWorkflow.run, NodeQuery(pool=pool.name, node=node))
+        facts = await pool.ask_node(names.CHECKUP_WORKFLOW, NodeQuery(pool=pool.name, node=node), NodeFacts)
         if facts and facts.nodes_key:
             return facts.nodes_key
     raise UnavailableError(

@@ -36,7 +36,7 @@ from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.people import user_of
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model, Moment
-from mulligan.engine.pages import job as job_page
+from mulligan.engine.pages.summary import job_summary
 from mulligan.engine.spec.base import suggest
 from mulligan.engine.spec.cron import parse_schedule
 from mulligan.engine.spec.queue import DEFAULT_QUEUE
@@ -158,7 +158,7 @@ async def put(client: Client, submission: Submission) -> bool:
         id=submission.id,
         task_queue=names.job_task_queue(envelope.pool),
         memo={**memo, names.SCHEDULE_MEMO: stored},
-        static_summary=None if run else job_page.summary(envelope),
+        static_summary=None if run else job_summary(envelope),
     )
 
     def with_state(state: ScheduleState) -> Schedule:

@@ -12,10 +12,8 @@ from pathlib import Path
 from mulligan.activities.current_folder import current_folder
 from mulligan.activities.node.dirs import mulligan_home
 from mulligan.activities.node.process.user import JobUser
-from mulligan.activities.store.earlier_outputs import matches
 from mulligan.activities.store.folder import FolderOwner
 from mulligan.activities.store.handover import latest_notes, read_note
-from mulligan.activities.store.input_files import list_inputs
 from mulligan.activities.store.store import Store, StoredFileError, make_store
 from mulligan.activities.store.transfer import OnProgress, read_list, renew, send
 from mulligan.client.internal.pool.client import PoolClient
@@ -271,6 +269,8 @@ def _shells_name_for(folder: str) -> str | None:
 
 def _existing_outputs(spec: JobSpec) -> tuple[str, ...]:
     """Return the patterns that match something already, as from the current folder."""
+    from mulligan.activities.store.earlier_outputs import matches
+
     if not spec.inputs:
         return ()
     start, patterns = spec.working_dir or "", [each for each in spec.outputs if not matches_anything(each)]
@@ -289,6 +289,8 @@ async def find_inputs(
     left_out: Collection[Path] = (),
 ) -> FileList:
     """List a job's inputs in the current folder. With none, only check that the store is there."""
+    from mulligan.activities.store.input_files import list_inputs
+
     if not spec.inputs:
         await store.run(store.check)
         return FileList(entries=())

@@ -25,7 +25,7 @@ from mulligan.client.internal.pool.stack_files import StackFiles
 from mulligan.client.internal.submit.staging import is_embedded, store_of
 from mulligan.engine import names
 from mulligan.engine.attempt.keys import PersonKey, PoolKey
-from mulligan.engine.attempt.node_queries import NodeQuery
+from mulligan.engine.attempt.node_queries import NodeFacts, NodeQuery
 from mulligan.engine.attempt.signature import signed_query
 from mulligan.engine.errors import CodecError, InputError, MulliganError, UnavailableError
 from mulligan.engine.pool.status import NodeStatus
@@ -33,7 +33,6 @@ from mulligan.engine.protocol import ProtocolError
 from mulligan.engine.reports import findings
 from mulligan.engine.reports.findings import Finding, failure, ok, warning
 from mulligan.engine.spec.settings import Settings
-from mulligan.workflows.node_queries import CheckupWorkflow
 
 _CHECK_CONNECTION = (
     "Check TEMPORAL_ADDRESS, TEMPORAL_NAMESPACE and the credentials. "
@@ -168,7 +167,7 @@ async def _check_nodes(
         if each.state != "Away"
     }
     queries = (signed_query(key, NodeQuery(pool=pool.name, node=each.name)) for each in agents.values())
-    asked = await for_each(queries, lambda query: pool.ask_node(CheckupWorkflow.run, query))
+    asked = await for_each(queries, lambda query: pool.ask_node(names.CHECKUP_WORKFLOW, query, NodeFacts))
     answers = dict(zip(agents, asked, strict=True))
     if silent := [name for name, facts in answers.items() if not facts]:
         yield failure(

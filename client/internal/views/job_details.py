@@ -2,17 +2,12 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Sequence
 from contextlib import suppress
 
-from temporalio.service import RPCError
-
-from mulligan.activities.tasks import for_each, logging_failures
+from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs.client import JobClient
-from mulligan.client.internal.jobs.selection import Listing
 from mulligan.client.internal.pool.connection import address_of
 from mulligan.client.internal.pool.keys import key_at
 from mulligan.client.internal.views.attempt_use import use_of_job
@@ -21,7 +16,6 @@ from mulligan.engine.attempt.keys import PersonKey, secret_with_nodes
 from mulligan.engine.attempt.sealing import with_opened_variables
 from mulligan.engine.errors import InputError, MulliganError
 from mulligan.engine.job.attempt_curve import with_current_use
-from mulligan.engine.job.attempt_record import seconds_of
 from mulligan.engine.job.record import JobRecord, Record
 from mulligan.engine.job.state import State
 from mulligan.engine.reports.spec_details import JobDetails
@@ -29,7 +23,7 @@ from mulligan.engine.reports.why import Explanation, explain
 from mulligan.engine.scheduling.reasons import Reason
 from mulligan.engine.spec.job import JobSpec
 
-# An unfinished job answers only through a control worker, and a list must not need one.
+# The pool answers only through a control worker, and `show` can do without it.
 _ANSWER_SECONDS = 3.0
 
 
@@ -68,35 +62,6 @@ async def explain_job(jobs: JobClient, job_id: str) -> Explanation:
     return explain(
         record, from_pool, [wait for _, *waits in await _heartbeats(jobs, record) for wait in waits]
     )
-
-
-async def with_attempts(jobs: JobClient, listed: Sequence[Listing]) -> list[Listing]:
-    is_answered = True
-
-    async def read(job: Listing) -> Listing:
-        nonlocal is_answered
-        if (job.attempt_count or job.state is State.FAILED) and (is_answered or job.state.is_final):
-            with logging_failures(f"Could not read {job.id}", MulliganError, RPCError, level=logging.INFO):
-                try:
-                    return _with_record(job, await asyncio.wait_for(jobs.record(job.id), _ANSWER_SECONDS))
-                except TimeoutError:
-                    is_answered = False
-        return job
-
-    return await for_each(listed, read)
-
-
-def _with_record(job: Listing, record: Record) -> Listing:
-    if not record.attempts:
-        return job if job.is_array else job.but(error=record.message)
-    last = record.attempts[-1]
-    seconds = seconds_of(last)
-    if record.state is State.RUNNING and last.started_at:
-        seconds = max(round(time.time() - last.started_at.timestamp(), 2), 0)
-    job = job.but(node=last.node, seconds=seconds)
-    if failed := next((each for each in reversed(record.attempts) if each.category), None):
-        return job.but(last_category=failed.category, last_subcategory=failed.subcategory, error=failed.error)
-    return job
 
 
 async def spec_of_job(jobs: JobClient, record: Record) -> JobSpec:

@@ -7,9 +7,7 @@ from collections import defaultdict
 from mulligan.activities.tasks import for_each
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.selection import Listing, Selection
-from mulligan.client.internal.jobs.use_curves import are_here, read_current
 from mulligan.client.internal.pool.client import Overview
-from mulligan.client.internal.views.attempt_use import if_soon
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.attempt.use_curve import CurrentUse
 from mulligan.engine.job.attempt_curve import running_attempt
@@ -104,6 +102,8 @@ class OverviewReader:
         return TopView(**dict(of_pool), jobs=jobs)
 
     async def _running(self) -> list[RunningJob]:
+        from mulligan.client.internal.views.attempt_use import if_soon
+
         listed: list[Listing] = []
         async for job in self._jobs.search.listings(Selection(state=State.RUNNING), _MOST_SEARCHED):
             if not job.is_array:
@@ -120,6 +120,9 @@ class OverviewReader:
         return [row for job in listed for row in self._rows.get(job, ())][:MOST_ROWS]
 
     async def _read_uses(self, rows: list[RunningJob]) -> None:
+        from mulligan.client.internal.jobs.use_curves import are_here, read_current
+        from mulligan.client.internal.views.attempt_use import if_soon
+
         pool, by_node = self._jobs.pool.name, defaultdict[str, list[AttemptId]](list)
         for row in rows:
             by_node[row.node].append(_attempt_id(row))

@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from mulligan.engine.job.envelope import Envelope
-from mulligan.engine.pages import job as job_page
 from mulligan.engine.pages.markdown import text
+from mulligan.engine.pages.summary import job_summary
 from mulligan.engine.spec.job import JobSpec
 
 
@@ -23,4 +23,4 @@ def test_users_text_stays_text_in_markdown(users):
 
 def test_a_summary_fits_in_what_temporal_allows():
     spec = JobSpec(name="`` " * 66, queue="é`" * 66, command="x", array=10**6, replicas=256)
-    assert len(job_page.summary(Envelope(spec=spec)).encode()) <= 380
+    assert len(job_summary(Envelope(spec=spec)).encode()) <= 380

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from mulligan.engine.scheduling.reasons import reasons_for
+from mulligan.engine.scheduling.diagnosis import reasons_for
 from mulligan.engine.spec.config import Change
 from mulligan.engine.spec.node import Taint, Toleration
 from support.fleets import SchedulerRig
