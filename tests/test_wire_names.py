@@ -27,7 +27,7 @@ RELEASED = {
     "SIGNAL": "add_followers add_node remove_node leave answer end_cooldown ended flush hold inbox new_inputs node_deleted predecessor_ended reprioritize reprioritized_by restate retry time_limit",
     "QUERY": "advice elastic fleet foresee groups has_first_try_by job_sets jobs_on nodes params progress queues record templates unsuccessful version why",
     "UPDATE": "add_ends change until_joined",
-    "MEMO": "agent config versionInInput recordIsCut decisions earlierPredecessors inputs laterFollowers needed pilot record retryPolicy schedule stdin submittedAt submittedBy summary usage",
+    "MEMO": "agent config versionInInput recordIsCut decisions earlierPredecessors inputs keepsUsage laterFollowers needed pilot record retryPolicy schedule stdin submittedAt submittedBy summary usage",
     "PATCH": "adds-followers announces bounds-call-errors bounds-config-memo bounds-payloads joins-set keeps-usage publishes-wait restates-priority spreads-calls",
     "MARKER": "vets-input",
     "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused StillLoading",

@@ -58,7 +58,7 @@ class JobWorkflow:
                 memo=dependencies.memo_to_carry(self._job.dependencies, envelope),
             )
         usage = usage_of(record, self._envelope.spec, workflow.time())
-        if usage and workflow.patched(names.KEEPS_USAGE_PATCH):
+        if usage and _keeps_usage():
             workflow.upsert_memo({names.USAGE_MEMO: usage})
         return common.conclude(record, self._job.progress.params, self._job.last_condition)
 
@@ -137,6 +137,20 @@ class JobWorkflow:
             await common.post_standing(self._envelope.pool, self._job.record)
         await drive(self._job, self._shell)
         await self._announcer.announce(self._job.record)
+
+
+def _keeps_usage() -> bool:
+    """Whether this run writes its usage to its memo.
+
+    A patch costs a marker and an update of the index, so a job that was started with the flag needs none.
+    The flag is in the memo because an older worker, during an upgrade, would refuse a new field of the input.
+    """
+    if names.KEEPS_USAGE_MEMO not in workflow.info().raw_memo:
+        return workflow.patched(names.KEEPS_USAGE_PATCH)
+    if workflow.unsafe.is_replaying():
+        # Such a worker left the marker all the same, and a replay must ask for each marker.
+        workflow.patched(names.KEEPS_USAGE_PATCH)
+    return True
 
 
 class _WorkflowShell:

@@ -82,7 +82,8 @@ def memo_of(envelope: Envelope) -> dict[str, object]:
     submitter = {names.SUBMITTER_MEMO: envelope.submitted_by} if envelope.submitted_by else {}
     needed = {names.NEEDED_MEMO: marks} if (marks := marks_of(envelope.spec, envelope.set_run or "")) else {}
     policy = {names.POLICY_MEMO: envelope.spec.retry_policy}
-    return {**submitted, **submitter, **inputs, **needed, **earlier, **policy}
+    usage = {} if envelope.is_array else {names.KEEPS_USAGE_MEMO: True}
+    return {**submitted, **submitter, **inputs, **needed, **earlier, **policy, **usage}
 
 
 def state_of(run: WorkflowExecution) -> State:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from temporalio import workflow
+from temporalio.converter import PayloadConverter
 
 from mulligan.activities.control.pool_history import pool_history_of
 from mulligan.activities.node.kubernetes.pod_controller import PodState
@@ -78,6 +79,16 @@ async def test_for_each_patch_one_history_needs_its_old_side_and_another_its_new
         if all([await replays(each) for each in reached[flipped, answer][:3]]):
             unguarded.append((flipped, "new" if answer else "old"))
     assert unguarded == [], "Extend tests/stored/record_patches.py, and record the releases on both sides."
+
+
+async def test_a_new_job_that_an_older_worker_ended_during_an_upgrade_replays():
+    older = histories_in(Path(__file__).with_name("0.12.0"))
+    jobs = [each for each in older if names.KEEPS_USAGE_PATCH in str(each.events)]
+    assert jobs
+    replaying, flag = replayer(), PayloadConverter.default.to_payload(True)
+    for history in jobs:
+        start_of(history).memo.fields[names.KEEPS_USAGE_MEMO].CopyFrom(flag)
+        await replaying.replay_workflow(history)
 
 
 async def differing_answers():
