@@ -10,7 +10,6 @@ from mulligan.activities.current_folder import current_folder
 from mulligan.adapters.slurm.script.batch_script import BatchScript
 from mulligan.cli.args import command_job
 from mulligan.cli.render.terminal import warn
-from mulligan.client import Client
 from mulligan.client.internal.files.yaml_files import gather_files
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine.documents.bundle import Bundle
@@ -91,6 +90,8 @@ def gather_with_scripts(files: list[str], fields: dict[str, Any]) -> Bundle:
 
 async def place_scripts(bundle: Bundle, pool: PoolClient) -> None:
     """Fit scripts' accounts, partitions and constraints to the pool as it is with the bundle applied."""
+    from mulligan.client import Client
+
     layout, warnings = None, list[str | None]()
     for position, (_, origin) in enumerate(bundle.jobs):
         if not isinstance(origin, _ScriptOrigin):

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
+from functools import cache
 from importlib.metadata import version
 from typing import Any, NoReturn
 
@@ -83,6 +84,12 @@ class ConfigSharing(Interceptor):
         input.unsafe_extern_functions[LEARN_CONFIG] = self._webhooks.learn
 
 
+@cache
+def build_id() -> str:
+    """Name the code that a worker runs. By default the SDK hashes every module, which takes 0.1 s."""
+    return f"mulligan-{version('mulligan')}"
+
+
 def webhook_worker(client: Client, pool: str, webhooks: WebhookActivities) -> Worker:
     """Make a worker for webhooks alone, so that an endpoint which hangs holds up nothing else."""
     build_models()
@@ -90,6 +97,7 @@ def webhook_worker(client: Client, pool: str, webhooks: WebhookActivities) -> Wo
     backlogs = BacklogActivities(client, pool, jobs, webhooks.handed_over)
     return Worker(
         client,
+        build_id=build_id(),
         task_queue=names.webhook_task_queue(pool),
         workflows=WEBHOOK_WORKFLOWS,
         activities=[backlogs.hand_over, backlogs.look_at_set, webhooks.send_message],
@@ -115,6 +123,7 @@ def control_workers(
     def worker(task_queue: str, workflows: list[type], tasks: int, cached: int) -> Worker:
         return Worker(
             client,
+            build_id=build_id(),
             task_queue=task_queue,
             identity=names.worker_identity(client.identity, version("mulligan")),
             workflows=workflows,

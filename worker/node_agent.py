@@ -34,7 +34,7 @@ from mulligan.engine.errors import InputError
 from mulligan.engine.model import build_models
 from mulligan.engine.spec.quantities import DISK
 from mulligan.worker.client_settings import write_client_settings
-from mulligan.worker.control_worker import running
+from mulligan.worker.control_worker import build_id, running
 from mulligan.worker.health import HealthMonitor
 from mulligan.worker.membership import MachineMembership, check_name
 
@@ -113,6 +113,7 @@ def call_worker(client: Client, task_queue: str, calls: Sequence[Callable[..., A
     build_models()
     return Worker(
         client,
+        build_id=build_id(),
         task_queue=task_queue,
         activities=calls,
         max_concurrent_activities=_MOST_CALLS,

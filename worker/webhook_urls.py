@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
+import ssl
 import time
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from http import HTTPStatus
-
-import httpx2
 
 from mulligan.activities.control.webhooks import Endpoint
 from mulligan.activities.node.options import Secret
@@ -18,7 +17,13 @@ _ANSWER_SECONDS = 10.0
 
 # httpx logs each request's URL at INFO.
 logging.getLogger("httpx2").setLevel(logging.WARNING)
-_ssl_context = cache(httpx2.create_ssl_context)
+
+
+@cache
+def _ssl_context() -> ssl.SSLContext:
+    import httpx2
+
+    return httpx2.create_ssl_context()
 
 
 def endpoints(urls: Callable[[], Mapping[str, Secret]]) -> Callable[[str], Endpoint | None]:
@@ -26,6 +31,9 @@ def endpoints(urls: Callable[[], Mapping[str, Secret]]) -> Callable[[str], Endpo
 
 
 async def _post(secret: Secret, body: dict[str, object]) -> Reply:
+    # Most pools have no webhook, and the embedded stack would load this at every start.
+    import httpx2
+
     try:
         async with asyncio.timeout(_ANSWER_SECONDS):
             url = (await asyncio.to_thread(secret.read)).strip()

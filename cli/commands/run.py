@@ -43,8 +43,9 @@ def run(
     from mulligan.cli import session
     from mulligan.cli.args.webhook_flags import webhook_urls
     from mulligan.cli.handlers import run as handler
+    from mulligan.worker.embedded.launcher import ready_launcher
 
     streams = handler.StreamFlags(as_json, is_live, reads_stdin, is_interactive)
-    session.execute(
-        handler.run(files or [], command or [], fields, pool, webhook_urls(webhooks), streams, slurm)
-    )
+    urls = webhook_urls(webhooks)
+    with ready_launcher() as launcher:
+        session.execute(handler.run(files or [], command or [], fields, pool, urls, streams, slurm, launcher))

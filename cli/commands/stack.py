@@ -84,6 +84,7 @@ def up(
     from mulligan.cli.args.webhook_flags import webhook_urls
     from mulligan.cli.handlers import stack
     from mulligan.worker.embedded.detach import detach
+    from mulligan.worker.embedded.launcher import ready_launcher
 
     telemetry = server_flags.telemetry(log_format, log_level, metrics)
     node_options = server_flags.node_options(
@@ -91,20 +92,22 @@ def up(
     )
     urls = webhook_urls(webhooks)
     release = detach() if detached else None
-    session.execute(
-        stack.up(
-            (files or []) + (more or []),
-            pool,
-            telemetry,
-            node_options,
-            urls,
-            release,
-            listen=listen,
-            slurm=slurm,
-            as_json=as_json,
-        ),
-        serves=True,
-    )
+    with ready_launcher(even_with_a_fleet=True) as launcher:
+        session.execute(
+            stack.up(
+                (files or []) + (more or []),
+                pool,
+                telemetry,
+                node_options,
+                urls,
+                release,
+                launcher,
+                listen=listen,
+                slurm=slurm,
+                as_json=as_json,
+            ),
+            serves=True,
+        )
 
 
 @app.command(epilog=examples("down"))

@@ -3,8 +3,6 @@
 import sys
 from typing import Any, Literal
 
-from ruamel.yaml import YAML
-
 from mulligan.cli.args import flags, input_files
 from mulligan.cli.args.webhook_flags import warn_of_missing_urls
 from mulligan.cli.handlers.schedules import get_schedules
@@ -108,6 +106,8 @@ async def get(kind: str, name: str | None, pool: str, *, as_json: bool) -> None:
             {key: each[0] if key in ("settings", "categories") else each for key, each in written.items()}
         )
     else:
+        from ruamel.yaml import YAML
+
         YAML().dump_all([each for documents in written.values() for each in documents], sys.stdout)
     return None
 

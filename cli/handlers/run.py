@@ -54,6 +54,7 @@ from mulligan.engine.spec.quantities import GPU
 from mulligan.engine.spec.source import Problem
 from mulligan.engine.words import count
 from mulligan.worker.embedded.home_claim import HomeInUseError
+from mulligan.worker.embedded.launcher import Launcher
 from mulligan.worker.embedded.stack_client import AdmissionRequest, StackClient, stack_session
 from mulligan.worker.embedded.up_clients import has_up, is_listening, present_groups
 from mulligan.worker.host import warnings_about
@@ -79,6 +80,7 @@ async def run(
     webhooks: dict[str, Secret],
     flags: StreamFlags,
     slurm: str | None,
+    launcher: Launcher,
 ) -> int:
     if files and flags.reads_stdin:
         raise InputError(ONLY_FOR_COMMANDS)
@@ -114,6 +116,7 @@ async def run(
             (spec.but(node_selector=wanted | spec.node_selector), origin) for spec, origin in bundle.jobs
         ]
     if (host := stack.other_host()) and stack.read_entrance():
+        launcher.dismiss()
         async with pool_named(pool) as client:
             if bundle.nodes or webhooks or groups:
                 raise HomeInUseError(stack, host)
@@ -129,7 +132,7 @@ async def run(
         inheritance=inherited,
         webhooks=webhooks,
     )
-    async with stack_session(mulligan_home(), request, tell) as stack_client:
+    async with stack_session(mulligan_home(), request, launcher, tell) as stack_client:
         temporal = await connect_to({"target_host": stack_client.stack.address})
         jobs = JobClient(PoolClient(temporal, pool))
         with plain_errors(temporal):

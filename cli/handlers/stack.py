@@ -36,6 +36,7 @@ from mulligan.web.server import WebServer
 from mulligan.worker.embedded.detach import Release
 from mulligan.worker.embedded.home_claim import HomeInUseError
 from mulligan.worker.embedded.hosted_pool import stop_left_pilots
+from mulligan.worker.embedded.launcher import Launcher
 from mulligan.worker.embedded.listener import last_access, listening, parse_listen
 from mulligan.worker.embedded.stack_client import AdmissionRequest, ToldToStopError, stack_session
 from mulligan.worker.embedded.up_clients import (
@@ -61,6 +62,7 @@ async def up(
     node_options: NodeOptions,
     webhooks: dict[str, Secret],
     release: Release | None,
+    launcher: Launcher,
     *,
     listen: str | None,
     slurm: str | None,
@@ -104,7 +106,10 @@ async def up(
     )
     if release:
         request = like_running_up(stack, request)
-    async with stack_session(stack.home, request, tell) as stack_client, AsyncExitStack() as resources:
+    async with (
+        stack_session(stack.home, request, launcher, tell) as stack_client,
+        AsyncExitStack() as resources,
+    ):
         if telemetry.metrics and telemetry.metrics != stack_client.stack.metrics:
             raise InputError("--metrics: the stack was started without that. Stop its other commands first.")
         if (privacy := of_privacy(stack_client.stack.open_because)).fix:

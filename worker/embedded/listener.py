@@ -34,7 +34,6 @@ from mulligan.client.internal.pool.key_files import (
 from mulligan.client.internal.pool.stack_files import StackAccess, StackAddress, StackEntrance, StackFiles
 from mulligan.engine.attempt.keys import nodes_key_of
 from mulligan.engine.errors import InputError
-from mulligan.worker.embedded.certificates import Authority
 from mulligan.worker.embedded.relay import RelayedConnection
 
 _USUAL_PORT = 7233
@@ -163,6 +162,8 @@ async def listening(
     stack: StackFiles, server: StackAddress, wanted: ListenAddress | None
 ) -> AsyncIterator[None]:
     """Let others in, and write the stack's access file. With no address, let in only its own key."""
+    from mulligan.worker.embedded.certificates import Authority
+
     authority, key, last = Authority(stack), read_shared_key(stack_key_file(stack)), last_access(stack)
     listener, address = (
         _bind(wanted, parse_listen(last.address) if last else None) if wanted else _bind_for_owner(stack)

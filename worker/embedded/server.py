@@ -7,7 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -78,13 +78,15 @@ def server_environment() -> dict[str, str]:
 
 
 @asynccontextmanager
-async def dev_server(program: str, files: StackFiles) -> AsyncIterator[Server]:
+async def dev_server(program: str, files: StackFiles, meanwhile: Callable[[], None]) -> AsyncIterator[Server]:
+    """Run the server beside the body. `meanwhile` is called as it starts, at each try."""
     end_orphan(files)
     files.make_private()
     # With no namespace of its own, the server may lose a port to another program as it starts.
     for _ in range(_START_TRIES):
         with _server_process(program, files) as (process, where):
             write_json(files.server, {"pid": process.pid, "born": psutil.Process(process.pid).create_time()})
+            meanwhile()
             if client := await _when_ready(process, where.address):
                 yield Server(client, where, process)
                 return
@@ -195,7 +197,7 @@ async def _when_ready(process: subprocess.Popen[bytes], address: str) -> Client 
             await _keep_closed_jobs(client)
             await register_attributes(client)
             return client
-        await asyncio.sleep(0.03)
+        await asyncio.sleep(0.01)
     return None
 
 

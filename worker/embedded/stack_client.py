@@ -2,10 +2,8 @@
 
 import asyncio
 import os
-import subprocess
-import sys
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Literal, NoReturn
@@ -15,7 +13,6 @@ from pydantic import Field
 from mulligan.activities.node.files.attempt_dir import read_json, write_json
 from mulligan.activities.node.options import NodeOptions, Secret
 from mulligan.activities.node.process.environment import InheritedEnvironment
-from mulligan.client.internal.pool.key_files import KEY_VARIABLE, file_named_in
 from mulligan.client.internal.pool.stack_files import StackAddress, StackFiles, is_locked, try_lock
 from mulligan.engine.errors import InputError, UnavailableError, is_text
 from mulligan.engine.model import Model
@@ -23,11 +20,13 @@ from mulligan.engine.protocol import check_protocol
 from mulligan.engine.spec.node import NodeSpec
 from mulligan.worker.embedded import home_claim
 from mulligan.worker.embedded.binary import temporal_program
+from mulligan.worker.embedded.launcher import Launcher
 from mulligan.worker.embedded.server import end_orphan
 from mulligan.worker.pilots.groups import KnownGroup
 from mulligan.worker.telemetry import TelemetryOptions
 
 POLL_INTERVAL = 0.03
+_SHORTEST_PAUSE, _EAGER_SECONDS = 0.01, 2.0
 _MOST_LOG_BYTES = 4 << 20
 
 
@@ -83,23 +82,31 @@ def clients_of(files: StackFiles) -> list[ClientFiles]:
     return [ClientFiles(folder) for folder in sorted(files.clients.glob("[!.]*"))]
 
 
+def pauses(longest: float = POLL_INTERVAL) -> Iterator[float]:
+    """Yield the pauses between looks at the stack's files: short at first, since most waits are."""
+    began = time.monotonic()
+    while True:
+        yield _SHORTEST_PAUSE if time.monotonic() - began < _EAGER_SECONDS else longest
+
+
 async def until_let_go(stack: StackFiles, departed: Sequence[ClientFiles]) -> None:
     """Wait until the stack has dropped these clients' nodes and serves others, or has stopped."""
+    pause = pauses()
     while is_locked(stack.lock):
         are_dropped = not any(each.folder.exists() for each in departed)
         if are_dropped and any(each.is_present for each in clients_of(stack)):
             return
-        await asyncio.sleep(POLL_INTERVAL)
+        await asyncio.sleep(next(pause))
 
 
 class StackClient:
-    def __init__(self, files: StackFiles, request: AdmissionRequest) -> None:
+    def __init__(self, files: StackFiles, request: AdmissionRequest, launcher: Launcher) -> None:
         self._stack = files
         self._request = request
         self.name = f"{time.time_ns():020}-{os.urandom(8).hex()}"
         self._files = ClientFiles(files.clients / self.name)
         self._lock: int | None = None
-        self._daemon: subprocess.Popen[bytes] | None = None
+        self._launcher = launcher
 
     @property
     def stack(self) -> StackAddress:
@@ -140,6 +147,7 @@ class StackClient:
                 self._start_stack(program, await _take(self._stack.lock))
         finally:
             os.close(admission_lock)
+            self._launcher.dismiss()
         await self._until_admitted(tell)
 
     async def leave(self) -> None:
@@ -153,8 +161,7 @@ class StackClient:
         await until_let_go(self._stack, [self._files])
         if self.is_stack_running:
             return
-        if self._daemon:
-            self._daemon.poll()
+        self._launcher.reap()
         if (admission_lock := try_lock(self._stack.admission_lock)) is not None:
             if not is_locked(self._stack.lock):
                 end_orphan(self._stack)
@@ -172,32 +179,13 @@ class StackClient:
         log = self._stack.log
         try:
             with log.open("wb" if log.exists() and log.stat().st_size > _MOST_LOG_BYTES else "ab") as output:
-                self._daemon = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-P",
-                        "-m",
-                        "mulligan.worker.embedded",
-                        self._stack.home,
-                        program,
-                        self._request.telemetry.model_dump_json(),
-                    ],
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    cwd=self._stack.folder,
-                    env={
-                        name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")
-                    }
-                    | ({KEY_VARIABLE: str(key)} if (key := file_named_in(KEY_VARIABLE)) else {}),
-                    pass_fds=[lock],
-                    start_new_session=True,
-                )
+                arguments = [str(self._stack.home), program, self._request.telemetry.model_dump_json()]
+                self._launcher.start(arguments, self._stack.folder, output, lock)
         finally:
             os.close(lock)
 
     async def _until_admitted(self, tell: Callable[[str], None]) -> None:
-        told = None
+        told, pause = None, pauses()
         while True:
             self._heed_stop()
             is_running = is_locked(self._stack.lock)
@@ -210,7 +198,7 @@ class StackClient:
                 return
             if reply.message and reply.message != told:
                 tell(told := reply.message)
-            await asyncio.sleep(POLL_INTERVAL)
+            await asyncio.sleep(next(pause))
 
     def _heed_stop(self) -> None:
         if self._files.stop.exists():
@@ -228,10 +216,10 @@ async def _take(path: Path) -> int:
 
 @asynccontextmanager
 async def stack_session(
-    home: Path, request: AdmissionRequest, tell: Callable[[str], None]
+    home: Path, request: AdmissionRequest, launcher: Launcher, tell: Callable[[str], None]
 ) -> AsyncIterator[StackClient]:
     """Use the stack for the length of the body, which starts once the client's nodes are in the pool."""
-    client = StackClient(StackFiles(home), request)
+    client = StackClient(StackFiles(home), request, launcher)
     try:
         await client.enter(tell)
         yield client
