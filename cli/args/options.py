@@ -65,7 +65,7 @@ LogFormatFlag = Annotated[
 ]
 LogLevelFlag = Annotated[
     Literal["info", "warning", "error"],
-    Option(case_sensitive=False, help="info logs each attempt and round."),
+    Option(case_sensitive=False, help="info logs each attempt, and what follows a failure."),
 ]
 AllowUnsignedFlag = Annotated[
     bool, Option("--allow-unsigned", help="Run jobs that were not signed with the key.")

@@ -37,7 +37,7 @@ def top(
 
 @app.command(epilog=examples("rounds"))
 def rounds(limit: LimitFlag = 20, pool: PoolFlag = DEFAULT_POOL, as_json: JsonFlag = False) -> None:
-    """List the latest planning rounds."""
+    """List the latest batches of retry decisions."""
     from mulligan.cli import session
     from mulligan.cli.handlers import fleet
 

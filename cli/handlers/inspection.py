@@ -44,7 +44,7 @@ async def show(job: str, pool: str, *, as_json: bool) -> None:
         "Submitted": shown_moment(record.submitted_at),
         "By": record.submitted_by,
         "Changed": "\n".join(_changes(record)),
-        "State": f"{record.state} ({record.reason})" if record.reason else record.state,
+        "State": job_text.with_reason(record.state, record),
         "Message": record.message,
         "Error": last and last.error,
         **details.spec.in_words(),
@@ -121,7 +121,7 @@ _ATTEMPT_COLUMNS: dict[str, Callable[[Attempt], object]] = {
     "CPU TIME": lambda attempt: shown_duration(attempt.cpu_seconds),
     "EXIT": lambda attempt: attempt.exit_code,
     "CATEGORY": job_text.category,
-    "DECISION": lambda attempt: attempt.decision,
+    "DECISION": lambda attempt: attempt.decision and job_text.what_follows(attempt.decision),
     "DELAY": lambda attempt: format_duration(attempt.delay_seconds) if attempt.delay_seconds else None,
     "NOTE": lambda attempt: " ".join(filter(None, (attempt.error, attempt.message))),
 }

@@ -10,6 +10,7 @@ from rich.text import Text
 from mulligan.client.internal.pool.client import DatedDecision
 from mulligan.client.internal.views.overview import MOST_ROWS, RunningJob, TopView
 from mulligan.engine.pool.status import NodeStatus, QueueStatus, describe_elastic, in_use
+from mulligan.engine.reports.job_text import what_follows
 from mulligan.engine.spec.durations import format_duration
 from mulligan.engine.spec.quantities import CPU, MEMORY, describe_memory, parse_amount
 from mulligan.engine.words import count, printable
@@ -120,7 +121,7 @@ def _decisions(decisions: list[DatedDecision]) -> list[list[str]]:
             each.job,
             str(each.attempt),
             each.category,
-            each.decision,
+            what_follows(each.decision),
             "-"
             if each.delay_seconds is None
             else f"{describe_memory(each.memory_bytes)} in {format_duration(round(each.delay_seconds, 1))}",

@@ -49,7 +49,7 @@ class FailureGroup(NamedTuple):
 
 def describe_failure(record: JobRecord) -> str:
     if not (last := job_text.deciding_attempt(record)):
-        return f"Could not run ({record.reason}). {record.message}"
+        return job_text.verdict("Could not run", record)
     said = None if cause_of(record).is_whole_category else last.error or last.message
     ended = job_text.how_it_ended(last)
     return " ".join(filter(None, (ended[0].upper() + ended[1:], said)))

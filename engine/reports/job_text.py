@@ -156,6 +156,20 @@ def new_try(attempt: Attempt, before: Attempt) -> str:
     return f"attempt {attempt.number} runs on {attempt.node} with {' and '.join(terms)}."
 
 
+def with_reason(words: str, record: Record) -> str:
+    """Add a record's reason if it is a plain word. A code such as `fail_default` only repeats the message."""
+    return f"{words} ({record.reason})" if record.reason and record.reason.isalpha() else words
+
+
+def verdict(words: str, record: Record) -> str:
+    return f"{with_reason(words, record)}. {record.message or ''}".rstrip()
+
+
+def what_follows(decision: str) -> str:
+    """Put a decision in plain words: `retry`, `requeue` or `no retry`."""
+    return decision if decision in (Decision.RETRY, Decision.REQUEUE) else "no retry"
+
+
 def ending(record: Record) -> str:
     if isinstance(record, ArrayRecord):
         cached = f", {record.cached} of them from the cache" if record.cached else ""
@@ -173,12 +187,12 @@ def ending(record: Record) -> str:
         return f"succeeded on attempt {last.number}{peak}.{grew} {last.message or ''}".rstrip()
     if record.state is State.CANCELLED:
         return (
-            f"Cancelled ({record.reason}). {record.message}"
+            verdict("Cancelled", record)
             if record.reason
             else record.message or f"cancelled{f' by {record.cancelled_by}' if record.cancelled_by else ''}."
         )
     deciding = deciding_attempt(record)
-    return f"{what_happened(deciding) + ' ' if deciding else ''}Failed ({record.reason}). {record.message}"
+    return (f"{what_happened(deciding)} " if deciding else "") + verdict("Failed", record)
 
 
 def if_succeeded(record: Record) -> Record:

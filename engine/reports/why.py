@@ -90,7 +90,7 @@ def _own_reason(record: Record) -> JobReason:
         until = timestamp(last.finished_at + timedelta(seconds=last.delay_seconds))
         text = " ".join(filter(None, (happened, last.message, f"Its delay lasts until about {until}.")))
         return JobReason(kind="delay", text=text, details={"until": until})
-    return JobReason(kind="planning", text=f"{happened} The next round will decide what follows.")
+    return JobReason(kind="planning", text=f"{happened} Its retry policy has yet to decide what follows.")
 
 
 def _array_reason(array: ArrayRecord) -> JobReason:

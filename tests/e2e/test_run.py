@@ -46,7 +46,7 @@ def test_the_job_gets_the_callers_directory_environment_and_streams_but_no_crede
         TEMPORAL_API_KEY="secret",
     )
     assert done.stdout == f"{mulligan.folder} héllo 1 0.25 none\n"
-    assert done.stderr.startswith("oops\n") and "fail_default" in done.stderr
+    assert done.stderr.startswith("oops\n") and "Failed. No rule of policy" in done.stderr
 
 
 def test_two_runs_at_once_both_finish(mulligan):

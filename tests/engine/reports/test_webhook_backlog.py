@@ -130,7 +130,7 @@ def test_cancelled_jobs_are_summed_by_reason_and_hold_back_no_failure():
     assert cancelled["text"].splitlines() == [
         "5 jobs of set s were cancelled, in queue q of pool p.",
         "3 jobs, such as c0: Cancelled (held). It was stopped.",
-        "2 jobs, such as c3: Cancelled (dependency_failed). It was stopped.",
+        "2 jobs, such as c3: Cancelled. It was stopped.",
     ]
     assert (failed[0], failed[1]["job"]["state"]) == (5, State.FAILED)
 
