@@ -24,20 +24,23 @@ import renewal
 import scale
 import targets
 import tiny_job
+import tiny_tasks
 import transfers
 import web_page
 
 PARTS = {
     "peers": peers.measure,
+    "tinyTasks": tiny_tasks.measure,
     "durability": durability.measure,
     "privacy": privacy.measure,
     "twoWorkers": production.two_workers,
-    "autoPack": production.auto_pack,
     "besideBulk": production.beside_bulk,
     "longJob": costs.long_job,
     "renewal": renewal.measure,
     "coldStart": cold_start.measure,
+    "commands": cold_start.commands,
     "transfers": transfers.measure,
+    "smallFiles": transfers.small_files,
     "realPrograms": real_programs.measure,
     "tinyJob": tiny_job.measure,
     "elasticNode": elastic.on_one_node,
@@ -58,7 +61,7 @@ CHARTED = {
     "oneJobSeconds": "One job, idle",
     "arraySeconds": f"An array of {peers.INDICES:,}",
 }
-LABELS = {"mulligan": "Mulligan", "bare": "Bare Temporal", "slurm": "Slurm"}
+LABELS = {"mulligan": "Mulligan", "bare": "Bare Temporal", "hyperQueue": "HyperQueue", "slurm": "Slurm"}
 
 
 def show(name, value):
@@ -72,7 +75,7 @@ def show(name, value):
 def chart(figures, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(10, 2.2), layout="constrained")
+    figure = Figure(figsize=(10, 2.6), layout="constrained")
     for axes, (key, title) in zip(figure.subplots(1, len(CHARTED)), CHARTED.items(), strict=True):
         found = {label: figures[name][key] for name, label in LABELS.items() if key in figures[name]}
         bars = axes.barh(

@@ -1,10 +1,12 @@
-"""Mulligan, bare Temporal and Slurm in turn, three times each."""
+"""Mulligan, bare Temporal, HyperQueue and Slurm in turn, three times each. BENCH_SKIP=slurm skips one."""
 
 import asyncio
+import os
 import statistics
 from collections import defaultdict
 from dataclasses import replace
 
+import hyperqueue_rig
 import rigs
 import slurm
 from rigs import TRUE, timed
@@ -51,12 +53,8 @@ async def of_mulligan():
         figures = await on_temporal(rig)
         # The five single jobs are in this too, which can only raise it.
         figures["poolEventsPerJob"] = (await pool_events(rig) - events) / JOBS
-        array = replace(TRUE, name="array", array=INDICES)
-        return figures | {
-            # It has yet to learn how long one index takes.
-            "autoArraySeconds": await timed(rig.run(1, replace(array, pack="auto"))),
-            "arraySeconds": await timed(rig.run(1, replace(array, pack=PACK))),
-        }
+        array = replace(TRUE, name="array", array=INDICES, pack=PACK)
+        return figures | {"arraySeconds": await timed(rig.run(1, array))}
 
 
 async def of_bare():
@@ -73,10 +71,18 @@ async def of_slurm():
         }
 
 
-async def measure():
-    contenders, runs = {"mulligan": of_mulligan, "bare": of_bare, "slurm": of_slurm}, defaultdict(list)
-    if skipped := slurm.why_skipped():
-        del contenders["slurm"]
+async def of_hyperqueue():
+    async with hyperqueue_rig.hyperqueue() as rig:
+        return {
+            "oneJobSeconds": await latency(rig),
+            "jobsSeconds": await timed(rig.run(JOBS)),
+            "arraySeconds": await timed(rig.run(1, array=INDICES)),
+        }
+
+
+async def in_turns(contenders):
+    """Return the medians of each contender's figures, and the figures of all its turns."""
+    runs = defaultdict(list)
     for _ in range(REPEATS):
         for name, run in contenders.items():
             runs[name].append(await run())
@@ -84,15 +90,23 @@ async def measure():
         name: {key: statistics.median(each[key] for each in found) for key in found[0]}
         for name, found in runs.items()
     }
+    return medians, dict(runs)
+
+
+async def measure():
+    contenders, skipped = {"mulligan": of_mulligan, "bare": of_bare}, {}
+    unwanted = os.environ.get("BENCH_SKIP", "").lower().split(",")
+    for name, run, rig in (("hyperQueue", of_hyperqueue, hyperqueue_rig), ("slurm", of_slurm, slurm)):
+        if why := "BENCH_SKIP names it" if name.lower() in unwanted else rig.why_skipped():
+            skipped[name] = {"skipped": why}
+        else:
+            contenders[name] = run
+    medians, runs = await in_turns(contenders)
     ours, ratios = medians["mulligan"], {}
     for name in medians.keys() - {"mulligan"}:
-        theirs = medians[name]
-        ratios[f"throughputOver{name.title()}"] = theirs["jobsSeconds"] / ours["jobsSeconds"]
-        ratios[f"latencyOver{name.title()}"] = ours["oneJobSeconds"] / theirs["oneJobSeconds"]
+        theirs, over = medians[name], f"Over{name[0].upper()}{name[1:]}"
+        ratios[f"throughput{over}"] = theirs["jobsSeconds"] / ours["jobsSeconds"]
+        ratios[f"latency{over}"] = ours["oneJobSeconds"] / theirs["oneJobSeconds"]
         if "arraySeconds" in theirs:
-            ratios[f"arrayThroughputOver{name.title()}"] = theirs["arraySeconds"] / ours["arraySeconds"]
-    return (
-        medians
-        | {"ratios": dict(sorted(ratios.items())), "runs": runs}
-        | ({"slurm": {"skipped": skipped}} if skipped else {})
-    )
+            ratios[f"arrayThroughput{over}"] = theirs["arraySeconds"] / ours["arraySeconds"]
+    return medians | skipped | {"ratios": dict(sorted(ratios.items())), "runs": runs}

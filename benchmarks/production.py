@@ -10,7 +10,7 @@ from rigs import TRUE, timed
 
 from mulligan.client.internal.pool.client import PoolClient
 
-INDICES, SET_SIZE = 2_000, 3_000
+SET_SIZE = 3_000
 TINY_JOB_INTERVAL = 3
 HELD = replace(TRUE, cpu=1, queue="bulk")
 
@@ -35,15 +35,6 @@ async def two_workers():
         one=lambda: seconds_on(fleet(1), peers.JOBS), two=lambda: seconds_on(fleet(2), peers.JOBS)
     )
     return {"seconds": seconds, "rateOverOneWorker": seconds["one"] / seconds["two"]}
-
-
-async def auto_pack():
-    array = replace(TRUE, name="unknown", array=INDICES, pack="auto")
-    seconds = await in_turn(
-        array=lambda: seconds_on(fleet(), 1, array),
-        bare=lambda: seconds_on(rigs.bare(tuned=False), peers.JOBS),
-    )
-    return {"seconds": seconds, "rateOverBare": (INDICES / seconds["array"]) / (peers.JOBS / seconds["bare"])}
 
 
 async def fill_queue(rig):

@@ -1,6 +1,7 @@
 """Mulligan and bare Temporal, each on a new dev server on loopback. A tuned one has the embedded settings."""
 
 import asyncio
+import json
 import os
 import re
 import socket
@@ -46,6 +47,20 @@ async def timed(work):
     return time.perf_counter() - began
 
 
+def busy_seconds():
+    """Of the whole machine, so that supervisors and the kernel count too."""
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system
+
+
+def past_release(version, folder):
+    """Install a release from git history, and return what to put on PYTHONPATH."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from support import releases
+
+    return releases.past_release(version, folder)
+
+
 def plain_environment():
     return {
         name: value for name, value in os.environ.items() if not name.startswith(("TEMPORAL_", "MULLIGAN_"))
@@ -76,6 +91,46 @@ class Rig:
         self._resources.callback(process.wait)
         self._resources.callback(process.kill)
         self.processes[name] = psutil.Process(process.pid)
+
+    def start_driver(self, *command, env=None):
+        """Start a client that cannot share our process, and return the function that has it run jobs.
+
+        It reads a line of JSON, with a count of jobs and their options, and prints `done` when they end.
+        """
+        process = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self._resources.enter_context(process)
+        self._resources.callback(process.kill)
+
+        async def run(count, **options):
+            print(json.dumps({"count": count, **options}), file=process.stdin, flush=True)
+            async with asyncio.timeout(600):
+                assert await asyncio.to_thread(lambda: "done\n" in process.stdout), f"{command} failed"
+
+        return run
+
+    def start_pools(self, pools=("default",), workers=1, nodes=1, slots=SLOTS, memory=1 << 40, release=None):
+        """Start control workers and nodes on this server, and return a client's environment."""
+        key = self.folder / "key"
+        key.touch(0o600)
+        key.write_text(os.urandom(16).hex())
+        env = plain_environment() | {
+            "TEMPORAL_ADDRESS": self.address,
+            "MULLIGAN_HOME": str(self.folder),
+            "MULLIGAN_KEY_FILE": str(key),
+        }
+        if release:
+            env["PYTHONPATH"] = release
+        for pool in pools:
+            for number in range(workers):
+                self.start(f"worker {pool} {number}", PROGRAM, "worker", "--pool", pool, env=env)
+            for number in range(nodes):
+                flags = ["--pool", pool, "--name", f"n{number}", "--cpu", str(slots), "--memory", str(memory)]
+                self.start(f"node {pool} {number}", PROGRAM, "node", *flags, env=env)
+        return env
+
+    async def has_a_node(self):
+        """By the node's own word, which needs no client of its release."""
+        return "Ready" in (self.folder / "node default 0.log").read_text()
 
     def cpu_seconds(self):
         """Of each process alone, without the supervisors and commands beneath it."""
@@ -158,14 +213,7 @@ async def bare(*, tuned=True):
 async def mulligan(*, pools=("default",), workers=1, nodes=1, slots=SLOTS, memory=1 << 40, **settings):
     """With a key, limits, logs and search attributes, as the embedded stack has."""
     async with server(**settings) as rig:
-        key = rig.folder / "key"
-        key.touch(0o600)
-        key.write_text(os.urandom(16).hex())
-        env = plain_environment() | {
-            "TEMPORAL_ADDRESS": rig.address,
-            "MULLIGAN_HOME": str(rig.folder),
-            "MULLIGAN_KEY_FILE": str(key),
-        }
+        env = rig.start_pools(pools, workers, nodes, slots, memory)
 
         async def run(count, job=TRUE, pool=pools[0]):
             client = rig.clients[pool]
@@ -174,23 +222,6 @@ async def mulligan(*, pools=("default",), workers=1, nodes=1, slots=SLOTS, memor
             return records
 
         with patch.dict(os.environ, env, clear=True):
-            for pool in pools:
-                for number in range(workers):
-                    rig.start(f"worker {pool} {number}", PROGRAM, "worker", "--pool", pool)
-                for number in range(nodes):
-                    rig.start(
-                        f"node {pool} {number}",
-                        PROGRAM,
-                        "node",
-                        "--pool",
-                        pool,
-                        "--name",
-                        f"n{number}",
-                        "--cpu",
-                        str(slots),
-                        "--memory",
-                        str(memory),
-                    )
             rig.env = env
             rig.clients, rig.run = {pool: Client(rig.temporal, pool=pool) for pool in pools}, run
             for pool in pools:

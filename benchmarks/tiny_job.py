@@ -12,17 +12,10 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
-from rigs import mulligan
+from rigs import busy_seconds, mulligan, past_release
 
 # A shared machine's speed drifts by more than the releases differ, so turns are many and short.
 BASELINE, JOBS, TURNS = "0.6.0", 50, 40
-
-
-def busy_seconds():
-    """Of the whole machine, so that supervisors and the kernel count too."""
-    times = psutil.cpu_times()
-    return times.user + times.nice + times.system
 
 
 async def take_turns():
@@ -40,9 +33,6 @@ def cpu_ms_per_job(process):
 
 
 async def measure():
-    sys.path.append(str(Path(__file__).parents[1] / "tests"))
-    from support.releases import past_release
-
     with tempfile.TemporaryDirectory(prefix="mulligan-bench-") as folder, ExitStack() as running:
         environments = {
             "baseline": os.environ | {"PYTHONPATH": past_release(BASELINE, Path(folder))},
