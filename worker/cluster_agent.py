@@ -33,6 +33,7 @@ from mulligan.engine.attempt.inside import InsideAnswer, InsideQuery
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome, StopRequest
 from mulligan.engine.attempt.node_calls import given_up_without_proof
 from mulligan.engine.attempt.node_queries import LogChunk, LogRequest
+from mulligan.engine.attempt.pack import PackCheck, PackProgress
 from mulligan.engine.errors import MulliganError
 from mulligan.engine.pods.nodes import is_ready, name_in_pool, offer_of
 from mulligan.engine.spec.node import InCluster, NodeSpec, Runtime
@@ -71,6 +72,10 @@ class ClusterCalls:
     async def stop(self, request: StopRequest) -> None:
         if request.node in self.nodes:
             await self.nodes[request.node][1].stop(request)
+
+    @activity.defn(name=names.CHECK_PACK_ACTIVITY)
+    async def check_pack(self, check: PackCheck) -> PackProgress | None:
+        return await self.nodes[check.node][1].check_pack(check) if check.node in self.nodes else None
 
     @activity.defn(name=names.READ_LOG_ACTIVITY)
     async def read_log(self, request: LogRequest) -> LogChunk:
@@ -244,6 +249,7 @@ async def cluster_agent(
                     [
                         agent.calls.run,
                         agent.calls.stop,
+                        agent.calls.check_pack,
                         agent.calls.read_log,
                         agent.calls.look_inside,
                         membership.keep_alive,

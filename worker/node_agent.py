@@ -91,6 +91,7 @@ async def node_agent(client: Client, setup: NodeSetup) -> AsyncIterator[Agent]:
                 attempts.run,
                 attempts.stop,
                 attempts.set_time_limit,
+                attempts.check_pack,
                 membership.keep_alive,
                 LogActivities(setup).read,
                 InsideActivities(setup).look,

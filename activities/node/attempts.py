@@ -23,9 +23,9 @@ from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, re
 from mulligan.activities.node.guard import GuardedRunner
 from mulligan.activities.node.live import LiveAttempts, LiveEntry
 from mulligan.activities.node.options import RefusalError
-from mulligan.activities.node.packs import Packs
+from mulligan.activities.node.packs import PackDriver, recorded_outcomes
 from mulligan.activities.node.room import RoomKeeper
-from mulligan.activities.node.runner import Runner, has_begun, has_lapsed
+from mulligan.activities.node.runner import BatchRunner, Runner, has_begun, has_lapsed
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.node.walltime import with_end_of_walltime
 from mulligan.activities.tasks import background, for_each, logging_failures
@@ -48,6 +48,7 @@ from mulligan.engine.attempt.messages import (
     without_result,
 )
 from mulligan.engine.attempt.node_calls import given_up_without_proof
+from mulligan.engine.attempt.pack import PackCheck, PackProgress
 from mulligan.engine.attempt.stored_files import waiting_to_end, waiting_to_start
 from mulligan.engine.job.attempt_record import is_wanted, is_yet_to_come
 from mulligan.engine.job.record import JobRecord
@@ -87,7 +88,8 @@ class AttemptActivities:
         """Load the live attempts. `on_lease` gets each one's nodeLostAfter, so the agent sees changes."""
         self._agent = agent
         self._runner = GuardedRunner(CachingRunner(runner, setup, client.namespace), setup)
-        self._packs = Packs(setup.dirs, self._runner)
+        self._batches = runner if isinstance(runner, BatchRunner) else None
+        self._packs: dict[AttemptId, PackDriver] = {}
         self._on_lease = on_lease
         self._client = client
         self._setup = setup
@@ -120,11 +122,16 @@ class AttemptActivities:
         return not (self._live.entries or self._calls)
 
     def _is_running(self, attempt: AttemptId) -> bool:
-        return self._packs.is_driving(attempt) or self._runner.is_running(self._dirs.attempt(attempt))
+        is_driven = attempt in self._packs and not self._packs[attempt].task.done()
+        return is_driven or self._runner.is_running(self._dirs.attempt(attempt))
+
+    def _current_folder(self, attempt: AttemptId) -> AttemptDir:
+        """Return an attempt's folder, or for a pack that of the index which it has come to."""
+        return (attempt in self._packs and self._packs[attempt].current) or self._dirs.attempt(attempt)
 
     def close(self) -> None:
-        for driver in self._packs.drivers.values():
-            driver.cancel()
+        for driver in self._packs.values():
+            driver.task.cancel()
 
     async def stop_orphans(self) -> NoReturn:
         """Stop the attempts that no call attends and no job wants. In doubt, the lease pauses them."""
@@ -168,7 +175,7 @@ class AttemptActivities:
             folder.lease.unlink(missing_ok=True)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_ORPHAN_INTERVAL):
-                    await self._runner.until_ended(self._packs.current.get(attempt, folder))
+                    await self._runner.until_ended(self._current_folder(attempt))
         await self.stop(StopRequest(id=attempt, ending=ending))
         if self._is_running(attempt):
             return
@@ -182,8 +189,7 @@ class AttemptActivities:
         self._forget(attempt)
 
     def _forget(self, attempt: AttemptId, *, was_started: bool | None = True) -> None:
-        self._packs.drivers.pop(attempt, None)
-        self._packs.current.pop(attempt, None)
+        self._packs.pop(attempt, None)
         self._live.remember(attempt, was_started=was_started)
         self._live.remove(attempt)
         self._leased_until.pop(attempt, None)
@@ -195,14 +201,12 @@ class AttemptActivities:
             await self.stop(StopRequest(id=attempt, ending=ending))
         for attempt in self.running:
             await self._runner.until_ended(self._dirs.attempt(attempt))
-        await asyncio.gather(*self._packs.drivers.values(), return_exceptions=True)
+        await asyncio.gather(*(each.task for each in self._packs.values()), return_exceptions=True)
 
     def ending(self) -> list[AttemptDir]:
         """Take no more attempts. Return the folders of those that have ended or quit, and are unreported."""
         self._closing = True
-        folders = {
-            each: self._packs.current.get(each) or self._dirs.attempt(each) for each in self._live.entries
-        }
+        folders = {each: self._current_folder(each) for each in self._live.entries}
         return [
             folder
             for attempt, folder in folders.items()
@@ -225,6 +229,11 @@ class AttemptActivities:
         write_json(folder.time_limit, max(change, read_json(folder.time_limit) or change))
         # The job reads it too, and may be another user.
         folder.time_limit.chmod(0o644)
+
+    @activity.defn(name=names.CHECK_PACK_ACTIVITY)
+    async def check_pack(self, check: PackCheck) -> PackProgress | None:
+        """Say how far a pack has come, or None if no call has it driven here."""
+        return await driver.check(check) if (driver := self._packs.get(check.id)) else None
 
     @activity.defn(name=names.RUN_ATTEMPT_ACTIVITY)
     async def run(self, request: AttemptRequest) -> Outcome | None:
@@ -287,7 +296,7 @@ class AttemptActivities:
         return reported
 
     def _has_proof_of_start(self, request: AttemptRequest, folder: AttemptDir) -> bool:
-        return request.id in self._packs.drivers or has_begun(self._runner, folder)
+        return request.id in self._packs or has_begun(self._runner, folder)
 
     def _is_new(self, request: AttemptRequest, folder: AttemptDir) -> bool:
         return not (
@@ -353,8 +362,8 @@ class AttemptActivities:
                 self._live.add(LiveEntry.of(request, token))
             if not entry:
                 self.room.restore()
-        if request.pack and request.id not in self._packs.drivers:
-            self._packs.drive(request)
+        if request.pack and request.id not in self._packs:
+            self._packs[request.id] = PackDriver(request, self._dirs, self._runner, self._batches)
         return asyncio.create_task(self._outcome(request, folder))
 
     async def _give_up(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
@@ -368,12 +377,14 @@ class AttemptActivities:
         stop = read_json(folder.stop)
         # A first call that is late, or still preparing, must not start it either.
         self._live.remember(request.id, was_started=was_started)
-        await self._runner.end_without_files([folder, *self._packs.folders_of(request)])
-        # The launch file holds the job's environment.
-        folder.launch.unlink(missing_ok=True)
+        indices = [self._dirs.attempt(each.id) for each in request.indices()] if request.pack else []
+        await self._runner.end_without_files([folder, *indices])
+        # These hold the job's environment.
+        for file in (folder.launch, self._dirs.pack(request.id).batch):
+            file.unlink(missing_ok=True)
         if not request.pack and folder.result.exists():
             return await self._outcome(request, folder)
-        packed = await self._packs.recorded_outcomes(request) if request.pack else ()
+        packed = await recorded_outcomes(request, self._dirs, self._runner) if request.pack else ()
         was_started = True if packed else was_started
         self._forget(request.id, was_started=was_started)
         outcome = given_up_without_proof(request, was_started=was_started, stopped_as=stop and Ending(stop))
@@ -411,7 +422,7 @@ class AttemptActivities:
         return [scratch, wait] if (wait := self._wait_of(request)) else [scratch]
 
     def _wait_of(self, request: AttemptRequest) -> str | None:
-        folder = self._packs.current.get(request.id) or self._dirs.attempt(request.id)
+        folder = self._current_folder(request.id)
         with suppress(OSError):
             if keeping := read_json(folder.keeping):
                 return waiting_to_end(request, keeping)
@@ -448,8 +459,8 @@ class AttemptActivities:
             outcome = await self._runner.outcome(request, folder)
             return await with_end_of_walltime(outcome, request, self._setup)
         try:
-            return await asyncio.shield(self._packs.drivers[request.id])
+            return await asyncio.shield(self._packs[request.id].task)
         except Exception:
             # The next call drives it again.
-            self._packs.drivers.pop(request.id, None)
+            self._packs.pop(request.id, None)
             raise

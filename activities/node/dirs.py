@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 
 from mulligan.activities.current_folder import full_path
-from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
+from mulligan.activities.node.files.attempt_dir import AttemptDir, PackDir, read_json, write_json
 from mulligan.engine.attempt.folder_names import attempt_folder, job_folder, safe_name
 from mulligan.engine.attempt.messages import AttemptId
 from mulligan.engine.words import printable
@@ -104,34 +104,40 @@ class NodeDirs:
         return self.root / ("own-client.json" if is_own else "client.json")
 
     def attempt(self, attempt: AttemptId) -> AttemptDir:
-        path = self.root / "jobs" / job_folder(attempt) / attempt_folder(attempt)
+        path = self.job(attempt) / attempt_folder(attempt)
         return AttemptDir(path, self.log(attempt) if self.is_root_brief else None)
+
+    def pack(self, attempt: AttemptId) -> PackDir:
+        return PackDir(self.job(attempt) / attempt_folder(attempt))
+
+    def job(self, attempt: AttemptId) -> Path:
+        return self.root / f"jobs/{job_folder(attempt)}"
 
     def scratch_as_text(self, attempt: AttemptId) -> str:
         return printable(str(self.attempt(attempt).scratch))
 
     def log(self, attempt: AttemptId) -> Path:
-        return self._lasting(attempt) / attempt_folder(attempt)
+        return self.lasting(attempt) / attempt_folder(attempt)
 
     def checkpoint(self, attempt: AttemptId) -> Path:
-        return self._lasting(attempt) / "checkpoint"
+        return self.lasting(attempt) / "checkpoint"
 
     def checkpoint_note(self, attempt: AttemptId) -> Path:
         """Return the file that says what the checkpoint folder held, and which attempt had it last."""
-        return self._lasting(attempt) / "checkpoint.json"
+        return self.lasting(attempt) / "checkpoint.json"
 
     def checkpoint_draft(self, attempt: AttemptId) -> Path:
-        return self._lasting(attempt) / CHECKPOINT_DRAFT
+        return self.lasting(attempt) / CHECKPOINT_DRAFT
 
     def note_owner(self, attempt: AttemptId) -> None:
         self.note_owner_of_logs(attempt)
         self.note_owner_locally(attempt)
 
     def note_owner_of_logs(self, attempt: AttemptId) -> None:
-        _note_owner(self._lasting(attempt), attempt)
+        _note_owner(self.lasting(attempt), attempt)
 
     def note_owner_locally(self, attempt: AttemptId) -> None:
-        _note_owner(self.attempt(attempt).path.parent, attempt)
+        _note_owner(self.job(attempt), attempt)
 
-    def _lasting(self, attempt: AttemptId) -> Path:
-        return (self.shared or self.root) / "jobs" / job_folder(attempt)
+    def lasting(self, attempt: AttemptId) -> Path:
+        return (self.shared or self.root) / f"jobs/{job_folder(attempt)}"

@@ -4,7 +4,7 @@ Anyone who can reach Temporal can send a node any request, with any job's id. So
 they are before its first attempt, and every later request is compared with that note.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from mulligan.activities.store.drafts import sync_to_disk
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.attempt.keys import Person, secret_with
 from mulligan.engine.attempt.lease import preparation_limit
-from mulligan.engine.attempt.messages import AttemptRequest, Outcome, without_result
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, without_result
 from mulligan.engine.attempt.sealing import with_opened_variables
 from mulligan.engine.attempt.signature import identity_of, is_authentic, lineage_of
 from mulligan.engine.attempt.tokens import signer_of
@@ -82,25 +82,29 @@ class GuardedRunner(WrappingRunner):
         super().__init__(runner)
         self._setup = setup
 
-    async def admit(self, request: AttemptRequest) -> AttemptRequest:
-        """Check a request for a new attempt, and return it with its variables opened."""
+    async def admit(self, request: AttemptRequest, indices: Sequence[AttemptId] = ()) -> AttemptRequest:
+        """Check a request for a new attempt, and return it with its variables opened.
+
+        A pack's request is as good for its indices, so their folders can be claimed in place of its own.
+        """
         setup, person = self._setup, signer_of(request.signature)
         seconds = preparation_limit(request.node_lost_after) / 4
         opened = await self._checked(request, seconds)
         note = _Note(identity=identity_of(request), account=person.account if person else None)
         if request.spec.sent_from:
             note["lineage"] = lineage_of(request)
-        own, lasting = setup.dirs.attempt(request.id).path.parent, setup.dirs.log(request.id).parent
-        for folder in dict.fromkeys((lasting, own)):
-            if person or folder != own:
-                await _FOLDER_THREADS.call_within(seconds, str(folder), partial(_claim, folder, note))
-            else:
-                _claim(folder, note)
+        for attempt in indices or (request.id,):
+            own, lasting = setup.dirs.job(attempt), setup.dirs.lasting(attempt)
+            for folder in dict.fromkeys((lasting, own)):
+                if person or folder != own:
+                    await _FOLDER_THREADS.call_within(seconds, str(folder), partial(_claim, folder, note))
+                else:
+                    _claim(folder, note)
         return opened
 
     async def check_known(self, request: AttemptRequest) -> None:
         """Check a request for an attempt that may have begun. That goes on though its key was removed."""
-        note: _Note | None = read_json(self._setup.dirs.attempt(request.id).path.parent / _NOTE)
+        note: _Note | None = read_json(self._setup.dirs.job(request.id) / _NOTE)
         if not note:
             await self._checked(request, preparation_limit(request.node_lost_after))
         elif note["identity"] != identity_of(request):

@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 from temporalio.client import Client
 
-from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json
+from mulligan.activities.node.files.attempt_dir import AttemptDir, PackDir, read_json
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.activities.threads import DaemonThreads
 from mulligan.engine.attempt.messages import AttemptRequest, Outcome
@@ -37,6 +37,19 @@ class Runner(Protocol):
 
     async def outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
         """Wait for the attempt's outcome. The attempt may be one that an earlier agent started."""
+
+
+@runtime_checkable
+class BatchRunner(Protocol):
+    """A runner that can also be handed many indices of a pack at once. Each then has its `outcome`."""
+
+    async def start_batch(
+        self, indices: Sequence[AttemptRequest], pack: PackDir, position: int, room: int
+    ) -> None:
+        """Start admitted indices, which come at this position. It may stop before any of them."""
+
+    async def end_batch(self, pack: PackDir) -> None:
+        """Wait until nothing is left of the pack's last batch, if it had one."""
 
 
 class WrappingRunner:

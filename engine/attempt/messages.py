@@ -34,6 +34,10 @@ class Pack(Model):
     count: int
     # The bytes that its outcomes may still take.
     room: int = 0
+    # The positions of the indices that are not to start.
+    cancelled: Annotated[tuple[int, ...], Field(exclude_if=operator.not_)] = ()
+    # Whether it asks its node how far it has come, and tells its array. A stored pack may not.
+    reports_progress: Annotated[bool, Field(exclude_if=operator.not_)] = False
 
 
 class AttemptRequest(Model):

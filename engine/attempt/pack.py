@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mulligan.engine.attempt.messages import Outcome, Pack
-from mulligan.engine.model import Model, json_bytes
+from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, Pack
+from mulligan.engine.model import Model, Moment, json_bytes
 from mulligan.engine.pool.messages import Grant, PackEstimate
 from mulligan.engine.scheduling.bookings import Placement
 from mulligan.engine.scheduling.growth import GrowthTerms
 from mulligan.engine.spec.node import Runtime
+from mulligan.engine.spec.quantities import disk_in
 
 # What one pack's outcomes may take, since they end in one payload. Large results make a pack stop early.
 _MOST_PACK_BYTES = 700_000
@@ -48,6 +49,30 @@ class PackedRun(Model):
         )
 
 
+class PackCheck(Model):
+    """Asks a node how far a pack has come."""
+
+    format: Literal[1] = 1
+    id: AttemptId
+    node: str
+    # How many of this attempt's outcomes the pack already has.
+    known: int
+    # The positions of the indices to cancel first.
+    cancel: tuple[int, ...] = ()
+
+
+class PackProgress(Model):
+    # The outcomes after those that were known.
+    outcomes: tuple[Outcome, ...] = ()
+    # Of the index after those, if it has begun.
+    started_at: Moment | None = None
+    running_seconds: float = 0
+    # The position of the last index that may have begun. A later one that was cancelled never will.
+    reached: int
+    # No index after that one will begin.
+    is_closed: bool = False
+
+
 def rest_of(pack: Pack, runs: Sequence[PackedRun]) -> Pack:
     used = sum(json_bytes(run.outcome) for run in runs)
     return Pack(first=pack.first + len(runs), count=pack.count - len(runs), room=_MOST_PACK_BYTES - used)
@@ -56,6 +81,18 @@ def rest_of(pack: Pack, runs: Sequence[PackedRun]) -> Pack:
 def was_misjudged(pack: int | Literal["auto"] | None, *, seconds: float, indices: int) -> bool:
     """Whether an automatic pack should give up its other indices, after these took so long."""
     return pack == "auto" and seconds > min(indices * LONGEST_PACKED_JOB_SECONDS, 2 * LONGEST_PACK_SECONDS)
+
+
+def holds_others_up(pack: int | Literal["auto"] | None, *, seconds: float) -> bool:
+    """Whether an automatic pack should give up its other indices, as one has been running for so long."""
+    return pack == "auto" and seconds >= LONGEST_PACKED_JOB_SECONDS
+
+
+def needs_agent_for_each_index(request: AttemptRequest) -> bool:
+    """Whether an index has files to fetch, find, send or make room for, before the next may begin."""
+    spec = request.spec
+    has_files = spec.has_files or spec.inputs_digest or spec.stdin_digest
+    return bool(has_files or spec.fingerprint or spec.image or disk_in(request.resources))
 
 
 def auto_size(estimate: PackEstimate, first: int, left: int) -> int:

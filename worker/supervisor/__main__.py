@@ -15,8 +15,10 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from mulligan.activities.node.files.attempt_dir import REQUEST_BYTES, AttemptDir, write_json
+from mulligan.activities.node.files.attempt_dir import REQUEST_BYTES, AttemptDir, PackDir, write_json
 from mulligan.worker.supervisor.attempt import supervise
+from mulligan.worker.supervisor.batch import supervise_batch
+from mulligan.worker.supervisor.launcher import has_children
 from mulligan.worker.supervisor.visit import wait_for_callers
 
 _IDLE_SECONDS = 5.0
@@ -31,13 +33,13 @@ def _receive(sender: socket.socket) -> Assignment | None:
     return (path, alive[0]) if len(path) == REQUEST_BYTES else None
 
 
-def _has_children() -> bool:
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return False
-    return True
+def _supervise(folder: AttemptDir) -> None:
+    if (pack := PackDir(folder.path)).batch.exists() or pack.cgroup.exists():
+        supervise_batch(pack)
+        return
+    result = supervise(folder)
+    folder.restore()
+    write_json(folder.result, result)
 
 
 def _be_supervisor(request: Assignment | None, offering: socket.socket) -> None:
@@ -51,16 +53,14 @@ def _be_supervisor(request: Assignment | None, offering: socket.socket) -> None:
     while request:
         folder = AttemptDir(Path(os.fsdecode(request[0].rstrip(b"\0"))))
         try:
-            result = supervise(folder)
-            folder.restore()
-            write_json(folder.result, result)
+            _supervise(folder)
         except Exception:
             with folder.errors.open("a") as errors:
                 traceback.print_exc(file=errors)
             return
         # A process that got away would be charged to the next attempt. A thread that hangs on the log, or
         # on a slow caller, may delay our exit, and the agent must not wait for that.
-        if _has_children() or threading.active_count() > 1:
+        if has_children() or threading.active_count() > 1:
             os.close(request[1])
             wait_for_callers()
             return

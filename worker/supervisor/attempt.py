@@ -25,10 +25,11 @@ from mulligan.activities.node.files.redaction import likely_secrets, masked_in, 
 from mulligan.engine.attempt.own_oom_report import reports_oom
 from mulligan.engine.words import without_escapes
 from mulligan.worker.supervisor.background_log import BackgroundLog
-from mulligan.worker.supervisor.cgroups import Cgroup, CpuWeight
-from mulligan.worker.supervisor.container import apptainer_command, kill_helpers_of, remove_unpacked
+from mulligan.worker.supervisor.cgroups import Cgroup
+from mulligan.worker.supervisor.container import apptainer_command, remove_unpacked
 from mulligan.worker.supervisor.container_folders import start_folder
 from mulligan.worker.supervisor.disk_watch import DiskWatch
+from mulligan.worker.supervisor.enclosure import Enclosure, clear_remains
 from mulligan.worker.supervisor.governor import Governor
 from mulligan.worker.supervisor.growth import release_room
 from mulligan.worker.supervisor.image_fetch import ImageFetch
@@ -36,14 +37,10 @@ from mulligan.worker.supervisor.launcher import CannotExecuteError, GatedCommand
 from mulligan.worker.supervisor.lease import Lease
 from mulligan.worker.supervisor.memory_limit import MemoryLimit
 from mulligan.worker.supervisor.monitor import STDERR_TAIL_BYTES, AttemptMonitor
-from mulligan.worker.supervisor.pausing import Pause
-from mulligan.worker.supervisor.shm_files import ShmFiles
-from mulligan.worker.supervisor.signals import signal_all
 from mulligan.worker.supervisor.visits import Visits
-from mulligan.worker.supervisor.watchdog import Watchdog
 
 # Enough for the end of standard error, were every byte of it an escape.
-_RESULT_BYTES = 32 << 10
+RESULT_BYTES = 32 << 10
 _MOST_SEARCHED = 1 << 20
 _KILLED_FROM_OUTSIDE = (
     "The kernel killed it below its own limit, because its node's machine or container ran out of memory."
@@ -74,13 +71,14 @@ def wait_for_fetch(
     lease = Lease(folder, counts_sleep=launch.get("lease_counts_sleep", True))
     give_up, cause = time.monotonic() + launch["start_window"], None
     while not lease.has_ended():
-        if reason := read_json(folder.stop) or (signals and "drained"):
+        if reason := folder.reason_to_stop() or (signals and "drained"):
             return reason, None
         fetch = (look() if look else read_json(folder.fetch)) or FetchState(state="waiting", message=None)
         if fetch["state"] != "waiting":
             return None if fetch["state"] == "done" else (fetch["state"], fetch["message"])
         if fetch["message"] and not cause:
             log.write(f"mulligan: waiting, because the node {fetch['message']}\n".encode(), is_stderr=True)
+        log.wait_for_room(0)
         cause = fetch["message"] or cause
         with suppress(OSError):
             folder.fetch_progress.unlink()
@@ -130,32 +128,8 @@ def _result(ending: str, message: str | None = None) -> SupervisorResult:
     )
 
 
-def _make_limit(launch: Launch, shm: ShmFiles) -> MemoryLimit:
-    if launch["cgroup_parent"]:
-        cgroup = Cgroup(Path(launch["cgroup_parent"], f"mulligan-{os.urandom(8).hex()}"))
-        cgroup.create(launch["memory"])
-        return cgroup
-    return Watchdog(launch["memory"], shm)
-
-
-def _kill_everything(limit: MemoryLimit, pause: Pause) -> None:
-    while signal_all(limit, signal.SIGKILL):
-        pause.end()
-        time.sleep(0.01)
-    pause.close()
-    limit.close()
-
-
 def _clean_up(started: dict[str, Any]) -> SupervisorResult:
-    if cgroup := started.get("cgroup"):
-        _kill_everything(left := Cgroup(Path(cgroup)), Pause(left))
-        CpuWeight(Path(cgroup)).close()
-    elif started:
-        watchdog = Watchdog(0)
-        watchdog.adopt(started["pid"], started["born"])
-        _kill_everything(watchdog, Pause(watchdog))
-        if session := started.get("container_session"):
-            kill_helpers_of(session)
+    clear_remains(started)
     result = _result("lease-expired", "The attempt's supervisor was killed, or its machine restarted.")
     result["started_at"] = started.get("at")
     return result
@@ -171,26 +145,24 @@ def _run(
     folder: AttemptDir,
     launch: Launch,
     limit: MemoryLimit,
-    weight: CpuWeight | None,
+    enclosure: Enclosure,
     log: BackgroundLog,
     held: ExitStack,
     started: list[int],
-    shm: ShmFiles,
-    pause: Pause,
+    governor: Governor,
     visits: Visits,
 ) -> SupervisorResult:
     """Run the commands, and add each one's pid to `started`, which unlike the file cannot be removed."""
     stdout, stdout_end = _pipe(held)
-    governor = Governor(folder, launch, limit, log, pause)
+    pause = governor.pause
     disk = held.enter_context(closing(DiskWatch(folder, launch, log)))
-    monitor = AttemptMonitor(folder, launch, limit, log, stdout, shm, governor, disk)
+    monitor = AttemptMonitor(folder, launch, limit, log, stdout, enclosure.shm, governor, disk)
     held.callback(monitor.close)
     started_at = time.time()
 
     def admit(pid: int) -> None:
         limit.admit(pid)
-        if weight:
-            weight.admit(pid)
+        enclosure.weigh(pid)
 
     def start(argv: list[str]) -> int:
         stderr, stderr_end = _pipe(held)
@@ -301,43 +273,45 @@ def _run_epilog(argv: list[str], launch: Launch, limit: MemoryLimit, held: ExitS
 
 def supervise(folder: AttemptDir) -> SupervisorResult:
     try:
-        return _supervise(folder)
+        if folder.started.exists():
+            return _clean_up(read_json(folder.started) or {})
+        launch: Launch | None = read_json(folder.launch)
+        # The launch file holds the job's environment, which should not stay on disk.
+        folder.launch.unlink(missing_ok=True)
+        with closing(Enclosure()) as enclosure:
+            return run_attempt(folder, launch, enclosure)
     finally:
         remove_unpacked(ContainerDir(folder.path).path)
 
 
-def _supervise(folder: AttemptDir) -> SupervisorResult:
-    if folder.started.exists():
-        return _clean_up(read_json(folder.started) or {})
-    launch: Launch | None = read_json(folder.launch)
-    # The launch file holds the job's environment, which should not stay on disk.
-    folder.launch.unlink(missing_ok=True)
+def run_attempt(folder: AttemptDir, launch: Launch | None, enclosure: Enclosure) -> SupervisorResult:
     if not launch or Lease(folder, counts_sleep=False).has_ended():
         return _result("lease-returned", "The node did not get to start the job.")
-    if reason := read_json(folder.stop):
+    if reason := folder.reason_to_stop():
         return _result(reason)
     started: list[int] = []
-    log, visits = None, Visits(folder, launch)
+    log, governor, visits = None, None, Visits(folder, launch)
     try:
-        reserve(folder.result, _RESULT_BYTES)
+        if not enclosure.is_for_batch:
+            reserve(folder.result, RESULT_BYTES)
         log = BackgroundLog(
-            Path(launch["log_dir"]), launch["log_limit"], has_stream=launch.get("keeps_stdout", False)
+            log_dir := Path(launch["log_dir"]),
+            launch["log_limit"],
+            has_stream=launch.get("keeps_stdout", False),
+            is_local=log_dir == folder.path,
         )
         if ended := _get_ready(folder, launch, log, visits):
             result = _result(*ended)
         else:
             with ExitStack() as held:
-                shm = held.enter_context(closing(ShmFiles(launch["cwd"])))
-                limit = _make_limit(launch, shm)
-                if weight := CpuWeight(limit.path) if isinstance(limit, Cgroup) else None:
-                    weight.create(launch.get("millicores", 1000))
-                    held.callback(weight.close)
-                held.callback(_kill_everything, limit, pause := Pause(limit))
-                result = _run(folder, launch, limit, weight, log, held, started, shm, pause, visits)
+                limit, pause = held.enter_context(enclosure.holding(launch))
+                governor = Governor(folder, launch, limit, log, pause)
+                result = _run(folder, launch, limit, enclosure, log, held, started, governor, visits)
     except OSError as error:
         result = _result("lease-expired" if started else "lease-returned", f"The node failed: {error}.")
     visits.close(result["exit_code"])
-    release_room(folder, launch)
+    if not folder.pack or (governor and governor.has_moved_booking):
+        release_room(folder, launch)
     if stdin := launch.get("stdin"):
         # The node's cache has the input for the next attempt.
         with suppress(OSError):

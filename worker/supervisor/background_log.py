@@ -1,7 +1,9 @@
 """Writes an attempt's log on a thread, since its folder may hang while the attempt has to be killed."""
 
 import threading
+import time
 from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
 from mulligan.activities.node.files.log_files import LogWriter
@@ -9,30 +11,36 @@ from mulligan.activities.node.files.stream_files import StreamWriter
 
 _OPENING_SECONDS = 5.0
 _MOST_WAITING_BYTES = 1 << 20
+# What a command prints in a shorter life is written as its log is closed.
+_BRIEF_SECONDS = 0.01
 
 
 class BackgroundLog:
-    def __init__(self, folder: Path, limit: int, *, has_stream: bool = False) -> None:
-        """Open the log on its thread. Raise `OSError` if it cannot be opened, or not in time."""
+    def __init__(self, folder: Path, limit: int, *, has_stream: bool = False, is_local: bool = False) -> None:
+        """Open the log. Raise `OSError` if it cannot be opened, or not in time.
+
+        One in the attempt's own folder is opened at once, and a brief or silent command needs no thread.
+        """
+        self._folder, self._limit, self._has_stream = folder, limit, has_stream
         self._changed = threading.Condition()
         self._waiting: deque[tuple[bytes, bool]] = deque()
         self._waiting_bytes = 0
         self._is_open = self._is_closing = False
         self._writer: LogWriter | None = None
-        self._has_stream = has_stream
         self._stream: StreamWriter | None = None
         self._error: OSError | None = None
-        self._thread = threading.Thread(target=self._keep_writing, args=(folder, limit), daemon=True)
-        try:
-            self._thread.start()
-        except RuntimeError as error:
-            raise OSError(str(error)) from None
+        self._thread: threading.Thread | None = None
+        self._thread_due = time.monotonic() + _BRIEF_SECONDS
+        if is_local:
+            self._open()
+            return
+        thread = self._begin()
         with self._changed:
             if not self._changed.wait_for(lambda: self._is_open or self._error, _OPENING_SECONDS):
                 self._is_closing = True
                 raise TimeoutError(f"{folder} did not answer in {_OPENING_SECONDS:g}s")
         if self._error:
-            self._thread.join()
+            thread.join()
             raise self._error
 
     @property
@@ -51,12 +59,19 @@ class BackgroundLog:
 
     def write(self, data: bytes, *, is_stderr: bool) -> None:
         """Queue data without blocking. `wait_for_room` is what keeps a job from outrunning its log."""
+        if not data:
+            return
         with self._changed:
             self._waiting.append((data, is_stderr))
             self._waiting_bytes += len(data)
             self._changed.notify_all()
 
     def wait_for_room(self, timeout: float) -> bool:
+        """Wait until more may be queued. A monitor calls this all the time, so it also starts the thread."""
+        if not self._thread and self._waiting and time.monotonic() >= self._thread_due:
+            # With no thread to be had, the data waits for the next try, or for the close.
+            with suppress(OSError):
+                self._begin()
         with self._changed:
             return self._changed.wait_for(lambda: self._waiting_bytes < _MOST_WAITING_BYTES, timeout)
 
@@ -65,18 +80,35 @@ class BackgroundLog:
         with self._changed:
             self._is_closing = True
             self._changed.notify_all()
+        if not self._thread:
+            self._keep_writing()
+            return
         before = None
         while self._thread.is_alive() and before != self._waiting_bytes:
             before = self._waiting_bytes
             self._thread.join(patience)
 
-    def _keep_writing(self, folder: Path, limit: int) -> None:
+    def _begin(self) -> threading.Thread:
+        thread = threading.Thread(target=self._keep_writing, daemon=True)
         try:
-            writer = self._writer = LogWriter(folder, limit)
-            stream = self._stream = StreamWriter(folder, limit) if self._has_stream else None
-            with self._changed:
-                self._is_open = True
-                self._changed.notify_all()
+            thread.start()
+        except RuntimeError as error:
+            raise OSError(str(error)) from None
+        self._thread = thread
+        return thread
+
+    def _open(self) -> LogWriter:
+        writer = self._writer = LogWriter(self._folder, self._limit)
+        self._stream = StreamWriter(self._folder, self._limit) if self._has_stream else None
+        with self._changed:
+            self._is_open = True
+            self._changed.notify_all()
+        return writer
+
+    def _keep_writing(self) -> None:
+        try:
+            writer = self._writer or self._open()
+            stream = self._stream
             while pieces := self._take():
                 for data, is_stderr in pieces:
                     if stream:

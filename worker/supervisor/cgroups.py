@@ -1,5 +1,6 @@
 """Memory limits and cpu weights that the kernel enforces, in cgroups made beneath the agent's own."""
 
+import io
 import os
 import subprocess
 from collections.abc import Collection
@@ -11,6 +12,9 @@ from mulligan.worker.supervisor.memory_alarms import HighAlarm, ThresholdAlarm
 from mulligan.worker.supervisor.spikes import PeakBounds
 
 _AGENT_LEAF = "mulligan-agent"
+_MOST_CONTROL_BYTES = 16 << 10
+# The most that a cgroup may ever have held, and may still hold for good, for another command to be given it.
+_HARMLESS_PEAK, _HARMLESS_USE = 4 << 20, 256 << 10
 
 
 class OomEvents:
@@ -56,10 +60,6 @@ def _write_if_present(path: Path, value: int) -> None:
         path.write_text(str(value))
 
 
-def _read_if_present(path: Path) -> int:
-    return int(path.read_text()) if path.exists() else 0
-
-
 def _is_v2(path: Path) -> bool:
     return (path / "cgroup.controllers").exists()
 
@@ -77,6 +77,36 @@ class Cgroup:
         self.cache = self._most_cache = 0
         self._alarm: HighAlarm | ThresholdAlarm | None = None
         self._opened = ExitStack()
+        self._was_changed = False
+        # The control files that are used at every look stay open.
+        self._files: dict[tuple[str, int], int] = {}
+
+    def _file(self, name: str, mode: int) -> int:
+        if (name, mode) not in self._files:
+            self._files[name, mode] = os.open(self.path / name, mode)
+        return self._files[name, mode]
+
+    def _counters(self, name: str) -> dict[bytes, bytes]:
+        words = os.pread(self._file(name, os.O_RDONLY), _MOST_CONTROL_BYTES, 0).split()
+        return dict(zip(words[::2], words[1::2], strict=True))
+
+    def _number(self, name: str) -> int:
+        """Read a file of one number, which is 0 if this kernel lacks the file."""
+        try:
+            return int(os.pread(self._file(name, os.O_RDONLY), _MOST_CONTROL_BYTES, 0))
+        except FileNotFoundError:
+            return 0
+
+    @property
+    def _has_children(self) -> bool:
+        return self.path.stat().st_nlink > 2
+
+    def is_as_new(self) -> bool:
+        """Whether what has run in it can have no bearing on another command's limit, peak or ending."""
+        if self._was_changed or self.ran_out() or self._has_children:
+            return False
+        most = self._read_peak() or self._number("memory.current")
+        return most <= _HARMLESS_PEAK and self.memory() <= _HARMLESS_USE
 
     def create(self, memory: int) -> None:
         self.path.mkdir()
@@ -95,6 +125,10 @@ class Cgroup:
     def alarm(self) -> int | None:
         return self._alarm.descriptor if self._alarm else None
 
+    @property
+    def threads(self) -> int:
+        return self._alarm.threads if isinstance(self._alarm, ThresholdAlarm) else 0
+
     def reset_alarm(self) -> None:
         if self._alarm:
             self._alarm.reset()
@@ -108,6 +142,7 @@ class Cgroup:
             self._alarm.wake_between(least, most)
 
     def listen_for_oom(self, *, kills_all: bool) -> int | None:
+        self._was_changed = True
         if not self._v2:
             return _listen(self.path, self._opened)
         # The events of v2 come too late to get ahead of the victim's parent.
@@ -115,6 +150,7 @@ class Cgroup:
         return None
 
     def raise_to(self, size: int) -> None:
+        self._was_changed = True
         if self._v2:
             (self.path / "memory.max").write_text(str(size))
         else:
@@ -123,47 +159,56 @@ class Cgroup:
             (self.path / "memory.limit_in_bytes").write_text(str(size))
 
     def admit(self, pid: int) -> None:
-        (self.path / "cgroup.procs").write_text(str(pid))
+        os.write(self._file("cgroup.procs", os.O_WRONLY), b"%d" % pid)
 
     def pids(self) -> list[int]:
         found: list[int] = []
-        for folder, _, _ in os.walk(self.path):
-            with suppress(OSError):
-                found += map(int, Path(folder, "cgroup.procs").read_text().split())
+        folders = [str(self.path)]
+        with suppress(OSError):
+            if self._has_children:
+                folders = [folder for folder, _, _ in os.walk(self.path)]
+        for folder in folders:
+            # Under v1, a descriptor that stayed open would keep giving its first list.
+            with suppress(OSError), io.FileIO(f"{folder}/cgroup.procs") as members:
+                found += map(int, members.read().split())
         return found
 
     def memory(self) -> int:
         """Return the memory that the kernel cannot reclaim, which leaves page cache out."""
-        stat = read_counters(self.path / "memory.stat")
-        counters = ("anon", "shmem") if self._v2 else ("total_rss", "total_shmem")
-        cached = ("file", "slab_reclaimable") if self._v2 else ("total_cache",)
+        stat = self._counters("memory.stat")
+        counters = (b"anon", b"shmem") if self._v2 else (b"total_rss", b"total_shmem")
+        cached = (b"file", b"slab_reclaimable") if self._v2 else (b"total_cache",)
         # The kernel counts shared memory as cache too.
-        self.cache = sum(stat.get(counter, 0) for counter in cached) - stat.get(counters[1], 0)
+        self.cache = sum(int(stat.get(counter, 0)) for counter in cached) - int(stat.get(counters[1], 0))
         self._most_cache = max(self._most_cache, self.cache)
-        return sum(stat.get(counter, 0) for counter in counters)
+        return sum(int(stat.get(counter, 0)) for counter in counters)
 
     def peak_bounds(self) -> PeakBounds:
         """Bound the peak by the kernel's own, which includes page cache. Under v2 that takes Linux 5.19."""
-        if not (
-            peak := _read_if_present(self.path / ("memory.peak" if self._v2 else "memory.max_usage_in_bytes"))
-        ):
+        if not (peak := self._read_peak()):
             return PeakBounds()
-        kernels_own = _read_if_present(self.path / "memory.kmem.max_usage_in_bytes")
+        kernels_own = self._number("memory.kmem.max_usage_in_bytes")
         return PeakBounds(peak - self._most_cache - kernels_own, peak)
+
+    def _read_peak(self) -> int:
+        return self._number("memory.peak" if self._v2 else "memory.max_usage_in_bytes")
 
     def ran_out(self) -> bool:
         """Whether the kernel killed a process for memory, at whichever limit."""
-        events = read_counters(self.path / ("memory.events" if self._v2 else "memory.oom_control"))
-        if events["oom_kill"] and self._met_own_limit is None:
+        events = self._counters("memory.events" if self._v2 else "memory.oom_control")
+        if (has_killed := int(events[b"oom_kill"]) > 0) and self._met_own_limit is None:
             # Under v2, `oom` counts this cgroup's limit and any that the job set beneath it, and none above.
-            self._met_own_limit = self._oom_events.met_own_limit() if self._oom_events else events["oom"] > 0
-        return events["oom_kill"] > 0
+            own = self._oom_events.met_own_limit() if self._oom_events else int(events[b"oom"]) > 0
+            self._met_own_limit = own
+        return has_killed
 
     def was_killed_from_outside(self, exit_code: int | None) -> bool:
         return self._met_own_limit is False
 
     def close(self) -> None:
         self._opened.close()
+        while self._files:
+            os.close(self._files.popitem()[1])
         if self._oom_events:
             self._oom_events.close()
         if self._alarm:
@@ -235,7 +280,7 @@ def delegate(cgroup: Path, ours: Collection[int]) -> Path:
         (cgroup / _AGENT_LEAF).mkdir(exist_ok=True)
         for pid in members:
             with suppress(ProcessLookupError):
-                Cgroup(cgroup / _AGENT_LEAF).admit(pid)
+                (cgroup / _AGENT_LEAF / "cgroup.procs").write_text(str(pid))
         (cgroup / "cgroup.subtree_control").write_text("+memory")
     # Without the cpu controller, attempts only lack their weights.
     with suppress(OSError):
@@ -290,7 +335,8 @@ class CpuWeight:
     def admit(self, pid: int) -> None:
         with suppress(OSError):
             if self._path and not self._is_v2:
-                (self._path / "cgroup.procs").write_text(str(pid))
+                with io.FileIO(f"{self._path}/cgroup.procs", "w") as members:
+                    members.write(b"%d" % pid)
 
     def close(self) -> None:
         """Remove the weight. Call this after the memory's cgroup has gone."""

@@ -58,10 +58,9 @@ class CurveWriter:
 
     def _write_own(self) -> None:
         _write(self._folder.path, self._use)
-        with suppress(OSError):
-            if self._folder.is_in_pack:
-                # What a pack uses now is what its index does.
-                _write(self._folder.lease.readlink().parent, self._use)
+        if pack := self._folder.pack:
+            # What a pack uses now is what its index does.
+            _write(pack.path, self._use)
 
     def _read_gpus(self) -> GpuUse:
         with suppress(OSError):

@@ -1,6 +1,7 @@
 """Watches an attempt's disk on a thread, since a large tree takes long to measure and a shared disk may hang.
 
 An attempt that asked for no `disk` costs one `statvfs` a look, and is measured only while the disk is short.
+One that is over at once, on a roomy disk of the node's own, needs no thread.
 """
 
 import threading
@@ -50,11 +51,14 @@ class DiskWatch:
         self._exit: _Exit | None = None
         self._finding: DiskUse | None = None
         self._is_over, self._is_look_due = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._keep_looking, daemon=True)
-        try:
-            self._thread.start()
-        except RuntimeError as error:
-            raise OSError(str(error)) from None
+        self._thread: threading.Thread | None = None
+        if self._limit or self._is_shared or not self._has_ample_room():
+            self._begin()
+
+    def watch_after(self, seconds: float) -> None:
+        """Take in how long the command has run."""
+        if seconds >= _FIRST_TICK:
+            self._begin_if_possible()
 
     @property
     def has_outgrown(self) -> bool:
@@ -69,6 +73,7 @@ class DiskWatch:
         if b"No space left on device" in stderr:
             self._was_reported_full = True
             self._is_look_due.set()
+            self._begin_if_possible()
 
     def explain_exit(self, exit_code: int | None, stderr_tail: str, written_bytes: int) -> DiskUse | None:
         """End the watch, and say what part the disk had in how the command ended, if any.
@@ -76,6 +81,8 @@ class DiskWatch:
         One that exited with 0 may have lost writes all the same.
         """
         self._exit = _Exit(bool(exit_code), stderr_tail, written_bytes)
+        if not (self._thread or self._has_ample_room()):
+            self._begin_if_possible()
         self.close(_JUDGING_SECONDS)
         is_in_doubt = self._is_in_scratch and (self._was_full or self._was_reported_full)
         if self._finding or exit_code or not is_in_doubt:
@@ -86,7 +93,28 @@ class DiskWatch:
     def close(self, patience: float = _CLOSING_SECONDS) -> None:
         self._is_over.set()
         self._is_look_due.set()
-        self._thread.join(patience)
+        if self._thread:
+            self._thread.join(patience)
+
+    def _has_ample_room(self) -> bool:
+        """Look, and say whether the disk has been far from full so far."""
+        with suppress(OSError):
+            return self._look().free.bytes > _MOST_BYTES_A_SECOND and not self._was_short_of
+        return False
+
+    def _begin(self) -> None:
+        thread = threading.Thread(target=self._keep_looking, daemon=True)
+        try:
+            thread.start()
+        except RuntimeError as error:
+            raise OSError(str(error)) from None
+        self._thread = thread
+
+    def _begin_if_possible(self) -> None:
+        """Begin to watch a command that already runs, which is not ended for want of a thread."""
+        if not self._thread:
+            with suppress(OSError):
+                self._begin()
 
     def _keep_looking(self) -> None:
         began = measure_at = time.monotonic()

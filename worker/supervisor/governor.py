@@ -47,6 +47,10 @@ class Governor:
     def booked_memory(self) -> int:
         return self._grower.booked if self._grower else self._first_limit
 
+    @property
+    def has_moved_booking(self) -> bool:
+        return bool(self._grower and self._grower.has_edited_table)
+
     def take_recent_peak(self) -> int:
         """Return the highest use since the last call."""
         recent, self._recent_peak = self._recent_peak, 0

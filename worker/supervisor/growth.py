@@ -29,7 +29,7 @@ def release_room(folder: AttemptDir, launch: Launch) -> None:
         return
     with suppress(OSError), editing(Path(table)) as room:
         own = room.holdings.pop(key := folder.room_key, None)
-        if own and folder.is_in_pack:
+        if own and folder.pack:
             booked = min(own.booked, own.request) if own.gives_way else own.booked
             room.holdings[key] = own._replace(booked=booked, use=0, gives_way=False)
 
@@ -42,7 +42,7 @@ class Grower:
         self._table, self._key, self._limit = table, folder.room_key, limit
         self._own, self._use, self._shown_peak = first, 0, 0
         self._is_elastic = first.may_fall
-        self._has_borrowed = False
+        self._has_borrowed = self.has_edited_table = False
         self._paused_since: float | None = None
         self.size = size
         self._limit.expect(size, first.ceiling)
@@ -118,7 +118,7 @@ class Grower:
             self._limit.wake_between(self._use, booked + _STEP)
 
     def _show(self, use: int, peak: int, worked: float, *, has_begun: bool) -> None:
-        now = time.monotonic()
+        now, self.has_edited_table = time.monotonic(), True
         waited = 0 if self._paused_since is None else now - self._paused_since
 
         def updated(own: Holding) -> Holding:

@@ -19,6 +19,10 @@ class ThresholdAlarm:
         self.descriptor = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._listen("memory.pressure_level", "low")
 
+    @property
+    def threads(self) -> int:
+        return sum(map(threading.Thread.is_alive, self._threads))
+
     def expect(self, size: int, ceiling: int) -> None:
         """Do nothing, since v1 has no way to slow a job."""
 

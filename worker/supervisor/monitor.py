@@ -113,6 +113,9 @@ class AttemptMonitor:
         signal.set_wakeup_fd(self._bell, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, self._quit)
+        if folder.pack and folder.pack.quitting.exists():
+            # The signal came between two indices.
+            self._quit()
 
     def close(self) -> None:
         self._use.close()
@@ -266,6 +269,7 @@ class AttemptMonitor:
             if self._oom_notice is not None:
                 self._selector.register(self._oom_notice, selectors.EVENT_READ)
         self._govern()
+        self._disk.watch_after(elapsed)
         self._notice_exit_in_container()
         self._terminator.look()
         _, time_limit = read_json(self._folder.time_limit) or (0, self._launch["time_limit"])
@@ -278,7 +282,7 @@ class AttemptMonitor:
             self._end("lease-expired", grace=0)
         elif (agent := self._launch.get("only_agent")) and not psutil.pid_exists(agent):
             self._end("drained", grace=0)
-        elif reason := read_json(self._folder.stop):
+        elif reason := self._folder.reason_to_stop():
             self._end(reason, grace=grace)
         elif self._told_to_quit:
             self._end("drained", grace=grace)

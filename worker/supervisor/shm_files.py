@@ -76,9 +76,19 @@ def _entry(table: int, position: int) -> int:
 
 
 class ShmFiles:
-    def __init__(self, cwd: str) -> None:
+    """Listens to the folder, for one attempt after another."""
+
+    def __init__(self) -> None:
         self._folder: int | None = None
         self._device = 0
+        with suppress(OSError):
+            self._folder = os.open(_FOLDER, os.O_RDONLY | os.O_DIRECTORY)
+            self._device = os.fstat(self._folder).st_dev
+            signal.signal(signal.SIGURG, self._hear)
+            fcntl.fcntl(self._folder, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(self._folder, fcntl.F_NOTIFY, fcntl.DN_CREATE | fcntl.DN_MULTISHOT)
+
+    def begin(self, cwd: str) -> None:
         self._own: set[FileId] = set()
         # The files of a job that works in the folder are its results.
         self._removes = os.path.normpath(cwd) not in (_FOLDER, "/dev/shm")
@@ -86,12 +96,6 @@ class ShmFiles:
         self.has_news = False
         # New files that are empty and may still be being opened, and until when each is judged again.
         self.undecided: dict[FileId, float] = {}
-        with suppress(OSError):
-            self._folder = os.open(_FOLDER, os.O_RDONLY | os.O_DIRECTORY)
-            self._device = os.fstat(self._folder).st_dev
-            signal.signal(signal.SIGURG, self._hear)
-            fcntl.fcntl(self._folder, fcntl.F_SETSIG, signal.SIGURG)
-            fcntl.fcntl(self._folder, fcntl.F_NOTIFY, fcntl.DN_CREATE | fcntl.DN_MULTISHOT)
         self.earlier = set(self._names())
         self._judged = set(self.earlier)
 
@@ -121,7 +125,7 @@ class ShmFiles:
     def own_sizes(self) -> dict[FileId, int]:
         return {file: self._size_of(name) for file, name in self._own_names()}
 
-    def close(self) -> None:
+    def end(self) -> None:
         """Remove the attempt's files, but for those that another process has since taken up."""
         # Other supervisors open a new file for a moment, to judge it.
         patient_until = time.monotonic() + _PATIENCE
@@ -130,6 +134,8 @@ class ShmFiles:
                 with suppress(OSError), self._opened(file, name) as descriptor:
                     if is_unused(descriptor, patient_until):
                         os.unlink(name, dir_fd=self._folder)
+
+    def close(self) -> None:
         if self._folder is not None:
             os.close(self._folder)
 

@@ -30,7 +30,7 @@ class Watchdog:
     path = alarm = None
     cache = 0
 
-    def __init__(self, limit: int, shm: ShmFiles | None = None) -> None:
+    def __init__(self, limit: int, shm: ShmFiles | None = None, strangers: set[int] | None = None) -> None:
         self._first_limit = self._limit = limit
         self._shm = shm
         self._kills_nearby, self._last_kill_nearby = _kills_nearby(), float("-inf")
@@ -38,7 +38,7 @@ class Watchdog:
         # Kept between looks: where there is no subreaper, an orphan stops being our descendant.
         self._seen: set[psutil.Process] = set()
         # Processes that are known to be none of ours. A large machine has thousands, too many for each look.
-        self._strangers: set[int] = set()
+        self._strangers = set() if strangers is None else strangers
 
     def reset_alarm(self) -> None:
         """Do nothing, since only its own looks tell the watchdog anything."""
@@ -102,13 +102,11 @@ class Watchdog:
         is_same_kill = time.monotonic() - self._last_kill_nearby < _SAME_KILL_SECONDS
         return exit_code == _KILLED and is_same_kill and not self._ran_out
 
-    def close(self) -> None:
-        self._seen.clear()
-
     def _processes(self) -> set[psutil.Process]:
         self._seen = set(filter(_lives, self._seen))
         present, family = set(psutil.pids()), {os.getpid(), *(each.pid for each in self._seen)}
-        self._strangers = (self._strangers & present) | {0}
+        self._strangers &= present
+        self._strangers.add(0)
         parents = {pid: parent_of(pid) for pid in present - self._strangers - family}
         while new := [
             pid for pid, parent in parents.items() if parent in family or parent in self._strangers

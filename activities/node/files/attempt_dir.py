@@ -5,11 +5,13 @@ uses the standard library alone.
 """
 
 import hashlib
+import io
 import json
 import os
 import signal
 import stat
 import sys
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -64,6 +66,24 @@ class Launch(TypedDict):
     owner: NotRequired[str | None]
     # Whether the job's own command waits for a caller, and runs on its streams.
     is_interactive: NotRequired[bool]
+
+
+class BatchedIndex(TypedDict):
+    folder: str
+    # Where its launch, and the launch's variables, differ from the batch's.
+    changes: dict[str, Any]
+    variables: dict[str, str]
+
+
+class Batch(TypedDict):
+    """Indices of a pack that one supervisor runs in turn, with no word from the agent between them."""
+
+    launch: Launch
+    indices: list[BatchedIndex]
+    # How many of the pack's indices come before these.
+    position: int
+    # The bytes that their outcomes may take.
+    room: int
 
 
 class StopTerms(TypedDict):
@@ -127,15 +147,21 @@ class SupervisorResult(TypedDict):
     disk_use: NotRequired[DiskUse]
 
 
-def _draft(path: Path) -> Path:
-    return path.with_name(f"{path.name}.draft")
+def _draft(path: Path) -> str:
+    return f"{path}.draft"
 
 
-def _overwrite(path: Path, content: bytes) -> None:
+def _overwrite(path: Path | str, content: bytes) -> None:
     """Write into the blocks that the file already has, which even a full disk allows."""
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-        file.write(content)
-        file.truncate()
+    file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+    try:
+        written = 0
+        while written < len(content):
+            written += os.write(file, content[written:])
+        if os.fstat(file).st_size > written:
+            os.ftruncate(file, written)
+    finally:
+        os.close(file)
 
 
 def reserve(path: Path, size: int) -> None:
@@ -143,10 +169,15 @@ def reserve(path: Path, size: int) -> None:
     _overwrite(_draft(path), bytes(size))
 
 
+def move_reserve(source: Path, path: Path) -> None:
+    """Give the next `write_json` of a path the space that was taken for another."""
+    os.replace(_draft(source), _draft(path))  # noqa: PTH105
+
+
 def write_json(path: Path, value: object) -> None:
     """Write a JSON file so that a reader sees the old content or the new, never a part."""
     _overwrite(_draft(path), json.dumps(value).encode())
-    _draft(path).replace(path)
+    os.replace(_draft(path), path)  # noqa: PTH105
 
 
 def write_lease(path: Path, until: float) -> None:
@@ -154,7 +185,7 @@ def write_lease(path: Path, until: float) -> None:
     content = f"{until:24.3f}".encode()
     try:
         _overwrite(_draft(path), content)
-        _draft(path).replace(path)
+        os.replace(_draft(path), path)  # noqa: PTH105
     except OSError:
         _overwrite(path, content)
 
@@ -162,11 +193,13 @@ def write_lease(path: Path, until: float) -> None:
 def read_json(path: Path) -> Any:
     """Read a JSON file. Return None if there is no file, or a power cut emptied it."""
     try:
-        return json.loads(path.read_bytes())
+        with io.FileIO(path) as file:
+            return json.loads(file.read())
     except (FileNotFoundError, ValueError):
         return None
 
 
+@cache
 def boot_id() -> str:
     """Return a text that changes when the machine restarts, or on macOS an empty one."""
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip() if sys.platform == "linux" else ""
@@ -190,62 +223,100 @@ def read_jobs_file(path: Path, most: int) -> bytes:
         os.close(descriptor)
 
 
+class _File:
+    """A path in an attempt's folder. It is made when first asked for, as most never are."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __set_name__(self, owner: type, attribute: str) -> None:
+        self._attribute = attribute
+
+    def __get__(self, folder: "AttemptDir", owner: type) -> Path:
+        path = vars(folder)[self._attribute] = folder.path / self._name
+        return path
+
+
 class AttemptDir:
+    # From the agent: what to run, until when on the monotonic clock, and why to stop early.
+    launch = _File("launch.json")
+    lease = _File("lease.json")
+    stop = _File("stop.json")
+    # A time limit in place of the launch's, after the number of its change.
+    time_limit = _File("time-limit.json")
+    # Whether the end that is coming will be the job's last.
+    verdict = _File("verdict.json")
+    # What a pod or an image waits for, in words.
+    held = _File("held.json")
+    fetch = _File("fetch.json")
+    # The agent makes this as files arrive. The supervisor removes it, and begins the start window again.
+    fetch_progress = _File("fetch-progress")
+    # The agent's own: the outcome, once the job's files are in the store.
+    outcome = _File("outcome.json")
+    # Until then, `unsent` keeps outputs from being cleaned up, and `keeping` says what holds them up.
+    unsent = _File("unsent")
+    keeping = _File("keeping.json")
+    # Also the agent's: what the output patterns matched before the command began.
+    before = _File("before.json")
+    # The account and groups that a person's attempt was started with.
+    user = _File("user.json")
+    # A folder that the agent makes for its first question about the attempt's inside.
+    asks = _File("asks")
+    # From the supervisor. `started` exists before the command does, so nothing starts twice.
+    started = _File("started.json")
+    result = _File("result.json")
+    coming_end = _File("coming-end.json")
+    # It has had a SIGTERM, as when its machine or allocation ends.
+    quitting = _File("quitting")
+    errors = _File("supervisor.log")
+    # The job's own.
+    scratch = _File("work")
+    # Its name begins with the scratch folder's, so the two are cleaned up together.
+    stdin_folder = _File("work.stdin")
+    value = _File("out/result.json")
+    # The job asks for another attempt by making this file, as `scontrol requeue` does.
+    requeue = _File("out/requeue")
+    stop_terms = _File("out/stop-terms.json")
+    # There if what copies a script's output could not write it, which the script may not have noticed.
+    write_failed = _File("out/write-failed")
+    # A FIFO that the supervisor holds open until it dies or has recorded the end.
+    alive = _File("alive")
+
     def __init__(self, path: Path, scratch_in: Path | None = None) -> None:
         self.path = path
-        # From the agent: what to run, until when on the monotonic clock, and why to stop early.
-        self.launch = path / "launch.json"
-        self.lease = path / "lease.json"
-        self.stop = path / "stop.json"
-        # A time limit in place of the launch's, after the number of its change.
-        self.time_limit = path / "time-limit.json"
-        # Whether the end that is coming will be the job's last.
-        self.verdict = path / "verdict.json"
-        # What a pod or an image waits for, in words.
-        self.held = path / "held.json"
-        self.fetch = path / "fetch.json"
-        # The agent makes this as files arrive. The supervisor removes it, and begins the start window again.
-        self.fetch_progress = path / "fetch-progress"
-        # The agent's own: the outcome, once the job's files are in the store.
-        self.outcome = path / "outcome.json"
-        # Until then, `unsent` keeps outputs from being cleaned up, and `keeping` says what holds them up.
-        self.unsent = path / "unsent"
-        self.keeping = path / "keeping.json"
-        # Also the agent's: what the output patterns matched before the command began.
-        self.before = path / "before.json"
-        # The account and groups that a person's attempt was started with.
-        self.user = path / "user.json"
-        # A folder that the agent makes for its first question about the attempt's inside.
-        self.asks = path / "asks"
-        # From the supervisor. `started` exists before the command does, so nothing starts twice.
-        self.started = path / "started.json"
-        self.result = path / "result.json"
-        self.coming_end = path / "coming-end.json"
-        # It has had a SIGTERM, as when its machine or allocation ends.
-        self.quitting = path / "quitting"
-        self.errors = path / "supervisor.log"
-        # The job's own.
-        self.scratch = (scratch_in or path) / "work"
-        # Its name begins with the scratch folder's, so the two are cleaned up together.
-        self.stdin_folder = path / "work.stdin"
-        self.value = path / "out" / "result.json"
-        # The job asks for another attempt by making this file, as `scontrol requeue` does.
-        self.requeue = path / "out" / "requeue"
-        self.stop_terms = path / "out" / "stop-terms.json"
-        # There if what copies a script's output could not write it, which the script may not have noticed.
-        self.write_failed = path / "out" / "write-failed"
-        # A FIFO that the supervisor holds open until it dies or has recorded the end.
-        self.alive = path / "alive"
+        if scratch_in:
+            self.scratch = scratch_in / "work"
 
-    @property
-    def is_in_pack(self) -> bool:
-        """Whether this is an index of a pack, whose lease and room it shares."""
-        return self.lease.is_symlink()
+    @cached_property
+    def pack(self) -> "PackDir | None":
+        """The folder of the pack whose lease and room this index shares. Ask only once it has begun."""
+        try:
+            return PackDir(self.lease.readlink().parent)
+        except OSError:
+            return None
+
+    def join(self, pack: "PackDir", *, shares_supervisor: bool = False) -> None:
+        """Make this an index of a pack. The link to its supervisor comes last, as that shows it begun."""
+        links = {self.lease: pack.lease, self.time_limit: pack.time_limit}
+        if shares_supervisor:
+            links[self.alive] = pack.alive
+        for link, target in links.items():
+            try:
+                link.symlink_to(target)
+            except FileExistsError:
+                link.unlink()
+                link.symlink_to(target)
+        self.pack = pack
+
+    def reason_to_stop(self) -> str | None:
+        """Return the ending that the attempt, or else its pack, was told to have."""
+        reason: str | None = read_json(self.stop) or (read_json(self.pack.stop) if self.pack else None)
+        return reason
 
     @property
     def room_key(self) -> bytes:
         """The key of its row in the table of the node's memory."""
-        owner = self.lease.readlink().parent if self.is_in_pack else self.path
+        owner = (self.pack or self).path
         return hashlib.blake2s(os.fsencode("/".join(owner.parts[-2:])), digest_size=16).digest()
 
     def work_folders(self) -> list[Path]:
@@ -263,3 +334,29 @@ class AttemptDir:
             job = self.path.parent
             for folder in (job.parent, job, self.path):
                 folder.mkdir(exist_ok=True)
+
+
+class PackDir(AttemptDir):
+    """The folder of a pack's attempt. Each index has its own besides."""
+
+    # From the agent: what to run next, and that no further index is to begin.
+    batch = _File("batch.json")
+    closed = _File("closed")
+    # From a batch's supervisor, until it has removed the cgroup that this names.
+    cgroup = _File("cgroup.json")
+    _journal = _File("begun")
+
+    def count_begun(self) -> int:
+        """Count the indices that have begun, so that one whose folder is removed is not repeated."""
+        try:
+            return self._journal.stat().st_size
+        except FileNotFoundError:
+            return 0
+
+    def note_begun(self, count: int) -> None:
+        """Keep the count as a file's size, which changes all at once and takes no space."""
+        journal = os.open(self._journal, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.ftruncate(journal, count)
+        finally:
+            os.close(journal)

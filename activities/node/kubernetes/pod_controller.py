@@ -140,7 +140,7 @@ class PodController:
                 ending=Ending.LOST if self._request.spec.fail_fast else Ending.OUT_OF_TOUCH,
                 message="The agent lost touch with Temporal, and deleted the pod.",
             )
-        if reason := read_json(self._folder.stop):
+        if reason := self._folder.reason_to_stop():
             return PodOutcome(ending=Ending(reason))
         if self._node_is_lost:
             return PodOutcome(ending=Ending.LOST, message=f"The cluster lost node {self._node}.")

@@ -113,7 +113,7 @@ class ClusterPods:
             leader = self.dirs_of(request.first_address).attempt(request.id.but(rank=0)).path
         namespace = request.spec.namespace or self.namespaces[0]
         # The next index of a pack would need the room back that this one had freed.
-        is_resized = namespace in self._resizable and can_be_resized(request) and not folder.is_in_pack
+        is_resized = namespace in self._resizable and can_be_resized(request) and not folder.pack
         state = PodState(
             request=request,
             folder=folder.path,

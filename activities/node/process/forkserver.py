@@ -13,6 +13,7 @@ from mulligan.activities.node.files.attempt_dir import REQUEST_BYTES, AttemptDir
 
 # All that Python needs to start. A job of the agent's own user can read its supervisor's environment.
 _KEPT_VARIABLES = ("PYTHON", "LANG", "LC_", "LD_LIBRARY_PATH", "HOME")
+_FIRST_LOOK, _SLOWEST_LOOK = 0.2, 1.0
 
 
 class ForkServer:
@@ -62,13 +63,18 @@ def _has_writer(fifo: int) -> bool:
     return False
 
 
+def _has_left_batch(folder: AttemptDir) -> bool:
+    """Whether an index has ended, whose supervisor goes on to others."""
+    return folder.result.exists() and folder.alive.is_symlink()
+
+
 def is_supervised(folder: AttemptDir) -> bool:
     try:
         fifo = os.open(folder.alive, os.O_RDONLY | os.O_NONBLOCK)
     except FileNotFoundError:
         return False
     try:
-        return _has_writer(fifo)
+        return _has_writer(fifo) and not _has_left_batch(folder)
     finally:
         os.close(fifo)
 
@@ -90,8 +96,12 @@ def _open_files(process: Path) -> Iterator[str]:
 
 
 async def supervisor_exit(folder: AttemptDir) -> None:
-    """Wait for an attempt's supervisor to exit. Return at once if the FIFO was removed before the call."""
+    """Wait until its supervisor is done with an attempt. Return at once if the FIFO was removed before."""
+    if _has_left_batch(folder):
+        return
     loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
+    # Nothing tells of the end of an index in a batch, and each look finds all that have ended since the last.
+    pause = _FIRST_LOOK if folder.alive.is_symlink() else _SLOWEST_LOOK
     try:
         fifo = os.open(folder.alive, os.O_RDONLY | os.O_NONBLOCK)
     except FileNotFoundError:
@@ -100,10 +110,11 @@ async def supervisor_exit(folder: AttemptDir) -> None:
         if not _has_writer(fifo):
             return
         loop.add_reader(fifo, hung_up.set)
-        while _has_writer(fifo):
+        while _has_writer(fifo) and not _has_left_batch(folder):
             # Not every system wakes a reader when the last writer of a FIFO leaves.
             with suppress(TimeoutError):
-                await asyncio.wait_for(hung_up.wait(), 1)
+                await asyncio.wait_for(hung_up.wait(), pause)
+            pause = min(pause * 1.2, _SLOWEST_LOOK)
             hung_up.clear()
     finally:
         loop.remove_reader(fifo)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
-from mulligan.activities.node.files.attempt_dir import AttemptDir, read_json, write_json
+from mulligan.activities.node.files.attempt_dir import AttemptDir, write_json
 from mulligan.activities.node.files.use_files import curve_file
 from mulligan.activities.node.logs import has_large_stream, write_curve, write_log, write_stream
 from mulligan.activities.node.process.checkpoints import AttemptCheckpoint
@@ -120,7 +120,7 @@ class Keeper:
         return keeps_stream(self._request, outcome) and not self._is_embedded
 
     def _is_cancelled(self) -> bool:
-        return bool(read_json(self._folder.stop) == Ending.CANCELLED)
+        return self._folder.reason_to_stop() == Ending.CANCELLED
 
     async def _send_log_and_outputs(self, outcome: Outcome) -> Outcome:
         attempt = self._request.id

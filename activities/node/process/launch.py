@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mulligan.activities.node.files.attempt_dir import AttemptDir, Launch
+from mulligan.activities.node.files.attempt_dir import AttemptDir, Batch, BatchedIndex, Launch
 from mulligan.activities.node.process.container import PYTHON_SITE, in_container, runs_in_container
 from mulligan.activities.node.process.environment import wants_watchdog
 from mulligan.activities.node.setup import NodeSetup
@@ -150,3 +150,19 @@ def launch_for(
     if has_container:
         return in_container(launch, request, folder, setup, defaults=threads | env, own=own | secrets)
     return launch
+
+
+def batch_of(launches: dict[Path, Launch], position: int, room: int) -> Batch:
+    """Put the launches of a pack's indices together, by their folders. All have the same variables' names."""
+    shared = next(iter(launches.values()))
+    indices = [
+        BatchedIndex(
+            folder=str(folder),
+            changes={
+                key: value for key, value in launch.items() if key != "env" and value != shared.get(key)
+            },
+            variables=dict(launch["env"].items() - shared["env"].items()),
+        )
+        for folder, launch in launches.items()
+    ]
+    return Batch(launch=shared, indices=indices, position=position, room=room)

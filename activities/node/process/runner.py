@@ -12,6 +12,8 @@ from temporalio.client import Client
 from mulligan.activities.node.disk import DiskKeeper
 from mulligan.activities.node.files.attempt_dir import (
     AttemptDir,
+    Launch,
+    PackDir,
     SupervisorResult,
     boot_id,
     read_jobs_file,
@@ -29,7 +31,7 @@ from mulligan.activities.node.process.forkserver import (
 )
 from mulligan.activities.node.process.gpu_watch import GpuWatch
 from mulligan.activities.node.process.keeper import Keeper
-from mulligan.activities.node.process.launch import launch_for, make_lasting_folders
+from mulligan.activities.node.process.launch import batch_of, launch_for, make_lasting_folders
 from mulligan.activities.node.process.outputs import AttemptOutputs
 from mulligan.activities.node.process.resumption import last_saved, note_resumption, resumed_from
 from mulligan.activities.node.process.user import JobUser
@@ -76,6 +78,16 @@ def _prepare_for_store(request: AttemptRequest, folder: AttemptDir) -> None:
     reserve(folder.outcome, _NOTE_BYTES)
     if must_fetch(request):
         reserve(folder.fetch, _NOTE_BYTES)
+
+
+def _launch(setup: NodeSetup, request: AttemptRequest, folder: AttemptDir, secrets: dict[str, str]) -> Launch:
+    """Make an attempt's own folder ready, and return what its supervisor needs."""
+    launch = launch_for(request, folder, setup, secrets)
+    if setup.is_for_person:
+        write_json(folder.user, setup.user)
+    if request.spec.store:
+        _prepare_for_store(request, folder)
+    return launch
 
 
 class StoreAttempts:
@@ -178,12 +190,44 @@ class ProcessRunner:
 
     async def prepare(self, request: AttemptRequest, folder: AttemptDir) -> Callable[[], None]:
         setup = await self._setup_for(request, folder)
+        if size := disk_in(request.resources):
+            await self.disk.book(folder, size, preparation_limit(request.node_lost_after) / 8)
+        secrets, saved_at = await self._get_ready(setup, [request])
+        return partial(self._start, setup, request, folder, secrets, saved_at)
+
+    async def start_batch(
+        self, indices: Sequence[AttemptRequest], pack: PackDir, position: int, room: int
+    ) -> None:
+        setup = await self._setup_for(indices[0], pack)
+        secrets, _ = await self._get_ready(setup, indices)
+        launches = {}
+        for each in indices:
+            folder = setup.dirs.attempt(each.id)
+            launches[folder.path] = _launch(setup, each, folder, secrets)
+        try:
+            write_json(pack.batch, batch_of(launches, position, room))
+            self._fork_server.start_supervisor(pack)
+        except OSError:
+            pack.batch.unlink(missing_ok=True)
+            raise
+
+    async def end_batch(self, pack: PackDir) -> None:
+        await supervisor_exit(pack)
+        pack.batch.unlink(missing_ok=True)
+        if pack.cgroup.exists():
+            # A second supervisor removes what the first left behind.
+            self._fork_server.start_supervisor(pack)
+            await supervisor_exit(pack)
+
+    async def _get_ready(
+        self, setup: NodeSetup, requests: Sequence[AttemptRequest]
+    ) -> tuple[dict[str, str], float | None]:
+        """Make the lasting folders of attempts of one spec. Return its secrets, and when it last saved."""
+        request = requests[0]
         if unstaged_field(request.spec):
             raise RefusalError(
                 "takes `inputs` only from Mulligan's own clients, and `outputs` only with a `store`"
             )
-        if size := disk_in(request.resources):
-            await self.disk.book(folder, size, preparation_limit(request.node_lost_after) / 8)
         secrets = setup.options().secrets_for(request)
         files = sorted({secret.file for secret in secrets.values() if secret.file})
         limit = preparation_limit(request.node_lost_after) / (2 if files and setup.dirs.shared else 1)
@@ -197,14 +241,13 @@ class ProcessRunner:
             values = read_secrets()
 
         def open_folders() -> float | None:
-            make_lasting_folders(request, setup)
+            for each in requests:
+                make_lasting_folders(each, setup)
             return last_saved(setup, request.id)
 
         if setup.dirs.shared:
-            saved_at = await self._folder_threads.call_within(limit, str(setup.dirs.shared), open_folders)
-        else:
-            saved_at = open_folders()
-        return partial(self._start, setup, request, folder, values, saved_at)
+            return values, await self._folder_threads.call_within(limit, str(setup.dirs.shared), open_folders)
+        return values, open_folders()
 
     async def _setup_for(self, request: AttemptRequest, folder: AttemptDir) -> NodeSetup:
         """Return the node as this job has it. A person's attempt keeps the account that it began with."""
@@ -230,11 +273,7 @@ class ProcessRunner:
         if saved_at:
             note_resumption(folder, saved_at)
         try:
-            if setup.is_for_person:
-                write_json(folder.user, setup.user)
-            if request.spec.store:
-                _prepare_for_store(request, folder)
-            write_json(folder.launch, launch_for(request, folder, setup, secrets))
+            write_json(folder.launch, _launch(setup, request, folder, secrets))
             self._fork_server.start_supervisor(folder)
         except OSError:
             folder.launch.unlink(missing_ok=True)
@@ -247,21 +286,29 @@ class ProcessRunner:
             await self.disk.after_success(request, folder)
         return outcome
 
-    async def _read_outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
-        beside = [self._gpus.keep_telling(folder)] if request.gpus else []
-        async with background(
-            give_verdict_if_asked(self._client, self._categories, request, folder), *beside
-        ):
-            await supervisor_exit(folder)
-        if not read_json(folder.result) and not (folder.alive.exists() and folder.lease.exists()):
-            await self.end_without_files([folder])
-            if not (read_json(folder.result) or folder.started.exists()):
-                return files_removed(request)
-        if not read_json(folder.result) and not is_supervised(folder):
-            # A second supervisor kills what the first left behind, and records the loss.
-            self._fork_server.start_supervisor(folder)
-        await supervisor_exit(folder)
+    async def _supervisors_result(
+        self, request: AttemptRequest, folder: AttemptDir
+    ) -> SupervisorResult | None:
+        if is_supervised(folder):
+            beside = [self._gpus.keep_telling(folder)] if request.gpus else []
+            async with background(
+                give_verdict_if_asked(self._client, self._categories, request, folder), *beside
+            ):
+                await supervisor_exit(folder)
         result: SupervisorResult | None = read_json(folder.result)
+        return result
+
+    async def _read_outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
+        if not (result := await self._supervisors_result(request, folder)):
+            if not (folder.alive.exists() and folder.lease.exists()):
+                await self.end_without_files([folder])
+                if not (read_json(folder.result) or folder.started.exists()):
+                    return files_removed(request)
+            if not read_json(folder.result) and not is_supervised(folder):
+                # A second supervisor kills what the first left behind, and records the loss.
+                self._fork_server.start_supervisor(folder)
+            await supervisor_exit(folder)
+            result = read_json(folder.result)
         if not result:
             return without_result(
                 Ending.LOST, f"The supervisor failed. See {folder.errors} on {request.node}."
