@@ -22,6 +22,7 @@ from mulligan.client.internal.files.schedule_checks import note_unknown_zones
 from mulligan.client.internal.files.yaml_files import Source, gather_files
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.owners import change_config, require_own
+from mulligan.client.internal.jobs.packed_listings import jobs_and_indices
 from mulligan.client.internal.jobs.results import job_records, with_members
 from mulligan.client.internal.jobs.selection import Listing, Selection
 from mulligan.client.internal.jobs.watcher import Watcher
@@ -274,7 +275,11 @@ class Client:
             whole_arrays=whole_arrays,
         )
         with plain_errors(self._temporal):
-            listed = [each async for each in self._jobs.search.listings(selection, limit)]
+            listed = []
+            async for _, job in jobs_and_indices(self._jobs, selection, limit):
+                listed.append(job)
+                if len(listed) == limit:
+                    break
             return listed if brief else await with_attempts(self._jobs, listed)
 
     async def layout(self) -> PoolLayout:
@@ -455,7 +460,7 @@ class Client:
             return await self._jobs.requeue([job_id])
 
     async def _require_own(self, job_id: str, force: bool) -> None:
-        await self._jobs.find(job_id)
+        await self._jobs.require_made(job_id)
         await require_own(self._pool.client, [] if force else [job_id], _HOW_TO_FORCE)
 
     async def _read(self, sources: Sequence[Source], *, applies: bool) -> Bundle:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any, NoReturn, cast
 
 from temporalio import activity, workflow
@@ -37,9 +37,9 @@ from mulligan.engine.attempt.messages import (
     pack_outcome,
 )
 from mulligan.engine.attempt.own_oom_report import reports_oom
-from mulligan.engine.attempt.pack import was_misjudged
+from mulligan.engine.attempt.pack import PackCheck, PackProgress, was_misjudged
 from mulligan.engine.attempt.result import with_result
-from mulligan.engine.model import Model, moment
+from mulligan.engine.model import Model
 from mulligan.engine.retry.failure import Ending, categorize, internal_failure
 from mulligan.engine.simulation.ramped_node import Ramp, RampedNode, peak_by, time_past
 from mulligan.engine.spec.categories import ErrorCategories
@@ -52,6 +52,7 @@ from mulligan.testing._scripted_memory import (
     ScriptedMemory,
     Seen,
 )
+from mulligan.testing._scripted_packs import ScriptedPack
 from mulligan.workflows.common import wait_until
 
 _LOSS_SIGNAL = "scripted_loss"
@@ -154,16 +155,6 @@ def _scripted_pack_run(request: AttemptRequest, runs: list[ScriptedRun]) -> Scri
     return ScriptedRun(seconds=max(ends, default=0), outcome=pack_outcome(Ending.EXITED, outcomes), ends=ends)
 
 
-def _timed(run: ScriptedRun, start: float) -> list[Outcome]:
-    """Return a pack's outcomes so far, as a node would give them."""
-    spans = pairwise(start + each for each in (0, *run.ends))
-    return [
-        outcome.but(started_at=moment(began), finished_at=moment(ended))
-        for outcome, (began, ended) in zip(run.outcome.packed, spans, strict=True)
-        if ended <= workflow.time() + 0.001
-    ]
-
-
 class ScriptedNodes(Interceptor):
     """The scripted nodes. Give the control workers this interceptor, and `begin` as an activity."""
 
@@ -261,6 +252,7 @@ class _Calls(WorkflowOutboundInterceptor):
         self._cut_short: dict[AttemptId, Ending] = {}
         self._must_look: set[AttemptId] = set()
         self._new_limits: dict[AttemptId, float] = {}
+        self._packs: dict[AttemptId, ScriptedPack] = {}
 
     def lose(self, attempt: AttemptId) -> None:
         self._cut_short[attempt] = Ending.LOST
@@ -273,6 +265,7 @@ class _Calls(WorkflowOutboundInterceptor):
             names.RUN_ATTEMPT_ACTIVITY: lambda _: self._run(input),
             names.STOP_ATTEMPT_ACTIVITY: self._stop,
             names.SET_TIME_LIMIT_ACTIVITY: self._set_time_limit,
+            names.CHECK_PACK_ACTIVITY: self._check_pack,
         }
         if input.activity not in answers:
             return super().start_activity(input)
@@ -281,6 +274,11 @@ class _Calls(WorkflowOutboundInterceptor):
 
     async def _set_time_limit(self, request: TimeLimitRequest) -> None:
         self._new_limits[request.id] = request.seconds
+
+    async def _check_pack(self, check: PackCheck) -> PackProgress | None:
+        if check.id in self._cut_short or not (pack := self._packs.get(check.id)):
+            return None
+        return pack.check(check, workflow.time())
 
     async def _stop(self, request: StopRequest) -> None:
         self._cut_short.setdefault(request.id, request.ending)
@@ -296,20 +294,13 @@ class _Calls(WorkflowOutboundInterceptor):
         if not run:
             await _time_out(call.schedule_to_start_timeout, TimeoutType.SCHEDULE_TO_START)
         start = workflow.time()
+        if request.pack:
+            return await self._run_pack(call, run)
         seen = await self._wait_out(request, run, start, call.summary) if run.seconds or run.grows else Seen()
         while seen is None:
-            run = await workflow.execute_local_activity(
-                _RETIME_ACTIVITY,
-                request.but(time_limit=self._new_limits.pop(request.id)),
-                result_type=ScriptedRun,
-                start_to_close_timeout=timedelta(seconds=30),
-            )
-            assert run
+            run = await self._retimed(request)
             seen = await self._wait_out(request, run, start, call.summary)
-        if (ending := self._cut_short.get(request.id)) is Ending.LOST:
-            await _time_out(call.heartbeat_timeout or call.start_to_close_timeout, TimeoutType.HEARTBEAT)
-        if request.pack:
-            return pack_outcome(ending if ending and run.seconds else run.outcome.ending, _timed(run, start))
+        ending = await self._ending_unless_lost(call)
         outcome = run.outcome
         if ending := seen.ending or (ending if run.seconds or seen.paused_seconds else None):
             exit_code = _KILLED if seen.ending else _TERMINATED
@@ -317,6 +308,41 @@ class _Calls(WorkflowOutboundInterceptor):
             peak = seen.peak if run.grows else 0
             outcome = Outcome(ending=ending, exit_code=exit_code, failure=failure, peak_memory=peak or None)
         return outcome.but(paused_seconds=seen.paused_seconds)
+
+    async def _run_pack(self, call: StartActivityInput, run: ScriptedRun) -> Outcome:
+        [request], start = call.args, workflow.time()
+        pack, spared = ScriptedPack(request, start), 0.0
+        self._packs[request.id] = pack
+
+        def is_woken() -> bool:
+            return request.id in {*self._cut_short, *self._new_limits} or pack.seconds_spared != spared
+
+        while request.id not in self._cut_short:
+            run = await self._retimed(request) if request.id in self._new_limits else run
+            pack.follow(run.outcome.packed, run.ends)
+            spared = pack.seconds_spared
+            if not (run.seconds and await wait_until(is_woken, start + run.seconds - spared, call.summary)):
+                break
+        pack.follow(run.outcome.packed, run.ends)
+        outcomes = self._packs.pop(request.id).outcomes_by(workflow.time())
+        if request.id in self._cut_short or spared:
+            await _ask_node(FORGET_ACTIVITY, request)
+        ending = await self._ending_unless_lost(call)
+        return pack_outcome(ending if ending and run.seconds else run.outcome.ending, outcomes)
+
+    async def _retimed(self, request: AttemptRequest) -> ScriptedRun:
+        run: ScriptedRun = await workflow.execute_local_activity(
+            _RETIME_ACTIVITY,
+            request.but(time_limit=self._new_limits.pop(request.id)),
+            result_type=ScriptedRun,
+            start_to_close_timeout=timedelta(seconds=30),
+        )
+        return run
+
+    async def _ending_unless_lost(self, call: StartActivityInput) -> Ending | None:
+        if (ending := self._cut_short.get(call.args[0].id)) is Ending.LOST:
+            await _time_out(call.heartbeat_timeout or call.start_to_close_timeout, TimeoutType.HEARTBEAT)
+        return ending
 
     async def _wait_out(
         self, request: AttemptRequest, run: ScriptedRun, start: float, summary: str | None

@@ -22,10 +22,10 @@ RELEASED = {
         advise announce call_webhook cancel_jobs check_node deliver end_handover find_ended find_gone end_node_sessions keep_alive keep_cluster_alive mulligan.prepare_job mulligan.read_record mulligan.read_results
         post probe probe_unplaced read_log recall_fleet recall_jobs release report reprioritize_jobs retry_jobs run_attempt
         start_indices start_loose recover_pool read_snapshot_part write_snapshot_part refuse_nodes restate_jobs set_time_limit set_time_limits stop_attempt tell_followers vet
-        look_inside start_pilot look_up_pilots stop_pilots look_at_set send_message give_inputs hold_jobs start_set
+        look_inside start_pilot look_up_pilots stop_pilots look_at_set send_message give_inputs hold_jobs start_set check_pack cancel_in_pack
     """,
-    "SIGNAL": "add_followers add_node remove_node leave answer end_cooldown ended flush hold inbox new_inputs node_deleted predecessor_ended reprioritize reprioritized_by restate retry time_limit",
-    "QUERY": "advice elastic fleet foresee groups has_first_try_by job_sets jobs_on nodes params progress queues record templates unsuccessful version why",
+    "SIGNAL": "add_followers add_node remove_node leave answer end_cooldown ended flush hold inbox new_inputs node_deleted predecessor_ended reprioritize reprioritized_by restate retry time_limit cancel_indices look unpack",
+    "QUERY": "advice cancelled elastic fleet foresee groups has_first_try_by job_sets jobs_on nodes params progress queues record templates unsuccessful version why",
     "UPDATE": "add_ends change until_joined",
     "MEMO": "agent config versionInInput recordIsCut decisions earlierPredecessors inputs keepsUsage laterFollowers needed pilot record retryPolicy schedule stdin submittedAt submittedBy summary usage",
     "PATCH": "adds-followers announces bounds-call-errors bounds-config-memo bounds-payloads joins-set keeps-usage publishes-wait restates-priority spreads-calls",

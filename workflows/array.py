@@ -11,6 +11,7 @@ from mulligan.engine.array.indices import RetryIndices
 from mulligan.engine.array.instructions import (
     AskForEstimate,
     AuditJobs,
+    CancelInPack,
     CancelJobs,
     GiveInputs,
     ReprioritizeJobs,
@@ -20,6 +21,7 @@ from mulligan.engine.array.instructions import (
     StartUnpacked,
 )
 from mulligan.engine.array.machine import ArrayMachine
+from mulligan.engine.attempt.cancellations import Cancellations
 from mulligan.engine.job.dependencies import CheckPredecessors, HoldJobs, NotifyFollowers, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import Finish, Wait
@@ -101,6 +103,10 @@ class ArrayWorkflow:
         if inputs.digest:
             workflow.upsert_memo({names.INPUTS_MEMO: inputs.digest})
 
+    @workflow.signal(name=names.CANCEL_INDICES_SIGNAL)
+    def cancel_indices(self, asked: Cancellations) -> None:
+        self._array.handle_cancel_indices(asked)
+
     @workflow.signal(name=names.HOLD_SIGNAL)
     def hold(self, why: str) -> None:
         self._array.handle_hold(why)
@@ -116,6 +122,10 @@ class ArrayWorkflow:
     @workflow.query(name=names.RECORD_QUERY)
     def record(self) -> ArrayRecord:
         return self._array.record
+
+    @workflow.query(name=names.CANCELLED_QUERY)
+    def cancelled(self) -> Cancellations:
+        return self._array.cancelled
 
     @workflow.query(name=names.PROGRESS_QUERY)
     def progress(self) -> Envelope:
@@ -155,6 +165,8 @@ class ArrayWorkflow:
                     await call(ArrayActivities.set_time_limits, instruction)
                 case CancelJobs():
                     await call(ArrayActivities.cancel_jobs, instruction)
+                case CancelInPack():
+                    await call(ArrayActivities.cancel_in_pack, instruction)
                 case GiveInputs():
                     await call(ArrayActivities.give_inputs, instruction)
                 case HoldJobs():

@@ -8,10 +8,12 @@ from temporalio import workflow
 
 from mulligan.activities.control.job import IndexReport, JobActivities
 from mulligan.engine import names
+from mulligan.engine.attempt.cancellations import Cancellations
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Foresight, Outcome
 from mulligan.engine.job.dependencies import PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import (
+    CheckPack,
     Post,
     ReportToArray,
     SetTimeLimit,
@@ -30,7 +32,7 @@ from mulligan.engine.retry.manual import NewInputs
 from mulligan.engine.retry.plan import AttemptParams
 from mulligan.engine.spec.durations import LONGEST
 from mulligan.workflows import common, dependencies
-from mulligan.workflows.node_calls import run_replica, stop_replica, tell_time_limit
+from mulligan.workflows.node_calls import check_pack, run_replica, stop_replica, tell_time_limit
 from mulligan.workflows.telemetry import JobTelemetry
 from mulligan.workflows.validation import InputValidation, bounds_payloads
 from mulligan.workflows.webhook import Announcer
@@ -105,6 +107,18 @@ class JobWorkflow:
     def add_followers(self, followers: list[str]) -> None:
         dependencies.add_followers(self._job.dependencies, followers)
 
+    @workflow.signal(name=names.CANCEL_INDICES_SIGNAL)
+    def cancel_indices(self, cancellations: Cancellations) -> None:
+        self._job.handle_cancel_indices(cancellations)
+
+    @workflow.signal(name=names.LOOK_SIGNAL)
+    def look(self) -> None:
+        self._job.handle_look(workflow.time())
+
+    @workflow.signal(name=names.UNPACK_SIGNAL)
+    def unpack(self) -> None:
+        self._job.handle_unpack()
+
     @workflow.signal(name=names.RESEND_SIGNAL)
     def resend(self) -> None:
         self._job.handle_resend()
@@ -169,6 +183,7 @@ class _WorkflowShell:
         # The calls that nothing waits for. A task is lost without a reference to it.
         self._stops: list[asyncio.Task[None]] = []
         self._new_limits: list[asyncio.Task[None]] = []
+        self._checks: set[asyncio.Task[None]] = set()
 
     def publish(self) -> None:
         if self._job.record is not self._published:
@@ -196,6 +211,15 @@ class _WorkflowShell:
         self._new_limits += (
             asyncio.create_task(tell_time_limit(each, instruction)) for each in instruction.requests
         )
+        await self._yield_to_replicas()
+
+    async def check_pack(self, instruction: CheckPack) -> None:
+        async def check() -> None:
+            progress = await check_pack(instruction)
+            self._job.handle_progress(instruction.check.id, progress, workflow.time())
+
+        self._checks.add(task := asyncio.create_task(check()))
+        task.add_done_callback(self._checks.discard)
         await self._yield_to_replicas()
 
     async def report_to_array(self, instruction: ReportToArray) -> None:

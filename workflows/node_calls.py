@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 from temporalio import workflow
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError, TimeoutType
@@ -22,7 +22,8 @@ from mulligan.engine.attempt.node_calls import (
     pilot_ended,
     stopping_limit,
 )
-from mulligan.engine.job.instructions import SetTimeLimit
+from mulligan.engine.attempt.pack import PackProgress
+from mulligan.engine.job.instructions import CheckPack, SetTimeLimit
 from mulligan.engine.job.live_attempt import LiveAttempt
 from mulligan.engine.pages import job as job_page
 from mulligan.engine.retry.failure import Ending
@@ -30,6 +31,7 @@ from mulligan.engine.spec.durations import format_duration
 from mulligan.workflows.common import NO_LIMIT, ONCE, UNTIL_DONE, wait_until, warn_on_failure
 
 _MAYBE_OUTCOME: Any = Outcome | None
+_MAYBE_PROGRESS: Any = PackProgress | None
 # The SDK's own words: for a call that it ends as its worker shuts down, and for one that it cannot decode.
 _SHUTDOWN_ERROR = "WorkerShutdown"
 _UNDECODED = "Failed decoding arguments"
@@ -71,6 +73,24 @@ async def tell_time_limit(request: AttemptRequest, change: SetTimeLimit) -> None
     summary = f"give attempt {request.id.number} {format_duration(change.seconds)}"
     with warn_on_failure(f"Node {request.node} was not told of a new time limit", ActivityError):
         await _tell(request, names.SET_TIME_LIMIT_ACTIVITY, limit, summary)
+
+
+async def check_pack(instruction: CheckPack) -> PackProgress | None:
+    request = instruction.request
+    with warn_on_failure(f"Node {request.node} did not say how far a pack has come", ActivityError):
+        return cast(
+            PackProgress | None,
+            await workflow.execute_activity(
+                names.CHECK_PACK_ACTIVITY,
+                instruction.check,
+                result_type=_MAYBE_PROGRESS,
+                task_queue=names.node_task_queue(request.pool, request.node, request.agent),
+                schedule_to_close_timeout=timedelta(seconds=20),
+                retry_policy=ONCE,
+                summary="ask how far it has come",
+            ),
+        )
+    return None
 
 
 async def _tell(request: AttemptRequest, activity: str, message: object, summary: str) -> None:

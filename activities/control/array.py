@@ -10,9 +10,11 @@ from temporalio.service import RPCError
 from mulligan.activities.tasks import logging_failures
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.pacing import paced
+from mulligan.activities.temporal.packs import read_pack
 from mulligan.activities.temporal.rerun import Reruns
 from mulligan.engine import names
 from mulligan.engine.array.instructions import (
+    CancelInPack,
     CancelJobs,
     GiveInputs,
     ReprioritizeJobs,
@@ -21,11 +23,11 @@ from mulligan.engine.array.instructions import (
     StartIndices,
     StartUnpacked,
 )
+from mulligan.engine.attempt.cancellations import Cancellations
 from mulligan.engine.job.dependencies import HoldJobs
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_params
-from mulligan.engine.job.pack_record import PackRecord
-from mulligan.engine.pool.messages import PackEstimate
+from mulligan.engine.pool.messages import Notice, PackEstimate
 from mulligan.engine.scheduling.fit import FitQuery
 
 _QUERY_TIMEOUT = timedelta(seconds=10)
@@ -44,28 +46,36 @@ class ArrayActivities:
             for index in indices
         ]
         members += [(names.pack_id(array, pack.first), batch.envelope.but(pack=pack)) for pack in batch.packs]
-        await self._start(members)
+        await self._start(members, batch.cancelled)
 
     @activity.defn(name=names.START_UNPACKED_ACTIVITY)
     async def start_unpacked(self, batch: StartUnpacked) -> None:
         """Start unpacked indices as jobs, with their pack's submission time, by which a node finds them."""
         array = str(batch.envelope.array)
-        pack = await self._client.get_workflow_handle(names.pack_id(array, batch.unpacked.pack)).query(
-            names.RECORD_QUERY, result_type=PackRecord, rpc_timeout=_QUERY_TIMEOUT
-        )
+        pack = await read_pack(self._client, names.pack_id(array, batch.unpacked.pack))
         envelope = batch.envelope.but(submitted_at=pack.submitted_at)
-        runs = {envelope.spec.index_ranges[each]: pack.run_of(each) for each in batch.unpacked.indices}
-        await self._start(
-            [
-                (names.index_id(array, index), envelope.but(index=index, packed_run=run))
-                for index, run in runs.items()
-            ]
-        )
 
-    async def _start(self, members: list[tuple[str, Envelope]]) -> None:
+        def member(position: int) -> tuple[str, Envelope]:
+            index = envelope.spec.index_ranges[position]
+            own = envelope.but(index=index, packed_run=pack.run_of(position))
+            if pack.notes and position == pack.notes.last:
+                # The pack had come to stand for this index, and took the changes that were meant for it.
+                limit = pack.new_time_limit_seconds or own.time_limit
+                own = own.but(time_limit=limit, spec=own.spec.but(priority=pack.priority))
+            return names.index_id(array, index), own
+
+        await self._start(list(map(member, batch.unpacked.indices)), batch.cancelled)
+
+    async def _start(self, members: list[tuple[str, Envelope]], cancelled: Cancellations) -> None:
+        indices = members[0][1].spec.index_ranges if members else ()
+        cancellers = {indices[position]: by for position, by in cancelled.cancellers.items()}
+
         async def start(position: int) -> None:
             job, envelope = members[position]
-            await rpc.start_job(self._client, job, envelope.but(position=position))
+            notice = None
+            if envelope.index is not None and envelope.index in cancellers:
+                notice = Notice(job=job, attempt=0, kind="cancel", by=cancellers[envelope.index])
+            await rpc.start_job(self._client, job, envelope.but(position=position), notice)
 
         await rpc.heartbeating(range(len(members)), start)
 
@@ -91,6 +101,10 @@ class ArrayActivities:
         """Cancel a batch of an array's jobs. A stored history may give the batch as a plain list."""
         jobs, by = (batch, None) if isinstance(batch, list) else (batch.jobs, batch.by)
         await rpc.heartbeating(jobs, lambda job: rpc.cancel_job(self._client, job, by))
+
+    @activity.defn(name=names.CANCEL_IN_PACK_ACTIVITY)
+    async def cancel_in_pack(self, batch: CancelInPack) -> None:
+        await rpc.signal_each(self._client, [batch.pack], names.CANCEL_INDICES_SIGNAL, batch.cancelled)
 
     @activity.defn(name=names.GIVE_INPUTS_ACTIVITY)
     async def give_inputs(self, batch: GiveInputs) -> None:

@@ -8,6 +8,8 @@ from temporalio.client import Client
 
 from mulligan.activities.control.outbox import Outbox
 from mulligan.activities.temporal import rpc, search_attributes
+from mulligan.activities.temporal.packs import find_pack, read_pack
+from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
 from mulligan.engine.attempt.stored_files import unstaged_field
@@ -94,7 +96,10 @@ class JobActivities:
                 await rpc.if_open(signal(names.ADD_FOLLOWERS_SIGNAL, [activity.info().workflow_id]))
             # The array is read first, since it ends only after its jobs have.
             array = await rpc.describe(self._client, parts[0]) if parts else None
-            found = await rpc.describe(self._client, job) or array
+            found = await rpc.describe(self._client, job)
+            if parts and not found and (in_pack := await self._state_in_pack(*parts)):
+                return PredecessorEnded(job=job, state=in_pack)
+            found = found or array
             state = search_attributes.state_of(found) if found else State.CANCELLED
             may_change = (
                 array and state is not State.SUCCEEDED and not search_attributes.state_of(array).is_final
@@ -103,8 +108,36 @@ class JobActivities:
 
         return [each for each in await rpc.heartbeating(jobs, look_up) if each.state.is_final]
 
+    async def _state_in_pack(self, array: str, index: int) -> State | None:
+        """Return the state of an index that is in a pack, and have that pack tell the caller of its end."""
+        if not (located := await find_pack(self._client, array, index)):
+            return None
+        pack_id, envelope = located
+        follower = f"{activity.info().workflow_id} {index}"
+        await rpc.signal_each(self._client, [pack_id], names.ADD_FOLLOWERS_SIGNAL, [follower])
+        pack, position = await read_pack(self._client, pack_id), envelope.spec.index_ranges.position_of(index)
+        return None if position is None or pack.is_unpacked(position) else pack.state_of(position)
+
+    async def _tell_of_indices(self, notice: NotifyFollowers) -> None:
+        """Tell a pack's followers, each of which is named with its index. A job tells its own."""
+        pack = await read_pack(self._client, notice.ended.job)
+        indices = (await envelope_of(self._client, pack.id)).spec.index_ranges
+
+        async def tell(named: str) -> None:
+            follower, _, index = named.rpartition(" ")
+            position = indices.position_of(int(index)) if index.isdecimal() else None
+            if position is not None and position in pack.positions and not pack.is_unpacked(position):
+                job = names.index_id(pack.id.rpartition(".")[0], int(index))
+                ended = PredecessorEnded(job=job, state=pack.state_of(position))
+                await rpc.signal_each(self._client, [follower], names.PREDECESSOR_SIGNAL, ended)
+
+        await rpc.heartbeating(notice.followers, tell)
+
     @activity.defn(name=names.TELL_FOLLOWERS_ACTIVITY)
     async def tell_followers(self, notice: NotifyFollowers) -> None:
+        if names.is_pack_id(notice.ended.job):
+            await self._tell_of_indices(notice)
+            return
         await rpc.signal_each(self._client, notice.followers, names.PREDECESSOR_SIGNAL, notice.ended)
         for array in notice.arrays:
             await self._tell_of_unmade(notice, array)

@@ -24,7 +24,13 @@ def control_activities(client: Client, pool: PoolActivities | None = None) -> li
         *(pool.probe, pool.probe_unplaced, pool.end_node_sessions),
         *(job.validate_input, job.report, job.find_ended, job.tell_followers),
         *(array.start_indices, array.start_unpacked, array.estimate_packs),
-        *(array.cancel_jobs, array.reprioritize_jobs, array.set_time_limits, array.retry_jobs),
+        *(
+            array.cancel_jobs,
+            array.cancel_in_pack,
+            array.reprioritize_jobs,
+            array.set_time_limits,
+            array.retry_jobs,
+        ),
         *(array.give_inputs, array.hold_jobs, SetActivities(client).start_set),
         *(resync.recall_fleet, resync.recall_jobs),
     ]

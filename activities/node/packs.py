@@ -7,6 +7,7 @@ Where it can, the driver hands a supervisor a batch of indices, and reads their 
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import takewhile
 
@@ -59,9 +60,8 @@ class PackDriver:
     async def check(self, check: PackCheck) -> PackProgress:
         """Cancel indices, close the pack if one holds the others up, and say how far it has come."""
         self._cancel(check.cancel)
-        if (began := self._current_began()) and holds_others_up(
-            self._request.spec.pack, seconds=time.time() - began
-        ):
+        seconds = time.time() - (self._current_began() or time.time())
+        if check.closes or holds_others_up(self._request.spec.pack, seconds=seconds):
             self._pack.closed.touch()
         is_closed, begun = self._pack.closed.exists(), self._pack.count_begun()
         give_up = time.monotonic() + _CATCHING_UP_SECONDS
@@ -87,7 +87,7 @@ class PackDriver:
             return self.current.lease.lstat().st_mtime if self.current else None
         return None
 
-    def _cancel(self, positions: tuple[int, ...]) -> None:
+    def _cancel(self, positions: Iterable[int]) -> None:
         for position in positions:
             if len(self._outcomes) <= (place := position - self._range.first) < len(self._indices):
                 folder = self._dirs.attempt(self._indices[place].id)
@@ -100,7 +100,7 @@ class PackDriver:
             folder = self._dirs.attempt(index.id)
             try:
                 if position == 0:
-                    self._cancel(self._range.cancelled)
+                    self._cancel(self._range.cancelled.cancellers)
                 if not await self._come_to(position, folder):
                     ending = self._reason_to_stop()
                     break

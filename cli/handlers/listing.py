@@ -7,6 +7,7 @@ from mulligan.cli.render.times import shown_duration, shown_moment
 from mulligan.cli.session import pool_named
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.job_search import Listing, Selection
+from mulligan.client.internal.jobs.packed_listings import jobs_and_indices
 from mulligan.client.internal.views.listings import with_attempts
 from mulligan.client.internal.views.usage import has_run_on
 from mulligan.engine.job.people import user_of
@@ -20,7 +21,7 @@ async def ls(selection: Selection, node: str | None, limit: int, pool: str, *, a
     async with pool_named(pool) as client:
         jobs = JobClient(client)
         found = []
-        async for run, job in jobs.search.runs(selection, None if node else limit + 1):
+        async for run, job in jobs_and_indices(jobs, selection, None if node else limit + 1):
             found += [job] if node is None or await has_run_on(jobs, node, run, job) else []
             if len(found) > limit:
                 break

@@ -69,12 +69,7 @@ async def _of_one(jobs: JobClient, record: JobRecord, choice: LogChoice, *, as_j
     if attempt is None and choice.only_failed:
         tell(f"Job {record.id} has no log of a failure.")
     elif attempt is None and not (choice.follows or record.cached_from):
-        why = (
-            f"has no log yet. {record.message}"
-            if record.waits_for == "pack"
-            else "has not run, so it has no log."
-        )
-        tell(f"Job {record.id} {why}")
+        tell(f"Job {record.id} has not run, so it has no log.")
     if as_json:
         print_json(_entry(record.id, attempt, gathered))
 

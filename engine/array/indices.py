@@ -3,16 +3,17 @@
 Here, as in packs, an index is known by its position: see `engine/spec/index_ranges.py`.
 """
 
-import base64
 from collections import defaultdict
 from collections.abc import Collection
 from itertools import islice
 
 from mulligan.engine import names
+from mulligan.engine.array.bitmaps import from_bitmap, to_bitmap
+from mulligan.engine.attempt.cancellations import MOST_CANCELLATIONS, Cancellations
 from mulligan.engine.attempt.messages import Pack
 from mulligan.engine.attempt.pack import auto_size
 from mulligan.engine.job.dependencies import HELD, why_held
-from mulligan.engine.job.envelope import ArrayProgress, UnpackedIndices
+from mulligan.engine.job.envelope import ArrayProgress, CountedOfPack, UnpackedIndices
 from mulligan.engine.job.pack_record import IndexEnded, PackEnded
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
@@ -57,25 +58,6 @@ class EarlyReports:
         return self._jobs.pop(index, None)
 
 
-def to_bitmap(indices: Collection[int]) -> str:
-    """Write indices as text. Any set of a million takes 167 kB, where a list could take 7 MB."""
-    bits = bytearray(max(indices, default=-1) // 8 + 1)
-    for index in indices:
-        bits[index >> 3] |= 1 << (index & 7)
-    return base64.b64encode(bits).decode()
-
-
-def from_bitmap(text: str) -> list[int]:
-    """Return a bitmap's indices in ascending order."""
-    return [
-        position * 8 + bit
-        for position, byte in enumerate(base64.b64decode(text))
-        if byte
-        for bit in range(8)
-        if byte >> bit & 1
-    ]
-
-
 class RetryIndices(Model):
     indices: tuple[int, ...]
     failed_by: float
@@ -92,6 +74,7 @@ class ArrayIndices:
         self.record = progress.record
         self._unfinished = dict.fromkeys(progress.unfinished)
         self._packs = dict(progress.packs)
+        self._counted, self.cancelled = dict(progress.counted), progress.cancelled
         self._unpacked = list(progress.unpacked)
         self.retries: dict[int, Overrides | None] = dict.fromkeys(
             progress.retries or from_bitmap(progress.retry_bitmap)
@@ -128,6 +111,8 @@ class ArrayIndices:
             earlier_failures=self._earlier_failures,
             stalled=to_bitmap(self._stalled),
             resuming=to_bitmap(self._resuming),
+            counted=self._counted,
+            cancelled=self.cancelled,
         )
 
     @property
@@ -252,7 +237,8 @@ class ArrayIndices:
             if (count := self._pack_size(first)) == 1:
                 indices.append(first)
             else:
-                packs.append(Pack(first=first, count=count))
+                cancelled = self.cancelled.among(range(first, first + count))
+                packs.append(Pack(first=first, count=count, cancelled=cancelled, reports_progress=True))
                 in_packs += count
             first += count
         self._unfinished |= dict.fromkeys(indices)
@@ -261,18 +247,35 @@ class ArrayIndices:
         self._catch_up()
         return tuple(indices), tuple(packs)
 
+    def cancel(self, asked: Cancellations) -> dict[str, Cancellations]:
+        """Note the cancellation of single indices. Return the jobs and packs that have to be told."""
+        to_tell = {
+            self.record.job_id(each): asked.among([each])
+            for each in asked.cancellers
+            if each in self._unfinished
+        }
+        asked = asked.without(self._unfinished)
+        kept = asked.among(range(self.record.started, self.record.size))
+        kept = kept.plus(asked.among({index for each in self._unpacked for index in each.indices}))
+        for first, count in self._packs.items():
+            if inside := asked.among(range(first, first + count)):
+                # The array notes these too, since one may be leaving its pack just now.
+                to_tell[names.pack_id(self.record.id, first)], kept = inside, kept.plus(inside)
+        if len((noted := self.cancelled.plus(kept)).cancellers) <= MOST_CANCELLATIONS:
+            self.cancelled = noted
+        return to_tell
+
+    def take_cancelled(self, positions: Collection[int]) -> Cancellations:
+        """Forget, and return, the cancellations of indices that are becoming jobs."""
+        taken, self.cancelled = self.cancelled.among(positions), self.cancelled.without(positions)
+        return taken
+
     def count_ended(self, ended: IndexEnded) -> None:
-        if ended.cached and ended.index in (self._packs if ended.pack else self._unfinished):
+        is_member = ended.index in (self._packs if ended.pack else self._unfinished)
+        if ended.cached and is_member and ended.state.is_final:
             self.record = self.record.but(cached=self.record.cached + ended.cached)
-        if ended.pack and (count := self._packs.pop(ended.index, None)):
-            self._count(State.SUCCEEDED, ended.pack.succeeded)
-            self._count(State.CANCELLED, count - ended.pack.succeeded - len(ended.pack.unpacked))
-            if ended.pack.unpacked:
-                self._unpacked.append(
-                    UnpackedIndices(
-                        pack=ended.index, indices=ended.pack.unpacked, is_held=ended.reason == HELD
-                    )
-                )
+        if ended.pack and is_member:
+            self._count_pack(ended, ended.pack)
         elif not ended.pack and ended.index in self._unfinished:
             del self._unfinished[ended.index]
             self._count(ended.state, 1)
@@ -280,6 +283,24 @@ class ArrayIndices:
                 self._resuming[ended.index] = None
             elif ended.reason:
                 self._stalled.add(ended.index)
+
+    def _count_pack(self, ended: IndexEnded, report: PackEnded) -> None:
+        """Count what is new in a pack's report, and if that is its last, the rest as cancelled."""
+        first, counted = ended.index, self._counted.pop(ended.index, CountedOfPack())
+        gone = set(from_bitmap(counted.unpacked))
+        if new := tuple(index for index in report.unpacked if index - first not in gone):
+            self._unpacked.append(UnpackedIndices(pack=first, indices=new, is_held=ended.reason == HELD))
+        gone.update(index - first for index in new)
+        succeeded = max(report.succeeded, counted.succeeded)
+        self._count(State.SUCCEEDED, succeeded - counted.succeeded)
+        if not ended.state.is_final:
+            self._counted[first] = CountedOfPack(succeeded=succeeded, unpacked=to_bitmap(gone))
+            return
+        count = self._packs.pop(first)
+        self._count(State.CANCELLED, count - succeeded - len(gone))
+        if self.cancelled:
+            to_come = {index for each in self._unpacked if each.pack == first for index in each.indices}
+            self.take_cancelled(set(range(first, first + count)) - to_come)
 
     def count_terminated(self, jobs: list[str]) -> None:
         members = self.members
@@ -295,6 +316,8 @@ class ArrayIndices:
         while ended := self._early.take(first := self.record.started):
             if not ended.pack:
                 self._unfinished[first], count = None, 1
+            elif ended.pack.count:
+                count = self._packs[first] = ended.pack.count
             elif ended.state is State.CANCELLED:
                 reached = max(ended.pack.unpacked, default=first) - first + 1
                 least = max(reached, ended.pack.succeeded + len(ended.pack.unpacked))

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from mulligan.engine.attempt.cancellations import Cancellations
 from mulligan.engine.attempt.messages import Pack
 from mulligan.engine.job.dependencies import CheckPredecessors, HoldJobs, NotifyFollowers
 from mulligan.engine.job.envelope import Envelope, UnpackedIndices
@@ -17,11 +18,19 @@ class StartIndices(Model):
     envelope: Envelope
     indices: tuple[int, ...]
     packs: tuple[Pack, ...] = ()
+    # Those of the indices that are to start cancelled.
+    cancelled: Cancellations = Cancellations()
 
 
 class StartUnpacked(Model):
     envelope: Envelope
     unpacked: Annotated[UnpackedIndices, Field(alias="loose")]
+    cancelled: Cancellations = Cancellations()
+
+
+class CancelInPack(Model):
+    pack: str
+    cancelled: Cancellations
 
 
 class RetryJobs(Model):
@@ -76,6 +85,7 @@ ArrayInstruction = (
     | ReprioritizeJobs
     | SetTimeLimits
     | CancelJobs
+    | CancelInPack
     | GiveInputs
     | HoldJobs
     | AuditJobs

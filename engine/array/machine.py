@@ -8,11 +8,14 @@ from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
 
-from mulligan.engine.array.indices import ArrayIndices, RetryIndices, to_bitmap
+from mulligan.engine import names
+from mulligan.engine.array.bitmaps import to_bitmap
+from mulligan.engine.array.indices import ArrayIndices, RetryIndices
 from mulligan.engine.array.instructions import (
     ArrayInstruction,
     AskForEstimate,
     AuditJobs,
+    CancelInPack,
     CancelJobs,
     GiveInputs,
     ReprioritizeJobs,
@@ -21,6 +24,7 @@ from mulligan.engine.array.instructions import (
     StartIndices,
     StartUnpacked,
 )
+from mulligan.engine.attempt.cancellations import Cancellations
 from mulligan.engine.job.dependencies import DEPENDENCY_FAILED, HELD, Dependencies, HoldJobs, PredecessorEnded
 from mulligan.engine.job.envelope import SAME_INDEX, ArrayProgress, Envelope
 from mulligan.engine.job.initial_state import first_record
@@ -62,6 +66,7 @@ class ArrayMachine:
         self._has_audited_to_continue = self._has_new_time_limit = False
         self._members_held = progress.held
         self._untold_inputs: NewInputs | None = None
+        self._untold_cancellations: list[ArrayInstruction] = []
         # What `retry` goes on from, once it has closed with jobs that may come back.
         self.left: Envelope | None = None
         self._audit_at: float | None = None
@@ -72,6 +77,10 @@ class ArrayMachine:
     @property
     def record(self) -> ArrayRecord:
         return self._indices.record
+
+    @property
+    def cancelled(self) -> Cancellations:
+        return self._indices.cancelled
 
     @property
     def is_finished(self) -> bool:
@@ -143,6 +152,14 @@ class ArrayMachine:
         self._indices.record = self.record.but(cancelled_by=self.record.cancelled_by or by)
         self._is_cancelled = True
 
+    def handle_cancel_indices(self, asked: Cancellations) -> None:
+        for member, its in self._indices.cancel(asked).items():
+            self._untold_cancellations.append(
+                CancelInPack(pack=member, cancelled=its)
+                if names.is_pack_id(member)
+                else CancelJobs(jobs=[member], by=next(iter(its.cancellers.values())))
+            )
+
     def handle_predecessor(self, ended: PredecessorEnded) -> None:
         if self.is_awaiting:
             self.dependencies.handle(ended)
@@ -208,6 +225,9 @@ class ArrayMachine:
                 CancelJobs(jobs=jobs[::-1], by=self.record.cancelled_by)
                 for jobs in reversed(self._members_in_batches())
             )
+        elif self._untold_cancellations:
+            self._batches += self._untold_cancellations
+            self._untold_cancellations = []
         elif inputs := self._untold_inputs:
             self._untold_inputs = None
             self._batches += (GiveInputs(jobs=jobs, inputs=inputs) for jobs in self._members_in_batches())
@@ -253,14 +273,17 @@ class ArrayMachine:
         if indices.can_start_unpacked:
             # In a hold, these jobs must hear of it too.
             self._members_held = None
-            return StartUnpacked(envelope=self._member_envelope(now), unpacked=indices.take_unpacked())
+            unpacked = indices.take_unpacked()
+            cancelled = indices.take_cancelled(unpacked.indices)
+            return StartUnpacked(envelope=self._member_envelope(now), unpacked=unpacked, cancelled=cancelled)
         if indices.wants_estimate:
             return AskForEstimate(self._envelope.but(array_progress=None))
         singles, packs = indices.take_new()
         envelope = self._member_envelope(now).with_cached_of(
             self.record.index_ranges[each] for each in singles
         )
-        return StartIndices(envelope=envelope, indices=singles, packs=packs)
+        cancelled = indices.take_cancelled(singles)
+        return StartIndices(envelope=envelope, indices=singles, packs=packs, cancelled=cancelled)
 
     def _resume(self, jobs: list[str]) -> RetryJobs:
         """Bring jobs back, with the inputs that the array now has."""
@@ -310,7 +333,7 @@ class ArrayMachine:
     @property
     def _has_news_for_members(self) -> bool:
         has_changes = self._must_reprioritize or self._has_new_time_limit or bool(self._untold_inputs)
-        return self._must_cancel or self._must_hold or has_changes
+        return self._must_cancel or self._must_hold or has_changes or bool(self._untold_cancellations)
 
     def _members_in_batches(self) -> list[list[str]]:
         members = list(self._indices.members)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, JsonValue
 
 from mulligan.engine import names
+from mulligan.engine.attempt.cancellations import Cancellations
 from mulligan.engine.model import Model, Moment, json_bytes, without_defaults
 from mulligan.engine.retry.failure import Ending, Failure, categorize, internal_failure
 from mulligan.engine.retry.plan import FailedAttempt
@@ -34,10 +35,14 @@ class Pack(Model):
     count: int
     # The bytes that its outcomes may still take.
     room: int = 0
-    # The positions of the indices that are not to start.
-    cancelled: Annotated[tuple[int, ...], Field(exclude_if=operator.not_)] = ()
+    # The indices that are not to start.
+    cancelled: Annotated[Cancellations, Field(exclude_if=operator.not_)] = Cancellations()
     # Whether it asks its node how far it has come, and tells its array. A stored pack may not.
     reports_progress: Annotated[bool, Field(exclude_if=operator.not_)] = False
+
+    @property
+    def positions(self) -> range:
+        return range(self.first, self.first + self.count)
 
 
 class AttemptRequest(Model):
@@ -97,7 +102,7 @@ class AttemptRequest(Model):
         """Yield a request for each index of a pack: always attempt 1, whichever attempt the pack is on."""
         assert self.pack
         array = self.id.job.rpartition(".")[0]
-        for position in range(self.pack.first, self.pack.first + self.pack.count):
+        for position in self.pack.positions:
             index = self.spec.index_ranges[position]
             attempt = self.id.but(job=names.index_id(array, index), number=1)
             yield self.but(id=attempt, index=index, pack=None, handed_back=0)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from mulligan.engine.attempt.cancellations import Cancellations
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest, Outcome, Pack
 from mulligan.engine.model import Model, Moment, json_bytes
 from mulligan.engine.pool.messages import Grant, PackEstimate
@@ -59,6 +60,8 @@ class PackCheck(Model):
     known: int
     # The positions of the indices to cancel first.
     cancel: tuple[int, ...] = ()
+    # Whether to begin no further index.
+    closes: bool = False
 
 
 class PackProgress(Model):
@@ -73,9 +76,31 @@ class PackProgress(Model):
     is_closed: bool = False
 
 
-def rest_of(pack: Pack, runs: Sequence[PackedRun]) -> Pack:
-    used = sum(json_bytes(run.outcome) for run in runs)
-    return Pack(first=pack.first + len(runs), count=pack.count - len(runs), room=_MOST_PACK_BYTES - used)
+class PackNotes(Model):
+    """What a pack knows besides its indices' outcomes."""
+
+    # When the index after those began, if it runs.
+    running_since: Moment | None = None
+    # Set once it has let go of the indices after this position.
+    last: int | None = None
+    # The cancellations that have taken hold, and the positions of those that did so before a start.
+    cancelled: Cancellations = Cancellations()
+    skipped: tuple[int, ...] = ()
+    # How often it has asked its node, and from when it would do so again for a reader.
+    checks: int = 0
+    next_look_at: Moment | None = None
+
+
+def rest_of(pack: Pack, runs: Sequence[PackedRun], notes: PackNotes | None = None) -> Pack:
+    """Return the indices that a pack's next attempt is to run."""
+    end = notes.last + 1 if notes and notes.last is not None else pack.first + pack.count
+    rest = range(pack.first + len(runs), end)
+    return Pack(
+        first=rest.start,
+        count=len(rest),
+        room=_MOST_PACK_BYTES - sum(json_bytes(run.outcome) for run in runs),
+        cancelled=notes.cancelled.among(rest) if notes else Cancellations(),
+    )
 
 
 def was_misjudged(pack: int | Literal["auto"] | None, *, seconds: float, indices: int) -> bool:

@@ -31,7 +31,9 @@ def with_producers_checked(jobs: Sequence[Written], earlier: Mapping[str, Earlie
                 producer = _checked(producer, spec, origin, makers)
                 if not positions:
                     producer = producer.but(id=producer.name, indices=_indices_of(makers[0].spec))
-                spec = _waiting_for(producer, spec, is_packed=any(each.spec.pack for each in makers))
+                # An earlier array may have been packed by default, which must not change who waits for whom.
+                is_packed = bool(positions) and any(each.spec.pack for each in makers)
+                spec = _waiting_for(producer, spec, is_packed=is_packed)
             producers.append(producer)
         checked.append((spec.but(producers=tuple(producers)) if producers else spec, origin))
     return [

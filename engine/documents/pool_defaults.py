@@ -1,5 +1,6 @@
 """What a job gets as it is submitted, from its queue and from the settings."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from mulligan.engine.spec.config import Config
@@ -7,6 +8,7 @@ from mulligan.engine.spec.job import JobSpec
 from mulligan.engine.spec.node import Runtime
 
 GPU_MASK = "CUDA_VISIBLE_DEVICES"
+SMALLEST_PACKED_ARRAY = 500
 
 
 def with_defaults(spec: JobSpec, config: Config) -> JobSpec:
@@ -18,6 +20,25 @@ def with_defaults(spec: JobSpec, config: Config) -> JobSpec:
         spec = spec.but(preemptible=not spec.fail_fast)
     uses_store = spec.has_files or spec.cache or spec.needs_runtime is not Runtime.POD
     return spec.but(store=config.settings.store if uses_store else None)
+
+
+def with_default_packs(specs: Sequence[JobSpec]) -> list[JobSpec]:
+    """Let a submission's large arrays pack, where their jobs then fare as they would alone."""
+    awaited_by_index = {name for spec in specs for name in spec.after_each}
+    return [
+        spec.but(pack="auto") if _packs_by_default(spec) and spec.name not in awaited_by_index else spec
+        for spec in specs
+    ]
+
+
+def _packs_by_default(spec: JobSpec) -> bool:
+    # A pack runs on through failures, and may repeat what it had not reported when its node was lost.
+    counts_failures = spec.fail_fast or spec.max_failures or (spec.set_terms and spec.set_terms.max_failures)
+    # Slurm's commands read Temporal's index, and the submitter looks up only what is to be a job.
+    needs_jobs = spec.after_each or spec.replicas > 1 or spec.numeric_id or spec.cache
+    may_be_a_pod = spec.image or spec.needs_runtime is Runtime.POD
+    is_large = (spec.array or 0) >= SMALLEST_PACKED_ARRAY
+    return is_large and not (spec.pack or counts_failures or needs_jobs or may_be_a_pod)
 
 
 def as_stated(spec: JobSpec) -> dict[str, Any]:

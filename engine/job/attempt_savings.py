@@ -40,13 +40,16 @@ def savings_of(attempt: Attempt, spec: JobSpec, now: float, *, has_succeeded: bo
 
 
 def savings_of_pack(runs: Iterable[PackedRun], spec: JobSpec) -> Savings:
-    worked = succeeded_in((each for each in runs if not each.outcome.cached_from), spec)
+    worked = ended_in(
+        (each for each in runs if each.outcome.succeeded and not each.outcome.cached_from), spec
+    )
     return Savings.total(savings_of(each, spec, 0, has_succeeded=True) for each in worked)
 
 
-def succeeded_in(runs: Iterable[PackedRun], spec: JobSpec) -> Iterator[Attempt]:
+def ended_in(runs: Iterable[PackedRun], spec: JobSpec) -> Iterator[Attempt]:
+    """Yield the attempts of the indices that succeeded or were cancelled. The others become jobs."""
     for run in runs:
-        if (outcome := run.outcome).succeeded:
+        if not (outcome := run.outcome).failure:
             attempt = Attempt(
                 number=1,
                 node=run.node,

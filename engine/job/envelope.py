@@ -7,8 +7,9 @@ from pydantic import Field
 
 from mulligan.engine import names
 from mulligan.engine.attempt.cache import CachedWork
+from mulligan.engine.attempt.cancellations import Cancellations
 from mulligan.engine.attempt.messages import Pack
-from mulligan.engine.attempt.pack import PackedRun
+from mulligan.engine.attempt.pack import PackedRun, PackNotes
 from mulligan.engine.documents.bundle import from_fields
 from mulligan.engine.errors import InputError
 from mulligan.engine.job.record import ArrayRecord, JobRecord
@@ -42,6 +43,7 @@ class Progress(Model):
     keeps_request: bool = False
     sequence: int = 0
     packed: tuple[PackedRun, ...] = ()
+    pack_notes: PackNotes | None = None
     awaited: tuple[str, ...] = ()
 
 
@@ -52,6 +54,14 @@ class UnpackedIndices(Model):
     indices: tuple[int, ...]
     # The pack was held before it ran them. Any others go on even in a hold, since they may have failed.
     is_held: bool = False
+
+
+class CountedOfPack(Model):
+    """What an array has already counted of a pack that goes on."""
+
+    succeeded: int = 0
+    # A bitmap of the indices that have left it, counted from its first.
+    unpacked: str = ""
 
 
 class ArrayProgress(Model):
@@ -76,6 +86,8 @@ class ArrayProgress(Model):
     # Bitmaps of the jobs that a hold or a predecessor cancelled, and of those that are now to run again.
     stalled: str = ""
     resuming: str = ""
+    counted: dict[int, CountedOfPack] = Field(default_factory=dict)
+    cancelled: Cancellations = Cancellations()
 
 
 class Envelope(Spec):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from mulligan.engine.attempt.messages import AttemptRequest
+from mulligan.engine.attempt.pack import PackCheck
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers
 from mulligan.engine.job.pack_record import IndexEnded
 from mulligan.engine.pool.messages import Ask, Failed, Idle, Running
@@ -43,6 +44,14 @@ class SetTimeLimit:
 
 
 @dataclass(frozen=True)
+class CheckPack:
+    """Ask a pack's node how far it has come, and later pass the answer, or None, to `handle_progress`."""
+
+    request: AttemptRequest
+    check: PackCheck
+
+
+@dataclass(frozen=True)
 class ReportToArray:
     array: str
     ended: IndexEnded
@@ -65,6 +74,7 @@ JobInstruction = (
     | StartAttempt
     | StopAttempt
     | SetTimeLimit
+    | CheckPack
     | ReportToArray
     | CheckPredecessors
     | NotifyFollowers

@@ -4,6 +4,7 @@ from typing import Protocol, assert_never
 
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers, PredecessorEnded
 from mulligan.engine.job.instructions import (
+    CheckPack,
     Finish,
     Post,
     ReportToArray,
@@ -28,6 +29,7 @@ class JobShell(Protocol):
     async def start_attempt(self, instruction: StartAttempt) -> None: ...
     async def stop_attempt(self, instruction: StopAttempt) -> None: ...
     async def set_time_limit(self, instruction: SetTimeLimit) -> None: ...
+    async def check_pack(self, instruction: CheckPack) -> None: ...
     async def report_to_array(self, instruction: ReportToArray) -> None: ...
     async def check_predecessors(self, instruction: CheckPredecessors) -> list[PredecessorEnded]: ...
     async def notify_followers(self, instruction: NotifyFollowers) -> None: ...
@@ -48,6 +50,8 @@ async def drive(job: JobMachine, shell: JobShell) -> None:
                 await shell.stop_attempt(instruction)
             case SetTimeLimit():
                 await shell.set_time_limit(instruction)
+            case CheckPack():
+                await shell.check_pack(instruction)
             case ReportToArray():
                 await shell.report_to_array(instruction)
             case CheckPredecessors():

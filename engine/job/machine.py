@@ -10,8 +10,9 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
 
+from mulligan.engine.attempt.cancellations import Cancellations
 from mulligan.engine.attempt.messages import AttemptId, Foresight, Outcome
-from mulligan.engine.attempt.pack import PackedRun, rest_of
+from mulligan.engine.attempt.pack import PackedRun, PackProgress
 from mulligan.engine.job import walltimes
 from mulligan.engine.job.attempt_record import (
     deciding_rank,
@@ -30,7 +31,8 @@ from mulligan.engine.job.envelope import Envelope, Progress
 from mulligan.engine.job.initial_state import first_params, first_record
 from mulligan.engine.job.instructions import Finish, JobInstruction, Post, ReportToArray, Wait
 from mulligan.engine.job.live_attempt import LiveAttempt
-from mulligan.engine.job.pack_record import IndexEnded, PackRecord
+from mulligan.engine.job.pack_record import IndexEnded
+from mulligan.engine.job.pack_state import PackState
 from mulligan.engine.job.payloads import within_bounds
 from mulligan.engine.job.record import Attempt, JobRecord
 from mulligan.engine.job.retry_state import RetryState
@@ -93,7 +95,8 @@ class JobMachine:
         self.attempt: LiveAttempt | None = None
         self.dependencies = Dependencies(self.record, envelope, progress.awaited, now)
         self._retries = RetryState(self._spec, progress)
-        self._sequence, self._slept, self._packed = progress.sequence, progress.slept, progress.packed
+        self._sequence, self._slept = progress.sequence, progress.slept
+        self._pack = PackState(envelope.pack, progress) if envelope.pack else None
         # When a cooldown began to hold the job, and the delay that it would have had without.
         self._cooling: tuple[float, float] | None = None
         self._report: AttemptReport | None = None
@@ -115,9 +118,7 @@ class JobMachine:
     @property
     def whole_record(self) -> JobRecord:
         """The job's record, which for a pack also has its indices' attempts."""
-        if not (pack := self._envelope.pack):
-            return self.record
-        return PackRecord(**dict(self.record), first=pack.first, count=pack.count, runs=self._packed)
+        return self._pack.record(self.record) if self._pack else self.record
 
     @property
     def progress(self) -> Progress:
@@ -132,7 +133,8 @@ class JobMachine:
             keeps_request=self._retries.keeps_request,
             sequence=self._sequence,
             awaited=tuple(self.dependencies.unfinished),
-            packed=self._packed,
+            packed=self._pack.runs if self._pack else (),
+            pack_notes=self._pack.notes if self._pack else None,
         )
 
     @property
@@ -157,12 +159,17 @@ class JobMachine:
             return self._wait(self.dependencies.next_look(now))
         if running := self._running:
             if not running.requests:
-                pack = self._envelope.pack and rest_of(self._envelope.pack, self._packed)
-                return running.start(self._envelope, self.record, pack)
+                return running.start(
+                    self._envelope, self.record, self._pack.begin(now) if self._pack else None
+                )
             if running.must_stop:
                 return running.stop()
             if running.has_new_time_limit:
                 return running.tell_time_limit()
+            if self._pack and (check := self._pack.check(running, now)):
+                return check
+        if self._pack and self.phase is not Phase.ENDED and (news := self._pack.news(self.record)):
+            return ReportToArray(str(self._envelope.array), IndexEnded.of(news))
         if self._must_post:
             update = self._update(now)
             # A job that is always handed its grant would never wait, and so never continue as new.
@@ -172,7 +179,9 @@ class JobMachine:
             return self._step_after_end()
         if history_is_long and self.phase in (Phase.AWAITING, Phase.ASKING):
             return Finish()
-        return self.dependencies.check() if self.phase is Phase.AWAITING else self._wait(self._wake_at)
+        if self.phase is Phase.AWAITING:
+            return self.dependencies.check()
+        return self._wait(self._check_at or self._wake_at)
 
     def handle(self, answer: Answer, now: float) -> None:
         current, running = answer.attempt == self._attempt_number, self._running
@@ -209,8 +218,30 @@ class JobMachine:
         if self.attempt.has_ended:
             self._end_attempt(self.attempt, now)
 
+    def handle_progress(self, attempt: AttemptId, progress: PackProgress | None, now: float) -> None:
+        if self._pack and (running := self._running) and attempt.number == self._attempt_number:
+            self._pack.handle_progress(running, progress, now)
+
+    def handle_look(self, now: float) -> None:
+        """Have a pack find out how far it has come, for a reader."""
+        if self._pack and self._running:
+            self._pack.look(now)
+
+    def handle_cancel_indices(self, cancellations: Cancellations) -> None:
+        if self._pack and self.phase is not Phase.ENDED:
+            self._pack.cancel(cancellations, is_on_node=bool(self._running and self._running.requests))
+
+    def handle_unpack(self) -> None:
+        """Have a pack's indices go on as ordinary jobs, but for one that runs."""
+        if self._pack and self.phase is not Phase.ENDED:
+            self._pack.close(is_running=bool(self._running))
+            if self._pack.is_done and not self._running:
+                self._enter(Phase.ENDED, State.SUCCEEDED)
+
     def handle_timeout(self) -> None:
-        """Wake up: a delay has passed, or it is time to remind the pool or check the predecessors."""
+        """Wake up: a delay has passed, or it is time for a reminder or a check."""
+        if self._check_at:
+            return
         if self.phase is Phase.SLEEPING:
             self._enter(Phase.ASKING, State.QUEUED)
         self._must_post |= self.phase is not Phase.AWAITING
@@ -260,6 +291,7 @@ class JobMachine:
         if not (running := self._running) or attempt.number != self._attempt_number:
             return Foresight(goes_on=self.phase is not Phase.ENDED)
         twin = copy(self)
+        twin._pack = copy(self._pack)
         twin._retries, twin._may_fail_for_size = copy(self._retries), lambda: True
         twin.attempt = replace(running, outcomes=dict(running.outcomes))
         others = set(range(len(running.grant.placements))) - {attempt.rank, *running.outcomes}
@@ -295,6 +327,10 @@ class JobMachine:
         return self.attempt if self.phase is Phase.RUNNING else None
 
     @property
+    def _check_at(self) -> float | None:
+        return self._pack.check_at if self._pack and self._running else None
+
+    @property
     def _attempt_number(self) -> int:
         return len(self.record.attempts) + (self.phase is Phase.ASKING)
 
@@ -308,7 +344,8 @@ class JobMachine:
             return self.phase, self._held, self.new_inputs
         running = self._running
         has_news = running and (running.must_stop or running.has_new_time_limit)
-        return self.phase, self._wake_at, self._must_post, has_news, self._held, self.new_inputs
+        of_pack = self._pack and (self._check_at, self._pack.may_have_news)
+        return self.phase, self._wake_at, self._must_post, has_news, self._held, self.new_inputs, of_pack
 
     def _step_after_end(self) -> JobInstruction:
         if self._envelope.array and not self._has_reported_to_array:
@@ -425,24 +462,14 @@ class JobMachine:
     def _end_attempt(self, attempt: LiveAttempt, now: float) -> None:
         rank = deciding_rank(attempt.outcomes)
         outcome, node = attempt.outcomes[rank], attempt.grant.placements[rank].node
-        memory, growth = attempt.grant.memory, attempt.grant.growth
         ended = with_outcomes(self.record.attempts[-1], attempt.outcomes, rank, node)
-        self._amend(with_stop_notice(with_growth(ended, growth), attempt.stop_notice))
+        self._amend(with_stop_notice(with_growth(ended, attempt.grant.growth), attempt.stop_notice))
         if outcome.ending is Ending.WALLTIME and (advice := walltimes.advice(self.record)):
             self._amend(self.record.attempts[-1].but(message=advice))
         if attempt.outcomes[0].outputs or attempt.outcomes[0].left_no_outputs:
             self.record = self.record.but(outputs=attempt.outcomes[0].outputs)
-        self._packed += tuple(
-            PackedRun(
-                node=node,
-                runtime=attempt.grant.runtime,
-                memory=memory,
-                growth=growth,
-                outcome=each,
-                inputs_digest=self._spec.inputs_digest,
-            )
-            for each in outcome.packed
-        )
+        if self._pack:
+            self._pack.end(attempt, outcome)
         result: AttemptResult = "Stopped"
         if all(each.succeeded for each in attempt.outcomes.values()):
             result = "Succeeded"
@@ -450,16 +477,18 @@ class JobMachine:
             self._enter(Phase.ENDED, State.SUCCEEDED)
         elif attempt.stop_as is Ending.CANCELLED or not outcome.failure:
             self._enter(Phase.ENDED, State.CANCELLED)
+        elif self._pack and self._pack.is_done:
+            self._enter(Phase.ENDED, State.SUCCEEDED)
         elif plan := self._retries.plan_without_policy(self.record, outcome, node):
             self._follow(plan, now)
         else:
             result = "Failed"
             self._failed = self._retries.refer_to_policy(self.record, outcome.failure, node)
             self._enter(Phase.PLANNING, State.BACKOFF)
-        if pack := self._envelope.pack:
-            first = pack.first + len(self._packed) - len(outcome.packed)
-            report = pack_report(self.record, self._spec, outcome.packed, first)
-            runs = self._packed[first - pack.first :]
+        if self._pack:
+            runs = self._pack.runs_of_attempt
+            first = self._pack.rest.first - len(runs)
+            report = pack_report(self.record, self._spec, [each.outcome for each in runs], first)
             self._report = report and report.but(savings=savings_of_pack(runs, self._spec))
         elif outcome.ending not in (Ending.RETURNED, Ending.REFUSED) and not outcome.cached_from:
             report = report_of(self.record, self._spec, result, ran_out=outcome.ending is Ending.OOM)

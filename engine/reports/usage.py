@@ -4,7 +4,7 @@ import math
 from typing import Self
 
 from mulligan.engine.job.attempt_record import memory_held
-from mulligan.engine.job.attempt_savings import savings_of, savings_of_pack, shares_kept, succeeded_in
+from mulligan.engine.job.attempt_savings import ended_in, savings_of, savings_of_pack, shares_kept
 from mulligan.engine.job.pack_record import PackRecord
 from mulligan.engine.job.record import JobRecord
 from mulligan.engine.job.state import State
@@ -54,8 +54,8 @@ class JobUsage(Model):
 
 
 def usage_of(record: JobRecord, spec: JobSpec, now: float) -> JobUsage | None:
-    """Sum a job's usage, or None if it never ran. A pack counts only successes: the rest become jobs."""
-    attempts = list(succeeded_in(record.runs, spec) if isinstance(record, PackRecord) else record.attempts)
+    """Sum a job's usage, or None if it never ran. A pack leaves out the indices that become jobs."""
+    attempts = list(ended_in(record.runs, spec) if isinstance(record, PackRecord) else record.attempts)
     spans = [
         (each, each.started_at.timestamp(), each.finished_at.timestamp() if each.finished_at else now)
         for each in attempts

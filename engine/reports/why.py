@@ -70,14 +70,14 @@ def _own_reason(record: Record) -> JobReason:
         return (
             JobReason(kind="after", text=message) if record.state is State.QUEUED else _array_reason(record)
         )
+    if record.waits_for == "pack":
+        return JobReason(kind="running" if record.state is State.RUNNING else "after", text=message)
     if record.waits_for in ("predecessors", "time"):
         return JobReason(kind="after", text=message)
     if record.state is State.QUEUED:
         return JobReason(
             kind="outside-pool", text=message or "The pool has yet to take it in, or is placing it now."
         )
-    if record.waits_for == "pack":
-        return JobReason(kind="running" if record.state is State.RUNNING else "planning", text=message)
     if record.state is State.BACKOFF and message:
         return JobReason(kind="cooldown", text=f"{message} `mulligan cooldown clear` ends that.")
     last = record.attempts[-1]

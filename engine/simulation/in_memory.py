@@ -8,6 +8,7 @@ from mulligan.engine.attempt.own_oom_report import reports_oom
 from mulligan.engine.job.dependencies import CheckPredecessors, NotifyFollowers, PredecessorEnded
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.instructions import (
+    CheckPack,
     Post,
     ReportToArray,
     SetTimeLimit,
@@ -117,6 +118,9 @@ class SimulatedJob:
     async def set_time_limit(self, instruction: SetTimeLimit) -> None:
         running = self._simulation.running
         running |= {each.id: each.but(time_limit=instruction.seconds) for each in instruction.requests}
+
+    async def check_pack(self, instruction: CheckPack) -> None:
+        raise NotImplementedError("a simulated job is never a pack")
 
     async def report_to_array(self, instruction: ReportToArray) -> None:
         """Do nothing, since a simulation has an array's jobs and not the array."""

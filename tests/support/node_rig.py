@@ -16,6 +16,7 @@ from mulligan.activities.node.process.environment import InheritedEnvironment
 from mulligan.activities.node.setup import NodeSetup
 from mulligan.activities.node.trust import Trust
 from mulligan.engine.attempt.messages import AttemptId, AttemptRequest
+from mulligan.engine.attempt.pack import PackCheck
 from mulligan.engine.model import moment
 from mulligan.engine.spec.job import JobSpec
 from support.specs import MI, node
@@ -61,6 +62,18 @@ class Node:
         call.cancel()
         await asyncio.gather(call, return_exceptions=True)
         return pid
+
+    async def check(self, request, **asked):
+        return await self.agent.check_pack(PackCheck(id=request.id, node="n", **{"known": 0} | asked))
+
+    async def until_reported(self, request, count):
+        """Returns a pack's progress, once it has so many outcomes and runs the next index."""
+        async with asyncio.timeout(60):
+            while not (
+                (found := await self.check(request)) and found.started_at and len(found.outcomes) >= count
+            ):
+                await asyncio.sleep(0.01)
+        return found
 
     @property
     def starts(self):

@@ -76,9 +76,6 @@ async def _job(page: Page, details: JobDetails, record: JobRecord) -> web.Respon
 async def _use_now(page: Page, record: JobRecord, curves: list[Reading[UseCurve]]) -> CurrentUse | None:
     if record.state is not State.RUNNING:
         return None
-    if record.waits_for == "pack":
-        shown = await page.want(("use", record.id), lambda client: client.show(record.id))
-        return next(iter(shown.value.use), None) if shown.value and not shown.is_stale else None
     return curves[-1].value.now if curves and curves[-1].value and not curves[-1].is_stale else None
 
 

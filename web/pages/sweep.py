@@ -20,8 +20,7 @@ from mulligan.web.site import Page
 _ROWS_A_PAGE = 50
 MOST_JOBS = 20_000
 _MOST_COLUMNS, _MOST_GROUPS = 40, 12
-# A pack tells of its indices only when it ends.
-_WAITING, _PACKED = "Waiting", "Packed"
+_WAITING = "Waiting"
 _MEBIBYTE = 1 << 20
 _ASKS_FOR_ALL = ("sort", "q", "state", "cause", "page")
 
@@ -137,8 +136,6 @@ def _study(sweep: Sweep) -> Study:
 
 
 def state_word(record: JobRecord) -> str:
-    if record.waits_for == "pack" and record.state is State.RUNNING:
-        return _PACKED
     return _WAITING if record.state in (State.QUEUED, State.BACKOFF) else record.state.value
 
 

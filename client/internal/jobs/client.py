@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import compress
 from typing import TypeVar, cast
 
@@ -17,11 +17,13 @@ from mulligan.activities.temporal.pacing import paced
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs.job_search import JobSearch, Selection
 from mulligan.client.internal.jobs.owners import this_person
+from mulligan.client.internal.jobs.packed_changes import cancel_indices, workflow_for
 from mulligan.client.internal.jobs.packs import PackReader
 from mulligan.client.internal.jobs.set_runs import read_run
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.client.internal.pool.queries import NoWorkerError
 from mulligan.engine import names
+from mulligan.engine.attempt.cancellations import Cancellations
 from mulligan.engine.errors import InputError, UnavailableError, UnknownJobError
 from mulligan.engine.job.envelope import Envelope
 from mulligan.engine.job.initial_state import first_record
@@ -33,7 +35,7 @@ from mulligan.engine.spec.node import Runtime
 from mulligan.engine.words import first_few
 
 _RECORD_TYPES: dict[str, type[Record]] = {names.JOB_WORKFLOW: JobRecord, names.ARRAY_WORKFLOW: ArrayRecord}
-_TO_COME_SECONDS = 1.0
+_TO_COME_SECONDS, _LEAVING_SECONDS = 1.0, 0.5
 _ANSWER_SECONDS = 3.0
 # An array does not continue as new until it has come to such an index, so its history grows meanwhile.
 _MOST_CANCELLED_AHEAD = 2_000
@@ -48,7 +50,7 @@ class JobClient:
         self.pool = pool
         self.search = JobSearch(pool)
         self._client = pool.client
-        self._packs = PackReader(pool.client, self._read_pack)
+        self.packs = PackReader(pool.client, self._read_pack)
         self._asking_array = asyncio.Lock()
         self._last_started: tuple[object, int] = None, 0
 
@@ -67,8 +69,8 @@ class JobClient:
     async def find(self, job_id: str) -> WorkflowExecution:
         if found := await self._look_up(job_id):
             return found
-        if await self._packs.record(job_id):
-            raise InputError(f"{job_id} is in a pack, and cannot be handled alone. Name its array.")
+        if await self.packs.record(job_id):
+            raise InputError(f"{job_id} is in a pack, and has no workflow of its own. Name its array.")
         if await self._to_come(job_id):
             raise InputError(f"{job_id} is not a job yet: its array has not come to it. Ask later.")
         if job_id.endswith("Z") and (run := await read_run(self._client, job_id)):
@@ -100,7 +102,7 @@ class JobClient:
         return not (
             (latest and latest.raw_description.pending_activities)
             or await self._look_up(job_id)
-            or await self._packs.record(job_id)
+            or await self.packs.record(job_id)
         )
 
     async def _started_of(self, array: WorkflowExecution) -> int:
@@ -115,9 +117,40 @@ class JobClient:
                     self._last_started = position, record.started
             return self._last_started[1]
 
-    async def require_cancellable(self, job_id: str) -> None:
-        if not await self._unmade_member(job_id):
+    async def require_made(self, job_id: str) -> None:
+        """Raise as `find` does, but accept an index in a pack."""
+        if not (await self._look_up(job_id) or await self.packs.find(job_id)):
             await self.find(job_id)
+
+    async def require_cancellable(self, job_id: str) -> None:
+        if not (await self._unmade_member(job_id) or await self._is_in_packed_array(job_id)):
+            await self.find(job_id)
+
+    async def _is_in_packed_array(self, job_id: str) -> bool:
+        """Whether an index has no workflow, and is in a pack or may yet be."""
+        if await self._look_up(job_id):
+            return False
+        if await self.packs.find(job_id):
+            return True
+        array = job_id.rpartition(".")[0]
+        return bool(await self._to_come(job_id) and (await envelope_of(self._client, array)).spec.pack)
+
+    async def _unless_cancelled(self, record: JobRecord) -> JobRecord:
+        """Show a cancellation that waits in an index's array for the index to become a job."""
+        array = record.id.rpartition(".")[0]
+        if record.state.is_final or record.state is State.RUNNING or record.waits_for == "pack":
+            return record
+        if not (spec := (await envelope_of(self._client, array)).spec).pack:
+            return record
+        with logging_failures(f"{array} did not answer", TimeoutError, UnavailableError, level=logging.INFO):
+            cancellers = (await asyncio.wait_for(self.cancellations(array), _ANSWER_SECONDS)).cancellers
+            if (position := spec.index_ranges.position_of(record.index or 0)) in cancellers:
+                return record.but(state=State.CANCELLED, message=None, cancelled_by=cancellers[position])
+        return record
+
+    async def cancellations(self, array: str) -> Cancellations:
+        noted: Cancellations = await self.pool.query(array, names.CANCELLED_QUERY, Cancellations)
+        return noted
 
     async def _unmade_member(self, job_id: str) -> Envelope | None:
         """Return the envelope of an index that can be cancelled before its array comes to it."""
@@ -136,14 +169,14 @@ class JobClient:
     async def require(self, job_id: str) -> None:
         """Raise for an unknown job as `find` does, but accept an index in a pack, or yet to come."""
         if not (
-            await self._look_up(job_id) or await self._to_come(job_id) or await self._packs.record(job_id)
+            await self._look_up(job_id) or await self._to_come(job_id) or await self.packs.record(job_id)
         ):
             await self.find(job_id)
 
     async def record(self, job_id: str) -> Record:
         found = await self._look_up(job_id)
-        if not found and (index := await self._packs.record(job_id) or await self._to_come(job_id)):
-            return index
+        if not found and (index := await self.packs.record(job_id) or await self._to_come(job_id)):
+            return await self._unless_cancelled(index)
         found = found or await self.find(job_id)
         return await self._read(found, _RECORD_TYPES[found.workflow_type])
 
@@ -170,7 +203,10 @@ class JobClient:
         return record
 
     async def pack_of(self, job_id: str) -> str | None:
-        return await self._packs.pack_of(job_id)
+        """Return the pack that an index is in, unless it has a workflow of its own."""
+        if not names.split_index_id(job_id) or await self._look_up(job_id):
+            return None
+        return found.pack.id if (found := await self.packs.find(job_id)) else None
 
     async def _read_pack(self, pack_id: str, waits: bool) -> PackRecord:
         return await (
@@ -191,17 +227,16 @@ class JobClient:
 
     async def wait(self, job_id: str) -> Record:
         workflow_type = self.pool.just_started.pop(str(job_id), None)
+        began = time.monotonic()
         while not workflow_type:
             if found := await self._look_up(job_id):
                 workflow_type = found.workflow_type
-            elif (packed := await self._packs.record(job_id)) and packed.state.is_final:
-                # An ended pack is read once for all its indices, where waiting reads it for each.
-                return packed
-            elif packed and (packed := await self._packs.wait(job_id)):
-                return packed
+            elif (record := await self.record(job_id)).state.is_final:
+                return record
+            elif (packed := await self.packs.find(job_id)) and not packed.has_left:
+                await self.packs.wait_a_while(packed.pack.id, time.monotonic() - began)
             else:
-                await self.require(job_id)
-                await asyncio.sleep(_TO_COME_SECONDS)
+                await asyncio.sleep(_LEAVING_SECONDS if packed else _TO_COME_SECONDS)
         return await self._final_record(job_id, _RECORD_TYPES[workflow_type])
 
     async def _final_record(self, job_id: str, kind: type[R], run_id: str | None = None) -> R:
@@ -259,13 +294,18 @@ class JobClient:
         async def cancel(job_id: str) -> bool:
             if found := await rpc.describe(self._client, job_id):
                 return rpc.is_going(found) and await rpc.cancel_job(self._client, job_id, by)
+            if await self._is_in_packed_array(job_id):
+                packed.append(job_id)
+                return True
             if envelope := await self._unmade_member(job_id):
                 notice = Notice(job=job_id, attempt=0, kind="cancel", by=by)
                 return await rpc.start_job(self._client, job_id, envelope, notice)
             return await rpc.cancel_job(self._client, job_id, by)
 
-        by = this_person()
-        return (await for_each(reversed(job_ids), cancel))[::-1]
+        by, packed = this_person(), list[str]()
+        were_open = (await for_each(reversed(job_ids), cancel))[::-1]
+        of_packed = dict(zip(packed, await cancel_indices(self, packed, by), strict=True))
+        return [of_packed.get(job, was_open) for job, was_open in zip(job_ids, were_open, strict=True)]
 
     async def cancel_set(self, job_set: str, queue: str | None, job_ids: Sequence[str]) -> None:
         """Cancel a set. The pool first drops its waiting jobs, so none starts while the rest are told."""
@@ -277,9 +317,14 @@ class JobClient:
         """Set the jobs' priority. Return False for each job that had already ended."""
         await self.pool.check_release()
         by = this_person()
-        return await paced(
-            self._client, job_ids, lambda job: rpc.reprioritize_job(self._client, job, priority, by)
-        )
+        return await self._change(job_ids, lambda job: rpc.reprioritize_job(self._client, job, priority, by))
+
+    async def _change(self, job_ids: Sequence[str], change: Callable[[str], Awaitable[bool]]) -> list[bool]:
+        async def reach(job_id: str) -> bool:
+            workflow = await workflow_for(self, job_id) if names.split_index_id(job_id) else job_id
+            return bool(workflow and await change(workflow))
+
+        return await paced(self._client, job_ids, reach)
 
     async def set_time_limit(self, job_ids: Sequence[str], seconds: float) -> list[bool]:
         """Give jobs another time limit. Return False for each job that had already ended."""
@@ -298,13 +343,17 @@ class JobClient:
 
         await self.pool.check_release()
         await for_each(job_ids, refuse_pod)
-        return await paced(self._client, job_ids, lambda job: rpc.set_time_limit(self._client, job, seconds))
+        return await self._change(job_ids, lambda job: rpc.set_time_limit(self._client, job, seconds))
 
     async def requeue(self, job_ids: Sequence[str]) -> list[str]:
         """Stop the running attempts, and return their jobs. An array stands for its jobs."""
 
         async def requeue(job_id: str) -> bool:
-            found = await self.find(job_id)
+            if not (found := await self._look_up(job_id)):
+                is_running = (await self.record(job_id)).state is State.RUNNING
+                if not (is_running and (workflow := await workflow_for(self, job_id))):
+                    return False
+                found, job_id = await self.find(workflow), workflow
             if not (rpc.is_going(found) and search_attributes.state_of(found) is State.RUNNING):
                 return False
             attempt = found.typed_search_attributes.get(search_attributes.ATTEMPTS) or 0
@@ -314,15 +363,15 @@ class JobClient:
             )
 
         members: dict[str, None] = {}
-        for found in await for_each(job_ids, self.find):
-            if found.workflow_type == names.ARRAY_WORKFLOW:
+        for job_id, found in zip(job_ids, await for_each(job_ids, self._look_up), strict=True):
+            if found and found.workflow_type == names.ARRAY_WORKFLOW:
                 search, running = (
                     JobSearch(await self.pool_of(found.id)),
                     Selection(array=found.id, unfinished=True),
                 )
                 members |= {each.id: None async for each in search.listings(running)}
             else:
-                members[found.id] = None
+                members[job_id] = None
         return list(compress(members, await for_each(members, requeue)))
 
     async def clear_cooldowns(self, templates: Sequence[tuple[str, str]]) -> None:

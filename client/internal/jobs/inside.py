@@ -27,19 +27,16 @@ async def query_for(jobs: JobClient, record: JobRecord, rank: int, purpose: Purp
     job = record.id
     if record.state.is_final:
         raise InputError(f"{job} has ended ({record.state}). See `mulligan logs {job}`.")
-    if is_packed := record.waits_for == "pack":
-        record = await jobs.whole_record(await jobs.pack_of(job) or job)
     if record.state is not State.RUNNING or not record.attempts or record.attempts[-1].finished_at:
         raise InputError(f"{job} is not running. `mulligan why {job}` says what it waits for.")
     attempt = record.attempts[-1]
     nodes = [each.node for each in attempt.replicas] if attempt.replicas else [attempt.node]
     if rank >= len(nodes):
         raise InputError(f"--rank: {job} has no rank {rank}. Its ranks run from 0 to {len(nodes) - 1}.")
-    number = 1 if is_packed else attempt.number
     return InsideQuery(
         pool=(await jobs.pool_of(job)).name,
         node=nodes[rank],
-        id=AttemptId(job=job, submitted_at=record.submitted_at, number=number, rank=rank),
+        id=AttemptId(job=job, submitted_at=record.submitted_at, number=attempt.number, rank=rank),
         purpose=purpose,
         nonce=os.urandom(16).hex(),
     )
@@ -76,7 +73,7 @@ async def look_inside(jobs: JobClient, job: str, rank: int, purpose: Purpose) ->
         )
     if inside.state == "running":
         return query, inside
-    awaited = "its turn in its pack" if record.waits_for == "pack" else "its files, its image or its terminal"
+    awaited = "its files, its image or its terminal"
     problems = {
         "starting": f"has not started on {query.node} yet. It waits for {awaited}. Try again later.",
         "paused": f"is paused, so nothing can start in it. `mulligan why {job}` says for what.",

@@ -59,6 +59,12 @@ class JobSearch:
         async for _, job in self.runs(selection, most):
             yield job
 
+    async def arrays(self, selection: Selection) -> list[str]:
+        """List the ids of the arrays that a selection may have jobs of. An array is older than its jobs."""
+        query = selection._replace(submitted_since=None).query(self._pool.name)
+        found = self._client.list_workflows(f"{query} AND WorkflowType = '{names.ARRAY_WORKFLOW}'")
+        return list(dict.fromkeys([each.id async for each in found]))
+
     async def listing_of(self, found: WorkflowExecution) -> Listing:
         known = found.typed_search_attributes
         job = Listing(
@@ -96,13 +102,13 @@ class JobSearch:
         return job
 
     async def runs(
-        self, selection: Selection, most: int | None = None
+        self, selection: Selection, most: int | None = None, *, page: int | None = None
     ) -> AsyncIterator[tuple[WorkflowExecution, Listing]]:
         await self._pool.register_attributes()
         seen: set[str] = set()
         async for found in self._client.list_workflows(
             selection.query(self._pool.name),
-            page_size=min(max(most or _LARGEST_PAGE, _SMALLEST_PAGE), _LARGEST_PAGE),
+            page_size=min(max(most or page or _LARGEST_PAGE, _SMALLEST_PAGE), _LARGEST_PAGE),
         ):
             if (
                 found.id in seen

@@ -84,8 +84,9 @@ async def read_chunks(
     jobs: JobClient, record: JobRecord, request: LogRequest, store: Store | None, *, follow: bool
 ) -> AsyncIterator[LogChunk]:
     while True:
-        attempt = record.attempts[request.id.number - 1]
-        more_may_come = follow and not attempt.finished_at and not record.state.is_final
+        # An index that is leaving its pack may for a moment be shown with no attempt.
+        has_ended = any(each.finished_at for each in record.attempts if each.number == request.id.number)
+        more_may_come = follow and not has_ended and not record.state.is_final
         try:
             chunk = await fetch_chunk(jobs, request.but(wait=LONGEST_WAIT if more_may_come else 0), store)
         except UnavailableError:

@@ -5,6 +5,7 @@ a value, MySQL ignores case, as SQLite does in STARTS_WITH, and an attribute hol
 """
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mulligan.activities.temporal import search_attributes
@@ -56,6 +57,8 @@ class Selection(NamedTuple):
     waiting: bool = False
     # An array stands for its jobs and packs.
     whole_arrays: bool = False
+    # Only the packs of these arrays.
+    packs_of: Sequence[str] = ()
 
     def query(self, pool: str) -> str:
         """Build a visibility query that finds every job of the selection, and perhaps others."""
@@ -80,6 +83,8 @@ class Selection(NamedTuple):
             )
         if self.array:
             clauses.append(_starting_with("WorkflowId", self.array + "."))
+        if starts := [_starting_with("WorkflowId", f"{each}.pack-") for each in self.packs_of]:
+            clauses.append(f"({' OR '.join(filter(None, starts))})" if all(starts) else None)
         if self.whole_arrays:
             clauses.append(f"{search_attributes.INDEX.name} IS NULL")
         if self.user and (is_theirs := _owned_by(self.user)):
@@ -103,6 +108,8 @@ class Selection(NamedTuple):
             (self.user, job.submitted_by if "@" in (self.user or "") else user_of(job.submitted_by)),
         )
         if (self.waiting and job.state not in _WAITING) or (self.whole_arrays and array_of(job)):
+            return False
+        if self.packs_of and not names.is_pack_id(job.id):
             return False
         is_recent = job.submitted_at.timestamp() >= (self.submitted_since or 0)
         return is_recent and all(wanted is None or wanted == found for wanted, found in pairs)

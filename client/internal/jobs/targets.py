@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 from mulligan.activities.tasks import for_each
 from mulligan.client.internal.jobs import manual_retry
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.expired_jobs import ExpiredJobs, expired_jobs
 from mulligan.client.internal.jobs.owners import require_own
+from mulligan.client.internal.jobs.packed_changes import workflow_for
 from mulligan.client.internal.jobs.selection import Selection, array_of
 from mulligan.client.internal.jobs.set_runs import with_jobs_of_runs
 from mulligan.client.internal.pool.client import PoolClient
@@ -39,7 +41,7 @@ class Targets:
         """Return the ids that the targets name. In a job set, an array stands for its jobs."""
         if self.ids:
             ids = await with_jobs_of_runs(jobs.pool.client, self.ids)
-            await for_each(ids, jobs.require if takes_indices else jobs.find)
+            await for_each(ids, jobs.require if takes_indices else jobs.require_made)
             return ids
         if not [each async for each in jobs.search.listings(Selection(self.queue, self.job_set), 1)]:
             raise UnknownJobError(
@@ -82,8 +84,20 @@ async def retry_targets(
     ids = await targets.resolve(jobs, unfinished=False)
     ids, queued = await _unsuccessful_in_set(jobs, targets) if targets.job_set else (ids, [])
     await targets.require_own(jobs, ids)
+    ids = await _without_packed(jobs, ids) if targets.ids else ids
     only = await _only(jobs, category, like)
     return await manual_retry.retry(jobs, ids, warn, overrides, only, send_inputs, queued)
+
+
+async def _without_packed(jobs: JobClient, ids: Sequence[str]) -> list[str]:
+    """Leave out the indices that are in packs. One that has failed is a job, or is about to be."""
+
+    async def is_a_job(job_id: str) -> bool:
+        if not await jobs.pack_of(job_id):
+            return True
+        return (await jobs.one_job(job_id)).state is State.FAILED and bool(await workflow_for(jobs, job_id))
+
+    return list(compress(ids, await for_each(ids, is_a_job)))
 
 
 async def _unsuccessful_in_set(jobs: JobClient, targets: Targets) -> tuple[list[str], list[str]]:

@@ -47,11 +47,10 @@ async def require_predecessors(client: Client, jobs: Sequence[Written]) -> None:
     async def require(job_id: str) -> None:
         job, field = named[job_id]
         array = job_id.rpartition(".")[0]
-        is_member = await is_index(job_id) or (names.is_pack_id(job_id) and await kind_of(array))
-        if is_member and (await envelope_of(client, array)).spec.pack:
-            message = f"a job can wait for an array with packs only as a whole. Write {array}."
+        if names.is_pack_id(job_id) and await kind_of(array):
+            message = f"a job cannot wait for a pack. Write {array}, or one of its indices."
             raise InputError(job[1].explain(Problem((field,), message)))
-        if not ((kind := await kind_of(job_id)) or is_member):
+        if not ((kind := await kind_of(job_id)) or await is_index(job_id)):
             raise unknown_predecessor(job_id, job, field, jobs)
         if field == "afterEach" and kind != names.ARRAY_WORKFLOW:
             raise not_an_array(job_id, job)

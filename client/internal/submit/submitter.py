@@ -39,7 +39,7 @@ from mulligan.engine import names
 from mulligan.engine.documents.bundle import Bundle
 from mulligan.engine.documents.dependency_graph import Written
 from mulligan.engine.documents.pipelines import with_producers_checked
-from mulligan.engine.documents.pool_defaults import gpu_mask_warning, with_defaults
+from mulligan.engine.documents.pool_defaults import gpu_mask_warning, with_default_packs, with_defaults
 from mulligan.engine.documents.python_job import Job, spec_of
 from mulligan.engine.errors import InputError, MulliganError, UnavailableError
 from mulligan.engine.job.envelope import Envelope
@@ -102,7 +102,8 @@ class Submitter:
             self.warn(warning)
         earlier = await earlier_producers(self.pool.client, bundle.jobs)
         jobs = with_producers_checked(bundle.jobs, earlier)
-        bundle = replace(bundle, jobs=[(with_defaults(spec, config), origin) for spec, origin in jobs])
+        specs = with_default_packs([with_defaults(spec, config) for spec, _ in jobs])
+        bundle = replace(bundle, jobs=list(zip(specs, (origin for _, origin in jobs), strict=True)))
         # These jobs run as their submitter.
         if (key := await self._key()) and (key.account or staging.is_embedded(self.pool)):
             bundle = replace(bundle, jobs=_with_own_limits(bundle.jobs))

@@ -34,7 +34,7 @@ async def use_of_job(jobs: JobClient, record: JobRecord) -> tuple[list[CurrentUs
     """Read what each replica uses now, and the curves of the latest attempts."""
     attempts, running = record.attempts[-_MOST_CURVES:], running_attempt(record)
     current, kept = await asyncio.gather(
-        _of_gang_or_index(jobs, record), asyncio.gather(*(_kept(jobs, record, each) for each in attempts))
+        _of_gang(jobs, record), asyncio.gather(*(_kept(jobs, record, each) for each in attempts))
     )
     if running and not running.replicas and kept[-1]:
         current = [kept[-1].current(0)]
@@ -60,15 +60,12 @@ async def _kept(jobs: JobClient, record: JobRecord, attempt: Attempt) -> KeptUse
     return await if_soon(read_stored(jobs, record, attempt.number, rank), _STORE_SECONDS)
 
 
-async def _of_gang_or_index(jobs: JobClient, record: JobRecord) -> list[CurrentUse]:
+async def _of_gang(jobs: JobClient, record: JobRecord) -> list[CurrentUse]:
     by_node: dict[str, list[AttemptId]] = defaultdict(list)
     first = AttemptId(job=record.id, submitted_at=record.submitted_at, number=len(record.attempts) or 1)
     if (running := running_attempt(record)) and running.replicas:
         for each in running.replicas:
             by_node[each.node].append(first.but(rank=each.rank))
-    elif record.waits_for == "pack" and (pack := await jobs.pack_of(record.id)):
-        of_pack = running_attempt(await jobs.one_job(pack))
-        by_node |= {of_pack.node: [first]} if of_pack else {}
     if not by_node:
         return []
     pool = (await jobs.pool_of(record.id)).name

@@ -56,7 +56,10 @@ def _opened_if_ours(jobs: JobClient, spec: JobSpec) -> JobSpec:
 async def explain_job(jobs: JobClient, job_id: str) -> Explanation:
     record = await jobs.record(job_id)
     if record.state is State.QUEUED:
-        from_pool = await (await jobs.pool_of(job_id)).why(job_id)
+        # An index waits for what its pack does, or else for its turn.
+        waiting = await jobs.one_job(pack) if (pack := await jobs.pack_of(job_id)) else record
+        is_waiting = waiting.state is State.QUEUED
+        from_pool = await (await jobs.pool_of(job_id)).why(waiting.id) if is_waiting else []
     else:
         from_pool = await _hold_ups(jobs, record)
     return explain(
@@ -77,7 +80,7 @@ async def _hold_ups(jobs: JobClient, record: Record) -> list[Reason]:
         return []
     found: list[Reason] = []
     with logging_failures("Could not ask the pool", MulliganError, TimeoutError, level=logging.INFO):
-        pack = await jobs.pack_of(record.id) if record.waits_for == "pack" else None
+        pack = await jobs.pack_of(record.id)
         found = await asyncio.wait_for(
             (await jobs.pool_of(record.id)).why(pack or record.id), _ANSWER_SECONDS
         )
@@ -90,7 +93,7 @@ async def _heartbeats(jobs: JobClient, record: Record) -> list[list[str]]:
     """Read each running replica's last heartbeat: its scratch folder, and then what it waits for."""
     if not (isinstance(record, JobRecord) and record.state is State.RUNNING):
         return []
-    pack = await jobs.pack_of(record.id) if record.waits_for == "pack" else None
+    pack = await jobs.pack_of(record.id)
     if not (found := await rpc.describe(jobs.pool.client, pack or record.id)):
         return []
     return [

@@ -110,7 +110,7 @@ def _members_of(array: ArrayRecord, envelope: Envelope, listed: Sequence[Listing
         if (listing and _has_not_run(listing)) or (not listing and position >= array.started):
             record = unmade_record(array, envelope, index)
             yield _Member(job_id, listing, record.but(state=State.QUEUED) if listing else record)
-        elif pack and not pack.state.is_final:
+        elif pack and _has_not_run(pack):
             record = unmade_record(array, envelope, index).but(state=pack.state, waits_for="pack")
             yield _Member(job_id, pack, record)
         else:
@@ -146,6 +146,9 @@ async def _read(
 
 def _still_holds(before: _Read, listing: Listing | None) -> bool:
     """Whether a record is as current as the index. Either may have been a moment ahead of the other."""
+    is_packed = before.listing and before.record and before.listing.id != before.record.id
+    if is_packed and before.record and before.record.state is State.SUCCEEDED:
+        return True
     if before.listing != listing:
         return False
     if not before.record:

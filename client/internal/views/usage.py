@@ -72,8 +72,8 @@ async def usage_report(jobs: JobClient, since: float, by: UsageGrouping) -> Usag
     )
 
 
-async def has_run_on(jobs: JobClient, node: str, run: WorkflowExecution, job: Listing) -> bool:
-    if (usage := await _kept_usage(run)) and usage.nodes is not None:
+async def has_run_on(jobs: JobClient, node: str, run: WorkflowExecution | None, job: Listing) -> bool:
+    if run and (usage := await _kept_usage(run)) and usage.nodes is not None:
         return node in usage.nodes
     return bool(job.attempt_count) and node in nodes_of(await jobs.whole_record(job.id))
 

@@ -138,6 +138,7 @@ async def test_no_index_of_a_pack_starts_again_when_a_folder_of_its_journal_is_r
     )
     request = request_for(command, job="a.pack", pack=Pack(first=0, count=3, room=10**5))
     pid = await here.leave_running(request)
+    await here.until_reported(request, 1)
     if restarts:
         await here.restart()
     remove_folder(here.dirs, request.id.but(job=removed))

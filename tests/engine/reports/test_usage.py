@@ -7,7 +7,8 @@ from mulligan.engine.learning.savings import SavingsInHours
 from mulligan.engine.model import moment
 from mulligan.engine.reports.accounts import Ledger
 from mulligan.engine.reports.usage import JobUsage, usage_of
-from mulligan.engine.retry.failure import Ending
+from mulligan.engine.retry.failure import Ending, categorize
+from mulligan.engine.spec.categories import ErrorCategories
 from support.specs import GI
 
 HOUR = 3600
@@ -57,9 +58,9 @@ def test_a_running_job_counts_until_now_and_only_within_the_period():
 def test_a_pack_leaves_an_index_that_failed_to_count_itself():
     def run(hour, exit_code):
         times = {"started_at": moment(hour * HOUR), "finished_at": moment((hour + 1) * HOUR)}
-        return PackedRun(
-            node="a", memory=GI, outcome=Outcome(ending=Ending.EXITED, exit_code=exit_code, **times)
-        )
+        failure = categorize(Ending.EXITED, exit_code, "", ErrorCategories()) if exit_code else None
+        outcome = Outcome(ending=Ending.EXITED, exit_code=exit_code, failure=failure, **times)
+        return PackedRun(node="a", memory=GI, outcome=outcome)
 
     runs = run(0, 0), run(1, 1), run(2, 0)
     pack = PackRecord(**COMMON, state="Succeeded", attempts=(attempt(0, 3, 1),), first=0, count=3, runs=runs)

@@ -114,12 +114,14 @@ def test_a_file_that_is_seen_before_the_job_holds_it_is_the_jobs_only_if_new_and
     monkeypatch, in_shm, content, opening_seconds, stays
 ):
     monkeypatch.setattr(shm_files, "_OPENING_SECONDS", opening_seconds)
-    with closing(shm_files.ShmFiles("/")) as files:
+    with closing(shm_files.ShmFiles()) as files:
+        files.begin("/")
         in_shm.write_text(content)
         files.judge_new(list, None)
         with in_shm.open("a") as file:
             print("the job's", file=file, flush=True)
             files.judge_new(list, None)
+        files.end()
     assert in_shm.exists() == stays
 
 

@@ -268,7 +268,9 @@ def test_a_supervisor_carries_nothing_over_to_its_next_attempt_and_leaves_when_i
         if number % 3 == 1:
             assert each.start(hog(100), "true").ending()[0] == "oom"
             continue
-        look = "ls /proc/$(cut -d' ' -f4 /proc/$$/stat)/fd | wc -l; cut -d' ' -f4 /proc/$$/stat"
+        # The files of the attempt's own cgroup are opened as they are first needed.
+        own = "own=$(grep -o -m1 'mulligan-[0-9a-f]\\{16\\}$' /proc/$$/cgroup)"
+        look = f"{own}; ls -l /proc/$PPID/fd | grep -vc ${{own:-no-cgroup}}; echo $PPID"
         result = each.start(look).result()
         assert (result["ending"], result["exit_code"]) == ("exited", 0)
         assert result["peak_memory"] < 20 * MI
