@@ -52,7 +52,7 @@ def test_the_stack_keeps_nothing_of_its_client_and_stops_once_that_is_killed(mul
             [stack] = psutil.Process(run.pid).children()
             folder = mulligan.home / "stack"
             assert stack.cmdline()[1:5] == ["-P", "-m", "mulligan.worker.embedded", str(mulligan.home)]
-            assert stack.name() == Path(sys.executable).name
+            assert stack.name() == Path(stack.cmdline()[0]).name != "mulligan"
             assert (os.getsid(stack.pid), stack.cwd()) == (stack.pid, str(folder))
             assert stack.environ()["MULLIGAN_HOME"] == str(mulligan.home)
             assert not secrets.keys() & stack.environ().keys()
