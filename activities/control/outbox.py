@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from mulligan.engine.model import first_batch
 
 SIGNAL_INTERVAL = 0.2
+SIGNALS_AHEAD = 4
 _MOST_MESSAGES = 500
 # A signal costs its recipient about ten events, so under load it waits for as long as more keeps coming.
 _BUSY_BATCH, _FULL_BATCH = 3, 30
@@ -26,9 +27,9 @@ async def _gather(waiting: Sized, clock: Callable[[], float], deadline: float) -
 
 
 class Outbox(Generic[M]):
-    """A batcher that signals each recipient once an interval, and may be one signal ahead of that pace.
+    """A batcher that signals each recipient once an interval, and may be a few signals ahead of that pace.
 
-    So a lone short job does not wait between its ask and its last word.
+    So a lone short job waits for none of its messages, even with its node joining before and leaving after.
     """
 
     def __init__(self, send: Callable[[str, list[M]], Awaitable[object]]) -> None:
@@ -53,8 +54,8 @@ class Outbox(Generic[M]):
         waiting, clock = self._waiting[recipient], asyncio.get_running_loop().time
         self._paid_at = {name: time for name, time in self._paid_at.items() if time > clock()}
         while waiting:
-            next_at = max(self._paid_at.get(recipient, 0), clock())
-            self._paid_at[recipient] = next_at + SIGNAL_INTERVAL
+            self._paid_at[recipient] = max(self._paid_at.get(recipient, 0), clock()) + SIGNAL_INTERVAL
+            next_at = max(self._paid_at[recipient] - SIGNALS_AHEAD * SIGNAL_INTERVAL, clock())
             messages, failure = [waiting[0][0]], None
             try:
                 messages = first_batch((message for message, _ in waiting), _MOST_MESSAGES)

@@ -3,7 +3,7 @@
 import asyncio
 import selectors
 
-from mulligan.activities.control.outbox import SIGNAL_INTERVAL, Outbox
+from mulligan.activities.control.outbox import SIGNAL_INTERVAL, SIGNALS_AHEAD, Outbox
 from mulligan.engine.pool.messages import Drain
 
 
@@ -37,15 +37,17 @@ def signals_for(times):
     return sent
 
 
-def test_a_lone_jobs_two_messages_do_not_wait_and_a_third_does():
-    assert signals_for([0, 0.05, 0.06, 5, 5.05]) == [(0, 1), (0.05, 1), (0.2, 1), (5, 1), (5.05, 1)]
+def test_five_messages_after_a_rest_do_not_wait_and_a_sixth_does():
+    prompt, after_a_rest = [0, 0.01, 0.02, 0.03, 0.04], [5, 5.01]
+    sent = signals_for([*prompt, 0.05, *after_a_rest])
+    assert sent == [(time, 1) for time in (*prompt, 0.2, *after_a_rest)]
 
 
 def test_the_signal_rate_is_bounded_at_any_rate_of_messages():
     for rate in (2, 8, 50, 1000):
         sent = signals_for([number / rate for number in range(rate * 5)])
         assert sum(size for _, size in sent) == rate * 5
-        assert len(sent) <= sent[-1][0] / SIGNAL_INTERVAL + 2.001
+        assert len(sent) <= sent[-1][0] / SIGNAL_INTERVAL + SIGNALS_AHEAD + 1.001
 
 
 def test_under_load_a_signal_waits_for_a_full_batch_and_the_last_only_for_a_lull():
