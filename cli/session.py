@@ -8,7 +8,6 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any, NoReturn
 
-import uvloop
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 
 from mulligan.cli.render.terminal import READER_LEFT
@@ -45,7 +44,11 @@ def execute(
         return await command
 
     try:
-        sys.exit(uvloop.run(main()) if observed else asyncio.run(main()))
+        if observed:
+            import uvloop
+
+            sys.exit(uvloop.run(main()))
+        sys.exit(asyncio.run(main()))
     except asyncio.CancelledError:
         sys.exit(0 if serves else 128 + received[0])
     except BrokenPipeError:

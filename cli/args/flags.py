@@ -7,7 +7,6 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeVar
 
-from mulligan.client.internal.files.yaml_files import read_files
 from mulligan.engine.documents.bundle import from_flags
 from mulligan.engine.errors import InputError
 from mulligan.engine.spec.base import suggest
@@ -115,6 +114,8 @@ def node_spec(name: str | None, file: str | None, fields: dict[str, Any]) -> Nod
         return from_flags(
             NodeSpec, fields | {"name": name or re.sub(r"[^\w.-]", "-", socket.gethostname(), flags=re.ASCII)}
         )
+    from mulligan.client.internal.files.yaml_files import read_files
+
     nodes = read_files([file]).nodes
     if len(nodes) > 1:
         nodes = [each for each in nodes if each.name == name]

@@ -9,7 +9,6 @@ from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.job_search import Listing, Selection
 from mulligan.client.internal.jobs.packed_listings import jobs_and_indices
 from mulligan.client.internal.views.listings import with_attempts
-from mulligan.client.internal.views.usage import has_run_on
 from mulligan.engine.job.people import user_of
 from mulligan.engine.spec.categories import INTERNAL
 from mulligan.engine.words import shortened
@@ -22,7 +21,12 @@ async def ls(selection: Selection, node: str | None, limit: int, pool: str, *, a
         jobs = JobClient(client)
         found = []
         async for run, job in jobs_and_indices(jobs, selection, None if node else limit + 1):
-            found += [job] if node is None or await has_run_on(jobs, node, run, job) else []
+            if node is not None:
+                from mulligan.client.internal.views.usage import has_run_on
+
+                if not await has_run_on(jobs, node, run, job):
+                    continue
+            found.append(job)
             if len(found) > limit:
                 break
         listed = await with_attempts(jobs, found[:limit])

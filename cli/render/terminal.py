@@ -35,19 +35,25 @@ def print_json(value: object) -> None:
     print(json.dumps(to_jsonable_python(value), indent=2), flush=True)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print plain columns that never wrap or cut, so that an id can be copied or piped."""
+def _width(text: str) -> int:
+    if text.isascii() and text.isprintable():
+        return len(text)
     from rich.cells import cell_len
 
+    return cell_len(text)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print plain columns that never wrap or cut, so that an id can be copied or piped."""
     lines = [
         list(headings),
         *([printable("-" if cell in (None, "") else str(cell)) for cell in row] for row in rows),
     ]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print(
             "  ".join(
-                cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
+                cell + " " * (width - _width(cell)) for cell, width in zip(line, widths, strict=True)
             ).rstrip()
         )
 

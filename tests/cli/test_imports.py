@@ -23,6 +23,7 @@ UNUSED = (
     "mulligan.workflows",
     "ruamel",
     "temporalio.worker",
+    "uvloop",
 )
 COUNT_UNBUILT = """
 from mulligan.engine.short_lived import declare_command

@@ -22,7 +22,6 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
-from mulligan.activities.store.store import make_store
 from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.stored_config import config_in, lacks_codec, read_config
 from mulligan.client.internal.pool.connection import register_attributes, with_our_converter
@@ -133,6 +132,8 @@ class PoolClient:
 
     async def change(self, change: Change) -> None:
         if (settings := change.settings) and settings.store:
+            from mulligan.activities.store.store import make_store
+
             make_store(settings.store, for_people=not os.geteuid())
         handle = await self.open_config()
         # An update that timed out for want of a worker might still be applied later. A query cannot.

@@ -34,7 +34,7 @@ _Bytes32 = Annotated[str, Field(pattern=f"^{PUBLIC_KEY}$")]
 class KeyFile(Model):
     kind: Literal["MulliganKey"] = "MulliganKey"
     format: Literal[1] = 1
-    shared_key: Annotated[str | None, Field(pattern=r"^[\w-]{22,}$", repr=False)] = None
+    shared_key: Annotated[str | None, Field(pattern="^[A-Za-z0-9_-]{22,}$", repr=False)] = None
     account: Annotated[str, Field(pattern=f"^{ACCOUNT}$")] | None = None
     private_key: Annotated[_Bytes32 | None, Field(repr=False)] = None
     nodes_key: _Bytes32 | None = None

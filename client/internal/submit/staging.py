@@ -269,10 +269,10 @@ def _shells_name_for(folder: str) -> str | None:
 
 def _existing_outputs(spec: JobSpec) -> tuple[str, ...]:
     """Return the patterns that match something already, as from the current folder."""
-    from mulligan.activities.store.earlier_outputs import matches
-
     if not spec.inputs:
         return ()
+    from mulligan.activities.store.earlier_outputs import matches
+
     start, patterns = spec.working_dir or "", [each for each in spec.outputs if not matches_anything(each)]
     if spec.array:
         # Its outputs replace nothing here, and each of its jobs would copy all the results so far.
