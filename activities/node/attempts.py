@@ -378,7 +378,9 @@ class AttemptActivities:
         # A first call that is late, or still preparing, must not start it either.
         self._live.remember(request.id, was_started=was_started)
         indices = [self._dirs.attempt(each.id) for each in request.indices()] if request.pack else []
-        await self._runner.end_without_files([folder, *indices])
+        # An index with a lease of its own has left the pack.
+        packed_folders = [each for each in indices if each.lease.is_symlink() or not each.lease.exists()]
+        await self._runner.end_without_files([folder, *packed_folders])
         # These hold the job's environment.
         for file in (folder.launch, self._dirs.pack(request.id).batch):
             file.unlink(missing_ok=True)

@@ -119,7 +119,7 @@ class PackDriver:
 
     async def _come_to(self, position: int, folder: AttemptDir) -> bool:
         """See that an index has begun, by whichever means. Return False if the pack ends before it."""
-        while not await self._has_begun(position, folder):
+        while not await self._has_begun(position, folder) or self._was_let_go(position):
             while has_lapsed(self._pack) and not read_json(self._pack.stop):
                 await asyncio.sleep(_LEASE_INTERVAL)
             if not self._goes_on():
@@ -150,6 +150,10 @@ class PackDriver:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._runner.until_ended(self._pack), _LOOK_INTERVAL)
         return True
+
+    def _was_let_go(self, position: int) -> bool:
+        """Whether an index is left to be a job, which may by now be running in the same folder."""
+        return self._pack.closed.exists() and position >= self._pack.count_begun()
 
     async def _start_batch(self, batches: BatchRunner, position: int) -> None:
         if self._batch_began_at is not None:

@@ -142,7 +142,8 @@ class PackState:
 
     def end(self, attempt: LiveAttempt, outcome: Outcome) -> None:
         """Take in the end of an attempt, whose outcome repeats those that checks have brought."""
-        new = outcome.packed[len(self.runs_of_attempt) :]
+        # An index that was let go is a job, whose outcome its node cannot always tell from the pack's.
+        new = outcome.packed[len(self.runs_of_attempt) :][: self.rest.count]
         self._add(attempt, new)
         if not self.notes:
             return

@@ -176,6 +176,8 @@ def ending(record: Record) -> str:
         return record.message or f"all {count(record.size, 'job')} succeeded{cached}."
     if record.cached_from:
         return f"did not run: it took the outputs and the result of {record.cached_from}, from the cache."
+    if record.state is State.SUCCEEDED and not record.attempts:
+        return "did not run: the jobs of this pack went on alone."
     if record.state is State.SUCCEEDED:
         last = record.attempts[-1]
         peak = (

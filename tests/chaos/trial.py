@@ -158,7 +158,7 @@ async def history_of(client, job):
         history = History(await patiently(lambda: client.get(job)))
     except InputError:
         return None
-    if found := await client._jobs._packs._find(job):
+    if found := await client._jobs.packs.find(job):
         history.is_packed = True
         history.lost_with_pack = {
             each.node for each in found.pack.attempts if each.subcategory == "lease-expired"

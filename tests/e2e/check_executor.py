@@ -275,9 +275,7 @@ def test_map_is_one_packed_array_and_keeps_its_order(mulligan, client):
     with Executor(job_set_id="mapped", memory="64Mi") as executor:
         assert list(executor.map(pow, range(24), [2] * 50)) == [each**2 for each in range(24)]
         assert list(executor.map(pow, [])) == []
-    listed = until(
-        lambda: client.list_jobs(job_set_id="mapped"), lambda jobs: any(".pack-" in each.id for each in jobs)
-    )
+    listed = until(lambda: client.list_jobs(job_set_id="mapped"), lambda jobs: len(jobs) == 25)
     [array] = [each for each in listed if each.is_array]
     assert [(each.index, each.state) for each in client.results(array.id)] == [
         (n, "Succeeded") for n in range(24)

@@ -170,7 +170,7 @@ def test_a_set_can_be_reprioritized_explained_and_cancelled_with_its_arrays(mull
             "jobSetId": "stuck",
             "jobs": [
                 NOWHERE | {"priority": 5},
-                NOWHERE | {"priority": 7, "array": 1_000_000, "maxParallel": 3},
+                NOWHERE | {"priority": 7, "array": 1_000_000, "maxParallel": 3, "pack": 1},
             ],
         }
     )
@@ -271,12 +271,12 @@ def test_an_index_in_a_pack_or_yet_to_come_says_so(mulligan):
             ]
         }
     )
-    until(lambda: f"{array}.pack-0" in mulligan("ls", "--state", "running").stdout)
+    listed = until(lambda: mulligan("ls", "--state", "running").stdout, lambda text: f"{array}.0" in text)
+    assert f"{array}.1" not in listed and "pack-" not in listed
     assert f"in the pack {array}.pack-0" in mulligan("why", f"{array}.1").stdout
-    assert f"in the pack {array}.pack-0" in mulligan("logs", f"{array}.1").stderr
+    assert "has not run" in mulligan("logs", f"{array}.1").stderr
     assert "no log of its own" in mulligan("logs", f"{array}.pack-0").stderr
     assert "has not come to it" in mulligan("why", f"{array}.3").stdout
-    assert "not a job yet" in mulligan("cancel", f"{array}.3", status=2).stderr
     waiting = mulligan.start("wait", f"{array}.3")
     go.touch()
     assert waiting.wait(120) == 0, waiting.said()

@@ -36,7 +36,7 @@ def test_a_client_gets_each_commands_report_with_typed_reasons(mulligan, tmp_pat
         client.usage(by="node")
 
     packed = client.submit(held(tmp_path, "packed", array=2, pack=2, cpu=2))
-    until(lambda: kinds(f"{packed}.1") == ["running"])
+    until(lambda: kinds(f"{packed}.0") == ["running"])
     crowded_out, follower, array = client.submit_many(
         [Job("true"), Job("true", after=packed), Job("true", after=packed, array=2)]
     )

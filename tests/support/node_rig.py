@@ -55,6 +55,13 @@ class Node:
     async def repeat(self, request, **changes):
         return await self.call(request.but(is_repeat=True, **changes))
 
+    async def finish(self, request, *, is_repeat=False):
+        """A call is answered with nothing after some seconds, and is then repeated."""
+        outcome = await self.call(request.but(is_repeat=is_repeat))
+        while not outcome:
+            outcome = await self.repeat(request)
+        return outcome
+
     async def leave_running(self, request):
         """Returns the pid that its command writes."""
         call = asyncio.create_task(self.call(request))

@@ -1,6 +1,7 @@
 """How long a supervisor waits for its attempt's files."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -24,5 +25,5 @@ def test_the_start_window_ends_a_download_only_once_it_stalls(
     monkeypatch.setattr(attempt, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=pass_a_second))
     monkeypatch.setattr(attempt, "Lease", lambda *_, **__: SimpleNamespace(has_ended=lambda: False))
     monkeypatch.setattr(attempt.signal, "signal", lambda *_: None)
-    ended = attempt.wait_for_fetch(folder, {"start_window": 10}, log=None)
+    ended = attempt.wait_for_fetch(folder, {"start_window": 10}, log=Mock())
     assert (ended and ended[0], clock.now) == (ending, ends_at)

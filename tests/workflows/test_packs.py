@@ -8,12 +8,18 @@ from mulligan.activities.temporal import rpc
 from mulligan.client import InputError, Job
 from mulligan.client.internal.pool.client import PoolClient
 from mulligan.engine.attempt.pack import auto_size, possible_firsts
+from mulligan.engine.documents.pool_defaults import with_default_packs
 from mulligan.engine.pool.messages import PackEstimate
+from mulligan.engine.spec.job import JobSpec
 from mulligan.testing._scripted_nodes import Behaviour
 from mulligan.testing._scripted_pool import scripted_pool
 from support.specs import MI, load
 
 NODE = "{kind: Node, name: a, resources: {cpu: 2, memory: 1Gi}}"
+
+
+async def states(fleet, array, *indices):
+    return [(await fleet.client.get(f"{array}.{index}")).state for index in indices]
 
 
 async def test_an_index_that_fails_leaves_its_pack_with_its_first_attempt_counted():
@@ -56,21 +62,16 @@ async def test_a_drained_pack_goes_on_where_it_stopped_and_a_cancelled_one_keeps
     mulligan_fleet.script(takes="1h")
     array = await mulligan_fleet.client.submit(Job("x", array=12, pack=6, max_parallel=1))
     await mulligan_fleet.skip("150m")
-    assert (await mulligan_fleet.client.get(f"{array}.3")).state == "Running"
+    assert await states(mulligan_fleet, array, 1, 2, 3) == ["Succeeded", "Running", "Queued"]
     await PoolClient(mulligan_fleet.client.temporal, "default").drain(["a"])
     await mulligan_fleet.skip("150m")
     await mulligan_fleet.client.cancel(array)
     record = await mulligan_fleet.wait(array)
     indices = [await mulligan_fleet.client.get(f"{array}.{index}") for index in range(6)]
     assert (record.succeeded, record.cancelled) == (4, 8)
-    assert ["".join(each.node for each in index.attempts) or index.state for index in indices] == [
-        "a",
-        "a",
-        "b",
-        "b",
-        "Cancelled",
-        "Cancelled",
-    ]
+    assert ["".join(each.node for each in index.attempts) for index in indices] == list("aaabbb")
+    # The drained one was waiting its turn as a job of its own.
+    assert [index.index for index in indices if index.state == "Cancelled"] == [2, 5]
 
 
 async def test_the_indices_of_a_pack_that_cannot_run_each_fail_for_their_own_reason(mulligan_fleet):
@@ -85,9 +86,10 @@ async def test_with_fail_fast_no_index_of_a_lost_pack_runs_again(mulligan_fleet)
     mulligan_fleet.script(takes="1h")
     await mulligan_fleet.lose_node("a", after="90m")
     array = await mulligan_fleet.run(Job("x", array=3, pack=3, fail_fast=True))
-    first = await mulligan_fleet.client.get(f"{array.id}.0")
-    assert (array.failed, first.reason) == (3, "fail_fast")
-    assert [(each.node, each.subcategory) for each in first.attempts] == [("a", "lease-expired")]
+    assert await states(mulligan_fleet, array.id, 0, 1, 2) == ["Succeeded", "Failed", "Failed"]
+    running = await mulligan_fleet.client.get(f"{array.id}.1")
+    assert (array.failed, running.reason) == (2, "fail_fast")
+    assert [(each.node, each.subcategory) for each in running.attempts] == [("a", "lease-expired")]
     assert [request.node for request in mulligan_fleet._scripted.nodes.requests] == ["a"]
 
 
@@ -111,6 +113,106 @@ async def test_auto_packs_short_jobs_and_never_long_ones(mulligan_fleet, takes, 
     assert (array.succeeded, any(request.pack for request in requests)) == (size, takes == "0.1s")
     assert len(requests) <= most_workflows
     assert (await mulligan_fleet.client.get(f"{array.id}.{size - 1}")).state == "Succeeded"
+
+
+async def test_a_lost_pack_repeats_nothing_that_it_had_reported(mulligan_fleet):
+    await mulligan_fleet.add_node("a", cpu=1)
+    await mulligan_fleet.add_node("b", cpu=2)
+    mulligan_fleet.script(takes="1m")
+    await mulligan_fleet.lose_node("a", after="170s")
+    array = await mulligan_fleet.run(Job("x", array=4, pack=4))
+    indices = await mulligan_fleet.client.results(array.id)
+    assert array.succeeded == 4
+    assert [each.attempts[0].node for each in indices] == ["a", "a", "a", "b"]
+    assert [len(each.attempts) for each in indices] == [1, 1, 2, 1]
+
+
+async def test_an_index_is_cancelled_alone_wherever_it_is(mulligan_fleet):
+    await mulligan_fleet.add_node("a", cpu=1)
+    mulligan_fleet.script(takes="1m")
+    client = mulligan_fleet.client
+    array = await client.submit(Job("x", array=12, pack=4, max_parallel=2))
+    await mulligan_fleet.skip("90s")
+    # One has ended and one runs. The others wait in that pack, in the next, and for a pack of their own.
+    chosen = 0, 1, 3, 5, 10
+    assert [await client.cancel(f"{array}.{index}") for index in chosen] == [False, True, True, True, True]
+    record = await mulligan_fleet.wait(array)
+    indices = await client.results(array)
+    cancelled = {each.index: len(each.attempts) for each in indices if each.state == "Cancelled"}
+    assert (record.succeeded, record.cancelled, cancelled) == (8, 4, {1: 1, 3: 0, 5: 0, 10: 0})
+    assert all(indices[index].cancelled_by for index in cancelled)
+
+
+async def test_an_index_that_fails_is_retried_while_its_pack_goes_on(mulligan_fleet):
+    await mulligan_fleet.add_node("a", cpu=2)
+    mulligan_fleet.script(
+        takes="1m", exits=lambda env: int(env["MULLIGAN_INDEX"] + env["MULLIGAN_ATTEMPT"] == "01")
+    )
+    array = await mulligan_fleet.client.submit(Job("x", array=9, pack=9))
+    await mulligan_fleet.skip("2m")
+    assert await states(mulligan_fleet, array, 0, 8) == ["Failed", "Queued"]
+    assert await mulligan_fleet.client.retry(f"{array}.0") == [f"{array}.0"]
+    await mulligan_fleet.skip("2m")
+    assert await states(mulligan_fleet, array, 0, 8) == ["Succeeded", "Queued"]
+    assert (await mulligan_fleet.wait(array)).succeeded == 9
+
+
+@pytest.mark.parametrize("runs", [False, True])
+async def test_an_index_leaves_its_pack_for_a_priority_of_its_own(mulligan_fleet, runs):
+    await mulligan_fleet.add_node("a", cpu=1)
+    mulligan_fleet.script(takes="1m")
+    client = mulligan_fleet.client
+    if not runs:
+        await client.submit(Job("x"))
+    array = await client.submit(Job("x", array=4, pack=4))
+    await mulligan_fleet.skip("5s")
+    assert await client.reprioritize(f"{array}.3", -5)
+    assert (await mulligan_fleet.wait(array)).succeeded == 4
+    indices = await client.results(array)
+    assert [(each.priority, len(each.attempts)) for each in indices] == [(0, 1)] * 3 + [(-5, 1)]
+
+
+async def test_a_job_follows_one_index_of_a_pack(mulligan_fleet):
+    await mulligan_fleet.add_node("a", cpu=2)
+    mulligan_fleet.script("many", takes="1m", exits=lambda env: int(env["MULLIGAN_INDEX"] == "1"))
+    client = mulligan_fleet.client
+    array = await client.submit(Job("x", name="many", array=6, pack=3, max_parallel=1))
+    followers = await client.submit_many([Job("x", after=f"{array}.{index}") for index in (0, 1, 5)])
+    ended = [await mulligan_fleet.wait(each) for each in followers]
+    assert [each.state for each in ended] == ["Succeeded", "Cancelled", "Succeeded"]
+    with pytest.raises(InputError, match="cannot wait for a pack"):
+        await client.submit(Job("x", after=f"{array}.pack-0"))
+
+
+async def test_a_long_index_holds_no_others_of_an_automatic_pack_up(mulligan_fleet):
+    await mulligan_fleet.add_node("a", cpu=2)
+    mulligan_fleet.script(takes="0.1s")
+    await mulligan_fleet.run(Job("x"))
+    mulligan_fleet.script(takes="1h")
+    array = await mulligan_fleet.client.submit(Job("x", array=4, pack="auto"))
+    await mulligan_fleet.skip("1m")
+    assert sorted(await states(mulligan_fleet, array, 0, 1, 2, 3)) == ["Queued"] * 2 + ["Running"] * 2
+    assert (await mulligan_fleet.wait(array)).succeeded == 4
+
+
+@pytest.mark.parametrize(
+    ("fields", "pack"),
+    [
+        ({}, "auto"),
+        ({"array": 499}, None),
+        ({"pack": 1}, 1),
+        ({"fail_fast": True}, None),
+        ({"max_failures": 3}, None),
+        ({"replicas": 2}, None),
+        ({"numeric_id": True}, None),
+        ({"image": "python"}, None),
+        ({"after_each": ("other",)}, None),
+        ({"name": "awaited"}, None),
+    ],
+)
+def test_a_large_array_packs_unless_that_would_change_how_its_jobs_fare(fields, pack):
+    follower = JobSpec(command="x", array=500, after_each=("awaited",))
+    assert with_default_packs([JobSpec(command="x", **{"array": 500} | fields), follower])[0].pack == pack
 
 
 @given(st.floats(0, 20), st.integers(0, 500), st.integers(1, 3000))
