@@ -3,7 +3,7 @@
 from mulligan.engine.errors import InputError
 
 # Raise it, with the pool's REVISION, when an older process could misread a job, message or configuration.
-PROTOCOL = 8
+PROTOCOL = 9
 NODE_IS_BEHIND = "its agent is older than the control workers, and must be upgraded"
 
 

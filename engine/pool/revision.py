@@ -8,7 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 # Raise it with any change to what the pool or a round decides, or to the commands of their workflows.
-REVISION = 10
+REVISION = 11
 # A worker that died costs a task one attempt. By the third, the task itself is at fault.
 _FAILING_FROM_ATTEMPT = 3
 

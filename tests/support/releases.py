@@ -19,6 +19,7 @@ COMMITS = {
     "0.9.0": "0ea05e9",
     "0.10.0": "8795618",
     "0.11.0": "78873da",
+    "0.12.0": "0614097",
 }
 # What those releases need, and this one does not install.
 FORMER_DEPENDENCIES = ("obstore>=0.12,<0.13", "pathspec>=1,<2")
