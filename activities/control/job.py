@@ -16,7 +16,7 @@ from mulligan.engine.attempt.stored_files import unstaged_field
 from mulligan.engine.attempt.tokens import is_token
 from mulligan.engine.documents.pool_defaults import as_stated, with_defaults
 from mulligan.engine.job.dependencies import NotifyFollowers, PredecessorEnded
-from mulligan.engine.job.envelope import Envelope
+from mulligan.engine.job.envelope import SAME_INDEX, Envelope
 from mulligan.engine.job.pack_record import IndexEnded
 from mulligan.engine.job.state import State
 from mulligan.engine.model import Model
@@ -119,19 +119,26 @@ class JobActivities:
         return None if position is None or pack.is_unpacked(position) else pack.state_of(position)
 
     async def _tell_of_indices(self, notice: NotifyFollowers) -> None:
-        """Tell a pack's followers, each of which is named with its index. A job tells its own."""
+        """Tell a pack's followers: whole arrays, and jobs named with an index. A job tells its own."""
         pack = await read_pack(self._client, notice.ended.job)
         indices = (await envelope_of(self._client, pack.id)).spec.index_ranges
-
-        async def tell(named: str) -> None:
+        inside = {indices[each]: pack.state_of(each) for each in pack.positions if not pack.is_unpacked(each)}
+        links: set[tuple[str, int]] = set()
+        for named in notice.followers:
             follower, _, index = named.rpartition(" ")
-            position = indices.position_of(int(index)) if index.isdecimal() else None
-            if position is not None and position in pack.positions and not pack.is_unpacked(position):
-                job = names.index_id(pack.id.rpartition(".")[0], int(index))
-                ended = PredecessorEnded(job=job, state=pack.state_of(position))
-                await rpc.signal_each(self._client, [follower], names.PREDECESSOR_SIGNAL, ended)
+            if named.endswith(SAME_INDEX):
+                links |= {(names.index_id(named.removesuffix(SAME_INDEX), each), each) for each in inside}
+            elif index.isdecimal() and int(index) in inside:
+                links.add((follower, int(index)))
 
-        await rpc.heartbeating(notice.followers, tell)
+        async def tell(link: tuple[str, int]) -> None:
+            follower, index = link
+            ended = PredecessorEnded(
+                job=names.index_id(pack.id.rpartition(".")[0], index), state=inside[index]
+            )
+            await rpc.signal_each(self._client, [follower], names.PREDECESSOR_SIGNAL, ended)
+
+        await rpc.heartbeating(sorted(links), tell)
 
     @activity.defn(name=names.TELL_FOLLOWERS_ACTIVITY)
     async def tell_followers(self, notice: NotifyFollowers) -> None:

@@ -143,7 +143,9 @@ class Dependencies:
 
     def notify_once(self, state: State, unmade: str | None = None) -> NotifyFollowers | None:
         linked, set_run, self._unnotified, self._set_run = self._unnotified, self._set_run, (), None
-        followers = self._envelope.own_links(linked)
+        # A pack's links by index are resolved as its indices are told of.
+        is_pack = self._envelope.pack and self._envelope.pack.reports_progress
+        followers = list(linked) if is_pack else self._envelope.own_links(linked)
         # An array tells of its own end, and its jobs only of their failures.
         if set_run and (not self._envelope.array or (state is State.FAILED and not self._envelope.pack)):
             followers.insert(0, set_run)

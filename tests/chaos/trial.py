@@ -126,9 +126,9 @@ def workload(random, size, ledgers, longest):
         (1, lambda: job(longest, cpu=0, keep_running_offline=True)),
         (2, lambda: job(failures=random.randint(0, 1), array=min(10, size - made), max_parallel=4)),
         (
-            1,
+            2,
             lambda: job(
-                random.uniform(0, 1),
+                random.choice([0, random.uniform(0, 1)]),
                 random.choice([0, 0, 1]),
                 array=min(24, size - made),
                 pack=random.choice([8, "auto"]),

@@ -40,15 +40,3 @@ def test_an_index_of_a_large_array_is_shown_followed_cancelled_and_retried(mulli
     )
     assert {each["id"] for each in listed} == {f"{array}.{index}" for index in range(SIZE)} - {running}
     mulligan("show", f"{array}.pack-256")
-
-
-def test_an_array_follows_an_earlier_packed_one_index_by_index(mulligan):
-    mulligan.start("up", until_said="Ready")
-    first = {"command": "touch first-$MULLIGAN_INDEX; [ $MULLIGAN_INDEX != 5 ]", "array": 8, "pack": 4}
-    [earlier] = mulligan.submit({"jobs": [first | {"notBefore": "3s"}]})
-    second = {"command": "[ -e first-$MULLIGAN_INDEX ]", "array": 8, "afterEach": [earlier]}
-    [later] = mulligan.submit({"jobs": [second]})
-    mulligan("wait", later, status=None)
-    record = mulligan.json("show", later)
-    assert (record["succeeded"], record["failed"], record["cancelled"]) == (7, 0, 1)
-    assert mulligan.json("show", f"{later}.5")["state"] == "Cancelled"

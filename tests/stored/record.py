@@ -131,6 +131,7 @@ def exercise(folder, address, target):
         user("retry", "--set", "recorded")
         user("wait", "--set", "recorded", status=1)
         user("logs", long)
+        exercise_pack(user)
         [victim] = user.submit("jobs: [{command: sleep 600, replicas: 6, priority: 5, preemptible: true}]")
         user.until_state(victim, "Running")
         user("run", "--", "true")
@@ -153,6 +154,18 @@ def exercise(folder, address, target):
         exercise_pilots(folder, address)
         exercise_pipeline(folder, address)
         asyncio.run(record_histories(address, target / "histories.json.gz"))
+
+
+def exercise_pack(user):
+    """Its indices are read, followed, cancelled and let go while it runs."""
+    command = "case $MULLIGAN_INDEX in 0) exit 1;; 2) sleep 600; esac"
+    [array] = user.submit({"jobs": [{"command": command, "array": 12, "pack": 6, "maxParallel": 1}]})
+    user.until_state(f"{array}.2", "Running")
+    [follower] = user.submit({"jobs": [{"command": "true", "after": [f"{array}.1"]}]})
+    user("cancel", f"{array}.4", f"{array}.9")
+    user("reprioritize", f"{array}.2", "--priority", "1")
+    user("cancel", f"{array}.2")
+    user("wait", array, follower, status=1)
 
 
 def exercise_pipeline(folder, address):

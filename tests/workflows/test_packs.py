@@ -1,5 +1,7 @@
 """Packed arrays."""
 
+from datetime import timedelta
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -182,6 +184,18 @@ async def test_a_job_follows_one_index_of_a_pack(mulligan_fleet):
     assert [each.state for each in ended] == ["Succeeded", "Cancelled", "Succeeded"]
     with pytest.raises(InputError, match="cannot wait for a pack"):
         await client.submit(Job("x", after=f"{array}.pack-0"))
+
+
+async def test_an_array_follows_an_earlier_packed_one_index_by_index_and_at_once(mulligan_fleet):
+    await mulligan_fleet.add_node("a", cpu=2)
+    mulligan_fleet.script("first", exits=lambda env: int(env["MULLIGAN_INDEX"] == "1"))
+    client = mulligan_fleet.client
+    first = await client.submit(Job("x", name="first", array=4, pack=2, not_before="3h"))
+    second = await mulligan_fleet.run(Job("x", array=4, after_each=first))
+    indices = await client.results(second.id)
+    assert [each.state for each in indices] == ["Succeeded", "Cancelled", "Succeeded", "Succeeded"]
+    waits = [each.attempts[0].started_at - second.submitted_at for each in indices if each.attempts]
+    assert max(waits) < timedelta(hours=3, seconds=30)
 
 
 async def test_a_long_index_holds_no_others_of_an_automatic_pack_up(mulligan_fleet):
