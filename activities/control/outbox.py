@@ -9,11 +9,11 @@ from pydantic import BaseModel
 from mulligan.engine.model import first_batch
 
 SIGNAL_INTERVAL = 0.2
-SIGNALS_AHEAD = 4
+SIGNALS_AHEAD = 10
 _MOST_MESSAGES = 500
 # A signal costs its recipient about ten events, so under load it waits for as long as more keeps coming.
 _BUSY_BATCH, _FULL_BATCH = 3, 30
-_GLANCE, _LULL, _LINGER = 0.02, 0.14, 0.8
+_GLANCE, _LULL, _LINGER = 0.01, 0.04, 0.8
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -29,7 +29,7 @@ async def _gather(waiting: Sized, clock: Callable[[], float], deadline: float) -
 class Outbox(Generic[M]):
     """A batcher that signals each recipient once an interval, and may be a few signals ahead of that pace.
 
-    So a lone short job waits for none of its messages, even with its node joining before and leaving after.
+    So a lone short job waits for none of its messages, and nor do the first few jobs of an array.
     """
 
     def __init__(self, send: Callable[[str, list[M]], Awaitable[object]]) -> None:

@@ -39,6 +39,8 @@ _OPTIONS = [
     *("--dynamic-config-value", "matching.numTaskqueueWritePartitions=1"),
     # The default lets a timer fire up to a second late, which every short delay would pay.
     *("--dynamic-config-value", 'history.timerProcessorMaxTimeShift="100ms"'),
+    # By default the one shard looks for new tasks 20 times a second, so each step of a job may wait 50 ms.
+    *("--dynamic-config-value", "history.transferProcessorMaxPollRPS=100"),
     # The dev server would read the search attributes' definitions from the database 27 times a job.
     *("--dynamic-config-value", "system.forceSearchAttributesCacheRefreshOnRead=false"),
 ]

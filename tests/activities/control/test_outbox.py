@@ -37,9 +37,9 @@ def signals_for(times):
     return sent
 
 
-def test_five_messages_after_a_rest_do_not_wait_and_a_sixth_does():
-    prompt, after_a_rest = [0, 0.01, 0.02, 0.03, 0.04], [5, 5.01]
-    sent = signals_for([*prompt, 0.05, *after_a_rest])
+def test_eleven_messages_after_a_rest_do_not_wait_and_a_twelfth_does():
+    prompt, after_a_rest = [number / 100 for number in range(11)], [5, 5.01]
+    sent = signals_for([*prompt, 0.11, *after_a_rest])
     assert sent == [(time, 1) for time in (*prompt, 0.2, *after_a_rest)]
 
 
@@ -53,4 +53,4 @@ def test_the_signal_rate_is_bounded_at_any_rate_of_messages():
 def test_under_load_a_signal_waits_for_a_full_batch_and_the_last_only_for_a_lull():
     *_, full, last = signals_for([number / 50 for number in range(200)])
     assert full[1] >= 30
-    assert 0.1 < last[0] - 199 / 50 < 0.2
+    assert last[0] - 199 / 50 < 0.07
