@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from functools import cache
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import VERSION, AwareDatetime, BaseModel, ConfigDict, PlainSerializer
@@ -19,7 +20,7 @@ _BUILDS_LATE_SAFELY = tuple(map(int, VERSION.split(".")[:2])) >= (2, 14)
 
 class Model(BaseModel):
     model_config = ConfigDict(
-        alias_generator=to_camel,
+        alias_generator=cache(to_camel),
         validate_by_name=True,
         serialize_by_alias=True,
         frozen=True,
