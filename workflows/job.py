@@ -51,7 +51,7 @@ class JobWorkflow:
 
     @workflow.run
     async def run(self, *arguments: Any) -> JobRecord:
-        await common.heeding_cancellation(self._drive, self._job.handle_cancel)
+        await common.heeding_cancellation(self._drive, self._shell.cancel)
         record = self._job.whole_record
         if not record.state.is_final:
             envelope = self._envelope.with_inputs(self._job.new_inputs).but(progress=self._job.progress)
@@ -184,6 +184,11 @@ class _WorkflowShell:
         self._stops: list[asyncio.Task[None]] = []
         self._new_limits: list[asyncio.Task[None]] = []
         self._checks: set[asyncio.Task[None]] = set()
+        self._was_cancelled_before_plan = False
+
+    def cancel(self, by: str | None) -> None:
+        self._was_cancelled_before_plan = self._job.phase is Phase.PLANNING
+        self._job.handle_cancel(by)
 
     def publish(self) -> None:
         if self._job.record is not self._published:
@@ -192,6 +197,11 @@ class _WorkflowShell:
             self._telemetry.observe()
 
     async def post(self, instruction: Post) -> Grant | None:
+        if self._was_cancelled_before_plan and workflow.patched(names.COMMITS_CANCELLATION_PATCH):
+            # A plan that came during a closing task would have it run again, with the plan first. The job
+            # would then fail, after telling others that it was cancelled. A timer ends the task before that.
+            self._was_cancelled_before_plan = False
+            await workflow.sleep(0.001)
         grant = await common.post(self._pool, instruction.update, awaits_grant=instruction.awaits_grant)
         if self._replicas:
             await self._yield_to_replicas()

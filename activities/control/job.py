@@ -12,6 +12,7 @@ from mulligan.activities.temporal.packs import find_pack, read_pack
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.activities.temporal.stored_config import read_config
 from mulligan.engine import names
+from mulligan.engine.array.bitmaps import from_bitmap
 from mulligan.engine.attempt.stored_files import unstaged_field
 from mulligan.engine.attempt.tokens import is_token
 from mulligan.engine.documents.pool_defaults import as_stated, with_defaults
@@ -104,9 +105,21 @@ class JobActivities:
             may_change = (
                 array and state is not State.SUCCEEDED and not search_attributes.state_of(array).is_final
             )
+            # An array's jobs go by `may_change`, since thousands of them must not each ask the array.
+            is_alone = not names.split_index_id(str(activity.info().workflow_id))
+            if parts and may_change and state.is_final and is_alone and await self._is_awaited(*parts):
+                state = State.QUEUED
             return PredecessorEnded(job=job, state=state, may_change=bool(may_change))
 
         return [each for each in await rpc.heartbeating(jobs, look_up) if each.state.is_final]
+
+    async def _is_awaited(self, array: str, index: int) -> bool:
+        """Whether an array still waits for a job that has ended, as when it is about to retry it."""
+        handle = self._client.get_workflow_handle(array)
+        envelope: Envelope = await handle.query(names.PROGRESS_QUERY, result_type=Envelope)
+        progress, position = envelope.array_progress, envelope.spec.index_ranges.position_of(index)
+        assert progress
+        return position in (*progress.unfinished, *progress.retries, *from_bitmap(progress.retry_bitmap))
 
     async def _state_in_pack(self, array: str, index: int) -> State | None:
         """Return the state of an index that is in a pack, and have that pack tell the caller of its end."""

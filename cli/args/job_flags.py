@@ -33,6 +33,9 @@ def _fields(
     array: Annotated[
         str | None, Option(metavar="N", help="An array of N jobs, or of indices such as 1-9:2.")
     ] = None,
+    pack: Annotated[
+        str | None, Option(metavar="N", help="Run an array's jobs in packs of N, or auto. 1 is no packs.")
+    ] = None,
     matrix: Annotated[
         list[str] | None,
         Option(metavar="NAME=A,B,C", help="One job for each combination of these variables."),
@@ -68,6 +71,7 @@ def _fields(
         env=flags.pairs("--env", env),
         image=image,
         array=array,
+        pack=pack,
         matrix=flags.matrix(matrix),
         nodeSelector=flags.pairs("--selector", selector),
         tolerations=[flags.toleration(each) for each in toleration or ()],

@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from mulligan.engine import names
 from mulligan.engine.job.envelope import SAME_INDEX, Envelope
 from mulligan.engine.job.record import Record
 from mulligan.engine.job.state import State
@@ -160,6 +161,11 @@ def whole_predecessors(envelope: Envelope) -> list[str]:
     return [each.removesuffix(SAME_INDEX) for each in envelope.predecessors]
 
 
+def _predecessors_and_their_arrays(envelope: Envelope) -> list[str]:
+    jobs = whole_predecessors(envelope)
+    return [*jobs, *(parts[0] for each in jobs if (parts := names.split_index_id(each)))]
+
+
 class RevivalPlan(NamedTuple):
     # A job looks its predecessors up as it starts, so it must find their new runs: stage after stage.
     stages: list[list[str]]
@@ -180,7 +186,7 @@ def plan_revival(
     plan, revived = RevivalPlan([], {}), set[str]()
     order = TopologicalSorter(
         {
-            job: [each for each in whole_predecessors(envelope) if each in cancelled]
+            job: [each for each in _predecessors_and_their_arrays(envelope) if each in cancelled]
             for job, envelope in cancelled.items()
         }
     )

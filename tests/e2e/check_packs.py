@@ -40,3 +40,17 @@ def test_an_index_of_a_large_array_is_shown_followed_cancelled_and_retried(mulli
     )
     assert {each["id"] for each in listed} == {f"{array}.{index}" for index in range(SIZE)} - {running}
     mulligan("show", f"{array}.pack-256")
+
+
+def test_a_cancelled_array_lists_the_indices_that_had_failed_in_its_packs(mulligan):
+    command = "case $MULLIGAN_INDEX in 1) exit 1;; 2) touch reached; sleep 300;; esac"
+    mulligan.start("up", until_said="Ready")
+    [array] = mulligan("submit", "--array", "4", "--pack", "4", "--", "sh", "-c", command).stdout.split()
+    until((mulligan.folder / "reached").exists)
+    mulligan("cancel", array)
+    mulligan("wait", array, status=None)
+    shown = {f"{array}.{index}": mulligan.json("show", f"{array}.{index}")["state"] for index in range(4)}
+    until(
+        lambda: {each["id"]: each["state"] for each in mulligan.json("ls")["jobs"] if each["id"] != array},
+        lambda listed: listed == shown,
+    )

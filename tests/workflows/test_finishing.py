@@ -104,3 +104,16 @@ async def test_the_error_of_a_job_or_an_array_names_its_causes(fleet):
         await fleet.client.run(Job("x"))
     with pytest.raises(JobFailedError, match=r"2 jobs: Exited with 1 \(uncategorized\). KeyError: 0"):
         await fleet.client.run(Job("x", array=2))
+
+
+@pytest.mark.parametrize("named", ["", ".1"], ids=["the array", "its job"])
+async def test_retry_brings_back_the_follower_of_one_job_of_an_array(fleet, named):
+    fleet.script("sweep", takes="5s", exits=fails_once)
+    array = await fleet.client.submit(Job("x", name="sweep", array=2))
+    follower = await fleet.client.submit(Job("x", name="follower", after=[f"{array}.1"]))
+    assert (await fleet.wait(follower)).reason == "dependency_failed"
+    await fleet.wait(array)
+    assert await fleet.client.retry(array + named) == [f"{array}.1", follower]
+    before, after = [(await fleet.wait(job)).attempts[-1] for job in (f"{array}.1", follower)]
+    assert after.exit_code == 0
+    assert 0 <= (after.started_at - before.finished_at).total_seconds() < 10

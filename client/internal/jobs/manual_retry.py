@@ -88,7 +88,8 @@ async def retry(
     by_array = await _by_array(jobs, failed)
     members = {each.run.id for group in by_array.values() for each in group}
     alone = {each.run.id: each.envelope for each in failed if each.run.id not in members}
-    cancelled = await find_cancelled(jobs, [*alone, *by_array, *(() if only else ids)])
+    followed = [each.run.id for each in failed if await each.run.memo_value(names.FOLLOWERS_MEMO, None)]
+    cancelled = await find_cancelled(jobs, [*alone, *by_array, *followed, *(() if only else ids)])
     arrays = {array: await envelope_of(client, array) for array in by_array}
     envelopes = {job: each.envelope for job, each in cancelled.items()} | arrays | alone
     runs = await _runs_among(client, envelopes.values())
@@ -100,7 +101,7 @@ async def retry(
         for array, group in by_array.items()
         if cancelled and await _fails_anyway(jobs, array, len(group))
     ]
-    plan = await plan_for(jobs, cancelled, arrays, alone, doomed)
+    plan = await plan_for(jobs, cancelled, arrays, {*alone, *members}, doomed)
     going = {job: envelopes[job] for job in (*alone, *(each for stage in plan.stages for each in stage))}
     inputs = (
         await _give_new_inputs(client, send_inputs, going, by_array, [*ids, *queued])

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from typing import TYPE_CHECKING
 
 from mulligan.activities.tasks import for_each
@@ -39,20 +40,24 @@ async def cancel_indices(jobs: "JobClient", job_ids: Sequence[str], by: str) -> 
         await rpc.signal_each(client, [array], names.CANCEL_INDICES_SIGNAL, asked)
     give_up = time.monotonic() + _PATIENCE_SECONDS
 
-    async def until_it_cannot_start(job_id: str) -> None:
-        """Wait for the cancellation to arrive, as it will in the end even at a node that is away."""
+    async def until_it_cannot_start(job_id: str) -> bool:
+        """Wait for the cancellation to arrive, as it will in the end. Return False if it came too late."""
         while time.monotonic() < give_up:
             if await rpc.describe(client, job_id):
                 await rpc.cancel_job(client, job_id, by)
-                return
+                break
             found = await jobs.packs.find(job_id)
             is_told = found and found.position in found.pack.cancelled.cancellers
             if is_told or (await jobs.one_job(job_id)).state.is_final:
-                return
+                break
             await asyncio.sleep(_PAUSE)
+        else:
+            return True
+        return (await jobs.one_job(job_id)).state not in (State.SUCCEEDED, State.FAILED)
 
-    await for_each([each.id for each in unfinished], until_it_cannot_start)
-    return [not each.state.is_final for each in records]
+    ids = [each.id for each in unfinished]
+    in_time = set(compress(ids, await for_each(ids, until_it_cannot_start)))
+    return [each.id in in_time for each in records]
 
 
 async def workflow_for(jobs: "JobClient", job_id: str) -> str | None:

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
+from itertools import compress
 
-from temporalio.client import WorkflowExecution
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
-from mulligan.activities.tasks import logging_failures
+from mulligan.activities.tasks import for_each, logging_failures
+from mulligan.activities.temporal import rpc
 from mulligan.activities.temporal.rerun import envelope_of
 from mulligan.client.internal.jobs.client import JobClient
 from mulligan.client.internal.jobs.selection import Listing, Selection
@@ -70,13 +72,25 @@ async def _indices_of(jobs: JobClient, listed: Listing) -> list[Listing] | None:
     with logging_failures(f"Could not read {listed.id}", *kinds, level=logging.INFO):
         pack = await asyncio.wait_for(jobs.packs.read(listed.id), _ANSWER_SECONDS)
         ranges = (await envelope_of(jobs.pool.client, listed.id)).spec.index_ranges
-        inside = (each for each in reversed(pack.positions) if not pack.is_unpacked(each))
+        gone = await _made_jobs(jobs.pool.client, pack, ranges)
+        inside = (each for each in reversed(pack.positions) if each not in gone)
         return [_listing_of(listed, pack, ranges, each) for each in inside]
     return None
 
 
+async def _made_jobs(client: Client, pack: PackRecord, ranges: IndexRanges) -> set[int]:
+    """Return the indices that are jobs of their own, or will be. A cancelled array makes no more."""
+    array, left = pack.id.rpartition(".")[0], list(filter(pack.is_unpacked, pack.positions))
+    run = await rpc.describe(client, array) if left else None
+    if not run or run.status is not WorkflowExecutionStatus.CANCELED:
+        return set(left)
+    runs = await for_each(left, lambda each: rpc.describe(client, names.index_id(array, ranges[each])))
+    return set(compress(left, runs))
+
+
 def _listing_of(listed: Listing, pack: PackRecord, ranges: IndexRanges, position: int) -> Listing:
-    state, run = pack.state_of(position), pack.run_of(position)
+    state = State.CANCELLED if pack.is_unpacked(position) else pack.state_of(position)
+    run = pack.run_of(position)
     ended_at = run.outcome.finished_at if run else listed.ended_at
     return listed.but(
         id=names.index_id(listed.id.rpartition(".")[0], ranges[position]),

@@ -169,4 +169,6 @@ async def _followers_by_search(jobs: JobClient) -> dict[str, list[str]]:
         async for run in jobs.pool.client.list_workflows(_CANCELLED_BY_A_FAILURE):
             for predecessor in await run.memo_value(names.EARLIER_MEMO, list[str]()):
                 followers[predecessor.removesuffix(SAME_INDEX)].append(run.id)
+                if parts := names.split_index_id(predecessor):
+                    followers[parts[0]].append(run.id)
     return followers
