@@ -6,11 +6,14 @@ A release that is in git history is installed from there, so run it for the rele
 import asyncio
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from temporalio import activity
+from temporalio.client import WorkflowFailureError
+from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from chaos.cluster import patiently
@@ -48,6 +51,20 @@ async def fail_calls(client, node):
         await is_enough.wait()
 
 
+async def cancel_before_plan(start):
+    """Cancels failing jobs, until one was waiting for the pool's plan."""
+    for number in range(20):
+        job = await start(f"undecided-{number}", {"command": "sleep 1; false"})
+        while (await job.query(names.RECORD_QUERY))["state"] in ("Queued", "Running"):
+            await asyncio.sleep(0.005)
+        with suppress(RPCError, WorkflowFailureError):
+            await job.cancel()
+            await job.result()
+        if (await job.query(names.RECORD_QUERY))["state"] == "Cancelled":
+            return
+    raise AssertionError("every plan came first")
+
+
 async def exercise(user, address, target):
     client = await connect_to({"target_host": address})
 
@@ -81,6 +98,8 @@ async def exercise(user, address, target):
     user("reprioritize", "running", "--priority", "2")
     user("cancel", "running")
     user.until_state("running", "Cancelled")
+
+    await cancel_before_plan(start)
 
     failing = user.start("node", "--name", "b", "--label", "is=b", "--allow-unsigned", until_said="Ready")
     failing.kill()
