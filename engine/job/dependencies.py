@@ -161,9 +161,8 @@ def whole_predecessors(envelope: Envelope) -> list[str]:
     return [each.removesuffix(SAME_INDEX) for each in envelope.predecessors]
 
 
-def _predecessors_and_their_arrays(envelope: Envelope) -> list[str]:
-    jobs = whole_predecessors(envelope)
-    return [*jobs, *(parts[0] for each in jobs if (parts := names.split_index_id(each)))]
+def _with_its_array(job: str) -> set[str]:
+    return {job, parts[0]} if (parts := names.split_index_id(job)) else {job}
 
 
 class RevivalPlan(NamedTuple):
@@ -186,7 +185,12 @@ def plan_revival(
     plan, revived = RevivalPlan([], {}), set[str]()
     order = TopologicalSorter(
         {
-            job: [each for each in _predecessors_and_their_arrays(envelope) if each in cancelled]
+            job: [
+                each
+                for predecessor in whole_predecessors(envelope)
+                for each in _with_its_array(predecessor)
+                if each in cancelled
+            ]
             for job, envelope in cancelled.items()
         }
     )
@@ -196,7 +200,11 @@ def plan_revival(
             optional = cancelled[job].optional_predecessors
             awaited = () if job in begun else cancelled[job].predecessors
             needed = (each for each in awaited if each not in optional and not each.endswith(SAME_INDEX))
-            if hopeless := [each for each in needed if each not in revived and each not in may_succeed]:
+            if hopeless := [
+                each
+                for each in needed
+                if revived.isdisjoint(_with_its_array(each)) and each not in may_succeed
+            ]:
                 plan.blocked[job] = hopeless[0]
         if stage := [job for job in ready if job not in plan.blocked]:
             plan.stages.append(stage)

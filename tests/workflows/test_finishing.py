@@ -114,6 +114,6 @@ async def test_retry_brings_back_the_follower_of_one_job_of_an_array(fleet, name
     assert (await fleet.wait(follower)).reason == "dependency_failed"
     await fleet.wait(array)
     assert await fleet.client.retry(array + named) == [f"{array}.1", follower]
-    before, after = [(await fleet.wait(job)).attempts[-1] for job in (f"{array}.1", follower)]
+    after, before = [(await fleet.wait(job)).attempts[-1] for job in (follower, f"{array}.1")]
     assert after.exit_code == 0
     assert 0 <= (after.started_at - before.finished_at).total_seconds() < 10

@@ -34,3 +34,10 @@ def test_later_followers_are_told_once_each_and_take_a_bounded_room():
     dependencies.add_followers(f"{'𝄞' * 50}{each}" for each in range(2000))
     told = dependencies.notify_once(State.FAILED).followers
     assert told.count("a") == 1 and 10_000 < json_bytes(told) <= 16_000
+
+
+def test_the_follower_of_one_job_comes_back_after_its_array_unless_that_is_doomed():
+    cancelled = {"follower": JOB.but(predecessors=("array.1",)), "array": JOB}
+    assert plan_revival(cancelled, set()) == ([["array"], ["follower"]], {})
+    assert plan_revival(cancelled, set(), doomed={"array"}) == ([["array"]], {"follower": "array.1"})
+    assert plan_revival(cancelled, {"array.1"}, doomed={"array"}) == ([["array"], ["follower"]], {})
