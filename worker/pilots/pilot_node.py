@@ -126,7 +126,7 @@ async def until_abandoned(client: Client, agent: Agent, ticket: Ticket) -> str:
             heard_at = time.monotonic()
         now, is_idle = time.monotonic(), agent.attempts.is_idle
         busy_at = max(agent.attempts.last_call_at, busy_at if is_idle else now)
-        # Its jobs have given their attempts up by then.
+        # By then its attempts are paused, and unless Temporal itself is down, given up.
         if now - heard_at >= (
             patience := _IDLE_WITHOUT_TEMPORAL if is_idle else agent.membership.node_lost_after
         ):
