@@ -28,7 +28,7 @@ RELEASED = {
     "QUERY": "advice cancelled elastic fleet foresee groups has_first_try_by job_sets jobs_on nodes params progress queues record templates unsuccessful version why",
     "UPDATE": "add_ends change until_joined",
     "MEMO": "agent config versionInInput recordIsCut decisions earlierPredecessors inputs keepsUsage laterFollowers needed pilot record retryPolicy schedule stdin submittedAt submittedBy summary usage",
-    "PATCH": "adds-followers announces bounds-call-errors bounds-config-memo bounds-payloads joins-set keeps-usage publishes-wait restates-priority spreads-calls",
+    "PATCH": "adds-followers announces bounds-call-errors bounds-config-memo bounds-payloads commits-cancellation joins-set keeps-usage publishes-wait restates-priority spreads-calls",
     "MARKER": "vets-input",
     "ERROR": "ChangeRefused Detached InputError InvalidJob LogRefused StillLoading",
 }
