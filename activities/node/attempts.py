@@ -179,6 +179,7 @@ class AttemptActivities:
         await self.stop(StopRequest(id=attempt, ending=ending))
         if self._is_running(attempt):
             return
+        await self._runner.clear_up(folder)
         if job and job.close_time and job.status is WorkflowExecutionStatus.TERMINATED:
             # A terminated workflow cannot release its capacity, so its node tells the pool.
             # A later job of the same id has higher sequence numbers.

@@ -35,6 +35,9 @@ class Runner(Protocol):
 
     async def until_ended(self, folder: AttemptDir) -> None: ...
 
+    async def clear_up(self, folder: AttemptDir) -> None:
+        """Kill what may be left of an attempt that no longer runs, and whose outcome nobody will read."""
+
     async def outcome(self, request: AttemptRequest, folder: AttemptDir) -> Outcome:
         """Wait for the attempt's outcome. The attempt may be one that an earlier agent started."""
 
@@ -66,6 +69,9 @@ class WrappingRunner:
 
     async def until_ended(self, folder: AttemptDir) -> None:
         await self._runner.until_ended(folder)
+
+    async def clear_up(self, folder: AttemptDir) -> None:
+        await self._runner.clear_up(folder)
 
 
 def has_begun(runner: Runner, folder: AttemptDir) -> bool:

@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import os
 import re
 import signal
 from bisect import bisect
 from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 import pytest
 
 from mulligan.client.internal.pool.connection import connect_to
@@ -57,6 +59,25 @@ def test_an_agent_that_is_killed_and_restarted_attaches_to_its_job(machine, tmp_
     )
     scratch, *numbers = user("logs", job).stdout.split()
     assert scratch.startswith(str(host.home)) and numbers == [str(number + 1) for number in range(100_000)]
+
+
+def test_an_agent_kills_what_a_killed_supervisor_left_of_a_job_that_has_ended(machine, address, tmp_path):
+    user, host = machine("user"), machine("host")
+    agent = host.start("node", "--name", "a", until_said="Ready")
+    [job] = user.submit({"jobs": [{"command": f"echo $$ > {tmp_path}/pid; exec setsid sleep 600"}]})
+    pid = pid_in(tmp_path / "pid")
+    until(lambda: os.getsid(pid) == pid)
+    agent.kill()
+    agent.wait()
+    psutil.Process(pid).parent().kill()
+
+    async def terminate():
+        await (await connect_to({"target_host": address})).get_workflow_handle(job).terminate()
+
+    asyncio.run(terminate())
+    assert is_alive(pid)
+    host.start("node", "--name", "a", until_said="Ready")
+    until(lambda: not is_alive(pid))
 
 
 def test_a_frozen_node_pauses_its_attempt_before_the_job_runs_elsewhere_and_never_resumes_it(

@@ -241,6 +241,9 @@ class PodRunner:
         for folder in folders:
             await self.until_ended(folder)
 
+    async def clear_up(self, folder: AttemptDir) -> None:
+        """Do nothing, since a pod counts as running until it has gone."""
+
     def is_running(self, folder: AttemptDir) -> bool:
         return folder.path in self.pods.running
 

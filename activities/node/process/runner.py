@@ -180,6 +180,12 @@ class ProcessRunner:
     async def until_ended(self, folder: AttemptDir) -> None:
         await supervisor_exit(folder)
 
+    async def clear_up(self, folder: AttemptDir) -> None:
+        if PackDir(folder.path).cgroup.exists() or (read_json(folder.started) and not folder.result.exists()):
+            # A second supervisor kills what the first left behind.
+            self._fork_server.start_supervisor(folder)
+            await supervisor_exit(folder)
+
     async def end_without_files(self, folders: Sequence[AttemptDir]) -> None:
         for folder in folders:
             folder.lease.unlink(missing_ok=True)
