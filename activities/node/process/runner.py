@@ -220,10 +220,7 @@ class ProcessRunner:
     async def end_batch(self, pack: PackDir) -> None:
         await supervisor_exit(pack)
         pack.batch.unlink(missing_ok=True)
-        if pack.cgroup.exists():
-            # A second supervisor removes what the first left behind.
-            self._fork_server.start_supervisor(pack)
-            await supervisor_exit(pack)
+        await self.clear_up(pack)
 
     async def _get_ready(
         self, setup: NodeSetup, requests: Sequence[AttemptRequest]

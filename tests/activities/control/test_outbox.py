@@ -51,6 +51,6 @@ def test_the_signal_rate_is_bounded_at_any_rate_of_messages():
 
 
 def test_under_load_a_signal_waits_for_a_full_batch_and_the_last_only_for_a_lull():
-    *_, full, last = signals_for([number / 50 for number in range(200)])
+    *_, full, last = signals_for([number / 50 for number in range(210)])
     assert full[1] >= 30
-    assert last[0] - 199 / 50 < 0.07
+    assert 0.03 < last[0] - 209 / 50 < 0.07
